@@ -1,0 +1,1 @@
+//! Public types of cede: projects, settings, tickets, declarations and quantities.

@@ -1,0 +1,1 @@
+//! The scheduling decisions of cede: who starts, who is stopped, and why.

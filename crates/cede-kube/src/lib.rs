@@ -1,0 +1,1 @@
+//! cede's Kubernetes driver.

@@ -1,0 +1,1 @@
+//! cede's HTTP interface.
