@@ -1,0 +1,4 @@
+//! The engine's interface.
+
+#[derive(Clone, Debug, Default)]
+pub struct Engine {}

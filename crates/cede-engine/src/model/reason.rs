@@ -1,0 +1,328 @@
+//! Why a workload waits, and what would let it start.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Alternative, Dimension, Shielded, Time, WorkloadId, show_amount};
+
+/// In order of precedence: the main reason is the first that applies.
+///
+/// A reason holds only facts that change seldom, so that it can be written to the cluster whenever it
+/// changes. The numbers of the moment are in [`super::Explanation`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason")]
+pub enum Reason {
+    SuspendedByOwner,
+    NoProject { project: String, fault: Option<String> },
+    UnknownPriorityClass { class: String },
+    PriorityNotAllowed { class: String, value: i32, project: String, max: i32 },
+    InvalidWorkload { fault: String },
+    NeverFits { misfit: Misfit },
+    QuotaExhausted { project: String, bound: Bound },
+    VictimsStopping { victims: Vec<WorkloadId>, deadline: Time },
+    WaitingForCheaperStart { victims: Vec<WorkloadId>, waits_for: Awaited, deadline: Time },
+    HigherPriorityAhead { ahead: WorkloadId },
+    StartFailed { why: String, retry: Time },
+    HealthyCapacityInsufficient { nodes: Vec<String> },
+    GpuTypeUnavailable { wanted: Vec<String>, exists: bool },
+    TopologyUnavailable { key: String, gpus: u64, obstacle: Obstacle },
+    Fragmented { resource: String, per_pod: u64, obstacle: Obstacle },
+    ClusterFull { resource: Option<String>, wanted: u64, obstacle: Obstacle },
+}
+
+/// Why even an empty, healthy cluster has no room.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+pub enum Misfit {
+    NoNodes,
+    /// These rules, between them, exclude every node.
+    NoNodeAllowed {
+        rules: Vec<String>,
+    },
+    PodTooLarge {
+        resource: String,
+        wanted: u64,
+        largest: u64,
+    },
+    /// Each request fits some node, but none has all of them, or the nodes cannot hold every member.
+    TooFewNodes {
+        members: u32,
+        topology: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+pub enum Bound {
+    Limit {
+        dimension: Dimension,
+        wanted: u64,
+        limit: u64,
+    },
+    /// Non-preemptible work would have to borrow.
+    Quota {
+        dimension: Dimension,
+        wanted: u64,
+        quota: u64,
+    },
+}
+
+/// What a patient waiter hopes for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+pub enum Awaited {
+    /// Any cheaper room, while its waiting grows to be worth the victims' unsaved work.
+    CheaperRoom,
+    Alternative {
+        alternative: Alternative,
+    },
+    /// Borrowed work that is protected until the max wait, or until it has saved.
+    Protection {
+        shielded: Shielded,
+    },
+}
+
+/// Why preemption does not help.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+pub enum Obstacle {
+    /// Its class has `preemptionPolicy: Never`.
+    NeverPreempts {
+        class: String,
+    },
+    /// The settings stop nobody.
+    PreemptionOff,
+    /// It was stopped by reclaim and would borrow again.
+    Reclaimed,
+    /// Holders are of equal or higher priority, inside their quota, or not cede's to stop.
+    NoCandidates {
+        class: String,
+    },
+    /// All victims together free too little.
+    TooLittle {
+        resource: String,
+        freeable: u64,
+    },
+    /// Enough could be freed, but not where it is needed.
+    NoNodeClearable,
+    Protected {
+        shielded: Shielded,
+    },
+    /// The search hit its bound before it found any set.
+    SearchBound,
+}
+
+/// Up to three names, and how many more there are.
+pub fn listed<T: fmt::Display>(names: &[T]) -> String {
+    let shown: Vec<String> = names.iter().take(3).map(T::to_string).collect();
+    match (names.len(), shown.split_last()) {
+        (2 | 3, Some((last, first))) => format!("{} and {last}", first.join(", ")),
+        (count @ 4.., _) => format!("{} and {} more", shown.join(", "), count - 3),
+        _ => shown.concat(),
+    }
+}
+
+impl Reason {
+    /// The public name, as on a Ticket.
+    pub const fn name(&self) -> &'static str {
+        match self {
+            Self::SuspendedByOwner => "SuspendedByOwner",
+            Self::NoProject { .. } => "NoProject",
+            Self::UnknownPriorityClass { .. } => "UnknownPriorityClass",
+            Self::PriorityNotAllowed { .. } => "PriorityNotAllowed",
+            Self::InvalidWorkload { .. } => "InvalidWorkload",
+            Self::NeverFits { .. } => "NeverFits",
+            Self::QuotaExhausted { .. } => "QuotaExhausted",
+            Self::VictimsStopping { .. } => "VictimsStopping",
+            Self::WaitingForCheaperStart { .. } => "WaitingForCheaperStart",
+            Self::HigherPriorityAhead { .. } => "HigherPriorityAhead",
+            Self::StartFailed { .. } => "StartFailed",
+            Self::HealthyCapacityInsufficient { .. } => "HealthyCapacityInsufficient",
+            Self::GpuTypeUnavailable { .. } => "GpuTypeUnavailable",
+            Self::TopologyUnavailable { .. } => "TopologyUnavailable",
+            Self::Fragmented { .. } => "Fragmented",
+            Self::ClusterFull { .. } => "ClusterFull",
+        }
+    }
+
+    /// What would let it start.
+    pub fn remedy(&self) -> String {
+        match self {
+            Self::SuspendedByOwner => "Resume it.".into(),
+            Self::NoProject { project, fault: None } => format!("Ask an administrator to create Project {project}."),
+            Self::NoProject { project, .. } => format!("Ask an administrator to correct Project {project}."),
+            Self::UnknownPriorityClass { class } => {
+                format!("Name a class that exists, such as low, medium or high, or create PriorityClass {class}.")
+            }
+            Self::PriorityNotAllowed { .. } => "Name a lower class, or ask for a higher maxPriority.".into(),
+            Self::InvalidWorkload { .. } => "Correct the workload.".into(),
+            Self::NeverFits { .. } => "Ask for less, loosen where it may run, or add nodes that fit it.".into(),
+            Self::QuotaExhausted { bound: Bound::Limit { dimension, wanted, limit }, .. } if wanted > limit => {
+                format!("Ask for less, or for a higher limit.{dimension}.")
+            }
+            Self::QuotaExhausted { bound: Bound::Limit { dimension, .. }, .. } => {
+                format!("It starts when other work of the project ends, or when limit.{dimension} is raised.")
+            }
+            Self::QuotaExhausted { bound: Bound::Quota { dimension, .. }, .. } => {
+                format!("Make it preemptible, end other work of the project, or ask for a higher quota.{dimension}.")
+            }
+            Self::VictimsStopping { .. } => "Nothing: it starts as soon as their pods are gone.".into(),
+            Self::WaitingForCheaperStart { .. } => {
+                "Nothing: it starts by the deadline. A higher class waits less.".into()
+            }
+            Self::HigherPriorityAhead { ahead } => format!("It starts after {ahead}, or when other room appears."),
+            Self::StartFailed { .. } => "See the events of its pods. It is tried again by itself.".into(),
+            Self::HealthyCapacityInsufficient { .. } => {
+                "It starts when the cards are repaired or other work ends.".into()
+            }
+            Self::GpuTypeUnavailable { .. } => "Accept another GPU type, or wait for one of this type.".into(),
+            Self::TopologyUnavailable { .. } => "Use a wider topology, or wait for one domain to clear.".into(),
+            Self::Fragmented { .. } => "Ask for fewer GPUs in each pod, or wait for one node to clear.".into(),
+            Self::ClusterFull { obstacle, .. } => match obstacle {
+                Obstacle::NeverPreempts { .. } => {
+                    "It starts when enough work ends, or at once in a class that preempts."
+                }
+                Obstacle::Protected { .. } => "It starts when enough work ends, or when the protection lapses.",
+                _ => "It starts when enough work ends. A higher class or a larger quota would let it stop more.",
+            }
+            .into(),
+        }
+    }
+
+    /// When it should start or next be decided on.
+    pub fn time(&self) -> Option<Time> {
+        match self {
+            Self::VictimsStopping { deadline, .. } | Self::WaitingForCheaperStart { deadline, .. } => Some(*deadline),
+            Self::StartFailed { retry, .. } => Some(*retry),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SuspendedByOwner => f.write_str("Its owner suspended it."),
+            Self::NoProject { project, fault: None } => write!(f, "There is no Project named {project}."),
+            Self::NoProject { project, fault: Some(fault) } => write!(f, "Project {project} cannot be read: {fault}"),
+            Self::UnknownPriorityClass { class } => write!(f, "Priority class {class} does not exist."),
+            Self::PriorityNotAllowed { class, value, project, max } => {
+                write!(
+                    f,
+                    "Priority class {class} ({value}) is above the highest that project {project} may use ({max})."
+                )
+            }
+            Self::InvalidWorkload { fault } => write!(f, "It cannot be read: {fault}"),
+            Self::NeverFits { misfit } => write!(f, "It would not fit even an empty cluster: {misfit}."),
+            Self::QuotaExhausted { project, bound: Bound::Limit { dimension, wanted, limit } } => write!(
+                f,
+                "Its {} would take project {project} past its limit of {} (limit.{dimension}).",
+                dimension.show(*wanted),
+                dimension.show(*limit)
+            ),
+            Self::QuotaExhausted { project, bound: Bound::Quota { dimension, wanted, quota } } => write!(
+                f,
+                "It is not preemptible, so it may not borrow, and its {} would take project {project} past its \
+                 quota of {} (quota.{dimension}).",
+                dimension.show(*wanted),
+                dimension.show(*quota)
+            ),
+            Self::VictimsStopping { victims, .. } if victims.is_empty() => {
+                f.write_str("Its room is held for it while pods that are already stopping leave.")
+            }
+            Self::VictimsStopping { victims, .. } => {
+                write!(f, "Its room is being freed by stopping {}.", listed(victims))
+            }
+            Self::WaitingForCheaperStart { victims, waits_for, deadline } => {
+                write!(f, "It could start by stopping {}, but ", listed(victims))?;
+                match waits_for {
+                    Awaited::CheaperRoom => {
+                        f.write_str("that would destroy more work than its wait is worth so far")?
+                    }
+                    Awaited::Alternative { alternative } => write!(f, "it is cheaper to wait for {alternative}")?,
+                    Awaited::Protection { shielded } => write!(f, "{shielded}")?,
+                }
+                write!(f, ". It waits until {deadline} at the latest.")
+            }
+            Self::HigherPriorityAhead { ahead } => write!(f, "The room that it could use is held for {ahead}."),
+            Self::StartFailed { why, retry } => {
+                write!(f, "Its last start failed: {why}. It tries there again at {retry}.")
+            }
+            Self::HealthyCapacityInsufficient { nodes } => {
+                write!(f, "It would fit but for unhealthy cards on {}.", listed(nodes))
+            }
+            Self::GpuTypeUnavailable { wanted, exists: false } => {
+                write!(f, "The cluster has GPUs, but none of type {}.", wanted.join(" or "))
+            }
+            Self::GpuTypeUnavailable { wanted, exists: true } => {
+                write!(f, "Other GPUs are free, but too few of type {}.", wanted.join(" or "))
+            }
+            Self::TopologyUnavailable { key, gpus, obstacle } => {
+                write!(f, "Enough GPUs are free, but not {gpus} in one {key} domain. {obstacle}")
+            }
+            Self::Fragmented { resource, per_pod, obstacle } => write!(
+                f,
+                "Enough GPUs are free, but too few nodes have {} free for a pod. {obstacle}",
+                show_amount(resource, *per_pod)
+            ),
+            Self::ClusterFull { resource: Some(resource), wanted, obstacle } => {
+                write!(f, "There is no room for {}. {obstacle}", show_amount(resource, *wanted))
+            }
+            Self::ClusterFull { resource: None, obstacle, .. } => {
+                write!(f, "No node with room meets the pod affinity and spread rules. {obstacle}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoNodes => f.write_str("there are no nodes"),
+            Self::NoNodeAllowed { rules } => write!(f, "every node is ruled out, by {}", listed(rules)),
+            Self::PodTooLarge { resource, wanted, largest } => write!(
+                f,
+                "one pod wants {}, and the largest node that it may use has {}",
+                show_amount(resource, *wanted),
+                show_amount(resource, *largest)
+            ),
+            Self::TooFewNodes { members: 1, topology: None } => {
+                f.write_str("no one node has all that its pod requests")
+            }
+            Self::TooFewNodes { members, topology: None } => {
+                write!(f, "the nodes that it may use cannot hold its {members} pods at once")
+            }
+            Self::TooFewNodes { members, topology: Some(key) } => {
+                write!(f, "no one {key} domain can hold all of its pods ({members})")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NeverPreempts { class } => {
+                write!(f, "Its class {class} has preemptionPolicy: Never, so it keeps its place and stops nobody.")
+            }
+            Self::PreemptionOff => f.write_str("Preemption is turned off."),
+            Self::Reclaimed => f.write_str("It gave back borrowed quota, so it stops nobody while it would borrow again."),
+            Self::NoCandidates { class } => write!(
+                f,
+                "Nothing can be stopped for it: what runs is of equal or higher priority than {class}, is inside \
+                 another project's quota, or is not preemptible."
+            ),
+            Self::TooLittle { resource, freeable } => write!(
+                f,
+                "Stopping everything that it may stop would free only {}, which is too little, so nobody is stopped.",
+                show_amount(resource, *freeable)
+            ),
+            Self::NoNodeClearable => f.write_str(
+                "What it may stop is spread over several nodes, and no node can be cleared enough, so nobody is stopped.",
+            ),
+            Self::Protected { shielded } => write!(f, "Preemption would make room, but {shielded}."),
+            Self::SearchBound => f.write_str("The search for victims reached its bound (searchSteps) without finding a set."),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Resource names and exact amounts.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Amounts by Kubernetes resource name: millicores for [`CPU`], bytes for storage, else a count.
+pub type Resources = BTreeMap<String, u64>;
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+/// Pod slots. A driver whose nodes limit them adds one to each pod's requests.
+pub const PODS: &str = "pods";
+/// A GPU of no particular maker, for traces and for one machine.
+pub const ANY_GPU: &str = "cede.dev/gpu";
+
+const HOST_PORT: &str = "host-port/";
+
+/// The resource that stands for a host port. Every node has exactly one of each without saying so.
+pub fn host_port(protocol: &str, port: u16) -> String {
+    format!("{HOST_PORT}{protocol}/{port}")
+}
+
+pub fn is_host_port(resource: &str) -> bool {
+    resource.starts_with(HOST_PORT)
+}
+
+/// Whether a resource counts against `gpus`. A partition or slice counts as one GPU.
+pub fn is_gpu(resource: &str) -> bool {
+    match resource.split_once('/') {
+        Some(("amd.com", name)) => name == "gpu" || name.contains("px_nps"),
+        Some(("nvidia.com", name)) => name == "gpu" || name == "gpu.shared" || name.starts_with("mig-"),
+        _ => resource == ANY_GPU,
+    }
+}
+
+/// The GPUs of every maker among `resources`.
+pub fn gpus_in(resources: &Resources) -> u64 {
+    resources.iter().filter(|(name, _)| is_gpu(name)).fold(0, |sum, (_, count)| sum.saturating_add(*count))
+}
+
+/// What a quota or a limit rations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Dimension {
+    Gpus,
+    Cpu,
+    Memory,
+}
+
+impl Dimension {
+    pub const ALL: [Self; 3] = [Self::Gpus, Self::Cpu, Self::Memory];
+
+    pub fn of(resource: &str) -> Option<Self> {
+        match resource {
+            CPU => Some(Self::Cpu),
+            MEMORY => Some(Self::Memory),
+            _ => is_gpu(resource).then_some(Self::Gpus),
+        }
+    }
+
+    /// Its field in a Project's `quota` and `limit`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Gpus => "gpus",
+            Self::Cpu => CPU,
+            Self::Memory => MEMORY,
+        }
+    }
+
+    /// An amount of it in words, such as `2 GPUs` or `1.5 CPUs`.
+    pub fn show(self, amount: u64) -> String {
+        show_amount(if self == Self::Gpus { ANY_GPU } else { self.name() }, amount)
+    }
+}
+
+impl fmt::Display for Dimension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Amounts by dimension. What a missing one means is up to the field that holds them.
+pub type Rations = BTreeMap<Dimension, u64>;
+
+/// An amount of a resource in words, such as `2 GPUs (amd.com/gpu)` or `64Gi of memory`.
+pub fn show_amount(resource: &str, amount: u64) -> String {
+    let plural = |one: u64| if amount == one { "" } else { "s" };
+    match resource {
+        CPU => {
+            let fraction = format!(".{:03}", amount % 1000);
+            format!("{}{} CPU{}", amount / 1000, fraction.trim_end_matches('0').trim_end_matches('.'), plural(1000))
+        }
+        PODS => format!("{amount} pod slot{}", plural(1)),
+        ANY_GPU => format!("{amount} GPU{}", plural(1)),
+        _ if is_gpu(resource) => format!("{amount} GPU{} ({resource})", plural(1)),
+        _ if resource == MEMORY || resource == "ephemeral-storage" || resource.starts_with("hugepages-") => {
+            format!("{} of {resource}", show_bytes(amount))
+        }
+        _ => format!("{amount} of {resource}"),
+    }
+}
+
+fn show_bytes(bytes: u64) -> String {
+    let units = [("Ei", 60), ("Pi", 50), ("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)];
+    let Some((unit, shift)) = units.into_iter().find(|(_, shift)| bytes >> shift > 0) else {
+        return format!("{bytes} bytes");
+    };
+    let tenths = (u128::from(bytes) * 10) >> shift;
+    match tenths % 10 {
+        0 => format!("{}{unit}", tenths / 10),
+        tenth => format!("{}.{tenth}{unit}", tenths / 10),
+    }
+}

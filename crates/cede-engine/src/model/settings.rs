@@ -1,0 +1,90 @@
+//! The numbers that an administrator may tune.
+
+use super::Span;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub victims: VictimRule,
+    /// After this long, the first waiter that would fit once current Jobs end holds nodes.
+    pub hold_after: Option<Span>,
+    pub low: Patience,
+    pub medium: Patience,
+    pub high: Patience,
+    /// The longest that work inside its quota waits for a cheaper start, whatever its class.
+    pub reclaim_max_wait: Span,
+    /// Victims younger than this count 0 in the patience test.
+    pub young: Span,
+    /// For a workload that declares none and has never been measured.
+    pub restore_time: Span,
+    /// Restore time, save time and termination grace each count for at most this.
+    pub declared_time_cap: Span,
+    /// Each interruption adds this to the least that the next run lasts.
+    pub min_runtime_step: Span,
+    /// The most that interruptions raise the least run to. 0 turns the rule off.
+    pub min_runtime_cap: Span,
+    /// How many victims save at once.
+    pub concurrent_saves: u32,
+    /// Added to twice a victim's save time to give the deadline for its checkpoint.
+    pub save_margin: Span,
+    /// Added to a victim's termination grace to give the deadline for its pods to be gone.
+    pub stop_margin: Span,
+    /// A pod that has not bound by then has its workload placed again elsewhere.
+    pub bind_deadline: Span,
+    /// The bound on one victim search.
+    pub search_steps: u32,
+}
+
+/// How victims are chosen. All but the first are baselines to compare with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VictimRule {
+    LeastCost,
+    /// Lower priority, then latest start; at once, with no checkpoint asked for and no protections.
+    NewestFirst,
+    /// Nothing is ever stopped.
+    Nobody,
+}
+
+/// A waiter may destroy `urgency × its GPUs × (time waited + head_start)`, and anything after `max_wait`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Patience {
+    pub urgency: u32,
+    pub head_start: Span,
+    /// 0 means always at once.
+    pub max_wait: Span,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let patience = |urgency, max_wait| Patience { urgency, head_start: Span::minutes(30), max_wait };
+        Self {
+            victims: VictimRule::LeastCost,
+            hold_after: Some(Span::minutes(30)),
+            low: patience(1, Span::hours(24)),
+            medium: patience(2, Span::hours(4)),
+            high: patience(4, Span::minutes(15)),
+            reclaim_max_wait: Span::minutes(30),
+            young: Span::minutes(5),
+            restore_time: Span::minutes(1),
+            declared_time_cap: Span::minutes(10),
+            min_runtime_step: Span::minutes(2),
+            min_runtime_cap: Span::minutes(15),
+            concurrent_saves: 8,
+            save_margin: Span::secs(10),
+            stop_margin: Span::minutes(1),
+            bind_deadline: Span::minutes(2),
+            search_steps: 2_000_000,
+        }
+    }
+}
+
+impl Settings {
+    /// One pool with quotas, borrowing and priority order, where nothing is stopped or held.
+    pub fn no_preemption() -> Self {
+        Self { victims: VictimRule::Nobody, hold_after: None, ..Self::default() }
+    }
+
+    /// That pool with the usual choice of victims.
+    pub fn newest_first() -> Self {
+        Self { victims: VictimRule::NewestFirst, ..Self::no_preemption() }
+    }
+}

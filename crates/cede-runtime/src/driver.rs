@@ -1,0 +1,27 @@
+//! What the loop needs from Kubernetes, or from one machine.
+
+use cede_engine::{Engine, Event, Plan, Reason, Time, WorkloadId};
+
+/// A fault that ends the loop. A driver retries by itself whatever may pass.
+pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
+
+/// One pass of the engine.
+#[derive(Clone, Debug, Default)]
+pub struct Decided {
+    pub at: Time,
+    pub plan: Plan,
+    /// Waiting workloads whose main reason is new or has changed.
+    pub reasons: Vec<(WorkloadId, Reason)>,
+}
+
+/// Observes and carries out, and chooses nothing.
+pub trait Driver: Send + 'static {
+    /// Waits until something has changed, and returns all that has. The first call returns only once the
+    /// whole state is known, stored standings included. Dropping the future loses nothing.
+    fn observe(&mut self) -> impl Future<Output = Result<Vec<Event>, DriverError>> + Send;
+
+    /// Stores the changed standings, and makes the world match each only after it is stored. Slow writes
+    /// may go on in the background. Called after every plan, also an empty one.
+    fn carry_out(&mut self, engine: &Engine, decided: &Decided)
+    -> impl Future<Output = Result<(), DriverError>> + Send;
+}
