@@ -1,0 +1,56 @@
+//! The labels, annotations and names that cede reads and writes on Kubernetes objects.
+
+pub const PREFIX: &str = "cede.dev/";
+
+/// Label on a namespace: the project that it belongs to.
+pub const PROJECT: &str = "cede.dev/project";
+/// Label on a workload: its priority class.
+pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
+/// Label on a Job written for Kueue, which arrives suspended and expects to be started.
+pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
+/// Annotation that means the same as [`TOPOLOGY`].
+pub const KUEUE_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
+
+pub const OWNER: &str = "cede.dev/owner";
+pub const PREEMPTIBLE: &str = "cede.dev/preemptible";
+pub const MIN_MEMBERS: &str = "cede.dev/min-members";
+pub const GPU_MODELS: &str = "cede.dev/gpu-models";
+pub const TOPOLOGY: &str = "cede.dev/topology";
+pub const LAST_CHECKPOINT: &str = "cede.dev/last-checkpoint";
+pub const CHECKPOINT_INTERVAL: &str = "cede.dev/checkpoint-interval";
+pub const CHECKPOINT_TIME: &str = "cede.dev/checkpoint-time";
+pub const RESTORE_TIME: &str = "cede.dev/restore-time";
+pub const EXPECTED_RUNTIME: &str = "cede.dev/expected-runtime";
+
+/// The annotations that a workload's owner may set.
+pub const DECLARATIONS: [&str; 10] = [
+    OWNER,
+    PREEMPTIBLE,
+    MIN_MEMBERS,
+    GPU_MODELS,
+    TOPOLOGY,
+    LAST_CHECKPOINT,
+    CHECKPOINT_INTERVAL,
+    CHECKPOINT_TIME,
+    RESTORE_TIME,
+    EXPECTED_RUNTIME,
+];
+
+/// Annotation on a workload: the user who created it.
+pub const SUBMITTED_BY: &str = "cede.dev/submitted-by";
+/// Annotation on a workload: RFC 3339 with microseconds, which orders those created within one second.
+pub const SUBMITTED_AT: &str = "cede.dev/submitted-at";
+/// Annotation on a Job: `"true"` while its owner wants it suspended.
+pub const OWNER_SUSPENDED: &str = "cede.dev/owner-suspended";
+/// Annotation on a pod: the `priorityClassName` that [`NATIVE_CLASS`] replaced.
+pub const ORIGINAL_CLASS: &str = "cede.dev/priority-class-name";
+/// Annotation on a pod: when it was sent to its node, in RFC 3339.
+pub const PINNED_AT: &str = "cede.dev/pinned-at";
+
+/// The annotations that cede writes. One under [`PREFIX`] that is neither here nor a declaration is a misspelling.
+pub const WRITTEN_BY_CEDE: &[&str] = &[SUBMITTED_BY, SUBMITTED_AT, OWNER_SUSPENDED, ORIGINAL_CLASS, PINNED_AT];
+
+/// The scheduling gate at which pods wait for cede.
+pub const GATE: &str = "cede.dev/admission";
+/// The PriorityClass that cede gives its pods, so that kube-scheduler preempts neither for nor among them.
+pub const NATIVE_CLASS: &str = "cede-workload";

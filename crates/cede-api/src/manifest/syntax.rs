@@ -1,0 +1,88 @@
+//! Parses text as a series of JSON values or YAML documents.
+
+use serde_json::Value;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{Error, Spanned, UserMessageFormatter};
+
+use super::encoding::line_after;
+use super::{MAX_BYTES, MAX_DEPTH, ManifestError, Place};
+
+/// Values, each with the line on which it starts.
+type Values = Vec<(usize, Value)>;
+
+pub fn parse(text: &str, file: &Place) -> Result<Values, ManifestError> {
+    let opening = text.trim_start().strip_prefix(['{', '[']);
+    let Some(opening) = opening else { return yaml(text, file) };
+    // YAML's flow style opens in the same way, and JSON objects may have `---` between them.
+    let meant_as_json = opening.trim_start().starts_with(['"', '{', '[']) && !text.contains("\n---");
+    json(text, file)
+        .or_else(|as_json| yaml(text, file).map_err(|as_yaml| if meant_as_json { as_json } else { as_yaml }))
+}
+
+fn json(text: &str, file: &Place) -> Result<Values, ManifestError> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut values, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        line += line_after(&text.as_bytes()[counted..start]) - 1;
+        counted = start;
+        match stream.next() {
+            None => return Ok(values),
+            Some(Ok(value)) if depth(&value) > MAX_DEPTH => return Err(too_deep(&file.at_line(line))),
+            Some(Ok(value)) => values.push((line, value)),
+            Some(Err(error)) => return Err(json_error(&error, &file.at_line(error.line()))),
+        }
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
+    match error.to_string() {
+        _ if error.is_eof() => place.error("the JSON ends too soon; the file is cut short, so save it again"),
+        message if message.starts_with("recursion limit") => too_deep(place),
+        message => place.error(format!("this is not valid JSON: {message}; correct it there")),
+    }
+}
+
+fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
+    // The file's size bounds the counts, and the parser's own limits on aliases bound what they expand to.
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_total_scalar_bytes: MAX_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+        emit_comments: false,
+        with_snippet: false,
+        strict_booleans: true,
+        legacy_octal_numbers: true,
+    };
+    let documents: Vec<Spanned<Value>> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| yaml_error(&error, file))?;
+    let filled = documents.into_iter().filter(|document| !document.value.is_null());
+    Ok(filled.map(|document| (document.referenced.line() as usize, document.value)).collect())
+}
+
+fn yaml_error(error: &Error, file: &Place) -> ManifestError {
+    let place = error.location().map_or_else(|| file.clone(), |location| file.at_line(location.line() as usize));
+    let fix = match error {
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => return too_deep(&place),
+        Error::DuplicateMappingKey { .. } => "remove one, or put a line of --- between two objects",
+        _ => "check the indentation, brackets and quotes there",
+    };
+    place.error(format!("this is not valid YAML: {}; {fix}", error.render_with_formatter(&UserMessageFormatter)))
+}
+
+fn too_deep(place: &Place) -> ManifestError {
+    place.error(format!("it nests deeper than the limit of {MAX_DEPTH} levels; leave that object out"))
+}

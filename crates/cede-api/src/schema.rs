@@ -1,0 +1,28 @@
+//! JSON schemas in the restricted form that a CustomResourceDefinition takes.
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde_json::Value;
+
+/// The schema of `T`, to stand under `spec` or `status` in an `openAPIV3Schema`.
+pub fn structural_schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(restrict)).with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn restrict(schema: &mut Schema) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    // The API server prunes nulls and unknown fields by itself, and knows no unsigned formats.
+    for keyword in ["title", "format", "default", "additionalProperties"] {
+        schema.remove(keyword);
+    }
+    if let Some(Value::Array(types)) = schema.get("type")
+        && let Some(only) = types.iter().find(|name| *name != "null").cloned()
+    {
+        schema.insert("type".into(), only);
+    }
+}

@@ -1,0 +1,129 @@
+//! The `Settings` kind.
+
+use cede_engine::{Patience, Settings, Span};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Duration, FieldError};
+
+/// The numbers that an administrator may tune. Whatever is left out keeps its default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SettingsSpec {
+    /// The name under which this cluster is shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    /// After this long, the first waiter that would fit once current Jobs end holds nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold_after: Option<Duration>,
+    /// How long each built-in class waits for a cheaper start. Other classes follow the nearest at or below them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patience: Option<PatienceSpec>,
+    /// The longest that work inside its quota waits for a cheaper start, whatever its class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_max_wait: Option<Duration>,
+    /// Victims younger than this cost nothing in the patience test.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub young_victim_age: Option<Duration>,
+    /// The restore time of a workload that declares none and has never been measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_time: Option<Duration>,
+    /// Restore time, save time and termination grace each count for at most this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_time_cap: Option<Duration>,
+    /// Each interruption adds this to the least that the next run lasts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_runtime_step: Option<Duration>,
+    /// The most that interruptions raise the least run to. 0s turns the rule off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_runtime_cap: Option<Duration>,
+    /// How many victims save at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = u32::MAX))]
+    pub concurrent_saves: Option<u32>,
+    /// Added to twice a victim's save time to give the deadline for its checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub save_margin: Option<Duration>,
+    /// Added to a victim's termination grace to give the deadline for its pods to be gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_margin: Option<Duration>,
+    /// A pod that has not bound after this long has its workload placed again elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bind_deadline: Option<Duration>,
+    /// The bound on one search for victims, in steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = u32::MAX))]
+    pub search_steps: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PatienceSpec {
+    /// The patience of class low.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub low: Option<ClassPatienceSpec>,
+    /// The patience of class medium.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub medium: Option<ClassPatienceSpec>,
+    /// The patience of class high.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub high: Option<ClassPatienceSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClassPatienceSpec {
+    /// A waiter may destroy urgency × its GPUs × (time waited + headStart) of unsaved work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = u32::MAX))]
+    pub urgency: Option<u32>,
+    /// Counted as already waited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head_start: Option<Duration>,
+    /// After this long it stops its victims whatever they cost. 0s means always at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_wait: Option<Duration>,
+}
+
+impl SettingsSpec {
+    /// Validates the settings, and lays them over the engine's defaults.
+    pub fn to_settings(&self) -> Result<Settings, FieldError> {
+        let zeros = [
+            ("spec.concurrentSaves", self.concurrent_saves == Some(0)),
+            ("spec.searchSteps", self.search_steps == Some(0)),
+            ("spec.bindDeadline", self.bind_deadline == Some(Duration(Span::ZERO))),
+        ];
+        if let Some((path, _)) = zeros.into_iter().find(|(_, zero)| *zero) {
+            return Err(FieldError::new(path, "it cannot be 0; write more, or leave it out for the default"));
+        }
+        let mut settings = Settings::default();
+        let classes = self.patience.clone().unwrap_or_default();
+        set_patience(&mut settings.low, classes.low);
+        set_patience(&mut settings.medium, classes.medium);
+        set_patience(&mut settings.high, classes.high);
+        settings.hold_after = self.hold_after.map(|after| after.0).or(settings.hold_after);
+        settings.concurrent_saves = self.concurrent_saves.unwrap_or(settings.concurrent_saves);
+        settings.search_steps = self.search_steps.unwrap_or(settings.search_steps);
+        set(&mut settings.young, self.young_victim_age);
+        set(&mut settings.reclaim_max_wait, self.reclaim_max_wait);
+        set(&mut settings.restore_time, self.restore_time);
+        set(&mut settings.declared_time_cap, self.declared_time_cap);
+        set(&mut settings.min_runtime_step, self.min_runtime_step);
+        set(&mut settings.min_runtime_cap, self.min_runtime_cap);
+        set(&mut settings.save_margin, self.save_margin);
+        set(&mut settings.stop_margin, self.stop_margin);
+        set(&mut settings.bind_deadline, self.bind_deadline);
+        Ok(settings)
+    }
+}
+
+fn set(span: &mut Span, given: Option<Duration>) {
+    *span = given.map_or(*span, |given| given.0);
+}
+
+fn set_patience(patience: &mut Patience, given: Option<ClassPatienceSpec>) {
+    let given = given.unwrap_or_default();
+    patience.urgency = given.urgency.unwrap_or(patience.urgency);
+    set(&mut patience.head_start, given.head_start);
+    set(&mut patience.max_wait, given.max_wait);
+}
