@@ -1,0 +1,126 @@
+//! The real `cede` binary.
+
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use reqwest::blocking::Client;
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use super::api::http_client;
+use super::cluster::{Caller, Cluster};
+use super::port::Port;
+use super::process::{self, Daemon, Output, scratch_dir};
+use super::wait::wait_until;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_cede");
+
+/// `cede` with no cluster, to be given arguments and passed to `run` or `Daemon::start`.
+pub fn cede_command() -> Command {
+    process::command(BINARY)
+}
+
+/// Runs `cede` with no cluster.
+pub fn cede(args: &[&str]) -> Output {
+    process::run(cede_command().args(args), "")
+}
+
+impl Caller {
+    pub fn cede(&self, args: &[&str]) -> Output {
+        process::run(self.command(BINARY).args(args), "")
+    }
+
+    /// Starts `cede serve --kubernetes` with this caller's rights, and does not wait for it.
+    pub fn spawn_server(&self, flags: &[&str]) -> Server {
+        let (directory, listen, webhook) = (scratch_dir(), Port::reserve(), Port::reserve());
+        let data_dir = directory.path().join("data");
+        let mut command = self.command(BINARY);
+        command.args(["serve", "--kubernetes", "--data-dir"]).arg(&data_dir);
+        command.args(["--listen", &listen.to_string(), "--webhook-listen", &webhook.to_string()]);
+        command.args(["--webhook-url", &format!("https://{webhook}")]).args(flags);
+        Server {
+            daemon: Daemon::start(command, &directory.path().join("cede.log")),
+            http: http_client(Vec::new()).build().expect("an HTTP client"),
+            data_dir,
+            listen,
+            webhook,
+            _directory: directory,
+        }
+    }
+}
+
+impl Cluster {
+    /// Runs `cede` as the administrator.
+    pub fn cede(&self, args: &[&str]) -> Output {
+        self.admin().cede(args)
+    }
+
+    #[track_caller]
+    pub fn install_cede(&self) {
+        self.cede(&["install"]).success();
+    }
+
+    /// Starts `cede serve --kubernetes` with these further flags, and waits until it is scheduling.
+    #[track_caller]
+    pub fn serve(&self, flags: &[&str]) -> Server {
+        let mut server = self.admin().spawn_server(flags);
+        server.wait_until_ready();
+        server
+    }
+}
+
+/// A running `cede serve`, which is killed when dropped.
+#[must_use = "the server is killed when dropped"]
+pub struct Server {
+    pub daemon: Daemon,
+    pub http: Client,
+    pub data_dir: PathBuf,
+    pub listen: Port,
+    pub webhook: Port,
+    _directory: TempDir,
+}
+
+impl Server {
+    /// The URL of a path, such as `/readyz`, on `--listen`.
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.listen)
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
+        wait_until("cede is ready", || {
+            self.daemon.assert_running();
+            self.http.get(self.url("/readyz")).timeout(Duration::from_secs(5)).send()?.error_for_status().map(drop)
+        });
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.daemon.kill();
+    }
+
+    /// Sends SIGTERM and waits for the end.
+    #[track_caller]
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.daemon.signal(Signal::TERM);
+        wait_until("cede has shut down", || self.daemon.exit_status())
+    }
+
+    #[track_caller]
+    pub fn pause(&mut self) {
+        self.daemon.signal(Signal::STOP);
+    }
+
+    #[track_caller]
+    pub fn unpause(&mut self) {
+        self.daemon.signal(Signal::CONT);
+    }
+
+    /// Kills it if it runs, starts it with the same ports and data, and waits until it is scheduling.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.daemon.restart();
+        self.wait_until_ready();
+    }
+}

@@ -1,0 +1,37 @@
+//! A real Kubernetes control plane on loopback, stand-in kubelets, and the real `cede` binary.
+//!
+//! ```ignore
+//! let cluster = Cluster::lease();
+//! cluster.add_node(Node::new("n1").gpus(4));
+//! cluster.install_cede();
+//! let _server = cluster.serve(&[]);
+//! cluster.apply(Project::new("vision").quota("gpus", 4));
+//! cluster.wait_for("serviceaccount", "vision/default");
+//! cluster.apply(Job::new("vision/train").gpus(2).priority("high"));
+//! cluster.wait_for_running_jobs(&["vision/train"]);
+//! cluster.finish_job("vision/train");
+//! ```
+
+#![allow(dead_code, unused_imports, reason = "each binary that includes the harness uses a part of it")]
+
+mod api;
+mod cede;
+mod cluster;
+mod control_plane;
+mod credentials;
+mod kubelets;
+mod manifests;
+mod pool;
+mod port;
+mod process;
+mod wait;
+
+pub use self::api::{Api, ApiError, elements, http_client, text};
+pub use self::cede::{Server, cede, cede_command};
+pub use self::cluster::{Caller, Cluster};
+pub use self::credentials::User;
+pub use self::kubelets::{Kubelet, Pods, Stop};
+pub use self::manifests::{Job, Node, PriorityClass, Project};
+pub use self::port::Port;
+pub use self::process::{Daemon, Output, command, run, scratch_dir};
+pub use self::wait::{wait_until, wait_until_eq};
