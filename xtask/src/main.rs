@@ -1,1 +1,117 @@
-fn main() {}
+//! Tasks for working on cede: `cargo xtask test`, `lint` and `bench`.
+
+mod programs;
+mod python;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::programs::SearchPath;
+
+const USAGE: &str = "\
+usage: cargo xtask test [ARGS...]   run every test; ARGS, such as a name filter, go to the test binaries
+       cargo xtask lint             check formatting, lints and types
+       cargo xtask bench [NAME] [--data DIR] [-- ARGS...]
+                                    run every benchmark, or one; those that need data look for it under DIR";
+
+/// Tells a benchmark where its data is. To add a benchmark, add a `[[bench]]` target to any crate.
+const BENCH_DATA: &str = "CEDE_BENCH_DATA";
+
+/// Each test thread may hold a control plane of its own.
+const MOST_TEST_THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    let args: Vec<OsString> = env::args_os().skip(1).collect();
+    match dispatch(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(args: &[OsString]) -> Result<()> {
+    let started_in = env::current_dir().context("cannot tell the current directory")?;
+    env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")).context("cannot enter the workspace")?;
+    match args {
+        [task, rest @ ..] if task == "test" => test(rest.strip_prefix(&["--".into()]).unwrap_or(rest)),
+        [task] if task == "lint" => lint(),
+        [task, rest @ ..] if task == "bench" => bench(rest, &started_in),
+        [flag] if flag == "--help" || flag == "-h" => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("expected one of these tasks\n{USAGE}"),
+    }
+}
+
+fn test(args: &[OsString]) -> Result<()> {
+    let path = SearchPath::with(programs::FOR_TESTS)?;
+    let mut command = cargo();
+    command.env("PATH", path.joined()?).args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(args);
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        command.env("RUST_TEST_THREADS", cores.min(MOST_TEST_THREADS).to_string());
+    }
+    let rust = run(&mut command);
+    // A filter is meant for the Rust tests.
+    let python = if args.is_empty() { python::test() } else { Ok(()) };
+    rust.and(python)
+}
+
+fn lint() -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
+    python::lint()
+}
+
+fn bench(args: &[OsString], started_in: &Path) -> Result<()> {
+    let mut command = cargo();
+    let mut name = None;
+    let mut args = args.iter();
+    while let Some(arg) = args.next().filter(|arg| *arg != "--") {
+        if arg == "--data" {
+            let data = started_in.join(args.next().context("--data needs a directory")?);
+            ensure!(data.is_dir(), "--data {} is not a directory", data.display());
+            command.env(BENCH_DATA, data);
+        } else if arg.to_string_lossy().starts_with('-') || name.replace(arg).is_some() {
+            bail!("{} is not expected here; a benchmark's own arguments go after `--`\n{USAGE}", arg.display());
+        }
+    }
+    // The benchmarks of the binary start a control plane.
+    let is_of_binary = |name| {
+        let target = Path::new("crates/cede/benches").join(name);
+        target.is_dir() || target.with_extension("rs").is_file()
+    };
+    if name.is_none_or(is_of_binary) {
+        command.env("PATH", SearchPath::with(programs::FOR_TESTS)?.joined()?);
+    }
+    command.args(["bench", "--workspace", "--locked", "--bench"]).arg(name.map_or("*".into(), OsString::clone));
+    run(command.arg("--").args(args))
+}
+
+fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` describes xtask in these. Build scripts that watch them would rerun, and their dependents rebuild,
+    // each time one switches between xtask and plain cargo.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let shown = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    eprintln!("$ {shown}");
+    let status = command.status().with_context(|| format!("cannot start `{shown}`"))?;
+    ensure!(status.success(), "`{shown}` ended with {status}");
+    Ok(())
+}

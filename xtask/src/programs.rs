@@ -1,0 +1,112 @@
+//! Finds the programs that tests and lints need, and installs missing ones from conda-forge.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// A conda-forge package, and the programs that we use from it.
+pub struct Package {
+    spec: &'static str,
+    programs: &'static [&'static str],
+}
+
+pub const FOR_TESTS: &[Package] = &[
+    Package { spec: "etcd", programs: &["etcd"] },
+    Package {
+        spec: "kubernetes-server=1.34",
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    },
+    Package { spec: "kubernetes-client=1.34", programs: &["kubectl"] },
+    Package { spec: "kubernetes-helm", programs: &["helm"] },
+    Package { spec: "prometheus", programs: &["prometheus"] },
+    Package { spec: "postgresql", programs: &["postgres", "initdb"] },
+    Package { spec: "python", programs: &["python3"] },
+];
+
+pub const FOR_PYTHON_TESTS: &[Package] = &[Package { spec: "pytest", programs: &["pytest"] }];
+
+pub const FOR_PYTHON_LINTS: &[Package] =
+    &[Package { spec: "ruff", programs: &["ruff"] }, Package { spec: "mypy", programs: &["mypy"] }];
+
+const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
+
+/// Written last, so that an interrupted installation is done again.
+const INSTALLED_MARK: &str = "cede-installed";
+
+/// The directories of `PATH`, and after them those of what was installed.
+pub struct SearchPath(Vec<PathBuf>);
+
+impl SearchPath {
+    /// A path on which all these packages' programs are found.
+    pub fn with(packages: &[Package]) -> Result<Self> {
+        let mut path = Self(env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect());
+        for package in packages {
+            let missing: Vec<&str> = package.programs.iter().copied().filter(|name| !path.has(name)).collect();
+            if !missing.is_empty() {
+                let directory = path.provide(package).with_context(|| {
+                    format!("{} not on PATH, and `{}` could not be installed", missing.join(", "), package.spec)
+                })?;
+                path.0.push(directory);
+            }
+        }
+        Ok(path)
+    }
+
+    pub fn joined(&self) -> Result<OsString> {
+        env::join_paths(&self.0).context("the cache directory cannot be put on PATH; set XDG_CACHE_HOME to another")
+    }
+
+    fn has(&self, program: &str) -> bool {
+        self.0.iter().any(|directory| is_executable(&directory.join(program)))
+    }
+
+    /// The directory of a package's programs. Each package has its own prefix, so that their needs never conflict.
+    fn provide(&self, package: &Package) -> Result<PathBuf> {
+        let cache = cache_directory()?;
+        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+        // Other checkouts share the cache.
+        let lock = File::create(cache.join("lock")).with_context(|| format!("cannot write in {}", cache.display()))?;
+        lock.lock().with_context(|| format!("cannot lock {}", cache.display()))?;
+
+        let prefix = cache.join(package.spec.replace('=', "-"));
+        if !prefix.join(INSTALLED_MARK).exists() {
+            self.install(package, &prefix)?;
+        }
+        Ok(prefix.join("bin"))
+    }
+
+    fn install(&self, package: &Package, prefix: &Path) -> Result<()> {
+        let installer = INSTALLERS.into_iter().find(|installer| self.has(installer)).context(
+            "there is no micromamba, mamba or conda on PATH. Install one of them \
+             (https://mamba.readthedocs.io), or put the missing programs on PATH yourself",
+        )?;
+        if prefix.exists() {
+            fs::remove_dir_all(prefix).with_context(|| format!("cannot clear {}", prefix.display()))?;
+        }
+        let mut command = Command::new(installer);
+        command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+        crate::run(command.arg(prefix).arg(package.spec))?;
+        for program in package.programs {
+            ensure!(is_executable(&prefix.join("bin").join(program)), "the package has no {program}");
+        }
+        fs::write(prefix.join(INSTALLED_MARK), "").with_context(|| format!("cannot write in {}", prefix.display()))
+    }
+}
+
+fn cache_directory() -> Result<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    // PostgreSQL refuses to run as root, and the user that it runs as instead cannot enter root's home.
+    let is_root = fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0);
+    let usual = if is_root { Some("/var/cache".into()) } else { env::home_dir().map(|home| home.join(".cache")) };
+    let base = chosen.or(usual).context("set HOME or XDG_CACHE_HOME")?;
+    Ok(base.join("cede/programs"))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
