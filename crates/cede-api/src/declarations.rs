@@ -40,6 +40,7 @@ impl Declared {
         let class = layers.iter().find_map(|layer| layer.labels?.get(keys::PRIORITY_CLASS).filter(|c| !c.is_empty()));
         let declarations = Declarations {
             owner: reader.first(&[keys::OWNER], owner).or_else(|| submitter(layers)).unwrap_or_default(),
+            pod_class: None,
             class: class.cloned(),
             preemptible: reader.first(&[keys::PREEMPTIBLE], boolean),
             min_members: reader.first(&[keys::MIN_MEMBERS], count),

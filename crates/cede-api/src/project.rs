@@ -116,6 +116,7 @@ impl ProjectSpec {
                 protected_classes: names(protection.protected_classes, "spec.protection.protectedClasses")?,
             },
             required_contents: names(contents, "spec.checkpoints.requiredContents")?,
+            ..Project::default()
         })
     }
 

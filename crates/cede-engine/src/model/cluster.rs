@@ -1,6 +1,8 @@
 //! Nodes, priority classes, and what uses room without being cede's to schedule.
 
-use super::{Labels, PodShape, Resources, Taint, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, PodShape, Resources, Taint, Time, WorkloadId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -13,6 +15,35 @@ pub struct Node {
     pub unhealthy: Resources,
     /// The product name. A workload's `MI300X` accepts `AMD_Instinct_MI300X_OAM`: see [`model_matches`].
     pub gpu_model: Option<String>,
+    /// Bytes on one card, by GPU resource. A resource left out counts nothing against `gpuMemory`.
+    pub gpu_memory: Resources,
+    /// Cards that the node's own labels call unhealthy.
+    pub bad_cards: Vec<BadCard>,
+}
+
+/// A card that is not healthy. While a node has more of these than [`Node::unhealthy`] counts, one of
+/// them could still be handed out, so the node takes no new GPU work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BadCard {
+    /// Its index on the node, the same from every source.
+    pub id: String,
+    /// Work on a failed card is moved. Work on one that is only degraded goes on.
+    pub failed: bool,
+    pub why: String,
+    pub holder: Option<WorkloadId>,
+}
+
+/// One sample of the cards that a workload holds on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Activity {
+    pub workload: WorkloadId,
+    pub node: String,
+    /// How many of them gave a reading that can be believed. With fewer than it holds, its activity is unknown.
+    pub cards: u32,
+    /// The highest of those readings, in whole percent, rounded down.
+    pub busiest: u8,
+    /// With no newer sample by then, its activity is unknown.
+    pub fresh_until: Time,
 }
 
 /// Whether the words of `wanted` appear in a row in `product`, in any letter case.

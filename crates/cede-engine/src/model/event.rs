@@ -1,7 +1,8 @@
 //! What a driver observed. Each event states the whole of its subject, so repeating one changes nothing.
 
 use super::{
-    DisruptionBudget, Node, OutsidePod, Presence, PriorityClass, Project, Settings, Standing, Workload, WorkloadId,
+    Activity, BadCard, Booking, DisruptionBudget, Meter, Node, OutsidePod, Presence, PriorityClass, Project,
+    Reservation, Settings, Standing, Time, Workload, WorkloadId,
 };
 
 /// Events may arrive in any order, except that one about a workload follows its [`Event::Workload`].
@@ -10,6 +11,16 @@ pub enum Event {
     Settings(Settings),
     Node(Node),
     NodeGone(String),
+    /// Every card of the node that telemetry finds unhealthy.
+    Health {
+        node: String,
+        bad: Vec<BadCard>,
+    },
+    /// The node's kubelet refused a GPU pod that it advertised room for. It takes no GPU work for a while.
+    Rejected {
+        node: String,
+        why: String,
+    },
     Project(Project),
     /// It does not parse. Its last good form stays in force; with none, its work waits with this fault.
     ProjectBroken {
@@ -18,6 +29,12 @@ pub enum Event {
     },
     /// Its running work is left alone and is no longer a victim.
     ProjectGone(String),
+    /// What was stored for the project before a restart.
+    RestoreMeter(String, Meter),
+    Reservation(Reservation),
+    /// What was stored for the reservation before a restart. It follows its [`Event::Reservation`].
+    RestoreBooking(String, Booking),
+    ReservationGone(String),
     Class(PriorityClass),
     ClassGone(String),
     Budget(DisruptionBudget),
@@ -36,6 +53,16 @@ pub enum Event {
         node: Option<String>,
         why: String,
     },
+    /// Its node is being drained: ask it to save where it can be asked, and then withdraw it.
+    Drain {
+        workload: WorkloadId,
+        node: String,
+    },
+    Activity(Activity),
+    /// Its owner resumes it: it is no longer parked. The id of a service resumes all its replicas.
+    Resume(WorkloadId),
+    /// [`Event::WorkloadGone`], where the time is known. It keeps usage exact when work ends while cede is down.
+    Finished(WorkloadId, Time),
     /// Finished or deleted. Its room is free at once, so pods that remain are reported as outside pods.
     WorkloadGone(WorkloadId),
 }

@@ -1,10 +1,12 @@
 //! What drivers tell the engine, and what it answers. Plain data, with no decisions.
 
+mod capacity;
 mod cluster;
 mod event;
 mod plan;
 mod project;
 mod reason;
+mod reservation;
 mod resources;
 mod selectors;
 mod settings;
@@ -14,11 +16,13 @@ mod timeline;
 mod view;
 mod workload;
 
+pub use capacity::*;
 pub use cluster::*;
 pub use event::*;
 pub use plan::*;
 pub use project::*;
 pub use reason::*;
+pub use reservation::*;
 pub use resources::*;
 pub use selectors::*;
 pub use settings::*;

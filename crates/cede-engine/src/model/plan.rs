@@ -1,14 +1,22 @@
 //! What the engine decided. It leaves a driver no choices.
 
-use super::{Entry, Slot, StopCause, Time, WorkloadId};
+use std::fmt;
 
-/// Store the standings of `changed`, in order, and then carry out `actions`.
+use super::{Booking, Cost, Entry, IdleSpell, Meter, Shielded, Slot, StopCause, Time, WorkloadId};
+
+/// Store `meters`, `bookings` and the standings of `changed`, in that order, and then carry out `actions`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// Each follows from a standing, so a driver that matches the world to standings needs none replayed.
     pub actions: Vec<Action>,
     /// Workloads whose standing changed. Those that gave up room come first, and preemptors before their victims.
     pub changed: Vec<WorkloadId>,
+    /// Those that changed, by project.
+    pub meters: Vec<(String, Meter)>,
+    /// Those that changed, by reservation.
+    pub bookings: Vec<(String, Booking)>,
+    /// For people and metrics. Nothing depends on their delivery.
+    pub notices: Vec<Notice>,
     /// For the history.
     pub timeline: Vec<Entry>,
     /// When to plan again if nothing happens first. Always after the time of this plan.
@@ -50,6 +58,39 @@ impl Action {
             | Self::AskToSave { workload, .. }
             | Self::Spare { workload }
             | Self::Stop { workload, .. } => workload,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Its idle timer has started, and runs out at `deadline`.
+    IdleWarning { workload: WorkloadId, threshold: u8, deadline: Time, only_on_pressure: bool },
+    /// A workload that had been idle for its whole timer no longer is, or has stopped.
+    IdleEnded(IdleSpell),
+    /// The project has used 80% of its monthly GPU-hours.
+    BudgetLow { project: String, used: Cost, budget: Cost },
+    /// A protection has begun to keep `waiter` from a victim. Those that changed the victims are in the timeline.
+    Protected { waiter: WorkloadId, shielded: Shielded },
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::IdleWarning { threshold, deadline, only_on_pressure, .. } => write!(
+                f,
+                "All of its GPUs are below {threshold}% activity. Unless one gets busy, it is stopped and parked {}.",
+                if *only_on_pressure {
+                    format!("when other work needs them after {deadline}")
+                } else {
+                    format!("at {deadline}")
+                }
+            ),
+            Self::IdleEnded(spell) => write!(f, "Its GPUs were idle from {} until {}.", spell.since, spell.until),
+            Self::BudgetLow { project, used, budget } => {
+                write!(f, "Project {project} has used {used} of this month's {budget}.")
+            }
+            Self::Protected { waiter, shielded } => write!(f, "{waiter} waits because {shielded}."),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alternative, Dimension, Shielded, Time, WorkloadId, show_amount};
+use super::{Alternative, Cost, Dimension, Shielded, Time, WorkloadId, show_amount};
 
 /// In order of precedence: the main reason is the first that applies.
 ///
@@ -13,6 +13,7 @@ use super::{Alternative, Dimension, Shielded, Time, WorkloadId, show_amount};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason")]
 pub enum Reason {
+    Parked { returns_when_busy: bool },
     SuspendedByOwner,
     NoProject { project: String, fault: Option<String> },
     UnknownPriorityClass { class: String },
@@ -24,6 +25,7 @@ pub enum Reason {
     WaitingForCheaperStart { victims: Vec<WorkloadId>, waits_for: Awaited, deadline: Time },
     HigherPriorityAhead { ahead: WorkloadId },
     StartFailed { why: String, retry: Time },
+    ReservedForOthers { reservation: String, end: Option<Time> },
     HealthyCapacityInsufficient { nodes: Vec<String> },
     GpuTypeUnavailable { wanted: Vec<String>, exists: bool },
     TopologyUnavailable { key: String, gpus: u64, obstacle: Obstacle },
@@ -59,6 +61,17 @@ pub enum Bound {
         dimension: Dimension,
         wanted: u64,
         limit: u64,
+    },
+    /// A limit keeps back a new replica of a Deployment whose old ones are running.
+    Rollout {
+        dimension: Dimension,
+        wanted: u64,
+        limit: u64,
+    },
+    /// `limit.monthlyGpuHours` is spent.
+    Budget {
+        budget: Cost,
+        renews: Time,
     },
     /// Non-preemptible work would have to borrow.
     Quota {
@@ -127,6 +140,7 @@ impl Reason {
     /// The public name, as on a Ticket.
     pub const fn name(&self) -> &'static str {
         match self {
+            Self::Parked { .. } => "Parked",
             Self::SuspendedByOwner => "SuspendedByOwner",
             Self::NoProject { .. } => "NoProject",
             Self::UnknownPriorityClass { .. } => "UnknownPriorityClass",
@@ -138,6 +152,7 @@ impl Reason {
             Self::WaitingForCheaperStart { .. } => "WaitingForCheaperStart",
             Self::HigherPriorityAhead { .. } => "HigherPriorityAhead",
             Self::StartFailed { .. } => "StartFailed",
+            Self::ReservedForOthers { .. } => "ReservedForOthers",
             Self::HealthyCapacityInsufficient { .. } => "HealthyCapacityInsufficient",
             Self::GpuTypeUnavailable { .. } => "GpuTypeUnavailable",
             Self::TopologyUnavailable { .. } => "TopologyUnavailable",
@@ -149,6 +164,8 @@ impl Reason {
     /// What would let it start.
     pub fn remedy(&self) -> String {
         match self {
+            Self::Parked { returns_when_busy: true } => "It returns when the replicas that were kept get busy, or with `cede resume`.".into(),
+            Self::Parked { .. } => "Resume it with `cede resume` when it has work to do.".into(),
             Self::SuspendedByOwner => "Resume it.".into(),
             Self::NoProject { project, fault: None } => format!("Ask an administrator to create Project {project}."),
             Self::NoProject { project, .. } => format!("Ask an administrator to correct Project {project}."),
@@ -163,6 +180,15 @@ impl Reason {
             }
             Self::QuotaExhausted { bound: Bound::Limit { dimension, .. }, .. } => {
                 format!("It starts when other work of the project ends, or when limit.{dimension} is raised.")
+            }
+            Self::QuotaExhausted { bound: Bound::Rollout { dimension, .. }, .. } => format!(
+                "If this is a rolling update, set maxUnavailable to 1 or more, so that an old pod makes way first. Otherwise ask for a higher limit.{dimension}."
+            ),
+            Self::QuotaExhausted { bound: Bound::Budget { .. }, .. } => {
+                "It starts next month, or when limit.monthlyGpuHours is raised.".into()
+            }
+            Self::ReservedForOthers { .. } => {
+                "It starts when other room appears or the reservation ends. An administrator can override the reservation.".into()
             }
             Self::QuotaExhausted { bound: Bound::Quota { dimension, .. }, .. } => {
                 format!("Make it preemptible, end other work of the project, or ask for a higher quota.{dimension}.")
@@ -195,6 +221,8 @@ impl Reason {
         match self {
             Self::VictimsStopping { deadline, .. } | Self::WaitingForCheaperStart { deadline, .. } => Some(*deadline),
             Self::StartFailed { retry, .. } => Some(*retry),
+            Self::QuotaExhausted { bound: Bound::Budget { renews, .. }, .. } => Some(*renews),
+            Self::ReservedForOthers { end, .. } => *end,
             _ => None,
         }
     }
@@ -203,6 +231,7 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Parked { .. } => f.write_str("It was stopped because its GPUs were idle, and is parked."),
             Self::SuspendedByOwner => f.write_str("Its owner suspended it."),
             Self::NoProject { project, fault: None } => write!(f, "There is no Project named {project}."),
             Self::NoProject { project, fault: Some(fault) } => write!(f, "Project {project} cannot be read: {fault}"),
@@ -215,7 +244,20 @@ impl fmt::Display for Reason {
             }
             Self::InvalidWorkload { fault } => write!(f, "It cannot be read: {fault}"),
             Self::NeverFits { misfit } => write!(f, "It would not fit even an empty cluster: {misfit}."),
-            Self::QuotaExhausted { project, bound: Bound::Limit { dimension, wanted, limit } } => write!(
+            Self::QuotaExhausted { project, bound: Bound::Budget { budget, renews } } => write!(
+                f,
+                "Project {project} has spent this month's {budget} (limit.monthlyGpuHours), which renew at {renews}."
+            ),
+            Self::ReservedForOthers { reservation, end: Some(end) } => {
+                write!(f, "It would fit but for reservation {reservation}, which ends at {end}.")
+            }
+            Self::ReservedForOthers { reservation, end: None } => {
+                write!(f, "It would fit but for reservation {reservation}, which has no end.")
+            }
+            Self::QuotaExhausted {
+                project,
+                bound: Bound::Limit { dimension, wanted, limit } | Bound::Rollout { dimension, wanted, limit },
+            } => write!(
                 f,
                 "Its {} would take project {project} past its limit of {} (limit.{dimension}).",
                 dimension.show(*wanted),

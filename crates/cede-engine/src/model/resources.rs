@@ -35,6 +35,29 @@ pub fn is_gpu(resource: &str) -> bool {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    Amd,
+    Nvidia,
+}
+
+impl Vendor {
+    /// The maker of a GPU resource. [`ANY_GPU`] has none, and is watched whichever vendors are listed.
+    pub fn of(resource: &str) -> Option<Self> {
+        [Self::Amd, Self::Nvidia]
+            .into_iter()
+            .find(|vendor| resource.split_once('.').is_some_and(|(name, _)| name == vendor.name()))
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Amd => "amd",
+            Self::Nvidia => "nvidia",
+        }
+    }
+}
+
 /// The GPUs of every maker among `resources`.
 pub fn gpus_in(resources: &Resources) -> u64 {
     resources.iter().filter(|(name, _)| is_gpu(name)).fold(0, |sum, (_, count)| sum.saturating_add(*count))
@@ -47,10 +70,14 @@ pub enum Dimension {
     Gpus,
     Cpu,
     Memory,
+    /// Bytes on the cards held.
+    GpuMemory,
+    /// How many run at once. A service counts once. Only limits have it.
+    Workloads,
 }
 
 impl Dimension {
-    pub const ALL: [Self; 3] = [Self::Gpus, Self::Cpu, Self::Memory];
+    pub const ALL: [Self; 5] = [Self::Gpus, Self::Cpu, Self::Memory, Self::GpuMemory, Self::Workloads];
 
     pub fn of(resource: &str) -> Option<Self> {
         match resource {
@@ -66,12 +93,19 @@ impl Dimension {
             Self::Gpus => "gpus",
             Self::Cpu => CPU,
             Self::Memory => MEMORY,
+            Self::GpuMemory => "gpuMemory",
+            Self::Workloads => "workloads",
         }
     }
 
     /// An amount of it in words, such as `2 GPUs` or `1.5 CPUs`.
     pub fn show(self, amount: u64) -> String {
-        show_amount(if self == Self::Gpus { ANY_GPU } else { self.name() }, amount)
+        match self {
+            Self::Gpus => show_amount(ANY_GPU, amount),
+            Self::Cpu | Self::Memory => show_amount(self.name(), amount),
+            Self::GpuMemory => format!("{} of GPU memory", show_bytes(amount)),
+            Self::Workloads => format!("{amount} workload{}", if amount == 1 { "" } else { "s" }),
+        }
     }
 }
 

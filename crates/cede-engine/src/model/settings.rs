@@ -30,6 +30,10 @@ pub struct Settings {
     pub stop_margin: Span,
     /// A pod that has not bound by then has its workload placed again elsewhere.
     pub bind_deadline: Span,
+    /// How long a node whose kubelet rejected a GPU pod takes no GPU work, and a workload avoids a node where it failed.
+    pub set_aside: Span,
+    /// How far ahead of UTC the calendar month of `monthlyGpuHours` is.
+    pub month_offset: Span,
     /// The bound on one victim search.
     pub search_steps: u32,
 }
@@ -72,6 +76,8 @@ impl Default for Settings {
             save_margin: Span::secs(10),
             stop_margin: Span::minutes(1),
             bind_deadline: Span::minutes(2),
+            set_aside: Span::minutes(10),
+            month_offset: Span::ZERO,
             search_steps: 2_000_000,
         }
     }

@@ -1,4 +1,5 @@
-//! The durable state: one [`Standing`] for each workload, and nothing else.
+//! The durable state: one [`Standing`] for each workload. Beside them there is only a [`super::Meter`] for
+//! each project and a [`super::Booking`] for each reservation.
 //!
 //! A driver stores a standing before acting on it, hands it back after a restart, and keeps the
 //! world matching it: with a [`Run`] that is not stopping the workload's pods run in its slots, and
@@ -45,6 +46,9 @@ pub struct Standing {
     /// Nodes where its pods did not start.
     #[serde(skip_serializing_if = "is_default")]
     pub avoids: Option<Avoidance>,
+    /// It was stopped for idleness, and stays until it is resumed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parked: bool,
 }
 
 impl Standing {
@@ -107,6 +111,9 @@ pub struct Run {
     pub preemptible: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_members: Option<u32>,
+    /// It is to stop for this cause, with no preemptor behind it, once it has had its chance to save.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leave: Option<StopCause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub save: Option<SaveRequest>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -142,22 +149,29 @@ pub struct Stop {
 pub enum StopCause {
     Preempted {
         preemption: PreemptionId,
+        /// With no workload behind the stop, `project/reservation/name` or `project/project/project`.
         by: WorkloadId,
         cause: Cause,
     },
     /// Its owner suspended it.
     Owner,
     /// It could not go on where it was placed.
-    Withdrawn {
-        why: String,
-    },
+    Withdrawn { why: String },
 }
 
 impl fmt::Display for StopCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Preempted { by, cause, .. } => {
-                write!(f, "preempted by {by}, {}; it resumes by itself when there is room", cause.in_words())
+                let by = by.whole();
+                match cause {
+                    Cause::Quota => write!(f, "preempted by {by}, which is taking back quota that this workload borrowed"),
+                    Cause::Priority => write!(f, "preempted by {by}, which has higher priority"),
+                    Cause::Reservation => write!(f, "preempted to clear the room of {by}"),
+                    Cause::Idle => return f.write_str("stopped because its GPUs were idle; it stays parked until it is resumed"),
+                    Cause::Budget => return f.write_str("stopped because its project's monthly GPU-hours are spent; it resumes by itself when there are more"),
+                }?;
+                f.write_str("; it resumes by itself when there is room")
             }
             Self::Owner => f.write_str("suspended by its owner"),
             Self::Withdrawn { why } => write!(f, "withdrawn to be placed again: {why}"),

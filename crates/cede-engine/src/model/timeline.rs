@@ -62,6 +62,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
+    /// As in [`super::StopCause::Preempted`].
     pub preemptor: WorkloadId,
     pub project: String,
     pub class: String,
@@ -102,15 +103,10 @@ pub enum Cause {
     /// Work inside its quota took back what another project had borrowed.
     Quota,
     Priority,
-}
-
-impl Cause {
-    pub const fn in_words(self) -> &'static str {
-        match self {
-            Self::Quota => "which is taking back quota that this workload borrowed",
-            Self::Priority => "which has higher priority",
-        }
-    }
+    Idle,
+    Reservation,
+    /// The project's monthly GPU-hours are spent, and it has `onBudgetSpent: Suspend`.
+    Budget,
 }
 
 impl fmt::Display for Cause {
@@ -127,6 +123,8 @@ pub enum Grounds {
     Affordable { worth: Cost },
     /// It had waited as long as it may.
     MaxWait { after: Span },
+    /// A rule that patience has no part in: a reservation, an idle timer or a budget.
+    Rule,
 }
 
 impl fmt::Display for Grounds {
@@ -134,6 +132,7 @@ impl fmt::Display for Grounds {
         match self {
             Self::Affordable { worth } => write!(f, "the victims cost no more than its waiting was worth ({worth})"),
             Self::MaxWait { after } => write!(f, "it had reached its max wait of {after}"),
+            Self::Rule => f.write_str("the rule does not wait for a cheaper moment"),
         }
     }
 }
@@ -227,6 +226,8 @@ pub enum Outcome {
     /// A held node went away or was filled by pods that cede does not schedule.
     RoomLost,
     FailedToBind,
+    /// The victim is gone, and no preemptor was waiting for its room.
+    Cleared,
 }
 
 impl fmt::Display for Outcome {

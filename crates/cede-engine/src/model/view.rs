@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cost, Phase, Rations, Reason, Time, WorkloadId};
+use super::{Cost, Phase, Rations, Reason, Span, Time, WorkloadId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkloadView {
@@ -27,6 +27,56 @@ pub struct WorkloadView {
     /// What stopping it now would cost, while it runs.
     #[serde(rename = "cost_gpu_milliseconds")]
     pub cost: Option<Cost>,
+    /// While its project watches it for idleness.
+    pub idle: Option<IdleView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdleView {
+    pub threshold: u8,
+    /// Of its busiest card in percent. `None` while that is unknown.
+    pub activity: Option<u8>,
+    /// When its timer runs out, while the timer runs.
+    pub deadline: Option<Time>,
+}
+
+/// A stretch in which a workload stayed below the threshold for at least the whole timer. A stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdleSpell {
+    pub workload: WorkloadId,
+    pub project: String,
+    pub gpus: u64,
+    pub since: Time,
+    /// Its end, or the present if it goes on.
+    pub until: Time,
+    /// When it would have been stopped, had its project not been set to report only.
+    pub would_stop: Option<Time>,
+}
+
+impl IdleSpell {
+    pub fn idle(&self) -> Cost {
+        Cost::of(self.gpus.saturating_mul(1000), self.until - self.since)
+    }
+
+    /// The GPU time that stopping it would have returned.
+    pub fn would_return(&self) -> Cost {
+        self.would_stop.map_or(Cost::ZERO, |at| Cost::of(self.gpus.saturating_mul(1000), self.until - at))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClassView {
+    pub name: String,
+    pub value: i32,
+    pub preempts: bool,
+    pub global_default: bool,
+    pub urgency: u32,
+    #[serde(rename = "head_start_milliseconds")]
+    pub head_start: Span,
+    #[serde(rename = "max_wait_milliseconds")]
+    pub max_wait: Span,
+    /// Running and waiting.
+    pub workloads: usize,
 }
 
 /// Everything that `cede why` shows.
@@ -55,6 +105,11 @@ pub struct ProjectView {
     pub borrowed: Rations,
     pub running: usize,
     pub waiting: usize,
-    /// What an administrator should know: that it does not parse, or that quotas exceed the healthy GPUs.
+    #[serde(rename = "month_used_gpu_milliseconds")]
+    pub month_used: Cost,
+    #[serde(rename = "month_budget_gpu_milliseconds")]
+    pub month_budget: Option<Cost>,
+    /// What an administrator should know: that it does not parse, that quotas exceed the healthy GPUs,
+    /// that its budget runs low, or that idle preemption has nothing to watch.
     pub warnings: Vec<String>,
 }

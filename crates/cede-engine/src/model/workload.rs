@@ -20,6 +20,25 @@ impl WorkloadId {
         &self.0
     }
 
+    /// The id of one replica of this service. A replacement pod takes over the id of the one that it replaces.
+    pub fn replica(&self, index: u32) -> Self {
+        Self(format!("{self}#{index}").into())
+    }
+
+    /// The service that this is a replica of, or else itself.
+    pub fn whole(&self) -> Self {
+        self.split_replica().map_or_else(|| self.clone(), |(whole, _)| whole.into())
+    }
+
+    pub fn replica_index(&self) -> Option<u32> {
+        self.split_replica().map(|(_, index)| index)
+    }
+
+    fn split_replica(&self) -> Option<(&str, u32)> {
+        let (whole, index) = self.0.rsplit_once('#')?;
+        Some((whole, index.parse().ok()?))
+    }
+
     /// Namespace, kind and name.
     pub fn parts(&self) -> Option<(&str, &str, &str)> {
         let (namespace, rest) = self.0.split_once('/')?;
@@ -45,6 +64,10 @@ impl fmt::Display for WorkloadId {
 pub struct Workload {
     pub id: WorkloadId,
     pub project: String,
+    /// Its owner, unless it or its project's defaults name another.
+    pub submitter: String,
+    /// Of its top-most object. A reservation's selector looks at these and at its pods'.
+    pub labels: Labels,
     pub submitted: Time,
     /// Orders workloads submitted at the same instant. The id breaks any tie that is left.
     pub sequence: u64,
@@ -57,13 +80,19 @@ pub struct Workload {
     pub suspended_by_owner: bool,
     /// Why the driver could not read it, and the fix. It waits with this; if running, it is left alone.
     pub fault: Option<String>,
+    /// A pod outside every project that its own scheduler finds no room for. It is never started, and only
+    /// idle work is stopped for it. Once it binds, report it gone and then as an outside pod.
+    pub guest: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Declarations {
+    /// Empty if it declares none.
     pub owner: String,
-    /// `None` takes the `globalDefault` class, then `medium`.
+    /// From the label. `None` takes the project's default, `pod_class`, the `globalDefault` class, then `medium`.
     pub class: Option<String>,
+    /// The pod's `priorityClassName`.
+    pub pod_class: Option<String>,
     /// `None` is preemptible.
     pub preemptible: Option<bool>,
     /// For a Job of one pod set, the fewest pods it starts with. For a replica, the service's minimum.
@@ -87,6 +116,8 @@ pub struct Service {
     pub id: WorkloadId,
     /// Its replicas cost only their restore time, as a Deployment's or DaemonSet's do.
     pub stateless: bool,
+    /// A Deployment: some replicas are kept when it is idle, and the parked ones return when those get busy.
+    pub scalable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
