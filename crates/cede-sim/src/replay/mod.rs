@@ -1,0 +1,87 @@
+//! Runs a trace under one policy, and keeps what happened to each job.
+
+mod carry_out;
+mod ledger;
+mod partitioned;
+mod pooled;
+mod progress;
+mod scheduler;
+mod translate;
+
+use cede_engine::{Conflict, Settings, Span, Time};
+
+pub(crate) use ledger::{Blame, Decided, Loss, Stay};
+
+use crate::{Policy, Pool, Trace};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// For [`Policy::Cede`]. The baselines keep their own.
+    pub settings: Settings,
+    /// Test every plan with the independent checker.
+    pub check: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplayError {
+    #[error("reservation {name:?} is refused: {conflict}")]
+    Reservation { name: String, conflict: Conflict },
+    /// A fault of the scheduler's, never of the trace.
+    #[error("at {:.3} s, {fault}", .at.0 as f64 / 1000.0)]
+    Scheduler { at: Time, fault: String },
+}
+
+/// What happened, to be summed up by [`crate::Summary`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Replay {
+    /// In the order of [`Trace::jobs`].
+    pub(crate) fates: Vec<Fate>,
+    pub(crate) stays: Vec<Stay>,
+    pub(crate) preemptions: Vec<Decided>,
+    pub(crate) losses: Vec<Loss>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Fate {
+    pub first_start: Option<Time>,
+    pub finished: Option<Time>,
+    /// How long it held its GPUs, in all its runs.
+    pub held: Span,
+    /// The work that it has to show for that: all of it, if it finished.
+    pub done: Span,
+    /// The part of `held` that was its own idle periods.
+    pub idle: Span,
+    /// How many times it was stopped, and how many of those were for a fault.
+    pub interruptions: u32,
+    pub faults: u32,
+}
+
+impl Replay {
+    fn of(trace: &Trace) -> Self {
+        Self { fates: vec![Fate::default(); trace.jobs.len()], ..Self::default() }
+    }
+
+    fn record_stay(&mut self, stay: Stay) {
+        let fate = &mut self.fates[stay.job];
+        fate.first_start.get_or_insert(stay.from);
+        fate.held = fate.held + (stay.until - stay.from);
+        self.stays.push(stay);
+    }
+}
+
+/// `pool` is one made for `trace`. `on_finish` is called as each job finishes.
+pub fn replay(
+    trace: &Trace,
+    pool: &Pool,
+    policy: Policy,
+    options: &Options,
+    on_finish: &mut dyn FnMut(),
+) -> Result<Replay, ReplayError> {
+    let settings = match policy {
+        Policy::Cede => options.settings.clone(),
+        Policy::NewestFirst => Settings::newest_first(),
+        Policy::NoPreemption => Settings::no_preemption(),
+        Policy::PartitionedFifo => return Ok(partitioned::replay(trace, pool, on_finish)),
+    };
+    pooled::replay(trace, pool, &Options { settings, check: options.check }, on_finish)
+}

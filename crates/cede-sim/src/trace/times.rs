@@ -1,0 +1,122 @@
+//! A column of instants: seconds, or dates. What one cell leaves open, the others may settle.
+
+use cede_engine::Time;
+use jiff::Timestamp;
+use jiff::civil::{self, Date};
+use jiff::tz::Offset;
+
+use super::amounts::{Marks, number};
+use super::table::{Row, Table};
+use super::{Fault, TraceError};
+
+/// As seconds since 1970 this is in the year 5138, and as milliseconds in 1973.
+const MAX_SECONDS: f64 = 1e11;
+const WRITE_ISO: &str = "write seconds, or dates like 2027-01-31 14:30:00";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Seconds,
+    Zoned,
+    /// Taken as UTC.
+    Zoneless,
+}
+
+impl Form {
+    pub const fn in_words(self) -> &'static str {
+        match self {
+            Self::Seconds => "a number of seconds",
+            Self::Zoned => "a date with a time zone",
+            Self::Zoneless => "a date without a time zone",
+        }
+    }
+}
+
+/// The instant in a column that puts days first, and in one that puts months first.
+type Readings = [Option<Time>; 2];
+
+/// Reads the instants of a file that has been looked through for its order of day and month.
+pub struct Times {
+    form: Option<Form>,
+    /// Which of a cell's [`Readings`] no other cell rules out.
+    possible: [bool; 2],
+}
+
+impl Times {
+    /// Cells that are not times are left for [`Self::read`] to refuse, since their rows may be skipped.
+    pub fn survey(table: &Table, columns: &[&str]) -> Result<Self, TraceError> {
+        let mut possible = [true; 2];
+        let mut first = None;
+        let mut look_at = |row: &Row<'_>, column: &str| {
+            let Ok((form, readings)) = row.required(column, parse) else { return Ok(()) };
+            let (first_form, line) = *first.get_or_insert((form, row.line));
+            if form != first_form {
+                let cause =
+                    format!("{column} is {}, but on line {line} it is {}", form.in_words(), first_form.in_words());
+                return Err(Fault::new(cause, "write every time in the same way"));
+            }
+            possible = [0, 1].map(|order| possible[order] && readings[order].is_some());
+            match possible {
+                [false, false] => Err(Fault::new(format!("{column} has day and month the other way round"), WRITE_ISO)),
+                _ => Ok(()),
+            }
+        };
+        table.each_row(|row| columns.iter().try_for_each(|column| look_at(row, column)))?;
+        Ok(Self { form: first.map(|(form, _)| form), possible })
+    }
+
+    /// `None` if there are no times.
+    pub fn form(&self) -> Option<Form> {
+        self.form
+    }
+
+    pub fn read(&self, row: &Row<'_>, column: &str) -> Result<Time, Fault> {
+        row.required(column, |text, marks| {
+            let (_, readings) = parse(text, marks)?;
+            match [0, 1].map(|order| readings[order].filter(|_| self.possible[order])) {
+                [Some(one), Some(other)] if one != other => {
+                    Err(Fault::new("could have the day or the month first", WRITE_ISO))
+                }
+                [one, other] => one.or(other).ok_or_else(not_a_time),
+            }
+        })
+    }
+}
+
+fn not_a_time() -> Fault {
+    Fault::new("is not a time", WRITE_ISO)
+}
+
+fn parse(text: &str, marks: Marks) -> Result<(Form, Readings), Fault> {
+    let certain = |form, time| Ok((form, [Some(time); 2]));
+    if let Some(seconds) = number(text, marks)? {
+        if seconds > MAX_SECONDS {
+            return Err(Fault::new("is too large", "write seconds, not milliseconds"));
+        }
+        return certain(Form::Seconds, Time((seconds * 1000.0).round() as i64));
+    }
+    let text = text.replace(" UTC", "Z").replace(" +", "+").replace(" -", "-");
+    if let Ok(instant) = text.parse::<Timestamp>() {
+        return certain(Form::Zoned, instant.into());
+    }
+    match zoneless(&text) {
+        None | Some([None, None]) => Err(not_a_time()),
+        Some(readings) => Ok((Form::Zoneless, readings)),
+    }
+}
+
+fn zoneless(text: &str) -> Option<Readings> {
+    let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "0:00"));
+    let formats = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
+    let time = formats.iter().find_map(|format| civil::Time::strptime(format, time.trim()).ok())?;
+    let at = |year: &str, month: &str, day: &str| {
+        let date = Date::new(year.parse().ok()?, month.parse().ok()?, day.parse().ok()?).ok()?;
+        Offset::UTC.to_timestamp(date.to_datetime(time)).ok().map(Time::from)
+    };
+    match date.trim_end_matches(',').split(['-', '/', '.']).collect::<Vec<_>>()[..] {
+        [year, month, day] if year.len() == 4 => Some([at(year, month, day); 2]),
+        // Nobody who writes dates with points puts the month first.
+        [day, month, year] if year.len() == 4 && date.contains('.') => Some([at(year, month, day); 2]),
+        [first, second, year] if year.len() == 4 => Some([at(year, second, first), at(year, first, second)]),
+        _ => None,
+    }
+}

@@ -1,0 +1,7 @@
+//! Tests of the readers and of replays, from files to figures.
+
+mod files;
+mod fuzz;
+mod partitioned;
+mod readers;
+mod report;

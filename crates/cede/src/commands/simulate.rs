@@ -1,0 +1,202 @@
+//! `cede simulate`: replays a trace under several policies and compares them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{fs, thread};
+
+use cede_api::manifest::{self, Document};
+use cede_api::{GROUP, ProjectSpec, SettingsSpec};
+use cede_engine::{Reservation, Settings};
+use cede_sim::{
+    MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary, Trace, TraceError,
+};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use miette::{IntoDiagnostic, Report, Result, WrapErr, ensure, miette};
+
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The jobs: a table, the output of `sacct --parsable2`, or that of `cede history -o csv`.
+    #[arg(long, value_name = "CSV")]
+    jobs: PathBuf,
+    /// A table of projects and their quotas of GPUs.
+    #[arg(long, value_name = "CSV", required_unless_present = "file")]
+    projects: Option<PathBuf>,
+    /// Settings, Projects and Reservations to try, as YAML or JSON. A Project replaces the table's.
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// How many nodes the pool has.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_NODES)))]
+    nodes: u32,
+    /// How many GPUs each of them has.
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=i64::from(MAX_GPUS_PER_NODE)))]
+    gpus_per_node: u32,
+    /// Shrink the quotas in proportion, so that they fit the pool.
+    #[arg(long)]
+    scale_quotas: bool,
+    /// The policies to compare [default: all].
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',', value_parser = policy_parser())]
+    policy: Vec<Policy>,
+    /// A table of reservations.
+    #[arg(long, value_name = "CSV")]
+    reservations: Option<PathBuf>,
+    /// A table of the periods in which jobs leave their GPUs idle.
+    #[arg(long, value_name = "CSV")]
+    idle: Option<PathBuf>,
+    /// A record of when servers failed and came back.
+    #[arg(long, value_name = "JSON")]
+    faults: Option<PathBuf>,
+    /// How many servers that record covers, if some never failed.
+    #[arg(long, value_name = "N", requires = "faults")]
+    fault_servers: Option<u32>,
+    /// Test every plan with the independent checker, and fail at the first that breaks a rule.
+    #[arg(long)]
+    check: bool,
+    /// Also write a self-contained report with charts.
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Tables for people, or JSON for scripts.
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+fn policy_parser() -> impl TypedValueParser<Value = Policy> {
+    PossibleValuesParser::new(Policy::ALL.map(Policy::name)).try_map(|name| name.parse::<Policy>())
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    args.html.as_deref().map(|html| args.check_report_path(html)).transpose()?;
+    let (trace, settings) = args.read()?;
+    let pool = Pool::new(&trace, args.nodes, args.gpus_per_node);
+    let pool = if args.scale_quotas { pool.with_scaled_quotas() } else { pool };
+    let outcomes = replay_all(&trace, &pool, &args.policies(), &Options { settings, check: args.check })?;
+    match args.output {
+        Format::Table => print_tables(&outcomes)?,
+        Format::Json => {
+            output::print_json(&BTreeMap::from_iter(outcomes.iter().map(|one| (one.policy.name(), &one.summary))))?;
+        }
+    }
+    for remark in cede_sim::remarks(&trace, &pool, &outcomes) {
+        eprintln!("note: {}", output::plain(&remark));
+    }
+    if let Some(html) = &args.html {
+        let written = fs::write(html, cede_sim::html_report(&trace, &pool, &outcomes));
+        written.into_diagnostic().wrap_err_with(|| format!("cannot write {}", html.display()))?;
+        eprintln!("wrote {}", html.display());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn policies(&self) -> Vec<Policy> {
+        let asked = if self.policy.is_empty() { &Policy::ALL[..] } else { &self.policy };
+        let first_mentions = asked.iter().enumerate().filter(|(at, policy)| !asked[..*at].contains(policy));
+        first_mentions.map(|(_, policy)| *policy).collect()
+    }
+
+    /// Before the replay, which may be long.
+    fn check_report_path(&self, html: &Path) -> Result<()> {
+        let folder = html.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let (shown, help) = (html.display(), "give --html the name of a new file in a folder that exists");
+        ensure!(folder.is_dir() && !html.is_dir(), help = help, "cannot write a report to {shown}");
+        let optional = [&self.projects, &self.reservations, &self.idle, &self.faults].into_iter().flatten();
+        let mut inputs = optional.chain(&self.file).chain([&self.jobs]).flat_map(|input| input.canonicalize());
+        let overwrites = html.canonicalize().is_ok_and(|html| inputs.any(|input| input == html));
+        ensure!(!overwrites, help = help, "the report would overwrite {shown}, which is one of the inputs");
+        Ok(())
+    }
+
+    fn read(&self) -> Result<(Trace, Settings)> {
+        let mut objects = Objects::default();
+        if let Some(table) = &self.projects {
+            objects.projects = Projects::read(table).map_err(with_fix)?;
+        }
+        for file in &self.file {
+            for document in manifest::read_path(file).into_diagnostic()? {
+                objects.add(&document).into_diagnostic()?;
+            }
+        }
+        let help = "give a table with --projects, or Project objects with -f";
+        ensure!(self.projects.is_some() || !objects.projects.is_empty(), help = help, "there are no projects");
+        let trace = self.read_trace(objects.projects, objects.reservations).map_err(with_fix)?;
+        Ok((trace, objects.settings))
+    }
+
+    fn read_trace(&self, projects: Projects, reservations: Vec<Reservation>) -> Result<Trace, TraceError> {
+        let mut trace = Trace::read(&self.jobs, projects)?;
+        trace.reservations = reservations;
+        self.reservations.as_deref().map(|path| trace.read_reservations(path)).transpose()?;
+        self.idle.as_deref().map(|path| trace.read_idle_periods(path)).transpose()?;
+        self.faults.as_deref().map(|path| trace.read_faults(path, self.fault_servers)).transpose()?;
+        Ok(trace)
+    }
+}
+
+/// As after `kubectl apply`: a later object replaces an earlier one of its kind and name.
+#[derive(Default)]
+struct Objects {
+    settings: Settings,
+    projects: Projects,
+    reservations: Vec<Reservation>,
+}
+
+impl Objects {
+    fn add(&mut self, document: &Document) -> Result<(), manifest::ManifestError> {
+        let refused = |error| document.error(error);
+        match (document.group(), document.kind()) {
+            (GROUP, "Settings") => {
+                self.settings = document.field::<SettingsSpec>("spec")?.to_settings().map_err(refused)?;
+            }
+            (GROUP, "Project") => {
+                let project = document.field::<ProjectSpec>("spec")?.to_project(document.name()).map_err(refused)?;
+                self.projects.insert(project, &document.place.file);
+            }
+            _ => return Err(document.error("a replay takes only Settings, Projects and Reservations; remove it")),
+        }
+        Ok(())
+    }
+}
+
+fn with_fix(error: TraceError) -> Report {
+    miette!(help = output::plain(&error.fix), "{}", output::plain(&error.to_string()))
+}
+
+/// Each policy on a thread of its own.
+fn replay_all(trace: &Trace, pool: &Pool, policies: &[Policy], options: &Options) -> Result<Vec<Outcome>> {
+    let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left").into_diagnostic()?;
+    let progress = ProgressBar::new((trace.jobs.len() * policies.len()) as u64).with_style(style);
+    let replay = |policy| -> Result<Outcome, ReplayError> {
+        let replay = cede_sim::replay(trace, pool, policy, options, &mut || progress.inc(1))?;
+        Ok(Outcome { policy, summary: Summary::of(trace, &replay), replay })
+    };
+    let results = thread::scope(|scope| {
+        let threads = Vec::from_iter(policies.iter().map(|policy| scope.spawn(|| replay(*policy))));
+        Vec::from_iter(
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        )
+    });
+    progress.finish_and_clear();
+    let explained = |(result, policy): (Result<Outcome, ReplayError>, &Policy)| {
+        result.map_err(|error| match error {
+            ReplayError::Reservation { .. } => miette!("{}", output::plain(&error.to_string())),
+            ReplayError::Scheduler { .. } => miette!(
+                help = "this is a fault in cede, not in your files; please report it with them",
+                "under {policy}, {}",
+                output::plain(&error.to_string())
+            ),
+        })
+    };
+    results.into_iter().zip(policies).map(explained).collect()
+}
+
+fn print_tables(outcomes: &[Outcome]) -> Result<()> {
+    let tables = cede_sim::comparison(outcomes).into_iter().map(|grid| {
+        let header = Vec::from_iter(grid.header.iter().map(String::as_str));
+        output::table(&header, grid.rows)
+    });
+    output::print(&Vec::from_iter(tables).join("\n\n"))
+}
