@@ -32,6 +32,9 @@ pub struct Declared {
 }
 
 impl Declared {
+    /// A time by which no checkpoint is in the future, for checking all else.
+    pub const ANY_TIME: Time = Time(i64::MAX);
+
     /// Reads `layers`, top-most owner first. The first to hold a key decides it, and every value is checked.
     ///
     /// The class is only that of the label: the caller knows the pod's `priorityClassName`.
@@ -39,7 +42,7 @@ impl Declared {
         let mut reader = Reader { layers, faults: layers.iter().flat_map(misplaced_keys).collect() };
         let class = layers.iter().find_map(|layer| layer.labels?.get(keys::PRIORITY_CLASS).filter(|c| !c.is_empty()));
         let declarations = Declarations {
-            owner: reader.first(&[keys::OWNER], owner).or_else(|| submitter(layers)).unwrap_or_default(),
+            owner: reader.first(&[keys::OWNER], owner).unwrap_or_default(),
             pod_class: None,
             class: class.cloned(),
             preemptible: reader.first(&[keys::PREEMPTIBLE], boolean),
@@ -104,10 +107,6 @@ fn stray_annotation(key: &str) -> Option<String> {
         Some(name) => format!("there is no such annotation; did you mean {}{name}?", keys::PREFIX),
         None => format!("there is no such annotation; those under {} are {}", keys::PREFIX, known.join(", ")),
     })
-}
-
-fn submitter(layers: &[Layer<'_>]) -> Option<String> {
-    layers.iter().find_map(|layer| layer.annotations?.get(keys::SUBMITTED_BY)).cloned()
 }
 
 fn not(text: &str, wanted: impl Display) -> String {

@@ -98,3 +98,27 @@ pub fn parse_time(text: &str) -> Result<Time, BadTime> {
         .map(Time::from)
         .map_err(|_| BadTime(text.chars().take(40).collect()))
 }
+
+/// A time written like `2027-01-10T20:00:00Z`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Moment(pub Time);
+
+impl<'de> Deserialize<'de> for Moment {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_time(&crate::field::scalar_text(deserializer)?).map(Self).map_err(de::Error::custom)
+    }
+}
+
+impl JsonSchema for Moment {
+    fn schema_name() -> Cow<'static, str> {
+        "Moment".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "maxLength": 64})
+    }
+}

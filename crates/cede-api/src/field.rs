@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 /// What is wrong with one field of an object.
@@ -47,9 +48,19 @@ pub fn from_value<T: DeserializeOwned>(value: &Value, path: &str) -> Result<T, F
 
 /// Turns one of serde's messages into one for the author of a manifest.
 fn with_fix(message: &str) -> String {
+    if let Some(name) = message.strip_prefix("missing field ") {
+        return format!("{} is missing; add it", name.trim_matches('`'));
+    }
     let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.into() };
+    let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+    if let Some(written) = found.strip_prefix("unknown variant ") {
+        let shown: String = written.trim_matches('`').chars().take(40).collect();
+        return match nearest(written, known.iter().copied()) {
+            Some(name) => format!("there is no such value as {shown:?}; did you mean {name}?"),
+            None => format!("there is no such value as {shown:?}; write one of {}", known.join(", ")),
+        };
+    }
     if let Some(written) = found.strip_prefix("unknown field ") {
-        let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
         return match nearest(written, known.iter().copied()) {
             Some(name) => format!("there is no such field; did you mean {name}?"),
             None => format!("there is no such field; the fields here are {}", known.join(", ")),
@@ -69,7 +80,7 @@ fn with_fix(message: &str) -> String {
         "a boolean" => "true or false, without quotes",
         "a sequence" => "a list, like [a, b]",
         "i32" | "i64" => "a whole number that is in range, without quotes",
-        "u32" | "u64" | "usize" => "a whole number of 0 or more that is in range, without quotes",
+        "u16" | "u32" | "u64" | "usize" => "a whole number of 0 or more that is in range, without quotes",
         "Quantity" => "a quantity, like 8, 500m or 64Gi",
         "Time" => "a time, like 2027-01-10T20:00:00Z",
         "IntOrString" => "a whole number or text",
@@ -87,4 +98,20 @@ pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
         Value::String(text) => text,
         other => other.to_string(),
     })
+}
+
+/// Text that its author may have left unquoted, as in `cede.dev/min-members: 4`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Scalar(pub String);
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text)),
+            Value::Null => Ok(Self::default()),
+            Value::Array(_) | Value::Object(_) => Err(de::Error::custom("write one value here, in quotes")),
+            other => Ok(Self(other.to_string())),
+        }
+    }
 }

@@ -10,6 +10,8 @@ pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
 pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
 /// Annotation that means the same as [`TOPOLOGY`].
 pub const KUEUE_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
+/// What Kaiwo's annotations for idle preemption on a namespace begin with.
+pub const KAIWO_IDLE: &str = "kaiwo.silogen.ai/gpu-preemption.";
 
 pub const OWNER: &str = "cede.dev/owner";
 pub const PREEMPTIBLE: &str = "cede.dev/preemptible";
@@ -40,15 +42,22 @@ pub const DECLARATIONS: [&str; 10] = [
 pub const SUBMITTED_BY: &str = "cede.dev/submitted-by";
 /// Annotation on a workload: RFC 3339 with microseconds, which orders those created within one second.
 pub const SUBMITTED_AT: &str = "cede.dev/submitted-at";
-/// Annotation on a Job: `"true"` while its owner wants it suspended.
+/// Annotation on a workload: `"true"` while its owner wants it suspended.
 pub const OWNER_SUSPENDED: &str = "cede.dev/owner-suspended";
 /// Annotation on a pod: the `priorityClassName` that [`NATIVE_CLASS`] replaced.
 pub const ORIGINAL_CLASS: &str = "cede.dev/priority-class-name";
 /// Annotation on a pod: when it was sent to its node, in RFC 3339.
 pub const PINNED_AT: &str = "cede.dev/pinned-at";
+/// Annotation on a service's pod: its number among the replicas, which keeps its id across restarts of cede.
+pub const REPLICA: &str = "cede.dev/replica";
+/// Annotation on a pod: the id of its workload.
+pub const WORKLOAD: &str = "cede.dev/workload";
+/// Annotation on a pod: a drain of its node has asked to evict it.
+pub const DRAINED: &str = "cede.dev/drained";
 
 /// The annotations that cede writes. One under [`PREFIX`] that is neither here nor a declaration is a misspelling.
-pub const WRITTEN_BY_CEDE: &[&str] = &[SUBMITTED_BY, SUBMITTED_AT, OWNER_SUSPENDED, ORIGINAL_CLASS, PINNED_AT];
+pub const WRITTEN_BY_CEDE: &[&str] =
+    &[SUBMITTED_BY, SUBMITTED_AT, OWNER_SUSPENDED, ORIGINAL_CLASS, PINNED_AT, REPLICA, WORKLOAD, DRAINED];
 
 /// The scheduling gate at which pods wait for cede.
 pub const GATE: &str = "cede.dev/admission";

@@ -1,24 +1,36 @@
-//! Public types of cede: projects, settings, tickets, declarations and quantities.
+//! Public types of cede: projects, reservations, settings, tickets, declarations and quantities.
 
 mod declarations;
 mod duration;
 mod field;
+mod idle;
 pub mod keys;
 pub mod manifest;
 mod project;
 mod quantity;
+mod reservation;
 mod schema;
+mod selector;
 mod settings;
+mod status;
+mod submission;
 mod ticket;
+mod workload_kind;
 
 pub use declarations::{BadDeclaration, Declared, Layer};
-pub use duration::{BadDuration, BadTime, Duration, parse_time};
-pub use field::{FieldError, from_value, nearest};
-pub use project::{Amounts, CheckpointsSpec, Member, ProjectSpec, ProtectionSpec};
+pub use duration::{BadDuration, BadTime, Duration, Moment, parse_time};
+pub use field::{FieldError, Scalar, from_value, nearest};
+pub use idle::IdlePreemptionSpec;
+pub use project::{Amounts, CheckpointsSpec, Limits, Member, OnBudgetSpent, ProjectSpec, ProtectionSpec};
 pub use quantity::{BadQuantity, Quantity};
+pub use reservation::{OverrideSpec, ReservationSpec};
 pub use schema::structural_schema;
+pub use selector::{Expression, LabelSelector, Operator, label_is};
 pub use settings::{ClassPatienceSpec, PatienceSpec, SettingsSpec};
+pub use status::{ProjectStatus, ReservationStatus, SettingsStatus, Usage};
+pub use submission::{DefaultsSpec, SubmissionSpec};
 pub use ticket::{TicketSpec, TicketStatus};
+pub use workload_kind::{FinishedWhen, KindName, PodSetsAt, WorkloadKind};
 
 /// The API group of cede's own kinds.
 pub const GROUP: &str = "cede.dev";

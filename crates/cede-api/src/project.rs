@@ -1,10 +1,10 @@
 //! The `Project` kind.
 
-use cede_engine::{Dimension, Project, Protection, Rations, SYSTEM_PRIORITY};
+use cede_engine::{Cost, Dimension, IdleRule, Labels, Project, Protection, Rations, SYSTEM_PRIORITY};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, FieldError, Quantity};
+use crate::{Duration, FieldError, IdlePreemptionSpec, Quantity, SubmissionSpec};
 
 /// A team's share of the cluster. Its workloads run in the namespace of the same name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -21,11 +21,20 @@ pub struct ProjectSpec {
     pub quota: Option<Amounts>,
     /// The most that it may use, at any priority. Anything missing has no ceiling.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub limit: Option<Amounts>,
+    pub limit: Option<Limits>,
+    /// What a spent limit.monthlyGpuHours does. BlockNew, the default, blocks new starts; Suspend also stops running work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_budget_spent: Option<OnBudgetSpent>,
     /// The highest value of a priority class that it may use. By default, anything below the system classes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = i32::MIN, max = SYSTEM_PRIORITY - 1))]
     pub max_priority: Option<i32>,
+    /// Defaults for what its workloads declare, and what they must declare.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission: Option<SubmissionSpec>,
+    /// Whether and when workloads with idle GPUs are stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_preemption: Option<IdlePreemptionSpec>,
     /// When its work may not be stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protection: Option<ProtectionSpec>,
@@ -49,18 +58,52 @@ pub struct Member {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Amounts {
     /// GPUs of any maker, such as 8.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
     pub gpus: Option<Quantity>,
+    /// Bytes on the GPUs held, such as 1536Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_memory: Option<Quantity>,
     /// Cores, such as 64 or 500m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Quantity>,
     /// Bytes, such as 512Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    /// GPUs of any maker, such as 16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
+    pub gpus: Option<Quantity>,
+    /// Bytes on the GPUs held, such as 3Ti.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_memory: Option<Quantity>,
+    /// Cores, such as 128.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Quantity>,
+    /// Bytes, such as 1Ti.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Quantity>,
+    /// How many workloads run at once. A service counts once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
+    pub workloads: Option<Quantity>,
+    /// GPU-hours in one calendar month, such as 5000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monthly_gpu_hours: Option<Quantity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnBudgetSpent {
+    BlockNew,
+    Suspend,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -94,13 +137,14 @@ pub struct CheckpointsSpec {
 impl ProjectSpec {
     /// Validates the project called `name`, and gives it in the engine's terms.
     pub fn to_project(&self, name: &str) -> Result<Project, FieldError> {
-        check_name(name)?;
+        check_project_name(name, "metadata.name")?;
         self.check_members()?;
         if self.max_priority.is_some_and(|max| max >= SYSTEM_PRIORITY) {
             let problem = format!("the system classes are not for projects; write less than {SYSTEM_PRIORITY}");
             return Err(FieldError::new("spec.maxPriority", problem));
         }
-        let (quota, limit) = (rations(self.quota.as_ref(), "spec.quota")?, rations(self.limit.as_ref(), "spec.limit")?);
+        let limits = self.limit.clone().unwrap_or_default();
+        let (quota, limit) = (self.quota.clone().unwrap_or_default().rations()?, limits.rations()?);
         check_quota_within_limit(&quota, &limit)?;
         let protection = self.protection.clone().unwrap_or_default();
         let contents = self.checkpoints.clone().and_then(|checkpoints| checkpoints.required_contents);
@@ -116,8 +160,16 @@ impl ProjectSpec {
                 protected_classes: names(protection.protected_classes, "spec.protection.protectedClasses")?,
             },
             required_contents: names(contents, "spec.checkpoints.requiredContents")?,
-            ..Project::default()
+            monthly_budget: limits.monthly_gpu_hours.as_ref().map(gpu_time).transpose()?,
+            suspend_when_spent: self.on_budget_spent == Some(OnBudgetSpent::Suspend),
+            submission: self.submission.clone().unwrap_or_default().to_submission()?,
+            idle: self.idle_preemption.clone().unwrap_or_default().to_rule()?,
         })
+    }
+
+    /// Its rule for idle work, where Kaiwo's annotations on its namespace stand in for what it leaves out.
+    pub fn idle_rule_with(&self, annotations: &Labels) -> Result<Option<IdleRule>, FieldError> {
+        self.idle_preemption.clone().unwrap_or_default().or_kaiwo(annotations)?.to_rule()
     }
 
     fn check_members(&self) -> Result<(), FieldError> {
@@ -133,29 +185,46 @@ impl ProjectSpec {
 }
 
 /// A project's name is also its namespace's.
-fn check_name(name: &str) -> Result<(), FieldError> {
+pub(crate) fn check_project_name(name: &str, path: &str) -> Result<(), FieldError> {
     let allowed = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if allowed && (1..=63).contains(&name.len()) && name.trim_matches('-') == name {
         return Ok(());
     }
     let problem = "a project's name is its namespace's; use up to 63 lower-case letters, digits and inner hyphens";
-    Err(FieldError::new("metadata.name", problem))
+    Err(FieldError::new(path, problem))
 }
 
-fn rations(amounts: Option<&Amounts>, path: &str) -> Result<Rations, FieldError> {
-    let Some(Amounts { gpus, cpu, memory }) = amounts else { return Ok(Rations::new()) };
-    let read = [
-        (Dimension::Gpus, gpus.as_ref().map(Quantity::whole)),
-        (Dimension::Cpu, cpu.as_ref().map(Quantity::millis)),
-        (Dimension::Memory, memory.as_ref().map(|memory| Ok(memory.units()))),
-    ];
-    let given = read.into_iter().filter_map(|(dimension, amount)| Some((dimension, amount?)));
-    given
-        .map(|(dimension, amount)| match amount {
-            Ok(amount) => Ok((dimension, amount)),
-            Err(error) => Err(FieldError::new(format!("{path}.{dimension}"), error)),
-        })
-        .collect()
+impl Amounts {
+    fn rations(&self) -> Result<Rations, FieldError> {
+        rations([&self.gpus, &self.cpu, &self.memory, &self.gpu_memory, &None], "spec.quota")
+    }
+}
+
+impl Limits {
+    fn rations(&self) -> Result<Rations, FieldError> {
+        rations([&self.gpus, &self.cpu, &self.memory, &self.gpu_memory, &self.workloads], "spec.limit")
+    }
+}
+
+fn rations(written: [&Option<Quantity>; 5], path: &str) -> Result<Rations, FieldError> {
+    let order = [Dimension::Gpus, Dimension::Cpu, Dimension::Memory, Dimension::GpuMemory, Dimension::Workloads];
+    let mut rations = Rations::new();
+    for (dimension, quantity) in order.into_iter().zip(written) {
+        let Some(quantity) = quantity else { continue };
+        let amount = match dimension {
+            Dimension::Gpus | Dimension::Workloads => quantity.whole(),
+            Dimension::Cpu => quantity.millis(),
+            Dimension::Memory | Dimension::GpuMemory => Ok(quantity.units()),
+        };
+        rations.insert(dimension, amount.map_err(|error| FieldError::new(format!("{path}.{dimension}"), error))?);
+    }
+    Ok(rations)
+}
+
+fn gpu_time(hours: &Quantity) -> Result<Cost, FieldError> {
+    let millis = hours.millis().ok().and_then(|thousandths| thousandths.checked_mul(3600));
+    let problem = "it is too large to count; write fewer, or leave it out for no ceiling";
+    millis.map(Cost).ok_or_else(|| FieldError::new("spec.limit.monthlyGpuHours", problem))
 }
 
 fn check_quota_within_limit(quota: &Rations, limit: &Rations) -> Result<(), FieldError> {

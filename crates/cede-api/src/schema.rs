@@ -2,7 +2,7 @@
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
-use schemars::{JsonSchema, Schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
 /// The schema of `T`, to stand under `spec` or `status` in an `openAPIV3Schema`.
@@ -17,12 +17,23 @@ pub fn structural_schema<T: JsonSchema>() -> Value {
 fn restrict(schema: &mut Schema) {
     let Some(schema) = schema.as_object_mut() else { return };
     // The API server prunes nulls and unknown fields by itself, and knows no unsigned formats.
-    for keyword in ["title", "format", "default", "additionalProperties"] {
+    for keyword in ["title", "format", "default"] {
         schema.remove(keyword);
+    }
+    if schema.get("additionalProperties").is_some_and(Value::is_boolean) {
+        schema.remove("additionalProperties");
+    }
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
     }
     if let Some(Value::Array(types)) = schema.get("type")
         && let Some(only) = types.iter().find(|name| *name != "null").cloned()
     {
         schema.insert("type".into(), only);
     }
+}
+
+/// For what cede stores in an object, which the API server must keep as it is.
+pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

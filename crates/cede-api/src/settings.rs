@@ -4,7 +4,7 @@ use cede_engine::{Patience, Settings, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, FieldError};
+use crate::{Duration, FieldError, WorkloadKind};
 
 /// The numbers that an administrator may tune. Whatever is left out keeps its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +54,19 @@ pub struct SettingsSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = u32::MAX))]
     pub search_steps: Option<u32>,
+    /// How long a node whose kubelet rejected a GPU pod takes no GPU work, and a workload avoids a node where it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<Duration>,
+    /// The offset from UTC of the calendar month of monthlyGpuHours, such as "+02:00".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^[+-][0-9]{2}:[0-9]{2}$"))]
+    pub month_offset: Option<String>,
+    /// Lets pods in projects claim devices through Dynamic Resource Allocation, which no quota or limit counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_resource_claims: Option<bool>,
+    /// Further kinds of workload. One with the group and kind of a built-in description replaces it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload_kinds: Option<Vec<WorkloadKind>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -113,8 +126,35 @@ impl SettingsSpec {
         set(&mut settings.save_margin, self.save_margin);
         set(&mut settings.stop_margin, self.stop_margin);
         set(&mut settings.bind_deadline, self.bind_deadline);
+        set(&mut settings.set_aside, self.set_aside);
+        settings.month_offset = self.month_offset.as_deref().map_or(Ok(settings.month_offset), utc_offset)?;
+        for (index, kind) in self.workload_kinds.iter().flatten().enumerate() {
+            kind.check().map_err(|error| error.under(&format!("spec.workloadKinds[{index}]")))?;
+        }
         Ok(settings)
     }
+
+    /// Its own descriptions of kinds, and the built-in ones that they do not replace.
+    pub fn kinds(&self) -> Vec<WorkloadKind> {
+        let mut kinds: Vec<WorkloadKind> = Vec::new();
+        for kind in self.workload_kinds.iter().flatten().cloned().chain(WorkloadKind::built_in()) {
+            if !kinds.iter().any(|earlier| earlier.is(kind.group(), &kind.kind)) {
+                kinds.push(kind);
+            }
+        }
+        kinds
+    }
+}
+
+fn utc_offset(text: &str) -> Result<Span, FieldError> {
+    let read = || {
+        let (sign, rest) =
+            text.strip_prefix('+').map(|rest| (1, rest)).or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
+        let (hours, minutes) = rest.split_once(':')?;
+        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+        (hours <= 14 && minutes < 60).then(|| Span::minutes(sign * (i64::from(hours) * 60 + i64::from(minutes))))
+    };
+    read().ok_or_else(|| FieldError::new("spec.monthOffset", r#"write an offset from UTC, like "+02:00" or "-08:00""#))
 }
 
 fn set(span: &mut Span, given: Option<Duration>) {

@@ -1,17 +1,23 @@
 //! The `Ticket` kind: what cede shows and stores for one workload. A stored format: add, and never rename.
 
 use cede_engine::Standing;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::schema::any_object;
 use crate::{FieldError, from_value};
 
 /// The state of one workload in cede. Only cede writes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct TicketSpec {
     /// The workload, as namespace/kind/name.
     pub workload: String,
+    /// The manifest of a bare Pod, from before cede deletes it until cede has created it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub saved_pod: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -49,10 +55,6 @@ pub struct TicketStatus {
     #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "any_object")]
     pub standing: Value,
-}
-
-fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 impl TicketStatus {

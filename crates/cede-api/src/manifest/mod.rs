@@ -21,7 +21,7 @@ pub const MAX_BYTES: usize = 512 << 20;
 pub const MAX_DEPTH: usize = 64;
 
 /// The kinds of cede's API group.
-pub const OWN_KINDS: [&str; 3] = ["Project", "Settings", "Ticket"];
+pub const OWN_KINDS: [&str; 4] = ["Project", "Reservation", "Settings", "Ticket"];
 
 /// Where in which file something stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
