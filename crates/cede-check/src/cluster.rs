@@ -1,0 +1,290 @@
+//! The checker's own model of the cluster, with the few indexes that keep a long replay quick.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use cede_engine::{
+    BUILT_IN_CLASSES, BadCard, DisruptionBudget, Event, Meter, Node, OutsidePod, Plan, PriorityClass, Project,
+    SYSTEM_PRIORITY, Settings, Standing, Submission, Time, WorkloadId, is_gpu, is_host_port,
+};
+
+use crate::reserved::Reserved;
+use crate::tracked::{Likeness, Seniority, Tracked, requested};
+use crate::{Standings, idle};
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub settings: Settings,
+    pub nodes: BTreeMap<String, Node>,
+    /// By node: what telemetry finds, and when its kubelet last refused a GPU pod.
+    pub bad_cards: BTreeMap<String, Vec<BadCard>>,
+    pub rejected: BTreeMap<String, Time>,
+    pub projects: BTreeMap<String, Project>,
+    pub meters: BTreeMap<String, Meter>,
+    pub reservations: BTreeMap<String, Reserved>,
+    classes: BTreeMap<String, PriorityClass>,
+    pub budgets: BTreeMap<String, DisruptionBudget>,
+    pub outside: BTreeMap<String, OutsidePod>,
+    /// Never iterated where order shows: the indexes below are sorted.
+    pub work: HashMap<WorkloadId, Tracked>,
+    /// Who occupies or holds room, by node and by project.
+    on_node: BTreeMap<String, BTreeSet<WorkloadId>>,
+    in_project: BTreeMap<String, BTreeSet<WorkloadId>>,
+    /// Those with a hold, a preemption in flight, an open request to save, or a stop.
+    in_flux: BTreeSet<WorkloadId>,
+    pub lines: BTreeMap<Likeness, BTreeSet<Seniority>>,
+    /// Nodes with a GPU that nobody occupies or holds, as of the last plan.
+    pub with_spare_gpus: BTreeSet<String>,
+    touched_nodes: BTreeSet<String>,
+}
+
+/// A class, as far as it decides anything.
+#[derive(Clone, Copy, Debug)]
+pub struct Class {
+    pub value: i32,
+    pub preempts: bool,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, now: Time, event: &Event) {
+        match event {
+            Event::Settings(settings) => self.settings = settings.clone(),
+            Event::Node(node) => {
+                self.touched_nodes.insert(node.name.clone());
+                self.nodes.insert(node.name.clone(), node.clone());
+                for id in self.on_node.get(&node.name).cloned().unwrap_or_default() {
+                    self.update(&id, |_| {});
+                }
+            }
+            Event::NodeGone(name) => drop(self.nodes.remove(name)),
+            Event::Health { node, bad } => drop(self.bad_cards.insert(node.clone(), bad.clone())),
+            Event::Rejected { node, .. } => drop(self.rejected.insert(node.clone(), now)),
+            Event::Project(project) => {
+                let old = self.projects.insert(project.name.clone(), project.clone());
+                if old.unwrap_or_default().submission != project.submission {
+                    self.update_all(|work| work.spec.project == project.name, |work| work.fill_in(&project.submission));
+                }
+            }
+            Event::ProjectGone(name) => {
+                self.projects.remove(name);
+                self.update_all(|work| work.spec.project == *name, |work| work.fill_in(&Submission::default()));
+            }
+            Event::RestoreMeter(project, meter) => drop(self.meters.insert(project.clone(), *meter)),
+            Event::Reservation(spec) => self.reservations.entry(spec.name.clone()).or_default().spec = spec.clone(),
+            Event::RestoreBooking(name, booking) => {
+                if let Some(reserved) = self.reservations.get_mut(name) {
+                    reserved.booking = booking.clone();
+                }
+            }
+            Event::ReservationGone(name) => drop(self.reservations.remove(name)),
+            Event::Class(class) => drop(self.classes.insert(class.name.clone(), class.clone())),
+            Event::ClassGone(name) => drop(self.classes.remove(name)),
+            Event::Budget(budget) => drop(self.budgets.insert(budget.name.clone(), budget.clone())),
+            Event::BudgetGone(name) => drop(self.budgets.remove(name)),
+            Event::Outside(pod) => {
+                let old = self.outside.insert(pod.key.clone(), pod.clone());
+                self.touched_nodes.extend(old.map(|old| old.node).into_iter().chain([pod.node.clone()]));
+            }
+            Event::OutsideGone(key) => self.touched_nodes.extend(self.outside.remove(key).map(|old| old.node)),
+            Event::Workload(spec) => {
+                let mut work = self.remove(&spec.id).unwrap_or_default();
+                if work.spec.suspended_by_owner && !spec.suspended_by_owner && work.run().is_none() {
+                    work.wait_restarted = Some(now);
+                }
+                work.spec = spec.clone();
+                work.declared = spec.declared.clone();
+                work.fill_in(self.projects.get(&spec.project).map_or(&Submission::default(), |p| &p.submission));
+                self.insert(work);
+            }
+            Event::Restore(id, standing) => self.update(id, |work| {
+                work.saved.clone_from(&standing.saved.last);
+                work.reported = work.saved.as_ref().map(|saved| saved.at);
+                work.distrusted = standing.saved.distrusted;
+                work.standing = standing.clone();
+            }),
+            Event::Presence(id, presence) => self.update(id, |work| work.presence = presence.clone()),
+            Event::Activity(sample) => {
+                if let Some(work) = self.work.get_mut(&sample.workload) {
+                    idle::record(work, now, sample);
+                }
+            }
+            Event::Resume(id) => {
+                self.update_all(|work| work.id() == id || work.id().whole() == *id, |w| w.resumed = true)
+            }
+            Event::WorkloadGone(id) | Event::Finished(id, _) => drop(self.remove(id)),
+            // A broken project keeps its last good form, and a withdrawal shows in the next plan.
+            Event::ProjectBroken { .. } | Event::Withdraw { .. } | Event::Drain { .. } => {}
+        }
+    }
+
+    /// Copies what the plan has to be stored, and returns the changed standings as they were.
+    pub fn take_plan(&mut self, now: Time, plan: &Plan, standings: &impl Standings) -> BTreeMap<WorkloadId, Standing> {
+        self.meters.extend(plan.meters.iter().cloned());
+        for (name, booking) in &plan.bookings {
+            self.apply(now, &Event::RestoreBooking(name.clone(), booking.clone()));
+        }
+        let mut before = BTreeMap::new();
+        for (id, standing) in plan.changed.iter().filter_map(|id| Some((id, standings.standing(id)?))) {
+            self.update(id, |work| {
+                let stopping = |standing: &Standing| standing.run.as_ref().is_some_and(|run| run.stop.is_some());
+                if stopping(standing) && !stopping(&work.standing) {
+                    work.wait_restarted = standing.run.as_ref().and_then(|run| Some(run.stop.as_ref()?.since.min(now)));
+                }
+                if standing.run.is_some() && work.run().is_none() && work.presence.pods.is_empty() {
+                    work.readings.clear();
+                }
+                work.resumed &= work.standing.parked || !standing.parked;
+                let old = std::mem::replace(&mut work.standing, standing.clone());
+                before.entry(id.clone()).or_insert(old);
+            });
+        }
+        for name in std::mem::take(&mut self.touched_nodes) {
+            let gpus = |node: &Node| node.allocatable.keys().any(|key| is_gpu(key) && self.spare(&name, key) > 0);
+            if self.nodes.get(&name).is_some_and(gpus) {
+                self.with_spare_gpus.insert(name);
+            } else {
+                self.with_spare_gpus.remove(&name);
+            }
+        }
+        before
+    }
+
+    pub fn update(&mut self, id: &WorkloadId, change: impl FnOnce(&mut Tracked)) {
+        if let Some(mut work) = self.remove(id) {
+            change(&mut work);
+            self.insert(work);
+        }
+    }
+
+    fn update_all(&mut self, which: impl Fn(&Tracked) -> bool, change: impl Fn(&mut Tracked)) {
+        let ids: Vec<_> = self.work.values().filter(|work| which(work)).map(|work| work.id().clone()).collect();
+        for id in ids {
+            self.update(&id, &change);
+        }
+    }
+
+    fn insert(&mut self, mut work: Tracked) {
+        work.refresh(&self.nodes);
+        let id = work.id().clone();
+        for slot in work.occupied.iter().chain(work.held()) {
+            self.on_node.entry(slot.node.clone()).or_default().insert(id.clone());
+            self.touched_nodes.insert(slot.node.clone());
+        }
+        if !work.occupied.is_empty() || !work.held().is_empty() {
+            self.in_project.entry(work.spec.project.clone()).or_default().insert(id.clone());
+        }
+        let leaving = work.run().is_some_and(|run| run.save.is_some() || run.stop.is_some() || run.leave.is_some());
+        if leaving || work.standing.hold.is_some() || work.standing.preemption.is_some() {
+            self.in_flux.insert(id.clone());
+        }
+        if work.is_in_line() {
+            self.lines.entry(work.likeness()).or_default().insert(work.seniority());
+        }
+        self.work.insert(id, work);
+    }
+
+    fn remove(&mut self, id: &WorkloadId) -> Option<Tracked> {
+        let work = self.work.remove(id)?;
+        for slot in work.occupied.iter().chain(work.held()) {
+            remove_from(&mut self.on_node, &slot.node, id);
+            self.touched_nodes.insert(slot.node.clone());
+        }
+        remove_from(&mut self.in_project, &work.spec.project, id);
+        self.in_flux.remove(id);
+        if work.is_in_line() {
+            remove_from(&mut self.lines, &work.likeness(), &work.seniority());
+        }
+        Some(work)
+    }
+
+    pub fn on_node(&self, node: &str) -> impl Iterator<Item = &Tracked> {
+        self.on_node.get(node).into_iter().flatten().map(|id| &self.work[id])
+    }
+
+    pub fn in_project(&self, project: &str) -> impl Iterator<Item = &Tracked> {
+        self.in_project.get(project).into_iter().flatten().map(|id| &self.work[id])
+    }
+
+    /// All who occupy or hold room.
+    pub fn placed(&self) -> impl Iterator<Item = &Tracked> {
+        self.in_project.values().flatten().map(|id| &self.work[id])
+    }
+
+    pub fn in_flux(&self) -> impl Iterator<Item = &Tracked> {
+        self.in_flux.iter().map(|id| &self.work[id])
+    }
+
+    /// What is left of a node's resource after the outside pods that `stays` accepts, and what `takes` says of
+    /// each workload there. Below 0, the node is overbooked.
+    pub fn left(
+        &self,
+        node: &str,
+        resource: &str,
+        stays: impl Fn(&OutsidePod) -> bool,
+        takes: impl Fn(&Tracked) -> i128,
+    ) -> i128 {
+        let allocatable = match self.nodes.get(node) {
+            Some(_) if is_host_port(resource) => 1,
+            Some(node) => node.allocatable.get(resource).copied().map_or(0, i128::from),
+            None => 0,
+        };
+        let outside = self.outside.values().filter(|pod| pod.node == node && stays(pod));
+        allocatable
+            - outside.map(|pod| requested(&pod.shape, resource)).sum::<i128>()
+            - self.on_node(node).map(takes).sum::<i128>()
+    }
+
+    /// What nobody occupies or holds. A hold counts in full, even where its victims still sit in it.
+    pub fn spare(&self, node: &str, resource: &str) -> i128 {
+        let takes = |work: &Tracked| {
+            work.amount_on(&work.occupied, node, resource) + work.amount_on(work.held(), node, resource)
+        };
+        self.left(node, resource, |_| true, takes)
+    }
+
+    /// The class that it would start in.
+    pub fn class_of(&self, work: &Tracked) -> Option<Class> {
+        // Kubernetes takes the lowest of several defaults.
+        let default = || self.classes.values().filter(|class| class.global_default).min_by_key(|class| class.value);
+        let name = work.spec.declared.class.as_ref().or_else(|| default().map(|class| &class.name));
+        self.class(name.map_or("medium", String::as_str))
+    }
+
+    pub fn class(&self, name: &str) -> Option<Class> {
+        let built_in = || BUILT_IN_CLASSES.iter().find(|(built_in, _)| *built_in == name);
+        match self.classes.get(name) {
+            Some(class) => Some(Class { value: class.value, preempts: class.preempts }),
+            None => built_in().map(|(_, value)| Class { value: *value, preempts: true }),
+        }
+    }
+
+    pub fn priority(&self, work: &Tracked) -> i32 {
+        work.run().map(|run| run.priority).or_else(|| Some(self.class_of(work)?.value)).unwrap_or_default()
+    }
+
+    /// Why it may be given no room at all.
+    pub fn ineligible(&self, work: &Tracked) -> Option<&'static str> {
+        let Some(project) = self.projects.get(&work.spec.project) else { return Some("has no project") };
+        let Some(class) = self.class_of(work) else { return Some("names no class that exists") };
+        if work.spec.suspended_by_owner {
+            Some("is suspended by its owner")
+        } else if work.standing.parked {
+            Some("is parked")
+        } else if work.spec.guest {
+            Some("is not cede's to start")
+        } else if work.lacks_required {
+            Some("lacks a required declaration")
+        } else if work.spec.fault.is_some() {
+            Some("cannot be read")
+        } else if class.value > project.max_priority.unwrap_or(SYSTEM_PRIORITY - 1) {
+            Some("is above its project's maxPriority")
+        } else {
+            None
+        }
+    }
+}
+
+fn remove_from<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {
+    if index.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+        index.remove(key);
+    }
+}

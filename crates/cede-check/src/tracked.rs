@@ -1,0 +1,192 @@
+//! One workload, as the checker knows it.
+
+use std::collections::BTreeMap;
+
+use cede_engine::{
+    Checkpoint, Declarations, Hold, HoldKind, Labels, Node, PodSet, PodShape, PodState, Presence, Run, Service, Slot,
+    Standing, Submission, Time, Workload, WorkloadId, gpus_in,
+};
+
+use crate::idle::Readings;
+use crate::share::Share;
+
+/// Waiters that are alike in this get the same answer, so the first submitted must go first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Likeness {
+    project: String,
+    labels: Labels,
+    class: Option<String>,
+    preemptible: bool,
+    min_members: Option<u32>,
+    gpu_models: Vec<String>,
+    topology: Option<String>,
+    service: Option<Service>,
+    pod_sets: Vec<PodSet>,
+}
+
+/// Orders workloads by submission.
+pub type Seniority = (Time, u64, WorkloadId);
+
+#[derive(Clone, Debug, Default)]
+pub struct Tracked {
+    /// With its project's defaults filled in.
+    pub spec: Workload,
+    /// What it declares itself.
+    pub declared: Declarations,
+    pub lacks_required: bool,
+    /// Its owner has resumed it since it was last stopped.
+    pub resumed: bool,
+    pub readings: BTreeMap<String, Readings>,
+    pub standing: Standing,
+    pub presence: Presence,
+    /// Its last accepted checkpoint, and when the report came.
+    pub saved: Option<Checkpoint>,
+    pub reported: Option<Time>,
+    pub distrusted: bool,
+    /// The last stop or owner's resume that the checker saw: time waited starts no earlier.
+    pub wait_restarted: Option<Time>,
+    /// Its run's slots, and any pods seen beyond them.
+    pub occupied: Vec<Slot>,
+    /// What it counts for in its project: its run, or else room that is being freed for it.
+    pub share: Share,
+}
+
+impl Tracked {
+    pub const fn id(&self) -> &WorkloadId {
+        &self.spec.id
+    }
+
+    pub const fn run(&self) -> Option<&Run> {
+        self.standing.run.as_ref()
+    }
+
+    pub fn hold(&self, kind: HoldKind) -> Option<&Hold> {
+        self.standing.hold.as_ref().filter(|hold| hold.kind == kind)
+    }
+
+    pub fn held(&self) -> &[Slot] {
+        self.standing.hold.as_ref().map_or(&[], |hold| &hold.slots)
+    }
+
+    pub fn preemptible(&self) -> bool {
+        self.run().map_or(self.spec.declared.preemptible != Some(false), |run| run.preemptible)
+    }
+
+    pub fn seniority(&self) -> Seniority {
+        (self.spec.submitted, self.spec.sequence, self.id().clone())
+    }
+
+    pub const fn is_in_line(&self) -> bool {
+        let kept_out = self.spec.suspended_by_owner || self.standing.parked || self.lacks_required;
+        self.run().is_none() && !kept_out && self.spec.fault.is_none() && !self.spec.guest
+    }
+
+    pub fn fill_in(&mut self, submission: &Submission) {
+        let (own, defaults) = (self.declared.clone(), submission.defaults.clone());
+        self.lacks_required = !submission.missing(&own).is_empty();
+        self.spec.declared = Declarations {
+            class: own.class.or(defaults.class).or(own.pod_class.clone()),
+            preemptible: own.preemptible.or(defaults.preemptible),
+            min_members: own.min_members.or(defaults.min_members),
+            gpu_models: if own.gpu_models.is_empty() { defaults.gpu_models } else { own.gpu_models },
+            topology: own.topology.or(defaults.topology),
+            checkpoint_time: own.checkpoint_time.or(defaults.checkpoint_time),
+            restore_time: own.restore_time.or(defaults.restore_time),
+            ..own
+        };
+    }
+
+    pub fn likeness(&self) -> Likeness {
+        let Workload { project, labels, declared, pod_sets, replica_of, .. } = &self.spec;
+        Likeness {
+            project: project.clone(),
+            labels: labels.clone(),
+            class: declared.class.clone(),
+            preemptible: self.preemptible(),
+            min_members: declared.min_members,
+            gpu_models: declared.gpu_models.clone(),
+            topology: declared.topology.clone(),
+            service: replica_of.clone(),
+            pod_sets: pod_sets.clone(),
+        }
+    }
+
+    /// The fewest pods of a set that it may start with.
+    pub fn fewest(&self, set: &PodSet) -> u32 {
+        match self.spec.declared.min_members {
+            Some(least) if self.spec.replica_of.is_none() && self.spec.pod_sets.len() == 1 => {
+                least.max(1).min(set.count)
+            }
+            _ => set.count,
+        }
+    }
+
+    /// What it asks of its project in order to start.
+    pub fn request(&self, card: impl Fn(&str) -> u64) -> Share {
+        self.spec.pod_sets.iter().map(|set| Share::of(&set.shape, self.fewest(set), &card)).sum()
+    }
+
+    pub fn shaped<'a>(&'a self, slots: &'a [Slot]) -> impl Iterator<Item = (&'a Slot, &'a PodShape)> {
+        slots.iter().filter_map(|slot| Some((slot, &self.spec.pod_sets.get(slot.set)?.shape)))
+    }
+
+    pub fn share_of(&self, slots: &[Slot], nodes: &BTreeMap<String, Node>) -> Share {
+        self.shaped(slots).map(|(slot, shape)| share_on(shape, slot.pods, nodes.get(&slot.node))).sum()
+    }
+
+    pub fn gpus_on(&self, slots: &[Slot], node: &str) -> i128 {
+        let here = self.shaped(slots).filter(|(slot, _)| slot.node == node);
+        here.map(|(slot, shape)| i128::from(gpus_in(&shape.requests)) * i128::from(slot.pods)).sum()
+    }
+
+    pub fn amount_on(&self, slots: &[Slot], node: &str, resource: &str) -> i128 {
+        let here = self.shaped(slots).filter(|(slot, _)| slot.node == node);
+        here.map(|(slot, shape)| requested(shape, resource) * i128::from(slot.pods)).sum()
+    }
+
+    pub fn requests(&self, resource: &str) -> bool {
+        self.spec.pod_sets.iter().any(|set| requested(&set.shape, resource) > 0)
+    }
+
+    /// Its running pods, among the sets that `counts` accepts.
+    pub fn ready_pods(&self, counts: impl Fn(&PodSet) -> bool) -> usize {
+        let running = self.presence.pods.iter().filter(|pod| pod.state == PodState::Running);
+        running.filter(|pod| self.spec.pod_sets.get(pod.set).is_some_and(&counts)).count()
+    }
+
+    pub fn avoids(&self, node: &str, now: Time) -> bool {
+        self.standing.avoids.as_ref().is_some_and(|avoid| now < avoid.until && avoid.nodes.iter().any(|n| n == node))
+    }
+
+    /// Works out the derived fields again.
+    pub fn refresh(&mut self, nodes: &BTreeMap<String, Node>) {
+        let mut seen: BTreeMap<(usize, &str), (u32, u32)> = BTreeMap::new();
+        for slot in self.run().map_or(&[][..], |run| &run.slots) {
+            let granted = &mut seen.entry((slot.set, &slot.node)).or_default().0;
+            *granted = granted.saturating_add(slot.pods);
+        }
+        for pod in &self.presence.pods {
+            seen.entry((pod.set, &pod.node)).or_default().1 += 1;
+        }
+        let slot = |((set, node), (granted, pods)): ((usize, &str), (u32, u32))| Slot {
+            set,
+            node: node.to_owned(),
+            pods: granted.max(pods),
+        };
+        self.occupied = seen.into_iter().map(slot).collect();
+        self.share = self.share_of(self.hold(HoldKind::Freeing).map_or(&self.occupied, |hold| &hold.slots), nodes);
+    }
+}
+
+pub fn share_on(shape: &PodShape, pods: u32, node: Option<&Node>) -> Share {
+    Share::of(shape, pods, |resource| node.and_then(|node| node.gpu_memory.get(resource).copied()).unwrap_or(0))
+}
+
+pub fn requested(shape: &PodShape, resource: &str) -> i128 {
+    shape.requests.get(resource).copied().map_or(0, i128::from)
+}
+
+/// The resources that a pod asks for any of.
+pub fn wanted(shape: &PodShape) -> impl Iterator<Item = (&str, i128)> {
+    shape.requests.iter().filter(|(_, amount)| **amount > 0).map(|(name, amount)| (name.as_str(), i128::from(*amount)))
+}
