@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_stuck(&self, work: &Tracked) -> bool {
-        work.run().and_then(|run| run.stop.as_ref()).is_some_and(|stop| stop.deadline < self.now)
+        work.run().and_then(|run| run.stop.as_ref()).is_some_and(|stop| stop.deadline <= self.now)
     }
 
     /// What will be left of a node's resource once all that is leaving has left and all room that is being
@@ -140,6 +140,6 @@ impl<'a> Pass<'a> {
             }
             work.amount_on(work.hold(HoldKind::Freeing).map_or(&work.occupied, |hold| &hold.slots), node, resource)
         };
-        self.cluster.left(node, resource, |pod| pod.gone_by.is_none_or(|gone| gone < self.now), takes)
+        self.cluster.left(node, resource, |pod| pod.gone_by.is_none_or(|gone| gone <= self.now), takes)
     }
 }

@@ -1,40 +1,153 @@
-//! The engine's interface.
+//! The engine's state, and the steps of one plan.
 
-use crate::model::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::classes::Classes;
+use crate::model::{
+    Action, DisruptionBudget, Meter, Notice, Plan, PreemptionId, Project, Settings, Standing, Step, Time, Workload,
+    WorkloadId,
+};
+use crate::queue::lines::Lines;
+use crate::reservations::Reserved;
+use crate::state::accounts::Accounts;
+use crate::state::amounts::Catalogue;
+use crate::state::changes::Changes;
+use crate::state::forms::Forms;
+use crate::state::ledger::{Entry, Outsider};
+use crate::state::nodes::Nodes;
+use crate::state::slab::Slab;
+use crate::state::timers::{Timer, Timers};
+use crate::state::work::{Replicas, Work};
 
 /// Takes events, and plans from them with the time passed in.
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
-    settings: Settings,
+    pub(crate) settings: Settings,
+    pub(crate) classes: Classes,
+    pub(crate) catalogue: Catalogue,
+    pub(crate) forms: Forms,
+    pub(crate) nodes: Nodes,
+    pub(crate) accounts: Accounts,
+    pub(crate) budgets: BTreeMap<String, DisruptionBudget>,
+    /// The earliest made first.
+    pub(crate) reservations: Vec<Reserved>,
+    pub(crate) outside: BTreeMap<String, Outsider>,
+    pub(crate) works: Slab<Work>,
+    pub(crate) by_id: BTreeMap<WorkloadId, usize>,
+    pub(crate) services: BTreeMap<WorkloadId, Replicas>,
+
+    /// What the ledger holds for each workload. The rest of this group is summed from these.
+    pub(crate) entries: Vec<Entry>,
+    /// Running pods that are staying, by disruption budget.
+    pub(crate) covered: BTreeMap<String, u32>,
+    pub(crate) savers: u32,
+    pub(crate) leavers: u32,
+    pub(crate) idlers: BTreeSet<usize>,
+    pub(crate) endings: BTreeSet<(Time, usize)>,
+    pub(crate) starving: Option<usize>,
+
+    pub(crate) lines: Lines,
+    /// Victims that wait for their turn to save, by when they were chosen.
+    pub(crate) to_ask: BTreeSet<(Time, WorkloadId)>,
+    pub(crate) changes: Changes,
+    pub(crate) timers: Timers,
+    pub(crate) due: Due,
+    pub(crate) out: Outbox,
 }
 
-#[allow(unused_variables)]
-impl Engine {
-    pub fn apply(&mut self, now: Time, event: Event) {}
+/// What the next plan has to look at.
+#[derive(Clone, Debug, Default)]
+pub struct Due {
+    pub works: BTreeSet<usize>,
+    /// Whose lines may stand differently with their project.
+    pub accounts: BTreeSet<usize>,
+    pub meters: BTreeSet<usize>,
+    /// Runs with fewer pods than they could use.
+    pub growing: BTreeSet<usize>,
+    /// Workloads whose reason may have changed apart from their line's.
+    pub reasons: BTreeSet<usize>,
+    pub bookings: bool,
+    pub clearing: bool,
+    pub starvation: bool,
+    pub growth: bool,
+}
 
+/// The next plan, as far as it is known.
+#[derive(Clone, Debug, Default)]
+pub struct Outbox {
+    pub plan: Plan,
+    pub changed: BTreeSet<usize>,
+    pub meters: BTreeMap<String, Meter>,
+}
+
+impl Engine {
     /// Decides all that can be decided now. Planning again with no event between changes nothing.
     pub fn plan(&mut self, now: Time) -> Plan {
-        Plan::default()
+        self.wake(now);
+        self.nodes.reindex(&self.catalogue);
+        self.take_stock(now);
+        self.run_meters(now);
+        self.keep_reservations(now);
+        self.advance(now);
+        self.serve_lines(now);
+        self.grow(now);
+        self.run_meters(now);
+        self.finish_plan(now)
     }
 
-    /// Waiting workloads whose main reason has changed since this was last called. Call it after a plan.
-    pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {
-        Vec::new()
+    fn wake(&mut self, now: Time) {
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Work(work) => drop(self.due.works.insert(work)),
+                Timer::Line(line) => self.lines.forget_answer(line),
+                Timer::Account(account) => drop(self.due.meters.insert(account)),
+                Timer::Node(node) => self.judge_health(node, now),
+                Timer::Outside(key) => {
+                    let pod = self.outside.get(&key).map(|outsider| outsider.pod.clone());
+                    self.set_outside(&key, pod, now);
+                }
+                Timer::Reservations => self.due.bookings = true,
+                Timer::Starvation => self.due.starvation = true,
+                Timer::Review => {}
+            }
+        }
     }
 
-    /// A workload's word that it has saved. A refusal changes nothing. Plan afterwards.
-    pub fn report_checkpoint(&mut self, now: Time, id: &WorkloadId, checkpoint: Checkpoint) -> Result<(), Refusal> {
-        Ok(())
+    fn finish_plan(&mut self, now: Time) -> Plan {
+        let Outbox { mut plan, changed, meters } = std::mem::take(&mut self.out);
+        let mut changed: Vec<_> = changed.into_iter().map(|work| &self.works[work]).collect();
+        changed.sort_by_key(|work| {
+            let Standing { run, hold, preemption, .. } = &work.standing;
+            (run.is_some() || hold.is_some(), preemption.is_none())
+        });
+        plan.changed = changed.into_iter().map(|work| work.id().clone()).collect();
+        plan.meters = meters.into_iter().collect();
+        plan.next = self.timers.next().map(|at| at.max(Time(now.0.saturating_add(1))));
+        plan
     }
 
-    /// A workload's word of the step that it restored, 0 if it started afresh. Plan afterwards.
-    pub fn report_restore(&mut self, now: Time, id: &WorkloadId, step: u64) -> Result<(), Refusal> {
-        Ok(())
+    /// Changes a workload's standing, to be stored and looked at again.
+    pub(crate) fn edit(&mut self, work: usize, now: Time, change: impl FnOnce(&mut Standing)) {
+        change(&mut self.works[work].standing);
+        self.out.changed.insert(work);
+        self.due.works.insert(work);
+        self.refresh(work, now);
     }
 
-    /// Whether a new or edited reservation would be accepted.
-    pub fn check_reservation(&self, now: Time, reservation: &Reservation) -> Result<(), Conflict> {
-        Ok(())
+    pub(crate) fn act(&mut self, action: Action) {
+        self.out.plan.actions.push(action);
+    }
+
+    pub(crate) fn record(&mut self, preemption: &PreemptionId, at: Time, step: Step) {
+        self.out.plan.timeline.push(crate::model::Entry { preemption: preemption.clone(), at, step });
+    }
+
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        self.out.plan.notices.push(notice);
+    }
+
+    pub(crate) fn work(&self, id: &WorkloadId) -> Option<&Work> {
+        self.by_id.get(id).map(|index| &self.works[*index])
     }
 
     pub fn settings(&self) -> &Settings {
@@ -42,70 +155,26 @@ impl Engine {
     }
 
     pub fn project(&self, name: &str) -> Option<&Project> {
-        None
+        self.accounts[self.accounts.find(name)?].spec.as_ref()
     }
 
     pub fn workload(&self, id: &WorkloadId) -> Option<&Workload> {
-        None
+        self.work(id).map(|work| &work.spec)
     }
 
     pub fn standing(&self, id: &WorkloadId) -> Option<&Standing> {
-        None
+        self.work(id).map(|work| &work.standing)
     }
 
     /// The workload with this id, or the replicas of the service with it.
     pub fn members(&self, id: &WorkloadId) -> Vec<WorkloadId> {
-        Vec::new()
+        self.member_indexes(id).into_iter().map(|work| self.works[work].id().clone()).collect()
     }
 
-    pub fn view(&self, id: &WorkloadId, now: Time) -> Option<WorkloadView> {
-        None
-    }
-
-    /// Every workload, by id.
-    pub fn views(&self, now: Time) -> Vec<WorkloadView> {
-        Vec::new()
-    }
-
-    /// The first `count` of the workloads that wait and could start, in the order in which they are served.
-    pub fn line(&self, count: usize) -> Vec<WorkloadId> {
-        Vec::new()
-    }
-
-    /// Its main reason, while it waits.
-    pub fn reason(&self, id: &WorkloadId, now: Time) -> Option<Reason> {
-        None
-    }
-
-    /// For the id of a service, that of its first waiting replica, or else of its first.
-    pub fn explain(&self, id: &WorkloadId, now: Time) -> Option<Explanation> {
-        None
-    }
-
-    pub fn projects(&self, now: Time) -> Vec<ProjectView> {
-        Vec::new()
-    }
-
-    /// From the highest down.
-    pub fn classes(&self) -> Vec<ClassView> {
-        Vec::new()
-    }
-
-    pub fn reservations(&self, now: Time) -> Vec<ReservationView> {
-        Vec::new()
-    }
-
-    pub fn capacity(&self, now: Time, gpus_per_pod: u64) -> Capacity {
-        Capacity::default()
-    }
-
-    /// The spells that go on. Those that have ended were in [`Plan::notices`].
-    pub fn idle_spells(&self, now: Time) -> Vec<IdleSpell> {
-        Vec::new()
-    }
-
-    /// What an administrator should know about the cluster as a whole.
-    pub fn warnings(&self, now: Time) -> Vec<String> {
-        Vec::new()
+    pub(crate) fn member_indexes(&self, id: &WorkloadId) -> Vec<usize> {
+        let replicas = || self.services.get(id).into_iter().flat_map(|replicas| replicas.members.iter().copied()).collect();
+        let mut members: Vec<usize> = self.by_id.get(id).map_or_else(replicas, |work| vec![*work]);
+        members.sort_by_key(|work| (self.works[*work].id().replica_index(), self.works[*work].id()));
+        members
     }
 }

@@ -1,0 +1,245 @@
+//! A stand-in driver on a virtual clock. It stores what a real one stores, and shows every plan to the checker.
+
+mod job;
+mod tampering;
+
+use std::collections::BTreeMap;
+
+use cede_check::{Checker, Violation};
+use cede_engine::{
+    Booking, Checkpoint, Cost, Engine, Event, Meter, Plan, Refusal, Span, Standing, Time, Workload, WorkloadId,
+};
+
+pub use job::{Conduct, Job};
+use job::Report;
+pub use tampering::Tampering;
+
+/// More plans than this at one instant are a loop.
+const MOST_PLANS_AT_ONCE: usize = 200;
+
+pub enum Happening {
+    Plan(Plan),
+    Finished(WorkloadId),
+    Violation(Violation),
+    /// A promise of the engine's interface that it broke.
+    Fault(String),
+}
+
+#[derive(Default)]
+pub struct Rig {
+    pub now: Time,
+    pub engine: Engine,
+    checker: Checker,
+    pub jobs: BTreeMap<WorkloadId, Job>,
+    /// The last event about each subject but workloads: what a driver would see again after a restart.
+    facts: BTreeMap<String, Event>,
+    standings: BTreeMap<WorkloadId, Standing>,
+    meters: BTreeMap<String, Meter>,
+    bookings: BTreeMap<String, Booking>,
+    next_plan: Option<Time>,
+    pub log: Vec<(Time, Happening)>,
+    /// What each project's pods have held, while the engine was up.
+    pub gpu_time: BTreeMap<String, Cost>,
+    pub restarts_after_every_plan: bool,
+    /// While this is set, the checker is told nothing.
+    pub lying: bool,
+    pub tampering: Option<Tampering>,
+}
+
+impl Rig {
+    pub fn send(&mut self, event: Event) {
+        if !self.lying {
+            self.checker.apply(self.now, &event);
+        }
+        self.engine.apply(self.now, event);
+    }
+
+    /// Sends an event that stays true until another about the same subject.
+    pub fn state(&mut self, subject: String, event: Event) {
+        self.facts.insert(subject, event.clone());
+        self.send(event);
+    }
+
+    pub fn retract(&mut self, subject: &str, event: Event) {
+        self.facts.remove(subject);
+        if let Event::ReservationGone(name) = &event {
+            self.bookings.remove(name);
+        }
+        self.send(event);
+    }
+
+    pub fn fact(&self, subject: &str) -> Option<&Event> {
+        self.facts.get(subject)
+    }
+
+    pub fn submit(&mut self, job: Job) {
+        let id = job.spec.id.clone();
+        self.send(Event::Workload(job.spec.clone()));
+        if job.presence.active {
+            self.send(Event::Presence(id.clone(), job.presence.clone()));
+        }
+        self.jobs.insert(id, job);
+    }
+
+    pub fn edit(&mut self, id: &WorkloadId, change: impl FnOnce(&mut Workload, &mut Conduct)) {
+        let Some(job) = self.jobs.get_mut(id) else { return };
+        change(&mut job.spec, &mut job.conduct);
+        let spec = job.spec.clone();
+        self.send(Event::Workload(spec));
+    }
+
+    /// Sends the event that ends a workload, and forgets the workload.
+    pub fn end(&mut self, id: &WorkloadId, event: Event) {
+        self.jobs.remove(id);
+        self.standings.remove(id);
+        self.send(event);
+    }
+
+    pub fn checkpoint(&mut self, id: &WorkloadId, checkpoint: Checkpoint) -> Result<(), Refusal> {
+        self.engine.report_checkpoint(self.now, id, checkpoint.clone())?;
+        self.checker.checkpoint(self.now, id, &checkpoint);
+        Ok(())
+    }
+
+    pub fn restored(&mut self, id: &WorkloadId, step: u64) -> Result<(), Refusal> {
+        self.engine.report_restore(self.now, id, step)?;
+        self.checker.restore(self.now, id, step);
+        Ok(())
+    }
+
+    /// Plans and carries out until nothing more happens at this instant.
+    pub fn settle(&mut self) {
+        self.let_pods_act();
+        for _ in 0..MOST_PLANS_AT_ONCE {
+            self.plan();
+            if !self.let_pods_act() {
+                return;
+            }
+        }
+        panic!("the engine loops at {}", self.now);
+    }
+
+    pub fn wait(&mut self, span: Span) {
+        let end = self.now + span;
+        self.settle();
+        while self.now < end {
+            let due = self.jobs.values().filter_map(|job| job.next_act(self.now));
+            let next = due.chain(self.next_plan).filter(|at| *at > self.now).fold(end, Time::min);
+            for job in self.jobs.values() {
+                let held = self.gpu_time.entry(job.spec.project.clone()).or_default();
+                *held = *held + Cost::of(job.gpus() * 1000, next - self.now);
+            }
+            self.now = next;
+            self.settle();
+        }
+    }
+
+    /// Lets time pass with no engine, and then starts a new one from what was stored.
+    pub fn restart_after(&mut self, down: Span) {
+        self.now = self.now + down;
+        (self.engine, self.checker) = Default::default();
+        for event in self.facts.values().cloned().collect::<Vec<_>>() {
+            self.send(event);
+        }
+        for (project, meter) in stored(&self.meters) {
+            self.send(Event::RestoreMeter(project, meter));
+        }
+        for (name, booking) in stored(&self.bookings) {
+            self.send(Event::RestoreBooking(name, booking));
+        }
+        let mut standings = stored(&self.standings);
+        // From the last id to the first, so that nothing can lean on the order of arrival.
+        for (id, job) in self.jobs.clone().into_iter().rev() {
+            self.send(Event::Workload(job.spec.clone()));
+            if let Some(standing) = standings.remove(&id) {
+                self.send(Event::Restore(id.clone(), standing));
+            }
+            match job.finishes().filter(|at| *at < self.now) {
+                Some(at) => self.finish(&id, at),
+                None => self.send(Event::Presence(id, job.presence)),
+            }
+        }
+    }
+
+    fn finish(&mut self, id: &WorkloadId, at: Time) {
+        self.log.push((at, Happening::Finished(id.clone())));
+        self.end(id, Event::Finished(id.clone(), at));
+    }
+
+    fn plan(&mut self) {
+        let plan = self.checked_plan();
+        let decided = !plan.changed.is_empty() || !plan.bookings.is_empty();
+        self.log.push((self.now, Happening::Plan(plan)));
+        self.every_waiter_has_a_reason();
+        if self.restarts_after_every_plan {
+            self.restart_after(Span::ZERO);
+        } else if !decided {
+            return;
+        }
+        let again = self.checked_plan();
+        if !(again.actions.is_empty() && again.changed.is_empty() && again.timeline.is_empty() && again.bookings.is_empty()) {
+            self.log.push((self.now, Happening::Fault(format!("planning again changes {:?}", again.changed))));
+            self.log.push((self.now, Happening::Plan(again)));
+        }
+    }
+
+    fn checked_plan(&mut self) -> Plan {
+        let plan = self.engine.plan(self.now);
+        self.meters.extend(plan.meters.iter().cloned());
+        self.bookings.extend(plan.bookings.iter().cloned());
+        let changed = plan.changed.iter().filter_map(|id| Some((id.clone(), self.engine.standing(id)?.clone())));
+        self.standings.extend(changed);
+        self.next_plan = plan.next;
+        self.jobs.values_mut().for_each(|job| job.planned = true);
+        let verdict = match self.tampering {
+            None => self.checker.check(self.now, &plan, &self.engine),
+            Some(tampering) => {
+                let standing = |id: &WorkloadId| Some((id.clone(), self.engine.standing(id)?.clone()));
+                let (mut plan, mut standings) = (plan.clone(), self.jobs.keys().filter_map(standing).collect());
+                tampering.apply(&mut plan, &mut standings);
+                self.checker.check(self.now, &plan, &standings)
+            }
+        };
+        let violations = verdict.err().into_iter().flatten();
+        self.log.extend(violations.map(|violation| (self.now, Happening::Violation(violation))));
+        plan
+    }
+
+    fn every_waiter_has_a_reason(&mut self) {
+        self.engine.new_reasons(self.now);
+        for (id, job) in &self.jobs {
+            let waits = self.engine.standing(id).is_some_and(|standing| standing.run.is_none());
+            if waits && !job.spec.guest && self.engine.reason(id, self.now).is_none() {
+                self.log.push((self.now, Happening::Fault(format!("{id} waits with no reason"))));
+            }
+        }
+        for (id, _) in self.engine.new_reasons(self.now) {
+            self.log.push((self.now, Happening::Fault(format!("the reason of {id} is given twice"))));
+        }
+    }
+
+    /// Matches each workload's pods to its stored standing. Returns whether the engine was told anything.
+    fn let_pods_act(&mut self) -> bool {
+        let unstored = Standing::default();
+        let mut reports = Vec::new();
+        for (id, job) in self.jobs.iter_mut().filter(|(_, job)| job.planned) {
+            let standing = self.standings.get(id).unwrap_or(&unstored);
+            reports.extend(job.act(self.now, standing).into_iter().map(|report| (id.clone(), report)));
+        }
+        let told = !reports.is_empty();
+        for (id, report) in reports {
+            match report {
+                Report::Event(event) => self.send(*event),
+                Report::Finished => self.finish(&id, self.now),
+                // A refusal is the workload's loss, and shows in what the engine does next.
+                Report::Saved(checkpoint) => drop(self.checkpoint(&id, checkpoint)),
+            }
+        }
+        told
+    }
+}
+
+/// As it comes back from a driver's store.
+fn stored<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
+    serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
+}

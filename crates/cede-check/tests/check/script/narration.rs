@@ -1,0 +1,95 @@
+//! What a plan did, in a scenario's words.
+
+use std::collections::BTreeSet;
+
+use cede_engine::{Action, Decision, Entry, Grounds, Notice, Outcome, Plan, Slot, Step, StopCause, WorkloadId};
+
+use super::words::short;
+
+/// Such as `n1 n2*4`.
+pub fn counted<'a>(nodes: impl IntoIterator<Item = (&'a String, u64)>) -> String {
+    let mut counts = std::collections::BTreeMap::<_, u64>::new();
+    for (node, count) in nodes {
+        *counts.entry(node).or_default() += count;
+    }
+    let show = |(node, count): (&String, u64)| if count == 1 { node.clone() } else { format!("{node}*{count}") };
+    counts.into_iter().map(show).collect::<Vec<_>>().join(" ")
+}
+
+pub fn on(slots: &[Slot]) -> String {
+    format!(" on {}", counted(slots.iter().map(|slot| (&slot.node, slot.pods.into()))))
+}
+
+/// `timeline` holds every entry so far, this plan's among them.
+pub fn narrate(plan: &Plan, timeline: &[Entry]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for entry in &plan.timeline {
+        match entry.step {
+            Step::Ended { outcome: Outcome::PreemptorRunning | Outcome::Cleared } => {}
+            Step::Ended { outcome } => {
+                let decision = decisions(timeline).find(|(decided, _)| decided.preemption == entry.preemption);
+                let preemptor = decision.map_or("nobody".into(), |(_, decision)| short(&decision.preemptor));
+                lines.push(format!("end preemption for {preemptor}: {outcome}"));
+            }
+            _ => {}
+        }
+    }
+    lines.extend(decisions(&plan.timeline).flat_map(|(_, decision)| decided(decision)));
+    let mut deeds: Vec<_> = plan.actions.iter().map(deed).collect();
+    // Starts keep the plan's order, which is that of the line.
+    deeds.sort_by_key(|(rank, _, id, _)| (*rank, (*rank < START).then(|| (*id).clone())));
+    deeds.extend(plan.notices.iter().filter_map(|notice| match notice {
+        Notice::IdleWarning { workload, .. } => Some((START, "warn", workload, ": idle".to_owned())),
+        _ => None,
+    }));
+    for alike in deeds.chunk_by(|one, other| (one.1, &one.3) == (other.1, &other.3)) {
+        let names: Vec<_> = alike.iter().map(|(_, _, id, _)| short(id)).collect();
+        lines.push(format!("{} {}{}", alike[0].1, names.join(" "), alike[0].3));
+    }
+    lines.extend(plan.notices.iter().filter_map(|notice| match notice {
+        Notice::BudgetLow { project, .. } => Some(format!("warn {project}: budget low")),
+        _ => None,
+    }));
+    lines
+}
+
+pub fn decisions(timeline: &[Entry]) -> impl DoubleEndedIterator<Item = (&Entry, &Decision)> {
+    timeline.iter().filter_map(|entry| match &entry.step {
+        Step::Decided(decision) => Some((entry, &**decision)),
+        _ => None,
+    })
+}
+
+const START: u8 = 3;
+
+/// Its rank among the lines of one plan, its verb, its workload, and what follows that.
+fn deed(action: &Action) -> (u8, &'static str, &WorkloadId, String) {
+    let (rank, verb, rest) = match action {
+        Action::Spare { .. } => (0, "spare", String::new()),
+        Action::AskToSave { .. } => (1, "ask", " to save".into()),
+        Action::Stop { why: StopCause::Preempted { .. }, .. } => (2, "stop", String::new()),
+        Action::Stop { why: StopCause::Owner, .. } => (2, "stop", " (owner)".into()),
+        Action::Stop { why: StopCause::Withdrawn { .. }, .. } => (2, "stop", " (withdrawn)".into()),
+        Action::Start { slots, resumed, .. } => (START, if *resumed { "resume" } else { "start" }, on(slots)),
+        Action::Grow { slots, .. } => (START, "grow", on(slots)),
+    };
+    (rank, verb, action.workload(), rest)
+}
+
+fn decided(decision: &Decision) -> Vec<String> {
+    let joined = |parts: BTreeSet<String>, between| parts.into_iter().collect::<Vec<_>>().join(between);
+    let mut lines = vec![format!(
+        "preempt {} for {} ({}){}{}",
+        joined(decision.victims.iter().map(|victim| short(&victim.workload)).collect(), " "),
+        short(&decision.preemptor),
+        joined(decision.victims.iter().map(|victim| victim.cause.to_string()).collect(), ", "),
+        if matches!(decision.grounds, Grounds::MaxWait { .. }) { ", at its max wait" } else { "" },
+        if decision.exact { "" } else { ", search bounded" },
+    )];
+    for victim in decision.victims.iter().filter(|victim| !victim.overridden.is_empty()) {
+        let names: Vec<_> = victim.overridden.iter().map(|shield| shield.name()).collect();
+        lines.push(format!("override {}: {}", short(&victim.workload), names.join(" ")));
+    }
+    lines.extend(decision.respected.iter().map(|one| format!("respect {}: {}", short(&one.workload), one.by.name())));
+    lines
+}

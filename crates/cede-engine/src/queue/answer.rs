@@ -1,0 +1,315 @@
+//! The answer for one line: start, stop others, or wait.
+
+use super::lines::Line;
+use crate::engine::Engine;
+use crate::model::{Awaited, Cause, Notice, Shielded, Span, Time, VictimRule, WorkloadId};
+use crate::patience::{Judgement, Wait};
+use crate::placement::room::{Horizon, Outlook, Want};
+use crate::preemption::Reasoning;
+use crate::quota::Claim;
+use crate::state::amounts::{Amount, narrow};
+use crate::state::changes::Change;
+use crate::state::ledger::{Seats, Stay};
+use crate::state::timers::{Timer, soonest};
+use crate::victims::levels::{Level, Tier};
+use crate::victims::problem::Problem;
+use crate::victims::{Choice, Search, Terms};
+
+/// Costs drift past one another, so a line that waits for cheaper victims is searched afresh this often.
+const SEARCH_AFRESH: Span = Span::minutes(10);
+
+#[derive(Clone, Debug, Default)]
+pub struct Answer {
+    pub claim: Claim,
+    pub terms: Terms,
+    pub yields: bool,
+    pub verdict: Verdict,
+    /// While it stands, a better answer has to use one of the nodes that change, and otherwise only these.
+    nodes: Vec<usize>,
+    until: Option<Time>,
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Verdict {
+    #[default]
+    NoRoom,
+    /// The search ended at its bound with nothing found.
+    Undecided,
+    Protected(Shielded),
+    Patient { victims: Vec<WorkloadId>, level: Level, awaited: Awaited },
+}
+
+impl Verdict {
+    const fn protection(&self) -> Option<&Shielded> {
+        match self {
+            Self::Protected(shielded) | Self::Patient { awaited: Awaited::Protection { shielded }, .. } => Some(shielded),
+            _ => None,
+        }
+    }
+}
+
+enum Outcome {
+    Start(usize, Seats),
+    Preempt(usize, Choice, Reasoning),
+    Wait(Answer),
+    AsBefore,
+}
+
+impl Engine {
+    /// Returns whether anyone was given room.
+    pub(super) fn answer(&mut self, line: usize, now: Time) -> bool {
+        let Some(head) = self.lines[line].head() else { return false };
+        let outcome = match self.entries[head].stay {
+            Stay::Freeing => self.without_hold(head, |engine| engine.answer_holder(head, now)),
+            _ => self.work_out(&self.lines[line], head, now),
+        };
+        self.lines[line].seen = self.changes.mark();
+        match outcome {
+            Outcome::Start(work, seats) => self.start(work, &seats, now),
+            Outcome::Preempt(work, choice, reasoning) => self.preempt(work, &choice, reasoning, now),
+            Outcome::Wait(answer) => {
+                self.settle_on(line, head, answer, now);
+                return false;
+            }
+            Outcome::AsBefore => return false,
+        }
+        true
+    }
+
+    /// One whose room is being freed starts elsewhere if other room appears first.
+    fn answer_holder(&self, index: usize, now: Time) -> Outcome {
+        let want = self.want(index, self.claim(&self.works[index], now), now);
+        match self.room_now(&want).filter(|_| !want.work.spec.guest) {
+            Some(seats) => Outcome::Start(index, seats),
+            None => Outcome::Wait(Answer::default()),
+        }
+    }
+
+    fn room_now(&self, want: &Want) -> Option<Seats> {
+        (want.claim.bound.is_none() && !want.claim.over_limit_now).then(|| self.place(want, &Outlook::at(Horizon::Now)))?
+    }
+
+    fn settle_on(&mut self, index: usize, head: usize, answer: Answer, now: Time) {
+        let line = &mut self.lines[index];
+        let before = line.answer.as_ref().and_then(|answer| answer.verdict.protection());
+        let newly_protected = answer.verdict.protection().filter(|now| before.is_none_or(|before| before.by.name() != now.by.name())).cloned();
+        let blocked = answer.claim.bound.is_some() && !matches!(answer.verdict, Verdict::Patient { .. });
+        let rehearses = answer.terms.takes_idle;
+        self.timers.set(Timer::Line(index), answer.until);
+        (line.answer, line.told_at) = (Some(answer), None);
+        if std::mem::replace(&mut line.blocked, blocked) != blocked {
+            let members: Vec<_> = line.members.iter().map(|(.., work)| *work).collect();
+            self.lines.unsynced.extend(members);
+            self.due.works.extend(self.starving.filter(|holder| *holder == head));
+            self.due.starvation |= !blocked;
+        }
+        if let Some(shielded) = newly_protected {
+            self.notify(Notice::Protected { waiter: self.works[head].id().clone(), shielded });
+        }
+        if rehearses {
+            self.rehearse(head, now);
+        }
+    }
+
+    /// Notes who would be stopped for this waiter, where their project only reports idleness.
+    fn rehearse(&mut self, index: usize, now: Time) {
+        if self.idlers.iter().all(|work| self.may_stop_idle(*work, false, now)) {
+            return;
+        }
+        let want = self.want(index, self.claim(&self.works[index], now), now);
+        let search = self.search(&want, Terms { takes_idle: true, rehearsal: true, ..Terms::default() }, &self.nodes.in_order);
+        search.choice.into_iter().flat_map(|choice| choice.chosen).for_each(|victim| self.note_would_stop(victim.work, now));
+    }
+
+    pub(crate) fn terms(&self, want: &Want, wait: Wait) -> Terms {
+        let account = &self.accounts[want.work.account];
+        let least_cost = self.settings.victims == VictimRule::LeastCost;
+        // The baseline reclaims only for an arrival that fits in the quota beside all its project's work.
+        let all = crate::quota::Usage { account, own: &want.claim.share, total: account.usage(i64::MIN) + want.claim.share };
+        let gpus = want.claim.share.gpus();
+        Terms {
+            armed: self.is_armed(want.index, &want.claim),
+            reclaims: want.claim.inside && (least_cost || all.inside()),
+            takes_idle: !self.idlers.is_empty() && want.claim.bound.is_none() && gpus > 0 && self.lacks_gpus(want),
+            rehearsal: false,
+            protections: least_cost,
+            overdue: wait.is_overdue(),
+            worth: (gpus > 0 && !wait.is_overdue()).then(|| wait.worth(narrow(gpus.saturating_mul(1000)))),
+        }
+    }
+
+    /// Waiting for anything but GPUs is not pressure.
+    fn lacks_gpus(&self, want: &Want) -> bool {
+        let gpus: Vec<_> = want.form.sets.iter().filter_map(|set| Some(set.gpu?.0)).collect();
+        self.place(want, &Outlook { only: Some(&gpus), ..Outlook::at(Horizon::Later) }).is_none()
+    }
+
+    fn work_out(&self, line: &Line, head: usize, now: Time) -> Outcome {
+        let claim = self.claim(&self.works[head], now);
+        if claim.hopeless {
+            return Outcome::Wait(Answer { claim, ..Answer::default() });
+        }
+        let want = self.want(head, claim, now);
+        let mut answer = Answer { claim: want.claim.clone(), yields: want.yields, ..Answer::default() };
+        match self.room_now(&want) {
+            Some(_) if want.work.spec.guest => return Outcome::Wait(answer),
+            Some(seats) => return Outcome::Start(head, seats),
+            None => {}
+        }
+        let members = [head, line.eldest().unwrap_or(head)];
+        let wait = self.wait_of(members[1], want.claim.inside, now);
+        answer.terms = self.terms(&want, wait);
+        if !self.may_find_room(&answer.terms, &want.work.form) {
+            return Outcome::Wait(answer);
+        }
+        if let Some(outcome) = self.revise(line, &want, &answer, members) {
+            return outcome;
+        }
+        let search = self.search(&want, answer.terms, &self.nodes.in_order);
+        self.conclude(&want, answer, search, members)
+    }
+
+    /// Beyond what a plain placement finds.
+    fn may_find_room(&self, terms: &Terms, form: &crate::state::forms::Form) -> bool {
+        terms.armed || terms.takes_idle || self.leavers > 0 || form.sets.len() > 1
+    }
+
+    /// Brings a standing answer up to date from the nodes that have changed. `None` calls for a whole search.
+    fn revise(&self, line: &Line, want: &Want, fresh: &Answer, members: [usize; 2]) -> Option<Outcome> {
+        let old = line.answer.as_ref().filter(|old| !old.stale && !want.form.has_pod_rules && old.claim.bound.is_none())?;
+        let basis = |answer: &Answer| (answer.claim.clone(), Terms { worth: None, ..answer.terms }, answer.yields);
+        (basis(old) == basis(fresh)).then_some(())?;
+        let mut nodes = Vec::new();
+        for change in self.changes.since(line.seen)?.iter().filter(|change| self.bears_on(change, line, old)) {
+            match change {
+                Change::Node(node) => nodes.push(*node),
+                Change::Saved(work) => nodes.extend(self.entries[*work].seats.iter().map(|seat| seat.node)),
+                Change::Borrowing { .. } => return None,
+            }
+        }
+        let in_order = |nodes: &mut Vec<usize>| {
+            nodes.sort_unstable_by_key(|node| (self.nodes[*node].order, *node));
+            nodes.dedup();
+        };
+        in_order(&mut nodes);
+        if !nodes.iter().any(|node| old.nodes.contains(node)) && Problem::new(self, want, fresh.terms, &nodes).sites.is_empty() {
+            return Some(Outcome::AsBefore);
+        }
+        nodes.extend(&old.nodes);
+        in_order(&mut nodes);
+        let search = self.search(want, fresh.terms, &nodes);
+        let holds = match (&old.verdict, &search.choice) {
+            (Verdict::Patient { level, .. }, Some(choice)) => choice.level <= *level,
+            (Verdict::Patient { .. }, None) => false,
+            (_, choice) => choice.as_ref().is_none_or(|choice| choice.level.tier == Tier::Protected),
+        };
+        match holds.then(|| self.conclude(want, fresh.clone(), search, members))? {
+            Outcome::Wait(answer) => Some(Outcome::Wait(Answer { until: soonest(want.now, [answer.until, old.until]), ..answer })),
+            _ => None,
+        }
+    }
+
+    fn conclude(&self, want: &Want, mut answer: Answer, search: Search, members: [usize; 2]) -> Outcome {
+        let now = want.now;
+        answer.until = search.next_lapse;
+        let choice = match search.choice {
+            Some(choice) if choice.level.tier < Tier::Protected => choice,
+            other => {
+                let unfound = if search.ran_out { Verdict::Undecided } else { Verdict::NoRoom };
+                answer.verdict = other.and_then(|choice| self.first_breach(&choice)).map_or(unfound, Verdict::Protected);
+                answer.nodes = search.sites;
+                return Outcome::Wait(answer);
+            }
+        };
+        let is_free = choice.chosen.is_empty() && !want.claim.over_limit_now && !want.form.has_pod_rules;
+        if is_free && self.has_room(want, &choice.seats, Horizon::Now) && !want.work.spec.guest {
+            return Outcome::Start(want.index, choice.seats);
+        } else if choice.chosen.is_empty() && want.work.spec.guest {
+            return Outcome::Wait(answer);
+        }
+        let mut waiting = (Awaited::CheaperRoom, now + SEARCH_AFRESH);
+        for (at, member) in members.into_iter().enumerate().filter(|(at, member)| *at == 0 || *member != members[0]) {
+            let wait = self.wait_of(member, want.claim.inside, now);
+            match self.judge(want, wait, &choice) {
+                Judgement::Go(grounds) => {
+                    let respected = if search.guarded { self.respected(want, answer.terms, &choice) } else { Vec::new() };
+                    let alternatives = self.alternatives(want, &choice);
+                    return Outcome::Preempt(member, choice, Reasoning { waited: wait.waited, grounds, alternatives, respected });
+                }
+                Judgement::Wait(awaited, until) => waiting = (if at == 0 { awaited } else { waiting.0 }, until.min(waiting.1)),
+            }
+        }
+        answer.until = soonest(now, [answer.until, Some(waiting.1)]);
+        answer.nodes = choice.seats.iter().map(|seat| seat.node).collect();
+        answer.nodes.extend(choice.chosen.iter().flat_map(|one| &self.entries[one.work].seats).map(|seat| seat.node));
+        let victims = choice.victims().map(|victim| self.works[victim.work].id().clone()).collect();
+        answer.verdict = Verdict::Patient { victims, level: choice.level, awaited: waiting.0 };
+        Outcome::Wait(answer)
+    }
+
+    /// The protections of those who would have been stopped instead, were there none.
+    fn respected(&self, want: &Want, terms: Terms, choice: &Choice) -> Vec<Shielded> {
+        if choice.victims().all(|victim| victim.cause == Some(Cause::Idle)) {
+            return Vec::new();
+        }
+        let unheeded = self.search(want, Terms { protections: false, worth: None, ..terms }, &self.nodes.in_order).choice;
+        let better = unheeded.filter(|other| other.level.tier < choice.level.tier || other.level.priority < choice.level.priority || other.cost() < choice.cost());
+        let spared = better.into_iter().flat_map(|other| other.chosen).filter(|one| choice.chosen.iter().all(|victim| victim.work != one.work));
+        let shielded = spared.flat_map(|one| one.breaches.into_iter().map(move |by| (one.work, by)));
+        shielded.map(|(work, by)| Shielded { workload: self.works[work].id().clone(), by }).collect()
+    }
+
+    /// Whether its project's usage has changed where the line stands with it.
+    pub(super) fn stands_differently(&self, index: usize, now: Time) -> bool {
+        let line = &self.lines[index];
+        let Some((head, answer)) = line.head().zip(line.answer.as_ref()) else { return true };
+        let baseline = self.settings.victims == VictimRule::NewestFirst && answer.claim.inside;
+        let holds = self.entries[head].stay == Stay::Freeing;
+        let limited = || self.accounts[self.works[head].account].limit.iter().any(Option::is_some);
+        if holds { limited() } else { baseline || self.claim(&self.works[head], now) != answer.claim }
+    }
+
+    /// Whether any change that the line has not seen could give it a better answer.
+    pub(super) fn is_touched(&self, line: &Line) -> bool {
+        let Some(answer) = &line.answer else { return true };
+        self.changes.since(line.seen).is_none_or(|changes| changes.iter().any(|change| self.bears_on(change, line, answer)))
+    }
+
+    fn bears_on(&self, change: &Change, line: &Line, answer: &Answer) -> bool {
+        let Some(work) = line.head().map(|head| &self.works[head]).filter(|work| work.standing.preemption.is_none()) else { return false };
+        let may_stop = |priority: i64| answer.terms.armed && (answer.terms.reclaims || priority < work.priority().into());
+        match *change {
+            _ if answer.claim.hopeless => false,
+            Change::Node(_) if line.form.has_pod_rules || answer.claim.bound.is_some() || answer.claim.over_limit_now => true,
+            Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(line, node, may_stop),
+            Change::Saved(other) => {
+                let entry = &self.entries[other];
+                !matches!(answer.verdict, Verdict::NoRoom | Verdict::Undecided)
+                    && may_stop(entry.priority.into())
+                    && if entry.account == work.account { entry.priority < work.priority() } else { !self.is_plainly_inside(entry) }
+            }
+            Change::Borrowing { account, priority, excess } => {
+                account != work.account && may_stop(priority) && excess < answer.claim.share.gpus().max(1)
+            }
+        }
+    }
+
+    fn is_plainly_inside(&self, entry: &crate::state::ledger::Entry) -> bool {
+        let account = &self.accounts[entry.account];
+        crate::quota::Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
+    }
+
+    /// A quick test, by GPUs alone, that every node passes where a pod of the line could be given room.
+    fn could_clear(&self, line: &Line, node: usize, may_stop: impl Fn(i64) -> bool) -> bool {
+        let goes = |entry: &crate::state::ledger::Entry| entry.idle || entry.stoppable && may_stop(entry.priority.into());
+        line.form.sets.iter().any(|set| {
+            set.gpu.is_none_or(|(res, each)| {
+                let tenants = self.nodes[node].tenants.iter().map(|tenant| (tenant, &self.entries[tenant.work]));
+                let held = tenants.filter(|(_, entry)| goes(entry));
+                let held: Amount = held.map(|(one, entry)| entry.form.sets[one.set].requested(res) * Amount::from(one.pods)).sum();
+                self.nodes[node].cell(res, &self.catalogue).free_later() + held >= each
+            })
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Who is inside a quota, who borrows, and what a limit keeps back.
+
+use crate::engine::Engine;
+use crate::model::{Bound, Dimension, Time};
+use crate::state::accounts::Account;
+use crate::state::amounts::{Amount, Share, narrow, times};
+use crate::state::work::Work;
+
+/// One workload's usage against its project's quota.
+#[derive(Clone, Copy)]
+pub struct Usage<'a> {
+    pub account: &'a Account,
+    pub own: &'a Share,
+    /// With `own` in it.
+    pub total: Share,
+}
+
+impl Usage<'_> {
+    fn quota(&self, dimension: Dimension) -> Option<Amount> {
+        self.account.quota[dimension as usize]
+    }
+
+    fn exceeds(&self, dimension: Dimension) -> bool {
+        self.quota(dimension).is_some_and(|quota| self.total[dimension] > quota)
+    }
+
+    pub fn inside(&self) -> bool {
+        self.own.dimensions().all(|dimension| !self.exceeds(dimension))
+            && self.own.dimensions().any(|dimension| self.quota(dimension).is_some_and(|quota| quota > 0))
+    }
+
+    /// For work that is not inside its quota: whether it borrows a resource of this dimension, or of none. With
+    /// `wholly`, its project must have all of its quota without it.
+    pub fn borrows(&self, dimension: Option<Dimension>, wholly: bool) -> bool {
+        let reaches = |one| !wholly || self.quota(one).is_some_and(|quota| self.total[one] - self.own[one] >= quota);
+        let by_memory = !self.exceeds(Dimension::Gpus) && self.exceeds(Dimension::GpuMemory);
+        let dimension = dimension.map(|one| if one == Dimension::Gpus && by_memory { Dimension::GpuMemory } else { one });
+        match dimension.filter(|one| self.quota(*one).is_some()) {
+            Some(rationed) => self.exceeds(rationed) && reaches(rationed),
+            None => {
+                let over = || self.own.dimensions().filter(|one| self.exceeds(*one));
+                over().next().is_none() || over().any(reaches)
+            }
+        }
+    }
+}
+
+/// Where a waiter stands with its project.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    pub share: Share,
+    pub inside: bool,
+    /// An open reservation of its own has room for it.
+    pub reserved: bool,
+    /// By how much it would pass its limits once all that is going has gone.
+    pub over_limit: Share,
+    /// It would pass a limit while that work is still there.
+    pub over_limit_now: bool,
+    /// The bytes on the largest cards that keep it within `gpuMemory`.
+    pub largest_card: Option<Amount>,
+    /// What keeps it back, unless stopping its project's own work helps.
+    pub bound: Option<Bound>,
+    /// Nothing that it could stop would help.
+    pub hopeless: bool,
+}
+
+impl Engine {
+    /// For a waiter that is not in the ledger, or holds only against starvation.
+    pub(crate) fn claim(&self, work: &Work, now: Time) -> Claim {
+        self.claim_for(work, work.form.share(), now)
+    }
+
+    /// For `share` more.
+    pub(crate) fn claim_for(&self, work: &Work, mut share: Share, now: Time) -> Claim {
+        let account = &self.accounts[work.account];
+        let smallest_card = self.smallest_card(work);
+        share[Dimension::GpuMemory] = times(share.gpus(), smallest_card);
+        let service = work.spec.replica_of.as_ref().and_then(|service| self.services.get(&service.id));
+        let counted = work.run().is_some() || service.is_some_and(|replicas| replicas.staying > 0);
+        share[Dimension::Workloads] = (!counted).into();
+
+        let covered = self.reserved_for(work).min(account.reserved_unused).min(share.gpus());
+        let reserved = covered > 0 && covered == share.gpus();
+        let added = share - Share::only(Dimension::Gpus, covered);
+        let usage = Usage { account, own: &share, total: account.usage(work.priority().into()) + added };
+        let mut claim = Claim { share, inside: usage.inside(), reserved, ..Claim::default() };
+
+        let total = account.usage(i64::MIN) + added;
+        for dimension in share.dimensions() {
+            let Some(limit) = account.limit[dimension as usize] else { continue };
+            claim.over_limit[dimension] = (total[dimension] - limit).max(0);
+            claim.over_limit_now |= total[dimension] + account.going[dimension] > limit;
+            if claim.over_limit[dimension] > 0 && claim.bound.is_none() {
+                let (wanted, limit) = (narrow(share[dimension]), narrow(limit));
+                let rolls = counted && work.spec.replica_of.as_ref().is_some_and(|service| service.scalable);
+                claim.bound = Some(match rolls {
+                    true => Bound::Rollout { dimension, wanted, limit },
+                    false => Bound::Limit { dimension, wanted, limit },
+                });
+            }
+        }
+        if claim.bound.is_some() {
+            let lower = account.staying() - account.staying_from(work.priority().into());
+            claim.hopeless = claim.over_limit.dimensions().any(|one| claim.over_limit[one] > lower[one]);
+        }
+
+        let must_be_inside = !work.preemptible() && !reserved && !work.spec.guest;
+        let spare = |ceiling: Option<Amount>, used: Share| Some(ceiling? - used[Dimension::GpuMemory]);
+        let memory = Dimension::GpuMemory as usize;
+        let spare = [
+            spare(account.limit[memory], total + account.going),
+            spare(account.quota[memory].filter(|_| must_be_inside), usage.total),
+        ];
+        let spare = spare.into_iter().flatten().min().filter(|_| share.gpus() > 0);
+        claim.largest_card = spare.map(|spare| smallest_card + spare.max(0) / share.gpus());
+
+        if must_be_inside && !claim.inside && !claim.hopeless {
+            let over = share.dimensions().find(|dimension| usage.exceeds(*dimension));
+            let dimension = over.or(share.dimensions().next()).unwrap_or(Dimension::Cpu);
+            let quota = narrow(usage.quota(dimension).unwrap_or(0));
+            claim.bound = Some(Bound::Quota { dimension, wanted: narrow(share[dimension]), quota });
+            claim.hopeless = true;
+        }
+        if let Some(bound) = self.spent_budget(work, now).filter(|_| share.gpus() > 0) {
+            (claim.bound, claim.hopeless) = (Some(bound), true);
+        }
+        claim
+    }
+
+    /// The bytes on the smallest card that it could get, where its project counts them.
+    fn smallest_card(&self, work: &Work) -> Amount {
+        let (account, memory) = (&self.accounts[work.account], Dimension::GpuMemory as usize);
+        if account.quota[memory].is_none() && account.limit[memory].is_none() {
+            return 0;
+        }
+        let preferences = self.forms.preferences(&work.form);
+        let usable = self.nodes.card_sizes.iter().filter(|(res, product, _)| {
+            work.form.sets.iter().any(|set| set.requested(*res) > 0)
+                && (work.form.models.is_empty() || product.is_some_and(|product| preferences[product].is_some()))
+        });
+        usable.map(|(.., bytes)| *bytes).min().unwrap_or(0)
+    }
+
+    /// Whether it is inside its quota where it stands, or would be if it started.
+    pub(crate) fn is_inside_quota(&self, index: usize, now: Time) -> bool {
+        let (work, entry) = (&self.works[index], &self.entries[index]);
+        if !entry.stay.runs() && !entry.stay.counts() {
+            return self.claim(work, now).inside;
+        }
+        let account = &self.accounts[work.account];
+        let missing = if entry.stay.counts() { Share::default() } else { entry.share };
+        Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) + missing }.inside()
+    }
+}

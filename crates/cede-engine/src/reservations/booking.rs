@@ -1,0 +1,213 @@
+//! Whether a reservation is accepted, and which GPUs it gets.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Reserved, admits};
+use crate::engine::Engine;
+use crate::model::{Booking, Conflict, Dimension, Reservation, SYSTEM_PRIORITY, Time, model_matches};
+use crate::state::amounts::{Amount, narrow};
+use crate::state::ledger::Stay;
+use crate::state::work::Work;
+
+/// A reservation among those whose windows overlap its own.
+struct Request<'a> {
+    engine: &'a Engine,
+    spec: &'a Reservation,
+    rivals: Vec<&'a Reserved>,
+    /// The times in its window at which what is reserved grows.
+    instants: BTreeSet<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Heeding {
+    Health,
+    Rivals,
+    UnstoppableWork,
+}
+
+impl<'a> Request<'a> {
+    fn new(engine: &'a Engine, spec: &'a Reservation, among: &'a [Reserved], now: Time) -> Self {
+        let from = spec.start.max(now);
+        let overlaps = |other: &&Reserved| other.stands(from) && spec.end.is_none_or(|end| other.spec.start < end);
+        let rivals: Vec<_> = among.iter().filter(|other| other.spec.name != spec.name).filter(overlaps).collect();
+        let instants = rivals.iter().map(|other| other.spec.start.max(from)).chain([from]).collect();
+        Self { engine, spec, rivals, instants }
+    }
+
+    fn at(&self, instant: Time, amount: impl Fn(&Reserved) -> u64) -> Amount {
+        self.rivals.iter().filter(|other| other.is_open(instant)).map(|other| Amount::from(amount(other))).sum()
+    }
+
+    fn peak(&self, amount: impl Fn(&Reserved) -> u64) -> Amount {
+        self.instants.iter().map(|instant| self.at(*instant, &amount)).max().unwrap_or(0)
+    }
+
+    /// How many of a node's GPUs it could have.
+    fn bookable(&self, index: usize, heeding: Heeding) -> Amount {
+        let node = &self.engine.nodes[index];
+        let product = node.spec.gpu_model.as_deref().unwrap_or_default();
+        if self.spec.gpu_model.as_ref().is_some_and(|model| !model_matches(model, product)) {
+            return 0;
+        }
+        let mut gpus = node.usable_gpus();
+        if heeding >= Heeding::Rivals {
+            gpus -= self.peak(|other| other.booking.room.get(&node.spec.name).copied().unwrap_or(0));
+        }
+        if heeding >= Heeding::UnstoppableWork {
+            gpus -= self.engine.unstoppable_gpus(index, self.spec);
+        }
+        gpus.max(0)
+    }
+
+    /// What it takes of a node's `gpus` while `missing` are still to be found.
+    fn takes(&self, gpus: Amount, missing: Amount) -> Amount {
+        match self.spec.gpus_per_node.map(|each| Amount::from(each).min(missing)) {
+            Some(each) => if gpus >= each { each } else { 0 },
+            None => gpus.min(missing),
+        }
+    }
+
+    /// Adds nodes to `room` until it is whole: those with the least to clear first, and as few as it can.
+    fn top_up(&self, mut room: BTreeMap<String, u64>, heeding: Heeding, now: Time) -> BTreeMap<String, u64> {
+        let engine = self.engine;
+        let missing = |room: &BTreeMap<String, u64>| Amount::from(self.spec.gpus) - room.values().map(|gpus| Amount::from(*gpus)).sum::<Amount>();
+        let mut left = missing(&room);
+        if left <= 0 {
+            return room;
+        }
+        let offer = |(index, node): (usize, &'a crate::state::nodes::NodeState)| {
+            let has = room.get(&node.spec.name).copied().map_or(0, Amount::from);
+            let gpus = self.bookable(index, heeding) - has;
+            (gpus > 0 && (has == 0 || self.spec.gpus_per_node.is_none())).then_some(())?;
+            let strangers = node.tenants.iter().filter(|one| !admits(self.spec, &engine.works[one.work]));
+            let cost: u128 = strangers.map(|one| u128::from(engine.entries[one.work].cost(now).0)).sum();
+            let busy = engine.gpus_taken(index, |work, stay| stay.counts() && !admits(self.spec, work));
+            let takes = self.takes(gpus, left);
+            let to_clear = (takes - (gpus - busy).max(0)).max(0);
+            Some(((to_clear * 1000 / takes.max(1), if to_clear > 0 { cost } else { 0 }, Reverse(takes)), &node.spec.name, gpus))
+        };
+        let mut offers: Vec<_> = engine.nodes.existing().filter_map(offer).collect();
+        offers.sort();
+        for (_, name, gpus) in offers {
+            let takes = self.takes(gpus, left);
+            if takes > 0 {
+                *room.entry(name.clone()).or_default() += narrow(takes);
+                left -= takes;
+            }
+        }
+        room
+    }
+
+    fn accept(&self, now: Time) -> Result<BTreeMap<String, u64>, Conflict> {
+        let (engine, spec) = (self.engine, self.spec);
+        let account = engine.accounts.find(&spec.project).map(|index| &engine.accounts[index]).filter(|one| one.spec.is_some());
+        let account = account.ok_or_else(|| Conflict::NoProject(spec.project.clone()))?;
+        let of = |project: &'a str| move |other: &Reserved| if other.spec.project == project { other.spec.gpus } else { 0 };
+        let wanted = self.peak(of(&spec.project)) + Amount::from(spec.gpus);
+        if let Some(limit) = account.limit[Dimension::Gpus as usize].filter(|limit| wanted > *limit) {
+            return Err(Conflict::Limit { project: spec.project.clone(), wanted: narrow(wanted), limit: narrow(limit) });
+        }
+        let book = |heeding| {
+            let room = self.top_up(BTreeMap::new(), heeding, now);
+            let available = room.values().sum();
+            if available < spec.gpus { Err(available) } else { Ok(room) }
+        };
+        book(Heeding::Health).map_err(|available| Conflict::TooFewGpus { available })?;
+        let reservations = self.rivals.iter().map(|other| other.spec.name.clone()).collect();
+        book(Heeding::Rivals).map_err(|available| Conflict::Reservations { reservations, available })?;
+
+        let healthy: Amount = engine.nodes.existing().map(|(_, node)| node.usable_gpus()).sum();
+        let quota = |account: &crate::state::accounts::Account| account.quota[Dimension::Gpus as usize].unwrap_or(0);
+        for instant in &self.instants {
+            let others = engine.accounts.iter().map(|(_, other)| other).filter(|other| other.name != spec.project);
+            let promised = others.map(|other| (&other.name, quota(other).max(self.at(*instant, of(&other.name)))));
+            let promised: Vec<_> = promised.filter(|(_, gpus)| *gpus > 0).collect();
+            let above = self.at(*instant, of(&spec.project)) + Amount::from(spec.gpus) - quota(account);
+            let spare = healthy - quota(account) - promised.iter().map(|(_, gpus)| gpus).sum::<Amount>();
+            if above > spare.max(0) {
+                let projects = promised.into_iter().map(|(name, _)| name.clone()).collect();
+                return Err(Conflict::Quotas { projects, above: narrow(above), spare: narrow(spare) });
+            }
+        }
+        book(Heeding::UnstoppableWork).map_err(|available| Conflict::Unstoppable { work: self.unstoppable_work(), available })
+    }
+
+    fn unstoppable_work(&self) -> Vec<String> {
+        let engine = self.engine;
+        let mut names = BTreeSet::new();
+        for (index, node) in engine.nodes.existing().filter(|(index, _)| self.bookable(*index, Heeding::Rivals) > 0) {
+            let tenants = node.tenants.iter().filter(|one| engine.entries[one.work].gpus_on(index) > 0);
+            let fixed = tenants.filter(|one| engine.is_fixed(&engine.works[one.work], engine.entries[one.work].stay, self.spec));
+            names.extend(fixed.map(|one| engine.works[one.work].id().to_string()));
+            names.extend(node.outside.iter().filter(|key| engine.outside_gpus(key) > 0).cloned());
+        }
+        names.into_iter().collect()
+    }
+
+    /// The part of an accepted reservation's room that still stands.
+    fn trim(&self, room: &BTreeMap<String, u64>) -> BTreeMap<String, u64> {
+        let mut left = Amount::from(self.spec.gpus);
+        let keeps = |(name, gpus): (&String, &u64)| {
+            let bookable = self.bookable(self.engine.nodes.find(name)?, Heeding::UnstoppableWork);
+            let is_remainder = self.spec.gpus_per_node.is_some_and(|each| self.spec.gpus.checked_rem(each) == Some(*gpus));
+            let most = if is_remainder || self.spec.gpus_per_node.is_none() { left.min((*gpus).into()) } else { left };
+            let keeps = self.takes(bookable, most);
+            left -= keeps;
+            (keeps > 0).then(|| (name.clone(), narrow(keeps)))
+        };
+        room.iter().filter_map(keeps).collect()
+    }
+}
+
+impl Engine {
+    /// Whether a new or edited reservation would be accepted.
+    pub fn check_reservation(&self, now: Time, reservation: &Reservation) -> Result<(), Conflict> {
+        let terms = |spec: &Reservation| (spec.project.clone(), spec.gpus, spec.gpus_per_node, spec.gpu_model.clone(), spec.start, spec.end);
+        let as_accepted = |known: &Reserved| known.booking.accepted && known.spec.name == reservation.name && terms(&known.spec) == terms(reservation);
+        if self.reservations.iter().any(as_accepted) || reservation.end.is_some_and(|end| end <= now) {
+            return Ok(());
+        }
+        Request::new(self, reservation, &self.reservations, now).accept(now).map(drop)
+    }
+
+    pub(super) fn book_all(&mut self, now: Time) {
+        for at in 0..self.reservations.len() {
+            let Reserved { spec, booking, .. } = &self.reservations[at];
+            let request = Request::new(self, spec, &self.reservations, now);
+            let outcome = if spec.end.is_some_and(|end| end <= now) {
+                Ok(Booking { accepted: booking.accepted, room: BTreeMap::new() })
+            } else if booking.accepted {
+                // Where room has shrunk, the earlier reservation keeps it.
+                let kept = Request::new(self, spec, &self.reservations[..at], now).trim(&booking.room);
+                Ok(Booking { accepted: true, room: request.top_up(kept, Heeding::UnstoppableWork, now) })
+            } else {
+                request.accept(now).map(|room| Booking { accepted: true, room })
+            };
+            let reserved = &mut self.reservations[at];
+            reserved.refusal = outcome.as_ref().err().cloned();
+            if let Some(booking) = outcome.ok().filter(|booking| *booking != reserved.booking) {
+                self.out.plan.bookings.push((reserved.spec.name.clone(), booking.clone()));
+                reserved.booking = booking;
+            }
+        }
+    }
+
+    /// Whether it would stay in a reservation's room that it has no right to.
+    fn is_fixed(&self, work: &Work, stay: Stay, reservation: &Reservation) -> bool {
+        let stoppable = work.preemptible()
+            && work.priority() < SYSTEM_PRIORITY
+            && work.spec.fault.is_none()
+            && self.accounts[work.account].spec.is_some();
+        (stay == Stay::Stuck || stay.counts() && !stoppable) && !admits(reservation, work)
+    }
+
+    pub(super) fn unstoppable_gpus(&self, node: usize, reservation: &Reservation) -> Amount {
+        let outside: Amount = self.nodes[node].outside.iter().map(|key| self.outside_gpus(key)).sum();
+        outside + self.gpus_taken(node, |work, stay| self.is_fixed(work, stay, reservation))
+    }
+
+    pub(super) fn outside_gpus(&self, key: &str) -> Amount {
+        self.outside.get(key).filter(|outsider| outsider.stay == Stay::Staying).map_or(0, |outsider| outsider.share.gpus())
+    }
+}

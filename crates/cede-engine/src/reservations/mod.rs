@@ -1,0 +1,242 @@
+//! Reservations: who is kept out of their room, and what they count for.
+
+mod booking;
+mod clearing;
+
+use crate::engine::Engine;
+use crate::model::{Booking, Conflict, Labels, Reservation, ReservationPhase, ReservationView, Span, Time, listed};
+use crate::placement::room::{Horizon, Want};
+use crate::state::amounts::{Amount, narrow};
+use crate::state::ledger::Stay;
+use crate::state::timers::{Timer, soonest};
+use crate::state::work::Work;
+
+#[derive(Clone, Debug, Default)]
+pub struct Reserved {
+    pub spec: Reservation,
+    pub booking: Booking,
+    pub refusal: Option<Conflict>,
+    /// Its window was open as of the last plan.
+    pub open: bool,
+}
+
+impl Reserved {
+    /// Accepted, and not over.
+    pub fn stands(&self, at: Time) -> bool {
+        self.booking.accepted && self.spec.end.is_none_or(|end| at < end)
+    }
+
+    pub fn is_open(&self, at: Time) -> bool {
+        self.stands(at) && self.spec.start <= at
+    }
+
+    pub fn admits(&self, work: &Work) -> bool {
+        admits(&self.spec, work)
+    }
+}
+
+fn is_for(reservation: &Reservation, work: &Work) -> bool {
+    let picks = |labels: &Labels| {
+        reservation.selector.iter().all(|needed| needed.test.passes(labels.get(&needed.key).map(String::as_str)))
+    };
+    work.spec.project == reservation.project
+        && (picks(&work.spec.labels) || work.spec.pod_sets.iter().any(|set| picks(&set.shape.labels)))
+}
+
+fn admits(reservation: &Reservation, work: &Work) -> bool {
+    is_for(reservation, work) || reservation.overrides.iter().any(|id| id == work.id() || *id == work.id().whole())
+}
+
+impl Engine {
+    pub(crate) fn set_reservation(&mut self, spec: Reservation, now: Time) {
+        match self.reservations.iter_mut().find(|known| known.spec.name == spec.name) {
+            Some(known) if known.spec == spec => return,
+            Some(known) => known.spec = spec,
+            None => self.reservations.push(Reserved { spec, ..Reserved::default() }),
+        }
+        self.reservations.sort_by(|one, other| (one.spec.created, &one.spec.name).cmp(&(other.spec.created, &other.spec.name)));
+        self.post_bookings(now);
+        self.reform_where(now, |work| work.run().is_none_or(|run| run.leave.is_some()));
+    }
+
+    pub(crate) fn restore_booking(&mut self, name: &str, booking: Booking) {
+        if let Some(known) = self.reservations.iter_mut().find(|known| known.spec.name == name) {
+            known.booking = booking;
+            self.due.bookings = true;
+        }
+    }
+
+    pub(crate) fn remove_reservation(&mut self, name: &str, now: Time) {
+        self.reservations.retain(|known| known.spec.name != name);
+        self.post_bookings(now);
+        self.reform_where(now, |work| work.run().is_none_or(|run| run.leave.is_some()));
+    }
+
+    pub(crate) fn keep_reservations(&mut self, now: Time) {
+        if std::mem::take(&mut self.due.bookings) && !self.reservations.is_empty() {
+            self.book_all(now);
+            self.post_bookings(now);
+            self.due.clearing = true;
+        }
+        if std::mem::take(&mut self.due.clearing) {
+            let clears = self.clear_all(now);
+            let edges = self.reservations.iter().flat_map(|reserved| [Some(reserved.spec.start), reserved.spec.end]);
+            self.timers.set(Timer::Reservations, soonest(now, edges.chain([clears])));
+        }
+    }
+
+    /// Tells nodes and accounts of the bookings as they stand.
+    fn post_bookings(&mut self, now: Time) {
+        let mut booked = vec![Vec::new(); self.nodes.span()];
+        let mut changed = false;
+        for (at, reserved) in self.reservations.iter_mut().enumerate() {
+            changed |= reserved.open != reserved.is_open(now);
+            reserved.open = reserved.is_open(now);
+            for (name, gpus) in reserved.booking.room.iter().filter(|_| reserved.stands(now)) {
+                self.nodes.find(name).into_iter().for_each(|node| booked[node].push((at, Amount::from(*gpus))));
+            }
+        }
+        for (node, booked) in booked.into_iter().enumerate() {
+            let moved = self.nodes[node].booked != booked;
+            if moved || changed && !booked.is_empty() {
+                self.due.works.extend(self.nodes[node].tenants.iter().map(|tenant| tenant.work));
+            }
+            changed |= moved;
+            self.nodes[node].booked = booked;
+        }
+        for account in self.accounts.iter().map(|(account, _)| account).collect::<Vec<_>>() {
+            self.count_reserved(account);
+        }
+        if changed {
+            self.changes.everything();
+            self.due.starvation = true;
+        }
+    }
+
+    /// The GPUs that some of a node's work takes there.
+    fn gpus_taken(&self, node: usize, counts: impl Fn(&Work, Stay) -> bool) -> Amount {
+        let counted = self.nodes[node].tenants.iter().filter(|one| counts(&self.works[one.work], self.entries[one.work].stay));
+        counted.map(|one| self.entries[one.work].form.sets[one.set].share.gpus() * Amount::from(one.pods)).sum()
+    }
+
+    /// How much of its room the work that it is for is using or about to.
+    fn used(&self, reserved: &Reserved) -> Amount {
+        let on = |(name, room): (&String, &u64)| {
+            let taken = self.gpus_taken(self.nodes.find(name)?, |work, stay| stay.counts() && is_for(&reserved.spec, work));
+            Some(taken.min((*room).into()))
+        };
+        reserved.booking.room.iter().filter_map(on).sum()
+    }
+
+    fn unused(&self, which: impl Fn(&Reserved) -> bool) -> Amount {
+        let open = self.reservations.iter().filter(|reserved| reserved.open && which(reserved));
+        open.map(|reserved| (Amount::from(reserved.spec.gpus) - self.used(reserved)).max(0)).sum()
+    }
+
+    pub(crate) fn count_reserved(&mut self, account: usize) {
+        self.accounts[account].reserved_unused = self.unused(|reserved| reserved.spec.project == self.accounts[account].name);
+    }
+
+    /// The unused GPUs of the open reservations that are for this workload.
+    pub(crate) fn reserved_for(&self, work: &Work) -> Amount {
+        self.unused(|reserved| is_for(&reserved.spec, work))
+    }
+
+    /// How each reservation treats a workload, and how long before a window it is kept out.
+    pub(crate) fn standing_with_reservations(&self, work: &Work) -> (Vec<(bool, bool)>, Span) {
+        let treatment = self.reservations.iter().map(|reserved| (is_for(&reserved.spec, work), reserved.admits(work)));
+        (treatment.collect(), if self.reservations.is_empty() { Span::ZERO } else { self.exit_allowance(work) })
+    }
+
+    /// It would have to be stopped as soon as it started.
+    fn keeps_out(&self, reserved: &Reserved, want: &Want) -> bool {
+        want.now >= reserved.spec.start - self.exit_allowance(want.work) && !reserved.admits(want.work)
+    }
+
+    /// How many of a node's `free` GPUs reservations leave to a waiter.
+    pub(crate) fn beside_reservations(&self, want: &Want, node: usize, free: Amount, horizon: Horizon) -> Amount {
+        let booked = || self.nodes[node].booked.iter().map(|(at, room)| (&self.reservations[*at], *room));
+        let unused = |(reserved, room): (&Reserved, Amount)| {
+            let there = |stay: Stay| match horizon {
+                Horizon::Now => stay.counts() || stay.runs(),
+                Horizon::Later => stay.counts(),
+                Horizon::Unheld | Horizon::JobsEnded | Horizon::Empty => false,
+            };
+            (room - self.gpus_taken(node, |work, stay| there(stay) && reserved.admits(work))).max(0)
+        };
+        let free = free - booked().filter(|(reserved, _)| self.keeps_out(reserved, want)).map(unused).sum::<Amount>();
+        let others = || booked().filter(|(reserved, _)| !reserved.admits(want.work));
+        if want.work.preemptible() && !want.work.spec.guest || others().next().is_none() {
+            return free;
+        }
+        let fixed = others().map(|(reserved, _)| self.unstoppable_gpus(node, &reserved.spec)).max().unwrap_or(0);
+        free.min(self.nodes[node].gpus - fixed - others().map(|(_, room)| room).sum::<Amount>())
+    }
+
+    /// Whether stopping a tenant would only hand its room back to a reservation that keeps the waiter out.
+    pub(crate) fn is_sheltered(&self, want: &Want, tenant: usize, node: usize) -> bool {
+        let mut booked = self.nodes[node].booked.iter().map(|(at, _)| &self.reservations[*at]);
+        booked.any(|reserved| reserved.admits(&self.works[tenant]) && self.keeps_out(reserved, want))
+    }
+
+    pub(crate) fn reservation_rank(&self, want: &Want, node: usize) -> u8 {
+        let booked = || self.nodes[node].booked.iter().map(|(at, room)| (&self.reservations[*at], *room));
+        let own = |(reserved, room): (&Reserved, Amount)| {
+            is_for(&reserved.spec, want.work) && reserved.open && self.gpus_taken(node, |work, stay| stay.counts() && reserved.admits(work)) < room
+        };
+        if booked().any(own) { 0 } else { 1 + u8::from(booked().any(|(reserved, _)| !reserved.admits(want.work))) }
+    }
+
+    /// The first reservation on these nodes that does not admit the workload.
+    pub(crate) fn reservation_against(&self, work: &Work, nodes: impl Iterator<Item = usize>) -> Option<&Reservation> {
+        let booked = nodes.flat_map(|node| &self.nodes[node].booked).map(|(at, _)| &self.reservations[*at]);
+        booked.filter(|reserved| !reserved.admits(work)).map(|reserved| &reserved.spec).min_by_key(|spec| spec.start)
+    }
+
+    /// The GPUs on a node that open reservations have, and how many of those nobody is using.
+    pub(crate) fn reserved_on(&self, node: usize, project: Option<&str>) -> (Amount, Amount) {
+        let booked = self.nodes[node].booked.iter().map(|(at, room)| (&self.reservations[*at], *room));
+        let open = booked.filter(|(reserved, _)| reserved.open && project.is_none_or(|name| reserved.spec.project == name));
+        open.fold((0, 0), |(all, unused), (reserved, room)| {
+            (all + room, unused + (room - self.gpus_taken(node, |work, stay| stay.runs() && reserved.admits(work))).max(0))
+        })
+    }
+
+    pub fn reservations(&self, now: Time) -> Vec<ReservationView> {
+        self.reservations.iter().map(|reserved| self.reservation_view(reserved, now)).collect()
+    }
+
+    fn reservation_view(&self, reserved: &Reserved, now: Time) -> ReservationView {
+        let Reserved { spec, booking, refusal, .. } = reserved;
+        let phase = if spec.end.is_some_and(|end| end <= now) {
+            ReservationPhase::Ended
+        } else if !booking.accepted {
+            ReservationPhase::Refused
+        } else if reserved.is_open(now) {
+            ReservationPhase::Active
+        } else if self.is_being_cleared(reserved) {
+            ReservationPhase::Clearing
+        } else {
+            ReservationPhase::Upcoming
+        };
+        let shortfall = if reserved.stands(now) { spec.gpus.saturating_sub(booking.room.values().sum()) } else { 0 };
+        let short = || {
+            let sick = self.nodes.existing().filter(|(_, node)| node.usable_gpus() < node.installed_gpus());
+            let sick: Vec<_> = sick.map(|(_, node)| &node.spec.name).collect();
+            let cause = if sick.is_empty() { String::new() } else { format!("; cards are unhealthy on {}", listed(&sick)) };
+            format!("{shortfall} of its {} GPUs have no healthy card that can be cleared{cause}", spec.gpus)
+        };
+        ReservationView {
+            name: spec.name.clone(),
+            project: spec.project.clone(),
+            phase,
+            gpus: spec.gpus,
+            start: spec.start,
+            end: spec.end,
+            room: booking.room.clone(),
+            used: if reserved.is_open(now) { narrow(self.used(reserved)) } else { 0 },
+            shortfall,
+            message: refusal.as_ref().filter(|_| !booking.accepted).map(Conflict::to_string).or((shortfall > 0).then(short)),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The indexed state that plans are made from. Nothing here decides anything.
+
+pub mod accounts;
+pub mod amounts;
+pub mod changes;
+pub mod forms;
+pub mod ledger;
+pub mod nodes;
+pub mod slab;
+pub mod timers;
+pub mod work;

@@ -1,0 +1,122 @@
+//! One workload: what it asks for, where it stands, and what is seen of it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::forms::Form;
+use crate::classes::Class;
+use crate::idle::Watch;
+use crate::model::{
+    Declarations, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Submission, Time, Workload, WorkloadId,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Work {
+    pub spec: Workload,
+    /// With its project's defaults filled in, and always a class and an owner.
+    pub declared: Declarations,
+    /// `None` while no class has that name.
+    pub class: Option<Class>,
+    pub form: Arc<Form>,
+    pub account: usize,
+    pub standing: Standing,
+    pub presence: Presence,
+    /// The preemptor that has chosen its present run.
+    pub target_of: Option<usize>,
+    /// Its line, and since when that line takes it to have waited.
+    pub line: Option<(usize, Time)>,
+    pub withdrawal: Option<Box<Withdrawal>>,
+    pub watch: Option<Box<Watch>>,
+    /// The reason that `new_reasons` last gave for it.
+    pub told: Option<Arc<Reason>>,
+}
+
+/// A driver's word that a run cannot go on where it is.
+#[derive(Clone, Debug)]
+pub struct Withdrawal {
+    pub nodes: Option<Vec<String>>,
+    pub why: String,
+    pub may_save: bool,
+}
+
+impl Work {
+    pub const fn id(&self) -> &WorkloadId {
+        &self.spec.id
+    }
+
+    pub const fn run(&self) -> Option<&Run> {
+        self.standing.run.as_ref()
+    }
+
+    pub fn hold(&self, kind: HoldKind) -> Option<&Hold> {
+        self.standing.hold.as_ref().filter(|hold| hold.kind == kind)
+    }
+
+    pub fn class_name(&self) -> &str {
+        self.run().map(|run| &run.class).or(self.declared.class.as_ref()).map_or("", String::as_str)
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.run().map(|run| run.priority).or(self.class.map(|class| class.value)).unwrap_or_default()
+    }
+
+    pub fn preemptible(&self) -> bool {
+        self.run().map_or(self.declared.preemptible != Some(false), |run| run.preemptible)
+    }
+
+    pub fn is_stateless(&self) -> bool {
+        self.spec.replica_of.as_ref().is_some_and(|service| service.stateless)
+    }
+
+    /// Stopping, or chosen to stop.
+    pub fn is_going(&self) -> bool {
+        self.run().is_some_and(|run| run.stop.is_some() || run.leave.is_some() || self.target_of.is_some())
+    }
+
+    /// Its running pods, of one set or of all.
+    pub fn ready_pods(&self, set: Option<usize>) -> u32 {
+        let running = self.presence.pods.iter().filter(|pod| pod.state == PodState::Running);
+        running.filter(|pod| set.is_none_or(|set| pod.set == set)).count() as u32
+    }
+
+    pub fn waiting_since(&self) -> Time {
+        self.standing.waiting_since.unwrap_or(self.spec.submitted)
+    }
+
+    pub fn avoids(&self, node: &str) -> bool {
+        let avoided = self.standing.avoids.as_ref();
+        avoided.is_some_and(|avoided| avoided.nodes.is_empty() || avoided.nodes.iter().any(|one| one == node))
+    }
+}
+
+/// What a workload declares, with `default_class` where neither it nor its project names one.
+pub fn filled_in(spec: &Workload, submission: &Submission, default_class: &str) -> Declarations {
+    let (own, defaults) = (spec.declared.clone(), &submission.defaults);
+    let owner = [&own.owner, &defaults.owner, &spec.submitter].into_iter().find(|owner| !owner.is_empty());
+    Declarations {
+        owner: owner.cloned().unwrap_or_default(),
+        class: own.class.or_else(|| defaults.class.clone()).or(own.pod_class).or_else(|| Some(default_class.into())),
+        pod_class: None,
+        preemptible: own.preemptible.or(defaults.preemptible),
+        min_members: own.min_members.or(defaults.min_members),
+        gpu_models: if own.gpu_models.is_empty() { defaults.gpu_models.clone() } else { own.gpu_models },
+        topology: own.topology.or_else(|| defaults.topology.clone()),
+        last_checkpoint: own.last_checkpoint,
+        checkpoint_interval: own.checkpoint_interval.or(defaults.checkpoint_interval),
+        checkpoint_time: own.checkpoint_time.or(defaults.checkpoint_time),
+        restore_time: own.restore_time.or(defaults.restore_time),
+        expected_runtime: own.expected_runtime.or(defaults.expected_runtime),
+    }
+}
+
+/// The replicas of one service.
+#[derive(Clone, Debug, Default)]
+pub struct Replicas {
+    pub members: BTreeSet<usize>,
+    /// Those that run or hold room, and are staying.
+    pub staying: u32,
+    /// The most that have ever been staying at once.
+    pub most: u32,
+    /// Those that are staying and have a running pod.
+    pub ready: u32,
+}
