@@ -91,6 +91,8 @@ impl Engine {
         self.advance(now);
         self.serve_lines(now);
         self.grow(now);
+        self.keep_reservations(now);
+        self.advance(now);
         self.run_meters(now);
         self.finish_plan(now)
     }

@@ -29,6 +29,8 @@ impl Readings {
 #[derive(Clone, Debug, Default)]
 pub struct Watch {
     readings: BTreeMap<usize, Readings>,
+    /// Since when a rule has covered it. Enabling one starts the timer, so that its owner is warned in time.
+    covered_since: Option<Time>,
     /// Its owner has been warned of the timer that is running.
     warned: bool,
     /// Open once the timer has run out.
@@ -99,7 +101,8 @@ impl Engine {
     fn idle_timer(&self, index: usize, rule: &IdleRule, now: Time) -> Option<(Time, Time)> {
         let work = &self.works[index];
         let newest_pod = work.presence.pods.iter().map(|pod| pod.since).chain([work.run()?.started?]).max()?;
-        self.fresh_readings(index, now)?.into_iter().try_fold((newest_pod + rule.startup_grace, Time(i64::MAX)), |known, readings| {
+        let earliest = (newest_pod + rule.startup_grace).max(work.watch.as_ref()?.covered_since.unwrap_or(now));
+        self.fresh_readings(index, now)?.into_iter().try_fold((earliest, Time(i64::MAX)), |known, readings| {
             Some((known.0.max(readings.quiet_since(rule.threshold)?), known.1.min(readings.fresh_until)))
         })
     }
@@ -109,6 +112,9 @@ impl Engine {
             return;
         }
         let rule = self.idle_rule(index).cloned();
+        if let Some(watch) = &mut self.works[index].watch {
+            watch.covered_since = rule.as_ref().and(watch.covered_since.or(Some(now)));
+        }
         let timer = rule.as_ref().and_then(|rule| self.idle_timer(index, rule, now));
         let Some((rule, (since, known_until))) = rule.zip(timer) else { return self.stop_timer(index, now) };
         let deadline = since + rule.timer;

@@ -27,7 +27,11 @@ impl Engine {
     pub(crate) fn advance(&mut self, now: Time) {
         while !self.due.works.is_empty() {
             let mut holders = Vec::new();
-            while let Some(index) = self.due.works.pop_first() {
+            while !self.due.works.is_empty() {
+              // By id, so that nothing depends on the order in which workloads were heard of.
+              let mut due: Vec<_> = std::mem::take(&mut self.due.works).into_iter().collect();
+              due.sort_unstable_by_key(|work| self.works[*work].run().map(|_| self.works[*work].id()));
+              for index in due {
                 if self.works[index].run().is_some() {
                     self.advance_run(index, now);
                 } else {
@@ -35,7 +39,7 @@ impl Engine {
                     holders.extend(self.works[index].standing.hold.is_some().then_some(index));
                 }
                 self.set_timer(index, now);
-            }
+            }}
             self.ask_in_turn(now);
             // Room goes first to those whose own victims gave it up.
             holders.sort_by_key(|work| (self.works[*work].standing.preemption.is_none(), self.works[*work].id()));

@@ -88,7 +88,7 @@ impl Engine {
         let total = account.usage(i64::MIN) + added;
         for dimension in share.dimensions() {
             let Some(limit) = account.limit[dimension as usize] else { continue };
-            claim.over_limit[dimension] = (total[dimension] - limit).max(0);
+            claim.over_limit[dimension] = (total[dimension] + account.stuck[dimension] - limit).max(0);
             claim.over_limit_now |= total[dimension] + account.going[dimension] > limit;
             if claim.over_limit[dimension] > 0 && claim.bound.is_none() {
                 let (wanted, limit) = (narrow(share[dimension]), narrow(limit));
@@ -149,6 +149,6 @@ impl Engine {
         }
         let account = &self.accounts[work.account];
         let missing = if entry.stay.counts() { Share::default() } else { entry.share };
-        Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) + missing }.inside()
+        Usage { account, own: &entry.share, total: account.usage(entry.rank) + missing }.inside()
     }
 }

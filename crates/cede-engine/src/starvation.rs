@@ -13,11 +13,13 @@ impl Engine {
     /// Gives named nodes to the first waiter that has waited long and would fit once current Jobs end. A hold that
     /// has reached its deadline is planned again, and stays where it is only if those nodes are still the emptiest.
     pub(crate) fn hold_for_starving(&mut self, now: Time) {
-        let Some(after) = self.settings.hold_after else { return };
-        let hold = self.starving.and_then(|holder| self.works[holder].standing.hold.as_ref());
-        if hold.is_some_and(|hold| hold.deadline > now) || !std::mem::take(&mut self.due.starvation) {
+        let timed = self.timers.get(&Timer::Starvation).is_some_and(|at| at <= now);
+        if !std::mem::take(&mut self.due.starvation) && !timed {
             return;
         }
+        self.timers.set(Timer::Starvation, None);
+        let hold = self.starving.and_then(|holder| self.works[holder].standing.hold.as_ref());
+        let Some(after) = self.settings.hold_after.filter(|_| hold.is_none_or(|hold| hold.deadline <= now)) else { return };
         let chosen = self.first_starving(after, now);
         if let Some(holder) = self.starving.filter(|holder| chosen.as_ref().is_none_or(|(index, _)| index != holder)) {
             self.drop_hold(holder, Outcome::RoomLost, now);
@@ -26,6 +28,7 @@ impl Engine {
             let hold = Hold { slots: self.slots(&seats), kind: HoldKind::Starving, deadline: now + after.max(Span::secs(1)) };
             self.edit(index, now, |standing| standing.hold = Some(hold));
         }
+        self.advance(now);
     }
 
     fn first_starving(&mut self, after: Span, now: Time) -> Option<(usize, Seats)> {

@@ -130,7 +130,8 @@ impl<'a> Case<'a> {
         self.patience_is_spent(waiter, found);
     }
 
-    /// The resources that the held nodes are short of once `gone` have left, were every other hold to stand.
+    /// The resources that the held nodes are short of once `gone` have left, were every other hold and every
+    /// reservation to stand.
     fn short(&self, gone: &[&Tracked]) -> BTreeSet<&'a str> {
         let mut short = BTreeSet::new();
         for (slot, shape) in self.preemptor.shaped(&self.hold.slots) {
@@ -141,7 +142,9 @@ impl<'a> Case<'a> {
                 let starving: i128 =
                     others.filter_map(|other| Some(on_node(other, &other.hold(HoldKind::Starving)?.slots))).sum();
                 let left = self.pass.left_in_the_end(&slot.node, resource, self.latest_moment());
-                if left + freed - starving < on_node(self.preemptor, &self.hold.slots) {
+                let others = self.pass.cluster.standing_reservations(self.pass.now).filter(|one| !one.admits(self.preemptor));
+                let reserved: i128 = others.filter(|_| is_gpu(resource)).map(|one| one.room_on(&slot.node)).sum();
+                if left + freed - starving - reserved < on_node(self.preemptor, &self.hold.slots) {
                     short.insert(resource);
                 }
             }

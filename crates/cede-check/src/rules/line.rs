@@ -17,7 +17,7 @@ pub fn check(pass: &Pass, found: &mut Findings) {
         has_no_room(pass, waiter, &passing, found);
     }
     for waiter in first_of_each_likeness(pass) {
-        not_passed_by_its_like(waiter, &passing, found);
+        not_passed_by_its_like(pass, waiter, &passing, found);
     }
 }
 
@@ -46,10 +46,11 @@ fn has_no_room<'a>(pass: &Pass<'a>, waiter: &'a Tracked, passing: &[Grant<'a>], 
     }
 }
 
-fn not_passed_by_its_like(waiter: &Tracked, passing: &[Grant], found: &mut Findings) {
+fn not_passed_by_its_like(pass: &Pass, waiter: &Tracked, passing: &[Grant], found: &mut Findings) {
     for work in passing.iter().filter(|grant| !grant.grows).map(|grant| grant.work) {
         let alike = || work.spec.pod_sets == waiter.spec.pod_sets && work.likeness() == waiter.likeness();
-        if waiter.seniority() < work.seniority() && alike() {
+        let let_in = pass.cluster.standing_reservations(pass.now).any(|one| one.admits(work) && !one.admits(waiter));
+        if waiter.seniority() < work.seniority() && alike() && !let_in {
             found.add(Rule::Order, waiter.id(), format!("is passed by {}, which is alike and later", work.id()));
         }
     }

@@ -1,5 +1,6 @@
 //! Nodes, priority classes, and what uses room without being cede's to schedule.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, PodShape, Resources, Taint, Time, WorkloadId};
@@ -23,7 +24,7 @@ pub struct Node {
 
 /// A card that is not healthy. While a node has more of these than [`Node::unhealthy`] counts, one of
 /// them could still be handed out, so the node takes no new GPU work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BadCard {
     /// Its index on the node, the same from every source.
     pub id: String,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Requirement, Time, WorkloadId, listed};
@@ -56,7 +57,7 @@ pub enum Conflict {
     Unstoppable { work: Vec<String>, available: u64 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ReservationPhase {
     Refused,
     Upcoming,
@@ -66,7 +67,7 @@ pub enum ReservationPhase {
     Ended,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReservationView {
     pub name: String,
     pub project: String,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Amounts by Kubernetes resource name: millicores for [`CPU`], bytes for storage, else a count.
@@ -64,7 +65,7 @@ pub fn gpus_in(resources: &Resources) -> u64 {
 }
 
 /// What a quota or a limit rations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Dimension {
     Gpus,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Cost, PreemptionId, Span, Time, WorkloadId};
@@ -98,7 +99,7 @@ pub struct Victim {
     pub overridden: Vec<Shield>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Cause {
     /// Work inside its quota took back what another project had borrowed.
     Quota,

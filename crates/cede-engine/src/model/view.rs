@@ -1,10 +1,11 @@
 //! Read-only pictures of the engine's state, for people and scripts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Cost, Phase, Rations, Reason, Span, Time, WorkloadId};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkloadView {
     pub workload: WorkloadId,
     pub project: String,
@@ -31,7 +32,7 @@ pub struct WorkloadView {
     pub idle: Option<IdleView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct IdleView {
     pub threshold: u8,
     /// Of its busiest card in percent. `None` while that is unknown.
@@ -64,7 +65,7 @@ impl IdleSpell {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClassView {
     pub name: String,
     pub value: i32,
@@ -94,7 +95,7 @@ pub struct Explanation {
     pub expected: Option<Time>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ProjectView {
     pub name: String,
     pub quota: Rations,

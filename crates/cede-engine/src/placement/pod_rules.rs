@@ -59,10 +59,9 @@ impl<'a> PodRules<'a> {
         };
         if repels {
             self.repel(other, node);
-        }
-        if repels && stay.counts() {
             self.spread_over(other, node, pods);
         }
+
         if stay == Stay::Staying {
             self.attract(other, node);
         }

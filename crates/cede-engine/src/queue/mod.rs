@@ -17,14 +17,9 @@ const TURN: (usize, Span) = (200, Span::secs(1));
 impl Engine {
     pub(crate) fn serve_lines(&mut self, now: Time) {
         loop {
-            self.due.starvation |= self.timers.get(&Timer::Starvation).is_some_and(|at| at <= now);
-            if self.due.starvation {
-                self.timers.set(Timer::Starvation, None);
-                self.hold_for_starving(now);
-                self.advance(now);
-            }
+            self.hold_for_starving(now);
             self.gather(now);
-            if self.lines.queue.is_empty() && !self.sync_blocked(now) {
+            if self.lines.queue.is_empty() && !self.sync_blocked(now) && !self.due.starvation {
                 return;
             }
             while let Some((place, line)) = self.lines.queue.pop_first() {
@@ -34,6 +29,9 @@ impl Engine {
                     self.enqueue(line, now);
                 } else if self.answer(line, now) {
                     self.advance(now);
+                    if self.lines.len() <= REVIEWED_AT_ONCE {
+                        self.hold_for_starving(now);
+                    }
                     self.gather(now);
                 }
             }
@@ -60,7 +58,6 @@ impl Engine {
         let mut asked = std::mem::take(&mut self.lines.asked);
         self.lines.epoch += u64::from(freed || !self.due.accounts.is_empty());
         self.due.growth |= freed && !self.due.growing.is_empty();
-        self.due.starvation |= freed && self.lines.some_starve_in_vain;
         for account in std::mem::take(&mut self.due.accounts) {
             asked.extend(self.accounts[account].lines.iter().filter(|line| self.stands_differently(**line, now)));
         }

@@ -199,7 +199,7 @@ impl Engine {
             && work.priority() < SYSTEM_PRIORITY
             && work.spec.fault.is_none()
             && self.accounts[work.account].spec.is_some();
-        (stay == Stay::Stuck || stay.counts() && !stoppable) && !admits(reservation, work)
+        stay.counts() && !stoppable && !admits(reservation, work)
     }
 
     pub(super) fn unstoppable_gpus(&self, node: usize, reservation: &Reservation) -> Amount {

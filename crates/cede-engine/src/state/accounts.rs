@@ -23,6 +23,8 @@ pub struct Account {
     ranks: Vec<(i64, Share)>,
     /// Stopping, or chosen to stop.
     pub going: Share,
+    /// The part of `going` that should have gone by now.
+    pub stuck: Share,
     /// The part of what is staying that only holds room so far.
     pub held: Share,
     /// The GPUs of its open reservations that their work does not use.

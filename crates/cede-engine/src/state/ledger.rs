@@ -151,7 +151,8 @@ impl Engine {
         let new = &self.entries[work];
         let (stay, account, rank, share) = (new.stay, new.account, new.rank, new.share);
         let only_chosen = (old.stay, stay) == (Stay::Staying, Stay::Leaving);
-        self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen;
+        self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen || self.lines.any_have_pod_rules();
+        self.due.starvation |= self.lines.some_starve_in_vain && (old.service.is_some() || old.stay == Stay::Stuck);
         let nodes: SmallVec<[usize; 4]> = old.seats.iter().chain(&new.seats).map(|seat| seat.node).collect();
         for (at, node) in nodes.into_iter().enumerate() {
             if at < old.seats.len() || stay == Stay::Freeing {
@@ -163,6 +164,10 @@ impl Engine {
             self.note_usage(old.account);
         }
         self.note_usage(account);
+        if self.accounts[account].limit.iter().any(Option::is_some) && (stay == Stay::Stuck || old.stay.runs() && !stay.runs()) {
+            let placed = self.accounts[account].placed.iter();
+            self.due.works.extend(placed.filter(|other| self.entries[**other].stay == Stay::Freeing));
+        }
         let before = if old.stay.counts() && old.rank >= rank { old.share } else { Share::default() };
         if stay.counts() && !(share - before).is_empty() {
             self.note_borrowing(account, rank, share - before);
@@ -223,8 +228,10 @@ impl Engine {
             Stay::Leaving | Stay::Stuck => account.going += share,
             Stay::Nowhere | Stay::Starving => {}
         }
-        if entry.stay == Stay::Freeing {
-            account.held += share;
+        match entry.stay {
+            Stay::Freeing => account.held += share,
+            Stay::Stuck => account.stuck += share,
+            _ => {}
         }
         if entry.stay.runs() {
             account.metered_gpus += share.gpus();
@@ -363,6 +370,7 @@ impl Engine {
         }
         self.wake_holders_on(outsider.node);
         self.due.bookings |= outsider.share.gpus() > 0;
+        self.due.starvation |= self.lines.some_starve_in_vain;
         if outsider.stay == Stay::Leaving {
             self.leavers = self.leavers.saturating_add_signed(sign as i32);
         }

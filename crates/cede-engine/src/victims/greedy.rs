@@ -88,7 +88,7 @@ impl<'a> Greedy<'a> {
     }
 }
 
-/// The cheapest for their size go first.
+/// The cheapest for their size go first, and those that the waiter must be near go last.
 pub fn cheapest_first(problem: &Problem, level: Level, sites: &[&Site], steps: &mut Steps) -> Option<Solution> {
     let greedy = Greedy::new(problem, sites);
     let lacking = if problem.want.form.has_pod_rules { Mask::MAX } else { problem.with_limits(problem.lacking(sites)) };
@@ -98,7 +98,10 @@ pub fn cheapest_first(problem: &Problem, level: Level, sites: &[&Site], steps: &
     order.sort_by_cached_key(|one| {
         let candidate = &problem.candidates[*one];
         let weight = problem.engine.entries[candidate.work].weight.max(1);
-        (candidate.score.cost / weight, candidate.score, problem.engine.juniority(candidate.work))
+        let shapes = || problem.engine.works[candidate.work].spec.pod_sets.iter().map(|set| &set.shape);
+        let mut terms = problem.want.form.sets.iter().flat_map(|set| &set.shape.affinity);
+        let attracts = terms.any(|term| shapes().any(|shape| term.selects(&shape.namespace, &shape.labels)));
+        (attracts, candidate.score.cost / weight, candidate.score, problem.engine.juniority(candidate.work))
     });
     greedy.run(&order, steps, |one, taken| problem.may_join(one, taken.iter().copied(), level, lacking))
 }

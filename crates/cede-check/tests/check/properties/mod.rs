@@ -12,7 +12,7 @@ use crate::script::{FAULT, Mode, Script};
 use generate::Author;
 
 const QUICK_SEEDS: u64 = 100;
-const FAILURES_SHOWN: usize = 4;
+const FAILURES_SHOWN: usize = 3;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("CEDE_SEEDS") else { return 0..QUICK_SEEDS };

@@ -1,0 +1,72 @@
+//! Jobs that have ended, in the terms of a trace that the simulator replays.
+
+use cede_engine::{Time, WorkloadId};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+
+use crate::page::rows_to_fetch;
+use crate::store::{from_json, json, note_project, text};
+use crate::{Cursor, Error, Found, History, Scope};
+
+/// A Job that ran on GPUs, and has finished or been deleted. Lengths of time are in seconds.
+// A stored format and the API's JSON: add, and never rename.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PastJob {
+    pub name: WorkloadId,
+    pub project: String,
+    pub owner: String,
+    pub submit_time: Time,
+    pub ended: Time,
+    /// How long it ran in all, less the work that it lost to stops and restores.
+    pub duration: f64,
+    pub gpus: u64,
+    /// Its class.
+    pub priority: String,
+    pub priority_value: Option<i32>,
+    pub preemptible: bool,
+    pub interruptions: u32,
+    pub checkpoint_interval: Option<f64>,
+    pub checkpoint_time: Option<f64>,
+    pub restore_time: Option<f64>,
+    pub expected_runtime: Option<f64>,
+}
+
+pub async fn insert(connection: &mut AnyConnection, job: &PastJob) -> sqlx::Result<()> {
+    note_project(connection, &job.project).await?;
+    sqlx::query("INSERT INTO jobs (id, ended, project, job) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
+        .bind(text(&format!("{}.{}", job.submit_time.0, job.name)))
+        .bind(job.ended.0)
+        .bind(text(&job.project))
+        .bind(json(job)?)
+        .execute(connection)
+        .await
+        .map(drop)
+}
+
+impl History {
+    /// Those that ended from `since` up to but not including `until`.
+    pub async fn jobs(
+        &self,
+        (since, until): (Time, Time),
+        after: Option<&Cursor>,
+        scope: &Scope,
+        limit: usize,
+    ) -> Result<Found<PastJob>, Error> {
+        let sql = format!(
+            "SELECT ended, id, job FROM jobs WHERE ended >= $1 AND ended < $2 AND (ended, id) < ($3, $4) AND {}
+             ORDER BY ended DESC, id DESC LIMIT $5",
+            scope.condition("project", 5)
+        );
+        let query = sqlx::query_as::<_, (i64, String, String)>(sqlx::AssertSqlSafe(sql))
+            .bind(since.0)
+            .bind(until.0)
+            .bind(after.map_or(i64::MAX, |after| after.at))
+            .bind(after.map_or_else(String::new, |after| text(&after.id)))
+            .bind(rows_to_fetch(limit));
+        let rows = scope.parameters().fold(query, |query, project| query.bind(project)).fetch_all(self.pool().await?);
+        let page = Found::page(rows.await?, limit, |(at, id, _)| Cursor::new(*at, id));
+        let items = page.items.iter().map(|(.., job)| from_json(job)).collect::<Result<_, _>>()?;
+        Ok(Found { items, next: page.next })
+    }
+}

@@ -1,0 +1,107 @@
+//! Preemptions. The engine's timeline entries are stored as they come, and folded into one record each.
+
+mod fold;
+mod record;
+mod report;
+mod search;
+
+use std::collections::BTreeSet;
+
+use cede_engine::{Cost, Entry, PreemptionId, Time};
+use sqlx::AnyConnection;
+
+use self::fold::Story;
+pub use self::record::{Moment, Note, Record, VictimRecord};
+pub use self::report::{ProjectReport, Report};
+pub use self::search::Filter;
+use crate::store::{json, note_project, text};
+
+/// A step that is already stored keeps its first form.
+pub async fn insert(connection: &mut AnyConnection, entries: &[&Entry]) -> sqlx::Result<()> {
+    for entry in entries {
+        insert_entry(connection, entry).await?;
+    }
+    for id in entries.iter().map(|entry| &entry.preemption).collect::<BTreeSet<_>>() {
+        if let Some(story) = Story::of(&entries_of(connection, id).await?) {
+            summarise(connection, &story).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn insert_entry(connection: &mut AnyConnection, entry: &Entry) -> sqlx::Result<()> {
+    let key = fold::key(&entry.step);
+    let step = json(&entry.step)?;
+    sqlx::query(
+        "INSERT INTO preemption_entries (preemption, kind, victim, happened, step) VALUES ($1, $2, $3, $4, $5)
+         ON CONFLICT DO NOTHING",
+    )
+    .bind(&entry.preemption.0)
+    .bind(key.kind)
+    .bind(key.victim.map_or("", |victim| victim.as_str()))
+    .bind(entry.at.0)
+    .bind(step)
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+async fn entries_of(connection: &mut AnyConnection, id: &PreemptionId) -> sqlx::Result<Vec<Entry>> {
+    let rows: Vec<(i64, String)> =
+        sqlx::query_as("SELECT happened, step FROM preemption_entries WHERE preemption = $1")
+            .bind(text(&id.0))
+            .fetch_all(connection)
+            .await?;
+    let entry = |(at, step): (i64, String)| match serde_json::from_str(&step) {
+        Ok(step) => Some(Entry { preemption: id.clone(), at: Time(at), step }),
+        Err(fault) => {
+            tracing::warn!(preemption = %id, %fault, "leaving out a step that this release cannot read");
+            None
+        }
+    };
+    Ok(rows.into_iter().filter_map(entry).collect())
+}
+
+/// Brings the tables that filters and totals use up to date with a preemption's entries.
+async fn summarise(connection: &mut AnyConnection, story: &Story<'_>) -> sqlx::Result<()> {
+    let id = &story.decided.preemption.0;
+    for project in story.decision.victims.iter().map(|victim| &victim.project).chain([&story.decision.project]) {
+        note_project(connection, project).await?;
+    }
+    sqlx::query(
+        "INSERT INTO preemptions (id, decided, preemptor, project) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+    )
+    .bind(id)
+    .bind(story.decided.at.0)
+    .bind(story.decision.preemptor.whole().as_str())
+    .bind(&story.decision.project)
+    .execute(&mut *connection)
+    .await?;
+    for victim in &story.decision.victims {
+        let fate = story.fate(&victim.workload);
+        sqlx::query(
+            "INSERT INTO preemption_victims
+                 (preemption, workload, whole, project, cause, predicted, stopped, lost, time_to_resume)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+             ON CONFLICT (preemption, workload) DO UPDATE
+             SET stopped = excluded.stopped, lost = excluded.lost, time_to_resume = excluded.time_to_resume",
+        )
+        .bind(id)
+        .bind(victim.workload.as_str())
+        .bind(victim.workload.whole().as_str())
+        .bind(&victim.project)
+        .bind(victim.cause.to_string())
+        .bind(summable(victim.predicted))
+        .bind(fate.stopped.map(|at| at.0))
+        .bind(fate.lost().map(summable))
+        .bind(fate.time_to_resume().map(|span| span.0))
+        .execute(&mut *connection)
+        .await?;
+    }
+    Ok(())
+}
+
+/// Capped at about 9,000 GPU-years, so that one absurd cost cannot overflow every total that it is in.
+fn summable(cost: Cost) -> i64 {
+    cost.0.min(1 << 48).cast_signed()
+}

@@ -1,0 +1,70 @@
+//! One preemption as people and scripts read it. These types are the API's JSON: add, and never rename.
+
+use cede_engine::{PreemptionId, Time, WorkloadId};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Record {
+    pub id: PreemptionId,
+    pub decided: Time,
+    pub preemptor: WorkloadId,
+    pub project: String,
+    pub class: String,
+    pub gpus: u64,
+    pub nodes: Vec<String>,
+    pub waited_seconds: f64,
+    /// Why the preemptor did not wait longer.
+    pub grounds: Note,
+    /// False if the search hit its bound, so that a cheaper set may exist.
+    pub exact: bool,
+    pub alternatives: Vec<Note>,
+    /// Protections that kept a cheaper or earlier candidate from being a victim.
+    pub protections: Vec<Note>,
+    pub victims: Vec<VictimRecord>,
+    pub predicted_gpu_seconds: u64,
+    /// So far. `None` until a victim is released.
+    pub lost_gpu_seconds: Option<u64>,
+    /// `None` while it is in flight.
+    pub outcome: Option<String>,
+    pub ended: Option<Time>,
+    pub timeline: Vec<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VictimRecord {
+    pub workload: WorkloadId,
+    pub project: String,
+    /// `None` for a reader who may not see its project.
+    pub owner: Option<String>,
+    pub class: String,
+    pub gpus: u64,
+    pub cause: String,
+    /// Protections that did not hold.
+    pub overridden: Vec<Note>,
+    /// The name of its latest step, or `Decided` before any.
+    pub state: String,
+    pub stopped: Option<Time>,
+    pub resumed: Option<Time>,
+    /// From the stop until it ran again.
+    pub time_to_resume_seconds: Option<f64>,
+    pub predicted_gpu_seconds: u64,
+    /// Its unsaved work and time spent saving once it is released, and its restore too once it resumes.
+    pub lost_gpu_seconds: Option<u64>,
+}
+
+/// A fact, by its name for scripts and in words for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Note {
+    pub kind: String,
+    pub message: String,
+}
+
+/// One step of the timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Moment {
+    pub at: Time,
+    pub step: String,
+    pub victim: Option<WorkloadId>,
+    pub message: String,
+}

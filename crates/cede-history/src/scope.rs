@@ -1,0 +1,42 @@
+//! Whose work a reader may see.
+
+use std::collections::BTreeSet;
+
+use crate::store::text;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    All,
+    Projects(BTreeSet<String>),
+}
+
+impl Scope {
+    pub fn only(project: &str) -> Self {
+        Self::Projects(BTreeSet::from([project.to_owned()]))
+    }
+
+    pub fn includes(&self, project: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Projects(projects) => projects.contains(project),
+        }
+    }
+
+    /// SQL that holds where `column` is in this scope, with [`Self::parameters`] bound after `others` others.
+    pub(crate) fn condition(&self, column: &str, others: usize) -> String {
+        let places: Vec<String> = (1..=self.parameters().count()).map(|n| format!("${}", others + n)).collect();
+        match self {
+            Self::All => "TRUE".into(),
+            Self::Projects(_) if places.is_empty() => "FALSE".into(),
+            Self::Projects(_) => format!("{column} IN ({})", places.join(", ")),
+        }
+    }
+
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = String> {
+        let projects = match self {
+            Self::All => None,
+            Self::Projects(projects) => Some(projects),
+        };
+        projects.into_iter().flatten().map(|project| text(project))
+    }
+}

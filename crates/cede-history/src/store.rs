@@ -1,0 +1,197 @@
+//! Opening the database, and writing to it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cede_engine::{Entry, IdleSpell, Time};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AnyConnection, AnyPool, Executor, SqlSafeStr};
+use tokio::sync::OnceCell;
+
+use crate::{AuditEntry, PastJob, audit, idle, jobs, preemptions, usage};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug)]
+enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    /// In order. A released migration never changes, not even its comments: its checksum is in every database.
+    fn migrator(self) -> Migrator {
+        let append_only = match self {
+            Self::Sqlite => include_str!("../migrations/0004_append_only.sqlite.sql"),
+            Self::Postgres => include_str!("../migrations/0004_append_only.postgres.sql"),
+        };
+        let migrations = [
+            ("preemptions", include_str!("../migrations/0001_preemptions.sql")),
+            ("usage", include_str!("../migrations/0002_usage.sql")),
+            ("audit", include_str!("../migrations/0003_audit.sql")),
+            ("append only", append_only),
+            ("jobs", include_str!("../migrations/0005_jobs.sql")),
+        ];
+        let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        };
+        Migrator::with_migrations((1..).zip(migrations).map(migration).collect())
+    }
+
+    /// Run on each new connection.
+    const fn greeting(self) -> &'static str {
+        match self {
+            Self::Sqlite => "PRAGMA journal_mode = WAL",
+            Self::Postgres => "SET statement_timeout = '30s'",
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot create the data directory {}", path.display())]
+    Directory { path: PathBuf, source: std::io::Error },
+    /// It leaves the URL out, which may hold a password.
+    #[error("the database's URL is not understood; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE")]
+    Url,
+    #[error(
+        "{place} was written by a newer release of cede (schema {found}): run that release, or start an empty history"
+    )]
+    Newer { place: Arc<str>, found: i64 },
+    #[error("cannot prepare {place}: {fault}")]
+    Unprepared { place: Arc<str>, fault: MigrateError },
+    #[error("{0}")]
+    Database(sqlx::Error),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(fault: sqlx::Error) -> Self {
+        Self::Database(fault)
+    }
+}
+
+/// Something to remember. Storing one twice changes nothing.
+#[derive(Clone, Debug)]
+pub enum Fact {
+    Step(Entry),
+    /// From `since` on, the project uses `gpus`.
+    Usage {
+        project: String,
+        since: Time,
+        gpus: u64,
+    },
+    Idle(IdleSpell),
+    Job(PastJob),
+    Audit(AuditEntry),
+}
+
+/// The history database. Clones share their connections.
+///
+/// One that cannot be reached at first is no error, since scheduling goes on without it: each use tries again.
+#[derive(Clone, Debug)]
+pub struct History {
+    /// For messages.
+    place: Arc<str>,
+    dialect: Dialect,
+    pool: AnyPool,
+    migrated: Arc<OnceCell<()>>,
+}
+
+impl History {
+    /// Opens or creates the SQLite file `history.db` in `directory`.
+    pub async fn open(directory: &Path) -> Result<Self, Error> {
+        let created = tokio::fs::create_dir_all(directory).await.and_then(|()| std::path::absolute(directory));
+        let path = created.map_err(|source| Error::Directory { path: directory.into(), source })?.join("history.db");
+        let escape = |byte: &u8| if *byte == b'/' { "/".to_owned() } else { format!("%{byte:02X}") };
+        let escaped: String = path.as_os_str().as_encoded_bytes().iter().map(escape).collect();
+        Self::start(Dialect::Sqlite, &format!("sqlite://{escaped}?mode=rwc"), path.display().to_string()).await
+    }
+
+    /// Uses the PostgreSQL database at `url`, which several replicas may share.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
+        let options = url.parse::<PgConnectOptions>().ok().filter(|_| is_postgres).ok_or(Error::Url)?;
+        let place = format!("the database at {}:{}", options.get_host(), options.get_port());
+        Self::start(Dialect::Postgres, url, place).await
+    }
+
+    async fn start(dialect: Dialect, url: &str, place: String) -> Result<Self, Error> {
+        sqlx::any::install_default_drivers();
+        let pool = AnyPoolOptions::new()
+            .max_connections(4)
+            .acquire_timeout(LONGEST_WAIT)
+            .after_connect(move |connection, _| {
+                Box::pin(async move { connection.execute(dialect.greeting()).await.map(drop) })
+            })
+            .connect_lazy_with(url.parse::<AnyConnectOptions>().map_err(|_| Error::Url)?);
+        let history = Self { place: place.into(), dialect, pool, migrated: Arc::default() };
+        match history.pool().await {
+            Ok(_) => {}
+            Err(newer @ Error::Newer { .. }) => return Err(newer),
+            Err(fault) => tracing::warn!(%fault, "the history is unavailable; scheduling goes on without it"),
+        }
+        Ok(history)
+    }
+
+    pub(crate) async fn pool(&self) -> Result<&AnyPool, Error> {
+        let migrate = || async {
+            // Detached, so that a migration that fails gives up its lock with its connection.
+            let mut connection = self.pool.acquire().await?.detach();
+            self.dialect.migrator().run_direct(None, &mut connection, false).await
+        };
+        self.migrated.get_or_try_init(migrate).await.map(|()| &self.pool).map_err(|fault| match fault {
+            MigrateError::VersionMissing(found) => Error::Newer { place: self.place.clone(), found },
+            fault => Error::Unprepared { place: self.place.clone(), fault },
+        })
+    }
+
+    /// Stores all of `facts` or none.
+    pub async fn append(&self, facts: &[Fact]) -> Result<(), Error> {
+        let mut transaction = self.pool().await?.begin().await?;
+        let mut steps = Vec::new();
+        for fact in facts {
+            match fact {
+                Fact::Step(entry) => steps.push(entry),
+                Fact::Usage { project, since, gpus } => usage::insert(&mut transaction, project, *since, *gpus).await?,
+                Fact::Idle(spell) => idle::insert(&mut transaction, spell).await?,
+                Fact::Job(job) => jobs::insert(&mut transaction, job).await?,
+                Fact::Audit(entry) => audit::insert(&mut transaction, entry).await?,
+            }
+        }
+        preemptions::insert(&mut transaction, &steps).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Every project that has a history, deleted ones included.
+    pub async fn projects(&self) -> Result<BTreeSet<String>, Error> {
+        Ok(sqlx::query_scalar("SELECT name FROM projects").fetch_all(self.pool().await?).await?.into_iter().collect())
+    }
+}
+
+pub async fn note_project(connection: &mut AnyConnection, project: &str) -> sqlx::Result<()> {
+    let insert = sqlx::query("INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING");
+    insert.bind(text(project)).execute(connection).await.map(drop)
+}
+
+/// PostgreSQL refuses a NUL in text, and one refused fact would hold up all that follow it.
+pub fn text(written: &str) -> String {
+    written.replace('\0', "\u{fffd}")
+}
+
+pub fn json(value: &impl Serialize) -> sqlx::Result<String> {
+    serde_json::to_string(value).map_err(|fault| sqlx::Error::Encode(fault.into()))
+}
+
+pub fn from_json<T: DeserializeOwned>(stored: &str) -> sqlx::Result<T> {
+    serde_json::from_str(stored).map_err(|fault| sqlx::Error::Decode(fault.into()))
+}
+
+pub fn signed(count: u64) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,151 @@
+//! Changes to projects, reservations and settings: checked before they are stored, and recorded after.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use cede_api::{FieldError, ProjectSpec, ReservationSpec, SettingsSpec, from_value};
+use cede_engine::{Engine, Project, Reservation, Settings, Time, WorkloadId};
+use cede_history::{AuditAction, AuditEntry, Fact, FieldChange};
+use serde_json::Value;
+
+use crate::{Handle, Kind, StoreError};
+
+/// How long a reservation waits for the engine to see a project that was written just before it.
+const PROJECT_LAG: Duration = Duration::from_secs(2);
+
+const OVERRIDES: &str = "overrides";
+const AUTHORISED_BY: &str = "authorisedBy";
+
+/// A valid spec, in the engine's terms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Checked {
+    Settings(Box<Settings>),
+    Project(Box<Project>),
+    Reservation(Reservation),
+}
+
+impl Checked {
+    /// `now` stands for a reservation's time of creation.
+    pub fn new(kind: Kind, name: &str, spec: &Value, now: Time) -> Result<Self, FieldError> {
+        Ok(match kind {
+            Kind::Settings => Self::Settings(from_value::<SettingsSpec>(spec, "spec")?.to_settings()?.into()),
+            Kind::Project => Self::Project(from_value::<ProjectSpec>(spec, "spec")?.to_project(name)?.into()),
+            Kind::Reservation => {
+                Self::Reservation(from_value::<ReservationSpec>(spec, "spec")?.to_reservation(name, now)?)
+            }
+        })
+    }
+
+    /// Whether the engine shows it.
+    pub fn is_in(&self, engine: &Engine, now: Time) -> bool {
+        match self {
+            Self::Settings(settings) => engine.settings() == &**settings,
+            Self::Project(project) => engine.project(&project.name) == Some(project),
+            Self::Reservation(asked) => engine.reservations(now).iter().any(|seen| {
+                (&seen.name, seen.gpus, seen.end) == (&asked.name, asked.gpus, asked.end)
+            }),
+        }
+    }
+}
+
+fn overrides(spec: Option<&Value>) -> &[Value] {
+    spec.and_then(|spec| spec[OVERRIDES].as_array()).map_or(&[], Vec::as_slice)
+}
+
+fn is_same_override(a: &Value, b: &Value) -> bool {
+    a["workload"] == b["workload"] && a["risk"] == b["risk"]
+}
+
+/// Names `user` as the authoriser of each override that a reservation's spec gains, whoever it claims,
+/// and keeps the authorisers of the rest.
+pub fn sign_overrides(before: Option<&Value>, after: &mut Value, user: &str) {
+    for entry in after.get_mut(OVERRIDES).and_then(Value::as_array_mut).into_iter().flatten() {
+        let earlier = overrides(before).iter().find(|earlier| is_same_override(earlier, entry));
+        let authoriser = earlier.and_then(|earlier| earlier[AUTHORISED_BY].as_str()).unwrap_or(user);
+        if let Some(fields) = entry.as_object_mut() {
+            fields.insert(AUTHORISED_BY.into(), authoriser.into());
+        }
+    }
+}
+
+/// Rises within this process, and differs from every other's.
+fn next_id() -> String {
+    static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    format!("{:016x}{:08x}", *PROCESS, COUNT.fetch_add(1, Ordering::Relaxed))
+}
+
+impl Handle {
+    /// Whether `after` may be stored: it is valid and, for a reservation, promises no GPU twice.
+    pub async fn admit(&self, kind: Kind, name: &str, before: Option<&Value>, after: &Value) -> Result<(), StoreError> {
+        let now = self.now();
+        let check = |spec| Checked::new(kind, name, spec, now);
+        let checked = check(after).map_err(|fault| StoreError::Invalid(fault.to_string()))?;
+        let Checked::Reservation(asked) = checked else { return Ok(()) };
+        // One that has lost cards since it was accepted can still be overridden or described anew.
+        if let Some(Ok(Checked::Reservation(earlier))) = before.map(check)
+            && asked == (Reservation { overrides: asked.overrides.clone(), ..earlier })
+        {
+            return Ok(());
+        }
+        self.wait_until(PROJECT_LAG, |engine, _| engine.project(&asked.project).is_some()).await;
+        let verdict = self.read(|engine, now| engine.check_reservation(now, &asked)).await?;
+        verdict.map_err(|conflict| StoreError::Invalid(format!("reservation {name} is refused: {conflict}")))
+    }
+
+    /// Adds a change of spec to the audit log. `None` is an object that does not exist.
+    pub fn record_change(&self, user: &str, kind: Kind, name: &str, before: Option<&Value>, after: Option<&Value>) {
+        let project = after.or(before).and_then(|spec| kind.project_of(name, spec));
+        let entry = |action| self.audit_entry(user, action, kind.name(), name, project);
+        let (kept, gained): (Vec<Value>, Vec<Value>) = (overrides(after).iter().cloned())
+            .partition(|entry| overrides(before).iter().any(|earlier| is_same_override(earlier, entry)));
+        let mut changes = FieldChange::between("spec", before.unwrap_or(&Value::Null), after.unwrap_or(&Value::Null));
+        // Overrides that are only added get entries of their own.
+        changes.retain(|change| change.field != format!("spec.{OVERRIDES}") || kept != overrides(before));
+        let action = match (before, after) {
+            (None, _) => Some(AuditAction::Create),
+            (_, None) => Some(AuditAction::Delete),
+            _ => (!changes.is_empty()).then_some(AuditAction::Update),
+        };
+        let change = action.map(|action| AuditEntry { changes, ..entry(action) });
+        let overridden = gained.iter().map(|added| AuditEntry {
+            workload: added["workload"].as_str().map(WorkloadId::from),
+            risk: added["risk"].as_str().map(str::to_owned),
+            ..entry(AuditAction::Override)
+        });
+        self.audit(change.into_iter().chain(overridden));
+    }
+
+    /// Adds to the audit log that `user` suspended or resumed a workload.
+    pub fn record_suspension(&self, user: &str, workload: &WorkloadId, suspended: bool) {
+        let action = if suspended { AuditAction::Suspend } else { AuditAction::Resume };
+        let project = workload.parts().map(|(project, ..)| project);
+        self.audit([self.audit_entry(user, action, "Workload", workload.as_str(), project)]);
+    }
+
+    fn audit_entry(&self, user: &str, action: AuditAction, kind: &str, name: &str, project: Option<&str>) -> AuditEntry {
+        AuditEntry {
+            id: next_id(),
+            at: self.now(),
+            user: user.into(),
+            action,
+            kind: kind.into(),
+            name: name.into(),
+            project: project.map(str::to_owned),
+            changes: Vec::new(),
+            workload: None,
+            risk: None,
+        }
+    }
+
+    /// The server's log gets each entry too, so that one outlives an outage of the database.
+    fn audit(&self, entries: impl IntoIterator<Item = AuditEntry>) {
+        self.recorder.record(entries.into_iter().map(|entry| {
+            let AuditEntry { user, action, kind, name, .. } = &entry;
+            tracing::info!(target: "audit", ?user, %action, kind, ?name, detail = ?entry.detail());
+            Fact::Audit(entry)
+        }));
+    }
+}

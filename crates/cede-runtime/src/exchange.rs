@@ -1,0 +1,104 @@
+//! The checkpoint exchange: cede's open requests, and the reports that workloads send.
+
+use std::collections::BTreeMap;
+
+use cede_engine::{Checkpoint, Engine, Event, Refusal, SaveRequest, Time, WorkloadId};
+use tokio::sync::oneshot;
+
+use crate::NotScheduling;
+
+/// What a workload tells cede.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    Checkpoint {
+        /// `None` is the moment at which cede takes the report in.
+        at: Option<Time>,
+        step: u64,
+        contents: Vec<String>,
+        finished: bool,
+    },
+    Restore {
+        step: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReportError {
+    /// It changed nothing.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// It may be sent again.
+    #[error(transparent)]
+    Unanswered(#[from] NotScheduling),
+}
+
+/// A report on its way to the loop.
+#[derive(Debug)]
+pub struct Submission {
+    pub workload: WorkloadId,
+    pub report: Report,
+    pub reply: oneshot::Sender<Result<(), Refusal>>,
+}
+
+/// The engine's answer, kept back until the plan that holds the report has gone to the driver.
+pub struct Receipt {
+    answer: Result<(), Refusal>,
+    reply: oneshot::Sender<Result<(), Refusal>>,
+}
+
+impl Submission {
+    /// Does nothing for a sender that has given up: its checkpoint would be dated too late.
+    pub fn apply(self, engine: &mut Engine, now: Time) -> Option<Receipt> {
+        if self.reply.is_closed() {
+            return None;
+        }
+        let answer = match self.report {
+            Report::Checkpoint { at, step, contents, finished } => {
+                let checkpoint = Checkpoint { at: at.unwrap_or(now), step, contents, finished };
+                engine.report_checkpoint(now, &self.workload, checkpoint)
+            }
+            Report::Restore { step } => engine.report_restore(now, &self.workload, step),
+        };
+        Some(Receipt { answer, reply: self.reply })
+    }
+}
+
+impl Receipt {
+    pub fn send(self) {
+        // The sender may have hung up meanwhile.
+        let _ = self.reply.send(self.answer);
+    }
+}
+
+/// The requests for a checkpoint that are open and have gone to the driver.
+#[derive(Clone, Debug, Default)]
+pub struct Requests(BTreeMap<WorkloadId, SaveRequest>);
+
+impl Requests {
+    pub fn get(&self, workload: &WorkloadId) -> Option<&SaveRequest> {
+        self.0.get(workload)
+    }
+
+    /// The workload whose request this event may open or close without any plan saying so.
+    pub fn touched_by(event: &Event) -> Option<WorkloadId> {
+        match event {
+            Event::Restore(workload, _) | Event::WorkloadGone(workload) | Event::Finished(workload, _) => Some(workload.clone()),
+            _ => None,
+        }
+    }
+
+    /// Matches the standings of `workloads`, and says whether anything changed.
+    pub fn refresh<'a>(&mut self, engine: &Engine, workloads: impl Iterator<Item = &'a WorkloadId>) -> bool {
+        let mut changed = false;
+        for workload in workloads {
+            let run = engine.standing(workload).and_then(|standing| standing.run.as_ref());
+            let open = run.filter(|run| run.stop.is_none()).and_then(|run| run.save.as_ref());
+            let before = match open {
+                Some(request) => self.0.insert(workload.clone(), request.clone()),
+                None => self.0.remove(workload),
+            };
+            changed |= before.as_ref() != open;
+        }
+        changed
+    }
+}

@@ -1,0 +1,89 @@
+//! Who is calling. Each mode answers in its own way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cede_engine::WorkloadId;
+use cede_history::Scope;
+use futures::future::BoxFuture;
+
+use crate::Kind;
+
+/// A person, or a program that acts as one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct User {
+    pub name: String,
+    pub uid: Option<String>,
+    pub groups: Vec<String>,
+    /// Whatever else the mode's authoriser wants back.
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+/// What a workload's token is presented for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It changes nothing, so a recent answer will do.
+    Poll,
+    /// The token must hold right now.
+    Report,
+}
+
+/// Something that a user may be allowed, beyond reading projects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Right {
+    /// Reading what belongs to no one project, such as the audit log.
+    Administer,
+    ReadMetrics,
+    /// The name is empty for [`Verb::Create`]. An override is an update of its reservation.
+    Change {
+        verb: Verb,
+        kind: Kind,
+        name: String,
+    },
+    /// And resume it.
+    Suspend(WorkloadId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verb {
+    Create,
+    Update,
+    Delete,
+}
+
+impl Verb {
+    /// As Kubernetes' RBAC has it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// Each says what is wrong and how to put it right.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    /// The token proves nothing.
+    #[error("{0}")]
+    Unknown(String),
+    /// The token is good, but not for this.
+    #[error("{0}")]
+    Forbidden(String),
+    /// It cannot be checked just now.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// Asked for every request, so that a change of rights takes effect without a new sign-in.
+pub trait Identity: Send + Sync + 'static {
+    /// The one workload that `token` may speak for. For a service, that is one replica.
+    fn workload<'a>(&'a self, token: &'a str, purpose: Purpose) -> BoxFuture<'a, Result<WorkloadId, Denied>>;
+
+    fn user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<User, Denied>>;
+
+    /// Which of `projects` the user may read. The answer may hold others too.
+    fn readable<'a>(&'a self, user: &'a User, projects: BTreeSet<String>) -> BoxFuture<'a, Result<Scope, Denied>>;
+
+    fn allows<'a>(&'a self, user: &'a User, right: &'a Right) -> BoxFuture<'a, Result<bool, Denied>>;
+}

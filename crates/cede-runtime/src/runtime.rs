@@ -1,0 +1,195 @@
+//! The one loop: observe, plan, persist, act.
+
+use std::pin::pin;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use cede_engine::{Engine, Event, Notice, Plan, Time, WorkloadId};
+use cede_history::{Fact, History};
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::Instant;
+
+use crate::activity::Traces;
+use crate::clock::Clock;
+use crate::exchange::{Receipt, Requests, Submission};
+use crate::metrics::Metrics;
+use crate::past_jobs::ended_by;
+use crate::recorder::Recorder;
+use crate::{Decided, Driver, DriverError, Handle};
+
+const WAITING_REPORTS: usize = 1024;
+const WAITING_FEEDS: usize = 64;
+const FLUSH_DEADLINE: Duration = Duration::from_secs(5);
+
+/// After a pass, news gathers for as long as the pass took, up to this. A burst then costs few plans,
+/// and a lone event waits for nothing.
+const LONGEST_REST: Duration = Duration::from_millis(200);
+
+pub struct Runtime {
+    handle: Handle,
+    requests: watch::Sender<Option<Requests>>,
+    reports: mpsc::Receiver<Submission>,
+    fed: mpsc::Receiver<Vec<Event>>,
+    passes: watch::Sender<()>,
+}
+
+/// What has happened since the last pass.
+#[derive(Default)]
+struct News {
+    events: Vec<Event>,
+    reports: Vec<Submission>,
+}
+
+/// When the next pass may begin, and when it must.
+struct Schedule {
+    rested: Instant,
+    due: Option<Time>,
+}
+
+impl Runtime {
+    /// Must be called within a Tokio runtime.
+    pub fn new(history: History) -> Self {
+        let (requests, open) = watch::channel(None);
+        let (sender, reports) = mpsc::channel(WAITING_REPORTS);
+        let (feeder, fed) = mpsc::channel(WAITING_FEEDS);
+        let (passes, passed) = watch::channel(());
+        let metrics = Arc::new(Metrics::new());
+        let handle = Handle {
+            clock: Arc::new(Clock::new()),
+            engine: Arc::default(),
+            requests: open,
+            reports: sender,
+            fed: feeder,
+            passes: passed,
+            traces: Arc::default(),
+            recorder: Recorder::start(history.clone(), Arc::clone(&metrics)),
+            history,
+            metrics,
+        };
+        Self { handle, requests, reports, fed, passes }
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Schedules until `shutdown` or the driver's fault. A pass that has begun is finished, and the
+    /// history is flushed. Each run starts from an empty engine, and handles carry over to the next.
+    pub async fn run(&mut self, driver: impl Driver, shutdown: impl Future<Output = ()>) -> Result<(), DriverError> {
+        // The last run may have been dropped before its end.
+        self.stand_down();
+        *self.handle.engine.write().await = Engine::default();
+        let ending = self.schedule(driver, shutdown).await;
+        self.stand_down();
+        if !self.handle.recorder.flush(FLUSH_DEADLINE).await {
+            tracing::error!("the history is still unavailable, and its backlog is lost when this process ends");
+        }
+        ending
+    }
+
+    fn stand_down(&mut self) {
+        self.requests.send_replace(None);
+        self.passes.send_replace(());
+        // Dropping a report tells its sender to try again.
+        while self.reports.try_recv().is_ok() {}
+        while self.fed.try_recv().is_ok() {}
+        *self.handle.traces.lock().unwrap_or_else(PoisonError::into_inner) = Traces::default();
+    }
+
+    async fn schedule(
+        &mut self,
+        mut driver: impl Driver,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), DriverError> {
+        let mut shutdown = pin!(shutdown);
+        let mut schedule = Schedule { rested: Instant::now(), due: None };
+        loop {
+            let news = tokio::select! {
+                biased;
+                () = &mut shutdown => return Ok(()),
+                news = self.gather(&mut driver, &schedule) => news?,
+            };
+            let began = Instant::now();
+            let due = self.pass(&mut driver, news).await?;
+            schedule = Schedule { rested: Instant::now() + began.elapsed().min(LONGEST_REST), due };
+        }
+    }
+
+    /// Waits for a reason to plan, and then takes all that arrives until the loop has rested.
+    async fn gather(&mut self, driver: &mut impl Driver, schedule: &Schedule) -> Result<News, DriverError> {
+        let mut news = News::default();
+        let scheduling = self.handle.is_scheduling();
+        tokio::select! {
+            events = driver.observe() => news.events = events?,
+            // Before the first observation the engine knows no workload.
+            Some(report) = self.reports.recv(), if scheduling => news.reports.push(report),
+            Some(events) = self.fed.recv(), if scheduling => news.events = events,
+            () = self.handle.clock.sleep_until(schedule.due) => {}
+        }
+        while Instant::now() < schedule.rested {
+            tokio::select! {
+                events = driver.observe() => news.events.extend(events?),
+                () = tokio::time::sleep_until(schedule.rested) => {}
+            }
+        }
+        if scheduling {
+            news.events.extend(std::iter::from_fn(|| self.fed.try_recv().ok()).take(WAITING_FEEDS).flatten());
+        }
+        // A report that is here when its deadline comes is in time.
+        news.reports.extend(std::iter::from_fn(|| self.reports.try_recv().ok()).take(WAITING_REPORTS));
+        Ok(news)
+    }
+
+    /// Returns when the engine next needs to plan.
+    async fn pass(
+        &mut self,
+        driver: &mut impl Driver,
+        news: News,
+    ) -> Result<Option<Time>, DriverError> {
+        let touched: Vec<WorkloadId> = news.events.iter().filter_map(Requests::touched_by).collect();
+        let mut engine = Arc::clone(&self.handle.engine).write_owned().await;
+        let now = self.handle.now();
+        // A long search must not hold up the tasks that answer webhooks.
+        let handle = self.handle();
+        let planning = spawn_blocking(move || (decide(&handle, &mut engine, now, news), engine.downgrade()));
+        let ((decided, receipts), engine) = planning.await?;
+
+        driver.carry_out(&engine, &decided).await?;
+
+        self.requests.send_if_modified(|open| {
+            let first = open.is_none();
+            open.get_or_insert_default().refresh(&engine, touched.iter().chain(&decided.plan.changed)) || first
+        });
+        receipts.into_iter().for_each(Receipt::send);
+        self.passes.send_replace(());
+        let owed = engine.owes_reasons().then(|| now + cede_engine::Span::secs(1));
+        let due = decided.plan.next.into_iter().chain(owed).min();
+        self.handle.recorder.record(facts(decided.plan));
+        Ok(due)
+    }
+}
+
+fn facts(plan: Plan) -> impl Iterator<Item = Fact> {
+    let usage = (plan.meters.into_iter()).map(|(project, meter)| Fact::Usage { project, since: meter.as_of, gpus: meter.gpus });
+    let idle = plan.notices.into_iter().filter_map(|notice| match notice {
+        Notice::IdleEnded(spell) => Some(Fact::Idle(spell)),
+        _ => None,
+    });
+    plan.timeline.into_iter().map(Fact::Step).chain(usage).chain(idle)
+}
+
+fn decide(handle: &Handle, engine: &mut Engine, now: Time, news: News) -> (Decided, Vec<Receipt>) {
+    let began = Instant::now();
+    let mut traces = handle.traces.lock().unwrap_or_else(PoisonError::into_inner);
+    for event in news.events {
+        handle.recorder.record(ended_by(&event, engine, now).map(Fact::Job));
+        traces.apply(engine, now, event);
+    }
+    drop(traces);
+    let receipts = news.reports.into_iter().filter_map(|report| report.apply(engine, now)).collect();
+    let plan = engine.plan(now);
+    let reasons = engine.new_reasons(now);
+    handle.metrics.count(&plan, began.elapsed());
+    (Decided { at: now, plan, reasons }, receipts)
+}

@@ -1,0 +1,23 @@
+//! What the GPUs are doing, and whether they are well.
+//!
+//! A [`Scraper`] turns exporters and Prometheus servers into [`Readings`]. A [`Monitor`] turns readings into the
+//! engine's events, given a [`Tenancy`] that says who holds each card, and keeps the latest for display.
+
+mod card;
+mod exporters;
+mod fetch;
+mod monitor;
+mod power;
+mod prometheus;
+mod sample;
+mod scraper;
+#[cfg(test)]
+mod tests;
+mod trend;
+
+pub use card::{Card, CardId, Fault, PodName, Readings};
+pub use exporters::read_scrape;
+pub use fetch::{BadUrl, Endpoint};
+pub use monitor::{CardView, Holder, Monitor, SourceView, Tenancy};
+pub use scraper::{Scraper, Source};
+pub use trend::Point;

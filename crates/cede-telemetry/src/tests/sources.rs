@@ -1,0 +1,122 @@
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::response::Redirect;
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio::process::Command;
+
+use super::amd;
+use crate::{Card, Endpoint, Readings, Scraper, Source};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+
+async fn serve(router: Router) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, router).into_future());
+    address
+}
+
+async fn until<T>(scraper: &mut Scraper, mut found: impl FnMut(Readings) -> Option<T>) -> T {
+    let looking = async {
+        loop {
+            if let Some(found) = scraper.next().await.into_iter().find_map(&mut found) {
+                return found;
+            }
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), looking).await.expect("the awaited readings")
+}
+
+#[test]
+fn a_url_must_be_http_and_is_shown_without_its_password() {
+    assert!(["localhost:9400", "file:///metrics", ""].iter().all(|text| text.parse::<Endpoint>().is_err()));
+    assert_eq!("http://me:secret@127.0.0.1/m".parse::<Endpoint>().unwrap().to_string(), "http://me@127.0.0.1/m");
+}
+
+#[tokio::test]
+async fn bad_exporters_give_errors_and_hold_up_no_other() {
+    let router = Router::new()
+        .route("/metrics", get(async || amd("gpu_gfx_activity", 0, 7.0)))
+        .route("/garbled", get(async || b"\xff\x00gpu_gfx_activity{gpu_id=\n<html>".to_vec()))
+        .route("/huge", get(async || amd("gpu_gfx_activity", 0, 0.0).repeat(300_000)))
+        .route("/slow", get(std::future::pending::<()>))
+        .route("/moved", get(async || Redirect::temporary("/metrics")));
+    let address = serve(router).await;
+    let mut scraper = Scraper::new(INTERVAL);
+    scraper.watch(["", "garbled", "huge", "slow", "moved"].map(|path| Source::Exporter {
+        url: format!("http://{address}/{path}").parse().unwrap(),
+        node: Some("node-a".into()),
+    }));
+
+    let (mut good_looks, mut problems) = (0, BTreeMap::new());
+    until(&mut scraper, |readings| {
+        let path = readings.source.rsplit('/').next().unwrap().to_owned();
+        match readings.cards {
+            Ok(cards) => {
+                assert_eq!((&*path, cards[0].activity, cards[0].node.as_deref()), ("", Some(7.0), Some("node-a")));
+                good_looks += usize::from(!problems.contains_key("slow"));
+            }
+            Err(problem) => _ = problems.insert(path, problem),
+        }
+        (problems.len() == 4 && problems["huge"].contains("larger than 16 MiB")).then_some(())
+    })
+    .await;
+    assert!(good_looks >= 2, "{good_looks}");
+    assert_eq!(problems["slow"], "it did not answer in time");
+    assert_eq!(problems["moved"], "it answered 307 Temporary Redirect");
+    assert!(problems["garbled"].contains("no samples"));
+}
+
+#[tokio::test]
+async fn a_real_prometheus_gives_the_holder_a_brief_peak_and_nothing_once_the_exporter_is_down() {
+    // Each reply is sent once, except the last. `None` is an exporter that is down.
+    let script = Arc::new(Mutex::new(vec![Some(0.0)]));
+    let replies = Arc::clone(&script);
+    let exporter = serve(Router::new().route(
+        "/metrics",
+        get(async move || {
+            let mut replies = replies.lock().unwrap();
+            let percent = if replies.len() > 1 { replies.remove(0) } else { replies[0] };
+            let reply = |percent| amd("amd_gpu_gfx_activity", 2, percent) + &amd("amd_gpu_health", 2, 0.0);
+            percent.map(reply).ok_or(StatusCode::SERVICE_UNAVAILABLE)
+        }),
+    ))
+    .await;
+
+    let directory = tempfile::tempdir().unwrap();
+    let target = format!("{{targets: ['{exporter}'], labels: {{namespace: ops, pod: exporter, node: node-a}}}}");
+    let config = format!("scrape_configs: [{{job_name: gpus, scrape_interval: 500ms, static_configs: [{target}]}}]");
+    std::fs::write(directory.path().join("prometheus.yml"), config).unwrap();
+    let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
+    let mut command = Command::new("prometheus");
+    command.arg(format!("--web.listen-address={address}")).current_dir(directory.path()).stderr(Stdio::null());
+    let _prometheus = command.kill_on_drop(true).spawn().expect("prometheus on PATH; `cargo xtask test` puts it there");
+
+    let source = [Source::Prometheus(format!("http://{address}").parse().unwrap())];
+    let first_card = |readings: Readings| readings.cards.ok()?.pop();
+    let mut scraper = Scraper::new(INTERVAL);
+    scraper.watch(source.clone());
+    let card: Card = until(&mut scraper, |readings| first_card(readings).filter(|card| card.activity.is_some())).await;
+    assert_eq!((card.node.as_deref(), card.id.index, card.activity), (Some("node-a"), 2, Some(0.0)));
+    assert_eq!(card.pods.iter().map(|pod| (&*pod.namespace, &*pod.name)).collect::<Vec<_>>(), [("lab", "train")]);
+    assert!(card.fault.is_some_and(|fault| fault.failed));
+
+    // The busy sample comes and goes while nobody looks.
+    *script.lock().unwrap() = vec![Some(80.0), Some(0.0), Some(0.0), Some(0.0)];
+    until(&mut scraper, |_| (script.lock().unwrap().len() == 1).then_some(())).await;
+    let mut scraper = Scraper::new(Duration::from_secs(300));
+    scraper.watch(source.clone());
+    assert_eq!(until(&mut scraper, first_card).await.activity, Some(80.0));
+
+    *script.lock().unwrap() = vec![None];
+    let mut scraper = Scraper::new(INTERVAL);
+    scraper.watch(source);
+    until(&mut scraper, |readings| readings.cards.err().filter(|problem| problem.contains("no samples"))).await;
+}

@@ -1,0 +1,128 @@
+//! Reading projects, reservations and settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::Json;
+use cede_api::{API_VERSION, ProjectSpec, ReservationSpec, SettingsSpec};
+use cede_engine::{Engine, ProjectView, ReservationView, Time};
+use cede_runtime::{Kind, Object, Scope};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::App;
+use crate::caller::Reader;
+use crate::input::{Example, Params, Segments, page_of};
+use crate::problem::Problem;
+use crate::wire::{Metadata, Page, PageQuery, Resource};
+
+/// The spec of a kind that administrators write.
+pub trait Written: JsonSchema + Send + Sync + 'static {
+    const KIND: Kind;
+    const EXAMPLE: &str;
+    type Status: Serialize + DeserializeOwned + JsonSchema + Send + Sync;
+
+    /// By name.
+    fn statuses(_: &Engine, _: Time) -> BTreeMap<String, Self::Status> {
+        BTreeMap::new()
+    }
+
+    /// What members of other projects see of one, if anything.
+    fn totals(_: Self::Status) -> Option<Self::Status> {
+        None
+    }
+}
+
+pub type Whole<S> = Resource<S, <S as Written>::Status>;
+
+impl<S: Written, T> Example for Resource<S, T> {
+    const EXAMPLE: &str = S::EXAMPLE;
+}
+
+impl Written for ProjectSpec {
+    const KIND: Kind = Kind::Project;
+    const EXAMPLE: &str = r#"{"metadata": {"name": "vision"}, "spec": {"quota": {"gpus": 8}}}"#;
+    type Status = ProjectView;
+
+    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ProjectView> {
+        engine.projects(now).into_iter().map(|view| (view.name.clone(), view)).collect()
+    }
+
+    fn totals(status: ProjectView) -> Option<ProjectView> {
+        Some(ProjectView { warnings: Vec::new(), ..status })
+    }
+}
+
+impl Written for ReservationSpec {
+    const KIND: Kind = Kind::Reservation;
+    const EXAMPLE: &str =
+        r#"{"metadata": {"name": "launch"}, "spec": {"project": "vision", "gpus": 8, "start": "2027-01-10T20:00:00Z"}}"#;
+    type Status = ReservationView;
+
+    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ReservationView> {
+        engine.reservations(now).into_iter().map(|view| (view.name.clone(), view)).collect()
+    }
+}
+
+impl Written for SettingsSpec {
+    const KIND: Kind = Kind::Settings;
+    const EXAMPLE: &str = r#"{"metadata": {"name": "cede"}, "spec": {"holdAfter": "30m"}}"#;
+    type Status = ();
+}
+
+fn resource<S: Written>(name: String, object: Option<Object>, status: Option<S::Status>) -> Whole<S> {
+    let (resource_version, spec) = object.map(|object| (object.version, object.spec.into())).unzip();
+    let metadata = Metadata { name, resource_version };
+    Resource { api_version: Some(API_VERSION.into()), kind: Some(S::KIND.name().into()), metadata, spec, status }
+}
+
+/// Empty while the loop is not scheduling. The specs are worth showing even then.
+async fn statuses<S: Written>(app: &App) -> BTreeMap<String, S::Status> {
+    app.runtime.read(S::statuses).await.unwrap_or_default()
+}
+
+pub async fn with_status<S: Written>(app: &App, object: Object) -> Whole<S> {
+    let status = statuses::<S>(app).await.remove(&object.name);
+    resource(object.name.clone(), Some(object), status)
+}
+
+pub fn missing(kind: Kind, name: &str) -> Problem {
+    Problem::not_found(format!("there is no {kind} named {name}"))
+}
+
+/// Among every project that exists or that one of `objects` names.
+async fn scope(reader: &Reader, kind: Kind, objects: &[Object]) -> Result<Scope, Problem> {
+    let mut projects: BTreeSet<String> = statuses::<ProjectSpec>(&reader.app).await.into_keys().collect();
+    projects.extend(objects.iter().filter_map(|object| kind.project_of(&object.name, &object.spec)).map(str::to_owned));
+    reader.member_scope(projects).await
+}
+
+fn shows(scope: &Scope, kind: Kind, object: &Object) -> bool {
+    kind == Kind::Settings || scope.includes(kind.project_of(&object.name, &object.spec).unwrap_or_default())
+}
+
+pub async fn list<S: Written>(reader: Reader, Params(query): Params<PageQuery>) -> Result<Json<Page<Whole<S>>>, Problem> {
+    let objects = reader.app.store.list(S::KIND).await?;
+    let scope = scope(&reader, S::KIND, &objects).await?;
+    let mut statuses = statuses::<S>(&reader.app).await;
+    let mut items = Vec::new();
+    for object in objects.into_iter().filter(|object| shows(&scope, S::KIND, object)) {
+        let status = statuses.remove(&object.name);
+        items.push(resource(object.name.clone(), Some(object), status));
+    }
+    let others = statuses.into_iter().filter_map(|(name, status)| Some((name, S::totals(status)?)));
+    items.extend(others.map(|(name, totals)| resource(name, None, Some(totals))));
+    items.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    Ok(Json(page_of(items, query.limit, query.after.as_deref())?))
+}
+
+pub async fn get<S: Written>(reader: Reader, Segments(name): Segments<String>) -> Result<Json<Whole<S>>, Problem> {
+    if S::KIND == Kind::Project {
+        reader.must_read(&name).await?;
+    }
+    let object = reader.app.store.get(S::KIND, &name).await?.ok_or_else(|| missing(S::KIND, &name))?;
+    if S::KIND != Kind::Project && !shows(&scope(&reader, S::KIND, std::slice::from_ref(&object)).await?, S::KIND, &object) {
+        return Err(missing(S::KIND, &name));
+    }
+    Ok(Json(with_status(&reader.app, object).await))
+}

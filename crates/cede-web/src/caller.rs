@@ -1,0 +1,116 @@
+//! Sign-in and rights. Every handler of the API takes one of these before anything else.
+
+use std::collections::BTreeSet;
+
+use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use cede_engine::WorkloadId;
+use cede_runtime::{Denied, Purpose, Right, Scope, User};
+
+use crate::App;
+use crate::input::Named;
+use crate::problem::Problem;
+
+pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Denied> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match header.and_then(|header| header.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() => Ok(token.trim()),
+        _ => Err(Denied::Unknown("sign in by sending the header `Authorization: Bearer TOKEN`".into())),
+    }
+}
+
+/// A signed-in user.
+#[derive(Clone)]
+pub struct Reader {
+    pub app: App,
+    pub user: User,
+}
+
+impl FromRequestParts<App> for Reader {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let user = match parts.extensions.get::<User>() {
+            Some(user) => user.clone(),
+            None => app.identity.user(bearer_token(&parts.headers)?).await?,
+        };
+        Ok(Self { app: app.clone(), user })
+    }
+}
+
+impl Reader {
+    /// Which of `projects` this user may read.
+    pub async fn scope(&self, projects: impl IntoIterator<Item = String>) -> Result<Scope, Problem> {
+        Ok(self.app.identity.readable(&self.user, projects.into_iter().collect::<BTreeSet<_>>()).await?)
+    }
+
+    /// The same, for what shows other projects as totals: a user who belongs to none sees not even those.
+    pub async fn member_scope(&self, projects: impl IntoIterator<Item = String>) -> Result<Scope, Problem> {
+        match self.scope(projects).await? {
+            Scope::Projects(own) if own.is_empty() => Err(self.refusal("belongs to no project")),
+            scope => Ok(scope),
+        }
+    }
+
+    /// [`Self::member_scope`] among the projects that are scheduled now.
+    pub async fn cluster_scope(&self) -> Result<Scope, Problem> {
+        let projects = self.app.runtime.read(|engine, now| engine.projects(now)).await?;
+        self.member_scope(projects.into_iter().map(|project| project.name).collect::<Vec<_>>()).await
+    }
+
+    /// Just `project` if one is asked for, and otherwise all of the history that this user may read.
+    pub async fn history_scope(&self, project: Option<&str>) -> Result<Scope, Problem> {
+        match project {
+            Some(project) => self.must_read(project).await.map(|()| Scope::only(project)),
+            None => self.scope(self.app.runtime.history().projects().await?).await,
+        }
+    }
+
+    /// Refuses alike whether or not the project exists.
+    pub async fn must_read(&self, project: &str) -> Result<(), Problem> {
+        if self.scope([project.to_owned()]).await?.includes(project) {
+            return Ok(());
+        }
+        Err(self.refusal(&format!("may not read project {project}")))
+    }
+
+    pub async fn may(&self, right: &Right) -> Result<bool, Problem> {
+        Ok(self.app.identity.allows(&self.user, right).await?)
+    }
+
+    pub async fn must(&self, right: &Right) -> Result<(), Problem> {
+        if self.may(right).await? {
+            return Ok(());
+        }
+        Err(self.refusal(&match right {
+            Right::Administer => "is not a platform administrator".into(),
+            Right::ReadMetrics => "may not read /metrics".into(),
+            Right::Change { verb, kind, .. } => format!("may not {} {}", verb.name(), kind.plural()),
+            Right::Suspend(workload) => format!("may not suspend or resume {workload}"),
+        }))
+    }
+
+    fn refusal(&self, why: &str) -> Problem {
+        Denied::Forbidden(format!("{} {why}; ask an administrator", self.user.name)).into()
+    }
+}
+
+/// The workload that the path names, which has proved that it is the caller. For a service, one replica.
+pub struct Speaker(pub WorkloadId);
+
+impl FromRequestParts<App> for Speaker {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let purpose = if parts.method.is_safe() { Purpose::Poll } else { Purpose::Report };
+        let caller = app.identity.workload(bearer_token(&parts.headers)?, purpose).await?;
+        let Named { id, .. } = Named::from_request_parts(parts, app).await?;
+        let whole = caller.whole();
+        if id == whole || id == caller {
+            return Ok(Self(caller));
+        }
+        Err(Denied::Forbidden(format!("this token is of {whole}, which may speak only for itself, not for {id}")).into())
+    }
+}

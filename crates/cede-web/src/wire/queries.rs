@@ -1,0 +1,95 @@
+//! Query strings. An unknown parameter is refused, so that a misspelt filter does not pass for none.
+
+use cede_engine::WorkloadId;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Defines a query of optional parameters, to which `period` and `paged` add their own.
+macro_rules! query {
+    ($name:ident + period $(+ $more:ident)* { $($fields:tt)* }) => {
+        query!($name $(+ $more)* {
+            $($fields)*
+            /// An RFC 3339 time, a date in UTC, or how long ago, such as `7d`.
+            since: String,
+            /// Like `since`. The period leaves out its end.
+            until: String,
+        });
+    };
+    ($name:ident + paged { $($fields:tt)* }) => {
+        query!($name {
+            $($fields)*
+            /// The most items in the page.
+            limit: usize,
+            /// The `next` of the page before.
+            after: String,
+        });
+    };
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$doc])* pub $field: Option<$type>,)*
+        }
+    };
+}
+
+query!(PageQuery + paged {});
+
+query!(WorkloadsQuery + paged {
+    project: String,
+    /// Waiting, Starting, Running, Saving, Stopping or Suspended.
+    phase: String,
+    /// Only those that wait, or only those that do not.
+    waiting: bool,
+    /// `name`, `kind/name`, `project/name` or the whole id.
+    name: String,
+});
+
+query!(PreemptionsQuery + period + paged {
+    /// The preemptor's or a victim's.
+    project: String,
+    /// The preemptor or a victim.
+    workload: WorkloadId,
+    /// Of any victim: Priority, Quota, Idle, Reservation or Budget.
+    cause: String,
+});
+
+query!(ReportQuery + period {
+    project: String,
+});
+
+query!(JobsQuery + period + paged {
+    project: String,
+});
+
+query!(UsageQuery + period {
+    project: String,
+    /// How many steps the period is cut into, 1 to 1000.
+    steps: u16,
+});
+
+query!(AuditQuery + period + paged {
+    user: String,
+    /// Create, Update, Delete, Override, Suspend or Resume.
+    action: String,
+    /// Project, Reservation, Settings or Workload.
+    kind: String,
+    name: String,
+    project: String,
+});
+
+query!(CapacityQuery {
+    /// The shape that `deployable` counts for: this many GPUs on one node. 1 if left out.
+    gpus_per_pod: u64,
+});
+
+query!(NodesQuery + paged {
+    /// As for the capacity.
+    gpus_per_pod: u64,
+});
+
+query!(DeleteQuery {
+    /// A conflict unless this is still the object's version.
+    #[serde(rename = "resourceVersion")]
+    resource_version: String,
+});

@@ -1,0 +1,77 @@
+//! The queue, and one workload.
+
+use cede_engine::{IdleView, Time, WorkloadView};
+use cede_runtime::Sample;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A Job, or one replica of a service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkloadRow {
+    #[serde(flatten)]
+    pub view: WorkloadView,
+    /// Which of the service's replicas this is. They share its id.
+    pub replica: Option<u32>,
+    /// From 1, among all that wait in any project.
+    pub place_in_line: Option<usize>,
+    /// The main reason that it waits, by name.
+    pub reason: Option<String>,
+    pub message: Option<String>,
+}
+
+/// For a service, of its first waiting replica, or else of its first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Why {
+    #[serde(flatten)]
+    pub row: WorkloadRow,
+    /// The main reason first. Empty unless it waits.
+    pub reasons: Vec<WhyReason>,
+    /// The numbers behind the reasons.
+    pub facts: Vec<Fact>,
+    /// When it should start or next be decided on, where that is known.
+    pub expected: Option<Time>,
+    /// What stopped it, until it runs again.
+    pub stopped: Option<String>,
+    /// What it declares beside its owner, priority and preemptibility, by key.
+    pub declared: Vec<Fact>,
+    /// Its last valid report.
+    pub checkpoint: Option<SavedCheckpoint>,
+    /// When its open request for a checkpoint runs out.
+    pub save_deadline: Option<Time>,
+    /// Of a service, how many replicas it has.
+    pub replicas: Option<usize>,
+    /// The server's time.
+    pub as_of: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WhyReason {
+    pub reason: String,
+    pub message: String,
+    /// What would let it start.
+    pub remedy: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Fact {
+    pub label: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SavedCheckpoint {
+    pub at: Time,
+    pub step: u64,
+    pub contents: Vec<String>,
+    /// False once it has restored another step than it reported, until it restores properly.
+    pub trusted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ActivityChart {
+    /// Oldest first, over the last two hours at most, and only since this server began to schedule.
+    pub samples: Vec<Sample>,
+    /// While its project watches it for idleness.
+    pub idle: Option<IdleView>,
+    pub as_of: Time,
+}
