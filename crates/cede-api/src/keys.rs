@@ -44,6 +44,8 @@ pub const SUBMITTED_BY: &str = "cede.dev/submitted-by";
 pub const SUBMITTED_AT: &str = "cede.dev/submitted-at";
 /// Annotation on a workload: `"true"` while its owner wants it suspended.
 pub const OWNER_SUSPENDED: &str = "cede.dev/owner-suspended";
+/// Annotation on a workload: when its owner last resumed it, in RFC 3339. A later time than its parking ends that.
+pub const RESUMED_AT: &str = "cede.dev/resumed-at";
 /// Annotation on a pod: the `priorityClassName` that [`NATIVE_CLASS`] replaced.
 pub const ORIGINAL_CLASS: &str = "cede.dev/priority-class-name";
 /// Annotation on a pod: when it was sent to its node, in RFC 3339.
@@ -57,7 +59,7 @@ pub const DRAINED: &str = "cede.dev/drained";
 
 /// The annotations that cede writes. One under [`PREFIX`] that is neither here nor a declaration is a misspelling.
 pub const WRITTEN_BY_CEDE: &[&str] =
-    &[SUBMITTED_BY, SUBMITTED_AT, OWNER_SUSPENDED, ORIGINAL_CLASS, PINNED_AT, REPLICA, WORKLOAD, DRAINED];
+    &[SUBMITTED_BY, SUBMITTED_AT, OWNER_SUSPENDED, RESUMED_AT, ORIGINAL_CLASS, PINNED_AT, REPLICA, WORKLOAD, DRAINED];
 
 /// The scheduling gate at which pods wait for cede.
 pub const GATE: &str = "cede.dev/admission";

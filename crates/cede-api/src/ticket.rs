@@ -14,6 +14,9 @@ use crate::{FieldError, from_value};
 pub struct TicketSpec {
     /// The workload, as namespace/kind/name.
     pub workload: String,
+    /// Tells the workload from a later one of the same name.
+    #[serde(default)]
+    pub identity: String,
     /// The manifest of a bare Pod, from before cede deletes it until cede has created it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]

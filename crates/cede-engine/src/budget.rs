@@ -37,18 +37,18 @@ impl Engine {
 
     pub(crate) fn run_meters(&mut self, now: Time) {
         while let Some(index) = self.due.meters.pop_first() {
-            let mut ended = std::mem::take(&mut self.accounts[index].ended);
+            let mut changes = std::mem::take(&mut self.accounts[index].unmetered);
             let stored = self.accounts[index].meter;
-            ended.retain(|(at, gpus)| *at > stored.as_of && *gpus > 0);
-            ended.sort_unstable();
-            let mut meter = ended.iter().fold(stored, |meter, (at, gpus)| Meter {
-                gpus: meter.gpus.saturating_sub(narrow(*gpus)),
+            changes.retain(|(at, gpus)| *at > stored.as_of && *gpus != 0);
+            changes.sort_unstable();
+            let mut meter = changes.iter().fold(stored, |meter, (at, gpus)| Meter {
+                gpus: narrow(i128::from(meter.gpus) + gpus),
                 ..self.read_meter(meter, *at)
             });
             meter = Meter { gpus: narrow(self.accounts[index].metered_gpus), ..self.read_meter(meter, now) };
             let warned = meter.warned;
             self.mind_budget(index, &mut meter, now);
-            if meter.gpus != stored.gpus || !ended.is_empty() || meter.warned != warned {
+            if meter.gpus != stored.gpus || !changes.is_empty() || meter.warned != warned {
                 self.accounts[index].meter = meter;
                 self.out.meters.insert(self.accounts[index].name.clone(), meter);
             }

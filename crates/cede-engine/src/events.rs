@@ -1,7 +1,7 @@
 //! Takes what drivers observe into the engine's state.
 
 use crate::engine::Engine;
-use crate::model::{Event, Node, PodTerm, Project, Submission, Time, Workload, WorkloadId};
+use crate::model::{Event, Node, PodTerm, Project, Standing, Submission, Time, Workload, WorkloadId};
 use crate::state::timers::Timer;
 use crate::state::work::{Withdrawal, Work, filled_in};
 
@@ -70,7 +70,7 @@ impl Engine {
             }
             Event::OutsideGone(key) => self.set_outside(&key, None, now),
             Event::Workload(workload) => self.set_workload(workload, now),
-            Event::Restore(id, standing) => self.update(&id, now, |work| work.standing = standing),
+            Event::Restore(id, standing) => self.restore(&id, standing, now),
             Event::Presence(id, presence) => self.update(&id, now, |work| work.presence = presence),
             Event::Withdraw { workload, node, why } => {
                 let withdrawal = Withdrawal { nodes: node.map(|node| vec![node]), why, may_save: false };
@@ -93,6 +93,15 @@ impl Engine {
             change(&mut self.works[work]);
             self.due.works.insert(work);
             self.refresh(work, now);
+        }
+    }
+
+    fn restore(&mut self, id: &WorkloadId, standing: Standing, now: Time) {
+        let admitted = standing.run.as_ref().map(|run| run.admitted);
+        self.update(id, now, |work| work.standing = standing);
+        // A crash may have come between storing its start and storing its project's meter.
+        if let Some((entry, admitted)) = self.by_id.get(id).map(|work| &self.entries[*work]).zip(admitted) {
+            self.accounts[entry.account].unmetered.push((admitted, entry.share.gpus()));
         }
     }
 
@@ -177,7 +186,7 @@ impl Engine {
         self.unlist(index);
         let entry = &self.entries[index];
         if entry.stay.runs() {
-            self.accounts[entry.account].ended.push((ended, entry.share.gpus()));
+            self.accounts[entry.account].unmetered.push((ended, -entry.share.gpus()));
         }
         self.replace_entry(index, entry.emptied());
         self.by_id.remove(id);

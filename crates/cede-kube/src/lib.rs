@@ -1,1 +1,30 @@
-//! cede's Kubernetes driver.
+//! cede's Kubernetes driver. It observes and carries out, and chooses nothing.
+
+mod api;
+mod connect;
+pub mod doctor;
+mod driver;
+mod election;
+mod error;
+mod identity;
+pub mod install;
+mod json;
+mod kinds;
+pub mod offline;
+mod pin;
+mod store;
+mod telemetry;
+pub mod translate;
+mod watch;
+pub mod webhook;
+
+pub use connect::Connection;
+pub use driver::{Index, KubeDriver};
+pub use election::{Election, Term};
+pub use error::Error;
+pub use identity::KubeIdentity;
+pub use store::KubeStore;
+pub use watch::Watches;
+
+/// Where cede keeps its Lease and its certificate authority, unless told otherwise.
+pub const NAMESPACE: &str = "cede-system";

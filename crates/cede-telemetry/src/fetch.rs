@@ -34,6 +34,7 @@ impl fmt::Display for Endpoint {
 /// It goes only where it is sent: through no proxy, and after no redirect.
 pub fn client() -> Result<Client, String> {
     // Fails only if a provider is installed already.
+    #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = || Client::builder().no_proxy().redirect(redirect::Policy::none());
     // A machine with no root certificates can still use plain HTTP.

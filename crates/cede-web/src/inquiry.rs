@@ -9,13 +9,10 @@ use axum::http::{Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use cede_runtime::User;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tower::ServiceExt;
 
 use crate::{API, Problem};
-
-pub const KIND: &str = "Inquiry";
-pub const PLURAL: &str = "inquiries";
 
 /// The API server takes no object over 3 MiB, and the body grows when it is quoted.
 const LARGEST_ANSWER: usize = 2 << 20;
@@ -32,18 +29,6 @@ pub struct Question {
 pub struct Answer {
     pub status: u16,
     pub body: String,
-}
-
-/// The `openAPIV3Schema` of the kind.
-pub fn schema() -> Value {
-    json!({
-        "type": "object",
-        "description": "A question to cede. Create it as a dry run, and read the answer from what comes back.",
-        "properties": {
-            "spec": {"type": "object", "required": ["path"], "properties": {"path": {"type": "string", "maxLength": 4096}}},
-            "answer": {"type": "object", "properties": {"status": {"type": "integer"}, "body": {"type": "string"}}},
-        },
-    })
 }
 
 /// What `router` answers `user` to the question in `spec`.

@@ -36,8 +36,8 @@ pub struct Account {
     pub meter: Meter,
     /// The GPUs of its runs.
     pub metered_gpus: Amount,
-    /// GPUs given up at a known time that the meter has not heard of.
-    pub ended: Vec<(Time, Amount)>,
+    /// GPUs taken or given up at a known time, which the meter may not have heard of.
+    pub unmetered: Vec<(Time, Amount)>,
     /// Its monthly GPU-hours were spent as of the last plan.
     pub spent: bool,
 }

@@ -1,0 +1,109 @@
+//! The Events on a workload that say why it waits, who stopped it and when it resumed.
+
+use std::collections::VecDeque;
+
+use cede_engine::{Action, Notice, Shield, Step, StopCause, WorkloadId};
+use cede_runtime::Decided;
+use serde_json::json;
+
+use super::KubeDriver;
+use super::agenda::Subject;
+use super::errands::Errand;
+use crate::kinds::Kind;
+use crate::translate::Handle;
+
+/// Beyond this backlog the oldest are dropped. The Tickets still say the same.
+const MOST_WAITING: usize = 5000;
+const LONGEST_MESSAGE: usize = 1000;
+
+struct Note {
+    about: Handle,
+    warns: bool,
+    reason: &'static str,
+    message: String,
+    at: String,
+}
+
+#[derive(Default)]
+pub struct Notes {
+    /// About stops and resumptions, which go first.
+    deeds: VecDeque<Note>,
+    reasons: VecDeque<Note>,
+}
+
+impl Notes {
+    pub fn next_step(&mut self) -> Option<Errand> {
+        let Note { about, warns, reason, message, at } = self.deeds.pop_front().or_else(|| self.reasons.pop_front())?;
+        let key = &about.key;
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event",
+            "metadata": {"generateName": format!("{}-", key.name.chars().take(200).collect::<String>())},
+            "involvedObject": {"apiVersion": about.api_version, "kind": key.kind, "namespace": key.namespace, "name": key.name, "uid": about.uid},
+            "type": if warns { "Warning" } else { "Normal" }, "reason": reason,
+            "message": message.chars().take(LONGEST_MESSAGE).collect::<String>(),
+            "source": {"component": "cede"}, "firstTimestamp": at, "lastTimestamp": at, "count": 1,
+        });
+        let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
+        Some(Errand::Note { path: Kind::of("v1", "Event").path(namespace, ""), event })
+    }
+}
+
+impl KubeDriver {
+    /// Call it before the Tickets take in the plan.
+    pub(super) fn note(&mut self, Decided { at, plan, reasons }: &Decided) {
+        let cluster = self.index.lock();
+        let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message: String| {
+            let Some(unit) = cluster.unit(id) else { return };
+            let message = id.replica_index().map_or_else(|| message.clone(), |number| format!("Replica {number}: {message}"));
+            queue.push_back(Note { about: unit.owner.clone(), warns, reason, message, at: at.to_string() });
+            if queue.len() > MOST_WAITING {
+                queue.pop_front();
+            }
+        };
+        let Notes { deeds, reasons: waits } = &mut self.notes;
+        for (id, ticket) in self.tickets.iter_mut().filter(|_| !self.statuses.begun) {
+            ticket.fault.take().into_iter().for_each(|fault| add(deeds, id, true, "TicketUnreadable", format!("Its Ticket could not be read, and is written afresh: {fault}")));
+        }
+        for action in &plan.actions {
+            let (warns, reason, message) = match action {
+                Action::Start { resumed: true, slots, .. } => {
+                    let nodes: Vec<_> = slots.iter().map(|slot| &slot.node).collect();
+                    (false, "Resumed", format!("There is room again, so it resumed on {}.", cede_engine::listed(&nodes)))
+                }
+                Action::AskToSave { deadline, .. } => (false, "CheckpointRequested", format!("It is about to be stopped, and is asked to save by {deadline}.")),
+                Action::Spare { .. } => (false, "Spared", "It is not to be stopped after all.".into()),
+                Action::Stop { why: why @ StopCause::Preempted { preemption, .. }, .. } => (true, "Preempted", format!("It was {why}. See `cede preemptions {preemption}`.")),
+                Action::Stop { why: why @ StopCause::Withdrawn { .. }, .. } => (true, "Withdrawn", format!("It was {why}.")),
+                Action::Start { .. } | Action::Grow { .. } | Action::Stop { .. } => continue,
+            };
+            tracing::info!(workload = %action.workload(), reason, message);
+            add(deeds, action.workload(), warns, reason, message);
+        }
+        for notice in &plan.notices {
+            match notice {
+                Notice::IdleWarning { workload, .. } => add(deeds, workload, true, "Idle", notice.to_string()),
+                Notice::BudgetLow { project, .. } => {
+                    let uid = cluster.configuration.projects.get(project).map(|written| written.uid.clone()).unwrap_or_default();
+                    let about = Handle { key: crate::translate::Key::new(cede_api::GROUP, "Project", "", project), api_version: cede_api::API_VERSION.into(), uid };
+                    deeds.push_back(Note { about, warns: true, reason: "BudgetLow", message: notice.to_string(), at: at.to_string() });
+                }
+                Notice::IdleEnded(_) | Notice::Protected { .. } => {}
+            }
+        }
+        for (id, reason) in reasons {
+            // After a restart the Ticket shows what has been said already.
+            let message = reason.to_string();
+            if self.tickets.get(id).is_some_and(|ticket| ticket.status.message.as_ref() != Some(&message)) {
+                add(waits, id, false, reason.name(), format!("{message} {}", reason.remedy()));
+            }
+        }
+        let decisions = plan.timeline.iter().filter_map(|entry| if let Step::Decided(decision) = &entry.step { Some(decision) } else { None });
+        for victim in decisions.flat_map(|decision| &decision.victims) {
+            let overrides = victim.overridden.iter().any(|shield| matches!(shield, Shield::DisruptionBudget { .. }));
+            self.tickets.get_mut(&victim.workload).into_iter().for_each(|ticket| ticket.overrides_budget = overrides);
+        }
+        if !deeds.is_empty() || !waits.is_empty() {
+            [false, true].into_iter().for_each(|hand| self.agenda.put_off(Subject::Notes(hand)));
+        }
+    }
+}

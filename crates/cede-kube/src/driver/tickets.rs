@@ -1,0 +1,145 @@
+//! Each workload's Ticket: what it should show and store, and what it does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
+use cede_engine::{Engine, Standing, Time, WorkloadId};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::KubeDriver;
+use super::agenda::Subject;
+use super::errands::Errand;
+use crate::json::text;
+use crate::kinds::Kind;
+use crate::translate::{Unit, ticket_name, ticket_subject};
+
+/// Only so many show their place, so that one start does not rewrite every Ticket behind it.
+pub const PLACES_SHOWN: usize = 20;
+pub const FINISHED: &str = "Finished";
+
+#[derive(Default)]
+pub struct Ticket {
+    pub spec: TicketSpec,
+    pub status: TicketStatus,
+    pub standing: Standing,
+    pub stored: Option<Stored>,
+    /// The engine knows the workload.
+    pub live: bool,
+    /// A plan has seen it since it last changed, so its standing says what its pods should do.
+    pub planned: bool,
+    /// Its workload is gone. A replica's standing is kept for its replacement until then.
+    pub drop_at: Option<Instant>,
+    /// Why the standing that was stored could not be read.
+    pub fault: Option<String>,
+    pub expected: Expected,
+    /// Its stop overrides a PodDisruptionBudget.
+    pub overrides_budget: bool,
+}
+
+pub struct Stored {
+    pub uid: String,
+    pub version: String,
+    pub content: (TicketSpec, TicketStatus),
+}
+
+/// Writes that have been made, and that the watches may not show yet.
+#[derive(Default)]
+pub struct Expected {
+    pub suspended: Option<(bool, Instant)>,
+    /// Nodes by the uid of the pod.
+    pub pinned: BTreeMap<String, String>,
+    pub evicted: BTreeSet<String>,
+    pub created: Option<Instant>,
+}
+
+impl Ticket {
+    /// Whether all that enforcement needs is stored.
+    pub fn is_durable(&self) -> bool {
+        match &self.stored {
+            Some(Stored { content: (spec, status), .. }) => *spec == self.spec && status.standing == self.status.standing,
+            None => self.standing == Standing::default() && self.spec.saved_pod.is_none(),
+        }
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.stored.as_ref().is_some_and(|stored| stored.content.0 == self.spec && stored.content.1 == self.status)
+    }
+
+    pub fn store(&self, unit: &Unit) -> Errand {
+        let owner = &unit.owner;
+        let reference = json!([{"apiVersion": owner.api_version, "kind": owner.key.kind, "name": owner.key.name, "uid": owner.uid}]);
+        let object = json!({
+            "apiVersion": API_VERSION, "kind": "Ticket",
+            "metadata": {
+                "name": ticket_name(&unit.workload.id),
+                "resourceVersion": self.stored.as_ref().map(|stored| &stored.version),
+                // It must outlive a bare Pod that cede deletes.
+                "ownerReferences": self.spec.saved_pod.is_none().then_some(reference),
+            },
+            "spec": self.spec, "status": self.status,
+        });
+        Errand::StoreTicket { namespace: owner.key.namespace.clone(), object, content: Box::new((self.spec.clone(), self.status.clone())) }
+    }
+
+    pub fn delete(id: &WorkloadId) -> Errand {
+        Errand::DeleteTicket { path: Kind::own("Ticket").path(id.parts().unwrap_or_default().0, &ticket_name(id)) }
+    }
+}
+
+impl KubeDriver {
+    /// A Ticket on the watch. Once cede has begun, it knows better than any echo of its own writes.
+    pub(super) fn see_ticket(&mut self, object: &Value, exists: bool) {
+        let (id, meta) = (ticket_subject(object), &object["metadata"]);
+        if meta["name"] != ticket_name(&id) || id.parts().is_none_or(|(namespace, ..)| meta["namespace"] != namespace) {
+            return;
+        }
+        if !exists {
+            if let Some(ticket) = self.tickets.get_mut(&id) {
+                ticket.stored.take_if(|stored| meta["uid"] == stored.uid);
+                self.agenda.push(Subject::Workload(id));
+            }
+            return;
+        }
+        if self.begun {
+            return;
+        }
+        let spec: TicketSpec = from_value(&object["spec"], "spec").unwrap_or_default();
+        let status = from_value::<TicketStatus>(&object["status"], "status");
+        let standing = status.as_ref().map_err(Clone::clone).and_then(TicketStatus::stored);
+        let fault = standing.as_ref().err().map(ToString::to_string);
+        if let Some(fault) = &fault {
+            tracing::warn!(workload = %id, fault, "its Ticket cannot be read, so it is taken as it runs");
+        }
+        let (status, standing) = (status.unwrap_or_default(), standing.unwrap_or_default());
+        let stored = Stored { uid: text(&meta["uid"]).into(), version: text(&meta["resourceVersion"]).into(), content: (spec.clone(), status.clone()) };
+        self.tickets.insert(id, Ticket { spec, status, standing, fault, stored: Some(stored), ..Ticket::default() });
+    }
+
+    /// Copies a workload's state from the engine.
+    pub(super) fn show(&mut self, engine: &Engine, id: &WorkloadId, now: Time) {
+        let Some(ticket) = self.tickets.get_mut(id).filter(|ticket| ticket.live) else { return };
+        let Some((standing, view)) = engine.standing(id).zip(engine.view(id, now)) else { return };
+        let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
+        let (reason, message) = match (engine.last_reason(id), stop) {
+            (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
+            (None, Some(stop)) => (None, Some(format!("It is being stopped: {}.", stop.why))),
+            (None, None) => (None, None),
+        };
+        ticket.status = TicketStatus {
+            reason,
+            message,
+            owner: view.owner,
+            priority: view.class,
+            gpus: view.gpus,
+            place_in_line: self.placed.iter().zip(1..).find(|(other, _)| *other == id && standing.run.is_none()).map(|(_, place)| place),
+            nodes: view.nodes,
+            ..TicketStatus::storing(standing)
+        };
+        ticket.standing.clone_from(standing);
+        ticket.planned = true;
+        ticket.overrides_budget &= standing.run.is_some();
+        self.index.lock().set_stopping(id, stop.is_some());
+        self.agenda.push(Subject::Workload(id.clone()));
+    }
+}

@@ -1,0 +1,94 @@
+//! The CustomResourceDefinitions of cede's kinds.
+
+use cede_api::{GROUP, ProjectSpec, ProjectStatus, ReservationSpec, ReservationStatus, SettingsSpec, SettingsStatus, TicketSpec, TicketStatus, VERSION, structural_schema};
+use serde_json::{Value, json};
+
+use crate::kinds::Kind;
+
+pub(super) fn all() -> [Value; 5] {
+    let question = json!({
+        "type": "object", "required": ["path"], "properties": {"path": {"type": "string", "maxLength": 4096}},
+        "description": "A question to cede. Create it as a dry run, and read the answer from what comes back.",
+    });
+    let answer = json!({"type": "object", "properties": {"status": {"type": "integer"}, "body": {"type": "string"}}});
+    [
+        definition("Project", structural_schema::<ProjectSpec>(), ("status", structural_schema::<ProjectStatus>()), project_columns()),
+        definition("Reservation", structural_schema::<ReservationSpec>(), ("status", structural_schema::<ReservationStatus>()), reservation_columns()),
+        definition("Settings", structural_schema::<SettingsSpec>(), ("status", structural_schema::<SettingsStatus>()), vec![warning_column()]),
+        definition("Ticket", structural_schema::<TicketSpec>(), ("status", structural_schema::<TicketStatus>()), ticket_columns()),
+        definition("Inquiry", question, ("answer", answer), Vec::new()),
+    ]
+}
+
+fn definition(name: &str, spec: Value, (field, reply): (&str, Value), mut columns: Vec<Value>) -> Value {
+    let kind = Kind::own(name);
+    columns.push(column("Age", "date", ".metadata.creationTimestamp"));
+    let mut version = json!({
+        "name": VERSION, "served": true, "storage": true,
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": {
+            "type": "object", "description": spec["description"], "properties": {"spec": spec, field: reply},
+        }},
+    });
+    // Only cede writes a Ticket, and without the subresource one request creates it with its status.
+    if field == "status" && name != "Ticket" {
+        version["subresources"] = json!({"status": {}});
+    }
+    let categories: &[&str] = if name == "Inquiry" { &[] } else { &["cede"] };
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": super::metadata(&format!("{}.{GROUP}", kind.plural)),
+        "spec": {
+            "group": GROUP,
+            "scope": if name == "Ticket" { "Namespaced" } else { "Cluster" },
+            "names": {"kind": name, "plural": kind.plural, "categories": categories},
+            "versions": [version],
+        },
+    })
+}
+
+fn reservation_columns() -> Vec<Value> {
+    vec![
+        column("Project", "string", ".spec.project"),
+        column("GPUs", "integer", ".spec.gpus"),
+        column("Start", "string", ".spec.start"),
+        column("End", "string", ".spec.end"),
+        column("Phase", "string", ".status.phase"),
+        column("Shortfall", "integer", ".status.shortfall"),
+    ]
+}
+
+fn project_columns() -> Vec<Value> {
+    vec![
+        column("Quota", "string", ".spec.quota.gpus"),
+        column("Limit", "string", ".spec.limit.gpus"),
+        column("Used", "string", ".status.used.gpus"),
+        column("Borrowed", "string", ".status.borrowed.gpus"),
+        column("Running", "integer", ".status.running"),
+        column("Waiting", "integer", ".status.waiting"),
+        warning_column(),
+    ]
+}
+
+fn ticket_columns() -> Vec<Value> {
+    let mut message = column("Message", "string", ".status.message");
+    message["priority"] = json!(1);
+    vec![
+        column("Owner", "string", ".status.owner"),
+        column("Priority", "string", ".status.priority"),
+        column("GPUs", "integer", ".status.gpus"),
+        column("Phase", "string", ".status.phase"),
+        column("Reason", "string", ".status.reason"),
+        column("Place", "integer", ".status.placeInLine"),
+        message,
+    ]
+}
+
+fn warning_column() -> Value {
+    column("Warning", "string", ".status.warnings[0]")
+}
+
+fn column(name: &str, type_name: &str, path: &str) -> Value {
+    json!({"name": name, "type": type_name, "jsonPath": path})
+}

@@ -1,0 +1,93 @@
+//! Puts cede's definitions, roles and classes into a cluster, and takes cede out again.
+
+mod crds;
+pub(crate) mod roles;
+mod uninstall;
+
+use std::time::Duration;
+
+use cede_api::keys;
+use cede_engine::BUILT_IN_CLASSES;
+use serde_json::{Value, json};
+
+use crate::api::Api;
+use crate::json::text;
+use crate::kinds::Kind;
+use crate::{Connection, Error, NAMESPACE};
+pub use uninstall::uninstall;
+
+/// Above the classes that pods outside projects commonly have, so that kube-scheduler evicts nothing for those.
+const NATIVE_PRIORITY: i32 = 1000;
+
+/// Everything that [`install`] applies, in order.
+pub fn manifests() -> Vec<Value> {
+    let built_in = BUILT_IN_CLASSES.map(|(name, value)| class(name, value, "A priority for workloads in cede's projects."));
+    let mut native = class(keys::NATIVE_CLASS, NATIVE_PRIORITY, "Set by cede on pods in projects. Do not name it.");
+    native["preemptionPolicy"] = json!("Never");
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata(NAMESPACE)});
+    crds::all().into_iter().chain(roles::all()).chain(built_in).chain([native, namespace]).collect()
+}
+
+fn class(name: &str, value: i32, description: &str) -> Value {
+    json!({
+        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass",
+        "metadata": metadata(name), "value": value, "description": description,
+    })
+}
+
+fn metadata(name: &str) -> Value {
+    json!({"name": name, "labels": {"app.kubernetes.io/part-of": "cede"}})
+}
+
+/// Its path, and its name as kubectl shows it.
+pub(crate) fn locate(manifest: &Value) -> (String, String) {
+    let (kind, name) = (text(&manifest["kind"]), text(&manifest["metadata"]["name"]));
+    (Kind::of(text(&manifest["apiVersion"]), kind).path("", name), format!("{}/{name}", kind.to_lowercase()))
+}
+
+/// Changes nothing unless the API server has accepted every object in a dry run. Returns a line for each.
+pub async fn install(connection: &Connection) -> Result<Vec<String>, Error> {
+    let mut installed = Vec::new();
+    for dry_run in [true, false] {
+        installed.clear();
+        for manifest in manifests() {
+            installed.push(apply(&connection.api.dry_run(dry_run), &manifest).await?);
+        }
+    }
+    // A new definition takes a moment to be served, and the next command is likely to use it.
+    for _ in 0..300 {
+        match check(connection).await {
+            Err(Error::NotInstalled { .. }) => tokio::time::sleep(Duration::from_millis(100)).await,
+            _ => break,
+        }
+    }
+    check(connection).await.map(|_| installed)
+}
+
+async fn apply(api: &Api, manifest: &Value) -> Result<String, Error> {
+    let (path, object) = locate(manifest);
+    let failed = |error| Error::request(format!("install {object}"), error);
+    let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+    let outcome = match api.find(&path).await.map_err(failed)? {
+        // A class that exists is the administrator's choice.
+        Some(_) if manifest["kind"] == "PriorityClass" => "unchanged",
+        Some(before) if version(&api.apply(&path, manifest).await.map_err(failed)?) == version(&before) => "unchanged",
+        Some(_) => "configured",
+        None => api.apply(&path, manifest).await.map(|_| "created").map_err(failed)?,
+    };
+    Ok(format!("{object} {outcome}"))
+}
+
+/// Checks that cede is installed, and returns the value of its native class.
+pub async fn check(connection: &Connection) -> Result<i32, Error> {
+    let find = async |path: String, missing: String| {
+        let found = connection.api.find(&path).await.map_err(|error| Error::request(format!("read {missing}"), error))?;
+        found.ok_or(Error::NotInstalled { missing })
+    };
+    for kind in ["Project", "Reservation", "Settings", "Ticket"].map(Kind::own) {
+        find(format!("{}?limit=1", kind.path("", "")), format!("CustomResourceDefinition {}.cede.dev", kind.plural)).await?;
+    }
+    let path = Kind::of("scheduling.k8s.io/v1", "PriorityClass").path("", keys::NATIVE_CLASS);
+    let class = find(path, format!("PriorityClass {}", keys::NATIVE_CLASS)).await?;
+    Ok(class["value"].as_i64().and_then(|value| value.try_into().ok()).unwrap_or(NATIVE_PRIORITY))
+}

@@ -1,0 +1,108 @@
+//! The ClusterRoles of cede and of the people who use it.
+
+use cede_api::GROUP;
+use serde_json::{Value, json};
+
+const READ: &[&str] = &["get", "list", "watch"];
+const CHANGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+const APPS: &[&str] = &["deployments", "replicasets", "statefulsets", "daemonsets"];
+/// The kinds of other projects that cede knows without being told.
+const CUSTOM: [(&str, &[&str]); 4] = [
+    ("kaiwo.silogen.ai", &["kaiwojobs", "kaiwoservices"]),
+    ("jobset.x-k8s.io", &["jobsets"]),
+    ("kubeflow.org", &["pytorchjobs"]),
+    ("ray.io", &["rayjobs", "rayclusters"]),
+];
+
+/// Bound to a project's members, in its namespace.
+pub const MEMBER: &str = "cede-member";
+
+pub(super) fn all() -> [Value; 6] {
+    let everyone = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": super::metadata("cede-inquirer"),
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cede-inquirer"},
+        "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:authenticated"}],
+    });
+    // Anyone may ask, and is told only what their other rights allow.
+    let inquirer = role("cede-inquirer", vec![rule(GROUP, &["inquiries"], &["create"])]);
+    [scheduler(), administrator(), member(), ticket_reader(), inquirer, everyone]
+}
+
+/// All that `cede serve` needs outside its own namespace.
+fn scheduler() -> Value {
+    let named = |mut rule: Value, name: &str| {
+        rule["resourceNames"] = json!([name]);
+        rule
+    };
+    let registrations = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    let rules = [
+        rule("", &["nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"], READ),
+        rule("", &["pods"], &["create", "patch", "delete"]),
+        rule("", &["pods/eviction", "events"], &["create"]),
+        rule("", &["namespaces"], &["create", "patch"]),
+        rule("batch", &["jobs"], &["get", "list", "watch", "patch"]),
+        rule("batch", &["cronjobs"], READ),
+        rule("apps", APPS, &["get", "list", "watch", "patch"]),
+        rule("policy", &["poddisruptionbudgets"], READ),
+        rule("storage.k8s.io", &["storageclasses"], READ),
+        rule("scheduling.k8s.io", &["priorityclasses"], READ),
+        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
+        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+        rule("rbac.authorization.k8s.io", &["rolebindings"], &["create"]),
+        named(rule("rbac.authorization.k8s.io", &["rolebindings"], &["patch", "delete"]), "cede-members"),
+        named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["bind"]), MEMBER),
+        named(rule("admissionregistration.k8s.io", &registrations, &["get", "create", "patch", "delete"]), "cede"),
+        rule(GROUP, &["projects", "reservations", "settings", "tickets"], &["get", "list", "watch", "create", "update", "delete"]),
+        rule(GROUP, &["projects/status", "reservations/status", "settings/status"], &["patch"]),
+    ];
+    let custom = CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "list", "watch", "patch"]));
+    role("cede-scheduler", rules.into_iter().chain(custom).collect())
+}
+
+fn administrator() -> Value {
+    let rules = vec![
+        rule(GROUP, &["tickets"], READ),
+        rule(GROUP, &["projects", "reservations", "settings"], CHANGE),
+        // To suspend and resume workloads.
+        rule("", &["pods"], &["get", "patch"]),
+        rule("batch", &["jobs"], &["get", "patch"]),
+        rule("apps", APPS, &["get", "patch"]),
+        json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
+    ];
+    role("cede-admin", rules.into_iter().chain(CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "patch"]))).collect())
+}
+
+/// No member may bind a pod, write its status, or edit a Ticket or the namespace.
+fn member() -> Value {
+    let rules = [
+        rule("", &["pods", "services", "configmaps", "secrets", "persistentvolumeclaims"], CHANGE),
+        rule("", &["pods/log", "events", "serviceaccounts"], READ),
+        rule("", &["pods/exec", "pods/attach", "pods/portforward"], &["get", "create"]),
+        rule("", &["pods/resize"], &["get", "patch", "update"]),
+        rule("events.k8s.io", &["events"], READ),
+        rule("batch", &["jobs", "cronjobs"], CHANGE),
+        rule("apps", APPS, CHANGE),
+        rule("apps", &["deployments/scale", "replicasets/scale", "statefulsets/scale"], &["get", "patch", "update"]),
+        rule("policy", &["poddisruptionbudgets"], CHANGE),
+        rule(GROUP, &["tickets"], READ),
+    ];
+    role(MEMBER, rules.into_iter().chain(CUSTOM.map(|(group, resources)| rule(group, resources, CHANGE))).collect())
+}
+
+/// Joins Kubernetes' `view` role, and so `edit` and `admin`.
+fn ticket_reader() -> Value {
+    let mut role = role("cede-ticket-reader", vec![rule(GROUP, &["tickets"], READ)]);
+    role["metadata"]["labels"]["rbac.authorization.k8s.io/aggregate-to-view"] = json!("true");
+    role
+}
+
+fn role(name: &str, rules: Vec<Value>) -> Value {
+    json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+        "metadata": super::metadata(name), "rules": rules,
+    })
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}

@@ -1,0 +1,55 @@
+//! Reading and editing objects as plain JSON, so that fields newer than cede's types survive.
+
+use serde_json::{Map, Value};
+
+/// A JSON string, or nothing.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The owner reference of the object's controller.
+pub(crate) fn controller(object: &Value) -> Option<&Value> {
+    object["metadata"]["ownerReferences"].as_array()?.iter().find(|owner| owner["controller"] == true)
+}
+
+pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
+    &object["metadata"]["annotations"][key]
+}
+
+/// Null removes it.
+pub(crate) fn annotate(object: &mut Value, key: &str, value: Value) {
+    if !value.is_null() {
+        *field(place(object, "/metadata/annotations"), key) = value;
+    } else if let Some(annotations) = object.pointer_mut("/metadata/annotations") {
+        forget(annotations, &[key]);
+    }
+}
+
+pub(crate) fn forget(object: &mut Value, fields: &[&str]) {
+    if let Value::Object(object) = object {
+        object.retain(|field, _| !fields.contains(&field.as_str()));
+    }
+}
+
+/// What a JSON pointer names. The mappings on the way are made if they are missing.
+pub(crate) fn place<'a>(object: &'a mut Value, pointer: &str) -> &'a mut Value {
+    pointer.split('/').skip(1).fold(object, field)
+}
+
+fn field<'a>(object: &'a mut Value, name: &str) -> &'a mut Value {
+    if !object.is_object() {
+        *object = Value::Object(Map::new());
+    }
+    &mut object[name]
+}
+
+/// The list at `place`, which is made if it is missing.
+pub(crate) fn list(place: &mut Value) -> &mut Vec<Value> {
+    match place {
+        Value::Array(items) => items,
+        _ => {
+            *place = Value::Array(Vec::new());
+            list(place)
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The kinds of object that cede reads and writes, and their paths.
+
+use cede_api::{API_VERSION, WorkloadKind};
+use kube::api::{ApiResource, GroupVersionKind};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub api_version: String,
+    pub name: String,
+    pub plural: String,
+}
+
+const KAIWO: &str = "kaiwo.silogen.ai/v1alpha1";
+
+impl Kind {
+    /// For a kind whose plural follows English spelling.
+    pub fn of(api_version: &str, name: &str) -> Self {
+        let lower = name.to_lowercase();
+        let plural = match lower.strip_suffix('y') {
+            _ if lower == "settings" => lower,
+            Some(stem) => format!("{stem}ies"),
+            None if lower.ends_with('s') => format!("{lower}es"),
+            None => format!("{lower}s"),
+        };
+        Self { api_version: api_version.into(), name: name.into(), plural }
+    }
+
+    pub fn own(name: &str) -> Self {
+        Self::of(API_VERSION, name)
+    }
+
+    pub fn pod() -> Self {
+        Self::of("v1", "Pod")
+    }
+
+    pub fn described(kind: &WorkloadKind) -> Self {
+        Self { api_version: kind.api_version.clone(), name: kind.kind.clone(), plural: kind.plural.clone() }
+    }
+
+    /// The built-in kinds and Kaiwo's that own pods, directly or not.
+    pub fn owners() -> Vec<Self> {
+        let apps = ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"].map(|name| ("apps/v1", name));
+        let rest = [("batch/v1", "Job"), ("batch/v1", "CronJob"), (KAIWO, "KaiwoJob"), (KAIWO, "KaiwoService")];
+        rest.into_iter().chain(apps).map(|(api_version, name)| Self::of(api_version, name)).collect()
+    }
+
+    /// Every kind that a workload's id can name.
+    pub fn workloads(described: &[WorkloadKind]) -> Vec<Self> {
+        Self::owners().into_iter().chain(described.iter().map(Self::described)).chain([Self::pod()]).collect()
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn version(&self) -> &str {
+        self.api_version.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether a cluster may be without it.
+    pub fn is_optional(&self) -> bool {
+        self.group().contains('.') && self.group() != cede_api::GROUP && !self.group().ends_with(".k8s.io")
+    }
+
+    /// An empty namespace is the whole cluster, and an empty name the collection.
+    pub fn path(&self, namespace: &str, name: &str) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        let namespace = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escaped(namespace)) };
+        let slash = if name.is_empty() { "" } else { "/" };
+        format!("/{root}/{}{namespace}/{}{slash}{}", self.api_version, self.plural, escaped(name))
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group(), self.version(), &self.name), &self.plural)
+    }
+}
+
+/// A name from a user stays one step of the path.
+fn escaped(name: &str) -> String {
+    let only_dots = name.bytes().all(|byte| byte == b'.');
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.' && !only_dots;
+    name.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}

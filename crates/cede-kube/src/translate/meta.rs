@@ -1,0 +1,203 @@
+//! What every object has: its key, its metadata and its controller.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cede_api::{FieldError, Layer, from_value, keys, parse_time};
+use cede_engine::{Labels, Time};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+/// Names one object. The namespace of a cluster-scoped object and the group of a core kind are empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), group: group.into(), kind: kind.into(), name: name.into() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let meta = &object["metadata"];
+        let group = group_of(text(&object["apiVersion"]));
+        Self::new(group, text(&object["kind"]), text(&meta["namespace"]), text(&meta["name"]))
+    }
+
+    pub(super) fn pod(namespace: &str, name: &str) -> Self {
+        Self::new("", "Pod", namespace, name)
+    }
+
+    /// Group and kind.
+    pub(super) fn sort(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// The entries of `map` that lie in one namespace.
+pub(super) fn in_namespace<'a, T>(
+    map: &'a BTreeMap<Key, T>,
+    namespace: &'a str,
+) -> impl Iterator<Item = (&'a Key, &'a T)> {
+    map.range(Key::new("", "", namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+}
+
+/// All that it takes to write to an object or to refer to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Handle {
+    pub key: Key,
+    pub api_version: String,
+    /// Empty in a file that leaves it out.
+    pub uid: String,
+}
+
+impl Handle {
+    /// Whether `uid` may be this object's, rather than a namesake's.
+    pub(super) fn may_have(&self, uid: &str) -> bool {
+        self.uid.is_empty() || uid.is_empty() || self.uid == uid
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Meta {
+    pub handle: Handle,
+    pub labels: Labels,
+    /// Only those that cede reads.
+    pub annotations: Labels,
+    pub controller: Option<Handle>,
+    pub created: Time,
+    /// When it should be gone, once it is being deleted.
+    pub deleted: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Written {
+    uid: String,
+    #[serde(deserialize_with = "texts")]
+    labels: Labels,
+    #[serde(deserialize_with = "texts")]
+    annotations: Labels,
+    owner_references: Vec<Reference>,
+    #[serde(deserialize_with = "time")]
+    creation_timestamp: Option<Time>,
+    #[serde(deserialize_with = "time")]
+    deletion_timestamp: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Reference {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+    controller: bool,
+}
+
+impl Meta {
+    /// Of an object, or of a template.
+    pub fn read(object: &Value) -> Result<Self, FieldError> {
+        let mut written: Written = from_value(&object["metadata"], "metadata")?;
+        let key = Key::of(object);
+        written.annotations.retain(|name, _| name.starts_with(keys::PREFIX) || name.starts_with("kueue.x-k8s.io/"));
+        let controller = written.owner_references.into_iter().find(|owner| owner.controller).map(|owner| Handle {
+            key: Key::new(group_of(&owner.api_version), &owner.kind, &key.namespace, &owner.name),
+            api_version: owner.api_version,
+            uid: owner.uid,
+        });
+        Ok(Self {
+            handle: Handle { key, api_version: text(&object["apiVersion"]).into(), uid: written.uid },
+            labels: written.labels,
+            annotations: written.annotations,
+            controller,
+            created: written.creation_timestamp.unwrap_or_default(),
+            deleted: written.deletion_timestamp,
+        })
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.handle.key
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.get(name).map(String::as_str)
+    }
+
+    pub fn layer(&self) -> Layer<'_> {
+        Layer { labels: Some(&self.labels), annotations: Some(&self.annotations) }
+    }
+
+    /// When it was submitted, and the nanoseconds past that millisecond.
+    pub fn submitted(&self) -> (Time, u64) {
+        let stamp = self.annotation(keys::SUBMITTED_AT).and_then(|stamp| stamp.parse::<jiff::Timestamp>().ok());
+        stamp.map_or((self.created, 0), |at| (at.into(), u64::from(at.subsec_nanosecond().unsigned_abs() % 1_000_000)))
+    }
+}
+
+pub(super) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Empty unless it is a string.
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Empty unless it is a list.
+pub(super) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The value at a path such as `spec.template`, or null.
+pub(super) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
+    path.split('.').filter(|step| !step.is_empty()).fold(value, |value, step| &value[step])
+}
+
+/// The value at `path`, unless it is missing.
+pub(super) fn field<T: de::DeserializeOwned>(object: &Value, path: &str) -> Result<Option<T>, FieldError> {
+    let value = at(object, path);
+    if value.is_null() { Ok(None) } else { from_value(value, path).map(Some) }
+}
+
+/// Whether a condition of that type is true of an object.
+pub(super) fn holds(object: &Value, condition: &str) -> bool {
+    let conditions = items(&object["status"]["conditions"]);
+    conditions.iter().any(|one| one["type"] == condition && (one["status"] == "True" || one["status"] == true))
+}
+
+/// Text that YAML's author may have left unquoted, as in `cede.dev/min-members: 4`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Scalar(pub String);
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text)),
+            Value::Null => Ok(Self::default()),
+            Value::Array(_) | Value::Object(_) => Err(de::Error::custom("write one value here, in quotes")),
+            other => Ok(Self(other.to_string())),
+        }
+    }
+}
+
+pub(super) fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
+    let written = Option::<BTreeMap<String, Scalar>>::deserialize(deserializer)?;
+    Ok(written.into_iter().flatten().map(|(name, value)| (name, value.0)).collect())
+}
+
+pub(super) fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    let written = Option::<Scalar>::deserialize(deserializer)?;
+    written.map(|written| parse_time(&written.0).map_err(de::Error::custom)).transpose()
+}

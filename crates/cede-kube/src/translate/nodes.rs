@@ -1,0 +1,80 @@
+//! Nodes: their room, their cards, and what keeps pods off them.
+
+use cede_api::{FieldError, parse_time};
+use cede_engine::{BadCard, Labels, Node, PODS, Resources, Taint, TaintEffect, Time, is_gpu};
+use serde_json::Value;
+
+use super::blueprint::taint_effect;
+use super::meta::{Meta, field, items, text};
+use super::requests::{Amounts, amount};
+
+/// What a kubelet allows unless it says otherwise. Only a hand-written Node leaves it out.
+const DEFAULT_PODS: u64 = 110;
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+
+fn resources(node: &Value, path: &str) -> Result<Resources, FieldError> {
+    let written: Amounts = field(node, path)?.unwrap_or_default();
+    let read = |(name, quantity): (String, _)| match amount(&name, &quantity) {
+        Ok(amount) => Ok((name, amount)),
+        Err(error) => Err(FieldError::new(name, error).under(path)),
+    };
+    written.into_iter().map(read).collect()
+}
+
+pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
+    let Meta { labels, handle, .. } = Meta::read(node)?;
+    let capacity = resources(node, "status.capacity")?;
+    let mut allocatable = Some(resources(node, "status.allocatable")?).filter(|all| !all.is_empty()).unwrap_or_else(|| capacity.clone());
+    allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS);
+    let installed = || capacity.iter().chain(&allocatable).filter(|(name, count)| is_gpu(name) && **count > 0);
+    let missing = |(name, count): (&String, &u64)| (name.clone(), count.saturating_sub(allocatable.get(name).copied().unwrap_or(0)));
+    let product = ["amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", "nvidia.com/gpu.product"];
+    Ok(Node {
+        name: handle.key.name,
+        taints: taints(node),
+        unhealthy: installed().map(missing).filter(|(_, count)| *count > 0).collect(),
+        gpu_model: product.iter().find_map(|key| labels.get(*key)).cloned(),
+        gpu_memory: installed().filter_map(|(name, _)| Some((name.clone(), card_bytes(name, &labels)?))).collect(),
+        bad_cards: labels.iter().filter_map(bad_card).collect(),
+        allocatable,
+        labels,
+    })
+}
+
+/// A cordon and a node that is not ready count as their taints, whether or not a controller has added those yet.
+fn taints(node: &Value) -> Vec<Taint> {
+    let taint = |key: &str, value: &str, effect| Taint { key: key.into(), value: value.into(), effect };
+    let written = items(&node["spec"]["taints"]).iter();
+    let mut taints: Vec<_> = written.filter_map(|one| Some(taint(text(&one["key"]), text(&one["value"]), taint_effect(text(&one["effect"]))?))).collect();
+    let unready = items(&node["status"]["conditions"]).iter().any(|one| one["type"] == "Ready" && one["status"] != "True" && one["status"] != true);
+    let implied = [("node.kubernetes.io/unschedulable", node["spec"]["unschedulable"] == true), (NOT_READY, unready)];
+    taints.extend(implied.into_iter().filter(|(_, holds)| *holds).map(|(key, _)| taint(key, "", TaintEffect::NoSchedule)));
+    taints.sort();
+    taints.dedup();
+    taints
+}
+
+/// Since when Kubernetes has been counting down to evict the node's pods.
+pub(super) fn failing_since(node: &Value) -> Option<Time> {
+    let evicts = |taint: &&Value| taint["effect"] == "NoExecute" && [UNREACHABLE, NOT_READY].contains(&text(&taint["key"]));
+    items(&node["spec"]["taints"]).iter().filter(evicts).filter_map(|taint| parse_time(text(&taint["timeAdded"])).ok()).min()
+}
+
+fn card_bytes(resource: &str, labels: &Labels) -> Option<u64> {
+    let number = |text: &str| text.trim().parse::<u64>().ok();
+    if let Some(slice) = resource.strip_prefix("nvidia.com/mig-") {
+        let gib = slice.split(['.', '+']).find_map(|part| number(part.strip_suffix("gb")?))?;
+        return gib.checked_mul(1 << 30);
+    } else if resource.starts_with("nvidia.com/") {
+        return number(labels.get("nvidia.com/gpu.memory")?)?.checked_mul(1 << 20);
+    }
+    // AMD's labeller writes 192G for 192 GiB.
+    let written = labels.get("amd.com/gpu.vram").or(labels.get("beta.amd.com/gpu.vram"))?;
+    number(written.trim_end_matches(['G', 'i']))?.checked_mul(1 << 30)
+}
+
+fn bad_card((key, state): (&String, &String)) -> Option<BadCard> {
+    let id = key.strip_prefix("metricsexporter.amd.com.gpu.")?.strip_suffix(".state")?;
+    (state == "unhealthy").then(|| BadCard { id: id.into(), failed: false, why: "its exporter calls it unhealthy".into(), holder: None })
+}

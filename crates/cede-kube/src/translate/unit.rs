@@ -1,0 +1,73 @@
+//! One workload as the driver needs it: what the engine is told, and what to act on.
+
+use cede_engine::{Presence, Time, Workload, WorkloadId};
+
+use super::Handle;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unit {
+    pub workload: Workload,
+    pub presence: Presence,
+    /// The object that the workload is named after. It owns the Ticket and gets the Events.
+    pub owner: Handle,
+    /// The object through which it is controlled. Under Kaiwo's kinds that is not `owner`.
+    pub root: Handle,
+    pub control: Control,
+    /// Its unfinished pods, gated ones too.
+    pub pods: Vec<Member>,
+    /// Its number among a service's replicas, and how often its pod has been lost without cede stopping it.
+    pub replica: Option<(u32, u32)>,
+    /// cede's webhook has seen its root.
+    pub stamped: bool,
+    /// When its owner last resumed it.
+    pub resumed: Option<Time>,
+    /// It has finished, by then at the latest.
+    pub ended: Option<Time>,
+    /// Tells it from a later workload of the same name.
+    pub identity: String,
+}
+
+/// How a workload is stopped and resumed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Control {
+    /// Through a field of its root, given as a JSON pointer.
+    Suspend { field: String, suspended: bool },
+    /// Its pod is evicted, and the pod's controller makes another.
+    Evict,
+    /// A bare Pod: its manifest is saved, and it is deleted and created again.
+    Recreate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub name: String,
+    pub uid: String,
+    /// Index into [`Workload::pod_sets`].
+    pub set: usize,
+    /// It waits at cede's gate.
+    pub gated: bool,
+    /// Where it is pinned or bound.
+    pub node: Option<String>,
+    pub leaving: bool,
+    /// A drain has asked to evict it.
+    pub drained: bool,
+    /// While it is gated, the part of its spec that pinning changes.
+    pub pinnable: serde_json::Value,
+}
+
+/// The name of a workload's Ticket, such as `job-train`. It is valid, and unique in the namespace.
+pub fn ticket_name(id: &WorkloadId) -> String {
+    const LONGEST: usize = 200;
+    let (_, kind, name) = id.parts().unwrap_or(("", "workload", id.as_str()));
+    // Replica 2 of `web` is `deployment.web.2`.
+    let plain = if id.replica_index().is_some() { format!("{kind}.{}", name.replace('#', ".")) } else { format!("{kind}-{name}") };
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    if plain.len() <= LONGEST && plain.chars().all(allowed) {
+        return plain;
+    }
+    // The full stop after the kind keeps these apart from the plain names, and the hash from each other.
+    let fnv = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let hash = id.as_str().bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
+    let stem: String = name.chars().take(LONGEST - 64).map(|c| if allowed(c) && c != '.' { c } else { '-' }).collect();
+    format!("{kind}.{}-{:012x}", stem.trim_start_matches('-'), hash >> 16)
+}

@@ -1,0 +1,156 @@
+//! The verdicts on pods and on what makes them.
+
+use cede_api::keys;
+use cede_engine::listed;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::gangs::Switch;
+use super::review::{Refusal, Request, Verdict};
+use super::{Judge, pods, stamps};
+use crate::json::{annotation, controller, text};
+use crate::kinds::Kind;
+use crate::pin::is_gated;
+use crate::translate::Cluster;
+
+fn refuse(why: impl Into<String>) -> Verdict {
+    Err(Refusal { code: 403, message: why.into() })
+}
+
+/// Whether a reference is to a kind whose pods only Kubernetes' own controllers make.
+fn is_built_in(reference: &Value) -> bool {
+    ["apps/v1", "batch/v1"].contains(&text(&reference["apiVersion"]))
+}
+
+impl Judge {
+    /// What holds for a pod and for every template alike. Returns whether it is one of the cluster's own components.
+    async fn check(&self, request: &Request, now: Timestamp) -> Result<bool, Refusal> {
+        let (object, old) = (&request.object, &request.old_object);
+        let critical = stamps::names_system_class(object);
+        if critical && (old.is_null() || old["spec"] != object["spec"]) && !self.is_trusted(request).await? {
+            refuse("the system priority classes are not for projects; name low, medium, high or another class")?;
+        }
+        if stamps::claims_devices(object) && !critical && !self.rules().allows_resource_claims {
+            refuse(
+                "cede does not count devices claimed through Dynamic Resource Allocation, so projects may not use \
+                 resourceClaims; request amd.com/gpu or nvidia.com/gpu, or have an administrator set allowResourceClaims",
+            )?;
+        }
+        let faults: Vec<_> = stamps::new_faults(object, old, now).iter().map(ToString::to_string).collect();
+        // What a controller makes was judged when its owner was submitted.
+        if !faults.is_empty() && controller(object).is_none() {
+            return Err(Refusal::invalid(faults.join("; ")));
+        }
+        if old.is_null() && controller(object).is_none() && !critical && !self.is_own(request) {
+            self.check_required(request, now).await?;
+        }
+        Ok(critical)
+    }
+
+    async fn check_required(&self, request: &Request, now: Timestamp) -> Result<(), Refusal> {
+        let mut declared = stamps::declared(&request.object, now).declarations;
+        let parts = stamps::parts(&request.object);
+        let class = parts.iter().flat_map(|part| [&part["spec"]["priorityClassName"], &part["spec"]["priorityClass"]]).find_map(Value::as_str);
+        declared.pod_class = class.map(Into::into);
+        // A replica that is not leading lets it in, and it then waits with the same words.
+        let missing = self.runtime.read(|engine, _| engine.project(&request.namespace).map(|project| project.submission.missing(&declared)));
+        let missing: Vec<_> = missing.await.ok().flatten().into_iter().flatten().map(|one| one.key()).collect();
+        match missing.is_empty() {
+            true => Ok(()),
+            false => Err(Refusal::invalid(format!("project {} requires every workload to declare {}", request.namespace, listed(&missing)))),
+        }
+    }
+
+    pub(super) async fn owner(&self, request: &Request) -> Verdict {
+        let (now, old) = (Timestamp::now(), &request.old_object);
+        let mut object = request.object.clone();
+        let kinds = &self.rules().kinds;
+        if self.check(request, now).await? {
+            return Ok(object);
+        }
+        Cluster::check_owner(&object, kinds).map_err(Refusal::invalid)?;
+        let group = |object: &Value| text(&object["apiVersion"]).split('/').next().unwrap_or_default().to_owned();
+        let described = |object: &Value| kinds.iter().find(|kind| kind.is(&group(object), text(&object["kind"])));
+        let field = described(&object).map(|kind| format!("/{}", kind.suspend.replace('.', "/")));
+        let field = field.or_else(|| (object["kind"] == "Job").then(|| "/spec/suspend".into()));
+        // The Jobs of a kind like JobSet are suspended by their own controller. Their pods still meet the gate.
+        let is_part = controller(&object).is_some_and(|owner| described(owner).is_some());
+        match (field.as_deref().filter(|_| !is_part).map(Switch), old.is_null()) {
+            (Some(switch), true) => switch.admit_new(&mut object),
+            (Some(switch), false) => switch.admit_update(&mut object, old, request.manager(), now),
+            (None, _) => {}
+        }
+        if old.is_null() {
+            stamps::stamp(&mut object, &request.user().name, now);
+        } else {
+            stamps::keep_stamp(&mut object, old);
+            self.record_suspension(request, &object);
+        }
+        Ok(object)
+    }
+
+    fn record_suspension(&self, request: &Request, object: &Value) {
+        let changed = |key| annotation(object, key) != annotation(&request.old_object, key);
+        if (changed(keys::OWNER_SUSPENDED) || changed(keys::RESUMED_AT)) && !request.dry_run && !self.is_own(request) {
+            let id = cede_engine::WorkloadId::new(&request.namespace, &text(&object["kind"]).to_lowercase(), &request.name);
+            self.runtime.record_suspension(&request.user().name, &id, annotation(object, keys::OWNER_SUSPENDED) == "true");
+        }
+    }
+
+    pub(super) async fn new_pod(&self, request: &Request) -> Verdict {
+        let (now, mut pod) = (Timestamp::now(), request.object.clone());
+        // A kubelet's mirror of a static pod runs whatever is said of it.
+        let is_mirror = request.user().name.starts_with("system:node:");
+        if is_mirror || self.check(request, now).await? {
+            return Ok(pod);
+        }
+        if controller(&pod).is_some_and(is_built_in) && !self.is_trusted(request).await? {
+            return refuse("only its own controller may make a pod for a Job or a service; remove metadata.ownerReferences");
+        }
+        if !self.is_own(request) {
+            stamps::stamp(&mut pod, &request.user().name, now);
+        }
+        pods::admit(&mut pod, self.native_priority, &self.advertised_url);
+        Ok(pod)
+    }
+
+    pub(super) async fn edited_pod(&self, request: &Request) -> Verdict {
+        let (pod, old) = (&request.object, &request.old_object);
+        if self.is_trusted(request).await? {
+            return Ok(pod.clone());
+        }
+        let owners_own = [keys::OWNER_SUSPENDED, keys::RESUMED_AT];
+        let forged = keys::WRITTEN_BY_CEDE.iter().find(|key| !owners_own.contains(key) && annotation(pod, key) != annotation(old, key));
+        let requests = |pod| Cluster::requests_of(pod).map_err(Refusal::invalid);
+        let before = requests(old)?;
+        if is_gated(&old["spec"]) && !is_gated(&pod["spec"]) {
+            refuse(format!("only cede lifts the gate {}; `cede why` says why the pod waits", keys::GATE))
+        } else if let Some(key) = forged {
+            refuse(format!("only cede writes the annotation {key}; leave it as it is"))
+        } else if controller(pod).is_some_and(|owner| Some(owner) != controller(old)) {
+            refuse("a pod in a project cannot be given another controller; leave metadata.ownerReferences as it is")
+        } else if requests(pod)?.iter().any(|(name, amount)| before.get(name).is_none_or(|had| amount > had)) {
+            refuse("a pod in a project cannot grow once it is admitted; submit it again with the larger requests")
+        } else if let Some(fault) = stamps::new_faults(pod, old, Timestamp::now()).pop() {
+            Err(Refusal::invalid(fault))
+        } else {
+            Ok(pod.clone())
+        }
+    }
+
+    /// An evicted pod would fail its Job or be lost, so cede moves the workload itself, and the drain tries again.
+    pub(super) async fn eviction(&self, request: &Request) -> Verdict {
+        let path = Kind::pod().path(&request.namespace, &request.name);
+        let pod = self.api.get(&path).await.unwrap_or_default();
+        let of_service = controller(&pod).is_some_and(|owner| owner["kind"] != "Job" && !self.rules().kinds.iter().any(|kind| owner["kind"] == *kind.kind || kind.through.iter().any(|link| owner["kind"] == *link.kind)));
+        let runs = !text(&pod["spec"]["nodeName"]).is_empty() && !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
+        if of_service || !runs || !pod["metadata"]["deletionTimestamp"].is_null() || stamps::names_system_class(&pod) {
+            return Ok(request.object.clone());
+        }
+        if !request.dry_run && annotation(&pod, keys::DRAINED).is_null() {
+            // The drain asks again, and so does this.
+            let _ = self.api.merge(&path, &json!({"metadata": {"annotations": {keys::DRAINED: "true"}}})).await;
+        }
+        Err(Refusal { code: 429, message: "cede is asking its workload to save, and will move it; try again shortly".into() })
+    }
+}
