@@ -23,9 +23,17 @@ impl Engine {
     }
 
     /// Of those that come before the max wait, the one that saves most for its delay: with its time and its saving.
-    pub(crate) fn best_alternative(&self, want: &Want, wait: Wait, choice: &Choice) -> Option<(Alternative, Time, Cost)> {
+    pub(crate) fn best_alternative(
+        &self,
+        want: &Want,
+        wait: Wait,
+        choice: &Choice,
+    ) -> Option<(Alternative, Time, Cost)> {
         let finish = self.finish(want, wait.deadline).map(|(alternative, at, _)| (alternative, at, choice.cost()));
-        let in_time = [finish, self.next_checkpoint(choice, want.now)].into_iter().flatten().filter(|(_, at, _)| *at <= wait.deadline);
+        let in_time = [finish, self.next_checkpoint(choice, want.now)]
+            .into_iter()
+            .flatten()
+            .filter(|(_, at, _)| *at <= wait.deadline);
         let rate = wait.rate(self.weight(want.form, &choice.seats));
         in_time.max_by_key(|(_, at, saving)| i128::from(saving.0) - i128::from(Cost::of(rate, *at - want.now).0))
     }
@@ -40,7 +48,8 @@ impl Engine {
         let room_after = |count: usize| {
             let mut gone: Vec<_> = endings[..count].iter().map(|(_, work)| *work).collect();
             gone.sort_unstable();
-            let mut nodes: Vec<_> = gone.iter().flat_map(|work| &self.entries[*work].seats).map(|seat| seat.node).collect();
+            let mut nodes: Vec<_> =
+                gone.iter().flat_map(|work| &self.entries[*work].seats).map(|seat| seat.node).collect();
             nodes.sort_unstable();
             nodes.dedup();
             let within = (want.form.pods() == 1).then_some(&nodes[..]);
@@ -49,7 +58,8 @@ impl Engine {
         room_after(endings.len())?;
         let count = 1 + (1..=endings.len()).collect::<Vec<_>>().partition_point(|count| room_after(*count).is_none());
         let seats = room_after(count.min(endings.len()))?;
-        let in_the_way = |work: &usize| self.entries[*work].seats.iter().any(|own| seats.iter().any(|seat| seat.node == own.node));
+        let in_the_way =
+            |work: &usize| self.entries[*work].seats.iter().any(|own| seats.iter().any(|seat| seat.node == own.node));
         let needed: Vec<_> = endings.iter().take(count).filter(|(_, work)| in_the_way(work)).collect();
         let (at, _) = **needed.last()?;
         let workloads = needed.into_iter().map(|(_, work)| self.works[*work].id().clone()).collect();
@@ -61,9 +71,11 @@ impl Engine {
         let busy = || choice.victims().filter(|victim| victim.cause != Some(Cause::Idle));
         let dearest = busy().max_by_key(|victim| victim.cost)?;
         let (work, entry) = (&self.works[dearest.work], &self.entries[dearest.work]);
-        let interval = work.declared.checkpoint_interval.or(work.standing.saved.interval).filter(|span| *span > Span::ZERO)?;
+        let interval =
+            work.declared.checkpoint_interval.or(work.standing.saved.interval).filter(|span| *span > Span::ZERO)?;
         let at = entry.clock.unsaved_since? + interval;
-        let others = busy().filter(|victim| victim.work != dearest.work).map(|victim| self.entries[victim.work].cost(at));
+        let others =
+            busy().filter(|victim| victim.work != dearest.work).map(|victim| self.entries[victim.work].cost(at));
         let cost_then = others.sum::<Cost>() + Cost::of(entry.weight, entry.clock.restore);
         let saving = Cost(choice.cost().0.checked_sub(cost_then.0).filter(|saving| *saving > 0)?);
         let alternative = Alternative::NextCheckpoint { workload: work.id().clone(), at, cost_then };

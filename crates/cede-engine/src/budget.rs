@@ -31,7 +31,8 @@ impl Engine {
             return meter;
         }
         let (start, _) = month(at, self.settings.month_offset);
-        let from = if meter.as_of < start { Meter { as_of: start, gpus: meter.gpus, ..Meter::default() } } else { meter };
+        let from =
+            if meter.as_of < start { Meter { as_of: start, gpus: meter.gpus, ..Meter::default() } } else { meter };
         Meter { as_of: at, used: from.used + Cost::of(from.gpus.saturating_mul(1000), at - from.as_of), ..from }
     }
 

@@ -54,7 +54,11 @@ impl Engine {
             // Its steps are taken to have been equally long.
             let lost = i128::from(stop.progress.0) * i128::from(behind) / i128::from(expected.unwrap_or(0).max(1));
             let (restore_cost, lost) = (Cost::of(weight, took), Cost::of(weight, Span(lost as i64)));
-            self.record(preemption, now, Step::VictimRestored { victim: id.clone(), step, expected, restore_cost, lost });
+            self.record(
+                preemption,
+                now,
+                Step::VictimRestored { victim: id.clone(), step, expected, restore_cost, lost },
+            );
         }
         self.edit(index, now, |standing| {
             standing.run.iter_mut().for_each(|run| run.restored = true);

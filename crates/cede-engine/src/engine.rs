@@ -174,7 +174,8 @@ impl Engine {
     }
 
     pub(crate) fn member_indexes(&self, id: &WorkloadId) -> Vec<usize> {
-        let replicas = || self.services.get(id).into_iter().flat_map(|replicas| replicas.members.iter().copied()).collect();
+        let replicas =
+            || self.services.get(id).into_iter().flat_map(|replicas| replicas.members.iter().copied()).collect();
         let mut members: Vec<usize> = self.by_id.get(id).map_or_else(replicas, |work| vec![*work]);
         members.sort_by_key(|work| (self.works[*work].id().replica_index(), self.works[*work].id()));
         members

@@ -79,7 +79,9 @@ impl Engine {
             Event::Drain { workload, node } => {
                 let why = format!("node {node} is being drained");
                 let withdrawal = Withdrawal { nodes: Some(vec![node]), why, may_save: true };
-                self.update(&workload, now, |work| work.withdrawal = work.withdrawal.take().or(Some(Box::new(withdrawal))));
+                self.update(&workload, now, |work| {
+                    work.withdrawal = work.withdrawal.take().or(Some(Box::new(withdrawal)))
+                });
             }
             Event::Activity(sample) => self.take_sample(&sample, now),
             Event::Resume(id) => self.member_indexes(&id).into_iter().for_each(|work| self.unpark(work, now)),

@@ -10,7 +10,9 @@ impl Engine {
     /// By set.
     pub(crate) fn missing_pods(&self, index: usize) -> Counts {
         let (work, seats) = (&self.works[index], &self.entries[index].seats);
-        let has = |set: usize| seats.iter().filter(|seat| seat.set == set).fold(0u32, |sum, seat| sum.saturating_add(seat.pods));
+        let has = |set: usize| {
+            seats.iter().filter(|seat| seat.set == set).fold(0u32, |sum, seat| sum.saturating_add(seat.pods))
+        };
         work.spec.pod_sets.iter().zip(0..).map(|(set, at)| set.count.saturating_sub(has(at))).collect()
     }
 
@@ -49,7 +51,14 @@ impl Engine {
         let domain = match (&work.form.topology, self.entries[index].seats.first()) {
             (Some(key), Some(seat)) => {
                 let value = |node: usize| self.nodes[node].spec.labels.get(key);
-                Some(self.nodes.in_order.iter().copied().filter(|node| value(*node) == value(seat.node)).collect::<Vec<_>>())
+                Some(
+                    self.nodes
+                        .in_order
+                        .iter()
+                        .copied()
+                        .filter(|node| value(*node) == value(seat.node))
+                        .collect::<Vec<_>>(),
+                )
             }
             _ => None,
         };

@@ -34,7 +34,10 @@ impl Engine {
             }
             let mut cards = node.spec.bad_cards.iter().chain(&node.sensed_bad);
             if let Some(card) = cards.find(|card| card.failed && card.holder.as_ref() == Some(work.id())) {
-                return withdrawal(Some(vec![name.clone()]), format!("card {} of {name} failed: {}", card.id, card.why));
+                return withdrawal(
+                    Some(vec![name.clone()]),
+                    format!("card {} of {name} failed: {}", card.id, card.why),
+                );
             }
         }
         self.bind_deadline(work).filter(|deadline| *deadline <= now)?;

@@ -30,7 +30,8 @@ impl Engine {
         let Some(hold) = &work.standing.hold else { return };
         let (kind, deadline, guest) = (hold.kind, hold.deadline, work.spec.guest);
         let seats = self.entries[index].seats.clone();
-        let pods = |set: usize| seats.iter().filter(|seat| seat.set == set).map(|seat| u64::from(seat.pods)).sum::<u64>();
+        let pods =
+            |set: usize| seats.iter().filter(|seat| seat.set == set).map(|seat| u64::from(seat.pods)).sum::<u64>();
         let as_asked = work.form.sets.iter().zip(0..).all(|(set, at)| pods(at) == u64::from(set.fewest));
         if work.line.is_none() || !as_asked {
             return self.drop_hold(index, Outcome::PreemptorGone, now);
@@ -56,7 +57,9 @@ impl Engine {
             return;
         }
         match self.hold_deadline(index, now).filter(|_| !guest || !victims.is_empty()) {
-            Some(later) => self.edit(index, now, |standing| standing.hold.iter_mut().for_each(|hold| hold.deadline = later)),
+            Some(later) => {
+                self.edit(index, now, |standing| standing.hold.iter_mut().for_each(|hold| hold.deadline = later))
+            }
             None if guest => {
                 self.drop_hold(index, Outcome::FailedToBind, now);
                 self.avoid(index, Vec::new(), "it did not take the room that was freed for it".into(), now);
@@ -70,7 +73,9 @@ impl Engine {
         let outlook = Outlook::at(horizon);
         seats.iter().all(|seat| {
             let set = &want.form.sets[seat.set];
-            let fits = |(res, _): &(Res, Amount)| self.free(want, seat.node, *res, &outlook) >= needed(want, seats, seat.node, *res);
+            let fits = |(res, _): &(Res, Amount)| {
+                self.free(want, seat.node, *res, &outlook) >= needed(want, seats, seat.node, *res)
+            };
             self.allows(want, set, seat.node, &outlook) && set.requests.iter().all(fits)
         })
     }
@@ -79,14 +84,22 @@ impl Engine {
     fn can_move_in(&self, want: &Want, seats: &Seats) -> bool {
         let account = &self.accounts[want.work.account];
         let running = account.staying() - account.held + account.going + want.claim.share;
-        let under_limit = want.claim.share.dimensions().all(|one| account.limit[one as usize].is_none_or(|limit| running[one] <= limit));
+        let under_limit = want
+            .claim
+            .share
+            .dimensions()
+            .all(|one| account.limit[one as usize].is_none_or(|limit| running[one] <= limit));
         let is_vacant = |node: usize, res: Res| {
             let cell = self.nodes[node].cell(res, &self.catalogue);
             cell.capacity - cell.used >= needed(want, seats, node, res)
         };
-        let vacant = seats.iter().all(|seat| want.form.sets[seat.set].requests.iter().all(|(res, _)| is_vacant(seat.node, *res)));
+        let vacant = seats
+            .iter()
+            .all(|seat| want.form.sets[seat.set].requests.iter().all(|(res, _)| is_vacant(seat.node, *res)));
         let had_victims = want.work.standing.preemption.is_some();
-        under_limit && vacant && if had_victims { true } else { !want.form.has_pod_rules && self.has_room(want, seats, Horizon::Now) }
+        under_limit
+            && vacant
+            && if had_victims { true } else { !want.form.has_pod_rules && self.has_room(want, seats, Horizon::Now) }
     }
 
     /// When all that a holder waits for should have left. `None` if nothing is leaving.
@@ -107,7 +120,8 @@ impl Engine {
             })
         });
         let outside = seats.iter().flat_map(|seat| &self.nodes[seat.node].outside);
-        let last = gone_by.chain(outside.filter_map(|key| self.outside.get(key)?.pod.gone_by)).max().filter(|at| *at > now)?;
+        let last =
+            gone_by.chain(outside.filter_map(|key| self.outside.get(key)?.pod.gone_by)).max().filter(|at| *at > now)?;
         Some(last + if work.spec.guest { self.settings.bind_deadline } else { Span::ZERO })
     }
 
@@ -117,8 +131,16 @@ impl Engine {
         let last_stop = want.work.standing.last_stop.as_ref().map(|stop| &stop.why);
         let its_victim = matches!(last_stop, Some(StopCause::Preempted { preemption: id, .. }) if preemption.is_some_and(|one| one.id == *id));
         // Victims that have not stopped would be spared, and the room with them.
-        let all_stopping = || self.remaining_victims(holder).iter().all(|one| self.works[*one].run().is_some_and(|run| run.stop.is_some()));
-        let claim = || Claim { inside: self.is_inside_quota(holder, want.now), reserved: self.reserved_for(&self.works[holder]) > 0, ..Claim::default() };
+        let all_stopping = || {
+            self.remaining_victims(holder)
+                .iter()
+                .all(|one| self.works[*one].run().is_some_and(|run| run.stop.is_some()))
+        };
+        let claim = || Claim {
+            inside: self.is_inside_quota(holder, want.now),
+            reserved: self.reserved_for(&self.works[holder]) > 0,
+            ..Claim::default()
+        };
         !its_victim
             && preemption.is_none_or(|preemption| preemption.decided < want.now)
             && all_stopping()

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::engine::Engine;
-use crate::model::{Activity, Cause, IdlePolicy, IdleRule, IdleSpell, IdleView, Notice, Span, Time, Vendor, WorkloadId};
+use crate::model::{
+    Activity, Cause, IdlePolicy, IdleRule, IdleSpell, IdleView, Notice, Span, Time, Vendor, WorkloadId,
+};
 use crate::state::amounts::narrow;
 use crate::state::ledger::Stay;
 use crate::state::timers::soonest;
@@ -63,7 +65,8 @@ impl Engine {
         }
         let work = &self.works[index];
         let Some(rule) = self.idle_rule_of_project(work) else { return };
-        let service = work.spec.replica_of.as_ref().filter(|service| service.scalable && sample.busiest >= rule.threshold);
+        let service =
+            work.spec.replica_of.as_ref().filter(|service| service.scalable && sample.busiest >= rule.threshold);
         for sibling in service.map(|service| self.member_indexes(&service.id)).unwrap_or_default() {
             self.unpark(sibling, now);
         }
@@ -85,8 +88,10 @@ impl Engine {
         let work = &self.works[index];
         let (project, run) = (self.accounts[work.account].spec.as_ref()?, work.run()?);
         let rule = project.idle.as_ref().filter(|_| !project.protection.protected_classes.contains(&run.class))?;
-        let mut gpus = work.form.sets.iter().flat_map(|set| &set.requests).filter(|(res, _)| self.catalogue.is_gpu(*res));
-        let watched = |res: usize| Vendor::of(&self.catalogue[res].name).is_none_or(|vendor| rule.vendors.contains(&vendor));
+        let mut gpus =
+            work.form.sets.iter().flat_map(|set| &set.requests).filter(|(res, _)| self.catalogue.is_gpu(*res));
+        let watched =
+            |res: usize| Vendor::of(&self.catalogue[res].name).is_none_or(|vendor| rule.vendors.contains(&vendor));
         (self.entries[index].share.gpus() > 0 && gpus.all(|(res, _)| watched(*res))).then_some(rule)
     }
 
@@ -128,7 +133,14 @@ impl Engine {
         watch.due = soonest(now, [Some(since), Some(deadline), Some(known_until + Span(1))]);
         let begins = now >= deadline && watch.spell.is_none();
         if begins {
-            watch.spell = Some(IdleSpell { workload: workload.clone(), project: project.clone(), gpus, since, until: now, would_stop: None });
+            watch.spell = Some(IdleSpell {
+                workload: workload.clone(),
+                project: project.clone(),
+                gpus,
+                since,
+                until: now,
+                would_stop: None,
+            });
         }
         if acts && now >= since && !std::mem::replace(&mut watch.warned, true) {
             let only_on_pressure = rule.policy == IdlePolicy::OnPressure;
@@ -188,7 +200,9 @@ impl Engine {
         let work = &self.works[index];
         let Some(service) = work.spec.replica_of.as_ref().filter(|service| service.scalable) else { return false };
         let others = self.services.get(&service.id).into_iter().flat_map(|replicas| &replicas.members);
-        let goes = |other: usize| self.idle_timer(other, rule, now).is_some_and(|(since, _)| soon || now >= since + rule.timer);
+        let goes = |other: usize| {
+            self.idle_timer(other, rule, now).is_some_and(|(since, _)| soon || now >= since + rule.timer)
+        };
         let kept_first = |other: &&usize| {
             let earlier = self.works[**other].id().replica_index() < work.id().replica_index();
             **other != index && self.entries[**other].stay == Stay::Staying && (earlier || !goes(**other))

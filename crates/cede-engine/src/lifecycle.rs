@@ -28,18 +28,19 @@ impl Engine {
         while !self.due.works.is_empty() {
             let mut holders = Vec::new();
             while !self.due.works.is_empty() {
-              // By id, so that nothing depends on the order in which workloads were heard of.
-              let mut due: Vec<_> = std::mem::take(&mut self.due.works).into_iter().collect();
-              due.sort_unstable_by_key(|work| self.works[*work].run().map(|_| self.works[*work].id()));
-              for index in due {
-                if self.works[index].run().is_some() {
-                    self.advance_run(index, now);
-                } else {
-                    self.advance_waiter(index, now);
-                    holders.extend(self.works[index].standing.hold.is_some().then_some(index));
+                // By id, so that nothing depends on the order in which workloads were heard of.
+                let mut due: Vec<_> = std::mem::take(&mut self.due.works).into_iter().collect();
+                due.sort_unstable_by_key(|work| self.works[*work].run().map(|_| self.works[*work].id()));
+                for index in due {
+                    if self.works[index].run().is_some() {
+                        self.advance_run(index, now);
+                    } else {
+                        self.advance_waiter(index, now);
+                        holders.extend(self.works[index].standing.hold.is_some().then_some(index));
+                    }
+                    self.set_timer(index, now);
                 }
-                self.set_timer(index, now);
-            }}
+            }
             self.ask_in_turn(now);
             // Room goes first to those whose own victims gave it up.
             holders.sort_by_key(|work| (self.works[*work].standing.preemption.is_none(), self.works[*work].id()));
@@ -120,7 +121,8 @@ impl Engine {
         let since = pods.iter().map(|pod| pod.since).min().unwrap_or(now).min(now);
         let leaving = pods.iter().all(|pod| pod.state == PodState::Leaving);
         let staying = pods.iter().filter(|pod| leaving || pod.state != PodState::Leaving);
-        let seats: Vec<_> = staying.map(|pod| Seat { set: pod.set, node: self.nodes.intern(&pod.node), pods: 1 }).collect();
+        let seats: Vec<_> =
+            staying.map(|pod| Seat { set: pod.set, node: self.nodes.intern(&pod.node), pods: 1 }).collect();
         self.begin_run(index, self.slots(&seats), since, now);
         if leaving {
             self.stop(index, StopCause::Withdrawn { why: "its pods were terminating".into() }, now);
@@ -179,7 +181,9 @@ impl Engine {
     /// A Job that nears its completions gives up the slots that it has no pods for.
     fn trim_slots(&mut self, index: usize, now: Time) {
         let work = &self.works[index];
-        let pods_of = |set: usize| work.standing.slots().iter().filter(|slot| slot.set == set).map(|slot| u64::from(slot.pods)).sum::<u64>();
+        let pods_of = |set: usize| {
+            work.standing.slots().iter().filter(|slot| slot.set == set).map(|slot| u64::from(slot.pods)).sum::<u64>()
+        };
         let extra = |set: usize| pods_of(set).saturating_sub(work.spec.pod_sets[set].count.into());
         if work.spec.fault.is_some() || (0..work.spec.pod_sets.len()).all(|set| extra(set) == 0) {
             return;

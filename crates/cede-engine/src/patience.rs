@@ -73,7 +73,9 @@ impl Engine {
         let (cost, worth): (Cost, _) = (grown().map(|victim| victim.cost).sum(), wait.worth(weight));
         let best = self.best_alternative(want, wait, choice);
         if cost <= worth {
-            let pays = |(_, at, saving): &(Alternative, Time, Cost)| cost > Cost::ZERO && *saving > Cost::of(wait.rate(weight), *at - now);
+            let pays = |(_, at, saving): &(Alternative, Time, Cost)| {
+                cost > Cost::ZERO && *saving > Cost::of(wait.rate(weight), *at - now)
+            };
             return match best.filter(pays) {
                 Some((alternative, at, _)) => Judgement::Wait(Awaited::Alternative { alternative }, at),
                 None => Judgement::Go(Grounds::Affordable { worth }),
@@ -82,7 +84,8 @@ impl Engine {
         let rising = grown().map(|victim| &self.entries[victim.work]).filter(|entry| entry.clock.rises(now));
         let gaining = wait.rate(weight).saturating_sub(rising.fold(0, |sum, entry| sum.saturating_add(entry.weight)));
         let catches_up = (gaining > 0).then(|| (u128::from(cost.0 - worth.0) * 1000).div_ceil(gaining.into()));
-        let until = catches_up.and_then(|millis| i64::try_from(millis).ok()).map_or(wait.deadline, |millis| now + Span(millis));
+        let until =
+            catches_up.and_then(|millis| i64::try_from(millis).ok()).map_or(wait.deadline, |millis| now + Span(millis));
         let until = until.min(wait.deadline);
         match best.filter(|(_, at, _)| *at <= until) {
             Some((alternative, at, _)) => Judgement::Wait(Awaited::Alternative { alternative }, at),

@@ -21,7 +21,8 @@ pub struct Reasoning {
 /// FNV-1a, in Crockford's base 32.
 fn preemption_id(subject: &WorkloadId, numbers: [i64; 3]) -> PreemptionId {
     let bytes = subject.as_str().bytes().chain(numbers.into_iter().flat_map(i64::to_le_bytes));
-    let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash =
+        bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     let digit = |place: u32| char::from(b"0123456789abcdefghjkmnpqrstvwxyz"[(hash >> (4 + 5 * place)) as usize % 32]);
     PreemptionId((0..12).map(digit).collect())
 }
@@ -37,12 +38,15 @@ impl Engine {
         let (mut targets, mut victims) = (Vec::new(), Vec::new());
         for (chosen, cause) in choice.chosen.iter().filter_map(|one| Some((one, one.cause?))) {
             let victim = &self.works[chosen.work];
-            let too_old = self.shields(chosen.work, now).iter().any(|one| matches!(one, Shield::MaxCheckpointAge { .. }));
+            let too_old =
+                self.shields(chosen.work, now).iter().any(|one| matches!(one, Shield::MaxCheckpointAge { .. }));
             let heeded = self.settings.victims == crate::model::VictimRule::LeastCost;
-            let ask = heeded && self.save_allowance(victim).is_some() && (too_old || self.is_worth_asking(chosen.work, now));
+            let ask =
+                heeded && self.save_allowance(victim).is_some() && (too_old || self.is_worth_asking(chosen.work, now));
             let admitted = victim.run().map_or(now, |run| run.admitted);
             targets.push(Target { workload: victim.id().clone(), admitted, cause, ask });
-            victims.push(Victim { overridden: chosen.breaches.clone(), ..self.victim(chosen.work, cause, chosen.cost) });
+            victims
+                .push(Victim { overridden: chosen.breaches.clone(), ..self.victim(chosen.work, cause, chosen.cost) });
         }
         let id = preemption_id(work.id(), [work.spec.submitted.0, work.standing.preemptions.into(), now.0]);
         let preemption = (!targets.is_empty()).then(|| Preemption { id: id.clone(), decided: now, victims: targets });
@@ -66,7 +70,8 @@ impl Engine {
         self.due.starvation |= self.starving == Some(index);
         self.edit(index, now, |standing| {
             standing.preemptions = standing.preemptions.saturating_add(preemption.is_some().into());
-            (standing.hold, standing.preemption) = (Some(Hold { slots, kind: HoldKind::Freeing, deadline: now }), preemption);
+            (standing.hold, standing.preemption) =
+                (Some(Hold { slots, kind: HoldKind::Freeing, deadline: now }), preemption);
         });
         self.link_victims(index, now);
         let deadline = self.hold_deadline(index, now).unwrap_or(now + self.settings.stop_margin);
@@ -140,7 +145,9 @@ impl Engine {
 
     /// Spares the victims that are not yet stopping.
     pub(crate) fn end_preemption(&mut self, index: usize, outcome: Outcome, now: Time) {
-        let Some(id) = self.works[index].standing.preemption.as_ref().map(|preemption| preemption.id.clone()) else { return };
+        let Some(id) = self.works[index].standing.preemption.as_ref().map(|preemption| preemption.id.clone()) else {
+            return;
+        };
         for victim in self.remaining_victims(index) {
             let work = &mut self.works[victim];
             work.target_of.take_if(|preemptor| *preemptor == index);

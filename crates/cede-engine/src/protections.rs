@@ -34,7 +34,10 @@ impl Engine {
             (least > Span::ZERO && now < until).then_some(Shield::MinRuntime { until }),
             reached.map(|reached| Shield::MaxInterruptions { reached }),
             too_old.map(|age| Shield::MaxCheckpointAge { age }),
-            protection.protected_classes.contains(&run.class).then(|| Shield::ProtectedClass { class: run.class.clone() }),
+            protection
+                .protected_classes
+                .contains(&run.class)
+                .then(|| Shield::ProtectedClass { class: run.class.clone() }),
         ];
         shields.into_iter().flatten().collect()
     }

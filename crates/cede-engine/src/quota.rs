@@ -34,7 +34,8 @@ impl Usage<'_> {
     pub fn borrows(&self, dimension: Option<Dimension>, wholly: bool) -> bool {
         let reaches = |one| !wholly || self.quota(one).is_some_and(|quota| self.total[one] - self.own[one] >= quota);
         let by_memory = !self.exceeds(Dimension::Gpus) && self.exceeds(Dimension::GpuMemory);
-        let dimension = dimension.map(|one| if one == Dimension::Gpus && by_memory { Dimension::GpuMemory } else { one });
+        let dimension =
+            dimension.map(|one| if one == Dimension::Gpus && by_memory { Dimension::GpuMemory } else { one });
         match dimension.filter(|one| self.quota(*one).is_some()) {
             Some(rationed) => self.exceeds(rationed) && reaches(rationed),
             None => {

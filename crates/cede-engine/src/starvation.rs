@@ -19,13 +19,16 @@ impl Engine {
         }
         self.timers.set(Timer::Starvation, None);
         let hold = self.starving.and_then(|holder| self.works[holder].standing.hold.as_ref());
-        let Some(after) = self.settings.hold_after.filter(|_| hold.is_none_or(|hold| hold.deadline <= now)) else { return };
+        let Some(after) = self.settings.hold_after.filter(|_| hold.is_none_or(|hold| hold.deadline <= now)) else {
+            return;
+        };
         let chosen = self.first_starving(after, now);
         if let Some(holder) = self.starving.filter(|holder| chosen.as_ref().is_none_or(|(index, _)| index != holder)) {
             self.drop_hold(holder, Outcome::RoomLost, now);
         }
         if let Some((index, seats)) = chosen {
-            let hold = Hold { slots: self.slots(&seats), kind: HoldKind::Starving, deadline: now + after.max(Span::secs(1)) };
+            let hold =
+                Hold { slots: self.slots(&seats), kind: HoldKind::Starving, deadline: now + after.max(Span::secs(1)) };
             self.edit(index, now, |standing| standing.hold = Some(hold));
         }
         self.advance(now);
@@ -87,7 +90,8 @@ impl Engine {
         let unprotected = account.spec.as_ref().is_some_and(|project| project.protection == Default::default());
         let lower = work.priority() < self.works[holder].priority();
         let borrows = || {
-            let usage = Usage { account, own: &claim.share, total: account.usage(work.priority().into()) + claim.share };
+            let usage =
+                Usage { account, own: &claim.share, total: account.usage(work.priority().into()) + claim.share };
             !claim.inside && (held.inside || lower) && usage.borrows(Some(Dimension::Gpus), !held.inside)
         };
         let may_stop = self.settings.victims == VictimRule::LeastCost

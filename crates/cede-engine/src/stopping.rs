@@ -88,7 +88,11 @@ impl Engine {
                     return;
                 }
                 if let Some(preemption) = preemption_of(&why) {
-                    self.record(preemption, now, if saved { Step::Saved { victim: id } } else { Step::SaveTimedOut { victim: id } });
+                    self.record(
+                        preemption,
+                        now,
+                        if saved { Step::Saved { victim: id } } else { Step::SaveTimedOut { victim: id } },
+                    );
                 }
                 self.stop(index, why, now);
             }
@@ -110,7 +114,8 @@ impl Engine {
     /// Takes back a request to save that no driver has heard yet. Returns whether there was one.
     fn unask(&mut self, index: usize) -> bool {
         let (actions, id) = (&mut self.out.plan.actions, self.works[index].id());
-        let asked = actions.iter().rposition(|action| matches!(action, Action::AskToSave { workload, .. } if workload == id));
+        let asked =
+            actions.iter().rposition(|action| matches!(action, Action::AskToSave { workload, .. } if workload == id));
         asked.map(|at| actions.remove(at)).is_some()
     }
 
@@ -203,7 +208,8 @@ impl Engine {
     /// Ends a workload's part in every preemption, before it is forgotten.
     pub(crate) fn close_records(&mut self, index: usize, now: Time) {
         let work = &self.works[index];
-        let ran = work.run().is_some() || work.spec.guest && work.standing.preemption.is_some() && self.victims_have_left(index);
+        let ran = work.run().is_some()
+            || work.spec.guest && work.standing.preemption.is_some() && self.victims_have_left(index);
         if work.run().is_some_and(|run| run.stop.is_some()) {
             self.record_released(index, Cost::ZERO, now);
         } else if let Some(notice) = self.notice_for(index, now) {

@@ -68,7 +68,8 @@ impl IdleWorkload {
         let inside = IdleSpell { since, until, would_stop: spell.would_stop.map(|at| at.max(since)), ..spell };
         self.spells += 1;
         self.idle_gpu_seconds = self.idle_gpu_seconds.saturating_add(inside.idle().gpu_seconds());
-        self.would_return_gpu_seconds = self.would_return_gpu_seconds.saturating_add(inside.would_return().gpu_seconds());
+        self.would_return_gpu_seconds =
+            self.would_return_gpu_seconds.saturating_add(inside.would_return().gpu_seconds());
     }
 }
 
@@ -93,7 +94,8 @@ impl History {
         let mut by_workload = BTreeMap::new();
         for (spell, goes_on) in spells.into_values() {
             let (workload, project) = (spell.workload.whole(), spell.project.clone());
-            let row = by_workload.entry(workload.clone()).or_insert(IdleWorkload { workload, project, ..Default::default() });
+            let row =
+                by_workload.entry(workload.clone()).or_insert(IdleWorkload { workload, project, ..Default::default() });
             row.idle_now |= goes_on;
             row.count(spell, since, until);
         }

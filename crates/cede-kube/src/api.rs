@@ -112,8 +112,13 @@ impl Api {
 
     async fn write(&self, method: Method, path: &str, more: &str, format: &str, body: &Value) -> Answer {
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
-        let request = Request::builder().method(method).uri(format!("{path}?fieldManager={}{more}{dry_run}", self.manager));
-        self.send(request.header(header::CONTENT_TYPE, format).header(header::ACCEPT, self.accepts), body.to_string().into()).await
+        let request =
+            Request::builder().method(method).uri(format!("{path}?fieldManager={}{more}{dry_run}", self.manager));
+        self.send(
+            request.header(header::CONTENT_TYPE, format).header(header::ACCEPT, self.accepts),
+            body.to_string().into(),
+        )
+        .await
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Answer {

@@ -49,7 +49,8 @@ impl Connection {
             500 => Error::NotServing,
             _ => Error::request("ask cede", failure),
         })?;
-        let status = answered["answer"]["status"].as_u64().and_then(|status| status.try_into().ok()).ok_or(Error::NotServing)?;
+        let status =
+            answered["answer"]["status"].as_u64().and_then(|status| status.try_into().ok()).ok_or(Error::NotServing)?;
         Ok((status, crate::json::text(&answered["answer"]["body"]).into()))
     }
 }

@@ -21,7 +21,8 @@ pub struct Finding {
 }
 
 fn finding(check: &str, outcome: Result<String, (String, String)>) -> Finding {
-    let (ok, (detail, fix)) = (outcome.is_ok(), outcome.map_or_else(|(detail, fix)| (detail, Some(fix)), |detail| (detail, None)));
+    let (ok, (detail, fix)) =
+        (outcome.is_ok(), outcome.map_or_else(|(detail, fix)| (detail, Some(fix)), |detail| (detail, None)));
     Finding { check: check.into(), ok, detail, fix }
 }
 
@@ -32,7 +33,8 @@ fn fault(error: Error) -> (String, String) {
 /// Whether a leader is renewing the Lease.
 pub(crate) async fn is_scheduling(connection: &Connection, namespace: &str) -> Result<bool, Error> {
     let path = Kind::of("coordination.k8s.io/v1", "Lease").path(namespace, LEASE);
-    let look = async || connection.api.find(&path).await.map_err(|failure| Error::request("read cede's Lease", failure));
+    let look =
+        async || connection.api.find(&path).await.map_err(|failure| Error::request("read cede's Lease", failure));
     let first = look().await?.filter(|lease| !text(&lease["spec"]["holderIdentity"]).is_empty());
     for _ in (0..25).filter(|_| first.is_some()) {
         tokio::time::sleep(Duration::from_millis(200)).await;
@@ -52,11 +54,18 @@ pub async fn examine(connection: &Connection, namespace: &str) -> Vec<Finding> {
     }
     let start = || "Start `cede serve --kubernetes`, or check the pods of its Deployment.".to_owned();
     let leads = is_scheduling(connection, namespace).await.map_err(fault).and_then(|leads| {
-        if leads { Ok("a replica is renewing the Lease".into()) } else { Err((format!("nobody renews the Lease in {namespace}"), start())) }
+        if leads {
+            Ok("a replica is renewing the Lease".into())
+        } else {
+            Err((format!("nobody renews the Lease in {namespace}"), start()))
+        }
     });
     findings.push(finding("leader", leads));
     let reached = webhook::probe(&connection.api).await.map(|()| "the API server reaches it".into());
-    findings.push(finding("webhook", reached.map_err(|why| (why, format!("{} Its --webhook-url must lead to its --webhook-listen.", start())))));
+    findings.push(finding(
+        "webhook",
+        reached.map_err(|why| (why, format!("{} Its --webhook-url must lead to its --webhook-listen.", start()))),
+    ));
     match objects(connection).await {
         Ok(more) => findings.extend(more),
         Err(error) => findings.push(finding("objects", Err(fault(error)))),
@@ -66,24 +75,39 @@ pub async fn examine(connection: &Connection, namespace: &str) -> Vec<Finding> {
 
 async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
     let (mut cluster, mut findings) = (Cluster::default(), Vec::new());
-    for kind in [Kind::of("v1", "Node"), Kind::of("v1", "Namespace"), Kind::own("Settings"), Kind::own("Project"), Kind::own("Reservation")] {
+    for kind in [
+        Kind::of("v1", "Node"),
+        Kind::of("v1", "Namespace"),
+        Kind::own("Settings"),
+        Kind::own("Project"),
+        Kind::own("Reservation"),
+    ] {
         let listed = connection.api.list(&kind.path("", "")).await;
         for mut object in listed.map_err(|failure| Error::request(format!("list {}", kind.plural), failure))? {
             (object["apiVersion"], object["kind"]) = (kind.api_version.as_str().into(), kind.name.as_str().into());
             let check = format!("{}/{}", kind.name.to_lowercase(), text(&object["metadata"]["name"]));
-            let warnings = object["status"]["warnings"].as_array().into_iter().flatten().chain([&object["status"]["message"]]);
-            let mut faults: Vec<_> = warnings.map(text).filter(|warning| !warning.is_empty()).map(String::from).collect();
+            let warnings =
+                object["status"]["warnings"].as_array().into_iter().flatten().chain([&object["status"]["message"]]);
+            let mut faults: Vec<_> =
+                warnings.map(text).filter(|warning| !warning.is_empty()).map(String::from).collect();
             faults = cluster.apply(&object).map_or_else(|error| vec![error.to_string()], |()| faults);
-            findings.extend(faults.into_iter().map(|detail| finding(&check, Err((detail, format!("See `kubectl describe {check}`."))))));
+            findings.extend(
+                faults
+                    .into_iter()
+                    .map(|detail| finding(&check, Err((detail, format!("See `kubectl describe {check}`."))))),
+            );
         }
     }
     for name in cluster.configuration.projects.keys().filter(|name| cluster.project_label(name).flatten().is_none()) {
         let detail = format!("namespace {name} lacks the label {}, so its pods pass cede by", keys::PROJECT);
-        findings.push(finding(&format!("project/{name}"), Err((detail, "A running leader adds it; see its log.".into()))));
+        findings
+            .push(finding(&format!("project/{name}"), Err((detail, "A running leader adds it; see its log.".into()))));
     }
     let events = cluster.changes().events;
-    let gpus: u64 = events.iter().map(|event| if let Event::Node(node) = event { gpus_in(&node.allocatable) } else { 0 }).sum();
-    let none = || ("no node advertises amd.com/gpu or nvidia.com/gpu".into(), "Install the maker's device plugin.".into());
+    let gpus: u64 =
+        events.iter().map(|event| if let Event::Node(node) = event { gpus_in(&node.allocatable) } else { 0 }).sum();
+    let none =
+        || ("no node advertises amd.com/gpu or nvidia.com/gpu".into(), "Install the maker's device plugin.".into());
     findings.push(finding("gpus", if gpus > 0 { Ok(format!("{gpus} are allocatable")) } else { Err(none()) }));
     Ok(findings)
 }

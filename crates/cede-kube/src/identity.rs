@@ -33,7 +33,8 @@ impl<K: Eq + Hash, V: Clone> Recent<K, V> {
         }
         let answer = ask.await?;
         let mut known = lock();
-        if known.len() >= MOST_REMEMBERED || known.values().next().is_some_and(|(at, _)| at.elapsed() > REMEMBERED * 12) {
+        if known.len() >= MOST_REMEMBERED || known.values().next().is_some_and(|(at, _)| at.elapsed() > REMEMBERED * 12)
+        {
             known.clear();
         }
         known.insert(key, (Instant::now(), answer.clone()));
@@ -91,7 +92,10 @@ impl KubeIdentity {
 
     async fn ask(&self, user: &User, mut spec: Value) -> Result<bool, Denied> {
         let kind = Kind::of("authorization.k8s.io/v1", "SubjectAccessReview");
-        json_patch::merge(&mut spec, &json!({"user": user.name, "uid": user.uid, "groups": user.groups, "extra": user.extra}));
+        json_patch::merge(
+            &mut spec,
+            &json!({"user": user.name, "uid": user.uid, "groups": user.groups, "extra": user.extra}),
+        );
         let review = json!({"apiVersion": kind.api_version, "kind": kind.name, "spec": spec});
         Ok(self.api.create(&kind.path("", ""), &review).await.map_err(unavailable)?["status"]["allowed"] == true)
     }
@@ -107,7 +111,9 @@ impl KubeIdentity {
 
     async fn may_suspend(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
         let (namespace, _, name) = id.parts().unwrap_or_default();
-        let kind = controlling_kinds(id, &described_kinds(&self.api).await.map_err(unavailable)?).pop().unwrap_or_else(Kind::pod);
+        let kind = controlling_kinds(id, &described_kinds(&self.api).await.map_err(unavailable)?)
+            .pop()
+            .unwrap_or_else(Kind::pod);
         self.ask(user, resource("patch", kind.group(), &kind.plural, namespace, name)).await
     }
 }
@@ -124,8 +130,12 @@ impl Identity for KubeIdentity {
             let Some(((namespace, name), uid)) = namespace.zip(extra("pod-name")).zip(extra("pod-uid")) else {
                 return Err(Denied::Forbidden("this token is not a pod's; send the one in $CEDE_TOKEN_FILE".into()));
             };
-            let pod = self.index.read(|cluster| cluster.pod(namespace, name)).filter(|pod| pod.uid == *uid && pod.node.is_some());
-            pod.and_then(|pod| pod.workload).ok_or_else(|| Denied::Forbidden(format!("pod {namespace}/{name} runs for no workload of cede's")))
+            let pod = self
+                .index
+                .read(|cluster| cluster.pod(namespace, name))
+                .filter(|pod| pod.uid == *uid && pod.node.is_some());
+            pod.and_then(|pod| pod.workload)
+                .ok_or_else(|| Denied::Forbidden(format!("pod {namespace}/{name} runs for no workload of cede's")))
         })
     }
 
@@ -151,8 +161,12 @@ impl Identity for KubeIdentity {
         Box::pin(async move {
             match right {
                 Right::Administer => self.asked_lately(user, resource("update", GROUP, "projects", "", "")).await,
-                Right::ReadMetrics => self.asked_lately(user, json!({"nonResourceAttributes": {"verb": "get", "path": "/metrics"}})).await,
-                Right::Change { verb, kind, name } => self.ask(user, resource(verb.name(), GROUP, kind.plural(), "", name)).await,
+                Right::ReadMetrics => {
+                    self.asked_lately(user, json!({"nonResourceAttributes": {"verb": "get", "path": "/metrics"}})).await
+                }
+                Right::Change { verb, kind, name } => {
+                    self.ask(user, resource(verb.name(), GROUP, kind.plural(), "", name)).await
+                }
                 Right::Suspend(id) => self.may_suspend(user, id).await,
             }
         })

@@ -65,13 +65,17 @@ impl Kind {
     /// An empty namespace is the whole cluster, and an empty name the collection.
     pub fn path(&self, namespace: &str, name: &str) -> String {
         let root = if self.group().is_empty() { "api" } else { "apis" };
-        let namespace = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escaped(namespace)) };
+        let namespace =
+            if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escaped(namespace)) };
         let slash = if name.is_empty() { "" } else { "/" };
         format!("/{root}/{}{namespace}/{}{slash}{}", self.api_version, self.plural, escaped(name))
     }
 
     pub fn resource(&self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group(), self.version(), &self.name), &self.plural)
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(self.group(), self.version(), &self.name),
+            &self.plural,
+        )
     }
 }
 

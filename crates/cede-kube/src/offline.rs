@@ -41,7 +41,8 @@ pub struct Wait {
 }
 
 /// Kinds that have no namespace. An object of another kind that names none is in `default`.
-const CLUSTER_SCOPED: [&str; 8] = ["Node", "Namespace", "PersistentVolume", "StorageClass", "PriorityClass", "Project", "Reservation", "Settings"];
+const CLUSTER_SCOPED: [&str; 8] =
+    ["Node", "Namespace", "PersistentVolume", "StorageClass", "PriorityClass", "Project", "Reservation", "Settings"];
 
 /// The plan for a dump. `now` also stands in for times that it leaves out.
 pub fn plan(documents: &[Document], now: Time) -> Result<Outlook, ManifestError> {
@@ -56,7 +57,8 @@ pub fn plan(documents: &[Document], now: Time) -> Result<Outlook, ManifestError>
             return Err(document.error(format!("it is given twice, first at {}; remove one", first.place)));
         }
         if document.kind() == "Ticket" {
-            let status: TicketStatus = from_value(&object["status"], "status").map_err(|fault| document.error(fault))?;
+            let status: TicketStatus =
+                from_value(&object["status"], "status").map_err(|fault| document.error(fault))?;
             standings.insert(ticket_subject(&object), status.stored().map_err(|fault| document.error(fault))?);
         }
         cluster.apply(&object).map_err(|fault| document.error(fault))?;
@@ -65,7 +67,8 @@ pub fn plan(documents: &[Document], now: Time) -> Result<Outlook, ManifestError>
         }
     }
     let faulty = cluster.changes();
-    if let Some((unit, fault)) = cluster.units().find_map(|unit| Some((unit, unit.workload.fault.as_ref().filter(|_| unit.ended.is_none())?)))
+    if let Some((unit, fault)) =
+        cluster.units().find_map(|unit| Some((unit, unit.workload.fault.as_ref().filter(|_| unit.ended.is_none())?)))
         && let Some(document) = seen.get(&unit.root.key)
     {
         return Err(document.error(fault));
@@ -79,7 +82,8 @@ fn completed(document: &Document, now: Time) -> Result<Value, ManifestError> {
         return Err(document.error("metadata.name: it is missing; give the object a name"));
     }
     let namespace = document.namespace().unwrap_or("default");
-    object["metadata"]["namespace"] = if CLUSTER_SCOPED.contains(&document.kind()) { Value::Null } else { namespace.into() };
+    object["metadata"]["namespace"] =
+        if CLUSTER_SCOPED.contains(&document.kind()) { Value::Null } else { namespace.into() };
     if object["metadata"]["creationTimestamp"].is_null() {
         object["metadata"]["creationTimestamp"] = now.to_string().into();
     }
@@ -89,18 +93,28 @@ fn completed(document: &Document, now: Time) -> Result<Value, ManifestError> {
 /// The pods of a Deployment or a StatefulSet that the dump has nothing below.
 fn missing_pods(object: &Value, documents: &[Document]) -> Vec<Value> {
     let (kind, meta) = (&object["kind"], &object["metadata"]);
-    let Some(selector) = object["spec"]["selector"]["matchLabels"].as_object().filter(|_| kind == "Deployment" || kind == "StatefulSet") else { return Vec::new() };
+    let Some(selector) =
+        object["spec"]["selector"]["matchLabels"].as_object().filter(|_| kind == "Deployment" || kind == "StatefulSet")
+    else {
+        return Vec::new();
+    };
     let is_below = |other: &Document| {
-        let owned = crate::json::controller(&other.value).is_some_and(|owner| owner["name"] == meta["name"] && owner["kind"] == *kind);
-        let selected = other.kind() == "Pod" && selector.iter().all(|(key, value)| other.value["metadata"]["labels"][key] == *value);
+        let owned = crate::json::controller(&other.value)
+            .is_some_and(|owner| owner["name"] == meta["name"] && owner["kind"] == *kind);
+        let selected = other.kind() == "Pod"
+            && selector.iter().all(|(key, value)| other.value["metadata"]["labels"][key] == *value);
         other.namespace().unwrap_or("default") == meta["namespace"] && (owned && other.kind() == "Pod" || selected)
     };
-    let replicas = if documents.iter().any(is_below) { 0 } else { object["spec"]["replicas"].as_u64().unwrap_or(1).min(10_000) };
+    let replicas =
+        if documents.iter().any(is_below) { 0 } else { object["spec"]["replicas"].as_u64().unwrap_or(1).min(10_000) };
     let pod = |number: u64| {
         let owner = serde_json::json!({"apiVersion": object["apiVersion"], "kind": kind, "name": meta["name"], "controller": true});
         let name = format!("{}-{number}", crate::json::text(&meta["name"]));
         let mut pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": meta["namespace"], "ownerReferences": [owner]}});
-        json_patch::merge(&mut pod, &Some(object["spec"]["template"].clone()).filter(Value::is_object).unwrap_or_else(|| serde_json::json!({})));
+        json_patch::merge(
+            &mut pod,
+            &Some(object["spec"]["template"].clone()).filter(Value::is_object).unwrap_or_else(|| serde_json::json!({})),
+        );
         pod
     };
     (0..replicas).map(pod).collect()
@@ -133,7 +147,12 @@ fn decide(cluster: &Cluster, events: Vec<Event>, standings: BTreeMap<WorkloadId,
     decide_with(engine, cluster, standings, now)
 }
 
-fn decide_with(mut engine: Engine, cluster: &Cluster, mut standings: BTreeMap<WorkloadId, Standing>, now: Time) -> Outlook {
+fn decide_with(
+    mut engine: Engine,
+    cluster: &Cluster,
+    mut standings: BTreeMap<WorkloadId, Standing>,
+    now: Time,
+) -> Outlook {
     cluster.configuration.stored().for_each(|event| engine.apply(now, event));
     let units = || cluster.units().filter(|unit| unit.ended.is_none());
     for unit in units() {
@@ -149,7 +168,11 @@ fn decide_with(mut engine: Engine, cluster: &Cluster, mut standings: BTreeMap<Wo
         let nodes = slots.iter().flat_map(|slot| std::iter::repeat_n(slot.node.clone(), slot.pods as usize)).collect();
         outlook.start.push(Start { workload: workload.whole(), nodes });
     }
-    for decision in plan.timeline.iter().filter_map(|entry| if let Step::Decided(decision) = &entry.step { Some(decision) } else { None }) {
+    for decision in plan
+        .timeline
+        .iter()
+        .filter_map(|entry| if let Step::Decided(decision) = &entry.step { Some(decision) } else { None })
+    {
         outlook.preempt.extend(decision.victims.iter().map(|victim| Preempt {
             workload: victim.workload.whole(),
             preemptor: decision.preemptor.whole(),
@@ -164,7 +187,11 @@ fn decide_with(mut engine: Engine, cluster: &Cluster, mut standings: BTreeMap<Wo
     let in_line = engine.line(usize::MAX, now);
     let mut seen = std::collections::BTreeSet::new();
     for id in in_line.iter().chain(units().map(|unit| &unit.workload.id)).filter(|id| seen.insert(*id)) {
-        let wait = |reason: &cede_engine::Reason| Wait { workload: id.whole(), reason: reason.name().into(), message: reason.to_string() };
+        let wait = |reason: &cede_engine::Reason| Wait {
+            workload: id.whole(),
+            reason: reason.name().into(),
+            message: reason.to_string(),
+        };
         outlook.wait.extend(engine.last_reason(id).map(wait));
     }
     outlook

@@ -49,7 +49,9 @@ pub(crate) async fn settings(api: &Api) -> Result<SettingsSpec, Failure> {
 
 pub(crate) async fn described_kinds(api: &Api) -> Result<Vec<WorkloadKind>, Failure> {
     // A member may not read the Settings, and then knows only the built-in descriptions.
-    let settings = settings(api).await.or_else(|failure| if failure.code() == 403 { Ok(SettingsSpec::default()) } else { Err(failure) });
+    let settings = settings(api)
+        .await
+        .or_else(|failure| if failure.code() == 403 { Ok(SettingsSpec::default()) } else { Err(failure) });
     Ok(settings?.kinds())
 }
 
@@ -96,7 +98,10 @@ impl KubeStore {
             let Some(stored) = self.0.find(&path).await? else { continue };
             let mut patch = json!({"metadata": {"annotations": annotations}});
             // One from before cede came has only its own `suspend` to say what its owner wants.
-            if kind.name == "Job" && annotation(&stored, keys::SUBMITTED_AT).is_null() && annotations[keys::OWNER_SUSPENDED].is_null() {
+            if kind.name == "Job"
+                && annotation(&stored, keys::SUBMITTED_AT).is_null()
+                && annotations[keys::OWNER_SUSPENDED].is_null()
+            {
                 patch["spec"] = json!({"suspend": false});
             }
             return Ok(self.0.merge(&path, &patch).await.map(drop)?);
@@ -107,7 +112,9 @@ impl KubeStore {
 
 impl Store for KubeStore {
     fn list(&self, kind: Written) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
-        Box::pin(async move { Ok(self.0.list(&Kind::own(kind.name()).path("", "")).await?.iter().map(object).collect()) })
+        Box::pin(
+            async move { Ok(self.0.list(&Kind::own(kind.name()).path("", "")).await?.iter().map(object).collect()) },
+        )
     }
 
     fn get<'a>(&'a self, kind: Written, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
@@ -115,7 +122,8 @@ impl Store for KubeStore {
     }
 
     fn create<'a>(&'a self, kind: Written, name: &'a str, spec: Value) -> BoxFuture<'a, Result<Object, StoreError>> {
-        let manifest = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
+        let manifest =
+            json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
         Box::pin(async move { Ok(object(&self.0.create(&Kind::own(kind.name()).path("", ""), &manifest).await?)) })
     }
 
@@ -133,7 +141,12 @@ impl Store for KubeStore {
         })
     }
 
-    fn delete<'a>(&'a self, kind: Written, name: &'a str, wanted: Option<&'a str>) -> BoxFuture<'a, Result<(), StoreError>> {
+    fn delete<'a>(
+        &'a self,
+        kind: Written,
+        name: &'a str,
+        wanted: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
             let (path, mut stored) = self.current(kind, name, wanted).await?;
             if self.0.manager == API_MANAGER {

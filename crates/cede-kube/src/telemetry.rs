@@ -9,7 +9,9 @@ impl Index {
     /// Each exporter's own pod, since a Service shows one node at a time.
     pub fn exporters(&self) -> Vec<Source> {
         let exporters = self.read(|cluster| cluster.exporters());
-        let source = |one: crate::translate::Exporter| Some(Source::Exporter { url: format!("http://{}", one.address).parse().ok()?, node: Some(one.node) });
+        let source = |one: crate::translate::Exporter| {
+            Some(Source::Exporter { url: format!("http://{}", one.address).parse().ok()?, node: Some(one.node) })
+        };
         exporters.into_iter().filter_map(source).collect()
     }
 }
@@ -27,7 +29,9 @@ impl Tenancy for Index {
     fn holders(&self, node: &str, card: &Card) -> Vec<Holder> {
         let holder = |name: &cede_telemetry::PodName| {
             let pod = self.read(|cluster| cluster.pod(&name.namespace, &name.name))?;
-            let holds = pod.gpus > 0 && pod.node.as_deref() == Some(node) && name.uid.as_ref().is_none_or(|uid| *uid == pod.uid);
+            let holds = pod.gpus > 0
+                && pod.node.as_deref() == Some(node)
+                && name.uid.as_ref().is_none_or(|uid| *uid == pod.uid);
             Some(Holder { workload: pod.workload.filter(|_| holds)?, since: pod.started? })
         };
         card.pods.iter().filter_map(holder).collect()

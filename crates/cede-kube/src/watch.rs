@@ -43,17 +43,26 @@ pub struct Watches {
 }
 
 fn built_in() -> impl Iterator<Item = Kind> {
-    let core = ["Node", "Namespace", "Pod", "PersistentVolume", "PersistentVolumeClaim"].map(|name| Kind::of("v1", name));
-    let others = [("policy/v1", "PodDisruptionBudget"), ("scheduling.k8s.io/v1", "PriorityClass"), ("storage.k8s.io/v1", "StorageClass")];
+    let core =
+        ["Node", "Namespace", "Pod", "PersistentVolume", "PersistentVolumeClaim"].map(|name| Kind::of("v1", name));
+    let others = [
+        ("policy/v1", "PodDisruptionBudget"),
+        ("scheduling.k8s.io/v1", "PriorityClass"),
+        ("storage.k8s.io/v1", "StorageClass"),
+    ];
     let own = ["Settings", "Project", "Reservation", "Ticket"].map(Kind::own);
-    core.into_iter().chain(others.map(|(api_version, name)| Kind::of(api_version, name))).chain(own).chain(Kind::owners())
+    core.into_iter()
+        .chain(others.map(|(api_version, name)| Kind::of(api_version, name)))
+        .chain(own)
+        .chain(Kind::owners())
 }
 
 impl Watches {
     pub fn new(connection: &Connection) -> Self {
         let (sender, sightings) = mpsc::channel(WAITING);
         let (tasks, followed, awaited, unseen) = Default::default();
-        let mut watches = Self { client: connection.api.client.clone(), tasks, followed, awaited, unseen, sender, sightings };
+        let mut watches =
+            Self { client: connection.api.client.clone(), tasks, followed, awaited, unseen, sender, sightings };
         watches.follow(&Cluster::default());
         watches
     }
@@ -61,9 +70,12 @@ impl Watches {
     /// Follows the kinds that the cluster's Settings describe as well. A change to them lists everything again.
     fn follow(&mut self, cluster: &Cluster) {
         let linking = cluster.kinds().iter().flat_map(|kind| &kind.through);
-        let linking = linking.map(|link| Kind { plural: link.plural.clone(), ..Kind::of(&link.api_version, &link.kind) });
+        let linking =
+            linking.map(|link| Kind { plural: link.plural.clone(), ..Kind::of(&link.api_version, &link.kind) });
         let kinds: BTreeSet<_> = built_in().chain(cluster.kinds().iter().map(Kind::described)).chain(linking).collect();
-        self.followed.extract_if(.., |kind, _| kind.is_optional() || !kinds.contains(kind)).for_each(|(_, task)| task.abort());
+        self.followed
+            .extract_if(.., |kind, _| kind.is_optional() || !kinds.contains(kind))
+            .for_each(|(_, task)| task.abort());
         self.awaited.retain(|kind| kinds.contains(kind));
         for kind in kinds {
             self.followed.entry(kind).or_insert_with_key(|kind| {
@@ -91,7 +103,8 @@ impl Watches {
         for sighting in sightings {
             match sighting {
                 Sighting::Listing(kind) => {
-                    self.unseen.insert((kind.group().into(), kind.name.clone()), cluster.keys_of(kind.group(), &kind.name));
+                    self.unseen
+                        .insert((kind.group().into(), kind.name.clone()), cluster.keys_of(kind.group(), &kind.name));
                 }
                 Sighting::Listed(kind) => {
                     let gone = self.unseen.remove(&(kind.group().into(), kind.name.clone()));

@@ -1,1 +1,25 @@
-//! cede's one-machine driver.
+//! cede's one-machine driver: this machine's GPUs, and supervised processes on them.
+
+mod cards;
+mod commands;
+mod database;
+mod driver;
+mod identity;
+mod job;
+mod machine;
+mod objects;
+mod runs;
+pub mod supervisor;
+mod users;
+
+pub use cards::Cards;
+pub use commands::{IssuedToken, TokenRequest, routes};
+pub use driver::LocalDriver;
+pub use job::{Ending, JobStatus, Submission};
+pub use machine::{Error, Machine};
+pub use users::{Caller, user_of};
+
+/// Where the socket's own routes are. None of them is served over TCP.
+pub const LOCAL_API: &str = "/local/v1";
+/// It exists from the first run, and is open to every user.
+pub const DEFAULT_PROJECT: &str = "default";

@@ -43,9 +43,10 @@ impl Checked {
         match self {
             Self::Settings(settings) => engine.settings() == &**settings,
             Self::Project(project) => engine.project(&project.name) == Some(project),
-            Self::Reservation(asked) => engine.reservations(now).iter().any(|seen| {
-                (&seen.name, seen.gpus, seen.end) == (&asked.name, asked.gpus, asked.end)
-            }),
+            Self::Reservation(asked) => engine
+                .reservations(now)
+                .iter()
+                .any(|seen| (&seen.name, seen.gpus, seen.end) == (&asked.name, asked.gpus, asked.end)),
         }
     }
 }
@@ -125,7 +126,14 @@ impl Handle {
         self.audit([self.audit_entry(user, action, "Workload", workload.as_str(), project)]);
     }
 
-    fn audit_entry(&self, user: &str, action: AuditAction, kind: &str, name: &str, project: Option<&str>) -> AuditEntry {
+    fn audit_entry(
+        &self,
+        user: &str,
+        action: AuditAction,
+        kind: &str,
+        name: &str,
+        project: Option<&str>,
+    ) -> AuditEntry {
         AuditEntry {
             id: next_id(),
             at: self.now(),

@@ -82,7 +82,9 @@ impl Requests {
     /// The workload whose request this event may open or close without any plan saying so.
     pub fn touched_by(event: &Event) -> Option<WorkloadId> {
         match event {
-            Event::Restore(workload, _) | Event::WorkloadGone(workload) | Event::Finished(workload, _) => Some(workload.clone()),
+            Event::Restore(workload, _) | Event::WorkloadGone(workload) | Event::Finished(workload, _) => {
+                Some(workload.clone())
+            }
             _ => None,
         }
     }

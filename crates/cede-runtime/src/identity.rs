@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use crate::Kind;
 
 /// A person, or a program that acts as one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct User {
     pub name: String,
     pub uid: Option<String>,

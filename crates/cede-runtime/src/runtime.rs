@@ -142,11 +142,7 @@ impl Runtime {
     }
 
     /// Returns when the engine next needs to plan.
-    async fn pass(
-        &mut self,
-        driver: &mut impl Driver,
-        news: News,
-    ) -> Result<Option<Time>, DriverError> {
+    async fn pass(&mut self, driver: &mut impl Driver, news: News) -> Result<Option<Time>, DriverError> {
         let touched: Vec<WorkloadId> = news.events.iter().filter_map(Requests::touched_by).collect();
         let mut engine = Arc::clone(&self.handle.engine).write_owned().await;
         let now = self.handle.now();
@@ -171,7 +167,8 @@ impl Runtime {
 }
 
 fn facts(plan: Plan) -> impl Iterator<Item = Fact> {
-    let usage = (plan.meters.into_iter()).map(|(project, meter)| Fact::Usage { project, since: meter.as_of, gpus: meter.gpus });
+    let usage =
+        (plan.meters.into_iter()).map(|(project, meter)| Fact::Usage { project, since: meter.as_of, gpus: meter.gpus });
     let idle = plan.notices.into_iter().filter_map(|notice| match notice {
         Notice::IdleEnded(spell) => Some(Fact::Idle(spell)),
         _ => None,

@@ -13,11 +13,9 @@ mod sample;
 mod scraper;
 #[cfg(test)]
 mod tests;
-mod trend;
 
 pub use card::{Card, CardId, Fault, PodName, Readings};
 pub use exporters::read_scrape;
 pub use fetch::{BadUrl, Endpoint};
 pub use monitor::{CardView, Holder, Monitor, SourceView, Tenancy};
 pub use scraper::{Scraper, Source};
-pub use trend::Point;

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use cede_engine::{Activity, BadCard, Event, Span, Time, Vendor, WorkloadId};
 use serde::Serialize;
 
-use crate::trend::Trends;
-use crate::{Card, CardId, Point, Readings};
+use crate::{Card, CardId, Readings};
 
 /// A card, a source or a workload that goes unseen for this long is forgotten. Until then a bad card stays bad.
 const REMEMBERED: Span = Span::hours(1);
@@ -31,11 +30,12 @@ pub struct Holder {
     pub since: Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct CardView {
     pub node: String,
     /// As in [`BadCard::id`].
     pub id: String,
+    #[schemars(with = "String")]
     pub vendor: Vendor,
     pub model: Option<String>,
     pub holders: Vec<WorkloadId>,
@@ -69,7 +69,6 @@ struct State {
     nodes: BTreeMap<String, BTreeMap<CardId, Seen>>,
     /// With the nodes that each last told of.
     sources: BTreeMap<String, (SourceView, BTreeSet<String>)>,
-    trends: Trends,
     tidied: Time,
 }
 
@@ -145,11 +144,6 @@ impl Monitor {
     pub fn sources(&self) -> Vec<SourceView> {
         self.state().sources.values().map(|(view, _)| view.clone()).collect()
     }
-
-    /// Oldest first: at most 240 points, over about two hours or more.
-    pub fn trend(&self, workload: &WorkloadId) -> Vec<Point> {
-        self.state().trends.of(workload)
-    }
 }
 
 impl State {
@@ -191,11 +185,7 @@ impl State {
         }
 
         let mut events = vec![health(node, cards)];
-        for activity in activities(now, node, cards, earlier) {
-            let percent = (activity.cards > 0).then_some(activity.busiest);
-            self.trends.record(&activity.workload.whole(), Point { at: now, percent });
-            events.push(Event::Activity(activity));
-        }
+        events.extend(activities(now, node, cards, earlier).into_iter().map(Event::Activity));
         events
     }
 
@@ -206,7 +196,6 @@ impl State {
         }
         self.tidied = now;
         let oldest = now - REMEMBERED;
-        self.trends.forget_before(oldest);
         self.sources.retain(|_, (view, _)| view.looked_at >= oldest);
         self.nodes.retain(|node, cards| {
             let forgotten = cards.extract_if(.., |_, seen| seen.at < oldest).count();

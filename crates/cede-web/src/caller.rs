@@ -111,6 +111,7 @@ impl FromRequestParts<App> for Speaker {
         if id == whole || id == caller {
             return Ok(Self(caller));
         }
-        Err(Denied::Forbidden(format!("this token is of {whole}, which may speak only for itself, not for {id}")).into())
+        Err(Denied::Forbidden(format!("this token is of {whole}, which may speak only for itself, not for {id}"))
+            .into())
     }
 }

@@ -49,9 +49,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        Query::try_from_uri(&parts.uri).map(|Query(query)| Self(query)).map_err(|fault| {
-            Problem::malformed(format!("correct the query: {}", fault.source().unwrap_or(&fault)))
-        })
+        Query::try_from_uri(&parts.uri)
+            .map(|Query(query)| Self(query))
+            .map_err(|fault| Problem::malformed(format!("correct the query: {}", fault.source().unwrap_or(&fault))))
     }
 }
 
@@ -67,7 +67,8 @@ impl<S: Send + Sync, T: DeserializeOwned + Example> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let malformed = |fault: &dyn std::fmt::Display| Problem::malformed(format!("{fault}; send JSON like {}", T::EXAMPLE));
+        let malformed =
+            |fault: &dyn std::fmt::Display| Problem::malformed(format!("{fault}; send JSON like {}", T::EXAMPLE));
         let read = tokio::time::timeout(SLOWEST_BODY, axum::body::to_bytes(request.into_body(), LARGEST_BODY)).await;
         let bytes = read.map_err(|_| malformed(&"the body did not arrive in time"))?.map_err(|_| {
             let message = format!("the body is cut short or over {LARGEST_BODY} bytes; send JSON like {}", T::EXAMPLE);
@@ -143,4 +144,11 @@ pub fn page_of<T>(items: Vec<T>, limit: Option<usize>, after: Option<&str>) -> R
     let end = skipped.saturating_add(size);
     let next = (end < items.len()).then(|| end.to_string());
     Ok(Page { items: items.into_iter().skip(skipped).take(size).collect(), next })
+}
+
+/// Text as one step of a path, or as a value in a query.
+pub fn escaped(text: &str) -> String {
+    let only_dots = text.bytes().all(|byte| byte == b'.');
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte) || byte == b'.' && !only_dots;
+    text.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
 }

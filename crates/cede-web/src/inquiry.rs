@@ -41,7 +41,8 @@ pub async fn answer(router: Router, user: User, spec: &Value) -> Answer {
     if let Some(answer) = read(response).await {
         return answer;
     }
-    let too_large = Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", "the answer is too large; give a lower limit");
+    let too_large =
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", "the answer is too large; give a lower limit");
     read(too_large.into_response()).await.unwrap_or(Answer { status: 500, body: String::new() })
 }
 

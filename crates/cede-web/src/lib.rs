@@ -2,6 +2,8 @@
 
 mod api;
 mod caller;
+mod console;
+mod forward;
 mod input;
 pub mod inquiry;
 mod openapi;
@@ -20,9 +22,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
 use cede_runtime::{Handle, Identity, NotScheduling, Right, Store};
+use cede_telemetry::Monitor;
 use tokio::sync::Mutex;
 
 use crate::caller::Reader;
+pub use crate::forward::forwarding;
+pub use crate::input::escaped;
 pub use crate::problem::Problem;
 pub use crate::server::{BindError, Certificate, Server};
 pub use crate::socket::{Peer, Socket, SocketPath};
@@ -35,25 +40,27 @@ struct App {
     runtime: Handle,
     identity: Arc<dyn Identity>,
     store: Arc<dyn Store>,
+    monitor: Monitor,
     /// Held from a write's check until the engine shows it, so that two cannot each pass without the other.
     writing: Arc<Mutex<()>>,
 }
 
-/// The health checks, `/metrics` and the API.
+/// The health checks, `/metrics`, the API and the console.
 ///
 /// Callers present a bearer token. A transport that knows by other means who is calling puts a
 /// [`cede_runtime::User`] in the request's extensions instead.
-pub fn router(runtime: Handle, identity: Arc<dyn Identity>, store: Arc<dyn Store>) -> Router {
+pub fn router(runtime: Handle, identity: Arc<dyn Identity>, store: Arc<dyn Store>, monitor: Monitor) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .nest(API, api::routes().into_router())
+        .merge(console::routes())
         .layer(middleware::from_fn_with_state(Arc::default(), rate::limit))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::wrong_method)
         .layer(middleware::map_response(keep_private))
-        .with_state(App { runtime, identity, store, writing: Arc::default() })
+        .with_state(App { runtime, identity, store, monitor, writing: Arc::default() })
 }
 
 /// The OpenAPI document of the API, which is also served at `/api/v1/openapi.json`.
@@ -73,7 +80,8 @@ async fn metrics(reader: Reader) -> Result<impl IntoResponse, Problem> {
 
 /// Answers hold users' text and depend on who asks, so no browser may guess their type or keep them.
 async fn keep_private(mut response: Response) -> Response {
-    let headers: [(HeaderName, _); 2] = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
+    let headers: [(HeaderName, _); 2] =
+        [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

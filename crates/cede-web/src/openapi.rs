@@ -152,7 +152,8 @@ impl Routes {
     where
         H: Handler<T, App> + Described<Arguments>,
     {
-        let mut operation = Operation { fields: json!({"summary": summary, "parameters": []}), schemas: &mut self.schemas };
+        let mut operation =
+            Operation { fields: json!({"summary": summary, "parameters": []}), schemas: &mut self.schemas };
         for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
             operation.parameter(json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
         }

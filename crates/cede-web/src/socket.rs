@@ -7,11 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 
+use axum::Router;
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request};
 use axum::middleware::map_request;
 use axum::serve::IncomingStream;
-use axum::Router;
 use cede_runtime::{Denied, User};
 use tokio::net::UnixListener;
 use tokio::sync::oneshot;
@@ -52,7 +52,9 @@ impl SocketPath {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join(NAME);
         match (path.as_os_str().len() > LONGEST_PATH).then(|| File::open(data_dir).ok()).flatten() {
-            Some(open) => Self { path: format!("/proc/self/fd/{}/{NAME}", open.as_raw_fd()).into(), _directory: Some(open) },
+            Some(open) => {
+                Self { path: format!("/proc/self/fd/{}/{NAME}", open.as_raw_fd()).into(), _directory: Some(open) }
+            }
             None => Self { path, _directory: None },
         }
     }

@@ -40,3 +40,49 @@ pub fn print(text: &str) -> Result<()> {
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(value).into_diagnostic()?)
 }
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Tables for people, or JSON for scripts.
+    #[arg(short, long, value_enum, default_value_t)]
+    pub output: Format,
+}
+
+impl Output {
+    /// Prints `value` as JSON, or else the text that `in_words` makes of it.
+    pub fn show<T: Serialize>(&self, value: &T, in_words: impl FnOnce(&T) -> String) -> Result<()> {
+        match self.output {
+            Format::Json => print_json(value),
+            Format::Table => print(in_words(value).trim_end()),
+        }
+    }
+}
+
+/// A table, or `empty` if it would have no rows.
+pub fn table_or<R: IntoIterator<Item = String>>(
+    empty: &str,
+    header: &[&str],
+    rows: impl IntoIterator<Item = R>,
+) -> String {
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_none() { empty.into() } else { table(header, rows) }
+}
+
+/// Labels and values, one pair to a line.
+pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let pairs: Vec<_> = pairs.into_iter().collect();
+    let width = pairs.iter().map(|(label, _)| label.len()).max().unwrap_or(0) + 2;
+    pairs.iter().map(|(label, value)| format!("{:width$}{}\n", format!("{label}:"), plain(value))).collect()
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+pub fn gpu_time(gpu_seconds: u64) -> String {
+    cede_engine::Cost(gpu_seconds.saturating_mul(1000)).to_string()
+}
+
+pub fn seconds(seconds: f64) -> String {
+    cede_engine::Span((seconds * 1000.0) as i64).to_string()
+}

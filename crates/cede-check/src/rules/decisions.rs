@@ -142,7 +142,8 @@ impl<'a> Case<'a> {
                 let starving: i128 =
                     others.filter_map(|other| Some(on_node(other, &other.hold(HoldKind::Starving)?.slots))).sum();
                 let left = self.pass.left_in_the_end(&slot.node, resource, self.latest_moment());
-                let others = self.pass.cluster.standing_reservations(self.pass.now).filter(|one| !one.admits(self.preemptor));
+                let others =
+                    self.pass.cluster.standing_reservations(self.pass.now).filter(|one| !one.admits(self.preemptor));
                 let reserved: i128 = others.filter(|_| is_gpu(resource)).map(|one| one.room_on(&slot.node)).sum();
                 if left + freed - starving - reserved < on_node(self.preemptor, &self.hold.slots) {
                     short.insert(resource);

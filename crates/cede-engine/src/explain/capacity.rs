@@ -20,7 +20,8 @@ impl Engine {
         let (healthy, (reserved, unused)) = (self.healthy_on(index), self.reserved_on(index, None));
         let unused = unused.min(healthy - allocated).max(0);
         let free = narrow(healthy - allocated - unused);
-        let usable = node.set_aside.is_none() && !node.spec.taints.iter().any(|taint| taint.key.starts_with("node.kubernetes.io/"));
+        let usable = node.set_aside.is_none()
+            && !node.spec.taints.iter().any(|taint| taint.key.starts_with("node.kubernetes.io/"));
         Figures {
             installed: narrow(node.installed_gpus()),
             healthy: narrow(healthy),
@@ -37,9 +38,12 @@ impl Engine {
         for (index, node) in self.nodes.existing().filter(|(_, node)| node.installed_gpus() > 0) {
             let figures = self.figures_of(index, capacity.gpus_per_pod);
             capacity.total += figures;
-            *capacity.by_model.entry(node.spec.gpu_model.clone().unwrap_or_else(|| "unknown".into())).or_default() += figures;
+            *capacity.by_model.entry(node.spec.gpu_model.clone().unwrap_or_else(|| "unknown".into())).or_default() +=
+                figures;
             let running = node.tenants.iter().filter(|tenant| self.entries[tenant.work].stay.runs());
-            let holders: BTreeMap<_, _> = running.map(|one| (self.works[one.work].id().clone(), narrow(self.entries[one.work].gpus_on(index)))).collect();
+            let holders: BTreeMap<_, _> = running
+                .map(|one| (self.works[one.work].id().clone(), narrow(self.entries[one.work].gpus_on(index))))
+                .collect();
             capacity.nodes.push(NodeView {
                 name: node.spec.name.clone(),
                 model: node.spec.gpu_model.clone(),
@@ -50,13 +54,15 @@ impl Engine {
             });
         }
         let (quotas, healthy) = (self.total_quota(), self.healthy_gpus());
-        let booked: Vec<_> = self.nodes.existing().filter(|(_, node)| !node.booked.is_empty()).map(|(index, _)| index).collect();
+        let booked: Vec<_> =
+            self.nodes.existing().filter(|(_, node)| !node.booked.is_empty()).map(|(index, _)| index).collect();
         for (_, account) in self.accounts.iter().filter(|(_, account)| account.spec.is_some()) {
             let quota = account.quota[Dimension::Gpus as usize].unwrap_or(0);
             let reserved = booked.iter().map(|node| self.reserved_on(*node, Some(&account.name)));
             let (reserved, unused) = reserved.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
             let used = account.usage(i64::MIN) + account.going;
-            let may_take = account.limit[Dimension::Gpus as usize].map_or(u64::MAX, |limit| narrow(limit - used.gpus()));
+            let may_take =
+                account.limit[Dimension::Gpus as usize].map_or(u64::MAX, |limit| narrow(limit - used.gpus()));
             let figures = Figures {
                 installed: narrow(quota),
                 healthy: narrow(if quotas > healthy { quota.saturating_mul(healthy) / quotas } else { quota }),

@@ -12,7 +12,8 @@ use crate::state::ledger::{Seats, Stay};
 use crate::victims::problem::Problem;
 
 /// An empty, healthy cluster, whatever the GPU model.
-const IDEAL: Outlook = Outlook { reservations: false, health: false, failed_starts: false, models: false, ..Outlook::at(Horizon::Empty) };
+const IDEAL: Outlook =
+    Outlook { reservations: false, health: false, failed_starts: false, models: false, ..Outlook::at(Horizon::Empty) };
 const NOW: Outlook = Outlook::at(Horizon::Now);
 
 pub struct Diagnosis<'a> {
@@ -37,13 +38,20 @@ impl Diagnosis<'_> {
     /// A GPU resource that it asks for and no node has, while some have another.
     fn missing_gpu(&self) -> Option<Res> {
         let engine = self.engine;
-        let exists = |res: Res| engine.nodes.existing().map(|(_, node)| node.cell(res, &engine.catalogue)).any(|cell| cell.capacity + cell.unhealthy > 0);
+        let exists = |res: Res| {
+            engine
+                .nodes
+                .existing()
+                .map(|(_, node)| node.cell(res, &engine.catalogue))
+                .any(|cell| cell.capacity + cell.unhealthy > 0)
+        };
         let missing = self.sets().filter_map(|set| set.gpu).map(|(res, _)| res).find(|res| !exists(*res))?;
         engine.nodes.existing().any(|(_, node)| node.installed_gpus() > 0).then_some(missing)
     }
 
     pub fn never_fits(&self) -> Option<Reason> {
-        (self.fits(IDEAL).is_none() && self.missing_gpu().is_none()).then(|| Reason::NeverFits { misfit: self.misfit() })
+        (self.fits(IDEAL).is_none() && self.missing_gpu().is_none())
+            .then(|| Reason::NeverFits { misfit: self.misfit() })
     }
 
     fn misfit(&self) -> Misfit {
@@ -52,28 +60,45 @@ impl Diagnosis<'_> {
             return Misfit::NoNodes;
         }
         for set in self.sets() {
-            let allowed: Vec<_> = engine.nodes.existing().filter(|(node, _)| engine.allows(&self.want, set, *node, &IDEAL)).collect();
+            let allowed: Vec<_> =
+                engine.nodes.existing().filter(|(node, _)| engine.allows(&self.want, set, *node, &IDEAL)).collect();
             if allowed.is_empty() {
-                let rule = |node| barring_taint(&set.shape, node).map(|key| format!("taint {key}")).or(failed_rule(&set.shape, node).map(String::from));
+                let rule = |node| {
+                    barring_taint(&set.shape, node)
+                        .map(|key| format!("taint {key}"))
+                        .or(failed_rule(&set.shape, node).map(String::from))
+                };
                 let rules: BTreeSet<_> = engine.nodes.existing().filter_map(|(_, node)| rule(&node.spec)).collect();
                 return Misfit::NoNodeAllowed { rules: rules.into_iter().collect() };
             }
             for (res, wanted) in &set.requests {
-                let largest = allowed.iter().map(|(node, _)| engine.free(&self.want, *node, *res, &IDEAL)).max().unwrap_or(0);
+                let largest =
+                    allowed.iter().map(|(node, _)| engine.free(&self.want, *node, *res, &IDEAL)).max().unwrap_or(0);
                 if largest < *wanted {
-                    return Misfit::PodTooLarge { resource: self.name(*res), wanted: narrow(*wanted), largest: narrow(largest) };
+                    return Misfit::PodTooLarge {
+                        resource: self.name(*res),
+                        wanted: narrow(*wanted),
+                        largest: narrow(largest),
+                    };
                 }
             }
         }
         let members = u32::try_from(self.want.form.pods()).unwrap_or(u32::MAX);
-        let topology = self.want.form.topology.clone().filter(|_| self.fits(Outlook { topology: false, ..IDEAL }).is_some());
+        let topology =
+            self.want.form.topology.clone().filter(|_| self.fits(Outlook { topology: false, ..IDEAL }).is_some());
         Misfit::TooFewNodes { members, topology }
     }
 
     /// The reasons that are about room, in order of precedence. Each is worked out only when it is asked for.
     pub fn about_room(&self) -> impl Iterator<Item = Reason> {
-        let questions: [fn(&Self) -> Option<Reason>; 6] =
-            [Self::held_for_another, Self::start_failed, Self::reserved, Self::unhealthy, Self::other_gpus, Self::no_room];
+        let questions: [fn(&Self) -> Option<Reason>; 6] = [
+            Self::held_for_another,
+            Self::start_failed,
+            Self::reserved,
+            Self::unhealthy,
+            Self::other_gpus,
+            Self::no_room,
+        ];
         questions.into_iter().filter_map(|question| question(self))
     }
 
@@ -81,7 +106,9 @@ impl Diagnosis<'_> {
         let engine = self.engine;
         let seats = self.fits(Outlook::at(Horizon::Unheld))?;
         let tenants = seats.iter().flat_map(|seat| &engine.nodes[seat.node].tenants).map(|tenant| tenant.work);
-        let holds = |work: &usize| engine.entries[*work].stay == Stay::Freeing || self.want.yields && engine.starving == Some(*work);
+        let holds = |work: &usize| {
+            engine.entries[*work].stay == Stay::Freeing || self.want.yields && engine.starving == Some(*work)
+        };
         let ahead = tenants.filter(holds).map(|work| engine.works[work].id()).min()?;
         self.fits(NOW).is_none().then(|| Reason::HigherPriorityAhead { ahead: ahead.clone() })
     }
@@ -108,7 +135,9 @@ impl Diagnosis<'_> {
         let is_sick = |node: &crate::state::nodes::NodeState| node.usable_gpus() < node.installed_gpus();
         self.engine.nodes.existing().any(|(_, node)| is_sick(node)).then_some(())?;
         let empty = |health| self.fits(Outlook { health, models: true, ..IDEAL });
-        let seats = self.would_fit(Outlook { health: false, failed_starts: false, ..NOW }).or_else(|| empty(false).filter(|_| empty(true).is_none()))?;
+        let seats = self
+            .would_fit(Outlook { health: false, failed_starts: false, ..NOW })
+            .or_else(|| empty(false).filter(|_| empty(true).is_none()))?;
         let sick = seats.iter().map(|seat| &self.engine.nodes[seat.node]).filter(|node| is_sick(node));
         let nodes: BTreeSet<_> = sick.map(|node| node.spec.name.clone()).collect();
         (!nodes.is_empty()).then(|| Reason::HealthyCapacityInsufficient { nodes: nodes.into_iter().collect() })
@@ -121,15 +150,27 @@ impl Diagnosis<'_> {
         let (engine, form) = (self.engine, self.want.form);
         let (res, _) = self.sets().find_map(|set| set.gpu)?;
         if !form.models.is_empty() {
-            let exists = engine.nodes.existing().any(|(index, node)| node.installed_gpus() > 0 && engine.preference(&self.want, index).is_some());
+            let exists = engine
+                .nodes
+                .existing()
+                .any(|(index, node)| node.installed_gpus() > 0 && engine.preference(&self.want, index).is_some());
             let too_few = || self.fits(Outlook { models: true, ..IDEAL }).is_none();
             if !exists || too_few() || self.would_fit(Outlook { models: false, ..NOW }).is_some() {
                 return Some(Reason::GpuTypeUnavailable { wanted: form.models.clone(), exists });
             }
         }
         let wanted = form.share().gpus();
-        let free = |own: bool| engine.nodes.free_gpus.iter().filter(|(one, _)| (**one == res) == own).map(|(_, free)| free.total).sum::<Amount>();
-        (free(true) < wanted && free(false) >= wanted).then(|| Reason::GpuTypeUnavailable { wanted: vec![self.name(res)], exists: true })
+        let free = |own: bool| {
+            engine
+                .nodes
+                .free_gpus
+                .iter()
+                .filter(|(one, _)| (**one == res) == own)
+                .map(|(_, free)| free.total)
+                .sum::<Amount>()
+        };
+        (free(true) < wanted && free(false) >= wanted)
+            .then(|| Reason::GpuTypeUnavailable { wanted: vec![self.name(res)], exists: true })
     }
 
     /// The first resource that is short by itself, GPUs before the rest, and how much of it is wanted.
@@ -150,12 +191,17 @@ impl Diagnosis<'_> {
         let scarce = self.scarce();
         let obstacle = self.obstacle(scarce);
         if let Some((res, wanted)) = scarce.filter(|(res, _)| engine.catalogue.is_gpu(*res)) {
-            let usable = |node: &&usize| self.sets().any(|set| set.gpu.is_some() && engine.allows(&self.want, set, **node, &NOW));
-            let nodes = engine.nodes.free_gpus.get(&res).into_iter().flat_map(|free| &free.nodes).map(|(.., node)| node);
+            let usable = |node: &&usize| {
+                self.sets().any(|set| set.gpu.is_some() && engine.allows(&self.want, set, **node, &NOW))
+            };
+            let nodes =
+                engine.nodes.free_gpus.get(&res).into_iter().flat_map(|free| &free.nodes).map(|(.., node)| node);
             let free: Amount = nodes.filter(usable).map(|node| engine.free(&self.want, *node, res, &NOW).max(0)).sum();
             let anywhere = || self.fits(Outlook { only: Some(&[res]), topology: false, ..NOW }).is_some();
             match &self.want.form.topology {
-                Some(key) if anywhere() => return Some(Reason::TopologyUnavailable { key: key.clone(), gpus: narrow(wanted), obstacle }),
+                Some(key) if anywhere() => {
+                    return Some(Reason::TopologyUnavailable { key: key.clone(), gpus: narrow(wanted), obstacle });
+                }
                 _ if free >= wanted => {
                     let per_pod = self.sets().map(|set| set.requested(res)).max().unwrap_or(0);
                     return Some(Reason::Fragmented { resource: self.name(res), per_pod: narrow(per_pod), obstacle });
@@ -163,7 +209,11 @@ impl Diagnosis<'_> {
                 _ => {}
             }
         }
-        Some(Reason::ClusterFull { resource: scarce.map(|(res, _)| self.name(res)), wanted: scarce.map_or(0, |(_, wanted)| narrow(wanted)), obstacle })
+        Some(Reason::ClusterFull {
+            resource: scarce.map(|(res, _)| self.name(res)),
+            wanted: scarce.map_or(0, |(_, wanted)| narrow(wanted)),
+            obstacle,
+        })
     }
 
     /// Why preemption does not help.
@@ -182,12 +232,21 @@ impl Diagnosis<'_> {
         let problem = Problem::new(engine, want, terms, &engine.nodes.in_order);
         let at = scarce.and_then(|(res, _)| problem.resources.iter().position(|one| *one == res));
         let Some((at, (res, wanted))) = at.zip(scarce).filter(|(at, _)| problem.freeable[*at] > 0) else {
-            return if scarce.is_none() && problem.any_candidate { Obstacle::NoNodeClearable } else { Obstacle::NoCandidates { class } };
+            return if scarce.is_none() && problem.any_candidate {
+                Obstacle::NoNodeClearable
+            } else {
+                Obstacle::NoCandidates { class }
+            };
         };
         let later = Outlook::at(Horizon::Later);
-        let usable = engine.nodes.in_order.iter().filter(|node| self.sets().any(|set| engine.allows(want, set, **node, &later)));
+        let usable =
+            engine.nodes.in_order.iter().filter(|node| self.sets().any(|set| engine.allows(want, set, **node, &later)));
         let free: Amount = usable.map(|node| engine.free(want, *node, res, &later).max(0)).sum();
         let freeable = problem.within_quotas(at);
-        if free + freeable < wanted { Obstacle::TooLittle { resource: self.name(res), freeable: narrow(freeable) } } else { Obstacle::NoNodeClearable }
+        if free + freeable < wanted {
+            Obstacle::TooLittle { resource: self.name(res), freeable: narrow(freeable) }
+        } else {
+            Obstacle::NoNodeClearable
+        }
     }
 }

@@ -28,11 +28,16 @@ impl Engine {
         let answer = work.line.and_then(|(line, _)| self.lines[line].answer.as_ref()).unwrap_or(&unanswered);
         let diagnosis = Diagnosis { engine: self, want: self.want(index, self.claim(work, now), now), answer };
         let claim = &diagnosis.want.claim;
-        let exhausted = claim.bound.clone().map(|bound| Reason::QuotaExhausted { project: work.spec.project.clone(), bound });
+        let exhausted =
+            claim.bound.clone().map(|bound| Reason::QuotaExhausted { project: work.spec.project.clone(), bound });
         let mut reasons = Vec::new();
         if let Verdict::Patient { victims, awaited, .. } = &answer.verdict {
             let deadline = self.wait_of(index, claim.inside, now).deadline;
-            reasons.push(Reason::WaitingForCheaperStart { victims: victims.clone(), waits_for: awaited.clone(), deadline });
+            reasons.push(Reason::WaitingForCheaperStart {
+                victims: victims.clone(),
+                waits_for: awaited.clone(),
+                deadline,
+            });
             reasons.extend(exhausted);
         } else if let Some(never) = diagnosis.never_fits() {
             return [never].into_iter().chain(exhausted).take(most).collect();
@@ -52,11 +57,18 @@ impl Engine {
     fn last_resort(&self, index: usize, claim: &crate::quota::Claim, now: Time) -> Reason {
         let (work, account) = (&self.works[index], &self.accounts[self.works[index].account]);
         let total = account.staying() + account.going + claim.share;
-        let passed = claim.share.dimensions().find_map(|one| Some((one, account.limit[one as usize].filter(|limit| total[one] > *limit)?)));
+        let passed = claim
+            .share
+            .dimensions()
+            .find_map(|one| Some((one, account.limit[one as usize].filter(|limit| total[one] > *limit)?)));
         match passed {
             Some((dimension, limit)) => Reason::QuotaExhausted {
                 project: work.spec.project.clone(),
-                bound: crate::model::Bound::Limit { dimension, wanted: narrow(claim.share[dimension]), limit: narrow(limit) },
+                bound: crate::model::Bound::Limit {
+                    dimension,
+                    wanted: narrow(claim.share[dimension]),
+                    limit: narrow(limit),
+                },
             },
             None => Reason::VictimsStopping { victims: Vec::new(), deadline: now },
         }
@@ -76,7 +88,12 @@ impl Engine {
     /// soon while [`Self::owes_reasons`].
     pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {
         let epoch = self.lines.epoch;
-        let mut stale: Vec<_> = self.lines.iter().filter(|(_, line)| line.told_at != Some(epoch)).map(|(at, line)| (line.told.is_some(), line.told_at, at)).collect();
+        let mut stale: Vec<_> = self
+            .lines
+            .iter()
+            .filter(|(_, line)| line.told_at != Some(epoch))
+            .map(|(at, line)| (line.told.is_some(), line.told_at, at))
+            .collect();
         let most = (NODES_PER_CALL / self.nodes.in_order.len().max(1)).max(16);
         if stale.len() > most {
             stale.select_nth_unstable(most);
@@ -98,7 +115,9 @@ impl Engine {
                 Some(line) => line.told.clone().map(|reason| self.own_deadline(index, reason, now)),
                 None => self.reasons_of(index, 1, now).pop(),
             };
-            let Some(reason) = reason.filter(|reason| !work.spec.guest && work.told.as_deref() != Some(reason)) else { continue };
+            let Some(reason) = reason.filter(|reason| !work.spec.guest && work.told.as_deref() != Some(reason)) else {
+                continue;
+            };
             news.push((work.id().clone(), reason.clone()));
             shared = shared.filter(|last| **last == reason).or_else(|| Some(Arc::new(reason)));
             self.works[index].told.clone_from(&shared);
@@ -138,16 +157,30 @@ impl Engine {
         let (work, entry) = (&self.works[index], &self.entries[index]);
         let account = &self.accounts[work.account];
         let share = if entry.stay.runs() { entry.share } else { work.form.share() };
-        let asks: Vec<_> = share.dimensions().filter(|one| *one != Dimension::Workloads).map(|one| one.show(narrow(share[one]))).collect();
-        let pods = if entry.stay.runs() { entry.seats.iter().map(|seat| u64::from(seat.pods)).sum() } else { work.form.pods() };
+        let asks: Vec<_> = share
+            .dimensions()
+            .filter(|one| *one != Dimension::Workloads)
+            .map(|one| one.show(narrow(share[one])))
+            .collect();
+        let pods = if entry.stay.runs() {
+            entry.seats.iter().map(|seat| u64::from(seat.pods)).sum()
+        } else {
+            work.form.pods()
+        };
         let asks = if asks.is_empty() { "nothing".into() } else { asks.join(", ") };
-        let mut facts = vec![("Requests".to_owned(), format!("{asks} in {pods} pod{}", if pods == 1 { "" } else { "s" }))];
+        let mut facts =
+            vec![("Requests".to_owned(), format!("{asks} in {pods} pod{}", if pods == 1 { "" } else { "s" }))];
         let used = account.usage(i64::MIN) + account.going;
         for dimension in Dimension::ALL.into_iter().filter(|_| account.spec.is_some()) {
             let ceilings = [("quota", account.quota), ("limit", account.limit)];
-            let of = ceilings.iter().filter_map(|(name, all)| Some(format!("{name} {}", dimension.show(narrow(all[dimension as usize]?)))));
+            let of = ceilings
+                .iter()
+                .filter_map(|(name, all)| Some(format!("{name} {}", dimension.show(narrow(all[dimension as usize]?)))));
             if let Some(of) = Some(of.collect::<Vec<_>>().join(", ")).filter(|of| !of.is_empty()) {
-                facts.push((format!("Project {dimension}"), format!("{} in use; {of}", dimension.show(narrow(used[dimension])))));
+                facts.push((
+                    format!("Project {dimension}"),
+                    format!("{} in use; {of}", dimension.show(narrow(used[dimension]))),
+                ));
             }
         }
         let mut add = |label: &str, value: String| facts.push((label.into(), value));
@@ -157,19 +190,32 @@ impl Engine {
         if entry.stay.runs() {
             let shields = self.shields(index, now);
             (!shields.is_empty()).then(|| add("Protected by", listed(&shields)));
-            work.run().and_then(|run| run.stop.as_ref()).into_iter().for_each(|stop| add("Stopping", stop.why.to_string()));
+            work.run()
+                .and_then(|run| run.stop.as_ref())
+                .into_iter()
+                .for_each(|stop| add("Stopping", stop.why.to_string()));
             return facts;
         }
-        if let Some(free) = work.form.sets.iter().find_map(|set| set.gpu).map(|(res, _)| self.nodes.free_gpus.get(&res)) {
-            let (total, most) = free.map_or((0, 0), |free| (free.total, free.nodes.last().map_or(0, |(most, ..)| *most)));
+        if let Some(free) = work.form.sets.iter().find_map(|set| set.gpu).map(|(res, _)| self.nodes.free_gpus.get(&res))
+        {
+            let (total, most) =
+                free.map_or((0, 0), |free| (free.total, free.nodes.last().map_or(0, |(most, ..)| *most)));
             add("Free GPUs", format!("{total} in the cluster, at most {most} on one node"));
         }
         let wait = self.wait_of(index, self.is_inside_quota(index, now), now);
-        add("Waited", format!("{} of a max wait of {}", crate::model::Span::secs(wait.waited.0 / 1000), wait.patience.max_wait));
-        if let Some(Verdict::Patient { victims, .. }) = work.line.and_then(|(line, _)| Some(&self.lines[line].answer.as_ref()?.verdict)) {
-            let cost: crate::model::Cost = victims.iter().filter_map(|id| Some(self.entries[*self.by_id.get(id)?].cost(now))).sum();
+        add(
+            "Waited",
+            format!("{} of a max wait of {}", crate::model::Span::secs(wait.waited.0 / 1000), wait.patience.max_wait),
+        );
+        if let Some(Verdict::Patient { victims, .. }) =
+            work.line.and_then(|(line, _)| Some(&self.lines[line].answer.as_ref()?.verdict))
+        {
+            let cost: crate::model::Cost =
+                victims.iter().filter_map(|id| Some(self.entries[*self.by_id.get(id)?].cost(now))).sum();
             add("Stopping them would cost", cost.to_string());
-            (share.gpus() > 0).then(|| add("Its waiting is worth", wait.worth(narrow(share.gpus().saturating_mul(1000))).to_string()));
+            (share.gpus() > 0).then(|| {
+                add("Its waiting is worth", wait.worth(narrow(share.gpus().saturating_mul(1000))).to_string())
+            });
         }
         if work.standing.hold.is_some() {
             add("Holds room on", listed(&self.nodes_of(index)));

@@ -24,7 +24,8 @@ impl Engine {
     }
 
     pub(crate) fn nodes_of(&self, index: usize) -> Vec<String> {
-        let names: BTreeSet<_> = self.entries[index].seats.iter().map(|seat| &self.nodes[seat.node].spec.name).collect();
+        let names: BTreeSet<_> =
+            self.entries[index].seats.iter().map(|seat| &self.nodes[seat.node].spec.name).collect();
         names.into_iter().cloned().collect()
     }
 
@@ -54,10 +55,13 @@ impl Engine {
 
     pub fn projects(&self, now: Time) -> Vec<ProjectView> {
         let (oversubscribed, vendors) = (self.oversubscription(), self.vendors());
-        let known = self.accounts.iter().map(|(_, account)| account).filter(|one| one.spec.is_some() || one.fault.is_some());
+        let known =
+            self.accounts.iter().map(|(_, account)| account).filter(|one| one.spec.is_some() || one.fault.is_some());
         let view = |account: &Account| {
             let used = account.usage(i64::MIN) + account.going;
-            let over = |one: Dimension| Some((one, narrow(used[one] - account.quota[one as usize]?))).filter(|(_, over)| *over > 0);
+            let over = |one: Dimension| {
+                Some((one, narrow(used[one] - account.quota[one as usize]?))).filter(|(_, over)| *over > 0)
+            };
             let running = account.placed.iter().filter(|work| self.entries[**work].stay.runs()).count();
             let month_used = self.read_meter(account.meter, now).used;
             let mut warnings = self.project_warnings(account, month_used, &vendors, now);
@@ -66,7 +70,11 @@ impl Engine {
                 name: account.name.clone(),
                 quota: account.spec.as_ref().map(|spec| spec.quota.clone()).unwrap_or_default(),
                 limit: account.spec.as_ref().map(|spec| spec.limit.clone()).unwrap_or_default(),
-                used: used.rations().into_iter().filter(|(one, _)| *one != Dimension::Workloads || account.limit[*one as usize].is_some()).collect(),
+                used: used
+                    .rations()
+                    .into_iter()
+                    .filter(|(one, _)| *one != Dimension::Workloads || account.limit[*one as usize].is_some())
+                    .collect(),
                 borrowed: Dimension::ALL.into_iter().filter_map(over).collect(),
                 running,
                 waiting: account.works.len() - running,
@@ -84,23 +92,40 @@ impl Engine {
         resources.filter(|(name, count)| is_gpu(name) && **count > 0).map(|(name, _)| Vendor::of(name)).collect()
     }
 
-    fn project_warnings(&self, account: &Account, used: Cost, vendors: &BTreeSet<Option<Vendor>>, now: Time) -> Vec<String> {
+    fn project_warnings(
+        &self,
+        account: &Account,
+        used: Cost,
+        vendors: &BTreeSet<Option<Vendor>>,
+        now: Time,
+    ) -> Vec<String> {
         let mut warnings: Vec<_> = account.fault.iter().map(|fault| format!("It cannot be read: {fault}")).collect();
         let Some(project) = &account.spec else { return warnings };
         match project.monthly_budget {
             Some(budget) if used >= budget => warnings.push(format!("It has spent this month's {budget}.")),
-            Some(budget) if used >= warning_level(budget) => warnings.push(format!("It has used 80% of this month's {budget}.")),
+            Some(budget) if used >= warning_level(budget) => {
+                warnings.push(format!("It has used 80% of this month's {budget}."))
+            }
             _ => {}
         }
         let Some(rule) = &project.idle else { return warnings };
         // A first reading takes a while to come.
-        let settled = |work: &usize| self.entries[*work].clock.started.is_some_and(|at| now - at >= rule.timer.min(self.settings.young));
-        let mut watched = account.placed.iter().copied().filter(|work| self.idle_rule(*work).is_some()).filter(settled).peekable();
-        if !vendors.is_empty() && vendors.iter().all(|vendor| vendor.is_some_and(|vendor| !rule.vendors.contains(&vendor))) {
+        let settled = |work: &usize| {
+            self.entries[*work].clock.started.is_some_and(|at| now - at >= rule.timer.min(self.settings.young))
+        };
+        let mut watched =
+            account.placed.iter().copied().filter(|work| self.idle_rule(*work).is_some()).filter(settled).peekable();
+        if !vendors.is_empty()
+            && vendors.iter().all(|vendor| vendor.is_some_and(|vendor| !rule.vendors.contains(&vendor)))
+        {
             let has: Vec<_> = vendors.iter().flatten().map(|vendor| vendor.name()).collect();
-            warnings.push(format!("Idle preemption watches none of the cluster's GPUs; add {} to idlePreemption.vendors.", listed(&has)));
+            warnings.push(format!(
+                "Idle preemption watches none of the cluster's GPUs; add {} to idlePreemption.vendors.",
+                listed(&has)
+            ));
         } else if watched.peek().is_some() && !self.has_readings(watched, now) {
-            warnings.push("Idle preemption gets no readings of its GPUs; check the exporters and their pod labels.".into());
+            warnings
+                .push("Idle preemption gets no readings of its GPUs; check the exporters and their pod labels.".into());
         }
         warnings
     }
@@ -115,7 +140,11 @@ impl Engine {
 
     fn oversubscription(&self) -> Option<String> {
         let (quotas, healthy) = (self.total_quota(), self.healthy_gpus());
-        (quotas > healthy).then(|| format!("Quotas add up to {quotas} GPUs, and only {healthy} are healthy, so not every quota can be met at once."))
+        (quotas > healthy).then(|| {
+            format!(
+                "Quotas add up to {quotas} GPUs, and only {healthy} are healthy, so not every quota can be met at once."
+            )
+        })
     }
 
     /// From the highest down.
@@ -124,7 +153,11 @@ impl Engine {
         for work in self.by_id.values().map(|work| &self.works[*work]).filter(|work| !work.spec.guest) {
             *counts.entry(work.class_name()).or_default() += 1;
         }
-        let names: BTreeSet<&str> = BUILT_IN_CLASSES.iter().map(|(name, _)| *name).chain(self.classes.objects.keys().map(String::as_str)).collect();
+        let names: BTreeSet<&str> = BUILT_IN_CLASSES
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(self.classes.objects.keys().map(String::as_str))
+            .collect();
         let view = |name: &str| {
             let class = self.classes.get(name)?;
             let patience = self.classes.patience(class.value, &self.settings);
@@ -151,13 +184,19 @@ impl Engine {
             warnings.extend(view.message.map(|message| format!("Reservation {}: {message}.", view.name)));
         }
         for (_, node) in self.nodes.existing() {
-            warnings.extend(node.set_aside.iter().map(|why| format!("Node {} takes no new GPU work: {why}.", node.spec.name)));
+            warnings.extend(
+                node.set_aside.iter().map(|why| format!("Node {} takes no new GPU work: {why}.", node.spec.name)),
+            );
         }
         let (classes, high) = (self.classes(), self.classes.get("high").map_or(i32::MAX, |class| class.value));
-        let count = |least: i32| classes.iter().filter(|class| class.value >= least).map(|class| class.workloads).sum::<usize>();
+        let count = |least: i32| {
+            classes.iter().filter(|class| class.value >= least).map(|class| class.workloads).sum::<usize>()
+        };
         let (urgent, all) = (count(high), count(i32::MIN));
         if all >= ENOUGH_TO_JUDGE_CLASSES && 2 * urgent > all {
-            warnings.push(format!("{urgent} of {all} workloads are high or above, so priority decides little; consider maxPriority."));
+            warnings.push(format!(
+                "{urgent} of {all} workloads are high or above, so priority decides little; consider maxPriority."
+            ));
         }
         warnings
     }

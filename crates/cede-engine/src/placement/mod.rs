@@ -45,9 +45,9 @@ impl Engine {
         let mut choices = (0..models).map(Some).chain((models != 1).then_some(None));
         choices.find_map(|model| match &domains {
             None => self.place_in(want, counts, outlook, Area { nodes: outlook.within, model }),
-            Some(domains) => {
-                domains.iter().find_map(|nodes| self.place_in(want, counts, outlook, Area { nodes: Some(nodes), model }))
-            }
+            Some(domains) => domains
+                .iter()
+                .find_map(|nodes| self.place_in(want, counts, outlook, Area { nodes: Some(nodes), model })),
         })
     }
 
@@ -127,7 +127,8 @@ impl Engine {
             (nodes, _) => {
                 let all = nodes.unwrap_or(&self.nodes.in_order).iter().filter_map(|node| room_on(*node));
                 // Only whether it fits is asked of an empty cluster.
-                all.take(if outlook.horizon == Horizon::Empty && !ranks_all { count as usize } else { usize::MAX }).collect()
+                all.take(if outlook.horizon == Horizon::Empty && !ranks_all { count as usize } else { usize::MAX })
+                    .collect()
             }
         };
         if fitting.iter().map(|(_, pods)| u64::from(*pods)).sum::<u64>() < count.into() {

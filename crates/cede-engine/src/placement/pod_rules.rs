@@ -135,7 +135,8 @@ impl<'a> PodRules<'a> {
         // Where the first pod chooses the domain for the rest, each domain gets a try.
         let mut tried = BTreeSet::new();
         let domain = |node| self.shape.affinity.iter().map(|term| self.domain(term, node)).collect::<Vec<_>>();
-        let mut firsts = (0..fitting.len()).filter(|at| self.admits(fitting[*at].0) && tried.insert(domain(fitting[*at].0)));
+        let mut firsts =
+            (0..fitting.len()).filter(|at| self.admits(fitting[*at].0) && tried.insert(domain(fitting[*at].0)));
         let placed = firsts.find_map(|first| self.place_from(first, count, fitting))?;
         seats.extend(placed);
         Some(())

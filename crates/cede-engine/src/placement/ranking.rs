@@ -33,7 +33,8 @@ impl Engine {
             return Rank { slack: self.still_to_drain(set, index), order: node.order, ..Rank::default() };
         }
         let service = want.work.spec.replica_of.as_ref().map(|service| &service.id);
-        let siblings = node.tenants.iter().filter(|one| service.is_some() && self.entries[one.work].service.as_ref() == service);
+        let siblings =
+            node.tenants.iter().filter(|one| service.is_some() && self.entries[one.work].service.as_ref() == service);
         let (stranded, slack) = match set.gpu {
             Some((res, _)) => (0, self.free(want, index, res, outlook)),
             None => (self.stranded(set, index), node.gpus),

@@ -102,7 +102,10 @@ impl Engine {
         let cards_suit = |(res, _)| {
             (!outlook.health || node.set_aside.is_none())
                 && (!outlook.models || self.preference(want, index).is_some())
-                && want.claim.largest_card.is_none_or(|most| outlook.horizon == Horizon::Empty || node.card(res) <= most)
+                && want
+                    .claim
+                    .largest_card
+                    .is_none_or(|most| outlook.horizon == Horizon::Empty || node.card(res) <= most)
         };
         node.exists
             && set.gpu.is_none_or(cards_suit)

@@ -37,13 +37,19 @@ pub enum Verdict {
     /// The search ended at its bound with nothing found.
     Undecided,
     Protected(Shielded),
-    Patient { victims: Vec<WorkloadId>, level: Level, awaited: Awaited },
+    Patient {
+        victims: Vec<WorkloadId>,
+        level: Level,
+        awaited: Awaited,
+    },
 }
 
 impl Verdict {
     const fn protection(&self) -> Option<&Shielded> {
         match self {
-            Self::Protected(shielded) | Self::Patient { awaited: Awaited::Protection { shielded }, .. } => Some(shielded),
+            Self::Protected(shielded) | Self::Patient { awaited: Awaited::Protection { shielded }, .. } => {
+                Some(shielded)
+            }
             _ => None,
         }
     }
@@ -87,13 +93,18 @@ impl Engine {
     }
 
     fn room_now(&self, want: &Want) -> Option<Seats> {
-        (want.claim.bound.is_none() && !want.claim.over_limit_now).then(|| self.place(want, &Outlook::at(Horizon::Now)))?
+        (want.claim.bound.is_none() && !want.claim.over_limit_now)
+            .then(|| self.place(want, &Outlook::at(Horizon::Now)))?
     }
 
     fn settle_on(&mut self, index: usize, head: usize, answer: Answer, now: Time) {
         let line = &mut self.lines[index];
         let before = line.answer.as_ref().and_then(|answer| answer.verdict.protection());
-        let newly_protected = answer.verdict.protection().filter(|now| before.is_none_or(|before| before.by.name() != now.by.name())).cloned();
+        let newly_protected = answer
+            .verdict
+            .protection()
+            .filter(|now| before.is_none_or(|before| before.by.name() != now.by.name()))
+            .cloned();
         let blocked = answer.claim.bound.is_some() && !matches!(answer.verdict, Verdict::Patient { .. });
         let rehearses = answer.terms.takes_idle;
         self.timers.set(Timer::Line(index), answer.until);
@@ -118,15 +129,21 @@ impl Engine {
             return;
         }
         let want = self.want(index, self.claim(&self.works[index], now), now);
-        let search = self.search(&want, Terms { takes_idle: true, rehearsal: true, ..Terms::default() }, &self.nodes.in_order);
-        search.choice.into_iter().flat_map(|choice| choice.chosen).for_each(|victim| self.note_would_stop(victim.work, now));
+        let search =
+            self.search(&want, Terms { takes_idle: true, rehearsal: true, ..Terms::default() }, &self.nodes.in_order);
+        search
+            .choice
+            .into_iter()
+            .flat_map(|choice| choice.chosen)
+            .for_each(|victim| self.note_would_stop(victim.work, now));
     }
 
     pub(crate) fn terms(&self, want: &Want, wait: Wait) -> Terms {
         let account = &self.accounts[want.work.account];
         let least_cost = self.settings.victims == VictimRule::LeastCost;
         // The baseline reclaims only for an arrival that fits in the quota beside all its project's work.
-        let all = crate::quota::Usage { account, own: &want.claim.share, total: account.usage(i64::MIN) + want.claim.share };
+        let all =
+            crate::quota::Usage { account, own: &want.claim.share, total: account.usage(i64::MIN) + want.claim.share };
         let gpus = want.claim.share.gpus();
         Terms {
             armed: self.is_armed(want.index, &want.claim),
@@ -177,7 +194,8 @@ impl Engine {
 
     /// Brings a standing answer up to date from the nodes that have changed. `None` calls for a whole search.
     fn revise(&self, line: &Line, want: &Want, fresh: &Answer, members: [usize; 2]) -> Option<Outcome> {
-        let old = line.answer.as_ref().filter(|old| !old.stale && !want.form.has_pod_rules && old.claim.bound.is_none())?;
+        let old =
+            line.answer.as_ref().filter(|old| !old.stale && !want.form.has_pod_rules && old.claim.bound.is_none())?;
         let basis = |answer: &Answer| (answer.claim.clone(), Terms { worth: None, ..answer.terms }, answer.yields);
         (basis(old) == basis(fresh)).then_some(())?;
         let mut nodes = Vec::new();
@@ -193,7 +211,9 @@ impl Engine {
             nodes.dedup();
         };
         in_order(&mut nodes);
-        if !nodes.iter().any(|node| old.nodes.contains(node)) && Problem::new(self, want, fresh.terms, &nodes).sites.is_empty() {
+        if !nodes.iter().any(|node| old.nodes.contains(node))
+            && Problem::new(self, want, fresh.terms, &nodes).sites.is_empty()
+        {
             return Some(Outcome::AsBefore);
         }
         nodes.extend(&old.nodes);
@@ -205,7 +225,9 @@ impl Engine {
             (_, choice) => choice.as_ref().is_none_or(|choice| choice.level.tier == Tier::Protected),
         };
         match holds.then(|| self.conclude(want, fresh.clone(), search, members))? {
-            Outcome::Wait(answer) => Some(Outcome::Wait(Answer { until: soonest(want.now, [answer.until, old.until]), ..answer })),
+            Outcome::Wait(answer) => {
+                Some(Outcome::Wait(Answer { until: soonest(want.now, [answer.until, old.until]), ..answer }))
+            }
             _ => None,
         }
     }
@@ -217,7 +239,8 @@ impl Engine {
             Some(choice) if choice.level.tier < Tier::Protected => choice,
             other => {
                 let unfound = if search.ran_out { Verdict::Undecided } else { Verdict::NoRoom };
-                answer.verdict = other.and_then(|choice| self.first_breach(&choice)).map_or(unfound, Verdict::Protected);
+                answer.verdict =
+                    other.and_then(|choice| self.first_breach(&choice)).map_or(unfound, Verdict::Protected);
                 answer.nodes = search.sites;
                 return Outcome::Wait(answer);
             }
@@ -233,11 +256,18 @@ impl Engine {
             let wait = self.wait_of(member, want.claim.inside, now);
             match self.judge(want, wait, &choice) {
                 Judgement::Go(grounds) => {
-                    let respected = if search.guarded { self.respected(want, answer.terms, &choice) } else { Vec::new() };
+                    let respected =
+                        if search.guarded { self.respected(want, answer.terms, &choice) } else { Vec::new() };
                     let alternatives = self.alternatives(want, &choice);
-                    return Outcome::Preempt(member, choice, Reasoning { waited: wait.waited, grounds, alternatives, respected });
+                    return Outcome::Preempt(
+                        member,
+                        choice,
+                        Reasoning { waited: wait.waited, grounds, alternatives, respected },
+                    );
                 }
-                Judgement::Wait(awaited, until) => waiting = (if at == 0 { awaited } else { waiting.0 }, until.min(waiting.1)),
+                Judgement::Wait(awaited, until) => {
+                    waiting = (if at == 0 { awaited } else { waiting.0 }, until.min(waiting.1))
+                }
             }
         }
         answer.until = soonest(now, [answer.until, Some(waiting.1)]);
@@ -253,9 +283,17 @@ impl Engine {
         if choice.victims().all(|victim| victim.cause == Some(Cause::Idle)) {
             return Vec::new();
         }
-        let unheeded = self.search(want, Terms { protections: false, worth: None, ..terms }, &self.nodes.in_order).choice;
-        let better = unheeded.filter(|other| other.level.tier < choice.level.tier || other.level.priority < choice.level.priority || other.cost() < choice.cost());
-        let spared = better.into_iter().flat_map(|other| other.chosen).filter(|one| choice.chosen.iter().all(|victim| victim.work != one.work));
+        let unheeded =
+            self.search(want, Terms { protections: false, worth: None, ..terms }, &self.nodes.in_order).choice;
+        let better = unheeded.filter(|other| {
+            other.level.tier < choice.level.tier
+                || other.level.priority < choice.level.priority
+                || other.cost() < choice.cost()
+        });
+        let spared = better
+            .into_iter()
+            .flat_map(|other| other.chosen)
+            .filter(|one| choice.chosen.iter().all(|victim| victim.work != one.work));
         let shielded = spared.flat_map(|one| one.breaches.into_iter().map(move |by| (one.work, by)));
         shielded.map(|(work, by)| Shielded { workload: self.works[work].id().clone(), by }).collect()
     }
@@ -273,21 +311,35 @@ impl Engine {
     /// Whether any change that the line has not seen could give it a better answer.
     pub(super) fn is_touched(&self, line: &Line) -> bool {
         let Some(answer) = &line.answer else { return true };
-        self.changes.since(line.seen).is_none_or(|changes| changes.iter().any(|change| self.bears_on(change, line, answer)))
+        self.changes
+            .since(line.seen)
+            .is_none_or(|changes| changes.iter().any(|change| self.bears_on(change, line, answer)))
     }
 
     fn bears_on(&self, change: &Change, line: &Line, answer: &Answer) -> bool {
-        let Some(work) = line.head().map(|head| &self.works[head]).filter(|work| work.standing.preemption.is_none()) else { return false };
-        let may_stop = |priority: i64| answer.terms.armed && (answer.terms.reclaims || priority < work.priority().into());
+        let Some(work) = line.head().map(|head| &self.works[head]).filter(|work| work.standing.preemption.is_none())
+        else {
+            return false;
+        };
+        let may_stop =
+            |priority: i64| answer.terms.armed && (answer.terms.reclaims || priority < work.priority().into());
         match *change {
             _ if answer.claim.hopeless => false,
-            Change::Node(_) if line.form.has_pod_rules || answer.claim.bound.is_some() || answer.claim.over_limit_now => true,
+            Change::Node(_)
+                if line.form.has_pod_rules || answer.claim.bound.is_some() || answer.claim.over_limit_now =>
+            {
+                true
+            }
             Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(line, node, may_stop),
             Change::Saved(other) => {
                 let entry = &self.entries[other];
                 !matches!(answer.verdict, Verdict::NoRoom | Verdict::Undecided)
                     && may_stop(entry.priority.into())
-                    && if entry.account == work.account { entry.priority < work.priority() } else { !self.is_plainly_inside(entry) }
+                    && if entry.account == work.account {
+                        entry.priority < work.priority()
+                    } else {
+                        !self.is_plainly_inside(entry)
+                    }
             }
             Change::Borrowing { account, priority, excess } => {
                 account != work.account && may_stop(priority) && excess < answer.claim.share.gpus().max(1)
@@ -302,12 +354,14 @@ impl Engine {
 
     /// A quick test, by GPUs alone, that every node passes where a pod of the line could be given room.
     fn could_clear(&self, line: &Line, node: usize, may_stop: impl Fn(i64) -> bool) -> bool {
-        let goes = |entry: &crate::state::ledger::Entry| entry.idle || entry.stoppable && may_stop(entry.priority.into());
+        let goes =
+            |entry: &crate::state::ledger::Entry| entry.idle || entry.stoppable && may_stop(entry.priority.into());
         line.form.sets.iter().any(|set| {
             set.gpu.is_none_or(|(res, each)| {
                 let tenants = self.nodes[node].tenants.iter().map(|tenant| (tenant, &self.entries[tenant.work]));
                 let held = tenants.filter(|(_, entry)| goes(entry));
-                let held: Amount = held.map(|(one, entry)| entry.form.sets[one.set].requested(res) * Amount::from(one.pods)).sum();
+                let held: Amount =
+                    held.map(|(one, entry)| entry.form.sets[one.set].requested(res) * Amount::from(one.pods)).sum();
                 self.nodes[node].cell(res, &self.catalogue).free_later() + held >= each
             })
         })

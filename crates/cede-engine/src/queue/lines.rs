@@ -158,7 +158,9 @@ impl Engine {
         self.due.reasons.insert(index);
         self.lines.unsynced.insert(index);
         let (likeness, since) = (self.likeness(index), work.waiting_since());
-        if let Some((line, _)) = work.line.filter(|(line, known)| *known == since && self.lines[*line].likeness == likeness) {
+        if let Some((line, _)) =
+            work.line.filter(|(line, known)| *known == since && self.lines[*line].likeness == likeness)
+        {
             if self.lines[line].is_alone() {
                 self.lines.forget_answer(line);
             }
@@ -167,7 +169,8 @@ impl Engine {
         self.leave_line(index);
         let (work, lines) = (&mut self.works[index], &mut self.lines);
         let line = lines.by_likeness.get(&likeness).copied().unwrap_or_else(|| {
-            let line = lines.all.insert(Line { likeness: likeness.clone(), form: work.form.clone(), ..Line::default() });
+            let line =
+                lines.all.insert(Line { likeness: likeness.clone(), form: work.form.clone(), ..Line::default() });
             lines.by_likeness.insert(likeness, line);
             lines.live.insert(line);
             lines.with_pod_rules += usize::from(work.form.has_pod_rules);

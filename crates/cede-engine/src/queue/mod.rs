@@ -84,7 +84,8 @@ impl Engine {
     fn next_turn(&mut self, now: Time) -> Vec<usize> {
         let cursor = self.lines.cursor;
         let round = self.lines.from(cursor).chain(self.lines.iter().take_while(|(index, _)| *index < cursor));
-        let turn: Vec<_> = round.filter(|(_, line)| self.is_touched(line)).map(|(index, _)| index).take(TURN.0).collect();
+        let turn: Vec<_> =
+            round.filter(|(_, line)| self.is_touched(line)).map(|(index, _)| index).take(TURN.0).collect();
         match turn.last() {
             Some(last) => self.lines.cursor = last + 1,
             None => self.lines.swept = self.changes.mark(),
@@ -95,7 +96,8 @@ impl Engine {
 
     fn may_fit_now(&self, line: &lines::Line) -> bool {
         let holds = || line.head().is_some_and(|head| self.entries[head].stay == Stay::Freeing);
-        let counts: crate::placement::Counts = line.form.sets.iter().map(|set| if holds() { set.fewest.min(1) } else { set.fewest }).collect();
+        let counts: crate::placement::Counts =
+            line.form.sets.iter().map(|set| if holds() { set.fewest.min(1) } else { set.fewest }).collect();
         self.has_free_gpus_for(&line.form, &counts) || holds() && self.lines.len() <= REVIEWED_AT_ONCE
     }
 
@@ -108,7 +110,9 @@ impl Engine {
             let since = now - self.waited(index, now);
             match (self.lines[line].blocked, work.standing.blocked_since) {
                 (true, None) => self.edit(index, now, |standing| standing.blocked_since = Some(now)),
-                (false, Some(_)) => self.edit(index, now, |standing| (standing.waiting_since, standing.blocked_since) = (Some(since), None)),
+                (false, Some(_)) => self.edit(index, now, |standing| {
+                    (standing.waiting_since, standing.blocked_since) = (Some(since), None)
+                }),
                 _ => continue,
             }
             // The edit may have put it in a new line, which has no answer yet.

@@ -19,7 +19,10 @@ pub struct Place {
 
 /// Until it next starts, one that was stopped by reclaim stops nobody unless it is inside its quota.
 pub fn was_reclaimed(work: &Work) -> bool {
-    matches!(work.standing.last_stop.as_ref().map(|stop| &stop.why), Some(StopCause::Preempted { cause: Cause::Quota, .. }))
+    matches!(
+        work.standing.last_stop.as_ref().map(|stop| &stop.why),
+        Some(StopCause::Preempted { cause: Cause::Quota, .. })
+    )
 }
 
 impl Engine {
@@ -48,7 +51,9 @@ impl Engine {
         let Work { spec, standing, .. } = work;
         let invalid = |fault: String| Some(Reason::InvalidWorkload { fault });
         if standing.parked {
-            return Some(Reason::Parked { returns_when_busy: spec.replica_of.as_ref().is_some_and(|one| one.scalable) });
+            return Some(Reason::Parked {
+                returns_when_busy: spec.replica_of.as_ref().is_some_and(|one| one.scalable),
+            });
         } else if spec.suspended_by_owner {
             return Some(Reason::SuspendedByOwner);
         } else if spec.guest {
@@ -69,7 +74,9 @@ impl Engine {
         let missing: Vec<_> = project.submission.missing(&spec.declared).into_iter().map(|one| one.key()).collect();
         match &spec.fault {
             Some(fault) => invalid(fault.clone()),
-            None if !missing.is_empty() => invalid(format!("project {} requires it to declare {}.", spec.project, listed(&missing))),
+            None if !missing.is_empty() => {
+                invalid(format!("project {} requires it to declare {}.", spec.project, listed(&missing)))
+            }
             None if work.form.pods() == 0 => invalid("it asks for no pods; give it a parallelism of 1 or more.".into()),
             None => None,
         }
@@ -105,7 +112,11 @@ impl Engine {
     pub(crate) fn claim_in_line(&self, index: usize, now: Time) -> Option<Claim> {
         let work = &self.works[index];
         (!work.spec.guest).then(|| match self.entries[index].stay.counts() {
-            true => Claim { inside: self.is_inside_quota(index, now), reserved: self.reserved_for(work) > 0, ..Claim::default() },
+            true => Claim {
+                inside: self.is_inside_quota(index, now),
+                reserved: self.reserved_for(work) > 0,
+                ..Claim::default()
+            },
             false => self.claim(work, now),
         })
     }

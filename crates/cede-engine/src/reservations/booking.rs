@@ -63,7 +63,13 @@ impl<'a> Request<'a> {
     /// What it takes of a node's `gpus` while `missing` are still to be found.
     fn takes(&self, gpus: Amount, missing: Amount) -> Amount {
         match self.spec.gpus_per_node.map(|each| Amount::from(each).min(missing)) {
-            Some(each) => if gpus >= each { each } else { 0 },
+            Some(each) => {
+                if gpus >= each {
+                    each
+                } else {
+                    0
+                }
+            }
             None => gpus.min(missing),
         }
     }
@@ -71,7 +77,9 @@ impl<'a> Request<'a> {
     /// Adds nodes to `room` until it is whole: those with the least to clear first, and as few as it can.
     fn top_up(&self, mut room: BTreeMap<String, u64>, heeding: Heeding, now: Time) -> BTreeMap<String, u64> {
         let engine = self.engine;
-        let missing = |room: &BTreeMap<String, u64>| Amount::from(self.spec.gpus) - room.values().map(|gpus| Amount::from(*gpus)).sum::<Amount>();
+        let missing = |room: &BTreeMap<String, u64>| {
+            Amount::from(self.spec.gpus) - room.values().map(|gpus| Amount::from(*gpus)).sum::<Amount>()
+        };
         let mut left = missing(&room);
         if left <= 0 {
             return room;
@@ -85,7 +93,11 @@ impl<'a> Request<'a> {
             let busy = engine.gpus_taken(index, |work, stay| stay.counts() && !admits(self.spec, work));
             let takes = self.takes(gpus, left);
             let to_clear = (takes - (gpus - busy).max(0)).max(0);
-            Some(((to_clear * 1000 / takes.max(1), if to_clear > 0 { cost } else { 0 }, Reverse(takes)), &node.spec.name, gpus))
+            Some((
+                (to_clear * 1000 / takes.max(1), if to_clear > 0 { cost } else { 0 }, Reverse(takes)),
+                &node.spec.name,
+                gpus,
+            ))
         };
         let mut offers: Vec<_> = engine.nodes.existing().filter_map(offer).collect();
         offers.sort();
@@ -101,12 +113,18 @@ impl<'a> Request<'a> {
 
     fn accept(&self, now: Time) -> Result<BTreeMap<String, u64>, Conflict> {
         let (engine, spec) = (self.engine, self.spec);
-        let account = engine.accounts.find(&spec.project).map(|index| &engine.accounts[index]).filter(|one| one.spec.is_some());
+        let account =
+            engine.accounts.find(&spec.project).map(|index| &engine.accounts[index]).filter(|one| one.spec.is_some());
         let account = account.ok_or_else(|| Conflict::NoProject(spec.project.clone()))?;
-        let of = |project: &'a str| move |other: &Reserved| if other.spec.project == project { other.spec.gpus } else { 0 };
+        let of =
+            |project: &'a str| move |other: &Reserved| if other.spec.project == project { other.spec.gpus } else { 0 };
         let wanted = self.peak(of(&spec.project)) + Amount::from(spec.gpus);
         if let Some(limit) = account.limit[Dimension::Gpus as usize].filter(|limit| wanted > *limit) {
-            return Err(Conflict::Limit { project: spec.project.clone(), wanted: narrow(wanted), limit: narrow(limit) });
+            return Err(Conflict::Limit {
+                project: spec.project.clone(),
+                wanted: narrow(wanted),
+                limit: narrow(limit),
+            });
         }
         let book = |heeding| {
             let room = self.top_up(BTreeMap::new(), heeding, now);
@@ -130,7 +148,8 @@ impl<'a> Request<'a> {
                 return Err(Conflict::Quotas { projects, above: narrow(above), spare: narrow(spare) });
             }
         }
-        book(Heeding::UnstoppableWork).map_err(|available| Conflict::Unstoppable { work: self.unstoppable_work(), available })
+        book(Heeding::UnstoppableWork)
+            .map_err(|available| Conflict::Unstoppable { work: self.unstoppable_work(), available })
     }
 
     fn unstoppable_work(&self) -> Vec<String> {
@@ -138,7 +157,8 @@ impl<'a> Request<'a> {
         let mut names = BTreeSet::new();
         for (index, node) in engine.nodes.existing().filter(|(index, _)| self.bookable(*index, Heeding::Rivals) > 0) {
             let tenants = node.tenants.iter().filter(|one| engine.entries[one.work].gpus_on(index) > 0);
-            let fixed = tenants.filter(|one| engine.is_fixed(&engine.works[one.work], engine.entries[one.work].stay, self.spec));
+            let fixed = tenants
+                .filter(|one| engine.is_fixed(&engine.works[one.work], engine.entries[one.work].stay, self.spec));
             names.extend(fixed.map(|one| engine.works[one.work].id().to_string()));
             names.extend(node.outside.iter().filter(|key| engine.outside_gpus(key) > 0).cloned());
         }
@@ -150,7 +170,8 @@ impl<'a> Request<'a> {
         let mut left = Amount::from(self.spec.gpus);
         let keeps = |(name, gpus): (&String, &u64)| {
             let bookable = self.bookable(self.engine.nodes.find(name)?, Heeding::UnstoppableWork);
-            let is_remainder = self.spec.gpus_per_node.is_some_and(|each| self.spec.gpus.checked_rem(each) == Some(*gpus));
+            let is_remainder =
+                self.spec.gpus_per_node.is_some_and(|each| self.spec.gpus.checked_rem(each) == Some(*gpus));
             let most = if is_remainder || self.spec.gpus_per_node.is_none() { left.min((*gpus).into()) } else { left };
             let keeps = self.takes(bookable, most);
             left -= keeps;
@@ -163,8 +184,12 @@ impl<'a> Request<'a> {
 impl Engine {
     /// Whether a new or edited reservation would be accepted.
     pub fn check_reservation(&self, now: Time, reservation: &Reservation) -> Result<(), Conflict> {
-        let terms = |spec: &Reservation| (spec.project.clone(), spec.gpus, spec.gpus_per_node, spec.gpu_model.clone(), spec.start, spec.end);
-        let as_accepted = |known: &Reserved| known.booking.accepted && known.spec.name == reservation.name && terms(&known.spec) == terms(reservation);
+        let terms = |spec: &Reservation| {
+            (spec.project.clone(), spec.gpus, spec.gpus_per_node, spec.gpu_model.clone(), spec.start, spec.end)
+        };
+        let as_accepted = |known: &Reserved| {
+            known.booking.accepted && known.spec.name == reservation.name && terms(&known.spec) == terms(reservation)
+        };
         if self.reservations.iter().any(as_accepted) || reservation.end.is_some_and(|end| end <= now) {
             return Ok(());
         }
@@ -208,6 +233,9 @@ impl Engine {
     }
 
     pub(super) fn outside_gpus(&self, key: &str) -> Amount {
-        self.outside.get(key).filter(|outsider| outsider.stay == Stay::Staying).map_or(0, |outsider| outsider.share.gpus())
+        self.outside
+            .get(key)
+            .filter(|outsider| outsider.stay == Stay::Staying)
+            .map_or(0, |outsider| outsider.share.gpus())
     }
 }

@@ -53,10 +53,15 @@ impl Engine {
         let open: Vec<_> = booked.filter(|(reserved, _)| reserved.is_open(instant)).collect();
         let is_stranger = |work: usize| open.iter().all(|(reserved, _)| !reserved.admits(&self.works[work]));
         let tenants: BTreeSet<_> = self.nodes[node].tenants.iter().map(|tenant| tenant.work).collect();
-        let staying = tenants.into_iter().filter(|work| self.entries[*work].stay == Stay::Staying && !chosen.contains(work));
-        let staying: Vec<_> = staying.map(|work| (work, [self.entries[work].gpus_on(node)])).filter(|(_, [gpus])| *gpus > 0).collect();
-        let taken = |counts: &dyn Fn(usize) -> bool| staying.iter().filter(|(work, _)| counts(*work)).map(|(_, [gpus])| gpus).sum::<Amount>();
-        let unused: Amount = open.iter().map(|(reserved, room)| (room - taken(&|work| reserved.admits(&self.works[work]))).max(0)).sum();
+        let staying =
+            tenants.into_iter().filter(|work| self.entries[*work].stay == Stay::Staying && !chosen.contains(work));
+        let staying: Vec<_> =
+            staying.map(|work| (work, [self.entries[work].gpus_on(node)])).filter(|(_, [gpus])| *gpus > 0).collect();
+        let taken = |counts: &dyn Fn(usize) -> bool| {
+            staying.iter().filter(|(work, _)| counts(*work)).map(|(_, [gpus])| gpus).sum::<Amount>()
+        };
+        let unused: Amount =
+            open.iter().map(|(reserved, room)| (room - taken(&|work| reserved.admits(&self.works[work]))).max(0)).sum();
         let outside: Amount = self.nodes[node].outside.iter().map(|key| self.outside_gpus(key)).sum();
         let excess = (taken(&|_| true) + outside + unused - self.nodes[node].gpus).min(unused.max(taken(&is_stranger)));
         let stoppable = staying.iter().filter(|(work, _)| is_stranger(*work) && self.entries[*work].stoppable);
@@ -76,14 +81,17 @@ impl Engine {
     pub(crate) fn is_still_in_the_way(&self, index: usize, by: &WorkloadId, now: Time) -> bool {
         let work = &self.works[index];
         self.reservations.iter().filter(|reserved| id_of(reserved) == *by).any(|reserved| {
-            reserved.stands(now) && !reserved.admits(work) && work.standing.slots().iter().any(|slot| reserved.booking.room.contains_key(&slot.node))
+            reserved.stands(now)
+                && !reserved.admits(work)
+                && work.standing.slots().iter().any(|slot| reserved.booking.room.contains_key(&slot.node))
         })
     }
 
     pub(super) fn is_being_cleared(&self, reserved: &Reserved) -> bool {
         let id = id_of(reserved);
         let nodes = reserved.booking.room.keys().filter_map(|name| self.nodes.find(name));
-        let mut runs = nodes.flat_map(|node| &self.nodes[node].tenants).filter_map(|tenant| self.works[tenant.work].run());
+        let mut runs =
+            nodes.flat_map(|node| &self.nodes[node].tenants).filter_map(|tenant| self.works[tenant.work].run());
         runs.any(|run| matches!(&run.leave, Some(StopCause::Preempted { by, .. }) if *by == id))
     }
 }

@@ -54,7 +54,8 @@ impl Engine {
             Some(known) => known.spec = spec,
             None => self.reservations.push(Reserved { spec, ..Reserved::default() }),
         }
-        self.reservations.sort_by(|one, other| (one.spec.created, &one.spec.name).cmp(&(other.spec.created, &other.spec.name)));
+        self.reservations
+            .sort_by(|one, other| (one.spec.created, &one.spec.name).cmp(&(other.spec.created, &other.spec.name)));
         self.post_bookings(now);
         self.reform_where(now, |work| work.run().is_none_or(|run| run.leave.is_some()));
     }
@@ -115,14 +116,16 @@ impl Engine {
 
     /// The GPUs that some of a node's work takes there.
     fn gpus_taken(&self, node: usize, counts: impl Fn(&Work, Stay) -> bool) -> Amount {
-        let counted = self.nodes[node].tenants.iter().filter(|one| counts(&self.works[one.work], self.entries[one.work].stay));
+        let counted =
+            self.nodes[node].tenants.iter().filter(|one| counts(&self.works[one.work], self.entries[one.work].stay));
         counted.map(|one| self.entries[one.work].form.sets[one.set].share.gpus() * Amount::from(one.pods)).sum()
     }
 
     /// How much of its room the work that it is for is using or about to.
     fn used(&self, reserved: &Reserved) -> Amount {
         let on = |(name, room): (&String, &u64)| {
-            let taken = self.gpus_taken(self.nodes.find(name)?, |work, stay| stay.counts() && is_for(&reserved.spec, work));
+            let taken =
+                self.gpus_taken(self.nodes.find(name)?, |work, stay| stay.counts() && is_for(&reserved.spec, work));
             Some(taken.min((*room).into()))
         };
         reserved.booking.room.iter().filter_map(on).sum()
@@ -134,7 +137,8 @@ impl Engine {
     }
 
     pub(crate) fn count_reserved(&mut self, account: usize) {
-        self.accounts[account].reserved_unused = self.unused(|reserved| reserved.spec.project == self.accounts[account].name);
+        self.accounts[account].reserved_unused =
+            self.unused(|reserved| reserved.spec.project == self.accounts[account].name);
     }
 
     /// The unused GPUs of the open reservations that are for this workload.
@@ -182,7 +186,9 @@ impl Engine {
     pub(crate) fn reservation_rank(&self, want: &Want, node: usize) -> u8 {
         let booked = || self.nodes[node].booked.iter().map(|(at, room)| (&self.reservations[*at], *room));
         let own = |(reserved, room): (&Reserved, Amount)| {
-            is_for(&reserved.spec, want.work) && reserved.open && self.gpus_taken(node, |work, stay| stay.counts() && reserved.admits(work)) < room
+            is_for(&reserved.spec, want.work)
+                && reserved.open
+                && self.gpus_taken(node, |work, stay| stay.counts() && reserved.admits(work)) < room
         };
         if booked().any(own) { 0 } else { 1 + u8::from(booked().any(|(reserved, _)| !reserved.admits(want.work))) }
     }
@@ -196,9 +202,13 @@ impl Engine {
     /// The GPUs on a node that open reservations have, and how many of those nobody is using.
     pub(crate) fn reserved_on(&self, node: usize, project: Option<&str>) -> (Amount, Amount) {
         let booked = self.nodes[node].booked.iter().map(|(at, room)| (&self.reservations[*at], *room));
-        let open = booked.filter(|(reserved, _)| reserved.open && project.is_none_or(|name| reserved.spec.project == name));
+        let open =
+            booked.filter(|(reserved, _)| reserved.open && project.is_none_or(|name| reserved.spec.project == name));
         open.fold((0, 0), |(all, unused), (reserved, room)| {
-            (all + room, unused + (room - self.gpus_taken(node, |work, stay| stay.runs() && reserved.admits(work))).max(0))
+            (
+                all + room,
+                unused + (room - self.gpus_taken(node, |work, stay| stay.runs() && reserved.admits(work))).max(0),
+            )
         })
     }
 
@@ -223,7 +233,8 @@ impl Engine {
         let short = || {
             let sick = self.nodes.existing().filter(|(_, node)| node.usable_gpus() < node.installed_gpus());
             let sick: Vec<_> = sick.map(|(_, node)| &node.spec.name).collect();
-            let cause = if sick.is_empty() { String::new() } else { format!("; cards are unhealthy on {}", listed(&sick)) };
+            let cause =
+                if sick.is_empty() { String::new() } else { format!("; cards are unhealthy on {}", listed(&sick)) };
             format!("{shortfall} of its {} GPUs have no healthy card that can be cleared{cause}", spec.gpus)
         };
         ReservationView {
@@ -236,7 +247,11 @@ impl Engine {
             room: booking.room.clone(),
             used: if reserved.is_open(now) { narrow(self.used(reserved)) } else { 0 },
             shortfall,
-            message: refusal.as_ref().filter(|_| !booking.accepted).map(Conflict::to_string).or((shortfall > 0).then(short)),
+            message: refusal
+                .as_ref()
+                .filter(|_| !booking.accepted)
+                .map(Conflict::to_string)
+                .or((shortfall > 0).then(short)),
         }
     }
 }

@@ -84,7 +84,8 @@ impl Forms {
         }
         self.made += 1;
         let sets = key.0.iter().map(|(fewest, shape)| set_form(*fewest, shape, catalogue)).collect();
-        let form = Arc::new(Form { id: self.made, sets, models: key.1.clone(), topology: key.2.clone(), has_pod_rules });
+        let form =
+            Arc::new(Form { id: self.made, sets, models: key.1.clone(), topology: key.2.clone(), has_pod_rules });
         self.known.insert(key, form.clone());
         form
     }

@@ -164,7 +164,9 @@ impl Engine {
             self.note_usage(old.account);
         }
         self.note_usage(account);
-        if self.accounts[account].limit.iter().any(Option::is_some) && (stay == Stay::Stuck || old.stay.runs() && !stay.runs()) {
+        if self.accounts[account].limit.iter().any(Option::is_some)
+            && (stay == Stay::Stuck || old.stay.runs() && !stay.runs())
+        {
             let placed = self.accounts[account].placed.iter();
             self.due.works.extend(placed.filter(|other| self.entries[**other].stay == Stay::Freeing));
         }
@@ -366,7 +368,8 @@ impl Engine {
 
     fn post_outside(&mut self, outsider: &Outsider, sign: Amount) {
         for (res, amount) in &outsider.set.requests {
-            self.nodes.adjust(outsider.node, *res, &self.catalogue, |cell| outsider.stay.post(cell, amount * sign, true));
+            self.nodes
+                .adjust(outsider.node, *res, &self.catalogue, |cell| outsider.stay.post(cell, amount * sign, true));
         }
         self.wake_holders_on(outsider.node);
         self.due.bookings |= outsider.share.gpus() > 0;

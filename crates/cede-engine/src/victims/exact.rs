@@ -57,7 +57,11 @@ impl<'a> Exact<'a> {
         for site in self.sites {
             let bound = self.best.as_ref().map(|best| best.score);
             if let Some(offer) = self.offers(site, bound).pop() {
-                *self.best = Some(Solution { seats: seats(site, &offer.load).collect(), victims: offer.victims.to_vec(), score: offer.score });
+                *self.best = Some(Solution {
+                    seats: seats(site, &offer.load).collect(),
+                    victims: offer.victims.to_vec(),
+                    score: offer.score,
+                });
             }
         }
     }
@@ -90,7 +94,8 @@ impl<'a> Exact<'a> {
         let offer = |load: Load| {
             let (mut short, mut lacking) = (Shortfall::new(), 0);
             for (resource, (free, at_first)) in free.iter().zip(problem.free(site)).enumerate() {
-                let need: i128 = load.iter().zip(&problem.demands).map(|(pods, each)| each[resource] * i128::from(*pods)).sum();
+                let need: i128 =
+                    load.iter().zip(&problem.demands).map(|(pods, each)| each[resource] * i128::from(*pods)).sum();
                 short.push(if need > 0 { need - free } else { 0 });
                 lacking |= if need > 0 && need > *at_first { bit(resource) } else { 0 };
             }
@@ -100,13 +105,15 @@ impl<'a> Exact<'a> {
                 if candidate.is_open(self.level, lacking) {
                     let parts = candidate.sites.min(self.states.pods());
                     let Score { cost, victims, age } = candidate.score;
-                    let score = Score { cost: cost / u64::from(parts), victims: victims / parts, age: age / u64::from(parts) };
+                    let score =
+                        Score { cost: cost / u64::from(parts), victims: victims / parts, age: age / u64::from(parts) };
                     items.push(self.item(stake.candidate, score, problem.gives(stake)));
                 }
             }
             items.sort_by_key(|item| item.score);
             steps.spend(1 + items.len());
-            let (score, victims) = cover(&items, &short, bound, &mut steps, |one, picked| self.may_join(one, picked, lacking))?;
+            let (score, victims) =
+                cover(&items, &short, bound, &mut steps, |one, picked| self.may_join(one, picked, lacking))?;
             Some(Offer { load, score, victims, lacking })
         };
         let offers = loads(most).filter_map(offer).collect();
@@ -121,17 +128,23 @@ impl<'a> Exact<'a> {
             return Some(Default::default());
         }
         let short = gone.iter().fold(problem.want.claim.over_limit, |short, one| short - problem.relief(*one));
-        let open = |one: &usize| self.fates[*one] == Fate::Open && !gone.contains(one) && problem.candidates[*one].opens <= self.level;
-        let mut own: Vec<(usize, Share)> = (0..self.fates.len()).filter(open).map(|one| (one, problem.relief(one))).collect();
+        let open = |one: &usize| {
+            self.fates[*one] == Fate::Open && !gone.contains(one) && problem.candidates[*one].opens <= self.level
+        };
+        let mut own: Vec<(usize, Share)> =
+            (0..self.fates.len()).filter(open).map(|one| (one, problem.relief(one))).collect();
         own.retain(|(_, relief)| !relief.is_empty());
-        own.sort_by_cached_key(|(one, _)| (problem.candidates[*one].score, problem.engine.juniority(problem.candidates[*one].work)));
+        own.sort_by_cached_key(|(one, _)| {
+            (problem.candidates[*one].score, problem.engine.juniority(problem.candidates[*one].work))
+        });
         for (_, relief) in &mut own {
             relief.0.iter_mut().zip(short.0).for_each(|(gives, short)| *gives = (*gives).min(short.max(0)));
         }
         let item = |(one, relief): &'_ (usize, Share)| (self.item(*one, problem.candidates[*one].score, &[]), relief.0);
         let parts: Vec<_> = own.iter().map(item).collect();
         let items: Vec<Item> = parts.iter().map(|(item, gives)| Item { gives, ..*item }).collect();
-        let may_join = |one, picked: &[usize]| problem.may_join(one, gone.iter().chain(picked).copied(), self.level, Mask::MAX);
+        let may_join =
+            |one, picked: &[usize]| problem.may_join(one, gone.iter().chain(picked).copied(), self.level, Mask::MAX);
         self.steps.spend(self.fates.len());
         cover(&items, &short.0, None, self.steps, may_join)
     }
@@ -162,7 +175,8 @@ impl<'a> Exact<'a> {
             let stale = settled || entangled && offers.iter().any(bears);
             revised.push(stale.then(|| self.offers(site, None)));
         }
-        let offers: Vec<&[Offer]> = revised.iter().zip(first).map(|(new, old)| new.as_ref().unwrap_or(old).as_slice()).collect();
+        let offers: Vec<&[Offer]> =
+            revised.iter().zip(first).map(|(new, old)| new.as_ref().unwrap_or(old).as_slice()).collect();
         let (relaxed, chosen) = self.states.cheapest(&offers, self.steps)?;
         let (for_limit, _) = self.limit_cover(&self.going.clone())?;
         let bound = problem.score(&self.going) + relaxed.max(for_limit);
@@ -176,7 +190,8 @@ impl<'a> Exact<'a> {
         }
         let is_open = |one: &usize| self.fates[*one] == Fate::Open;
         if let Some(at) = problem.first_invalid(&victims, self.level, Mask::MAX) {
-            let rivals = |one: &usize| problem.same_rank(*one, victims[at]) || !problem.candidates[*one].minimums.is_empty();
+            let rivals =
+                |one: &usize| problem.same_rank(*one, victims[at]) || !problem.candidates[*one].minimums.is_empty();
             return victims[..=at].iter().copied().filter(is_open).find(rivals);
         }
         let shared = victims.iter().copied().filter(|one| is_open(one) && problem.candidates[*one].sites > 1);
@@ -189,7 +204,14 @@ impl<'a> Exact<'a> {
         let used: Vec<_> = chosen.iter().map(|(site, offer)| (self.sites[*site], &offer.load)).collect();
         self.drop_unneeded(&mut victims, &used);
         let lacking = chosen.iter().fold(0, |mask, (_, offer)| mask | offer.lacking);
-        if problem.first_invalid(&victims, self.level, if problem.is_over_limit() { problem.with_limits(lacking) } else { lacking }).is_some() {
+        if problem
+            .first_invalid(
+                &victims,
+                self.level,
+                if problem.is_over_limit() { problem.with_limits(lacking) } else { lacking },
+            )
+            .is_some()
+        {
             return any_open.or(more.first().copied());
         }
         let score = problem.score(&victims);
@@ -209,7 +231,11 @@ impl<'a> Exact<'a> {
                 problem.stakes(site).iter().all(|stake| stake.candidate != spared) || {
                     let free = problem.freed(site, |one| victims.contains(&one));
                     free.iter().enumerate().all(|(resource, free)| {
-                        let need: i128 = load.iter().zip(&problem.demands).map(|(pods, each)| each[resource] * i128::from(*pods)).sum();
+                        let need: i128 = load
+                            .iter()
+                            .zip(&problem.demands)
+                            .map(|(pods, each)| each[resource] * i128::from(*pods))
+                            .sum();
                         need == 0 || need <= *free
                     })
                 }

@@ -60,11 +60,22 @@ impl<'a> Greedy<'a> {
         gone.sort_unstable();
         let usable = self.sites.iter().zip(&self.hosts).filter(|(_, hosts)| hosts.iter().any(|pods| *pods > 0));
         let nodes: Vec<_> = usable.map(|(site, _)| site.node).collect();
-        steps.spend(if problem.want.form.has_pod_rules { 8 * problem.engine.nodes.in_order.len() } else { nodes.len() });
-        problem.engine.place(problem.want, &Outlook { gone: &gone, within: Some(&nodes), ..Outlook::at(Horizon::Later) })
+        steps.spend(if problem.want.form.has_pod_rules {
+            8 * problem.engine.nodes.in_order.len()
+        } else {
+            nodes.len()
+        });
+        problem
+            .engine
+            .place(problem.want, &Outlook { gone: &gone, within: Some(&nodes), ..Outlook::at(Horizon::Later) })
     }
 
-    fn run(mut self, order: &[usize], steps: &mut Steps, mut may_go: impl FnMut(usize, &[usize]) -> bool) -> Option<Solution> {
+    fn run(
+        mut self,
+        order: &[usize],
+        steps: &mut Steps,
+        mut may_go: impl FnMut(usize, &[usize]) -> bool,
+    ) -> Option<Solution> {
         let (mut taken, mut order) = (Vec::new(), order.iter().copied());
         let mut seats = loop {
             if let Some(seats) = self.place(&taken, steps) {
@@ -92,7 +103,8 @@ impl<'a> Greedy<'a> {
 pub fn cheapest_first(problem: &Problem, level: Level, sites: &[&Site], steps: &mut Steps) -> Option<Solution> {
     let greedy = Greedy::new(problem, sites);
     let lacking = if problem.want.form.has_pod_rules { Mask::MAX } else { problem.with_limits(problem.lacking(sites)) };
-    let helps = |one: &usize| greedy.homes.contains_key(one) || problem.is_over_limit() && !problem.relief(*one).is_empty();
+    let helps =
+        |one: &usize| greedy.homes.contains_key(one) || problem.is_over_limit() && !problem.relief(*one).is_empty();
     let mut order: Vec<_> = (0..problem.candidates.len()).filter(helps).collect();
     order.retain(|one| problem.candidates[*one].is_open(level, lacking));
     order.sort_by_cached_key(|one| {

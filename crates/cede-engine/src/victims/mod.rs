@@ -186,8 +186,11 @@ impl Problem<'_> {
             (0..left.len()).for_each(|set| left[set] = left[set].saturating_sub(self.hosts(site, set, &free)));
             left.iter().all(|pods| *pods == 0)
         });
-        let under_limit = || self.is_under_limit_without(&(0..self.candidates.len()).filter(|one| is_open(*one)).collect::<Vec<_>>());
-        placed && (!self.is_over_limit() || under_limit()) && (self.want.form.pods() == 1 || self.quotas_give_enough(sites, level))
+        let under_limit =
+            || self.is_under_limit_without(&(0..self.candidates.len()).filter(|one| is_open(*one)).collect::<Vec<_>>());
+        placed
+            && (!self.is_over_limit() || under_limit())
+            && (self.want.form.pods() == 1 || self.quotas_give_enough(sites, level))
     }
 
     /// Of a project's work at one priority, no more can go than it has borrowed and its largest workload.
@@ -214,7 +217,11 @@ impl Problem<'_> {
                 let excess = || self.usage_of(candidate.work).gpus() - quota[Dimension::Gpus as usize].unwrap_or(0);
                 let rank = ranks.entry((entry.account, entry.priority)).or_insert_with(|| (0, 0, excess()));
                 let overshoots = self.terms.reclaims || entry.account == self.want.work.account;
-                *rank = (rank.0 + self.gives(stake)[0], rank.1.max(if overshoots { entry.share.gpus() - 1 } else { 0 }), rank.2);
+                *rank = (
+                    rank.0 + self.gives(stake)[0],
+                    rank.1.max(if overshoots { entry.share.gpus() - 1 } else { 0 }),
+                    rank.2,
+                );
             }
         }
         room + ranks.values().map(|(there, largest, excess)| *there.min(&(excess + largest))).sum::<Amount>() >= wanted
@@ -226,7 +233,8 @@ impl Problem<'_> {
         let level = Level { priority: i32::MAX, ..Level::of(Tier::Own) };
         let amount = |one: usize| {
             let entry = &self.engine.entries[self.candidates[one].work];
-            let each = |seat: &crate::state::ledger::Seat| entry.form.sets[seat.set].requested(self.resources[resource]);
+            let each =
+                |seat: &crate::state::ledger::Seat| entry.form.sets[seat.set].requested(self.resources[resource]);
             entry.seats.iter().map(|seat| each(seat) * Amount::from(seat.pods)).sum::<Amount>()
         };
         let mut tight: Vec<_> = (0..self.candidates.len()).filter(|one| self.candidates[*one].tight).collect();
@@ -264,10 +272,14 @@ impl Problem<'_> {
         let short = |resource: &usize| {
             self.want.form.sets.iter().zip(&self.demands).any(|(set, demand)| {
                 let each = demand[*resource];
-                each > 0 && sites.iter().map(|site| self.free(site)[*resource].max(0) / each).sum::<Amount>() < set.fewest.into()
+                each > 0
+                    && sites.iter().map(|site| self.free(site)[*resource].max(0) / each).sum::<Amount>()
+                        < set.fewest.into()
             })
         };
-        Some((0..self.resources.len()).filter(short).fold(0, |mask, at| mask | bit(at))).filter(|mask| *mask != 0).unwrap_or(Mask::MAX)
+        Some((0..self.resources.len()).filter(short).fold(0, |mask, at| mask | bit(at)))
+            .filter(|mask| *mask != 0)
+            .unwrap_or(Mask::MAX)
     }
 
     /// No set that costs more than this can pass the patience test, in which young victims count nothing.

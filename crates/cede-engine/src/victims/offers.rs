@@ -39,7 +39,10 @@ impl States {
     }
 
     fn number(&self, load: &[u32]) -> usize {
-        load.iter().zip(&self.counts).rev().fold(0, |number, (pods, count)| number * (*count as usize + 1) + *pods as usize)
+        load.iter()
+            .zip(&self.counts)
+            .rev()
+            .fold(0, |number, (pods, count)| number * (*count as usize + 1) + *pods as usize)
     }
 
     fn has_room(&self, mut state: usize, load: &[u32]) -> bool {

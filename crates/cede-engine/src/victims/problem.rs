@@ -108,7 +108,8 @@ impl<'a> Problem<'a> {
             }
         }
         resources.sort_by_key(|res| !engine.catalogue.is_gpu(*res));
-        let demands = want.form.sets.iter().map(|set| resources.iter().map(|res| set.requested(*res)).collect()).collect();
+        let demands =
+            want.form.sets.iter().map(|set| resources.iter().map(|res| set.requested(*res)).collect()).collect();
         let mut problem = Self {
             engine,
             want,
@@ -127,7 +128,9 @@ impl<'a> Problem<'a> {
         };
         if problem.is_over_limit() {
             // Its project's own work helps with a limit wherever that runs.
-            for work in &engine.accounts[want.work.account].placed { problem.candidate(*work); }
+            for work in &engine.accounts[want.work.account].placed {
+                problem.candidate(*work);
+            }
         }
         nodes.iter().for_each(|node| problem.survey(*node));
         problem
@@ -177,7 +180,9 @@ impl<'a> Problem<'a> {
         let node = &engine.nodes[index];
         for tenant in &node.tenants {
             let entry = &engine.entries[tenant.work];
-            if !(entry.stoppable || entry.idle) || !node.booked.is_empty() && engine.is_sheltered(want, tenant.work, index) {
+            if !(entry.stoppable || entry.idle)
+                || !node.booked.is_empty() && engine.is_sheltered(want, tenant.work, index)
+            {
                 continue;
             }
             let Some(candidate) = self.candidate(tenant.work) else { continue };
@@ -240,7 +245,8 @@ impl<'a> Problem<'a> {
             return None;
         }
         let requests = |res: &Res| entry.form.sets.iter().any(|set| set.requested(*res) > 0);
-        let asks = self.resources.iter().zip(0..).filter(|(res, _)| requests(res)).fold(0, |mask, (_, at)| mask | bit(at));
+        let asks =
+            self.resources.iter().zip(0..).filter(|(res, _)| requests(res)).fold(0, |mask, (_, at)| mask | bit(at));
         let usage = self.usage_of(work);
         let borrows = self.borrowed(work, usage) & asks;
         let level = |tier| Level { tier, priority: entry.priority, turn: if own { Turn::Own } else { Turn::Others } };

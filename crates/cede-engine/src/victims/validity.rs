@@ -34,7 +34,13 @@ impl Problem<'_> {
     }
 
     /// Whether `candidate` may join `others`, which are valid.
-    pub fn may_join(&self, candidate: usize, others: impl Iterator<Item = usize> + Clone, level: Level, lacking: Mask) -> bool {
+    pub fn may_join(
+        &self,
+        candidate: usize,
+        others: impl Iterator<Item = usize> + Clone,
+        level: Level,
+        lacking: Mask,
+    ) -> bool {
         let this = &self.candidates[candidate];
         let within_minimum = |(minimum, takes): &(u32, u32)| {
             let all = others.clone().chain([candidate]).map(|one| &self.candidates[one]);
@@ -79,7 +85,8 @@ impl Problem<'_> {
     pub fn first_invalid(&self, victims: &[usize], level: Level, lacking: Mask) -> Option<usize> {
         (0..victims.len()).find(|at| {
             let earlier = victims[..*at].iter().copied();
-            !self.candidates[victims[*at]].is_open(level, lacking) || !self.may_join(victims[*at], earlier, level, lacking)
+            !self.candidates[victims[*at]].is_open(level, lacking)
+                || !self.may_join(victims[*at], earlier, level, lacking)
         })
     }
 

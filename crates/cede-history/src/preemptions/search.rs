@@ -1,7 +1,7 @@
 //! Finding records, a page at a time.
 
 use cede_engine::{Cause, PreemptionId, Time, WorkloadId};
-use sqlx::{AssertSqlSafe, AnyConnection};
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::entries_of;
 use super::fold::Story;
@@ -32,9 +32,8 @@ const FIXED_PARAMETERS: usize = 8;
 fn search_sql(scope: &Scope) -> String {
     let sees = |column| scope.condition(column, FIXED_PARAMETERS);
     let (sees_preemptor, sees_victim) = (sees("p.project"), sees("v.project"));
-    let victim = format!(
-        "SELECT 1 FROM preemption_victims v WHERE v.preemption = p.id AND ({sees_preemptor} OR {sees_victim})"
-    );
+    let victim =
+        format!("SELECT 1 FROM preemption_victims v WHERE v.preemption = p.id AND ({sees_preemptor} OR {sees_victim})");
     format!(
         "SELECT p.decided, p.id FROM preemptions p
          WHERE p.decided >= $1 AND p.decided < $2 AND (p.decided, p.id) < ($3, $4)

@@ -10,24 +10,61 @@ use crate::kinds::Kind;
 use crate::pin;
 
 pub enum Errand {
-    StoreTicket { namespace: String, object: Value, content: Box<(TicketSpec, TicketStatus)> },
-    DeleteTicket { path: String },
-    Suspend { path: String, patch: Value, suspended: bool },
+    StoreTicket {
+        namespace: String,
+        object: Value,
+        content: Box<(TicketSpec, TicketStatus)>,
+    },
+    DeleteTicket {
+        path: String,
+    },
+    Suspend {
+        path: String,
+        patch: Value,
+        suspended: bool,
+    },
     /// The path, uid and node of each pod, and its patch.
     Pin(Vec<(String, String, String, Value)>),
     /// A pod's eviction. With `regardless`, it is deleted if a PodDisruptionBudget refuses.
-    Evict { path: String, uid: String, eviction: Value, regardless: bool },
-    ReadManifest { path: String, uid: String },
-    CreatePod { path: String, manifest: Value },
-    Status { path: String, status: Value },
-    Namespace { name: String, exists: bool },
+    Evict {
+        path: String,
+        uid: String,
+        eviction: Value,
+        regardless: bool,
+    },
+    ReadManifest {
+        path: String,
+        uid: String,
+    },
+    CreatePod {
+        path: String,
+        manifest: Value,
+    },
+    Status {
+        path: String,
+        status: Value,
+    },
+    Namespace {
+        name: String,
+        exists: bool,
+    },
     /// `None` deletes the binding.
-    Members { path: String, binding: Option<Value> },
-    Note { path: String, event: Value },
+    Members {
+        path: String,
+        binding: Option<Value>,
+    },
+    Note {
+        path: String,
+        event: Value,
+    },
 }
 
 pub enum Outcome {
-    Stored { uid: String, version: String, content: Box<(TicketSpec, TicketStatus)> },
+    Stored {
+        uid: String,
+        version: String,
+        content: Box<(TicketSpec, TicketStatus)>,
+    },
     TicketDeleted,
     Suspended(bool),
     /// The uid and node of each pod that was pinned.
@@ -39,7 +76,10 @@ pub enum Outcome {
     Namespace,
     Members(Option<Value>),
     Noted,
-    Failed { what: &'static str, failure: Failure },
+    Failed {
+        what: &'static str,
+        failure: Failure,
+    },
 }
 
 impl Errand {
@@ -52,31 +92,48 @@ impl Errand {
                 });
                 ("store its Ticket", stored)
             }
-            Self::DeleteTicket { path } => ("delete its Ticket", api.delete(&path, Value::Null).await.map(|()| Outcome::TicketDeleted)),
-            Self::Suspend { path, patch, suspended } => ("suspend or resume it", api.merge(&path, &patch).await.map(|_| Outcome::Suspended(suspended))),
+            Self::DeleteTicket { path } => {
+                ("delete its Ticket", api.delete(&path, Value::Null).await.map(|()| Outcome::TicketDeleted))
+            }
+            Self::Suspend { path, patch, suspended } => {
+                ("suspend or resume it", api.merge(&path, &patch).await.map(|_| Outcome::Suspended(suspended)))
+            }
             Self::Pin(pods) => ("send its pods to their nodes", pin_all(&api, pods).await),
             Self::Evict { path, uid, eviction, regardless } => {
                 let evicted = match api.create(&format!("{path}/eviction"), &eviction).await {
                     Err(failure) if failure.code() == 404 => Ok(()),
                     // Several budgets over one pod give a 500.
-                    Err(failure) if regardless && matches!(failure.code(), 429 | 500) => api.delete(&path, json!({"uid": uid})).await,
+                    Err(failure) if regardless && matches!(failure.code(), 429 | 500) => {
+                        api.delete(&path, json!({"uid": uid})).await
+                    }
                     evicted => evicted.map(drop),
                 };
                 ("evict its pod", evicted.map(|()| Outcome::Evicted(uid)))
             }
             Self::ReadManifest { path, uid } => {
                 let replaced = || Failure::Unanswered("another pod has taken its name".into());
-                let pod = api.get(&path).await.and_then(|pod| if pod["metadata"]["uid"] == uid { Ok(pod) } else { Err(replaced()) });
+                let pod = api
+                    .get(&path)
+                    .await
+                    .and_then(|pod| if pod["metadata"]["uid"] == uid { Ok(pod) } else { Err(replaced()) });
                 ("read its manifest", pod.map(|pod| Outcome::Manifest(as_submitted(pod))))
             }
             Self::CreatePod { path, mut manifest } => {
                 forget(&mut manifest["metadata"], &["uid"]);
                 ("create its pod again", api.create(&path, &manifest).await.map(|_| Outcome::Created))
             }
-            Self::Status { path, status } => ("write its status", api.merge(&path, &json!({"status": status})).await.map(|_| Outcome::Status(status))),
+            Self::Status { path, status } => (
+                "write its status",
+                api.merge(&path, &json!({"status": status})).await.map(|_| Outcome::Status(status)),
+            ),
             Self::Namespace { name, exists } => {
-                let (kind, namespace) = (Kind::of("v1", "Namespace"), json!({"metadata": {"name": name, "labels": {keys::PROJECT: name}}}));
-                let done = if exists { api.merge(&kind.path("", &name), &namespace).await } else { api.create(&kind.path("", ""), &namespace).await };
+                let (kind, namespace) =
+                    (Kind::of("v1", "Namespace"), json!({"metadata": {"name": name, "labels": {keys::PROJECT: name}}}));
+                let done = if exists {
+                    api.merge(&kind.path("", &name), &namespace).await
+                } else {
+                    api.create(&kind.path("", ""), &namespace).await
+                };
                 ("make its namespace", done.map(|_| Outcome::Namespace))
             }
             Self::Members { path, binding } => {
@@ -87,7 +144,9 @@ impl Errand {
                 ("bind its members", done.map(|()| Outcome::Members(binding)))
             }
             // Nothing depends on an Event, so one that fails is dropped.
-            Self::Note { path, event } => ("post an Event", Ok(api.create(&path, &event).await.map_or(Outcome::Noted, |_| Outcome::Noted))),
+            Self::Note { path, event } => {
+                ("post an Event", Ok(api.create(&path, &event).await.map_or(Outcome::Noted, |_| Outcome::Noted)))
+            }
         };
         outcome.unwrap_or_else(|failure| Outcome::Failed { what, failure })
     }
@@ -103,7 +162,8 @@ async fn store(api: &Api, namespace: &str, mut ticket: Value) -> Answer {
     };
     match write(&ticket).await {
         Err(failure) if matches!(failure.code(), 404 | 409) => {
-            ticket["metadata"]["resourceVersion"] = api.find(&path).await?.unwrap_or_default()["metadata"]["resourceVersion"].clone();
+            ticket["metadata"]["resourceVersion"] =
+                api.find(&path).await?.unwrap_or_default()["metadata"]["resourceVersion"].clone();
             write(&ticket).await
         }
         written => written,
@@ -111,7 +171,9 @@ async fn store(api: &Api, namespace: &str, mut ticket: Value) -> Answer {
 }
 
 async fn pin_all(api: &Api, pods: Vec<(String, String, String, Value)>) -> Result<Outcome, Failure> {
-    let pin = |(path, uid, node, patch): (String, String, String, Value)| async move { api.merge(&path, &patch).await.map(|_| (uid, node)) };
+    let pin = |(path, uid, node, patch): (String, String, String, Value)| async move {
+        api.merge(&path, &patch).await.map(|_| (uid, node))
+    };
     let answers: Vec<_> = futures::stream::iter(pods).map(pin).buffer_unordered(8).collect().await;
     match answers.iter().any(Result::is_ok) {
         true => Ok(Outcome::Pinned(answers.into_iter().flatten().collect())),
@@ -130,7 +192,14 @@ fn as_submitted(mut pod: Value) -> Value {
     }
     [keys::PINNED_AT, keys::WORKLOAD, keys::DRAINED].into_iter().for_each(|key| annotate(&mut pod, key, Value::Null));
     forget(&mut pod["spec"], &["nodeName", "ephemeralContainers", "priority", "preemptionPolicy"]);
-    let made_by_server = ["resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation", "managedFields"];
+    let made_by_server = [
+        "resourceVersion",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "generation",
+        "managedFields",
+    ];
     forget(&mut pod["metadata"], &made_by_server);
     forget(&mut pod, &["status"]);
     pod

@@ -62,17 +62,28 @@ impl KubeDriver {
         let old = old.filter(|_| was_live);
         let count = events.len();
         if !was_live && (unit.ended.is_none() || ticket.standing.run.is_some()) {
-            events.extend([Event::Workload(unit.workload.clone()), Event::Restore(id.clone(), ticket.standing.clone())]);
+            events
+                .extend([Event::Workload(unit.workload.clone()), Event::Restore(id.clone(), ticket.standing.clone())]);
         }
         if let Some(at) = unit.ended {
             events.extend((was_live || ticket.standing.run.is_some()).then(|| Event::Finished(id.clone(), at)));
             ticket.standing = Standing::default();
             let shown = std::mem::take(&mut ticket.status);
-            ticket.status = cede_api::TicketStatus { phase: FINISHED.into(), owner: shown.owner, priority: shown.priority, gpus: shown.gpus, format_version: shown.format_version, ..Default::default() };
+            ticket.status = cede_api::TicketStatus {
+                phase: FINISHED.into(),
+                owner: shown.owner,
+                priority: shown.priority,
+                gpus: shown.gpus,
+                format_version: shown.format_version,
+                ..Default::default()
+            };
             return;
         }
         events.extend(old.filter(|old| old.workload != unit.workload).map(|_| Event::Workload(unit.workload.clone())));
-        events.extend(old.is_none_or(|old| old.presence != unit.presence).then(|| Event::Presence(id.clone(), unit.presence.clone())));
+        events.extend(
+            old.is_none_or(|old| old.presence != unit.presence)
+                .then(|| Event::Presence(id.clone(), unit.presence.clone())),
+        );
         let parked_at = ticket.standing.last_stop.as_ref().map(|stop| stop.at).filter(|_| ticket.standing.parked);
         if old.map_or(parked_at.is_some() && unit.resumed > parked_at, |old| old.resumed != unit.resumed) {
             events.push(Event::Resume(id.clone()));
@@ -91,7 +102,8 @@ impl KubeDriver {
         cluster.set_stopping(id, false);
         let Some(ticket) = self.tickets.get_mut(id) else { return };
         events.extend(std::mem::take(&mut ticket.live).then(|| Event::WorkloadGone(id.clone())));
-        let was_stopped = ticket.standing.last_stop.is_some() && ticket.standing.run.is_none() || ticket.standing.slots().is_empty() && ticket.standing.run.is_some();
+        let was_stopped = ticket.standing.last_stop.is_some() && ticket.standing.run.is_none()
+            || ticket.standing.slots().is_empty() && ticket.standing.run.is_some();
         let awaits_replacement = id.replica_index().is_some() && was_stopped;
         if awaits_replacement {
             (ticket.standing.hold, ticket.standing.preemption) = (None, None);
@@ -106,14 +118,20 @@ impl KubeDriver {
     pub(super) fn keep_house(&mut self) -> Vec<Event> {
         let cluster = self.index.lock();
         let now: Time = jiff::Timestamp::now().into();
-        let is_lost = |node: &String| cluster.failing_nodes.get(node).is_some_and(|since| now >= *since + MOVED_FROM_LOST_NODE_AFTER);
+        let is_lost = |node: &String| {
+            cluster.failing_nodes.get(node).is_some_and(|since| now >= *since + MOVED_FROM_LOST_NODE_AFTER)
+        };
         let mut events = Vec::new();
         for (id, ticket) in &self.tickets {
             if ticket.drop_at.is_some() || ticket.expected.suspended.is_some() || ticket.expected.created.is_some() {
                 self.agenda.push(Subject::Workload(id.clone()));
             }
             if let Some(slot) = ticket.standing.slots().iter().find(|slot| is_lost(&slot.node)) {
-                events.push(Event::Withdraw { workload: id.clone(), node: None, why: format!("node {} is lost", slot.node) });
+                events.push(Event::Withdraw {
+                    workload: id.clone(),
+                    node: None,
+                    why: format!("node {} is lost", slot.node),
+                });
             }
         }
         // Warnings about readings come with time, and with no event.
@@ -125,9 +143,17 @@ impl KubeDriver {
 /// Whether a pod at the gate is larger than the room that was given for it. Small additions to a Job's pods, such as
 /// a sidecar's, are counted from then on without a new admission.
 fn has_outgrown(old: &Unit, new: &Unit) -> bool {
-    let sets = old.workload.pod_sets.iter().zip(&new.workload.pod_sets).map(|(old, new)| (&old.shape.requests, &new.shape.requests));
+    let sets = old
+        .workload
+        .pod_sets
+        .iter()
+        .zip(&new.workload.pod_sets)
+        .map(|(old, new)| (&old.shape.requests, &new.shape.requests));
     let grew = sets.into_iter().any(|(old, new)| {
-        let doubled = |name: &str| new.get(name).copied().unwrap_or(0) / 2 > old.get(name).copied().unwrap_or(0).max(if name == "cpu" { 1000 } else { 1 << 30 });
+        let doubled = |name: &str| {
+            new.get(name).copied().unwrap_or(0) / 2
+                > old.get(name).copied().unwrap_or(0).max(if name == "cpu" { 1000 } else { 1 << 30 })
+        };
         gpus_in(new) > gpus_in(old) || doubled("cpu") || doubled("memory")
     });
     grew && new.pods.iter().any(|pod| pod.gated)

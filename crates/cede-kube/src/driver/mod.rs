@@ -135,10 +135,13 @@ impl Driver for KubeDriver {
         let reasons = decided.reasons.iter().map(|(id, _)| id);
         let mut touched: Vec<_> = plan.changed.iter().chain(reasons).cloned().collect();
         touched.extend(std::mem::take(&mut self.told));
-        let stirred = !touched.is_empty() || !plan.meters.is_empty() || !plan.bookings.is_empty() || self.statuses.stale;
+        let stirred =
+            !touched.is_empty() || !plan.meters.is_empty() || !plan.bookings.is_empty() || self.statuses.stale;
         self.note(decided);
         self.statuses.take_plan(plan, &self.index.lock(), &mut self.agenda);
-        if self.summary_due.take_if(|due| *due <= Instant::now()).is_some() || !std::mem::replace(&mut self.statuses.begun, true) {
+        if self.summary_due.take_if(|due| *due <= Instant::now()).is_some()
+            || !std::mem::replace(&mut self.statuses.begun, true)
+        {
             self.statuses.refresh(engine, decided.at, &self.index.lock(), &mut self.agenda);
             let line = engine.line(tickets::PLACES_SHOWN, decided.at);
             touched.extend(std::mem::replace(&mut self.placed, line.clone()).into_iter().chain(line));

@@ -54,7 +54,8 @@ impl KubeDriver {
         let cluster = self.index.lock();
         let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message: String| {
             let Some(unit) = cluster.unit(id) else { return };
-            let message = id.replica_index().map_or_else(|| message.clone(), |number| format!("Replica {number}: {message}"));
+            let message =
+                id.replica_index().map_or_else(|| message.clone(), |number| format!("Replica {number}: {message}"));
             queue.push_back(Note { about: unit.owner.clone(), warns, reason, message, at: at.to_string() });
             if queue.len() > MOST_WAITING {
                 queue.pop_front();
@@ -62,18 +63,38 @@ impl KubeDriver {
         };
         let Notes { deeds, reasons: waits } = &mut self.notes;
         for (id, ticket) in self.tickets.iter_mut().filter(|_| !self.statuses.begun) {
-            ticket.fault.take().into_iter().for_each(|fault| add(deeds, id, true, "TicketUnreadable", format!("Its Ticket could not be read, and is written afresh: {fault}")));
+            ticket.fault.take().into_iter().for_each(|fault| {
+                add(
+                    deeds,
+                    id,
+                    true,
+                    "TicketUnreadable",
+                    format!("Its Ticket could not be read, and is written afresh: {fault}"),
+                )
+            });
         }
         for action in &plan.actions {
             let (warns, reason, message) = match action {
                 Action::Start { resumed: true, slots, .. } => {
                     let nodes: Vec<_> = slots.iter().map(|slot| &slot.node).collect();
-                    (false, "Resumed", format!("There is room again, so it resumed on {}.", cede_engine::listed(&nodes)))
+                    (
+                        false,
+                        "Resumed",
+                        format!("There is room again, so it resumed on {}.", cede_engine::listed(&nodes)),
+                    )
                 }
-                Action::AskToSave { deadline, .. } => (false, "CheckpointRequested", format!("It is about to be stopped, and is asked to save by {deadline}.")),
+                Action::AskToSave { deadline, .. } => (
+                    false,
+                    "CheckpointRequested",
+                    format!("It is about to be stopped, and is asked to save by {deadline}."),
+                ),
                 Action::Spare { .. } => (false, "Spared", "It is not to be stopped after all.".into()),
-                Action::Stop { why: why @ StopCause::Preempted { preemption, .. }, .. } => (true, "Preempted", format!("It was {why}. See `cede preemptions {preemption}`.")),
-                Action::Stop { why: why @ StopCause::Withdrawn { .. }, .. } => (true, "Withdrawn", format!("It was {why}.")),
+                Action::Stop { why: why @ StopCause::Preempted { preemption, .. }, .. } => {
+                    (true, "Preempted", format!("It was {why}. See `cede preemptions {preemption}`."))
+                }
+                Action::Stop { why: why @ StopCause::Withdrawn { .. }, .. } => {
+                    (true, "Withdrawn", format!("It was {why}."))
+                }
                 Action::Start { .. } | Action::Grow { .. } | Action::Stop { .. } => continue,
             };
             tracing::info!(workload = %action.workload(), reason, message);
@@ -83,9 +104,24 @@ impl KubeDriver {
             match notice {
                 Notice::IdleWarning { workload, .. } => add(deeds, workload, true, "Idle", notice.to_string()),
                 Notice::BudgetLow { project, .. } => {
-                    let uid = cluster.configuration.projects.get(project).map(|written| written.uid.clone()).unwrap_or_default();
-                    let about = Handle { key: crate::translate::Key::new(cede_api::GROUP, "Project", "", project), api_version: cede_api::API_VERSION.into(), uid };
-                    deeds.push_back(Note { about, warns: true, reason: "BudgetLow", message: notice.to_string(), at: at.to_string() });
+                    let uid = cluster
+                        .configuration
+                        .projects
+                        .get(project)
+                        .map(|written| written.uid.clone())
+                        .unwrap_or_default();
+                    let about = Handle {
+                        key: crate::translate::Key::new(cede_api::GROUP, "Project", "", project),
+                        api_version: cede_api::API_VERSION.into(),
+                        uid,
+                    };
+                    deeds.push_back(Note {
+                        about,
+                        warns: true,
+                        reason: "BudgetLow",
+                        message: notice.to_string(),
+                        at: at.to_string(),
+                    });
                 }
                 Notice::IdleEnded(_) | Notice::Protected { .. } => {}
             }
@@ -97,7 +133,10 @@ impl KubeDriver {
                 add(waits, id, false, reason.name(), format!("{message} {}", reason.remedy()));
             }
         }
-        let decisions = plan.timeline.iter().filter_map(|entry| if let Step::Decided(decision) = &entry.step { Some(decision) } else { None });
+        let decisions = plan
+            .timeline
+            .iter()
+            .filter_map(|entry| if let Step::Decided(decision) = &entry.step { Some(decision) } else { None });
         for victim in decisions.flat_map(|decision| &decision.victims) {
             let overrides = victim.overridden.iter().any(|shield| matches!(shield, Shield::DisruptionBudget { .. }));
             self.tickets.get_mut(&victim.workload).into_iter().for_each(|ticket| ticket.overrides_budget = overrides);

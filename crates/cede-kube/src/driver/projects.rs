@@ -45,7 +45,10 @@ impl Statuses {
     pub fn notice(&mut self, events: &[Event], cluster: &Cluster, agenda: &mut Agenda) {
         self.stale |= !events.is_empty();
         for event in events {
-            if let Event::Project(cede_engine::Project { name, .. }) | Event::ProjectBroken { name, .. } | Event::ProjectGone(name) = event {
+            if let Event::Project(cede_engine::Project { name, .. })
+            | Event::ProjectBroken { name, .. }
+            | Event::ProjectGone(name) = event
+            {
                 self.record(cluster, Written::Project, name);
                 agenda.push(Subject::Object(Written::Project, name.clone()));
             }
@@ -64,11 +67,17 @@ impl Statuses {
     /// Meters and bookings are durable state, so they do not wait for the rest of the status.
     pub fn take_plan(&mut self, plan: &Plan, cluster: &Cluster, agenda: &mut Agenda) {
         let meters = plan.meters.iter().map(|(name, meter)| (Written::Project, name, "meter", json!(meter)));
-        let bookings = plan.bookings.iter().map(|(name, booking)| (Written::Reservation, name, "booking", json!(booking)));
-        for (kind, name, field, value) in meters.chain(bookings).filter(|(kind, name, ..)| cluster.configuration.of(*kind).contains_key(*name)) {
+        let bookings =
+            plan.bookings.iter().map(|(name, booking)| (Written::Reservation, name, "booking", json!(booking)));
+        for (kind, name, field, value) in
+            meters.chain(bookings).filter(|(kind, name, ..)| cluster.configuration.of(*kind).contains_key(*name))
+        {
             self.record(cluster, kind, name).wanted[field] = value;
             // A start that the meter misses is made up from its Ticket.
-            if kind == Written::Reservation || self.records[&(kind, name.clone())].written[field]["gpus"].as_u64() > self.records[&(kind, name.clone())].wanted[field]["gpus"].as_u64() {
+            if kind == Written::Reservation
+                || self.records[&(kind, name.clone())].written[field]["gpus"].as_u64()
+                    > self.records[&(kind, name.clone())].wanted[field]["gpus"].as_u64()
+            {
                 agenda.push(Subject::Object(kind, name.clone()));
             }
         }
@@ -76,11 +85,22 @@ impl Statuses {
 
     pub fn refresh(&mut self, engine: &Engine, now: Time, cluster: &Cluster, agenda: &mut Agenda) {
         self.stale = false;
-        let projects = engine.projects(now).into_iter().map(|view| (Written::Project, view.name.clone(), json!(ProjectStatus::from(view))));
-        let reservations = engine.reservations(now).into_iter().map(|view| (Written::Reservation, view.name.clone(), json!(ReservationStatus::from(view))));
-        let faulty = cluster.configuration.reservations.iter().filter_map(|(name, object)| Some((name, object.fault.as_ref()?)));
-        let faulty = faulty.map(|(name, fault)| (Written::Reservation, name.clone(), json!({"message": format!("It cannot be read: {fault}")})));
-        let settings = cluster.configuration.settings.iter().map(|(name, object)| (Written::Settings, name.clone(), json!({"warnings": Vec::from_iter(&object.fault)})));
+        let projects = engine
+            .projects(now)
+            .into_iter()
+            .map(|view| (Written::Project, view.name.clone(), json!(ProjectStatus::from(view))));
+        let reservations = engine
+            .reservations(now)
+            .into_iter()
+            .map(|view| (Written::Reservation, view.name.clone(), json!(ReservationStatus::from(view))));
+        let faulty =
+            cluster.configuration.reservations.iter().filter_map(|(name, object)| Some((name, object.fault.as_ref()?)));
+        let faulty = faulty.map(|(name, fault)| {
+            (Written::Reservation, name.clone(), json!({"message": format!("It cannot be read: {fault}")}))
+        });
+        let settings = cluster.configuration.settings.iter().map(|(name, object)| {
+            (Written::Settings, name.clone(), json!({"warnings": Vec::from_iter(&object.fault)}))
+        });
         for (kind, name, status) in projects.chain(reservations).chain(faulty).chain(settings) {
             if !cluster.configuration.of(kind).contains_key(&name) {
                 continue;
@@ -96,7 +116,9 @@ impl Statuses {
                 record.wanted = wanted;
             }
             record.labelled = false;
-            if record.wanted != record.written || kind == Written::Project && cluster.project_label(&name).flatten().is_none() {
+            if record.wanted != record.written
+                || kind == Written::Project && cluster.project_label(&name).flatten().is_none()
+            {
                 agenda.put_off(Subject::Object(kind, name));
             }
         }
@@ -126,9 +148,13 @@ impl Statuses {
         // A merge patch keeps what it does not name, so nodes that have left a booking are named.
         let mut status = record.wanted.clone();
         for node in record.written["booking"]["room"].as_object().into_iter().flat_map(|room| room.keys()) {
-            status["booking"]["room"].as_object_mut().into_iter().for_each(|room| _ = room.entry(node).or_insert(Value::Null));
+            status["booking"]["room"]
+                .as_object_mut()
+                .into_iter()
+                .for_each(|room| _ = room.entry(node).or_insert(Value::Null));
         }
-        (record.wanted != record.written).then(|| Errand::Status { path: format!("{}/status", Kind::own(kind.name()).path("", name)), status })
+        (record.wanted != record.written)
+            .then(|| Errand::Status { path: format!("{}/status", Kind::own(kind.name()).path("", name)), status })
     }
 
     pub fn settle(&mut self, kind: Written, name: &str, outcome: Outcome) {

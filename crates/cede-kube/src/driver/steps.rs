@@ -58,10 +58,19 @@ impl KubeDriver {
 
     /// A victim is not touched until the hold of its preemptor would outlast a restart.
     fn awaits_preemptor(&self, ticket: &Ticket) -> bool {
-        let Some(StopCause::Preempted { by, .. }) = ticket.standing.run.as_ref().and_then(|run| Some(&run.stop.as_ref()?.why)) else { return false };
-        let unstored = |preemptor: &Ticket| preemptor.stored.as_ref().is_none_or(|stored| stored.content.1.standing["preemption"].is_null());
+        let Some(StopCause::Preempted { by, .. }) =
+            ticket.standing.run.as_ref().and_then(|run| Some(&run.stop.as_ref()?.why))
+        else {
+            return false;
+        };
+        let unstored = |preemptor: &Ticket| {
+            preemptor.stored.as_ref().is_none_or(|stored| stored.content.1.standing["preemption"].is_null())
+        };
         let is_guest = || by.parts().is_some_and(|(namespace, ..)| !self.statuses.is_project(namespace));
-        self.tickets.get(by).is_some_and(|preemptor| preemptor.live && preemptor.standing.preemption.is_some() && unstored(preemptor)) && !is_guest()
+        self.tickets
+            .get(by)
+            .is_some_and(|preemptor| preemptor.live && preemptor.standing.preemption.is_some() && unstored(preemptor))
+            && !is_guest()
     }
 
     pub(super) fn settle(&mut self, subject: Subject, outcome: Outcome) {
@@ -87,8 +96,15 @@ impl KubeDriver {
                 ticket.spec.saved_pod = Some(manifest);
             }
             // Its namespace is gone or going.
-            Outcome::Failed { what: "create its pod again", failure } if failure.code() == 404 || failure.to_string().contains("being terminated") => {
-                ticket.spec.saved_pod.take().into_iter().for_each(|saved| self.index.lock().set_saved(Key::of(&saved), None));
+            Outcome::Failed { what: "create its pod again", failure }
+                if failure.code() == 404 || failure.to_string().contains("being terminated") =>
+            {
+                ticket
+                    .spec
+                    .saved_pod
+                    .take()
+                    .into_iter()
+                    .for_each(|saved| self.index.lock().set_saved(Key::of(&saved), None));
             }
             _ => {}
         }
@@ -118,11 +134,15 @@ impl Ticket {
                 let placed = |pod: &&Member| pod.node.is_some() && !pod.leaving && !expected.evicted.contains(&pod.uid);
                 if let Some(pod) = unit.pods.iter().find(placed).filter(|_| stopping) {
                     return Some(match (&unit.control, &self.spec.saved_pod) {
-                        (Control::Recreate, None) => Errand::ReadManifest { path: Kind::pod().path(namespace, &pod.name), uid: pod.uid.clone() },
+                        (Control::Recreate, None) => {
+                            Errand::ReadManifest { path: Kind::pod().path(namespace, &pod.name), uid: pod.uid.clone() }
+                        }
                         _ => self.eviction(unit, pod),
                     });
                 }
-                if let Some(manifest) = self.spec.saved_pod.clone().filter(|_| unit.pods.is_empty() && expected.created.is_none()) {
+                if let Some(manifest) =
+                    self.spec.saved_pod.clone().filter(|_| unit.pods.is_empty() && expected.created.is_none())
+                {
                     return Some(Errand::CreatePod { path: Kind::pod().path(namespace, ""), manifest });
                 }
             }
@@ -144,7 +164,12 @@ impl Ticket {
             "metadata": {"name": pod.name, "annotations": {keys::WORKLOAD: unit.workload.id}},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
-        Errand::Evict { path: Kind::pod().path(&unit.root.key.namespace, &pod.name), uid: pod.uid.clone(), eviction, regardless }
+        Errand::Evict {
+            path: Kind::pod().path(&unit.root.key.namespace, &pod.name),
+            uid: pod.uid.clone(),
+            eviction,
+            regardless,
+        }
     }
 
     /// Sends gated pods to the slots that have no pod.
@@ -159,7 +184,10 @@ impl Ticket {
         }
         let mut pins = Vec::new();
         for pod in unit.pods.iter().filter(|pod| pod.gated && !pod.leaving && node_of(pod).is_none()) {
-            let Some(((_, node), pods)) = vacant.iter_mut().find(|((set, _), pods)| *set == pod.set && **pods > 0) else { continue };
+            let Some(((_, node), pods)) = vacant.iter_mut().find(|((set, _), pods)| *set == pod.set && **pods > 0)
+            else {
+                continue;
+            };
             *pods -= 1;
             let mut spec = pod.pinnable.clone();
             confine(&mut spec, node);
@@ -170,7 +198,12 @@ impl Ticket {
                 keys::REPLICA: unit.replica.map(|(number, _)| number.to_string()),
             });
             let patch = json!({"metadata": {"uid": pod.uid, "annotations": annotations}, "spec": spec});
-            pins.push((Kind::pod().path(&unit.root.key.namespace, &pod.name), pod.uid.clone(), (*node).to_owned(), patch));
+            pins.push((
+                Kind::pod().path(&unit.root.key.namespace, &pod.name),
+                pod.uid.clone(),
+                (*node).to_owned(),
+                patch,
+            ));
         }
         (!pins.is_empty()).then_some(Errand::Pin(pins))
     }
@@ -178,7 +211,10 @@ impl Ticket {
 
 fn suspension(unit: &Unit, described: &[cede_api::WorkloadKind], field: &str, suspended: bool) -> Errand {
     let Key { namespace, group, kind, name } = &unit.root.key;
-    let kind = described.iter().find(|one| one.is(group, kind)).map_or_else(|| Kind::of(&unit.root.api_version, kind), Kind::described);
+    let kind = described
+        .iter()
+        .find(|one| one.is(group, kind))
+        .map_or_else(|| Kind::of(&unit.root.api_version, kind), Kind::described);
     let mut patch = json!({"metadata": {"uid": unit.root.uid}});
     *place(&mut patch, field) = json!(suspended);
     // On one from before cede came, the stamp says that this suspension is not its owner's.

@@ -57,7 +57,9 @@ impl Ticket {
     /// Whether all that enforcement needs is stored.
     pub fn is_durable(&self) -> bool {
         match &self.stored {
-            Some(Stored { content: (spec, status), .. }) => *spec == self.spec && status.standing == self.status.standing,
+            Some(Stored { content: (spec, status), .. }) => {
+                *spec == self.spec && status.standing == self.status.standing
+            }
             None => self.standing == Standing::default() && self.spec.saved_pod.is_none(),
         }
     }
@@ -79,7 +81,11 @@ impl Ticket {
             },
             "spec": self.spec, "status": self.status,
         });
-        Errand::StoreTicket { namespace: owner.key.namespace.clone(), object, content: Box::new((self.spec.clone(), self.status.clone())) }
+        Errand::StoreTicket {
+            namespace: owner.key.namespace.clone(),
+            object,
+            content: Box::new((self.spec.clone(), self.status.clone())),
+        }
     }
 
     pub fn delete(id: &WorkloadId) -> Errand {
@@ -112,7 +118,11 @@ impl KubeDriver {
             tracing::warn!(workload = %id, fault, "its Ticket cannot be read, so it is taken as it runs");
         }
         let (status, standing) = (status.unwrap_or_default(), standing.unwrap_or_default());
-        let stored = Stored { uid: text(&meta["uid"]).into(), version: text(&meta["resourceVersion"]).into(), content: (spec.clone(), status.clone()) };
+        let stored = Stored {
+            uid: text(&meta["uid"]).into(),
+            version: text(&meta["resourceVersion"]).into(),
+            content: (spec.clone(), status.clone()),
+        };
         self.tickets.insert(id, Ticket { spec, status, standing, fault, stored: Some(stored), ..Ticket::default() });
     }
 
@@ -132,7 +142,12 @@ impl KubeDriver {
             owner: view.owner,
             priority: view.class,
             gpus: view.gpus,
-            place_in_line: self.placed.iter().zip(1..).find(|(other, _)| *other == id && standing.run.is_none()).map(|(_, place)| place),
+            place_in_line: self
+                .placed
+                .iter()
+                .zip(1..)
+                .find(|(other, _)| *other == id && standing.run.is_none())
+                .map(|(_, place)| place),
             nodes: view.nodes,
             ..TicketStatus::storing(standing)
         };

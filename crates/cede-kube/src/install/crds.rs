@@ -1,6 +1,9 @@
 //! The CustomResourceDefinitions of cede's kinds.
 
-use cede_api::{GROUP, ProjectSpec, ProjectStatus, ReservationSpec, ReservationStatus, SettingsSpec, SettingsStatus, TicketSpec, TicketStatus, VERSION, structural_schema};
+use cede_api::{
+    GROUP, ProjectSpec, ProjectStatus, ReservationSpec, ReservationStatus, SettingsSpec, SettingsStatus, TicketSpec,
+    TicketStatus, VERSION, structural_schema,
+};
 use serde_json::{Value, json};
 
 use crate::kinds::Kind;
@@ -12,10 +15,30 @@ pub(super) fn all() -> [Value; 5] {
     });
     let answer = json!({"type": "object", "properties": {"status": {"type": "integer"}, "body": {"type": "string"}}});
     [
-        definition("Project", structural_schema::<ProjectSpec>(), ("status", structural_schema::<ProjectStatus>()), project_columns()),
-        definition("Reservation", structural_schema::<ReservationSpec>(), ("status", structural_schema::<ReservationStatus>()), reservation_columns()),
-        definition("Settings", structural_schema::<SettingsSpec>(), ("status", structural_schema::<SettingsStatus>()), vec![warning_column()]),
-        definition("Ticket", structural_schema::<TicketSpec>(), ("status", structural_schema::<TicketStatus>()), ticket_columns()),
+        definition(
+            "Project",
+            structural_schema::<ProjectSpec>(),
+            ("status", structural_schema::<ProjectStatus>()),
+            project_columns(),
+        ),
+        definition(
+            "Reservation",
+            structural_schema::<ReservationSpec>(),
+            ("status", structural_schema::<ReservationStatus>()),
+            reservation_columns(),
+        ),
+        definition(
+            "Settings",
+            structural_schema::<SettingsSpec>(),
+            ("status", structural_schema::<SettingsStatus>()),
+            vec![warning_column()],
+        ),
+        definition(
+            "Ticket",
+            structural_schema::<TicketSpec>(),
+            ("status", structural_schema::<TicketStatus>()),
+            ticket_columns(),
+        ),
         definition("Inquiry", question, ("answer", answer), Vec::new()),
     ]
 }

@@ -21,7 +21,8 @@ const NATIVE_PRIORITY: i32 = 1000;
 
 /// Everything that [`install`] applies, in order.
 pub fn manifests() -> Vec<Value> {
-    let built_in = BUILT_IN_CLASSES.map(|(name, value)| class(name, value, "A priority for workloads in cede's projects."));
+    let built_in =
+        BUILT_IN_CLASSES.map(|(name, value)| class(name, value, "A priority for workloads in cede's projects."));
     let mut native = class(keys::NATIVE_CLASS, NATIVE_PRIORITY, "Set by cede on pods in projects. Do not name it.");
     native["preemptionPolicy"] = json!("Never");
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata(NAMESPACE)});
@@ -81,11 +82,13 @@ async fn apply(api: &Api, manifest: &Value) -> Result<String, Error> {
 /// Checks that cede is installed, and returns the value of its native class.
 pub async fn check(connection: &Connection) -> Result<i32, Error> {
     let find = async |path: String, missing: String| {
-        let found = connection.api.find(&path).await.map_err(|error| Error::request(format!("read {missing}"), error))?;
+        let found =
+            connection.api.find(&path).await.map_err(|error| Error::request(format!("read {missing}"), error))?;
         found.ok_or(Error::NotInstalled { missing })
     };
     for kind in ["Project", "Reservation", "Settings", "Ticket"].map(Kind::own) {
-        find(format!("{}?limit=1", kind.path("", "")), format!("CustomResourceDefinition {}.cede.dev", kind.plural)).await?;
+        find(format!("{}?limit=1", kind.path("", "")), format!("CustomResourceDefinition {}.cede.dev", kind.plural))
+            .await?;
     }
     let path = Kind::of("scheduling.k8s.io/v1", "PriorityClass").path("", keys::NATIVE_CLASS);
     let class = find(path, format!("PriorityClass {}", keys::NATIVE_CLASS)).await?;

@@ -52,7 +52,11 @@ fn scheduler() -> Value {
         named(rule("rbac.authorization.k8s.io", &["rolebindings"], &["patch", "delete"]), "cede-members"),
         named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["bind"]), MEMBER),
         named(rule("admissionregistration.k8s.io", &registrations, &["get", "create", "patch", "delete"]), "cede"),
-        rule(GROUP, &["projects", "reservations", "settings", "tickets"], &["get", "list", "watch", "create", "update", "delete"]),
+        rule(
+            GROUP,
+            &["projects", "reservations", "settings", "tickets"],
+            &["get", "list", "watch", "create", "update", "delete"],
+        ),
         rule(GROUP, &["projects/status", "reservations/status", "settings/status"], &["patch"]),
     ];
     let custom = CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "list", "watch", "patch"]));
@@ -69,7 +73,10 @@ fn administrator() -> Value {
         rule("apps", APPS, &["get", "patch"]),
         json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
     ];
-    role("cede-admin", rules.into_iter().chain(CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "patch"]))).collect())
+    role(
+        "cede-admin",
+        rules.into_iter().chain(CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "patch"]))).collect(),
+    )
 }
 
 /// No member may bind a pod, write its status, or edit a Ticket or the namespace.

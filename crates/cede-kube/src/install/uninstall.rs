@@ -25,7 +25,9 @@ pub async fn uninstall(connection: &Connection, namespace: &str, purge: bool) ->
     // The API server goes on calling a webhook for a moment after its registration has gone.
     for attempt in 1.. {
         match remove(api, namespace, purge, &mut done).await {
-            Err(failure) if matches!(failure.code(), 409 | 500) && attempt < 50 => tokio::time::sleep(Duration::from_millis(200)).await,
+            Err(failure) if matches!(failure.code(), 409 | 500) && attempt < 50 => {
+                tokio::time::sleep(Duration::from_millis(200)).await
+            }
             ended => return ended.map(|()| done).map_err(|failure| Error::request("uninstall cede", failure)),
         }
     }
@@ -38,7 +40,8 @@ async fn remove(api: &Api, own_namespace: &str, purge: bool, done: &mut Vec<Stri
     }
     let namespaces = Kind::of("v1", "Namespace");
     let described = described_kinds(api).await?;
-    let mut gangs: Vec<_> = described.iter().map(|kind| (Kind::described(kind), format!("/{}", kind.suspend.replace('.', "/")))).collect();
+    let mut gangs: Vec<_> =
+        described.iter().map(|kind| (Kind::described(kind), format!("/{}", kind.suspend.replace('.', "/")))).collect();
     gangs.push((Kind::of("batch/v1", "Job"), "/spec/suspend".into()));
     for namespace in api.list(&format!("{}?labelSelector={}", namespaces.path("", ""), keys::PROJECT)).await? {
         let namespace = text(&namespace["metadata"]["name"]);
@@ -63,7 +66,8 @@ async fn release(api: &Api, namespace: &str, gangs: &[(Kind, String)], done: &mu
     let name = |object: &Value| text(&object["metadata"]["name"]).to_owned();
     for (kind, field) in gangs {
         for object in api.list(&kind.path(namespace, "")).await? {
-            let ours = !annotation(&object, keys::SUBMITTED_AT).is_null() && annotation(&object, keys::OWNER_SUSPENDED) != "true";
+            let ours = !annotation(&object, keys::SUBMITTED_AT).is_null()
+                && annotation(&object, keys::OWNER_SUSPENDED) != "true";
             if ours && object.pointer(field) == Some(&Value::Bool(true)) {
                 let mut patch = json!({});
                 *place(&mut patch, field) = json!(false);
@@ -75,7 +79,12 @@ async fn release(api: &Api, namespace: &str, gangs: &[(Kind, String)], done: &mu
     let (pods, tickets) = (Kind::pod(), Kind::own("Ticket"));
     for ticket in api.list(&tickets.path(namespace, "")).await? {
         let mut saved = ticket["spec"]["savedPod"].clone();
-        if !saved.is_null() && api.find(&pods.path(namespace, &name(&saved))).await?.is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null()) {
+        if !saved.is_null()
+            && api
+                .find(&pods.path(namespace, &name(&saved)))
+                .await?
+                .is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+        {
             forget(&mut saved["metadata"], &["uid"]);
             api.create(&pods.path(namespace, ""), &saved).await?;
             done.push(format!("{namespace}/pod/{} created again", name(&saved)));
@@ -84,7 +93,11 @@ async fn release(api: &Api, namespace: &str, gangs: &[(Kind, String)], done: &mu
     }
     for mut pod in api.list(&pods.path(namespace, "")).await?.into_iter().filter(|pod| is_gated(&pod["spec"])) {
         lift_gate(&mut pod["spec"]);
-        api.merge(&pods.path(namespace, &name(&pod)), &json!({"spec": {"schedulingGates": pod["spec"]["schedulingGates"]}})).await?;
+        api.merge(
+            &pods.path(namespace, &name(&pod)),
+            &json!({"spec": {"schedulingGates": pod["spec"]["schedulingGates"]}}),
+        )
+        .await?;
         done.push(format!("{namespace}/pod/{} released", name(&pod)));
     }
     Ok(())

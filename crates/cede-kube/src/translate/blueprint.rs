@@ -98,7 +98,8 @@ impl Blueprint {
     }
 
     pub fn is_critical(&self) -> bool {
-        self.spec.priority.is_some_and(|value| value >= cede_engine::SYSTEM_PRIORITY) || super::is_system_class(&self.spec.priority_class_name.0)
+        self.spec.priority.is_some_and(|value| value >= cede_engine::SYSTEM_PRIORITY)
+            || super::is_system_class(&self.spec.priority_class_name.0)
     }
 
     pub fn grace(&self) -> Span {

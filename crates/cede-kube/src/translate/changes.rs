@@ -23,20 +23,29 @@ pub struct Changes {
 impl Cluster {
     /// Groups again all that has been touched.
     pub fn changes(&mut self) -> Changes {
-        let (withdrawals, events) = std::mem::take(&mut self.events).into_iter().partition(|event| matches!(event, Event::Withdraw { .. }));
+        let (withdrawals, events) =
+            std::mem::take(&mut self.events).into_iter().partition(|event| matches!(event, Event::Withdraw { .. }));
         let mut changes = Changes { events, later: withdrawals, ..Changes::default() };
         let dirty = std::mem::take(&mut self.dirty);
         let mut new = Vec::new();
-        let mut outside: BTreeMap<Key, Option<OutsidePod>> = dirty.iter().filter(|key| !self.objects.pods.get(key).is_some_and(|pod| !pod.finished())).map(|key| (key.clone(), None)).collect();
+        let mut outside: BTreeMap<Key, Option<OutsidePod>> = dirty
+            .iter()
+            .filter(|key| !self.objects.pods.get(key).is_some_and(|pod| !pod.finished()))
+            .map(|key| (key.clone(), None))
+            .collect();
         for root in &dirty {
             let mut memory = self.memories.remove(root).unwrap_or_default();
             for id in std::mem::take(&mut memory.ids) {
                 let old = self.units.remove(&id);
-                old.iter().flat_map(|unit| &unit.pods).for_each(|pod| drop(self.membership.remove(&Key::pod(&root.namespace, &pod.name))));
+                old.iter()
+                    .flat_map(|unit| &unit.pods)
+                    .for_each(|pod| drop(self.membership.remove(&Key::pod(&root.namespace, &pod.name))));
                 changes.units.insert(id, old);
             }
             let Group { units, loose } = self.group(root, &mut memory);
-            outside.extend(units.iter().flat_map(|unit| &unit.pods).map(|pod| (Key::pod(&root.namespace, &pod.name), None)));
+            outside.extend(
+                units.iter().flat_map(|unit| &unit.pods).map(|pod| (Key::pod(&root.namespace, &pod.name), None)),
+            );
             outside.extend(loose.into_iter().map(|pod| (pod.meta().key().clone(), self.outside_pod(pod))));
             memory.ids = units.iter().map(|unit| unit.workload.id.clone()).collect();
             if !units.is_empty() {
@@ -54,7 +63,9 @@ impl Cluster {
             }
             self.units.insert(id, unit);
         }
-        for (key, pod) in outside.into_iter().filter(|(key, pod)| self.outside.get(key) != pod.as_ref()).collect::<Vec<_>>() {
+        for (key, pod) in
+            outside.into_iter().filter(|(key, pod)| self.outside.get(key) != pod.as_ref()).collect::<Vec<_>>()
+        {
             let old = match pod.clone() {
                 Some(pod) => self.outside.insert(key, pod),
                 None => self.outside.remove(&key),
@@ -76,11 +87,13 @@ impl Cluster {
         }
         let loose = objects.pods_of(root);
         // A dump may lack a waiting Job's Project, which is worth saying.
-        let waits = objects.owners.get(root).is_some_and(|owner| owner.gang().is_some()) && loose.iter().all(|pod| pod.node().is_none());
+        let waits = objects.owners.get(root).is_some_and(|owner| owner.gang().is_some())
+            && loose.iter().all(|pod| pod.node().is_none());
         if waits && !complete && !objects.namespaces.contains_key(&root.namespace) {
             return grouping.group(root, memory);
         }
-        let lacks_gpus = |pod: &&&Pod| pod.unschedulable && !pod.leaving() && gpus_in(&pod.blueprint.requests.amounts) > 0;
+        let lacks_gpus =
+            |pod: &&&Pod| pod.unschedulable && !pod.leaving() && gpus_in(&pod.blueprint.requests.amounts) > 0;
         Group { units: loose.iter().filter(lacks_gpus).map(|pod| grouping.guest(pod)).collect(), loose }
     }
 
@@ -98,7 +111,10 @@ impl Cluster {
 
     fn count_budgets(&mut self, namespace: &str, events: &mut Vec<Event>) {
         for (key, budget) in in_namespace(&self.objects.budgets, namespace) {
-            let covered = || in_namespace(&self.objects.pods, namespace).filter(|(_, pod)| !pod.finished() && !pod.leaving() && budget.covers(&pod.meta().labels));
+            let covered = || {
+                in_namespace(&self.objects.pods, namespace)
+                    .filter(|(_, pod)| !pod.finished() && !pod.leaving() && budget.covers(&pod.meta().labels))
+            };
             let outside = covered().filter(|(key, pod)| pod.ready && !self.membership.contains_key(key)).count();
             let resolved = budget.resolve(key, covered().count() as u32, outside as u32);
             if self.told_budgets.insert(key.clone(), resolved.clone()).as_ref() != Some(&resolved) {

@@ -29,7 +29,12 @@ pub struct Configuration {
 
 impl Written {
     pub(super) fn of(object: &Value, meta: &Meta) -> Self {
-        Self { uid: meta.handle.uid.clone(), spec: object["spec"].clone(), status: object["status"].clone(), fault: None }
+        Self {
+            uid: meta.handle.uid.clone(),
+            spec: object["spec"].clone(),
+            status: object["status"].clone(),
+            fault: None,
+        }
     }
 }
 
@@ -47,8 +52,13 @@ impl Configuration {
         fn read<T: serde::de::DeserializeOwned>(written: &Written, name: &str) -> Option<T> {
             field(&written.status, name).ok().flatten()
         }
-        let meters = self.projects.iter().filter_map(|(name, one)| Some(Event::RestoreMeter(name.clone(), read(one, "meter")?)));
-        meters.chain(self.reservations.iter().filter_map(|(name, one)| Some(Event::RestoreBooking(name.clone(), read(one, "booking")?))))
+        let meters =
+            self.projects.iter().filter_map(|(name, one)| Some(Event::RestoreMeter(name.clone(), read(one, "meter")?)));
+        meters.chain(
+            self.reservations
+                .iter()
+                .filter_map(|(name, one)| Some(Event::RestoreBooking(name.clone(), read(one, "booking")?))),
+        )
     }
 
     pub(super) fn project(&mut self, name: &str, events: &mut Vec<Event>) -> Result<(), FieldError> {
@@ -72,7 +82,8 @@ impl Configuration {
     pub(super) fn reservation(&mut self, meta: &Meta, events: &mut Vec<Event>) -> Result<(), FieldError> {
         let name = &meta.key().name;
         let Some(written) = self.reservations.get_mut(name) else { return Ok(()) };
-        let read = from_value::<ReservationSpec>(&written.spec, "spec").and_then(|spec| spec.to_reservation(name, meta.submitted().0));
+        let read = from_value::<ReservationSpec>(&written.spec, "spec")
+            .and_then(|spec| spec.to_reservation(name, meta.submitted().0));
         written.fault = read.as_ref().err().map(ToString::to_string);
         events.push(Event::Reservation(read?));
         Ok(())
@@ -83,9 +94,11 @@ impl Configuration {
         let Some((first, _)) = self.settings.first_key_value().map(|(name, written)| (name.clone(), written)) else {
             return Ok(SettingsSpec::default());
         };
-        let read = from_value::<SettingsSpec>(&self.settings[&first].spec, "spec").and_then(|spec| spec.to_settings().map(|_| spec));
+        let read = from_value::<SettingsSpec>(&self.settings[&first].spec, "spec")
+            .and_then(|spec| spec.to_settings().map(|_| spec));
         for (name, written) in &mut self.settings {
-            let shadowed = (*name != first).then(|| format!("only one Settings object counts, and that is {first}; delete this one"));
+            let shadowed = (*name != first)
+                .then(|| format!("only one Settings object counts, and that is {first}; delete this one"));
             written.fault = shadowed.or_else(|| read.as_ref().err().map(ToString::to_string));
         }
         read
@@ -93,7 +106,9 @@ impl Configuration {
 }
 
 pub(super) fn class(object: &Value, name: &str) -> Result<Option<PriorityClass>, FieldError> {
-    let value = field(object, "value")?.ok_or_else(|| FieldError::new("value", "it is missing; write a number, like 100"))?;
-    let (preempts, global_default) = (object["preemptionPolicy"] != "Never", field(object, "globalDefault")?.unwrap_or(false));
+    let value =
+        field(object, "value")?.ok_or_else(|| FieldError::new("value", "it is missing; write a number, like 100"))?;
+    let (preempts, global_default) =
+        (object["preemptionPolicy"] != "Never", field(object, "globalDefault")?.unwrap_or(false));
     Ok((name != keys::NATIVE_CLASS).then(|| PriorityClass { name: name.into(), value, preempts, global_default }))
 }

@@ -68,7 +68,11 @@ impl<'a> Grouping<'a> {
             (None, Some(saved)) => Group { units: vec![self.single(saved, None)], loose: Vec::new() },
             (Some(pod), _) if self.is_ours(pod) && !self.awaits_owner(pod.meta()) => {
                 let unit = self.single(pod, Some(pod));
-                if pod.leaving() && !self.stopping.contains(&unit.workload.id) { loose(pods) } else { Group { units: vec![unit], loose: Vec::new() } }
+                if pod.leaving() && !self.stopping.contains(&unit.workload.id) {
+                    loose(pods)
+                } else {
+                    Group { units: vec![unit], loose: Vec::new() }
+                }
             }
             _ => loose(pods),
         }
@@ -84,7 +88,10 @@ impl<'a> Grouping<'a> {
         let top = self.objects.chain(meta).last().map_or(meta, |owner| &owner.meta);
         let known = |key: &Key| {
             let links = || self.kinds.iter().flat_map(|kind| &kind.through);
-            is_job(key) || is_service(key) || self.kinds.iter().any(|kind| kind.is(&key.group, &key.kind)) || links().any(|link| link.kind == key.kind)
+            is_job(key)
+                || is_service(key)
+                || self.kinds.iter().any(|kind| kind.is(&key.group, &key.kind))
+                || links().any(|link| link.kind == key.kind)
         };
         self.complete && top.controller.as_ref().is_some_and(|reference| known(&reference.key))
     }
@@ -94,7 +101,8 @@ impl<'a> Grouping<'a> {
         let mut above: Vec<&Meta> = self.objects.chain(own).map(|owner| &owner.meta).collect();
         above.reverse();
         let layers = || above.iter().copied().chain([own]).chain(below.iter().map(|pod| &pod.meta));
-        let Declared { mut declarations, faults } = Declared::read(&layers().map(Meta::layer).collect::<Vec<_>>(), Declared::ANY_TIME);
+        let Declared { mut declarations, faults } =
+            Declared::read(&layers().map(Meta::layer).collect::<Vec<_>>(), Declared::ANY_TIME);
         declarations.pod_class = below.iter().find_map(|pod| pod.class()).map(Into::into);
         // Kaiwo gives the one Job or Deployment that it makes its own name.
         let kaiwo = own.controller.as_ref().filter(|one| one.key.group == KAIWO && one.key.name == own.key().name);
@@ -121,12 +129,29 @@ impl<'a> Grouping<'a> {
         };
         let resumed = own.annotation(keys::RESUMED_AT).and_then(|at| parse_time(at).ok());
         let (presence, identity) = (Presence::default(), own.handle.uid.clone());
-        Unit { workload, presence, owner, root: own.handle.clone(), control, pods: Vec::new(), replica: None, stamped: own.annotation(keys::SUBMITTED_AT).is_some(), resumed, ended: None, identity }
+        Unit {
+            workload,
+            presence,
+            owner,
+            root: own.handle.clone(),
+            control,
+            pods: Vec::new(),
+            replica: None,
+            stamped: own.annotation(keys::SUBMITTED_AT).is_some(),
+            resumed,
+            ended: None,
+            identity,
+        }
     }
 
     fn pod_set(&self, namespace: &str, count: u32, pod: &Blueprint) -> PodSet {
-        let budgets = in_namespace(&self.objects.budgets, namespace).filter(|(_, budget)| budget.covers(&pod.meta.labels));
-        PodSet { count, shape: pod.shape(namespace, self.objects), budgets: budgets.map(|(key, _)| budget_name(key)).collect() }
+        let budgets =
+            in_namespace(&self.objects.budgets, namespace).filter(|(_, budget)| budget.covers(&pod.meta.labels));
+        PodSet {
+            count,
+            shape: pod.shape(namespace, self.objects),
+            budgets: budgets.map(|(key, _)| budget_name(key)).collect(),
+        }
     }
 
     fn gang(&self, owner: &Owner, gang: &Gang, pods: Vec<&'a Pod>, memory: &mut Memory) -> Group<'a> {
@@ -135,7 +160,10 @@ impl<'a> Grouping<'a> {
         let mut unit = self.unit(meta, &gang.sets.iter().map(|set| &set.template).collect::<Vec<_>>(), control);
         if gang.finished || meta.deleted.is_some() {
             unit.ended = Some(gang.finished_at.unwrap_or(Time(i64::MAX)));
-            return Group { units: if gang.finished && meta.deleted.is_none() { vec![unit] } else { Vec::new() }, loose: pods };
+            return Group {
+                units: if gang.finished && meta.deleted.is_none() { vec![unit] } else { Vec::new() },
+                loose: pods,
+            };
         }
         // Without cede's stamp, its `suspend` is its owner's own, unless it was written for Kueue.
         let unstamped = !unit.stamped && !meta.labels.contains_key(keys::KUEUE_QUEUE);
@@ -185,9 +213,16 @@ impl<'a> Grouping<'a> {
     fn service(&self, owner: &Owner, pods: Vec<&'a Pod>, memory: &mut Memory) -> Group<'a> {
         let whole = self.unit(&owner.meta, &[], Control::Evict).workload.id;
         let (mut pods, mut loose): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| self.is_ours(pod));
-        let remembered: BTreeMap<_, _> = memory.replicas.iter().map(|(number, one)| (one.pod.meta().handle.clone().key, (*number, one.pod.meta().handle.uid.clone()))).collect();
+        let remembered: BTreeMap<_, _> = memory
+            .replicas
+            .iter()
+            .map(|(number, one)| (one.pod.meta().handle.clone().key, (*number, one.pod.meta().handle.uid.clone())))
+            .collect();
         let number_of = |pod: &Pod| {
-            let known = remembered.get(pod.meta().key()).filter(|(_, uid)| *uid == pod.meta().handle.uid).map(|(number, _)| *number);
+            let known = remembered
+                .get(pod.meta().key())
+                .filter(|(_, uid)| *uid == pod.meta().handle.uid)
+                .map(|(number, _)| *number);
             known.or_else(|| pod.meta().annotation(keys::REPLICA)?.parse().ok())
         };
         pods.sort_by_key(|pod| (number_of(pod).is_none(), pod.meta().submitted(), pod.meta().key().name.len()));
@@ -221,15 +256,20 @@ impl<'a> Grouping<'a> {
         let mut units = Vec::new();
         for (number, (staying, leaving)) in members {
             let (id, last) = (whole.replica(number), earlier.remove(&number));
-            let Some(pod) = staying.or(leaving.first().copied()).or(last.as_ref().map(|last| &last.pod)) else { continue };
-            let lost = |last: &&Replica| last.pod.meta().handle != pod.meta().handle && last.pod.node().is_some() && !last.pod.leaving();
+            let Some(pod) = staying.or(leaving.first().copied()).or(last.as_ref().map(|last| &last.pod)) else {
+                continue;
+            };
+            let lost = |last: &&Replica| {
+                last.pod.meta().handle != pod.meta().handle && last.pod.node().is_some() && !last.pod.leaving()
+            };
             let lost = last.as_ref().filter(lost).is_some() && !self.stopping.contains(&id);
             let generation = last.as_ref().map_or(0, |last| last.generation) + u32::from(lost);
             let mut unit = self.unit(&owner.meta, &[&pod.blueprint], Control::Evict);
             let all = || staying.into_iter().chain(leaving.iter().copied());
             unit.workload.pod_sets.push(self.pod_set(&owner.meta.key().namespace, 1, &pod.blueprint));
             unit.workload.submitted = unit.workload.submitted.max(pod.meta().submitted().0);
-            (unit.workload.id, unit.workload.replica_of, unit.replica) = (id, Some(service.clone()), Some((number, generation)));
+            (unit.workload.id, unit.workload.replica_of, unit.replica) =
+                (id, Some(service.clone()), Some((number, generation)));
             unit.workload.sequence = number.into();
             unit.pods = all().map(|pod| pod.member(0)).collect();
             unit.presence.pods = all().filter_map(|pod| pod.present(0)).collect();

@@ -67,9 +67,30 @@ impl Cluster {
     pub fn new(complete: bool) -> Self {
         let (objects, configuration, known, failing_nodes, stopping, saved, dirty) = Default::default();
         let (memories, units, membership, outside, told_budgets) = Default::default();
-        let class = |(name, value): (&str, i32)| cede_engine::PriorityClass { name: name.into(), value, preempts: true, global_default: false };
+        let class = |(name, value): (&str, i32)| cede_engine::PriorityClass {
+            name: name.into(),
+            value,
+            preempts: true,
+            global_default: false,
+        };
         let (kinds, events) = (WorkloadKind::built_in(), pod::SYSTEM_CLASSES.map(class).map(Event::Class).into());
-        Self { kinds, objects, configuration, known, failing_nodes, complete, stopping, saved, dirty, events, memories, units, membership, outside, told_budgets }
+        Self {
+            kinds,
+            objects,
+            configuration,
+            known,
+            failing_nodes,
+            complete,
+            stopping,
+            saved,
+            dirty,
+            events,
+            memories,
+            units,
+            membership,
+            outside,
+            told_budgets,
+        }
     }
 
     pub fn kinds(&self) -> &[WorkloadKind] {
@@ -104,13 +125,18 @@ impl Cluster {
 
     /// Those in projects' namespaces are left out: a member could start one that lies.
     pub fn exporters(&self) -> Vec<Exporter> {
-        let outside = self.objects.pods.iter().filter(|(key, pod)| pod.exporter.is_some() && !self.is_in_project(&key.namespace));
+        let outside =
+            self.objects.pods.iter().filter(|(key, pod)| pod.exporter.is_some() && !self.is_in_project(&key.namespace));
         outside.filter_map(|(_, pod)| pod.exporter.clone()).collect()
     }
 
     /// Where the exporter's pod of this name runs.
     pub fn node_of_exporter(&self, name: &str) -> Option<String> {
-        self.objects.pods.iter().find_map(|(key, pod)| pod.exporter.as_ref().filter(|_| key.name == name)).map(|one| one.node.clone())
+        self.objects
+            .pods
+            .iter()
+            .find_map(|(key, pod)| pod.exporter.as_ref().filter(|_| key.name == name))
+            .map(|one| one.node.clone())
     }
 
     fn is_in_project(&self, namespace: &str) -> bool {
@@ -140,7 +166,9 @@ impl Cluster {
         match key.sort() {
             ("", "Pod") => {
                 let pod = Pod::read(object)?;
-                if let Some((node, why)) = pod.rejection().filter(|_| self.objects.pods.get(&key).is_some_and(|old| !old.finished())) {
+                if let Some((node, why)) =
+                    pod.rejection().filter(|_| self.objects.pods.get(&key).is_some_and(|old| !old.finished()))
+                {
                     let withdrawn = self.membership.get(&key).cloned().filter(|id| id.replica_index().is_none());
                     self.events.push(Event::Rejected { node: node.clone(), why: why.clone() });
                     self.events.extend(withdrawn.map(|workload| Event::Withdraw { workload, node: Some(node), why }));
@@ -165,18 +193,27 @@ impl Cluster {
             }
             ("", "PersistentVolume") => self.set_reach(name, volumes::read_reach(object)?),
             ("storage.k8s.io", "StorageClass") => {
-                if object["volumeBindingMode"] == "WaitForFirstConsumer" && self.objects.volumes.late_classes.insert(name.clone()) {
+                if object["volumeBindingMode"] == "WaitForFirstConsumer"
+                    && self.objects.volumes.late_classes.insert(name.clone())
+                {
                     self.touch_all();
                 }
             }
             ("policy", "PodDisruptionBudget") => {
                 let budget = budgets::Budget::read(object)?;
-                if self.objects.budgets.insert(key.clone(), budget.clone()).is_none_or(|old| old.selector != budget.selector) {
+                if self
+                    .objects
+                    .budgets
+                    .insert(key.clone(), budget.clone())
+                    .is_none_or(|old| old.selector != budget.selector)
+                {
                     self.touch_namespace(&key.namespace);
                 }
                 self.dirty.insert(key);
             }
-            ("scheduling.k8s.io", "PriorityClass") => self.events.extend(configuration::class(object, name)?.map(Event::Class)),
+            ("scheduling.k8s.io", "PriorityClass") => {
+                self.events.extend(configuration::class(object, name)?.map(Event::Class))
+            }
             (GROUP, "Project" | "Reservation" | "Settings") => return self.configure(object, &key, is_new),
             _ if key.namespace.is_empty() || key.group.is_empty() || key.group == GROUP => {}
             _ => {
@@ -233,7 +270,11 @@ impl Cluster {
             "Reservation" => &mut self.configuration.reservations,
             _ => &mut self.configuration.settings,
         };
-        let unchanged = all.get(&key.name).filter(|old| old.spec == written.spec).map(|old| written.fault.clone_from(&old.fault)).is_some();
+        let unchanged = all
+            .get(&key.name)
+            .filter(|old| old.spec == written.spec)
+            .map(|old| written.fault.clone_from(&old.fault))
+            .is_some();
         all.insert(key.name.clone(), written);
         match key.kind.as_str() {
             _ if unchanged => Ok(()),
@@ -266,7 +307,9 @@ impl Cluster {
         }
         let annotations = object.and_then(|object| object["metadata"]["annotations"].as_object()).into_iter().flatten();
         let kaiwo = annotations.filter(|(key, _)| key.starts_with(keys::KAIWO_IDLE));
-        let kaiwo: cede_engine::Labels = kaiwo.map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))).collect();
+        let kaiwo: cede_engine::Labels = kaiwo
+            .map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into)))
+            .collect();
         if self.configuration.kaiwo.remove(name).unwrap_or_default() == kaiwo {
             self.configuration.kaiwo.extend((!kaiwo.is_empty()).then(|| (name.into(), kaiwo)));
             return Ok(());
@@ -281,7 +324,11 @@ impl Cluster {
             None => self.objects.volumes.reach.remove(volume),
         };
         let claims = self.objects.volumes.claims.iter().filter(|(_, claim)| old != reach && claim.volume == volume);
-        claims.map(|(key, _)| key.namespace.clone()).collect::<Vec<_>>().iter().for_each(|namespace| self.touch_namespace(namespace));
+        claims
+            .map(|(key, _)| key.namespace.clone())
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|namespace| self.touch_namespace(namespace));
     }
 
     /// Changes a pod or an owner, and marks every root that it had or now has a bearing on.

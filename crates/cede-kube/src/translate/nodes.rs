@@ -25,10 +25,13 @@ fn resources(node: &Value, path: &str) -> Result<Resources, FieldError> {
 pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
     let Meta { labels, handle, .. } = Meta::read(node)?;
     let capacity = resources(node, "status.capacity")?;
-    let mut allocatable = Some(resources(node, "status.allocatable")?).filter(|all| !all.is_empty()).unwrap_or_else(|| capacity.clone());
+    let mut allocatable =
+        Some(resources(node, "status.allocatable")?).filter(|all| !all.is_empty()).unwrap_or_else(|| capacity.clone());
     allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS);
     let installed = || capacity.iter().chain(&allocatable).filter(|(name, count)| is_gpu(name) && **count > 0);
-    let missing = |(name, count): (&String, &u64)| (name.clone(), count.saturating_sub(allocatable.get(name).copied().unwrap_or(0)));
+    let missing = |(name, count): (&String, &u64)| {
+        (name.clone(), count.saturating_sub(allocatable.get(name).copied().unwrap_or(0)))
+    };
     let product = ["amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", "nvidia.com/gpu.product"];
     Ok(Node {
         name: handle.key.name,
@@ -46,10 +49,16 @@ pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
 fn taints(node: &Value) -> Vec<Taint> {
     let taint = |key: &str, value: &str, effect| Taint { key: key.into(), value: value.into(), effect };
     let written = items(&node["spec"]["taints"]).iter();
-    let mut taints: Vec<_> = written.filter_map(|one| Some(taint(text(&one["key"]), text(&one["value"]), taint_effect(text(&one["effect"]))?))).collect();
-    let unready = items(&node["status"]["conditions"]).iter().any(|one| one["type"] == "Ready" && one["status"] != "True" && one["status"] != true);
+    let mut taints: Vec<_> = written
+        .filter_map(|one| Some(taint(text(&one["key"]), text(&one["value"]), taint_effect(text(&one["effect"]))?)))
+        .collect();
+    let unready = items(&node["status"]["conditions"])
+        .iter()
+        .any(|one| one["type"] == "Ready" && one["status"] != "True" && one["status"] != true);
     let implied = [("node.kubernetes.io/unschedulable", node["spec"]["unschedulable"] == true), (NOT_READY, unready)];
-    taints.extend(implied.into_iter().filter(|(_, holds)| *holds).map(|(key, _)| taint(key, "", TaintEffect::NoSchedule)));
+    taints.extend(
+        implied.into_iter().filter(|(_, holds)| *holds).map(|(key, _)| taint(key, "", TaintEffect::NoSchedule)),
+    );
     taints.sort();
     taints.dedup();
     taints
@@ -57,8 +66,13 @@ fn taints(node: &Value) -> Vec<Taint> {
 
 /// Since when Kubernetes has been counting down to evict the node's pods.
 pub(super) fn failing_since(node: &Value) -> Option<Time> {
-    let evicts = |taint: &&Value| taint["effect"] == "NoExecute" && [UNREACHABLE, NOT_READY].contains(&text(&taint["key"]));
-    items(&node["spec"]["taints"]).iter().filter(evicts).filter_map(|taint| parse_time(text(&taint["timeAdded"])).ok()).min()
+    let evicts =
+        |taint: &&Value| taint["effect"] == "NoExecute" && [UNREACHABLE, NOT_READY].contains(&text(&taint["key"]));
+    items(&node["spec"]["taints"])
+        .iter()
+        .filter(evicts)
+        .filter_map(|taint| parse_time(text(&taint["timeAdded"])).ok())
+        .min()
 }
 
 fn card_bytes(resource: &str, labels: &Labels) -> Option<u64> {
@@ -76,5 +90,10 @@ fn card_bytes(resource: &str, labels: &Labels) -> Option<u64> {
 
 fn bad_card((key, state): (&String, &String)) -> Option<BadCard> {
     let id = key.strip_prefix("metricsexporter.amd.com.gpu.")?.strip_suffix(".state")?;
-    (state == "unhealthy").then(|| BadCard { id: id.into(), failed: false, why: "its exporter calls it unhealthy".into(), holder: None })
+    (state == "unhealthy").then(|| BadCard {
+        id: id.into(),
+        failed: false,
+        why: "its exporter calls it unhealthy".into(),
+        holder: None,
+    })
 }

@@ -48,7 +48,8 @@ impl Objects {
     pub fn family(&self, key: &Key) -> Vec<Key> {
         let (mut all, mut from) = (vec![key.clone()], 0);
         for _ in 0..LONGEST_CHAIN {
-            let below: Vec<_> = all[from..].iter().filter_map(|key| self.children.get(key)).flatten().cloned().collect();
+            let below: Vec<_> =
+                all[from..].iter().filter_map(|key| self.children.get(key)).flatten().cloned().collect();
             from = all.len();
             all.extend(below);
         }

@@ -140,7 +140,10 @@ fn described(object: &Value, kind: &WorkloadKind) -> Result<Gang, FieldError> {
 }
 
 fn last_transition(object: &Value) -> Option<Time> {
-    items(&object["status"]["conditions"]).iter().filter_map(|one| cede_api::parse_time(text(&one["lastTransitionTime"])).ok()).max()
+    items(&object["status"]["conditions"])
+        .iter()
+        .filter_map(|one| cede_api::parse_time(text(&one["lastTransitionTime"])).ok())
+        .max()
 }
 
 /// The parts of `object` that each describe one pod set: their paths, their keys in a mapping, and themselves.

@@ -56,7 +56,8 @@ pub fn is_system_class(name: &str) -> bool {
 
 fn exporter(pod: &Value) -> Option<Exporter> {
     let name = text(&pod["metadata"]["name"]);
-    let (_, usual) = [("dcgm-exporter", 9400), ("metrics-exporter", 5000)].into_iter().find(|(part, _)| name.contains(part))?;
+    let (_, usual) =
+        [("dcgm-exporter", 9400), ("metrics-exporter", 5000)].into_iter().find(|(part, _)| name.contains(part))?;
     let ports = items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["ports"]));
     let ports: Vec<u16> = ports.filter_map(|port| port["containerPort"].as_u64()?.try_into().ok()).collect();
     let port = ports.first().copied().filter(|_| !ports.contains(&usual)).unwrap_or(usual);
@@ -123,7 +124,8 @@ impl Pod {
     /// The node whose kubelet refused it the GPUs that the node advertised, and why.
     pub fn rejection(&self) -> Option<(String, String)> {
         let Status { reason, message, .. } = &self.status;
-        let refused = reason == "UnexpectedAdmissionError" || reason.strip_prefix("OutOf").is_some_and(cede_engine::is_gpu);
+        let refused =
+            reason == "UnexpectedAdmissionError" || reason.strip_prefix("OutOf").is_some_and(cede_engine::is_gpu);
         let node = self.bound_to.clone().filter(|_| refused && gpus_in(&self.blueprint.requests.amounts) > 0)?;
         Some((node, format!("{reason}: {}", message.chars().take(200).collect::<String>())))
     }

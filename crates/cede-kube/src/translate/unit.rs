@@ -60,7 +60,11 @@ pub fn ticket_name(id: &WorkloadId) -> String {
     const LONGEST: usize = 200;
     let (_, kind, name) = id.parts().unwrap_or(("", "workload", id.as_str()));
     // Replica 2 of `web` is `deployment.web.2`.
-    let plain = if id.replica_index().is_some() { format!("{kind}.{}", name.replace('#', ".")) } else { format!("{kind}-{name}") };
+    let plain = if id.replica_index().is_some() {
+        format!("{kind}.{}", name.replace('#', "."))
+    } else {
+        format!("{kind}-{name}")
+    };
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     if plain.len() <= LONGEST && plain.chars().all(allowed) {
         return plain;

@@ -48,16 +48,21 @@ impl Authority {
             None => {
                 let made = Self::generate()?;
                 let data = json!({"ca.crt": made.certificate, "ca.key": made.key});
-                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": AUTHORITY}, "stringData": data});
+                let secret =
+                    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": AUTHORITY}, "stringData": data});
                 match api.create(&secrets.path(namespace, ""), &secret).await {
                     Err(failure) if failure.code() == 409 => api.get(&secrets.path(namespace, AUTHORITY)).await,
-                    Err(failure) if failure.code() == 404 => return Err(Error::NotInstalled { missing: format!("namespace {namespace}") }),
+                    Err(failure) if failure.code() == 404 => {
+                        return Err(Error::NotInstalled { missing: format!("namespace {namespace}") });
+                    }
                     created => created,
                 }
                 .map_err(refused)?
             }
         };
-        let part = |name: &str| String::from_utf8(STANDARD.decode(text(&stored["data"][name])).unwrap_or_default()).unwrap_or_default();
+        let part = |name: &str| {
+            String::from_utf8(STANDARD.decode(text(&stored["data"][name])).unwrap_or_default()).unwrap_or_default()
+        };
         Ok(Self { certificate: part("ca.crt"), key: part("ca.key") })
     }
 
@@ -76,7 +81,8 @@ impl Authority {
 
     /// A secret that all replicas know, another for each purpose.
     pub fn secret(&self, purpose: &str) -> String {
-        let digest = ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, self.key.as_bytes()), purpose.as_bytes());
+        let digest =
+            ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, self.key.as_bytes()), purpose.as_bytes());
         digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
     }
 }
@@ -104,9 +110,12 @@ mod tests {
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().unwrap();
         let day = |days: i64| 1_800_000_000 + days * 86_400;
         let is_trusted = |issued: i64, at: i64| {
-            let (certificate, _) = authority.issue("cede.cede-system.svc", Timestamp::from_second(day(issued)).unwrap()).unwrap();
+            let (certificate, _) =
+                authority.issue("cede.cede-system.svc", Timestamp::from_second(day(issued)).unwrap()).unwrap();
             let at = UnixTime::since_unix_epoch(Duration::from_secs(day(at).unsigned_abs()));
-            verifier.verify_server_cert(&der(&certificate), &[], &"cede.cede-system.svc".try_into().unwrap(), &[], at).is_ok()
+            verifier
+                .verify_server_cert(&der(&certificate), &[], &"cede.cede-system.svc".try_into().unwrap(), &[], at)
+                .is_ok()
         };
         assert_eq!([is_trusted(0, 0), is_trusted(0, 400), is_trusted(399, 400)], [true, false, true]);
     }

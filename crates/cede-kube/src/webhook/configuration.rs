@@ -10,7 +10,8 @@ use crate::kinds::Kind;
 use crate::store::{API_MANAGER, DELETED_BY_API};
 
 fn spec(object: &Value) -> Option<Value> {
-    (!object.is_null()).then(|| Some(object["spec"].clone()).filter(Value::is_object).unwrap_or_else(|| serde_json::json!({})))
+    (!object.is_null())
+        .then(|| Some(object["spec"].clone()).filter(Value::is_object).unwrap_or_else(|| serde_json::json!({})))
 }
 
 impl Judge {
@@ -34,7 +35,9 @@ impl Judge {
         let subject = if after.is_some() { &request.object } else { &request.old_object };
         let name = text(&subject["metadata"]["name"]);
         // One that was stored broken can still be labelled.
-        let Some(kind) = Written::named(text(&subject["kind"])).filter(|_| before != after && !self.is_from_api(request)) else {
+        let Some(kind) =
+            Written::named(text(&subject["kind"])).filter(|_| before != after && !self.is_from_api(request))
+        else {
             return Ok(request.object.clone());
         };
         if let Some(after) = &after

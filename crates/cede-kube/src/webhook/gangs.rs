@@ -35,7 +35,8 @@ impl Switch<'_> {
         } else if self.suspended(job) != self.suspended(old) {
             self.asks_for_suspension(job) || self.suspended(job) && (before || edited)
         } else {
-            before || (self.asks_for_suspension(job) || self.suspended(job) && edited) && self.restates(job, old, manager)
+            before
+                || (self.asks_for_suspension(job) || self.suspended(job) && edited) && self.restates(job, old, manager)
         };
         if edited && self.suspended(old) && !self.suspended(job) {
             annotate(job, keys::RESUMED_AT, json!(format!("{now:.3}")));
@@ -61,12 +62,17 @@ impl Switch<'_> {
     fn restates(self, job: &Value, old: &Value, manager: &str) -> bool {
         let managed = format!("/fieldsV1{}", self.0.replace('/', "/f:"));
         let mut entries = job["metadata"]["managedFields"].as_array().into_iter().flatten();
-        let applied_by_server = entries.any(|entry| entry["manager"] == manager && entry["operation"] == "Apply" && entry.pointer(&managed).is_some());
+        let applied_by_server = entries.any(|entry| {
+            entry["manager"] == manager && entry["operation"] == "Apply" && entry.pointer(&managed).is_some()
+        });
         let applied = annotation(job, LAST_APPLIED).as_str().and_then(|manifest| serde_json::from_str(manifest).ok());
-        let applied_by_client = annotation(job, LAST_APPLIED) != annotation(old, LAST_APPLIED) && applied.is_some_and(|manifest| self.suspended(&manifest));
+        let applied_by_client = annotation(job, LAST_APPLIED) != annotation(old, LAST_APPLIED)
+            && applied.is_some_and(|manifest| self.suspended(&manifest));
         let patched_to_no_effect = manager == "kubectl-patch"
             && job["spec"] == old["spec"]
-            && ["labels", "annotations", "finalizers", "ownerReferences"].iter().all(|part| job["metadata"][part] == old["metadata"][part]);
+            && ["labels", "annotations", "finalizers", "ownerReferences"]
+                .iter()
+                .all(|part| job["metadata"][part] == old["metadata"][part]);
         applied_by_server || applied_by_client || patched_to_no_effect
     }
 }

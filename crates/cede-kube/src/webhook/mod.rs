@@ -81,11 +81,15 @@ impl Judge {
     }
 
     fn is_own(&self, request: &Request) -> bool {
-        request.user().name == self.user && [crate::api::FIELD_MANAGER, crate::store::API_MANAGER].contains(&request.manager())
+        request.user().name == self.user
+            && [crate::api::FIELD_MANAGER, crate::store::API_MANAGER].contains(&request.manager())
     }
 
     async fn is_trusted(&self, request: &Request) -> Result<bool, Refusal> {
-        self.identity.is_trusted(&request.user()).await.map_err(|denied| Refusal { code: 503, message: denied.to_string() })
+        self.identity
+            .is_trusted(&request.user())
+            .await
+            .map_err(|denied| Refusal { code: 503, message: denied.to_string() })
     }
 }
 
@@ -117,13 +121,26 @@ impl Webhook {
         let Setup { listen, url, advertised_url, native_priority, runtime, identity, inquirer } = setup;
         let (api, user) = (connection.api.clone(), connection.user.clone());
         let bound = async { tokio::net::TcpListener::bind(listen).await?.into_std() };
-        let listener: TcpListener = bound.await.map_err(|source| Error::Listen { flag: "--webhook-listen", address: listen, source })?;
-        let first = crate::store::settings(&api).await.map_err(|failure| Error::request("read the Settings", failure))?;
+        let listener: TcpListener =
+            bound.await.map_err(|source| Error::Listen { flag: "--webhook-listen", address: listen, source })?;
+        let first =
+            crate::store::settings(&api).await.map_err(|failure| Error::request("read the Settings", failure))?;
         let (sender, settings) = watch::channel(Arc::new(first.into()));
-        let judge = Judge { api: api.clone(), user: user.clone(), advertised_url, native_priority, runtime, identity, inquirer, settings: settings.clone() };
+        let judge = Judge {
+            api: api.clone(),
+            user: user.clone(),
+            advertised_url,
+            native_priority,
+            runtime,
+            identity,
+            inquirer,
+            settings: settings.clone(),
+        };
 
         let (certificate, key) = authority.issue(&url.host, jiff::Timestamp::now())?;
-        let tls = RustlsConfig::from_pem(certificate.into(), key.into()).await.map_err(|error| Error::Certificate(error.into()))?;
+        let tls = RustlsConfig::from_pem(certificate.into(), key.into())
+            .await
+            .map_err(|error| Error::Certificate(error.into()))?;
         let handle = axum_server::Handle::new();
         let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
         let server = axum_server::from_tcp(listener).map_err(Error::Serve)?.acceptor(acceptor).handle(handle.clone());
@@ -136,7 +153,13 @@ impl Webhook {
         });
         tasks.spawn(renew(tls, authority.clone(), url.host.clone()));
         tasks.spawn(follow_settings(api.clone(), sender));
-        Ok(Self { api, registration: registration::Registration { url, authority, user }, settings, handle, _tasks: tasks })
+        Ok(Self {
+            api,
+            registration: registration::Registration { url, authority, user },
+            settings,
+            handle,
+            _tasks: tasks,
+        })
     }
 
     /// Returns once the API server is known to call the webhook.
@@ -170,19 +193,31 @@ async fn renew(tls: RustlsConfig, authority: Authority, host: String) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
         let renewed = match authority.issue(&host, jiff::Timestamp::now()) {
-            Ok((certificate, key)) => tls.reload_from_pem(certificate.into(), key.into()).await.map_err(|error| error.to_string()),
+            Ok((certificate, key)) => {
+                tls.reload_from_pem(certificate.into(), key.into()).await.map_err(|error| error.to_string())
+            }
             Err(error) => Err(error.to_string()),
         };
-        renewed.unwrap_or_else(|error| tracing::error!(error, "cannot renew the webhook's certificate; trying again tomorrow"));
+        renewed.unwrap_or_else(|error| {
+            tracing::error!(error, "cannot renew the webhook's certificate; trying again tomorrow")
+        });
     }
 }
 
 async fn follow_settings(api: Api, sender: watch::Sender<Arc<Rules>>) {
-    let objects = kube::Api::<kube::api::DynamicObject>::all_with(api.client.clone(), &crate::kinds::Kind::own("Settings").resource());
+    let objects = kube::Api::<kube::api::DynamicObject>::all_with(
+        api.client.clone(),
+        &crate::kinds::Kind::own("Settings").resource(),
+    );
     let mut events = pin!(watcher(objects, watcher::Config::default()).default_backoff());
     while events.next().await.is_some() {
         if let Ok(rules) = crate::store::settings(&api).await.map(Rules::from) {
-            sender.send_if_modified(|known| **known != rules && { *known = Arc::new(rules); true });
+            sender.send_if_modified(|known| {
+                **known != rules && {
+                    *known = Arc::new(rules);
+                    true
+                }
+            });
         }
     }
 }

@@ -53,7 +53,8 @@ impl FromStr for WebhookUrl {
 }
 
 pub(crate) fn registration_paths() -> [String; 2] {
-    ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(|kind| Kind::of("admissionregistration.k8s.io/v1", kind).path("", "cede"))
+    ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]
+        .map(|kind| Kind::of("admissionregistration.k8s.io/v1", kind).path("", "cede"))
 }
 
 /// The dry run of a namespace that only the probe's rule matches shows whether the API server has taken up the
@@ -104,7 +105,9 @@ impl Registration {
     pub async fn apply(&self, api: &Api, kinds: &[WorkloadKind]) -> Result<(), Error> {
         let [mutating, validating] = registration_paths();
         // The probe is among the mutating hooks, so those go last.
-        for (path, kind, hooks) in [(validating, "Validating", self.validating()), (mutating, "Mutating", self.mutating(kinds))] {
+        for (path, kind, hooks) in
+            [(validating, "Validating", self.validating()), (mutating, "Mutating", self.mutating(kinds))]
+        {
             let manifest = json!({
                 "apiVersion": "admissionregistration.k8s.io/v1", "kind": format!("{kind}WebhookConfiguration"),
                 "metadata": {"name": "cede", "labels": {"app.kubernetes.io/part-of": "cede"}}, "webhooks": hooks,
@@ -117,7 +120,9 @@ impl Registration {
     fn hook(&self, name: &str, path: &str, rules: Vec<Value>, on_failure: &str) -> Value {
         let path = format!("/{}/{path}", self.authority.secret("webhook"));
         let mut client = match self.url.host.strip_suffix(".svc").and_then(|name| name.split_once('.')) {
-            Some((name, namespace)) => json!({"service": {"name": name, "namespace": namespace, "port": self.url.port, "path": path}}),
+            Some((name, namespace)) => {
+                json!({"service": {"name": name, "namespace": namespace, "port": self.url.port, "path": path}})
+            }
             None => json!({"url": format!("{}{path}", self.url.origin)}),
         };
         client["caBundle"] = json!(STANDARD.encode(&self.authority.certificate));
@@ -131,7 +136,11 @@ impl Registration {
     fn in_projects(&self, what: &str, path: &str, rules: Vec<Value>, conditions: &[&str]) -> Value {
         let mut hook = self.hook(&format!("{what}-in-projects-need-cede-running"), path, rules, "Fail");
         hook["namespaceSelector"] = json!({"matchExpressions": [{"key": keys::PROJECT, "operator": "Exists"}]});
-        hook["matchConditions"] = conditions.iter().zip(0..).map(|(expression, at)| json!({"name": format!("c{at}"), "expression": expression})).collect();
+        hook["matchConditions"] = conditions
+            .iter()
+            .zip(0..)
+            .map(|(expression, at)| json!({"name": format!("c{at}"), "expression": expression}))
+            .collect();
         hook
     }
 
@@ -146,16 +155,19 @@ impl Registration {
 
     fn mutating(&self, kinds: &[WorkloadKind]) -> Vec<Value> {
         let owners = Kind::owners().into_iter().chain(kinds.iter().map(Kind::described));
-        let owners = owners.map(|kind| rule(kind.group(), kind.version(), &[&kind.plural], &["CREATE", "UPDATE"])).collect();
+        let owners =
+            owners.map(|kind| rule(kind.group(), kind.version(), &[&kind.plural], &["CREATE", "UPDATE"])).collect();
         // Nothing that is being deleted depends on cede, nor does what a Deployment does to its ReplicaSets.
         let alive = "!has(object.metadata.deletionTimestamp)";
-        let not_managed = "request.kind.kind != 'ReplicaSet' || !authorizer.group('').resource('pods').check('update').allowed()";
+        let not_managed =
+            "request.kind.kind != 'ReplicaSet' || !authorizer.group('').resource('pods').check('update').allowed()";
         let owners = self.in_projects("workloads", OWNERS, owners, &[&self.not_own_write(), alive, not_managed]);
         let mut pods = self.in_projects("pods", PODS, vec![rule("", "v1", &["pods"], &["CREATE"])], &[]);
         // Containers that later webhooks add get their variables too.
         pods["reinvocationPolicy"] = json!("IfNeeded");
         let own = |plural, operations| vec![rule(GROUP, "*", &[plural], operations)];
-        let overrides = self.hook("reservations-need-cede-running", OVERRIDES, own("reservations", &["CREATE", "UPDATE"]), "Fail");
+        let overrides =
+            self.hook("reservations-need-cede-running", OVERRIDES, own("reservations", &["CREATE", "UPDATE"]), "Fail");
         let inquiries = self.hook("inquiries-need-cede-running", INQUIRIES, own("inquiries", &["CREATE"]), "Fail");
         let mut probe = self.hook("probe", "probe", vec![rule("", "v1", &["namespaces"], &["CREATE"])], "Fail");
         probe["objectSelector"] = json!({"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]});
@@ -164,12 +176,28 @@ impl Registration {
 
     fn validating(&self) -> Vec<Value> {
         let same = |field: &str| format!("object.{field}.orValue(dyn(null)) == oldObject.{field}.orValue(dyn(null))");
-        let untouched = [same("spec.?schedulingGates"), same("metadata.?annotations"), same("metadata.?ownerReferences")].join(" && ");
+        let untouched =
+            [same("spec.?schedulingGates"), same("metadata.?annotations"), same("metadata.?ownerReferences")]
+                .join(" && ");
         let touched = format!("has(request.subResource) && request.subResource == 'resize' || !({untouched})");
         let conditions = [&*self.not_own_write(), "!has(object.metadata.deletionTimestamp)", &touched];
-        let edits = self.in_projects("pod-edits", POD_EDITS, vec![rule("", "v1", &["pods", "pods/resize"], &["UPDATE"])], &conditions);
-        let not_own = format!("!(request.userInfo.username == {} && object.metadata.?annotations[?'{}'].hasValue())", Value::from(self.user.as_str()), keys::WORKLOAD);
-        let mut evictions = self.in_projects("evictions", EVICTIONS, vec![rule("", "v1", &["pods/eviction"], &["CREATE"])], &[&not_own]);
+        let edits = self.in_projects(
+            "pod-edits",
+            POD_EDITS,
+            vec![rule("", "v1", &["pods", "pods/resize"], &["UPDATE"])],
+            &conditions,
+        );
+        let not_own = format!(
+            "!(request.userInfo.username == {} && object.metadata.?annotations[?'{}'].hasValue())",
+            Value::from(self.user.as_str()),
+            keys::WORKLOAD
+        );
+        let mut evictions = self.in_projects(
+            "evictions",
+            EVICTIONS,
+            vec![rule("", "v1", &["pods/eviction"], &["CREATE"])],
+            &[&not_own],
+        );
         evictions["failurePolicy"] = json!("Ignore");
         // An administrator may edit these while cede is down. What does not parse is flagged afterwards.
         let written = rule(GROUP, "*", &["projects", "reservations", "settings"], &["CREATE", "UPDATE", "DELETE"]);

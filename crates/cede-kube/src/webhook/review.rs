@@ -64,11 +64,19 @@ pub(super) type Verdict = Result<Value, Refusal>;
 
 /// Reviews name their user, so only a caller who knows `secret`, from cede's registration, is heard.
 pub(super) fn routes(judge: Arc<Judge>, secret: &str) -> Router {
-    Router::new().route(&format!("/{secret}/{{hook}}"), post(review)).layer(DefaultBodyLimit::max(LARGEST_REVIEW)).with_state(judge)
+    Router::new()
+        .route(&format!("/{secret}/{{hook}}"), post(review))
+        .layer(DefaultBodyLimit::max(LARGEST_REVIEW))
+        .with_state(judge)
 }
 
-async fn review(State(judge): State<Arc<Judge>>, Path(hook): Path<String>, Json(Review { request }): Json<Review>) -> Json<Value> {
-    let is_object = request.object["metadata"].is_object() && (request.object["spec"].is_object() || request.object["spec"].is_null());
+async fn review(
+    State(judge): State<Arc<Judge>>,
+    Path(hook): Path<String>,
+    Json(Review { request }): Json<Review>,
+) -> Json<Value> {
+    let is_object = request.object["metadata"].is_object()
+        && (request.object["spec"].is_object() || request.object["spec"].is_null());
     let verdict = match hook.as_str() {
         hooks::CONFIGURATION => judge.configuration(&request).await,
         _ if !is_object => Err(Refusal::invalid("cede cannot read the object")),

@@ -27,7 +27,13 @@ pub(super) fn parts(object: &Value) -> Vec<&Value> {
         if value["metadata"].is_object() || value["spec"]["containers"].is_array() {
             parts.push(value);
         }
-        pending.extend(value.as_object().into_iter().flat_map(|fields| fields.values()).chain(value.as_array().into_iter().flatten()));
+        pending.extend(
+            value
+                .as_object()
+                .into_iter()
+                .flat_map(|fields| fields.values())
+                .chain(value.as_array().into_iter().flatten()),
+        );
     }
     parts
 }
@@ -45,7 +51,10 @@ pub(super) fn declared(object: &Value, now: Timestamp) -> Declared {
     let texts = |part: &Value, field: &str| serde_json::from_value::<Labels>(part["metadata"][field].clone()).ok();
     let parts = parts(object);
     let maps: Vec<_> = parts.iter().map(|part| (texts(part, "labels"), texts(part, "annotations"))).collect();
-    let layers: Vec<_> = maps.iter().map(|(labels, annotations)| Layer { labels: labels.as_ref(), annotations: annotations.as_ref() }).collect();
+    let layers: Vec<_> = maps
+        .iter()
+        .map(|(labels, annotations)| Layer { labels: labels.as_ref(), annotations: annotations.as_ref() })
+        .collect();
     Declared::read(&layers, now.into())
 }
 

@@ -50,14 +50,23 @@ impl Judge {
     async fn check_required(&self, request: &Request, now: Timestamp) -> Result<(), Refusal> {
         let mut declared = stamps::declared(&request.object, now).declarations;
         let parts = stamps::parts(&request.object);
-        let class = parts.iter().flat_map(|part| [&part["spec"]["priorityClassName"], &part["spec"]["priorityClass"]]).find_map(Value::as_str);
+        let class = parts
+            .iter()
+            .flat_map(|part| [&part["spec"]["priorityClassName"], &part["spec"]["priorityClass"]])
+            .find_map(Value::as_str);
         declared.pod_class = class.map(Into::into);
         // A replica that is not leading lets it in, and it then waits with the same words.
-        let missing = self.runtime.read(|engine, _| engine.project(&request.namespace).map(|project| project.submission.missing(&declared)));
+        let missing = self
+            .runtime
+            .read(|engine, _| engine.project(&request.namespace).map(|project| project.submission.missing(&declared)));
         let missing: Vec<_> = missing.await.ok().flatten().into_iter().flatten().map(|one| one.key()).collect();
         match missing.is_empty() {
             true => Ok(()),
-            false => Err(Refusal::invalid(format!("project {} requires every workload to declare {}", request.namespace, listed(&missing)))),
+            false => Err(Refusal::invalid(format!(
+                "project {} requires every workload to declare {}",
+                request.namespace,
+                listed(&missing)
+            ))),
         }
     }
 
@@ -92,8 +101,13 @@ impl Judge {
     fn record_suspension(&self, request: &Request, object: &Value) {
         let changed = |key| annotation(object, key) != annotation(&request.old_object, key);
         if (changed(keys::OWNER_SUSPENDED) || changed(keys::RESUMED_AT)) && !request.dry_run && !self.is_own(request) {
-            let id = cede_engine::WorkloadId::new(&request.namespace, &text(&object["kind"]).to_lowercase(), &request.name);
-            self.runtime.record_suspension(&request.user().name, &id, annotation(object, keys::OWNER_SUSPENDED) == "true");
+            let id =
+                cede_engine::WorkloadId::new(&request.namespace, &text(&object["kind"]).to_lowercase(), &request.name);
+            self.runtime.record_suspension(
+                &request.user().name,
+                &id,
+                annotation(object, keys::OWNER_SUSPENDED) == "true",
+            );
         }
     }
 
@@ -105,7 +119,9 @@ impl Judge {
             return Ok(pod);
         }
         if controller(&pod).is_some_and(is_built_in) && !self.is_trusted(request).await? {
-            return refuse("only its own controller may make a pod for a Job or a service; remove metadata.ownerReferences");
+            return refuse(
+                "only its own controller may make a pod for a Job or a service; remove metadata.ownerReferences",
+            );
         }
         if !self.is_own(request) {
             stamps::stamp(&mut pod, &request.user().name, now);
@@ -120,7 +136,9 @@ impl Judge {
             return Ok(pod.clone());
         }
         let owners_own = [keys::OWNER_SUSPENDED, keys::RESUMED_AT];
-        let forged = keys::WRITTEN_BY_CEDE.iter().find(|key| !owners_own.contains(key) && annotation(pod, key) != annotation(old, key));
+        let forged = keys::WRITTEN_BY_CEDE
+            .iter()
+            .find(|key| !owners_own.contains(key) && annotation(pod, key) != annotation(old, key));
         let requests = |pod| Cluster::requests_of(pod).map_err(Refusal::invalid);
         let before = requests(old)?;
         if is_gated(&old["spec"]) && !is_gated(&pod["spec"]) {
@@ -142,8 +160,14 @@ impl Judge {
     pub(super) async fn eviction(&self, request: &Request) -> Verdict {
         let path = Kind::pod().path(&request.namespace, &request.name);
         let pod = self.api.get(&path).await.unwrap_or_default();
-        let of_service = controller(&pod).is_some_and(|owner| owner["kind"] != "Job" && !self.rules().kinds.iter().any(|kind| owner["kind"] == *kind.kind || kind.through.iter().any(|link| owner["kind"] == *link.kind)));
-        let runs = !text(&pod["spec"]["nodeName"]).is_empty() && !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
+        let of_service = controller(&pod).is_some_and(|owner| {
+            owner["kind"] != "Job"
+                && !self.rules().kinds.iter().any(|kind| {
+                    owner["kind"] == *kind.kind || kind.through.iter().any(|link| owner["kind"] == *link.kind)
+                })
+        });
+        let runs = !text(&pod["spec"]["nodeName"]).is_empty()
+            && !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
         if of_service || !runs || !pod["metadata"]["deletionTimestamp"].is_null() || stamps::names_system_class(&pod) {
             return Ok(request.object.clone());
         }
@@ -151,6 +175,9 @@ impl Judge {
             // The drain asks again, and so does this.
             let _ = self.api.merge(&path, &json!({"metadata": {"annotations": {keys::DRAINED: "true"}}})).await;
         }
-        Err(Refusal { code: 429, message: "cede is asking its workload to save, and will move it; try again shortly".into() })
+        Err(Refusal {
+            code: 429,
+            message: "cede is asking its workload to save, and will move it; try again shortly".into(),
+        })
     }
 }

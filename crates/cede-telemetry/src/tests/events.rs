@@ -93,16 +93,3 @@ fn a_bad_card_stays_bad_until_it_is_read_as_healthy() {
     let well = look(&monitor, 4, Some(&amd("gpu_health", 1, 1.0)), Train(0));
     assert_eq!(well[0], Event::Health { node: "n1".into(), bad: Vec::new() });
 }
-
-#[test]
-fn a_trend_is_bounded_and_keeps_a_single_busy_sample() {
-    let monitor = Monitor::default();
-    for second in 1..=2000 {
-        look(&monitor, second, Some(&cards(&[if second == 77 { 90.0 } else { 0.0 }])), Train(0));
-    }
-    let trend = monitor.trend(&TRAIN.into());
-    assert!((100..=240).contains(&trend.len()), "{}", trend.len());
-    assert_eq!(trend.iter().filter(|point| point.percent == Some(90)).count(), 1);
-    assert_eq!(monitor.cards(Time::from_secs(2001))[0].activity, Some(0));
-    assert_eq!(monitor.cards(Time::from_secs(2031))[0].activity, None);
-}

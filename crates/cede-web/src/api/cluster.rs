@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use cede_engine::{Capacity, ClassView, Engine, NodeView, Time, WorkloadId};
 use cede_runtime::{Kind, Right, Scope};
+use cede_telemetry::CardView;
 
 use crate::caller::Reader;
 use crate::input::{Params, page_of};
@@ -37,7 +38,7 @@ fn overview_of(engine: &Engine, now: Time, scope: &Scope) -> Overview {
     warnings.extend(of_projects.map(|(project, warning)| format!("{project}: {warning}")).collect::<Vec<_>>());
     let mut waiting_by_reason = BTreeMap::new();
     for view in engine.views(now).iter().filter(|view| scope.includes(&view.project)) {
-        if let Some(reason) = engine.reason(&view.workload, now) {
+        if let Some(reason) = engine.last_reason(&view.workload) {
             *waiting_by_reason.entry(reason.name().to_owned()).or_default() += 1;
         }
     }
@@ -66,13 +67,28 @@ pub async fn capacity(reader: Reader, Params(query): Params<CapacityQuery>) -> R
 
 pub async fn nodes(reader: Reader, Params(query): Params<NodesQuery>) -> Result<Json<Page<NodeView>>, Problem> {
     let scope = reader.cluster_scope().await?;
-    let mut page = page_of(capacity_for(&reader, query.gpus_per_pod).await?.nodes, query.limit, query.after.as_deref())?;
-    let shown = |id: &WorkloadId| id.parts().is_some_and(|(project, ..)| scope.includes(project)).then(|| id.whole());
+    let mut page =
+        page_of(capacity_for(&reader, query.gpus_per_pod).await?.nodes, query.limit, query.after.as_deref())?;
+    let shown = |id: &WorkloadId| shown(&scope, id);
     for node in &mut page.items {
         node.holders = node.holders.iter().filter_map(|(holder, gpus)| Some((shown(holder)?, *gpus))).collect();
         node.bad_cards.iter_mut().for_each(|card| card.holder = card.holder.as_ref().and_then(shown));
     }
     Ok(Json(page))
+}
+
+pub async fn cards(reader: Reader, Params(query): Params<PageQuery>) -> Result<Json<Page<CardView>>, Problem> {
+    Ok(Json(page_of(cards_for(&reader).await?, query.limit, query.after.as_deref())?))
+}
+
+pub async fn cards_for(reader: &Reader) -> Result<Vec<CardView>, Problem> {
+    let (scope, mut cards) = (reader.cluster_scope().await?, reader.app.monitor.cards(reader.app.runtime.now()));
+    cards.iter_mut().for_each(|card| card.holders = card.holders.iter().filter_map(|id| shown(&scope, id)).collect());
+    Ok(cards)
+}
+
+fn shown(scope: &Scope, id: &WorkloadId) -> Option<WorkloadId> {
+    id.parts().is_some_and(|(project, ..)| scope.includes(project)).then(|| id.whole())
 }
 
 pub async fn classes(reader: Reader, Params(query): Params<PageQuery>) -> Result<Json<Page<ClassView>>, Problem> {

@@ -33,7 +33,9 @@ impl Example for OverrideRequest {
 pub async fn to_the_end<T: Send + 'static>(
     write: impl Future<Output = Result<T, Problem>> + Send + 'static,
 ) -> Result<T, Problem> {
-    tokio::spawn(write).await.map_err(|_| Problem::unavailable("the change was cut short; check whether it was made"))?
+    tokio::spawn(write)
+        .await
+        .map_err(|_| Problem::unavailable("the change was cut short; check whether it was made"))?
 }
 
 /// A user who may make the change that the method and the path ask for. It is checked before the body is read.
@@ -78,7 +80,8 @@ impl<S: Written> Editor<S> {
     }
 
     async fn current(&self, version: Option<&str>) -> Result<Object, Problem> {
-        let object = self.reader.app.store.get(S::KIND, &self.name).await?.ok_or_else(|| missing(S::KIND, &self.name))?;
+        let object =
+            self.reader.app.store.get(S::KIND, &self.name).await?.ok_or_else(|| missing(S::KIND, &self.name))?;
         if version.is_some_and(|version| version != object.version) {
             return Err(self.conflict());
         }

@@ -53,7 +53,8 @@ pub async fn checkpoint(
     Body(report): Body<CheckpointReport>,
 ) -> Result<NoContent, Problem> {
     let CheckpointReport { step, contents, finished, time } = report;
-    let report = Report::Checkpoint { at: time, step: checked_step(step)?, contents: checked_contents(contents)?, finished };
+    let report =
+        Report::Checkpoint { at: time, step: checked_step(step)?, contents: checked_contents(contents)?, finished };
     app.runtime.report(workload, report).await?;
     Ok(NoContent)
 }

@@ -1,12 +1,12 @@
 //! The routes under `/api/v1`.
 
-mod audit;
-mod cluster;
-mod edits;
+pub mod audit;
+pub mod cluster;
+pub mod edits;
 mod exchange;
-mod history;
-mod objects;
-mod workloads;
+pub mod history;
+pub mod objects;
+pub mod workloads;
 
 use axum::http::Method;
 use cede_api::{ProjectSpec, ReservationSpec, SettingsSpec};
@@ -24,6 +24,7 @@ pub fn routes() -> Routes {
         .add(GET, "/overview", "Totals and warnings", cluster::overview)
         .add(GET, "/capacity", "GPUs in total, by model and by project", cluster::capacity)
         .add(GET, "/nodes", "GPUs by node, with their holders and health", cluster::nodes)
+        .add(GET, "/cards", "The latest readings of each card", cluster::cards)
         .add(GET, "/classes", "Priority classes and their patience", cluster::classes)
         .add(GET, "/workloads", "Workloads, those in line first", workloads::list)
         .add(GET, &of_workload(""), "One workload, and why it waits", workloads::explain)

@@ -55,8 +55,7 @@ impl Written for ProjectSpec {
 
 impl Written for ReservationSpec {
     const KIND: Kind = Kind::Reservation;
-    const EXAMPLE: &str =
-        r#"{"metadata": {"name": "launch"}, "spec": {"project": "vision", "gpus": 8, "start": "2027-01-10T20:00:00Z"}}"#;
+    const EXAMPLE: &str = r#"{"metadata": {"name": "launch"}, "spec": {"project": "vision", "gpus": 8, "start": "2027-01-10T20:00:00Z"}}"#;
     type Status = ReservationView;
 
     fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ReservationView> {
@@ -101,7 +100,10 @@ fn shows(scope: &Scope, kind: Kind, object: &Object) -> bool {
     kind == Kind::Settings || scope.includes(kind.project_of(&object.name, &object.spec).unwrap_or_default())
 }
 
-pub async fn list<S: Written>(reader: Reader, Params(query): Params<PageQuery>) -> Result<Json<Page<Whole<S>>>, Problem> {
+pub async fn list<S: Written>(
+    reader: Reader,
+    Params(query): Params<PageQuery>,
+) -> Result<Json<Page<Whole<S>>>, Problem> {
     let objects = reader.app.store.list(S::KIND).await?;
     let scope = scope(&reader, S::KIND, &objects).await?;
     let mut statuses = statuses::<S>(&reader.app).await;
@@ -121,7 +123,9 @@ pub async fn get<S: Written>(reader: Reader, Segments(name): Segments<String>) -
         reader.must_read(&name).await?;
     }
     let object = reader.app.store.get(S::KIND, &name).await?.ok_or_else(|| missing(S::KIND, &name))?;
-    if S::KIND != Kind::Project && !shows(&scope(&reader, S::KIND, std::slice::from_ref(&object)).await?, S::KIND, &object) {
+    if S::KIND != Kind::Project
+        && !shows(&scope(&reader, S::KIND, std::slice::from_ref(&object)).await?, S::KIND, &object)
+    {
         return Err(missing(S::KIND, &name));
     }
     Ok(Json(with_status(&reader.app, object).await))

@@ -26,12 +26,11 @@ pub async fn list(reader: Reader, Params(query): Params<WorkloadsQuery>) -> Resu
     found.retain(|(view, _)| scope.includes(&view.project));
     found.sort_by_key(|(_, place)| place.unwrap_or(usize::MAX));
 
-    // Reasons cost more, so they are worked out only for the page.
     let Page { items, next } = page_of(found, query.limit, query.after.as_deref())?;
-    let explained = |engine: &Engine, now| {
+    let explained = |engine: &Engine, _| {
         let with_reason = |(view, place): (WorkloadView, _)| {
-            let reason = waits(&view).then(|| engine.reason(&view.workload, now)).flatten();
-            row(view, place, reason.as_ref())
+            let reason = engine.last_reason(&view.workload);
+            row(view, place, reason)
         };
         items.into_iter().map(with_reason).collect()
     };
@@ -39,7 +38,12 @@ pub async fn list(reader: Reader, Params(query): Params<WorkloadsQuery>) -> Resu
 }
 
 /// Each with its place in line.
-fn matching(engine: &Engine, now: Time, query: &WorkloadsQuery, phase: Option<Phase>) -> Vec<(WorkloadView, Option<usize>)> {
+fn matching(
+    engine: &Engine,
+    now: Time,
+    query: &WorkloadsQuery,
+    phase: Option<Phase>,
+) -> Vec<(WorkloadView, Option<usize>)> {
     let views = engine.views(now);
     let places: HashMap<WorkloadId, usize> = engine.line(views.len(), now).into_iter().zip(1..).collect();
     let matches = |view: &WorkloadView| {
@@ -69,7 +73,13 @@ fn answers_to(id: &WorkloadId, short: &str) -> bool {
 fn row(view: WorkloadView, place_in_line: Option<usize>, main: Option<&Reason>) -> WorkloadRow {
     let (reason, message) = main.map(|reason| (reason.name().to_owned(), reason.to_string())).unzip();
     let replica = view.workload.replica_index();
-    WorkloadRow { view: WorkloadView { workload: view.workload.whole(), ..view }, replica, place_in_line, reason, message }
+    WorkloadRow {
+        view: WorkloadView { workload: view.workload.whole(), ..view },
+        replica,
+        place_in_line,
+        reason,
+        message,
+    }
 }
 
 fn unknown(id: &WorkloadId) -> Problem {
@@ -88,8 +98,11 @@ fn why(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Why> {
         Some(run) => run.stop.as_ref().map(|stop| &stop.why),
         None => standing.last_stop.as_ref().map(|stop| &stop.why),
     };
-    let in_words =
-        |reason: &Reason| WhyReason { reason: reason.name().into(), message: reason.to_string(), remedy: reason.remedy() };
+    let in_words = |reason: &Reason| WhyReason {
+        reason: reason.name().into(),
+        message: reason.to_string(),
+        remedy: reason.remedy(),
+    };
     let trusted = !standing.saved.distrusted;
     let checkpoint = standing.saved.last.clone();
     let request = standing.run.as_ref().filter(|run| run.stop.is_none()).and_then(|run| run.save.as_ref());
@@ -100,7 +113,12 @@ fn why(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Why> {
         expected,
         stopped: stopped.map(ToString::to_string),
         declared: declared(&workload.declared),
-        checkpoint: checkpoint.map(|last| SavedCheckpoint { at: last.at, step: last.step, contents: last.contents, trusted }),
+        checkpoint: checkpoint.map(|last| SavedCheckpoint {
+            at: last.at,
+            step: last.step,
+            contents: last.contents,
+            trusted,
+        }),
         save_deadline: request.map(|request| request.deadline),
         replicas: workload.replica_of.as_ref().map(|service| engine.members(&service.id).len()),
         as_of: now,

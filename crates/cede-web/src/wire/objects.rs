@@ -44,7 +44,11 @@ pub struct Metadata {
 
 /// A change may leave out all but what it needs, and its `status` is ignored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, bound(serialize = "T: Serialize", deserialize = "T: Deserialize<'de>"))]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    bound(serialize = "T: Serialize", deserialize = "T: Deserialize<'de>")
+)]
 #[schemars(rename = "{S}Object", bound = "S: JsonSchema, T: JsonSchema")]
 pub struct Resource<S, T> {
     pub api_version: Option<String>,

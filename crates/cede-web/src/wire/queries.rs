@@ -35,58 +35,71 @@ macro_rules! query {
 
 query!(PageQuery + paged {});
 
-query!(WorkloadsQuery + paged {
-    project: String,
-    /// Waiting, Starting, Running, Saving, Stopping or Suspended.
-    phase: String,
-    /// Only those that wait, or only those that do not.
-    waiting: bool,
-    /// `name`, `kind/name`, `project/name` or the whole id.
-    name: String,
-});
+query!(
+    WorkloadsQuery
+        + paged {
+            project: String,
+            /// Waiting, Starting, Running, Saving, Stopping or Suspended.
+            phase: String,
+            /// Only those that wait, or only those that do not.
+            waiting: bool,
+            /// `name`, `kind/name`, `project/name` or the whole id.
+            name: String,
+        }
+);
 
-query!(PreemptionsQuery + period + paged {
-    /// The preemptor's or a victim's.
-    project: String,
-    /// The preemptor or a victim.
-    workload: WorkloadId,
-    /// Of any victim: Priority, Quota, Idle, Reservation or Budget.
-    cause: String,
-});
+query!(
+    PreemptionsQuery
+        + period
+        + paged {
+            /// The preemptor's or a victim's.
+            project: String,
+            /// The preemptor or a victim.
+            workload: WorkloadId,
+            /// Of any victim: Priority, Quota, Idle, Reservation or Budget.
+            cause: String,
+        }
+);
 
-query!(ReportQuery + period {
-    project: String,
-});
+query!(ReportQuery + period { project: String });
 
-query!(JobsQuery + period + paged {
-    project: String,
-});
+query!(JobsQuery + period + paged { project: String });
 
-query!(UsageQuery + period {
-    project: String,
-    /// How many steps the period is cut into, 1 to 1000.
-    steps: u16,
-});
+query!(
+    UsageQuery
+        + period {
+            project: String,
+            /// How many steps the period is cut into, 1 to 1000.
+            steps: u16,
+        }
+);
 
-query!(AuditQuery + period + paged {
-    user: String,
-    /// Create, Update, Delete, Override, Suspend or Resume.
-    action: String,
-    /// Project, Reservation, Settings or Workload.
-    kind: String,
-    name: String,
-    project: String,
-});
+query!(
+    AuditQuery
+        + period
+        + paged {
+            user: String,
+            /// Create, Update, Delete, Override, Suspend or Resume.
+            action: String,
+            /// Project, Reservation, Settings or Workload.
+            kind: String,
+            name: String,
+            project: String,
+        }
+);
 
 query!(CapacityQuery {
     /// The shape that `deployable` counts for: this many GPUs on one node. 1 if left out.
     gpus_per_pod: u64,
 });
 
-query!(NodesQuery + paged {
-    /// As for the capacity.
-    gpus_per_pod: u64,
-});
+query!(
+    NodesQuery
+        + paged {
+            /// As for the capacity.
+            gpus_per_pod: u64,
+        }
+);
 
 query!(DeleteQuery {
     /// A conflict unless this is still the object's version.

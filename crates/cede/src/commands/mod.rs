@@ -1,19 +1,177 @@
-//! One module for each subcommand.
+//! The subcommands.
 
+mod apply;
+mod cluster;
+mod history;
+mod jobs;
+mod plan;
+mod queue;
+mod reference;
+mod reserve;
 mod simulate;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+use cede_local::supervisor;
+use clap::CommandFactory;
+use miette::{IntoDiagnostic, Result};
+
+use crate::client::{Client, Socket};
+use crate::output::Output;
+use crate::{demo, serve};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Watch borrowing, a reclaim, a checkpoint, a preemption and a resume, on virtual GPUs.
+    Demo(demo::Args),
+    /// Run the scheduler, on this machine or for a Kubernetes cluster.
+    #[command(
+        after_help = "Examples:\n  cede serve\n  cede serve --virtual-gpus 4\n  cede serve --kubernetes --webhook-url https://127.0.0.1:8443"
+    )]
+    Serve(Box<serve::Args>),
+    /// Put cede's definitions, roles and priority classes into the kubeconfig's cluster.
+    Install(cluster::Install),
+    /// Release every gate and suspension that cede made in the cluster, and remove cede.
+    Uninstall(cluster::Uninstall),
+    /// Check an installation on Kubernetes, and name the fix for each fault.
+    Doctor(cluster::Doctor),
+    #[command(flatten)]
+    Shared(Shared),
+    #[command(flatten)]
+    Local(jobs::Command),
+    /// Show what cede would do now, given a dump of a cluster's objects. Nothing is changed.
+    #[command(
+        after_help = "Example:\n  kubectl get nodes,projects,priorityclasses,jobs,pods,tickets -A -o json | cede plan -f -"
+    )]
+    Plan(plan::Args),
     /// Replay a trace of jobs under cede and other policies, and compare them.
-    Simulate(simulate::Args),
+    #[command(
+        after_help = "Example:\n  cede simulate --jobs jobs.csv --projects projects.csv --nodes 4 --html report.html"
+    )]
+    Simulate(Box<simulate::Args>),
+    /// Print a script that completes cede's commands in a shell.
+    #[command(after_help = "Example:\n  cede completions bash > ~/.local/share/bash-completion/completions/cede")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the reference of docs/reference.md.
+    #[command(hide = true)]
+    Reference,
+    #[command(hide = true, name = supervisor::COMMAND)]
+    Supervise { run: PathBuf },
+    #[command(hide = true, name = supervisor::BECOME)]
+    Become { run: PathBuf },
+    #[command(hide = true, name = demo::TRAINER)]
+    Train { checkpoint: PathBuf, steps: u64 },
+}
+
+/// The commands that are the same on one machine and on Kubernetes.
+#[derive(clap::Subcommand)]
+pub enum Shared {
+    /// Create or replace Projects, Reservations and Settings. If one is refused, none is changed.
+    #[command(after_help = "Example:\n  cede apply -f projects.yaml")]
+    Apply(apply::Args),
+    /// Delete a Project, a Reservation or the Settings. No running work is stopped.
+    #[command(after_help = "Example:\n  cede delete reservation launch-run")]
+    Delete(apply::Delete),
+    /// List the workloads that wait, in their order, and those that run.
+    #[command(after_help = "Example:\n  cede queue --project vision --waiting")]
+    Queue(queue::Args),
+    /// Say why a workload waits, its place in line, what would let it start, and when.
+    #[command(after_help = "Example:\n  cede why vision/job/train")]
+    Why(queue::One),
+    /// Stop a workload, after a checkpoint where it can be asked for one, until it is resumed.
+    Suspend(queue::One),
+    /// Put a suspended or parked workload back in line.
+    Resume(queue::One),
+    /// List projects with their quotas, use and budgets.
+    Projects(Output),
+    /// Show installed, healthy, allocated, reserved, free and deployable GPUs, by model, node and project.
+    #[command(after_help = "Example:\n  cede capacity --gpus-per-node 8")]
+    Capacity(queue::Capacity),
+    /// Reserve GPUs for a project.
+    #[command(
+        after_help = "Example:\n  cede reserve --name launch --project vision --gpus 32 --gpus-per-node 8 --start 2027-01-10T20:00:00Z --for 12h"
+    )]
+    Reserve(Box<reserve::Args>),
+    /// List reservations.
+    Reservations(Output),
+    /// Let one workload into a reservation's room, on the record.
+    #[command(
+        after_help = "Example:\n  cede override launch --workload speech/job/hotfix --risk 'The launch may start an hour late'"
+    )]
+    Override(reserve::Override),
+    /// List preemptions, or show one with its timeline.
+    #[command(
+        after_help = "Examples:\n  cede preemptions --project vision --since 7d\n  cede preemptions 4f0q8m2c1xkd"
+    )]
+    Preemptions(history::Preemptions),
+    /// Show, by project, the work lost to preemption, the time to resume, and how often it is interrupted.
+    #[command(after_help = "Example:\n  cede report --since 30d -o csv")]
+    Report(history::Period),
+    /// List workloads that have been idle, and what stopping them would have returned.
+    Idle(history::Period),
+    /// List jobs that have ended. `-o csv` is a trace for `cede simulate`.
+    History(history::Period),
+    /// List changes to projects, reservations and settings, with who made them.
+    Audit(history::Period),
+}
+
+impl Shared {
+    async fn run(self, data_dir: Option<PathBuf>) -> Result<()> {
+        // A fault in a file is worth saying even where there is no server.
+        let manifests = if let Self::Apply(args) = &self { args.read()? } else { Vec::new() };
+        let client = &Client::open(data_dir).await?;
+        match self {
+            Self::Apply(args) => apply::run(client, &args, manifests).await,
+            Self::Delete(args) => apply::delete(client, &args).await,
+            Self::Queue(args) => queue::list(client, &args).await,
+            Self::Why(args) => queue::why(client, &args).await,
+            Self::Suspend(args) => queue::set_suspended(client, &args, true).await,
+            Self::Resume(args) => queue::set_suspended(client, &args, false).await,
+            Self::Projects(output) => queue::projects(client, &output).await,
+            Self::Capacity(args) => queue::capacity(client, &args).await,
+            Self::Reserve(args) => reserve::create(client, &args).await,
+            Self::Reservations(output) => reserve::list(client, &output).await,
+            Self::Override(args) => reserve::add_override(client, &args).await,
+            Self::Preemptions(args) => history::preemptions(client, &args).await,
+            Self::Report(args) => history::report(client, &args).await,
+            Self::Idle(args) => history::idle(client, &args).await,
+            Self::History(args) => history::jobs(client, &args).await,
+            Self::Audit(args) => history::audit(client, &args).await,
+        }
+    }
+}
+
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?.block_on(command)
 }
 
 impl Command {
-    pub fn run(self) -> miette::Result<ExitCode> {
+    pub fn run(self, data_dir: Option<PathBuf>) -> Result<ExitCode> {
         match self {
-            Self::Simulate(args) => simulate::run(&args),
+            Self::Demo(args) => serve::runtime()?.block_on(demo::run(&args))?,
+            Self::Serve(args) => serve::runtime()?.block_on(serve::run(&args, data_dir))?,
+            Self::Install(args) => block_on(cluster::install(&args))?,
+            Self::Uninstall(args) => block_on(cluster::uninstall(&args))?,
+            Self::Doctor(args) => return block_on(cluster::doctor(&args)),
+            Self::Shared(command) => block_on(command.run(data_dir))?,
+            Self::Local(command) => return block_on(async { command.run(&Socket::require(data_dir)?).await }),
+            Self::Plan(args) => plan::run(&args)?,
+            Self::Simulate(args) => return simulate::run(&args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "cede", &mut script);
+                crate::output::print(&String::from_utf8_lossy(&script))?;
+            }
+            Self::Reference => crate::output::print(reference::page(crate::Cli::command()).trim_end())?,
+            Self::Supervise { run } => supervisor::supervise(&run).into_diagnostic()?,
+            Self::Become { run } => {
+                let (code, why) = supervisor::become_command(&run);
+                eprintln!("{why}");
+                return Ok(code.into());
+            }
+            Self::Train { checkpoint, steps } => demo::train(&checkpoint, steps)?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -100,7 +100,11 @@ impl Author {
             format!("project {name} gpus={}", self.pick(&[0, 0, 2, 4, 5, 8])),
             self.maybe(on.other_resources, 3, &["quota.cpu=8", "quota.memory=32", "quota.gpu-memory=384"]),
             self.maybe(on.limits, 2, &["limit.gpus=8", "limit.cpu=16", "limit.workloads=3", "limit.gpu-memory=768"]),
-            self.maybe(on.protections, 2, &["min-runtime=20m", "max-interruptions=1", "max-checkpoint-age=20m", "protected-classes=low"]),
+            self.maybe(
+                on.protections,
+                2,
+                &["min-runtime=20m", "max-interruptions=1", "max-checkpoint-age=20m", "protected-classes=low"],
+            ),
             self.maybe(on.budgets, 2, &["hours=4", "hours=4 suspend-when-spent"]),
             self.maybe(on.idle, 2, &["idle=always timer=5m", "idle=on-pressure timer=5m"]),
         ];
@@ -114,15 +118,36 @@ impl Author {
         let gpus = if on.other_resources { self.pick(&[0, 1, 1, 2, 4]) } else { self.pick(&[1, 1, 2, 3, 4, 8]) };
         let words = [
             if service { format!("service {name} replicas=3") } else { format!("job {name}") },
-            format!(" {}", self.pick(&["low", "low", "low", "medium", "medium", "medium", "high", "high", "class=polite"])),
+            format!(
+                " {}",
+                self.pick(&["low", "low", "low", "medium", "medium", "medium", "high", "high", "class=polite"])
+            ),
             if gpus == 0 { " cpu=6".into() } else { format!(" gpus={gpus}") },
             self.maybe(on.other_resources && gpus > 0, 2, &["cpu=2", "cpu=8", "memory=32", "cpu=4 memory=16"]),
             self.maybe(service, 2, &["min-members=2", "stateful", "budget=pdb"]),
             self.maybe(!service && on.elastic, 3, &["pods=4 min-members=2", "pods=3 min-members=1"]),
-            self.maybe(on.node_rules, 3, &["needs=rack:r1", "needs=host:n1", "tolerates=special", "models=X", "models=Y,X", "port=80"]),
-            self.maybe(on.pod_rules, 2, &["labels=app:p", "labels=app:p apart=app:p/host", "labels=app:p near=app:p/rack", "labels=app:p spread=app:p/rack", "apart=app:p/host"]),
+            self.maybe(
+                on.node_rules,
+                3,
+                &["needs=rack:r1", "needs=host:n1", "tolerates=special", "models=X", "models=Y,X", "port=80"],
+            ),
+            self.maybe(
+                on.pod_rules,
+                2,
+                &[
+                    "labels=app:p",
+                    "labels=app:p apart=app:p/host",
+                    "labels=app:p near=app:p/rack",
+                    "labels=app:p spread=app:p/rack",
+                    "apart=app:p/host",
+                ],
+            ),
             self.maybe(on.fixed_work, 4, &["preemptible=false"]),
-            self.maybe(on.saving, 2, &["save-time=30s", "save-time=2m", "save-time=1m deaf", "restore-time=5m", "expected-runtime=1h"]),
+            self.maybe(
+                on.saving,
+                2,
+                &["save-time=30s", "save-time=2m", "save-time=1m deaf", "restore-time=5m", "expected-runtime=1h"],
+            ),
             self.maybe(on.faults, 4, &["stops-in=never", "stops-in=5m", "fails-on=n1"]),
             self.maybe(on.idle, 2, &["busy=0", "busy=50"]),
             self.maybe(on.endings && !service, 1, &["runs=3m", "runs=20m", "runs=1h", "runs=3h"]),
@@ -135,7 +160,11 @@ impl Author {
             line += &self.maybe(true, 2, &["stops-in=20s"]);
         }
         self.say(line);
-        self.workloads.extend(if service { (0..3).map(|index| format!("{name}#{index}")).collect() } else { vec![name] });
+        self.workloads.extend(if service {
+            (0..3).map(|index| format!("{name}#{index}")).collect()
+        } else {
+            vec![name]
+        });
     }
 
     pub fn wait(&mut self) {
@@ -165,7 +194,9 @@ impl Author {
         let index = self.rng.random_range(0..self.nodes.len());
         let (node, project) = (format!("n{}", index + 1), self.pick(&PROJECTS));
         let line = match self.rng.random_range(0..16) {
-            0 if on.edits => format!("edit {work} {}", self.pick(&["suspended=true", "suspended=false", "high", "low"])),
+            0 if on.edits => {
+                format!("edit {work} {}", self.pick(&["suspended=true", "suspended=false", "high", "low"]))
+            }
             1 if on.edits => return self.project(project),
             2 if on.saving => format!("checkpoint {work} step={}", self.lines.len()),
             3 if on.faults => format!("remove node {node}"),
@@ -175,8 +206,13 @@ impl Author {
             7 if on.faults => format!("outside pod{index} on={node} gpus=1{}", self.maybe(true, 2, &["gone-in=30s"])),
             8 if on.faults => format!("remove outside pod{index}"),
             9..=11 if on.reservations => {
-                let (from, size) = (self.minutes + self.pick(&[0, 10, 40]), self.pick(&["2", "4", "4 per-node=4", "4 per-node=2"]));
-                format!("reservation r{} project={project} gpus={size} from={from}m until={}m", self.lines.len(), from + 60)
+                let (from, size) =
+                    (self.minutes + self.pick(&[0, 10, 40]), self.pick(&["2", "4", "4 per-node=4", "4 per-node=2"]));
+                format!(
+                    "reservation r{} project={project} gpus={size} from={from}m until={}m",
+                    self.lines.len(),
+                    from + 60
+                )
             }
             12 if on.idle => format!("resume {work}"),
             13 => format!("delete {work}"),

@@ -60,8 +60,15 @@ fn for_every_seed(write: impl Fn(&mut Author), test: impl Fn(&[String]) -> Resul
     failures.sort_by_key(|(_, (kind, _), _)| kind.clone());
     failures.dedup_by_key(|(_, (kind, _), _)| kind.clone());
     let shown = failures.into_iter().take(FAILURES_SHOWN);
-    let shown: Vec<_> = shown.map(|(seed, failure, lines)| format!("=== seed {seed}\n{}", shrink(lines, failure, &test))).collect();
-    assert!(kinds.is_empty(), "{} seeds fail: {}\n\n{}", kinds.len(), kinds[..kinds.len().min(30)].join(", "), shown.join("\n"));
+    let shown: Vec<_> =
+        shown.map(|(seed, failure, lines)| format!("=== seed {seed}\n{}", shrink(lines, failure, &test))).collect();
+    assert!(
+        kinds.is_empty(),
+        "{} seeds fail: {}\n\n{}",
+        kinds.len(),
+        kinds[..kinds.len().min(30)].join(", "),
+        shown.join("\n")
+    );
 }
 
 /// Drops commands, and then words, for as long as the same kind of fault remains.
@@ -173,7 +180,8 @@ fn once_faults_stop_every_feasible_workload_finishes() {
 
 /// Whether a new engine starts it when it is alone in the story's last cluster.
 fn is_feasible(script: &Script, lines: &[String], id: &WorkloadId) -> bool {
-    let is_cluster = |line: &&String| ["node ", "remove node ", "project ", "class "].iter().any(|verb| line.starts_with(verb));
+    let is_cluster =
+        |line: &&String| ["node ", "remove node ", "project ", "class "].iter().any(|verb| line.starts_with(verb));
     let mut alone = Script::new(Mode::Plain);
     lines.iter().filter(is_cluster).for_each(|line| drop(alone.run(line)));
     let job = &script.rig.jobs[id];
@@ -193,7 +201,10 @@ fn the_month_is_metered_exactly_across_restarts() {
         for view in script.rig.engine.projects(script.rig.now) {
             let held = script.rig.gpu_time.get(&view.name).copied().unwrap_or(Cost::ZERO);
             if view.month_used != held {
-                return Err(("meter".into(), format!("{transcript}# {} held {held:?}, not {:?}\n", view.name, view.month_used)));
+                return Err((
+                    "meter".into(),
+                    format!("{transcript}# {} held {held:?}, not {:?}\n", view.name, view.month_used),
+                ));
             }
         }
         Ok(())

@@ -73,7 +73,8 @@ impl Case {
 
     fn lines(&self) -> Vec<String> {
         let requests = |[gpus, cpu, memory]: Amounts| format!("gpus={gpus} cpu={cpu} memory={memory}");
-        let mut lines = ["settings high.max-wait=0s", "project own gpus=999", "project keeper gpus=999"].map(String::from).to_vec();
+        let mut lines =
+            ["settings high.max-wait=0s", "project own gpus=999", "project keeper gpus=999"].map(String::from).to_vec();
         lines.push("project borrower quota.cpu=0 quota.memory=0".into());
         lines.extend((0..self.nodes).map(|node| format!("node n{node} {} labels=rack:r{}", requests(NODE), node % 2)));
         for (index, job) in self.running.iter().enumerate() {
@@ -83,7 +84,10 @@ impl Case {
             lines.push(format!("job {project}/x{index} {class} {requests} on={nodes} age={age}s"));
         }
         let topology = if self.in_one_rack { " topology=rack" } else { "" };
-        lines.extend([format!("job own/arrival high {} pods={}{topology}", requests(self.pod), self.pods), "plan".into()]);
+        lines.extend([
+            format!("job own/arrival high {} pods={}{topology}", requests(self.pod), self.pods),
+            "plan".into(),
+        ]);
         lines
     }
 
@@ -98,14 +102,17 @@ impl Case {
         let opened = self.running.iter().filter(|job| job.level <= level);
         let stops: Vec<(&Running, Variable)> = opened.map(|job| (job, variables.add(variable().binary()))).collect();
         let nodes = (0..self.nodes).filter(|node| rack.is_none_or(|rack| node % 2 == rack));
-        let placed: Vec<_> = nodes.map(|node| (node, variables.add(variable().integer().min(0).max(self.pods)))).collect();
+        let placed: Vec<_> =
+            nodes.map(|node| (node, variables.add(variable().integer().min(0).max(self.pods)))).collect();
         let cost: Expression = stops.iter().map(|(job, stop)| f64::from(job.cost()) * *stop).sum();
         let mut model = variables.minimise(&cost).using(microlp);
         model.add_constraint(placed.iter().map(|(_, pods)| *pods).sum::<Expression>().eq(self.pods));
         for (node, pods) in placed {
             for (resource, size) in NODE.into_iter().enumerate() {
                 let freed: Expression = stops.iter().map(|(job, stop)| f64::from(job.on(node, resource)) * *stop).sum();
-                model.add_constraint(constraint!(f64::from(self.pod[resource]) * pods <= freed + f64::from(size - self.used(node, resource))));
+                model.add_constraint(constraint!(
+                    f64::from(self.pod[resource]) * pods <= freed + f64::from(size - self.used(node, resource))
+                ));
             }
         }
         model.solve().ok().map(|solution| solution.eval(&cost).round() as u64)
@@ -117,7 +124,8 @@ fn victims_cost_what_an_integer_program_finds() {
     let mut preempting = 0;
     for seed in seeds() {
         let case = Case::new(seed);
-        let (script, transcript) = played(Mode::Plain, &case.lines()).unwrap_or_else(|(_, why)| panic!("seed {seed}\n{why}"));
+        let (script, transcript) =
+            played(Mode::Plain, &case.lines()).unwrap_or_else(|(_, why)| panic!("seed {seed}\n{why}"));
         let first = decisions(&script.timeline).find(|(_, decision)| decision.preemptor.as_str() == "own/job/arrival");
         let cost = first.map_or(0, |(_, decision)| decision.predicted().gpu_seconds());
         let started = transcript.contains("start own/arrival");

@@ -67,7 +67,8 @@ impl Job {
     }
 
     pub fn next_act(&self, now: Time) -> Option<Time> {
-        let sample = self.conduct.busy.and(self.working_since).map(|_| now + Span(SAMPLE_EVERY.0 - now.0 % SAMPLE_EVERY.0));
+        let sample =
+            self.conduct.busy.and(self.working_since).map(|_| now + Span(SAMPLE_EVERY.0 - now.0 % SAMPLE_EVERY.0));
         [self.finishes(), self.gone(), self.saved_by, sample].into_iter().flatten().min()
     }
 

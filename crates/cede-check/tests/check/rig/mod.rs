@@ -10,8 +10,8 @@ use cede_engine::{
     Booking, Checkpoint, Cost, Engine, Event, Meter, Plan, Refusal, Span, Standing, Time, Workload, WorkloadId,
 };
 
-pub use job::{Conduct, Job};
 use job::Report;
+pub use job::{Conduct, Job};
 pub use tampering::Tampering;
 
 /// More plans than this at one instant are a loop.
@@ -177,7 +177,11 @@ impl Rig {
             return;
         }
         let again = self.checked_plan();
-        if !(again.actions.is_empty() && again.changed.is_empty() && again.timeline.is_empty() && again.bookings.is_empty()) {
+        if !(again.actions.is_empty()
+            && again.changed.is_empty()
+            && again.timeline.is_empty()
+            && again.bookings.is_empty())
+        {
             self.log.push((self.now, Happening::Fault(format!("planning again changes {:?}", again.changed))));
             self.log.push((self.now, Happening::Plan(again)));
         }

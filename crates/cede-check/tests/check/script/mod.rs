@@ -8,7 +8,9 @@ mod workloads;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cede_engine::{Checkpoint, DisruptionBudget, Entry, Event, OutsidePod, Presence, PriorityClass, Refusal, Span, Time, WorkloadId};
+use cede_engine::{
+    Checkpoint, DisruptionBudget, Entry, Event, OutsidePod, Presence, PriorityClass, Refusal, Span, Time, WorkloadId,
+};
 
 use crate::rig::{Happening, Job, Rig};
 pub use narration::decisions;
@@ -133,7 +135,11 @@ impl Script {
                 preempts: !words.flag("never"),
                 global_default: words.flag("default"),
             }),
-            "budget" => Event::Budget(DisruptionBudget { name, must_stay: words.get("must-stay").expect("must-stay="), healthy_outside: 0 }),
+            "budget" => Event::Budget(DisruptionBudget {
+                name,
+                must_stay: words.get("must-stay").expect("must-stay="),
+                healthy_outside: 0,
+            }),
             "outside" => Event::Outside(OutsidePod {
                 key: name,
                 node: words.text("on").expect("on="),
@@ -142,7 +148,8 @@ impl Script {
                 shape: workloads::shape("outside", words),
             }),
             _ => {
-                let created = if let Some(Event::Reservation(old)) = self.rig.fact(subject) { old.created } else { now };
+                let created =
+                    if let Some(Event::Reservation(old)) = self.rig.fact(subject) { old.created } else { now };
                 Event::Reservation(cluster::reservation(name, created, self.epoch, words))
             }
         }
@@ -214,7 +221,8 @@ impl Script {
             _ => {
                 let fresh_until = now + words.span("fresh").unwrap_or(Span::secs(90));
                 let samples = rig.jobs[&workload].activity(words.get("busy").expect("busy="), fresh_until);
-                for sample in samples.into_iter().filter(|sample| node.as_ref().is_none_or(|node| *node == sample.node)) {
+                for sample in samples.into_iter().filter(|sample| node.as_ref().is_none_or(|node| *node == sample.node))
+                {
                     rig.send(Event::Activity(sample));
                 }
             }

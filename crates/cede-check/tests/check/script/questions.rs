@@ -11,20 +11,32 @@ impl Script {
     /// `None` if the verb is not a question.
     pub(super) fn answer(&self, verb: &str, words: &mut Words) -> Option<Vec<String>> {
         let (engine, now) = (&self.rig.engine, self.rig.now);
-        let mut each = |answer: &dyn Fn(&str) -> String| words.rest().iter().map(|name| answer(name)).collect::<Vec<_>>();
-        let reason = |name: &str, show: fn(Reason) -> String| engine.reason(&id(name), now).map_or("does not wait".into(), show);
+        let mut each =
+            |answer: &dyn Fn(&str) -> String| words.rest().iter().map(|name| answer(name)).collect::<Vec<_>>();
+        let reason =
+            |name: &str, show: fn(Reason) -> String| engine.reason(&id(name), now).map_or("does not wait".into(), show);
         let project = |name: &str| engine.projects(now).into_iter().find(|view| view.name == name).expect(name);
         Some(match verb {
             "why" => each(&|name| reason(name, outline)),
             "explain" => each(&|name| reason(name, |reason| format!("{}: {reason}", reason.name()))),
             "show" => each(&|name| self.show(name)),
             "booking" => each(&|name| self.booking(name)),
-            "cost" => vec![each(&|name| engine.view(&id(name), now).and_then(|view| view.cost).expect(name).gpu_seconds().to_string()).join(" ")],
-            "line" => vec![each(&|name| engine.explain(&id(name), now).and_then(|why| why.place_in_line).expect(name).to_string()).join(" ")],
+            "cost" => vec![
+                each(&|name| {
+                    engine.view(&id(name), now).and_then(|view| view.cost).expect(name).gpu_seconds().to_string()
+                })
+                .join(" "),
+            ],
+            "line" => vec![
+                each(&|name| engine.explain(&id(name), now).and_then(|why| why.place_in_line).expect(name).to_string())
+                    .join(" "),
+            ],
             "spent" => each(&|name| gpu_time(project(name).month_used).to_string()),
             "usage" => each(&|name| {
                 let view = project(name);
-                let gpus = |label, of: &Rations| of.get(&Dimension::Gpus).filter(|n| **n > 0).map_or(String::new(), |n| format!("{label}gpus={n}, "));
+                let gpus = |label, of: &Rations| {
+                    of.get(&Dimension::Gpus).filter(|n| **n > 0).map_or(String::new(), |n| format!("{label}gpus={n}, "))
+                };
                 let warned = if view.warnings.is_empty() { "" } else { ", warned" };
                 let used = gpus("", &view.used) + &gpus("borrowed ", &view.borrowed);
                 format!("{name}: {used}{} running, {} waiting{warned}", view.running, view.waiting)
@@ -37,18 +49,27 @@ impl Script {
             }
             "propose" => {
                 let proposal = cluster::reservation("proposed".into(), now, self.epoch, words);
-                vec![engine.check_reservation(now, &proposal).map_or_else(|why| format!("{why:?}"), |()| "accepted".into())]
+                vec![
+                    engine
+                        .check_reservation(now, &proposal)
+                        .map_or_else(|why| format!("{why:?}"), |()| "accepted".into()),
+                ]
             }
             "capacity" => {
-                let total = serde_json::to_value(engine.capacity(now, words.get("per-pod").unwrap_or(1)).total).unwrap();
+                let total =
+                    serde_json::to_value(engine.capacity(now, words.get("per-pod").unwrap_or(1)).total).unwrap();
                 let names = ["installed", "healthy", "allocated", "reserved", "reserved_unused", "free", "deployable"];
                 let shown = names.iter().filter(|name| total[name] != 0).map(|name| format!("{name}={}", total[name]));
                 vec![shown.collect::<Vec<_>>().join(" ")]
             }
-            "spells" => engine.idle_spells(now).iter().map(|spell| {
-                let (idle, returned) = (gpu_time(spell.idle()), gpu_time(spell.would_return()));
-                format!("{}: idle {idle}, would return {returned}", short(&spell.workload))
-            }).collect(),
+            "spells" => engine
+                .idle_spells(now)
+                .iter()
+                .map(|spell| {
+                    let (idle, returned) = (gpu_time(spell.idle()), gpu_time(spell.would_return()));
+                    format!("{}: idle {idle}, would return {returned}", short(&spell.workload))
+                })
+                .collect(),
             _ => return None,
         })
     }
@@ -73,10 +94,13 @@ impl Script {
     /// Every step of the last preemption for a workload.
     fn record(&self, preemptor: &WorkloadId) -> Vec<String> {
         let last = decisions(&self.timeline).rfind(|(_, decision)| decision.preemptor == *preemptor);
-        let steps = self.timeline.iter().filter(|entry| last.is_some_and(|(last, _)| last.preemption == entry.preemption));
+        let steps =
+            self.timeline.iter().filter(|entry| last.is_some_and(|(last, _)| last.preemption == entry.preemption));
         let show = |Entry { at, step, .. }: &Entry| {
             let more = match step {
-                Step::Decided(decision) => return format!("[{}] Decided, predicted {}", *at - self.epoch, decision.predicted().gpu_seconds()),
+                Step::Decided(decision) => {
+                    return format!("[{}] Decided, predicted {}", *at - self.epoch, decision.predicted().gpu_seconds());
+                }
                 Step::Released { lost, .. } => format!(", lost {}", lost.gpu_seconds()),
                 Step::VictimRestored { step, expected: Some(expected), lost, .. } if *lost > Cost::ZERO => {
                     format!(", step {step} and not {expected}, work lost")
@@ -97,7 +121,22 @@ fn gpu_time(cost: Cost) -> Span {
 
 /// Its name, its kinds and whom it names, with no figures and no wording.
 fn outline(reason: Reason) -> String {
-    let fields = ["reason", "kind", "victims", "ahead", "reservation", "nodes", "misfit", "bound", "obstacle", "waits_for", "alternative", "shielded", "workload", "by"];
+    let fields = [
+        "reason",
+        "kind",
+        "victims",
+        "ahead",
+        "reservation",
+        "nodes",
+        "misfit",
+        "bound",
+        "obstacle",
+        "waits_for",
+        "alternative",
+        "shielded",
+        "workload",
+        "by",
+    ];
     outline_of(serde_json::to_value(reason).unwrap(), &fields).join(" ")
 }
 
@@ -105,7 +144,9 @@ fn outline_of(value: Value, fields: &[&str]) -> Vec<String> {
     match value {
         Value::String(text) => vec![short(&text.as_str().into())],
         Value::Array(items) => items.into_iter().flat_map(|item| outline_of(item, fields)).collect(),
-        Value::Object(mut object) => fields.iter().filter_map(|field| object.remove(*field)).flat_map(|part| outline_of(part, fields)).collect(),
+        Value::Object(mut object) => {
+            fields.iter().filter_map(|field| object.remove(*field)).flat_map(|part| outline_of(part, fields)).collect()
+        }
         _ => Vec::new(),
     }
 }

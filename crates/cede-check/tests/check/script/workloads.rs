@@ -24,7 +24,11 @@ pub fn shape(namespace: &str, words: &mut Words) -> PodShape {
         namespace: namespace.into(),
         labels: words.labels("labels"),
         node_rules: words.selector("needs").into_iter().map(rule).collect(),
-        tolerations: words.list("tolerates").into_iter().map(|key| Toleration { key: Some(key), ..Toleration::default() }).collect(),
+        tolerations: words
+            .list("tolerates")
+            .into_iter()
+            .map(|key| Toleration { key: Some(key), ..Toleration::default() })
+            .collect(),
         affinity: terms("near", words),
         anti_affinity: terms("apart", words),
         spread: terms("spread", words).into_iter().map(spread).collect(),
@@ -64,7 +68,11 @@ fn workload(id: WorkloadId, nodes: &[String], now: Time, order: u64, words: &mut
     };
     let mut conduct = Conduct::default();
     edit(&mut spec, &mut conduct, now, words);
-    Job::new(spec, conduct, nodes.iter().map(|node| Pod { set: 0, node: node.clone(), state: PodState::Running, since }).collect())
+    Job::new(
+        spec,
+        conduct,
+        nodes.iter().map(|node| Pod { set: 0, node: node.clone(), state: PodState::Running, since }).collect(),
+    )
 }
 
 pub fn job(name: &str, now: Time, order: u64, words: &mut Words) -> Job {

@@ -1,0 +1,92 @@
+//! Reads the cards, or exporters that read them, and says whose work each is doing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cede_engine::{Event, Span, WorkloadId};
+use cede_telemetry::{Card, Holder, Monitor, Readings, Scraper, Tenancy};
+use tokio::sync::mpsc;
+
+use super::Live;
+use crate::Cards;
+use crate::machine::now;
+
+pub struct Sensing {
+    cards: Arc<Cards>,
+    monitor: Monitor,
+    scraper: Scraper,
+    own: mpsc::Receiver<Readings>,
+    /// The indexes of each node's unhealthy cards.
+    bad: BTreeMap<String, BTreeSet<String>>,
+}
+
+struct Holders<'a>(&'a Cards, &'a BTreeMap<WorkloadId, Live>);
+
+impl Tenancy for Holders<'_> {
+    fn node(&self, card: &Card) -> Option<String> {
+        self.0.find(&card.id).map(|gpu| self.0.node_of(gpu))
+    }
+
+    fn holders(&self, _: &str, card: &Card) -> Vec<Holder> {
+        let holding =
+            self.1.iter().filter(|(_, job)| self.0.find(&card.id).is_some_and(|gpu| job.row.cards.contains(&gpu.name)));
+        holding
+            .filter_map(|(id, job)| {
+                Some(Holder { workload: id.clone(), since: job.row.standing.run.as_ref()?.started? })
+            })
+            .collect()
+    }
+}
+
+impl Sensing {
+    pub fn new(cards: Arc<Cards>, monitor: Monitor, scraper: Scraper, interval: Duration) -> Self {
+        let (sender, own) = mpsc::channel(1);
+        // A card that hangs can block its reader, so that has a thread of its own.
+        if let Some(cards) = cards.are_real().then(|| cards.clone()) {
+            let fresh_for = Span(i64::try_from(interval.as_millis()).unwrap_or(i64::MAX)) * 2 + Span::secs(5);
+            std::thread::spawn(move || {
+                while sender
+                    .blocking_send(Readings {
+                        source: "this machine".into(),
+                        at: now(),
+                        fresh_for,
+                        cards: Ok(cards.read()),
+                    })
+                    .is_ok()
+                {
+                    std::thread::sleep(interval);
+                }
+            });
+        }
+        Self { cards, monitor, scraper, own, bad: BTreeMap::new() }
+    }
+
+    /// Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Vec<Readings> {
+        tokio::select! {
+            Some(readings) = self.own.recv() => vec![readings],
+            readings = self.scraper.next() => readings,
+        }
+    }
+
+    pub(super) fn absorb(&mut self, readings: Vec<Readings>, jobs: &BTreeMap<WorkloadId, Live>) -> Vec<Event> {
+        let holders = Holders(&self.cards, jobs);
+        let mut events: Vec<_> =
+            readings.into_iter().flat_map(|readings| self.monitor.absorb(now(), readings, &holders)).collect();
+        let before = self.bad.clone();
+        for event in &events {
+            if let Event::Health { node, bad } = event {
+                self.bad.insert(node.clone(), bad.iter().map(|card| card.id.clone()).collect());
+            }
+        }
+        if self.bad != before {
+            events.extend(self.cards.nodes(&self.bad).into_iter().map(Event::Node));
+        }
+        events
+    }
+
+    pub fn is_bad(&self, node: &str, index: u32) -> bool {
+        self.bad.get(node).is_some_and(|bad| bad.contains(&index.to_string()))
+    }
+}

@@ -1,0 +1,145 @@
+//! Tokens, of which only a hash is kept for a person, and rights from projects' members.
+
+use std::collections::BTreeSet;
+
+use cede_api::{ProjectSpec, from_value};
+use cede_engine::{Span, Time, WorkloadId};
+use cede_runtime::{Denied, Identity, Kind, Purpose, Right, Scope, StoreError, User};
+use futures::future::BoxFuture;
+use sqlx::Row;
+
+use crate::database::{json, parsed};
+use crate::machine::{now, unstored};
+use crate::users::ADMINISTRATOR;
+use crate::{DEFAULT_PROJECT, Machine};
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) fn new_token() -> Result<String, StoreError> {
+    let random = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new());
+    random
+        .map(|bytes| hex(&bytes.expose()))
+        .map_err(|_| StoreError::Unavailable("the system gives no random numbers".into()))
+}
+
+pub(crate) fn hash(token: &str) -> String {
+    hex(ring::digest::digest(&ring::digest::SHA256, token.as_bytes()).as_ref())
+}
+
+pub(crate) fn administers(user: &User) -> bool {
+    user.extra.contains_key(ADMINISTRATOR)
+}
+
+fn unavailable(error: sqlx::Error) -> Denied {
+    Denied::Unavailable(format!("the database cannot be read: {error}"))
+}
+
+impl Machine {
+    /// Returns the token, and when it expires.
+    pub async fn issue_token(
+        &self,
+        user: &str,
+        groups: &[String],
+        administrator: bool,
+        lasts: Span,
+    ) -> Result<(String, Time), StoreError> {
+        let (token, expires) = (new_token()?, now() + lasts);
+        let query =
+            sqlx::query("INSERT INTO tokens (hash, user, groups, administrator, expires) VALUES ($1, $2, $3, $4, $5)");
+        query
+            .bind(hash(&token))
+            .bind(user)
+            .bind(json(&groups))
+            .bind(administrator)
+            .bind(expires.0)
+            .execute(&self.database.0)
+            .await
+            .map_err(unstored)?;
+        Ok((token, expires))
+    }
+
+    /// Returns how many the user had.
+    pub(crate) async fn revoke_tokens(&self, user: &str) -> Result<u64, StoreError> {
+        Ok(sqlx::query("DELETE FROM tokens WHERE user = $1")
+            .bind(user)
+            .execute(&self.database.0)
+            .await
+            .map_err(unstored)?
+            .rows_affected())
+    }
+
+    async fn scope(&self, user: &User) -> Result<Scope, Denied> {
+        if administers(user) {
+            return Ok(Scope::All);
+        }
+        let is_member = |row: &crate::database::ObjectRow| {
+            let members =
+                from_value::<ProjectSpec>(&row.spec, "spec").ok().and_then(|spec| spec.members).unwrap_or_default();
+            row.name == DEFAULT_PROJECT && members.is_empty()
+                || members.iter().any(|one| {
+                    one.user.as_ref() == Some(&user.name)
+                        || one.group.as_ref().is_some_and(|group| user.groups.contains(group))
+                })
+        };
+        let projects = self.database.objects(Kind::Project.name()).await.map_err(unavailable)?;
+        Ok(Scope::Projects(projects.into_iter().filter(is_member).map(|row| row.name).collect()))
+    }
+
+    /// In the default project, which is everyone's, only over their own jobs.
+    pub(crate) async fn has_say_over(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
+        let project = id.parts().unwrap_or_default().0;
+        let is_own = async || {
+            Ok(self.database.job(id).await.map_err(unavailable)?.is_none_or(|row| row.job.submitter == user.name))
+        };
+        Ok(administers(user)
+            || self.scope(user).await?.includes(project) && (project != DEFAULT_PROJECT || is_own().await?))
+    }
+}
+
+impl Identity for Machine {
+    fn workload<'a>(&'a self, token: &'a str, _: Purpose) -> BoxFuture<'a, Result<WorkloadId, Denied>> {
+        Box::pin(async move {
+            let query = sqlx::query_scalar::<_, String>("SELECT id FROM jobs WHERE token_hash = $1 AND ending IS NULL")
+                .bind(hash(token));
+            let id = query.fetch_optional(&self.database.0).await.map_err(unavailable)?;
+            id.map(|id| id.as_str().into()).ok_or_else(|| {
+                Denied::Unknown("this is no running job's token; send the one in $CEDE_TOKEN_FILE".into())
+            })
+        })
+    }
+
+    fn user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<User, Denied>> {
+        Box::pin(async move {
+            let query =
+                sqlx::query("SELECT * FROM tokens WHERE hash = $1 AND expires > $2").bind(hash(token)).bind(now().0);
+            let row = query.fetch_optional(&self.database.0).await.map_err(unavailable)?;
+            let row = row.ok_or_else(|| {
+                Denied::Unknown("this token is unknown or has expired; get one with `cede token`".into())
+            })?;
+            let read = || {
+                let extra = row
+                    .try_get::<bool, _>("administrator")?
+                    .then(|| (ADMINISTRATOR.into(), Vec::new()))
+                    .into_iter()
+                    .collect();
+                Ok(User { name: row.try_get("user")?, uid: None, groups: parsed(&row, "groups")?, extra })
+            };
+            read().map_err(unavailable)
+        })
+    }
+
+    fn readable<'a>(&'a self, user: &'a User, _: BTreeSet<String>) -> BoxFuture<'a, Result<Scope, Denied>> {
+        Box::pin(self.scope(user))
+    }
+
+    fn allows<'a>(&'a self, user: &'a User, right: &'a Right) -> BoxFuture<'a, Result<bool, Denied>> {
+        Box::pin(async move {
+            match right {
+                Right::Suspend(id) => self.has_say_over(user, id).await,
+                Right::Administer | Right::ReadMetrics | Right::Change { .. } => Ok(administers(user)),
+            }
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! The data directory, and what the server's parts share.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cede_engine::{Event, Time, WorkloadId};
+use cede_runtime::StoreError;
+use tokio::sync::{Mutex, mpsc, watch};
+
+use crate::database::{self, Database, JobRow};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use the data directory {}; give --data-dir one that you may write", path.display())]
+    Directory { path: PathBuf, source: io::Error },
+    #[error("another cede server is using {}; stop it, or give --data-dir another directory", .0.display())]
+    InUse(PathBuf),
+    #[error("cannot open {}; if a later release of cede wrote it, upgrade cede", path.display())]
+    Database { path: PathBuf, source: Box<dyn std::error::Error + Send + Sync> },
+}
+
+/// What the driver is told once it is stored.
+pub(crate) enum News {
+    Submitted(Box<JobRow>),
+    Suspended(WorkloadId, bool),
+    Cancelled(WorkloadId),
+    /// The supervisor of this job's run has gone.
+    Unsupervised(WorkloadId),
+    Event(Box<Event>),
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Machine {
+    pub(crate) directory: Arc<Path>,
+    pub(crate) database: Database,
+    pub(crate) news: mpsc::UnboundedSender<News>,
+    pub(crate) inbox: Arc<Mutex<mpsc::UnboundedReceiver<News>>>,
+    /// Changes whenever a job ends.
+    pub(crate) endings: watch::Sender<()>,
+    _lock: Arc<File>,
+}
+
+pub(crate) fn now() -> Time {
+    jiff::Timestamp::now().into()
+}
+
+pub(crate) fn unstored(error: sqlx::Error) -> StoreError {
+    StoreError::Unavailable(format!(
+        "nothing was changed, because the data directory cannot be written ({error}); check that its disk has room"
+    ))
+}
+
+impl Machine {
+    /// Takes a data directory for this process alone, for as long as the file stays open.
+    pub fn lock(directory: &Path) -> Result<File, Error> {
+        let unusable = |source| Error::Directory { path: directory.into(), source };
+        DirBuilder::new().recursive(true).mode(0o755).create(directory).map_err(unusable)?;
+        let lock = private(&directory.join("lock")).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(lock),
+            Err(fs::TryLockError::WouldBlock) => Err(Error::InUse(directory.into())),
+            Err(fs::TryLockError::Error(error)) => Err(unusable(error)),
+        }
+    }
+
+    pub async fn open(directory: &Path) -> Result<Self, Error> {
+        let lock = Self::lock(directory)?;
+        let unusable = |source| Error::Directory { path: directory.into(), source };
+        let directory = directory.canonicalize().map_err(unusable)?;
+        // Jobs' environments are in the database, and other users reach the socket through this directory.
+        for name in [database::FILE, "history.db"] {
+            private(&directory.join(name)).map_err(unusable)?;
+        }
+        for (name, mode) in [("runs", 0o711), ("logs", 0o700)] {
+            DirBuilder::new().recursive(true).mode(mode).create(directory.join(name)).map_err(unusable)?;
+        }
+        let database = Database::open(&directory)
+            .await
+            .map_err(|source| Error::Database { path: directory.join(database::FILE), source })?;
+        let (news, inbox) = mpsc::unbounded_channel();
+        let (inbox, endings) = (Arc::new(Mutex::new(inbox)), watch::Sender::new(()));
+        Ok(Self { directory: directory.into(), database, news, inbox, endings, _lock: Arc::new(lock) })
+    }
+
+    pub(crate) fn tell(&self, news: News) {
+        // The receiver lives as long as any sender does.
+        let _ = self.news.send(news);
+    }
+
+    pub(crate) fn log_path(&self, number: i64) -> PathBuf {
+        self.directory.join(format!("logs/{number}.log"))
+    }
+}
+
+/// Opens a file to append to, and makes it for the server's user alone if it is missing.
+pub(crate) fn private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).append(true).mode(0o600).open(path)
+}

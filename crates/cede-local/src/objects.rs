@@ -1,0 +1,192 @@
+//! Projects, reservations, settings and priority classes, in the database.
+
+use cede_engine::{Event, PriorityClass, Settings, WorkloadId};
+use cede_runtime::{Checked, Kind, Object, Store, StoreError};
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use crate::Machine;
+use crate::database::{ObjectRow, json};
+use crate::machine::{News, now, unstored};
+
+pub(crate) const CLASS: &str = "PriorityClass";
+
+fn object(row: ObjectRow) -> Object {
+    Object { version: format!("{}-{}", row.created.0, row.version), name: row.name, spec: row.spec }
+}
+
+fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
+    match Checked::new(kind, &row.name, &row.spec, row.created) {
+        Ok(Checked::Settings(settings)) => Some(Event::Settings(*settings)),
+        Ok(Checked::Project(project)) => Some(Event::Project(*project)),
+        Ok(Checked::Reservation(reservation)) => Some(Event::Reservation(reservation)),
+        Err(fault) => {
+            (kind == Kind::Project).then(|| Event::ProjectBroken { name: row.name.clone(), fault: fault.to_string() })
+        }
+    }
+}
+
+pub(crate) fn class(name: &str, manifest: &Value) -> Option<PriorityClass> {
+    let value = manifest["value"].as_i64()?.try_into().ok()?;
+    Some(PriorityClass {
+        name: name.into(),
+        value,
+        preempts: manifest["preemptionPolicy"] != "Never",
+        global_default: manifest["globalDefault"] == true,
+    })
+}
+
+impl Machine {
+    /// All that is stored beside the jobs.
+    pub(crate) async fn stored_events(&self) -> sqlx::Result<Vec<Event>> {
+        let mut events = Vec::new();
+        for kind in Kind::ALL {
+            for row in self.database.objects(kind.name()).await? {
+                events.extend(event(kind, &row));
+                events.extend(row.state.and_then(|state| match kind {
+                    Kind::Reservation => Some(Event::RestoreBooking(row.name, serde_json::from_value(state).ok()?)),
+                    _ => Some(Event::RestoreMeter(row.name, serde_json::from_value(state).ok()?)),
+                }));
+            }
+        }
+        events.extend(
+            self.database.objects(CLASS).await?.iter().filter_map(|row| class(&row.name, &row.spec)).map(Event::Class),
+        );
+        Ok(events)
+    }
+
+    async fn row(&self, kind: Kind, name: &str) -> Result<Option<ObjectRow>, StoreError> {
+        Ok(self.database.objects(kind.name()).await.map_err(unstored)?.into_iter().find(|row| row.name == name))
+    }
+
+    async fn announce(&self, kind: Kind, name: &str) -> Result<Object, StoreError> {
+        let row = self.row(kind, name).await?.ok_or_else(|| missing(kind, name))?;
+        event(kind, &row).into_iter().for_each(|event| self.tell(News::Event(event.into())));
+        Ok(object(row))
+    }
+
+    pub(crate) async fn put_class(&self, class: PriorityClass, manifest: &Value) -> Result<(), StoreError> {
+        let query = sqlx::query(
+            "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)",
+        );
+        query
+            .bind(CLASS)
+            .bind(&class.name)
+            .bind(now().0)
+            .bind(json(manifest))
+            .execute(&self.database.0)
+            .await
+            .map_err(unstored)?;
+        self.tell(News::Event(Event::Class(class).into()));
+        Ok(())
+    }
+
+    async fn set_suspended(&self, id: &WorkloadId, suspended: bool) -> Result<(), StoreError> {
+        let query = sqlx::query("UPDATE jobs SET suspended = $1 WHERE id = $2 AND ending IS NULL")
+            .bind(suspended)
+            .bind(id.as_str());
+        if query.execute(&self.database.0).await.map_err(unstored)?.rows_affected() == 0 {
+            return Err(StoreError::NotFound(format!("no workload {id} waits or runs; `cede queue` lists them")));
+        }
+        self.tell(News::Suspended(id.clone(), suspended));
+        Ok(())
+    }
+}
+
+fn missing(kind: Kind, name: &str) -> StoreError {
+    StoreError::NotFound(format!("there is no {kind} named {name}"))
+}
+
+fn changed(kind: Kind, name: &str) -> StoreError {
+    StoreError::Conflict(format!("{kind} {name} has changed since it was read; read it again"))
+}
+
+impl Store for Machine {
+    fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
+        Box::pin(async move {
+            Ok(self.database.objects(kind.name()).await.map_err(unstored)?.into_iter().map(object).collect())
+        })
+    }
+
+    fn get<'a>(&'a self, kind: Kind, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
+        Box::pin(async move { Ok(self.row(kind, name).await?.map(object)) })
+    }
+
+    fn create<'a>(&'a self, kind: Kind, name: &'a str, spec: Value) -> BoxFuture<'a, Result<Object, StoreError>> {
+        Box::pin(async move {
+            if let Some(other) =
+                self.list(kind).await?.first().filter(|other| kind == Kind::Settings && other.name != name)
+            {
+                return Err(StoreError::Conflict(format!(
+                    "there is a Settings object already; name this one {}",
+                    other.name
+                )));
+            }
+            let query = sqlx::query(
+                "INSERT OR IGNORE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)",
+            );
+            let done = query
+                .bind(kind.name())
+                .bind(name)
+                .bind(now().0)
+                .bind(json(&spec))
+                .execute(&self.database.0)
+                .await
+                .map_err(unstored)?;
+            if done.rows_affected() == 0 {
+                return Err(StoreError::Conflict(format!("{kind} {name} exists already")));
+            }
+            self.announce(kind, name).await
+        })
+    }
+
+    fn replace(&self, kind: Kind, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
+        Box::pin(async move {
+            let sql = "UPDATE objects SET spec = $1, version = version + 1 WHERE kind = $2 AND name = $3 AND created || '-' || version = $4";
+            let query = sqlx::query(sql).bind(json(&new.spec)).bind(kind.name()).bind(&new.name).bind(&new.version);
+            if query.execute(&self.database.0).await.map_err(unstored)?.rows_affected() == 0 {
+                return Err(changed(kind, &new.name));
+            }
+            self.announce(kind, &new.name).await
+        })
+    }
+
+    fn delete<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+        version: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async move {
+            self.row(kind, name).await?.ok_or_else(|| missing(kind, name))?;
+            let sql =
+                "DELETE FROM objects WHERE kind = $1 AND name = $2 AND ($3 IS NULL OR created || '-' || version = $3)";
+            if sqlx::query(sql)
+                .bind(kind.name())
+                .bind(name)
+                .bind(version)
+                .execute(&self.database.0)
+                .await
+                .map_err(unstored)?
+                .rows_affected()
+                == 0
+            {
+                return Err(changed(kind, name));
+            }
+            self.tell(News::Event(Box::new(match kind {
+                Kind::Settings => Event::Settings(Settings::default()),
+                Kind::Project => Event::ProjectGone(name.into()),
+                Kind::Reservation => Event::ReservationGone(name.into()),
+            })));
+            Ok(())
+        })
+    }
+
+    fn suspend<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.set_suspended(workload, true))
+    }
+
+    fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.set_suspended(workload, false))
+    }
+}

@@ -1,0 +1,61 @@
+//! The users of this machine, as the kernel and the system's own files name them.
+
+use std::fs;
+
+use cede_runtime::User;
+use serde::{Deserialize, Serialize};
+
+pub(crate) const ADMINISTRATOR: &str = "cede.dev/administrator";
+
+/// Who a command runs as.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Caller {
+    /// From a socket's peer credentials. The further groups are those of that process, which open the GPUs to it.
+    pub fn new(uid: u32, gid: u32, pid: Option<i32>) -> Self {
+        let status = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok()).unwrap_or_default();
+        let numbers = |label: &str| -> Vec<u32> {
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(label))
+                .unwrap_or_default()
+                .split_whitespace()
+                .flat_map(str::parse)
+                .collect()
+        };
+        // The pid may have passed to another user's process since.
+        let same = [("Uid:", uid), ("Gid:", gid)].iter().all(|(label, id)| numbers(label).iter().all(|one| one == id));
+        Self { uid, gid, groups: if same { numbers("Groups:") } else { Vec::new() } }
+    }
+
+    /// Root, or the user that the server runs as.
+    pub fn administers(&self) -> bool {
+        self.uid == 0 || self.uid == rustix::process::geteuid().as_raw()
+    }
+}
+
+fn name_in(file: &str, id: u32) -> Option<String> {
+    let entries = fs::read_to_string(file).ok()?;
+    let entry = entries.lines().find(|line| line.split(':').nth(2) == Some(&id.to_string()))?;
+    entry.split(':').next().map(Into::into)
+}
+
+/// One that `/etc/passwd` does not list goes by their number.
+pub fn user_of(caller: &Caller) -> User {
+    let groups = caller
+        .groups
+        .iter()
+        .chain([&caller.gid])
+        .map(|gid| name_in("/etc/group", *gid).unwrap_or_else(|| gid.to_string()));
+    User {
+        name: name_in("/etc/passwd", caller.uid).unwrap_or_else(|| caller.uid.to_string()),
+        uid: Some(caller.uid.to_string()),
+        groups: groups.collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+        extra: caller.administers().then(|| (ADMINISTRATOR.into(), Vec::new())).into_iter().collect(),
+    }
+}

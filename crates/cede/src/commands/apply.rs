@@ -1,0 +1,139 @@
+//! `cede apply` and `cede delete`.
+
+use std::path::PathBuf;
+
+use cede_api::manifest::{self, Document};
+use cede_api::{API_VERSION, nearest};
+use cede_runtime::{Checked, Kind, Object, Store, StoreError};
+use miette::{IntoDiagnostic, Result, bail, miette};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::client::{Client, escaped};
+use crate::output::{Output, plain};
+
+const CLASS: &str = "PriorityClass";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// YAML or JSON, with one object or several. `-` is standard input.
+    #[arg(short, long, value_name = "FILE", required = true)]
+    file: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    #[arg(value_parser = ["project", "reservation", "settings"], ignore_case = true)]
+    kind: String,
+    name: String,
+}
+
+fn spec(document: &Document) -> Value {
+    Some(document.value["spec"].clone()).filter(|spec| !spec.is_null()).unwrap_or_else(|| json!({}))
+}
+
+impl Args {
+    /// Every object, checked, with each before those that may refer to it.
+    pub fn read(&self) -> Result<Vec<Document>> {
+        let mut documents: Vec<Document> = Vec::new();
+        for file in &self.file {
+            documents.extend(manifest::read_path(file).into_diagnostic()?);
+        }
+        for (at, document) in documents.iter().enumerate() {
+            let fault = match Kind::named(document.kind()) {
+                _ if documents[..at].iter().any(|other| (other.kind(), other.name()) == (document.kind(), document.name())) => Some("it is given twice; remove one".into()),
+                Some(_) if document.api_version() != API_VERSION => Some(format!("apiVersion: write {API_VERSION}")),
+                Some(kind) => stray_field(document).or_else(|| Checked::new(kind, document.name(), &spec(document), jiff::Timestamp::now().into()).err().map(|fault| fault.to_string())),
+                None if document.kind() == CLASS => document.field::<i32>("value").err().map(|_| "value: write a whole number, like 100".into()),
+                None => Some("cede applies Projects, Reservations, Settings and PriorityClasses; for workloads use `cede submit` or kubectl".into()),
+            };
+            fault.map_or(Ok(()), |fault| Err(document.error(fault))).into_diagnostic()?;
+        }
+        if documents.is_empty() {
+            bail!(help = "Give a file with a Project, a Reservation or Settings.", "there is nothing to apply");
+        }
+        documents.sort_by_key(|document| (document.kind() == CLASS, Kind::named(document.kind())));
+        Ok(documents)
+    }
+}
+
+/// A field beside `spec` would be dropped in silence, and the object's real spec with it.
+fn stray_field(document: &Document) -> Option<String> {
+    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+    let stray = document.value.as_object()?.keys().find(|field| !known.contains(&field.as_str()))?;
+    Some(nearest(stray, known).map_or_else(
+        || format!("{stray}: there is no such field here; indent it under spec"),
+        |name| format!("{stray}: there is no such field; did you mean {name}?"),
+    ))
+}
+
+/// Returns what there was before, unless nothing changed.
+async fn put(store: &dyn Store, kind: Kind, name: &str, mut spec: Value) -> Result<Option<Option<Object>>, StoreError> {
+    let Some(before) = store.get(kind, name).await? else {
+        return store.create(kind, name, spec).await.map(|_| Some(None));
+    };
+    // Overrides are granted apart from the file, and applying it again takes none back.
+    if let Some((fields, overrides)) = spec.as_object_mut().zip(before.spec.get("overrides")) {
+        fields.entry("overrides").or_insert_with(|| overrides.clone());
+    }
+    if before.spec == spec {
+        return Ok(None);
+    }
+    store.replace(kind, Object { spec, ..before.clone() }).await.map(|_| Some(Some(before)))
+}
+
+pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Result<()> {
+    if let (Client::Cluster(..), Some(class)) = (client, documents.iter().find(|document| document.kind() == CLASS)) {
+        return Err(class.error("on Kubernetes, apply priority classes with kubectl")).into_diagnostic();
+    }
+    let (store, mut undo, mut done) = (client.store(), Vec::new(), Vec::new());
+    for document in &documents {
+        let (kind, name) = (Kind::named(document.kind()), document.name());
+        let outcome = match (kind, client) {
+            (Some(kind), _) => put(store, kind, name, spec(document)).await.map(|change| {
+                undo.extend(change.clone().map(|before| (kind, name, before)));
+                change.map_or("unchanged", |before| if before.is_some() { "configured" } else { "created" })
+            }),
+            (None, Client::Machine(socket)) => socket
+                .local(Method::PUT, &format!("/classes/{}", escaped(name)), Some(document.value.clone()))
+                .await
+                .map(|()| "configured"),
+            (None, Client::Cluster(..)) => continue,
+        };
+        match outcome {
+            Ok(outcome) => done.push(json!({"kind": document.kind(), "name": name, "outcome": outcome})),
+            Err(refusal) => {
+                let mut left = Vec::new();
+                for (kind, name, before) in undo.into_iter().rev() {
+                    let undone = match before {
+                        Some(before) => put(store, kind, name, before.spec).await.map(drop),
+                        None => store.delete(kind, name, None).await,
+                    };
+                    left.extend(undone.err().map(|_| format!("{kind} {name}")));
+                }
+                let help = if left.is_empty() {
+                    "Nothing was changed.".into()
+                } else {
+                    format!("These were changed, and could not be put back: {}.", left.join(", "))
+                };
+                return Err(miette!(help = help, "{}", document.error(refusal)));
+            }
+        }
+    }
+    let line = |one: &Value| ["kind", "name", "outcome"].map(|field| plain(one[field].as_str().unwrap_or_default()));
+    args.output.show(&done, |done| {
+        done.iter()
+            .map(line)
+            .map(|[kind, name, outcome]| format!("{}/{name} {outcome}\n", kind.to_lowercase()))
+            .collect()
+    })
+}
+
+pub async fn delete(client: &Client, args: &Delete) -> Result<()> {
+    let kind =
+        Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&args.kind)).unwrap_or(Kind::Settings);
+    client.store().delete(kind, &args.name, None).await.into_diagnostic()?;
+    crate::output::print(&format!("{}/{} deleted", kind.name().to_lowercase(), plain(&args.name)))
+}

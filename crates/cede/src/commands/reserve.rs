@@ -1,0 +1,112 @@
+//! `cede reserve`, `cede reservations` and `cede override`.
+
+use cede_api::{Duration, parse_time};
+use cede_engine::{ReservationView, Time};
+use cede_runtime::{Checked, Kind, Object};
+use cede_web::wire::OverrideRequest;
+use miette::{IntoDiagnostic, Result, miette};
+use serde_json::{Value, json};
+
+use super::jobs::key_and_value;
+use crate::client::Client;
+use crate::output::{Output, or_dash, table_or};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Its name [default: one made from the project and the start].
+    #[arg(long)]
+    name: Option<String>,
+    /// The project that it is for.
+    #[arg(short, long)]
+    project: String,
+    /// How many GPUs.
+    #[arg(long, value_name = "N")]
+    gpus: u32,
+    /// How many on each node [default: wherever they are].
+    #[arg(long, value_name = "N")]
+    gpus_per_node: Option<u32>,
+    /// The model of its GPUs, such as MI300X.
+    #[arg(long, value_name = "MODEL")]
+    gpu_model: Option<String>,
+    /// When its window opens, in RFC 3339 [default: now].
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    start: Option<Time>,
+    /// When its window closes. With no end it is standing headroom.
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    end: Option<Time>,
+    /// How long its window is, such as 12h.
+    #[arg(long = "for", value_name = "DURATION", conflicts_with = "end")]
+    lasts: Option<Duration>,
+    /// Only for the project's workloads with this label.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    selector: Vec<(String, String)>,
+    /// What it is for.
+    #[arg(long)]
+    purpose: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Override {
+    reservation: String,
+    /// The workload to let in.
+    #[arg(long)]
+    workload: String,
+    /// The risk that you accept, for the audit log.
+    #[arg(long)]
+    risk: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn create(client: &Client, args: &Args) -> Result<()> {
+    let now: Time = jiff::Timestamp::now().into();
+    let start = args.start.unwrap_or(now);
+    let name = args
+        .name
+        .clone()
+        .unwrap_or_else(|| format!("{}-{}", args.project, start.timestamp().strftime("%Y%m%d-%H%M%S")));
+    let labels: serde_json::Map<_, _> = args.selector.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+    let mut spec = json!({
+        "project": args.project, "gpus": args.gpus, "gpusPerNode": args.gpus_per_node, "gpuModel": args.gpu_model, "purpose": args.purpose,
+        "start": start, "end": args.end.or(args.lasts.map(|lasts| start + lasts.0)),
+        "selector": (!labels.is_empty()).then(|| json!({"matchLabels": labels})),
+    });
+    spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    Checked::new(Kind::Reservation, &name, &spec, now).into_diagnostic()?;
+    let stored = client.store().create(Kind::Reservation, &name, spec).await.into_diagnostic()?;
+    args.output.show(&json!({"name": name, "spec": stored.spec}), |_| format!("reservation/{name} created"))
+}
+
+pub async fn list(client: &Client, output: &Output) -> Result<()> {
+    let reservations: Vec<Value> = client.all("/reservations", json!({}), usize::MAX).await?;
+    let cells = |view: ReservationView| {
+        let figures = [view.gpus, view.used, view.shortfall].map(|figure| figure.to_string());
+        [view.name, view.project, format!("{:?}", view.phase)].into_iter().chain(figures).chain([
+            view.start.to_string(),
+            or_dash(view.end),
+            view.message.unwrap_or_default(),
+        ])
+    };
+    let header = ["RESERVATION", "PROJECT", "PHASE", "GPUS", "USED", "SHORTFALL", "START", "END", "MESSAGE"];
+    output.show(&reservations, |all| {
+        table_or(
+            "There are no reservations.",
+            &header,
+            all.iter().filter_map(|one| serde_json::from_value(one["status"].clone()).ok()).map(cells),
+        )
+    })
+}
+
+pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
+    let (store, name) = (client.store(), &args.reservation);
+    let request = OverrideRequest { workload: client.workload(&args.workload).await?, risk: args.risk.clone() };
+    let found = store.get(Kind::Reservation, name).await.into_diagnostic()?;
+    let Object { mut spec, version, .. } =
+        found.ok_or_else(|| miette!(help = "`cede reservations` lists them.", "there is no reservation {name}"))?;
+    request.add_to(&mut spec);
+    Checked::new(Kind::Reservation, name, &spec, Time::default()).into_diagnostic()?;
+    store.replace(Kind::Reservation, Object { name: name.clone(), version, spec }).await.into_diagnostic()?;
+    args.output.show(&request, |request| format!("{} may use reservation {name}", request.workload))
+}

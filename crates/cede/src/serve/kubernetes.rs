@@ -1,0 +1,186 @@
+//! Wires up a replica on Kubernetes. Every replica serves the webhook and the API, and the leader schedules.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use cede_kube::offline::{Observer, Outlook};
+use cede_kube::webhook::{Keys, Setup, Webhook};
+use cede_kube::{Connection, Election, Index, KubeDriver, KubeIdentity, KubeStore, Watches, install};
+use cede_runtime::{Handle, Runtime};
+use cede_telemetry::Monitor;
+use miette::{IntoDiagnostic, Result, WrapErr, miette};
+
+use super::{Args, Shutdown, reachable};
+use crate::client::{connect, of_cluster};
+
+/// How often exporters are looked for, and how often `--observe` plans.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+/// The same across restarts with one data directory, whose lock keeps it to one process.
+fn replica_name(data_dir: &Path) -> Result<String> {
+    let path = data_dir.join("replica");
+    if let Some(name) = std::fs::read_to_string(&path).ok().filter(|name| !name.is_empty()) {
+        return Ok(name);
+    }
+    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    let name = format!("{}-{random:016x}", rustix::system::uname().nodename().to_string_lossy());
+    std::fs::write(&path, &name).into_diagnostic().wrap_err_with(|| format!("cannot write {}", path.display()))?;
+    Ok(name)
+}
+
+pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<()> {
+    let connection = connect().await?;
+    let native_priority = install::check(&connection).await.map_err(of_cluster)?;
+    let _lock = cede_local::Machine::lock(data_dir).into_diagnostic()?;
+    let (server, runtime) = (args.bind().await?, Runtime::new(args.history(data_dir).await?));
+    let keys = Keys::obtain(&connection, &args.namespace).await.map_err(of_cluster)?;
+    let peer_url = args.peer_url.clone().unwrap_or_else(|| args.own_url(&server));
+    let election = Election::new(&connection, &args.namespace, replica_name(data_dir)?, peer_url);
+
+    let (index, monitor) = (Index::default(), Monitor::default());
+    let identity = Arc::new(KubeIdentity::new(&connection, index.clone()));
+    let router = cede_web::router(
+        runtime.handle(),
+        identity.clone(),
+        Arc::new(KubeStore::for_server(&connection)),
+        monitor.clone(),
+    );
+    let router = cede_web::forwarding(router, election.other_leader(), keys.peer_secret()).into_diagnostic()?;
+    let answering = router.clone();
+    let setup = Setup {
+        listen: args.webhook_listen,
+        url: args
+            .webhook_url
+            .clone()
+            .map_or_else(|| format!("https://{}", reachable(args.webhook_listen)).parse(), Ok)
+            .map_err(of_cluster)?,
+        advertised_url: args.advertised_url(&server),
+        native_priority,
+        runtime: runtime.handle(),
+        identity,
+        inquirer: Box::new(move |user, spec| {
+            let router = answering.clone();
+            Box::pin(async move { serde_json::json!(cede_web::inquiry::answer(router, user, &spec).await) })
+        }),
+    };
+    let webhook = Webhook::start(&connection, keys, setup).await.map_err(of_cluster)?;
+    tracing::info!(cluster = connection.url, user = connection.user, "serving at {}", args.own_url(&server));
+    let replica = Replica { args, connection, election, webhook, runtime, index, monitor };
+    let leading = async {
+        let ended = replica.lead_in_turn(&shutdown).await;
+        shutdown.begin();
+        ended
+    };
+    let (led, served) = tokio::join!(leading, server.serve(router, shutdown.clone().wait()));
+    led.and(served.into_diagnostic())
+}
+
+struct Replica<'a> {
+    args: &'a Args,
+    connection: Connection,
+    election: Election,
+    webhook: Webhook,
+    runtime: Runtime,
+    index: Index,
+    monitor: Monitor,
+}
+
+impl Replica<'_> {
+    async fn lead_in_turn(self, shutdown: &Shutdown) -> Result<()> {
+        let Self { args, connection, mut election, mut webhook, mut runtime, index, monitor } = self;
+        let mut has_led = false;
+        let ended = loop {
+            let term = tokio::select! { term = election.win() => term, () = shutdown.clone().wait() => break Ok(()) };
+            tracing::info!("this replica leads");
+            let (over, handle) = (Shutdown::new(), runtime.handle());
+            let keeping = async {
+                tokio::select! { () = election.keep(&term) => tracing::warn!("this replica no longer leads"), () = shutdown.clone().wait() => {}, () = over.clone().wait() => {} }
+                over.begin();
+            };
+            let scheduling = async {
+                let scheduled = async {
+                    tokio::select! { registered = webhook.register() => registered.map_err(of_cluster)?, () = over.clone().wait() => return Ok(()) }
+                    has_led = true;
+                    tokio::select! {
+                        ended = runtime.run(KubeDriver::new(&connection, index.clone(), term.clone()), over.clone().wait()) => ended.map_err(|fault| miette!("cannot go on scheduling: {fault}")),
+                        () = webhook.keep_registered(&term) => Ok(()),
+                        () = sense(args, &index, &monitor, &handle) => Ok(()),
+                    }
+                };
+                let ended = scheduled.await;
+                over.begin();
+                ended
+            };
+            let ((), ended) = tokio::join!(keeping, scheduling);
+            election.resign(&term).await;
+            match ended {
+                // The first time, a fault is likely to be in the flags. Later it is likely to pass.
+                Err(error) if has_led && !shutdown.has_begun() => tracing::error!("{error}; trying again"),
+                ended if ended.is_err() || shutdown.has_begun() => break ended,
+                _ => {}
+            }
+        };
+        webhook.stop().await;
+        ended
+    }
+}
+
+/// Feeds the engine what the exporters say. It never returns.
+async fn sense(args: &Args, index: &Index, monitor: &Monitor, handle: &Handle) {
+    let (mut scraper, mut looks) = (args.scraper(), tokio::time::interval(LOOK_EVERY));
+    let discovers = args.sources().is_empty();
+    loop {
+        tokio::select! {
+            _ = looks.tick(), if discovers => scraper.watch(index.exporters()),
+            readings = scraper.next() => {
+                let readings = readings.into_iter().filter(|_| handle.is_scheduling());
+                let events: Vec<_> = readings.flat_map(|readings| monitor.absorb(handle.now(), readings, index)).collect();
+                // Readings that come while cede is not scheduling are followed by others.
+                if !events.is_empty() { _ = handle.feed(events).await; }
+            }
+        }
+    }
+}
+
+/// Logs what cede would do, each thing once for as long as it stays true.
+pub async fn observe(args: &Args, shutdown: Shutdown) -> Result<()> {
+    let connection = connect().await?;
+    install::check(&connection).await.map_err(of_cluster)?;
+    let ready = Arc::new(AtomicBool::new(false));
+    let is_ready = ready.clone();
+    let readiness =
+        async move || if is_ready.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let checks = axum::Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness));
+    let (mut watches, mut observer, mut said) = (Watches::new(&connection), Observer::new(), BTreeSet::new());
+    let mut looks = tokio::time::interval(LOOK_EVERY);
+    let observing = async {
+        loop {
+            tokio::select! {
+                sightings = watches.next() => drop(watches.absorb(&mut observer.cluster, sightings)),
+                _ = looks.tick(), if watches.are_synced() => {
+                    let lines = would(observer.plan(jiff::Timestamp::now().into()));
+                    lines.difference(&said).for_each(|line| tracing::info!("{line}"));
+                    said = lines;
+                    ready.store(true, Ordering::Relaxed);
+                }
+            }
+        }
+    };
+    tracing::info!(cluster = connection.url, "observing only: nothing is written");
+    tokio::select! { served = args.bind().await?.serve(checks, shutdown.wait()) => served.into_diagnostic(), () = observing => Ok(()) }
+}
+
+fn would(Outlook { start, preempt, wait }: Outlook) -> BTreeSet<String> {
+    let starts = start.into_iter().map(|one| format!("would start {} on {}", one.workload, one.nodes.join(", ")));
+    let stops =
+        preempt.into_iter().map(|one| format!("would preempt {} for {} ({})", one.workload, one.preemptor, one.cause));
+    starts
+        .chain(stops)
+        .chain(wait.into_iter().map(|one| format!("would keep {} waiting ({})", one.workload, one.reason)))
+        .collect()
+}
