@@ -49,7 +49,13 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        Query::try_from_uri(&parts.uri)
+        Self::of(&parts.uri)
+    }
+}
+
+impl<T: DeserializeOwned> Params<T> {
+    pub fn of(uri: &axum::http::Uri) -> Result<Self, Problem> {
+        Query::try_from_uri(uri)
             .map(|Query(query)| Self(query))
             .map_err(|fault| Problem::malformed(format!("correct the query: {}", fault.source().unwrap_or(&fault))))
     }

@@ -55,6 +55,7 @@ pub fn router(runtime: Handle, identity: Arc<dyn Identity>, store: Arc<dyn Store
         .nest(API, api::routes().into_router())
         .merge(console::routes())
         .layer(middleware::from_fn_with_state(Arc::default(), rate::limit))
+        .layer(middleware::from_fn(console::session::read_cookie))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .fallback(problem::no_route)

@@ -21,6 +21,14 @@ impl Problem {
         Self { status, failure: Failure { error: error.into(), message: message.to_string(), field: None } }
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn message(&self) -> &str {
+        &self.failure.message
+    }
+
     pub fn malformed(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "Malformed", message)
     }

@@ -61,9 +61,15 @@ query!(
         }
 );
 
-query!(ReportQuery + period { project: String });
+query!(ReportQuery + period {
+    /// Only this project's.
+    project: String,
+});
 
-query!(JobsQuery + period + paged { project: String });
+query!(JobsQuery + period + paged {
+    /// Only this project's.
+    project: String,
+});
 
 query!(
     UsageQuery

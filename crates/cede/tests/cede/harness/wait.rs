@@ -4,8 +4,8 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Only a failing test waits this long, so it is sized for an overloaded machine.
-const DEADLINE: Duration = Duration::from_secs(120);
+/// Only a failing test waits this long, so it is sized for an overloaded machine. `CEDE_TEST_PATIENCE` overrides it.
+const PATIENCE_SECONDS: u64 = 120;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -39,12 +39,13 @@ impl<T, E: Debug> Look for Result<T, E> {
 /// Looks until the condition holds, and fails the test with the last state seen if it never does.
 #[track_caller]
 pub fn wait_until<L: Look>(what: &str, mut look: impl FnMut() -> L) -> L::Found {
-    let start = Instant::now();
+    let patience = std::env::var("CEDE_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let (start, deadline) = (Instant::now(), Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS)));
     let mut pause = FIRST_PAUSE;
     loop {
         match look().found() {
             Ok(found) => return found,
-            Err(seen) => assert!(start.elapsed() < DEADLINE, "waited {DEADLINE:?} until {what}; last saw {seen}"),
+            Err(seen) => assert!(start.elapsed() < deadline, "waited {deadline:?} until {what}; last saw {seen}"),
         }
         thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 3 / 2);

@@ -1,0 +1,88 @@
+//! Form fields. A field's name is its path in the JSON that the script sends, and in the API's errors.
+
+use maud::{Markup, html};
+use serde_json::Value;
+
+use crate::API;
+
+/// How the script turns what is typed into JSON.
+#[derive(Clone, Copy)]
+pub enum Typed {
+    Text,
+    /// A number if it is one, so that the API names anything else as wrong.
+    Number,
+    Minutes,
+    /// Separated by commas.
+    List,
+    /// In the reader's time zone.
+    Time,
+}
+
+/// Draws fields with the values that they have in an object.
+pub struct Fields<'a>(pub &'a Value);
+
+impl Fields<'_> {
+    pub fn value(&self, path: &str) -> &Value {
+        path.split('.').fold(self.0, |value, key| &value[key])
+    }
+
+    pub fn input(&self, path: &str, label: &str, typed: Typed, hint: &str) -> Markup {
+        let (name, value) = match typed {
+            Typed::Text => ("text", plain(self.value(path))),
+            Typed::Number => ("number", plain(self.value(path))),
+            Typed::List => ("list", plain(self.value(path))),
+            Typed::Time => ("time", String::new()),
+            Typed::Minutes => {
+                let span = serde_json::from_value::<cede_api::Duration>(self.value(path).clone());
+                ("minutes", span.map(|span| (span.0.0 as f64 / 60_000.0).to_string()).unwrap_or_default())
+            }
+        };
+        let kind = if name == "time" { "datetime-local" } else { "text" };
+        field(label, hint, html! { input name=(path) type=(kind) value=(value) data-as=(name) autocomplete="off"; })
+    }
+
+    /// `options` are values with their labels. The first is the default.
+    pub fn select(&self, path: &str, label: &str, options: &[(&str, &str)], hint: &str) -> Markup {
+        let chosen = self.value(path).as_str().or(options.first().map(|(value, _)| *value));
+        field(label, hint, html! { select name=(path) {
+            @for (value, label) in options { option value=(value) selected[chosen == Some(value)] { (label) } }
+        } })
+    }
+
+    pub fn switch(&self, path: &str, label: &str) -> Markup {
+        html! { div.field { label.switch { input name=(path) type="checkbox" checked[self.value(path) == true]; (label) } } }
+    }
+}
+
+pub fn field(label: &str, hint: &str, control: Markup) -> Markup {
+    html! { div.field { label { span { (label) } (control) } @if !hint.is_empty() { small { (hint) } } } }
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(", "),
+        other => other.to_string(),
+    }
+}
+
+/// A form that calls the API and then goes to `next`, in which `{name}` stands for the object's name.
+pub fn form(method: &str, route: &str, next: &str, body: Markup) -> Markup {
+    html! { form data-api={(method) " " (API) (route)} data-next=(next) novalidate { (body) } }
+}
+
+/// One button that calls the API, after asking `question` unless that is empty.
+pub fn action(method: &str, route: &str, next: &str, label: &str, question: &str) -> Markup {
+    form(method, route, next, html! { button data-ask=[Some(question).filter(|question| !question.is_empty())] { (label) } })
+}
+
+/// A form that reloads the page with its fields as the query.
+pub fn filters(fields: Markup) -> Markup {
+    html! { form.filters method="get" { (fields) button { "Filter" } } }
+}
+
+/// `names` as options, after one for no choice.
+pub fn any_of<'a>(names: &[&'a str]) -> Vec<(&'a str, &'a str)> {
+    [("", "Any")].into_iter().chain(names.iter().map(|name| (*name, *name))).collect()
+}

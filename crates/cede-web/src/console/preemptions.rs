@@ -1,0 +1,80 @@
+//! Preemptions, and the timeline of one.
+
+use axum::Json;
+use cede_engine::PreemptionId;
+use cede_history::{Record, VictimRecord};
+use maud::{Markup, html};
+use serde_json::json;
+
+use super::forms::{Fields, Typed, any_of, filters};
+use super::layout::{Shown, Visit};
+use super::widgets::{badge, gpu_time, live, or_dash, panel, seconds, table, tile, time, workload};
+use crate::api::history;
+use crate::input::{Params, Segments, escaped};
+use crate::wire::PreemptionsQuery;
+
+fn outcome(record: &Record) -> &str {
+    record.outcome.as_deref().unwrap_or("In flight")
+}
+
+pub fn rows(records: &[Record], empty: &str) -> Markup {
+    let row = |record: &Record| html! {
+        td { a href={"/preemptions/" (escaped(&record.id.to_string()))} { (time(record.decided)) } }
+        td { (record.preemptor.as_str()) }
+        td { @for victim in &record.victims { div { (victim.workload.as_str()) " " (badge(&victim.cause)) } } }
+        td { (gpu_time(record.predicted_gpu_seconds)) }
+        td { (or_dash(record.lost_gpu_seconds.map(gpu_time))) }
+        td { (badge(outcome(record))) }
+    };
+    table(&["Decided", "For", "Victims", "Predicted loss", "Real loss", "Outcome"], records.iter().map(row), empty)
+}
+
+pub async fn list(visit: Visit) -> Shown {
+    let query: PreemptionsQuery = visit.query()?;
+    let chosen = json!(query);
+    let Json(page) = history::preemptions(visit.reader(), Params(query)).await?;
+    let fields = Fields(&chosen);
+    visit.show("/preemptions", "Preemptions", html! {}, html! { section {
+        (filters(html! {
+            (fields.input("project", "Project", Typed::Text, ""))
+            (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget"]), ""))
+            (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
+        }))
+        (live(html! { (rows(&page.items, "No preemption matches.")) (visit.pager(page.next.as_deref())) }))
+    } })
+}
+
+pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
+    let Json(record) = history::preemption(visit.reader(), id).await?;
+    let victim = |victim: &VictimRecord| html! {
+        td { (workload(&victim.workload)) small { (victim.owner.as_deref().unwrap_or_default()) } }
+        td { (badge(&victim.cause)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }
+        td { (victim.gpus) }
+        td { (gpu_time(victim.predicted_gpu_seconds)) }
+        td { (or_dash(victim.lost_gpu_seconds.map(gpu_time))) }
+        td { (or_dash(victim.time_to_resume_seconds.map(seconds))) }
+    };
+    let heads = ["Workload", "Cause", "GPUs", "Predicted loss", "Real loss", "Resumed after"];
+    visit.show("/preemptions", &format!("Preemption for {}", record.preemptor), html! {}, live(html! {
+        div.tiles {
+            (tile("Predicted loss", gpu_time(record.predicted_gpu_seconds), if record.exact { "the cheapest set" } else { "a cheaper set may exist" }))
+            (tile("Real loss", or_dash(record.lost_gpu_seconds.map(gpu_time)), "once every victim has stopped"))
+            (tile("Waited before", seconds(record.waited_seconds), &record.class))
+            (tile("Outcome", outcome(&record), &record.nodes.join(", ")))
+        }
+        (panel("Victims", table(&heads, record.victims.iter().map(victim), "")))
+        div.split {
+            (panel("Timeline", html! { ol.timeline { @for moment in &record.timeline { li {
+                b { (moment.step) } " " small { (time(moment.at)) " · +" ((moment.at - record.decided).to_string()) } p { (moment.message) }
+            } } } }))
+            (panel("What was weighed", html! { dl.tall {
+                dt { "Grounds" } dd { (record.grounds.message) }
+                dt { "Alternatives" }
+                @for note in &record.alternatives { dd { (note.message) } }
+                @if record.alternatives.is_empty() { dd { "There were none." } }
+                @if !record.protections.is_empty() { dt { "Protections respected" } }
+                @for note in &record.protections { dd { (note.message) } }
+            } }))
+        }
+    }))
+}

@@ -1,0 +1,111 @@
+//! The forms that create a project and edit its settings.
+
+use axum::Json;
+use cede_api::ProjectSpec;
+use cede_runtime::{Kind, Right, Verb};
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::forms::{Fields, Typed, field, form};
+use super::layout::{Shown, Visit};
+use super::widgets::project_path;
+use crate::Problem;
+use crate::api::{cluster, objects};
+use crate::input::Segments;
+
+type Tab = fn(&Fields) -> Markup;
+
+const TABS: [(&str, &str, Tab); 4] = [("details", "Details", details), ("quota", "Quota", quota), ("protection", "Protection", protection), ("members", "Members", members)];
+
+pub async fn create(visit: Visit) -> Shown {
+    visit.reader.must(&Right::Change { verb: Verb::Create, kind: Kind::Project, name: String::new() }).await?;
+    let Json(me) = cluster::me(visit.reader()).await?;
+    let fields = Fields(&Value::Null);
+    visit.show("/projects", "Create project", html! {}, html! { section.narrow {
+        (form("POST", "/projects", "/projects/{name}/settings/quota", html! {
+            (fields.input("metadata.name", "Name", Typed::Text, "Lower-case letters, digits and hyphens. On Kubernetes it also names the namespace."))
+            (description(&fields))
+            (field("Cluster", "", html! { select { option { (me.cluster.as_deref().unwrap_or("This cluster")) } } }))
+            (idle_preemption(&fields))
+            div.actions { button.primary { "Create and configure quota" } a.button href="/projects" { "Cancel" } }
+        }))
+    } })
+}
+
+pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)>) -> Shown {
+    let Json(project) = objects::get::<ProjectSpec>(visit.reader(), Segments(name.clone())).await?;
+    let Some((.., draw)) = TABS.iter().find(|(path, ..)| *path == tab) else {
+        return Err(Problem::not_found("the tabs are details, quota, protection and members").into());
+    };
+    let editable = visit.reader.may(&Right::Change { verb: Verb::Update, kind: Kind::Project, name: name.clone() }).await?;
+    let (path, object) = (project_path(&name), json!({"spec": project.spec}));
+    let back = html! { a.button href=(path) { "Back to the project" } };
+    visit.show("/projects", &format!("Settings of {name}"), back, html! { section.narrow {
+        div.tabs { @for (one, label, _) in TABS { a href={(path) "/settings/" (one)} aria-current=[(one == tab).then_some("page")] { (label) } } }
+        @if !editable { p.lead { "Read-only. A platform administrator can change these settings." } }
+        (form("PATCH", &path, "", html! {
+            input type="hidden" name="metadata.resourceVersion" value=[&project.metadata.resource_version];
+            fieldset disabled[!editable] { (draw(&Fields(&object))) }
+            @if editable { div.actions { button.primary { "Save changes" } } }
+        }))
+    } })
+}
+
+fn description(fields: &Fields) -> Markup {
+    fields.input("spec.description", "Description", Typed::Text, "")
+}
+
+fn details(fields: &Fields) -> Markup {
+    html! { (description(fields)) (idle_preemption(fields)) }
+}
+
+fn idle_preemption(fields: &Fields) -> Markup {
+    let policies = [("OnPressure", "During GPU pressure"), ("Always", "Always")];
+    html! {
+        h2 { "Workload preemption" }
+        (fields.switch("spec.idlePreemption.enabled", "Enable idle workload preemption"))
+        (fields.select("spec.idlePreemption.policy", "Preemption policy", &policies, "During GPU pressure, an idle workload is stopped only for work that lacks GPUs."))
+        div.pair {
+            (fields.input("spec.idlePreemption.threshold", "GPU activity threshold", Typed::Number, "In percent. Required when enabled."))
+            (fields.input("spec.idlePreemption.timer", "Idle timer", Typed::Minutes, "In minutes. Required when enabled."))
+        }
+        (fields.input("spec.idlePreemption.vendors", "Watched GPU vendors", Typed::List, "amd, nvidia or both. By default, amd."))
+        (fields.switch("spec.idlePreemption.reportOnly", "Only report what would be stopped"))
+    }
+}
+
+fn quota(fields: &Fields) -> Markup {
+    let resources = [("gpus", "GPU", "Such as 8"), ("gpuMemory", "GPU memory", "Such as 1536Gi"), ("cpu", "CPU", "Cores, such as 64"), ("memory", "Memory", "Such as 512Gi")];
+    let when_spent = [("BlockNew", "Start nothing new"), ("Suspend", "Also stop running work")];
+    html! {
+        p.lead { "The quota is guaranteed. Beyond it the project borrows, up to its limit. A blank limit has no ceiling." }
+        @for (key, label, hint) in resources { div.pair {
+            (fields.input(&format!("spec.quota.{key}"), &format!("{label} quota"), Typed::Number, hint))
+            (fields.input(&format!("spec.limit.{key}"), &format!("{label} limit"), Typed::Number, ""))
+        } }
+        div.pair {
+            (fields.input("spec.limit.workloads", "Most workloads at once", Typed::Number, ""))
+            (fields.input("spec.maxPriority", "Highest priority value", Typed::Number, ""))
+            (fields.input("spec.limit.monthlyGpuHours", "GPU-hours a month", Typed::Number, ""))
+            (fields.select("spec.onBudgetSpent", "When they are spent", &when_spent, ""))
+        }
+    }
+}
+
+fn protection(fields: &Fields) -> Markup {
+    html! {
+        (fields.input("spec.protection.minRuntime", "Minimum runtime", Typed::Text, "No stop before this much running, such as 30m."))
+        (fields.input("spec.protection.maxInterruptions", "Most interruptions", Typed::Number, "A workload stopped this often is no longer a victim."))
+        (fields.input("spec.protection.maxCheckpointAge", "Oldest checkpoint", Typed::Text, "With more unsaved work, such as 1h, it is asked to save first."))
+        (fields.input("spec.protection.protectedClasses", "Protected classes", Typed::List, "Separated by commas."))
+        (fields.input("spec.checkpoints.requiredContents", "A checkpoint must hold", Typed::List, "Such as model, optimizer."))
+    }
+}
+
+fn members(fields: &Fields) -> Markup {
+    let line = |member: &Value| member["group"].as_str().map_or_else(|| member["user"].as_str().unwrap_or_default().into(), |group| format!("group {group}"));
+    let lines: Vec<String> = fields.value("spec.members").as_array().into_iter().flatten().map(line).collect();
+    field("Members", "One to a line: a user's name, or the word group and a group's name.", html! {
+        textarea name="spec.members" data-as="members" rows="8" { (lines.join("\n")) }
+    })
+}

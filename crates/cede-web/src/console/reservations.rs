@@ -1,0 +1,92 @@
+//! The calendar of reservations, and the forms that create, cancel and override them.
+
+use axum::Json;
+use cede_api::ReservationSpec;
+use cede_engine::{ReservationPhase, ReservationView, Span, Time};
+use cede_runtime::{Kind, Right, Verb};
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::forms::{Fields, Typed, action, form};
+use super::layout::{Shown, Visit};
+use super::widgets::{badge, colour, live, panel, table, time};
+use crate::api::objects::{self, Whole};
+use crate::input::{Params, escaped};
+
+const DAYS: u32 = 14;
+const DAY: Span = Span::hours(24);
+
+pub async fn page(visit: Visit) -> Shown {
+    let Json(page) = objects::list::<ReservationSpec>(visit.reader(), Params(visit.query()?)).await?;
+    let editable = visit.reader.may(&Right::Change { verb: Verb::Create, kind: Kind::Reservation, name: String::new() }).await?;
+    let views: Vec<_> = page.items.iter().filter_map(|reservation| reservation.status.as_ref()).collect();
+    let heads = ["Reservation", "Project", "GPUs", "From", "Until", "Phase", ""];
+    visit.show("/reservations", "Reservations", html! {}, html! {
+        (live(html! {
+            (panel("The next two weeks, in UTC", calendar(&views, visit.reader.app.runtime.now())))
+            section { (table(&heads, page.items.iter().map(|one| row(one, editable)), "There are no reservations.")) (visit.pager(page.next.as_deref())) }
+        }))
+        @if editable { section.narrow { h2 { "Create reservation" } (create()) } }
+    })
+}
+
+fn calendar(views: &[&ReservationView], now: Time) -> Markup {
+    let today = Time(now.0 - now.0.rem_euclid(DAY.0));
+    let across = |at: Time| (100.0 * (at - today).0 as f64 / (DAY * DAYS).0 as f64).clamp(0.0, 100.0);
+    html! { div.scroll { div.calendar {
+        div.days { @for day in 0..DAYS { span { ((today + DAY * day).timestamp().strftime("%a %-d").to_string()) } } }
+        @for view in views.iter().filter(|view| view.phase != ReservationPhase::Refused) {
+            @let (left, right) = (across(view.start), view.end.map_or(100.0, across));
+            @if left < right { div.lane {
+                @let label = format!("{}: {} GPUs for {}", view.name, view.gpus, view.project);
+                span title=(label) style=(format!("margin-left:{left:.2}%;width:{:.2}%;background:{}", right - left, colour(&view.project))) { (label) }
+            } }
+        }
+    } } }
+}
+
+fn row(reservation: &Whole<ReservationSpec>, editable: bool) -> Markup {
+    let (name, fields) = (&reservation.metadata.name, Fields(&Value::Null));
+    let (route, spec) = (format!("/reservations/{}", escaped(name)), reservation.spec.as_ref().map_or(&Value::Null, |spec| &spec.0));
+    html! {
+        td {
+            b { (name) } small { (spec["purpose"].as_str().unwrap_or_default()) }
+            @for one in spec["overrides"].as_array().into_iter().flatten() { small { "Let in: " (one["workload"].as_str().unwrap_or_default()) } }
+        }
+        @if let Some(view) = &reservation.status {
+            td { (view.project) }
+            td { (view.gpus) small { (view.used) " in use" @if view.shortfall > 0 { ", " (view.shortfall) " short" } } }
+            td { (time(view.start)) }
+            td { @match view.end { Some(end) => (time(end)), None => "No end" } }
+            td { (badge(format!("{:?}", view.phase))) small { (view.message.as_deref().unwrap_or_default()) } }
+        } @else { td colspan="5" { "The scheduler has not taken it up." } }
+        td { @if editable { div.actions {
+            details {
+                summary.button { "Override" }
+                (form("POST", &format!("{route}/overrides"), "", html! {
+                    (fields.input("workload", "Workload to let in", Typed::Text, "Such as speech/job/hotfix."))
+                    (fields.input("risk", "Risk that you accept", Typed::Text, "It goes in the audit log."))
+                    button.primary { "Let it in" }
+                }))
+            }
+            (action("DELETE", &route, "", "Cancel", &format!("Cancel the reservation {name}?")))
+        } } }
+    }
+}
+
+fn create() -> Markup {
+    let fields = Fields(&Value::Null);
+    form("POST", "/reservations", "", html! {
+        div.pair {
+            (fields.input("metadata.name", "Name", Typed::Text, ""))
+            (fields.input("spec.project", "Project", Typed::Text, ""))
+            (fields.input("spec.gpus", "GPUs", Typed::Number, ""))
+            (fields.input("spec.gpusPerNode", "GPUs per node", Typed::Number, "Blank for any shape."))
+            (fields.input("spec.start", "Start", Typed::Time, "Your local time. Blank for now."))
+            (fields.input("spec.end", "End", Typed::Time, "Blank for no end."))
+            (fields.input("spec.gpuModel", "GPU model", Typed::Text, "Blank for any."))
+            (fields.input("spec.purpose", "Purpose", Typed::Text, ""))
+        }
+        button.primary { "Reserve" }
+    })
+}

@@ -1,0 +1,88 @@
+//! Small parts that several pages show.
+
+use std::fmt::Display;
+
+use cede_engine::{Cost, Span, Time, WorkloadId};
+use maud::{Markup, html};
+
+use crate::input::escaped;
+
+pub fn panel(title: &str, body: Markup) -> Markup {
+    html! { section { h2 { (title) } (body) } }
+}
+
+/// The script keeps what is inside up to date. A page has at most one.
+pub fn live(body: Markup) -> Markup {
+    html! { div #live { (body) } }
+}
+
+/// Each row is a run of cells. With no rows it says `empty`.
+pub fn table(heads: &[&str], rows: impl IntoIterator<Item = Markup>, empty: &str) -> Markup {
+    let rows: Vec<Markup> = rows.into_iter().collect();
+    html! { @if rows.is_empty() { p.empty { (empty) } } @else {
+        div.scroll { table {
+            thead { tr { @for head in heads { th scope="col" { (head) } } } }
+            tbody { @for row in rows { tr { (row) } } }
+        } }
+    } }
+}
+
+pub fn tile(label: &str, value: impl Display, note: &str) -> Markup {
+    html! { div.tile { span { (label) } b { (value.to_string()) } small { (note) } } }
+}
+
+pub fn warnings(warnings: &[String]) -> Markup {
+    html! { @for warning in warnings { p.notice { (warning) } } }
+}
+
+/// A phase, state or cause, coloured by its name.
+pub fn badge(name: impl Display) -> Markup {
+    let name = name.to_string();
+    html! { span.badge data-name=(name) { (name) } }
+}
+
+/// The script shows it in the reader's time zone.
+pub fn time(at: Time) -> Markup {
+    html! { time datetime=(at.to_string()) { (at.to_string()) } }
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "–".into(), |value| value.to_string())
+}
+
+pub fn gpu_time(seconds: u64) -> String {
+    Cost(seconds.saturating_mul(1000)).to_string()
+}
+
+pub fn seconds(seconds: f64) -> Span {
+    Span::secs(seconds.round() as i64)
+}
+
+/// Under `/workloads`, of the console and of the API alike.
+pub fn workload_path(id: &WorkloadId) -> String {
+    let whole = id.whole();
+    let (project, kind, name) = whole.parts().unwrap_or_default();
+    format!("/workloads/{}/{}/{}", escaped(project), escaped(kind), escaped(name))
+}
+
+pub fn workload(id: &WorkloadId) -> Markup {
+    html! { @if id.parts().is_some() { a href=(workload_path(id)) { (id.as_str()) } } @else { (id.as_str()) } }
+}
+
+pub fn project_path(name: &str) -> String {
+    format!("/projects/{}", escaped(name))
+}
+
+/// A bar of `used`, in which what lies beyond `own` has another colour.
+pub fn meter(used: u64, own: u64) -> Markup {
+    let share = |part: u64| format!("width:{:.1}%", 100.0 * part as f64 / used.max(own).max(1) as f64);
+    html! { span.meter role="img" aria-label={(used) " of " (own)} {
+        i style=(share(used.min(own))) {} i.over style=(share(used.saturating_sub(own))) {}
+    } }
+}
+
+/// The same name always gets the same colour.
+pub fn colour(name: &str) -> String {
+    let hash = name.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    format!("hsl({} 58% 56%)", hash.wrapping_mul(137) % 360)
+}
