@@ -52,6 +52,7 @@ fn dispatch(args: &[OsString]) -> Result<()> {
 
 fn test(args: &[OsString]) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
+    programs::provide_chromium(&path)?;
     let mut command = cargo();
     command.env("PATH", path.joined()?).args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(args);
     if env::var_os("RUST_TEST_THREADS").is_none() {

@@ -98,11 +98,28 @@ impl SearchPath {
     }
 }
 
+/// conda-forge has no Chromium, which the console's tests drive, so it comes from apt where that is possible.
+pub fn provide_chromium(path: &SearchPath) -> Result<()> {
+    if path.has("chromedriver") {
+        return Ok(());
+    }
+    let install = |args: &[&str]| {
+        let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+        crate::run(command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
+    };
+    install(&["update"])
+        .and_then(|()| install(&["install", "-y", "--no-install-recommends", "chromium", "chromium-driver"]))
+        .context("chromedriver is not on PATH, and apt could not install it; install Chromium and its driver")
+}
+
+fn is_root() -> bool {
+    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+}
+
 fn cache_directory() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     // PostgreSQL refuses to run as root, and the user that it runs as instead cannot enter root's home.
-    let is_root = fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0);
-    let usual = if is_root { Some("/var/cache".into()) } else { env::home_dir().map(|home| home.join(".cache")) };
+    let usual = if is_root() { Some("/var/cache".into()) } else { env::home_dir().map(|home| home.join(".cache")) };
     let base = chosen.or(usual).context("set HOME or XDG_CACHE_HOME")?;
     Ok(base.join("cede/programs"))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cede_api::manifest::{self, Document};
-use cede_api::{API_VERSION, nearest};
+use cede_api::{API_VERSION};
 use cede_runtime::{Checked, Kind, Object, Store, StoreError};
 use miette::{IntoDiagnostic, Result, bail, miette};
 use reqwest::Method;
@@ -45,7 +45,7 @@ impl Args {
             let fault = match Kind::named(document.kind()) {
                 _ if documents[..at].iter().any(|other| (other.kind(), other.name()) == (document.kind(), document.name())) => Some("it is given twice; remove one".into()),
                 Some(_) if document.api_version() != API_VERSION => Some(format!("apiVersion: write {API_VERSION}")),
-                Some(kind) => stray_field(document).or_else(|| Checked::new(kind, document.name(), &spec(document), jiff::Timestamp::now().into()).err().map(|fault| fault.to_string())),
+                Some(kind) => Checked::new(kind, document.name(), &spec(document), jiff::Timestamp::now().into()).err().map(|fault| fault.to_string()),
                 None if document.kind() == CLASS => document.field::<i32>("value").err().map(|_| "value: write a whole number, like 100".into()),
                 None => Some("cede applies Projects, Reservations, Settings and PriorityClasses; for workloads use `cede submit` or kubectl".into()),
             };
@@ -59,15 +59,6 @@ impl Args {
     }
 }
 
-/// A field beside `spec` would be dropped in silence, and the object's real spec with it.
-fn stray_field(document: &Document) -> Option<String> {
-    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
-    let stray = document.value.as_object()?.keys().find(|field| !known.contains(&field.as_str()))?;
-    Some(nearest(stray, known).map_or_else(
-        || format!("{stray}: there is no such field here; indent it under spec"),
-        |name| format!("{stray}: there is no such field; did you mean {name}?"),
-    ))
-}
 
 /// Returns what there was before, unless nothing changed.
 async fn put(store: &dyn Store, kind: Kind, name: &str, mut spec: Value) -> Result<Option<Option<Object>>, StoreError> {

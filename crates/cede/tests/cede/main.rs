@@ -8,6 +8,7 @@ mod harness_tests;
 mod kubernetes;
 mod machine;
 mod offline;
+mod stored;
 
 /// The root of the repository.
 fn repository() -> std::path::PathBuf {

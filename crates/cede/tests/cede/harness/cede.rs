@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use reqwest::blocking::Client;
 use rustix::process::Signal;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::api::http_client;
@@ -14,6 +16,7 @@ use super::port::Port;
 use super::process::{self, Daemon, Output, scratch_dir};
 use super::wait::wait_until;
 
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/cede");
 const BINARY: &str = env!("CARGO_BIN_EXE_cede");
 
 /// `cede` with no cluster, to be given arguments and passed to `run` or `Daemon::start`.
@@ -61,12 +64,31 @@ impl Cluster {
         self.cede(&["install"]).success();
     }
 
-    /// Starts `cede serve --kubernetes` with these further flags, and waits until it is scheduling.
+    /// Starts `cede serve --kubernetes` with the chart's rights and these further flags, and waits until it is scheduling.
     #[track_caller]
     pub fn serve(&self, flags: &[&str]) -> Server {
-        let mut server = self.admin().spawn_server(flags);
+        let mut server = self.as_the_chart_runs_it().spawn_server(flags);
         server.wait_until_ready();
         server
+    }
+
+    /// The chart's service account, with only the chart's rights.
+    #[track_caller]
+    fn as_the_chart_runs_it(&self) -> Caller {
+        static RIGHTS: LazyLock<String> = LazyLock::new(|| {
+            let kinds = r#"--set-json=workloadKinds=[{"apiGroups": ["example.com"], "resources": ["sweeps"]}]"#;
+            let args = ["template", "cede", CHART, "-n", "cede-system", "--show-only=templates/rbac.yaml", kinds];
+            process::run(process::command("helm").args(args), "").success()
+        });
+        self.apply(&*RIGHTS);
+        let needs = [["", "", "nodes", "list"], ["coordination.k8s.io", "cede-system", "leases", "create"]];
+        for [group, namespace, resource, verb] in needs {
+            let attributes = json!({"group": group, "namespace": namespace, "resource": resource, "verb": verb});
+            let spec = json!({"user": "system:serviceaccount:cede-system:cede", "resourceAttributes": attributes});
+            let review = json!({"kind": "SubjectAccessReview", "spec": spec});
+            wait_until("the chart's rights are in force", || self.create(review.clone())["status"]["allowed"] == true);
+        }
+        self.as_service_account("cede-system/cede")
     }
 }
 

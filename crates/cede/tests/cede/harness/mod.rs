@@ -15,6 +15,7 @@
 #![allow(dead_code, unused_imports, reason = "each binary that includes the harness uses a part of it")]
 
 mod api;
+mod browser;
 mod cede;
 mod cluster;
 mod control_plane;
@@ -23,15 +24,18 @@ mod kubelets;
 mod manifests;
 mod pool;
 mod port;
+mod postgres;
 mod process;
 mod wait;
 
 pub use self::api::{Api, ApiError, elements, http_client, text};
-pub use self::cede::{Server, cede, cede_command};
+pub use self::cede::{CHART, Server, cede, cede_command};
 pub use self::cluster::{Caller, Cluster};
 pub use self::credentials::User;
 pub use self::kubelets::{Kubelet, Pods, Stop};
 pub use self::manifests::{Job, Node, PriorityClass, Project};
+pub use self::browser::Browser;
 pub use self::port::Port;
+pub use self::postgres::Postgres;
 pub use self::process::{Daemon, Output, command, run, scratch_dir};
 pub use self::wait::{wait_until, wait_until_eq};

@@ -18,12 +18,12 @@ fn scraping(exporter: &Exporter, nodes: &[u32]) -> World {
     World::on(Cluster::lease(), nodes, &[], &["--gpu-metrics-url", &exporter.url(), "--gpu-metrics-interval", "100ms"])
 }
 
-fn holder(world: &World, pods: &Pods) -> String {
+pub fn holder(world: &World, pods: &Pods) -> String {
     let pod = wait_until("it runs", || world.running(pods).pop());
     format!("{}/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]))
 }
 
-fn activity(card: u32, holder: &str, percent: u32) -> String {
+pub fn activity(card: u32, holder: &str, percent: u32) -> String {
     amd("gpu_gfx_activity", "n1", card, holder, percent)
 }
 

@@ -1,6 +1,8 @@
 //! cede on a real control plane.
 
+mod chart;
 mod checkpoints;
+mod console;
 mod failures;
 mod faults;
 mod guards;
@@ -9,6 +11,7 @@ mod kinds;
 mod operations;
 mod reservations;
 mod scheduling;
+mod walkthrough;
 
 use std::ops::Deref;
 
@@ -43,9 +46,12 @@ impl World {
         world
     }
 
-    /// Waits until the API server sends the namespace's pods to cede.
     pub fn add_project(&self, project: Project) {
-        let name = text(&self.create(project)["metadata"]["name"]).to_owned();
+        self.await_gating(text(&self.create(project)["metadata"]["name"]));
+    }
+
+    /// Waits until the API server sends the namespace's pods to cede.
+    pub fn await_gating(&self, name: &str) {
         self.wait_for("serviceaccount", &format!("{name}/default"));
         let path = format!("/api/v1/namespaces/{name}/pods?dryRun=All");
         wait_until("the namespace is gated", || self.api().post(&path, &merged(pod(&format!("{name}/probe"), 0), json!({"metadata": {"annotations": {"cede.dev/owner": "test"}}}))).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array()));

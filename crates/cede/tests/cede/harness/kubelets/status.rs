@@ -38,7 +38,7 @@ fn report(pod: &Value, phase: &str, state: &Value) -> Value {
     let container = |container: &Value| {
         json!({
             "name": container["name"], "image": container["image"], "imageID": "",
-            "ready": ready, "started": ready, "restartCount": 0, "state": state,
+            "ready": ready, "started": ready, "restartCount": 0, "state": state, "resources": container["resources"],
         })
     };
     json!({

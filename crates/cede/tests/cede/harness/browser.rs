@@ -1,0 +1,116 @@
+//! Real Chromium, through WebDriver. It can resolve no name but loopback's.
+
+use std::path::Path;
+
+use base64::prelude::*;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::api::{http_client, text};
+use super::port::Port;
+use super::process::{Daemon, command, scratch_dir};
+use super::wait::wait_until;
+
+const FLAGS: [&str; 8] = [
+    "--headless=new",
+    "--no-sandbox",
+    "--disable-gpu",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    "--window-size=1360,900",
+];
+
+pub struct Browser {
+    session: String,
+    http: Client,
+    _driver: (Daemon, Port, TempDir),
+}
+
+impl Browser {
+    pub fn start() -> Self {
+        let (directory, port, http) = (scratch_dir(), Port::reserve(), http_client(Vec::new()).build().unwrap());
+        let mut driver = command("chromedriver");
+        driver.arg(format!("--port={}", port.number())).env("TMPDIR", directory.path());
+        let driver = Daemon::start(driver, &directory.path().join("chromedriver.log"));
+        let wanted = json!({"capabilities": {"alwaysMatch": {"unhandledPromptBehavior": "accept", "goog:chromeOptions": {"args": FLAGS}}}});
+        let made: Value = wait_until("chromedriver answers", || http.post(format!("http://{port}/session")).json(&wanted).send()?.json());
+        let id = made["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("Chromium does not start: {made}"));
+        Self { session: format!("http://{port}/session/{id}"), http, _driver: (driver, port, directory) }
+    }
+
+    fn call(&self, path: &str, body: Value) -> Result<Value, String> {
+        let answer = self.http.post(format!("{}{path}", self.session)).json(&body).send().map_err(|fault| fault.to_string())?;
+        let (succeeded, mut body) = (answer.status().is_success(), answer.json::<Value>().map_err(|fault| fault.to_string())?);
+        if succeeded { Ok(body["value"].take()) } else { Err(text(&body["value"]["message"]).into()) }
+    }
+
+    /// Waits for the element and acts on it, again if the page replaces it meanwhile.
+    #[track_caller]
+    fn act(&self, xpath: &str, action: &str, body: Value) {
+        wait_until(&format!("{xpath} takes {action}"), || {
+            let found = self.call("/element", json!({"using": "xpath", "value": xpath}))?;
+            let id = found.as_object().and_then(|found| found.values().next()).map_or("", text);
+            self.call(&format!("/element/{id}/{action}"), body.clone())
+        });
+    }
+
+    #[track_caller]
+    pub fn open(&self, url: &str) {
+        self.call("/url", json!({"url": url})).unwrap();
+    }
+
+    /// A link, button, option or checkbox, by its words.
+    #[track_caller]
+    pub fn click(&self, words: &str) {
+        let kinds = "self::a or self::button or self::summary or self::option or self::label";
+        self.act(&format!("//*[{kinds}][normalize-space()='{words}']"), "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn fill(&self, label: &str, value: &str) {
+        self.act(&field(label), "clear", json!({}));
+        self.act(&field(label), "value", json!({"text": value}));
+    }
+
+    /// A JavaScript expression about the field with this label, which is called `field`.
+    #[track_caller]
+    pub fn of_field(&self, label: &str, expression: &str) -> Value {
+        self.evaluate(&format!("((field) => {expression})(document.evaluate({:?}, document).iterateNext())", field(label)))
+    }
+
+    #[track_caller]
+    pub fn evaluate(&self, expression: &str) -> Value {
+        wait_until("the script runs", || self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []})))
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, words: &str) {
+        wait_until(&format!("the page says {words:?}"), || Some(self.evaluate("document.body.innerText")).filter(|page| !text(page).contains(words)).map_or(Ok(()), Err));
+    }
+
+    /// Shows pages at this width, in the `light` or `dark` scheme.
+    pub fn emulate(&self, width: u32, scheme: &str) {
+        let send = |cmd: &str, params| self.call("/goog/cdp/execute", json!({"cmd": cmd, "params": params})).unwrap();
+        send("Emulation.setDeviceMetricsOverride", json!({"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": false}));
+        send("Emulation.setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}));
+    }
+
+    pub fn screenshot(&self, file: &Path) {
+        let shot: Value = self.http.get(format!("{}/screenshot", self.session)).send().unwrap().json().unwrap();
+        std::fs::write(file, BASE64_STANDARD.decode(text(&shot["value"])).unwrap()).unwrap();
+    }
+}
+
+fn field(label: &str) -> String {
+    format!("//label[normalize-space()='{label}' or span='{label}']/*[self::input or self::select or self::textarea] | //*[@id=//label[.='{label}']/@for]")
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        // If this fails, Chromium goes with the test process's group.
+        let _ = self.http.delete(&self.session).send();
+    }
+}

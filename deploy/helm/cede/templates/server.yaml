@@ -1,0 +1,114 @@
+{{- $shared := .Values.database.secretName }}
+{{- $several := gt (int .Values.replicas) 1 }}
+{{- if and $several (not $shared) }}
+{{- fail "several replicas need one history: set database.secretName to a Secret whose key url is a PostgreSQL URL" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: cede, namespace: {{ .Release.Namespace }}}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy: {type: {{ if $shared }}RollingUpdate{{ else }}Recreate{{ end }}}
+  selector:
+    matchLabels: {app.kubernetes.io/name: cede}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: cede}
+    spec:
+      serviceAccountName: cede
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: cede}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: cede
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --kubernetes
+            - --data-dir=/data/cede
+            - --log-format=json
+            - --namespace={{ .Release.Namespace }}
+            - --listen=0.0.0.0:7420
+            - --webhook-listen=0.0.0.0:8443
+            - --webhook-url=https://cede.{{ .Release.Namespace }}.svc
+            - --advertise-url=http://cede.{{ .Release.Namespace }}.svc
+            - --peer-url=http://$(POD_IP):7420
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- with $shared }}
+            - name: CEDE_DATABASE_URL
+              valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: url}}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 7420}
+            - {name: webhook, containerPort: 8443}
+          # Not /readyz: the webhook must be reachable before a leader can begin to schedule.
+          readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2}
+          livenessProbe: {httpGet: {path: /healthz, port: http}, initialDelaySeconds: 30, failureThreshold: 6}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts: [{name: data, mountPath: /data}]
+      volumes:
+        - name: data
+          {{- if $shared }}
+          emptyDir: {}
+          {{- else }}
+          persistentVolumeClaim: {claimName: cede}
+          {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: cede
+  namespace: {{ .Release.Namespace }}
+  labels: {app.kubernetes.io/name: cede}
+spec:
+  selector: {app.kubernetes.io/name: cede}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+    - {name: webhook, port: 443, targetPort: webhook}
+{{- if $several }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: cede, namespace: {{ .Release.Namespace }}}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: cede}
+{{- end }}
+{{- if not $shared }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: cede
+  namespace: {{ .Release.Namespace }}
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: {requests: {storage: {{ .Values.database.volume.size }}}}
+  {{- with .Values.database.volume.storageClassName }}
+  storageClassName: {{ . | quote }}
+  {{- end }}
+{{- end }}

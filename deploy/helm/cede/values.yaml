@@ -1,0 +1,37 @@
+# Build the image from the repository's Dockerfile, and push it where the cluster can pull it.
+image:
+  repository: cede
+  tag: "" # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# More than one needs a database.
+replicas: 1
+
+database:
+  # A Secret whose key `url` is a PostgreSQL URL. Without one, the history is SQLite on a volume.
+  secretName: ""
+  volume:
+    size: 2Gi
+    storageClassName: ""
+
+# Further flags of `cede serve`, such as --prometheus-url=http://prometheus.monitoring.svc:9090.
+extraArgs: []
+
+# Rights on the kinds that the Settings describe under workloadKinds.
+# - {apiGroups: [example.com], resources: [trainings]}
+workloadKinds: []
+
+monitoring:
+  # A ServiceMonitor and a PrometheusRule, for the Prometheus operator.
+  operator: false
+  # Prometheus's service account, which is allowed to read /metrics.
+  serviceAccount: {name: prometheus, namespace: monitoring}
+  # A ConfigMap with the dashboard, for Grafana's sidecar.
+  dashboard: false
+
+priorityClassName: system-cluster-critical
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+nodeSelector: {}
+tolerations: []
