@@ -22,6 +22,17 @@ pub struct SettingsSpec {
     /// The longest that work inside its quota waits for a cheaper start, whatever its class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reclaim_max_wait: Option<Duration>,
+    /// At the max wait, victims that would lose more GPU-hours than this are spared if higher priorities of their tier would lose at most half as much. 0 turns the rule off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = u32::MAX))]
+    pub spare_above_gpu_hours: Option<u32>,
+    /// Work below medium that cannot save and has been stopped borrows again only while this share of the GPUs is free. 0 turns the rule off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 100))]
+    pub headroom_percent: Option<u8>,
+    /// The longest that such work waits for headroom.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headroom_max_wait: Option<Duration>,
     /// Victims younger than this cost nothing in the patience test.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub young_victim_age: Option<Duration>,
@@ -109,7 +120,14 @@ impl SettingsSpec {
         if let Some((path, _)) = zeros.into_iter().find(|(_, zero)| *zero) {
             return Err(FieldError::new(path, "it cannot be 0; write more, or leave it out for the default"));
         }
+        if self.headroom_percent.is_some_and(|percent| percent > 100) {
+            return Err(FieldError::new("spec.headroomPercent", "write a percentage from 0 to 100, like 8"));
+        }
         let mut settings = Settings::default();
+        settings.headroom_percent = self.headroom_percent.unwrap_or(settings.headroom_percent);
+        if let Some(hours) = self.spare_above_gpu_hours {
+            settings.spare_above = (hours > 0).then(|| cede_engine::Cost::of(1000, Span::hours(hours.into())));
+        }
         let classes = self.patience.clone().unwrap_or_default();
         set_patience(&mut settings.low, classes.low);
         set_patience(&mut settings.medium, classes.medium);
@@ -117,6 +135,7 @@ impl SettingsSpec {
         settings.hold_after = self.hold_after.map(|after| after.0).or(settings.hold_after);
         settings.concurrent_saves = self.concurrent_saves.unwrap_or(settings.concurrent_saves);
         settings.search_steps = self.search_steps.unwrap_or(settings.search_steps);
+        set(&mut settings.headroom_max_wait, self.headroom_max_wait);
         set(&mut settings.young, self.young_victim_age);
         set(&mut settings.reclaim_max_wait, self.reclaim_max_wait);
         set(&mut settings.restore_time, self.restore_time);

@@ -7,6 +7,7 @@
 mod budget;
 mod cluster;
 mod cost;
+mod headroom;
 mod health;
 mod idle;
 mod pass;

@@ -47,6 +47,7 @@ pub struct Engine {
     pub(crate) starving: Option<usize>,
 
     pub(crate) lines: Lines,
+    pub(crate) rankings: crate::victims::shortlist::Rankings,
     /// Victims that wait for their turn to save, by when they were chosen.
     pub(crate) to_ask: BTreeSet<(Time, WorkloadId)>,
     pub(crate) changes: Changes,
@@ -137,6 +138,8 @@ impl Engine {
     }
 
     pub(crate) fn act(&mut self, action: Action) {
+        // Held room that becomes a run changes no usage, and may yet be in a reservation's way.
+        self.due.clearing |= !self.reservations.is_empty();
         self.out.plan.actions.push(action);
     }
 

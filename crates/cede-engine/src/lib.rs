@@ -11,6 +11,7 @@ mod engine;
 mod events;
 mod explain;
 mod growth;
+mod headroom;
 mod health;
 mod holds;
 mod idle;

@@ -63,7 +63,14 @@ impl Engine {
             return Judgement::Go(Grounds::Rule);
         }
         if wait.is_overdue() {
-            return Judgement::Go(Grounds::MaxWait { after: wait.patience.max_wait });
+            let after = wait.patience.max_wait;
+            return Judgement::Go(
+                choice.instead.map_or(Grounds::MaxWait { after }, |instead| Grounds::Sparing { after, instead }),
+            );
+        }
+        if choice.instead.is_some() {
+            // Only the member that is overdue may spare the lowest priority.
+            return Judgement::Wait(Awaited::CheaperRoom, wait.deadline);
         }
         if let Some(shielded) = self.first_breach(choice) {
             return Judgement::Wait(Awaited::Protection { shielded }, wait.deadline);

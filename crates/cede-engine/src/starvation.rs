@@ -39,6 +39,9 @@ impl Engine {
         for (_, line) in self.lines.iter() {
             let waited = |index: &usize| self.waited(*index, now);
             let Some(eldest) = line.eldest().filter(|work| self.entries[*work].stay != Stay::Freeing) else { continue };
+            let work = &self.works[eldest];
+            let wary = self.is_wary(work) && self.headroom_for(work, &self.claim(work, now)).is_some();
+            let after = if wary { after.max(self.settings.headroom_max_wait) } else { after };
             match line.head().into_iter().chain([eldest]).find(|work| waited(work) >= after) {
                 Some(index) if !self.works[index].spec.guest => {
                     let claim = self.claim(&self.works[index], now);

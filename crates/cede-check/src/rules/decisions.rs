@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Cause, Cost, Decision, Hold, HoldKind, Preemption, Shield, Victim, VictimRule, is_gpu, listed};
+use cede_engine::{
+    Cause, Cost, Decision, Grounds, Hold, HoldKind, Preemption, Shield, Victim, VictimRule, is_gpu, listed,
+};
 
 use super::ordered_stops;
 use crate::pass::{Moment, Pass};
@@ -201,7 +203,16 @@ impl<'a> Case<'a> {
         levels.max()
     }
 
-    fn no_earlier_level_would_do(&self, waiter: Waiter, top: Level, found: &mut Findings) {
+    fn no_earlier_level_would_do(&self, waiter: Waiter, mut top: Level, found: &mut Findings) {
+        if let Grounds::Sparing { after, instead } = self.decision.grounds {
+            let cost: Cost = self.victims.iter().map(|(_, victim)| victim.predicted).sum();
+            let dear = self.pass.cluster.settings.spare_above.is_some_and(|above| instead > above);
+            if !dear || cost.0 > instead.0 / 2 || self.decision.waited < after {
+                found.add(Rule::Tiers, self.preemptor.id(), format!("destroys {cost} to spare {instead}"));
+            }
+            // It may open higher priorities, but no later tier.
+            top = Level { priority: i32::MIN, own_project: false, ..top };
+        }
         if !self.decision.exact || !quota::needs_only_room(self.pass, self.preemptor) {
             return;
         }

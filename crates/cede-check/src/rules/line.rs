@@ -7,7 +7,7 @@ use crate::placement::{GivenBack, plain_fit};
 use crate::tiers::Waiter;
 use crate::tracked::Tracked;
 use crate::violation::{Findings, Rule};
-use crate::{cost, quota};
+use crate::{cost, headroom, quota};
 
 pub fn check(pass: &Pass, found: &mut Findings) {
     // Work that starts in its own hold passes nobody.
@@ -32,7 +32,10 @@ fn first_of_each_likeness<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Track
 
 fn has_no_room<'a>(pass: &Pass<'a>, waiter: &'a Tracked, passing: &[Grant<'a>], found: &mut Findings) {
     let mut given_back: GivenBack = passing.iter().map(|grant| (grant.work, grant.slots)).collect();
-    if plain_fit(pass, waiter, &given_back).is_none() || !quota::needs_only_room(pass, waiter) {
+    if plain_fit(pass, waiter, &given_back).is_none()
+        || !quota::needs_only_room(pass, waiter)
+        || headroom::is_lacking_for(pass, waiter)
+    {
         return;
     }
     if let Some(nodes) = plain_fit(pass, waiter, &Vec::new()) {
@@ -50,7 +53,7 @@ fn not_passed_by_its_like(pass: &Pass, waiter: &Tracked, passing: &[Grant], foun
     for work in passing.iter().filter(|grant| !grant.grows).map(|grant| grant.work) {
         let alike = || work.spec.pod_sets == waiter.spec.pod_sets && work.likeness() == waiter.likeness();
         let let_in = pass.cluster.standing_reservations(pass.now).any(|one| one.admits(work) && !one.admits(waiter));
-        if waiter.seniority() < work.seniority() && alike() && !let_in {
+        if waiter.seniority() < work.seniority() && alike() && !let_in && headroom::wanted_by(pass, waiter).is_none() {
             found.add(Rule::Order, waiter.id(), format!("is passed by {}, which is alike and later", work.id()));
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::diagnosis::Diagnosis;
 use crate::engine::Engine;
-use crate::model::{Dimension, Explanation, HoldKind, Reason, Time, WorkloadId, listed};
+use crate::model::{Awaited, Dimension, Explanation, HoldKind, Reason, Time, WorkloadId, listed};
 use crate::queue::answer::{Answer, Verdict};
 use crate::state::amounts::narrow;
 
@@ -32,7 +32,7 @@ impl Engine {
             claim.bound.clone().map(|bound| Reason::QuotaExhausted { project: work.spec.project.clone(), bound });
         let mut reasons = Vec::new();
         if let Verdict::Patient { victims, awaited, .. } = &answer.verdict {
-            let deadline = self.wait_of(index, claim.inside, now).deadline;
+            let deadline = self.deadline(index, awaited, claim.inside, now);
             reasons.push(Reason::WaitingForCheaperStart {
                 victims: victims.clone(),
                 waits_for: awaited.clone(),
@@ -131,9 +131,16 @@ impl Engine {
         self.lines.iter().any(|(_, line)| line.told_at != Some(self.lines.epoch))
     }
 
+    fn deadline(&self, index: usize, awaited: &Awaited, inside_quota: bool, now: Time) -> Time {
+        match awaited {
+            Awaited::Headroom { .. } => self.headroom_deadline(index, now),
+            _ => self.wait_of(index, inside_quota, now).deadline,
+        }
+    }
+
     fn own_deadline(&self, index: usize, mut reason: Reason, now: Time) -> Reason {
-        if let Reason::WaitingForCheaperStart { deadline, .. } = &mut reason {
-            *deadline = self.wait_of(index, self.is_inside_quota(index, now), now).deadline;
+        if let Reason::WaitingForCheaperStart { deadline, waits_for, .. } = &mut reason {
+            *deadline = self.deadline(index, waits_for, self.is_inside_quota(index, now), now);
         }
         reason
     }

@@ -85,6 +85,10 @@ pub enum Bound {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind")]
 pub enum Awaited {
+    /// This many free GPUs, since it cannot save and has been stopped before.
+    Headroom {
+        gpus: u64,
+    },
     /// Any cheaper room, while its waiting grows to be worth the victims' unsaved work.
     CheaperRoom,
     Alternative {
@@ -194,6 +198,7 @@ impl Reason {
                 format!("Make it preemptible, end other work of the project, or ask for a higher quota.{dimension}.")
             }
             Self::VictimsStopping { .. } => "Nothing: it starts as soon as their pods are gone.".into(),
+            Self::WaitingForCheaperStart { waits_for: Awaited::Headroom { .. }, .. } => "Make it save checkpoints and declare that, or raise its class or its project's quota.".into(),
             Self::WaitingForCheaperStart { .. } => {
                 "Nothing: it starts by the deadline. A higher class waits less.".into()
             }
@@ -277,8 +282,14 @@ impl fmt::Display for Reason {
                 write!(f, "Its room is being freed by stopping {}.", listed(victims))
             }
             Self::WaitingForCheaperStart { victims, waits_for, deadline } => {
-                write!(f, "It could start by stopping {}, but ", listed(victims))?;
+                if !victims.is_empty() {
+                    write!(f, "It could start by stopping {}, but ", listed(victims))?;
+                }
                 match waits_for {
+                    Awaited::Headroom { gpus } => write!(
+                        f,
+                        "It has been stopped before and cannot save, so it waits to borrow again until {gpus} GPUs are free"
+                    )?,
                     Awaited::CheaperRoom => {
                         f.write_str("that would destroy more work than its wait is worth so far")?
                     }

@@ -1,6 +1,6 @@
 //! The numbers that an administrator may tune.
 
-use super::Span;
+use super::{Cost, Span};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -12,6 +12,13 @@ pub struct Settings {
     pub high: Patience,
     /// The longest that work inside its quota waits for a cheaper start, whatever its class.
     pub reclaim_max_wait: Span,
+    /// At the max wait, victims that would lose more than this are spared if higher priorities of their tier would
+    /// lose at most half as much.
+    pub spare_above: Option<Cost>,
+    /// The share of the GPUs that must be free for stopped work that cannot save to borrow again.
+    pub headroom_percent: u8,
+    /// The longest that it waits for that.
+    pub headroom_max_wait: Span,
     /// Victims younger than this count 0 in the patience test.
     pub young: Span,
     /// For a workload that declares none and has never been measured.
@@ -67,6 +74,9 @@ impl Default for Settings {
             medium: patience(2, Span::hours(4)),
             high: patience(4, Span::minutes(15)),
             reclaim_max_wait: Span::minutes(30),
+            spare_above: Some(Cost::of(1000, Span::hours(24))),
+            headroom_percent: 8,
+            headroom_max_wait: Span::hours(7 * 24),
             young: Span::minutes(5),
             restore_time: Span::minutes(1),
             declared_time_cap: Span::minutes(10),

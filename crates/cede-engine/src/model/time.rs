@@ -169,6 +169,7 @@ impl Sum for Cost {
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.gpu_seconds() {
+            1 => f.write_str("1 GPU-second"),
             seconds @ ..120 => write!(f, "{seconds} GPU-seconds"),
             seconds @ ..3600 => write!(f, "{} GPU-minutes", (seconds + 30) / 60),
             seconds => {

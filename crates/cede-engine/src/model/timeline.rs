@@ -124,6 +124,8 @@ pub enum Grounds {
     Affordable { worth: Cost },
     /// It had waited as long as it may.
     MaxWait { after: Span },
+    /// That, and the victims of the lowest priority would have lost `instead`, so a higher one was opened.
+    Sparing { after: Span, instead: Cost },
     /// A rule that patience has no part in: a reservation, an idle timer or a budget.
     Rule,
 }
@@ -133,6 +135,10 @@ impl fmt::Display for Grounds {
         match self {
             Self::Affordable { worth } => write!(f, "the victims cost no more than its waiting was worth ({worth})"),
             Self::MaxWait { after } => write!(f, "it had reached its max wait of {after}"),
+            Self::Sparing { after, instead } => write!(
+                f,
+                "it had reached its max wait of {after}, and victims of lower priority would have lost {instead}"
+            ),
             Self::Rule => f.write_str("the rule does not wait for a cheaper moment"),
         }
     }

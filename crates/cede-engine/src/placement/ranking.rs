@@ -5,7 +5,6 @@ use crate::engine::Engine;
 use crate::model::{CPU, Dimension, MEMORY};
 use crate::state::amounts::{Amount, times};
 use crate::state::forms::SetForm;
-use crate::state::ledger::Stay;
 
 /// Lower is better, and earlier fields matter more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,8 +19,7 @@ pub struct Rank {
     siblings: usize,
     /// What is left beside it, so that whole nodes stay free.
     slack: Amount,
-    /// How unlike the node's other work it is.
-    unlike: u64,
+
     order: usize,
 }
 
@@ -45,7 +43,7 @@ impl Engine {
             stranded,
             siblings: siblings.count(),
             slack,
-            unlike: self.unlikeness(want, index),
+
             order: node.order,
         }
     }
@@ -69,10 +67,5 @@ impl Engine {
         };
         let served = [(Dimension::Cpu, CPU), (Dimension::Memory, MEMORY)].into_iter().filter_map(served).min();
         (free_gpus - served.unwrap_or(free_gpus)).max(0)
-    }
-
-    fn unlikeness(&self, want: &Want, node: usize) -> u64 {
-        let _ = (want, node, Stay::Staying);
-        0
     }
 }

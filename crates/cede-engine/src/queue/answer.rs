@@ -7,12 +7,13 @@ use crate::patience::{Judgement, Wait};
 use crate::placement::room::{Horizon, Outlook, Want};
 use crate::preemption::Reasoning;
 use crate::quota::Claim;
-use crate::state::amounts::{Amount, narrow};
+use crate::state::amounts::narrow;
 use crate::state::changes::Change;
 use crate::state::ledger::{Seats, Stay};
 use crate::state::timers::{Timer, soonest};
 use crate::victims::levels::{Level, Tier};
 use crate::victims::problem::Problem;
+use crate::victims::shortlist::Rankings;
 use crate::victims::{Choice, Search, Terms};
 
 /// Costs drift past one another, so a line that waits for cheaper victims is searched afresh this often.
@@ -25,9 +26,11 @@ pub struct Answer {
     pub yields: bool,
     pub verdict: Verdict,
     /// While it stands, a better answer has to use one of the nodes that change, and otherwise only these.
-    nodes: Vec<usize>,
+    pub nodes: Vec<usize>,
     until: Option<Time>,
     pub stale: bool,
+    /// It rests on a shortlist, which may have missed the changes after this mark.
+    behind: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,15 +69,18 @@ impl Engine {
     /// Returns whether anyone was given room.
     pub(super) fn answer(&mut self, line: usize, now: Time) -> bool {
         let Some(head) = self.lines[line].head() else { return false };
+        let mut rankings = std::mem::take(&mut self.rankings);
         let outcome = match self.entries[head].stay {
             Stay::Freeing => self.without_hold(head, |engine| engine.answer_holder(head, now)),
-            _ => self.work_out(&self.lines[line], head, now),
+            _ => self.work_out(&self.lines[line], head, &mut rankings, now),
         };
+        self.rankings = rankings;
         self.lines[line].seen = self.changes.mark();
         match outcome {
             Outcome::Start(work, seats) => self.start(work, &seats, now),
             Outcome::Preempt(work, choice, reasoning) => self.preempt(work, &choice, reasoning, now),
             Outcome::Wait(answer) => {
+                self.lines[line].seen = answer.behind.unwrap_or(self.changes.mark());
                 self.settle_on(line, head, answer, now);
                 return false;
             }
@@ -162,19 +168,33 @@ impl Engine {
         self.place(want, &Outlook { only: Some(&gpus), ..Outlook::at(Horizon::Later) }).is_none()
     }
 
-    fn work_out(&self, line: &Line, head: usize, now: Time) -> Outcome {
+    fn work_out(&self, line: &Line, head: usize, rankings: &mut Rankings, now: Time) -> Outcome {
         let claim = self.claim(&self.works[head], now);
         if claim.hopeless {
             return Outcome::Wait(Answer { claim, ..Answer::default() });
         }
         let want = self.want(head, claim, now);
         let mut answer = Answer { claim: want.claim.clone(), yields: want.yields, ..Answer::default() };
+        let eldest = line.eldest().unwrap_or(head);
+        if let Some(gpus) = self.lacks_headroom(want.work, &want.claim) {
+            let deadline = self.headroom_deadline(eldest, now);
+            if now < deadline {
+                let verdict = Verdict::Patient {
+                    victims: Vec::new(),
+                    level: Level::of(Tier::Nobody),
+                    awaited: Awaited::Headroom { gpus },
+                };
+                return Outcome::Wait(Answer { verdict, until: Some(deadline), stale: true, ..answer });
+            } else if eldest != head {
+                return self.work_out(line, eldest, rankings, now);
+            }
+        }
         match self.room_now(&want) {
             Some(_) if want.work.spec.guest => return Outcome::Wait(answer),
             Some(seats) => return Outcome::Start(head, seats),
             None => {}
         }
-        let members = [head, line.eldest().unwrap_or(head)];
+        let members = [head, eldest];
         let wait = self.wait_of(members[1], want.claim.inside, now);
         answer.terms = self.terms(&want, wait);
         if !self.may_find_room(&answer.terms, &want.work.form) {
@@ -183,8 +203,11 @@ impl Engine {
         if let Some(outcome) = self.revise(line, &want, &answer, members) {
             return outcome;
         }
-        let search = self.search(&want, answer.terms, &self.nodes.in_order);
-        self.conclude(&want, answer, search, members)
+        let (search, behind) = match self.shortlists(&want) {
+            true => rankings.search(self, &want, answer.terms),
+            false => (self.search(&want, answer.terms, &self.nodes.in_order), None),
+        };
+        self.conclude(&want, Answer { behind, ..answer }, search, members)
     }
 
     /// Beyond what a plain placement finds.
@@ -206,18 +229,14 @@ impl Engine {
                 Change::Borrowing { .. } => return None,
             }
         }
-        let in_order = |nodes: &mut Vec<usize>| {
-            nodes.sort_unstable_by_key(|node| (self.nodes[*node].order, *node));
-            nodes.dedup();
-        };
-        in_order(&mut nodes);
+        self.nodes.put_in_order(&mut nodes);
         if !nodes.iter().any(|node| old.nodes.contains(node))
             && Problem::new(self, want, fresh.terms, &nodes).sites.is_empty()
         {
             return Some(Outcome::AsBefore);
         }
         nodes.extend(&old.nodes);
-        in_order(&mut nodes);
+        self.nodes.put_in_order(&mut nodes);
         let search = self.search(want, fresh.terms, &nodes);
         let holds = match (&old.verdict, &search.choice) {
             (Verdict::Patient { level, .. }, Some(choice)) => choice.level <= *level,
@@ -296,74 +315,5 @@ impl Engine {
             .filter(|one| choice.chosen.iter().all(|victim| victim.work != one.work));
         let shielded = spared.flat_map(|one| one.breaches.into_iter().map(move |by| (one.work, by)));
         shielded.map(|(work, by)| Shielded { workload: self.works[work].id().clone(), by }).collect()
-    }
-
-    /// Whether its project's usage has changed where the line stands with it.
-    pub(super) fn stands_differently(&self, index: usize, now: Time) -> bool {
-        let line = &self.lines[index];
-        let Some((head, answer)) = line.head().zip(line.answer.as_ref()) else { return true };
-        let baseline = self.settings.victims == VictimRule::NewestFirst && answer.claim.inside;
-        let holds = self.entries[head].stay == Stay::Freeing;
-        let limited = || self.accounts[self.works[head].account].limit.iter().any(Option::is_some);
-        if holds { limited() } else { baseline || self.claim(&self.works[head], now) != answer.claim }
-    }
-
-    /// Whether any change that the line has not seen could give it a better answer.
-    pub(super) fn is_touched(&self, line: &Line) -> bool {
-        let Some(answer) = &line.answer else { return true };
-        self.changes
-            .since(line.seen)
-            .is_none_or(|changes| changes.iter().any(|change| self.bears_on(change, line, answer)))
-    }
-
-    fn bears_on(&self, change: &Change, line: &Line, answer: &Answer) -> bool {
-        let Some(work) = line.head().map(|head| &self.works[head]).filter(|work| work.standing.preemption.is_none())
-        else {
-            return false;
-        };
-        let may_stop =
-            |priority: i64| answer.terms.armed && (answer.terms.reclaims || priority < work.priority().into());
-        match *change {
-            _ if answer.claim.hopeless => false,
-            Change::Node(_)
-                if line.form.has_pod_rules || answer.claim.bound.is_some() || answer.claim.over_limit_now =>
-            {
-                true
-            }
-            Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(line, node, may_stop),
-            Change::Saved(other) => {
-                let entry = &self.entries[other];
-                !matches!(answer.verdict, Verdict::NoRoom | Verdict::Undecided)
-                    && may_stop(entry.priority.into())
-                    && if entry.account == work.account {
-                        entry.priority < work.priority()
-                    } else {
-                        !self.is_plainly_inside(entry)
-                    }
-            }
-            Change::Borrowing { account, priority, excess } => {
-                account != work.account && may_stop(priority) && excess < answer.claim.share.gpus().max(1)
-            }
-        }
-    }
-
-    fn is_plainly_inside(&self, entry: &crate::state::ledger::Entry) -> bool {
-        let account = &self.accounts[entry.account];
-        crate::quota::Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
-    }
-
-    /// A quick test, by GPUs alone, that every node passes where a pod of the line could be given room.
-    fn could_clear(&self, line: &Line, node: usize, may_stop: impl Fn(i64) -> bool) -> bool {
-        let goes =
-            |entry: &crate::state::ledger::Entry| entry.idle || entry.stoppable && may_stop(entry.priority.into());
-        line.form.sets.iter().any(|set| {
-            set.gpu.is_none_or(|(res, each)| {
-                let tenants = self.nodes[node].tenants.iter().map(|tenant| (tenant, &self.entries[tenant.work]));
-                let held = tenants.filter(|(_, entry)| goes(entry));
-                let held: Amount =
-                    held.map(|(one, entry)| entry.form.sets[one.set].requested(res) * Amount::from(one.pods)).sum();
-                self.nodes[node].cell(res, &self.catalogue).free_later() + held >= each
-            })
-        })
     }
 }

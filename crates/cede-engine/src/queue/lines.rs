@@ -10,6 +10,7 @@ use crate::engine::Engine;
 use crate::model::{Reason, Span, Time, WorkloadId};
 use crate::state::forms::Form;
 use crate::state::slab::Slab;
+use crate::state::sorted::Sorted;
 use crate::state::timers::Timer;
 use crate::state::work::Work;
 
@@ -20,6 +21,7 @@ struct Likeness {
     class: String,
     preemptible: bool,
     reclaimed: bool,
+    wary: bool,
     /// Its service, and whether it replaces a pod that has run.
     service: Option<(WorkloadId, bool)>,
     reservations: (Vec<(bool, bool)>, Span),
@@ -33,8 +35,8 @@ pub type Seniority = (Time, u64, WorkloadId, usize);
 pub struct Line {
     likeness: Likeness,
     pub form: Arc<Form>,
-    pub members: BTreeSet<Seniority>,
-    by_wait: BTreeSet<(Time, Seniority)>,
+    pub members: Sorted<Seniority>,
+    by_wait: Sorted<(Time, Seniority)>,
     /// `None` until it is worked out afresh.
     pub answer: Option<Answer>,
     /// The changes up to this mark are in its answer.
@@ -56,6 +58,10 @@ impl Line {
     /// The one that has waited longest, which a stop can make another than the head.
     pub fn eldest(&self) -> Option<usize> {
         self.by_wait.first().map(|(_, (.., work))| *work)
+    }
+
+    pub const fn form_id(&self) -> u64 {
+        self.likeness.form
     }
 
     pub const fn is_alone(&self) -> bool {
@@ -139,6 +145,7 @@ impl Engine {
             class: work.class_name().into(),
             preemptible: work.preemptible(),
             reclaimed: super::order::was_reclaimed(work),
+            wary: self.is_wary(work),
             service: work.spec.replica_of.as_ref().map(|service| (service.id.clone(), work.standing.starts > 0)),
             reservations: self.standing_with_reservations(work),
             alone: alone.then_some(index),

@@ -1,6 +1,7 @@
 //! Serves the lines in order, looking only at those that something has changed for.
 
 pub mod answer;
+mod changes;
 pub mod lines;
 pub mod order;
 
@@ -29,13 +30,17 @@ impl Engine {
                     self.enqueue(line, now);
                 } else if self.answer(line, now) {
                     self.advance(now);
-                    if self.lines.len() <= REVIEWED_AT_ONCE {
+                    if !self.lines_take_turns() {
                         self.hold_for_starving(now);
                     }
                     self.gather(now);
                 }
             }
         }
+    }
+
+    pub(crate) fn lines_take_turns(&self) -> bool {
+        self.lines.len() > REVIEWED_AT_ONCE
     }
 
     fn place_of_line(&self, line: usize, now: Time) -> Option<order::Place> {
@@ -45,6 +50,9 @@ impl Engine {
 
     fn enqueue(&mut self, line: usize, now: Time) {
         let Some(place) = self.place_of_line(line, now) else { return };
+        if self.lines[line].queued.as_ref() == Some(&place) {
+            return;
+        }
         if let Some(old) = self.lines[line].queued.replace(place.clone()) {
             self.lines.queue.remove(&(old, line));
         }
@@ -61,11 +69,15 @@ impl Engine {
         for account in std::mem::take(&mut self.due.accounts) {
             asked.extend(self.accounts[account].lines.iter().filter(|line| self.stands_differently(**line, now)));
         }
-        let few = self.lines.len() <= REVIEWED_AT_ONCE;
+        let few = !self.lines_take_turns();
         if freed || few && self.lines.swept != mark {
-            let mut untouched = Vec::new();
+            let (mut untouched, mut fits) = (Vec::new(), std::collections::BTreeMap::new());
             for (index, line) in self.lines.iter().filter(|(_, line)| line.queued.is_none()) {
-                if freed && self.may_fit_now(line) || few && self.is_touched(line) {
+                let mut may_fit = || match line.is_alone() {
+                    true => self.may_fit_now(line),
+                    false => *fits.entry(line.form_id()).or_insert_with(|| self.may_fit_now(line)),
+                };
+                if freed && may_fit() || few && self.is_touched(line) {
                     asked.insert(index);
                 } else if few {
                     untouched.push(index);
@@ -98,7 +110,7 @@ impl Engine {
         let holds = || line.head().is_some_and(|head| self.entries[head].stay == Stay::Freeing);
         let counts: crate::placement::Counts =
             line.form.sets.iter().map(|set| if holds() { set.fewest.min(1) } else { set.fewest }).collect();
-        self.has_free_gpus_for(&line.form, &counts) || holds() && self.lines.len() <= REVIEWED_AT_ONCE
+        self.has_free_gpus_for(&line.form, &counts) || holds() && !self.lines_take_turns()
     }
 
     /// Time blocked by a limit is not time waited. Returns whether any workload's wait changed.

@@ -7,5 +7,6 @@ pub mod forms;
 pub mod ledger;
 pub mod nodes;
 pub mod slab;
+pub mod sorted;
 pub mod timers;
 pub mod work;

@@ -148,6 +148,12 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    /// And drops repeats.
+    pub fn put_in_order(&self, nodes: &mut Vec<usize>) {
+        nodes.sort_unstable_by_key(|node| (self[*node].order, *node));
+        nodes.dedup();
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }

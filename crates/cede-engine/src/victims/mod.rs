@@ -6,6 +6,7 @@ mod greedy;
 pub mod levels;
 mod offers;
 pub mod problem;
+pub mod shortlist;
 mod validity;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ use crate::state::amounts::Amount;
 use crate::state::ledger::Seats;
 use cover::Steps;
 use exact::Exact;
-use levels::{Level, Tier};
+use levels::{Level, Tier, Turn};
 use offers::States;
 use problem::{Mask, Problem, Score, Site, bit};
 
@@ -63,6 +64,8 @@ pub struct Choice {
     pub chosen: Vec<Chosen>,
     pub level: Level,
     pub exact: bool,
+    /// What the victims of a lower level, which it spares, would have lost.
+    pub instead: Option<Cost>,
 }
 
 impl Choice {
@@ -119,29 +122,54 @@ impl Problem<'_> {
         let areas = self.areas(&sites);
         let states = States::new(self.want.form.sets.iter().map(|set| set.fewest).collect());
         let states = states.filter(|_| !self.want.form.has_pod_rules);
-        for level in self.levels() {
-            for areas in &areas {
-                let mut best: Option<Solution> = None;
-                let mut exact = true;
-                for sites in areas.iter().filter(|sites| self.may_fit(sites, level)) {
-                    if let Some(states) = &states {
-                        Exact::search(self, level, states, sites, &mut best, steps);
-                    }
-                    if states.is_none() || steps.ran_out {
-                        exact = false;
-                        let mut own_steps = Steps::new(self.engine.settings.search_steps.max(1000));
-                        let found = greedy::cheapest_first(self, level, sites, &mut own_steps);
-                        steps.ran_out |= own_steps.ran_out;
-                        best = best.into_iter().chain(found).min_by_key(|solution| solution.score);
-                    }
-                }
-                if let Some(best) = best {
-                    let proven = exact && !steps.ran_out || best.victims.is_empty();
-                    return Some(self.choice(best, level, proven));
-                }
+        let mut levels = self.levels().into_iter();
+        let mut best = levels.find_map(|level| self.solve_at(level, &areas, states.as_ref(), steps))?;
+        let (instead, tier) = (best.cost(), best.level.tier);
+        let spare_above = self
+            .engine
+            .settings
+            .spare_above
+            .filter(|_| self.terms.overdue && matches!(tier, Tier::Borrowed | Tier::Own));
+        // A service's last ready replica is not given up for a saving.
+        for level in levels.take_while(|level| level.tier == tier && level.turn != Turn::LastReplica) {
+            if spare_above.is_none_or(|above| best.cost() <= above) {
+                break;
+            }
+            let other = self.solve_at(level, &areas, states.as_ref(), steps);
+            if let Some(other) = other.filter(|other| other.cost().0 <= best.cost().0 / 2) {
+                best = Choice { instead: Some(instead), ..other };
             }
         }
-        None
+        Some(best)
+    }
+
+    /// The best set among the candidates that are open at this level.
+    fn solve_at(
+        &self,
+        level: Level,
+        areas: &[Vec<Vec<&Site>>],
+        states: Option<&States>,
+        steps: &mut Steps,
+    ) -> Option<Choice> {
+        areas.iter().find_map(|areas| {
+            let mut best: Option<Solution> = None;
+            let mut exact = true;
+            for sites in areas.iter().filter(|sites| self.may_fit(sites, level)) {
+                if let Some(states) = states {
+                    Exact::search(self, level, states, sites, &mut best, steps);
+                }
+                if states.is_none() || steps.ran_out {
+                    exact = false;
+                    let mut own_steps = Steps::new(self.engine.settings.search_steps.max(1000));
+                    let found = greedy::cheapest_first(self, level, sites, &mut own_steps);
+                    steps.ran_out |= own_steps.ran_out;
+                    best = best.into_iter().chain(found).min_by_key(|solution| solution.score);
+                }
+            }
+            let best = best?;
+            let proven = exact && !steps.ran_out || best.victims.is_empty();
+            Some(self.choice(best, level, proven))
+        })
     }
 
     /// Every level at which something more may go.
@@ -302,6 +330,6 @@ impl Problem<'_> {
             let candidate = &self.candidates[*one];
             Chosen { work: candidate.work, cause: candidate.cause, cost: Cost(candidate.score.cost), breaches }
         });
-        Choice { seats, chosen: chosen.collect(), level, exact }
+        Choice { seats, chosen: chosen.collect(), level, exact, instead: None }
     }
 }

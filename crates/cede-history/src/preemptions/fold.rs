@@ -162,6 +162,7 @@ fn grounds(grounds: Grounds) -> Note {
     match grounds {
         Grounds::Affordable { .. } => note("Affordable", grounds),
         Grounds::MaxWait { .. } => note("MaxWait", grounds),
+        Grounds::Sparing { .. } => note("Sparing", grounds),
         Grounds::Rule => note("Rule", grounds),
     }
 }

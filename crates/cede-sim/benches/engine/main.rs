@@ -4,7 +4,8 @@ mod scale;
 mod victims;
 
 use cede_engine::{
-    ANY_GPU, Declarations, Dimension, Engine, Event, Node, Pod, PodSet, PodShape, PodState, Presence, Project, Resources, Slot, Time, Workload, WorkloadId,
+    ANY_GPU, Declarations, Dimension, Engine, Event, Node, Pod, PodSet, PodShape, PodState, Presence, Project,
+    Resources, Slot, Time, Workload, WorkloadId,
 };
 
 const GPUS_PER_NODE: u64 = 8;
@@ -42,7 +43,11 @@ fn workload(project: &str, name: &str, class: &str, pods: u32, requests: Resourc
         id: WorkloadId::new(project, "job", name),
         project: project.into(),
         submitted: NOW,
-        pod_sets: vec![PodSet { count: pods, shape: PodShape { requests, ..PodShape::default() }, ..PodSet::default() }],
+        pod_sets: vec![PodSet {
+            count: pods,
+            shape: PodShape { requests, ..PodShape::default() },
+            ..PodSet::default()
+        }],
         declared: Declarations { class: Some(class.into()), ..Declarations::default() },
         ..Workload::default()
     }

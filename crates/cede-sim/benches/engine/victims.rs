@@ -33,11 +33,14 @@ struct Arrival {
 }
 
 pub fn run() {
-    let Some(data) = std::env::var_os("CEDE_BENCH_DATA") else { return println!("victims: skipped, since there is no --data") };
+    let Some(data) = std::env::var_os("CEDE_BENCH_DATA") else {
+        return println!("victims: skipped, since there is no --data");
+    };
     let file = std::fs::read_to_string(Path::new(&data).join("victims.jsonl")).expect("--data holds victims.jsonl");
     let (mut optimal, mut slowest) = (0, Duration::ZERO);
     for (line, number) in file.lines().zip(1..) {
-        let case: Case = serde_json::from_str(line).unwrap_or_else(|fault| panic!("victims.jsonl, line {number}: {fault}"));
+        let case: Case =
+            serde_json::from_str(line).unwrap_or_else(|fault| panic!("victims.jsonl, line {number}: {fault}"));
         let began = Instant::now();
         let cost = chosen_cost(&case);
         slowest = slowest.max(began.elapsed());
@@ -69,6 +72,17 @@ fn chosen_cost(case: &Case) -> Option<u64> {
         Step::Decided(decision) => Some(decision.victims),
         _ => None,
     })?;
-    let stopped = case.running.iter().filter(|job| victims.iter().any(|victim| victim.workload.as_str() == format!("team/job/{}", job.name)));
-    Some(stopped.map(|job| job.nodes.len() as u64 * job.gpus_per_pod * (job.checkpoint_age.unwrap_or(job.age) + job.restore_time) as u64).sum())
+    let stopped = case
+        .running
+        .iter()
+        .filter(|job| victims.iter().any(|victim| victim.workload.as_str() == format!("team/job/{}", job.name)));
+    Some(
+        stopped
+            .map(|job| {
+                job.nodes.len() as u64
+                    * job.gpus_per_pod
+                    * (job.checkpoint_age.unwrap_or(job.age) + job.restore_time) as u64
+            })
+            .sum(),
+    )
 }

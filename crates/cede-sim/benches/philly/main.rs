@@ -31,6 +31,9 @@ struct Cli {
     /// Add the faults of faults/fault_trace.json, from the same folder.
     #[arg(long, global = true)]
     faults: bool,
+    /// The spec of a Settings object in JSON, for cede, such as '{"headroomPercent": 0}'.
+    #[arg(long, global = true, default_value = "{}")]
+    settings: String,
     /// Cargo passes this.
     #[arg(long, global = true, hide = true)]
     bench: bool,
@@ -66,12 +69,14 @@ fn run(cli: Cli) -> Result<()> {
     if cli.faults {
         trace.read_faults(&data.join("faults/fault_trace.json"), Some(FAULT_SERVERS))?;
     }
+    let settings = serde_json::from_str::<cede_api::SettingsSpec>(&cli.settings)?.to_settings()?;
+    let options = Options { settings, check: false };
     let fifo = || published::compare(&trace, &philly.join("published-fifo.csv"));
     match cli.command {
-        None => fifo().and_then(|()| single::run(&trace, &single::Args::parse_from([""; 1]))),
+        None => fifo().and_then(|()| single::run(&trace, &options, &single::Args::parse_from([""; 1]))),
         Some(Command::Fifo) => fifo(),
-        Some(Command::Replay(args)) => single::run(&trace, &args),
-        Some(Command::Sweep(args)) => sweep::run(&trace, &args),
+        Some(Command::Replay(args)) => single::run(&trace, &options, &args),
+        Some(Command::Sweep(args)) => sweep::run(&trace, &options, &args),
     }
 }
 

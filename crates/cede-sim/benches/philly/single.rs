@@ -21,11 +21,11 @@ pub struct Args {
     check: bool,
 }
 
-pub fn run(trace: &Trace, args: &Args) -> Result<()> {
+pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
     let trace = args.draw.apply(trace);
     for policy in &args.policy {
         let began = Instant::now();
-        let summary = summarise(&trace, args.nodes, *policy, &Options { check: args.check, ..Options::default() })?;
+        let summary = summarise(&trace, args.nodes, *policy, &Options { check: args.check, ..options.clone() })?;
         println!("{policy} on {} nodes ({}): replayed in {:.2?}", args.nodes, args.draw, began.elapsed());
         print_figures(&summary);
         print_waste(&summary);

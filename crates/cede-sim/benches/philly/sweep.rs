@@ -47,8 +47,8 @@ impl Case {
         format!("{policy}, {} nodes, {}", self.nodes, self.draw)
     }
 
-    fn measure(self, trace: &Trace, policy: Policy) -> Result<Figures> {
-        let summary = summarise(&self.draw.apply(trace), self.nodes, policy, &Options::default())?;
+    fn measure(self, trace: &Trace, options: &Options, policy: Policy) -> Result<Figures> {
+        let summary = summarise(&self.draw.apply(trace), self.nodes, policy, options)?;
         Ok(Figures {
             wasted: summary.all.wasted_gpu_hours,
             high_wait: summary.by_priority.get(&Class::High).and_then(|high| high.mean_wait_seconds).unwrap_or(0.0),
@@ -60,7 +60,7 @@ impl Case {
 
 type Results = BTreeMap<String, Figures>;
 
-pub fn run(trace: &Trace, args: &Args) -> Result<()> {
+pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
     let cases = args.nodes.iter().flat_map(|nodes| args.draws.iter().map(|draw| Case { nodes: *nodes, draw: *draw }));
     let cases = Vec::from_iter(cases);
     let mut baseline: Results = match args.cache.as_ref().map(fs::read) {
@@ -69,11 +69,11 @@ pub fn run(trace: &Trace, args: &Args) -> Result<()> {
         _ => Results::new(),
     };
     let uncached = cases.iter().copied().filter(|case| !baseline.contains_key(&case.key(Policy::NewestFirst)));
-    baseline.extend(measure_all(trace, &Vec::from_iter(uncached), Policy::NewestFirst, args.threads)?);
+    baseline.extend(measure_all(trace, options, &Vec::from_iter(uncached), Policy::NewestFirst, args.threads)?);
     if let Some(cache) = &args.cache {
         fs::write(cache, serde_json::to_vec_pretty(&baseline)?)?;
     }
-    let ours = measure_all(trace, &cases, Policy::Cede, args.threads)?;
+    let ours = measure_all(trace, options, &cases, Policy::Cede, args.threads)?;
     let row = |case: &Case| Row {
         case: *case,
         ours: ours[&case.key(Policy::Cede)],
@@ -85,13 +85,13 @@ pub fn run(trace: &Trace, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn measure_all(trace: &Trace, cases: &[Case], policy: Policy, threads: u8) -> Result<Results> {
+fn measure_all(trace: &Trace, options: &Options, cases: &[Case], policy: Policy, threads: u8) -> Result<Results> {
     let queue = Mutex::new(cases.iter());
     let work = || -> Result<Results> {
         let mine = std::iter::from_fn(|| queue.lock().ok()?.next());
         mine.map(|case| {
             let key = case.key(policy);
-            let figures = case.measure(trace, policy).map_err(|error| format!("{key}: {error}"))?;
+            let figures = case.measure(trace, options, policy).map_err(|error| format!("{key}: {error}"))?;
             eprintln!("{key}: {} GPU-h wasted", grouped(figures.wasted));
             Ok((key, figures))
         })

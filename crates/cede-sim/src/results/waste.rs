@@ -118,7 +118,7 @@ fn grounds(decided: &Decided) -> &'static str {
     match decided.decision.grounds {
         Grounds::Affordable { .. } => "affordable",
         Grounds::MaxWait { after: Span::ZERO } => "at once",
-        Grounds::MaxWait { .. } => "max wait",
+        Grounds::MaxWait { .. } | Grounds::Sparing { .. } => "max wait",
         Grounds::Rule => "rule",
     }
 }

@@ -17,13 +17,15 @@ pub async fn page(visit: Visit) -> Shown {
     let query: AuditQuery = visit.query()?;
     let chosen = json!(query);
     let Json(page) = audit::list(visit.reader(), Params(query)).await?;
-    let row = |entry: &AuditEntry| html! {
-        td { (time(entry.at)) } td { (entry.user) } td { (badge(entry.action)) }
-        td { (entry.name) small { (entry.kind) } }
-        td.wide {
-            @if let Some(workload) = &entry.workload { div { (workload.as_str()) } }
-            @if let Some(risk) = &entry.risk { div { "Risk accepted: " (risk) } }
-            @for change in &entry.changes { div { code { (change.to_string()) } } }
+    let row = |entry: &AuditEntry| {
+        html! {
+            td { (time(entry.at)) } td { (entry.user) } td { (badge(entry.action)) }
+            td { (entry.name) small { (entry.kind) } }
+            td.wide {
+                @if let Some(workload) = &entry.workload { div { (workload.as_str()) } }
+                @if let Some(risk) = &entry.risk { div { "Risk accepted: " (risk) } }
+                @for change in &entry.changes { div { code { (change.to_string()) } } }
+            }
         }
     };
     let fields = Fields(&chosen);

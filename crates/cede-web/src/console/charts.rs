@@ -25,7 +25,9 @@ fn frame(label: &str, top: &str, (since, until): (Time, Time), shapes: Markup) -
 /// The corners of one flat step for each value.
 fn steps(values: &[f64], top: f64) -> Vec<String> {
     let width = 100.0 / values.len() as f64;
-    let corners = |(index, value): (usize, &f64)| [index, index + 1].map(|edge| format!("{:.2},{:.2}", edge as f64 * width, 100.0 - 100.0 * value / top));
+    let corners = |(index, value): (usize, &f64)| {
+        [index, index + 1].map(|edge| format!("{:.2},{:.2}", edge as f64 * width, 100.0 - 100.0 * value / top))
+    };
     values.iter().enumerate().flat_map(corners).collect()
 }
 
@@ -61,7 +63,9 @@ pub fn usage(mut usage: Usage, healthy: u64) -> Markup {
 pub fn activity(chart: &ActivityChart) -> Markup {
     let Some(first) = chart.samples.first() else { return html! { p.empty { "There are no readings of its GPUs." } } };
     let length = (chart.as_of - first.at).max(Span::secs(1)).0 as f64;
-    let points = chart.samples.iter().map(|sample| format!("{:.2},{}", 100.0 * (sample.at - first.at).0 as f64 / length, 100_u8.saturating_sub(sample.percent)));
+    let points = chart.samples.iter().map(|sample| {
+        format!("{:.2},{}", 100.0 * (sample.at - first.at).0 as f64 / length, 100_u8.saturating_sub(sample.percent))
+    });
     let shapes = html! {
         polyline.trace points=(Vec::from_iter(points).join(" ")) {}
         @if let Some(idle) = &chart.idle {

@@ -44,9 +44,13 @@ impl Fields<'_> {
     /// `options` are values with their labels. The first is the default.
     pub fn select(&self, path: &str, label: &str, options: &[(&str, &str)], hint: &str) -> Markup {
         let chosen = self.value(path).as_str().or(options.first().map(|(value, _)| *value));
-        field(label, hint, html! { select name=(path) {
-            @for (value, label) in options { option value=(value) selected[chosen == Some(value)] { (label) } }
-        } })
+        field(
+            label,
+            hint,
+            html! { select name=(path) {
+                @for (value, label) in options { option value=(value) selected[chosen == Some(value)] { (label) } }
+            } },
+        )
     }
 
     pub fn switch(&self, path: &str, label: &str) -> Markup {
@@ -74,7 +78,12 @@ pub fn form(method: &str, route: &str, next: &str, body: Markup) -> Markup {
 
 /// One button that calls the API, after asking `question` unless that is empty.
 pub fn action(method: &str, route: &str, next: &str, label: &str, question: &str) -> Markup {
-    form(method, route, next, html! { button data-ask=[Some(question).filter(|question| !question.is_empty())] { (label) } })
+    form(
+        method,
+        route,
+        next,
+        html! { button data-ask=[Some(question).filter(|question| !question.is_empty())] { (label) } },
+    )
 }
 
 /// A form that reloads the page with its fields as the query.

@@ -39,7 +39,8 @@ impl FromRequestParts<App> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Failed> {
         let offered = parts.headers.contains_key(header::AUTHORIZATION);
-        let reader = Reader::from_request_parts(parts, app).await.map_err(|problem| Failed { problem, tried: offered })?;
+        let reader =
+            Reader::from_request_parts(parts, app).await.map_err(|problem| Failed { problem, tried: offered })?;
         let uri = parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0).clone();
         Ok(Self { administrator: reader.may(&Right::Administer).await?, reader, uri })
     }
@@ -76,24 +77,27 @@ impl Visit {
     /// `section` is the path of the entry to mark in the navigation.
     pub fn show(&self, section: &str, title: &str, actions: Markup, body: Markup) -> Shown {
         let sections = SECTIONS.iter().filter(|(path, _)| self.administrator || *path != "/audit");
-        Ok(document(title, html! {
-            a.skip href="#main" { "Skip to the content" }
-            nav aria-label="Sections" {
-                a.brand href="/" { "cede" }
-                @for (path, name) in sections { a href=(path) aria-current=[(*path == section).then_some("page")] { (name) } }
-                form.who data-api="POST /logout" data-next="/" {
-                    b { (self.reader.user.name) }
-                    small { @if self.administrator { "Platform administrator" } @else { "Team member" } }
-                    button.quiet { "Sign out" }
+        Ok(document(
+            title,
+            html! {
+                a.skip href="#main" { "Skip to the content" }
+                nav aria-label="Sections" {
+                    a.brand href="/" { "cede" }
+                    @for (path, name) in sections { a href=(path) aria-current=[(*path == section).then_some("page")] { (name) } }
+                    form.who data-api="POST /logout" data-next="/" {
+                        b { (self.reader.user.name) }
+                        small { @if self.administrator { "Platform administrator" } @else { "Team member" } }
+                        button.quiet { "Sign out" }
+                    }
                 }
-            }
-            main #main {
-                header { h1 { (title) } div.actions { (actions) } }
-                p #offline .notice role="status" hidden { "cede does not answer. These figures may be old." }
-                (body)
-            }
-            script src="/console.js" {}
-        }))
+                main #main {
+                    header { h1 { (title) } div.actions { (actions) } }
+                    p #offline .notice role="status" hidden { "cede does not answer. These figures may be old." }
+                    (body)
+                }
+                script src="/console.js" {}
+            },
+        ))
     }
 }
 
@@ -111,7 +115,11 @@ fn document(title: &str, body: Markup) -> Response {
             body { (body) }
         }
     };
-    let headers = [(header::CONTENT_TYPE, "text/html; charset=utf-8"), (header::CONTENT_SECURITY_POLICY, POLICY), (header::REFERRER_POLICY, "same-origin")];
+    let headers = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::REFERRER_POLICY, "same-origin"),
+    ];
     (headers, page.into_string()).into_response()
 }
 

@@ -25,8 +25,11 @@ struct Square<'a> {
 
 /// Where the exporter does not say who holds which card, the node's holders are spread over its cards by count.
 fn squares<'a>(node: &'a NodeView, cards: &[&'a CardView]) -> Vec<Square<'a>> {
-    if cards.len() as u64 == node.figures.installed && (node.holders.is_empty() || cards.iter().any(|card| !card.holders.is_empty())) {
-        let mut unseen = node.figures.allocated.saturating_sub(cards.iter().filter(|card| !card.holders.is_empty()).count() as u64);
+    if cards.len() as u64 == node.figures.installed
+        && (node.holders.is_empty() || cards.iter().any(|card| !card.holders.is_empty()))
+    {
+        let mut unseen =
+            node.figures.allocated.saturating_sub(cards.iter().filter(|card| !card.holders.is_empty()).count() as u64);
         let square = |card: &&'a CardView| {
             let taken = card.holders.is_empty() && unseen > 0;
             unseen -= u64::from(taken);
@@ -76,11 +79,13 @@ pub async fn map(visit: Visit) -> Shown {
 
 pub async fn classes(visit: Visit) -> Shown {
     let Json(page) = cluster::classes(visit.reader(), Params(visit.query()?)).await?;
-    let row = |class: &ClassView| html! {
-        td { (class.name) " " @if class.global_default { (badge("Default")) } }
-        td { (class.value) }
-        td { @if class.preempts { "Yes" } @else { "Never" } }
-        td { (class.urgency) } td { (class.head_start.to_string()) } td { (class.max_wait.to_string()) } td { (class.workloads) }
+    let row = |class: &ClassView| {
+        html! {
+            td { (class.name) " " @if class.global_default { (badge("Default")) } }
+            td { (class.value) }
+            td { @if class.preempts { "Yes" } @else { "Never" } }
+            td { (class.urgency) } td { (class.head_start.to_string()) } td { (class.max_wait.to_string()) } td { (class.workloads) }
+        }
     };
     let heads = ["Class", "Value", "Preempts", "Urgency", "Head start", "Max wait", "Workloads"];
     visit.show("/classes", "Priority classes", html! {}, live(html! {

@@ -1,7 +1,7 @@
 //! Preemptions, and the timeline of one.
 
 use axum::Json;
-use cede_engine::PreemptionId;
+use cede_engine::{Dimension, PreemptionId};
 use cede_history::{Record, VictimRecord};
 use maud::{Markup, html};
 use serde_json::json;
@@ -18,13 +18,15 @@ fn outcome(record: &Record) -> &str {
 }
 
 pub fn rows(records: &[Record], empty: &str) -> Markup {
-    let row = |record: &Record| html! {
-        td { a href={"/preemptions/" (escaped(&record.id.to_string()))} { (time(record.decided)) } }
-        td { (record.preemptor.as_str()) }
-        td { @for victim in &record.victims { div { (victim.workload.as_str()) " " (badge(&victim.cause)) } } }
-        td { (gpu_time(record.predicted_gpu_seconds)) }
-        td { (or_dash(record.lost_gpu_seconds.map(gpu_time))) }
-        td { (badge(outcome(record))) }
+    let row = |record: &Record| {
+        html! {
+            td { a href={"/preemptions/" (escaped(&record.id.to_string()))} { (time(record.decided)) } }
+            td { (record.preemptor.as_str()) }
+            td { @for victim in &record.victims { div { (victim.workload.as_str()) " " (badge(&victim.cause)) } } }
+            td { (gpu_time(record.predicted_gpu_seconds)) }
+            td { (or_dash(record.lost_gpu_seconds.map(gpu_time))) }
+            td { (badge(outcome(record))) }
+        }
     };
     table(&["Decided", "For", "Victims", "Predicted loss", "Real loss", "Outcome"], records.iter().map(row), empty)
 }
@@ -34,25 +36,32 @@ pub async fn list(visit: Visit) -> Shown {
     let chosen = json!(query);
     let Json(page) = history::preemptions(visit.reader(), Params(query)).await?;
     let fields = Fields(&chosen);
-    visit.show("/preemptions", "Preemptions", html! {}, html! { section {
-        (filters(html! {
-            (fields.input("project", "Project", Typed::Text, ""))
-            (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget"]), ""))
-            (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
-        }))
-        (live(html! { (rows(&page.items, "No preemption matches.")) (visit.pager(page.next.as_deref())) }))
-    } })
+    visit.show(
+        "/preemptions",
+        "Preemptions",
+        html! {},
+        html! { section {
+            (filters(html! {
+                (fields.input("project", "Project", Typed::Text, ""))
+                (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget"]), ""))
+                (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
+            }))
+            (live(html! { (rows(&page.items, "No preemption matches.")) (visit.pager(page.next.as_deref())) }))
+        } },
+    )
 }
 
 pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
     let Json(record) = history::preemption(visit.reader(), id).await?;
-    let victim = |victim: &VictimRecord| html! {
-        td { (workload(&victim.workload)) small { (victim.owner.as_deref().unwrap_or_default()) } }
-        td { (badge(&victim.cause)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }
-        td { (victim.gpus) }
-        td { (gpu_time(victim.predicted_gpu_seconds)) }
-        td { (or_dash(victim.lost_gpu_seconds.map(gpu_time))) }
-        td { (or_dash(victim.time_to_resume_seconds.map(seconds))) }
+    let victim = |victim: &VictimRecord| {
+        html! {
+            td { (workload(&victim.workload)) small { (victim.owner.as_deref().unwrap_or_default()) } }
+            td { (badge(&victim.cause)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }
+            td { (victim.gpus) }
+            td { (gpu_time(victim.predicted_gpu_seconds)) }
+            td { (or_dash(victim.lost_gpu_seconds.map(gpu_time))) }
+            td { (or_dash(victim.time_to_resume_seconds.map(seconds))) }
+        }
     };
     let heads = ["Workload", "Cause", "GPUs", "Predicted loss", "Real loss", "Resumed after"];
     visit.show("/preemptions", &format!("Preemption for {}", record.preemptor), html! {}, live(html! {
@@ -60,7 +69,7 @@ pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
             (tile("Predicted loss", gpu_time(record.predicted_gpu_seconds), if record.exact { "the cheapest set" } else { "a cheaper set may exist" }))
             (tile("Real loss", or_dash(record.lost_gpu_seconds.map(gpu_time)), "once every victim has stopped"))
             (tile("Waited before", seconds(record.waited_seconds), &record.class))
-            (tile("Outcome", outcome(&record), &record.nodes.join(", ")))
+            (tile("Makes room for", Dimension::Gpus.show(record.gpus), &format!("on {}", record.nodes.join(", "))))
         }
         (panel("Victims", table(&heads, record.victims.iter().map(victim), "")))
         div.split {
@@ -68,6 +77,7 @@ pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
                 b { (moment.step) } " " small { (time(moment.at)) " · +" ((moment.at - record.decided).to_string()) } p { (moment.message) }
             } } } }))
             (panel("What was weighed", html! { dl.tall {
+                dt { "Outcome" } dd { (badge(outcome(&record))) }
                 dt { "Grounds" } dd { (record.grounds.message) }
                 dt { "Alternatives" }
                 @for note in &record.alternatives { dd { (note.message) } }

@@ -15,7 +15,12 @@ use crate::input::Segments;
 
 type Tab = fn(&Fields) -> Markup;
 
-const TABS: [(&str, &str, Tab); 4] = [("details", "Details", details), ("quota", "Quota", quota), ("protection", "Protection", protection), ("members", "Members", members)];
+const TABS: [(&str, &str, Tab); 4] = [
+    ("details", "Details", details),
+    ("quota", "Quota", quota),
+    ("protection", "Protection", protection),
+    ("members", "Members", members),
+];
 
 pub async fn create(visit: Visit) -> Shown {
     visit.reader.must(&Right::Change { verb: Verb::Create, kind: Kind::Project, name: String::new() }).await?;
@@ -37,7 +42,8 @@ pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)
     let Some((.., draw)) = TABS.iter().find(|(path, ..)| *path == tab) else {
         return Err(Problem::not_found("the tabs are details, quota, protection and members").into());
     };
-    let editable = visit.reader.may(&Right::Change { verb: Verb::Update, kind: Kind::Project, name: name.clone() }).await?;
+    let editable =
+        visit.reader.may(&Right::Change { verb: Verb::Update, kind: Kind::Project, name: name.clone() }).await?;
     let (path, object) = (project_path(&name), json!({"spec": project.spec}));
     let back = html! { a.button href=(path) { "Back to the project" } };
     visit.show("/projects", &format!("Settings of {name}"), back, html! { section.narrow {
@@ -75,7 +81,12 @@ fn idle_preemption(fields: &Fields) -> Markup {
 }
 
 fn quota(fields: &Fields) -> Markup {
-    let resources = [("gpus", "GPU", "Such as 8"), ("gpuMemory", "GPU memory", "Such as 1536Gi"), ("cpu", "CPU", "Cores, such as 64"), ("memory", "Memory", "Such as 512Gi")];
+    let resources = [
+        ("gpus", "GPU", "Such as 8"),
+        ("gpuMemory", "GPU memory", "Such as 1536Gi"),
+        ("cpu", "CPU", "Cores, such as 64"),
+        ("memory", "Memory", "Such as 512Gi"),
+    ];
     let when_spent = [("BlockNew", "Start nothing new"), ("Suspend", "Also stop running work")];
     html! {
         p.lead { "The quota is guaranteed. Beyond it the project borrows, up to its limit. A blank limit has no ceiling." }
@@ -103,9 +114,17 @@ fn protection(fields: &Fields) -> Markup {
 }
 
 fn members(fields: &Fields) -> Markup {
-    let line = |member: &Value| member["group"].as_str().map_or_else(|| member["user"].as_str().unwrap_or_default().into(), |group| format!("group {group}"));
+    let line = |member: &Value| {
+        member["group"]
+            .as_str()
+            .map_or_else(|| member["user"].as_str().unwrap_or_default().into(), |group| format!("group {group}"))
+    };
     let lines: Vec<String> = fields.value("spec.members").as_array().into_iter().flatten().map(line).collect();
-    field("Members", "One to a line: a user's name, or the word group and a group's name.", html! {
-        textarea name="spec.members" data-as="members" rows="8" { (lines.join("\n")) }
-    })
+    field(
+        "Members",
+        "One to a line: a user's name, or the word group and a group's name.",
+        html! {
+            textarea name="spec.members" data-as="members" rows="8" { (lines.join("\n")) }
+        },
+    )
 }

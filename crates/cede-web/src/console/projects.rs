@@ -31,15 +31,17 @@ fn description(project: &Whole<ProjectSpec>) -> &str {
 
 pub async fn list(visit: Visit) -> Shown {
     let Json(page) = objects::list::<ProjectSpec>(visit.reader(), Params(visit.query()?)).await?;
-    let row = |project: &Whole<ProjectSpec>| html! {
-        @let name = &project.metadata.name;
-        td { @if project.spec.is_some() { a href=(project_path(name)) { (name) } } @else { (name) } small { (description(project)) } }
-        @if let Some(status) = &project.status {
-            td { (gpus(&status.quota)) }
-            td { (gpus(&status.used)) (meter(gpus(&status.used), gpus(&status.quota))) }
-            td { (gpus(&status.borrowed)) }
-            td { (or_dash(status.limit.get(&Dimension::Gpus))) }
-            td { (status.running) } td { (status.waiting) } td { (budget(status)) }
+    let row = |project: &Whole<ProjectSpec>| {
+        html! {
+            @let name = &project.metadata.name;
+            td { @if project.spec.is_some() { a href=(project_path(name)) { (name) } } @else { (name) } small { (description(project)) } }
+            @if let Some(status) = &project.status {
+                td { (gpus(&status.quota)) }
+                td { (gpus(&status.used)) (meter(gpus(&status.used), gpus(&status.quota))) }
+                td { (gpus(&status.borrowed)) }
+                td { (or_dash(status.limit.get(&Dimension::Gpus))) }
+                td { (status.running) } td { (status.waiting) } td { (budget(status)) }
+            }
         }
     };
     let heads = ["Project", "GPU quota", "In use", "Borrowed", "Limit", "Running", "Waiting", "This month"];
@@ -62,24 +64,37 @@ pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
             @if visit.administrator { (action("DELETE", &path, "/projects", "Delete project", &format!("Delete the project {name}?"))) }
         }
     } };
-    visit.show("/projects", &name, actions, live(html! {
-        p.lead { (description(&project)) }
-        @if let Some(status) = &project.status {
-            (warnings(&status.warnings))
-            (panel("Quota and use", html! { (rations(status)) p { "This month: " (budget(status)) } }))
-        }
-        (panel("Workloads", html! {
-            (queue::rows(&work.items, "Nothing runs or waits."))
-            @if work.next.is_some() { p.pager { a href={"/queue?project=" (name)} { "All of them" } } }
-        }))
-    }))
+    visit.show(
+        "/projects",
+        &name,
+        actions,
+        live(html! {
+            p.lead { (description(&project)) }
+            @if let Some(status) = &project.status {
+                (warnings(&status.warnings))
+                (panel("Quota and use", html! { (rations(status)) p { "This month: " (budget(status)) } }))
+            }
+            (panel("Workloads", html! {
+                (queue::rows(&work.items, "Nothing runs or waits."))
+                @if work.next.is_some() { p.pager { a href={"/queue?project=" (name)} { "All of them" } } }
+            }))
+        }),
+    )
 }
 
 fn rations(status: &ProjectView) -> Markup {
-    let all = [(Dimension::Gpus, "GPUs"), (Dimension::GpuMemory, "GPU memory"), (Dimension::Cpu, "CPU"), (Dimension::Memory, "Memory"), (Dimension::Workloads, "Workloads")];
-    let row = |(dimension, label): (Dimension, &str)| html! {
-        td { (label) }
-        @for rations in [&status.used, &status.quota, &status.borrowed, &status.limit] { td { (or_dash(rations.get(&dimension).map(|amount| dimension.show(*amount)))) } }
+    let all = [
+        (Dimension::Gpus, "GPUs"),
+        (Dimension::GpuMemory, "GPU memory"),
+        (Dimension::Cpu, "CPU"),
+        (Dimension::Memory, "Memory"),
+        (Dimension::Workloads, "Workloads"),
+    ];
+    let row = |(dimension, label): (Dimension, &str)| {
+        html! {
+            td { (label) }
+            @for rations in [&status.used, &status.quota, &status.borrowed, &status.limit] { td { (or_dash(rations.get(&dimension).map(|amount| dimension.show(*amount)))) } }
+        }
     };
     table(&["Resource", "In use", "Quota", "Borrowed", "Limit"], all.map(row), "")
 }

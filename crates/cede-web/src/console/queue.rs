@@ -16,17 +16,19 @@ use crate::input::{Named, Params};
 use crate::wire::{PreemptionsQuery, Why, WorkloadRow, WorkloadsQuery};
 
 pub fn rows(rows: &[WorkloadRow], empty: &str) -> Markup {
-    let row = |row: &WorkloadRow| html! {
-        @let view = &row.view;
-        td { (or_dash(row.place_in_line)) }
-        td { (workload(&view.workload)) @if let Some(replica) = row.replica { " #" (replica) } small { (view.owner) } }
-        td { (badge(view.phase)) }
-        td { (view.class) }
-        td { (view.gpus) }
-        td.wide { @match &row.message {
-            Some(message) => (message),
-            None => { "On " (view.nodes.join(", ")) @if view.inside_quota { ", inside quota" } @else { ", borrowing" } },
-        } }
+    let row = |row: &WorkloadRow| {
+        html! {
+            @let view = &row.view;
+            td { (or_dash(row.place_in_line)) }
+            td { (workload(&view.workload)) @if let Some(replica) = row.replica { " #" (replica) } small { (view.owner) } }
+            td { (badge(view.phase)) }
+            td { (view.class) }
+            td { (view.gpus) }
+            td.wide { @match &row.message {
+                Some(message) => (message),
+                None => { "On " (view.nodes.join(", ")) @if view.inside_quota { ", inside quota" } @else { ", borrowing" } },
+            } }
+        }
     };
     table(&["Place", "Workload", "Phase", "Class", "GPUs", "Why"], rows.iter().map(row), empty)
 }

@@ -18,7 +18,8 @@ const DAY: Span = Span::hours(24);
 
 pub async fn page(visit: Visit) -> Shown {
     let Json(page) = objects::list::<ReservationSpec>(visit.reader(), Params(visit.query()?)).await?;
-    let editable = visit.reader.may(&Right::Change { verb: Verb::Create, kind: Kind::Reservation, name: String::new() }).await?;
+    let editable =
+        visit.reader.may(&Right::Change { verb: Verb::Create, kind: Kind::Reservation, name: String::new() }).await?;
     let views: Vec<_> = page.items.iter().filter_map(|reservation| reservation.status.as_ref()).collect();
     let heads = ["Reservation", "Project", "GPUs", "From", "Until", "Phase", ""];
     visit.show("/reservations", "Reservations", html! {}, html! {
@@ -47,9 +48,10 @@ fn calendar(views: &[&ReservationView], now: Time) -> Markup {
 
 fn row(reservation: &Whole<ReservationSpec>, editable: bool) -> Markup {
     let (name, fields) = (&reservation.metadata.name, Fields(&Value::Null));
-    let (route, spec) = (format!("/reservations/{}", escaped(name)), reservation.spec.as_ref().map_or(&Value::Null, |spec| &spec.0));
+    let (route, spec) =
+        (format!("/reservations/{}", escaped(name)), reservation.spec.as_ref().map_or(&Value::Null, |spec| &spec.0));
     html! {
-        td {
+        td.wide {
             b { (name) } small { (spec["purpose"].as_str().unwrap_or_default()) }
             @for one in spec["overrides"].as_array().into_iter().flatten() { small { "Let in: " (one["workload"].as_str().unwrap_or_default()) } }
         }
@@ -76,17 +78,22 @@ fn row(reservation: &Whole<ReservationSpec>, editable: bool) -> Markup {
 
 fn create() -> Markup {
     let fields = Fields(&Value::Null);
-    form("POST", "/reservations", "", html! {
-        div.pair {
-            (fields.input("metadata.name", "Name", Typed::Text, ""))
-            (fields.input("spec.project", "Project", Typed::Text, ""))
-            (fields.input("spec.gpus", "GPUs", Typed::Number, ""))
-            (fields.input("spec.gpusPerNode", "GPUs per node", Typed::Number, "Blank for any shape."))
-            (fields.input("spec.start", "Start", Typed::Time, "Your local time. Blank for now."))
-            (fields.input("spec.end", "End", Typed::Time, "Blank for no end."))
-            (fields.input("spec.gpuModel", "GPU model", Typed::Text, "Blank for any."))
-            (fields.input("spec.purpose", "Purpose", Typed::Text, ""))
-        }
-        button.primary { "Reserve" }
-    })
+    form(
+        "POST",
+        "/reservations",
+        "",
+        html! {
+            div.pair {
+                (fields.input("metadata.name", "Name", Typed::Text, ""))
+                (fields.input("spec.project", "Project", Typed::Text, ""))
+                (fields.input("spec.gpus", "GPUs", Typed::Number, ""))
+                (fields.input("spec.gpusPerNode", "GPUs per node", Typed::Number, "Blank for any shape."))
+                (fields.input("spec.start", "Start", Typed::Time, "Your local time. Blank for now."))
+                (fields.input("spec.end", "End", Typed::Time, "Blank for no end."))
+                (fields.input("spec.gpuModel", "GPU model", Typed::Text, "Blank for any."))
+                (fields.input("spec.purpose", "Purpose", Typed::Text, ""))
+            }
+            button.primary { "Reserve" }
+        },
+    )
 }

@@ -34,9 +34,12 @@ fn foreign() -> Problem {
 pub async fn read_cookie(mut request: Request, next: Next) -> Result<Response, Problem> {
     let headers = request.headers();
     let cookies = headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
-    let token = cookies.flat_map(|line| line.split(';')).find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
+    let token =
+        cookies.flat_map(|line| line.split(';')).find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
     let bearer = token.and_then(|token| HeaderValue::from_str(&format!("Bearer {token}")).ok());
-    if let Some(bearer) = bearer.filter(|_| !headers.contains_key(header::AUTHORIZATION) && request.uri().path() != "/login") {
+    if let Some(bearer) =
+        bearer.filter(|_| !headers.contains_key(header::AUTHORIZATION) && request.uri().path() != "/login")
+    {
         if !request.method().is_safe() && !headers.contains_key(FROM_CONSOLE) {
             return Err(foreign());
         }
@@ -45,11 +48,19 @@ pub async fn read_cookie(mut request: Request, next: Next) -> Result<Response, P
     Ok(next.run(request).await)
 }
 
-pub async fn by_link(State(app): State<App>, headers: HeaderMap, given: Result<Query<Credentials>, QueryRejection>) -> Result<Response, Failed> {
+pub async fn by_link(
+    State(app): State<App>,
+    headers: HeaderMap,
+    given: Result<Query<Credentials>, QueryRejection>,
+) -> Result<Response, Failed> {
     begin(&app, &headers, &given.map(|given| given.0.token).unwrap_or_default()).await
 }
 
-pub async fn by_form(State(app): State<App>, headers: HeaderMap, given: Result<Form<Credentials>, FormRejection>) -> Result<Response, Failed> {
+pub async fn by_form(
+    State(app): State<App>,
+    headers: HeaderMap,
+    given: Result<Form<Credentials>, FormRejection>,
+) -> Result<Response, Failed> {
     begin(&app, &headers, &given.map(|given| given.0.token).unwrap_or_default()).await
 }
 
@@ -63,7 +74,8 @@ async fn begin(app: &App, headers: &HeaderMap, token: &str) -> Result<Response, 
     }
     app.identity.user(token).await.map_err(Problem::from)?;
     let encrypted = text(headers, "origin").starts_with("https:") || text(headers, "x-forwarded-proto") == "https";
-    let cookie = format!("{COOKIE}={token}; Path=/; HttpOnly; SameSite=Strict{}", if encrypted { "; Secure" } else { "" });
+    let cookie =
+        format!("{COOKIE}={token}; Path=/; HttpOnly; SameSite=Strict{}", if encrypted { "; Secure" } else { "" });
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
 }
 

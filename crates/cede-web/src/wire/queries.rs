@@ -61,15 +61,22 @@ query!(
         }
 );
 
-query!(ReportQuery + period {
-    /// Only this project's.
-    project: String,
-});
+query!(
+    ReportQuery
+        + period {
+            /// Only this project's.
+            project: String,
+        }
+);
 
-query!(JobsQuery + period + paged {
-    /// Only this project's.
-    project: String,
-});
+query!(
+    JobsQuery
+        + period
+        + paged {
+            /// Only this project's.
+            project: String,
+        }
+);
 
 query!(
     UsageQuery

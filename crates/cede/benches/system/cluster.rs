@@ -21,7 +21,12 @@ fn with_cede(cluster: &Cluster) -> Server {
     cluster.create(Project::new("a").quota("gpus", JOBS));
     cluster.wait_for("serviceaccount", "a/default");
     let probe = Value::from(Job::new("a/probe"));
-    wait_until("the namespace is gated", || cluster.api().post("/apis/batch/v1/namespaces/a/jobs?dryRun=All", &probe).is_ok_and(|job| job["spec"]["suspend"] == true));
+    wait_until("the namespace is gated", || {
+        cluster
+            .api()
+            .post("/apis/batch/v1/namespaces/a/jobs?dryRun=All", &probe)
+            .is_ok_and(|job| job["spec"]["suspend"] == true)
+    });
     server
 }
 
@@ -34,13 +39,18 @@ fn time_to_run(cluster: &Cluster, jobs: Vec<Job>) -> Duration {
     let began = Instant::now();
     thread::scope(|scope| {
         for share in jobs.chunks(jobs.len().div_ceil(SUBMITTERS)) {
-            scope.spawn(move || share.iter().for_each(|job| drop(api.post("/apis/batch/v1/namespaces/a/jobs", job).unwrap())));
+            scope.spawn(move || {
+                share.iter().for_each(|job| drop(api.post("/apis/batch/v1/namespaces/a/jobs", job).unwrap()))
+            });
         }
         loop {
             for change in api.watch(PODS, &version).unwrap() {
                 let pod = &change["object"];
                 version = pod["metadata"]["resourceVersion"].as_str().expect("the watch goes on").into();
-                if pod["status"]["phase"] == "Running" && awaited.remove(text(&pod["metadata"]["labels"]["job-name"])) && awaited.is_empty() {
+                if pod["status"]["phase"] == "Running"
+                    && awaited.remove(text(&pod["metadata"]["labels"]["job-name"]))
+                    && awaited.is_empty()
+                {
                     return began.elapsed();
                 }
             }
@@ -52,18 +62,35 @@ pub fn preemption() {
     let cluster = Cluster::dedicated();
     cluster.add_node(Node::new("n1").gpus(16));
     let _server = with_cede(&cluster);
-    time_to_run(&cluster, Vec::from_iter((0..16).map(|number| Job::new(&format!("a/low-{number}")).gpus(1).priority("low"))));
-    let times = Vec::from_iter((0..15).map(|number| time_to_run(&cluster, vec![Job::new(&format!("a/high-{number}")).gpus(1).priority("high")])));
-    println!("preemption: a high Job runs after {:.2?} (median), {:.2?} at worst", median(times.clone()), times.iter().max().unwrap());
+    time_to_run(
+        &cluster,
+        Vec::from_iter((0..16).map(|number| Job::new(&format!("a/low-{number}")).gpus(1).priority("low"))),
+    );
+    let times = Vec::from_iter(
+        (0..15)
+            .map(|number| time_to_run(&cluster, vec![Job::new(&format!("a/high-{number}")).gpus(1).priority("high")])),
+    );
+    println!(
+        "preemption: a high Job runs after {:.2?} (median), {:.2?} at worst",
+        median(times.clone()),
+        times.iter().max().unwrap()
+    );
 }
 
 /// Every client's writes so far by resource, from the API server's own counters.
 fn writes(cluster: &Cluster) -> BTreeMap<String, f64> {
     let mut counts = BTreeMap::new();
-    for line in cluster.kubectl(&["get", "--raw", "/metrics"]).lines().filter(|line| line.starts_with("apiserver_request_total{")) {
-        let label = |name: &str| line.split_once(&format!(",{name}=\"")).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_default();
+    for line in cluster
+        .kubectl(&["get", "--raw", "/metrics"])
+        .lines()
+        .filter(|line| line.starts_with("apiserver_request_total{"))
+    {
+        let label = |name: &str| {
+            line.split_once(&format!(",{name}=\"")).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_default()
+        };
         if ["POST", "PUT", "PATCH", "APPLY", "DELETE"].contains(&label("verb")) {
-            *counts.entry(label("resource").to_owned()).or_default() += line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+            *counts.entry(label("resource").to_owned()).or_default() +=
+                line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
         }
     }
     counts
@@ -81,18 +108,32 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
     let (cpu_before, writes_before) = (cpu_time(pid), writes(&cluster));
     let took = time_to_run(&cluster, Vec::from_iter((0..JOBS).map(|number| Job::new(&format!("a/j{number}")).gpus(1))));
     if uses_cede {
-        wait_until("every Ticket says Running", || cluster.list("tickets", "a").iter().filter(|ticket| ticket["status"]["phase"] == "Running").count() == JOBS);
+        wait_until("every Ticket says Running", || {
+            cluster.list("tickets", "a").iter().filter(|ticket| ticket["status"]["phase"] == "Running").count() == JOBS
+        });
     }
     let cpu = cpu_time(pid) - cpu_before;
-    let each = writes(&cluster).into_iter().map(|(resource, count)| ((count - writes_before.get(&resource).unwrap_or(&0.0)) / JOBS as f64, resource));
-    let each = Vec::from_iter(each.filter(|(each, _)| *each >= 0.05).map(|(each, resource)| format!("{resource} {each:.1}")));
+    let each = writes(&cluster)
+        .into_iter()
+        .map(|(resource, count)| ((count - writes_before.get(&resource).unwrap_or(&0.0)) / JOBS as f64, resource));
+    let each =
+        Vec::from_iter(each.filter(|(each, _)| *each >= 0.05).map(|(each, resource)| format!("{resource} {each:.1}")));
     let name = if uses_cede { "cede" } else { "kube-scheduler" };
-    println!("burst: {name}: {took:.1?}, {cpu:.1?} of CPU, {} MiB; writes per Job: {}", peak_mebibytes(pid), each.join(", "));
+    println!(
+        "burst: {name}: {took:.1?}, {cpu:.1?} of CPU, {} MiB; writes per Job: {}",
+        peak_mebibytes(pid),
+        each.join(", ")
+    );
     [took, cpu]
 }
 
 pub fn burst() {
     let runs = [(); REPEATS].map(|()| [false, true].map(one_burst));
-    let ratio = |figure: usize| median(runs.map(|run| run[1][figure])).div_duration_f64(median(runs.map(|run| run[0][figure])));
-    println!("burst: cede takes {:.2} times the time and {:.2} times the CPU of kube-scheduler alone", ratio(0), ratio(1));
+    let ratio =
+        |figure: usize| median(runs.map(|run| run[1][figure])).div_duration_f64(median(runs.map(|run| run[0][figure])));
+    println!(
+        "burst: cede takes {:.2} times the time and {:.2} times the CPU of kube-scheduler alone",
+        ratio(0),
+        ratio(1)
+    );
 }

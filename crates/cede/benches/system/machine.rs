@@ -21,7 +21,9 @@ impl Machine {
     fn start() -> Self {
         let (directory, listen) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), Port::reserve());
         let mut command = cede_command();
-        command.args(["serve", "--virtual-gpus", "8", "--listen", &listen.to_string()]).env("CEDE_DATA_DIR", directory.path().join("data"));
+        command
+            .args(["serve", "--virtual-gpus", "8", "--listen", &listen.to_string()])
+            .env("CEDE_DATA_DIR", directory.path().join("data"));
         let machine = Self { daemon: Daemon::start(command, &directory.path().join("log")), listen, directory };
         wait_until("the server answers", || machine.cede(&["queue"], "").status.success());
         machine
@@ -42,26 +44,72 @@ pub fn starts() {
         Duration::from_nanos(machine.cede(&["logs", &name], "").success().trim().parse().unwrap()) - began
     };
     let times = Vec::from_iter((0..50).map(start));
-    println!("machine: a submission starts in {:.1?} (median), {:.1?} at worst; the server peaked at {} MiB", median(times.clone()), times.iter().max().unwrap(), peak_mebibytes(machine.daemon.pid()));
+    println!(
+        "machine: a submission starts in {:.1?} (median), {:.1?} at worst; the server peaked at {} MiB",
+        median(times.clone()),
+        times.iter().max().unwrap(),
+        peak_mebibytes(machine.daemon.pid())
+    );
 }
 
 pub fn pages() {
     let machine = Machine::start();
-    let project = |number| format!("---\napiVersion: cede.dev/v1alpha1\nkind: Project\nmetadata: {{name: p{number}}}\nspec: {{}}\n");
+    let project = |number| {
+        format!("---\napiVersion: cede.dev/v1alpha1\nkind: Project\nmetadata: {{name: p{number}}}\nspec: {{}}\n")
+    };
     machine.cede(&["apply", "-f", "-"], &String::from_iter((0..PROJECTS).map(project))).success();
     for number in 0..WORKLOADS {
-        let (project, name, gpus) = (format!("p{}", number % PROJECTS), format!("w{number}"), (1 << (number % 3)).to_string());
-        let args = ["submit", "--project", &project, "--name", &name, "--gpus", &gpus, "--priority", ["low", "medium", "high"][number % 7 % 3], "--", "sleep", "900"];
+        let (project, name, gpus) =
+            (format!("p{}", number % PROJECTS), format!("w{number}"), (1 << (number % 3)).to_string());
+        let args = [
+            "submit",
+            "--project",
+            &project,
+            "--name",
+            &name,
+            "--gpus",
+            &gpus,
+            "--priority",
+            ["low", "medium", "high"][number % 7 % 3],
+            "--",
+            "sleep",
+            "900",
+        ];
         wait_until("the rate allows it", || machine.cede(&args, "").status.success());
     }
     let token = machine.cede(&["token"], "").success();
     let http = http_client(Vec::new()).build().unwrap();
-    let get = |path: &str| http.get(format!("http://{}{path}", machine.listen)).bearer_auth(token.trim()).send().unwrap().error_for_status().unwrap();
-    let record = format!("/preemptions/{}", text(&get("/api/v1/preemptions").json::<Value>().unwrap()["items"][0]["id"]));
-    let pages = ["/", "/projects", "/projects/p1", "/projects/p1/settings/quota", "/queue", "/workloads/p19/job/w9999", "/preemptions", &record, "/nodes", "/classes", "/reservations", "/audit"];
+    let get = |path: &str| {
+        http.get(format!("http://{}{path}", machine.listen))
+            .bearer_auth(token.trim())
+            .send()
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+    };
+    let record =
+        format!("/preemptions/{}", text(&get("/api/v1/preemptions").json::<Value>().unwrap()["items"][0]["id"]));
+    let pages = [
+        "/",
+        "/projects",
+        "/projects/p1",
+        "/projects/p1/settings/quota",
+        "/queue",
+        "/workloads/p19/job/w9999",
+        "/preemptions",
+        &record,
+        "/nodes",
+        "/classes",
+        "/reservations",
+        "/audit",
+    ];
     for page in pages {
         let times = [(); 9].map(|()| (Instant::now(), get(page).text().unwrap()).0.elapsed());
-        println!("pages: {page} answers in {:.1?} (median), {:.1?} at worst", median(times), times.iter().max().unwrap());
+        println!(
+            "pages: {page} answers in {:.1?} (median), {:.1?} at worst",
+            median(times),
+            times.iter().max().unwrap()
+        );
     }
     // Supervisors outlive the server.
     let Machine { daemon, directory, .. } = machine;

@@ -9,8 +9,15 @@ use std::time::Duration;
 
 fn main() {
     let names: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let all: [(&str, fn()); 4] = [("machine", machine::starts), ("pages", machine::pages), ("preemption", cluster::preemption), ("burst", cluster::burst)];
-    all.into_iter().filter(|(name, _)| names.is_empty() || names.iter().any(|one| one == name)).for_each(|(_, run)| run());
+    let all: [(&str, fn()); 4] = [
+        ("machine", machine::starts),
+        ("pages", machine::pages),
+        ("preemption", cluster::preemption),
+        ("burst", cluster::burst),
+    ];
+    all.into_iter()
+        .filter(|(name, _)| names.is_empty() || names.iter().any(|one| one == name))
+        .for_each(|(_, run)| run());
 }
 
 fn median(times: impl IntoIterator<Item = Duration>) -> Duration {
@@ -29,6 +36,7 @@ fn peak_mebibytes(pid: u32) -> u64 {
 /// User and system time, which Linux counts in hundredths of a second.
 fn cpu_time(pid: u32) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+    let ticks =
+        stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
     Duration::from_millis(10 * ticks.sum::<u64>())
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use cede_api::API_VERSION;
 use cede_api::manifest::{self, Document};
-use cede_api::{API_VERSION};
 use cede_runtime::{Checked, Kind, Object, Store, StoreError};
 use miette::{IntoDiagnostic, Result, bail, miette};
 use reqwest::Method;
@@ -58,7 +58,6 @@ impl Args {
         Ok(documents)
     }
 }
-
 
 /// Returns what there was before, unless nothing changed.
 async fn put(store: &dyn Store, kind: Kind, name: &str, mut spec: Value) -> Result<Option<Option<Object>>, StoreError> {

@@ -22,11 +22,18 @@ impl Exporter {
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let Some(reply) = reply.upgrade() else { return };
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).for_each(drop);
+                BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .for_each(drop);
                 let body = reply.lock().unwrap().clone();
                 scrapes.fetch_add(1, Ordering::SeqCst);
                 if let Some(body) = body {
-                    let head = format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+                    let head = format!(
+                        "HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                        body.len()
+                    );
                     let _ = stream.write_all((head + &body).as_bytes());
                 }
             }

@@ -14,7 +14,10 @@ fn dump() -> Value {
     let running = |name: &str, since: &str| {
         let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": true}]);
         let status = json!({"phase": "Running", "startTime": format!("2027-01-10T{since}:00Z")});
-        merged(pod(&format!("b/{name}-0"), 2), json!({"metadata": {"ownerReferences": owner}, "spec": {"nodeName": "n1"}, "status": status}))
+        merged(
+            pod(&format!("b/{name}-0"), 2),
+            json!({"metadata": {"ownerReferences": owner}, "spec": {"nodeName": "n1"}, "status": status}),
+        )
     };
     let items: [Value; 11] = [
         Node::new("n1").gpus(5).into(),
@@ -27,7 +30,10 @@ fn dump() -> Value {
         service("Deployment", "a/web", 1, "high"),
         Job::new("a/owner").gpus(2).into(),
         Job::new("c/lost").gpus(1).into(),
-        Job::new("a/done").gpus(1).merge(json!({"status": {"conditions": [{"type": "Complete", "status": "True"}]}})).into(),
+        Job::new("a/done")
+            .gpus(1)
+            .merge(json!({"status": {"conditions": [{"type": "Complete", "status": "True"}]}}))
+            .into(),
     ];
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
@@ -36,14 +42,23 @@ fn dump() -> Value {
 fn a_plan_says_what_starts_what_stops_and_what_waits() {
     let plan = plan(&dump().to_string()).json();
     assert_eq!(plan["start"], json!([{"workload": "a/deployment/web", "nodes": ["n1"]}]));
-    assert_eq!(plan["preempt"], json!([{"workload": "b/job/saved", "for": "a/job/owner", "cause": "Quota", "cost_gpu_seconds": 960}]));
-    let waits: Vec<_> = plan["wait"].as_array().unwrap().iter().map(|one| format!("{} {}", one["workload"], one["reason"]).replace('"', "")).collect();
+    assert_eq!(
+        plan["preempt"],
+        json!([{"workload": "b/job/saved", "for": "a/job/owner", "cause": "Quota", "cost_gpu_seconds": 960}])
+    );
+    let waits: Vec<_> = plan["wait"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| format!("{} {}", one["workload"], one["reason"]).replace('"', ""))
+        .collect();
     assert_eq!(waits, ["a/job/owner VictimsStopping", "c/job/lost NoProject"]);
 }
 
 #[test]
 fn a_dump_gives_the_same_plan_however_it_was_saved() {
-    let documents: Vec<_> = dump()["items"].as_array().unwrap().iter().rev().map(|item| serde_saphyr::to_string(item).unwrap()).collect();
+    let documents: Vec<_> =
+        dump()["items"].as_array().unwrap().iter().rev().map(|item| serde_saphyr::to_string(item).unwrap()).collect();
     let as_edited = format!("\u{feff}# saved by hand\n{}", documents.join("---\n")).replace('\n', "\r\n");
     assert_eq!(plan(&as_edited).json(), plan(&dump().to_string()).json());
 }
@@ -60,7 +75,19 @@ fn a_bad_dump_is_refused_with_the_place() {
 #[test]
 fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
     let file = |name: &str| repository().join("examples/trace").join(name).display().to_string();
-    let results = cede(&["simulate", "--jobs", &file("jobs.csv"), "--projects", &file("projects.csv"), "--nodes", "4", "--check", "-o", "json"]).json();
+    let results = cede(&[
+        "simulate",
+        "--jobs",
+        &file("jobs.csv"),
+        "--projects",
+        &file("projects.csv"),
+        "--nodes",
+        "4",
+        "--check",
+        "-o",
+        "json",
+    ])
+    .json();
     for policy in ["cede", "newest-first", "no-preemption"] {
         assert_eq!(results[policy]["finished"], results[policy]["jobs"], "{policy}");
     }

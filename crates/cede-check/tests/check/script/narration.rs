@@ -83,7 +83,11 @@ fn decided(decision: &Decision) -> Vec<String> {
         joined(decision.victims.iter().map(|victim| short(&victim.workload)).collect(), " "),
         short(&decision.preemptor),
         joined(decision.victims.iter().map(|victim| victim.cause.to_string()).collect(), ", "),
-        if matches!(decision.grounds, Grounds::MaxWait { .. }) { ", at its max wait" } else { "" },
+        match decision.grounds {
+            Grounds::MaxWait { .. } => ", at its max wait",
+            Grounds::Sparing { .. } => ", sparing dearer work",
+            _ => "",
+        },
         if decision.exact { "" } else { ", search bounded" },
     )];
     for victim in decision.victims.iter().filter(|victim| !victim.overridden.is_empty()) {

@@ -36,14 +36,18 @@ impl Browser {
         driver.arg(format!("--port={}", port.number())).env("TMPDIR", directory.path());
         let driver = Daemon::start(driver, &directory.path().join("chromedriver.log"));
         let wanted = json!({"capabilities": {"alwaysMatch": {"unhandledPromptBehavior": "accept", "goog:chromeOptions": {"args": FLAGS}}}});
-        let made: Value = wait_until("chromedriver answers", || http.post(format!("http://{port}/session")).json(&wanted).send()?.json());
+        let made: Value = wait_until("chromedriver answers", || {
+            http.post(format!("http://{port}/session")).json(&wanted).send()?.json()
+        });
         let id = made["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("Chromium does not start: {made}"));
         Self { session: format!("http://{port}/session/{id}"), http, _driver: (driver, port, directory) }
     }
 
     fn call(&self, path: &str, body: Value) -> Result<Value, String> {
-        let answer = self.http.post(format!("{}{path}", self.session)).json(&body).send().map_err(|fault| fault.to_string())?;
-        let (succeeded, mut body) = (answer.status().is_success(), answer.json::<Value>().map_err(|fault| fault.to_string())?);
+        let answer =
+            self.http.post(format!("{}{path}", self.session)).json(&body).send().map_err(|fault| fault.to_string())?;
+        let (succeeded, mut body) =
+            (answer.status().is_success(), answer.json::<Value>().map_err(|fault| fault.to_string())?);
         if succeeded { Ok(body["value"].take()) } else { Err(text(&body["value"]["message"]).into()) }
     }
 
@@ -78,23 +82,35 @@ impl Browser {
     /// A JavaScript expression about the field with this label, which is called `field`.
     #[track_caller]
     pub fn of_field(&self, label: &str, expression: &str) -> Value {
-        self.evaluate(&format!("((field) => {expression})(document.evaluate({:?}, document).iterateNext())", field(label)))
+        self.evaluate(&format!(
+            "((field) => {expression})(document.evaluate({:?}, document).iterateNext())",
+            field(label)
+        ))
     }
 
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
-        wait_until("the script runs", || self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []})))
+        wait_until("the script runs", || {
+            self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        })
     }
 
     #[track_caller]
     pub fn await_text(&self, words: &str) {
-        wait_until(&format!("the page says {words:?}"), || Some(self.evaluate("document.body.innerText")).filter(|page| !text(page).contains(words)).map_or(Ok(()), Err));
+        wait_until(&format!("the page says {words:?}"), || {
+            Some(self.evaluate("document.body.innerText"))
+                .filter(|page| !text(page).contains(words))
+                .map_or(Ok(()), Err)
+        });
     }
 
     /// Shows pages at this width, in the `light` or `dark` scheme.
     pub fn emulate(&self, width: u32, scheme: &str) {
         let send = |cmd: &str, params| self.call("/goog/cdp/execute", json!({"cmd": cmd, "params": params})).unwrap();
-        send("Emulation.setDeviceMetricsOverride", json!({"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": false}));
+        send(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": false}),
+        );
         send("Emulation.setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}));
     }
 
@@ -105,7 +121,9 @@ impl Browser {
 }
 
 fn field(label: &str) -> String {
-    format!("//label[normalize-space()='{label}' or span='{label}']/*[self::input or self::select or self::textarea] | //*[@id=//label[.='{label}']/@for]")
+    format!(
+        "//label[normalize-space()='{label}' or span='{label}']/*[self::input or self::select or self::textarea] | //*[@id=//label[.='{label}']/@for]"
+    )
 }
 
 impl Drop for Browser {

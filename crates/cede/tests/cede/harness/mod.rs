@@ -29,12 +29,12 @@ mod process;
 mod wait;
 
 pub use self::api::{Api, ApiError, elements, http_client, text};
+pub use self::browser::Browser;
 pub use self::cede::{CHART, Server, cede, cede_command};
 pub use self::cluster::{Caller, Cluster};
 pub use self::credentials::User;
 pub use self::kubelets::{Kubelet, Pods, Stop};
 pub use self::manifests::{Job, Node, PriorityClass, Project};
-pub use self::browser::Browser;
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::process::{Daemon, Output, command, run, scratch_dir};

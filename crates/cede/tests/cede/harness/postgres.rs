@@ -35,7 +35,8 @@ impl Postgres {
         run(program("initdb").args(["--auth=trust", "--username=cede", "--no-sync", "--encoding=UTF8"]), "").success();
         let mut server = program("postgres");
         server.args(["-h", "127.0.0.1", "-k", "", "-F", "-c", "shared_buffers=16MB", "-p", &port.number().to_string()]);
-        let mut postgres = Self { daemon: Daemon::start(server, &directory.path().join("postgres.log")), port, directory };
+        let mut postgres =
+            Self { daemon: Daemon::start(server, &directory.path().join("postgres.log")), port, directory };
         postgres.wait_until_ready();
         postgres
     }
@@ -61,7 +62,8 @@ impl Postgres {
     fn wait_until_ready(&mut self) {
         wait_until("PostgreSQL is ready", || {
             self.daemon.assert_running();
-            fs::read_to_string(self.directory.path().join("data/postmaster.pid")).is_ok_and(|file| file.contains("ready"))
+            fs::read_to_string(self.directory.path().join("data/postmaster.pid"))
+                .is_ok_and(|file| file.contains("ready"))
         });
     }
 }

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::World;
 use crate::assert_has;
-use crate::harness::{CHART, Cluster, Daemon, Job, Port, Project, command, elements, run, scratch_dir, text, wait_until};
+use crate::harness::{
+    CHART, Cluster, Daemon, Job, Port, Project, command, elements, run, scratch_dir, text, wait_until,
+};
 
 #[test]
 fn the_chart_is_linted_installed_and_upgraded_to_two_replicas() {
@@ -18,7 +20,8 @@ fn the_chart_is_linted_installed_and_upgraded_to_two_replicas() {
     // With no cluster, it gets past its flags and no further.
     assert_has(&crate::harness::cede(&Vec::from_iter(args)).failure(), "KUBECONFIG");
     assert_has(&helm(&["upgrade", "cede", CHART, "--set=replicas=2"]).failure(), "database.secretName");
-    helm(&["upgrade", "cede", CHART, "--set=replicas=2,database.secretName=history,monitoring.dashboard=true"]).success();
+    helm(&["upgrade", "cede", CHART, "--set=replicas=2,database.secretName=history,monitoring.dashboard=true"])
+        .success();
     assert_eq!(cluster.get("deployment", "cede-system/cede")["spec"]["replicas"], 2);
 }
 
@@ -40,15 +43,25 @@ fn prometheus_loads_the_alerts_and_has_data_for_every_panel() {
     program.current_dir(directory.path()).arg(format!("--web.listen-address={port}"));
     let mut prometheus = Daemon::start(program, &directory.path().join("log"));
 
-    let [alerts, dashboard] = ["alerts.yaml", "dashboard.json"].map(|name| std::fs::read_to_string(file(name)).unwrap());
+    let [alerts, dashboard] =
+        ["alerts.yaml", "dashboard.json"].map(|name| std::fs::read_to_string(file(name)).unwrap());
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter().map(|panel| text(&panel["targets"][0]["expr"]));
-    let alerted_on = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("cede_"));
+    let alerted_on =
+        alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("cede_"));
     for query in panels.chain(alerted_on) {
         wait_until(&format!("{query} has data"), || {
             prometheus.assert_running();
             let url = format!("http://{port}/api/v1/query?query={}", cede_web::escaped(query));
-            world.server.http.get(url).send().ok()?.json::<Value>().ok().filter(|answer| answer["data"]["result"][0].is_object())
+            world
+                .server
+                .http
+                .get(url)
+                .send()
+                .ok()?
+                .json::<Value>()
+                .ok()
+                .filter(|answer| answer["data"]["result"][0].is_object())
         });
     }
 }

@@ -12,10 +12,20 @@ fn in_pod(world: &World, job: &str, script: &str) -> Output {
     let directory = scratch_dir();
     let id = format!("{}/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
     std::fs::write(directory.path().join("token"), world.pod_token(&id, &["cede.dev"])).unwrap();
-    let url = pod["spec"]["containers"][0]["env"].as_array().unwrap().iter().find(|variable| variable["name"] == "CEDE_URL").unwrap();
+    let url = pod["spec"]["containers"][0]["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|variable| variable["name"] == "CEDE_URL")
+        .unwrap();
     let mut python = command("python3");
-    python.env("PYTHONPATH", crate::repository().join("python")).env("PYTHONDONTWRITEBYTECODE", "1").env("CEDE_URL", text(&url["value"]));
-    python.env("CEDE_WORKLOAD", text(&pod["metadata"]["annotations"]["cede.dev/workload"])).env("CEDE_TOKEN_FILE", directory.path().join("token"));
+    python
+        .env("PYTHONPATH", crate::repository().join("python"))
+        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .env("CEDE_URL", text(&url["value"]));
+    python
+        .env("CEDE_WORKLOAD", text(&pod["metadata"]["annotations"]["cede.dev/workload"]))
+        .env("CEDE_TOKEN_FILE", directory.path().join("token"));
     run(python.arg("-"), &format!("import cede, time\nsession = cede.Session()\n{script}"))
 }
 
@@ -38,7 +48,8 @@ fn a_victim_is_asked_reports_and_is_then_stopped() {
         let request = world.server.http.post(world.server.url("/api/v1/workloads/a/job/train/checkpoints"));
         request.bearer_auth(token).json(&body).send().unwrap().status().as_u16()
     };
-    let token_of = |job| world.pod_token(&format!("a/{}", text(&world.running(&Pods::of_job(job))[0]["metadata"]["name"])), &[]);
+    let token_of =
+        |job| world.pod_token(&format!("a/{}", text(&world.running(&Pods::of_job(job))[0]["metadata"]["name"])), &[]);
     let good = json!({"step": 7, "contents": ["model", "optimizer"], "finished": true});
     assert_eq!([report("forged", good.clone()), report(&token_of("a/other"), good.clone())], [401, 403]);
     assert_eq!(report(&token_of("a/train"), json!({"step": -1})), 400);
@@ -50,8 +61,13 @@ fn a_victim_is_asked_reports_and_is_then_stopped() {
     world.finish_job("a/urgent");
     world.await_phase("a/job/train", "Running");
     in_pod(&world, "a/train", "assert session.restored(7)").success();
-    let record = wait_until("the restore is on the record", || world.preemptions().pop().filter(|record| steps(record).contains(&"VictimRestored")));
-    assert_eq!(steps(&record), ["Decided", "CheckpointRequested", "Saved", "Stopping", "Released", "Ended", "VictimResumed", "VictimRestored"]);
+    let record = wait_until("the restore is on the record", || {
+        world.preemptions().pop().filter(|record| steps(record).contains(&"VictimRestored"))
+    });
+    assert_eq!(
+        steps(&record),
+        ["Decided", "CheckpointRequested", "Saved", "Stopping", "Released", "Ended", "VictimResumed", "VictimRestored"]
+    );
 }
 
 #[test]

@@ -11,8 +11,18 @@ use crate::harness::{Browser, Cluster, Job, Pods, Project, User, text, wait_unti
 
 const HOSTILE: &str = r#"=cmd|' /C calc'!A0 "><img src=x onerror="document.title='run'"> '; drop table audit; --"#;
 const PAGES: [&str; 12] = [
-    "/", "/projects", "/new-project", "/projects/a", "/projects/a/settings/details", "/queue", "/workloads/a/job/urgent",
-    "/preemptions", "/nodes", "/classes", "/reservations", "/audit",
+    "/",
+    "/projects",
+    "/new-project",
+    "/projects/a",
+    "/projects/a/settings/details",
+    "/queue",
+    "/workloads/a/job/urgent",
+    "/preemptions",
+    "/nodes",
+    "/classes",
+    "/reservations",
+    "/audit",
 ];
 
 fn sign_in(browser: &Browser, world: &World, user: User) {
@@ -25,17 +35,30 @@ fn sign_in(browser: &Browser, world: &World, user: User) {
 #[test]
 fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     let exporter = Exporter::start();
-    let world = World::on(Cluster::lease(), &[4], &[], &["--gpu-metrics-url", &exporter.url(), "--gpu-metrics-interval", "200ms"]);
+    let world = World::on(
+        Cluster::lease(),
+        &[4],
+        &[],
+        &["--gpu-metrics-url", &exporter.url(), "--gpu-metrics-interval", "200ms"],
+    );
     let browser = Browser::start();
     sign_in(&browser, &world, User::ADMIN);
     ["Projects", "Create project", "Enable idle workload preemption"].iter().for_each(|words| browser.click(words));
     browser.fill("Name", "a");
     browser.fill("Description", HOSTILE);
-    let complaint = |label| browser.of_field(label, "field.ariaInvalid && field.closest('.field').querySelector('.error').innerText");
-    for (threshold, label, words) in [("ten", "GPU activity threshold", "ten"), ("101", "GPU activity threshold", "0 to 100"), ("10", "Idle timer", "required")] {
+    let complaint = |label| {
+        browser.of_field(label, "field.ariaInvalid && field.closest('.field').querySelector('.error').innerText")
+    };
+    for (threshold, label, words) in [
+        ("ten", "GPU activity threshold", "ten"),
+        ("101", "GPU activity threshold", "0 to 100"),
+        ("10", "Idle timer", "required"),
+    ] {
         browser.fill("GPU activity threshold", threshold);
         browser.click("Create and configure quota");
-        wait_until("the field is marked", || Some(complaint(label)).filter(|said| !text(said).contains(words)).map_or(Ok(()), Err));
+        wait_until("the field is marked", || {
+            Some(complaint(label)).filter(|said| !text(said).contains(words)).map_or(Ok(()), Err)
+        });
         assert_eq!(browser.of_field("Description", "field.value"), HOSTILE);
     }
     browser.fill("Idle timer", "0.02");
@@ -81,7 +104,10 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     ["Projects", "a"].iter().for_each(|words| browser.click(words));
     browser.await_text(HOSTILE);
     ["Actions", "View settings"].iter().for_each(|words| browser.click(words));
-    assert_eq!(browser.of_field("Preemption policy", "[field.value, field.matches(':disabled')]"), json!(["Always", true]));
+    assert_eq!(
+        browser.of_field("Preemption policy", "[field.value, field.matches(':disabled')]"),
+        json!(["Always", true])
+    );
     assert!(!text(&browser.evaluate("document.body.innerText")).contains("Save changes"));
     ["Queue", "a/job/train", "Resume"].iter().for_each(|words| browser.click(words));
     browser.await_text("Running");
@@ -96,7 +122,9 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_canc
     let browser = Browser::start();
     sign_in(&browser, &world, User::ADMIN);
     browser.click("Reservations");
-    [("Name", "launch"), ("Project", "a"), ("GPUs", "2"), ("Purpose", HOSTILE)].iter().for_each(|(label, value)| browser.fill(label, value));
+    [("Name", "launch"), ("Project", "a"), ("GPUs", "2"), ("Purpose", HOSTILE)]
+        .iter()
+        .for_each(|(label, value)| browser.fill(label, value));
     ["Reserve", "Override"].iter().for_each(|words| browser.click(words));
     browser.fill("Workload to let in", "b/job/five");
     browser.click("Let it in");
@@ -115,7 +143,9 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_canc
             let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.documentElement.scrollWidth <= innerWidth, document.images.length]";
             assert_eq!(browser.evaluate(facts), json!([200, true, 0]), "{page} at {width}");
             if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-                browser.screenshot(&std::path::Path::new(&directory).join(format!("{scheme}{}.png", page.replace('/', "-"))));
+                browser.screenshot(
+                    &std::path::Path::new(&directory).join(format!("{scheme}{}.png", page.replace('/', "-"))),
+                );
             }
         }
     }
@@ -129,27 +159,48 @@ fn every_route_refuses_strangers_members_writes_and_other_sites() {
     world.add_project(Project::new("a").spec(json!({"members": [{"group": "team-a"}]})));
     world.run([Job::new("b/secret").gpus(1)]);
     let (administrator, member) = (world.admin().token, world.as_user(User::MEMBER_A).token);
-    let request = |method: &Method, path: &str| world.server.http.request(method.clone(), world.server.url(path)).json(&json!({"spec": {"description": "changed"}}));
+    let request = |method: &Method, path: &str| {
+        world
+            .server
+            .http
+            .request(method.clone(), world.server.url(path))
+            .json(&json!({"spec": {"description": "changed"}}))
+    };
     let read = |path: &str, token: &str| request(&Method::GET, path).bearer_auth(token).send().unwrap();
     wait_until("the member is bound", || read("/projects/a", &member).status() == 200);
 
     let document: Value = read("/api/v1/openapi.json", &administrator).json().unwrap();
-    let mut routes = Vec::from_iter(PAGES.iter().chain(&["/metrics", "/console.js", "/login", "/api/v1/openapi.json"]).map(|page| (Method::GET, page.to_string())));
+    let mut routes = Vec::from_iter(
+        PAGES
+            .iter()
+            .chain(&["/metrics", "/console.js", "/login", "/api/v1/openapi.json"])
+            .map(|page| (Method::GET, page.to_string())),
+    );
     for (path, methods) in document["paths"].as_object().unwrap() {
         let path = path.replace("{project}/{kind}/{name}", "b/job/secret").replace("{name}", "a").replace("{id}", "1");
         let path = format!("/api/v1{}", path.trim_start_matches("/api/v1"));
-        routes.extend(methods.as_object().unwrap().keys().map(|method| (method.to_uppercase().parse().unwrap(), path.clone())));
+        routes.extend(
+            methods.as_object().unwrap().keys().map(|method| (method.to_uppercase().parse().unwrap(), path.clone())),
+        );
     }
     assert!(routes.len() > 50, "{routes:?}");
     for (method, path) in &routes {
-        let status = |request: reqwest::blocking::RequestBuilder| wait_until("the rate allows it", || Some(request.try_clone()?.send().unwrap().status()).filter(|status| *status != 429));
+        let status = |request: reqwest::blocking::RequestBuilder| {
+            wait_until("the rate allows it", || {
+                Some(request.try_clone()?.send().unwrap().status()).filter(|status| *status != 429)
+            })
+        };
         assert_eq!(status(request(method, path)), 401, "{method} {path}");
         if method == Method::GET {
             let seen = read(path, &member).text().unwrap();
             assert!(path.contains("secret") || !seen.contains("secret"), "{path} shows another project's work: {seen}");
         } else {
             assert_eq!(status(request(method, path).bearer_auth(&member)), 403, "{method} {path}");
-            assert_eq!(status(request(method, path).header("cookie", format!("cede_token={administrator}"))), 403, "{method} {path}");
+            assert_eq!(
+                status(request(method, path).header("cookie", format!("cede_token={administrator}"))),
+                403,
+                "{method} {path}"
+            );
         }
     }
     let link = request(&Method::GET, &format!("/login?token={administrator}")).header("sec-fetch-site", "cross-site");

@@ -39,7 +39,9 @@ fn freed_room_stays_held_across_a_restart_and_each_victim_is_stopped_once() {
 fn a_victim_whose_kubelet_has_died_keeps_its_gpus_and_the_preemptor_is_placed_again() {
     let world = World::new(&[1, 1], &[("a", 2)]);
     world.set(json!({"stopMargin": "1s"}));
-    let job = |id, class, node| Job::new(id).gpus(1).priority(class).pod_spec(on(node)).pod_spec(json!({"terminationGracePeriodSeconds": 1}));
+    let job = |id, class, node| {
+        Job::new(id).gpus(1).priority(class).pod_spec(on(node)).pod_spec(json!({"terminationGracePeriodSeconds": 1}))
+    };
     world.run([job("a/stuck", "low", "n1"), job("a/dearer", "medium", "n2")]);
     world.kubelets.set_kubelet("n1", Kubelet::Dead);
     world.create(Job::new("a/urgent").gpus(1).priority("high"));
@@ -77,7 +79,9 @@ fn kube_scheduler_evicts_nobody_for_or_among_cedes_pods() {
     world.add_namespace("elsewhere");
     world.create(pod("elsewhere/plain", 1));
     world.await_reason("b/pod/pushy", "ClusterFull");
-    wait_until("kube-scheduler has tried it", || world.get("pod", "elsewhere/plain")["status"]["conditions"][0]["reason"] == "Unschedulable");
+    wait_until("kube-scheduler has tried it", || {
+        world.get("pod", "elsewhere/plain")["status"]["conditions"][0]["reason"] == "Unschedulable"
+    });
     assert!(world.get("pod", "b/pushy")["spec"]["schedulingGates"].is_array());
     assert_eq!(world.running_jobs(), ["a/low"]);
 }
@@ -86,7 +90,9 @@ fn kube_scheduler_evicts_nobody_for_or_among_cedes_pods() {
 fn a_gang_is_started_whole_when_cede_is_killed_while_lifting_its_gates() {
     let mut world = World::new(&[40], &[("a", 40)]);
     world.create(Job::new("a/gang").gpus(1).pods(40));
-    wait_until("a gate has been lifted", || world.pods(&Pods::all()).iter().any(|pod| pod["spec"]["schedulingGates"].is_null()));
+    wait_until("a gate has been lifted", || {
+        world.pods(&Pods::all()).iter().any(|pod| pod["spec"]["schedulingGates"].is_null())
+    });
     world.server.restart();
     wait_until_eq("the gang's running pods", 40, || world.running(&Pods::of_job("a/gang")).len());
     assert_eq!(world.kubelets.overbookings(), [""; 0]);
@@ -98,8 +104,20 @@ fn a_pod_that_cannot_bind_is_placed_again_and_its_job_does_not_fail() {
     world.set(json!({"bindDeadline": "2s"}));
     // A second gate keeps kube-scheduler back until the node is tainted.
     world.create(Job::new("a/train").gpus(1).pod_spec(json!({"schedulingGates": [{"name": "example.com/wait"}]})));
-    let pinned = |node: &str| wait_until("its pod is pinned", || world.pods(&Pods::of_job("a/train")).into_iter().find(|pod| pod["spec"]["affinity"].to_string().contains(node)));
-    let release = |pod: serde_json::Value| world.api().patch(&format!("/api/v1/namespaces/a/pods/{}", text(&pod["metadata"]["name"])), &json!({"spec": {"schedulingGates": null}}));
+    let pinned = |node: &str| {
+        wait_until("its pod is pinned", || {
+            world
+                .pods(&Pods::of_job("a/train"))
+                .into_iter()
+                .find(|pod| pod["spec"]["affinity"].to_string().contains(node))
+        })
+    };
+    let release = |pod: serde_json::Value| {
+        world.api().patch(
+            &format!("/api/v1/namespaces/a/pods/{}", text(&pod["metadata"]["name"])),
+            &json!({"spec": {"schedulingGates": null}}),
+        )
+    };
     let first = pinned("n1");
     world.set(json!({"bindDeadline": "2s"}));
     world.patch("node", "n1", json!({"spec": {"taints": [{"key": "late", "effect": "NoSchedule"}]}}));
@@ -162,7 +180,9 @@ fn a_project_or_ticket_that_does_not_parse_is_flagged_and_the_rest_goes_on() {
     world.server.restart();
     world.run([Job::new("b/train").gpus(1)]);
     world.await_event("a/train", "TicketUnreadable");
-    wait_until("the project is flagged", || text(&world.get("project", "a")["status"]["warnings"][0]).contains("idlePreemption.threshold"));
+    wait_until("the project is flagged", || {
+        text(&world.get("project", "a")["status"]["warnings"][0]).contains("idlePreemption.threshold")
+    });
     world.wait_for_running_jobs(&["a/train", "b/train"]);
     assert_has(&world.cede(&["doctor"]).stdout, "FAIL  project/a");
 }
@@ -173,5 +193,7 @@ fn a_pile_of_jobs_in_a_full_project_holds_no_other_back() {
     world.add_project(crate::harness::Project::new("a").limit("gpus", 0));
     (0..300).for_each(|n| drop(world.create(Job::new(&format!("a/piled{n}")).gpus(1))));
     world.run([Job::new("b/prompt").gpus(1)]);
-    wait_until_eq("the Tickets that show a place", 20, || world.list("tickets", "a").iter().filter(|ticket| ticket["status"]["placeInLine"].is_number()).count());
+    wait_until_eq("the Tickets that show a place", 20, || {
+        world.list("tickets", "a").iter().filter(|ticket| ticket["status"]["placeInLine"].is_number()).count()
+    });
 }

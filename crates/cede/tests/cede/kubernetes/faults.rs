@@ -42,8 +42,13 @@ impl Run {
         for _ in 0..STEPS_PER_ROUND {
             self.submitted += 1;
             let (project, name) = (*["a", "b"].choose(&mut self.random).unwrap(), format!("j{}", self.submitted));
-            let job = Job::new(&format!("{project}/{name}")).gpus(self.random.random_range(1..=3)).pods(self.random.random_range(1..=2));
-            let job = Value::from(job.priority(["low", "medium", "high"].choose(&mut self.random).unwrap()).spec(json!({"backoffLimit": 0})));
+            let job = Job::new(&format!("{project}/{name}"))
+                .gpus(self.random.random_range(1..=3))
+                .pods(self.random.random_range(1..=2));
+            let job = Value::from(
+                job.priority(["low", "medium", "high"].choose(&mut self.random).unwrap())
+                    .spec(json!({"backoffLimit": 0})),
+            );
             let path = format!("/apis/batch/v1/namespaces/{project}/jobs");
             wait_until("the Job is accepted", || self.world.api().post(&path, &job));
             wait_until("it has a Ticket", || self.world.ticket(&format!("{project}/job/{name}"))["phase"].is_string());
@@ -61,8 +66,14 @@ impl Run {
     fn check_limits(&self) {
         for project in ["a", "b"] {
             let pods = self.world.list("pods", project);
-            let live = pods.iter().filter(|pod| pod["status"]["phase"] == "Running" && !self.world.get("node", text(&pod["spec"]["nodeName"])).is_null());
-            let used: u64 = live.map(|pod| text(&pod["spec"]["containers"][0]["resources"]["limits"]["amd.com/gpu"]).parse::<u64>().unwrap()).sum();
+            let live = pods.iter().filter(|pod| {
+                pod["status"]["phase"] == "Running" && !self.world.get("node", text(&pod["spec"]["nodeName"])).is_null()
+            });
+            let used: u64 = live
+                .map(|pod| {
+                    text(&pod["spec"]["containers"][0]["resources"]["limits"]["amd.com/gpu"]).parse::<u64>().unwrap()
+                })
+                .sum();
             assert!(used <= LIMIT, "{project} uses {used} GPUs");
         }
     }
@@ -74,7 +85,11 @@ impl Run {
     /// The leader and then the other.
     fn replicas(&mut self) -> [&mut Server; 2] {
         let first_leads = self.leader() == self.world.server.url("");
-        if first_leads { [&mut self.world.server, &mut self.second] } else { [&mut self.second, &mut self.world.server] }
+        if first_leads {
+            [&mut self.world.server, &mut self.second]
+        } else {
+            [&mut self.second, &mut self.world.server]
+        }
     }
 
     fn depose(&mut self, strike: fn(&mut Server), mend: fn(&mut Server)) {
@@ -126,12 +141,20 @@ fn nothing_is_lost_failed_or_overbooked_under_random_faults() {
     world.set(json!({"minRuntimeCap": "0s"}));
     ["a", "b"].iter().for_each(|name| world.add_project(Project::new(name).quota("gpus", 4).limit("gpus", LIMIT)));
     let (second, random) = (world.serve(&flags), ChaCha8Rng::seed_from_u64(seed));
-    let mut run = Run { world, second, postgres, random, submitted: 0, kept: BTreeSet::new(), slowest_takeover: Duration::ZERO };
+    let mut run =
+        Run { world, second, postgres, random, submitted: 0, kept: BTreeSet::new(), slowest_takeover: Duration::ZERO };
     run.churn();
     let (mut suffered, mut deck) = (BTreeMap::<Fault, u32>::new(), Vec::new());
     for _ in 0..rounds {
         if deck.is_empty() {
-            deck = vec![Fault::LeaderKilled, Fault::LeaderPaused, Fault::ApiServerRestarts, Fault::DatabaseAway, Fault::NodeVanishes, Fault::VictimsHang];
+            deck = vec![
+                Fault::LeaderKilled,
+                Fault::LeaderPaused,
+                Fault::ApiServerRestarts,
+                Fault::DatabaseAway,
+                Fault::NodeVanishes,
+                Fault::VictimsHang,
+            ];
             deck.shuffle(&mut run.random);
         }
         let fault = deck.pop().unwrap();
@@ -157,12 +180,19 @@ fn nothing_is_lost_failed_or_overbooked_under_random_faults() {
     let records = world.json(&["preemptions", "--limit", "100000"]);
     let at = |time: &Value| text(time).parse::<jiff::Timestamp>().ok();
     for (index, later) in elements(&records).iter().enumerate() {
-        let earlier = elements(&records)[index + 1..].iter().filter(|earlier| earlier["preemptor"] == later["preemptor"]);
-        earlier.for_each(|earlier| assert!(at(&earlier["ended"]) <= at(&later["decided"]), "two in flight: {earlier} and {later}"));
+        let earlier =
+            elements(&records)[index + 1..].iter().filter(|earlier| earlier["preemptor"] == later["preemptor"]);
+        earlier.for_each(|earlier| {
+            assert!(at(&earlier["ended"]) <= at(&later["decided"]), "two in flight: {earlier} and {later}")
+        });
     }
     assert!(!elements(&records).is_empty());
     println!(
         "seed {seed}: {} submitted, {} deleted, {} complete, {} preemptions; {suffered:?}; slowest new leader {:.1?}",
-        run.submitted, run.submitted - run.kept.len(), run.kept.len(), elements(&records).len(), run.slowest_takeover,
+        run.submitted,
+        run.submitted - run.kept.len(),
+        run.kept.len(),
+        elements(&records).len(),
+        run.slowest_takeover,
     );
 }

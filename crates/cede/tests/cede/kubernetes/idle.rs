@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{World, merged, pod, service};
 use crate::assert_has;
 use crate::exporter::{Exporter, amd};
-use crate::harness::{Cluster, Daemon, Job, Node, Pods, Port, Project, command, scratch_dir, text, wait_until, wait_until_eq};
+use crate::harness::{
+    Cluster, Daemon, Job, Node, Pods, Port, Project, command, scratch_dir, text, wait_until, wait_until_eq,
+};
 
 /// With a scrape every 100 ms, this many outlast the timer.
 const PAST_THE_TIMER: usize = 25;
@@ -37,15 +39,26 @@ fn always_parks_what_is_idle_and_nothing_that_is_busy_or_unknown() {
     world.run(names.map(|name| Job::new(&format!("a/{name}")).gpus(if name == "half-busy" { 2 } else { 1 })));
     world.run([Job::new("a/nvidia").resource("nvidia.com/gpu", 1)]);
     let of = |name: &str| holder(&world, &Pods::of_job(&format!("a/{name}")));
-    let nvidia = format!("DCGM_FI_DEV_GPU_UTIL{{Hostname=\"n2\",gpu=\"0\",namespace=\"a\",pod=\"{}\"}} 0\n", &of("nvidia")[2..]);
-    let samples = [activity(0, &of("idle"), 3), activity(1, &of("half-busy"), 0), activity(2, &of("half-busy"), 35), activity(3, &of("hot"), 0), amd("gpu_power_usage", "n1", 3, &of("hot"), 700), activity(5, "kube-system/metrics-exporter-x", 0), nvidia];
+    let nvidia =
+        format!("DCGM_FI_DEV_GPU_UTIL{{Hostname=\"n2\",gpu=\"0\",namespace=\"a\",pod=\"{}\"}} 0\n", &of("nvidia")[2..]);
+    let samples = [
+        activity(0, &of("idle"), 3),
+        activity(1, &of("half-busy"), 0),
+        activity(2, &of("half-busy"), 35),
+        activity(3, &of("hot"), 0),
+        amd("gpu_power_usage", "n1", 3, &of("hot"), 700),
+        activity(5, "kube-system/metrics-exporter-x", 0),
+        nvidia,
+    ];
 
     exporter.say("\u{0}garbled {{{ 1e999\n".repeat(1000));
     exporter.await_scrapes(PAST_THE_TIMER);
     exporter.say(None);
     exporter.await_scrapes(PAST_THE_TIMER);
     assert_eq!(world.running_jobs().len(), 6);
-    wait_until("the project is told", || text(&world.json(&["projects"])[0]["status"]["warnings"][0]).contains("no readings"));
+    wait_until("the project is told", || {
+        text(&world.json(&["projects"])[0]["status"]["warnings"][0]).contains("no readings")
+    });
 
     exporter.say(samples.concat());
     assert_has(&world.await_reason("a/job/idle", "Parked"), "idle");
@@ -83,7 +96,9 @@ fn on_pressure_waits_for_work_that_lacks_gpus() {
     let world = scraping(&exporter, &[3]);
     world.add_project(Project::new("a").quota("gpus", 1));
     let kaiwo = [("enabled", "true"), ("threshold", "10"), ("grace-period", "1s"), ("policy", "OnPressure")];
-    kaiwo.iter().for_each(|(key, value)| drop(world.kubectl(&["annotate", "namespace", "a", &format!("kaiwo.silogen.ai/gpu-preemption.{key}={value}")])));
+    kaiwo.iter().for_each(|(key, value)| {
+        drop(world.kubectl(&["annotate", "namespace", "a", &format!("kaiwo.silogen.ai/gpu-preemption.{key}={value}")]))
+    });
     world.add_project(Project::new("b"));
     world.add_project(Project::new("capped").limit("gpus", 0));
     world.run([Job::new("a/idle").gpus(1).resource("cpu", 60)]);
@@ -91,7 +106,11 @@ fn on_pressure_waits_for_work_that_lacks_gpus() {
     world.kubelets.withhold_image(Pods::of_job("b/for-image"));
     world.create(Job::new("b/for-image").gpus(1));
     world.create(Job::new("b/for-cpu").gpus(1).resource("cpu", 10));
-    world.create(Job::new("b/for-volume").gpus(2).pod_spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "none"}}]})));
+    world.create(
+        Job::new("b/for-volume")
+            .gpus(2)
+            .pod_spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "none"}}]})),
+    );
     world.create(Job::new("capped/for-limit").gpus(2));
     world.await_event("a/idle", "Idle");
     exporter.await_scrapes(PAST_THE_TIMER);
@@ -111,14 +130,36 @@ fn an_idle_deployment_keeps_a_replica_and_a_bare_pod_is_parked_as_told_by_a_real
     let mut prometheus = command("prometheus");
     prometheus.current_dir(directory.path()).arg(format!("--web.listen-address={port}"));
     let _prometheus = Daemon::start(prometheus, &directory.path().join("log"));
-    let world = World::on(Cluster::lease(), &[3], &[], &["--prometheus-url", &format!("http://{port}"), "--gpu-metrics-interval", "300ms"]);
-    world.add_project(Project::new("a").spec(merged(watching("Always"), json!({"idlePreemption": {"reportOnly": true}}))));
+    let world = World::on(
+        Cluster::lease(),
+        &[3],
+        &[],
+        &["--prometheus-url", &format!("http://{port}"), "--gpu-metrics-interval", "300ms"],
+    );
+    world.add_project(
+        Project::new("a").spec(merged(watching("Always"), json!({"idlePreemption": {"reportOnly": true}}))),
+    );
     world.create(service("Deployment", "a/web", 2, "low"));
     world.create(pod("a/notebook", 1));
-    let say = |percent| exporter.say(world.running(&Pods::all()).iter().zip(0..).map(|(pod, card)| activity(card, &format!("a/{}", text(&pod["metadata"]["name"])), percent)).collect::<String>());
+    let say = |percent| {
+        exporter.say(
+            world
+                .running(&Pods::all())
+                .iter()
+                .zip(0..)
+                .map(|(pod, card)| activity(card, &format!("a/{}", text(&pod["metadata"]["name"])), percent))
+                .collect::<String>(),
+        )
+    };
     wait_until_eq("the running pods", 3, || world.running(&Pods::all()).len());
     say(0);
-    wait_until("it is reported", || world.cede(&["idle", "-o", "csv"]).success().lines().any(|line| line.starts_with("a/pod/notebook,true") && line.contains('Z')));
+    wait_until("it is reported", || {
+        world
+            .cede(&["idle", "-o", "csv"])
+            .success()
+            .lines()
+            .any(|line| line.starts_with("a/pod/notebook,true") && line.contains('Z'))
+    });
     assert_eq!(world.running(&Pods::all()).len(), 3);
 
     world.patch("project", "a", json!({"spec": {"idlePreemption": {"reportOnly": false}}}));
@@ -138,7 +179,10 @@ fn an_exporters_pod_is_found_and_a_failed_card_moves_its_work() {
     world.add_namespace("gpu-operator");
     let container = json!({"name": "main", "image": "exporter", "ports": [{"containerPort": exporter.address.port()}]});
     exporter.say(amd("gpu_health", "any", 0, &holder(&world, &Pods::all()), 0));
-    world.create(merged(pod("gpu-operator/default-metrics-exporter-x", 0), json!({"spec": {"nodeName": "n1", "containers": [container]}})));
+    world.create(merged(
+        pod("gpu-operator/default-metrics-exporter-x", 0),
+        json!({"spec": {"nodeName": "n1", "containers": [container]}}),
+    ));
     assert_has(&world.await_event("a/train", "Withdrawn"), "card 0 of n1 failed");
     wait_until_eq("where it runs", json!(["n2"]), || world.ticket("a/job/train")["nodes"].clone());
     assert_eq!(world.json(&["capacity"])["total"]["healthy"], 2);

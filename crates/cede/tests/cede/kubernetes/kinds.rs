@@ -11,7 +11,9 @@ const CLASS: &str = "kueue.x-k8s.io/priority-class";
 /// On one GPU, in projects `a` and `b` of no quota: preempted by priority and by quota, resumed, and deleted.
 /// `operate` is called while waiting, and `delete` at the end.
 fn life_of(world: &World, id: &str, operate: impl Fn(), delete: impl Fn()) {
-    let await_phase = |id: &str, phase: &str| wait_until_eq(&format!("the phase of {id}"), phase, || (operate(), world.ticket(id)["phase"].clone()).1);
+    let await_phase = |id: &str, phase: &str| {
+        wait_until_eq(&format!("the phase of {id}"), phase, || (operate(), world.ticket(id)["phase"].clone()).1)
+    };
     await_phase(id, "Running");
     assert_eq!(world.ticket(id)["priority"], "low", "{id}");
     for (project, class, quota, cause) in [("a", "high", 0, "Priority"), ("b", "low", 1, "Quota")] {
@@ -39,14 +41,20 @@ fn one_gpu(cluster: Cluster) -> World {
 #[test]
 fn a_bare_pod_is_created_again_as_it_was_submitted() {
     let world = one_gpu(Cluster::lease());
-    world.create(merged(pod("a/notebook", 1), json!({"metadata": {"labels": {CLASS: "low"}}, "spec": {"hostname": "mine", "nodeName": "n1"}})));
+    world.create(merged(
+        pod("a/notebook", 1),
+        json!({"metadata": {"labels": {CLASS: "low"}}, "spec": {"hostname": "mine", "nodeName": "n1"}}),
+    ));
     world.await_phase("a/pod/notebook", "Running");
     let first = world.get("pod", "a/notebook");
     let check_and_delete = || {
         let last = world.get("pod", "a/notebook");
         assert_ne!(last["metadata"]["uid"], first["metadata"]["uid"]);
         assert_eq!(last["spec"], first["spec"]);
-        assert_eq!(last["metadata"]["annotations"]["cede.dev/submitted-at"], first["metadata"]["annotations"]["cede.dev/submitted-at"]);
+        assert_eq!(
+            last["metadata"]["annotations"]["cede.dev/submitted-at"],
+            first["metadata"]["annotations"]["cede.dev/submitted-at"]
+        );
         world.delete("pod", "a/notebook");
     };
     life_of(&world, "a/pod/notebook", || (), check_and_delete);
@@ -81,12 +89,20 @@ fn define(cluster: &Cluster, api_version: &str, kind: &str) {
 #[test]
 fn kaiwos_kinds_and_described_kinds_are_workloads_too() {
     let cluster = Cluster::dedicated();
-    let kinds = [("kaiwo.silogen.ai/v1alpha1", "KaiwoJob"), ("kaiwo.silogen.ai/v1alpha1", "KaiwoService"), ("jobset.x-k8s.io/v1alpha2", "JobSet"), ("kubeflow.org/v1", "PyTorchJob"), ("example.com/v1", "Sweep")];
+    let kinds = [
+        ("kaiwo.silogen.ai/v1alpha1", "KaiwoJob"),
+        ("kaiwo.silogen.ai/v1alpha1", "KaiwoService"),
+        ("jobset.x-k8s.io/v1alpha2", "JobSet"),
+        ("kubeflow.org/v1", "PyTorchJob"),
+        ("example.com/v1", "Sweep"),
+    ];
     kinds.iter().for_each(|(api_version, kind)| define(&cluster, api_version, kind));
     let world = one_gpu(cluster);
     let sweep = json!({"apiVersion": "example.com/v1", "kind": "Sweep", "plural": "sweeps", "suspend": "spec.paused", "podSets": [{"template": "spec.pod"}]});
     world.set(json!({"minRuntimeCap": "0s", "workloadKinds": [sweep]}));
-    wait_until("the webhook covers it", || world.get("mutatingwebhookconfiguration", "cede").to_string().contains("sweeps"));
+    wait_until("the webhook covers it", || {
+        world.get("mutatingwebhookconfiguration", "cede").to_string().contains("sweeps")
+    });
     let (template, job) = (json!({"spec": pod("a/x", 1)["spec"]}), Value::from(Job::new("a/x").gpus(1)));
     let specs = [
         json!({"priorityClass": "low"}),
@@ -99,20 +115,45 @@ fn kaiwos_kinds_and_described_kinds_are_workloads_too() {
         let labels = if kind == "KaiwoJob" { json!({}) } else { json!({CLASS: "low"}) };
         let path = format!("/apis/{api_version}/namespaces/a/{}s", kind.to_lowercase());
         let made = world.api().post(&path, &json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "x", "labels": labels}, "spec": spec})).unwrap();
-        let owned = |child: Value| merged(child, json!({"metadata": {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": "x", "uid": made["metadata"]["uid"], "controller": true}]}}));
-        let is_suspended = |field: &str| world.api().get(&format!("{path}/x")).unwrap().pointer(field) == Some(&json!(true));
+        let owned = |child: Value| {
+            merged(
+                child,
+                json!({"metadata": {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": "x", "uid": made["metadata"]["uid"], "controller": true}]}}),
+            )
+        };
+        let is_suspended =
+            |field: &str| world.api().get(&format!("{path}/x")).unwrap().pointer(field) == Some(&json!(true));
         let keep_pod = |field: &str| match (is_suspended(field), world.get("pod", "a/x").is_null()) {
-            (false, true) => drop(world.create(owned(merged(pod("a/x", 1), json!({"metadata": {"labels": {"training.kubeflow.org/replica-type": "master"}}}))))),
+            (false, true) => drop(world.create(owned(merged(
+                pod("a/x", 1),
+                json!({"metadata": {"labels": {"training.kubeflow.org/replica-type": "master"}}}),
+            )))),
             (true, false) => drop(world.api().delete("/api/v1/namespaces/a/pods/x", &json!({}))),
             _ => {}
         };
         let (child, id) = match kind {
-            "KaiwoJob" => (Some(merged(job.clone(), json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "kaiwo"}}, "spec": {"suspend": true, "template": {"spec": {"schedulerName": "kaiwo-scheduler"}}}}))), "a/kaiwojob/x".into()),
-            "KaiwoService" => (Some(merged(service("Deployment", "a/x", 1, ""), json!({"metadata": {"labels": null}}))), "a/kaiwoservice/x#0".into()),
-            "JobSet" => (Some(merged(job.clone(), json!({"spec": {"suspend": true, "template": {"metadata": {"labels": {"jobset.sigs.k8s.io/replicatedjob-name": "workers"}}}}}))), "a/jobset/x".into()),
+            "KaiwoJob" => (
+                Some(merged(
+                    job.clone(),
+                    json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "kaiwo"}}, "spec": {"suspend": true, "template": {"spec": {"schedulerName": "kaiwo-scheduler"}}}}),
+                )),
+                "a/kaiwojob/x".into(),
+            ),
+            "KaiwoService" => (
+                Some(merged(service("Deployment", "a/x", 1, ""), json!({"metadata": {"labels": null}}))),
+                "a/kaiwoservice/x#0".into(),
+            ),
+            "JobSet" => (
+                Some(merged(
+                    job.clone(),
+                    json!({"spec": {"suspend": true, "template": {"metadata": {"labels": {"jobset.sigs.k8s.io/replicatedjob-name": "workers"}}}}}),
+                )),
+                "a/jobset/x".into(),
+            ),
             _ => (None, format!("a/{}/x", kind.to_lowercase())),
         };
-        let child = child.map_or_else(|| "Pod".to_owned(), |child| text(&world.create(owned(child))["kind"]).to_owned());
+        let child =
+            child.map_or_else(|| "Pod".to_owned(), |child| text(&world.create(owned(child))["kind"]).to_owned());
         let operate = || match kind {
             "JobSet" => drop(world.patch("job", "a/x", json!({"spec": {"suspend": is_suspended("/spec/suspend")}}))),
             "PyTorchJob" => keep_pod("/spec/runPolicy/suspend"),
@@ -134,7 +175,10 @@ fn replicas(world: &World, app: &str) -> usize {
 #[test]
 fn of_five_replicas_with_a_minimum_of_four_only_one_goes() {
     let world = World::new(&[5], &[("a", 5)]);
-    world.create(merged(service("Deployment", "a/web", 5, "low"), json!({"metadata": {"annotations": {"cede.dev/min-members": "4"}}})));
+    world.create(merged(
+        service("Deployment", "a/web", 5, "low"),
+        json!({"metadata": {"annotations": {"cede.dev/min-members": "4"}}}),
+    ));
     (0..5).for_each(|number| world.await_phase(&format!("a/deployment/web#{number}"), "Running"));
     world.run([Job::new("a/first").gpus(1).priority("high")]);
     world.create(Job::new("a/second").gpus(1).priority("high"));
@@ -159,7 +203,9 @@ fn a_disruption_budget_holds_against_priority_and_gives_way_to_reclaim_on_the_re
 #[test]
 fn a_high_daemonset_has_victims_only_on_the_node_that_is_full() {
     let world = World::new(&[1, 2], &[("a", 3)]);
-    world.run(["a/on-n1", "a/on-n2"].map(|id| Job::new(id).gpus(1).priority("low").pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": &id[5..]}}))));
+    world.run(["a/on-n1", "a/on-n2"].map(|id| {
+        Job::new(id).gpus(1).priority("low").pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": &id[5..]}}))
+    }));
     world.create(service("DaemonSet", "a/agent", 0, "high"));
     wait_until_eq("its running pods", 2, || replicas(&world, "agent"));
     assert_eq!(world.running_jobs(), ["a/on-n2"]);
@@ -184,7 +230,10 @@ fn a_deployment_preempted_ten_times_is_counted_by_its_real_pods() {
 fn a_rollout_at_a_limit_keeps_serving_and_names_the_remedy() {
     let world = World::new(&[8], &[]);
     world.add_project(Project::new("a").limit("gpus", 2));
-    world.create(merged(service("Deployment", "a/web", 2, "low"), json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}})));
+    world.create(merged(
+        service("Deployment", "a/web", 2, "low"),
+        json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}}),
+    ));
     wait_until_eq("its running pods", 2, || replicas(&world, "web"));
     world.patch("deployment", "a/web", json!({"spec": {"template": {"metadata": {"labels": {"version": "two"}}}}}));
     assert_has(&world.await_event("a/web", "QuotaExhausted"), "maxUnavailable");

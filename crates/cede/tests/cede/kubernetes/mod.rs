@@ -54,12 +54,24 @@ impl World {
     pub fn await_gating(&self, name: &str) {
         self.wait_for("serviceaccount", &format!("{name}/default"));
         let path = format!("/api/v1/namespaces/{name}/pods?dryRun=All");
-        wait_until("the namespace is gated", || self.api().post(&path, &merged(pod(&format!("{name}/probe"), 0), json!({"metadata": {"annotations": {"cede.dev/owner": "test"}}}))).is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array()));
+        wait_until("the namespace is gated", || {
+            self.api()
+                .post(
+                    &path,
+                    &merged(
+                        pod(&format!("{name}/probe"), 0),
+                        json!({"metadata": {"annotations": {"cede.dev/owner": "test"}}}),
+                    ),
+                )
+                .is_ok_and(|pod| pod["spec"]["schedulingGates"].is_array())
+        });
     }
 
     /// Returns once they are in force.
     pub fn set(&self, spec: Value) {
-        self.apply(json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Settings", "metadata": {"name": "cede"}, "spec": spec}));
+        self.apply(
+            json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Settings", "metadata": {"name": "cede"}, "spec": spec}),
+        );
         wait_until("the settings are in force", || self.get("settings", "cede")["status"].is_object());
     }
 
@@ -73,12 +85,17 @@ impl World {
     /// The status of the Ticket of `namespace/kind/name`, or of its replica `#n`.
     pub fn ticket(&self, id: &str) -> Value {
         let tickets = self.list("tickets", id.split('/').next().unwrap());
-        tickets.into_iter().find(|ticket| ticket["spec"]["workload"] == id).map_or(Value::Null, |ticket| ticket["status"].clone())
+        tickets
+            .into_iter()
+            .find(|ticket| ticket["spec"]["workload"] == id)
+            .map_or(Value::Null, |ticket| ticket["status"].clone())
     }
 
     #[track_caller]
     pub fn await_phase(&self, id: &str, phase: &str) {
-        wait_until(&format!("{id} is {phase}"), || Some(self.ticket(id)).filter(|status| status["phase"] != phase).map_or(Ok(()), Err));
+        wait_until(&format!("{id} is {phase}"), || {
+            Some(self.ticket(id)).filter(|status| status["phase"] != phase).map_or(Ok(()), Err)
+        });
     }
 
     /// Returns the message.
@@ -93,7 +110,10 @@ impl World {
     /// The reasons and messages of cede's Events about `namespace/name`.
     pub fn events(&self, object: &str) -> Vec<(String, String)> {
         let (namespace, name) = object.split_once('/').unwrap();
-        let ours = self.list("events", namespace).into_iter().filter(|event| event["source"]["component"] == "cede" && event["involvedObject"]["name"] == name);
+        let ours = self
+            .list("events", namespace)
+            .into_iter()
+            .filter(|event| event["source"]["component"] == "cede" && event["involvedObject"]["name"] == name);
         ours.map(|event| (text(&event["reason"]).into(), text(&event["message"]).into())).collect()
     }
 
@@ -116,7 +136,9 @@ impl World {
 
     #[track_caller]
     pub fn await_usage(&self, project: &str, gpus: u64) {
-        wait_until_eq("the project's GPUs in use", gpus, || self.get("project", project)["status"]["used"]["gpus"].clone());
+        wait_until_eq("the project's GPUs in use", gpus, || {
+            self.get("project", project)["status"]["used"]["gpus"].clone()
+        });
     }
 }
 

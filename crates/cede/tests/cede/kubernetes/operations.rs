@@ -10,7 +10,10 @@ use crate::harness::{Cluster, Job, Node, Pods, Project, cede_command, run, scrat
 fn without_a_cluster_or_the_definitions_the_error_names_the_fix() {
     let (cluster, directory) = (Cluster::dedicated(), scratch_dir());
     let data_dir = directory.path().join("data");
-    assert_has(&cluster.cede(&["serve", "--kubernetes", "--data-dir", data_dir.to_str().unwrap()]).failure(), "cede install");
+    assert_has(
+        &cluster.cede(&["serve", "--kubernetes", "--data-dir", data_dir.to_str().unwrap()]).failure(),
+        "cede install",
+    );
     assert!(!data_dir.exists());
     assert_has(&cluster.as_user(crate::harness::User::OUTSIDER).cede(&["install"]).failure(), "cluster administrator");
     assert_has(&run(cede_command().arg("install").env("KUBECONFIG", "/nowhere"), "").failure(), "KUBECONFIG");
@@ -29,14 +32,18 @@ fn a_busy_cluster_is_observed_adopted_and_given_back() {
     cluster.create(pod("a/notebook", 1));
     wait_until_eq("the running pods", 3, || cluster.running(&Pods::all()).len());
     cluster.create(Job::new("a/paused").gpus(1).spec(json!({"suspend": true})));
-    let uids = |cluster: &Cluster| Vec::from_iter(cluster.running(&Pods::all()).iter().map(|pod| pod["metadata"]["uid"].clone()));
+    let uids = |cluster: &Cluster| {
+        Vec::from_iter(cluster.running(&Pods::all()).iter().map(|pod| pod["metadata"]["uid"].clone()))
+    };
     let before = uids(&cluster);
     cluster.install_cede();
     cluster.create(Project::new("a").limit("gpus", 3));
 
     cluster.create(Job::new("a/urgent").gpus(1).priority("high"));
     let observer = cluster.serve(&["--observe"]);
-    wait_until("it says what it would do", || observer.daemon.log().contains("would preempt a/job/old for a/job/urgent"));
+    wait_until("it says what it would do", || {
+        observer.daemon.log().contains("would preempt a/job/old for a/job/urgent")
+    });
     assert!(cluster.list("tickets", "").is_empty() && cluster.get("mutatingwebhookconfiguration", "cede").is_null());
     drop(observer);
     cluster.delete("job", "a/urgent");
@@ -50,7 +57,9 @@ fn a_busy_cluster_is_observed_adopted_and_given_back() {
 
     world.run([Job::new("a/all").gpus(3).priority("high")]);
     world.await_phase("a/pod/notebook", "Suspended");
-    wait_until("the pod has been created again", || world.get("pod", "a/notebook")["spec"]["schedulingGates"].is_array());
+    wait_until("the pod has been created again", || {
+        world.get("pod", "a/notebook")["spec"]["schedulingGates"].is_array()
+    });
     assert_has(&world.cede(&["uninstall"]).failure(), "still scheduling");
     assert!(world.server.terminate().success());
     world.cede(&["uninstall"]).success();
@@ -64,12 +73,24 @@ fn a_second_replica_serves_the_api_and_takes_over_from_a_leader_that_then_writes
     let mut world = World::new(&[2], &[("a", 2)]);
     let second = world.serve(&[]);
     world.run([Job::new("a/first").gpus(1)]);
-    let through = |server: &crate::harness::Server| server.http.get(server.url("/api/v1/workloads")).bearer_auth(world.admin().token).send().unwrap().text().unwrap();
+    let through = |server: &crate::harness::Server| {
+        server
+            .http
+            .get(server.url("/api/v1/workloads"))
+            .bearer_auth(world.admin().token)
+            .send()
+            .unwrap()
+            .text()
+            .unwrap()
+    };
     assert_has(&through(&second), "a/job/first");
     assert_eq!(second.http.get(second.url("/api/v1/workloads")).send().unwrap().status(), 401);
 
     world.server.pause();
-    wait_until("the second leads", || second.daemon.log().contains("this replica leads") && second.http.get(second.url("/readyz")).send().is_ok_and(|ready| ready.status() == 200));
+    wait_until("the second leads", || {
+        second.daemon.log().contains("this replica leads")
+            && second.http.get(second.url("/readyz")).send().is_ok_and(|ready| ready.status() == 200)
+    });
     world.run([Job::new("a/second").gpus(1)]);
     world.create(Job::new("a/third").gpus(1));
     wait_until_eq("its place", 1, || world.ticket("a/job/third")["placeInLine"].clone());

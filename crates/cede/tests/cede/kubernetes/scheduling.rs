@@ -11,10 +11,14 @@ fn a_high_job_suspends_just_enough_low_ones_which_resume_by_themselves() {
     let world = World::new(&[4], &[("a", 4)]);
     world.run((1..=4).map(|n| Job::new(&format!("a/low{n}")).gpus(1).priority("low")));
     world.run([Job::new("a/urgent").gpus(2).priority("high")]);
-    let stopped: Vec<_> = (1..=4).map(|n| format!("a/low{n}")).filter(|job| world.has_condition("job", job, "Suspended")).collect();
+    let stopped: Vec<_> =
+        (1..=4).map(|n| format!("a/low{n}")).filter(|job| world.has_condition("job", job, "Suspended")).collect();
     assert_eq!(stopped.len(), 2);
     world.await_event(&stopped[0], "Preempted");
-    assert_has(&world.kubectl(&["describe", "job", "-n", "a", &stopped[0][2..]]), "preempted by a/job/urgent, which has higher priority");
+    assert_has(
+        &world.kubectl(&["describe", "job", "-n", "a", &stopped[0][2..]]),
+        "preempted by a/job/urgent, which has higher priority",
+    );
     assert_has(&world.kubectl(&["get", "tickets", "-n", "a"]), "Suspended");
 
     world.finish_job("a/urgent");
@@ -24,7 +28,9 @@ fn a_high_job_suspends_just_enough_low_ones_which_resume_by_themselves() {
         assert!(world.get("job", job)["status"]["failed"].is_null());
     }
     world.await_phase("a/job/urgent", "Finished");
-    let record = wait_until("both have resumed on the record", || world.preemptions().pop().filter(|record| record["victims"][1]["resumed"].is_string()));
+    let record = wait_until("both have resumed on the record", || {
+        world.preemptions().pop().filter(|record| record["victims"][1]["resumed"].is_string())
+    });
     assert_has(&world.cede(&["preemptions", text(&record["id"])]).success(), "PreemptorRunning");
     assert_has(&world.cede(&["report", "-o", "csv"]).success(), "\na,");
 }
@@ -48,13 +54,19 @@ fn equal_priority_stops_nobody_and_starts_in_the_order_of_submission() {
 #[test]
 fn quota_takes_back_what_was_borrowed_whatever_the_scarce_resource() {
     let world = World::new(&[], &[]);
-    for (resource, dimension, unit) in [("amd.com/gpu", "gpus", ""), ("nvidia.com/gpu", "gpus", ""), ("cpu", "cpu", ""), ("memory", "memory", "Gi")] {
+    for (resource, dimension, unit) in
+        [("amd.com/gpu", "gpus", ""), ("nvidia.com/gpu", "gpus", ""), ("cpu", "cpu", ""), ("memory", "memory", "Gi")]
+    {
         let tag = resource.split('.').next().unwrap();
         let (a, b, amount) = (format!("a-{tag}"), format!("b-{tag}"), |count: u32| format!("{count}{unit}"));
         world.add_node(Node::new(tag).resource(resource, amount(8)));
         world.add_project(Project::new(&a).quota(dimension, amount(4)));
         world.add_project(Project::new(&b).quota(dimension, "0"));
-        let job = |id: String, count| Job::new(&id).resource(resource, amount(count)).pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": tag}}));
+        let job = |id: String, count| {
+            Job::new(&id)
+                .resource(resource, amount(count))
+                .pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": tag}}))
+        };
         let running = |project: &str| world.running_jobs().iter().filter(|job| job.starts_with(project)).count();
         world.run((1..=8).map(|n| job(format!("{b}/x{n}"), 1).priority("high")));
         world.run([job(format!("{a}/low"), 2).priority("low")]);
@@ -72,7 +84,10 @@ fn classes_count_in_full_and_system_pods_are_never_stopped() {
     let world = World::new(&[3], &[("a", 3)]);
     world.create(PriorityClass::new("polite", 500).never_preempts());
     world.create(PriorityClass::new("usual", -50).global_default());
-    world.create(merged(pod("a/agent", 1), json!({"spec": {"priorityClassName": "system-node-critical", "nodeName": "n1"}})));
+    world.create(merged(
+        pod("a/agent", 1),
+        json!({"spec": {"priorityClassName": "system-node-critical", "nodeName": "n1"}}),
+    ));
     world.run([Job::new("a/one").gpus(1), Job::new("a/two").gpus(1)]);
     assert_eq!(world.ticket("a/job/one")["priority"], "usual");
     world.create(Job::new("a/earlier").gpus(1));
@@ -89,7 +104,9 @@ fn classes_count_in_full_and_system_pods_are_never_stopped() {
 #[test]
 fn each_reason_is_on_the_ticket_in_an_event_and_in_cede_why() {
     let world = World::new(&[], &[("a", 12), ("gone", 0)]);
-    let node = |name: &str, gpus, model: &str| Node::new(name).gpus(gpus).label("amd.com/gpu.product-name", model).label("rack", name);
+    let node = |name: &str, gpus, model: &str| {
+        Node::new(name).gpus(gpus).label("amd.com/gpu.product-name", model).label("rack", name)
+    };
     world.add_node(node("n1", 4, "AMD_Instinct_MI300X_OAM"));
     world.add_node(node("n2", 4, "AMD_Instinct_MI300X_OAM"));
     world.add_project(Project::new("capped").limit("gpus", 0));
@@ -135,7 +152,12 @@ fn each_reason_is_on_the_ticket_in_an_event_and_in_cede_why() {
 fn victims_that_would_not_make_room_on_one_node_are_left_alone() {
     let world = World::new(&[4, 4], &[("a", 8)]);
     for node in ["n1", "n2"] {
-        let job = |class| Job::new(&format!("a/{class}-{node}")).gpus(2).priority(class).pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}}));
+        let job = |class| {
+            Job::new(&format!("a/{class}-{node}"))
+                .gpus(2)
+                .priority(class)
+                .pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
+        };
         world.run([job("low"), job("high")]);
     }
     world.create(Job::new("a/whole").gpus(4).priority("high"));
@@ -147,17 +169,39 @@ fn victims_that_would_not_make_room_on_one_node_are_left_alone() {
 fn every_limit_holds_against_high_work_although_there_is_room() {
     let world = World::new(&[], &[]);
     world.add_node(Node::new("n1").gpus(16).label("amd.com/gpu.vram", "192G"));
-    let limits = [("gpus", "1"), ("gpuMemory", "200Gi"), ("cpu", "1"), ("memory", "1Gi"), ("workloads", "1"), ("monthlyGpuHours", "1m")];
+    let limits = [
+        ("gpus", "1"),
+        ("gpuMemory", "200Gi"),
+        ("cpu", "1"),
+        ("memory", "1Gi"),
+        ("workloads", "1"),
+        ("monthlyGpuHours", "1m"),
+    ];
     for (dimension, limit) in limits {
         let project = dimension.to_lowercase();
         world.add_project(Project::new(&project).limit(dimension, limit));
-        world.run([Job::new(&format!("{project}/first")).gpus(1).resource("cpu", 1).resource("memory", "1Gi").priority("high")]);
+        world.run([Job::new(&format!("{project}/first"))
+            .gpus(1)
+            .resource("cpu", 1)
+            .resource("memory", "1Gi")
+            .priority("high")]);
     }
-    wait_until("the budget is spent", || text(&world.get("project", "monthlygpuhours")["status"]["warnings"][0]).contains("has spent"));
+    wait_until("the budget is spent", || {
+        text(&world.get("project", "monthlygpuhours")["status"]["warnings"][0]).contains("has spent")
+    });
     for (dimension, _) in limits {
         let project = dimension.to_lowercase();
-        world.create(Job::new(&format!("{project}/second")).gpus(1).resource("cpu", 1).resource("memory", "1Gi").priority("high"));
-        assert_has(&world.await_reason(&format!("{project}/job/second"), "QuotaExhausted"), &format!("limit.{dimension}"));
+        world.create(
+            Job::new(&format!("{project}/second"))
+                .gpus(1)
+                .resource("cpu", 1)
+                .resource("memory", "1Gi")
+                .priority("high"),
+        );
+        assert_has(
+            &world.await_reason(&format!("{project}/job/second"), "QuotaExhausted"),
+            &format!("limit.{dimension}"),
+        );
     }
     assert_eq!(world.running_jobs().len(), limits.len());
 }
@@ -166,15 +210,25 @@ fn every_limit_holds_against_high_work_although_there_is_room() {
 fn a_pod_goes_where_its_volume_affinity_and_tolerations_allow() {
     let world = World::new(&[4], &[("a", 8)]);
     world.add_node(Node::new("n2").gpus(8).label("zone", "b"));
-    let in_b = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["b"]}]}]});
+    let in_b =
+        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["b"]}]}]});
     let storage = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": ""});
-    let volume = merged(storage.clone(), json!({"capacity": {"storage": "1Gi"}, "local": {"path": "/data"}, "nodeAffinity": {"required": in_b}}));
-    world.create(Job::new("a/volume").gpus(1).pod_spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})));
+    let volume = merged(
+        storage.clone(),
+        json!({"capacity": {"storage": "1Gi"}, "local": {"path": "/data"}, "nodeAffinity": {"required": in_b}}),
+    );
+    world.create(
+        Job::new("a/volume")
+            .gpus(1)
+            .pod_spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})),
+    );
     assert_has(&world.await_reason("a/job/volume", "InvalidWorkload"), "PersistentVolumeClaim data");
     world.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "data"}, "spec": volume}));
     let claim = merged(storage, json!({"resources": {"requests": {"storage": "1Gi"}}}));
     world.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": "a", "name": "data"}, "spec": claim}));
-    world.run([Job::new("a/affinity").gpus(1).pod_spec(json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": in_b}}}))]);
+    world.run([Job::new("a/affinity")
+        .gpus(1)
+        .pod_spec(json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": in_b}}}))]);
     world.patch("node", "n1", json!({"spec": {"taints": [{"key": "kept", "effect": "NoSchedule"}]}}));
     world.run([Job::new("a/untolerated").gpus(1)]);
     world.wait_for_running_jobs(&["a/affinity", "a/untolerated", "a/volume"]);
@@ -184,13 +238,18 @@ fn a_pod_goes_where_its_volume_affinity_and_tolerations_allow() {
 #[test]
 fn an_owner_suspends_and_resumes_and_applying_again_disturbs_nothing() {
     let world = World::new(&[1], &[("a", 1)]);
-    let for_kueue = Job::new("a/low").gpus(1).priority("low").label("kueue.x-k8s.io/queue-name", "team").spec(json!({"suspend": true, "activeDeadlineSeconds": 600}));
+    let for_kueue = Job::new("a/low")
+        .gpus(1)
+        .priority("low")
+        .label("kueue.x-k8s.io/queue-name", "team")
+        .spec(json!({"suspend": true, "activeDeadlineSeconds": 600}));
     world.apply(&for_kueue);
     world.await_phase("a/job/low", "Running");
     world.apply(&for_kueue);
     assert_eq!(world.get("job", "a/low")["spec"]["suspend"], false);
 
-    let waiting = Job::new("a/waiting").gpus(1).priority("low").spec(json!({"suspend": false, "activeDeadlineSeconds": 1}));
+    let waiting =
+        Job::new("a/waiting").gpus(1).priority("low").spec(json!({"suspend": false, "activeDeadlineSeconds": 1}));
     world.apply(&waiting);
     world.await_reason("a/job/waiting", "ClusterFull");
     world.apply(&waiting);

@@ -14,13 +14,19 @@ fn the_walkthrough_does_what_it_says() {
     let blocks: Vec<_> = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
     let binaries = Path::new(env!("CARGO_BIN_EXE_cede")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
-    let shell = |script| run(world.admin().command("sh").args(["-ec", script]).env("PATH", &path).current_dir(repository()), "");
+    let shell = |script| {
+        run(world.admin().command("sh").args(["-ec", script]).env("PATH", &path).current_dir(repository()), "")
+    };
     assert!(blocks.len() > 10);
     for (index, (_, script)) in blocks.iter().enumerate().filter(|(_, (language, _))| *language == "sh") {
         match blocks.get(index + 1) {
             Some(("text", expected)) => wait_until(&format!("{script} prints {expected}"), || {
                 let output = shell(script);
-                if expected.lines().all(|line| output.stdout.contains(line)) { Ok(()) } else { Err(output.stdout + &output.stderr) }
+                if expected.lines().all(|line| output.stdout.contains(line)) {
+                    Ok(())
+                } else {
+                    Err(output.stdout + &output.stderr)
+                }
             }),
             _ => drop(shell(script).success()),
         }

@@ -29,8 +29,13 @@ impl Lab {
         let data_dir = directory.path().join("data");
         prepare(&data_dir);
         let mut command = cede_command();
-        command.args(["serve", "--virtual-gpus", &gpus.to_string(), "--listen", &listen.to_string()]).args(flags).arg("--data-dir").arg(&data_dir);
-        let mut lab = Self { daemon: Daemon::start(command, &directory.path().join("cede.log")), listen, data_dir, directory };
+        command
+            .args(["serve", "--virtual-gpus", &gpus.to_string(), "--listen", &listen.to_string()])
+            .args(flags)
+            .arg("--data-dir")
+            .arg(&data_dir);
+        let mut lab =
+            Self { daemon: Daemon::start(command, &directory.path().join("cede.log")), listen, data_dir, directory };
         lab.await_server();
         lab
     }
@@ -55,19 +60,33 @@ impl Lab {
     }
 
     pub fn project(&self, name: &str, spec: &str) {
-        self.with_input(&["apply", "-f", "-"], &format!("apiVersion: cede.dev/v1alpha1\nkind: Project\nmetadata: {{name: {name}}}\nspec: {spec}")).success();
+        self.with_input(
+            &["apply", "-f", "-"],
+            &format!("apiVersion: cede.dev/v1alpha1\nkind: Project\nmetadata: {{name: {name}}}\nspec: {spec}"),
+        )
+        .success();
     }
 
     /// Submits a shell script as `project/name`.
     pub fn submit(&self, id: &str, flags: &str, script: &str) {
         let (project, name) = id.split_once('/').unwrap();
         let flags: Vec<_> = flags.split_whitespace().collect();
-        self.cede(&[&["submit", "--project", project, "--name", name], &flags[..], &["--", "sh", "-c", script]].concat()).success();
+        self.cede(
+            &[&["submit", "--project", project, "--name", name], &flags[..], &["--", "sh", "-c", script]].concat(),
+        )
+        .success();
     }
 
     /// A job that runs until it is [`Self::finish`]ed, and then exits with 3.
     pub fn submit_lasting(&self, id: &str, flags: &str) {
-        self.submit(id, flags, &format!("echo $$ $CUDA_VISIBLE_DEVICES; until [ -e {}.done ]; do sleep 0.05; done; exit 3", id.replace('/', "-")));
+        self.submit(
+            id,
+            flags,
+            &format!(
+                "echo $$ $CUDA_VISIBLE_DEVICES; until [ -e {}.done ]; do sleep 0.05; done; exit 3",
+                id.replace('/', "-")
+            ),
+        );
     }
 
     pub fn finish(&self, id: &str) {
@@ -82,7 +101,10 @@ impl Lab {
     #[track_caller]
     pub fn await_running(&self, ids: &[&str]) {
         wait_until_eq("what runs", ids, || {
-            let running = self.queue().into_iter().filter(|row| !["Waiting", "Suspended"].contains(&row["phase"].as_str().unwrap()));
+            let running = self
+                .queue()
+                .into_iter()
+                .filter(|row| !["Waiting", "Suspended"].contains(&row["phase"].as_str().unwrap()));
             running.map(|row| row["workload"].as_str().unwrap().replace("/job/", "/")).collect::<Vec<_>>()
         });
     }
@@ -90,7 +112,10 @@ impl Lab {
     /// Waits until a job has written this many lines.
     #[track_caller]
     pub fn log(&self, id: &str, lines: usize) -> Vec<String> {
-        wait_until("it has written", || Some(self.cede(&["logs", id]).success().lines().map(String::from).collect::<Vec<_>>()).filter(|log| log.len() >= lines))
+        wait_until("it has written", || {
+            Some(self.cede(&["logs", id]).success().lines().map(String::from).collect::<Vec<_>>())
+                .filter(|log| log.len() >= lines)
+        })
     }
 
     pub fn exit_code(&self, id: &str) -> i32 {

@@ -22,7 +22,10 @@ fn killing_the_server_stops_no_job_and_loses_no_exit_code() {
     let mut lab = Lab::start(2);
     ["default/ends", "default/lasts", "default/waits"].iter().for_each(|id| lab.submit_lasting(id, ""));
     let (ends, lasts) = (lab.log("ends", 1), lab.log("lasts", 1));
-    assert_has(&cede(&["serve", "--virtual-gpus", "1", "--data-dir", lab.data_dir.to_str().unwrap()]).failure(), "another cede server");
+    assert_has(
+        &cede(&["serve", "--virtual-gpus", "1", "--data-dir", lab.data_dir.to_str().unwrap()]).failure(),
+        "another cede server",
+    );
     lab.daemon.kill();
     lab.finish("default/ends");
     wait_until("it has ended", || !is_alive(pid_in(&ends[0])));
@@ -53,7 +56,10 @@ fn what_was_running_before_a_reboot_is_queued_again() {
     lab.submit("default/train", "", "echo $$ $PPID; exec sleep 1000");
     let first = lab.log("train", 1).remove(0);
     lab.daemon.kill();
-    first.split(' ').rev().for_each(|pid| kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap());
+    first
+        .split(' ')
+        .rev()
+        .for_each(|pid| kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap());
     lab.daemon.restart();
     lab.await_server();
     assert!(is_alive(pid_in(&lab.log("train", 2)[1])));
@@ -65,7 +71,11 @@ fn no_process_of_a_job_keeps_its_cards() {
     let escapes = "trap '' TERM; (setsid sh -c 'echo $$; exec sleep 1000' &)";
     lab.submit("default/stubborn", "--priority low --grace 1s", &format!("{escapes}; while :; do sleep 1; done"));
     let child = lab.log("stubborn", 1).remove(0);
-    lab.submit("default/urgent", "--priority high --grace 1s", &format!("[ ! -e /proc/{child} ] || exit 9; {escapes}; sleep 0.2"));
+    lab.submit(
+        "default/urgent",
+        "--priority high --grace 1s",
+        &format!("[ ! -e /proc/{child} ] || exit 9; {escapes}; sleep 0.2"),
+    );
     assert_eq!(lab.exit_code("urgent"), 0);
     assert!(!is_alive(&lab.log("urgent", 1)[0]));
     lab.submit("default/missing", "--gpus 0", "exec /no/such/program");
@@ -81,9 +91,15 @@ fn a_full_disk_refuses_new_work_and_damages_nothing() {
     // A limit on the size of files makes writes fail as a full disk does, and needs no privilege.
     let size = std::fs::metadata(lab.data_dir.join("machine.db-wal")).unwrap().len().max(100_000) / 512 + 100;
     let mut cramped = command("sh");
-    let script = format!("trap '' XFSZ; ulimit -f {size}; exec \"$0\" serve --virtual-gpus 1 --listen {} --data-dir \"$1\"", lab.listen);
+    let script = format!(
+        "trap '' XFSZ; ulimit -f {size}; exec \"$0\" serve --virtual-gpus 1 --listen {} --data-dir \"$1\"",
+        lab.listen
+    );
     cramped.args(["-c", &script, env!("CARGO_BIN_EXE_cede")]).arg(&lab.data_dir);
-    let roomy = std::mem::replace(&mut lab.daemon, crate::harness::Daemon::start(cramped, &lab.data_dir.with_file_name("cramped.log")));
+    let roomy = std::mem::replace(
+        &mut lab.daemon,
+        crate::harness::Daemon::start(cramped, &lab.data_dir.with_file_name("cramped.log")),
+    );
     lab.await_server();
     let mut outcomes = (0..200).map(|n| lab.cede(&["submit", "--name", &format!("job{n}"), "--", "true"]));
     let (accepted, refused) = outcomes.by_ref().enumerate().find(|(_, outcome)| !outcome.status.success()).unwrap();
@@ -102,12 +118,21 @@ fn nothing_over_tcp_starts_a_process_and_tokens_carry_only_their_users_rights() 
     let (admin, member) = (lab.cede(&["token"]).success(), lab.cede(&["token", "--user", "member-a"]).success());
     let http = http_client(Vec::new()).build().unwrap();
     let status = |method: &str, path: &str, token: &str| {
-        let request = http.request(method.parse().unwrap(), format!("http://{}{path}", lab.listen)).bearer_auth(token.trim());
+        let request =
+            http.request(method.parse().unwrap(), format!("http://{}{path}", lab.listen)).bearer_auth(token.trim());
         request.json(&json!({"spec": {"quota": {"gpus": 0}}})).send().unwrap().status().as_u16()
     };
     assert_eq!([status("POST", "/local/v1/jobs", &admin), status("POST", "/local/v1/tokens", &admin)], [404, 404]);
     let project = |method, name: &str, token| status(method, &format!("/api/v1/projects/{name}"), token);
-    assert_eq!([project("GET", "a", &member), project("GET", "b", &member), project("PATCH", "a", &member), project("PATCH", "a", &admin)], [200, 403, 403, 200]);
+    assert_eq!(
+        [
+            project("GET", "a", &member),
+            project("GET", "b", &member),
+            project("PATCH", "a", &member),
+            project("PATCH", "a", &admin)
+        ],
+        [200, 403, 403, 200]
+    );
     let stored = ["machine.db", "machine.db-wal"].map(|file| std::fs::read(lab.data_dir.join(file)).unwrap()).concat();
     assert!(!String::from_utf8_lossy(&stored).contains(member.trim()));
     lab.cede(&["token", "--user", "member-a", "--revoke"]).success();
@@ -123,6 +148,18 @@ fn a_command_runs_as_the_user_who_sent_it() {
     std::fs::set_permissions(lab.home(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let mut client = command(env!("CARGO_BIN_EXE_cede"));
     client.uid(uid).current_dir("/").env("CEDE_DATA_DIR", &lab.data_dir).env("COLOUR", "teal");
-    run(client.args(["submit", "--name", "who", "--", "sh", "-c", "echo $(id -u) $PWD $COLOUR $(wc -c < $CEDE_TOKEN_FILE)"]), "").success();
+    run(
+        client.args([
+            "submit",
+            "--name",
+            "who",
+            "--",
+            "sh",
+            "-c",
+            "echo $(id -u) $PWD $COLOUR $(wc -c < $CEDE_TOKEN_FILE)",
+        ]),
+        "",
+    )
+    .success();
     assert_eq!(lab.log("who", 1), [format!("{uid} / teal 48")]);
 }

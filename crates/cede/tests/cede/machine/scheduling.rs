@@ -9,7 +9,8 @@ use crate::harness::{cede, command, run, wait_until};
 fn a_high_job_stops_just_enough_low_ones_which_run_again() {
     let lab = Lab::start(4);
     (1..=4).for_each(|n| lab.submit_lasting(&format!("default/low{n}"), "--priority low"));
-    let cards: Vec<_> = (1..=4).map(|n| lab.log(&format!("low{n}"), 1)[0].split(' ').nth(1).unwrap().to_owned()).collect();
+    let cards: Vec<_> =
+        (1..=4).map(|n| lab.log(&format!("low{n}"), 1)[0].split(' ').nth(1).unwrap().to_owned()).collect();
     assert_eq!(cards, ["0", "1", "2", "3"]);
     lab.submit_lasting("default/urgent", "--priority high --gpus 2");
     lab.await_running(&["default/low1", "default/low2", "default/urgent"]);
@@ -20,9 +21,29 @@ fn a_high_job_stops_just_enough_low_ones_which_run_again() {
     lab.await_running(&["default/low1", "default/low2", "default/low3", "default/low4"]);
     lab.log("low4", 2);
 
-    std::fs::write(lab.home().join("past.csv"), wait_until("it is in the history", || Some(lab.cede(&["history", "-o", "csv"]).success()).filter(|csv| csv.contains("urgent")))).unwrap();
+    std::fs::write(
+        lab.home().join("past.csv"),
+        wait_until("it is in the history", || {
+            Some(lab.cede(&["history", "-o", "csv"]).success()).filter(|csv| csv.contains("urgent"))
+        }),
+    )
+    .unwrap();
     std::fs::write(lab.home().join("projects.csv"), "name,gpus\ndefault,4\n").unwrap();
-    let replay = lab.cede(&["simulate", "--jobs", "past.csv", "--projects", "projects.csv", "--nodes", "1", "--policy", "cede", "-o", "json"]).json();
+    let replay = lab
+        .cede(&[
+            "simulate",
+            "--jobs",
+            "past.csv",
+            "--projects",
+            "projects.csv",
+            "--nodes",
+            "1",
+            "--policy",
+            "cede",
+            "-o",
+            "json",
+        ])
+        .json();
     assert_eq!(replay["cede"]["finished"], 1);
 }
 
@@ -52,10 +73,16 @@ fn a_training_process_that_is_stopped_and_resumed_ends_with_the_same_weights() {
     let train = crate::repository().join("examples/train.py");
     let mut alone = command("python3");
     alone.arg(&train).arg(lab.home().join("alone.json")).args(["--steps=400", "--step-seconds=0"]);
-    let alone = run(alone.env("PYTHONPATH", crate::repository().join("python")).env("PYTHONDONTWRITEBYTECODE", "1"), "").success();
+    let alone =
+        run(alone.env("PYTHONPATH", crate::repository().join("python")).env("PYTHONDONTWRITEBYTECODE", "1"), "")
+            .success();
 
     lab.project("a", "{checkpoints: {requiredContents: [model, optimizer, data-position]}}");
-    lab.submit("a/train", "--priority low --checkpoint-time 0s", &format!("exec python3 {} state.json --steps=400", train.display()));
+    lab.submit(
+        "a/train",
+        "--priority low --checkpoint-time 0s",
+        &format!("exec python3 {} state.json --steps=400", train.display()),
+    );
     lab.log("train", 1);
     lab.submit("a/urgent", "--priority high", "true");
     let log = lab.cede(&["logs", "-f", "train"]).success();
@@ -67,8 +94,16 @@ fn a_training_process_that_is_stopped_and_resumed_ends_with_the_same_weights() {
 #[test]
 fn the_wrapper_turns_a_request_into_a_signal() {
     let lab = Lab::start(1);
-    std::fs::write(lab.home().join("saves.sh"), "trap 'date > last.ckpt' USR1; echo ready; while :; do sleep 0.05; done").unwrap();
-    lab.submit("default/old", "--priority low --checkpoint-time 0s", "exec python3 -m cede --saved-file last.ckpt --settle 0.1 -- sh saves.sh");
+    std::fs::write(
+        lab.home().join("saves.sh"),
+        "trap 'date > last.ckpt' USR1; echo ready; while :; do sleep 0.05; done",
+    )
+    .unwrap();
+    lab.submit(
+        "default/old",
+        "--priority low --checkpoint-time 0s",
+        "exec python3 -m cede --saved-file last.ckpt --settle 0.1 -- sh saves.sh",
+    );
     lab.log("old", 1);
     lab.submit_lasting("default/urgent", "--priority high");
     lab.await_running(&["default/urgent"]);
@@ -97,7 +132,10 @@ fn a_file_with_one_fault_changes_nothing() {
     let faults = [
         (head("Project", "b") + "spec: {qouta: {gpus: 1}}", "did you mean quota"),
         (head("Project", "b") + "quota: {gpus: 1}", "line 7: Project b: quota: there is no such field"),
-        (head("Project", "b") + "spec: {idlePreemption: {enabled: true, threshold: 101, timer: 1m}}", "idlePreemption.threshold"),
+        (
+            head("Project", "b") + "spec: {idlePreemption: {enabled: true, threshold: 101, timer: 1m}}",
+            "idlePreemption.threshold",
+        ),
         (head("Reservation", "r") + "spec: {project: a, gpus: 3}", "only 2 healthy GPUs"),
     ];
     for (bad, words) in faults {

@@ -1,0 +1,79 @@
+//! Which changes can give a waiting line a better answer than it has.
+
+use super::answer::{Answer, Verdict};
+use super::lines::Line;
+use crate::engine::Engine;
+use crate::model::{Time, VictimRule};
+use crate::state::amounts::{Amount, Res};
+use crate::state::changes::Change;
+use crate::state::ledger::Stay;
+
+impl Engine {
+    /// Whether its project's usage has changed where the line stands with it.
+    pub(super) fn stands_differently(&self, index: usize, now: Time) -> bool {
+        let line = &self.lines[index];
+        let Some((head, answer)) = line.head().zip(line.answer.as_ref()) else { return true };
+        let baseline = self.settings.victims == VictimRule::NewestFirst && answer.claim.inside;
+        let holds = self.entries[head].stay == Stay::Freeing;
+        let limited = || self.accounts[self.works[head].account].limit.iter().any(Option::is_some);
+        if holds { limited() } else { baseline || self.claim(&self.works[head], now) != answer.claim }
+    }
+
+    /// Whether any change that the line has not seen could give it a better answer.
+    pub(super) fn is_touched(&self, line: &Line) -> bool {
+        let Some(answer) = &line.answer else { return true };
+        self.changes
+            .since(line.seen)
+            .is_none_or(|changes| changes.iter().any(|change| self.bears_on(change, line, answer)))
+    }
+
+    pub(super) fn bears_on(&self, change: &Change, line: &Line, answer: &Answer) -> bool {
+        let Some(work) = line.head().map(|head| &self.works[head]).filter(|work| work.standing.preemption.is_none())
+        else {
+            return false;
+        };
+        let may_stop =
+            |priority: i64| answer.terms.armed && (answer.terms.reclaims || priority < work.priority().into());
+        match *change {
+            _ if answer.claim.hopeless => false,
+            Change::Node(_)
+                if line.form.has_pod_rules || answer.claim.bound.is_some() || answer.claim.over_limit_now =>
+            {
+                true
+            }
+            Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(line, node, may_stop),
+            Change::Saved(other) => {
+                let entry = &self.entries[other];
+                !matches!(answer.verdict, Verdict::NoRoom | Verdict::Undecided)
+                    && may_stop(entry.priority.into())
+                    && if entry.account == work.account {
+                        entry.priority < work.priority()
+                    } else {
+                        !self.is_plainly_inside(entry)
+                    }
+            }
+            Change::Borrowing { account, priority, excess } => {
+                account != work.account && may_stop(priority) && excess < answer.claim.share.gpus().max(1)
+            }
+        }
+    }
+
+    fn is_plainly_inside(&self, entry: &crate::state::ledger::Entry) -> bool {
+        let account = &self.accounts[entry.account];
+        crate::quota::Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
+    }
+
+    /// A quick test, by GPUs alone, that every node passes where a pod of the line could be given room.
+    fn could_clear(&self, line: &Line, node: usize, may_stop: impl Fn(i64) -> bool) -> bool {
+        line.form.sets.iter().any(|set| set.gpu.is_none_or(|(res, each)| self.clearable(node, res, &may_stop) >= each))
+    }
+
+    /// The most of a resource that could be freed on a node.
+    pub(crate) fn clearable(&self, node: usize, res: Res, may_stop: impl Fn(i64) -> bool) -> Amount {
+        let tenants = self.nodes[node].tenants.iter().map(|tenant| (tenant, &self.entries[tenant.work]));
+        let held = tenants.filter(|(_, entry)| entry.idle || entry.stoppable && may_stop(entry.priority.into()));
+        let held: Amount =
+            held.map(|(one, entry)| entry.form.sets[one.set].requested(res) * Amount::from(one.pods)).sum();
+        self.nodes[node].cell(res, &self.catalogue).free_later() + held
+    }
+}
