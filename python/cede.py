@@ -100,7 +100,9 @@ class Session:
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         data = None if body is None else json.dumps(body).encode()
         try:
-            with self._opener.open(urllib.request.Request(f"{self._base}/{path}", data, headers), None, timeout) as answer:
+            with self._opener.open(
+                urllib.request.Request(f"{self._base}/{path}", data, headers), None, timeout
+            ) as answer:
                 return json.loads(answer.read() or b"null")
         except urllib.error.HTTPError as error:
             if error.code >= 500 or error.code in (401, 403, 429):

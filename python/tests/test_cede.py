@@ -27,7 +27,9 @@ def test_training_goes_on_when_cede_cannot_be_reached(monkeypatch, tmp_path, cap
     assert "cannot report to cede" in caplog.text
 
 
-@pytest.mark.parametrize(("command", "code"), [(["sh", "-c", "exit 7"], 7), (["sh", "-c", "kill $$"], 143), (["/none"], 127)])
+@pytest.mark.parametrize(
+    ("command", "code"), [(["sh", "-c", "exit 7"], 7), (["sh", "-c", "kill $$"], 143), (["/none"], 127)]
+)
 def test_the_wrapper_exits_as_its_program_did(command, code):
     wrapper = [sys.executable, cede.__file__, "--saved-file", "last.ckpt", "--", *command]
     assert subprocess.run(wrapper, env={"PATH": "/usr/bin:/bin"}, check=False).returncode == code

@@ -14,6 +14,8 @@ mod selector;
 mod settings;
 mod status;
 mod submission;
+#[cfg(test)]
+mod tests;
 mod ticket;
 mod workload_kind;
 

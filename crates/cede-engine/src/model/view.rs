@@ -1,5 +1,7 @@
 //! Read-only pictures of the engine's state, for people and scripts.
 
+#![allow(clippy::disallowed_types, reason = "the derived schema of a tuple or a flattened field names floats")]
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

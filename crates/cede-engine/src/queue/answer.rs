@@ -58,6 +58,7 @@ impl Verdict {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "it is returned and never stored")]
 enum Outcome {
     Start(usize, Seats),
     Preempt(usize, Choice, Reasoning),

@@ -30,7 +30,7 @@ impl Cluster {
         let mut new = Vec::new();
         let mut outside: BTreeMap<Key, Option<OutsidePod>> = dirty
             .iter()
-            .filter(|key| !self.objects.pods.get(key).is_some_and(|pod| !pod.finished()))
+            .filter(|key| self.objects.pods.get(key).is_none_or(|pod| pod.finished()))
             .map(|key| (key.clone(), None))
             .collect();
         for root in &dirty {

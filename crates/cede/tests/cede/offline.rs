@@ -94,3 +94,9 @@ fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
     let wasted = |policy: &str| results[policy]["wasted_gpu_hours"].as_f64().unwrap();
     assert!(wasted("no-preemption") == 0.0 && wasted("cede") < wasted("newest-first"), "{results}");
 }
+
+#[test]
+fn the_reference_is_what_the_code_generates() {
+    let page = std::fs::read_to_string(repository().join("docs/reference.md")).unwrap();
+    assert!(page == cede(&["reference"]).success(), "run `cargo run -- reference > docs/reference.md`");
+}

@@ -5,13 +5,14 @@ use std::str::FromStr;
 
 use cede_engine::{Plan, Standing, Step, WorkloadId};
 
+/// The part that is taken out.
 #[derive(Clone, Copy)]
 pub enum Tampering {
-    NoActions,
-    NoChanges,
-    NoNext,
-    NoOutcomes,
-    NoHolds,
+    Actions,
+    Changes,
+    Next,
+    Outcomes,
+    Holds,
 }
 
 impl FromStr for Tampering {
@@ -19,11 +20,11 @@ impl FromStr for Tampering {
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         match name {
-            "no-actions" => Ok(Self::NoActions),
-            "no-changes" => Ok(Self::NoChanges),
-            "no-next" => Ok(Self::NoNext),
-            "no-outcomes" => Ok(Self::NoOutcomes),
-            "no-holds" => Ok(Self::NoHolds),
+            "no-actions" => Ok(Self::Actions),
+            "no-changes" => Ok(Self::Changes),
+            "no-next" => Ok(Self::Next),
+            "no-outcomes" => Ok(Self::Outcomes),
+            "no-holds" => Ok(Self::Holds),
             _ => Err("no such tampering"),
         }
     }
@@ -32,11 +33,11 @@ impl FromStr for Tampering {
 impl Tampering {
     pub fn apply(self, plan: &mut Plan, standings: &mut BTreeMap<WorkloadId, Standing>) {
         match self {
-            Self::NoActions => plan.actions.clear(),
-            Self::NoChanges => plan.changed.clear(),
-            Self::NoNext => plan.next = None,
-            Self::NoOutcomes => plan.timeline.retain(|entry| !matches!(entry.step, Step::Ended { .. })),
-            Self::NoHolds => standings.values_mut().for_each(|standing| standing.hold = None),
+            Self::Actions => plan.actions.clear(),
+            Self::Changes => plan.changed.clear(),
+            Self::Next => plan.next = None,
+            Self::Outcomes => plan.timeline.retain(|entry| !matches!(entry.step, Step::Ended { .. })),
+            Self::Holds => standings.values_mut().for_each(|standing| standing.hold = None),
         }
     }
 }

@@ -23,11 +23,13 @@ pub struct Link {
     writers: Vec<Sender<Report>>,
 }
 
+type Task = Box<dyn FnOnce(&Api, &Weak<Link>) + Send>;
+
 impl Link {
     pub fn open(api: &Api) -> Arc<Self> {
         let (writers, queues): (Vec<_>, Vec<_>) = (0..WRITERS).map(|_| mpsc::channel()).unzip();
         let link = Arc::new(Self { fleet: Mutex::default(), writers });
-        let spawn = |work: Box<dyn FnOnce(&Api, &Weak<Self>) + Send>| {
+        let spawn = |work: Task| {
             let (api, link) = (api.clone(), Arc::downgrade(&link));
             thread::spawn(move || work(&api, &link));
         };

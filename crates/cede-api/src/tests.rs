@@ -1,0 +1,104 @@
+//! The parsers' values, and fuzzing: no input makes one panic.
+
+use cede_engine::{Span, Time};
+use proptest::prelude::*;
+
+use crate::{Duration, ProjectSpec, Quantity, ReservationSpec, SettingsSpec, manifest, parse_time};
+
+const MANIFEST: &str = "\
+apiVersion: cede.dev/v1alpha1
+kind: Project
+metadata: {name: vision}
+spec:
+  quota: {gpus: 8, cpu: 500m, memory: 0.5Gi}
+  limit: {monthlyGpuHours: 5000}
+  idlePreemption: {enabled: true, threshold: 10, timer: 1h30m}
+---
+kind: Settings
+metadata: {name: cede}
+spec: {monthOffset: \"+02:00\", patience: {high: {urgency: 4, maxWait: 2d}}}
+---
+kind: Reservation
+metadata: {name: launch}
+spec: {project: vision, gpus: 32, gpusPerNode: 8, start: \"2027-01-10T20:00:00Z\"}
+";
+
+/// How many of the documents are valid.
+fn valid_in(bytes: &[u8]) -> usize {
+    let is_valid = |document: &manifest::Document| match document.kind() {
+        "Project" => document.field::<ProjectSpec>("spec").is_ok_and(|spec| spec.to_project(document.name()).is_ok()),
+        "Settings" => document.field::<SettingsSpec>("spec").is_ok_and(|spec| spec.to_settings().is_ok()),
+        _ => document.field::<ReservationSpec>("spec").is_ok(),
+    };
+    manifest::read("file", bytes).map_or(0, |documents| documents.into_iter().filter(is_valid).count())
+}
+
+#[test]
+fn quantities_are_exact_and_round_up_as_kubernetes_does() {
+    let cases = [
+        ("8", 8, 8000),
+        ("500m", 1, 500),
+        ("0.5Gi", 1 << 29, 1000 << 29),
+        ("1e3", 1000, 1_000_000),
+        ("1.1k", 1100, 1_100_000),
+        ("1n", 1, 1),
+    ];
+    for (text, units, millis) in cases {
+        let quantity: Quantity = text.parse().unwrap();
+        assert_eq!((quantity.units(), quantity.millis().unwrap()), (units, millis), "{text}");
+    }
+    assert_eq!("9007199254740993".parse::<Quantity>().unwrap().units(), 9_007_199_254_740_993);
+    for text in ["", "-1", "1GB", "1e99", "99Ei", ".", "１"] {
+        assert!(text.parse::<Quantity>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn durations_need_a_unit() {
+    for (text, seconds) in [("90s", 90), ("10m", 600), ("1h30m", 5400), ("2d", 172_800)] {
+        assert_eq!(text.parse::<Duration>().unwrap().0, Span::secs(seconds));
+    }
+    for text in ["", "10", "-1m", "m", "1 month", "99999999999999999999d"] {
+        assert!(text.parse::<Duration>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn manifests_are_read_in_any_encoding_and_refused_when_nested_too_deep() {
+    let marked = format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n"));
+    assert_eq!(valid_in(marked.as_bytes()), 3);
+    assert_eq!(valid_in(&Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes))), 3);
+    for opening in ["[", "{\"a\":"] {
+        assert!(manifest::read("file", opening.repeat(100_000).as_bytes()).is_err());
+    }
+}
+
+proptest! {
+    #[test]
+    fn a_duration_reads_back_as_it_is_shown(seconds in 0..400_000_000_i64) {
+        prop_assert_eq!(Span::secs(seconds).to_string().parse::<Duration>().unwrap().0, Span::secs(seconds));
+    }
+
+    #[test]
+    fn a_time_reads_back_as_it_is_shown(seconds in 0..9_000_000_000_i64) {
+        prop_assert_eq!(parse_time(&Time::from_secs(seconds).to_string()).unwrap(), Time::from_secs(seconds));
+    }
+
+    #[test]
+    fn whatever_is_accepted_as_a_quantity_is_consistent(text in "[+-]?[0-9]{0,25}\\.?[0-9]{0,25}([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,12}|\\PC)?") {
+        let _ = (text.parse::<Duration>(), parse_time(&text));
+        if let Ok(quantity) = text.parse::<Quantity>() && let Ok(millis) = quantity.millis() {
+            prop_assert_eq!(millis.div_ceil(1000), quantity.units());
+        }
+    }
+
+    #[test]
+    fn a_damaged_manifest_causes_no_panic(edits in prop::collection::vec((0..MANIFEST.len(), "[-:{}\\[\\]&*!|\n\t\"'0 ]{0,3}|9{19}|\\PC"), 1..4)) {
+        let mut bytes = MANIFEST.as_bytes().to_vec();
+        for (at, text) in edits {
+            let at = at.min(bytes.len() - 1);
+            bytes.splice(at..=at, text.bytes());
+        }
+        valid_in(&bytes);
+    }
+}
