@@ -14,10 +14,12 @@ spec:
   limit: {monthlyGpuHours: 5000}
   idlePreemption: {enabled: true, threshold: 10, timer: 1h30m}
 ---
+apiVersion: cede.dev/v1alpha1
 kind: Settings
 metadata: {name: cede}
 spec: {monthOffset: \"+02:00\", patience: {high: {urgency: 4, maxWait: 2d}}}
 ---
+apiVersion: cede.dev/v1alpha1
 kind: Reservation
 metadata: {name: launch}
 spec: {project: vision, gpus: 32, gpusPerNode: 8, start: \"2027-01-10T20:00:00Z\"}

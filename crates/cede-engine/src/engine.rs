@@ -138,8 +138,6 @@ impl Engine {
     }
 
     pub(crate) fn act(&mut self, action: Action) {
-        // Held room that becomes a run changes no usage, and may yet be in a reservation's way.
-        self.due.clearing |= !self.reservations.is_empty();
         self.out.plan.actions.push(action);
     }
 

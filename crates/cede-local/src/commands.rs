@@ -10,7 +10,7 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
 use cede_api::{ProjectSpec, from_value};
 use cede_engine::{Span, Time, WorkloadId, listed};
-use cede_runtime::{Denied, Identity, Kind, Store, StoreError, User};
+use cede_runtime::{Denied, Handle, Identity, Kind, Store, StoreError, User};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use crate::database::{JobRow, json};
 use crate::identity::{administers, hash, new_token};
 use crate::job::{Job, JobStatus, Submission};
 use crate::machine::{News, now, unstored};
-use crate::{Caller, LOCAL_API, Machine, objects};
+use crate::{Caller, LOCAL_API, Machine};
 
 const LARGEST_SUBMISSION: usize = 4 << 20;
 const LARGEST_LOG_CHUNK: u64 = 1 << 20;
@@ -67,13 +67,13 @@ impl IntoResponse for Refused {
 }
 
 /// Each request must carry its [`Caller`] and its [`User`] as extensions.
-pub fn routes(machine: Machine) -> Router {
+pub fn routes(machine: Machine, runtime: Handle) -> Router {
     let routes = Router::new()
         .route("/jobs", post(submit))
         .route("/jobs/{project}/{name}", get(status).delete(cancel))
         .route("/jobs/{project}/{name}/log", get(log))
         .route("/named/{name}", get(named))
-        .route("/classes/{name}", put(put_class))
+        .route("/classes/{name}", put(set_class).delete(set_class).layer(Extension(runtime)))
         .route("/tokens", post(issue_token))
         .route("/tokens/{user}", delete(revoke_tokens));
     Router::new().nest(LOCAL_API, routes).layer(DefaultBodyLimit::max(LARGEST_SUBMISSION)).with_state(machine)
@@ -272,16 +272,15 @@ fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {
         .ok_or_else(|| StoreError::Forbidden(format!("only root or the server's user may {what}")))
 }
 
-async fn put_class(
+async fn set_class(
     State(machine): State<Machine>,
+    Extension(runtime): Extension<Handle>,
     Extension(user): Extension<User>,
     Path(name): Path<String>,
-    Json(manifest): Json<Value>,
-) -> Answer<()> {
+    manifest: Option<Json<Value>>,
+) -> Answer<&'static str> {
     must_administer(&user, "change priority classes")?;
-    let class = objects::class(&name, &manifest)
-        .ok_or_else(|| StoreError::Invalid("value: write a whole number, like 100".into()))?;
-    to_the_end(async move { machine.put_class(class, &manifest).await }).await
+    to_the_end(async move { machine.set_class(&runtime, &user.name, &name, manifest.map(|body| body.0)).await }).await
 }
 
 async fn issue_token(

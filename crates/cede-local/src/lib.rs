@@ -1,6 +1,7 @@
 //! cede's one-machine driver: this machine's GPUs, and supervised processes on them.
 
 mod cards;
+mod classes;
 mod commands;
 mod database;
 mod driver;

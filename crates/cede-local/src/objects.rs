@@ -1,6 +1,6 @@
-//! Projects, reservations, settings and priority classes, in the database.
+//! Projects, reservations and settings, in the database.
 
-use cede_engine::{Event, PriorityClass, Settings, WorkloadId};
+use cede_engine::{Event, Settings, WorkloadId};
 use cede_runtime::{Checked, Kind, Object, Store, StoreError};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -8,8 +8,6 @@ use serde_json::Value;
 use crate::Machine;
 use crate::database::{ObjectRow, json};
 use crate::machine::{News, now, unstored};
-
-pub(crate) const CLASS: &str = "PriorityClass";
 
 fn object(row: ObjectRow) -> Object {
     Object { version: format!("{}-{}", row.created.0, row.version), name: row.name, spec: row.spec }
@@ -26,16 +24,6 @@ fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
     }
 }
 
-pub(crate) fn class(name: &str, manifest: &Value) -> Option<PriorityClass> {
-    let value = manifest["value"].as_i64()?.try_into().ok()?;
-    Some(PriorityClass {
-        name: name.into(),
-        value,
-        preempts: manifest["preemptionPolicy"] != "Never",
-        global_default: manifest["globalDefault"] == true,
-    })
-}
-
 impl Machine {
     /// All that is stored beside the jobs.
     pub(crate) async fn stored_events(&self) -> sqlx::Result<Vec<Event>> {
@@ -49,9 +37,7 @@ impl Machine {
                 }));
             }
         }
-        events.extend(
-            self.database.objects(CLASS).await?.iter().filter_map(|row| class(&row.name, &row.spec)).map(Event::Class),
-        );
+        events.extend(self.classes().await?.into_iter().map(Event::Class));
         Ok(events)
     }
 
@@ -63,22 +49,6 @@ impl Machine {
         let row = self.row(kind, name).await?.ok_or_else(|| missing(kind, name))?;
         event(kind, &row).into_iter().for_each(|event| self.tell(News::Event(event.into())));
         Ok(object(row))
-    }
-
-    pub(crate) async fn put_class(&self, class: PriorityClass, manifest: &Value) -> Result<(), StoreError> {
-        let query = sqlx::query(
-            "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)",
-        );
-        query
-            .bind(CLASS)
-            .bind(&class.name)
-            .bind(now().0)
-            .bind(json(manifest))
-            .execute(&self.database.0)
-            .await
-            .map_err(unstored)?;
-        self.tell(News::Event(Event::Class(class).into()));
-        Ok(())
     }
 
     async fn set_suspended(&self, id: &WorkloadId, suspended: bool) -> Result<(), StoreError> {

@@ -85,6 +85,11 @@ impl Handle {
         let check = |spec| Checked::new(kind, name, spec, now);
         let checked = check(after).map_err(|fault| StoreError::Invalid(fault.to_string()))?;
         let Checked::Reservation(asked) = checked else { return Ok(()) };
+        if let Some(end) = asked.end.filter(|end| before.is_none() && *end <= now) {
+            return Err(StoreError::Invalid(format!(
+                "spec.end: {end} has passed, so nothing would be reserved; check the date"
+            )));
+        }
         // One that has lost cards since it was accepted can still be overridden or described anew.
         if let Some(Ok(Checked::Reservation(earlier))) = before.map(check)
             && asked == (Reservation { overrides: asked.overrides.clone(), ..earlier })
@@ -117,6 +122,17 @@ impl Handle {
             ..entry(AuditAction::Override)
         });
         self.audit(change.into_iter().chain(overridden));
+    }
+
+    /// [`Self::record_change`], for a kind that is not cede's own.
+    pub fn record_other(&self, user: &str, kind: &str, name: &str, before: Option<Value>, after: Option<Value>) {
+        let action = match (&before, &after) {
+            (None, _) => AuditAction::Create,
+            (_, None) => AuditAction::Delete,
+            _ => AuditAction::Update,
+        };
+        let changes = FieldChange::between("spec", &before.unwrap_or_default(), &after.unwrap_or_default());
+        self.audit([AuditEntry { changes, ..self.audit_entry(user, action, kind, name, None) }]);
     }
 
     /// Adds to the audit log that `user` suspended or resumed a workload.

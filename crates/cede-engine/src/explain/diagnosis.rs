@@ -185,7 +185,8 @@ impl Diagnosis<'_> {
 
     fn no_room(&self) -> Option<Reason> {
         let engine = self.engine;
-        if self.fits(NOW).is_some() {
+        // Room that is only reserved is not held by work that it could not stop.
+        if self.fits(NOW).is_some() || self.reserved().is_some() {
             return None;
         }
         let scarce = self.scarce();

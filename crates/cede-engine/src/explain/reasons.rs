@@ -207,7 +207,7 @@ impl Engine {
         {
             let (total, most) =
                 free.map_or((0, 0), |free| (free.total, free.nodes.last().map_or(0, |(most, ..)| *most)));
-            add("Free GPUs", format!("{total} in the cluster, at most {most} on one node"));
+            add("Unallocated GPUs", format!("{total} in the cluster, at most {most} on one node"));
         }
         let wait = self.wait_of(index, self.is_inside_quota(index, now), now);
         add(

@@ -214,7 +214,8 @@ impl Reason {
                 Obstacle::NeverPreempts { .. } => {
                     "It starts when enough work ends, or at once in a class that preempts."
                 }
-                Obstacle::Protected { .. } => "It starts when enough work ends, or when the protection lapses.",
+                Obstacle::Reclaimed => "It starts when enough work ends, or once it fits in its project's quota.",
+ Obstacle::Protected { .. } => "It starts when enough work ends, or when the protection lapses.",
                 _ => "It starts when enough work ends. A higher class or a larger quota would let it stop more.",
             }
             .into(),

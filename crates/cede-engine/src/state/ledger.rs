@@ -103,6 +103,8 @@ pub struct Outsider {
 impl Engine {
     /// Brings the ledger and the lines into step with a workload.
     pub(crate) fn refresh(&mut self, work: usize, now: Time) {
+        // Work can come to be in a reservation's way with no change of usage, as when its pods appear.
+        self.due.clearing |= !self.reservations.is_empty();
         let new = self.entry_for(work, now);
         self.replace_entry(work, new);
         self.requeue(work);

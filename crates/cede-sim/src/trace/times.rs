@@ -11,6 +11,8 @@ use super::{Fault, TraceError};
 
 /// As seconds since 1970 this is in the year 5138, and as milliseconds in 1973.
 const MAX_SECONDS: f64 = 1e11;
+/// A spreadsheet counts the years 1982 to 2091 as these days.
+const SPREADSHEET_DAYS: std::ops::Range<Time> = Time::from_secs(30_000)..Time::from_secs(70_000);
 const WRITE_ISO: &str = "write seconds, or dates like 2027-01-31 14:30:00";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,7 @@ impl Times {
     /// Cells that are not times are left for [`Self::read`] to refuse, since their rows may be skipped.
     pub fn survey(table: &Table, columns: &[&str]) -> Result<Self, TraceError> {
         let mut possible = [true; 2];
-        let mut first = None;
+        let (mut first, mut all_like_days, mut fraction_on) = (None, true, None);
         let mut look_at = |row: &Row<'_>, column: &str| {
             let Ok((form, readings)) = row.required(column, parse) else { return Ok(()) };
             let (first_form, line) = *first.get_or_insert((form, row.line));
@@ -54,6 +56,8 @@ impl Times {
                     format!("{column} is {}, but on line {line} it is {}", form.in_words(), first_form.in_words());
                 return Err(Fault::new(cause, "write every time in the same way"));
             }
+            all_like_days &= form == Form::Seconds && readings[0].is_some_and(|time| SPREADSHEET_DAYS.contains(&time));
+            fraction_on = fraction_on.or(readings[0].filter(|time| time.0 % 1000 != 0).map(|_| row.line));
             possible = [0, 1].map(|order| possible[order] && readings[order].is_some());
             match possible {
                 [false, false] => Err(Fault::new(format!("{column} has day and month the other way round"), WRITE_ISO)),
@@ -61,6 +65,13 @@ impl Times {
             }
         };
         table.each_row(|row| columns.iter().try_for_each(|column| look_at(row, column)))?;
+        if all_like_days && fraction_on.is_some() {
+            let fault = Fault::new(
+                "the times could be seconds, or a spreadsheet's count of days",
+                "write whole seconds, or format the column as dates like 2027-01-31 14:30:00",
+            );
+            return Err(fault.at(table.file(), fraction_on));
+        }
         Ok(Self { form: first.map(|(form, _)| form), possible })
     }
 

@@ -61,6 +61,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         (PLAIN.replace(",gpus,", ",cards,"), 1, "no gpus column"),
         (PLAIN.replace("priority", "GPUs"), 1, "two gpus columns"),
         (PLAIN.replace(",b,", ",bb,"), 3, "project \"bb\" is not in"),
+        (PLAIN.replace(",0,", ",46398.25,").replace("86400", "46399.5"), 2, "count of days"),
         (PLAIN.replace("1500", "-5"), 3, "negative"),
         (PLAIN.replace("1500", "1:30"), 3, "could be hours and minutes"),
         (PLAIN.replace("1500", "1e300"), 3, "more than 3650 days"),

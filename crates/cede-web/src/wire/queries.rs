@@ -94,7 +94,7 @@ query!(
             user: String,
             /// Create, Update, Delete, Override, Suspend or Resume.
             action: String,
-            /// Project, Reservation, Settings or Workload.
+            /// Project, Reservation, Settings, PriorityClass or Workload.
             kind: String,
             name: String,
             project: String,

@@ -25,7 +25,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Delete {
-    #[arg(value_parser = ["project", "reservation", "settings"], ignore_case = true)]
+    #[arg(value_parser = ["project", "reservation", "settings", "priorityclass"], ignore_case = true)]
     kind: String,
     name: String,
 }
@@ -84,12 +84,13 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
         let outcome = match (kind, client) {
             (Some(kind), _) => put(store, kind, name, spec(document)).await.map(|change| {
                 undo.extend(change.clone().map(|before| (kind, name, before)));
-                change.map_or("unchanged", |before| if before.is_some() { "configured" } else { "created" })
+                change.map_or("unchanged", |before| if before.is_some() { "configured" } else { "created" }).to_owned()
             }),
-            (None, Client::Machine(socket)) => socket
-                .local(Method::PUT, &format!("/classes/{}", escaped(name)), Some(document.value.clone()))
-                .await
-                .map(|()| "configured"),
+            (None, Client::Machine(socket)) => {
+                socket
+                    .local::<String>(Method::PUT, &format!("/classes/{}", escaped(name)), Some(document.value.clone()))
+                    .await
+            }
             (None, Client::Cluster(..)) => continue,
         };
         match outcome {
@@ -122,8 +123,13 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
 }
 
 pub async fn delete(client: &Client, args: &Delete) -> Result<()> {
-    let kind =
-        Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&args.kind)).unwrap_or(Kind::Settings);
-    client.store().delete(kind, &args.name, None).await.into_diagnostic()?;
-    crate::output::print(&format!("{}/{} deleted", kind.name().to_lowercase(), plain(&args.name)))
+    match (Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&args.kind)), client) {
+        (Some(kind), _) => client.store().delete(kind, &args.name, None).await,
+        (None, Client::Machine(socket)) => {
+            socket.local::<String>(Method::DELETE, &format!("/classes/{}", escaped(&args.name)), None).await.map(drop)
+        }
+        (None, Client::Cluster(..)) => return Err(miette!("on Kubernetes, delete priority classes with kubectl")),
+    }
+    .into_diagnostic()?;
+    crate::output::print(&format!("{}/{} deleted", args.kind.to_lowercase(), plain(&args.name)))
 }

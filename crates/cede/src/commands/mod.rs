@@ -70,7 +70,7 @@ pub enum Shared {
     /// Create or replace Projects, Reservations and Settings. If one is refused, none is changed.
     #[command(after_help = "Example:\n  cede apply -f projects.yaml")]
     Apply(apply::Args),
-    /// Delete a Project, a Reservation or the Settings. No running work is stopped.
+    /// Delete a Project, a Reservation, the Settings or, on one machine, a PriorityClass. No running work is stopped.
     #[command(after_help = "Example:\n  cede delete reservation launch-run")]
     Delete(apply::Delete),
     /// List the workloads that wait, in their order, and those that run.

@@ -108,5 +108,12 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
     request.add_to(&mut spec);
     Checked::new(Kind::Reservation, name, &spec, Time::default()).into_diagnostic()?;
     store.replace(Kind::Reservation, Object { name: name.clone(), version, spec }).await.into_diagnostic()?;
+    let known = client.all::<Value>("/workloads", json!({"name": request.workload}), 1).await;
+    if known.is_ok_and(|found| found.is_empty()) {
+        eprintln!(
+            "warning: no workload {} waits or runs now; the override holds once one does",
+            crate::output::plain(request.workload.as_str())
+        );
+    }
     args.output.show(&request, |request| format!("{} may use reservation {name}", request.workload))
 }

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use std::{fs, thread};
 
 use cede_api::manifest::{self, Document};
-use cede_api::{GROUP, ProjectSpec, SettingsSpec};
-use cede_engine::{Reservation, Settings};
+use cede_api::{GROUP, ProjectSpec, ReservationSpec, SettingsSpec};
+use cede_engine::{Project, Reservation, Settings, Time};
+use cede_local::DEFAULT_PROJECT;
 use cede_sim::{
     MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary, Trace, TraceError,
 };
@@ -122,8 +123,14 @@ impl Args {
         }
         let help = "give a table with --projects, or Project objects with -f";
         ensure!(self.projects.is_some() || !objects.projects.is_empty(), help = help, "there are no projects");
-        let trace = self.read_trace(objects.projects, objects.reservations).map_err(with_fix)?;
-        Ok((trace, objects.settings))
+        let Objects { settings, mut projects, reservations } = objects;
+        let mut trace = self.read_trace(projects.clone(), reservations.clone());
+        // One machine has this project without any file.
+        if trace.is_err() && projects.iter().all(|project| project.name != DEFAULT_PROJECT) {
+            projects.insert(Project { name: DEFAULT_PROJECT.into(), ..Project::default() }, "");
+            trace = self.read_trace(projects, reservations);
+        }
+        Ok((trace.map_err(with_fix)?, settings))
     }
 
     fn read_trace(&self, projects: Projects, reservations: Vec<Reservation>) -> Result<Trace, TraceError> {
@@ -155,6 +162,13 @@ impl Objects {
                 let project = document.field::<ProjectSpec>("spec")?.to_project(document.name()).map_err(refused)?;
                 self.projects.insert(project, &document.place.file);
             }
+            (GROUP, "Reservation") => {
+                let spec = document.field::<ReservationSpec>("spec")?;
+                self.reservations.retain(|earlier| earlier.name != document.name());
+                self.reservations.push(spec.to_reservation(document.name(), Time::default()).map_err(refused)?);
+            }
+            // A job of another class than the built-in ones goes by its priority_value.
+            (_, "PriorityClass") => {}
             _ => return Err(document.error("a replay takes only Settings, Projects and Reservations; remove it")),
         }
         Ok(())

@@ -64,7 +64,9 @@ impl MachineServer {
             request
         };
         // Only the socket gets the routes that start processes.
-        let local = cede_local::routes(machine).layer(axum::middleware::map_request(with_caller)).merge(api.clone());
+        let local = cede_local::routes(machine, handle.clone())
+            .layer(axum::middleware::map_request(with_caller))
+            .merge(api.clone());
         let scheduling = async {
             let ended = runtime.run(driver, shutdown.clone().wait()).await;
             shutdown.begin();

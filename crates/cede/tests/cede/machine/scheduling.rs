@@ -155,3 +155,65 @@ fn the_demo_tells_its_story_and_cleans_up() {
     let directory = story.split("CEDE_DATA_DIR=").nth(1).unwrap().split(' ').next().unwrap();
     assert!(!std::path::Path::new(directory).exists());
 }
+
+#[test]
+fn a_labs_own_files_are_audited_and_replay_its_history() {
+    let lab = Lab::start(2);
+    let objects = "\
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: urgent}, value: 200}
+---
+{apiVersion: cede.dev/v1alpha1, kind: Project, metadata: {name: a}, spec: {quota: {gpus: 2}}}
+---
+{apiVersion: cede.dev/v1alpha1, kind: Reservation, metadata: {name: r}, spec: {project: a, gpus: 2, start: 2099-01-01T00:00:00Z}}
+";
+    std::fs::write(lab.home().join("objects.yaml"), objects).unwrap();
+    for outcome in ["created", "unchanged"] {
+        assert_has(&lab.cede(&["apply", "-f", "objects.yaml"]).success(), &format!("priorityclass/urgent {outcome}"));
+    }
+    lab.submit("default/x", "--priority urgent", "true");
+    assert_eq!(lab.exit_code("x"), 0);
+    let history = wait_until("it is in the history", || {
+        Some(lab.cede(&["history", "-o", "csv"]).success()).filter(|csv| csv.contains("urgent"))
+    });
+    std::fs::write(lab.home().join("history.csv"), history).unwrap();
+    let replay = |nodes| {
+        lab.cede(&[
+            "simulate",
+            "--jobs",
+            "history.csv",
+            "-f",
+            "objects.yaml",
+            "--nodes",
+            "1",
+            "--gpus-per-node",
+            nodes,
+            "--policy",
+            "cede",
+        ])
+    };
+    replay("2").success();
+    assert_has(&replay("1").failure(), "reservation \"r\" is refused");
+
+    lab.cede(&["delete", "priorityclass", "urgent"]).success();
+    let audit = lab.cede(&["audit", "-o", "json"]).json();
+    let of_class = audit.as_array().unwrap().iter().filter(|entry| entry["kind"] == "PriorityClass");
+    assert_eq!(Vec::from_iter(of_class.map(|entry| entry["action"].clone())), ["Delete", "Create"]);
+}
+
+#[test]
+fn mistakes_with_reservations_are_named() {
+    let lab = Lab::start(2);
+    lab.project("a", "{quota: {gpus: 2}}");
+    let reserve = |start: &[&str]| {
+        lab.cede(&[&["reserve", "--name", "r", "--project", "a", "--gpus", "2", "--for", "1h"], start].concat())
+    };
+    assert_has(&reserve(&["--start", "2020-01-01T00:00:00Z"]).failure(), "has passed");
+    reserve(&[]).success();
+    lab.submit("default/hot", "--priority high", "true");
+    let why = lab.cede(&["why", "hot"]).success();
+    assert!(why.contains("ReservedForOthers") && !why.contains("ClusterFull"), "{why}");
+    assert_has(
+        &lab.cede(&["override", "r", "--workload", "default/job/hto", "--risk", "none"]).stderr,
+        "no workload default/job/hto",
+    );
+}
