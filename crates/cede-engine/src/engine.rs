@@ -92,6 +92,8 @@ impl Engine {
         self.advance(now);
         self.serve_lines(now);
         self.grow(now);
+        // What has grown may now be borrowed.
+        self.serve_lines(now);
         self.keep_reservations(now);
         self.advance(now);
         self.run_meters(now);

@@ -52,8 +52,10 @@ impl Engine {
                         !self.is_plainly_inside(entry)
                     }
             }
-            Change::Borrowing { account, priority, excess } => {
-                account != work.account && may_stop(priority) && excess < answer.claim.share.gpus().max(1)
+            Change::Borrowing { account, priority, excess, largest } => {
+                // A borrower takes only work that is wholly above the quota.
+                let needed = answer.claim.share.gpus().max(if answer.terms.reclaims { 1 } else { largest });
+                account != work.account && may_stop(priority) && excess < needed
             }
         }
     }

@@ -9,8 +9,9 @@ pub enum Change {
     Node(usize),
     /// This workload has saved.
     Saved(usize),
-    /// More of this project's work is borrowed. It was `excess` GPUs over its quota at `priority` before.
-    Borrowing { account: usize, priority: i64, excess: Amount },
+    /// More of this project's work is borrowed. It was `excess` GPUs over its quota at `priority` before,
+    /// and its largest workload has `largest`.
+    Borrowing { account: usize, priority: i64, excess: Amount, largest: Amount },
 }
 
 /// A line that has missed more than this many is answered afresh.

@@ -200,7 +200,8 @@ impl Engine {
                 (excess > 0).then(|| if dimension == Dimension::Gpus { excess - more.gpus() } else { Amount::MIN })
             });
             if let Some(excess) = over.min() {
-                self.changes.push(Change::Borrowing { account: index, priority, excess });
+                let largest = account.placed.iter().map(|work| self.entries[*work].share.gpus()).max().unwrap_or(0);
+                self.changes.push(Change::Borrowing { account: index, priority, excess, largest });
             }
         }
     }

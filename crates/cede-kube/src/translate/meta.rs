@@ -1,5 +1,6 @@
 //! What every object has: its key, its metadata and its controller.
 
+pub(super) use cede_api::Scalar;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -175,21 +176,6 @@ pub(super) fn field<T: de::DeserializeOwned>(object: &Value, path: &str) -> Resu
 pub(super) fn holds(object: &Value, condition: &str) -> bool {
     let conditions = items(&object["status"]["conditions"]);
     conditions.iter().any(|one| one["type"] == condition && (one["status"] == "True" || one["status"] == true))
-}
-
-/// Text that YAML's author may have left unquoted, as in `cede.dev/min-members: 4`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Scalar(pub String);
-
-impl<'de> Deserialize<'de> for Scalar {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::String(text) => Ok(Self(text)),
-            Value::Null => Ok(Self::default()),
-            Value::Array(_) | Value::Object(_) => Err(de::Error::custom("write one value here, in quotes")),
-            other => Ok(Self(other.to_string())),
-        }
-    }
 }
 
 pub(super) fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
