@@ -44,7 +44,7 @@ fn time_to_run(cluster: &Cluster, jobs: Vec<Job>) -> Duration {
             });
         }
         loop {
-            for change in api.watch(PODS, &version).unwrap() {
+            for change in api.watch(&format!("{PODS}?"), &version).unwrap() {
                 let pod = &change["object"];
                 version = pod["metadata"]["resourceVersion"].as_str().expect("the watch goes on").into();
                 if pod["status"]["phase"] == "Running"
