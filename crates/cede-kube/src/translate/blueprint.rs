@@ -1,5 +1,6 @@
 //! What a pod or a pod template says about where it may run.
 
+use cede_api::label_is;
 use cede_api::{FieldError, from_value, keys};
 use cede_engine::{
     Labels, NODE_NAME, NodeRule, PodShape, PodTerm, Requirement, Span, Spread, TaintEffect, Test, Toleration,
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::meta::{Meta, Scalar, field, items, text, texts};
 use super::objects::Objects;
 use super::requests::Requests;
-use super::selectors::{LabelSelector, NodeSelector, equals};
+use super::selectors::{LabelSelector, NodeSelector};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -133,9 +134,9 @@ impl Blueprint {
 
     fn node_rules(&self) -> impl Iterator<Item = NodeRule> {
         let named = Some(&self.spec.node_name.0).filter(|node| !node.is_empty());
-        let selected = self.spec.node_selector.iter().map(|(key, value)| equals(key, value)).collect();
+        let selected = self.spec.node_selector.iter().map(|(key, value)| label_is(key, value)).collect();
         let rules = [
-            ("nodeName", named.map(|node| vec![vec![equals(NODE_NAME, node)]])),
+            ("nodeName", named.map(|node| vec![vec![label_is(NODE_NAME, node)]])),
             ("nodeSelector", Some(vec![selected])),
             ("node affinity", self.node_terms.clone()),
         ];
@@ -210,6 +211,6 @@ fn pod_selector(selector: Option<&LabelSelector>, same_keys: &[String], own: &La
     let Some(selector) = selector else {
         return vec![Requirement { key: String::new(), test: Test::In(Vec::new()) }];
     };
-    let alike = same_keys.iter().filter_map(|key| Some(equals(key, own.get(key)?)));
+    let alike = same_keys.iter().filter_map(|key| Some(label_is(key, own.get(key)?)));
     selector.requirements().into_iter().chain(alike).collect()
 }

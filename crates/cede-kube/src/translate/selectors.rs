@@ -1,10 +1,12 @@
 //! Label and node selectors, as Kubernetes writes them.
 
+use cede_api::{Operator, label_is};
 use cede_engine::{Labels, NODE_NAME, Requirement, Test};
 use serde::Deserialize;
 
 use super::meta::{Scalar, texts};
 
+/// Unlike an expression in cede's own kinds, it may have fields that cede does not know.
 #[derive(Deserialize)]
 struct Written {
     key: String,
@@ -13,40 +15,14 @@ struct Written {
     values: Vec<Scalar>,
 }
 
-#[derive(Deserialize)]
-enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-    Gt,
-    Lt,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "Written")]
 struct Expression(Requirement);
 
 impl From<Written> for Expression {
     fn from(Written { key, operator, values }: Written) -> Self {
-        let values: Vec<String> = values.into_iter().map(|value| value.0).collect();
-        let bound = values.first().and_then(|value| value.parse().ok());
-        // kube-scheduler lets no node pass a bound that is no number.
-        let compare = |test: fn(i64) -> Test| bound.map_or(Test::In(Vec::new()), test);
-        let test = match operator {
-            Operator::In => Test::In(values),
-            Operator::NotIn => Test::NotIn(values),
-            Operator::Exists => Test::Exists,
-            Operator::DoesNotExist => Test::DoesNotExist,
-            Operator::Gt => compare(Test::GreaterThan),
-            Operator::Lt => compare(Test::LessThan),
-        };
-        Self(Requirement { key, test })
+        Self(cede_api::Expression { key, operator, values }.requirement())
     }
-}
-
-pub(super) fn equals(key: &str, value: &str) -> Requirement {
-    Requirement { key: key.into(), test: Test::In(vec![value.into()]) }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -59,7 +35,7 @@ pub(super) struct LabelSelector {
 
 impl LabelSelector {
     pub fn requirements(&self) -> Vec<Requirement> {
-        let labels = self.match_labels.iter().map(|(key, value)| equals(key, value));
+        let labels = self.match_labels.iter().map(|(key, value)| label_is(key, value));
         labels.chain(self.match_expressions.iter().map(|expression| expression.0.clone())).collect()
     }
 

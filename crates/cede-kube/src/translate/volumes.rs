@@ -1,5 +1,6 @@
 //! Which nodes can reach a pod's volumes.
 
+use cede_api::label_is;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::FieldError;
@@ -7,7 +8,7 @@ use cede_engine::{NODE_NAME, NodeRule, Requirement, Test};
 use serde_json::Value;
 
 use super::meta::{Key, Meta, field, text};
-use super::selectors::{NodeSelector, equals};
+use super::selectors::NodeSelector;
 
 /// Labels by which a volume without node affinity is confined. Several values are joined by `__`.
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
@@ -71,7 +72,7 @@ impl Volumes {
     pub fn rule(&self, namespace: &str, name: &str) -> Option<NodeRule> {
         let claim = self.claims.get(&Claim::key(namespace, name))?;
         let terms = if claim.volume.is_empty() && !claim.selected_node.is_empty() {
-            vec![vec![equals(NODE_NAME, &claim.selected_node)]]
+            vec![vec![label_is(NODE_NAME, &claim.selected_node)]]
         } else {
             self.reach.get(&claim.volume)?.clone()
         };
