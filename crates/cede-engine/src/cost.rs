@@ -76,7 +76,7 @@ impl Engine {
     pub(crate) fn last_claimed_checkpoint(&self, work: &Work, now: Time) -> Option<(Time, bool)> {
         let project = self.accounts[work.account].spec.as_ref();
         let needs_contents = project.is_some_and(|project| !project.required_contents.is_empty());
-        let annotated = work.declared.last_checkpoint.filter(|at| !needs_contents && *at <= now);
+        let annotated = work.spec.declared.last_checkpoint.filter(|at| !needs_contents && *at <= now);
         annotated.map(|at| (at, false)).max(work.standing.saved.last.as_ref().map(|saved| (saved.at, true)))
     }
 

@@ -12,6 +12,7 @@ use crate::reservations::Reserved;
 use crate::state::accounts::Accounts;
 use crate::state::amounts::Catalogue;
 use crate::state::changes::Changes;
+use crate::state::declarations::Declared;
 use crate::state::forms::Forms;
 use crate::state::ledger::{Entry, Outsider};
 use crate::state::nodes::Nodes;
@@ -25,6 +26,7 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) classes: Classes,
     pub(crate) catalogue: Catalogue,
+    pub(crate) declared: Declared,
     pub(crate) forms: Forms,
     pub(crate) nodes: Nodes,
     pub(crate) accounts: Accounts,
@@ -120,12 +122,13 @@ impl Engine {
 
     fn finish_plan(&mut self, now: Time) -> Plan {
         let Outbox { mut plan, changed, meters } = std::mem::take(&mut self.out);
-        let mut changed: Vec<_> = changed.into_iter().map(|work| &self.works[work]).collect();
-        changed.sort_by_key(|work| {
-            let Standing { run, hold, preemption, .. } = &work.standing;
-            (run.is_some() || hold.is_some(), preemption.is_none())
-        });
-        plan.changed = changed.into_iter().map(|work| work.id().clone()).collect();
+        let keyed = |work: usize| {
+            let Work { standing: Standing { run, hold, preemption, .. }, spec, .. } = &self.works[work];
+            ((run.is_some() || hold.is_some(), preemption.is_none()), spec.id.clone())
+        };
+        let mut changed: Vec<_> = changed.into_iter().map(keyed).collect();
+        changed.sort_by_key(|(key, _)| *key);
+        plan.changed = changed.into_iter().map(|(_, id)| id).collect();
         plan.meters = meters.into_iter().collect();
         plan.next = self.timers.next().map(|at| at.max(Time(now.0.saturating_add(1))));
         plan

@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::model::{Event, Node, PodTerm, Project, Standing, Submission, Time, Workload, WorkloadId};
 use crate::state::timers::Timer;
-use crate::state::work::{Withdrawal, Work, filled_in};
+use crate::state::work::{Withdrawal, Work};
 
 impl Engine {
     pub fn apply(&mut self, now: Time, event: Event) {
@@ -210,7 +210,7 @@ impl Engine {
         let work = &mut self.works[index];
         let no_defaults = Submission::default();
         let submission = self.accounts[work.account].spec.as_ref().map_or(&no_defaults, |project| &project.submission);
-        work.declared = filled_in(&work.spec, submission, self.classes.default_name());
+        work.declared = self.declared.of(&work.spec, submission, self.classes.default_name());
         work.class = work.declared.class.as_deref().and_then(|name| self.classes.get(name));
         work.form = self.forms.of(&work.spec, &work.declared, &mut self.catalogue);
         self.due.works.insert(index);

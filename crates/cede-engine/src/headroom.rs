@@ -17,7 +17,7 @@ impl Engine {
     pub(crate) fn is_wary(&self, work: &Work) -> bool {
         let declared = &work.declared;
         let saves = declared.checkpoint_time.or(declared.checkpoint_interval).is_some()
-            || declared.last_checkpoint.is_some()
+            || work.spec.declared.last_checkpoint.is_some()
             || work.standing.saved.last.is_some();
         work.standing.interruptions > 0 && work.priority() < 0 && !saves && work.spec.replica_of.is_none()
     }
@@ -26,8 +26,8 @@ impl Engine {
     pub(crate) fn headroom_for(&self, work: &Work, claim: &Claim) -> Option<Amount> {
         let borrows = !claim.inside && !claim.reserved && claim.bound.is_none() && claim.share.gpus() > 0;
         (borrows && self.settings.victims == VictimRule::LeastCost && self.is_wary(work)).then_some(())?;
-        let installed: Amount = self.nodes.in_order.iter().map(|node| self.nodes[*node].gpus).sum();
-        Some(installed * Amount::from(self.settings.headroom_percent) / 100 / STEP * STEP).filter(|gpus| *gpus > 0)
+        Some(self.nodes.gpus * Amount::from(self.settings.headroom_percent) / 100 / STEP * STEP)
+            .filter(|gpus| *gpus > 0)
     }
 
     pub(crate) fn headroom_deadline(&self, index: usize, now: Time) -> Time {

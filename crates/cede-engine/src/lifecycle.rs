@@ -13,11 +13,12 @@ impl Engine {
     pub(crate) fn take_stock(&mut self, now: Time) {
         for index in self.due.works.iter().copied().collect::<Vec<_>>() {
             let work = &self.works[index];
-            if work.run().is_none() && !work.presence.pods.is_empty() {
+            let adopts = work.run().is_none() && !work.presence.pods.is_empty();
+            if adopts {
                 self.adopt(index, now);
             }
             self.link_victims(index, now);
-            if self.entries[index].stay.runs() {
+            if self.entries[index].stay.runs() && !adopts {
                 self.refresh(index, now);
             }
         }
@@ -30,7 +31,7 @@ impl Engine {
             while !self.due.works.is_empty() {
                 // By id, so that nothing depends on the order in which workloads were heard of.
                 let mut due: Vec<_> = std::mem::take(&mut self.due.works).into_iter().collect();
-                due.sort_unstable_by_key(|work| self.works[*work].run().map(|_| self.works[*work].id()));
+                due.sort_by_cached_key(|work| self.works[*work].run().map(|_| self.works[*work].id().as_str()));
                 for index in due {
                     if self.works[index].run().is_some() {
                         self.advance_run(index, now);

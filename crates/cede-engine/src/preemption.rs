@@ -56,7 +56,7 @@ impl Engine {
                 preemptor: work.id().clone(),
                 project: work.spec.project.clone(),
                 class: work.class_name().into(),
-                gpus: narrow(work.form.share().gpus()),
+                gpus: narrow(work.form.share.gpus()),
                 nodes: slots.iter().map(|slot| slot.node.clone()).collect::<BTreeSet<_>>().into_iter().collect(),
                 waited,
                 victims,

@@ -68,7 +68,7 @@ pub struct Claim {
 impl Engine {
     /// For a waiter that is not in the ledger, or holds only against starvation.
     pub(crate) fn claim(&self, work: &Work, now: Time) -> Claim {
-        self.claim_for(work, work.form.share(), now)
+        self.claim_for(work, work.form.share, now)
     }
 
     /// For `share` more.
@@ -80,7 +80,7 @@ impl Engine {
         let counted = work.run().is_some() || service.is_some_and(|replicas| replicas.staying > 0);
         share[Dimension::Workloads] = (!counted).into();
 
-        let covered = self.reserved_for(work).min(account.reserved_unused).min(share.gpus());
+        let covered = self.reserved_for(work).min(account.reserved_unused()).min(share.gpus());
         let reserved = covered > 0 && covered == share.gpus();
         let added = share - Share::only(Dimension::Gpus, covered);
         let usage = Usage { account, own: &share, total: account.usage(work.priority().into()) + added };

@@ -159,7 +159,7 @@ impl Diagnosis<'_> {
                 return Some(Reason::GpuTypeUnavailable { wanted: form.models.clone(), exists });
             }
         }
-        let wanted = form.share().gpus();
+        let wanted = form.share.gpus();
         let free = |own: bool| {
             engine
                 .nodes

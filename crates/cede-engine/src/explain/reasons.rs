@@ -163,7 +163,7 @@ impl Engine {
     fn facts(&self, index: usize, now: Time) -> Vec<(String, String)> {
         let (work, entry) = (&self.works[index], &self.entries[index]);
         let account = &self.accounts[work.account];
-        let share = if entry.stay.runs() { entry.share } else { work.form.share() };
+        let share = if entry.stay.runs() { entry.share } else { work.form.share };
         let asks: Vec<_> = share
             .dimensions()
             .filter(|one| *one != Dimension::Workloads)

@@ -39,7 +39,7 @@ impl Engine {
             class: work.class_name().into(),
             priority: (runs || work.class.is_some()).then(|| work.priority()),
             preemptible: work.preemptible(),
-            gpus: narrow(if runs { entry.share } else { work.form.share() }.gpus()),
+            gpus: narrow(if runs { entry.share } else { work.form.share }.gpus()),
             phase: work.standing.phase(),
             inside_quota: self.is_inside_quota(index, now),
             nodes: if runs { self.nodes_of(index) } else { Vec::new() },

@@ -86,7 +86,7 @@ pub struct Workload {
     pub guest: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Declarations {
     /// Empty if it declares none.
     pub owner: String,

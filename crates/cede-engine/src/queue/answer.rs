@@ -29,8 +29,6 @@ pub struct Answer {
     pub nodes: Vec<usize>,
     until: Option<Time>,
     pub stale: bool,
-    /// It rests on a shortlist, which may have missed the changes after this mark.
-    behind: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -81,7 +79,6 @@ impl Engine {
             Outcome::Start(work, seats) => self.start(work, &seats, now),
             Outcome::Preempt(work, choice, reasoning) => self.preempt(work, &choice, reasoning, now),
             Outcome::Wait(answer) => {
-                self.lines[line].seen = answer.behind.unwrap_or(self.changes.mark());
                 self.settle_on(line, head, answer, now);
                 return false;
             }
@@ -204,11 +201,11 @@ impl Engine {
         if let Some(outcome) = self.revise(line, &want, &answer, members) {
             return outcome;
         }
-        let (search, behind) = match self.shortlists(&want) {
+        let search = match self.shortlists(&want) {
             true => rankings.search(self, &want, answer.terms),
-            false => (self.search(&want, answer.terms, &self.nodes.in_order), None),
+            false => self.search(&want, answer.terms, &self.nodes.in_order),
         };
-        self.conclude(&want, Answer { behind, ..answer }, search, members)
+        self.conclude(&want, answer, search, members)
     }
 
     /// Beyond what a plain placement finds.
@@ -276,8 +273,11 @@ impl Engine {
             let wait = self.wait_of(member, want.claim.inside, now);
             match self.judge(want, wait, &choice) {
                 Judgement::Go(grounds) => {
-                    let respected =
-                        if search.guarded { self.respected(want, answer.terms, &choice) } else { Vec::new() };
+                    let respected = if search.guarded {
+                        self.respected(want, answer.terms, &choice, &search.sites)
+                    } else {
+                        Vec::new()
+                    };
                     let alternatives = self.alternatives(want, &choice);
                     return Outcome::Preempt(
                         member,
@@ -299,12 +299,11 @@ impl Engine {
     }
 
     /// The protections of those who would have been stopped instead, were there none.
-    fn respected(&self, want: &Want, terms: Terms, choice: &Choice) -> Vec<Shielded> {
+    fn respected(&self, want: &Want, terms: Terms, choice: &Choice, nodes: &[usize]) -> Vec<Shielded> {
         if choice.victims().all(|victim| victim.cause == Some(Cause::Idle)) {
             return Vec::new();
         }
-        let unheeded =
-            self.search(want, Terms { protections: false, worth: None, ..terms }, &self.nodes.in_order).choice;
+        let unheeded = self.search(want, Terms { protections: false, worth: None, ..terms }, nodes).choice;
         let better = unheeded.filter(|other| {
             other.level.tier < choice.level.tier
                 || other.level.priority < choice.level.priority

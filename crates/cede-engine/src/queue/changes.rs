@@ -3,7 +3,8 @@
 use super::answer::{Answer, Verdict};
 use super::lines::Line;
 use crate::engine::Engine;
-use crate::model::{Time, VictimRule};
+use crate::model::{Dimension, Time, VictimRule};
+use crate::quota::Usage;
 use crate::state::amounts::{Amount, Res};
 use crate::state::changes::Change;
 use crate::state::ledger::Stay;
@@ -12,6 +13,20 @@ impl Engine {
     /// Whether its project's usage has changed where the line stands with it.
     pub(super) fn stands_differently(&self, index: usize, now: Time) -> bool {
         let line = &self.lines[index];
+        // Most projects bound a waiter only by their quota, and then the line itself knows enough.
+        let account = &self.accounts[line.account()];
+        let memory = Dimension::GpuMemory as usize;
+        let unbounded = account.limit.iter().all(Option::is_none) && account.quota[memory].is_none() && !account.spent;
+        if unbounded && line.is_plain() && self.settings.victims == VictimRule::LeastCost {
+            let own = line.form.share;
+            let inside = Usage { account, own: &own, total: account.usage(line.priority().into()) + own }.inside();
+            match (&line.queued, &line.answer) {
+                // One that has fallen back is put in its place when its turn comes.
+                (Some(place), _) => return inside && place.borrows,
+                (None, Some(answer)) if answer.claim.bound.is_none() => return inside != answer.claim.inside,
+                _ => {}
+            }
+        }
         let Some((head, answer)) = line.head().zip(line.answer.as_ref()) else { return true };
         let baseline = self.settings.victims == VictimRule::NewestFirst && answer.claim.inside;
         let holds = self.entries[head].stay == Stay::Freeing;
@@ -62,7 +77,7 @@ impl Engine {
 
     fn is_plainly_inside(&self, entry: &crate::state::ledger::Entry) -> bool {
         let account = &self.accounts[entry.account];
-        crate::quota::Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
+        Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
     }
 
     /// A quick test, by GPUs alone, that every node passes where a pod of the line could be given room.
@@ -71,7 +86,7 @@ impl Engine {
     }
 
     /// The most of a resource that could be freed on a node.
-    pub(crate) fn clearable(&self, node: usize, res: Res, may_stop: impl Fn(i64) -> bool) -> Amount {
+    fn clearable(&self, node: usize, res: Res, may_stop: impl Fn(i64) -> bool) -> Amount {
         let tenants = self.nodes[node].tenants.iter().map(|tenant| (tenant, &self.entries[tenant.work]));
         let held = tenants.filter(|(_, entry)| entry.idle || entry.stoppable && may_stop(entry.priority.into()));
         let held: Amount =

@@ -18,6 +18,7 @@ use crate::state::work::Work;
 struct Likeness {
     account: usize,
     form: u64,
+    priority: i32,
     class: String,
     preemptible: bool,
     reclaimed: bool,
@@ -60,8 +61,18 @@ impl Line {
         self.by_wait.first().map(|(_, (.., work))| *work)
     }
 
-    pub const fn form_id(&self) -> u64 {
-        self.likeness.form
+    pub const fn account(&self) -> usize {
+        self.likeness.account
+    }
+
+    pub const fn priority(&self) -> i32 {
+        self.likeness.priority
+    }
+
+    /// Preemptible Jobs that hold nothing, with no reservation to heed.
+    pub const fn is_plain(&self) -> bool {
+        let Likeness { preemptible, service, reservations, alone, .. } = &self.likeness;
+        *preemptible && service.is_none() && reservations.0.is_empty() && alone.is_none()
     }
 
     pub const fn is_alone(&self) -> bool {
@@ -74,6 +85,7 @@ pub struct Lines {
     all: Slab<Line>,
     by_likeness: BTreeMap<Likeness, usize>,
     live: BTreeSet<usize>,
+    by_need: BTreeMap<(u64, Option<usize>), BTreeSet<usize>>,
     with_pod_rules: usize,
     /// To be served whatever has changed.
     pub asked: BTreeSet<usize>,
@@ -100,6 +112,11 @@ impl Lines {
 
     pub fn from(&self, first: usize) -> impl Iterator<Item = (usize, &Line)> {
         self.live.range(first..).map(|index| (*index, &self.all[*index]))
+    }
+
+    /// In groups that need the same free room.
+    pub fn by_need(&self) -> impl Iterator<Item = &BTreeSet<usize>> {
+        self.by_need.values()
     }
 
     pub const fn any_have_pod_rules(&self) -> bool {
@@ -142,6 +159,7 @@ impl Engine {
         Likeness {
             account: work.account,
             form: work.form.id,
+            priority: work.priority(),
             class: work.class_name().into(),
             preemptible: work.preemptible(),
             reclaimed: super::order::was_reclaimed(work),
@@ -178,6 +196,7 @@ impl Engine {
         let line = lines.by_likeness.get(&likeness).copied().unwrap_or_else(|| {
             let line =
                 lines.all.insert(Line { likeness: likeness.clone(), form: work.form.clone(), ..Line::default() });
+            lines.by_need.entry((likeness.form, likeness.alone)).or_default().insert(line);
             lines.by_likeness.insert(likeness, line);
             lines.live.insert(line);
             lines.with_pod_rules += usize::from(work.form.has_pod_rules);
@@ -210,6 +229,10 @@ impl Engine {
         }
         let line = lines.all.remove(at);
         lines.by_likeness.remove(&line.likeness);
+        let need = (line.likeness.form, line.likeness.alone);
+        if lines.by_need.get_mut(&need).is_some_and(|alike| alike.remove(&at) && alike.is_empty()) {
+            lines.by_need.remove(&need);
+        }
         lines.live.remove(&at);
         lines.asked.remove(&at);
         lines.with_pod_rules -= usize::from(line.form.has_pod_rules);

@@ -5,6 +5,8 @@ mod changes;
 pub mod lines;
 pub mod order;
 
+use std::collections::BTreeSet;
+
 use crate::engine::Engine;
 use crate::model::{Span, Time};
 use crate::state::ledger::Stay;
@@ -69,23 +71,22 @@ impl Engine {
         for account in std::mem::take(&mut self.due.accounts) {
             asked.extend(self.accounts[account].lines.iter().filter(|line| self.stands_differently(**line, now)));
         }
-        let few = !self.lines_take_turns();
-        if freed || few && self.lines.swept != mark {
-            let (mut untouched, mut fits) = (Vec::new(), std::collections::BTreeMap::new());
-            for (index, line) in self.lines.iter().filter(|(_, line)| line.queued.is_none()) {
-                let mut may_fit = || match line.is_alone() {
-                    true => self.may_fit_now(line),
-                    false => *fits.entry(line.form_id()).or_insert_with(|| self.may_fit_now(line)),
-                };
-                if freed && may_fit() || few && self.is_touched(line) {
-                    asked.insert(index);
-                } else if few {
-                    untouched.push(index);
+        if freed {
+            let may_fit =
+                |lines: &&BTreeSet<usize>| lines.first().is_some_and(|one| self.may_fit_now(&self.lines[*one]));
+            let fitting = self.lines.by_need().filter(may_fit).flatten();
+            asked.extend(fitting.filter(|line| self.lines[**line].queued.is_none()));
+        }
+        if !self.lines_take_turns() {
+            if freed || self.lines.swept != mark {
+                let resting = self.lines.iter().filter(|(index, line)| line.queued.is_none() && !asked.contains(index));
+                for (line, touched) in Vec::from_iter(resting.map(|(index, line)| (index, self.is_touched(line)))) {
+                    match touched {
+                        true => _ = asked.insert(line),
+                        false => self.lines[line].seen = mark,
+                    }
                 }
             }
-            untouched.into_iter().for_each(|line| self.lines[line].seen = mark);
-        }
-        if few {
             self.lines.swept = mark;
         } else if self.lines.swept != mark && self.timers.get(&Timer::Review).is_none() {
             asked.extend(self.next_turn(now));

@@ -11,7 +11,7 @@ use crate::state::work::Work;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     unreserved: bool,
-    borrows: bool,
+    pub borrows: bool,
     priority: Reverse<i32>,
     submitted: (Time, u64),
     id: WorkloadId,

@@ -137,8 +137,8 @@ impl Engine {
     }
 
     pub(crate) fn count_reserved(&mut self, account: usize) {
-        self.accounts[account].reserved_unused =
-            self.unused(|reserved| reserved.spec.project == self.accounts[account].name);
+        let unused = self.unused(|reserved| reserved.spec.project == self.accounts[account].name);
+        self.accounts[account].set_reserved_unused(unused);
     }
 
     /// The unused GPUs of the open reservations that are for this workload.

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
+use smallvec::SmallVec;
+
 use super::amounts::{Amount, Share};
 use crate::model::{Dimension, Meter, Project, Time};
 
@@ -20,7 +22,7 @@ pub struct Account {
     pub quota: Ceilings,
     pub limit: Ceilings,
     /// From the highest rank down: all that is staying or held at that rank or above.
-    ranks: Vec<(i64, Share)>,
+    ranks: SmallVec<[(i64, Share); 4]>,
     /// Stopping, or chosen to stop.
     pub going: Share,
     /// The part of `going` that should have gone by now.
@@ -28,7 +30,9 @@ pub struct Account {
     /// The part of what is staying that only holds room so far.
     pub held: Share,
     /// The GPUs of its open reservations that their work does not use.
-    pub reserved_unused: Amount,
+    reserved_unused: Amount,
+    /// The highest rank whose usage passes the quota in any dimension.
+    pub over_quota_at: i64,
     pub works: BTreeSet<usize>,
     /// Those of them that run or hold room.
     pub placed: BTreeSet<usize>,
@@ -52,6 +56,32 @@ impl Account {
         self.quota[Dimension::Gpus as usize].get_or_insert(0);
         self.quota[Dimension::Workloads as usize] = None;
         self.spec = spec;
+        self.compare_with_quota();
+    }
+
+    pub const fn reserved_unused(&self) -> Amount {
+        self.reserved_unused
+    }
+
+    pub fn set_reserved_unused(&mut self, gpus: Amount) {
+        if std::mem::replace(&mut self.reserved_unused, gpus) != gpus {
+            self.compare_with_quota();
+        }
+    }
+
+    fn compare_with_quota(&mut self) {
+        let exceeds = |staying: &Share| {
+            let usage = *staying + Share::only(Dimension::Gpus, self.reserved_unused);
+            usage.0.iter().zip(&self.quota).any(|(used, quota)| quota.is_some_and(|quota| *used > quota))
+        };
+        self.over_quota_at =
+            self.ranks.iter().find(|(_, staying)| exceeds(staying)).map_or(i64::MIN, |(rank, _)| *rank);
+    }
+
+    /// Of its preemptible work that is staying or held.
+    pub fn lowest_priority(&self) -> Option<i32> {
+        let all = self.ranks.last().map(|(_, sum)| sum).filter(|sum| !sum.is_empty())?;
+        self.ranks.iter().find(|(_, sum)| sum == all).and_then(|(rank, _)| i32::try_from(*rank).ok())
     }
 
     pub fn add(&mut self, rank: i64, share: Share) {
@@ -60,6 +90,7 @@ impl Account {
             self.ranks.insert(at, (rank, self.staying_from(rank)));
         }
         self.ranks[at..].iter_mut().for_each(|(_, sum)| *sum += share);
+        self.compare_with_quota();
     }
 
     /// The work that is staying or held, at this rank or above.

@@ -21,7 +21,8 @@ const KEPT: usize = 512;
 pub struct Changes {
     recent: Vec<Change>,
     forgotten: u64,
-    voided: u64,
+    /// How often any workload has taken, left or changed its room.
+    pub moves: u64,
     /// Room that can be started in has appeared since the lines were last swept.
     pub freed: bool,
 }
@@ -38,22 +39,12 @@ impl Changes {
     /// Voids every answer given so far.
     pub fn everything(&mut self) {
         self.forgotten = self.mark() + 1;
-        self.voided = self.forgotten;
         self.recent.clear();
         self.freed = true;
     }
 
     pub fn mark(&self) -> u64 {
         self.forgotten + self.recent.len() as u64
-    }
-
-    /// The mark at which every answer was last voided.
-    pub const fn voided(&self) -> u64 {
-        self.voided
-    }
-
-    pub fn latest(&self, most: usize) -> &[Change] {
-        &self.recent[self.recent.len().saturating_sub(most)..]
     }
 
     /// `None` if they are no longer known.

@@ -10,6 +10,8 @@ use crate::model::{Declarations, Dimension, PodShape, PodTerm, Workload, model_m
 pub struct Form {
     pub id: u64,
     pub sets: Vec<SetForm>,
+    /// What it needs in order to start, GPU memory aside.
+    pub share: Share,
     pub models: Vec<String>,
     pub topology: Option<String>,
     /// Where its pods may go depends on the other pods there.
@@ -36,11 +38,6 @@ impl SetForm {
 }
 
 impl Form {
-    /// What it needs in order to start, GPU memory aside.
-    pub fn share(&self) -> Share {
-        self.sets.iter().fold(Share::default(), |sum, set| sum + set.share.times(set.fewest.into()))
-    }
-
     pub fn pods(&self) -> u64 {
         self.sets.iter().map(|set| u64::from(set.fewest)).sum()
     }
@@ -83,9 +80,10 @@ impl Forms {
             self.accepted.insert(model.clone(), products.collect());
         }
         self.made += 1;
-        let sets = key.0.iter().map(|(fewest, shape)| set_form(*fewest, shape, catalogue)).collect();
-        let form =
-            Arc::new(Form { id: self.made, sets, models: key.1.clone(), topology: key.2.clone(), has_pod_rules });
+        let sets = Vec::from_iter(key.0.iter().map(|(fewest, shape)| set_form(*fewest, shape, catalogue)));
+        let share = sets.iter().fold(Share::default(), |sum, set| sum + set.share.times(set.fewest.into()));
+        let (models, topology) = (key.1.clone(), key.2.clone());
+        let form = Arc::new(Form { id: self.made, sets, share, models, topology, has_pod_rules });
         self.known.insert(key, form.clone());
         form
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::accounts::FIRST;
-use super::amounts::{Amount, Share};
+use super::amounts::{Amount, Share, narrow, times};
 use super::changes::Change;
 use super::forms::{Form, SetForm};
 use super::nodes::{Cell, Tenant};
@@ -152,6 +152,7 @@ impl Engine {
     fn note_move(&mut self, work: usize, old: &Entry) {
         let new = &self.entries[work];
         let (stay, account, rank, share) = (new.stay, new.account, new.rank, new.share);
+        self.changes.moves += 1;
         let only_chosen = (old.stay, stay) == (Stay::Staying, Stay::Leaving);
         self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen || self.lines.any_have_pod_rules();
         self.due.starvation |= self.lines.some_starve_in_vain && (old.service.is_some() || old.stay == Stay::Stuck);
@@ -221,7 +222,10 @@ impl Engine {
             }
             let tenants = &mut self.nodes[seat.node].tenants;
             if adds {
-                tenants.push(Tenant { work, set: seat.set, pods: seat.pods });
+                let (Seat { set, pods, .. }, Entry { account, idle, .. }) = (*seat, entry);
+                let gpus = narrow(times(entry.form.sets[set].share.gpus(), pods.into()));
+                let rank = if entry.stay.counts() { entry.rank } else { FIRST };
+                tenants.push(Tenant { work, set, pods, account: *account, rank, idle: *idle, gpus });
             } else {
                 tenants.retain(|tenant| tenant.work != work);
             }

@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod amounts;
 pub mod changes;
+pub mod declarations;
 pub mod forms;
 pub mod ledger;
 pub mod nodes;

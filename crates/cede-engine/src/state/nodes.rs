@@ -1,7 +1,9 @@
 //! Nodes, what is on them, and an index of their free GPUs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
+
+use smallvec::SmallVec;
 
 use super::amounts::{Amount, Catalogue, Res, Share, times};
 use super::forms::SetForm;
@@ -41,6 +43,13 @@ pub struct Tenant {
     pub work: usize,
     pub set: usize,
     pub pods: u32,
+    /// The rest is copied from its entry, so that a survey need not look that up.
+    pub account: usize,
+    /// [`super::accounts::FIRST`] unless it fills its quota by its priority.
+    pub rank: i64,
+    pub idle: bool,
+    /// Of all these pods, in every GPU resource.
+    pub gpus: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,10 +62,11 @@ pub struct NodeState {
     pub product: Option<usize>,
     /// Allocatable, of every GPU resource.
     pub gpus: Amount,
-    pub cells: Vec<(Res, Cell)>,
+    /// These and the tenants are inline, so that a survey reads memory in order.
+    pub cells: SmallVec<[(Res, Cell); 4]>,
     /// Bytes on one card.
     pub card_bytes: Vec<(Res, Amount)>,
-    pub tenants: Vec<Tenant>,
+    pub tenants: SmallVec<[Tenant; 8]>,
     /// Keys of the outside pods on it.
     pub outside: BTreeSet<String>,
     /// Reservations with room here, and how many GPUs.
@@ -138,8 +148,12 @@ impl FreeGpus {
 pub struct Nodes {
     all: Vec<NodeState>,
     by_name: BTreeMap<String, usize>,
+    /// The same, for lookups alone: its order must reach no decision.
+    lookup: HashMap<String, usize>,
     /// Those that exist, by name.
     pub in_order: Vec<usize>,
+    /// Allocatable on all of those.
+    pub gpus: Amount,
     pub free_gpus: BTreeMap<Res, FreeGpus>,
     /// The bytes on the cards of each GPU resource and product.
     pub card_sizes: BTreeSet<(Res, Option<usize>, Amount)>,
@@ -155,13 +169,14 @@ impl Nodes {
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.by_name.get(name).copied()
+        self.lookup.get(name).copied()
     }
 
     pub fn intern(&mut self, name: &str) -> usize {
         self.find(name).unwrap_or_else(|| {
             self.all.push(NodeState { spec: Node { name: name.into(), ..Node::default() }, ..NodeState::default() });
             self.by_name.insert(name.into(), self.all.len() - 1);
+            self.lookup.insert(name.into(), self.all.len() - 1);
             self.all.len() - 1
         })
     }
@@ -213,6 +228,7 @@ impl Nodes {
             return;
         }
         self.in_order = self.existing().map(|(index, _)| index).collect();
+        self.gpus = self.existing().map(|(_, node)| node.gpus).sum();
         self.free_gpus.clear();
         self.card_sizes.clear();
         for (order, index) in self.in_order.iter().enumerate() {

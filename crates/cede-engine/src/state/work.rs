@@ -7,14 +7,14 @@ use super::forms::Form;
 use crate::classes::Class;
 use crate::idle::Watch;
 use crate::model::{
-    Declarations, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Submission, Time, Workload, WorkloadId,
+    Declarations, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Time, Workload, WorkloadId,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Work {
     pub spec: Workload,
-    /// With its project's defaults filled in, and always a class and an owner.
-    pub declared: Declarations,
+    /// With its project's defaults filled in, and always a class and an owner. Its last checkpoint is only in `spec`.
+    pub declared: Arc<Declarations>,
     /// `None` while no class has that name.
     pub class: Option<Class>,
     pub form: Arc<Form>,
@@ -86,26 +86,6 @@ impl Work {
     pub fn avoids(&self, node: &str) -> bool {
         let avoided = self.standing.avoids.as_ref();
         avoided.is_some_and(|avoided| avoided.nodes.is_empty() || avoided.nodes.iter().any(|one| one == node))
-    }
-}
-
-/// What a workload declares, with `default_class` where neither it nor its project names one.
-pub fn filled_in(spec: &Workload, submission: &Submission, default_class: &str) -> Declarations {
-    let (own, defaults) = (spec.declared.clone(), &submission.defaults);
-    let owner = [&own.owner, &defaults.owner, &spec.submitter].into_iter().find(|owner| !owner.is_empty());
-    Declarations {
-        owner: owner.cloned().unwrap_or_default(),
-        class: own.class.or_else(|| defaults.class.clone()).or(own.pod_class).or_else(|| Some(default_class.into())),
-        pod_class: None,
-        preemptible: own.preemptible.or(defaults.preemptible),
-        min_members: own.min_members.or(defaults.min_members),
-        gpu_models: if own.gpu_models.is_empty() { defaults.gpu_models.clone() } else { own.gpu_models },
-        topology: own.topology.or_else(|| defaults.topology.clone()),
-        last_checkpoint: own.last_checkpoint,
-        checkpoint_interval: own.checkpoint_interval.or(defaults.checkpoint_interval),
-        checkpoint_time: own.checkpoint_time.or(defaults.checkpoint_time),
-        restore_time: own.restore_time.or(defaults.restore_time),
-        expected_runtime: own.expected_runtime.or(defaults.expected_runtime),
     }
 }
 

@@ -6,6 +6,7 @@ mod greedy;
 pub mod levels;
 mod offers;
 pub mod problem;
+mod reach;
 pub mod shortlist;
 mod validity;
 
@@ -223,7 +224,7 @@ impl Problem<'_> {
 
     /// Of a project's work at one priority, no more can go than it has borrowed and its largest workload.
     fn quotas_give_enough(&self, sites: &[&Site], level: Level) -> bool {
-        let (engine, wanted) = (self.engine, self.want.form.share().gpus());
+        let (engine, wanted) = (self.engine, self.want.form.share.gpus());
         let gpus_only = self.resources.len() == 1 && wanted > 0 && engine.settings.victims == VictimRule::LeastCost;
         if !gpus_only {
             return true;

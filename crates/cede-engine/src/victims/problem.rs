@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::Terms;
 use super::levels::{Level, Tier, Turn};
+use super::reach::Reach;
 use crate::engine::Engine;
 use crate::model::{Cause, Dimension, Shield, Time, VictimRule};
 use crate::placement::room::{Horizon, Outlook, Want};
@@ -81,6 +82,7 @@ pub struct Problem<'a> {
     pub engine: &'a Engine,
     pub want: &'a Want<'a>,
     pub terms: Terms,
+    reach: Reach,
     pub resources: SmallVec<[Res; 4]>,
     /// What one pod of each set needs of each resource.
     pub demands: SmallVec<[SmallVec<[Amount; 4]>; 2]>,
@@ -100,6 +102,10 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(engine: &'a Engine, want: &'a Want<'a>, terms: Terms, nodes: &[usize]) -> Self {
+        Self::within(Reach::new(engine, want, terms), engine, want, terms, nodes)
+    }
+
+    pub(super) fn within(reach: Reach, engine: &'a Engine, want: &'a Want<'a>, terms: Terms, nodes: &[usize]) -> Self {
         let mut resources: SmallVec<[Res; 4]> = SmallVec::new();
         let needed = want.form.sets.iter().filter(|set| set.fewest > 0);
         for (res, _) in needed.flat_map(|set| &set.requests) {
@@ -114,6 +120,7 @@ impl<'a> Problem<'a> {
             engine,
             want,
             terms,
+            reach,
             freeable: resources.iter().map(|_| 0).collect(),
             resources,
             demands,
@@ -178,7 +185,8 @@ impl<'a> Problem<'a> {
         let before = (self.amounts.len(), self.stakes.len(), self.candidates.len(), self.seen.len());
         self.amounts.extend(self.resources.iter().map(|res| engine.free(want, index, *res, &outlook)));
         let node = &engine.nodes[index];
-        for tenant in &node.tenants {
+        let reach = self.reach;
+        for tenant in node.tenants.iter().filter(|tenant| reach.covers(engine, tenant)) {
             let entry = &engine.entries[tenant.work];
             if !(entry.stoppable || entry.idle)
                 || !node.booked.is_empty() && engine.is_sheltered(want, tenant.work, index)
@@ -237,7 +245,7 @@ impl<'a> Problem<'a> {
     fn assess(&mut self, work: usize) -> Option<Candidate> {
         let (engine, want) = (self.engine, self.want);
         let entry = &engine.entries[work];
-        let own = entry.account == want.work.account;
+        let own = self.is_own(work);
         let lower = entry.priority < want.work.priority();
         let idle = entry.idle && self.terms.takes_idle && engine.may_stop_idle(work, self.terms.rehearsal, want.now);
         let reclaims = !own && self.terms.reclaims;
@@ -312,10 +320,13 @@ impl<'a> Problem<'a> {
         }
     }
 
+    fn is_own(&self, work: usize) -> bool {
+        self.reach.account == Some(self.engine.entries[work].account)
+    }
+
     /// The waiter, where it fills the quota of this workload's project.
     fn counted_in(&self, work: usize) -> Share {
-        let own = self.engine.entries[work].account == self.want.work.account;
-        if own { self.want.claim.share } else { Share::default() }
+        if self.is_own(work) { self.want.claim.share } else { Share::default() }
     }
 
     pub fn usage_of(&self, work: usize) -> Share {
@@ -330,7 +341,7 @@ impl<'a> Problem<'a> {
         if usage.inside() {
             return 0;
         }
-        let wholly = !self.terms.reclaims && entry.account != self.want.work.account;
+        let wholly = !self.terms.reclaims && !self.is_own(work);
         let borrows = |res: &Res| usage.borrows(self.engine.catalogue[*res].dimension, wholly);
         self.resources.iter().zip(0..).filter(|(res, _)| borrows(res)).fold(0, |mask, (_, at)| mask | bit(at))
     }

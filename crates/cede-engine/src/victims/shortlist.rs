@@ -1,66 +1,71 @@
 //! In a large, busy cluster, the few nodes on which a waiter's victims are sought.
 //!
-//! One survey of every node ranks them for all waiters of one shape and standing. A waiter then gets the first of
-//! those, the first of those with its own project's lower work, and those that have just changed. Its search says that it was
-//! bounded.
+//! One survey of every node ranks them for all waiters of one shape and standing, and each change keeps that ranking
+//! true. A waiter gets the first of those nodes and the first of those with its own project's lower work, and more of
+//! both until no other node could open at a lower level. Its cost is not proven least, and its search says so.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
-use super::levels::{Level, Tier};
-use super::problem::{Problem, Site};
+use super::levels::{Level, Tier, Turn};
+use super::problem::{Problem, Site, Stake};
+use super::reach::Reach;
 use super::{Search, Terms};
 use crate::engine::Engine;
 use crate::model::{Span, Time};
 use crate::placement::room::Want;
-use crate::state::amounts::{Amount, Res, Share};
+use crate::state::amounts::Share;
 use crate::state::changes::Change;
 
 /// Up to this many nodes, every search covers them all.
 const ALWAYS_SURVEYED: usize = 256;
-/// How many ranked nodes a search gets beyond two for each pod.
-const SPARE: usize = 4;
-const RECENT_CHANGES: usize = 6;
+/// How many nodes a search begins with for each pod, and by what factor it takes more.
+const FOR_EACH_POD: usize = 2;
+const WIDENING: usize = 4;
+/// Costs drift past one another and protections lapse, with no change to tell of it.
 const RANKING_LASTS: Span = Span::minutes(1);
 
-/// The form, the priority below which it may stop work, and whether it takes idle work.
-type Standing = (u64, i64, bool);
+/// The form, the priority below which it may stop work, and whether it takes idle work and yields held room.
+type Standing = (u64, i64, bool, bool);
 type Ranked = (Level, u64, usize);
 
 #[derive(Clone, Debug, Default)]
 pub struct Rankings {
     cluster: BTreeMap<Standing, Ranking>,
-    /// By project, the waiter's priority, the priority below which it may stop work, and its GPUs' resource.
-    own: BTreeMap<(usize, i32, i64, Option<Res>), Own>,
+    /// By project.
+    own: BTreeMap<usize, Own>,
 }
 
-/// The nodes of a project's lower work, the cheapest first, each with the most GPUs that could be freed there.
+/// The nodes of a project's work that may be stopped, with its priority: the lowest first, and then the cheapest.
 #[derive(Clone, Debug, Default)]
 struct Own {
     /// The time, and the project's use, for which it holds.
     basis: (Time, Share),
-    nodes: Vec<(usize, Amount)>,
+    nodes: Vec<(i32, usize)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Ranking {
     made: Time,
+    /// The changes up to this mark are in it.
     mark: u64,
-    /// Each as it was when last looked at.
+    /// Each as it was when last looked at. It may have got worse since.
     nodes: BTreeSet<Ranked>,
+    /// How many at the front are as they stand, at what time and after how many moves.
+    checked: (usize, (Time, u64)),
 }
 
-struct Shortlist {
-    nodes: Vec<usize>,
-    /// The others that may be of use. `None` if that may be any.
-    rest: Option<Vec<usize>>,
-    /// The changes after this mark may have been missed.
-    mark: u64,
+/// One waiter's view of the nodes.
+#[derive(Clone, Copy)]
+struct Seeker<'a> {
+    engine: &'a Engine,
+    want: &'a Want<'a>,
+    terms: Terms,
+    reach: Reach,
 }
 
 impl Engine {
-    /// Lines that take turns are looked at again until they have seen every change, which a shortlist relies on.
     pub(crate) fn shortlists(&self, want: &Want) -> bool {
         let plain = want.form.sets.len() == 1 && want.form.topology.is_none() && want.form.models.len() < 2;
         let alike = !want.form.has_pod_rules && !want.claim.reserved && want.claim.largest_card.is_none();
@@ -71,106 +76,176 @@ impl Engine {
 }
 
 impl Rankings {
-    /// Also returns the mark after which changes may have been missed. Where the shortlist has no room, it goes on.
-    pub fn search(&mut self, engine: &Engine, want: &Want, terms: Terms) -> (Search, Option<u64>) {
-        let Shortlist { mut nodes, rest, mark } = self.shortlist(engine, want, terms);
-        let search = |nodes: &mut Vec<usize>| {
-            engine.nodes.put_in_order(nodes);
-            let mut search = engine.search(want, terms, nodes);
-            search.choice.iter_mut().for_each(|choice| choice.exact = false);
-            (search, Some(mark))
-        };
-        match (search(&mut nodes), rest) {
-            (found, _) if found.0.choice.as_ref().is_some_and(|choice| choice.level.tier < Tier::Protected) => found,
-            (none, Some(rest)) if rest.is_empty() => none,
-            (_, Some(rest)) => search(&mut [nodes, rest].concat()),
-            (_, None) => (engine.search(want, terms, &engine.nodes.in_order), None),
+    pub fn search(&mut self, engine: &Engine, want: &Want, terms: Terms) -> Search {
+        let seeker = Seeker { engine, want, terms, reach: Reach::new(engine, want, terms) };
+        let stranger = Seeker { reach: seeker.reach.of_any_project(), ..seeker };
+        let standing = (want.form.id, seeker.reach.others_below, terms.takes_idle, want.yields);
+        if !self.cluster.get_mut(&standing).is_some_and(|ranking| ranking.catch_up(stranger)) {
+            self.cluster.retain(|_, ranking| want.now - ranking.made < RANKING_LASTS);
+            self.cluster.insert(standing, Ranking::new(stranger));
         }
-    }
+        let ranking = self.cluster.entry(standing).or_default();
+        // No work of its own project opens before this.
+        let lowest = engine.accounts[want.work.account].lowest_priority();
+        let lowest = lowest.filter(|lowest| terms.armed && *lowest < want.work.priority());
+        let own_level = lowest.map(|priority| Level { tier: Tier::Borrowed, priority, turn: Turn::Own });
 
-    fn shortlist(&mut self, engine: &Engine, want: &Want, terms: Terms) -> Shortlist {
-        let (now, priority, mark) = (want.now, want.work.priority(), engine.changes.mark());
-        let below = match (terms.armed, terms.reclaims) {
-            (false, _) => i64::MIN,
-            (true, false) => priority.into(),
-            (true, true) => i64::MAX,
-        };
-        let standing = (want.form.id, below, terms.takes_idle);
-        let is_fresh =
-            |ranking: &Ranking| ranking.mark >= engine.changes.voided() && now - ranking.made < RANKING_LASTS;
-        if !self.cluster.get(&standing).is_some_and(is_fresh) {
-            self.cluster.retain(|_, ranking| is_fresh(ranking));
-        }
-        let rank = |nodes: &[usize]| {
-            let problem = Problem::new(engine, want, terms, nodes);
-            problem.sites.iter().map(|site| problem.ranked(site)).collect::<BTreeSet<_>>()
-        };
-        let ranking = self.cluster.entry(standing).or_insert_with(|| Ranking {
-            made: now,
-            mark,
-            nodes: rank(&engine.nodes.in_order),
-        });
-
-        let wanted = SPARE + 2 * want.form.pods() as usize;
-        let mut checked = BTreeSet::new();
+        let pods = want.form.pods() as usize;
+        let (mut count, mut widened) = (FOR_EACH_POD * pods, false);
         loop {
-            let first = ranking.nodes.iter().take(wanted).filter(|ranked| !checked.contains(*ranked));
-            let unchecked: Vec<Ranked> = first.copied().collect();
-            if unchecked.is_empty() {
-                break;
+            let (first, next) = ranking.first(count, stranger);
+            let enough_at = first.get(pods - 1).map(|(level, ..)| *level);
+            let with_own = own_level.is_some_and(|own| widened || enough_at.is_none_or(|level| own <= level));
+            let mut nodes = Vec::from_iter(first.iter().map(|(.., node)| *node));
+            if with_own {
+                let own = self.own.entry(want.work.account).or_default().nodes(seeker);
+                nodes.extend(own.filter(|node| seeker.could_use(*node)).take(count));
             }
-            unchecked.iter().for_each(|ranked| _ = ranking.nodes.remove(ranked));
-            let current = rank(&Vec::from_iter(unchecked.iter().map(|(.., node)| *node)));
-            ranking.nodes.extend(&current);
-            checked.extend(current);
+            let more_own = own_level.is_some() && (!with_own || nodes.len() == first.len() + count);
+            engine.nodes.put_in_order(&mut nodes);
+            let mut search = engine.search(want, terms, &nodes);
+            let found = search.choice.as_ref().map(|choice| choice.level).filter(|level| level.tier < Tier::Protected);
+            let unbeaten = |level: Level| {
+                next.is_none_or(|next| level <= next) && (with_own || own_level.is_none_or(|own| level < own))
+            };
+            if found.is_some_and(unbeaten) || next.is_none() && !more_own {
+                search.choice.iter_mut().for_each(|choice| choice.exact = false);
+                return search;
+            }
+            (count, widened) = (count.saturating_mul(WIDENING), true);
         }
-        let mut nodes = Vec::from_iter(ranking.nodes.iter().take(wanted).map(|(.., node)| *node));
-        let (mut rest, mark) = ((ranking.nodes.len() <= wanted).then(Vec::new), ranking.mark);
-        if terms.armed {
-            let each = want.form.sets[0].gpu.map_or(0, |(_, each)| each);
-            let mut own =
-                self.own_nodes(engine, want, below).iter().filter(|(_, gpus)| *gpus >= each).map(|(node, _)| *node);
-            nodes.extend(own.by_ref().take(wanted));
-            rest.iter_mut().for_each(|rest| rest.extend(own.by_ref()));
-        }
-        nodes.extend(engine.changes.latest(RECENT_CHANGES).iter().filter_map(|change| match change {
-            Change::Node(node) => Some(*node),
-            _ => None,
-        }));
-        Shortlist { nodes, rest, mark }
+    }
+}
+
+impl Seeker<'_> {
+    fn could_use(&self, node: usize) -> bool {
+        self.want.form.sets[0].gpu.is_none_or(|gpus| self.reach.could_free(self.engine, node, gpus))
     }
 
-    fn own_nodes(&mut self, engine: &Engine, want: &Want, below: i64) -> &[(usize, Amount)] {
-        let (account, priority) = (&engine.accounts[want.work.account], want.work.priority());
-        let (res, basis) = (want.form.sets[0].gpu.map(|(res, _)| res), (want.now, account.staying()));
-        let own = self.own.entry((want.work.account, priority, below, res)).or_default();
-        if own.basis != basis {
-            let entries = account.placed.iter().map(|work| &engine.entries[*work]);
-            let mut lower = Vec::from_iter(entries.filter(|entry| entry.stoppable && entry.priority < priority));
-            lower.sort_by_cached_key(|entry| (entry.priority, entry.cost(want.now).0 / entry.weight.max(1)));
-            let mut seen = BTreeSet::new();
-            let nodes =
-                lower.iter().flat_map(|entry| &entry.seats).map(|seat| seat.node).filter(|node| seen.insert(*node));
-            let gpus = |node| res.map_or(0, |res| engine.clearable(node, res, |other| other < below));
-            *own = Own { basis, nodes: nodes.map(|node| (node, gpus(node))).collect() };
+    /// Leaves out those that are of no use.
+    fn rank(&self, nodes: impl Iterator<Item = usize>) -> Vec<Ranked> {
+        let nodes = Vec::from_iter(nodes.filter(|node| self.could_use(*node)));
+        if nodes.is_empty() {
+            return Vec::new();
         }
-        &own.nodes
+        let problem = Problem::within(self.reach, self.engine, self.want, self.terms, &nodes);
+        problem.sites.iter().map(|site| problem.ranked(site)).collect()
+    }
+
+    fn moment(&self) -> (Time, u64) {
+        (self.want.now, self.engine.changes.moves)
+    }
+}
+
+impl Ranking {
+    fn new(seeker: Seeker) -> Self {
+        let nodes = BTreeSet::from_iter(seeker.rank(seeker.engine.nodes.in_order.iter().copied()));
+        Self {
+            made: seeker.want.now,
+            mark: seeker.engine.changes.mark(),
+            checked: (nodes.len(), seeker.moment()),
+            nodes,
+        }
+    }
+
+    /// Ranks again each node that may have got better. Returns false if it is too late for that.
+    fn catch_up(&mut self, seeker: Seeker) -> bool {
+        let engine = seeker.engine;
+        let Some(changes) = engine.changes.since(self.mark).filter(|_| seeker.want.now - self.made < RANKING_LASTS)
+        else {
+            return false;
+        };
+        let mut nodes = Vec::new();
+        let nodes_of = |work: &usize| engine.entries[*work].seats.iter().map(|seat| seat.node);
+        for change in changes {
+            match *change {
+                Change::Node(node) => nodes.push(node),
+                Change::Saved(work) => nodes.extend(nodes_of(&work)),
+                // Further over its quota than that, all of the priority was borrowed already.
+                Change::Borrowing { account, priority, excess, largest } => {
+                    let opens = excess < if seeker.terms.reclaims { 1 } else { largest }
+                        && priority < seeker.reach.others_below;
+                    let placed = engine.accounts[account].placed.iter().take(if opens { usize::MAX } else { 0 });
+                    nodes.extend(placed.filter(|work| engine.entries[**work].rank == priority).flat_map(nodes_of));
+                }
+            }
+        }
+        nodes.sort_unstable();
+        nodes.dedup();
+        if !changes.is_empty() {
+            self.nodes.extend(seeker.rank(nodes.into_iter()));
+            (self.mark, self.checked.0) = (engine.changes.mark(), 0);
+        }
+        true
+    }
+
+    /// The best `count` as they stand, and a level below which none of the others opens.
+    fn first(&mut self, count: usize, seeker: Seeker) -> (SmallVec<[Ranked; 8]>, Option<Level>) {
+        if self.checked.1 != seeker.moment() || self.checked.0 < count.min(self.nodes.len()) {
+            let mut checked = BTreeSet::new();
+            loop {
+                let front = self.nodes.iter().take(count).filter(|ranked| !checked.contains(*ranked));
+                let unchecked: SmallVec<[Ranked; 8]> = front.copied().collect();
+                if unchecked.is_empty() {
+                    break;
+                }
+                unchecked.iter().for_each(|ranked| _ = self.nodes.remove(ranked));
+                let current = seeker.rank(unchecked.iter().map(|(.., node)| *node));
+                self.nodes.extend(&current);
+                checked.extend(current);
+            }
+            self.checked = (count, seeker.moment());
+        }
+        let mut all = self.nodes.iter().copied();
+        (all.by_ref().take(count).collect(), all.next().map(|(level, ..)| level))
+    }
+}
+
+impl Own {
+    /// Those with work below the waiter's priority.
+    fn nodes(&mut self, Seeker { engine, want, .. }: Seeker) -> impl Iterator<Item = usize> {
+        let account = &engine.accounts[want.work.account];
+        let basis = (want.now, account.staying());
+        if self.basis != basis {
+            let mut nodes = Vec::with_capacity(account.placed.len());
+            for entry in account.placed.iter().map(|work| &engine.entries[*work]).filter(|entry| entry.stoppable) {
+                let cost = entry.cost(want.now).0 / entry.weight.max(1);
+                nodes.extend(entry.seats.iter().map(|seat| (seat.node, entry.priority, cost)));
+            }
+            nodes.sort_unstable();
+            nodes.dedup_by_key(|(node, ..)| *node);
+            nodes.sort_unstable_by_key(|(node, priority, cost)| (*priority, *cost, *node));
+            *self = Self { basis, nodes: nodes.into_iter().map(|(node, priority, _)| (priority, node)).collect() };
+        }
+        let below = want.work.priority();
+        self.nodes.iter().take_while(move |(priority, _)| *priority < below).map(|(_, node)| *node)
     }
 }
 
 impl Problem<'_> {
-    /// Roughly what room for one pod takes here: victims go by level and then by cost until it fits.
+    /// What room for one pod takes here, at the most: victims go by level and then by cost until it fits, and each
+    /// that it can then do without is spared.
     fn ranked(&self, site: &Site) -> Ranked {
-        let mut stakes: SmallVec<[_; 8]> = self.stakes(site).iter().collect();
+        let mut stakes: SmallVec<[&Stake; 8]> = self.stakes(site).iter().collect();
         stakes.sort_by_key(|stake| self.candidates[stake.candidate].opens);
-        let (mut free, mut level, mut cost) = (self.freed(site, |_| false), Level::of(Tier::Nobody), 0_u64);
-        for stake in stakes {
-            if self.hosts(site, 0, &free) > 0 {
-                break;
+        let mut free = self.freed(site, |_| false);
+        let add = |free: &mut [i128], stake: &Stake, sign: i128| {
+            free.iter_mut().zip(self.gives(stake)).for_each(|(free, more)| *free += sign * more);
+        };
+        let mut taken = 0;
+        while taken < stakes.len() && self.hosts(site, 0, &free) == 0 {
+            add(&mut free, stakes[taken], 1);
+            taken += 1;
+        }
+        let level =
+            stakes[..taken].last().map_or(Level::of(Tier::Nobody), |last| self.candidates[last.candidate].opens);
+        let mut cost = 0_u64;
+        for stake in stakes[..taken].iter().rev() {
+            add(&mut free, stake, -1);
+            if self.hosts(site, 0, &free) == 0 {
+                add(&mut free, stake, 1);
+                cost = cost.saturating_add(self.candidates[stake.candidate].score.cost);
             }
-            free.iter_mut().zip(self.gives(stake)).for_each(|(free, more)| *free += more);
-            let candidate = &self.candidates[stake.candidate];
-            (level, cost) = (candidate.opens, cost.saturating_add(candidate.score.cost));
         }
         (level, cost, site.node)
     }
