@@ -112,6 +112,10 @@ impl<'a> Pass<'a> {
         }
     }
 
+    pub fn runs_at(&self, work: &Tracked, moment: Moment) -> bool {
+        self.started_at.get(work.id()).map_or(work.run().is_some(), |index| *index < moment.grants)
+    }
+
     /// Whether it was stopping by then, or chosen to stop.
     pub fn is_going_at(&self, work: &Tracked, moment: Moment) -> bool {
         let chosen = |(_, decision): &(_, &Decision)| decision.victims.iter().any(|one| one.workload == *work.id());

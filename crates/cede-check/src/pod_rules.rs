@@ -70,7 +70,7 @@ pub fn check(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
 fn pods_at<'a>(pass: &Pass<'a>, work: &Tracked, moment: Moment) -> Vec<Pods<'a>> {
     let nodes = &pass.cluster.nodes;
     let mut all = Vec::new();
-    for other in pass.cluster.placed().filter(|other| other.id() == work.id() || pass.has_room_at(other, moment)) {
+    for other in pass.cluster.placed().filter(|other| other.id() == work.id() || pass.runs_at(other, moment)) {
         let terminating = pass.was(other).run.as_ref().is_some_and(|run| run.stop.is_some()) && !pass.starts(other);
         let own = other.id() == work.id();
         for (slot, shape) in other.shaped(&other.occupied).filter(|(slot, _)| slot.pods > 0) {

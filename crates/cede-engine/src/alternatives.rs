@@ -41,7 +41,8 @@ impl Engine {
     /// The first time by which expected finishes leave room.
     fn finish(&self, want: &Want, by: Time) -> Option<(Alternative, Time, Cost)> {
         let coming = self.endings.range((Bound::Excluded((want.now, usize::MAX)), Bound::Unbounded));
-        let endings: Vec<_> = coming.take_while(|(at, _)| *at <= by).take(ENDINGS_TRIED).copied().collect();
+        let mut endings: Vec<_> = coming.take_while(|(at, _)| *at <= by).take(ENDINGS_TRIED).copied().collect();
+        endings.sort_by_key(|(at, work)| (*at, self.works[*work].id()));
         if endings.is_empty() || want.claim.bound.is_some() {
             return None;
         }

@@ -69,6 +69,8 @@ pub struct Due {
     pub growing: BTreeSet<usize>,
     /// Workloads whose reason may have changed apart from their line's.
     pub reasons: BTreeSet<usize>,
+    /// Victims that are ready to stop.
+    pub stops: BTreeSet<usize>,
     pub bookings: bool,
     pub clearing: bool,
     pub starvation: bool,
@@ -81,6 +83,10 @@ pub struct Outbox {
     pub plan: Plan,
     pub changed: BTreeSet<usize>,
     pub meters: BTreeMap<String, Meter>,
+    /// Waiters whose preemption can still be taken back as if it had never been decided.
+    pub tentative: BTreeSet<usize>,
+    /// Those for whom one has been. Their next stands, so that every plan ends.
+    pub retracted: BTreeSet<usize>,
 }
 
 impl Engine {
@@ -92,12 +98,18 @@ impl Engine {
         self.run_meters(now);
         self.keep_reservations(now);
         self.advance(now);
-        self.serve_lines(now);
-        self.grow(now);
-        // What has grown may now be borrowed.
-        self.serve_lines(now);
-        self.keep_reservations(now);
-        self.advance(now);
+        loop {
+            self.serve_lines(now);
+            self.grow(now);
+            // What has grown may now be borrowed.
+            self.serve_lines(now);
+            let served = self.changes.mark();
+            self.keep_reservations(now);
+            self.advance(now);
+            if !self.stop_victims(now) && self.changes.mark() == served {
+                break;
+            }
+        }
         self.run_meters(now);
         self.finish_plan(now)
     }
@@ -121,7 +133,7 @@ impl Engine {
     }
 
     fn finish_plan(&mut self, now: Time) -> Plan {
-        let Outbox { mut plan, changed, meters } = std::mem::take(&mut self.out);
+        let Outbox { mut plan, changed, meters, .. } = std::mem::take(&mut self.out);
         let keyed = |work: usize| {
             let Work { standing: Standing { run, hold, preemption, .. }, spec, .. } = &self.works[work];
             ((run.is_some() || hold.is_some(), preemption.is_none()), spec.id.clone())

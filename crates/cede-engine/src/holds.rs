@@ -42,7 +42,9 @@ impl Engine {
         let victims = self.remaining_victims(index);
         let (will_fit, fits) = self.without_hold(index, |engine| {
             let want = Want { yields: false, ..engine.want(index, engine.claim(&engine.works[index], now), now) };
-            let will_fit = want.claim.bound.is_none() && engine.has_room(&want, &seats, Horizon::Later);
+            let will_fit = want.claim.bound.is_none()
+                && engine.has_room(&want, &seats, Horizon::Later)
+                && engine.pod_rules_allow(&want, &seats, Horizon::Unheld);
             (will_fit, will_fit && engine.can_move_in(&want, &seats))
         });
         if !will_fit {
@@ -99,7 +101,8 @@ impl Engine {
         let had_victims = want.work.standing.preemption.is_some();
         under_limit
             && vacant
-            && if had_victims { true } else { !want.form.has_pod_rules && self.has_room(want, seats, Horizon::Now) }
+            && (had_victims || self.has_room(want, seats, Horizon::Now))
+            && self.pod_rules_allow(want, seats, Horizon::Present)
     }
 
     /// When all that a holder waits for should have left. `None` if nothing is leaving.

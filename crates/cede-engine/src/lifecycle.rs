@@ -63,7 +63,8 @@ impl Engine {
         });
         let held = work.standing.hold.as_ref().map(|hold| hold.deadline);
         let avoided = work.standing.avoids.as_ref().map(|avoided| avoided.until);
-        self.timers.set(Timer::Work(index), soonest(now, of_run.into_iter().chain([held, avoided])));
+        let kept_out = self.reservations.iter().map(|reserved| held.map(|_| self.keeps_out_from(reserved, work)));
+        self.timers.set(Timer::Work(index), soonest(now, of_run.into_iter().chain([held, avoided]).chain(kept_out)));
     }
 
     fn advance_waiter(&mut self, index: usize, now: Time) {
@@ -83,6 +84,7 @@ impl Engine {
     fn forget_failed_start(&mut self, index: usize, now: Time) {
         if self.works[index].standing.avoids.as_ref().is_some_and(|avoided| avoided.until <= now) {
             self.edit(index, now, |standing| standing.avoids = None);
+            self.due.growth |= self.due.growing.contains(&index);
         }
     }
 

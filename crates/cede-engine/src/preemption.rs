@@ -66,6 +66,7 @@ impl Engine {
                 exact: choice.exact,
             };
             self.record(&id, now, Step::Decided(Box::new(decision)));
+            self.out.tentative.extend((!self.out.retracted.contains(&index)).then_some(index));
         }
         self.due.starvation |= self.starving == Some(index);
         self.edit(index, now, |standing| {
@@ -159,6 +160,10 @@ impl Engine {
             self.refresh(victim, now);
         }
         self.record(&id, now, Step::Ended { outcome });
+        if self.out.tentative.remove(&index) {
+            self.out.retracted.insert(index);
+            self.out.plan.timeline.retain(|entry| entry.preemption != id);
+        }
         self.edit(index, now, |standing| standing.preemption = None);
     }
 }

@@ -1,8 +1,8 @@
 //! Who is inside a quota, who borrows, and what a limit keeps back.
 
 use crate::engine::Engine;
-use crate::model::{Bound, Dimension, Time};
-use crate::state::accounts::Account;
+use crate::model::{Bound, Dimension, HoldKind, Time};
+use crate::state::accounts::{Account, FIRST};
 use crate::state::amounts::{Amount, Share, narrow, times};
 use crate::state::work::Work;
 
@@ -59,6 +59,8 @@ pub struct Claim {
     pub over_limit_now: bool,
     /// The bytes on the largest cards that keep it within `gpuMemory`.
     pub largest_card: Option<Amount>,
+    /// Those on the largest that keep it inside its quota, where it could get larger.
+    pub largest_inside: Option<Amount>,
     /// What keeps it back, unless stopping its project's own work helps.
     pub bound: Option<Bound>,
     /// Nothing that it could stop would help.
@@ -74,7 +76,7 @@ impl Engine {
     /// For `share` more.
     pub(crate) fn claim_for(&self, work: &Work, mut share: Share, now: Time) -> Claim {
         let account = &self.accounts[work.account];
-        let smallest_card = self.smallest_card(work);
+        let (smallest_card, largest_card) = self.card_sizes(work);
         share[Dimension::GpuMemory] = times(share.gpus(), smallest_card);
         let service = work.spec.replica_of.as_ref().and_then(|service| self.services.get(&service.id));
         let counted = work.run().is_some() || service.is_some_and(|replicas| replicas.staying > 0);
@@ -83,7 +85,10 @@ impl Engine {
         let covered = self.reserved_for(work).min(account.reserved_unused()).min(share.gpus());
         let reserved = covered > 0 && covered == share.gpus();
         let added = share - Share::only(Dimension::Gpus, covered);
-        let usage = Usage { account, own: &share, total: account.usage(work.priority().into()) + added };
+        // Once room is being freed for it, work that cannot be stopped fills the quota first, as it will when it runs.
+        let is_settled = !work.preemptible() && work.hold(HoldKind::Freeing).is_some();
+        let rank = if is_settled { FIRST } else { work.priority().into() };
+        let usage = Usage { account, own: &share, total: account.usage(rank) + added };
         let mut claim = Claim { share, inside: usage.inside(), reserved, ..Claim::default() };
 
         let total = account.usage(i64::MIN) + added;
@@ -108,12 +113,12 @@ impl Engine {
         let must_be_inside = !work.preemptible() && !reserved && !work.spec.guest;
         let spare = |ceiling: Option<Amount>, used: Share| Some(ceiling? - used[Dimension::GpuMemory]);
         let memory = Dimension::GpuMemory as usize;
-        let spare = [
-            spare(account.limit[memory], total + account.going),
-            spare(account.quota[memory].filter(|_| must_be_inside), usage.total),
-        ];
-        let spare = spare.into_iter().flatten().min().filter(|_| share.gpus() > 0);
-        claim.largest_card = spare.map(|spare| smallest_card + spare.max(0) / share.gpus());
+        let card = |spare: Option<Amount>| Some(smallest_card + spare?.max(0).checked_div(share.gpus())?);
+        let inside = card(spare(account.quota[memory], usage.total));
+        let allowed = [card(spare(account.limit[memory], total + account.going)), inside.filter(|_| must_be_inside)];
+        claim.largest_card = allowed.into_iter().flatten().min();
+        let could_get = claim.largest_card.map_or(largest_card, |allowed| allowed.min(largest_card));
+        claim.largest_inside = inside.filter(|inside| claim.inside && *inside < could_get);
 
         if must_be_inside && !claim.inside && !claim.hopeless {
             let over = share.dimensions().find(|dimension| usage.exceeds(*dimension));
@@ -128,18 +133,19 @@ impl Engine {
         claim
     }
 
-    /// The bytes on the smallest card that it could get, where its project counts them.
-    fn smallest_card(&self, work: &Work) -> Amount {
+    /// The bytes on the smallest and the largest card that it could get, where its project counts them.
+    fn card_sizes(&self, work: &Work) -> (Amount, Amount) {
         let (account, memory) = (&self.accounts[work.account], Dimension::GpuMemory as usize);
         if account.quota[memory].is_none() && account.limit[memory].is_none() {
-            return 0;
+            return (0, 0);
         }
         let preferences = self.forms.preferences(&work.form);
         let usable = self.nodes.card_sizes.iter().filter(|(res, product, _)| {
             work.form.sets.iter().any(|set| set.requested(*res) > 0)
                 && (work.form.models.is_empty() || product.is_some_and(|product| preferences[product].is_some()))
         });
-        usable.map(|(.., bytes)| *bytes).min().unwrap_or(0)
+        let sizes = usable.map(|(.., bytes)| *bytes);
+        (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0))
     }
 
     /// Whether it is inside its quota where it stands, or would be if it started.

@@ -97,11 +97,15 @@ impl Engine {
                 Usage { account, own: &claim.share, total: account.usage(work.priority().into()) + claim.share };
             !claim.inside && (held.inside || lower) && usage.borrows(Some(Dimension::Gpus), !held.inside)
         };
+        // A holder that its project's limit keeps back would lose its hold.
+        let both = account.usage(i64::MIN) + held.share + claim.share;
+        let under_limit =
+            || both.0.iter().zip(account.limit).all(|(used, limit)| limit.is_none_or(|most| *used <= most));
         let may_stop = self.settings.victims == VictimRule::LeastCost
             && self.is_armed(holder, &held)
             && work.preemptible()
             && unprotected
-            && if work.account == self.works[holder].account { lower } else { borrows() };
+            && if work.account == self.works[holder].account { lower && under_limit() } else { borrows() };
         !may_stop
     }
 }

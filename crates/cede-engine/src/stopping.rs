@@ -4,6 +4,7 @@ use crate::engine::Engine;
 use crate::model::{
     Action, Cause, Cost, LastStop, Outcome, PreemptionId, SaveRequest, Shield, Span, Step, Stop, StopCause, Time,
 };
+use crate::state::changes::Change;
 
 const fn preemption_of(why: &StopCause) -> Option<&PreemptionId> {
     match why {
@@ -70,8 +71,25 @@ impl Engine {
         }
     }
 
+    /// Victims stop only once every line has been served, since their preemptor may yet find other room. Returns
+    /// whether there were any.
+    pub(crate) fn stop_victims(&mut self, now: Time) -> bool {
+        self.out.tentative.clear();
+        let mut victims = Vec::from_iter(std::mem::take(&mut self.due.stops));
+        victims.retain(|victim| self.works[*victim].run().is_some_and(|run| run.stop.is_none()));
+        victims.sort_by_cached_key(|victim| self.works[*victim].id());
+        victims.iter().for_each(|victim| self.take_step(*victim, true, now));
+        self.advance(now);
+        !victims.is_empty()
+    }
+
     /// Takes the next step for a run that is not yet stopping.
     pub(crate) fn see_out(&mut self, index: usize, now: Time) {
+        let may_stop = self.works[index].target_of.is_none_or(|preemptor| self.out.retracted.contains(&preemptor));
+        self.take_step(index, may_stop, now);
+    }
+
+    fn take_step(&mut self, index: usize, may_stop: bool, now: Time) {
         let work = &self.works[index];
         let id = work.id().clone();
         let request = work.run().and_then(|run| run.save.clone());
@@ -81,12 +99,11 @@ impl Engine {
             (Some(notice), None) if notice.ask && self.save_allowance(work).is_some() => {
                 self.to_ask.insert((notice.since, id));
             }
+            (Some(_), Some(request)) if now < request.deadline && !self.has_saved_since(index, request.asked, now) => {}
+            (Some(_), _) if !may_stop => _ = self.due.stops.insert(index),
             (Some(notice), None) => self.stop(index, notice.why, now),
             (Some(Notice { why, .. }), Some(request)) => {
                 let saved = self.has_saved_since(index, request.asked, now);
-                if !saved && now < request.deadline {
-                    return;
-                }
                 if let Some(preemption) = preemption_of(&why) {
                     self.record(
                         preemption,
@@ -173,6 +190,15 @@ impl Engine {
         }
         if asked.is_some() {
             self.unask(index);
+        }
+        if self.due.growing.contains(&index) {
+            let grows = |action: &Action| matches!(action, Action::Grow { workload: id, .. } if *id == workload);
+            self.out.plan.actions.retain(|action| !grows(action));
+        }
+        // Room whose victims are all stopping may be taken by work ahead of its holder.
+        let earlier = |by: &usize| self.works[*by].standing.preemption.as_ref().is_some_and(|one| one.decided < now);
+        if let Some(preemptor) = self.works[index].target_of.filter(earlier) {
+            self.entries[preemptor].seats.iter().for_each(|seat| self.changes.push(Change::Node(seat.node)));
         }
         self.act(Action::Stop { workload, why });
     }

@@ -61,10 +61,13 @@ fn respects_holds(pass: &Pass, taker: &Tracked, slots: &[Slot], found: &mut Find
     for (slot, shape) in taker.shaped(slots) {
         let holders = pass.cluster.on_node(&slot.node).filter(|other| other.id() != taker.id());
         for (holder, hold) in holders.filter_map(|other| Some((other, other.standing.hold.as_ref()?))) {
+            // What starts after it is not its doing.
+            let started = pass.grants.iter().rposition(|grant| grant.work.id() == taker.id());
+            let moment = Moment { grants: started.map_or(usize::MAX, |at| at + 1), ..Moment::END };
             let intrudes = wanted(shape).any(|(resource, _)| {
                 let held = holder.amount_on(&hold.slots, &slot.node, resource);
                 let uncounted = if hold.kind == HoldKind::Starving { held } else { 0 };
-                held > 0 && pass.left_in_the_end(&slot.node, resource, Moment::END) < uncounted
+                held > 0 && pass.left_in_the_end(&slot.node, resource, moment) < uncounted
             });
             let allowed = || {
                 hold.kind == HoldKind::Starving

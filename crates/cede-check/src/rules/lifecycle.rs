@@ -1,6 +1,6 @@
 //! Actions agree with standings, stops have causes, and deadlines are kept.
 
-use cede_engine::{Action, Checkpoint, Standing, Step, StopCause, Time, WorkloadId};
+use cede_engine::{Action, Checkpoint, Outcome, Standing, Step, StopCause, Time, WorkloadId};
 
 use crate::Standings;
 use crate::cluster::Cluster;
@@ -61,6 +61,7 @@ fn stop_has_cause(pass: &Pass, work: &Tracked, action: &Action, found: &mut Find
     if work.run().is_some()
         && !chosen_now
         && !ordered
+        && pass.outcome(preemption) != Some(Outcome::Outranked)
         && !preemptors.is_some_and(|all| all.iter().any(|one| one.id() == by))
     {
         found.add(Rule::Victim, work.id(), format!("is stopped for {by}, which has no preemption of it in flight"));

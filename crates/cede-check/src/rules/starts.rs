@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Dimension, Slot};
+use cede_engine::{Dimension, HoldKind, Slot};
 
 use crate::pass::{Grant, Moment, Pass};
 use crate::placement::barred;
@@ -108,7 +108,11 @@ fn within_bounds(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings
         found.add(Rule::Limit, work.id(), format!("takes its project past limit.{dimension}"));
     }
     if !work.preemptible() && !pass.cluster.may_be_on_reservation(pass.now, work) {
-        let staying = |other: &Tracked| counts(other) && !pass.is_going_at(other, Moment::END);
+        let grows_later = |other: &Tracked| pass.grants[moment.grants..].iter().any(|one| one.work.id() == other.id());
+        let staying = |other: &Tracked| counts(other) && !pass.is_going_at(other, Moment::END) && !grows_later(other);
+        // What came after its hold is what borrows.
+        let had_room = pass.was(work).hold.as_ref().is_some_and(|hold| hold.kind == HoldKind::Freeing);
+        let staying = |other: &Tracked| staying(other) && !(had_room && other.preemptible());
         if !quota::usage(pass, work, share, staying).is_some_and(|usage| usage.inside_quota()) {
             found.add(Rule::NonPreemptible, work.id(), "is not preemptible, and borrows");
         }

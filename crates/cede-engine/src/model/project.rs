@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cost, Declarations, Rations, Span, Time, Vendor};
 
+/// On one machine it exists from the first run, and is open to every user.
+pub const DEFAULT_PROJECT: &str = "default";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Project {
     pub name: String,

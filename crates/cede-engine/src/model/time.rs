@@ -147,6 +147,10 @@ impl Cost {
         }
     }
 
+    pub const fn from_gpu_seconds(seconds: u64) -> Self {
+        Self(seconds.saturating_mul(1000))
+    }
+
     /// Rounded to the nearest second.
     pub const fn gpu_seconds(self) -> u64 {
         self.0.saturating_add(500) / 1000

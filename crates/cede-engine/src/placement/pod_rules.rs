@@ -16,15 +16,41 @@ pub struct PodRules<'a> {
     barred: BTreeSet<(&'a str, &'a str)>,
     /// Domains with a pod that meets all of its affinity terms.
     attractive: BTreeSet<(&'a str, &'a str)>,
+    /// Such a pod may be somewhere when this one is bound.
+    has_forerunner: bool,
     /// For each spread constraint, the matching pods in each domain.
-    spread: Vec<BTreeMap<&'a str, u64>>,
+    spread: Vec<BTreeMap<&'a str, Count>>,
+}
+
+/// Pods that are leaving, or that only hold room, may or may not be there when another is bound.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    least: u64,
+    most: u64,
+}
+
+impl Count {
+    const fn of(pods: u32, surely: bool) -> Self {
+        Self { least: if surely { pods as u64 } else { 0 }, most: pods as u64 }
+    }
+}
+
+impl Engine {
+    /// Whether the rules between pods still allow the seats that a waiter holds. Other holds should not count: of
+    /// two that cannot both start, the first to be ready does.
+    pub(crate) fn pod_rules_allow(&self, want: &Want, seats: &[Seat], horizon: Horizon) -> bool {
+        let outlook = Outlook::at(horizon);
+        !want.form.has_pod_rules
+            || (0..want.form.sets.len()).all(|set| PodRules::new(self, want, set, &outlook, &[]).allow(want, seats))
+    }
 }
 
 impl<'a> PodRules<'a> {
     pub fn new(engine: &'a Engine, want: &Want<'a>, set: usize, outlook: &Outlook, placed: &[Seat]) -> Self {
         let shape = &want.form.sets[set].shape;
         let spread = vec![BTreeMap::new(); shape.spread.len()];
-        let mut rules = Self { engine, set, shape, barred: BTreeSet::new(), attractive: BTreeSet::new(), spread };
+        let (barred, attractive) = Default::default();
+        let mut rules = Self { engine, set, shape, barred, attractive, has_forerunner: false, spread };
         for &index in &engine.nodes.in_order {
             let node = &engine.nodes[index];
             for (constraint, at) in shape.spread.iter().zip(0..) {
@@ -52,6 +78,7 @@ impl<'a> PodRules<'a> {
     fn count_if_there(&mut self, other: &'a PodShape, node: usize, pods: u32, stay: Stay, lasts: bool, at: Horizon) {
         let repels = match at {
             Horizon::Now => stay != Stay::Starving,
+            Horizon::Present => stay.runs(),
             Horizon::Later => !matches!(stay, Stay::Starving | Stay::Leaving),
             Horizon::Unheld => matches!(stay, Stay::Staying | Stay::Stuck),
             Horizon::JobsEnded => lasts && stay.counts(),
@@ -59,9 +86,9 @@ impl<'a> PodRules<'a> {
         };
         if repels {
             self.repel(other, node);
-            self.spread_over(other, node, pods);
+            self.spread_over(other, node, Count::of(pods, stay == Stay::Staying));
+            self.has_forerunner |= self.meets_affinity(other) && self.is_in_a_domain(node);
         }
-
         if stay == Stay::Staying {
             self.attract(other, node);
         }
@@ -70,7 +97,11 @@ impl<'a> PodRules<'a> {
     fn count(&mut self, other: &'a PodShape, node: usize, pods: u32) {
         self.repel(other, node);
         self.attract(other, node);
-        self.spread_over(other, node, pods);
+        self.spread_over(other, node, Count::of(pods, true));
+    }
+
+    fn is_in_a_domain(&self, node: usize) -> bool {
+        self.shape.affinity.iter().any(|term| self.domain(term, node).is_some())
     }
 
     fn domain(&self, term: &'a PodTerm, node: usize) -> Option<(&'a str, &'a str)> {
@@ -103,31 +134,55 @@ impl<'a> PodRules<'a> {
         self.domain(&constraint.term, node).filter(|_| counts).map(|(_, value)| value)
     }
 
-    fn spread_over(&mut self, other: &PodShape, node: usize, pods: u32) {
+    fn spread_over(&mut self, other: &PodShape, node: usize, pods: Count) {
         for (at, constraint) in self.shape.spread.iter().enumerate() {
             let domain = self.spread_domain(constraint, node);
             if let Some(domain) = domain.filter(|_| constraint.term.selects(&other.namespace, &other.labels)) {
-                *self.spread[at].entry(domain).or_default() += u64::from(pods);
+                let count = self.spread[at].entry(domain).or_default();
+                *count = Count { least: count.least + pods.least, most: count.most + pods.most };
             }
         }
     }
 
+    /// The first of a group that has affinity with itself may go anywhere.
+    fn is_first(&self) -> bool {
+        self.attractive.is_empty() && !self.has_forerunner && self.meets_affinity(self.shape)
+    }
+
     fn admits(&self, node: usize) -> bool {
+        self.hold_on(node, self.is_first(), 1)
+    }
+
+    /// With `more` of its own pods on the node than are counted.
+    fn hold_on(&self, node: usize, is_first: bool, more: u64) -> bool {
         let (labels, shape) = (&self.engine.nodes[node].spec.labels, self.shape);
-        // The first of a group that has affinity with itself may go anywhere.
-        let is_first = self.attractive.is_empty() && self.meets_affinity(shape);
         let attracted = |term| self.domain(term, node).is_some_and(|at| is_first || self.attractive.contains(&at));
-        let spreads = |(constraint, counts): (&'a Spread, &BTreeMap<&str, u64>)| {
+        let spreads = |(constraint, counts): (&'a Spread, &BTreeMap<&str, Count>)| {
             let enough_domains = counts.len() >= constraint.min_domains as usize;
-            let least = counts.values().copied().min().filter(|_| enough_domains).unwrap_or(0);
-            let itself = u64::from(constraint.term.selects(&shape.namespace, &shape.labels));
+            let least = counts.values().map(|count| count.least).min().filter(|_| enough_domains).unwrap_or(0);
+            let itself = more * u64::from(constraint.term.selects(&shape.namespace, &shape.labels));
             self.domain(&constraint.term, node).is_some_and(|(_, domain)| {
-                counts.get(domain).copied().unwrap_or(0) + itself <= least + u64::from(constraint.max_skew)
+                counts.get(domain).map_or(0, |count| count.most) + itself <= least + u64::from(constraint.max_skew)
             })
         };
         !labels.iter().any(|(key, value)| self.barred.contains(&(key, value)))
             && shape.affinity.iter().all(attracted)
             && shape.spread.iter().zip(&self.spread).all(spreads)
+    }
+
+    /// A test that these seats pass if their pods can be bound in any order at all.
+    fn allow(mut self, want: &Want, seats: &[Seat]) -> bool {
+        let is_first = self.is_first();
+        for seat in seats {
+            let other = &want.form.sets[seat.set].shape;
+            if seat.set == self.set {
+                self.spread_over(other, seat.node, Count::of(seat.pods, true));
+            } else {
+                self.attract(other, seat.node);
+                self.spread_over(other, seat.node, Count { least: seat.pods.into(), most: 0 });
+            }
+        }
+        seats.iter().filter(|seat| seat.set == self.set).all(|seat| self.hold_on(seat.node, is_first, 0))
     }
 
     /// Places pods one by one, each on the first of `fitting` that its rules admit.

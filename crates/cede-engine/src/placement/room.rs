@@ -23,6 +23,8 @@ pub struct Want<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Horizon {
     Now,
+    /// That, were nothing held for anyone.
+    Present,
     /// Once all that is leaving has left.
     Later,
     /// That, were nothing held for anyone.
@@ -120,6 +122,7 @@ impl Engine {
         let kept = if want.yields { cell.starving } else { 0 };
         let mut free = match outlook.horizon {
             Horizon::Now => cell.free_now() - kept,
+            Horizon::Present => cell.free_now() + cell.held,
             Horizon::Later => cell.free_later() - kept,
             Horizon::Unheld => cell.free_later() + cell.held,
             Horizon::JobsEnded => cell.capacity - cell.lasting,

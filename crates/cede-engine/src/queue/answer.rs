@@ -7,7 +7,7 @@ use crate::patience::{Judgement, Wait};
 use crate::placement::room::{Horizon, Outlook, Want};
 use crate::preemption::Reasoning;
 use crate::quota::Claim;
-use crate::state::amounts::narrow;
+use crate::state::amounts::{Amount, narrow};
 use crate::state::changes::Change;
 use crate::state::ledger::{Seats, Stay};
 use crate::state::timers::{Timer, soonest};
@@ -198,6 +198,9 @@ impl Engine {
         if !self.may_find_room(&answer.terms, &want.work.form) {
             return Outcome::Wait(answer);
         }
+        if let Some(card) = want.claim.largest_inside {
+            return self.on_either_cards(want, card, Answer { stale: true, ..answer }, members);
+        }
         if let Some(outcome) = self.revise(line, &want, &answer, members) {
             return outcome;
         }
@@ -206,6 +209,18 @@ impl Engine {
             false => self.search(&want, answer.terms, &self.nodes.in_order),
         };
         self.conclude(&want, answer, search, members)
+    }
+
+    /// It is inside its quota only on the smaller cards. On the larger, it has no more than a borrower's rights.
+    fn on_either_cards(&self, mut want: Want, card: Amount, answer: Answer, members: [usize; 2]) -> Outcome {
+        let allowed = want.claim.largest_card.replace(card);
+        let inside = self.search(&want, answer.terms, &self.nodes.in_order);
+        if inside.choice.is_some() {
+            return self.conclude(&want, answer, inside, members);
+        }
+        (want.claim.largest_card, want.claim.inside) = (allowed, false);
+        let terms = self.terms(&want, self.wait_of(members[1], false, want.now));
+        self.conclude(&want, answer, self.search(&want, terms, &self.nodes.in_order), members)
     }
 
     /// Beyond what a plain placement finds.

@@ -152,9 +152,13 @@ impl Engine {
         (treatment.collect(), if self.reservations.is_empty() { Span::ZERO } else { self.exit_allowance(work) })
     }
 
-    /// It would have to be stopped as soon as it started.
+    /// From then on it would have to be stopped as soon as it started.
+    pub(crate) fn keeps_out_from(&self, reserved: &Reserved, work: &Work) -> Time {
+        reserved.spec.start - self.exit_allowance(work)
+    }
+
     fn keeps_out(&self, reserved: &Reserved, want: &Want) -> bool {
-        want.now >= reserved.spec.start - self.exit_allowance(want.work) && !reserved.admits(want.work)
+        want.now >= self.keeps_out_from(reserved, want.work) && !reserved.admits(want.work)
     }
 
     /// How many of a node's `free` GPUs reservations leave to a waiter.
@@ -163,6 +167,7 @@ impl Engine {
         let unused = |(reserved, room): (&Reserved, Amount)| {
             let there = |stay: Stay| match horizon {
                 Horizon::Now => stay.counts() || stay.runs(),
+                Horizon::Present => stay.runs(),
                 Horizon::Later => stay.counts(),
                 Horizon::Unheld | Horizon::JobsEnded | Horizon::Empty => false,
             };

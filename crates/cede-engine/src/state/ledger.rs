@@ -153,12 +153,17 @@ impl Engine {
         let new = &self.entries[work];
         let (stay, account, rank, share) = (new.stay, new.account, new.rank, new.share);
         self.changes.moves += 1;
+        // Bookings keep clear of work that cannot be stopped.
+        self.due.bookings |= (rank == FIRST || old.rank == FIRST) && !self.reservations.is_empty();
         let only_chosen = (old.stay, stay) == (Stay::Staying, Stay::Leaving);
-        self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen || self.lines.any_have_pod_rules();
-        self.due.starvation |= self.lines.some_starve_in_vain && (old.service.is_some() || old.stay == Stay::Stuck);
+        // Under rules between pods, taking room can make room for another.
+        let pod_rules = self.lines.any_have_pod_rules();
+        self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen || pod_rules;
+        let lasted = old.service.is_some() || old.stay == Stay::Stuck;
+        self.due.starvation |= self.lines.some_starve_in_vain && (lasted || pod_rules);
         let nodes: SmallVec<[usize; 4]> = old.seats.iter().chain(&new.seats).map(|seat| seat.node).collect();
         for (at, node) in nodes.into_iter().enumerate() {
-            if at < old.seats.len() || stay == Stay::Freeing {
+            if at < old.seats.len() || stay == Stay::Freeing || pod_rules {
                 self.changes.push(Change::Node(node));
             }
             self.wake_holders_on(node);

@@ -9,7 +9,7 @@ use super::Solution;
 use super::cover::Steps;
 use super::levels::Level;
 use super::problem::{Mask, Problem, Site};
-use crate::model::Cause;
+use crate::model::{Cause, PodShape, PodTerm};
 use crate::placement::room::{Horizon, Outlook};
 use crate::state::amounts::{Amount, Share};
 use crate::state::ledger::Seats;
@@ -99,7 +99,8 @@ impl<'a> Greedy<'a> {
     }
 }
 
-/// The cheapest for their size go first, and those that the waiter must be near go last.
+/// Those that the waiter must keep away from go first, then the cheapest for their size, and last those that it must
+/// be near.
 pub fn cheapest_first(problem: &Problem, level: Level, sites: &[&Site], steps: &mut Steps) -> Option<Solution> {
     let greedy = Greedy::new(problem, sites);
     let lacking = if problem.want.form.has_pod_rules { Mask::MAX } else { problem.with_limits(problem.lacking(sites)) };
@@ -111,9 +112,13 @@ pub fn cheapest_first(problem: &Problem, level: Level, sites: &[&Site], steps: &
         let candidate = &problem.candidates[*one];
         let weight = problem.engine.entries[candidate.work].weight.max(1);
         let shapes = || problem.engine.works[candidate.work].spec.pod_sets.iter().map(|set| &set.shape);
-        let mut terms = problem.want.form.sets.iter().flat_map(|set| &set.shape.affinity);
-        let attracts = terms.any(|term| shapes().any(|shape| term.selects(&shape.namespace, &shape.labels)));
-        (attracts, candidate.score.cost / weight, candidate.score, problem.engine.juniority(candidate.work))
+        let pairs = || problem.want.form.sets.iter().flat_map(|set| shapes().map(|other| (&set.shape, other)));
+        let selects =
+            |terms: &[PodTerm], pod: &PodShape| terms.iter().any(|one| one.selects(&pod.namespace, &pod.labels));
+        let attracts = pairs().any(|(own, other)| selects(&own.affinity, other));
+        let repels =
+            pairs().any(|(own, other)| selects(&own.anti_affinity, other) || selects(&other.anti_affinity, own));
+        (attracts, !repels, candidate.score.cost / weight, candidate.score, problem.engine.juniority(candidate.work))
     });
     greedy.run(&order, steps, |one, taken| problem.may_join(one, taken.iter().copied(), level, lacking))
 }

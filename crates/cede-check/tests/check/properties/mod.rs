@@ -1,9 +1,8 @@
-//! What holds of every story. `CEDE_SEEDS=5000` tries more of them, and `CEDE_SEEDS=17..18` one.
+//! What holds of every story. `CEDE_SEEDS=5000` tries more of them, and `CEDE_SEEDS=17,40` just those.
 
 mod generate;
 mod optimum;
-
-use std::ops::Range;
+mod shortlist;
 
 use cede_engine::{Cost, Reason, Span, WorkloadId};
 
@@ -12,13 +11,16 @@ use crate::script::{FAULT, Mode, Script};
 use generate::Author;
 
 const QUICK_SEEDS: u64 = 100;
-const FAILURES_SHOWN: usize = 3;
+const FAILURES_SHOWN: usize = 12;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("CEDE_SEEDS") else { return 0..QUICK_SEEDS };
+fn seeds() -> Vec<u64> {
+    let Ok(text) = std::env::var("CEDE_SEEDS") else { return (0..QUICK_SEEDS).collect() };
+    let number = |text: &str| text.parse::<u64>().expect("CEDE_SEEDS reads like 5000, 100..200 or 17,40");
+    if text.contains(',') {
+        return text.split_terminator(',').map(number).collect();
+    }
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    let number = |text: &str| text.parse().expect("CEDE_SEEDS reads like 5000 or 17..18");
-    number(first)..number(end)
+    (number(first)..number(end)).collect()
 }
 
 /// The kind of fault, which must stay the same while a story is cut down, and the evidence.
@@ -57,8 +59,6 @@ fn for_every_seed(write: impl Fn(&mut Author), test: impl Fn(&[String]) -> Resul
         }
     }
     let kinds: Vec<_> = failures.iter().map(|(seed, (kind, _), _)| format!("{seed} {kind}")).collect();
-    failures.sort_by_key(|(_, (kind, _), _)| kind.clone());
-    failures.dedup_by_key(|(_, (kind, _), _)| kind.clone());
     let shown = failures.into_iter().take(FAILURES_SHOWN);
     let shown: Vec<_> =
         shown.map(|(seed, failure, lines)| format!("=== seed {seed}\n{}", shrink(lines, failure, &test))).collect();

@@ -73,8 +73,9 @@ impl Case {
 
     fn lines(&self) -> Vec<String> {
         let requests = |[gpus, cpu, memory]: Amounts| format!("gpus={gpus} cpu={cpu} memory={memory}");
-        let mut lines =
-            ["settings high.max-wait=0s", "project own gpus=999", "project keeper gpus=999"].map(String::from).to_vec();
+        let mut lines = ["settings high.max-wait=0s spare-nobody", "project own gpus=999", "project keeper gpus=999"]
+            .map(String::from)
+            .to_vec();
         lines.push("project borrower quota.cpu=0 quota.memory=0".into());
         lines.extend((0..self.nodes).map(|node| format!("node n{node} {} labels=rack:r{}", requests(NODE), node % 2)));
         for (index, job) in self.running.iter().enumerate() {
@@ -132,5 +133,5 @@ fn victims_cost_what_an_integer_program_finds() {
         assert_eq!(started.then_some(cost), case.optimum(), "seed {seed}\n{transcript}");
         preempting += u64::from(cost > 0);
     }
-    assert!(preempting * 2 >= seeds().count() as u64 - 1, "only {preempting} cases need a victim");
+    assert!(preempting * 2 >= seeds().len() as u64 - 1, "only {preempting} cases need a victim");
 }

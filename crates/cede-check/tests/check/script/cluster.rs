@@ -139,6 +139,7 @@ pub fn settings(words: &mut Words) -> Settings {
     settings.month_offset = words.span("month-offset").unwrap_or(settings.month_offset);
     settings.high.max_wait = words.span("high.max-wait").unwrap_or(settings.high.max_wait);
     settings.headroom_percent = words.get("headroom").unwrap_or(settings.headroom_percent);
+    settings.spare_above.take_if(|_| words.flag("spare-nobody"));
     settings.hold_after = words.span("hold-after").or(settings.hold_after);
     settings
 }
