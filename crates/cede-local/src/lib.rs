@@ -14,6 +14,7 @@ pub mod supervisor;
 mod users;
 
 pub use cards::Cards;
+pub use cede_engine::DEFAULT_PROJECT;
 pub use commands::{IssuedToken, TokenRequest, routes};
 pub use driver::LocalDriver;
 pub use job::{Ending, JobStatus, Submission};
@@ -22,5 +23,3 @@ pub use users::{Caller, user_of};
 
 /// Where the socket's own routes are. None of them is served over TCP.
 pub const LOCAL_API: &str = "/local/v1";
-/// It exists from the first run, and is open to every user.
-pub const DEFAULT_PROJECT: &str = "default";

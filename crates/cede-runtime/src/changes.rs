@@ -71,6 +71,14 @@ pub fn sign_overrides(before: Option<&Value>, after: &mut Value, user: &str) {
     }
 }
 
+const fn action_between(before: Option<&Value>, after: Option<&Value>) -> AuditAction {
+    match (before, after) {
+        (None, _) => AuditAction::Create,
+        (_, None) => AuditAction::Delete,
+        _ => AuditAction::Update,
+    }
+}
+
 /// Rises within this process, and differs from every other's.
 fn next_id() -> String {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
@@ -110,11 +118,8 @@ impl Handle {
         let mut changes = FieldChange::between("spec", before.unwrap_or(&Value::Null), after.unwrap_or(&Value::Null));
         // Overrides that are only added get entries of their own.
         changes.retain(|change| change.field != format!("spec.{OVERRIDES}") || kept != overrides(before));
-        let action = match (before, after) {
-            (None, _) => Some(AuditAction::Create),
-            (_, None) => Some(AuditAction::Delete),
-            _ => (!changes.is_empty()).then_some(AuditAction::Update),
-        };
+        let action =
+            Some(action_between(before, after)).filter(|one| *one != AuditAction::Update || !changes.is_empty());
         let change = action.map(|action| AuditEntry { changes, ..entry(action) });
         let overridden = gained.iter().map(|added| AuditEntry {
             workload: added["workload"].as_str().map(WorkloadId::from),
@@ -126,11 +131,7 @@ impl Handle {
 
     /// [`Self::record_change`], for a kind that is not cede's own.
     pub fn record_other(&self, user: &str, kind: &str, name: &str, before: Option<Value>, after: Option<Value>) {
-        let action = match (&before, &after) {
-            (None, _) => AuditAction::Create,
-            (_, None) => AuditAction::Delete,
-            _ => AuditAction::Update,
-        };
+        let action = action_between(before.as_ref(), after.as_ref());
         let changes = FieldChange::between("spec", &before.unwrap_or_default(), &after.unwrap_or_default());
         self.audit([AuditEntry { changes, ..self.audit_entry(user, action, kind, name, None) }]);
     }

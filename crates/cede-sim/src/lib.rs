@@ -14,4 +14,4 @@ pub use pool::{MAX_GPUS_PER_NODE, MAX_NODES, Pool};
 pub use replay::{Options, Replay, ReplayError, replay};
 pub use report::html_report;
 pub use results::*;
-pub use trace::{Class, IdlePeriod, Job, Outage, Projects, Saving, Trace, TraceError};
+pub use trace::{Class, IdlePeriod, JOB_COLUMNS, Job, Outage, Projects, Saving, Trace, TraceError};

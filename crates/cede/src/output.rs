@@ -80,7 +80,7 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 pub fn gpu_time(gpu_seconds: u64) -> String {
-    cede_engine::Cost(gpu_seconds.saturating_mul(1000)).to_string()
+    cede_engine::Cost::from_gpu_seconds(gpu_seconds).to_string()
 }
 
 pub fn seconds(seconds: f64) -> String {

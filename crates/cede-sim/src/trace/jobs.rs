@@ -1,6 +1,6 @@
 //! The table of jobs.
 
-use cede_engine::Span;
+use cede_engine::{DEFAULT_PROJECT, Project, Span};
 
 use super::amounts::{self, Marks};
 use super::header::Layout;
@@ -9,17 +9,26 @@ use super::table::{Row, Table};
 use super::times::Times;
 use super::{Class, Fault, Job, TraceError};
 
+/// Every column of a table of jobs.
+pub const JOB_COLUMNS: [&str; 12] = [
+    "name",
+    "project",
+    "submit_time",
+    "duration",
+    "gpus",
+    "priority",
+    "priority_value",
+    "preemptible",
+    "checkpoint_interval",
+    "checkpoint_time",
+    "restore_time",
+    "expected_runtime",
+];
+const REQUIRED: usize = 5;
+
 pub const LAYOUT: Layout = Layout {
-    required: &["name", "project", "submit_time", "duration", "gpus"],
-    optional: &[
-        "priority",
-        "priority_value",
-        "preemptible",
-        "checkpoint_interval",
-        "checkpoint_time",
-        "restore_time",
-        "expected_runtime",
-    ],
+    required: JOB_COLUMNS.split_at(REQUIRED).0,
+    optional: JOB_COLUMNS.split_at(REQUIRED).1,
     typed: true,
     fix: "start with a header that has name,project,submit_time,duration,gpus",
 };
@@ -53,6 +62,21 @@ pub fn read(
         notes.push("there is no checkpoint_interval or checkpoint_time column, so no job saves its work".into());
     }
     Ok(jobs)
+}
+
+/// Adds the project that one machine has without any file, if a job is in it.
+pub fn add_default_project(table: &Table, projects: &mut Projects) -> Result<(), TraceError> {
+    let mut is_named = false;
+    if projects.iter().all(|project| project.name != DEFAULT_PROJECT) {
+        table.each_row(|row| {
+            is_named |= row.name("project").is_ok_and(|name| name == DEFAULT_PROJECT);
+            Ok(())
+        })?;
+    }
+    if is_named {
+        projects.insert(Project { name: DEFAULT_PROJECT.into(), ..Project::default() }, "");
+    }
+    Ok(())
 }
 
 /// A class that is not built in goes by its value, where the row has one.

@@ -23,6 +23,7 @@ pub use error::TraceError;
 use error::{Fault, quoted};
 pub use faults::Outage;
 pub use job::{Class, IdlePeriod, Job, Saving};
+pub use jobs::JOB_COLUMNS;
 pub use projects::Projects;
 use table::Table;
 
@@ -45,10 +46,13 @@ pub struct Trace {
 
 impl Trace {
     /// `jobs` is a table of jobs or the output of `sacct --parsable2`.
-    pub fn read(jobs: &Path, projects: Projects) -> Result<Self, TraceError> {
+    pub fn read(jobs: &Path, mut projects: Projects) -> Result<Self, TraceError> {
         let table = Table::open(jobs, &[&jobs::LAYOUT, &sacct::LAYOUT])?;
         let is_slurm = table.has_layout(&sacct::LAYOUT);
         let times = times::Times::survey(&table, if is_slurm { &["Submit"] } else { &["submit_time"] })?;
+        if !is_slurm {
+            jobs::add_default_project(&table, &mut projects)?;
+        }
         let mut notes = Vec::new();
         let mut jobs = (if is_slurm { sacct::read } else { jobs::read })(&table, &times, &projects, &mut notes)?;
         leave_out_jobs_without_gpus(&mut jobs, &mut notes);

@@ -3,6 +3,7 @@
 use cede_engine::Time;
 use jiff::Timestamp;
 use jiff::civil::{self, Date};
+use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::Offset;
 
 use super::amounts::{Marks, number};
@@ -105,6 +106,7 @@ fn parse(text: &str, marks: Marks) -> Result<(Form, Readings), Fault> {
         }
         return certain(Form::Seconds, Time((seconds * 1000.0).round() as i64));
     }
+    let text = with_month_as_number(text).unwrap_or_else(|| text.to_owned());
     let text = text.replace(" UTC", "Z").replace(" +", "+").replace(" -", "-");
     if let Ok(instant) = text.parse::<Timestamp>() {
         return certain(Form::Zoned, instant.into());
@@ -113,6 +115,19 @@ fn parse(text: &str, marks: Marks) -> Result<(Form, Readings), Fault> {
         None | Some([None, None]) => Err(not_a_time()),
         Some(readings) => Ok((Form::Zoneless, readings)),
     }
+}
+
+/// Rewrites `31-Jan-2027 14:30` or `January 31, 2027, 2:30 PM` to begin with `2027-01-31`.
+fn with_month_as_number(text: &str) -> Option<String> {
+    const FORMATS: [&str; 6] = ["%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d %Y", "%b %d %Y", "%d/%b/%Y"];
+    text.get(..6)?.contains(|c: char| c.is_ascii_alphabetic()).then_some(())?;
+    let text = text.replace(',', "");
+    let (date, length) = FORMATS.iter().find_map(|format| {
+        let (parsed, length) = BrokenDownTime::parse_prefix(format, &text).ok()?;
+        // Two digits could be of any century.
+        Some((parsed.to_date().ok().filter(|date| date.year() >= 1000)?, length))
+    })?;
+    Some(format!("{date}{}", text.get(length..)?))
 }
 
 fn zoneless(text: &str) -> Option<Readings> {

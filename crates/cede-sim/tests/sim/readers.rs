@@ -45,6 +45,8 @@ fn other_ways_to_save_it_give_the_same_jobs() {
         with_times("2027-01-31T09:00:00+01:00", "2027-02-01 08:00:00 UTC"),
         with_times("31/01/2027 14:00", "01/02/2027 14:00"),
         with_times("1/31/2027 2:00 PM", "2/1/2027 2:00 PM"),
+        with_times("31-Jan-2027 14:00", "1 February 2027 14:00"),
+        with_times("\"January 31, 2027, 2:00 PM\"", "Feb 1 2027 2:00 PM"),
     ];
     let expected = essence(&read(PLAIN).unwrap());
     for form in forms {
@@ -71,6 +73,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         (PLAIN.replace("run-9", "\"run-9"), 2, "never closed"),
         (PLAIN.replace(',', ";").replace("1500", "1.500"), 3, "a decimal or a number of thousands"),
         (PLAIN.replace(",0,", ",01/02/2027,").replace("86400", "02/02/2027"), 2, "day or the month first"),
+        (PLAIN.replace(",0,", ",31-Jan-27,").replace("86400", "1-Feb-27"), 2, "is not a time"),
         (PLAIN.replace("86400", "2027-01-01"), 3, "on line 2 it is a number of seconds"),
         (format!("{PLAIN}\nrun-9,a,0,1,1,low"), 5, "already on line 2"),
     ];
@@ -101,6 +104,12 @@ fn history_may_repeat_a_name_and_have_classes_of_its_own() {
     );
     let read = Vec::from_iter(jobs.unwrap().jobs.iter().map(|job| (job.class, job.preemptible)));
     assert_eq!(read, [(Class::High, Some(false)), (Class::Low, Some(true)), (Class::Medium, None)]);
+}
+
+#[test]
+fn the_default_project_is_there_only_for_jobs_that_name_it() {
+    let has_default = |text: &str| read(text).unwrap().projects.iter().any(|project| project.name == "default");
+    assert!(has_default(&PLAIN.replace(",b,", ",default,")) && !has_default(PLAIN));
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 pub fn gpu_time(seconds: u64) -> String {
-    Cost(seconds.saturating_mul(1000)).to_string()
+    Cost::from_gpu_seconds(seconds).to_string()
 }
 
 pub fn seconds(seconds: f64) -> Span {

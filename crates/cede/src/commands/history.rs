@@ -265,20 +265,6 @@ pub async fn jobs(client: &Client, args: &Period) -> Result<()> {
             expected,
         ]
     };
-    let columns = [
-        "name",
-        "project",
-        "submit_time",
-        "duration",
-        "gpus",
-        "priority",
-        "priority_value",
-        "preemptible",
-        "checkpoint_interval",
-        "checkpoint_time",
-        "restore_time",
-        "expected_runtime",
-    ];
     let in_words = || {
         table_or(
             "No job has ended.",
@@ -286,7 +272,7 @@ pub async fn jobs(client: &Client, args: &Period) -> Result<()> {
             jobs.iter().map(words),
         )
     };
-    args.show(&jobs, in_words, || csv(columns, jobs.iter().rev().map(trace)))
+    args.show(&jobs, in_words, || csv(cede_sim::JOB_COLUMNS, jobs.iter().rev().map(trace)))
 }
 
 pub async fn audit(client: &Client, args: &Period) -> Result<()> {

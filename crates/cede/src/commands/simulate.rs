@@ -7,8 +7,7 @@ use std::{fs, thread};
 
 use cede_api::manifest::{self, Document};
 use cede_api::{GROUP, ProjectSpec, ReservationSpec, SettingsSpec};
-use cede_engine::{Project, Reservation, Settings, Time};
-use cede_local::DEFAULT_PROJECT;
+use cede_engine::{Reservation, Settings, Time};
 use cede_sim::{
     MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary, Trace, TraceError,
 };
@@ -123,14 +122,8 @@ impl Args {
         }
         let help = "give a table with --projects, or Project objects with -f";
         ensure!(self.projects.is_some() || !objects.projects.is_empty(), help = help, "there are no projects");
-        let Objects { settings, mut projects, reservations } = objects;
-        let mut trace = self.read_trace(projects.clone(), reservations.clone());
-        // One machine has this project without any file.
-        if trace.is_err() && projects.iter().all(|project| project.name != DEFAULT_PROJECT) {
-            projects.insert(Project { name: DEFAULT_PROJECT.into(), ..Project::default() }, "");
-            trace = self.read_trace(projects, reservations);
-        }
-        Ok((trace.map_err(with_fix)?, settings))
+        let Objects { settings, projects, reservations } = objects;
+        Ok((self.read_trace(projects, reservations).map_err(with_fix)?, settings))
     }
 
     fn read_trace(&self, projects: Projects, reservations: Vec<Reservation>) -> Result<Trace, TraceError> {
