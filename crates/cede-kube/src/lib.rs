@@ -16,6 +16,7 @@ mod store;
 mod telemetry;
 pub mod translate;
 mod watch;
+mod watched;
 pub mod webhook;
 
 pub use connect::Connection;

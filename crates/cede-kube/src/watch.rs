@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -14,10 +13,11 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::Connection;
 use crate::kinds::Kind;
 use crate::translate::{Cluster, Key};
+use crate::watched::Watched;
 
 /// Small, because a page is held whole as JSON.
 const PAGE: u32 = 200;
-const WAITING: usize = 256;
+const WAITING: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// Also how soon a kind is noticed once its definition is installed.
 const SLOWEST_RETRY: Duration = Duration::from_secs(3);
@@ -99,7 +99,11 @@ impl Watches {
     /// Takes news into the cluster. Returns the Tickets among it, and whether each still exists.
     pub fn absorb(&mut self, cluster: &mut Cluster, sightings: Vec<Sighting>) -> Vec<(Value, bool)> {
         let mut tickets = Vec::new();
-        let kinds = cluster.kinds().to_vec();
+        let is_settings = |sighting: &Sighting| match sighting {
+            Sighting::Seen(object) | Sighting::Deleted(object) => object["kind"] == "Settings",
+            Sighting::Listing(kind) | Sighting::Listed(kind) => kind.name == "Settings",
+        };
+        let kinds = sightings.iter().any(is_settings).then(|| cluster.kinds().to_vec());
         for sighting in sightings {
             match sighting {
                 Sighting::Listing(kind) => {
@@ -125,25 +129,17 @@ impl Watches {
                 Sighting::Deleted(object) => cluster.delete(&Key::of(&object)),
             }
         }
-        if cluster.kinds() != kinds {
+        if kinds.is_some_and(|kinds| cluster.kinds() != kinds) {
             self.follow(cluster);
         }
         tickets
     }
 }
 
-fn plain(mut object: DynamicObject, kind: &Kind) -> Value {
-    object.metadata.managed_fields = None;
-    let mut value = if object.data.is_object() { object.data } else { Value::Object(Default::default()) };
-    value["metadata"] = serde_json::to_value(object.metadata).unwrap_or_default();
-    (value["apiVersion"], value["kind"]) = (kind.api_version.as_str().into(), kind.name.as_str().into());
-    value
-}
-
 async fn follow(client: kube::Client, kind: Kind, sightings: mpsc::Sender<Sighting>) {
     let (mut pause, mut last_fault) = (FIRST_RETRY, None);
     loop {
-        let api = kube::Api::<DynamicObject>::all_with(client.clone(), &kind.resource());
+        let api = kube::Api::<Watched>::all_with(client.clone(), &kind.resource());
         let mut events = pin!(watcher(api, watcher::Config::default().page_size(PAGE)));
         while let Some(event) = events.next().await {
             let news = match event {
@@ -151,8 +147,8 @@ async fn follow(client: kube::Client, kind: Kind, sightings: mpsc::Sender<Sighti
                 Ok(event) => {
                     (pause, last_fault) = (FIRST_RETRY, None);
                     vec![match event {
-                        Event::Apply(object) | Event::InitApply(object) => Sighting::Seen(plain(object, &kind)),
-                        Event::Delete(object) => Sighting::Deleted(plain(object, &kind)),
+                        Event::Apply(object) | Event::InitApply(object) => Sighting::Seen(object.of_kind(&kind)),
+                        Event::Delete(object) => Sighting::Deleted(object.of_kind(&kind)),
                         Event::Init | Event::InitDone => Sighting::Listed(kind.clone()),
                     }]
                 }

@@ -12,8 +12,12 @@ use tokio::time::Instant;
 use super::errands::{Errand, Outcome};
 use crate::api::Api;
 
-/// How many errands are in flight at once: those that move workloads, and those that only inform people.
-const HANDS: (usize, usize) = (16, 2);
+/// How many errands that move workloads are in flight at once.
+const URGENT_HANDS: usize = 16;
+/// The same for those that only inform people: while workloads are being moved, and otherwise.
+const LATER_HANDS: (usize, usize) = (1, 4);
+/// Workloads are taken to be moving for this long after an urgent errand.
+const GIVE_WAY_FOR: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 
@@ -50,6 +54,8 @@ pub struct Agenda {
     api: Api,
     urgent: Lane,
     later: Lane,
+    /// When the last urgent errand began.
+    moved: Instant,
     /// In flight, or resting after a failure.
     busy: BTreeSet<Subject>,
     failures: BTreeMap<Subject, u32>,
@@ -60,7 +66,7 @@ pub struct Agenda {
 impl Agenda {
     pub fn new(api: Api) -> Self {
         let (urgent, later, busy, failures, tasks, resting) = Default::default();
-        Self { api, urgent, later, busy, failures, tasks, resting }
+        Self { api, urgent, later, moved: Instant::now(), busy, failures, tasks, resting }
     }
 
     /// Looks at the subject soon. An errand of its that only informs is put off by [`Self::put_off`].
@@ -75,8 +81,10 @@ impl Agenda {
     /// With whether it is from the urgent lane.
     pub fn next_subject(&mut self) -> Option<(Subject, bool)> {
         loop {
-            let later = |lane: &mut Lane| lane.pop(HANDS.1).map(|subject| (subject, false));
-            let next = self.urgent.pop(HANDS.0).map(|subject| (subject, true)).or_else(|| later(&mut self.later))?;
+            let hands = if self.moved.elapsed() < GIVE_WAY_FOR { LATER_HANDS.0 } else { LATER_HANDS.1 };
+            let later = |lane: &mut Lane| lane.pop(hands).map(|subject| (subject, false));
+            let next =
+                self.urgent.pop(URGENT_HANDS).map(|subject| (subject, true)).or_else(|| later(&mut self.later))?;
             // One that is busy is looked at again when it no longer is.
             if !self.busy.contains(&next.0) {
                 return Some(next);
@@ -86,6 +94,9 @@ impl Agenda {
 
     pub fn start(&mut self, subject: Subject, errand: Errand, urgent: bool) {
         if urgent { &mut self.urgent } else { &mut self.later }.in_flight += 1;
+        if urgent {
+            self.moved = Instant::now();
+        }
         self.busy.insert(subject.clone());
         let api = self.api.clone();
         self.tasks.spawn(async move { (subject, urgent, errand.run(api).await) });

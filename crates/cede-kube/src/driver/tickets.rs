@@ -58,10 +58,17 @@ impl Ticket {
     pub fn is_durable(&self) -> bool {
         match &self.stored {
             Some(Stored { content: (spec, status), .. }) => {
-                *spec == self.spec && status.standing == self.status.standing
+                *spec == self.spec && (status.standing == self.status.standing || self.has_only_started(status))
             }
             None => self.standing == Standing::default() && self.spec.saved_pod.is_none(),
         }
+    }
+
+    /// When a run started is read from its pods again after a restart, so storing that can wait.
+    fn has_only_started(&self, stored: &TicketStatus) -> bool {
+        let mut before = self.standing.clone();
+        before.run.as_mut().is_some_and(|run| run.started.take().is_some())
+            && stored.stored().is_ok_and(|stored| stored == before)
     }
 
     pub fn is_current(&self) -> bool {

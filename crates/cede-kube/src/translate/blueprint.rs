@@ -1,7 +1,6 @@
 //! What a pod or a pod template says about where it may run.
 
-use cede_api::label_is;
-use cede_api::{FieldError, from_value, keys};
+use cede_api::{FieldError, LabelSelector, from_value, keys, label_is};
 use cede_engine::{
     Labels, NODE_NAME, NodeRule, PodShape, PodTerm, Requirement, Span, Spread, TaintEffect, Test, Toleration,
 };
@@ -11,7 +10,7 @@ use serde_json::Value;
 use super::meta::{Meta, Scalar, field, items, text, texts};
 use super::objects::Objects;
 use super::requests::Requests;
-use super::selectors::{LabelSelector, NodeSelector};
+use super::selectors::NodeSelector;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const DEFAULT_GRACE_SECONDS: i64 = 30;

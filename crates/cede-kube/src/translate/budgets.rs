@@ -1,11 +1,10 @@
 //! PodDisruptionBudgets.
 
-use cede_api::FieldError;
+use cede_api::{FieldError, LabelSelector};
 use cede_engine::{DisruptionBudget, Labels};
 use serde_json::Value;
 
 use super::meta::{Key, Scalar, field};
-use super::selectors::LabelSelector;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Budget {

@@ -66,16 +66,17 @@ impl<'a> Grouping<'a> {
         match (pods.first().copied(), saved) {
             (Some(pod), _) if same(&pod) => Group { units: vec![self.single(pod, Some(pod))], loose: Vec::new() },
             (None, Some(saved)) => Group { units: vec![self.single(saved, None)], loose: Vec::new() },
-            (Some(pod), _) if self.is_ours(pod) && !self.awaits_owner(pod.meta()) => {
-                let unit = self.single(pod, Some(pod));
-                if pod.leaving() && !self.stopping.contains(&unit.workload.id) {
-                    loose(pods)
-                } else {
-                    Group { units: vec![unit], loose: Vec::new() }
-                }
+            (Some(pod), _) if !self.awaits_owner(pod.meta()) => {
+                self.alone(pod).map_or_else(|| loose(pods), |unit| Group { units: vec![unit], loose: Vec::new() })
             }
             _ => loose(pods),
         }
+    }
+
+    /// The pod as a workload of its own, unless it is not cede's to place or is leaving by itself.
+    fn alone(&self, pod: &Pod) -> Option<Unit> {
+        let unit = self.is_ours(pod).then(|| self.single(pod, Some(pod)))?;
+        (!pod.leaving() || self.stopping.contains(&unit.workload.id)).then_some(unit)
     }
 
     /// One that was made before cede came and is not on a node is its scheduler's to place.
@@ -168,10 +169,14 @@ impl<'a> Grouping<'a> {
         // Without cede's stamp, its `suspend` is its owner's own, unless it was written for Kueue.
         let unstamped = !unit.stamped && !meta.labels.contains_key(keys::KUEUE_QUEUE);
         unit.workload.suspended_by_owner |= self.complete && unstamped && gang.suspended;
-        let mut loose = Vec::new();
+        let (mut units, mut loose) = (Vec::new(), Vec::new());
         for pod in pods {
+            // Such as the pod that submits a RayJob's program, which would otherwise stay at the gate.
             let Some(set) = gang.set_of(&pod.blueprint) else {
-                loose.push(pod);
+                match self.alone(pod) {
+                    Some(unit) => units.push(unit),
+                    None => loose.push(pod),
+                }
                 continue;
             };
             raise(memory.requested.entry(set).or_default(), &pod.blueprint.requests.amounts);
@@ -188,7 +193,8 @@ impl<'a> Grouping<'a> {
             memory.requested.get(&at).into_iter().for_each(|requested| raise(&mut set.shape.requests, requested));
             unit.workload.pod_sets.push(set);
         }
-        Group { units: vec![unit], loose }
+        units.push(unit);
+        Group { units, loose }
     }
 
     /// A pod with no controller that cede knows. `present` is the pod itself, unless only its manifest is left.

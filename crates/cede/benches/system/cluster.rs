@@ -1,6 +1,6 @@
 //! The real control plane with stand-in kubelets, with cede and with kube-scheduler alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -77,25 +77,6 @@ pub fn preemption() {
     );
 }
 
-/// Every client's writes so far by resource, from the API server's own counters.
-fn writes(cluster: &Cluster) -> BTreeMap<String, f64> {
-    let mut counts = BTreeMap::new();
-    for line in cluster
-        .kubectl(&["get", "--raw", "/metrics"])
-        .lines()
-        .filter(|line| line.starts_with("apiserver_request_total{"))
-    {
-        let label = |name: &str| {
-            line.split_once(&format!(",{name}=\"")).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_default()
-        };
-        if ["POST", "PUT", "PATCH", "APPLY", "DELETE"].contains(&label("verb")) {
-            *counts.entry(label("resource").to_owned()).or_default() +=
-                line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
-        }
-    }
-    counts
-}
-
 /// The time taken, and the CPU time of cede or else of kube-scheduler.
 fn one_burst(uses_cede: bool) -> [Duration; 2] {
     let mut cluster = Cluster::dedicated();
@@ -105,7 +86,7 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
         cluster.add_namespace("a");
     }
     let pid = server.as_ref().map_or(cluster.control_plane().scheduler.pid(), |server| server.daemon.pid());
-    let (cpu_before, writes_before) = (cpu_time(pid), writes(&cluster));
+    let (cpu_before, writes_before) = (cpu_time(pid), cluster.writes());
     let took = time_to_run(&cluster, Vec::from_iter((0..JOBS).map(|number| Job::new(&format!("a/j{number}")).gpus(1))));
     if uses_cede {
         wait_until("every Ticket says Running", || {
@@ -113,7 +94,8 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
         });
     }
     let cpu = cpu_time(pid) - cpu_before;
-    let each = writes(&cluster)
+    let each = cluster
+        .writes()
         .into_iter()
         .map(|(resource, count)| ((count - writes_before.get(&resource).unwrap_or(&0.0)) / JOBS as f64, resource));
     let each =

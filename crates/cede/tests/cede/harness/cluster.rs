@@ -1,5 +1,6 @@
 //! The cluster that a test works with.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -183,6 +184,25 @@ impl Cluster {
     pub fn has_condition(&self, kind: &str, id: &str, condition: &str) -> bool {
         let object = self.get(kind, id);
         elements(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
+    }
+
+    /// Every client's writes so far by resource, from the API server's own counters.
+    pub fn writes(&self) -> BTreeMap<String, f64> {
+        let mut counts = BTreeMap::new();
+        for line in self
+            .kubectl(&["get", "--raw", "/metrics"])
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total{"))
+        {
+            let label = |name: &str| {
+                line.split_once(&format!(",{name}=\"")).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_default()
+            };
+            if ["POST", "PUT", "PATCH", "APPLY", "DELETE"].contains(&label("verb")) {
+                *counts.entry(label("resource").to_owned()).or_default() +=
+                    line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+            }
+        }
+        counts
     }
 
     /// Lets each of a Job's pods succeed as soon as it runs, until the Job is complete.

@@ -168,6 +168,48 @@ fn kaiwos_kinds_and_described_kinds_are_workloads_too() {
     }
 }
 
+#[test]
+fn a_rayjob_starts_whole_and_the_pod_that_submits_its_program_runs_too() {
+    let cluster = Cluster::dedicated();
+    ["RayJob", "RayCluster"].iter().for_each(|kind| define(&cluster, "ray.io/v1", kind));
+    let world = one_gpu(cluster);
+    let owned_by = |owner: &Value, child: Value| {
+        let meta = &owner["metadata"];
+        let reference = json!({"apiVersion": "ray.io/v1", "kind": owner["kind"], "name": meta["name"], "uid": meta["uid"], "controller": true});
+        merged(child, json!({"metadata": {"ownerReferences": [reference]}}))
+    };
+    let (jobs, clusters) = ("/apis/ray.io/v1/namespaces/a/rayjobs", "/apis/ray.io/v1/namespaces/a/rayclusters");
+    let groups = json!({
+        "headGroupSpec": {"template": {"spec": pod("a/head", 0)["spec"]}},
+        "workerGroupSpecs": [{"groupName": "gpu", "replicas": 1, "template": {"spec": pod("a/worker", 1)["spec"]}}],
+    });
+    let metadata = json!({"name": "x", "labels": {CLASS: "low"}});
+    let job =
+        json!({"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata, "spec": {"rayClusterSpec": groups}});
+    let job = world.api().post(jobs, &job).unwrap();
+    let link = json!({"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": "x-1"}, "spec": groups});
+    let link = world.api().post(clusters, &owned_by(&job, link)).unwrap();
+    let operate = || {
+        let suspended = world.api().get(&format!("{jobs}/x")).unwrap()["spec"]["suspend"] == true;
+        for (name, gpus, group) in [("head", 0, "headgroup"), ("worker", 1, "gpu")] {
+            let (id, labels) = (format!("a/{name}"), json!({"ray.io/node-type": name, "ray.io/group": group}));
+            match (suspended, world.get("pod", &id).is_null()) {
+                (false, true) => {
+                    drop(world.create(owned_by(&link, merged(pod(&id, gpus), json!({"metadata": {"labels": labels}})))))
+                }
+                (true, false) => drop(world.api().delete(&format!("/api/v1/namespaces/a/pods/{name}"), &json!({}))),
+                _ => {}
+            }
+        }
+    };
+    life_of(&world, "a/rayjob/x", operate, || {
+        world.create(owned_by(&job, Job::new("a/submitter").into()));
+        wait_until_eq("the running pods", 3, || world.running(&Pods::all()).len());
+        ["a/head", "a/worker"].iter().for_each(|id| world.delete("pod", id));
+        world.api().delete(&format!("{jobs}/x"), &json!({})).unwrap();
+    });
+}
+
 fn replicas(world: &World, app: &str) -> usize {
     world.running(&Pods::labelled("app", app)).len()
 }

@@ -100,3 +100,39 @@ fn a_second_replica_serves_the_api_and_takes_over_from_a_leader_that_then_writes
     world.server.wait_until_ready();
     assert_eq!(world.list("tickets", "a"), tickets);
 }
+
+#[test]
+fn a_start_rewrites_only_the_front_of_the_line_and_a_quiet_cluster_gets_no_writes() {
+    let world = World::new(&[1], &[("a", 1)]);
+    world.run([Job::new("a/first").gpus(1)]);
+    let names = Vec::from_iter((10..40).map(|number| format!("a/w{number}")));
+    names.iter().for_each(|name| drop(world.create(Job::new(name).gpus(1))));
+    let await_line = |first: usize| {
+        let twentieth = format!("a/job/w{}", first + 19);
+        wait_until_eq("its place", 20, || world.ticket(&twentieth)["placeInLine"].clone());
+        names[first - 10..].iter().for_each(|name| drop(world.await_event(name, "ClusterFull")));
+    };
+    await_line(10);
+    world.await_reason("a/job/w39", "ClusterFull");
+    let back_of_the_line = || Vec::from_iter((31..40).map(|number| world.get("ticket", &format!("a/job-w{number}"))));
+    let before = back_of_the_line();
+    world.finish_job("a/first");
+    world.await_phase("a/job/w10", "Running");
+    await_line(11);
+
+    // The Lease is the clock. Renewals go on for longer than the driver's slowest round, which is 15 seconds.
+    let renewed = || {
+        let lease = world.get("lease", "cede-system/cede");
+        lease["spec"]["renewTime"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
+    };
+    let await_renewals = |seconds| {
+        let until = renewed() + jiff::SignedDuration::from_secs(seconds);
+        wait_until("the Lease is renewed", || renewed() >= until);
+        let mut writes = world.writes();
+        writes.remove("leases");
+        writes
+    };
+    let settled = await_renewals(2);
+    assert_eq!(await_renewals(17), settled);
+    assert_eq!(back_of_the_line(), before);
+}

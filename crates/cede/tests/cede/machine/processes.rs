@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Lab;
 use crate::assert_has;
-use crate::harness::{cede, command, http_client, run, wait_until};
+use crate::harness::{cede, cede_command, command, http_client, run, scratch_dir, wait_until};
 
 fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
@@ -162,4 +162,35 @@ fn a_command_runs_as_the_user_who_sent_it() {
     )
     .success();
     assert_eq!(lab.log("who", 1), [format!("{uid} / teal 48")]);
+}
+
+#[test]
+fn with_a_certificate_it_serves_only_over_tls() {
+    let (directory, made) = (scratch_dir(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    let [certificate, key] =
+        [("cert.pem", made.cert.pem()), ("key.pem", made.signing_key.serialize_pem())].map(|(name, pem)| {
+            let path = directory.path().join(name);
+            std::fs::write(&path, pem).unwrap();
+            path.to_str().unwrap().to_owned()
+        });
+    let lab = Lab::with(1, &["--tls-certificate", &certificate, "--tls-key", &key], |_| ());
+    let trusted = reqwest::Certificate::from_pem(made.cert.pem().as_bytes()).unwrap();
+    let client = http_client(vec![trusted]).build().unwrap();
+    let get = |scheme: &str| client.get(format!("{scheme}://{}/readyz", lab.listen)).send()?.error_for_status();
+    wait_until("it answers over TLS", || get("https"));
+    assert!(get("http").is_err());
+
+    let mut swapped = cede_command();
+    swapped.args([
+        "serve",
+        "--virtual-gpus",
+        "1",
+        "--listen",
+        "127.0.0.1:0",
+        "--tls-certificate",
+        &key,
+        "--tls-key",
+        &certificate,
+    ]);
+    assert_has(&run(swapped.arg("--data-dir").arg(directory.path().join("data")), "").failure(), "key.pem");
 }
