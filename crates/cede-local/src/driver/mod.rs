@@ -301,7 +301,11 @@ impl Driver for LocalDriver {
         for action in &plan.actions {
             match action {
                 cede_engine::Action::Start { workload, .. } => tracing::info!(%workload, "it starts"),
-                cede_engine::Action::Stop { workload, why } => tracing::info!(%workload, "it is {why}"),
+                cede_engine::Action::Stop { workload, why }
+                    if !self.jobs.get(workload).is_some_and(|job| job.row.cancelled) =>
+                {
+                    tracing::info!(%workload, "it is {why}");
+                }
                 _ => {}
             }
         }
