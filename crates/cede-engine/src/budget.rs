@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use crate::engine::Engine;
 use crate::model::{Bound, Cause, Cost, Meter, Notice, SYSTEM_PRIORITY, Span, Time, VictimRule, WorkloadId};
 use crate::state::amounts::narrow;
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 use crate::state::timers::{Timer, soonest};
 use crate::state::work::Work;
 

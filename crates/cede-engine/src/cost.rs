@@ -3,8 +3,8 @@
 use crate::engine::Engine;
 use crate::model::{CPU, Cost, Dimension, MEMORY, Span, Time};
 use crate::state::amounts::{Amount, narrow, times};
+use crate::state::entry::{Entry, Seat};
 use crate::state::forms::Form;
-use crate::state::ledger::{Entry, Seat};
 use crate::state::work::Work;
 
 /// The times that a run's cost is made of.

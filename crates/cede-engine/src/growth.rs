@@ -4,7 +4,7 @@ use crate::engine::Engine;
 use crate::model::{Action, Time};
 use crate::placement::Counts;
 use crate::placement::room::{Horizon, Outlook, Want};
-use crate::state::ledger::{Seats, Stay};
+use crate::state::entry::{Seats, Stay};
 
 impl Engine {
     /// By set.

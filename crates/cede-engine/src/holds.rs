@@ -5,7 +5,7 @@ use crate::model::{HoldKind, Outcome, Span, StopCause, Time};
 use crate::placement::room::{Horizon, Outlook, Want};
 use crate::quota::Claim;
 use crate::state::amounts::{Amount, Res};
-use crate::state::ledger::{Seats, Stay};
+use crate::state::entry::{Seats, Stay};
 
 impl Engine {
     pub(crate) fn drop_hold(&mut self, index: usize, outcome: Outcome, now: Time) {

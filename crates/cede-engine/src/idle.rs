@@ -7,7 +7,7 @@ use crate::model::{
     Activity, Cause, IdlePolicy, IdleRule, IdleSpell, IdleView, Notice, Span, Time, Vendor, WorkloadId,
 };
 use crate::state::amounts::narrow;
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 use crate::state::timers::soonest;
 use crate::state::work::Work;
 

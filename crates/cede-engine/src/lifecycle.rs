@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::engine::Engine;
 use crate::model::{Action, Avoidance, Cost, Outcome, PodState, Run, Slot, Span, Step, StopCause, Time};
-use crate::state::ledger::{Seat, Stay};
+use crate::state::entry::{Seat, Stay};
 use crate::state::timers::{Timer, soonest};
 use crate::state::work::{Withdrawal, Work};
 

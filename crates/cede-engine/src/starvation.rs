@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::model::{Dimension, Hold, HoldKind, Outcome, Span, Time, VictimRule};
 use crate::placement::room::{Horizon, Outlook};
 use crate::quota::{Claim, Usage};
-use crate::state::ledger::{Seats, Stay};
+use crate::state::entry::{Seats, Stay};
 use crate::state::timers::Timer;
 
 impl Engine {

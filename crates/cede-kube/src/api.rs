@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::election::Term;
 use crate::error::root_cause;
+use crate::received::Received;
 
 /// The webhook knows cede's own writes by this and by its user.
 pub const FIELD_MANAGER: &str = "cede";
@@ -126,8 +127,8 @@ impl Api {
             return Err(Failure::Unanswered("this replica no longer leads".into()));
         }
         let request = request.body(body).map_err(|error| Failure::Unanswered(error.to_string()))?;
-        match tokio::time::timeout(DEADLINE, self.client.request(request)).await {
-            Ok(answer) => Ok(answer?),
+        match tokio::time::timeout(DEADLINE, self.client.request::<Received>(request)).await {
+            Ok(answer) => Ok(answer?.into_value()),
             Err(_) => Err(Failure::Unanswered(format!("no answer in {DEADLINE:?}"))),
         }
     }

@@ -12,11 +12,11 @@ mod json;
 mod kinds;
 pub mod offline;
 mod pin;
+mod received;
 mod store;
 mod telemetry;
 pub mod translate;
 mod watch;
-mod watched;
 pub mod webhook;
 
 pub use connect::Connection;

@@ -12,12 +12,12 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::Connection;
 use crate::kinds::Kind;
+use crate::received::Received;
 use crate::translate::{Cluster, Key};
-use crate::watched::Watched;
 
 /// Small, because a page is held whole as JSON.
 const PAGE: u32 = 200;
-const WAITING: usize = 64;
+pub(crate) const WAITING: usize = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// Also how soon a kind is noticed once its definition is installed.
 const SLOWEST_RETRY: Duration = Duration::from_secs(3);
@@ -139,7 +139,7 @@ impl Watches {
 async fn follow(client: kube::Client, kind: Kind, sightings: mpsc::Sender<Sighting>) {
     let (mut pause, mut last_fault) = (FIRST_RETRY, None);
     loop {
-        let api = kube::Api::<Watched>::all_with(client.clone(), &kind.resource());
+        let api = kube::Api::<Received>::all_with(client.clone(), &kind.resource());
         let mut events = pin!(watcher(api, watcher::Config::default().page_size(PAGE)));
         while let Some(event) = events.next().await {
             let news = match event {

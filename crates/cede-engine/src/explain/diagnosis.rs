@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use crate::engine::Engine;
 use crate::model::{Misfit, Obstacle, Reason, VictimRule};
 use crate::placement::room::{Horizon, Outlook, Want, barring_taint, failed_rule};
-use crate::queue::answer::{Answer, Verdict};
+use crate::queue::answer::Answer;
+use crate::queue::verdict::Verdict;
 use crate::state::amounts::{Amount, Res, narrow};
+use crate::state::entry::{Seats, Stay};
 use crate::state::forms::SetForm;
-use crate::state::ledger::{Seats, Stay};
 use crate::victims::problem::Problem;
 
 /// An empty, healthy cluster, whatever the GPU model.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::diagnosis::Diagnosis;
 use crate::engine::Engine;
 use crate::model::{Awaited, Dimension, Explanation, HoldKind, Reason, Time, WorkloadId, listed};
-use crate::queue::answer::{Answer, Verdict};
+use crate::queue::answer::Answer;
+use crate::queue::verdict::Verdict;
 use crate::state::amounts::narrow;
 
 /// How many nodes one call of `new_reasons` may visit in all, counting each once for each line.

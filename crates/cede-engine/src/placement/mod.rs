@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::engine::Engine;
 use crate::state::amounts::{Amount, Res};
-use crate::state::ledger::{Seat, Seats};
+use crate::state::entry::{Seat, Seats};
 use pod_rules::PodRules;
 use room::{Horizon, Outlook, Want};
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::room::{Horizon, Outlook, Want, barring_taint, failed_rule};
 use crate::engine::Engine;
 use crate::model::{PodShape, PodTerm, Spread};
-use crate::state::ledger::{Seat, Seats, Stay};
+use crate::state::entry::{Seat, Seats, Stay};
 
 /// The rules of one pod, with the pods that they count.
 pub struct PodRules<'a> {

@@ -1,13 +1,14 @@
 //! Which changes can give a waiting line a better answer than it has.
 
-use super::answer::{Answer, Verdict};
+use super::answer::Answer;
 use super::lines::Line;
+use super::verdict::Verdict;
 use crate::engine::Engine;
 use crate::model::{Dimension, Time, VictimRule};
 use crate::quota::Usage;
 use crate::state::amounts::{Amount, Res};
 use crate::state::changes::Change;
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 
 impl Engine {
     /// Whether its project's usage has changed where the line stands with it.
@@ -75,7 +76,7 @@ impl Engine {
         }
     }
 
-    fn is_plainly_inside(&self, entry: &crate::state::ledger::Entry) -> bool {
+    fn is_plainly_inside(&self, entry: &crate::state::entry::Entry) -> bool {
         let account = &self.accounts[entry.account];
         Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
     }

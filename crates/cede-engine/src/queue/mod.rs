@@ -4,12 +4,13 @@ pub mod answer;
 mod changes;
 pub mod lines;
 pub mod order;
+pub mod verdict;
 
 use std::collections::BTreeSet;
 
 use crate::engine::Engine;
 use crate::model::{Span, Time};
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 use crate::state::timers::Timer;
 
 /// With more lines than this, those that wait for victims take turns to be looked at again.

@@ -7,7 +7,7 @@ use super::{Reserved, admits};
 use crate::engine::Engine;
 use crate::model::{Booking, Conflict, Dimension, Reservation, SYSTEM_PRIORITY, Time, model_matches};
 use crate::state::amounts::{Amount, narrow};
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 use crate::state::work::Work;
 
 /// A reservation among those whose windows overlap its own.

@@ -6,7 +6,7 @@ use super::Reserved;
 use crate::engine::Engine;
 use crate::model::{Cause, StopCause, Time, VictimRule, WorkloadId};
 use crate::state::amounts::Amount;
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 use crate::state::timers::soonest;
 use crate::victims::cover::{Item, Steps, cover};
 use crate::victims::problem::Score;

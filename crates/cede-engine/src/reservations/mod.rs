@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::model::{Booking, Conflict, Labels, Reservation, ReservationPhase, ReservationView, Span, Time, listed};
 use crate::placement::room::{Horizon, Want};
 use crate::state::amounts::{Amount, narrow};
-use crate::state::ledger::Stay;
+use crate::state::entry::Stay;
 use crate::state::timers::{Timer, soonest};
 use crate::state::work::Work;
 

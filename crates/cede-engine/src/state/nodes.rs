@@ -1,6 +1,6 @@
 //! Nodes, what is on them, and an index of their free GPUs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
 use smallvec::SmallVec;
@@ -148,8 +148,6 @@ impl FreeGpus {
 pub struct Nodes {
     all: Vec<NodeState>,
     by_name: BTreeMap<String, usize>,
-    /// The same, for lookups alone: its order must reach no decision.
-    lookup: HashMap<String, usize>,
     /// Those that exist, by name.
     pub in_order: Vec<usize>,
     /// Allocatable on all of those.
@@ -169,14 +167,13 @@ impl Nodes {
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.lookup.get(name).copied()
+        self.by_name.get(name).copied()
     }
 
     pub fn intern(&mut self, name: &str) -> usize {
         self.find(name).unwrap_or_else(|| {
             self.all.push(NodeState { spec: Node { name: name.into(), ..Node::default() }, ..NodeState::default() });
             self.by_name.insert(name.into(), self.all.len() - 1);
-            self.lookup.insert(name.into(), self.all.len() - 1);
             self.all.len() - 1
         })
     }

@@ -11,7 +11,7 @@ use super::levels::Level;
 use super::offers::{Load, Offer, States, loads};
 use super::problem::{Mask, Problem, Score, Site, bit};
 use crate::state::amounts::Share;
-use crate::state::ledger::Seat;
+use crate::state::entry::Seat;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {

@@ -12,7 +12,7 @@ use super::problem::{Mask, Problem, Site};
 use crate::model::{Cause, PodShape, PodTerm};
 use crate::placement::room::{Horizon, Outlook};
 use crate::state::amounts::{Amount, Share};
-use crate::state::ledger::Seats;
+use crate::state::entry::Seats;
 
 struct Greedy<'a> {
     problem: &'a Problem<'a>,

@@ -1,5 +1,6 @@
 //! Who is stopped for a waiter: the lowest level at which room can be made, and there the set of least cost.
 
+mod candidates;
 pub mod cover;
 mod exact;
 mod greedy;
@@ -16,7 +17,7 @@ use crate::engine::Engine;
 use crate::model::{Cause, Cost, Dimension, Shield, Time, VictimRule};
 use crate::placement::room::Want;
 use crate::state::amounts::Amount;
-use crate::state::ledger::Seats;
+use crate::state::entry::Seats;
 use cover::Steps;
 use exact::Exact;
 use levels::{Level, Tier, Turn};
@@ -95,7 +96,7 @@ impl Engine {
         let problem = Problem::new(self, want, terms, nodes);
         let mut steps = Steps::new(self.settings.search_steps);
         let choice = problem.solve(&mut steps);
-        let guarded = |one: &problem::Candidate| one.opens.tier >= Tier::Lapsing || !one.minimums.is_empty();
+        let guarded = |one: &candidates::Candidate| one.opens.tier >= Tier::Lapsing || !one.minimums.is_empty();
         Search {
             choice,
             sites: problem.sites.iter().map(|site| site.node).collect(),
@@ -262,8 +263,7 @@ impl Problem<'_> {
         let level = Level { priority: i32::MAX, ..Level::of(Tier::Own) };
         let amount = |one: usize| {
             let entry = &self.engine.entries[self.candidates[one].work];
-            let each =
-                |seat: &crate::state::ledger::Seat| entry.form.sets[seat.set].requested(self.resources[resource]);
+            let each = |seat: &crate::state::entry::Seat| entry.form.sets[seat.set].requested(self.resources[resource]);
             entry.seats.iter().map(|seat| each(seat) * Amount::from(seat.pods)).sum::<Amount>()
         };
         let mut tight: Vec<_> = (0..self.candidates.len()).filter(|one| self.candidates[*one].tight).collect();

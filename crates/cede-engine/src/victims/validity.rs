@@ -4,8 +4,9 @@
 
 use smallvec::SmallVec;
 
+use super::candidates::Candidate;
 use super::levels::{Level, Tier, Turn};
-use super::problem::{Candidate, Mask, Problem};
+use super::problem::{Mask, Problem};
 use crate::model::{Cause, Shield};
 
 impl Candidate {

@@ -1,5 +1,7 @@
 //! The requests that the driver makes, and what came of them.
 
+use std::sync::Arc;
+
 use cede_api::{TicketSpec, TicketStatus, keys};
 use futures::StreamExt;
 use serde_json::{Value, json};
@@ -13,7 +15,7 @@ pub enum Errand {
     StoreTicket {
         namespace: String,
         object: Value,
-        content: Box<(TicketSpec, TicketStatus)>,
+        content: Box<(TicketSpec, Arc<TicketStatus>)>,
     },
     DeleteTicket {
         path: String,
@@ -63,7 +65,7 @@ pub enum Outcome {
     Stored {
         uid: String,
         version: String,
-        content: Box<(TicketSpec, TicketStatus)>,
+        content: Box<(TicketSpec, Arc<TicketStatus>)>,
     },
     TicketDeleted,
     Suspended(bool),
@@ -192,14 +194,8 @@ fn as_submitted(mut pod: Value) -> Value {
     }
     [keys::PINNED_AT, keys::WORKLOAD, keys::DRAINED].into_iter().for_each(|key| annotate(&mut pod, key, Value::Null));
     forget(&mut pod["spec"], &["nodeName", "ephemeralContainers", "priority", "preemptionPolicy"]);
-    let made_by_server = [
-        "resourceVersion",
-        "creationTimestamp",
-        "deletionTimestamp",
-        "deletionGracePeriodSeconds",
-        "generation",
-        "managedFields",
-    ];
+    let made_by_server =
+        ["resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation"];
     forget(&mut pod["metadata"], &made_by_server);
     forget(&mut pod, &["status"]);
     pod

@@ -1,5 +1,6 @@
 //! Tells the engine what has changed in the cluster.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cede_engine::{Event, Span, Standing, Time, WorkloadId, gpus_in};
@@ -20,7 +21,7 @@ impl KubeDriver {
         let index = self.index.clone();
         let mut cluster = index.lock();
         let first = !std::mem::replace(&mut self.begun, true);
-        for (id, ticket) in self.tickets.iter().filter(|_| first) {
+        for (id, ticket) in first.then_some(&self.tickets).into_iter().flatten() {
             cluster.set_stopping(id, ticket.standing.run.as_ref().is_some_and(|run| run.stop.is_some()));
             ticket.spec.saved_pod.iter().for_each(|pod| cluster.set_saved(Key::of(pod), Some(pod)));
         }
@@ -53,7 +54,7 @@ impl KubeDriver {
         let pod_lost = old.is_some_and(|old| old.replica != unit.replica);
         if ticket.spec.identity != unit.identity || pod_lost {
             events.extend(ticket.live.then(|| Event::WorkloadGone(id.clone())));
-            *ticket = Ticket { stored: ticket.stored.take(), ..Ticket::default() };
+            **ticket = Ticket { stored: ticket.stored.take(), ..Ticket::default() };
             (ticket.spec.workload, ticket.spec.identity) = (id.to_string(), unit.identity.clone());
         }
         ticket.drop_at = None;
@@ -68,15 +69,15 @@ impl KubeDriver {
         if let Some(at) = unit.ended {
             events.extend((was_live || ticket.standing.run.is_some()).then(|| Event::Finished(id.clone(), at)));
             ticket.standing = Standing::default();
-            let shown = std::mem::take(&mut ticket.status);
-            ticket.status = cede_api::TicketStatus {
+            let shown = Arc::unwrap_or_clone(std::mem::take(&mut ticket.status));
+            ticket.status = Arc::new(cede_api::TicketStatus {
                 phase: FINISHED.into(),
                 owner: shown.owner,
                 priority: shown.priority,
                 gpus: shown.gpus,
                 format_version: shown.format_version,
                 ..Default::default()
-            };
+            });
             return;
         }
         events.extend(old.filter(|old| old.workload != unit.workload).map(|_| Event::Workload(unit.workload.clone())));

@@ -7,6 +7,7 @@ mod agenda;
 mod errands;
 mod mirror;
 mod notes;
+mod pace;
 mod projects;
 mod steps;
 mod tickets;
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 
 use self::agenda::{Agenda, Subject};
 use self::notes::Notes;
+use self::pace::Pace;
 use self::projects::Statuses;
 use self::tickets::Ticket;
 use crate::translate::Cluster;
@@ -49,7 +51,7 @@ pub struct KubeDriver {
     watches: Watches,
     index: Index,
     agenda: Agenda,
-    tickets: BTreeMap<WorkloadId, Ticket>,
+    tickets: BTreeMap<WorkloadId, Box<Ticket>>,
     statuses: Statuses,
     notes: Notes,
     /// The engine has been told the whole state.
@@ -62,6 +64,7 @@ pub struct KubeDriver {
     placed: Vec<WorkloadId>,
     summary_due: Option<Instant>,
     housekeeping_due: Instant,
+    pace: Pace,
 }
 
 impl KubeDriver {
@@ -80,6 +83,7 @@ impl KubeDriver {
             placed: Vec::new(),
             summary_due: None,
             housekeeping_due: Instant::now() + HOUSEKEEPING,
+            pace: Pace::new(),
         }
     }
 
@@ -103,19 +107,26 @@ impl Driver for KubeDriver {
         loop {
             let mut events = Vec::new();
             let summary_due = self.summary_due.unwrap_or(self.housekeeping_due);
+            self.pace.rest().await;
+            while let Some((subject, outcome)) = self.agenda.done_already() {
+                self.settle(subject, outcome);
+                self.regroup = true;
+            }
             let regroup = std::mem::take(&mut self.regroup);
             tokio::select! {
-                () = std::future::ready(()), if regroup => {}
+                biased;
+                () = tokio::time::sleep_until(self.housekeeping_due), if self.begun => {
+                    self.housekeeping_due = Instant::now() + HOUSEKEEPING;
+                    events.extend(self.keep_house());
+                }
+                () = tokio::time::sleep_until(summary_due), if self.summary_due.is_some() && !regroup => return Ok(Vec::new()),
                 sightings = self.watches.next() => {
+                    self.pace.count(sightings.len());
                     let tickets = self.watches.absorb(&mut self.index.lock(), sightings);
                     tickets.into_iter().for_each(|(ticket, exists)| self.see_ticket(&ticket, exists));
                 }
                 done = self.agenda.next_done() => done.into_iter().for_each(|(subject, outcome)| self.settle(subject, outcome)),
-                () = tokio::time::sleep_until(self.housekeeping_due) => {
-                    self.housekeeping_due = Instant::now() + HOUSEKEEPING;
-                    events.extend(self.keep_house().into_iter().filter(|_| self.begun));
-                }
-                () = tokio::time::sleep_until(summary_due), if self.summary_due.is_some() => return Ok(Vec::new()),
+                () = std::future::ready(()), if regroup => {}
             }
             if !self.watches.are_synced() {
                 continue;

@@ -62,7 +62,7 @@ impl KubeDriver {
             }
         };
         let Notes { deeds, reasons: waits } = &mut self.notes;
-        for (id, ticket) in self.tickets.iter_mut().filter(|_| !self.statuses.begun) {
+        for (id, ticket) in (!self.statuses.begun).then_some(&mut self.tickets).into_iter().flatten() {
             ticket.fault.take().into_iter().for_each(|fault| {
                 add(
                     deeds,

@@ -1,6 +1,7 @@
 //! Each workload's Ticket: what it should show and store, and what it does.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
 use cede_engine::{Engine, Standing, Time, WorkloadId};
@@ -21,7 +22,8 @@ pub const FINISHED: &str = "Finished";
 #[derive(Default)]
 pub struct Ticket {
     pub spec: TicketSpec,
-    pub status: TicketStatus,
+    /// Shared with what is stored, while that is the same.
+    pub status: Arc<TicketStatus>,
     pub standing: Standing,
     pub stored: Option<Stored>,
     /// The engine knows the workload.
@@ -40,7 +42,7 @@ pub struct Ticket {
 pub struct Stored {
     pub uid: String,
     pub version: String,
-    pub content: (TicketSpec, TicketStatus),
+    pub content: (TicketSpec, Arc<TicketStatus>),
 }
 
 /// Writes that have been made, and that the watches may not show yet.
@@ -124,13 +126,14 @@ impl KubeDriver {
         if let Some(fault) = &fault {
             tracing::warn!(workload = %id, fault, "its Ticket cannot be read, so it is taken as it runs");
         }
-        let (status, standing) = (status.unwrap_or_default(), standing.unwrap_or_default());
+        let (status, standing) = (Arc::new(status.unwrap_or_default()), standing.unwrap_or_default());
         let stored = Stored {
             uid: text(&meta["uid"]).into(),
             version: text(&meta["resourceVersion"]).into(),
             content: (spec.clone(), status.clone()),
         };
-        self.tickets.insert(id, Ticket { spec, status, standing, fault, stored: Some(stored), ..Ticket::default() });
+        self.tickets
+            .insert(id, Box::new(Ticket { spec, status, standing, fault, stored: Some(stored), ..Ticket::default() }));
     }
 
     /// Copies a workload's state from the engine.
@@ -143,7 +146,7 @@ impl KubeDriver {
             (None, Some(stop)) => (None, Some(format!("It is being stopped: {}.", stop.why))),
             (None, None) => (None, None),
         };
-        ticket.status = TicketStatus {
+        let status = TicketStatus {
             reason,
             message,
             owner: view.owner,
@@ -158,6 +161,9 @@ impl KubeDriver {
             nodes: view.nodes,
             ..TicketStatus::storing(standing)
         };
+        if *ticket.status != status {
+            ticket.status = Arc::new(status);
+        }
         ticket.standing.clone_from(standing);
         ticket.planned = true;
         ticket.overrides_budget &= standing.run.is_some();

@@ -36,7 +36,7 @@ impl Cluster {
         for root in &dirty {
             let mut memory = self.memories.remove(root).unwrap_or_default();
             for id in std::mem::take(&mut memory.ids) {
-                let old = self.units.remove(&id);
+                let old = self.units.remove(&id).map(|unit| *unit);
                 old.iter()
                     .flat_map(|unit| &unit.pods)
                     .for_each(|pod| drop(self.membership.remove(&Key::pod(&root.namespace, &pod.name))));
@@ -61,7 +61,7 @@ impl Cluster {
             if changes.units.entry(id.clone()).or_default().as_ref() == Some(&unit) {
                 changes.units.remove(&id);
             }
-            self.units.insert(id, unit);
+            self.units.insert(id, Box::new(unit));
         }
         for (key, pod) in
             outside.into_iter().filter(|(key, pod)| self.outside.get(key) != pod.as_ref()).collect::<Vec<_>>()

@@ -49,7 +49,7 @@ pub struct Cluster {
     dirty: BTreeSet<Key>,
     events: Vec<Event>,
     memories: BTreeMap<Key, Memory>,
-    units: BTreeMap<WorkloadId, Unit>,
+    units: BTreeMap<WorkloadId, Box<Unit>>,
     /// The workload of each pod that has one.
     membership: BTreeMap<Key, WorkloadId>,
     outside: BTreeMap<Key, OutsidePod>,
@@ -106,11 +106,11 @@ impl Cluster {
     }
 
     pub fn unit(&self, id: &WorkloadId) -> Option<&Unit> {
-        self.units.get(id)
+        self.units.get(id).map(Box::as_ref)
     }
 
     pub fn units(&self) -> impl Iterator<Item = &Unit> {
-        self.units.values()
+        self.units.values().map(Box::as_ref)
     }
 
     /// A namespace's `cede.dev/project` label. `None` if there is no such namespace.
@@ -165,7 +165,7 @@ impl Cluster {
         let is_new = !self.known.contains(&key) && self.known.insert(key.clone());
         match key.sort() {
             ("", "Pod") => {
-                let pod = Pod::read(object)?;
+                let pod = Box::new(Pod::read(object)?);
                 if let Some((node, why)) =
                     pod.rejection().filter(|_| self.objects.pods.get(&key).is_some_and(|old| !old.finished()))
                 {
@@ -217,7 +217,7 @@ impl Cluster {
             (GROUP, "Project" | "Reservation" | "Settings") => return self.configure(object, &key, is_new),
             _ if key.namespace.is_empty() || key.group.is_empty() || key.group == GROUP => {}
             _ => {
-                let owner = Owner::read(object, &self.kinds)?;
+                let owner = Box::new(Owner::read(object, &self.kinds)?);
                 if self.objects.owners.get(&key) != Some(&owner) {
                     self.replace(&key, |objects| drop(objects.owners.insert(key.clone(), owner)));
                 }
@@ -334,11 +334,11 @@ impl Cluster {
     /// Changes a pod or an owner, and marks every root that it had or now has a bearing on.
     fn replace(&mut self, key: &Key, change: impl FnOnce(&mut Objects)) {
         let family = self.objects.family(key);
-        let old = self.objects.meta(key).cloned();
+        let controller = |objects: &Objects| Some(objects.meta(key)?.controller.as_ref()?.key.clone());
+        let old = controller(&self.objects);
         self.dirty.extend(family.iter().map(|key| self.objects.root(key)));
         change(&mut self.objects);
-        let new = self.objects.meta(key).cloned();
-        self.objects.relink(key, old.as_ref(), new.as_ref());
+        self.objects.relink(key, old, controller(&self.objects));
         self.dirty.extend(family.iter().map(|key| self.objects.root(key)).chain([key.clone()]));
     }
 

@@ -98,7 +98,7 @@ async fn review(
         Ok(object) if object == request.object => {}
         Ok(object) => {
             response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(STANDARD.encode(json!(json_patch::diff(&request.object, &object)).to_string()));
+            response["patch"] = json!(STANDARD.encode(json_patch::diff(&request.object, &object).to_string()));
         }
         Err(Refusal { code, message }) => response["status"] = json!({"code": code, "message": message}),
     }

@@ -55,14 +55,6 @@ impl Kubelets {
         self.change_machine(node, |machine| machine.allocatable = Amounts::parse(&updated["status"]["allocatable"]));
     }
 
-    /// Sets a node's Ready condition, without the taints that the node lifecycle controller would add.
-    #[track_caller]
-    pub fn set_ready(&self, node: &str, ready: bool) {
-        let status = if ready { "True" } else { "Unknown" };
-        let condition = json!({"type": "Ready", "status": status, "lastTransitionTime": status::now()});
-        self.patch_node_status(node, &json!({"conditions": [condition]}));
-    }
-
     #[track_caller]
     pub fn set_kubelet(&self, node: &str, kubelet: Kubelet) {
         self.change_machine(node, |machine| machine.kubelet = kubelet);

@@ -1,6 +1,6 @@
-//! An object of any kind as it comes off a watch: plain JSON, less its `managedFields`.
+//! An object of any kind as the API server sends it: plain JSON, less its `managedFields`.
 //!
-//! Those are half of an object and cede never reads them, so they are passed over without being built.
+//! Those are half of an object and only the webhook reads them, so they are passed over without being built.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,13 +14,17 @@ use serde_json::{Map, Value};
 use crate::kinds::Kind;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Watched {
+pub(crate) struct Received {
     object: Value,
     /// Only the version, from which the watch goes on.
     meta: ObjectMeta,
 }
 
-impl Watched {
+impl Received {
+    pub fn into_value(self) -> Value {
+        self.object
+    }
+
     /// The items of a list do not say what they are.
     pub fn of_kind(self, kind: &Kind) -> Value {
         let mut object = self.object;
@@ -29,7 +33,7 @@ impl Watched {
     }
 }
 
-impl<'de> Deserialize<'de> for Watched {
+impl<'de> Deserialize<'de> for Received {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let object = Part::Whole.deserialize(deserializer)?;
         let resource_version = object["metadata"]["resourceVersion"].as_str().map(Into::into);
@@ -75,7 +79,7 @@ impl<'de> Visitor<'de> for Part {
     }
 }
 
-impl kube::Resource for Watched {
+impl kube::Resource for Received {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
