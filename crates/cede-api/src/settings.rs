@@ -121,7 +121,7 @@ impl SettingsSpec {
             return Err(FieldError::new(path, "it cannot be 0; write more, or leave it out for the default"));
         }
         if self.headroom_percent.is_some_and(|percent| percent > 100) {
-            return Err(FieldError::new("spec.headroomPercent", "write a percentage from 0 to 100, like 8"));
+            return Err(FieldError::new("spec.headroomPercent", "write a percentage from 0 to 100, like 16"));
         }
         let mut settings = Settings::default();
         settings.headroom_percent = self.headroom_percent.unwrap_or(settings.headroom_percent);

@@ -18,7 +18,7 @@ pub fn wanted_by(pass: &Pass, work: &Tracked) -> Option<u64> {
         && waited < cluster.settings.headroom_max_wait
         && !quota::surely_inside(pass, work);
     let installed = || cluster.nodes.values().map(|node| gpus_in(&node.allocatable)).sum::<u64>();
-    applies.then(|| installed() * u64::from(cluster.settings.headroom_percent) / 800 * 8).filter(|gpus| *gpus > 0)
+    applies.then(|| installed() * u64::from(cluster.settings.headroom_percent) / 800 * 8).filter(|gpus| *gpus >= 16)
 }
 
 pub fn is_lacking_for(pass: &Pass, work: &Tracked) -> bool {

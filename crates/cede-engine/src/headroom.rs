@@ -9,8 +9,10 @@ use crate::quota::Claim;
 use crate::state::amounts::{Amount, narrow};
 use crate::state::work::Work;
 
-/// Headroom is rounded down to this many GPUs, so a small cluster keeps none.
+/// Headroom is rounded down to whole nodes of this many GPUs.
 const STEP: Amount = 8;
+/// A cluster too small for this much keeps none.
+const LEAST: Amount = 16;
 
 impl Engine {
     /// It is below `medium`, has been stopped, and has shown no way to save.
@@ -27,7 +29,7 @@ impl Engine {
         let borrows = !claim.inside && !claim.reserved && claim.bound.is_none() && claim.share.gpus() > 0;
         (borrows && self.settings.victims == VictimRule::LeastCost && self.is_wary(work)).then_some(())?;
         Some(self.nodes.gpus * Amount::from(self.settings.headroom_percent) / 100 / STEP * STEP)
-            .filter(|gpus| *gpus > 0)
+            .filter(|gpus| *gpus >= LEAST)
     }
 
     pub(crate) fn headroom_deadline(&self, index: usize, now: Time) -> Time {

@@ -37,6 +37,12 @@ impl Engine {
     fn first_starving(&mut self, after: Span, now: Time) -> Option<(usize, Seats)> {
         let (mut starving, mut next) = (Vec::new(), None);
         for (_, line) in self.lines.iter() {
+            // Of a long queue, most have not waited long, and their line can tell.
+            let due = line.plainly_waits_since().map(|since| since + after);
+            if let Some(due) = due.filter(|due| *due > now && self.lines_take_turns()) {
+                next = Some(next.map_or(due, |next: Time| next.min(due)));
+                continue;
+            }
             let waited = |index: &usize| self.waited(*index, now);
             let Some(eldest) = line.eldest().filter(|work| self.entries[*work].stay != Stay::Freeing) else { continue };
             let work = &self.works[eldest];

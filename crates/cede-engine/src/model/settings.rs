@@ -75,7 +75,7 @@ impl Default for Settings {
             high: patience(4, Span::minutes(15)),
             reclaim_max_wait: Span::minutes(30),
             spare_above: Some(Cost::of(1000, Span::hours(24))),
-            headroom_percent: 8,
+            headroom_percent: 16,
             headroom_max_wait: Span::hours(7 * 24),
             young: Span::minutes(5),
             restore_time: Span::minutes(1),

@@ -61,6 +61,12 @@ impl Line {
         self.by_wait.first().map(|(_, (.., work))| *work)
     }
 
+    /// Since when the eldest has waited, where nothing lengthens or pauses a wait.
+    pub fn plainly_waits_since(&self) -> Option<Time> {
+        let plain = self.is_plain() && !self.likeness.wary && !self.blocked;
+        self.by_wait.first().map(|(since, _)| *since).filter(|_| plain)
+    }
+
     pub const fn account(&self) -> usize {
         self.likeness.account
     }

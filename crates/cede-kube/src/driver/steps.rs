@@ -118,6 +118,10 @@ impl Ticket {
         }
         let expected = &mut self.expected;
         expected.pinned.retain(|uid, _| unit.pods.iter().any(|pod| pod.uid == *uid && pod.gated));
+        if expected.pinned.is_empty() {
+            // An emptied tree keeps its node.
+            expected.pinned.clear();
+        }
         expected.evicted.retain(|uid| unit.pods.iter().any(|pod| pod.uid == *uid));
         expected.created.take_if(|at| !unit.pods.is_empty() || at.elapsed() > ECHO);
         let runs = !self.standing.slots().is_empty();

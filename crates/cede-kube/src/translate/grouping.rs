@@ -179,7 +179,9 @@ impl<'a> Grouping<'a> {
                 }
                 continue;
             };
-            raise(memory.requested.entry(set).or_default(), &pod.blueprint.requests.amounts);
+            if pod.blueprint.requests != gang.sets[set].template.requests {
+                raise(memory.requested.entry(set).or_default(), &pod.blueprint.requests.amounts);
+            }
             let saved = Declared::read(&[pod.meta().layer()], Declared::ANY_TIME).declarations.last_checkpoint;
             unit.workload.declared.last_checkpoint = unit.workload.declared.last_checkpoint.or(saved);
             unit.pods.push(pod.member(set));
