@@ -108,8 +108,15 @@ impl<'a> Pass<'a> {
         }
         match self.decided_at(work) {
             Some(index) => index < moment.decisions,
-            None => moment.other_holds || self.new_hold(work).is_none(),
+            None => moment.other_holds || self.new_hold(work).is_none() && !self.may_have_held_anew(work),
         }
+    }
+
+    /// A hold in the room of another's victim is lost when that victim is spared, and may be taken again at once.
+    fn may_have_held_anew(&self, work: &Tracked) -> bool {
+        self.before.contains_key(work.id())
+            && work.hold(HoldKind::Freeing).is_some()
+            && self.plan.timeline.iter().any(|entry| matches!(entry.step, Step::Spared { .. }))
     }
 
     pub fn runs_at(&self, work: &Tracked, moment: Moment) -> bool {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use cede_engine::WorkloadId;
 use cede_runtime::Kind;
-use futures::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -130,11 +129,6 @@ impl Agenda {
             }
             else => std::future::pending().await,
         }
-    }
-
-    /// What [`Self::next_done`] would return without waiting.
-    pub fn done_already(&mut self) -> Option<(Subject, Outcome)> {
-        self.next_done().now_or_never().flatten()
     }
 
     fn release(&mut self, subject: Subject) {

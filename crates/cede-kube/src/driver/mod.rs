@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use cede_engine::{Engine, Event, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError};
+use futures::FutureExt;
 use tokio::time::Instant;
 
 use self::agenda::{Agenda, Subject};
@@ -56,7 +57,7 @@ pub struct KubeDriver {
     notes: Notes,
     /// The engine has been told the whole state.
     begun: bool,
-    /// A plan may have changed how pods are grouped.
+    /// A plan or an errand may have changed how pods are grouped, or called for another errand.
     regroup: bool,
     /// Workloads that the engine has heard news of, whose Tickets the next plan brings up to date.
     told: BTreeSet<WorkloadId>,
@@ -108,8 +109,8 @@ impl Driver for KubeDriver {
             let mut events = Vec::new();
             let summary_due = self.summary_due.unwrap_or(self.housekeeping_due);
             self.pace.rest().await;
-            while let Some((subject, outcome)) = self.agenda.done_already() {
-                self.settle(subject, outcome);
+            while let Some(done) = self.agenda.next_done().now_or_never() {
+                done.into_iter().for_each(|(subject, outcome)| self.settle(subject, outcome));
                 self.regroup = true;
             }
             let regroup = std::mem::take(&mut self.regroup);

@@ -106,14 +106,17 @@ fn parse(text: &str, marks: Marks) -> Result<(Form, Readings), Fault> {
         }
         return certain(Form::Seconds, Time((seconds * 1000.0).round() as i64));
     }
-    let text = with_month_as_number(text).unwrap_or_else(|| text.to_owned());
+    // Some systems put a narrow space before PM.
+    let text = text.replace(char::is_whitespace, " ");
+    let text = with_month_as_number(&text).unwrap_or(text);
     let text = text.replace(" UTC", "Z").replace(" +", "+").replace(" -", "-");
     if let Ok(instant) = text.parse::<Timestamp>() {
         return certain(Form::Zoned, instant.into());
     }
-    match zoneless(&text) {
+    let (form, text) = text.strip_suffix('Z').map_or((Form::Zoneless, &*text), |in_utc| (Form::Zoned, in_utc));
+    match zoneless(text) {
         None | Some([None, None]) => Err(not_a_time()),
-        Some(readings) => Ok((Form::Zoneless, readings)),
+        Some(readings) => Ok((form, readings)),
     }
 }
 

@@ -47,6 +47,7 @@ fn other_ways_to_save_it_give_the_same_jobs() {
         with_times("1/31/2027 2:00 PM", "2/1/2027 2:00 PM"),
         with_times("31-Jan-2027 14:00", "1 February 2027 14:00"),
         with_times("\"January 31, 2027, 2:00 PM\"", "Feb 1 2027 2:00 PM"),
+        with_times("31 Jan 2027 2:00\u{202f}PM UTC", "2027-02-01T15:00:00+01:00"),
     ];
     let expected = essence(&read(PLAIN).unwrap());
     for form in forms {
