@@ -1,6 +1,6 @@
 //! One plan under test, beside the cluster as that plan leaves it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{
     Action, Decision, Hold, HoldKind, Outcome, Plan, PreemptionId, Slot, Standing, Step, Time, WorkloadId,
@@ -21,6 +21,7 @@ pub struct Pass<'a> {
     /// For each victim of a preemption in flight, its preemptors.
     pub targets: BTreeMap<&'a WorkloadId, Vec<&'a Tracked>>,
     started_at: BTreeMap<&'a WorkloadId, usize>,
+    spared: BTreeSet<&'a WorkloadId>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ pub struct Moment {
     /// How many of each have been made.
     pub grants: usize,
     pub decisions: usize,
-    /// Whether the plan's holds that needed no decision have been taken.
+    /// Whether the plan's holds that needed no decision have been taken, and its spared victims let go on.
     pub other_holds: bool,
 }
 
@@ -71,7 +72,12 @@ impl<'a> Pass<'a> {
                 }
             }
         }
-        Self { cluster, now, plan, before, grants, decisions: decisions.collect(), targets, started_at }
+        let spared = plan.timeline.iter().filter_map(|entry| match &entry.step {
+            Step::Spared { victim } => Some(victim),
+            _ => None,
+        });
+        let (decisions, spared) = (decisions.collect(), spared.collect());
+        Self { cluster, now, plan, before, grants, decisions, targets, started_at, spared }
     }
 
     pub fn was(&self, work: &'a Tracked) -> &'a Standing {
@@ -114,9 +120,7 @@ impl<'a> Pass<'a> {
 
     /// A hold in the room of another's victim is lost when that victim is spared, and may be taken again at once.
     fn may_have_held_anew(&self, work: &Tracked) -> bool {
-        self.before.contains_key(work.id())
-            && work.hold(HoldKind::Freeing).is_some()
-            && self.plan.timeline.iter().any(|entry| matches!(entry.step, Step::Spared { .. }))
+        self.before.contains_key(work.id()) && work.hold(HoldKind::Freeing).is_some() && !self.spared.is_empty()
     }
 
     pub fn runs_at(&self, work: &Tracked, moment: Moment) -> bool {
@@ -125,6 +129,9 @@ impl<'a> Pass<'a> {
 
     /// Whether it was stopping by then, or chosen to stop.
     pub fn is_going_at(&self, work: &Tracked, moment: Moment) -> bool {
+        if !moment.other_holds && self.spared.contains(work.id()) {
+            return true;
+        }
         let chosen = |(_, decision): &(_, &Decision)| decision.victims.iter().any(|one| one.workload == *work.id());
         match self.decisions.iter().position(chosen) {
             Some(index) => {
