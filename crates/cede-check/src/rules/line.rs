@@ -42,8 +42,8 @@ fn has_no_room<'a>(pass: &Pass<'a>, waiter: &'a Tracked, passing: &[Grant<'a>], 
         return found.add(Rule::LeftWaiting, waiter.id(), format!("waits, and has room on {}", listed(&nodes)));
     }
     let mut grants = passing.iter();
-    given_back
-        .retain(|_| grants.next().is_some_and(|grant| grant.grows || quota::surely_ahead(pass, waiter, grant.work)));
+    let is_later = |work| quota::surely_ahead(pass, waiter, work) && !headroom::has_outwaited(pass, work);
+    given_back.retain(|_| grants.next().is_some_and(|grant| grant.grows || is_later(grant.work)));
     if let Some(nodes) = plain_fit(pass, waiter, &given_back) {
         found.add(Rule::Order, waiter.id(), format!("waits while later work takes its room on {}", listed(&nodes)));
     }
@@ -72,7 +72,8 @@ pub fn max_waits(pass: &Pass, found: &mut Findings) {
         if !overdue || waiter.disarmed(pass).is_some() || waiter.inside_quota != quota::maybe_inside(pass, work) {
             continue;
         }
-        if let Some(victims) = waiter.plain_victims(pass, Moment::END, None) {
+        let victims = waiter.plain_victims(pass, Moment::END, None);
+        if let Some(victims) = victims.filter(|_| !headroom::is_lacking_for(pass, work)) {
             let victims: Vec<_> = victims.into_iter().map(Tracked::id).collect();
             found.add(Rule::MaxWait, work.id(), format!("has waited {waited}, and could stop {}", listed(&victims)));
         }
