@@ -88,6 +88,7 @@ pub struct Outbox {
     pub tentative: BTreeSet<usize>,
     /// Those for whom one has been. Their next stands, so that every plan ends.
     pub retracted: BTreeSet<usize>,
+    pub rounds: usize,
 }
 
 impl Engine {
@@ -107,7 +108,7 @@ impl Engine {
             let served = self.changes.mark();
             self.keep_reservations(now);
             self.advance(now);
-            if !self.stop_victims(now) && self.changes.mark() == served {
+            if !self.stop_victims(now) && self.changes.mark() == served || !self.may_go_on(now) {
                 break;
             }
         }

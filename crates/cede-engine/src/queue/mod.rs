@@ -17,10 +17,12 @@ use crate::state::timers::Timer;
 const REVIEWED_AT_ONCE: usize = 400;
 /// The lines in one such turn, and the pause between turns.
 const TURN: (usize, Span) = (200, Span::secs(1));
+/// The most rounds in one plan: to begin with, and for each workload.
+const ROUNDS: (usize, usize) = (1000, 50);
 
 impl Engine {
     pub(crate) fn serve_lines(&mut self, now: Time) {
-        loop {
+        while self.may_go_on(now) {
             self.hold_for_starving(now);
             self.gather(now);
             if self.lines.queue.is_empty() && !self.sync_blocked(now) && !self.due.starvation {
@@ -37,9 +39,23 @@ impl Engine {
                         self.hold_for_starving(now);
                     }
                     self.gather(now);
+                    if !self.may_go_on(now) {
+                        return;
+                    }
                 }
             }
         }
+    }
+
+    /// A plan needs a few rounds for each workload. One that is far past that ends, and the next goes on from there,
+    /// so that decisions which undo each other cannot hang the scheduler.
+    pub(crate) fn may_go_on(&mut self, now: Time) -> bool {
+        self.out.rounds += 1;
+        let may = self.out.rounds <= ROUNDS.0 + ROUNDS.1 * self.works.span();
+        if !may {
+            self.timers.set(Timer::Review, Some(now + TURN.1));
+        }
+        may
     }
 
     pub(crate) fn lines_take_turns(&self) -> bool {
