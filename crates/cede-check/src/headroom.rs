@@ -21,15 +21,6 @@ pub fn wanted_by(pass: &Pass, work: &Tracked) -> Option<u64> {
     applies.then(|| installed() * u64::from(cluster.settings.headroom_percent) / 800 * 8).filter(|gpus| *gpus >= 16)
 }
 
-/// Such work that has waited its longest is served at the turn of the first submitted of its like.
-pub fn has_outwaited(pass: &Pass, work: &Tracked) -> bool {
-    let (was, declared) = (pass.was(work), &work.spec.declared);
-    was.interruptions > 0
-        && pass.cluster.priority(work) < 0
-        && declared.checkpoint_time.or(declared.checkpoint_interval).is_none()
-        && was.waiting_since.is_some_and(|since| pass.now - since >= pass.cluster.settings.headroom_max_wait)
-}
-
 pub fn is_lacking_for(pass: &Pass, work: &Tracked) -> bool {
     wanted_by(pass, work).is_some_and(|wanted| {
         let cards =

@@ -37,13 +37,13 @@ pub struct Moment {
     /// How many of each have been made.
     pub grants: usize,
     pub decisions: usize,
-    /// Whether the plan's holds that needed no decision have been taken, and its spared victims let go on.
-    pub other_holds: bool,
+    /// Whether all has happened that the plan gives no order for: holds that needed no decision, and sparing.
+    pub unordered: bool,
 }
 
 impl Moment {
-    pub const START: Self = Self { grants: 0, decisions: 0, other_holds: false };
-    pub const END: Self = Self { grants: usize::MAX, decisions: usize::MAX, other_holds: true };
+    pub const START: Self = Self { grants: 0, decisions: 0, unordered: false };
+    pub const END: Self = Self { grants: usize::MAX, decisions: usize::MAX, unordered: true };
 }
 
 impl<'a> Pass<'a> {
@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
         }
         match self.decided_at(work) {
             Some(index) => index < moment.decisions,
-            None => moment.other_holds || self.new_hold(work).is_none() && !self.may_have_held_anew(work),
+            None => moment.unordered || self.new_hold(work).is_none() && !self.may_have_held_anew(work),
         }
     }
 
@@ -129,7 +129,7 @@ impl<'a> Pass<'a> {
 
     /// Whether it was stopping by then, or chosen to stop.
     pub fn is_going_at(&self, work: &Tracked, moment: Moment) -> bool {
-        if !moment.other_holds && self.spared.contains(work.id()) {
+        if !moment.unordered && self.spared.contains(work.id()) {
             return true;
         }
         let chosen = |(_, decision): &(_, &Decision)| decision.victims.iter().any(|one| one.workload == *work.id());

@@ -73,8 +73,13 @@ fn pods_at<'a>(pass: &Pass<'a>, work: &Tracked, moment: Moment) -> Vec<Pods<'a>>
     for other in pass.cluster.placed().filter(|other| other.id() == work.id() || pass.runs_at(other, moment)) {
         let terminating = pass.was(other).run.as_ref().is_some_and(|run| run.stop.is_some()) && !pass.starts(other);
         let own = other.id() == work.id();
-        for (slot, shape) in other.shaped(&other.occupied).filter(|(slot, _)| slot.pods > 0) {
-            all.extend(nodes.get(&slot.node).map(|node| Pods { shape, node, count: slot.pods, terminating, own }));
+        let later = pass.grants.iter().skip(moment.grants + 1).filter(|one| one.grows && one.work.id() == other.id());
+        for (slot, shape) in other.shaped(&other.occupied) {
+            let grown = later.clone().flat_map(|grant| grant.slots);
+            let grown = grown.filter(|more| (more.set, &more.node) == (slot.set, &slot.node));
+            let count = slot.pods.saturating_sub(grown.map(|more| more.pods).sum());
+            let node = nodes.get(&slot.node).filter(|_| count > 0);
+            all.extend(node.map(|node| Pods { shape, node, count, terminating, own }));
         }
     }
     for pod in pass.cluster.outside.values() {

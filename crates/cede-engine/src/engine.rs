@@ -7,6 +7,7 @@ use crate::model::{
     Action, DisruptionBudget, Meter, Notice, Plan, PreemptionId, Project, Settings, Standing, Step, Time, Workload,
     WorkloadId,
 };
+use crate::queue::fuse::Fuse;
 use crate::queue::lines::Lines;
 use crate::reservations::Reserved;
 use crate::state::accounts::Accounts;
@@ -88,7 +89,7 @@ pub struct Outbox {
     pub tentative: BTreeSet<usize>,
     /// Those for whom one has been. Their next stands, so that every plan ends.
     pub retracted: BTreeSet<usize>,
-    pub rounds: usize,
+    pub fuse: Fuse,
 }
 
 impl Engine {

@@ -1,6 +1,6 @@
 //! Takes what drivers observe into the engine's state.
 
-use crate::engine::Engine;
+use crate::engine::{Due, Engine};
 use crate::model::{Event, Node, PodTerm, Project, Standing, Submission, Time, Workload, WorkloadId};
 use crate::state::timers::Timer;
 use crate::state::work::{Withdrawal, Work};
@@ -200,7 +200,8 @@ impl Engine {
         }
         self.timers.set(Timer::Work(index), None);
         self.lines.unsynced.remove(&index);
-        for set in [&mut self.due.works, &mut self.due.growing, &mut self.due.reasons, &mut self.out.changed] {
+        let Due { works, growing, reasons, stops, .. } = &mut self.due;
+        for set in [works, growing, reasons, stops, &mut self.out.changed] {
             set.remove(&index);
         }
     }

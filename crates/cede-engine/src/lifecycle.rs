@@ -63,13 +63,20 @@ impl Engine {
         });
         let held = work.standing.hold.as_ref().map(|hold| hold.deadline);
         let avoided = work.standing.avoids.as_ref().map(|avoided| avoided.until);
-        let kept_out = self.reservations.iter().map(|reserved| held.map(|_| self.keeps_out_from(reserved, work)));
-        self.timers.set(Timer::Work(index), soonest(now, of_run.into_iter().chain([held, avoided]).chain(kept_out)));
+        let waits = work.line.is_some() && work.standing.blocked_since.is_none();
+        let wary = self.wary_until(index, now).filter(|_| waits);
+        let kept_out = held.iter().flat_map(|_| &self.reservations).map(|one| Some(self.keeps_out_from(one, work)));
+        let times = of_run.into_iter().chain([held, avoided, wary]).chain(kept_out);
+        self.timers.set(Timer::Work(index), soonest(now, times));
     }
 
     fn advance_waiter(&mut self, index: usize, now: Time) {
         self.works[index].withdrawal = None;
         self.forget_failed_start(index, now);
+        let was_wary = self.works[index].line.is_some_and(|(line, _)| self.lines[line].is_wary());
+        if was_wary && self.wary_until(index, now).is_none() {
+            self.requeue(index, now);
+        }
         let Work { spec, standing, .. } = &self.works[index];
         let waits_on_owner = spec.suspended_by_owner || standing.parked;
         if waits_on_owner && (standing.blocked_since.is_none() || standing.blocked_since != standing.waiting_since) {

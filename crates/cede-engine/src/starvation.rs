@@ -6,6 +6,7 @@ use crate::engine::Engine;
 use crate::model::{Dimension, Hold, HoldKind, Outcome, Span, Time, VictimRule};
 use crate::placement::room::{Horizon, Outlook};
 use crate::quota::{Claim, Usage};
+use crate::state::changes::Change;
 use crate::state::entry::{Seats, Stay};
 use crate::state::timers::Timer;
 
@@ -45,9 +46,9 @@ impl Engine {
             }
             let waited = |index: &usize| self.waited(*index, now);
             let Some(eldest) = line.eldest().filter(|work| self.entries[*work].stay != Stay::Freeing) else { continue };
-            let work = &self.works[eldest];
-            let wary = self.is_wary(work) && self.headroom_for(work, &self.claim(work, now)).is_some();
-            let after = if wary { after.max(self.settings.headroom_max_wait) } else { after };
+            if line.is_wary() && self.headroom_for(eldest, &self.claim(&self.works[eldest], now), now).is_some() {
+                continue;
+            }
             match line.head().into_iter().chain([eldest]).find(|work| waited(work) >= after) {
                 Some(index) if !self.works[index].spec.guest => {
                     let claim = self.claim(&self.works[index], now);
@@ -85,6 +86,17 @@ impl Engine {
             self.drop_hold(index, Outcome::RoomLost, now);
         } else if self.works[index].standing.hold.as_ref().is_some_and(|hold| hold.deadline <= now) {
             self.due.starvation = true;
+        }
+    }
+
+    /// Who may start in held room depends on where the holder stands with its own project.
+    pub(crate) fn note_holders_place(&mut self, now: Time) {
+        let Some(holder) = self.starving else { return };
+        let claim = self.claim(&self.works[holder], now);
+        let standing = (holder, claim.inside, claim.reserved);
+        if self.lines.holder.replace(standing).is_some_and(|known| known.0 == holder && known != standing) {
+            self.entries[holder].seats.iter().for_each(|seat| self.changes.push(Change::Node(seat.node)));
+            self.changes.freed = true;
         }
     }
 

@@ -151,6 +151,9 @@ impl Runtime {
         let planning = spawn_blocking(move || (decide(&handle, &mut engine, now, news), engine.downgrade()));
         let ((decided, receipts), engine) = planning.await?;
 
+        for notice in decided.plan.notices.iter().filter(|notice| matches!(notice, Notice::CutShort { .. })) {
+            tracing::error!("{notice}");
+        }
         driver.carry_out(&engine, &decided).await?;
 
         self.requests.send_if_modified(|open| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Cause, Cost, Decision, Grounds, Hold, HoldKind, Preemption, Shield, Victim, VictimRule, is_gpu, listed,
+    Cause, Cost, Decision, Grounds, Hold, HoldKind, Preemption, Shield, Slot, Victim, VictimRule, is_gpu, listed,
 };
 
 use super::ordered_stops;
@@ -81,7 +81,7 @@ impl<'a> Case<'a> {
         };
         let moments = (0..=self.pass.grants.len())
             .rev()
-            .flat_map(|grants| [true, false].map(|other_holds| Moment { grants, decisions: self.index, other_holds }));
+            .flat_map(|grants| [true, false].map(|unordered| Moment { grants, decisions: self.index, unordered }));
         if !moments.into_iter().any(|moment| at(moment).into_result().is_ok()) {
             self.check_at(self.latest_moment(), found);
         }
@@ -216,7 +216,12 @@ impl<'a> Case<'a> {
         if !self.decision.exact || !quota::needs_only_room(self.pass, self.preemptor) {
             return;
         }
-        if let Some(earlier) = waiter.plain_victims(self.pass, self.latest_moment(), Some(top)) {
+        // A starving hold that this plan ends may have stood when the victims were chosen.
+        let held = self.pass.before.iter().filter(|(id, _)| *id != self.preemptor.id());
+        let held = held.filter_map(|(_, was)| was.hold.as_ref()).filter(|hold| hold.kind == HoldKind::Starving);
+        let was_held = |slot: &Slot| held.clone().flat_map(|hold| &hold.slots).any(|held| held.node == slot.node);
+        let earlier = waiter.plain_victims(self.pass, self.latest_moment(), Some(top));
+        if let Some(earlier) = earlier.filter(|all| !all.iter().flat_map(|one| &one.occupied).any(was_held)) {
             let earlier: Vec<_> = earlier.into_iter().map(Tracked::id).collect();
             found.add(Rule::Tiers, self.preemptor.id(), format!("opens {top:?}, and {} would do", listed(&earlier)));
         }

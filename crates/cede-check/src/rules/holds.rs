@@ -70,8 +70,8 @@ fn respects_holds(pass: &Pass, taker: &Tracked, slots: &[Slot], found: &mut Find
                 held > 0 && pass.left_in_the_end(&slot.node, resource, moment) < uncounted
             });
             let allowed = || {
-                hold.kind == HoldKind::Starving
-                    && (had_room || !quota::surely_ahead(pass, holder, taker) || may_be_stopped(pass, holder, taker))
+                let ahead = quota::surely_ahead(pass, holder, taker) && !may_have_lent_its_turn(pass, holder, taker);
+                hold.kind == HoldKind::Starving && (had_room || !ahead || may_be_stopped(pass, holder, taker))
             };
             if intrudes && pass.new_hold(holder).is_none() && !allowed() {
                 found.add(
@@ -82,6 +82,14 @@ fn respects_holds(pass: &Pass, taker: &Tracked, slots: &[Slot], found: &mut Find
             }
         }
     }
+}
+
+/// At its deadline a hold goes to the first starving waiter, and comes back at once if that one is given room.
+fn may_have_lent_its_turn(pass: &Pass, holder: &Tracked, taker: &Tracked) -> bool {
+    let others = pass.before.keys().map(|id| &pass.cluster.work[id]).filter(|other| other.id() != taker.id());
+    let mut served = others.filter(|other| pass.starts(other) || pass.new_hold(other).is_some());
+    pass.was(holder).hold.as_ref().is_some_and(|hold| hold.deadline <= pass.now)
+        && served.any(|other| !quota::surely_ahead(pass, holder, other))
 }
 
 fn may_be_stopped(pass: &Pass, holder: &Tracked, taker: &Tracked) -> bool {

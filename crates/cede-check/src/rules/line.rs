@@ -42,7 +42,7 @@ fn has_no_room<'a>(pass: &Pass<'a>, waiter: &'a Tracked, passing: &[Grant<'a>], 
         return found.add(Rule::LeftWaiting, waiter.id(), format!("waits, and has room on {}", listed(&nodes)));
     }
     let mut grants = passing.iter();
-    let is_later = |work| quota::surely_ahead(pass, waiter, work) && !headroom::has_outwaited(pass, work);
+    let is_later = |work| quota::surely_ahead(pass, waiter, work);
     given_back.retain(|_| grants.next().is_some_and(|grant| grant.grows || is_later(grant.work)));
     if let Some(nodes) = plain_fit(pass, waiter, &given_back) {
         found.add(Rule::Order, waiter.id(), format!("waits while later work takes its room on {}", listed(&nodes)));

@@ -134,7 +134,7 @@ impl Engine {
 
     fn deadline(&self, index: usize, awaited: &Awaited, inside_quota: bool, now: Time) -> Time {
         match awaited {
-            Awaited::Headroom { .. } => self.headroom_deadline(index, now),
+            Awaited::Headroom { .. } => self.wary_until(index, now).unwrap_or(now),
             _ => self.wait_of(index, inside_quota, now).deadline,
         }
     }

@@ -72,6 +72,9 @@ pub enum Notice {
     BudgetLow { project: String, used: Cost, budget: Cost },
     /// A protection has begun to keep `waiter` from a victim. Those that changed the victims are in the timeline.
     Protected { waiter: WorkloadId, shielded: Shielded },
+    /// Decisions kept undoing each other, which is a fault in the engine. This waiter was put off, or else the plan
+    /// was ended as it stood.
+    CutShort { waiter: Option<WorkloadId> },
 }
 
 impl fmt::Display for Notice {
@@ -91,6 +94,10 @@ impl fmt::Display for Notice {
                 write!(f, "Project {project} has used {used} of this month's {budget}.")
             }
             Self::Protected { waiter, shielded } => write!(f, "{waiter} waits because {shielded}."),
+            Self::CutShort { waiter } => {
+                let subject = waiter.as_ref().map_or("the cluster", WorkloadId::as_str);
+                write!(f, "The plan for {subject} did not settle and was cut short. Please report this as a bug.")
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The answer for one line: start, stop others, or wait.
 
+use super::fuse;
 use super::lines::Line;
 use super::verdict::Verdict;
 use crate::engine::Engine;
@@ -50,7 +51,14 @@ impl Engine {
         self.lines[line].seen = self.changes.mark();
         match outcome {
             Outcome::Start(work, seats) => self.start(work, &seats, now),
-            Outcome::Preempt(work, choice, reasoning) => self.preempt(work, &choice, reasoning, now),
+            Outcome::Preempt(work, choice, reasoning) if self.may_hold_again(work) => {
+                self.preempt(work, &choice, reasoning, now)
+            }
+            Outcome::Preempt(..) => {
+                let (verdict, until) = (Verdict::Undecided, Some(now + fuse::RETRY));
+                self.settle_on(line, head, Answer { verdict, until, stale: true, ..Answer::default() }, now);
+                return false;
+            }
             Outcome::Wait(answer) => {
                 self.settle_on(line, head, answer, now);
                 return false;
@@ -146,26 +154,17 @@ impl Engine {
         }
         let want = self.want(head, claim, now);
         let mut answer = Answer { claim: want.claim.clone(), yields: want.yields, ..Answer::default() };
-        let eldest = line.eldest().unwrap_or(head);
-        if let Some(gpus) = self.lacks_headroom(want.work, &want.claim) {
-            let deadline = self.headroom_deadline(eldest, now);
-            if now < deadline {
-                let verdict = Verdict::Patient {
-                    victims: Vec::new(),
-                    level: Level::of(Tier::Nobody),
-                    awaited: Awaited::Headroom { gpus },
-                };
-                return Outcome::Wait(Answer { verdict, until: Some(deadline), stale: true, ..answer });
-            } else if eldest != head {
-                return self.work_out(line, eldest, rankings, now);
-            }
+        if let Some(gpus) = self.lacks_headroom(&want) {
+            let (level, awaited) = (Level::of(Tier::Nobody), Awaited::Headroom { gpus });
+            let verdict = Verdict::Patient { victims: Vec::new(), level, awaited };
+            return Outcome::Wait(Answer { verdict, stale: true, ..answer });
         }
         match self.room_now(&want) {
             Some(_) if want.work.spec.guest => return Outcome::Wait(answer),
             Some(seats) => return Outcome::Start(head, seats),
             None => {}
         }
-        let members = [head, eldest];
+        let members = [head, line.eldest().unwrap_or(head)];
         let wait = self.wait_of(members[1], want.claim.inside, now);
         answer.terms = self.terms(&want, wait);
         if !self.may_find_room(&answer.terms, &want.work.form) {

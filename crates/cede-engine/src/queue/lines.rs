@@ -81,6 +81,10 @@ impl Line {
         *preemptible && service.is_none() && reservations.0.is_empty() && alone.is_none()
     }
 
+    pub const fn is_wary(&self) -> bool {
+        self.likeness.wary
+    }
+
     pub const fn is_alone(&self) -> bool {
         self.likeness.alone.is_some()
     }
@@ -105,6 +109,8 @@ pub struct Lines {
     /// Counts the plans after which a reason may be different.
     pub epoch: u64,
     pub some_starve_in_vain: bool,
+    /// The starving holder as the lines last saw it: who, whether inside its quota, and whether reserved.
+    pub holder: Option<(usize, bool, bool)>,
 }
 
 impl Lines {
@@ -159,7 +165,7 @@ fn seniority(work: &Work, index: usize) -> Seniority {
 }
 
 impl Engine {
-    fn likeness(&self, index: usize) -> Likeness {
+    fn likeness(&self, index: usize, now: Time) -> Likeness {
         let work = &self.works[index];
         let alone = work.standing.hold.is_some() || work.standing.avoids.is_some() || work.spec.guest;
         Likeness {
@@ -169,7 +175,7 @@ impl Engine {
             class: work.class_name().into(),
             preemptible: work.preemptible(),
             reclaimed: super::order::was_reclaimed(work),
-            wary: self.is_wary(work),
+            wary: self.wary_until(index, now).is_some(),
             service: work.spec.replica_of.as_ref().map(|service| (service.id.clone(), work.standing.starts > 0)),
             reservations: self.standing_with_reservations(work),
             alone: alone.then_some(index),
@@ -177,7 +183,7 @@ impl Engine {
     }
 
     /// Puts a workload in the line where it now belongs, if any.
-    pub(crate) fn requeue(&mut self, index: usize) {
+    pub(crate) fn requeue(&mut self, index: usize, now: Time) {
         let work = &self.works[index];
         if work.run().is_some() || self.ineligible(work).is_some() {
             if work.run().is_none() {
@@ -188,7 +194,7 @@ impl Engine {
         }
         self.due.reasons.insert(index);
         self.lines.unsynced.insert(index);
-        let (likeness, since) = (self.likeness(index), work.waiting_since());
+        let (likeness, since) = (self.likeness(index, now), work.waiting_since());
         if let Some((line, _)) =
             work.line.filter(|(line, known)| *known == since && self.lines[*line].likeness == likeness)
         {

@@ -2,6 +2,7 @@
 
 pub mod answer;
 mod changes;
+pub mod fuse;
 pub mod lines;
 pub mod order;
 pub mod verdict;
@@ -17,8 +18,6 @@ use crate::state::timers::Timer;
 const REVIEWED_AT_ONCE: usize = 400;
 /// The lines in one such turn, and the pause between turns.
 const TURN: (usize, Span) = (200, Span::secs(1));
-/// The most rounds in one plan: to begin with, and for each workload.
-const ROUNDS: (usize, usize) = (1000, 50);
 
 impl Engine {
     pub(crate) fn serve_lines(&mut self, now: Time) {
@@ -47,17 +46,6 @@ impl Engine {
         }
     }
 
-    /// A plan needs a few rounds for each workload. One that is far past that ends, and the next goes on from there,
-    /// so that decisions which undo each other cannot hang the scheduler.
-    pub(crate) fn may_go_on(&mut self, now: Time) -> bool {
-        self.out.rounds += 1;
-        let may = self.out.rounds <= ROUNDS.0 + ROUNDS.1 * self.works.span();
-        if !may {
-            self.timers.set(Timer::Review, Some(now + TURN.1));
-        }
-        may
-    }
-
     pub(crate) fn lines_take_turns(&self) -> bool {
         self.lines.len() > REVIEWED_AT_ONCE
     }
@@ -80,6 +68,7 @@ impl Engine {
 
     /// Queues every line whose answer may have changed.
     fn gather(&mut self, now: Time) {
+        self.note_holders_place(now);
         let freed = std::mem::take(&mut self.changes.freed);
         let mark = self.changes.mark();
         let mut asked = std::mem::take(&mut self.lines.asked);

@@ -174,12 +174,16 @@ impl Engine {
             (room - self.gpus_taken(node, |work, stay| there(stay) && reserved.admits(work))).max(0)
         };
         let free = free - booked().filter(|(reserved, _)| self.keeps_out(reserved, want)).map(unused).sum::<Amount>();
-        let others = || booked().filter(|(reserved, _)| !reserved.admits(want.work));
-        if want.work.preemptible() && !want.work.spec.guest || others().next().is_none() {
-            return free;
-        }
-        let fixed = others().map(|(reserved, _)| self.unstoppable_gpus(node, &reserved.spec)).max().unwrap_or(0);
-        free.min(self.nodes[node].gpus - fixed - others().map(|(_, room)| room).sum::<Amount>())
+        self.gpu_ceiling(want, node).map_or(free, |ceiling| free.min(ceiling))
+    }
+
+    /// Work that could not be stopped for a reservation may have no more of a node's GPUs, whoever leaves.
+    pub(crate) fn gpu_ceiling(&self, want: &Want, node: usize) -> Option<Amount> {
+        (!want.work.preemptible() || want.work.spec.guest).then_some(())?;
+        let booked = self.nodes[node].booked.iter().map(|(at, room)| (&self.reservations[*at], *room));
+        let others = booked.filter(|(reserved, _)| !reserved.admits(want.work));
+        let fixed = others.clone().map(|(reserved, _)| self.unstoppable_gpus(node, &reserved.spec)).max()?;
+        Some(self.nodes[node].gpus - fixed - others.map(|(_, room)| room).sum::<Amount>())
     }
 
     /// Whether stopping a tenant would only hand its room back to a reservation that keeps the waiter out.

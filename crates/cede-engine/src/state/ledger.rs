@@ -17,7 +17,7 @@ impl Engine {
         self.due.clearing |= !self.reservations.is_empty();
         let new = self.entry_for(work, now);
         self.replace_entry(work, new);
-        self.requeue(work);
+        self.requeue(work, now);
     }
 
     pub(crate) fn replace_entry(&mut self, work: usize, new: Entry) {

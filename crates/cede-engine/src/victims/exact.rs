@@ -87,8 +87,8 @@ impl<'a> Exact<'a> {
     fn offers(&mut self, site: &'a Site, bound: Option<Score>) -> Vec<Offer> {
         let problem = self.problem;
         let may_go = |one: usize| self.fates[one] != Fate::Stays && problem.candidates[one].opens <= self.level;
-        let most = problem.freed(site, may_go);
-        let most: Load = (0..problem.demands.len()).map(|set| problem.hosts(site, set, &most)).collect();
+        let room = problem.freed(site, may_go);
+        let most: Load = (0..problem.demands.len()).map(|set| problem.hosts(site, set, &room)).collect();
         let free = problem.freed(site, |one| self.fates[one] == Fate::Goes);
         let mut steps = *self.steps;
         let offer = |load: Load| {
@@ -96,6 +96,7 @@ impl<'a> Exact<'a> {
             for (resource, (free, at_first)) in free.iter().zip(problem.free(site)).enumerate() {
                 let need: i128 =
                     load.iter().zip(&problem.demands).map(|(pods, each)| each[resource] * i128::from(*pods)).sum();
+                (need == 0 || need <= room[resource]).then_some(())?;
                 short.push(if need > 0 { need - free } else { 0 });
                 lacking |= if need > 0 && need > *at_first { bit(resource) } else { 0 };
             }

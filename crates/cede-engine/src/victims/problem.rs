@@ -51,6 +51,8 @@ pub struct Site {
     pub node: usize,
     /// By set.
     pub allowed: SmallVec<[bool; 8]>,
+    /// The most GPUs that reservations let the waiter have here.
+    ceiling: Option<Amount>,
     free: usize,
     stakes: Range<usize>,
 }
@@ -142,6 +144,10 @@ impl<'a> Problem<'a> {
         for stake in self.stakes(site).iter().filter(|stake| goes(stake.candidate)) {
             free.iter_mut().zip(self.gives(stake)).for_each(|(free, more)| *free += more);
         }
+        if let Some(ceiling) = site.ceiling {
+            let gpus = free.iter_mut().zip(&self.resources).filter(|(_, res)| self.engine.catalogue.is_gpu(**res));
+            gpus.for_each(|(free, _)| *free = ceiling.min(*free));
+        }
         free
     }
 
@@ -184,7 +190,8 @@ impl<'a> Problem<'a> {
             }
             self.any_candidate = true;
         }
-        let site = Site { node: index, allowed, free: before.0, stakes: before.1..self.stakes.len() };
+        let ceiling = engine.gpu_ceiling(want, index);
+        let site = Site { node: index, allowed, ceiling, free: before.0, stakes: before.1..self.stakes.len() };
         let most = self.freed(&site, |_| true);
         if (0..self.demands.len()).all(|set| self.hosts(&site, set, &most) == 0) {
             self.amounts.truncate(before.0);

@@ -123,7 +123,7 @@ impl KubeDriver {
                         at: at.to_string(),
                     });
                 }
-                Notice::IdleEnded(_) | Notice::Protected { .. } => {}
+                Notice::IdleEnded(_) | Notice::Protected { .. } | Notice::CutShort { .. } => {}
             }
         }
         for (id, reason) in reasons {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use cede_check::{Checker, Violation};
 use cede_engine::{
-    Booking, Checkpoint, Cost, Engine, Event, Meter, Plan, Refusal, Span, Standing, Time, Workload, WorkloadId,
+    Booking, Checkpoint, Cost, Engine, Event, Meter, Notice, Plan, Refusal, Span, Standing, Time, Workload, WorkloadId,
 };
 
 use job::Report;
@@ -37,6 +37,8 @@ pub struct Rig {
     meters: BTreeMap<String, Meter>,
     bookings: BTreeMap<String, Booking>,
     next_plan: Option<Time>,
+    /// Time stands still after that.
+    has_looped: bool,
     pub log: Vec<(Time, Happening)>,
     /// What each project's pods have held, while the engine was up.
     pub gpu_time: BTreeMap<String, Cost>,
@@ -116,13 +118,18 @@ impl Rig {
                 return;
             }
         }
-        panic!("the engine loops at {}", self.now);
+        self.loops("from plan to plan");
+    }
+
+    fn loops(&mut self, how: &str) {
+        self.log.push((self.now, Happening::Fault(format!("loops {how}"))));
+        self.has_looped = true;
     }
 
     pub fn wait(&mut self, span: Span) {
         let end = self.now + span;
         self.settle();
-        while self.now < end {
+        while self.now < end && !self.has_looped {
             let due = self.jobs.values().filter_map(|job| job.next_act(self.now));
             let next = due.chain(self.next_plan).filter(|at| *at > self.now).fold(end, Time::min);
             for job in self.jobs.values() {
@@ -194,6 +201,9 @@ impl Rig {
         let changed = plan.changed.iter().filter_map(|id| Some((id.clone(), self.engine.standing(id)?.clone())));
         self.standings.extend(changed);
         self.next_plan = plan.next;
+        if plan.notices.iter().any(|notice| matches!(notice, Notice::CutShort { .. })) {
+            self.loops("within a plan");
+        }
         self.jobs.values_mut().for_each(|job| job.planned = true);
         let verdict = match self.tampering {
             None => self.checker.check(self.now, &plan, &self.engine),
