@@ -29,10 +29,11 @@ impl Engine {
         while !self.due.works.is_empty() {
             let mut holders = Vec::new();
             while !self.due.works.is_empty() {
+                let due = std::mem::take(&mut self.due.works).into_iter();
+                let (mut runs, waiters): (Vec<_>, Vec<_>) = due.partition(|work| self.entries[*work].stay.runs());
                 // By id, so that nothing depends on the order in which workloads were heard of.
-                let mut due: Vec<_> = std::mem::take(&mut self.due.works).into_iter().collect();
-                due.sort_by_cached_key(|work| self.works[*work].run().map(|_| self.works[*work].id().as_str()));
-                for index in due {
+                runs.sort_by_cached_key(|work| self.works[*work].id().as_str());
+                for index in waiters.into_iter().chain(runs) {
                     if self.works[index].run().is_some() {
                         self.advance_run(index, now);
                     } else {

@@ -6,9 +6,11 @@ use super::verdict::Verdict;
 use crate::engine::Engine;
 use crate::model::{Dimension, Time, VictimRule};
 use crate::quota::Usage;
-use crate::state::amounts::{Amount, Res};
 use crate::state::changes::Change;
-use crate::state::entry::Stay;
+use crate::state::entry::{Entry, Stay};
+use crate::state::work::Work;
+use crate::victims::Terms;
+use crate::victims::reach::Reach;
 
 impl Engine {
     /// Whether its project's usage has changed where the line stands with it.
@@ -57,7 +59,7 @@ impl Engine {
             {
                 true
             }
-            Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(line, node, may_stop),
+            Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(work, node, answer.terms),
             Change::Saved(other) => {
                 let entry = &self.entries[other];
                 !matches!(answer.verdict, Verdict::NoRoom | Verdict::Undecided)
@@ -76,22 +78,15 @@ impl Engine {
         }
     }
 
-    fn is_plainly_inside(&self, entry: &crate::state::entry::Entry) -> bool {
+    fn is_plainly_inside(&self, entry: &Entry) -> bool {
         let account = &self.accounts[entry.account];
         Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
     }
 
-    /// A quick test, by GPUs alone, that every node passes where a pod of the line could be given room.
-    fn could_clear(&self, line: &Line, node: usize, may_stop: impl Fn(i64) -> bool) -> bool {
-        line.form.sets.iter().any(|set| set.gpu.is_none_or(|(res, each)| self.clearable(node, res, &may_stop) >= each))
-    }
-
-    /// The most of a resource that could be freed on a node.
-    fn clearable(&self, node: usize, res: Res, may_stop: impl Fn(i64) -> bool) -> Amount {
-        let tenants = self.nodes[node].tenants.iter().map(|tenant| (tenant, &self.entries[tenant.work]));
-        let held = tenants.filter(|(_, entry)| entry.idle || entry.stoppable && may_stop(entry.priority.into()));
-        let held: Amount =
-            held.map(|(one, entry)| entry.form.sets[one.set].requested(res) * Amount::from(one.pods)).sum();
-        self.nodes[node].cell(res, &self.catalogue).free_later() + held
+    /// A quick test, by GPUs alone, that every node passes where a pod of the waiter could be given room.
+    fn could_clear(&self, waiter: &Work, node: usize, terms: Terms) -> bool {
+        // Work may have gone idle since the terms were set.
+        let reach = Reach::new(self, waiter, Terms { takes_idle: true, ..terms });
+        waiter.form.sets.iter().any(|set| set.gpu.is_none_or(|(res, each)| reach.could_free(self, node, res) >= each))
     }
 }

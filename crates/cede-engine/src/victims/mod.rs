@@ -7,8 +7,9 @@ mod greedy;
 pub mod levels;
 mod offers;
 pub mod problem;
-mod reach;
+pub mod reach;
 pub mod shortlist;
+mod survey;
 mod validity;
 
 use std::collections::{BTreeMap, BTreeSet};

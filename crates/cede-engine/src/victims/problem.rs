@@ -81,7 +81,7 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(engine: &'a Engine, want: &'a Want<'a>, terms: Terms, nodes: &[usize]) -> Self {
-        Self::within(Reach::new(engine, want, terms), engine, want, terms, nodes)
+        Self::within(Reach::new(engine, want.work, terms), engine, want, terms, nodes)
     }
 
     pub(super) fn within(reach: Reach, engine: &'a Engine, want: &'a Want<'a>, terms: Terms, nodes: &[usize]) -> Self {

@@ -3,12 +3,12 @@
 use super::Terms;
 use crate::engine::Engine;
 use crate::model::VictimRule;
-use crate::placement::room::Want;
 use crate::state::accounts::FIRST;
 use crate::state::amounts::{Amount, Res};
 use crate::state::nodes::Tenant;
+use crate::state::work::Work;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Reach {
     /// The waiter's project. `None` takes every tenant to be of another.
     pub account: Option<usize>,
@@ -20,10 +20,10 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub fn new(engine: &Engine, want: &Want, terms: Terms) -> Self {
-        let own_below = if terms.armed { want.work.priority().into() } else { i64::MIN };
+    pub fn new(engine: &Engine, waiter: &Work, terms: Terms) -> Self {
+        let own_below = if terms.armed { waiter.priority().into() } else { i64::MIN };
         Self {
-            account: Some(want.work.account),
+            account: Some(waiter.account),
             own_below,
             others_below: if terms.armed && terms.reclaims { FIRST } else { own_below },
             idle: terms.takes_idle,
@@ -36,6 +36,10 @@ impl Reach {
         Self { account: None, ..self }
     }
 
+    pub const fn reclaims(&self) -> bool {
+        self.others_below == FIRST
+    }
+
     pub fn covers(&self, engine: &Engine, tenant: &Tenant) -> bool {
         let may_borrow = || tenant.gpus == 0 || tenant.rank <= engine.accounts[tenant.account].over_quota_at;
         tenant.idle && self.idle
@@ -45,11 +49,11 @@ impl Reach {
             }
     }
 
-    /// Whether stopping all that it covers could leave that many GPUs on a node.
-    pub fn could_free(&self, engine: &Engine, node: usize, (res, wanted): (Res, Amount)) -> bool {
+    /// The most GPUs that stopping all that it covers could leave on a node.
+    pub fn could_free(&self, engine: &Engine, node: usize, res: Res) -> Amount {
         let node = &engine.nodes[node];
         let covered = node.tenants.iter().filter(|tenant| self.covers(engine, tenant));
         let held: Amount = covered.map(|tenant| Amount::from(tenant.gpus)).sum();
-        held >= wanted || held + node.cell(res, &engine.catalogue).free_later() >= wanted
+        held + node.cell(res, &engine.catalogue).free_later()
     }
 }

@@ -1,6 +1,6 @@
 //! In a large, busy cluster, the few nodes on which a waiter's victims are sought.
 //!
-//! One survey of every node ranks them for all waiters of one shape and standing, and each change keeps that ranking
+//! A survey of every node yields one ranking for all waiters of one shape and standing, and each change keeps that
 //! true. A waiter gets the first of those nodes and the first of those with its own project's lower work, and more of
 //! both until no other node could open at a lower level. Its cost is not proven least, and its search says so.
 
@@ -11,28 +11,28 @@ use smallvec::SmallVec;
 use super::levels::{Level, Tier, Turn};
 use super::problem::{Problem, Site, Stake};
 use super::reach::Reach;
+use super::survey::Survey;
 use super::{Search, Terms};
 use crate::engine::Engine;
-use crate::model::{Span, Time};
+use crate::model::Time;
 use crate::placement::room::Want;
-use crate::state::amounts::Share;
-use crate::state::changes::Change;
+use crate::state::amounts::{Res, Share};
 
 /// Up to this many nodes, every search covers them all.
 const ALWAYS_SURVEYED: usize = 256;
 /// How many nodes a search begins with for each pod, and by what factor it takes more.
 const FOR_EACH_POD: usize = 2;
 const WIDENING: usize = 4;
-/// Costs drift past one another and protections lapse, with no change to tell of it.
-const RANKING_LASTS: Span = Span::minutes(1);
 
-/// The form, the priority below which it may stop work, and whether it takes idle work and yields held room.
-type Standing = (u64, i64, bool, bool);
+/// The priority below which a waiter may stop work, whether it takes idle work, and its kind of GPU.
+type Standing = (i64, bool, Option<Res>);
+/// Its form, and whether it yields held room.
+type Shape = (u64, bool);
 type Ranked = (Level, u64, usize);
 
 #[derive(Clone, Debug, Default)]
 pub struct Rankings {
-    cluster: BTreeMap<Standing, Ranking>,
+    cluster: BTreeMap<Standing, (Survey, BTreeMap<Shape, Ranking>)>,
     /// By project.
     own: BTreeMap<usize, Own>,
 }
@@ -47,9 +47,8 @@ struct Own {
 
 #[derive(Clone, Debug, Default)]
 struct Ranking {
-    made: Time,
-    /// The changes up to this mark are in it.
-    mark: u64,
+    /// How many of the survey's findings are in it.
+    read: usize,
     /// Each as it was when last looked at. It may have got worse since.
     nodes: BTreeSet<Ranked>,
     /// How many at the front are as they stand, at what time and after how many moves.
@@ -76,14 +75,17 @@ impl Engine {
 
 impl Rankings {
     pub fn search(&mut self, engine: &Engine, want: &Want, terms: Terms) -> Search {
-        let seeker = Seeker { engine, want, terms, reach: Reach::new(engine, want, terms) };
+        let seeker = Seeker { engine, want, terms, reach: Reach::new(engine, want.work, terms) };
         let stranger = Seeker { reach: seeker.reach.of_any_project(), ..seeker };
-        let standing = (want.form.id, seeker.reach.others_below, terms.takes_idle, want.yields);
-        if !self.cluster.get_mut(&standing).is_some_and(|ranking| ranking.catch_up(stranger)) {
-            self.cluster.retain(|_, ranking| want.now - ranking.made < RANKING_LASTS);
-            self.cluster.insert(standing, Ranking::new(stranger));
+        let res = want.form.sets[0].gpu.map(|(res, _)| res);
+        let standing = (seeker.reach.others_below, terms.takes_idle, res);
+        if !self.cluster.get_mut(&standing).is_some_and(|(survey, _)| survey.catch_up(engine, want.now)) {
+            self.cluster.retain(|known, (survey, _)| *known != standing && survey.is_current(want.now));
         }
-        let ranking = self.cluster.entry(standing).or_default();
+        let fresh = || (Survey::new(engine, stranger.reach, res, want.now), BTreeMap::new());
+        let (survey, rankings) = self.cluster.entry(standing).or_insert_with(fresh);
+        let ranking = rankings.entry((want.form.id, want.yields)).or_default();
+        ranking.catch_up(survey, stranger);
         // No work of its own project opens before this.
         let lowest = engine.accounts[want.work.account].lowest_priority();
         let lowest = lowest.filter(|lowest| terms.armed && *lowest < want.work.priority());
@@ -118,16 +120,15 @@ impl Rankings {
 
 impl Seeker<'_> {
     fn could_use(&self, node: usize) -> bool {
-        self.want.form.sets[0].gpu.is_none_or(|gpus| self.reach.could_free(self.engine, node, gpus))
+        self.want.form.sets[0].gpu.is_none_or(|(res, each)| self.reach.could_free(self.engine, node, res) >= each)
     }
 
     /// Leaves out those that are of no use.
-    fn rank(&self, nodes: impl Iterator<Item = usize>) -> Vec<Ranked> {
-        let nodes = Vec::from_iter(nodes.filter(|node| self.could_use(*node)));
+    fn rank(&self, nodes: &[usize]) -> Vec<Ranked> {
         if nodes.is_empty() {
             return Vec::new();
         }
-        let problem = Problem::within(self.reach, self.engine, self.want, self.terms, &nodes);
+        let problem = Problem::within(self.reach, self.engine, self.want, self.terms, nodes);
         problem.sites.iter().map(|site| problem.ranked(site)).collect()
     }
 
@@ -137,45 +138,18 @@ impl Seeker<'_> {
 }
 
 impl Ranking {
-    fn new(seeker: Seeker) -> Self {
-        let nodes = BTreeSet::from_iter(seeker.rank(seeker.engine.nodes.in_order.iter().copied()));
-        Self {
-            made: seeker.want.now,
-            mark: seeker.engine.changes.mark(),
-            checked: (nodes.len(), seeker.moment()),
-            nodes,
+    /// Ranks again each node that may have got better.
+    fn catch_up(&mut self, survey: &Survey, seeker: Seeker) {
+        let news = &survey.findings[self.read..];
+        if news.is_empty() {
+            return;
         }
-    }
-
-    /// Ranks again each node that may have got better. Returns false if it is too late for that.
-    fn catch_up(&mut self, seeker: Seeker) -> bool {
-        let engine = seeker.engine;
-        let Some(changes) = engine.changes.since(self.mark).filter(|_| seeker.want.now - self.made < RANKING_LASTS)
-        else {
-            return false;
-        };
-        let mut nodes = Vec::new();
-        let nodes_of = |work: &usize| engine.entries[*work].seats.iter().map(|seat| seat.node);
-        for change in changes {
-            match *change {
-                Change::Node(node) => nodes.push(node),
-                Change::Saved(work) => nodes.extend(nodes_of(&work)),
-                // Further over its quota than that, all of the priority was borrowed already.
-                Change::Borrowing { account, priority, excess, largest } => {
-                    let opens = excess < if seeker.terms.reclaims { 1 } else { largest }
-                        && priority < seeker.reach.others_below;
-                    let placed = engine.accounts[account].placed.iter().take(if opens { usize::MAX } else { 0 });
-                    nodes.extend(placed.filter(|work| engine.entries[**work].rank == priority).flat_map(nodes_of));
-                }
-            }
-        }
+        let wanted = seeker.want.form.sets[0].gpu.map_or(0, |(_, each)| each);
+        let mut nodes = Vec::from_iter(news.iter().filter(|(_, gpus)| *gpus >= wanted).map(|(node, _)| *node));
         nodes.sort_unstable();
         nodes.dedup();
-        if !changes.is_empty() {
-            self.nodes.extend(seeker.rank(nodes.into_iter()));
-            (self.mark, self.checked.0) = (engine.changes.mark(), 0);
-        }
-        true
+        self.nodes.extend(seeker.rank(&nodes));
+        (self.read, self.checked.0) = (survey.findings.len(), 0);
     }
 
     /// The best `count` as they stand, and a level below which none of the others opens.
@@ -189,7 +163,7 @@ impl Ranking {
                     break;
                 }
                 unchecked.iter().for_each(|ranked| _ = self.nodes.remove(ranked));
-                let current = seeker.rank(unchecked.iter().map(|(.., node)| *node));
+                let current = seeker.rank(&SmallVec::<[usize; 8]>::from_iter(unchecked.iter().map(|(.., node)| *node)));
                 self.nodes.extend(&current);
                 checked.extend(current);
             }
