@@ -118,9 +118,9 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// A hold in the room of another's victim is lost when that victim is spared, and may be taken again at once.
+    /// A hold in the room of another's victim is lost when that is spared or stuck, and may be taken again at once.
     fn may_have_held_anew(&self, work: &Tracked) -> bool {
-        self.before.contains_key(work.id()) && work.hold(HoldKind::Freeing).is_some() && !self.spared.is_empty()
+        self.before.contains_key(work.id()) && work.hold(HoldKind::Freeing).is_some()
     }
 
     pub fn runs_at(&self, work: &Tracked, moment: Moment) -> bool {

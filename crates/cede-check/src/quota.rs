@@ -159,9 +159,10 @@ pub fn past_limit(pass: &Pass, work: &Tracked, own: Share, counts: impl Fn(&Trac
                 && (other.run().is_some() || other.hold(HoldKind::Freeing).is_some())
                 && counts(other)
         });
-        let wholes: BTreeSet<_> = running.map(|other| other.id().whole()).collect();
-        let grows = work.run().is_some() && !pass.starts(work);
-        if !grows && !wholes.contains(&work.id().whole()) && wholes.len() as u64 >= *most {
+        let (siblings, others): (Vec<_>, Vec<_>) = running.partition(|other| other.id().whole() == work.id().whole());
+        let wholes: BTreeSet<_> = others.iter().map(|other| other.id().whole()).collect();
+        let grows = work.run().is_some() && !pass.starts(work) || siblings.iter().any(|one| one.run().is_some());
+        if !grows && wholes.len() as u64 >= *most {
             return Some(Dimension::Workloads);
         }
     }

@@ -7,7 +7,7 @@ use crate::model::{Bound, Cause, Cost, Meter, Notice, SYSTEM_PRIORITY, Span, Tim
 use crate::state::amounts::narrow;
 use crate::state::entry::Stay;
 use crate::state::timers::{Timer, soonest};
-use crate::state::work::Work;
+use crate::state::work::{Replicas, Work};
 
 /// The share of a budget, in percent, at which its project is warned.
 const WARN_AT: u128 = 80;
@@ -84,8 +84,14 @@ impl Engine {
     pub(crate) fn spent_budget(&self, work: &Work, now: Time) -> Option<Bound> {
         let account = &self.accounts[work.account];
         let project = account.spec.as_ref().filter(|_| account.spent)?;
-        let replicas = work.spec.replica_of.as_ref().and_then(|service| self.services.get(&service.id));
-        let replaces = replicas.is_some_and(|all| work.standing.starts > 0 || (1..all.most).contains(&all.staying));
+        // One that has been stopped comes back itself, so only a replica that is gone leaves a place to fill.
+        let others = |one: usize| self.works[one].id() != work.id();
+        let has_place = |one: &&usize| {
+            others(**one) && (self.works[**one].standing.starts > 0 || self.entries[**one].stay.counts())
+        };
+        let lacks_one =
+            |all: &Replicas| all.staying > 0 && all.members.iter().filter(has_place).count() < all.most as usize;
+        let replaces = self.replicas_of(work).is_some_and(|all| work.standing.starts > 0 || lacks_one(all));
         let renews = month(now, self.settings.month_offset).1;
         (!replaces || project.suspend_when_spent).then_some(Bound::Budget { budget: project.monthly_budget?, renews })
     }

@@ -29,12 +29,16 @@ impl Engine {
                 continue;
             }
             for set in 0..self.works[index].form.sets.len() {
-                let Some(seats) = self.most_growth(index, set, now) else { continue };
-                let (workload, slots) = (self.works[index].id().clone(), self.slots(&seats));
-                let all = self.slots(&[&self.entries[index].seats[..], &seats].concat());
-                self.edit(index, now, |standing| standing.run.iter_mut().for_each(|run| run.slots.clone_from(&all)));
-                self.act(Action::Grow { workload, slots });
-                grew = true;
+                // Where cards differ in size, more may fit under a limit after the first step than in one.
+                while let Some(seats) = self.most_growth(index, set, now) {
+                    let (workload, slots) = (self.works[index].id().clone(), self.slots(&seats));
+                    let all = self.slots(&[&self.entries[index].seats[..], &seats].concat());
+                    self.edit(index, now, |standing| {
+                        standing.run.iter_mut().for_each(|run| run.slots.clone_from(&all))
+                    });
+                    self.act(Action::Grow { workload, slots });
+                    grew = true;
+                }
             }
         }
         if grew {

@@ -85,12 +85,9 @@ impl Engine {
     /// One whose own victims have left does not wait for others who hold room beside it.
     fn can_move_in(&self, want: &Want, seats: &Seats) -> bool {
         let account = &self.accounts[want.work.account];
-        let running = account.staying() - account.held + account.going + want.claim.share;
-        let under_limit = want
-            .claim
-            .share
-            .dimensions()
-            .all(|one| account.limit[one as usize].is_none_or(|limit| running[one] <= limit));
+        let [going, _] = self.going_beside(want.work);
+        let running = account.staying() - account.held + going + want.claim.share;
+        let under_limit = self.limits_on(want.work, &want.claim.share).all(|(one, limit)| running[one] <= limit);
         let is_vacant = |node: usize, res: Res| {
             let cell = self.nodes[node].cell(res, &self.catalogue);
             cell.capacity - cell.used >= needed(want, seats, node, res)
@@ -128,8 +125,8 @@ impl Engine {
         Some(last + if work.spec.guest { self.settings.bind_deadline } else { Span::ZERO })
     }
 
-    /// Whether a waiter that could stop the holder, were it running, may take its room instead.
-    pub(crate) fn may_outrank(&self, want: &Want, holder: usize) -> bool {
+    /// From when a waiter that could stop the holder, were it running, may take its room instead.
+    pub(crate) fn may_outrank_from(&self, want: &Want, holder: usize) -> Option<Time> {
         let preemption = self.works[holder].standing.preemption.as_ref();
         let last_stop = want.work.standing.last_stop.as_ref().map(|stop| &stop.why);
         let its_victim = matches!(last_stop, Some(StopCause::Preempted { preemption: id, .. }) if preemption.is_some_and(|one| one.id == *id));
@@ -144,10 +141,13 @@ impl Engine {
             reserved: self.reserved_for(&self.works[holder]) > 0,
             ..Claim::default()
         };
-        !its_victim
-            && preemption.is_none_or(|preemption| preemption.decided < want.now)
-            && all_stopping()
-            && self.place_in_line(want.index, &want.claim) < self.place_in_line(holder, &claim())
+        (!its_victim && self.place_in_line(want.index, &want.claim) < self.place_in_line(holder, &claim()))
+            .then_some(())?;
+        match preemption {
+            // A plan does not undo its own decisions.
+            Some(preemption) if preemption.decided >= want.now => Some(preemption.decided + Span(1)),
+            _ => all_stopping().then_some(want.now),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::engine::Engine;
 use crate::model::{Bound, Dimension, HoldKind, Time};
 use crate::state::accounts::{Account, FIRST};
 use crate::state::amounts::{Amount, Share, narrow, times};
-use crate::state::work::Work;
+use crate::state::work::{Replicas, Work};
 
 /// One workload's usage against its project's quota.
 #[derive(Clone, Copy)]
@@ -51,6 +51,8 @@ impl Usage<'_> {
 pub struct Claim {
     pub share: Share,
     pub inside: bool,
+    /// The highest priority of its project's work that it would leave borrowing, which it then stops first.
+    pub displaces: Option<i32>,
     /// An open reservation of its own has room for it.
     pub reserved: bool,
     /// By how much it would pass its limits once all that is going has gone.
@@ -78,8 +80,7 @@ impl Engine {
         let account = &self.accounts[work.account];
         let (smallest_card, largest_card) = self.card_sizes(work);
         share[Dimension::GpuMemory] = times(share.gpus(), smallest_card);
-        let service = work.spec.replica_of.as_ref().and_then(|service| self.services.get(&service.id));
-        let counted = work.run().is_some() || service.is_some_and(|replicas| replicas.staying > 0);
+        let counted = work.run().is_some() || self.replicas_of(work).is_some_and(|replicas| replicas.staying > 0);
         share[Dimension::Workloads] = (!counted).into();
 
         let covered = self.reserved_for(work).min(account.reserved_unused()).min(share.gpus());
@@ -89,16 +90,20 @@ impl Engine {
         let is_settled = !work.preemptible() && work.hold(HoldKind::Freeing).is_some();
         let rank = if is_settled { FIRST } else { work.priority().into() };
         let usage = Usage { account, own: &share, total: account.usage(rank) + added };
-        let mut claim = Claim { share, inside: usage.inside(), reserved, ..Claim::default() };
+        let displaces = account.displaced_by(share, work.priority());
+        let mut claim = Claim { share, inside: usage.inside(), displaces, reserved, ..Claim::default() };
 
-        let total = account.usage(i64::MIN) + added;
-        for dimension in share.dimensions() {
-            let Some(limit) = account.limit[dimension as usize] else { continue };
-            claim.over_limit[dimension] = (total[dimension] + account.stuck[dimension] - limit).max(0);
-            claim.over_limit_now |= total[dimension] + account.going[dimension] > limit;
+        // What the rest of its reservation may come to use does not keep it out of that reservation.
+        let total = if reserved { account.staying() + share } else { account.usage(i64::MIN) + added };
+        let [going, stuck] = self.going_beside(work);
+        for (dimension, limit) in self.limits_on(work, &share) {
+            claim.over_limit[dimension] = (total[dimension] + stuck[dimension] - limit).max(0);
+            claim.over_limit_now |= total[dimension] + going[dimension] > limit;
             if claim.over_limit[dimension] > 0 && claim.bound.is_none() {
-                let (wanted, limit) = (narrow(share[dimension]), narrow(limit));
-                let rolls = counted && work.spec.replica_of.as_ref().is_some_and(|service| service.scalable);
+                let (wanted, limit) = (narrow(share[dimension].max(1)), narrow(limit));
+                let rolls = counted
+                    && dimension != Dimension::Workloads
+                    && work.spec.replica_of.as_ref().is_some_and(|service| service.scalable);
                 claim.bound = Some(match rolls {
                     true => Bound::Rollout { dimension, wanted, limit },
                     false => Bound::Limit { dimension, wanted, limit },
@@ -133,10 +138,28 @@ impl Engine {
         claim
     }
 
+    pub(crate) fn replicas_of(&self, work: &Work) -> Option<&Replicas> {
+        self.services.get(&work.spec.replica_of.as_ref()?.id)
+    }
+
+    /// Its project's limits that taking `share` could pass. A service that only holds room has yet to start.
+    pub(crate) fn limits_on(&self, work: &Work, share: &Share) -> impl Iterator<Item = (Dimension, Amount)> + use<> {
+        let (limit, mut share) = (self.accounts[work.account].limit, *share);
+        share[Dimension::Workloads] += Amount::from(self.replicas_of(work).is_some_and(|all| all.running == 0));
+        let asked = Dimension::ALL.into_iter().filter(move |dimension| share[*dimension] > 0);
+        asked.filter_map(move |dimension| Some((dimension, limit[dimension as usize]?)))
+    }
+
+    /// What is going in its project, and what is stuck, less its own service's place among the workloads.
+    pub(crate) fn going_beside(&self, work: &Work) -> [Share; 2] {
+        let account = &self.accounts[work.account];
+        let [_, going, stuck] = self.replicas_of(work).map(Replicas::workloads).unwrap_or_default();
+        [account.going - going, account.stuck - stuck]
+    }
+
     /// The bytes on the smallest and the largest card that it could get, where its project counts them.
     fn card_sizes(&self, work: &Work) -> (Amount, Amount) {
-        let (account, memory) = (&self.accounts[work.account], Dimension::GpuMemory as usize);
-        if account.quota[memory].is_none() && account.limit[memory].is_none() {
+        if !self.accounts[work.account].rations(Dimension::GpuMemory) {
             return (0, 0);
         }
         let preferences = self.forms.preferences(&work.form);

@@ -122,6 +122,8 @@ impl Engine {
         let may_stop = self.settings.victims == VictimRule::LeastCost
             && self.is_armed(holder, &held)
             && work.preemptible()
+            // A service does not end, so the hold would be given up as hopeless.
+            && work.spec.replica_of.is_none()
             && unprotected
             && if work.account == self.works[holder].account { lower && under_limit() } else { borrows() };
         !may_stop

@@ -66,13 +66,16 @@ fn respects_holds(pass: &Pass, taker: &Tracked, slots: &[Slot], found: &mut Find
             let moment = Moment { grants: started.map_or(usize::MAX, |at| at + 1), ..Moment::END };
             let intrudes = wanted(shape).any(|(resource, _)| {
                 let held = holder.amount_on(&hold.slots, &slot.node, resource);
-                let uncounted = if hold.kind == HoldKind::Starving { held } else { 0 };
+                // Nor is a hold of this plan that may have come after it.
+                let others = pass.cluster.on_node(&slot.node).filter(|other| other.id() != taker.id());
+                let later = others.filter(|other| may_pass(pass, holder, other)).filter_map(|other| {
+                    let new = pass.new_hold(other).filter(|new| new.kind == HoldKind::Freeing)?;
+                    Some(other.amount_on(&new.slots, &slot.node, resource))
+                });
+                let uncounted = if hold.kind == HoldKind::Starving { held - later.sum::<i128>() } else { 0 };
                 held > 0 && pass.left_in_the_end(&slot.node, resource, moment) < uncounted
             });
-            let allowed = || {
-                let ahead = quota::surely_ahead(pass, holder, taker) && !may_have_lent_its_turn(pass, holder, taker);
-                hold.kind == HoldKind::Starving && (had_room || !ahead || may_be_stopped(pass, holder, taker))
-            };
+            let allowed = || hold.kind == HoldKind::Starving && (had_room || may_pass(pass, holder, taker));
             if intrudes && pass.new_hold(holder).is_none() && !allowed() {
                 found.add(
                     Rule::HeldRoom,
@@ -82,6 +85,12 @@ fn respects_holds(pass: &Pass, taker: &Tracked, slots: &[Slot], found: &mut Find
             }
         }
     }
+}
+
+fn may_pass(pass: &Pass, starving: &Tracked, taker: &Tracked) -> bool {
+    !quota::surely_ahead(pass, starving, taker)
+        || may_have_lent_its_turn(pass, starving, taker)
+        || may_be_stopped(pass, starving, taker)
 }
 
 /// At its deadline a hold goes to the first starving waiter, and comes back at once if that one is given room.

@@ -103,8 +103,10 @@ fn within_bounds(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings
     let counts = |other: &Tracked| pass.has_room_at(other, moment);
     let share = if grant.grows { work.share } else { work.share_of(grant.slots, &pass.cluster.nodes) };
     // Among holds, which comes under the limit first is settled when they are given.
-    let was_held = |other: &Tracked| other.run().is_none() && pass.was(work).hold.is_some();
-    if let Some(dimension) = quota::past_limit(pass, work, share, |other| counts(other) && !was_held(other)) {
+    let now = quota::past_limit(pass, work, share, |other| counts(other) && other.run().is_some());
+    let stays = |other: &Tracked| counts(other) && !pass.is_going_at(other, Moment::END);
+    let in_the_end = || quota::past_limit(pass, work, share, stays).filter(|_| pass.was(work).hold.is_none());
+    if let Some(dimension) = now.or_else(in_the_end) {
         found.add(Rule::Limit, work.id(), format!("takes its project past limit.{dimension}"));
     }
     if !work.preemptible() && !pass.cluster.may_be_on_reservation(pass.now, work) {

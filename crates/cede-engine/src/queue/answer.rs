@@ -16,7 +16,7 @@ use crate::state::timers::{Timer, soonest};
 use crate::victims::levels::{Level, Tier};
 use crate::victims::problem::Problem;
 use crate::victims::shortlist::Rankings;
-use crate::victims::{Choice, Terms};
+use crate::victims::{Choice, Search, Terms};
 
 #[derive(Clone, Debug, Default)]
 pub struct Answer {
@@ -187,12 +187,15 @@ impl Engine {
     fn on_either_cards(&self, mut want: Want, card: Amount, answer: Answer, members: [usize; 2]) -> Outcome {
         let allowed = want.claim.largest_card.replace(card);
         let inside = self.search(&want, answer.terms, &self.nodes.in_order);
-        if inside.choice.is_some() {
-            return self.conclude(&want, answer, inside, members);
+        let claim = Claim { largest_card: allowed, inside: false, ..want.claim.clone() };
+        let borrower = Want { claim, preferences: want.preferences.clone(), ..want };
+        let terms = self.terms(&borrower, self.wait_of(members[1], false, want.now));
+        let outside = self.search(&borrower, terms, &self.nodes.in_order);
+        let level = |search: &Search| search.choice.as_ref().map(|choice| choice.level);
+        match level(&inside).is_some_and(|inside| level(&outside).is_none_or(|outside| inside <= outside)) {
+            true => self.conclude(&want, answer, inside, members),
+            false => self.conclude(&borrower, answer, outside, members),
         }
-        (want.claim.largest_card, want.claim.inside) = (allowed, false);
-        let terms = self.terms(&want, self.wait_of(members[1], false, want.now));
-        self.conclude(&want, answer, self.search(&want, terms, &self.nodes.in_order), members)
     }
 
     /// Beyond what a plain placement finds.
@@ -209,14 +212,15 @@ impl Engine {
         let mut nodes = Vec::new();
         for change in self.changes.since(line.seen)?.iter().filter(|change| self.bears_on(change, line, old)) {
             match change {
-                Change::Node(node) => nodes.push(*node),
+                Change::Node(node) | Change::Taken(node) => nodes.push(*node),
                 Change::Saved(work) => nodes.extend(self.entries[*work].seats.iter().map(|seat| seat.node)),
                 Change::Borrowing { .. } => return None,
             }
         }
         self.nodes.put_in_order(&mut nodes);
+        let offers_nothing = |problem: Problem| problem.sites.is_empty() && problem.next_lapse.is_none();
         if !nodes.iter().any(|node| old.nodes.contains(node))
-            && Problem::new(self, want, fresh.terms, &nodes).sites.is_empty()
+            && offers_nothing(Problem::new(self, want, fresh.terms, &nodes))
         {
             return Some(Outcome::AsBefore);
         }

@@ -18,23 +18,25 @@ impl Engine {
         let line = &self.lines[index];
         // Most projects bound a waiter only by their quota, and then the line itself knows enough.
         let account = &self.accounts[line.account()];
-        let memory = Dimension::GpuMemory as usize;
-        let unbounded = account.limit.iter().all(Option::is_none) && account.quota[memory].is_none() && !account.spent;
+        let unlimited = account.limit.iter().all(Option::is_none);
+        let unbounded = unlimited && !account.rations(Dimension::GpuMemory) && !account.spent;
         if unbounded && line.is_plain() && self.settings.victims == VictimRule::LeastCost {
             let own = line.form.share;
             let inside = Usage { account, own: &own, total: account.usage(line.priority().into()) + own }.inside();
             match (&line.queued, &line.answer) {
                 // One that has fallen back is put in its place when its turn comes.
                 (Some(place), _) => return inside && place.borrows,
-                (None, Some(answer)) if answer.claim.bound.is_none() => return inside != answer.claim.inside,
+                (None, Some(answer)) if answer.claim.bound.is_none() => {
+                    return (inside, account.displaced_by(own, line.priority()))
+                        != (answer.claim.inside, answer.claim.displaces);
+                }
                 _ => {}
             }
         }
         let Some((head, answer)) = line.head().zip(line.answer.as_ref()) else { return true };
         let baseline = self.settings.victims == VictimRule::NewestFirst && answer.claim.inside;
         let holds = self.entries[head].stay == Stay::Freeing;
-        let limited = || self.accounts[self.works[head].account].limit.iter().any(Option::is_some);
-        if holds { limited() } else { baseline || self.claim(&self.works[head], now) != answer.claim }
+        if holds { !unlimited } else { baseline || self.claim(&self.works[head], now) != answer.claim }
     }
 
     /// Whether any change that the line has not seen could give it a better answer.
@@ -60,6 +62,7 @@ impl Engine {
                 true
             }
             Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(work, node, answer.terms),
+            Change::Taken(node) => matches!(answer.verdict, Verdict::Patient { .. }) && answer.nodes.contains(&node),
             Change::Saved(other) => {
                 let entry = &self.entries[other];
                 !matches!(answer.verdict, Verdict::NoRoom | Verdict::Undecided)

@@ -96,7 +96,7 @@ pub struct Lines {
     by_likeness: BTreeMap<Likeness, usize>,
     live: BTreeSet<usize>,
     by_need: BTreeMap<(u64, Option<usize>), BTreeSet<usize>>,
-    with_pod_rules: usize,
+    with_pod_rules: BTreeSet<usize>,
     /// To be served whatever has changed.
     pub asked: BTreeSet<usize>,
     pub queue: BTreeSet<(Place, usize)>,
@@ -131,8 +131,12 @@ impl Lines {
         self.by_need.values()
     }
 
-    pub const fn any_have_pod_rules(&self) -> bool {
-        self.with_pod_rules > 0
+    pub fn any_have_pod_rules(&self) -> bool {
+        !self.with_pod_rules.is_empty()
+    }
+
+    pub fn with_pod_rules(&self) -> impl Iterator<Item = &Line> {
+        self.with_pod_rules.iter().map(|line| &self.all[*line])
     }
 
     pub fn forget_answer(&mut self, line: usize) {
@@ -211,7 +215,7 @@ impl Engine {
             lines.by_need.entry((likeness.form, likeness.alone)).or_default().insert(line);
             lines.by_likeness.insert(likeness, line);
             lines.live.insert(line);
-            lines.with_pod_rules += usize::from(work.form.has_pod_rules);
+            lines.with_pod_rules.extend(work.form.has_pod_rules.then_some(line));
             self.accounts[work.account].lines.insert(line);
             line
         });
@@ -247,7 +251,7 @@ impl Engine {
         }
         lines.live.remove(&at);
         lines.asked.remove(&at);
-        lines.with_pod_rules -= usize::from(line.form.has_pod_rules);
+        lines.with_pod_rules.remove(&at);
         if let Some(place) = line.queued {
             lines.queue.remove(&(place, at));
         }

@@ -4,7 +4,9 @@ mod booking;
 mod clearing;
 
 use crate::engine::Engine;
-use crate::model::{Booking, Conflict, Labels, Reservation, ReservationPhase, ReservationView, Span, Time, listed};
+use crate::model::{
+    Booking, Conflict, HoldKind, Labels, Reservation, ReservationPhase, ReservationView, Span, Time, listed,
+};
 use crate::placement::room::{Horizon, Want};
 use crate::state::amounts::{Amount, narrow};
 use crate::state::entry::Stay;
@@ -157,8 +159,13 @@ impl Engine {
         reserved.spec.start - self.exit_allowance(work)
     }
 
-    fn keeps_out(&self, reserved: &Reserved, want: &Want) -> bool {
-        want.now >= self.keeps_out_from(reserved, want.work) && !reserved.admits(want.work)
+    /// Nobody new comes in beside work for which it is too late to be cleared, since that might have to give way.
+    fn keeps_out(&self, reserved: &Reserved, want: &Want, node: usize) -> bool {
+        let is_due = |work: &Work| want.now >= self.keeps_out_from(reserved, work) && !reserved.admits(work);
+        let is_new = !reserved.admits(want.work) && want.work.hold(HoldKind::Freeing).is_none();
+        let mut beside =
+            self.nodes[node].tenants.iter().filter(|one| one.gpus > 0 && self.entries[one.work].stay.counts());
+        is_due(want.work) || is_new && beside.any(|one| is_due(&self.works[one.work]))
     }
 
     /// How many of a node's `free` GPUs reservations leave to a waiter.
@@ -173,7 +180,8 @@ impl Engine {
             };
             (room - self.gpus_taken(node, |work, stay| there(stay) && reserved.admits(work))).max(0)
         };
-        let free = free - booked().filter(|(reserved, _)| self.keeps_out(reserved, want)).map(unused).sum::<Amount>();
+        let free =
+            free - booked().filter(|(reserved, _)| self.keeps_out(reserved, want, node)).map(unused).sum::<Amount>();
         self.gpu_ceiling(want, node).map_or(free, |ceiling| free.min(ceiling))
     }
 
@@ -189,7 +197,7 @@ impl Engine {
     /// Whether stopping a tenant would only hand its room back to a reservation that keeps the waiter out.
     pub(crate) fn is_sheltered(&self, want: &Want, tenant: usize, node: usize) -> bool {
         let mut booked = self.nodes[node].booked.iter().map(|(at, _)| &self.reservations[*at]);
-        booked.any(|reserved| reserved.admits(&self.works[tenant]) && self.keeps_out(reserved, want))
+        booked.any(|reserved| reserved.admits(&self.works[tenant]) && self.keeps_out(reserved, want, node))
     }
 
     pub(crate) fn reservation_rank(&self, want: &Want, node: usize) -> u8 {

@@ -70,12 +70,27 @@ impl Account {
     }
 
     fn compare_with_quota(&mut self) {
-        let exceeds = |staying: &Share| {
-            let usage = *staying + Share::only(Dimension::Gpus, self.reserved_unused);
-            usage.0.iter().zip(&self.quota).any(|(used, quota)| quota.is_some_and(|quota| *used > quota))
-        };
         self.over_quota_at =
-            self.ranks.iter().find(|(_, staying)| exceeds(staying)).map_or(i64::MIN, |(rank, _)| *rank);
+            self.ranks.iter().find(|(_, staying)| self.exceeds(*staying)).map_or(i64::MIN, |(rank, _)| *rank);
+    }
+
+    fn exceeds(&self, staying: Share) -> bool {
+        let usage = staying + Share::only(Dimension::Gpus, self.reserved_unused);
+        usage.0.iter().zip(&self.quota).any(|(used, quota)| quota.is_some_and(|quota| *used > quota))
+    }
+
+    /// The highest rank of its work below `priority` that would pass the quota with `more` counted first.
+    pub fn displaced_by(&self, more: Share, priority: i32) -> Option<i32> {
+        let mut lower = self.ranks.iter().filter(|(rank, _)| *rank < priority.into());
+        let mut above = self.staying_from(priority.into());
+        let has_work = |staying: Share, above: &mut Share| std::mem::replace(above, staying) != staying;
+        let (rank, _) = lower.find(|(_, staying)| has_work(*staying, &mut above) && self.exceeds(*staying + more))?;
+        i32::try_from(*rank).ok()
+    }
+
+    /// By its quota or its limit.
+    pub const fn rations(&self, dimension: Dimension) -> bool {
+        self.quota[dimension as usize].is_some() || self.limit[dimension as usize].is_some()
     }
 
     /// Of its preemptible work that is staying or held.

@@ -7,6 +7,8 @@ use super::amounts::Amount;
 pub enum Change {
     /// What is on this node, or what may be stopped there.
     Node(usize),
+    /// Work has started on this node, which can only spoil an answer that counted on the room.
+    Taken(usize),
     /// This workload has saved.
     Saved(usize),
     /// More of this project's work is borrowed. It was `excess` GPUs over its quota at `priority` before,

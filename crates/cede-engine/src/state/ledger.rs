@@ -9,6 +9,7 @@ use super::entry::{Entry, Seat, Stay};
 use super::nodes::Tenant;
 use crate::engine::Engine;
 use crate::model::{Dimension, Time};
+use crate::queue::lines::Line;
 
 impl Engine {
     /// Brings the ledger and the lines into step with a workload.
@@ -70,21 +71,23 @@ impl Engine {
         let pod_rules = self.lines.any_have_pod_rules();
         self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen || pod_rules;
         let lasted = old.service.is_some() || old.stay == Stay::Stuck;
-        self.due.starvation |= self.lines.some_starve_in_vain && (lasted || pod_rules);
+        let rations_cards = self.accounts[account].rations(Dimension::GpuMemory);
+        self.due.starvation |= self.lines.some_starve_in_vain && (lasted || pod_rules || rations_cards);
         let nodes: SmallVec<[usize; 4]> = old.seats.iter().chain(&new.seats).map(|seat| seat.node).collect();
         for (at, node) in nodes.into_iter().enumerate() {
-            if at < old.seats.len() || stay == Stay::Freeing || pod_rules {
-                self.changes.push(Change::Node(node));
-            }
+            let may_open = at < old.seats.len() || stay == Stay::Freeing || pod_rules;
+            self.changes.push(if may_open { Change::Node(node) } else { Change::Taken(node) });
             self.wake_holders_on(node);
+        }
+        if old.stay.runs() {
+            self.wake_holders_with_pod_rules();
         }
         if old.stay != Stay::Nowhere {
             self.note_usage(old.account);
         }
         self.note_usage(account);
-        if self.accounts[account].limit.iter().any(Option::is_some)
-            && (stay == Stay::Stuck || old.stay.runs() && !stay.runs())
-        {
+        let limit = &self.accounts[account].limit;
+        if limit.iter().any(Option::is_some) && old.stay.runs() && !only_chosen {
             let placed = self.accounts[account].placed.iter();
             self.due.works.extend(placed.filter(|other| self.entries[**other].stay == Stay::Freeing));
         }
@@ -99,9 +102,16 @@ impl Engine {
         self.due.works.extend(tenants.filter(|work| !self.entries[*work].stay.runs()));
     }
 
+    /// Their holds may lean on a pod that is on another node.
+    pub(super) fn wake_holders_with_pod_rules(&mut self) {
+        let ruled = self.lines.with_pod_rules().filter_map(Line::head);
+        self.due.works.extend(ruled.filter(|head| self.entries[*head].stay == Stay::Freeing));
+    }
+
     pub(super) fn note_usage(&mut self, account: usize) {
         self.due.accounts.insert(account);
         self.due.meters.insert(account);
+        self.due.works.extend(self.starving.filter(|holder| self.entries[*holder].account == account));
         self.count_reserved(account);
         self.due.clearing |= !self.reservations.is_empty();
     }
@@ -160,14 +170,18 @@ impl Engine {
         if entry.stay.runs() {
             account.metered_gpus += share.gpus();
         }
-        if let Some(service) = entry.service.as_ref().filter(|_| entry.stay.counts()) {
+        if let Some(service) = &entry.service {
             let replicas = self.services.entry(service.clone()).or_default();
-            count(&mut replicas.staying, 1);
+            let before = replicas.workloads();
+            count(&mut replicas.staying, entry.stay.counts().into());
             count(&mut replicas.ready, entry.ready.into());
+            count(&mut replicas.running, entry.stay.runs().into());
+            count(&mut replicas.stuck, (entry.stay == Stay::Stuck).into());
             replicas.most = replicas.most.max(replicas.staying);
-            if replicas.staying == u32::from(adds) {
-                account.add(FIRST, Share::only(Dimension::Workloads, sign));
-            }
+            let [staying, going, stuck] = replicas.workloads();
+            account.add(FIRST, staying - before[0]);
+            account.going += going - before[1];
+            account.stuck += stuck - before[2];
         }
         for (name, pods) in &entry.covered {
             count(self.covered.entry(name.clone()).or_default(), *pods);

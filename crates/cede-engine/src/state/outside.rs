@@ -30,6 +30,7 @@ impl Engine {
             self.changes.push(Change::Node(old.node));
             self.changes.freed = true;
         }
+        self.wake_holders_with_pod_rules();
         let gone_by = pod.as_ref().and_then(|pod| pod.gone_by).filter(|at| *at > now);
         self.timers.set(Timer::Outside(key.into()), gone_by);
         let Some(pod) = pod else { return };

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::amounts::Share;
 use super::forms::Form;
 use crate::classes::Class;
 use crate::idle::Watch;
 use crate::model::{
-    Declarations, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Time, Workload, WorkloadId,
+    Declarations, Dimension, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Time, Workload, WorkloadId,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -99,4 +100,16 @@ pub struct Replicas {
     pub most: u32,
     /// Those that are staying and have a running pod.
     pub ready: u32,
+    /// Those with a run, staying or not, and the part of them that should have gone by now.
+    pub running: u32,
+    pub stuck: u32,
+}
+
+impl Replicas {
+    /// A service is one workload. This is what it adds to its project's staying, going and stuck ones.
+    pub fn workloads(&self) -> [Share; 3] {
+        let goes = |replicas: u32| self.staying == 0 && replicas > 0;
+        [self.staying > 0, goes(self.running), goes(self.stuck)]
+            .map(|one| Share::only(Dimension::Workloads, one.into()))
+    }
 }

@@ -11,6 +11,7 @@ use crate::model::{Cause, Dimension, Shield, VictimRule};
 use crate::quota::Usage;
 use crate::state::amounts::{Res, Share};
 use crate::state::entry::Stay;
+use crate::state::timers::soonest;
 
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -69,7 +70,11 @@ impl Problem<'_> {
             (false, false) => Cause::Priority,
         });
         if entry.stay == Stay::Freeing {
-            engine.may_outrank(want, work).then_some(())?;
+            let from = engine.may_outrank_from(want, work)?;
+            if from > want.now {
+                self.next_lapse = soonest(want.now, [self.next_lapse, Some(from)]);
+                return None;
+            }
             opens = Level::of(Tier::Nobody);
             (unbound, score.cost, cause) = (own.then_some(opens), 0, None);
         }
@@ -100,7 +105,7 @@ impl Problem<'_> {
                 _ => Tier::Protected,
             };
             if let Shield::MinRuntime { until } = shield {
-                self.next_lapse = Some(self.next_lapse.map_or(until, |other| other.min(until)));
+                self.next_lapse = soonest(self.want.now, [self.next_lapse, Some(until)]);
             }
             candidate.opens = candidate.opens.max(Level { tier, priority, turn: Turn::LastReplica });
         }

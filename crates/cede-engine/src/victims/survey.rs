@@ -40,6 +40,7 @@ impl Survey {
         for change in changes {
             match *change {
                 Change::Node(node) => nodes.push(node),
+                Change::Taken(_) => {}
                 Change::Saved(work) => nodes.extend(nodes_of(work)),
                 Change::Borrowing { account, priority, excess, largest } => {
                     // A reclaim takes what is at all above the quota, and a borrower only what is wholly so.

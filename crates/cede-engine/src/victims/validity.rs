@@ -72,7 +72,8 @@ impl Problem<'_> {
         }
         rank.push(candidate);
         let share = |one: usize| self.engine.entries[self.candidates[one].work].share;
-        rank.sort_by_key(|one| (self.candidates[*one].cause != Some(Cause::Idle), share(*one)));
+        // What is idle or only held goes before all that, and so never makes a run count as borrowed.
+        rank.sort_by_key(|one| (!matches!(self.candidates[*one].cause, None | Some(Cause::Idle)), share(*one)));
         let mut usage = self.usage_of(self.candidates[candidate].work);
         rank.into_iter().all(|one| {
             let this = &self.candidates[one];
