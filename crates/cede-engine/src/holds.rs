@@ -3,7 +3,6 @@
 use crate::engine::Engine;
 use crate::model::{HoldKind, Outcome, Span, StopCause, Time};
 use crate::placement::room::{Horizon, Outlook, Want};
-use crate::quota::Claim;
 use crate::state::amounts::{Amount, Res};
 use crate::state::entry::{Seats, Stay};
 
@@ -136,13 +135,9 @@ impl Engine {
                 .iter()
                 .all(|one| self.works[*one].run().is_some_and(|run| run.stop.is_some()))
         };
-        let claim = || Claim {
-            inside: self.is_inside_quota(holder, want.now),
-            reserved: self.reserved_for(&self.works[holder]) > 0,
-            ..Claim::default()
-        };
-        (!its_victim && self.place_in_line(want.index, &want.claim) < self.place_in_line(holder, &claim()))
-            .then_some(())?;
+        (!its_victim
+            && self.place_in_line(want.index, &want.claim) < self.place_in_line(holder, &self.holders_claim(holder)))
+        .then_some(())?;
         match preemption {
             // A plan does not undo its own decisions.
             Some(preemption) if preemption.decided >= want.now => Some(preemption.decided + Span(1)),

@@ -52,7 +52,10 @@ fn has_no_room<'a>(pass: &Pass<'a>, waiter: &'a Tracked, passing: &[Grant<'a>], 
 fn not_passed_by_its_like(pass: &Pass, waiter: &Tracked, passing: &[Grant], found: &mut Findings) {
     for work in passing.iter().filter(|grant| !grant.grows).map(|grant| grant.work) {
         let alike = || work.spec.pod_sets == waiter.spec.pod_sets && work.likeness() == waiter.likeness();
-        let let_in = pass.cluster.standing_reservations(pass.now).any(|one| one.admits(work) && !one.admits(waiter));
+        // What takes longer to leave is kept out of a reservation sooner.
+        let leaves = |work: &Tracked| (work.spec.declared.checkpoint_time, work.spec.grace);
+        let mut against = pass.cluster.standing_reservations(pass.now).filter(|one| !one.admits(waiter));
+        let let_in = against.any(|one| one.admits(work) || leaves(work) != leaves(waiter));
         if waiter.seniority() < work.seniority() && alike() && !let_in && headroom::wanted_by(pass, waiter).is_none() {
             found.add(Rule::Order, waiter.id(), format!("is passed by {}, which is alike and later", work.id()));
         }

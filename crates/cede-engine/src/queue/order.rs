@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use crate::engine::Engine;
-use crate::model::{Cause, Reason, SYSTEM_PRIORITY, StopCause, Time, VictimRule, WorkloadId, listed};
-use crate::quota::Claim;
+use crate::model::{Cause, Dimension, Reason, SYSTEM_PRIORITY, StopCause, Time, VictimRule, WorkloadId, listed};
+use crate::quota::{Claim, Usage};
+use crate::state::amounts::Share;
 use crate::state::work::Work;
 
 /// Work on its own reservation; then work inside its quota; then higher priority; then first submitted.
@@ -112,12 +113,17 @@ impl Engine {
     pub(crate) fn claim_in_line(&self, index: usize, now: Time) -> Option<Claim> {
         let work = &self.works[index];
         (!work.spec.guest).then(|| match self.entries[index].stay.counts() {
-            true => Claim {
-                inside: self.is_inside_quota(index, now),
-                reserved: self.reserved_for(work) > 0,
-                ..Claim::default()
-            },
+            true => self.holders_claim(index),
             false => self.claim(work, now),
         })
+    }
+
+    /// Its hold must not cost it its place, whether that fills its reservation or leaves it unused.
+    pub(crate) fn holders_claim(&self, index: usize) -> Claim {
+        let (work, entry) = (&self.works[index], &self.entries[index]);
+        let (account, covered) = (&self.accounts[work.account], self.reserved_for(work).min(entry.share.gpus()));
+        let total = account.usage(entry.rank) - Share::only(Dimension::Gpus, covered);
+        let inside = Usage { account, own: &entry.share, total }.inside();
+        Claim { inside, reserved: self.has_open_reservation(work), ..Claim::default() }
     }
 }

@@ -148,6 +148,10 @@ impl Engine {
         self.unused(|reserved| is_for(&reserved.spec, work))
     }
 
+    pub(crate) fn has_open_reservation(&self, work: &Work) -> bool {
+        self.reservations.iter().any(|reserved| reserved.open && is_for(&reserved.spec, work))
+    }
+
     /// How each reservation treats a workload, and how long before a window it is kept out.
     pub(crate) fn standing_with_reservations(&self, work: &Work) -> (Vec<(bool, bool)>, Span) {
         let treatment = self.reservations.iter().map(|reserved| (is_for(&reserved.spec, work), reserved.admits(work)));
@@ -160,9 +164,11 @@ impl Engine {
     }
 
     /// Nobody new comes in beside work for which it is too late to be cleared, since that might have to give way.
-    fn keeps_out(&self, reserved: &Reserved, want: &Want, node: usize) -> bool {
+    fn keeps_out(&self, reserved: &Reserved, want: &Want, node: usize, horizon: Horizon) -> bool {
         let is_due = |work: &Work| want.now >= self.keeps_out_from(reserved, work) && !reserved.admits(work);
-        let is_new = !reserved.admits(want.work) && want.work.hold(HoldKind::Freeing).is_none();
+        let is_new = !matches!(horizon, Horizon::JobsEnded | Horizon::Empty)
+            && !reserved.admits(want.work)
+            && want.work.hold(HoldKind::Freeing).is_none();
         let mut beside =
             self.nodes[node].tenants.iter().filter(|one| one.gpus > 0 && self.entries[one.work].stay.counts());
         is_due(want.work) || is_new && beside.any(|one| is_due(&self.works[one.work]))
@@ -180,8 +186,11 @@ impl Engine {
             };
             (room - self.gpus_taken(node, |work, stay| there(stay) && reserved.admits(work))).max(0)
         };
-        let free =
-            free - booked().filter(|(reserved, _)| self.keeps_out(reserved, want, node)).map(unused).sum::<Amount>();
+        let free = free
+            - booked()
+                .filter(|(reserved, _)| self.keeps_out(reserved, want, node, horizon))
+                .map(unused)
+                .sum::<Amount>();
         self.gpu_ceiling(want, node).map_or(free, |ceiling| free.min(ceiling))
     }
 
@@ -197,7 +206,9 @@ impl Engine {
     /// Whether stopping a tenant would only hand its room back to a reservation that keeps the waiter out.
     pub(crate) fn is_sheltered(&self, want: &Want, tenant: usize, node: usize) -> bool {
         let mut booked = self.nodes[node].booked.iter().map(|(at, _)| &self.reservations[*at]);
-        booked.any(|reserved| reserved.admits(&self.works[tenant]) && self.keeps_out(reserved, want, node))
+        booked.any(|reserved| {
+            reserved.admits(&self.works[tenant]) && self.keeps_out(reserved, want, node, Horizon::Later)
+        })
     }
 
     pub(crate) fn reservation_rank(&self, want: &Want, node: usize) -> u8 {
