@@ -8,7 +8,6 @@ use crate::model::{Dimension, Time, VictimRule};
 use crate::quota::Usage;
 use crate::state::changes::Change;
 use crate::state::entry::{Entry, Stay};
-use crate::state::work::Work;
 use crate::victims::Terms;
 use crate::victims::reach::Reach;
 
@@ -61,7 +60,11 @@ impl Engine {
             {
                 true
             }
-            Change::Node(node) => answer.nodes.contains(&node) || self.could_clear(work, node, answer.terms),
+            Change::Node(node) => {
+                // Work may have gone idle since the terms were set.
+                let reach = Reach::new(self, work, Terms { takes_idle: true, ..answer.terms });
+                answer.nodes.contains(&node) || reach.could_host(self, &work.form, node)
+            }
             Change::Taken(node) => matches!(answer.verdict, Verdict::Patient { .. }) && answer.nodes.contains(&node),
             Change::Saved(other) => {
                 let entry = &self.entries[other];
@@ -84,12 +87,5 @@ impl Engine {
     fn is_plainly_inside(&self, entry: &Entry) -> bool {
         let account = &self.accounts[entry.account];
         Usage { account, own: &entry.share, total: account.usage(entry.priority.into()) }.inside()
-    }
-
-    /// A quick test, by GPUs alone, that every node passes where a pod of the waiter could be given room.
-    fn could_clear(&self, waiter: &Work, node: usize, terms: Terms) -> bool {
-        // Work may have gone idle since the terms were set.
-        let reach = Reach::new(self, waiter, Terms { takes_idle: true, ..terms });
-        waiter.form.sets.iter().any(|set| set.gpu.is_none_or(|(res, each)| reach.could_free(self, node, res) >= each))
     }
 }

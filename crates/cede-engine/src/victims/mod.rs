@@ -14,6 +14,8 @@ mod validity;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smallvec::SmallVec;
+
 use crate::engine::Engine;
 use crate::model::{Cause, Cost, Dimension, Shield, Time, VictimRule};
 use crate::placement::room::Want;
@@ -24,6 +26,7 @@ use exact::Exact;
 use levels::{Level, Tier, Turn};
 use offers::States;
 use problem::{Mask, Problem, Score, Site, bit};
+use reach::Reach;
 
 /// What a waiter may do to others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,7 +97,9 @@ pub struct Search {
 
 impl Engine {
     pub(crate) fn search(&self, want: &Want, terms: Terms, nodes: &[usize]) -> Search {
-        let problem = Problem::new(self, want, terms, nodes);
+        let reach = Reach::new(self, want.work, terms);
+        let usable = nodes.iter().copied().filter(|node| reach.could_host(self, want.form, *node));
+        let problem = Problem::new(self, want, terms, &SmallVec::<[usize; 32]>::from_iter(usable));
         let mut steps = Steps::new(self.settings.search_steps);
         let choice = problem.solve(&mut steps);
         let guarded = |one: &candidates::Candidate| one.opens.tier >= Tier::Lapsing || !one.minimums.is_empty();

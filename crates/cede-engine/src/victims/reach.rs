@@ -5,6 +5,7 @@ use crate::engine::Engine;
 use crate::model::VictimRule;
 use crate::state::accounts::FIRST;
 use crate::state::amounts::{Amount, Res};
+use crate::state::forms::Form;
 use crate::state::nodes::Tenant;
 use crate::state::work::Work;
 
@@ -47,6 +48,11 @@ impl Reach {
                 true => tenant.rank < self.own_below,
                 false => tenant.rank < self.others_below && (!self.heeds_quotas || may_borrow()),
             }
+    }
+
+    /// By GPUs alone, whether any pod of the form could be given room on a node.
+    pub fn could_host(&self, engine: &Engine, form: &Form, node: usize) -> bool {
+        form.sets.iter().any(|set| set.gpu.is_none_or(|(res, each)| self.could_free(engine, node, res) >= each))
     }
 
     /// The most GPUs that stopping all that it covers could leave on a node.

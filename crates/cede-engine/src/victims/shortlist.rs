@@ -100,7 +100,7 @@ impl Rankings {
             let mut nodes = Vec::from_iter(first.iter().map(|(.., node)| *node));
             if with_own {
                 let own = self.own.entry(want.work.account).or_default().nodes(seeker);
-                nodes.extend(own.filter(|node| seeker.could_use(*node)).take(count));
+                nodes.extend(own.filter(|node| seeker.reach.could_host(engine, want.form, *node)).take(count));
             }
             let more_own = own_level.is_some() && (!with_own || nodes.len() == first.len() + count);
             engine.nodes.put_in_order(&mut nodes);
@@ -119,10 +119,6 @@ impl Rankings {
 }
 
 impl Seeker<'_> {
-    fn could_use(&self, node: usize) -> bool {
-        self.want.form.sets[0].gpu.is_none_or(|(res, each)| self.reach.could_free(self.engine, node, res) >= each)
-    }
-
     /// Leaves out those that are of no use.
     fn rank(&self, nodes: &[usize]) -> Vec<Ranked> {
         if nodes.is_empty() {
