@@ -37,7 +37,10 @@ fn has_rules(shape: &PodShape) -> bool {
 pub fn bear_on(cluster: &Cluster, work: &Tracked) -> bool {
     let own = || work.spec.pod_sets.iter().map(|set| &set.shape);
     let placed = cluster.placed().flat_map(|other| &other.spec.pod_sets).map(|set| &set.shape);
-    let mut repelling = placed.chain(cluster.outside.values().map(|pod| &pod.shape)).flat_map(|s| &s.anti_affinity);
+    let holding = cluster.in_flux().filter(|other| other.standing.hold.is_some()).flat_map(|one| &one.spec.pod_sets);
+    let spreading = holding.flat_map(|set| &set.shape.spread).map(|spread| &spread.term);
+    let repelling = placed.chain(cluster.outside.values().map(|pod| &pod.shape)).flat_map(|s| &s.anti_affinity);
+    let mut repelling = repelling.chain(spreading);
     own().any(has_rules) || repelling.any(|term| own().any(|shape| selects(term, shape)))
 }
 

@@ -224,7 +224,7 @@ impl Engine {
         self.reconsider_everything();
     }
 
-    /// New anti-affinity terms make the labels of the pods that they select matter.
+    /// New repelling terms make the labels of the pods that they select matter.
     pub(crate) fn reform_selected(&mut self, terms: &[PodTerm], now: Time) {
         let selected = |work: &Work| {
             let shapes = work.spec.pod_sets.iter().map(|set| &set.shape);

@@ -17,10 +17,17 @@ impl Engine {
     }
 
     pub(crate) fn grow(&mut self, now: Time) {
-        if !std::mem::take(&mut self.due.growth) {
-            return;
+        while self.grow_each(now) {
+            self.advance(now);
         }
-        let mut growing: Vec<_> = self.due.growing.iter().copied().collect();
+    }
+
+    /// Returns whether any grew.
+    fn grow_each(&mut self, now: Time) -> bool {
+        // Under rules between pods, any start can make room.
+        let all = std::mem::take(&mut self.due.growth);
+        let growing = self.due.growing.iter().copied();
+        let mut growing = Vec::from_iter(growing.filter(|work| all || self.works[*work].form.has_pod_rules));
         growing.sort_by_cached_key(|work| self.place_in_line(*work, &self.claim(&self.works[*work], now)));
         let mut grew = false;
         for index in growing {
@@ -41,9 +48,7 @@ impl Engine {
                 }
             }
         }
-        if grew {
-            self.advance(now);
-        }
+        grew
     }
 
     /// Room for as many more pods of a set as fit, found by halving.

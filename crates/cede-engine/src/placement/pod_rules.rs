@@ -87,6 +87,9 @@ impl<'a> PodRules<'a> {
         if repels {
             self.repel(other, node);
             self.spread_over(other, node, Count::of(pods, stay == Stay::Staying));
+            if stay == Stay::Freeing {
+                self.keep_spread_of(other, node);
+            }
             self.has_forerunner |= self.meets_affinity(other) && self.is_in_a_domain(node);
         }
         if stay == Stay::Staying {
@@ -113,6 +116,15 @@ impl<'a> PodRules<'a> {
             for term in from.anti_affinity.iter().filter(|term| term.selects(&to.namespace, &to.labels)) {
                 self.barred.extend(self.domain(term, node));
             }
+        }
+    }
+
+    /// A spread binds only its own pod, so a holder's victims could come straight back and cost it its hold.
+    fn keep_spread_of(&mut self, holder: &'a PodShape, node: usize) {
+        let shape = self.shape;
+        for spread in holder.spread.iter().filter(|spread| !shape.spread.contains(spread)) {
+            let domain = self.domain(&spread.term, node);
+            self.barred.extend(domain.filter(|_| spread.term.selects(&shape.namespace, &shape.labels)));
         }
     }
 

@@ -168,7 +168,7 @@ impl Engine {
         let wait = self.wait_of(members[1], want.claim.inside, now);
         answer.terms = self.terms(&want, wait);
         if !self.may_find_room(&answer.terms, &want.work.form) {
-            return Outcome::Wait(answer);
+            return Outcome::Wait(Answer { stale: true, ..answer });
         }
         if let Some(card) = want.claim.largest_inside {
             return self.on_either_cards(want, card, Answer { stale: true, ..answer }, members);

@@ -50,7 +50,7 @@ pub struct Forms {
     known: BTreeMap<Key, Arc<Form>>,
     made: u64,
     purge_at: usize,
-    /// Every anti-affinity term of any pod, and how many pods' owners have it.
+    /// Every term by which any pod may keep others away, and how many pods' owners have it.
     repelling: BTreeMap<PodTerm, usize>,
     /// The product names of nodes.
     pub products: Vec<String>,
@@ -93,10 +93,10 @@ impl Forms {
             || self.repelling.keys().any(|term| term.selects(&shape.namespace, &shape.labels))
     }
 
-    /// Counts a pod's anti-affinity terms in, and returns those that are new.
+    /// Counts a pod's repelling terms in, and returns those that are new.
     pub fn add_repelling(&mut self, shape: &PodShape) -> Vec<PodTerm> {
         let mut new = Vec::new();
-        for term in &shape.anti_affinity {
+        for term in repelling(shape) {
             let count = self.repelling.entry(term.clone()).or_default();
             *count += 1;
             new.extend((*count == 1).then(|| term.clone()));
@@ -105,7 +105,7 @@ impl Forms {
     }
 
     pub fn remove_repelling(&mut self, shape: &PodShape) {
-        for term in &shape.anti_affinity {
+        for term in repelling(shape) {
             match self.repelling.get_mut(term) {
                 Some(count) if *count > 1 => *count -= 1,
                 _ => drop(self.repelling.remove(term)),
@@ -129,6 +129,11 @@ impl Forms {
         let accepts = |model: &String, product: usize| self.accepted.get(model).is_some_and(|all| all[product]);
         (0..self.products.len()).map(|product| form.models.iter().position(|model| accepts(model, product))).collect()
     }
+}
+
+/// A spread repels only while its pod holds room.
+fn repelling(shape: &PodShape) -> impl Iterator<Item = &PodTerm> {
+    shape.anti_affinity.iter().chain(shape.spread.iter().map(|spread| &spread.term))
 }
 
 /// Kubernetes gives each Job's pods labels of their own, which would keep Jobs from ever being alike.

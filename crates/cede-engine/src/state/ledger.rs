@@ -79,7 +79,7 @@ impl Engine {
             self.changes.push(if may_open { Change::Node(node) } else { Change::Taken(node) });
             self.wake_holders_on(node);
         }
-        if old.stay.runs() {
+        if old.stay.runs() || stay.runs() {
             self.wake_holders_with_pod_rules();
         }
         if old.stay != Stay::Nowhere {
