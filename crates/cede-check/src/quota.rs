@@ -125,7 +125,15 @@ pub fn surely_inside(pass: &Pass, work: &Tracked) -> bool {
 }
 
 pub fn maybe_inside(pass: &Pass, work: &Tracked) -> bool {
-    inside_at(pass, work, Moment { decisions: usize::MAX, ..Moment::START }) || inside_at(pass, work, Moment::START)
+    let before_growth = || {
+        let grows = |other: &Tracked| pass.grants.iter().any(|grant| grant.grows && grant.work.id() == other.id());
+        let counts = |other: &Tracked| pass.has_room_at(other, Moment::START) && !grows(other);
+        pass.grants.iter().any(|grant| grant.grows)
+            && usage(pass, work, least_request(pass, work), counts).is_some_and(|usage| usage.inside_quota())
+    };
+    inside_at(pass, work, Moment { decisions: usize::MAX, ..Moment::START })
+        || inside_at(pass, work, Moment::START)
+        || before_growth()
 }
 
 /// Whether `first` is ahead of `second` in line at every moment of the plan.
