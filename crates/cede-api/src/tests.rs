@@ -36,6 +36,20 @@ fn valid_in(bytes: &[u8]) -> usize {
 }
 
 #[test]
+fn an_error_in_a_field_names_the_line_of_that_field() {
+    let line = |from: &str, to: &str, document: usize, path: &str| {
+        let documents = manifest::read("file", MANIFEST.replace(from, to).as_bytes()).unwrap();
+        documents[document].error(format!("{path}: it is wrong")).place.line.unwrap()
+    };
+    assert_eq!(line("", "", 0, "spec.limit.monthlyGpuHours"), 6);
+    assert_eq!(line("  limit:", "  # quota: old\n\n  'limit':", 0, "spec.limit"), 8);
+    assert_eq!(line("{gpus: 8, cpu: 500m, memory: 0.5Gi}", "\n    limit: 1", 0, "spec.limit"), 7);
+    assert_eq!(line("", "", 2, "spec.gpus"), 17);
+    assert_eq!(line("", "", 0, "spec.patience"), 4);
+    assert_eq!(line("", "", 1, "no path"), 9);
+}
+
+#[test]
 fn quantities_are_exact_and_round_up_as_kubernetes_does() {
     let cases = [
         ("8", 8, 8000),

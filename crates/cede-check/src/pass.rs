@@ -120,7 +120,11 @@ impl<'a> Pass<'a> {
 
     /// A hold in the room of another's victim is lost when that is spared or stuck, and may be taken again at once.
     fn may_have_held_anew(&self, work: &Tracked) -> bool {
-        self.before.contains_key(work.id()) && work.hold(HoldKind::Freeing).is_some()
+        let stuck_beside = |hold: &Hold| {
+            hold.slots.iter().flat_map(|slot| self.cluster.on_node(&slot.node)).any(|other| self.is_stuck(other))
+        };
+        self.before.contains_key(work.id())
+            && work.hold(HoldKind::Freeing).is_some_and(|hold| !self.spared.is_empty() || stuck_beside(hold))
     }
 
     pub fn runs_at(&self, work: &Tracked, moment: Moment) -> bool {

@@ -8,6 +8,7 @@ use cede_engine::{Action, Engine, Event, Standing, Step, Time, WorkloadId};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::kinds::Kind;
 use crate::translate::{Cluster, Key, ticket_subject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -80,6 +81,12 @@ fn completed(document: &Document, now: Time) -> Result<Value, ManifestError> {
     let mut object = document.value.clone();
     if document.name().is_empty() {
         return Err(document.error("metadata.name: it is missing; give the object a name"));
+    }
+    let known = Kind::workloads(&[]).into_iter().chain(CLUSTER_SCOPED.map(|name| Kind::of("v1", name)));
+    let mut known = known.filter(|kind| kind.group() == document.group() && kind.name != document.kind());
+    let written = document.kind().to_lowercase();
+    if let Some(meant) = known.find(|kind| written == kind.name.to_lowercase() || written == kind.plural) {
+        return Err(document.error(format!("kind: there is no such kind; did you mean {}?", meant.name)));
     }
     let namespace = document.namespace().unwrap_or("default");
     object["metadata"]["namespace"] =

@@ -1,6 +1,7 @@
 //! Reads files of Kubernetes objects: YAML or JSON, as kubectl prints them or as people write them.
 
 mod encoding;
+mod lines;
 mod syntax;
 
 use std::fmt;
@@ -66,6 +67,8 @@ impl Place {
 pub struct Document {
     pub place: Place,
     pub value: Value,
+    /// The whole file.
+    text: Arc<str>,
 }
 
 /// The fields that an object of one of cede's kinds may have.
@@ -103,9 +106,12 @@ impl Document {
         self.value["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
     }
 
-    /// An error that names the file, the place and the object.
+    /// An error that names the file, the place and the object. One that begins with a field's path gets its line.
     pub fn error(&self, problem: impl fmt::Display) -> ManifestError {
-        self.place.error(match (self.namespace(), self.name()) {
+        let problem = problem.to_string();
+        let field = self.place.line.zip(problem.split_once(": ")).filter(|_| self.place.item.is_none());
+        let line = field.map(|(start, (path, _))| lines::line_of(&self.text, start, path));
+        Place { line: line.or(self.place.line), ..self.place.clone() }.error(match (self.namespace(), self.name()) {
             (_, "") => format!("{}: {problem}", self.kind()),
             (None, name) => format!("{} {name}: {problem}", self.kind()),
             (Some(namespace), name) => format!("{} {namespace}/{name}: {problem}", self.kind()),
@@ -167,13 +173,14 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
     if bytes.len() > MAX_BYTES {
         return Err(too_large(&file));
     }
-    let values = syntax::parse(&encoding::decode(bytes, &file)?, &file)?;
+    let text: Arc<str> = encoding::decode(bytes, &file)?.into();
+    let values = syntax::parse(&text, &file)?;
     if values.is_empty() {
         return Err(file.error("it is empty; give it Kubernetes objects in YAML or JSON"));
     }
     let mut documents = Vec::new();
     for (line, value) in values {
-        unpack(Document { place: file.at_line(line), value }, &mut documents)?;
+        unpack(Document { place: file.at_line(line), value, text: text.clone() }, &mut documents)?;
     }
     Ok(documents)
 }
@@ -204,7 +211,8 @@ fn unpack(mut document: Document, documents: &mut Vec<Document>) -> Result<(), M
             fields.entry("kind").or_insert_with(|| kind.into());
             fields.entry("apiVersion").or_insert_with(|| document.api_version().into());
         }
-        unpack(Document { place: Place { item: Some(index), ..document.place.clone() }, value }, documents)?;
+        let place = Place { item: Some(index), ..document.place.clone() };
+        unpack(Document { place, value, text: document.text.clone() }, documents)?;
     }
     Ok(())
 }

@@ -74,16 +74,19 @@ impl<'a> Case<'a> {
             VictimRule::LeastCost => self.costs_are_right(found),
         }
         // The decision must be right at some moment of the plan. If it is right at none, the last is reported.
-        let at = |moment| {
+        let is_right = |own: Moment, moment: Moment| {
             let mut found = Findings::default();
-            self.check_at(moment, &mut found);
-            found
+            self.check_at(own, moment, &mut found);
+            found.into_result().is_ok()
         };
-        let moments = (0..=self.pass.grants.len())
-            .rev()
-            .flat_map(|grants| [true, false].map(|unordered| Moment { grants, decisions: self.index, unordered }));
-        if !moments.into_iter().any(|moment| at(moment).into_result().is_ok()) {
-            self.check_at(self.latest_moment(), found);
+        let mut moments = (0..=self.pass.grants.len()).rev().map(|grants| Moment { grants, ..self.latest_moment() });
+        let is_ever_right = moments.any(|late| {
+            // Other projects' holds may have come before it, and its own project's after.
+            let early = Moment { unordered: false, ..late };
+            is_right(late, late) || is_right(early, early) || is_right(early, late)
+        });
+        if !is_ever_right {
+            self.check_at(self.latest_moment(), self.latest_moment(), found);
         }
     }
 
@@ -96,11 +99,12 @@ impl<'a> Case<'a> {
         Moment { decisions: self.index, ..Moment::END }
     }
 
-    fn check_at(&self, moment: Moment, found: &mut Findings) {
+    /// `own` is the moment as far as the preemptor's quota goes.
+    fn check_at(&self, own: Moment, moment: Moment, found: &mut Findings) {
         if self.busy().next().is_none() {
             return;
         }
-        let inside_quota = quota::inside_at(self.pass, self.preemptor, moment);
+        let inside_quota = quota::inside_at(self.pass, self.preemptor, own);
         // With a reservation open, the policy does not say on which side of the quota its project's work falls.
         let reserves =
             self.pass.cluster.reservations.values().any(|reserved| {

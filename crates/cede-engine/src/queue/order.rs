@@ -124,6 +124,6 @@ impl Engine {
         let (account, covered) = (&self.accounts[work.account], self.reserved_for(work).min(entry.share.gpus()));
         let total = account.usage(entry.rank) - Share::only(Dimension::Gpus, covered);
         let inside = Usage { account, own: &entry.share, total }.inside();
-        Claim { inside, reserved: self.has_open_reservation(work), ..Claim::default() }
+        Claim { inside, reserved: self.holds_reserved_room(index), ..Claim::default() }
     }
 }

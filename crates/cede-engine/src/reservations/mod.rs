@@ -148,8 +148,12 @@ impl Engine {
         self.unused(|reserved| is_for(&reserved.spec, work))
     }
 
-    pub(crate) fn has_open_reservation(&self, work: &Work) -> bool {
-        self.reservations.iter().any(|reserved| reserved.open && is_for(&reserved.spec, work))
+    /// Whether it holds room on a node of its own open reservation, or that has room to spare.
+    pub(crate) fn holds_reserved_room(&self, index: usize) -> bool {
+        let work = &self.works[index];
+        let mut booked = self.entries[index].seats.iter().flat_map(|seat| &self.nodes[seat.node].booked);
+        self.reserved_for(work) > 0
+            || booked.any(|(at, _)| self.reservations[*at].open && is_for(&self.reservations[*at].spec, work))
     }
 
     /// How each reservation treats a workload, and how long before a window it is kept out.

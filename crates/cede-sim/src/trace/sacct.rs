@@ -15,7 +15,7 @@ pub const LAYOUT: Layout = Layout {
     required: &["Account", "Submit", "AllocTRES"],
     optional: &["JobID", "JobIDRaw", "Elapsed", "ElapsedRaw", "QOS", "Timelimit", "State"],
     typed: false,
-    fix: "run sacct --parsable2 --format=JobID,Account,Submit,Elapsed,AllocTRES,QOS,Timelimit,State",
+    fix: "run sacct --parsable2 --allusers --starttime=now-90days --format=JobID,Account,Submit,Elapsed,AllocTRES,QOS,Timelimit,State",
 };
 
 pub fn read(

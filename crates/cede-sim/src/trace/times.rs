@@ -115,9 +115,17 @@ fn parse(text: &str, marks: Marks) -> Result<(Form, Readings), Fault> {
     }
     let (form, text) = text.strip_suffix('Z').map_or((Form::Zoneless, &*text), |in_utc| (Form::Zoned, in_utc));
     match zoneless(text) {
+        None if has_short_year(text) => Err(Fault::new("has no year of four digits", WRITE_ISO)),
         None | Some([None, None]) => Err(not_a_time()),
         Some(readings) => Ok((form, readings)),
     }
+}
+
+/// Such as `31.01.27` or `31-Jan-27`.
+fn has_short_year(text: &str) -> bool {
+    let date = Vec::from_iter(text.split(' ').take(1).flat_map(|date| date.split(['-', '/', '.'])));
+    let is_short = |part: &str| part.len() <= 2 && part.parse::<u8>().is_ok();
+    matches!(date[..], [first, _, last] if is_short(first) && is_short(last))
 }
 
 /// Rewrites `31-Jan-2027 14:30` or `January 31, 2027, 2:30 PM` to begin with `2027-01-31`.

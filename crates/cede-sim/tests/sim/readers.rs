@@ -74,7 +74,8 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         (PLAIN.replace("run-9", "\"run-9"), 2, "never closed"),
         (PLAIN.replace(',', ";").replace("1500", "1.500"), 3, "a decimal or a number of thousands"),
         (PLAIN.replace(",0,", ",01/02/2027,").replace("86400", "02/02/2027"), 2, "day or the month first"),
-        (PLAIN.replace(",0,", ",31-Jan-27,").replace("86400", "1-Feb-27"), 2, "is not a time"),
+        (PLAIN.replace(",0,", ",31-Jan-27,").replace("86400", "1-Feb-27"), 2, "no year of four digits"),
+        (PLAIN.replace(",0,", ",yesterday,"), 2, "is not a time"),
         (PLAIN.replace("86400", "2027-01-01"), 3, "on line 2 it is a number of seconds"),
         (format!("{PLAIN}\nrun-9,a,0,1,1,low"), 5, "already on line 2"),
     ];

@@ -131,7 +131,7 @@ fn a_file_with_one_fault_changes_nothing() {
     let good = head("Project", "a") + "spec: {quota: {gpus: 2}}\n";
     let faults = [
         (head("Project", "b") + "spec: {qouta: {gpus: 1}}", "did you mean quota"),
-        (head("Project", "b") + "quota: {gpus: 1}", "line 7: Project b: quota: there is no such field"),
+        (head("Project", "b") + "quota: {gpus: 1}", "line 10: Project b: quota: there is no such field"),
         (
             head("Project", "b") + "spec: {idlePreemption: {enabled: true, threshold: 101, timer: 1m}}",
             "idlePreemption.threshold",
