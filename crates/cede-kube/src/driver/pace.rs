@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 /// More sightings than this in a second are a burst.
 const BURST: usize = 100;
-const REST: Duration = Duration::from_millis(50);
+const REST: Duration = Duration::from_millis(15);
 
 pub struct Pace {
     since: Instant,
