@@ -69,6 +69,7 @@ fn a_bad_dump_is_refused_with_the_place() {
     assert_has(&with(Job::new("a/x").resource("cpu", "lots").into()), "resources.limits.cpu");
     assert_has(&with(Project::new("a").spec(json!({"qouta": {}})).into()), "did you mean quota");
     assert_has(&with(Job::new("a/x").annotation("cede.dev/restore-time", "soon").into()), "cede.dev/restore-time");
+    assert_has(&with(json!({"apiVersion": "batch/v1", "kind": "job", "metadata": {"name": "x"}})), "did you mean Job");
     assert_has(&plan("kind: [").failure(), "standard input");
 }
 
@@ -93,6 +94,17 @@ fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
     }
     let wasted = |policy: &str| results[policy]["wasted_gpu_hours"].as_f64().unwrap();
     assert!(wasted("no-preemption") == 0.0 && wasted("cede") < wasted("newest-first"), "{results}");
+}
+
+/// One plan of this random trace gives a hold in one project, decides a reclaim, and gives a hold in another.
+#[test]
+fn the_checker_lets_two_projects_holds_fall_on_either_side_of_a_decision() {
+    let folder = tempfile::tempdir().unwrap();
+    let projects = folder.path().join("projects.csv").display().to_string();
+    std::fs::write(&projects, "name,gpus\na,48\nb,48\nc,32\n").unwrap();
+    let jobs = repository().join("crates/cede/tests/cede/holds-in-two-projects.csv").display().to_string();
+    let args = ["simulate", "--jobs", &jobs, "--projects", &projects, "--nodes", "16", "--check", "-o", "json"];
+    assert_eq!(cede(&args).json()["cede"]["finished"], 36);
 }
 
 #[test]
