@@ -15,19 +15,26 @@ pub fn provide(name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<
     provide_in(&directory()?, name, install)
 }
 
-fn provide_in(cache: &Path, name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+fn provide_in(
+    cache: &Path,
+    name: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let entry = cache.join(name);
     let mark = entry.join(INSTALLED_MARK);
     if mark.exists() {
         return Ok(entry);
     }
     fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let lock = File::create(cache.join("lock")).with_context(|| format!("cannot write in {}", cache.display()))?;
-    lock.lock().with_context(|| format!("cannot lock {}", cache.display()))?;
+    let lock = File::create(cache.join("lock"))
+        .with_context(|| format!("cannot write in {}", cache.display()))?;
+    lock.lock()
+        .with_context(|| format!("cannot lock {}", cache.display()))?;
     // Another checkout may have installed it while we waited for the lock.
     if !mark.exists() {
         if entry.exists() {
-            fs::remove_dir_all(&entry).with_context(|| format!("cannot clear {}", entry.display()))?;
+            fs::remove_dir_all(&entry)
+                .with_context(|| format!("cannot clear {}", entry.display()))?;
         }
         install(&entry)?;
         fs::write(mark, "").with_context(|| format!("cannot write in {}", entry.display()))?;
@@ -40,9 +47,15 @@ pub fn is_root() -> bool {
 }
 
 fn directory() -> Result<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let chosen = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
     // PostgreSQL refuses to run as root, and the user that it runs as instead cannot enter root's home.
-    let usual = if is_root() { Some("/var/cache".into()) } else { env::home_dir().map(|home| home.join(".cache")) };
+    let usual = if is_root() {
+        Some("/var/cache".into())
+    } else {
+        env::home_dir().map(|home| home.join(".cache"))
+    };
     let base = chosen.or(usual).context("set HOME or XDG_CACHE_HOME")?;
     Ok(base.join("cede/programs"))
 }

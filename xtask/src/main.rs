@@ -45,9 +45,12 @@ fn main() -> ExitCode {
 
 fn dispatch(args: &[OsString]) -> Result<()> {
     let started_in = env::current_dir().context("cannot tell the current directory")?;
-    env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")).context("cannot enter the workspace")?;
+    env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
+        .context("cannot enter the workspace")?;
     match args {
-        [task, rest @ ..] if task == "test" => test(rest.strip_prefix(&["--".into()]).unwrap_or(rest)),
+        [task, rest @ ..] if task == "test" => {
+            test(rest.strip_prefix(&["--".into()]).unwrap_or(rest))
+        }
         [task] if task == "nodes" => nodes(None),
         [task, name] if task == "nodes" => nodes(Some(name)),
         [task] if task == "lint" => lint(),
@@ -68,17 +71,29 @@ fn test(args: &[OsString]) -> Result<()> {
     match node_image::provide(&path) {
         Ok(image) => _ = command.env(node_image::VARIABLE, image),
         Err(error) => {
-            eprintln!("warning: {NO_NODE_IMAGE}: {error:#}\nIts test will fail; `--skip real_` leaves it out.")
+            eprintln!(
+                "warning: {NO_NODE_IMAGE}: {error:#}\nIts test will fail; `--skip real_` leaves it out."
+            )
         }
     }
-    command.env("PATH", path.joined()?).args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(args);
+    command
+        .env("PATH", path.joined()?)
+        .args(["test", "--workspace", "--locked", "--no-fail-fast", "--"])
+        .args(args);
     if env::var_os("RUST_TEST_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        command.env("RUST_TEST_THREADS", cores.min(MOST_TEST_THREADS).to_string());
+        command.env(
+            "RUST_TEST_THREADS",
+            cores.min(MOST_TEST_THREADS).to_string(),
+        );
     }
     let rust = run(&mut command);
     // A filter is meant for the Rust tests.
-    let python = if args.is_empty() { python::test() } else { Ok(()) };
+    let python = if args.is_empty() {
+        python::test()
+    } else {
+        Ok(())
+    };
     rust.and(python)
 }
 
@@ -86,14 +101,34 @@ fn test(args: &[OsString]) -> Result<()> {
 fn nodes(name: Option<&OsString>) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
     let mut command = cargo();
-    command.env(node_image::VARIABLE, node_image::provide(&path).context(NO_NODE_IMAGE)?);
-    command.env("PATH", path.joined()?).args(["test", "--workspace", "--locked", "--test", "cede", "--"]);
-    run(command.args(["--ignored", "--test-threads=1"]).arg(name.map_or("::real_".into(), OsString::clone)))
+    command.env(
+        node_image::VARIABLE,
+        node_image::provide(&path).context(NO_NODE_IMAGE)?,
+    );
+    command.env("PATH", path.joined()?).args([
+        "test",
+        "--workspace",
+        "--locked",
+        "--test",
+        "cede",
+        "--",
+    ]);
+    run(command
+        .args(["--ignored", "--test-threads=1"])
+        .arg(name.map_or("::real_".into(), OsString::clone)))
 }
 
 fn lint() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
-    run(cargo().args(["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
+    run(cargo().args([
+        "clippy",
+        "--workspace",
+        "--all-targets",
+        "--locked",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
     python::lint()
 }
 
@@ -104,10 +139,17 @@ fn bench(args: &[OsString], started_in: &Path) -> Result<()> {
     while let Some(arg) = args.next().filter(|arg| *arg != "--") {
         if arg == "--data" {
             let data = started_in.join(args.next().context("--data needs a directory")?);
-            ensure!(data.is_dir(), "--data {} is not a directory", data.display());
+            ensure!(
+                data.is_dir(),
+                "--data {} is not a directory",
+                data.display()
+            );
             command.env(BENCH_DATA, data);
         } else if arg.to_string_lossy().starts_with('-') || name.replace(arg).is_some() {
-            bail!("{} is not expected here; a benchmark's own arguments go after `--`\n{USAGE}", arg.display());
+            bail!(
+                "{} is not expected here; a benchmark's own arguments go after `--`\n{USAGE}",
+                arg.display()
+            );
         }
     }
     // The benchmarks of the binary start a control plane.
@@ -118,7 +160,9 @@ fn bench(args: &[OsString], started_in: &Path) -> Result<()> {
     if name.is_none_or(is_of_binary) {
         command.env("PATH", SearchPath::with(programs::FOR_TESTS)?.joined()?);
     }
-    command.args(["bench", "--workspace", "--locked", "--bench"]).arg(name.map_or("*".into(), OsString::clone));
+    command
+        .args(["bench", "--workspace", "--locked", "--bench"])
+        .arg(name.map_or("*".into(), OsString::clone));
     run(command.arg("--").args(args))
 }
 
@@ -127,7 +171,9 @@ fn cargo() -> Command {
     // `cargo run` describes xtask in these. Build scripts that watch them would rerun, and their dependents rebuild,
     // each time one switches between xtask and plain cargo.
     for (name, _) in env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             command.env_remove(name);
         }
     }
@@ -136,9 +182,14 @@ fn cargo() -> Command {
 
 fn run(command: &mut Command) -> Result<()> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let shown = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let shown = words
+        .map(|word| word.to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(" ");
     eprintln!("$ {shown}");
-    let status = command.status().with_context(|| format!("cannot start `{shown}`"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot start `{shown}`"))?;
     ensure!(status.success(), "`{shown}` ended with {status}");
     Ok(())
 }

@@ -17,27 +17,64 @@ pub struct Package {
 }
 
 pub const FOR_TESTS: &[Package] = &[
-    Package { spec: "etcd", programs: &["etcd"] },
+    Package {
+        spec: "etcd",
+        programs: &["etcd"],
+    },
     Package {
         spec: "kubernetes-server=1.34",
-        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"],
+        programs: &[
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+            "kubelet",
+        ],
     },
-    Package { spec: "kubernetes-client=1.34", programs: &["kubectl"] },
-    Package { spec: "kubernetes-helm", programs: &["helm"] },
-    Package { spec: "prometheus", programs: &["prometheus"] },
-    Package { spec: "postgresql", programs: &["postgres", "initdb"] },
-    Package { spec: "python", programs: &["python3"] },
+    Package {
+        spec: "kubernetes-client=1.34",
+        programs: &["kubectl"],
+    },
+    Package {
+        spec: "kubernetes-helm",
+        programs: &["helm"],
+    },
+    Package {
+        spec: "prometheus",
+        programs: &["prometheus"],
+    },
+    Package {
+        spec: "postgresql",
+        programs: &["postgres", "initdb"],
+    },
+    Package {
+        spec: "python",
+        programs: &["python3"],
+    },
     // The tests run the Python beside this program.
-    Package { spec: "pypi.jupyterhub-kubespawner==7.1.0", programs: &["jupyterhub"] },
+    Package {
+        spec: "pypi.jupyterhub-kubespawner==7.1.0",
+        programs: &["jupyterhub"],
+    },
 ];
 
 /// What the `spec` of a package begins with if conda-forge lacks it. pip installs it, for a Python of its own.
 const FROM_PYPI: &str = "pypi.";
 
-pub const FOR_PYTHON_TESTS: &[Package] = &[Package { spec: "pytest", programs: &["pytest"] }];
+pub const FOR_PYTHON_TESTS: &[Package] = &[Package {
+    spec: "pytest",
+    programs: &["pytest"],
+}];
 
-pub const FOR_PYTHON_LINTS: &[Package] =
-    &[Package { spec: "ruff", programs: &["ruff"] }, Package { spec: "mypy", programs: &["mypy"] }];
+pub const FOR_PYTHON_LINTS: &[Package] = &[
+    Package {
+        spec: "ruff",
+        programs: &["ruff"],
+    },
+    Package {
+        spec: "mypy",
+        programs: &["mypy"],
+    },
+];
 
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
@@ -49,10 +86,19 @@ impl SearchPath {
     pub fn with(packages: &[Package]) -> Result<Self> {
         let mut path = Self(env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect());
         for package in packages {
-            let missing: Vec<&str> = package.programs.iter().copied().filter(|name| !path.has(name)).collect();
+            let missing: Vec<&str> = package
+                .programs
+                .iter()
+                .copied()
+                .filter(|name| !path.has(name))
+                .collect();
             if !missing.is_empty() {
                 let directory = path.provide(package).with_context(|| {
-                    format!("{} not on PATH, and `{}` could not be installed", missing.join(", "), package.spec)
+                    format!(
+                        "{} not on PATH, and `{}` could not be installed",
+                        missing.join(", "),
+                        package.spec
+                    )
                 })?;
                 path.0.push(directory);
             }
@@ -61,11 +107,15 @@ impl SearchPath {
     }
 
     pub fn joined(&self) -> Result<OsString> {
-        env::join_paths(&self.0).context("the cache directory cannot be put on PATH; set XDG_CACHE_HOME to another")
+        env::join_paths(&self.0)
+            .context("the cache directory cannot be put on PATH; set XDG_CACHE_HOME to another")
     }
 
     pub fn find(&self, program: &str) -> Option<PathBuf> {
-        self.0.iter().map(|directory| directory.join(program)).find(|path| is_executable(path))
+        self.0
+            .iter()
+            .map(|directory| directory.join(program))
+            .find(|path| is_executable(path))
     }
 
     fn has(&self, program: &str) -> bool {
@@ -74,25 +124,47 @@ impl SearchPath {
 
     /// The directory of a package's programs. Each package has its own prefix, so that their needs never conflict.
     fn provide(&self, package: &Package) -> Result<PathBuf> {
-        let prefix = cache::provide(&package.spec.replace('=', "-"), |prefix| self.install(package, prefix))?;
+        let prefix = cache::provide(&package.spec.replace('=', "-"), |prefix| {
+            self.install(package, prefix)
+        })?;
         Ok(prefix.join("bin"))
     }
 
     fn install(&self, package: &Package, prefix: &Path) -> Result<()> {
-        let installer = INSTALLERS.into_iter().find(|installer| self.has(installer)).context(
-            "there is no micromamba, mamba or conda on PATH. Install one of them \
+        let installer = INSTALLERS
+            .into_iter()
+            .find(|installer| self.has(installer))
+            .context(
+                "there is no micromamba, mamba or conda on PATH. Install one of them \
              (https://mamba.readthedocs.io), or put the missing programs on PATH yourself",
-        )?;
+            )?;
         let mut command = Command::new(installer);
-        command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+        command.args([
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ]);
         if let Some(requirement) = package.spec.strip_prefix(FROM_PYPI) {
             crate::run(command.arg(prefix).args(["python=3.13", "pip"]))?;
-            crate::run(Command::new(prefix.join("bin/python")).args(["-m", "pip", "install", "--quiet", requirement]))?;
+            crate::run(Command::new(prefix.join("bin/python")).args([
+                "-m",
+                "pip",
+                "install",
+                "--quiet",
+                requirement,
+            ]))?;
         } else {
             crate::run(command.arg(prefix).arg(package.spec))?;
         }
         for program in package.programs {
-            ensure!(is_executable(&prefix.join("bin").join(program)), "the package has no {program}");
+            ensure!(
+                is_executable(&prefix.join("bin").join(program)),
+                "the package has no {program}"
+            );
         }
         Ok(())
     }
@@ -105,7 +177,11 @@ pub fn provide_chromium(path: &SearchPath) -> Result<()> {
     }
     let install = |args: &[&str]| {
         let mut command = Command::new(if is_root() { "env" } else { "sudo" });
-        crate::run(command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(args))
+        crate::run(
+            command
+                .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"])
+                .args(args),
+        )
     };
     install(&["update"])
         .and_then(|()| install(&["install", "-y", "--no-install-recommends", "chromium", "chromium-driver"]))
@@ -113,5 +189,6 @@ pub fn provide_chromium(path: &SearchPath) -> Result<()> {
 }
 
 fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

@@ -10,14 +10,26 @@ use crate::programs::{self, SearchPath};
 use crate::run;
 
 pub fn test() -> Result<()> {
-    let tests: Vec<PathBuf> = files(Path::new("."))?.into_iter().filter(|file| is_named(file, "test_")).collect();
+    let tests: Vec<PathBuf> = files(Path::new("."))?
+        .into_iter()
+        .filter(|file| is_named(file, "test_"))
+        .collect();
     if tests.is_empty() {
         return Ok(());
     }
     let mut pytest = Command::new("pytest");
-    pytest.env("PATH", SearchPath::with(programs::FOR_PYTHON_TESTS)?.joined()?);
-    pytest.env("PYTHONPATH", fs::canonicalize("python").context("cannot find python/")?);
-    run(pytest.env("PYTHONDONTWRITEBYTECODE", "1").args(["-q", "-p", "no:cacheprovider"]).args(tests))
+    pytest.env(
+        "PATH",
+        SearchPath::with(programs::FOR_PYTHON_TESTS)?.joined()?,
+    );
+    pytest.env(
+        "PYTHONPATH",
+        fs::canonicalize("python").context("cannot find python/")?,
+    );
+    run(pytest
+        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .args(["-q", "-p", "no:cacheprovider"])
+        .args(tests))
 }
 
 pub fn lint() -> Result<()> {
@@ -26,27 +38,45 @@ pub fn lint() -> Result<()> {
         return Ok(());
     }
     let path = SearchPath::with(programs::FOR_PYTHON_LINTS)?.joined()?;
-    run(Command::new("ruff").env("PATH", &path).args(["check", "--no-cache"]).args(&files))?;
-    run(Command::new("ruff").env("PATH", &path).args(["format", "--check", "--no-cache"]).args(&files))?;
+    run(Command::new("ruff")
+        .env("PATH", &path)
+        .args(["check", "--no-cache"])
+        .args(&files))?;
+    run(Command::new("ruff")
+        .env("PATH", &path)
+        .args(["format", "--check", "--no-cache"])
+        .args(&files))?;
     let source = files.iter().filter(|file| !is_test_code(file));
-    run(Command::new("mypy").env("PATH", &path).args(["--strict", "--cache-dir", "target/mypy"]).args(source))
+    run(Command::new("mypy")
+        .env("PATH", &path)
+        .args(["--strict", "--cache-dir", "target/mypy"])
+        .args(source))
 }
 
 fn is_named(file: &Path, prefix: &str) -> bool {
-    file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+    file.file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(prefix))
 }
 
 fn is_test_code(file: &Path) -> bool {
-    is_named(file, "test_") || is_named(file, "conftest.") || file.iter().any(|part| part == "tests")
+    is_named(file, "test_")
+        || is_named(file, "conftest.")
+        || file.iter().any(|part| part == "tests")
 }
 
 /// The Python files under a directory, but for those in hidden folders, build output and virtual environments.
 fn files(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    for entry in fs::read_dir(directory).with_context(|| format!("cannot list {}", directory.display()))? {
+    for entry in
+        fs::read_dir(directory).with_context(|| format!("cannot list {}", directory.display()))?
+    {
         let entry = entry?;
         let path = entry.path();
-        if is_named(&path, ".") || ["CACHEDIR.TAG", "pyvenv.cfg"].iter().any(|mark| path.join(mark).exists()) {
+        if is_named(&path, ".")
+            || ["CACHEDIR.TAG", "pyvenv.cfg"]
+                .iter()
+                .any(|mark| path.join(mark).exists())
+        {
             continue;
         }
         if entry.file_type()?.is_dir() {

@@ -39,15 +39,25 @@ impl Declared {
     ///
     /// The class is only that of the label: the caller knows the pod's `priorityClassName`.
     pub fn read(layers: &[Layer<'_>], now: Time) -> Self {
-        let mut reader = Reader { layers, faults: layers.iter().flat_map(misplaced_keys).collect() };
-        let class = layers.iter().find_map(|layer| layer.labels?.get(keys::PRIORITY_CLASS).filter(|c| !c.is_empty()));
+        let mut reader = Reader {
+            layers,
+            faults: layers.iter().flat_map(misplaced_keys).collect(),
+        };
+        let class = layers.iter().find_map(|layer| {
+            layer
+                .labels?
+                .get(keys::PRIORITY_CLASS)
+                .filter(|c| !c.is_empty())
+        });
         let declarations = Declarations {
             owner: reader.first(&[keys::OWNER], owner).unwrap_or_default(),
             pod_class: None,
             class: class.cloned(),
             preemptible: reader.first(&[keys::PREEMPTIBLE], boolean),
             min_members: reader.first(&[keys::MIN_MEMBERS, keys::KUEUE_MIN_PARALLELISM], count),
-            gpu_models: reader.first(&[keys::GPU_MODELS], models).unwrap_or_default(),
+            gpu_models: reader
+                .first(&[keys::GPU_MODELS], models)
+                .unwrap_or_default(),
             topology: reader.first(&[keys::TOPOLOGY, keys::KUEUE_TOPOLOGY], label_key),
             last_checkpoint: reader.first(&[keys::LAST_CHECKPOINT], |text| past_time(text, now)),
             checkpoint_interval: reader.first(&[keys::CHECKPOINT_INTERVAL], positive_span),
@@ -55,12 +65,18 @@ impl Declared {
             restore_time: reader.first(&[keys::RESTORE_TIME], span),
             expected_runtime: reader.first(&[keys::EXPECTED_RUNTIME], positive_span),
         };
-        Self { declarations, faults: reader.faults }
+        Self {
+            declarations,
+            faults: reader.faults,
+        }
     }
 
     /// The declarations, unless any is bad.
     pub fn checked(self) -> Result<Declarations, BadDeclaration> {
-        self.faults.into_iter().next().map_or(Ok(self.declarations), Err)
+        self.faults
+            .into_iter()
+            .next()
+            .map_or(Ok(self.declarations), Err)
     }
 }
 
@@ -73,10 +89,15 @@ impl Reader<'_> {
     fn first<T>(&mut self, names: &[&str], parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         let annotations = self.layers.iter().filter_map(|layer| layer.annotations);
         let mut first = None;
-        for (key, text) in annotations.flat_map(|all| names.iter().filter_map(|name| all.get_key_value(*name))) {
+        for (key, text) in
+            annotations.flat_map(|all| names.iter().filter_map(|name| all.get_key_value(*name)))
+        {
             match parse(text.trim()) {
                 Ok(value) => first = first.or(Some(value)),
-                Err(problem) => self.faults.push(BadDeclaration { key: key.clone(), problem }),
+                Err(problem) => self.faults.push(BadDeclaration {
+                    key: key.clone(),
+                    problem,
+                }),
             }
         }
         first
@@ -88,14 +109,28 @@ fn misplaced_keys<'a>(layer: &Layer<'a>) -> impl Iterator<Item = BadDeclaration>
     let names = |map: Option<&'a Labels>| map.into_iter().flat_map(Labels::keys);
     let labels = names(layer.labels)
         .filter(|key| keys::DECLARATIONS.contains(&key.as_str()))
-        .map(|key| (key, "this is an annotation; move it from metadata.labels to metadata.annotations".into()));
-    let annotations = names(layer.annotations).filter_map(|key| Some((key, stray_annotation(key)?)));
-    labels.chain(annotations).map(|(key, problem)| BadDeclaration { key: key.clone(), problem })
+        .map(|key| {
+            (
+                key,
+                "this is an annotation; move it from metadata.labels to metadata.annotations"
+                    .into(),
+            )
+        });
+    let annotations =
+        names(layer.annotations).filter_map(|key| Some((key, stray_annotation(key)?)));
+    labels
+        .chain(annotations)
+        .map(|(key, problem)| BadDeclaration {
+            key: key.clone(),
+            problem,
+        })
 }
 
 fn stray_annotation(key: &str) -> Option<String> {
     if key == keys::PRIORITY_CLASS {
-        return Some("this is a label; move it from metadata.annotations to metadata.labels".into());
+        return Some(
+            "this is a label; move it from metadata.annotations to metadata.labels".into(),
+        );
     }
     let name = key.strip_prefix(keys::PREFIX)?;
     if keys::DECLARATIONS.contains(&key) || keys::WRITTEN_BY_CEDE.contains(&key) {
@@ -103,36 +138,62 @@ fn stray_annotation(key: &str) -> Option<String> {
     }
     let known = keys::DECLARATIONS.map(|key| key.trim_start_matches(keys::PREFIX));
     Some(match nearest(name, known.into_iter().chain(["priority"])) {
-        Some("priority") => format!("there is no such annotation; priority is the label {}", keys::PRIORITY_CLASS),
-        Some(name) => format!("there is no such annotation; did you mean {}{name}?", keys::PREFIX),
-        None => format!("there is no such annotation; those under {} are {}", keys::PREFIX, known.join(", ")),
+        Some("priority") => format!(
+            "there is no such annotation; priority is the label {}",
+            keys::PRIORITY_CLASS
+        ),
+        Some(name) => format!(
+            "there is no such annotation; did you mean {}{name}?",
+            keys::PREFIX
+        ),
+        None => format!(
+            "there is no such annotation; those under {} are {}",
+            keys::PREFIX,
+            known.join(", ")
+        ),
     })
 }
 
 fn not(text: &str, wanted: impl Display) -> String {
-    format!("{:?} is not {wanted}", text.chars().take(40).collect::<String>())
+    format!(
+        "{:?} is not {wanted}",
+        text.chars().take(40).collect::<String>()
+    )
 }
 
 fn owner(text: &str) -> Result<String, String> {
     let fit = (1..=253).contains(&text.len()) && !text.contains(char::is_control);
-    fit.then(|| text.into()).ok_or_else(|| not(text, "a name of one line; write it like alice"))
+    fit.then(|| text.into())
+        .ok_or_else(|| not(text, "a name of one line; write it like alice"))
 }
 
 fn boolean(text: &str) -> Result<bool, String> {
-    text.to_ascii_lowercase().parse().map_err(|_| not(text, r#"true or false; write "true" or "false""#))
+    text.to_ascii_lowercase()
+        .parse()
+        .map_err(|_| not(text, r#"true or false; write "true" or "false""#))
 }
 
 fn count(text: &str) -> Result<u32, String> {
-    text.parse().map_err(|_| not(text, r#"a number of pods; write it like "4""#))
+    text.parse()
+        .map_err(|_| not(text, r#"a number of pods; write it like "4""#))
 }
 
 fn models(text: &str) -> Result<Vec<String>, String> {
-    let models: Vec<String> = text.split(',').map(str::trim).filter(|one| !one.is_empty()).map(Into::into).collect();
-    let fit = |model: &String| model.contains(char::is_alphanumeric) && !model.contains([';', '\n', '|']);
+    let models: Vec<String> = text
+        .split(',')
+        .map(str::trim)
+        .filter(|one| !one.is_empty())
+        .map(Into::into)
+        .collect();
+    let fit =
+        |model: &String| model.contains(char::is_alphanumeric) && !model.contains([';', '\n', '|']);
     if (1..=64).contains(&models.len()) && models.iter().all(fit) {
         Ok(models)
     } else {
-        Err(not(text, "a list of GPU models; write it with commas, best first, like MI300X,MI250"))
+        Err(not(
+            text,
+            "a list of GPU models; write it with commas, best first, like MI300X,MI250",
+        ))
     }
 }
 
@@ -140,23 +201,32 @@ fn label_key(text: &str) -> Result<String, String> {
     let part = |part: &str| {
         part.starts_with(char::is_alphanumeric)
             && part.ends_with(char::is_alphanumeric)
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     let fit = text.len() <= 317 && text.splitn(2, '/').all(part);
-    fit.then(|| text.into()).ok_or_else(|| not(text, "a node label's key; write it like topology.kubernetes.io/zone"))
+    fit.then(|| text.into()).ok_or_else(|| {
+        not(
+            text,
+            "a node label's key; write it like topology.kubernetes.io/zone",
+        )
+    })
 }
 
 fn past_time(text: &str, now: Time) -> Result<Time, String> {
     match parse_time(text).map_err(|error| error.to_string())? {
-        time if time > now + CLOCK_SKEW => {
-            Err(format!("{time} is in the future; write when it last saved, no later than {now}"))
-        }
+        time if time > now + CLOCK_SKEW => Err(format!(
+            "{time} is in the future; write when it last saved, no later than {now}"
+        )),
         time => Ok(time),
     }
 }
 
 fn span(text: &str) -> Result<Span, String> {
-    text.parse::<Duration>().map(|duration| duration.0).map_err(|error| error.to_string())
+    text.parse::<Duration>()
+        .map(|duration| duration.0)
+        .map_err(|error| error.to_string())
 }
 
 fn positive_span(text: &str) -> Result<Span, String> {

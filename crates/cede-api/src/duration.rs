@@ -8,7 +8,13 @@ use cede_engine::{Span, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-const UNITS: [(&str, u128); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+const UNITS: [(&str, u128); 5] = [
+    ("ms", 1),
+    ("s", 1000),
+    ("m", 60_000),
+    ("h", 3_600_000),
+    ("d", 86_400_000),
+];
 const PATTERN: &str = r"^(0|([0-9]{1,9}(\.[0-9]{1,9})?(ms|s|m|h|d))+)$";
 
 /// A length of time written like `90s`, `10m`, `1h30m` or `2d`.
@@ -22,10 +28,17 @@ pub struct BadDuration(String);
 /// The milliseconds of the number and unit that `text` starts with, and the text after them.
 fn leading_term(text: &str) -> Option<(u128, &str)> {
     let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-    let (size, rest) = UNITS.iter().find_map(|(unit, size)| Some((size, rest.strip_prefix(unit)?)))?;
+    let (size, rest) = UNITS
+        .iter()
+        .find_map(|(unit, size)| Some((size, rest.strip_prefix(unit)?)))?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
     let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-    let part = |digits: &str| digits.parse::<u64>().ok().map(|number| u128::from(number) * size);
+    let part = |digits: &str| {
+        digits
+            .parse::<u64>()
+            .ok()
+            .map(|number| u128::from(number) * size)
+    };
     Some((part(whole)? + part(fraction)?.div_ceil(divisor), rest))
 }
 
@@ -45,8 +58,14 @@ impl FromStr for Duration {
     type Err = BadDuration;
 
     fn from_str(text: &str) -> Result<Self, BadDuration> {
-        let millis = if text.trim() == "0" { Some(0) } else { millis(text.trim()) };
-        millis.map(|millis| Self(Span(millis))).ok_or_else(|| BadDuration(text.chars().take(40).collect()))
+        let millis = if text.trim() == "0" {
+            Some(0)
+        } else {
+            millis(text.trim())
+        };
+        millis
+            .map(|millis| Self(Span(millis)))
+            .ok_or_else(|| BadDuration(text.chars().take(40).collect()))
     }
 }
 
@@ -68,7 +87,9 @@ impl Serialize for Duration {
 
 impl<'de> Deserialize<'de> for Duration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        crate::field::scalar_text(deserializer)?.parse().map_err(de::Error::custom)
+        crate::field::scalar_text(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -105,7 +126,9 @@ pub struct Moment(pub Time);
 
 impl<'de> Deserialize<'de> for Moment {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        parse_time(&crate::field::scalar_text(deserializer)?).map(Self).map_err(de::Error::custom)
+        parse_time(&crate::field::scalar_text(deserializer)?)
+            .map(Self)
+            .map_err(de::Error::custom)
     }
 }
 

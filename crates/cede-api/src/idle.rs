@@ -42,22 +42,39 @@ pub struct IdlePreemptionSpec {
 impl IdlePreemptionSpec {
     /// `None` while it is disabled.
     pub(crate) fn to_rule(&self) -> Result<Option<IdleRule>, FieldError> {
-        let error = |field: &str, problem: &str| FieldError::new(format!("spec.idlePreemption.{field}"), problem);
+        let error = |field: &str, problem: &str| {
+            FieldError::new(format!("spec.idlePreemption.{field}"), problem)
+        };
         let threshold = self.threshold.map(|written| {
-            percentage(written).ok_or_else(|| error("threshold", &format!("{written} is not from 0 to 100; write 10")))
+            percentage(written).ok_or_else(|| {
+                error(
+                    "threshold",
+                    &format!("{written} is not from 0 to 100; write 10"),
+                )
+            })
         });
         let threshold = threshold.transpose()?;
         if self.enabled != Some(true) {
             return Ok(None);
         }
-        let threshold =
-            threshold.ok_or_else(|| error("threshold", "it is required when enabled; write a percentage, like 10"))?;
-        let timer = self.timer.ok_or_else(|| error("timer", "it is required when enabled; write it like 30m"))?.0;
+        let threshold = threshold.ok_or_else(|| {
+            error(
+                "threshold",
+                "it is required when enabled; write a percentage, like 10",
+            )
+        })?;
+        let timer = self
+            .timer
+            .ok_or_else(|| error("timer", "it is required when enabled; write it like 30m"))?
+            .0;
         if timer == Span::ZERO {
             return Err(error("timer", "it cannot be 0; write it like 30m"));
         }
         if self.vendors.as_ref().is_some_and(Vec::is_empty) {
-            return Err(error("vendors", "with none, no GPU is watched; list amd, nvidia or both"));
+            return Err(error(
+                "vendors",
+                "with none, no GPU is watched; list amd, nvidia or both",
+            ));
         }
         Ok(Some(IdleRule {
             policy: self.policy.unwrap_or(IdlePolicy::OnPressure),
@@ -74,17 +91,42 @@ impl IdlePreemptionSpec {
     pub(crate) fn or_kaiwo(&self, annotations: &Labels) -> Result<Self, FieldError> {
         let mut merged = self.clone();
         let boolean = |text: &str| text.to_ascii_lowercase().parse().ok();
-        fill(&mut merged.enabled, annotations, "enabled", "true or false", boolean)?;
+        fill(
+            &mut merged.enabled,
+            annotations,
+            "enabled",
+            "true or false",
+            boolean,
+        )?;
         if merged.enabled != Some(true) {
             return Ok(merged);
         }
         // Kaiwo takes fractions. Rounding down stops nothing that Kaiwo would have left running.
-        let whole = |text: &str| i64::try_from(text.parse::<Quantity>().ok()?.millis().ok()? / 1000).ok();
+        let whole =
+            |text: &str| i64::try_from(text.parse::<Quantity>().ok()?.millis().ok()? / 1000).ok();
         let threshold = |text: &str| whole(text).filter(|whole| percentage(*whole).is_some());
-        fill(&mut merged.threshold, annotations, "threshold", "a percentage from 0 to 100", threshold)?;
-        fill(&mut merged.timer, annotations, "grace-period", "a duration, like 10m", |text| text.parse().ok())?;
+        fill(
+            &mut merged.threshold,
+            annotations,
+            "threshold",
+            "a percentage from 0 to 100",
+            threshold,
+        )?;
+        fill(
+            &mut merged.timer,
+            annotations,
+            "grace-period",
+            "a duration, like 10m",
+            |text| text.parse().ok(),
+        )?;
         let policy = |text: &str| serde_json::from_value(text.into()).ok();
-        fill(&mut merged.policy, annotations, "policy", "OnPressure or Always", policy)?;
+        fill(
+            &mut merged.policy,
+            annotations,
+            "policy",
+            "OnPressure or Always",
+            policy,
+        )?;
         Ok(merged)
     }
 }
@@ -102,7 +144,12 @@ fn fill<T>(
 ) -> Result<(), FieldError> {
     let key = format!("{}{name}", keys::KAIWO_IDLE);
     if let (None, Some(text)) = (&setting, annotations.get(&key)) {
-        let error = || FieldError::new(format!("the namespace's annotation {key}"), format!("write {wanted}"));
+        let error = || {
+            FieldError::new(
+                format!("the namespace's annotation {key}"),
+                format!("write {wanted}"),
+            )
+        };
         *setting = Some(parse(text.trim()).ok_or_else(error)?);
     }
     Ok(())

@@ -28,7 +28,9 @@ pub use field::{FieldError, Scalar, from_value, nearest};
 pub use idle::IdlePreemptionSpec;
 pub use maintenance::{AnyReservationSpec, MaintenanceSpec};
 pub use node_settings::{AutoscalerSpec, LostNodePolicy, LostNodesSpec};
-pub use project::{Amounts, CheckpointsSpec, Limits, Member, OnBudgetSpent, ProjectSpec, ProtectionSpec};
+pub use project::{
+    Amounts, CheckpointsSpec, Limits, Member, OnBudgetSpent, ProjectSpec, ProtectionSpec,
+};
 pub use quantity::{BadQuantity, Quantity};
 pub use reservation::{OverrideSpec, ReservationSpec};
 pub use schema::structural_schema;

@@ -36,15 +36,25 @@ impl MaintenanceSpec {
     pub fn to_reservation(&self, name: &str, created: Time) -> Result<Reservation, FieldError> {
         check_name(name)?;
         if self.nodes.is_empty() {
-            return Err(FieldError::new("spec.nodes", "it is empty; name the nodes to book, like [n1, n2]"));
+            return Err(FieldError::new(
+                "spec.nodes",
+                "it is empty; name the nodes to book, like [n1, n2]",
+            ));
         }
-        if let Some(index) = self.nodes.iter().position(|node| !is_object_name(&node.to_lowercase())) {
+        if let Some(index) = self
+            .nodes
+            .iter()
+            .position(|node| !is_object_name(&node.to_lowercase()))
+        {
             let problem = "that is no node's name; write one as `cede capacity` lists it";
             return Err(FieldError::new(format!("spec.nodes[{index}]"), problem));
         }
         let (start, end) = window(self.start, self.end, created)?;
         let maintenance = Reservation::maintenance(name, created, self.nodes.clone(), start, end);
-        Ok(Reservation { overrides: let_in(&self.overrides)?, ..maintenance })
+        Ok(Reservation {
+            overrides: let_in(&self.overrides)?,
+            ..maintenance
+        })
     }
 }
 
@@ -62,8 +72,12 @@ impl AnyReservationSpec {
         if spec["nodes"].is_null() {
             return from_value(spec, "spec").map(Self::Gpus);
         }
-        if let Some(field) = ABOUT_GPUS.into_iter().find(|field| spec.get(field).is_some()) {
-            let problem = "maintenance takes whole nodes for no project; remove either this or spec.nodes";
+        if let Some(field) = ABOUT_GPUS
+            .into_iter()
+            .find(|field| spec.get(field).is_some())
+        {
+            let problem =
+                "maintenance takes whole nodes for no project; remove either this or spec.nodes";
             return Err(FieldError::new(format!("spec.{field}"), problem));
         }
         from_value(spec, "spec").map(Self::Maintenance)
@@ -86,7 +100,8 @@ impl JsonSchema for AnyReservationSpec {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let nodes = MaintenanceSpec::json_schema(generator).to_value()["properties"]["nodes"].take();
+        let nodes =
+            MaintenanceSpec::json_schema(generator).to_value()["properties"]["nodes"].take();
         let mut schema = ReservationSpec::json_schema(generator);
         if let Some(properties) = schema.get_mut("properties") {
             properties["nodes"] = nodes;

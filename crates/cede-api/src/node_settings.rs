@@ -31,14 +31,17 @@ impl LostNodesSpec {
     /// would fail their Jobs, so cede acts sooner.
     pub fn stop_after(&self) -> Span {
         let latest = Span::minutes(4);
-        self.force_after().map_or(latest, |forced| forced.min(latest))
+        self.force_after()
+            .map_or(latest, |forced| forced.min(latest))
     }
 
     /// How long after a node's taint its pods are deleted by force, if they ever are.
     pub fn force_after(&self) -> Option<Span> {
         match self.policy {
             Some(LostNodePolicy::WaitForFencing) => None,
-            Some(LostNodePolicy::Resume) | None => Some(self.resume_after.map_or(Span::minutes(5), |after| after.0)),
+            Some(LostNodePolicy::Resume) | None => {
+                Some(self.resume_after.map_or(Span::minutes(5), |after| after.0))
+            }
         }
     }
 }
@@ -60,12 +63,17 @@ pub struct AutoscalerSpec {
 
 impl AutoscalerSpec {
     pub fn image(&self) -> &str {
-        self.placeholder_image.as_deref().unwrap_or("registry.k8s.io/pause:3.10")
+        self.placeholder_image
+            .as_deref()
+            .unwrap_or("registry.k8s.io/pause:3.10")
     }
 
     pub(crate) fn check(&self) -> Result<(), FieldError> {
         if self.image().is_empty() || self.image().contains(char::is_whitespace) {
-            return Err(FieldError::new("placeholderImage", "write the name of an image, or leave it out"));
+            return Err(FieldError::new(
+                "placeholderImage",
+                "write the name of an image, or leave it out",
+            ));
         }
         Ok(())
     }

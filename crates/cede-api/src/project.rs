@@ -1,6 +1,8 @@
 //! The `Project` kind.
 
-use cede_engine::{Cost, Dimension, IdleRule, Labels, Project, Protection, Rations, SYSTEM_PRIORITY};
+use cede_engine::{
+    Cost, Dimension, IdleRule, Labels, Project, Protection, Rations, SYSTEM_PRIORITY,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -140,14 +142,22 @@ impl ProjectSpec {
         check_project_name(name, "metadata.name")?;
         self.check_members()?;
         if self.max_priority.is_some_and(|max| max >= SYSTEM_PRIORITY) {
-            let problem = format!("the system classes are not for projects; write less than {SYSTEM_PRIORITY}");
+            let problem = format!(
+                "the system classes are not for projects; write less than {SYSTEM_PRIORITY}"
+            );
             return Err(FieldError::new("spec.maxPriority", problem));
         }
         let limits = self.limit.clone().unwrap_or_default();
-        let (quota, limit) = (self.quota.clone().unwrap_or_default().rations()?, limits.rations()?);
+        let (quota, limit) = (
+            self.quota.clone().unwrap_or_default().rations()?,
+            limits.rations()?,
+        );
         check_quota_within_limit(&quota, &limit)?;
         let protection = self.protection.clone().unwrap_or_default();
-        let contents = self.checkpoints.clone().and_then(|checkpoints| checkpoints.required_contents);
+        let contents = self
+            .checkpoints
+            .clone()
+            .and_then(|checkpoints| checkpoints.required_contents);
         Ok(Project {
             name: name.into(),
             quota,
@@ -157,19 +167,34 @@ impl ProjectSpec {
                 min_runtime: protection.min_runtime.unwrap_or_default().0,
                 max_interruptions: protection.max_interruptions,
                 max_checkpoint_age: protection.max_checkpoint_age.map(|age| age.0),
-                protected_classes: names(protection.protected_classes, "spec.protection.protectedClasses")?,
+                protected_classes: names(
+                    protection.protected_classes,
+                    "spec.protection.protectedClasses",
+                )?,
             },
             required_contents: names(contents, "spec.checkpoints.requiredContents")?,
-            monthly_budget: limits.monthly_gpu_hours.as_ref().map(gpu_time).transpose()?,
+            monthly_budget: limits
+                .monthly_gpu_hours
+                .as_ref()
+                .map(gpu_time)
+                .transpose()?,
             suspend_when_spent: self.on_budget_spent == Some(OnBudgetSpent::Suspend),
-            submission: self.submission.clone().unwrap_or_default().to_submission()?,
+            submission: self
+                .submission
+                .clone()
+                .unwrap_or_default()
+                .to_submission()?,
             idle: self.idle_preemption.clone().unwrap_or_default().to_rule()?,
         })
     }
 
     /// Its rule for idle work, where Kaiwo's annotations on its namespace stand in for what it leaves out.
     pub fn idle_rule_with(&self, annotations: &Labels) -> Result<Option<IdleRule>, FieldError> {
-        self.idle_preemption.clone().unwrap_or_default().or_kaiwo(annotations)?.to_rule()
+        self.idle_preemption
+            .clone()
+            .unwrap_or_default()
+            .or_kaiwo(annotations)?
+            .to_rule()
     }
 
     fn check_members(&self) -> Result<(), FieldError> {
@@ -177,16 +202,23 @@ impl ProjectSpec {
             (Some(name), None) | (None, Some(name)) => !name.trim().is_empty(),
             _ => false,
         };
-        self.members.iter().flatten().position(|member| !named(member)).map_or(Ok(()), |index| {
-            let problem = "name one user or one group, like {user: alice} or {group: vision-team}";
-            Err(FieldError::new(format!("spec.members[{index}]"), problem))
-        })
+        self.members
+            .iter()
+            .flatten()
+            .position(|member| !named(member))
+            .map_or(Ok(()), |index| {
+                let problem =
+                    "name one user or one group, like {user: alice} or {group: vision-team}";
+                Err(FieldError::new(format!("spec.members[{index}]"), problem))
+            })
     }
 }
 
 /// A project's name is also its namespace's.
 pub(crate) fn check_project_name(name: &str, path: &str) -> Result<(), FieldError> {
-    let allowed = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    let allowed = name
+        .chars()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if allowed && (1..=63).contains(&name.len()) && name.trim_matches('-') == name {
         return Ok(());
     }
@@ -196,18 +228,36 @@ pub(crate) fn check_project_name(name: &str, path: &str) -> Result<(), FieldErro
 
 impl Amounts {
     fn rations(&self) -> Result<Rations, FieldError> {
-        rations([&self.gpus, &self.cpu, &self.memory, &self.gpu_memory, &None], "spec.quota")
+        rations(
+            [&self.gpus, &self.cpu, &self.memory, &self.gpu_memory, &None],
+            "spec.quota",
+        )
     }
 }
 
 impl Limits {
     fn rations(&self) -> Result<Rations, FieldError> {
-        rations([&self.gpus, &self.cpu, &self.memory, &self.gpu_memory, &self.workloads], "spec.limit")
+        rations(
+            [
+                &self.gpus,
+                &self.cpu,
+                &self.memory,
+                &self.gpu_memory,
+                &self.workloads,
+            ],
+            "spec.limit",
+        )
     }
 }
 
 fn rations(written: [&Option<Quantity>; 5], path: &str) -> Result<Rations, FieldError> {
-    let order = [Dimension::Gpus, Dimension::Cpu, Dimension::Memory, Dimension::GpuMemory, Dimension::Workloads];
+    let order = [
+        Dimension::Gpus,
+        Dimension::Cpu,
+        Dimension::Memory,
+        Dimension::GpuMemory,
+        Dimension::Workloads,
+    ];
     let mut rations = Rations::new();
     for (dimension, quantity) in order.into_iter().zip(written) {
         let Some(quantity) = quantity else { continue };
@@ -216,22 +266,32 @@ fn rations(written: [&Option<Quantity>; 5], path: &str) -> Result<Rations, Field
             Dimension::Cpu => quantity.millis(),
             Dimension::Memory | Dimension::GpuMemory => Ok(quantity.units()),
         };
-        rations.insert(dimension, amount.map_err(|error| FieldError::new(format!("{path}.{dimension}"), error))?);
+        rations.insert(
+            dimension,
+            amount.map_err(|error| FieldError::new(format!("{path}.{dimension}"), error))?,
+        );
     }
     Ok(rations)
 }
 
 fn gpu_time(hours: &Quantity) -> Result<Cost, FieldError> {
-    let millis = hours.millis().ok().and_then(|thousandths| thousandths.checked_mul(3600));
+    let millis = hours
+        .millis()
+        .ok()
+        .and_then(|thousandths| thousandths.checked_mul(3600));
     let problem = "it is too large to count; write fewer, or leave it out for no ceiling";
-    millis.map(Cost).ok_or_else(|| FieldError::new("spec.limit.monthlyGpuHours", problem))
+    millis
+        .map(Cost)
+        .ok_or_else(|| FieldError::new("spec.limit.monthlyGpuHours", problem))
 }
 
 fn check_quota_within_limit(quota: &Rations, limit: &Rations) -> Result<(), FieldError> {
     for (dimension, limit) in limit {
         if let Some(quota) = quota.get(dimension).filter(|quota| *quota > limit) {
             let (limit, quota) = (dimension.show(*limit), dimension.show(*quota));
-            let problem = format!("{limit} is below the quota of {quota}; raise the limit or lower the quota");
+            let problem = format!(
+                "{limit} is below the quota of {quota}; raise the limit or lower the quota"
+            );
             return Err(FieldError::new(format!("spec.limit.{dimension}"), problem));
         }
     }
@@ -241,7 +301,10 @@ fn check_quota_within_limit(quota: &Rations, limit: &Rations) -> Result<(), Fiel
 fn names(names: Option<Vec<String>>, path: &str) -> Result<Vec<String>, FieldError> {
     let names = names.unwrap_or_default();
     match names.iter().position(|name| name.trim().is_empty()) {
-        Some(index) => Err(FieldError::new(format!("{path}[{index}]"), "it is empty; write a name or remove it")),
+        Some(index) => Err(FieldError::new(
+            format!("{path}[{index}]"),
+            "it is empty; write a name or remove it",
+        )),
         None => Ok(names),
     }
 }

@@ -44,7 +44,11 @@ impl Quantity {
 
     /// A count of things that cannot be divided.
     pub fn whole(&self) -> Result<u64, BadQuantity> {
-        if self.millis.is_multiple_of(1000) { Ok(self.units) } else { Err(BadQuantity::Fractional(self.text.clone())) }
+        if self.millis.is_multiple_of(1000) {
+            Ok(self.units)
+        } else {
+            Err(BadQuantity::Fractional(self.text.clone()))
+        }
     }
 
     /// The amount in the engine's unit for `resource`.
@@ -60,10 +64,22 @@ impl Quantity {
 
 /// The powers of two and of ten that a suffix stands for.
 fn scale(suffix: &str) -> Option<(u32, i64)> {
-    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip((10..).step_by(10)).map(|(s, n)| (s, (n, 0)));
-    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip((-9..).step_by(3));
-    let named = binary.chain(decimal.map(|(s, n)| (s, (0, n)))).find(|(name, _)| *name == suffix);
-    named.map(|(_, powers)| powers).or_else(|| Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into())))
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+        .into_iter()
+        .zip((10..).step_by(10))
+        .map(|(s, n)| (s, (n, 0)));
+    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]
+        .into_iter()
+        .zip((-9..).step_by(3));
+    let named = binary
+        .chain(decimal.map(|(s, n)| (s, (0, n))))
+        .find(|(name, _)| *name == suffix);
+    named.map(|(_, powers)| powers).or_else(|| {
+        Some((
+            0,
+            suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
+        ))
+    })
 }
 
 /// `digits × 2^twos × 10^tens` rounded up, or `None` past 128 bits. Long multiplication keeps every digit.
@@ -75,8 +91,12 @@ fn scaled_up(digits: impl DoubleEndedIterator<Item = u8>, twos: u32, tens: i64) 
         product.push((carry + term) % 10);
         carry = (carry + term) / 10;
     }
-    let (fraction, whole) = product.split_at(usize::try_from(-tens).unwrap_or(0).min(product.len()));
-    let whole = whole.iter().rev().try_fold(0u128, |sum, digit| sum.checked_mul(10)?.checked_add(*digit))?;
+    let (fraction, whole) =
+        product.split_at(usize::try_from(-tens).unwrap_or(0).min(product.len()));
+    let whole = whole
+        .iter()
+        .rev()
+        .try_fold(0u128, |sum, digit| sum.checked_mul(10)?.checked_add(*digit))?;
     match whole.checked_add(fraction.iter().any(|digit| *digit > 0).into())? {
         0 => Some(0),
         rounded => rounded.checked_mul(10u128.checked_pow(u32::try_from(tens).unwrap_or(0))?),
@@ -90,24 +110,43 @@ impl FromStr for Quantity {
         let text = text.trim();
         let shown = || text.chars().take(40).collect::<String>();
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+        let end = unsigned
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(unsigned.len());
         let (number, suffix) = unsigned.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let well_formed = text.len() <= LONGEST && whole.len() + fraction.len() > 0 && !fraction.contains('.');
-        let (twos, tens) = scale(suffix).filter(|_| well_formed).ok_or_else(|| BadQuantity::Malformed(shown()))?;
-        let millis = scaled_up(whole.bytes().chain(fraction.bytes()), twos, tens + 3 - fraction.len() as i64);
+        let well_formed =
+            text.len() <= LONGEST && whole.len() + fraction.len() > 0 && !fraction.contains('.');
+        let (twos, tens) = scale(suffix)
+            .filter(|_| well_formed)
+            .ok_or_else(|| BadQuantity::Malformed(shown()))?;
+        let millis = scaled_up(
+            whole.bytes().chain(fraction.bytes()),
+            twos,
+            tens + 3 - fraction.len() as i64,
+        );
         if text.starts_with('-') && millis != Some(0) {
             return Err(BadQuantity::Negative(shown()));
         }
         millis
-            .and_then(|millis| Some(Self { text: text.into(), units: millis.div_ceil(1000).try_into().ok()?, millis }))
+            .and_then(|millis| {
+                Some(Self {
+                    text: text.into(),
+                    units: millis.div_ceil(1000).try_into().ok()?,
+                    millis,
+                })
+            })
             .ok_or_else(|| BadQuantity::TooLarge(shown()))
     }
 }
 
 impl From<u64> for Quantity {
     fn from(units: u64) -> Self {
-        Self { text: units.to_string(), units, millis: u128::from(units) * 1000 }
+        Self {
+            text: units.to_string(),
+            units,
+            millis: u128::from(units) * 1000,
+        }
     }
 }
 
@@ -128,7 +167,9 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        crate::field::scalar_text(deserializer)?.parse().map_err(de::Error::custom)
+        crate::field::scalar_text(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 

@@ -68,7 +68,11 @@ impl ReservationSpec {
             gpus: self.gpus.into(),
             gpus_per_node: self.gpus_per_node.map(Into::into),
             gpu_model: self.gpu_model.clone(),
-            selector: self.selector.as_ref().map(LabelSelector::requirements).unwrap_or_default(),
+            selector: self
+                .selector
+                .as_ref()
+                .map(LabelSelector::requirements)
+                .unwrap_or_default(),
             start,
             end,
             overrides: let_in(&self.overrides)?,
@@ -77,30 +81,55 @@ impl ReservationSpec {
 
     fn check_size(&self) -> Result<(), FieldError> {
         if self.gpus == 0 {
-            return Err(FieldError::new("spec.gpus", "it cannot be 0; write how many GPUs to reserve, like 8"));
+            return Err(FieldError::new(
+                "spec.gpus",
+                "it cannot be 0; write how many GPUs to reserve, like 8",
+            ));
         }
-        if let Some(each) = self.gpus_per_node.filter(|each| !self.gpus.is_multiple_of(*each)) {
-            let problem = format!("{} GPUs do not divide into nodes of {each}; change one of the two", self.gpus);
+        if let Some(each) = self
+            .gpus_per_node
+            .filter(|each| !self.gpus.is_multiple_of(*each))
+        {
+            let problem = format!(
+                "{} GPUs do not divide into nodes of {each}; change one of the two",
+                self.gpus
+            );
             return Err(FieldError::new("spec.gpusPerNode", problem));
         }
-        if self.gpu_model.as_ref().is_some_and(|model| !model.contains(char::is_alphanumeric)) {
-            return Err(FieldError::new("spec.gpuModel", "write a model like MI300X, or leave it out for any"));
+        if self
+            .gpu_model
+            .as_ref()
+            .is_some_and(|model| !model.contains(char::is_alphanumeric))
+        {
+            return Err(FieldError::new(
+                "spec.gpuModel",
+                "write a model like MI300X, or leave it out for any",
+            ));
         }
         Ok(())
     }
 
     fn check_selector(&self) -> Result<(), FieldError> {
-        for (index, one) in self.selector.iter().flat_map(|selector| &selector.match_expressions).enumerate() {
+        for (index, one) in self
+            .selector
+            .iter()
+            .flat_map(|selector| &selector.match_expressions)
+            .enumerate()
+        {
             let (fits, wanted) = match one.operator {
                 Operator::In | Operator::NotIn => (!one.values.is_empty(), "at least one value"),
                 Operator::Exists | Operator::DoesNotExist => (one.values.is_empty(), "no values"),
-                Operator::Gt | Operator::Lt => {
-                    (matches!(&one.values[..], [bound] if bound.0.parse::<i64>().is_ok()), "one whole number")
-                }
+                Operator::Gt | Operator::Lt => (
+                    matches!(&one.values[..], [bound] if bound.0.parse::<i64>().is_ok()),
+                    "one whole number",
+                ),
             };
             if !fits {
                 let path = format!("spec.selector.matchExpressions[{index}].values");
-                return Err(FieldError::new(path, format!("the operator {:?} takes {wanted}", one.operator)));
+                return Err(FieldError::new(
+                    path,
+                    format!("the operator {:?} takes {wanted}", one.operator),
+                ));
             }
         }
         Ok(())
@@ -110,12 +139,20 @@ impl ReservationSpec {
 impl OverrideSpec {
     fn workload(&self) -> Result<WorkloadId, FieldError> {
         let parts: Vec<&str> = self.workload.split('/').collect();
-        let part = |part: &&str| !part.is_empty() && !part.contains(|c: char| c.is_whitespace() || c.is_uppercase());
+        let part = |part: &&str| {
+            !part.is_empty() && !part.contains(|c: char| c.is_whitespace() || c.is_uppercase())
+        };
         if parts.len() != 3 || !parts.iter().all(part) {
-            return Err(FieldError::new("workload", "write namespace/kind/name in lower case, like vision/job/train"));
+            return Err(FieldError::new(
+                "workload",
+                "write namespace/kind/name in lower case, like vision/job/train",
+            ));
         }
         if self.risk.trim().is_empty() {
-            return Err(FieldError::new("risk", "an override needs it; state the risk that you accept, in words"));
+            return Err(FieldError::new(
+                "risk",
+                "an override needs it; state the risk that you accept, in words",
+            ));
         }
         Ok(self.workload.as_str().into())
     }
@@ -129,7 +166,8 @@ pub(crate) fn window(
 ) -> Result<(Time, Option<Time>), FieldError> {
     let (start, end) = (start.map_or(created, |start| start.0), end.map(|end| end.0));
     if let Some(end) = end.filter(|end| *end <= start) {
-        let problem = format!("{end} is not after the start, {start}; write a later end, or leave it out");
+        let problem =
+            format!("{end} is not after the start, {start}; write a later end, or leave it out");
         return Err(FieldError::new("spec.end", problem));
     }
     Ok((start, end))
@@ -139,13 +177,18 @@ pub(crate) fn window(
 pub(crate) fn let_in(overrides: &[OverrideSpec]) -> Result<Vec<WorkloadId>, FieldError> {
     let mut workloads = Vec::new();
     for (index, one) in overrides.iter().enumerate() {
-        workloads.push(one.workload().map_err(|error| error.under(&format!("spec.overrides[{index}]")))?);
+        workloads.push(
+            one.workload()
+                .map_err(|error| error.under(&format!("spec.overrides[{index}]")))?,
+        );
     }
     Ok(workloads)
 }
 
 pub(crate) fn is_object_name(name: &str) -> bool {
-    let allowed = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.');
+    let allowed = name
+        .chars()
+        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.');
     allowed && (1..=253).contains(&name.len()) && name.trim_matches(['-', '.']) == name
 }
 
@@ -153,5 +196,8 @@ pub(crate) fn check_name(name: &str) -> Result<(), FieldError> {
     if is_object_name(name) {
         return Ok(());
     }
-    Err(FieldError::new("metadata.name", "use up to 253 lower-case letters, digits, inner hyphens and full stops"))
+    Err(FieldError::new(
+        "metadata.name",
+        "use up to 253 lower-case letters, digits, inner hyphens and full stops",
+    ))
 }

@@ -7,20 +7,30 @@ use serde_json::Value;
 
 /// The schema of `T`, to stand under `spec` or `status` in an `openAPIV3Schema`.
 pub fn structural_schema<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(restrict)).with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    let settings = SchemaSettings::draft07()
+        .with_transform(RecursiveTransform(restrict))
+        .with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        });
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 fn restrict(schema: &mut Schema) {
-    let Some(schema) = schema.as_object_mut() else { return };
+    let Some(schema) = schema.as_object_mut() else {
+        return;
+    };
     // The API server prunes nulls and unknown fields by itself, and knows no unsigned formats.
     for keyword in ["title", "format", "default"] {
         schema.remove(keyword);
     }
-    if schema.get("additionalProperties").is_some_and(Value::is_boolean) {
+    if schema
+        .get("additionalProperties")
+        .is_some_and(Value::is_boolean)
+    {
         schema.remove("additionalProperties");
     }
     if let Some(Value::Array(values)) = schema.get_mut("enum") {

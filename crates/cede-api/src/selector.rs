@@ -56,19 +56,30 @@ impl Expression {
             Operator::Gt => compare(Test::GreaterThan),
             Operator::Lt => compare(Test::LessThan),
         };
-        Requirement { key: self.key.clone(), test }
+        Requirement {
+            key: self.key.clone(),
+            test,
+        }
     }
 }
 
 /// That the label `key` has this value.
 pub fn label_is(key: &str, value: &str) -> Requirement {
-    Requirement { key: key.into(), test: Test::In(vec![value.into()]) }
+    Requirement {
+        key: key.into(),
+        test: Test::In(vec![value.into()]),
+    }
 }
 
 impl LabelSelector {
     pub fn requirements(&self) -> Vec<Requirement> {
-        let labels = self.match_labels.iter().map(|(key, value)| label_is(key, &value.0));
-        labels.chain(self.match_expressions.iter().map(Expression::requirement)).collect()
+        let labels = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| label_is(key, &value.0));
+        labels
+            .chain(self.match_expressions.iter().map(Expression::requirement))
+            .collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,8 +87,14 @@ impl LabelSelector {
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {
-        let passes = |one: &Expression| one.requirement().test.passes(labels.get(&one.key).map(String::as_str));
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(&value.0))
+        let passes = |one: &Expression| {
+            one.requirement()
+                .test
+                .passes(labels.get(&one.key).map(String::as_str))
+        };
+        self.match_labels
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(&value.0))
             && self.match_expressions.iter().all(passes)
     }
 }

@@ -123,21 +123,33 @@ impl SettingsSpecV2 {
         let zeros = [
             ("spec.concurrentSaves", self.concurrent_saves == Some(0)),
             ("spec.searchSteps", self.search_steps == Some(0)),
-            ("spec.bindDeadline", self.bind_deadline == Some(Duration(Span::ZERO))),
+            (
+                "spec.bindDeadline",
+                self.bind_deadline == Some(Duration(Span::ZERO)),
+            ),
         ];
         if let Some((path, _)) = zeros.into_iter().find(|(_, zero)| *zero) {
-            return Err(FieldError::new(path, "it cannot be 0; write more, or leave it out for the default"));
+            return Err(FieldError::new(
+                path,
+                "it cannot be 0; write more, or leave it out for the default",
+            ));
         }
         if self.headroom_percent.is_some_and(|percent| percent > 100) {
-            return Err(FieldError::new("spec.headroomPercent", "write a percentage from 0 to 100, like 16"));
+            return Err(FieldError::new(
+                "spec.headroomPercent",
+                "write a percentage from 0 to 100, like 16",
+            ));
         }
         if let Some(autoscaler) = &self.autoscaler {
-            autoscaler.check().map_err(|error| error.under("spec.autoscaler"))?;
+            autoscaler
+                .check()
+                .map_err(|error| error.under("spec.autoscaler"))?;
         }
         let mut settings = Settings::default();
         settings.headroom_percent = self.headroom_percent.unwrap_or(settings.headroom_percent);
         if let Some(hours) = self.spare_above_gpu_hours {
-            settings.spare_above = (hours > 0).then(|| cede_engine::Cost::of(1000, Span::hours(hours.into())));
+            settings.spare_above =
+                (hours > 0).then(|| cede_engine::Cost::of(1000, Span::hours(hours.into())));
         }
         let classes = self.patience.clone().unwrap_or_default();
         set_patience(&mut settings.low, classes.low);
@@ -157,9 +169,13 @@ impl SettingsSpecV2 {
         set(&mut settings.stop_margin, self.stop_margin);
         set(&mut settings.bind_deadline, self.bind_deadline);
         set(&mut settings.set_aside, self.set_aside);
-        settings.month_offset = self.month_offset.as_deref().map_or(Ok(settings.month_offset), utc_offset)?;
+        settings.month_offset = self
+            .month_offset
+            .as_deref()
+            .map_or(Ok(settings.month_offset), utc_offset)?;
         for (index, kind) in self.workload_kinds.iter().flatten().enumerate() {
-            kind.check().map_err(|error| error.under(&format!("spec.workloadKinds[{index}]")))?;
+            kind.check()
+                .map_err(|error| error.under(&format!("spec.workloadKinds[{index}]")))?;
         }
         Ok(settings)
     }
@@ -167,8 +183,17 @@ impl SettingsSpecV2 {
     /// Its own descriptions of kinds, and the built-in ones that they do not replace.
     pub fn kinds(&self) -> Vec<WorkloadKind> {
         let mut kinds: Vec<WorkloadKind> = Vec::new();
-        for kind in self.workload_kinds.iter().flatten().cloned().chain(WorkloadKind::built_in()) {
-            if !kinds.iter().any(|earlier| earlier.is(kind.group(), &kind.kind)) {
+        for kind in self
+            .workload_kinds
+            .iter()
+            .flatten()
+            .cloned()
+            .chain(WorkloadKind::built_in())
+        {
+            if !kinds
+                .iter()
+                .any(|earlier| earlier.is(kind.group(), &kind.kind))
+            {
                 kinds.push(kind);
             }
         }
@@ -178,13 +203,21 @@ impl SettingsSpecV2 {
 
 fn utc_offset(text: &str) -> Result<Span, FieldError> {
     let read = || {
-        let (sign, rest) =
-            text.strip_prefix('+').map(|rest| (1, rest)).or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
+        let (sign, rest) = text
+            .strip_prefix('+')
+            .map(|rest| (1, rest))
+            .or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
         let (hours, minutes) = rest.split_once(':')?;
         let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-        (hours <= 14 && minutes < 60).then(|| Span::minutes(sign * (i64::from(hours) * 60 + i64::from(minutes))))
+        (hours <= 14 && minutes < 60)
+            .then(|| Span::minutes(sign * (i64::from(hours) * 60 + i64::from(minutes))))
     };
-    read().ok_or_else(|| FieldError::new("spec.monthOffset", r#"write an offset from UTC, like "+02:00" or "-08:00""#))
+    read().ok_or_else(|| {
+        FieldError::new(
+            "spec.monthOffset",
+            r#"write an offset from UTC, like "+02:00" or "-08:00""#,
+        )
+    })
 }
 
 fn set(span: &mut Span, given: Option<Duration>) {

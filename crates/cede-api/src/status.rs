@@ -116,7 +116,9 @@ impl Usage {
 fn exactly(amount: u64, step: u64, units: &[&str]) -> String {
     match units {
         _ if amount == 0 => "0".into(),
-        [_, larger @ ..] if !larger.is_empty() && amount.is_multiple_of(step) => exactly(amount / step, step, larger),
+        [_, larger @ ..] if !larger.is_empty() && amount.is_multiple_of(step) => {
+            exactly(amount / step, step, larger)
+        }
         _ => format!("{amount}{}", units.first().copied().unwrap_or_default()),
     }
 }

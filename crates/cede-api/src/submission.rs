@@ -59,9 +59,15 @@ pub struct DefaultsSpec {
 
 impl SubmissionSpec {
     pub(crate) fn to_submission(&self) -> Result<Submission, FieldError> {
-        let defaults = self.defaults.as_ref().map(DefaultsSpec::to_declarations).transpose();
+        let defaults = self
+            .defaults
+            .as_ref()
+            .map(DefaultsSpec::to_declarations)
+            .transpose();
         Ok(Submission {
-            defaults: defaults.map_err(|error| error.under("spec.submission.defaults"))?.unwrap_or_default(),
+            defaults: defaults
+                .map_err(|error| error.under("spec.submission.defaults"))?
+                .unwrap_or_default(),
             required: self.required.clone().unwrap_or_default(),
         })
     }
@@ -70,28 +76,72 @@ impl SubmissionSpec {
 impl DefaultsSpec {
     /// A default passes the same checks as the annotation that it stands in for.
     fn to_declarations(&self) -> Result<Declarations, FieldError> {
-        if self.priority_class.as_ref().is_some_and(|class| class.trim().is_empty()) {
-            return Err(FieldError::new("priorityClass", "it is empty; write a class like low, or leave it out"));
+        if self
+            .priority_class
+            .as_ref()
+            .is_some_and(|class| class.trim().is_empty())
+        {
+            return Err(FieldError::new(
+                "priorityClass",
+                "it is empty; write a class like low, or leave it out",
+            ));
         }
         let span = |duration: Option<Duration>| duration.map(|duration| duration.to_string());
         let fields = [
             ("owner", keys::OWNER, self.owner.clone()),
-            ("preemptible", keys::PREEMPTIBLE, self.preemptible.map(|yes| yes.to_string())),
-            ("minMembers", keys::MIN_MEMBERS, self.min_members.map(|count| count.to_string())),
-            ("gpuModels", keys::GPU_MODELS, self.gpu_models.as_ref().map(|models| models.join(","))),
+            (
+                "preemptible",
+                keys::PREEMPTIBLE,
+                self.preemptible.map(|yes| yes.to_string()),
+            ),
+            (
+                "minMembers",
+                keys::MIN_MEMBERS,
+                self.min_members.map(|count| count.to_string()),
+            ),
+            (
+                "gpuModels",
+                keys::GPU_MODELS,
+                self.gpu_models.as_ref().map(|models| models.join(",")),
+            ),
             ("topology", keys::TOPOLOGY, self.topology.clone()),
-            ("checkpointInterval", keys::CHECKPOINT_INTERVAL, span(self.checkpoint_interval)),
-            ("checkpointTime", keys::CHECKPOINT_TIME, span(self.checkpoint_time)),
+            (
+                "checkpointInterval",
+                keys::CHECKPOINT_INTERVAL,
+                span(self.checkpoint_interval),
+            ),
+            (
+                "checkpointTime",
+                keys::CHECKPOINT_TIME,
+                span(self.checkpoint_time),
+            ),
             ("restoreTime", keys::RESTORE_TIME, span(self.restore_time)),
-            ("expectedRuntime", keys::EXPECTED_RUNTIME, span(self.expected_runtime)),
+            (
+                "expectedRuntime",
+                keys::EXPECTED_RUNTIME,
+                span(self.expected_runtime),
+            ),
         ];
-        let annotations: Labels =
-            fields.iter().filter_map(|(_, key, text)| Some(((*key).into(), text.clone()?))).collect();
-        let layer = Layer { labels: None, annotations: Some(&annotations) };
-        let declared = Declared::read(&[layer], Time::default()).checked().map_err(|bad| {
-            let name = fields.iter().find(|(_, key, _)| *key == bad.key).map_or("", |(name, ..)| name);
-            FieldError::new(name, bad.problem)
-        })?;
-        Ok(Declarations { class: self.priority_class.clone(), ..declared })
+        let annotations: Labels = fields
+            .iter()
+            .filter_map(|(_, key, text)| Some(((*key).into(), text.clone()?)))
+            .collect();
+        let layer = Layer {
+            labels: None,
+            annotations: Some(&annotations),
+        };
+        let declared = Declared::read(&[layer], Time::default())
+            .checked()
+            .map_err(|bad| {
+                let name = fields
+                    .iter()
+                    .find(|(_, key, _)| *key == bad.key)
+                    .map_or("", |(name, ..)| name);
+                FieldError::new(name, bad.problem)
+            })?;
+        Ok(Declarations {
+            class: self.priority_class.clone(),
+            ..declared
+        })
     }
 }

@@ -3,7 +3,9 @@
 use cede_engine::{Span, Time};
 use proptest::prelude::*;
 
-use crate::{Duration, ProjectSpec, Quantity, ReservationSpec, SettingsSpecV2, manifest, parse_time};
+use crate::{
+    Duration, ProjectSpec, Quantity, ReservationSpec, SettingsSpecV2, manifest, parse_time,
+};
 
 const MANIFEST: &str = "\
 apiVersion: cede.dev/v1alpha1
@@ -28,22 +30,43 @@ spec: {project: vision, gpus: 32, gpusPerNode: 8, start: \"2027-01-10T20:00:00Z\
 /// How many of the documents are valid.
 fn valid_in(bytes: &[u8]) -> usize {
     let is_valid = |document: &manifest::Document| match document.kind() {
-        "Project" => document.field::<ProjectSpec>("spec").is_ok_and(|spec| spec.to_project(document.name()).is_ok()),
-        "Settings" => document.field::<SettingsSpecV2>("spec").is_ok_and(|spec| spec.to_settings().is_ok()),
+        "Project" => document
+            .field::<ProjectSpec>("spec")
+            .is_ok_and(|spec| spec.to_project(document.name()).is_ok()),
+        "Settings" => document
+            .field::<SettingsSpecV2>("spec")
+            .is_ok_and(|spec| spec.to_settings().is_ok()),
         _ => document.field::<ReservationSpec>("spec").is_ok(),
     };
-    manifest::read("file", bytes).map_or(0, |documents| documents.into_iter().filter(is_valid).count())
+    manifest::read("file", bytes).map_or(0, |documents| {
+        documents.into_iter().filter(is_valid).count()
+    })
 }
 
 #[test]
 fn an_error_in_a_field_names_the_line_of_that_field() {
     let line = |from: &str, to: &str, document: usize, path: &str| {
         let documents = manifest::read("file", MANIFEST.replace(from, to).as_bytes()).unwrap();
-        documents[document].error(format!("{path}: it is wrong")).place.line.unwrap()
+        documents[document]
+            .error(format!("{path}: it is wrong"))
+            .place
+            .line
+            .unwrap()
     };
     assert_eq!(line("", "", 0, "spec.limit.monthlyGpuHours"), 6);
-    assert_eq!(line("  limit:", "  # quota: old\n\n  'limit':", 0, "spec.limit"), 8);
-    assert_eq!(line("{gpus: 8, cpu: 500m, memory: 0.5Gi}", "\n    limit: 1", 0, "spec.limit"), 7);
+    assert_eq!(
+        line("  limit:", "  # quota: old\n\n  'limit':", 0, "spec.limit"),
+        8
+    );
+    assert_eq!(
+        line(
+            "{gpus: 8, cpu: 500m, memory: 0.5Gi}",
+            "\n    limit: 1",
+            0,
+            "spec.limit"
+        ),
+        7
+    );
     assert_eq!(line("", "", 2, "spec.gpus"), 17);
     assert_eq!(line("", "", 0, "spec.patience"), 4);
     assert_eq!(line("", "", 1, "no path"), 9);
@@ -61,9 +84,16 @@ fn quantities_are_exact_and_round_up_as_kubernetes_does() {
     ];
     for (text, units, millis) in cases {
         let quantity: Quantity = text.parse().unwrap();
-        assert_eq!((quantity.units(), quantity.millis().unwrap()), (units, millis), "{text}");
+        assert_eq!(
+            (quantity.units(), quantity.millis().unwrap()),
+            (units, millis),
+            "{text}"
+        );
     }
-    assert_eq!("9007199254740993".parse::<Quantity>().unwrap().units(), 9_007_199_254_740_993);
+    assert_eq!(
+        "9007199254740993".parse::<Quantity>().unwrap().units(),
+        9_007_199_254_740_993
+    );
     for text in ["", "-1", "1GB", "1e99", "99Ei", ".", "１"] {
         assert!(text.parse::<Quantity>().is_err(), "{text}");
     }
@@ -83,7 +113,12 @@ fn durations_need_a_unit() {
 fn manifests_are_read_in_any_encoding_and_refused_when_nested_too_deep() {
     let marked = format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n"));
     assert_eq!(valid_in(marked.as_bytes()), 3);
-    assert_eq!(valid_in(&Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes))), 3);
+    assert_eq!(
+        valid_in(&Vec::from_iter(
+            marked.encode_utf16().flat_map(u16::to_le_bytes)
+        )),
+        3
+    );
     for opening in ["[", "{\"a\":"] {
         assert!(manifest::read("file", opening.repeat(100_000).as_bytes()).is_err());
     }

@@ -77,7 +77,10 @@ impl TicketStatus {
     /// The standing that it stores.
     pub fn stored(&self) -> Result<Standing, FieldError> {
         if self.format_version > Self::FORMAT_VERSION {
-            let problem = format!("a later release of cede wrote format {}; upgrade cede", self.format_version);
+            let problem = format!(
+                "a later release of cede wrote format {}; upgrade cede",
+                self.format_version
+            );
             return Err(FieldError::new("status.formatVersion", problem));
         }
         from_value(&self.standing, "status.standing")

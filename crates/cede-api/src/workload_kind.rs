@@ -76,12 +76,18 @@ pub struct KindName {
 impl WorkloadKind {
     /// The kinds of JobSet, Kubeflow and KubeRay.
     pub fn built_in() -> Vec<Self> {
-        let documents = manifest::read("built-in kinds", BUILT_IN.as_bytes()).expect("the shipped file is YAML");
-        documents.iter().map(|document| document.parse().expect("the shipped file describes kinds")).collect()
+        let documents = manifest::read("built-in kinds", BUILT_IN.as_bytes())
+            .expect("the shipped file is YAML");
+        documents
+            .iter()
+            .map(|document| document.parse().expect("the shipped file describes kinds"))
+            .collect()
     }
 
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     pub fn is(&self, group: &str, kind: &str) -> bool {
@@ -96,45 +102,75 @@ impl WorkloadKind {
         }
         check_path("suspend", &self.suspend)?;
         if self.pod_sets.is_empty() {
-            return Err(FieldError::new("podSets", "list at least one, like {template: spec.template}"));
+            return Err(FieldError::new(
+                "podSets",
+                "list at least one, like {template: spec.template}",
+            ));
         }
         for (index, set) in self.pod_sets.iter().enumerate() {
-            set.check().map_err(|error| error.under(&format!("podSets[{index}]")))?;
+            set.check()
+                .map_err(|error| error.under(&format!("podSets[{index}]")))?;
         }
-        self.finished.iter().flat_map(|when| &when.field).try_for_each(|path| check_path("finished.field", path))
+        self.finished
+            .iter()
+            .flat_map(|when| &when.field)
+            .try_for_each(|path| check_path("finished.field", path))
     }
 }
 
 impl PodSetsAt {
     fn check(&self) -> Result<(), FieldError> {
         check_path("template", &self.template)?;
-        self.each.iter().try_for_each(|path| check_path("each", path))?;
-        self.name_field.iter().try_for_each(|path| check_path("nameField", path))?;
-        self.count.iter().flatten().try_for_each(|path| check_path("count", path))
+        self.each
+            .iter()
+            .try_for_each(|path| check_path("each", path))?;
+        self.name_field
+            .iter()
+            .try_for_each(|path| check_path("nameField", path))?;
+        self.count
+            .iter()
+            .flatten()
+            .try_for_each(|path| check_path("count", path))
     }
 }
 
 fn check_name(api_version: &str, kind: &str, plural: &str) -> Result<(), FieldError> {
-    let word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
     let custom = |(group, version): (&str, &str)| {
         group.contains('.') && group != crate::GROUP && group.split('.').all(word) && word(version)
     };
     if !api_version.split_once('/').is_some_and(custom) {
-        return Err(FieldError::new("apiVersion", "write a custom resource's group and version, like ray.io/v1"));
+        return Err(FieldError::new(
+            "apiVersion",
+            "write a custom resource's group and version, like ray.io/v1",
+        ));
     }
     if !word(kind) {
         return Err(FieldError::new("kind", "write one word, like RayJob"));
     }
     if !word(plural) || plural.contains(char::is_uppercase) {
-        return Err(FieldError::new("plural", "write one word in lower case, like rayjobs"));
+        return Err(FieldError::new(
+            "plural",
+            "write one word in lower case, like rayjobs",
+        ));
     }
     Ok(())
 }
 
 fn check_path(field: &str, path: &str) -> Result<(), FieldError> {
-    let step = |step: &str| !step.is_empty() && step.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let step = |step: &str| {
+        !step.is_empty()
+            && step
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
     if path.split('.').all(step) {
         return Ok(());
     }
-    Err(FieldError::new(field, "write field names joined by full stops, like spec.runPolicy.suspend"))
+    Err(FieldError::new(
+        field,
+        "write field names joined by full stops, like spec.runPolicy.suspend",
+    ))
 }

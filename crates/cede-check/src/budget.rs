@@ -7,17 +7,40 @@ use crate::cluster::Cluster;
 
 fn month_start(now: Time, offset: Span) -> Option<Time> {
     let local = (now + offset).timestamp().to_zoned(TimeZone::UTC);
-    Some(Time::from(local.first_of_month().ok()?.start_of_day().ok()?.timestamp()) - offset)
+    Some(
+        Time::from(
+            local
+                .first_of_month()
+                .ok()?
+                .start_of_day()
+                .ok()?
+                .timestamp(),
+        ) - offset,
+    )
 }
 
 /// What the meter comes to in the month of `now`.
 pub fn used(cluster: &Cluster, meter: &Meter, now: Time) -> Cost {
     let start = month_start(now, cluster.settings.month_offset).unwrap_or(meter.as_of);
-    let (before, since) = if meter.as_of < start { (Cost::ZERO, start) } else { (meter.used, meter.as_of) };
+    let (before, since) = if meter.as_of < start {
+        (Cost::ZERO, start)
+    } else {
+        (meter.used, meter.as_of)
+    };
     before + Cost::of(meter.gpus.saturating_mul(1000), now - since)
 }
 
 pub fn is_spent(cluster: &Cluster, project: &str, now: Time) -> bool {
-    let Some(budget) = cluster.projects.get(project).and_then(|project| project.monthly_budget) else { return false };
-    cluster.meters.get(project).map_or(Cost::ZERO, |meter| used(cluster, meter, now)) >= budget
+    let Some(budget) = cluster
+        .projects
+        .get(project)
+        .and_then(|project| project.monthly_budget)
+    else {
+        return false;
+    };
+    cluster
+        .meters
+        .get(project)
+        .map_or(Cost::ZERO, |meter| used(cluster, meter, now))
+        >= budget
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    BUILT_IN_CLASSES, BadCard, DisruptionBudget, Event, Meter, Node, OutsidePod, Plan, PriorityClass, Project,
-    SYSTEM_PRIORITY, Settings, Standing, Submission, Time, WorkloadId, is_gpu, is_host_port,
+    BUILT_IN_CLASSES, BadCard, DisruptionBudget, Event, Meter, Node, OutsidePod, Plan,
+    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Standing, Submission, Time, WorkloadId,
+    is_gpu, is_host_port,
 };
 
 use crate::reserved::Reserved;
@@ -62,14 +63,22 @@ impl Cluster {
             Event::Project(project) => {
                 let old = self.projects.insert(project.name.clone(), project.clone());
                 if old.unwrap_or_default().submission != project.submission {
-                    self.update_all(|work| work.spec.project == project.name, |work| work.fill_in(&project.submission));
+                    self.update_all(
+                        |work| work.spec.project == project.name,
+                        |work| work.fill_in(&project.submission),
+                    );
                 }
             }
             Event::ProjectGone(name) => {
                 self.projects.remove(name);
-                self.update_all(|work| work.spec.project == *name, |work| work.fill_in(&Submission::default()));
+                self.update_all(
+                    |work| work.spec.project == *name,
+                    |work| work.fill_in(&Submission::default()),
+                );
             }
-            Event::RestoreMeter(project, meter) => drop(self.meters.insert(project.clone(), *meter)),
+            Event::RestoreMeter(project, meter) => {
+                drop(self.meters.insert(project.clone(), *meter))
+            }
             Event::Reservation(spec) if spec.maintained_nodes().is_some() => {
                 self.reservations.remove(&spec.name);
                 self.maintenance.insert(spec.name.clone(), spec.clone());
@@ -93,17 +102,28 @@ impl Cluster {
             Event::BudgetGone(name) => drop(self.budgets.remove(name)),
             Event::Outside(pod) => {
                 let old = self.outside.insert(pod.key.clone(), pod.clone());
-                self.touched_nodes.extend(old.map(|old| old.node).into_iter().chain([pod.node.clone()]));
+                self.touched_nodes.extend(
+                    old.map(|old| old.node)
+                        .into_iter()
+                        .chain([pod.node.clone()]),
+                );
             }
-            Event::OutsideGone(key) => self.touched_nodes.extend(self.outside.remove(key).map(|old| old.node)),
+            Event::OutsideGone(key) => self
+                .touched_nodes
+                .extend(self.outside.remove(key).map(|old| old.node)),
             Event::Workload(spec) => {
                 let mut work = self.remove(&spec.id).unwrap_or_default();
-                if work.spec.suspended_by_owner && !spec.suspended_by_owner && work.run().is_none() {
+                if work.spec.suspended_by_owner && !spec.suspended_by_owner && work.run().is_none()
+                {
                     work.wait_restarted = Some(now);
                 }
                 work.spec = spec.clone();
                 work.declared = spec.declared.clone();
-                work.fill_in(self.projects.get(&spec.project).map_or(&Submission::default(), |p| &p.submission));
+                work.fill_in(
+                    self.projects
+                        .get(&spec.project)
+                        .map_or(&Submission::default(), |p| &p.submission),
+                );
                 self.insert(work);
             }
             Event::Restore(id, standing) => self.update(id, |work| {
@@ -112,15 +132,18 @@ impl Cluster {
                 work.distrusted = standing.saved.distrusted;
                 work.standing = standing.clone();
             }),
-            Event::Presence(id, presence) => self.update(id, |work| work.presence = presence.clone()),
+            Event::Presence(id, presence) => {
+                self.update(id, |work| work.presence = presence.clone())
+            }
             Event::Activity(sample) => {
                 if let Some(work) = self.work.get_mut(&sample.workload) {
                     idle::record(work, now, sample);
                 }
             }
-            Event::Resume(id) => {
-                self.update_all(|work| work.id() == id || work.id().whole() == *id, |w| w.resumed = true)
-            }
+            Event::Resume(id) => self.update_all(
+                |work| work.id() == id || work.id().whole() == *id,
+                |w| w.resumed = true,
+            ),
             Event::WorkloadGone(id) | Event::Finished(id, _) => drop(self.remove(id)),
             // A broken project keeps its last good form, and a withdrawal shows in the next plan.
             Event::ProjectBroken { .. } | Event::Withdraw { .. } | Event::Drain { .. } => {}
@@ -128,17 +151,31 @@ impl Cluster {
     }
 
     /// Copies what the plan has to be stored, and returns the changed standings as they were.
-    pub fn take_plan(&mut self, now: Time, plan: &Plan, standings: &impl Standings) -> BTreeMap<WorkloadId, Standing> {
+    pub fn take_plan(
+        &mut self,
+        now: Time,
+        plan: &Plan,
+        standings: &impl Standings,
+    ) -> BTreeMap<WorkloadId, Standing> {
         self.meters.extend(plan.meters.iter().cloned());
         for (name, booking) in &plan.bookings {
             self.apply(now, &Event::RestoreBooking(name.clone(), booking.clone()));
         }
         let mut before = BTreeMap::new();
-        for (id, standing) in plan.changed.iter().filter_map(|id| Some((id, standings.standing(id)?))) {
+        for (id, standing) in plan
+            .changed
+            .iter()
+            .filter_map(|id| Some((id, standings.standing(id)?)))
+        {
             self.update(id, |work| {
-                let stopping = |standing: &Standing| standing.run.as_ref().is_some_and(|run| run.stop.is_some());
+                let stopping = |standing: &Standing| {
+                    standing.run.as_ref().is_some_and(|run| run.stop.is_some())
+                };
                 if stopping(standing) && !stopping(&work.standing) {
-                    work.wait_restarted = standing.run.as_ref().and_then(|run| Some(run.stop.as_ref()?.since.min(now)));
+                    work.wait_restarted = standing
+                        .run
+                        .as_ref()
+                        .and_then(|run| Some(run.stop.as_ref()?.since.min(now)));
                 }
                 if standing.run.is_some() && work.run().is_none() && work.presence.pods.is_empty() {
                     work.readings.clear();
@@ -149,7 +186,11 @@ impl Cluster {
             });
         }
         for name in std::mem::take(&mut self.touched_nodes) {
-            let gpus = |node: &Node| node.allocatable.keys().any(|key| is_gpu(key) && self.spare(&name, key) > 0);
+            let gpus = |node: &Node| {
+                node.allocatable
+                    .keys()
+                    .any(|key| is_gpu(key) && self.spare(&name, key) > 0)
+            };
             if self.nodes.get(&name).is_some_and(gpus) {
                 self.with_spare_gpus.insert(name);
             } else {
@@ -167,7 +208,12 @@ impl Cluster {
     }
 
     fn update_all(&mut self, which: impl Fn(&Tracked) -> bool, change: impl Fn(&mut Tracked)) {
-        let ids: Vec<_> = self.work.values().filter(|work| which(work)).map(|work| work.id().clone()).collect();
+        let ids: Vec<_> = self
+            .work
+            .values()
+            .filter(|work| which(work))
+            .map(|work| work.id().clone())
+            .collect();
         for id in ids {
             self.update(&id, &change);
         }
@@ -177,18 +223,29 @@ impl Cluster {
         work.refresh(&self.nodes);
         let id = work.id().clone();
         for slot in work.occupied.iter().chain(work.held()) {
-            self.on_node.entry(slot.node.clone()).or_default().insert(id.clone());
+            self.on_node
+                .entry(slot.node.clone())
+                .or_default()
+                .insert(id.clone());
             self.touched_nodes.insert(slot.node.clone());
         }
         if !work.occupied.is_empty() || !work.held().is_empty() {
-            self.in_project.entry(work.spec.project.clone()).or_default().insert(id.clone());
+            self.in_project
+                .entry(work.spec.project.clone())
+                .or_default()
+                .insert(id.clone());
         }
-        let leaving = work.run().is_some_and(|run| run.save.is_some() || run.stop.is_some() || run.leave.is_some());
+        let leaving = work
+            .run()
+            .is_some_and(|run| run.save.is_some() || run.stop.is_some() || run.leave.is_some());
         if leaving || work.standing.hold.is_some() || work.standing.preemption.is_some() {
             self.in_flux.insert(id.clone());
         }
         if work.is_in_line() {
-            self.lines.entry(work.likeness()).or_default().insert(work.seniority());
+            self.lines
+                .entry(work.likeness())
+                .or_default()
+                .insert(work.seniority());
         }
         self.work.insert(id, work);
     }
@@ -208,11 +265,19 @@ impl Cluster {
     }
 
     pub fn on_node(&self, node: &str) -> impl Iterator<Item = &Tracked> {
-        self.on_node.get(node).into_iter().flatten().map(|id| &self.work[id])
+        self.on_node
+            .get(node)
+            .into_iter()
+            .flatten()
+            .map(|id| &self.work[id])
     }
 
     pub fn in_project(&self, project: &str) -> impl Iterator<Item = &Tracked> {
-        self.in_project.get(project).into_iter().flatten().map(|id| &self.work[id])
+        self.in_project
+            .get(project)
+            .into_iter()
+            .flatten()
+            .map(|id| &self.work[id])
     }
 
     /// All who occupy or hold room.
@@ -235,19 +300,29 @@ impl Cluster {
     ) -> i128 {
         let allocatable = match self.nodes.get(node) {
             Some(_) if is_host_port(resource) => 1,
-            Some(node) => node.allocatable.get(resource).copied().map_or(0, i128::from),
+            Some(node) => node
+                .allocatable
+                .get(resource)
+                .copied()
+                .map_or(0, i128::from),
             None => 0,
         };
-        let outside = self.outside.values().filter(|pod| pod.node == node && stays(pod));
+        let outside = self
+            .outside
+            .values()
+            .filter(|pod| pod.node == node && stays(pod));
         allocatable
-            - outside.map(|pod| requested(&pod.shape, resource)).sum::<i128>()
+            - outside
+                .map(|pod| requested(&pod.shape, resource))
+                .sum::<i128>()
             - self.on_node(node).map(takes).sum::<i128>()
     }
 
     /// What nobody occupies or holds. A hold counts in full, even where its victims still sit in it.
     pub fn spare(&self, node: &str, resource: &str) -> i128 {
         let takes = |work: &Tracked| {
-            work.amount_on(&work.occupied, node, resource) + work.amount_on(work.held(), node, resource)
+            work.amount_on(&work.occupied, node, resource)
+                + work.amount_on(work.held(), node, resource)
         };
         self.left(node, resource, |_| true, takes)
     }
@@ -255,27 +330,54 @@ impl Cluster {
     /// The class that it would start in.
     pub fn class_of(&self, work: &Tracked) -> Option<Class> {
         // Kubernetes takes the lowest of several defaults.
-        let default = || self.classes.values().filter(|class| class.global_default).min_by_key(|class| class.value);
-        let name = work.spec.declared.class.as_ref().or_else(|| default().map(|class| &class.name));
+        let default = || {
+            self.classes
+                .values()
+                .filter(|class| class.global_default)
+                .min_by_key(|class| class.value)
+        };
+        let name = work
+            .spec
+            .declared
+            .class
+            .as_ref()
+            .or_else(|| default().map(|class| &class.name));
         self.class(name.map_or("medium", String::as_str))
     }
 
     pub fn class(&self, name: &str) -> Option<Class> {
-        let built_in = || BUILT_IN_CLASSES.iter().find(|(built_in, _)| *built_in == name);
+        let built_in = || {
+            BUILT_IN_CLASSES
+                .iter()
+                .find(|(built_in, _)| *built_in == name)
+        };
         match self.classes.get(name) {
-            Some(class) => Some(Class { value: class.value, preempts: class.preempts }),
-            None => built_in().map(|(_, value)| Class { value: *value, preempts: true }),
+            Some(class) => Some(Class {
+                value: class.value,
+                preempts: class.preempts,
+            }),
+            None => built_in().map(|(_, value)| Class {
+                value: *value,
+                preempts: true,
+            }),
         }
     }
 
     pub fn priority(&self, work: &Tracked) -> i32 {
-        work.run().map(|run| run.priority).or_else(|| Some(self.class_of(work)?.value)).unwrap_or_default()
+        work.run()
+            .map(|run| run.priority)
+            .or_else(|| Some(self.class_of(work)?.value))
+            .unwrap_or_default()
     }
 
     /// Why it may be given no room at all.
     pub fn ineligible(&self, work: &Tracked) -> Option<&'static str> {
-        let Some(project) = self.projects.get(&work.spec.project) else { return Some("has no project") };
-        let Some(class) = self.class_of(work) else { return Some("names no class that exists") };
+        let Some(project) = self.projects.get(&work.spec.project) else {
+            return Some("has no project");
+        };
+        let Some(class) = self.class_of(work) else {
+            return Some("names no class that exists");
+        };
         if work.spec.suspended_by_owner {
             Some("is suspended by its owner")
         } else if work.standing.parked {
@@ -295,7 +397,10 @@ impl Cluster {
 }
 
 fn remove_from<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {
-    if index.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+    if index
+        .get_mut(key)
+        .is_some_and(|values| values.remove(value) && values.is_empty())
+    {
         index.remove(key);
     }
 }

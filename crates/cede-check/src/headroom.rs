@@ -17,14 +17,25 @@ pub fn wanted_by(pass: &Pass, work: &Tracked) -> Option<u64> {
         && cluster.priority(work) < 0
         && waited < cluster.settings.headroom_max_wait
         && !quota::surely_inside(pass, work);
-    let installed = || cluster.nodes.values().map(|node| gpus_in(&node.allocatable)).sum::<u64>();
-    applies.then(|| installed() * u64::from(cluster.settings.headroom_percent) / 800 * 8).filter(|gpus| *gpus >= 16)
+    let installed = || {
+        cluster
+            .nodes
+            .values()
+            .map(|node| gpus_in(&node.allocatable))
+            .sum::<u64>()
+    };
+    applies
+        .then(|| installed() * u64::from(cluster.settings.headroom_percent) / 800 * 8)
+        .filter(|gpus| *gpus >= 16)
 }
 
 pub fn is_lacking_for(pass: &Pass, work: &Tracked) -> bool {
     wanted_by(pass, work).is_some_and(|wanted| {
-        let cards =
-            pass.cluster.nodes.values().flat_map(|node| node.allocatable.keys().map(move |resource| (node, resource)));
+        let cards = pass.cluster.nodes.values().flat_map(|node| {
+            node.allocatable
+                .keys()
+                .map(move |resource| (node, resource))
+        });
         let free = cards
             .filter(|(_, resource)| is_gpu(resource))
             .map(|(node, resource)| pass.cluster.spare(&node.name, resource).max(0));

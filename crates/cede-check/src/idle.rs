@@ -15,22 +15,40 @@ pub struct Readings {
 }
 
 pub fn record(work: &mut Tracked, now: Time, sample: &Activity) {
-    let earlier = work.readings.remove(&sample.node).filter(|readings| now <= readings.fresh_until);
+    let earlier = work
+        .readings
+        .remove(&sample.node)
+        .filter(|readings| now <= readings.fresh_until);
     if i128::from(sample.cards) < work.gpus_on(&work.occupied, &sample.node) {
         return;
     }
-    let mut readings = earlier.unwrap_or(Readings { known_since: now, fresh_until: now, peaks: Vec::new() });
+    let mut readings = earlier.unwrap_or(Readings {
+        known_since: now,
+        fresh_until: now,
+        peaks: Vec::new(),
+    });
     readings.fresh_until = sample.fresh_until;
-    readings.peaks.retain(|(busiest, _)| *busiest > sample.busiest);
+    readings
+        .peaks
+        .retain(|(busiest, _)| *busiest > sample.busiest);
     readings.peaks.push((sample.busiest, now));
     work.readings.insert(sample.node.clone(), readings);
 }
 
 /// Why it may not be stopped for idleness.
 pub fn exempt(pass: &Pass, work: &Tracked) -> Option<&'static str> {
-    let Some(project) = pass.cluster.projects.get(&work.spec.project) else { return Some("has no project") };
-    let Some(rule) = project.idle.as_ref().filter(|rule| !rule.report_only) else { return Some("is not watched") };
-    let Some((run, started)) = pass.was(work).run.as_ref().and_then(|run| Some((run, run.started?))) else {
+    let Some(project) = pass.cluster.projects.get(&work.spec.project) else {
+        return Some("has no project");
+    };
+    let Some(rule) = project.idle.as_ref().filter(|rule| !rule.report_only) else {
+        return Some("is not watched");
+    };
+    let Some((run, started)) = pass
+        .was(work)
+        .run
+        .as_ref()
+        .and_then(|run| Some((run, run.started?)))
+    else {
         return Some("has not started");
     };
     if project.protection.protected_classes.contains(&run.class) {
@@ -42,20 +60,30 @@ pub fn exempt(pass: &Pass, work: &Tracked) -> Option<&'static str> {
             if Vendor::of(resource).is_some_and(|vendor| !rule.vendors.contains(&vendor)) {
                 return Some("has cards of a vendor that is not watched");
             }
-            let Some(readings) = work.readings.get(&slot.node).filter(|readings| pass.now <= readings.fresh_until)
+            let Some(readings) = work
+                .readings
+                .get(&slot.node)
+                .filter(|readings| pass.now <= readings.fresh_until)
             else {
                 return Some("has cards with no fresh reading");
             };
-            let busy = readings.peaks.iter().rposition(|(busiest, _)| *busiest >= rule.threshold);
+            let busy = readings
+                .peaks
+                .iter()
+                .rposition(|(busiest, _)| *busiest >= rule.threshold);
             if busy == Some(readings.peaks.len() - 1) {
                 return Some("is busy");
             }
-            quiet_since = quiet_since.max(Some(busy.map_or(readings.known_since, |last| readings.peaks[last].1)));
+            quiet_since = quiet_since.max(Some(
+                busy.map_or(readings.known_since, |last| readings.peaks[last].1),
+            ));
         }
     }
     match quiet_since {
         None => Some("holds no GPUs"),
-        Some(since) if pass.now < since.max(started + rule.startup_grace) + rule.timer => Some("has time left"),
+        Some(since) if pass.now < since.max(started + rule.startup_grace) + rule.timer => {
+            Some("has time left")
+        }
         Some(_) => None,
     }
 }

@@ -77,16 +77,24 @@ impl Checker {
 
     /// A report of the restored step that the engine accepted.
     pub fn restore(&mut self, _now: Time, id: &WorkloadId, step: u64) {
-        self.cluster.update(id, |work| work.distrusted = work.saved.as_ref().is_some_and(|saved| step < saved.step));
+        self.cluster.update(id, |work| {
+            work.distrusted = work.saved.as_ref().is_some_and(|saved| step < saved.step)
+        });
     }
 
     /// Tests a plan, and from then on takes it as carried out.
-    pub fn check(&mut self, now: Time, plan: &Plan, standings: &impl Standings) -> Result<(), Vec<Violation>> {
+    pub fn check(
+        &mut self,
+        now: Time,
+        plan: &Plan,
+        standings: &impl Standings,
+    ) -> Result<(), Vec<Violation>> {
         let before = self.cluster.take_plan(now, plan, standings);
         let pass = Pass::new(&self.cluster, now, plan, &before);
         let mut found = std::mem::take(&mut self.found);
         rules::every_plan(&pass, &mut found);
-        if self.cluster.work.len() <= SURVEY_ALWAYS_UP_TO || self.plans.is_multiple_of(SURVEY_EVERY) {
+        if self.cluster.work.len() <= SURVEY_ALWAYS_UP_TO || self.plans.is_multiple_of(SURVEY_EVERY)
+        {
             rules::survey(&pass, standings, &mut found);
         }
         self.plans += 1;

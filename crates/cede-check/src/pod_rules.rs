@@ -26,7 +26,9 @@ fn selects(term: &PodTerm, shape: &PodShape) -> bool {
 }
 
 fn together(term: &PodTerm, one: &Node, other: &Node) -> bool {
-    one.labels.get(&term.topology_key).is_some_and(|value| other.labels.get(&term.topology_key) == Some(value))
+    one.labels
+        .get(&term.topology_key)
+        .is_some_and(|value| other.labels.get(&term.topology_key) == Some(value))
 }
 
 fn has_rules(shape: &PodShape) -> bool {
@@ -36,10 +38,20 @@ fn has_rules(shape: &PodShape) -> bool {
 /// Whether any rule between pods, its own or another's, limits where the workload goes.
 pub fn bear_on(cluster: &Cluster, work: &Tracked) -> bool {
     let own = || work.spec.pod_sets.iter().map(|set| &set.shape);
-    let placed = cluster.placed().flat_map(|other| &other.spec.pod_sets).map(|set| &set.shape);
-    let holding = cluster.in_flux().filter(|other| other.standing.hold.is_some()).flat_map(|one| &one.spec.pod_sets);
-    let spreading = holding.flat_map(|set| &set.shape.spread).map(|spread| &spread.term);
-    let repelling = placed.chain(cluster.outside.values().map(|pod| &pod.shape)).flat_map(|s| &s.anti_affinity);
+    let placed = cluster
+        .placed()
+        .flat_map(|other| &other.spec.pod_sets)
+        .map(|set| &set.shape);
+    let holding = cluster
+        .in_flux()
+        .filter(|other| other.standing.hold.is_some())
+        .flat_map(|one| &one.spec.pod_sets);
+    let spreading = holding
+        .flat_map(|set| &set.shape.spread)
+        .map(|spread| &spread.term);
+    let repelling = placed
+        .chain(cluster.outside.values().map(|pod| &pod.shape))
+        .flat_map(|s| &s.anti_affinity);
     let mut repelling = repelling.chain(spreading);
     own().any(has_rules) || repelling.any(|term| own().any(|shape| selects(term, shape)))
 }
@@ -52,20 +64,40 @@ pub fn check(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
     }
     let all = pods_at(pass, work, moment);
     for (slot, shape) in work.shaped(grant.slots) {
-        let same = |pods: &Pods| pods.own && std::ptr::eq(pods.shape, shape) && pods.node.name == slot.node;
-        let Some(index) = all.iter().position(same) else { continue };
+        let same = |pods: &Pods| {
+            pods.own && std::ptr::eq(pods.shape, shape) && pods.node.name == slot.node
+        };
+        let Some(index) = all.iter().position(same) else {
+            continue;
+        };
         let node = all[index].node;
         let mut others = all.clone();
         others[index].count -= 1;
         others.retain(|pods| pods.count > 0);
         if others.iter().any(|other| repel(shape, node, other)) {
-            found.add(Rule::Affinity, work.id(), format!("breaks an anti-affinity rule on {}", node.name));
+            found.add(
+                Rule::Affinity,
+                work.id(),
+                format!("breaks an anti-affinity rule on {}", node.name),
+            );
         }
         if !attracted(shape, node, &others) {
-            found.add(Rule::Affinity, work.id(), format!("lacks the pods that it must be near on {}", node.name));
+            found.add(
+                Rule::Affinity,
+                work.id(),
+                format!("lacks the pods that it must be near on {}", node.name),
+            );
         }
-        if !shape.spread.iter().all(|spread| spread_holds(pass.cluster, spread, shape, node, &all)) {
-            found.add(Rule::Spread, work.id(), format!("exceeds its maxSkew on {}", node.name));
+        if !shape
+            .spread
+            .iter()
+            .all(|spread| spread_holds(pass.cluster, spread, shape, node, &all))
+        {
+            found.add(
+                Rule::Spread,
+                work.id(),
+                format!("exceeds its maxSkew on {}", node.name),
+            );
         }
     }
 }
@@ -73,16 +105,35 @@ pub fn check(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
 fn pods_at<'a>(pass: &Pass<'a>, work: &Tracked, moment: Moment) -> Vec<Pods<'a>> {
     let nodes = &pass.cluster.nodes;
     let mut all = Vec::new();
-    for other in pass.cluster.placed().filter(|other| other.id() == work.id() || pass.runs_at(other, moment)) {
-        let terminating = pass.was(other).run.as_ref().is_some_and(|run| run.stop.is_some()) && !pass.starts(other);
+    for other in pass
+        .cluster
+        .placed()
+        .filter(|other| other.id() == work.id() || pass.runs_at(other, moment))
+    {
+        let terminating = pass
+            .was(other)
+            .run
+            .as_ref()
+            .is_some_and(|run| run.stop.is_some())
+            && !pass.starts(other);
         let own = other.id() == work.id();
-        let later = pass.grants.iter().skip(moment.grants + 1).filter(|one| one.grows && one.work.id() == other.id());
+        let later = pass
+            .grants
+            .iter()
+            .skip(moment.grants + 1)
+            .filter(|one| one.grows && one.work.id() == other.id());
         for (slot, shape) in other.shaped(&other.occupied) {
             let grown = later.clone().flat_map(|grant| grant.slots);
             let grown = grown.filter(|more| (more.set, &more.node) == (slot.set, &slot.node));
             let count = slot.pods.saturating_sub(grown.map(|more| more.pods).sum());
             let node = nodes.get(&slot.node).filter(|_| count > 0);
-            all.extend(node.map(|node| Pods { shape, node, count, terminating, own }));
+            all.extend(node.map(|node| Pods {
+                shape,
+                node,
+                count,
+                terminating,
+                own,
+            }));
         }
     }
     for pod in pass.cluster.outside.values() {
@@ -100,7 +151,9 @@ fn pods_at<'a>(pass: &Pass<'a>, work: &Tracked, moment: Moment) -> Vec<Pods<'a>>
 
 fn repel(shape: &PodShape, node: &Node, other: &Pods) -> bool {
     let forbids = |from: &PodShape, to: &PodShape| {
-        from.anti_affinity.iter().any(|term| selects(term, to) && together(term, node, other.node))
+        from.anti_affinity
+            .iter()
+            .any(|term| selects(term, to) && together(term, node, other.node))
     };
     forbids(shape, other.shape) || forbids(other.shape, shape)
 }
@@ -108,28 +161,59 @@ fn repel(shape: &PodShape, node: &Node, other: &Pods) -> bool {
 /// As in Kubernetes, the first of a group of pods that attract each other may go anywhere.
 fn attracted(shape: &PodShape, node: &Node, others: &[Pods]) -> bool {
     let matches_all = |other: &PodShape| shape.affinity.iter().all(|term| selects(term, other));
-    let near = |term| others.iter().any(|other| selects(term, other.shape) && together(term, node, other.node));
-    let in_a_domain = |node: &Node| shape.affinity.iter().all(|term| node.labels.contains_key(&term.topology_key));
-    let first = matches_all(shape) && !others.iter().any(|other| matches_all(other.shape) && in_a_domain(other.node));
+    let near = |term| {
+        others
+            .iter()
+            .any(|other| selects(term, other.shape) && together(term, node, other.node))
+    };
+    let in_a_domain = |node: &Node| {
+        shape
+            .affinity
+            .iter()
+            .all(|term| node.labels.contains_key(&term.topology_key))
+    };
+    let first = matches_all(shape)
+        && !others
+            .iter()
+            .any(|other| matches_all(other.shape) && in_a_domain(other.node));
     in_a_domain(node) && (first || shape.affinity.iter().all(near))
 }
 
 /// Counts only grow while a gang is placed, so what held for its last pod in a domain still holds at the end.
-fn spread_holds(cluster: &Cluster, spread: &Spread, shape: &PodShape, node: &Node, all: &[Pods]) -> bool {
+fn spread_holds(
+    cluster: &Cluster,
+    spread: &Spread,
+    shape: &PodShape,
+    node: &Node,
+    all: &[Pods],
+) -> bool {
     let key = &spread.term.topology_key;
     let counts_in = |node: &Node| {
         (!spread.honour_node_rules || failed_rule(shape, node).is_none())
             && (!spread.honour_taints || tolerates(shape, node))
-            && shape.spread.iter().all(|spread| node.labels.contains_key(&spread.term.topology_key))
+            && shape
+                .spread
+                .iter()
+                .all(|spread| node.labels.contains_key(&spread.term.topology_key))
     };
-    let domains = cluster.nodes.values().filter(|node| counts_in(node)).filter_map(|node| node.labels.get(key));
+    let domains = cluster
+        .nodes
+        .values()
+        .filter(|node| counts_in(node))
+        .filter_map(|node| node.labels.get(key));
     let mut counts: BTreeMap<&String, u64> = domains.map(|domain| (domain, 0)).collect();
-    for pods in all.iter().filter(|pods| !pods.terminating && counts_in(pods.node) && selects(&spread.term, pods.shape))
-    {
+    for pods in all.iter().filter(|pods| {
+        !pods.terminating && counts_in(pods.node) && selects(&spread.term, pods.shape)
+    }) {
         *counts.entry(&pods.node.labels[key]).or_default() += u64::from(pods.count);
     }
     let enough_domains = counts.len() as u64 >= u64::from(spread.min_domains);
-    let least = counts.values().copied().min().filter(|_| enough_domains).unwrap_or(0);
+    let least = counts
+        .values()
+        .copied()
+        .min()
+        .filter(|_| enough_domains)
+        .unwrap_or(0);
     let here = node.labels.get(key).and_then(|domain| counts.get(domain));
     here.is_some_and(|here| here - least <= u64::from(spread.max_skew))
 }

@@ -11,11 +11,17 @@ impl Share {
     pub fn of(shape: &PodShape, pods: u32, card: impl Fn(&str) -> u64) -> Self {
         let mut share = Self::default();
         for (resource, amount) in &shape.requests {
-            let Some(dimension) = Dimension::of(resource) else { continue };
+            let Some(dimension) = Dimension::of(resource) else {
+                continue;
+            };
             let amount = u128::from(*amount) * u128::from(pods);
             share = share + Self::only(dimension, amount);
             if dimension == Dimension::Gpus {
-                share = share + Self::only(Dimension::GpuMemory, amount.saturating_mul(card(resource).into()));
+                share = share
+                    + Self::only(
+                        Dimension::GpuMemory,
+                        amount.saturating_mul(card(resource).into()),
+                    );
             }
         }
         share
@@ -33,14 +39,18 @@ impl Share {
 
     /// The dimensions that it has any of.
     pub fn dimensions(self) -> impl Iterator<Item = Dimension> {
-        Dimension::ALL.into_iter().filter(move |dimension| self.get(*dimension) > 0)
+        Dimension::ALL
+            .into_iter()
+            .filter(move |dimension| self.get(*dimension) > 0)
     }
 }
 
 impl std::ops::Add for Share {
     type Output = Self;
     fn add(self, other: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].saturating_add(other.0[index])))
+        Self(std::array::from_fn(|index| {
+            self.0[index].saturating_add(other.0[index])
+        }))
     }
 }
 

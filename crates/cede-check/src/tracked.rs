@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{
-    Checkpoint, Declarations, Hold, HoldKind, Labels, Node, PodSet, PodShape, PodState, Presence, Run, Service, Slot,
-    Standing, Submission, Time, Workload, WorkloadId, gpus_in,
+    Checkpoint, Declarations, Hold, HoldKind, Labels, Node, PodSet, PodShape, PodState, Presence,
+    Run, Service, Slot, Standing, Submission, Time, Workload, WorkloadId, gpus_in,
 };
 
 use crate::idle::Readings;
@@ -69,7 +69,10 @@ impl Tracked {
     }
 
     pub fn preemptible(&self) -> bool {
-        self.run().map_or(self.spec.declared.preemptible != Some(false), |run| run.preemptible)
+        self.run()
+            .map_or(self.spec.declared.preemptible != Some(false), |run| {
+                run.preemptible
+            })
     }
 
     pub fn seniority(&self) -> Seniority {
@@ -88,7 +91,11 @@ impl Tracked {
             class: own.class.or(defaults.class).or(own.pod_class.clone()),
             preemptible: own.preemptible.or(defaults.preemptible),
             min_members: own.min_members.or(defaults.min_members),
-            gpu_models: if own.gpu_models.is_empty() { defaults.gpu_models } else { own.gpu_models },
+            gpu_models: if own.gpu_models.is_empty() {
+                defaults.gpu_models
+            } else {
+                own.gpu_models
+            },
             topology: own.topology.or(defaults.topology),
             checkpoint_time: own.checkpoint_time.or(defaults.checkpoint_time),
             restore_time: own.restore_time.or(defaults.restore_time),
@@ -97,7 +104,14 @@ impl Tracked {
     }
 
     pub fn likeness(&self) -> Likeness {
-        let Workload { project, labels, declared, pod_sets, replica_of, .. } = &self.spec;
+        let Workload {
+            project,
+            labels,
+            declared,
+            pod_sets,
+            replica_of,
+            ..
+        } = &self.spec;
         Likeness {
             project: project.clone(),
             labels: labels.clone(),
@@ -123,39 +137,64 @@ impl Tracked {
 
     /// What it asks of its project in order to start.
     pub fn request(&self, card: impl Fn(&str) -> u64) -> Share {
-        self.spec.pod_sets.iter().map(|set| Share::of(&set.shape, self.fewest(set), &card)).sum()
+        self.spec
+            .pod_sets
+            .iter()
+            .map(|set| Share::of(&set.shape, self.fewest(set), &card))
+            .sum()
     }
 
-    pub fn shaped<'a>(&'a self, slots: &'a [Slot]) -> impl Iterator<Item = (&'a Slot, &'a PodShape)> {
-        slots.iter().filter_map(|slot| Some((slot, &self.spec.pod_sets.get(slot.set)?.shape)))
+    pub fn shaped<'a>(
+        &'a self,
+        slots: &'a [Slot],
+    ) -> impl Iterator<Item = (&'a Slot, &'a PodShape)> {
+        slots
+            .iter()
+            .filter_map(|slot| Some((slot, &self.spec.pod_sets.get(slot.set)?.shape)))
     }
 
     pub fn share_of(&self, slots: &[Slot], nodes: &BTreeMap<String, Node>) -> Share {
-        self.shaped(slots).map(|(slot, shape)| share_on(shape, slot.pods, nodes.get(&slot.node))).sum()
+        self.shaped(slots)
+            .map(|(slot, shape)| share_on(shape, slot.pods, nodes.get(&slot.node)))
+            .sum()
     }
 
     pub fn gpus_on(&self, slots: &[Slot], node: &str) -> i128 {
         let here = self.shaped(slots).filter(|(slot, _)| slot.node == node);
-        here.map(|(slot, shape)| i128::from(gpus_in(&shape.requests)) * i128::from(slot.pods)).sum()
+        here.map(|(slot, shape)| i128::from(gpus_in(&shape.requests)) * i128::from(slot.pods))
+            .sum()
     }
 
     pub fn amount_on(&self, slots: &[Slot], node: &str, resource: &str) -> i128 {
         let here = self.shaped(slots).filter(|(slot, _)| slot.node == node);
-        here.map(|(slot, shape)| requested(shape, resource) * i128::from(slot.pods)).sum()
+        here.map(|(slot, shape)| requested(shape, resource) * i128::from(slot.pods))
+            .sum()
     }
 
     pub fn requests(&self, resource: &str) -> bool {
-        self.spec.pod_sets.iter().any(|set| requested(&set.shape, resource) > 0)
+        self.spec
+            .pod_sets
+            .iter()
+            .any(|set| requested(&set.shape, resource) > 0)
     }
 
     /// Its running pods, among the sets that `counts` accepts.
     pub fn ready_pods(&self, counts: impl Fn(&PodSet) -> bool) -> usize {
-        let running = self.presence.pods.iter().filter(|pod| pod.state == PodState::Running);
-        running.filter(|pod| self.spec.pod_sets.get(pod.set).is_some_and(&counts)).count()
+        let running = self
+            .presence
+            .pods
+            .iter()
+            .filter(|pod| pod.state == PodState::Running);
+        running
+            .filter(|pod| self.spec.pod_sets.get(pod.set).is_some_and(&counts))
+            .count()
     }
 
     pub fn avoids(&self, node: &str, now: Time) -> bool {
-        self.standing.avoids.as_ref().is_some_and(|avoid| now < avoid.until && avoid.nodes.iter().any(|n| n == node))
+        self.standing
+            .avoids
+            .as_ref()
+            .is_some_and(|avoid| now < avoid.until && avoid.nodes.iter().any(|n| n == node))
     }
 
     /// Works out the derived fields again.
@@ -174,12 +213,19 @@ impl Tracked {
             pods: granted.max(pods),
         };
         self.occupied = seen.into_iter().map(slot).collect();
-        self.share = self.share_of(self.hold(HoldKind::Freeing).map_or(&self.occupied, |hold| &hold.slots), nodes);
+        self.share = self.share_of(
+            self.hold(HoldKind::Freeing)
+                .map_or(&self.occupied, |hold| &hold.slots),
+            nodes,
+        );
     }
 }
 
 pub fn share_on(shape: &PodShape, pods: u32, node: Option<&Node>) -> Share {
-    Share::of(shape, pods, |resource| node.and_then(|node| node.gpu_memory.get(resource).copied()).unwrap_or(0))
+    Share::of(shape, pods, |resource| {
+        node.and_then(|node| node.gpu_memory.get(resource).copied())
+            .unwrap_or(0)
+    })
 }
 
 pub fn requested(shape: &PodShape, resource: &str) -> i128 {
@@ -188,5 +234,9 @@ pub fn requested(shape: &PodShape, resource: &str) -> i128 {
 
 /// The resources that a pod asks for any of.
 pub fn wanted(shape: &PodShape) -> impl Iterator<Item = (&str, i128)> {
-    shape.requests.iter().filter(|(_, amount)| **amount > 0).map(|(name, amount)| (name.as_str(), i128::from(*amount)))
+    shape
+        .requests
+        .iter()
+        .filter(|(_, amount)| **amount > 0)
+        .map(|(name, amount)| (name.as_str(), i128::from(*amount)))
 }

@@ -86,14 +86,26 @@ pub struct Findings(Vec<Violation>);
 
 impl Findings {
     pub fn add(&mut self, rule: Rule, workload: &WorkloadId, detail: impl Into<String>) {
-        self.0.push(Violation { rule, workload: Some(workload.clone()), detail: detail.into() });
+        self.0.push(Violation {
+            rule,
+            workload: Some(workload.clone()),
+            detail: detail.into(),
+        });
     }
 
     pub fn add_for_plan(&mut self, rule: Rule, detail: String) {
-        self.0.push(Violation { rule, workload: None, detail });
+        self.0.push(Violation {
+            rule,
+            workload: None,
+            detail,
+        });
     }
 
     pub fn into_result(self) -> Result<(), Vec<Violation>> {
-        if self.0.is_empty() { Ok(()) } else { Err(self.0) }
+        if self.0.is_empty() {
+            Ok(())
+        } else {
+            Err(self.0)
+        }
     }
 }

@@ -20,7 +20,8 @@ pub struct Clock {
 
 impl Clock {
     pub fn unsaved(&self, at: Time) -> Span {
-        self.unsaved_since.map_or(Span::ZERO, |since| (at - since).max(Span::ZERO))
+        self.unsaved_since
+            .map_or(Span::ZERO, |since| (at - since).max(Span::ZERO))
     }
 
     /// Whether its cost is still rising.
@@ -32,7 +33,10 @@ impl Clock {
 impl Entry {
     pub fn cost(&self, at: Time) -> Cost {
         let unsaved = self.clock.unsaved(at);
-        Cost::of(self.weight, self.clock.save.map_or(unsaved, |save| save.min(unsaved)) + self.clock.restore)
+        Cost::of(
+            self.weight,
+            self.clock.save.map_or(unsaved, |save| save.min(unsaved)) + self.clock.restore,
+        )
     }
 }
 
@@ -40,7 +44,12 @@ impl Engine {
     /// Thousandths of a GPU. Work with none counts as its larger share of a node's CPU or memory, times the
     /// node's GPUs.
     pub(crate) fn weight(&self, form: &Form, seats: &[Seat]) -> u64 {
-        let sum = |each: &dyn Fn(&Seat) -> Amount| seats.iter().map(|seat| times(each(seat), seat.pods.into())).sum();
+        let sum = |each: &dyn Fn(&Seat) -> Amount| {
+            seats
+                .iter()
+                .map(|seat| times(each(seat), seat.pods.into()))
+                .sum()
+        };
         let gpus: Amount = sum(&|seat| form.sets[seat.set].share.gpus());
         if gpus > 0 {
             return narrow(times(gpus, 1000));
@@ -48,7 +57,9 @@ impl Engine {
         narrow(sum(&|seat| {
             let (node, share) = (&self.nodes[seat.node], form.sets[seat.set].share);
             let part = |dimension, name| {
-                times(share[dimension] * 1000, node.gpus.max(1)).checked_div(node.allocatable(name)).unwrap_or(0)
+                times(share[dimension] * 1000, node.gpus.max(1))
+                    .checked_div(node.allocatable(name))
+                    .unwrap_or(0)
             };
             part(Dimension::Cpu, CPU).max(part(Dimension::Memory, MEMORY))
         }))
@@ -58,31 +69,54 @@ impl Engine {
         let cap = self.settings.declared_time_cap;
         let started = work.run().and_then(|run| run.started);
         let saved = self.last_checkpoint(work, now).map(|(at, _)| at);
-        let restore = work.declared.restore_time.or(work.standing.saved.restore_time);
+        let restore = work
+            .declared
+            .restore_time
+            .or(work.standing.saved.restore_time);
         Clock {
             started,
-            unsaved_since: started.filter(|_| !work.is_stateless()).map(|at| saved.map_or(at, |saved| saved.max(at))),
-            save: work.declared.checkpoint_time.filter(|_| !work.standing.saved.distrusted).map(|time| time.min(cap)),
+            unsaved_since: started
+                .filter(|_| !work.is_stateless())
+                .map(|at| saved.map_or(at, |saved| saved.max(at))),
+            save: work
+                .declared
+                .checkpoint_time
+                .filter(|_| !work.standing.saved.distrusted)
+                .map(|time| time.min(cap)),
             restore: restore.unwrap_or(self.settings.restore_time).min(cap),
         }
     }
 
     /// The last that counts, and whether it was reported rather than annotated.
     pub(crate) fn last_checkpoint(&self, work: &Work, now: Time) -> Option<(Time, bool)> {
-        self.last_claimed_checkpoint(work, now).filter(|_| !work.standing.saved.distrusted)
+        self.last_claimed_checkpoint(work, now)
+            .filter(|_| !work.standing.saved.distrusted)
     }
 
     /// That, even where the workload's word is no longer trusted.
     pub(crate) fn last_claimed_checkpoint(&self, work: &Work, now: Time) -> Option<(Time, bool)> {
         let project = self.accounts[work.account].spec.as_ref();
         let needs_contents = project.is_some_and(|project| !project.required_contents.is_empty());
-        let annotated = work.spec.declared.last_checkpoint.filter(|at| !needs_contents && *at <= now);
-        annotated.map(|at| (at, false)).max(work.standing.saved.last.as_ref().map(|saved| (saved.at, true)))
+        let annotated = work
+            .spec
+            .declared
+            .last_checkpoint
+            .filter(|at| !needs_contents && *at <= now);
+        annotated.map(|at| (at, false)).max(
+            work.standing
+                .saved
+                .last
+                .as_ref()
+                .map(|saved| (saved.at, true)),
+        )
     }
 
     /// How long it gets to save on request, if it can be asked.
     pub(crate) fn save_allowance(&self, work: &Work) -> Option<Span> {
-        let time = work.declared.checkpoint_time.filter(|_| !work.is_stateless())?;
+        let time = work
+            .declared
+            .checkpoint_time
+            .filter(|_| !work.is_stateless())?;
         Some(time.min(self.settings.declared_time_cap) * 2 + self.settings.save_margin)
     }
 
@@ -104,7 +138,10 @@ impl Engine {
     /// Whether saving on request loses less than stopping at once.
     pub(crate) fn is_worth_asking(&self, index: usize, now: Time) -> bool {
         let (work, clock) = (&self.works[index], &self.entries[index].clock);
-        let takes = work.declared.checkpoint_time.map(|time| time.min(self.settings.declared_time_cap));
+        let takes = work
+            .declared
+            .checkpoint_time
+            .map(|time| time.min(self.settings.declared_time_cap));
         takes.is_some_and(|takes| takes < clock.unsaved(now))
     }
 }

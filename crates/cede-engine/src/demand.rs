@@ -13,7 +13,10 @@ impl Engine {
         let mut waiters = Vec::new();
         for (_, line) in self.lines.iter() {
             let members = line.members.iter().map(|(.., index)| *index);
-            for index in members.filter(|index| self.could_use_new_nodes(*index)).take(most) {
+            for index in members
+                .filter(|index| self.could_use_new_nodes(*index))
+                .take(most)
+            {
                 let claim = self.claim(&self.works[index], now);
                 // The members of a line are alike, so what keeps one back keeps them all.
                 if claim.bound.is_some() {
@@ -28,7 +31,10 @@ impl Engine {
         let mut chosen = Vec::new();
         for (_, index) in waiters {
             let work = &self.works[index];
-            let (account, asked) = (&self.accounts[work.account], asked_by_account.entry(work.account).or_default());
+            let (account, asked) = (
+                &self.accounts[work.account],
+                asked_by_account.entry(work.account).or_default(),
+            );
             let claim = self.claim_for(work, *asked + work.form.share, now);
             let workloads = asked[Dimension::Workloads] + claim.share[Dimension::Workloads];
             let too_many = account.limit[Dimension::Workloads as usize]
@@ -47,13 +53,20 @@ impl Engine {
     /// project's defaults.
     pub fn needs_to_start(&self, id: &WorkloadId) -> Option<(Vec<u32>, &[String])> {
         let form = &self.work(id)?.form;
-        Some((form.sets.iter().map(|set| set.fewest).collect(), &form.models))
+        Some((
+            form.sets.iter().map(|set| set.fewest).collect(),
+            &form.models,
+        ))
     }
 
     /// Not one whose room is being freed already, nor one that is kept off every node after a failed start.
     fn could_use_new_nodes(&self, index: usize) -> bool {
         let work = &self.works[index];
-        let avoids_every_node = work.standing.avoids.as_ref().is_some_and(|avoided| avoided.nodes.is_empty());
+        let avoids_every_node = work
+            .standing
+            .avoids
+            .as_ref()
+            .is_some_and(|avoided| avoided.nodes.is_empty());
         !work.spec.guest && work.hold(HoldKind::Freeing).is_none() && !avoids_every_node
     }
 }

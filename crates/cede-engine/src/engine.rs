@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::classes::Classes;
 use crate::maintenance::Maintenance;
 use crate::model::{
-    Action, DisruptionBudget, Meter, Notice, Plan, PreemptionId, Project, Settings, Standing, Step, Time, WithdrawnRun,
-    Workload, WorkloadId,
+    Action, DisruptionBudget, Meter, Notice, Plan, PreemptionId, Project, Settings, Standing, Step,
+    Time, WithdrawnRun, Workload, WorkloadId,
 };
 use crate::queue::fuse::Fuse;
 use crate::queue::lines::Lines;
@@ -117,7 +117,8 @@ impl Engine {
             self.keep_reservations(now);
             self.advance(now);
             // Serving the lines after one Job grew can free room that another may grow into.
-            let settled = !self.stop_victims(now) && self.changes.mark() == served && !self.due.growth;
+            let settled =
+                !self.stop_victims(now) && self.changes.mark() == served && !self.due.growth;
             if settled || !self.may_go_on(now) {
                 break;
             }
@@ -145,16 +146,37 @@ impl Engine {
     }
 
     fn finish_plan(&mut self, now: Time) -> Plan {
-        let Outbox { mut plan, changed, meters, .. } = std::mem::take(&mut self.out);
+        let Outbox {
+            mut plan,
+            changed,
+            meters,
+            ..
+        } = std::mem::take(&mut self.out);
         let keyed = |work: usize| {
-            let Work { standing: Standing { run, hold, preemption, .. }, spec, .. } = &self.works[work];
-            ((run.is_some() || hold.is_some(), preemption.is_none()), spec.id.clone())
+            let Work {
+                standing:
+                    Standing {
+                        run,
+                        hold,
+                        preemption,
+                        ..
+                    },
+                spec,
+                ..
+            } = &self.works[work];
+            (
+                (run.is_some() || hold.is_some(), preemption.is_none()),
+                spec.id.clone(),
+            )
         };
         let mut changed: Vec<_> = changed.into_iter().map(keyed).collect();
         changed.sort_by_key(|(key, _)| *key);
         plan.changed = changed.into_iter().map(|(_, id)| id).collect();
         plan.meters = meters.into_iter().collect();
-        plan.next = self.timers.next().map(|at| at.max(Time(now.0.saturating_add(1))));
+        plan.next = self
+            .timers
+            .next()
+            .map(|at| at.max(Time(now.0.saturating_add(1))));
         plan
     }
 
@@ -171,7 +193,11 @@ impl Engine {
     }
 
     pub(crate) fn record(&mut self, preemption: &PreemptionId, at: Time, step: Step) {
-        self.out.plan.timeline.push(crate::model::Entry { preemption: preemption.clone(), at, step });
+        self.out.plan.timeline.push(crate::model::Entry {
+            preemption: preemption.clone(),
+            at,
+            step,
+        });
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
@@ -188,7 +214,9 @@ impl Engine {
     }
 
     pub fn has_node(&self, name: &str) -> bool {
-        self.nodes.find(name).is_some_and(|node| self.nodes[node].exists)
+        self.nodes
+            .find(name)
+            .is_some_and(|node| self.nodes[node].exists)
     }
 
     pub fn settings(&self) -> &Settings {
@@ -209,14 +237,27 @@ impl Engine {
 
     /// The workload with this id, or the replicas of the service with it.
     pub fn members(&self, id: &WorkloadId) -> Vec<WorkloadId> {
-        self.member_indexes(id).into_iter().map(|work| self.works[work].id().clone()).collect()
+        self.member_indexes(id)
+            .into_iter()
+            .map(|work| self.works[work].id().clone())
+            .collect()
     }
 
     pub(crate) fn member_indexes(&self, id: &WorkloadId) -> Vec<usize> {
-        let replicas =
-            || self.services.get(id).into_iter().flat_map(|replicas| replicas.members.iter().copied()).collect();
+        let replicas = || {
+            self.services
+                .get(id)
+                .into_iter()
+                .flat_map(|replicas| replicas.members.iter().copied())
+                .collect()
+        };
         let mut members: Vec<usize> = self.by_id.get(id).map_or_else(replicas, |work| vec![*work]);
-        members.sort_by_key(|work| (self.works[*work].id().replica_index(), self.works[*work].id()));
+        members.sort_by_key(|work| {
+            (
+                self.works[*work].id().replica_index(),
+                self.works[*work].id(),
+            )
+        });
         members
     }
 }

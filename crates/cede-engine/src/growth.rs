@@ -11,9 +11,17 @@ impl Engine {
     pub(crate) fn missing_pods(&self, index: usize) -> Counts {
         let (work, seats) = (&self.works[index], &self.entries[index].seats);
         let has = |set: usize| {
-            seats.iter().filter(|seat| seat.set == set).fold(0u32, |sum, seat| sum.saturating_add(seat.pods))
+            seats
+                .iter()
+                .filter(|seat| seat.set == set)
+                .fold(0u32, |sum, seat| sum.saturating_add(seat.pods))
         };
-        work.spec.pod_sets.iter().zip(0..).map(|(set, at)| set.count.saturating_sub(has(at))).collect()
+        work.spec
+            .pod_sets
+            .iter()
+            .zip(0..)
+            .map(|(set, at)| set.count.saturating_sub(has(at)))
+            .collect()
     }
 
     pub(crate) fn grow(&mut self, now: Time) {
@@ -27,11 +35,16 @@ impl Engine {
         // Under rules between pods, any start can make room.
         let all = std::mem::take(&mut self.due.growth);
         let growing = self.due.growing.iter().copied();
-        let mut growing = Vec::from_iter(growing.filter(|work| all || self.works[*work].form.has_pod_rules));
-        growing.sort_by_cached_key(|work| self.place_in_line(*work, &self.claim(&self.works[*work], now)));
+        let mut growing =
+            Vec::from_iter(growing.filter(|work| all || self.works[*work].form.has_pod_rules));
+        growing.sort_by_cached_key(|work| {
+            self.place_in_line(*work, &self.claim(&self.works[*work], now))
+        });
         let mut grew = false;
         for index in growing {
-            if self.entries[index].stay != Stay::Staying || self.missing_pods(index).iter().all(|pods| *pods == 0) {
+            if self.entries[index].stay != Stay::Staying
+                || self.missing_pods(index).iter().all(|pods| *pods == 0)
+            {
                 self.due.growing.remove(&index);
                 continue;
             }
@@ -41,7 +54,10 @@ impl Engine {
                     let (workload, slots) = (self.works[index].id().clone(), self.slots(&seats));
                     let all = self.slots(&[&self.entries[index].seats[..], &seats].concat());
                     self.edit(index, now, |standing| {
-                        standing.run.iter_mut().for_each(|run| run.slots.clone_from(&all))
+                        standing
+                            .run
+                            .iter_mut()
+                            .for_each(|run| run.slots.clone_from(&all))
                     });
                     self.act(Action::Grow { workload, slots });
                     grew = true;
@@ -74,9 +90,21 @@ impl Engine {
         let room_for = |pods: u32| {
             let claim = self.claim_for(work, work.form.sets[set].share.times(pods.into()), now);
             (claim.bound.is_none() && !claim.over_limit_now).then_some(())?;
-            let counts = (0..work.form.sets.len()).map(|at| if at == set { pods } else { 0 }).collect();
-            let want = Want { yields: true, ..self.want(index, claim, now) };
-            self.place_pods(&want, &counts, &Outlook { within: domain.as_deref(), ..Outlook::at(Horizon::Now) })
+            let counts = (0..work.form.sets.len())
+                .map(|at| if at == set { pods } else { 0 })
+                .collect();
+            let want = Want {
+                yields: true,
+                ..self.want(index, claim, now)
+            };
+            self.place_pods(
+                &want,
+                &counts,
+                &Outlook {
+                    within: domain.as_deref(),
+                    ..Outlook::at(Horizon::Now)
+                },
+            )
         };
         let (mut least, mut most) = (1, self.missing_pods(index)[set]);
         let mut best = (most > 0).then(|| room_for(1))??;

@@ -21,21 +21,37 @@ impl Usage<'_> {
     }
 
     fn exceeds(&self, dimension: Dimension) -> bool {
-        self.quota(dimension).is_some_and(|quota| self.total[dimension] > quota)
+        self.quota(dimension)
+            .is_some_and(|quota| self.total[dimension] > quota)
     }
 
     pub fn inside(&self) -> bool {
-        self.own.dimensions().all(|dimension| !self.exceeds(dimension))
-            && self.own.dimensions().any(|dimension| self.quota(dimension).is_some_and(|quota| quota > 0))
+        self.own
+            .dimensions()
+            .all(|dimension| !self.exceeds(dimension))
+            && self
+                .own
+                .dimensions()
+                .any(|dimension| self.quota(dimension).is_some_and(|quota| quota > 0))
     }
 
     /// For work that is not inside its quota: whether it borrows a resource of this dimension, or of none. With
     /// `wholly`, its project must have all of its quota without it.
     pub fn borrows(&self, dimension: Option<Dimension>, wholly: bool) -> bool {
-        let reaches = |one| !wholly || self.quota(one).is_some_and(|quota| self.total[one] - self.own[one] >= quota);
+        let reaches = |one| {
+            !wholly
+                || self
+                    .quota(one)
+                    .is_some_and(|quota| self.total[one] - self.own[one] >= quota)
+        };
         let by_memory = !self.exceeds(Dimension::Gpus) && self.exceeds(Dimension::GpuMemory);
-        let dimension =
-            dimension.map(|one| if one == Dimension::Gpus && by_memory { Dimension::GpuMemory } else { one });
+        let dimension = dimension.map(|one| {
+            if one == Dimension::Gpus && by_memory {
+                Dimension::GpuMemory
+            } else {
+                one
+            }
+        });
         match dimension.filter(|one| self.quota(*one).is_some()) {
             Some(rationed) => self.exceeds(rationed) && reaches(rationed),
             None => {
@@ -80,21 +96,45 @@ impl Engine {
         let account = &self.accounts[work.account];
         let (smallest_card, largest_card) = self.card_sizes(work);
         share[Dimension::GpuMemory] = times(share.gpus(), smallest_card);
-        let counted = work.run().is_some() || self.replicas_of(work).is_some_and(|replicas| replicas.staying > 0);
+        let counted = work.run().is_some()
+            || self
+                .replicas_of(work)
+                .is_some_and(|replicas| replicas.staying > 0);
         share[Dimension::Workloads] = (!counted).into();
 
-        let covered = self.reserved_for(work).min(account.reserved_unused()).min(share.gpus());
+        let covered = self
+            .reserved_for(work)
+            .min(account.reserved_unused())
+            .min(share.gpus());
         let reserved = covered > 0 && covered == share.gpus();
         let added = share - Share::only(Dimension::Gpus, covered);
         // Once room is being freed for it, work that cannot be stopped fills the quota first, as it will when it runs.
         let is_settled = !work.preemptible() && work.hold(HoldKind::Freeing).is_some();
-        let rank = if is_settled { FIRST } else { work.priority().into() };
-        let usage = Usage { account, own: &share, total: account.usage(rank) + added };
+        let rank = if is_settled {
+            FIRST
+        } else {
+            work.priority().into()
+        };
+        let usage = Usage {
+            account,
+            own: &share,
+            total: account.usage(rank) + added,
+        };
         let displaces = account.displaced_by(share, work.priority());
-        let mut claim = Claim { share, inside: usage.inside(), displaces, reserved, ..Claim::default() };
+        let mut claim = Claim {
+            share,
+            inside: usage.inside(),
+            displaces,
+            reserved,
+            ..Claim::default()
+        };
 
         // What the rest of its reservation may come to use does not keep it out of that reservation.
-        let total = if reserved { account.staying() + share } else { account.usage(i64::MIN) + added };
+        let total = if reserved {
+            account.staying() + share
+        } else {
+            account.usage(i64::MIN) + added
+        };
         let [going, stuck] = self.going_beside(work);
         for (dimension, limit) in self.limits_on(work, &share) {
             claim.over_limit[dimension] = (total[dimension] + stuck[dimension] - limit).max(0);
@@ -103,33 +143,61 @@ impl Engine {
                 let (wanted, limit) = (narrow(share[dimension].max(1)), narrow(limit));
                 let rolls = counted
                     && dimension != Dimension::Workloads
-                    && work.spec.replica_of.as_ref().is_some_and(|service| service.scalable);
+                    && work
+                        .spec
+                        .replica_of
+                        .as_ref()
+                        .is_some_and(|service| service.scalable);
                 claim.bound = Some(match rolls {
-                    true => Bound::Rollout { dimension, wanted, limit },
-                    false => Bound::Limit { dimension, wanted, limit },
+                    true => Bound::Rollout {
+                        dimension,
+                        wanted,
+                        limit,
+                    },
+                    false => Bound::Limit {
+                        dimension,
+                        wanted,
+                        limit,
+                    },
                 });
             }
         }
         if claim.bound.is_some() {
             let lower = account.staying() - account.staying_from(work.priority().into());
-            claim.hopeless = claim.over_limit.dimensions().any(|one| claim.over_limit[one] > lower[one]);
+            claim.hopeless = claim
+                .over_limit
+                .dimensions()
+                .any(|one| claim.over_limit[one] > lower[one]);
         }
 
         let must_be_inside = !work.preemptible() && !reserved && !work.spec.guest;
-        let spare = |ceiling: Option<Amount>, used: Share| Some(ceiling? - used[Dimension::GpuMemory]);
+        let spare =
+            |ceiling: Option<Amount>, used: Share| Some(ceiling? - used[Dimension::GpuMemory]);
         let memory = Dimension::GpuMemory as usize;
-        let card = |spare: Option<Amount>| Some(smallest_card + spare?.max(0).checked_div(share.gpus())?);
+        let card =
+            |spare: Option<Amount>| Some(smallest_card + spare?.max(0).checked_div(share.gpus())?);
         let inside = card(spare(account.quota[memory], usage.total));
-        let allowed = [card(spare(account.limit[memory], total + account.going)), inside.filter(|_| must_be_inside)];
+        let allowed = [
+            card(spare(account.limit[memory], total + account.going)),
+            inside.filter(|_| must_be_inside),
+        ];
         claim.largest_card = allowed.into_iter().flatten().min();
-        let could_get = claim.largest_card.map_or(largest_card, |allowed| allowed.min(largest_card));
+        let could_get = claim
+            .largest_card
+            .map_or(largest_card, |allowed| allowed.min(largest_card));
         claim.largest_inside = inside.filter(|inside| claim.inside && *inside < could_get);
 
         if must_be_inside && !claim.inside && !claim.hopeless {
-            let over = share.dimensions().find(|dimension| usage.exceeds(*dimension));
+            let over = share
+                .dimensions()
+                .find(|dimension| usage.exceeds(*dimension));
             let dimension = over.or(share.dimensions().next()).unwrap_or(Dimension::Cpu);
             let quota = narrow(usage.quota(dimension).unwrap_or(0));
-            claim.bound = Some(Bound::Quota { dimension, wanted: narrow(share[dimension]), quota });
+            claim.bound = Some(Bound::Quota {
+                dimension,
+                wanted: narrow(share[dimension]),
+                quota,
+            });
             claim.hopeless = true;
         }
         if let Some(bound) = self.spent_budget(work, now).filter(|_| share.gpus() > 0) {
@@ -143,17 +211,27 @@ impl Engine {
     }
 
     /// Its project's limits that taking `share` could pass. A service that only holds room has yet to start.
-    pub(crate) fn limits_on(&self, work: &Work, share: &Share) -> impl Iterator<Item = (Dimension, Amount)> + use<> {
+    pub(crate) fn limits_on(
+        &self,
+        work: &Work,
+        share: &Share,
+    ) -> impl Iterator<Item = (Dimension, Amount)> + use<> {
         let (limit, mut share) = (self.accounts[work.account].limit, *share);
-        share[Dimension::Workloads] += Amount::from(self.replicas_of(work).is_some_and(|all| all.running == 0));
-        let asked = Dimension::ALL.into_iter().filter(move |dimension| share[*dimension] > 0);
+        share[Dimension::Workloads] +=
+            Amount::from(self.replicas_of(work).is_some_and(|all| all.running == 0));
+        let asked = Dimension::ALL
+            .into_iter()
+            .filter(move |dimension| share[*dimension] > 0);
         asked.filter_map(move |dimension| Some((dimension, limit[dimension as usize]?)))
     }
 
     /// What is going in its project, and what is stuck, less its own service's place among the workloads.
     pub(crate) fn going_beside(&self, work: &Work) -> [Share; 2] {
         let account = &self.accounts[work.account];
-        let [_, going, stuck] = self.replicas_of(work).map(Replicas::workloads).unwrap_or_default();
+        let [_, going, stuck] = self
+            .replicas_of(work)
+            .map(Replicas::workloads)
+            .unwrap_or_default();
         [account.going - going, account.stuck - stuck]
     }
 
@@ -165,7 +243,8 @@ impl Engine {
         let preferences = self.forms.preferences(&work.form);
         let usable = self.nodes.card_sizes.iter().filter(|(res, product, _)| {
             work.form.sets.iter().any(|set| set.requested(*res) > 0)
-                && (work.form.models.is_empty() || product.is_some_and(|product| preferences[product].is_some()))
+                && (work.form.models.is_empty()
+                    || product.is_some_and(|product| preferences[product].is_some()))
         });
         let sizes = usable.map(|(.., bytes)| *bytes);
         (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0))
@@ -178,7 +257,16 @@ impl Engine {
             return self.claim(work, now).inside;
         }
         let account = &self.accounts[work.account];
-        let missing = if entry.stay.counts() { Share::default() } else { entry.share };
-        Usage { account, own: &entry.share, total: account.usage(entry.rank) + missing }.inside()
+        let missing = if entry.stay.counts() {
+            Share::default()
+        } else {
+            entry.share
+        };
+        Usage {
+            account,
+            own: &entry.share,
+            total: account.usage(entry.rank) + missing,
+        }
+        .inside()
     }
 }

@@ -14,22 +14,37 @@ impl Engine {
     /// Gives named nodes to the first waiter that has waited long and would fit once current Jobs end. A hold that
     /// has reached its deadline is planned again, and stays where it is only if those nodes are still the emptiest.
     pub(crate) fn hold_for_starving(&mut self, now: Time) {
-        let timed = self.timers.get(&Timer::Starvation).is_some_and(|at| at <= now);
+        let timed = self
+            .timers
+            .get(&Timer::Starvation)
+            .is_some_and(|at| at <= now);
         if !std::mem::take(&mut self.due.starvation) && !timed {
             return;
         }
         self.timers.set(Timer::Starvation, None);
-        let hold = self.starving.and_then(|holder| self.works[holder].standing.hold.as_ref());
-        let Some(after) = self.settings.hold_after.filter(|_| hold.is_none_or(|hold| hold.deadline <= now)) else {
+        let hold = self
+            .starving
+            .and_then(|holder| self.works[holder].standing.hold.as_ref());
+        let Some(after) = self
+            .settings
+            .hold_after
+            .filter(|_| hold.is_none_or(|hold| hold.deadline <= now))
+        else {
             return;
         };
         let chosen = self.first_starving(after, now);
-        if let Some(holder) = self.starving.filter(|holder| chosen.as_ref().is_none_or(|(index, _)| index != holder)) {
+        if let Some(holder) = self
+            .starving
+            .filter(|holder| chosen.as_ref().is_none_or(|(index, _)| index != holder))
+        {
             self.drop_hold(holder, Outcome::RoomLost, now);
         }
         if let Some((index, seats)) = chosen {
-            let hold =
-                Hold { slots: self.slots(&seats), kind: HoldKind::Starving, deadline: now + after.max(Span::secs(1)) };
+            let hold = Hold {
+                slots: self.slots(&seats),
+                kind: HoldKind::Starving,
+                deadline: now + after.max(Span::secs(1)),
+            };
             self.edit(index, now, |standing| standing.hold = Some(hold));
         }
         self.advance(now);
@@ -45,16 +60,40 @@ impl Engine {
                 continue;
             }
             let waited = |index: &usize| self.waited(*index, now);
-            let Some(eldest) = line.eldest().filter(|work| self.entries[*work].stay != Stay::Freeing) else { continue };
-            if line.is_wary() && self.headroom_for(eldest, &self.claim(&self.works[eldest], now), now).is_some() {
+            let Some(eldest) = line
+                .eldest()
+                .filter(|work| self.entries[*work].stay != Stay::Freeing)
+            else {
+                continue;
+            };
+            if line.is_wary()
+                && self
+                    .headroom_for(eldest, &self.claim(&self.works[eldest], now), now)
+                    .is_some()
+            {
                 continue;
             }
-            match line.head().into_iter().chain([eldest]).find(|work| waited(work) >= after) {
+            match line
+                .head()
+                .into_iter()
+                .chain([eldest])
+                .find(|work| waited(work) >= after)
+            {
                 Some(index) if !self.works[index].spec.guest => {
                     let claim = self.claim(&self.works[index], now);
-                    starving.extend(claim.bound.is_none().then(|| (self.place_in_line(index, &claim), index)));
+                    starving.extend(
+                        claim
+                            .bound
+                            .is_none()
+                            .then(|| (self.place_in_line(index, &claim), index)),
+                    );
                 }
-                None if !line.blocked => next = next.into_iter().chain([now + (after - waited(&eldest))]).min(),
+                None if !line.blocked => {
+                    next = next
+                        .into_iter()
+                        .chain([now + (after - waited(&eldest))])
+                        .min()
+                }
                 _ => {}
             }
         }
@@ -69,7 +108,10 @@ impl Engine {
             }
             let want = self.want(*index, self.claim(work, now), now);
             let seats = self.place(&want, &Outlook::at(Horizon::JobsEnded));
-            hopeless.extend((seats.is_none() && plain && want.claim.largest_card.is_none()).then_some(work.form.id));
+            hopeless.extend(
+                (seats.is_none() && plain && want.claim.largest_card.is_none())
+                    .then_some(work.form.id),
+            );
             Some((*index, seats?))
         });
         self.lines.some_starve_in_vain = chosen.is_none() && !starving.is_empty();
@@ -84,7 +126,12 @@ impl Engine {
             && self.has_room(&want, &self.entries[index].seats, Horizon::JobsEnded);
         if !stands {
             self.drop_hold(index, Outcome::RoomLost, now);
-        } else if self.works[index].standing.hold.as_ref().is_some_and(|hold| hold.deadline <= now) {
+        } else if self.works[index]
+            .standing
+            .hold
+            .as_ref()
+            .is_some_and(|hold| hold.deadline <= now)
+        {
             self.due.starvation = true;
         }
     }
@@ -94,31 +141,53 @@ impl Engine {
         let Some(holder) = self.starving else { return };
         let claim = self.claim(&self.works[holder], now);
         let standing = (holder, claim.inside, claim.reserved);
-        if self.lines.holder.replace(standing).is_some_and(|known| known.0 == holder && known != standing) {
-            self.entries[holder].seats.iter().for_each(|seat| self.changes.push(Change::Node(seat.node)));
+        if self
+            .lines
+            .holder
+            .replace(standing)
+            .is_some_and(|known| known.0 == holder && known != standing)
+        {
+            self.entries[holder]
+                .seats
+                .iter()
+                .for_each(|seat| self.changes.push(Change::Node(seat.node)));
             self.changes.freed = true;
         }
     }
 
     /// Only work ahead of the holder in line, or work that it may stop, starts in held room.
     pub(crate) fn yields_to_starving(&self, index: usize, claim: &Claim, now: Time) -> bool {
-        let Some(holder) = self.starving.filter(|holder| *holder != index) else { return false };
+        let Some(holder) = self.starving.filter(|holder| *holder != index) else {
+            return false;
+        };
         let (work, held) = (&self.works[index], self.claim(&self.works[holder], now));
         if self.place_in_line(index, claim) < self.place_in_line(holder, &held) {
             return false;
         }
         let account = &self.accounts[work.account];
-        let unprotected = account.spec.as_ref().is_some_and(|project| project.protection == Default::default());
+        let unprotected = account
+            .spec
+            .as_ref()
+            .is_some_and(|project| project.protection == Default::default());
         let lower = work.priority() < self.works[holder].priority();
         let borrows = || {
-            let usage =
-                Usage { account, own: &claim.share, total: account.usage(work.priority().into()) + claim.share };
-            !claim.inside && (held.inside || lower) && usage.borrows(Some(Dimension::Gpus), !held.inside)
+            let usage = Usage {
+                account,
+                own: &claim.share,
+                total: account.usage(work.priority().into()) + claim.share,
+            };
+            !claim.inside
+                && (held.inside || lower)
+                && usage.borrows(Some(Dimension::Gpus), !held.inside)
         };
         // A holder that its project's limit keeps back would lose its hold.
         let both = account.usage(i64::MIN) + held.share + claim.share;
-        let under_limit =
-            || both.0.iter().zip(account.limit).all(|(used, limit)| limit.is_none_or(|most| *used <= most));
+        let under_limit = || {
+            both.0
+                .iter()
+                .zip(account.limit)
+                .all(|(used, limit)| limit.is_none_or(|most| *used <= most))
+        };
         let may_stop = self.settings.victims == VictimRule::LeastCost
             && self.is_armed(holder, &held)
             && work.preemptible()

@@ -64,12 +64,24 @@ impl FieldChange {
         if before == after {
             return Vec::new();
         }
-        if ![before, after].iter().all(|value| value.is_object() || value.is_null()) {
-            return vec![Self { field: field.into(), before: before.clone(), after: after.clone() }];
+        if ![before, after]
+            .iter()
+            .all(|value| value.is_object() || value.is_null())
+        {
+            return vec![Self {
+                field: field.into(),
+                before: before.clone(),
+                after: after.clone(),
+            }];
         }
-        let keys: BTreeSet<&String> =
-            [before, after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys()).collect();
-        keys.into_iter().flat_map(|key| Self::between(&format!("{field}.{key}"), &before[key], &after[key])).collect()
+        let keys: BTreeSet<&String> = [before, after]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|fields| fields.keys())
+            .collect();
+        keys.into_iter()
+            .flat_map(|key| Self::between(&format!("{field}.{key}"), &before[key], &after[key]))
+            .collect()
     }
 }
 
@@ -88,7 +100,12 @@ impl AuditEntry {
     pub fn detail(&self) -> String {
         match (&self.workload, &self.risk) {
             (Some(workload), Some(risk)) => format!("lets {workload} in; accepted risk: {risk}"),
-            _ => self.changes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+            _ => self
+                .changes
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("; "),
         }
     }
 }
@@ -133,12 +150,21 @@ const SEARCH: &str = "
     ORDER BY happened DESC, id DESC LIMIT $10";
 
 impl History {
-    pub async fn audit(&self, filter: &AuditFilter, limit: usize) -> Result<Found<AuditEntry>, Error> {
+    pub async fn audit(
+        &self,
+        filter: &AuditFilter,
+        limit: usize,
+    ) -> Result<Found<AuditEntry>, Error> {
         let rows: Vec<String> = sqlx::query_scalar(SEARCH)
             .bind(filter.since.map_or(i64::MIN, |since| since.0))
             .bind(filter.until.map_or(i64::MAX, |until| until.0))
             .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.at))
-            .bind(filter.after.as_ref().map_or_else(String::new, |after| text(&after.id)))
+            .bind(
+                filter
+                    .after
+                    .as_ref()
+                    .map_or_else(String::new, |after| text(&after.id)),
+            )
             .bind(filter.user.as_deref().map(text))
             .bind(filter.action.map(|action| action.to_string()))
             .bind(filter.kind.as_deref().map(text))
@@ -147,7 +173,12 @@ impl History {
             .bind(rows_to_fetch(limit))
             .fetch_all(self.pool().await?)
             .await?;
-        let entries: Vec<AuditEntry> = rows.iter().map(|row| from_json(row)).collect::<Result<_, _>>()?;
-        Ok(Found::page(entries, limit, |entry| Cursor::new(entry.at.0, &entry.id)))
+        let entries: Vec<AuditEntry> = rows
+            .iter()
+            .map(|row| from_json(row))
+            .collect::<Result<_, _>>()?;
+        Ok(Found::page(entries, limit, |entry| {
+            Cursor::new(entry.at.0, &entry.id)
+        }))
     }
 }

@@ -19,7 +19,12 @@ pub struct ClosedGpus {
     pub gpus: u64,
 }
 
-pub async fn insert(connection: &mut AnyConnection, closure: Closure, since: Time, gpus: u64) -> sqlx::Result<()> {
+pub async fn insert(
+    connection: &mut AnyConnection,
+    closure: Closure,
+    since: Time,
+    gpus: u64,
+) -> sqlx::Result<()> {
     sqlx::query(
         "INSERT INTO closed_gpus (closure, since, gpus) VALUES ($1, $2, $3)
          ON CONFLICT (closure, since) DO UPDATE SET gpus = excluded.gpus",
@@ -41,20 +46,33 @@ const CHANGES: &str = "
 
 impl History {
     /// A cause for which no card was closed in the period is left out.
-    pub(crate) async fn closed_gpus(&self, since: Time, until: Time) -> Result<Vec<ClosedGpus>, Error> {
+    pub(crate) async fn closed_gpus(
+        &self,
+        since: Time,
+        until: Time,
+    ) -> Result<Vec<ClosedGpus>, Error> {
         let mut closed = Vec::new();
         for &cause in Closure::ALL {
-            let query = sqlx::query_as::<_, (i64, i64)>(CHANGES).bind(cause.name()).bind(since.0).bind(until.0);
+            let query = sqlx::query_as::<_, (i64, i64)>(CHANGES)
+                .bind(cause.name())
+                .bind(since.0)
+                .bind(until.0);
             let changes = query.fetch_all(self.pool().await?).await?;
             let mut time = Cost::ZERO;
             for (index, (from, gpus)) in changes.iter().enumerate() {
-                let to = changes.get(index + 1).map_or(until, |(next, _)| Time(*next));
+                let to = changes
+                    .get(index + 1)
+                    .map_or(until, |(next, _)| Time(*next));
                 let lasted = to - Time(*from).max(since).min(to);
                 time = time + Cost::of(gpus.unsigned_abs().saturating_mul(1000), lasted);
             }
             if changes.iter().any(|(_, gpus)| *gpus > 0) {
                 let gpus = changes.last().map_or(0, |(_, gpus)| gpus.unsigned_abs());
-                closed.push(ClosedGpus { cause, gpu_seconds: time.gpu_seconds(), gpus });
+                closed.push(ClosedGpus {
+                    cause,
+                    gpu_seconds: time.gpu_seconds(),
+                    gpus,
+                });
             }
         }
         Ok(closed)

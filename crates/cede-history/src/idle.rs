@@ -58,18 +58,33 @@ type Row = (String, i64, i64, String, i64, Option<i64>);
 
 fn spell((workload, since, until, project, gpus, would_stop): Row) -> IdleSpell {
     let (workload, gpus) = (workload.as_str().into(), gpus.unsigned_abs());
-    IdleSpell { workload, project, gpus, since: Time(since), until: Time(until), would_stop: would_stop.map(Time) }
+    IdleSpell {
+        workload,
+        project,
+        gpus,
+        since: Time(since),
+        until: Time(until),
+        would_stop: would_stop.map(Time),
+    }
 }
 
 impl IdleWorkload {
     fn count(&mut self, spell: IdleSpell, since: Time, until: Time) {
         self.would_stop = self.would_stop.into_iter().chain(spell.would_stop).min();
         let (since, until) = (spell.since.max(since), spell.until.min(until));
-        let inside = IdleSpell { since, until, would_stop: spell.would_stop.map(|at| at.max(since)), ..spell };
+        let inside = IdleSpell {
+            since,
+            until,
+            would_stop: spell.would_stop.map(|at| at.max(since)),
+            ..spell
+        };
         self.spells += 1;
-        self.idle_gpu_seconds = self.idle_gpu_seconds.saturating_add(inside.idle().gpu_seconds());
-        self.would_return_gpu_seconds =
-            self.would_return_gpu_seconds.saturating_add(inside.would_return().gpu_seconds());
+        self.idle_gpu_seconds = self
+            .idle_gpu_seconds
+            .saturating_add(inside.idle().gpu_seconds());
+        self.would_return_gpu_seconds = self
+            .would_return_gpu_seconds
+            .saturating_add(inside.would_return().gpu_seconds());
     }
 }
 
@@ -84,27 +99,44 @@ impl History {
     ) -> Result<IdleReport, Error> {
         let query = "SELECT workload, began, ended, project, gpus, would_stop FROM idle_spells
                      WHERE ended > $1 AND began < $2";
-        let rows: Vec<Row> = sqlx::query_as(query).bind(since.0).bind(until.0).fetch_all(self.pool().await?).await?;
+        let rows: Vec<Row> = sqlx::query_as(query)
+            .bind(since.0)
+            .bind(until.0)
+            .fetch_all(self.pool().await?)
+            .await?;
         // A spell that has just ended is in both, and its stored form stands.
-        let spells: BTreeMap<(WorkloadId, Time), (IdleSpell, bool)> = (ongoing.into_iter().map(|spell| (spell, true)))
-            .chain(rows.into_iter().map(|row| (spell(row), false)))
-            .filter(|(spell, _)| scope.includes(&spell.project) && spell.until > since && spell.since < until)
-            .map(|(spell, goes_on)| ((spell.workload.clone(), spell.since), (spell, goes_on)))
-            .collect();
+        let spells: BTreeMap<(WorkloadId, Time), (IdleSpell, bool)> =
+            (ongoing.into_iter().map(|spell| (spell, true)))
+                .chain(rows.into_iter().map(|row| (spell(row), false)))
+                .filter(|(spell, _)| {
+                    scope.includes(&spell.project) && spell.until > since && spell.since < until
+                })
+                .map(|(spell, goes_on)| ((spell.workload.clone(), spell.since), (spell, goes_on)))
+                .collect();
         let mut by_workload = BTreeMap::new();
         for (spell, goes_on) in spells.into_values() {
             let (workload, project) = (spell.workload.whole(), spell.project.clone());
-            let row =
-                by_workload.entry(workload.clone()).or_insert(IdleWorkload { workload, project, ..Default::default() });
+            let row = by_workload.entry(workload.clone()).or_insert(IdleWorkload {
+                workload,
+                project,
+                ..Default::default()
+            });
             row.idle_now |= goes_on;
             row.count(spell, since, until);
         }
         let mut workloads: Vec<IdleWorkload> = by_workload.into_values().collect();
-        let total = |of: fn(&IdleWorkload) -> u64| workloads.iter().map(of).fold(0, u64::saturating_add);
+        let total =
+            |of: fn(&IdleWorkload) -> u64| workloads.iter().map(of).fold(0, u64::saturating_add);
         let idle_gpu_seconds = total(|row| row.idle_gpu_seconds);
         let would_return_gpu_seconds = total(|row| row.would_return_gpu_seconds);
         workloads.sort_by_key(|row| Reverse(row.idle_gpu_seconds));
         workloads.truncate(MOST_WORKLOADS);
-        Ok(IdleReport { since, until, idle_gpu_seconds, would_return_gpu_seconds, workloads })
+        Ok(IdleReport {
+            since,
+            until,
+            idle_gpu_seconds,
+            would_return_gpu_seconds,
+            workloads,
+        })
     }
 }

@@ -88,14 +88,16 @@ impl fmt::Display for JobEnding {
 pub async fn insert(connection: &mut AnyConnection, ended: &EndedJob) -> sqlx::Result<()> {
     let job = &ended.job;
     note_project(connection, &job.project).await?;
-    sqlx::query("INSERT INTO jobs (id, ended, project, job) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING")
-        .bind(text(&format!("{}.{}", job.submit_time.0, job.name)))
-        .bind(job.ended.0)
-        .bind(text(&job.project))
-        .bind(json(ended)?)
-        .execute(connection)
-        .await
-        .map(drop)
+    sqlx::query(
+        "INSERT INTO jobs (id, ended, project, job) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+    )
+    .bind(text(&format!("{}.{}", job.submit_time.0, job.name)))
+    .bind(job.ended.0)
+    .bind(text(&job.project))
+    .bind(json(ended)?)
+    .execute(connection)
+    .await
+    .map(drop)
 }
 
 impl History {
@@ -118,9 +120,19 @@ impl History {
             .bind(after.map_or(i64::MAX, |after| after.at))
             .bind(after.map_or_else(String::new, |after| text(&after.id)))
             .bind(rows_to_fetch(limit));
-        let rows = scope.parameters().fold(query, |query, project| query.bind(project)).fetch_all(self.pool().await?);
+        let rows = scope
+            .parameters()
+            .fold(query, |query, project| query.bind(project))
+            .fetch_all(self.pool().await?);
         let page = Found::page(rows.await?, limit, |(at, id, _)| Cursor::new(*at, id));
-        let items = page.items.iter().map(|(.., job)| from_json(job)).collect::<Result<_, _>>()?;
-        Ok(Found { items, next: page.next })
+        let items = page
+            .items
+            .iter()
+            .map(|(.., job)| from_json(job))
+            .collect::<Result<_, _>>()?;
+        Ok(Found {
+            items,
+            next: page.next,
+        })
     }
 }

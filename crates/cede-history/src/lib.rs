@@ -20,7 +20,9 @@ pub use closures::ClosedGpus;
 pub use idle::{IdleReport, IdleWorkload};
 pub use jobs::{EndedJob, JobEnding, PastJob};
 pub use page::{Cursor, Found};
-pub use preemptions::{Filter, Moment, NEVER_RESUMED, Note, ProjectReport, Record, Report, VictimRecord};
+pub use preemptions::{
+    Filter, Moment, NEVER_RESUMED, Note, ProjectReport, Record, Report, VictimRecord,
+};
 pub use report::FullReport;
 pub use scope::Scope;
 pub use store::{Error, History, Memo};

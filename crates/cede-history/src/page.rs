@@ -47,6 +47,9 @@ impl<T> Found<T> {
     pub(crate) fn page(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         let more = items.len() > limit;
         items.truncate(limit);
-        Self { next: items.last().filter(|_| more).map(cursor), items }
+        Self {
+            next: items.last().filter(|_| more).map(cursor),
+            items,
+        }
     }
 }

@@ -23,11 +23,20 @@ pub struct FullReport {
 
 impl History {
     /// From `since` up to but not including `until`. Nodes that are closed count only until `now`.
-    pub async fn full_report(&self, since: Time, until: Time, now: Time, scope: &Scope) -> Result<FullReport, Error> {
+    pub async fn full_report(
+        &self,
+        since: Time,
+        until: Time,
+        now: Time,
+        scope: &Scope,
+    ) -> Result<FullReport, Error> {
         // Totals of the cluster are for those who belong to some project.
         let is_stranger = matches!(scope, Scope::Projects(projects) if projects.is_empty());
-        let closed =
-            if is_stranger || since > now { Vec::new() } else { self.closed_gpus(since, until.min(now)).await? };
+        let closed = if is_stranger || since > now {
+            Vec::new()
+        } else {
+            self.closed_gpus(since, until.min(now)).await?
+        };
         Ok(FullReport {
             preemptions: self.report(since, until, scope).await?,
             withdrawals: self.withdrawals(since, until, scope).await?,

@@ -24,7 +24,9 @@ impl Scope {
 
     /// SQL that holds where `column` is in this scope, with [`Self::parameters`] bound after `others` others.
     pub(crate) fn condition(&self, column: &str, others: usize) -> String {
-        let places: Vec<String> = (1..=self.parameters().count()).map(|n| format!("${}", others + n)).collect();
+        let places: Vec<String> = (1..=self.parameters().count())
+            .map(|n| format!("${}", others + n))
+            .collect();
         match self {
             Self::All => "TRUE".into(),
             Self::Projects(_) if places.is_empty() => "FALSE".into(),

@@ -14,7 +14,9 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{AnyConnection, AnyPool, Executor, SqlSafeStr};
 use tokio::sync::OnceCell;
 
-use crate::{AuditEntry, EndedJob, JobEnding, audit, closures, idle, jobs, preemptions, usage, withdrawals};
+use crate::{
+    AuditEntry, EndedJob, JobEnding, audit, closures, idle, jobs, preemptions, usage, withdrawals,
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
@@ -32,15 +34,27 @@ impl Dialect {
             Self::Postgres => include_str!("../migrations/0004_append_only.postgres.sql"),
         };
         let migrations = [
-            ("preemptions", include_str!("../migrations/0001_preemptions.sql")),
+            (
+                "preemptions",
+                include_str!("../migrations/0001_preemptions.sql"),
+            ),
             ("usage", include_str!("../migrations/0002_usage.sql")),
             ("audit", include_str!("../migrations/0003_audit.sql")),
             ("append only", append_only),
             ("jobs", include_str!("../migrations/0005_jobs.sql")),
-            ("withdrawals", include_str!("../migrations/0006_withdrawals.sql")),
+            (
+                "withdrawals",
+                include_str!("../migrations/0006_withdrawals.sql"),
+            ),
         ];
         let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+            Migration::new(
+                version,
+                name.into(),
+                MigrationType::Simple,
+                sql.into_sql_str(),
+                false,
+            )
         };
         Migrator::with_migrations((1..).zip(migrations).map(migration).collect())
     }
@@ -57,16 +71,24 @@ impl Dialect {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot create the data directory {}", path.display())]
-    Directory { path: PathBuf, source: std::io::Error },
+    Directory {
+        path: PathBuf,
+        source: std::io::Error,
+    },
     /// It leaves the URL out, which may hold a password.
-    #[error("the database's URL is not understood; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE")]
+    #[error(
+        "the database's URL is not understood; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE"
+    )]
     Url,
     #[error(
         "{place} was written by a newer release of cede (schema {found}): run that release, or start an empty history"
     )]
     Newer { place: Arc<str>, found: i64 },
     #[error("cannot prepare {place}: {fault}")]
-    Unprepared { place: Arc<str>, fault: MigrateError },
+    Unprepared {
+        place: Arc<str>,
+        fault: MigrateError,
+    },
     #[error("{0}")]
     Database(sqlx::Error),
 }
@@ -122,18 +144,49 @@ pub struct History {
 impl History {
     /// Opens or creates the SQLite file `history.db` in `directory`.
     pub async fn open(directory: &Path) -> Result<Self, Error> {
-        let created = tokio::fs::create_dir_all(directory).await.and_then(|()| std::path::absolute(directory));
-        let path = created.map_err(|source| Error::Directory { path: directory.into(), source })?.join("history.db");
-        let escape = |byte: &u8| if *byte == b'/' { "/".to_owned() } else { format!("%{byte:02X}") };
-        let escaped: String = path.as_os_str().as_encoded_bytes().iter().map(escape).collect();
-        Self::start(Dialect::Sqlite, &format!("sqlite://{escaped}?mode=rwc"), path.display().to_string()).await
+        let created = tokio::fs::create_dir_all(directory)
+            .await
+            .and_then(|()| std::path::absolute(directory));
+        let path = created
+            .map_err(|source| Error::Directory {
+                path: directory.into(),
+                source,
+            })?
+            .join("history.db");
+        let escape = |byte: &u8| {
+            if *byte == b'/' {
+                "/".to_owned()
+            } else {
+                format!("%{byte:02X}")
+            }
+        };
+        let escaped: String = path
+            .as_os_str()
+            .as_encoded_bytes()
+            .iter()
+            .map(escape)
+            .collect();
+        Self::start(
+            Dialect::Sqlite,
+            &format!("sqlite://{escaped}?mode=rwc"),
+            path.display().to_string(),
+        )
+        .await
     }
 
     /// Uses the PostgreSQL database at `url`, which several replicas may share.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-        let options = url.parse::<PgConnectOptions>().ok().filter(|_| is_postgres).ok_or(Error::Url)?;
-        let place = format!("the database at {}:{}", options.get_host(), options.get_port());
+        let options = url
+            .parse::<PgConnectOptions>()
+            .ok()
+            .filter(|_| is_postgres)
+            .ok_or(Error::Url)?;
+        let place = format!(
+            "the database at {}:{}",
+            options.get_host(),
+            options.get_port()
+        );
         Self::start(Dialect::Postgres, url, place).await
     }
 
@@ -146,11 +199,18 @@ impl History {
                 Box::pin(async move { connection.execute(dialect.greeting()).await.map(drop) })
             })
             .connect_lazy_with(url.parse::<AnyConnectOptions>().map_err(|_| Error::Url)?);
-        let history = Self { place: place.into(), dialect, pool, migrated: Arc::default() };
+        let history = Self {
+            place: place.into(),
+            dialect,
+            pool,
+            migrated: Arc::default(),
+        };
         match history.pool().await {
             Ok(_) => {}
             Err(newer @ Error::Newer { .. }) => return Err(newer),
-            Err(fault) => tracing::warn!(%fault, "the history is unavailable; scheduling goes on without it"),
+            Err(fault) => {
+                tracing::warn!(%fault, "the history is unavailable; scheduling goes on without it")
+            }
         }
         Ok(history)
     }
@@ -159,12 +219,25 @@ impl History {
         let migrate = || async {
             // Detached, so that a migration that fails gives up its lock with its connection.
             let mut connection = self.pool.acquire().await?.detach();
-            self.dialect.migrator().run_direct(None, &mut connection, false).await
+            self.dialect
+                .migrator()
+                .run_direct(None, &mut connection, false)
+                .await
         };
-        self.migrated.get_or_try_init(migrate).await.map(|()| &self.pool).map_err(|fault| match fault {
-            MigrateError::VersionMissing(found) => Error::Newer { place: self.place.clone(), found },
-            fault => Error::Unprepared { place: self.place.clone(), fault },
-        })
+        self.migrated
+            .get_or_try_init(migrate)
+            .await
+            .map(|()| &self.pool)
+            .map_err(|fault| match fault {
+                MigrateError::VersionMissing(found) => Error::Newer {
+                    place: self.place.clone(),
+                    found,
+                },
+                fault => Error::Unprepared {
+                    place: self.place.clone(),
+                    fault,
+                },
+            })
     }
 
     /// Stores all of `memos` or none.
@@ -174,16 +247,34 @@ impl History {
         for memo in memos {
             match memo {
                 Memo::Step(entry) => steps.push(entry),
-                Memo::Usage { project, since, gpus } => usage::insert(&mut transaction, project, *since, *gpus).await?,
+                Memo::Usage {
+                    project,
+                    since,
+                    gpus,
+                } => usage::insert(&mut transaction, project, *since, *gpus).await?,
                 Memo::Idle(spell) => idle::insert(&mut transaction, spell).await?,
                 Memo::Job(job) => jobs::insert(&mut transaction, job).await?,
-                Memo::NeverResumed { preemption, victim, ended, ending } => {
-                    preemptions::unresumed::insert(&mut transaction, preemption, victim, *ended, *ending).await?;
+                Memo::NeverResumed {
+                    preemption,
+                    victim,
+                    ended,
+                    ending,
+                } => {
+                    preemptions::unresumed::insert(
+                        &mut transaction,
+                        preemption,
+                        victim,
+                        *ended,
+                        *ending,
+                    )
+                    .await?;
                 }
                 Memo::Withdrawn(run) => withdrawals::insert(&mut transaction, run).await?,
-                Memo::Closed { closure, since, gpus } => {
-                    closures::insert(&mut transaction, *closure, *since, *gpus).await?
-                }
+                Memo::Closed {
+                    closure,
+                    since,
+                    gpus,
+                } => closures::insert(&mut transaction, *closure, *since, *gpus).await?,
                 Memo::Audit(entry) => audit::insert(&mut transaction, entry).await?,
             }
         }
@@ -193,7 +284,11 @@ impl History {
 
     /// Every project that has a history, deleted ones included.
     pub async fn projects(&self) -> Result<BTreeSet<String>, Error> {
-        Ok(sqlx::query_scalar("SELECT name FROM projects").fetch_all(self.pool().await?).await?.into_iter().collect())
+        Ok(sqlx::query_scalar("SELECT name FROM projects")
+            .fetch_all(self.pool().await?)
+            .await?
+            .into_iter()
+            .collect())
     }
 }
 
@@ -203,7 +298,11 @@ pub async fn note_project(connection: &mut AnyConnection, project: &str) -> sqlx
         return Ok(());
     }
     let insert = sqlx::query("INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING");
-    insert.bind(text(project)).execute(connection).await.map(drop)
+    insert
+        .bind(text(project))
+        .execute(connection)
+        .await
+        .map(drop)
 }
 
 /// PostgreSQL refuses a NUL in text, and one refused fact would hold up all that follow it.

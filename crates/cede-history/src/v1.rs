@@ -23,7 +23,15 @@ impl From<Fact> for Memo {
     fn from(fact: Fact) -> Self {
         match fact {
             Fact::Step(entry) => Self::Step(entry),
-            Fact::Usage { project, since, gpus } => Self::Usage { project, since, gpus },
+            Fact::Usage {
+                project,
+                since,
+                gpus,
+            } => Self::Usage {
+                project,
+                since,
+                gpus,
+            },
             Fact::Idle(spell) => Self::Idle(spell),
             Fact::Job(job) => Self::Job(EndedJob::new(job, JobEnding::Unknown)),
             Fact::Audit(entry) => Self::Audit(entry),
@@ -34,7 +42,8 @@ impl From<Fact> for Memo {
 impl History {
     /// Stores all of `facts` or none.
     pub async fn append(&self, facts: &[Fact]) -> Result<(), Error> {
-        self.store(&facts.iter().cloned().map(Memo::from).collect::<Vec<_>>()).await
+        self.store(&facts.iter().cloned().map(Memo::from).collect::<Vec<_>>())
+            .await
     }
 
     /// Those of a page of [`Self::ended_jobs`] that ran on GPUs, without how they ended.
@@ -47,6 +56,11 @@ impl History {
     ) -> Result<Found<PastJob>, Error> {
         let Found { items, next } = self.ended_jobs(period, after, scope, limit).await?;
         let jobs = items.into_iter().map(|ended| ended.job);
-        Ok(Found { items: jobs.filter(|job| job.gpus > 0 && job.duration > 0.0).collect(), next })
+        Ok(Found {
+            items: jobs
+                .filter(|job| job.gpus > 0 && job.duration > 0.0)
+                .collect(),
+            next,
+        })
     }
 }

@@ -72,7 +72,12 @@ impl Tally {
             if scope.includes(&project) {
                 sum.nodes.sort();
                 sum.nodes.dedup();
-                rows.push(Withdrawals { project, cause, lost_gpu_seconds: cost.gpu_seconds(), ..sum });
+                rows.push(Withdrawals {
+                    project,
+                    cause,
+                    lost_gpu_seconds: cost.gpu_seconds(),
+                    ..sum
+                });
             }
         }
         rows
@@ -81,21 +86,46 @@ impl Tally {
 
 impl History {
     /// By project and cause, of the runs stopped from `since` up to but not including `until`.
-    pub(crate) async fn withdrawals(&self, since: Time, until: Time, scope: &Scope) -> Result<Vec<Withdrawals>, Error> {
-        let query = sqlx::query_as::<_, ByNode>(WITHDRAWN).bind(since.0).bind(until.0);
+    pub(crate) async fn withdrawals(
+        &self,
+        since: Time,
+        until: Time,
+        scope: &Scope,
+    ) -> Result<Vec<Withdrawals>, Error> {
+        let query = sqlx::query_as::<_, ByNode>(WITHDRAWN)
+            .bind(since.0)
+            .bind(until.0);
         let mut tally = Tally::default();
-        for (project, cause, node, stops, gpus, lost) in query.fetch_all(self.pool().await?).await? {
-            let nodes = if node.is_empty() { Vec::new() } else { vec![node] };
+        for (project, cause, node, stops, gpus, lost) in query.fetch_all(self.pool().await?).await?
+        {
+            let nodes = if node.is_empty() {
+                Vec::new()
+            } else {
+                vec![node]
+            };
             let (stops, gpus) = (stops.unsigned_abs(), gpus.unsigned_abs());
             tally.add(
-                Withdrawals { project, cause, stops, gpus, nodes, lost_gpu_seconds: 0 },
+                Withdrawals {
+                    project,
+                    cause,
+                    stops,
+                    gpus,
+                    nodes,
+                    lost_gpu_seconds: 0,
+                },
                 Cost(lost.unsigned_abs()),
             );
         }
         for stop in self.maintenance_stops(since, until).await? {
             let (project, cause) = (stop.project, "Maintenance".to_owned());
-            let more =
-                Withdrawals { project, cause, stops: 1, gpus: stop.gpus, nodes: stop.nodes, lost_gpu_seconds: 0 };
+            let more = Withdrawals {
+                project,
+                cause,
+                stops: 1,
+                gpus: stop.gpus,
+                nodes: stop.nodes,
+                lost_gpu_seconds: 0,
+            };
             tally.add(more, stop.lost);
         }
         Ok(tally.into_rows(scope))

@@ -16,7 +16,8 @@ pub const FIELD_MANAGER: &str = "cede";
 const DEADLINE: Duration = Duration::from_secs(20);
 const WHOLE: &str = "application/json";
 /// Saves both ends from encoding an object that cede is about to see on its watch anyway.
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -38,7 +39,10 @@ impl Failure {
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            kube::Error::Api(status) => Self::Refused {
+                code: status.code,
+                message: status.message,
+            },
             other => Self::Unanswered(root_cause(&other)),
         }
     }
@@ -64,38 +68,68 @@ pub struct Api {
 
 impl Api {
     pub const fn new(client: Client) -> Self {
-        Self { client, manager: FIELD_MANAGER, accepts: WHOLE, dry_run: false, term: None }
+        Self {
+            client,
+            manager: FIELD_MANAGER,
+            accepts: WHOLE,
+            dry_run: false,
+            term: None,
+        }
     }
 
     /// For the leader's writes, whose answers hold only metadata.
     pub fn during(&self, term: Term) -> Self {
-        Self { term: Some(term), accepts: METADATA_ONLY, ..self.clone() }
+        Self {
+            term: Some(term),
+            accepts: METADATA_ONLY,
+            ..self.clone()
+        }
     }
 
     pub fn with_whole_answers(&self) -> Self {
-        Self { accepts: WHOLE, ..self.clone() }
+        Self {
+            accepts: WHOLE,
+            ..self.clone()
+        }
     }
 
     pub fn as_manager(&self, manager: &'static str) -> Self {
-        Self { manager, ..self.clone() }
+        Self {
+            manager,
+            ..self.clone()
+        }
     }
 
     pub fn dry_run(&self, dry_run: bool) -> Self {
-        Self { dry_run, ..self.clone() }
+        Self {
+            dry_run,
+            ..self.clone()
+        }
     }
 
     pub async fn get(&self, path: &str) -> Answer {
-        self.send(Request::get(path).header(header::ACCEPT, WHOLE), Vec::new()).await
+        self.send(Request::get(path).header(header::ACCEPT, WHOLE), Vec::new())
+            .await
     }
 
     pub async fn find(&self, path: &str) -> Result<Option<Value>, Failure> {
-        self.get(path).await.map(Some).or_else(|failure| if failure.code() == 404 { Ok(None) } else { Err(failure) })
+        self.get(path).await.map(Some).or_else(|failure| {
+            if failure.code() == 404 {
+                Ok(None)
+            } else {
+                Err(failure)
+            }
+        })
     }
 
     /// A collection's objects. A kind that the cluster does not serve has none.
     pub async fn list(&self, path: &str) -> Result<Vec<Value>, Failure> {
         let mut list = self.find(path).await?.unwrap_or_default();
-        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+        Ok(list
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .map(std::mem::take)
+            .unwrap_or_default())
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> Answer {
@@ -107,21 +141,43 @@ impl Api {
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Answer {
-        self.write(Method::PATCH, path, "", "application/merge-patch+json", patch).await
+        self.write(
+            Method::PATCH,
+            path,
+            "",
+            "application/merge-patch+json",
+            patch,
+        )
+        .await
     }
 
     /// A strategic merge patch, which can change one entry of a list. Built-in kinds only.
     pub async fn merge_by_keys(&self, path: &str, patch: &Value) -> Answer {
-        self.write(Method::PATCH, path, "", "application/strategic-merge-patch+json", patch).await
+        self.write(
+            Method::PATCH,
+            path,
+            "",
+            "application/strategic-merge-patch+json",
+            patch,
+        )
+        .await
     }
 
     pub async fn apply(&self, path: &str, object: &Value) -> Answer {
-        self.write(Method::PATCH, path, "&force=true", "application/apply-patch+yaml", object).await
+        self.write(
+            Method::PATCH,
+            path,
+            "&force=true",
+            "application/apply-patch+yaml",
+            object,
+        )
+        .await
     }
 
     /// One that is gone already is no failure.
     pub async fn delete(&self, path: &str, preconditions: Value) -> Result<(), Failure> {
-        self.delete_with(path, &json!({"preconditions": preconditions})).await
+        self.delete_with(path, &json!({"preconditions": preconditions}))
+            .await
     }
 
     /// The same, with any of the fields of DeleteOptions.
@@ -130,15 +186,32 @@ impl Api {
         (options["apiVersion"], options["kind"]) = (json!("v1"), json!("DeleteOptions"));
         let request = Request::delete(path).header(header::CONTENT_TYPE, WHOLE);
         let answer = self.send(request, options.to_string().into()).await;
-        answer.map(drop).or_else(|failure| if failure.code() == 404 { Ok(()) } else { Err(failure) })
+        answer.map(drop).or_else(|failure| {
+            if failure.code() == 404 {
+                Ok(())
+            } else {
+                Err(failure)
+            }
+        })
     }
 
-    async fn write(&self, method: Method, path: &str, more: &str, format: &str, body: &Value) -> Answer {
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        more: &str,
+        format: &str,
+        body: &Value,
+    ) -> Answer {
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
-        let request =
-            Request::builder().method(method).uri(format!("{path}?fieldManager={}{more}{dry_run}", self.manager));
+        let request = Request::builder().method(method).uri(format!(
+            "{path}?fieldManager={}{more}{dry_run}",
+            self.manager
+        ));
         self.send(
-            request.header(header::CONTENT_TYPE, format).header(header::ACCEPT, self.accepts),
+            request
+                .header(header::CONTENT_TYPE, format)
+                .header(header::ACCEPT, self.accepts),
             body.to_string().into(),
         )
         .await
@@ -148,7 +221,9 @@ impl Api {
         if self.term.as_ref().is_some_and(|term| !term.holds()) {
             return Err(Failure::Unanswered("this replica no longer leads".into()));
         }
-        let request = request.body(body).map_err(|error| Failure::Unanswered(error.to_string()))?;
+        let request = request
+            .body(body)
+            .map_err(|error| Failure::Unanswered(error.to_string()))?;
         match tokio::time::timeout(DEADLINE, self.client.request::<Received>(request)).await {
             Ok(answer) => Ok(answer?.into_value()),
             Err(_) => Err(Failure::Unanswered(format!("no answer in {DEADLINE:?}"))),

@@ -26,32 +26,66 @@ impl Connection {
         let mut config = configuration().await?;
         // A refused eviction is a 429 too, and a write that is sent again late may no longer be wanted.
         config.default_retry = false;
-        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let url = config
+            .cluster_url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned();
         let client = Client::try_from(config).map_err(|error| Error::NoKubeconfig(error.into()))?;
         let reviews = Api::<SelfSubjectReview>::all(client.clone());
         let (params, question) = (PostParams::default(), SelfSubjectReview::default());
-        let review = match tokio::time::timeout(FIRST_ANSWER, reviews.create(&params, &question)).await {
-            Ok(Ok(review)) => review,
-            Ok(Err(error @ kube::Error::Api(_))) => return Err(Error::request("sign cede in", error)),
-            Ok(Err(error)) => return Err(Error::NoCluster { url, why: root_cause(&error) }),
-            Err(_) => return Err(Error::NoCluster { url, why: format!("no answer in {FIRST_ANSWER:?}") }),
-        };
-        let user = review.status.and_then(|status| status.user_info?.username).unwrap_or_default();
-        Ok(Self { api: Requests::new(client), url, user })
+        let review =
+            match tokio::time::timeout(FIRST_ANSWER, reviews.create(&params, &question)).await {
+                Ok(Ok(review)) => review,
+                Ok(Err(error @ kube::Error::Api(_))) => {
+                    return Err(Error::request("sign cede in", error));
+                }
+                Ok(Err(error)) => {
+                    return Err(Error::NoCluster {
+                        url,
+                        why: root_cause(&error),
+                    });
+                }
+                Err(_) => {
+                    return Err(Error::NoCluster {
+                        url,
+                        why: format!("no answer in {FIRST_ANSWER:?}"),
+                    });
+                }
+            };
+        let user = review
+            .status
+            .and_then(|status| status.user_info?.username)
+            .unwrap_or_default();
+        Ok(Self {
+            api: Requests::new(client),
+            url,
+            user,
+        })
     }
 
     /// Reads cede's API through its webhook, as the kubeconfig's user. Returns the status and the body.
     pub async fn inquire(&self, path: &str) -> Result<(u16, String), Error> {
         let (kind, api) = (crate::kinds::Kind::own("Inquiry"), self.api.dry_run(true));
         let inquiry = serde_json::json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "inquiry"}, "spec": {"path": path}});
-        let answered = api.create(&kind.path("", ""), &inquiry).await.map_err(|failure| match failure.code() {
-            404 => Error::NotInstalled { missing: "CustomResourceDefinition inquiries.cede.dev".into() },
-            500 => Error::NotServing,
-            _ => Error::request("ask cede", failure),
-        })?;
-        let status =
-            answered["answer"]["status"].as_u64().and_then(|status| status.try_into().ok()).ok_or(Error::NotServing)?;
-        Ok((status, crate::json::text(&answered["answer"]["body"]).into()))
+        let answered = api
+            .create(&kind.path("", ""), &inquiry)
+            .await
+            .map_err(|failure| match failure.code() {
+                404 => Error::NotInstalled {
+                    missing: "CustomResourceDefinition inquiries.cede.dev".into(),
+                },
+                500 => Error::NotServing,
+                _ => Error::request("ask cede", failure),
+            })?;
+        let status = answered["answer"]["status"]
+            .as_u64()
+            .and_then(|status| status.try_into().ok())
+            .ok_or(Error::NotServing)?;
+        Ok((
+            status,
+            crate::json::text(&answered["answer"]["body"]).into(),
+        ))
     }
 }
 
@@ -59,7 +93,9 @@ pub(crate) async fn configuration() -> Result<Config, Error> {
     match Config::from_kubeconfig(&kube::config::KubeConfigOptions::default()).await {
         Ok(config) => Ok(config),
         // A kubeconfig that was named and is broken must not send cede to some other cluster.
-        Err(error) if std::env::var_os("KUBECONFIG").is_some() => Err(Error::NoKubeconfig(error.into())),
+        Err(error) if std::env::var_os("KUBECONFIG").is_some() => {
+            Err(Error::NoKubeconfig(error.into()))
+        }
         Err(error) => Config::incluster().map_err(|_| Error::NoKubeconfig(error.into())),
     }
 }

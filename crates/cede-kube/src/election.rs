@@ -53,7 +53,14 @@ impl Election {
     /// No two running processes may share an `identity`. One that comes back with it leads again at once.
     pub fn new(connection: &Connection, namespace: &str, identity: String, url: String) -> Self {
         let (api, namespace) = (connection.api.clone(), namespace.into());
-        Self { api, namespace, identity, url, lease: Value::Null, leader: watch::Sender::new(None) }
+        Self {
+            api,
+            namespace,
+            identity,
+            url,
+            lease: Value::Null,
+            leader: watch::Sender::new(None),
+        }
     }
 
     /// Where another replica serves the API as the leader, while one does.
@@ -75,7 +82,10 @@ impl Election {
                     self.leader.send_replace(None);
                     return Term(Arc::new(Mutex::new(began + TERM)));
                 }
-                Err(failure) if failure.code() != 409 && last_fault.replace(failure.code()) != Some(failure.code()) => {
+                Err(failure)
+                    if failure.code() != 409
+                        && last_fault.replace(failure.code()) != Some(failure.code()) =>
+                {
                     tracing::warn!(%failure, namespace = self.namespace, "cannot take part in the election; trying again");
                 }
                 _ => {}
@@ -91,11 +101,15 @@ impl Election {
         }
         self.lease = lease;
         let holder = text(&self.lease["spec"]["holderIdentity"]);
-        if holder.is_empty() || holder == self.identity || unchanged_since.elapsed() >= TAKE_OVER_AFTER {
+        if holder.is_empty()
+            || holder == self.identity
+            || unchanged_since.elapsed() >= TAKE_OVER_AFTER
+        {
             return self.write(true).await.map(|()| true);
         }
         let url = text(annotation(&self.lease, URL));
-        self.leader.send_replace((url != self.url).then(|| url.to_owned()));
+        self.leader
+            .send_replace((url != self.url).then(|| url.to_owned()));
         Ok(false)
     }
 
@@ -123,7 +137,14 @@ impl Election {
             let renewing = async {
                 tokio::time::sleep(pause).await;
                 let began = Instant::now();
-                (began, if term.holds() { self.renew().await } else { Ok(false) })
+                (
+                    began,
+                    if term.holds() {
+                        self.renew().await
+                    } else {
+                        Ok(false)
+                    },
+                )
             };
             match tokio::time::timeout_at(term.until().into(), renewing).await {
                 Ok((began, Ok(true))) if term.holds() => {
@@ -143,7 +164,11 @@ impl Election {
             Err(failure) if matches!(failure.code(), 404 | 409) => {
                 // An earlier renewal may have been stored although its answer was lost.
                 self.lease = self.api.find(&self.path(LEASE)).await?.unwrap_or_default();
-                if self.lease["spec"]["holderIdentity"] == self.identity.as_str() { Err(failure) } else { Ok(false) }
+                if self.lease["spec"]["holderIdentity"] == self.identity.as_str() {
+                    Err(failure)
+                } else {
+                    Ok(false)
+                }
             }
             renewed => renewed.map(|()| true),
         }
@@ -153,7 +178,12 @@ impl Election {
     pub async fn resign(&mut self, term: &Term) {
         let held = term.holds();
         term.set(Instant::now());
-        if held && !matches!(tokio::time::timeout(RENEW_EVERY, self.write(false)).await, Ok(Ok(()))) {
+        if held
+            && !matches!(
+                tokio::time::timeout(RENEW_EVERY, self.write(false)).await,
+                Ok(Ok(()))
+            )
+        {
             tracing::warn!("cannot give up the Lease; another replica leads once it has run out");
         }
     }

@@ -16,11 +16,19 @@ pub enum Error {
     #[error("cede is not installed in this cluster: it has no {missing}")]
     NotInstalled { missing: String },
     #[error("the cluster refused to {what}: {message}")]
-    Refused { what: String, code: u16, message: String },
+    Refused {
+        what: String,
+        code: u16,
+        message: String,
+    },
     #[error("cannot {what}: {why}")]
     Request { what: String, why: String },
     #[error("cannot listen on {address}, given by {flag}")]
-    Listen { flag: &'static str, address: SocketAddr, source: io::Error },
+    Listen {
+        flag: &'static str,
+        address: SocketAddr,
+        source: io::Error,
+    },
     #[error("cannot serve the webhook")]
     Serve(#[source] io::Error),
     #[error("--webhook-url {url} {fault}")]
@@ -39,8 +47,15 @@ impl Error {
     /// `what` continues "cannot …", such as `list pods`.
     pub(crate) fn request(what: impl Into<String>, failure: impl Into<Failure>) -> Self {
         match failure.into() {
-            Failure::Refused { code, message } => Self::Refused { what: what.into(), code, message },
-            Failure::Unanswered(why) => Self::Request { what: what.into(), why },
+            Failure::Refused { code, message } => Self::Refused {
+                what: what.into(),
+                code,
+                message,
+            },
+            Failure::Unanswered(why) => Self::Request {
+                what: what.into(),
+                why,
+            },
         }
     }
 
@@ -77,5 +92,8 @@ impl Error {
 
 /// The innermost error, since the layers above it name only parts of the HTTP client.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

@@ -33,7 +33,11 @@ impl<K: Eq + Hash, V: Clone> Recent<K, V> {
         }
         let answer = ask.await?;
         let mut known = lock();
-        if known.len() >= MOST_REMEMBERED || known.values().next().is_some_and(|(at, _)| at.elapsed() > REMEMBERED * 12)
+        if known.len() >= MOST_REMEMBERED
+            || known
+                .values()
+                .next()
+                .is_some_and(|(at, _)| at.elapsed() > REMEMBERED * 12)
         {
             known.clear();
         }
@@ -63,21 +67,35 @@ fn resource(verb: &str, group: &str, resource: &str, namespace: &str, name: &str
 }
 
 fn unavailable(failure: crate::api::Failure) -> Denied {
-    Denied::Unavailable(format!("the cluster cannot check who you are just now: {failure}"))
+    Denied::Unavailable(format!(
+        "the cluster cannot check who you are just now: {failure}"
+    ))
 }
 
 impl KubeIdentity {
     pub fn new(connection: &Connection, index: Index) -> Self {
-        Self { api: connection.api.clone(), index, users: Recent(Mutex::default()), rights: Recent(Mutex::default()) }
+        Self {
+            api: connection.api.clone(),
+            index,
+            users: Recent(Mutex::default()),
+            rights: Recent(Mutex::default()),
+        }
     }
 
     async fn review(&self, token: &str, for_cede: bool) -> Result<User, Denied> {
         let kind = Kind::of("authentication.k8s.io/v1", "TokenReview");
         let audiences = for_cede.then_some([TOKEN_AUDIENCE]);
         let review = json!({"apiVersion": kind.api_version, "kind": kind.name, "spec": {"token": token, "audiences": audiences}});
-        let status = self.api.create(&kind.path("", ""), &review).await.map_err(unavailable)?["status"].take();
+        let status = self
+            .api
+            .create(&kind.path("", ""), &review)
+            .await
+            .map_err(unavailable)?["status"]
+            .take();
         if status["authenticated"] != true {
-            return Err(Denied::Unknown("the cluster does not accept this token; it may have expired".into()));
+            return Err(Denied::Unknown(
+                "the cluster does not accept this token; it may have expired".into(),
+            ));
         }
         Ok(user_of(&status["user"]))
     }
@@ -97,16 +115,24 @@ impl KubeIdentity {
             &json!({"user": user.name, "uid": user.uid, "groups": user.groups, "extra": user.extra}),
         );
         let review = json!({"apiVersion": kind.api_version, "kind": kind.name, "spec": spec});
-        Ok(self.api.create(&kind.path("", ""), &review).await.map_err(unavailable)?["status"]["allowed"] == true)
+        Ok(self
+            .api
+            .create(&kind.path("", ""), &review)
+            .await
+            .map_err(unavailable)?["status"]["allowed"]
+            == true)
     }
 
     async fn asked_lately(&self, user: &User, spec: Value) -> Result<bool, Denied> {
-        self.rights.or((user.clone(), spec.to_string()), self.ask(user, spec)).await
+        self.rights
+            .or((user.clone(), spec.to_string()), self.ask(user, spec))
+            .await
     }
 
     /// Whether the user may make pods in every namespace, as controllers and cluster administrators may.
     pub(crate) async fn is_trusted(&self, user: &User) -> Result<bool, Denied> {
-        self.asked_lately(user, resource("create", "", "pods", "", "")).await
+        self.asked_lately(user, resource("create", "", "pods", "", ""))
+            .await
     }
 
     async fn may_suspend(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
@@ -114,58 +140,109 @@ impl KubeIdentity {
         let kind = controlling_kinds(id, &described_kinds(&self.api).await.map_err(unavailable)?)
             .pop()
             .unwrap_or_else(Kind::pod);
-        self.ask(user, resource("patch", kind.group(), &kind.plural, namespace, name)).await
+        self.ask(
+            user,
+            resource("patch", kind.group(), &kind.plural, namespace, name),
+        )
+        .await
     }
 }
 
 impl Identity for KubeIdentity {
-    fn workload<'a>(&'a self, token: &'a str, purpose: Purpose) -> BoxFuture<'a, Result<WorkloadId, Denied>> {
+    fn workload<'a>(
+        &'a self,
+        token: &'a str,
+        purpose: Purpose,
+    ) -> BoxFuture<'a, Result<WorkloadId, Denied>> {
         Box::pin(async move {
             let user = match purpose {
-                Purpose::Poll => self.users.or((token.into(), true), self.review_pod(token)).await?,
+                Purpose::Poll => {
+                    self.users
+                        .or((token.into(), true), self.review_pod(token))
+                        .await?
+                }
                 Purpose::Report => self.review_pod(token).await?,
             };
-            let extra = |key: &str| user.extra.get(&format!("authentication.kubernetes.io/{key}"))?.first();
-            let namespace = user.name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split(':').next());
-            let Some(((namespace, name), uid)) = namespace.zip(extra("pod-name")).zip(extra("pod-uid")) else {
-                return Err(Denied::Forbidden("this token is not a pod's; send the one in $CEDE_TOKEN_FILE".into()));
+            let extra = |key: &str| {
+                user.extra
+                    .get(&format!("authentication.kubernetes.io/{key}"))?
+                    .first()
+            };
+            let namespace = user
+                .name
+                .strip_prefix("system:serviceaccount:")
+                .and_then(|rest| rest.split(':').next());
+            let Some(((namespace, name), uid)) =
+                namespace.zip(extra("pod-name")).zip(extra("pod-uid"))
+            else {
+                return Err(Denied::Forbidden(
+                    "this token is not a pod's; send the one in $CEDE_TOKEN_FILE".into(),
+                ));
             };
             let pod = self
                 .index
                 .read(|cluster| cluster.pod(namespace, name))
                 .filter(|pod| pod.uid == *uid && pod.node.is_some());
-            pod.and_then(|pod| pod.workload)
-                .ok_or_else(|| Denied::Forbidden(format!("pod {namespace}/{name} runs for no workload of cede's")))
+            pod.and_then(|pod| pod.workload).ok_or_else(|| {
+                Denied::Forbidden(format!(
+                    "pod {namespace}/{name} runs for no workload of cede's"
+                ))
+            })
         })
     }
 
     fn user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<User, Denied>> {
-        Box::pin(self.users.or((token.into(), false), self.review(token, false)))
+        Box::pin(
+            self.users
+                .or((token.into(), false), self.review(token, false)),
+        )
     }
 
-    fn readable<'a>(&'a self, user: &'a User, projects: BTreeSet<String>) -> BoxFuture<'a, Result<Scope, Denied>> {
+    fn readable<'a>(
+        &'a self,
+        user: &'a User,
+        projects: BTreeSet<String>,
+    ) -> BoxFuture<'a, Result<Scope, Denied>> {
         Box::pin(async move {
             let reads = |namespace: String| async move {
-                let allowed = self.asked_lately(user, resource("list", GROUP, "tickets", &namespace, "")).await?;
+                let allowed = self
+                    .asked_lately(user, resource("list", GROUP, "tickets", &namespace, ""))
+                    .await?;
                 Ok::<_, Denied>(allowed.then_some(namespace))
             };
             if reads(String::new()).await?.is_some() {
                 return Ok(Scope::All);
             }
-            let answers: Vec<_> = futures::stream::iter(projects).map(reads).buffer_unordered(16).try_collect().await?;
+            let answers: Vec<_> = futures::stream::iter(projects)
+                .map(reads)
+                .buffer_unordered(16)
+                .try_collect()
+                .await?;
             Ok(Scope::Projects(answers.into_iter().flatten().collect()))
         })
     }
 
-    fn allows<'a>(&'a self, user: &'a User, right: &'a Right) -> BoxFuture<'a, Result<bool, Denied>> {
+    fn allows<'a>(
+        &'a self,
+        user: &'a User,
+        right: &'a Right,
+    ) -> BoxFuture<'a, Result<bool, Denied>> {
         Box::pin(async move {
             match right {
-                Right::Administer => self.asked_lately(user, resource("update", GROUP, "projects", "", "")).await,
+                Right::Administer => {
+                    self.asked_lately(user, resource("update", GROUP, "projects", "", ""))
+                        .await
+                }
                 Right::ReadMetrics => {
-                    self.asked_lately(user, json!({"nonResourceAttributes": {"verb": "get", "path": "/metrics"}})).await
+                    self.asked_lately(
+                        user,
+                        json!({"nonResourceAttributes": {"verb": "get", "path": "/metrics"}}),
+                    )
+                    .await
                 }
                 Right::Change { verb, kind, name } => {
-                    self.ask(user, resource(verb.name(), GROUP, kind.plural(), "", name)).await
+                    self.ask(user, resource(verb.name(), GROUP, kind.plural(), "", name))
+                        .await
                 }
                 Right::Suspend(id) => self.may_suspend(user, id).await,
             }

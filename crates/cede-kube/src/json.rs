@@ -10,7 +10,10 @@ pub(crate) fn text(value: &Value) -> &str {
 
 /// The owner reference of the object's controller.
 pub(crate) fn controller(object: &Value) -> Option<&Value> {
-    object["metadata"]["ownerReferences"].as_array()?.iter().find(|owner| owner["controller"] == true)
+    object["metadata"]["ownerReferences"]
+        .as_array()?
+        .iter()
+        .find(|owner| owner["controller"] == true)
 }
 
 pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
@@ -58,8 +61,15 @@ pub(crate) fn list(place: &mut Value) -> &mut Vec<Value> {
 /// The `resources` of one container that asks for all that a pod does.
 pub(crate) fn container_resources(requests: &Resources) -> Value {
     let mut resources = json!({});
-    for (name, amount) in requests.iter().filter(|(name, _)| *name != PODS && !is_host_port(name)) {
-        let quantity = json!(if name == CPU { format!("{amount}m") } else { amount.to_string() });
+    for (name, amount) in requests
+        .iter()
+        .filter(|(name, _)| *name != PODS && !is_host_port(name))
+    {
+        let quantity = json!(if name == CPU {
+            format!("{amount}m")
+        } else {
+            amount.to_string()
+        });
         // Kubernetes takes these only with an equal limit.
         if name.contains('/') || name.starts_with("hugepages-") {
             resources["limits"][name] = quantity.clone();

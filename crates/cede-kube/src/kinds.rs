@@ -32,7 +32,11 @@ impl Kind {
             None if lower.ends_with('s') => format!("{lower}es"),
             None => format!("{lower}s"),
         };
-        Self { api_version: api_version.into(), name: name.into(), plural }
+        Self {
+            api_version: api_version.into(),
+            name: name.into(),
+            plural,
+        }
     }
 
     pub fn own(name: &str) -> Self {
@@ -44,7 +48,11 @@ impl Kind {
     }
 
     pub fn described(kind: &WorkloadKind) -> Self {
-        Self { api_version: kind.api_version.clone(), name: kind.kind.clone(), plural: kind.plural.clone() }
+        Self {
+            api_version: kind.api_version.clone(),
+            name: kind.kind.clone(),
+            plural: kind.plural.clone(),
+        }
     }
 
     pub fn notebook() -> Self {
@@ -62,7 +70,8 @@ impl Kind {
 
     /// The kinds that own pods, directly or not, and need no description.
     pub fn owners() -> Vec<Self> {
-        let apps = ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"].map(|name| ("apps/v1", name));
+        let apps =
+            ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"].map(|name| ("apps/v1", name));
         let rest = [
             ("batch/v1", "Job"),
             ("batch/v1", "CronJob"),
@@ -71,18 +80,28 @@ impl Kind {
             ("trainer.kubeflow.org/v1alpha1", "TrainJob"),
             ("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet"),
         ];
-        let named = rest.into_iter().chain(apps).map(|(api_version, name)| Self::of(api_version, name));
+        let named = rest
+            .into_iter()
+            .chain(apps)
+            .map(|(api_version, name)| Self::of(api_version, name));
         named.chain([Self::notebook()]).collect()
     }
 
     /// The kinds that stand between a KaiwoService and its RayCluster.
     pub fn wrappers() -> [Self; 2] {
-        [Self::of("ray.io/v1", "RayService"), Self::of("workload.codeflare.dev/v1beta2", "AppWrapper")]
+        [
+            Self::of("ray.io/v1", "RayService"),
+            Self::of("workload.codeflare.dev/v1beta2", "AppWrapper"),
+        ]
     }
 
     /// Every kind that a workload's id can name.
     pub fn workloads(described: &[WorkloadKind]) -> Vec<Self> {
-        Self::owners().into_iter().chain(described.iter().map(Self::described)).chain([Self::pod()]).collect()
+        Self::owners()
+            .into_iter()
+            .chain(described.iter().map(Self::described))
+            .chain([Self::pod()])
+            .collect()
     }
 
     /// Every kind that bears on a decision.
@@ -104,11 +123,17 @@ impl Kind {
             ("scheduling.k8s.io/v1", "PriorityClass"),
             ("storage.k8s.io/v1", "StorageClass"),
         ];
-        let built_in =
-            core.into_iter().chain(admission).chain(others).map(|(api_version, name)| Self::of(api_version, name));
+        let built_in = core
+            .into_iter()
+            .chain(admission)
+            .chain(others)
+            .map(|(api_version, name)| Self::of(api_version, name));
         let own = ["Settings", "Project", "Reservation", "Ticket"].map(Self::own);
         let links = described.iter().flat_map(|kind| &kind.through);
-        let links = links.map(|link| Self { plural: link.plural.clone(), ..Self::of(&link.api_version, &link.kind) });
+        let links = links.map(|link| Self {
+            plural: link.plural.clone(),
+            ..Self::of(&link.api_version, &link.kind)
+        });
         built_in
             .chain(own)
             .chain(Self::workloads(described))
@@ -119,7 +144,9 @@ impl Kind {
     }
 
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     pub fn version(&self) -> &str {
@@ -128,16 +155,30 @@ impl Kind {
 
     /// Whether a cluster may be without it.
     pub fn is_optional(&self) -> bool {
-        self.group().contains('.') && self.group() != cede_api::GROUP && !self.group().ends_with(".k8s.io")
+        self.group().contains('.')
+            && self.group() != cede_api::GROUP
+            && !self.group().ends_with(".k8s.io")
     }
 
     /// An empty namespace is the whole cluster, and an empty name the collection.
     pub fn path(&self, namespace: &str, name: &str) -> String {
-        let root = if self.group().is_empty() { "api" } else { "apis" };
-        let namespace =
-            if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escaped(namespace)) };
+        let root = if self.group().is_empty() {
+            "api"
+        } else {
+            "apis"
+        };
+        let namespace = if namespace.is_empty() {
+            String::new()
+        } else {
+            format!("/namespaces/{}", escaped(namespace))
+        };
         let slash = if name.is_empty() { "" } else { "/" };
-        format!("/{root}/{}{namespace}/{}{slash}{}", self.api_version, self.plural, escaped(name))
+        format!(
+            "/{root}/{}{namespace}/{}{slash}{}",
+            self.api_version,
+            self.plural,
+            escaped(name)
+        )
     }
 
     pub fn resource(&self) -> ApiResource {
@@ -151,6 +192,15 @@ impl Kind {
 /// A name from a user stays one step of the path.
 fn escaped(name: &str) -> String {
     let only_dots = name.bytes().all(|byte| byte == b'.');
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.' && !only_dots;
-    name.bytes().map(|byte| if plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+    let plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.' && !only_dots;
+    name.bytes()
+        .map(|byte| {
+            if plain(byte) {
+                char::from(byte).to_string()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
+        .collect()
 }

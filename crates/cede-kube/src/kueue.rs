@@ -26,12 +26,16 @@ const COUNTED: [&str; 7] = [
 
 /// A warning about those among these labels and annotations that are Kueue's and do not count.
 pub(crate) fn warning<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
-    let mut ignored: Vec<_> =
-        names.filter(|name| name.starts_with(PREFIX) && !COUNTED.contains(&name.as_str())).collect();
+    let mut ignored: Vec<_> = names
+        .filter(|name| name.starts_with(PREFIX) && !COUNTED.contains(&name.as_str()))
+        .collect();
     ignored.sort();
     ignored.dedup();
     if ignored.is_empty() {
         return None;
     }
-    Some(format!("cede schedules this namespace, and ignores Kueue's {}", cede_engine::listed(&ignored)))
+    Some(format!(
+        "cede schedules this namespace, and ignores Kueue's {}",
+        cede_engine::listed(&ignored)
+    ))
 }

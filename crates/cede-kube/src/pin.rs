@@ -8,8 +8,14 @@ use crate::json::list;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// The annotations that say where and how one pod runs. A new pod has none of them.
-pub(crate) const ABOUT_ONE_RUN: [&str; 6] =
-    [keys::PINNED_AT, keys::REPLICA, keys::WORKLOAD, keys::DRAINED, keys::MOVED_FROM, keys::REJECTED];
+pub(crate) const ABOUT_ONE_RUN: [&str; 6] = [
+    keys::PINNED_AT,
+    keys::REPLICA,
+    keys::WORKLOAD,
+    keys::DRAINED,
+    keys::MOVED_FROM,
+    keys::REJECTED,
+];
 
 /// Confines a pod's `spec` to `node`. Terms are alternatives, and Kubernetes lets a gated pod only narrow
 /// them, so each term gets the requirement.
@@ -45,11 +51,15 @@ pub(crate) fn pinnable_part(spec: &Value) -> Value {
 }
 
 fn states_something(term: &Value) -> bool {
-    ["matchExpressions", "matchFields"].iter().any(|key| !term[key][0].is_null())
+    ["matchExpressions", "matchFields"]
+        .iter()
+        .any(|key| !term[key][0].is_null())
 }
 
 pub(crate) fn is_gated(spec: &Value) -> bool {
-    spec["schedulingGates"].as_array().is_some_and(|gates| gates.iter().any(|gate| gate["name"] == keys::GATE))
+    spec["schedulingGates"]
+        .as_array()
+        .is_some_and(|gates| gates.iter().any(|gate| gate["name"] == keys::GATE))
 }
 
 pub(crate) fn add_gate(spec: &mut Value) {
@@ -105,8 +115,14 @@ mod tests {
         let mut spec = json!({"schedulingGates": [{"name": "example.com/data"}]});
         add_gate(&mut spec);
         add_gate(&mut spec);
-        assert_eq!(spec["schedulingGates"], json!([{"name": "example.com/data"}, {"name": keys::GATE}]));
+        assert_eq!(
+            spec["schedulingGates"],
+            json!([{"name": "example.com/data"}, {"name": keys::GATE}])
+        );
         lift_gate(&mut spec);
-        assert_eq!(spec["schedulingGates"], json!([{"name": "example.com/data"}]));
+        assert_eq!(
+            spec["schedulingGates"],
+            json!([{"name": "example.com/data"}])
+        );
     }
 }

@@ -28,7 +28,8 @@ impl Received {
     /// The items of a list do not say what they are.
     pub fn of_kind(self, kind: &Kind) -> Value {
         let mut object = self.object;
-        (object["apiVersion"], object["kind"]) = (kind.api_version.as_str().into(), kind.name.as_str().into());
+        (object["apiVersion"], object["kind"]) =
+            (kind.api_version.as_str().into(), kind.name.as_str().into());
         object
     }
 }
@@ -36,8 +37,16 @@ impl Received {
 impl<'de> Deserialize<'de> for Received {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let object = Part::Whole.deserialize(deserializer)?;
-        let resource_version = object["metadata"]["resourceVersion"].as_str().map(Into::into);
-        Ok(Self { object, meta: ObjectMeta { resource_version, ..ObjectMeta::default() } })
+        let resource_version = object["metadata"]["resourceVersion"]
+            .as_str()
+            .map(Into::into);
+        Ok(Self {
+            object,
+            meta: ObjectMeta {
+                resource_version,
+                ..ObjectMeta::default()
+            },
+        })
     }
 }
 

@@ -22,7 +22,10 @@ pub struct KubeStore(Api);
 impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
         let message = failure.to_string();
-        let message = message.split_once("denied the request: ").map_or(&*message, |(_, why)| why).to_owned();
+        let message = message
+            .split_once("denied the request: ")
+            .map_or(&*message, |(_, why)| why)
+            .to_owned();
         match failure.code() {
             404 => Self::NotFound(message),
             409 => Self::Conflict(message),
@@ -35,24 +38,43 @@ impl From<Failure> for StoreError {
 
 /// cede's own writes of the status change the `resourceVersion`, and are no conflict for an editor of the spec.
 fn version(object: &Value) -> String {
-    format!("{}-{}", text(&object["metadata"]["uid"]).get(..8).unwrap_or_default(), object["metadata"]["generation"])
+    format!(
+        "{}-{}",
+        text(&object["metadata"]["uid"])
+            .get(..8)
+            .unwrap_or_default(),
+        object["metadata"]["generation"]
+    )
 }
 
 fn object(stored: &Value) -> Object {
-    let spec = Some(stored["spec"].clone()).filter(Value::is_object).unwrap_or_else(|| json!({}));
-    Object { name: text(&stored["metadata"]["name"]).into(), version: version(stored), spec }
+    let spec = Some(stored["spec"].clone())
+        .filter(Value::is_object)
+        .unwrap_or_else(|| json!({}));
+    Object {
+        name: text(&stored["metadata"]["name"]).into(),
+        version: version(stored),
+        spec,
+    }
 }
 
 pub(crate) async fn settings(api: &Api) -> Result<SettingsSpecV2, Failure> {
     let all = api.list(&Kind::own("Settings").path("", "")).await?;
-    Ok(all.first().and_then(|settings| from_value(&settings["spec"], "spec").ok()).unwrap_or_default())
+    Ok(all
+        .first()
+        .and_then(|settings| from_value(&settings["spec"], "spec").ok())
+        .unwrap_or_default())
 }
 
 pub(crate) async fn described_kinds(api: &Api) -> Result<Vec<WorkloadKind>, Failure> {
     // A member may not read the Settings, and then knows only the built-in descriptions.
-    let settings = settings(api)
-        .await
-        .or_else(|failure| if failure.code() == 403 { Ok(SettingsSpecV2::default()) } else { Err(failure) });
+    let settings = settings(api).await.or_else(|failure| {
+        if failure.code() == 403 {
+            Ok(SettingsSpecV2::default())
+        } else {
+            Err(failure)
+        }
+    });
     Ok(settings?.kinds())
 }
 
@@ -64,11 +86,21 @@ pub(crate) fn controlling_kinds(id: &WorkloadId, described: &[WorkloadKind]) -> 
         kind => &[kind],
     };
     let kinds = Kind::workloads(described);
-    names.iter().filter_map(|name| kinds.iter().find(|kind| kind.name.to_lowercase() == *name).cloned()).collect()
+    names
+        .iter()
+        .filter_map(|name| {
+            kinds
+                .iter()
+                .find(|kind| kind.name.to_lowercase() == *name)
+                .cloned()
+        })
+        .collect()
 }
 
 fn no_workload(id: &WorkloadId) -> StoreError {
-    StoreError::NotFound(format!("there is no workload {id}; `cede queue` lists them"))
+    StoreError::NotFound(format!(
+        "there is no workload {id}; `cede queue` lists them"
+    ))
 }
 
 impl KubeStore {
@@ -87,11 +119,18 @@ impl KubeStore {
         Self(self.0.dry_run(true))
     }
 
-    async fn current(&self, kind: Written, name: &str, wanted: Option<&str>) -> Result<(String, Value), StoreError> {
+    async fn current(
+        &self,
+        kind: Written,
+        name: &str,
+        wanted: Option<&str>,
+    ) -> Result<(String, Value), StoreError> {
         let path = Kind::own(kind.name()).path("", name);
         let stored = self.0.get(&path).await?;
         if wanted.is_some_and(|wanted| wanted != version(&stored)) {
-            return Err(StoreError::Conflict(format!("{kind} {name} has changed since it was read; read it again")));
+            return Err(StoreError::Conflict(format!(
+                "{kind} {name} has changed since it was read; read it again"
+            )));
         }
         Ok((path, stored))
     }
@@ -103,7 +142,9 @@ impl KubeStore {
         }
         for kind in controlling_kinds(id, &described_kinds(&self.0).await?) {
             let path = kind.path(namespace, name);
-            let Some(stored) = self.0.find(&path).await? else { continue };
+            let Some(stored) = self.0.find(&path).await? else {
+                continue;
+            };
             let mut patch = json!({"metadata": {"annotations": annotations}});
             // One from before cede came has only its own `suspend` to say what its owner wants.
             if kind.name == "Job"
@@ -117,7 +158,12 @@ impl KubeStore {
                 && annotations[keys::OWNER_SUSPENDED].is_null()
             {
                 let started = json!({"metadata": {"annotations": {NOTEBOOK_STOPPED: null}}});
-                self.0.merge(&Kind::notebook().path(namespace, text(&notebook["name"])), &started).await?;
+                self.0
+                    .merge(
+                        &Kind::notebook().path(namespace, text(&notebook["name"])),
+                        &started,
+                    )
+                    .await?;
             }
             return Ok(self.0.merge(&path, &patch).await.map(drop)?);
         }
@@ -129,32 +175,70 @@ impl KubeStore {
         let (namespace, _, name) = id.parts().unwrap_or_default();
         let mut pods = self
             .0
-            .list(&format!("{}?labelSelector={}", Kind::pod().path(namespace, ""), keys::KUEUE_POD_GROUP))
+            .list(&format!(
+                "{}?labelSelector={}",
+                Kind::pod().path(namespace, ""),
+                keys::KUEUE_POD_GROUP
+            ))
             .await?;
         pods.retain(|pod| pod["metadata"]["labels"][keys::KUEUE_POD_GROUP] == name);
         for pod in &pods {
             let path = Kind::pod().path(namespace, text(&pod["metadata"]["name"]));
-            self.0.merge(&path, &json!({"metadata": {"annotations": annotations}})).await?;
+            self.0
+                .merge(&path, &json!({"metadata": {"annotations": annotations}}))
+                .await?;
         }
-        if pods.is_empty() { Err(no_workload(id)) } else { Ok(()) }
+        if pods.is_empty() {
+            Err(no_workload(id))
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Store for KubeStore {
     fn list(&self, kind: Written) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
-        Box::pin(
-            async move { Ok(self.0.list(&Kind::own(kind.name()).path("", "")).await?.iter().map(object).collect()) },
-        )
+        Box::pin(async move {
+            Ok(self
+                .0
+                .list(&Kind::own(kind.name()).path("", ""))
+                .await?
+                .iter()
+                .map(object)
+                .collect())
+        })
     }
 
-    fn get<'a>(&'a self, kind: Written, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
-        Box::pin(async move { Ok(self.0.find(&Kind::own(kind.name()).path("", name)).await?.as_ref().map(object)) })
+    fn get<'a>(
+        &'a self,
+        kind: Written,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
+        Box::pin(async move {
+            Ok(self
+                .0
+                .find(&Kind::own(kind.name()).path("", name))
+                .await?
+                .as_ref()
+                .map(object))
+        })
     }
 
-    fn create<'a>(&'a self, kind: Written, name: &'a str, spec: Value) -> BoxFuture<'a, Result<Object, StoreError>> {
-        let manifest =
-            json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
-        Box::pin(async move { Ok(object(&self.0.create(&Kind::own(kind.name()).path("", ""), &manifest).await?)) })
+    fn create<'a>(
+        &'a self,
+        kind: Written,
+        name: &'a str,
+        spec: Value,
+    ) -> BoxFuture<'a, Result<Object, StoreError>> {
+        let manifest = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
+        Box::pin(async move {
+            Ok(object(
+                &self
+                    .0
+                    .create(&Kind::own(kind.name()).path("", ""), &manifest)
+                    .await?,
+            ))
+        })
     }
 
     fn replace(&self, kind: Written, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
@@ -183,7 +267,10 @@ impl Store for KubeStore {
                 stored["metadata"]["annotations"][DELETED_BY_API] = json!("true");
                 self.0.replace(&path, &stored).await?;
             }
-            Ok(self.0.delete(&path, json!({"uid": stored["metadata"]["uid"]})).await?)
+            Ok(self
+                .0
+                .delete(&path, json!({"uid": stored["metadata"]["uid"]}))
+                .await?)
         })
     }
 
@@ -193,6 +280,9 @@ impl Store for KubeStore {
 
     fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
         let now = format!("{:.3}", jiff::Timestamp::now());
-        Box::pin(self.mark(workload, json!({keys::OWNER_SUSPENDED: null, keys::RESUMED_AT: now})))
+        Box::pin(self.mark(
+            workload,
+            json!({keys::OWNER_SUSPENDED: null, keys::RESUMED_AT: now}),
+        ))
     }
 }

@@ -10,7 +10,10 @@ impl Index {
     pub fn exporters(&self) -> Vec<Source> {
         let exporters = self.read(|cluster| cluster.exporters());
         let source = |one: crate::translate::Exporter| {
-            Some(Source::Exporter { url: format!("http://{}", one.address).parse().ok()?, node: Some(one.node) })
+            Some(Source::Exporter {
+                url: format!("http://{}", one.address).parse().ok()?,
+                node: Some(one.node),
+            })
         };
         exporters.into_iter().filter_map(source).collect()
     }
@@ -21,8 +24,18 @@ impl Tenancy for Index {
         self.read(|cluster| {
             let is_node = |name: &&String| cluster.has(&Key::new("", "Node", "", name));
             let of_host = || cluster.node_of_exporter(card.host.as_ref()?);
-            let of_holder = || card.pods.iter().find_map(|pod| cluster.pod(&pod.namespace, &pod.name)?.node);
-            card.node.iter().chain(&card.host).find(is_node).cloned().or_else(of_host).or_else(of_holder)
+            let of_holder = || {
+                card.pods
+                    .iter()
+                    .find_map(|pod| cluster.pod(&pod.namespace, &pod.name)?.node)
+            };
+            card.node
+                .iter()
+                .chain(&card.host)
+                .find(is_node)
+                .cloned()
+                .or_else(of_host)
+                .or_else(of_holder)
         })
     }
 
@@ -32,7 +45,10 @@ impl Tenancy for Index {
             let holds = pod.gpus > 0
                 && pod.node.as_deref() == Some(node)
                 && name.uid.as_ref().is_none_or(|uid| *uid == pod.uid);
-            Some(Holder { workload: pod.workload.filter(|_| holds)?, since: pod.started? })
+            Some(Holder {
+                workload: pod.workload.filter(|_| holds)?,
+                since: pod.started?,
+            })
         };
         card.pods.iter().filter_map(holder).collect()
     }

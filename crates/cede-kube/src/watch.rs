@@ -40,7 +40,9 @@ impl Watcher {
     pub fn kinds(self, cluster: &Cluster) -> BTreeSet<Kind> {
         let mut kinds = Kind::watched(cluster.kinds());
         if let Self::Observer { reads_projects } = self {
-            kinds.retain(|kind| kind.group() != cede_api::GROUP || reads_projects && kind.name != "Ticket");
+            kinds.retain(|kind| {
+                kind.group() != cede_api::GROUP || reads_projects && kind.name != "Ticket"
+            });
         }
         kinds
     }
@@ -105,8 +107,18 @@ impl Watches {
         let (sender, sightings) = mpsc::channel(WAITING);
         let (forbidden, tasks, followed, awaited, unseen) = Default::default();
         let (api, warned_of_role) = (Api::new(connection.api.client.clone()), false);
-        let mut watches =
-            Self { api, watcher, forbidden, warned_of_role, tasks, followed, awaited, unseen, sender, sightings };
+        let mut watches = Self {
+            api,
+            watcher,
+            forbidden,
+            warned_of_role,
+            tasks,
+            followed,
+            awaited,
+            unseen,
+            sender,
+            sightings,
+        };
         watches.follow(cluster);
         watches
     }
@@ -145,7 +157,10 @@ impl Watches {
 
     /// Whether any object of this kind that exists will be seen.
     pub(crate) fn reads(&self, group: &str, name: &str) -> bool {
-        let followed = self.followed.keys().find(|kind| kind.group() == group && kind.name == name);
+        let followed = self
+            .followed
+            .keys()
+            .find(|kind| kind.group() == group && kind.name == name);
         followed.is_some_and(|kind| !self.forbidden.kinds().contains(kind))
     }
 
@@ -154,12 +169,19 @@ impl Watches {
         if self.watcher != Watcher::Scheduler || self.warned_of_role || !self.are_synced() {
             return;
         }
-        let lacking: BTreeSet<Kind> =
-            self.forbidden.kinds().iter().filter(|kind| is_beyond_earlier_roles(kind)).cloned().collect();
+        let lacking: BTreeSet<Kind> = self
+            .forbidden
+            .kinds()
+            .iter()
+            .filter(|kind| is_beyond_earlier_roles(kind))
+            .cloned()
+            .collect();
         if !lacking.is_empty() {
             self.warned_of_role = true;
             let names = resource_names(&lacking);
-            tracing::warn!("cede may not read {names}, and schedules without them; run `cede install` again");
+            tracing::warn!(
+                "cede may not read {names}, and schedules without them; run `cede install` again"
+            );
         }
     }
 
@@ -171,29 +193,48 @@ impl Watches {
     }
 
     /// Takes news into the cluster. Returns the Tickets among it, and whether each still exists.
-    pub fn absorb(&mut self, cluster: &mut Cluster, sightings: Vec<Sighting>) -> Vec<(Value, bool)> {
+    pub fn absorb(
+        &mut self,
+        cluster: &mut Cluster,
+        sightings: Vec<Sighting>,
+    ) -> Vec<(Value, bool)> {
         let mut tickets = Vec::new();
         let is_settings = |sighting: &Sighting| match sighting {
             Sighting::Seen(object) | Sighting::Deleted(object) => object["kind"] == "Settings",
             Sighting::Listing(kind) | Sighting::Listed(kind) => kind.name == "Settings",
         };
-        let kinds = sightings.iter().any(is_settings).then(|| cluster.kinds().to_vec());
+        let kinds = sightings
+            .iter()
+            .any(is_settings)
+            .then(|| cluster.kinds().to_vec());
         for sighting in sightings {
             match sighting {
                 Sighting::Listing(kind) => {
-                    self.unseen
-                        .insert((kind.group().into(), kind.name.clone()), cluster.keys_of(kind.group(), &kind.name));
+                    self.unseen.insert(
+                        (kind.group().into(), kind.name.clone()),
+                        cluster.keys_of(kind.group(), &kind.name),
+                    );
                 }
                 Sighting::Listed(kind) => {
-                    let gone = self.unseen.remove(&(kind.group().into(), kind.name.clone()));
-                    gone.into_iter().flatten().for_each(|key| cluster.delete(&key));
+                    let gone = self
+                        .unseen
+                        .remove(&(kind.group().into(), kind.name.clone()));
+                    gone.into_iter()
+                        .flatten()
+                        .for_each(|key| cluster.delete(&key));
                     self.awaited.remove(&kind);
                 }
-                Sighting::Seen(object) if object["kind"] == "Ticket" => tickets.push((object, true)),
-                Sighting::Deleted(object) if object["kind"] == "Ticket" => tickets.push((object, false)),
+                Sighting::Seen(object) if object["kind"] == "Ticket" => {
+                    tickets.push((object, true))
+                }
+                Sighting::Deleted(object) if object["kind"] == "Ticket" => {
+                    tickets.push((object, false))
+                }
                 Sighting::Seen(object) => {
                     let key = Key::of(&object);
-                    if let Some(unseen) = self.unseen.get_mut(&(key.group.clone(), key.kind.clone())) {
+                    if let Some(unseen) =
+                        self.unseen.get_mut(&(key.group.clone(), key.kind.clone()))
+                    {
                         unseen.remove(&key);
                     }
                     if let Err(fault) = cluster.apply(&object) {
@@ -222,7 +263,11 @@ pub(crate) fn resource_names(kinds: &BTreeSet<Kind>) -> String {
 
 /// Whether the cluster has the kind at all. A refusal does not tell, since rights are checked first.
 pub(crate) async fn is_served(api: &Api, kind: &Kind) -> bool {
-    let root = if kind.group().is_empty() { "api" } else { "apis" };
+    let root = if kind.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
     match api.get(&format!("/{root}/{}", kind.api_version)).await {
         Ok(listing) => {
             let mut resources = listing["resources"].as_array().into_iter().flatten();
@@ -251,7 +296,9 @@ impl Follower {
             while let Some(event) = events.next().await {
                 let sighting = match event {
                     Ok(Event::Init) => Sighting::Listing(kind.clone()),
-                    Ok(Event::Apply(object) | Event::InitApply(object)) => Sighting::Seen(object.of_kind(kind)),
+                    Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                        Sighting::Seen(object.of_kind(kind))
+                    }
                     Ok(Event::Delete(object)) => Sighting::Deleted(object.of_kind(kind)),
                     Ok(Event::InitDone) => Sighting::Listed(kind.clone()),
                     Err(error) => {
@@ -259,8 +306,13 @@ impl Follower {
                         let is_news = last_fault.replace(code) != Some(code);
                         self.take_fault(&error, is_news).await;
                         tokio::time::sleep(pause).await;
-                        let is_refused_observer = code == Some(403) && self.watcher != Watcher::Scheduler;
-                        let slowest = if is_refused_observer { SLOWEST_RETRY_OF_AN_OBSERVER } else { SLOWEST_RETRY };
+                        let is_refused_observer =
+                            code == Some(403) && self.watcher != Watcher::Scheduler;
+                        let slowest = if is_refused_observer {
+                            SLOWEST_RETRY_OF_AN_OBSERVER
+                        } else {
+                            SLOWEST_RETRY
+                        };
                         pause = slowest.min(pause * 2);
                         if code == Some(404) {
                             break;
@@ -291,7 +343,8 @@ impl Follower {
             self.forbidden.kinds().remove(kind);
         }
         // An observer's missing rights, and those that a newer role would grant, are each told in one line for all.
-        let is_told_apart = is_forbidden && self.watcher == Watcher::Scheduler && !is_beyond_earlier_roles(kind);
+        let is_told_apart =
+            is_forbidden && self.watcher == Watcher::Scheduler && !is_beyond_earlier_roles(kind);
         if is_news && code != Some(410) && (!goes_without || is_told_apart) {
             tracing::warn!(kind = %kind.name, %error, "cannot watch; trying again");
         }
@@ -305,7 +358,8 @@ impl Follower {
 fn refusal(error: &watcher::Error) -> Option<u16> {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
     match error {
-        InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) => Some(status.code),
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status)) => Some(status.code),
         WatchError(status) => Some(status.code),
         _ => None,
     }
@@ -321,7 +375,10 @@ mod tests {
             ("jobset.x-k8s.io/v1alpha2", "JobSet"),
             ("kueue.x-k8s.io/v1beta1", "Workload"),
             ("autoscaling.x-k8s.io/v1", "ProvisioningRequest"),
-            ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"),
+            (
+                "admissionregistration.k8s.io/v1",
+                "ValidatingAdmissionPolicy",
+            ),
             ("node.k8s.io/v1", "RuntimeClass"),
             ("v1", "ResourceQuota"),
             ("v1", "LimitRange"),
@@ -333,7 +390,8 @@ mod tests {
             ("storage.k8s.io/v1", "StorageClass"),
             (cede_api::API_VERSION, "Ticket"),
         ];
-        let does_without = |(api_version, name)| Watcher::Scheduler.does_without(&Kind::of(api_version, name));
+        let does_without =
+            |(api_version, name)| Watcher::Scheduler.does_without(&Kind::of(api_version, name));
         assert_eq!(spared.map(does_without), [true; 8]);
         assert_eq!(needed.map(does_without), [false; 4]);
     }

@@ -25,7 +25,13 @@ fn audited(class: &PriorityClass) -> Value {
 
 impl Machine {
     pub(crate) async fn classes(&self) -> sqlx::Result<Vec<PriorityClass>> {
-        Ok(self.database.objects(KIND).await?.iter().filter_map(|row| class(&row.name, &row.spec)).collect())
+        Ok(self
+            .database
+            .objects(KIND)
+            .await?
+            .iter()
+            .filter_map(|row| class(&row.name, &row.spec))
+            .collect())
     }
 
     /// With no manifest it is deleted. Returns what happened, in kubectl's word.
@@ -37,26 +43,53 @@ impl Machine {
         manifest: Option<Value>,
     ) -> Result<&'static str, StoreError> {
         let invalid = || StoreError::Invalid("value: write a whole number, like 100".into());
-        let after = manifest.as_ref().map(|manifest| class(name, manifest).ok_or_else(invalid)).transpose()?;
-        let before = self.classes().await.map_err(unstored)?.into_iter().find(|class| class.name == name);
+        let after = manifest
+            .as_ref()
+            .map(|manifest| class(name, manifest).ok_or_else(invalid))
+            .transpose()?;
+        let before = self
+            .classes()
+            .await
+            .map_err(unstored)?
+            .into_iter()
+            .find(|class| class.name == name);
         let outcome = match (&before, &after) {
-            (None, None) => return Err(StoreError::NotFound(format!("no PriorityClass {name} has been applied"))),
+            (None, None) => {
+                return Err(StoreError::NotFound(format!(
+                    "no PriorityClass {name} has been applied"
+                )));
+            }
             _ if before == after => return Ok("unchanged"),
             (None, _) => "created",
             (_, None) => "deleted",
             _ => "configured",
         };
         let query = match &manifest {
-            None => sqlx::query("DELETE FROM objects WHERE kind = $1 AND name = $2").bind(KIND).bind(name),
+            None => sqlx::query("DELETE FROM objects WHERE kind = $1 AND name = $2")
+                .bind(KIND)
+                .bind(name),
             Some(manifest) => {
-                let sql =
-                    "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
-                sqlx::query(sql).bind(KIND).bind(name).bind(now().0).bind(json(manifest))
+                let sql = "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
+                sqlx::query(sql)
+                    .bind(KIND)
+                    .bind(name)
+                    .bind(now().0)
+                    .bind(json(manifest))
             }
         };
         query.execute(&self.database.0).await.map_err(unstored)?;
-        runtime.record_other(user, KIND, name, before.as_ref().map(audited), after.as_ref().map(audited));
-        self.tell(News::Event(after.map_or_else(|| Event::ClassGone(name.into()), Event::Class).into()));
+        runtime.record_other(
+            user,
+            KIND,
+            name,
+            before.as_ref().map(audited),
+            after.as_ref().map(audited),
+        );
+        self.tell(News::Event(
+            after
+                .map_or_else(|| Event::ClassGone(name.into()), Event::Class)
+                .into(),
+        ));
         Ok(outcome)
     }
 }

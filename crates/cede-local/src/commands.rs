@@ -62,7 +62,11 @@ impl IntoResponse for Refused {
             StoreError::Forbidden(_) => (StatusCode::FORBIDDEN, "Forbidden"),
             StoreError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "Unavailable"),
         };
-        (status, Json(json!({"error": error, "message": self.0.to_string()}))).into_response()
+        (
+            status,
+            Json(json!({"error": error, "message": self.0.to_string()})),
+        )
+            .into_response()
     }
 }
 
@@ -73,38 +77,69 @@ pub fn routes(machine: Machine, runtime: Handle) -> Router {
         .route("/jobs/{project}/{name}", get(status).delete(cancel))
         .route("/jobs/{project}/{name}/log", get(log))
         .route("/named/{name}", get(named))
-        .route("/classes/{name}", put(set_class).delete(set_class).layer(Extension(runtime)))
+        .route(
+            "/classes/{name}",
+            put(set_class).delete(set_class).layer(Extension(runtime)),
+        )
         .route("/tokens", post(issue_token))
         .route("/tokens/{user}", delete(revoke_tokens));
-    Router::new().nest(LOCAL_API, routes).layer(DefaultBodyLimit::max(LARGEST_SUBMISSION)).with_state(machine)
+    Router::new()
+        .nest(LOCAL_API, routes)
+        .layer(DefaultBodyLimit::max(LARGEST_SUBMISSION))
+        .with_state(machine)
 }
 
 impl Machine {
     /// Returns once the job is on the disk.
-    pub async fn submit(&self, submission: Submission, caller: Caller, user: &User) -> Result<JobStatus, StoreError> {
+    pub async fn submit(
+        &self,
+        submission: Submission,
+        caller: Caller,
+        user: &User,
+    ) -> Result<JobStatus, StoreError> {
         let (server, project, submitted) = (rustix::process::geteuid(), &submission.project, now());
         if !server.is_root() && caller.uid != server.as_raw() {
             return Err(StoreError::Forbidden("this server is not root, so it runs only its own user's commands; start one of your own, or run it as root".into()));
         }
         let declared = submission.check(submitted).map_err(StoreError::Invalid)?;
         let Some(object) = self.get(Kind::Project, project).await? else {
-            let known: Vec<_> = self.list(Kind::Project).await?.into_iter().map(|object| object.name).collect();
+            let known: Vec<_> = self
+                .list(Kind::Project)
+                .await?
+                .into_iter()
+                .map(|object| object.name)
+                .collect();
             return Err(StoreError::NotFound(format!(
                 "there is no project {project}; use {}, or create it with `cede apply`",
                 listed(&known)
             )));
         };
-        if !self.readable(user, Default::default()).await.map_err(denied)?.includes(project) {
+        if !self
+            .readable(user, Default::default())
+            .await
+            .map_err(denied)?
+            .includes(project)
+        {
             return Err(StoreError::Forbidden(format!(
                 "{} is not a member of project {project}; ask an administrator",
                 user.name
             )));
         }
-        let rules = from_value::<ProjectSpec>(&object.spec, "spec").and_then(|spec| spec.to_project(project));
+        let rules = from_value::<ProjectSpec>(&object.spec, "spec")
+            .and_then(|spec| spec.to_project(project));
         let missing: Vec<_> = rules
             .iter()
             .flat_map(|rules| rules.submission.missing(&declared))
-            .map(|one| format!("--{}", one.key().rsplit('/').next().unwrap_or_default().replace("-class", "")))
+            .map(|one| {
+                format!(
+                    "--{}",
+                    one.key()
+                        .rsplit('/')
+                        .next()
+                        .unwrap_or_default()
+                        .replace("-class", "")
+                )
+            })
             .collect();
         if !missing.is_empty() {
             return Err(StoreError::Invalid(format!(
@@ -112,9 +147,18 @@ impl Machine {
                 listed(&missing)
             )));
         }
-        let (id, job) =
-            (submission.id(), Job { submission, caller, submitter: user.name.clone(), token: new_token()? });
-        let query = sqlx::query("INSERT INTO jobs (id, submitted, job, token_hash) VALUES ($1, $2, $3, $4)");
+        let (id, job) = (
+            submission.id(),
+            Job {
+                submission,
+                caller,
+                submitter: user.name.clone(),
+                token: new_token()?,
+            },
+        );
+        let query = sqlx::query(
+            "INSERT INTO jobs (id, submitted, job, token_hash) VALUES ($1, $2, $3, $4)",
+        );
         let number = match query
             .bind(id.as_str())
             .bind(submitted.0)
@@ -147,7 +191,8 @@ impl Machine {
     }
 
     pub async fn cancel(&self, id: &WorkloadId) -> Result<(), StoreError> {
-        let query = sqlx::query("UPDATE jobs SET cancelled = 1 WHERE id = $1 AND ending IS NULL").bind(id.as_str());
+        let query = sqlx::query("UPDATE jobs SET cancelled = 1 WHERE id = $1 AND ending IS NULL")
+            .bind(id.as_str());
         query.execute(&self.database.0).await.map_err(unstored)?;
         self.tell(News::Cancelled(id.clone()));
         Ok(())
@@ -155,19 +200,32 @@ impl Machine {
 
     /// As soon as the job has ended, or else after `wait`.
     pub async fn status(&self, id: &WorkloadId, wait: Duration) -> Result<JobStatus, StoreError> {
-        let (mut endings, deadline) = (self.endings.subscribe(), tokio::time::Instant::now() + wait);
+        let (mut endings, deadline) =
+            (self.endings.subscribe(), tokio::time::Instant::now() + wait);
         loop {
             let row = self.database.job(id).await.map_err(unstored)?;
             let status = row
-                .ok_or_else(|| StoreError::NotFound(format!("there has been no job {id}; `cede queue` lists them")))?
+                .ok_or_else(|| {
+                    StoreError::NotFound(format!(
+                        "there has been no job {id}; `cede queue` lists them"
+                    ))
+                })?
                 .status();
-            if status.ending.is_some() || tokio::time::timeout_at(deadline, endings.changed()).await.is_err() {
+            if status.ending.is_some()
+                || tokio::time::timeout_at(deadline, endings.changed())
+                    .await
+                    .is_err()
+            {
                 return Ok(status);
             }
         }
     }
 
-    async fn own_job(&self, user: &User, (project, name): (String, String)) -> Result<WorkloadId, StoreError> {
+    async fn own_job(
+        &self,
+        user: &User,
+        (project, name): (String, String),
+    ) -> Result<WorkloadId, StoreError> {
         let id = WorkloadId::new(&project, "job", &name);
         match self.has_say_over(user, &id).await.map_err(denied)? {
             true => Ok(id),
@@ -186,7 +244,9 @@ type Answer<T> = Result<Json<T>, Refused>;
 async fn to_the_end<T: Send + 'static>(
     write: impl Future<Output = Result<T, StoreError>> + Send + 'static,
 ) -> Answer<T> {
-    Ok(Json(tokio::spawn(write).await.map_err(|error| StoreError::Unavailable(error.to_string()))??))
+    Ok(Json(tokio::spawn(write).await.map_err(|error| {
+        StoreError::Unavailable(error.to_string())
+    })??))
 }
 
 async fn submit(
@@ -213,7 +273,11 @@ async fn status(
     Query(options): Query<Options>,
 ) -> Answer<JobStatus> {
     let id = machine.own_job(&user, name).await?;
-    Ok(Json(machine.status(&id, Duration::from_millis(options.wait).min(LONGEST_WAIT)).await?))
+    Ok(Json(
+        machine
+            .status(&id, Duration::from_millis(options.wait).min(LONGEST_WAIT))
+            .await?,
+    ))
 }
 
 async fn cancel(
@@ -235,7 +299,9 @@ async fn log(
     Path(name): Named,
     Query(options): Query<Options>,
 ) -> Result<Vec<u8>, Refused> {
-    let status = machine.status(&machine.own_job(&user, name).await?, Duration::ZERO).await?;
+    let status = machine
+        .status(&machine.own_job(&user, name).await?, Duration::ZERO)
+        .await?;
     let mut bytes = Vec::new();
     // A job that has not started has no log yet.
     if let Ok(mut file) = std::fs::File::open(machine.log_path(status.number)) {
@@ -253,17 +319,27 @@ async fn named(
     Extension(user): Extension<User>,
     Path(name): Path<String>,
 ) -> Answer<Vec<WorkloadId>> {
-    let query =
-        sqlx::query_scalar::<_, String>("SELECT DISTINCT id FROM jobs WHERE substr(id, instr(id, '/job/') + 5) = $1")
-            .bind(name);
-    let scope = machine.readable(&user, Default::default()).await.map_err(denied)?;
+    let query = sqlx::query_scalar::<_, String>(
+        "SELECT DISTINCT id FROM jobs WHERE substr(id, instr(id, '/job/') + 5) = $1",
+    )
+    .bind(name);
+    let scope = machine
+        .readable(&user, Default::default())
+        .await
+        .map_err(denied)?;
     let ids = query
         .fetch_all(&machine.database.0)
         .await
         .map_err(unstored)?
         .into_iter()
         .map(|id| WorkloadId::from(id.as_str()));
-    Ok(Json(ids.filter(|id| id.parts().is_some_and(|(project, ..)| scope.includes(project))).collect()))
+    Ok(Json(
+        ids.filter(|id| {
+            id.parts()
+                .is_some_and(|(project, ..)| scope.includes(project))
+        })
+        .collect(),
+    ))
 }
 
 fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {
@@ -280,7 +356,12 @@ async fn set_class(
     manifest: Option<Json<Value>>,
 ) -> Answer<&'static str> {
     must_administer(&user, "change priority classes")?;
-    to_the_end(async move { machine.set_class(&runtime, &user.name, &name, manifest.map(|body| body.0)).await }).await
+    to_the_end(async move {
+        machine
+            .set_class(&runtime, &user.name, &name, manifest.map(|body| body.0))
+            .await
+    })
+    .await
 }
 
 async fn issue_token(
@@ -288,16 +369,36 @@ async fn issue_token(
     Extension(caller): Extension<User>,
     Json(request): Json<TokenRequest>,
 ) -> Answer<IssuedToken> {
-    let TokenRequest { user, groups, administrator, lasts } = request;
+    let TokenRequest {
+        user,
+        groups,
+        administrator,
+        lasts,
+    } = request;
     if user.is_some() || administrator || !groups.is_empty() {
-        must_administer(&caller, "issue a token for another user, or with other rights")?;
+        must_administer(
+            &caller,
+            "issue a token for another user, or with other rights",
+        )?;
     }
     let (user, groups, administrator) = user.map_or_else(
-        || (caller.name.clone(), caller.groups.clone(), administers(&caller)),
+        || {
+            (
+                caller.name.clone(),
+                caller.groups.clone(),
+                administers(&caller),
+            )
+        },
         |user| (user, groups, administrator),
     );
-    let (token, expires) = machine.issue_token(&user, &groups, administrator, lasts).await?;
-    Ok(Json(IssuedToken { token, user, expires }))
+    let (token, expires) = machine
+        .issue_token(&user, &groups, administrator, lasts)
+        .await?;
+    Ok(Json(IssuedToken {
+        token,
+        user,
+        expires,
+    }))
 }
 
 async fn revoke_tokens(

@@ -6,7 +6,9 @@ use cede_engine::{Standing, Time, WorkloadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
+use sqlx::sqlite::{
+    SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous,
+};
 use sqlx::{Row, SqlitePool};
 
 use crate::job::{Ending, Job, JobStatus};
@@ -84,9 +86,16 @@ impl Database {
             .connect_with(options)
             .await?;
         let sql = sqlx::SqlStr::from_static(include_str!("../migrations/0001_machine.sql"));
-        let first =
-            sqlx::migrate::Migration::new(1, "machine".into(), sqlx::migrate::MigrationType::Simple, sql, false);
-        sqlx::migrate::Migrator::with_migrations(vec![first]).run(&pool).await?;
+        let first = sqlx::migrate::Migration::new(
+            1,
+            "machine".into(),
+            sqlx::migrate::MigrationType::Simple,
+            sql,
+            false,
+        );
+        sqlx::migrate::Migrator::with_migrations(vec![first])
+            .run(&pool)
+            .await?;
         Ok(Self(pool))
     }
 
@@ -101,17 +110,34 @@ impl Database {
 
     /// The last job to have had the id.
     pub async fn job(&self, id: &WorkloadId) -> sqlx::Result<Option<JobRow>> {
-        let query = sqlx::query("SELECT * FROM jobs WHERE id = $1 ORDER BY number DESC LIMIT 1").bind(id.as_str());
-        query.fetch_optional(&self.0).await?.as_ref().map(JobRow::read).transpose()
+        let query = sqlx::query("SELECT * FROM jobs WHERE id = $1 ORDER BY number DESC LIMIT 1")
+            .bind(id.as_str());
+        query
+            .fetch_optional(&self.0)
+            .await?
+            .as_ref()
+            .map(JobRow::read)
+            .transpose()
     }
 
     pub async fn objects(&self, kind: &str) -> sqlx::Result<Vec<ObjectRow>> {
-        let rows =
-            sqlx::query("SELECT * FROM objects WHERE kind = $1 ORDER BY name").bind(kind).fetch_all(&self.0).await?;
+        let rows = sqlx::query("SELECT * FROM objects WHERE kind = $1 ORDER BY name")
+            .bind(kind)
+            .fetch_all(&self.0)
+            .await?;
         let read = |row: &SqliteRow| {
-            let (name, version, created) =
-                (row.try_get("name")?, row.try_get("version")?, Time(row.try_get("created")?));
-            Ok(ObjectRow { name, version, created, spec: parsed(row, "spec")?, state: parsed(row, "state")? })
+            let (name, version, created) = (
+                row.try_get("name")?,
+                row.try_get("version")?,
+                Time(row.try_get("created")?),
+            );
+            Ok(ObjectRow {
+                name,
+                version,
+                created,
+                spec: parsed(row, "spec")?,
+                state: parsed(row, "state")?,
+            })
         };
         rows.iter().map(read).collect()
     }

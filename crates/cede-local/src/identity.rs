@@ -35,12 +35,19 @@ pub(crate) fn administers(user: &User) -> bool {
 }
 
 fn members(project_spec: &Value) -> Vec<Member> {
-    from_value::<ProjectSpec>(project_spec, "spec").ok().and_then(|spec| spec.members).unwrap_or_default()
+    from_value::<ProjectSpec>(project_spec, "spec")
+        .ok()
+        .and_then(|spec| spec.members)
+        .unwrap_or_default()
 }
 
 fn is_among(user: &User, members: &[Member]) -> bool {
     members.iter().any(|one| {
-        one.user.as_ref() == Some(&user.name) || one.group.as_ref().is_some_and(|group| user.groups.contains(group))
+        one.user.as_ref() == Some(&user.name)
+            || one
+                .group
+                .as_ref()
+                .is_some_and(|group| user.groups.contains(group))
     })
 }
 
@@ -58,8 +65,9 @@ impl Machine {
         lasts: Span,
     ) -> Result<(String, Time), StoreError> {
         let (token, expires) = (new_token()?, now() + lasts);
-        let query =
-            sqlx::query("INSERT INTO tokens (hash, user, groups, administrator, expires) VALUES ($1, $2, $3, $4, $5)");
+        let query = sqlx::query(
+            "INSERT INTO tokens (hash, user, groups, administrator, expires) VALUES ($1, $2, $3, $4, $5)",
+        );
         query
             .bind(hash(&token))
             .bind(user)
@@ -90,40 +98,73 @@ impl Machine {
             let members = members(&row.spec);
             row.name == DEFAULT_PROJECT && members.is_empty() || is_among(user, &members)
         };
-        let projects = self.database.objects(Kind::Project.name()).await.map_err(unavailable)?;
-        Ok(Scope::Projects(projects.into_iter().filter(is_member).map(|row| row.name).collect()))
+        let projects = self
+            .database
+            .objects(Kind::Project.name())
+            .await
+            .map_err(unavailable)?;
+        Ok(Scope::Projects(
+            projects
+                .into_iter()
+                .filter(is_member)
+                .map(|row| row.name)
+                .collect(),
+        ))
     }
 
     /// In the default project, which is everyone's, only over their own jobs.
     pub(crate) async fn has_say_over(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
         let project = id.parts().unwrap_or_default().0;
         let is_own = async || {
-            Ok(self.database.job(id).await.map_err(unavailable)?.is_none_or(|row| row.job.submitter == user.name))
+            Ok(self
+                .database
+                .job(id)
+                .await
+                .map_err(unavailable)?
+                .is_none_or(|row| row.job.submitter == user.name))
         };
         Ok(administers(user)
-            || self.scope(user).await?.includes(project) && (project != DEFAULT_PROJECT || is_own().await?))
+            || self.scope(user).await?.includes(project)
+                && (project != DEFAULT_PROJECT || is_own().await?))
     }
 }
 
 impl Identity for Machine {
-    fn workload<'a>(&'a self, token: &'a str, _: Purpose) -> BoxFuture<'a, Result<WorkloadId, Denied>> {
+    fn workload<'a>(
+        &'a self,
+        token: &'a str,
+        _: Purpose,
+    ) -> BoxFuture<'a, Result<WorkloadId, Denied>> {
         Box::pin(async move {
-            let query = sqlx::query_scalar::<_, String>("SELECT id FROM jobs WHERE token_hash = $1 AND ending IS NULL")
-                .bind(hash(token));
-            let id = query.fetch_optional(&self.database.0).await.map_err(unavailable)?;
+            let query = sqlx::query_scalar::<_, String>(
+                "SELECT id FROM jobs WHERE token_hash = $1 AND ending IS NULL",
+            )
+            .bind(hash(token));
+            let id = query
+                .fetch_optional(&self.database.0)
+                .await
+                .map_err(unavailable)?;
             id.map(|id| id.as_str().into()).ok_or_else(|| {
-                Denied::Unknown("this is no running job's token; send the one in $CEDE_TOKEN_FILE".into())
+                Denied::Unknown(
+                    "this is no running job's token; send the one in $CEDE_TOKEN_FILE".into(),
+                )
             })
         })
     }
 
     fn user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<User, Denied>> {
         Box::pin(async move {
-            let query =
-                sqlx::query("SELECT * FROM tokens WHERE hash = $1 AND expires > $2").bind(hash(token)).bind(now().0);
-            let row = query.fetch_optional(&self.database.0).await.map_err(unavailable)?;
+            let query = sqlx::query("SELECT * FROM tokens WHERE hash = $1 AND expires > $2")
+                .bind(hash(token))
+                .bind(now().0);
+            let row = query
+                .fetch_optional(&self.database.0)
+                .await
+                .map_err(unavailable)?;
             let row = row.ok_or_else(|| {
-                Denied::Unknown("this token is unknown or has expired; get one with `cede token`".into())
+                Denied::Unknown(
+                    "this token is unknown or has expired; get one with `cede token`".into(),
+                )
             })?;
             let read = || {
                 let extra = row
@@ -131,21 +172,36 @@ impl Identity for Machine {
                     .then(|| (ADMINISTRATOR.into(), Vec::new()))
                     .into_iter()
                     .collect();
-                Ok(User { name: row.try_get("user")?, uid: None, groups: parsed(&row, "groups")?, extra })
+                Ok(User {
+                    name: row.try_get("user")?,
+                    uid: None,
+                    groups: parsed(&row, "groups")?,
+                    extra,
+                })
             };
             read().map_err(unavailable)
         })
     }
 
-    fn readable<'a>(&'a self, user: &'a User, _: BTreeSet<String>) -> BoxFuture<'a, Result<Scope, Denied>> {
+    fn readable<'a>(
+        &'a self,
+        user: &'a User,
+        _: BTreeSet<String>,
+    ) -> BoxFuture<'a, Result<Scope, Denied>> {
         Box::pin(self.scope(user))
     }
 
-    fn allows<'a>(&'a self, user: &'a User, right: &'a Right) -> BoxFuture<'a, Result<bool, Denied>> {
+    fn allows<'a>(
+        &'a self,
+        user: &'a User,
+        right: &'a Right,
+    ) -> BoxFuture<'a, Result<bool, Denied>> {
         Box::pin(async move {
             match right {
                 Right::Suspend(id) => self.has_say_over(user, id).await,
-                Right::Administer | Right::ReadMetrics | Right::Change { .. } => Ok(administers(user)),
+                Right::Administer | Right::ReadMetrics | Right::Change { .. } => {
+                    Ok(administers(user))
+                }
             }
         })
     }
@@ -165,14 +221,22 @@ impl TokensOnly {
 
 impl Identity for TokensOnly {
     fn workload<'a>(&'a self, _: &'a str, _: Purpose) -> BoxFuture<'a, Result<WorkloadId, Denied>> {
-        Box::pin(async { Err(Denied::Unknown("this server runs no workloads, so it takes no reports".into())) })
+        Box::pin(async {
+            Err(Denied::Unknown(
+                "this server runs no workloads, so it takes no reports".into(),
+            ))
+        })
     }
 
     fn user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<User, Denied>> {
         self.machine.user(token)
     }
 
-    fn readable<'a>(&'a self, user: &'a User, _: BTreeSet<String>) -> BoxFuture<'a, Result<Scope, Denied>> {
+    fn readable<'a>(
+        &'a self,
+        user: &'a User,
+        _: BTreeSet<String>,
+    ) -> BoxFuture<'a, Result<Scope, Denied>> {
         Box::pin(async move {
             if administers(user) {
                 return Ok(Scope::All);
@@ -180,7 +244,9 @@ impl Identity for TokensOnly {
             let projects = self.projects.list(Kind::Project).await;
             let mut projects = projects.map_err(|fault| Denied::Unavailable(fault.to_string()))?;
             projects.retain(|project| is_among(user, &members(&project.spec)));
-            Ok(Scope::Projects(projects.into_iter().map(|project| project.name).collect()))
+            Ok(Scope::Projects(
+                projects.into_iter().map(|project| project.name).collect(),
+            ))
         })
     }
 

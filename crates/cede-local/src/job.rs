@@ -5,7 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 
 use cede_api::{Declared, Layer};
-use cede_engine::{CPU, Declarations, Labels, MEMORY, PodSet, PodShape, Span, Time, Workload, WorkloadId};
+use cede_engine::{
+    CPU, Declarations, Labels, MEMORY, PodSet, PodShape, Span, Time, Workload, WorkloadId,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Caller;
@@ -44,13 +46,25 @@ impl Submission {
     }
 
     fn declared(&self, now: Time) -> Declared {
-        Declared::read(&[Layer { labels: Some(&self.labels), annotations: Some(&self.annotations) }], now)
+        Declared::read(
+            &[Layer {
+                labels: Some(&self.labels),
+                annotations: Some(&self.annotations),
+            }],
+            now,
+        )
     }
 
     /// What it declares, unless something in it is wrong.
     pub fn check(&self, now: Time) -> Result<Declarations, String> {
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let texts = || self.command.iter().chain(self.environment.iter().flat_map(|(name, value)| [name, value]));
+        let texts = || {
+            self.command.iter().chain(
+                self.environment
+                    .iter()
+                    .flat_map(|(name, value)| [name, value]),
+            )
+        };
         if !(1..=128).contains(&self.name.len())
             || !self.name.chars().all(is_name)
             || !self.name.starts_with(char::is_alphanumeric)
@@ -59,12 +73,17 @@ impl Submission {
                 "--name {:?}: use up to 128 letters, digits, '-', '_' and '.', like train-1",
                 self.name
             ));
-        } else if self.command.first().is_none_or(String::is_empty) || texts().any(|text| text.contains('\0')) {
+        } else if self.command.first().is_none_or(String::is_empty)
+            || texts().any(|text| text.contains('\0'))
+        {
             return Err("give the command after --, like `-- python train.py`".into());
         } else if !self.directory.is_absolute() {
             return Err("the working directory must be an absolute path".into());
         }
-        let declared = self.declared(now).checked().map_err(|fault| fault.to_string())?;
+        let declared = self
+            .declared(now)
+            .checked()
+            .map_err(|fault| fault.to_string())?;
         if declared.min_members.is_some_and(|members| members > 1) {
             return Err(
                 "cede.dev/min-members: on one machine a job is one process tree; write 1, or leave it out".into()
@@ -76,9 +95,21 @@ impl Submission {
 
 impl Job {
     pub fn workload(&self, number: i64, submitted: Time, gpu: &str) -> Workload {
-        let Submission { project, gpus, millicores, memory_bytes, labels, grace, .. } = &self.submission;
-        let requests =
-            [(gpu.to_owned(), u64::from(*gpus)), (CPU.into(), *millicores), (MEMORY.into(), *memory_bytes)].into();
+        let Submission {
+            project,
+            gpus,
+            millicores,
+            memory_bytes,
+            labels,
+            grace,
+            ..
+        } = &self.submission;
+        let requests = [
+            (gpu.to_owned(), u64::from(*gpus)),
+            (CPU.into(), *millicores),
+            (MEMORY.into(), *memory_bytes),
+        ]
+        .into();
         Workload {
             id: self.submission.id(),
             project: project.clone(),
@@ -88,7 +119,10 @@ impl Job {
             sequence: number.unsigned_abs(),
             pod_sets: vec![PodSet {
                 count: 1,
-                shape: PodShape { requests, ..PodShape::default() },
+                shape: PodShape {
+                    requests,
+                    ..PodShape::default()
+                },
                 budgets: Vec::new(),
             }],
             declared: self.submission.declared(Declared::ANY_TIME).declarations,

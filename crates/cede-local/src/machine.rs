@@ -19,7 +19,10 @@ pub enum Error {
     #[error("another cede server is using {}; stop it, or give --data-dir another directory", .0.display())]
     InUse(PathBuf),
     #[error("cannot open {}; if a later release of cede wrote it, upgrade cede", path.display())]
-    Database { path: PathBuf, source: Box<dyn std::error::Error + Send + Sync> },
+    Database {
+        path: PathBuf,
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
 }
 
 /// What the driver is told once it is stored.
@@ -57,8 +60,15 @@ pub(crate) fn unstored(error: sqlx::Error) -> StoreError {
 impl Machine {
     /// Takes a data directory for this process alone, for as long as the file stays open.
     pub fn lock(directory: &Path) -> Result<File, Error> {
-        let unusable = |source| Error::Directory { path: directory.into(), source };
-        DirBuilder::new().recursive(true).mode(0o755).create(directory).map_err(unusable)?;
+        let unusable = |source| Error::Directory {
+            path: directory.into(),
+            source,
+        };
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(directory)
+            .map_err(unusable)?;
         let lock = private(&directory.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(lock),
@@ -69,21 +79,38 @@ impl Machine {
 
     pub async fn open(directory: &Path) -> Result<Self, Error> {
         let lock = Self::lock(directory)?;
-        let unusable = |source| Error::Directory { path: directory.into(), source };
+        let unusable = |source| Error::Directory {
+            path: directory.into(),
+            source,
+        };
         let directory = directory.canonicalize().map_err(unusable)?;
         // Jobs' environments are in the database, and other users reach the socket through this directory.
         for name in [database::FILE, "history.db"] {
             private(&directory.join(name)).map_err(unusable)?;
         }
         for (name, mode) in [("runs", 0o711), ("logs", 0o700)] {
-            DirBuilder::new().recursive(true).mode(mode).create(directory.join(name)).map_err(unusable)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(directory.join(name))
+                .map_err(unusable)?;
         }
         let database = Database::open(&directory)
             .await
-            .map_err(|source| Error::Database { path: directory.join(database::FILE), source })?;
+            .map_err(|source| Error::Database {
+                path: directory.join(database::FILE),
+                source,
+            })?;
         let (news, inbox) = mpsc::unbounded_channel();
         let (inbox, endings) = (Arc::new(Mutex::new(inbox)), watch::Sender::new(()));
-        Ok(Self { directory: directory.into(), database, news, inbox, endings, _lock: Arc::new(lock) })
+        Ok(Self {
+            directory: directory.into(),
+            database,
+            news,
+            inbox,
+            endings,
+            _lock: Arc::new(lock),
+        })
     }
 
     pub(crate) fn tell(&self, news: News) {
@@ -98,5 +125,9 @@ impl Machine {
 
 /// Opens a file to append to, and makes it for the server's user alone if it is missing.
 pub(crate) fn private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().create(true).append(true).mode(0o600).open(path)
+    OpenOptions::new()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path)
 }

@@ -10,7 +10,11 @@ use crate::database::{ObjectRow, json};
 use crate::machine::{News, now, unstored};
 
 fn object(row: ObjectRow) -> Object {
-    Object { version: format!("{}-{}", row.created.0, row.version), name: row.name, spec: row.spec }
+    Object {
+        version: format!("{}-{}", row.created.0, row.version),
+        name: row.name,
+        spec: row.spec,
+    }
 }
 
 fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
@@ -18,9 +22,10 @@ fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
         Ok(Checked::Settings(settings)) => Some(Event::Settings(*settings)),
         Ok(Checked::Project(project)) => Some(Event::Project(*project)),
         Ok(Checked::Reservation(reservation)) => Some(Event::Reservation(reservation)),
-        Err(fault) => {
-            (kind == Kind::Project).then(|| Event::ProjectBroken { name: row.name.clone(), fault: fault.to_string() })
-        }
+        Err(fault) => (kind == Kind::Project).then(|| Event::ProjectBroken {
+            name: row.name.clone(),
+            fault: fault.to_string(),
+        }),
     }
 }
 
@@ -32,8 +37,14 @@ impl Machine {
             for row in self.database.objects(kind.name()).await? {
                 events.extend(event(kind, &row));
                 events.extend(row.state.and_then(|state| match kind {
-                    Kind::Reservation => Some(Event::RestoreBooking(row.name, serde_json::from_value(state).ok()?)),
-                    _ => Some(Event::RestoreMeter(row.name, serde_json::from_value(state).ok()?)),
+                    Kind::Reservation => Some(Event::RestoreBooking(
+                        row.name,
+                        serde_json::from_value(state).ok()?,
+                    )),
+                    _ => Some(Event::RestoreMeter(
+                        row.name,
+                        serde_json::from_value(state).ok()?,
+                    )),
                 }));
             }
         }
@@ -42,12 +53,23 @@ impl Machine {
     }
 
     async fn row(&self, kind: Kind, name: &str) -> Result<Option<ObjectRow>, StoreError> {
-        Ok(self.database.objects(kind.name()).await.map_err(unstored)?.into_iter().find(|row| row.name == name))
+        Ok(self
+            .database
+            .objects(kind.name())
+            .await
+            .map_err(unstored)?
+            .into_iter()
+            .find(|row| row.name == name))
     }
 
     async fn announce(&self, kind: Kind, name: &str) -> Result<Object, StoreError> {
-        let row = self.row(kind, name).await?.ok_or_else(|| missing(kind, name))?;
-        event(kind, &row).into_iter().for_each(|event| self.tell(News::Event(event.into())));
+        let row = self
+            .row(kind, name)
+            .await?
+            .ok_or_else(|| missing(kind, name))?;
+        event(kind, &row)
+            .into_iter()
+            .for_each(|event| self.tell(News::Event(event.into())));
         Ok(object(row))
     }
 
@@ -55,8 +77,16 @@ impl Machine {
         let query = sqlx::query("UPDATE jobs SET suspended = $1 WHERE id = $2 AND ending IS NULL")
             .bind(suspended)
             .bind(id.as_str());
-        if query.execute(&self.database.0).await.map_err(unstored)?.rows_affected() == 0 {
-            return Err(StoreError::NotFound(format!("no workload {id} waits or runs; `cede queue` lists them")));
+        if query
+            .execute(&self.database.0)
+            .await
+            .map_err(unstored)?
+            .rows_affected()
+            == 0
+        {
+            return Err(StoreError::NotFound(format!(
+                "no workload {id} waits or runs; `cede queue` lists them"
+            )));
         }
         self.tell(News::Suspended(id.clone(), suspended));
         Ok(())
@@ -68,24 +98,45 @@ fn missing(kind: Kind, name: &str) -> StoreError {
 }
 
 fn changed(kind: Kind, name: &str) -> StoreError {
-    StoreError::Conflict(format!("{kind} {name} has changed since it was read; read it again"))
+    StoreError::Conflict(format!(
+        "{kind} {name} has changed since it was read; read it again"
+    ))
 }
 
 impl Store for Machine {
     fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
         Box::pin(async move {
-            Ok(self.database.objects(kind.name()).await.map_err(unstored)?.into_iter().map(object).collect())
+            Ok(self
+                .database
+                .objects(kind.name())
+                .await
+                .map_err(unstored)?
+                .into_iter()
+                .map(object)
+                .collect())
         })
     }
 
-    fn get<'a>(&'a self, kind: Kind, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
         Box::pin(async move { Ok(self.row(kind, name).await?.map(object)) })
     }
 
-    fn create<'a>(&'a self, kind: Kind, name: &'a str, spec: Value) -> BoxFuture<'a, Result<Object, StoreError>> {
+    fn create<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+        spec: Value,
+    ) -> BoxFuture<'a, Result<Object, StoreError>> {
         Box::pin(async move {
-            if let Some(other) =
-                self.list(kind).await?.first().filter(|other| kind == Kind::Settings && other.name != name)
+            if let Some(other) = self
+                .list(kind)
+                .await?
+                .first()
+                .filter(|other| kind == Kind::Settings && other.name != name)
             {
                 return Err(StoreError::Conflict(format!(
                     "there is a Settings object already; name this one {}",
@@ -104,7 +155,9 @@ impl Store for Machine {
                 .await
                 .map_err(unstored)?;
             if done.rows_affected() == 0 {
-                return Err(StoreError::Conflict(format!("{kind} {name} exists already")));
+                return Err(StoreError::Conflict(format!(
+                    "{kind} {name} exists already"
+                )));
             }
             self.announce(kind, name).await
         })
@@ -113,8 +166,18 @@ impl Store for Machine {
     fn replace(&self, kind: Kind, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
         Box::pin(async move {
             let sql = "UPDATE objects SET spec = $1, version = version + 1 WHERE kind = $2 AND name = $3 AND created || '-' || version = $4";
-            let query = sqlx::query(sql).bind(json(&new.spec)).bind(kind.name()).bind(&new.name).bind(&new.version);
-            if query.execute(&self.database.0).await.map_err(unstored)?.rows_affected() == 0 {
+            let query = sqlx::query(sql)
+                .bind(json(&new.spec))
+                .bind(kind.name())
+                .bind(&new.name)
+                .bind(&new.version);
+            if query
+                .execute(&self.database.0)
+                .await
+                .map_err(unstored)?
+                .rows_affected()
+                == 0
+            {
                 return Err(changed(kind, &new.name));
             }
             self.announce(kind, &new.name).await
@@ -128,9 +191,10 @@ impl Store for Machine {
         version: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            self.row(kind, name).await?.ok_or_else(|| missing(kind, name))?;
-            let sql =
-                "DELETE FROM objects WHERE kind = $1 AND name = $2 AND ($3 IS NULL OR created || '-' || version = $3)";
+            self.row(kind, name)
+                .await?
+                .ok_or_else(|| missing(kind, name))?;
+            let sql = "DELETE FROM objects WHERE kind = $1 AND name = $2 AND ($3 IS NULL OR created || '-' || version = $3)";
             if sqlx::query(sql)
                 .bind(kind.name())
                 .bind(name)

@@ -56,7 +56,9 @@ impl RunDirectory {
     pub fn start(&self, mut launch: Launch, token: &str, log: &Path) -> io::Result<Child> {
         self.remove();
         DirBuilder::new().mode(0o711).create(&self.0)?;
-        launch.environment.insert(MARK.into(), self.0.display().to_string());
+        launch
+            .environment
+            .insert(MARK.into(), self.0.display().to_string());
         let files = [
             ("launch", serde_json::to_vec(&launch)?),
             ("stop", b"0".into()),
@@ -67,14 +69,27 @@ impl RunDirectory {
             private(&self.0.join(name))?.write_all(&bytes)?;
         }
         if rustix::process::geteuid().is_root() {
-            std::os::unix::fs::chown(self.token_path(), Some(launch.caller.uid), Some(launch.caller.gid))?;
+            std::os::unix::fs::chown(
+                self.token_path(),
+                Some(launch.caller.uid),
+                Some(launch.caller.gid),
+            )?;
         }
         // The lock passes to the supervisor with its standard input, so there is no moment when nobody holds it.
         let (lock, log) = (private(&self.0.join("lock"))?, private(log)?);
         lock.lock()?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("cede").arg(supervisor::COMMAND).arg(&self.0).env_clear().current_dir("/");
-        command.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()
+        command
+            .arg0("cede")
+            .arg(supervisor::COMMAND)
+            .arg(&self.0)
+            .env_clear()
+            .current_dir("/");
+        command
+            .stdin(lock)
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
     }
 
     pub fn launch(&self) -> io::Result<Launch> {
@@ -95,7 +110,8 @@ impl RunDirectory {
     }
 
     pub fn record_exit(&self, exit: Exit) -> io::Result<()> {
-        self.overwrite("exit", &serde_json::to_vec(&exit)?)?.sync_all()
+        self.overwrite("exit", &serde_json::to_vec(&exit)?)?
+            .sync_all()
     }
 
     pub fn exit(&self) -> Option<Exit> {
@@ -110,7 +126,10 @@ impl RunDirectory {
     /// Blocks until the supervisor is gone, and until nothing is left of a run whose supervisor was killed.
     pub fn wait(&self) {
         if let Ok(lock) = File::open(self.0.join("lock")) {
-            while lock.lock_shared().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
+            while lock
+                .lock_shared()
+                .is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
+            {}
         }
         if self.exit().is_none() {
             supervisor::kill_marked(&format!("{MARK}={}", self.0.display()));

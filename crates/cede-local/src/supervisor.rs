@@ -31,7 +31,9 @@ fn processes() -> impl Iterator<Item = i32> {
 
 fn signal(pids: impl IntoIterator<Item = i32>, signal: Signal) {
     // One that has just gone is no failure.
-    pids.into_iter().filter_map(Pid::from_raw).for_each(|pid| _ = process::kill_process(pid, signal));
+    pids.into_iter()
+        .filter_map(Pid::from_raw)
+        .for_each(|pid| _ = process::kill_process(pid, signal));
 }
 
 fn descendants() -> Vec<i32> {
@@ -42,9 +44,16 @@ fn descendants() -> Vec<i32> {
         let parent = String::from_utf8_lossy(&stat)
             .rsplit_once(')')
             .and_then(|(_, rest)| rest.split_whitespace().nth(1)?.parse().ok());
-        parent.into_iter().for_each(|parent| children.entry(parent).or_default().push(pid));
+        parent
+            .into_iter()
+            .for_each(|parent| children.entry(parent).or_default().push(pid));
     }
-    let (mut all, mut next) = (children.remove(&process::getpid().as_raw_pid()).unwrap_or_default(), 0);
+    let (mut all, mut next) = (
+        children
+            .remove(&process::getpid().as_raw_pid())
+            .unwrap_or_default(),
+        0,
+    );
     while let Some(pid) = all.get(next) {
         all.extend(children.remove(pid).unwrap_or_default());
         next += 1;
@@ -56,8 +65,10 @@ fn descendants() -> Vec<i32> {
 pub(crate) fn kill_marked(entry: &str) {
     loop {
         let is_marked = |pid: &i32| {
-            std::fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|all| all.split(|byte| *byte == 0).any(|one| one == entry.as_bytes()))
+            std::fs::read(format!("/proc/{pid}/environ")).is_ok_and(|all| {
+                all.split(|byte| *byte == 0)
+                    .any(|one| one == entry.as_bytes())
+            })
         };
         let marked: Vec<_> = processes().filter(is_marked).collect();
         if marked.is_empty() {
@@ -74,13 +85,22 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
     process::setsid()?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let mut command = Command::new("/proc/self/exe");
-    let first = command.arg0("cede").arg(BECOME).arg(directory).stdin(Stdio::null()).process_group(0).spawn()?.id();
+    let first = command
+        .arg0("cede")
+        .arg(BECOME)
+        .arg(directory)
+        .stdin(Stdio::null())
+        .process_group(0)
+        .spawn()?
+        .id();
     let (mut code, mut stopped, mut kill_at) = (None, false, None);
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) => {
                 if pid.as_raw_pid().unsigned_abs() == first {
-                    code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                    code = status
+                        .exit_status()
+                        .or(status.terminating_signal().map(|signal| 128 + signal));
                 }
                 continue;
             }
@@ -89,7 +109,11 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
         }
         if kill_at.is_none() && (code.is_some() || run.is_asked_to_stop()) {
             stopped = code.is_none();
-            kill_at = Some(Instant::now().checked_add(if stopped { grace } else { grace.min(LEFTOVERS_GRACE) }));
+            kill_at = Some(Instant::now().checked_add(if stopped {
+                grace
+            } else {
+                grace.min(LEFTOVERS_GRACE)
+            }));
             signal(descendants(), Signal::TERM);
         }
         if kill_at.flatten().is_some_and(|at| at <= Instant::now()) {
@@ -97,18 +121,27 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
         }
         std::thread::sleep(LOOK_EVERY);
     }
-    run.record_exit(Exit { code: code.unwrap_or(1), stopped, at: crate::machine::now() })
+    run.record_exit(Exit {
+        code: code.unwrap_or(1),
+        stopped,
+        at: crate::machine::now(),
+    })
 }
 
 /// Takes on the submitter's identity, directory and environment, and turns into the command. If it cannot, it
 /// returns the exit code that a shell would give.
 pub fn become_command(directory: &Path) -> (u8, String) {
     let attempt = || -> Result<std::convert::Infallible, (io::Error, String)> {
-        let launch = RunDirectory(directory.into()).launch().map_err(|error| (error, "read its launch file".into()))?;
+        let launch = RunDirectory(directory.into())
+            .launch()
+            .map_err(|error| (error, "read its launch file".into()))?;
         let crate::Caller { uid, gid, groups } = &launch.caller;
         if process::geteuid().is_root() && *uid != 0 {
             // This process has one thread, so these calls change all of it.
-            let groups: Vec<_> = groups.iter().map(|gid| process::Gid::from_raw(*gid)).collect();
+            let groups: Vec<_> = groups
+                .iter()
+                .map(|gid| process::Gid::from_raw(*gid))
+                .collect();
             rustix::thread::set_thread_groups(&groups)
                 .and_then(|()| rustix::thread::set_thread_gid(process::Gid::from_raw(*gid)))
                 .and_then(|()| rustix::thread::set_thread_uid(process::Uid::from_raw(*uid)))
@@ -116,13 +149,26 @@ pub fn become_command(directory: &Path) -> (u8, String) {
         }
         std::env::set_current_dir(&launch.directory)
             .map_err(|error| (error, format!("enter {}", launch.directory.display())))?;
-        let (program, arguments) =
-            launch.command.split_first().ok_or((io::ErrorKind::NotFound.into(), "run an empty command".into()))?;
+        let (program, arguments) = launch.command.split_first().ok_or((
+            io::ErrorKind::NotFound.into(),
+            "run an empty command".into(),
+        ))?;
         Err((
-            Command::new(program).args(arguments).env_clear().envs(&launch.environment).exec(),
+            Command::new(program)
+                .args(arguments)
+                .env_clear()
+                .envs(&launch.environment)
+                .exec(),
             format!("run {program}"),
         ))
     };
     let Err((error, what)) = attempt();
-    (if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }, format!("cede: cannot {what}: {error}"))
+    (
+        if error.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        },
+        format!("cede: cannot {what}: {error}"),
+    )
 }

@@ -18,7 +18,9 @@ pub struct Caller {
 impl Caller {
     /// From a socket's peer credentials. The further groups are those of that process, which open the GPUs to it.
     pub fn new(uid: u32, gid: u32, pid: Option<i32>) -> Self {
-        let status = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok()).unwrap_or_default();
+        let status = pid
+            .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok())
+            .unwrap_or_default();
         let numbers = |label: &str| -> Vec<u32> {
             status
                 .lines()
@@ -29,8 +31,14 @@ impl Caller {
                 .collect()
         };
         // The pid may have passed to another user's process since.
-        let same = [("Uid:", uid), ("Gid:", gid)].iter().all(|(label, id)| numbers(label).iter().all(|one| one == id));
-        Self { uid, gid, groups: if same { numbers("Groups:") } else { Vec::new() } }
+        let same = [("Uid:", uid), ("Gid:", gid)]
+            .iter()
+            .all(|(label, id)| numbers(label).iter().all(|one| one == id));
+        Self {
+            uid,
+            gid,
+            groups: if same { numbers("Groups:") } else { Vec::new() },
+        }
     }
 
     /// Root, or the user that the server runs as.
@@ -41,7 +49,9 @@ impl Caller {
 
 fn name_in(file: &str, id: u32) -> Option<String> {
     let entries = fs::read_to_string(file).ok()?;
-    let entry = entries.lines().find(|line| line.split(':').nth(2) == Some(&id.to_string()))?;
+    let entry = entries
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&id.to_string()))?;
     entry.split(':').next().map(Into::into)
 }
 
@@ -55,7 +65,14 @@ pub fn user_of(caller: &Caller) -> User {
     User {
         name: name_in("/etc/passwd", caller.uid).unwrap_or_else(|| caller.uid.to_string()),
         uid: Some(caller.uid.to_string()),
-        groups: groups.collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
-        extra: caller.administers().then(|| (ADMINISTRATOR.into(), Vec::new())).into_iter().collect(),
+        groups: groups
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect(),
+        extra: caller
+            .administers()
+            .then(|| (ADMINISTRATOR.into(), Vec::new()))
+            .into_iter()
+            .collect(),
     }
 }

@@ -29,7 +29,9 @@ impl Trace {
         self.merge(sample);
         while self.samples.len() > MOST_SAMPLES && self.step < COARSEST_STEP {
             self.step *= 2;
-            std::mem::take(&mut self.samples).into_iter().for_each(|sample| self.merge(sample));
+            std::mem::take(&mut self.samples)
+                .into_iter()
+                .for_each(|sample| self.merge(sample));
         }
         if self.samples.len() > MOST_SAMPLES {
             self.samples.pop_front();
@@ -54,23 +56,37 @@ impl Traces {
     pub fn apply(&mut self, engine: &mut Engine, now: Time, event: Event) {
         let mut gone = None;
         match &event {
-            Event::Activity(activity) if activity.cards > 0 && engine.workload(&activity.workload).is_some() => {
+            Event::Activity(activity)
+                if activity.cards > 0 && engine.workload(&activity.workload).is_some() =>
+            {
                 let trace = self.0.entry(activity.workload.whole());
-                let trace = trace.or_insert_with(|| Trace { step: 1000, samples: VecDeque::new() });
-                trace.add(Sample { at: now, percent: activity.busiest });
+                let trace = trace.or_insert_with(|| Trace {
+                    step: 1000,
+                    samples: VecDeque::new(),
+                });
+                trace.add(Sample {
+                    at: now,
+                    percent: activity.busiest,
+                });
             }
-            Event::WorkloadGone(workload) | Event::Finished(workload, _) => gone = Some(workload.whole()),
+            Event::WorkloadGone(workload) | Event::Finished(workload, _) => {
+                gone = Some(workload.whole())
+            }
             _ => {}
         }
         engine.apply(now, event);
-        if let Some(whole) = gone.filter(|whole| self.0.contains_key(whole) && engine.members(whole).is_empty()) {
+        if let Some(whole) =
+            gone.filter(|whole| self.0.contains_key(whole) && engine.members(whole).is_empty())
+        {
             self.0.remove(&whole);
         }
     }
 
     /// Oldest first.
     pub fn of(&self, workload: &WorkloadId) -> Vec<Sample> {
-        self.0.get(&workload.whole()).map_or_else(Vec::new, |trace| trace.samples.iter().copied().collect())
+        self.0
+            .get(&workload.whole())
+            .map_or_else(Vec::new, |trace| trace.samples.iter().copied().collect())
     }
 }
 
@@ -80,12 +96,28 @@ mod tests {
 
     #[test]
     fn a_long_trace_stays_small_and_keeps_a_single_busy_sample() {
-        let mut trace = Trace { step: 1000, samples: VecDeque::new() };
+        let mut trace = Trace {
+            step: 1000,
+            samples: VecDeque::new(),
+        };
         for second in 0..20_000 {
-            trace.add(Sample { at: Time::from_secs(second), percent: if second == 15_001 { 90 } else { 2 } });
+            trace.add(Sample {
+                at: Time::from_secs(second),
+                percent: if second == 15_001 { 90 } else { 2 },
+            });
         }
         assert_eq!(trace.samples.len(), MOST_SAMPLES);
-        let busy: Vec<&Sample> = trace.samples.iter().filter(|sample| sample.percent > 2).collect();
-        assert_eq!(busy, [&Sample { at: Time::from_secs(14_976), percent: 90 }]);
+        let busy: Vec<&Sample> = trace
+            .samples
+            .iter()
+            .filter(|sample| sample.percent > 2)
+            .collect();
+        assert_eq!(
+            busy,
+            [&Sample {
+                at: Time::from_secs(14_976),
+                percent: 90
+            }]
+        );
     }
 }

@@ -31,9 +31,19 @@ impl Checked {
     /// `now` stands for a reservation's time of creation.
     pub fn new(kind: Kind, name: &str, spec: &Value, now: Time) -> Result<Self, FieldError> {
         Ok(match kind {
-            Kind::Settings => Self::Settings(from_value::<SettingsSpecV2>(spec, "spec")?.to_settings()?.into()),
-            Kind::Project => Self::Project(from_value::<ProjectSpec>(spec, "spec")?.to_project(name)?.into()),
-            Kind::Reservation => Self::Reservation(AnyReservationSpec::read(spec)?.to_reservation(name, now)?),
+            Kind::Settings => Self::Settings(
+                from_value::<SettingsSpecV2>(spec, "spec")?
+                    .to_settings()?
+                    .into(),
+            ),
+            Kind::Project => Self::Project(
+                from_value::<ProjectSpec>(spec, "spec")?
+                    .to_project(name)?
+                    .into(),
+            ),
+            Kind::Reservation => {
+                Self::Reservation(AnyReservationSpec::read(spec)?.to_reservation(name, now)?)
+            }
         })
     }
 
@@ -45,7 +55,8 @@ impl Checked {
             Self::Reservation(asked) => engine.reservations(now).iter().any(|seen| {
                 let has_its_room = match asked.maintained_nodes() {
                     Some(nodes) => {
-                        let present: BTreeSet<_> = nodes.iter().filter(|node| engine.has_node(node)).collect();
+                        let present: BTreeSet<_> =
+                            nodes.iter().filter(|node| engine.has_node(node)).collect();
                         seen.is_maintenance() && seen.room.keys().eq(present)
                     }
                     None => seen.gpus == asked.gpus,
@@ -57,7 +68,8 @@ impl Checked {
 }
 
 fn overrides(spec: Option<&Value>) -> &[Value] {
-    spec.and_then(|spec| spec[OVERRIDES].as_array()).map_or(&[], Vec::as_slice)
+    spec.and_then(|spec| spec[OVERRIDES].as_array())
+        .map_or(&[], Vec::as_slice)
 }
 
 fn is_same_override(a: &Value, b: &Value) -> bool {
@@ -67,9 +79,18 @@ fn is_same_override(a: &Value, b: &Value) -> bool {
 /// Names `user` as the authoriser of each override that a reservation's spec gains, whoever it claims,
 /// and keeps the authorisers of the rest.
 pub fn sign_overrides(before: Option<&Value>, after: &mut Value, user: &str) {
-    for entry in after.get_mut(OVERRIDES).and_then(Value::as_array_mut).into_iter().flatten() {
-        let earlier = overrides(before).iter().find(|earlier| is_same_override(earlier, entry));
-        let authoriser = earlier.and_then(|earlier| earlier[AUTHORISED_BY].as_str()).unwrap_or(user);
+    for entry in after
+        .get_mut(OVERRIDES)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        let earlier = overrides(before)
+            .iter()
+            .find(|earlier| is_same_override(earlier, entry));
+        let authoriser = earlier
+            .and_then(|earlier| earlier[AUTHORISED_BY].as_str())
+            .unwrap_or(user);
         if let Some(fields) = entry.as_object_mut() {
             fields.insert(AUTHORISED_BY.into(), authoriser.into());
         }
@@ -86,18 +107,31 @@ const fn action_between(before: Option<&Value>, after: Option<&Value>) -> AuditA
 
 /// Rises within this process, and differs from every other's.
 fn next_id() -> String {
-    static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
+    static PROCESS: LazyLock<u64> =
+        LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
     static COUNT: AtomicU64 = AtomicU64::new(0);
-    format!("{:016x}{:08x}", *PROCESS, COUNT.fetch_add(1, Ordering::Relaxed))
+    format!(
+        "{:016x}{:08x}",
+        *PROCESS,
+        COUNT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 impl Handle {
     /// Whether `after` may be stored: it is valid and, for a reservation, promises no GPU twice.
-    pub async fn admit(&self, kind: Kind, name: &str, before: Option<&Value>, after: &Value) -> Result<(), StoreError> {
+    pub async fn admit(
+        &self,
+        kind: Kind,
+        name: &str,
+        before: Option<&Value>,
+        after: &Value,
+    ) -> Result<(), StoreError> {
         let now = self.now();
         let check = |spec| Checked::new(kind, name, spec, now);
         let checked = check(after).map_err(|fault| StoreError::Invalid(fault.to_string()))?;
-        let Checked::Reservation(asked) = checked else { return Ok(()) };
+        let Checked::Reservation(asked) = checked else {
+            return Ok(());
+        };
         if let Some(end) = asked.end.filter(|end| before.is_none() && *end <= now) {
             return Err(StoreError::Invalid(format!(
                 "spec.end: {end} has passed, so nothing would be reserved; check the date"
@@ -108,25 +142,43 @@ impl Handle {
             _ => None,
         };
         if let Some(nodes) = asked.maintained_nodes() {
-            let booked = earlier.as_ref().and_then(Reservation::maintained_nodes).unwrap_or_default();
+            let booked = earlier
+                .as_ref()
+                .and_then(Reservation::maintained_nodes)
+                .unwrap_or_default();
             return self.admit_nodes(nodes, booked).await;
         }
         // One that has lost cards since it was accepted can still be overridden or described anew.
         if let Some(earlier) = earlier
-            && asked == (Reservation { overrides: asked.overrides.clone(), ..earlier })
+            && asked
+                == (Reservation {
+                    overrides: asked.overrides.clone(),
+                    ..earlier
+                })
         {
             return Ok(());
         }
-        self.wait_until(PROJECT_LAG, |engine, _| engine.project(&asked.project).is_some()).await;
-        let verdict = self.read(|engine, now| engine.check_reservation(now, &asked)).await?;
-        verdict.map_err(|conflict| StoreError::Invalid(format!("reservation {name} is refused: {conflict}")))
+        self.wait_until(PROJECT_LAG, |engine, _| {
+            engine.project(&asked.project).is_some()
+        })
+        .await;
+        let verdict = self
+            .read(|engine, now| engine.check_reservation(now, &asked))
+            .await?;
+        verdict.map_err(|conflict| {
+            StoreError::Invalid(format!("reservation {name} is refused: {conflict}"))
+        })
     }
 
     /// A misspelt node would leave the real one uncleared. One that is `booked` already may be away for its repair.
     async fn admit_nodes(&self, nodes: &[String], booked: &[String]) -> Result<(), StoreError> {
-        let first_unknown =
-            |engine: &Engine| nodes.iter().position(|node| !engine.has_node(node) && !booked.contains(node));
-        self.wait_until(PROJECT_LAG, |engine, _| first_unknown(engine).is_none()).await;
+        let first_unknown = |engine: &Engine| {
+            nodes
+                .iter()
+                .position(|node| !engine.has_node(node) && !booked.contains(node))
+        };
+        self.wait_until(PROJECT_LAG, |engine, _| first_unknown(engine).is_none())
+            .await;
         match self.read(|engine, _| first_unknown(engine)).await? {
             Some(index) => Err(StoreError::Invalid(format!(
                 "spec.nodes[{index}]: there is no node {}; write a name that `cede capacity` or `kubectl get nodes` lists",
@@ -137,17 +189,39 @@ impl Handle {
     }
 
     /// Adds a change of spec to the audit log. `None` is an object that does not exist.
-    pub fn record_change(&self, user: &str, kind: Kind, name: &str, before: Option<&Value>, after: Option<&Value>) {
-        let project = after.or(before).and_then(|spec| kind.project_of(name, spec));
+    pub fn record_change(
+        &self,
+        user: &str,
+        kind: Kind,
+        name: &str,
+        before: Option<&Value>,
+        after: Option<&Value>,
+    ) {
+        let project = after
+            .or(before)
+            .and_then(|spec| kind.project_of(name, spec));
         let entry = |action| self.audit_entry(user, action, kind.name(), name, project);
         let (kept, gained): (Vec<Value>, Vec<Value>) = (overrides(after).iter().cloned())
-            .partition(|entry| overrides(before).iter().any(|earlier| is_same_override(earlier, entry)));
-        let mut changes = FieldChange::between("spec", before.unwrap_or(&Value::Null), after.unwrap_or(&Value::Null));
+            .partition(|entry| {
+                overrides(before)
+                    .iter()
+                    .any(|earlier| is_same_override(earlier, entry))
+            });
+        let mut changes = FieldChange::between(
+            "spec",
+            before.unwrap_or(&Value::Null),
+            after.unwrap_or(&Value::Null),
+        );
         // Overrides that are only added get entries of their own.
-        changes.retain(|change| change.field != format!("spec.{OVERRIDES}") || kept != overrides(before));
-        let action =
-            Some(action_between(before, after)).filter(|one| *one != AuditAction::Update || !changes.is_empty());
-        let change = action.map(|action| AuditEntry { changes, ..entry(action) });
+        changes.retain(|change| {
+            change.field != format!("spec.{OVERRIDES}") || kept != overrides(before)
+        });
+        let action = Some(action_between(before, after))
+            .filter(|one| *one != AuditAction::Update || !changes.is_empty());
+        let change = action.map(|action| AuditEntry {
+            changes,
+            ..entry(action)
+        });
         let overridden = gained.iter().map(|added| AuditEntry {
             workload: added["workload"].as_str().map(WorkloadId::from),
             risk: added["risk"].as_str().map(str::to_owned),
@@ -157,15 +231,33 @@ impl Handle {
     }
 
     /// [`Self::record_change`], for a kind that is not cede's own.
-    pub fn record_other(&self, user: &str, kind: &str, name: &str, before: Option<Value>, after: Option<Value>) {
+    pub fn record_other(
+        &self,
+        user: &str,
+        kind: &str,
+        name: &str,
+        before: Option<Value>,
+        after: Option<Value>,
+    ) {
         let action = action_between(before.as_ref(), after.as_ref());
-        let changes = FieldChange::between("spec", &before.unwrap_or_default(), &after.unwrap_or_default());
-        self.audit([AuditEntry { changes, ..self.audit_entry(user, action, kind, name, None) }]);
+        let changes = FieldChange::between(
+            "spec",
+            &before.unwrap_or_default(),
+            &after.unwrap_or_default(),
+        );
+        self.audit([AuditEntry {
+            changes,
+            ..self.audit_entry(user, action, kind, name, None)
+        }]);
     }
 
     /// Adds to the audit log that `user` suspended or resumed a workload.
     pub fn record_suspension(&self, user: &str, workload: &WorkloadId, suspended: bool) {
-        let action = if suspended { AuditAction::Suspend } else { AuditAction::Resume };
+        let action = if suspended {
+            AuditAction::Suspend
+        } else {
+            AuditAction::Resume
+        };
         let project = workload.parts().map(|(project, ..)| project);
         self.audit([self.audit_entry(user, action, "Workload", workload.as_str(), project)]);
     }
@@ -195,7 +287,13 @@ impl Handle {
     /// The server's log gets each entry too, so that one outlives an outage of the database.
     fn audit(&self, entries: impl IntoIterator<Item = AuditEntry>) {
         self.recorder.record(entries.into_iter().map(|entry| {
-            let AuditEntry { user, action, kind, name, .. } = &entry;
+            let AuditEntry {
+                user,
+                action,
+                kind,
+                name,
+                ..
+            } = &entry;
             tracing::info!(target: "audit", ?user, %action, kind, ?name, detail = ?entry.detail());
             Memo::Audit(entry)
         }));

@@ -18,7 +18,13 @@ pub struct Chronicle {
 
 impl Chronicle {
     /// Call it before the engine takes the event. `exit` is the driver's word on the workload that the event ends.
-    pub fn before_event(&mut self, event: &Event, exit: Option<Exit>, engine: &Engine, now: Time) -> Vec<Memo> {
+    pub fn before_event(
+        &mut self,
+        event: &Event,
+        exit: Option<Exit>,
+        engine: &Engine,
+        now: Time,
+    ) -> Vec<Memo> {
         // A run that was there before a restart is first measured here, as its pods are reported.
         if let Event::Presence(id, _) = event {
             self.jobs.measure(id, engine, now);
@@ -32,7 +38,11 @@ impl Chronicle {
         }
         let mut memos: Vec<Memo> = plan.timeline.into_iter().map(Memo::Step).collect();
         for (project, meter) in plan.meters {
-            memos.push(Memo::Usage { project, since: meter.as_of, gpus: meter.gpus });
+            memos.push(Memo::Usage {
+                project,
+                since: meter.as_of,
+                gpus: meter.gpus,
+            });
         }
         for notice in plan.notices {
             if let Notice::IdleEnded(spell) = notice {
@@ -42,7 +52,11 @@ impl Chronicle {
         memos.extend(engine.withdrawn_runs().iter().cloned().map(Memo::Withdrawn));
         for (closure, gpus) in engine.closed_gpus(now) {
             if self.closed_gpus.insert(closure, gpus) != Some(gpus) {
-                memos.push(Memo::Closed { closure, since: now, gpus });
+                memos.push(Memo::Closed {
+                    closure,
+                    since: now,
+                    gpus,
+                });
             }
         }
         memos

@@ -25,7 +25,10 @@ impl Anchor {
         if system < least {
             return least;
         }
-        *self = Self { time: system, instant };
+        *self = Self {
+            time: system,
+            instant,
+        };
         system
     }
 }
@@ -35,7 +38,10 @@ impl Clock {
     const LONGEST_NAP: Duration = Duration::from_secs(10);
 
     pub fn new() -> Self {
-        Self(Mutex::new(Anchor { time: jiff::Timestamp::now().into(), instant: Instant::now() }))
+        Self(Mutex::new(Anchor {
+            time: jiff::Timestamp::now().into(),
+            instant: Instant::now(),
+        }))
     }
 
     pub fn now(&self) -> Time {
@@ -45,7 +51,9 @@ impl Clock {
 
     /// For ever, if there is no `time`.
     pub async fn sleep_until(&self, time: Option<Time>) {
-        let Some(time) = time else { return std::future::pending().await };
+        let Some(time) = time else {
+            return std::future::pending().await;
+        };
         while let Ok(left @ 1..) = u64::try_from((time - self.now()).0) {
             tokio::time::sleep(Duration::from_millis(left).min(Self::LONGEST_NAP)).await;
         }
@@ -59,8 +67,16 @@ mod tests {
     #[test]
     fn a_system_clock_that_is_set_back_slows_time_until_it_catches_up() {
         let start = Instant::now();
-        let mut anchor = Anchor { time: Time::from_secs(100), instant: start };
-        let mut read = |system, elapsed| anchor.read(Time::from_secs(system), start + Duration::from_secs(elapsed));
+        let mut anchor = Anchor {
+            time: Time::from_secs(100),
+            instant: start,
+        };
+        let mut read = |system, elapsed| {
+            anchor.read(
+                Time::from_secs(system),
+                start + Duration::from_secs(elapsed),
+            )
+        };
         assert_eq!(read(110, 10), Time::from_secs(110));
         assert_eq!(read(90, 20), Time::from_secs(115));
         assert_eq!(read(110, 40), Time::from_secs(125));

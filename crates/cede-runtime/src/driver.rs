@@ -32,8 +32,11 @@ pub trait Driver: Send + 'static {
 
     /// Stores the changed standings, and makes the world match each only after it is stored. Slow writes
     /// may go on in the background. Called after every plan, also an empty one.
-    fn carry_out(&mut self, engine: &Engine, decided: &Decided)
-    -> impl Future<Output = Result<(), DriverError>> + Send;
+    fn carry_out(
+        &mut self,
+        engine: &Engine,
+        decided: &Decided,
+    ) -> impl Future<Output = Result<(), DriverError>> + Send;
 
     /// How a workload ended, for the history. It is asked for each [`Event::Finished`] and [`Event::WorkloadGone`] that
     /// was observed, before the next [`Self::carry_out`]. With `None`, the history says only what the event shows.

@@ -53,13 +53,26 @@ impl Submission {
             return None;
         }
         let answer = match self.report {
-            Report::Checkpoint { at, step, contents, finished } => {
-                let checkpoint = Checkpoint { at: at.unwrap_or(now), step, contents, finished };
+            Report::Checkpoint {
+                at,
+                step,
+                contents,
+                finished,
+            } => {
+                let checkpoint = Checkpoint {
+                    at: at.unwrap_or(now),
+                    step,
+                    contents,
+                    finished,
+                };
                 engine.report_checkpoint(now, &self.workload, checkpoint)
             }
             Report::Restore { step } => engine.report_restore(now, &self.workload, step),
         };
-        Some(Receipt { answer, reply: self.reply })
+        Some(Receipt {
+            answer,
+            reply: self.reply,
+        })
     }
 }
 
@@ -82,19 +95,27 @@ impl Requests {
     /// The workload whose request this event may open or close without any plan saying so.
     pub fn touched_by(event: &Event) -> Option<WorkloadId> {
         match event {
-            Event::Restore(workload, _) | Event::WorkloadGone(workload) | Event::Finished(workload, _) => {
-                Some(workload.clone())
-            }
+            Event::Restore(workload, _)
+            | Event::WorkloadGone(workload)
+            | Event::Finished(workload, _) => Some(workload.clone()),
             _ => None,
         }
     }
 
     /// Matches the standings of `workloads`, and says whether anything changed.
-    pub fn refresh<'a>(&mut self, engine: &Engine, workloads: impl Iterator<Item = &'a WorkloadId>) -> bool {
+    pub fn refresh<'a>(
+        &mut self,
+        engine: &Engine,
+        workloads: impl Iterator<Item = &'a WorkloadId>,
+    ) -> bool {
         let mut changed = false;
         for workload in workloads {
-            let run = engine.standing(workload).and_then(|standing| standing.run.as_ref());
-            let open = run.filter(|run| run.stop.is_none()).and_then(|run| run.save.as_ref());
+            let run = engine
+                .standing(workload)
+                .and_then(|standing| standing.run.as_ref());
+            let open = run
+                .filter(|run| run.stop.is_none())
+                .and_then(|run| run.save.as_ref());
             let before = match open {
                 Some(request) => self.0.insert(workload.clone(), request.clone()),
                 None => self.0.remove(workload),

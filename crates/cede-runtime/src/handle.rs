@@ -55,15 +55,24 @@ impl Handle {
     }
 
     /// Looks at the engine as of its last plan. The next plan waits for `query`, so keep it short.
-    pub async fn read<T>(&self, query: impl FnOnce(&Engine, Time) -> T) -> Result<T, NotScheduling> {
+    pub async fn read<T>(
+        &self,
+        query: impl FnOnce(&Engine, Time) -> T,
+    ) -> Result<T, NotScheduling> {
         let engine = self.engine.read().await;
-        if self.is_scheduling() { Ok(query(&engine, self.now())) } else { Err(NotScheduling) }
+        if self.is_scheduling() {
+            Ok(query(&engine, self.now()))
+        } else {
+            Err(NotScheduling)
+        }
     }
 
     /// Returns once `holds` is true of the engine, the loop is not scheduling, or `deadline` has passed.
     pub async fn wait_until(&self, deadline: Duration, holds: impl Fn(&Engine, Time) -> bool) {
         let mut passes = self.passes.clone();
-        let held = async { while self.read(&holds).await == Ok(false) && passes.changed().await.is_ok() {} };
+        let held = async {
+            while self.read(&holds).await == Ok(false) && passes.changed().await.is_ok() {}
+        };
         let _ = timeout(deadline, held).await;
     }
 
@@ -77,13 +86,17 @@ impl Handle {
 
     /// Oldest first, over the last two hours at most.
     pub fn activity(&self, workload: &WorkloadId) -> Vec<Sample> {
-        self.traces.lock().unwrap_or_else(PoisonError::into_inner).of(workload)
+        self.traces
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .of(workload)
     }
 
     /// In the OpenMetrics text format.
     pub async fn metrics(&self) -> String {
         let engine = self.engine.read().await;
-        self.metrics.render(self.is_scheduling().then_some(&*engine), self.now())
+        self.metrics
+            .render(self.is_scheduling().then_some(&*engine), self.now())
     }
 
     /// Waits briefly for all that has been recorded to reach the database, and says whether it did.
@@ -101,11 +114,16 @@ impl Handle {
     ) -> Result<Option<SaveRequest>, NotScheduling> {
         let mut requests = self.requests.clone();
         let is_news = |open: &Option<Requests>| {
-            open.as_ref().is_none_or(|open| open.get(workload).map(|request| request.asked) != seen)
+            open.as_ref()
+                .is_none_or(|open| open.get(workload).map(|request| request.asked) != seen)
         };
         // However the wait ends, the answer is what stands then.
         let _ = timeout(wait, requests.wait_for(is_news)).await.map(drop);
-        requests.borrow().as_ref().map(|open| open.get(workload).cloned()).ok_or(NotScheduling)
+        requests
+            .borrow()
+            .as_ref()
+            .map(|open| open.get(workload).cloned())
+            .ok_or(NotScheduling)
     }
 
     /// Returns once the plan that holds the report has gone to the driver.
@@ -115,9 +133,20 @@ impl Handle {
         }
         let (reply, answer) = oneshot::channel();
         let answered = async {
-            self.reports.send(Submission { workload, report, reply }).await.ok()?;
+            self.reports
+                .send(Submission {
+                    workload,
+                    report,
+                    reply,
+                })
+                .await
+                .ok()?;
             answer.await.ok()
         };
-        Ok(timeout(REPORT_DEADLINE, answered).await.ok().flatten().ok_or(NotScheduling)??)
+        Ok(timeout(REPORT_DEADLINE, answered)
+            .await
+            .ok()
+            .flatten()
+            .ok_or(NotScheduling)??)
     }
 }

@@ -78,12 +78,24 @@ pub enum Denied {
 /// Asked for every request, so that a change of rights takes effect without a new sign-in.
 pub trait Identity: Send + Sync + 'static {
     /// The one workload that `token` may speak for. For a service, that is one replica.
-    fn workload<'a>(&'a self, token: &'a str, purpose: Purpose) -> BoxFuture<'a, Result<WorkloadId, Denied>>;
+    fn workload<'a>(
+        &'a self,
+        token: &'a str,
+        purpose: Purpose,
+    ) -> BoxFuture<'a, Result<WorkloadId, Denied>>;
 
     fn user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<User, Denied>>;
 
     /// Which of `projects` the user may read. The answer may hold others too.
-    fn readable<'a>(&'a self, user: &'a User, projects: BTreeSet<String>) -> BoxFuture<'a, Result<Scope, Denied>>;
+    fn readable<'a>(
+        &'a self,
+        user: &'a User,
+        projects: BTreeSet<String>,
+    ) -> BoxFuture<'a, Result<Scope, Denied>>;
 
-    fn allows<'a>(&'a self, user: &'a User, right: &'a Right) -> BoxFuture<'a, Result<bool, Denied>>;
+    fn allows<'a>(
+        &'a self,
+        user: &'a User,
+        right: &'a Right,
+    ) -> BoxFuture<'a, Result<bool, Denied>>;
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use cede_engine::{Action, Cost, Dimension, Engine, Notice, Plan, Shield, Step, Time, WithdrawnRun, WorkloadId};
+use cede_engine::{
+    Action, Cost, Dimension, Engine, Notice, Plan, Shield, Step, Time, WithdrawnRun, WorkloadId,
+};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -18,7 +20,17 @@ type Levels = Family<Labels, Gauge<f64, AtomicU64>>;
 
 /// The encoder writes values as they are, so they are escaped here.
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    pairs.map(|(key, value)| (key, value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))).into()
+    pairs
+        .map(|(key, value)| {
+            (
+                key,
+                value
+                    .replace('\\', r"\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', r"\n"),
+            )
+        })
+        .into()
 }
 
 fn project_of(workload: &WorkloadId) -> &str {
@@ -59,47 +71,83 @@ impl Metrics {
 
     pub fn count(&self, plan: &Plan, withdrawn: &[WithdrawnRun], took: Duration) {
         self.plan_seconds.observe(took.as_secs_f64());
-        for action in plan.actions.iter().filter(|action| matches!(action, Action::Start { .. })) {
-            self.starts.get_or_create(&labels([("project", project_of(action.workload()))])).inc();
+        for action in plan
+            .actions
+            .iter()
+            .filter(|action| matches!(action, Action::Start { .. }))
+        {
+            self.starts
+                .get_or_create(&labels([("project", project_of(action.workload()))]))
+                .inc();
         }
         for notice in &plan.notices {
             if let Notice::Protected { shielded, .. } = notice {
                 self.count_protection(&shielded.by, "delayed");
             }
         }
-        plan.timeline.iter().for_each(|entry| self.count_step(&entry.step));
+        plan.timeline
+            .iter()
+            .for_each(|entry| self.count_step(&entry.step));
         for run in withdrawn {
             let labels = labels([("project", &run.project), ("cause", run.cause.name())]);
             self.withdrawals.get_or_create(&labels).inc();
-            self.withdrawn_lost.get_or_create(&labels).inc_by(run.lost.0 as f64 / 1000.0);
+            self.withdrawn_lost
+                .get_or_create(&labels)
+                .inc_by(run.lost.0 as f64 / 1000.0);
         }
     }
 
     fn count_step(&self, step: &Step) {
         let lose = |victim: &WorkloadId, cost: Cost| {
-            self.lost.get_or_create(&labels([("project", project_of(victim))])).inc_by(cost.0 as f64 / 1000.0);
+            self.lost
+                .get_or_create(&labels([("project", project_of(victim))]))
+                .inc_by(cost.0 as f64 / 1000.0);
         };
         match step {
             Step::Decided(decision) => {
-                decision.respected.iter().for_each(|shielded| self.count_protection(&shielded.by, "spared"));
+                decision
+                    .respected
+                    .iter()
+                    .for_each(|shielded| self.count_protection(&shielded.by, "spared"));
                 for victim in &decision.victims {
                     let cause = victim.cause.to_string();
-                    self.victims.get_or_create(&labels([("project", &victim.project), ("cause", &cause)])).inc();
-                    victim.overridden.iter().for_each(|shield| self.count_protection(shield, "overridden"));
+                    self.victims
+                        .get_or_create(&labels([("project", &victim.project), ("cause", &cause)]))
+                        .inc();
+                    victim
+                        .overridden
+                        .iter()
+                        .for_each(|shield| self.count_protection(shield, "overridden"));
                 }
             }
-            Step::Saved { .. } => _ = self.saves.get_or_create(&labels([("result", "saved")])).inc(),
-            Step::SaveTimedOut { .. } => _ = self.saves.get_or_create(&labels([("result", "timed_out")])).inc(),
-            Step::Released { victim, lost } | Step::VictimRestored { victim, lost, .. } => lose(victim, *lost),
+            Step::Saved { .. } => {
+                _ = self
+                    .saves
+                    .get_or_create(&labels([("result", "saved")]))
+                    .inc()
+            }
+            Step::SaveTimedOut { .. } => {
+                _ = self
+                    .saves
+                    .get_or_create(&labels([("result", "timed_out")]))
+                    .inc()
+            }
+            Step::Released { victim, lost } | Step::VictimRestored { victim, lost, .. } => {
+                lose(victim, *lost)
+            }
             Step::Ended { outcome } => {
-                self.preemptions.get_or_create(&labels([("outcome", &outcome.to_string())])).inc();
+                self.preemptions
+                    .get_or_create(&labels([("outcome", &outcome.to_string())]))
+                    .inc();
             }
             _ => {}
         }
     }
 
     fn count_protection(&self, shield: &Shield, effect: &str) {
-        self.protections.get_or_create(&labels([("protection", shield.name()), ("effect", effect)])).inc();
+        self.protections
+            .get_or_create(&labels([("protection", shield.name()), ("effect", effect)]))
+            .inc();
     }
 
     /// In the OpenMetrics text format. `engine` is `None` unless this process is scheduling.
@@ -107,18 +155,66 @@ impl Metrics {
         let mut registry = Registry::with_prefix("cede");
         let scheduling: Gauge = Gauge::default();
         scheduling.set(engine.is_some().into());
-        registry.register("scheduling", "1 while this process is the one that schedules", scheduling);
-        registry.register("plan_seconds", "Time to take in events and plan", self.plan_seconds.clone());
-        registry.register("starts", "Workloads started or resumed", self.starts.clone());
-        registry.register("victims", "Workloads chosen as victims", self.victims.clone());
-        registry.register("preemptions", "Preemptions that have ended", self.preemptions.clone());
-        registry.register("protections", "Decisions that a protection changed", self.protections.clone());
-        registry.register("checkpoint_requests", "Requests to save that have ended", self.saves.clone());
-        registry.register("lost_gpu_seconds", "Victims' unsaved work and time spent saving", self.lost.clone());
-        registry.register("withdrawals", "Runs moved off a drained, lost or faulty node", self.withdrawals.clone());
-        registry.register("withdrawn_gpu_seconds", "The work that those runs lost", self.withdrawn_lost.clone());
-        registry.register("history_dropped", "Records lost to a full backlog", self.history_dropped.clone());
-        registry.register("history_failing", "1 while the history cannot be written", self.history_failing.clone());
+        registry.register(
+            "scheduling",
+            "1 while this process is the one that schedules",
+            scheduling,
+        );
+        registry.register(
+            "plan_seconds",
+            "Time to take in events and plan",
+            self.plan_seconds.clone(),
+        );
+        registry.register(
+            "starts",
+            "Workloads started or resumed",
+            self.starts.clone(),
+        );
+        registry.register(
+            "victims",
+            "Workloads chosen as victims",
+            self.victims.clone(),
+        );
+        registry.register(
+            "preemptions",
+            "Preemptions that have ended",
+            self.preemptions.clone(),
+        );
+        registry.register(
+            "protections",
+            "Decisions that a protection changed",
+            self.protections.clone(),
+        );
+        registry.register(
+            "checkpoint_requests",
+            "Requests to save that have ended",
+            self.saves.clone(),
+        );
+        registry.register(
+            "lost_gpu_seconds",
+            "Victims' unsaved work and time spent saving",
+            self.lost.clone(),
+        );
+        registry.register(
+            "withdrawals",
+            "Runs moved off a drained, lost or faulty node",
+            self.withdrawals.clone(),
+        );
+        registry.register(
+            "withdrawn_gpu_seconds",
+            "The work that those runs lost",
+            self.withdrawn_lost.clone(),
+        );
+        registry.register(
+            "history_dropped",
+            "Records lost to a full backlog",
+            self.history_dropped.clone(),
+        );
+        registry.register(
+            "history_failing",
+            "1 while the history cannot be written",
+            self.history_failing.clone(),
+        );
         if let Some(engine) = engine {
             register_capacity(&mut registry, engine, now);
             register_projects(&mut registry, engine, now);
@@ -131,7 +227,12 @@ impl Metrics {
     }
 }
 
-fn register_levels(registry: &mut Registry, name: &str, help: &str, levels: impl IntoIterator<Item = (Labels, f64)>) {
+fn register_levels(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    levels: impl IntoIterator<Item = (Labels, f64)>,
+) {
     let family = Levels::default();
     for (labels, level) in levels {
         family.get_or_create(&labels).set(level);
@@ -153,26 +254,76 @@ fn register_capacity(registry: &mut Registry, engine: &Engine, now: Time) {
         states.map(|(state, count)| (labels([("model", model), ("state", state)]), count as f64))
     });
     register_levels(registry, "gpus", "GPUs by model. The states overlap", gpus);
-    let closed = engine.closed_gpus(now).into_iter().map(|(why, gpus)| (labels([("cause", why.name())]), gpus as f64));
-    register_levels(registry, "closed_gpus", "GPUs of nodes that are cordoned, down or under maintenance", closed);
-    let shortfalls = (engine.reservations(now).into_iter())
-        .map(|reservation| (labels([("reservation", &reservation.name)]), reservation.shortfall as f64));
-    register_levels(registry, "reservation_shortfall_gpus", "GPUs promised that no healthy card backs", shortfalls);
+    let closed = engine
+        .closed_gpus(now)
+        .into_iter()
+        .map(|(why, gpus)| (labels([("cause", why.name())]), gpus as f64));
+    register_levels(
+        registry,
+        "closed_gpus",
+        "GPUs of nodes that are cordoned, down or under maintenance",
+        closed,
+    );
+    let shortfalls = (engine.reservations(now).into_iter()).map(|reservation| {
+        (
+            labels([("reservation", &reservation.name)]),
+            reservation.shortfall as f64,
+        )
+    });
+    register_levels(
+        registry,
+        "reservation_shortfall_gpus",
+        "GPUs promised that no healthy card backs",
+        shortfalls,
+    );
 }
 
 fn register_projects(registry: &mut Registry, engine: &Engine, now: Time) {
     let (mut gpus, mut month, mut workloads) = (Vec::new(), Vec::new(), Vec::new());
     for project in engine.projects(now) {
-        let level = |state: &str, level: f64| (labels([("project", &project.name), ("state", state)]), level);
-        let counts = [("quota", &project.quota), ("used", &project.used), ("borrowed", &project.borrowed)];
-        gpus.extend(counts.map(|(state, of)| level(state, of.get(&Dimension::Gpus).copied().unwrap_or(0) as f64)));
-        gpus.extend(project.limit.get(&Dimension::Gpus).map(|limit| level("limit", *limit as f64)));
+        let level = |state: &str, level: f64| {
+            (
+                labels([("project", &project.name), ("state", state)]),
+                level,
+            )
+        };
+        let counts = [
+            ("quota", &project.quota),
+            ("used", &project.used),
+            ("borrowed", &project.borrowed),
+        ];
+        gpus.extend(counts.map(|(state, of)| {
+            level(state, of.get(&Dimension::Gpus).copied().unwrap_or(0) as f64)
+        }));
+        gpus.extend(
+            project
+                .limit
+                .get(&Dimension::Gpus)
+                .map(|limit| level("limit", *limit as f64)),
+        );
         month.push(level("used", project.month_used.gpu_seconds() as f64));
-        month.extend(project.month_budget.map(|budget| level("budget", budget.gpu_seconds() as f64)));
-        workloads.extend([level("running", project.running as f64), level("waiting", project.waiting as f64)]);
+        month.extend(
+            project
+                .month_budget
+                .map(|budget| level("budget", budget.gpu_seconds() as f64)),
+        );
+        workloads.extend([
+            level("running", project.running as f64),
+            level("waiting", project.waiting as f64),
+        ]);
     }
-    register_levels(registry, "project_gpus", "A project's quota, limit and use", gpus);
-    register_levels(registry, "project_month_gpu_seconds", "A project's GPU time this month", month);
+    register_levels(
+        registry,
+        "project_gpus",
+        "A project's quota, limit and use",
+        gpus,
+    );
+    register_levels(
+        registry,
+        "project_month_gpu_seconds",
+        "A project's GPU time this month",
+        month,
+    );
     register_levels(registry, "workloads", "A project's workloads", workloads);
 }
 
@@ -180,8 +331,18 @@ fn register_waiting(registry: &mut Registry, engine: &Engine, now: Time) {
     let mut waiting: BTreeMap<Labels, f64> = BTreeMap::new();
     for view in engine.views(now) {
         if let Some(reason) = engine.reason(&view.workload, now) {
-            *waiting.entry(labels([("project", &view.project), ("reason", reason.name())])).or_default() += 1.0;
+            *waiting
+                .entry(labels([
+                    ("project", &view.project),
+                    ("reason", reason.name()),
+                ]))
+                .or_default() += 1.0;
         }
     }
-    register_levels(registry, "waiting_workloads", "Waiting workloads by their main reason", waiting);
+    register_levels(
+        registry,
+        "waiting_workloads",
+        "Waiting workloads by their main reason",
+        waiting,
+    );
 }

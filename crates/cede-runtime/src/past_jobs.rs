@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Engine, Event, PreemptionId, Span, Standing, StopCause, Time, WorkloadId, gpus_in};
+use cede_engine::{
+    Engine, Event, PreemptionId, Span, Standing, StopCause, Time, WorkloadId, gpus_in,
+};
 use cede_history::{EndedJob, JobEnding, Memo, PastJob};
 
 use crate::Exit;
@@ -25,7 +27,10 @@ pub struct PastJobs {
 impl PastJobs {
     /// Notes the size of a workload's run, if it has one.
     pub fn measure(&mut self, id: &WorkloadId, engine: &Engine, now: Time) {
-        if engine.standing(id).is_none_or(|standing| standing.run.is_none()) {
+        if engine
+            .standing(id)
+            .is_none_or(|standing| standing.run.is_none())
+        {
             return;
         }
         let most = self.most_gpus.entry(id.clone()).or_default();
@@ -33,19 +38,41 @@ impl PastJobs {
     }
 
     /// What to remember of the Job that `event` is about to take from the engine, if it was ever started.
-    pub fn close(&mut self, event: &Event, exit: Option<Exit>, engine: &Engine, now: Time) -> Vec<Memo> {
-        let Some(id) = ended_by(event) else { return Vec::new() };
+    pub fn close(
+        &mut self,
+        event: &Event,
+        exit: Option<Exit>,
+        engine: &Engine,
+        now: Time,
+    ) -> Vec<Memo> {
+        let Some(id) = ended_by(event) else {
+            return Vec::new();
+        };
         let most_gpus = self.most_gpus.remove(id).unwrap_or(0);
-        let ended = if let Event::Finished(_, at) = event { now.min(*at) } else { now };
-        let (Some(standing), Some(job)) = (engine.standing(id), past_job(id, most_gpus, ended, engine, now)) else {
+        let ended = if let Event::Finished(_, at) = event {
+            now.min(*at)
+        } else {
+            now
+        };
+        let (Some(standing), Some(job)) = (
+            engine.standing(id),
+            past_job(id, most_gpus, ended, engine, now),
+        ) else {
             return Vec::new();
         };
         let ending = ending(event, exit, standing);
         let mut memos = vec![Memo::Job(EndedJob::new(job, ending))];
         // One that was started again and finished at once did resume, though no pod of it was seen running.
-        let was_started_again = !standing.slots().is_empty() && ending != JobEnding::DeletedWhilePreempted;
-        if let Some(preemption) = preemption_to_resume_from(standing).filter(|_| !was_started_again) {
-            memos.push(Memo::NeverResumed { preemption: preemption.clone(), victim: id.clone(), ended: now, ending });
+        let was_started_again =
+            !standing.slots().is_empty() && ending != JobEnding::DeletedWhilePreempted;
+        if let Some(preemption) = preemption_to_resume_from(standing).filter(|_| !was_started_again)
+        {
+            memos.push(Memo::NeverResumed {
+                preemption: preemption.clone(),
+                victim: id.clone(),
+                ended: now,
+                ending,
+            });
         }
         memos
     }
@@ -53,13 +80,27 @@ impl PastJobs {
 
 /// The preemption that is stopping a workload, or that stopped it with no pod of it running since.
 fn preemption_to_resume_from(standing: &Standing) -> Option<&PreemptionId> {
-    let stopping = standing.run.as_ref().and_then(|run| run.stop.as_ref()).map(|stop| &stop.why);
-    let runs = standing.run.as_ref().is_some_and(|run| run.started.is_some());
-    let stopped = standing.last_stop.as_ref().filter(|_| !runs).map(|stop| &stop.why);
-    stopping.into_iter().chain(stopped).find_map(|why| match why {
-        StopCause::Preempted { preemption, .. } => Some(preemption),
-        StopCause::Owner | StopCause::Withdrawn { .. } => None,
-    })
+    let stopping = standing
+        .run
+        .as_ref()
+        .and_then(|run| run.stop.as_ref())
+        .map(|stop| &stop.why);
+    let runs = standing
+        .run
+        .as_ref()
+        .is_some_and(|run| run.started.is_some());
+    let stopped = standing
+        .last_stop
+        .as_ref()
+        .filter(|_| !runs)
+        .map(|stop| &stop.why);
+    stopping
+        .into_iter()
+        .chain(stopped)
+        .find_map(|why| match why {
+            StopCause::Preempted { preemption, .. } => Some(preemption),
+            StopCause::Owner | StopCause::Withdrawn { .. } => None,
+        })
 }
 
 fn ending(event: &Event, exit: Option<Exit>, standing: &Standing) -> JobEnding {
@@ -69,23 +110,47 @@ fn ending(event: &Event, exit: Option<Exit>, standing: &Standing) -> JobEnding {
         (Some(Exit::Failed), _) => JobEnding::Failed,
         (None, Event::Finished(..)) => JobEnding::Finished,
         // A bare Pod that runs is reported gone whether it ends or is deleted.
-        (None, Event::WorkloadGone(id)) if is_bare_pod(id) && !standing.slots().is_empty() => JobEnding::Unknown,
+        (None, Event::WorkloadGone(id)) if is_bare_pod(id) && !standing.slots().is_empty() => {
+            JobEnding::Unknown
+        }
         _ if preemption_to_resume_from(standing).is_some() => JobEnding::DeletedWhilePreempted,
         _ if standing.run.is_some() => JobEnding::DeletedWhileRunning,
         _ => JobEnding::DeletedWhileWaiting,
     }
 }
 
-fn past_job(id: &WorkloadId, most_gpus: u64, ended: Time, engine: &Engine, now: Time) -> Option<PastJob> {
-    let workload = engine.workload(id).filter(|workload| workload.replica_of.is_none() && !workload.guest)?;
-    let (standing, view) = (engine.standing(id).filter(|standing| standing.starts > 0)?, engine.view(id, now)?);
+fn past_job(
+    id: &WorkloadId,
+    most_gpus: u64,
+    ended: Time,
+    engine: &Engine,
+    now: Time,
+) -> Option<PastJob> {
+    let workload = engine
+        .workload(id)
+        .filter(|workload| workload.replica_of.is_none() && !workload.guest)?;
+    let (standing, view) = (
+        engine.standing(id).filter(|standing| standing.starts > 0)?,
+        engine.view(id, now)?,
+    );
     let declared = &workload.declared;
     let restore_time = declared.restore_time.or(standing.saved.restore_time);
     let earlier = standing.last_stop.as_ref().map(|stop| stop.progress);
-    let restoring = earlier.and(standing.saved.restore_time.or(restore_time)).unwrap_or_default();
-    let last = standing.run.as_ref().and_then(|run| run.started).map(|started| ended - started - restoring);
+    let restoring = earlier
+        .and(standing.saved.restore_time.or(restore_time))
+        .unwrap_or_default();
+    let last = standing
+        .run
+        .as_ref()
+        .and_then(|run| run.started)
+        .map(|started| ended - started - restoring);
     let duration = earlier.unwrap_or_default() + last.unwrap_or_default().max(Span::ZERO);
-    let largest_pod = workload.pod_sets.iter().map(|set| gpus_in(&set.shape.requests)).max().unwrap_or(0);
+    let largest_pod = workload
+        .pod_sets
+        .iter()
+        .map(|set| gpus_in(&set.shape.requests))
+        .max()
+        .unwrap_or(0);
     let seconds = |span: Span| span.0 as f64 / 1000.0;
     Some(PastJob {
         name: id.clone(),
@@ -99,7 +164,10 @@ fn past_job(id: &WorkloadId, most_gpus: u64, ended: Time, engine: &Engine, now: 
         priority_value: view.priority,
         preemptible: view.preemptible,
         interruptions: view.interruptions,
-        checkpoint_interval: declared.checkpoint_interval.or(standing.saved.interval).map(seconds),
+        checkpoint_interval: declared
+            .checkpoint_interval
+            .or(standing.saved.interval)
+            .map(seconds),
         checkpoint_time: declared.checkpoint_time.map(seconds),
         restore_time: restore_time.map(seconds),
         expected_runtime: declared.expected_runtime.map(seconds),

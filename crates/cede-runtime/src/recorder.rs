@@ -39,7 +39,11 @@ impl Recorder {
         let (queue, errands) = mpsc::channel(BACKLOG);
         let mut writer = JoinSet::new();
         writer.spawn(write(history, errands, Arc::clone(&metrics)));
-        Self { queue, metrics, _writer: Arc::new(writer) }
+        Self {
+            queue,
+            metrics,
+            _writer: Arc::new(writer),
+        }
     }
 
     pub fn record(&self, memos: impl IntoIterator<Item = Memo>) {
@@ -52,14 +56,18 @@ impl Recorder {
         }
         if dropped > 0 {
             self.metrics.history_dropped.inc_by(dropped);
-            tracing::error!(dropped, "the history's backlog is full, so records are lost");
+            tracing::error!(
+                dropped,
+                "the history's backlog is full, so records are lost"
+            );
         }
     }
 
     /// Whether all that was recorded so far is stored within `deadline`.
     pub async fn flush(&self, deadline: Duration) -> bool {
         let (reply, stored) = oneshot::channel();
-        self.queue.try_send(Errand::Confirm(reply)).is_ok() && matches!(timeout(deadline, stored).await, Ok(Ok(())))
+        self.queue.try_send(Errand::Confirm(reply)).is_ok()
+            && matches!(timeout(deadline, stored).await, Ok(Ok(())))
     }
 }
 

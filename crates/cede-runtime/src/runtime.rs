@@ -71,7 +71,13 @@ impl Runtime {
             history,
             metrics,
         };
-        Self { handle, requests, reports, fed, passes }
+        Self {
+            handle,
+            requests,
+            reports,
+            fed,
+            passes,
+        }
     }
 
     pub fn handle(&self) -> Handle {
@@ -80,14 +86,20 @@ impl Runtime {
 
     /// Schedules until `shutdown` or the driver's fault. A pass that has begun is finished, and the
     /// history is flushed. Each run starts from an empty engine, and handles carry over to the next.
-    pub async fn run(&mut self, driver: impl Driver, shutdown: impl Future<Output = ()>) -> Result<(), DriverError> {
+    pub async fn run(
+        &mut self,
+        driver: impl Driver,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), DriverError> {
         // The last run may have been dropped before its end.
         self.stand_down();
         *self.handle.engine.write().await = Engine::default();
         let ending = self.schedule(driver, shutdown).await;
         self.stand_down();
         if !self.handle.recorder.flush(FLUSH_DEADLINE).await {
-            tracing::error!("the history is still unavailable, and its backlog is lost when this process ends");
+            tracing::error!(
+                "the history is still unavailable, and its backlog is lost when this process ends"
+            );
         }
         ending
     }
@@ -98,7 +110,11 @@ impl Runtime {
         // Dropping a report tells its sender to try again.
         while self.reports.try_recv().is_ok() {}
         while self.fed.try_recv().is_ok() {}
-        *self.handle.traces.lock().unwrap_or_else(PoisonError::into_inner) = Traces::default();
+        *self
+            .handle
+            .traces
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Traces::default();
     }
 
     async fn schedule(
@@ -107,7 +123,10 @@ impl Runtime {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), DriverError> {
         let mut shutdown = pin!(shutdown);
-        let mut schedule = Schedule { rested: Instant::now(), due: None };
+        let mut schedule = Schedule {
+            rested: Instant::now(),
+            due: None,
+        };
         let mut chronicle = Chronicle::default();
         loop {
             let news = tokio::select! {
@@ -117,12 +136,19 @@ impl Runtime {
             };
             let began = Instant::now();
             let due = self.pass(&mut driver, news, &mut chronicle).await?;
-            schedule = Schedule { rested: Instant::now() + began.elapsed().min(LONGEST_REST), due };
+            schedule = Schedule {
+                rested: Instant::now() + began.elapsed().min(LONGEST_REST),
+                due,
+            };
         }
     }
 
     /// Waits for a reason to plan, and then takes all that arrives until the loop has rested.
-    async fn gather(&mut self, driver: &mut impl Driver, schedule: &Schedule) -> Result<News, DriverError> {
+    async fn gather(
+        &mut self,
+        driver: &mut impl Driver,
+        schedule: &Schedule,
+    ) -> Result<News, DriverError> {
         let mut news = News::default();
         let scheduling = self.handle.is_scheduling();
         tokio::select! {
@@ -139,12 +165,21 @@ impl Runtime {
             }
         }
         if scheduling {
-            news.events.extend(std::iter::from_fn(|| self.fed.try_recv().ok()).take(WAITING_FEEDS).flatten());
+            news.events.extend(
+                std::iter::from_fn(|| self.fed.try_recv().ok())
+                    .take(WAITING_FEEDS)
+                    .flatten(),
+            );
         }
         // A report that is here when its deadline comes is in time.
-        news.reports.extend(std::iter::from_fn(|| self.reports.try_recv().ok()).take(WAITING_REPORTS));
+        news.reports
+            .extend(std::iter::from_fn(|| self.reports.try_recv().ok()).take(WAITING_REPORTS));
         for workload in news.events.iter().filter_map(ended_by) {
-            news.exits.extend(driver.exit_of(workload).map(|exit| (workload.clone(), exit)));
+            news.exits.extend(
+                driver
+                    .exit_of(workload)
+                    .map(|exit| (workload.clone(), exit)),
+            );
         }
         Ok(news)
     }
@@ -156,30 +191,50 @@ impl Runtime {
         news: News,
         chronicle: &mut Chronicle,
     ) -> Result<Option<Time>, DriverError> {
-        let touched: Vec<WorkloadId> = news.events.iter().filter_map(Requests::touched_by).collect();
+        let touched: Vec<WorkloadId> = news
+            .events
+            .iter()
+            .filter_map(Requests::touched_by)
+            .collect();
         let mut engine = Arc::clone(&self.handle.engine).write_owned().await;
         let now = self.handle.now();
         // A long search must not hold up the tasks that answer webhooks.
         let (handle, mut lent) = (self.handle(), std::mem::take(chronicle));
-        let planning =
-            spawn_blocking(move || (decide(&handle, &mut engine, &mut lent, now, news), engine.downgrade(), lent));
+        let planning = spawn_blocking(move || {
+            (
+                decide(&handle, &mut engine, &mut lent, now, news),
+                engine.downgrade(),
+                lent,
+            )
+        });
         let ((decided, receipts), engine, lent) = planning.await?;
         *chronicle = lent;
 
-        for notice in decided.plan.notices.iter().filter(|notice| matches!(notice, Notice::CutShort { .. })) {
+        for notice in decided
+            .plan
+            .notices
+            .iter()
+            .filter(|notice| matches!(notice, Notice::CutShort { .. }))
+        {
             tracing::error!("{notice}");
         }
         driver.carry_out(&engine, &decided).await?;
 
         self.requests.send_if_modified(|open| {
             let first = open.is_none();
-            open.get_or_insert_default().refresh(&engine, touched.iter().chain(&decided.plan.changed)) || first
+            open.get_or_insert_default()
+                .refresh(&engine, touched.iter().chain(&decided.plan.changed))
+                || first
         });
         receipts.into_iter().for_each(Receipt::send);
         self.passes.send_replace(());
-        let owed = engine.owes_reasons().then(|| now + cede_engine::Span::secs(1));
+        let owed = engine
+            .owes_reasons()
+            .then(|| now + cede_engine::Span::secs(1));
         let due = decided.plan.next.into_iter().chain(owed).min();
-        self.handle.recorder.record(chronicle.after_plan(decided.plan, &engine, now));
+        self.handle
+            .recorder
+            .record(chronicle.after_plan(decided.plan, &engine, now));
         Ok(due)
     }
 }
@@ -194,14 +249,31 @@ fn decide(
     let began = Instant::now();
     let mut traces = handle.traces.lock().unwrap_or_else(PoisonError::into_inner);
     for event in news.events {
-        let exit = ended_by(&event).and_then(|workload| news.exits.get(workload)).copied();
-        handle.recorder.record(chronicle.before_event(&event, exit, engine, now));
+        let exit = ended_by(&event)
+            .and_then(|workload| news.exits.get(workload))
+            .copied();
+        handle
+            .recorder
+            .record(chronicle.before_event(&event, exit, engine, now));
         traces.apply(engine, now, event);
     }
     drop(traces);
-    let receipts = news.reports.into_iter().filter_map(|report| report.apply(engine, now)).collect();
+    let receipts = news
+        .reports
+        .into_iter()
+        .filter_map(|report| report.apply(engine, now))
+        .collect();
     let plan = engine.plan(now);
     let reasons = engine.new_reasons(now);
-    handle.metrics.count(&plan, engine.withdrawn_runs(), began.elapsed());
-    (Decided { at: now, plan, reasons }, receipts)
+    handle
+        .metrics
+        .count(&plan, engine.withdrawn_runs(), began.elapsed());
+    (
+        Decided {
+            at: now,
+            plan,
+            reasons,
+        },
+        receipts,
+    )
 }

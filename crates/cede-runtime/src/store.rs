@@ -92,10 +92,19 @@ impl From<NotScheduling> for StoreError {
 pub trait Store: Send + Sync + 'static {
     fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>>;
 
-    fn get<'a>(&'a self, kind: Kind, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>>;
+    fn get<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Object>, StoreError>>;
 
     /// A conflict if it exists.
-    fn create<'a>(&'a self, kind: Kind, name: &'a str, spec: Value) -> BoxFuture<'a, Result<Object, StoreError>>;
+    fn create<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+        spec: Value,
+    ) -> BoxFuture<'a, Result<Object, StoreError>>;
 
     /// Replaces the spec. A conflict unless `object.version` is the stored one.
     fn replace(&self, kind: Kind, object: Object) -> BoxFuture<'_, Result<Object, StoreError>>;

@@ -15,7 +15,12 @@ pub enum Policy {
 }
 
 impl Policy {
-    pub const ALL: [Self; 4] = [Self::Cede, Self::NewestFirst, Self::NoPreemption, Self::PartitionedFifo];
+    pub const ALL: [Self; 4] = [
+        Self::Cede,
+        Self::NewestFirst,
+        Self::NoPreemption,
+        Self::PartitionedFifo,
+    ];
 
     pub const fn name(self) -> &'static str {
         match self {

@@ -24,7 +24,11 @@ impl Pool {
         Self {
             nodes: nodes.clamp(1, MAX_NODES),
             gpus_per_node: gpus_per_node.clamp(1, MAX_GPUS_PER_NODE),
-            quotas: trace.projects.iter().map(|project| quota(project).min(MAX_QUOTA)).collect(),
+            quotas: trace
+                .projects
+                .iter()
+                .map(|project| quota(project).min(MAX_QUOTA))
+                .collect(),
         }
     }
 
@@ -33,7 +37,9 @@ impl Pool {
     pub fn with_scaled_quotas(mut self) -> Self {
         let (gpus, promised) = (self.gpus(), self.promised());
         if promised > gpus {
-            self.quotas.iter_mut().for_each(|quota| *quota = *quota * gpus / promised);
+            self.quotas
+                .iter_mut()
+                .for_each(|quota| *quota = *quota * gpus / promised);
         }
         self
     }

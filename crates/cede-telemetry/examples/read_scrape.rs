@@ -6,7 +6,10 @@ fn main() -> io::Result<()> {
     let mut reply = Vec::new();
     io::stdin().read_to_end(&mut reply)?;
     for card in cede_telemetry::read_scrape(&String::from_utf8_lossy(&reply)) {
-        println!("believed activity {:?} of {card:?}", card.believed_activity());
+        println!(
+            "believed activity {:?} of {card:?}",
+            card.believed_activity()
+        );
     }
     Ok(())
 }

@@ -58,11 +58,17 @@ pub struct Fault {
 
 impl Fault {
     pub fn failed(why: impl Into<String>) -> Self {
-        Self { failed: true, why: why.into() }
+        Self {
+            failed: true,
+            why: why.into(),
+        }
     }
 
     pub fn degraded(why: impl Into<String>) -> Self {
-        Self { failed: false, why: why.into() }
+        Self {
+            failed: false,
+            why: why.into(),
+        }
     }
 
     /// The count stays up long after the process that met the error has gone, so it moves no work.
@@ -133,13 +139,18 @@ impl Card {
     }
 
     pub(crate) fn reads_busy(&self) -> bool {
-        self.activity.is_some_and(|percent| percent >= NEXT_TO_NOTHING)
+        self.activity
+            .is_some_and(|percent| percent >= NEXT_TO_NOTHING)
     }
 
     /// Whole percent, rounded down. `None` where there is no reading, or the power draw contradicts it.
     pub fn believed_activity(&self) -> Option<u8> {
-        let percent = self.activity.filter(|percent| (0.0..=100.0).contains(percent))?;
-        let working = self.watts.is_some_and(|watts| is_working_draw(watts, self.watts_limit, self.model.as_deref()));
+        let percent = self
+            .activity
+            .filter(|percent| (0.0..=100.0).contains(percent))?;
+        let working = self
+            .watts
+            .is_some_and(|watts| is_working_draw(watts, self.watts_limit, self.model.as_deref()));
         // The nudge keeps a ratio such as 0.29 from reading as 28%.
         (self.reads_busy() || self.sibling_busy || !working).then_some((percent + 1e-9) as u8)
     }

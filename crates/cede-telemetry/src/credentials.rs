@@ -43,14 +43,20 @@ impl Credentials {
     }
 
     fn changes_tls(&self) -> bool {
-        self.authorities.is_some() || self.server_name.is_some() || self.certificate_and_key.is_some()
+        self.authorities.is_some()
+            || self.server_name.is_some()
+            || self.certificate_and_key.is_some()
     }
 
     /// The way to `endpoint` for one look. `plain` is used where TLS needs nothing special.
     pub(crate) async fn route(&self, plain: &Client, endpoint: &Endpoint) -> Result<Route, String> {
         let (credentials, plain, url) = (self.clone(), plain.clone(), endpoint.0.clone());
         if credentials == Self::default() {
-            return Ok(Route { client: plain, url, authorization: None });
+            return Ok(Route {
+                client: plain,
+                url,
+                authorization: None,
+            });
         }
         let reading = tokio::task::spawn_blocking(move || credentials.route_from_files(plain, url));
         reading.await.map_err(|error| error.to_string())?
@@ -59,15 +65,26 @@ impl Credentials {
     fn route_from_files(&self, plain: Client, mut url: Url) -> Result<Route, String> {
         let authorization = self.authorization()?;
         if !self.changes_tls() || url.scheme() != "https" {
-            return Ok(Route { client: plain, url, authorization });
+            return Ok(Route {
+                client: plain,
+                url,
+                authorization,
+            });
         }
         // The request is made to the certificate's name, and that name is made to lead to the URL's own host.
         let mut addresses = Vec::new();
         if let Some(name) = &self.server_name {
-            addresses = url.socket_addrs(|| None).map_err(|error| error.to_string())?;
-            url.set_host(Some(name)).map_err(|error| error.to_string())?;
+            addresses = url
+                .socket_addrs(|| None)
+                .map_err(|error| error.to_string())?;
+            url.set_host(Some(name))
+                .map_err(|error| error.to_string())?;
         }
-        Ok(Route { client: self.client(&addresses)?, url, authorization })
+        Ok(Route {
+            client: self.client(&addresses)?,
+            url,
+            authorization,
+        })
     }
 
     /// `addresses` are where [`Self::server_name`] leads.
@@ -89,7 +106,9 @@ impl Credentials {
     }
 
     fn authorization(&self) -> Result<Option<HeaderValue>, String> {
-        let Some(path) = &self.token_file else { return Ok(None) };
+        let Some(path) = &self.token_file else {
+            return Ok(None);
+        };
         let text = read_text(path)?;
         let token = text.trim();
         let is_token = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
@@ -98,27 +117,43 @@ impl Credentials {
                 header.set_sensitive(true);
                 Ok(Some(header))
             }
-            _ => Err(format!("{} does not hold a token; write the token alone, on one line", path.display())),
+            _ => Err(format!(
+                "{} does not hold a token; write the token alone, on one line",
+                path.display()
+            )),
         }
     }
 }
 
 /// `name` as a URL spells it. Anything but a DNS name is refused, since it would send the request elsewhere.
 fn host_name(name: &str) -> Result<String, String> {
-    match Url::parse(&format!("https://{name}")).ok().as_ref().and_then(Url::domain) {
+    match Url::parse(&format!("https://{name}"))
+        .ok()
+        .as_ref()
+        .and_then(Url::domain)
+    {
         Some(domain) if domain.eq_ignore_ascii_case(name) => Ok(domain.to_owned()),
-        _ => Err(format!("the server name {name:?} is not a DNS name; write it like metrics.example.com")),
+        _ => Err(format!(
+            "the server name {name:?} is not a DNS name; write it like metrics.example.com"
+        )),
     }
 }
 
 fn read_authorities(path: &Path) -> Result<Vec<Certificate>, String> {
     match Certificate::from_pem_bundle(read_text(path)?.as_bytes()) {
         Ok(authorities) if !authorities.is_empty() => Ok(authorities),
-        _ => Err(format!("{} holds no certificate; give a PEM file with a BEGIN CERTIFICATE line", path.display())),
+        _ => Err(format!(
+            "{} holds no certificate; give a PEM file with a BEGIN CERTIFICATE line",
+            path.display()
+        )),
     }
 }
 
-fn with_identity(builder: ClientBuilder, certificate: &Path, key: &Path) -> Result<ClientBuilder, String> {
+fn with_identity(
+    builder: ClientBuilder,
+    certificate: &Path,
+    key: &Path,
+) -> Result<ClientBuilder, String> {
     let both = format!("{}\n{}", read_text(certificate)?, read_text(key)?);
     match Identity::from_pem(both.as_bytes()) {
         Ok(identity) => Ok(builder.identity(identity)),
@@ -134,12 +169,18 @@ fn with_identity(builder: ClientBuilder, certificate: &Path, key: &Path) -> Resu
 fn read_text(path: &Path) -> Result<String, String> {
     let read = || -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+        File::open(path)?
+            .take(LARGEST_FILE + 1)
+            .read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     let bytes = read().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     if bytes.len() as u64 > LARGEST_FILE {
-        return Err(format!("{} is larger than {} MiB; check the path", path.display(), LARGEST_FILE >> 20));
+        return Err(format!(
+            "{} is larger than {} MiB; check the path",
+            path.display(),
+            LARGEST_FILE >> 20
+        ));
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -19,7 +19,11 @@ impl FromStr for Endpoint {
     type Err = BadUrl;
 
     fn from_str(text: &str) -> Result<Self, BadUrl> {
-        Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme())).map(Self).ok_or(BadUrl)
+        Url::parse(text)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()))
+            .map(Self)
+            .ok_or(BadUrl)
     }
 }
 
@@ -51,7 +55,11 @@ impl Route {
         let mut url = self.url.clone();
         url.set_path(path);
         // These replace the header that a password in the URL would give.
-        let headers: HeaderMap = self.authorization.iter().map(|value| (AUTHORIZATION, value.clone())).collect();
+        let headers: HeaderMap = self
+            .authorization
+            .iter()
+            .map(|value| (AUTHORIZATION, value.clone()))
+            .collect();
         self.client.get(url).headers(headers)
     }
 }
@@ -61,12 +69,17 @@ pub fn builder() -> ClientBuilder {
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder().no_proxy().redirect(redirect::Policy::none())
+    Client::builder()
+        .no_proxy()
+        .redirect(redirect::Policy::none())
 }
 
 pub fn client() -> Result<Client, String> {
     // A machine with no root certificates can still use plain HTTP.
-    builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(describe)
+    builder()
+        .build()
+        .or_else(|_| builder().tls_certs_only([]).build())
+        .map_err(describe)
 }
 
 /// The whole body of a successful reply. Part of one could leave out the busy card, so it is an error.

@@ -83,7 +83,9 @@ struct Seen {
 
 impl Seen {
     fn activity(&self, now: Time) -> Option<u8> {
-        self.card.believed_activity().filter(|_| now < self.fresh_until)
+        self.card
+            .believed_activity()
+            .filter(|_| now < self.fresh_until)
     }
 }
 
@@ -94,20 +96,42 @@ impl Monitor {
 
     /// Returns the health of each node that the source tells of or last told of, and the activity of the work there.
     pub fn absorb(&self, now: Time, readings: Readings, tenancy: &impl Tenancy) -> Vec<Event> {
-        let Readings { source, at, fresh_for, cards } = readings;
+        let Readings {
+            source,
+            at,
+            fresh_for,
+            cards,
+        } = readings;
         let mut problem = cards.as_ref().err().cloned();
         let mut by_node = BTreeMap::<String, Vec<Seen>>::new();
         for card in cards.unwrap_or_default() {
-            let Some(node) = tenancy.node(&card) else { continue };
+            let Some(node) = tenancy.node(&card) else {
+                continue;
+            };
             let at = card.measured.map_or(at, |measured| measured.min(at));
-            let holders = tenancy.holders(&node, &card).into_iter().map(|holder| (holder, true)).collect();
-            let seen = Seen { card, source: source.clone(), at, fresh_until: at + fresh_for, holders };
+            let holders = tenancy
+                .holders(&node, &card)
+                .into_iter()
+                .map(|holder| (holder, true))
+                .collect();
+            let seen = Seen {
+                card,
+                source: source.clone(),
+                at,
+                fresh_until: at + fresh_for,
+                holders,
+            };
             by_node.entry(node).or_default().push(seen);
         }
         if by_node.is_empty() {
             problem.get_or_insert_with(|| "none of its cards is on a known node".into());
         }
-        let view = SourceView { source, looked_at: at, cards: by_node.values().map(Vec::len).sum(), problem };
+        let view = SourceView {
+            source,
+            looked_at: at,
+            cards: by_node.values().map(Vec::len).sum(),
+            problem,
+        };
 
         let mut state = self.state();
         let mut events = state.tidy(now);
@@ -128,7 +152,11 @@ impl Monitor {
             id: seen.card.id.to_string(),
             vendor: seen.card.id.vendor,
             model: seen.card.model.clone(),
-            holders: seen.holders.iter().map(|(holder, _)| holder.workload.clone()).collect(),
+            holders: seen
+                .holders
+                .iter()
+                .map(|(holder, _)| holder.workload.clone())
+                .collect(),
             activity: seen.activity(now),
             watts: seen.card.watts,
             celsius: seen.card.celsius,
@@ -138,11 +166,19 @@ impl Monitor {
             failed: seen.card.fault.as_ref().is_some_and(|fault| fault.failed),
             read_at: seen.at,
         };
-        self.state().nodes.iter().flat_map(|(node, cards)| cards.values().map(|seen| view(node, seen))).collect()
+        self.state()
+            .nodes
+            .iter()
+            .flat_map(|(node, cards)| cards.values().map(|seen| view(node, seen)))
+            .collect()
     }
 
     pub fn sources(&self) -> Vec<SourceView> {
-        self.state().sources.values().map(|(view, _)| view.clone()).collect()
+        self.state()
+            .sources
+            .values()
+            .map(|(view, _)| view.clone())
+            .collect()
     }
 }
 
@@ -150,8 +186,15 @@ impl State {
     /// Returns the nodes that the source told of before.
     fn replace_source(&mut self, view: SourceView, nodes: BTreeSet<String>) -> BTreeSet<String> {
         let before = self.sources.remove(&view.source);
-        match (before.as_ref().and_then(|(before, _)| before.problem.as_ref()), &view.problem) {
-            (old, Some(new)) if old != Some(new) => tracing::warn!("no GPU readings from {}: {new}", view.source),
+        match (
+            before
+                .as_ref()
+                .and_then(|(before, _)| before.problem.as_ref()),
+            &view.problem,
+        ) {
+            (old, Some(new)) if old != Some(new) => {
+                tracing::warn!("no GPU readings from {}: {new}", view.source)
+            }
             (Some(_), None) => tracing::info!("GPU readings from {} are back", view.source),
             _ => {}
         }
@@ -165,7 +208,9 @@ impl State {
         let earlier: Vec<Holder> = (cards.values_mut().filter(|seen| seen.source == source))
             .flat_map(|seen| {
                 seen.fresh_until = seen.at;
-                std::mem::take(&mut seen.holders).into_iter().map(|(holder, _)| holder)
+                std::mem::take(&mut seen.holders)
+                    .into_iter()
+                    .map(|(holder, _)| holder)
             })
             .collect();
         if !read.is_empty() {
@@ -177,15 +222,23 @@ impl State {
                 continue;
             }
             for (holder, own) in &mut seen.holders {
-                let mut namesakes = earlier.iter().filter(|old| old.workload == holder.workload).peekable();
-                let replaced = namesakes.peek().is_some() && namesakes.all(|old| old.since != holder.since);
+                let mut namesakes = earlier
+                    .iter()
+                    .filter(|old| old.workload == holder.workload)
+                    .peekable();
+                let replaced =
+                    namesakes.peek().is_some() && namesakes.all(|old| old.since != holder.since);
                 *own = holder.since <= seen.at && !replaced;
             }
             cards.insert(seen.card.id.clone(), seen);
         }
 
         let mut events = vec![health(node, cards)];
-        events.extend(activities(now, node, cards, earlier).into_iter().map(Event::Activity));
+        events.extend(
+            activities(now, node, cards, earlier)
+                .into_iter()
+                .map(Event::Activity),
+        );
         events
     }
 
@@ -210,23 +263,46 @@ impl State {
 fn health(node: &str, cards: &BTreeMap<CardId, Seen>) -> Event {
     let mut bad = Vec::new();
     for (id, seen) in cards {
-        let Some(fault) = &seen.card.fault else { continue };
-        let holders = seen.holders.iter().map(|(holder, _)| Some(holder.workload.clone()));
+        let Some(fault) = &seen.card.fault else {
+            continue;
+        };
+        let holders = seen
+            .holders
+            .iter()
+            .map(|(holder, _)| Some(holder.workload.clone()));
         for holder in holders.chain(seen.holders.is_empty().then_some(None)) {
-            bad.push(BadCard { id: id.to_string(), failed: fault.failed, why: fault.why.clone(), holder });
+            bad.push(BadCard {
+                id: id.to_string(),
+                failed: fault.failed,
+                why: fault.why.clone(),
+                holder,
+            });
         }
     }
-    Event::Health { node: node.to_owned(), bad }
+    Event::Health {
+        node: node.to_owned(),
+        bad,
+    }
 }
 
 /// One for each workload that holds any of the cards, or did so `earlier`.
-fn activities(now: Time, node: &str, cards: &BTreeMap<CardId, Seen>, earlier: Vec<Holder>) -> Vec<Activity> {
-    let mut samples: BTreeMap<WorkloadId, Vec<(Option<u8>, Time)>> =
-        earlier.into_iter().map(|holder| (holder.workload, Vec::new())).collect();
+fn activities(
+    now: Time,
+    node: &str,
+    cards: &BTreeMap<CardId, Seen>,
+    earlier: Vec<Holder>,
+) -> Vec<Activity> {
+    let mut samples: BTreeMap<WorkloadId, Vec<(Option<u8>, Time)>> = earlier
+        .into_iter()
+        .map(|holder| (holder.workload, Vec::new()))
+        .collect();
     for seen in cards.values() {
         for (holder, own) in &seen.holders {
             let sample = (seen.activity(now).filter(|_| *own), seen.fresh_until);
-            samples.entry(holder.workload.clone()).or_default().push(sample);
+            samples
+                .entry(holder.workload.clone())
+                .or_default()
+                .push(sample);
         }
     }
     let activity = |(workload, samples): (WorkloadId, Vec<(Option<u8>, Time)>)| {
@@ -235,9 +311,22 @@ fn activities(now: Time, node: &str, cards: &BTreeMap<CardId, Seen>, earlier: Ve
         Activity {
             workload,
             node: node.to_owned(),
-            cards: if complete { u32::try_from(samples.len()).unwrap_or(u32::MAX) } else { 0 },
-            busiest: samples.iter().filter_map(|(percent, _)| *percent).max().unwrap_or(0),
-            fresh_until: samples.iter().map(|(_, until)| *until).min().unwrap_or(now).max(now),
+            cards: if complete {
+                u32::try_from(samples.len()).unwrap_or(u32::MAX)
+            } else {
+                0
+            },
+            busiest: samples
+                .iter()
+                .filter_map(|(percent, _)| *percent)
+                .max()
+                .unwrap_or(0),
+            fresh_until: samples
+                .iter()
+                .map(|(_, until)| *until)
+                .min()
+                .unwrap_or(now)
+                .max(now),
         }
     };
     samples.into_iter().map(activity).collect()

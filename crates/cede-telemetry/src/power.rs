@@ -42,6 +42,14 @@ const WORKING_SHARE: f64 = 0.6;
 
 /// Whether only a card that is at work draws this much.
 pub fn is_working_draw(watts: f64, limit: Option<f64>, model: Option<&str>) -> bool {
-    let rated = || RATED_WATTS.iter().find(|(name, _)| model.is_some_and(|model| model_matches(name, model)));
-    watts >= WORKING_SHARE * limit.or_else(|| rated().map(|(_, watts)| *watts)).unwrap_or(UNRATED_WATTS)
+    let rated = || {
+        RATED_WATTS
+            .iter()
+            .find(|(name, _)| model.is_some_and(|model| model_matches(name, model)))
+    };
+    watts
+        >= WORKING_SHARE
+            * limit
+                .or_else(|| rated().map(|(_, watts)| *watts))
+                .unwrap_or(UNRATED_WATTS)
 }

@@ -47,9 +47,18 @@ struct Series {
 /// that fell between two of our looks. The range query has both the dates and those samples.
 pub async fn query(server: &Route, period: Duration, wait: Duration) -> Result<Vec<Card>, String> {
     let path = format!("{}/api/v1/query", server.url.path().trim_end_matches('/'));
-    let ask = |query: String| fetch::body(server.get(&path).query(&[("query", query)]).timeout(wait), MOST_BYTES);
+    let ask = |query: String| {
+        fetch::body(
+            server.get(&path).query(&[("query", query)]).timeout(wait),
+            MOST_BYTES,
+        )
+    };
     let period = period + LONGEST_SCRAPE;
-    let range = format!("{}[{}s]", selector(true), period.max(OLDEST_SAMPLE).as_secs());
+    let range = format!(
+        "{}[{}s]",
+        selector(true),
+        period.max(OLDEST_SAMPLE).as_secs()
+    );
     let latest = ask(selector(false)).await?;
     let recent = ask(range).await?;
     let reading = tokio::task::spawn_blocking(move || read(&latest, &recent, period));
@@ -61,13 +70,26 @@ fn read(latest: &[u8], recent: &[u8], period: Duration) -> Result<Vec<Card>, Str
         Ok(reply) => Ok(reply.data.result),
         Err(_) => Err("its reply is not that of Prometheus's query API".to_owned()),
     };
-    let recent: BTreeMap<Labels, Vec<Point>> = series(recent)?.into_iter().map(|s| (s.metric, s.values)).collect();
+    let recent: BTreeMap<Labels, Vec<Point>> = series(recent)?
+        .into_iter()
+        .map(|s| (s.metric, s.values))
+        .collect();
     let number = |text: &str| text.parse().unwrap_or(f64::NAN);
     let mut cards = Cards::default();
     for Series { metric, value, .. } in series(latest)? {
-        let (Some(name), Some((now, value))) = (metric.get("__name__"), value) else { continue };
-        let labels = metric.iter().map(|(name, value)| (name.as_str(), value.into())).collect();
-        let mut sample = Sample { name, labels, value: number(&value), at: None };
+        let (Some(name), Some((now, value))) = (metric.get("__name__"), value) else {
+            continue;
+        };
+        let labels = metric
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.into()))
+            .collect();
+        let mut sample = Sample {
+            name,
+            labels,
+            value: number(&value),
+            at: None,
+        };
         cards.add(&sample);
         let points = recent.get(&metric).map_or(&[][..], Vec::as_slice);
         let first = points.partition_point(|(at, _)| *at < now - period.as_secs_f64());
@@ -78,6 +100,9 @@ fn read(latest: &[u8], recent: &[u8], period: Duration) -> Result<Vec<Card>, Str
     }
     let mut cards = cards.finish();
     // Their last sample of activity is older than the range.
-    cards.iter_mut().filter(|card| card.measured.is_none()).for_each(|card| card.activity = None);
+    cards
+        .iter_mut()
+        .filter(|card| card.measured.is_none())
+        .for_each(|card| card.activity = None);
     Ok(cards)
 }

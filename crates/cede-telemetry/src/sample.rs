@@ -24,21 +24,37 @@ impl<'a> Sample<'a> {
             None => return None,
         };
         // An OpenMetrics exemplar follows a `#`.
-        let mut words = rest.split_ascii_whitespace().take_while(|word| *word != "#");
+        let mut words = rest
+            .split_ascii_whitespace()
+            .take_while(|word| *word != "#");
         let value = words.next()?.parse().ok()?;
         let at = words.next().map(str::parse).transpose().ok()?.map(Time);
-        words.next().is_none().then_some(Self { name, labels, value, at })
+        words.next().is_none().then_some(Self {
+            name,
+            labels,
+            value,
+            at,
+        })
     }
 
     /// The first of these labels that is set. An empty label is the same as none.
     pub fn label(&self, names: &[&str]) -> Option<&str> {
-        let named = |name: &&str| self.labels.iter().find(|(key, value)| key == name && !value.is_empty());
-        names.iter().find_map(named).map(|(_, value)| value.as_ref())
+        let named = |name: &&str| {
+            self.labels
+                .iter()
+                .find(|(key, value)| key == name && !value.is_empty())
+        };
+        names
+            .iter()
+            .find_map(named)
+            .map(|(_, value)| value.as_ref())
     }
 }
 
 fn split_name(text: &str) -> Option<(&str, &str)> {
-    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':').unwrap_or(text.len());
+    let end = text
+        .find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':')
+        .unwrap_or(text.len());
     (end > 0 && !text.starts_with(|c: char| c.is_ascii_digit())).then(|| text.split_at(end))
 }
 
@@ -52,13 +68,22 @@ fn split_labels(mut text: &str) -> Option<(Labels<'_>, &str)> {
             return Some((labels, rest));
         }
         let (name, rest) = split_name(text.trim_start())?;
-        let (value, rest) = split_quoted(rest.trim_start().strip_prefix('=')?.trim_start().strip_prefix('"')?)?;
+        let (value, rest) = split_quoted(
+            rest.trim_start()
+                .strip_prefix('=')?
+                .trim_start()
+                .strip_prefix('"')?,
+        )?;
         if labels.iter().any(|(earlier, _)| *earlier == name) {
             return None;
         }
         labels.push((name, value));
         let rest = rest.trim_start();
-        text = if rest.starts_with('}') { rest } else { rest.strip_prefix(',')? };
+        text = if rest.starts_with('}') {
+            rest
+        } else {
+            rest.strip_prefix(',')?
+        };
     }
     None
 }
@@ -93,8 +118,13 @@ mod tests {
 
     #[test]
     fn labels_may_hold_the_characters_that_separate_them() {
-        let sample = Sample::parse(r#"load{a="x,y=z", b = "} \"q\" \\ \n",c="",} 2.5e+01 1700000000000"#).unwrap();
-        assert_eq!((sample.name, sample.value, sample.at), ("load", 25.0, Some(Time(1_700_000_000_000))));
+        let sample =
+            Sample::parse(r#"load{a="x,y=z", b = "} \"q\" \\ \n",c="",} 2.5e+01 1700000000000"#)
+                .unwrap();
+        assert_eq!(
+            (sample.name, sample.value, sample.at),
+            ("load", 25.0, Some(Time(1_700_000_000_000)))
+        );
         assert_eq!(sample.label(&["a"]), Some("x,y=z"));
         assert_eq!(sample.label(&["c", "b"]), Some("} \"q\" \\ \n"));
         assert_eq!(sample.label(&["c", "d"]), None);

@@ -55,7 +55,15 @@ impl Scraper {
     pub fn new(interval: Duration) -> Self {
         let (sender, readings) = mpsc::channel(WAITING_READINGS);
         let (tasks, watched, credentials, client) = Default::default();
-        Self { interval: interval.max(SHORTEST_INTERVAL), tasks, watched, credentials, client, sender, readings }
+        Self {
+            interval: interval.max(SHORTEST_INTERVAL),
+            tasks,
+            watched,
+            credentials,
+            client,
+            sender,
+            readings,
+        }
     }
 
     /// From now on, looks at these and no others. Those that it had already keep their rhythm.
@@ -66,19 +74,31 @@ impl Scraper {
     }
 
     /// [`Self::watch`] for sources that an administrator named, which are trusted with `credentials`.
-    pub fn watch_with(&mut self, sources: impl IntoIterator<Item = Source>, credentials: &Credentials) {
+    pub fn watch_with(
+        &mut self,
+        sources: impl IntoIterator<Item = Source>,
+        credentials: &Credentials,
+    ) {
         if self.credentials != *credentials {
             self.credentials = credentials.clone();
             self.watched.clear();
             self.tasks.abort_all();
         }
         let sources: BTreeSet<Source> = sources.into_iter().take(MOST_SOURCES).collect();
-        self.watched.extract_if(.., |source, _| !sources.contains(source)).for_each(|(_, task)| task.abort());
+        self.watched
+            .extract_if(.., |source, _| !sources.contains(source))
+            .for_each(|(_, task)| task.abort());
         while self.tasks.try_join_next().is_some() {}
         for source in sources {
             self.watched.entry(source).or_insert_with_key(|source| {
                 let (client, sender) = (self.client.clone(), self.sender.clone());
-                self.tasks.spawn(keep_looking(source.clone(), credentials.clone(), self.interval, client, sender))
+                self.tasks.spawn(keep_looking(
+                    source.clone(),
+                    credentials.clone(),
+                    self.interval,
+                    client,
+                    sender,
+                ))
             });
         }
     }
@@ -98,8 +118,13 @@ async fn keep_looking(
     client: Arc<OnceCell<Client>>,
     sender: mpsc::Sender<Readings>,
 ) {
-    let age = if matches!(source, Source::Prometheus(_)) { prometheus::OLDEST_SAMPLE } else { Duration::ZERO };
-    let fresh_for = Span(i64::try_from((interval * 2 + SHORTEST_WAIT + age).as_millis()).unwrap_or(i64::MAX));
+    let age = if matches!(source, Source::Prometheus(_)) {
+        prometheus::OLDEST_SAMPLE
+    } else {
+        Duration::ZERO
+    };
+    let fresh_for =
+        Span(i64::try_from((interval * 2 + SHORTEST_WAIT + age).as_millis()).unwrap_or(i64::MAX));
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -109,7 +134,16 @@ async fn keep_looking(
             Ok(client) => look(client, &source, &credentials, interval).await,
             Err(error) => Err(error),
         };
-        if sender.send(Readings { source: source.name(), at, fresh_for, cards }).await.is_err() {
+        if sender
+            .send(Readings {
+                source: source.name(),
+                at,
+                fresh_for,
+                cards,
+            })
+            .await
+            .is_err()
+        {
             return;
         }
     }
@@ -128,13 +162,29 @@ async fn look(
         }
         Source::Exporter { url, node } => {
             let route = credentials.route(client, url).await?;
-            let path = if route.url.path() == "/" { "/metrics" } else { route.url.path() };
-            let body = fetch::body(route.get(path).header("accept", "text/plain").timeout(wait), MOST_BYTES).await?;
-            let reading = tokio::task::spawn_blocking(move || read_scrape(&String::from_utf8_lossy(&body)));
+            let path = if route.url.path() == "/" {
+                "/metrics"
+            } else {
+                route.url.path()
+            };
+            let body = fetch::body(
+                route.get(path).header("accept", "text/plain").timeout(wait),
+                MOST_BYTES,
+            )
+            .await?;
+            let reading =
+                tokio::task::spawn_blocking(move || read_scrape(&String::from_utf8_lossy(&body)));
             let mut cards = reading.await.map_err(|error| error.to_string())?;
-            cards.iter_mut().filter(|_| node.is_some()).for_each(|card| card.node.clone_from(node));
+            cards
+                .iter_mut()
+                .filter(|_| node.is_some())
+                .for_each(|card| card.node.clone_from(node));
             cards
         }
     };
-    if cards.is_empty() { Err("it has no samples of AMD's or NVIDIA's exporter".into()) } else { Ok(cards) }
+    if cards.is_empty() {
+        Err("it has no samples of AMD's or NVIDIA's exporter".into())
+    } else {
+        Ok(cards)
+    }
 }

@@ -14,10 +14,18 @@ use crate::input::Named;
 use crate::problem::Problem;
 
 pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Denied> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let header = headers
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok());
     match header.and_then(|header| header.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() => Ok(token.trim()),
-        _ => Err(Denied::Unknown("sign in by sending the header `Authorization: Bearer TOKEN`".into())),
+        Some((scheme, token))
+            if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() =>
+        {
+            Ok(token.trim())
+        }
+        _ => Err(Denied::Unknown(
+            "sign in by sending the header `Authorization: Bearer TOKEN`".into(),
+        )),
     }
 }
 
@@ -36,18 +44,31 @@ impl FromRequestParts<App> for Reader {
             Some(user) => user.clone(),
             None => app.identity.user(bearer_token(&parts.headers)?).await?,
         };
-        Ok(Self { app: app.clone(), user })
+        Ok(Self {
+            app: app.clone(),
+            user,
+        })
     }
 }
 
 impl Reader {
     /// Which of `projects` this user may read.
-    pub async fn scope(&self, projects: impl IntoIterator<Item = String>) -> Result<Scope, Problem> {
-        Ok(self.app.identity.readable(&self.user, projects.into_iter().collect::<BTreeSet<_>>()).await?)
+    pub async fn scope(
+        &self,
+        projects: impl IntoIterator<Item = String>,
+    ) -> Result<Scope, Problem> {
+        Ok(self
+            .app
+            .identity
+            .readable(&self.user, projects.into_iter().collect::<BTreeSet<_>>())
+            .await?)
     }
 
     /// The same, for what shows other projects as totals: a user who belongs to none sees not even those.
-    pub async fn member_scope(&self, projects: impl IntoIterator<Item = String>) -> Result<Scope, Problem> {
+    pub async fn member_scope(
+        &self,
+        projects: impl IntoIterator<Item = String>,
+    ) -> Result<Scope, Problem> {
         match self.scope(projects).await? {
             Scope::Projects(own) if own.is_empty() => Err(self.refusal("belongs to no project")),
             scope => Ok(scope),
@@ -56,15 +77,28 @@ impl Reader {
 
     /// [`Self::member_scope`] among the projects that are scheduled now.
     pub async fn cluster_scope(&self) -> Result<Scope, Problem> {
-        let projects = self.app.runtime.read(|engine, now| engine.projects(now)).await?;
-        self.member_scope(projects.into_iter().map(|project| project.name).collect::<Vec<_>>()).await
+        let projects = self
+            .app
+            .runtime
+            .read(|engine, now| engine.projects(now))
+            .await?;
+        self.member_scope(
+            projects
+                .into_iter()
+                .map(|project| project.name)
+                .collect::<Vec<_>>(),
+        )
+        .await
     }
 
     /// Just `project` if one is asked for, and otherwise all of the history that this user may read.
     pub async fn history_scope(&self, project: Option<&str>) -> Result<Scope, Problem> {
         match project {
             Some(project) => self.must_read(project).await.map(|()| Scope::only(project)),
-            None => self.scope(self.app.runtime.history().projects().await?).await,
+            None => {
+                self.scope(self.app.runtime.history().projects().await?)
+                    .await
+            }
         }
     }
 
@@ -87,7 +121,9 @@ impl Reader {
         Err(self.refusal(&match right {
             Right::Administer => "is not a platform administrator".into(),
             Right::ReadMetrics => "may not read /metrics".into(),
-            Right::Change { verb, kind, .. } => format!("may not {} {}", verb.name(), kind.plural()),
+            Right::Change { verb, kind, .. } => {
+                format!("may not {} {}", verb.name(), kind.plural())
+            }
             Right::Suspend(workload) => format!("may not suspend or resume {workload}"),
         }))
     }
@@ -104,14 +140,23 @@ impl FromRequestParts<App> for Speaker {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
-        let purpose = if parts.method.is_safe() { Purpose::Poll } else { Purpose::Report };
-        let caller = app.identity.workload(bearer_token(&parts.headers)?, purpose).await?;
+        let purpose = if parts.method.is_safe() {
+            Purpose::Poll
+        } else {
+            Purpose::Report
+        };
+        let caller = app
+            .identity
+            .workload(bearer_token(&parts.headers)?, purpose)
+            .await?;
         let Named { id, .. } = Named::from_request_parts(parts, app).await?;
         let whole = caller.whole();
         if id == whole || id == caller {
             return Ok(Self(caller));
         }
-        Err(Denied::Forbidden(format!("this token is of {whole}, which may speak only for itself, not for {id}"))
-            .into())
+        Err(Denied::Forbidden(format!(
+            "this token is of {whole}, which may speak only for itself, not for {id}"
+        ))
+        .into())
     }
 }

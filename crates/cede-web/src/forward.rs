@@ -29,7 +29,11 @@ struct Peers {
 }
 
 /// `leader` has the URL of the leader while that is another replica. All replicas know `secret`.
-pub fn forwarding(router: Router, leader: watch::Receiver<Option<String>>, secret: String) -> reqwest::Result<Router> {
+pub fn forwarding(
+    router: Router,
+    leader: watch::Receiver<Option<String>>,
+    secret: String,
+) -> reqwest::Result<Router> {
     let builder = || {
         reqwest::Client::builder()
             .no_proxy()
@@ -38,26 +42,55 @@ pub fn forwarding(router: Router, leader: watch::Receiver<Option<String>>, secre
             .timeout(DEADLINE)
     };
     // A machine with no root certificates can still use plain HTTP.
-    let http = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
-    Ok(router.layer(middleware::from_fn_with_state(Arc::new(Peers { leader, secret, http }), route)))
+    let http = builder()
+        .build()
+        .or_else(|_| builder().tls_certs_only([]).build())?;
+    Ok(router.layer(middleware::from_fn_with_state(
+        Arc::new(Peers {
+            leader,
+            secret,
+            http,
+        }),
+        route,
+    )))
 }
 
-async fn route(State(peers): State<Arc<Peers>>, mut request: Request, next: Next) -> Result<Response, Problem> {
+async fn route(
+    State(peers): State<Arc<Peers>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
     let is_secret = |given: &HeaderValue| {
         given.len() == peers.secret.len()
-            && given.as_bytes().iter().zip(peers.secret.bytes()).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0
+            && given
+                .as_bytes()
+                .iter()
+                .zip(peers.secret.bytes())
+                .fold(0, |differ, (a, b)| differ | (a ^ b))
+                == 0
     };
-    let from_peer = request.headers_mut().remove(PEER).as_ref().is_some_and(is_secret);
+    let from_peer = request
+        .headers_mut()
+        .remove(PEER)
+        .as_ref()
+        .is_some_and(is_secret);
     let user = request.headers_mut().remove(USER).filter(|_| from_peer);
     if let Some(user) = user.and_then(|user| serde_json::from_slice::<User>(user.as_bytes()).ok()) {
         request.extensions_mut().insert(user);
     }
-    let leader = peers.leader.borrow().clone().filter(|_| !from_peer && request.uri().path() != "/healthz");
-    let Some(leader) = leader else { return Ok(next.run(request).await) };
+    let leader = peers
+        .leader
+        .borrow()
+        .clone()
+        .filter(|_| !from_peer && request.uri().path() != "/healthz");
+    let Some(leader) = leader else {
+        return Ok(next.run(request).await);
+    };
 
     let (parts, body) = request.into_parts();
-    let body =
-        to_bytes(body, LARGEST_BODY).await.map_err(|_| Problem::malformed("the body is cut short, or too large"))?;
+    let body = to_bytes(body, LARGEST_BODY)
+        .await
+        .map_err(|_| Problem::malformed("the body is cut short, or too large"))?;
     let path = parts.uri.path_and_query().map_or("/", |path| path.as_str());
     let mut onward = peers
         .http

@@ -33,21 +33,35 @@ pub struct Answer {
 
 /// What `router` answers `user` to the question in `spec`.
 pub async fn answer(router: Router, user: User, spec: &Value) -> Answer {
-    let path = Question::deserialize(spec).ok().map(|question| question.path).filter(|path| path.starts_with(API));
-    let response = match path.and_then(|path| Request::get(path).extension(user).body(Body::empty()).ok()) {
-        Some(request) => router.oneshot(request).await.into_response(),
-        None => Problem::malformed(format!("spec.path: write a path like {API}/workloads")).into_response(),
-    };
+    let path = Question::deserialize(spec)
+        .ok()
+        .map(|question| question.path)
+        .filter(|path| path.starts_with(API));
+    let response =
+        match path.and_then(|path| Request::get(path).extension(user).body(Body::empty()).ok()) {
+            Some(request) => router.oneshot(request).await.into_response(),
+            None => Problem::malformed(format!("spec.path: write a path like {API}/workloads"))
+                .into_response(),
+        };
     if let Some(answer) = read(response).await {
         return answer;
     }
-    let too_large =
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", "the answer is too large; give a lower limit");
-    read(too_large.into_response()).await.unwrap_or(Answer { status: 500, body: String::new() })
+    let too_large = Problem::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "TooLarge",
+        "the answer is too large; give a lower limit",
+    );
+    read(too_large.into_response()).await.unwrap_or(Answer {
+        status: 500,
+        body: String::new(),
+    })
 }
 
 async fn read(response: Response) -> Option<Answer> {
     let status = response.status().as_u16();
     let bytes = to_bytes(response.into_body(), LARGEST_ANSWER).await.ok()?;
-    Some(Answer { status, body: String::from_utf8_lossy(&bytes).into_owned() })
+    Some(Answer {
+        status,
+        body: String::from_utf8_lossy(&bytes).into_owned(),
+    })
 }

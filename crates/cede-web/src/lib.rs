@@ -51,7 +51,12 @@ struct App {
 ///
 /// Callers present a bearer token. A transport that knows by other means who is calling puts a
 /// [`cede_runtime::User`] in the request's extensions instead.
-pub fn router(runtime: Handle, identity: Arc<dyn Identity>, store: Arc<dyn Store>, monitor: Monitor) -> Router {
+pub fn router(
+    runtime: Handle,
+    identity: Arc<dyn Identity>,
+    store: Arc<dyn Store>,
+    monitor: Monitor,
+) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .nest(API, api::routes().into_router())
@@ -63,7 +68,13 @@ pub fn router(runtime: Handle, identity: Arc<dyn Identity>, store: Arc<dyn Store
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::wrong_method)
         .layer(middleware::map_response(keep_private))
-        .with_state(App { runtime, identity, store, monitor, writing: Arc::default() })
+        .with_state(App {
+            runtime,
+            identity,
+            store,
+            monitor,
+            writing: Arc::default(),
+        })
 }
 
 /// The OpenAPI document of the API, which is also served at `/api/v1/openapi.json`.
@@ -72,19 +83,30 @@ pub fn openapi() -> serde_json::Value {
 }
 
 async fn ready(State(app): State<App>) -> Result<&'static str, Problem> {
-    if app.runtime.is_scheduling() { Ok("ok\n") } else { Err(NotScheduling.into()) }
+    if app.runtime.is_scheduling() {
+        Ok("ok\n")
+    } else {
+        Err(NotScheduling.into())
+    }
 }
 
 async fn metrics(reader: Reader) -> Result<impl IntoResponse, Problem> {
     reader.must(&Right::ReadMetrics).await?;
-    let format = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    let format = [(
+        header::CONTENT_TYPE,
+        "application/openmetrics-text; version=1.0.0; charset=utf-8",
+    )];
     Ok((format, reader.app.runtime.metrics().await))
 }
 
 /// Answers hold users' text and depend on who asks, so no browser may guess their type or keep them.
 async fn keep_private(mut response: Response) -> Response {
-    let headers: [(HeaderName, _); 2] =
-        [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let headers: [(HeaderName, _); 2] = [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

@@ -31,7 +31,12 @@ impl Disclaimer {
         let mut paragraphs = vec![format!(
             "Observing only. Nothing was really started, stopped or changed: this is what cede would have done since {since}."
         )];
-        paragraphs.extend(self.unseen.borrow().iter().map(|sentence| format!("Not seen: {sentence}")));
+        paragraphs.extend(
+            self.unseen
+                .borrow()
+                .iter()
+                .map(|sentence| format!("Not seen: {sentence}")),
+        );
         paragraphs
     }
 
@@ -57,6 +62,8 @@ async fn disclaim(State(disclaimer): State<Disclaimer>, request: Request, next: 
 
 /// Empty on a server that schedules.
 pub(crate) fn banner() -> Markup {
-    let paragraphs = DISCLAIMER.try_with(Disclaimer::paragraphs).unwrap_or_default();
+    let paragraphs = DISCLAIMER
+        .try_with(Disclaimer::paragraphs)
+        .unwrap_or_default();
     html! { @for paragraph in paragraphs { p.notice role="note" { (paragraph) } } }
 }

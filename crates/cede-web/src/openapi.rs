@@ -58,14 +58,17 @@ impl<T: JsonSchema> Describe for Params<T> {
         let query = T::json_schema(operation.schemas).to_value();
         for (name, schema) in query["properties"].as_object().into_iter().flatten() {
             let description = schema["description"].as_str().unwrap_or_default();
-            operation.parameter(json!({"name": name, "in": "query", "description": description, "schema": schema}));
+            operation.parameter(
+                json!({"name": name, "in": "query", "description": description, "schema": schema}),
+            );
         }
     }
 }
 
 impl<T: JsonSchema> Describe for Body<T> {
     fn describe(operation: &mut Operation) {
-        operation.fields["requestBody"] = json!({"required": true, "content": operation.json::<T>()});
+        operation.fields["requestBody"] =
+            json!({"required": true, "content": operation.json::<T>()});
     }
 }
 
@@ -102,13 +105,24 @@ pub struct Csv(pub String);
 
 impl IntoResponse for Csv {
     fn into_response(self) -> Response {
-        ([("content-type", "text/csv; charset=utf-8"), ("content-disposition", "attachment")], self.0).into_response()
+        (
+            [
+                ("content-type", "text/csv; charset=utf-8"),
+                ("content-disposition", "attachment"),
+            ],
+            self.0,
+        )
+            .into_response()
     }
 }
 
 impl Describe for Csv {
     fn describe(operation: &mut Operation) {
-        operation.answers("200", "Done", json!({"text/csv": {"schema": {"type": "string"}}}));
+        operation.answers(
+            "200",
+            "Done",
+            json!({"text/csv": {"schema": {"type": "string"}}}),
+        );
     }
 }
 
@@ -144,29 +158,51 @@ pub struct Routes {
 
 impl Routes {
     pub fn new() -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-        Self { router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
+        let settings = SchemaSettings::draft2020_12()
+            .with(|it| it.definitions_path = "/components/schemas".into());
+        Self {
+            router: Router::new(),
+            paths: json!({}),
+            schemas: settings.into_generator(),
+        }
     }
 
-    pub fn add<H, T: 'static, Arguments>(mut self, method: Method, path: &str, summary: &str, handler: H) -> Self
+    pub fn add<H, T: 'static, Arguments>(
+        mut self,
+        method: Method,
+        path: &str,
+        summary: &str,
+        handler: H,
+    ) -> Self
     where
         H: Handler<T, App> + Described<Arguments>,
     {
-        let mut operation =
-            Operation { fields: json!({"summary": summary, "parameters": []}), schemas: &mut self.schemas };
-        for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
-            operation.parameter(json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
+        let mut operation = Operation {
+            fields: json!({"summary": summary, "parameters": []}),
+            schemas: &mut self.schemas,
+        };
+        for name in path
+            .split('/')
+            .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
+        {
+            operation.parameter(
+                json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
+            );
         }
         H::describe(&mut operation);
         let failure = operation.json::<Failure>();
         operation.answers("default", "Refused", failure);
         self.paths[format!("{API}{path}")][method.as_str().to_lowercase()] = operation.fields;
         let filter = MethodFilter::try_from(method).expect("routes use standard methods");
-        Self { router: self.router.route(path, on(filter, handler)), ..self }
+        Self {
+            router: self.router.route(path, on(filter, handler)),
+            ..self
+        }
     }
 
     pub fn document(&self) -> Value {
-        let bearer = |description| json!({"type": "http", "scheme": "bearer", "description": description});
+        let bearer =
+            |description| json!({"type": "http", "scheme": "bearer", "description": description});
         json!({
             "openapi": "3.1.0",
             "info": {"title": "cede", "version": env!("CARGO_PKG_VERSION")},

@@ -18,7 +18,14 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, error: &str, message: impl ToString) -> Self {
-        Self { status, failure: Failure { error: error.into(), message: message.to_string(), field: None } }
+        Self {
+            status,
+            failure: Failure {
+                error: error.into(),
+                message: message.to_string(),
+                field: None,
+            },
+        }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -47,10 +54,14 @@ impl IntoResponse for Problem {
         let mut response = (self.status, Json(self.failure)).into_response();
         let (name, value) = match self.status {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => (header::RETRY_AFTER, "2"),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                (header::RETRY_AFTER, "2")
+            }
             _ => return response,
         };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
         response
     }
 }
@@ -64,7 +75,9 @@ impl From<NotScheduling> for Problem {
 impl From<cede_history::Error> for Problem {
     fn from(fault: cede_history::Error) -> Self {
         tracing::warn!(%fault, "cannot read the history");
-        Self::unavailable("the history cannot be read just now, though scheduling goes on; cede's log has the cause")
+        Self::unavailable(
+            "the history cannot be read just now, though scheduling goes on; cede's log has the cause",
+        )
     }
 }
 
@@ -118,10 +131,14 @@ impl From<ReportError> for Problem {
 }
 
 pub async fn no_route(uri: Uri) -> Problem {
-    Problem::not_found(format!("there is nothing at {}; the API is under /api/v1, as in /api/v1/workloads", uri.path()))
+    Problem::not_found(format!(
+        "there is nothing at {}; the API is under /api/v1, as in /api/v1/workloads",
+        uri.path()
+    ))
 }
 
 pub async fn wrong_method(method: Method) -> Problem {
-    let message = format!("this route does not take {method}; the Allow header lists what it takes");
+    let message =
+        format!("this route does not take {method}; the Allow header lists what it takes");
     Problem::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
 }

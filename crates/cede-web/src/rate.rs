@@ -56,24 +56,47 @@ impl Rates {
     }
 
     fn knows(&self, account: Account) -> bool {
-        self.paid_off.lock().unwrap_or_else(PoisonError::into_inner).contains_key(&account)
+        self.paid_off
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains_key(&account)
     }
 
     fn forget(&self, account: Account) {
-        self.paid_off.lock().unwrap_or_else(PoisonError::into_inner).remove(&account);
+        self.paid_off
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&account);
     }
 }
 
-pub async fn limit(State(rates): State<Arc<Rates>>, request: Request, next: Next) -> Result<Response, Problem> {
+pub async fn limit(
+    State(rates): State<Arc<Rates>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
     let user = request.extensions().get::<User>().map(|user| &user.name);
-    let caller = Account::Caller(rates.hasher.hash_one((user, bearer_token(request.headers()).ok())));
-    let failures = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| Account::Failures(peer.ip()));
+    let caller = Account::Caller(
+        rates
+            .hasher
+            .hash_one((user, bearer_token(request.headers()).ok())),
+    );
+    let failures = request
+        .extensions()
+        .get::<ConnectInfo<SocketAddr>>()
+        .map(|peer| Account::Failures(peer.ip()));
     let now = Instant::now();
     // A token that has worked is not held back by others' failures from the same address.
-    let may_try = rates.knows(caller) || failures.is_none_or(|failures| rates.charge(failures, Duration::ZERO, now));
+    let may_try = rates.knows(caller)
+        || failures.is_none_or(|failures| rates.charge(failures, Duration::ZERO, now));
     if !may_try || !rates.charge(caller, INTERVAL, now) {
-        let message = "too many requests, or too many failed sign-ins from this address; wait a few seconds";
-        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message));
+        let message =
+            "too many requests, or too many failed sign-ins from this address; wait a few seconds";
+        return Err(Problem::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "TooManyRequests",
+            message,
+        ));
     }
     let response = next.run(request).await;
     if let Some(failures) = failures.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
@@ -90,7 +113,11 @@ mod tests {
     #[test]
     fn a_caller_gets_a_burst_and_then_its_average_and_holds_nobody_else_back() {
         let (rates, start) = (Rates::default(), Instant::now());
-        let allowed = |caller, now| (0..5000).filter(|_| rates.charge(Account::Caller(caller), INTERVAL, now)).count();
+        let allowed = |caller, now| {
+            (0..5000)
+                .filter(|_| rates.charge(Account::Caller(caller), INTERVAL, now))
+                .count()
+        };
         assert_eq!(allowed(1, start), 1000);
         assert_eq!(allowed(1, start + Duration::from_secs(1)), 200);
         assert_eq!(allowed(2, start + Duration::from_secs(1)), 1000);

@@ -24,11 +24,17 @@ pub struct Certificate {
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
     #[error("cannot listen on {address}; choose another address with --listen")]
-    Address { address: SocketAddr, source: io::Error },
+    Address {
+        address: SocketAddr,
+        source: io::Error,
+    },
     #[error("cannot listen on {}; choose another directory with --data-dir", path.display())]
     Socket { path: PathBuf, source: io::Error },
     #[error("cannot use the certificate {} with the key {}; both must be PEM files", .files.chain.display(), .files.key.display())]
-    Certificate { files: Certificate, source: io::Error },
+    Certificate {
+        files: Certificate,
+        source: io::Error,
+    },
 }
 
 pub struct Server {
@@ -39,20 +45,32 @@ pub struct Server {
 
 impl Server {
     /// Plain HTTP unless given a certificate.
-    pub async fn bind(address: SocketAddr, certificate: Option<&Certificate>) -> Result<Self, BindError> {
+    pub async fn bind(
+        address: SocketAddr,
+        certificate: Option<&Certificate>,
+    ) -> Result<Self, BindError> {
         let tls = match certificate {
             Some(files) => Some(
                 RustlsConfig::from_pem_file(&files.chain, &files.key)
                     .await
-                    .map_err(|source| BindError::Certificate { files: files.clone(), source })?,
+                    .map_err(|source| BindError::Certificate {
+                        files: files.clone(),
+                        source,
+                    })?,
             ),
             None => None,
         };
         let bound = async {
             let listener = tokio::net::TcpListener::bind(address).await?.into_std()?;
-            Ok(Self { address: listener.local_addr()?, listener, tls })
+            Ok(Self {
+                address: listener.local_addr()?,
+                listener,
+                tls,
+            })
         };
-        bound.await.map_err(|source| BindError::Address { address, source })
+        bound
+            .await
+            .map_err(|source| BindError::Address { address, source })
     }
 
     /// With the port that the system chose, if asked for port 0.
@@ -65,9 +83,18 @@ impl Server {
         let service = router.into_make_service_with_connect_info::<SocketAddr>();
         let mut serving = pin!(async {
             let mut server = axum_server::from_tcp(self.listener)?.handle(handle.clone());
-            server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(SLOWEST_HEADERS);
+            server
+                .http_builder()
+                .http1()
+                .timer(TokioTimer::new())
+                .header_read_timeout(SLOWEST_HEADERS);
             match self.tls {
-                Some(tls) => server.acceptor(RustlsAcceptor::new(tls)).serve(service).await,
+                Some(tls) => {
+                    server
+                        .acceptor(RustlsAcceptor::new(tls))
+                        .serve(service)
+                        .await
+                }
                 None => server.serve(service).await,
             }
         });

@@ -36,7 +36,11 @@ struct Credentials(Option<Peer>);
 
 impl Connected<IncomingStream<'_, UnixListener>> for Credentials {
     fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self(stream.io().peer_cred().ok().map(|peer| Peer { uid: peer.uid(), gid: peer.gid(), pid: peer.pid() }))
+        Self(stream.io().peer_cred().ok().map(|peer| Peer {
+            uid: peer.uid(),
+            gid: peer.gid(),
+            pid: peer.pid(),
+        }))
     }
 }
 
@@ -51,11 +55,18 @@ pub struct SocketPath {
 impl SocketPath {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join(NAME);
-        match (path.as_os_str().len() > LONGEST_PATH).then(|| File::open(data_dir).ok()).flatten() {
-            Some(open) => {
-                Self { path: format!("/proc/self/fd/{}/{NAME}", open.as_raw_fd()).into(), _directory: Some(open) }
-            }
-            None => Self { path, _directory: None },
+        match (path.as_os_str().len() > LONGEST_PATH)
+            .then(|| File::open(data_dir).ok())
+            .flatten()
+        {
+            Some(open) => Self {
+                path: format!("/proc/self/fd/{}/{NAME}", open.as_raw_fd()).into(),
+                _directory: Some(open),
+            },
+            None => Self {
+                path,
+                _directory: None,
+            },
         }
     }
 
@@ -84,7 +95,10 @@ impl Socket {
             fs::set_permissions(path.path(), Permissions::from_mode(0o666))?;
             Ok(Self { listener, path })
         };
-        bind().map_err(|source| BindError::Socket { path: data_dir.join(NAME), source })
+        bind().map_err(|source| BindError::Socket {
+            path: data_dir.join(NAME),
+            source,
+        })
     }
 
     /// Each request carries its [`Peer`], and the [`User`] that `user_of` makes of it, as extensions.
@@ -100,11 +114,18 @@ impl Socket {
                 request.extensions_mut().insert(peer);
                 request
             });
-            async { signed.ok_or_else(|| Problem::from(Denied::Unknown("the socket names no caller".into()))) }
+            async {
+                signed.ok_or_else(|| {
+                    Problem::from(Denied::Unknown("the socket names no caller".into()))
+                })
+            }
         };
-        let service = router.layer(map_request(sign_in)).into_make_service_with_connect_info::<Credentials>();
+        let service = router
+            .layer(map_request(sign_in))
+            .into_make_service_with_connect_info::<Credentials>();
         let (stop, stopped) = oneshot::channel::<()>();
-        let serving = axum::serve(self.listener, service).with_graceful_shutdown(async { _ = stopped.await });
+        let serving =
+            axum::serve(self.listener, service).with_graceful_shutdown(async { _ = stopped.await });
         let mut serving = pin!(serving.into_future());
         tokio::select! {
             ended = &mut serving => return ended,

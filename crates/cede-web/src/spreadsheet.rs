@@ -4,12 +4,22 @@ use cede_history::AuditEntry;
 
 /// A spreadsheet would run a cell that starts like a formula, so such a cell gets a leading `'`.
 fn inert(cell: String) -> String {
-    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
-    let is_number = cell.strip_prefix('-').is_some_and(|rest| rest.parse::<u64>().is_ok());
-    if is_formula && !is_number { format!("'{cell}") } else { cell }
+    let is_formula =
+        cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r']);
+    let is_number = cell
+        .strip_prefix('-')
+        .is_some_and(|rest| rest.parse::<u64>().is_ok());
+    if is_formula && !is_number {
+        format!("'{cell}")
+    } else {
+        cell
+    }
 }
 
-pub fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn csv<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
         // Rows of one length, written to memory, cannot fail.
@@ -37,7 +47,12 @@ pub fn audit_csv(entries: &[AuditEntry]) -> String {
             entry.detail(),
         ]
     };
-    csv(["at", "user", "action", "kind", "name", "project", "workload", "risk", "detail"], entries.iter().map(row))
+    csv(
+        [
+            "at", "user", "action", "kind", "name", "project", "workload", "risk", "detail",
+        ],
+        entries.iter().map(row),
+    )
 }
 
 #[cfg(test)]
@@ -48,6 +63,9 @@ mod tests {
     fn formulas_stay_text_and_numbers_stay_numbers() {
         let cells = ["=1+1", " @SUM(A1)", "-2+3", "+1", "\tx", "-100", "a,\"b\""];
         let written = csv(["cell"], cells.map(|cell| [cell.to_owned()]));
-        assert_eq!(written, "cell\n'=1+1\n' @SUM(A1)\n'-2+3\n'+1\n'\tx\n-100\n\"a,\"\"b\"\"\"\n");
+        assert_eq!(
+            written,
+            "cell\n'=1+1\n' @SUM(A1)\n'-2+3\n'+1\n'\tx\n-100\n\"a,\"\"b\"\"\"\n"
+        );
     }
 }

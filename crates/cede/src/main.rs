@@ -22,7 +22,14 @@ Exit codes: 0 done, 1 refused or failed, 2 wrong usage. `cede wait` exits as its
 #[command(name = "cede", version, after_help = AFTER_HELP)]
 struct Cli {
     /// Where the server keeps its state [default: /var/lib/cede for root, else ~/.local/share/cede].
-    #[arg(long, global = true, env = "CEDE_DATA_DIR", value_name = "DIR", hide_env_values = true, display_order = 900)]
+    #[arg(
+        long,
+        global = true,
+        env = "CEDE_DATA_DIR",
+        value_name = "DIR",
+        hide_env_values = true,
+        display_order = 900
+    )]
     data_dir: Option<PathBuf>,
     #[command(subcommand)]
     command: commands::Command,

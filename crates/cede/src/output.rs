@@ -15,17 +15,33 @@ pub enum Format {
 
 /// Users' text with its control characters spelt out, so that it cannot steer a terminal.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().collect() } else { String::from(c) }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().collect()
+            } else {
+                String::from(c)
+            }
+        })
+        .collect()
 }
 
 /// Columns in the manner of kubectl, wrapped to the terminal's width.
-pub fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
+pub fn table<R: IntoIterator<Item = String>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = R>,
+) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic).set_header(header);
+    table
+        .load_preset(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_header(header);
     for row in rows {
         table.add_row(row.into_iter().map(|cell| plain(&cell)).collect::<Vec<_>>());
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 3)));
     table.trim_fmt()
 }
 
@@ -33,7 +49,9 @@ pub fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIte
 pub fn print(text: &str) -> Result<()> {
     match writeln!(io::stdout().lock(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.into_diagnostic().wrap_err("cannot write to standard output"),
+        written => written
+            .into_diagnostic()
+            .wrap_err("cannot write to standard output"),
     }
 }
 
@@ -65,14 +83,26 @@ pub fn table_or<R: IntoIterator<Item = String>>(
     rows: impl IntoIterator<Item = R>,
 ) -> String {
     let mut rows = rows.into_iter().peekable();
-    if rows.peek().is_none() { empty.into() } else { table(header, rows) }
+    if rows.peek().is_none() {
+        empty.into()
+    } else {
+        table(header, rows)
+    }
 }
 
 /// Labels and values, one pair to a line.
 pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let pairs: Vec<_> = pairs.into_iter().collect();
-    let width = pairs.iter().map(|(label, _)| label.len()).max().unwrap_or(0) + 2;
-    pairs.iter().map(|(label, value)| format!("{:width$}{}\n", format!("{label}:"), plain(value))).collect()
+    let width = pairs
+        .iter()
+        .map(|(label, _)| label.len())
+        .max()
+        .unwrap_or(0)
+        + 2;
+    pairs
+        .iter()
+        .map(|(label, value)| format!("{:width$}{}\n", format!("{label}:"), plain(value)))
+        .collect()
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

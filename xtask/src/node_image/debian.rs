@@ -20,12 +20,18 @@ pub struct Debian {
 impl Debian {
     /// Fetches a release's index into `state`, a directory that this creates.
     pub fn open(release: &str, state: &Path) -> Result<Self> {
-        ensure!(Path::new(KEYRING).exists(), "{KEYRING} is missing; install apt and debian-archive-keyring");
+        ensure!(
+            Path::new(KEYRING).exists(),
+            "{KEYRING} is missing; install apt and debian-archive-keyring"
+        );
         for directory in ["lists/partial", "archives/partial", "none"] {
             fs::create_dir_all(state.join(directory))?;
         }
         fs::write(state.join("status"), "")?;
-        fs::write(state.join("sources.list"), format!("deb [signed-by={KEYRING}] {MIRROR} {release} main\n"))?;
+        fs::write(
+            state.join("sources.list"),
+            format!("deb [signed-by={KEYRING}] {MIRROR} {release} main\n"),
+        )?;
         // This is read after the machine's own configuration, of which proxies still apply.
         let configuration = format!(
             r#"
@@ -43,24 +49,39 @@ impl Debian {
             state = state.display()
         );
         fs::write(state.join("apt.conf"), configuration)?;
-        let debian = Self { state: state.to_owned() };
+        let debian = Self {
+            state: state.to_owned(),
+        };
         run(debian.apt("apt-get").arg("update"))?;
         Ok(debian)
     }
 
     /// Unpacks these packages, and all that they depend on, into `root`.
     pub fn unpack_with_dependencies(&self, packages: &[&str], root: &Path) -> Result<()> {
-        run(self.apt("apt-get").args(["install", "--yes", "--download-only"]).args(packages))?;
+        run(self
+            .apt("apt-get")
+            .args(["install", "--yes", "--download-only"])
+            .args(packages))?;
         self.unpack_downloads(root)
     }
 
     /// Unpacks only the package that a metapackage stands for, such as the current kernel.
     pub fn unpack_target_of(&self, metapackage: &str, root: &Path) -> Result<()> {
-        let listed = self.apt("apt-cache").args(["depends", metapackage]).output().context("cannot start apt-cache")?;
+        let listed = self
+            .apt("apt-cache")
+            .args(["depends", metapackage])
+            .output()
+            .context("cannot start apt-cache")?;
         let listed = String::from_utf8_lossy(&listed.stdout);
-        let target = listed.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
-        let target = target.with_context(|| format!("apt does not know what {metapackage} stands for"))?;
-        run(self.apt("apt-get").args(["download", target]).current_dir(self.state.join("archives")))?;
+        let target = listed
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("Depends: "));
+        let target =
+            target.with_context(|| format!("apt does not know what {metapackage} stands for"))?;
+        run(self
+            .apt("apt-get")
+            .args(["download", target])
+            .current_dir(self.state.join("archives")))?;
         self.unpack_downloads(root)
     }
 
@@ -83,7 +104,10 @@ impl Debian {
 
     fn apt(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env("LC_ALL", "C").arg("-c").arg(self.state.join("apt.conf"));
+        command
+            .env("LC_ALL", "C")
+            .arg("-c")
+            .arg(self.state.join("apt.conf"));
         command.arg(if program == "apt-get" { "-qq" } else { "-q" });
         command
     }
@@ -91,11 +115,27 @@ impl Debian {
 
 /// `dpkg --extract` would replace the links to /usr with directories.
 fn unpack(package: &Path, root: &Path) -> Result<()> {
-    let mut reader = Command::new("dpkg-deb").arg("--fsys-tarfile").arg(package).stdout(Stdio::piped()).spawn()?;
+    let mut reader = Command::new("dpkg-deb")
+        .arg("--fsys-tarfile")
+        .arg(package)
+        .stdout(Stdio::piped())
+        .spawn()?;
     let archive = reader.stdout.take().context("dpkg-deb has no output")?;
-    let flags = ["--extract", "--keep-directory-symlink", "--exclude=./usr/share/doc", "--exclude=./usr/share/locale"];
-    let written = Command::new("tar").args(flags).current_dir(root).stdin(archive).status();
+    let flags = [
+        "--extract",
+        "--keep-directory-symlink",
+        "--exclude=./usr/share/doc",
+        "--exclude=./usr/share/locale",
+    ];
+    let written = Command::new("tar")
+        .args(flags)
+        .current_dir(root)
+        .stdin(archive)
+        .status();
     let read = reader.wait()?;
-    ensure!(written?.success() && read.success(), "dpkg-deb or tar failed");
+    ensure!(
+        written?.success() && read.success(),
+        "dpkg-deb or tar failed"
+    );
     Ok(())
 }

@@ -27,8 +27,14 @@ const INIT: &str = include_str!("init.sh");
 const QEMU: &str = include_str!("qemu.sh");
 
 /// The kubelet needs the real `mount`. gRPC is for the device plugin.
-const GUEST_PACKAGES: &[&str] =
-    &["busybox-static", "containerd", "containernetworking-plugins", "mount", "python3-grpcio", "runc"];
+const GUEST_PACKAGES: &[&str] = &[
+    "busybox-static",
+    "containerd",
+    "containernetworking-plugins",
+    "mount",
+    "python3-grpcio",
+    "runc",
+];
 const PYTHON: &str = "python3.11";
 
 /// The smaller cloud kernel lacks 9p, through which a node shares directories with the test.
@@ -41,12 +47,31 @@ const MODULES: &str = "virtio virtio_ring virtio_pci_modern_dev virtio_pci_legac
 
 /// The directory of the image, which is built if it is not cached.
 pub fn provide(path: &SearchPath) -> Result<PathBuf> {
-    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "it needs Linux on x86-64");
+    ensure!(
+        cfg!(all(target_os = "linux", target_arch = "x86_64")),
+        "it needs Linux on x86-64"
+    );
     let kubelet = path.find("kubelet").context("kubelet is not on PATH")?;
-    let version = Command::new(&kubelet).arg("--version").output().context("cannot start kubelet")?.stdout;
+    let version = Command::new(&kubelet)
+        .arg("--version")
+        .output()
+        .context("cannot start kubelet")?
+        .stdout;
     let mut recipe = DefaultHasher::new();
-    (REVISION, RELEASE, INIT, QEMU, GUEST_PACKAGES, KERNEL_PACKAGE, MODULES, version).hash(&mut recipe);
-    cache::provide(&format!("node-{:016x}", recipe.finish()), |image| build(image, &kubelet))
+    (
+        REVISION,
+        RELEASE,
+        INIT,
+        QEMU,
+        GUEST_PACKAGES,
+        KERNEL_PACKAGE,
+        MODULES,
+        version,
+    )
+        .hash(&mut recipe);
+    cache::provide(&format!("node-{:016x}", recipe.finish()), |image| {
+        build(image, &kubelet)
+    })
 }
 
 fn build(image: &Path, kubelet: &Path) -> Result<()> {
@@ -60,7 +85,10 @@ fn build(image: &Path, kubelet: &Path) -> Result<()> {
     write_script(&image.join("qemu"), QEMU)?;
     copy(&guest.join("usr/bin/busybox"), &image.join("busybox"))?;
     let kernel_files = files_under(&kernel)?;
-    copy(file_starting_with(&kernel_files, "vmlinuz-")?, &image.join("kernel"))?;
+    copy(
+        file_starting_with(&kernel_files, "vmlinuz-")?,
+        &image.join("kernel"),
+    )?;
     make_initrd(image, &kernel_files, &work.join("initrd")).context("cannot make the initrd")?;
     copy(kubelet, &guest.join("usr/bin/kubelet"))?;
     compile_python(&guest)?;
@@ -74,11 +102,16 @@ fn make_initrd(image: &Path, kernel_files: &[PathBuf], tree: &Path) -> Result<()
     copy(&image.join("busybox"), &tree.join("busybox"))?;
     for (place, module) in MODULES.split_whitespace().enumerate() {
         let name = format!("{module}.ko");
-        copy(file_starting_with(kernel_files, &name)?, &tree.join(format!("modules/{place:02}-{name}")))?;
+        copy(
+            file_starting_with(kernel_files, &name)?,
+            &tree.join(format!("modules/{place:02}-{name}")),
+        )?;
     }
     let mut pack = Command::new("sh");
     pack.args(["-c", "./busybox find . | ./busybox cpio -o -H newc"]);
-    run(pack.current_dir(tree).stdout(File::create(image.join("initrd"))?))
+    run(pack
+        .current_dir(tree)
+        .stdout(File::create(image.join("initrd"))?))
 }
 
 /// Packages leave this to their installation. Under emulation it would cost each new Python many seconds.
@@ -86,17 +119,44 @@ fn compile_python(guest: &Path) -> Result<()> {
     let (usr, libraries) = (guest.join("usr"), guest.join("usr/lib/x86_64-linux-gnu"));
     let mut python = Command::new(libraries.join("ld-linux-x86-64.so.2"));
     python.env_clear().env("PYTHONHOME", &usr);
-    python.arg("--library-path").arg(&libraries).arg(usr.join("bin").join(PYTHON));
-    python.args(["-m", "compileall", "-q", "-f", "--invalidation-mode=unchecked-hash", "-x", "sitecustomize"]);
-    run(python.arg(usr.join("lib").join(PYTHON)).arg(usr.join("lib/python3/dist-packages/grpc")))
+    python
+        .arg("--library-path")
+        .arg(&libraries)
+        .arg(usr.join("bin").join(PYTHON));
+    python.args([
+        "-m",
+        "compileall",
+        "-q",
+        "-f",
+        "--invalidation-mode=unchecked-hash",
+        "-x",
+        "sitecustomize",
+    ]);
+    run(python
+        .arg(usr.join("lib").join(PYTHON))
+        .arg(usr.join("lib/python3/dist-packages/grpc")))
 }
 
 fn make_disk(guest: &Path, disk: &Path) -> Result<()> {
     // Only root has this directory on PATH.
     let usual = Path::new("/sbin/mke2fs");
-    let mut command = Command::new(if usual.exists() { usual } else { Path::new("mke2fs") });
-    command.args(["-q", "-t", "ext4", "-O", "^has_journal", "-E", "lazy_itable_init=0", "-d"]);
-    run(command.arg(guest).arg(disk).arg("2G")).context("cannot make the disk; mke2fs is in the package e2fsprogs")
+    let mut command = Command::new(if usual.exists() {
+        usual
+    } else {
+        Path::new("mke2fs")
+    });
+    command.args([
+        "-q",
+        "-t",
+        "ext4",
+        "-O",
+        "^has_journal",
+        "-E",
+        "lazy_itable_init=0",
+        "-d",
+    ]);
+    run(command.arg(guest).arg(disk).arg("2G"))
+        .context("cannot make the disk; mke2fs is in the package e2fsprogs")
 }
 
 fn write_script(path: &Path, text: &str) -> Result<()> {
@@ -105,13 +165,16 @@ fn write_script(path: &Path, text: &str) -> Result<()> {
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
-    fs::copy(from, to).with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
+    fs::copy(from, to)
+        .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
     Ok(())
 }
 
 fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for entry in fs::read_dir(directory).with_context(|| format!("cannot list {}", directory.display()))? {
+    for entry in
+        fs::read_dir(directory).with_context(|| format!("cannot list {}", directory.display()))?
+    {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             files.extend(files_under(&entry.path())?);
@@ -123,6 +186,12 @@ fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn file_starting_with<'a>(files: &'a [PathBuf], start: &str) -> Result<&'a PathBuf> {
-    let matches = |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
-    files.iter().find(matches).with_context(|| format!("{KERNEL_PACKAGE} has no {start}"))
+    let matches = |file: &&PathBuf| {
+        file.file_name()
+            .is_some_and(|name| name.to_string_lossy().starts_with(start))
+    };
+    files
+        .iter()
+        .find(matches)
+        .with_context(|| format!("{KERNEL_PACKAGE} has no {start}"))
 }

@@ -11,14 +11,19 @@ pub fn decode(bytes: &[u8], file: &Place) -> Result<String, ManifestError> {
         [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
         _ => utf8(bytes),
     };
-    let mut text =
-        decoded.map_err(|line| file.at_line(line).error("this is not UTF-8 or UTF-16 text; save the file as UTF-8"))?;
+    let mut text = decoded.map_err(|line| {
+        file.at_line(line)
+            .error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")
+    })?;
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n");
     }
     // Files that were joined end to end each bring their own mark.
     if text.contains(BYTE_ORDER_MARK) {
-        text = text.split_inclusive('\n').map(|line| line.trim_start_matches(BYTE_ORDER_MARK)).collect();
+        text = text
+            .split_inclusive('\n')
+            .map(|line| line.trim_start_matches(BYTE_ORDER_MARK))
+            .collect();
     }
     Ok(text)
 }
@@ -30,7 +35,9 @@ pub fn line_after(before: &[u8]) -> usize {
 
 /// The text, or the line of its first fault.
 fn utf8(bytes: &[u8]) -> Result<String, usize> {
-    str::from_utf8(bytes).map(String::from).map_err(|error| line_after(&bytes[..error.valid_up_to()]))
+    str::from_utf8(bytes)
+        .map(String::from)
+        .map_err(|error| line_after(&bytes[..error.valid_up_to()]))
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
@@ -39,5 +46,9 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
     for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
         text.push(decoded.map_err(|_| line_after(text.as_bytes()))?);
     }
-    if odd.is_empty() { Ok(text) } else { Err(line_after(text.as_bytes())) }
+    if odd.is_empty() {
+        Ok(text)
+    } else {
+        Err(line_after(text.as_bytes()))
+    }
 }

@@ -37,8 +37,10 @@ pub struct Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.file)?;
-        self.line.map_or(Ok(()), |line| write!(f, ", line {line}"))?;
-        self.item.map_or(Ok(()), |item| write!(f, ", items[{item}]"))
+        self.line
+            .map_or(Ok(()), |line| write!(f, ", line {line}"))?;
+        self.item
+            .map_or(Ok(()), |item| write!(f, ", items[{item}]"))
     }
 }
 
@@ -53,12 +55,24 @@ pub struct ManifestError {
 
 impl Place {
     pub fn error(&self, problem: impl fmt::Display) -> ManifestError {
-        let spelt = |c: char| if c.is_control() { c.escape_default().collect() } else { String::from(c) };
-        ManifestError { place: self.clone(), problem: problem.to_string().chars().take(1000).map(spelt).collect() }
+        let spelt = |c: char| {
+            if c.is_control() {
+                c.escape_default().collect()
+            } else {
+                String::from(c)
+            }
+        };
+        ManifestError {
+            place: self.clone(),
+            problem: problem.to_string().chars().take(1000).map(spelt).collect(),
+        }
     }
 
     fn at_line(&self, line: usize) -> Self {
-        Self { line: Some(line), ..self.clone() }
+        Self {
+            line: Some(line),
+            ..self.clone()
+        }
     }
 }
 
@@ -94,7 +108,9 @@ impl Document {
 
     /// Empty for Kubernetes' core kinds.
     pub fn group(&self) -> &str {
-        self.api_version().split_once('/').map_or("", |(group, _)| group)
+        self.api_version()
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// Empty if it has none.
@@ -103,15 +119,25 @@ impl Document {
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.value["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+        self.value["metadata"]["namespace"]
+            .as_str()
+            .filter(|namespace| !namespace.is_empty())
     }
 
     /// An error that names the file, the place and the object. One that begins with a field's path gets its line.
     pub fn error(&self, problem: impl fmt::Display) -> ManifestError {
         let problem = problem.to_string();
-        let field = self.place.line.zip(problem.split_once(": ")).filter(|_| self.place.item.is_none());
+        let field = self
+            .place
+            .line
+            .zip(problem.split_once(": "))
+            .filter(|_| self.place.item.is_none());
         let line = field.map(|(start, (path, _))| lines::line_of(&self.text, start, path));
-        Place { line: line.or(self.place.line), ..self.place.clone() }.error(match (self.namespace(), self.name()) {
+        Place {
+            line: line.or(self.place.line),
+            ..self.place.clone()
+        }
+        .error(match (self.namespace(), self.name()) {
             (_, "") => format!("{}: {problem}", self.kind()),
             (None, name) => format!("{} {name}: {problem}", self.kind()),
             (Some(namespace), name) => format!("{} {namespace}/{name}: {problem}", self.kind()),
@@ -131,19 +157,26 @@ impl Document {
     /// Refuses what claims to be cede's and would otherwise be passed over as some other program's.
     fn check_own_kind(&self) -> Result<(), ManifestError> {
         let own_kind = OWN_KINDS.contains(&self.kind());
-        let near_group = self.group().is_empty() || strsim::damerau_levenshtein(self.group(), GROUP) <= 3;
+        let near_group =
+            self.group().is_empty() || strsim::damerau_levenshtein(self.group(), GROUP) <= 3;
         if self.group() != GROUP && !(own_kind && near_group) {
             return Ok(());
         }
         if self.api_version() != API_VERSION {
-            return Err(self.error(FieldError::new("apiVersion", format!("write {API_VERSION}"))));
+            return Err(self.error(FieldError::new(
+                "apiVersion",
+                format!("write {API_VERSION}"),
+            )));
         }
         if !own_kind {
             let fix = nearest(self.kind(), OWN_KINDS).map_or_else(
                 || format!("its kinds are {}", OWN_KINDS.join(", ")),
                 |kind| format!("did you mean {kind}?"),
             );
-            return Err(self.error(FieldError::new("kind", format!("cede has no such kind; {fix}"))));
+            return Err(self.error(FieldError::new(
+                "kind",
+                format!("cede has no such kind; {fix}"),
+            )));
         }
         self.parse::<Envelope>().map(drop)
     }
@@ -154,22 +187,40 @@ pub fn read_path(path: &Path) -> Result<Vec<Document>, ManifestError> {
     let (name, source): (String, io::Result<Box<dyn Read>>) = if path == Path::new("-") {
         ("standard input".into(), Ok(Box::new(io::stdin())))
     } else {
-        (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _))
+        (
+            path.display().to_string(),
+            File::open(path).map(|file| Box::new(file) as _),
+        )
     };
-    let file = Place { file: name.as_str().into(), line: None, item: None };
-    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_BYTES as u64) {
+    let file = Place {
+        file: name.as_str().into(),
+        line: None,
+        item: None,
+    };
+    if path
+        .metadata()
+        .is_ok_and(|metadata| metadata.len() > MAX_BYTES as u64)
+    {
         return Err(too_large(&file));
     }
     let mut bytes = Vec::new();
     source
         .and_then(|source| source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| file.error(format!("cannot read it: {error}; give the path of a YAML or JSON file")))?;
+        .map_err(|error| {
+            file.error(format!(
+                "cannot read it: {error}; give the path of a YAML or JSON file"
+            ))
+        })?;
     read(&name, &bytes)
 }
 
 /// Reads the objects in `bytes`, taking lists apart. `name` is for errors.
 pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
-    let file = Place { file: name.into(), line: None, item: None };
+    let file = Place {
+        file: name.into(),
+        line: None,
+        item: None,
+    };
     if bytes.len() > MAX_BYTES {
         return Err(too_large(&file));
     }
@@ -180,13 +231,23 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
     }
     let mut documents = Vec::new();
     for (line, value) in values {
-        unpack(Document { place: file.at_line(line), value, text: text.clone() }, &mut documents)?;
+        unpack(
+            Document {
+                place: file.at_line(line),
+                value,
+                text: text.clone(),
+            },
+            &mut documents,
+        )?;
     }
     Ok(documents)
 }
 
 fn too_large(file: &Place) -> ManifestError {
-    file.error(format!("it is larger than the limit of {} MiB; split it into several files", MAX_BYTES >> 20))
+    file.error(format!(
+        "it is larger than the limit of {} MiB; split it into several files",
+        MAX_BYTES >> 20
+    ))
 }
 
 fn unpack(mut document: Document, documents: &mut Vec<Document>) -> Result<(), ManifestError> {
@@ -205,14 +266,29 @@ fn unpack(mut document: Document, documents: &mut Vec<Document>) -> Result<(), M
         }
     };
     // The API server leaves the type off the items of a list of one kind, such as a JobList.
-    let item_kind = document.kind().strip_suffix("List").filter(|kind| !kind.is_empty());
+    let item_kind = document
+        .kind()
+        .strip_suffix("List")
+        .filter(|kind| !kind.is_empty());
     for (index, mut value) in items.into_iter().enumerate() {
         if let (Some(kind), Some(fields)) = (item_kind, value.as_object_mut()) {
             fields.entry("kind").or_insert_with(|| kind.into());
-            fields.entry("apiVersion").or_insert_with(|| document.api_version().into());
+            fields
+                .entry("apiVersion")
+                .or_insert_with(|| document.api_version().into());
         }
-        let place = Place { item: Some(index), ..document.place.clone() };
-        unpack(Document { place, value, text: document.text.clone() }, documents)?;
+        let place = Place {
+            item: Some(index),
+            ..document.place.clone()
+        };
+        unpack(
+            Document {
+                place,
+                value,
+                text: document.text.clone(),
+            },
+            documents,
+        )?;
     }
     Ok(())
 }
@@ -223,11 +299,19 @@ fn check_object(document: &Document) -> Result<(), ManifestError> {
         return Err(document.place.error(problem));
     }
     if document.kind().is_empty() {
-        return Err(document.place.error("the object has no kind; add one, like `kind: Job`"));
+        return Err(document
+            .place
+            .error("the object has no kind; add one, like `kind: Job`"));
     }
     if document.api_version().is_empty() {
-        let example = if OWN_KINDS.contains(&document.kind()) { API_VERSION } else { "batch/v1" };
-        return Err(document.error(format!("it has no apiVersion; add one, like `apiVersion: {example}`")));
+        let example = if OWN_KINDS.contains(&document.kind()) {
+            API_VERSION
+        } else {
+            "batch/v1"
+        };
+        return Err(document.error(format!(
+            "it has no apiVersion; add one, like `apiVersion: {example}`"
+        )));
     }
     document.check_own_kind()
 }

@@ -12,11 +12,15 @@ type Values = Vec<(usize, Value)>;
 
 pub fn parse(text: &str, file: &Place) -> Result<Values, ManifestError> {
     let opening = text.trim_start().strip_prefix(['{', '[']);
-    let Some(opening) = opening else { return yaml(text, file) };
+    let Some(opening) = opening else {
+        return yaml(text, file);
+    };
     // YAML's flow style opens in the same way, and JSON objects may have `---` between them.
-    let meant_as_json = opening.trim_start().starts_with(['"', '{', '[']) && !text.contains("\n---");
-    json(text, file)
-        .or_else(|as_json| yaml(text, file).map_err(|as_yaml| if meant_as_json { as_json } else { as_yaml }))
+    let meant_as_json =
+        opening.trim_start().starts_with(['"', '{', '[']) && !text.contains("\n---");
+    json(text, file).or_else(|as_json| {
+        yaml(text, file).map_err(|as_yaml| if meant_as_json { as_json } else { as_yaml })
+    })
 }
 
 fn json(text: &str, file: &Place) -> Result<Values, ManifestError> {
@@ -28,7 +32,9 @@ fn json(text: &str, file: &Place) -> Result<Values, ManifestError> {
         counted = start;
         match stream.next() {
             None => return Ok(values),
-            Some(Ok(value)) if depth(&value) > MAX_DEPTH => return Err(too_deep(&file.at_line(line))),
+            Some(Ok(value)) if depth(&value) > MAX_DEPTH => {
+                return Err(too_deep(&file.at_line(line)));
+            }
             Some(Ok(value)) => values.push((line, value)),
             Some(Err(error)) => return Err(json_error(&error, &file.at_line(error.line()))),
         }
@@ -45,9 +51,13 @@ fn depth(value: &Value) -> usize {
 
 fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
     match error.to_string() {
-        _ if error.is_eof() => place.error("the JSON ends too soon; the file is cut short, so save it again"),
+        _ if error.is_eof() => {
+            place.error("the JSON ends too soon; the file is cut short, so save it again")
+        }
         message if message.starts_with("recursion limit") => too_deep(place),
-        message => place.error(format!("this is not valid JSON: {message}; correct it there")),
+        message => place.error(format!(
+            "this is not valid JSON: {message}; correct it there"
+        )),
     }
 }
 
@@ -67,22 +77,37 @@ fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
         strict_booleans: true,
         legacy_octal_numbers: true,
     };
-    let documents: Vec<Spanned<Value>> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| yaml_error(&error, file))?;
-    let filled = documents.into_iter().filter(|document| !document.value.is_null());
-    Ok(filled.map(|document| (document.referenced.line() as usize, document.value)).collect())
+    let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| yaml_error(&error, file))?;
+    let filled = documents
+        .into_iter()
+        .filter(|document| !document.value.is_null());
+    Ok(filled
+        .map(|document| (document.referenced.line() as usize, document.value))
+        .collect())
 }
 
 fn yaml_error(error: &Error, file: &Place) -> ManifestError {
-    let place = error.location().map_or_else(|| file.clone(), |location| file.at_line(location.line() as usize));
+    let place = error.location().map_or_else(
+        || file.clone(),
+        |location| file.at_line(location.line() as usize),
+    );
     let fix = match error {
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => return too_deep(&place),
+        Error::Budget {
+            breach: BudgetBreach::Depth { .. },
+            ..
+        } => return too_deep(&place),
         Error::DuplicateMappingKey { .. } => "remove one, or put a line of --- between two objects",
         _ => "check the indentation, brackets and quotes there",
     };
-    place.error(format!("this is not valid YAML: {}; {fix}", error.render_with_formatter(&UserMessageFormatter)))
+    place.error(format!(
+        "this is not valid YAML: {}; {fix}",
+        error.render_with_formatter(&UserMessageFormatter)
+    ))
 }
 
 fn too_deep(place: &Place) -> ManifestError {
-    place.error(format!("it nests deeper than the limit of {MAX_DEPTH} levels; leave that object out"))
+    place.error(format!(
+        "it nests deeper than the limit of {MAX_DEPTH} levels; leave that object out"
+    ))
 }

@@ -17,7 +17,9 @@ struct Case {
 
 impl Case {
     fn uses(&self, words: &[&str]) -> bool {
-        self.steps.iter().any(|(command, _)| words.iter().any(|word| command.contains(word)))
+        self.steps
+            .iter()
+            .any(|(command, _)| words.iter().any(|word| command.contains(word)))
     }
 
     /// The first step that goes wrong, since those after it say little.
@@ -27,7 +29,9 @@ impl Case {
             let printed = script.run(command);
             let mut report = format!("{}\n  {command}\n", self.place);
             for (label, lines) in [("expected", expected), (" printed", &printed)] {
-                lines.iter().for_each(|line| writeln!(report, "    {label} > {line}").unwrap());
+                lines
+                    .iter()
+                    .for_each(|line| writeln!(report, "    {label} > {line}").unwrap());
             }
             (printed != *expected).then_some(report)
         })
@@ -36,15 +40,31 @@ impl Case {
 
 fn cases() -> Vec<Case> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios");
-    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut files: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     files.sort();
     let mut cases: Vec<Case> = Vec::new();
-    for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "txt")) {
-        let (name, text) = (file.file_name().unwrap().display(), fs::read_to_string(file).unwrap());
-        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+    for file in files
+        .iter()
+        .filter(|file| file.extension().is_some_and(|extension| extension == "txt"))
+    {
+        let (name, text) = (
+            file.file_name().unwrap().display(),
+            fs::read_to_string(file).unwrap(),
+        );
+        for (index, line) in text
+            .lines()
+            .enumerate()
+            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        {
             let place = format!("{name}:{}", index + 1);
             if let Some(title) = line.strip_prefix("=== ") {
-                cases.push(Case { place: format!("{place}: {title}"), steps: Vec::new() });
+                cases.push(Case {
+                    place: format!("{place}: {title}"),
+                    steps: Vec::new(),
+                });
                 continue;
             }
             let steps = &mut cases.last_mut().expect(&place).steps;
@@ -59,10 +79,19 @@ fn cases() -> Vec<Case> {
 
 fn run(mode: Mode, applies: impl Fn(&Case) -> bool) {
     let wanted = std::env::var("CEDE_CASE").unwrap_or_default();
-    let cases: Vec<_> = cases().into_iter().filter(|case| applies(case) && case.place.contains(&wanted)).collect();
+    let cases: Vec<_> = cases()
+        .into_iter()
+        .filter(|case| applies(case) && case.place.contains(&wanted))
+        .collect();
     assert!(!cases.is_empty() || !wanted.is_empty(), "no case applies");
     let failures: Vec<_> = cases.iter().filter_map(|case| case.failure(mode)).collect();
-    assert!(failures.is_empty(), "{} of {} cases fail\n\n{}", failures.len(), cases.len(), failures.join("\n"));
+    assert!(
+        failures.is_empty(),
+        "{} of {} cases fail\n\n{}",
+        failures.len(),
+        cases.len(),
+        failures.join("\n")
+    );
 }
 
 #[test]
@@ -73,7 +102,9 @@ fn print_what_they_expect() {
 #[test]
 fn print_the_same_with_a_restart_after_every_plan() {
     // Readings and a kubelet's refusal are not stored: after a restart idle timers start again, and the node is tried.
-    run(Mode::Restarting, |case| !case.uses(&["busy=", "reject ", "catch "]));
+    run(Mode::Restarting, |case| {
+        !case.uses(&["busy=", "reject ", "catch "])
+    });
 }
 
 #[test]
@@ -84,6 +115,13 @@ fn the_checker_catches_nothing_when_nobody_lies() {
 #[test]
 fn every_rule_of_the_checker_is_seen_to_fail() {
     let cases = cases();
-    let unseen = |rule: &&Rule| !cases.iter().any(|case| case.uses(&[&format!("catch {rule:?}")]));
-    assert_eq!(Rule::ALL.iter().filter(unseen).collect::<Vec<_>>(), Vec::<&Rule>::new());
+    let unseen = |rule: &&Rule| {
+        !cases
+            .iter()
+            .any(|case| case.uses(&[&format!("catch {rule:?}")]))
+    };
+    assert_eq!(
+        Rule::ALL.iter().filter(unseen).collect::<Vec<_>>(),
+        Vec::<&Rule>::new()
+    );
 }

@@ -21,19 +21,42 @@ impl Engine {
         } else if let Some(reason) = self.ineligible(work) {
             return vec![reason];
         } else if let Some(hold) = work.hold(HoldKind::Freeing) {
-            let targets = work.standing.preemption.iter().flat_map(|preemption| &preemption.victims);
+            let targets = work
+                .standing
+                .preemption
+                .iter()
+                .flat_map(|preemption| &preemption.victims);
             let victims = targets.map(|target| target.workload.clone()).collect();
-            return vec![Reason::VictimsStopping { victims, deadline: hold.deadline }];
+            return vec![Reason::VictimsStopping {
+                victims,
+                deadline: hold.deadline,
+            }];
         }
         let unanswered = Answer::default();
-        let answer = work.line.and_then(|(line, _)| self.lines[line].answer.as_ref()).unwrap_or(&unanswered);
-        let tolerant = self.nodes.any_closed.then(|| work.form.tolerating_closures());
-        let diagnosis = Diagnosis::new(self, self.want(index, self.claim(work, now), now), tolerant.as_ref(), answer);
+        let answer = work
+            .line
+            .and_then(|(line, _)| self.lines[line].answer.as_ref())
+            .unwrap_or(&unanswered);
+        let tolerant = self
+            .nodes
+            .any_closed
+            .then(|| work.form.tolerating_closures());
+        let diagnosis = Diagnosis::new(
+            self,
+            self.want(index, self.claim(work, now), now),
+            tolerant.as_ref(),
+            answer,
+        );
         let claim = &diagnosis.want.claim;
-        let exhausted =
-            claim.bound.clone().map(|bound| Reason::QuotaExhausted { project: work.spec.project.clone(), bound });
+        let exhausted = claim.bound.clone().map(|bound| Reason::QuotaExhausted {
+            project: work.spec.project.clone(),
+            bound,
+        });
         let mut reasons = Vec::new();
-        if let Verdict::Patient { victims, awaited, .. } = &answer.verdict {
+        if let Verdict::Patient {
+            victims, awaited, ..
+        } = &answer.verdict
+        {
             let deadline = self.deadline(index, awaited, claim.inside, now);
             reasons.push(Reason::WaitingForCheaperStart {
                 victims: victims.clone(),
@@ -46,7 +69,11 @@ impl Engine {
         } else {
             reasons.extend(exhausted);
             // What the obstacle says holds only where no victims would do.
-            reasons.extend(diagnosis.about_room().take(most.saturating_sub(reasons.len())));
+            reasons.extend(
+                diagnosis
+                    .about_room()
+                    .take(most.saturating_sub(reasons.len())),
+            );
         }
         if reasons.is_empty() {
             reasons.push(self.last_resort(index, claim, now));
@@ -57,12 +84,17 @@ impl Engine {
 
     /// There is room, so it is kept back by work of its own project that is stuck, or no plan has seen it yet.
     fn last_resort(&self, index: usize, claim: &crate::quota::Claim, now: Time) -> Reason {
-        let (work, account) = (&self.works[index], &self.accounts[self.works[index].account]);
+        let (work, account) = (
+            &self.works[index],
+            &self.accounts[self.works[index].account],
+        );
         let total = account.staying() + account.going + claim.share;
-        let passed = claim
-            .share
-            .dimensions()
-            .find_map(|one| Some((one, account.limit[one as usize].filter(|limit| total[one] > *limit)?)));
+        let passed = claim.share.dimensions().find_map(|one| {
+            Some((
+                one,
+                account.limit[one as usize].filter(|limit| total[one] > *limit)?,
+            ))
+        });
         match passed {
             Some((dimension, limit)) => Reason::QuotaExhausted {
                 project: work.spec.project.clone(),
@@ -72,7 +104,10 @@ impl Engine {
                     limit: narrow(limit),
                 },
             },
-            None => Reason::VictimsStopping { victims: Vec::new(), deadline: now },
+            None => Reason::VictimsStopping {
+                victims: Vec::new(),
+                deadline: now,
+            },
         }
     }
 
@@ -102,10 +137,14 @@ impl Engine {
             stale.truncate(most);
         }
         for (.., at) in stale {
-            let reason = self.lines[at].head().and_then(|head| self.reasons_of(head, 1, now).pop());
+            let reason = self.lines[at]
+                .head()
+                .and_then(|head| self.reasons_of(head, 1, now).pop());
             let line = &mut self.lines[at];
             if line.told != reason {
-                self.due.reasons.extend(line.members.iter().map(|(.., work)| *work));
+                self.due
+                    .reasons
+                    .extend(line.members.iter().map(|(.., work)| *work));
             }
             (line.told, line.told_at) = (reason, Some(epoch));
         }
@@ -114,14 +153,21 @@ impl Engine {
         for index in std::mem::take(&mut self.due.reasons) {
             let work = &self.works[index];
             let reason = match work.line.map(|(line, _)| &self.lines[line]) {
-                Some(line) => line.told.clone().map(|reason| self.own_deadline(index, reason, now)),
+                Some(line) => line
+                    .told
+                    .clone()
+                    .map(|reason| self.own_deadline(index, reason, now)),
                 None => self.reasons_of(index, 1, now).pop(),
             };
-            let Some(reason) = reason.filter(|reason| !work.spec.guest && work.told.as_deref() != Some(reason)) else {
+            let Some(reason) =
+                reason.filter(|reason| !work.spec.guest && work.told.as_deref() != Some(reason))
+            else {
                 continue;
             };
             news.push((work.id().clone(), reason.clone()));
-            shared = shared.filter(|last| **last == reason).or_else(|| Some(Arc::new(reason)));
+            shared = shared
+                .filter(|last| **last == reason)
+                .or_else(|| Some(Arc::new(reason)));
             self.works[index].told.clone_from(&shared);
         }
         news.sort_by(|one, other| one.0.cmp(&other.0));
@@ -130,7 +176,9 @@ impl Engine {
 
     /// Whether there were too many lines for the last call of [`Self::new_reasons`] to reach them all.
     pub fn owes_reasons(&self) -> bool {
-        self.lines.iter().any(|(_, line)| line.told_at != Some(self.lines.epoch))
+        self.lines
+            .iter()
+            .any(|(_, line)| line.told_at != Some(self.lines.epoch))
     }
 
     fn deadline(&self, index: usize, awaited: &Awaited, inside_quota: bool, now: Time) -> Time {
@@ -141,7 +189,12 @@ impl Engine {
     }
 
     fn own_deadline(&self, index: usize, mut reason: Reason, now: Time) -> Reason {
-        if let Reason::WaitingForCheaperStart { deadline, waits_for, .. } = &mut reason {
+        if let Reason::WaitingForCheaperStart {
+            deadline,
+            waits_for,
+            ..
+        } = &mut reason
+        {
             *deadline = self.deadline(index, waits_for, self.is_inside_quota(index, now), now);
         }
         reason
@@ -150,7 +203,10 @@ impl Engine {
     /// For the id of a service, that of its first waiting replica, or else of its first.
     pub fn explain(&self, id: &WorkloadId, now: Time) -> Option<Explanation> {
         let members = self.member_indexes(id);
-        let index = *members.iter().find(|work| self.works[**work].run().is_none()).or(members.first())?;
+        let index = *members
+            .iter()
+            .find(|work| self.works[**work].run().is_none())
+            .or(members.first())?;
         let reasons = self.reasons_of(index, usize::MAX, now);
         Some(Explanation {
             view: self.view_of(index, now),
@@ -165,7 +221,11 @@ impl Engine {
     fn facts(&self, index: usize, now: Time) -> Vec<(String, String)> {
         let (work, entry) = (&self.works[index], &self.entries[index]);
         let account = &self.accounts[work.account];
-        let share = if entry.stay.runs() { entry.share } else { work.form.share };
+        let share = if entry.stay.runs() {
+            entry.share
+        } else {
+            work.form.share
+        };
         let asks: Vec<_> = share
             .dimensions()
             .filter(|one| *one != Dimension::Workloads)
@@ -176,15 +236,27 @@ impl Engine {
         } else {
             work.form.pods()
         };
-        let asks = if asks.is_empty() { "nothing".into() } else { asks.join(", ") };
-        let mut facts =
-            vec![("Requests".to_owned(), format!("{asks} in {pods} pod{}", if pods == 1 { "" } else { "s" }))];
+        let asks = if asks.is_empty() {
+            "nothing".into()
+        } else {
+            asks.join(", ")
+        };
+        let mut facts = vec![(
+            "Requests".to_owned(),
+            format!("{asks} in {pods} pod{}", if pods == 1 { "" } else { "s" }),
+        )];
         let used = account.usage(i64::MIN) + account.going;
-        for dimension in Dimension::ALL.into_iter().filter(|_| account.spec.is_some()) {
+        for dimension in Dimension::ALL
+            .into_iter()
+            .filter(|_| account.spec.is_some())
+        {
             let ceilings = [("quota", account.quota), ("limit", account.limit)];
-            let of = ceilings
-                .iter()
-                .filter_map(|(name, all)| Some(format!("{name} {}", dimension.show(narrow(all[dimension as usize]?)))));
+            let of = ceilings.iter().filter_map(|(name, all)| {
+                Some(format!(
+                    "{name} {}",
+                    dimension.show(narrow(all[dimension as usize]?))
+                ))
+            });
             if let Some(of) = Some(of.collect::<Vec<_>>().join(", ")).filter(|of| !of.is_empty()) {
                 facts.push((
                     format!("Project {dimension}"),
@@ -207,26 +279,46 @@ impl Engine {
         }
         if let Some((res, _)) = work.form.sets.iter().find_map(|set| set.gpu) {
             let (mut total, mut most) = (0, 0);
-            for (free, _, node) in self.nodes.free_gpus.get(&res).into_iter().flat_map(|free| &free.nodes) {
+            for (free, _, node) in self
+                .nodes
+                .free_gpus
+                .get(&res)
+                .into_iter()
+                .flat_map(|free| &free.nodes)
+            {
                 if self.closures_of(*node, now).is_empty() {
                     (total, most) = (total + free, most.max(*free));
                 }
             }
-            add("Unallocated GPUs", format!("{total} in the cluster, at most {most} on one node"));
+            add(
+                "Unallocated GPUs",
+                format!("{total} in the cluster, at most {most} on one node"),
+            );
         }
         let wait = self.wait_of(index, self.is_inside_quota(index, now), now);
         add(
             "Waited",
-            format!("{} of a max wait of {}", crate::model::Span::secs(wait.waited.0 / 1000), wait.patience.max_wait),
+            format!(
+                "{} of a max wait of {}",
+                crate::model::Span::secs(wait.waited.0 / 1000),
+                wait.patience.max_wait
+            ),
         );
-        if let Some(Verdict::Patient { victims, .. }) =
-            work.line.and_then(|(line, _)| Some(&self.lines[line].answer.as_ref()?.verdict))
+        if let Some(Verdict::Patient { victims, .. }) = work
+            .line
+            .and_then(|(line, _)| Some(&self.lines[line].answer.as_ref()?.verdict))
         {
-            let cost: crate::model::Cost =
-                victims.iter().filter_map(|id| Some(self.entries[*self.by_id.get(id)?].cost(now))).sum();
+            let cost: crate::model::Cost = victims
+                .iter()
+                .filter_map(|id| Some(self.entries[*self.by_id.get(id)?].cost(now)))
+                .sum();
             add("Stopping them would cost", cost.to_string());
             (share.gpus() > 0).then(|| {
-                add("Its waiting is worth", wait.worth(narrow(share.gpus().saturating_mul(1000))).to_string())
+                add(
+                    "Its waiting is worth",
+                    wait.worth(narrow(share.gpus().saturating_mul(1000)))
+                        .to_string(),
+                )
             });
         }
         if work.standing.hold.is_some() {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::budget::warning_level;
 use crate::engine::Engine;
 use crate::model::{
-    BUILT_IN_CLASSES, ClassView, Cost, Dimension, ProjectView, Time, Vendor, WorkloadId, WorkloadView, is_gpu, listed,
+    BUILT_IN_CLASSES, ClassView, Cost, Dimension, ProjectView, Time, Vendor, WorkloadId,
+    WorkloadView, is_gpu, listed,
 };
 use crate::state::accounts::Account;
 use crate::state::amounts::{Amount, narrow};
@@ -20,12 +21,19 @@ impl Engine {
 
     /// Every workload, by id.
     pub fn views(&self, now: Time) -> Vec<WorkloadView> {
-        self.by_id.values().filter(|work| !self.works[**work].spec.guest).map(|work| self.view_of(*work, now)).collect()
+        self.by_id
+            .values()
+            .filter(|work| !self.works[**work].spec.guest)
+            .map(|work| self.view_of(*work, now))
+            .collect()
     }
 
     pub(crate) fn nodes_of(&self, index: usize) -> Vec<String> {
-        let names: BTreeSet<_> =
-            self.entries[index].seats.iter().map(|seat| &self.nodes[seat.node].spec.name).collect();
+        let names: BTreeSet<_> = self.entries[index]
+            .seats
+            .iter()
+            .map(|seat| &self.nodes[seat.node].spec.name)
+            .collect();
         names.into_iter().cloned().collect()
     }
 
@@ -42,7 +50,11 @@ impl Engine {
             gpus: narrow(if runs { entry.share } else { work.form.share }.gpus()),
             phase: work.standing.phase(),
             inside_quota: self.is_inside_quota(index, now),
-            nodes: if runs { self.nodes_of(index) } else { Vec::new() },
+            nodes: if runs {
+                self.nodes_of(index)
+            } else {
+                Vec::new()
+            },
             submitted: work.spec.submitted,
             started: work.run().and_then(|run| run.started),
             interruptions: work.standing.interruptions,
@@ -55,25 +67,47 @@ impl Engine {
 
     pub fn projects(&self, now: Time) -> Vec<ProjectView> {
         let (oversubscribed, vendors) = (self.oversubscription(), self.vendors());
-        let known =
-            self.accounts.iter().map(|(_, account)| account).filter(|one| one.spec.is_some() || one.fault.is_some());
+        let known = self
+            .accounts
+            .iter()
+            .map(|(_, account)| account)
+            .filter(|one| one.spec.is_some() || one.fault.is_some());
         let view = |account: &Account| {
             let used = account.usage(i64::MIN) + account.going;
             let over = |one: Dimension| {
-                Some((one, narrow(used[one] - account.quota[one as usize]?))).filter(|(_, over)| *over > 0)
+                Some((one, narrow(used[one] - account.quota[one as usize]?)))
+                    .filter(|(_, over)| *over > 0)
             };
-            let running = account.placed.iter().filter(|work| self.entries[**work].stay.runs()).count();
+            let running = account
+                .placed
+                .iter()
+                .filter(|work| self.entries[**work].stay.runs())
+                .count();
             let month_used = self.read_meter(account.meter, now).used;
             let mut warnings = self.project_warnings(account, month_used, &vendors, now);
-            warnings.extend(oversubscribed.clone().filter(|_| account.quota[Dimension::Gpus as usize] > Some(0)));
+            warnings.extend(
+                oversubscribed
+                    .clone()
+                    .filter(|_| account.quota[Dimension::Gpus as usize] > Some(0)),
+            );
             ProjectView {
                 name: account.name.clone(),
-                quota: account.spec.as_ref().map(|spec| spec.quota.clone()).unwrap_or_default(),
-                limit: account.spec.as_ref().map(|spec| spec.limit.clone()).unwrap_or_default(),
+                quota: account
+                    .spec
+                    .as_ref()
+                    .map(|spec| spec.quota.clone())
+                    .unwrap_or_default(),
+                limit: account
+                    .spec
+                    .as_ref()
+                    .map(|spec| spec.limit.clone())
+                    .unwrap_or_default(),
                 used: used
                     .rations()
                     .into_iter()
-                    .filter(|(one, _)| *one != Dimension::Workloads || account.limit[*one as usize].is_some())
+                    .filter(|(one, _)| {
+                        *one != Dimension::Workloads || account.limit[*one as usize].is_some()
+                    })
                     .collect(),
                 borrowed: Dimension::ALL.into_iter().filter_map(over).collect(),
                 running,
@@ -88,8 +122,14 @@ impl Engine {
 
     /// The makers of the cluster's GPUs. `None` stands for cards of no particular maker.
     fn vendors(&self) -> BTreeSet<Option<Vendor>> {
-        let resources = self.nodes.existing().flat_map(|(_, node)| &node.spec.allocatable);
-        resources.filter(|(name, count)| is_gpu(name) && **count > 0).map(|(name, _)| Vendor::of(name)).collect()
+        let resources = self
+            .nodes
+            .existing()
+            .flat_map(|(_, node)| &node.spec.allocatable);
+        resources
+            .filter(|(name, count)| is_gpu(name) && **count > 0)
+            .map(|(name, _)| Vendor::of(name))
+            .collect()
     }
 
     fn project_warnings(
@@ -99,26 +139,50 @@ impl Engine {
         vendors: &BTreeSet<Option<Vendor>>,
         now: Time,
     ) -> Vec<String> {
-        let mut warnings: Vec<_> = account.fault.iter().map(|fault| format!("It cannot be read: {fault}")).collect();
-        let Some(project) = &account.spec else { return warnings };
+        let mut warnings: Vec<_> = account
+            .fault
+            .iter()
+            .map(|fault| format!("It cannot be read: {fault}"))
+            .collect();
+        let Some(project) = &account.spec else {
+            return warnings;
+        };
         match project.monthly_budget {
-            Some(budget) if used >= budget => warnings.push(format!("It has spent this month's {budget}.")),
+            Some(budget) if used >= budget => {
+                warnings.push(format!("It has spent this month's {budget}."))
+            }
             Some(budget) if used >= warning_level(budget) => {
                 warnings.push(format!("It has used 80% of this month's {budget}."))
             }
             _ => {}
         }
-        let Some(rule) = &project.idle else { return warnings };
+        let Some(rule) = &project.idle else {
+            return warnings;
+        };
         // A first reading takes a while to come.
         let settled = |work: &usize| {
-            self.entries[*work].clock.started.is_some_and(|at| now - at >= rule.timer.min(self.settings.young))
+            self.entries[*work]
+                .clock
+                .started
+                .is_some_and(|at| now - at >= rule.timer.min(self.settings.young))
         };
-        let mut watched =
-            account.placed.iter().copied().filter(|work| self.idle_rule(*work).is_some()).filter(settled).peekable();
+        let mut watched = account
+            .placed
+            .iter()
+            .copied()
+            .filter(|work| self.idle_rule(*work).is_some())
+            .filter(settled)
+            .peekable();
         if !vendors.is_empty()
-            && vendors.iter().all(|vendor| vendor.is_some_and(|vendor| !rule.vendors.contains(&vendor)))
+            && vendors
+                .iter()
+                .all(|vendor| vendor.is_some_and(|vendor| !rule.vendors.contains(&vendor)))
         {
-            let has: Vec<_> = vendors.iter().flatten().map(|vendor| vendor.name()).collect();
+            let has: Vec<_> = vendors
+                .iter()
+                .flatten()
+                .map(|vendor| vendor.name())
+                .collect();
             warnings.push(format!(
                 "Idle preemption watches none of the cluster's GPUs; add {} to idlePreemption.vendors.",
                 listed(&has)
@@ -131,11 +195,17 @@ impl Engine {
     }
 
     pub(super) fn healthy_gpus(&self) -> Amount {
-        self.nodes.existing().map(|(index, _)| self.healthy_on(index)).sum()
+        self.nodes
+            .existing()
+            .map(|(index, _)| self.healthy_on(index))
+            .sum()
     }
 
     pub(super) fn total_quota(&self) -> Amount {
-        self.accounts.iter().filter_map(|(_, account)| account.quota[Dimension::Gpus as usize]).sum()
+        self.accounts
+            .iter()
+            .filter_map(|(_, account)| account.quota[Dimension::Gpus as usize])
+            .sum()
     }
 
     fn oversubscription(&self) -> Option<String> {
@@ -150,7 +220,12 @@ impl Engine {
     /// From the highest down.
     pub fn classes(&self) -> Vec<ClassView> {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-        for work in self.by_id.values().map(|work| &self.works[*work]).filter(|work| !work.spec.guest) {
+        for work in self
+            .by_id
+            .values()
+            .map(|work| &self.works[*work])
+            .filter(|work| !work.spec.guest)
+        {
             *counts.entry(work.class_name()).or_default() += 1;
         }
         let names: BTreeSet<&str> = BUILT_IN_CLASSES
@@ -180,18 +255,37 @@ impl Engine {
     /// What an administrator should know about the cluster as a whole.
     pub fn warnings(&self, now: Time) -> Vec<String> {
         let mut warnings: Vec<_> = self.oversubscription().into_iter().collect();
-        for view in self.reservations(now).into_iter().filter(|view| view.end.is_none_or(|end| now < end)) {
-            warnings.extend(view.message.map(|message| format!("Reservation {}: {message}.", view.name)));
+        for view in self
+            .reservations(now)
+            .into_iter()
+            .filter(|view| view.end.is_none_or(|end| now < end))
+        {
+            warnings.extend(
+                view.message
+                    .map(|message| format!("Reservation {}: {message}.", view.name)),
+            );
         }
         for (index, node) in self.nodes.existing() {
             let has_cards = node.installed_gpus() > 0 || node.set_aside.is_some();
             if let Some(why) = self.why_set_aside(index, now).filter(|_| has_cards) {
-                warnings.push(format!("Node {} takes no new GPU work: {why}.", node.spec.name));
+                warnings.push(format!(
+                    "Node {} takes no new GPU work: {why}.",
+                    node.spec.name
+                ));
             }
         }
-        let (classes, high) = (self.classes(), self.classes.get("high").map_or(i32::MAX, |class| class.value));
+        let (classes, high) = (
+            self.classes(),
+            self.classes
+                .get("high")
+                .map_or(i32::MAX, |class| class.value),
+        );
         let count = |least: i32| {
-            classes.iter().filter(|class| class.value >= least).map(|class| class.workloads).sum::<usize>()
+            classes
+                .iter()
+                .filter(|class| class.value >= least)
+                .map(|class| class.workloads)
+                .sum::<usize>()
         };
         let (urgent, all) = (count(high), count(i32::MIN));
         if all >= ENOUGH_TO_JUDGE_CLASSES && 2 * urgent > all {

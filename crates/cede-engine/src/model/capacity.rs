@@ -1,6 +1,9 @@
 //! How many GPUs there are, and what they are doing.
 
-#![allow(clippy::disallowed_types, reason = "the derived schema of a tuple or a flattened field names floats")]
+#![allow(
+    clippy::disallowed_types,
+    reason = "the derived schema of a tuple or a flattened field names floats"
+)]
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;

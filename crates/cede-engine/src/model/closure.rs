@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub enum Closure {
     /// The window of its booked maintenance is open.
@@ -25,7 +27,12 @@ pub(crate) const CLOSING_TAINTS: [(&str, Closure); 3] = [
 ];
 
 impl Closure {
-    pub const ALL: &[Self] = &[Self::Maintenance, Self::Cordoned, Self::Unreachable, Self::NotReady];
+    pub const ALL: &[Self] = &[
+        Self::Maintenance,
+        Self::Cordoned,
+        Self::Unreachable,
+        Self::NotReady,
+    ];
 
     /// The name for scripts, as in JSON.
     pub const fn name(self) -> &'static str {

@@ -50,10 +50,16 @@ pub struct Activity {
 /// Whether the words of `wanted` appear in a row in `product`, in any letter case.
 pub fn model_matches(wanted: &str, product: &str) -> bool {
     let words = |text: &str| -> Vec<String> {
-        text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+        text.split(|c: char| !c.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .map(str::to_lowercase)
+            .collect()
     };
     let wanted = words(wanted);
-    !wanted.is_empty() && words(product).windows(wanted.len()).any(|run| run == wanted)
+    !wanted.is_empty()
+        && words(product)
+            .windows(wanted.len())
+            .any(|run| run == wanted)
 }
 
 /// Work of this priority or above is never a victim, and no project may submit it by default.

@@ -1,8 +1,8 @@
 //! What a driver observed. Each event states the whole of its subject, so repeating one changes nothing.
 
 use super::{
-    Activity, BadCard, Booking, DisruptionBudget, Meter, Node, OutsidePod, Presence, PriorityClass, Project,
-    Reservation, Settings, Standing, Time, Workload, WorkloadId,
+    Activity, BadCard, Booking, DisruptionBudget, Meter, Node, OutsidePod, Presence, PriorityClass,
+    Project, Reservation, Settings, Standing, Time, Workload, WorkloadId,
 };
 
 /// Events may arrive in any order, except that one about a workload follows its [`Event::Workload`].

@@ -41,9 +41,7 @@ pub enum Action {
         deadline: Time,
     },
     /// It was asked to save, and is not to be stopped after all.
-    Spare {
-        workload: WorkloadId,
-    },
+    Spare { workload: WorkloadId },
     Stop {
         workload: WorkloadId,
         why: StopCause,
@@ -65,13 +63,25 @@ impl Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// Its idle timer has started, and runs out at `deadline`.
-    IdleWarning { workload: WorkloadId, threshold: u8, deadline: Time, only_on_pressure: bool },
+    IdleWarning {
+        workload: WorkloadId,
+        threshold: u8,
+        deadline: Time,
+        only_on_pressure: bool,
+    },
     /// A workload that had been idle for its whole timer no longer is, or has stopped.
     IdleEnded(IdleSpell),
     /// The project has used 80% of its monthly GPU-hours.
-    BudgetLow { project: String, used: Cost, budget: Cost },
+    BudgetLow {
+        project: String,
+        used: Cost,
+        budget: Cost,
+    },
     /// A protection has begun to keep `waiter` from a victim. Those that changed the victims are in the timeline.
-    Protected { waiter: WorkloadId, shielded: Shielded },
+    Protected {
+        waiter: WorkloadId,
+        shielded: Shielded,
+    },
     /// Decisions kept undoing each other, which is a fault in the engine. This waiter was put off, or else the plan
     /// was ended as it stood.
     CutShort { waiter: Option<WorkloadId> },
@@ -80,7 +90,12 @@ pub enum Notice {
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::IdleWarning { threshold, deadline, only_on_pressure, .. } => write!(
+            Self::IdleWarning {
+                threshold,
+                deadline,
+                only_on_pressure,
+                ..
+            } => write!(
                 f,
                 "All of its GPUs are below {threshold}% activity. Unless one gets busy, it is stopped and parked {}.",
                 if *only_on_pressure {
@@ -89,14 +104,28 @@ impl fmt::Display for Notice {
                     format!("at {deadline}")
                 }
             ),
-            Self::IdleEnded(spell) => write!(f, "Its GPUs were idle from {} until {}.", spell.since, spell.until),
-            Self::BudgetLow { project, used, budget } => {
-                write!(f, "Project {project} has used {used} of this month's {budget}.")
+            Self::IdleEnded(spell) => write!(
+                f,
+                "Its GPUs were idle from {} until {}.",
+                spell.since, spell.until
+            ),
+            Self::BudgetLow {
+                project,
+                used,
+                budget,
+            } => {
+                write!(
+                    f,
+                    "Project {project} has used {used} of this month's {budget}."
+                )
             }
             Self::Protected { waiter, shielded } => write!(f, "{waiter} waits because {shielded}."),
             Self::CutShort { waiter } => {
                 let subject = waiter.as_ref().map_or("the cluster", WorkloadId::as_str);
-                write!(f, "The plan for {subject} did not settle and was cut short. Please report this as a bug.")
+                write!(
+                    f,
+                    "The plan for {subject} did not settle and was cut short. Please report this as a bug."
+                )
             }
         }
     }

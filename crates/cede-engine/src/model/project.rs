@@ -38,7 +38,11 @@ pub struct Submission {
 impl Submission {
     /// The required keys that a workload does not declare itself. A default does not meet a requirement.
     pub fn missing(&self, declared: &Declarations) -> Vec<Declaration> {
-        self.required.iter().copied().filter(|key| !key.is_in(declared)).collect()
+        self.required
+            .iter()
+            .copied()
+            .filter(|key| !key.is_in(declared))
+            .collect()
     }
 }
 

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alternative, Cost, Dimension, Shielded, Time, WorkloadId, names_closed_node, show_amount};
+use super::{
+    Alternative, Cost, Dimension, Shielded, Time, WorkloadId, names_closed_node, show_amount,
+};
 
 /// In order of precedence: the main reason is the first that applies.
 ///
@@ -17,24 +19,75 @@ use super::{Alternative, Cost, Dimension, Shielded, Time, WorkloadId, names_clos
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason")]
 pub enum Reason {
-    Parked { returns_when_busy: bool },
+    Parked {
+        returns_when_busy: bool,
+    },
     SuspendedByOwner,
-    NoProject { project: String, fault: Option<String> },
-    UnknownPriorityClass { class: String },
-    PriorityNotAllowed { class: String, value: i32, project: String, max: i32 },
-    InvalidWorkload { fault: String },
-    NeverFits { misfit: Misfit },
-    QuotaExhausted { project: String, bound: Bound },
-    VictimsStopping { victims: Vec<WorkloadId>, deadline: Time },
-    WaitingForCheaperStart { victims: Vec<WorkloadId>, waits_for: Awaited, deadline: Time },
-    HigherPriorityAhead { ahead: WorkloadId },
-    StartFailed { why: String, retry: Time },
-    ReservedForOthers { reservation: String, end: Option<Time> },
-    HealthyCapacityInsufficient { nodes: Vec<String> },
-    GpuTypeUnavailable { wanted: Vec<String>, exists: bool },
-    TopologyUnavailable { key: String, gpus: u64, obstacle: Obstacle },
-    Fragmented { resource: String, per_pod: u64, obstacle: Obstacle },
-    ClusterFull { resource: Option<String>, wanted: u64, obstacle: Obstacle },
+    NoProject {
+        project: String,
+        fault: Option<String>,
+    },
+    UnknownPriorityClass {
+        class: String,
+    },
+    PriorityNotAllowed {
+        class: String,
+        value: i32,
+        project: String,
+        max: i32,
+    },
+    InvalidWorkload {
+        fault: String,
+    },
+    NeverFits {
+        misfit: Misfit,
+    },
+    QuotaExhausted {
+        project: String,
+        bound: Bound,
+    },
+    VictimsStopping {
+        victims: Vec<WorkloadId>,
+        deadline: Time,
+    },
+    WaitingForCheaperStart {
+        victims: Vec<WorkloadId>,
+        waits_for: Awaited,
+        deadline: Time,
+    },
+    HigherPriorityAhead {
+        ahead: WorkloadId,
+    },
+    StartFailed {
+        why: String,
+        retry: Time,
+    },
+    ReservedForOthers {
+        reservation: String,
+        end: Option<Time>,
+    },
+    HealthyCapacityInsufficient {
+        nodes: Vec<String>,
+    },
+    GpuTypeUnavailable {
+        wanted: Vec<String>,
+        exists: bool,
+    },
+    TopologyUnavailable {
+        key: String,
+        gpus: u64,
+        obstacle: Obstacle,
+    },
+    Fragmented {
+        resource: String,
+        per_pod: u64,
+        obstacle: Obstacle,
+    },
+    ClusterFull {
+        resource: Option<String>,
+        wanted: u64,
+        obstacle: Obstacle,
+    },
 }
 
 /// Why even an empty, healthy cluster has no room.
@@ -73,10 +126,7 @@ pub enum Bound {
         limit: u64,
     },
     /// `limit.monthlyGpuHours` is spent.
-    Budget {
-        budget: Cost,
-        renews: Time,
-    },
+    Budget { budget: Cost, renews: Time },
     /// Non-preemptible work would have to borrow.
     Quota {
         dimension: Dimension,
@@ -232,9 +282,13 @@ impl Reason {
     /// When it should start or next be decided on.
     pub fn time(&self) -> Option<Time> {
         match self {
-            Self::VictimsStopping { deadline, .. } | Self::WaitingForCheaperStart { deadline, .. } => Some(*deadline),
+            Self::VictimsStopping { deadline, .. }
+            | Self::WaitingForCheaperStart { deadline, .. } => Some(*deadline),
             Self::StartFailed { retry, .. } => Some(*retry),
-            Self::QuotaExhausted { bound: Bound::Budget { renews, .. }, .. } => Some(*renews),
+            Self::QuotaExhausted {
+                bound: Bound::Budget { renews, .. },
+                ..
+            } => Some(*renews),
             Self::ReservedForOthers { end, .. } => *end,
             _ => None,
         }
@@ -244,39 +298,89 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Parked { .. } => f.write_str("It was stopped because its GPUs were idle, and is parked."),
+            Self::Parked { .. } => {
+                f.write_str("It was stopped because its GPUs were idle, and is parked.")
+            }
             Self::SuspendedByOwner => f.write_str("Its owner suspended it."),
-            Self::NoProject { project, fault: None } => write!(f, "There is no Project named {project}."),
-            Self::NoProject { project, fault: Some(fault) } => write!(f, "Project {project} cannot be read: {fault}"),
-            Self::UnknownPriorityClass { class } => write!(f, "Priority class {class} does not exist."),
-            Self::PriorityNotAllowed { class, value, project, max } => {
+            Self::NoProject {
+                project,
+                fault: None,
+            } => write!(f, "There is no Project named {project}."),
+            Self::NoProject {
+                project,
+                fault: Some(fault),
+            } => write!(f, "Project {project} cannot be read: {fault}"),
+            Self::UnknownPriorityClass { class } => {
+                write!(f, "Priority class {class} does not exist.")
+            }
+            Self::PriorityNotAllowed {
+                class,
+                value,
+                project,
+                max,
+            } => {
                 write!(
                     f,
                     "Priority class {class} ({value}) is above the highest that project {project} may use ({max})."
                 )
             }
             Self::InvalidWorkload { fault } => write!(f, "It cannot start: {fault}"),
-            Self::NeverFits { misfit } => write!(f, "It would not fit even an empty cluster: {misfit}."),
-            Self::QuotaExhausted { project, bound: Bound::Budget { budget, renews } } => write!(
-                f,
-                "Project {project} has spent this month's {budget} (limit.monthlyGpuHours), which renew at {renews}."
-            ),
-            Self::ReservedForOthers { reservation, end: Some(end) } => {
-                write!(f, "It would fit but for reservation {reservation}, which ends at {end}.")
-            }
-            Self::ReservedForOthers { reservation, end: None } => {
-                write!(f, "It would fit but for reservation {reservation}, which has no end.")
+            Self::NeverFits { misfit } => {
+                write!(f, "It would not fit even an empty cluster: {misfit}.")
             }
             Self::QuotaExhausted {
                 project,
-                bound: Bound::Limit { dimension, wanted, limit } | Bound::Rollout { dimension, wanted, limit },
+                bound: Bound::Budget { budget, renews },
+            } => write!(
+                f,
+                "Project {project} has spent this month's {budget} (limit.monthlyGpuHours), which renew at {renews}."
+            ),
+            Self::ReservedForOthers {
+                reservation,
+                end: Some(end),
+            } => {
+                write!(
+                    f,
+                    "It would fit but for reservation {reservation}, which ends at {end}."
+                )
+            }
+            Self::ReservedForOthers {
+                reservation,
+                end: None,
+            } => {
+                write!(
+                    f,
+                    "It would fit but for reservation {reservation}, which has no end."
+                )
+            }
+            Self::QuotaExhausted {
+                project,
+                bound:
+                    Bound::Limit {
+                        dimension,
+                        wanted,
+                        limit,
+                    }
+                    | Bound::Rollout {
+                        dimension,
+                        wanted,
+                        limit,
+                    },
             } => write!(
                 f,
                 "Its {} would take project {project} past its limit of {} (limit.{dimension}).",
                 dimension.show(*wanted),
                 dimension.show(*limit)
             ),
-            Self::QuotaExhausted { project, bound: Bound::Quota { dimension, wanted, quota } } => write!(
+            Self::QuotaExhausted {
+                project,
+                bound:
+                    Bound::Quota {
+                        dimension,
+                        wanted,
+                        quota,
+                    },
+            } => write!(
                 f,
                 "It is not preemptible, so it may not borrow, and its {} would take project {project} past its \
                  quota of {} (quota.{dimension}).",
@@ -287,9 +391,17 @@ impl fmt::Display for Reason {
                 f.write_str("Its room is held for it while pods that are already stopping leave.")
             }
             Self::VictimsStopping { victims, .. } => {
-                write!(f, "Its room is being freed by stopping {}.", listed(victims))
+                write!(
+                    f,
+                    "Its room is being freed by stopping {}.",
+                    listed(victims)
+                )
             }
-            Self::WaitingForCheaperStart { victims, waits_for, deadline } => {
+            Self::WaitingForCheaperStart {
+                victims,
+                waits_for,
+                deadline,
+            } => {
                 if !victims.is_empty() {
                     write!(f, "It could start by stopping {}, but ", listed(victims))?;
                 }
@@ -301,45 +413,97 @@ impl fmt::Display for Reason {
                     Awaited::CheaperRoom => {
                         f.write_str("that would destroy more work than its wait is worth so far")?
                     }
-                    Awaited::Alternative { alternative } => write!(f, "it is cheaper to wait for {alternative}")?,
+                    Awaited::Alternative { alternative } => {
+                        write!(f, "it is cheaper to wait for {alternative}")?
+                    }
                     Awaited::Protection { shielded } => write!(f, "{shielded}")?,
                 }
                 write!(f, ". It waits until {deadline} at the latest.")
             }
-            Self::HigherPriorityAhead { ahead } => write!(f, "The room that it could use is held for {ahead}."),
+            Self::HigherPriorityAhead { ahead } => {
+                write!(f, "The room that it could use is held for {ahead}.")
+            }
             Self::StartFailed { why, retry } => {
-                write!(f, "Its last start failed: {why}. It tries there again at {retry}.")
+                write!(
+                    f,
+                    "Its last start failed: {why}. It tries there again at {retry}."
+                )
             }
             Self::HealthyCapacityInsufficient { nodes } => {
-                let (closed, sick): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| names_closed_node(node));
+                let (closed, sick): (Vec<_>, Vec<_>) =
+                    nodes.iter().partition(|node| names_closed_node(node));
                 let mut obstacles = Vec::new();
                 if !closed.is_empty() {
-                    obstacles.push(format!("{} {}", if closed.len() == 1 { "node" } else { "nodes" }, listed(&closed)));
+                    obstacles.push(format!(
+                        "{} {}",
+                        if closed.len() == 1 { "node" } else { "nodes" },
+                        listed(&closed)
+                    ));
                 }
                 if !sick.is_empty() {
                     obstacles.push(format!("unhealthy cards on {}", listed(&sick)));
                 }
                 write!(f, "It would fit but for {}.", obstacles.join(", and for "))
             }
-            Self::GpuTypeUnavailable { wanted, exists: false } => {
-                write!(f, "The cluster has GPUs, but none of type {}.", wanted.join(" or "))
+            Self::GpuTypeUnavailable {
+                wanted,
+                exists: false,
+            } => {
+                write!(
+                    f,
+                    "The cluster has GPUs, but none of type {}.",
+                    wanted.join(" or ")
+                )
             }
-            Self::GpuTypeUnavailable { wanted, exists: true } => {
-                write!(f, "Other GPUs are free, but too few of type {}.", wanted.join(" or "))
+            Self::GpuTypeUnavailable {
+                wanted,
+                exists: true,
+            } => {
+                write!(
+                    f,
+                    "Other GPUs are free, but too few of type {}.",
+                    wanted.join(" or ")
+                )
             }
-            Self::TopologyUnavailable { key, gpus, obstacle } => {
-                write!(f, "Enough GPUs are free, but not {gpus} in one {key} domain. {obstacle}")
+            Self::TopologyUnavailable {
+                key,
+                gpus,
+                obstacle,
+            } => {
+                write!(
+                    f,
+                    "Enough GPUs are free, but not {gpus} in one {key} domain. {obstacle}"
+                )
             }
-            Self::Fragmented { resource, per_pod, obstacle } => write!(
+            Self::Fragmented {
+                resource,
+                per_pod,
+                obstacle,
+            } => write!(
                 f,
                 "Enough GPUs are free, but too few nodes have {} free for a pod. {obstacle}",
                 show_amount(resource, *per_pod)
             ),
-            Self::ClusterFull { resource: Some(resource), wanted, obstacle } => {
-                write!(f, "There is no room for {}. {obstacle}", show_amount(resource, *wanted))
+            Self::ClusterFull {
+                resource: Some(resource),
+                wanted,
+                obstacle,
+            } => {
+                write!(
+                    f,
+                    "There is no room for {}. {obstacle}",
+                    show_amount(resource, *wanted)
+                )
             }
-            Self::ClusterFull { resource: None, obstacle, .. } => {
-                write!(f, "No node with room meets the pod affinity and spread rules. {obstacle}")
+            Self::ClusterFull {
+                resource: None,
+                obstacle,
+                ..
+            } => {
+                write!(
+                    f,
+                    "No node with room meets the pod affinity and spread rules. {obstacle}"
+                )
             }
         }
     }
@@ -349,21 +513,40 @@ impl fmt::Display for Misfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoNodes => f.write_str("there are no nodes"),
-            Self::NoNodeAllowed { rules } => write!(f, "every node is ruled out, by {}", listed(rules)),
-            Self::PodTooLarge { resource, wanted, largest } => write!(
+            Self::NoNodeAllowed { rules } => {
+                write!(f, "every node is ruled out, by {}", listed(rules))
+            }
+            Self::PodTooLarge {
+                resource,
+                wanted,
+                largest,
+            } => write!(
                 f,
                 "one pod wants {}, and the largest node that it may use has {}",
                 show_amount(resource, *wanted),
                 show_amount(resource, *largest)
             ),
-            Self::TooFewNodes { members: 1, topology: None } => {
-                f.write_str("no one node has all that its pod requests")
+            Self::TooFewNodes {
+                members: 1,
+                topology: None,
+            } => f.write_str("no one node has all that its pod requests"),
+            Self::TooFewNodes {
+                members,
+                topology: None,
+            } => {
+                write!(
+                    f,
+                    "the nodes that it may use cannot hold its {members} pods at once"
+                )
             }
-            Self::TooFewNodes { members, topology: None } => {
-                write!(f, "the nodes that it may use cannot hold its {members} pods at once")
-            }
-            Self::TooFewNodes { members, topology: Some(key) } => {
-                write!(f, "no one {key} domain can hold all of its pods ({members})")
+            Self::TooFewNodes {
+                members,
+                topology: Some(key),
+            } => {
+                write!(
+                    f,
+                    "no one {key} domain can hold all of its pods ({members})"
+                )
             }
         }
     }

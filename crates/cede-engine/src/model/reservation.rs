@@ -29,22 +29,45 @@ pub struct Reservation {
 
 impl Reservation {
     /// Whole nodes booked for maintenance: a reservation for no project, whose selector picks nodes by name.
-    pub fn maintenance(name: &str, created: Time, nodes: Vec<String>, start: Time, end: Option<Time>) -> Self {
-        let selector = vec![Requirement { key: NODE_NAME.into(), test: Test::In(nodes) }];
-        Self { name: name.into(), created, selector, start, end, ..Self::default() }
+    pub fn maintenance(
+        name: &str,
+        created: Time,
+        nodes: Vec<String>,
+        start: Time,
+        end: Option<Time>,
+    ) -> Self {
+        let selector = vec![Requirement {
+            key: NODE_NAME.into(),
+            test: Test::In(nodes),
+        }];
+        Self {
+            name: name.into(),
+            created,
+            selector,
+            start,
+            end,
+            ..Self::default()
+        }
     }
 
     /// The nodes that it books for maintenance. `None` for a reservation of GPUs.
     pub fn maintained_nodes(&self) -> Option<&[String]> {
         match &self.selector[..] {
-            [Requirement { key, test: Test::In(nodes) }] if self.project.is_empty() && key == NODE_NAME => Some(nodes),
+            [
+                Requirement {
+                    key,
+                    test: Test::In(nodes),
+                },
+            ] if self.project.is_empty() && key == NODE_NAME => Some(nodes),
             _ => None,
         }
     }
 
     /// Whether an override names the workload, or the service that it is a replica of.
     pub(crate) fn lets_in(&self, workload: &WorkloadId) -> bool {
-        self.overrides.iter().any(|id| id == workload || *id == workload.whole())
+        self.overrides
+            .iter()
+            .any(|id| id == workload || *id == workload.whole())
     }
 }
 
@@ -66,15 +89,26 @@ pub enum Conflict {
     #[error(
         "it would take project {project} to {wanted} reserved GPUs, past its limit of {limit}; reserve fewer, or raise limit.gpus"
     )]
-    Limit { project: String, wanted: u64, limit: u64 },
+    Limit {
+        project: String,
+        wanted: u64,
+        limit: u64,
+    },
     #[error(
         "the cluster has only {available} healthy GPUs of that model and shape; reserve fewer, or change gpuModel or gpusPerNode"
     )]
     TooFewGpus { available: u64 },
     #[error("it would promise GPUs twice: in its window reservation {} leaves only {available}; reserve fewer, or choose another window", listed(.reservations))]
-    Reservations { reservations: Vec<String>, available: u64 },
+    Reservations {
+        reservations: Vec<String>,
+        available: u64,
+    },
     #[error("it would promise GPUs twice: {above} are above its project's quota, and the quotas of {} leave only {spare}; reserve fewer, or change the quotas", listed(.projects))]
-    Quotas { projects: Vec<String>, above: u64, spare: u64 },
+    Quotas {
+        projects: Vec<String>,
+        above: u64,
+        spare: u64,
+    },
     #[error("work that cannot be stopped ({}) leaves only {available} GPUs; reserve fewer, or end that work", listed(.work))]
     Unstoppable { work: Vec<String>, available: u64 },
 }

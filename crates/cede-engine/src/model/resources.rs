@@ -37,7 +37,9 @@ pub fn is_host_port(resource: &str) -> bool {
 pub fn is_gpu(resource: &str) -> bool {
     match resource.split_once('/') {
         Some(("amd.com", name)) => name == "gpu" || name.contains("px_nps"),
-        Some(("nvidia.com", name)) => name == "gpu" || name == "gpu.shared" || name.starts_with("mig-"),
+        Some(("nvidia.com", name)) => {
+            name == "gpu" || name == "gpu.shared" || name.starts_with("mig-")
+        }
         _ => resource == ANY_GPU,
     }
 }
@@ -52,9 +54,11 @@ pub enum Vendor {
 impl Vendor {
     /// The maker of a GPU resource. [`ANY_GPU`] has none, and is watched whichever vendors are listed.
     pub fn of(resource: &str) -> Option<Self> {
-        [Self::Amd, Self::Nvidia]
-            .into_iter()
-            .find(|vendor| resource.split_once('.').is_some_and(|(name, _)| name == vendor.name()))
+        [Self::Amd, Self::Nvidia].into_iter().find(|vendor| {
+            resource
+                .split_once('.')
+                .is_some_and(|(name, _)| name == vendor.name())
+        })
     }
 
     pub const fn name(self) -> &'static str {
@@ -67,11 +71,16 @@ impl Vendor {
 
 /// The GPUs of every maker among `resources`.
 pub fn gpus_in(resources: &Resources) -> u64 {
-    resources.iter().filter(|(name, _)| is_gpu(name)).fold(0, |sum, (_, count)| sum.saturating_add(*count))
+    resources
+        .iter()
+        .filter(|(name, _)| is_gpu(name))
+        .fold(0, |sum, (_, count)| sum.saturating_add(*count))
 }
 
 /// What a quota or a limit rations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub enum Dimension {
     Gpus,
@@ -84,7 +93,13 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    pub const ALL: [Self; 5] = [Self::Gpus, Self::Cpu, Self::Memory, Self::GpuMemory, Self::Workloads];
+    pub const ALL: [Self; 5] = [
+        Self::Gpus,
+        Self::Cpu,
+        Self::Memory,
+        Self::GpuMemory,
+        Self::Workloads,
+    ];
 
     pub fn of(resource: &str) -> Option<Self> {
         match resource {
@@ -131,12 +146,20 @@ pub fn show_amount(resource: &str, amount: u64) -> String {
     match resource {
         CPU => {
             let fraction = format!(".{:03}", amount % 1000);
-            format!("{}{} CPU{}", amount / 1000, fraction.trim_end_matches('0').trim_end_matches('.'), plural(1000))
+            format!(
+                "{}{} CPU{}",
+                amount / 1000,
+                fraction.trim_end_matches('0').trim_end_matches('.'),
+                plural(1000)
+            )
         }
         PODS => format!("{amount} pod slot{}", plural(1)),
         ANY_GPU => format!("{amount} GPU{}", plural(1)),
         _ if is_gpu(resource) => format!("{amount} GPU{} ({resource})", plural(1)),
-        _ if resource == MEMORY || resource == "ephemeral-storage" || resource.starts_with("hugepages-") => {
+        _ if resource == MEMORY
+            || resource == "ephemeral-storage"
+            || resource.starts_with("hugepages-") =>
+        {
             format!("{} of {resource}", show_bytes(amount))
         }
         _ => format!("{amount} of {resource}"),
@@ -144,7 +167,14 @@ pub fn show_amount(resource: &str, amount: u64) -> String {
 }
 
 fn show_bytes(bytes: u64) -> String {
-    let units = [("Ei", 60), ("Pi", 50), ("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)];
+    let units = [
+        ("Ei", 60),
+        ("Pi", 50),
+        ("Ti", 40),
+        ("Gi", 30),
+        ("Mi", 20),
+        ("Ki", 10),
+    ];
     let Some((unit, shift)) = units.into_iter().find(|(_, shift)| bytes >> shift > 0) else {
         return format!("{bytes} bytes");
     };

@@ -26,7 +26,8 @@ pub enum Test {
 impl Test {
     pub fn passes(&self, value: Option<&str>) -> bool {
         let number = || value.and_then(|value| value.parse::<i64>().ok());
-        let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|one| one == value));
+        let among =
+            |values: &[String]| value.is_some_and(|value| values.iter().any(|one| one == value));
         match self {
             Self::In(values) => among(values),
             Self::NotIn(values) => !among(values),
@@ -71,7 +72,10 @@ pub struct Toleration {
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.key.as_ref().is_none_or(|key| *key == taint.key)
-            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+            && self
+                .value
+                .as_ref()
+                .is_none_or(|value| *value == taint.value)
             && self.effect.is_none_or(|effect| effect == taint.effect)
     }
 }
@@ -88,8 +92,14 @@ pub struct PodTerm {
 
 impl PodTerm {
     pub fn selects(&self, namespace: &str, labels: &Labels) -> bool {
-        self.namespaces.as_ref().is_none_or(|namespaces| namespaces.iter().any(|one| one == namespace))
-            && self.selector.iter().all(|needed| needed.test.passes(labels.get(&needed.key).map(String::as_str)))
+        self.namespaces
+            .as_ref()
+            .is_none_or(|namespaces| namespaces.iter().any(|one| one == namespace))
+            && self.selector.iter().all(|needed| {
+                needed
+                    .test
+                    .passes(labels.get(&needed.key).map(String::as_str))
+            })
     }
 }
 

@@ -66,7 +66,11 @@ pub struct Patience {
 
 impl Default for Settings {
     fn default() -> Self {
-        let patience = |urgency, max_wait| Patience { urgency, head_start: Span::minutes(30), max_wait };
+        let patience = |urgency, max_wait| Patience {
+            urgency,
+            head_start: Span::minutes(30),
+            max_wait,
+        };
         Self {
             victims: VictimRule::LeastCost,
             hold_after: Some(Span::minutes(30)),
@@ -96,11 +100,18 @@ impl Default for Settings {
 impl Settings {
     /// One pool with quotas, borrowing and priority order, where nothing is stopped or held.
     pub fn no_preemption() -> Self {
-        Self { victims: VictimRule::Nobody, hold_after: None, ..Self::default() }
+        Self {
+            victims: VictimRule::Nobody,
+            hold_after: None,
+            ..Self::default()
+        }
     }
 
     /// That pool with the usual choice of victims.
     pub fn newest_first() -> Self {
-        Self { victims: VictimRule::NewestFirst, ..Self::no_preemption() }
+        Self {
+            victims: VictimRule::NewestFirst,
+            ..Self::no_preemption()
+        }
     }
 }

@@ -59,18 +59,25 @@ impl Standing {
             None => Phase::Waiting,
             Some(Run { stop: Some(_), .. }) => Phase::Stopping,
             Some(Run { save: Some(_), .. }) => Phase::Saving,
-            Some(Run { started: Some(_), .. }) => Phase::Running,
+            Some(Run {
+                started: Some(_), ..
+            }) => Phase::Running,
             Some(_) => Phase::Starting,
         }
     }
 
     /// Where its pods should be right now: nowhere, unless it has a run that is not stopping.
     pub fn slots(&self) -> &[Slot] {
-        self.run.as_ref().filter(|run| run.stop.is_none()).map_or(&[], |run| &run.slots)
+        self.run
+            .as_ref()
+            .filter(|run| run.stop.is_none())
+            .map_or(&[], |run| &run.slots)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Phase {
     /// It has never run.
     Waiting,
@@ -165,7 +172,13 @@ impl StopCause {
     /// only where its [`super::Victim::overridden`] says so. A withdrawn run cannot go on, whatever a budget says,
     /// and a drain is reported only once the budgets allow it.
     pub const fn ignores_disruption_budgets(&self) -> bool {
-        !matches!(self, Self::Preempted { cause: Cause::Priority | Cause::Quota, .. })
+        !matches!(
+            self,
+            Self::Preempted {
+                cause: Cause::Priority | Cause::Quota,
+                ..
+            }
+        )
     }
 }
 
@@ -216,7 +229,9 @@ pub enum HoldKind {
 }
 
 /// Unique for each decision, and short enough to type.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct PreemptionId(pub String);
 
 impl fmt::Display for PreemptionId {

@@ -18,7 +18,11 @@ impl Time {
     }
 
     pub fn timestamp(self) -> jiff::Timestamp {
-        let nearest = if self.0 < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+        let nearest = if self.0 < 0 {
+            jiff::Timestamp::MIN
+        } else {
+            jiff::Timestamp::MAX
+        };
         jiff::Timestamp::from_millisecond(self.0).unwrap_or(nearest)
     }
 }
@@ -48,7 +52,20 @@ impl<'de> Deserialize<'de> for Time {
 }
 
 /// A length of time in milliseconds. Shown like `1h30m`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
 pub struct Span(pub i64);
 
 impl Span {
@@ -79,7 +96,12 @@ impl fmt::Display for Span {
         if left == 0 {
             return f.write_str("0s");
         }
-        for (unit, size) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)] {
+        for (unit, size) in [
+            ("d", 86_400_000),
+            ("h", 3_600_000),
+            ("m", 60_000),
+            ("s", 1000),
+        ] {
             if left >= size {
                 write!(f, "{}{unit}", left / size)?;
                 left %= size;
@@ -132,7 +154,20 @@ impl Mul<u32> for Span {
 }
 
 /// Training thrown away, in GPU-milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
 pub struct Cost(pub u64);
 
 impl Cost {
@@ -143,7 +178,10 @@ impl Cost {
         let millis = span.0.max(0).unsigned_abs();
         match milli_gpus.checked_mul(millis) {
             Some(product) => Self(product / 1000),
-            None => Self(u64::try_from(u128::from(milli_gpus) * u128::from(millis) / 1000).unwrap_or(u64::MAX)),
+            None => Self(
+                u64::try_from(u128::from(milli_gpus) * u128::from(millis) / 1000)
+                    .unwrap_or(u64::MAX),
+            ),
         }
     }
 

@@ -99,7 +99,9 @@ pub struct Victim {
     pub overridden: Vec<Shield>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Cause {
     /// Work inside its quota took back what another project had borrowed.
     Quota,
@@ -133,7 +135,10 @@ pub enum Grounds {
 impl fmt::Display for Grounds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Affordable { worth } => write!(f, "the victims cost no more than its waiting was worth ({worth})"),
+            Self::Affordable { worth } => write!(
+                f,
+                "the victims cost no more than its waiting was worth ({worth})"
+            ),
             Self::MaxWait { after } => write!(f, "it had reached its max wait of {after}"),
             Self::Sparing { after, instead } => write!(
                 f,
@@ -151,18 +156,38 @@ pub enum Alternative {
     /// The other GPU models that it accepts. None had room.
     OtherModels { models: Vec<String> },
     /// There is room without a victim once these end as expected.
-    Finish { workloads: Vec<WorkloadId>, at: Time },
+    Finish {
+        workloads: Vec<WorkloadId>,
+        at: Time,
+    },
     /// The victims would cost `cost_then` just after this one's next checkpoint.
-    NextCheckpoint { workload: WorkloadId, at: Time, cost_then: Cost },
+    NextCheckpoint {
+        workload: WorkloadId,
+        at: Time,
+        cost_then: Cost,
+    },
 }
 
 impl fmt::Display for Alternative {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OtherModels { models } => write!(f, "another GPU model: no room on {}", models.join(" or ")),
-            Self::Finish { workloads, at } => write!(f, "{} to finish, expected at {at}", super::listed(workloads)),
-            Self::NextCheckpoint { workload, at, cost_then } => {
-                write!(f, "the next checkpoint of {workload}, expected at {at}, when the stop would cost {cost_then}")
+            Self::OtherModels { models } => {
+                write!(f, "another GPU model: no room on {}", models.join(" or "))
+            }
+            Self::Finish { workloads, at } => write!(
+                f,
+                "{} to finish, expected at {at}",
+                super::listed(workloads)
+            ),
+            Self::NextCheckpoint {
+                workload,
+                at,
+                cost_then,
+            } => {
+                write!(
+                    f,
+                    "the next checkpoint of {workload}, expected at {at}, when the stop would cost {cost_then}"
+                )
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Read-only pictures of the engine's state, for people and scripts.
 
-#![allow(clippy::disallowed_types, reason = "the derived schema of a tuple or a flattened field names floats")]
+#![allow(
+    clippy::disallowed_types,
+    reason = "the derived schema of a tuple or a flattened field names floats"
+)]
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -63,7 +66,9 @@ impl IdleSpell {
 
     /// The GPU time that stopping it would have returned.
     pub fn would_return(&self) -> Cost {
-        self.would_stop.map_or(Cost::ZERO, |at| Cost::of(self.gpus.saturating_mul(1000), self.until - at))
+        self.would_stop.map_or(Cost::ZERO, |at| {
+            Cost::of(self.gpus.saturating_mul(1000), self.until - at)
+        })
     }
 }
 

@@ -37,7 +37,9 @@ impl WithdrawalCause {
         if why == CANCELLED {
             return Self::Cancelled;
         }
-        Self::about_node(why).or_else(|| Self::about_card(why)).unwrap_or_else(|| Self::Other(why.into()))
+        Self::about_node(why)
+            .or_else(|| Self::about_card(why))
+            .unwrap_or_else(|| Self::Other(why.into()))
     }
 
     fn about_node(why: &str) -> Option<Self> {
@@ -57,7 +59,11 @@ impl WithdrawalCause {
     fn about_card(why: &str) -> Option<Self> {
         let (card, rest) = why.strip_prefix("card ")?.split_once(" of ")?;
         let (node, fault) = rest.split_once(" failed: ")?;
-        Some(Self::FailedCard { node: node.into(), card: card.into(), fault: fault.into() })
+        Some(Self::FailedCard {
+            node: node.into(),
+            card: card.into(),
+            fault: fault.into(),
+        })
     }
 
     /// The name for scripts, under which reports and metrics count it.
@@ -88,7 +94,9 @@ impl fmt::Display for WithdrawalCause {
             Self::Drain { node } => write!(f, "node {node} is being drained"),
             Self::LostNode { node } => write!(f, "node {node} is lost"),
             Self::RemovedNode { node } => write!(f, "node {node} is gone"),
-            Self::FailedCard { node, card, fault } => write!(f, "card {card} of {node} failed: {fault}"),
+            Self::FailedCard { node, card, fault } => {
+                write!(f, "card {card} of {node} failed: {fault}")
+            }
             Self::Cancelled => f.write_str(CANCELLED),
             Self::Other(why) => f.write_str(why),
         }

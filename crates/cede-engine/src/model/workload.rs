@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Labels, NodeRule, PodTerm, Resources, Span, Spread, Time, Toleration};
 
 /// `namespace/kind/name`, with the kind in lower case.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct WorkloadId(Arc<str>);
 
 impl WorkloadId {
@@ -28,7 +30,8 @@ impl WorkloadId {
 
     /// The service that this is a replica of, or else itself.
     pub fn whole(&self) -> Self {
-        self.split_replica().map_or_else(|| self.clone(), |(whole, _)| whole.into())
+        self.split_replica()
+            .map_or_else(|| self.clone(), |(whole, _)| whole.into())
     }
 
     pub fn replica_index(&self) -> Option<u32> {
@@ -191,11 +194,15 @@ pub struct Checkpoint {
 pub enum Refusal {
     #[error("{0} is not running, so it has nothing to report")]
     NotRunning(WorkloadId),
-    #[error("the checkpoint's time {at} is in the future; leave the time out, or correct the clock")]
+    #[error(
+        "the checkpoint's time {at} is in the future; leave the time out, or correct the clock"
+    )]
     InFuture { at: Time },
     #[error("the checkpoint's time {at} is before {since}, when this run started or last saved")]
     Stale { at: Time, since: Time },
-    #[error("the report is late: the deadline to save has passed and the workload is being stopped")]
+    #[error(
+        "the report is late: the deadline to save has passed and the workload is being stopped"
+    )]
     Late,
     #[error("the checkpoint did not finish; report it once it is completely written")]
     Unfinished,

@@ -28,18 +28,30 @@ impl Engine {
         let node = &self.nodes[index];
         let cell = |res| node.cell(res, &self.catalogue);
         if outlook.horizon == Horizon::JobsEnded {
-            return Rank { slack: self.still_to_drain(set, index), order: node.order, ..Rank::default() };
+            return Rank {
+                slack: self.still_to_drain(set, index),
+                order: node.order,
+                ..Rank::default()
+            };
         }
-        let service = want.work.spec.replica_of.as_ref().map(|service| &service.id);
-        let siblings =
-            node.tenants.iter().filter(|one| service.is_some() && self.entries[one.work].service.as_ref() == service);
+        let service = want
+            .work
+            .spec
+            .replica_of
+            .as_ref()
+            .map(|service| &service.id);
+        let siblings = node
+            .tenants
+            .iter()
+            .filter(|one| service.is_some() && self.entries[one.work].service.as_ref() == service);
         let (stranded, slack) = match set.gpu {
             Some((res, _)) => (0, self.free(want, index, res, outlook)),
             None => (self.stranded(set, index), node.gpus),
         };
         Rank {
             reservation: self.reservation_rank(want, index),
-            held: self.starving != Some(want.index) && set.requests.iter().any(|(res, _)| cell(*res).starving > 0),
+            held: self.starving != Some(want.index)
+                && set.requests.iter().any(|(res, _)| cell(*res).starving > 0),
             stranded,
             siblings: siblings.count(),
             slack,
@@ -50,7 +62,10 @@ impl Engine {
 
     /// How much of the pod's scarcest resource is in use on the node, in thousandths.
     fn still_to_drain(&self, set: &SetForm, node: usize) -> Amount {
-        let counted = set.requests.iter().filter(|(res, _)| set.gpu.is_none_or(|(gpu, _)| gpu == *res));
+        let counted = set
+            .requests
+            .iter()
+            .filter(|(res, _)| set.gpu.is_none_or(|(gpu, _)| gpu == *res));
         let in_use = counted.map(|(res, _)| {
             let cell = self.nodes[node].cell(*res, &self.catalogue);
             (cell.capacity - cell.free_later()) * 1000 / cell.capacity.max(1)
@@ -62,10 +77,16 @@ impl Engine {
         let node = &self.nodes[index];
         let free_gpus = self.free_gpus_on(index);
         let served = |(dimension, name): (Dimension, &str)| {
-            let (_, cell) = node.cells.iter().find(|(res, _)| self.catalogue[*res].name == name)?;
+            let (_, cell) = node
+                .cells
+                .iter()
+                .find(|(res, _)| self.catalogue[*res].name == name)?;
             times(cell.free_now() - set.share[dimension], node.gpus).checked_div(cell.capacity)
         };
-        let served = [(Dimension::Cpu, CPU), (Dimension::Memory, MEMORY)].into_iter().filter_map(served).min();
+        let served = [(Dimension::Cpu, CPU), (Dimension::Memory, MEMORY)]
+            .into_iter()
+            .filter_map(served)
+            .min();
         (free_gpus - served.unwrap_or(free_gpus)).max(0)
     }
 }

@@ -70,16 +70,26 @@ impl Outlook<'_> {
 /// The source of the first of a pod's node rules that the node fails.
 pub fn failed_rule<'a>(shape: &'a PodShape, node: &Node) -> Option<&'a str> {
     let meets = |needed: &Requirement| {
-        let value = if needed.key == NODE_NAME { Some(&node.name) } else { node.labels.get(&needed.key) };
+        let value = if needed.key == NODE_NAME {
+            Some(&node.name)
+        } else {
+            node.labels.get(&needed.key)
+        };
         needed.test.passes(value.map(String::as_str))
     };
-    let failed = shape.node_rules.iter().find(|rule| !rule.terms.iter().any(|term| term.iter().all(meets)));
+    let failed = shape
+        .node_rules
+        .iter()
+        .find(|rule| !rule.terms.iter().any(|term| term.iter().all(meets)));
     failed.map(|rule| rule.source.as_str())
 }
 
 /// The key of the first taint that keeps a pod off the node.
 pub fn barring_taint<'a>(shape: &PodShape, node: &'a Node) -> Option<&'a str> {
-    let barring = node.taints.iter().find(|taint| !shape.tolerations.iter().any(|one| one.tolerates(taint)));
+    let barring = node
+        .taints
+        .iter()
+        .find(|taint| !shape.tolerations.iter().any(|one| one.tolerates(taint)));
     barring.map(|taint| taint.key.as_str())
 }
 
@@ -87,7 +97,15 @@ impl Engine {
     pub(crate) fn want(&self, index: usize, claim: Claim, now: Time) -> Want<'_> {
         let work = &self.works[index];
         let yields = self.yields_to_starving(index, &claim, now);
-        Want { index, work, form: &work.form, claim, now, preferences: self.forms.preferences(&work.form), yields }
+        Want {
+            index,
+            work,
+            form: &work.form,
+            claim,
+            now,
+            preferences: self.forms.preferences(&work.form),
+            yields,
+        }
     }
 
     /// Where the node's product comes among the waiter's models. `None` if it accepts none of them.
@@ -99,7 +117,13 @@ impl Engine {
     }
 
     /// Whether a pod may be sent to the node, whatever runs there.
-    pub(crate) fn allows(&self, want: &Want, set: &SetForm, index: usize, outlook: &Outlook) -> bool {
+    pub(crate) fn allows(
+        &self,
+        want: &Want,
+        set: &SetForm,
+        index: usize,
+        outlook: &Outlook,
+    ) -> bool {
         let node = &self.nodes[index];
         let cards_suit = |(res, _)| {
             (!outlook.health || node.set_aside.is_none())
@@ -132,8 +156,13 @@ impl Engine {
             free += cell.unhealthy;
         }
         if !outlook.gone.is_empty() {
-            for tenant in node.tenants.iter().filter(|tenant| outlook.gone.binary_search(&tenant.work).is_ok()) {
-                free += self.entries[tenant.work].form.sets[tenant.set].requested(res) * Amount::from(tenant.pods);
+            for tenant in node
+                .tenants
+                .iter()
+                .filter(|tenant| outlook.gone.binary_search(&tenant.work).is_ok())
+            {
+                free += self.entries[tenant.work].form.sets[tenant.set].requested(res)
+                    * Amount::from(tenant.pods);
             }
         }
         if outlook.reservations && !node.booked.is_empty() && self.catalogue.is_gpu(res) {
@@ -153,12 +182,24 @@ impl Engine {
         taken: impl Fn(Res) -> Amount,
     ) -> u32 {
         let mut pods = most;
-        for (res, each) in set.requests.iter().filter(|(res, _)| outlook.only.is_none_or(|only| only.contains(res))) {
-            pods = holds(self.free(want, node, *res, outlook) - taken(*res), *each, pods);
+        for (res, each) in set
+            .requests
+            .iter()
+            .filter(|(res, _)| outlook.only.is_none_or(|only| only.contains(res)))
+        {
+            pods = holds(
+                self.free(want, node, *res, outlook) - taken(*res),
+                *each,
+                pods,
+            );
             if pods == 0 {
                 return 0;
             }
         }
-        if self.allows(want, set, node, outlook) { pods } else { 0 }
+        if self.allows(want, set, node, outlook) {
+            pods
+        } else {
+            0
+        }
     }
 }

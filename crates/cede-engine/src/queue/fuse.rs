@@ -38,7 +38,9 @@ impl Engine {
         *holds += 1;
         let holds = *holds;
         if holds == HOLDS {
-            self.notify(Notice::CutShort { waiter: Some(self.works[work].id().clone()) });
+            self.notify(Notice::CutShort {
+                waiter: Some(self.works[work].id().clone()),
+            });
         }
         holds < HOLDS
     }
@@ -47,7 +49,9 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Action, Event, Node, PodSet, PodShape, Presence, Project, Resources, Workload, WorkloadId};
+    use crate::model::{
+        Action, Event, Node, PodSet, PodShape, Presence, Project, Resources, Workload, WorkloadId,
+    };
 
     fn id(name: &str) -> WorkloadId {
         WorkloadId::new("p", "job", name)
@@ -58,9 +62,21 @@ mod tests {
     }
 
     fn submit(engine: &mut Engine, name: &str, class: &str, count: u64) {
-        let shape = PodShape { requests: cpus(count), ..PodShape::default() };
-        let pod_sets = vec![PodSet { count: 1, shape, ..PodSet::default() }];
-        let mut spec = Workload { id: id(name), project: "p".into(), pod_sets, ..Workload::default() };
+        let shape = PodShape {
+            requests: cpus(count),
+            ..PodShape::default()
+        };
+        let pod_sets = vec![PodSet {
+            count: 1,
+            shape,
+            ..PodSet::default()
+        }];
+        let mut spec = Workload {
+            id: id(name),
+            project: "p".into(),
+            pod_sets,
+            ..Workload::default()
+        };
         spec.declared.class = Some(class.into());
         engine.apply(Time(0), Event::Workload(spec));
     }
@@ -68,27 +84,63 @@ mod tests {
     /// `large` can stop `old`, and `small`, behind it in line, fits as things are.
     fn contested() -> Engine {
         let mut engine = Engine::default();
-        engine.apply(Time(0), Event::Node(Node { name: "n".into(), allocatable: cpus(4), ..Node::default() }));
-        engine.apply(Time(0), Event::Project(Project { name: "p".into(), ..Project::default() }));
+        engine.apply(
+            Time(0),
+            Event::Node(Node {
+                name: "n".into(),
+                allocatable: cpus(4),
+                ..Node::default()
+            }),
+        );
+        engine.apply(
+            Time(0),
+            Event::Project(Project {
+                name: "p".into(),
+                ..Project::default()
+            }),
+        );
         submit(&mut engine, "old", "low", 3);
         engine.plan(Time(0));
-        engine.apply(Time(0), Event::Presence(id("old"), Presence { active: true, ..Presence::default() }));
+        engine.apply(
+            Time(0),
+            Event::Presence(
+                id("old"),
+                Presence {
+                    active: true,
+                    ..Presence::default()
+                },
+            ),
+        );
         submit(&mut engine, "large", "high", 3);
         submit(&mut engine, "small", "medium", 1);
         engine
     }
 
     fn stops_old(actions: &[Action]) -> bool {
-        actions.iter().any(|action| matches!(action, Action::Stop { workload, .. } if *workload == id("old")))
+        actions
+            .iter()
+            .any(|action| matches!(action, Action::Stop { workload, .. } if *workload == id("old")))
     }
 
     #[test]
     fn a_waiter_that_does_not_settle_is_put_off_and_the_rest_are_served() {
         let mut engine = contested();
-        engine.out.fuse.holds.insert(engine.by_id[&id("large")], HOLDS - 1);
+        engine
+            .out
+            .fuse
+            .holds
+            .insert(engine.by_id[&id("large")], HOLDS - 1);
         let plan = engine.plan(Time(5));
-        assert_eq!(plan.notices, [Notice::CutShort { waiter: Some(id("large")) }]);
-        assert_eq!(Vec::from_iter(plan.actions.iter().map(Action::workload)), [&id("small")]);
+        assert_eq!(
+            plan.notices,
+            [Notice::CutShort {
+                waiter: Some(id("large"))
+            }]
+        );
+        assert_eq!(
+            Vec::from_iter(plan.actions.iter().map(Action::workload)),
+            [&id("small")]
+        );
         assert!(stops_old(&engine.plan(Time(5) + RETRY).actions));
     }
 
@@ -97,7 +149,10 @@ mod tests {
         let mut engine = contested();
         engine.out.fuse.rounds = ROUNDS.0 + ROUNDS.1 * engine.works.span() - 1;
         let plan = engine.plan(Time(5));
-        assert_eq!((plan.notices, plan.actions), (vec![Notice::CutShort { waiter: None }], Vec::new()));
+        assert_eq!(
+            (plan.notices, plan.actions),
+            (vec![Notice::CutShort { waiter: None }], Vec::new())
+        );
         assert_eq!(plan.next, Some(Time(5) + RETRY));
         assert!(stops_old(&engine.plan(Time(5) + RETRY).actions));
     }

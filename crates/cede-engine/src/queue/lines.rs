@@ -66,7 +66,10 @@ impl Line {
     /// Since when the eldest has waited, where nothing lengthens or pauses a wait.
     pub fn plainly_waits_since(&self) -> Option<Time> {
         let plain = self.is_plain() && !self.likeness.wary && !self.blocked;
-        self.by_wait.first().map(|(since, _)| *since).filter(|_| plain)
+        self.by_wait
+            .first()
+            .map(|(since, _)| *since)
+            .filter(|_| plain)
     }
 
     pub const fn account(&self) -> usize {
@@ -79,8 +82,19 @@ impl Line {
 
     /// Preemptible Jobs that hold nothing, with no reservation or maintenance to heed.
     pub const fn is_plain(&self) -> bool {
-        let Likeness { preemptible, service, reservations, kept_off, alone, .. } = &self.likeness;
-        *preemptible && service.is_none() && reservations.0.is_empty() && kept_off.is_empty() && alone.is_none()
+        let Likeness {
+            preemptible,
+            service,
+            reservations,
+            kept_off,
+            alone,
+            ..
+        } = &self.likeness;
+        *preemptible
+            && service.is_none()
+            && reservations.0.is_empty()
+            && kept_off.is_empty()
+            && alone.is_none()
     }
 
     pub const fn is_wary(&self) -> bool {
@@ -125,7 +139,9 @@ impl Lines {
     }
 
     pub fn from(&self, first: usize) -> impl Iterator<Item = (usize, &Line)> {
-        self.live.range(first..).map(|index| (*index, &self.all[*index]))
+        self.live
+            .range(first..)
+            .map(|index| (*index, &self.all[*index]))
     }
 
     /// In groups that need the same free room.
@@ -167,13 +183,19 @@ impl IndexMut<usize> for Lines {
 }
 
 fn seniority(work: &Work, index: usize) -> Seniority {
-    (work.spec.submitted, work.spec.sequence, work.id().clone(), index)
+    (
+        work.spec.submitted,
+        work.spec.sequence,
+        work.id().clone(),
+        index,
+    )
 }
 
 impl Engine {
     fn likeness(&self, index: usize, now: Time) -> Likeness {
         let work = &self.works[index];
-        let alone = work.standing.hold.is_some() || work.standing.avoids.is_some() || work.spec.guest;
+        let alone =
+            work.standing.hold.is_some() || work.standing.avoids.is_some() || work.spec.guest;
         Likeness {
             account: work.account,
             form: work.form.id,
@@ -182,9 +204,17 @@ impl Engine {
             preemptible: work.preemptible(),
             reclaimed: super::order::was_reclaimed(work),
             wary: self.wary_until(index, now).is_some(),
-            service: work.spec.replica_of.as_ref().map(|service| (service.id.clone(), work.standing.starts > 0)),
+            service: work
+                .spec
+                .replica_of
+                .as_ref()
+                .map(|service| (service.id.clone(), work.standing.starts > 0)),
             reservations: self.standing_with_reservations(work),
-            kept_off: work.kept_off.iter().map(|maintenance| maintenance.spec.name.clone()).collect(),
+            kept_off: work
+                .kept_off
+                .iter()
+                .map(|maintenance| maintenance.spec.name.clone())
+                .collect(),
             alone: alone.then_some(index),
         }
     }
@@ -196,14 +226,17 @@ impl Engine {
             if work.run().is_none() {
                 self.due.reasons.insert(index);
             }
-            self.works[index].told.take_if(|_| self.entries[index].stay.runs());
+            self.works[index]
+                .told
+                .take_if(|_| self.entries[index].stay.runs());
             return self.leave_line(index);
         }
         self.due.reasons.insert(index);
         self.lines.unsynced.insert(index);
         let (likeness, since) = (self.likeness(index, now), work.waiting_since());
-        if let Some((line, _)) =
-            work.line.filter(|(line, known)| *known == since && self.lines[*line].likeness == likeness)
+        if let Some((line, _)) = work
+            .line
+            .filter(|(line, known)| *known == since && self.lines[*line].likeness == likeness)
         {
             if self.lines[line].is_alone() {
                 self.lines.forget_answer(line);
@@ -212,16 +245,29 @@ impl Engine {
         }
         self.leave_line(index);
         let (work, lines) = (&mut self.works[index], &mut self.lines);
-        let line = lines.by_likeness.get(&likeness).copied().unwrap_or_else(|| {
-            let line =
-                lines.all.insert(Line { likeness: likeness.clone(), form: work.form.clone(), ..Line::default() });
-            lines.by_need.entry((likeness.form, likeness.alone)).or_default().insert(line);
-            lines.by_likeness.insert(likeness, line);
-            lines.live.insert(line);
-            lines.with_pod_rules.extend(work.form.has_pod_rules.then_some(line));
-            self.accounts[work.account].lines.insert(line);
-            line
-        });
+        let line = lines
+            .by_likeness
+            .get(&likeness)
+            .copied()
+            .unwrap_or_else(|| {
+                let line = lines.all.insert(Line {
+                    likeness: likeness.clone(),
+                    form: work.form.clone(),
+                    ..Line::default()
+                });
+                lines
+                    .by_need
+                    .entry((likeness.form, likeness.alone))
+                    .or_default()
+                    .insert(line);
+                lines.by_likeness.insert(likeness, line);
+                lines.live.insert(line);
+                lines
+                    .with_pod_rules
+                    .extend(work.form.has_pod_rules.then_some(line));
+                self.accounts[work.account].lines.insert(line);
+                line
+            });
         work.line = Some((line, since));
         lines[line].members.insert(seniority(work, index));
         lines[line].by_wait.insert((since, seniority(work, index)));
@@ -235,7 +281,9 @@ impl Engine {
 
     pub(crate) fn leave_line(&mut self, index: usize) {
         let work = &mut self.works[index];
-        let Some((at, since)) = work.line.take() else { return };
+        let Some((at, since)) = work.line.take() else {
+            return;
+        };
         let (lines, seniority) = (&mut self.lines, seniority(work, index));
         let led = lines[at].head() == Some(index) || lines[at].eldest() == Some(index);
         lines[at].members.remove(&seniority);
@@ -249,7 +297,11 @@ impl Engine {
         let line = lines.all.remove(at);
         lines.by_likeness.remove(&line.likeness);
         let need = (line.likeness.form, line.likeness.alone);
-        if lines.by_need.get_mut(&need).is_some_and(|alike| alike.remove(&at) && alike.is_empty()) {
+        if lines
+            .by_need
+            .get_mut(&need)
+            .is_some_and(|alike| alike.remove(&at) && alike.is_empty())
+        {
             lines.by_need.remove(&need);
         }
         lines.live.remove(&at);

@@ -30,7 +30,10 @@ impl Engine {
             while let Some((place, line)) = self.lines.queue.pop_first() {
                 self.lines[line].queued = None;
                 // Work that has started since may have taken it out of its quota.
-                if self.place_of_line(line, now).is_some_and(|current| current > place) {
+                if self
+                    .place_of_line(line, now)
+                    .is_some_and(|current| current > place)
+                {
                     self.enqueue(line, now);
                 } else if self.answer(line, now) {
                     self.advance(now);
@@ -56,7 +59,9 @@ impl Engine {
     }
 
     fn enqueue(&mut self, line: usize, now: Time) {
-        let Some(place) = self.place_of_line(line, now) else { return };
+        let Some(place) = self.place_of_line(line, now) else {
+            return;
+        };
         if self.lines[line].queued.as_ref() == Some(&place) {
             return;
         }
@@ -75,18 +80,31 @@ impl Engine {
         self.lines.epoch += u64::from(freed || !self.due.accounts.is_empty());
         self.due.growth |= freed && !self.due.growing.is_empty();
         for account in std::mem::take(&mut self.due.accounts) {
-            asked.extend(self.accounts[account].lines.iter().filter(|line| self.stands_differently(**line, now)));
+            asked.extend(
+                self.accounts[account]
+                    .lines
+                    .iter()
+                    .filter(|line| self.stands_differently(**line, now)),
+            );
         }
         if freed {
-            let may_fit =
-                |lines: &&BTreeSet<usize>| lines.first().is_some_and(|one| self.may_fit_now(&self.lines[*one]));
+            let may_fit = |lines: &&BTreeSet<usize>| {
+                lines
+                    .first()
+                    .is_some_and(|one| self.may_fit_now(&self.lines[*one]))
+            };
             let fitting = self.lines.by_need().filter(may_fit).flatten();
             asked.extend(fitting.filter(|line| self.lines[**line].queued.is_none()));
         }
         if !self.lines_take_turns() {
             if freed || self.lines.swept != mark {
-                let resting = self.lines.iter().filter(|(index, line)| line.queued.is_none() && !asked.contains(index));
-                for (line, touched) in Vec::from_iter(resting.map(|(index, line)| (index, self.is_touched(line)))) {
+                let resting = self
+                    .lines
+                    .iter()
+                    .filter(|(index, line)| line.queued.is_none() && !asked.contains(index));
+                for (line, touched) in
+                    Vec::from_iter(resting.map(|(index, line)| (index, self.is_touched(line))))
+                {
                     match touched {
                         true => _ = asked.insert(line),
                         false => self.lines[line].seen = mark,
@@ -102,21 +120,41 @@ impl Engine {
 
     fn next_turn(&mut self, now: Time) -> Vec<usize> {
         let cursor = self.lines.cursor;
-        let round = self.lines.from(cursor).chain(self.lines.iter().take_while(|(index, _)| *index < cursor));
-        let turn: Vec<_> =
-            round.filter(|(_, line)| self.is_touched(line)).map(|(index, _)| index).take(TURN.0).collect();
+        let round = self
+            .lines
+            .from(cursor)
+            .chain(self.lines.iter().take_while(|(index, _)| *index < cursor));
+        let turn: Vec<_> = round
+            .filter(|(_, line)| self.is_touched(line))
+            .map(|(index, _)| index)
+            .take(TURN.0)
+            .collect();
         match turn.last() {
             Some(last) => self.lines.cursor = last + 1,
             None => self.lines.swept = self.changes.mark(),
         }
-        self.timers.set(Timer::Review, (!turn.is_empty()).then_some(now + TURN.1));
+        self.timers
+            .set(Timer::Review, (!turn.is_empty()).then_some(now + TURN.1));
         turn
     }
 
     fn may_fit_now(&self, line: &lines::Line) -> bool {
-        let holds = || line.head().is_some_and(|head| self.entries[head].stay == Stay::Freeing);
-        let counts: crate::placement::Counts =
-            line.form.sets.iter().map(|set| if holds() { set.fewest.min(1) } else { set.fewest }).collect();
+        let holds = || {
+            line.head()
+                .is_some_and(|head| self.entries[head].stay == Stay::Freeing)
+        };
+        let counts: crate::placement::Counts = line
+            .form
+            .sets
+            .iter()
+            .map(|set| {
+                if holds() {
+                    set.fewest.min(1)
+                } else {
+                    set.fewest
+                }
+            })
+            .collect();
         self.has_free_gpus_for(&line.form, &counts) || holds() && !self.lines_take_turns()
     }
 
@@ -128,7 +166,9 @@ impl Engine {
             let Some((line, _)) = work.line else { continue };
             let since = now - self.waited(index, now);
             match (self.lines[line].blocked, work.standing.blocked_since) {
-                (true, None) => self.edit(index, now, |standing| standing.blocked_since = Some(now)),
+                (true, None) => {
+                    self.edit(index, now, |standing| standing.blocked_since = Some(now))
+                }
                 (false, Some(_)) => self.edit(index, now, |standing| {
                     (standing.waiting_since, standing.blocked_since) = (Some(since), None)
                 }),

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use crate::engine::Engine;
-use crate::model::{Cause, Dimension, Reason, SYSTEM_PRIORITY, StopCause, Time, VictimRule, WorkloadId, listed};
+use crate::model::{
+    Cause, Dimension, Reason, SYSTEM_PRIORITY, StopCause, Time, VictimRule, WorkloadId, listed,
+};
 use crate::quota::{Claim, Usage};
 use crate::state::amounts::Share;
 use crate::state::work::Work;
@@ -22,7 +24,10 @@ pub struct Place {
 pub fn was_reclaimed(work: &Work) -> bool {
     matches!(
         work.standing.last_stop.as_ref().map(|stop| &stop.why),
-        Some(StopCause::Preempted { cause: Cause::Quota, .. })
+        Some(StopCause::Preempted {
+            cause: Cause::Quota,
+            ..
+        })
     )
 }
 
@@ -62,7 +67,10 @@ impl Engine {
         }
         let account = &self.accounts[work.account];
         let Some(project) = &account.spec else {
-            return Some(Reason::NoProject { project: spec.project.clone(), fault: account.fault.clone() });
+            return Some(Reason::NoProject {
+                project: spec.project.clone(),
+                fault: account.fault.clone(),
+            });
         };
         let class = || work.declared.class.clone().unwrap_or_default();
         let Some(value) = work.class.map(|class| class.value) else {
@@ -70,15 +78,29 @@ impl Engine {
         };
         let max = project.max_priority.unwrap_or(SYSTEM_PRIORITY - 1);
         if value > max {
-            return Some(Reason::PriorityNotAllowed { class: class(), value, project: spec.project.clone(), max });
+            return Some(Reason::PriorityNotAllowed {
+                class: class(),
+                value,
+                project: spec.project.clone(),
+                max,
+            });
         }
-        let missing: Vec<_> = project.submission.missing(&spec.declared).into_iter().map(|one| one.key()).collect();
+        let missing: Vec<_> = project
+            .submission
+            .missing(&spec.declared)
+            .into_iter()
+            .map(|one| one.key())
+            .collect();
         match &spec.fault {
             Some(fault) => invalid(fault.clone()),
-            None if !missing.is_empty() => {
-                invalid(format!("project {} requires it to declare {}.", spec.project, listed(&missing)))
+            None if !missing.is_empty() => invalid(format!(
+                "project {} requires it to declare {}.",
+                spec.project,
+                listed(&missing)
+            )),
+            None if work.form.pods() == 0 => {
+                invalid("it asks for no pods; give it a parallelism of 1 or more.".into())
             }
-            None if work.form.pods() == 0 => invalid("it asks for no pods; give it a parallelism of 1 or more.".into()),
             None => None,
         }
     }
@@ -87,8 +109,15 @@ impl Engine {
     pub fn line(&self, count: usize, now: Time) -> Vec<WorkloadId> {
         let mut places = Vec::new();
         for (_, line) in self.lines.iter() {
-            let Some(claim) = line.head().and_then(|head| self.claim_in_line(head, now)) else { continue };
-            places.extend(line.members.iter().take(count).map(|(.., work)| self.place_in_line(*work, &claim)));
+            let Some(claim) = line.head().and_then(|head| self.claim_in_line(head, now)) else {
+                continue;
+            };
+            places.extend(
+                line.members
+                    .iter()
+                    .take(count)
+                    .map(|(.., work)| self.place_in_line(*work, &claim)),
+            );
         }
         if places.len() > count {
             places.select_nth_unstable(count);
@@ -104,7 +133,12 @@ impl Engine {
         let own = self.place_in_line(index, &self.claim_in_line(index, now)?);
         let ahead = self.lines.iter().filter_map(|(_, line)| {
             let claim = self.claim_in_line(line.head()?, now)?;
-            Some(line.members.iter().take_while(|(.., work)| self.place_in_line(*work, &claim) < own).count())
+            Some(
+                line.members
+                    .iter()
+                    .take_while(|(.., work)| self.place_in_line(*work, &claim) < own)
+                    .count(),
+            )
         });
         Some(1 + ahead.sum::<usize>())
     }
@@ -121,9 +155,21 @@ impl Engine {
     /// Its hold must not cost it its place, whether that fills its reservation or leaves it unused.
     pub(crate) fn holders_claim(&self, index: usize) -> Claim {
         let (work, entry) = (&self.works[index], &self.entries[index]);
-        let (account, covered) = (&self.accounts[work.account], self.reserved_for(work).min(entry.share.gpus()));
+        let (account, covered) = (
+            &self.accounts[work.account],
+            self.reserved_for(work).min(entry.share.gpus()),
+        );
         let total = account.usage(entry.rank) - Share::only(Dimension::Gpus, covered);
-        let inside = Usage { account, own: &entry.share, total }.inside();
-        Claim { inside, reserved: self.holds_reserved_room(index), ..Claim::default() }
+        let inside = Usage {
+            account,
+            own: &entry.share,
+            total,
+        }
+        .inside();
+        Claim {
+            inside,
+            reserved: self.holds_reserved_room(index),
+            ..Claim::default()
+        }
     }
 }

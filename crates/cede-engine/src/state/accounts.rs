@@ -49,7 +49,9 @@ pub struct Account {
 impl Account {
     pub fn describe(&mut self, spec: Option<Project>) {
         for dimension in Dimension::ALL {
-            let of = |rations: &crate::model::Rations| rations.get(&dimension).copied().map(Amount::from);
+            let of = |rations: &crate::model::Rations| {
+                rations.get(&dimension).copied().map(Amount::from)
+            };
             self.quota[dimension as usize] = spec.as_ref().and_then(|spec| of(&spec.quota));
             self.limit[dimension as usize] = spec.as_ref().and_then(|spec| of(&spec.limit));
         }
@@ -70,21 +72,33 @@ impl Account {
     }
 
     fn compare_with_quota(&mut self) {
-        self.over_quota_at =
-            self.ranks.iter().find(|(_, staying)| self.exceeds(*staying)).map_or(i64::MIN, |(rank, _)| *rank);
+        self.over_quota_at = self
+            .ranks
+            .iter()
+            .find(|(_, staying)| self.exceeds(*staying))
+            .map_or(i64::MIN, |(rank, _)| *rank);
     }
 
     fn exceeds(&self, staying: Share) -> bool {
         let usage = staying + Share::only(Dimension::Gpus, self.reserved_unused);
-        usage.0.iter().zip(&self.quota).any(|(used, quota)| quota.is_some_and(|quota| *used > quota))
+        usage
+            .0
+            .iter()
+            .zip(&self.quota)
+            .any(|(used, quota)| quota.is_some_and(|quota| *used > quota))
     }
 
     /// The highest rank of its work below `priority` that would pass the quota with `more` counted first.
     pub fn displaced_by(&self, more: Share, priority: i32) -> Option<i32> {
-        let mut lower = self.ranks.iter().filter(|(rank, _)| *rank < priority.into());
+        let mut lower = self
+            .ranks
+            .iter()
+            .filter(|(rank, _)| *rank < priority.into());
         let mut above = self.staying_from(priority.into());
-        let has_work = |staying: Share, above: &mut Share| std::mem::replace(above, staying) != staying;
-        let (rank, _) = lower.find(|(_, staying)| has_work(*staying, &mut above) && self.exceeds(*staying + more))?;
+        let has_work =
+            |staying: Share, above: &mut Share| std::mem::replace(above, staying) != staying;
+        let (rank, _) = lower
+            .find(|(_, staying)| has_work(*staying, &mut above) && self.exceeds(*staying + more))?;
         i32::try_from(*rank).ok()
     }
 
@@ -95,8 +109,15 @@ impl Account {
 
     /// Of its preemptible work that is staying or held.
     pub fn lowest_priority(&self) -> Option<i32> {
-        let all = self.ranks.last().map(|(_, sum)| sum).filter(|sum| !sum.is_empty())?;
-        self.ranks.iter().find(|(_, sum)| sum == all).and_then(|(rank, _)| i32::try_from(*rank).ok())
+        let all = self
+            .ranks
+            .last()
+            .map(|(_, sum)| sum)
+            .filter(|sum| !sum.is_empty())?;
+        self.ranks
+            .iter()
+            .find(|(_, sum)| sum == all)
+            .and_then(|(rank, _)| i32::try_from(*rank).ok())
     }
 
     pub fn add(&mut self, rank: i64, share: Share) {
@@ -104,13 +125,18 @@ impl Account {
         if self.ranks.get(at).is_none_or(|(one, _)| *one != rank) {
             self.ranks.insert(at, (rank, self.staying_from(rank)));
         }
-        self.ranks[at..].iter_mut().for_each(|(_, sum)| *sum += share);
+        self.ranks[at..]
+            .iter_mut()
+            .for_each(|(_, sum)| *sum += share);
         self.compare_with_quota();
     }
 
     /// The work that is staying or held, at this rank or above.
     pub fn staying_from(&self, rank: i64) -> Share {
-        self.ranks.iter().rfind(|(one, _)| *one >= rank).map_or_else(Share::default, |(_, sum)| *sum)
+        self.ranks
+            .iter()
+            .rfind(|(one, _)| *one >= rank)
+            .map_or_else(Share::default, |(_, sum)| *sum)
     }
 
     pub fn staying(&self) -> Share {
@@ -142,7 +168,10 @@ impl Accounts {
 
     pub fn intern(&mut self, name: &str) -> usize {
         self.find(name).unwrap_or_else(|| {
-            let mut account = Account { name: name.into(), ..Account::default() };
+            let mut account = Account {
+                name: name.into(),
+                ..Account::default()
+            };
             account.describe(None);
             self.all.push(account);
             self.by_name.insert(name.into(), self.all.len() - 1);
@@ -152,7 +181,9 @@ impl Accounts {
 
     /// By name.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Account)> {
-        self.by_name.values().map(|index| (*index, &self.all[*index]))
+        self.by_name
+            .values()
+            .map(|index| (*index, &self.all[*index]))
     }
 }
 

@@ -48,7 +48,11 @@ impl Catalogue {
         if let Some(res) = self.by_name.get(name) {
             return *res;
         }
-        let resource = Resource { name: name.into(), dimension: Dimension::of(name), host_port: is_host_port(name) };
+        let resource = Resource {
+            name: name.into(),
+            dimension: Dimension::of(name),
+            host_port: is_host_port(name),
+        };
         self.resources.push(resource);
         self.by_name.insert(name.into(), self.resources.len() - 1);
         self.resources.len() - 1
@@ -57,7 +61,9 @@ impl Catalogue {
     /// Leaves out amounts of 0.
     pub fn amounts(&mut self, resources: &Resources) -> Vec<(Res, Amount)> {
         let asked = resources.iter().filter(|(_, amount)| **amount > 0);
-        asked.map(|(name, amount)| (self.intern(name), Amount::from(*amount))).collect()
+        asked
+            .map(|(name, amount)| (self.intern(name), Amount::from(*amount)))
+            .collect()
     }
 
     pub fn is_gpu(&self, res: Res) -> bool {
@@ -93,7 +99,9 @@ impl Share {
 
     /// The dimensions that it has any of.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
-        Dimension::ALL.into_iter().filter(|dimension| self[*dimension] > 0)
+        Dimension::ALL
+            .into_iter()
+            .filter(|dimension| self[*dimension] > 0)
     }
 
     pub fn times(self, factor: Amount) -> Self {
@@ -101,7 +109,9 @@ impl Share {
     }
 
     pub fn rations(&self) -> Rations {
-        self.dimensions().map(|dimension| (dimension, narrow(self[dimension]))).collect()
+        self.dimensions()
+            .map(|dimension| (dimension, narrow(self[dimension])))
+            .collect()
     }
 }
 

@@ -13,7 +13,12 @@ pub enum Change {
     Saved(usize),
     /// More of this project's work is borrowed. It was `excess` GPUs over its quota at `priority` before,
     /// and its largest workload has `largest`.
-    Borrowing { account: usize, priority: i64, excess: Amount, largest: Amount },
+    Borrowing {
+        account: usize,
+        priority: i64,
+        excess: Amount,
+        largest: Amount,
+    },
 }
 
 /// A line that has missed more than this many is answered afresh.
@@ -51,6 +56,7 @@ impl Changes {
 
     /// `None` if they are no longer known.
     pub fn since(&self, mark: u64) -> Option<&[Change]> {
-        self.recent.get(usize::try_from(mark.checked_sub(self.forgotten)?).ok()?..)
+        self.recent
+            .get(usize::try_from(mark.checked_sub(self.forgotten)?).ok()?..)
     }
 }

@@ -13,7 +13,12 @@ pub struct Declared {
 
 impl Declared {
     /// With `default_class` where neither it nor its project names one.
-    pub fn of(&mut self, spec: &Workload, submission: &Submission, default_class: &str) -> Arc<Declarations> {
+    pub fn of(
+        &mut self,
+        spec: &Workload,
+        submission: &Submission,
+        default_class: &str,
+    ) -> Arc<Declarations> {
         let declared = filled_in(spec, submission, default_class);
         if let Some(known) = self.known.get(&declared) {
             return known.clone();
@@ -30,14 +35,24 @@ impl Declared {
 
 fn filled_in(spec: &Workload, submission: &Submission, default_class: &str) -> Declarations {
     let (own, defaults) = (spec.declared.clone(), &submission.defaults);
-    let owner = [&own.owner, &defaults.owner, &spec.submitter].into_iter().find(|owner| !owner.is_empty());
+    let owner = [&own.owner, &defaults.owner, &spec.submitter]
+        .into_iter()
+        .find(|owner| !owner.is_empty());
     Declarations {
         owner: owner.cloned().unwrap_or_default(),
-        class: own.class.or_else(|| defaults.class.clone()).or(own.pod_class).or_else(|| Some(default_class.into())),
+        class: own
+            .class
+            .or_else(|| defaults.class.clone())
+            .or(own.pod_class)
+            .or_else(|| Some(default_class.into())),
         pod_class: None,
         preemptible: own.preemptible.or(defaults.preemptible),
         min_members: own.min_members.or(defaults.min_members),
-        gpu_models: if own.gpu_models.is_empty() { defaults.gpu_models.clone() } else { own.gpu_models },
+        gpu_models: if own.gpu_models.is_empty() {
+            defaults.gpu_models.clone()
+        } else {
+            own.gpu_models
+        },
         topology: own.topology.or_else(|| defaults.topology.clone()),
         last_checkpoint: None,
         checkpoint_interval: own.checkpoint_interval.or(defaults.checkpoint_interval),

@@ -49,7 +49,9 @@ impl Stay {
         match self {
             Self::Nowhere => {}
             Self::Staying | Self::Stuck => cell.used += amount,
-            Self::Leaving => (cell.used, cell.leaving) = (cell.used + amount, cell.leaving + amount),
+            Self::Leaving => {
+                (cell.used, cell.leaving) = (cell.used + amount, cell.leaving + amount)
+            }
             Self::Freeing => cell.held += amount,
             Self::Starving => cell.starving += amount,
         }
@@ -92,45 +94,89 @@ impl Engine {
         let seats = self.seats_of(index);
         let work = &self.works[index];
         let stay = match (work.run(), &work.standing.hold) {
-            (Some(run), _) if run.stop.as_ref().is_some_and(|stop| stop.deadline <= now) => Stay::Stuck,
+            (Some(run), _) if run.stop.as_ref().is_some_and(|stop| stop.deadline <= now) => {
+                Stay::Stuck
+            }
             (Some(_), _) if work.is_going() => Stay::Leaving,
             (Some(_), _) => Stay::Staying,
             (None, Some(hold)) if hold.kind == HoldKind::Freeing => Stay::Freeing,
             (None, Some(_)) => Stay::Starving,
-            (None, None) => return Entry { form: work.form.clone(), ..self.entries[index].emptied() },
+            (None, None) => {
+                return Entry {
+                    form: work.form.clone(),
+                    ..self.entries[index].emptied()
+                };
+            }
         };
-        let service = work.spec.replica_of.as_ref().map(|service| service.id.clone());
-        let shares = seats.iter().map(|seat| self.nodes[seat.node].share(&work.form.sets[seat.set], seat.pods));
-        let share = shares.fold(Share::only(Dimension::Workloads, service.is_none().into()), |sum, one| sum + one);
+        let service = work
+            .spec
+            .replica_of
+            .as_ref()
+            .map(|service| service.id.clone());
+        let shares = seats
+            .iter()
+            .map(|seat| self.nodes[seat.node].share(&work.form.sets[seat.set], seat.pods));
+        let share = shares.fold(
+            Share::only(Dimension::Workloads, service.is_none().into()),
+            |sum, one| sum + one,
+        );
         let mut covered: BTreeMap<&String, u32> = BTreeMap::new();
-        for (set, pods) in work.spec.pod_sets.iter().enumerate().filter(|_| stay == Stay::Staying) {
-            pods.budgets.iter().for_each(|name| *covered.entry(name).or_default() += work.ready_pods(Some(set)));
+        for (set, pods) in work
+            .spec
+            .pod_sets
+            .iter()
+            .enumerate()
+            .filter(|_| stay == Stay::Staying)
+        {
+            pods.budgets
+                .iter()
+                .for_each(|name| *covered.entry(name).or_default() += work.ready_pods(Some(set)));
         }
         covered.retain(|_, pods| *pods > 0);
         let project = self.accounts[work.account].spec.as_ref();
         // A driver must have seen a start before it can be told of a stop.
-        let unseen = work.run().is_some_and(|run| run.admitted >= now) && work.presence.pods.is_empty();
-        let touchable = project.is_some() && work.spec.fault.is_none() && work.priority() < SYSTEM_PRIORITY && !unseen;
+        let unseen =
+            work.run().is_some_and(|run| run.admitted >= now) && work.presence.pods.is_empty();
+        let touchable = project.is_some()
+            && work.spec.fault.is_none()
+            && work.priority() < SYSTEM_PRIORITY
+            && !unseen;
         let started = work.run().and_then(|run| run.started);
-        let progress = work.standing.last_stop.as_ref().map(|stop| stop.progress).unwrap_or_default();
+        let progress = work
+            .standing
+            .last_stop
+            .as_ref()
+            .map(|stop| stop.progress)
+            .unwrap_or_default();
         Entry {
             stay,
             account: work.account,
             priority: work.priority(),
-            rank: if work.preemptible() { work.priority().into() } else { FIRST },
+            rank: if work.preemptible() {
+                work.priority().into()
+            } else {
+                FIRST
+            },
             stoppable: touchable && stay.counts() && work.preemptible() && !work.spec.guest,
-            idle: touchable && stay == Stay::Staying && work.watch.as_ref().is_some_and(|watch| watch.is_idle()),
+            idle: touchable
+                && stay == Stay::Staying
+                && work.watch.as_ref().is_some_and(|watch| watch.is_idle()),
             guarded: service.is_some()
                 || !covered.is_empty()
                 || work.standing.interruptions > 0
                 || project.is_some_and(|project| project.protection != Default::default()),
-            saving: work.run().is_some_and(|run| run.save.is_some() && run.stop.is_none()),
+            saving: work
+                .run()
+                .is_some_and(|run| run.save.is_some() && run.stop.is_none()),
             weight: self.weight(&work.form, &seats),
             clock: self.clock(work, now),
             share,
             form: work.form.clone(),
             ready: service.is_some() && stay == Stay::Staying && work.ready_pods(None) > 0,
-            covered: covered.into_iter().map(|(name, pods)| (name.clone(), pods)).collect(),
+            covered: covered
+                .into_iter()
+                .map(|(name, pods)| (name.clone(), pods))
+                .collect(),
             ends: started
                 .zip(work.declared.expected_runtime)
                 .filter(|_| stay == Stay::Staying && service.is_none())
@@ -143,18 +189,35 @@ impl Engine {
     /// Its run's slots and any pods seen beyond them, or else its hold.
     fn seats_of(&mut self, index: usize) -> Seats {
         let work = &self.works[index];
-        let slots = work.run().map(|run| &run.slots).or(work.standing.hold.as_ref().map(|hold| &hold.slots));
+        let slots = work.run().map(|run| &run.slots).or(work
+            .standing
+            .hold
+            .as_ref()
+            .map(|hold| &hold.slots));
         // Most work is on one node and stays there, which saves looking that up.
         let last = self.entries[index].seats.first().map(|seat| seat.node);
         let mut seat = |set, name: &str, pods| {
-            let node =
-                last.filter(|node| self.nodes[*node].spec.name == name).unwrap_or_else(|| self.nodes.intern(name));
+            let node = last
+                .filter(|node| self.nodes[*node].spec.name == name)
+                .unwrap_or_else(|| self.nodes.intern(name));
             Seat { set, node, pods }
         };
-        let mut seats = merged(slots.into_iter().flatten().map(|slot| seat(slot.set, &slot.node, slot.pods)));
+        let mut seats = merged(
+            slots
+                .into_iter()
+                .flatten()
+                .map(|slot| seat(slot.set, &slot.node, slot.pods)),
+        );
         if work.run().is_some() {
-            for seen in merged(work.presence.pods.iter().map(|pod| seat(pod.set, &pod.node, 1))) {
-                match seats.binary_search_by_key(&(seen.set, seen.node), |seat| (seat.set, seat.node)) {
+            for seen in merged(
+                work.presence
+                    .pods
+                    .iter()
+                    .map(|pod| seat(pod.set, &pod.node, 1)),
+            ) {
+                match seats
+                    .binary_search_by_key(&(seen.set, seen.node), |seat| (seat.set, seat.node))
+                {
                     Ok(at) => seats[at].pods = seats[at].pods.max(seen.pods),
                     Err(at) => seats.insert(at, seen),
                 }
@@ -165,7 +228,11 @@ impl Engine {
     }
 
     pub(crate) fn slots(&self, seats: &[Seat]) -> Vec<Slot> {
-        let slot = |seat: &Seat| Slot { set: seat.set, node: self.nodes[seat.node].spec.name.clone(), pods: seat.pods };
+        let slot = |seat: &Seat| Slot {
+            set: seat.set,
+            node: self.nodes[seat.node].spec.name.clone(),
+            pods: seat.pods,
+        };
         let mut slots: Vec<_> = merged(seats.iter().copied()).iter().map(slot).collect();
         slots.sort();
         slots
@@ -175,12 +242,17 @@ impl Engine {
 impl Entry {
     /// One that takes nothing.
     pub fn emptied(&self) -> Self {
-        Self { account: self.account, form: self.form.clone(), ..Self::default() }
+        Self {
+            account: self.account,
+            form: self.form.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn gpus_on(&self, node: usize) -> Amount {
         let here = self.seats.iter().filter(|seat| seat.node == node);
-        here.map(|seat| self.form.sets[seat.set].share.gpus() * Amount::from(seat.pods)).sum()
+        here.map(|seat| self.form.sets[seat.set].share.gpus() * Amount::from(seat.pods))
+            .sum()
     }
 }
 
@@ -190,7 +262,9 @@ pub fn merged(seats: impl Iterator<Item = Seat>) -> Seats {
     seats.sort_unstable();
     seats.dedup_by(|later, earlier| {
         let same = (later.set, later.node) == (earlier.set, earlier.node);
-        earlier.pods = earlier.pods.saturating_add(if same { later.pods } else { 0 });
+        earlier.pods = earlier
+            .pods
+            .saturating_add(if same { later.pods } else { 0 });
         same
     });
     seats

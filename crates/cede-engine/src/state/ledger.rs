@@ -23,16 +23,32 @@ impl Engine {
 
     pub(crate) fn replace_entry(&mut self, work: usize, new: Entry) {
         let old = &self.entries[work];
-        let moved = (old.stay, &old.seats, old.rank, old.account, old.share, old.form.id)
-            != (new.stay, &new.seats, new.rank, new.account, new.share, new.form.id);
-        let readied = (old.ready, &old.covered, &old.service) != (new.ready, &new.covered, &new.service);
+        let moved = (
+            old.stay,
+            &old.seats,
+            old.rank,
+            old.account,
+            old.share,
+            old.form.id,
+        ) != (
+            new.stay,
+            &new.seats,
+            new.rank,
+            new.account,
+            new.share,
+            new.form.id,
+        );
+        let readied =
+            (old.ready, &old.covered, &old.service) != (new.ready, &new.covered, &new.service);
         let opened = new.stoppable && !old.stoppable || new.idle && !old.idle;
-        let saved = new.clock.unsaved_since > old.clock.unsaved_since && old.clock.started.is_some();
+        let saved =
+            new.clock.unsaved_since > old.clock.unsaved_since && old.clock.started.is_some();
         if old.stay == Stay::Nowhere && new.stay == Stay::Nowhere {
             self.entries[work] = new;
             return;
         }
-        if moved || readied || (old.saving, old.ends, old.idle) != (new.saving, new.ends, new.idle) {
+        if moved || readied || (old.saving, old.ends, old.idle) != (new.saving, new.ends, new.idle)
+        {
             self.post(work, -1);
             let old = std::mem::replace(&mut self.entries[work], new);
             self.post(work, 1);
@@ -46,7 +62,10 @@ impl Engine {
         if readied && (entry.ready || !entry.covered.is_empty()) && entry.guarded {
             self.note_readiness(work);
         } else if opened {
-            entry.seats.iter().for_each(|seat| self.changes.push(Change::Node(seat.node)));
+            entry
+                .seats
+                .iter()
+                .for_each(|seat| self.changes.push(Change::Node(seat.node)));
         } else if saved && entry.stoppable {
             self.changes.push(Change::Saved(work));
         }
@@ -54,9 +73,15 @@ impl Engine {
 
     /// One more ready pod may let another of its service or its budget go.
     fn note_readiness(&mut self, work: usize) {
-        let placed = self.accounts[self.entries[work].account].placed.iter().map(|other| &self.entries[*other]);
+        let placed = self.accounts[self.entries[work].account]
+            .placed
+            .iter()
+            .map(|other| &self.entries[*other]);
         for entry in placed.filter(|entry| entry.service.is_some() || !entry.covered.is_empty()) {
-            entry.seats.iter().for_each(|seat| self.changes.push(Change::Node(seat.node)));
+            entry
+                .seats
+                .iter()
+                .for_each(|seat| self.changes.push(Change::Node(seat.node)));
         }
     }
 
@@ -67,8 +92,9 @@ impl Engine {
         // Bookings keep clear of work that cannot be stopped.
         self.due.bookings |= (rank == FIRST || old.rank == FIRST) && !self.reservations.is_empty();
         // They keep room on a closed node only while their work is in it.
-        let is_booked_and_closed =
-            |node: usize| !self.nodes[node].booked.is_empty() && !self.nodes[node].closures.is_empty();
+        let is_booked_and_closed = |node: usize| {
+            !self.nodes[node].booked.is_empty() && !self.nodes[node].closures.is_empty()
+        };
         self.due.bookings |= old.seats.iter().any(|seat| is_booked_and_closed(seat.node));
         let only_chosen = (old.stay, stay) == (Stay::Staying, Stay::Leaving);
         // Under rules between pods, taking room can make room for another.
@@ -76,11 +102,21 @@ impl Engine {
         self.changes.freed |= old.stay != Stay::Nowhere && !only_chosen || pod_rules;
         let lasted = old.service.is_some() || old.stay == Stay::Stuck;
         let rations_cards = self.accounts[account].rations(Dimension::GpuMemory);
-        self.due.starvation |= self.lines.some_starve_in_vain && (lasted || pod_rules || rations_cards);
-        let nodes: SmallVec<[usize; 4]> = old.seats.iter().chain(&new.seats).map(|seat| seat.node).collect();
+        self.due.starvation |=
+            self.lines.some_starve_in_vain && (lasted || pod_rules || rations_cards);
+        let nodes: SmallVec<[usize; 4]> = old
+            .seats
+            .iter()
+            .chain(&new.seats)
+            .map(|seat| seat.node)
+            .collect();
         for (at, node) in nodes.into_iter().enumerate() {
             let may_open = at < old.seats.len() || stay == Stay::Freeing || pod_rules;
-            self.changes.push(if may_open { Change::Node(node) } else { Change::Taken(node) });
+            self.changes.push(if may_open {
+                Change::Node(node)
+            } else {
+                Change::Taken(node)
+            });
             self.wake_holders_on(node);
         }
         if old.stay.runs() || stay.runs() {
@@ -93,9 +129,15 @@ impl Engine {
         let limit = &self.accounts[account].limit;
         if limit.iter().any(Option::is_some) && old.stay.runs() && !only_chosen {
             let placed = self.accounts[account].placed.iter();
-            self.due.works.extend(placed.filter(|other| self.entries[**other].stay == Stay::Freeing));
+            self.due
+                .works
+                .extend(placed.filter(|other| self.entries[**other].stay == Stay::Freeing));
         }
-        let before = if old.stay.counts() && old.rank >= rank { old.share } else { Share::default() };
+        let before = if old.stay.counts() && old.rank >= rank {
+            old.share
+        } else {
+            Share::default()
+        };
         if stay.counts() && !(share - before).is_empty() {
             self.note_borrowing(account, rank, share - before);
         }
@@ -103,19 +145,26 @@ impl Engine {
 
     pub(crate) fn wake_holders_on(&mut self, node: usize) {
         let tenants = self.nodes[node].tenants.iter().map(|tenant| tenant.work);
-        self.due.works.extend(tenants.filter(|work| !self.entries[*work].stay.runs()));
+        self.due
+            .works
+            .extend(tenants.filter(|work| !self.entries[*work].stay.runs()));
     }
 
     /// Their holds may lean on a pod that is on another node.
     pub(super) fn wake_holders_with_pod_rules(&mut self) {
         let ruled = self.lines.with_pod_rules().filter_map(Line::head);
-        self.due.works.extend(ruled.filter(|head| self.entries[*head].stay == Stay::Freeing));
+        self.due
+            .works
+            .extend(ruled.filter(|head| self.entries[*head].stay == Stay::Freeing));
     }
 
     pub(super) fn note_usage(&mut self, account: usize) {
         self.due.accounts.insert(account);
         self.due.meters.insert(account);
-        self.due.works.extend(self.starving.filter(|holder| self.entries[*holder].account == account));
+        self.due.works.extend(
+            self.starving
+                .filter(|holder| self.entries[*holder].account == account),
+        );
         self.count_reserved(account);
         self.due.clearing |= !self.reservations.is_empty();
     }
@@ -127,11 +176,27 @@ impl Engine {
             let usage = account.usage(priority);
             let over = more.dimensions().filter_map(|dimension| {
                 let excess = usage[dimension] - account.quota[dimension as usize]?;
-                (excess > 0).then(|| if dimension == Dimension::Gpus { excess - more.gpus() } else { Amount::MIN })
+                (excess > 0).then(|| {
+                    if dimension == Dimension::Gpus {
+                        excess - more.gpus()
+                    } else {
+                        Amount::MIN
+                    }
+                })
             });
             if let Some(excess) = over.min() {
-                let largest = account.placed.iter().map(|work| self.entries[*work].share.gpus()).max().unwrap_or(0);
-                self.changes.push(Change::Borrowing { account: index, priority, excess, largest });
+                let largest = account
+                    .placed
+                    .iter()
+                    .map(|work| self.entries[*work].share.gpus())
+                    .max()
+                    .unwrap_or(0);
+                self.changes.push(Change::Borrowing {
+                    account: index,
+                    priority,
+                    excess,
+                    largest,
+                });
             }
         }
     }
@@ -143,18 +208,36 @@ impl Engine {
             return;
         }
         let adds = sign > 0;
-        let count = |count: &mut u32, by: u32| *count = if adds { *count + by } else { *count - by };
+        let count =
+            |count: &mut u32, by: u32| *count = if adds { *count + by } else { *count - by };
         for seat in &entry.seats {
             for (res, each) in &entry.form.sets[seat.set].requests {
-                let (amount, lasting) = (each * Amount::from(seat.pods) * sign, entry.service.is_some());
-                self.nodes.adjust(seat.node, *res, &self.catalogue, |cell| entry.stay.post(cell, amount, lasting));
+                let (amount, lasting) = (
+                    each * Amount::from(seat.pods) * sign,
+                    entry.service.is_some(),
+                );
+                self.nodes.adjust(seat.node, *res, &self.catalogue, |cell| {
+                    entry.stay.post(cell, amount, lasting)
+                });
             }
             let tenants = &mut self.nodes[seat.node].tenants;
             if adds {
                 let (Seat { set, pods, .. }, Entry { account, idle, .. }) = (*seat, entry);
                 let gpus = narrow(times(entry.form.sets[set].share.gpus(), pods.into()));
-                let rank = if entry.stay.counts() { entry.rank } else { FIRST };
-                tenants.push(Tenant { work, set, pods, account: *account, rank, idle: *idle, gpus });
+                let rank = if entry.stay.counts() {
+                    entry.rank
+                } else {
+                    FIRST
+                };
+                tenants.push(Tenant {
+                    work,
+                    set,
+                    pods,
+                    account: *account,
+                    rank,
+                    idle: *idle,
+                    gpus,
+                });
             } else {
                 tenants.retain(|tenant| tenant.work != work);
             }
@@ -200,7 +283,11 @@ impl Engine {
             mark(&mut self.endings, (at, work), adds);
         }
         if entry.stay == Stay::Starving {
-            self.starving = if adds { Some(work) } else { self.starving.filter(|holder| *holder != work) };
+            self.starving = if adds {
+                Some(work)
+            } else {
+                self.starving.filter(|holder| *holder != work)
+            };
         }
     }
 }

@@ -85,7 +85,10 @@ impl NodeState {
     pub fn cell(&self, res: Res, catalogue: &Catalogue) -> Cell {
         match self.cells.iter().find(|(one, _)| *one == res) {
             Some((_, cell)) => *cell,
-            None => Cell { capacity: catalogue[res].host_port.into(), ..Cell::default() },
+            None => Cell {
+                capacity: catalogue[res].host_port.into(),
+                ..Cell::default()
+            },
         }
     }
 
@@ -103,11 +106,19 @@ impl NodeState {
 
     /// The GPUs that take new work, and back quotas and reservations.
     pub const fn usable_gpus(&self) -> Amount {
-        if self.exists && self.set_aside.is_none() && self.closures.is_empty() { self.gpus } else { 0 }
+        if self.exists && self.set_aside.is_none() && self.closures.is_empty() {
+            self.gpus
+        } else {
+            0
+        }
     }
 
     pub fn has_unhealthy_cards(&self) -> bool {
-        let sound = if self.set_aside.is_none() { self.gpus } else { 0 };
+        let sound = if self.set_aside.is_none() {
+            self.gpus
+        } else {
+            0
+        };
         sound < self.installed_gpus()
     }
 
@@ -116,7 +127,10 @@ impl NodeState {
     }
 
     pub fn card(&self, res: Res) -> Amount {
-        self.card_bytes.iter().find(|(one, _)| *one == res).map_or(0, |(_, bytes)| *bytes)
+        self.card_bytes
+            .iter()
+            .find(|(one, _)| *one == res)
+            .map_or(0, |(_, bytes)| *bytes)
     }
 
     /// What these pods count for when they run here.
@@ -129,7 +143,11 @@ impl NodeState {
     }
 
     pub fn allocatable(&self, name: &str) -> Amount {
-        self.spec.allocatable.get(name).copied().map_or(0, Amount::from)
+        self.spec
+            .allocatable
+            .get(name)
+            .copied()
+            .map_or(0, Amount::from)
     }
 }
 
@@ -181,7 +199,13 @@ impl Nodes {
 
     pub fn intern(&mut self, name: &str) -> usize {
         self.find(name).unwrap_or_else(|| {
-            self.all.push(NodeState { spec: Node { name: name.into(), ..Node::default() }, ..NodeState::default() });
+            self.all.push(NodeState {
+                spec: Node {
+                    name: name.into(),
+                    ..Node::default()
+                },
+                ..NodeState::default()
+            });
             self.by_name.insert(name.into(), self.all.len() - 1);
             self.all.len() - 1
         })
@@ -193,10 +217,19 @@ impl Nodes {
     }
 
     pub fn existing(&self) -> impl Iterator<Item = (usize, &NodeState)> {
-        self.by_name.values().map(|index| (*index, &self.all[*index])).filter(|(_, node)| node.exists)
+        self.by_name
+            .values()
+            .map(|index| (*index, &self.all[*index]))
+            .filter(|(_, node)| node.exists)
     }
 
-    pub fn describe(&mut self, index: usize, spec: Node, product: Option<usize>, catalogue: &mut Catalogue) {
+    pub fn describe(
+        &mut self,
+        index: usize,
+        spec: Node,
+        product: Option<usize>,
+        catalogue: &mut Catalogue,
+    ) {
         self.stale = true;
         for (res, cell) in &mut self.all[index].cells {
             (cell.capacity, cell.unhealthy) = (catalogue[*res].host_port.into(), 0);
@@ -213,12 +246,22 @@ impl Nodes {
         (node.gpus, node.product, node.spec) = (gpus_in(&spec.allocatable).into(), product, spec);
     }
 
-    pub fn adjust(&mut self, index: usize, res: Res, catalogue: &Catalogue, change: impl FnOnce(&mut Cell)) {
+    pub fn adjust(
+        &mut self,
+        index: usize,
+        res: Res,
+        catalogue: &Catalogue,
+        change: impl FnOnce(&mut Cell),
+    ) {
         let node = &mut self.all[index];
-        let at = node.cells.iter().position(|(one, _)| *one == res).unwrap_or_else(|| {
-            node.cells.push((res, node.cell(res, catalogue)));
-            node.cells.len() - 1
-        });
+        let at = node
+            .cells
+            .iter()
+            .position(|(one, _)| *one == res)
+            .unwrap_or_else(|| {
+                node.cells.push((res, node.cell(res, catalogue)));
+                node.cells.len() - 1
+            });
         let cell = &mut node.cells[at].1;
         let before = cell.free_now();
         change(cell);
@@ -243,9 +286,17 @@ impl Nodes {
         for (order, index) in self.in_order.iter().enumerate() {
             let node = &mut self.all[*index];
             node.order = order;
-            for (res, cell) in node.cells.iter().filter(|(res, cell)| catalogue.is_gpu(*res) && cell.capacity > 0) {
-                self.free_gpus.entry(*res).or_default().count((cell.free_now(), order, *index), true);
-                self.card_sizes.insert((*res, node.product, node.card(*res)));
+            for (res, cell) in node
+                .cells
+                .iter()
+                .filter(|(res, cell)| catalogue.is_gpu(*res) && cell.capacity > 0)
+            {
+                self.free_gpus
+                    .entry(*res)
+                    .or_default()
+                    .count((cell.free_now(), order, *index), true);
+                self.card_sizes
+                    .insert((*res, node.product, node.card(*res)));
             }
         }
     }

@@ -31,13 +31,26 @@ impl Engine {
             self.changes.freed = true;
         }
         self.wake_holders_with_pod_rules();
-        let gone_by = pod.as_ref().and_then(|pod| pod.gone_by).filter(|at| *at > now);
+        let gone_by = pod
+            .as_ref()
+            .and_then(|pod| pod.gone_by)
+            .filter(|at| *at > now);
         self.timers.set(Timer::Outside(key.into()), gone_by);
         let Some(pod) = pod else { return };
         let node = self.nodes.intern(&pod.node);
         let set = Arc::new(super::forms::set_form(1, &pod.shape, &mut self.catalogue));
-        let stay = if gone_by.is_some() { Stay::Leaving } else { Stay::Staying };
-        let new = Outsider { node, share: self.nodes[node].share(&set, 1), set, stay, pod };
+        let stay = if gone_by.is_some() {
+            Stay::Leaving
+        } else {
+            Stay::Staying
+        };
+        let new = Outsider {
+            node,
+            share: self.nodes[node].share(&set, 1),
+            set,
+            stay,
+            pod,
+        };
         self.post_outside(&new, 1);
         self.nodes[node].outside.insert(key.into());
         self.changes.push(Change::Node(node));
@@ -50,7 +63,9 @@ impl Engine {
     fn post_outside(&mut self, outsider: &Outsider, sign: Amount) {
         for (res, amount) in &outsider.set.requests {
             self.nodes
-                .adjust(outsider.node, *res, &self.catalogue, |cell| outsider.stay.post(cell, amount * sign, true));
+                .adjust(outsider.node, *res, &self.catalogue, |cell| {
+                    outsider.stay.post(cell, amount * sign, true)
+                });
         }
         self.wake_holders_on(outsider.node);
         self.due.bookings |= outsider.share.gpus() > 0;

@@ -9,7 +9,8 @@ use crate::classes::Class;
 use crate::idle::Watch;
 use crate::maintenance::Maintenance;
 use crate::model::{
-    Declarations, Dimension, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Time, Workload, WorkloadId,
+    Declarations, Dimension, Hold, HoldKind, PodState, Presence, Reason, Run, Standing, Time,
+    Workload, WorkloadId,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -57,30 +58,50 @@ impl Work {
     }
 
     pub fn class_name(&self) -> &str {
-        self.run().map(|run| &run.class).or(self.declared.class.as_ref()).map_or("", String::as_str)
+        self.run()
+            .map(|run| &run.class)
+            .or(self.declared.class.as_ref())
+            .map_or("", String::as_str)
     }
 
     pub fn priority(&self) -> i32 {
-        self.run().map(|run| run.priority).or(self.class.map(|class| class.value)).unwrap_or_default()
+        self.run()
+            .map(|run| run.priority)
+            .or(self.class.map(|class| class.value))
+            .unwrap_or_default()
     }
 
     pub fn preemptible(&self) -> bool {
-        self.run().map_or(self.declared.preemptible != Some(false), |run| run.preemptible)
+        self.run()
+            .map_or(self.declared.preemptible != Some(false), |run| {
+                run.preemptible
+            })
     }
 
     pub fn is_stateless(&self) -> bool {
-        self.spec.replica_of.as_ref().is_some_and(|service| service.stateless)
+        self.spec
+            .replica_of
+            .as_ref()
+            .is_some_and(|service| service.stateless)
     }
 
     /// Stopping, or chosen to stop.
     pub fn is_going(&self) -> bool {
-        self.run().is_some_and(|run| run.stop.is_some() || run.leave.is_some() || self.target_of.is_some())
+        self.run().is_some_and(|run| {
+            run.stop.is_some() || run.leave.is_some() || self.target_of.is_some()
+        })
     }
 
     /// Its running pods, of one set or of all.
     pub fn ready_pods(&self, set: Option<usize>) -> u32 {
-        let running = self.presence.pods.iter().filter(|pod| pod.state == PodState::Running);
-        running.filter(|pod| set.is_none_or(|set| pod.set == set)).count() as u32
+        let running = self
+            .presence
+            .pods
+            .iter()
+            .filter(|pod| pod.state == PodState::Running);
+        running
+            .filter(|pod| set.is_none_or(|set| pod.set == set))
+            .count() as u32
     }
 
     pub fn waiting_since(&self) -> Time {
@@ -98,12 +119,18 @@ impl Work {
 
     /// Of the maintenance that keeps it off a node, that which starts first.
     pub fn maintenance_at(&self, node: &str) -> Option<&Maintenance> {
-        self.kept_off.iter().map(Arc::as_ref).filter(|one| one.nodes.contains(node)).min_by_key(|one| one.spec.start)
+        self.kept_off
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|one| one.nodes.contains(node))
+            .min_by_key(|one| one.spec.start)
     }
 
     fn failed_on(&self, node: &str) -> bool {
         let avoided = self.standing.avoids.as_ref();
-        avoided.is_some_and(|avoided| avoided.nodes.is_empty() || avoided.nodes.iter().any(|one| one == node))
+        avoided.is_some_and(|avoided| {
+            avoided.nodes.is_empty() || avoided.nodes.iter().any(|one| one == node)
+        })
     }
 }
 

@@ -41,17 +41,27 @@ impl Problem<'_> {
         let entry = &engine.entries[work];
         let own = self.is_own(work);
         let lower = entry.priority < want.work.priority();
-        let idle = entry.idle && self.terms.takes_idle && engine.may_stop_idle(work, self.terms.rehearsal, want.now);
+        let idle = entry.idle
+            && self.terms.takes_idle
+            && engine.may_stop_idle(work, self.terms.rehearsal, want.now);
         let reclaims = !own && self.terms.reclaims;
         if !idle && !(self.terms.armed && entry.stoppable && (lower || reclaims)) {
             return None;
         }
         let requests = |res: &Res| entry.form.sets.iter().any(|set| set.requested(*res) > 0);
-        let asks =
-            self.resources.iter().zip(0..).filter(|(res, _)| requests(res)).fold(0, |mask, (_, at)| mask | bit(at));
+        let asks = self
+            .resources
+            .iter()
+            .zip(0..)
+            .filter(|(res, _)| requests(res))
+            .fold(0, |mask, (_, at)| mask | bit(at));
         let usage = self.usage_of(work);
         let borrows = self.borrowed(work, usage) & asks;
-        let level = |tier| Level { tier, priority: entry.priority, turn: if own { Turn::Own } else { Turn::Others } };
+        let level = |tier| Level {
+            tier,
+            priority: entry.priority,
+            turn: if own { Turn::Own } else { Turn::Others },
+        };
         let baseline = engine.settings.victims == VictimRule::NewestFirst;
         let (mut opens, mut unbound) = match (own, borrows != 0) {
             _ if idle => (Level::of(Tier::Idle), Some(Level::of(Tier::Idle))),
@@ -62,8 +72,15 @@ impl Problem<'_> {
             (false, true) => (level(Tier::Borrowed), None),
             (false, false) => return None,
         };
-        let age = entry.clock.started.map_or(0, |at| (want.now - at).0.max(0).unsigned_abs());
-        let mut score = Score { cost: if idle { 0 } else { entry.cost(want.now).0 }, victims: 1, age };
+        let age = entry
+            .clock
+            .started
+            .map_or(0, |at| (want.now - at).0.max(0).unsigned_abs());
+        let mut score = Score {
+            cost: if idle { 0 } else { entry.cost(want.now).0 },
+            victims: 1,
+            age,
+        };
         let mut cause = Some(match (idle, reclaims) {
             (true, _) => Cause::Idle,
             (false, true) => Cause::Quota,
@@ -79,10 +96,22 @@ impl Problem<'_> {
             (unbound, score.cost, cause) = (own.then_some(opens), 0, None);
         }
         // With all of its rank gone, is the last of them still borrowing?
-        let above = engine.accounts[entry.account].usage(i64::from(entry.priority) + 1) + self.counted_in(work);
-        let tight = !idle && borrows != 0 && self.borrowed(work, above + entry.share) & asks != borrows;
-        let mut candidate =
-            Candidate { work, cause, score, opens, unbound, asks, borrows, tight, minimums: SmallVec::new(), sites: 0 };
+        let above = engine.accounts[entry.account].usage(i64::from(entry.priority) + 1)
+            + self.counted_in(work);
+        let tight =
+            !idle && borrows != 0 && self.borrowed(work, above + entry.share) & asks != borrows;
+        let mut candidate = Candidate {
+            work,
+            cause,
+            score,
+            opens,
+            unbound,
+            asks,
+            borrows,
+            tight,
+            minimums: SmallVec::new(),
+            sites: 0,
+        };
         if entry.guarded && self.terms.protections && !idle && cause.is_some() {
             self.guard(&mut candidate);
         }
@@ -95,7 +124,9 @@ impl Problem<'_> {
         for shield in engine.shields(candidate.work, self.want.now) {
             let tier = match shield {
                 Shield::MaxCheckpointAge { .. } => {
-                    let askable = engine.save_allowance(&engine.works[candidate.work]).is_some();
+                    let askable = engine
+                        .save_allowance(&engine.works[candidate.work])
+                        .is_some();
                     if askable || self.terms.overdue {
                         continue;
                     }
@@ -107,13 +138,21 @@ impl Problem<'_> {
             if let Shield::MinRuntime { until } = shield {
                 self.next_lapse = soonest(self.want.now, [self.next_lapse, Some(until)]);
             }
-            candidate.opens = candidate.opens.max(Level { tier, priority, turn: Turn::LastReplica });
+            candidate.opens = candidate.opens.max(Level {
+                tier,
+                priority,
+                turn: Turn::LastReplica,
+            });
         }
         for (minimum, takes) in engine.minimums(candidate.work) {
-            let at = self.minimums.iter().rposition(|known| *known == minimum).unwrap_or_else(|| {
-                self.minimums.push(minimum);
-                self.minimums.len() - 1
-            });
+            let at = self
+                .minimums
+                .iter()
+                .rposition(|known| *known == minimum)
+                .unwrap_or_else(|| {
+                    self.minimums.push(minimum);
+                    self.minimums.len() - 1
+                });
             candidate.minimums.push((at as u32, takes));
         }
     }
@@ -124,7 +163,11 @@ impl Problem<'_> {
 
     /// The waiter, where it fills the quota of this workload's project.
     fn counted_in(&self, work: usize) -> Share {
-        if self.is_own(work) { self.want.claim.share } else { Share::default() }
+        if self.is_own(work) {
+            self.want.claim.share
+        } else {
+            Share::default()
+        }
     }
 
     pub fn usage_of(&self, work: usize) -> Share {
@@ -135,13 +178,21 @@ impl Problem<'_> {
     /// The waiter's resources that a workload borrows, as far as this waiter goes, at that usage.
     pub fn borrowed(&self, work: usize, total: Share) -> Mask {
         let entry = &self.engine.entries[work];
-        let usage = Usage { account: &self.engine.accounts[entry.account], own: &entry.share, total };
+        let usage = Usage {
+            account: &self.engine.accounts[entry.account],
+            own: &entry.share,
+            total,
+        };
         if usage.inside() {
             return 0;
         }
         let wholly = !self.terms.reclaims && !self.is_own(work);
         let borrows = |res: &Res| usage.borrows(self.engine.catalogue[*res].dimension, wholly);
-        self.resources.iter().zip(0..).filter(|(res, _)| borrows(res)).fold(0, |mask, (_, at)| mask | bit(at))
+        self.resources
+            .iter()
+            .zip(0..)
+            .filter(|(res, _)| borrows(res))
+            .fold(0, |mask, (_, at)| mask | bit(at))
     }
 
     /// What its going does for the waiter's limits.
@@ -150,8 +201,15 @@ impl Problem<'_> {
         if entry.account != self.want.work.account {
             return Share::default();
         }
-        let replicas = entry.service.as_ref().and_then(|service| self.engine.services.get(service));
-        entry.share + Share::only(Dimension::Workloads, replicas.is_some_and(|all| all.staying == 1).into())
+        let replicas = entry
+            .service
+            .as_ref()
+            .and_then(|service| self.engine.services.get(service));
+        entry.share
+            + Share::only(
+                Dimension::Workloads,
+                replicas.is_some_and(|all| all.staying == 1).into(),
+            )
     }
 }
 
@@ -159,6 +217,11 @@ impl Engine {
     /// Of victims that are otherwise equal, the one submitted last goes first.
     pub(super) fn juniority(&self, work: usize) -> impl Ord {
         let spec = &self.works[work].spec;
-        Reverse((spec.submitted, spec.sequence, spec.id.replica_index(), &spec.id))
+        Reverse((
+            spec.submitted,
+            spec.sequence,
+            spec.id.replica_index(),
+            &spec.id,
+        ))
     }
 }

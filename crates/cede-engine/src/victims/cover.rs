@@ -18,7 +18,10 @@ pub struct Steps {
 
 impl Steps {
     pub const fn new(most: u32) -> Self {
-        Self { left: most as i64, ran_out: false }
+        Self {
+            left: most as i64,
+            ran_out: false,
+        }
     }
 
     /// Returns whether the search may go on.
@@ -64,7 +67,15 @@ pub fn cover(
             rest[at * width + resource] = rest[(at + 1) * width + resource] + amount;
         }
     }
-    let mut search = Search { items, rest, may_join, picked: Picks::new(), best: None, bound, steps };
+    let mut search = Search {
+        items,
+        rest,
+        may_join,
+        picked: Picks::new(),
+        best: None,
+        bound,
+        steps,
+    };
     search.extend(0, short, Score::default());
     search.best
 }
@@ -79,18 +90,34 @@ impl<F: Fn(usize, &[usize]) -> bool> Search<'_, F> {
         }
         for at in from..self.items.len() {
             let item = self.items[at];
-            let can_make_up = short.iter().zip(&self.rest[at * short.len()..]).all(|(short, rest)| short <= rest);
+            let can_make_up = short
+                .iter()
+                .zip(&self.rest[at * short.len()..])
+                .all(|(short, rest)| short <= rest);
             // The first set is always worked out, so that a search at its bound still has an answer.
             let stopped = !self.steps.spend(1) && (self.best.is_some() || at > from + 8);
-            if stopped || !can_make_up || self.bound.is_some_and(|bound| score + item.score >= bound) {
+            if stopped
+                || !can_make_up
+                || self.bound.is_some_and(|bound| score + item.score >= bound)
+            {
                 return;
             }
-            let helps = short.iter().zip(item.gives).any(|(short, gives)| *short > 0 && *gives > 0);
+            let helps = short
+                .iter()
+                .zip(item.gives)
+                .any(|(short, gives)| *short > 0 && *gives > 0);
             let repeats = |earlier: &Item| earlier.kind == item.kind && earlier.gives == item.gives;
-            if !helps || self.items[from..at].iter().any(repeats) || !(self.may_join)(item.candidate, &self.picked) {
+            if !helps
+                || self.items[from..at].iter().any(repeats)
+                || !(self.may_join)(item.candidate, &self.picked)
+            {
                 continue;
             }
-            let left: Shortfall = short.iter().zip(item.gives).map(|(short, gives)| short - gives).collect();
+            let left: Shortfall = short
+                .iter()
+                .zip(item.gives)
+                .map(|(short, gives)| short - gives)
+                .collect();
             self.picked.push(item.candidate);
             self.extend(at + 1, &left, score + item.score);
             self.picked.pop();

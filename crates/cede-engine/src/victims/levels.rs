@@ -30,6 +30,10 @@ pub struct Level {
 
 impl Level {
     pub const fn of(tier: Tier) -> Self {
-        Self { tier, priority: i32::MIN, turn: Turn::Others }
+        Self {
+            tier,
+            priority: i32::MIN,
+            turn: Turn::Others,
+        }
     }
 }

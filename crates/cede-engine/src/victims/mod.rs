@@ -98,11 +98,21 @@ pub struct Search {
 impl Engine {
     pub(crate) fn search(&self, want: &Want, terms: Terms, nodes: &[usize]) -> Search {
         let reach = Reach::new(self, want.work, terms);
-        let usable = nodes.iter().copied().filter(|node| reach.could_host(self, want.form, *node));
-        let problem = Problem::new(self, want, terms, &SmallVec::<[usize; 32]>::from_iter(usable));
+        let usable = nodes
+            .iter()
+            .copied()
+            .filter(|node| reach.could_host(self, want.form, *node));
+        let problem = Problem::new(
+            self,
+            want,
+            terms,
+            &SmallVec::<[usize; 32]>::from_iter(usable),
+        );
         let mut steps = Steps::new(self.settings.search_steps);
         let choice = problem.solve(&mut steps);
-        let guarded = |one: &candidates::Candidate| one.opens.tier >= Tier::Lapsing || !one.minimums.is_empty();
+        let guarded = |one: &candidates::Candidate| {
+            one.opens.tier >= Tier::Lapsing || !one.minimums.is_empty()
+        };
         Search {
             choice,
             sites: problem.sites.iter().map(|site| site.node).collect(),
@@ -116,7 +126,14 @@ impl Engine {
 impl Problem<'_> {
     fn solve(&self, steps: &mut Steps) -> Option<Choice> {
         let mut sites: Vec<&Site> = self.sites.iter().collect();
-        if !self.may_fit(&sites, Level { tier: Tier::Protected, priority: i32::MAX, ..Level::of(Tier::Protected) }) {
+        if !self.may_fit(
+            &sites,
+            Level {
+                tier: Tier::Protected,
+                priority: i32::MAX,
+                ..Level::of(Tier::Protected)
+            },
+        ) {
             return None;
         }
         if self.engine.settings.victims == VictimRule::NewestFirst {
@@ -131,7 +148,8 @@ impl Problem<'_> {
         let states = States::new(self.want.form.sets.iter().map(|set| set.fewest).collect());
         let states = states.filter(|_| !self.want.form.has_pod_rules);
         let mut levels = self.levels().into_iter();
-        let mut best = levels.find_map(|level| self.solve_at(level, &areas, states.as_ref(), steps))?;
+        let mut best =
+            levels.find_map(|level| self.solve_at(level, &areas, states.as_ref(), steps))?;
         let (instead, tier) = (best.cost(), best.level.tier);
         let spare_above = self
             .engine
@@ -139,13 +157,18 @@ impl Problem<'_> {
             .spare_above
             .filter(|_| self.terms.overdue && matches!(tier, Tier::Borrowed | Tier::Own));
         // A service's last ready replica is not given up for a saving.
-        for level in levels.take_while(|level| level.tier == tier && level.turn != Turn::LastReplica) {
+        for level in
+            levels.take_while(|level| level.tier == tier && level.turn != Turn::LastReplica)
+        {
             if spare_above.is_none_or(|above| best.cost() <= above) {
                 break;
             }
             let other = self.solve_at(level, &areas, states.as_ref(), steps);
             if let Some(other) = other.filter(|other| other.cost().0 <= best.cost().0 / 2) {
-                best = Choice { instead: Some(instead), ..other };
+                best = Choice {
+                    instead: Some(instead),
+                    ..other
+                };
             }
         }
         Some(best)
@@ -171,7 +194,10 @@ impl Problem<'_> {
                     let mut own_steps = Steps::new(self.engine.settings.search_steps.max(1000));
                     let found = greedy::cheapest_first(self, level, sites, &mut own_steps);
                     steps.ran_out |= own_steps.ran_out;
-                    best = best.into_iter().chain(found).min_by_key(|solution| solution.score);
+                    best = best
+                        .into_iter()
+                        .chain(found)
+                        .min_by_key(|solution| solution.score);
                 }
             }
             let best = best?;
@@ -188,7 +214,12 @@ impl Problem<'_> {
             if last.replace((candidate.opens, candidate.unbound)) != last {
                 levels.extend(candidate.unbound.into_iter().chain([candidate.opens]));
             }
-            levels.extend(candidate.minimums.iter().map(|(minimum, _)| self.waiver(candidate, *minimum)));
+            levels.extend(
+                candidate
+                    .minimums
+                    .iter()
+                    .map(|(minimum, _)| self.waiver(candidate, *minimum)),
+            );
         }
         levels
     }
@@ -202,7 +233,10 @@ impl Problem<'_> {
         let split = |by_model: bool| {
             let mut areas: BTreeMap<_, Vec<&Site>> = BTreeMap::new();
             for site in sites {
-                let domain = form.topology.as_ref().map(|key| engine.nodes[site.node].spec.labels.get(key));
+                let domain = form
+                    .topology
+                    .as_ref()
+                    .map(|key| engine.nodes[site.node].spec.labels.get(key));
                 let model = engine.preference(self.want, site.node).filter(|_| by_model);
                 if domain != Some(None) {
                     areas.entry((model, domain)).or_default().push(*site);
@@ -210,7 +244,11 @@ impl Problem<'_> {
             }
             areas.into_values().collect()
         };
-        if form.models.len() < 2 { vec![split(false)] } else { vec![split(true), split(false)] }
+        if form.models.len() < 2 {
+            vec![split(false)]
+        } else {
+            vec![split(true), split(false)]
+        }
     }
 
     /// A quick test that every answer at this level passes.
@@ -219,11 +257,17 @@ impl Problem<'_> {
         let mut left: Vec<u32> = self.want.form.sets.iter().map(|set| set.fewest).collect();
         let placed = sites.iter().any(|site| {
             let free = self.freed(site, is_open);
-            (0..left.len()).for_each(|set| left[set] = left[set].saturating_sub(self.hosts(site, set, &free)));
+            (0..left.len())
+                .for_each(|set| left[set] = left[set].saturating_sub(self.hosts(site, set, &free)));
             left.iter().all(|pods| *pods == 0)
         });
-        let under_limit =
-            || self.is_under_limit_without(&(0..self.candidates.len()).filter(|one| is_open(*one)).collect::<Vec<_>>());
+        let under_limit = || {
+            self.is_under_limit_without(
+                &(0..self.candidates.len())
+                    .filter(|one| is_open(*one))
+                    .collect::<Vec<_>>(),
+            )
+        };
         placed
             && (!self.is_over_limit() || under_limit())
             && (self.want.form.pods() == 1 || self.quotas_give_enough(sites, level))
@@ -232,7 +276,9 @@ impl Problem<'_> {
     /// Of a project's work at one priority, no more can go than it has borrowed and its largest workload.
     fn quotas_give_enough(&self, sites: &[&Site], level: Level) -> bool {
         let (engine, wanted) = (self.engine, self.want.form.share.gpus());
-        let gpus_only = self.resources.len() == 1 && wanted > 0 && engine.settings.victims == VictimRule::LeastCost;
+        let gpus_only = self.resources.len() == 1
+            && wanted > 0
+            && engine.settings.victims == VictimRule::LeastCost;
         if !gpus_only {
             return true;
         }
@@ -241,43 +287,76 @@ impl Problem<'_> {
         let mut ranks: BTreeMap<(usize, i32), (Amount, Amount, Amount)> = BTreeMap::new();
         for site in sites {
             room += self.free(site)[0].max(0);
-            for stake in self.stakes(site).iter().filter(|stake| self.candidates[stake.candidate].opens <= level) {
+            for stake in self
+                .stakes(site)
+                .iter()
+                .filter(|stake| self.candidates[stake.candidate].opens <= level)
+            {
                 let candidate = &self.candidates[stake.candidate];
                 let entry = &engine.entries[candidate.work];
                 let quota = &engine.accounts[entry.account].quota;
                 let by_gpus_alone = quota.iter().flatten().count() == 1;
-                if !candidate.tight || !by_gpus_alone || candidate.unbound.is_some_and(|unbound| unbound <= level) {
+                if !candidate.tight
+                    || !by_gpus_alone
+                    || candidate.unbound.is_some_and(|unbound| unbound <= level)
+                {
                     room += self.gives(stake)[0];
                     continue;
                 }
-                let excess = || self.usage_of(candidate.work).gpus() - quota[Dimension::Gpus as usize].unwrap_or(0);
-                let rank = ranks.entry((entry.account, entry.priority)).or_insert_with(|| (0, 0, excess()));
+                let excess = || {
+                    self.usage_of(candidate.work).gpus()
+                        - quota[Dimension::Gpus as usize].unwrap_or(0)
+                };
+                let rank = ranks
+                    .entry((entry.account, entry.priority))
+                    .or_insert_with(|| (0, 0, excess()));
                 let overshoots = self.terms.reclaims || entry.account == self.want.work.account;
                 *rank = (
                     rank.0 + self.gives(stake)[0],
-                    rank.1.max(if overshoots { entry.share.gpus() - 1 } else { 0 }),
+                    rank.1.max(if overshoots {
+                        entry.share.gpus() - 1
+                    } else {
+                        0
+                    }),
                     rank.2,
                 );
             }
         }
-        room + ranks.values().map(|(there, largest, excess)| *there.min(&(excess + largest))).sum::<Amount>() >= wanted
+        room + ranks
+            .values()
+            .map(|(there, largest, excess)| *there.min(&(excess + largest)))
+            .sum::<Amount>()
+            >= wanted
     }
 
     /// How much of a resource could be freed on the nodes that the waiter may use, taking the smallest first and
     /// no more than each project has borrowed.
     pub fn within_quotas(&self, resource: usize) -> Amount {
-        let level = Level { priority: i32::MAX, ..Level::of(Tier::Own) };
+        let level = Level {
+            priority: i32::MAX,
+            ..Level::of(Tier::Own)
+        };
         let amount = |one: usize| {
             let entry = &self.engine.entries[self.candidates[one].work];
-            let each = |seat: &crate::state::entry::Seat| entry.form.sets[seat.set].requested(self.resources[resource]);
-            entry.seats.iter().map(|seat| each(seat) * Amount::from(seat.pods)).sum::<Amount>()
+            let each = |seat: &crate::state::entry::Seat| {
+                entry.form.sets[seat.set].requested(self.resources[resource])
+            };
+            entry
+                .seats
+                .iter()
+                .map(|seat| each(seat) * Amount::from(seat.pods))
+                .sum::<Amount>()
         };
-        let mut tight: Vec<_> = (0..self.candidates.len()).filter(|one| self.candidates[*one].tight).collect();
+        let mut tight: Vec<_> = (0..self.candidates.len())
+            .filter(|one| self.candidates[*one].tight)
+            .collect();
         tight.sort_by_cached_key(|one| amount(*one));
         let mut taken: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         let mut kept = 0;
         for one in tight {
-            let taken = taken.entry(self.engine.entries[self.candidates[one].work].account).or_default();
+            let taken = taken
+                .entry(self.engine.entries[self.candidates[one].work].account)
+                .or_default();
             match self.may_join(one, taken.iter().copied(), level, bit(resource)) {
                 true => taken.push(one),
                 false => kept += amount(one),
@@ -287,34 +366,61 @@ impl Problem<'_> {
     }
 
     fn score(&self, victims: &[usize]) -> Score {
-        victims.iter().fold(Score::default(), |sum, one| sum + self.candidates[*one].score)
+        victims.iter().fold(Score::default(), |sum, one| {
+            sum + self.candidates[*one].score
+        })
     }
 
     fn is_under_limit_without(&self, victims: &[usize]) -> bool {
         !self.is_over_limit()
-            || victims.iter().fold(self.want.claim.over_limit, |short, one| short - self.relief(*one)).is_empty()
+            || victims
+                .iter()
+                .fold(self.want.claim.over_limit, |short, one| {
+                    short - self.relief(*one)
+                })
+                .is_empty()
     }
 
     /// Adds the resources in which a limit is short.
     fn with_limits(&self, lacking: Mask) -> Mask {
         let over = &self.want.claim.over_limit;
-        let short = |res: usize| self.engine.catalogue[res].dimension.is_some_and(|dimension| over[dimension] > 0);
-        self.resources.iter().zip(0..).filter(|(res, _)| short(**res)).fold(lacking, |mask, (_, at)| mask | bit(at))
+        let short = |res: usize| {
+            self.engine.catalogue[res]
+                .dimension
+                .is_some_and(|dimension| over[dimension] > 0)
+        };
+        self.resources
+            .iter()
+            .zip(0..)
+            .filter(|(res, _)| short(**res))
+            .fold(lacking, |mask, (_, at)| mask | bit(at))
     }
 
     /// The resources of which these sites together have too little for the waiter, or else all of them.
     fn lacking(&self, sites: &[&Site]) -> Mask {
         let short = |resource: &usize| {
-            self.want.form.sets.iter().zip(&self.demands).any(|(set, demand)| {
-                let each = demand[*resource];
-                each > 0
-                    && sites.iter().map(|site| self.free(site)[*resource].max(0) / each).sum::<Amount>()
-                        < set.fewest.into()
-            })
+            self.want
+                .form
+                .sets
+                .iter()
+                .zip(&self.demands)
+                .any(|(set, demand)| {
+                    let each = demand[*resource];
+                    each > 0
+                        && sites
+                            .iter()
+                            .map(|site| self.free(site)[*resource].max(0) / each)
+                            .sum::<Amount>()
+                            < set.fewest.into()
+                })
         };
-        Some((0..self.resources.len()).filter(short).fold(0, |mask, at| mask | bit(at)))
-            .filter(|mask| *mask != 0)
-            .unwrap_or(Mask::MAX)
+        Some(
+            (0..self.resources.len())
+                .filter(short)
+                .fold(0, |mask, at| mask | bit(at)),
+        )
+        .filter(|mask| *mask != 0)
+        .unwrap_or(Mask::MAX)
     }
 
     /// No set that costs more than this can pass the patience test, in which young victims count nothing.
@@ -322,21 +428,40 @@ impl Problem<'_> {
         if level.tier == Tier::Protected || level.tier == Tier::Lapsing && !self.terms.overdue {
             return 0;
         }
-        let Some(worth) = self.terms.worth.filter(|_| self.want.form.pods() > 1) else { return u64::MAX };
+        let Some(worth) = self.terms.worth.filter(|_| self.want.form.pods() > 1) else {
+            return u64::MAX;
+        };
         let open = self.candidates.iter().filter(|one| one.opens <= level);
         let young = open.filter(|one| self.engine.is_young(one.work, self.want.now));
         young.fold(worth.0, |sum, one| sum.saturating_add(one.score.cost))
     }
 
     fn choice(&self, solution: Solution, level: Level, exact: bool) -> Choice {
-        let Solution { seats, mut victims, .. } = solution;
+        let Solution {
+            seats, mut victims, ..
+        } = solution;
         victims.sort_by_key(|one| self.engine.works[self.candidates[*one].work].id());
         let baseline = self.engine.settings.victims != VictimRule::LeastCost;
-        let breaches = if baseline { vec![Vec::new(); victims.len()] } else { self.breaches(&victims) };
+        let breaches = if baseline {
+            vec![Vec::new(); victims.len()]
+        } else {
+            self.breaches(&victims)
+        };
         let chosen = victims.iter().zip(breaches).map(|(one, breaches)| {
             let candidate = &self.candidates[*one];
-            Chosen { work: candidate.work, cause: candidate.cause, cost: Cost(candidate.score.cost), breaches }
+            Chosen {
+                work: candidate.work,
+                cause: candidate.cause,
+                cost: Cost(candidate.score.cost),
+                breaches,
+            }
         });
-        Choice { seats, chosen: chosen.collect(), level, exact, instead: None }
+        Choice {
+            seats,
+            chosen: chosen.collect(),
+            level,
+            exact,
+            instead: None,
+        }
     }
 }

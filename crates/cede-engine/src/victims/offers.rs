@@ -30,7 +30,9 @@ pub struct States {
 
 impl States {
     pub fn new(counts: Load) -> Option<Self> {
-        let total = counts.iter().try_fold(1usize, |total, count| total.checked_mul(*count as usize + 1))?;
+        let total = counts.iter().try_fold(1usize, |total, count| {
+            total.checked_mul(*count as usize + 1)
+        })?;
         (total <= MOST_STATES).then_some(Self { counts, total })
     }
 
@@ -42,7 +44,9 @@ impl States {
         load.iter()
             .zip(&self.counts)
             .rev()
-            .fold(0, |number, (pods, count)| number * (*count as usize + 1) + *pods as usize)
+            .fold(0, |number, (pods, count)| {
+                number * (*count as usize + 1) + *pods as usize
+            })
     }
 
     fn has_room(&self, mut state: usize, load: &[u32]) -> bool {
@@ -54,9 +58,20 @@ impl States {
     }
 
     /// At most one offer from each list, placing every pod at the least score. Each comes with its list's index.
-    pub fn cheapest<'a>(&self, offers: &[&'a [Offer]], steps: &mut Steps) -> Option<(Score, Vec<(usize, &'a Offer)>)> {
+    pub fn cheapest<'a>(
+        &self,
+        offers: &[&'a [Offer]],
+        steps: &mut Steps,
+    ) -> Option<(Score, Vec<(usize, &'a Offer)>)> {
         let sites = self.contenders(offers);
-        if !steps.spend(offers.len() + sites.iter().map(|site| offers[*site].len() * self.total).sum::<usize>() / 2) {
+        if !steps.spend(
+            offers.len()
+                + sites
+                    .iter()
+                    .map(|site| offers[*site].len() * self.total)
+                    .sum::<usize>()
+                    / 2,
+        ) {
             return None;
         }
         let mut best: Vec<Option<Score>> = vec![None; self.total];
@@ -64,10 +79,17 @@ impl States {
         // For each site and state, the offer by which that site improved on the state.
         let mut taken = vec![u16::MAX; sites.len() * self.total];
         for (row, site) in sites.iter().enumerate() {
-            let numbers: SmallVec<[usize; 8]> = offers[*site].iter().map(|offer| self.number(&offer.load)).collect();
+            let numbers: SmallVec<[usize; 8]> = offers[*site]
+                .iter()
+                .map(|offer| self.number(&offer.load))
+                .collect();
             for state in (0..self.total).rev() {
                 let Some(score) = best[state] else { continue };
-                for (at, offer) in offers[*site].iter().enumerate().filter(|(_, one)| self.has_room(state, &one.load)) {
+                for (at, offer) in offers[*site]
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, one)| self.has_room(state, &one.load))
+                {
                     let (next, score) = (state + numbers[at], score + offer.score);
                     if best[next].is_none_or(|known| score < known) {
                         (best[next], taken[row * self.total + next]) = (Some(score), at as u16);
@@ -90,7 +112,12 @@ impl States {
     fn contenders(&self, offers: &[&[Offer]]) -> Vec<usize> {
         let mut by_load: BTreeMap<usize, Vec<(Score, usize)>> = BTreeMap::new();
         for (site, offers) in offers.iter().enumerate() {
-            offers.iter().for_each(|one| by_load.entry(self.number(&one.load)).or_default().push((one.score, site)));
+            offers.iter().for_each(|one| {
+                by_load
+                    .entry(self.number(&one.load))
+                    .or_default()
+                    .push((one.score, site))
+            });
         }
         let most = self.pods() as usize;
         let mut sites = Vec::new();

@@ -33,8 +33,15 @@ pub struct Score {
 impl Add for Score {
     type Output = Self;
     fn add(self, other: Self) -> Self {
-        let (cost, age) = (self.cost.saturating_add(other.cost), self.age.saturating_add(other.age));
-        Self { cost, victims: self.victims + other.victims, age }
+        let (cost, age) = (
+            self.cost.saturating_add(other.cost),
+            self.age.saturating_add(other.age),
+        );
+        Self {
+            cost,
+            victims: self.victims + other.victims,
+            age,
+        }
     }
 }
 
@@ -81,10 +88,22 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(engine: &'a Engine, want: &'a Want<'a>, terms: Terms, nodes: &[usize]) -> Self {
-        Self::within(Reach::new(engine, want.work, terms), engine, want, terms, nodes)
+        Self::within(
+            Reach::new(engine, want.work, terms),
+            engine,
+            want,
+            terms,
+            nodes,
+        )
     }
 
-    pub(super) fn within(reach: Reach, engine: &'a Engine, want: &'a Want<'a>, terms: Terms, nodes: &[usize]) -> Self {
+    pub(super) fn within(
+        reach: Reach,
+        engine: &'a Engine,
+        want: &'a Want<'a>,
+        terms: Terms,
+        nodes: &[usize],
+    ) -> Self {
         let mut resources: SmallVec<[Res; 4]> = SmallVec::new();
         let needed = want.form.sets.iter().filter(|set| set.fewest > 0);
         for (res, _) in needed.flat_map(|set| &set.requests) {
@@ -93,8 +112,12 @@ impl<'a> Problem<'a> {
             }
         }
         resources.sort_by_key(|res| !engine.catalogue.is_gpu(*res));
-        let demands =
-            want.form.sets.iter().map(|set| resources.iter().map(|res| set.requested(*res)).collect()).collect();
+        let demands = want
+            .form
+            .sets
+            .iter()
+            .map(|set| resources.iter().map(|res| set.requested(*res)).collect())
+            .collect();
         let mut problem = Self {
             engine,
             want,
@@ -141,11 +164,20 @@ impl<'a> Problem<'a> {
     /// What the site has free once the candidates that `goes` accepts have left.
     pub fn freed(&self, site: &Site, goes: impl Fn(usize) -> bool) -> SmallVec<[Amount; 4]> {
         let mut free = SmallVec::from_slice(self.free(site));
-        for stake in self.stakes(site).iter().filter(|stake| goes(stake.candidate)) {
-            free.iter_mut().zip(self.gives(stake)).for_each(|(free, more)| *free += more);
+        for stake in self
+            .stakes(site)
+            .iter()
+            .filter(|stake| goes(stake.candidate))
+        {
+            free.iter_mut()
+                .zip(self.gives(stake))
+                .for_each(|(free, more)| *free += more);
         }
         if let Some(ceiling) = site.ceiling {
-            let gpus = free.iter_mut().zip(&self.resources).filter(|(_, res)| self.engine.catalogue.is_gpu(**res));
+            let gpus = free
+                .iter_mut()
+                .zip(&self.resources)
+                .filter(|(_, res)| self.engine.catalogue.is_gpu(**res));
             gpus.for_each(|(free, _)| *free = ceiling.min(*free));
         }
         free
@@ -153,35 +185,68 @@ impl<'a> Problem<'a> {
 
     /// How many pods of a set fit in that much room on the site.
     pub fn hosts(&self, site: &Site, set: usize, free: &[Amount]) -> u32 {
-        let most = if site.allowed[set] { self.want.form.sets[set].fewest } else { 0 };
-        let needs = self.demands[set].iter().zip(free).filter(|(each, _)| **each > 0);
+        let most = if site.allowed[set] {
+            self.want.form.sets[set].fewest
+        } else {
+            0
+        };
+        let needs = self.demands[set]
+            .iter()
+            .zip(free)
+            .filter(|(each, _)| **each > 0);
         needs.fold(most, |pods, (each, free)| holds(*free, *each, pods))
     }
 
     fn survey(&mut self, index: usize) {
         let (engine, want, outlook) = (self.engine, self.want, Outlook::at(Horizon::Later));
-        let allows = |set: &crate::state::forms::SetForm| set.fewest > 0 && engine.allows(want, set, index, &outlook);
+        let allows = |set: &crate::state::forms::SetForm| {
+            set.fewest > 0 && engine.allows(want, set, index, &outlook)
+        };
         let allowed: SmallVec<_> = want.form.sets.iter().map(allows).collect();
         if !allowed.contains(&true) {
             return;
         }
-        let before = (self.amounts.len(), self.stakes.len(), self.candidates.len(), self.seen.len());
-        self.amounts.extend(self.resources.iter().map(|res| engine.free(want, index, *res, &outlook)));
+        let before = (
+            self.amounts.len(),
+            self.stakes.len(),
+            self.candidates.len(),
+            self.seen.len(),
+        );
+        self.amounts.extend(
+            self.resources
+                .iter()
+                .map(|res| engine.free(want, index, *res, &outlook)),
+        );
         let node = &engine.nodes[index];
         let reach = self.reach;
-        for tenant in node.tenants.iter().filter(|tenant| reach.covers(engine, tenant)) {
+        for tenant in node
+            .tenants
+            .iter()
+            .filter(|tenant| reach.covers(engine, tenant))
+        {
             let entry = &engine.entries[tenant.work];
             if !(entry.stoppable || entry.idle)
                 || !node.booked.is_empty() && engine.is_sheltered(want, tenant.work, index)
             {
                 continue;
             }
-            let Some(candidate) = self.candidate(tenant.work) else { continue };
-            if self.stakes[before.1..].last().is_none_or(|last| last.candidate != candidate) {
-                self.stakes.push(Stake { candidate, amounts: self.amounts.len() });
+            let Some(candidate) = self.candidate(tenant.work) else {
+                continue;
+            };
+            if self.stakes[before.1..]
+                .last()
+                .is_none_or(|last| last.candidate != candidate)
+            {
+                self.stakes.push(Stake {
+                    candidate,
+                    amounts: self.amounts.len(),
+                });
                 self.amounts.extend(self.resources.iter().map(|_| 0));
             }
-            let (set, from) = (&entry.form.sets[tenant.set], self.amounts.len() - self.resources.len());
+            let (set, from) = (
+                &entry.form.sets[tenant.set],
+                self.amounts.len() - self.resources.len(),
+            );
             let unprotected = self.candidates[candidate].opens.tier < Tier::Protected;
             for (at, res) in self.resources.iter().enumerate() {
                 let amount = set.requested(*res) * Amount::from(tenant.pods);
@@ -191,7 +256,13 @@ impl<'a> Problem<'a> {
             self.any_candidate = true;
         }
         let ceiling = engine.gpu_ceiling(want, index);
-        let site = Site { node: index, allowed, ceiling, free: before.0, stakes: before.1..self.stakes.len() };
+        let site = Site {
+            node: index,
+            allowed,
+            ceiling,
+            free: before.0,
+            stakes: before.1..self.stakes.len(),
+        };
         let most = self.freed(&site, |_| true);
         if (0..self.demands.len()).all(|set| self.hosts(&site, set, &most) == 0) {
             self.amounts.truncate(before.0);
@@ -202,10 +273,16 @@ impl<'a> Problem<'a> {
             return;
         }
         let (stakes, candidates) = (&mut self.stakes[before.1..], &mut self.candidates);
-        stakes.iter().for_each(|stake| candidates[stake.candidate].sites += 1);
+        stakes
+            .iter()
+            .for_each(|stake| candidates[stake.candidate].sites += 1);
         stakes.sort_by(|one, other| {
             let (one, other) = (&candidates[one.candidate], &candidates[other.candidate]);
-            one.score.cmp(&other.score).then_with(|| engine.juniority(one.work).cmp(&engine.juniority(other.work)))
+            one.score.cmp(&other.score).then_with(|| {
+                engine
+                    .juniority(one.work)
+                    .cmp(&engine.juniority(other.work))
+            })
         });
         self.sites.push(site);
     }

@@ -22,11 +22,19 @@ pub struct Reach {
 
 impl Reach {
     pub fn new(engine: &Engine, waiter: &Work, terms: Terms) -> Self {
-        let own_below = if terms.armed { waiter.priority().into() } else { i64::MIN };
+        let own_below = if terms.armed {
+            waiter.priority().into()
+        } else {
+            i64::MIN
+        };
         Self {
             account: Some(waiter.account),
             own_below,
-            others_below: if terms.armed && terms.reclaims { FIRST } else { own_below },
+            others_below: if terms.armed && terms.reclaims {
+                FIRST
+            } else {
+                own_below
+            },
             idle: terms.takes_idle,
             heeds_quotas: engine.settings.victims != VictimRule::NewestFirst,
         }
@@ -34,7 +42,10 @@ impl Reach {
 
     /// What holds for a waiter like this one in any project.
     pub const fn of_any_project(self) -> Self {
-        Self { account: None, ..self }
+        Self {
+            account: None,
+            ..self
+        }
     }
 
     pub const fn reclaims(&self) -> bool {
@@ -42,7 +53,8 @@ impl Reach {
     }
 
     pub fn covers(&self, engine: &Engine, tenant: &Tenant) -> bool {
-        let may_borrow = || tenant.gpus == 0 || tenant.rank <= engine.accounts[tenant.account].over_quota_at;
+        let may_borrow =
+            || tenant.gpus == 0 || tenant.rank <= engine.accounts[tenant.account].over_quota_at;
         tenant.idle && self.idle
             || match self.account == Some(tenant.account) {
                 true => tenant.rank < self.own_below,
@@ -52,13 +64,19 @@ impl Reach {
 
     /// By GPUs alone, whether any pod of the form could be given room on a node.
     pub fn could_host(&self, engine: &Engine, form: &Form, node: usize) -> bool {
-        form.sets.iter().any(|set| set.gpu.is_none_or(|(res, each)| self.could_free(engine, node, res) >= each))
+        form.sets.iter().any(|set| {
+            set.gpu
+                .is_none_or(|(res, each)| self.could_free(engine, node, res) >= each)
+        })
     }
 
     /// The most GPUs that stopping all that it covers could leave on a node.
     pub fn could_free(&self, engine: &Engine, node: usize, res: Res) -> Amount {
         let node = &engine.nodes[node];
-        let covered = node.tenants.iter().filter(|tenant| self.covers(engine, tenant));
+        let covered = node
+            .tenants
+            .iter()
+            .filter(|tenant| self.covers(engine, tenant));
         let held: Amount = covered.map(|tenant| Amount::from(tenant.gpus)).sum();
         held + node.cell(res, &engine.catalogue).free_later()
     }

@@ -23,7 +23,13 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(engine: &Engine, reach: Reach, res: Option<Res>, now: Time) -> Self {
-        let mut survey = Self { reach, res, made: now, mark: engine.changes.mark(), findings: Vec::new() };
+        let mut survey = Self {
+            reach,
+            res,
+            made: now,
+            mark: engine.changes.mark(),
+            findings: Vec::new(),
+        };
         survey.look_at(engine, &engine.nodes.in_order);
         survey
     }
@@ -34,7 +40,13 @@ impl Survey {
 
     /// Returns false if it is too late for that.
     pub fn catch_up(&mut self, engine: &Engine, now: Time) -> bool {
-        let Some(changes) = engine.changes.since(self.mark).filter(|_| self.is_current(now)) else { return false };
+        let Some(changes) = engine
+            .changes
+            .since(self.mark)
+            .filter(|_| self.is_current(now))
+        else {
+            return false;
+        };
         let mut nodes = Vec::new();
         let nodes_of = |work: usize| engine.entries[work].seats.iter().map(|seat| seat.node);
         for change in changes {
@@ -42,12 +54,22 @@ impl Survey {
                 Change::Node(node) => nodes.push(node),
                 Change::Taken(_) => {}
                 Change::Saved(work) => nodes.extend(nodes_of(work)),
-                Change::Borrowing { account, priority, excess, largest } => {
+                Change::Borrowing {
+                    account,
+                    priority,
+                    excess,
+                    largest,
+                } => {
                     // A reclaim takes what is at all above the quota, and a borrower only what is wholly so.
-                    let was_open = |gpus: Amount| excess >= if self.reach.reclaims() { 1 } else { gpus };
+                    let was_open =
+                        |gpus: Amount| excess >= if self.reach.reclaims() { 1 } else { gpus };
                     if priority < self.reach.others_below && !was_open(largest) {
-                        let placed = engine.accounts[account].placed.iter().map(|work| (*work, &engine.entries[*work]));
-                        let opened = placed.filter(|(_, one)| one.rank == priority && !was_open(one.share.gpus()));
+                        let placed = engine.accounts[account]
+                            .placed
+                            .iter()
+                            .map(|work| (*work, &engine.entries[*work]));
+                        let opened = placed
+                            .filter(|(_, one)| one.rank == priority && !was_open(one.share.gpus()));
                         nodes.extend(opened.flat_map(|(work, _)| nodes_of(work)));
                     }
                 }
@@ -62,7 +84,13 @@ impl Survey {
 
     fn look_at(&mut self, engine: &Engine, nodes: &[usize]) {
         let (reach, res) = (self.reach, self.res);
-        let found = nodes.iter().map(|node| (*node, res.map_or(0, |res| reach.could_free(engine, *node, res))));
-        self.findings.extend(found.filter(|(_, gpus)| *gpus > 0 || res.is_none()));
+        let found = nodes.iter().map(|node| {
+            (
+                *node,
+                res.map_or(0, |res| reach.could_free(engine, *node, res)),
+            )
+        });
+        self.findings
+            .extend(found.filter(|(_, gpus)| *gpus > 0 || res.is_none()));
     }
 }

@@ -44,13 +44,22 @@ impl Problem<'_> {
     ) -> bool {
         let this = &self.candidates[candidate];
         let within_minimum = |(minimum, takes): &(u32, u32)| {
-            let all = others.clone().chain([candidate]).map(|one| &self.candidates[one]);
-            let sharing = all.filter_map(|one| Some((one, one.minimums.iter().find(|(at, _)| at == minimum)?.1)));
+            let all = others
+                .clone()
+                .chain([candidate])
+                .map(|one| &self.candidates[one]);
+            let sharing = all.filter_map(|one| {
+                Some((one, one.minimums.iter().find(|(at, _)| at == minimum)?.1))
+            });
             let taken: i64 = sharing.map(|(_, takes)| i64::from(takes)).sum();
-            *takes == 0 || taken <= self.minimums[*minimum as usize].spare || level >= self.waiver(this, *minimum)
+            *takes == 0
+                || taken <= self.minimums[*minimum as usize].spare
+                || level >= self.waiver(this, *minimum)
         };
         this.minimums.iter().all(within_minimum)
-            && (!this.tight || !this.is_bound_at(level) || self.all_borrow(candidate, others, lacking))
+            && (!this.tight
+                || !this.is_bound_at(level)
+                || self.all_borrow(candidate, others, lacking))
     }
 
     /// The level from which a minimum no longer keeps the candidate.
@@ -60,24 +69,41 @@ impl Problem<'_> {
             Some(_) if candidate.cause == Some(Cause::Quota) => Tier::Lapsing,
             Some(_) => Tier::Protected,
         };
-        Level { tier, priority: self.engine.entries[candidate.work].priority, turn: Turn::LastReplica }
+        Level {
+            tier,
+            priority: self.engine.entries[candidate.work].priority,
+            turn: Turn::LastReplica,
+        }
     }
 
     /// Lower priority goes first and changes nothing for higher, so each rank stands alone. In it the smallest
     /// goes first, which leaves the most for the rest.
-    fn all_borrow(&self, candidate: usize, others: impl Iterator<Item = usize>, lacking: Mask) -> bool {
-        let mut rank: SmallVec<[usize; 8]> = others.filter(|other| self.same_rank(candidate, *other)).collect();
+    fn all_borrow(
+        &self,
+        candidate: usize,
+        others: impl Iterator<Item = usize>,
+        lacking: Mask,
+    ) -> bool {
+        let mut rank: SmallVec<[usize; 8]> = others
+            .filter(|other| self.same_rank(candidate, *other))
+            .collect();
         if rank.is_empty() {
             return true;
         }
         rank.push(candidate);
         let share = |one: usize| self.engine.entries[self.candidates[one].work].share;
         // What is idle or only held goes before all that, and so never makes a run count as borrowed.
-        rank.sort_by_key(|one| (!matches!(self.candidates[*one].cause, None | Some(Cause::Idle)), share(*one)));
+        rank.sort_by_key(|one| {
+            (
+                !matches!(self.candidates[*one].cause, None | Some(Cause::Idle)),
+                share(*one),
+            )
+        });
         let mut usage = self.usage_of(self.candidates[candidate].work);
         rank.into_iter().all(|one| {
             let this = &self.candidates[one];
-            let borrows = this.cause == Some(Cause::Idle) || self.borrowed(this.work, usage) & this.asks & lacking != 0;
+            let borrows = this.cause == Some(Cause::Idle)
+                || self.borrowed(this.work, usage) & this.asks & lacking != 0;
             usage = usage - share(one);
             borrows
         })
@@ -100,12 +126,20 @@ impl Problem<'_> {
             if matches!(candidate.cause, None | Some(Cause::Idle)) {
                 return Vec::new();
             }
-            let askable = self.engine.save_allowance(&self.engine.works[candidate.work]).is_some();
+            let askable = self
+                .engine
+                .save_allowance(&self.engine.works[candidate.work])
+                .is_some();
             let mut shields = self.engine.shields(candidate.work, self.want.now);
-            shields.retain(|shield| !(askable && matches!(shield, Shield::MaxCheckpointAge { .. })));
+            shields
+                .retain(|shield| !(askable && matches!(shield, Shield::MaxCheckpointAge { .. })));
             for (minimum, takes) in self.engine.minimums(candidate.work) {
                 taken.push((minimum.clone(), takes.into()));
-                let sum: i64 = taken.iter().filter(|(one, _)| *one == minimum).map(|(_, takes)| takes).sum();
+                let sum: i64 = taken
+                    .iter()
+                    .filter(|(one, _)| *one == minimum)
+                    .map(|(_, takes)| takes)
+                    .sum();
                 shields.extend(minimum.shield.filter(|_| sum > minimum.spare));
             }
             shields

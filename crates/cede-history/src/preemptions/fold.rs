@@ -1,6 +1,9 @@
 //! From a preemption's entries, in any order, to its record.
 
-use cede_engine::{Alternative, Cost, Decision, Entry, Grounds, Outcome, Span, Step, Time, Victim, WorkloadId, listed};
+use cede_engine::{
+    Alternative, Cost, Decision, Entry, Grounds, Outcome, Span, Step, Time, Victim, WorkloadId,
+    listed,
+};
 
 use crate::{Moment, Note, Record, Scope, VictimRecord};
 
@@ -68,12 +71,20 @@ impl<'a> Story<'a> {
             Step::Decided(decision) => Some((*entry, &**decision)),
             _ => None,
         })?;
-        Some(Self { decided, decision, entries })
+        Some(Self {
+            decided,
+            decision,
+            entries,
+        })
     }
 
     pub fn fate(&self, victim: &WorkloadId) -> Fate {
         let mut fate = Fate::default();
-        for entry in self.entries.iter().filter(|entry| key(&entry.step).victim == Some(victim)) {
+        for entry in self
+            .entries
+            .iter()
+            .filter(|entry| key(&entry.step).victim == Some(victim))
+        {
             fate.latest = Some(key(&entry.step).kind);
             match entry.step {
                 Step::Stopping { .. } => fate.stopped = Some(entry.at),
@@ -85,7 +96,9 @@ impl<'a> Story<'a> {
                     fate.resumed = Some(entry.at);
                     fate.predicted_restore = restore_cost;
                 }
-                Step::VictimRestored { restore_cost, lost, .. } => fate.reported_restore = Some(restore_cost + lost),
+                Step::VictimRestored {
+                    restore_cost, lost, ..
+                } => fate.reported_restore = Some(restore_cost + lost),
                 _ => {}
             }
         }
@@ -97,12 +110,24 @@ impl<'a> Story<'a> {
     pub fn record(&self, scope: &Scope) -> Option<Record> {
         let decision = self.decision;
         let whole = scope.includes(&decision.project);
-        let victims: Vec<&Victim> = decision.victims.iter().filter(|v| whole || scope.includes(&v.project)).collect();
+        let victims: Vec<&Victim> = decision
+            .victims
+            .iter()
+            .filter(|v| whole || scope.includes(&v.project))
+            .collect();
         if !whole && victims.is_empty() {
             return None;
         }
-        let sees = |id: &WorkloadId| whole || id.parts().is_some_and(|(project, ..)| scope.includes(project));
-        let fates: Vec<Fate> = victims.iter().map(|victim| self.fate(&victim.workload)).collect();
+        let sees = |id: &WorkloadId| {
+            whole
+                || id
+                    .parts()
+                    .is_some_and(|(project, ..)| scope.includes(project))
+        };
+        let fates: Vec<Fate> = victims
+            .iter()
+            .map(|victim| self.fate(&victim.workload))
+            .collect();
         let ending = self.ending();
         Some(Record {
             id: self.decided.preemption.clone(),
@@ -115,13 +140,32 @@ impl<'a> Story<'a> {
             waited_seconds: seconds(decision.waited),
             grounds: grounds(decision.grounds),
             exact: decision.exact,
-            alternatives: decision.alternatives.iter().filter_map(|other| alternative(other, sees)).collect(),
-            protections: (decision.respected.iter().filter(|shielded| sees(&shielded.workload)))
-                .map(|shielded| note(shielded.by.name(), shielded))
+            alternatives: decision
+                .alternatives
+                .iter()
+                .filter_map(|other| alternative(other, sees))
                 .collect(),
-            victims: victims.iter().zip(&fates).map(|(victim, fate)| victim_record(victim, fate, scope)).collect(),
-            predicted_gpu_seconds: victims.iter().map(|victim| victim.predicted).sum::<Cost>().gpu_seconds(),
-            lost_gpu_seconds: fates.iter().filter_map(Fate::lost).reduce(|a, b| a + b).map(Cost::gpu_seconds),
+            protections: (decision
+                .respected
+                .iter()
+                .filter(|shielded| sees(&shielded.workload)))
+            .map(|shielded| note(shielded.by.name(), shielded))
+            .collect(),
+            victims: victims
+                .iter()
+                .zip(&fates)
+                .map(|(victim, fate)| victim_record(victim, fate, scope))
+                .collect(),
+            predicted_gpu_seconds: victims
+                .iter()
+                .map(|victim| victim.predicted)
+                .sum::<Cost>()
+                .gpu_seconds(),
+            lost_gpu_seconds: fates
+                .iter()
+                .filter_map(Fate::lost)
+                .reduce(|a, b| a + b)
+                .map(Cost::gpu_seconds),
             outcome: ending.map(|(_, outcome)| outcome.to_string()),
             ended: ending.map(|(at, _)| at),
             timeline: self.timeline(&victims),
@@ -139,12 +183,14 @@ impl<'a> Story<'a> {
         let shown: Vec<&WorkloadId> = victims.iter().map(|victim| &victim.workload).collect();
         let moment = |entry: &&Entry| {
             let key = key(&entry.step);
-            key.victim.is_none_or(|victim| shown.contains(&victim)).then(|| Moment {
-                at: entry.at,
-                step: key.kind.into(),
-                victim: key.victim.cloned(),
-                message: in_words(entry, &self.decision.preemptor, &shown),
-            })
+            key.victim
+                .is_none_or(|victim| shown.contains(&victim))
+                .then(|| Moment {
+                    at: entry.at,
+                    step: key.kind.into(),
+                    victim: key.victim.cloned(),
+                    message: in_words(entry, &self.decision.preemptor, &shown),
+                })
         };
         self.entries.iter().filter_map(moment).collect()
     }
@@ -155,7 +201,10 @@ pub fn seconds(span: Span) -> f64 {
 }
 
 fn note(kind: &str, message: impl ToString) -> Note {
-    Note { kind: kind.into(), message: message.to_string() }
+    Note {
+        kind: kind.into(),
+        message: message.to_string(),
+    }
 }
 
 fn grounds(grounds: Grounds) -> Note {
@@ -180,11 +229,17 @@ fn victim_record(victim: &Victim, fate: &Fate, scope: &Scope) -> VictimRecord {
     VictimRecord {
         workload: victim.workload.clone(),
         project: victim.project.clone(),
-        owner: scope.includes(&victim.project).then(|| victim.owner.clone()),
+        owner: scope
+            .includes(&victim.project)
+            .then(|| victim.owner.clone()),
         class: victim.class.clone(),
         gpus: victim.gpus,
         cause: victim.cause.to_string(),
-        overridden: victim.overridden.iter().map(|shield| note(shield.name(), shield)).collect(),
+        overridden: victim
+            .overridden
+            .iter()
+            .map(|shield| note(shield.name(), shield))
+            .collect(),
         state: fate.latest.unwrap_or("Decided").into(),
         stopped: fate.stopped,
         resumed: fate.resumed,
@@ -198,23 +253,43 @@ fn in_words(entry: &Entry, preemptor: &WorkloadId, victims: &[&WorkloadId]) -> S
     match &entry.step {
         Step::Decided(_) if victims.is_empty() => format!("room is held for {preemptor}"),
         Step::Decided(decision) if decision.grounds == Grounds::Rule => {
-            format!("{} will be stopped by a rule of {preemptor}", listed(victims))
+            format!(
+                "{} will be stopped by a rule of {preemptor}",
+                listed(victims)
+            )
         }
         Step::Decided(_) => format!("{} will make room for {preemptor}", listed(victims)),
         Step::CheckpointRequested { victim, deadline } => {
             format!("{victim} is asked to save within {}", *deadline - entry.at)
         }
         Step::Saved { victim } => format!("{victim} reported a valid checkpoint"),
-        Step::SaveTimedOut { victim } => format!("{victim} reported no valid checkpoint by the deadline"),
+        Step::SaveTimedOut { victim } => {
+            format!("{victim} reported no valid checkpoint by the deadline")
+        }
         Step::Stopping { victim } => format!("{victim} is being stopped"),
-        Step::Released { victim, lost } => format!("{victim} has left its room, and lost {lost} of work"),
+        Step::Released { victim, lost } => {
+            format!("{victim} has left its room, and lost {lost} of work")
+        }
         Step::Spared { victim } => format!("{victim} is not stopped after all"),
         Step::Ended { outcome } => outcome_in_words(*outcome, preemptor),
         Step::VictimResumed { victim, .. } => format!("{victim} runs again"),
-        Step::VictimRestored { victim, step, expected: Some(expected), lost, .. } if step != expected => {
-            format!("{victim} restored step {step}, not step {expected} that it had reported, losing {lost} more")
+        Step::VictimRestored {
+            victim,
+            step,
+            expected: Some(expected),
+            lost,
+            ..
+        } if step != expected => {
+            format!(
+                "{victim} restored step {step}, not step {expected} that it had reported, losing {lost} more"
+            )
         }
-        Step::VictimRestored { victim, step, restore_cost, .. } => {
+        Step::VictimRestored {
+            victim,
+            step,
+            restore_cost,
+            ..
+        } => {
             format!("{victim} restored step {step}, which took {restore_cost}")
         }
     }
@@ -227,7 +302,9 @@ fn outcome_in_words(outcome: Outcome, preemptor: &WorkloadId) -> String {
         Outcome::PreemptorGone => format!("{preemptor} was deleted, suspended or edited"),
         Outcome::Outranked => format!("work ahead of {preemptor} in line took the room"),
         Outcome::VictimStuck => "a victim did not stop by its deadline".into(),
-        Outcome::RoomLost => "a held node went away, or was filled by pods that cede does not schedule".into(),
+        Outcome::RoomLost => {
+            "a held node went away, or was filled by pods that cede does not schedule".into()
+        }
         Outcome::Cleared => "the room is free".into(),
         Outcome::FailedToBind => format!("the pods of {preemptor} did not bind in time"),
     }

@@ -23,12 +23,26 @@ const STOPS: &str = "
 
 impl History {
     /// From `since` up to but not including `until`.
-    pub(crate) async fn maintenance_stops(&self, since: Time, until: Time) -> Result<Vec<MaintenanceStop>, Error> {
-        let query = sqlx::query_as::<_, (String, i64, String)>(STOPS).bind(since.0).bind(until.0);
+    pub(crate) async fn maintenance_stops(
+        &self,
+        since: Time,
+        until: Time,
+    ) -> Result<Vec<MaintenanceStop>, Error> {
+        let query = sqlx::query_as::<_, (String, i64, String)>(STOPS)
+            .bind(since.0)
+            .bind(until.0);
         let mut stops = Vec::new();
         for (workload, lost, step) in query.fetch_all(self.pool().await?).await? {
-            let Step::Decided(decision) = from_json(&step)? else { continue };
-            let Some(victim) = decision.victims.iter().find(|one| one.workload.as_str() == workload) else { continue };
+            let Step::Decided(decision) = from_json(&step)? else {
+                continue;
+            };
+            let Some(victim) = decision
+                .victims
+                .iter()
+                .find(|one| one.workload.as_str() == workload)
+            else {
+                continue;
+            };
             stops.push(MaintenanceStop {
                 project: victim.project.clone(),
                 gpus: victim.gpus,

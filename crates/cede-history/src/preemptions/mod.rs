@@ -24,7 +24,11 @@ pub async fn insert(connection: &mut AnyConnection, entries: &[&Entry]) -> sqlx:
     for entry in entries {
         insert_entry(connection, entry).await?;
     }
-    for id in entries.iter().map(|entry| &entry.preemption).collect::<BTreeSet<_>>() {
+    for id in entries
+        .iter()
+        .map(|entry| &entry.preemption)
+        .collect::<BTreeSet<_>>()
+    {
         if let Some(story) = Story::of(&entries_of(connection, id).await?) {
             summarise(connection, &story).await?;
         }
@@ -56,7 +60,11 @@ async fn entries_of(connection: &mut AnyConnection, id: &PreemptionId) -> sqlx::
             .fetch_all(connection)
             .await?;
     let entry = |(at, step): (i64, String)| match serde_json::from_str(&step) {
-        Ok(step) => Some(Entry { preemption: id.clone(), at: Time(at), step }),
+        Ok(step) => Some(Entry {
+            preemption: id.clone(),
+            at: Time(at),
+            step,
+        }),
         Err(fault) => {
             tracing::warn!(preemption = %id, %fault, "leaving out a step that this release cannot read");
             None
@@ -68,7 +76,13 @@ async fn entries_of(connection: &mut AnyConnection, id: &PreemptionId) -> sqlx::
 /// Brings the tables that filters and totals use up to date with a preemption's entries.
 async fn summarise(connection: &mut AnyConnection, story: &Story<'_>) -> sqlx::Result<()> {
     let id = &story.decided.preemption.0;
-    for project in story.decision.victims.iter().map(|victim| &victim.project).chain([&story.decision.project]) {
+    for project in story
+        .decision
+        .victims
+        .iter()
+        .map(|victim| &victim.project)
+        .chain([&story.decision.project])
+    {
         note_project(connection, project).await?;
     }
     sqlx::query(

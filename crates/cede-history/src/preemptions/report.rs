@@ -44,11 +44,20 @@ const INTERRUPTIONS: &str = "
           FROM preemption_victims WHERE stopped >= $1 AND stopped < $2 GROUP BY project, whole) AS by_workload
     GROUP BY project";
 
-type Interruptions = (String, i64, i64, i64, i64, i64, i64, Option<i64>, Option<i64>);
+type Interruptions = (
+    String,
+    i64,
+    i64,
+    i64,
+    i64,
+    i64,
+    i64,
+    Option<i64>,
+    Option<i64>,
+);
 
 /// No project causes the stops for maintenance.
-const CAUSED: &str =
-    "SELECT project, COUNT(*) FROM preemptions WHERE decided >= $1 AND decided < $2 AND project <> '' GROUP BY project";
+const CAUSED: &str = "SELECT project, COUNT(*) FROM preemptions WHERE decided >= $1 AND decided < $2 AND project <> '' GROUP BY project";
 
 fn totals(row: Interruptions, period: Span) -> ProjectReport {
     let (project, stops, workloads, most, predicted, lost, resumed, away, longest) = row;
@@ -62,7 +71,10 @@ fn totals(row: Interruptions, period: Span) -> ProjectReport {
         predicted_gpu_seconds: Cost(predicted.unsigned_abs()).gpu_seconds(),
         lost_gpu_seconds: Cost(lost.unsigned_abs()).gpu_seconds(),
         resumed: resumed.unsigned_abs(),
-        mean_time_to_resume_seconds: away.and_then(|away| away.checked_div(resumed)).map(Span).map(seconds),
+        mean_time_to_resume_seconds: away
+            .and_then(|away| away.checked_div(resumed))
+            .map(Span)
+            .map(seconds),
         max_time_to_resume_seconds: longest.map(Span).map(seconds),
         preemptions_caused: 0,
     }
@@ -72,16 +84,35 @@ impl History {
     /// From `since` up to but not including `until`.
     pub async fn report(&self, since: Time, until: Time, scope: &Scope) -> Result<Report, Error> {
         let pool = self.pool().await?;
-        let stopped: Vec<Interruptions> =
-            sqlx::query_as(INTERRUPTIONS).bind(since.0).bind(until.0).fetch_all(pool).await?;
-        let caused: Vec<(String, i64)> = sqlx::query_as(CAUSED).bind(since.0).bind(until.0).fetch_all(pool).await?;
-        let mut projects: BTreeMap<String, ProjectReport> =
-            stopped.into_iter().map(|row| (row.0.clone(), totals(row, until - since))).collect();
+        let stopped: Vec<Interruptions> = sqlx::query_as(INTERRUPTIONS)
+            .bind(since.0)
+            .bind(until.0)
+            .fetch_all(pool)
+            .await?;
+        let caused: Vec<(String, i64)> = sqlx::query_as(CAUSED)
+            .bind(since.0)
+            .bind(until.0)
+            .fetch_all(pool)
+            .await?;
+        let mut projects: BTreeMap<String, ProjectReport> = stopped
+            .into_iter()
+            .map(|row| (row.0.clone(), totals(row, until - since)))
+            .collect();
         for (project, count) in caused {
-            let report = projects.entry(project.clone()).or_insert(ProjectReport { project, ..Default::default() });
+            let report = projects.entry(project.clone()).or_insert(ProjectReport {
+                project,
+                ..Default::default()
+            });
             report.preemptions_caused = count.unsigned_abs();
         }
-        let projects = projects.into_values().filter(|report| scope.includes(&report.project)).collect();
-        Ok(Report { since, until, projects })
+        let projects = projects
+            .into_values()
+            .filter(|report| scope.includes(&report.project))
+            .collect();
+        Ok(Report {
+            since,
+            until,
+            projects,
+        })
     }
 }

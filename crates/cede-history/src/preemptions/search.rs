@@ -32,8 +32,9 @@ const FIXED_PARAMETERS: usize = 8;
 fn search_sql(scope: &Scope) -> String {
     let sees = |column| scope.condition(column, FIXED_PARAMETERS);
     let (sees_preemptor, sees_victim) = (sees("p.project"), sees("v.project"));
-    let victim =
-        format!("SELECT 1 FROM preemption_victims v WHERE v.preemption = p.id AND ({sees_preemptor} OR {sees_victim})");
+    let victim = format!(
+        "SELECT 1 FROM preemption_victims v WHERE v.preemption = p.id AND ({sees_preemptor} OR {sees_victim})"
+    );
     format!(
         "SELECT p.decided, p.id FROM preemptions p
          WHERE p.decided >= $1 AND p.decided < $2 AND (p.decided, p.id) < ($3, $4)
@@ -45,36 +46,70 @@ fn search_sql(scope: &Scope) -> String {
     )
 }
 
-async fn record(connection: &mut AnyConnection, id: &PreemptionId, scope: &Scope) -> Result<Option<Record>, Error> {
+async fn record(
+    connection: &mut AnyConnection,
+    id: &PreemptionId,
+    scope: &Scope,
+) -> Result<Option<Record>, Error> {
     let entries = entries_of(connection, id).await?;
-    let Some(mut record) = Story::of(&entries).and_then(|story| story.record(scope)) else { return Ok(None) };
+    let Some(mut record) = Story::of(&entries).and_then(|story| story.record(scope)) else {
+        return Ok(None);
+    };
     unresumed::add_to(connection, &mut record).await?;
     Ok(Some(record))
 }
 
 impl History {
     /// `None` if there is no such preemption, or `scope` has no part in it.
-    pub async fn preemption(&self, id: &PreemptionId, scope: &Scope) -> Result<Option<Record>, Error> {
+    pub async fn preemption(
+        &self,
+        id: &PreemptionId,
+        scope: &Scope,
+    ) -> Result<Option<Record>, Error> {
         record(&mut *self.pool().await?.acquire().await?, id, scope).await
     }
 
-    pub async fn preemptions(&self, filter: &Filter, scope: &Scope, limit: usize) -> Result<Found<Record>, Error> {
+    pub async fn preemptions(
+        &self,
+        filter: &Filter,
+        scope: &Scope,
+        limit: usize,
+    ) -> Result<Found<Record>, Error> {
         let mut connection = self.pool().await?.acquire().await?;
         let query = sqlx::query_as::<_, (i64, String)>(AssertSqlSafe(search_sql(scope)))
             .bind(filter.since.map_or(i64::MIN, |since| since.0))
             .bind(filter.until.map_or(i64::MAX, |until| until.0))
             .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.at))
-            .bind(filter.after.as_ref().map_or_else(String::new, |after| text(&after.id)))
+            .bind(
+                filter
+                    .after
+                    .as_ref()
+                    .map_or_else(String::new, |after| text(&after.id)),
+            )
             .bind(filter.project.as_deref().map(text))
-            .bind(filter.workload.as_ref().map(|workload| text(workload.whole().as_str())))
+            .bind(
+                filter
+                    .workload
+                    .as_ref()
+                    .map(|workload| text(workload.whole().as_str())),
+            )
             .bind(filter.cause.map(|cause| cause.to_string()))
             .bind(rows_to_fetch(limit));
-        let query = scope.parameters().fold(query, |query, project| query.bind(project));
-        let page = Found::page(query.fetch_all(&mut *connection).await?, limit, |(at, id)| Cursor::new(*at, id));
+        let query = scope
+            .parameters()
+            .fold(query, |query, project| query.bind(project));
+        let page = Found::page(
+            query.fetch_all(&mut *connection).await?,
+            limit,
+            |(at, id)| Cursor::new(*at, id),
+        );
         let mut items = Vec::new();
         for (_, id) in page.items {
             items.extend(record(&mut connection, &PreemptionId(id), scope).await?);
         }
-        Ok(Found { items, next: page.next })
+        Ok(Found {
+            items,
+            next: page.next,
+        })
     }
 }

@@ -38,16 +38,20 @@ pub async fn add_to(connection: &mut AnyConnection, record: &mut Record) -> sqlx
             .await?;
     for (workload, ended, ending) in rows {
         // A reader sees only some victims.
-        let Some(victim) = record.victims.iter_mut().find(|victim| victim.workload.as_str() == workload) else {
+        let Some(victim) = record
+            .victims
+            .iter_mut()
+            .find(|victim| victim.workload.as_str() == workload)
+        else {
             continue;
         };
         let why = match from_json(&ending)? {
             JobEnding::Succeeded => "it succeeded",
             JobEnding::Failed => "it failed",
             JobEnding::Finished | JobEnding::Unknown => "it ended",
-            JobEnding::DeletedWhileRunning | JobEnding::DeletedWhilePreempted | JobEnding::DeletedWhileWaiting => {
-                "it was deleted"
-            }
+            JobEnding::DeletedWhileRunning
+            | JobEnding::DeletedWhilePreempted
+            | JobEnding::DeletedWhileWaiting => "it was deleted",
         };
         victim.state = NEVER_RESUMED.into();
         record.timeline.push(Moment {

@@ -26,9 +26,16 @@ pub struct Finding {
 }
 
 fn finding(check: &str, outcome: Result<String, (String, String)>) -> Finding {
-    let (ok, (detail, fix)) =
-        (outcome.is_ok(), outcome.map_or_else(|(detail, fix)| (detail, Some(fix)), |detail| (detail, None)));
-    Finding { check: check.into(), ok, detail, fix }
+    let (ok, (detail, fix)) = (
+        outcome.is_ok(),
+        outcome.map_or_else(|(detail, fix)| (detail, Some(fix)), |detail| (detail, None)),
+    );
+    Finding {
+        check: check.into(),
+        ok,
+        detail,
+        fix,
+    }
 }
 
 fn fault(error: Error) -> (String, String) {
@@ -38,9 +45,16 @@ fn fault(error: Error) -> (String, String) {
 /// Whether a leader is renewing the Lease.
 pub(crate) async fn is_scheduling(connection: &Connection, namespace: &str) -> Result<bool, Error> {
     let path = Kind::of("coordination.k8s.io/v1", "Lease").path(namespace, LEASE);
-    let look =
-        async || connection.api.find(&path).await.map_err(|failure| Error::request("read cede's Lease", failure));
-    let first = look().await?.filter(|lease| !text(&lease["spec"]["holderIdentity"]).is_empty());
+    let look = async || {
+        connection
+            .api
+            .find(&path)
+            .await
+            .map_err(|failure| Error::request("read cede's Lease", failure))
+    };
+    let first = look()
+        .await?
+        .filter(|lease| !text(&lease["spec"]["holderIdentity"]).is_empty());
     for _ in (0..25).filter(|_| first.is_some()) {
         tokio::time::sleep(Duration::from_millis(200)).await;
         if let Some(lease) = look().await?.filter(|lease| Some(lease) != first.as_ref()) {
@@ -51,25 +65,44 @@ pub(crate) async fn is_scheduling(connection: &Connection, namespace: &str) -> R
 }
 
 pub async fn examine(connection: &Connection, namespace: &str) -> Vec<Finding> {
-    let mut findings = vec![finding("cluster", Ok(format!("{} as {}", connection.url, connection.user)))];
-    let installed = install::check(connection).await.map(|_| "definitions and classes are there".into());
+    let mut findings = vec![finding(
+        "cluster",
+        Ok(format!("{} as {}", connection.url, connection.user)),
+    )];
+    let installed = install::check(connection)
+        .await
+        .map(|_| "definitions and classes are there".into());
     findings.push(finding("installation", installed.map_err(fault)));
     if findings.iter().any(|finding| !finding.ok) {
         return findings;
     }
-    let start = || "Start `cede serve --kubernetes`, or check the pods of its Deployment.".to_owned();
-    let leads = is_scheduling(connection, namespace).await.map_err(fault).and_then(|leads| {
-        if leads {
-            Ok("a replica is renewing the Lease".into())
-        } else {
-            Err((format!("nobody renews the Lease in {namespace}"), start()))
-        }
-    });
+    let start =
+        || "Start `cede serve --kubernetes`, or check the pods of its Deployment.".to_owned();
+    let leads = is_scheduling(connection, namespace)
+        .await
+        .map_err(fault)
+        .and_then(|leads| {
+            if leads {
+                Ok("a replica is renewing the Lease".into())
+            } else {
+                Err((format!("nobody renews the Lease in {namespace}"), start()))
+            }
+        });
     findings.push(finding("leader", leads));
-    let reached = webhook::probe(&connection.api).await.map(|()| "the API server reaches it".into());
+    let reached = webhook::probe(&connection.api)
+        .await
+        .map(|()| "the API server reaches it".into());
     findings.push(finding(
         "webhook",
-        reached.map_err(|why| (why, format!("{} Its --webhook-url must lead to its --webhook-listen.", start()))),
+        reached.map_err(|why| {
+            (
+                why,
+                format!(
+                    "{} Its --webhook-url must lead to its --webhook-listen.",
+                    start()
+                ),
+            )
+        }),
     ));
     match objects(connection).await {
         Ok(more) => findings.extend(more),
@@ -77,16 +110,22 @@ pub async fn examine(connection: &Connection, namespace: &str) -> Vec<Finding> {
     }
     match neighbours::examine(&connection.api).await {
         Ok(more) => findings.extend(more),
-        Err(failure) => {
-            findings.push(finding("other controllers", Err(fault(Error::request("look for them", failure)))))
-        }
+        Err(failure) => findings.push(finding(
+            "other controllers",
+            Err(fault(Error::request("look for them", failure))),
+        )),
     }
     findings
 }
 
 /// Where nodes are added on demand, it is no fault that there are few GPUs, or none, just now.
 fn asks_for_nodes(cluster: &Cluster) -> bool {
-    cluster.configuration.in_force.autoscaler.as_ref().is_some_and(|autoscaler| autoscaler.enabled == Some(true))
+    cluster
+        .configuration
+        .in_force
+        .autoscaler
+        .as_ref()
+        .is_some_and(|autoscaler| autoscaler.enabled == Some(true))
 }
 
 async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
@@ -99,36 +138,73 @@ async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
         Kind::own("Reservation"),
     ] {
         let listed = connection.api.list(&kind.path("", "")).await;
-        for mut object in listed.map_err(|failure| Error::request(format!("list {}", kind.plural), failure))? {
-            (object["apiVersion"], object["kind"]) = (kind.api_version.as_str().into(), kind.name.as_str().into());
-            let check = format!("{}/{}", kind.name.to_lowercase(), text(&object["metadata"]["name"]));
-            let warnings =
-                object["status"]["warnings"].as_array().into_iter().flatten().chain([&object["status"]["message"]]);
-            let mut faults: Vec<_> =
-                warnings.map(text).filter(|warning| !warning.is_empty()).map(String::from).collect();
-            faults = cluster.apply(&object).map_or_else(|error| vec![error.to_string()], |()| faults);
+        for mut object in
+            listed.map_err(|failure| Error::request(format!("list {}", kind.plural), failure))?
+        {
+            (object["apiVersion"], object["kind"]) =
+                (kind.api_version.as_str().into(), kind.name.as_str().into());
+            let check = format!(
+                "{}/{}",
+                kind.name.to_lowercase(),
+                text(&object["metadata"]["name"])
+            );
+            let warnings = object["status"]["warnings"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain([&object["status"]["message"]]);
+            let mut faults: Vec<_> = warnings
+                .map(text)
+                .filter(|warning| !warning.is_empty())
+                .map(String::from)
+                .collect();
+            faults = cluster
+                .apply(&object)
+                .map_or_else(|error| vec![error.to_string()], |()| faults);
             if asks_for_nodes(&cluster) {
                 faults.retain(|fault| !fault.starts_with(OVERSUBSCRIBED));
             }
-            findings.extend(
-                faults
-                    .into_iter()
-                    .map(|detail| finding(&check, Err((detail, format!("See `kubectl describe {check}`."))))),
-            );
+            findings.extend(faults.into_iter().map(|detail| {
+                finding(
+                    &check,
+                    Err((detail, format!("See `kubectl describe {check}`."))),
+                )
+            }));
         }
     }
-    for name in cluster.configuration.projects.keys().filter(|name| cluster.project_label(name).flatten().is_none()) {
-        let detail = format!("namespace {name} lacks the label {}, so its pods pass cede by", keys::PROJECT);
-        findings
-            .push(finding(&format!("project/{name}"), Err((detail, "A running leader adds it; see its log.".into()))));
+    for name in cluster
+        .configuration
+        .projects
+        .keys()
+        .filter(|name| cluster.project_label(name).flatten().is_none())
+    {
+        let detail = format!(
+            "namespace {name} lacks the label {}, so its pods pass cede by",
+            keys::PROJECT
+        );
+        findings.push(finding(
+            &format!("project/{name}"),
+            Err((detail, "A running leader adds it; see its log.".into())),
+        ));
     }
     let events = cluster.changes().events;
-    let gpus: u64 =
-        events.iter().map(|event| if let Event::Node(node) = event { gpus_in(&node.allocatable) } else { 0 }).sum();
+    let gpus: u64 = events
+        .iter()
+        .map(|event| {
+            if let Event::Node(node) = event {
+                gpus_in(&node.allocatable)
+            } else {
+                0
+            }
+        })
+        .sum();
     let outcome = if gpus > 0 || asks_for_nodes(&cluster) {
         Ok(format!("{gpus} are allocatable"))
     } else {
-        Err(("no node advertises amd.com/gpu or nvidia.com/gpu".into(), "Install the maker's device plugin.".into()))
+        Err((
+            "no node advertises amd.com/gpu or nvidia.com/gpu".into(),
+            "Install the maker's device plugin.".into(),
+        ))
     };
     findings.push(finding("gpus", outcome));
     Ok(findings)

@@ -68,7 +68,16 @@ pub struct Agenda {
 impl Agenda {
     pub fn new(api: Api) -> Self {
         let (urgent, later, busy, failures, tasks, resting) = Default::default();
-        Self { api, urgent, later, moved: Instant::now(), busy, failures, tasks, resting }
+        Self {
+            api,
+            urgent,
+            later,
+            moved: Instant::now(),
+            busy,
+            failures,
+            tasks,
+            resting,
+        }
     }
 
     /// Looks at the subject soon. An errand of its that only informs is put off by [`Self::put_off`].
@@ -83,10 +92,17 @@ impl Agenda {
     /// With whether it is from the urgent lane.
     pub fn next_subject(&mut self) -> Option<(Subject, bool)> {
         loop {
-            let hands = if self.moved.elapsed() < GIVE_WAY_FOR { LATER_HANDS.0 } else { LATER_HANDS.1 };
+            let hands = if self.moved.elapsed() < GIVE_WAY_FOR {
+                LATER_HANDS.0
+            } else {
+                LATER_HANDS.1
+            };
             let later = |lane: &mut Lane| lane.pop(hands).map(|subject| (subject, false));
-            let next =
-                self.urgent.pop(URGENT_HANDS).map(|subject| (subject, true)).or_else(|| later(&mut self.later))?;
+            let next = self
+                .urgent
+                .pop(URGENT_HANDS)
+                .map(|subject| (subject, true))
+                .or_else(|| later(&mut self.later))?;
             // One that is busy is looked at again when it no longer is.
             if !self.busy.contains(&next.0) {
                 return Some(next);
@@ -95,13 +111,19 @@ impl Agenda {
     }
 
     pub fn start(&mut self, subject: Subject, errand: Errand, urgent: bool) {
-        if urgent { &mut self.urgent } else { &mut self.later }.in_flight += 1;
+        if urgent {
+            &mut self.urgent
+        } else {
+            &mut self.later
+        }
+        .in_flight += 1;
         if urgent {
             self.moved = Instant::now();
         }
         self.busy.insert(subject.clone());
         let api = self.api.clone();
-        self.tasks.spawn(async move { (subject, urgent, errand.run(api).await) });
+        self.tasks
+            .spawn(async move { (subject, urgent, errand.run(api).await) });
     }
 
     /// Waits for an errand or a rest to end. Dropping the future loses nothing.

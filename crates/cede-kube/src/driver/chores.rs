@@ -29,15 +29,9 @@ pub struct Chore {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     /// One that exists already is no failure.
-    Create {
-        collection: String,
-        object: Value,
-    },
+    Create { collection: String, object: Value },
     /// A JSON merge patch.
-    Merge {
-        path: String,
-        patch: Value,
-    },
+    Merge { path: String, patch: Value },
     RemoveFinalizer {
         path: String,
         uid: String,
@@ -61,15 +55,25 @@ impl Request {
         let answer = match self {
             Self::Create { collection, object } => api.create(collection, object).await.map(drop),
             Self::Merge { path, patch } => api.merge(path, patch).await.map(drop),
-            Self::RemoveFinalizer { path, uid, finalizer } => {
+            Self::RemoveFinalizer {
+                path,
+                uid,
+                finalizer,
+            } => {
                 let patch = json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [finalizer]}});
                 api.merge_by_keys(path, &patch).await.map(drop)
             }
-            Self::Delete { path, uid, by_force } => {
+            Self::Delete {
+                path,
+                uid,
+                by_force,
+            } => {
                 let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": by_force.then_some(0)});
                 api.delete_with(path, &options).await
             }
-            Self::LocalQueue { namespace, name } => super::kaiwo::create_queue(api, namespace, name.as_deref()).await,
+            Self::LocalQueue { namespace, name } => {
+                super::kaiwo::create_queue(api, namespace, name.as_deref()).await
+            }
         };
         let creates = matches!(self, Self::Create { .. } | Self::LocalQueue { .. });
         match answer {
@@ -112,11 +116,16 @@ impl Chores {
     /// These are now all that is wanted on the topic.
     pub fn replace(&mut self, topic: Topic, chores: Vec<(String, Chore)>, agenda: &mut Agenda) {
         self.0.retain(|(other, _), _| *other != topic);
-        chores.into_iter().for_each(|(name, chore)| self.add(topic, name, chore, agenda));
+        chores
+            .into_iter()
+            .for_each(|(name, chore)| self.add(topic, name, chore, agenda));
     }
 
     pub fn next_step(&self, topic: Topic, name: &str) -> Option<Errand> {
-        self.0.get(&(topic, name.into())).cloned().map(Errand::Chore)
+        self.0
+            .get(&(topic, name.into()))
+            .cloned()
+            .map(Errand::Chore)
     }
 
     /// One that has been replaced meanwhile is still to do.

@@ -119,50 +119,91 @@ pub enum Outcome {
 impl Errand {
     pub async fn run(self, api: Api) -> Outcome {
         let (what, outcome) = match self {
-            Self::StoreTicket { namespace, object, content } => {
+            Self::StoreTicket {
+                namespace,
+                object,
+                content,
+            } => {
                 let stored = store(&api, &namespace, object).await.map(|stored| {
                     let field = |name: &str| text(&stored["metadata"][name]).to_owned();
-                    Outcome::Stored { uid: field("uid"), version: field("resourceVersion"), content }
+                    Outcome::Stored {
+                        uid: field("uid"),
+                        version: field("resourceVersion"),
+                        content,
+                    }
                 });
                 ("store its Ticket", stored)
             }
-            Self::DeleteTicket { path } => {
-                ("delete its Ticket", api.delete(&path, Value::Null).await.map(|()| Outcome::TicketDeleted))
-            }
-            Self::Suspend { path, patch, suspended } => {
-                ("suspend or resume it", api.merge(&path, &patch).await.map(|_| Outcome::Suspended(suspended)))
-            }
+            Self::DeleteTicket { path } => (
+                "delete its Ticket",
+                api.delete(&path, Value::Null)
+                    .await
+                    .map(|()| Outcome::TicketDeleted),
+            ),
+            Self::Suspend {
+                path,
+                patch,
+                suspended,
+            } => (
+                "suspend or resume it",
+                api.merge(&path, &patch)
+                    .await
+                    .map(|_| Outcome::Suspended(suspended)),
+            ),
             Self::Pin(pods) => {
                 let pinned = each(pods, |pod| pin(&api, pod)).await;
                 ("send its pods to their nodes", pinned.map(Outcome::Pinned))
             }
-            Self::Evict { pods, past_budgets } => {
-                (EVICT, each(pods, |pod| evict(&api, pod, past_budgets)).await.map(Outcome::Evicted))
-            }
+            Self::Evict { pods, past_budgets } => (
+                EVICT,
+                each(pods, |pod| evict(&api, pod, past_budgets))
+                    .await
+                    .map(Outcome::Evicted),
+            ),
             Self::ReadManifests(pods) => {
                 let read = each(pods, |(path, uid)| read_manifest(&api, path, uid)).await;
                 ("read its manifests", read.map(Outcome::Manifests))
             }
-            Self::CreatePods { collection, manifests } => {
-                let created = match each(manifests, |manifest| create_again(&api, &collection, manifest)).await {
-                    Err(failure) if failure.code() == 404 || failure.to_string().contains("being terminated") => {
+            Self::CreatePods {
+                collection,
+                manifests,
+            } => {
+                let created = match each(manifests, |manifest| {
+                    create_again(&api, &collection, manifest)
+                })
+                .await
+                {
+                    Err(failure)
+                        if failure.code() == 404
+                            || failure.to_string().contains("being terminated") =>
+                    {
                         Ok(Outcome::NamespaceGone)
                     }
                     created => created.map(|_| Outcome::Created),
                 };
                 (CREATE_AGAIN, created)
             }
-            Self::StopNotebook { path, patch } => {
-                ("stop its Notebook", api.merge(&path, &patch).await.map(|_| Outcome::NotebookStopped))
-            }
-            Self::Chore(chore) => (chore.what, chore.run(&api).await.map(|()| Outcome::Done(chore))),
+            Self::StopNotebook { path, patch } => (
+                "stop its Notebook",
+                api.merge(&path, &patch)
+                    .await
+                    .map(|_| Outcome::NotebookStopped),
+            ),
+            Self::Chore(chore) => (
+                chore.what,
+                chore.run(&api).await.map(|()| Outcome::Done(chore)),
+            ),
             Self::Status { path, status } => (
                 "write its status",
-                api.merge(&path, &json!({"status": status})).await.map(|_| Outcome::Status(status)),
+                api.merge(&path, &json!({"status": status}))
+                    .await
+                    .map(|_| Outcome::Status(status)),
             ),
             Self::Namespace { name, exists } => {
-                let (kind, namespace) =
-                    (Kind::of("v1", "Namespace"), json!({"metadata": {"name": name, "labels": {keys::PROJECT: name}}}));
+                let (kind, namespace) = (
+                    Kind::of("v1", "Namespace"),
+                    json!({"metadata": {"name": name, "labels": {keys::PROJECT: name}}}),
+                );
                 let done = if exists {
                     api.merge(&kind.path("", &name), &namespace).await
                 } else {
@@ -178,9 +219,13 @@ impl Errand {
                 ("bind its members", done.map(|()| Outcome::Members(binding)))
             }
             // Nothing depends on an Event, so one that fails is dropped.
-            Self::Note { path, event } => {
-                ("post an Event", Ok(api.create(&path, &event).await.map_or(Outcome::Noted, |_| Outcome::Noted)))
-            }
+            Self::Note { path, event } => (
+                "post an Event",
+                Ok(api
+                    .create(&path, &event)
+                    .await
+                    .map_or(Outcome::Noted, |_| Outcome::Noted)),
+            ),
         };
         outcome.unwrap_or_else(|failure| Outcome::Failed { what, failure })
     }
@@ -209,7 +254,11 @@ async fn each<P, T, F>(pods: Vec<P>, request: impl FnMut(P) -> F) -> Result<Vec<
 where
     F: Future<Output = Result<T, Failure>>,
 {
-    let answers: Vec<_> = futures::stream::iter(pods).map(request).buffer_unordered(8).collect().await;
+    let answers: Vec<_> = futures::stream::iter(pods)
+        .map(request)
+        .buffer_unordered(8)
+        .collect()
+        .await;
     if answers.iter().any(Result::is_ok) {
         Ok(answers.into_iter().flatten().collect())
     } else {
@@ -217,11 +266,23 @@ where
     }
 }
 
-async fn pin(api: &Api, Pinning { path, uid, node, patch }: Pinning) -> Result<(String, String), Failure> {
+async fn pin(
+    api: &Api,
+    Pinning {
+        path,
+        uid,
+        node,
+        patch,
+    }: Pinning,
+) -> Result<(String, String), Failure> {
     api.merge(&path, &patch).await.map(|_| (uid, node))
 }
 
-async fn evict(api: &Api, Eviction { path, uid, request }: Eviction, past_budgets: bool) -> Result<String, Failure> {
+async fn evict(
+    api: &Api,
+    Eviction { path, uid, request }: Eviction,
+    past_budgets: bool,
+) -> Result<String, Failure> {
     match api.create(&format!("{path}/eviction"), &request).await {
         // Several budgets over one pod give a 500.
         Err(failure) if past_budgets && matches!(failure.code(), 429 | 500) => {
@@ -234,18 +295,35 @@ async fn evict(api: &Api, Eviction { path, uid, request }: Eviction, past_budget
 }
 
 async fn read_manifest(api: &Api, path: String, uid: String) -> Result<ReadPod, Failure> {
-    let manifest = api.find(&path).await?.filter(|pod| pod["metadata"]["uid"] == uid).and_then(as_submitted);
+    let manifest = api
+        .find(&path)
+        .await?
+        .filter(|pod| pod["metadata"]["uid"] == uid)
+        .and_then(as_submitted);
     let mut refusal = None;
     if let Some(manifest) = &manifest {
         let collection = Kind::pod().path(text(&manifest["metadata"]["namespace"]), "");
-        let failure = create_again(&api.dry_run(true), &collection, manifest.clone()).await.err();
+        let failure = create_again(&api.dry_run(true), &collection, manifest.clone())
+            .await
+            .err();
         // The pod itself still counts against its ResourceQuota.
-        refusal = failure.as_ref().and_then(refusal_of_saved_pod).filter(|why| !why.contains("exceeded quota"));
+        refusal = failure
+            .as_ref()
+            .and_then(refusal_of_saved_pod)
+            .filter(|why| !why.contains("exceeded quota"));
     }
-    Ok(ReadPod { uid, manifest, refusal })
+    Ok(ReadPod {
+        uid,
+        manifest,
+        refusal,
+    })
 }
 
-pub(crate) async fn create_again(api: &Api, collection: &str, mut manifest: Value) -> Result<(), Failure> {
+pub(crate) async fn create_again(
+    api: &Api,
+    collection: &str,
+    mut manifest: Value,
+) -> Result<(), Failure> {
     forget(&mut manifest["metadata"], &["uid"]);
     api.create(collection, &manifest).await.map(drop)
 }

@@ -21,16 +21,25 @@ impl KubeDriver {
         if first {
             for (id, ticket) in &self.tickets {
                 cluster.set_stopping(id, ticket.stop().is_some());
-                if ticket.standing.run.as_ref().is_some_and(|run| run.leave.is_some()) {
+                if ticket
+                    .standing
+                    .run
+                    .as_ref()
+                    .is_some_and(|run| run.leave.is_some())
+                {
                     cluster.set_leaving(id);
                 }
                 cluster.set_turn(id, Turn::of(&ticket.standing, None, Some(0)));
-                ticket.manifests().iter().for_each(|pod| cluster.set_saved(Key::of(pod), Some(pod)));
+                ticket
+                    .manifests()
+                    .iter()
+                    .for_each(|pod| cluster.set_saved(Key::of(pod), Some(pod)));
             }
         }
         self.trials.notice(cluster);
         let changes = cluster.changes();
-        self.statuses.notice(&changes.events, cluster, &mut self.agenda);
+        self.statuses
+            .notice(&changes.events, cluster, &mut self.agenda);
         let mut events = changes.events;
         if first {
             events.extend(cluster.configuration.stored());
@@ -39,7 +48,9 @@ impl KubeDriver {
         for (id, old) in changes.units {
             let is_over = cluster.unit(&id).is_none_or(|unit| unit.ended.is_some());
             if let Some(last) = cluster.unit(&id).or(old.as_ref()).filter(|_| is_over) {
-                self.exits.entry(id.clone()).or_insert(cluster.exit_of(&last.root.key));
+                self.exits
+                    .entry(id.clone())
+                    .or_insert(cluster.exit_of(&last.root.key));
             }
             match cluster.tracked(&id) {
                 Some(tracked) => self.mirror_unit(tracked, old.as_ref(), &mut events),
@@ -47,8 +58,15 @@ impl KubeDriver {
             }
         }
         if first {
-            let orphans: Vec<_> = self.tickets.keys().filter(|id| cluster.unit(id).is_none()).cloned().collect();
-            orphans.iter().for_each(|id| self.forget(id, cluster, &mut events));
+            let orphans: Vec<_> = self
+                .tickets
+                .keys()
+                .filter(|id| cluster.unit(id).is_none())
+                .cloned()
+                .collect();
+            orphans
+                .iter()
+                .for_each(|id| self.forget(id, cluster, &mut events));
         }
         events.extend(changes.later);
         events
@@ -56,18 +74,45 @@ impl KubeDriver {
 
     /// A Ticket that is stored under the name of a TrainJob's JobSet moves to the TrainJob's.
     fn follow_renamed(&mut self, cluster: &Cluster) {
-        for unit in cluster.units().filter(|unit| unit.owner != unit.root && unit.replica.is_none()) {
-            let Key { namespace, kind, name, .. } = &unit.root.key;
-            let (id, former) = (&unit.workload.id, WorkloadId::new(namespace, &kind.to_lowercase(), name));
-            if let Some(old) = self.tickets.get(&former).filter(|_| !self.tickets.contains_key(id)) {
-                let spec = cede_api::TicketSpec { workload: id.to_string(), ..old.spec.clone() };
-                let ticket = Ticket { spec, standing: old.standing.clone(), ..Ticket::default() };
+        for unit in cluster
+            .units()
+            .filter(|unit| unit.owner != unit.root && unit.replica.is_none())
+        {
+            let Key {
+                namespace,
+                kind,
+                name,
+                ..
+            } = &unit.root.key;
+            let (id, former) = (
+                &unit.workload.id,
+                WorkloadId::new(namespace, &kind.to_lowercase(), name),
+            );
+            if let Some(old) = self
+                .tickets
+                .get(&former)
+                .filter(|_| !self.tickets.contains_key(id))
+            {
+                let spec = cede_api::TicketSpec {
+                    workload: id.to_string(),
+                    ..old.spec.clone()
+                };
+                let ticket = Ticket {
+                    spec,
+                    standing: old.standing.clone(),
+                    ..Ticket::default()
+                };
                 self.tickets.insert(id.clone(), Box::new(ticket));
             }
         }
     }
 
-    fn mirror_unit(&mut self, Tracked { unit, handling }: &Tracked, old: Option<&Unit>, events: &mut Vec<Event>) {
+    fn mirror_unit(
+        &mut self,
+        Tracked { unit, handling }: &Tracked,
+        old: Option<&Unit>,
+        events: &mut Vec<Event>,
+    ) {
         let id = &unit.workload.id;
         // Kaiwo must be told of a Job that has ended, whoever ran it.
         if unit.ended.is_some() && !self.tickets.contains_key(id) && handling.kaiwo.is_none() {
@@ -77,31 +122,54 @@ impl KubeDriver {
         let pod_lost = old.is_some_and(|old| old.replica != unit.replica);
         if ticket.spec.identity != unit.identity || pod_lost {
             events.extend(ticket.live.then(|| Event::WorkloadGone(id.clone())));
-            **ticket = Ticket { stored: ticket.stored.take(), ..Ticket::default() };
+            **ticket = Ticket {
+                stored: ticket.stored.take(),
+                ..Ticket::default()
+            };
             (ticket.spec.workload, ticket.spec.identity) = (id.to_string(), unit.identity.clone());
         }
         ticket.drop_at = None;
         // The engine hears of a gang once a dry run has judged its pods, unless it has room already.
-        let has_room =
-            !unit.presence.pods.is_empty() || ticket.standing.run.is_some() || ticket.standing.hold.is_some();
+        let has_room = !unit.presence.pods.is_empty()
+            || ticket.standing.run.is_some()
+            || ticket.standing.hold.is_some();
         if handling.is_untried && !ticket.live && !has_room {
             return;
         }
         let is_new = !ticket.live && ticket.stored.is_none() && unit.ended.is_none();
-        if let Some(warning) = handling.warning.as_ref().filter(|_| is_new && id.replica_index().unwrap_or(0) == 0) {
-            self.notes.warn(Some(unit), "KeyIgnored", format!("{warning}."), &mut self.agenda);
+        if let Some(warning) = handling
+            .warning
+            .as_ref()
+            .filter(|_| is_new && id.replica_index().unwrap_or(0) == 0)
+        {
+            self.notes.warn(
+                Some(unit),
+                "KeyIgnored",
+                format!("{warning}."),
+                &mut self.agenda,
+            );
         }
-        ticket.bound_pods = unit.presence.pods.iter().filter(|pod| pod.state != PodState::Pinned).count();
+        ticket.bound_pods = unit
+            .presence
+            .pods
+            .iter()
+            .filter(|pod| pod.state != PodState::Pinned)
+            .count();
         self.agenda.push(Subject::Workload(id.clone()));
         let was_live = std::mem::replace(&mut ticket.live, unit.ended.is_none());
         let old = old.filter(|_| was_live);
         let count = events.len();
         if !was_live && (unit.ended.is_none() || ticket.standing.run.is_some()) {
-            events
-                .extend([Event::Workload(unit.workload.clone()), Event::Restore(id.clone(), ticket.standing.clone())]);
+            events.extend([
+                Event::Workload(unit.workload.clone()),
+                Event::Restore(id.clone(), ticket.standing.clone()),
+            ]);
         }
         if let Some(at) = unit.ended {
-            events.extend((was_live || ticket.standing.run.is_some()).then(|| Event::Finished(id.clone(), at)));
+            events.extend(
+                (was_live || ticket.standing.run.is_some())
+                    .then(|| Event::Finished(id.clone(), at)),
+            );
             ticket.standing = Standing::default();
             let shown = Arc::unwrap_or_clone(std::mem::take(&mut ticket.status));
             ticket.status = Arc::new(cede_api::TicketStatus {
@@ -114,27 +182,49 @@ impl KubeDriver {
             });
             return;
         }
-        events.extend(old.filter(|old| old.workload != unit.workload).map(|_| Event::Workload(unit.workload.clone())));
+        events.extend(
+            old.filter(|old| old.workload != unit.workload)
+                .map(|_| Event::Workload(unit.workload.clone())),
+        );
         events.extend(
             old.is_none_or(|old| old.presence != unit.presence)
                 .then(|| Event::Presence(id.clone(), unit.presence.clone())),
         );
-        let parked_at = ticket.standing.last_stop.as_ref().map(|stop| stop.at).filter(|_| ticket.standing.parked);
-        let notebook_stopped = handling.notebook.as_ref().is_some_and(|notebook| notebook.stopped);
-        let notebook_started = std::mem::replace(&mut ticket.notebook_stopped, notebook_stopped) && !notebook_stopped;
+        let parked_at = ticket
+            .standing
+            .last_stop
+            .as_ref()
+            .map(|stop| stop.at)
+            .filter(|_| ticket.standing.parked);
+        let notebook_stopped = handling
+            .notebook
+            .as_ref()
+            .is_some_and(|notebook| notebook.stopped);
+        let notebook_started =
+            std::mem::replace(&mut ticket.notebook_stopped, notebook_stopped) && !notebook_stopped;
         if notebook_started
-            || old.map_or(parked_at.is_some() && unit.resumed > parked_at, |old| old.resumed != unit.resumed)
+            || old.map_or(parked_at.is_some() && unit.resumed > parked_at, |old| {
+                old.resumed != unit.resumed
+            })
         {
             events.push(Event::Resume(id.clone()));
         }
         if old.is_some_and(|old| has_outgrown(old, unit)) && !ticket.standing.slots().is_empty() {
             let why = "its pods ask for more than it was admitted with".into();
-            events.push(Event::Withdraw { workload: id.clone(), node: None, why });
+            events.push(Event::Withdraw {
+                workload: id.clone(),
+                node: None,
+                why,
+            });
         }
         // A run whose pods turn out to be refused gives its room back at once.
         let has_no_pod_yet = unit.presence.pods.is_empty() && !ticket.standing.slots().is_empty();
         if let Some(fault) = unit.workload.fault.as_ref().filter(|_| has_no_pod_yet) {
-            events.push(Event::Withdraw { workload: id.clone(), node: None, why: fault.trim_end_matches('.').into() });
+            events.push(Event::Withdraw {
+                workload: id.clone(),
+                node: None,
+                why: fault.trim_end_matches('.').into(),
+            });
         }
         if events.len() > count {
             ticket.planned = false;
@@ -144,23 +234,37 @@ impl KubeDriver {
 
     fn forget(&mut self, id: &WorkloadId, cluster: &mut Cluster, events: &mut Vec<Event>) {
         cluster.set_stopping(id, false);
-        let Some(ticket) = self.tickets.get_mut(id) else { return };
+        let Some(ticket) = self.tickets.get_mut(id) else {
+            return;
+        };
         events.extend(std::mem::take(&mut ticket.live).then(|| Event::WorkloadGone(id.clone())));
         self.chores.remove(Topic::Kaiwo, id.to_string());
         // A stopped replica may be given new room before its replacement exists. That run is given up, and the rest kept.
         let stopped_before = ticket.standing.last_stop.is_some();
-        let has_no_pod_yet =
-            ticket.bound_pods == 0 && ticket.standing.run.as_ref().is_none_or(|run| run.started.is_none());
+        let has_no_pod_yet = ticket.bound_pods == 0
+            && ticket
+                .standing
+                .run
+                .as_ref()
+                .is_none_or(|run| run.started.is_none());
         let was_stopped = ticket.stop().is_some() || (stopped_before && has_no_pod_yet);
         // A stopped Notebook gets a pod again only when its owner starts it, and must then not be parked.
-        let awaits_replacement = id.replica_index().is_some() && was_stopped && !ticket.notebook_stopped;
+        let awaits_replacement =
+            id.replica_index().is_some() && was_stopped && !ticket.notebook_stopped;
         if awaits_replacement {
             (ticket.standing.hold, ticket.standing.preemption) = (None, None);
             ticket.standing.run.take_if(|run| run.stop.is_none());
         } else {
             ticket.spec.identity.clear();
         }
-        ticket.drop_at = Some(Instant::now() + if awaits_replacement { KEPT_FOR_REPLACEMENT } else { Duration::ZERO });
+        ticket.drop_at = Some(
+            Instant::now()
+                + if awaits_replacement {
+                    KEPT_FOR_REPLACEMENT
+                } else {
+                    Duration::ZERO
+                },
+        );
         self.agenda.push(Subject::Workload(id.clone()));
     }
 }
@@ -177,7 +281,11 @@ fn has_outgrown(old: &Unit, new: &Unit) -> bool {
     let grew = sets.into_iter().any(|(old, new)| {
         let doubled = |name: &str| {
             new.get(name).copied().unwrap_or(0) / 2
-                > old.get(name).copied().unwrap_or(0).max(if name == "cpu" { 1000 } else { 1 << 30 })
+                > old.get(name).copied().unwrap_or(0).max(if name == "cpu" {
+                    1000
+                } else {
+                    1 << 30
+                })
         };
         gpus_in(new) > gpus_in(old) || doubled("cpu") || doubled("memory")
     });

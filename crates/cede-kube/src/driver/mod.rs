@@ -131,7 +131,10 @@ impl KubeDriver {
 
     /// Keeps the objects by which it asks for nodes in this namespace, in place of [`crate::NAMESPACE`].
     pub fn in_namespace(self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self }
+        Self {
+            namespace: namespace.into(),
+            ..self
+        }
     }
 
     /// What the engine should hear now. `None` until the whole state is known.
@@ -151,7 +154,9 @@ impl KubeDriver {
                 self.trials.notice(cluster);
             }
             self.trials.start(cluster);
-            if self.synced.get_or_insert_with(Instant::now).elapsed() < FIRST_TRIALS && !self.trials.is_idle() {
+            if self.synced.get_or_insert_with(Instant::now).elapsed() < FIRST_TRIALS
+                && !self.trials.is_idle()
+            {
                 return None;
             }
         }
@@ -161,7 +166,8 @@ impl KubeDriver {
         }
         self.trials.start(cluster);
         if std::mem::take(&mut cluster.companions_changed) {
-            self.summary_due.get_or_insert(Instant::now() + SUMMARY_DELAY);
+            self.summary_due
+                .get_or_insert(Instant::now() + SUMMARY_DELAY);
         }
         self.provide_queues(cluster);
         Some(events)
@@ -176,7 +182,9 @@ impl KubeDriver {
         if Instant::now() >= self.housekeeping_due {
             self.housekeeping_due = Instant::now() + HOUSEKEEPING;
             for (id, ticket) in &self.tickets {
-                if ticket.drop_at.is_some() || ticket.expected.suspended.is_some() || ticket.expected.created.is_some()
+                if ticket.drop_at.is_some()
+                    || ticket.expected.suspended.is_some()
+                    || ticket.expected.created.is_some()
                 {
                     self.agenda.push(Subject::Workload(id.clone()));
                 }
@@ -196,8 +204,15 @@ impl KubeDriver {
         for action in &decided.plan.actions {
             takes_room |= matches!(action, Action::Start { .. } | Action::Grow { .. });
             // Its pods may have been refused, and another dry run gives the API server's words for that.
-            if let Action::Stop { workload, why: StopCause::Withdrawn { .. } } = action {
-                cluster.unit(workload).into_iter().for_each(|unit| self.trials.repeat_soon(&unit.root.key));
+            if let Action::Stop {
+                workload,
+                why: StopCause::Withdrawn { .. },
+            } = action
+            {
+                cluster
+                    .unit(workload)
+                    .into_iter()
+                    .for_each(|unit| self.trials.repeat_soon(&unit.root.key));
             }
         }
         if is_summary_due || (takes_room && !cluster.companions.is_empty()) {
@@ -219,7 +234,9 @@ impl KubeDriver {
                     None
                 }),
             };
-            errand.into_iter().for_each(|errand| self.agenda.start(subject.clone(), errand, urgent));
+            errand
+                .into_iter()
+                .for_each(|errand| self.agenda.start(subject.clone(), errand, urgent));
         }
     }
 }
@@ -230,7 +247,8 @@ impl Driver for KubeDriver {
             let summary_due = self.summary_due.unwrap_or(self.tick_due);
             self.pace.rest().await;
             while let Some(done) = self.agenda.next_done().now_or_never() {
-                done.into_iter().for_each(|(subject, outcome)| self.settle(subject, outcome));
+                done.into_iter()
+                    .for_each(|(subject, outcome)| self.settle(subject, outcome));
                 self.regroup = true;
             }
             while let Some(answered) = self.trials.next().now_or_never() {
@@ -271,21 +289,35 @@ impl Driver for KubeDriver {
         let reasons = decided.reasons.iter().map(|(id, _)| id);
         let mut touched: Vec<_> = plan.changed.iter().chain(reasons).cloned().collect();
         touched.extend(std::mem::take(&mut self.told));
-        let stirred =
-            !touched.is_empty() || !plan.meters.is_empty() || !plan.bookings.is_empty() || self.statuses.stale;
+        let stirred = !touched.is_empty()
+            || !plan.meters.is_empty()
+            || !plan.bookings.is_empty()
+            || self.statuses.stale;
         self.note(decided);
-        self.statuses.take_plan(plan, &self.index.lock(), &mut self.agenda);
+        self.statuses
+            .take_plan(plan, &self.index.lock(), &mut self.agenda);
         self.take_overrides(plan);
-        let is_summary_due = self.summary_due.take_if(|due| *due <= Instant::now()).is_some()
+        let is_summary_due = self
+            .summary_due
+            .take_if(|due| *due <= Instant::now())
+            .is_some()
             || !std::mem::replace(&mut self.statuses.begun, true);
         if is_summary_due {
-            self.statuses.refresh(engine, decided.at, &self.index.lock(), &mut self.agenda);
+            self.statuses
+                .refresh(engine, decided.at, &self.index.lock(), &mut self.agenda);
             let line = engine.line(tickets::PLACES_SHOWN, decided.at);
-            touched.extend(std::mem::replace(&mut self.placed, line.clone()).into_iter().chain(line));
+            touched.extend(
+                std::mem::replace(&mut self.placed, line.clone())
+                    .into_iter()
+                    .chain(line),
+            );
         } else if stirred {
-            self.summary_due.get_or_insert(Instant::now() + SUMMARY_DELAY);
+            self.summary_due
+                .get_or_insert(Instant::now() + SUMMARY_DELAY);
         }
-        touched.iter().for_each(|id| self.show(engine, id, decided.at));
+        touched
+            .iter()
+            .for_each(|id| self.show(engine, id, decided.at));
         self.follow_actions(engine, decided, is_summary_due);
         self.dispatch();
         self.regroup = true;

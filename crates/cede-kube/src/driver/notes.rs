@@ -33,15 +33,38 @@ pub struct Notes {
 
 impl Notes {
     /// A warning that follows from no plan.
-    pub fn warn(&mut self, about: Option<&Unit>, reason: &'static str, message: String, agenda: &mut Agenda) {
-        let Some(unit) = about.filter(|_| self.deeds.len() < MOST_WAITING) else { return };
+    pub fn warn(
+        &mut self,
+        about: Option<&Unit>,
+        reason: &'static str,
+        message: String,
+        agenda: &mut Agenda,
+    ) {
+        let Some(unit) = about.filter(|_| self.deeds.len() < MOST_WAITING) else {
+            return;
+        };
         let at = format!("{:.0}", jiff::Timestamp::now());
-        self.deeds.push_back(Note { about: unit.owner.clone(), warns: true, reason, message, at });
+        self.deeds.push_back(Note {
+            about: unit.owner.clone(),
+            warns: true,
+            reason,
+            message,
+            at,
+        });
         agenda.put_off(Subject::Notes(false));
     }
 
     pub fn next_step(&mut self) -> Option<Errand> {
-        let Note { about, warns, reason, message, at } = self.deeds.pop_front().or_else(|| self.reasons.pop_front())?;
+        let Note {
+            about,
+            warns,
+            reason,
+            message,
+            at,
+        } = self
+            .deeds
+            .pop_front()
+            .or_else(|| self.reasons.pop_front())?;
         let key = &about.key;
         let event = json!({
             "apiVersion": "v1", "kind": "Event",
@@ -51,8 +74,15 @@ impl Notes {
             "message": message.chars().take(LONGEST_MESSAGE).collect::<String>(),
             "source": {"component": "cede"}, "firstTimestamp": at, "lastTimestamp": at, "count": 1,
         });
-        let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
-        Some(Errand::Note { path: Kind::of("v1", "Event").path(namespace, ""), event })
+        let namespace = if key.namespace.is_empty() {
+            "default"
+        } else {
+            &key.namespace
+        };
+        Some(Errand::Note {
+            path: Kind::of("v1", "Event").path(namespace, ""),
+            event,
+        })
     }
 }
 
@@ -62,15 +92,30 @@ impl KubeDriver {
         let cluster = self.index.lock();
         let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message: String| {
             let Some(unit) = cluster.unit(id) else { return };
-            let message =
-                id.replica_index().map_or_else(|| message.clone(), |number| format!("Replica {number}: {message}"));
-            queue.push_back(Note { about: unit.owner.clone(), warns, reason, message, at: at.to_string() });
+            let message = id.replica_index().map_or_else(
+                || message.clone(),
+                |number| format!("Replica {number}: {message}"),
+            );
+            queue.push_back(Note {
+                about: unit.owner.clone(),
+                warns,
+                reason,
+                message,
+                at: at.to_string(),
+            });
             if queue.len() > MOST_WAITING {
                 queue.pop_front();
             }
         };
-        let Notes { deeds, reasons: waits } = &mut self.notes;
-        for (id, ticket) in (!self.statuses.begun).then_some(&mut self.tickets).into_iter().flatten() {
+        let Notes {
+            deeds,
+            reasons: waits,
+        } = &mut self.notes;
+        for (id, ticket) in (!self.statuses.begun)
+            .then_some(&mut self.tickets)
+            .into_iter()
+            .flatten()
+        {
             ticket.fault.take().into_iter().for_each(|fault| {
                 add(
                     deeds,
@@ -83,12 +128,19 @@ impl KubeDriver {
         }
         for action in &plan.actions {
             let (warns, reason, message) = match action {
-                Action::Start { resumed: true, slots, .. } => {
+                Action::Start {
+                    resumed: true,
+                    slots,
+                    ..
+                } => {
                     let nodes: Vec<_> = slots.iter().map(|slot| &slot.node).collect();
                     (
                         false,
                         "Resumed",
-                        format!("There is room again, so it resumed on {}.", cede_engine::listed(&nodes)),
+                        format!(
+                            "There is room again, so it resumed on {}.",
+                            cede_engine::listed(&nodes)
+                        ),
                     )
                 }
                 Action::AskToSave { deadline, .. } => (
@@ -96,19 +148,32 @@ impl KubeDriver {
                     "CheckpointRequested",
                     format!("It is about to be stopped, and is asked to save by {deadline}."),
                 ),
-                Action::Spare { .. } => (false, "Spared", "It is not to be stopped after all.".into()),
-                Action::Stop { workload, why: why @ StopCause::Preempted { preemption, .. } } => {
+                Action::Spare { .. } => {
+                    (false, "Spared", "It is not to be stopped after all.".into())
+                }
+                Action::Stop {
+                    workload,
+                    why: why @ StopCause::Preempted { preemption, .. },
+                } => {
                     let mut account = why.to_string();
                     // The cause's words end, after a semicolon, with when it resumes.
-                    if cluster.tracked(workload).is_some_and(|tracked| tracked.handling.is_lost_when_stopped) {
+                    if cluster
+                        .tracked(workload)
+                        .is_some_and(|tracked| tracked.handling.is_lost_when_stopped)
+                    {
                         account.truncate(account.find(';').unwrap_or(account.len()));
                         account.push_str("; cede does not make its pod again");
                     }
-                    (true, "Preempted", format!("It was {account}. See `cede preemptions {preemption}`."))
+                    (
+                        true,
+                        "Preempted",
+                        format!("It was {account}. See `cede preemptions {preemption}`."),
+                    )
                 }
-                Action::Stop { why: why @ StopCause::Withdrawn { .. }, .. } => {
-                    (true, "Withdrawn", format!("It was {why}."))
-                }
+                Action::Stop {
+                    why: why @ StopCause::Withdrawn { .. },
+                    ..
+                } => (true, "Withdrawn", format!("It was {why}.")),
                 Action::Start { .. } | Action::Grow { .. } | Action::Stop { .. } => continue,
             };
             tracing::info!(workload = %action.workload(), reason, message);
@@ -116,7 +181,9 @@ impl KubeDriver {
         }
         for notice in &plan.notices {
             match notice {
-                Notice::IdleWarning { workload, .. } => add(deeds, workload, true, "Idle", notice.to_string()),
+                Notice::IdleWarning { workload, .. } => {
+                    add(deeds, workload, true, "Idle", notice.to_string())
+                }
                 Notice::BudgetLow { project, .. } => {
                     let uid = cluster
                         .configuration
@@ -143,12 +210,24 @@ impl KubeDriver {
         for (id, reason) in reasons {
             // After a restart the Ticket shows what has been said already.
             let message = reason.to_string();
-            if self.tickets.get(id).is_some_and(|ticket| ticket.status.message.as_ref() != Some(&message)) {
-                add(waits, id, false, reason.name(), format!("{message} {}", reason.remedy()));
+            if self
+                .tickets
+                .get(id)
+                .is_some_and(|ticket| ticket.status.message.as_ref() != Some(&message))
+            {
+                add(
+                    waits,
+                    id,
+                    false,
+                    reason.name(),
+                    format!("{message} {}", reason.remedy()),
+                );
             }
         }
         if !deeds.is_empty() || !waits.is_empty() {
-            [false, true].into_iter().for_each(|hand| self.agenda.put_off(Subject::Notes(hand)));
+            [false, true]
+                .into_iter()
+                .for_each(|hand| self.agenda.put_off(Subject::Notes(hand)));
         }
     }
 }

@@ -17,7 +17,11 @@ pub struct Pace {
 
 impl Pace {
     pub fn new() -> Self {
-        Self { since: Instant::now(), sightings: [0; 2], next_look: None }
+        Self {
+            since: Instant::now(),
+            sightings: [0; 2],
+            next_look: None,
+        }
     }
 
     pub fn count(&mut self, sightings: usize) {

@@ -15,22 +15,39 @@ use crate::translate::{Member, Tracked};
 impl Ticket {
     pub(super) fn pins(&self, tracked: &Tracked) -> Option<Errand> {
         let unit = &tracked.unit;
-        let node_of = |pod: &'_ Member| pod.node.clone().or_else(|| self.expected.pinned.get(&pod.uid).cloned());
-        let has_begun =
-            self.standing.run.as_ref()?.started.is_some() || unit.pods.iter().any(|pod| node_of(pod).is_some());
+        let node_of = |pod: &'_ Member| {
+            pod.node
+                .clone()
+                .or_else(|| self.expected.pinned.get(&pod.uid).cloned())
+        };
+        let has_begun = self.standing.run.as_ref()?.started.is_some()
+            || unit.pods.iter().any(|pod| node_of(pod).is_some());
         if !has_begun && !self.has_pods_to_start(tracked) {
             return None;
         }
         let mut vacant: BTreeMap<(usize, &str), u32> = BTreeMap::new();
-        self.standing.slots().iter().for_each(|slot| *vacant.entry((slot.set, &slot.node)).or_default() += slot.pods);
+        self.standing
+            .slots()
+            .iter()
+            .for_each(|slot| *vacant.entry((slot.set, &slot.node)).or_default() += slot.pods);
         for pod in &unit.pods {
             let node = node_of(pod);
-            let there = vacant.iter_mut().find(|((set, name), _)| *set == pod.set && Some(*name) == node.as_deref());
-            there.into_iter().for_each(|(_, pods)| *pods = pods.saturating_sub(1));
+            let there = vacant
+                .iter_mut()
+                .find(|((set, name), _)| *set == pod.set && Some(*name) == node.as_deref());
+            there
+                .into_iter()
+                .for_each(|(_, pods)| *pods = pods.saturating_sub(1));
         }
         let mut pins = Vec::new();
-        for pod in unit.pods.iter().filter(|pod| pod.gated && !pod.leaving && node_of(pod).is_none()) {
-            let Some(((_, node), pods)) = vacant.iter_mut().find(|((set, _), pods)| *set == pod.set && **pods > 0)
+        for pod in unit
+            .pods
+            .iter()
+            .filter(|pod| pod.gated && !pod.leaving && node_of(pod).is_none())
+        {
+            let Some(((_, node), pods)) = vacant
+                .iter_mut()
+                .find(|((set, _), pods)| *set == pod.set && **pods > 0)
             else {
                 continue;
             };
@@ -51,11 +68,25 @@ impl Ticket {
     /// A gang runs whole or not at all. If some of its pods are never created, none leaves the gate, and the engine
     /// withdraws it at the bind deadline.
     fn has_pods_to_start(&self, Tracked { unit, handling }: &Tracked) -> bool {
-        handling.starts_with.iter().enumerate().all(|(set, needed)| {
-            let slots: u32 = self.standing.slots().iter().filter(|slot| slot.set == set).map(|slot| slot.pods).sum();
-            let waiting = unit.pods.iter().filter(|pod| pod.set == set && pod.gated && !pod.leaving).count();
-            waiting >= slots.min(*needed) as usize
-        })
+        handling
+            .starts_with
+            .iter()
+            .enumerate()
+            .all(|(set, needed)| {
+                let slots: u32 = self
+                    .standing
+                    .slots()
+                    .iter()
+                    .filter(|slot| slot.set == set)
+                    .map(|slot| slot.pods)
+                    .sum();
+                let waiting = unit
+                    .pods
+                    .iter()
+                    .filter(|pod| pod.set == set && pod.gated && !pod.leaving)
+                    .count();
+                waiting >= slots.min(*needed) as usize
+            })
     }
 
     fn annotations(&self, Tracked { unit, handling }: &Tracked, pod: &Member) -> Value {
@@ -64,13 +95,23 @@ impl Ticket {
             keys::WORKLOAD: unit.workload.id.whole(),
             keys::REPLICA: unit.replica.map(|(number, _)| number.to_string()),
         });
-        let was_withdrawn =
-            self.standing.last_stop.as_ref().is_some_and(|stop| matches!(stop.why, StopCause::Withdrawn { .. }));
-        let left = self.standing.avoids.as_ref().filter(|_| was_withdrawn).map(|avoided| avoided.nodes.join(","));
+        let was_withdrawn = self
+            .standing
+            .last_stop
+            .as_ref()
+            .is_some_and(|stop| matches!(stop.why, StopCause::Withdrawn { .. }));
+        let left = self
+            .standing
+            .avoids
+            .as_ref()
+            .filter(|_| was_withdrawn)
+            .map(|avoided| avoided.nodes.join(","));
         let set = handling.is_pod_group.then(|| pod.set.to_string());
-        for (key, value) in
-            [(keys::INHERITED, handling.inherited.clone()), (keys::POD_SET, set), (keys::MOVED_FROM, left)]
-        {
+        for (key, value) in [
+            (keys::INHERITED, handling.inherited.clone()),
+            (keys::POD_SET, set),
+            (keys::MOVED_FROM, left),
+        ] {
             if let Some(value) = value {
                 annotations[key] = json!(value);
             }

@@ -57,20 +57,38 @@ impl Statuses {
 
     fn record(&mut self, cluster: &Cluster, kind: Written, name: &str) -> &mut Record {
         let record = self.records.entry((kind, name.into())).or_default();
-        if let Some(object) = cluster.configuration.of(kind).get(name).filter(|object| object.uid != record.uid) {
-            let status = Some(object.status.clone()).filter(Value::is_object).unwrap_or_else(|| json!({}));
-            *record = Record { uid: object.uid.clone(), wanted: status.clone(), written: status, ..Record::default() };
+        if let Some(object) = cluster
+            .configuration
+            .of(kind)
+            .get(name)
+            .filter(|object| object.uid != record.uid)
+        {
+            let status = Some(object.status.clone())
+                .filter(Value::is_object)
+                .unwrap_or_else(|| json!({}));
+            *record = Record {
+                uid: object.uid.clone(),
+                wanted: status.clone(),
+                written: status,
+                ..Record::default()
+            };
         }
         record
     }
 
     /// Meters and bookings are durable state, so they do not wait for the rest of the status.
     pub fn take_plan(&mut self, plan: &Plan, cluster: &Cluster, agenda: &mut Agenda) {
-        let meters = plan.meters.iter().map(|(name, meter)| (Written::Project, name, "meter", json!(meter)));
-        let bookings =
-            plan.bookings.iter().map(|(name, booking)| (Written::Reservation, name, "booking", json!(booking)));
-        for (kind, name, field, value) in
-            meters.chain(bookings).filter(|(kind, name, ..)| cluster.configuration.of(*kind).contains_key(*name))
+        let meters = plan
+            .meters
+            .iter()
+            .map(|(name, meter)| (Written::Project, name, "meter", json!(meter)));
+        let bookings = plan
+            .bookings
+            .iter()
+            .map(|(name, booking)| (Written::Reservation, name, "booking", json!(booking)));
+        for (kind, name, field, value) in meters
+            .chain(bookings)
+            .filter(|(kind, name, ..)| cluster.configuration.of(*kind).contains_key(*name))
         {
             self.record(cluster, kind, name).wanted[field] = value;
             // A start that the meter misses is made up from its Ticket.
@@ -85,21 +103,38 @@ impl Statuses {
 
     pub fn refresh(&mut self, engine: &Engine, now: Time, cluster: &Cluster, agenda: &mut Agenda) {
         self.stale = false;
-        let projects = engine
-            .projects(now)
-            .into_iter()
-            .map(|view| (Written::Project, view.name.clone(), json!(ProjectStatus::from(view))));
-        let reservations = engine
-            .reservations(now)
-            .into_iter()
-            .map(|view| (Written::Reservation, view.name.clone(), json!(ReservationStatus::from(view))));
-        let faulty =
-            cluster.configuration.reservations.iter().filter_map(|(name, object)| Some((name, object.fault.as_ref()?)));
+        let projects = engine.projects(now).into_iter().map(|view| {
+            (
+                Written::Project,
+                view.name.clone(),
+                json!(ProjectStatus::from(view)),
+            )
+        });
+        let reservations = engine.reservations(now).into_iter().map(|view| {
+            (
+                Written::Reservation,
+                view.name.clone(),
+                json!(ReservationStatus::from(view)),
+            )
+        });
+        let faulty = cluster
+            .configuration
+            .reservations
+            .iter()
+            .filter_map(|(name, object)| Some((name, object.fault.as_ref()?)));
         let faulty = faulty.map(|(name, fault)| {
-            (Written::Reservation, name.clone(), json!({"message": format!("It cannot be read: {fault}")}))
+            (
+                Written::Reservation,
+                name.clone(),
+                json!({"message": format!("It cannot be read: {fault}")}),
+            )
         });
         let settings = cluster.configuration.settings.iter().map(|(name, object)| {
-            (Written::Settings, name.clone(), json!({"warnings": Vec::from_iter(&object.fault)}))
+            (
+                Written::Settings,
+                name.clone(),
+                json!({"warnings": Vec::from_iter(&object.fault)}),
+            )
         });
         for (kind, name, status) in projects.chain(reservations).chain(faulty).chain(settings) {
             if !cluster.configuration.of(kind).contains_key(&name) {
@@ -111,7 +146,10 @@ impl Statuses {
             json_patch::merge(&mut wanted, &status);
             // Hours that only pass are no reason to write.
             let mut but_for_hours = wanted.clone();
-            but_for_hours.get_mut("monthlyGpuHours").into_iter().for_each(|field| *field = hours.clone());
+            but_for_hours
+                .get_mut("monthlyGpuHours")
+                .into_iter()
+                .for_each(|field| *field = hours.clone());
             if but_for_hours != record.written {
                 record.wanted = wanted;
             }
@@ -129,7 +167,10 @@ impl Statuses {
         let Some(object) = cluster.configuration.of(kind).get(name) else {
             let record = self.records.get(&(kind, name.into()))?;
             if kind == Written::Project && record.binding != Some(None) {
-                return Some(Errand::Members { path, binding: None });
+                return Some(Errand::Members {
+                    path,
+                    binding: None,
+                });
             }
             self.records.remove(&(kind, name.into()));
             return None;
@@ -138,27 +179,43 @@ impl Statuses {
         if kind == Written::Project {
             let label = cluster.project_label(name);
             if label.flatten().is_none() && !record.labelled {
-                return Some(Errand::Namespace { name: name.into(), exists: label.is_some() });
+                return Some(Errand::Namespace {
+                    name: name.into(),
+                    exists: label.is_some(),
+                });
             }
-            let binding = from_value::<ProjectSpec>(&object.spec, "spec").ok().map(|spec| binding(&spec));
+            let binding = from_value::<ProjectSpec>(&object.spec, "spec")
+                .ok()
+                .map(|spec| binding(&spec));
             if binding.is_some() && record.binding != binding {
-                return Some(Errand::Members { path, binding: binding.flatten() });
+                return Some(Errand::Members {
+                    path,
+                    binding: binding.flatten(),
+                });
             }
         }
         // A merge patch keeps what it does not name, so nodes that have left a booking are named.
         let mut status = record.wanted.clone();
-        for node in record.written["booking"]["room"].as_object().into_iter().flat_map(|room| room.keys()) {
+        for node in record.written["booking"]["room"]
+            .as_object()
+            .into_iter()
+            .flat_map(|room| room.keys())
+        {
             status["booking"]["room"]
                 .as_object_mut()
                 .into_iter()
                 .for_each(|room| _ = room.entry(node).or_insert(Value::Null));
         }
-        (record.wanted != record.written)
-            .then(|| Errand::Status { path: format!("{}/status", Kind::own(kind.name()).path("", name)), status })
+        (record.wanted != record.written).then(|| Errand::Status {
+            path: format!("{}/status", Kind::own(kind.name()).path("", name)),
+            status,
+        })
     }
 
     pub fn settle(&mut self, kind: Written, name: &str, outcome: Outcome) {
-        let Some(record) = self.records.get_mut(&(kind, name.into())) else { return };
+        let Some(record) = self.records.get_mut(&(kind, name.into())) else {
+            return;
+        };
         match outcome {
             Outcome::Status(status) => json_patch::merge(&mut record.written, &status),
             Outcome::Namespace => (record.labelled, record.binding) = (true, None),

@@ -39,15 +39,34 @@ pub(super) fn as_submitted(mut pod: Value) -> Option<Value> {
     if !annotation(&pod, keys::PINNED_AT).is_null() {
         pin::release(&mut pod["spec"]);
     }
-    pin::ABOUT_ONE_RUN.into_iter().for_each(|key| annotate(&mut pod, key, Value::Null));
+    pin::ABOUT_ONE_RUN
+        .into_iter()
+        .for_each(|key| annotate(&mut pod, key, Value::Null));
     // An orphan still has its Job's finalizer, which nothing would remove from a new pod.
-    if let Some(finalizers) = pod["metadata"].get_mut("finalizers").and_then(Value::as_array_mut) {
+    if let Some(finalizers) = pod["metadata"]
+        .get_mut("finalizers")
+        .and_then(Value::as_array_mut)
+    {
         finalizers.retain(|finalizer| finalizer != JOB_TRACKING);
     }
     // Admission adds the overhead, and refuses a pod whose own differs from its RuntimeClass's.
-    forget(&mut pod["spec"], &["nodeName", "ephemeralContainers", "priority", "preemptionPolicy", "overhead"]);
-    let made_by_server =
-        ["resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "generation"];
+    forget(
+        &mut pod["spec"],
+        &[
+            "nodeName",
+            "ephemeralContainers",
+            "priority",
+            "preemptionPolicy",
+            "overhead",
+        ],
+    );
+    let made_by_server = [
+        "resourceVersion",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "generation",
+    ];
     forget(&mut pod["metadata"], &made_by_server);
     forget(&mut pod, &["status"]);
     Some(pod)

@@ -21,7 +21,12 @@ use crate::translate::{Cluster, Control, Key, Tracked, Unit};
 pub(super) const ECHO: Duration = Duration::from_secs(10);
 
 impl KubeDriver {
-    pub(super) fn next_step(&mut self, cluster: &mut Cluster, id: &WorkloadId, urgent: bool) -> Option<Errand> {
+    pub(super) fn next_step(
+        &mut self,
+        cluster: &mut Cluster,
+        id: &WorkloadId,
+        urgent: bool,
+    ) -> Option<Errand> {
         let ticket = self.tickets.get(id)?;
         if let Some(at) = ticket.drop_at {
             if at > Instant::now() {
@@ -56,7 +61,9 @@ impl KubeDriver {
             }
             (false, false) => Some(ticket.store(tracked)),
         });
-        needless.into_iter().for_each(|key| cluster.set_saved(key, None));
+        needless
+            .into_iter()
+            .for_each(|key| cluster.set_saved(key, None));
         self.tell_kaiwo(cluster, id);
         step
     }
@@ -65,7 +72,9 @@ impl KubeDriver {
     pub(super) fn review_held_stops(&mut self, cluster: &Cluster, now: Time) -> Vec<Event> {
         let mut events = Vec::new();
         for id in std::mem::take(&mut self.held_by_budgets) {
-            let (Some(ticket), Some(unit)) = (self.tickets.get_mut(&id), cluster.unit(&id)) else { continue };
+            let (Some(ticket), Some(unit)) = (self.tickets.get_mut(&id), cluster.unit(&id)) else {
+                continue;
+            };
             if let Some(event) = ticket.take_back_refused_stop(unit, now) {
                 events.push(event);
                 self.told.insert(id.clone());
@@ -81,13 +90,18 @@ impl KubeDriver {
             return false;
         };
         let unstored = |preemptor: &Ticket| {
-            preemptor.stored.as_ref().is_none_or(|stored| stored.content.1.standing["preemption"].is_null())
+            preemptor
+                .stored
+                .as_ref()
+                .is_none_or(|stored| stored.content.1.standing["preemption"].is_null())
         };
-        let is_guest = || by.parts().is_some_and(|(namespace, ..)| !self.statuses.is_project(namespace));
-        self.tickets
-            .get(by)
-            .is_some_and(|preemptor| preemptor.live && preemptor.standing.preemption.is_some() && unstored(preemptor))
-            && !is_guest()
+        let is_guest = || {
+            by.parts()
+                .is_some_and(|(namespace, ..)| !self.statuses.is_project(namespace))
+        };
+        self.tickets.get(by).is_some_and(|preemptor| {
+            preemptor.live && preemptor.standing.preemption.is_some() && unstored(preemptor)
+        }) && !is_guest()
     }
 
     pub(super) fn settle(&mut self, subject: Subject, outcome: Outcome) {
@@ -102,15 +116,33 @@ impl KubeDriver {
                 return;
             }
         };
-        let Some(ticket) = self.tickets.get_mut(&id) else { return };
+        let Some(ticket) = self.tickets.get_mut(&id) else {
+            return;
+        };
         match outcome {
-            Outcome::Stored { uid, version, content } => {
-                ticket.stored = Some(Stored { uid, version, content: *content });
-                let victims = ticket.standing.preemption.iter().flat_map(|preemption| &preemption.victims);
-                victims.for_each(|victim| self.agenda.push(Subject::Workload(victim.workload.clone())));
+            Outcome::Stored {
+                uid,
+                version,
+                content,
+            } => {
+                ticket.stored = Some(Stored {
+                    uid,
+                    version,
+                    content: *content,
+                });
+                let victims = ticket
+                    .standing
+                    .preemption
+                    .iter()
+                    .flat_map(|preemption| &preemption.victims);
+                victims.for_each(|victim| {
+                    self.agenda.push(Subject::Workload(victim.workload.clone()))
+                });
             }
             Outcome::TicketDeleted => ticket.stored = None,
-            Outcome::Suspended(suspended) => ticket.expected.suspended = Some((suspended, Instant::now())),
+            Outcome::Suspended(suspended) => {
+                ticket.expected.suspended = Some((suspended, Instant::now()))
+            }
             Outcome::Pinned(pods) => ticket.expected.pinned.extend(pods),
             Outcome::Evicted(uids) => ticket.expected.evicted.extend(uids),
             Outcome::Created => {
@@ -120,20 +152,39 @@ impl KubeDriver {
             Outcome::Manifests(read) => {
                 let mut cluster = self.index.lock();
                 cluster.set_creation_refusal(&id, read.iter().find_map(|pod| pod.refusal.clone()));
-                ticket.expected.read.extend(read.iter().map(|pod| pod.uid.clone()));
-                if !ticket
-                    .save(&mut cluster, read.into_iter().filter_map(|ReadPod { manifest, .. }| manifest).collect())
-                {
+                ticket
+                    .expected
+                    .read
+                    .extend(read.iter().map(|pod| pod.uid.clone()));
+                if !ticket.save(
+                    &mut cluster,
+                    read.into_iter()
+                        .filter_map(|ReadPod { manifest, .. }| manifest)
+                        .collect(),
+                ) {
                     let message = "Its manifest is too large to keep, so it is not created again. Submit it anew.";
-                    self.notes.warn(cluster.unit(&id), "TooLargeToKeep", message.into(), &mut self.agenda);
+                    self.notes.warn(
+                        cluster.unit(&id),
+                        "TooLargeToKeep",
+                        message.into(),
+                        &mut self.agenda,
+                    );
                 }
             }
             Outcome::NamespaceGone => {
-                ticket.manifests().iter().for_each(|saved| self.index.lock().set_saved(Key::of(saved), None));
+                ticket
+                    .manifests()
+                    .iter()
+                    .for_each(|saved| self.index.lock().set_saved(Key::of(saved), None));
                 ticket.spec.saved_pod = None;
             }
-            Outcome::Failed { what: CREATE_AGAIN, failure } => {
-                self.index.lock().set_creation_refusal(&id, refusal_of_saved_pod(&failure));
+            Outcome::Failed {
+                what: CREATE_AGAIN,
+                failure,
+            } => {
+                self.index
+                    .lock()
+                    .set_creation_refusal(&id, refusal_of_saved_pod(&failure));
             }
             Outcome::Failed { what: EVICT, .. } => _ = self.held_by_budgets.insert(id),
             _ => {}
@@ -149,32 +200,51 @@ impl Ticket {
         }
         let is_stopping = self.stop().is_some();
         let expected = &mut self.expected;
-        expected.pinned.retain(|uid, _| unit.pods.iter().any(|pod| pod.uid == *uid && pod.gated));
+        expected
+            .pinned
+            .retain(|uid, _| unit.pods.iter().any(|pod| pod.uid == *uid && pod.gated));
         if expected.pinned.is_empty() {
             // An emptied `BTreeMap` keeps memory, and `clear` frees it.
             expected.pinned.clear();
         }
-        expected.evicted.retain(|uid| unit.pods.iter().any(|pod| pod.uid == *uid));
+        expected
+            .evicted
+            .retain(|uid| unit.pods.iter().any(|pod| pod.uid == *uid));
         expected.read.retain(|_| is_stopping);
         expected.created.take_if(|at| at.elapsed() > ECHO);
         let step = match &unit.control {
             Control::Suspend { field, suspended } => {
                 let runs = !self.standing.slots().is_empty();
-                expected.suspended.take_if(|(written, at)| written == suspended || at.elapsed() > ECHO);
-                let is_suspended = expected.suspended.map_or(*suspended, |(written, _)| written);
+                expected
+                    .suspended
+                    .take_if(|(written, at)| written == suspended || at.elapsed() > ECHO);
+                let is_suspended = expected
+                    .suspended
+                    .map_or(*suspended, |(written, _)| written);
                 (is_suspended == runs).then(|| suspension(unit, cluster.kinds(), field, !runs))
             }
             Control::Evict | Control::Recreate => {
                 let longest_grace = longest_grace(&cluster.configuration.engine_settings);
-                self.stop_notebook(tracked).or_else(|| self.stop_or_recreate(unit, longest_grace))
+                self.stop_notebook(tracked)
+                    .or_else(|| self.stop_or_recreate(unit, longest_grace))
             }
         };
         step.or_else(|| self.pins(tracked))
     }
 }
 
-fn suspension(unit: &Unit, described: &[cede_api::WorkloadKind], field: &str, suspended: bool) -> Errand {
-    let Key { namespace, group, kind, name } = &unit.root.key;
+fn suspension(
+    unit: &Unit,
+    described: &[cede_api::WorkloadKind],
+    field: &str,
+    suspended: bool,
+) -> Errand {
+    let Key {
+        namespace,
+        group,
+        kind,
+        name,
+    } = &unit.root.key;
     let kind = described
         .iter()
         .find(|one| one.is(group, kind))
@@ -185,7 +255,12 @@ fn suspension(unit: &Unit, described: &[cede_api::WorkloadKind], field: &str, su
     if suspended && !unit.stamped {
         let submitted = format!("{:.3}", unit.workload.submitted.timestamp());
         let by_owner = unit.workload.suspended_by_owner.then_some("true");
-        patch["metadata"]["annotations"] = json!({keys::SUBMITTED_AT: submitted, keys::OWNER_SUSPENDED: by_owner});
+        patch["metadata"]["annotations"] =
+            json!({keys::SUBMITTED_AT: submitted, keys::OWNER_SUSPENDED: by_owner});
     }
-    Errand::Suspend { path: kind.path(namespace, name), patch, suspended }
+    Errand::Suspend {
+        path: kind.path(namespace, name),
+        patch,
+        suspended,
+    }
 }

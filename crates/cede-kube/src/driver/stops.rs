@@ -18,12 +18,22 @@ impl Ticket {
 
     pub(super) fn stop_or_recreate(&self, unit: &Unit, longest_grace: Span) -> Option<Errand> {
         let path = |pod: &Member| Kind::pod().path(&unit.root.key.namespace, &pod.name);
-        let doomed = || unit.pods.iter().filter(|pod| pod.node.is_some() && self.stop().is_some());
+        let doomed = || {
+            unit.pods
+                .iter()
+                .filter(|pod| pod.node.is_some() && self.stop().is_some())
+        };
         let is_unread = |pod: &&Member| {
             !self.expected.read.contains(&pod.uid)
-                && !self.manifests().iter().any(|saved| saved["metadata"]["uid"] == pod.uid)
+                && !self
+                    .manifests()
+                    .iter()
+                    .any(|saved| saved["metadata"]["uid"] == pod.uid)
         };
-        let unread: Vec<_> = doomed().filter(is_unread).map(|pod| (path(pod), pod.uid.clone())).collect();
+        let unread: Vec<_> = doomed()
+            .filter(is_unread)
+            .map(|pod| (path(pod), pod.uid.clone()))
+            .collect();
         if unit.control == Control::Recreate && !unread.is_empty() {
             return Some(Errand::ReadManifests(unread));
         }
@@ -38,24 +48,39 @@ impl Ticket {
                 "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": capped_grace},
             }),
         };
-        let pods: Vec<_> =
-            doomed().filter(|pod| !pod.leaving && !self.expected.evicted.contains(&pod.uid)).map(eviction).collect();
+        let pods: Vec<_> = doomed()
+            .filter(|pod| !pod.leaving && !self.expected.evicted.contains(&pod.uid))
+            .map(eviction)
+            .collect();
         if !pods.is_empty() {
-            return Some(Errand::Evict { pods, past_budgets: self.goes_past_budgets(&unit.workload.id) });
+            return Some(Errand::Evict {
+                pods,
+                past_budgets: self.goes_past_budgets(&unit.workload.id),
+            });
         }
 
-        let is_gone = |saved: &&Value| !unit.pods.iter().any(|pod| saved["metadata"]["name"] == pod.name);
+        let is_gone = |saved: &&Value| {
+            !unit
+                .pods
+                .iter()
+                .any(|pod| saved["metadata"]["name"] == pod.name)
+        };
         let manifests: Vec<_> = self.manifests().iter().filter(is_gone).cloned().collect();
         if manifests.is_empty() || self.expected.created.is_some() {
             return None;
         }
-        Some(Errand::CreatePods { collection: Kind::pod().path(&unit.root.key.namespace, ""), manifests })
+        Some(Errand::CreatePods {
+            collection: Kind::pod().path(&unit.root.key.namespace, ""),
+            manifests,
+        })
     }
 
     fn goes_past_budgets(&self, id: &WorkloadId) -> bool {
         self.stop().is_some_and(|stop| match &stop.why {
             StopCause::Preempted { preemption, .. } if !stop.why.ignores_disruption_budgets() => {
-                self.overrides.get(preemption).is_some_and(|victims| victims.contains(id))
+                self.overrides
+                    .get(preemption)
+                    .is_some_and(|victims| victims.contains(id))
             }
             why => why.ignores_disruption_budgets(),
         })
@@ -64,9 +89,19 @@ impl Ticket {
     /// Whether a stop that has not begun would break a budget that the engine did not override. Kubernetes cannot be
     /// left to say so: it lets a Job be suspended past any budget, and would let part of a gang be evicted.
     pub(super) fn is_held_by_a_budget(&self, unit: &Unit, cluster: &Cluster) -> bool {
-        let is_suspended = matches!(unit.control, Control::Suspend { suspended: true, .. })
-            || self.expected.suspended.is_some_and(|(suspended, _)| suspended);
-        let has_begun = is_suspended || !self.expected.evicted.is_empty() || unit.pods.iter().any(|pod| pod.leaving);
+        let is_suspended = matches!(
+            unit.control,
+            Control::Suspend {
+                suspended: true,
+                ..
+            }
+        ) || self
+            .expected
+            .suspended
+            .is_some_and(|(suspended, _)| suspended);
+        let has_begun = is_suspended
+            || !self.expected.evicted.is_empty()
+            || unit.pods.iter().any(|pod| pod.leaving);
         self.stop().is_some()
             && !has_begun
             && !self.goes_past_budgets(&unit.workload.id)
@@ -77,10 +112,16 @@ impl Ticket {
     /// all the same, or its size would make it immune.
     pub(super) fn save(&mut self, cluster: &mut Cluster, new: Vec<Value>) -> bool {
         let all = [self.manifests(), &new].concat();
-        if all.iter().map(|manifest| manifest.to_string().len()).sum::<usize>() > MOST_SAVED_BYTES {
+        if all
+            .iter()
+            .map(|manifest| manifest.to_string().len())
+            .sum::<usize>()
+            > MOST_SAVED_BYTES
+        {
             return false;
         }
-        new.iter().for_each(|manifest| cluster.set_saved(Key::of(manifest), Some(manifest)));
+        new.iter()
+            .for_each(|manifest| cluster.set_saved(Key::of(manifest), Some(manifest)));
         saved::keep(&mut self.spec, all);
         true
     }
@@ -88,15 +129,21 @@ impl Ticket {
     /// Forgets the manifests of pods that have been created again, or that were not stopped after all. Returns their keys.
     pub(super) fn drop_needless_manifests(&mut self, unit: &Unit) -> Vec<Key> {
         let is_needless = |saved: &Value| {
-            unit.pods.iter().filter(|pod| saved["metadata"]["name"] == pod.name).any(|pod| {
-                let stays = self.stop().is_none() && !pod.leaving && !self.expected.evicted.contains(&pod.uid);
-                saved["metadata"]["uid"] != pod.uid || stays
-            })
+            unit.pods
+                .iter()
+                .filter(|pod| saved["metadata"]["name"] == pod.name)
+                .any(|pod| {
+                    let stays = self.stop().is_none()
+                        && !pod.leaving
+                        && !self.expected.evicted.contains(&pod.uid);
+                    saved["metadata"]["uid"] != pod.uid || stays
+                })
         };
         if !self.manifests().iter().any(is_needless) {
             return Vec::new();
         }
-        let (needless, needed): (Vec<_>, Vec<_>) = self.manifests().iter().cloned().partition(is_needless);
+        let (needless, needed): (Vec<_>, Vec<_>) =
+            self.manifests().iter().cloned().partition(is_needless);
         saved::keep(&mut self.spec, needed);
         self.expected.created = None;
         needless.iter().map(Key::of).collect()
@@ -106,8 +153,13 @@ impl Ticket {
     /// after the decision. Once the stop is overdue it is taken back, so that the engine can decide again.
     pub(super) fn take_back_refused_stop(&mut self, unit: &Unit, now: Time) -> Option<Event> {
         let run = self.standing.run.as_ref()?;
-        let stop = run.stop.as_ref().filter(|stop| now > stop.deadline + Span::secs(1))?;
-        let is_refused = |pod: &Member| pod.node.is_some() && !pod.leaving && !self.expected.evicted.contains(&pod.uid);
+        let stop = run
+            .stop
+            .as_ref()
+            .filter(|stop| now > stop.deadline + Span::secs(1))?;
+        let is_refused = |pod: &Member| {
+            pod.node.is_some() && !pod.leaving && !self.expected.evicted.contains(&pod.uid)
+        };
         if stop.why.ignores_disruption_budgets() || !unit.pods.iter().any(is_refused) {
             return None;
         }
@@ -120,15 +172,27 @@ impl Ticket {
 
     /// A parked Notebook is stopped as Kubeflow stops one, so that its page shows that and can start it again.
     pub(super) fn stop_notebook(&mut self, Tracked { handling, .. }: &Tracked) -> Option<Errand> {
-        let notebook = handling.notebook.as_ref().filter(|notebook| self.standing.parked && !notebook.stopped)?;
+        let notebook = handling
+            .notebook
+            .as_ref()
+            .filter(|notebook| self.standing.parked && !notebook.stopped)?;
         // It is evicted all the same if the annotation cannot be written.
-        if self.expected.notebook_stopped.is_some_and(|at| at.elapsed() < super::steps::ECHO) {
+        if self
+            .expected
+            .notebook_stopped
+            .is_some_and(|at| at.elapsed() < super::steps::ECHO)
+        {
             return None;
         }
         self.expected.notebook_stopped = Some(Instant::now());
-        let Key { namespace, name, .. } = &notebook.handle.key;
+        let Key {
+            namespace, name, ..
+        } = &notebook.handle.key;
         let annotations = json!({NOTEBOOK_STOPPED: format!("{:.0}", jiff::Timestamp::now())});
         let patch = json!({"metadata": {"uid": notebook.handle.uid, "annotations": annotations}});
-        Some(Errand::StopNotebook { path: Kind::notebook().path(namespace, name), patch })
+        Some(Errand::StopNotebook {
+            path: Kind::notebook().path(namespace, name),
+            patch,
+        })
     }
 }

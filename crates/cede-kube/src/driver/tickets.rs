@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
-use cede_engine::{Engine, Plan, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time, WorkloadId};
+use cede_engine::{
+    Engine, Plan, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time, WorkloadId,
+};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -78,8 +80,12 @@ impl Ticket {
     /// Whether all that enforcement needs is stored.
     pub fn is_durable(&self) -> bool {
         match &self.stored {
-            Some(Stored { content: (spec, status), .. }) => {
-                *spec == self.spec && (status.standing == self.status.standing || self.has_only_started(status))
+            Some(Stored {
+                content: (spec, status),
+                ..
+            }) => {
+                *spec == self.spec
+                    && (status.standing == self.status.standing || self.has_only_started(status))
             }
             None => self.standing == Standing::default() && self.spec.saved_pod.is_none(),
         }
@@ -88,12 +94,17 @@ impl Ticket {
     /// When a run started is read from its pods again after a restart, so storing that can wait.
     fn has_only_started(&self, stored: &TicketStatus) -> bool {
         let mut before = self.standing.clone();
-        before.run.as_mut().is_some_and(|run| run.started.take().is_some())
+        before
+            .run
+            .as_mut()
+            .is_some_and(|run| run.started.take().is_some())
             && stored.stored().is_ok_and(|stored| stored == before)
     }
 
     pub fn is_current(&self) -> bool {
-        self.stored.as_ref().is_some_and(|stored| stored.content.0 == self.spec && stored.content.1 == self.status)
+        self.stored
+            .as_ref()
+            .is_some_and(|stored| stored.content.0 == self.spec && stored.content.1 == self.status)
     }
 
     pub fn store(&self, Tracked { unit, handling }: &Tracked) -> Errand {
@@ -117,7 +128,9 @@ impl Ticket {
     }
 
     pub fn delete(id: &WorkloadId) -> Errand {
-        Errand::DeleteTicket { path: Kind::own("Ticket").path(id.parts().unwrap_or_default().0, &ticket_name(id)) }
+        Errand::DeleteTicket {
+            path: Kind::own("Ticket").path(id.parts().unwrap_or_default().0, &ticket_name(id)),
+        }
     }
 }
 
@@ -125,7 +138,11 @@ impl KubeDriver {
     /// A Ticket on the watch. Once cede has begun, it knows better than any echo of its own writes.
     pub(super) fn see_ticket(&mut self, object: &Value, exists: bool) {
         let (id, meta) = (ticket_subject(object), &object["metadata"]);
-        if meta["name"] != ticket_name(&id) || id.parts().is_none_or(|(namespace, ..)| meta["namespace"] != namespace) {
+        if meta["name"] != ticket_name(&id)
+            || id
+                .parts()
+                .is_none_or(|(namespace, ..)| meta["namespace"] != namespace)
+        {
             return;
         }
         if !exists {
@@ -140,12 +157,18 @@ impl KubeDriver {
         }
         let spec: TicketSpec = from_value(&object["spec"], "spec").unwrap_or_default();
         let status = from_value::<TicketStatus>(&object["status"], "status");
-        let standing = status.as_ref().map_err(Clone::clone).and_then(TicketStatus::stored);
+        let standing = status
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(TicketStatus::stored);
         let fault = standing.as_ref().err().map(ToString::to_string);
         if let Some(fault) = &fault {
             tracing::warn!(workload = %id, fault, "its Ticket cannot be read, so it is taken as it runs");
         }
-        let (status, standing) = (Arc::new(status.unwrap_or_default()), standing.unwrap_or_default());
+        let (status, standing) = (
+            Arc::new(status.unwrap_or_default()),
+            standing.unwrap_or_default(),
+        );
         let stored = Stored {
             uid: text(&meta["uid"]).into(),
             version: text(&meta["resourceVersion"]).into(),
@@ -154,18 +177,38 @@ impl KubeDriver {
         let overrides = from_value(&status.standing[OVERRIDES], OVERRIDES).unwrap_or_default();
         self.tickets.insert(
             id,
-            Box::new(Ticket { spec, status, standing, fault, overrides, stored: Some(stored), ..Ticket::default() }),
+            Box::new(Ticket {
+                spec,
+                status,
+                standing,
+                fault,
+                overrides,
+                stored: Some(stored),
+                ..Ticket::default()
+            }),
         );
     }
 
     /// Gives each new preemptor's Ticket the budgets that its preemption overrides, to be stored with the decision.
     pub(super) fn take_overrides(&mut self, plan: &Plan) {
         for entry in &plan.timeline {
-            let Step::Decided(decision) = &entry.step else { continue };
-            let Some(preemptor) = self.tickets.get_mut(&decision.preemptor) else { continue };
+            let Step::Decided(decision) = &entry.step else {
+                continue;
+            };
+            let Some(preemptor) = self.tickets.get_mut(&decision.preemptor) else {
+                continue;
+            };
             for victim in &decision.victims {
-                if victim.overridden.iter().any(|shield| matches!(shield, Shield::DisruptionBudget { .. })) {
-                    preemptor.overrides.entry(entry.preemption.clone()).or_default().insert(victim.workload.clone());
+                if victim
+                    .overridden
+                    .iter()
+                    .any(|shield| matches!(shield, Shield::DisruptionBudget { .. }))
+                {
+                    preemptor
+                        .overrides
+                        .entry(entry.preemption.clone())
+                        .or_default()
+                        .insert(victim.workload.clone());
                 }
             }
         }
@@ -173,9 +216,13 @@ impl KubeDriver {
 
     /// Copies a workload's state from the engine.
     pub(super) fn show(&mut self, engine: &Engine, id: &WorkloadId, now: Time) {
-        let Some((standing, view)) = engine.standing(id).zip(engine.view(id, now)) else { return };
+        let Some((standing, view)) = engine.standing(id).zip(engine.view(id, now)) else {
+            return;
+        };
         let overrides = self.overrides_of(id, standing);
-        let Some(ticket) = self.tickets.get_mut(id).filter(|ticket| ticket.live) else { return };
+        let Some(ticket) = self.tickets.get_mut(id).filter(|ticket| ticket.live) else {
+            return;
+        };
         let turn = Turn::of(standing, engine.last_reason(id), view.priority);
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
         let (reason, message) = match (engine.last_reason(id), stop) {
@@ -216,17 +263,21 @@ impl KubeDriver {
     /// Those of its own preemption, and the one that it is being stopped under. A victim keeps its own copy, since
     /// its preemptor may be gone before it is.
     fn overrides_of(&self, id: &WorkloadId, standing: &Standing) -> Overrides {
-        let stored_by =
-            |holder: &WorkloadId, preemption: &PreemptionId| self.tickets.get(holder)?.overrides.get(preemption);
+        let stored_by = |holder: &WorkloadId, preemption: &PreemptionId| {
+            self.tickets.get(holder)?.overrides.get(preemption)
+        };
         let mut overrides = Overrides::new();
         if let Some(own) = &standing.preemption {
-            overrides.extend(stored_by(id, &own.id).map(|victims| (own.id.clone(), victims.clone())));
+            overrides
+                .extend(stored_by(id, &own.id).map(|victims| (own.id.clone(), victims.clone())));
         }
-        if let Some(StopCause::Preempted { preemption, by, .. }) =
-            standing.run.as_ref().and_then(|run| Some(&run.stop.as_ref()?.why))
-            && [id, by]
-                .into_iter()
-                .any(|holder| stored_by(holder, preemption).is_some_and(|victims| victims.contains(id)))
+        if let Some(StopCause::Preempted { preemption, by, .. }) = standing
+            .run
+            .as_ref()
+            .and_then(|run| Some(&run.stop.as_ref()?.why))
+            && [id, by].into_iter().any(|holder| {
+                stored_by(holder, preemption).is_some_and(|victims| victims.contains(id))
+            })
         {
             overrides.insert(preemption.clone(), BTreeSet::from([id.clone()]));
         }

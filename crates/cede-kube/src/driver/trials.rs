@@ -72,7 +72,10 @@ impl Trials {
             due: BTreeMap::new(),
             pauses: BTreeMap::new(),
             all_due: Instant::now() + REPEAT_EVERY,
-            shared: Arc::new(Mutex::new(Shared { pods: HashMap::new(), settled: Instant::now() })),
+            shared: Arc::new(Mutex::new(Shared {
+                pods: HashMap::new(),
+                settled: Instant::now(),
+            })),
         }
     }
 
@@ -82,12 +85,23 @@ impl Trials {
 
     /// Queues the trials that the cluster's changes call for. Call it before they are taken.
     pub fn notice(&mut self, cluster: &mut Cluster) {
-        let StaleTrials { everywhere, namespaces, roots } = std::mem::take(&mut cluster.stale_trials);
+        let StaleTrials {
+            everywhere,
+            namespaces,
+            roots,
+        } = std::mem::take(&mut cluster.stale_trials);
         if everywhere || !namespaces.is_empty() {
-            *lock(&self.shared) = Shared { pods: HashMap::new(), settled: Instant::now() + RULES_SETTLE };
+            *lock(&self.shared) = Shared {
+                pods: HashMap::new(),
+                settled: Instant::now() + RULES_SETTLE,
+            };
             let is_stale = |root: &&Key| everywhere || namespaces.contains(&root.namespace);
             let under_way: Vec<_> = self.under_way.iter().filter(is_stale).cloned().collect();
-            cluster.tried_waiters().filter(is_stale).chain(&under_way).for_each(|root| self.repeat_soon(root));
+            cluster
+                .tried_waiters()
+                .filter(is_stale)
+                .chain(&under_way)
+                .for_each(|root| self.repeat_soon(root));
         }
         for root in roots.into_iter().chain(cluster.untried_gangs()) {
             if self.under_way.insert(root.clone()) {
@@ -103,12 +117,17 @@ impl Trials {
     /// Queues the repeats whose time has come.
     pub fn keep_time(&mut self, cluster: &Cluster) {
         let now = Instant::now();
-        lock(&self.shared).pods.retain(|_, (asked, _)| now < *asked + SHARED_FOR);
+        lock(&self.shared)
+            .pods
+            .retain(|_, (asked, _)| now < *asked + SHARED_FOR);
         if now >= self.all_due {
             self.all_due = now + REPEAT_EVERY;
-            self.due.extend(cluster.tried_waiters().map(|root| (root.clone(), now)));
+            self.due
+                .extend(cluster.tried_waiters().map(|root| (root.clone(), now)));
         }
-        let ready = self.due.extract_if(.., |root, due| *due <= now && !self.under_way.contains(root));
+        let ready = self.due.extract_if(.., |root, due| {
+            *due <= now && !self.under_way.contains(root)
+        });
         for (root, _) in ready.collect::<Vec<_>>() {
             self.under_way.insert(root.clone());
             self.repeats.push_back(root);
@@ -139,7 +158,11 @@ impl Trials {
             self.pauses.remove(root);
             return None;
         };
-        Some(tokio::spawn(run(self.api.clone(), self.shared.clone(), trial)))
+        Some(tokio::spawn(run(
+            self.api.clone(),
+            self.shared.clone(),
+            trial,
+        )))
     }
 
     /// Waits for a trial to end. Dropping the future loses nothing.
@@ -151,7 +174,16 @@ impl Trials {
         }
     }
 
-    pub fn settle(&mut self, cluster: &mut Cluster, Answered { root, fingerprint, answers, is_incomplete }: Answered) {
+    pub fn settle(
+        &mut self,
+        cluster: &mut Cluster,
+        Answered {
+            root,
+            fingerprint,
+            answers,
+            is_incomplete,
+        }: Answered,
+    ) {
         self.under_way.remove(&root);
         cluster.take_answers(&root, fingerprint, answers);
         let last_pause = self.pauses.remove(&root);
@@ -167,9 +199,26 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-async fn run(api: Api, shared: Arc<Mutex<Shared>>, Trial { root, fingerprint, pods, is_literal }: Trial) -> Answered {
-    let (path, deadline) = (Kind::pod().path(&root.namespace, ""), Instant::now() + DEADLINE);
-    let mut answered = Answered { root, fingerprint, answers: Vec::new(), is_incomplete: false };
+async fn run(
+    api: Api,
+    shared: Arc<Mutex<Shared>>,
+    Trial {
+        root,
+        fingerprint,
+        pods,
+        is_literal,
+    }: Trial,
+) -> Answered {
+    let (path, deadline) = (
+        Kind::pod().path(&root.namespace, ""),
+        Instant::now() + DEADLINE,
+    );
+    let mut answered = Answered {
+        root,
+        fingerprint,
+        answers: Vec::new(),
+        is_incomplete: false,
+    };
     for pod in pods {
         let (likeness, asked) = (likeness(&pod), Instant::now());
         if let Some((_, admitted)) = lock(&shared).pods.get(&likeness) {
@@ -202,7 +251,12 @@ fn likeness(pod: &Value) -> String {
     }
     let mut pod = pod.clone();
     forget(&mut pod["metadata"], &["name", "ownerReferences"]);
-    let of_job = ["job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid"];
+    let of_job = [
+        "job-name",
+        "controller-uid",
+        "batch.kubernetes.io/job-name",
+        "batch.kubernetes.io/controller-uid",
+    ];
     forget(&mut pod["metadata"]["labels"], &of_job);
     pod.to_string()
 }
@@ -210,8 +264,8 @@ fn likeness(pod: &Value) -> String {
 /// What a failure says of the gang's real pods. `None` if it says nothing, and the trial should be repeated.
 fn refusal(failure: &Failure, name: &str, is_literal: bool) -> Option<Answer> {
     let message = failure.to_string();
-    let is_about_cede =
-        message.contains("cannot create resource") || message.contains("need-cede-running.cede.dev\": failed");
+    let is_about_cede = message.contains("cannot create resource")
+        || message.contains("need-cede-running.cede.dev\": failed");
     let is_verdict = matches!(failure.code(), 400 | 403 | 422) || message.contains("webhook \"");
     if is_about_cede || !is_verdict {
         return None;
@@ -220,7 +274,9 @@ fn refusal(failure: &Failure, name: &str, is_literal: bool) -> Option<Answer> {
     if invalid.is_some() && !is_literal {
         return Some(Answer::Unknown);
     }
-    let why = invalid.or(message.strip_prefix(&format!("pods \"{name}\" is forbidden: "))).unwrap_or(&message);
+    let why = invalid
+        .or(message.strip_prefix(&format!("pods \"{name}\" is forbidden: ")))
+        .unwrap_or(&message);
     Some(Answer::Refused(why.chars().take(LONGEST_REFUSAL).collect()))
 }
 

@@ -1,8 +1,8 @@
 //! The CustomResourceDefinitions of cede's kinds.
 
 use cede_api::{
-    AnyReservationSpec, GROUP, ProjectSpec, ProjectStatus, ReservationStatus, SettingsSpecV2, SettingsStatus,
-    TicketSpec, TicketStatus, VERSION, structural_schema,
+    AnyReservationSpec, GROUP, ProjectSpec, ProjectStatus, ReservationStatus, SettingsSpecV2,
+    SettingsStatus, TicketSpec, TicketStatus, VERSION, structural_schema,
 };
 use serde_json::{Value, json};
 
@@ -43,7 +43,12 @@ pub(super) fn all() -> [Value; 5] {
     ]
 }
 
-fn definition(name: &str, spec: Value, (field, reply): (&str, Value), mut columns: Vec<Value>) -> Value {
+fn definition(
+    name: &str,
+    spec: Value,
+    (field, reply): (&str, Value),
+    mut columns: Vec<Value>,
+) -> Value {
     let kind = Kind::own(name);
     columns.push(column("Age", "date", ".metadata.creationTimestamp"));
     let mut version = json!({

@@ -27,9 +27,13 @@ const PLACEHOLDER_PRIORITY: i32 = -5;
 
 /// Everything that [`install`] applies, in order.
 pub fn manifests() -> Vec<Value> {
-    let built_in =
-        BUILT_IN_CLASSES.map(|(name, value)| class(name, value, "A priority for workloads in cede's projects."));
-    let mut native = class(keys::NATIVE_CLASS, NATIVE_PRIORITY, "Set by cede on pods in projects. Do not name it.");
+    let built_in = BUILT_IN_CLASSES
+        .map(|(name, value)| class(name, value, "A priority for workloads in cede's projects."));
+    let mut native = class(
+        keys::NATIVE_CLASS,
+        NATIVE_PRIORITY,
+        "Set by cede on pods in projects. Do not name it.",
+    );
     native["preemptionPolicy"] = json!("Never");
     let mut placeholder = class(
         keys::PLACEHOLDER_CLASS,
@@ -37,8 +41,14 @@ pub fn manifests() -> Vec<Value> {
         "For the pods by which cede asks for nodes. Do not name it.",
     );
     placeholder["preemptionPolicy"] = json!("Never");
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata(NAMESPACE)});
-    crds::all().into_iter().chain(roles::all()).chain(built_in).chain([native, placeholder, namespace]).collect()
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata(NAMESPACE)});
+    crds::all()
+        .into_iter()
+        .chain(roles::all())
+        .chain(built_in)
+        .chain([native, placeholder, namespace])
+        .collect()
 }
 
 fn class(name: &str, value: i32, description: &str) -> Value {
@@ -55,7 +65,10 @@ fn metadata(name: &str) -> Value {
 /// Its path, and its name as kubectl shows it.
 pub(crate) fn locate(manifest: &Value) -> (String, String) {
     let (kind, name) = (text(&manifest["kind"]), text(&manifest["metadata"]["name"]));
-    (Kind::of(text(&manifest["apiVersion"]), kind).path("", name), format!("{}/{name}", kind.to_lowercase()))
+    (
+        Kind::of(text(&manifest["apiVersion"]), kind).path("", name),
+        format!("{}/{name}", kind.to_lowercase()),
+    )
 }
 
 /// Changes nothing unless the API server has accepted every object in a dry run. Returns a line for each.
@@ -84,9 +97,17 @@ async fn apply(api: &Api, manifest: &Value) -> Result<String, Error> {
     let outcome = match api.find(&path).await.map_err(failed)? {
         // A class that exists is the administrator's choice.
         Some(_) if manifest["kind"] == "PriorityClass" => "unchanged",
-        Some(before) if version(&api.apply(&path, manifest).await.map_err(failed)?) == version(&before) => "unchanged",
+        Some(before)
+            if version(&api.apply(&path, manifest).await.map_err(failed)?) == version(&before) =>
+        {
+            "unchanged"
+        }
         Some(_) => "configured",
-        None => api.apply(&path, manifest).await.map(|_| "created").map_err(failed)?,
+        None => api
+            .apply(&path, manifest)
+            .await
+            .map(|_| "created")
+            .map_err(failed)?,
     };
     Ok(format!("{object} {outcome}"))
 }
@@ -94,15 +115,24 @@ async fn apply(api: &Api, manifest: &Value) -> Result<String, Error> {
 /// Checks that cede is installed, and returns the value of its native class.
 pub async fn check(connection: &Connection) -> Result<i32, Error> {
     let find = async |path: String, missing: String| {
-        let found =
-            connection.api.find(&path).await.map_err(|error| Error::request(format!("read {missing}"), error))?;
+        let found = connection
+            .api
+            .find(&path)
+            .await
+            .map_err(|error| Error::request(format!("read {missing}"), error))?;
         found.ok_or(Error::NotInstalled { missing })
     };
     for kind in ["Project", "Reservation", "Settings", "Ticket"].map(Kind::own) {
-        find(format!("{}?limit=1", kind.path("", "")), format!("CustomResourceDefinition {}.cede.dev", kind.plural))
-            .await?;
+        find(
+            format!("{}?limit=1", kind.path("", "")),
+            format!("CustomResourceDefinition {}.cede.dev", kind.plural),
+        )
+        .await?;
     }
     let path = Kind::of("scheduling.k8s.io/v1", "PriorityClass").path("", keys::NATIVE_CLASS);
     let class = find(path, format!("PriorityClass {}", keys::NATIVE_CLASS)).await?;
-    Ok(class["value"].as_i64().and_then(|value| value.try_into().ok()).unwrap_or(NATIVE_PRIORITY))
+    Ok(class["value"]
+        .as_i64()
+        .and_then(|value| value.try_into().ok())
+        .unwrap_or(NATIVE_PRIORITY))
 }

@@ -4,14 +4,26 @@ use cede_api::GROUP;
 use serde_json::{Value, json};
 
 const READ: &[&str] = &["get", "list", "watch"];
-const CHANGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+const CHANGE: &[&str] = &[
+    "get",
+    "list",
+    "watch",
+    "create",
+    "update",
+    "patch",
+    "delete",
+    "deletecollection",
+];
 const APPS: &[&str] = &["deployments", "replicasets", "statefulsets", "daemonsets"];
 /// The kinds of other projects that cede knows without being told.
 const CUSTOM: [(&str, &[&str]); 6] = [
     ("kaiwo.silogen.ai", &["kaiwojobs", "kaiwoservices"]),
     ("jobset.x-k8s.io", &["jobsets"]),
     ("leaderworkerset.x-k8s.io", &["leaderworkersets"]),
-    ("kubeflow.org", &["pytorchjobs", "tfjobs", "jaxjobs", "mpijobs", "notebooks"]),
+    (
+        "kubeflow.org",
+        &["pytorchjobs", "tfjobs", "jaxjobs", "mpijobs", "notebooks"],
+    ),
     ("trainer.kubeflow.org", &["trainjobs"]),
     ("ray.io", &["rayjobs", "rayclusters"]),
 ];
@@ -26,8 +38,18 @@ pub(super) fn all() -> [Value; 6] {
         "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:authenticated"}],
     });
     // Anyone may ask, and is told only what their other rights allow.
-    let inquirer = role("cede-inquirer", vec![rule(GROUP, &["inquiries"], &["create"])]);
-    [scheduler(), administrator(), member(), ticket_reader(), inquirer, everyone]
+    let inquirer = role(
+        "cede-inquirer",
+        vec![rule(GROUP, &["inquiries"], &["create"])],
+    );
+    [
+        scheduler(),
+        administrator(),
+        member(),
+        ticket_reader(),
+        inquirer,
+        everyone,
+    ]
 }
 
 /// All that `cede serve` needs outside its own namespace.
@@ -36,9 +58,22 @@ fn scheduler() -> Value {
         rule["resourceNames"] = json!([name]);
         rule
     };
-    let registrations = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    let registrations = [
+        "mutatingwebhookconfigurations",
+        "validatingwebhookconfigurations",
+    ];
     let rules = [
-        rule("", &["nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"], READ),
+        rule(
+            "",
+            &[
+                "nodes",
+                "pods",
+                "namespaces",
+                "persistentvolumes",
+                "persistentvolumeclaims",
+            ],
+            READ,
+        ),
         rule("", &["pods"], &["create", "patch", "delete"]),
         rule("", &["pods/eviction", "events"], &["create"]),
         rule("", &["namespaces"], &["create", "patch"]),
@@ -54,7 +89,10 @@ fn scheduler() -> Value {
         rule("admissionregistration.k8s.io", &registrations, READ),
         rule(
             "admissionregistration.k8s.io",
-            &["validatingadmissionpolicies", "validatingadmissionpolicybindings"],
+            &[
+                "validatingadmissionpolicies",
+                "validatingadmissionpolicybindings",
+            ],
             READ,
         ),
         // For the address of cede's own Service, which pods on the host's network need.
@@ -67,22 +105,56 @@ fn scheduler() -> Value {
         rule("workload.codeflare.dev", &["appwrappers"], READ),
         // For autoscalers.
         rule("", &["nodes"], &["patch"]),
-        rule("", &["podtemplates"], &["get", "list", "watch", "create", "delete"]),
-        rule("autoscaling.x-k8s.io", &["provisioningrequests"], &["get", "list", "watch", "create", "delete"]),
+        rule(
+            "",
+            &["podtemplates"],
+            &["get", "list", "watch", "create", "delete"],
+        ),
+        rule(
+            "autoscaling.x-k8s.io",
+            &["provisioningrequests"],
+            &["get", "list", "watch", "create", "delete"],
+        ),
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
-        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+        rule(
+            "authorization.k8s.io",
+            &["subjectaccessreviews"],
+            &["create"],
+        ),
         rule("rbac.authorization.k8s.io", &["rolebindings"], &["create"]),
-        named(rule("rbac.authorization.k8s.io", &["rolebindings"], &["patch", "delete"]), "cede-members"),
-        named(rule("rbac.authorization.k8s.io", &["clusterroles"], &["bind"]), MEMBER),
-        named(rule("admissionregistration.k8s.io", &registrations, &["get", "create", "patch", "delete"]), "cede"),
+        named(
+            rule(
+                "rbac.authorization.k8s.io",
+                &["rolebindings"],
+                &["patch", "delete"],
+            ),
+            "cede-members",
+        ),
+        named(
+            rule("rbac.authorization.k8s.io", &["clusterroles"], &["bind"]),
+            MEMBER,
+        ),
+        named(
+            rule(
+                "admissionregistration.k8s.io",
+                &registrations,
+                &["get", "create", "patch", "delete"],
+            ),
+            "cede",
+        ),
         rule(
             GROUP,
             &["projects", "reservations", "settings", "tickets"],
             &["get", "list", "watch", "create", "update", "delete"],
         ),
-        rule(GROUP, &["projects/status", "reservations/status", "settings/status"], &["patch"]),
+        rule(
+            GROUP,
+            &["projects/status", "reservations/status", "settings/status"],
+            &["patch"],
+        ),
     ];
-    let custom = CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "list", "watch", "patch"]));
+    let custom =
+        CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "list", "watch", "patch"]));
     role("cede-scheduler", rules.into_iter().chain(custom).collect())
 }
 
@@ -98,25 +170,66 @@ fn administrator() -> Value {
     ];
     role(
         "cede-admin",
-        rules.into_iter().chain(CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "patch"]))).collect(),
+        rules
+            .into_iter()
+            .chain(CUSTOM.map(|(group, resources)| rule(group, resources, &["get", "patch"])))
+            .collect(),
     )
 }
 
 /// No member may bind a pod, write its status, or edit a Ticket or the namespace.
 fn member() -> Value {
     let rules = [
-        rule("", &["pods", "services", "configmaps", "secrets", "persistentvolumeclaims"], CHANGE),
-        rule("", &["pods/log", "events", "serviceaccounts", "resourcequotas", "limitranges"], READ),
-        rule("", &["pods/exec", "pods/attach", "pods/portforward"], &["get", "create"]),
+        rule(
+            "",
+            &[
+                "pods",
+                "services",
+                "configmaps",
+                "secrets",
+                "persistentvolumeclaims",
+            ],
+            CHANGE,
+        ),
+        rule(
+            "",
+            &[
+                "pods/log",
+                "events",
+                "serviceaccounts",
+                "resourcequotas",
+                "limitranges",
+            ],
+            READ,
+        ),
+        rule(
+            "",
+            &["pods/exec", "pods/attach", "pods/portforward"],
+            &["get", "create"],
+        ),
         rule("", &["pods/resize"], &["get", "patch", "update"]),
         rule("events.k8s.io", &["events"], READ),
         rule("batch", &["jobs", "cronjobs"], CHANGE),
         rule("apps", APPS, CHANGE),
-        rule("apps", &["deployments/scale", "replicasets/scale", "statefulsets/scale"], &["get", "patch", "update"]),
+        rule(
+            "apps",
+            &[
+                "deployments/scale",
+                "replicasets/scale",
+                "statefulsets/scale",
+            ],
+            &["get", "patch", "update"],
+        ),
         rule("policy", &["poddisruptionbudgets"], CHANGE),
         rule(GROUP, &["tickets"], READ),
     ];
-    role(MEMBER, rules.into_iter().chain(CUSTOM.map(|(group, resources)| rule(group, resources, CHANGE))).collect())
+    role(
+        MEMBER,
+        rules
+            .into_iter()
+            .chain(CUSTOM.map(|(group, resources)| rule(group, resources, CHANGE)))
+            .collect(),
+    )
 }
 
 /// Joins Kubernetes' `view` role, and so `edit` and `admin`.

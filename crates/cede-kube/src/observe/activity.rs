@@ -17,11 +17,23 @@ pub(super) struct Readings {
 
 impl Readings {
     /// The engine's events for one sample of real cards.
-    pub fn carry_over(&mut self, sample: Activity, cluster: &Cluster, shadow: &Shadow, now: Time) -> Vec<Event> {
+    pub fn carry_over(
+        &mut self,
+        sample: Activity,
+        cluster: &Cluster,
+        shadow: &Shadow,
+        now: Time,
+    ) -> Vec<Event> {
         let id = sample.workload.clone();
-        let Some(unit) = cluster.unit(&id) else { return Vec::new() };
+        let Some(unit) = cluster.unit(&id) else {
+            return Vec::new();
+        };
         // Nobody can resume a workload in the shadow. Real work on its cards shows that its owner would have.
-        if self.parked.get(&id).is_some_and(|threshold| sample.busiest >= *threshold) {
+        if self
+            .parked
+            .get(&id)
+            .is_some_and(|threshold| sample.busiest >= *threshold)
+        {
             return vec![Event::Resume(id)];
         }
         let samples = self.latest.entry(id.clone()).or_default();
@@ -31,20 +43,47 @@ impl Readings {
 
         // The workload is as busy as its busiest card, and unknown unless every card has been read.
         let is_read = |(node, gpus): (&&String, &u64)| {
-            samples.get(*node).is_some_and(|sample| u64::from(sample.cards) >= *gpus && now <= sample.fresh_until)
+            samples
+                .get(*node)
+                .is_some_and(|sample| u64::from(sample.cards) >= *gpus && now <= sample.fresh_until)
         };
-        let cards = if !held.is_empty() && held.iter().all(is_read) { u32::MAX } else { 0 };
-        let busiest = samples.values().map(|sample| sample.busiest).max().unwrap_or(0);
-        let fresh_until = samples.values().map(|sample| sample.fresh_until).min().unwrap_or(now);
-        let on = |node: &String| Activity { workload: id.clone(), node: node.clone(), cards, busiest, fresh_until };
-        shadow.nodes_of(&id).into_iter().map(on).map(Event::Activity).collect()
+        let cards = if !held.is_empty() && held.iter().all(is_read) {
+            u32::MAX
+        } else {
+            0
+        };
+        let busiest = samples
+            .values()
+            .map(|sample| sample.busiest)
+            .max()
+            .unwrap_or(0);
+        let fresh_until = samples
+            .values()
+            .map(|sample| sample.fresh_until)
+            .min()
+            .unwrap_or(now);
+        let on = |node: &String| Activity {
+            workload: id.clone(),
+            node: node.clone(),
+            cards,
+            busiest,
+            fresh_until,
+        };
+        shadow
+            .nodes_of(&id)
+            .into_iter()
+            .map(on)
+            .map(Event::Activity)
+            .collect()
     }
 
     /// Notes which of the `changed` workloads are parked.
     pub fn follow(&mut self, engine: &Engine, changed: &[WorkloadId]) {
         for id in changed {
             let is_parked = engine.standing(id).is_some_and(|standing| standing.parked);
-            let rule = engine.workload(id).and_then(|workload| engine.project(&workload.project)?.idle.as_ref());
+            let rule = engine
+                .workload(id)
+                .and_then(|workload| engine.project(&workload.project)?.idle.as_ref());
             match rule {
                 Some(rule) if is_parked => self.parked.insert(id.clone(), rule.threshold),
                 _ => self.parked.remove(id),
@@ -62,7 +101,11 @@ impl Readings {
 fn real_gpus(unit: &Unit) -> BTreeMap<&String, u64> {
     let mut held = BTreeMap::<_, u64>::new();
     for pod in &unit.presence.pods {
-        let gpus = unit.workload.pod_sets.get(pod.set).map_or(0, |set| gpus_in(&set.shape.requests));
+        let gpus = unit
+            .workload
+            .pod_sets
+            .get(pod.set)
+            .map_or(0, |set| gpus_in(&set.shape.requests));
         if gpus > 0 {
             let sum = held.entry(&pod.node).or_default();
             *sum = sum.saturating_add(gpus);

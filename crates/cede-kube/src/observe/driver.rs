@@ -72,7 +72,9 @@ impl ShadowDriver {
 
     fn absorb(&mut self, sightings: Vec<Sighting>) {
         let mut cluster = self.index.lock();
-        let ends_a_listing = sightings.iter().any(|sighting| matches!(sighting, Sighting::Listed(_)));
+        let ends_a_listing = sightings
+            .iter()
+            .any(|sighting| matches!(sighting, Sighting::Listed(_)));
         for sighting in &sightings {
             self.controllers.note(sighting);
         }
@@ -87,7 +89,10 @@ impl ShadowDriver {
     fn mirror(&mut self) -> Vec<Event> {
         let mut cluster = self.index.lock();
         let changes = cluster.changes();
-        let lacks_owner = |unit: &Unit| self.controllers.is_awaited_by(&unit.root.key, &cluster, &self.watches);
+        let lacks_owner = |unit: &Unit| {
+            self.controllers
+                .is_awaited_by(&unit.root.key, &cluster, &self.watches)
+        };
         let mut events = self.shadow.mirror(changes, &cluster, lacks_owner);
         if !self.begun {
             events.extend(cluster.configuration.stored());
@@ -107,7 +112,12 @@ impl ShadowDriver {
         let mut events = Vec::new();
         for event in real {
             match event {
-                Event::Activity(sample) => events.extend(self.readings.carry_over(sample, &cluster, &self.shadow, now)),
+                Event::Activity(sample) => {
+                    events.extend(
+                        self.readings
+                            .carry_over(sample, &cluster, &self.shadow, now),
+                    )
+                }
                 event => events.push(event),
             }
         }
@@ -119,7 +129,9 @@ impl ShadowDriver {
         let cluster = self.index.lock();
         let mut sentences = Vec::from_iter(rights::unreadable(&self.watches.forbidden()));
         let projects = cluster.configuration.projects.keys();
-        let homeless: Vec<_> = projects.filter(|name| cluster.project_label(name).is_none()).collect();
+        let homeless: Vec<_> = projects
+            .filter(|name| cluster.project_label(name).is_none())
+            .collect();
         if !homeless.is_empty() && self.watches.reads("", "Namespace") {
             let names = listed(&homeless);
             sentences
@@ -127,7 +139,10 @@ impl ShadowDriver {
         }
         sentences.extend(cluster.unseen_admission());
         let before = self.unseen.send_replace(sentences.clone());
-        for sentence in sentences.iter().filter(|sentence| !before.contains(sentence)) {
+        for sentence in sentences
+            .iter()
+            .filter(|sentence| !before.contains(sentence))
+        {
             tracing::warn!("not seen: {}", sentence.replace(char::is_control, " "));
         }
     }
@@ -161,7 +176,8 @@ impl Driver for ShadowDriver {
 
     async fn carry_out(&mut self, engine: &Engine, decided: &Decided) -> Result<(), DriverError> {
         journal::log(decided);
-        self.consequences.extend(self.shadow.follow(engine, &decided.plan.changed));
+        self.consequences
+            .extend(self.shadow.follow(engine, &decided.plan.changed));
         self.saves.follow(engine, &decided.plan.actions);
         self.readings.follow(engine, &decided.plan.changed);
         Ok(())

@@ -49,7 +49,14 @@ impl Observation {
         let (readings, inbox) = mpsc::channel(WAITING_READINGS);
         let (outbox, unseen) = watch::channel(Vec::new());
         let driver = ShadowDriver::new(connection, policy, index.clone(), runtime, inbox, outbox);
-        Ok((Self { index, readings, unseen }, driver))
+        Ok((
+            Self {
+                index,
+                readings,
+                unseen,
+            },
+            driver,
+        ))
     }
 
     /// The real cluster, which is what exporters tell of.

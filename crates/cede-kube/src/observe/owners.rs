@@ -37,7 +37,9 @@ impl Controllers {
 
     /// Whether the object's controller is of a kind that is being read, and is not there.
     pub fn is_awaited_by(&self, key: &Key, cluster: &Cluster, watches: &Watches) -> bool {
-        let Some(owner) = self.0.get(key) else { return false };
+        let Some(owner) = self.0.get(key) else {
+            return false;
+        };
         // The core kinds make no workloads, and a Node that controls a pod has no namespace.
         !owner.group.is_empty() && !cluster.has(owner) && watches.reads(&owner.group, &owner.kind)
     }

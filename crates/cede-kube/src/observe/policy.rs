@@ -23,28 +23,48 @@ pub struct Policy {
 impl Policy {
     /// The objects that the cluster has, which needs cede's definitions to be installed.
     pub fn of_cluster() -> Self {
-        Self { cluster: Cluster::new(false), classes: Vec::new(), from_files: false }
+        Self {
+            cluster: Cluster::new(false),
+            classes: Vec::new(),
+            from_files: false,
+        }
     }
 
     /// These objects, instead of any that the cluster has. `now` stands for a time of creation that is left out.
     pub fn of_documents(documents: &[Document], now: Time) -> Result<Self, ManifestError> {
-        let mut policy = Self { from_files: true, ..Self::of_cluster() };
+        let mut policy = Self {
+            from_files: true,
+            ..Self::of_cluster()
+        };
         let mut places: BTreeMap<(&str, &str), &Place> = BTreeMap::new();
         for document in documents {
             let object = completed(document, now)?;
             // Only one Settings object counts, whatever its name.
-            let name = if document.kind() == Kind::Settings.name() { "" } else { document.name() };
+            let name = if document.kind() == Kind::Settings.name() {
+                ""
+            } else {
+                document.name()
+            };
             if let Some(first) = places.insert((document.kind(), name), &document.place) {
-                return Err(document.error(format!("it is given twice, first at {first}; remove one")));
+                return Err(
+                    document.error(format!("it is given twice, first at {first}; remove one"))
+                );
             }
-            policy.cluster.apply(&object).map_err(|fault| document.error(fault))?;
+            policy
+                .cluster
+                .apply(&object)
+                .map_err(|fault| document.error(fault))?;
             if document.kind() == CLASS {
                 policy.classes.push(object);
             }
         }
         match documents.first() {
             Some(first) if policy.cluster.configuration.projects.is_empty() => {
-                let file = Place { line: None, item: None, ..first.place.clone() };
+                let file = Place {
+                    line: None,
+                    item: None,
+                    ..first.place.clone()
+                };
                 Err(file.error("it holds no Project; add one for each namespace whose work cede would schedule"))
             }
             _ => Ok(policy),

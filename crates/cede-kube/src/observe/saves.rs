@@ -15,7 +15,11 @@ pub(super) struct Saves {
 
 impl Saves {
     pub fn new(runtime: Handle) -> Self {
-        Self { runtime, tasks: JoinSet::new(), open: BTreeMap::new() }
+        Self {
+            runtime,
+            tasks: JoinSet::new(),
+            open: BTreeMap::new(),
+        }
     }
 
     pub fn follow(&mut self, engine: &Engine, actions: &[Action]) {
@@ -31,15 +35,28 @@ impl Saves {
 
     fn begin(&mut self, engine: &Engine, id: &WorkloadId) {
         self.forget(id);
-        let Some(workload) = engine.workload(id) else { return };
+        let Some(workload) = engine.workload(id) else {
+            return;
+        };
         let project = engine.project(&workload.project);
         let by_default = project.and_then(|project| project.submission.defaults.checkpoint_time);
-        let Some(takes) = workload.declared.checkpoint_time.or(by_default) else { return };
-        let contents = project.iter().flat_map(|project| &project.required_contents).cloned().collect();
+        let Some(takes) = workload.declared.checkpoint_time.or(by_default) else {
+            return;
+        };
+        let contents = project
+            .iter()
+            .flat_map(|project| &project.required_contents)
+            .cloned()
+            .collect();
         let (runtime, saver) = (self.runtime.clone(), id.clone());
         let saving = async move {
             tokio::time::sleep(Duration::from_millis(takes.0.unsigned_abs())).await;
-            let report = Report::Checkpoint { at: None, step: 0, contents, finished: true };
+            let report = Report::Checkpoint {
+                at: None,
+                step: 0,
+                contents,
+                finished: true,
+            };
             // A report that is refused came after its deadline, and the engine has recorded that.
             let _ = runtime.report(saver, report).await;
         };

@@ -28,7 +28,12 @@ pub(super) struct Shadow {
 
 impl Shadow {
     /// Turns what has changed in the real cluster into the engine's events.
-    pub fn mirror(&mut self, changes: Changes, cluster: &Cluster, lacks_owner: impl Fn(&Unit) -> bool) -> Vec<Event> {
+    pub fn mirror(
+        &mut self,
+        changes: Changes,
+        cluster: &Cluster,
+        lacks_owner: impl Fn(&Unit) -> bool,
+    ) -> Vec<Event> {
         let mut events = changes.events;
         let mut ids = std::mem::take(&mut self.deferred);
         ids.extend(changes.units.into_keys());
@@ -45,7 +50,11 @@ impl Shadow {
                 self.tell(unit, &mut events);
             }
         }
-        if !self.projects.iter().eq(cluster.configuration.projects.keys()) {
+        if !self
+            .projects
+            .iter()
+            .eq(cluster.configuration.projects.keys())
+        {
             self.projects = cluster.configuration.projects.keys().cloned().collect();
         }
         events.extend(changes.later.into_iter().filter_map(of_real_pods));
@@ -73,9 +82,19 @@ impl Shadow {
         if !self.projects.contains(&workload.project) {
             presence.pods.clone_from(&unit.presence.pods);
         }
-        events.extend([Event::Workload(workload.clone()), Event::Presence(id.clone(), presence.clone())]);
+        events.extend([
+            Event::Workload(workload.clone()),
+            Event::Presence(id.clone(), presence.clone()),
+        ]);
         self.unsettled.insert(id.clone());
-        self.told.insert(id, Told { workload, presence, identity });
+        self.told.insert(
+            id,
+            Told {
+                workload,
+                presence,
+                identity,
+            },
+        );
     }
 
     /// Plays out a plan: what was started runs, and what was stopped is gone. Returns the events that say so.
@@ -84,7 +103,10 @@ impl Shadow {
         ids.extend(changed.iter().cloned());
         let mut events = Vec::new();
         for id in ids {
-            let (Some(told), Some(standing)) = (self.told.get_mut(&id), engine.standing(&id)) else { continue };
+            let (Some(told), Some(standing)) = (self.told.get_mut(&id), engine.standing(&id))
+            else {
+                continue;
+            };
             let presence = presence_of(&told.workload, standing);
             if presence != told.presence {
                 told.presence = presence.clone();
@@ -96,21 +118,37 @@ impl Shadow {
 
     /// The nodes where the shadow runs a workload.
     pub fn nodes_of(&self, id: &WorkloadId) -> BTreeSet<&String> {
-        self.told.get(id).iter().flat_map(|told| &told.presence.pods).map(|pod| &pod.node).collect()
+        self.told
+            .get(id)
+            .iter()
+            .flat_map(|told| &told.presence.pods)
+            .map(|pod| &pod.node)
+            .collect()
     }
 }
 
 /// A running pod in each slot, up to the number that the workload still runs.
 fn presence_of(workload: &Workload, standing: &Standing) -> Presence {
     let mut presence = Presence::default();
-    let Some(run) = &standing.run else { return presence };
+    let Some(run) = &standing.run else {
+        return presence;
+    };
     let mut left: Vec<u32> = workload.pod_sets.iter().map(|set| set.count).collect();
     for slot in standing.slots() {
-        let Some(left) = left.get_mut(slot.set) else { continue };
+        let Some(left) = left.get_mut(slot.set) else {
+            continue;
+        };
         let pods = slot.pods.min(*left);
         *left -= pods;
-        let pod = Pod { set: slot.set, node: slot.node.clone(), state: PodState::Running, since: run.admitted };
-        presence.pods.extend(std::iter::repeat_n(pod, pods as usize));
+        let pod = Pod {
+            set: slot.set,
+            node: slot.node.clone(),
+            state: PodState::Running,
+            since: run.admitted,
+        };
+        presence
+            .pods
+            .extend(std::iter::repeat_n(pod, pods as usize));
     }
     presence
 }
@@ -119,8 +157,15 @@ fn presence_of(workload: &Workload, standing: &Standing) -> Presence {
 fn is_paused(unit: &Unit) -> bool {
     // Kaiwo makes every Job for Kueue.
     let is_kaiwos = unit.owner != unit.root;
-    let is_queued = unit.stamped || is_kaiwos || unit.workload.labels.contains_key(keys::KUEUE_QUEUE);
-    matches!(unit.control, Control::Suspend { suspended: true, .. }) && !is_queued
+    let is_queued =
+        unit.stamped || is_kaiwos || unit.workload.labels.contains_key(keys::KUEUE_QUEUE);
+    matches!(
+        unit.control,
+        Control::Suspend {
+            suspended: true,
+            ..
+        }
+    ) && !is_queued
 }
 
 /// What an event about real pods comes to in the shadow, where the pods of a project's workloads may be elsewhere.
@@ -128,7 +173,9 @@ fn of_real_pods(event: Event) -> Option<Event> {
     match event {
         Event::Withdraw { .. } | Event::Drain { .. } => None,
         // The last pods of a workload that has ended would take room on nodes where the shadow may never have run it.
-        Event::Outside(pod) if pod.project.is_some() && pod.gone_by.is_some() => Some(Event::OutsideGone(pod.key)),
+        Event::Outside(pod) if pod.project.is_some() && pod.gone_by.is_some() => {
+            Some(Event::OutsideGone(pod.key))
+        }
         event => Some(event),
     }
 }

@@ -19,7 +19,11 @@ pub(super) struct ReadOnlyStore(pub Index);
 fn object(name: &str, written: &Written) -> Object {
     let mut hasher = DefaultHasher::new();
     written.spec.to_string().hash(&mut hasher);
-    Object { name: name.into(), version: hasher.finish().to_string(), spec: written.spec.clone() }
+    Object {
+        name: name.into(),
+        version: hasher.finish().to_string(),
+        spec: written.spec.clone(),
+    }
 }
 
 fn refused<'a, T: Send + 'a>() -> BoxFuture<'a, Result<T, StoreError>> {
@@ -28,17 +32,38 @@ fn refused<'a, T: Send + 'a>() -> BoxFuture<'a, Result<T, StoreError>> {
 
 impl Store for ReadOnlyStore {
     fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
-        let objects =
-            self.0.read(|cluster| cluster.configuration.of(kind).iter().map(|(name, one)| object(name, one)).collect());
+        let objects = self.0.read(|cluster| {
+            cluster
+                .configuration
+                .of(kind)
+                .iter()
+                .map(|(name, one)| object(name, one))
+                .collect()
+        });
         Box::pin(async { Ok(objects) })
     }
 
-    fn get<'a>(&'a self, kind: Kind, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
-        let found = self.0.read(|cluster| cluster.configuration.of(kind).get(name).map(|one| object(name, one)));
+    fn get<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
+        let found = self.0.read(|cluster| {
+            cluster
+                .configuration
+                .of(kind)
+                .get(name)
+                .map(|one| object(name, one))
+        });
         Box::pin(async { Ok(found) })
     }
 
-    fn create<'a>(&'a self, _: Kind, _: &'a str, _: Value) -> BoxFuture<'a, Result<Object, StoreError>> {
+    fn create<'a>(
+        &'a self,
+        _: Kind,
+        _: &'a str,
+        _: Value,
+    ) -> BoxFuture<'a, Result<Object, StoreError>> {
         refused()
     }
 
@@ -46,7 +71,12 @@ impl Store for ReadOnlyStore {
         refused()
     }
 
-    fn delete<'a>(&'a self, _: Kind, _: &'a str, _: Option<&'a str>) -> BoxFuture<'a, Result<(), StoreError>> {
+    fn delete<'a>(
+        &'a self,
+        _: Kind,
+        _: &'a str,
+        _: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
         refused()
     }
 

@@ -26,20 +26,34 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Dump<'a> {
     pub fn read(documents: &'a [Document], now: Time) -> Result<Self, ManifestError> {
-        let mut dump = Self { entries: Vec::new(), positions: BTreeMap::new() };
+        let mut dump = Self {
+            entries: Vec::new(),
+            positions: BTreeMap::new(),
+        };
         let mut known = Kind::workloads(&WorkloadKind::built_in());
         known.extend(CLUSTER_SCOPED.map(|name| Kind::of("v1", name)));
         let mut names = NameGenerator::new(documents);
         for document in documents {
             check_spelling(document, &known)?;
             let cluster_scoped = CLUSTER_SCOPED.contains(&document.kind());
-            let namespace = if cluster_scoped { "" } else { document.namespace().unwrap_or("default") };
-            let key = Key::new(document.group(), document.kind(), namespace, &names.name_of(document)?);
+            let namespace = if cluster_scoped {
+                ""
+            } else {
+                document.namespace().unwrap_or("default")
+            };
+            let key = Key::new(
+                document.group(),
+                document.kind(),
+                namespace,
+                &names.name_of(document)?,
+            );
             match dump.get(&key) {
                 Some(first) if first.document.value == document.value => {}
                 Some(first) => {
                     let first = &first.document.place;
-                    return Err(document.error(format!("it is given twice, first at {first}; remove one")));
+                    return Err(
+                        document.error(format!("it is given twice, first at {first}; remove one"))
+                    );
                 }
                 None => {
                     dump.positions.insert(key.clone(), dump.entries.len());
@@ -65,15 +79,25 @@ impl Entry<'_> {
     }
 
     pub fn is_unfinished_pod(&self) -> bool {
-        self.is("", "Pod") && !matches!(text(&self.document.value["status"]["phase"]), "Succeeded" | "Failed")
+        self.is("", "Pod")
+            && !matches!(
+                text(&self.document.value["status"]["phase"]),
+                "Succeeded" | "Failed"
+            )
     }
 
     /// A copy, so that a large dump is never held twice.
     pub fn object(&self) -> Value {
         let mut object = self.document.value.clone();
-        let Key { namespace, name, .. } = &self.key;
+        let Key {
+            namespace, name, ..
+        } = &self.key;
         *place(&mut object, "/metadata/name") = name.as_str().into();
-        object["metadata"]["namespace"] = if namespace.is_empty() { Value::Null } else { namespace.as_str().into() };
+        object["metadata"]["namespace"] = if namespace.is_empty() {
+            Value::Null
+        } else {
+            namespace.as_str().into()
+        };
         if object["metadata"]["creationTimestamp"].is_null() {
             object["metadata"]["creationTimestamp"] = self.now.to_string().into();
         }
@@ -89,14 +113,27 @@ pub(super) fn label_job(job: &mut Value) {
     if !job["spec"]["template"].is_object() {
         return;
     }
-    let (name, uid) = (job["metadata"]["name"].clone(), job["metadata"]["uid"].clone());
+    let (name, uid) = (
+        job["metadata"]["name"].clone(),
+        job["metadata"]["uid"].clone(),
+    );
     if job["spec"]["manualSelector"] != true {
         // Any value that no other Job of the namespace has will do for a uid.
         let uid = if uid.is_null() { name.clone() } else { uid };
         for prefix in ["", "batch.kubernetes.io/"] {
             let template = &mut job["spec"]["template"];
-            add_if_missing(template, "labels", &format!("{prefix}job-name"), name.clone());
-            add_if_missing(template, "labels", &format!("{prefix}controller-uid"), uid.clone());
+            add_if_missing(
+                template,
+                "labels",
+                &format!("{prefix}job-name"),
+                name.clone(),
+            );
+            add_if_missing(
+                template,
+                "labels",
+                &format!("{prefix}controller-uid"),
+                uid.clone(),
+            );
         }
     }
     if job["metadata"]["labels"].is_null() {
@@ -121,11 +158,15 @@ pub(super) fn add_if_missing(object: &mut Value, part: &str, key: &str, value: V
 fn check_spelling(document: &Document, known: &[Kind]) -> Result<(), ManifestError> {
     let written = document.kind();
     let is_meant = |kind: &&Kind| {
-        let alike = written.eq_ignore_ascii_case(&kind.name) || written.eq_ignore_ascii_case(&kind.plural);
+        let alike =
+            written.eq_ignore_ascii_case(&kind.name) || written.eq_ignore_ascii_case(&kind.plural);
         alike && kind.name != written && kind.group() == document.group()
     };
     match known.iter().find(is_meant) {
-        Some(meant) => Err(document.error(format!("kind: there is no such kind; did you mean {}?", meant.name))),
+        Some(meant) => Err(document.error(format!(
+            "kind: there is no such kind; did you mean {}?",
+            meant.name
+        ))),
         None => Ok(()),
     }
 }
@@ -138,7 +179,10 @@ struct NameGenerator<'a> {
 
 impl<'a> NameGenerator<'a> {
     fn new(documents: &'a [Document]) -> Self {
-        Self { taken: documents.iter().map(Document::name).collect(), count: 0 }
+        Self {
+            taken: documents.iter().map(Document::name).collect(),
+            count: 0,
+        }
     }
 
     fn name_of(&mut self, document: &Document) -> Result<String, ManifestError> {

@@ -18,10 +18,16 @@ impl Lineage {
     pub fn of(dump: &Dump) -> Self {
         let mut owners = BTreeMap::new();
         for entry in dump.entries() {
-            let Some(reference) = controller(&entry.document.value) else { continue };
+            let Some(reference) = controller(&entry.document.value) else {
+                continue;
+            };
             let owner = Key::referred_to(reference, &entry.key.namespace);
-            let uids = dump.get(&owner).map(|found| [&found.document.value["metadata"]["uid"], &reference["uid"]]);
-            let is_namesake = uids.is_some_and(|[has, wanted]| has.is_string() && wanted.is_string() && has != wanted);
+            let uids = dump
+                .get(&owner)
+                .map(|found| [&found.document.value["metadata"]["uid"], &reference["uid"]]);
+            let is_namesake = uids.is_some_and(|[has, wanted]| {
+                has.is_string() && wanted.is_string() && has != wanted
+            });
             if !is_namesake {
                 owners.insert(entry.key.clone(), owner);
             }

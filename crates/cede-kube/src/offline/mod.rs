@@ -52,17 +52,24 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     let dump = Dump::read(documents, now)?;
     let mut cluster = Cluster::new(false);
     // The Settings say how other kinds are read.
-    apply(&mut cluster, dump.entries().filter(|entry| entry.key.kind == "Settings"))?;
+    apply(
+        &mut cluster,
+        dump.entries().filter(|entry| entry.key.kind == "Settings"),
+    )?;
     let scope = Scope::new(cluster.kinds());
 
     // A volume, a budget or a project makes the translation look again at all the work in its namespace, so those
     // come while there is none.
-    let rest = dump.entries().filter(|entry| entry.key.kind != "Settings" && scope.translates(&entry.key));
+    let rest = dump
+        .entries()
+        .filter(|entry| entry.key.kind != "Settings" && scope.translates(&entry.key));
     let (work, surroundings): (Vec<_>, Vec<_>) = rest.partition(|entry| scope.is_work(&entry.key));
     apply(&mut cluster, surroundings)?;
     for entry in &work {
         for claim in controllers::new_claims(entry) {
-            cluster.apply(&claim).map_err(|fault| entry.document.error(fault))?;
+            cluster
+                .apply(&claim)
+                .map_err(|fault| entry.document.error(fault))?;
         }
     }
     let mut events = cluster.changes().events;
@@ -70,7 +77,13 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
 
     let mut lineage = Lineage::of(&dump);
     let mut notes = omissions::missing_owners(&dump, &lineage, &scope, &cluster);
-    let nodes = events.iter().filter_map(|event| if let Event::Node(node) = event { Some(node) } else { None });
+    let nodes = events.iter().filter_map(|event| {
+        if let Event::Node(node) = event {
+            Some(node)
+        } else {
+            None
+        }
+    });
     let made = Controllers::new(&dump, nodes.collect()).run(&mut cluster, &mut lineage)?;
     notes.extend(made.notes);
 
@@ -89,9 +102,14 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     })
 }
 
-fn apply<'a>(cluster: &mut Cluster, entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Result<(), ManifestError> {
+fn apply<'a>(
+    cluster: &mut Cluster,
+    entries: impl IntoIterator<Item = &'a Entry<'a>>,
+) -> Result<(), ManifestError> {
     for entry in entries {
-        cluster.apply(&entry.object()).map_err(|fault| entry.document.error(fault))?;
+        cluster
+            .apply(&entry.object())
+            .map_err(|fault| entry.document.error(fault))?;
     }
     Ok(())
 }
@@ -99,22 +117,45 @@ fn apply<'a>(cluster: &mut Cluster, entries: impl IntoIterator<Item = &'a Entry<
 /// What the dump's Tickets remember.
 fn standings(dump: &Dump) -> Result<BTreeMap<WorkloadId, Standing>, ManifestError> {
     let mut standings = BTreeMap::new();
-    for Entry { document, .. } in dump.entries().filter(|entry| entry.is(cede_api::GROUP, "Ticket")) {
-        let status: TicketStatus =
-            from_value(&document.value["status"], "status").map_err(|fault| document.error(fault))?;
-        standings.insert(ticket_subject(&document.value), status.stored().map_err(|fault| document.error(fault))?);
+    for Entry { document, .. } in dump
+        .entries()
+        .filter(|entry| entry.is(cede_api::GROUP, "Ticket"))
+    {
+        let status: TicketStatus = from_value(&document.value["status"], "status")
+            .map_err(|fault| document.error(fault))?;
+        standings.insert(
+            ticket_subject(&document.value),
+            status.stored().map_err(|fault| document.error(fault))?,
+        );
     }
     Ok(standings)
 }
 
 /// A fault in a manifest is its author's to mend. An object that a cluster already holds waits with its fault as
 /// the reason, as it does there, so that one user's mistake does not keep everyone from a plan.
-fn refuse_faulty_manifests(dump: &Dump, lineage: &Lineage, cluster: &Cluster) -> Result<(), ManifestError> {
-    let is_malformed = |id| cluster.tracked(id).is_some_and(|tracked| tracked.handling.is_malformed);
-    for unit in cluster.units().filter(|unit| unit.ended.is_none() && is_malformed(&unit.workload.id)) {
-        let Some(fault) = &unit.workload.fault else { continue };
-        let written = lineage.upwards(&unit.root.key).find_map(|key| dump.get(key));
-        if let Some(entry) = written.filter(|entry| text(&entry.document.value["metadata"]["uid"]).is_empty()) {
+fn refuse_faulty_manifests(
+    dump: &Dump,
+    lineage: &Lineage,
+    cluster: &Cluster,
+) -> Result<(), ManifestError> {
+    let is_malformed = |id| {
+        cluster
+            .tracked(id)
+            .is_some_and(|tracked| tracked.handling.is_malformed)
+    };
+    for unit in cluster
+        .units()
+        .filter(|unit| unit.ended.is_none() && is_malformed(&unit.workload.id))
+    {
+        let Some(fault) = &unit.workload.fault else {
+            continue;
+        };
+        let written = lineage
+            .upwards(&unit.root.key)
+            .find_map(|key| dump.get(key));
+        if let Some(entry) =
+            written.filter(|entry| text(&entry.document.value["metadata"]["uid"]).is_empty())
+        {
             return Err(entry.document.error(fault));
         }
     }

@@ -18,12 +18,19 @@ pub struct Observer {
 impl Observer {
     /// Pods that wait were made without cede, so they are read as in a dump.
     pub fn new() -> Self {
-        Self { cluster: Cluster::new(false), engine: Engine::default() }
+        Self {
+            cluster: Cluster::new(false),
+            engine: Engine::default(),
+        }
     }
 
     pub fn plan(&mut self, now: Time) -> Outlook {
         let changes = self.cluster.changes();
-        changes.events.into_iter().chain(changes.later).for_each(|event| self.engine.apply(now, event));
+        changes
+            .events
+            .into_iter()
+            .chain(changes.later)
+            .for_each(|event| self.engine.apply(now, event));
         decide(&self.engine, &mut self.cluster, &BTreeMap::new(), now)
     }
 }

@@ -35,20 +35,35 @@ pub struct Note {
 
 impl Note {
     pub(super) fn on(object: &Key, message: impl Into<String>) -> Self {
-        Self { object: object.to_string(), message: message.into() }
+        Self {
+            object: object.to_string(),
+            message: message.into(),
+        }
     }
 }
 
 /// A note for each owner that the dump names and lacks. Outside projects, owners decide nothing.
-pub(super) fn missing_owners(dump: &Dump, lineage: &Lineage, scope: &Scope, cluster: &Cluster) -> Vec<Note> {
+pub(super) fn missing_owners(
+    dump: &Dump,
+    lineage: &Lineage,
+    scope: &Scope,
+    cluster: &Cluster,
+) -> Vec<Note> {
     let mut orphans: BTreeMap<Key, Vec<&Key>> = BTreeMap::new();
     for entry in dump.entries() {
         let Entry { key, document, .. } = entry;
-        let Some(reference) = controller(&document.value) else { continue };
+        let Some(reference) = controller(&document.value) else {
+            continue;
+        };
         let is_live = scope.is_work(key) && (!entry.is("", "Pod") || entry.is_unfinished_pod());
-        let has_owner = lineage.owner(key).is_some_and(|owner| dump.get(owner).is_some());
+        let has_owner = lineage
+            .owner(key)
+            .is_some_and(|owner| dump.get(owner).is_some());
         if is_live && !has_owner && cluster.is_in_project(&key.namespace) {
-            orphans.entry(Key::referred_to(reference, &key.namespace)).or_default().push(key);
+            orphans
+                .entry(Key::referred_to(reference, &key.namespace))
+                .or_default()
+                .push(key);
         }
     }
     let note = |(owner, orphans): (Key, Vec<&Key>)| {
@@ -57,7 +72,13 @@ pub(super) fn missing_owners(dump: &Dump, lineage: &Lineage, scope: &Scope, clus
         } else {
             "cede does not read that kind, so the plan is the same without it"
         };
-        Note::on(&owner, format!("the dump lacks this owner of {}. {consequence}", listed(&orphans)))
+        Note::on(
+            &owner,
+            format!(
+                "the dump lacks this owner of {}. {consequence}",
+                listed(&orphans)
+            ),
+        )
     };
     orphans.into_iter().map(note).collect()
 }
@@ -79,7 +100,10 @@ pub(super) fn passed_over(
             "this kind bears on no decision"
         } else if !scope.reads(key) {
             "cede does not read this kind"
-        } else if !scope.is_work(key) || counted.contains(key) || has_owner_to_stand_for_it(key, dump, lineage) {
+        } else if !scope.is_work(key)
+            || counted.contains(key)
+            || has_owner_to_stand_for_it(key, dump, lineage)
+        {
             continue;
         } else if !document.value["metadata"]["deletionTimestamp"].is_null() {
             "being deleted"
@@ -89,19 +113,36 @@ pub(super) fn passed_over(
             "in a namespace that has no Project in the dump"
         } else if entry.is("batch", "CronJob") {
             "no Job in the dump; `kubectl create job NAME --from=cronjob/NAME --dry-run=client -o json` writes one"
-        } else if Kind::wrappers().iter().any(|kind| entry.is(kind.group(), &kind.name)) {
+        } else if Kind::wrappers()
+            .iter()
+            .any(|kind| entry.is(kind.group(), &kind.name))
+        {
             "cede schedules what its controller makes, and the dump has none of that"
         } else {
-            at_rest.get(key).copied().unwrap_or("no pods for cede to place")
+            at_rest
+                .get(key)
+                .copied()
+                .unwrap_or("no pods for cede to place")
         };
         // Only for a kind that cede reads is it known whether the kind has namespaces.
-        let namespace = if scope.reads(key) { Some(key.namespace.as_str()) } else { document.namespace() };
-        let name = namespace.map_or_else(|| key.name.clone(), |namespace| format!("{namespace}/{}", key.name));
+        let namespace = if scope.reads(key) {
+            Some(key.namespace.as_str())
+        } else {
+            document.namespace()
+        };
+        let name = namespace.map_or_else(
+            || key.name.clone(),
+            |namespace| format!("{namespace}/{}", key.name),
+        );
         groups.entry((&key.kind, why)).or_default().push(name);
     }
     let group = |((kind, why), mut objects): ((&str, &str), Vec<String>)| {
         objects.sort();
-        PassedOver { kind: kind.into(), objects, why: why.into() }
+        PassedOver {
+            kind: kind.into(),
+            objects,
+            why: why.into(),
+        }
     };
     groups.into_iter().map(group).collect()
 }
@@ -116,13 +157,17 @@ fn has_owner_to_stand_for_it(key: &Key, dump: &Dump, lineage: &Lineage) -> bool 
 fn counted(dump: &Dump, lineage: &Lineage, cluster: &Cluster) -> BTreeSet<Key> {
     let mut counted = BTreeSet::new();
     for unit in cluster.units().filter(|unit| unit.ended.is_none()) {
-        let pods = unit.pods.iter().map(|pod| Key::new("", "Pod", &unit.root.key.namespace, &pod.name));
+        let pods = unit
+            .pods
+            .iter()
+            .map(|pod| Key::new("", "Pod", &unit.root.key.namespace, &pod.name));
         for key in pods.chain([unit.root.key.clone(), unit.owner.key.clone()]) {
             counted.extend(lineage.upwards(&key).cloned());
         }
     }
     for entry in dump.entries() {
-        if entry.is_unfinished_pod() && !text(&entry.document.value["spec"]["nodeName"]).is_empty() {
+        if entry.is_unfinished_pod() && !text(&entry.document.value["spec"]["nodeName"]).is_empty()
+        {
             counted.extend(lineage.upwards(&entry.key).cloned());
         }
     }
@@ -133,5 +178,9 @@ fn counted(dump: &Dump, lineage: &Lineage, cluster: &Cluster) -> BTreeSet<Key> {
 fn ended(lineage: &Lineage, cluster: &Cluster) -> BTreeSet<Key> {
     let units = cluster.units().filter(|unit| unit.ended.is_some());
     // A CronJob outlasts its Jobs.
-    units.flat_map(|unit| lineage.upwards(&unit.root.key)).filter(|key| key.kind != "CronJob").cloned().collect()
+    units
+        .flat_map(|unit| lineage.upwards(&unit.root.key))
+        .filter(|key| key.kind != "CronJob")
+        .cloned()
+        .collect()
 }

@@ -56,7 +56,11 @@ pub(super) fn decide(
         let outlook = decide_once(&mut engine, cluster, standings, now);
         for id in cluster.quota_claimants() {
             let priority = engine.view(&id, now).and_then(|view| view.priority);
-            let turn = Turn::of(standings.get(&id).unwrap_or(&unstarted), engine.last_reason(&id), priority);
+            let turn = Turn::of(
+                standings.get(&id).unwrap_or(&unstarted),
+                engine.last_reason(&id),
+                priority,
+            );
             cluster.set_turn(&id, turn);
         }
         if cluster.changes().units.is_empty() || rounds == MOST_ROUNDS {
@@ -72,7 +76,10 @@ fn decide_once(
     standings: &BTreeMap<WorkloadId, Standing>,
     now: Time,
 ) -> Outlook {
-    cluster.configuration.stored().for_each(|event| engine.apply(now, event));
+    cluster
+        .configuration
+        .stored()
+        .for_each(|event| engine.apply(now, event));
     let units = || cluster.units().filter(|unit| unit.ended.is_none());
     for unit in units() {
         let id = &unit.workload.id;
@@ -84,22 +91,37 @@ fn decide_once(
     }
     let plan = engine.plan(now);
     let mut outlook = Outlook::default();
-    for workload in plan.actions.iter().filter(|action| matches!(action, Action::Start { .. })).map(Action::workload) {
-        let slots = engine.standing(workload).map_or(&[][..], Standing::slots);
-        let nodes = slots.iter().flat_map(|slot| std::iter::repeat_n(slot.node.clone(), slot.pods as usize)).collect();
-        outlook.start.push(Start { workload: workload.whole(), nodes });
-    }
-    for decision in plan
-        .timeline
+    for workload in plan
+        .actions
         .iter()
-        .filter_map(|entry| if let Step::Decided(decision) = &entry.step { Some(decision) } else { None })
+        .filter(|action| matches!(action, Action::Start { .. }))
+        .map(Action::workload)
     {
-        outlook.preempt.extend(decision.victims.iter().map(|victim| Preempt {
-            workload: victim.workload.whole(),
-            preemptor: decision.preemptor.whole(),
-            cause: victim.cause.to_string(),
-            cost_gpu_seconds: victim.predicted.gpu_seconds(),
-        }));
+        let slots = engine.standing(workload).map_or(&[][..], Standing::slots);
+        let nodes = slots
+            .iter()
+            .flat_map(|slot| std::iter::repeat_n(slot.node.clone(), slot.pods as usize))
+            .collect();
+        outlook.start.push(Start {
+            workload: workload.whole(),
+            nodes,
+        });
+    }
+    for decision in plan.timeline.iter().filter_map(|entry| {
+        if let Step::Decided(decision) = &entry.step {
+            Some(decision)
+        } else {
+            None
+        }
+    }) {
+        outlook
+            .preempt
+            .extend(decision.victims.iter().map(|victim| Preempt {
+                workload: victim.workload.whole(),
+                preemptor: decision.preemptor.whole(),
+                cause: victim.cause.to_string(),
+                cost_gpu_seconds: victim.predicted.gpu_seconds(),
+            }));
     }
     engine.new_reasons(now);
     while engine.owes_reasons() {
@@ -107,7 +129,11 @@ fn decide_once(
     }
     let in_line = engine.line(usize::MAX, now);
     let mut seen = std::collections::BTreeSet::new();
-    for id in in_line.iter().chain(units().map(|unit| &unit.workload.id)).filter(|id| seen.insert(*id)) {
+    for id in in_line
+        .iter()
+        .chain(units().map(|unit| &unit.workload.id))
+        .filter(|id| seen.insert(*id))
+    {
         let wait = |reason: &cede_engine::Reason| Wait {
             workload: id.whole(),
             reason: reason.name().into(),

@@ -39,14 +39,30 @@ const ADMISSION: [&str; 4] = [
 
 /// Kinds that make no pods and say nothing of where one may run, by group.
 const INERT: [(&str, &[&str]); 8] = [
-    ("", &["ConfigMap", "Secret", "Service", "ServiceAccount", "Endpoints", "Event"]),
+    (
+        "",
+        &[
+            "ConfigMap",
+            "Secret",
+            "Service",
+            "ServiceAccount",
+            "Endpoints",
+            "Event",
+        ],
+    ),
     ("apps", &["ControllerRevision"]),
     ("apiextensions.k8s.io", &["CustomResourceDefinition"]),
     ("coordination.k8s.io", &["Lease"]),
     ("discovery.k8s.io", &["EndpointSlice"]),
     ("events.k8s.io", &["Event"]),
-    ("networking.k8s.io", &["Ingress", "IngressClass", "NetworkPolicy"]),
-    ("rbac.authorization.k8s.io", &["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"]),
+    (
+        "networking.k8s.io",
+        &["Ingress", "IngressClass", "NetworkPolicy"],
+    ),
+    (
+        "rbac.authorization.k8s.io",
+        &["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"],
+    ),
 ];
 
 pub(super) struct Scope {
@@ -65,7 +81,11 @@ impl Scope {
         let mut work = Kind::workloads(described);
         work.extend(links.map(|link| Kind::of(&link.api_version, &link.kind)));
         work.extend(Kind::wrappers());
-        Self { translated, work, consulted: controllers::consulted_kinds() }
+        Self {
+            translated,
+            work,
+            consulted: controllers::consulted_kinds(),
+        }
     }
 
     pub fn translates(&self, key: &Key) -> bool {
@@ -85,13 +105,20 @@ impl Scope {
             "" => kind.plural.clone(),
             group => format!("{}.{group}", kind.plural),
         };
-        let names: BTreeSet<_> = self.translated.iter().chain(&self.consulted).map(name).collect();
+        let names: BTreeSet<_> = self
+            .translated
+            .iter()
+            .chain(&self.consulted)
+            .map(name)
+            .collect();
         names.into_iter().collect()
     }
 }
 
 pub(super) fn is_inert(key: &Key) -> bool {
-    INERT.iter().any(|(group, kinds)| key.group == *group && kinds.contains(&key.kind.as_str()))
+    INERT
+        .iter()
+        .any(|(group, kinds)| key.group == *group && kinds.contains(&key.kind.as_str()))
 }
 
 fn is_of(kind: &Kind, key: &Key) -> bool {

@@ -24,12 +24,23 @@ enum Share {
 
 impl Share {
     fn read(budget: &Value, path: &str) -> Result<Option<Self>, FieldError> {
-        let Some(Scalar(written)) = field(budget, path)? else { return Ok(None) };
+        let Some(Scalar(written)) = field(budget, path)? else {
+            return Ok(None);
+        };
         let share = match written.strip_suffix('%') {
-            Some(percent) => percent.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            Some(percent) => percent
+                .parse()
+                .ok()
+                .filter(|percent| *percent <= 100)
+                .map(Self::Percent),
             None => written.parse().ok().map(Self::Pods),
         };
-        share.map(Some).ok_or_else(|| FieldError::new(path, "write a number of pods or a percentage, like 2 or 50%"))
+        share.map(Some).ok_or_else(|| {
+            FieldError::new(
+                path,
+                "write a number of pods or a percentage, like 2 or 50%",
+            )
+        })
     }
 
     /// Kubernetes rounds both fields up.
@@ -45,7 +56,9 @@ impl Budget {
     pub fn read(budget: &Value) -> Result<Self, FieldError> {
         // A budget is created with a status of zeros, which says nothing yet.
         let desired: Option<u32> = field(budget, "status.desiredHealthy")?;
-        let counted = budget["status"]["expectedPods"].as_u64().is_some_and(|pods| pods > 0);
+        let counted = budget["status"]["expectedPods"]
+            .as_u64()
+            .is_some_and(|pods| pods > 0);
         Ok(Self {
             selector: field(budget, "spec.selector")?,
             min_available: Share::read(budget, "spec.minAvailable")?,
@@ -55,7 +68,9 @@ impl Budget {
     }
 
     pub fn covers(&self, labels: &Labels) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.selects(labels))
+        self.selector
+            .as_ref()
+            .is_some_and(|selector| selector.selects(labels))
     }
 
     /// `expected` is how many pods it covers.
@@ -65,7 +80,11 @@ impl Budget {
             (None, Some(most)) => expected.saturating_sub(most.of(expected)),
             (None, None) => 0,
         };
-        DisruptionBudget { name: budget_name(key), must_stay: self.desired_healthy.unwrap_or(by_spec), healthy_outside }
+        DisruptionBudget {
+            name: budget_name(key),
+            must_stay: self.desired_healthy.unwrap_or(by_spec),
+            healthy_outside,
+        }
     }
 }
 

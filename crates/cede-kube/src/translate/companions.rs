@@ -40,7 +40,10 @@ impl Companion {
             node: object["spec"]["nodeName"].as_str().map(Into::into),
             is_fence: meta["labels"][ASKS_FOR_NODES] == FENCE,
             leaving: !meta["deletionTimestamp"].is_null(),
-            spent: has_ended || ["Failed", "BookingExpired", "CapacityRevoked"].iter().any(|end| holds(object, end)),
+            spent: has_ended
+                || ["Failed", "BookingExpired", "CapacityRevoked"]
+                    .iter()
+                    .any(|end| holds(object, end)),
         })
     }
 }

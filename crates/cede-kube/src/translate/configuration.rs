@@ -55,21 +55,32 @@ impl Configuration {
         fn read<T: serde::de::DeserializeOwned>(written: &Written, name: &str) -> Option<T> {
             field(&written.status, name).ok().flatten()
         }
-        let meters =
-            self.projects.iter().filter_map(|(name, one)| Some(Event::RestoreMeter(name.clone(), read(one, "meter")?)));
-        meters.chain(
-            self.reservations
-                .iter()
-                .filter_map(|(name, one)| Some(Event::RestoreBooking(name.clone(), read(one, "booking")?))),
-        )
+        let meters = self
+            .projects
+            .iter()
+            .filter_map(|(name, one)| Some(Event::RestoreMeter(name.clone(), read(one, "meter")?)));
+        meters.chain(self.reservations.iter().filter_map(|(name, one)| {
+            Some(Event::RestoreBooking(name.clone(), read(one, "booking")?))
+        }))
     }
 
-    pub(super) fn project(&mut self, name: &str, events: &mut Vec<Event>) -> Result<(), FieldError> {
-        let Some(written) = self.projects.get_mut(name) else { return Ok(()) };
-        let read = from_value::<ProjectSpec>(&written.spec, "spec").and_then(|spec| Ok((spec.to_project(name)?, spec)));
+    pub(super) fn project(
+        &mut self,
+        name: &str,
+        events: &mut Vec<Event>,
+    ) -> Result<(), FieldError> {
+        let Some(written) = self.projects.get_mut(name) else {
+            return Ok(());
+        };
+        let read = from_value::<ProjectSpec>(&written.spec, "spec")
+            .and_then(|spec| Ok((spec.to_project(name)?, spec)));
         let mut fault = read.as_ref().err().cloned();
         if let Ok((mut project, spec)) = read {
-            match self.kaiwo.get(name).map(|annotations| spec.idle_rule_with(annotations)) {
+            match self
+                .kaiwo
+                .get(name)
+                .map(|annotations| spec.idle_rule_with(annotations))
+            {
                 Some(Ok(rule)) => project.idle = rule,
                 Some(Err(error)) => fault = Some(error),
                 None => {}
@@ -77,16 +88,25 @@ impl Configuration {
             events.push(Event::Project(project));
         }
         written.fault = fault.as_ref().map(ToString::to_string);
-        events.extend(written.fault.clone().map(|fault| Event::ProjectBroken { name: name.into(), fault }));
+        events.extend(written.fault.clone().map(|fault| Event::ProjectBroken {
+            name: name.into(),
+            fault,
+        }));
         fault.map_or(Ok(()), Err)
     }
 
     /// One that no longer parses keeps its last good form.
-    pub(super) fn reservation(&mut self, meta: &Meta, events: &mut Vec<Event>) -> Result<(), FieldError> {
+    pub(super) fn reservation(
+        &mut self,
+        meta: &Meta,
+        events: &mut Vec<Event>,
+    ) -> Result<(), FieldError> {
         let name = &meta.key().name;
-        let Some(written) = self.reservations.get_mut(name) else { return Ok(()) };
-        let read =
-            AnyReservationSpec::read(&written.spec).and_then(|spec| spec.to_reservation(name, meta.submitted().0));
+        let Some(written) = self.reservations.get_mut(name) else {
+            return Ok(());
+        };
+        let read = AnyReservationSpec::read(&written.spec)
+            .and_then(|spec| spec.to_reservation(name, meta.submitted().0));
         written.fault = read.as_ref().err().map(ToString::to_string);
         events.push(Event::Reservation(read?));
         Ok(())
@@ -94,14 +114,19 @@ impl Configuration {
 
     /// The Settings in force: of several objects the first by name, and of one that does not parse, none.
     pub(super) fn settings_in_force(&mut self) -> Result<SettingsSpecV2, FieldError> {
-        let Some((first, _)) = self.settings.first_key_value().map(|(name, written)| (name.clone(), written)) else {
+        let Some((first, _)) = self
+            .settings
+            .first_key_value()
+            .map(|(name, written)| (name.clone(), written))
+        else {
             return Ok(SettingsSpecV2::default());
         };
         let read = from_value::<SettingsSpecV2>(&self.settings[&first].spec, "spec")
             .and_then(|spec| spec.to_settings().map(|_| spec));
         for (name, written) in &mut self.settings {
-            let shadowed = (*name != first)
-                .then(|| format!("only one Settings object counts, and that is {first}; delete this one"));
+            let shadowed = (*name != first).then(|| {
+                format!("only one Settings object counts, and that is {first}; delete this one")
+            });
             written.fault = shadowed.or_else(|| read.as_ref().err().map(ToString::to_string));
         }
         read
@@ -109,14 +134,18 @@ impl Configuration {
 }
 
 pub(super) fn class(object: &Value, name: &str) -> Result<Option<PriorityClass>, FieldError> {
-    let value =
-        field(object, "value")?.ok_or_else(|| FieldError::new("value", "it is missing; write a number, like 100"))?;
-    let (preempts, global_default) =
-        (object["preemptionPolicy"] != "Never", field(object, "globalDefault")?.unwrap_or(false));
-    Ok((name != keys::NATIVE_CLASS && name != keys::PLACEHOLDER_CLASS).then(|| PriorityClass {
-        name: name.into(),
-        value,
-        preempts,
-        global_default,
-    }))
+    let value = field(object, "value")?
+        .ok_or_else(|| FieldError::new("value", "it is missing; write a number, like 100"))?;
+    let (preempts, global_default) = (
+        object["preemptionPolicy"] != "Never",
+        field(object, "globalDefault")?.unwrap_or(false),
+    );
+    Ok(
+        (name != keys::NATIVE_CLASS && name != keys::PLACEHOLDER_CLASS).then(|| PriorityClass {
+            name: name.into(),
+            value,
+            preempts,
+            global_default,
+        }),
+    )
 }

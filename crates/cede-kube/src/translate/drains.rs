@@ -12,7 +12,11 @@ use super::nodes::UNSCHEDULABLE;
 use super::{Cluster, Member, Unit};
 
 /// The taints by which kubectl, Cluster Autoscaler and Karpenter close a node that they are emptying.
-const CORDONS: [&str; 3] = [UNSCHEDULABLE, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+const CORDONS: [&str; 3] = [
+    UNSCHEDULABLE,
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+];
 
 /// The workloads with a pod that a drain has asked to evict.
 #[derive(Default)]
@@ -24,11 +28,16 @@ pub(super) struct Drains {
 }
 
 fn drained_pod(unit: &Unit) -> Option<&Member> {
-    unit.pods.iter().find(|pod| pod.drained && !pod.leaving && pod.node.is_some())
+    unit.pods
+        .iter()
+        .find(|pod| pod.drained && !pod.leaving && pod.node.is_some())
 }
 
 fn drain_of(unit: &Unit) -> Option<Event> {
-    Some(Event::Drain { workload: unit.workload.id.clone(), node: drained_pod(unit)?.node.clone()? })
+    Some(Event::Drain {
+        workload: unit.workload.id.clone(),
+        node: drained_pod(unit)?.node.clone()?,
+    })
 }
 
 impl Cluster {
@@ -56,11 +65,19 @@ impl Cluster {
     pub(super) fn grant_drains(&mut self) -> Vec<Event> {
         let mut asking = std::mem::take(&mut self.drains.new);
         // The mark on a pod outlasts a drain that was given up.
-        asking.extend(self.drains.held.iter().filter(|id| self.is_on_a_cordoned_node(id)).cloned());
+        asking.extend(
+            self.drains
+                .held
+                .iter()
+                .filter(|id| self.is_on_a_cordoned_node(id))
+                .cloned(),
+        );
         let mut events = Vec::new();
         for id in asking {
             let Some(unit) = self.unit(&id) else { continue };
-            if self.budgets_let_go(unit, |other| self.drains.leaving.contains(other) || self.stopping.contains(other)) {
+            if self.budgets_let_go(unit, |other| {
+                self.drains.leaving.contains(other) || self.stopping.contains(other)
+            }) {
                 events.extend(drain_of(unit));
                 self.drains.held.remove(&id);
                 self.drains.leaving.insert(id);
@@ -72,17 +89,25 @@ impl Cluster {
     }
 
     fn is_on_a_cordoned_node(&self, id: &WorkloadId) -> bool {
-        let node = self.unit(id).and_then(drained_pod).and_then(|pod| self.nodes.get(pod.node.as_ref()?));
+        let node = self
+            .unit(id)
+            .and_then(drained_pod)
+            .and_then(|pod| self.nodes.get(pod.node.as_ref()?));
         node.is_some_and(|node| CORDONS.into_iter().any(|key| node.has_taint(key)))
     }
 
     /// Whether every budget would hold without a workload's pods, and without those of the workloads that are going.
-    pub(crate) fn budgets_let_go(&self, unit: &Unit, is_going: impl Fn(&WorkloadId) -> bool) -> bool {
+    pub(crate) fn budgets_let_go(
+        &self,
+        unit: &Unit,
+        is_going: impl Fn(&WorkloadId) -> bool,
+    ) -> bool {
         let (id, namespace) = (&unit.workload.id, &unit.root.key.namespace);
         in_namespace(&self.objects.budgets, namespace).all(|(key, budget)| {
             let (mut loses_one, mut staying) = (false, 0u32);
             for (key, pod) in in_namespace(&self.objects.pods, namespace) {
-                let counts = pod.is_running() && !pod.leaving() && budget.covers(&pod.meta().labels);
+                let counts =
+                    pod.is_running() && !pod.leaving() && budget.covers(&pod.meta().labels);
                 match self.membership.get(key).filter(|_| counts) {
                     Some(workload) if workload == id => loses_one |= pod.ready,
                     Some(workload) if !is_going(workload) => staying += 1,

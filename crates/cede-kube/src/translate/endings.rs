@@ -24,20 +24,35 @@ impl Cluster {
     pub(super) fn note_ending(&mut self, changed: &Key) {
         let root = self.objects.root(changed);
         let failed = match self.objects.owners.get(&root) {
-            Some(owner) => owner.gang().filter(|gang| gang.finished).map(|gang| gang.failed),
+            Some(owner) => owner
+                .gang()
+                .filter(|gang| gang.finished)
+                .map(|gang| gang.failed),
             None => {
                 let pods = self.objects.all_pods_of(&root);
-                let ran_to_the_end = !pods.is_empty() && pods.iter().all(|pod| pod.finished() && !pod.leaving());
+                let ran_to_the_end =
+                    !pods.is_empty() && pods.iter().all(|pod| pod.finished() && !pod.leaving());
                 ran_to_the_end.then(|| pods.iter().any(|pod| !pod.succeeded()))
             }
         };
         if let Some(failed) = failed {
-            self.endings.since_last_look.insert(root, if failed { Exit::Failed } else { Exit::Succeeded });
+            self.endings.since_last_look.insert(
+                root,
+                if failed {
+                    Exit::Failed
+                } else {
+                    Exit::Succeeded
+                },
+            );
         }
     }
 
     /// For a workload that the last changes showed as ended or gone.
     pub(crate) fn exit_of(&self, root: &Key) -> Exit {
-        self.endings.at_last_look.get(root).copied().unwrap_or(Exit::Deleted)
+        self.endings
+            .at_last_look
+            .get(root)
+            .copied()
+            .unwrap_or(Exit::Deleted)
     }
 }

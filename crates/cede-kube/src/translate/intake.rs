@@ -20,7 +20,11 @@ use super::{Cluster, budgets, grouping, nodes};
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 /// Sets or removes an entry. Returns what it was, if that has changed.
-fn update<K: Ord + Clone, V: PartialEq>(map: &mut BTreeMap<K, V>, key: &K, new: Option<V>) -> Option<Option<V>> {
+fn update<K: Ord + Clone, V: PartialEq>(
+    map: &mut BTreeMap<K, V>,
+    key: &K,
+    new: Option<V>,
+) -> Option<Option<V>> {
     if map.get(key) == new.as_ref() {
         return None;
     }
@@ -37,8 +41,11 @@ impl Cluster {
         if !self.known.contains(&key) {
             self.known.insert(key.clone());
             if key.group == KAIWO {
-                let queue = object["spec"]["clusterQueue"].as_str().filter(|queue| !queue.is_empty());
-                self.kaiwo_queues.insert((key.namespace.clone(), queue.map(Into::into)));
+                let queue = object["spec"]["clusterQueue"]
+                    .as_str()
+                    .filter(|queue| !queue.is_empty());
+                self.kaiwo_queues
+                    .insert((key.namespace.clone(), queue.map(Into::into)));
             }
         }
         self.set(&key, Some(object))
@@ -62,13 +69,27 @@ impl Cluster {
             ("", "Node") => self.set_node(name, object)?,
             ("", "Namespace") => self.set_namespace(name, object)?,
             ("", "PersistentVolumeClaim") => {
-                if update(&mut self.objects.volumes.claims, key, object.map(Claim::read)).is_some() {
+                if update(
+                    &mut self.objects.volumes.claims,
+                    key,
+                    object.map(Claim::read),
+                )
+                .is_some()
+                {
                     self.touch_namespace(namespace);
                 }
             }
-            ("", "PersistentVolume") => self.set_volume(name, object.map(Volume::read).transpose()?),
+            ("", "PersistentVolume") => {
+                self.set_volume(name, object.map(Volume::read).transpose()?)
+            }
             ("storage.k8s.io", "StorageClass") => {
-                if update(&mut self.objects.volumes.classes, name, object.map(StorageClass::read)).is_some() {
+                if update(
+                    &mut self.objects.volumes.classes,
+                    name,
+                    object.map(StorageClass::read),
+                )
+                .is_some()
+                {
                     self.touch_all();
                 }
             }
@@ -80,7 +101,13 @@ impl Cluster {
                 }
             }
             ("node.k8s.io", "RuntimeClass") => {
-                if update(&mut self.objects.admission.runtime_classes, name, object.cloned()).is_some() {
+                if update(
+                    &mut self.objects.admission.runtime_classes,
+                    name,
+                    object.cloned(),
+                )
+                .is_some()
+                {
                     self.stale_trials.everywhere = true;
                     self.touch_all();
                 }
@@ -88,14 +115,20 @@ impl Cluster {
             (ADMISSION, _) => {
                 let rules = &mut self.objects.admission.opaque_rules;
                 rules.remove(key);
-                rules.extend((object.is_some_and(acts_on_pods) && name != "cede").then(|| key.clone()));
+                rules.extend(
+                    (object.is_some_and(acts_on_pods) && name != "cede").then(|| key.clone()),
+                );
                 self.stale_trials.everywhere = true;
             }
-            ("policy", "PodDisruptionBudget") => self.set_budget(key, object.map(budgets::Budget::read).transpose()?),
+            ("policy", "PodDisruptionBudget") => {
+                self.set_budget(key, object.map(budgets::Budget::read).transpose()?)
+            }
             ("scheduling.k8s.io", "PriorityClass") => {
                 self.stale_trials.everywhere = true;
                 match object {
-                    Some(object) => self.events.extend(configuration::class(object, name)?.map(Event::Class)),
+                    Some(object) => self
+                        .events
+                        .extend(configuration::class(object, name)?.map(Event::Class)),
                     None => self.events.push(Event::ClassGone(name.clone())),
                 }
             }
@@ -105,7 +138,9 @@ impl Cluster {
             },
             _ if namespace.is_empty() || key.group.is_empty() || key.group == GROUP => {}
             _ => {
-                let owner = object.map(|owner| Owner::read(owner, &self.kinds).map(Box::new)).transpose()?;
+                let owner = object
+                    .map(|owner| Owner::read(owner, &self.kinds).map(Box::new))
+                    .transpose()?;
                 if self.objects.owners.get(key) != owner.as_ref() {
                     self.replace(key, |objects| drop(update(&mut objects.owners, key, owner)));
                 }
@@ -136,42 +171,66 @@ impl Cluster {
                 self.touch_all();
             }
         }
-        self.replace(key, |objects| drop(update(&mut objects.pods, key, pod.map(Box::new))));
+        self.replace(key, |objects| {
+            drop(update(&mut objects.pods, key, pod.map(Box::new)))
+        });
     }
 
     /// Blames the node or the workload, if a kubelet has just rejected the pod.
     fn note_rejection(&mut self, pod: &Pod) {
         let key = pod.meta().key();
-        let Some(rejection) = pod.rejection() else { return };
-        let Some(before) =
-            self.objects.pods.get(key).filter(|before| !before.finished() && before.rejection().is_none())
+        let Some(rejection) = pod.rejection() else {
+            return;
+        };
+        let Some(before) = self
+            .objects
+            .pods
+            .get(key)
+            .filter(|before| !before.finished() && before.rejection().is_none())
         else {
             return;
         };
         // One that has failed is no member any more, so its workload is told here.
-        if let Some(workload) = self.membership.get(key).filter(|id| pod.finished() && id.replica_index().is_none()) {
+        if let Some(workload) = self
+            .membership
+            .get(key)
+            .filter(|id| pod.finished() && id.replica_index().is_none())
+        {
             self.events.push(rejection.withdrawal(workload));
         }
         let root = self.objects.root(key);
-        let owner = self.objects.meta(&root).map_or(&root, |meta| self.objects.top(meta).key()).clone();
+        let owner = self
+            .objects
+            .meta(&root)
+            .map_or(&root, |meta| self.objects.top(meta).key())
+            .clone();
         let within = self.configuration.engine_settings.set_aside;
-        self.events.extend(self.rejections.note(before, root, owner, rejection, within));
+        self.events
+            .extend(self.rejections.note(before, root, owner, rejection, within));
     }
 
     fn set_node(&mut self, name: &String, object: Option<&Value>) -> Result<(), FieldError> {
         let node = object.map(nodes::read).transpose()?;
-        update(&mut self.failing_nodes, name, object.and_then(nodes::failing_since));
-        self.companions_changed |= update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)).is_some();
+        update(
+            &mut self.failing_nodes,
+            name,
+            object.and_then(nodes::failing_since),
+        );
+        self.companions_changed |=
+            update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)).is_some();
         if node.is_none() {
             self.rejections.forget_node(name);
         }
-        self.events.push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
+        self.events
+            .push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
         Ok(())
     }
 
     fn set_volume(&mut self, name: &String, volume: Option<Volume>) {
         let is_unclaimed = volume.as_ref().is_some_and(Volume::is_unclaimed);
-        let Some(before) = update(&mut self.objects.volumes.volumes, name, volume) else { return };
+        let Some(before) = update(&mut self.objects.volumes.volumes, name, volume) else {
+            return;
+        };
         // A volume that nobody has may suit any claim that is not bound yet.
         let is_on_offer = is_unclaimed || before.is_some_and(|before| before.is_unclaimed());
         let mut roots = Vec::new();
@@ -181,17 +240,27 @@ impl Cluster {
             }
         }
         roots.dedup();
-        roots.iter().for_each(|namespace| self.touch_namespace(namespace));
+        roots
+            .iter()
+            .for_each(|namespace| self.touch_namespace(namespace));
         if is_on_offer {
             self.touch_where(|pod| pod.has_own_claims());
         }
     }
 
     fn set_quota(&mut self, key: &Key, quota: Option<Quota>) {
-        let Some(before) = update(&mut self.objects.admission.quotas, key, quota) else { return };
+        let Some(before) = update(&mut self.objects.admission.quotas, key, quota) else {
+            return;
+        };
         let after = self.objects.admission.quotas.get(key);
-        if before.zip(after).is_none_or(|(before, after)| !before.has_the_rules_of(after)) {
-            self.allowances.retain(|id, _| id.parts().is_none_or(|(namespace, ..)| namespace != key.namespace));
+        if before
+            .zip(after)
+            .is_none_or(|(before, after)| !before.has_the_rules_of(after))
+        {
+            self.allowances.retain(|id, _| {
+                id.parts()
+                    .is_none_or(|(namespace, ..)| namespace != key.namespace)
+            });
             self.reconsider_admission_in(&key.namespace);
         }
         // It is no root, but its namespace's quotas are then shared out again.
@@ -200,9 +269,15 @@ impl Cluster {
 
     fn set_budget(&mut self, key: &Key, budget: Option<budgets::Budget>) {
         let selector = budget.as_ref().map(|budget| budget.selector.clone());
-        let Some(before) = update(&mut self.objects.budgets, key, budget) else { return };
+        let Some(before) = update(&mut self.objects.budgets, key, budget) else {
+            return;
+        };
         if selector.is_none() {
-            self.events.extend(self.told_budgets.remove(key).map(|budget| Event::BudgetGone(budget.name)));
+            self.events.extend(
+                self.told_budgets
+                    .remove(key)
+                    .map(|budget| Event::BudgetGone(budget.name)),
+            );
         }
         if before.map(|before| before.selector) != selector {
             self.touch_namespace(&key.namespace);
@@ -218,7 +293,10 @@ impl Cluster {
             "Reservation" => &mut self.configuration.reservations,
             _ => &mut self.configuration.settings,
         };
-        if let Some(old) = all.get_mut(&key.name).filter(|old| old.spec == written.spec) {
+        if let Some(old) = all
+            .get_mut(&key.name)
+            .filter(|old| old.spec == written.spec)
+        {
             written.fault = old.fault.take();
             *old = written;
             return Ok(());
@@ -258,7 +336,8 @@ impl Cluster {
         self.kinds = spec.kinds();
         self.configuration.engine_settings = spec.to_settings()?;
         self.configuration.in_force = spec;
-        self.events.push(Event::Settings(self.configuration.engine_settings.clone()));
+        self.events
+            .push(Event::Settings(self.configuration.engine_settings.clone()));
         Ok(())
     }
 
@@ -268,12 +347,24 @@ impl Cluster {
             self.reconsider_admission_in(name);
             self.touch_where(|pod| pod.selects_namespaces());
         }
-        let annotations = object.and_then(|object| object["metadata"]["annotations"].as_object()).into_iter().flatten();
+        let annotations = object
+            .and_then(|object| object["metadata"]["annotations"].as_object())
+            .into_iter()
+            .flatten();
         let kaiwo = annotations.filter(|(key, _)| key.starts_with(keys::KAIWO_IDLE));
         let kaiwo: cede_engine::Labels = kaiwo
-            .map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into)))
+            .map(|(key, value)| {
+                (
+                    key.clone(),
+                    value.as_str().map_or_else(|| value.to_string(), Into::into),
+                )
+            })
             .collect();
-        match update(&mut self.configuration.kaiwo, name, (!kaiwo.is_empty()).then_some(kaiwo)) {
+        match update(
+            &mut self.configuration.kaiwo,
+            name,
+            (!kaiwo.is_empty()).then_some(kaiwo),
+        ) {
             Some(_) => self.configuration.project(name, &mut self.events),
             None => Ok(()),
         }
@@ -282,11 +373,17 @@ impl Cluster {
     /// Changes a pod or an owner, and marks every root that it had or now has a bearing on.
     fn replace(&mut self, key: &Key, change: impl FnOnce(&mut Objects)) {
         let (family, parents) = (self.objects.family(key), self.objects.parents(key));
-        self.dirty.extend(family.iter().map(|key| self.objects.root(key)));
+        self.dirty
+            .extend(family.iter().map(|key| self.objects.root(key)));
         change(&mut self.objects);
         self.objects.relink(key, parents);
         self.note_ending(key);
-        self.dirty.extend(family.iter().map(|key| self.objects.root(key)).chain([key.clone()]));
+        self.dirty.extend(
+            family
+                .iter()
+                .map(|key| self.objects.root(key))
+                .chain([key.clone()]),
+        );
     }
 
     fn reconsider_admission_in(&mut self, namespace: &str) {
@@ -302,7 +399,8 @@ impl Cluster {
 
     fn touch_where(&mut self, test: impl Fn(&super::blueprint::Blueprint) -> bool) {
         let touched = self.objects.blueprints().filter(|(_, pod)| test(pod));
-        self.dirty.extend(touched.map(|(key, _)| self.objects.root(key)));
+        self.dirty
+            .extend(touched.map(|(key, _)| self.objects.root(key)));
     }
 
     fn touch_all(&mut self) {

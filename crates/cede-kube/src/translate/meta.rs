@@ -20,13 +20,23 @@ pub struct Key {
 
 impl Key {
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), group: group.into(), kind: kind.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            group: group.into(),
+            kind: kind.into(),
+            name: name.into(),
+        }
     }
 
     pub fn of(object: &Value) -> Self {
         let meta = &object["metadata"];
         let group = group_of(text(&object["apiVersion"]));
-        Self::new(group, text(&object["kind"]), text(&meta["namespace"]), text(&meta["name"]))
+        Self::new(
+            group,
+            text(&object["kind"]),
+            text(&meta["namespace"]),
+            text(&meta["name"]),
+        )
     }
 
     /// What an owner reference on an object of this namespace names.
@@ -61,7 +71,8 @@ pub(super) fn in_namespace<'a, T>(
     map: &'a BTreeMap<Key, T>,
     namespace: &'a str,
 ) -> impl Iterator<Item = (&'a Key, &'a T)> {
-    map.range(Key::new("", "", namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+    map.range(Key::new("", "", namespace, "")..)
+        .take_while(move |(key, _)| key.namespace == namespace)
 }
 
 /// All that it takes to write to an object or to refer to it.
@@ -122,14 +133,29 @@ impl Meta {
     pub fn read(object: &Value) -> Result<Self, FieldError> {
         let mut written: Written = from_value(&object["metadata"], "metadata")?;
         let key = Key::of(object);
-        written.annotations.retain(|name, _| name.starts_with(keys::PREFIX) || name.starts_with(crate::kueue::PREFIX));
-        let controller = written.owner_references.into_iter().find(|owner| owner.controller).map(|owner| Handle {
-            key: Key::new(group_of(&owner.api_version), &owner.kind, &key.namespace, &owner.name),
-            api_version: owner.api_version,
-            uid: owner.uid,
+        written.annotations.retain(|name, _| {
+            name.starts_with(keys::PREFIX) || name.starts_with(crate::kueue::PREFIX)
         });
+        let controller = written
+            .owner_references
+            .into_iter()
+            .find(|owner| owner.controller)
+            .map(|owner| Handle {
+                key: Key::new(
+                    group_of(&owner.api_version),
+                    &owner.kind,
+                    &key.namespace,
+                    &owner.name,
+                ),
+                api_version: owner.api_version,
+                uid: owner.uid,
+            });
         Ok(Self {
-            handle: Handle { key, api_version: text(&object["apiVersion"]).into(), uid: written.uid },
+            handle: Handle {
+                key,
+                api_version: text(&object["apiVersion"]).into(),
+                uid: written.uid,
+            },
             labels: written.labels,
             annotations: written.annotations,
             controller,
@@ -147,13 +173,23 @@ impl Meta {
     }
 
     pub fn layer(&self) -> Layer<'_> {
-        Layer { labels: Some(&self.labels), annotations: Some(&self.annotations) }
+        Layer {
+            labels: Some(&self.labels),
+            annotations: Some(&self.annotations),
+        }
     }
 
     /// When it was submitted, and the nanoseconds past that millisecond.
     pub fn submitted(&self) -> (Time, u64) {
-        let stamp = self.annotation(keys::SUBMITTED_AT).and_then(|stamp| stamp.parse::<jiff::Timestamp>().ok());
-        stamp.map_or((self.created, 0), |at| (at.into(), u64::from(at.subsec_nanosecond().unsigned_abs() % 1_000_000)))
+        let stamp = self
+            .annotation(keys::SUBMITTED_AT)
+            .and_then(|stamp| stamp.parse::<jiff::Timestamp>().ok());
+        stamp.map_or((self.created, 0), |at| {
+            (
+                at.into(),
+                u64::from(at.subsec_nanosecond().unsigned_abs() % 1_000_000),
+            )
+        })
     }
 }
 
@@ -173,27 +209,44 @@ pub(crate) fn items(value: &Value) -> &[Value] {
 
 /// The value at a path such as `spec.template`, or null.
 pub(crate) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
-    path.split('.').filter(|step| !step.is_empty()).fold(value, |value, step| &value[step])
+    path.split('.')
+        .filter(|step| !step.is_empty())
+        .fold(value, |value, step| &value[step])
 }
 
 /// The value at `path`, unless it is missing.
-pub(crate) fn field<T: de::DeserializeOwned>(object: &Value, path: &str) -> Result<Option<T>, FieldError> {
+pub(crate) fn field<T: de::DeserializeOwned>(
+    object: &Value,
+    path: &str,
+) -> Result<Option<T>, FieldError> {
     let value = at(object, path);
-    if value.is_null() { Ok(None) } else { from_value(value, path).map(Some) }
+    if value.is_null() {
+        Ok(None)
+    } else {
+        from_value(value, path).map(Some)
+    }
 }
 
 /// Whether a condition of that type is true of an object.
 pub(super) fn holds(object: &Value, condition: &str) -> bool {
     let conditions = items(&object["status"]["conditions"]);
-    conditions.iter().any(|one| one["type"] == condition && (one["status"] == "True" || one["status"] == true))
+    conditions
+        .iter()
+        .any(|one| one["type"] == condition && (one["status"] == "True" || one["status"] == true))
 }
 
 pub(super) fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
     let written = Option::<BTreeMap<String, Scalar>>::deserialize(deserializer)?;
-    Ok(written.into_iter().flatten().map(|(name, value)| (name, value.0)).collect())
+    Ok(written
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| (name, value.0))
+        .collect())
 }
 
 pub(super) fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
     let written = Option::<Scalar>::deserialize(deserializer)?;
-    written.map(|written| parse_time(&written.0).map_err(de::Error::custom)).transpose()
+    written
+        .map(|written| parse_time(&written.0).map_err(de::Error::custom))
+        .transpose()
 }

@@ -155,12 +155,21 @@ impl Cluster {
     /// What bears on the admission of pods and cannot be worked out from the objects given, a sentence each.
     pub(crate) fn unseen_admission(&self) -> Vec<String> {
         let is_taint = |key: &str| self.nodes.values().any(|node| node.has_taint(key));
-        let in_projects = self.objects.blueprints().filter(|(key, _)| self.is_in_project(&key.namespace));
-        self.objects.admission.unseen(in_projects.map(|(_, pod)| pod), is_taint)
+        let in_projects = self
+            .objects
+            .blueprints()
+            .filter(|(key, _)| self.is_in_project(&key.namespace));
+        self.objects
+            .admission
+            .unseen(in_projects.map(|(_, pod)| pod), is_taint)
     }
 
     pub fn keys_of(&self, group: &str, kind: &str) -> BTreeSet<Key> {
-        self.known.iter().filter(|key| key.sort() == (group, kind)).cloned().collect()
+        self.known
+            .iter()
+            .filter(|key| key.sort() == (group, kind))
+            .cloned()
+            .collect()
     }
 
     pub fn has(&self, key: &Key) -> bool {
@@ -182,30 +191,48 @@ impl Cluster {
     fn units_in(&self, namespace: &str) -> impl Iterator<Item = &Tracked> {
         let prefix = format!("{namespace}/");
         let from_first = self.units.range(WorkloadId::from(prefix.as_str())..);
-        from_first.take_while(move |(id, _)| id.as_str().starts_with(&prefix)).map(|(_, tracked)| tracked.as_ref())
+        from_first
+            .take_while(move |(id, _)| id.as_str().starts_with(&prefix))
+            .map(|(_, tracked)| tracked.as_ref())
     }
 
     /// The pods in projects that are being deleted and still hold room on a node.
     pub(crate) fn terminating(&self) -> impl Iterator<Item = Terminating> {
-        let in_projects = self.terminating.iter().filter(|key| self.is_in_project(&key.namespace));
+        let in_projects = self
+            .terminating
+            .iter()
+            .filter(|key| self.is_in_project(&key.namespace));
         in_projects.filter_map(|key| self.objects.pods.get(key)?.terminating())
     }
 
     /// A namespace's `cede.dev/project` label. `None` if there is no such namespace.
     pub fn project_label(&self, namespace: &str) -> Option<Option<&String>> {
-        self.objects.namespaces.get(namespace).map(|labels| labels.get(keys::PROJECT))
+        self.objects
+            .namespaces
+            .get(namespace)
+            .map(|labels| labels.get(keys::PROJECT))
     }
 
     pub fn pod(&self, namespace: &str, name: &str) -> Option<PodFacts> {
         let key = Key::pod(namespace, name);
-        Some(self.objects.pods.get(&key)?.facts(self.membership.get(&key).cloned()))
+        Some(
+            self.objects
+                .pods
+                .get(&key)?
+                .facts(self.membership.get(&key).cloned()),
+        )
     }
 
     /// Those in projects' namespaces are left out: a member could start one that lies.
     pub fn exporters(&self) -> Vec<Exporter> {
-        let outside =
-            self.objects.pods.iter().filter(|(key, pod)| pod.exporter.is_some() && !self.is_in_project(&key.namespace));
-        outside.filter_map(|(_, pod)| pod.exporter.clone()).collect()
+        let outside = self
+            .objects
+            .pods
+            .iter()
+            .filter(|(key, pod)| pod.exporter.is_some() && !self.is_in_project(&key.namespace));
+        outside
+            .filter_map(|(_, pod)| pod.exporter.clone())
+            .collect()
     }
 
     /// Where the exporter's pod of this name runs.
@@ -218,18 +245,32 @@ impl Cluster {
     }
 
     pub(crate) fn is_in_project(&self, namespace: &str) -> bool {
-        self.configuration.projects.contains_key(namespace) || self.project_label(namespace).flatten().is_some()
+        self.configuration.projects.contains_key(namespace)
+            || self.project_label(namespace).flatten().is_some()
     }
 
     /// A pod that cede stops keeps its place in its workload until it is gone. Any other gives it up at once.
     pub fn set_stopping(&mut self, id: &WorkloadId, stopping: bool) {
-        let changed = if stopping { self.stopping.insert(id.clone()) } else { self.stopping.remove(id) };
-        self.dirty.extend(self.units.get(id).filter(|_| changed).map(|tracked| tracked.unit.root.key.clone()));
+        let changed = if stopping {
+            self.stopping.insert(id.clone())
+        } else {
+            self.stopping.remove(id)
+        };
+        self.dirty.extend(
+            self.units
+                .get(id)
+                .filter(|_| changed)
+                .map(|tracked| tracked.unit.root.key.clone()),
+        );
     }
 
     /// Says why the API server will not take a workload's saved pods, or that it does.
     pub(crate) fn set_creation_refusal(&mut self, id: &WorkloadId, why: Option<String>) {
-        let Some(tracked) = self.units.get(id).filter(|_| self.creation_refusals.get(id) != why.as_ref()) else {
+        let Some(tracked) = self
+            .units
+            .get(id)
+            .filter(|_| self.creation_refusals.get(id) != why.as_ref())
+        else {
             return;
         };
         self.dirty.insert(tracked.unit.root.key.clone());
@@ -247,7 +288,12 @@ impl Cluster {
             Some(pod) => self.saved.insert(key.clone(), pod),
             None => self.saved.remove(&key),
         };
-        self.dirty.extend(group.or(before.and_then(|pod| pod.group)).into_iter().chain([key]));
+        self.dirty.extend(
+            group
+                .or(before.and_then(|pod| pod.group))
+                .into_iter()
+                .chain([key]),
+        );
     }
 }
 

@@ -1,7 +1,9 @@
 //! Nodes: their room, their cards, and what keeps pods off them.
 
 use cede_api::{FieldError, parse_time};
-use cede_engine::{BadCard, Labels, Node, PODS, PodShape, Resources, Taint, TaintEffect, Time, is_gpu};
+use cede_engine::{
+    BadCard, Labels, Node, PODS, PodShape, Resources, Taint, TaintEffect, Time, is_gpu,
+};
 use serde_json::Value;
 
 use super::blueprint::taint_effect;
@@ -20,12 +22,17 @@ const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub(crate) const FENCED: Time = Time(0);
 
 /// The labels in which the makers name a node's GPU model.
-const PRODUCT_LABELS: [&str; 3] =
-    ["amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", "nvidia.com/gpu.product"];
+const PRODUCT_LABELS: [&str; 3] = [
+    "amd.com/gpu.product-name",
+    "beta.amd.com/gpu.product-name",
+    "nvidia.com/gpu.product",
+];
 
 /// The annotations by which a node is kept from Cluster Autoscaler and from Karpenter.
-pub(crate) const KEEPING: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+pub(crate) const KEEPING: [&str; 2] = [
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+];
 /// Annotation on a node: which of [`KEEPING`] cede added, so that it removes none of an administrator's.
 pub(crate) const KEPT_BY_CEDE: &str = "cede.dev/kept-by";
 
@@ -42,12 +49,23 @@ pub(crate) struct NodeFacts {
 
 impl NodeFacts {
     pub(crate) fn of(node: &Value) -> Self {
-        let (labels, annotations) = (&node["metadata"]["labels"], &node["metadata"]["annotations"]);
+        let (labels, annotations) = (
+            &node["metadata"]["labels"],
+            &node["metadata"]["annotations"],
+        );
         Self {
             taints: taints(node),
-            product: PRODUCT_LABELS.into_iter().find_map(|label| Some((label, labels[label].as_str()?.into()))),
-            keeping: KEEPING.into_iter().filter(|key| annotations[key] == "true").collect(),
-            kept_by_cede: KEEPING.into_iter().filter(|key| text(&annotations[KEPT_BY_CEDE]).contains(key)).collect(),
+            product: PRODUCT_LABELS
+                .into_iter()
+                .find_map(|label| Some((label, labels[label].as_str()?.into()))),
+            keeping: KEEPING
+                .into_iter()
+                .filter(|key| annotations[key] == "true")
+                .collect(),
+            kept_by_cede: KEEPING
+                .into_iter()
+                .filter(|key| text(&annotations[KEPT_BY_CEDE]).contains(key))
+                .collect(),
         }
     }
 
@@ -57,12 +75,18 @@ impl NodeFacts {
 
     /// Whether it is cordoned or down.
     pub(crate) fn is_closed(&self) -> bool {
-        [UNSCHEDULABLE, UNREACHABLE, NOT_READY].into_iter().any(|key| self.has_taint(key))
+        [UNSCHEDULABLE, UNREACHABLE, NOT_READY]
+            .into_iter()
+            .any(|key| self.has_taint(key))
     }
 
     /// Whether a taint keeps such a pod off.
     pub(crate) fn bars(&self, pod: &PodShape) -> bool {
-        self.taints.iter().any(|taint| !pod.tolerations.iter().any(|toleration| toleration.tolerates(taint)))
+        self.taints.iter().any(|taint| {
+            !pod.tolerations
+                .iter()
+                .any(|toleration| toleration.tolerates(taint))
+        })
     }
 }
 
@@ -78,19 +102,36 @@ fn resources(node: &Value, path: &str) -> Result<Resources, FieldError> {
 pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
     let Meta { labels, handle, .. } = Meta::read(node)?;
     let capacity = resources(node, "status.capacity")?;
-    let mut allocatable =
-        Some(resources(node, "status.allocatable")?).filter(|all| !all.is_empty()).unwrap_or_else(|| capacity.clone());
+    let mut allocatable = Some(resources(node, "status.allocatable")?)
+        .filter(|all| !all.is_empty())
+        .unwrap_or_else(|| capacity.clone());
     allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS);
-    let installed = || capacity.iter().chain(&allocatable).filter(|(name, count)| is_gpu(name) && **count > 0);
+    let installed = || {
+        capacity
+            .iter()
+            .chain(&allocatable)
+            .filter(|(name, count)| is_gpu(name) && **count > 0)
+    };
     let missing = |(name, count): (&String, &u64)| {
-        (name.clone(), count.saturating_sub(allocatable.get(name).copied().unwrap_or(0)))
+        (
+            name.clone(),
+            count.saturating_sub(allocatable.get(name).copied().unwrap_or(0)),
+        )
     };
     Ok(Node {
         name: handle.key.name,
         taints: taints(node),
-        unhealthy: installed().map(missing).filter(|(_, count)| *count > 0).collect(),
-        gpu_model: PRODUCT_LABELS.iter().find_map(|key| labels.get(*key)).cloned(),
-        gpu_memory: installed().filter_map(|(name, _)| Some((name.clone(), card_bytes(name, &labels)?))).collect(),
+        unhealthy: installed()
+            .map(missing)
+            .filter(|(_, count)| *count > 0)
+            .collect(),
+        gpu_model: PRODUCT_LABELS
+            .iter()
+            .find_map(|key| labels.get(*key))
+            .cloned(),
+        gpu_memory: installed()
+            .filter_map(|(name, _)| Some((name.clone(), card_bytes(name, &labels)?)))
+            .collect(),
         bad_cards: labels.iter().filter_map(bad_card).collect(),
         allocatable,
         labels,
@@ -99,21 +140,41 @@ pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
 
 /// A cordon and a node that is not ready count as their taints, whether or not a controller has added those yet.
 fn taints(node: &Value) -> Vec<Taint> {
-    let taint = |key: &str, value: &str, effect| Taint { key: key.into(), value: value.into(), effect };
+    let taint = |key: &str, value: &str, effect| Taint {
+        key: key.into(),
+        value: value.into(),
+        effect,
+    };
     let written = items(&node["spec"]["taints"]).iter();
     let mut taints: Vec<_> = written
-        .filter_map(|one| Some(taint(text(&one["key"]), text(&one["value"]), taint_effect(text(&one["effect"]))?)))
+        .filter_map(|one| {
+            Some(taint(
+                text(&one["key"]),
+                text(&one["value"]),
+                taint_effect(text(&one["effect"]))?,
+            ))
+        })
         .collect();
     let unready = items(&node["status"]["conditions"])
         .iter()
         .any(|one| one["type"] == "Ready" && one["status"] != "True" && one["status"] != true);
-    let implied = [(UNSCHEDULABLE, node["spec"]["unschedulable"] == true), (NOT_READY, unready)];
+    let implied = [
+        (UNSCHEDULABLE, node["spec"]["unschedulable"] == true),
+        (NOT_READY, unready),
+    ];
     taints.extend(
-        implied.into_iter().filter(|(_, holds)| *holds).map(|(key, _)| taint(key, "", TaintEffect::NoSchedule)),
+        implied
+            .into_iter()
+            .filter(|(_, holds)| *holds)
+            .map(|(key, _)| taint(key, "", TaintEffect::NoSchedule)),
     );
     // Every pod tolerates these for five minutes, which is no reason to send it there.
-    let evicting = taints.iter().filter(|one| [UNREACHABLE, NOT_READY].contains(&one.key.as_str()));
-    let closing: Vec<_> = evicting.map(|one| taint(&one.key, "", TaintEffect::NoSchedule)).collect();
+    let evicting = taints
+        .iter()
+        .filter(|one| [UNREACHABLE, NOT_READY].contains(&one.key.as_str()));
+    let closing: Vec<_> = evicting
+        .map(|one| taint(&one.key, "", TaintEffect::NoSchedule))
+        .collect();
     taints.extend(closing);
     taints.sort();
     taints.dedup();
@@ -122,11 +183,15 @@ fn taints(node: &Value) -> Vec<Taint> {
 
 /// Since when Kubernetes has been counting down to evict the node's pods. [`FENCED`] needs no countdown.
 pub(super) fn failing_since(node: &Value) -> Option<Time> {
-    if items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == OUT_OF_SERVICE) {
+    if items(&node["spec"]["taints"])
+        .iter()
+        .any(|taint| taint["key"] == OUT_OF_SERVICE)
+    {
         return Some(FENCED);
     }
-    let evicts =
-        |taint: &&Value| taint["effect"] == "NoExecute" && [UNREACHABLE, NOT_READY].contains(&text(&taint["key"]));
+    let evicts = |taint: &&Value| {
+        taint["effect"] == "NoExecute" && [UNREACHABLE, NOT_READY].contains(&text(&taint["key"]))
+    };
     items(&node["spec"]["taints"])
         .iter()
         .filter(evicts)
@@ -136,25 +201,38 @@ pub(super) fn failing_since(node: &Value) -> Option<Time> {
 
 /// Whether such a pod could be placed on a failing node.
 pub(crate) fn tolerates_failing_nodes(shape: &PodShape) -> bool {
-    let taint = Taint { key: UNREACHABLE.into(), value: String::new(), effect: TaintEffect::NoSchedule };
-    shape.tolerations.iter().any(|toleration| toleration.tolerates(&taint))
+    let taint = Taint {
+        key: UNREACHABLE.into(),
+        value: String::new(),
+        effect: TaintEffect::NoSchedule,
+    };
+    shape
+        .tolerations
+        .iter()
+        .any(|toleration| toleration.tolerates(&taint))
 }
 
 fn card_bytes(resource: &str, labels: &Labels) -> Option<u64> {
     let number = |text: &str| text.trim().parse::<u64>().ok();
     if let Some(slice) = resource.strip_prefix("nvidia.com/mig-") {
-        let gib = slice.split(['.', '+']).find_map(|part| number(part.strip_suffix("gb")?))?;
+        let gib = slice
+            .split(['.', '+'])
+            .find_map(|part| number(part.strip_suffix("gb")?))?;
         return gib.checked_mul(1 << 30);
     } else if resource.starts_with("nvidia.com/") {
         return number(labels.get("nvidia.com/gpu.memory")?)?.checked_mul(1 << 20);
     }
     // AMD's labeller writes 192G for 192 GiB.
-    let written = labels.get("amd.com/gpu.vram").or(labels.get("beta.amd.com/gpu.vram"))?;
+    let written = labels
+        .get("amd.com/gpu.vram")
+        .or(labels.get("beta.amd.com/gpu.vram"))?;
     number(written.trim_end_matches(['G', 'i']))?.checked_mul(1 << 30)
 }
 
 fn bad_card((key, state): (&String, &String)) -> Option<BadCard> {
-    let id = key.strip_prefix("metricsexporter.amd.com.gpu.")?.strip_suffix(".state")?;
+    let id = key
+        .strip_prefix("metricsexporter.amd.com.gpu.")?
+        .strip_suffix(".state")?;
     (state == "unhealthy").then(|| BadCard {
         id: id.into(),
         failed: false,

@@ -31,14 +31,20 @@ pub(super) struct Objects {
 
 impl Objects {
     pub fn meta(&self, key: &Key) -> Option<&Meta> {
-        self.pods.get(key).map(|pod| pod.meta()).or_else(|| Some(&self.owners.get(key)?.meta))
+        self.pods
+            .get(key)
+            .map(|pod| pod.meta())
+            .or_else(|| Some(&self.owners.get(key)?.meta))
     }
 
     /// Its known owners, the nearest first.
     pub fn chain<'a>(&'a self, meta: &'a Meta) -> impl Iterator<Item = &'a Owner> {
         let above = |meta: &Meta| {
             let reference = meta.controller.as_ref()?;
-            self.owners.get(&reference.key).map(Box::as_ref).filter(|owner| owner.meta.handle.may_have(&reference.uid))
+            self.owners
+                .get(&reference.key)
+                .map(Box::as_ref)
+                .filter(|owner| owner.meta.handle.may_have(&reference.uid))
         };
         std::iter::successors(above(meta), move |owner| above(&owner.meta)).take(LONGEST_CHAIN)
     }
@@ -51,8 +57,13 @@ impl Objects {
     /// Every pod and template, each with the key of its object.
     pub fn blueprints(&self) -> impl Iterator<Item = (&Key, &Blueprint)> {
         let pods = self.pods.iter().map(|(key, pod)| (key, &pod.blueprint));
-        let gangs = self.owners.iter().filter_map(|(key, owner)| Some((key, owner.templates()?)));
-        pods.chain(gangs.flat_map(|(key, gang)| gang.sets.iter().map(move |set| (key, &set.template))))
+        let gangs = self
+            .owners
+            .iter()
+            .filter_map(|(key, owner)| Some((key, owner.templates()?)));
+        pods.chain(
+            gangs.flat_map(|(key, gang)| gang.sets.iter().map(move |set| (key, &set.template))),
+        )
     }
 
     /// What decides how this one's pods start and stop: its group, the top-most gang or service, or else itself.
@@ -62,20 +73,30 @@ impl Objects {
         {
             return group.clone();
         }
-        let top = self.meta(key).and_then(|meta| self.chain(meta).filter(|owner| owner.role != Role::Link).last());
+        let top = self.meta(key).and_then(|meta| {
+            self.chain(meta)
+                .filter(|owner| owner.role != Role::Link)
+                .last()
+        });
         top.map_or(key, |owner| owner.meta.key()).clone()
     }
 
     pub fn children_of<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Key> {
         let from_first = self.children.range((key.clone(), Key::default())..);
-        from_first.take_while(move |(parent, _)| parent == key).map(|(_, child)| child)
+        from_first
+            .take_while(move |(parent, _)| parent == key)
+            .map(|(_, child)| child)
     }
 
     /// Itself and all below it.
     pub fn family(&self, key: &Key) -> Vec<Key> {
         let (mut all, mut from) = (vec![key.clone()], 0);
         for _ in 0..LONGEST_CHAIN {
-            let below: Vec<_> = all[from..].iter().flat_map(|key| self.children_of(key)).cloned().collect();
+            let below: Vec<_> = all[from..]
+                .iter()
+                .flat_map(|key| self.children_of(key))
+                .cloned()
+                .collect();
             from = all.len();
             all.extend(below);
         }
@@ -85,19 +106,32 @@ impl Objects {
     /// The pods whose root this is, finished ones too.
     pub fn all_pods_of(&self, root: &Key) -> Vec<&Pod> {
         let keys: BTreeSet<_> = self.family(root).into_iter().collect();
-        let pods = keys.iter().filter_map(|key| self.pods.get(key).map(Box::as_ref));
-        pods.filter(|pod| self.root(pod.meta().key()) == *root).collect()
+        let pods = keys
+            .iter()
+            .filter_map(|key| self.pods.get(key).map(Box::as_ref));
+        pods.filter(|pod| self.root(pod.meta().key()) == *root)
+            .collect()
     }
 
     /// The unfinished pods whose root this is.
     pub fn pods_of(&self, root: &Key) -> Vec<&Pod> {
-        self.all_pods_of(root).into_iter().filter(|pod| !pod.finished()).collect()
+        self.all_pods_of(root)
+            .into_iter()
+            .filter(|pod| !pod.finished())
+            .collect()
     }
 
     /// Its controller and its group.
     pub fn parents(&self, key: &Key) -> Vec<Key> {
-        let controller = self.meta(key).and_then(|meta| meta.controller.as_ref()).map(|owner| &owner.key);
-        controller.into_iter().chain(self.pods.get(key).and_then(|pod| pod.group.as_ref())).cloned().collect()
+        let controller = self
+            .meta(key)
+            .and_then(|meta| meta.controller.as_ref())
+            .map(|owner| &owner.key);
+        controller
+            .into_iter()
+            .chain(self.pods.get(key).and_then(|pod| pod.group.as_ref()))
+            .cloned()
+            .collect()
     }
 
     /// Lists an object under its present parents, in place of the `former` ones.
@@ -107,7 +141,8 @@ impl Objects {
             for parent in former {
                 self.children.remove(&(parent, key.clone()));
             }
-            self.children.extend(present.into_iter().map(|parent| (parent, key.clone())));
+            self.children
+                .extend(present.into_iter().map(|parent| (parent, key.clone())));
         }
     }
 }

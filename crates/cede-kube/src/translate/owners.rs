@@ -65,9 +65,11 @@ pub(super) struct Set {
 
 impl Set {
     pub fn marks(&self, labels: &Labels) -> bool {
-        self.mark
-            .as_ref()
-            .is_some_and(|(key, value)| labels.get(key).is_some_and(|found| found.eq_ignore_ascii_case(value)))
+        self.mark.as_ref().is_some_and(|(key, value)| {
+            labels
+                .get(key)
+                .is_some_and(|found| found.eq_ignore_ascii_case(value))
+        })
     }
 }
 
@@ -82,7 +84,13 @@ impl Gang {
 }
 
 pub(super) fn is_service(key: &Key) -> bool {
-    matches!(key.sort(), ("apps", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet"))
+    matches!(
+        key.sort(),
+        (
+            "apps",
+            "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet"
+        )
+    )
 }
 
 pub(super) fn is_job(key: &Key) -> bool {
@@ -105,17 +113,27 @@ impl Owner {
         if let Role::Gang(gang) | Role::LeaderWorker(gang) = &mut role {
             let mut hasher = DefaultHasher::new();
             meta.handle.uid.hash(&mut hasher);
-            gang.sets.iter().for_each(|set| (&set.template.unadmitted, set.count > 0).hash(&mut hasher));
+            gang.sets
+                .iter()
+                .for_each(|set| (&set.template.unadmitted, set.count > 0).hash(&mut hasher));
             gang.fingerprint = hasher.finish();
         }
-        if let (KAIWO, Some(class)) = (meta.key().group.as_str(), object["spec"]["priorityClass"].as_str()) {
-            meta.labels.entry(keys::PRIORITY_CLASS.into()).or_insert_with(|| class.into());
+        if let (KAIWO, Some(class)) = (
+            meta.key().group.as_str(),
+            object["spec"]["priorityClass"].as_str(),
+        ) {
+            meta.labels
+                .entry(keys::PRIORITY_CLASS.into())
+                .or_insert_with(|| class.into());
         }
         if let Some(since) = object["metadata"]["annotations"].get(NOTEBOOK_STOPPED) {
-            meta.annotations.insert(NOTEBOOK_STOPPED.into(), text(since).into());
+            meta.annotations
+                .insert(NOTEBOOK_STOPPED.into(), text(since).into());
         }
         if let Some(key) = operators::leader_worker::exclusive_topology(object) {
-            meta.annotations.entry(keys::TOPOLOGY.into()).or_insert_with(|| key.into());
+            meta.annotations
+                .entry(keys::TOPOLOGY.into())
+                .or_insert_with(|| key.into());
         }
         Ok(Self { meta, role })
     }

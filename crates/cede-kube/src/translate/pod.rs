@@ -14,8 +14,10 @@ use super::selectors::unpin;
 use super::unit::Member;
 
 /// The classes that every cluster has for its own components, with their values.
-pub(super) const SYSTEM_CLASSES: [(&str, i32); 2] =
-    [("system-cluster-critical", SYSTEM_PRIORITY), ("system-node-critical", SYSTEM_PRIORITY + 1000)];
+pub(super) const SYSTEM_CLASSES: [(&str, i32); 2] = [
+    ("system-cluster-critical", SYSTEM_PRIORITY),
+    ("system-node-critical", SYSTEM_PRIORITY + 1000),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Pod {
@@ -71,19 +73,34 @@ pub fn is_system_class(name: &str) -> bool {
 
 /// Whether Kubernetes is evicting a pod because of a taint on its node.
 pub(crate) fn is_tainted_off(pod: &Value) -> bool {
-    let by_taint = |one: &Value| one["type"] == "DisruptionTarget" && one["reason"] == "DeletionByTaintManager";
-    !pod["metadata"]["deletionTimestamp"].is_null() && items(&pod["status"]["conditions"]).iter().any(by_taint)
+    let by_taint = |one: &Value| {
+        one["type"] == "DisruptionTarget" && one["reason"] == "DeletionByTaintManager"
+    };
+    !pod["metadata"]["deletionTimestamp"].is_null()
+        && items(&pod["status"]["conditions"]).iter().any(by_taint)
 }
 
 fn exporter(pod: &Value) -> Option<Exporter> {
     let name = text(&pod["metadata"]["name"]);
-    let (_, usual) =
-        [("dcgm-exporter", 9400), ("metrics-exporter", 5000)].into_iter().find(|(part, _)| name.contains(part))?;
-    let ports = items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["ports"]));
-    let ports: Vec<u16> = ports.filter_map(|port| port["containerPort"].as_u64()?.try_into().ok()).collect();
-    let port = ports.first().copied().filter(|_| !ports.contains(&usual)).unwrap_or(usual);
+    let (_, usual) = [("dcgm-exporter", 9400), ("metrics-exporter", 5000)]
+        .into_iter()
+        .find(|(part, _)| name.contains(part))?;
+    let ports = items(&pod["spec"]["containers"])
+        .iter()
+        .flat_map(|container| items(&container["ports"]));
+    let ports: Vec<u16> = ports
+        .filter_map(|port| port["containerPort"].as_u64()?.try_into().ok())
+        .collect();
+    let port = ports
+        .first()
+        .copied()
+        .filter(|_| !ports.contains(&usual))
+        .unwrap_or(usual);
     let address = SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port);
-    (pod["status"]["phase"] == "Running").then(|| Exporter { node: text(&pod["spec"]["nodeName"]).into(), address })
+    (pod["status"]["phase"] == "Running").then(|| Exporter {
+        node: text(&pod["spec"]["nodeName"]).into(),
+        address,
+    })
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -99,11 +116,16 @@ struct Status {
 impl Pod {
     pub fn read(pod: &Value) -> Result<Self, FieldError> {
         let mut blueprint = Blueprint::read(pod)?;
-        let bound_to = Some(std::mem::take(&mut blueprint.spec.node_name).0).filter(|node| !node.is_empty());
-        let gated = items(&pod["spec"]["schedulingGates"]).iter().any(|gate| gate["name"] == keys::GATE);
+        let bound_to =
+            Some(std::mem::take(&mut blueprint.spec.node_name).0).filter(|node| !node.is_empty());
+        let gated = items(&pod["spec"]["schedulingGates"])
+            .iter()
+            .any(|gate| gate["name"] == keys::GATE);
         let pinned = !gated && blueprint.meta.annotation(keys::PINNED_AT).is_some();
-        let turned_away = |one: &Value| one["type"] == "PodScheduled" && one["reason"] == "Unschedulable";
-        let started = |container: &Value| parse_time(text(&container["state"]["running"]["startedAt"])).ok();
+        let turned_away =
+            |one: &Value| one["type"] == "PodScheduled" && one["reason"] == "Unschedulable";
+        let started =
+            |container: &Value| parse_time(text(&container["state"]["running"]["startedAt"])).ok();
         // One that a person wrote for `cede plan` has never met the API server.
         if blueprint.meta.handle.uid.is_empty() && bound_to.is_none() && !pinned {
             blueprint.unadmitted = Some(pod.to_string().into());
@@ -112,13 +134,25 @@ impl Pod {
             group: None,
             grace_given: pod["metadata"]["deletionGracePeriodSeconds"].as_i64(),
             tainted_off: is_tainted_off(pod),
-            running_since: items(&pod["status"]["containerStatuses"]).iter().filter_map(started).min(),
-            pinned_to: blueprint.node_terms.as_deref_mut().filter(|_| pinned).and_then(unpin),
-            unschedulable: bound_to.is_none() && items(&pod["status"]["conditions"]).iter().any(turned_away),
+            running_since: items(&pod["status"]["containerStatuses"])
+                .iter()
+                .filter_map(started)
+                .min(),
+            pinned_to: blueprint
+                .node_terms
+                .as_deref_mut()
+                .filter(|_| pinned)
+                .and_then(unpin),
+            unschedulable: bound_to.is_none()
+                && items(&pod["status"]["conditions"]).iter().any(turned_away),
             ready: holds(pod, "Ready"),
             status: field(pod, "status")?.unwrap_or_default(),
             exporter: exporter(pod),
-            pinnable: if gated { crate::pin::pinnable_part(&pod["spec"]) } else { Value::Null },
+            pinnable: if gated {
+                crate::pin::pinnable_part(&pod["spec"])
+            } else {
+                Value::Null
+            },
             blueprint,
             bound_to,
             gated,
@@ -162,25 +196,46 @@ impl Pod {
 
     /// That its kubelet refused to run it, from the mark that cede's webhook leaves or else from its status.
     pub fn rejection(&self) -> Option<Rejection> {
-        let Status { phase, reason, message, start_time } = &self.status;
+        let Status {
+            phase,
+            reason,
+            message,
+            start_time,
+        } = &self.status;
         let marked = self.meta().annotation(keys::REJECTED).map(String::from);
         let why = marked.or_else(|| rejections::in_status(phase, reason, message))?;
-        Some(Rejection { node: self.bound_to.clone()?, why, at: start_time.unwrap_or_else(|| self.placed_at()) })
+        Some(Rejection {
+            node: self.bound_to.clone()?,
+            why,
+            at: start_time.unwrap_or_else(|| self.placed_at()),
+        })
     }
 
     fn placed_at(&self) -> Time {
-        self.meta().annotation(keys::PINNED_AT).and_then(|at| parse_time(at).ok()).unwrap_or(self.meta().created)
+        self.meta()
+            .annotation(keys::PINNED_AT)
+            .and_then(|at| parse_time(at).ok())
+            .unwrap_or(self.meta().created)
     }
 
     /// When it was sent to its node or, once it runs, when it began to.
     fn since(&self) -> Time {
-        self.running_since.or(self.status.start_time).unwrap_or_else(|| self.placed_at())
+        self.running_since
+            .or(self.status.start_time)
+            .unwrap_or_else(|| self.placed_at())
     }
 
     /// `None` once it has been deleted by force, and for one of the cluster's own components.
     pub fn terminating(&self) -> Option<Terminating> {
-        let node = self.bound_to.clone().filter(|_| !self.is_critical() && self.grace_given > Some(0))?;
-        Some(Terminating { key: self.meta().key().clone(), uid: self.meta().handle.uid.clone(), node })
+        let node = self
+            .bound_to
+            .clone()
+            .filter(|_| !self.is_critical() && self.grace_given > Some(0))?;
+        Some(Terminating {
+            key: self.meta().key().clone(),
+            uid: self.meta().handle.uid.clone(),
+            node,
+        })
     }
 
     pub fn facts(&self, workload: Option<WorkloadId>) -> PodFacts {
@@ -202,7 +257,12 @@ impl Pod {
             Some(_) if matches!(self.status.phase.as_str(), "Running" | "") => PodState::Running,
             Some(_) => PodState::Bound,
         };
-        Some(cede_engine::Pod { set, node: self.node()?.clone(), state, since: self.since() })
+        Some(cede_engine::Pod {
+            set,
+            node: self.node()?.clone(),
+            state,
+            since: self.since(),
+        })
     }
 
     pub fn member(&self, set: usize) -> Member {

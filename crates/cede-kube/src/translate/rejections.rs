@@ -26,19 +26,30 @@ pub(super) struct Rejection {
 
 impl Rejection {
     pub fn withdrawal(&self, workload: &WorkloadId) -> Event {
-        let why = format!("the kubelet of {} rejected its pod ({})", self.node, self.why);
-        Event::Withdraw { workload: workload.clone(), node: Some(self.node.clone()), why }
+        let why = format!(
+            "the kubelet of {} rejected its pod ({})",
+            self.node, self.why
+        );
+        Event::Withdraw {
+            workload: workload.clone(),
+            node: Some(self.node.clone()),
+            why,
+        }
     }
 }
 
 /// The reason and message of a pod's status, if they say that its kubelet refused it.
 pub(crate) fn in_status(phase: &str, reason: &str, message: &str) -> Option<String> {
-    let refused =
-        reason == DEVICE_ERROR || reason.starts_with(SHORTAGE_PREFIX) || message.starts_with(REJECTION_PREFIX);
+    let refused = reason == DEVICE_ERROR
+        || reason.starts_with(SHORTAGE_PREFIX)
+        || message.starts_with(REJECTION_PREFIX);
     if phase != "Failed" || !refused {
         return None;
     }
-    Some(format!("{reason}: {}", message.chars().take(LONGEST_MESSAGE).collect::<String>()))
+    Some(format!(
+        "{reason}: {}",
+        message.chars().take(LONGEST_MESSAGE).collect::<String>()
+    ))
 }
 
 #[derive(Default)]
@@ -52,7 +63,14 @@ pub(super) struct Rejections {
 impl Rejections {
     /// Takes in a new rejection of `pod`, as it was just before. `owner` is the top of its chain of owners. Returns
     /// the event that sets its node aside, once two owners' pods show that the fault is the node's.
-    pub fn note(&mut self, pod: &Pod, root: Key, owner: Key, rejection: Rejection, within: Span) -> Option<Event> {
+    pub fn note(
+        &mut self,
+        pod: &Pod,
+        root: Key,
+        owner: Key,
+        rejection: Rejection,
+        within: Span,
+    ) -> Option<Event> {
         let Rejection { node, why, at } = rejection;
         let requests = &pod.blueprint.requests.amounts;
         if why.contains(TOO_MANY_REPLICAS) {
@@ -60,19 +78,27 @@ impl Rejections {
             return None;
         }
         let reason = why.split(':').next().unwrap_or_default();
-        let about_gpus = reason == DEVICE_ERROR || reason.strip_prefix(SHORTAGE_PREFIX).is_some_and(is_gpu);
+        let about_gpus =
+            reason == DEVICE_ERROR || reason.strip_prefix(SHORTAGE_PREFIX).is_some_and(is_gpu);
         // After a reboot a kubelet rejects the pods that it was running, if it starts before its device plugin.
         if !about_gpus || gpus_in(requests) == 0 || pod.is_running() {
             return None;
         }
-        let (earlier_owner, earlier) = self.last_on_node.insert(node.clone(), (owner.clone(), at))?;
+        let (earlier_owner, earlier) = self
+            .last_on_node
+            .insert(node.clone(), (owner.clone(), at))?;
         (earlier_owner != owner && at - earlier <= within).then_some(Event::Rejected { node, why })
     }
 
     /// Why pods of this root with these requests are not tried again.
     pub fn obstacle(&self, root: &Key, requests: &Resources) -> Option<String> {
-        let (_, why) = self.bad_requests.get(root).filter(|(rejected, _)| rejected == requests)?;
-        Some(format!("its kubelet rejected what it asks for ({why}); submit it again with one shared GPU in each pod."))
+        let (_, why) = self
+            .bad_requests
+            .get(root)
+            .filter(|(rejected, _)| rejected == requests)?;
+        Some(format!(
+            "its kubelet rejected what it asks for ({why}); submit it again with one shared GPU in each pod."
+        ))
     }
 
     pub fn forget_root(&mut self, root: &Key) {

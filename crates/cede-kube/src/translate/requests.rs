@@ -66,7 +66,8 @@ impl Requests {
 
         let (mut running, mut peak) = (Resources::new(), Resources::new());
         for (index, init) in inits.iter().enumerate() {
-            let mut with_sidecars = sum.container(init, &format!("spec.initContainers[{index}]"))?;
+            let mut with_sidecars =
+                sum.container(init, &format!("spec.initContainers[{index}]"))?;
             sum.add(&mut with_sidecars, &running);
             raise(&mut peak, &with_sidecars);
             if init.is_sidecar() {
@@ -82,29 +83,52 @@ impl Requests {
         // A pod-level limit stands in for a request only where no container makes one.
         let whole: Requirements = field(pod, "spec.resources")?.unwrap_or_default();
         for (name, amount) in sum.amounts(&whole.limits, "spec.resources.limits")? {
-            if is_pod_level(&name) && (name.starts_with("hugepages-") || !running.contains_key(&name)) {
+            if is_pod_level(&name)
+                && (name.starts_with("hugepages-") || !running.contains_key(&name))
+            {
                 running.insert(name, amount);
             }
         }
         let requested = sum.amounts(&whole.requests, "spec.resources.requests")?;
         running.extend(requested.into_iter().filter(|(name, _)| is_pod_level(name)));
-        let overhead = sum.amounts(&field(pod, "spec.overhead")?.unwrap_or_default(), "spec.overhead")?;
+        let overhead = sum.amounts(
+            &field(pod, "spec.overhead")?.unwrap_or_default(),
+            "spec.overhead",
+        )?;
         sum.add(&mut running, &overhead);
 
         running.retain(|_, amount| *amount > 0);
         running.insert(PODS.into(), 1);
-        let lasting = containers.iter().chain(inits.iter().filter(|init| init.is_sidecar()));
+        let lasting = containers
+            .iter()
+            .chain(inits.iter().filter(|init| init.is_sidecar()));
         for port in lasting.flat_map(|container| &container.ports) {
-            let number = if pod["spec"]["hostNetwork"] == true { port.container_port } else { port.host_port };
+            let number = if pod["spec"]["hostNetwork"] == true {
+                port.container_port
+            } else {
+                port.host_port
+            };
             if number > 0 {
-                running.insert(host_port(port.protocol.as_deref().unwrap_or("TCP"), number), 1);
+                running.insert(
+                    host_port(port.protocol.as_deref().unwrap_or("TCP"), number),
+                    1,
+                );
             }
         }
         let limits = LIMITED.map(|name| {
-            let limit = limit_of(&whole, name).unwrap_or_else(|| containers_limit(&containers, &inits, name));
-            if limit == 0 { 0 } else { limit.saturating_add(overhead.get(name).copied().unwrap_or(0)) }
+            let limit = limit_of(&whole, name)
+                .unwrap_or_else(|| containers_limit(&containers, &inits, name));
+            if limit == 0 {
+                0
+            } else {
+                limit.saturating_add(overhead.get(name).copied().unwrap_or(0))
+            }
         });
-        Ok(Self { amounts: running, limits, overflow: sum.overflow })
+        Ok(Self {
+            amounts: running,
+            limits,
+            overflow: sum.overflow,
+        })
     }
 }
 
@@ -114,8 +138,9 @@ fn limit_of(requirements: &Requirements, resource: &str) -> Option<u64> {
 
 /// Limits add up as requests do: the containers that last, or the largest init container with the sidecars before it.
 fn containers_limit(containers: &[Container], inits: &[Container], resource: &str) -> u64 {
-    let plus =
-        |sum: u64, container: &Container| sum.saturating_add(limit_of(&container.resources, resource).unwrap_or(0));
+    let plus = |sum: u64, container: &Container| {
+        sum.saturating_add(limit_of(&container.resources, resource).unwrap_or(0))
+    };
     let (mut sidecars, mut peak) = (0, 0);
     for init in inits {
         peak = plus(sidecars, init).max(peak);
@@ -158,23 +183,48 @@ struct Sum {
 
 impl Sum {
     fn of(pod: &Value) -> Result<Self, FieldError> {
-        let mut statuses: Vec<ContainerStatus> = field(pod, "status.containerStatuses")?.unwrap_or_default();
-        statuses.extend(field::<Vec<ContainerStatus>>(pod, "status.initContainerStatuses")?.into_iter().flatten());
-        let refused = |one: &Value| one["type"] == "PodResizePending" && one["reason"] == "Infeasible";
-        Ok(Self { statuses, resize_refused: items(&pod["status"]["conditions"]).iter().any(refused), overflow: None })
+        let mut statuses: Vec<ContainerStatus> =
+            field(pod, "status.containerStatuses")?.unwrap_or_default();
+        statuses.extend(
+            field::<Vec<ContainerStatus>>(pod, "status.initContainerStatuses")?
+                .into_iter()
+                .flatten(),
+        );
+        let refused =
+            |one: &Value| one["type"] == "PodResizePending" && one["reason"] == "Infeasible";
+        Ok(Self {
+            statuses,
+            resize_refused: items(&pod["status"]["conditions"]).iter().any(refused),
+            overflow: None,
+        })
     }
 
     /// During a resize a container counts as the larger of what it has and what it asks for.
     fn container(&mut self, container: &Container, path: &str) -> Result<Resources, FieldError> {
-        let mut asked = self.amounts(&container.resources.limits, &format!("{path}.resources.limits"))?;
-        asked.extend(self.amounts(&container.resources.requests, &format!("{path}.resources.requests"))?);
-        let Some(index) = self.statuses.iter().position(|status| status.name == container.name) else {
+        let mut asked = self.amounts(
+            &container.resources.limits,
+            &format!("{path}.resources.limits"),
+        )?;
+        asked.extend(self.amounts(
+            &container.resources.requests,
+            &format!("{path}.resources.requests"),
+        )?);
+        let Some(index) = self
+            .statuses
+            .iter()
+            .position(|status| status.name == container.name)
+        else {
             return Ok(asked);
         };
         let status = self.statuses.swap_remove(index);
-        let Some(actual) = status.resources else { return Ok(asked) };
+        let Some(actual) = status.resources else {
+            return Ok(asked);
+        };
         let mut held = self.amounts(&actual.requests, "status.containerStatuses")?;
-        raise(&mut held, &self.amounts(&status.allocated_resources, "status.containerStatuses")?);
+        raise(
+            &mut held,
+            &self.amounts(&status.allocated_resources, "status.containerStatuses")?,
+        );
         if self.resize_refused {
             asked.extend(held);
         } else {
@@ -202,7 +252,11 @@ impl Sum {
         for (name, amount) in more {
             let sum = total.entry(name.clone()).or_default();
             *sum = sum.checked_add(*amount).unwrap_or_else(|| {
-                let fault = || format!("its requests for {name} add up to more than 64 bits hold; ask for less");
+                let fault = || {
+                    format!(
+                        "its requests for {name} add up to more than 64 bits hold; ask for less"
+                    )
+                };
                 self.overflow.get_or_insert_with(fault);
                 u64::MAX
             });

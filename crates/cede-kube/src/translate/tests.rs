@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Key};
 
 fn object(api_version: &str, kind: &str, name: &str, rest: &Value) -> Value {
-    let mut object =
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "a", "name": name, "uid": name}});
+    let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "a", "name": name, "uid": name}});
     json_patch::merge(&mut object, rest);
     object
 }
@@ -17,13 +16,16 @@ fn cluster_of(complete: bool, objects: &[Value]) -> Cluster {
     cluster
         .apply(&json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Project", "metadata": {"name": "a"}, "spec": {}}))
         .unwrap();
-    objects.iter().for_each(|object| cluster.apply(object).unwrap());
+    objects
+        .iter()
+        .for_each(|object| cluster.apply(object).unwrap());
     cluster.changes();
     cluster
 }
 
 fn gpu_spec(more: &Value) -> Value {
-    let mut spec = json!({"containers": [{"name": "main", "resources": {"limits": {"amd.com/gpu": 1}}}]});
+    let mut spec =
+        json!({"containers": [{"name": "main", "resources": {"limits": {"amd.com/gpu": 1}}}]});
     json_patch::merge(&mut spec, more);
     spec
 }
@@ -49,23 +51,44 @@ enum News {
 #[test]
 fn a_stopped_replica_is_never_taken_as_lost_however_the_news_is_ordered_and_batched() {
     use News::{Gone, Replaced, StopOver, Terminating};
-    let owner =
-        json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": true}]);
+    let owner = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": true}]);
     let pod = |name: &str, spec: Value| {
-        object("v1", "Pod", name, &json!({"metadata": {"ownerReferences": owner}, "spec": gpu_spec(&spec)}))
+        object(
+            "v1",
+            "Pod",
+            name,
+            &json!({"metadata": {"ownerReferences": owner}, "spec": gpu_spec(&spec)}),
+        )
     };
-    let (old, id) = (pod("old", json!({"nodeName": "n1"})), WorkloadId::from("a/replicaset/web#0"));
+    let (old, id) = (
+        pod("old", json!({"nodeName": "n1"})),
+        WorkloadId::from("a/replicaset/web#0"),
+    );
     let mut terminating = old.clone();
     terminating["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z");
-    let new = pod("new", json!({"schedulingGates": [{"name": cede_api::keys::GATE}]}));
-    let running = || cluster_of(true, &[object("apps/v1", "ReplicaSet", "web", &json!({})), old.clone()]);
+    let new = pod(
+        "new",
+        json!({"schedulingGates": [{"name": cede_api::keys::GATE}]}),
+    );
+    let running = || {
+        cluster_of(
+            true,
+            &[
+                object("apps/v1", "ReplicaSet", "web", &json!({})),
+                old.clone(),
+            ],
+        )
+    };
 
     let orders = [
         [Terminating, Replaced, Gone, StopOver],
         [Terminating, Gone, Replaced, StopOver],
         [Terminating, Gone, StopOver, Replaced],
     ];
-    for (order, looks) in orders.into_iter().flat_map(|order| (0..16).map(move |looks| (order, looks))) {
+    for (order, looks) in orders
+        .into_iter()
+        .flat_map(|order| (0..16).map(move |looks| (order, looks)))
+    {
         let mut cluster = running();
         cluster.set_stopping(&id, true);
         cluster.changes();
@@ -85,22 +108,29 @@ fn a_stopped_replica_is_never_taken_as_lost_however_the_news_is_ordered_and_batc
             }
         }
         cluster.changes();
-        assert_eq!(cluster.unit(&id).unwrap().replica, Some((0, 0)), "{order:?}, looking after {looks:04b}");
+        assert_eq!(
+            cluster.unit(&id).unwrap().replica,
+            Some((0, 0)),
+            "{order:?}, looking after {looks:04b}"
+        );
     }
 
     let mut cluster = running();
     cluster.delete(&Key::of(&old));
     cluster.apply(&new).unwrap();
     cluster.changes();
-    assert_eq!(cluster.unit(&id).unwrap().replica, Some((0, 1)), "a pod that nobody stopped is lost");
+    assert_eq!(
+        cluster.unit(&id).unwrap().replica,
+        Some((0, 1)),
+        "a pod that nobody stopped is lost"
+    );
 }
 
 #[test]
 fn without_a_dry_run_admission_is_worked_out_from_the_objects_and_its_gaps_are_named() {
     let class = json!({"metadata": {"namespace": null}, "overhead": {"podFixed": {"cpu": "250m"}}, "scheduling": {"nodeSelector": {"pool": "safe"}}});
     let limits = json!({"spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}, "default": {"cpu": "2", "memory": "1Ki"}}]}});
-    let node =
-        json!({"metadata": {"namespace": null}, "spec": {"taints": [{"key": "amd.com/gpu", "effect": "NoSchedule"}]}});
+    let node = json!({"metadata": {"namespace": null}, "spec": {"taints": [{"key": "amd.com/gpu", "effect": "NoSchedule"}]}});
     let mut cluster = cluster_of(
         false,
         &[
@@ -111,12 +141,33 @@ fn without_a_dry_run_admission_is_worked_out_from_the_objects_and_its_gaps_are_n
             job("unknown", 1, &json!({"runtimeClassName": "other"})),
         ],
     );
-    let shape = |cluster: &Cluster| cluster.unit(&"a/job/known".into()).unwrap().workload.pod_sets[0].shape.clone();
-    assert_eq!((shape(&cluster).requests["cpu"], shape(&cluster).requests["memory"]), (1250, 1024));
-    assert_eq!(shape(&cluster).node_rules[0].terms, [[cede_api::label_is("pool", "safe")]]);
+    let shape = |cluster: &Cluster| {
+        cluster
+            .unit(&"a/job/known".into())
+            .unwrap()
+            .workload
+            .pod_sets[0]
+            .shape
+            .clone()
+    };
+    assert_eq!(
+        (
+            shape(&cluster).requests["cpu"],
+            shape(&cluster).requests["memory"]
+        ),
+        (1250, 1024)
+    );
+    assert_eq!(
+        shape(&cluster).node_rules[0].terms,
+        [[cede_api::label_is("pool", "safe")]]
+    );
     assert!(shape(&cluster).tolerations.is_empty());
     let unseen = cluster.unseen_admission().join("\n");
-    assert!(unseen.contains("RuntimeClass other was not seen") && unseen.contains("so it is taken not to"), "{unseen}");
+    assert!(
+        unseen.contains("RuntimeClass other was not seen")
+            && unseen.contains("so it is taken not to"),
+        "{unseen}"
+    );
 
     let toleration = json!({"key": "amd.com/gpu", "operator": "Exists", "effect": "NoSchedule"});
     cluster
@@ -128,7 +179,10 @@ fn without_a_dry_run_admission_is_worked_out_from_the_objects_and_its_gaps_are_n
         ))
         .unwrap();
     cluster.changes();
-    assert_eq!(shape(&cluster).tolerations[0].key.as_deref(), Some("amd.com/gpu"));
+    assert_eq!(
+        shape(&cluster).tolerations[0].key.as_deref(),
+        Some("amd.com/gpu")
+    );
 }
 
 #[test]
@@ -149,8 +203,11 @@ fn a_quota_counts_limits_and_only_the_pods_in_its_scope() {
             job("untimed", 9, &sized(4, Value::Null)),
         ],
     );
-    let refused: Vec<_> =
-        cluster.units().filter(|unit| unit.workload.fault.is_some()).map(|unit| unit.workload.id.as_str()).collect();
+    let refused: Vec<_> = cluster
+        .units()
+        .filter(|unit| unit.workload.fault.is_some())
+        .map(|unit| unit.workload.id.as_str())
+        .collect();
     assert_eq!(refused, ["a/job/large"]);
 }
 
@@ -161,13 +218,27 @@ fn an_index_that_has_failed_for_good_is_not_asked_for() {
         &mut job,
         &json!({"spec": {"completions": 8}, "status": {"succeeded": 1, "failedIndexes": "1,3-5"}}),
     );
-    assert_eq!(cluster_of(true, &[job]).units().next().unwrap().workload.pod_sets[0].count, 3);
+    assert_eq!(
+        cluster_of(true, &[job])
+            .units()
+            .next()
+            .unwrap()
+            .workload
+            .pod_sets[0]
+            .count,
+        3
+    );
 }
 
 #[test]
 fn the_engine_is_told_of_each_eviction_that_kubernetes_would_refuse() {
     let budget = |name: &str| {
-        object("policy/v1", "PodDisruptionBudget", name, &json!({"spec": {"minAvailable": 1, "selector": {}}}))
+        object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            name,
+            &json!({"spec": {"minAvailable": 1, "selector": {}}}),
+        )
     };
     let unready = object(
         "v1",
@@ -178,8 +249,19 @@ fn the_engine_is_told_of_each_eviction_that_kubernetes_would_refuse() {
     let mut cluster = cluster_of(true, &[unready]);
     let mut must_stay_with = |name: &str| {
         cluster.apply(&budget(name)).unwrap();
-        let must_stay = |event| if let Event::Budget(budget) = event { Some(budget.must_stay) } else { None };
-        cluster.changes().events.into_iter().filter_map(must_stay).collect::<Vec<_>>()
+        let must_stay = |event| {
+            if let Event::Budget(budget) = event {
+                Some(budget.must_stay)
+            } else {
+                None
+            }
+        };
+        cluster
+            .changes()
+            .events
+            .into_iter()
+            .filter_map(must_stay)
+            .collect::<Vec<_>>()
     };
     assert_eq!(must_stay_with("first"), [2]);
     assert_eq!(must_stay_with("second"), [u32::MAX; 2]);
@@ -189,24 +271,46 @@ fn the_engine_is_told_of_each_eviction_that_kubernetes_would_refuse() {
 fn a_group_made_of_labelled_pods_is_as_large_as_its_largest() {
     let template = json!({"spec": gpu_spec(&json!({}))});
     let spec = json!({"spec": {"replicas": 0, "leaderWorkerTemplate": {"size": 3, "workerTemplate": template}}});
-    let mut objects = vec![object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "serve", &spec)];
+    let mut objects = vec![object(
+        "leaderworkerset.x-k8s.io/v1",
+        "LeaderWorkerSet",
+        "serve",
+        &spec,
+    )];
     for (index, gpus) in [0, 0, 8].into_iter().enumerate() {
         let label = |name: &str| format!("leaderworkerset.sigs.k8s.io/{name}");
-        let labels =
-            json!({label("name"): "serve", label("group-index"): "0", label("worker-index"): index.to_string()});
+        let labels = json!({label("name"): "serve", label("group-index"): "0", label("worker-index"): index.to_string()});
         let spec = json!({"nodeName": "n1", "containers": [{"resources": {"limits": {"amd.com/gpu": gpus}}}]});
-        objects.push(object("v1", "Pod", &format!("p{index}"), &json!({"metadata": {"labels": labels}, "spec": spec})));
+        objects.push(object(
+            "v1",
+            "Pod",
+            &format!("p{index}"),
+            &json!({"metadata": {"labels": labels}, "spec": spec}),
+        ));
     }
     let cluster = cluster_of(true, &objects);
-    let workers = &cluster.unit(&"a/leaderworkerset/serve#0".into()).unwrap().workload.pod_sets[1];
+    let workers = &cluster
+        .unit(&"a/leaderworkerset/serve#0".into())
+        .unwrap()
+        .workload
+        .pod_sets[1];
     assert_eq!(workers.shape.requests["amd.com/gpu"], 8);
 }
 
 #[test]
 fn only_a_pod_inherits() {
     let mut forged = job("forged", 1, &json!({}));
-    let inherited = json!({"annotations": {cede_api::keys::SUBMITTED_BY: "somebody-else"}}).to_string();
+    let inherited =
+        json!({"annotations": {cede_api::keys::SUBMITTED_BY: "somebody-else"}}).to_string();
     forged["metadata"]["annotations"] =
         json!({cede_api::keys::INHERITED: inherited, cede_api::keys::SUBMITTED_BY: "me"});
-    assert_eq!(cluster_of(true, &[forged]).units().next().unwrap().workload.submitter, "me");
+    assert_eq!(
+        cluster_of(true, &[forged])
+            .units()
+            .next()
+            .unwrap()
+            .workload
+            .submitter,
+        "me"
+    );
 }

@@ -118,6 +118,14 @@ pub fn ticket_name(id: &WorkloadId) -> String {
     // The full stop after the kind keeps these apart from the plain names, and the hash from each other.
     let fnv = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     let hash = id.as_str().bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
-    let stem: String = name.chars().take(LONGEST - 64).map(|c| if allowed(c) && c != '.' { c } else { '-' }).collect();
-    format!("{kind}.{}-{:012x}", stem.trim_start_matches('-'), hash >> 16)
+    let stem: String = name
+        .chars()
+        .take(LONGEST - 64)
+        .map(|c| if allowed(c) && c != '.' { c } else { '-' })
+        .collect();
+    format!(
+        "{kind}.{}-{:012x}",
+        stem.trim_start_matches('-'),
+        hash >> 16
+    )
 }

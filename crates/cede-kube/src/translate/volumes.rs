@@ -11,7 +11,10 @@ use super::requests::amount;
 use super::selectors::NodeSelector;
 
 /// Labels by which a volume without node affinity is confined. Several values are joined by `__`.
-const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
+const ZONE_LABELS: [&str; 2] = [
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+];
 
 /// Alternatives, as in a [`NodeRule`]. `None` is every node.
 type Reach = Option<Vec<Vec<Requirement>>>;
@@ -68,7 +71,10 @@ impl Storage {
         let written = cede_api::from_value(size, "").unwrap_or_default();
         Self {
             bytes: amount("storage", &written).unwrap_or(0),
-            access_modes: items(&spec["accessModes"]).iter().map(|mode| text(mode).into()).collect(),
+            access_modes: items(&spec["accessModes"])
+                .iter()
+                .map(|mode| text(mode).into())
+                .collect(),
             is_block: spec["volumeMode"] == "Block",
         }
     }
@@ -76,7 +82,10 @@ impl Storage {
     fn satisfies(&self, wanted: &Self) -> bool {
         self.bytes >= wanted.bytes
             && self.is_block == wanted.is_block
-            && wanted.access_modes.iter().all(|mode| self.access_modes.contains(mode))
+            && wanted
+                .access_modes
+                .iter()
+                .all(|mode| self.access_modes.contains(mode))
     }
 }
 
@@ -87,7 +96,10 @@ impl Claim {
         Self {
             volume: text(&spec["volumeName"]).into(),
             class: spec["storageClassName"].as_str().map(Into::into),
-            selected_node: text(&claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"]).into(),
+            selected_node: text(
+                &claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"],
+            )
+            .into(),
             wanted: Storage::read(spec, &spec["resources"]["requests"]["storage"]),
             selector: field(claim, "spec.selector").ok().flatten(),
             deleted: !claim["metadata"]["deletionTimestamp"].is_null(),
@@ -106,21 +118,37 @@ impl Volume {
             key: key.clone(),
             test: Test::In(zones.split("__").map(Into::into).collect()),
         };
-        let zones: Vec<_> =
-            labels.iter().filter(|(key, _)| ZONE_LABELS.contains(&key.as_str())).map(in_zones).collect();
+        let zones: Vec<_> = labels
+            .iter()
+            .filter(|(key, _)| ZONE_LABELS.contains(&key.as_str()))
+            .map(in_zones)
+            .collect();
         let reach = match field::<NodeSelector>(volume, "spec.nodeAffinity.required")? {
             Some(selector) => Some(selector.terms()),
             None if zones.is_empty() => None,
             None => Some(vec![zones]),
         };
-        let offered = spec["claimRef"].is_null().then(|| Storage::read(spec, &spec["capacity"]["storage"]));
-        Ok(Self { reach, class: text(&spec["storageClassName"]).into(), labels, offered })
+        let offered = spec["claimRef"]
+            .is_null()
+            .then(|| Storage::read(spec, &spec["capacity"]["storage"]));
+        Ok(Self {
+            reach,
+            class: text(&spec["storageClassName"]).into(),
+            labels,
+            offered,
+        })
     }
 
     fn suits(&self, claim: &Claim, class: &str) -> bool {
         self.class == class
-            && self.offered.as_ref().is_some_and(|offered| offered.satisfies(&claim.wanted))
-            && claim.selector.as_ref().is_none_or(|selector| selector.selects(&self.labels))
+            && self
+                .offered
+                .as_ref()
+                .is_some_and(|offered| offered.satisfies(&claim.wanted))
+            && claim
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selector.selects(&self.labels))
     }
 
     pub const fn is_unclaimed(&self) -> bool {
@@ -132,13 +160,27 @@ impl StorageClass {
     pub fn read(class: &Value) -> Self {
         let requirement = |one: &Value| Requirement {
             key: text(&one["key"]).into(),
-            test: Test::In(items(&one["values"]).iter().map(|value| text(value).into()).collect()),
+            test: Test::In(
+                items(&one["values"])
+                    .iter()
+                    .map(|value| text(value).into())
+                    .collect(),
+            ),
         };
-        let term = |term: &Value| items(&term["matchLabelExpressions"]).iter().map(requirement).collect();
-        let terms: Vec<_> = items(&class["allowedTopologies"]).iter().map(term).collect();
+        let term = |term: &Value| {
+            items(&term["matchLabelExpressions"])
+                .iter()
+                .map(requirement)
+                .collect()
+        };
+        let terms: Vec<_> = items(&class["allowedTopologies"])
+            .iter()
+            .map(term)
+            .collect();
         Self {
             waits_for_pod: class["volumeBindingMode"] == "WaitForFirstConsumer",
-            is_default: class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true",
+            is_default: class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"]
+                == "true",
             provisions: class["provisioner"] != "kubernetes.io/no-provisioner",
             reach: if terms.is_empty() { None } else { Some(terms) },
         }
@@ -170,11 +212,20 @@ impl Volumes {
 
     /// The same for a claim that Kubernetes makes with each pod.
     pub fn obstacle_of(&self, volume: &str, claim: &Claim) -> Option<String> {
-        let class = claim.class.as_ref().filter(|class| !class.is_empty() && !self.classes.contains_key(*class))?;
-        if self.volumes.values().any(|volume| volume.suits(claim, class)) {
+        let class = claim
+            .class
+            .as_ref()
+            .filter(|class| !class.is_empty() && !self.classes.contains_key(*class))?;
+        if self
+            .volumes
+            .values()
+            .any(|volume| volume.suits(claim, class))
+        {
             return None;
         }
-        Some(format!("its volume {volume} names the StorageClass {class}, which does not exist; create it."))
+        Some(format!(
+            "its volume {volume} names the StorageClass {class}, which does not exist; create it."
+        ))
     }
 
     pub fn rule(&self, namespace: &str, name: &str) -> Option<NodeRule> {
@@ -182,7 +233,10 @@ impl Volumes {
     }
 
     pub fn rule_of(&self, name: &str, claim: &Claim) -> Option<NodeRule> {
-        Some(NodeRule { source: format!("volume {name}"), terms: self.reach(claim)? })
+        Some(NodeRule {
+            source: format!("volume {name}"),
+            terms: self.reach(claim)?,
+        })
     }
 
     fn reach(&self, claim: &Claim) -> Reach {
@@ -194,8 +248,16 @@ impl Volumes {
         }
         // kube-scheduler takes a volume that exists, or has one made where the class allows.
         let (name, class) = self.late_class(claim)?;
-        let mut terms = if class.provisions { class.reach.clone()? } else { Vec::new() };
-        for volume in self.volumes.values().filter(|volume| volume.suits(claim, name)) {
+        let mut terms = if class.provisions {
+            class.reach.clone()?
+        } else {
+            Vec::new()
+        };
+        for volume in self
+            .volumes
+            .values()
+            .filter(|volume| volume.suits(claim, name))
+        {
             terms.extend(volume.reach.clone()?);
         }
         terms.sort();

@@ -36,24 +36,35 @@ fn failed(error: rcgen::Error) -> Error {
 impl Authority {
     fn generate() -> Result<Self, Error> {
         let key = KeyPair::generate().map_err(failed)?;
-        Ok(Self { certificate: authority_params().self_signed(&key).map_err(failed)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            certificate: authority_params().self_signed(&key).map_err(failed)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// The one in the Secret, which the first replica to come makes.
     pub(super) async fn obtain(api: &Api, namespace: &str) -> Result<Self, Error> {
         let secrets = Kind::of("v1", "Secret");
-        let refused = |failure| Error::request(format!("keep Secret {namespace}/{AUTHORITY}"), failure);
-        let stored = match api.find(&secrets.path(namespace, AUTHORITY)).await.map_err(refused)? {
+        let refused =
+            |failure| Error::request(format!("keep Secret {namespace}/{AUTHORITY}"), failure);
+        let stored = match api
+            .find(&secrets.path(namespace, AUTHORITY))
+            .await
+            .map_err(refused)?
+        {
             Some(stored) => stored,
             None => {
                 let made = Self::generate()?;
                 let data = json!({"ca.crt": made.certificate, "ca.key": made.key});
-                let secret =
-                    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": AUTHORITY}, "stringData": data});
+                let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": AUTHORITY}, "stringData": data});
                 match api.create(&secrets.path(namespace, ""), &secret).await {
-                    Err(failure) if failure.code() == 409 => api.get(&secrets.path(namespace, AUTHORITY)).await,
+                    Err(failure) if failure.code() == 409 => {
+                        api.get(&secrets.path(namespace, AUTHORITY)).await
+                    }
                     Err(failure) if failure.code() == 404 => {
-                        return Err(Error::NotInstalled { missing: format!("namespace {namespace}") });
+                        return Err(Error::NotInstalled {
+                            missing: format!("namespace {namespace}"),
+                        });
                     }
                     created => created,
                 }
@@ -61,29 +72,57 @@ impl Authority {
             }
         };
         let part = |name: &str| {
-            String::from_utf8(STANDARD.decode(text(&stored["data"][name])).unwrap_or_default()).unwrap_or_default()
+            String::from_utf8(
+                STANDARD
+                    .decode(text(&stored["data"][name]))
+                    .unwrap_or_default(),
+            )
+            .unwrap_or_default()
         };
-        Ok(Self { certificate: part("ca.crt"), key: part("ca.key") })
+        Ok(Self {
+            certificate: part("ca.crt"),
+            key: part("ca.key"),
+        })
     }
 
     /// A certificate and its key, in PEM.
     pub(super) fn issue(&self, host: &str, now: Timestamp) -> Result<(String, String), Error> {
-        let issuer = Issuer::new(authority_params(), KeyPair::from_pem(&self.key).map_err(failed)?);
+        let issuer = Issuer::new(
+            authority_params(),
+            KeyPair::from_pem(&self.key).map_err(failed)?,
+        );
         let day = |offset: i64| {
-            let date = TimeZone::UTC.to_datetime(now).date().saturating_add(offset.days());
-            rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
+            let date = TimeZone::UTC
+                .to_datetime(now)
+                .date()
+                .saturating_add(offset.days());
+            rcgen::date_time_ymd(
+                date.year().into(),
+                date.month().unsigned_abs(),
+                date.day().unsigned_abs(),
+            )
         };
         let mut params = CertificateParams::new([host.to_owned()]).map_err(failed)?;
         (params.not_before, params.not_after) = (day(-1), day(VALID_DAYS));
         let key = KeyPair::generate().map_err(failed)?;
-        Ok((params.signed_by(&key, &issuer).map_err(failed)?.pem(), key.serialize_pem()))
+        Ok((
+            params.signed_by(&key, &issuer).map_err(failed)?.pem(),
+            key.serialize_pem(),
+        ))
     }
 
     /// A secret that all replicas know, another for each purpose.
     pub fn secret(&self, purpose: &str) -> String {
-        let digest =
-            ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, self.key.as_bytes()), purpose.as_bytes());
-        digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+        let digest = ring::hmac::sign(
+            &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, self.key.as_bytes()),
+            purpose.as_bytes(),
+        );
+        digest
+            .as_ref()
+            .iter()
+            .take(16)
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 }
 
@@ -107,16 +146,31 @@ mod tests {
         roots.add(der(&authority.certificate)).unwrap();
         #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().unwrap();
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider)
+            .build()
+            .unwrap();
         let day = |days: i64| 1_800_000_000 + days * 86_400;
         let is_trusted = |issued: i64, at: i64| {
-            let (certificate, _) =
-                authority.issue("cede.cede-system.svc", Timestamp::from_second(day(issued)).unwrap()).unwrap();
+            let (certificate, _) = authority
+                .issue(
+                    "cede.cede-system.svc",
+                    Timestamp::from_second(day(issued)).unwrap(),
+                )
+                .unwrap();
             let at = UnixTime::since_unix_epoch(Duration::from_secs(day(at).unsigned_abs()));
             verifier
-                .verify_server_cert(&der(&certificate), &[], &"cede.cede-system.svc".try_into().unwrap(), &[], at)
+                .verify_server_cert(
+                    &der(&certificate),
+                    &[],
+                    &"cede.cede-system.svc".try_into().unwrap(),
+                    &[],
+                    at,
+                )
                 .is_ok()
         };
-        assert_eq!([is_trusted(0, 0), is_trusted(0, 400), is_trusted(399, 400)], [true, false, true]);
+        assert_eq!(
+            [is_trusted(0, 0), is_trusted(0, 400), is_trusted(399, 400)],
+            [true, false, true]
+        );
     }
 }

@@ -10,44 +10,71 @@ use crate::kinds::Kind;
 use crate::store::{API_MANAGER, DELETED_BY_API};
 
 fn spec(object: &Value) -> Option<Value> {
-    (!object.is_null())
-        .then(|| Some(object["spec"].clone()).filter(Value::is_object).unwrap_or_else(|| serde_json::json!({})))
+    (!object.is_null()).then(|| {
+        Some(object["spec"].clone())
+            .filter(Value::is_object)
+            .unwrap_or_else(|| serde_json::json!({}))
+    })
 }
 
 impl Judge {
     /// cede's API has checked, signed and recorded its own changes.
     fn is_from_api(&self, request: &Request) -> bool {
         // A deletion names no field manager, so the API marks the object first.
-        let marked = request.object.is_null() && !annotation(&request.old_object, DELETED_BY_API).is_null();
+        let marked =
+            request.object.is_null() && !annotation(&request.old_object, DELETED_BY_API).is_null();
         request.user().name == self.user && (request.manager() == API_MANAGER || marked)
     }
 
     pub(super) fn sign(&self, request: &Request) -> Verdict {
         let mut object = request.object.clone();
-        if let Some(after) = object.get_mut("spec").filter(|_| !self.is_from_api(request)) {
-            sign_overrides(spec(&request.old_object).as_ref(), after, &request.user().name);
+        if let Some(after) = object
+            .get_mut("spec")
+            .filter(|_| !self.is_from_api(request))
+        {
+            sign_overrides(
+                spec(&request.old_object).as_ref(),
+                after,
+                &request.user().name,
+            );
         }
         Ok(object)
     }
 
     pub(super) async fn configuration(&self, request: &Request) -> Verdict {
         let (before, after) = (spec(&request.old_object), spec(&request.object));
-        let subject = if after.is_some() { &request.object } else { &request.old_object };
+        let subject = if after.is_some() {
+            &request.object
+        } else {
+            &request.old_object
+        };
         let name = text(&subject["metadata"]["name"]);
         // One that was stored broken can still be labelled.
-        let Some(kind) =
-            Written::named(text(&subject["kind"])).filter(|_| before != after && !self.is_from_api(request))
+        let Some(kind) = Written::named(text(&subject["kind"]))
+            .filter(|_| before != after && !self.is_from_api(request))
         else {
             return Ok(request.object.clone());
         };
         if let Some(after) = &after
-            && let Err(StoreError::Invalid(why)) = self.runtime.admit(kind, name, before.as_ref(), after).await
+            && let Err(StoreError::Invalid(why)) =
+                self.runtime.admit(kind, name, before.as_ref(), after).await
         {
             return Err(Refusal::invalid(why));
         }
-        let exists = async || matches!(self.api.find(&Kind::own(kind.name()).path("", name)).await, Ok(Some(_)));
+        let exists = async || {
+            matches!(
+                self.api.find(&Kind::own(kind.name()).path("", name)).await,
+                Ok(Some(_))
+            )
+        };
         if !request.dry_run && (before.is_some() || !exists().await) {
-            self.runtime.record_change(&request.user().name, kind, name, before.as_ref(), after.as_ref());
+            self.runtime.record_change(
+                &request.user().name,
+                kind,
+                name,
+                before.as_ref(),
+                after.as_ref(),
+            );
         }
         Ok(request.object.clone())
     }

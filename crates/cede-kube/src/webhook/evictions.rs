@@ -17,10 +17,15 @@ impl Judge {
         let path = Kind::pod().path(&request.namespace, &request.name);
         let pod = self.api.get(&path).await.unwrap_or_default();
         let has_ended = ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
-        let is_going = pod.is_null() || has_ended || !pod["metadata"]["deletionTimestamp"].is_null();
+        let is_going =
+            pod.is_null() || has_ended || !pod["metadata"]["deletionTimestamp"].is_null();
         let meant = &request.object["deleteOptions"]["preconditions"]["uid"];
         let is_another = !meant.is_null() && *meant != pod["metadata"]["uid"];
-        if is_going || is_another || self.is_replaced_by_its_controller(&pod) || stamps::names_system_class(&pod) {
+        if is_going
+            || is_another
+            || self.is_replaced_by_its_controller(&pod)
+            || stamps::names_system_class(&pod)
+        {
             return Ok(request.object.clone());
         }
         if meant.is_null() && self.has_left_a_drained_node(&pod).await {
@@ -36,7 +41,13 @@ impl Judge {
             self.heed_budgets(&path, &request.name).await?;
             if !request.dry_run {
                 // If this fails, the drain asks again, and so does this.
-                let _ = self.api.merge(&path, &json!({"metadata": {"annotations": {keys::DRAINED: "true"}}})).await;
+                let _ = self
+                    .api
+                    .merge(
+                        &path,
+                        &json!({"metadata": {"annotations": {keys::DRAINED: "true"}}}),
+                    )
+                    .await;
             }
         }
         Err(Refusal {
@@ -52,7 +63,8 @@ impl Judge {
             let mut kinds = rules.kinds.iter();
             owner["kind"] != "Job"
                 && !kinds.any(|kind| {
-                    owner["kind"] == *kind.kind || kind.through.iter().any(|link| owner["kind"] == *link.kind)
+                    owner["kind"] == *kind.kind
+                        || kind.through.iter().any(|link| owner["kind"] == *link.kind)
                 })
         })
     }
@@ -64,7 +76,8 @@ impl Judge {
             return true;
         }
         let pinned = parse_time(text(annotation(pod, keys::PINNED_AT)));
-        let is_new = pinned.is_ok_and(|at| Time::from(jiff::Timestamp::now()) < at + DRAIN_HAS_ASKED_AFTER);
+        let is_new =
+            pinned.is_ok_and(|at| Time::from(jiff::Timestamp::now()) < at + DRAIN_HAS_ASKED_AFTER);
         if !is_new || annotation(pod, keys::MOVED_FROM).is_null() {
             return false;
         }
@@ -80,8 +93,16 @@ impl Judge {
             "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "annotations": {keys::WORKLOAD: ""}},
             "deleteOptions": {"dryRun": ["All"]},
         });
-        match self.api.dry_run(true).create(&format!("{path}/eviction"), &eviction).await {
-            Err(failure) if failure.code() == 429 => Err(Refusal { code: 429, message: failure.to_string() }),
+        match self
+            .api
+            .dry_run(true)
+            .create(&format!("{path}/eviction"), &eviction)
+            .await
+        {
+            Err(failure) if failure.code() == 429 => Err(Refusal {
+                code: 429,
+                message: failure.to_string(),
+            }),
             _ => Ok(()),
         }
     }

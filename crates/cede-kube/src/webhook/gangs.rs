@@ -26,7 +26,11 @@ impl Switch<'_> {
     /// `manager` is the request's field manager.
     pub fn admit_update(self, job: &mut Value, old: &Value, manager: &str, now: Timestamp) {
         let known = !annotation(old, keys::SUBMITTED_AT).is_null();
-        let before = if known { marked_suspended(old) } else { self.asks_for_suspension(old) };
+        let before = if known {
+            marked_suspended(old)
+        } else {
+            self.asks_for_suspension(old)
+        };
         let asks_anew = self.asks_for_suspension(job) && !self.suspended(old);
         let edited = manager.starts_with("kubectl-") && !manager.contains("apply");
         // Applying a manifest again drops no annotation that it never had, but `kubectl replace` does.
@@ -36,7 +40,8 @@ impl Switch<'_> {
             self.asks_for_suspension(job) || self.suspended(job) && (before || edited)
         } else {
             before
-                || (self.asks_for_suspension(job) || self.suspended(job) && edited) && self.restates(job, old, manager)
+                || (self.asks_for_suspension(job) || self.suspended(job) && edited)
+                    && self.restates(job, old, manager)
         };
         if edited && self.suspended(old) && !self.suspended(job) {
             annotate(job, keys::RESUMED_AT, json!(format!("{now:.3}")));
@@ -61,11 +66,18 @@ impl Switch<'_> {
     /// The webhook sees only the outcome, so this goes by the traces that each way of saying it leaves.
     fn restates(self, job: &Value, old: &Value, manager: &str) -> bool {
         let managed = format!("/fieldsV1{}", self.0.replace('/', "/f:"));
-        let mut entries = job["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let mut entries = job["metadata"]["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten();
         let applied_by_server = entries.any(|entry| {
-            entry["manager"] == manager && entry["operation"] == "Apply" && entry.pointer(&managed).is_some()
+            entry["manager"] == manager
+                && entry["operation"] == "Apply"
+                && entry.pointer(&managed).is_some()
         });
-        let applied = annotation(job, LAST_APPLIED).as_str().and_then(|manifest| serde_json::from_str(manifest).ok());
+        let applied = annotation(job, LAST_APPLIED)
+            .as_str()
+            .and_then(|manifest| serde_json::from_str(manifest).ok());
         let applied_by_client = annotation(job, LAST_APPLIED) != annotation(old, LAST_APPLIED)
             && applied.is_some_and(|manifest| self.suspended(&manifest));
         let patched_to_no_effect = manager == "kubectl-patch"
@@ -82,7 +94,11 @@ fn marked_suspended(job: &Value) -> bool {
 }
 
 fn mark_suspended(job: &mut Value, by_owner: bool) {
-    annotate(job, keys::OWNER_SUSPENDED, if by_owner { json!("true") } else { Value::Null });
+    annotate(
+        job,
+        keys::OWNER_SUSPENDED,
+        if by_owner { json!("true") } else { Value::Null },
+    );
 }
 
 #[cfg(test)]
@@ -118,23 +134,39 @@ mod tests {
 
     #[test]
     fn an_owner_changes_the_intent_and_never_the_field() {
-        assert_eq!(after(&stored(false, false), "any", set(true)), (false, true));
+        assert_eq!(
+            after(&stored(false, false), "any", set(true)),
+            (false, true)
+        );
         assert_eq!(after(&stored(true, true), "any", set(false)), (true, false));
-        assert_eq!(after(&stored(true, false), "any", set(false)), (true, false));
-        assert_eq!(after(&stored(true, false), "kubectl-patch", set(true)), (true, true));
+        assert_eq!(
+            after(&stored(true, false), "any", set(false)),
+            (true, false)
+        );
+        assert_eq!(
+            after(&stored(true, false), "kubectl-patch", set(true)),
+            (true, true)
+        );
     }
 
     #[test]
     fn other_edits_of_a_waiting_job_suspend_nothing() {
         let label = |job: &mut Value| job["metadata"]["labels"]["team"] = json!("a");
-        assert_eq!(after(&stored(true, false), "kubectl-patch", label), (true, false));
+        assert_eq!(
+            after(&stored(true, false), "kubectl-patch", label),
+            (true, false)
+        );
         assert_eq!(after(&stored(true, false), "gitops", |_| ()), (true, false));
-        assert_eq!(after(&stored(true, true), "kubectl-label", label), (true, true));
+        assert_eq!(
+            after(&stored(true, true), "kubectl-label", label),
+            (true, true)
+        );
     }
 
     #[test]
     fn a_kueue_manifest_is_no_suspension() {
-        let mut job = json!({"metadata": {"labels": {keys::KUEUE_QUEUE: "q"}}, "spec": {"suspend": true}});
+        let mut job =
+            json!({"metadata": {"labels": {keys::KUEUE_QUEUE: "q"}}, "spec": {"suspend": true}});
         submit(&mut job);
         assert!(!marked_suspended(&job));
         job["spec"]["suspend"] = json!(false);

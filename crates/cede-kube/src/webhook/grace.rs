@@ -21,7 +21,11 @@ impl Judge {
     pub(super) async fn deletion(&self, request: &Request) -> Verdict {
         let (pod, cap) = (&request.old_object, self.rules().longest_grace);
         let asked = request.options["gracePeriodSeconds"].as_i64();
-        let grace = Span::secs(asked.or(pod["spec"]["terminationGracePeriodSeconds"].as_i64()).unwrap_or(0));
+        let grace = Span::secs(
+            asked
+                .or(pod["spec"]["terminationGracePeriodSeconds"].as_i64())
+                .unwrap_or(0),
+        );
         if grace > cap && !request.dry_run && self.keeps_others_waiting(pod).await {
             let mut options = request.options.clone();
             options["gracePeriodSeconds"] = json!(cap.0 / 1000);
@@ -43,7 +47,10 @@ impl Judge {
             return true;
         }
         let name = ticket_name(&WorkloadId::from(text(annotation(pod, keys::WORKLOAD))));
-        let ticket = self.api.get(&Kind::own("Ticket").path(text(&pod["metadata"]["namespace"]), &name)).await;
+        let ticket = self
+            .api
+            .get(&Kind::own("Ticket").path(text(&pod["metadata"]["namespace"]), &name))
+            .await;
         let standing = from_value::<TicketStatus>(&ticket.unwrap_or_default()["status"], "status");
         standing
             .and_then(|status| status.stored())

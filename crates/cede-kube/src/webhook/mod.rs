@@ -99,7 +99,10 @@ impl Judge {
         self.identity
             .is_trusted(&request.user())
             .await
-            .map_err(|denied| Refusal { code: 503, message: denied.to_string() })
+            .map_err(|denied| Refusal {
+                code: 503,
+                message: denied.to_string(),
+            })
     }
 }
 
@@ -108,7 +111,9 @@ pub struct Keys(Authority);
 
 impl Keys {
     pub async fn obtain(connection: &Connection, namespace: &str) -> Result<Self, Error> {
-        Authority::obtain(&connection.api, namespace).await.map(Self)
+        Authority::obtain(&connection.api, namespace)
+            .await
+            .map(Self)
     }
 
     /// By which one replica knows another.
@@ -127,14 +132,30 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub async fn start(connection: &Connection, Keys(authority): Keys, setup: Setup) -> Result<Self, Error> {
-        let Setup { listen, url, advertised_url, native_priority, runtime, identity, inquirer } = setup;
+    pub async fn start(
+        connection: &Connection,
+        Keys(authority): Keys,
+        setup: Setup,
+    ) -> Result<Self, Error> {
+        let Setup {
+            listen,
+            url,
+            advertised_url,
+            native_priority,
+            runtime,
+            identity,
+            inquirer,
+        } = setup;
         let (api, user) = (connection.api.clone(), connection.user.clone());
         let bound = async { tokio::net::TcpListener::bind(listen).await?.into_std() };
-        let listener: TcpListener =
-            bound.await.map_err(|source| Error::Listen { flag: "--webhook-listen", address: listen, source })?;
-        let first =
-            crate::store::settings(&api).await.map_err(|failure| Error::request("read the Settings", failure))?;
+        let listener: TcpListener = bound.await.map_err(|source| Error::Listen {
+            flag: "--webhook-listen",
+            address: listen,
+            source,
+        })?;
+        let first = crate::store::settings(&api)
+            .await
+            .map_err(|failure| Error::request("read the Settings", failure))?;
         let (sender, settings) = watch::channel(Arc::new(first.into()));
         let judge = Judge {
             api: api.clone(),
@@ -153,7 +174,10 @@ impl Webhook {
             .map_err(|error| Error::Certificate(error.into()))?;
         let handle = axum_server::Handle::new();
         let acceptor = RustlsAcceptor::new(tls.clone()).acceptor(NoDelayAcceptor::new());
-        let server = axum_server::from_tcp(listener).map_err(Error::Serve)?.acceptor(acceptor).handle(handle.clone());
+        let server = axum_server::from_tcp(listener)
+            .map_err(Error::Serve)?
+            .acceptor(acceptor)
+            .handle(handle.clone());
         let routes = review::routes(Arc::new(judge), &authority.secret("webhook"));
         let mut tasks = JoinSet::new();
         tasks.spawn(async move {
@@ -165,7 +189,11 @@ impl Webhook {
         tasks.spawn(follow_settings(api.clone(), sender));
         Ok(Self {
             api,
-            registration: registration::Registration { url, authority, user },
+            registration: registration::Registration {
+                url,
+                authority,
+                user,
+            },
             settings,
             handle,
             _tasks: tasks,
@@ -182,7 +210,11 @@ impl Webhook {
     pub async fn keep_registered(&mut self, term: &Term) {
         while self.settings.changed().await.is_ok() {
             let rules = self.settings.borrow_and_update().clone();
-            while let Err(error) = self.registration.apply(&self.api.during(term.clone()), &rules.kinds).await {
+            while let Err(error) = self
+                .registration
+                .apply(&self.api.during(term.clone()), &rules.kinds)
+                .await
+            {
                 tracing::warn!(%error, "trying again");
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
@@ -203,13 +235,17 @@ async fn renew(tls: RustlsConfig, authority: Authority, host: String) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
         let renewed = match authority.issue(&host, jiff::Timestamp::now()) {
-            Ok((certificate, key)) => {
-                tls.reload_from_pem(certificate.into(), key.into()).await.map_err(|error| error.to_string())
-            }
+            Ok((certificate, key)) => tls
+                .reload_from_pem(certificate.into(), key.into())
+                .await
+                .map_err(|error| error.to_string()),
             Err(error) => Err(error.to_string()),
         };
         renewed.unwrap_or_else(|error| {
-            tracing::error!(error, "cannot renew the webhook's certificate; trying again tomorrow")
+            tracing::error!(
+                error,
+                "cannot renew the webhook's certificate; trying again tomorrow"
+            )
         });
     }
 }

@@ -27,7 +27,10 @@ pub(super) fn admit(pod: &mut Value, native_priority: i32, advertised_url: &str)
 /// pods of ordinary priority elsewhere.
 fn take_native_class(pod: &mut Value, priority: i32) {
     let original = pod["spec"]["priorityClassName"].clone();
-    if original.as_str().is_some_and(|class| !class.is_empty() && class != keys::NATIVE_CLASS) {
+    if original
+        .as_str()
+        .is_some_and(|class| !class.is_empty() && class != keys::NATIVE_CLASS)
+    {
         pod["metadata"]["annotations"][keys::ORIGINAL_CLASS] = original;
     }
     let spec = &mut pod["spec"];
@@ -38,8 +41,14 @@ fn take_native_class(pod: &mut Value, priority: i32) {
 
 /// A pod with a `nodeName` would never meet a scheduler, so the name becomes a requirement.
 fn hold_at_gate(spec: &mut Value) {
-    let named = spec.as_object_mut().and_then(|spec| spec.remove("nodeName"));
-    if let Some(node) = named.as_ref().and_then(Value::as_str).filter(|node| !node.is_empty()) {
+    let named = spec
+        .as_object_mut()
+        .and_then(|spec| spec.remove("nodeName"));
+    if let Some(node) = named
+        .as_ref()
+        .and_then(Value::as_str)
+        .filter(|node| !node.is_empty())
+    {
         confine(spec, node);
     }
     // Another scheduler might not honour the pin, might preempt by its own rules, or might not be there at all.
@@ -50,18 +59,28 @@ fn hold_at_gate(spec: &mut Value) {
 /// Tells the program where to report checkpoints, and lets it prove who it is.
 fn introduce_cede(spec: &mut Value, url: &str) {
     let token = json!({"serviceAccountToken": {"audience": TOKEN_AUDIENCE, "path": "token"}});
-    add_named(&mut spec["volumes"], json!({"name": TOKEN_VOLUME, "projected": {"sources": [token]}}));
+    add_named(
+        &mut spec["volumes"],
+        json!({"name": TOKEN_VOLUME, "projected": {"sources": [token]}}),
+    );
     let token_file = format!("{TOKEN_DIRECTORY}/token");
     // The pin writes the annotation, before any container starts.
-    let workload = json!({"fieldRef": {"fieldPath": format!("metadata.annotations['{}']", keys::WORKLOAD)}});
+    let workload =
+        json!({"fieldRef": {"fieldPath": format!("metadata.annotations['{}']", keys::WORKLOAD)}});
     let variables = [
         json!({"name": "CEDE_URL", "value": url}),
         json!({"name": "CEDE_WORKLOAD", "valueFrom": workload}),
         json!({"name": "CEDE_TOKEN_FILE", "value": token_file}),
     ];
     for group in ["initContainers", "containers"] {
-        for container in spec.get_mut(group).and_then(Value::as_array_mut).into_iter().flatten() {
-            let mount = json!({"name": TOKEN_VOLUME, "mountPath": TOKEN_DIRECTORY, "readOnly": true});
+        for container in spec
+            .get_mut(group)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            let mount =
+                json!({"name": TOKEN_VOLUME, "mountPath": TOKEN_DIRECTORY, "readOnly": true});
             add_named(&mut container["volumeMounts"], mount);
             for variable in &variables {
                 add_named(&mut container["env"], variable.clone());
@@ -83,7 +102,11 @@ pub(super) fn uses_cluster_dns(spec: &Value) -> bool {
 pub(super) fn service_of(url: &str) -> Option<(String, String)> {
     let host = url.parse::<http::Uri>().ok()?.host()?.to_owned();
     let mut parts = host.split('.');
-    let (name, namespace, _) = (parts.next()?, parts.next()?, parts.next().filter(|part| *part == "svc")?);
+    let (name, namespace, _) = (
+        parts.next()?,
+        parts.next()?,
+        parts.next().filter(|part| *part == "svc")?,
+    );
     let path = Kind::of("v1", "Service").path(namespace, name);
     Some((host, path))
 }
@@ -91,7 +114,10 @@ pub(super) fn service_of(url: &str) -> Option<(String, String)> {
 /// An entry of that name that the owner wrote stays as it is.
 fn add_named(place: &mut Value, entry: Value) {
     let entries = list(place);
-    if !entries.iter().any(|present| present["name"] == entry["name"]) {
+    if !entries
+        .iter()
+        .any(|present| present["name"] == entry["name"])
+    {
         entries.push(entry);
     }
 }
@@ -106,7 +132,8 @@ mod tests {
     }
 
     fn of_job(spec: Value) -> Value {
-        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": true});
+        let owner =
+            json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": true});
         json!({"metadata": {"ownerReferences": [owner]}, "spec": spec})
     }
 
@@ -114,8 +141,17 @@ mod tests {
     fn a_second_call_changes_nothing_and_unknown_fields_survive() {
         let spec = json!({"nodeName": "n1", "priorityClassName": "high", "novel": 1, "containers": [{"novel": 2}]});
         let once = admitted(of_job(spec));
-        assert_eq!(once["metadata"]["annotations"][keys::ORIGINAL_CLASS], "high");
-        assert_eq!((&once["spec"]["novel"], &once["spec"]["containers"][0]["novel"]), (&json!(1), &json!(2)));
+        assert_eq!(
+            once["metadata"]["annotations"][keys::ORIGINAL_CLASS],
+            "high"
+        );
+        assert_eq!(
+            (
+                &once["spec"]["novel"],
+                &once["spec"]["containers"][0]["novel"]
+            ),
+            (&json!(1), &json!(2))
+        );
         assert_eq!(once["spec"].get("nodeName"), None);
         assert_eq!(admitted(once.clone()), once);
     }

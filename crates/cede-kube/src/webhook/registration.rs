@@ -40,7 +40,10 @@ impl FromStr for WebhookUrl {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self, Error> {
-        let bad = |fault| Error::WebhookUrl { url: url.into(), fault };
+        let bad = |fault| Error::WebhookUrl {
+            url: url.into(),
+            fault,
+        };
         let parsed: http::Uri = url.parse().map_err(|_| bad("is not a URL"))?;
         if parsed.scheme_str() != Some("https") {
             return Err(bad("must begin with https://"));
@@ -48,22 +51,37 @@ impl FromStr for WebhookUrl {
         if parsed.path() != "/" || parsed.query().is_some() || url.contains(['@', '#']) {
             return Err(bad("must have only a host and a port"));
         }
-        let host = parsed.host().filter(|host| !host.is_empty()).ok_or_else(|| bad("has no host"))?;
+        let host = parsed
+            .host()
+            .filter(|host| !host.is_empty())
+            .ok_or_else(|| bad("has no host"))?;
         let port = parsed.port_u16().unwrap_or(443);
-        Ok(Self { origin: url.trim_end_matches('/').into(), host: host.trim_matches(['[', ']']).into(), port })
+        Ok(Self {
+            origin: url.trim_end_matches('/').into(),
+            host: host.trim_matches(['[', ']']).into(),
+            port,
+        })
     }
 }
 
 pub(crate) fn registration_paths() -> [String; 2] {
-    ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]
-        .map(|kind| Kind::of("admissionregistration.k8s.io/v1", kind).path("", "cede"))
+    [
+        "MutatingWebhookConfiguration",
+        "ValidatingWebhookConfiguration",
+    ]
+    .map(|kind| Kind::of("admissionregistration.k8s.io/v1", kind).path("", "cede"))
 }
 
 /// The dry run of a namespace that only the probe's rule matches shows whether the API server has taken up the
 /// registration, and can connect.
 pub(crate) async fn probe(api: &Api) -> Result<(), String> {
     let probe = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "cede-probe-", "labels": {PROBE_LABEL: ""}}});
-    match api.dry_run(true).create("/api/v1/namespaces", &probe).await.map_err(|failure| failure.to_string()) {
+    match api
+        .dry_run(true)
+        .create("/api/v1/namespaces", &probe)
+        .await
+        .map_err(|failure| failure.to_string())
+    {
         Err(message) if message.contains(REACHED) => Ok(()),
         Err(message) => Err(message.rsplit("\": ").next().unwrap_or_default().to_owned()),
         Ok(_) => Err("the API server calls no webhook of cede's".into()),
@@ -96,32 +114,46 @@ impl Registration {
         };
         for (before, path) in earlier {
             match before {
-                Some(before) => api.merge(&path, &json!({"webhooks": before["webhooks"]})).await.map(drop),
+                Some(before) => api
+                    .merge(&path, &json!({"webhooks": before["webhooks"]}))
+                    .await
+                    .map(drop),
                 None => api.delete(&path, Value::Null).await,
             }
             .map_err(failed)?;
         }
-        Err(Error::WebhookUnreachable { url: self.url.origin.clone(), why })
+        Err(Error::WebhookUnreachable {
+            url: self.url.origin.clone(),
+            why,
+        })
     }
 
     pub async fn apply(&self, api: &Api, kinds: &[WorkloadKind]) -> Result<(), Error> {
         let [mutating, validating] = registration_paths();
         // The probe is among the mutating hooks, so those go last.
-        for (path, kind, hooks) in
-            [(validating, "Validating", self.validating()), (mutating, "Mutating", self.mutating(kinds))]
-        {
+        for (path, kind, hooks) in [
+            (validating, "Validating", self.validating()),
+            (mutating, "Mutating", self.mutating(kinds)),
+        ] {
             let manifest = json!({
                 "apiVersion": "admissionregistration.k8s.io/v1", "kind": format!("{kind}WebhookConfiguration"),
                 "metadata": {"name": "cede", "labels": {"app.kubernetes.io/part-of": "cede"}}, "webhooks": hooks,
             });
-            api.apply(&path, &manifest).await.map_err(|failure| Error::request("register cede's webhook", failure))?;
+            api.apply(&path, &manifest)
+                .await
+                .map_err(|failure| Error::request("register cede's webhook", failure))?;
         }
         Ok(())
     }
 
     fn hook(&self, name: &str, path: &str, rules: Vec<Value>, on_failure: &str) -> Value {
         let path = format!("/{}/{path}", self.authority.secret("webhook"));
-        let mut client = match self.url.host.strip_suffix(".svc").and_then(|name| name.split_once('.')) {
+        let mut client = match self
+            .url
+            .host
+            .strip_suffix(".svc")
+            .and_then(|name| name.split_once('.'))
+        {
             Some((name, namespace)) => {
                 json!({"service": {"name": name, "namespace": namespace, "port": self.url.port, "path": path}})
             }
@@ -136,8 +168,14 @@ impl Registration {
 
     /// All that a user learns when the webhook is down is its name, so the name says what is wrong.
     fn in_projects(&self, what: &str, path: &str, rules: Vec<Value>, conditions: &[&str]) -> Value {
-        let mut hook = self.hook(&format!("{what}-in-projects-need-cede-running"), path, rules, "Fail");
-        hook["namespaceSelector"] = json!({"matchExpressions": [{"key": keys::PROJECT, "operator": "Exists"}]});
+        let mut hook = self.hook(
+            &format!("{what}-in-projects-need-cede-running"),
+            path,
+            rules,
+            "Fail",
+        );
+        hook["namespaceSelector"] =
+            json!({"matchExpressions": [{"key": keys::PROJECT, "operator": "Exists"}]});
         hook["matchConditions"] = conditions
             .iter()
             .zip(0..)
@@ -156,35 +194,93 @@ impl Registration {
     }
 
     fn mutating(&self, kinds: &[WorkloadKind]) -> Vec<Value> {
-        let owners = Kind::owners().into_iter().chain(kinds.iter().map(Kind::described));
-        let owners =
-            owners.map(|kind| rule(kind.group(), kind.version(), &[&kind.plural], &["CREATE", "UPDATE"])).collect();
+        let owners = Kind::owners()
+            .into_iter()
+            .chain(kinds.iter().map(Kind::described));
+        let owners = owners
+            .map(|kind| {
+                rule(
+                    kind.group(),
+                    kind.version(),
+                    &[&kind.plural],
+                    &["CREATE", "UPDATE"],
+                )
+            })
+            .collect();
         // Nothing that is being deleted depends on cede, nor does what a Deployment does to its ReplicaSets.
         let alive = "!has(object.metadata.deletionTimestamp)";
-        let not_managed =
-            "request.kind.kind != 'ReplicaSet' || !authorizer.group('').resource('pods').check('update').allowed()";
-        let owners = self.in_projects("workloads", OWNERS, owners, &[&self.not_own_write(), alive, not_managed]);
-        let mut pods = self.in_projects("pods", PODS, vec![rule("", "v1", &["pods"], &["CREATE"])], &[]);
+        let not_managed = "request.kind.kind != 'ReplicaSet' || !authorizer.group('').resource('pods').check('update').allowed()";
+        let owners = self.in_projects(
+            "workloads",
+            OWNERS,
+            owners,
+            &[&self.not_own_write(), alive, not_managed],
+        );
+        let mut pods = self.in_projects(
+            "pods",
+            PODS,
+            vec![rule("", "v1", &["pods"], &["CREATE"])],
+            &[],
+        );
         // Containers that later webhooks add get their variables too.
         pods["reinvocationPolicy"] = json!("IfNeeded");
         let statuses = vec![rule("", "v1", &["pods/status"], &["UPDATE"])];
-        let rejections = self.in_projects("rejected-pods", REJECTIONS, statuses, &[&super::rejections::condition()]);
+        let rejections = self.in_projects(
+            "rejected-pods",
+            REJECTIONS,
+            statuses,
+            &[&super::rejections::condition()],
+        );
         let own = |plural, operations| vec![rule(GROUP, "*", &[plural], operations)];
-        let overrides =
-            self.hook("reservations-need-cede-running", OVERRIDES, own("reservations", &["CREATE", "UPDATE"]), "Fail");
-        let inquiries = self.hook("inquiries-need-cede-running", INQUIRIES, own("inquiries", &["CREATE"]), "Fail");
-        let mut probe = self.hook("probe", "probe", vec![rule("", "v1", &["namespaces"], &["CREATE"])], "Fail");
-        probe["objectSelector"] = json!({"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]});
+        let overrides = self.hook(
+            "reservations-need-cede-running",
+            OVERRIDES,
+            own("reservations", &["CREATE", "UPDATE"]),
+            "Fail",
+        );
+        let inquiries = self.hook(
+            "inquiries-need-cede-running",
+            INQUIRIES,
+            own("inquiries", &["CREATE"]),
+            "Fail",
+        );
+        let mut probe = self.hook(
+            "probe",
+            "probe",
+            vec![rule("", "v1", &["namespaces"], &["CREATE"])],
+            "Fail",
+        );
+        probe["objectSelector"] =
+            json!({"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]});
         vec![owners, pods, rejections, overrides, inquiries, probe]
     }
 
     fn validating(&self) -> Vec<Value> {
-        let same = |field: &str| format!("object.{field}.orValue(dyn(null)) == oldObject.{field}.orValue(dyn(null))");
-        let fields = ["spec.?schedulingGates", "metadata.?annotations", "metadata.?ownerReferences"].map(String::from);
-        let labels = crate::translate::membership_labels().map(|key| format!("metadata.?labels[?'{key}']"));
-        let untouched = fields.into_iter().chain(labels).map(|field| same(&field)).collect::<Vec<_>>().join(" && ");
-        let touched = format!("has(request.subResource) && request.subResource == 'resize' || !({untouched})");
-        let conditions = [&*self.not_own_write(), "!has(object.metadata.deletionTimestamp)", &touched];
+        let same = |field: &str| {
+            format!("object.{field}.orValue(dyn(null)) == oldObject.{field}.orValue(dyn(null))")
+        };
+        let fields = [
+            "spec.?schedulingGates",
+            "metadata.?annotations",
+            "metadata.?ownerReferences",
+        ]
+        .map(String::from);
+        let labels =
+            crate::translate::membership_labels().map(|key| format!("metadata.?labels[?'{key}']"));
+        let untouched = fields
+            .into_iter()
+            .chain(labels)
+            .map(|field| same(&field))
+            .collect::<Vec<_>>()
+            .join(" && ");
+        let touched = format!(
+            "has(request.subResource) && request.subResource == 'resize' || !({untouched})"
+        );
+        let conditions = [
+            &*self.not_own_write(),
+            "!has(object.metadata.deletionTimestamp)",
+            &touched,
+        ];
         let edits = self.in_projects(
             "pod-edits",
             POD_EDITS,
@@ -204,11 +300,26 @@ impl Registration {
         );
         evictions["failurePolicy"] = json!("Ignore");
         let deleted = vec![rule("", "v1", &["pods"], &["DELETE"])];
-        let mut deletions = self.in_projects("slow-deletions", DELETIONS, deleted, &[super::grace::CONDITION]);
+        let mut deletions = self.in_projects(
+            "slow-deletions",
+            DELETIONS,
+            deleted,
+            &[super::grace::CONDITION],
+        );
         deletions["failurePolicy"] = json!("Ignore");
         // An administrator may edit these while cede is down. What does not parse is flagged afterwards.
-        let written = rule(GROUP, "*", &["projects", "reservations", "settings"], &["CREATE", "UPDATE", "DELETE"]);
-        vec![edits, evictions, deletions, self.hook("configuration", CONFIGURATION, vec![written], "Ignore")]
+        let written = rule(
+            GROUP,
+            "*",
+            &["projects", "reservations", "settings"],
+            &["CREATE", "UPDATE", "DELETE"],
+        );
+        vec![
+            edits,
+            evictions,
+            deletions,
+            self.hook("configuration", CONFIGURATION, vec![written], "Ignore"),
+        ]
     }
 }
 
@@ -223,8 +334,17 @@ mod tests {
     #[test]
     fn a_url_is_an_https_origin() {
         let url: WebhookUrl = "https://[::1]:8443/".parse().unwrap();
-        assert_eq!((url.origin.as_str(), url.host.as_str()), ("https://[::1]:8443", "::1"));
-        for bad in ["", "127.0.0.1:8443", "http://localhost", "https://localhost/hook", "https://a@localhost"] {
+        assert_eq!(
+            (url.origin.as_str(), url.host.as_str()),
+            ("https://[::1]:8443", "::1")
+        );
+        for bad in [
+            "",
+            "127.0.0.1:8443",
+            "http://localhost",
+            "https://localhost/hook",
+            "https://a@localhost",
+        ] {
             assert!(bad.parse::<WebhookUrl>().is_err(), "{bad}");
         }
     }

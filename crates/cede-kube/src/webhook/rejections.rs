@@ -10,7 +10,10 @@ use crate::translate::rejections::{DEVICE_ERROR, REJECTION_PREFIX, SHORTAGE_PREF
 
 /// Chooses, in CEL, the updates of a status that [`hold_back`] changes. Others never depend on cede being up.
 pub(super) fn condition() -> String {
-    let (reason, message) = ("object.status.?reason.orValue('')", "object.status.?message.orValue('')");
+    let (reason, message) = (
+        "object.status.?reason.orValue('')",
+        "object.status.?message.orValue('')",
+    );
     format!(
         "object.?status.?phase.orValue('') == 'Failed' && oldObject.?status.?phase.orValue('') != 'Failed' \
          && !has(oldObject.metadata.deletionTimestamp) && oldObject.metadata.?annotations[?'{}'].hasValue() \
@@ -21,7 +24,11 @@ pub(super) fn condition() -> String {
 
 pub(super) fn hold_back(request: &Request) -> Verdict {
     let (mut pod, status) = (request.object.clone(), &request.object["status"]);
-    if let Some(why) = in_status(text(&status["phase"]), text(&status["reason"]), text(&status["message"])) {
+    if let Some(why) = in_status(
+        text(&status["phase"]),
+        text(&status["reason"]),
+        text(&status["message"]),
+    ) {
         pod["status"] = request.old_object["status"].clone();
         annotate(&mut pod, keys::REJECTED, json!(why));
     }

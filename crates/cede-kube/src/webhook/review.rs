@@ -55,7 +55,10 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub fn invalid(why: impl ToString) -> Self {
-        Self { code: 400, message: why.to_string() }
+        Self {
+            code: 400,
+            message: why.to_string(),
+        }
     }
 }
 
@@ -89,10 +92,13 @@ async fn review(
         hooks::OVERRIDES => judge.sign(&request),
         hooks::INQUIRIES if request.dry_run => {
             let mut inquiry = request.object.clone();
-            inquiry["answer"] = (judge.inquirer)(request.user(), request.object["spec"].clone()).await;
+            inquiry["answer"] =
+                (judge.inquirer)(request.user(), request.object["spec"].clone()).await;
             Ok(inquiry)
         }
-        hooks::INQUIRIES => Err(Refusal::invalid("an Inquiry is never stored; create it with --dry-run=server")),
+        hooks::INQUIRIES => Err(Refusal::invalid(
+            "an Inquiry is never stored; create it with --dry-run=server",
+        )),
         _ => Err(Refusal::invalid(REACHED)),
     };
     let mut response = json!({"uid": request.uid, "allowed": verdict.is_ok()});
@@ -103,7 +109,8 @@ async fn review(
         Ok(object) if object == request.object => {}
         Ok(object) => {
             response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(STANDARD.encode(json_patch::diff(&request.object, &object).to_string()));
+            response["patch"] =
+                json!(STANDARD.encode(json_patch::diff(&request.object, &object).to_string()));
         }
         Err(Refusal { code, message }) => {
             // Clients go by the reason, not by the code.
@@ -111,5 +118,7 @@ async fn review(
             response["status"] = json!({"code": code, "message": message, "reason": reason});
         }
     }
-    Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    Json(
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+    )
 }

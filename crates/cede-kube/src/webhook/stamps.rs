@@ -15,8 +15,16 @@ pub(super) fn stamp(object: &mut Value, user: &str, now: Timestamp) {
 
 pub(super) fn keep_stamp(object: &mut Value, old: &Value) {
     let at = Some(annotation(old, keys::SUBMITTED_AT)).filter(|at| !at.is_null());
-    annotate(object, keys::SUBMITTED_AT, at.unwrap_or(&old["metadata"]["creationTimestamp"]).clone());
-    annotate(object, keys::SUBMITTED_BY, annotation(old, keys::SUBMITTED_BY).clone());
+    annotate(
+        object,
+        keys::SUBMITTED_AT,
+        at.unwrap_or(&old["metadata"]["creationTimestamp"]).clone(),
+    );
+    annotate(
+        object,
+        keys::SUBMITTED_BY,
+        annotation(old, keys::SUBMITTED_BY).clone(),
+    );
 }
 
 /// The object, and every template within it.
@@ -39,21 +47,33 @@ pub(crate) fn parts(object: &Value) -> Vec<&Value> {
 }
 
 pub(super) fn names_system_class(object: &Value) -> bool {
-    parts(object).into_iter().any(|part| is_system_class(text(&part["spec"]["priorityClassName"])))
+    parts(object)
+        .into_iter()
+        .any(|part| is_system_class(text(&part["spec"]["priorityClassName"])))
 }
 
 pub(super) fn claims_devices(object: &Value) -> bool {
-    parts(object).into_iter().any(|part| !part["spec"]["resourceClaims"][0].is_null())
+    parts(object)
+        .into_iter()
+        .any(|part| !part["spec"]["resourceClaims"][0].is_null())
 }
 
 /// What it declares, and what is wrong with that.
 pub(super) fn declared(object: &Value, now: Timestamp) -> Declared {
-    let texts = |part: &Value, field: &str| serde_json::from_value::<Labels>(part["metadata"][field].clone()).ok();
+    let texts = |part: &Value, field: &str| {
+        serde_json::from_value::<Labels>(part["metadata"][field].clone()).ok()
+    };
     let parts = parts(object);
-    let maps: Vec<_> = parts.iter().map(|part| (texts(part, "labels"), texts(part, "annotations"))).collect();
+    let maps: Vec<_> = parts
+        .iter()
+        .map(|part| (texts(part, "labels"), texts(part, "annotations")))
+        .collect();
     let layers: Vec<_> = maps
         .iter()
-        .map(|(labels, annotations)| Layer { labels: labels.as_ref(), annotations: annotations.as_ref() })
+        .map(|(labels, annotations)| Layer {
+            labels: labels.as_ref(),
+            annotations: annotations.as_ref(),
+        })
         .collect();
     Declared::read(&layers, now.into())
 }
@@ -63,13 +83,25 @@ pub(super) fn warning(object: &Value) -> Option<String> {
     if crate::json::controller(object).is_some() {
         return None;
     }
-    let maps =
-        parts(object).into_iter().flat_map(|part| [&part["metadata"]["labels"], &part["metadata"]["annotations"]]);
+    let maps = parts(object).into_iter().flat_map(|part| {
+        [
+            &part["metadata"]["labels"],
+            &part["metadata"]["annotations"],
+        ]
+    });
     crate::kueue::warning(maps.filter_map(Value::as_object).flat_map(|map| map.keys()))
 }
 
 /// A fault that the object had already does not block other edits.
 pub(super) fn new_faults(object: &Value, old: &Value, now: Timestamp) -> Vec<BadDeclaration> {
-    let tolerated = if old.is_null() { Vec::new() } else { declared(old, now).faults };
-    declared(object, now).faults.into_iter().filter(|fault| !tolerated.contains(fault)).collect()
+    let tolerated = if old.is_null() {
+        Vec::new()
+    } else {
+        declared(old, now).faults
+    };
+    declared(object, now)
+        .faults
+        .into_iter()
+        .filter(|fault| !tolerated.contains(fault))
+        .collect()
 }

@@ -14,7 +14,10 @@ use crate::pin::is_gated;
 use crate::translate::{Cluster, is_made_again_by_cede, membership_labels, pod_group_size, ray};
 
 fn refuse(why: impl Into<String>) -> Verdict {
-    Err(Refusal { code: 403, message: why.into() })
+    Err(Refusal {
+        code: 403,
+        message: why.into(),
+    })
 }
 
 /// Whether a reference is to a kind whose pods only Kubernetes' own controllers make.
@@ -27,8 +30,13 @@ impl Judge {
     async fn check(&self, request: &Request, now: Timestamp) -> Result<bool, Refusal> {
         let (object, old) = (&request.object, &request.old_object);
         let critical = stamps::names_system_class(object);
-        if critical && (old.is_null() || old["spec"] != object["spec"]) && !self.is_trusted(request).await? {
-            refuse("the system priority classes are not for projects; name low, medium, high or another class")?;
+        if critical
+            && (old.is_null() || old["spec"] != object["spec"])
+            && !self.is_trusted(request).await?
+        {
+            refuse(
+                "the system priority classes are not for projects; name low, medium, high or another class",
+            )?;
         }
         if stamps::claims_devices(object) && !critical && !self.rules().allows_resource_claims {
             refuse(
@@ -36,7 +44,10 @@ impl Judge {
                  resourceClaims; request amd.com/gpu or nvidia.com/gpu, or have an administrator set allowResourceClaims",
             )?;
         }
-        let faults: Vec<_> = stamps::new_faults(object, old, now).iter().map(ToString::to_string).collect();
+        let faults: Vec<_> = stamps::new_faults(object, old, now)
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         // What a controller makes was judged when its owner was submitted.
         if !faults.is_empty() && controller(object).is_none() {
             return Err(Refusal::invalid(faults.join("; ")));
@@ -52,14 +63,28 @@ impl Judge {
         let parts = stamps::parts(&request.object);
         let class = parts
             .iter()
-            .flat_map(|part| [&part["spec"]["priorityClassName"], &part["spec"]["priorityClass"]])
+            .flat_map(|part| {
+                [
+                    &part["spec"]["priorityClassName"],
+                    &part["spec"]["priorityClass"],
+                ]
+            })
             .find_map(Value::as_str);
         declared.pod_class = class.map(Into::into);
         // A replica that is not leading lets it in, and it then waits with the same words.
-        let missing = self
-            .runtime
-            .read(|engine, _| engine.project(&request.namespace).map(|project| project.submission.missing(&declared)));
-        let missing: Vec<_> = missing.await.ok().flatten().into_iter().flatten().map(|one| one.key()).collect();
+        let missing = self.runtime.read(|engine, _| {
+            engine
+                .project(&request.namespace)
+                .map(|project| project.submission.missing(&declared))
+        });
+        let missing: Vec<_> = missing
+            .await
+            .ok()
+            .flatten()
+            .into_iter()
+            .flatten()
+            .map(|one| one.key())
+            .collect();
         match missing.is_empty() {
             true => Ok(()),
             false => Err(Refusal::invalid(format!(
@@ -78,15 +103,28 @@ impl Judge {
             return Ok(object);
         }
         Cluster::check_owner(&object, kinds).map_err(Refusal::invalid)?;
-        let group = |object: &Value| text(&object["apiVersion"]).split('/').next().unwrap_or_default().to_owned();
-        let described = |object: &Value| kinds.iter().find(|kind| kind.is(&group(object), text(&object["kind"])));
+        let group = |object: &Value| {
+            text(&object["apiVersion"])
+                .split('/')
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let described = |object: &Value| {
+            kinds
+                .iter()
+                .find(|kind| kind.is(&group(object), text(&object["kind"])))
+        };
         // One that is stored already may have been running before cede came.
         let was_suspendable = old.is_null() || ray::cannot_be_suspended(old).is_none();
         if let Some(fault) = ray::cannot_be_suspended(&object).filter(|_| was_suspendable) {
             return Err(Refusal::invalid(fault));
         }
         // A TrainJob written for Kueue expects to be started. Its JobSet is what cede suspends.
-        if old.is_null() && object["kind"] == "TrainJob" && !object["metadata"]["labels"][keys::KUEUE_QUEUE].is_null() {
+        if old.is_null()
+            && object["kind"] == "TrainJob"
+            && !object["metadata"]["labels"][keys::KUEUE_QUEUE].is_null()
+        {
             object["spec"]["suspend"] = json!(false);
         }
         let field = described(&object)
@@ -95,7 +133,10 @@ impl Judge {
         let field = field.or_else(|| (object["kind"] == "Job").then(|| "/spec/suspend".into()));
         // The Jobs of a kind like JobSet are suspended by their own controller. Their pods still meet the gate.
         let is_part = controller(&object).is_some_and(|owner| described(owner).is_some());
-        match (field.as_deref().filter(|_| !is_part).map(Switch), old.is_null()) {
+        match (
+            field.as_deref().filter(|_| !is_part).map(Switch),
+            old.is_null(),
+        ) {
             (Some(switch), true) => switch.admit_new(&mut object),
             (Some(switch), false) => switch.admit_update(&mut object, old, request.manager(), now),
             (None, _) => {}
@@ -111,9 +152,15 @@ impl Judge {
 
     fn record_suspension(&self, request: &Request, object: &Value) {
         let changed = |key| annotation(object, key) != annotation(&request.old_object, key);
-        if (changed(keys::OWNER_SUSPENDED) || changed(keys::RESUMED_AT)) && !request.dry_run && !self.is_own(request) {
-            let id =
-                cede_engine::WorkloadId::new(&request.namespace, &text(&object["kind"]).to_lowercase(), &request.name);
+        if (changed(keys::OWNER_SUSPENDED) || changed(keys::RESUMED_AT))
+            && !request.dry_run
+            && !self.is_own(request)
+        {
+            let id = cede_engine::WorkloadId::new(
+                &request.namespace,
+                &text(&object["kind"]).to_lowercase(),
+                &request.name,
+            );
             self.runtime.record_suspension(
                 &request.user().name,
                 &id,
@@ -137,7 +184,9 @@ impl Judge {
         if !self.is_own(request) {
             stamps::stamp(&mut pod, &request.user().name, now);
             // These two outlast a pod only when cede creates it again.
-            [keys::INHERITED, keys::POD_SET].into_iter().for_each(|key| annotate(&mut pod, key, Value::Null));
+            [keys::INHERITED, keys::POD_SET]
+                .into_iter()
+                .for_each(|key| annotate(&mut pod, key, Value::Null));
         }
         let url = self.url_for(&pod["spec"]).await;
         pods::admit(&mut pod, self.native_priority, &url);
@@ -150,7 +199,8 @@ impl Judge {
     /// Where a pod reaches cede. One that does not use the cluster's DNS gets the address of cede's Service.
     async fn url_for(&self, spec: &Value) -> String {
         let url = &self.advertised_url;
-        let Some((host, path)) = pods::service_of(url).filter(|_| !pods::uses_cluster_dns(spec)) else {
+        let Some((host, path)) = pods::service_of(url).filter(|_| !pods::uses_cluster_dns(spec))
+        else {
             return url.clone();
         };
         let service = self.api.get(&path).await.unwrap_or_default();
@@ -170,20 +220,34 @@ impl Judge {
         let forged = keys::WRITTEN_BY_CEDE
             .iter()
             .find(|key| !owners_own.contains(key) && annotation(pod, key) != annotation(old, key));
-        let regrouped =
-            membership_labels().find(|key| pod["metadata"]["labels"][key] != old["metadata"]["labels"][key]);
+        let regrouped = membership_labels()
+            .find(|key| pod["metadata"]["labels"][key] != old["metadata"]["labels"][key]);
         let requests = |pod| Cluster::requests_of(pod).map_err(Refusal::invalid);
         let before = requests(old)?;
         if is_gated(&old["spec"]) && !is_gated(&pod["spec"]) {
-            refuse(format!("only cede lifts the gate {}; `cede why` says why the pod waits", keys::GATE))
+            refuse(format!(
+                "only cede lifts the gate {}; `cede why` says why the pod waits",
+                keys::GATE
+            ))
         } else if let Some(key) = forged {
-            refuse(format!("only cede writes the annotation {key}; leave it as it is"))
+            refuse(format!(
+                "only cede writes the annotation {key}; leave it as it is"
+            ))
         } else if controller(pod).is_some_and(|owner| Some(owner) != controller(old)) {
-            refuse("a pod in a project cannot be given another controller; leave metadata.ownerReferences as it is")
+            refuse(
+                "a pod in a project cannot be given another controller; leave metadata.ownerReferences as it is",
+            )
         } else if let Some(key) = regrouped {
-            refuse(format!("a pod cannot join or leave a group; leave the label {key} as it is"))
-        } else if requests(pod)?.iter().any(|(name, amount)| before.get(name).is_none_or(|had| amount > had)) {
-            refuse("a pod in a project cannot grow once it is admitted; submit it again with the larger requests")
+            refuse(format!(
+                "a pod cannot join or leave a group; leave the label {key} as it is"
+            ))
+        } else if requests(pod)?
+            .iter()
+            .any(|(name, amount)| before.get(name).is_none_or(|had| amount > had))
+        {
+            refuse(
+                "a pod in a project cannot grow once it is admitted; submit it again with the larger requests",
+            )
         } else if let Some(fault) = stamps::new_faults(pod, old, Timestamp::now()).pop() {
             Err(Refusal::invalid(fault))
         } else {
@@ -194,15 +258,25 @@ impl Judge {
 
 /// What cede must be able to do with a pod that no gang or service makes: count its group, and keep its manifest.
 fn check_plain_pod(pod: &Value) -> Result<(), Refusal> {
-    let texts = |field: &str| serde_json::from_value::<Labels>(pod["metadata"][field].clone()).unwrap_or_default();
+    let texts = |field: &str| {
+        serde_json::from_value::<Labels>(pod["metadata"][field].clone()).unwrap_or_default()
+    };
     let labels = texts("labels");
     let in_group = labels.contains_key(keys::KUEUE_POD_GROUP);
-    let pods = if in_group { pod_group_size(&texts("annotations")).map_err(Refusal::invalid)? } else { 1 };
+    let pods = if in_group {
+        pod_group_size(&texts("annotations")).map_err(Refusal::invalid)?
+    } else {
+        1
+    };
     let mut kept = pod.clone();
     forget(&mut kept["metadata"], &["managedFields"]);
     let bytes = kept.to_string().len().saturating_mul(pods);
     if is_made_again_by_cede(&labels) && bytes > MOST_SAVED_BYTES {
-        let subject = if in_group { "the manifests of this pod group take" } else { "this manifest takes" };
+        let subject = if in_group {
+            "the manifests of this pod group take"
+        } else {
+            "this manifest takes"
+        };
         return Err(Refusal::invalid(format!(
             "cede keeps a bare Pod's manifest while it is preempted, up to {} KiB, and {subject} {} KiB; move large \
              values into a ConfigMap, or submit a Job",

@@ -23,42 +23,82 @@ fn number(path: &Path) -> Option<u64> {
 
 /// In the order of KFD's topology, which is the order in which ROCr numbers them. Processors have no SIMDs there.
 pub fn discover(sysfs: &Path) -> Vec<Device> {
-    let entries = fs::read_dir(sysfs.join("class/kfd/kfd/topology/nodes")).into_iter().flatten().flatten();
-    let mut nodes: Vec<(u32, PathBuf)> =
-        entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))).collect();
+    let entries = fs::read_dir(sysfs.join("class/kfd/kfd/topology/nodes"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut nodes: Vec<(u32, PathBuf)> = entries
+        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
+        .collect();
     nodes.sort();
     let gpus = nodes.into_iter().filter_map(|(_, node)| {
         let properties = text(&node.join("properties"))?;
         let property = |name: &str| {
-            properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u64>().ok())
+            properties.lines().find_map(|line| {
+                line.strip_prefix(name)?
+                    .strip_prefix(' ')?
+                    .parse::<u64>()
+                    .ok()
+            })
         };
         property("simd_count").filter(|count| *count > 0)?;
         Some((
-            sysfs.join(format!("class/drm/renderD{}/device", property("drm_render_minor")?)),
+            sysfs.join(format!(
+                "class/drm/renderD{}/device",
+                property("drm_render_minor")?
+            )),
             text(&node.join("name")),
         ))
     });
     let device = |((directory, family), index): ((PathBuf, Option<String>), u32)| {
-        let model = text(&directory.join("product_name")).or(family).unwrap_or_else(|| "AMD GPU".into());
+        let model = text(&directory.join("product_name"))
+            .or(family)
+            .unwrap_or_else(|| "AMD GPU".into());
         let bytes = number(&directory.join("mem_info_vram_total"));
-        Device { gpu: Gpu { name: index.to_string(), vendor: Some(Vendor::Amd), index, model, bytes }, directory }
+        Device {
+            gpu: Gpu {
+                name: index.to_string(),
+                vendor: Some(Vendor::Amd),
+                index,
+                model,
+                bytes,
+            },
+            directory,
+        }
     };
     gpus.zip(0..).map(device).collect()
 }
 
 impl Device {
     pub fn read(&self) -> Card {
-        let hwmon =
-            fs::read_dir(self.directory.join("hwmon")).into_iter().flatten().flatten().next().map(|entry| entry.path());
+        let hwmon = fs::read_dir(self.directory.join("hwmon"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .next()
+            .map(|entry| entry.path());
         let sensor = |names: &[&str], unit: f64| {
-            names.iter().find_map(|name| number(&hwmon.as_ref()?.join(name))).map(|value| value as f64 / unit)
+            names
+                .iter()
+                .find_map(|name| number(&hwmon.as_ref()?.join(name)))
+                .map(|value| value as f64 / unit)
         };
-        let mut card = Card::new(CardId { vendor: Vendor::Amd, index: self.gpu.index, partition: None });
+        let mut card = Card::new(CardId {
+            vendor: Vendor::Amd,
+            index: self.gpu.index,
+            partition: None,
+        });
         card.model = Some(self.gpu.model.clone());
-        card.activity = number(&self.directory.join("gpu_busy_percent")).map(|percent| percent as f64);
-        (card.memory_used, card.memory_total) = (number(&self.directory.join("mem_info_vram_used")), self.gpu.bytes);
-        (card.watts, card.watts_limit) =
-            (sensor(&["power1_average", "power1_input"], 1e6), sensor(&["power1_cap"], 1e6));
+        card.activity =
+            number(&self.directory.join("gpu_busy_percent")).map(|percent| percent as f64);
+        (card.memory_used, card.memory_total) = (
+            number(&self.directory.join("mem_info_vram_used")),
+            self.gpu.bytes,
+        );
+        (card.watts, card.watts_limit) = (
+            sensor(&["power1_average", "power1_input"], 1e6),
+            sensor(&["power1_cap"], 1e6),
+        );
         // The second sensor is the junction's, and the first the edge's.
         card.celsius = sensor(&["temp2_input", "temp1_input"], 1e3);
         card.note(
@@ -69,7 +109,9 @@ impl Device {
         let errors = text(&self.directory.join("ras/umc_err_count"));
         card.note(errors.and_then(|errors| {
             Fault::of_uncorrectable_errors(
-                errors.lines().find_map(|line| line.strip_prefix("ue:")?.trim().parse().ok())?,
+                errors
+                    .lines()
+                    .find_map(|line| line.strip_prefix("ue:")?.trim().parse().ok())?,
             )
         }));
         card.note((!self.directory.exists()).then(|| Fault::failed("it has gone from the bus")));
@@ -89,13 +131,19 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         };
-        write("kfd/kfd/topology/nodes/0/properties", "cpu_cores_count 64\nsimd_count 0\ndrm_render_minor 0\n");
+        write(
+            "kfd/kfd/topology/nodes/0/properties",
+            "cpu_cores_count 64\nsimd_count 0\ndrm_render_minor 0\n",
+        );
         for (node, minor) in [(10, 129), (2, 128)] {
             write(
                 &format!("kfd/kfd/topology/nodes/{node}/properties"),
                 &format!("simd_count 1216\ndrm_render_minor {minor}\n"),
             );
-            write(&format!("drm/renderD{minor}/device/product_name"), &format!("Card {minor}\n"));
+            write(
+                &format!("drm/renderD{minor}/device/product_name"),
+                &format!("Card {minor}\n"),
+            );
         }
         for (file, text) in [
             ("gpu_busy_percent", "37\n"),
@@ -105,7 +153,10 @@ mod tests {
             write(&format!("drm/renderD129/device/{file}"), text);
         }
         let devices = discover(sysfs.path());
-        let found: Vec<_> = devices.iter().map(|device| (&*device.gpu.name, &*device.gpu.model)).collect();
+        let found: Vec<_> = devices
+            .iter()
+            .map(|device| (&*device.gpu.name, &*device.gpu.model))
+            .collect();
         assert_eq!(found, [("0", "Card 128"), ("1", "Card 129")]);
         let (silent, read) = (devices[0].read(), devices[1].read());
         assert_eq!((silent.activity, silent.fault), (None, None));

@@ -35,15 +35,30 @@ const VISIBLE: [(&str, Vendor); 3] = [
 
 impl Cards {
     pub fn pretend(count: u32) -> Self {
-        let gpu =
-            |index: u32| Gpu { name: index.to_string(), vendor: None, index, model: "virtual".into(), bytes: None };
-        Self { gpus: (0..count).map(gpu).collect(), amd: Vec::new(), nvidia: None }
+        let gpu = |index: u32| Gpu {
+            name: index.to_string(),
+            vendor: None,
+            index,
+            model: "virtual".into(),
+            bytes: None,
+        };
+        Self {
+            gpus: (0..count).map(gpu).collect(),
+            amd: Vec::new(),
+            nvidia: None,
+        }
     }
 
     pub fn discover() -> Self {
-        let (amd, nvidia) = (amd::discover(Path::new("/sys")), nvml_wrapper::Nvml::init().ok());
-        let gpus =
-            amd.iter().map(|device| device.gpu.clone()).chain(nvidia.iter().flat_map(nvidia::discover)).collect();
+        let (amd, nvidia) = (
+            amd::discover(Path::new("/sys")),
+            nvml_wrapper::Nvml::init().ok(),
+        );
+        let gpus = amd
+            .iter()
+            .map(|device| device.gpu.clone())
+            .chain(nvidia.iter().flat_map(nvidia::discover))
+            .collect();
         Self { gpus, amd, nvidia }
     }
 
@@ -53,7 +68,11 @@ impl Cards {
 
     /// What the real cards are doing. It may block.
     pub(crate) fn read(&self) -> Vec<Card> {
-        self.amd.iter().map(amd::Device::read).chain(self.nvidia.iter().flat_map(nvidia::read)).collect()
+        self.amd
+            .iter()
+            .map(amd::Device::read)
+            .chain(self.nvidia.iter().flat_map(nvidia::read))
+            .collect()
     }
 
     pub(crate) fn are_real(&self) -> bool {
@@ -62,7 +81,13 @@ impl Cards {
 
     /// The one resource that jobs ask for.
     pub(crate) fn resource(&self) -> String {
-        match Vec::from_iter(self.gpus.iter().map(|gpu| gpu.vendor).collect::<BTreeSet<_>>())[..] {
+        match Vec::from_iter(
+            self.gpus
+                .iter()
+                .map(|gpu| gpu.vendor)
+                .collect::<BTreeSet<_>>(),
+        )[..]
+        {
             [Some(vendor)] => format!("{}.com/gpu", vendor.name()),
             _ => ANY_GPU.into(),
         }
@@ -74,35 +99,65 @@ impl Cards {
         if alone {
             "local".into()
         } else {
-            format!("local-{}", gpu.model.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "-"))
+            format!(
+                "local-{}",
+                gpu.model
+                    .to_lowercase()
+                    .replace(|c: char| !c.is_alphanumeric(), "-")
+            )
         }
     }
 
     pub(crate) fn find(&self, id: &CardId) -> Option<&Gpu> {
-        self.gpus.iter().find(|gpu| gpu.index == id.index && gpu.vendor.is_none_or(|vendor| vendor == id.vendor))
+        self.gpus.iter().find(|gpu| {
+            gpu.index == id.index && gpu.vendor.is_none_or(|vendor| vendor == id.vendor)
+        })
     }
 
     pub(crate) fn on(&self, node: &str) -> impl Iterator<Item = &Gpu> {
-        self.gpus.iter().filter(move |gpu| self.node_of(gpu) == node)
+        self.gpus
+            .iter()
+            .filter(move |gpu| self.node_of(gpu) == node)
     }
 
     /// `bad` has the indexes of each node's unhealthy cards, which cede can simply leave out.
     pub(crate) fn nodes(&self, bad: &BTreeMap<String, BTreeSet<String>>) -> Vec<Node> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let system = rustix::system::sysinfo();
-        #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on some systems")]
+        #[allow(
+            clippy::useless_conversion,
+            reason = "it is 32 bits wide on some systems"
+        )]
         let memory = u64::from(system.totalram).saturating_mul(system.mem_unit.into());
-        let by_node: BTreeMap<_, _> = self.gpus.iter().map(|gpu| (self.node_of(gpu), gpu)).collect();
+        let by_node: BTreeMap<_, _> = self
+            .gpus
+            .iter()
+            .map(|gpu| (self.node_of(gpu), gpu))
+            .collect();
         let node = |(name, gpu): (String, &Gpu)| {
-            let is_bad = |gpu: &&Gpu| bad.get(&name).is_some_and(|bad| bad.contains(&gpu.index.to_string()));
-            let (all, unhealthy) = (self.on(&name).count() as u64, self.on(&name).filter(is_bad).count() as u64);
+            let is_bad = |gpu: &&Gpu| {
+                bad.get(&name)
+                    .is_some_and(|bad| bad.contains(&gpu.index.to_string()))
+            };
+            let (all, unhealthy) = (
+                self.on(&name).count() as u64,
+                self.on(&name).filter(is_bad).count() as u64,
+            );
             Node {
                 labels: [("kubernetes.io/hostname".into(), name.clone())].into(),
-                allocatable: [(self.resource(), all - unhealthy), (CPU.into(), cores * 1000), (MEMORY.into(), memory)]
-                    .into(),
+                allocatable: [
+                    (self.resource(), all - unhealthy),
+                    (CPU.into(), cores * 1000),
+                    (MEMORY.into(), memory),
+                ]
+                .into(),
                 unhealthy: Resources::from([(self.resource(), unhealthy)]),
                 gpu_model: Some(gpu.model.clone()),
-                gpu_memory: gpu.bytes.map(|bytes| (self.resource(), bytes)).into_iter().collect(),
+                gpu_memory: gpu
+                    .bytes
+                    .map(|bytes| (self.resource(), bytes))
+                    .into_iter()
+                    .collect(),
                 name,
                 ..Node::default()
             }
@@ -111,13 +166,25 @@ impl Cards {
     }
 
     /// Sets the variables that show a program these cards and no others.
-    pub(crate) fn make_visible(&self, names: &[String], environment: &mut BTreeMap<String, String>) {
-        let vendor = self.gpus.iter().find(|gpu| names.contains(&gpu.name)).and_then(|gpu| gpu.vendor);
+    pub(crate) fn make_visible(
+        &self,
+        names: &[String],
+        environment: &mut BTreeMap<String, String>,
+    ) {
+        let vendor = self
+            .gpus
+            .iter()
+            .find(|gpu| names.contains(&gpu.name))
+            .and_then(|gpu| gpu.vendor);
         for (variable, maker) in VISIBLE {
             match vendor {
                 // HIP counts within what ROCr shows, and takes CUDA's variable for its own.
-                Some(Vendor::Amd) if variable != "ROCR_VISIBLE_DEVICES" => environment.remove(variable),
-                Some(vendor) if vendor != maker => environment.insert(variable.into(), String::new()),
+                Some(Vendor::Amd) if variable != "ROCR_VISIBLE_DEVICES" => {
+                    environment.remove(variable)
+                }
+                Some(vendor) if vendor != maker => {
+                    environment.insert(variable.into(), String::new())
+                }
                 _ => environment.insert(variable.into(), names.join(",")),
             };
         }

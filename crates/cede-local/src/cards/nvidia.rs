@@ -3,7 +3,9 @@
 use cede_engine::Vendor;
 use cede_telemetry::{Card, CardId, Fault};
 use nvml_wrapper::Nvml;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper::enum_wrappers::device::{
+    EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold,
+};
 use nvml_wrapper::error::NvmlError;
 
 use super::Gpu;
@@ -13,15 +15,30 @@ pub fn discover(nvml: &Nvml) -> Vec<Gpu> {
     let gpu = |index| {
         let device = nvml.device_by_index(index).ok()?;
         let bytes = device.memory_info().ok().map(|memory| memory.total);
-        Some(Gpu { name: device.uuid().ok()?, vendor: Some(Vendor::Nvidia), index, model: device.name().ok()?, bytes })
+        Some(Gpu {
+            name: device.uuid().ok()?,
+            vendor: Some(Vendor::Nvidia),
+            index,
+            model: device.name().ok()?,
+            bytes,
+        })
     };
-    (0..nvml.device_count().unwrap_or(0)).filter_map(gpu).collect()
+    (0..nvml.device_count().unwrap_or(0))
+        .filter_map(gpu)
+        .collect()
 }
 
 pub fn read(nvml: &Nvml) -> Vec<Card> {
     let card = |index| {
-        let mut card = Card::new(CardId { vendor: Vendor::Nvidia, index, partition: None });
-        let (device, rates) = match nvml.device_by_index(index).map(|device| (device.utilization_rates(), device)) {
+        let mut card = Card::new(CardId {
+            vendor: Vendor::Nvidia,
+            index,
+            partition: None,
+        });
+        let (device, rates) = match nvml
+            .device_by_index(index)
+            .map(|device| (device.utilization_rates(), device))
+        {
             Err(NvmlError::GpuLost) | Ok((Err(NvmlError::GpuLost), _)) => {
                 card.note(Some(Fault::failed("it has fallen off the bus")));
                 return card;
@@ -29,15 +46,34 @@ pub fn read(nvml: &Nvml) -> Vec<Card> {
             Err(_) => return card,
             Ok((rates, device)) => (device, rates),
         };
-        let watts = |milliwatts: Result<u32, _>| milliwatts.ok().map(|milliwatts| f64::from(milliwatts) / 1000.0);
+        let watts = |milliwatts: Result<u32, _>| {
+            milliwatts
+                .ok()
+                .map(|milliwatts| f64::from(milliwatts) / 1000.0)
+        };
         card.model = device.name().ok();
         card.activity = rates.ok().map(|rates| rates.gpu.into());
-        (card.watts, card.watts_limit) = (watts(device.power_usage()), watts(device.enforced_power_limit()));
-        (card.memory_used, card.memory_total) =
-            device.memory_info().ok().map(|memory| (memory.used, memory.total)).unzip();
-        card.celsius = device.temperature(TemperatureSensor::Gpu).ok().map(f64::from);
-        let limit = device.temperature_threshold(TemperatureThreshold::Slowdown).ok();
-        card.note(card.celsius.zip(limit).and_then(|(now, limit)| Fault::of_temperature(now, limit.into())));
+        (card.watts, card.watts_limit) = (
+            watts(device.power_usage()),
+            watts(device.enforced_power_limit()),
+        );
+        (card.memory_used, card.memory_total) = device
+            .memory_info()
+            .ok()
+            .map(|memory| (memory.used, memory.total))
+            .unzip();
+        card.celsius = device
+            .temperature(TemperatureSensor::Gpu)
+            .ok()
+            .map(f64::from);
+        let limit = device
+            .temperature_threshold(TemperatureThreshold::Slowdown)
+            .ok();
+        card.note(
+            card.celsius
+                .zip(limit)
+                .and_then(|(now, limit)| Fault::of_temperature(now, limit.into())),
+        );
         card.note(
             device
                 .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)

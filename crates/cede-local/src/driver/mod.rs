@@ -79,19 +79,43 @@ impl LocalDriver {
     }
 
     fn workload(&self, row: &JobRow) -> Event {
-        let workload = row.job.workload(row.number, row.submitted, &self.cards.resource());
-        Event::Workload(cede_engine::Workload { suspended_by_owner: row.suspended, ..workload })
+        let workload = row
+            .job
+            .workload(row.number, row.submitted, &self.cards.resource());
+        Event::Workload(cede_engine::Workload {
+            suspended_by_owner: row.suspended,
+            ..workload
+        })
     }
 
     async fn begin(&mut self) -> Result<(), DriverError> {
-        let (stored, rows) = (self.machine.stored_events().await?, self.machine.database.live_jobs().await?);
-        self.events.extend(self.cards.nodes(&BTreeMap::new()).into_iter().map(Event::Node).chain(stored));
+        let (stored, rows) = (
+            self.machine.stored_events().await?,
+            self.machine.database.live_jobs().await?,
+        );
+        self.events.extend(
+            self.cards
+                .nodes(&BTreeMap::new())
+                .into_iter()
+                .map(Event::Node)
+                .chain(stored),
+        );
         self.begun = true;
         for row in rows {
             let (id, run, cancelled) = (row.job.submission.id(), self.run_of(&row), row.cancelled);
-            self.events.extend([self.workload(&row), Event::Restore(id.clone(), row.standing.clone())]);
+            self.events.extend([
+                self.workload(&row),
+                Event::Restore(id.clone(), row.standing.clone()),
+            ]);
             let launched = row.standing.run.is_some();
-            self.jobs.insert(id.clone(), Live { row, running: launched, launched });
+            self.jobs.insert(
+                id.clone(),
+                Live {
+                    row,
+                    running: launched,
+                    launched,
+                },
+            );
             self.unstored.jobs.extend(launched.then(|| id.clone()));
             if launched && !run.is_supervised() && run.exit().is_some() {
                 self.take_exit(&id);
@@ -107,23 +131,43 @@ impl LocalDriver {
     }
 
     fn presence(&self, id: &WorkloadId) -> Event {
-        let run = self.jobs.get(id).filter(|job| job.running).and_then(|job| job.row.standing.run.as_ref());
-        let slots =
-            run.into_iter().flat_map(|run| run.slots.iter().map(|slot| (slot, run.started.unwrap_or_else(now))));
+        let run = self
+            .jobs
+            .get(id)
+            .filter(|job| job.running)
+            .and_then(|job| job.row.standing.run.as_ref());
+        let slots = run.into_iter().flat_map(|run| {
+            run.slots
+                .iter()
+                .map(|slot| (slot, run.started.unwrap_or_else(now)))
+        });
         let pods = slots
-            .map(|(slot, since)| Pod { set: 0, node: slot.node.clone(), state: PodState::Running, since })
+            .map(|(slot, since)| Pod {
+                set: 0,
+                node: slot.node.clone(),
+                state: PodState::Running,
+                since,
+            })
             .collect();
-        Event::Presence(id.clone(), Presence { pods, active: false })
+        Event::Presence(
+            id.clone(),
+            Presence {
+                pods,
+                active: false,
+            },
+        )
     }
 
     fn watch(&self, id: WorkloadId, run: RunDirectory, child: Option<Child>) {
         let machine = self.machine.news.clone();
-        let waiting = std::thread::Builder::new().stack_size(128 << 10).spawn(move || {
-            // Waiting only keeps the supervisor from staying a zombie.
-            child.into_iter().for_each(|mut child| _ = child.wait());
-            run.wait();
-            let _ = machine.send(News::Unsupervised(id));
-        });
+        let waiting = std::thread::Builder::new()
+            .stack_size(128 << 10)
+            .spawn(move || {
+                // Waiting only keeps the supervisor from staying a zombie.
+                child.into_iter().for_each(|mut child| _ = child.wait());
+                run.wait();
+                let _ = machine.send(News::Unsupervised(id));
+            });
         waiting
             .err()
             .into_iter()
@@ -134,23 +178,49 @@ impl LocalDriver {
         match news {
             News::Event(event) => self.events.push(*event),
             News::Submitted(row) => {
-                if self.jobs.get(&row.job.submission.id()).is_none_or(|known| known.row.number != row.number) {
+                if self
+                    .jobs
+                    .get(&row.job.submission.id())
+                    .is_none_or(|known| known.row.number != row.number)
+                {
                     self.events.push(self.workload(&row));
-                    self.jobs.insert(row.job.submission.id(), Live { row: *row, running: false, launched: false });
+                    self.jobs.insert(
+                        row.job.submission.id(),
+                        Live {
+                            row: *row,
+                            running: false,
+                            launched: false,
+                        },
+                    );
                 }
             }
             News::Suspended(id, suspended) => {
-                self.jobs.get_mut(&id).into_iter().for_each(|job| job.row.suspended = suspended);
-                self.events.extend(self.jobs.get(&id).map(|job| self.workload(&job.row)));
-                self.events.extend((!suspended).then_some(Event::Resume(id)));
+                self.jobs
+                    .get_mut(&id)
+                    .into_iter()
+                    .for_each(|job| job.row.suspended = suspended);
+                self.events
+                    .extend(self.jobs.get(&id).map(|job| self.workload(&job.row)));
+                self.events
+                    .extend((!suspended).then_some(Event::Resume(id)));
             }
             News::Cancelled(id) => match self.jobs.get_mut(&id) {
                 Some(job) if job.running => {
                     job.row.cancelled = true;
                     let why = WithdrawalCause::Cancelled.to_string();
-                    self.events.push(Event::Withdraw { workload: id, node: None, why });
+                    self.events.push(Event::Withdraw {
+                        workload: id,
+                        node: None,
+                        why,
+                    });
                 }
-                Some(_) => self.end(&id, Ending { at: now(), exit_code: None }),
+                Some(_) => self.end(
+                    &id,
+                    Ending {
+                        at: now(),
+                        exit_code: None,
+                    },
+                ),
                 None => {}
             },
             News::Unsupervised(id) => self.take_exit(&id),
@@ -158,22 +228,43 @@ impl LocalDriver {
     }
 
     fn take_exit(&mut self, id: &WorkloadId) {
-        let Some(job) = self.jobs.get_mut(id) else { return };
+        let Some(job) = self.jobs.get_mut(id) else {
+            return;
+        };
         job.running = false;
         match RunDirectory::of(&self.machine.directory, job.row.number).exit() {
-            Some(exit) if !exit.stopped => self.end(id, Ending { at: exit.at, exit_code: Some(exit.code) }),
-            exit if job.row.cancelled => {
-                self.end(id, Ending { at: exit.map_or_else(now, |exit| exit.at), exit_code: None })
-            }
+            Some(exit) if !exit.stopped => self.end(
+                id,
+                Ending {
+                    at: exit.at,
+                    exit_code: Some(exit.code),
+                },
+            ),
+            exit if job.row.cancelled => self.end(
+                id,
+                Ending {
+                    at: exit.map_or_else(now, |exit| exit.at),
+                    exit_code: None,
+                },
+            ),
             _ => {
                 let why = "its processes were lost, as in a reboot".into();
-                self.events.extend([self.presence(id), Event::Withdraw { workload: id.clone(), node: None, why }]);
+                self.events.extend([
+                    self.presence(id),
+                    Event::Withdraw {
+                        workload: id.clone(),
+                        node: None,
+                        why,
+                    },
+                ]);
             }
         }
     }
 
     fn end(&mut self, id: &WorkloadId, ending: Ending) {
-        let Some(Live { mut row, .. }) = self.jobs.remove(id) else { return };
+        let Some(Live { mut row, .. }) = self.jobs.remove(id) else {
+            return;
+        };
         tracing::info!(workload = %id, "it {ending}");
         self.events.push(Event::Finished(id.clone(), ending.at));
         // Only what it was is kept, and not the secrets that its environment may hold.
@@ -185,33 +276,63 @@ impl LocalDriver {
 
     /// Gives cards to runs that have none, and takes back those of runs that are over.
     fn deal_cards(&mut self) {
-        let over = self.jobs.values_mut().filter(|job| job.row.standing.run.is_none());
+        let over = self
+            .jobs
+            .values_mut()
+            .filter(|job| job.row.standing.run.is_none());
         over.for_each(|job| (job.row.cards, job.launched) = (Vec::new(), false));
         for id in &self.unstored.jobs {
-            let taken: BTreeSet<_> = self.jobs.values().flat_map(|job| job.row.cards.clone()).collect();
-            let Some(job) = self.jobs.get_mut(id).filter(|job| job.row.cards.is_empty()) else { continue };
-            let Some(slot) = job.row.standing.slots().first() else { continue };
-            let free = self
-                .cards
-                .on(&slot.node)
-                .filter(|gpu| !taken.contains(&gpu.name) && !self.sensing.is_bad(&slot.node, gpu.index));
-            job.row.cards = free.take(job.row.job.submission.gpus as usize).map(|gpu| gpu.name.clone()).collect();
+            let taken: BTreeSet<_> = self
+                .jobs
+                .values()
+                .flat_map(|job| job.row.cards.clone())
+                .collect();
+            let Some(job) = self.jobs.get_mut(id).filter(|job| job.row.cards.is_empty()) else {
+                continue;
+            };
+            let Some(slot) = job.row.standing.slots().first() else {
+                continue;
+            };
+            let free = self.cards.on(&slot.node).filter(|gpu| {
+                !taken.contains(&gpu.name) && !self.sensing.is_bad(&slot.node, gpu.index)
+            });
+            job.row.cards = free
+                .take(job.row.job.submission.gpus as usize)
+                .map(|gpu| gpu.name.clone())
+                .collect();
         }
     }
 
     async fn store(&self) -> sqlx::Result<()> {
         let mut transaction = self.machine.database.0.begin().await?;
         for row in &self.unstored.ended {
-            let query = sqlx::query("UPDATE jobs SET ending = $1, job = $2, cards = '[]' WHERE number = $3");
-            query.bind(json(&row.ending)).bind(json(&row.job)).bind(row.number).execute(&mut *transaction).await?;
+            let query = sqlx::query(
+                "UPDATE jobs SET ending = $1, job = $2, cards = '[]' WHERE number = $3",
+            );
+            query
+                .bind(json(&row.ending))
+                .bind(json(&row.job))
+                .bind(row.number)
+                .execute(&mut *transaction)
+                .await?;
         }
         for Live { row, .. } in self.unstored.jobs.iter().filter_map(|id| self.jobs.get(id)) {
             let query = sqlx::query("UPDATE jobs SET standing = $1, cards = $2 WHERE number = $3");
-            query.bind(json(&row.standing)).bind(json(&row.cards)).bind(row.number).execute(&mut *transaction).await?;
+            query
+                .bind(json(&row.standing))
+                .bind(json(&row.cards))
+                .bind(row.number)
+                .execute(&mut *transaction)
+                .await?;
         }
         for ((kind, name), state) in &self.unstored.states {
             let query = sqlx::query("UPDATE objects SET state = $1 WHERE kind = $2 AND name = $3");
-            query.bind(state).bind(kind.name()).bind(name).execute(&mut *transaction).await?;
+            query
+                .bind(state)
+                .bind(kind.name())
+                .bind(name)
+                .execute(&mut *transaction)
+                .await?;
         }
         transaction.commit().await
     }
@@ -220,20 +341,27 @@ impl LocalDriver {
         let Some(job) = self.jobs.get(id) else { return };
         let (run, wanted) = (self.run_of(&job.row), !job.row.standing.slots().is_empty());
         if job.running && !wanted {
-            run.ask_to_stop()
-                .unwrap_or_else(|error| tracing::debug!(workload = %id, %error, "its run is over already"));
+            run.ask_to_stop().unwrap_or_else(
+                |error| tracing::debug!(workload = %id, %error, "its run is over already"),
+            );
         } else if !job.running && !wanted {
             run.remove();
         } else if !job.launched {
             let started = self.launch(&job.row, &run);
-            self.jobs.get_mut(id).into_iter().for_each(|job| (job.launched, job.running) = (true, started.is_ok()));
+            self.jobs
+                .get_mut(id)
+                .into_iter()
+                .for_each(|job| (job.launched, job.running) = (true, started.is_ok()));
             match started {
                 Ok(child) => {
                     self.events.push(self.presence(id));
                     self.watch(id.clone(), run, Some(child));
                 }
                 Err(error) => {
-                    let node = self.jobs.get(id).and_then(|job| Some(job.row.standing.slots().first()?.node.clone()));
+                    let node = self
+                        .jobs
+                        .get(id)
+                        .and_then(|job| Some(job.row.standing.slots().first()?.node.clone()));
                     self.events.push(Event::Withdraw {
                         workload: id.clone(),
                         node,
@@ -289,7 +417,11 @@ impl Driver for LocalDriver {
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
         // A namesake that was submitted and cancelled since the last plan never started, and is not the one meant.
-        let mut started = self.unstored.ended.iter().filter(|row| row.standing.starts > 0);
+        let mut started = self
+            .unstored
+            .ended
+            .iter()
+            .filter(|row| row.standing.starts > 0);
         let row = started.rfind(|row| row.job.submission.id() == *workload)?;
         Some(match row.ending.as_ref()?.exit_code {
             Some(0) => Exit::Succeeded,
@@ -298,8 +430,16 @@ impl Driver for LocalDriver {
         })
     }
 
-    async fn carry_out(&mut self, engine: &Engine, Decided { plan, .. }: &Decided) -> Result<(), DriverError> {
-        for (id, standing) in plan.changed.iter().filter_map(|id| Some((id, engine.standing(id)?))) {
+    async fn carry_out(
+        &mut self,
+        engine: &Engine,
+        Decided { plan, .. }: &Decided,
+    ) -> Result<(), DriverError> {
+        for (id, standing) in plan
+            .changed
+            .iter()
+            .filter_map(|id| Some((id, engine.standing(id)?)))
+        {
             if let Some(job) = self.jobs.get_mut(id) {
                 // One plan may end a run and begin the next.
                 if standing.starts != job.row.standing.starts {
@@ -312,7 +452,9 @@ impl Driver for LocalDriver {
         }
         for action in &plan.actions {
             match action {
-                cede_engine::Action::Start { workload, .. } => tracing::info!(%workload, "it starts"),
+                cede_engine::Action::Start { workload, .. } => {
+                    tracing::info!(%workload, "it starts")
+                }
                 cede_engine::Action::Stop { workload, why }
                     if !self.jobs.get(workload).is_some_and(|job| job.row.cancelled) =>
                 {
@@ -321,24 +463,40 @@ impl Driver for LocalDriver {
                 _ => {}
             }
         }
-        let meters = plan.meters.iter().map(|(name, meter)| ((Kind::Project, name.clone()), json(meter)));
+        let meters = plan
+            .meters
+            .iter()
+            .map(|(name, meter)| ((Kind::Project, name.clone()), json(meter)));
         self.unstored.states.extend(
-            meters
-                .chain(plan.bookings.iter().map(|(name, booking)| ((Kind::Reservation, name.clone()), json(booking)))),
+            meters.chain(
+                plan.bookings
+                    .iter()
+                    .map(|(name, booking)| ((Kind::Reservation, name.clone()), json(booking))),
+            ),
         );
-        if self.unstored.jobs.is_empty() && self.unstored.ended.is_empty() && self.unstored.states.is_empty() {
+        if self.unstored.jobs.is_empty()
+            && self.unstored.ended.is_empty()
+            && self.unstored.states.is_empty()
+        {
             return Ok(());
         }
         self.deal_cards();
         if let Err(error) = self.store().await {
-            if self.unstored.retry_at.replace(Instant::now() + RETRY_STORING).is_none() {
+            if self
+                .unstored
+                .retry_at
+                .replace(Instant::now() + RETRY_STORING)
+                .is_none()
+            {
                 tracing::error!(%error, "cannot write the data directory, so nothing starts or stops until it has room");
             }
             return Ok(());
         }
         let Unstored { jobs, ended, .. } = std::mem::take(&mut self.unstored);
         ended.iter().for_each(|row| self.run_of(row).remove());
-        self.machine.endings.send_if_modified(|()| !ended.is_empty());
+        self.machine
+            .endings
+            .send_if_modified(|()| !ended.is_empty());
         jobs.iter().for_each(|id| self.match_processes(id));
         Ok(())
     }

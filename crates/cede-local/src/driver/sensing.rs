@@ -29,11 +29,17 @@ impl Tenancy for Holders<'_> {
     }
 
     fn holders(&self, _: &str, card: &Card) -> Vec<Holder> {
-        let holding =
-            self.1.iter().filter(|(_, job)| self.0.find(&card.id).is_some_and(|gpu| job.row.cards.contains(&gpu.name)));
+        let holding = self.1.iter().filter(|(_, job)| {
+            self.0
+                .find(&card.id)
+                .is_some_and(|gpu| job.row.cards.contains(&gpu.name))
+        });
         holding
             .filter_map(|(id, job)| {
-                Some(Holder { workload: id.clone(), since: job.row.standing.run.as_ref()?.started? })
+                Some(Holder {
+                    workload: id.clone(),
+                    since: job.row.standing.run.as_ref()?.started?,
+                })
             })
             .collect()
     }
@@ -44,7 +50,8 @@ impl Sensing {
         let (sender, own) = mpsc::channel(1);
         // A card that hangs can block its reader, so that has a thread of its own.
         if let Some(cards) = cards.are_real().then(|| cards.clone()) {
-            let fresh_for = Span(i64::try_from(interval.as_millis()).unwrap_or(i64::MAX)) * 2 + Span::secs(5);
+            let fresh_for =
+                Span(i64::try_from(interval.as_millis()).unwrap_or(i64::MAX)) * 2 + Span::secs(5);
             std::thread::spawn(move || {
                 while sender
                     .blocking_send(Readings {
@@ -59,7 +66,13 @@ impl Sensing {
                 }
             });
         }
-        Self { cards, monitor, scraper, own, bad: BTreeMap::new() }
+        Self {
+            cards,
+            monitor,
+            scraper,
+            own,
+            bad: BTreeMap::new(),
+        }
     }
 
     /// Dropping the future loses nothing.
@@ -70,14 +83,23 @@ impl Sensing {
         }
     }
 
-    pub(super) fn absorb(&mut self, readings: Vec<Readings>, jobs: &BTreeMap<WorkloadId, Live>) -> Vec<Event> {
+    pub(super) fn absorb(
+        &mut self,
+        readings: Vec<Readings>,
+        jobs: &BTreeMap<WorkloadId, Live>,
+    ) -> Vec<Event> {
         let holders = Holders(&self.cards, jobs);
-        let mut events: Vec<_> =
-            readings.into_iter().flat_map(|readings| self.monitor.absorb(now(), readings, &holders)).collect();
+        let mut events: Vec<_> = readings
+            .into_iter()
+            .flat_map(|readings| self.monitor.absorb(now(), readings, &holders))
+            .collect();
         let before = self.bad.clone();
         for event in &events {
             if let Event::Health { node, bad } = event {
-                self.bad.insert(node.clone(), bad.iter().map(|card| card.id.clone()).collect());
+                self.bad.insert(
+                    node.clone(),
+                    bad.iter().map(|card| card.id.clone()).collect(),
+                );
             }
         }
         if self.bad != before {
@@ -87,6 +109,8 @@ impl Sensing {
     }
 
     pub fn is_bad(&self, node: &str, index: u32) -> bool {
-        self.bad.get(node).is_some_and(|bad| bad.contains(&index.to_string()))
+        self.bad
+            .get(node)
+            .is_some_and(|bad| bad.contains(&index.to_string()))
     }
 }

@@ -36,21 +36,28 @@ pub fn run() {
     let Some(data) = std::env::var_os("CEDE_BENCH_DATA") else {
         return println!("victims: skipped, since there is no --data");
     };
-    let file = std::fs::read_to_string(Path::new(&data).join("victims.jsonl")).expect("--data holds victims.jsonl");
+    let file = std::fs::read_to_string(Path::new(&data).join("victims.jsonl"))
+        .expect("--data holds victims.jsonl");
     let (mut optimal, mut slowest) = (0, Duration::ZERO);
     for (line, number) in file.lines().zip(1..) {
-        let case: Case =
-            serde_json::from_str(line).unwrap_or_else(|fault| panic!("victims.jsonl, line {number}: {fault}"));
+        let case: Case = serde_json::from_str(line)
+            .unwrap_or_else(|fault| panic!("victims.jsonl, line {number}: {fault}"));
         let began = Instant::now();
         let cost = chosen_cost(&case);
         slowest = slowest.max(began.elapsed());
         if cost == Some(case.least_gpu_seconds) {
             optimal += 1;
         } else {
-            println!("line {number}: {cost:?} GPU-seconds, where the least is {}", case.least_gpu_seconds);
+            println!(
+                "line {number}: {cost:?} GPU-seconds, where the least is {}",
+                case.least_gpu_seconds
+            );
         }
     }
-    println!("victims: the optimum in {optimal} of {} cases; the slowest took {slowest:.1?}", file.lines().count());
+    println!(
+        "victims: the optimum in {optimal} of {} cases; the slowest took {slowest:.1?}",
+        file.lines().count()
+    );
     assert_eq!(optimal, file.lines().count());
 }
 
@@ -59,23 +66,45 @@ fn chosen_cost(case: &Case) -> Option<u64> {
     let mut events = Vec::from_iter((0..case.nodes).map(|index| node(index, gpus(GPUS_PER_NODE))));
     events.push(project("team", case.nodes as u64 * GPUS_PER_NODE));
     for job in &case.running {
-        let mut spec = workload("team", &job.name, "low", job.nodes.len() as u32, gpus(job.gpus_per_pod));
+        let mut spec = workload(
+            "team",
+            &job.name,
+            "low",
+            job.nodes.len() as u32,
+            gpus(job.gpus_per_pod),
+        );
         spec.declared.last_checkpoint = job.checkpoint_age.map(|age| NOW - Span::secs(age));
         spec.declared.restore_time = Some(Span::secs(job.restore_time));
         events.extend(running(spec, &job.nodes, NOW - Span::secs(job.age)));
     }
-    let arrival = workload("team", "arrival", "high", case.arrival.pods, gpus(case.arrival.gpus_per_pod));
-    events.push(Event::Workload(Workload { submitted: NOW - Span::hours(1), ..arrival }));
+    let arrival = workload(
+        "team",
+        "arrival",
+        "high",
+        case.arrival.pods,
+        gpus(case.arrival.gpus_per_pod),
+    );
+    events.push(Event::Workload(Workload {
+        submitted: NOW - Span::hours(1),
+        ..arrival
+    }));
     let mut engine = Engine::default();
-    events.into_iter().for_each(|event| engine.apply(NOW, event));
-    let victims = engine.plan(NOW).timeline.into_iter().find_map(|entry| match entry.step {
-        Step::Decided(decision) => Some(decision.victims),
-        _ => None,
-    })?;
-    let stopped = case
-        .running
-        .iter()
-        .filter(|job| victims.iter().any(|victim| victim.workload.as_str() == format!("team/job/{}", job.name)));
+    events
+        .into_iter()
+        .for_each(|event| engine.apply(NOW, event));
+    let victims = engine
+        .plan(NOW)
+        .timeline
+        .into_iter()
+        .find_map(|entry| match entry.step {
+            Step::Decided(decision) => Some(decision.victims),
+            _ => None,
+        })?;
+    let stopped = case.running.iter().filter(|job| {
+        victims
+            .iter()
+            .any(|victim| victim.workload.as_str() == format!("team/job/{}", job.name))
+    });
     Some(
         stopped
             .map(|job| {

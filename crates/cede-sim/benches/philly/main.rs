@@ -65,15 +65,24 @@ fn run(cli: Cli) -> Result<()> {
         return Ok(());
     };
     let philly = data.join("philly");
-    let mut trace = Trace::read(&philly.join("jobs.csv"), Projects::read(&philly.join("projects.csv"))?)?;
+    let mut trace = Trace::read(
+        &philly.join("jobs.csv"),
+        Projects::read(&philly.join("projects.csv"))?,
+    )?;
     if cli.faults {
         trace.read_faults(&data.join("faults/fault_trace.json"), Some(FAULT_SERVERS))?;
     }
-    let settings = serde_json::from_str::<cede_api::SettingsSpecV2>(&cli.settings)?.to_settings()?;
-    let options = Options { settings, check: false };
+    let settings =
+        serde_json::from_str::<cede_api::SettingsSpecV2>(&cli.settings)?.to_settings()?;
+    let options = Options {
+        settings,
+        check: false,
+    };
     let fifo = || published::compare(&trace, &philly.join("published-fifo.csv"));
     match cli.command {
-        None => fifo().and_then(|()| single::run(&trace, &options, &single::Args::parse_from([""; 1]))),
+        None => {
+            fifo().and_then(|()| single::run(&trace, &options, &single::Args::parse_from([""; 1])))
+        }
         Some(Command::Fifo) => fifo(),
         Some(Command::Replay(args)) => single::run(&trace, &options, &args),
         Some(Command::Sweep(args)) => sweep::run(&trace, &options, &args),
@@ -83,5 +92,8 @@ fn run(cli: Cli) -> Result<()> {
 /// Replays with the quotas scaled to the pool.
 fn summarise(trace: &Trace, nodes: u32, policy: Policy, options: &Options) -> Result<Summary> {
     let pool = Pool::new(trace, nodes, GPUS_PER_NODE).with_scaled_quotas();
-    Ok(Summary::of(trace, &cede_sim::replay(trace, &pool, policy, options, &mut || {})?))
+    Ok(Summary::of(
+        trace,
+        &cede_sim::replay(trace, &pool, policy, options, &mut || {})?,
+    ))
 }

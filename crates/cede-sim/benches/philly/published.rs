@@ -17,21 +17,41 @@ struct Published {
 
 pub fn compare(trace: &Trace, published: &Path) -> Result<()> {
     // A pool this large leaves the quotas as they are.
-    let summary = summarise(trace, MAX_NODES, Policy::PartitionedFifo, &Options::default())?;
-    let mut reader = csv::Reader::from_path(published).map_err(|error| format!("{}: {error}", published.display()))?;
-    println!("| project | mean completion (s) | published | mean wait (s) | published | |\n|---|--:|--:|--:|--:|---|");
+    let summary = summarise(
+        trace,
+        MAX_NODES,
+        Policy::PartitionedFifo,
+        &Options::default(),
+    )?;
+    let mut reader = csv::Reader::from_path(published)
+        .map_err(|error| format!("{}: {error}", published.display()))?;
+    println!(
+        "| project | mean completion (s) | published | mean wait (s) | published | |\n|---|--:|--:|--:|--:|---|"
+    );
     let mut matches = 0;
     for row in reader.deserialize() {
-        let Published { project, mean_completion_seconds, mean_wait_seconds } = row?;
-        let group = summary.by_project.get(&project).ok_or_else(|| format!("{project} has no jobs"))?;
-        let [completion, wait] =
-            [group.mean_completion_seconds, group.mean_wait_seconds].map(|s| s.unwrap_or(0.0) as u64);
+        let Published {
+            project,
+            mean_completion_seconds,
+            mean_wait_seconds,
+        } = row?;
+        let group = summary
+            .by_project
+            .get(&project)
+            .ok_or_else(|| format!("{project} has no jobs"))?;
+        let [completion, wait] = [group.mean_completion_seconds, group.mean_wait_seconds]
+            .map(|s| s.unwrap_or(0.0) as u64);
         let same = (completion, wait) == (mean_completion_seconds, mean_wait_seconds);
         matches += usize::from(same);
         let verdict = if same { "same" } else { "DIFFERENT" };
-        println!("| {project} | {completion} | {mean_completion_seconds} | {wait} | {mean_wait_seconds} | {verdict} |");
+        println!(
+            "| {project} | {completion} | {mean_completion_seconds} | {wait} | {mean_wait_seconds} | {verdict} |"
+        );
     }
-    let verdict = format!("{matches} of {} projects match to the second", summary.by_project.len());
+    let verdict = format!(
+        "{matches} of {} projects match to the second",
+        summary.by_project.len()
+    );
     if matches != summary.by_project.len() {
         return Err(verdict.into());
     }

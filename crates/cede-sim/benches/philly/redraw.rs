@@ -24,7 +24,10 @@ impl FromStr for Draw {
         match text {
             "file" => Ok(Self::File),
             "nobody-saves" => Ok(Self::NobodySaves),
-            seed => seed.parse().map(Self::Seed).map_err(|_| "write file, nobody-saves or a seed such as 1"),
+            seed => seed
+                .parse()
+                .map(Self::Seed)
+                .map_err(|_| "write file, nobody-saves or a seed such as 1"),
         }
     }
 }
@@ -56,10 +59,20 @@ fn redrawn(trace: &Trace, seed: u64, share_that_saves: f64) -> Trace {
     let random = &mut ChaCha8Rng::seed_from_u64(seed);
     let mut trace = trace.clone();
     for job in &mut trace.jobs {
-        job.class = one_of(random, &[Class::Low, Class::Low, Class::Medium, Class::Medium, Class::High]);
+        job.class = one_of(
+            random,
+            &[
+                Class::Low,
+                Class::Low,
+                Class::Medium,
+                Class::Medium,
+                Class::High,
+            ],
+        );
         let saves = random.random_bool(share_that_saves);
         job.checkpoint_interval = saves.then(|| Span::minutes(one_of(random, &[30, 60, 120, 240])));
-        job.checkpoint_time = (saves && random.random_bool(0.5)).then(|| Span::secs(one_of(random, &[30, 60, 120])));
+        job.checkpoint_time =
+            (saves && random.random_bool(0.5)).then(|| Span::secs(one_of(random, &[30, 60, 120])));
         job.restore_time = Some(Span::secs(one_of(random, &[60, 120, 300])));
     }
     trace

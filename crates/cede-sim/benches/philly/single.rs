@@ -25,8 +25,21 @@ pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
     let trace = args.draw.apply(trace);
     for policy in &args.policy {
         let began = Instant::now();
-        let summary = summarise(&trace, args.nodes, *policy, &Options { check: args.check, ..options.clone() })?;
-        println!("{policy} on {} nodes ({}): replayed in {:.2?}", args.nodes, args.draw, began.elapsed());
+        let summary = summarise(
+            &trace,
+            args.nodes,
+            *policy,
+            &Options {
+                check: args.check,
+                ..options.clone()
+            },
+        )?;
+        println!(
+            "{policy} on {} nodes ({}): replayed in {:.2?}",
+            args.nodes,
+            args.draw,
+            began.elapsed()
+        );
         print_figures(&summary);
         print_waste(&summary);
         println!();
@@ -34,7 +47,11 @@ pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn print_figures(Summary { all, by_priority, .. }: &Summary) {
+fn print_figures(
+    Summary {
+        all, by_priority, ..
+    }: &Summary,
+) {
     let whole = |seconds: Option<f64>| seconds.map_or("-".into(), grouped);
     println!(
         "  finished {} of {}; wasted {} GPU-h; {} stops, at most {} of one job; mean completion {} s",
@@ -46,16 +63,34 @@ fn print_figures(Summary { all, by_priority, .. }: &Summary) {
         whole(all.mean_completion_seconds)
     );
     for (class, group) in by_priority {
-        let [mean, p99, completion] =
-            [group.mean_wait_seconds, group.p99_wait_seconds, group.mean_completion_seconds].map(whole);
-        println!("  {:<6} mean wait {mean} s, p99 {p99} s, mean completion {completion} s", class.name());
+        let [mean, p99, completion] = [
+            group.mean_wait_seconds,
+            group.p99_wait_seconds,
+            group.mean_completion_seconds,
+        ]
+        .map(whole);
+        println!(
+            "  {:<6} mean wait {mean} s, p99 {p99} s, mean completion {completion} s",
+            class.name()
+        );
     }
 }
 
 fn print_waste(summary: &Summary) {
-    for (title, shares) in summary.waste.breakdowns().into_iter().filter(|(_, shares)| !shares.is_empty()) {
-        let shares =
-            shares.iter().map(|share| format!("{} {} (x{})", share.label, grouped(share.gpu_hours), share.victims));
+    for (title, shares) in summary
+        .waste
+        .breakdowns()
+        .into_iter()
+        .filter(|(_, shares)| !shares.is_empty())
+    {
+        let shares = shares.iter().map(|share| {
+            format!(
+                "{} {} (x{})",
+                share.label,
+                grouped(share.gpu_hours),
+                share.victims
+            )
+        });
         println!("  {title}: {}", Vec::from_iter(shares).join("; "));
     }
     summary.waste.dearest.iter().for_each(print_preemption);

@@ -19,7 +19,11 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', default_value = "160,168,176,184,200")]
     nodes: Vec<u32>,
     /// Each is file, nobody-saves or a seed.
-    #[arg(long, value_delimiter = ',', default_value = "file,1,2,3,4,nobody-saves")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "file,1,2,3,4,nobody-saves"
+    )]
     draws: Vec<Draw>,
     /// Keep newest-first's results in this file. Delete it when the trace, the queue or placement changes.
     #[arg(long)]
@@ -51,7 +55,11 @@ impl Case {
         let summary = summarise(&self.draw.apply(trace), self.nodes, policy, options)?;
         Ok(Figures {
             wasted: summary.all.wasted_gpu_hours,
-            high_wait: summary.by_priority.get(&Class::High).and_then(|high| high.mean_wait_seconds).unwrap_or(0.0),
+            high_wait: summary
+                .by_priority
+                .get(&Class::High)
+                .and_then(|high| high.mean_wait_seconds)
+                .unwrap_or(0.0),
             completion: summary.all.mean_completion_seconds.unwrap_or(0.0),
             unfinished: summary.unfinished.len(),
         })
@@ -61,15 +69,29 @@ impl Case {
 type Results = BTreeMap<String, Figures>;
 
 pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
-    let cases = args.nodes.iter().flat_map(|nodes| args.draws.iter().map(|draw| Case { nodes: *nodes, draw: *draw }));
+    let cases = args.nodes.iter().flat_map(|nodes| {
+        args.draws.iter().map(|draw| Case {
+            nodes: *nodes,
+            draw: *draw,
+        })
+    });
     let cases = Vec::from_iter(cases);
     let mut baseline: Results = match args.cache.as_ref().map(fs::read) {
         Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
         Some(Ok(cached)) => serde_json::from_slice(&cached)?,
         _ => Results::new(),
     };
-    let uncached = cases.iter().copied().filter(|case| !baseline.contains_key(&case.key(Policy::NewestFirst)));
-    baseline.extend(measure_all(trace, options, &Vec::from_iter(uncached), Policy::NewestFirst, args.threads)?);
+    let uncached = cases
+        .iter()
+        .copied()
+        .filter(|case| !baseline.contains_key(&case.key(Policy::NewestFirst)));
+    baseline.extend(measure_all(
+        trace,
+        options,
+        &Vec::from_iter(uncached),
+        Policy::NewestFirst,
+        args.threads,
+    )?);
     if let Some(cache) = &args.cache {
         fs::write(cache, serde_json::to_vec_pretty(&baseline)?)?;
     }
@@ -85,13 +107,21 @@ pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn measure_all(trace: &Trace, options: &Options, cases: &[Case], policy: Policy, threads: u8) -> Result<Results> {
+fn measure_all(
+    trace: &Trace,
+    options: &Options,
+    cases: &[Case],
+    policy: Policy,
+    threads: u8,
+) -> Result<Results> {
     let queue = Mutex::new(cases.iter());
     let work = || -> Result<Results> {
         let mine = std::iter::from_fn(|| queue.lock().ok()?.next());
         mine.map(|case| {
             let key = case.key(policy);
-            let figures = case.measure(trace, options, policy).map_err(|error| format!("{key}: {error}"))?;
+            let figures = case
+                .measure(trace, options, policy)
+                .map_err(|error| format!("{key}: {error}"))?;
             eprintln!("{key}: {} GPU-h wasted", grouped(figures.wasted));
             Ok((key, figures))
         })
@@ -114,7 +144,11 @@ struct Row {
 
 impl Row {
     fn times_less_waste(&self) -> f64 {
-        if self.ours.wasted == self.theirs.wasted { 1.0 } else { self.theirs.wasted / self.ours.wasted }
+        if self.ours.wasted == self.theirs.wasted {
+            1.0
+        } else {
+            self.theirs.wasted / self.ours.wasted
+        }
     }
 
     fn extra_high_wait(&self) -> f64 {
@@ -130,9 +164,15 @@ impl Row {
             ("waste", self.ours.wasted > self.theirs.wasted),
             ("high wait", self.extra_high_wait() > HIGH_WAIT_ALLOWANCE),
             ("completion", self.ours.completion > self.theirs.completion),
-            ("unfinished jobs", self.ours.unfinished > self.theirs.unfinished),
+            (
+                "unfinished jobs",
+                self.ours.unfinished > self.theirs.unfinished,
+            ),
         ];
-        tests.into_iter().filter_map(|(name, worse)| worse.then_some(name)).collect()
+        tests
+            .into_iter()
+            .filter_map(|(name, worse)| worse.then_some(name))
+            .collect()
     }
 }
 
@@ -157,7 +197,9 @@ fn print_cases(rows: &[Row]) {
 }
 
 fn print_medians(rows: &[Row], args: &Args) {
-    println!("\n| median over | ratio | mean wait of `high` | mean completion | cases worse |\n|---|--:|--:|--:|--:|");
+    println!(
+        "\n| median over | ratio | mean wait of `high` | mean completion | cases worse |\n|---|--:|--:|--:|--:|"
+    );
     let print = |label: String, keep: &dyn Fn(Case) -> bool| {
         let rows = Vec::from_iter(rows.iter().filter(|row| keep(row.case)));
         let of = |figure: fn(&Row) -> f64| median(rows.iter().map(|row| figure(row)).collect());
@@ -170,8 +212,12 @@ fn print_medians(rows: &[Row], args: &Args) {
             rows.len()
         );
     };
-    args.nodes.iter().for_each(|nodes| print(format!("{nodes} nodes"), &|case| case.nodes == *nodes));
-    args.draws.iter().for_each(|draw| print(draw.to_string(), &|case| case.draw == *draw));
+    args.nodes
+        .iter()
+        .for_each(|nodes| print(format!("{nodes} nodes"), &|case| case.nodes == *nodes));
+    args.draws
+        .iter()
+        .for_each(|draw| print(draw.to_string(), &|case| case.draw == *draw));
     print("all".into(), &|_| true);
 }
 

@@ -1,6 +1,9 @@
 //! Does to the jobs what the engine plans.
 
-use cede_engine::{Action, Cause, Entry, Event, PreemptionId, Presence, Slot, Span, Step, StopCause, Time, WorkloadId};
+use cede_engine::{
+    Action, Cause, Entry, Event, PreemptionId, Presence, Slot, Span, Step, StopCause, Time,
+    WorkloadId,
+};
 
 use super::pooled::{Happening, Simulation};
 use super::progress::Doing;
@@ -14,29 +17,46 @@ impl Simulation<'_> {
     pub fn plan_until_quiet(&mut self) -> Result<Option<Time>, ReplayError> {
         for _ in 0..PLANS_PER_INSTANT {
             let plan = self.scheduler.plan(self.now)?;
-            plan.timeline.into_iter().try_for_each(|entry| self.note(entry))?;
+            plan.timeline
+                .into_iter()
+                .try_for_each(|entry| self.note(entry))?;
             if plan.next.is_some_and(|next| next <= self.now) {
                 return Err(self.fault("the engine asked to plan again in the past".into()));
             }
             if plan.actions.is_empty() {
                 return match self.struck.first() {
-                    Some(index) => Err(self.fault(format!("{} was left on a lost node", self.jobs[*index].id))),
+                    Some(index) => {
+                        Err(self.fault(format!("{} was left on a lost node", self.jobs[*index].id)))
+                    }
                     None => Ok(plan.next),
                 };
             }
-            plan.actions.into_iter().try_for_each(|action| self.carry_out(action))?;
+            plan.actions
+                .into_iter()
+                .try_for_each(|action| self.carry_out(action))?;
         }
-        Err(self.fault(format!("the engine had not settled after {PLANS_PER_INSTANT} plans")))
+        Err(self.fault(format!(
+            "the engine had not settled after {PLANS_PER_INSTANT} plans"
+        )))
     }
 
     fn note(&mut self, entry: Entry) -> Result<(), ReplayError> {
         match entry.step {
             Step::Decided(decision) => {
                 let preemptor = self.by_id.get(&decision.preemptor).copied();
-                let victims = decision.victims.iter().map(|victim| self.index_of(&victim.workload));
+                let victims = decision
+                    .victims
+                    .iter()
+                    .map(|victim| self.index_of(&victim.workload));
                 let victims = victims.collect::<Result<_, _>>()?;
-                self.preemptions.insert(entry.preemption, self.replay.preemptions.len());
-                self.replay.preemptions.push(Decided { at: entry.at, preemptor, victims, decision });
+                self.preemptions
+                    .insert(entry.preemption, self.replay.preemptions.len());
+                self.replay.preemptions.push(Decided {
+                    at: entry.at,
+                    preemptor,
+                    victims,
+                    decision,
+                });
             }
             Step::CheckpointRequested { victim, .. } => {
                 let index = self.index_of(&victim)?;
@@ -56,7 +76,11 @@ impl Simulation<'_> {
             // A save that has begun runs to its end, and then the job works on.
             (Action::Spare { .. }, _) => self.jobs[index].progress.asked = false,
             (action, running) => {
-                let state = if running { "runs whole" } else { "is not running" };
+                let state = if running {
+                    "runs whole"
+                } else {
+                    "is not running"
+                };
                 return Err(self.fault(format!("a job that {state} was given {action:?}")));
             }
         }
@@ -65,10 +89,20 @@ impl Simulation<'_> {
 
     fn start(&mut self, index: usize, slots: Vec<Slot>) {
         let job = &mut self.jobs[index];
-        self.scheduler.apply(self.now, Event::Presence(job.id.clone(), translate::running(&slots, self.now)));
+        self.scheduler.apply(
+            self.now,
+            Event::Presence(job.id.clone(), translate::running(&slots, self.now)),
+        );
         (job.slots, job.started) = (slots, self.now);
         self.running += 1;
-        self.turn_to(index, if self.replay.fates[index].interruptions > 0 { Doing::Restoring } else { Doing::Working });
+        self.turn_to(
+            index,
+            if self.replay.fates[index].interruptions > 0 {
+                Doing::Restoring
+            } else {
+                Doing::Working
+            },
+        );
     }
 
     fn ask_to_save(&mut self, index: usize) {
@@ -91,23 +125,43 @@ impl Simulation<'_> {
         fate.interruptions += 1;
         fate.faults += u32::from(blame == Blame::Fault);
         (job.stopped_for, job.asked_for) = (blame, Blame::Other);
-        if matches!(why, StopCause::Preempted { cause: Cause::Idle, .. }) {
+        if matches!(
+            why,
+            StopCause::Preempted {
+                cause: Cause::Idle,
+                ..
+            }
+        ) {
             let soonest = self.now + Span::secs(1);
-            let back = job.progress.idle_until.map_or(soonest, |until| until.max(soonest));
+            let back = job
+                .progress
+                .idle_until
+                .map_or(soonest, |until| until.max(soonest));
             self.agenda.insert((back, Happening::Resume(index)));
         }
-        self.scheduler.apply(self.now, Event::Presence(job.id.clone(), Presence::default()));
+        self.scheduler.apply(
+            self.now,
+            Event::Presence(job.id.clone(), Presence::default()),
+        );
     }
 
     fn blame(&self, preemption: &PreemptionId) -> Blame {
-        self.preemptions.get(preemption).map_or(Blame::Other, |index| Blame::Preemption(*index))
+        self.preemptions
+            .get(preemption)
+            .map_or(Blame::Other, |index| Blame::Preemption(*index))
     }
 
     fn index_of(&self, id: &WorkloadId) -> Result<usize, ReplayError> {
-        self.by_id.get(id).copied().ok_or_else(|| self.fault(format!("a plan named {id}, which is not there")))
+        self.by_id
+            .get(id)
+            .copied()
+            .ok_or_else(|| self.fault(format!("a plan named {id}, which is not there")))
     }
 
     fn fault(&self, fault: String) -> ReplayError {
-        ReplayError::Scheduler { at: self.now, fault }
+        ReplayError::Scheduler {
+            at: self.now,
+            fault,
+        }
     }
 }

@@ -58,7 +58,10 @@ pub(crate) struct Fate {
 
 impl Replay {
     fn of(trace: &Trace) -> Self {
-        Self { fates: vec![Fate::default(); trace.jobs.len()], ..Self::default() }
+        Self {
+            fates: vec![Fate::default(); trace.jobs.len()],
+            ..Self::default()
+        }
     }
 
     fn record_stay(&mut self, stay: Stay) {
@@ -83,5 +86,13 @@ pub fn replay(
         Policy::NoPreemption => Settings::no_preemption(),
         Policy::PartitionedFifo => return Ok(partitioned::replay(trace, pool, on_finish)),
     };
-    pooled::replay(trace, pool, &Options { settings, check: options.check }, on_finish)
+    pooled::replay(
+        trace,
+        pool,
+        &Options {
+            settings,
+            check: options.check,
+        },
+        on_finish,
+    )
 }

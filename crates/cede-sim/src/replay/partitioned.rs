@@ -28,12 +28,19 @@ pub fn replay(trace: &Trace, pool: &Pool, on_finish: &mut dyn FnMut()) -> Replay
         let mut partition = Partition::new(quota, pool.gpus_per_node(), trace.start());
         // A larger job would block its project for ever, so it is passed over and reported as unfinished.
         for &(index, job) in jobs.iter().filter(|(_, job)| u64::from(job.gpus) <= quota) {
-            let Some((from, placement)) = partition.first_room(job.submitted, job.gpus) else { continue };
+            let Some((from, placement)) = partition.first_room(job.submitted, job.gpus) else {
+                continue;
+            };
             let until = from + job.duration;
             partition.take(placement, until);
-            replay.record_stay(Stay { job: index, from, until });
+            replay.record_stay(Stay {
+                job: index,
+                from,
+                until,
+            });
             let fate = &mut replay.fates[index];
-            (fate.finished, fate.done, fate.idle) = (Some(until), job.work(), job.duration - job.work());
+            (fate.finished, fate.done, fate.idle) =
+                (Some(until), job.work(), job.duration - job.work());
             on_finish();
         }
     }
@@ -44,8 +51,15 @@ impl Partition {
     /// A quota that is not a whole number of nodes ends in a smaller one.
     fn new(quota: u64, gpus_per_node: u32, clock: Time) -> Self {
         let size = u64::from(gpus_per_node);
-        let free = (0..quota.div_ceil(size)).map(|node| (quota - node * size).min(size) as u32).collect();
-        Self { gpus_per_node, free, running: BinaryHeap::new(), clock }
+        let free = (0..quota.div_ceil(size))
+            .map(|node| (quota - node * size).min(size) as u32)
+            .collect();
+        Self {
+            gpus_per_node,
+            free,
+            running: BinaryHeap::new(),
+            clock,
+        }
     }
 
     /// Runs the clock on to the first instant, from `submitted`, at which there is room.
@@ -64,13 +78,17 @@ impl Partition {
         while let Some(Reverse((until, placement))) = self.running.peek()
             && *until <= self.clock
         {
-            placement.iter().for_each(|(node, gpus)| self.free[*node] += gpus);
+            placement
+                .iter()
+                .for_each(|(node, gpus)| self.free[*node] += gpus);
             self.running.pop();
         }
     }
 
     fn take(&mut self, placement: Placement, until: Time) {
-        placement.iter().for_each(|(node, gpus)| self.free[*node] -= gpus);
+        placement
+            .iter()
+            .for_each(|(node, gpus)| self.free[*node] -= gpus);
         self.running.push(Reverse((until, placement)));
     }
 
@@ -78,14 +96,19 @@ impl Partition {
     fn place(&self, gpus: u32) -> Option<Placement> {
         let nodes = 0..self.free.len();
         if gpus <= self.gpus_per_node {
-            let tightest = nodes.filter(|node| self.free[*node] >= gpus).min_by_key(|node| self.free[*node])?;
+            let tightest = nodes
+                .filter(|node| self.free[*node] >= gpus)
+                .min_by_key(|node| self.free[*node])?;
             return Some(vec![(tightest, gpus)]);
         }
         let mut emptiest = Vec::from_iter(nodes);
         emptiest.sort_by_key(|node| Reverse(self.free[*node]));
         let member = |index: u32| {
             let wanted = (gpus - index * self.gpus_per_node).min(self.gpus_per_node);
-            emptiest.get(index as usize).filter(|node| self.free[**node] >= wanted).map(|node| (*node, wanted))
+            emptiest
+                .get(index as usize)
+                .filter(|node| self.free[**node] >= wanted)
+                .map(|node| (*node, wanted))
         };
         (0..gpus.div_ceil(self.gpus_per_node)).map(member).collect()
     }

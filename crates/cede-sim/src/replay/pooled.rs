@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cede_engine::{Checkpoint, Event, PreemptionId, Reservation, Slot, Span, Time, VictimRule, WorkloadId};
+use cede_engine::{
+    Checkpoint, Event, PreemptionId, Reservation, Slot, Span, Time, VictimRule, WorkloadId,
+};
 
 use super::progress::{Doing, Progress};
 use super::scheduler::Scheduler;
@@ -77,9 +79,21 @@ pub fn replay(
 /// With no more arrivals, jobs that go this long without any of them finishing never will. A monthly budget may
 /// hold them for a month.
 fn longest_stall(trace: &Trace) -> Span {
-    let longest = trace.jobs.iter().map(|job| job.duration + job.real_restore_time()).max().unwrap_or_default();
-    let obstacles = trace.outages.iter().map(|outage| outage.until).chain(trace.reservations.iter().map(|r| r.end));
-    let last_obstacle = obstacles.flatten().max().map_or(Span::ZERO, |end| end - trace.start());
+    let longest = trace
+        .jobs
+        .iter()
+        .map(|job| job.duration + job.real_restore_time())
+        .max()
+        .unwrap_or_default();
+    let obstacles = trace
+        .outages
+        .iter()
+        .map(|outage| outage.until)
+        .chain(trace.reservations.iter().map(|r| r.end));
+    let last_obstacle = obstacles
+        .flatten()
+        .max()
+        .map_or(Span::ZERO, |end| end - trace.start());
     longest * 10 + last_obstacle.max(Span::ZERO) + Span::hours(32 * 24)
 }
 
@@ -91,12 +105,26 @@ impl<'a> Simulation<'a> {
             scheduler.apply(now, event);
         }
         for reservation in &trace.reservations {
-            scheduler.reserve(now, Reservation { created: now, ..reservation.clone() })?;
+            scheduler.reserve(
+                now,
+                Reservation {
+                    created: now,
+                    ..reservation.clone()
+                },
+            )?;
         }
         let mut agenda = BTreeSet::new();
-        for outage in trace.outages.iter().filter(|outage| outage.server < pool.nodes()) {
+        for outage in trace
+            .outages
+            .iter()
+            .filter(|outage| outage.server < pool.nodes())
+        {
             agenda.insert((outage.from, Happening::NodeFails(outage.server)));
-            agenda.extend(outage.until.map(|until| (until, Happening::NodeReturns(outage.server))));
+            agenda.extend(
+                outage
+                    .until
+                    .map(|until| (until, Happening::NodeReturns(outage.server))),
+            );
         }
         Ok(Self {
             trace,
@@ -117,11 +145,28 @@ impl<'a> Simulation<'a> {
     }
 
     fn next_instant(&self, wake: Option<Time>, stall: Span) -> Option<Time> {
-        let arrival = self.trace.jobs.get(self.jobs.len()).map(|job| job.submitted);
+        let arrival = self
+            .trace
+            .jobs
+            .get(self.jobs.len())
+            .map(|job| job.submitted);
         let someone_waits = self.by_id.len() > self.running;
-        let own_save = self.own_saves.first().filter(|_| self.minds_checkpoints && someone_waits).map(|(at, _)| *at);
-        let next = [arrival, self.agenda.first().map(|(at, _)| *at), own_save, wake].into_iter().flatten().min()?;
-        (arrival.is_some() || (!self.by_id.is_empty() && next - self.last_progress <= stall)).then_some(next)
+        let own_save = self
+            .own_saves
+            .first()
+            .filter(|_| self.minds_checkpoints && someone_waits)
+            .map(|(at, _)| *at);
+        let next = [
+            arrival,
+            self.agenda.first().map(|(at, _)| *at),
+            own_save,
+            wake,
+        ]
+        .into_iter()
+        .flatten()
+        .min()?;
+        (arrival.is_some() || (!self.by_id.is_empty() && next - self.last_progress <= stall))
+            .then_some(next)
     }
 
     fn report_own_saves(&mut self) -> Result<(), ReplayError> {
@@ -130,8 +175,11 @@ impl<'a> Simulation<'a> {
         {
             self.own_saves.pop_first();
             let (job, progress) = (&self.trace.jobs[index], &mut self.jobs[index].progress);
-            let Some(at) = progress.save_by_itself(job, self.now) else { continue };
-            self.own_saves.extend(progress.next_own_save(job).map(|next| (next, index)));
+            let Some(at) = progress.save_by_itself(job, self.now) else {
+                continue;
+            };
+            self.own_saves
+                .extend(progress.next_own_save(job).map(|next| (next, index)));
             self.report_checkpoint(index, at)?;
         }
         Ok(())
@@ -139,8 +187,15 @@ impl<'a> Simulation<'a> {
 
     fn report_checkpoint(&mut self, index: usize, at: Time) -> Result<(), ReplayError> {
         let Submitted { id, progress, .. } = &self.jobs[index];
-        let contents = self.trace.projects[self.trace.jobs[index].project].required_contents.clone();
-        let checkpoint = Checkpoint { at, step: step(progress), contents, finished: true };
+        let contents = self.trace.projects[self.trace.jobs[index].project]
+            .required_contents
+            .clone();
+        let checkpoint = Checkpoint {
+            at,
+            step: step(progress),
+            contents,
+            finished: true,
+        };
         self.scheduler.report_checkpoint(self.now, id, checkpoint)
     }
 
@@ -151,9 +206,13 @@ impl<'a> Simulation<'a> {
             self.agenda.pop_first();
             match happening {
                 Happening::Due(index) => self.come_due(index, on_finish)?,
-                Happening::Resume(index) => self.scheduler.apply(at, Event::Resume(self.jobs[index].id.clone())),
+                Happening::Resume(index) => self
+                    .scheduler
+                    .apply(at, Event::Resume(self.jobs[index].id.clone())),
                 Happening::NodeFails(node) => self.fail(translate::node(self.pool, node).name),
-                Happening::NodeReturns(node) => self.scheduler.apply(at, Event::Node(translate::node(self.pool, node))),
+                Happening::NodeReturns(node) => self
+                    .scheduler
+                    .apply(at, Event::Node(translate::node(self.pool, node))),
             }
         }
         Ok(())
@@ -162,14 +221,18 @@ impl<'a> Simulation<'a> {
     fn come_due(&mut self, index: usize, on_finish: &mut dyn FnMut()) -> Result<(), ReplayError> {
         let Submitted { id, progress, .. } = &mut self.jobs[index];
         match progress.doing {
-            Doing::Restoring => self.scheduler.report_restore(self.now, id, step(progress))?,
+            Doing::Restoring => self
+                .scheduler
+                .report_restore(self.now, id, step(progress))?,
             Doing::Saving => {
                 progress.complete_save();
                 self.report_checkpoint(index, self.now)?;
             }
             _ => {}
         }
-        let next = self.jobs[index].progress.choose_next(&self.trace.jobs[index], self.now);
+        let next = self.jobs[index]
+            .progress
+            .choose_next(&self.trace.jobs[index], self.now);
         self.turn_to(index, next);
         if next == Doing::Nothing {
             self.finish(index);
@@ -190,11 +253,15 @@ impl<'a> Simulation<'a> {
         }
         let last = progress.doing;
         let spent = progress.turn_to(next, self.now);
-        self.agenda.extend(progress.due(job).map(|at| (at, Happening::Due(index))));
-        self.own_saves.extend(progress.next_own_save(job).map(|at| (at, index)));
+        self.agenda
+            .extend(progress.due(job).map(|at| (at, Happening::Due(index))));
+        self.own_saves
+            .extend(progress.next_own_save(job).map(|at| (at, index)));
         match last {
             Doing::Nothing | Doing::Working => {}
-            Doing::Restoring => self.charge(index, Part::Restoring, spent, self.jobs[index].stopped_for),
+            Doing::Restoring => {
+                self.charge(index, Part::Restoring, spent, self.jobs[index].stopped_for)
+            }
             Doing::Saving => {
                 let blame = std::mem::take(&mut submitted.asked_for);
                 self.charge(index, Part::Saving, spent, blame);
@@ -208,30 +275,50 @@ impl<'a> Simulation<'a> {
 
     /// Saving keeps the processors busy and not the GPUs, so it does not end a spell of idleness.
     fn report_activity(&mut self, index: usize) {
-        let Submitted { id, progress, slots, .. } = &self.jobs[index];
+        let Submitted {
+            id,
+            progress,
+            slots,
+            ..
+        } = &self.jobs[index];
         let (busiest, fresh_until) = match (progress.doing, progress.due(&self.trace.jobs[index])) {
             (Doing::Idling, Some(until)) => (0, until + Span::secs(1)),
             (Doing::Working, Some(until)) => (100, until + Span::secs(1)),
             _ => return,
         };
         let workload = self.scheduler.workload(id);
-        let samples = workload.map(|workload| translate::activity(workload, slots, busiest, fresh_until));
-        samples.into_iter().flatten().for_each(|sample| self.scheduler.apply(self.now, sample));
+        let samples =
+            workload.map(|workload| translate::activity(workload, slots, busiest, fresh_until));
+        samples
+            .into_iter()
+            .flatten()
+            .for_each(|sample| self.scheduler.apply(self.now, sample));
     }
 
     fn fail(&mut self, node: String) {
-        let runs_there = |index: &usize| self.jobs[*index].slots.iter().any(|slot| slot.node == node);
-        self.struck.extend(self.by_id.values().copied().filter(runs_there));
+        let runs_there =
+            |index: &usize| self.jobs[*index].slots.iter().any(|slot| slot.node == node);
+        self.struck
+            .extend(self.by_id.values().copied().filter(runs_there));
         self.scheduler.apply(self.now, Event::NodeGone(node));
     }
 
     fn submit_arrivals(&mut self) {
-        while let Some(job) = self.trace.jobs.get(self.jobs.len()).filter(|job| job.submitted <= self.now) {
+        while let Some(job) = self
+            .trace
+            .jobs
+            .get(self.jobs.len())
+            .filter(|job| job.submitted <= self.now)
+        {
             let (index, id) = (self.jobs.len(), translate::id(job));
-            let workload = translate::workload(self.trace, index, id.clone(), self.pool.gpus_per_node());
+            let workload =
+                translate::workload(self.trace, index, id.clone(), self.pool.gpus_per_node());
             self.scheduler.apply(self.now, Event::Workload(workload));
             self.by_id.insert(id.clone(), index);
-            self.jobs.push(Submitted { id, ..Submitted::default() });
+            self.jobs.push(Submitted {
+                id,
+                ..Submitted::default()
+            });
             self.last_progress = self.now;
         }
     }
@@ -243,7 +330,8 @@ impl<'a> Simulation<'a> {
         self.last_progress = self.now;
         let id = self.jobs[index].id.clone();
         self.by_id.remove(&id);
-        self.scheduler.apply(self.now, Event::Finished(id, self.now));
+        self.scheduler
+            .apply(self.now, Event::Finished(id, self.now));
     }
 
     /// Ends a run before its job has finished.
@@ -258,7 +346,11 @@ impl<'a> Simulation<'a> {
     fn leave_nodes(&mut self, index: usize) {
         self.jobs[index].slots = Vec::new();
         self.running -= 1;
-        self.replay.record_stay(Stay { job: index, from: self.jobs[index].started, until: self.now });
+        self.replay.record_stay(Stay {
+            job: index,
+            from: self.jobs[index].started,
+            until: self.now,
+        });
     }
 
     /// Closes the books of jobs that were still running when the replay gave up on them.
@@ -273,7 +365,13 @@ impl<'a> Simulation<'a> {
 
     fn charge(&mut self, job: usize, part: Part, span: Span, blame: Blame) {
         if span > Span::ZERO {
-            self.replay.losses.push(Loss { at: self.now, job, part, span, blame });
+            self.replay.losses.push(Loss {
+                at: self.now,
+                job,
+                part,
+                span,
+                blame,
+            });
         }
     }
 }

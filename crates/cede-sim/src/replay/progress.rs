@@ -34,7 +34,11 @@ pub struct Progress {
 
 impl Progress {
     fn work_at(&self, now: Time) -> Span {
-        if self.doing == Doing::Working { self.work + (now - self.since) } else { self.work }
+        if self.doing == Doing::Working {
+            self.work + (now - self.since)
+        } else {
+            self.work
+        }
     }
 
     fn time_of(&self, work: Span) -> Time {
@@ -48,9 +52,13 @@ impl Progress {
             Doing::Restoring => Some(self.since + job.real_restore_time()),
             Doing::Saving => Some(self.since + job.checkpoint_time.unwrap_or_default()),
             Doing::Idling => self.idle_until,
-            Doing::Working => {
-                Some(self.time_of(job.idle.get(self.idle_begun).map_or_else(|| job.work(), |idle| idle.after_work)))
-            }
+            Doing::Working => Some(
+                self.time_of(
+                    job.idle
+                        .get(self.idle_begun)
+                        .map_or_else(|| job.work(), |idle| idle.after_work),
+                ),
+            ),
         }
     }
 
@@ -68,7 +76,11 @@ impl Progress {
             Doing::Saving
         } else if self.idle_until.is_some_and(|until| until > now) {
             Doing::Idling
-        } else if let Some(idle) = job.idle.get(self.idle_begun).filter(|idle| idle.after_work <= work) {
+        } else if let Some(idle) = job
+            .idle
+            .get(self.idle_begun)
+            .filter(|idle| idle.after_work <= work)
+        {
             self.idle_begun += 1;
             self.idle_until = Some(now + idle.length);
             Doing::Idling

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{
-    ANY_GPU, Activity, Declarations, Dimension, Event, Node, Pod, PodSet, PodShape, PodState, Presence, Resources,
-    Settings, Slot, Time, VictimRule, Workload, WorkloadId, gpus_in,
+    ANY_GPU, Activity, Declarations, Dimension, Event, Node, Pod, PodSet, PodShape, PodState,
+    Presence, Resources, Settings, Slot, Time, VictimRule, Workload, WorkloadId, gpus_in,
 };
 
 use crate::{Job, Pool, Trace};
@@ -15,19 +15,33 @@ fn gpus(count: u32) -> Resources {
 
 pub fn node(pool: &Pool, index: u32) -> Node {
     let digits = pool.nodes().to_string().len();
-    Node { name: format!("node-{index:0digits$}"), allocatable: gpus(pool.gpus_per_node()), ..Node::default() }
+    Node {
+        name: format!("node-{index:0digits$}"),
+        allocatable: gpus(pool.gpus_per_node()),
+        ..Node::default()
+    }
 }
 
 pub fn cluster(trace: &Trace, pool: &Pool, settings: &Settings) -> Vec<Event> {
-    let projects = trace.projects.iter().zip(pool.quotas()).map(|(project, quota)| {
-        let mut project = project.clone();
-        project.quota.insert(Dimension::Gpus, *quota);
-        // The baselines do not watch for idleness.
-        project.idle = project.idle.filter(|_| settings.victims == VictimRule::LeastCost);
-        Event::Project(project)
-    });
+    let projects = trace
+        .projects
+        .iter()
+        .zip(pool.quotas())
+        .map(|(project, quota)| {
+            let mut project = project.clone();
+            project.quota.insert(Dimension::Gpus, *quota);
+            // The baselines do not watch for idleness.
+            project.idle = project
+                .idle
+                .filter(|_| settings.victims == VictimRule::LeastCost);
+            Event::Project(project)
+        });
     let nodes = (0..pool.nodes()).map(|index| Event::Node(node(pool, index)));
-    [Event::Settings(settings.clone())].into_iter().chain(nodes).chain(projects).collect()
+    [Event::Settings(settings.clone())]
+        .into_iter()
+        .chain(nodes)
+        .chain(projects)
+        .collect()
 }
 
 /// With the line, since a name may be used again.
@@ -38,10 +52,16 @@ pub fn id(job: &Job) -> WorkloadId {
 /// All that the scheduler may know of a job. Its duration is no part of that.
 pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32) -> Workload {
     let job = &trace.jobs[index];
-    let members = [(job.gpus / gpus_per_node, gpus_per_node), (1, job.gpus % gpus_per_node)];
+    let members = [
+        (job.gpus / gpus_per_node, gpus_per_node),
+        (1, job.gpus % gpus_per_node),
+    ];
     let pod_set = |(count, each)| PodSet {
         count,
-        shape: PodShape { requests: gpus(each), ..PodShape::default() },
+        shape: PodShape {
+            requests: gpus(each),
+            ..PodShape::default()
+        },
         ..PodSet::default()
     };
     Workload {
@@ -49,7 +69,11 @@ pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32)
         project: trace.projects[job.project].name.clone(),
         submitted: job.submitted,
         sequence: index as u64,
-        pod_sets: members.into_iter().filter(|(count, each)| *count > 0 && *each > 0).map(pod_set).collect(),
+        pod_sets: members
+            .into_iter()
+            .filter(|(count, each)| *count > 0 && *each > 0)
+            .map(pod_set)
+            .collect(),
         declared: Declarations {
             class: Some(job.class.name().to_owned()),
             preemptible: job.preemptible,
@@ -65,20 +89,40 @@ pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32)
 
 pub fn running(slots: &[Slot], since: Time) -> Presence {
     let pods = slots.iter().flat_map(|Slot { set, node, pods }| {
-        std::iter::repeat_n(Pod { set: *set, node: node.clone(), state: PodState::Running, since }, *pods as usize)
+        std::iter::repeat_n(
+            Pod {
+                set: *set,
+                node: node.clone(),
+                state: PodState::Running,
+                since,
+            },
+            *pods as usize,
+        )
     });
-    Presence { pods: pods.collect(), active: true }
+    Presence {
+        pods: pods.collect(),
+        active: true,
+    }
 }
 
 /// One sample of every card of a job, for each of its nodes.
 pub fn activity(workload: &Workload, slots: &[Slot], busiest: u8, fresh_until: Time) -> Vec<Event> {
     let mut cards: BTreeMap<&str, u32> = BTreeMap::new();
     for slot in slots {
-        let each = workload.pod_sets.get(slot.set).map_or(0, |set| gpus_in(&set.shape.requests));
+        let each = workload
+            .pod_sets
+            .get(slot.set)
+            .map_or(0, |set| gpus_in(&set.shape.requests));
         *cards.entry(&slot.node).or_default() += slot.pods * each as u32;
     }
     let sample = |(node, cards): (&str, u32)| {
-        Event::Activity(Activity { workload: workload.id.clone(), node: node.to_owned(), cards, busiest, fresh_until })
+        Event::Activity(Activity {
+            workload: workload.id.clone(),
+            node: node.to_owned(),
+            cards,
+            busiest,
+            fresh_until,
+        })
     };
     cards.into_iter().map(sample).collect()
 }

@@ -11,7 +11,10 @@ pub fn bars(title: &str, values: &[(Policy, Option<f64>)], in_words: fn(f64) -> 
     const ROW: usize = 26;
     const LABELS: f64 = 108.0;
     const LONGEST: f64 = 160.0;
-    let most = values.iter().filter_map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
+    let most = values
+        .iter()
+        .filter_map(|(_, value)| *value)
+        .fold(f64::MIN_POSITIVE, f64::max);
     html! {
         figure {
             figcaption { (title) }
@@ -33,18 +36,36 @@ const TOP: f64 = 12.0;
 const BOTTOM: f64 = 212.0;
 
 /// Each line's values are equal steps of `length`. `ceiling` is the size of the pool.
-pub fn lines(title: &str, lines: &[(Policy, &[f64])], length: Span, ceiling: Option<f64>) -> Markup {
-    let most = lines.iter().flat_map(|(_, values)| *values).copied().chain(ceiling).fold(1.0, f64::max);
+pub fn lines(
+    title: &str,
+    lines: &[(Policy, &[f64])],
+    length: Span,
+    ceiling: Option<f64>,
+) -> Markup {
+    let most = lines
+        .iter()
+        .flat_map(|(_, values)| *values)
+        .copied()
+        .chain(ceiling)
+        .fold(1.0, f64::max);
     let step = tick_step(most, 4.0);
     let highest = (most / step).ceil() * step;
     let y = |value: f64| (BOTTOM - value / highest * (BOTTOM - TOP)).round();
     let x = |share: f64| (LEFT + share * (RIGHT - LEFT)).round();
     let (unit, units) = time_axis(length);
     let points = |values: &[f64]| {
-        values.iter().enumerate().fold(String::new(), |mut points, (at, value)| {
-            _ = write!(points, "{},{} ", x((at as f64 + 0.5) / values.len() as f64), y(*value));
-            points
-        })
+        values
+            .iter()
+            .enumerate()
+            .fold(String::new(), |mut points, (at, value)| {
+                _ = write!(
+                    points,
+                    "{},{} ",
+                    x((at as f64 + 0.5) / values.len() as f64),
+                    y(*value)
+                );
+                points
+            })
     };
     html! {
         figure {
@@ -85,7 +106,11 @@ fn time_axis(length: Span) -> (&'static str, f64) {
 fn tick_step(most: f64, count: f64) -> f64 {
     let least = (most / count).max(1.0);
     let power = 10_f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0].into_iter().map(|times| times * power).find(|step| *step >= least).unwrap_or(10.0 * power)
+    [1.0, 2.0, 5.0]
+        .into_iter()
+        .map(|times| times * power)
+        .find(|step| *step >= least)
+        .unwrap_or(10.0 * power)
 }
 
 fn ticks(most: f64, step: f64) -> impl Iterator<Item = f64> {

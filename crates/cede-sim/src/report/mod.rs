@@ -45,7 +45,12 @@ pub fn html_report(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> String {
 
 /// cede against the usual way to preempt, where both were replayed.
 fn verdict(outcomes: &[Outcome]) -> Option<String> {
-    let all = |policy| outcomes.iter().find(|outcome| outcome.policy == policy).map(|outcome| &outcome.summary.all);
+    let all = |policy| {
+        outcomes
+            .iter()
+            .find(|outcome| outcome.policy == policy)
+            .map(|outcome| &outcome.summary.all)
+    };
     let (ours, theirs) = (all(Policy::Cede)?, all(Policy::NewestFirst)?);
     Some(format!(
         "cede wastes {} GPU-hours where newest-first wastes {}, and its mean completion is {} against {}.",
@@ -57,12 +62,22 @@ fn verdict(outcomes: &[Outcome]) -> Option<String> {
 }
 
 fn at_a_glance(outcomes: &[Outcome]) -> Markup {
-    let bars = |title: &str, in_words: fn(f64) -> String, figure: &dyn Fn(&Outcome) -> Option<f64>| {
-        charts::bars(title, &Vec::from_iter(outcomes.iter().map(|one| (one.policy, figure(one)))), in_words)
-    };
+    let bars =
+        |title: &str, in_words: fn(f64) -> String, figure: &dyn Fn(&Outcome) -> Option<f64>| {
+            charts::bars(
+                title,
+                &Vec::from_iter(outcomes.iter().map(|one| (one.policy, figure(one)))),
+                in_words,
+            )
+        };
     let time = |seconds| seconds_in_words(Some(seconds));
-    let of_class =
-        |outcome: &Outcome, class| outcome.summary.by_priority.get(&class).map(|group: &Group| group.mean_wait_seconds);
+    let of_class = |outcome: &Outcome, class| {
+        outcome
+            .summary
+            .by_priority
+            .get(&class)
+            .map(|group: &Group| group.mean_wait_seconds)
+    };
     html! {
         h2 { "At a glance" }
         p.subject { "Shorter is better." }
@@ -80,9 +95,16 @@ fn at_a_glance(outcomes: &[Outcome]) -> Markup {
 }
 
 fn over_time(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> Markup {
-    let ends = outcomes.iter().flat_map(|outcome| &outcome.replay.stays).map(|stay| stay.until - trace.start());
+    let ends = outcomes
+        .iter()
+        .flat_map(|outcome| &outcome.replay.stays)
+        .map(|stay| stay.until - trace.start());
     let length = ends.max().unwrap_or_default().max(Span::minutes(1));
-    let series = Vec::from_iter(outcomes.iter().map(|one| (one.policy, Series::of(trace, &one.replay, length))));
+    let series = Vec::from_iter(
+        outcomes
+            .iter()
+            .map(|one| (one.policy, Series::of(trace, &one.replay, length))),
+    );
     let lines = |title, values: fn(&Series) -> &[f64], ceiling| {
         charts::lines(
             title,
@@ -114,8 +136,22 @@ fn table(grid: &Grid) -> Markup {
     }
 }
 
-fn dearest(Outcome { policy, summary, .. }: &Outcome) -> Markup {
-    let header = ["For", "Project", "Class", "GPUs", "At", "Had waited", "Grounds", "Victims", "Wasted GPU-hours"];
+fn dearest(
+    Outcome {
+        policy, summary, ..
+    }: &Outcome,
+) -> Markup {
+    let header = [
+        "For",
+        "Project",
+        "Class",
+        "GPUs",
+        "At",
+        "Had waited",
+        "Grounds",
+        "Victims",
+        "Wasted GPU-hours",
+    ];
     let rows = summary.waste.dearest.iter().map(|dear| {
         vec![
             dear.preemptor.clone(),
@@ -129,7 +165,10 @@ fn dearest(Outcome { policy, summary, .. }: &Outcome) -> Markup {
             hours_in_words(dear.wasted_gpu_hours),
         ]
     });
-    let grid = Grid { header: header.map(String::from).into(), rows: rows.collect() };
+    let grid = Grid {
+        header: header.map(String::from).into(),
+        rows: rows.collect(),
+    };
     html! {
         @if !grid.rows.is_empty() {
             h2 { "The dearest preemptions under " (policy) }

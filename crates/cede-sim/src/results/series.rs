@@ -20,25 +20,51 @@ pub struct Series {
 impl Series {
     /// From the first submission for `length`, which is above zero.
     pub fn of(trace: &Trace, replay: &Replay, length: Span) -> Self {
-        let step_of = |at: Time| ((at - trace.start()).0 as f64 / length.0 as f64).clamp(0.0, 1.0) * STEPS as f64;
+        let step_of = |at: Time| {
+            ((at - trace.start()).0 as f64 / length.0 as f64).clamp(0.0, 1.0) * STEPS as f64
+        };
         let spread = |means: &mut [f64], gpus: u32, from: Time, until: Time| {
             let (from, until) = (step_of(from), step_of(until));
-            for (step, mean) in means.iter_mut().enumerate().take(until.ceil() as usize).skip(from as usize) {
+            for (step, mean) in means
+                .iter_mut()
+                .enumerate()
+                .take(until.ceil() as usize)
+                .skip(from as usize)
+            {
                 *mean += f64::from(gpus) * (until.min(step as f64 + 1.0) - from.max(step as f64));
             }
         };
         let [mut gpus_held, mut present, mut wasted] = [(); 3].map(|()| vec![0.0; STEPS]);
         for stay in &replay.stays {
-            spread(&mut gpus_held, trace.jobs[stay.job].gpus, stay.from, stay.until);
+            spread(
+                &mut gpus_held,
+                trace.jobs[stay.job].gpus,
+                stay.from,
+                stay.until,
+            );
         }
         for (job, fate) in trace.jobs.iter().zip(&replay.fates) {
-            spread(&mut present, job.gpus, job.submitted, fate.finished.unwrap_or(trace.start() + length));
+            spread(
+                &mut present,
+                job.gpus,
+                job.submitted,
+                fate.finished.unwrap_or(trace.start() + length),
+            );
         }
         for loss in &replay.losses {
-            wasted[(step_of(loss.at) as usize).min(STEPS - 1)] += gpu_hours(cost(trace.jobs[loss.job].gpus, loss.span));
+            wasted[(step_of(loss.at) as usize).min(STEPS - 1)] +=
+                gpu_hours(cost(trace.jobs[loss.job].gpus, loss.span));
         }
         (1..STEPS).for_each(|step| wasted[step] += wasted[step - 1]);
-        let gpus_waiting = present.iter().zip(&gpus_held).map(|(present, held)| (present - held).max(0.0)).collect();
-        Self { gpus_held, gpus_waiting, wasted_gpu_hours: wasted }
+        let gpus_waiting = present
+            .iter()
+            .zip(&gpus_held)
+            .map(|(present, held)| (present - held).max(0.0))
+            .collect();
+        Self {
+            gpus_held,
+            gpus_waiting,
+            wasted_gpu_hours: wasted,
+        }
     }
 }

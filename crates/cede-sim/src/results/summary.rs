@@ -50,7 +50,9 @@ impl Summary {
         Self {
             all: Group::of(&all),
             by_priority: grouped_by(&all, |job| job.class).collect(),
-            by_project: by_project.map(|(project, group)| (trace.projects[project].name.clone(), group)).collect(),
+            by_project: by_project
+                .map(|(project, group)| (trace.projects[project].name.clone(), group))
+                .collect(),
             unfinished: all
                 .iter()
                 .filter(|(_, fate)| fate.finished.is_none())
@@ -63,17 +65,29 @@ impl Summary {
 
 fn grouped_by<K: Ord>(all: &[Member<'_>], key: fn(&Job) -> K) -> impl Iterator<Item = (K, Group)> {
     let mut groups: BTreeMap<K, Vec<Member<'_>>> = BTreeMap::new();
-    all.iter().for_each(|member| groups.entry(key(member.0)).or_default().push(*member));
-    groups.into_iter().map(|(key, members)| (key, Group::of(&members)))
+    all.iter()
+        .for_each(|member| groups.entry(key(member.0)).or_default().push(*member));
+    groups
+        .into_iter()
+        .map(|(key, members)| (key, Group::of(&members)))
 }
 
 impl Group {
     fn of(members: &[Member<'_>]) -> Self {
         let since_submission = |when: fn(&Fate) -> Option<_>| -> Vec<Span> {
-            members.iter().filter_map(|(job, fate)| when(fate).map(|at: Time| at - job.submitted)).collect()
+            members
+                .iter()
+                .filter_map(|(job, fate)| when(fate).map(|at: Time| at - job.submitted))
+                .collect()
         };
-        let hours =
-            |span: fn(&Fate) -> Span| gpu_hours(members.iter().map(|(job, fate)| cost(job.gpus, span(fate))).sum());
+        let hours = |span: fn(&Fate) -> Span| {
+            gpu_hours(
+                members
+                    .iter()
+                    .map(|(job, fate)| cost(job.gpus, span(fate)))
+                    .sum(),
+            )
+        };
         let mut waits = since_submission(|fate| fate.first_start);
         let completions = since_submission(|fate| fate.finished);
         Self {
@@ -82,9 +96,16 @@ impl Group {
             useful_gpu_hours: hours(|fate| fate.done),
             wasted_gpu_hours: hours(|fate| fate.held - fate.done - fate.idle),
             idle_gpu_hours: hours(|fate| fate.idle),
-            preemptions: members.iter().map(|(_, fate)| u64::from(fate.interruptions - fate.faults)).sum(),
+            preemptions: members
+                .iter()
+                .map(|(_, fate)| u64::from(fate.interruptions - fate.faults))
+                .sum(),
             stops_by_faults: members.iter().map(|(_, fate)| u64::from(fate.faults)).sum(),
-            most_interruptions: members.iter().map(|(_, fate)| fate.interruptions).max().unwrap_or(0),
+            most_interruptions: members
+                .iter()
+                .map(|(_, fate)| fate.interruptions)
+                .max()
+                .unwrap_or(0),
             mean_wait_seconds: mean(&waits),
             p99_wait_seconds: p99(&mut waits),
             mean_completion_seconds: mean(&completions),

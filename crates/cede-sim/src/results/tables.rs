@@ -15,21 +15,41 @@ pub struct Grid {
 impl Grid {
     fn new(title: &str, outcomes: &[Outcome]) -> Self {
         let policies = outcomes.iter().map(|outcome| outcome.policy.to_string());
-        Self { header: [title.to_owned()].into_iter().chain(policies).collect(), rows: Vec::new() }
+        Self {
+            header: [title.to_owned()].into_iter().chain(policies).collect(),
+            rows: Vec::new(),
+        }
     }
 
-    fn row(&mut self, label: impl Into<String>, outcomes: &[Outcome], cell: impl Fn(&Summary) -> String) {
-        self.rows.push([label.into()].into_iter().chain(outcomes.iter().map(|one| cell(&one.summary))).collect());
+    fn row(
+        &mut self,
+        label: impl Into<String>,
+        outcomes: &[Outcome],
+        cell: impl Fn(&Summary) -> String,
+    ) {
+        self.rows.push(
+            [label.into()]
+                .into_iter()
+                .chain(outcomes.iter().map(|one| cell(&one.summary)))
+                .collect(),
+        );
     }
 }
 
 /// Totals, then by class, by project and by the origin of the waste.
 pub fn comparison(outcomes: &[Outcome]) -> Vec<Grid> {
-    let Some(first) = outcomes.first().map(|outcome| &outcome.summary) else { return Vec::new() };
+    let Some(first) = outcomes.first().map(|outcome| &outcome.summary) else {
+        return Vec::new();
+    };
     let mut classes = Grid::new("By class", outcomes);
-    for class in Class::ALL.iter().filter(|class| first.by_priority.contains_key(class)) {
+    for class in Class::ALL
+        .iter()
+        .filter(|class| first.by_priority.contains_key(class))
+    {
         for (label, figure) in TIMES {
-            let cell = |summary: &Summary| seconds_in_words(summary.by_priority.get(class).and_then(figure));
+            let cell = |summary: &Summary| {
+                seconds_in_words(summary.by_priority.get(class).and_then(figure))
+            };
             classes.row(format!("{}: {label}", class.name()), outcomes, cell);
         }
     }
@@ -37,7 +57,9 @@ pub fn comparison(outcomes: &[Outcome]) -> Vec<Grid> {
     for (label, figure) in [TIMES[0], TIMES[2]] {
         let mut projects = Grid::new(&format!("By project: {label}"), outcomes);
         for name in first.by_project.keys() {
-            projects.row(name, outcomes, |summary| seconds_in_words(summary.by_project.get(name).and_then(figure)));
+            projects.row(name, outcomes, |summary| {
+                seconds_in_words(summary.by_project.get(name).and_then(figure))
+            });
         }
         grids.push(projects);
     }
@@ -55,22 +77,35 @@ const TIMES: [(&str, Figure); 3] = [
 ];
 
 fn totals(outcomes: &[Outcome]) -> Grid {
-    let any = |figure: fn(&Group) -> bool| outcomes.iter().any(|outcome| figure(&outcome.summary.all));
+    let any =
+        |figure: fn(&Group) -> bool| outcomes.iter().any(|outcome| figure(&outcome.summary.all));
     let mut grid = Grid::new("All jobs", outcomes);
-    let mut row = |label, cell: &dyn Fn(&Group) -> String| grid.row(label, outcomes, |summary| cell(&summary.all));
+    let mut row = |label, cell: &dyn Fn(&Group) -> String| {
+        grid.row(label, outcomes, |summary| cell(&summary.all))
+    };
     row("jobs", &|all| grouped(all.jobs as f64));
     row("finished", &|all| grouped(all.finished as f64));
-    row("useful GPU-hours", &|all| hours_in_words(all.useful_gpu_hours));
-    row("wasted GPU-hours", &|all| hours_in_words(all.wasted_gpu_hours));
+    row("useful GPU-hours", &|all| {
+        hours_in_words(all.useful_gpu_hours)
+    });
+    row("wasted GPU-hours", &|all| {
+        hours_in_words(all.wasted_gpu_hours)
+    });
     if any(|all| all.idle_gpu_hours > 0.0) {
         row("idle GPU-hours", &|all| hours_in_words(all.idle_gpu_hours));
     }
     row("preemptions", &|all| grouped(all.preemptions as f64));
     if any(|all| all.stops_by_faults > 0) {
-        row("stops by faults", &|all| grouped(all.stops_by_faults as f64));
+        row("stops by faults", &|all| {
+            grouped(all.stops_by_faults as f64)
+        });
     }
-    row("most interruptions of one job", &|all| all.most_interruptions.to_string());
-    TIMES.into_iter().for_each(|(label, figure)| row(label, &|all| seconds_in_words(figure(all))));
+    row("most interruptions of one job", &|all| {
+        all.most_interruptions.to_string()
+    });
+    TIMES
+        .into_iter()
+        .for_each(|(label, figure)| row(label, &|all| seconds_in_words(figure(all))));
     grid
 }
 
@@ -91,7 +126,12 @@ fn waste(outcomes: &[Outcome]) -> Grid {
         }
         for label in labels {
             grid.row(format!("{title}: {label}"), outcomes, |summary| {
-                hours_in_words(shares(summary).iter().find(|share| share.label == label).map_or(0.0, |s| s.gpu_hours))
+                hours_in_words(
+                    shares(summary)
+                        .iter()
+                        .find(|share| share.label == label)
+                        .map_or(0.0, |s| s.gpu_hours),
+                )
             });
         }
     }
@@ -101,7 +141,9 @@ fn waste(outcomes: &[Outcome]) -> Grid {
 /// What a reader must know before trusting the figures.
 pub fn remarks(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> Vec<String> {
     let mut remarks = trace.notes.clone();
-    let partitioned = outcomes.iter().any(|outcome| outcome.policy == Policy::PartitionedFifo);
+    let partitioned = outcomes
+        .iter()
+        .any(|outcome| outcome.policy == Policy::PartitionedFifo);
     if pool.promised() > pool.gpus() {
         remarks.push(format!(
             "the quotas add up to {} GPUs and the pool has {}{}; --scale-quotas shrinks them to fit",
@@ -114,10 +156,16 @@ pub fn remarks(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> Vec<String> 
         remarks.push("partitioned-fifo is replayed without faults and reservations".into());
     }
     let watched = |project: usize| trace.projects[project].idle.is_some();
-    if trace.jobs.iter().any(|job| !job.idle.is_empty()) && !(0..trace.projects.len()).any(watched) {
+    if trace.jobs.iter().any(|job| !job.idle.is_empty()) && !(0..trace.projects.len()).any(watched)
+    {
         remarks.push("no project enables idlePreemption, so idle jobs keep their GPUs; give a Project with -f".into());
     }
-    for Outcome { policy, summary, .. } in outcomes.iter().filter(|outcome| !outcome.summary.unfinished.is_empty()) {
+    for Outcome {
+        policy, summary, ..
+    } in outcomes
+        .iter()
+        .filter(|outcome| !outcome.summary.unfinished.is_empty())
+    {
         let why = match policy {
             Policy::PartitionedFifo => "larger than their project's quota",
             _ => "larger than the pool, or than what their project may use",

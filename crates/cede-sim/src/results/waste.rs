@@ -74,13 +74,17 @@ impl Waste {
         let books = Books { trace, replay };
         let of_preemptor = |label: fn(&Job) -> &'static str| {
             books.shares_by_preemption(|decided, _| {
-                decided.preemptor.map_or("no job", |job| label(&trace.jobs[job])).into()
+                decided
+                    .preemptor
+                    .map_or("no job", |job| label(&trace.jobs[job]))
+                    .into()
             })
         };
         Self {
             by_part: books.shares(|loss| part(loss.part).into()),
-            by_cause: books
-                .shares_by_preemption(|decided, job| cause(decided, job).map_or(OTHER.into(), |c| c.to_string())),
+            by_cause: books.shares_by_preemption(|decided, job| {
+                cause(decided, job).map_or(OTHER.into(), |c| c.to_string())
+            }),
             by_grounds: books.shares_by_preemption(|decided, _| grounds(decided).into()),
             by_victim_kind: books.shares(|loss| trace.jobs[loss.job].saving().in_words().into()),
             by_preemptor_size: of_preemptor(|job| size(job.gpus)),
@@ -111,7 +115,11 @@ const fn part(part: Part) -> &'static str {
 }
 
 fn cause(decided: &Decided, job: usize) -> Option<Cause> {
-    decided.victims.iter().position(|victim| *victim == job).map(|at| decided.decision.victims[at].cause)
+    decided
+        .victims
+        .iter()
+        .position(|victim| *victim == job)
+        .map(|at| decided.decision.victims[at].cause)
 }
 
 fn grounds(decided: &Decided) -> &'static str {
@@ -154,7 +162,11 @@ impl Books<'_> {
         totals.sort_by_key(|(_, (total, _))| Reverse(*total));
         let shares = totals.into_iter();
         shares
-            .map(|(label, (total, victims))| Share { label, gpu_hours: gpu_hours(total), victims: victims.len() })
+            .map(|(label, (total, victims))| Share {
+                label,
+                gpu_hours: gpu_hours(total),
+                victims: victims.len(),
+            })
             .collect()
     }
 
@@ -175,30 +187,45 @@ impl Books<'_> {
             }
         }
         let mut losses = Vec::from_iter(losses);
-        losses.sort_by_cached_key(|(_, losses)| Reverse(losses.iter().map(|loss| self.cost(loss)).sum::<Cost>()));
-        losses.iter().take(DEAREST).map(|(at, losses)| self.details(&self.replay.preemptions[*at], losses)).collect()
+        losses.sort_by_cached_key(|(_, losses)| {
+            Reverse(losses.iter().map(|loss| self.cost(loss)).sum::<Cost>())
+        });
+        losses
+            .iter()
+            .take(DEAREST)
+            .map(|(at, losses)| self.details(&self.replay.preemptions[*at], losses))
+            .collect()
     }
 
     fn details(&self, decided: &Decided, losses: &[&Loss]) -> DearPreemption {
         let wasted = |victim: Option<usize>| {
-            let theirs = losses.iter().filter(|loss| victim.is_none_or(|victim| victim == loss.job));
+            let theirs = losses
+                .iter()
+                .filter(|loss| victim.is_none_or(|victim| victim == loss.job));
             gpu_hours(theirs.map(|loss| self.cost(loss)).sum())
         };
-        let victims = decided.victims.iter().zip(&decided.decision.victims).map(|(index, victim)| {
-            let job = &self.trace.jobs[*index];
-            DearVictim {
-                name: job.name.clone(),
-                project: victim.project.clone(),
-                class: job.class,
-                gpus: job.gpus,
-                kind: job.saving(),
-                cause: victim.cause,
-                wasted_gpu_hours: wasted(Some(*index)),
-            }
-        });
+        let victims =
+            decided
+                .victims
+                .iter()
+                .zip(&decided.decision.victims)
+                .map(|(index, victim)| {
+                    let job = &self.trace.jobs[*index];
+                    DearVictim {
+                        name: job.name.clone(),
+                        project: victim.project.clone(),
+                        class: job.class,
+                        gpus: job.gpus,
+                        kind: job.saving(),
+                        cause: victim.cause,
+                        wasted_gpu_hours: wasted(Some(*index)),
+                    }
+                });
         let mut victims = Vec::from_iter(victims);
         victims.sort_by(|a, b| b.wasted_gpu_hours.total_cmp(&a.wasted_gpu_hours));
-        let name = decided.preemptor.map(|job| self.trace.jobs[job].name.clone());
+        let name = decided
+            .preemptor
+            .map(|job| self.trace.jobs[job].name.clone());
         DearPreemption {
             at_seconds: seconds(decided.at - self.trace.start()),
             preemptor: name.unwrap_or_else(|| decided.decision.preemptor.to_string()),

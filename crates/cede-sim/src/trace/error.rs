@@ -29,11 +29,19 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into() }
+        Self {
+            cause: cause.into(),
+            fix: fix.into(),
+        }
     }
 
     pub fn at(self, file: &str, line: Option<u64>) -> TraceError {
-        TraceError { file: file.to_owned(), line, cause: self.cause, fix: self.fix }
+        TraceError {
+            file: file.to_owned(),
+            line,
+            cause: self.cause,
+            fix: self.fix,
+        }
     }
 }
 

@@ -46,15 +46,20 @@ impl Trace {
         let failed = by_server.len() as u64;
         let covered = servers.map_or(failed, u64::from);
         if covered < failed {
-            let fault = Fault::new(format!("it names {failed} servers, not {covered}"), "raise --fault-servers");
+            let fault = Fault::new(
+                format!("it names {failed} servers, not {covered}"),
+                "raise --fault-servers",
+            );
             return Err(fault.at(&file, None));
         }
         // In order of their ids, which says nothing of their faults, and spread evenly among those that never failed.
         for (rank, (id, events)) in (0..).zip(by_server) {
             let server = (rank * covered / failed) as u32;
-            self.outages.extend(outages(server, &id, events).map_err(|fault| fault.at(&file, None))?);
+            self.outages
+                .extend(outages(server, &id, events).map_err(|fault| fault.at(&file, None))?);
         }
-        self.outages.sort_by_key(|outage| (outage.from, outage.server));
+        self.outages
+            .sort_by_key(|outage| (outage.from, outage.server));
         self.notes.push(format!(
             "the record of faults covers {covered} servers{}, and each node has the faults of one of them",
             if servers.is_some() { "" } else { " unless --fault-servers says more" }
@@ -63,20 +68,35 @@ impl Trace {
     }
 }
 
-fn events_by_server(path: &Path, file: &str, start: Time) -> Result<BTreeMap<String, Events>, TraceError> {
+fn events_by_server(
+    path: &Path,
+    file: &str,
+    start: Time,
+) -> Result<BTreeMap<String, Events>, TraceError> {
     let text = text::read(path).map_err(|fault| fault.at(file, None))?;
     let recorded: Vec<Recorded> = serde_json::from_str(&text).map_err(|error| {
-        let cause: String = error.to_string().chars().take(200).filter(|c| !c.is_control()).collect();
+        let cause: String = error
+            .to_string()
+            .chars()
+            .take(200)
+            .filter(|c| !c.is_control())
+            .collect();
         let cause = cause.split(" at line ").next().unwrap_or_default();
         Fault::new(cause, FIX).at(file, Some(error.line().max(1) as u64))
     })?;
     let mut by_server: BTreeMap<String, Events> = BTreeMap::new();
     for (place, event) in (1..).zip(recorded) {
         let since: Span = amounts::of_seconds(event.event_time * 86_400.0).map_err(|fault| {
-            let cause = format!("event {place}: event_time {:e} {}", event.event_time, fault.cause);
+            let cause = format!(
+                "event {place}: event_time {:e} {}",
+                event.event_time, fault.cause
+            );
             Fault::new(cause, "write the days since the first submission").at(file, None)
         })?;
-        by_server.entry(event.node_id.trim().to_owned()).or_default().push((start + since, event.event_type, place));
+        by_server
+            .entry(event.node_id.trim().to_owned())
+            .or_default()
+            .push((start + since, event.event_type, place));
     }
     Ok(by_server)
 }
@@ -88,15 +108,31 @@ fn outages(server: u32, id: &str, mut events: Events) -> Result<Vec<Outage>, Fau
     let mut open = 0_usize;
     for (at, change, place) in events {
         match (change, open, outages.last_mut()) {
-            (Change::FaultStart, 0, _) => outages.push(Outage { server, from: at, until: None }),
+            (Change::FaultStart, 0, _) => outages.push(Outage {
+                server,
+                from: at,
+                until: None,
+            }),
             (Change::FaultEnd, 0, _) => {
-                let cause = format!("event {place} ends a fault of {} that has not started", quoted(id));
-                return Err(Fault::new(cause, "add its fault_start, at day 0 if it began earlier"));
+                let cause = format!(
+                    "event {place} ends a fault of {} that has not started",
+                    quoted(id)
+                );
+                return Err(Fault::new(
+                    cause,
+                    "add its fault_start, at day 0 if it began earlier",
+                ));
             }
-            (Change::FaultEnd, 1, Some(outage)) => outage.until = Some(at.max(outage.from + Span(1))),
+            (Change::FaultEnd, 1, Some(outage)) => {
+                outage.until = Some(at.max(outage.from + Span(1)))
+            }
             _ => {}
         }
-        open = if change == Change::FaultStart { open + 1 } else { open - 1 };
+        open = if change == Change::FaultStart {
+            open + 1
+        } else {
+            open - 1
+        };
     }
     Ok(outages)
 }

@@ -24,7 +24,9 @@ impl Layout {
 
     fn column_titled(&self, title: &str) -> Option<&'static str> {
         let title = key(title);
-        let bare = ["seconds", "secs", "sec", "s"].iter().find_map(|unit| title.strip_suffix(unit));
+        let bare = ["seconds", "secs", "sec", "s"]
+            .iter()
+            .find_map(|unit| title.strip_suffix(unit));
         self.columns().find(|column| {
             let column = key(column);
             column == title || Some(column.as_str()) == bare
@@ -34,7 +36,11 @@ impl Layout {
 
 /// What is left of a title without its letter case, spaces and punctuation.
 fn key(title: &str) -> String {
-    title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    title
+        .chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 pub struct Header {
@@ -63,14 +69,20 @@ impl Header {
         let mut end = 0;
         for (line, row) in (1..).zip(text.split_inclusive('\n').take(SEARCHED_LINES)) {
             end += row.len();
-            let readings =
-                SEPARATORS.iter().flat_map(|separator| layouts.iter().map(move |layout| (separator, layout)));
-            for header in readings.filter_map(|(separator, layout)| Self::of(row, line, *separator, layout)) {
+            let readings = SEPARATORS
+                .iter()
+                .flat_map(|separator| layouts.iter().map(move |layout| (separator, layout)));
+            for header in
+                readings.filter_map(|(separator, layout)| Self::of(row, line, *separator, layout))
+            {
                 if header.columns.len() > best.as_ref().map_or(0, |(best, _)| best.columns.len()) {
                     best = Some((header, end));
                 }
             }
-            if best.as_ref().is_some_and(|(header, _)| header.missing().is_none()) {
+            if best
+                .as_ref()
+                .is_some_and(|(header, _)| header.missing().is_none())
+            {
                 break;
             }
         }
@@ -79,42 +91,85 @@ impl Header {
 
     fn of(row: &str, line: u64, separator: u8, layout: &'static Layout) -> Option<Self> {
         const MAX_COLUMNS: usize = 1000;
-        let record = reader(row, separator).into_records().next()?.ok().filter(|record| record.len() <= MAX_COLUMNS)?;
+        let record = reader(row, separator)
+            .into_records()
+            .next()?
+            .ok()
+            .filter(|record| record.len() <= MAX_COLUMNS)?;
         let titles: Vec<String> = record.iter().map(|title| title.trim().to_owned()).collect();
-        let columns = titles.iter().enumerate().filter_map(|(at, title)| Some((layout.column_titled(title)?, at)));
-        Some(Self { layout, separator, line, columns: columns.collect(), titles })
+        let columns = titles
+            .iter()
+            .enumerate()
+            .filter_map(|(at, title)| Some((layout.column_titled(title)?, at)));
+        Some(Self {
+            layout,
+            separator,
+            line,
+            columns: columns.collect(),
+            titles,
+        })
     }
 
     pub fn position(&self, column: &str) -> Option<usize> {
-        self.columns.iter().find(|(name, _)| *name == column).map(|(_, at)| *at)
+        self.columns
+            .iter()
+            .find(|(name, _)| *name == column)
+            .map(|(_, at)| *at)
     }
 
     fn missing(&self) -> Option<&'static str> {
-        self.layout.required.iter().copied().find(|column| self.position(column).is_none())
+        self.layout
+            .required
+            .iter()
+            .copied()
+            .find(|column| self.position(column).is_none())
     }
 
     pub fn check(&self) -> Result<(), Fault> {
-        if let Some((column, _)) = self.columns.iter().find(|(column, at)| self.position(column) != Some(*at)) {
-            return Err(Fault::new(format!("there are two {column} columns"), "remove or rename one of them"));
+        if let Some((column, _)) = self
+            .columns
+            .iter()
+            .find(|(column, at)| self.position(column) != Some(*at))
+        {
+            return Err(Fault::new(
+                format!("there are two {column} columns"),
+                "remove or rename one of them",
+            ));
         }
         if let Some((title, column)) = self.misspelling().filter(|_| self.layout.typed) {
             return Err(Fault::new(
-                format!("column {} is not known, and looks like {column}", quoted(title)),
+                format!(
+                    "column {} is not known, and looks like {column}",
+                    quoted(title)
+                ),
                 format!("rename it to {column} or, if it is something else, remove it"),
             ));
         }
         match self.missing() {
-            Some(column) => Err(Fault::new(format!("there is no {column} column"), self.layout.fix)),
+            Some(column) => Err(Fault::new(
+                format!("there is no {column} column"),
+                self.layout.fix,
+            )),
             None => Ok(()),
         }
     }
 
     /// A spare column's title that is close to a column that is absent.
     fn misspelling(&self) -> Option<(&str, &'static str)> {
-        let spare = self.titles.iter().filter(|title| self.layout.column_titled(title).is_none());
-        let absent = || self.layout.columns().filter(|column| self.position(column).is_none());
+        let spare = self
+            .titles
+            .iter()
+            .filter(|title| self.layout.column_titled(title).is_none());
+        let absent = || {
+            self.layout
+                .columns()
+                .filter(|column| self.position(column).is_none())
+        };
         let pairs = spare.flat_map(|title| absent().map(move |column| (title.as_str(), column)));
-        pairs.filter_map(|pair| Some((near_miss(&key(pair.0), &key(pair.1))?, pair))).min().map(|(_, pair)| pair)
+        pairs
+            .filter_map(|pair| Some((near_miss(&key(pair.0), &key(pair.1))?, pair)))
+            .min()
+            .map(|(_, pair)| pair)
     }
 }
 

@@ -23,16 +23,32 @@ impl Trace {
     pub fn read_idle_periods(&mut self, path: &Path) -> Result<(), TraceError> {
         let table = Table::open(path, &[&LAYOUT])?;
         let mut named: HashMap<&str, Vec<usize>> = HashMap::new();
-        self.jobs.iter().enumerate().for_each(|(index, job)| named.entry(&job.name).or_default().push(index));
+        self.jobs
+            .iter()
+            .enumerate()
+            .for_each(|(index, job)| named.entry(&job.name).or_default().push(index));
         let mut by_job: BTreeMap<usize, Vec<Written>> = BTreeMap::new();
         table.each_row(|row| {
-            let index = row.required("job", |name, _| match named.get(name).map(Vec::as_slice) {
-                Some([index]) => Ok(*index),
-                Some(_) => Err(Fault::new(format!("names several jobs in {}", self.file), "give each its own name")),
-                None => Err(Fault::new(format!("is not in {}", self.file), "write the name of a job that uses GPUs")),
-            })?;
-            let (after, length) = (row.required("after", amounts::span)?, row.required("duration", amounts::span)?);
-            by_job.entry(index).or_default().push((after, length, row.line));
+            let index =
+                row.required("job", |name, _| match named.get(name).map(Vec::as_slice) {
+                    Some([index]) => Ok(*index),
+                    Some(_) => Err(Fault::new(
+                        format!("names several jobs in {}", self.file),
+                        "give each its own name",
+                    )),
+                    None => Err(Fault::new(
+                        format!("is not in {}", self.file),
+                        "write the name of a job that uses GPUs",
+                    )),
+                })?;
+            let (after, length) = (
+                row.required("after", amounts::span)?,
+                row.required("duration", amounts::span)?,
+            );
+            by_job
+                .entry(index)
+                .or_default()
+                .push((after, length, row.line));
             Ok(())
         })?;
         for (index, written) in by_job {
@@ -42,19 +58,36 @@ impl Trace {
     }
 }
 
-fn periods(job: &Job, mut written: Vec<Written>, file: &str) -> Result<Vec<IdlePeriod>, TraceError> {
+fn periods(
+    job: &Job,
+    mut written: Vec<Written>,
+    file: &str,
+) -> Result<Vec<IdlePeriod>, TraceError> {
     written.sort();
     let (mut end, mut idle) = (Span::ZERO, Span::ZERO);
     let period = |(after, length, line): Written| {
         let refuse = |cause: String, fix| Err(Fault::new(cause, fix).at(file, Some(line)));
         if after < end {
-            return refuse(format!("it overlaps another idle period of {}", quoted(&job.name)), "join the two");
+            return refuse(
+                format!("it overlaps another idle period of {}", quoted(&job.name)),
+                "join the two",
+            );
         }
         if after + length > job.duration {
-            let cause = format!("it ends after job {}, which lasts {}", quoted(&job.name), job.duration);
-            return refuse(cause, "count `after` from the job's start, and keep the period inside its duration");
+            let cause = format!(
+                "it ends after job {}, which lasts {}",
+                quoted(&job.name),
+                job.duration
+            );
+            return refuse(
+                cause,
+                "count `after` from the job's start, and keep the period inside its duration",
+            );
         }
-        let period = IdlePeriod { after_work: after - idle, length };
+        let period = IdlePeriod {
+            after_work: after - idle,
+            length,
+        };
         (end, idle) = (after + length, idle + length);
         Ok(period)
     };

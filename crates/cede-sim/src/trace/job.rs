@@ -56,12 +56,19 @@ impl Class {
 
     /// The nearest built-in class at or below a value, else `low`.
     pub(super) fn at_or_below(value: i32) -> Self {
-        let built_in = BUILT_IN_CLASSES.iter().rev().find(|(_, least)| *least <= value);
-        built_in.and_then(|(name, _)| Self::named(name)).unwrap_or(Self::Low)
+        let built_in = BUILT_IN_CLASSES
+            .iter()
+            .rev()
+            .find(|(_, least)| *least <= value);
+        built_in
+            .and_then(|(name, _)| Self::named(name))
+            .unwrap_or(Self::Low)
     }
 
     pub(super) fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|class| class.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|class| class.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -87,7 +94,9 @@ impl Saving {
 impl Job {
     /// Its duration less its idle periods.
     pub fn work(&self) -> Span {
-        self.idle.iter().fold(self.duration, |work, period| work - period.length)
+        self.idle
+            .iter()
+            .fold(self.duration, |work, period| work - period.length)
     }
 
     pub fn saving(&self) -> Saving {

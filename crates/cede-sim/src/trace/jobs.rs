@@ -59,7 +59,10 @@ pub fn read(
         Ok(())
     })?;
     if !table.has("checkpoint_interval") && !table.has("checkpoint_time") {
-        notes.push("there is no checkpoint_interval or checkpoint_time column, so no job saves its work".into());
+        notes.push(
+            "there is no checkpoint_interval or checkpoint_time column, so no job saves its work"
+                .into(),
+        );
     }
     Ok(jobs)
 }
@@ -67,22 +70,39 @@ pub fn read(
 /// Adds the project that one machine has without any file, if a job is in it.
 pub fn add_default_project(table: &Table, projects: &mut Projects) -> Result<(), TraceError> {
     let mut is_named = false;
-    if projects.iter().all(|project| project.name != DEFAULT_PROJECT) {
+    if projects
+        .iter()
+        .all(|project| project.name != DEFAULT_PROJECT)
+    {
         table.each_row(|row| {
-            is_named |= row.name("project").is_ok_and(|name| name == DEFAULT_PROJECT);
+            is_named |= row
+                .name("project")
+                .is_ok_and(|name| name == DEFAULT_PROJECT);
             Ok(())
         })?;
     }
     if is_named {
-        projects.insert(Project { name: DEFAULT_PROJECT.into(), ..Project::default() }, "");
+        projects.insert(
+            Project {
+                name: DEFAULT_PROJECT.into(),
+                ..Project::default()
+            },
+            "",
+        );
     }
     Ok(())
 }
 
 /// A class that is not built in goes by its value, where the row has one.
 fn class_of(row: &Row<'_>) -> Result<Class, Fault> {
-    let value = |text: &str, _| text.parse().map_err(|_| Fault::new("is not a whole number", "write one such as 100"));
-    match (row.optional("priority", class), row.optional("priority_value", value)?) {
+    let value = |text: &str, _| {
+        text.parse()
+            .map_err(|_| Fault::new("is not a whole number", "write one such as 100"))
+    };
+    match (
+        row.optional("priority", class),
+        row.optional("priority_value", value)?,
+    ) {
         (Ok(Some(class)), _) => Ok(class),
         (_, Some(value)) => Ok(Class::at_or_below(value)),
         (named, None) => named.map(Option::unwrap_or_default),
@@ -93,17 +113,28 @@ fn yes_or_no(text: &str, _: Marks) -> Result<bool, Fault> {
     match text.to_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "1" => Ok(true),
         "false" | "f" | "no" | "n" | "0" => Ok(false),
-        _ => Err(Fault::new("is neither true nor false", "write true or false, or leave it empty")),
+        _ => Err(Fault::new(
+            "is neither true nor false",
+            "write true or false, or leave it empty",
+        )),
     }
 }
 
 fn class(text: &str, _: Marks) -> Result<Class, Fault> {
-    Class::named(text).ok_or_else(|| Fault::new("is not a class", "write low, medium or high, or leave it empty"))
+    Class::named(text).ok_or_else(|| {
+        Fault::new(
+            "is not a class",
+            "write low, medium or high, or leave it empty",
+        )
+    })
 }
 
 fn interval(text: &str, marks: Marks) -> Result<Span, Fault> {
     match amounts::span(text, marks)? {
-        Span::ZERO => Err(Fault::new("could mean never or always", "leave it empty for a job that never saves")),
+        Span::ZERO => Err(Fault::new(
+            "could mean never or always",
+            "leave it empty for a job that never saves",
+        )),
         interval => Ok(interval),
     }
 }

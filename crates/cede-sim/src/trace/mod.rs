@@ -49,22 +49,41 @@ impl Trace {
     pub fn read(jobs: &Path, mut projects: Projects) -> Result<Self, TraceError> {
         let table = Table::open(jobs, &[&jobs::LAYOUT, &sacct::LAYOUT])?;
         let is_slurm = table.has_layout(&sacct::LAYOUT);
-        let times = times::Times::survey(&table, if is_slurm { &["Submit"] } else { &["submit_time"] })?;
+        let times = times::Times::survey(
+            &table,
+            if is_slurm {
+                &["Submit"]
+            } else {
+                &["submit_time"]
+            },
+        )?;
         if !is_slurm {
             jobs::add_default_project(&table, &mut projects)?;
         }
         let mut notes = Vec::new();
-        let mut jobs = (if is_slurm { sacct::read } else { jobs::read })(&table, &times, &projects, &mut notes)?;
+        let mut jobs = (if is_slurm { sacct::read } else { jobs::read })(
+            &table, &times, &projects, &mut notes,
+        )?;
         leave_out_jobs_without_gpus(&mut jobs, &mut notes);
         check_for_repeats(&jobs, table.file())?;
         put_in_order(&mut jobs);
         let (file, clock) = (table.file().to_owned(), times.form());
-        Ok(Self { file, jobs, projects, reservations: Vec::new(), outages: Vec::new(), notes, clock })
+        Ok(Self {
+            file,
+            jobs,
+            projects,
+            reservations: Vec::new(),
+            outages: Vec::new(),
+            notes,
+            clock,
+        })
     }
 
     /// When the first job is submitted.
     pub fn start(&self) -> Time {
-        self.jobs.first().map_or_else(Time::default, |job| job.submitted)
+        self.jobs
+            .first()
+            .map_or_else(Time::default, |job| job.submitted)
     }
 }
 
@@ -72,21 +91,33 @@ fn leave_out_jobs_without_gpus(jobs: &mut Vec<Job>, notes: &mut Vec<String>) {
     let before = jobs.len();
     jobs.retain(|job| job.gpus > 0);
     if jobs.len() < before {
-        notes.push(format!("jobs left out because they use no GPUs: {}", before - jobs.len()));
+        notes.push(format!(
+            "jobs left out because they use no GPUs: {}",
+            before - jobs.len()
+        ));
     }
 }
 
 fn check_for_repeats(jobs: &[Job], file: &str) -> Result<(), TraceError> {
     if jobs.is_empty() {
-        return Err(
-            Fault::new("it has no jobs that use GPUs", "add a row for each job below the header").at(file, None)
-        );
+        return Err(Fault::new(
+            "it has no jobs that use GPUs",
+            "add a row for each job below the header",
+        )
+        .at(file, None));
     }
     let mut lines = HashMap::with_capacity(jobs.len());
     for job in jobs {
-        if let Some(first) = lines.insert((job.name.as_str(), job.project, job.submitted), job.line) {
-            let cause = format!("job {} is already on line {first}, with the same submission time", quoted(&job.name));
-            return Err(Fault::new(cause, "remove one row, or give each job its own name").at(file, Some(job.line)));
+        if let Some(first) = lines.insert((job.name.as_str(), job.project, job.submitted), job.line)
+        {
+            let cause = format!(
+                "job {} is already on line {first}, with the same submission time",
+                quoted(&job.name)
+            );
+            return Err(
+                Fault::new(cause, "remove one row, or give each job its own name")
+                    .at(file, Some(job.line)),
+            );
         }
     }
     Ok(())
@@ -95,11 +126,19 @@ fn check_for_repeats(jobs: &[Job], file: &str) -> Result<(), TraceError> {
 /// A file in order of time says how its ties go. In any other the order of rows means nothing, so names decide.
 fn put_in_order(jobs: &mut [Job]) {
     if !jobs.is_sorted_by_key(|job| job.submitted) {
-        jobs.sort_by(|a, b| a.submitted.cmp(&b.submitted).then_with(|| numbered(&a.name).cmp(&numbered(&b.name))));
+        jobs.sort_by(|a, b| {
+            a.submitted
+                .cmp(&b.submitted)
+                .then_with(|| numbered(&a.name).cmp(&numbered(&b.name)))
+        });
     }
 }
 
 /// Orders `run-9` before `run-10`.
 fn numbered(name: &str) -> (&str, usize, &str) {
-    (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len(), name)
+    (
+        name.trim_end_matches(|c: char| c.is_ascii_digit()),
+        name.len(),
+        name,
+    )
 }

@@ -12,8 +12,12 @@ use super::{Fault, TraceError, amounts, quoted};
 
 const MAX_PROJECTS: usize = 10_000;
 
-const LAYOUT: Layout =
-    Layout { required: &["name", "gpus"], optional: &[], typed: true, fix: "start with the header name,gpus" };
+const LAYOUT: Layout = Layout {
+    required: &["name", "gpus"],
+    optional: &[],
+    typed: true,
+    fix: "start with the header name,gpus",
+};
 
 /// In order of their names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,12 +41,20 @@ impl Projects {
         let mut found = BTreeMap::new();
         table.each_row(|row| {
             let name = row.name("name")?;
-            if let Some((_, first)) = found.insert(name, (row.required("gpus", amounts::gpus)?, row.line)) {
-                let cause = format!("project {} is already on line {first}", quoted(row.text("name")));
+            if let Some((_, first)) =
+                found.insert(name, (row.required("gpus", amounts::gpus)?, row.line))
+            {
+                let cause = format!(
+                    "project {} is already on line {first}",
+                    quoted(row.text("name"))
+                );
                 return Err(Fault::new(cause, "keep one row for each project"));
             }
             if found.len() > MAX_PROJECTS {
-                return Err(Fault::new(format!("it has more than {MAX_PROJECTS} projects"), "merge the small ones"));
+                return Err(Fault::new(
+                    format!("it has more than {MAX_PROJECTS} projects"),
+                    "merge the small ones",
+                ));
             }
             Ok(())
         })?;
@@ -51,7 +63,10 @@ impl Projects {
             quota: [(Dimension::Gpus, u64::from(gpus))].into(),
             ..Project::default()
         };
-        Ok(Self { file: table.file().to_owned(), by_name: found.into_iter().map(project).collect() })
+        Ok(Self {
+            file: table.file().to_owned(),
+            by_name: found.into_iter().map(project).collect(),
+        })
     }
 
     /// Adds a project from `file`, in place of any of the same name.
@@ -73,12 +88,18 @@ impl Projects {
     pub(super) fn named_in(&self, row: &Row<'_>, column: &str) -> Result<usize, Fault> {
         let name = row.name(column)?;
         self.position(&name).map_err(|_| {
-            let add = format!("add it to {}, with a quota of 0 if it only borrows", self.file);
+            let add = format!(
+                "add it to {}, with a quota of 0 if it only borrows",
+                self.file
+            );
             let fix = match self.nearest(&name) {
                 Some(nearest) => format!("write {}, or {add}", quoted(nearest)),
                 None => add,
             };
-            Fault::new(format!("project {} is not in {}", quoted(&name), self.file), fix)
+            Fault::new(
+                format!("project {} is not in {}", quoted(&name), self.file),
+                fix,
+            )
         })
     }
 
@@ -86,7 +107,9 @@ impl Projects {
         let name = name.to_lowercase();
         let names = self.iter().map(|project| project.name.as_str());
         let alike = names.filter(|known| known.len().abs_diff(name.len()) <= 2);
-        let (slips, nearest) = alike.map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known)).min()?;
+        let (slips, nearest) = alike
+            .map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known))
+            .min()?;
         (slips <= 2).then_some(nearest)
     }
 }

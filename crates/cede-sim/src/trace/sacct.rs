@@ -13,7 +13,15 @@ use super::{Class, Fault, Job, TraceError, quoted};
 
 pub const LAYOUT: Layout = Layout {
     required: &["Account", "Submit", "AllocTRES"],
-    optional: &["JobID", "JobIDRaw", "Elapsed", "ElapsedRaw", "QOS", "Timelimit", "State"],
+    optional: &[
+        "JobID",
+        "JobIDRaw",
+        "Elapsed",
+        "ElapsedRaw",
+        "QOS",
+        "Timelimit",
+        "State",
+    ],
     typed: false,
     fix: "run sacct --parsable2 --allusers --starttime=now-90days --format=JobID,Account,Submit,Elapsed,AllocTRES,QOS,Timelimit,State",
 };
@@ -28,12 +36,17 @@ pub fn read(
         let present = columns.into_iter().find(|column| table.has(column));
         present.ok_or_else(|| table.header_error(&format!("there is no {} column", columns[0])))
     };
-    let (id, elapsed) = (either(["JobID", "JobIDRaw"])?, either(["Elapsed", "ElapsedRaw"])?);
+    let (id, elapsed) = (
+        either(["JobID", "JobIDRaw"])?,
+        either(["Elapsed", "ElapsedRaw"])?,
+    );
     let mut jobs = Vec::new();
     let mut tally = Tally::default();
     table.each_row(|row| {
         let is_step = row.text(id).contains('.');
-        let Some(gpus) = (if is_step { None } else { tally.gpus_of(row)? }) else { return Ok(()) };
+        let Some(gpus) = (if is_step { None } else { tally.gpus_of(row)? }) else {
+            return Ok(());
+        };
         jobs.push(Job {
             name: row.name(id)?,
             project: projects.named_in(row, "Account")?,
@@ -42,7 +55,8 @@ pub fn read(
             gpus,
             class: tally.class_of(row),
             // Its other values are words: UNLIMITED, Partition_Limit and INVALID.
-            expected_runtime: amounts::clock(row.text("Timelimit")).and_then(|limit| amounts::of_seconds(limit).ok()),
+            expected_runtime: amounts::clock(row.text("Timelimit"))
+                .and_then(|limit| amounts::of_seconds(limit).ok()),
             line: row.line,
             ..Job::default()
         });
@@ -64,7 +78,9 @@ struct Tally {
 impl Tally {
     /// `None` for a job that was given none, or never started.
     fn gpus_of(&mut self, row: &Row<'_>) -> Result<Option<u32>, Fault> {
-        let gpus = row.optional("AllocTRES", allocated_gpus)?.filter(|gpus| *gpus > 0);
+        let gpus = row
+            .optional("AllocTRES", allocated_gpus)?
+            .filter(|gpus| *gpus > 0);
         self.without_gpus += usize::from(gpus.is_none());
         Ok(gpus)
     }
@@ -81,13 +97,22 @@ impl Tally {
     fn explain(self, notes: &mut Vec<String>) {
         notes.push("Slurm records no checkpoints, so no job saves its work".into());
         if self.without_gpus > 0 {
-            notes.push(format!("jobs left out because they never started or had no GPUs: {}", self.without_gpus));
+            notes.push(format!(
+                "jobs left out because they never started or had no GPUs: {}",
+                self.without_gpus
+            ));
         }
         if self.running > 0 {
-            notes.push(format!("jobs still running, replayed for as long as they had run: {}", self.running));
+            notes.push(format!(
+                "jobs still running, replayed for as long as they had run: {}",
+                self.running
+            ));
         }
         if !self.other_qos.is_empty() {
-            notes.push(format!("QOS taken as class medium: {}", listed(&Vec::from_iter(self.other_qos))));
+            notes.push(format!(
+                "QOS taken as class medium: {}",
+                listed(&Vec::from_iter(self.other_qos))
+            ));
         }
     }
 }
@@ -102,7 +127,12 @@ fn allocated_gpus(resources: &str, marks: Marks) -> Result<u32, Fault> {
                 typed = typed.saturating_add(amounts::gpus(count, marks)?);
             }
             Some(_) => {}
-            None => return Err(Fault::new("is not a list such as cpu=8,gres/gpu=2", LAYOUT.fix)),
+            None => {
+                return Err(Fault::new(
+                    "is not a list such as cpu=8,gres/gpu=2",
+                    LAYOUT.fix,
+                ));
+            }
         }
     }
     Ok(typed)

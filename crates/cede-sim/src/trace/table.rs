@@ -31,12 +31,22 @@ impl Table {
         let file = path.display().to_string();
         let mut text = text::read(path).map_err(|fault| fault.at(&file, None))?;
         let Some((header, body)) = Header::find(&text, layouts) else {
-            let cause = if text.trim().is_empty() { "it is empty" } else { "it has no header row" };
+            let cause = if text.trim().is_empty() {
+                "it is empty"
+            } else {
+                "it has no header row"
+            };
             return Err(Fault::new(cause, layouts[0].fix).at(&file, None));
         };
-        header.check().map_err(|fault| fault.at(&file, Some(header.line)))?;
+        header
+            .check()
+            .map_err(|fault| fault.at(&file, Some(header.line)))?;
         text.drain(..body);
-        Ok(Self { file, header, body: text })
+        Ok(Self {
+            file,
+            header,
+            body: text,
+        })
     }
 
     pub fn file(&self) -> &str {
@@ -56,25 +66,42 @@ impl Table {
     }
 
     /// Visits every row but blank ones, comments and repeats of the header.
-    pub fn each_row(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), Fault>) -> Result<(), TraceError> {
+    pub fn each_row(
+        &self,
+        mut visit: impl FnMut(&Row<'_>) -> Result<(), Fault>,
+    ) -> Result<(), TraceError> {
         let mut reader = reader(&self.body, self.header.separator);
         let mut cells = StringRecord::new();
         for _ in 0..=MAX_ROWS {
             let start = reader.position().clone();
             let more = reader.read_record(&mut cells);
-            let raw = self.body.get(start.byte() as usize..reader.position().byte() as usize).unwrap_or_default();
+            let raw = self
+                .body
+                .get(start.byte() as usize..reader.position().byte() as usize)
+                .unwrap_or_default();
             let written = raw.trim_start_matches('\n');
             let line = self.header.line + start.line() + (raw.len() - written.len()) as u64;
-            let row = Row { table: self, cells: &cells, line };
+            let row = Row {
+                table: self,
+                cells: &cells,
+                line,
+            };
             let visited = match more {
                 Ok(false) => return Ok(()),
                 Ok(true) if row.is_filler() => Ok(()),
                 Ok(true) => row.check_shape(written).and_then(|()| visit(&row)),
-                Err(error) => Err(Fault::new(error.to_string(), "save the file as CSV in UTF-8")),
+                Err(error) => Err(Fault::new(
+                    error.to_string(),
+                    "save the file as CSV in UTF-8",
+                )),
             };
             visited.map_err(|fault| fault.at(&self.file, Some(line)))?;
         }
-        Err(Fault::new(format!("it has more than {MAX_ROWS} rows"), "replay a shorter period").at(&self.file, None))
+        Err(Fault::new(
+            format!("it has more than {MAX_ROWS} rows"),
+            "replay a shorter period",
+        )
+        .at(&self.file, None))
     }
 }
 
@@ -83,19 +110,37 @@ impl Row<'_> {
         let cells = || self.cells.iter().map(str::trim);
         let blank = cells().all(str::is_empty);
         let comment = cells().next().is_some_and(|first| first.starts_with("# "));
-        blank || comment || cells().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&self.table.header.titles)
+        blank
+            || comment
+            || cells()
+                .map(|cell| cell.trim_start_matches('\u{feff}'))
+                .eq(&self.table.header.titles)
     }
 
     fn check_shape(&self, written: &str) -> Result<(), Fault> {
         // An open quote would swallow the rows below it without a sign.
         if written.trim_end().contains('\n') && written.matches('"').count() % 2 == 1 {
-            return Err(Fault::new("a quotation mark is never closed", "close it, or remove it"));
+            return Err(Fault::new(
+                "a quotation mark is never closed",
+                "close it, or remove it",
+            ));
         }
         let columns = self.table.header.titles.len();
-        if self.cells.iter().skip(columns).any(|cell| !cell.trim().is_empty()) {
+        if self
+            .cells
+            .iter()
+            .skip(columns)
+            .any(|cell| !cell.trim().is_empty())
+        {
             return Err(Fault::new(
-                format!("the row has {} cells, and the header has {columns}", self.cells.len()),
-                format!("remove any {:?} inside a value, or quote that value", char::from(self.table.header.separator)),
+                format!(
+                    "the row has {} cells, and the header has {columns}",
+                    self.cells.len()
+                ),
+                format!(
+                    "remove any {:?} inside a value, or quote that value",
+                    char::from(self.table.header.separator)
+                ),
             ));
         }
         Ok(())
@@ -103,18 +148,35 @@ impl Row<'_> {
 
     /// Empty if the column or the cell is missing.
     pub fn text(&self, column: &str) -> &str {
-        let cell = self.table.header.position(column).and_then(|at| self.cells.get(at)).unwrap_or_default().trim();
+        let cell = self
+            .table
+            .header
+            .position(column)
+            .and_then(|at| self.cells.get(at))
+            .unwrap_or_default()
+            .trim();
         // A space after the separator hides the quotes from the CSV reader.
-        cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).map_or(cell, str::trim)
+        cell.strip_prefix('"')
+            .and_then(|cell| cell.strip_suffix('"'))
+            .map_or(cell, str::trim)
     }
 
-    pub fn required<T>(&self, column: &str, parse: impl FnOnce(&str, Marks) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub fn required<T>(
+        &self,
+        column: &str,
+        parse: impl FnOnce(&str, Marks) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
         let text = self.text(column);
         if text.is_empty() {
-            return Err(Fault::new(format!("{column} is empty"), "fill it in, or remove the row"));
+            return Err(Fault::new(
+                format!("{column} is empty"),
+                "fill it in, or remove the row",
+            ));
         }
-        parse(text, Marks::beside(self.table.header.separator))
-            .map_err(|fault| Fault { cause: format!("{column} {} {}", quoted(text), fault.cause), ..fault })
+        parse(text, Marks::beside(self.table.header.separator)).map_err(|fault| Fault {
+            cause: format!("{column} {} {}", quoted(text), fault.cause),
+            ..fault
+        })
     }
 
     pub fn optional<T>(
@@ -123,7 +185,10 @@ impl Row<'_> {
         parse: impl FnOnce(&str, Marks) -> Result<T, Fault>,
     ) -> Result<Option<T>, Fault> {
         let text = self.text(column);
-        if NOTHING.iter().any(|nothing| nothing.eq_ignore_ascii_case(text)) {
+        if NOTHING
+            .iter()
+            .any(|nothing| nothing.eq_ignore_ascii_case(text))
+        {
             return Ok(None);
         }
         self.required(column, parse).map(Some)
@@ -133,7 +198,10 @@ impl Row<'_> {
         const MAX_BYTES: usize = 1024;
         self.required(column, |name, _| match name.len() {
             ..=MAX_BYTES => Ok(name.to_owned()),
-            _ => Err(Fault::new(format!("is longer than {MAX_BYTES} bytes"), "shorten it")),
+            _ => Err(Fault::new(
+                format!("is longer than {MAX_BYTES} bytes"),
+                "shorten it",
+            )),
         })
     }
 }

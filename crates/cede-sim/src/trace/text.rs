@@ -12,15 +12,30 @@ const MAX_MEBIBYTES: u64 = 256;
 
 pub fn read(path: &Path) -> Result<String, Fault> {
     let limit = MAX_MEBIBYTES << 20;
-    let too_large = || Fault::new(format!("it is larger than {MAX_MEBIBYTES} MiB"), "replay a shorter period");
-    let unreadable = |error| Fault::new(format!("cannot read it: {error}"), "give the path of a readable CSV file");
+    let too_large = || {
+        Fault::new(
+            format!("it is larger than {MAX_MEBIBYTES} MiB"),
+            "replay a shorter period",
+        )
+    };
+    let unreadable = |error| {
+        Fault::new(
+            format!("cannot read it: {error}"),
+            "give the path of a readable CSV file",
+        )
+    };
     let file = File::open(path).map_err(unreadable)?;
     if file.metadata().map_err(unreadable)?.len() > limit {
         return Err(too_large());
     }
     // A pipe has no length until it is read.
     let mut bytes = Vec::new();
-    if file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit {
+    if file
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)? as u64
+        > limit
+    {
         return Err(too_large());
     }
     decode(&bytes)
@@ -29,7 +44,10 @@ pub fn read(path: &Path) -> Result<String, Fault> {
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
     let (text, _, damaged) = likely_encoding(bytes).decode(bytes);
     if damaged || text.contains('\0') {
-        return Err(Fault::new("it is not text, or it is damaged", "unpack it, or save it as CSV in UTF-8"));
+        return Err(Fault::new(
+            "it is not text, or it is damaged",
+            "unpack it, or save it as CSV in UTF-8",
+        ));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -55,22 +55,34 @@ const PIECES: &[&str] = &[
 /// `text` with some stretches replaced.
 fn damaged(text: impl Into<String>) -> impl Strategy<Value = String> {
     let text = text.into();
-    prop::collection::vec((any::<Index>(), 0..6_usize, select(PIECES)), 1..4).prop_map(move |edits| {
-        let mut text = Vec::from_iter(text.chars());
-        for (at, length, piece) in edits {
-            let at = at.index(text.len());
-            text.splice(at..(at + length).min(text.len()), piece.chars());
-        }
-        String::from_iter(text)
-    })
+    prop::collection::vec((any::<Index>(), 0..6_usize, select(PIECES)), 1..4).prop_map(
+        move |edits| {
+            let mut text = Vec::from_iter(text.chars());
+            for (at, length, piece) in edits {
+                let at = at.index(text.len());
+                text.splice(at..(at + length).min(text.len()), piece.chars());
+            }
+            String::from_iter(text)
+        },
+    )
 }
 
 fn assert_sound(result: Result<Trace, TraceError>) {
     match result {
         Ok(trace) => {
             assert!(trace.jobs.is_sorted_by_key(|job| job.submitted));
-            assert!(trace.jobs.iter().all(|job| job.gpus > 0 && job.work() >= Span::ZERO));
-            assert!(trace.outages.iter().all(|outage| outage.until.is_none_or(|until| until > outage.from)));
+            assert!(
+                trace
+                    .jobs
+                    .iter()
+                    .all(|job| job.gpus > 0 && job.work() >= Span::ZERO)
+            );
+            assert!(
+                trace
+                    .outages
+                    .iter()
+                    .all(|outage| outage.until.is_none_or(|until| until > outage.from))
+            );
             let all = outcome(&trace, 2, Policy::PartitionedFifo).summary.all;
             assert_eq!((all.jobs, all.wasted_gpu_hours), (trace.jobs.len(), 0.0));
         }
@@ -80,7 +92,10 @@ fn assert_sound(result: Result<Trace, TraceError>) {
 
 fn assert_fit_to_show(error: &TraceError) {
     let message = format!("{error} {}", error.fix);
-    assert!(message.len() < 1000 && !message.contains(char::is_control), "{message:?}");
+    assert!(
+        message.len() < 1000 && !message.contains(char::is_control),
+        "{message:?}"
+    );
 }
 
 fn extended(text: &str, read: impl FnOnce(&mut Trace, &std::path::Path) -> Result<(), TraceError>) {

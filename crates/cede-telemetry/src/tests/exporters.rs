@@ -11,22 +11,46 @@ fn only(text: &str) -> Card {
 }
 
 fn activities(text: &str) -> Vec<(String, Option<u8>)> {
-    read_scrape(text).iter().map(|card| (card.id.to_string(), card.believed_activity())).collect()
+    read_scrape(text)
+        .iter()
+        .map(|card| (card.id.to_string(), card.believed_activity()))
+        .collect()
 }
 
 fn pods(labels: &str) -> Vec<String> {
     let card = only(&format!(r#"DCGM_FI_DEV_GPU_UTIL{{gpu="0",{labels}}} 0"#));
-    card.pods.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect()
+    card.pods
+        .iter()
+        .map(|pod| format!("{}/{}", pod.namespace, pod.name))
+        .collect()
 }
 
 #[test]
 fn an_amd_card_is_read_with_or_without_the_prefix() {
     for prefix in ["", "amd_"] {
-        let values = [("gfx_activity", 35.0), ("package_power", 410.0), ("used_vram", 2.0), ("total_vram", 196_608.0)];
-        let card = only(&values.map(|(name, value)| amd(&format!("{prefix}gpu_{name}"), 3, value)).concat());
-        assert_eq!((card.id.vendor, card.id.index, card.host.as_deref()), (Vendor::Amd, 3, Some("n1")));
-        assert_eq!((card.believed_activity(), card.watts), (Some(35), Some(410.0)));
-        assert_eq!((card.memory_used, card.memory_total), (Some(2 << 20), Some(192 << 30)));
+        let values = [
+            ("gfx_activity", 35.0),
+            ("package_power", 410.0),
+            ("used_vram", 2.0),
+            ("total_vram", 196_608.0),
+        ];
+        let card = only(
+            &values
+                .map(|(name, value)| amd(&format!("{prefix}gpu_{name}"), 3, value))
+                .concat(),
+        );
+        assert_eq!(
+            (card.id.vendor, card.id.index, card.host.as_deref()),
+            (Vendor::Amd, 3, Some("n1"))
+        );
+        assert_eq!(
+            (card.believed_activity(), card.watts),
+            (Some(35), Some(410.0))
+        );
+        assert_eq!(
+            (card.memory_used, card.memory_total),
+            (Some(2 << 20), Some(192 << 30))
+        );
     }
 }
 
@@ -42,8 +66,14 @@ fn an_nvidia_card_is_read_past_titles_comments_and_repeats() {
         DCGM_FI_DEV_FB_FREE{gpu="1",Hostname="h"} 1000
         DCGM_FI_DEV_GPU_TEMP{gpu="1",Hostname="h"}"#,
     );
-    assert_eq!((card.believed_activity(), card.memory_total, card.celsius), (Some(29), Some(1 << 30), None));
-    assert_eq!((card.serial.as_deref(), card.model.as_deref()), (Some("GPU-1"), Some("Tesla T4")));
+    assert_eq!(
+        (card.believed_activity(), card.memory_total, card.celsius),
+        (Some(29), Some(1 << 30), None)
+    );
+    assert_eq!(
+        (card.serial.as_deref(), card.model.as_deref()),
+        (Some("GPU-1"), Some("Tesla T4"))
+    );
 }
 
 #[test]
@@ -55,14 +85,27 @@ fn a_slice_is_read_from_its_own_engine_and_shares_the_faults_of_its_card() {
         DCGM_FI_DEV_GPU_UTIL{gpu="0",GPU_I_ID="9"} 0
         DCGM_FI_DEV_POWER_USAGE{gpu="0"} 390
         DCGM_FI_DEV_XID_ERRORS{gpu="0"} 79"#;
-    assert_eq!(activities(text), [("0/7".into(), Some(95)), ("0/8".into(), Some(0)), ("0/9".into(), None)]);
-    assert!(read_scrape(text).iter().all(|slice| slice.fault == Some(Fault::failed("fatal XID 79"))));
+    assert_eq!(
+        activities(text),
+        [
+            ("0/7".into(), Some(95)),
+            ("0/8".into(), Some(0)),
+            ("0/9".into(), None)
+        ]
+    );
+    assert!(
+        read_scrape(text)
+            .iter()
+            .all(|slice| slice.fault == Some(Fault::failed("fatal XID 79")))
+    );
 }
 
 #[test]
 fn an_amd_partition_is_as_busy_as_its_busiest_engine() {
     let line = |metric: &str, partition: u32, more: &str, value: u32| {
-        let labels = format!(r#"gpu_id="0",gpu_compute_partition_type="cpx",gpu_partition_id="{partition}""#);
+        let labels = format!(
+            r#"gpu_id="0",gpu_compute_partition_type="cpx",gpu_partition_id="{partition}""#
+        );
         format!("gpu_gfx_{metric}{{{labels}{more}}} {value}\n")
     };
     let text = [
@@ -74,8 +117,16 @@ fn an_amd_partition_is_as_busy_as_its_busiest_engine() {
         line("busy_instantaneous", 3, r#",xcc_index="0""#, 0),
         line("busy_instantaneous", 3, r#",xcc_index="1""#, 65535),
     ];
-    let expected = [("0", Some(4)), ("0/1", Some(80)), ("0/2", None), ("0/3", None)];
-    assert_eq!(activities(&text.concat()), expected.map(|(id, percent)| (id.to_owned(), percent)));
+    let expected = [
+        ("0", Some(4)),
+        ("0/1", Some(80)),
+        ("0/2", None),
+        ("0/3", None),
+    ];
+    assert_eq!(
+        activities(&text.concat()),
+        expected.map(|(id, percent)| (id.to_owned(), percent))
+    );
 }
 
 #[test]
@@ -90,17 +141,40 @@ fn no_activity_at_a_working_power_draw_is_unknown() {
     assert_eq!(believed("NVIDIA H100 80GB HBM3", 0, 120, ""), Some(0));
     assert_eq!(believed("NVIDIA H100 80GB HBM3", 2, 650, ""), None);
     assert_eq!(believed("NVIDIA H100 80GB HBM3", 90, 650, ""), Some(90));
-    assert_eq!(believed("NVIDIA H100 80GB HBM3", 0, 240, r#"DCGM_FI_DEV_POWER_MGMT_LIMIT{gpu="0"} 250"#), None);
+    assert_eq!(
+        believed(
+            "NVIDIA H100 80GB HBM3",
+            0,
+            240,
+            r#"DCGM_FI_DEV_POWER_MGMT_LIMIT{gpu="0"} 250"#
+        ),
+        None
+    );
     assert_eq!(believed("a new model", 0, 180, ""), Some(0));
     assert_eq!(believed("a new model", 0, 700, ""), None);
 }
 
 #[test]
 fn numbers_that_stand_for_no_value_are_neither_readings_nor_faults() {
-    for blank in [f64::NAN, f64::INFINITY, -1.0, 2_147_483_632.0, 9.223_372_036_854_776e18] {
-        let metrics = ["gpu_gfx_activity", "gpu_health", "gpu_junction_temperature", "gpu_ecc_uncorrect_total"];
+    for blank in [
+        f64::NAN,
+        f64::INFINITY,
+        -1.0,
+        2_147_483_632.0,
+        9.223_372_036_854_776e18,
+    ] {
+        let metrics = [
+            "gpu_gfx_activity",
+            "gpu_health",
+            "gpu_junction_temperature",
+            "gpu_ecc_uncorrect_total",
+        ];
         let card = only(&metrics.map(|metric| amd(metric, 0, blank)).concat());
-        assert_eq!((card.activity, card.celsius, card.fault), (None, None, None), "{blank}");
+        assert_eq!(
+            (card.activity, card.celsius, card.fault),
+            (None, None, None),
+            "{blank}"
+        );
     }
 }
 
@@ -122,17 +196,33 @@ fn each_sign_of_ill_health_has_its_gravity() {
         ("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", 1, degraded),
     ];
     let xids = [
-        (healthy, &[0, 8, 13, 31, 32, 43, 45, 63, 68, 92, 94, 121, 137, 163][..]),
-        (failed, &[46, 48, 62, 64, 74, 79, 95, 109, 119, 120, 140, 143, 151, 171]),
+        (
+            healthy,
+            &[0, 8, 13, 31, 32, 43, 45, 63, 68, 92, 94, 121, 137, 163][..],
+        ),
+        (
+            failed,
+            &[
+                46, 48, 62, 64, 74, 79, 95, 109, 119, 120, 140, 143, 151, 171,
+            ],
+        ),
         // The last two are unused and unknown.
         (degraded, &[54, 145, 154, 167, 61, 500]),
     ];
     for (gravity, codes) in xids {
-        cases.extend(codes.iter().map(|code| ("DCGM_FI_DEV_XID_ERRORS", *code, gravity)));
+        cases.extend(
+            codes
+                .iter()
+                .map(|code| ("DCGM_FI_DEV_XID_ERRORS", *code, gravity)),
+        );
     }
     for (metric, value, expected) in cases {
         let card = only(&format!(r#"{metric}{{gpu="0",gpu_id="0"}} {value}"#));
-        assert_eq!(card.fault.map(|fault| fault.failed), expected, "{metric} {value}");
+        assert_eq!(
+            card.fault.map(|fault| fault.failed),
+            expected,
+            "{metric} {value}"
+        );
     }
 }
 
@@ -143,19 +233,29 @@ fn an_uncorrectable_error_that_was_contained_is_no_fault_of_the_card() {
     };
     assert_eq!(fault(94), None);
     assert_eq!(fault(95), Some(Fault::failed("fatal XID 95")));
-    assert_eq!(fault(45), Some(Fault::degraded("uncorrectable ECC errors: 1")));
+    assert_eq!(
+        fault(45),
+        Some(Fault::degraded("uncorrectable ECC errors: 1"))
+    );
 }
 
 #[test]
 fn an_amd_card_goes_by_its_series_and_is_held_to_that_models_power() {
     let at_350_watts = |series: &str| {
         let labels = r#"gpu_id="0",card_model="102-G30211-0C""#;
-        let card =
-            only(&format!("gpu_gfx_activity{{{labels}}} 0\ngpu_power_usage{{{labels},card_series=\"{series}\"}} 350"));
+        let card = only(&format!(
+            "gpu_gfx_activity{{{labels}}} 0\ngpu_power_usage{{{labels},card_series=\"{series}\"}} 350"
+        ));
         (card.believed_activity(), card.model.unwrap())
     };
-    assert_eq!(at_350_watts("AMD Instinct MI300X OAM"), (Some(0), "AMD Instinct MI300X OAM".into()));
-    assert_eq!(at_350_watts("AMD Instinct MI210"), (None, "AMD Instinct MI210".into()));
+    assert_eq!(
+        at_350_watts("AMD Instinct MI300X OAM"),
+        (Some(0), "AMD Instinct MI300X OAM".into())
+    );
+    assert_eq!(
+        at_350_watts("AMD Instinct MI210"),
+        (None, "AMD Instinct MI210".into())
+    );
     for nameless in ["", "N/A", "0x74a1"] {
         assert_eq!(at_350_watts(nameless), (None, "102-G30211-0C".into()));
     }
@@ -164,10 +264,22 @@ fn an_amd_card_goes_by_its_series_and_is_held_to_that_models_power() {
 #[test]
 fn the_holder_is_never_the_exporter() {
     assert_eq!(pods(r#"namespace="lab",pod="train""#), ["lab/train"]);
-    assert_eq!(pods(r#"pod_namespace="lab",pod_name="train",namespace="ops",pod="dcgm""#), ["lab/train"]);
-    assert_eq!(pods(r#"exported_namespace="lab",exported_pod="train",namespace="ops",pod="dcgm""#), ["lab/train"]);
-    assert_eq!(pods(r#"exported_pod="train",namespace="lab",pod="dcgm""#), ["lab/train"]);
-    assert_eq!(pods(r#"Hostname="dcgm",namespace="ops",pod="dcgm""#), [""; 0]);
+    assert_eq!(
+        pods(r#"pod_namespace="lab",pod_name="train",namespace="ops",pod="dcgm""#),
+        ["lab/train"]
+    );
+    assert_eq!(
+        pods(r#"exported_namespace="lab",exported_pod="train",namespace="ops",pod="dcgm""#),
+        ["lab/train"]
+    );
+    assert_eq!(
+        pods(r#"exported_pod="train",namespace="lab",pod="dcgm""#),
+        ["lab/train"]
+    );
+    assert_eq!(
+        pods(r#"Hostname="dcgm",namespace="ops",pod="dcgm""#),
+        [""; 0]
+    );
     assert_eq!(pods(r#"namespace="",pod="""#), [""; 0]);
 }
 

@@ -26,7 +26,8 @@ pub const ENGINE_LAG: Duration = Duration::from_secs(3);
 const ATTEMPTS: usize = 5;
 
 impl Example for OverrideRequest {
-    const EXAMPLE: &str = r#"{"workload": "speech/job/hotfix", "risk": "The launch run may start an hour late"}"#;
+    const EXAMPLE: &str =
+        r#"{"workload": "speech/job/hotfix", "risk": "The launch run may start an hour late"}"#;
 }
 
 /// Runs a write to its end even if its caller hangs up, so that none is stored without its audit entry.
@@ -59,8 +60,18 @@ impl<S: Written> FromRequestParts<App> for Editor<S> {
             Some(name) if parts.method == Method::DELETE => (Verb::Delete, name),
             Some(name) => (Verb::Update, name),
         };
-        reader.must(&Right::Change { verb, kind: S::KIND, name: name.clone() }).await?;
-        Ok(Self { reader, name, kind: PhantomData })
+        reader
+            .must(&Right::Change {
+                verb,
+                kind: S::KIND,
+                name: name.clone(),
+            })
+            .await?;
+        Ok(Self {
+            reader,
+            name,
+            kind: PhantomData,
+        })
     }
 }
 
@@ -73,15 +84,29 @@ impl<S: Written> Editor<S> {
             ("kind", body.kind.as_ref(), S::KIND.name()),
             ("metadata.name", named, &self.name),
         ];
-        match fields.into_iter().find(|(_, written, wanted)| written.is_some_and(|written| written != wanted)) {
-            Some((field, _, wanted)) => Err(FieldError::new(field, format!("write {wanted}, or leave it out"))),
-            None => Ok((body.metadata.resource_version, body.spec.map_or_else(|| json!({}), |spec| spec.0))),
+        match fields
+            .into_iter()
+            .find(|(_, written, wanted)| written.is_some_and(|written| written != wanted))
+        {
+            Some((field, _, wanted)) => Err(FieldError::new(
+                field,
+                format!("write {wanted}, or leave it out"),
+            )),
+            None => Ok((
+                body.metadata.resource_version,
+                body.spec.map_or_else(|| json!({}), |spec| spec.0),
+            )),
         }
     }
 
     async fn current(&self, version: Option<&str>) -> Result<Object, Problem> {
-        let object =
-            self.reader.app.store.get(S::KIND, &self.name).await?.ok_or_else(|| missing(S::KIND, &self.name))?;
+        let object = self
+            .reader
+            .app
+            .store
+            .get(S::KIND, &self.name)
+            .await?
+            .ok_or_else(|| missing(S::KIND, &self.name))?;
         if version.is_some_and(|version| version != object.version) {
             return Err(self.conflict());
         }
@@ -89,12 +114,20 @@ impl<S: Written> Editor<S> {
     }
 
     fn conflict(&self) -> Problem {
-        let why = format!("{} {} has changed since it was read; read it again and redo the change", S::KIND, self.name);
+        let why = format!(
+            "{} {} has changed since it was read; read it again and redo the change",
+            S::KIND,
+            self.name
+        );
         StoreError::Conflict(why).into()
     }
 
     /// Checks, stores and records `spec`. `None` if `before` is no longer current.
-    async fn write(&self, before: Option<&Object>, mut spec: Value) -> Result<Option<Object>, Problem> {
+    async fn write(
+        &self,
+        before: Option<&Object>,
+        mut spec: Value,
+    ) -> Result<Option<Object>, Problem> {
         let (Reader { app, user }, name) = (&self.reader, &self.name);
         let earlier = before.map(|object| &object.spec);
         sign_overrides(earlier, &mut spec, &user.name);
@@ -102,13 +135,26 @@ impl<S: Written> Editor<S> {
         app.runtime.admit(S::KIND, name, earlier, &spec).await?;
         let stored = match before {
             None => app.store.create(S::KIND, name, spec).await?,
-            Some(before) => match app.store.replace(S::KIND, Object { spec, ..before.clone() }).await {
+            Some(before) => match app
+                .store
+                .replace(
+                    S::KIND,
+                    Object {
+                        spec,
+                        ..before.clone()
+                    },
+                )
+                .await
+            {
                 Err(StoreError::Conflict(_)) => return Ok(None),
                 stored => stored?,
             },
         };
-        app.runtime.record_change(&user.name, S::KIND, name, earlier, Some(&stored.spec));
-        let shown = app.runtime.wait_until(ENGINE_LAG, |engine, now| checked.is_in(engine, now));
+        app.runtime
+            .record_change(&user.name, S::KIND, name, earlier, Some(&stored.spec));
+        let shown = app
+            .runtime
+            .wait_until(ENGINE_LAG, |engine, now| checked.is_in(engine, now));
         tokio::join!(shown, app.runtime.flush_history());
         Ok(Some(stored))
     }
@@ -134,30 +180,49 @@ impl<S: Written> Editor<S> {
     }
 }
 
-pub async fn create<S: Written>(editor: Editor<S>, Body(body): Body<Whole<S>>) -> Result<Created<Whole<S>>, Problem> {
-    let editor = Editor { name: body.metadata.name.clone(), ..editor };
+pub async fn create<S: Written>(
+    editor: Editor<S>,
+    Body(body): Body<Whole<S>>,
+) -> Result<Created<Whole<S>>, Problem> {
+    let editor = Editor {
+        name: body.metadata.name.clone(),
+        ..editor
+    };
     if editor.name.is_empty() {
         return Err(FieldError::new("metadata.name", "give it a name").into());
     }
     let (_, spec) = editor.open(body)?;
     to_the_end(async move {
         let _turn = editor.reader.app.writing.lock().await;
-        let stored = editor.write(None, spec).await?.ok_or_else(|| editor.conflict())?;
+        let stored = editor
+            .write(None, spec)
+            .await?
+            .ok_or_else(|| editor.conflict())?;
         Ok(Created(with_status(&editor.reader.app, stored).await))
     })
     .await
 }
 
-pub async fn replace<S: Written>(editor: Editor<S>, Body(body): Body<Whole<S>>) -> Result<Json<Whole<S>>, Problem> {
+pub async fn replace<S: Written>(
+    editor: Editor<S>,
+    Body(body): Body<Whole<S>>,
+) -> Result<Json<Whole<S>>, Problem> {
     let (version, new) = editor.open(body)?;
     let fix = "give the version that was read, or use PATCH";
     let version = version.ok_or_else(|| FieldError::new("metadata.resourceVersion", fix))?;
-    editor.edit(Some(version), move |spec| spec.clone_from(&new)).await
+    editor
+        .edit(Some(version), move |spec| spec.clone_from(&new))
+        .await
 }
 
-pub async fn patch<S: Written>(editor: Editor<S>, Body(body): Body<Whole<S>>) -> Result<Json<Whole<S>>, Problem> {
+pub async fn patch<S: Written>(
+    editor: Editor<S>,
+    Body(body): Body<Whole<S>>,
+) -> Result<Json<Whole<S>>, Problem> {
     let (version, patch) = editor.open(body)?;
-    editor.edit(version, move |spec| json_patch::merge(spec, &patch)).await
+    editor
+        .edit(version, move |spec| json_patch::merge(spec, &patch))
+        .await
 }
 
 pub async fn add_override(
@@ -167,14 +232,22 @@ pub async fn add_override(
     editor.edit(None, move |spec| request.add_to(spec)).await
 }
 
-pub async fn delete<S: Written>(editor: Editor<S>, Params(query): Params<DeleteQuery>) -> Result<NoContent, Problem> {
+pub async fn delete<S: Written>(
+    editor: Editor<S>,
+    Params(query): Params<DeleteQuery>,
+) -> Result<NoContent, Problem> {
     to_the_end(async move {
         let (Reader { app, user }, name) = (&editor.reader, &editor.name);
         let _turn = app.writing.lock().await;
         let before = editor.current(query.resource_version.as_deref()).await?;
-        app.store.delete(S::KIND, name, Some(&before.version)).await?;
-        app.runtime.record_change(&user.name, S::KIND, name, Some(&before.spec), None);
-        let gone = app.runtime.wait_until(ENGINE_LAG, |engine, now| !S::statuses(engine, now).contains_key(name));
+        app.store
+            .delete(S::KIND, name, Some(&before.version))
+            .await?;
+        app.runtime
+            .record_change(&user.name, S::KIND, name, Some(&before.spec), None);
+        let gone = app.runtime.wait_until(ENGINE_LAG, |engine, now| {
+            !S::statuses(engine, now).contains_key(name)
+        });
         tokio::join!(gone, app.runtime.flush_history());
         Ok(NoContent)
     })

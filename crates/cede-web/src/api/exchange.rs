@@ -37,7 +37,10 @@ pub async fn poll(
     Params(query): Params<PollQuery>,
 ) -> Result<Json<Poll>, Problem> {
     let wait = Duration::from_secs(query.wait.unwrap_or(0).min(LONGEST_POLL_SECONDS));
-    let open = app.runtime.checkpoint_request(&workload, query.seen.map(Time), wait).await?;
+    let open = app
+        .runtime
+        .checkpoint_request(&workload, query.seen.map(Time), wait)
+        .await?;
     let request = open.map(|open| CheckpointRequest {
         id: open.asked.0,
         asked: open.asked,
@@ -52,9 +55,18 @@ pub async fn checkpoint(
     State(app): State<App>,
     Body(report): Body<CheckpointReport>,
 ) -> Result<NoContent, Problem> {
-    let CheckpointReport { step, contents, finished, time } = report;
-    let report =
-        Report::Checkpoint { at: time, step: checked_step(step)?, contents: checked_contents(contents)?, finished };
+    let CheckpointReport {
+        step,
+        contents,
+        finished,
+        time,
+    } = report;
+    let report = Report::Checkpoint {
+        at: time,
+        step: checked_step(step)?,
+        contents: checked_contents(contents)?,
+        finished,
+    };
     app.runtime.report(workload, report).await?;
     Ok(NoContent)
 }
@@ -64,19 +76,30 @@ pub async fn restore(
     State(app): State<App>,
     Body(report): Body<RestoreReport>,
 ) -> Result<NoContent, Problem> {
-    app.runtime.report(workload, Report::Restore { step: checked_step(report.step)? }).await?;
+    app.runtime
+        .report(
+            workload,
+            Report::Restore {
+                step: checked_step(report.step)?,
+            },
+        )
+        .await?;
     Ok(NoContent)
 }
 
 fn checked_step(step: u64) -> Result<u64, Problem> {
     if step > LAST_STEP {
-        return Err(Problem::malformed(format!("step: {step} is too large; give 0 to {LAST_STEP}")));
+        return Err(Problem::malformed(format!(
+            "step: {step} is too large; give 0 to {LAST_STEP}"
+        )));
     }
     Ok(step)
 }
 
 fn checked_contents(contents: Vec<String>) -> Result<Vec<String>, Problem> {
-    let is_name = |name: &String| (1..=LONGEST_CONTENT).contains(&name.len()) && !name.contains(char::is_control);
+    let is_name = |name: &String| {
+        (1..=LONGEST_CONTENT).contains(&name.len()) && !name.contains(char::is_control)
+    };
     if contents.len() > MOST_CONTENTS || !contents.iter().all(is_name) {
         return Err(Problem::malformed(format!(
             "contents: give at most {MOST_CONTENTS} names of 1 to {LONGEST_CONTENT} bytes, such as \"optimizer\""

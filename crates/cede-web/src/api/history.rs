@@ -14,55 +14,143 @@ pub async fn preemptions(
     Params(query): Params<PreemptionsQuery>,
 ) -> Result<Json<Page<Record>>, Problem> {
     let size = page_size(query.limit, 50, 200)?;
-    let (since, until) = bounds(query.since.as_deref(), query.until.as_deref(), reader.app.runtime.now())?;
-    let (cause, after) = (variant("cause", query.cause.as_deref())?, cursor(query.after.as_deref())?);
+    let (since, until) = bounds(
+        query.since.as_deref(),
+        query.until.as_deref(),
+        reader.app.runtime.now(),
+    )?;
+    let (cause, after) = (
+        variant("cause", query.cause.as_deref())?,
+        cursor(query.after.as_deref())?,
+    );
     if let Some(project) = &query.project {
         reader.must_read(project).await?;
     }
-    let filter = Filter { project: query.project, workload: query.workload, cause, since, until, after };
+    let filter = Filter {
+        project: query.project,
+        workload: query.workload,
+        cause,
+        since,
+        until,
+        after,
+    };
     let scope = reader.history_scope(None).await?;
-    Ok(Json(reader.app.runtime.history().preemptions(&filter, &scope, size).await?.into()))
+    Ok(Json(
+        reader
+            .app
+            .runtime
+            .history()
+            .preemptions(&filter, &scope, size)
+            .await?
+            .into(),
+    ))
 }
 
-pub async fn preemption(reader: Reader, Segments(id): Segments<PreemptionId>) -> Result<Json<Record>, Problem> {
-    let record = reader.app.runtime.history().preemption(&id, &reader.history_scope(None).await?).await?;
+pub async fn preemption(
+    reader: Reader,
+    Segments(id): Segments<PreemptionId>,
+) -> Result<Json<Record>, Problem> {
+    let record = reader
+        .app
+        .runtime
+        .history()
+        .preemption(&id, &reader.history_scope(None).await?)
+        .await?;
     record.map(Json).ok_or_else(|| {
-        Problem::not_found(format!("there is no preemption {id} in your projects; `cede preemptions` lists them"))
+        Problem::not_found(format!(
+            "there is no preemption {id} in your projects; `cede preemptions` lists them"
+        ))
     })
 }
 
-pub async fn report(reader: Reader, Params(query): Params<ReportQuery>) -> Result<Json<FullReport>, Problem> {
-    let (since, until) = period(query.since.as_deref(), query.until.as_deref(), reader.app.runtime.now())?;
+pub async fn report(
+    reader: Reader,
+    Params(query): Params<ReportQuery>,
+) -> Result<Json<FullReport>, Problem> {
+    let (since, until) = period(
+        query.since.as_deref(),
+        query.until.as_deref(),
+        reader.app.runtime.now(),
+    )?;
     let scope = reader.history_scope(query.project.as_deref()).await?;
-    Ok(Json(reader.app.runtime.history().full_report(since, until, reader.app.runtime.now(), &scope).await?))
+    Ok(Json(
+        reader
+            .app
+            .runtime
+            .history()
+            .full_report(since, until, reader.app.runtime.now(), &scope)
+            .await?,
+    ))
 }
 
 /// These are totals, so a member sees every project's.
-pub async fn usage(reader: Reader, Params(query): Params<UsageQuery>) -> Result<Json<Usage>, Problem> {
+pub async fn usage(
+    reader: Reader,
+    Params(query): Params<UsageQuery>,
+) -> Result<Json<Usage>, Problem> {
     reader.cluster_scope().await?;
     let now = reader.app.runtime.now();
     let (since, until) = period(query.since.as_deref(), query.until.as_deref(), now)?;
     let steps = query.steps.unwrap_or(120);
     if !(1..=1000).contains(&steps) {
-        return Err(Problem::malformed(format!("steps is {steps}; give 1 to 1000")));
+        return Err(Problem::malformed(format!(
+            "steps is {steps}; give 1 to 1000"
+        )));
     }
     let scope = query.project.as_deref().map_or(Scope::All, Scope::only);
     // What is in use now says nothing of the future.
-    Ok(Json(reader.app.runtime.history().usage(since.min(now), until.min(now), steps, &scope).await?))
+    Ok(Json(
+        reader
+            .app
+            .runtime
+            .history()
+            .usage(since.min(now), until.min(now), steps, &scope)
+            .await?,
+    ))
 }
 
-pub async fn idle(reader: Reader, Params(query): Params<ReportQuery>) -> Result<Json<IdleReport>, Problem> {
+pub async fn idle(
+    reader: Reader,
+    Params(query): Params<ReportQuery>,
+) -> Result<Json<IdleReport>, Problem> {
     let runtime = &reader.app.runtime;
-    let (since, until) = period(query.since.as_deref(), query.until.as_deref(), runtime.now())?;
+    let (since, until) = period(
+        query.since.as_deref(),
+        query.until.as_deref(),
+        runtime.now(),
+    )?;
     let ongoing = runtime.read(|engine, now| engine.idle_spells(now)).await?;
     // A workload whose spell goes on uses GPUs, so its project has a history.
     let scope = reader.history_scope(query.project.as_deref()).await?;
-    Ok(Json(runtime.history().idle(since, until, ongoing, &scope).await?))
+    Ok(Json(
+        runtime
+            .history()
+            .idle(since, until, ongoing, &scope)
+            .await?,
+    ))
 }
 
-pub async fn jobs(reader: Reader, Params(query): Params<JobsQuery>) -> Result<Json<Page<EndedJob>>, Problem> {
-    let period = period(query.since.as_deref(), query.until.as_deref(), reader.app.runtime.now())?;
-    let (size, after) = (page_size(query.limit, 100, 1000)?, cursor(query.after.as_deref())?);
+pub async fn jobs(
+    reader: Reader,
+    Params(query): Params<JobsQuery>,
+) -> Result<Json<Page<EndedJob>>, Problem> {
+    let period = period(
+        query.since.as_deref(),
+        query.until.as_deref(),
+        reader.app.runtime.now(),
+    )?;
+    let (size, after) = (
+        page_size(query.limit, 100, 1000)?,
+        cursor(query.after.as_deref())?,
+    );
     let scope = reader.history_scope(query.project.as_deref()).await?;
-    Ok(Json(reader.app.runtime.history().ended_jobs(period, after.as_ref(), &scope, size).await?.into()))
+    Ok(Json(
+        reader
+            .app
+            .runtime
+            .history()
+            .ended_jobs(period, after.as_ref(), &scope, size)
+            .await?
+            .into(),
+    ))
 }

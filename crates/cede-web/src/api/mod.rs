@@ -22,38 +22,150 @@ pub fn routes() -> Routes {
     let routes = Routes::new()
         .add(GET, "/me", "Who the caller is", cluster::me)
         .add(GET, "/overview", "Totals and warnings", cluster::overview)
-        .add(GET, "/capacity", "GPUs in total, by model and by project", cluster::capacity)
-        .add(GET, "/nodes", "GPUs by node, with their holders and health", cluster::nodes)
-        .add(GET, "/cards", "The latest readings of each card", cluster::cards)
-        .add(GET, "/classes", "Priority classes and their patience", cluster::classes)
-        .add(GET, "/workloads", "Workloads, those in line first", workloads::list)
-        .add(GET, &of_workload(""), "One workload, and why it waits", workloads::explain)
-        .add(GET, &of_workload("/activity"), "Its recent GPU activity", workloads::activity)
-        .add(POST, &of_workload("/suspend"), "Stop it until it is resumed", workloads::suspend)
-        .add(POST, &of_workload("/resume"), "Put a suspended or parked workload back in line", workloads::resume)
-        .add(GET, &of_workload("/checkpoint-request"), "Whether it is asked to save", exchange::poll)
-        .add(POST, &of_workload("/checkpoints"), "Report a checkpoint", exchange::checkpoint)
-        .add(POST, &of_workload("/restores"), "Report the step that it restored", exchange::restore)
-        .add(POST, "/reservations/{name}/overrides", "Let one workload into a reservation", edits::add_override)
-        .add(GET, "/preemptions", "Preemptions, newest first", history::preemptions)
-        .add(GET, "/preemptions/{id}", "One preemption and its timeline", history::preemption)
-        .add(GET, "/report", "What preemption, drains and maintenance cost each project", history::report)
-        .add(GET, "/usage", "GPUs in use over time, by project", history::usage)
+        .add(
+            GET,
+            "/capacity",
+            "GPUs in total, by model and by project",
+            cluster::capacity,
+        )
+        .add(
+            GET,
+            "/nodes",
+            "GPUs by node, with their holders and health",
+            cluster::nodes,
+        )
+        .add(
+            GET,
+            "/cards",
+            "The latest readings of each card",
+            cluster::cards,
+        )
+        .add(
+            GET,
+            "/classes",
+            "Priority classes and their patience",
+            cluster::classes,
+        )
+        .add(
+            GET,
+            "/workloads",
+            "Workloads, those in line first",
+            workloads::list,
+        )
+        .add(
+            GET,
+            &of_workload(""),
+            "One workload, and why it waits",
+            workloads::explain,
+        )
+        .add(
+            GET,
+            &of_workload("/activity"),
+            "Its recent GPU activity",
+            workloads::activity,
+        )
+        .add(
+            POST,
+            &of_workload("/suspend"),
+            "Stop it until it is resumed",
+            workloads::suspend,
+        )
+        .add(
+            POST,
+            &of_workload("/resume"),
+            "Put a suspended or parked workload back in line",
+            workloads::resume,
+        )
+        .add(
+            GET,
+            &of_workload("/checkpoint-request"),
+            "Whether it is asked to save",
+            exchange::poll,
+        )
+        .add(
+            POST,
+            &of_workload("/checkpoints"),
+            "Report a checkpoint",
+            exchange::checkpoint,
+        )
+        .add(
+            POST,
+            &of_workload("/restores"),
+            "Report the step that it restored",
+            exchange::restore,
+        )
+        .add(
+            POST,
+            "/reservations/{name}/overrides",
+            "Let one workload into a reservation",
+            edits::add_override,
+        )
+        .add(
+            GET,
+            "/preemptions",
+            "Preemptions, newest first",
+            history::preemptions,
+        )
+        .add(
+            GET,
+            "/preemptions/{id}",
+            "One preemption and its timeline",
+            history::preemption,
+        )
+        .add(
+            GET,
+            "/report",
+            "What preemption, drains and maintenance cost each project",
+            history::report,
+        )
+        .add(
+            GET,
+            "/usage",
+            "GPUs in use over time, by project",
+            history::usage,
+        )
         .add(GET, "/idle", "GPU time spent idle", history::idle)
-        .add(GET, "/jobs", "Jobs that have ended, newest first", history::jobs)
+        .add(
+            GET,
+            "/jobs",
+            "Jobs that have ended, newest first",
+            history::jobs,
+        )
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);
-    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpec>(routes)))
+    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpec>(
+        routes,
+    )))
 }
 
 fn with_kind<S: Written>(routes: Routes) -> Routes {
     let (kind, all) = (S::KIND, format!("/{}", S::KIND.plural()));
     let one = format!("{all}/{{name}}");
     routes
-        .add(GET, &all, &format!("Every {kind} object, by name"), objects::list::<S>)
-        .add(POST, &all, &format!("Create a {kind} object"), edits::create::<S>)
+        .add(
+            GET,
+            &all,
+            &format!("Every {kind} object, by name"),
+            objects::list::<S>,
+        )
+        .add(
+            POST,
+            &all,
+            &format!("Create a {kind} object"),
+            edits::create::<S>,
+        )
         .add(GET, &one, &format!("One {kind} object"), objects::get::<S>)
-        .add(Method::PUT, &one, "Replace its spec; needs metadata.resourceVersion", edits::replace::<S>)
-        .add(Method::PATCH, &one, "Change it with a JSON merge patch", edits::patch::<S>)
+        .add(
+            Method::PUT,
+            &one,
+            "Replace its spec; needs metadata.resourceVersion",
+            edits::replace::<S>,
+        )
+        .add(
+            Method::PATCH,
+            &one,
+            "Change it with a JSON merge patch",
+            edits::patch::<S>,
+        )
         .add(Method::DELETE, &one, "Delete it", edits::delete::<S>)
 }

@@ -45,11 +45,18 @@ impl Written for ProjectSpec {
     type Status = ProjectView;
 
     fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ProjectView> {
-        engine.projects(now).into_iter().map(|view| (view.name.clone(), view)).collect()
+        engine
+            .projects(now)
+            .into_iter()
+            .map(|view| (view.name.clone(), view))
+            .collect()
     }
 
     fn totals(status: ProjectView) -> Option<ProjectView> {
-        Some(ProjectView { warnings: Vec::new(), ..status })
+        Some(ProjectView {
+            warnings: Vec::new(),
+            ..status
+        })
     }
 }
 
@@ -59,12 +66,19 @@ impl Written for AnyReservationSpec {
     type Status = ReservationView;
 
     fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ReservationView> {
-        engine.reservations(now).into_iter().map(|view| (view.name.clone(), view)).collect()
+        engine
+            .reservations(now)
+            .into_iter()
+            .map(|view| (view.name.clone(), view))
+            .collect()
     }
 
     /// Maintenance bears on every project. Its message may name other projects' work.
     fn totals(status: ReservationView) -> Option<ReservationView> {
-        status.is_maintenance().then_some(ReservationView { message: None, ..status })
+        status.is_maintenance().then_some(ReservationView {
+            message: None,
+            ..status
+        })
     }
 }
 
@@ -74,10 +88,25 @@ impl Written for SettingsSpecV2 {
     type Status = ();
 }
 
-fn resource<S: Written>(name: String, object: Option<Object>, status: Option<S::Status>) -> Whole<S> {
-    let (resource_version, spec) = object.map(|object| (object.version, object.spec.into())).unzip();
-    let metadata = Metadata { name, resource_version };
-    Resource { api_version: Some(API_VERSION.into()), kind: Some(S::KIND.name().into()), metadata, spec, status }
+fn resource<S: Written>(
+    name: String,
+    object: Option<Object>,
+    status: Option<S::Status>,
+) -> Whole<S> {
+    let (resource_version, spec) = object
+        .map(|object| (object.version, object.spec.into()))
+        .unzip();
+    let metadata = Metadata {
+        name,
+        resource_version,
+    };
+    Resource {
+        api_version: Some(API_VERSION.into()),
+        kind: Some(S::KIND.name().into()),
+        metadata,
+        spec,
+        status,
+    }
 }
 
 /// Empty while the loop is not scheduling. The specs are worth showing even then.
@@ -96,13 +125,25 @@ pub fn missing(kind: Kind, name: &str) -> Problem {
 
 /// Among every project that exists or that one of `objects` names.
 async fn scope(reader: &Reader, kind: Kind, objects: &[Object]) -> Result<Scope, Problem> {
-    let mut projects: BTreeSet<String> = statuses::<ProjectSpec>(&reader.app).await.into_keys().collect();
-    projects.extend(objects.iter().filter_map(|object| kind.project_of(&object.name, &object.spec)).map(str::to_owned));
+    let mut projects: BTreeSet<String> = statuses::<ProjectSpec>(&reader.app)
+        .await
+        .into_keys()
+        .collect();
+    projects.extend(
+        objects
+            .iter()
+            .filter_map(|object| kind.project_of(&object.name, &object.spec))
+            .map(str::to_owned),
+    );
     reader.member_scope(projects).await
 }
 
 fn shows(scope: &Scope, kind: Kind, object: &Object) -> bool {
-    kind == Kind::Settings || scope.includes(kind.project_of(&object.name, &object.spec).unwrap_or_default())
+    kind == Kind::Settings
+        || scope.includes(
+            kind.project_of(&object.name, &object.spec)
+                .unwrap_or_default(),
+        )
 }
 
 pub async fn list<S: Written>(
@@ -113,23 +154,40 @@ pub async fn list<S: Written>(
     let scope = scope(&reader, S::KIND, &objects).await?;
     let mut statuses = statuses::<S>(&reader.app).await;
     let mut items = Vec::new();
-    for object in objects.into_iter().filter(|object| shows(&scope, S::KIND, object)) {
+    for object in objects
+        .into_iter()
+        .filter(|object| shows(&scope, S::KIND, object))
+    {
         let status = statuses.remove(&object.name);
         items.push(resource(object.name.clone(), Some(object), status));
     }
-    let others = statuses.into_iter().filter_map(|(name, status)| Some((name, S::totals(status)?)));
+    let others = statuses
+        .into_iter()
+        .filter_map(|(name, status)| Some((name, S::totals(status)?)));
     items.extend(others.map(|(name, totals)| resource(name, None, Some(totals))));
     items.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     Ok(Json(page_of(items, query.limit, query.after.as_deref())?))
 }
 
-pub async fn get<S: Written>(reader: Reader, Segments(name): Segments<String>) -> Result<Json<Whole<S>>, Problem> {
+pub async fn get<S: Written>(
+    reader: Reader,
+    Segments(name): Segments<String>,
+) -> Result<Json<Whole<S>>, Problem> {
     if S::KIND == Kind::Project {
         reader.must_read(&name).await?;
     }
-    let object = reader.app.store.get(S::KIND, &name).await?.ok_or_else(|| missing(S::KIND, &name))?;
+    let object = reader
+        .app
+        .store
+        .get(S::KIND, &name)
+        .await?
+        .ok_or_else(|| missing(S::KIND, &name))?;
     if S::KIND != Kind::Project
-        && !shows(&scope(&reader, S::KIND, std::slice::from_ref(&object)).await?, S::KIND, &object)
+        && !shows(
+            &scope(&reader, S::KIND, std::slice::from_ref(&object)).await?,
+            S::KIND,
+            &object,
+        )
     {
         return Err(missing(S::KIND, &name));
     }

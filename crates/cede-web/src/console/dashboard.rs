@@ -16,14 +16,32 @@ const PERIODS: [&str; 5] = ["5m", "1h", "24h", "7d", "30d"];
 const FIRST_IN_LINE: usize = 6;
 
 pub async fn page(visit: Visit) -> Shown {
-    let since = visit.query::<ReportQuery>()?.since.unwrap_or_else(|| "1h".into());
-    let period = || Params(ReportQuery { since: Some(since.clone()), ..ReportQuery::default() });
+    let since = visit
+        .query::<ReportQuery>()?
+        .since
+        .unwrap_or_else(|| "1h".into());
+    let period = || {
+        Params(ReportQuery {
+            since: Some(since.clone()),
+            ..ReportQuery::default()
+        })
+    };
     let Json(overview) = cluster::overview(visit.reader()).await?;
-    let first = WorkloadsQuery { waiting: Some(true), limit: Some(FIRST_IN_LINE), ..WorkloadsQuery::default() };
+    let first = WorkloadsQuery {
+        waiting: Some(true),
+        limit: Some(FIRST_IN_LINE),
+        ..WorkloadsQuery::default()
+    };
     let Json(waiting) = workloads::list(visit.reader(), Params(first)).await?;
     // The present is worth showing while the database is away.
     let past = tokio::try_join!(
-        history::usage(visit.reader(), Params(UsageQuery { since: Some(since.clone()), ..UsageQuery::default() })),
+        history::usage(
+            visit.reader(),
+            Params(UsageQuery {
+                since: Some(since.clone()),
+                ..UsageQuery::default()
+            })
+        ),
         history::report(visit.reader(), period()),
         history::idle(visit.reader(), period()),
     );

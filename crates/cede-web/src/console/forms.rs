@@ -34,16 +34,31 @@ impl Fields<'_> {
             Typed::Time => ("time", String::new()),
             Typed::Minutes => {
                 let span = serde_json::from_value::<cede_api::Duration>(self.value(path).clone());
-                ("minutes", span.map(|span| (span.0.0 as f64 / 60_000.0).to_string()).unwrap_or_default())
+                (
+                    "minutes",
+                    span.map(|span| (span.0.0 as f64 / 60_000.0).to_string())
+                        .unwrap_or_default(),
+                )
             }
         };
-        let kind = if name == "time" { "datetime-local" } else { "text" };
-        field(label, hint, html! { input name=(path) type=(kind) value=(value) data-as=(name) autocomplete="off"; })
+        let kind = if name == "time" {
+            "datetime-local"
+        } else {
+            "text"
+        };
+        field(
+            label,
+            hint,
+            html! { input name=(path) type=(kind) value=(value) data-as=(name) autocomplete="off"; },
+        )
     }
 
     /// `options` are values with their labels. The first is the default.
     pub fn select(&self, path: &str, label: &str, options: &[(&str, &str)], hint: &str) -> Markup {
-        let chosen = self.value(path).as_str().or(options.first().map(|(value, _)| *value));
+        let chosen = self
+            .value(path)
+            .as_str()
+            .or(options.first().map(|(value, _)| *value));
         field(
             label,
             hint,
@@ -93,5 +108,8 @@ pub fn filters(fields: Markup) -> Markup {
 
 /// `names` as options, after one for no choice.
 pub fn any_of<'a>(names: &[&'a str]) -> Vec<(&'a str, &'a str)> {
-    [("", "Any")].into_iter().chain(names.iter().map(|name| (*name, *name))).collect()
+    [("", "Any")]
+        .into_iter()
+        .chain(names.iter().map(|name| (*name, *name)))
+        .collect()
 }

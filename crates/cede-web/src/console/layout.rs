@@ -39,10 +39,22 @@ impl FromRequestParts<App> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Failed> {
         let offered = parts.headers.contains_key(header::AUTHORIZATION);
-        let reader =
-            Reader::from_request_parts(parts, app).await.map_err(|problem| Failed { problem, tried: offered })?;
-        let uri = parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0).clone();
-        Ok(Self { administrator: reader.may(&Right::Administer).await?, reader, uri })
+        let reader = Reader::from_request_parts(parts, app)
+            .await
+            .map_err(|problem| Failed {
+                problem,
+                tried: offered,
+            })?;
+        let uri = parts
+            .extensions
+            .get::<OriginalUri>()
+            .map_or(&parts.uri, |original| &original.0)
+            .clone();
+        Ok(Self {
+            administrator: reader.may(&Right::Administer).await?,
+            reader,
+            uri,
+        })
     }
 }
 
@@ -53,11 +65,17 @@ impl Visit {
 
     /// The parameters that have a value. A filter form also sends those left blank.
     fn filled(&self) -> impl Iterator<Item = &str> {
-        self.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty() && !pair.ends_with('='))
+        self.uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.is_empty() && !pair.ends_with('='))
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        let uri = format!("/?{}", Vec::from_iter(self.filled()).join("&")).parse().map_err(Problem::malformed)?;
+        let uri = format!("/?{}", Vec::from_iter(self.filled()).join("&"))
+            .parse()
+            .map_err(Problem::malformed)?;
         Params::of(&uri).map(|params| params.0)
     }
 
@@ -76,7 +94,9 @@ impl Visit {
 
     /// `section` is the path of the entry to mark in the navigation.
     pub fn show(&self, section: &str, title: &str, actions: Markup, body: Markup) -> Shown {
-        let sections = SECTIONS.iter().filter(|(path, _)| self.administrator || *path != "/audit");
+        let sections = SECTIONS
+            .iter()
+            .filter(|(path, _)| self.administrator || *path != "/audit");
         Ok(document(
             title,
             html! {
@@ -125,7 +145,10 @@ fn document(title: &str, body: Markup) -> Response {
 }
 
 pub async fn script(_: Reader) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/javascript; charset=utf-8")], include_str!("console.js"))
+    (
+        [(header::CONTENT_TYPE, "text/javascript; charset=utf-8")],
+        include_str!("console.js"),
+    )
 }
 
 /// A problem, as a page. For an unknown user that is the form to sign in with.
@@ -137,7 +160,10 @@ pub struct Failed {
 
 impl From<Problem> for Failed {
     fn from(problem: Problem) -> Self {
-        Self { problem, tried: true }
+        Self {
+            problem,
+            tried: true,
+        }
     }
 }
 
@@ -145,7 +171,11 @@ impl IntoResponse for Failed {
     fn into_response(self) -> Response {
         let (status, message) = (self.problem.status(), self.problem.message());
         let unknown = status == StatusCode::UNAUTHORIZED;
-        let title = if unknown { "Sign in" } else { status.canonical_reason().unwrap_or("Failed") };
+        let title = if unknown {
+            "Sign in"
+        } else {
+            status.canonical_reason().unwrap_or("Failed")
+        };
         let body = html! { main.alone { section {
             span.brand { "cede" }
             h1 { (title) }

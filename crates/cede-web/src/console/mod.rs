@@ -26,7 +26,10 @@ pub fn routes() -> Router<App> {
         .route("/projects", get(projects::list))
         .route("/new-project", get(project_settings::create))
         .route("/projects/{name}", get(projects::one))
-        .route("/projects/{name}/settings/{tab}", get(project_settings::edit))
+        .route(
+            "/projects/{name}/settings/{tab}",
+            get(project_settings::edit),
+        )
         .route("/queue", get(queue::list))
         .route("/workloads/{project}/{kind}/{name}", get(queue::one))
         .route("/preemptions", get(preemptions::list))

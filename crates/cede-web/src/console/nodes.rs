@@ -28,33 +28,58 @@ fn squares<'a>(node: &'a NodeView, cards: &[&'a CardView]) -> Vec<Square<'a>> {
     if cards.len() as u64 == node.figures.installed
         && (node.holders.is_empty() || cards.iter().any(|card| !card.holders.is_empty()))
     {
-        let mut unseen =
-            node.figures.allocated.saturating_sub(cards.iter().filter(|card| !card.holders.is_empty()).count() as u64);
+        let mut unseen = node
+            .figures
+            .allocated
+            .saturating_sub(cards.iter().filter(|card| !card.holders.is_empty()).count() as u64);
         let square = |card: &&'a CardView| {
             let taken = card.holders.is_empty() && unseen > 0;
             unseen -= u64::from(taken);
-            Square { holder: card.holders.first(), taken, activity: card.activity, fault: card.fault.as_deref() }
+            Square {
+                holder: card.holders.first(),
+                taken,
+                activity: card.activity,
+                fault: card.fault.as_deref(),
+            }
         };
         return cards.iter().map(square).collect();
     }
-    let mut holders = node.holders.iter().flat_map(|(holder, gpus)| (0..*gpus).map(move |_| holder));
+    let mut holders = node
+        .holders
+        .iter()
+        .flat_map(|(holder, gpus)| (0..*gpus).map(move |_| holder));
     let square = |index| Square {
         holder: holders.next(),
         taken: index < node.figures.allocated,
         fault: (index >= node.figures.healthy).then_some("unhealthy"),
         ..Square::default()
     };
-    (0..node.figures.installed).take(MOST_CARDS).map(square).collect()
+    (0..node.figures.installed)
+        .take(MOST_CARDS)
+        .map(square)
+        .collect()
 }
 
 fn project_colour(holder: &WorkloadId) -> String {
-    format!("background:{}", colour(holder.parts().unwrap_or_default().0))
+    format!(
+        "background:{}",
+        colour(holder.parts().unwrap_or_default().0)
+    )
 }
 
 fn draw(square: &Square, node: &NodeView) -> Markup {
-    let unused = if node.set_aside.is_some() { "unavailable" } else { "free" };
-    let state = square.holder.map_or(if square.taken { "in use" } else { unused }, WorkloadId::as_str);
-    let label = square.fault.map_or_else(|| state.into(), |fault| format!("{state}; {fault}"));
+    let unused = if node.set_aside.is_some() {
+        "unavailable"
+    } else {
+        "free"
+    };
+    let state = square.holder.map_or(
+        if square.taken { "in use" } else { unused },
+        WorkloadId::as_str,
+    );
+    let label = square
+        .fault
+        .map_or_else(|| state.into(), |fault| format!("{state}; {fault}"));
     html! { span.card.taken[square.taken || square.holder.is_some()].bad[square.fault.is_some()] style=[square.holder.map(project_colour)] role="img" title=(label) aria-label=(label) {
         @if square.fault.is_some() { "!" } @else if let Some(activity) = square.activity { (activity) "%" }
     } }
@@ -88,7 +113,15 @@ pub async fn classes(visit: Visit) -> Shown {
             td { (class.urgency) } td { (class.head_start.to_string()) } td { (class.max_wait.to_string()) } td { (class.workloads) }
         }
     };
-    let heads = ["Class", "Value", "Preempts", "Urgency", "Head start", "Max wait", "Workloads"];
+    let heads = [
+        "Class",
+        "Value",
+        "Preempts",
+        "Urgency",
+        "Head start",
+        "Max wait",
+        "Workloads",
+    ];
     visit.show("/classes", "Priority classes", html! {}, live(html! {
         p.lead { "A waiting workload may cause a loss of urgency × its GPUs × (head start + time waited). At the max wait it preempts whatever that costs." }
         section { (table(&heads, page.items.iter().map(row), "There are no classes.")) (visit.pager(page.next.as_deref())) }

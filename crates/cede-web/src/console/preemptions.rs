@@ -28,7 +28,18 @@ pub fn rows(records: &[Record], empty: &str) -> Markup {
             td { (badge(outcome(record))) }
         }
     };
-    table(&["Decided", "For", "Victims", "Predicted loss", "Real loss", "Outcome"], records.iter().map(row), empty)
+    table(
+        &[
+            "Decided",
+            "For",
+            "Victims",
+            "Predicted loss",
+            "Real loss",
+            "Outcome",
+        ],
+        records.iter().map(row),
+        empty,
+    )
 }
 
 pub async fn list(visit: Visit) -> Shown {
@@ -63,7 +74,14 @@ pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
             td { @if victim.state == NEVER_RESUMED { "Never" } @else { (or_dash(victim.time_to_resume_seconds.map(seconds))) } }
         }
     };
-    let heads = ["Workload", "Cause", "GPUs", "Predicted loss", "Real loss", "Resumed after"];
+    let heads = [
+        "Workload",
+        "Cause",
+        "GPUs",
+        "Predicted loss",
+        "Real loss",
+        "Resumed after",
+    ];
     visit.show("/preemptions", &format!("Preemption for {}", record.preemptor), html! {}, live(html! {
         div.tiles {
             (tile("Predicted loss", gpu_time(record.predicted_gpu_seconds), if record.exact { "the cheapest set" } else { "a cheaper set may exist" }))

@@ -23,7 +23,14 @@ const TABS: [(&str, &str, Tab); 4] = [
 ];
 
 pub async fn create(visit: Visit) -> Shown {
-    visit.reader.must(&Right::Change { verb: Verb::Create, kind: Kind::Project, name: String::new() }).await?;
+    visit
+        .reader
+        .must(&Right::Change {
+            verb: Verb::Create,
+            kind: Kind::Project,
+            name: String::new(),
+        })
+        .await?;
     let Json(me) = cluster::me(visit.reader()).await?;
     let fields = Fields(&Value::Null);
     visit.show("/projects", "Create project", html! {}, html! { section.narrow {
@@ -40,10 +47,18 @@ pub async fn create(visit: Visit) -> Shown {
 pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)>) -> Shown {
     let Json(project) = objects::get::<ProjectSpec>(visit.reader(), Segments(name.clone())).await?;
     let Some((.., draw)) = TABS.iter().find(|(path, ..)| *path == tab) else {
-        return Err(Problem::not_found("the tabs are details, quota, protection and members").into());
+        return Err(
+            Problem::not_found("the tabs are details, quota, protection and members").into(),
+        );
     };
-    let editable =
-        visit.reader.may(&Right::Change { verb: Verb::Update, kind: Kind::Project, name: name.clone() }).await?;
+    let editable = visit
+        .reader
+        .may(&Right::Change {
+            verb: Verb::Update,
+            kind: Kind::Project,
+            name: name.clone(),
+        })
+        .await?;
     let (path, object) = (project_path(&name), json!({"spec": project.spec}));
     let back = html! { a.button href=(path) { "Back to the project" } };
     visit.show("/projects", &format!("Settings of {name}"), back, html! { section.narrow {
@@ -87,7 +102,10 @@ fn quota(fields: &Fields) -> Markup {
         ("cpu", "CPU", "Cores, such as 64"),
         ("memory", "Memory", "Such as 512Gi"),
     ];
-    let when_spent = [("BlockNew", "Start nothing new"), ("Suspend", "Also stop running work")];
+    let when_spent = [
+        ("BlockNew", "Start nothing new"),
+        ("Suspend", "Also stop running work"),
+    ];
     html! {
         p.lead { "The quota is guaranteed. Beyond it the project borrows, up to its limit. A blank limit has no ceiling." }
         @for (key, label, hint) in resources { div.pair {
@@ -115,11 +133,18 @@ fn protection(fields: &Fields) -> Markup {
 
 fn members(fields: &Fields) -> Markup {
     let line = |member: &Value| {
-        member["group"]
-            .as_str()
-            .map_or_else(|| member["user"].as_str().unwrap_or_default().into(), |group| format!("group {group}"))
+        member["group"].as_str().map_or_else(
+            || member["user"].as_str().unwrap_or_default().into(),
+            |group| format!("group {group}"),
+        )
     };
-    let lines: Vec<String> = fields.value("spec.members").as_array().into_iter().flatten().map(line).collect();
+    let lines: Vec<String> = fields
+        .value("spec.members")
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(line)
+        .collect();
     field(
         "Members",
         "One to a line: a user's name, or the word group and a group's name.",

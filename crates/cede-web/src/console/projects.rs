@@ -26,7 +26,11 @@ fn budget(status: &ProjectView) -> Markup {
 }
 
 fn description(project: &Whole<ProjectSpec>) -> &str {
-    project.spec.as_ref().and_then(|spec| spec.0["description"].as_str()).unwrap_or_default()
+    project
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.0["description"].as_str())
+        .unwrap_or_default()
 }
 
 pub async fn list(visit: Visit) -> Shown {
@@ -44,7 +48,16 @@ pub async fn list(visit: Visit) -> Shown {
             }
         }
     };
-    let heads = ["Project", "GPU quota", "In use", "Borrowed", "Limit", "Running", "Waiting", "This month"];
+    let heads = [
+        "Project",
+        "GPU quota",
+        "In use",
+        "Borrowed",
+        "Limit",
+        "Running",
+        "Waiting",
+        "This month",
+    ];
     let create = html! { @if visit.administrator { a.button.primary href="/new-project" { "Create project" } } };
     visit.show("/projects", "Projects", create, live(html! {
         section { (table(&heads, page.items.iter().map(row), "There are no projects yet.")) (visit.pager(page.next.as_deref())) }
@@ -53,7 +66,11 @@ pub async fn list(visit: Visit) -> Shown {
 
 pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
     let Json(project) = objects::get::<ProjectSpec>(visit.reader(), Segments(name.clone())).await?;
-    let own = WorkloadsQuery { project: Some(name.clone()), limit: Some(25), ..WorkloadsQuery::default() };
+    let own = WorkloadsQuery {
+        project: Some(name.clone()),
+        limit: Some(25),
+        ..WorkloadsQuery::default()
+    };
     let Json(work) = workloads::list(visit.reader(), Params(own)).await?;
     let path = project_path(&name);
     let actions = html! { details.menu {
@@ -96,5 +113,9 @@ fn rations(status: &ProjectView) -> Markup {
             @for rations in [&status.used, &status.quota, &status.borrowed, &status.limit] { td { (or_dash(rations.get(&dimension).map(|amount| dimension.show(*amount)))) } }
         }
     };
-    table(&["Resource", "In use", "Quota", "Borrowed", "Limit"], all.map(row), "")
+    table(
+        &["Resource", "In use", "Quota", "Borrowed", "Limit"],
+        all.map(row),
+        "",
+    )
 }

@@ -30,7 +30,11 @@ pub fn rows(rows: &[WorkloadRow], empty: &str) -> Markup {
             } }
         }
     };
-    table(&["Place", "Workload", "Phase", "Class", "GPUs", "Why"], rows.iter().map(row), empty)
+    table(
+        &["Place", "Workload", "Phase", "Class", "GPUs", "Why"],
+        rows.iter().map(row),
+        empty,
+    )
 }
 
 pub async fn list(visit: Visit) -> Shown {
@@ -49,13 +53,20 @@ pub async fn list(visit: Visit) -> Shown {
 }
 
 pub async fn one(visit: Visit, Named { project, id }: Named) -> Shown {
-    let named = || Named { project: project.clone(), id: id.clone() };
+    let named = || Named {
+        project: project.clone(),
+        id: id.clone(),
+    };
     let why = match workloads::explain(visit.reader(), named()).await {
         Err(problem) if problem.status() == StatusCode::NOT_FOUND => None,
         found => Some(found?.0),
     };
     let chart = workloads::activity(visit.reader(), named()).await.ok();
-    let involving = PreemptionsQuery { workload: Some(id.clone()), limit: Some(20), ..PreemptionsQuery::default() };
+    let involving = PreemptionsQuery {
+        workload: Some(id.clone()),
+        limit: Some(20),
+        ..PreemptionsQuery::default()
+    };
     let stops = history::preemptions(visit.reader(), Params(involving)).await;
     let may_act = visit.reader.may(&Right::Suspend(id.clone())).await?;
     let path = workload_path(&id);

@@ -17,11 +17,30 @@ const DAYS: u32 = 14;
 const DAY: Span = Span::hours(24);
 
 pub async fn page(visit: Visit) -> Shown {
-    let Json(page) = objects::list::<AnyReservationSpec>(visit.reader(), Params(visit.query()?)).await?;
-    let editable =
-        visit.reader.may(&Right::Change { verb: Verb::Create, kind: Kind::Reservation, name: String::new() }).await?;
-    let views: Vec<_> = page.items.iter().filter_map(|reservation| reservation.status.as_ref()).collect();
-    let heads = ["Reservation", "Project", "GPUs", "From", "Until", "Phase", ""];
+    let Json(page) =
+        objects::list::<AnyReservationSpec>(visit.reader(), Params(visit.query()?)).await?;
+    let editable = visit
+        .reader
+        .may(&Right::Change {
+            verb: Verb::Create,
+            kind: Kind::Reservation,
+            name: String::new(),
+        })
+        .await?;
+    let views: Vec<_> = page
+        .items
+        .iter()
+        .filter_map(|reservation| reservation.status.as_ref())
+        .collect();
+    let heads = [
+        "Reservation",
+        "Project",
+        "GPUs",
+        "From",
+        "Until",
+        "Phase",
+        "",
+    ];
     visit.show("/reservations", "Reservations", html! {}, html! {
         (live(html! {
             (panel("The next two weeks, in UTC", calendar(&views, visit.reader.app.runtime.now())))
@@ -37,7 +56,8 @@ fn nodes(view: &ReservationView) -> String {
 
 fn calendar(views: &[&ReservationView], now: Time) -> Markup {
     let today = Time(now.0 - now.0.rem_euclid(DAY.0));
-    let across = |at: Time| (100.0 * (at - today).0 as f64 / (DAY * DAYS).0 as f64).clamp(0.0, 100.0);
+    let across =
+        |at: Time| (100.0 * (at - today).0 as f64 / (DAY * DAYS).0 as f64).clamp(0.0, 100.0);
     html! { div.scroll { div.calendar {
         div.days { @for day in 0..DAYS { span { ((today + DAY * day).timestamp().strftime("%a %-d").to_string()) } } }
         @for view in views.iter().filter(|view| view.phase != ReservationPhase::Refused) {
@@ -52,8 +72,13 @@ fn calendar(views: &[&ReservationView], now: Time) -> Markup {
 
 fn row(reservation: &Whole<AnyReservationSpec>, editable: bool) -> Markup {
     let (name, fields) = (&reservation.metadata.name, Fields(&Value::Null));
-    let (route, spec) =
-        (format!("/reservations/{}", escaped(name)), reservation.spec.as_ref().map_or(&Value::Null, |spec| &spec.0));
+    let (route, spec) = (
+        format!("/reservations/{}", escaped(name)),
+        reservation
+            .spec
+            .as_ref()
+            .map_or(&Value::Null, |spec| &spec.0),
+    );
     html! {
         td.wide {
             b { (name) } small { (spec["purpose"].as_str().unwrap_or_default()) }

@@ -23,23 +23,33 @@ pub struct Credentials {
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
-    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    headers
+        .get(name)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
 }
 
 fn foreign() -> Problem {
-    Denied::Forbidden("this request comes from another site; open the console and do it there".into()).into()
+    Denied::Forbidden(
+        "this request comes from another site; open the console and do it there".into(),
+    )
+    .into()
 }
 
 /// Turns the cookie into an `Authorization` header.
 pub async fn read_cookie(mut request: Request, next: Next) -> Result<Response, Problem> {
     let headers = request.headers();
-    let cookies = headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
-    let token =
-        cookies.flat_map(|line| line.split(';')).find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
+    let cookies = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    let token = cookies
+        .flat_map(|line| line.split(';'))
+        .find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
     let bearer = token.and_then(|token| HeaderValue::from_str(&format!("Bearer {token}")).ok());
-    if let Some(bearer) =
-        bearer.filter(|_| !headers.contains_key(header::AUTHORIZATION) && request.uri().path() != "/login")
-    {
+    if let Some(bearer) = bearer.filter(|_| {
+        !headers.contains_key(header::AUTHORIZATION) && request.uri().path() != "/login"
+    }) {
         if !request.method().is_safe() && !headers.contains_key(FROM_CONSOLE) {
             return Err(foreign());
         }
@@ -53,7 +63,12 @@ pub async fn by_link(
     headers: HeaderMap,
     given: Result<Query<Credentials>, QueryRejection>,
 ) -> Result<Response, Failed> {
-    begin(&app, &headers, &given.map(|given| given.0.token).unwrap_or_default()).await
+    begin(
+        &app,
+        &headers,
+        &given.map(|given| given.0.token).unwrap_or_default(),
+    )
+    .await
 }
 
 pub async fn by_form(
@@ -61,7 +76,12 @@ pub async fn by_form(
     headers: HeaderMap,
     given: Result<Form<Credentials>, FormRejection>,
 ) -> Result<Response, Failed> {
-    begin(&app, &headers, &given.map(|given| given.0.token).unwrap_or_default()).await
+    begin(
+        &app,
+        &headers,
+        &given.map(|given| given.0.token).unwrap_or_default(),
+    )
+    .await
 }
 
 async fn begin(app: &App, headers: &HeaderMap, token: &str) -> Result<Response, Failed> {
@@ -69,16 +89,29 @@ async fn begin(app: &App, headers: &HeaderMap, token: &str) -> Result<Response, 
         return Err(foreign().into());
     }
     let token = token.trim();
-    if token.is_empty() || !token.chars().all(|c| c.is_ascii_graphic() && !";,\"\\".contains(c)) {
-        return Err(Problem::from(Denied::Unknown("that is not a token; paste it whole".into())).into());
+    if token.is_empty()
+        || !token
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !";,\"\\".contains(c))
+    {
+        return Err(Problem::from(Denied::Unknown(
+            "that is not a token; paste it whole".into(),
+        ))
+        .into());
     }
     app.identity.user(token).await.map_err(Problem::from)?;
-    let encrypted = text(headers, "origin").starts_with("https:") || text(headers, "x-forwarded-proto") == "https";
-    let cookie =
-        format!("{COOKIE}={token}; Path=/; HttpOnly; SameSite=Strict{}", if encrypted { "; Secure" } else { "" });
+    let encrypted = text(headers, "origin").starts_with("https:")
+        || text(headers, "x-forwarded-proto") == "https";
+    let cookie = format!(
+        "{COOKIE}={token}; Path=/; HttpOnly; SameSite=Strict{}",
+        if encrypted { "; Secure" } else { "" }
+    );
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
 }
 
 pub async fn end(_: Reader) -> impl IntoResponse {
-    ([(header::SET_COOKIE, format!("{COOKIE}=; Path=/; Max-Age=0"))], NoContent)
+    (
+        [(header::SET_COOKIE, format!("{COOKIE}=; Path=/; Max-Age=0"))],
+        NoContent,
+    )
 }

@@ -62,7 +62,12 @@ pub fn seconds(seconds: f64) -> Span {
 pub fn workload_path(id: &WorkloadId) -> String {
     let whole = id.whole();
     let (project, kind, name) = whole.parts().unwrap_or_default();
-    format!("/workloads/{}/{}/{}", escaped(project), escaped(kind), escaped(name))
+    format!(
+        "/workloads/{}/{}/{}",
+        escaped(project),
+        escaped(kind),
+        escaped(name)
+    )
 }
 
 pub fn workload(id: &WorkloadId) -> Markup {
@@ -75,7 +80,12 @@ pub fn project_path(name: &str) -> String {
 
 /// A bar of `used`, in which what lies beyond `own` has another colour.
 pub fn meter(used: u64, own: u64) -> Markup {
-    let share = |part: u64| format!("width:{:.1}%", 100.0 * part as f64 / used.max(own).max(1) as f64);
+    let share = |part: u64| {
+        format!(
+            "width:{:.1}%",
+            100.0 * part as f64 / used.max(own).max(1) as f64
+        )
+    };
     html! { span.meter role="img" aria-label={(used) " of " (own)} {
         i style=(share(used.min(own))) {} i.over style=(share(used.saturating_sub(own))) {}
     } }
@@ -83,6 +93,8 @@ pub fn meter(used: u64, own: u64) -> Markup {
 
 /// The same name always gets the same colour.
 pub fn colour(name: &str) -> String {
-    let hash = name.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    let hash = name.bytes().fold(0_u32, |hash, byte| {
+        hash.wrapping_mul(31).wrapping_add(byte.into())
+    });
     format!("hsl({} 58% 56%)", hash.wrapping_mul(137) % 360)
 }

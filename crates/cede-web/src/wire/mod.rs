@@ -37,6 +37,9 @@ pub struct Page<T> {
 
 impl<T> From<cede_history::Found<T>> for Page<T> {
     fn from(found: cede_history::Found<T>) -> Self {
-        Self { items: found.items, next: found.next.map(|cursor| cursor.to_string()) }
+        Self {
+            items: found.items,
+            next: found.next.map(|cursor| cursor.to_string()),
+        }
     }
 }

@@ -73,9 +73,17 @@ pub struct OverrideRequest {
 impl OverrideRequest {
     /// Adds it to a reservation's spec, in place of any other for the same workload.
     pub fn add_to(&self, spec: &mut Value) {
-        let Some(fields) = spec.as_object_mut() else { return };
-        let earlier = fields.get("overrides").and_then(Value::as_array).into_iter().flatten();
-        let others = earlier.filter(|entry| entry["workload"] != self.workload.as_str()).cloned();
+        let Some(fields) = spec.as_object_mut() else {
+            return;
+        };
+        let earlier = fields
+            .get("overrides")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        let others = earlier
+            .filter(|entry| entry["workload"] != self.workload.as_str())
+            .cloned();
         let overrides = others.chain([serde_json::json!(self)]).collect();
         fields.insert("overrides".into(), overrides);
     }

@@ -40,13 +40,18 @@ fn time_to_run(cluster: &Cluster, jobs: Vec<Job>) -> Duration {
     thread::scope(|scope| {
         for share in jobs.chunks(jobs.len().div_ceil(SUBMITTERS)) {
             scope.spawn(move || {
-                share.iter().for_each(|job| drop(api.post("/apis/batch/v1/namespaces/a/jobs", job).unwrap()))
+                share.iter().for_each(|job| {
+                    drop(api.post("/apis/batch/v1/namespaces/a/jobs", job).unwrap())
+                })
             });
         }
         loop {
             for change in api.watch(&format!("{PODS}?"), &version).unwrap() {
                 let pod = &change["object"];
-                version = pod["metadata"]["resourceVersion"].as_str().expect("the watch goes on").into();
+                version = pod["metadata"]["resourceVersion"]
+                    .as_str()
+                    .expect("the watch goes on")
+                    .into();
                 if pod["status"]["phase"] == "Running"
                     && awaited.remove(text(&pod["metadata"]["labels"]["job-name"]))
                     && awaited.is_empty()
@@ -64,12 +69,20 @@ pub fn preemption() {
     let _server = with_cede(&cluster);
     time_to_run(
         &cluster,
-        Vec::from_iter((0..16).map(|number| Job::new(&format!("a/low-{number}")).gpus(1).priority("low"))),
+        Vec::from_iter(
+            (0..16).map(|number| Job::new(&format!("a/low-{number}")).gpus(1).priority("low")),
+        ),
     );
-    let times = Vec::from_iter(
-        (0..15)
-            .map(|number| time_to_run(&cluster, vec![Job::new(&format!("a/high-{number}")).gpus(1).priority("high")])),
-    );
+    let times = Vec::from_iter((0..15).map(|number| {
+        time_to_run(
+            &cluster,
+            vec![
+                Job::new(&format!("a/high-{number}"))
+                    .gpus(1)
+                    .priority("high"),
+            ],
+        )
+    }));
     println!(
         "preemption: a high Job runs after {:.2?} (median), {:.2?} at worst",
         median(times.clone()),
@@ -85,21 +98,37 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
     if !uses_cede {
         cluster.add_namespace("a");
     }
-    let pid = server.as_ref().map_or(cluster.control_plane().scheduler.pid(), |server| server.daemon.pid());
+    let pid = server
+        .as_ref()
+        .map_or(cluster.control_plane().scheduler.pid(), |server| {
+            server.daemon.pid()
+        });
     let (cpu_before, writes_before) = (cpu_time(pid), cluster.writes());
-    let took = time_to_run(&cluster, Vec::from_iter((0..JOBS).map(|number| Job::new(&format!("a/j{number}")).gpus(1))));
+    let took = time_to_run(
+        &cluster,
+        Vec::from_iter((0..JOBS).map(|number| Job::new(&format!("a/j{number}")).gpus(1))),
+    );
     if uses_cede {
         wait_until("every Ticket says Running", || {
-            cluster.list("tickets", "a").iter().filter(|ticket| ticket["status"]["phase"] == "Running").count() == JOBS
+            cluster
+                .list("tickets", "a")
+                .iter()
+                .filter(|ticket| ticket["status"]["phase"] == "Running")
+                .count()
+                == JOBS
         });
     }
     let cpu = cpu_time(pid) - cpu_before;
-    let each = cluster
-        .writes()
-        .into_iter()
-        .map(|(resource, count)| ((count - writes_before.get(&resource).unwrap_or(&0.0)) / JOBS as f64, resource));
-    let each =
-        Vec::from_iter(each.filter(|(each, _)| *each >= 0.05).map(|(each, resource)| format!("{resource} {each:.1}")));
+    let each = cluster.writes().into_iter().map(|(resource, count)| {
+        (
+            (count - writes_before.get(&resource).unwrap_or(&0.0)) / JOBS as f64,
+            resource,
+        )
+    });
+    let each = Vec::from_iter(
+        each.filter(|(each, _)| *each >= 0.05)
+            .map(|(each, resource)| format!("{resource} {each:.1}")),
+    );
     let name = if uses_cede { "cede" } else { "kube-scheduler" };
     println!(
         "burst: {name}: {took:.1?}, {cpu:.1?} of CPU, {} MiB; writes per Job: {}",
@@ -111,8 +140,10 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
 
 pub fn burst() {
     let runs = [(); REPEATS].map(|()| [false, true].map(one_burst));
-    let ratio =
-        |figure: usize| median(runs.map(|run| run[1][figure])).div_duration_f64(median(runs.map(|run| run[0][figure])));
+    let ratio = |figure: usize| {
+        median(runs.map(|run| run[1][figure]))
+            .div_duration_f64(median(runs.map(|run| run[0][figure])))
+    };
     println!(
         "burst: cede takes {:.2} times the time and {:.2} times the CPU of kube-scheduler alone",
         ratio(0),

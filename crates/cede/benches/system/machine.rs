@@ -19,18 +19,38 @@ struct Machine {
 
 impl Machine {
     fn start() -> Self {
-        let (directory, listen) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), Port::reserve());
+        let (directory, listen) = (
+            TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            Port::reserve(),
+        );
         let mut command = cede_command();
         command
-            .args(["serve", "--virtual-gpus", "8", "--listen", &listen.to_string()])
+            .args([
+                "serve",
+                "--virtual-gpus",
+                "8",
+                "--listen",
+                &listen.to_string(),
+            ])
             .env("CEDE_DATA_DIR", directory.path().join("data"));
-        let machine = Self { daemon: Daemon::start(command, &directory.path().join("log")), listen, directory };
-        wait_until("the server answers", || machine.cede(&["queue"], "").status.success());
+        let machine = Self {
+            daemon: Daemon::start(command, &directory.path().join("log")),
+            listen,
+            directory,
+        };
+        wait_until("the server answers", || {
+            machine.cede(&["queue"], "").status.success()
+        });
         machine
     }
 
     fn cede(&self, args: &[&str], input: &str) -> Output {
-        run(cede_command().args(args).env("CEDE_DATA_DIR", self.directory.path().join("data")), input)
+        run(
+            cede_command()
+                .args(args)
+                .env("CEDE_DATA_DIR", self.directory.path().join("data")),
+            input,
+        )
     }
 }
 
@@ -38,10 +58,22 @@ impl Machine {
 pub fn starts() {
     let machine = Machine::start();
     let start = |number| {
-        let (name, began) = (format!("job-{number}"), SystemTime::now().duration_since(UNIX_EPOCH).unwrap());
-        machine.cede(&["submit", "--name", &name, "--", "date", "+%s%N"], "").success();
+        let (name, began) = (
+            format!("job-{number}"),
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap(),
+        );
+        machine
+            .cede(&["submit", "--name", &name, "--", "date", "+%s%N"], "")
+            .success();
         machine.cede(&["wait", &name], "").success();
-        Duration::from_nanos(machine.cede(&["logs", &name], "").success().trim().parse().unwrap()) - began
+        Duration::from_nanos(
+            machine
+                .cede(&["logs", &name], "")
+                .success()
+                .trim()
+                .parse()
+                .unwrap(),
+        ) - began
     };
     let times = Vec::from_iter((0..50).map(start));
     println!(
@@ -55,12 +87,22 @@ pub fn starts() {
 pub fn pages() {
     let machine = Machine::start();
     let project = |number| {
-        format!("---\napiVersion: cede.dev/v1alpha1\nkind: Project\nmetadata: {{name: p{number}}}\nspec: {{}}\n")
+        format!(
+            "---\napiVersion: cede.dev/v1alpha1\nkind: Project\nmetadata: {{name: p{number}}}\nspec: {{}}\n"
+        )
     };
-    machine.cede(&["apply", "-f", "-"], &String::from_iter((0..PROJECTS).map(project))).success();
+    machine
+        .cede(
+            &["apply", "-f", "-"],
+            &String::from_iter((0..PROJECTS).map(project)),
+        )
+        .success();
     for number in 0..WORKLOADS {
-        let (project, name, gpus) =
-            (format!("p{}", number % PROJECTS), format!("w{number}"), (1 << (number % 3)).to_string());
+        let (project, name, gpus) = (
+            format!("p{}", number % PROJECTS),
+            format!("w{number}"),
+            (1 << (number % 3)).to_string(),
+        );
         let args = [
             "submit",
             "--project",
@@ -75,7 +117,9 @@ pub fn pages() {
             "sleep",
             "900",
         ];
-        wait_until("the rate allows it", || machine.cede(&args, "").status.success());
+        wait_until("the rate allows it", || {
+            machine.cede(&args, "").status.success()
+        });
     }
     let token = machine.cede(&["token"], "").success();
     let http = http_client(Vec::new()).build().unwrap();
@@ -87,8 +131,10 @@ pub fn pages() {
             .error_for_status()
             .unwrap()
     };
-    let record =
-        format!("/preemptions/{}", text(&get("/api/v1/preemptions").json::<Value>().unwrap()["items"][0]["id"]));
+    let record = format!(
+        "/preemptions/{}",
+        text(&get("/api/v1/preemptions").json::<Value>().unwrap()["items"][0]["id"])
+    );
     let pages = [
         "/",
         "/projects",
@@ -112,10 +158,18 @@ pub fn pages() {
         );
     }
     // Supervisors outlive the server.
-    let Machine { daemon, directory, .. } = machine;
+    let Machine {
+        daemon, directory, ..
+    } = machine;
     drop(daemon);
-    for run in std::fs::read_dir(directory.path().join("data/runs")).unwrap().flatten() {
+    for run in std::fs::read_dir(directory.path().join("data/runs"))
+        .unwrap()
+        .flatten()
+    {
         std::fs::write(run.path().join("stop"), "1").unwrap();
-        std::fs::File::open(run.path().join("lock")).unwrap().lock().unwrap();
+        std::fs::File::open(run.path().join("lock"))
+            .unwrap()
+            .lock()
+            .unwrap();
     }
 }

@@ -20,8 +20,13 @@ pub use self::socket::{DISCLAIMER_PATH, OBSERVATION_DIR, Socket, default_data_di
 
 /// An error with its fix.
 pub fn of_cluster(error: cede_kube::Error) -> Report {
-    let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source()).take(1);
-    miette!(help = error.fix(), "{error}{}", causes.map(|cause| format!(": {cause}")).collect::<String>())
+    let causes =
+        std::iter::successors(std::error::Error::source(&error), |cause| cause.source()).take(1);
+    miette!(
+        help = error.fix(),
+        "{error}{}",
+        causes.map(|cause| format!(": {cause}")).collect::<String>()
+    )
 }
 
 pub async fn connect() -> Result<Connection> {
@@ -31,17 +36,35 @@ pub async fn connect() -> Result<Connection> {
 /// `path` with a query of those fields that are set.
 pub fn with_query(path: &str, query: &impl Serialize) -> String {
     let query = json!(query);
-    let set = query.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let set = query
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null());
     let pairs: Vec<_> = set
         .map(|(name, value)| {
-            format!("{name}={}", escaped(&value.as_str().map_or_else(|| value.to_string(), Into::into)))
+            format!(
+                "{name}={}",
+                escaped(&value.as_str().map_or_else(|| value.to_string(), Into::into))
+            )
         })
         .collect();
-    if pairs.is_empty() { path.into() } else { format!("{path}?{}", pairs.join("&")) }
+    if pairs.is_empty() {
+        path.into()
+    } else {
+        format!("{path}?{}", pairs.join("&"))
+    }
 }
 
 pub fn workload_path(id: &WorkloadId) -> String {
-    format!("/workloads/{}", id.as_str().splitn(3, '/').map(escaped).collect::<Vec<_>>().join("/"))
+    format!(
+        "/workloads/{}",
+        id.as_str()
+            .splitn(3, '/')
+            .map(escaped)
+            .collect::<Vec<_>>()
+            .join("/")
+    )
 }
 
 pub enum Client {
@@ -50,8 +73,10 @@ pub enum Client {
 }
 
 fn refusal(status: u16, body: &[u8]) -> StoreError {
-    let message = serde_json::from_slice::<Failure>(body)
-        .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |failure| failure.message);
+    let message = serde_json::from_slice::<Failure>(body).map_or_else(
+        |_| String::from_utf8_lossy(body).into_owned(),
+        |failure| failure.message,
+    );
     match status {
         404 => StoreError::NotFound(message),
         409 => StoreError::Conflict(message),
@@ -75,8 +100,15 @@ fn only(short: &str, mut ids: Vec<WorkloadId>) -> Result<WorkloadId> {
     ids.dedup();
     match &ids[..] {
         [id] => Ok(id.clone()),
-        [] => bail!(help = "`cede queue` lists them.", "there is no workload {short}"),
-        _ => bail!(help = "Give the whole id.", "{short} could be {}", listed(&ids)),
+        [] => bail!(
+            help = "`cede queue` lists them.",
+            "there is no workload {short}"
+        ),
+        _ => bail!(
+            help = "Give the whole id.",
+            "{short} could be {}",
+            listed(&ids)
+        ),
     }
 }
 
@@ -114,7 +146,11 @@ impl Client {
         Ok(match self {
             Self::Machine(socket) => socket.api(Method::GET, path, None).await,
             Self::Cluster(connection, _) => {
-                match connection.inquire(&format!("{API}{path}")).await.map_err(of_cluster)? {
+                match connection
+                    .inquire(&format!("{API}{path}"))
+                    .await
+                    .map_err(of_cluster)?
+                {
                     (200..300, body) => parse(body.as_bytes()),
                     (status, body) => Err(refusal(status, body.as_bytes())),
                 }
@@ -127,7 +163,12 @@ impl Client {
     }
 
     /// The items of every page, up to `most`.
-    pub async fn all<T: DeserializeOwned>(&self, path: &str, mut query: Value, most: usize) -> Result<Vec<T>> {
+    pub async fn all<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        mut query: Value,
+        most: usize,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while items.len() < most {
             query["limit"] = json!((most - items.len()).min(200));
@@ -142,13 +183,20 @@ impl Client {
     /// The workload that `name`, `project/name`, `kind/name` or a whole id means.
     pub async fn workload(&self, short: &str) -> Result<WorkloadId> {
         match (self, WorkloadId::from(short).parts()) {
-            (_, Some((project, kind, name))) => Ok(WorkloadId::new(project, &kind.to_lowercase(), name)),
+            (_, Some((project, kind, name))) => {
+                Ok(WorkloadId::new(project, &kind.to_lowercase(), name))
+            }
             (Self::Machine(socket), None) if short.contains('/') => socket.job(short).await,
             _ => {
-                let rows: Vec<WorkloadRow> = self.all("/workloads", json!({"name": short}), usize::MAX).await?;
+                let rows: Vec<WorkloadRow> = self
+                    .all("/workloads", json!({"name": short}), usize::MAX)
+                    .await?;
                 match self {
                     Self::Machine(socket) if rows.is_empty() => socket.job(short).await,
-                    _ => only(short, rows.into_iter().map(|row| row.view.workload).collect()),
+                    _ => only(
+                        short,
+                        rows.into_iter().map(|row| row.view.workload).collect(),
+                    ),
                 }
             }
         }

@@ -25,10 +25,13 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 pub fn default_data_dir() -> PathBuf {
     let under = |variable: &str, rest: &str| {
-        std::env::var_os(variable).filter(|path| !path.is_empty()).map(|path| Path::new(&path).join(rest))
+        std::env::var_os(variable)
+            .filter(|path| !path.is_empty())
+            .map(|path| Path::new(&path).join(rest))
     };
     let own = under("XDG_DATA_HOME", "cede").or_else(|| under("HOME", ".local/share/cede"));
-    own.filter(|_| !rustix::process::geteuid().is_root()).unwrap_or_else(|| SYSTEM_DATA_DIR.into())
+    own.filter(|_| !rustix::process::geteuid().is_root())
+        .unwrap_or_else(|| SYSTEM_DATA_DIR.into())
 }
 
 /// Whether the only server to have used this data directory is one that observes, and has not ended.
@@ -48,12 +51,16 @@ impl Socket {
         let has_kubeconfig = std::env::var_os("KUBECONFIG").is_some();
         let directory = match data_dir {
             Some(given) if is_only_observed(&given) => Some(given.join(OBSERVATION_DIR)),
-            Some(given) => Some(given).filter(|given| !has_kubeconfig || given.join("machine.db").exists()),
+            Some(given) => {
+                Some(given).filter(|given| !has_kubeconfig || given.join("machine.db").exists())
+            }
             None => [default_data_dir(), SYSTEM_DATA_DIR.into()]
                 .into_iter()
                 .find(|usual| !has_kubeconfig && usual.join("cede.sock").exists()),
         };
-        let Some(directory) = directory else { return Ok(None) };
+        let Some(directory) = directory else {
+            return Ok(None);
+        };
         let path = SocketPath::new(&directory);
         let http = reqwest::Client::builder()
             .no_proxy()
@@ -62,22 +69,34 @@ impl Socket {
             .timeout(DEADLINE)
             .build()
             .into_diagnostic()?;
-        Ok(Some(Self { http, directory, _path: path }))
+        Ok(Some(Self {
+            http,
+            directory,
+            _path: path,
+        }))
     }
 
     /// What a server that only observes wants its readers to know. Any other has nothing to say.
     pub(super) async fn disclaimer(&self) -> Vec<String> {
         // A server that does not answer is for the command itself to report.
-        self.local(Method::GET, DISCLAIMER_PATH, None).await.unwrap_or_default()
+        self.local(Method::GET, DISCLAIMER_PATH, None)
+            .await
+            .unwrap_or_default()
     }
 
     /// For the commands that only a one-machine server takes.
     pub fn require(data_dir: Option<PathBuf>) -> Result<Self> {
         let help = "Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. On Kubernetes, use kubectl for this.";
-        Self::find(data_dir)?.ok_or_else(|| miette!(help = help, "there is no one-machine server to talk to"))
+        Self::find(data_dir)?
+            .ok_or_else(|| miette!(help = help, "there is no one-machine server to talk to"))
     }
 
-    pub async fn bytes(&self, method: Method, path: &str, body: Option<Value>) -> Result<Vec<u8>, StoreError> {
+    pub async fn bytes(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Vec<u8>, StoreError> {
         let mut request = self.http.request(method, format!("http://cede{path}"));
         if let Some(body) = &body {
             request = request.json(body);
@@ -92,7 +111,11 @@ impl Socket {
                 self.directory.display()
             ))
         })?;
-        if status.is_success() { Ok(body.into()) } else { Err(refusal(status.as_u16(), &body)) }
+        if status.is_success() {
+            Ok(body.into())
+        } else {
+            Err(refusal(status.as_u16(), &body))
+        }
     }
 
     pub async fn local<T: DeserializeOwned>(
@@ -101,7 +124,11 @@ impl Socket {
         path: &str,
         body: Option<Value>,
     ) -> Result<T, StoreError> {
-        parse(&self.bytes(method, &format!("{LOCAL_API}{path}"), body).await?)
+        parse(
+            &self
+                .bytes(method, &format!("{LOCAL_API}{path}"), body)
+                .await?,
+        )
     }
 
     pub(super) async fn api<T: DeserializeOwned>(
@@ -122,18 +149,24 @@ impl Socket {
         spec: &Value,
     ) -> Result<Object, StoreError> {
         let body = json!({"metadata": {"name": name, "resourceVersion": version}, "spec": spec});
-        self.api(method, &path, Some(body)).await.map(|stored| object(&stored))
+        self.api(method, &path, Some(body))
+            .await
+            .map(|stored| object(&stored))
     }
 
     /// The job that a short name means, ended ones too.
     pub async fn job(&self, short: &str) -> Result<WorkloadId> {
         match short.split('/').collect::<Vec<_>>()[..] {
-            [project, "job", name] | [project, name] if project != "job" || short.matches('/').count() == 2 => {
+            [project, "job", name] | [project, name]
+                if project != "job" || short.matches('/').count() == 2 =>
+            {
                 Ok(WorkloadId::new(project, "job", name))
             }
             [.., name] => only(
                 short,
-                self.local(Method::GET, &format!("/named/{}", escaped(name)), None).await.into_diagnostic()?,
+                self.local(Method::GET, &format!("/named/{}", escaped(name)), None)
+                    .await
+                    .into_diagnostic()?,
             ),
             [] => only(short, Vec::new()),
         }
@@ -141,8 +174,17 @@ impl Socket {
 }
 
 fn object(stored: &Value) -> Object {
-    let text = |field: &str| stored["metadata"][field].as_str().unwrap_or_default().to_owned();
-    Object { name: text("name"), version: text("resourceVersion"), spec: stored["spec"].clone() }
+    let text = |field: &str| {
+        stored["metadata"][field]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    Object {
+        name: text("name"),
+        version: text("resourceVersion"),
+        spec: stored["spec"].clone(),
+    }
 }
 
 fn object_path(kind: Kind, name: &str) -> String {
@@ -157,13 +199,19 @@ impl Store for Socket {
                 let path = with_query(&format!("/{}", kind.plural()), &query);
                 let page: Page<Value> = self.api(Method::GET, &path, None).await?;
                 objects.extend(page.items.iter().map(object));
-                let Some(next) = page.next else { return Ok(objects) };
+                let Some(next) = page.next else {
+                    return Ok(objects);
+                };
                 query["after"] = json!(next);
             }
         })
     }
 
-    fn get<'a>(&'a self, kind: Kind, name: &'a str) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
+    fn get<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
         Box::pin(async move {
             match self.api(Method::GET, &object_path(kind, name), None).await {
                 Err(StoreError::NotFound(_)) => Ok(None),
@@ -172,13 +220,34 @@ impl Store for Socket {
         })
     }
 
-    fn create<'a>(&'a self, kind: Kind, name: &'a str, spec: Value) -> BoxFuture<'a, Result<Object, StoreError>> {
-        Box::pin(async move { self.write(Method::POST, format!("/{}", kind.plural()), name, None, &spec).await })
+    fn create<'a>(
+        &'a self,
+        kind: Kind,
+        name: &'a str,
+        spec: Value,
+    ) -> BoxFuture<'a, Result<Object, StoreError>> {
+        Box::pin(async move {
+            self.write(
+                Method::POST,
+                format!("/{}", kind.plural()),
+                name,
+                None,
+                &spec,
+            )
+            .await
+        })
     }
 
     fn replace(&self, kind: Kind, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
         Box::pin(async move {
-            self.write(Method::PUT, object_path(kind, &new.name), &new.name, Some(&new.version), &new.spec).await
+            self.write(
+                Method::PUT,
+                object_path(kind, &new.name),
+                &new.name,
+                Some(&new.version),
+                &new.spec,
+            )
+            .await
         })
     }
 
@@ -189,16 +258,37 @@ impl Store for Socket {
         version: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            self.api(Method::DELETE, &with_query(&object_path(kind, name), &json!({"resourceVersion": version})), None)
-                .await
+            self.api(
+                Method::DELETE,
+                &with_query(
+                    &object_path(kind, name),
+                    &json!({"resourceVersion": version}),
+                ),
+                None,
+            )
+            .await
         })
     }
 
     fn suspend<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(async move { self.api(Method::POST, &format!("{}/suspend", workload_path(workload)), None).await })
+        Box::pin(async move {
+            self.api(
+                Method::POST,
+                &format!("{}/suspend", workload_path(workload)),
+                None,
+            )
+            .await
+        })
     }
 
     fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(async move { self.api(Method::POST, &format!("{}/resume", workload_path(workload)), None).await })
+        Box::pin(async move {
+            self.api(
+                Method::POST,
+                &format!("{}/resume", workload_path(workload)),
+                None,
+            )
+            .await
+        })
     }
 }

@@ -31,7 +31,9 @@ pub struct Delete {
 }
 
 fn spec(document: &Document) -> Value {
-    Some(document.value["spec"].clone()).filter(|spec| !spec.is_null()).unwrap_or_else(|| json!({}))
+    Some(document.value["spec"].clone())
+        .filter(|spec| !spec.is_null())
+        .unwrap_or_else(|| json!({}))
 }
 
 impl Args {
@@ -49,10 +51,15 @@ impl Args {
                 None if document.kind() == CLASS => document.field::<i32>("value").err().map(|_| "value: write a whole number, like 100".into()),
                 None => Some("cede applies Projects, Reservations, Settings and PriorityClasses; for workloads use `cede submit` or kubectl".into()),
             };
-            fault.map_or(Ok(()), |fault| Err(document.error(fault))).into_diagnostic()?;
+            fault
+                .map_or(Ok(()), |fault| Err(document.error(fault)))
+                .into_diagnostic()?;
         }
         if documents.is_empty() {
-            bail!(help = "Give a file with a Project, a Reservation or Settings.", "there is nothing to apply");
+            bail!(
+                help = "Give a file with a Project, a Reservation or Settings.",
+                "there is nothing to apply"
+            );
         }
         documents.sort_by_key(|document| (document.kind() == CLASS, Kind::named(document.kind())));
         Ok(documents)
@@ -60,23 +67,43 @@ impl Args {
 }
 
 /// Returns what there was before, unless nothing changed.
-async fn put(store: &dyn Store, kind: Kind, name: &str, mut spec: Value) -> Result<Option<Option<Object>>, StoreError> {
+async fn put(
+    store: &dyn Store,
+    kind: Kind,
+    name: &str,
+    mut spec: Value,
+) -> Result<Option<Option<Object>>, StoreError> {
     let Some(before) = store.get(kind, name).await? else {
         return store.create(kind, name, spec).await.map(|_| Some(None));
     };
     // Overrides are granted apart from the file, and applying it again takes none back.
     if let Some((fields, overrides)) = spec.as_object_mut().zip(before.spec.get("overrides")) {
-        fields.entry("overrides").or_insert_with(|| overrides.clone());
+        fields
+            .entry("overrides")
+            .or_insert_with(|| overrides.clone());
     }
     if before.spec == spec {
         return Ok(None);
     }
-    store.replace(kind, Object { spec, ..before.clone() }).await.map(|_| Some(Some(before)))
+    store
+        .replace(
+            kind,
+            Object {
+                spec,
+                ..before.clone()
+            },
+        )
+        .await
+        .map(|_| Some(Some(before)))
 }
 
 pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Result<()> {
-    if let (Client::Cluster(..), Some(class)) = (client, documents.iter().find(|document| document.kind() == CLASS)) {
-        return Err(class.error("on Kubernetes, apply priority classes with kubectl")).into_diagnostic();
+    if let (Client::Cluster(..), Some(class)) = (
+        client,
+        documents.iter().find(|document| document.kind() == CLASS),
+    ) {
+        return Err(class.error("on Kubernetes, apply priority classes with kubectl"))
+            .into_diagnostic();
     }
     let (store, mut undo, mut done) = (client.store(), Vec::new(), Vec::new());
     for document in &documents {
@@ -84,17 +111,31 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
         let outcome = match (kind, client) {
             (Some(kind), _) => put(store, kind, name, spec(document)).await.map(|change| {
                 undo.extend(change.clone().map(|before| (kind, name, before)));
-                change.map_or("unchanged", |before| if before.is_some() { "configured" } else { "created" }).to_owned()
+                change
+                    .map_or("unchanged", |before| {
+                        if before.is_some() {
+                            "configured"
+                        } else {
+                            "created"
+                        }
+                    })
+                    .to_owned()
             }),
             (None, Client::Machine(socket)) => {
                 socket
-                    .local::<String>(Method::PUT, &format!("/classes/{}", escaped(name)), Some(document.value.clone()))
+                    .local::<String>(
+                        Method::PUT,
+                        &format!("/classes/{}", escaped(name)),
+                        Some(document.value.clone()),
+                    )
                     .await
             }
             (None, Client::Cluster(..)) => continue,
         };
         match outcome {
-            Ok(outcome) => done.push(json!({"kind": document.kind(), "name": name, "outcome": outcome})),
+            Ok(outcome) => {
+                done.push(json!({"kind": document.kind(), "name": name, "outcome": outcome}))
+            }
             Err(refusal) => {
                 let mut left = Vec::new();
                 for (kind, name, before) in undo.into_iter().rev() {
@@ -107,13 +148,18 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
                 let help = if left.is_empty() {
                     "Nothing was changed.".into()
                 } else {
-                    format!("These were changed, and could not be put back: {}.", left.join(", "))
+                    format!(
+                        "These were changed, and could not be put back: {}.",
+                        left.join(", ")
+                    )
                 };
                 return Err(miette!(help = help, "{}", document.error(refusal)));
             }
         }
     }
-    let line = |one: &Value| ["kind", "name", "outcome"].map(|field| plain(one[field].as_str().unwrap_or_default()));
+    let line = |one: &Value| {
+        ["kind", "name", "outcome"].map(|field| plain(one[field].as_str().unwrap_or_default()))
+    };
     args.output.show(&done, |done| {
         done.iter()
             .map(line)
@@ -123,13 +169,31 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
 }
 
 pub async fn delete(client: &Client, args: &Delete) -> Result<()> {
-    match (Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&args.kind)), client) {
+    match (
+        Kind::ALL
+            .into_iter()
+            .find(|kind| kind.name().eq_ignore_ascii_case(&args.kind)),
+        client,
+    ) {
         (Some(kind), _) => client.store().delete(kind, &args.name, None).await,
-        (None, Client::Machine(socket)) => {
-            socket.local::<String>(Method::DELETE, &format!("/classes/{}", escaped(&args.name)), None).await.map(drop)
+        (None, Client::Machine(socket)) => socket
+            .local::<String>(
+                Method::DELETE,
+                &format!("/classes/{}", escaped(&args.name)),
+                None,
+            )
+            .await
+            .map(drop),
+        (None, Client::Cluster(..)) => {
+            return Err(miette!(
+                "on Kubernetes, delete priority classes with kubectl"
+            ));
         }
-        (None, Client::Cluster(..)) => return Err(miette!("on Kubernetes, delete priority classes with kubectl")),
     }
     .into_diagnostic()?;
-    crate::output::print(&format!("{}/{} deleted", args.kind.to_lowercase(), plain(&args.name)))
+    crate::output::print(&format!(
+        "{}/{} deleted",
+        args.kind.to_lowercase(),
+        plain(&args.name)
+    ))
 }

@@ -36,15 +36,32 @@ pub struct Doctor {
 
 pub async fn install(args: &Install) -> Result<()> {
     if args.dry_run {
-        let documents: Result<Vec<_>, _> = install::manifests().iter().map(serde_saphyr::to_string).collect();
+        let documents: Result<Vec<_>, _> = install::manifests()
+            .iter()
+            .map(serde_saphyr::to_string)
+            .collect();
         return output::print(documents.into_diagnostic()?.join("---\n").trim_end());
     }
-    output::print(&install::install(&connect().await?).await.map_err(of_cluster)?.join("\n"))
+    output::print(
+        &install::install(&connect().await?)
+            .await
+            .map_err(of_cluster)?
+            .join("\n"),
+    )
 }
 
 pub async fn uninstall(args: &Uninstall) -> Result<()> {
-    let removed = install::remove(&connect().await?, &args.namespace, args.purge).await.map_err(of_cluster)?;
-    output::print(&removed.lines.iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n"))?;
+    let removed = install::remove(&connect().await?, &args.namespace, args.purge)
+        .await
+        .map_err(of_cluster)?;
+    output::print(
+        &removed
+            .lines
+            .iter()
+            .map(|line| plain(line))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )?;
     ensure!(
         removed.is_complete,
         help = "Do as the lines above say, and run this command again.",
@@ -56,9 +73,23 @@ pub async fn uninstall(args: &Uninstall) -> Result<()> {
 pub async fn doctor(args: &Doctor) -> Result<ExitCode> {
     let findings = doctor::examine(&connect().await?, &args.namespace).await;
     let line = |one: &doctor::Finding| {
-        let fix = one.fix.iter().map(|fix| format!("      fix: {fix}\n")).collect::<String>();
-        format!("{}  {}: {}\n{fix}", if one.ok { "ok  " } else { "FAIL" }, one.check, plain(&one.detail))
+        let fix = one
+            .fix
+            .iter()
+            .map(|fix| format!("      fix: {fix}\n"))
+            .collect::<String>();
+        format!(
+            "{}  {}: {}\n{fix}",
+            if one.ok { "ok  " } else { "FAIL" },
+            one.check,
+            plain(&one.detail)
+        )
     };
-    args.output.show(&findings, |findings| findings.iter().map(line).collect())?;
-    Ok(if findings.iter().all(|finding| finding.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    args.output
+        .show(&findings, |findings| findings.iter().map(line).collect())?;
+    Ok(if findings.iter().all(|finding| finding.ok) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

@@ -1,8 +1,8 @@
 //! The commands that show the past: `preemptions`, `report`, `idle`, `history` and `audit`.
 
 use cede_history::{
-    AuditEntry, ClosedGpus, EndedJob, FullReport, IdleReport, NEVER_RESUMED, PastJob, ProjectReport, Record,
-    Withdrawals,
+    AuditEntry, ClosedGpus, EndedJob, FullReport, IdleReport, NEVER_RESUMED, PastJob,
+    ProjectReport, Record, Withdrawals,
 };
 use cede_web::spreadsheet::{audit_csv, cell, csv};
 use miette::Result;
@@ -81,16 +81,26 @@ pub struct Preemptions {
 
 pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
     if let Some(id) = &args.id {
-        return args.output.show(&client.get(&format!("/preemptions/{}", escaped(id))).await?, timeline);
+        return args.output.show(
+            &client.get(&format!("/preemptions/{}", escaped(id))).await?,
+            timeline,
+        );
     }
     let mut query = args.filter.query();
     query["workload"] = json!(args.workload);
     let records: Vec<Record> = client.all("/preemptions", query, args.limit).await?;
     let cells = |record: &Record| {
-        let victims: Vec<_> = record.victims.iter().map(|victim| &victim.workload).collect();
-        let causes: std::collections::BTreeSet<_> = record.victims.iter().map(|victim| &*victim.cause).collect();
-        let (predicted, lost) =
-            (gpu_time(record.predicted_gpu_seconds), or_dash(record.lost_gpu_seconds.map(gpu_time)));
+        let victims: Vec<_> = record
+            .victims
+            .iter()
+            .map(|victim| &victim.workload)
+            .collect();
+        let causes: std::collections::BTreeSet<_> =
+            record.victims.iter().map(|victim| &*victim.cause).collect();
+        let (predicted, lost) = (
+            gpu_time(record.predicted_gpu_seconds),
+            or_dash(record.lost_gpu_seconds.map(gpu_time)),
+        );
         let outcome = record.outcome.clone().unwrap_or_else(|| "in flight".into());
         [
             record.id.to_string(),
@@ -103,27 +113,68 @@ pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
             outcome,
         ]
     };
-    let header = ["ID", "DECIDED", "FOR", "VICTIMS", "CAUSE", "PREDICTED", "LOST", "OUTCOME"];
-    args.output
-        .show(&records, |records| table_or("There have been no preemptions.", &header, records.iter().map(cells)))
+    let header = [
+        "ID",
+        "DECIDED",
+        "FOR",
+        "VICTIMS",
+        "CAUSE",
+        "PREDICTED",
+        "LOST",
+        "OUTCOME",
+    ];
+    args.output.show(&records, |records| {
+        table_or(
+            "There have been no preemptions.",
+            &header,
+            records.iter().map(cells),
+        )
+    })
 }
 
 fn timeline(record: &Record) -> String {
     let summary = [
         ("Preemption", record.id.to_string()),
-        ("For", format!("{} on {}", record.preemptor, record.nodes.join(", "))),
+        (
+            "For",
+            format!("{} on {}", record.preemptor, record.nodes.join(", ")),
+        ),
         ("Grounds", record.grounds.message.clone()),
-        ("Search", if record.exact { "exact" } else { "bounded, so a cheaper set may exist" }.into()),
-        ("Outcome", record.outcome.clone().unwrap_or_else(|| "in flight".into())),
+        (
+            "Search",
+            if record.exact {
+                "exact"
+            } else {
+                "bounded, so a cheaper set may exist"
+            }
+            .into(),
+        ),
+        (
+            "Outcome",
+            record.outcome.clone().unwrap_or_else(|| "in flight".into()),
+        ),
     ];
-    let weighed = record.alternatives.iter().map(|note| ("Weighed", note.message.clone()));
-    let respected = record.protections.iter().map(|note| ("Respected", note.message.clone()));
+    let weighed = record
+        .alternatives
+        .iter()
+        .map(|note| ("Weighed", note.message.clone()));
+    let respected = record
+        .protections
+        .iter()
+        .map(|note| ("Respected", note.message.clone()));
     let overridden = record.victims.iter().flat_map(|victim| {
-        victim.overridden.iter().map(|note| ("Overridden", format!("{} of {}", note.message, victim.workload)))
+        victim.overridden.iter().map(|note| {
+            (
+                "Overridden",
+                format!("{} of {}", note.message, victim.workload),
+            )
+        })
     });
     let victims = record.victims.iter().map(|victim| {
-        let (predicted, lost) =
-            (gpu_time(victim.predicted_gpu_seconds), or_dash(victim.lost_gpu_seconds.map(gpu_time)));
+        let (predicted, lost) = (
+            gpu_time(victim.predicted_gpu_seconds),
+            or_dash(victim.lost_gpu_seconds.map(gpu_time)),
+        );
         [
             victim.workload.to_string(),
             or_dash(victim.owner.as_ref()),
@@ -138,21 +189,44 @@ fn timeline(record: &Record) -> String {
         ]
     });
     let steps = record.timeline.iter().map(|moment| {
-        [moment.at.to_string(), format!("+{}", moment.at - record.decided), moment.step.clone(), moment.message.clone()]
+        [
+            moment.at.to_string(),
+            format!("+{}", moment.at - record.decided),
+            moment.step.clone(),
+            moment.message.clone(),
+        ]
     });
     let tables = [
-        table(&["VICTIM", "OWNER", "CAUSE", "PREDICTED", "LOST", "RESUMED AFTER"], victims),
+        table(
+            &[
+                "VICTIM",
+                "OWNER",
+                "CAUSE",
+                "PREDICTED",
+                "LOST",
+                "RESUMED AFTER",
+            ],
+            victims,
+        ),
         table(&["TIME", "", "STEP", ""], steps),
     ];
     format!(
         "{}\n{}",
-        fields(summary.into_iter().chain(weighed).chain(respected).chain(overridden)),
+        fields(
+            summary
+                .into_iter()
+                .chain(weighed)
+                .chain(respected)
+                .chain(overridden)
+        ),
         tables.join("\n\n")
     )
 }
 
 pub async fn report(client: &Client, args: &Period) -> Result<()> {
-    let whole: FullReport = client.get(&with_query("/report", &args.filter.query())).await?;
+    let whole: FullReport = client
+        .get(&with_query("/report", &args.filter.query()))
+        .await?;
     let report = &whole.preemptions;
     let words = |one: &ProjectReport| {
         let counts = [
@@ -160,8 +234,11 @@ pub async fn report(client: &Client, args: &Period) -> Result<()> {
             format!("{:.1}", one.interruptions_per_day),
             one.most_interruptions.to_string(),
         ];
-        let times =
-            [one.mean_time_to_resume_seconds, one.max_time_to_resume_seconds].map(|time| or_dash(time.map(seconds)));
+        let times = [
+            one.mean_time_to_resume_seconds,
+            one.max_time_to_resume_seconds,
+        ]
+        .map(|time| or_dash(time.map(seconds)));
         [one.project.clone(), gpu_time(one.lost_gpu_seconds)]
             .into_iter()
             .chain(counts)
@@ -189,8 +266,16 @@ pub async fn report(client: &Client, args: &Period) -> Result<()> {
             caused,
         ]
     };
-    let header =
-        ["PROJECT", "WORK LOST", "INTERRUPTIONS", "A DAY", "MOST OF ONE", "MEAN TO RESUME", "MAX TO RESUME", "CAUSED"];
+    let header = [
+        "PROJECT",
+        "WORK LOST",
+        "INTERRUPTIONS",
+        "A DAY",
+        "MOST OF ONE",
+        "MEAN TO RESUME",
+        "MAX TO RESUME",
+        "CAUSED",
+    ];
     let columns = [
         "project",
         "lost_gpu_seconds",
@@ -207,24 +292,56 @@ pub async fn report(client: &Client, args: &Period) -> Result<()> {
             "From {} to {}\n\n{}{}",
             report.since,
             report.until,
-            table_or("There were no preemptions.", &header, report.projects.iter().map(words)),
+            table_or(
+                "There were no preemptions.",
+                &header,
+                report.projects.iter().map(words)
+            ),
             disruptions(&whole)
         )
     };
-    args.show(&whole, in_words, || csv(columns, report.projects.iter().map(figures)))
+    args.show(&whole, in_words, || {
+        csv(columns, report.projects.iter().map(figures))
+    })
 }
 
 /// The tables of work that was moved off nodes, and of nodes that were closed. One with no rows is left out.
 fn disruptions(report: &FullReport) -> String {
     let withdrawn = |row: &Withdrawals| {
-        let (lost, nodes) = (gpu_time(row.lost_gpu_seconds), cede_engine::listed(&row.nodes));
-        [row.project.clone(), row.cause.clone(), row.stops.to_string(), row.gpus.to_string(), lost, nodes]
+        let (lost, nodes) = (
+            gpu_time(row.lost_gpu_seconds),
+            cede_engine::listed(&row.nodes),
+        );
+        [
+            row.project.clone(),
+            row.cause.clone(),
+            row.stops.to_string(),
+            row.gpus.to_string(),
+            lost,
+            nodes,
+        ]
     };
-    let closed = |row: &ClosedGpus| [row.cause.to_string(), gpu_time(row.gpu_seconds), row.gpus.to_string()];
+    let closed = |row: &ClosedGpus| {
+        [
+            row.cause.to_string(),
+            gpu_time(row.gpu_seconds),
+            row.gpus.to_string(),
+        ]
+    };
     let mut text = String::new();
     if !report.withdrawals.is_empty() {
-        let header = ["PROJECT", "MOVED FOR", "STOPS", "GPUS", "WORK LOST", "NODES"];
-        text += &format!("\n\n{}", table(&header, report.withdrawals.iter().map(withdrawn)));
+        let header = [
+            "PROJECT",
+            "MOVED FOR",
+            "STOPS",
+            "GPUS",
+            "WORK LOST",
+            "NODES",
+        ];
+        text += &format!(
+            "\n\n{}",
+            table(&header, report.withdrawals.iter().map(withdrawn))
+        );
     }
     if !report.closed.is_empty() {
         let header = ["CLOSED NODES", "GPU TIME", "GPUS AT THE END"];
@@ -234,7 +351,9 @@ fn disruptions(report: &FullReport) -> String {
 }
 
 pub async fn idle(client: &Client, args: &Period) -> Result<()> {
-    let report: IdleReport = client.get(&with_query("/idle", &args.filter.query())).await?;
+    let report: IdleReport = client
+        .get(&with_query("/idle", &args.filter.query()))
+        .await?;
     let rows = |time: fn(u64) -> String| {
         report.workloads.iter().map(move |one| {
             [
@@ -249,13 +368,25 @@ pub async fn idle(client: &Client, args: &Period) -> Result<()> {
     let in_words = || {
         table_or(
             "No workload has been idle.",
-            &["WORKLOAD", "IDLE NOW", "IDLE FOR", "WOULD HAVE STOPPED", "WOULD HAVE RETURNED"],
+            &[
+                "WORKLOAD",
+                "IDLE NOW",
+                "IDLE FOR",
+                "WOULD HAVE STOPPED",
+                "WOULD HAVE RETURNED",
+            ],
             rows(gpu_time),
         )
     };
     args.show(&report, in_words, || {
         csv(
-            ["workload", "idle_now", "idle_gpu_seconds", "would_stop", "would_return_gpu_seconds"],
+            [
+                "workload",
+                "idle_now",
+                "idle_gpu_seconds",
+                "would_stop",
+                "would_return_gpu_seconds",
+            ],
             rows(|figure| figure.to_string()),
         )
     })
@@ -276,9 +407,17 @@ pub async fn jobs(client: &Client, args: &Period) -> Result<()> {
         ]
     };
     let trace = |job: &PastJob| {
-        let [interval, save, restore, expected] =
-            [job.checkpoint_interval, job.checkpoint_time, job.restore_time, job.expected_runtime].map(cell);
-        let (name, submitted) = (job.name.to_string(), job.submit_time.timestamp().to_string());
+        let [interval, save, restore, expected] = [
+            job.checkpoint_interval,
+            job.checkpoint_time,
+            job.restore_time,
+            job.expected_runtime,
+        ]
+        .map(cell);
+        let (name, submitted) = (
+            job.name.to_string(),
+            job.submit_time.timestamp().to_string(),
+        );
         [
             name,
             job.project.clone(),
@@ -297,17 +436,34 @@ pub async fn jobs(client: &Client, args: &Period) -> Result<()> {
     let in_words = || {
         table_or(
             "No job has ended.",
-            &["JOB", "OWNER", "PRIORITY", "GPUS", "ENDED", "RAN", "INTERRUPTIONS", "OUTCOME"],
+            &[
+                "JOB",
+                "OWNER",
+                "PRIORITY",
+                "GPUS",
+                "ENDED",
+                "RAN",
+                "INTERRUPTIONS",
+                "OUTCOME",
+            ],
             jobs.iter().map(words),
         )
     };
     // A job that had no GPUs, or that lost all of its work, gives a replay nothing to run.
-    let replayable = jobs.iter().rev().map(|ended| &ended.job).filter(|job| job.gpus > 0 && job.duration > 0.0);
-    args.show(&jobs, in_words, || csv(cede_sim::JOB_COLUMNS, replayable.map(trace)))
+    let replayable = jobs
+        .iter()
+        .rev()
+        .map(|ended| &ended.job)
+        .filter(|job| job.gpus > 0 && job.duration > 0.0);
+    args.show(&jobs, in_words, || {
+        csv(cede_sim::JOB_COLUMNS, replayable.map(trace))
+    })
 }
 
 pub async fn audit(client: &Client, args: &Period) -> Result<()> {
-    let entries: Vec<AuditEntry> = client.all("/audit", args.filter.query(), usize::MAX).await?;
+    let entries: Vec<AuditEntry> = client
+        .all("/audit", args.filter.query(), usize::MAX)
+        .await?;
     let words = |entry: &AuditEntry| {
         [
             entry.at.to_string(),

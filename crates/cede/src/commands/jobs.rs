@@ -58,7 +58,9 @@ pub enum Command {
         output: Output,
     },
     /// Issue a token for the console and the API of this machine's server.
-    #[command(after_help = "Examples:\n  cede token\n  cede token --user alice --group vision-team")]
+    #[command(
+        after_help = "Examples:\n  cede token\n  cede token --user alice --group vision-team"
+    )]
     Token(Token),
 }
 
@@ -111,7 +113,12 @@ pub struct Submit {
     #[arg(long, value_name = "DURATION")]
     expected_runtime: Option<String>,
     /// From SIGTERM until its whole process tree is killed.
-    #[arg(long, alias = "grace-period", value_name = "DURATION", default_value = "30s")]
+    #[arg(
+        long,
+        alias = "grace-period",
+        value_name = "DURATION",
+        default_value = "30s"
+    )]
     grace: Duration,
     /// A label, for a reservation's selector.
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
@@ -156,14 +163,22 @@ fn path(id: &WorkloadId) -> String {
 
 /// As soon as the job has ended, or else after `wait` milliseconds.
 pub async fn status(socket: &Socket, id: &WorkloadId, wait: u128) -> Result<JobStatus, StoreError> {
-    socket.local(Method::GET, &format!("{}?wait={}", path(id), wait.min(30_000)), None).await
+    socket
+        .local(
+            Method::GET,
+            &format!("{}?wait={}", path(id), wait.min(30_000)),
+            None,
+        )
+        .await
 }
 
 async fn across_restarts<T>(ask: impl AsyncFn() -> Result<T, StoreError>) -> Result<T> {
     let mut failing_since = None;
     loop {
         match ask().await {
-            Err(StoreError::Unavailable(_)) if failing_since.get_or_insert_with(Instant::now).elapsed() < RESTART => {
+            Err(StoreError::Unavailable(_))
+                if failing_since.get_or_insert_with(Instant::now).elapsed() < RESTART =>
+            {
                 tokio::time::sleep(RESTART / 150).await
             }
             answer => return answer.into_diagnostic(),
@@ -187,7 +202,11 @@ impl Submit {
         ];
         let made_up = || {
             let program = self.command[0].rsplit('/').next().unwrap_or_default();
-            let program: String = program.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+            let program: String = program
+                .chars()
+                .filter(char::is_ascii_alphanumeric)
+                .take(40)
+                .collect();
             format!(
                 "{}-{:05x}",
                 if program.is_empty() { "job" } else { &program },
@@ -209,15 +228,24 @@ impl Submit {
                 .label
                 .iter()
                 .cloned()
-                .chain(self.priority.clone().map(|class| (keys::PRIORITY_CLASS.into(), class)))
+                .chain(
+                    self.priority
+                        .clone()
+                        .map(|class| (keys::PRIORITY_CLASS.into(), class)),
+                )
                 .collect(),
-            annotations: declared.into_iter().filter_map(|(key, value)| Some((key.into(), value.clone()?))).collect(),
+            annotations: declared
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.into(), value.clone()?)))
+                .collect(),
             grace: self.grace.0,
             command: self.command.clone(),
             directory: std::env::current_dir()
                 .ok()
                 .filter(|path| path.to_str().is_some())
-                .ok_or_else(|| miette::miette!("the current directory is gone, or its name is not UTF-8"))?,
+                .ok_or_else(|| {
+                    miette::miette!("the current directory is gone, or its name is not UTF-8")
+                })?,
             environment: std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
                 .collect(),
@@ -229,35 +257,64 @@ impl Command {
     pub async fn run(self, socket: &Socket) -> Result<ExitCode> {
         match self {
             Self::Submit(args) => {
-                let status: JobStatus =
-                    socket.local(Method::POST, "/jobs", Some(json!(args.submission()?))).await.into_diagnostic()?;
-                args.output.show(&status, |status| status.workload.to_string())?;
+                let status: JobStatus = socket
+                    .local(Method::POST, "/jobs", Some(json!(args.submission()?)))
+                    .await
+                    .into_diagnostic()?;
+                args.output
+                    .show(&status, |status| status.workload.to_string())?;
             }
             Self::Logs { job, follow } => logs(socket, &socket.job(&job).await?, follow).await?,
             Self::Cancel { job, output } => {
                 let id = socket.job(&job).await?;
-                let before: JobStatus = socket.local(Method::DELETE, &path(&id), None).await.into_diagnostic()?;
+                let before: JobStatus = socket
+                    .local(Method::DELETE, &path(&id), None)
+                    .await
+                    .into_diagnostic()?;
                 output.show(&before, |before| {
-                    before
-                        .ending
-                        .as_ref()
-                        .map_or_else(|| format!("{id} cancelled"), |ending| format!("{id} had ended: it {ending}"))
+                    before.ending.as_ref().map_or_else(
+                        || format!("{id} cancelled"),
+                        |ending| format!("{id} had ended: it {ending}"),
+                    )
                 })?;
             }
-            Self::Wait { job, timeout, output } => {
+            Self::Wait {
+                job,
+                timeout,
+                output,
+            } => {
                 return wait(socket, &socket.job(&job).await?, timeout, &output).await;
             }
-            Self::Token(Token { user: Some(user), revoke: true, output, .. }) => {
+            Self::Token(Token {
+                user: Some(user),
+                revoke: true,
+                output,
+                ..
+            }) => {
                 let count: u64 = socket
                     .local(Method::DELETE, &format!("/tokens/{}", escaped(&user)), None)
                     .await
                     .into_diagnostic()?;
                 output.show(&json!({"revoked": count}), |_| format!("{count} revoked"))?;
             }
-            Self::Token(Token { user, group, admin, lasts, output, .. }) => {
-                let request = TokenRequest { user, groups: group, administrator: admin, lasts: lasts.0 };
-                let issued: IssuedToken =
-                    socket.local(Method::POST, "/tokens", Some(json!(request))).await.into_diagnostic()?;
+            Self::Token(Token {
+                user,
+                group,
+                admin,
+                lasts,
+                output,
+                ..
+            }) => {
+                let request = TokenRequest {
+                    user,
+                    groups: group,
+                    administrator: admin,
+                    lasts: lasts.0,
+                };
+                let issued: IssuedToken = socket
+                    .local(Method::POST, "/tokens", Some(json!(request)))
+                    .await
+                    .into_diagnostic()?;
                 output.show(&issued, |issued| issued.token.clone())?;
             }
         }
@@ -265,8 +322,16 @@ impl Command {
     }
 }
 
-async fn wait(socket: &Socket, id: &WorkloadId, timeout: Option<Duration>, output: &Output) -> Result<ExitCode> {
-    let (began, mut now) = (Instant::now(), status(socket, id, 0).await.into_diagnostic()?);
+async fn wait(
+    socket: &Socket,
+    id: &WorkloadId,
+    timeout: Option<Duration>,
+    output: &Output,
+) -> Result<ExitCode> {
+    let (began, mut now) = (
+        Instant::now(),
+        status(socket, id, 0).await.into_diagnostic()?,
+    );
     let left = || {
         timeout.map_or(u128::MAX, |timeout| {
             u128::from(timeout.0.0.unsigned_abs()).saturating_sub(began.elapsed().as_millis())
@@ -276,30 +341,57 @@ async fn wait(socket: &Socket, id: &WorkloadId, timeout: Option<Duration>, outpu
         now = across_restarts(async || status(socket, id, left()).await).await?;
     }
     output.show(&now, |now| {
-        format!("{id} {}", now.ending.as_ref().map_or("has not ended".into(), ToString::to_string))
+        format!(
+            "{id} {}",
+            now.ending
+                .as_ref()
+                .map_or("has not ended".into(), ToString::to_string)
+        )
     })?;
     Ok(now
         .ending
-        .map_or(TIMED_OUT, |ending| ending.exit_code.map_or(CANCELLED, |code| code.try_into().unwrap_or(1)))
+        .map_or(TIMED_OUT, |ending| {
+            ending
+                .exit_code
+                .map_or(CANCELLED, |code| code.try_into().unwrap_or(1))
+        })
         .into())
 }
 
 async fn logs(socket: &Socket, id: &WorkloadId, follow: bool) -> Result<()> {
-    let (mut offset, mut ended) = (0, status(socket, id, 0).await.into_diagnostic()?.ending.is_some());
+    let (mut offset, mut ended) = (
+        0,
+        status(socket, id, 0)
+            .await
+            .into_diagnostic()?
+            .ending
+            .is_some(),
+    );
     loop {
         let bytes = across_restarts(async || {
-            socket.bytes(Method::GET, &format!("{LOCAL_API}{}/log?offset={offset}", path(id)), None).await
+            socket
+                .bytes(
+                    Method::GET,
+                    &format!("{LOCAL_API}{}/log?offset={offset}", path(id)),
+                    None,
+                )
+                .await
         })
         .await?;
         offset += bytes.len();
         let mut out = std::io::stdout().lock();
         // A reader that has gone, such as `head`, ends it.
-        if out.write_all(&bytes).and_then(|()| out.flush()).is_err() || bytes.is_empty() && (ended || !follow) {
+        if out.write_all(&bytes).and_then(|()| out.flush()).is_err()
+            || bytes.is_empty() && (ended || !follow)
+        {
             return Ok(());
         }
         drop(out);
         if bytes.is_empty() {
-            ended = across_restarts(async || status(socket, id, 100).await).await?.ending.is_some();
+            ended = across_restarts(async || status(socket, id, 100).await)
+                .await?
+                .ending
+                .is_some();
         }
     }
 }

@@ -49,7 +49,9 @@ pub enum Command {
     )]
     Simulate(Box<simulate::Args>),
     /// Print a script that completes cede's commands in a shell.
-    #[command(after_help = "Example:\n  cede completions bash > ~/.local/share/bash-completion/completions/cede")]
+    #[command(
+        after_help = "Example:\n  cede completions bash > ~/.local/share/bash-completion/completions/cede"
+    )]
     Completions { shell: clap_complete::Shell },
     /// Print the reference of docs/reference.md.
     #[command(hide = true)]
@@ -117,7 +119,11 @@ pub enum Shared {
 impl Shared {
     async fn run(self, data_dir: Option<PathBuf>) -> Result<()> {
         // A fault in a file is worth saying even where there is no server.
-        let manifests = if let Self::Apply(args) = &self { args.read()? } else { Vec::new() };
+        let manifests = if let Self::Apply(args) = &self {
+            args.read()?
+        } else {
+            Vec::new()
+        };
         let client = &Client::open(data_dir).await?;
         match self {
             Self::Apply(args) => apply::run(client, &args, manifests).await,
@@ -141,7 +147,11 @@ impl Shared {
 }
 
 fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?.block_on(command)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .into_diagnostic()?
+        .block_on(command)
 }
 
 impl Command {
@@ -153,7 +163,9 @@ impl Command {
             Self::Uninstall(args) => block_on(cluster::uninstall(&args))?,
             Self::Doctor(args) => return block_on(cluster::doctor(&args)),
             Self::Shared(command) => block_on(command.run(data_dir))?,
-            Self::Local(command) => return block_on(async { command.run(&Socket::require(data_dir)?).await }),
+            Self::Local(command) => {
+                return block_on(async { command.run(&Socket::require(data_dir)?).await });
+            }
             Self::Plan(args) => plan::run(&args)?,
             Self::Simulate(args) => return simulate::run(&args),
             Self::Completions { shell } => {
@@ -161,7 +173,9 @@ impl Command {
                 clap_complete::generate(shell, &mut crate::Cli::command(), "cede", &mut script);
                 crate::output::print(&String::from_utf8_lossy(&script))?;
             }
-            Self::Reference => crate::output::print(reference::page(crate::Cli::command()).trim_end())?,
+            Self::Reference => {
+                crate::output::print(reference::page(crate::Cli::command()).trim_end())?
+            }
             Self::Supervise { run } => supervisor::supervise(&run).into_diagnostic()?,
             Self::Become { run } => {
                 let (code, why) = supervisor::become_command(&run);

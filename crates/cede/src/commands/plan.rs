@@ -20,7 +20,12 @@ pub const EXAMPLE: &str = r#"Example:
 #[derive(clap::Args)]
 pub struct Args {
     /// The output of `kubectl get … -o json` or `-o yaml`, or manifests. `-` is standard input.
-    #[arg(short, long, value_name = "FILE", required_unless_present = "resources")]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        required_unless_present = "resources"
+    )]
     file: Vec<PathBuf>,
     /// List the resources that bear on a plan, as `kubectl api-resources -o name` writes them, and plan nothing.
     #[arg(long, conflicts_with_all = ["file", "at"])]
@@ -34,7 +39,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     if args.resources {
-        return args.output.show(&offline::resources(), |resources| resources.join("\n"));
+        return args
+            .output
+            .show(&offline::resources(), |resources| resources.join("\n"));
     }
     let mut documents = Vec::new();
     for file in &args.file {
@@ -47,21 +54,41 @@ pub fn run(args: &Args) -> Result<()> {
         args.file[0].display()
     );
     let now = args.at.unwrap_or_else(|| jiff::Timestamp::now().into());
-    args.output.show(&offline::forecast(&documents, now).into_diagnostic()?, in_words)
+    args.output.show(
+        &offline::forecast(&documents, now).into_diagnostic()?,
+        in_words,
+    )
 }
 
-fn in_words(Forecast { outlook, passed_over, notes, unseen_admission, .. }: &Forecast) -> String {
+fn in_words(
+    Forecast {
+        outlook,
+        passed_over,
+        notes,
+        unseen_admission,
+        ..
+    }: &Forecast,
+) -> String {
     let mut parts = vec![decisions(outlook)];
     if !passed_over.is_empty() {
-        let rows = passed_over.iter().map(|group| [group.kind.clone(), names(group), group.why.clone()]);
+        let rows = passed_over
+            .iter()
+            .map(|group| [group.kind.clone(), names(group), group.why.clone()]);
         parts.push(table(&["PASSED OVER", "OBJECTS", "WHY"], rows));
     }
     if !notes.is_empty() {
-        parts
-            .push(table(&["NOTE ON", "MESSAGE"], notes.iter().map(|note| [note.object.clone(), note.message.clone()])));
+        parts.push(table(
+            &["NOTE ON", "MESSAGE"],
+            notes
+                .iter()
+                .map(|note| [note.object.clone(), note.message.clone()]),
+        ));
     }
     if !unseen_admission.is_empty() {
-        let lines: String = unseen_admission.iter().map(|sentence| format!("\n  {}", plain(sentence))).collect();
+        let lines: String = unseen_admission
+            .iter()
+            .map(|sentence| format!("\n  {}", plain(sentence)))
+            .collect();
         parts.push(format!("What this plan cannot see of admission:{lines}"));
     }
     parts.join("\n\n")
@@ -71,26 +98,55 @@ fn names(PassedOver { objects, .. }: &PassedOver) -> String {
     if objects.len() <= NAMES_SHOWN {
         return objects.join(", ");
     }
-    format!("{} and {} more (see -o json)", objects[..NAMES_SHOWN].join(", "), objects.len() - NAMES_SHOWN)
+    format!(
+        "{} and {} more (see -o json)",
+        objects[..NAMES_SHOWN].join(", "),
+        objects.len() - NAMES_SHOWN
+    )
 }
 
-fn decisions(Outlook { start, preempt, wait }: &Outlook) -> String {
+fn decisions(
+    Outlook {
+        start,
+        preempt,
+        wait,
+    }: &Outlook,
+) -> String {
     let mut tables = Vec::new();
     if !start.is_empty() {
-        tables
-            .push(table(&["START", "NODES"], start.iter().map(|one| [one.workload.to_string(), one.nodes.join(",")])));
+        tables.push(table(
+            &["START", "NODES"],
+            start
+                .iter()
+                .map(|one| [one.workload.to_string(), one.nodes.join(",")]),
+        ));
     }
     if !preempt.is_empty() {
         let rows = preempt.iter().map(|one| {
-            [one.workload.to_string(), one.preemptor.to_string(), one.cause.clone(), gpu_time(one.cost_gpu_seconds)]
+            [
+                one.workload.to_string(),
+                one.preemptor.to_string(),
+                one.cause.clone(),
+                gpu_time(one.cost_gpu_seconds),
+            ]
         });
         tables.push(table(&["PREEMPT", "FOR", "CAUSE", "COST"], rows));
     }
     if !wait.is_empty() {
         tables.push(table(
             &["WAIT", "REASON", "MESSAGE"],
-            wait.iter().map(|one| [one.workload.to_string(), one.reason.clone(), one.message.clone()]),
+            wait.iter().map(|one| {
+                [
+                    one.workload.to_string(),
+                    one.reason.clone(),
+                    one.message.clone(),
+                ]
+            }),
         ));
     }
-    if tables.is_empty() { "Nothing waits, so there is nothing to do.".into() } else { tables.join("\n\n") }
+    if tables.is_empty() {
+        "Nothing waits, so there is nothing to do.".into()
+    } else {
+        tables.join("\n\n")
+    }
 }

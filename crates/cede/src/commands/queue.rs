@@ -39,7 +39,10 @@ pub struct Capacity {
 }
 
 fn name(row: &WorkloadRow) -> String {
-    row.replica.map_or_else(|| row.view.workload.to_string(), |number| row.view.workload.replica(number).to_string())
+    row.replica.map_or_else(
+        || row.view.workload.to_string(),
+        |number| row.view.workload.replica(number).to_string(),
+    )
 }
 
 pub async fn list(client: &Client, args: &Args) -> Result<()> {
@@ -47,7 +50,10 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
     let rows: Vec<WorkloadRow> = client.all("/workloads", query, usize::MAX).await?;
     let now: cede_engine::Time = jiff::Timestamp::now().into();
     let cells = |row: &WorkloadRow| {
-        let (view, age) = (&row.view, Span::secs((now - row.view.submitted).0.max(0) / 1000));
+        let (view, age) = (
+            &row.view,
+            Span::secs((now - row.view.submitted).0.max(0) / 1000),
+        );
         let preemptible = if view.preemptible { "yes" } else { "no" };
         [
             or_dash(row.place_in_line),
@@ -61,19 +67,36 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
             row.reason.clone().unwrap_or_default(),
         ]
     };
-    let header = ["PLACE", "WORKLOAD", "OWNER", "PRIORITY", "PREEMPTIBLE", "GPUS", "PHASE", "AGE", "REASON"];
-    args.output.show(&rows, |rows| table_or("Nothing waits or runs.", &header, rows.iter().map(cells)))
+    let header = [
+        "PLACE",
+        "WORKLOAD",
+        "OWNER",
+        "PRIORITY",
+        "PREEMPTIBLE",
+        "GPUS",
+        "PHASE",
+        "AGE",
+        "REASON",
+    ];
+    args.output.show(&rows, |rows| {
+        table_or("Nothing waits or runs.", &header, rows.iter().map(cells))
+    })
 }
 
 pub async fn why(client: &Client, args: &One) -> Result<()> {
     let id = client.workload(&args.workload).await?;
     match (client.find::<Why>(&workload_path(&id)).await?, client) {
         (Err(StoreError::NotFound(_)), Client::Machine(socket)) => {
-            let status = super::jobs::status(socket, &id, 0).await.into_diagnostic()?;
+            let status = super::jobs::status(socket, &id, 0)
+                .await
+                .into_diagnostic()?;
             args.output.show(&status, |status| {
                 format!(
                     "{id} {}.",
-                    status.ending.as_ref().map_or("has just been submitted".into(), ToString::to_string)
+                    status
+                        .ending
+                        .as_ref()
+                        .map_or("has just been submitted".into(), ToString::to_string)
                 )
             })
         }
@@ -83,8 +106,16 @@ pub async fn why(client: &Client, args: &One) -> Result<()> {
 
 fn in_words(why: &Why) -> String {
     let view = &why.row.view;
-    let mut text = format!("{} is {}", name(&why.row), view.phase.to_string().to_lowercase());
-    text += &if view.nodes.is_empty() { ".\n".into() } else { format!(" on {}.\n", cede_engine::listed(&view.nodes)) };
+    let mut text = format!(
+        "{} is {}",
+        name(&why.row),
+        view.phase.to_string().to_lowercase()
+    );
+    text += &if view.nodes.is_empty() {
+        ".\n".into()
+    } else {
+        format!(" on {}.\n", cede_engine::listed(&view.nodes))
+    };
     for (at, reason) in why.reasons.iter().enumerate() {
         text += &format!(
             "\n{}{}: {}\n  {}\n",
@@ -94,45 +125,102 @@ fn in_words(why: &Why) -> String {
             plain(&reason.remedy)
         );
     }
-    let verified = if view.checkpoint_verified { "" } else { " (unverified)" };
+    let verified = if view.checkpoint_verified {
+        ""
+    } else {
+        " (unverified)"
+    };
     let known = [
-        ("Place in line", why.row.place_in_line.map(|place| place.to_string())),
+        (
+            "Place in line",
+            why.row.place_in_line.map(|place| place.to_string()),
+        ),
         ("Expected by", why.expected.map(|at| at.to_string())),
         ("Owner", Some(view.owner.clone())),
-        ("Priority", Some(format!("{} ({})", view.class, or_dash(view.priority)))),
-        ("Preemptible", Some(if view.preemptible { "yes" } else { "no" }.into())),
-        ("Quota", Some(if view.inside_quota { "inside its project's" } else { "borrowed" }.into())),
+        (
+            "Priority",
+            Some(format!("{} ({})", view.class, or_dash(view.priority))),
+        ),
+        (
+            "Preemptible",
+            Some(if view.preemptible { "yes" } else { "no" }.into()),
+        ),
+        (
+            "Quota",
+            Some(
+                if view.inside_quota {
+                    "inside its project's"
+                } else {
+                    "borrowed"
+                }
+                .into(),
+            ),
+        ),
         ("Interruptions", Some(view.interruptions.to_string())),
-        ("Last checkpoint", view.last_checkpoint.map(|at| format!("{at}{verified}"))),
-        ("Asked to save by", why.save_deadline.map(|at| at.to_string())),
+        (
+            "Last checkpoint",
+            view.last_checkpoint.map(|at| format!("{at}{verified}")),
+        ),
+        (
+            "Asked to save by",
+            why.save_deadline.map(|at| at.to_string()),
+        ),
         ("A stop now costs", view.cost.map(|cost| cost.to_string())),
-        ("Idle timer ends", view.idle.as_ref().and_then(|idle| idle.deadline).map(|at| at.to_string())),
+        (
+            "Idle timer ends",
+            view.idle
+                .as_ref()
+                .and_then(|idle| idle.deadline)
+                .map(|at| at.to_string()),
+        ),
     ];
-    let known = known.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    let known = known
+        .into_iter()
+        .filter_map(|(label, value)| Some((label, value?)));
     text + "\n"
-        + &fields(known.chain(why.facts.iter().chain(&why.declared).map(|fact| (&*fact.label, fact.value.clone()))))
+        + &fields(
+            known.chain(
+                why.facts
+                    .iter()
+                    .chain(&why.declared)
+                    .map(|fact| (&*fact.label, fact.value.clone())),
+            ),
+        )
 }
 
 pub async fn set_suspended(client: &Client, args: &One, suspended: bool) -> Result<()> {
-    let (id, store) = (client.workload(&args.workload).await?.whole(), client.store());
-    if suspended { store.suspend(&id) } else { store.resume(&id) }.await.into_diagnostic()?;
-    args.output.show(&json!({"workload": id, "suspended": suspended}), |_| {
-        format!("{id} {}", if suspended { "suspended" } else { "resumed" })
-    })
+    let (id, store) = (
+        client.workload(&args.workload).await?.whole(),
+        client.store(),
+    );
+    if suspended {
+        store.suspend(&id)
+    } else {
+        store.resume(&id)
+    }
+    .await
+    .into_diagnostic()?;
+    args.output
+        .show(&json!({"workload": id, "suspended": suspended}), |_| {
+            format!("{id} {}", if suspended { "suspended" } else { "resumed" })
+        })
 }
 
 pub async fn projects(client: &Client, output: &Output) -> Result<()> {
     let projects: Vec<Value> = client.all("/projects", json!({}), usize::MAX).await?;
     output.show(&projects, |projects| {
-        let views: Vec<ProjectView> =
-            projects.iter().filter_map(|project| serde_json::from_value(project["status"].clone()).ok()).collect();
+        let views: Vec<ProjectView> = projects
+            .iter()
+            .filter_map(|project| serde_json::from_value(project["status"].clone()).ok())
+            .collect();
         let gpus = |rations: &Rations| rations.get(&Dimension::Gpus).copied();
         let cells = |view: &ProjectView| {
-            let month = view
-                .month_budget
-                .map_or_else(|| view.month_used.to_string(), |budget| format!("{} of {budget}", view.month_used));
-            let [quota, used, borrowed] =
-                [&view.quota, &view.used, &view.borrowed].map(|rations| gpus(rations).unwrap_or(0).to_string());
+            let month = view.month_budget.map_or_else(
+                || view.month_used.to_string(),
+                |budget| format!("{} of {budget}", view.month_used),
+            );
+            let [quota, used, borrowed] = [&view.quota, &view.used, &view.borrowed]
+                .map(|rations| gpus(rations).unwrap_or(0).to_string());
             [
                 view.name.clone(),
                 quota,
@@ -145,11 +233,25 @@ pub async fn projects(client: &Client, output: &Output) -> Result<()> {
             ]
         };
         let warnings = views.iter().flat_map(|view| {
-            view.warnings.iter().map(|warning| format!("\nwarning: {}: {}", view.name, plain(warning)))
+            view.warnings
+                .iter()
+                .map(|warning| format!("\nwarning: {}: {}", view.name, plain(warning)))
         });
-        let header = ["PROJECT", "GPU QUOTA", "LIMIT", "USED", "BORROWED", "RUNNING", "WAITING", "THIS MONTH"];
-        table_or("There are no projects. Create one with `cede apply`.", &header, views.iter().map(cells))
-            + &warnings.collect::<String>()
+        let header = [
+            "PROJECT",
+            "GPU QUOTA",
+            "LIMIT",
+            "USED",
+            "BORROWED",
+            "RUNNING",
+            "WAITING",
+            "THIS MONTH",
+        ];
+        table_or(
+            "There are no projects. Create one with `cede apply`.",
+            &header,
+            views.iter().map(cells),
+        ) + &warnings.collect::<String>()
     })
 }
 
@@ -161,17 +263,38 @@ pub async fn capacity(client: &Client, args: &Capacity) -> Result<()> {
     all["nodes"] = json!(nodes);
     let section = |title: &str, rows: Vec<(&str, &Figures)>| {
         let cells = |(name, f): (&str, &Figures)| {
-            let figures = [f.installed, f.healthy, f.allocated, f.reserved, f.reserved_unused, f.free, f.deployable];
+            let figures = [
+                f.installed,
+                f.healthy,
+                f.allocated,
+                f.reserved,
+                f.reserved_unused,
+                f.free,
+                f.deployable,
+            ];
             std::iter::once(name.to_owned()).chain(figures.map(|figure| figure.to_string()))
         };
         table(
-            &[title, "INSTALLED", "HEALTHY", "ALLOCATED", "RESERVED", "UNUSED", "FREE", "DEPLOYABLE"],
+            &[
+                title,
+                "INSTALLED",
+                "HEALTHY",
+                "ALLOCATED",
+                "RESERVED",
+                "UNUSED",
+                "FREE",
+                "DEPLOYABLE",
+            ],
             rows.into_iter().map(cells),
         ) + "\n\n"
     };
     args.output.show(&all, |_| {
         let set_aside = nodes.iter().filter_map(|node| {
-            Some(format!("{} takes no new GPU work: {}.\n", node.name, plain(node.set_aside.as_ref()?)))
+            Some(format!(
+                "{} takes no new GPU work: {}.\n",
+                node.name,
+                plain(node.set_aside.as_ref()?)
+            ))
         });
         section(
             "MODEL",
@@ -181,9 +304,20 @@ pub async fn capacity(client: &Client, args: &Capacity) -> Result<()> {
                 .map(|(model, figures)| (&**model, figures))
                 .chain([("all", &totals.total)])
                 .collect(),
-        ) + &section("NODE", nodes.iter().map(|node| (&*node.name, &node.figures)).collect())
-            + &section("PROJECT", totals.by_project.iter().map(|(project, figures)| (&**project, figures)).collect())
-            + "For a project, INSTALLED is its quota.\n"
+        ) + &section(
+            "NODE",
+            nodes
+                .iter()
+                .map(|node| (&*node.name, &node.figures))
+                .collect(),
+        ) + &section(
+            "PROJECT",
+            totals
+                .by_project
+                .iter()
+                .map(|(project, figures)| (&**project, figures))
+                .collect(),
+        ) + "For a project, INSTALLED is its quota.\n"
             + &set_aside.collect::<String>()
     })
 }

@@ -3,14 +3,20 @@
 use serde_json::Value;
 
 pub fn page(mut cli: clap::Command) -> String {
-    let mut page =
-        String::from("# Reference\n\n`cede reference` prints this page, and a test keeps it fresh.\n\n## Commands\n");
+    let mut page = String::from(
+        "# Reference\n\n`cede reference` prints this page, and a test keeps it fresh.\n\n## Commands\n",
+    );
     cli = cli.term_width(116).max_term_width(116);
     cli.build();
-    for command in cli.get_subcommands().filter(|command| !command.is_hide_set() && command.get_name() != "help") {
+    for command in cli
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set() && command.get_name() != "help")
+    {
         let hidden = ["help", "data_dir"]
             .into_iter()
-            .fold(command.clone(), |command, id| command.mut_arg(id, |arg| arg.hide(true)));
+            .fold(command.clone(), |command, id| {
+                command.mut_arg(id, |arg| arg.hide(true))
+            });
         page += &format!(
             "\n### cede {}\n\n```text\n{}\n```\n",
             command.get_name(),
@@ -18,20 +24,32 @@ pub fn page(mut cli: clap::Command) -> String {
         );
     }
     page += "\nEvery command takes `--data-dir DIR`, or `CEDE_DATA_DIR`.\n\n## Kinds\n\nAll are `cede.dev/v1alpha1`.\n";
-    for definition in
-        cede_kube::install::manifests().iter().filter(|manifest| manifest["kind"] == "CustomResourceDefinition")
+    for definition in cede_kube::install::manifests()
+        .iter()
+        .filter(|manifest| manifest["kind"] == "CustomResourceDefinition")
     {
         let (kind, schema) = (
             text(&definition["spec"]["names"]["kind"]),
             &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
         );
-        page += &format!("\n### {kind}\n\n{}\n\n| field | meaning |\n| --- | --- |\n", text(&schema["description"]));
+        page += &format!(
+            "\n### {kind}\n\n{}\n\n| field | meaning |\n| --- | --- |\n",
+            text(&schema["description"])
+        );
         rows("", schema, &mut page);
     }
     page += "\n## Routes\n\n`GET /api/v1/openapi.json` has their parameters and bodies.\n\n| route | does |\n| --- | --- |\n";
-    for (path, methods) in cede_web::openapi()["paths"].as_object().into_iter().flatten() {
+    for (path, methods) in cede_web::openapi()["paths"]
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
         for (method, operation) in methods.as_object().into_iter().flatten() {
-            page += &format!("| `{} {path}` | {} |\n", method.to_uppercase(), text(&operation["summary"]));
+            page += &format!(
+                "| `{} {path}` | {} |\n",
+                method.to_uppercase(),
+                text(&operation["summary"])
+            );
         }
     }
     page

@@ -72,19 +72,34 @@ pub async fn create(client: &Client, args: &Args) -> Result<()> {
     let now: Time = jiff::Timestamp::now().into();
     let start = args.start.unwrap_or(now);
     let subject = args.project.as_deref().unwrap_or("maintenance");
-    let name =
-        args.name.clone().unwrap_or_else(|| format!("{subject}-{}", start.timestamp().strftime("%Y%m%d-%H%M%S")));
-    let labels: serde_json::Map<_, _> = args.selector.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+    let name = args
+        .name
+        .clone()
+        .unwrap_or_else(|| format!("{subject}-{}", start.timestamp().strftime("%Y%m%d-%H%M%S")));
+    let labels: serde_json::Map<_, _> = args
+        .selector
+        .iter()
+        .map(|(key, value)| (key.clone(), json!(value)))
+        .collect();
     let mut spec = json!({
         "project": args.project, "gpus": args.gpus, "gpusPerNode": args.gpus_per_node, "gpuModel": args.gpu_model, "purpose": args.purpose,
         "start": start, "end": args.end.or(args.lasts.map(|lasts| start + lasts.0)),
         "selector": (!labels.is_empty()).then(|| json!({"matchLabels": labels})),
         "nodes": (!args.maintenance.is_empty()).then_some(&args.maintenance),
     });
-    spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    spec.as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     Checked::new(Kind::Reservation, &name, &spec, now).into_diagnostic()?;
-    let stored = client.store().create(Kind::Reservation, &name, spec).await.into_diagnostic()?;
-    args.output.show(&json!({"name": name, "spec": stored.spec}), |_| format!("reservation/{name} created"))
+    let stored = client
+        .store()
+        .create(Kind::Reservation, &name, spec)
+        .await
+        .into_diagnostic()?;
+    args.output
+        .show(&json!({"name": name, "spec": stored.spec}), |_| {
+            format!("reservation/{name} created")
+        })
 }
 
 pub async fn list(client: &Client, output: &Output) -> Result<()> {
@@ -96,39 +111,80 @@ pub async fn list(client: &Client, output: &Output) -> Result<()> {
         } else if view.room.is_empty() {
             "(maintenance)".into()
         } else {
-            format!("(maintenance of {})", listed(&Vec::from_iter(view.room.keys())))
+            format!(
+                "(maintenance of {})",
+                listed(&Vec::from_iter(view.room.keys()))
+            )
         };
-        [view.name, subject, format!("{:?}", view.phase)].into_iter().chain(figures).chain([
-            view.start.to_string(),
-            or_dash(view.end),
-            view.message.unwrap_or_default(),
-        ])
+        [view.name, subject, format!("{:?}", view.phase)]
+            .into_iter()
+            .chain(figures)
+            .chain([
+                view.start.to_string(),
+                or_dash(view.end),
+                view.message.unwrap_or_default(),
+            ])
     };
-    let header = ["RESERVATION", "PROJECT", "PHASE", "GPUS", "USED", "SHORTFALL", "START", "END", "MESSAGE"];
+    let header = [
+        "RESERVATION",
+        "PROJECT",
+        "PHASE",
+        "GPUS",
+        "USED",
+        "SHORTFALL",
+        "START",
+        "END",
+        "MESSAGE",
+    ];
     output.show(&reservations, |all| {
         table_or(
             "There are no reservations.",
             &header,
-            all.iter().filter_map(|one| serde_json::from_value(one["status"].clone()).ok()).map(cells),
+            all.iter()
+                .filter_map(|one| serde_json::from_value(one["status"].clone()).ok())
+                .map(cells),
         )
     })
 }
 
 pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
     let (store, name) = (client.store(), &args.reservation);
-    let request = OverrideRequest { workload: client.workload(&args.workload).await?, risk: args.risk.clone() };
+    let request = OverrideRequest {
+        workload: client.workload(&args.workload).await?,
+        risk: args.risk.clone(),
+    };
     let found = store.get(Kind::Reservation, name).await.into_diagnostic()?;
-    let Object { mut spec, version, .. } =
-        found.ok_or_else(|| miette!(help = "`cede reservations` lists them.", "there is no reservation {name}"))?;
+    let Object {
+        mut spec, version, ..
+    } = found.ok_or_else(|| {
+        miette!(
+            help = "`cede reservations` lists them.",
+            "there is no reservation {name}"
+        )
+    })?;
     request.add_to(&mut spec);
     Checked::new(Kind::Reservation, name, &spec, Time::default()).into_diagnostic()?;
-    store.replace(Kind::Reservation, Object { name: name.clone(), version, spec }).await.into_diagnostic()?;
-    let known = client.all::<Value>("/workloads", json!({"name": request.workload}), 1).await;
+    store
+        .replace(
+            Kind::Reservation,
+            Object {
+                name: name.clone(),
+                version,
+                spec,
+            },
+        )
+        .await
+        .into_diagnostic()?;
+    let known = client
+        .all::<Value>("/workloads", json!({"name": request.workload}), 1)
+        .await;
     if known.is_ok_and(|found| found.is_empty()) {
         eprintln!(
             "warning: no workload {} waits or runs now; the override holds once one does",
             crate::output::plain(request.workload.as_str())
         );
     }
-    args.output.show(&request, |request| format!("{} may use reservation {name}", request.workload))
+    args.output.show(&request, |request| {
+        format!("{} may use reservation {name}", request.workload)
+    })
 }

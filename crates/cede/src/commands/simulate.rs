@@ -9,7 +9,8 @@ use cede_api::manifest::{self, Document};
 use cede_api::{GROUP, ProjectSpec, ReservationSpec, SettingsSpecV2};
 use cede_engine::{Reservation, Settings, Time};
 use cede_sim::{
-    MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary, Trace, TraceError,
+    MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary,
+    Trace, TraceError,
 };
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
@@ -69,15 +70,32 @@ fn policy_parser() -> impl TypedValueParser<Value = Policy> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    args.html.as_deref().map(|html| args.check_report_path(html)).transpose()?;
+    args.html
+        .as_deref()
+        .map(|html| args.check_report_path(html))
+        .transpose()?;
     let (trace, settings) = args.read()?;
     let pool = Pool::new(&trace, args.nodes, args.gpus_per_node);
-    let pool = if args.scale_quotas { pool.with_scaled_quotas() } else { pool };
-    let outcomes = replay_all(&trace, &pool, &args.policies(), &Options { settings, check: args.check })?;
+    let pool = if args.scale_quotas {
+        pool.with_scaled_quotas()
+    } else {
+        pool
+    };
+    let outcomes = replay_all(
+        &trace,
+        &pool,
+        &args.policies(),
+        &Options {
+            settings,
+            check: args.check,
+        },
+    )?;
     match args.output {
         Format::Table => print_tables(&outcomes)?,
         Format::Json => {
-            output::print_json(&BTreeMap::from_iter(outcomes.iter().map(|one| (one.policy.name(), &one.summary))))?;
+            output::print_json(&BTreeMap::from_iter(
+                outcomes.iter().map(|one| (one.policy.name(), &one.summary)),
+            ))?;
         }
     }
     for remark in cede_sim::remarks(&trace, &pool, &outcomes) {
@@ -85,7 +103,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     if let Some(html) = &args.html {
         let written = fs::write(html, cede_sim::html_report(&trace, &pool, &outcomes));
-        written.into_diagnostic().wrap_err_with(|| format!("cannot write {}", html.display()))?;
+        written
+            .into_diagnostic()
+            .wrap_err_with(|| format!("cannot write {}", html.display()))?;
         eprintln!("wrote {}", html.display());
     }
     Ok(ExitCode::SUCCESS)
@@ -93,20 +113,48 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 impl Args {
     fn policies(&self) -> Vec<Policy> {
-        let asked = if self.policy.is_empty() { &Policy::ALL[..] } else { &self.policy };
-        let first_mentions = asked.iter().enumerate().filter(|(at, policy)| !asked[..*at].contains(policy));
+        let asked = if self.policy.is_empty() {
+            &Policy::ALL[..]
+        } else {
+            &self.policy
+        };
+        let first_mentions = asked
+            .iter()
+            .enumerate()
+            .filter(|(at, policy)| !asked[..*at].contains(policy));
         first_mentions.map(|(_, policy)| *policy).collect()
     }
 
     /// Before the replay, which may be long.
     fn check_report_path(&self, html: &Path) -> Result<()> {
-        let folder = html.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        let (shown, help) = (html.display(), "give --html the name of a new file in a folder that exists");
-        ensure!(folder.is_dir() && !html.is_dir(), help = help, "cannot write a report to {shown}");
-        let optional = [&self.projects, &self.reservations, &self.idle, &self.faults].into_iter().flatten();
-        let mut inputs = optional.chain(&self.file).chain([&self.jobs]).flat_map(|input| input.canonicalize());
-        let overwrites = html.canonicalize().is_ok_and(|html| inputs.any(|input| input == html));
-        ensure!(!overwrites, help = help, "the report would overwrite {shown}, which is one of the inputs");
+        let folder = html
+            .parent()
+            .filter(|folder| *folder != Path::new(""))
+            .unwrap_or(Path::new("."));
+        let (shown, help) = (
+            html.display(),
+            "give --html the name of a new file in a folder that exists",
+        );
+        ensure!(
+            folder.is_dir() && !html.is_dir(),
+            help = help,
+            "cannot write a report to {shown}"
+        );
+        let optional = [&self.projects, &self.reservations, &self.idle, &self.faults]
+            .into_iter()
+            .flatten();
+        let mut inputs = optional
+            .chain(&self.file)
+            .chain([&self.jobs])
+            .flat_map(|input| input.canonicalize());
+        let overwrites = html
+            .canonicalize()
+            .is_ok_and(|html| inputs.any(|input| input == html));
+        ensure!(
+            !overwrites,
+            help = help,
+            "the report would overwrite {shown}, which is one of the inputs"
+        );
         Ok(())
     }
 
@@ -121,17 +169,41 @@ impl Args {
             }
         }
         let help = "give a table with --projects, or Project objects with -f";
-        ensure!(self.projects.is_some() || !objects.projects.is_empty(), help = help, "there are no projects");
-        let Objects { settings, projects, reservations } = objects;
-        Ok((self.read_trace(projects, reservations).map_err(with_fix)?, settings))
+        ensure!(
+            self.projects.is_some() || !objects.projects.is_empty(),
+            help = help,
+            "there are no projects"
+        );
+        let Objects {
+            settings,
+            projects,
+            reservations,
+        } = objects;
+        Ok((
+            self.read_trace(projects, reservations).map_err(with_fix)?,
+            settings,
+        ))
     }
 
-    fn read_trace(&self, projects: Projects, reservations: Vec<Reservation>) -> Result<Trace, TraceError> {
+    fn read_trace(
+        &self,
+        projects: Projects,
+        reservations: Vec<Reservation>,
+    ) -> Result<Trace, TraceError> {
         let mut trace = Trace::read(&self.jobs, projects)?;
         trace.reservations = reservations;
-        self.reservations.as_deref().map(|path| trace.read_reservations(path)).transpose()?;
-        self.idle.as_deref().map(|path| trace.read_idle_periods(path)).transpose()?;
-        self.faults.as_deref().map(|path| trace.read_faults(path, self.fault_servers)).transpose()?;
+        self.reservations
+            .as_deref()
+            .map(|path| trace.read_reservations(path))
+            .transpose()?;
+        self.idle
+            .as_deref()
+            .map(|path| trace.read_idle_periods(path))
+            .transpose()?;
+        self.faults
+            .as_deref()
+            .map(|path| trace.read_faults(path, self.fault_servers))
+            .transpose()?;
         Ok(trace)
     }
 }
@@ -149,42 +221,75 @@ impl Objects {
         let refused = |error| document.error(error);
         match (document.group(), document.kind()) {
             (GROUP, "Settings") => {
-                self.settings = document.field::<SettingsSpecV2>("spec")?.to_settings().map_err(refused)?;
+                self.settings = document
+                    .field::<SettingsSpecV2>("spec")?
+                    .to_settings()
+                    .map_err(refused)?;
             }
             (GROUP, "Project") => {
-                let project = document.field::<ProjectSpec>("spec")?.to_project(document.name()).map_err(refused)?;
+                let project = document
+                    .field::<ProjectSpec>("spec")?
+                    .to_project(document.name())
+                    .map_err(refused)?;
                 self.projects.insert(project, &document.place.file);
             }
             (GROUP, "Reservation") => {
                 let spec = document.field::<ReservationSpec>("spec")?;
-                self.reservations.retain(|earlier| earlier.name != document.name());
-                self.reservations.push(spec.to_reservation(document.name(), Time::default()).map_err(refused)?);
+                self.reservations
+                    .retain(|earlier| earlier.name != document.name());
+                self.reservations.push(
+                    spec.to_reservation(document.name(), Time::default())
+                        .map_err(refused)?,
+                );
             }
             // A job of another class than the built-in ones goes by its priority_value.
             (_, "PriorityClass") => {}
-            _ => return Err(document.error("a replay takes only Settings, Projects and Reservations; remove it")),
+            _ => {
+                return Err(document
+                    .error("a replay takes only Settings, Projects and Reservations; remove it"));
+            }
         }
         Ok(())
     }
 }
 
 fn with_fix(error: TraceError) -> Report {
-    miette!(help = output::plain(&error.fix), "{}", output::plain(&error.to_string()))
+    miette!(
+        help = output::plain(&error.fix),
+        "{}",
+        output::plain(&error.to_string())
+    )
 }
 
 /// Each policy on a thread of its own.
-fn replay_all(trace: &Trace, pool: &Pool, policies: &[Policy], options: &Options) -> Result<Vec<Outcome>> {
-    let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left").into_diagnostic()?;
+fn replay_all(
+    trace: &Trace,
+    pool: &Pool,
+    policies: &[Policy],
+    options: &Options,
+) -> Result<Vec<Outcome>> {
+    let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left")
+        .into_diagnostic()?;
     let progress = ProgressBar::new((trace.jobs.len() * policies.len()) as u64).with_style(style);
     let replay = |policy| -> Result<Outcome, ReplayError> {
         let replay = cede_sim::replay(trace, pool, policy, options, &mut || progress.inc(1))?;
-        Ok(Outcome { policy, summary: Summary::of(trace, &replay), replay })
+        Ok(Outcome {
+            policy,
+            summary: Summary::of(trace, &replay),
+            replay,
+        })
     };
     let results = thread::scope(|scope| {
-        let threads = Vec::from_iter(policies.iter().map(|policy| scope.spawn(|| replay(*policy))));
-        Vec::from_iter(
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        )
+        let threads = Vec::from_iter(
+            policies
+                .iter()
+                .map(|policy| scope.spawn(|| replay(*policy))),
+        );
+        Vec::from_iter(threads.into_iter().map(|thread| {
+            thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }))
     });
     progress.finish_and_clear();
     let explained = |(result, policy): (Result<Outcome, ReplayError>, &Policy)| {

@@ -23,8 +23,12 @@ impl State {
     /// Returns the loss.
     fn learn(&mut self) -> f64 {
         let sample = [1.0, 2.3, 3.7].map(|pace: f64| (self.step as f64 * pace).sin());
-        let error: f64 = (0..3).map(|at| (self.weights[at] - TRUTH[at]) * sample[at]).sum();
-        for ((weight, momentum), input) in self.weights.iter_mut().zip(&mut self.momentum).zip(sample) {
+        let error: f64 = (0..3)
+            .map(|at| (self.weights[at] - TRUTH[at]) * sample[at])
+            .sum();
+        for ((weight, momentum), input) in
+            self.weights.iter_mut().zip(&mut self.momentum).zip(sample)
+        {
             *momentum = 0.9 * *momentum + error * input;
             *weight -= 0.005 * *momentum;
         }
@@ -36,14 +40,29 @@ impl State {
 pub fn train(checkpoint: &Path, steps: u64) -> Result<()> {
     let variable = |name| std::env::var(name).into_diagnostic();
     let token = std::fs::read_to_string(variable("CEDE_TOKEN_FILE")?).into_diagnostic()?;
-    let base = format!("{}/api/v1/workloads/{}", variable("CEDE_URL")?, variable("CEDE_WORKLOAD")?);
-    let http = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().into_diagnostic()?;
+    let base = format!(
+        "{}/api/v1/workloads/{}",
+        variable("CEDE_URL")?,
+        variable("CEDE_WORKLOAD")?
+    );
+    let http = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .into_diagnostic()?;
     // Training goes on whether or not cede hears.
-    let report =
-        |route: &str, body: Value| _ = http.post(format!("{base}/{route}")).bearer_auth(&token).json(&body).send();
+    let report = |route: &str, body: Value| {
+        _ = http
+            .post(format!("{base}/{route}"))
+            .bearer_auth(&token)
+            .json(&body)
+            .send()
+    };
 
-    let mut state: State =
-        std::fs::read(checkpoint).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    let mut state: State = std::fs::read(checkpoint)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default();
     report("restores", json!({"step": state.step}));
     while state.step < steps {
         let loss = state.learn();

@@ -15,12 +15,21 @@ use crate::client::{connect, of_cluster};
 /// The same across restarts with one data directory, whose lock keeps it to one process.
 fn replica_name(data_dir: &Path) -> Result<String> {
     let path = data_dir.join("replica");
-    if let Some(name) = std::fs::read_to_string(&path).ok().filter(|name| !name.is_empty()) {
+    if let Some(name) = std::fs::read_to_string(&path)
+        .ok()
+        .filter(|name| !name.is_empty())
+    {
         return Ok(name);
     }
-    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
-    let name = format!("{}-{random:016x}", rustix::system::uname().nodename().to_string_lossy());
-    std::fs::write(&path, &name).into_diagnostic().wrap_err_with(|| format!("cannot write {}", path.display()))?;
+    let random =
+        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    let name = format!(
+        "{}-{random:016x}",
+        rustix::system::uname().nodename().to_string_lossy()
+    );
+    std::fs::write(&path, &name)
+        .into_diagnostic()
+        .wrap_err_with(|| format!("cannot write {}", path.display()))?;
     Ok(name)
 }
 
@@ -28,10 +37,23 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
     let connection = connect().await?;
     let native_priority = install::check(&connection).await.map_err(of_cluster)?;
     let _lock = cede_local::Machine::lock(data_dir).into_diagnostic()?;
-    let (server, runtime) = (args.bind().await?, Runtime::new(args.history(data_dir).await?));
-    let keys = Keys::obtain(&connection, &args.namespace).await.map_err(of_cluster)?;
-    let peer_url = args.peer_url.clone().unwrap_or_else(|| args.own_url(&server));
-    let election = Election::new(&connection, &args.namespace, replica_name(data_dir)?, peer_url);
+    let (server, runtime) = (
+        args.bind().await?,
+        Runtime::new(args.history(data_dir).await?),
+    );
+    let keys = Keys::obtain(&connection, &args.namespace)
+        .await
+        .map_err(of_cluster)?;
+    let peer_url = args
+        .peer_url
+        .clone()
+        .unwrap_or_else(|| args.own_url(&server));
+    let election = Election::new(
+        &connection,
+        &args.namespace,
+        replica_name(data_dir)?,
+        peer_url,
+    );
 
     let (index, monitor) = (Index::default(), Monitor::default());
     let identity = Arc::new(KubeIdentity::new(&connection, index.clone()));
@@ -41,14 +63,18 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         Arc::new(KubeStore::for_server(&connection)),
         monitor.clone(),
     );
-    let router = cede_web::forwarding(router, election.other_leader(), keys.peer_secret()).into_diagnostic()?;
+    let router = cede_web::forwarding(router, election.other_leader(), keys.peer_secret())
+        .into_diagnostic()?;
     let answering = router.clone();
     let setup = Setup {
         listen: args.webhook_listen,
         url: args
             .webhook_url
             .clone()
-            .map_or_else(|| format!("https://{}", reachable(args.webhook_listen)).parse(), Ok)
+            .map_or_else(
+                || format!("https://{}", reachable(args.webhook_listen)).parse(),
+                Ok,
+            )
             .map_err(of_cluster)?,
         advertised_url: args.advertised_url(&server),
         native_priority,
@@ -56,12 +82,29 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         identity,
         inquirer: Box::new(move |user, spec| {
             let router = answering.clone();
-            Box::pin(async move { serde_json::json!(cede_web::inquiry::answer(router, user, &spec).await) })
+            Box::pin(async move {
+                serde_json::json!(cede_web::inquiry::answer(router, user, &spec).await)
+            })
         }),
     };
-    let webhook = Webhook::start(&connection, keys, setup).await.map_err(of_cluster)?;
-    tracing::info!(cluster = connection.url, user = connection.user, "serving at {}", args.own_url(&server));
-    let replica = Replica { args, connection, election, webhook, runtime, index, monitor };
+    let webhook = Webhook::start(&connection, keys, setup)
+        .await
+        .map_err(of_cluster)?;
+    tracing::info!(
+        cluster = connection.url,
+        user = connection.user,
+        "serving at {}",
+        args.own_url(&server)
+    );
+    let replica = Replica {
+        args,
+        connection,
+        election,
+        webhook,
+        runtime,
+        index,
+        monitor,
+    };
     let leading = async {
         let ended = replica.lead_in_turn(&shutdown).await;
         shutdown.begin();
@@ -83,7 +126,15 @@ struct Replica<'a> {
 
 impl Replica<'_> {
     async fn lead_in_turn(self, shutdown: &Shutdown) -> Result<()> {
-        let Self { args, connection, mut election, mut webhook, mut runtime, index, monitor } = self;
+        let Self {
+            args,
+            connection,
+            mut election,
+            mut webhook,
+            mut runtime,
+            index,
+            monitor,
+        } = self;
         let mut has_led = false;
         let ended = loop {
             let term = tokio::select! { term = election.win() => term, () = shutdown.clone().wait() => break Ok(()) };
@@ -111,7 +162,9 @@ impl Replica<'_> {
             election.resign(&term).await;
             match ended {
                 // The first time, a fault is likely to be in the flags. Later it is likely to pass.
-                Err(error) if has_led && !shutdown.has_begun() => tracing::error!("{error}; trying again"),
+                Err(error) if has_led && !shutdown.has_begun() => {
+                    tracing::error!("{error}; trying again")
+                }
                 ended if ended.is_err() || shutdown.has_begun() => break ended,
                 _ => {}
             }

@@ -37,15 +37,24 @@ pub(super) async fn serve_socket(
 ) -> io::Result<()> {
     // A command sent just after the server was started waits here for the first plan.
     super::await_first_plan(handle, shutdown).await;
-    socket.serve(routes, |peer| user_of(&caller(peer)), shutdown.clone().wait()).await
+    socket
+        .serve(
+            routes,
+            |peer| user_of(&caller(peer)),
+            shutdown.clone().wait(),
+        )
+        .await
 }
 
 impl MachineServer {
     pub async fn open(args: &Args, data_dir: &Path) -> Result<Self> {
-        let cards = args.virtual_gpus.map_or_else(Cards::discover, Cards::pretend);
+        let cards = args
+            .virtual_gpus
+            .map_or_else(Cards::discover, Cards::pretend);
         ensure!(
             cards.count() > 0,
-            help = "To try cede without one, pass --virtual-gpus N. For a cluster, pass --kubernetes.",
+            help =
+                "To try cede without one, pass --virtual-gpus N. For a cluster, pass --kubernetes.",
             "this machine has no AMD or NVIDIA GPU that cede can find"
         );
         let machine = Machine::open(data_dir).await.into_diagnostic()?;
@@ -61,7 +70,15 @@ impl MachineServer {
             args.telemetry.interval(),
         );
         let runtime = Runtime::new(args.history(data_dir).await?);
-        Ok(Self { machine, url, runtime, driver, monitor, server, socket: Socket::bind(data_dir).into_diagnostic()? })
+        Ok(Self {
+            machine,
+            url,
+            runtime,
+            driver,
+            monitor,
+            server,
+            socket: Socket::bind(data_dir).into_diagnostic()?,
+        })
     }
 
     pub fn handle(&self) -> Handle {
@@ -70,11 +87,23 @@ impl MachineServer {
 
     /// Jobs go on running when it ends, and the next server picks them up.
     pub async fn serve(self, shutdown: Shutdown) -> Result<()> {
-        let Self { machine, mut runtime, driver, monitor, server, socket, .. } = self;
+        let Self {
+            machine,
+            mut runtime,
+            driver,
+            monitor,
+            server,
+            socket,
+            ..
+        } = self;
         let (handle, shared) = (runtime.handle(), Arc::new(machine.clone()));
         let api = cede_web::router(handle.clone(), shared.clone(), shared, monitor);
         let with_caller = async |mut request: Request| {
-            request.extensions().get::<Peer>().copied().map(|peer| request.extensions_mut().insert(caller(peer)));
+            request
+                .extensions()
+                .get::<Peer>()
+                .copied()
+                .map(|peer| request.extensions_mut().insert(caller(peer)));
             request
         };
         // Only the socket gets the routes that start processes.
@@ -87,8 +116,11 @@ impl MachineServer {
             ended.map_err(|fault| miette!("cannot go on scheduling: {fault}"))
         };
         let on_socket = serve_socket(socket, local, &handle, &shutdown);
-        let (scheduled, over_tcp, on_socket) =
-            tokio::join!(scheduling, server.serve(api, shutdown.clone().wait()), on_socket);
+        let (scheduled, over_tcp, on_socket) = tokio::join!(
+            scheduling,
+            server.serve(api, shutdown.clone().wait()),
+            on_socket
+        );
         scheduled.and(over_tcp.and(on_socket).into_diagnostic())
     }
 }

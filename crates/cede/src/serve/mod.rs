@@ -38,7 +38,12 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     advertise_url: Option<String>,
     /// Keep the history in this PostgreSQL database, which replicas can share [default: SQLite in the data directory].
-    #[arg(long, value_name = "URL", env = "CEDE_DATABASE_URL", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "CEDE_DATABASE_URL",
+        hide_env_values = true
+    )]
     database_url: Option<String>,
     /// How log lines are written. CEDE_LOG sets their level.
     #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
@@ -47,10 +52,20 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443", value_parser = address, help_heading = "Kubernetes")]
     webhook_listen: SocketAddr,
     /// Where the API server reaches the webhook. https://NAME.NAMESPACE.svc is a Service [default: its own address].
-    #[arg(long, value_name = "URL", requires = "kubernetes", help_heading = "Kubernetes")]
+    #[arg(
+        long,
+        value_name = "URL",
+        requires = "kubernetes",
+        help_heading = "Kubernetes"
+    )]
     webhook_url: Option<WebhookUrl>,
     /// Where other replicas reach this one's --listen [default: its own address].
-    #[arg(long, value_name = "URL", requires = "kubernetes", help_heading = "Kubernetes")]
+    #[arg(
+        long,
+        value_name = "URL",
+        requires = "kubernetes",
+        help_heading = "Kubernetes"
+    )]
     peer_url: Option<String>,
     /// The namespace of cede's Lease and Secret.
     #[arg(long, default_value = cede_kube::NAMESPACE, help_heading = "Kubernetes")]
@@ -59,7 +74,13 @@ pub struct Args {
     #[arg(long, requires = "kubernetes", help_heading = "Kubernetes")]
     observe: bool,
     /// Observe with the Projects, Reservations and Settings in this file. It may be repeated [default: the cluster's].
-    #[arg(short = 'f', long, value_name = "FILE", requires = "observe", help_heading = "Kubernetes")]
+    #[arg(
+        short = 'f',
+        long,
+        value_name = "FILE",
+        requires = "observe",
+        help_heading = "Kubernetes"
+    )]
     projects: Vec<PathBuf>,
     /// Print the ClusterRole that --observe needs, and end. It needs no cluster.
     #[arg(long, requires = "observe", help_heading = "Kubernetes")]
@@ -69,13 +90,17 @@ pub struct Args {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(Iterator::min);
+    let found = std::net::ToSocketAddrs::to_socket_addrs(text)
+        .ok()
+        .and_then(Iterator::min);
     found.ok_or_else(|| "write a host and a port, like 127.0.0.1:7420".into())
 }
 
 /// The engine plans on one thread at a time, so more than a few would only cost memory.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 4);
+    let threads = std::thread::available_parallelism()
+        .map_or(2, usize::from)
+        .clamp(2, 4);
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .max_blocking_threads(8)
@@ -95,8 +120,10 @@ impl Shutdown {
 
     /// At SIGINT or SIGTERM.
     pub fn on_signal() -> Result<Self> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt()).into_diagnostic()?, signal(SignalKind::terminate()).into_diagnostic()?);
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt()).into_diagnostic()?,
+            signal(SignalKind::terminate()).into_diagnostic()?,
+        );
         let shutdown = Self::new();
         let trigger = shutdown.clone();
         tokio::spawn(async move {
@@ -123,21 +150,36 @@ impl Shutdown {
 impl Args {
     /// The demo keeps to its own directory, whatever the environment names.
     pub fn without_database(self) -> Self {
-        Self { database_url: None, ..self }
+        Self {
+            database_url: None,
+            ..self
+        }
     }
 
     async fn bind(&self) -> Result<Server> {
-        let certificate =
-            self.tls_certificate.clone().zip(self.tls_key.clone()).map(|(chain, key)| Certificate { chain, key });
-        Server::bind(self.listen, certificate.as_ref()).await.into_diagnostic()
+        let certificate = self
+            .tls_certificate
+            .clone()
+            .zip(self.tls_key.clone())
+            .map(|(chain, key)| Certificate { chain, key });
+        Server::bind(self.listen, certificate.as_ref())
+            .await
+            .into_diagnostic()
     }
 
     fn own_url(&self, server: &Server) -> String {
-        format!("http{}://{}", if self.tls_key.is_some() { "s" } else { "" }, reachable(server.address()))
+        format!(
+            "http{}://{}",
+            if self.tls_key.is_some() { "s" } else { "" },
+            reachable(server.address())
+        )
     }
 
     fn advertised_url(&self, server: &Server) -> String {
-        self.advertise_url.as_ref().map_or_else(|| self.own_url(server), |url| url.trim_end_matches('/').into())
+        self.advertise_url.as_ref().map_or_else(
+            || self.own_url(server),
+            |url| url.trim_end_matches('/').into(),
+        )
     }
 
     async fn history(&self, data_dir: &Path) -> Result<History> {
@@ -180,10 +222,18 @@ pub async fn run(args: &Args, data_dir: Option<PathBuf>) -> Result<()> {
         _ => logs.with_target(false).init(),
     }
     args.telemetry.check()?;
-    let (data_dir, shutdown) = (data_dir.unwrap_or_else(crate::client::default_data_dir), Shutdown::on_signal()?);
+    let (data_dir, shutdown) = (
+        data_dir.unwrap_or_else(crate::client::default_data_dir),
+        Shutdown::on_signal()?,
+    );
     match (args.kubernetes, args.observe) {
         (true, true) => observe::serve(args, &data_dir, shutdown).await,
         (true, false) => kubernetes::serve(args, &data_dir, shutdown).await,
-        (false, _) => machine::MachineServer::open(args, &data_dir).await?.serve(shutdown).await,
+        (false, _) => {
+            machine::MachineServer::open(args, &data_dir)
+                .await?
+                .serve(shutdown)
+                .await
+        }
     }
 }

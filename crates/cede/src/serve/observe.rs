@@ -28,12 +28,19 @@ use crate::output::print;
 const LINK_LASTS: Span = Span::hours(24);
 
 fn policy(files: &[PathBuf]) -> Result<Policy> {
-    let Some(first) = files.first() else { return Ok(Policy::of_cluster()) };
+    let Some(first) = files.first() else {
+        return Ok(Policy::of_cluster());
+    };
     let mut documents = Vec::new();
     for file in files {
         documents.extend(manifest::read_path(file).into_diagnostic()?);
     }
-    ensure!(!documents.is_empty(), help = "Give a file with Projects.", "{} holds no objects", first.display());
+    ensure!(
+        !documents.is_empty(),
+        help = "Give a file with Projects.",
+        "{} holds no objects",
+        first.display()
+    );
     Policy::of_documents(&documents, jiff::Timestamp::now().into()).into_diagnostic()
 }
 
@@ -66,7 +73,9 @@ async fn empty_history(directory: &Path) -> Result<History> {
         // Emptied where it is, so that it stays private to the server's user.
         std::fs::write(directory.join("history.db"), "")
     };
-    empty().into_diagnostic().wrap_err_with(|| format!("cannot begin a history in {}", directory.display()))?;
+    empty()
+        .into_diagnostic()
+        .wrap_err_with(|| format!("cannot begin a history in {}", directory.display()))?;
     History::open(directory).await.into_diagnostic()
 }
 
@@ -77,23 +86,41 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
     // It keeps to a directory of its own, and to SQLite, so that nothing mixes with a real server's history.
     let directory = data_dir.join(OBSERVATION_DIR);
     if args.database_url.is_some() {
-        tracing::info!("the database of --database-url is left alone: an observation keeps a history of its own");
+        tracing::info!(
+            "the database of --database-url is left alone: an observation keeps a history of its own"
+        );
     }
     let machine = Machine::open(&directory).await.into_diagnostic()?;
     let mut runtime = Runtime::new(empty_history(&directory).await?);
     let (handle, monitor) = (runtime.handle(), Monitor::default());
-    let (observation, driver) =
-        Observation::begin(&connection, policy, handle.clone()).await.map_err(|error| with_fix(&error))?;
+    let (observation, driver) = Observation::begin(&connection, policy, handle.clone())
+        .await
+        .map_err(|error| with_fix(&error))?;
 
     let identity = Arc::new(TokensOnly::new(machine.clone(), observation.store()));
     let disclaimer = Disclaimer::new(handle.now(), observation.unseen());
-    let api = disclaimer.attach(cede_web::router(handle.clone(), identity, observation.store(), monitor.clone()));
-    let local = socket_routes(cede_local::routes(machine.clone(), handle.clone()), disclaimer).merge(api.clone());
+    let api = disclaimer.attach(cede_web::router(
+        handle.clone(),
+        identity,
+        observation.store(),
+        monitor.clone(),
+    ));
+    let local = socket_routes(
+        cede_local::routes(machine.clone(), handle.clone()),
+        disclaimer,
+    )
+    .merge(api.clone());
     let socket = Socket::bind(&directory).into_diagnostic()?;
 
     let own_user = user_of(&caller(own_process()));
-    let (token, _) = machine.issue_token(&own_user.name, &own_user.groups, true, LINK_LASTS).await.into_diagnostic()?;
-    tracing::info!(cluster = connection.url, "observing only: nothing is written");
+    let (token, _) = machine
+        .issue_token(&own_user.name, &own_user.groups, true, LINK_LASTS)
+        .await
+        .into_diagnostic()?;
+    tracing::info!(
+        cluster = connection.url,
+        "observing only: nothing is written"
+    );
     let invitation = format!(
         "cede is observing {}, and changes nothing there.\n\n  Console:   {}/login?token={token}\n  Commands:  CEDE_DATA_DIR={} cede report\n",
         connection.url,
@@ -106,7 +133,9 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         super::await_first_plan(&handle, &shutdown).await;
         print(&invitation)?;
         let feed = async |events| observation.feed(events).await;
-        args.telemetry.sense(observation.index(), &monitor, &handle, feed).await;
+        args.telemetry
+            .sense(observation.index(), &monitor, &handle, feed)
+            .await;
         Ok(())
     };
     let observing = async {
@@ -127,19 +156,31 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
 }
 
 fn own_process() -> Peer {
-    Peer { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw(), pid: None }
+    Peer {
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+        pid: None,
+    }
 }
 
 /// Of a one-machine server's own routes, those for tokens. The others would run jobs here.
 fn socket_routes(of_machine: Router, disclaimer: Disclaimer) -> Router {
     async fn only_tokens(request: Request, next: Next) -> Response {
-        if request.uri().path().starts_with(&format!("{LOCAL_API}/tokens")) {
+        if request
+            .uri()
+            .path()
+            .starts_with(&format!("{LOCAL_API}/tokens"))
+        {
             return next.run(request).await;
         }
         Problem::from(StoreError::Forbidden(observe::REFUSAL.into())).into_response()
     }
-    let paragraphs = async |Extension(disclaimer): Extension<Disclaimer>| Json(disclaimer.paragraphs());
+    let paragraphs =
+        async |Extension(disclaimer): Extension<Disclaimer>| Json(disclaimer.paragraphs());
     of_machine
         .route_layer(axum::middleware::from_fn(only_tokens))
-        .route(&format!("{LOCAL_API}{DISCLAIMER_PATH}"), get(paragraphs).layer(Extension(disclaimer)))
+        .route(
+            &format!("{LOCAL_API}{DISCLAIMER_PATH}"),
+            get(paragraphs).layer(Extension(disclaimer)),
+        )
 }

@@ -46,10 +46,20 @@ pub struct Telemetry {
 impl Telemetry {
     /// Refuses credentials that cannot be read.
     pub fn check(&self) -> Result<()> {
-        self.credentials().check().into_diagnostic().wrap_err("cannot use the credentials for GPU telemetry")?;
+        self.credentials()
+            .check()
+            .into_diagnostic()
+            .wrap_err("cannot use the credentials for GPU telemetry")?;
         if self.gpu_metrics_token_file.is_some() {
-            for url in self.gpu_metrics_url.iter().chain(&self.prometheus_url).filter(|url| !url.is_encrypted()) {
-                tracing::warn!("the token of --gpu-metrics-token-file goes to {url} unencrypted; prefer https");
+            for url in self
+                .gpu_metrics_url
+                .iter()
+                .chain(&self.prometheus_url)
+                .filter(|url| !url.is_encrypted())
+            {
+                tracing::warn!(
+                    "the token of --gpu-metrics-token-file goes to {url} unencrypted; prefer https"
+                );
             }
         }
         Ok(())
@@ -61,16 +71,28 @@ impl Telemetry {
 
     fn credentials(&self) -> Credentials {
         let mut credentials = Credentials::default();
-        credentials.token_file.clone_from(&self.gpu_metrics_token_file);
+        credentials
+            .token_file
+            .clone_from(&self.gpu_metrics_token_file);
         credentials.authorities.clone_from(&self.gpu_metrics_ca);
-        credentials.server_name.clone_from(&self.gpu_metrics_server_name);
-        credentials.certificate_and_key = self.gpu_metrics_certificate.clone().zip(self.gpu_metrics_key.clone());
+        credentials
+            .server_name
+            .clone_from(&self.gpu_metrics_server_name);
+        credentials.certificate_and_key = self
+            .gpu_metrics_certificate
+            .clone()
+            .zip(self.gpu_metrics_key.clone());
         credentials
     }
 
     fn named_sources(&self) -> Vec<Source> {
-        let exporters = self.gpu_metrics_url.iter().map(|url| Source::Exporter { url: url.clone(), node: None });
-        exporters.chain(self.prometheus_url.clone().map(Source::Prometheus)).collect()
+        let exporters = self.gpu_metrics_url.iter().map(|url| Source::Exporter {
+            url: url.clone(),
+            node: None,
+        });
+        exporters
+            .chain(self.prometheus_url.clone().map(Source::Prometheus))
+            .collect()
     }
 
     /// It has begun to look at the sources that the flags name.
@@ -81,7 +103,13 @@ impl Telemetry {
     }
 
     /// Gives `feed` what a cluster's exporters say, as the engine's events. It never returns.
-    pub async fn sense(&self, index: &Index, monitor: &Monitor, handle: &Handle, feed: impl AsyncFn(Vec<Event>)) {
+    pub async fn sense(
+        &self,
+        index: &Index,
+        monitor: &Monitor,
+        handle: &Handle,
+        feed: impl AsyncFn(Vec<Event>),
+    ) {
         let (mut scraper, mut looks) = (self.scraper(), tokio::time::interval(DISCOVER_EVERY));
         let discovers = self.named_sources().is_empty();
         loop {

@@ -35,7 +35,9 @@ impl State {
         if head.is_empty() {
             return;
         }
-        let authorization = head.iter().find_map(|line| line.strip_prefix("authorization: "));
+        let authorization = head
+            .iter()
+            .find_map(|line| line.strip_prefix("authorization: "));
         *self.authorization.lock().unwrap() = authorization.map(String::from);
         let body = self.reply.lock().unwrap().clone();
         self.scrapes.fetch_add(1, Ordering::SeqCst);
@@ -56,13 +58,19 @@ impl Exporter {
 
     fn with_tls(tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let exporter = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let exporter = Self {
+            address: listener.local_addr().unwrap(),
+            state: Arc::default(),
+        };
         let state = Arc::downgrade(&exporter.state);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let Some(state) = state.upgrade() else { return };
                 match &tls {
-                    Some(tls) => state.answer(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream)),
+                    Some(tls) => state.answer(StreamOwned::new(
+                        ServerConnection::new(tls.clone()).unwrap(),
+                        stream,
+                    )),
                     None => state.answer(stream),
                 }
             }
@@ -85,14 +93,18 @@ impl Exporter {
     /// Waits until it has been scraped this many more times.
     pub fn await_scrapes(&self, count: usize) {
         let target = self.state.scrapes.load(Ordering::SeqCst) + count;
-        wait_until("the exporter has been scraped", || self.state.scrapes.load(Ordering::SeqCst) >= target);
+        wait_until("the exporter has been scraped", || {
+            self.state.scrapes.load(Ordering::SeqCst) >= target
+        });
     }
 }
 
 /// One sample of AMD's exporter. `holder` is `namespace/pod`.
 pub fn amd(metric: &str, node: &str, card: u32, holder: &str, value: u32) -> String {
     let (namespace, pod) = holder.split_once('/').unwrap_or_default();
-    format!("{metric}{{hostname=\"{node}\",gpu_id=\"{card}\",namespace=\"{namespace}\",pod=\"{pod}\"}} {value}\n")
+    format!(
+        "{metric}{{hostname=\"{node}\",gpu_id=\"{card}\",namespace=\"{namespace}\",pod=\"{pod}\"}} {value}\n"
+    )
 }
 
 /// As AMD's exporter is served behind kube-rbac-proxy: with a certificate for its Service's name.
@@ -100,21 +112,34 @@ pub fn amd(metric: &str, node: &str, card: u32, holder: &str, value: u32) -> Str
 fn an_exporter_behind_tls_gets_the_client_certificate_and_each_new_token_once_it_is_trusted() {
     let issue = |name: &str| rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     // The name is one that leads to loopback even if it were looked up.
-    let (server, client, stranger) = (issue("exporter.localhost"), issue("cede"), issue("exporter.localhost"));
+    let (server, client, stranger) = (
+        issue("exporter.localhost"),
+        issue("cede"),
+        issue("exporter.localhost"),
+    );
     let provider = Arc::new(crypto());
     let mut clients = RootCertStore::empty();
     clients.add(client.cert.der().clone()).unwrap();
-    let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone()).build().unwrap();
-    let tls = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone())
+        .build()
+        .unwrap();
+    let tls = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
     let key = PrivateKeyDer::Pkcs8(server.signing_key.serialize_der().into());
-    let tls = tls.with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key).unwrap();
+    let tls = tls
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(vec![server.cert.der().clone()], key)
+        .unwrap();
     let exporter = Exporter::with_tls(Some(tls.into()));
     exporter.say(amd("gpu_gfx_activity", "local", 0, "", 50));
 
     let directory = scratch_dir();
     let write = |name: &str, content: &str| {
         let (draft, path) = (directory.path().join("draft"), directory.path().join(name));
-        std::fs::write(&draft, content).and_then(|()| std::fs::rename(&draft, &path)).unwrap();
+        std::fs::write(&draft, content)
+            .and_then(|()| std::fs::rename(&draft, &path))
+            .unwrap();
         format!("--gpu-metrics-{name}={}", path.display())
     };
     let flags = [
@@ -126,14 +151,23 @@ fn an_exporter_behind_tls_gets_the_client_certificate_and_each_new_token_once_it
         "--gpu-metrics-interval=100ms".into(),
         format!("--gpu-metrics-url=https://{}", exporter.address),
     ];
-    assert_has(&cede(&["serve", "--kubernetes", &flags[0]]).failure(), "--gpu-metrics-url");
+    assert_has(
+        &cede(&["serve", "--kubernetes", &flags[0]]).failure(),
+        "--gpu-metrics-url",
+    );
     let lab = Lab::with(1, &flags.each_ref().map(String::as_str), |_| ());
-    wait_until("the certificate is refused", || lab.daemon.log().contains("invalid peer certificate"));
+    wait_until("the certificate is refused", || {
+        lab.daemon.log().contains("invalid peer certificate")
+    });
     assert_eq!(exporter.authorization(), None);
 
     write("ca", &server.cert.pem());
-    wait_until("the readings arrive", || lab.daemon.log().contains("are back"));
+    wait_until("the readings arrive", || {
+        lab.daemon.log().contains("are back")
+    });
     assert_eq!(exporter.authorization().as_deref(), Some("Bearer first"));
     write("token-file", "second");
-    wait_until_eq("the token", Some("Bearer second".to_owned()), || exporter.authorization());
+    wait_until_eq("the token", Some("Bearer second".to_owned()), || {
+        exporter.authorization()
+    });
 }

@@ -2,17 +2,31 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Node, Output, PriorityClass, Project, cede, cede_command, elements, run, text, wait_until};
+use crate::harness::{
+    Job, Node, Output, PriorityClass, Project, cede, cede_command, elements, run, text, wait_until,
+};
 use crate::kubernetes::{World, merged, pod, service};
 use crate::{assert_has, repository};
 
 fn plan(input: &str) -> Output {
-    run(cede_command().args(["plan", "-f", "-", "--at", "2027-01-10T12:00:00Z", "-o", "json"]), input)
+    run(
+        cede_command().args([
+            "plan",
+            "-f",
+            "-",
+            "--at",
+            "2027-01-10T12:00:00Z",
+            "-o",
+            "json",
+        ]),
+        input,
+    )
 }
 
 fn dump() -> Value {
     let running = |name: &str, since: &str| {
-        let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": true}]);
+        let owner =
+            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": true}]);
         let status = json!({"phase": "Running", "startTime": format!("2027-01-10T{since}:00Z")});
         merged(
             pod(&format!("b/{name}-0"), 2),
@@ -23,7 +37,10 @@ fn dump() -> Value {
         Node::new("n1").gpus(5).into(),
         Project::new("a").quota("gpus", 4).into(),
         Project::new("b").into(),
-        Job::new("b/saved").gpus(2).annotation("cede.dev/last-checkpoint", "2027-01-10T11:53:00Z").into(),
+        Job::new("b/saved")
+            .gpus(2)
+            .annotation("cede.dev/last-checkpoint", "2027-01-10T11:53:00Z")
+            .into(),
         Job::new("b/newer").gpus(2).into(),
         running("saved", "02:00"),
         running("newer", "11:00"),
@@ -41,7 +58,10 @@ fn dump() -> Value {
 #[test]
 fn a_plan_says_what_starts_what_stops_and_what_waits() {
     let plan = plan(&dump().to_string()).json();
-    assert_eq!(plan["start"], json!([{"workload": "a/deployment/web", "nodes": ["n1"]}]));
+    assert_eq!(
+        plan["start"],
+        json!([{"workload": "a/deployment/web", "nodes": ["n1"]}])
+    );
     assert_eq!(
         plan["preempt"],
         json!([{"workload": "b/job/saved", "for": "a/job/owner", "cause": "Quota", "cost_gpu_seconds": 960}])
@@ -52,28 +72,59 @@ fn a_plan_says_what_starts_what_stops_and_what_waits() {
         .iter()
         .map(|one| format!("{} {}", one["workload"], one["reason"]).replace('"', ""))
         .collect();
-    assert_eq!(waits, ["a/job/owner VictimsStopping", "c/job/lost NoProject"]);
+    assert_eq!(
+        waits,
+        ["a/job/owner VictimsStopping", "c/job/lost NoProject"]
+    );
 }
 
 #[test]
 fn a_dump_gives_the_same_plan_however_it_was_saved() {
-    let documents: Vec<_> =
-        dump()["items"].as_array().unwrap().iter().rev().map(|item| serde_saphyr::to_string(item).unwrap()).collect();
-    let as_edited = format!("\u{feff}# saved by hand\n{}", documents.join("---\n")).replace('\n', "\r\n");
+    let documents: Vec<_> = dump()["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .rev()
+        .map(|item| serde_saphyr::to_string(item).unwrap())
+        .collect();
+    let as_edited =
+        format!("\u{feff}# saved by hand\n{}", documents.join("---\n")).replace('\n', "\r\n");
     assert_eq!(plan(&as_edited).json(), plan(&dump().to_string()).json());
 }
 
 #[test]
 fn a_bad_dump_is_refused_with_the_place() {
     let with = |item: Value| plan(&format!("{}\n---\n{item}", Node::new("n1").gpus(1))).failure();
-    assert_has(&with(Job::new("a/x").resource("cpu", "lots").into()), "resources.limits.cpu");
-    assert_has(&with(Project::new("a").spec(json!({"qouta": {}})).into()), "did you mean quota");
-    assert_has(&with(Job::new("a/x").annotation("cede.dev/restore-time", "soon").into()), "cede.dev/restore-time");
-    assert_has(&with(json!({"apiVersion": "batch/v1", "kind": "job", "metadata": {"name": "x"}})), "did you mean Job");
+    assert_has(
+        &with(Job::new("a/x").resource("cpu", "lots").into()),
+        "resources.limits.cpu",
+    );
+    assert_has(
+        &with(Project::new("a").spec(json!({"qouta": {}})).into()),
+        "did you mean quota",
+    );
+    assert_has(
+        &with(
+            Job::new("a/x")
+                .annotation("cede.dev/restore-time", "soon")
+                .into(),
+        ),
+        "cede.dev/restore-time",
+    );
+    assert_has(
+        &with(json!({"apiVersion": "batch/v1", "kind": "job", "metadata": {"name": "x"}})),
+        "did you mean Job",
+    );
     let lots = json!({"resources": {"limits": {"cpu": "lots"}}});
     let kaiwo = |spec| object("kaiwo.silogen.ai/v1alpha1", "KaiwoJob", spec);
-    assert_has(&with(kaiwo(json!({"gpus": "two"}))), "KaiwoJob a/x: spec.gpus");
-    assert_has(&with(kaiwo(lots)), "KaiwoJob a/x: in the Job that its controller would make");
+    assert_has(
+        &with(kaiwo(json!({"gpus": "two"}))),
+        "KaiwoJob a/x: spec.gpus",
+    );
+    assert_has(
+        &with(kaiwo(lots)),
+        "KaiwoJob a/x: in the Job that its controller would make",
+    );
     assert_has(&plan("kind: [").failure(), "standard input");
 }
 
@@ -83,8 +134,17 @@ fn plan_of(objects: impl IntoIterator<Item = Value>) -> Value {
 }
 
 fn on_two_nodes(objects: impl IntoIterator<Item = Value>) -> String {
-    let node = |name: &str| Node::new(name).gpus(4).label("kaiwo/gpu-model", &format!("model-of-{name}")).into();
-    let cluster = [node("n1"), node("n2"), Project::new("a").quota("gpus", 8).into()];
+    let node = |name: &str| {
+        Node::new(name)
+            .gpus(4)
+            .label("kaiwo/gpu-model", &format!("model-of-{name}"))
+            .into()
+    };
+    let cluster = [
+        node("n1"),
+        node("n2"),
+        Project::new("a").quota("gpus", 8).into(),
+    ];
     Value::from_iter(cluster.into_iter().chain(objects)).to_string()
 }
 
@@ -99,17 +159,35 @@ fn template(gpus: u32) -> Value {
 
 /// Each start, as its workload and the number of its pods.
 fn starts(plan: &Value) -> Vec<String> {
-    let start = |one: &Value| format!("{} {}", text(&one["workload"]), elements(&one["nodes"]).len());
+    let start = |one: &Value| {
+        format!(
+            "{} {}",
+            text(&one["workload"]),
+            elements(&one["nodes"]).len()
+        )
+    };
     elements(&plan["start"]).iter().map(start).collect()
 }
 
 /// Asserts that the first of these objects starts as `expected`, and takes exactly `gpus`.
 #[track_caller]
 fn assert_starts(objects: &[Value], expected: &[&str], gpus: u32) {
-    let low = |number| Job::new(&format!("a/filler{number}")).gpus(1).priority("low");
+    let low = |number| {
+        Job::new(&format!("a/filler{number}"))
+            .gpus(1)
+            .priority("low")
+    };
     let classes = [PriorityClass::new("low", -1).into()];
-    let plan = plan_of(objects.iter().cloned().chain(classes).chain((0..8).map(|number| low(number).into())));
-    let (fillers, started): (Vec<_>, Vec<_>) = starts(&plan).into_iter().partition(|one| one.contains("filler"));
+    let plan = plan_of(
+        objects
+            .iter()
+            .cloned()
+            .chain(classes)
+            .chain((0..8).map(|number| low(number).into())),
+    );
+    let (fillers, started): (Vec<_>, Vec<_>) = starts(&plan)
+        .into_iter()
+        .partition(|one| one.contains("filler"));
     assert_eq!(started, expected, "{plan:#}");
     assert_eq!(8 - fillers.len() as u32, gpus, "{plan:#}");
     assert_eq!(plan["passed_over"], json!([]));
@@ -122,34 +200,91 @@ fn a_plan_takes_every_form_of_kaiwos_kinds() {
     let batch = json!({"spec": {"parallelism": 3, "template": template(2)}});
     let ray = json!({"headGroupSpec": {"template": template(0)}, "workerGroupSpecs": [{"groupName": "g", "template": template(3)}]});
     assert_starts(&job(json!({"image": "trainer"})), &["a/kaiwojob/x 1"], 0);
-    assert_starts(&job(json!({"image": "trainer", "gpus": 3})), &["a/kaiwojob/x 1"], 3);
-    assert_starts(&job(json!({"resources": {"limits": {"amd.com/gpu": 2}}})), &["a/kaiwojob/x 1"], 2);
+    assert_starts(
+        &job(json!({"image": "trainer", "gpus": 3})),
+        &["a/kaiwojob/x 1"],
+        3,
+    );
+    assert_starts(
+        &job(json!({"resources": {"limits": {"amd.com/gpu": 2}}})),
+        &["a/kaiwojob/x 1"],
+        2,
+    );
     assert_starts(&job(json!({"job": batch})), &["a/kaiwojob/x 3"], 6);
-    assert_starts(&job(json!({"ray": true, "gpus": 6})), &["a/kaiwojob/x 3"], 6);
-    assert_starts(&job(json!({"ray": true, "replicas": 4, "gpusPerReplica": 1})), &["a/kaiwojob/x 5"], 4);
-    assert_starts(&job(json!({"rayJob": {"spec": {"rayClusterSpec": ray}}, "replicas": 2})), &["a/kaiwojob/x 3"], 6);
-    assert_starts(&service(json!({"replicas": 2, "gpusPerReplica": 3})), &["a/kaiwoservice/x 1"; 2], 6);
-    assert_starts(&service(json!({"deployment": {"spec": {"template": template(2)}}})), &["a/kaiwoservice/x 1"], 2);
-    assert_starts(&service(json!({"ray": true, "gpus": 8})), &["a/kaiwoservice/x 3"], 8);
-    assert_starts(&service(json!({"rayService": {"spec": {"rayClusterConfig": ray}}})), &["a/kaiwoservice/x 2"], 3);
+    assert_starts(
+        &job(json!({"ray": true, "gpus": 6})),
+        &["a/kaiwojob/x 3"],
+        6,
+    );
+    assert_starts(
+        &job(json!({"ray": true, "replicas": 4, "gpusPerReplica": 1})),
+        &["a/kaiwojob/x 5"],
+        4,
+    );
+    assert_starts(
+        &job(json!({"rayJob": {"spec": {"rayClusterSpec": ray}}, "replicas": 2})),
+        &["a/kaiwojob/x 3"],
+        6,
+    );
+    assert_starts(
+        &service(json!({"replicas": 2, "gpusPerReplica": 3})),
+        &["a/kaiwoservice/x 1"; 2],
+        6,
+    );
+    assert_starts(
+        &service(json!({"deployment": {"spec": {"template": template(2)}}})),
+        &["a/kaiwoservice/x 1"],
+        2,
+    );
+    assert_starts(
+        &service(json!({"ray": true, "gpus": 8})),
+        &["a/kaiwoservice/x 3"],
+        8,
+    );
+    assert_starts(
+        &service(json!({"rayService": {"spec": {"rayClusterConfig": ray}}})),
+        &["a/kaiwoservice/x 2"],
+        3,
+    );
 
-    assert_eq!(plan_of(job(json!({"gpus": 1, "gpuModels": ["model-of-n2"]})))["start"][0]["nodes"], json!(["n2"]));
-    assert_has(text(&plan_of(job(json!({"gpus": 8})))["notes"][0]["message"]), "only one of its 2 replicas");
+    assert_eq!(
+        plan_of(job(json!({"gpus": 1, "gpuModels": ["model-of-n2"]})))["start"][0]["nodes"],
+        json!(["n2"])
+    );
+    assert_has(
+        text(&plan_of(job(json!({"gpus": 8})))["notes"][0]["message"]),
+        "only one of its 2 replicas",
+    );
     let refused = plan_of(job(json!({"gpus": 1, "gpuVendor": "nvidia"})));
     assert_eq!(refused["wait"][0]["reason"], "GpuTypeUnavailable");
-    assert_has(text(&refused["notes"][0]["message"]), "1 of nvidia.com/gpu and the nodes have 0");
+    assert_has(
+        text(&refused["notes"][0]["message"]),
+        "1 of nvidia.com/gpu and the nodes have 0",
+    );
     // Kaiwo's Job expires an hour after it has finished.
-    let done = plan_of(job(json!({"gpus": 1})).map(|job| merged(job, json!({"status": {"status": "COMPLETE"}}))));
-    assert_eq!(done["passed_over"], json!([{"kind": "KaiwoJob", "objects": ["a/x"], "why": "finished"}]));
+    let done = plan_of(
+        job(json!({"gpus": 1})).map(|job| merged(job, json!({"status": {"status": "COMPLETE"}}))),
+    );
+    assert_eq!(
+        done["passed_over"],
+        json!([{"kind": "KaiwoJob", "objects": ["a/x"], "why": "finished"}])
+    );
 }
 
 #[test]
 fn a_plan_takes_train_jobs_notebooks_and_leader_worker_sets() {
     const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
     let trainer = json!({"numNodes": 3, "resourcesPerNode": {"limits": {"amd.com/gpu": 2}}});
-    let job = object(TRAINER, "TrainJob", json!({"runtimeRef": {"name": "x"}, "trainer": trainer}));
+    let job = object(
+        TRAINER,
+        "TrainJob",
+        json!({"runtimeRef": {"name": "x"}, "trainer": trainer}),
+    );
     assert_starts(std::slice::from_ref(&job), &["a/trainjob/x 3"], 6);
-    assert_has(text(&plan_of([job.clone()])["notes"][0]["message"]), "lacks its ClusterTrainingRuntime x");
+    assert_has(
+        text(&plan_of([job.clone()])["notes"][0]["message"]),
+        "lacks its ClusterTrainingRuntime x",
+    );
 
     let replicated = |name: &str, labels: Value| {
         let pods = json!({"spec": {"containers": [{"name": "node", "resources": {"limits": {"amd.com/gpu": 1}}}]}});
@@ -160,81 +295,174 @@ fn a_plan_takes_train_jobs_notebooks_and_leader_worker_sets() {
         let spec = json!({"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}});
         object(TRAINER, "ClusterTrainingRuntime", spec)
     };
-    let torch = runtime(json!({"numNodes": 2, "torch": {}}), json!([replicated("node", trains.clone())]));
-    let mpi = json!([replicated("node", json!({})), replicated("launcher", trains)]);
+    let torch = runtime(
+        json!({"numNodes": 2, "torch": {}}),
+        json!([replicated("node", trains.clone())]),
+    );
+    let mpi = json!([
+        replicated("node", json!({})),
+        replicated("launcher", trains)
+    ]);
     let mpi = runtime(json!({"mpi": {"runLauncherAsNode": true}}), mpi);
     assert_starts(&[job.clone(), torch.clone()], &["a/trainjob/x 3"], 6);
     assert_starts(&[job.clone(), mpi], &["a/trainjob/x 3"], 6);
-    let on_n2 = json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}}}});
-    let patch = json!({"template": {"spec": {"replicatedJobs": [{"name": "node", "template": on_n2}]}}});
-    let patched = merged(job, json!({"spec": {"trainer": null, "runtimePatches": [{"trainingRuntimeSpec": patch}]}}));
-    assert_eq!(plan_of([patched, torch])["start"][0]["nodes"], json!(["n2", "n2"]));
+    let on_n2 =
+        json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}}}});
+    let patch =
+        json!({"template": {"spec": {"replicatedJobs": [{"name": "node", "template": on_n2}]}}});
+    let patched = merged(
+        job,
+        json!({"spec": {"trainer": null, "runtimePatches": [{"trainingRuntimeSpec": patch}]}}),
+    );
+    assert_eq!(
+        plan_of([patched, torch])["start"][0]["nodes"],
+        json!(["n2", "n2"])
+    );
 
-    let notebook = object("kubeflow.org/v1", "Notebook", json!({"template": template(1)}));
+    let notebook = object(
+        "kubeflow.org/v1",
+        "Notebook",
+        json!({"template": template(1)}),
+    );
     assert_starts(std::slice::from_ref(&notebook), &["a/statefulset/x 1"], 1);
-    let stopped = merged(notebook, json!({"metadata": {"annotations": {"kubeflow-resource-stopped": ""}}}));
-    assert_has(text(&plan_of([stopped])["passed_over"][0]["why"]), "kubeflow-resource-stopped");
+    let stopped = merged(
+        notebook,
+        json!({"metadata": {"annotations": {"kubeflow-resource-stopped": ""}}}),
+    );
+    assert_has(
+        text(&plan_of([stopped])["passed_over"][0]["why"]),
+        "kubeflow-resource-stopped",
+    );
 
     let group = json!({"size": 3, "leaderTemplate": template(0), "workerTemplate": template(1)});
     let set = json!({"replicas": 2, "leaderWorkerTemplate": group});
-    assert_starts(&[object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", set)], &["a/leaderworkerset/x 3"; 2], 4);
+    assert_starts(
+        &[object(
+            "leaderworkerset.x-k8s.io/v1",
+            "LeaderWorkerSet",
+            set,
+        )],
+        &["a/leaderworkerset/x 3"; 2],
+        4,
+    );
 }
 
 #[test]
 fn a_plan_takes_kubernetes_own_kinds_as_their_authors_write_them() {
-    let plain = |kind: &str| merged(service(kind, "a/x", 3, ""), json!({"metadata": {"labels": null}}));
-    let selector =
-        json!({"matchLabels": null, "matchExpressions": [{"key": "app", "operator": "In", "values": ["x"]}]});
+    let plain = |kind: &str| {
+        merged(
+            service(kind, "a/x", 3, ""),
+            json!({"metadata": {"labels": null}}),
+        )
+    };
+    let selector = json!({"matchLabels": null, "matchExpressions": [{"key": "app", "operator": "In", "values": ["x"]}]});
     for kind in ["Deployment", "ReplicaSet", "StatefulSet"] {
         let id = format!("a/{}/x 1", kind.to_lowercase());
-        assert_starts(&[merged(plain(kind), json!({"spec": {"selector": selector}}))], &[id.as_str(); 3], 3);
+        assert_starts(
+            &[merged(plain(kind), json!({"spec": {"selector": selector}}))],
+            &[id.as_str(); 3],
+            3,
+        );
     }
     assert_starts(&[plain("DaemonSet")], &["a/daemonset/x 1"; 2], 2);
-    let more = [Node::new("n3").gpus(1).taint("other", "", "NoSchedule").into(), plain("DaemonSet")];
-    assert_eq!((starts(&plan_of(more.clone())).len(), &plan_of(more)["wait"]), (2, &json!([])));
-    let named = merged(plain("Deployment"), json!({"spec": {"replicas": 1, "template": {"spec": {"nodeName": "n2"}}}}));
+    let more = [
+        Node::new("n3")
+            .gpus(1)
+            .taint("other", "", "NoSchedule")
+            .into(),
+        plain("DaemonSet"),
+    ];
+    assert_eq!(
+        (starts(&plan_of(more.clone())).len(), &plan_of(more)["wait"]),
+        (2, &json!([]))
+    );
+    let named = merged(
+        plain("Deployment"),
+        json!({"spec": {"replicas": 1, "template": {"spec": {"nodeName": "n2"}}}}),
+    );
     assert_eq!(plan_of([named])["start"][0]["nodes"], json!(["n2"]));
 
     let claims = json!({"spec": {"replicas": 1, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": {"storageClassName": "local"}}]}});
-    let only_n2 = json!([{"matchLabelExpressions": [{"key": "kubernetes.io/hostname", "values": ["n2"]}]}]);
+    let only_n2 =
+        json!([{"matchLabelExpressions": [{"key": "kubernetes.io/hostname", "values": ["n2"]}]}]);
     let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "local"}, "volumeBindingMode": "WaitForFirstConsumer", "allowedTopologies": only_n2});
-    assert_eq!(plan_of([merged(plain("StatefulSet"), claims), class])["start"][0]["nodes"], json!(["n2"]));
+    assert_eq!(
+        plan_of([merged(plain("StatefulSet"), claims), class])["start"][0]["nodes"],
+        json!(["n2"])
+    );
 
-    let generated =
-        Value::from(Job::new("a/x").gpus(1).merge(json!({"metadata": {"name": null, "generateName": "x-"}})));
-    assert_starts(&[generated.clone(), generated], &["a/job/x-00001 1", "a/job/x-00002 1"], 2);
+    let generated = Value::from(
+        Job::new("a/x")
+            .gpus(1)
+            .merge(json!({"metadata": {"name": null, "generateName": "x-"}})),
+    );
+    assert_starts(
+        &[generated.clone(), generated],
+        &["a/job/x-00001 1", "a/job/x-00002 1"],
+        2,
+    );
     let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"job-name": "x"}}});
     let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
-    assert_eq!(plan_of([Job::new("a/x").pods(2).pod_spec(apart).into()])["start"][0]["nodes"], json!(["n1", "n2"]));
+    assert_eq!(
+        plan_of([Job::new("a/x").pods(2).pod_spec(apart).into()])["start"][0]["nodes"],
+        json!(["n1", "n2"])
+    );
 }
 
 #[test]
 fn a_plan_applies_the_admission_that_it_sees_and_names_the_rest() {
     let cluster_wide = |api_version: &str, kind: &str, fields: Value| {
-        merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "special"}}), fields)
+        merged(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "special"}}),
+            fields,
+        )
     };
     let on_n2 = json!({"scheduling": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}});
-    let rules =
-        json!({"webhooks": [{"rules": [{"apiGroups": [""], "resources": ["pods"], "operations": ["CREATE"]}]}]});
+    let rules = json!({"webhooks": [{"rules": [{"apiGroups": [""], "resources": ["pods"], "operations": ["CREATE"]}]}]});
     let plan = plan_of([
         cluster_wide("node.k8s.io/v1", "RuntimeClass", on_n2),
-        cluster_wide("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", rules),
-        object("v1", "ResourceQuota", json!({"hard": {"requests.amd.com/gpu": 2}})),
-        Job::new("a/small").gpus(1).pod_spec(json!({"runtimeClassName": "special"})).into(),
+        cluster_wide(
+            "admissionregistration.k8s.io/v1",
+            "MutatingWebhookConfiguration",
+            rules,
+        ),
+        object(
+            "v1",
+            "ResourceQuota",
+            json!({"hard": {"requests.amd.com/gpu": 2}}),
+        ),
+        Job::new("a/small")
+            .gpus(1)
+            .pod_spec(json!({"runtimeClassName": "special"}))
+            .into(),
         Job::new("a/large").gpus(1).pods(3).into(),
     ]);
-    assert_eq!(plan["start"], json!([{"workload": "a/job/small", "nodes": ["n2"]}]));
+    assert_eq!(
+        plan["start"],
+        json!([{"workload": "a/job/small", "nodes": ["n2"]}])
+    );
     assert_has(text(&plan["wait"][0]["message"]), "ResourceQuota");
-    assert_has(&plan["unseen_admission"].to_string(), "MutatingWebhookConfiguration special");
+    assert_has(
+        &plan["unseen_admission"].to_string(),
+        "MutatingWebhookConfiguration special",
+    );
 }
 
 #[test]
 fn a_plan_gives_what_a_resource_quota_has_left_to_the_first_in_line_that_can_use_it() {
     let nowhere = json!({"nodeSelector": {"pool": "none"}});
     let plan = plan_of([
-        object("v1", "ResourceQuota", json!({"hard": {"requests.amd.com/gpu": 2}})),
+        object(
+            "v1",
+            "ResourceQuota",
+            json!({"hard": {"requests.amd.com/gpu": 2}}),
+        ),
         Job::new("a/early").gpus(2).priority("low").into(),
-        Job::new("a/hopeless").gpus(2).priority("high").pod_spec(nowhere).into(),
+        Job::new("a/hopeless")
+            .gpus(2)
+            .priority("high")
+            .pod_spec(nowhere)
+            .into(),
         Job::new("a/late").gpus(2).priority("medium").into(),
     ]);
     assert_eq!(starts(&plan), ["a/job/late 1"], "{plan:#}");
@@ -243,14 +471,21 @@ fn a_plan_gives_what_a_resource_quota_has_left_to_the_first_in_line_that_can_use
 #[test]
 fn a_plan_names_what_it_passes_over_and_the_owners_that_it_lacks() {
     let running = |name: &str, kind: &str, owner: &str| {
-        let owner = json!([{"apiVersion": "apps/v1", "kind": kind, "name": owner, "controller": true}]);
-        merged(pod(name, 4), json!({"metadata": {"ownerReferences": owner}, "spec": {"nodeName": &name[2..]}}))
+        let owner =
+            json!([{"apiVersion": "apps/v1", "kind": kind, "name": owner, "controller": true}]);
+        merged(
+            pod(name, 4),
+            json!({"metadata": {"ownerReferences": owner}, "spec": {"nodeName": &name[2..]}}),
+        )
     };
     let objects = [
         PriorityClass::new("high", 2).into(),
         PriorityClass::new("medium", 1).into(),
         object("v1", "ConfigMap", Value::Null),
-        merged(object("v1", "ConfigMap", Value::Null), json!({"metadata": {"name": "y\u{1b}[2J"}})),
+        merged(
+            object("v1", "ConfigMap", Value::Null),
+            json!({"metadata": {"name": "y\u{1b}[2J"}}),
+        ),
         object("argoproj.io/v1alpha1", "Workflow", json!({})),
         object("ray.io/v1", "RayService", json!({})),
         service("Deployment", "a/none", 0, "high"),
@@ -258,24 +493,50 @@ fn a_plan_names_what_it_passes_over_and_the_owners_that_it_lacks() {
         service("Deployment", "a/web", 1, "high"),
         running("a/n1", "ReplicaSet", "web-7d4b9"),
         running("a/n2", "StatefulSet", "store"),
-        Job::new("a/urgent").gpus(4).pods(2).priority("medium").into(),
+        Job::new("a/urgent")
+            .gpus(4)
+            .pods(2)
+            .priority("medium")
+            .into(),
     ];
     let found = plan_of(objects.clone());
     let passed = |kind: &str, objects: &[&str], why: &str| json!({"kind": kind, "objects": objects, "why": why});
     let expected = [
-        passed("ConfigMap", &["a/x", "a/y\u{1b}[2J"], "this kind bears on no decision"),
-        passed("Deployment", &["b/elsewhere"], "in a namespace that has no Project in the dump"),
+        passed(
+            "ConfigMap",
+            &["a/x", "a/y\u{1b}[2J"],
+            "this kind bears on no decision",
+        ),
+        passed(
+            "Deployment",
+            &["b/elsewhere"],
+            "in a namespace that has no Project in the dump",
+        ),
         passed("Deployment", &["a/none"], "scaled to no replicas"),
-        passed("RayService", &["a/x"], "cede schedules what its controller makes, and the dump has none of that"),
+        passed(
+            "RayService",
+            &["a/x"],
+            "cede schedules what its controller makes, and the dump has none of that",
+        ),
         passed("Workflow", &["a/x"], "cede does not read this kind"),
     ];
     assert_eq!(found["passed_over"], json!(expected));
-    let noted: Vec<_> = elements(&found["notes"]).iter().map(|note| text(&note["object"])).collect();
+    let noted: Vec<_> = elements(&found["notes"])
+        .iter()
+        .map(|note| text(&note["object"]))
+        .collect();
     assert_eq!(noted, ["ReplicaSet a/web-7d4b9", "StatefulSet a/store"]);
     // The pod keeps its Deployment's class without the ReplicaSet between them, and is not made a second time.
-    assert_eq!((&found["start"], &found["preempt"]), (&json!([]), &json!([])));
+    assert_eq!(
+        (&found["start"], &found["preempt"]),
+        (&json!([]), &json!([]))
+    );
 
-    let words = run(cede_command().args(["plan", "-f", "-"]), &on_two_nodes(objects)).success();
+    let words = run(
+        cede_command().args(["plan", "-f", "-"]),
+        &on_two_nodes(objects),
+    )
+    .success();
     assert_has(&words, "a/x, a/y\\u{1b}[2J");
     assert_has(&words, "the dump lacks this owner of Pod a/n2");
 }
@@ -283,8 +544,14 @@ fn a_plan_names_what_it_passes_over_and_the_owners_that_it_lacks() {
 #[test]
 fn a_plan_says_when_there_are_more_replicas_than_it_plans() {
     let plan = plan_of([service("Deployment", "a/x", 2_000_000_000, "")]);
-    assert_has(text(&plan["notes"][0]["message"]), "only 10000 of its 2000000000 replicas are planned");
-    assert_eq!((starts(&plan).len(), elements(&plan["wait"]).len()), (8, 9_992));
+    assert_has(
+        text(&plan["notes"][0]["message"]),
+        "only 10000 of its 2000000000 replicas are planned",
+    );
+    assert_eq!(
+        (starts(&plan).len(), elements(&plan["wait"]).len()),
+        (8, 9_992)
+    );
 }
 
 /// Every field of each kind that is expanded is replaced in turn by values of the wrong type.
@@ -321,31 +588,55 @@ fn a_malformed_object_never_crashes_a_plan() {
             json!({"runtimeRef": {"name": "x"}, "trainer": trainer, "runtimePatches": [{"trainingRuntimeSpec": jobs}]}),
         ),
         kaiwo("KaiwoJob", json!({"job": {"spec": {"template": pods}}})),
-        kaiwo("KaiwoJob", json!({"rayJob": {"spec": {"rayClusterSpec": ray}}})),
-        kaiwo("KaiwoService", json!({"deployment": {"spec": {"template": pods}}})),
+        kaiwo(
+            "KaiwoJob",
+            json!({"rayJob": {"spec": {"rayClusterSpec": ray}}}),
+        ),
+        kaiwo(
+            "KaiwoService",
+            json!({"deployment": {"spec": {"template": pods}}}),
+        ),
     ];
     let (mut planned, mut refused) = (0, 0);
     for object in objects {
         for pointer in pointers_into(&object, "") {
-            for wrong in [json!(null), json!(-1), json!("text"), json!([7]), json!({"name": {}})] {
+            for wrong in [
+                json!(null),
+                json!(-1),
+                json!("text"),
+                json!([7]),
+                json!({"name": {}}),
+            ] {
                 let mut broken = object.clone();
                 *broken.pointer_mut(&pointer).unwrap() = wrong;
                 let documents = cede_api::manifest::read("dump", on_two_nodes([broken]).as_bytes());
-                match documents.and_then(|documents| cede_kube::offline::plan(&documents, cede_engine::Time(0))) {
+                match documents.and_then(|documents| {
+                    cede_kube::offline::plan(&documents, cede_engine::Time(0))
+                }) {
                     Ok(_) => planned += 1,
                     Err(_) => refused += 1,
                 }
             }
         }
     }
-    assert!(planned > 100 && refused > 100, "{planned} were planned and {refused} refused");
+    assert!(
+        planned > 100 && refused > 100,
+        "{planned} were planned and {refused} refused"
+    );
 }
 
 /// A JSON pointer to each part of `value`, which lies at `pointer`.
 fn pointers_into(value: &Value, pointer: &str) -> Vec<String> {
     let parts: Vec<(String, &Value)> = match value {
-        Value::Object(fields) => fields.iter().map(|(name, part)| (name.replace('/', "~1"), part)).collect(),
-        _ => elements(value).iter().enumerate().map(|(index, part)| (index.to_string(), part)).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, part)| (name.replace('/', "~1"), part))
+            .collect(),
+        _ => elements(value)
+            .iter()
+            .enumerate()
+            .map(|(index, part)| (index.to_string(), part))
+            .collect(),
     };
     let below = |(step, part): (String, &Value)| {
         let pointer = format!("{pointer}/{step}");
@@ -364,36 +655,75 @@ fn the_manuals_dump_gives_a_plan_like_the_live_schedulers() {
     world.await_reason("a/job/large", "ClusterFull");
 
     let page = std::fs::read_to_string(repository().join("docs/plan.md")).unwrap();
-    let script = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap().trim_end();
+    let script = page
+        .split("```sh\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap()
+        .trim_end();
     for line in script.lines() {
         assert_has(&cede(&["plan", "--help"]).success(), line);
     }
-    let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_cede")).parent().unwrap();
+    let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_cede"))
+        .parent()
+        .unwrap();
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
     let shell = |flags: &str| {
-        run(world.admin().command("sh").args(["-ec", &format!("{script} {flags}")]).env("PATH", &path), "").json()
+        run(
+            world
+                .admin()
+                .command("sh")
+                .args(["-ec", &format!("{script} {flags}")])
+                .env("PATH", &path),
+            "",
+        )
+        .json()
     };
     let now = shell("-o json");
-    assert_eq!((&now["start"], &now["preempt"], &now["notes"]), (&json!([]), &json!([]), &json!([])), "{now:#}");
+    assert_eq!(
+        (&now["start"], &now["preempt"], &now["notes"]),
+        (&json!([]), &json!([]), &json!([])),
+        "{now:#}"
+    );
     let live = world.ticket("a/job/large");
-    assert_eq!(now["wait"], json!([{"workload": "a/job/large", "reason": live["reason"], "message": live["message"]}]));
+    assert_eq!(
+        now["wait"],
+        json!([{"workload": "a/job/large", "reason": live["reason"], "message": live["message"]}])
+    );
 
-    let (folder, next) = (tempfile::tempdir().unwrap(), Job::new("a/next").gpus(2).priority("medium"));
+    let (folder, next) = (
+        tempfile::tempdir().unwrap(),
+        Job::new("a/next").gpus(2).priority("medium"),
+    );
     let manifest = folder.path().join("next.json");
     std::fs::write(&manifest, next.to_string()).unwrap();
     let planned = shell(&format!("-f {} -o json", manifest.display()))["preempt"].take();
     world.run([next]);
     let decided = wait_until("the preemption is on record", || world.preemptions().pop());
     let victims = |all: &Value| -> Vec<_> {
-        elements(all).iter().map(|one| (one["workload"].clone(), one["cause"].clone())).collect()
+        elements(all)
+            .iter()
+            .map(|one| (one["workload"].clone(), one["cause"].clone()))
+            .collect()
     };
-    assert_eq!(victims(&planned), [(json!("a/job/batch"), json!("Priority"))]);
+    assert_eq!(
+        victims(&planned),
+        [(json!("a/job/batch"), json!("Priority"))]
+    );
     assert_eq!(victims(&planned), victims(&decided["victims"]));
 }
 
 #[test]
 fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
-    let file = |name: &str| repository().join("examples/trace").join(name).display().to_string();
+    let file = |name: &str| {
+        repository()
+            .join("examples/trace")
+            .join(name)
+            .display()
+            .to_string()
+    };
     let results = cede(&[
         "simulate",
         "--jobs",
@@ -408,10 +738,16 @@ fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
     ])
     .json();
     for policy in ["cede", "newest-first", "no-preemption"] {
-        assert_eq!(results[policy]["finished"], results[policy]["jobs"], "{policy}");
+        assert_eq!(
+            results[policy]["finished"], results[policy]["jobs"],
+            "{policy}"
+        );
     }
     let wasted = |policy: &str| results[policy]["wasted_gpu_hours"].as_f64().unwrap();
-    assert!(wasted("no-preemption") == 0.0 && wasted("cede") < wasted("newest-first"), "{results}");
+    assert!(
+        wasted("no-preemption") == 0.0 && wasted("cede") < wasted("newest-first"),
+        "{results}"
+    );
 }
 
 /// One plan of this random trace gives a hold in one project, decides a reclaim, and gives a hold in another.
@@ -420,13 +756,30 @@ fn the_checker_lets_two_projects_holds_fall_on_either_side_of_a_decision() {
     let folder = tempfile::tempdir().unwrap();
     let projects = folder.path().join("projects.csv").display().to_string();
     std::fs::write(&projects, "name,gpus\na,48\nb,48\nc,32\n").unwrap();
-    let jobs = repository().join("crates/cede/tests/cede/holds-in-two-projects.csv").display().to_string();
-    let args = ["simulate", "--jobs", &jobs, "--projects", &projects, "--nodes", "16", "--check", "-o", "json"];
+    let jobs = repository()
+        .join("crates/cede/tests/cede/holds-in-two-projects.csv")
+        .display()
+        .to_string();
+    let args = [
+        "simulate",
+        "--jobs",
+        &jobs,
+        "--projects",
+        &projects,
+        "--nodes",
+        "16",
+        "--check",
+        "-o",
+        "json",
+    ];
     assert_eq!(cede(&args).json()["cede"]["finished"], 36);
 }
 
 #[test]
 fn the_reference_is_what_the_code_generates() {
     let page = std::fs::read_to_string(repository().join("docs/reference.md")).unwrap();
-    assert!(page == cede(&["reference"]).success(), "run `cargo run -- reference > docs/reference.md`");
+    assert!(
+        page == cede(&["reference"]).success(),
+        "run `cargo run -- reference > docs/reference.md`"
+    );
 }

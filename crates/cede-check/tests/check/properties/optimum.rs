@@ -1,6 +1,8 @@
 //! The engine's victims cost exactly what an integer program finds.
 
-use good_lp::{Expression, ProblemVariables, Solution, SolverModel, Variable, constraint, microlp, variable};
+use good_lp::{
+    Expression, ProblemVariables, Solution, SolverModel, Variable, constraint, microlp, variable,
+};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -13,7 +15,12 @@ type Amounts = [u32; 3];
 const NODE: Amounts = [8, 32, 128];
 
 /// In the order in which they open for the arrival, which is `high` and inside the quota of project `own`.
-const LEVELS: [(&str, &str); 4] = [("borrower", "low"), ("borrower", "high"), ("own", "low"), ("own", "medium")];
+const LEVELS: [(&str, &str); 4] = [
+    ("borrower", "low"),
+    ("borrower", "high"),
+    ("own", "low"),
+    ("own", "medium"),
+];
 
 struct Running {
     /// An index into [`LEVELS`], or beyond it for work inside another project's quota.
@@ -49,9 +56,19 @@ impl Case {
     fn new(seed: u64) -> Self {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let nodes = rng.random_range(2..=6);
-        let levels = [0, rng.random_range(0..=LEVELS.len()), rng.random_range(0..=LEVELS.len())];
+        let levels = [
+            0,
+            rng.random_range(0..=LEVELS.len()),
+            rng.random_range(0..=LEVELS.len()),
+        ];
         let (pod_wanted, pods) = (pod(rng, &[2, 4, 8]), rng.random_range(1..=3));
-        let mut case = Self { nodes, running: Vec::new(), pod: pod_wanted, pods, in_one_rack: rng.random_ratio(1, 3) };
+        let mut case = Self {
+            nodes,
+            running: Vec::new(),
+            pod: pod_wanted,
+            pods,
+            in_one_rack: rng.random_ratio(1, 3),
+        };
         for _ in 0..nodes * 12 {
             let pods = *[1, 1, 1, 2, 3].choose(rng).unwrap();
             case.running.push(Running {
@@ -60,7 +77,9 @@ impl Case {
                 nodes: (0..pods).map(|_| rng.random_range(0..nodes)).collect(),
                 unsaved_seconds: rng.random_range(0..20_000),
             });
-            if (0..nodes).any(|node| (0..NODE.len()).any(|resource| case.used(node, resource) > NODE[resource])) {
+            if (0..nodes).any(|node| {
+                (0..NODE.len()).any(|resource| case.used(node, resource) > NODE[resource])
+            }) {
                 case.running.pop();
             }
         }
@@ -72,21 +91,39 @@ impl Case {
     }
 
     fn lines(&self) -> Vec<String> {
-        let requests = |[gpus, cpu, memory]: Amounts| format!("gpus={gpus} cpu={cpu} memory={memory}");
-        let mut lines = ["settings high.max-wait=0s spare-nobody", "project own gpus=999", "project keeper gpus=999"]
-            .map(String::from)
-            .to_vec();
+        let requests =
+            |[gpus, cpu, memory]: Amounts| format!("gpus={gpus} cpu={cpu} memory={memory}");
+        let mut lines = [
+            "settings high.max-wait=0s spare-nobody",
+            "project own gpus=999",
+            "project keeper gpus=999",
+        ]
+        .map(String::from)
+        .to_vec();
         lines.push("project borrower quota.cpu=0 quota.memory=0".into());
-        lines.extend((0..self.nodes).map(|node| format!("node n{node} {} labels=rack:r{}", requests(NODE), node % 2)));
+        lines.extend(
+            (0..self.nodes)
+                .map(|node| format!("node n{node} {} labels=rack:r{}", requests(NODE), node % 2)),
+        );
         for (index, job) in self.running.iter().enumerate() {
             let (project, class) = LEVELS.get(job.level).unwrap_or(&("keeper", "low"));
             let nodes: Vec<_> = job.nodes.iter().map(|node| format!("n{node}")).collect();
             let (requests, nodes, age) = (requests(job.pod), nodes.join(","), job.unsaved_seconds);
-            lines.push(format!("job {project}/x{index} {class} {requests} on={nodes} age={age}s"));
+            lines.push(format!(
+                "job {project}/x{index} {class} {requests} on={nodes} age={age}s"
+            ));
         }
-        let topology = if self.in_one_rack { " topology=rack" } else { "" };
+        let topology = if self.in_one_rack {
+            " topology=rack"
+        } else {
+            ""
+        };
         lines.extend([
-            format!("job own/arrival high {} pods={}{topology}", requests(self.pod), self.pods),
+            format!(
+                "job own/arrival high {} pods={}{topology}",
+                requests(self.pod),
+                self.pods
+            ),
             "plan".into(),
         ]);
         lines
@@ -94,29 +131,62 @@ impl Case {
 
     /// The least cost at the first level at which there is any way to make room.
     fn optimum(&self) -> Option<u64> {
-        let racks = if self.in_one_rack { vec![Some(0), Some(1)] } else { vec![None] };
-        (0..LEVELS.len()).find_map(|level| racks.iter().filter_map(|rack| self.solve(level, *rack)).min())
+        let racks = if self.in_one_rack {
+            vec![Some(0), Some(1)]
+        } else {
+            vec![None]
+        };
+        (0..LEVELS.len()).find_map(|level| {
+            racks
+                .iter()
+                .filter_map(|rack| self.solve(level, *rack))
+                .min()
+        })
     }
 
     fn solve(&self, level: usize, rack: Option<usize>) -> Option<u64> {
         let mut variables = ProblemVariables::new();
         let opened = self.running.iter().filter(|job| job.level <= level);
-        let stops: Vec<(&Running, Variable)> = opened.map(|job| (job, variables.add(variable().binary()))).collect();
+        let stops: Vec<(&Running, Variable)> = opened
+            .map(|job| (job, variables.add(variable().binary())))
+            .collect();
         let nodes = (0..self.nodes).filter(|node| rack.is_none_or(|rack| node % 2 == rack));
-        let placed: Vec<_> =
-            nodes.map(|node| (node, variables.add(variable().integer().min(0).max(self.pods)))).collect();
-        let cost: Expression = stops.iter().map(|(job, stop)| f64::from(job.cost()) * *stop).sum();
+        let placed: Vec<_> = nodes
+            .map(|node| {
+                (
+                    node,
+                    variables.add(variable().integer().min(0).max(self.pods)),
+                )
+            })
+            .collect();
+        let cost: Expression = stops
+            .iter()
+            .map(|(job, stop)| f64::from(job.cost()) * *stop)
+            .sum();
         let mut model = variables.minimise(&cost).using(microlp);
-        model.add_constraint(placed.iter().map(|(_, pods)| *pods).sum::<Expression>().eq(self.pods));
+        model.add_constraint(
+            placed
+                .iter()
+                .map(|(_, pods)| *pods)
+                .sum::<Expression>()
+                .eq(self.pods),
+        );
         for (node, pods) in placed {
             for (resource, size) in NODE.into_iter().enumerate() {
-                let freed: Expression = stops.iter().map(|(job, stop)| f64::from(job.on(node, resource)) * *stop).sum();
+                let freed: Expression = stops
+                    .iter()
+                    .map(|(job, stop)| f64::from(job.on(node, resource)) * *stop)
+                    .sum();
                 model.add_constraint(constraint!(
-                    f64::from(self.pod[resource]) * pods <= freed + f64::from(size - self.used(node, resource))
+                    f64::from(self.pod[resource]) * pods
+                        <= freed + f64::from(size - self.used(node, resource))
                 ));
             }
         }
-        model.solve().ok().map(|solution| solution.eval(&cost).round() as u64)
+        model
+            .solve()
+            .ok()
+            .map(|solution| solution.eval(&cost).round() as u64)
     }
 }
 
@@ -125,13 +195,21 @@ fn victims_cost_what_an_integer_program_finds() {
     let mut preempting = 0;
     for seed in seeds() {
         let case = Case::new(seed);
-        let (script, transcript) =
-            played(Mode::Plain, &case.lines()).unwrap_or_else(|(_, why)| panic!("seed {seed}\n{why}"));
-        let first = decisions(&script.timeline).find(|(_, decision)| decision.preemptor.as_str() == "own/job/arrival");
+        let (script, transcript) = played(Mode::Plain, &case.lines())
+            .unwrap_or_else(|(_, why)| panic!("seed {seed}\n{why}"));
+        let first = decisions(&script.timeline)
+            .find(|(_, decision)| decision.preemptor.as_str() == "own/job/arrival");
         let cost = first.map_or(0, |(_, decision)| decision.predicted().gpu_seconds());
         let started = transcript.contains("start own/arrival");
-        assert_eq!(started.then_some(cost), case.optimum(), "seed {seed}\n{transcript}");
+        assert_eq!(
+            started.then_some(cost),
+            case.optimum(),
+            "seed {seed}\n{transcript}"
+        );
         preempting += u64::from(cost > 0);
     }
-    assert!(preempting * 2 >= seeds().len() as u64 - 1, "only {preempting} cases need a victim");
+    assert!(
+        preempting * 2 >= seeds().len() as u64 - 1,
+        "only {preempting} cases need a victim"
+    );
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Activity, Checkpoint, Event, Pod, PodState, Presence, Span, Standing, Time, Workload, gpus_in};
+use cede_engine::{
+    Activity, Checkpoint, Event, Pod, PodState, Presence, Span, Standing, Time, Workload, gpus_in,
+};
 
 const SAMPLE_EVERY: Span = Span::minutes(1);
 
@@ -47,7 +49,15 @@ pub enum Report {
 
 impl Job {
     pub fn new(spec: Workload, conduct: Conduct, pods: Vec<Pod>) -> Self {
-        Self { spec, conduct, presence: Presence { active: !pods.is_empty(), pods }, ..Self::default() }
+        Self {
+            spec,
+            conduct,
+            presence: Presence {
+                active: !pods.is_empty(),
+                pods,
+            },
+            ..Self::default()
+        }
     }
 
     pub fn gpus(&self) -> u64 {
@@ -63,13 +73,21 @@ impl Job {
     }
 
     fn gone(&self) -> Option<Time> {
-        self.leaving_since.filter(|_| !self.conduct.never_stops).map(|since| since + self.conduct.stops_in)
+        self.leaving_since
+            .filter(|_| !self.conduct.never_stops)
+            .map(|since| since + self.conduct.stops_in)
     }
 
     pub fn next_act(&self, now: Time) -> Option<Time> {
-        let sample =
-            self.conduct.busy.and(self.working_since).map(|_| now + Span(SAMPLE_EVERY.0 - now.0 % SAMPLE_EVERY.0));
-        [self.finishes(), self.gone(), self.saved_by, sample].into_iter().flatten().min()
+        let sample = self
+            .conduct
+            .busy
+            .and(self.working_since)
+            .map(|_| now + Span(SAMPLE_EVERY.0 - now.0 % SAMPLE_EVERY.0));
+        [self.finishes(), self.gone(), self.saved_by, sample]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn act(&mut self, now: Time, standing: &Standing) -> Vec<Report> {
@@ -82,9 +100,15 @@ impl Job {
         } else {
             self.fill(now, standing);
         }
-        let presence = (self.presence != before).then(|| Event::Presence(self.spec.id.clone(), self.presence.clone()));
-        let events = presence.into_iter().chain(self.samples(now)).map(|event| Report::Event(Box::new(event)));
-        events.chain(self.save(now, standing).map(Report::Saved)).collect()
+        let presence = (self.presence != before)
+            .then(|| Event::Presence(self.spec.id.clone(), self.presence.clone()));
+        let events = presence
+            .into_iter()
+            .chain(self.samples(now))
+            .map(|event| Report::Event(Box::new(event)));
+        events
+            .chain(self.save(now, standing).map(Report::Saved))
+            .collect()
     }
 
     fn leave(&mut self, now: Time) {
@@ -93,7 +117,10 @@ impl Job {
         }
         (self.working_since, self.saved_by) = (None, None);
         self.leaving_since.get_or_insert(now);
-        self.presence.pods.iter_mut().for_each(|pod| pod.state = PodState::Leaving);
+        self.presence
+            .pods
+            .iter_mut()
+            .for_each(|pod| pod.state = PodState::Leaving);
         if self.gone().is_some_and(|at| at <= now) {
             (self.presence, self.leaving_since) = Default::default();
         }
@@ -105,32 +132,74 @@ impl Job {
             *wanted.entry((slot.set, &slot.node)).or_default() += slot.pods as usize;
         }
         for ((set, node), pods) in wanted {
-            let there = self.presence.pods.iter().filter(|pod| pod.set == set && pod.node == *node).count();
-            let state = if self.conduct.fails_on.as_ref() == Some(node) { PodState::Pinned } else { PodState::Running };
-            self.presence.pods.extend((there..pods).map(|_| Pod { set, node: node.clone(), state, since: now }));
+            let there = self
+                .presence
+                .pods
+                .iter()
+                .filter(|pod| pod.set == set && pod.node == *node)
+                .count();
+            let state = if self.conduct.fails_on.as_ref() == Some(node) {
+                PodState::Pinned
+            } else {
+                PodState::Running
+            };
+            self.presence.pods.extend((there..pods).map(|_| Pod {
+                set,
+                node: node.clone(),
+                state,
+                since: now,
+            }));
         }
         self.presence.active = true;
-        if self.presence.pods.iter().all(|pod| pod.state == PodState::Running) {
+        if self
+            .presence
+            .pods
+            .iter()
+            .all(|pod| pod.state == PodState::Running)
+        {
             self.working_since.get_or_insert(now);
         }
     }
 
     fn save(&mut self, now: Time, standing: &Standing) -> Option<Checkpoint> {
-        let asked = standing.run.as_ref().and_then(|run| Some(run.save.as_ref()?.asked));
+        let asked = standing
+            .run
+            .as_ref()
+            .and_then(|run| Some(run.save.as_ref()?.asked));
         if asked != self.asked {
             self.asked = asked;
-            let takes = self.spec.declared.checkpoint_time.filter(|_| !self.conduct.deaf);
-            self.saved_by = self.working_since.and(asked).zip(takes).map(|(asked, takes)| asked + takes);
+            let takes = self
+                .spec
+                .declared
+                .checkpoint_time
+                .filter(|_| !self.conduct.deaf);
+            self.saved_by = self
+                .working_since
+                .and(asked)
+                .zip(takes)
+                .map(|(asked, takes)| asked + takes);
         }
         self.saved_by.take_if(|at| *at <= now)?;
         self.done = self.done + (now - self.working_since.replace(now)?);
-        Some(Checkpoint { at: now, step: self.done.0.unsigned_abs(), contents: Vec::new(), finished: true })
+        Some(Checkpoint {
+            at: now,
+            step: self.done.0.unsigned_abs(),
+            contents: Vec::new(),
+            finished: true,
+        })
     }
 
     fn samples(&mut self, now: Time) -> Vec<Event> {
-        let due = now.0 % SAMPLE_EVERY.0 == 0 && self.working_since.is_some() && self.sampled.replace(now) != Some(now);
-        let Some(busiest) = self.conduct.busy.filter(|_| due) else { return Vec::new() };
-        self.activity(busiest, now + SAMPLE_EVERY + Span::secs(30)).into_iter().map(Event::Activity).collect()
+        let due = now.0 % SAMPLE_EVERY.0 == 0
+            && self.working_since.is_some()
+            && self.sampled.replace(now) != Some(now);
+        let Some(busiest) = self.conduct.busy.filter(|_| due) else {
+            return Vec::new();
+        };
+        self.activity(busiest, now + SAMPLE_EVERY + Span::secs(30))
+            .into_iter()
+            .map(Event::Activity)
+            .collect()
     }
 
     /// One sample for each of its nodes.

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use cede_check::{Checker, Violation};
 use cede_engine::{
-    Booking, Checkpoint, Cost, Engine, Event, Meter, Notice, Plan, Refusal, Span, Standing, Time, WithdrawnRun,
-    Workload, WorkloadId,
+    Booking, Checkpoint, Cost, Engine, Event, Meter, Notice, Plan, Refusal, Span, Standing, Time,
+    WithdrawnRun, Workload, WorkloadId,
 };
 
 use job::Report;
@@ -87,7 +87,9 @@ impl Rig {
     }
 
     pub fn edit(&mut self, id: &WorkloadId, change: impl FnOnce(&mut Workload, &mut Conduct)) {
-        let Some(job) = self.jobs.get_mut(id) else { return };
+        let Some(job) = self.jobs.get_mut(id) else {
+            return;
+        };
         change(&mut job.spec, &mut job.conduct);
         let spec = job.spec.clone();
         self.send(Event::Workload(spec));
@@ -101,7 +103,8 @@ impl Rig {
     }
 
     pub fn checkpoint(&mut self, id: &WorkloadId, checkpoint: Checkpoint) -> Result<(), Refusal> {
-        self.engine.report_checkpoint(self.now, id, checkpoint.clone())?;
+        self.engine
+            .report_checkpoint(self.now, id, checkpoint.clone())?;
         self.checker.checkpoint(self.now, id, &checkpoint);
         Ok(())
     }
@@ -125,7 +128,8 @@ impl Rig {
     }
 
     fn loops(&mut self, how: &str) {
-        self.log.push((self.now, Happening::Fault(format!("loops {how}"))));
+        self.log
+            .push((self.now, Happening::Fault(format!("loops {how}"))));
         self.has_looped = true;
     }
 
@@ -134,7 +138,10 @@ impl Rig {
         self.settle();
         while self.now < end && !self.has_looped {
             let due = self.jobs.values().filter_map(|job| job.next_act(self.now));
-            let next = due.chain(self.next_plan).filter(|at| *at > self.now).fold(end, Time::min);
+            let next = due
+                .chain(self.next_plan)
+                .filter(|at| *at > self.now)
+                .fold(end, Time::min);
             for job in self.jobs.values() {
                 let held = self.gpu_time.entry(job.spec.project.clone()).or_default();
                 *held = *held + Cost::of(job.gpus() * 1000, next - self.now);
@@ -192,47 +199,72 @@ impl Rig {
             && again.timeline.is_empty()
             && again.bookings.is_empty())
         {
-            self.log.push((self.now, Happening::Fault(format!("planning again changes {:?}", again.changed))));
+            self.log.push((
+                self.now,
+                Happening::Fault(format!("planning again changes {:?}", again.changed)),
+            ));
             self.log.push((self.now, Happening::Plan(again)));
         }
     }
 
     fn checked_plan(&mut self) -> Plan {
         let plan = self.engine.plan(self.now);
-        self.withdrawn.extend_from_slice(self.engine.withdrawn_runs());
+        self.withdrawn
+            .extend_from_slice(self.engine.withdrawn_runs());
         self.meters.extend(plan.meters.iter().cloned());
         self.bookings.extend(plan.bookings.iter().cloned());
-        let changed = plan.changed.iter().filter_map(|id| Some((id.clone(), self.engine.standing(id)?.clone())));
+        let changed = plan
+            .changed
+            .iter()
+            .filter_map(|id| Some((id.clone(), self.engine.standing(id)?.clone())));
         self.standings.extend(changed);
         self.next_plan = plan.next;
-        if plan.notices.iter().any(|notice| matches!(notice, Notice::CutShort { .. })) {
+        if plan
+            .notices
+            .iter()
+            .any(|notice| matches!(notice, Notice::CutShort { .. }))
+        {
             self.loops("within a plan");
         }
         self.jobs.values_mut().for_each(|job| job.planned = true);
         let verdict = match self.tampering {
             None => self.checker.check(self.now, &plan, &self.engine),
             Some(tampering) => {
-                let standing = |id: &WorkloadId| Some((id.clone(), self.engine.standing(id)?.clone()));
-                let (mut plan, mut standings) = (plan.clone(), self.jobs.keys().filter_map(standing).collect());
+                let standing =
+                    |id: &WorkloadId| Some((id.clone(), self.engine.standing(id)?.clone()));
+                let (mut plan, mut standings) = (
+                    plan.clone(),
+                    self.jobs.keys().filter_map(standing).collect(),
+                );
                 tampering.apply(&mut plan, &mut standings);
                 self.checker.check(self.now, &plan, &standings)
             }
         };
         let violations = verdict.err().into_iter().flatten();
-        self.log.extend(violations.map(|violation| (self.now, Happening::Violation(violation))));
+        self.log
+            .extend(violations.map(|violation| (self.now, Happening::Violation(violation))));
         plan
     }
 
     fn every_waiter_has_a_reason(&mut self) {
         self.engine.new_reasons(self.now);
         for (id, job) in &self.jobs {
-            let waits = self.engine.standing(id).is_some_and(|standing| standing.run.is_none());
+            let waits = self
+                .engine
+                .standing(id)
+                .is_some_and(|standing| standing.run.is_none());
             if waits && !job.spec.guest && self.engine.reason(id, self.now).is_none() {
-                self.log.push((self.now, Happening::Fault(format!("{id} waits with no reason"))));
+                self.log.push((
+                    self.now,
+                    Happening::Fault(format!("{id} waits with no reason")),
+                ));
             }
         }
         for (id, _) in self.engine.new_reasons(self.now) {
-            self.log.push((self.now, Happening::Fault(format!("the reason of {id} is given twice"))));
+            self.log.push((
+                self.now,
+                Happening::Fault(format!("the reason of {id} is given twice")),
+            ));
         }
     }
 
@@ -242,7 +274,11 @@ impl Rig {
         let mut reports = Vec::new();
         for (id, job) in self.jobs.iter_mut().filter(|(_, job)| job.planned) {
             let standing = self.standings.get(id).unwrap_or(&unstored);
-            reports.extend(job.act(self.now, standing).into_iter().map(|report| (id.clone(), report)));
+            reports.extend(
+                job.act(self.now, standing)
+                    .into_iter()
+                    .map(|report| (id.clone(), report)),
+            );
         }
         let told = !reports.is_empty();
         for (id, report) in reports {

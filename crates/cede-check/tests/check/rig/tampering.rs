@@ -36,8 +36,12 @@ impl Tampering {
             Self::Actions => plan.actions.clear(),
             Self::Changes => plan.changed.clear(),
             Self::Next => plan.next = None,
-            Self::Outcomes => plan.timeline.retain(|entry| !matches!(entry.step, Step::Ended { .. })),
-            Self::Holds => standings.values_mut().for_each(|standing| standing.hold = None),
+            Self::Outcomes => plan
+                .timeline
+                .retain(|entry| !matches!(entry.step, Step::Ended { .. })),
+            Self::Holds => standings
+                .values_mut()
+                .for_each(|standing| standing.hold = None),
         }
     }
 }

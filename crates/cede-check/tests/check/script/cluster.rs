@@ -1,8 +1,9 @@
 //! Commands that describe nodes, projects, reservations and settings.
 
 use cede_engine::{
-    BadCard, CPU, Cost, Declaration, Dimension, Event, IdlePolicy, IdleRule, MEMORY, Node, PODS, Project, Protection,
-    Rations, Reservation, Resources, Settings, Span, Submission, Taint, TaintEffect, Time, Vendor,
+    BadCard, CPU, Cost, Declaration, Dimension, Event, IdlePolicy, IdleRule, MEMORY, Node, PODS,
+    Project, Protection, Rations, Reservation, Resources, Settings, Span, Submission, Taint,
+    TaintEffect, Time, Vendor,
 };
 
 use super::words::{Words, id, parse};
@@ -10,16 +11,28 @@ use super::words::{Words, id, parse};
 pub const GIB: u64 = 1 << 30;
 
 pub fn gpu_resource(words: &mut Words) -> String {
-    format!("{}.com/gpu", words.text("maker").as_deref().unwrap_or("amd"))
+    format!(
+        "{}.com/gpu",
+        words.text("maker").as_deref().unwrap_or("amd")
+    )
 }
 
 pub fn extra_resources(words: &mut Words) -> Resources {
-    words.labels("extra").into_iter().map(|(name, amount)| (name, parse(&amount))).collect()
+    words
+        .labels("extra")
+        .into_iter()
+        .map(|(name, amount)| (name, parse(&amount)))
+        .collect()
 }
 
 pub fn node(name: &str, gpus: u64, words: &mut Words) -> Node {
     let gpu = gpu_resource(words);
-    let of_gpu = |amount: Option<u64>| amount.map(|amount| (gpu.clone(), amount)).into_iter().collect::<Resources>();
+    let of_gpu = |amount: Option<u64>| {
+        amount
+            .map(|amount| (gpu.clone(), amount))
+            .into_iter()
+            .collect::<Resources>()
+    };
     let mut allocatable = extra_resources(words);
     allocatable.extend(of_gpu(Some(gpus).filter(|gpus| *gpus > 0)));
     allocatable.insert(CPU.into(), words.get("cpu").unwrap_or(64) * 1000);
@@ -27,9 +40,17 @@ pub fn node(name: &str, gpus: u64, words: &mut Words) -> Node {
     allocatable.insert(PODS.into(), words.get("slots").unwrap_or(110));
     let mut labels = words.labels("labels");
     labels.insert("host".into(), name.into());
-    let taint = |key| Taint { key, value: String::new(), effect: TaintEffect::NoSchedule };
+    let taint = |key| Taint {
+        key,
+        value: String::new(),
+        effect: TaintEffect::NoSchedule,
+    };
     let mut taints = words.list("taint");
-    for (flag, state) in [("cordoned", "unschedulable"), ("not-ready", "not-ready"), ("unreachable", "unreachable")] {
+    for (flag, state) in [
+        ("cordoned", "unschedulable"),
+        ("not-ready", "not-ready"),
+        ("unreachable", "unreachable"),
+    ] {
         if words.flag(flag) {
             taints.push(format!("node.kubernetes.io/{state}"));
         }
@@ -47,7 +68,10 @@ pub fn node(name: &str, gpus: u64, words: &mut Words) -> Node {
 }
 
 pub fn bad_cards(node: String, words: &mut Words) -> Event {
-    let (failed, degraded): (u32, u32) = (words.get("failed").unwrap_or(0), words.get("degraded").unwrap_or(0));
+    let (failed, degraded): (u32, u32) = (
+        words.get("failed").unwrap_or(0),
+        words.get("degraded").unwrap_or(0),
+    );
     let holder = words.text("holder").map(|name| id(&name));
     let card = |index: u32| BadCard {
         id: index.to_string(),
@@ -55,7 +79,10 @@ pub fn bad_cards(node: String, words: &mut Words) -> Event {
         why: "uncorrectable ECC errors".into(),
         holder: holder.clone(),
     };
-    Event::Health { node, bad: (0..failed + degraded).map(card).collect() }
+    Event::Health {
+        node,
+        bad: (0..failed + degraded).map(card).collect(),
+    }
 }
 
 fn rations(prefix: &str, words: &mut Words) -> Rations {
@@ -66,7 +93,12 @@ fn rations(prefix: &str, words: &mut Words) -> Rations {
         ("gpu-memory", Dimension::GpuMemory, GIB),
         ("workloads", Dimension::Workloads, 1),
     ];
-    let read = |(name, dimension, unit)| Some((dimension, words.get::<u64>(&format!("{prefix}.{name}"))? * unit));
+    let read = |(name, dimension, unit)| {
+        Some((
+            dimension,
+            words.get::<u64>(&format!("{prefix}.{name}"))? * unit,
+        ))
+    };
     units.into_iter().filter_map(read).collect()
 }
 
@@ -76,7 +108,11 @@ pub fn project(name: String, words: &mut Words) -> Project {
     let mut submission = Submission::default();
     submission.defaults.class = words.text("default.class");
     submission.defaults.preemptible = words.get("default.preemptible");
-    submission.required = words.list("required").into_iter().map(named::<Declaration>).collect();
+    submission.required = words
+        .list("required")
+        .into_iter()
+        .map(named::<Declaration>)
+        .collect();
     Project {
         name,
         quota,
@@ -89,7 +125,9 @@ pub fn project(name: String, words: &mut Words) -> Project {
             protected_classes: words.list("protected-classes"),
         },
         required_contents: words.list("required-contents"),
-        monthly_budget: words.get("hours").map(|hours| Cost::of(1000, Span::hours(hours))),
+        monthly_budget: words
+            .get("hours")
+            .map(|hours| Cost::of(1000, Span::hours(hours))),
         suspend_when_spent: words.flag("suspend-when-spent"),
         submission,
         idle: words.text("idle").map(|policy| idle_rule(&policy, words)),
@@ -110,7 +148,11 @@ fn idle_rule(policy: &str, words: &mut Words) -> IdleRule {
         },
         threshold: words.get("threshold").unwrap_or(10),
         timer: words.span("timer").unwrap_or(Span::minutes(30)),
-        vendors: if vendors.is_empty() { vec![Vendor::Amd] } else { vendors },
+        vendors: if vendors.is_empty() {
+            vec![Vendor::Amd]
+        } else {
+            vendors
+        },
         startup_grace: words.span("startup-grace").unwrap_or_default(),
         keep_replicas: words.get("keep-replicas").unwrap_or(1),
         report_only: words.flag("report-only"),
@@ -119,11 +161,17 @@ fn idle_rule(policy: &str, words: &mut Words) -> IdleRule {
 
 /// Its window is counted from `epoch`, the start of the case.
 pub fn reservation(name: String, created: Time, epoch: Time, words: &mut Words) -> Reservation {
-    let (start, end) = (epoch + words.span("from").expect("from="), words.span("until").map(|until| epoch + until));
+    let (start, end) = (
+        epoch + words.span("from").expect("from="),
+        words.span("until").map(|until| epoch + until),
+    );
     let overrides = words.list("override").iter().map(|name| id(name)).collect();
     let nodes = words.list("maintenance");
     if !nodes.is_empty() {
-        return Reservation { overrides, ..Reservation::maintenance(&name, created, nodes, start, end) };
+        return Reservation {
+            overrides,
+            ..Reservation::maintenance(&name, created, nodes, start, end)
+        };
     }
     Reservation {
         name,
@@ -147,9 +195,13 @@ pub fn settings(words: &mut Words) -> Settings {
         Some(other) => panic!("no rule for victims is called {other}"),
     };
     settings.search_steps = words.get("search-steps").unwrap_or(settings.search_steps);
-    settings.concurrent_saves = words.get("concurrent-saves").unwrap_or(settings.concurrent_saves);
+    settings.concurrent_saves = words
+        .get("concurrent-saves")
+        .unwrap_or(settings.concurrent_saves);
     settings.month_offset = words.span("month-offset").unwrap_or(settings.month_offset);
-    settings.high.max_wait = words.span("high.max-wait").unwrap_or(settings.high.max_wait);
+    settings.high.max_wait = words
+        .span("high.max-wait")
+        .unwrap_or(settings.high.max_wait);
     settings.headroom_percent = words.get("headroom").unwrap_or(settings.headroom_percent);
     settings.spare_above.take_if(|_| words.flag("spare-nobody"));
     settings.hold_after = words.span("hold-after").or(settings.hold_after);

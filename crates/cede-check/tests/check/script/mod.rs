@@ -9,8 +9,8 @@ mod workloads;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cede_engine::{
-    Checkpoint, DisruptionBudget, Entry, Event, OutsidePod, Presence, PriorityClass, Refusal, Span, Time,
-    WithdrawalCause, WorkloadId,
+    Checkpoint, DisruptionBudget, Entry, Event, OutsidePod, Presence, PriorityClass, Refusal, Span,
+    Time, WithdrawalCause, WorkloadId,
 };
 
 use crate::rig::{Happening, Job, Rig};
@@ -43,7 +43,14 @@ impl Script {
         let epoch = instant("2027-01-10T09:00:00Z");
         let mut rig = Rig::default();
         (rig.now, rig.restarts_after_every_plan) = (epoch, mode == Mode::Restarting);
-        Self { rig, timeline: Vec::new(), mode, epoch, nodes: 0, workloads: 0 }
+        Self {
+            rig,
+            timeline: Vec::new(),
+            mode,
+            epoch,
+            nodes: 0,
+            workloads: 0,
+        }
     }
 
     /// Carries out one command and returns what it printed.
@@ -55,7 +62,10 @@ impl Script {
             printed
         }))
         .unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
             vec![format!("{FAULT}panic: {}", text.unwrap_or_default())]
         })
     }
@@ -77,15 +87,30 @@ impl Script {
                 self.rig.lying = false;
                 return Vec::new();
             }
-            "tamper" => self.rig.tampering = Some(parse(&words.next())).filter(|_| self.mode != Mode::Honest),
+            "tamper" => {
+                self.rig.tampering =
+                    Some(parse(&words.next())).filter(|_| self.mode != Mode::Honest)
+            }
             "catch" => return self.catch(&words.next(), words.span("within").unwrap_or_default()),
             "checkpoint" | "restored" => {
-                let refusal = self.report(&verb, words).err().map(|refusal| format!("{refusal:?}"));
-                let name = |refusal: &String| refusal.split(['(', ' ']).next().map(|name| format!("refused: {name}"));
+                let refusal = self
+                    .report(&verb, words)
+                    .err()
+                    .map(|refusal| format!("{refusal:?}"));
+                let name = |refusal: &String| {
+                    refusal
+                        .split(['(', ' '])
+                        .next()
+                        .map(|name| format!("refused: {name}"))
+                };
                 return refusal.iter().filter_map(name).collect();
             }
             _ if self.change_cluster(&verb, words) || self.change_work(&verb, words) => {}
-            _ => return self.answer(&verb, words).unwrap_or_else(|| panic!("no answer to {verb}")),
+            _ => {
+                return self
+                    .answer(&verb, words)
+                    .unwrap_or_else(|| panic!("no answer to {verb}"));
+            }
         }
         self.narrate(verb != "plan")
     }
@@ -102,19 +127,35 @@ impl Script {
             return true;
         }
         if verb == "settings" {
-            self.rig.state(verb.into(), Event::Settings(cluster::settings(words)));
+            self.rig
+                .state(verb.into(), Event::Settings(cluster::settings(words)));
             return true;
         }
         if verb == "remove" {
             self.remove(&words.next(), words.next());
             return true;
         }
-        if !["node", "cards", "project", "break", "class", "budget", "outside", "reservation"].contains(&verb) {
+        if ![
+            "node",
+            "cards",
+            "project",
+            "break",
+            "class",
+            "budget",
+            "outside",
+            "reservation",
+        ]
+        .contains(&verb)
+        {
             return false;
         }
         let name = words.next();
         // A project that breaks after it was good is seen after it.
-        let subject = if verb == "break" { format!("project {name} broken") } else { format!("{verb} {name}") };
+        let subject = if verb == "break" {
+            format!("project {name} broken")
+        } else {
+            format!("{verb} {name}")
+        };
         let event = self.statement(verb, name, &subject, words);
         self.rig.state(subject, event);
         true
@@ -129,7 +170,10 @@ impl Script {
             }
             "cards" => cluster::bad_cards(name, words),
             "project" => Event::Project(cluster::project(name, words)),
-            "break" => Event::ProjectBroken { name, fault: "it does not parse".into() },
+            "break" => Event::ProjectBroken {
+                name,
+                fault: "it does not parse".into(),
+            },
             "class" => Event::Class(PriorityClass {
                 name,
                 value: words.get("value").expect("value="),
@@ -149,8 +193,11 @@ impl Script {
                 shape: workloads::shape("outside", words),
             }),
             _ => {
-                let created =
-                    if let Some(Event::Reservation(old)) = self.rig.fact(subject) { old.created } else { now };
+                let created = if let Some(Event::Reservation(old)) = self.rig.fact(subject) {
+                    old.created
+                } else {
+                    now
+                };
                 Event::Reservation(cluster::reservation(name, created, self.epoch, words))
             }
         }
@@ -176,18 +223,29 @@ impl Script {
             "job" => {
                 let (names, shared) = (expand(&words.next()), words.rest().join(" "));
                 for name in names {
-                    self.submit(&shared, |order, words| workloads::job(&name, now, order, words));
+                    self.submit(&shared, |order, words| {
+                        workloads::job(&name, now, order, words)
+                    });
                 }
             }
             "service" => {
                 let (name, first) = (words.next(), words.get("first").unwrap_or(0));
-                let (replicas, shared) = (words.get::<u32>("replicas").expect("replicas="), words.rest().join(" "));
+                let (replicas, shared) = (
+                    words.get::<u32>("replicas").expect("replicas="),
+                    words.rest().join(" "),
+                );
                 for index in first..first + replicas {
-                    self.submit(&shared, |order, words| workloads::replica(&name, index, now, order, words));
+                    self.submit(&shared, |order, words| {
+                        workloads::replica(&name, index, now, order, words)
+                    });
                 }
             }
-            "reject" => self.rig.send(Event::Rejected { node: words.next(), why: "no healthy device".into() }),
-            "edit" | "finish" | "delete" | "resume" | "withdraw" | "lose" | "drain" | "vanish" | "sample" => {
+            "reject" => self.rig.send(Event::Rejected {
+                node: words.next(),
+                why: "no healthy device".into(),
+            }),
+            "edit" | "finish" | "delete" | "resume" | "withdraw" | "lose" | "drain" | "vanish"
+            | "sample" => {
                 // What has ended is passed over, so that a script can be made without running it.
                 let workload = id(&words.next());
                 if self.rig.jobs.contains_key(&workload) {
@@ -212,21 +270,40 @@ impl Script {
         let (rig, node) = (&mut self.rig, words.text("node"));
         let now = rig.now;
         match verb {
-            "edit" => rig.edit(&workload, |spec, conduct| workloads::edit(spec, conduct, now, words)),
+            "edit" => rig.edit(&workload, |spec, conduct| {
+                workloads::edit(spec, conduct, now, words)
+            }),
             "finish" => rig.end(&workload, Event::Finished(workload.clone(), now)),
             "delete" => rig.end(&workload, Event::WorkloadGone(workload.clone())),
             "vanish" => rig.send(Event::Presence(workload, Presence::default())),
             "resume" => rig.send(Event::Resume(workload)),
-            "withdraw" => rig.send(Event::Withdraw { workload, node, why: "its pod was evicted".into() }),
+            "withdraw" => rig.send(Event::Withdraw {
+                workload,
+                node,
+                why: "its pod was evicted".into(),
+            }),
             "lose" => {
-                let why = WithdrawalCause::LostNode { node: node.expect("node=") }.to_string();
-                rig.send(Event::Withdraw { workload, node: None, why });
+                let why = WithdrawalCause::LostNode {
+                    node: node.expect("node="),
+                }
+                .to_string();
+                rig.send(Event::Withdraw {
+                    workload,
+                    node: None,
+                    why,
+                });
             }
-            "drain" => rig.send(Event::Drain { workload, node: node.expect("node=") }),
+            "drain" => rig.send(Event::Drain {
+                workload,
+                node: node.expect("node="),
+            }),
             _ => {
                 let fresh_until = now + words.span("fresh").unwrap_or(Span::secs(90));
-                let samples = rig.jobs[&workload].activity(words.get("busy").expect("busy="), fresh_until);
-                for sample in samples.into_iter().filter(|sample| node.as_ref().is_none_or(|node| *node == sample.node))
+                let samples =
+                    rig.jobs[&workload].activity(words.get("busy").expect("busy="), fresh_until);
+                for sample in samples
+                    .into_iter()
+                    .filter(|sample| node.as_ref().is_none_or(|node| *node == sample.node))
                 {
                     rig.send(Event::Activity(sample));
                 }
@@ -240,18 +317,35 @@ impl Script {
             return self.rig.restored(&workload, step);
         }
         let at = self.rig.now + words.span("ahead").unwrap_or_default();
-        let checkpoint = Checkpoint { at, step, contents: words.list("contents"), finished: !words.flag("unfinished") };
+        let checkpoint = Checkpoint {
+            at,
+            step,
+            contents: words.list("contents"),
+            finished: !words.flag("unfinished"),
+        };
         self.rig.checkpoint(&workload, checkpoint)
     }
 
     /// Prints nothing if the checker finds that the rule is broken.
     fn catch(&mut self, rule: &str, within: Span) -> Vec<String> {
         self.rig.wait(within);
-        let faults: Vec<_> = self.narrate(true).into_iter().filter(|line| line.starts_with(FAULT)).collect();
+        let faults: Vec<_> = self
+            .narrate(true)
+            .into_iter()
+            .filter(|line| line.starts_with(FAULT))
+            .collect();
         match self.mode {
             Mode::Honest => faults,
-            _ if faults.iter().any(|fault| fault.contains(&format!("] {rule}: "))) => Vec::new(),
-            _ => [format!("{FAULT}{rule} is not caught")].into_iter().chain(faults).collect(),
+            _ if faults
+                .iter()
+                .any(|fault| fault.contains(&format!("] {rule}: "))) =>
+            {
+                Vec::new()
+            }
+            _ => [format!("{FAULT}{rule} is not caught")]
+                .into_iter()
+                .chain(faults)
+                .collect(),
         }
     }
 
@@ -265,7 +359,11 @@ impl Script {
             match happening {
                 Happening::Plan(plan) => {
                     self.timeline.extend(plan.timeline.iter().cloned());
-                    lines.extend(narration::narrate(&plan, &self.timeline).iter().map(|line| format!("{lead}{line}")));
+                    lines.extend(
+                        narration::narrate(&plan, &self.timeline)
+                            .iter()
+                            .map(|line| format!("{lead}{line}")),
+                    );
                 }
                 Happening::Finished(id) => lines.push(format!("{lead}finish {}", short(&id))),
                 Happening::Violation(violation) => lines.push(format!("{FAULT}{time}{violation}")),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Action, Decision, Entry, Grounds, Notice, Outcome, Plan, Slot, Step, StopCause, WorkloadId};
+use cede_engine::{
+    Action, Decision, Entry, Grounds, Notice, Outcome, Plan, Slot, Step, StopCause, WorkloadId,
+};
 
 use super::words::short;
 
@@ -12,12 +14,21 @@ pub fn counted<'a>(nodes: impl IntoIterator<Item = (&'a String, u64)>) -> String
     for (node, count) in nodes {
         *counts.entry(node).or_default() += count;
     }
-    let show = |(node, count): (&String, u64)| if count == 1 { node.clone() } else { format!("{node}*{count}") };
+    let show = |(node, count): (&String, u64)| {
+        if count == 1 {
+            node.clone()
+        } else {
+            format!("{node}*{count}")
+        }
+    };
     counts.into_iter().map(show).collect::<Vec<_>>().join(" ")
 }
 
 pub fn on(slots: &[Slot]) -> String {
-    format!(" on {}", counted(slots.iter().map(|slot| (&slot.node, slot.pods.into()))))
+    format!(
+        " on {}",
+        counted(slots.iter().map(|slot| (&slot.node, slot.pods.into())))
+    )
 }
 
 /// `timeline` holds every entry so far, this plan's among them.
@@ -25,10 +36,14 @@ pub fn narrate(plan: &Plan, timeline: &[Entry]) -> Vec<String> {
     let mut lines = Vec::new();
     for entry in &plan.timeline {
         match entry.step {
-            Step::Ended { outcome: Outcome::PreemptorRunning | Outcome::Cleared } => {}
+            Step::Ended {
+                outcome: Outcome::PreemptorRunning | Outcome::Cleared,
+            } => {}
             Step::Ended { outcome } => {
-                let decision = decisions(timeline).find(|(decided, _)| decided.preemption == entry.preemption);
-                let preemptor = decision.map_or("nobody".into(), |(_, decision)| short(&decision.preemptor));
+                let decision =
+                    decisions(timeline).find(|(decided, _)| decided.preemption == entry.preemption);
+                let preemptor =
+                    decision.map_or("nobody".into(), |(_, decision)| short(&decision.preemptor));
                 lines.push(format!("end preemption for {preemptor}: {outcome}"));
             }
             _ => {}
@@ -39,7 +54,9 @@ pub fn narrate(plan: &Plan, timeline: &[Entry]) -> Vec<String> {
     // Starts keep the plan's order, which is that of the line.
     deeds.sort_by_key(|(rank, _, id, _)| (*rank, (*rank < START).then(|| (*id).clone())));
     deeds.extend(plan.notices.iter().filter_map(|notice| match notice {
-        Notice::IdleWarning { workload, .. } => Some((START, "warn", workload, ": idle".to_owned())),
+        Notice::IdleWarning { workload, .. } => {
+            Some((START, "warn", workload, ": idle".to_owned()))
+        }
         _ => None,
     }));
     for alike in deeds.chunk_by(|one, other| (one.1, &one.3) == (other.1, &other.3)) {
@@ -67,33 +84,80 @@ fn deed(action: &Action) -> (u8, &'static str, &WorkloadId, String) {
     let (rank, verb, rest) = match action {
         Action::Spare { .. } => (0, "spare", String::new()),
         Action::AskToSave { .. } => (1, "ask", " to save".into()),
-        Action::Stop { why: StopCause::Preempted { .. }, .. } => (2, "stop", String::new()),
-        Action::Stop { why: StopCause::Owner, .. } => (2, "stop", " (owner)".into()),
-        Action::Stop { why: StopCause::Withdrawn { .. }, .. } => (2, "stop", " (withdrawn)".into()),
-        Action::Start { slots, resumed, .. } => (START, if *resumed { "resume" } else { "start" }, on(slots)),
+        Action::Stop {
+            why: StopCause::Preempted { .. },
+            ..
+        } => (2, "stop", String::new()),
+        Action::Stop {
+            why: StopCause::Owner,
+            ..
+        } => (2, "stop", " (owner)".into()),
+        Action::Stop {
+            why: StopCause::Withdrawn { .. },
+            ..
+        } => (2, "stop", " (withdrawn)".into()),
+        Action::Start { slots, resumed, .. } => {
+            (START, if *resumed { "resume" } else { "start" }, on(slots))
+        }
         Action::Grow { slots, .. } => (START, "grow", on(slots)),
     };
     (rank, verb, action.workload(), rest)
 }
 
 fn decided(decision: &Decision) -> Vec<String> {
-    let joined = |parts: BTreeSet<String>, between| parts.into_iter().collect::<Vec<_>>().join(between);
+    let joined =
+        |parts: BTreeSet<String>, between| parts.into_iter().collect::<Vec<_>>().join(between);
     let mut lines = vec![format!(
         "preempt {} for {} ({}){}{}",
-        joined(decision.victims.iter().map(|victim| short(&victim.workload)).collect(), " "),
+        joined(
+            decision
+                .victims
+                .iter()
+                .map(|victim| short(&victim.workload))
+                .collect(),
+            " "
+        ),
         short(&decision.preemptor),
-        joined(decision.victims.iter().map(|victim| victim.cause.to_string()).collect(), ", "),
+        joined(
+            decision
+                .victims
+                .iter()
+                .map(|victim| victim.cause.to_string())
+                .collect(),
+            ", "
+        ),
         match decision.grounds {
             Grounds::MaxWait { .. } => ", at its max wait",
             Grounds::Sparing { .. } => ", sparing dearer work",
             _ => "",
         },
-        if decision.exact { "" } else { ", search bounded" },
+        if decision.exact {
+            ""
+        } else {
+            ", search bounded"
+        },
     )];
-    for victim in decision.victims.iter().filter(|victim| !victim.overridden.is_empty()) {
-        let names: Vec<_> = victim.overridden.iter().map(|shield| shield.name()).collect();
-        lines.push(format!("override {}: {}", short(&victim.workload), names.join(" ")));
+    for victim in decision
+        .victims
+        .iter()
+        .filter(|victim| !victim.overridden.is_empty())
+    {
+        let names: Vec<_> = victim
+            .overridden
+            .iter()
+            .map(|shield| shield.name())
+            .collect();
+        lines.push(format!(
+            "override {}: {}",
+            short(&victim.workload),
+            names.join(" ")
+        ));
     }
-    lines.extend(decision.respected.iter().map(|one| format!("respect {}: {}", short(&one.workload), one.by.name())));
+    lines.extend(
+        decision
+            .respected
+            .iter()
+            .map(|one| format!("respect {}: {}", short(&one.workload), one.by.name())),
+    );
     lines
 }

@@ -11,18 +11,38 @@ impl Script {
     /// `None` if the verb is not a question.
     pub(super) fn answer(&self, verb: &str, words: &mut Words) -> Option<Vec<String>> {
         let (engine, now) = (&self.rig.engine, self.rig.now);
-        let mut each =
-            |answer: &dyn Fn(&str) -> String| words.rest().iter().map(|name| answer(name)).collect::<Vec<_>>();
-        let reason =
-            |name: &str, show: fn(Reason) -> String| engine.reason(&id(name), now).map_or("does not wait".into(), show);
-        let project = |name: &str| engine.projects(now).into_iter().find(|view| view.name == name).expect(name);
+        let mut each = |answer: &dyn Fn(&str) -> String| {
+            words
+                .rest()
+                .iter()
+                .map(|name| answer(name))
+                .collect::<Vec<_>>()
+        };
+        let reason = |name: &str, show: fn(Reason) -> String| {
+            engine
+                .reason(&id(name), now)
+                .map_or("does not wait".into(), show)
+        };
+        let project = |name: &str| {
+            engine
+                .projects(now)
+                .into_iter()
+                .find(|view| view.name == name)
+                .expect(name)
+        };
         Some(match verb {
             "why" => each(&|name| reason(name, outline)),
-            "explain" => each(&|name| reason(name, |reason| format!("{}: {reason}", reason.name()))),
+            "explain" => {
+                each(&|name| reason(name, |reason| format!("{}: {reason}", reason.name())))
+            }
             "show" => each(&|name| self.show(name)),
             "booking" => each(&|name| self.booking(name)),
             "message" => each(&|name| {
-                let view = engine.reservations(now).into_iter().find(|view| view.name == name).expect(name);
+                let view = engine
+                    .reservations(now)
+                    .into_iter()
+                    .find(|view| view.name == name)
+                    .expect(name);
                 view.message.unwrap_or_else(|| "none".into())
             }),
             "withdrawals" => self
@@ -30,36 +50,78 @@ impl Script {
                 .withdrawn
                 .iter()
                 .map(|run| {
-                    let (name, node) = (short(&run.workload), run.node.as_deref().unwrap_or("no one node"));
-                    format!("{name}: {} on {node}, gpus={}, lost {}", run.cause.name(), run.gpus, gpu_time(run.lost))
+                    let (name, node) = (
+                        short(&run.workload),
+                        run.node.as_deref().unwrap_or("no one node"),
+                    );
+                    format!(
+                        "{name}: {} on {node}, gpus={}, lost {}",
+                        run.cause.name(),
+                        run.gpus,
+                        gpu_time(run.lost)
+                    )
                 })
                 .collect(),
-            "demand" => vec![engine.waiting_for_room(usize::MAX, now).iter().map(short).collect::<Vec<_>>().join(" ")],
+            "demand" => vec![
+                engine
+                    .waiting_for_room(usize::MAX, now)
+                    .iter()
+                    .map(short)
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            ],
             "cost" => vec![
                 each(&|name| {
-                    engine.view(&id(name), now).and_then(|view| view.cost).expect(name).gpu_seconds().to_string()
+                    engine
+                        .view(&id(name), now)
+                        .and_then(|view| view.cost)
+                        .expect(name)
+                        .gpu_seconds()
+                        .to_string()
                 })
                 .join(" "),
             ],
             "line" => vec![
-                each(&|name| engine.explain(&id(name), now).and_then(|why| why.place_in_line).expect(name).to_string())
-                    .join(" "),
+                each(&|name| {
+                    engine
+                        .explain(&id(name), now)
+                        .and_then(|why| why.place_in_line)
+                        .expect(name)
+                        .to_string()
+                })
+                .join(" "),
             ],
             "spent" => each(&|name| gpu_time(project(name).month_used).to_string()),
             "usage" => each(&|name| {
                 let view = project(name);
                 let gpus = |label, of: &Rations| {
-                    of.get(&Dimension::Gpus).filter(|n| **n > 0).map_or(String::new(), |n| format!("{label}gpus={n}, "))
+                    of.get(&Dimension::Gpus)
+                        .filter(|n| **n > 0)
+                        .map_or(String::new(), |n| format!("{label}gpus={n}, "))
                 };
-                let warned = if view.warnings.is_empty() { "" } else { ", warned" };
+                let warned = if view.warnings.is_empty() {
+                    ""
+                } else {
+                    ", warned"
+                };
                 let used = gpus("", &view.used) + &gpus("borrowed ", &view.borrowed);
-                format!("{name}: {used}{} running, {} waiting{warned}", view.running, view.waiting)
+                format!(
+                    "{name}: {used}{} running, {} waiting{warned}",
+                    view.running, view.waiting
+                )
             }),
             "record" => self.record(&id(&words.next())),
             "alternatives" => {
                 let preemptor = id(&words.next());
-                let (_, decision) = decisions(&self.timeline).rfind(|(_, one)| one.preemptor == preemptor)?;
-                vec![outline_of(serde_json::to_value(&decision.alternatives).unwrap(), &["kind"]).join(" ")]
+                let (_, decision) =
+                    decisions(&self.timeline).rfind(|(_, one)| one.preemptor == preemptor)?;
+                vec![
+                    outline_of(
+                        serde_json::to_value(&decision.alternatives).unwrap(),
+                        &["kind"],
+                    )
+                    .join(" "),
+                ]
             }
             "propose" => {
                 let proposal = cluster::reservation("proposed".into(), now, self.epoch, words);
@@ -70,10 +132,25 @@ impl Script {
                 ]
             }
             "capacity" => {
-                let total =
-                    serde_json::to_value(engine.capacity(now, words.get("per-pod").unwrap_or(1)).total).unwrap();
-                let names = ["installed", "healthy", "allocated", "reserved", "reserved_unused", "free", "deployable"];
-                let shown = names.iter().filter(|name| total[name] != 0).map(|name| format!("{name}={}", total[name]));
+                let total = serde_json::to_value(
+                    engine
+                        .capacity(now, words.get("per-pod").unwrap_or(1))
+                        .total,
+                )
+                .unwrap();
+                let names = [
+                    "installed",
+                    "healthy",
+                    "allocated",
+                    "reserved",
+                    "reserved_unused",
+                    "free",
+                    "deployable",
+                ];
+                let shown = names
+                    .iter()
+                    .filter(|name| total[name] != 0)
+                    .map(|name| format!("{name}={}", total[name]));
                 vec![shown.collect::<Vec<_>>().join(" ")]
             }
             "spells" => engine
@@ -81,7 +158,10 @@ impl Script {
                 .iter()
                 .map(|spell| {
                     let (idle, returned) = (gpu_time(spell.idle()), gpu_time(spell.would_return()));
-                    format!("{}: idle {idle}, would return {returned}", short(&spell.workload))
+                    format!(
+                        "{}: idle {idle}, would return {returned}",
+                        short(&spell.workload)
+                    )
                 })
                 .collect(),
             _ => return None,
@@ -90,13 +170,33 @@ impl Script {
 
     fn show(&self, name: &str) -> String {
         let view = self.rig.engine.view(&id(name), self.rig.now).expect(name);
-        let slots = self.rig.engine.standing(&view.workload).expect(name).slots();
-        let quota = if view.inside_quota { "inside quota" } else { "borrowed" };
-        format!("{name}: {}{}, {}, {quota}", view.phase, on(slots), view.class)
+        let slots = self
+            .rig
+            .engine
+            .standing(&view.workload)
+            .expect(name)
+            .slots();
+        let quota = if view.inside_quota {
+            "inside quota"
+        } else {
+            "borrowed"
+        };
+        format!(
+            "{name}: {}{}, {}, {quota}",
+            view.phase,
+            on(slots),
+            view.class
+        )
     }
 
     fn booking(&self, name: &str) -> String {
-        let view = self.rig.engine.reservations(self.rig.now).into_iter().find(|view| view.name == name).expect(name);
+        let view = self
+            .rig
+            .engine
+            .reservations(self.rig.now)
+            .into_iter()
+            .find(|view| view.name == name)
+            .expect(name);
         let room = counted(view.room.iter().map(|(node, gpus)| (node, *gpus)));
         match (room.as_str(), view.shortfall) {
             ("", _) => format!("{:?}", view.phase),
@@ -107,21 +207,36 @@ impl Script {
 
     /// Every step of the last preemption for a workload.
     fn record(&self, preemptor: &WorkloadId) -> Vec<String> {
-        let last = decisions(&self.timeline).rfind(|(_, decision)| decision.preemptor == *preemptor);
-        let steps =
-            self.timeline.iter().filter(|entry| last.is_some_and(|(last, _)| last.preemption == entry.preemption));
+        let last =
+            decisions(&self.timeline).rfind(|(_, decision)| decision.preemptor == *preemptor);
+        let steps = self
+            .timeline
+            .iter()
+            .filter(|entry| last.is_some_and(|(last, _)| last.preemption == entry.preemption));
         let show = |Entry { at, step, .. }: &Entry| {
             let more = match step {
                 Step::Decided(decision) => {
-                    return format!("[{}] Decided, predicted {}", *at - self.epoch, decision.predicted().gpu_seconds());
+                    return format!(
+                        "[{}] Decided, predicted {}",
+                        *at - self.epoch,
+                        decision.predicted().gpu_seconds()
+                    );
                 }
                 Step::Released { lost, .. } => format!(", lost {}", lost.gpu_seconds()),
-                Step::VictimRestored { step, expected: Some(expected), lost, .. } if *lost > Cost::ZERO => {
+                Step::VictimRestored {
+                    step,
+                    expected: Some(expected),
+                    lost,
+                    ..
+                } if *lost > Cost::ZERO => {
                     format!(", step {step} and not {expected}, work lost")
                 }
                 _ => String::new(),
             };
-            let outline = outline_of(serde_json::to_value(step).unwrap(), &["kind", "victim", "outcome"]);
+            let outline = outline_of(
+                serde_json::to_value(step).unwrap(),
+                &["kind", "victim", "outcome"],
+            );
             format!("[{}] {}{more}", *at - self.epoch, outline.join(" "))
         };
         steps.map(show).collect()
@@ -157,10 +272,15 @@ fn outline(reason: Reason) -> String {
 fn outline_of(value: Value, fields: &[&str]) -> Vec<String> {
     match value {
         Value::String(text) => vec![short(&text.as_str().into())],
-        Value::Array(items) => items.into_iter().flat_map(|item| outline_of(item, fields)).collect(),
-        Value::Object(mut object) => {
-            fields.iter().filter_map(|field| object.remove(*field)).flat_map(|part| outline_of(part, fields)).collect()
-        }
+        Value::Array(items) => items
+            .into_iter()
+            .flat_map(|item| outline_of(item, fields))
+            .collect(),
+        Value::Object(mut object) => fields
+            .iter()
+            .filter_map(|field| object.remove(*field))
+            .flat_map(|part| outline_of(part, fields))
+            .collect(),
         _ => Vec::new(),
     }
 }

@@ -23,11 +23,18 @@ impl Words {
     }
 
     pub fn flag(&mut self, name: &str) -> bool {
-        self.0.iter().position(|word| word == name).map(|index| self.0.remove(index)).is_some()
+        self.0
+            .iter()
+            .position(|word| word == name)
+            .map(|index| self.0.remove(index))
+            .is_some()
     }
 
     pub fn text(&mut self, key: &str) -> Option<String> {
-        let index = self.0.iter().position(|word| word.split_once('=').is_some_and(|(its, _)| its == key))?;
+        let index = self
+            .0
+            .iter()
+            .position(|word| word.split_once('=').is_some_and(|(its, _)| its == key))?;
         Some(self.0.remove(index).split_off(key.len() + 1))
     }
 
@@ -40,12 +47,19 @@ impl Words {
     }
 
     pub fn list(&mut self, key: &str) -> Vec<String> {
-        self.text(key).iter().flat_map(|text| text.split(',')).map(str::to_owned).collect()
+        self.text(key)
+            .iter()
+            .flat_map(|text| text.split(','))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// From `key=name:value,name:value`.
     pub fn labels(&mut self, key: &str) -> Labels {
-        self.list(key).iter().map(|pair| halves(pair, ':')).collect()
+        self.list(key)
+            .iter()
+            .map(|pair| halves(pair, ':'))
+            .collect()
     }
 
     pub fn selector(&mut self, key: &str) -> Vec<Requirement> {
@@ -58,16 +72,22 @@ impl Words {
 }
 
 pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
-    text.parse().unwrap_or_else(|error| panic!("{text}: {error:?}"))
+    text.parse()
+        .unwrap_or_else(|error| panic!("{text}: {error:?}"))
 }
 
 pub fn halves(text: &str, between: char) -> (String, String) {
-    let (left, right) = text.split_once(between).unwrap_or_else(|| panic!("{text} lacks a {between}"));
+    let (left, right) = text
+        .split_once(between)
+        .unwrap_or_else(|| panic!("{text} lacks a {between}"));
     (left.to_owned(), right.to_owned())
 }
 
 pub fn equals((key, value): (String, String)) -> Requirement {
-    Requirement { key, test: Test::In(vec![value]) }
+    Requirement {
+        key,
+        test: Test::In(vec![value]),
+    }
 }
 
 /// Such as `90s`, `1h30m` or `-2d`.
@@ -77,7 +97,9 @@ pub fn span(text: &str) -> Span {
     }
     let seconds = |part: &str| {
         let (number, unit) = part.split_at(part.len() - 1);
-        let size = [("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)].into_iter().find(|(name, _)| *name == unit);
+        let size = [("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)]
+            .into_iter()
+            .find(|(name, _)| *name == unit);
         parse::<i64>(number) * size.unwrap_or_else(|| panic!("{text} lacks a unit")).1
     };
     Span::secs(text.split_inclusive(char::is_alphabetic).map(seconds).sum())
@@ -89,7 +111,9 @@ pub fn expand(name: &str) -> Vec<String> {
         return vec![name.to_owned()];
     };
     let (first, last) = range.split_once("..").expect("a range reads {1..3}");
-    (parse::<u32>(first)..=parse(last)).map(|number| format!("{stem}{number}")).collect()
+    (parse::<u32>(first)..=parse(last))
+        .map(|number| format!("{stem}{number}"))
+        .collect()
 }
 
 /// `a/x` is a Job, and `a/web#0` a replica of a service.

@@ -26,7 +26,10 @@ impl KeptFor {
     }
 
     fn all_that_let_in(workload: &Workload) -> [Self; 2] {
-        [Self::Workload(workload.id.clone()), Self::Project(workload.project.clone())]
+        [
+            Self::Workload(workload.id.clone()),
+            Self::Project(workload.project.clone()),
+        ]
     }
 
     fn label(&self) -> String {
@@ -35,7 +38,10 @@ impl KeptFor {
 }
 
 pub(super) fn pod(node: &str, kept_for: &KeptFor, namespace: &str, image: &str) -> Value {
-    let tolerates_all = PodShape { tolerations: vec![Toleration::default()], ..PodShape::default() };
+    let tolerates_all = PodShape {
+        tolerations: vec![Toleration::default()],
+        ..PodShape::default()
+    };
     let mut spec = idle_pod(&tolerates_all, image);
     spec["nodeName"] = json!(node);
     let metadata = json!({
@@ -48,7 +54,6 @@ pub(super) fn pod(node: &str, kept_for: &KeptFor, namespace: &str, image: &str) 
 /// The term of anti-affinity for a workload's placeholders.
 pub(super) fn repelling(workload: &Workload) -> Value {
     let own = KeptFor::all_that_let_in(workload).map(|kept_for| kept_for.label());
-    let others =
-        json!([{"key": KEPT_FOR, "operator": "Exists"}, {"key": KEPT_FOR, "operator": "NotIn", "values": own}]);
+    let others = json!([{"key": KEPT_FOR, "operator": "Exists"}, {"key": KEPT_FOR, "operator": "NotIn", "values": own}]);
     json!({"labelSelector": {"matchExpressions": others}, "topologyKey": "kubernetes.io/hostname"})
 }

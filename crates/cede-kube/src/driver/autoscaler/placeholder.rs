@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cede_api::keys;
 use cede_engine::{
-    NODE_NAME, PodSet, PodShape, PodTerm, Requirement, Test, Toleration, Workload, WorkloadId, host_port_in,
-    model_matches,
+    NODE_NAME, PodSet, PodShape, PodTerm, Requirement, Test, Toleration, Workload, WorkloadId,
+    host_port_in, model_matches,
 };
 use serde_json::{Value, json};
 
@@ -41,8 +41,15 @@ impl<'a> Placeholders<'a> {
         namespace: &'a str,
         image: &str,
     ) -> Option<Self> {
-        let sets: Vec<_> = workload.pod_sets.iter().map(|set| (set.count, &set.shape)).collect();
-        let name = format!("cede-{}", digest(&format!("{} {sets:?} {models:?} {image}", workload.id)));
+        let sets: Vec<_> = workload
+            .pod_sets
+            .iter()
+            .map(|set| (set.count, &set.shape))
+            .collect();
+        let name = format!(
+            "cede-{}",
+            digest(&format!("{} {sets:?} {models:?} {image}", workload.id))
+        );
         let mut specs = Vec::new();
         for (set, pods) in workload.pod_sets.iter().enumerate() {
             let mut spec = idle_pod(&pods.shape, image);
@@ -55,7 +62,12 @@ impl<'a> Placeholders<'a> {
             add_pod_rules(&mut spec, workload, set, &name);
             specs.push(spec);
         }
-        Some(Self { namespace, workload: &workload.id, name, specs })
+        Some(Self {
+            namespace,
+            workload: &workload.id,
+            name,
+            specs,
+        })
     }
 
     fn metadata(&self, name: &str) -> Value {
@@ -78,7 +90,8 @@ impl<'a> Placeholders<'a> {
         let (mut objects, mut pod_sets) = (Vec::new(), Vec::new());
         for (set, count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {
             let (name, pod) = (format!("{}-{set}", self.name), self.pod(set, 0));
-            let template = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+            let template =
+                json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
             objects.push(json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": self.metadata(&name), "template": template}));
             pod_sets.push(json!({"podTemplateRef": {"name": name}, "count": count}));
         }
@@ -103,20 +116,38 @@ pub(super) fn digest(text: &str) -> String {
 fn add_pod_rules(spec: &mut Value, workload: &Workload, set: usize, name: &str) {
     let shape = &workload.pod_sets[set].shape;
     let among_own = |term: &PodTerm| {
-        let picks = |(_, set): &(usize, &PodSet)| term.selects(&set.shape.namespace, &set.shape.labels);
-        let sets: Vec<_> = workload.pod_sets.iter().enumerate().filter(picks).map(|(at, _)| at.to_string()).collect();
+        let picks =
+            |(_, set): &(usize, &PodSet)| term.selects(&set.shape.namespace, &set.shape.labels);
+        let sets: Vec<_> = workload
+            .pod_sets
+            .iter()
+            .enumerate()
+            .filter(picks)
+            .map(|(at, _)| at.to_string())
+            .collect();
         let of_sets = json!({"key": SET, "operator": "In", "values": sets});
-        let selector = json!({"matchLabels": {ASKS_FOR_NODES: name}, "matchExpressions": [of_sets]});
-        (!sets.is_empty()).then(|| json!({"labelSelector": selector, "topologyKey": term.topology_key}))
+        let selector =
+            json!({"matchLabels": {ASKS_FOR_NODES: name}, "matchExpressions": [of_sets]});
+        (!sets.is_empty())
+            .then(|| json!({"labelSelector": selector, "topologyKey": term.topology_key}))
     };
-    let mut together: Vec<_> =
-        shape.affinity.iter().filter_map(|term| among_own(term).or_else(|| as_written(term))).collect();
+    let mut together: Vec<_> = shape
+        .affinity
+        .iter()
+        .filter_map(|term| among_own(term).or_else(|| as_written(term)))
+        .collect();
     if let Some(key) = &workload.declared.topology {
-        together.push(json!({"labelSelector": {"matchLabels": {ASKS_FOR_NODES: name}}, "topologyKey": key}));
+        together.push(
+            json!({"labelSelector": {"matchLabels": {ASKS_FOR_NODES: name}}, "topologyKey": key}),
+        );
     }
     // A replica must also keep away from the others that run already.
-    let mut apart: Vec<_> =
-        shape.anti_affinity.iter().flat_map(|term| [among_own(term), as_written(term)]).flatten().collect();
+    let mut apart: Vec<_> = shape
+        .anti_affinity
+        .iter()
+        .flat_map(|term| [among_own(term), as_written(term)])
+        .flatten()
+        .collect();
     apart.push(fence::repelling(workload));
     for (rule, terms) in [("podAffinity", together), ("podAntiAffinity", apart)] {
         if !terms.is_empty() {
@@ -124,8 +155,11 @@ fn add_pod_rules(spec: &mut Value, workload: &Workload, set: usize, name: &str) 
         }
     }
     for spread in &shape.spread {
-        let Some(mut constraint) = among_own(&spread.term) else { continue };
-        (constraint["maxSkew"], constraint["minDomains"]) = (json!(spread.max_skew), json!(spread.min_domains));
+        let Some(mut constraint) = among_own(&spread.term) else {
+            continue;
+        };
+        (constraint["maxSkew"], constraint["minDomains"]) =
+            (json!(spread.max_skew), json!(spread.min_domains));
         constraint["whenUnsatisfiable"] = json!("DoNotSchedule");
         list(&mut spec["topologySpreadConstraints"]).push(constraint);
     }
@@ -133,7 +167,9 @@ fn add_pod_rules(spec: &mut Value, workload: &Workload, set: usize, name: &str) 
 
 /// `None` for a term that picks no pod.
 fn as_written(term: &PodTerm) -> Option<Value> {
-    if term.selector.iter().any(|one| one.key.is_empty()) || term.namespaces.as_ref().is_some_and(Vec::is_empty) {
+    if term.selector.iter().any(|one| one.key.is_empty())
+        || term.namespaces.as_ref().is_some_and(Vec::is_empty)
+    {
         return None;
     }
     Some(json!({
@@ -147,11 +183,20 @@ fn as_written(term: &PodTerm) -> Option<Value> {
 /// admits it.
 pub(super) fn idle_pod(shape: &PodShape, image: &str) -> Value {
     let toleration = |one: &Toleration| {
-        let operator = if one.value.is_some() { "Equal" } else { "Exists" };
+        let operator = if one.value.is_some() {
+            "Equal"
+        } else {
+            "Exists"
+        };
         json!({"key": one.key, "operator": operator, "value": one.value, "effect": one.effect.map(|effect| format!("{effect:?}"))})
     };
     let port = |(protocol, port): (&str, u16)| json!({"protocol": protocol, "containerPort": port, "hostPort": port});
-    let ports: Vec<_> = shape.requests.keys().filter_map(|resource| host_port_in(resource)).map(port).collect();
+    let ports: Vec<_> = shape
+        .requests
+        .keys()
+        .filter_map(|resource| host_port_in(resource))
+        .map(port)
+        .collect();
     let container = json!({
         "name": "placeholder", "image": image, "ports": ports, "resources": container_resources(&shape.requests),
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
@@ -167,14 +212,27 @@ pub(super) fn idle_pod(shape: &PodShape, image: &str) -> Value {
 }
 
 /// All of a pod's rules about nodes as one list of alternatives.
-fn node_terms(shape: &PodShape, models: &[String], cluster: &Cluster) -> Option<Vec<Vec<Requirement>>> {
-    let mut rules: Vec<_> = shape.node_rules.iter().map(|rule| rule.terms.clone()).collect();
+fn node_terms(
+    shape: &PodShape,
+    models: &[String],
+    cluster: &Cluster,
+) -> Option<Vec<Vec<Requirement>>> {
+    let mut rules: Vec<_> = shape
+        .node_rules
+        .iter()
+        .map(|rule| rule.terms.clone())
+        .collect();
     if !models.is_empty() && cede_engine::gpus_in(&shape.requests) > 0 {
         // A model's name is only part of a label's value, so the whole is taken from the nodes that there are.
-        let products = cluster.nodes.values().filter_map(|node| node.product.as_ref());
-        let accepted = products.filter(|(_, product)| models.iter().any(|model| model_matches(model, product)));
-        let accepted: std::collections::BTreeSet<_> =
-            accepted.map(|(label, product)| vec![cede_api::label_is(label, product)]).collect();
+        let products = cluster
+            .nodes
+            .values()
+            .filter_map(|node| node.product.as_ref());
+        let accepted = products
+            .filter(|(_, product)| models.iter().any(|model| model_matches(model, product)));
+        let accepted: std::collections::BTreeSet<_> = accepted
+            .map(|(label, product)| vec![cede_api::label_is(label, product)])
+            .collect();
         if !accepted.is_empty() || rules.is_empty() {
             rules.push(accepted.into_iter().collect());
         }
@@ -182,12 +240,21 @@ fn node_terms(shape: &PodShape, models: &[String], cluster: &Cluster) -> Option<
     let mut terms = vec![Vec::new()];
     for rule in rules {
         // No new node has a name that a pod asks for.
-        let open =
-            rule.iter().filter(|term| !term.iter().any(|one| one.key == NODE_NAME && matches!(one.test, Test::In(_))));
-        let by_labels =
-            |term: &Vec<Requirement>| term.iter().filter(|one| one.key != NODE_NAME).cloned().collect::<Vec<_>>();
-        terms =
-            open.map(by_labels).flat_map(|more| terms.iter().map(move |term| [&term[..], &more].concat())).collect();
+        let open = rule.iter().filter(|term| {
+            !term
+                .iter()
+                .any(|one| one.key == NODE_NAME && matches!(one.test, Test::In(_)))
+        });
+        let by_labels = |term: &Vec<Requirement>| {
+            term.iter()
+                .filter(|one| one.key != NODE_NAME)
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        terms = open
+            .map(by_labels)
+            .flat_map(|more| terms.iter().map(move |term| [&term[..], &more].concat()))
+            .collect();
         if terms.is_empty() || terms.len() > MOST_NODE_TERMS {
             return None;
         }

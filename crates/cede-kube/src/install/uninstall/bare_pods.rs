@@ -19,9 +19,14 @@ const PAUSE: Duration = Duration::from_millis(200);
 impl Removal<'_> {
     /// Deletes every Ticket but those with a pod that cannot be created. Returns whether none is left.
     pub(super) async fn restore_bare_pods(&mut self) -> Result<bool, Failure> {
-        let (tickets, deadline, mut is_complete) = (Kind::own("Ticket"), Instant::now() + PATIENCE, true);
+        let (tickets, deadline, mut is_complete) =
+            (Kind::own("Ticket"), Instant::now() + PATIENCE, true);
         for ticket in self.api.list(&tickets.path("", "")).await? {
-            let (namespace, name, mut is_needed) = (text(&ticket["metadata"]["namespace"]), name_of(&ticket), false);
+            let (namespace, name, mut is_needed) = (
+                text(&ticket["metadata"]["namespace"]),
+                name_of(&ticket),
+                false,
+            );
             for manifest in saved::manifests(ticket["spec"].get("savedPod")) {
                 if let Err(failure) = self.restore(namespace, manifest.clone(), deadline).await {
                     is_needed = true;
@@ -34,13 +39,20 @@ impl Removal<'_> {
             }
             is_complete &= !is_needed;
             if !is_needed {
-                self.api.delete(&tickets.path(namespace, name), Value::Null).await?;
+                self.api
+                    .delete(&tickets.path(namespace, name), Value::Null)
+                    .await?;
             }
         }
         Ok(is_complete)
     }
 
-    async fn restore(&mut self, namespace: &str, mut manifest: Value, deadline: Instant) -> Result<(), Failure> {
+    async fn restore(
+        &mut self,
+        namespace: &str,
+        mut manifest: Value,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
         let (pods, name) = (Kind::pod(), name_of(&manifest).to_owned());
         if self.is_suspended_by_owner(&manifest).await? {
             add_gate(&mut manifest["spec"]);
@@ -55,7 +67,9 @@ impl Removal<'_> {
             match create_again(self.api, &pods.path(namespace, ""), manifest.clone()).await {
                 Ok(()) => break,
                 // The stopped pod is still ending, or the API server has yet to forget cede's webhook.
-                Err(failure) if matches!(failure.code(), 409 | 500) && Instant::now() < deadline => {
+                Err(failure)
+                    if matches!(failure.code(), 409 | 500) && Instant::now() < deadline =>
+                {
                     tokio::time::sleep(PAUSE).await;
                 }
                 Err(failure) => return Err(failure),

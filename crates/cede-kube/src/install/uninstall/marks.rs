@@ -21,12 +21,19 @@ impl Removal<'_> {
                         .map(|part| text(&part["spec"]["priorityClassName"]).to_owned());
                     self.named_classes.extend(classes);
                 }
-                let written =
-                    keys::WRITTEN_BY_CEDE.iter().filter(|key| object["metadata"]["annotations"].get(key).is_some());
-                let removals: Map<_, _> = written.map(|key| ((*key).to_owned(), Value::Null)).collect();
+                let written = keys::WRITTEN_BY_CEDE
+                    .iter()
+                    .filter(|key| object["metadata"]["annotations"].get(key).is_some());
+                let removals: Map<_, _> = written
+                    .map(|key| ((*key).to_owned(), Value::Null))
+                    .collect();
                 if !removals.is_empty() {
                     let path = kind.path(text(&object["metadata"]["namespace"]), name_of(&object));
-                    match self.api.merge(&path, &json!({"metadata": {"annotations": removals}})).await {
+                    match self
+                        .api
+                        .merge(&path, &json!({"metadata": {"annotations": removals}}))
+                        .await
+                    {
                         Err(failure) if failure.code() != 404 => return Err(failure),
                         _ => {}
                     }
@@ -41,14 +48,26 @@ impl Removal<'_> {
             ),
             (Kind::of_kueue("Workload"), labelled.clone()),
             (Kind::of_kueue("LocalQueue"), labelled),
-            (Kind::of("v1", "Event"), "fieldSelector=source%3Dcede".into()),
+            (
+                Kind::of("v1", "Event"),
+                "fieldSelector=source%3Dcede".into(),
+            ),
         ];
         for (kind, query) in made {
-            for object in self.api.list(&format!("{}?{query}", kind.path("", ""))).await? {
+            for object in self
+                .api
+                .list(&format!("{}?{query}", kind.path("", "")))
+                .await?
+            {
                 let (namespace, name) = (text(&object["metadata"]["namespace"]), name_of(&object));
-                self.api.delete(&kind.path(namespace, name), Value::Null).await?;
+                self.api
+                    .delete(&kind.path(namespace, name), Value::Null)
+                    .await?;
                 if kind.name != "Event" {
-                    self.say(format!("{namespace}/{}/{name} deleted", kind.name.to_lowercase()));
+                    self.say(format!(
+                        "{namespace}/{}/{name} deleted",
+                        kind.name.to_lowercase()
+                    ));
                 }
             }
         }

@@ -31,13 +31,21 @@ pub struct Removed {
 }
 
 /// The lines of [`remove`].
-pub async fn uninstall(connection: &Connection, namespace: &str, purge: bool) -> Result<Vec<String>, Error> {
+pub async fn uninstall(
+    connection: &Connection,
+    namespace: &str,
+    purge: bool,
+) -> Result<Vec<String>, Error> {
     Ok(remove(connection, namespace, purge).await?.lines)
 }
 
 /// With `purge`, also the definitions, and with them every Project and Reservation, and every mark of cede's on other
 /// objects.
-pub async fn remove(connection: &Connection, namespace: &str, purge: bool) -> Result<Removed, Error> {
+pub async fn remove(
+    connection: &Connection,
+    namespace: &str,
+    purge: bool,
+) -> Result<Removed, Error> {
     if crate::doctor::is_scheduling(connection, namespace).await? {
         return Err(Error::StillServing);
     }
@@ -52,7 +60,12 @@ pub async fn remove(connection: &Connection, namespace: &str, purge: bool) -> Re
     let mut attempts = 0..50;
     loop {
         match removal.run().await {
-            Ok(is_complete) => return Ok(Removed { lines: removal.lines, is_complete }),
+            Ok(is_complete) => {
+                return Ok(Removed {
+                    lines: removal.lines,
+                    is_complete,
+                });
+            }
             Err(failure) if matches!(failure.code(), 409 | 500) && attempts.next().is_some() => {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
@@ -87,19 +100,40 @@ impl Removal<'_> {
         for path in registration_paths() {
             self.api.delete(&path, Value::Null).await?;
         }
-        let (namespaces, described) = (Kind::of("v1", "Namespace"), described_kinds(self.api).await?);
+        let (namespaces, described) = (
+            Kind::of("v1", "Namespace"),
+            described_kinds(self.api).await?,
+        );
         self.release_nodes().await?;
-        let projects = self.api.list(&format!("{}?labelSelector={}", namespaces.path("", ""), keys::PROJECT)).await?;
+        let projects = self
+            .api
+            .list(&format!(
+                "{}?labelSelector={}",
+                namespaces.path("", ""),
+                keys::PROJECT
+            ))
+            .await?;
         for namespace in projects.iter().map(name_of) {
             self.release(namespace, &described).await?;
             self.api
-                .merge(&namespaces.path("", namespace), &json!({"metadata": {"labels": {keys::PROJECT: null}}}))
+                .merge(
+                    &namespaces.path("", namespace),
+                    &json!({"metadata": {"labels": {keys::PROJECT: null}}}),
+                )
                 .await?;
         }
         self.api
-            .delete(&Kind::of("coordination.k8s.io/v1", "Lease").path(self.own_namespace, LEASE), Value::Null)
+            .delete(
+                &Kind::of("coordination.k8s.io/v1", "Lease").path(self.own_namespace, LEASE),
+                Value::Null,
+            )
             .await?;
-        self.api.delete(&Kind::of("v1", "Secret").path(self.own_namespace, AUTHORITY), Value::Null).await?;
+        self.api
+            .delete(
+                &Kind::of("v1", "Secret").path(self.own_namespace, AUTHORITY),
+                Value::Null,
+            )
+            .await?;
         let is_complete = self.restore_bare_pods().await?;
         self.name_what_stays_suspended(&described).await?;
         // A purge would take the Tickets, and with them the only copies of those pods.
@@ -120,14 +154,20 @@ impl Removal<'_> {
     async fn remove_installed(&mut self, manifest: &Value) -> Result<(), Failure> {
         let ((path, object), kind) = (locate(manifest), text(&manifest["kind"]));
         // Users' manifests may name the classes, and members keep their rights in their namespaces.
-        let outlasts_removal = ["CustomResourceDefinition", "PriorityClass", "Namespace"].contains(&kind)
+        let outlasts_removal = ["CustomResourceDefinition", "PriorityClass", "Namespace"]
+            .contains(&kind)
             || name_of(manifest) == super::roles::MEMBER;
         if outlasts_removal && !self.purge {
             return Ok(());
         }
         // A class that an administrator had made is not cede's.
         let label = super::PART_OF;
-        if self.api.find(&path).await?.is_none_or(|stored| stored["metadata"]["labels"][label] != "cede") {
+        if self
+            .api
+            .find(&path)
+            .await?
+            .is_none_or(|stored| stored["metadata"]["labels"][label] != "cede")
+        {
             return Ok(());
         }
         let why_it_stays = match kind {
@@ -141,8 +181,12 @@ impl Removal<'_> {
         };
         match why_it_stays {
             Some(why) => {
-                self.api.merge(&path, &json!({"metadata": {"labels": {label: null}}})).await?;
-                self.say(format!("{object} stays, since {why}; `kubectl delete {object}` removes it"));
+                self.api
+                    .merge(&path, &json!({"metadata": {"labels": {label: null}}}))
+                    .await?;
+                self.say(format!(
+                    "{object} stays, since {why}; `kubectl delete {object}` removes it"
+                ));
             }
             None => {
                 self.api.delete(&path, Value::Null).await?;
@@ -154,12 +198,29 @@ impl Removal<'_> {
 
     /// Whether deleting a namespace would take a program or its data with it, such as the history's database.
     async fn holds_others_objects(&self, namespace: &str) -> Result<bool, Failure> {
-        let core = ["Pod", "PersistentVolumeClaim", "Secret", "ConfigMap", "Service"].map(|name| Kind::of("v1", name));
-        for kind in core.into_iter().chain(["Deployment", "StatefulSet"].map(|name| Kind::of("apps/v1", name))) {
+        let core = [
+            "Pod",
+            "PersistentVolumeClaim",
+            "Secret",
+            "ConfigMap",
+            "Service",
+        ]
+        .map(|name| Kind::of("v1", name));
+        for kind in core
+            .into_iter()
+            .chain(["Deployment", "StatefulSet"].map(|name| Kind::of("apps/v1", name)))
+        {
             let is_others = |object: &Value| {
-                object["metadata"]["deletionTimestamp"].is_null() && name_of(object) != "kube-root-ca.crt"
+                object["metadata"]["deletionTimestamp"].is_null()
+                    && name_of(object) != "kube-root-ca.crt"
             };
-            if self.api.list(&kind.path(namespace, "")).await?.iter().any(is_others) {
+            if self
+                .api
+                .list(&kind.path(namespace, ""))
+                .await?
+                .iter()
+                .any(is_others)
+            {
                 return Ok(true);
             }
         }

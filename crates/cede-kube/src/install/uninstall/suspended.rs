@@ -40,13 +40,37 @@ fn how_to_resume(kind: &Kind, namespace: &str, name: &str, patch: &Value) -> Str
 
 impl Removal<'_> {
     /// Call it once all else has been released. It looks in every namespace, since projects' have lost their label.
-    pub(super) async fn name_what_stays_suspended(&mut self, described: &[WorkloadKind]) -> Result<(), Failure> {
-        for gang in self.suspended_gangs("", described).await?.iter().filter(|gang| gang.is_suspended_by_owner) {
-            self.say(how_to_resume(&gang.kind, &gang.namespace, &gang.name, &gang.resumption));
+    pub(super) async fn name_what_stays_suspended(
+        &mut self,
+        described: &[WorkloadKind],
+    ) -> Result<(), Failure> {
+        for gang in self
+            .suspended_gangs("", described)
+            .await?
+            .iter()
+            .filter(|gang| gang.is_suspended_by_owner)
+        {
+            self.say(how_to_resume(
+                &gang.kind,
+                &gang.namespace,
+                &gang.name,
+                &gang.resumption,
+            ));
         }
-        let unplaced = self.api.list(&format!("{}?fieldSelector=spec.nodeName%3D", Kind::pod().path("", ""))).await?;
+        let unplaced = self
+            .api
+            .list(&format!(
+                "{}?fieldSelector=spec.nodeName%3D",
+                Kind::pod().path("", "")
+            ))
+            .await?;
         for pod in unplaced.iter().filter(|pod| is_gated(&pod["spec"])) {
-            self.say(how_to_resume(&Kind::pod(), text(&pod["metadata"]["namespace"]), name_of(pod), &ungating(pod)));
+            self.say(how_to_resume(
+                &Kind::pod(),
+                text(&pod["metadata"]["namespace"]),
+                name_of(pod),
+                &ungating(pod),
+            ));
         }
         Ok(())
     }
@@ -58,9 +82,15 @@ impl Removal<'_> {
             if annotation(&object, keys::OWNER_SUSPENDED) == "true" {
                 return Ok(true);
             }
-            let Some(owner) = controller(&object) else { break };
+            let Some(owner) = controller(&object) else {
+                break;
+            };
             let kind = Kind::of(text(&owner["apiVersion"]), text(&owner["kind"]));
-            object = self.api.find(&kind.path(namespace, text(&owner["name"]))).await?.unwrap_or_default();
+            object = self
+                .api
+                .find(&kind.path(namespace, text(&owner["name"])))
+                .await?
+                .unwrap_or_default();
         }
         Ok(false)
     }
@@ -71,16 +101,20 @@ impl Removal<'_> {
         namespace: &str,
         described: &[WorkloadKind],
     ) -> Result<Vec<SuspendedGang>, Failure> {
-        let fields =
-            described.iter().map(|kind| (Kind::described(kind), format!("/{}", kind.suspend.replace('.', "/"))));
+        let fields = described.iter().map(|kind| {
+            (
+                Kind::described(kind),
+                format!("/{}", kind.suspend.replace('.', "/")),
+            )
+        });
         let mut gangs = Vec::new();
         for (kind, field) in fields.chain([(Kind::of("batch/v1", "Job"), "/spec/suspend".into())]) {
             let mut resumption = json!({});
             *place(&mut resumption, &field) = json!(false);
             for gang in self.api.list(&kind.path(namespace, "")).await? {
                 // The Jobs of a kind like JobSet follow their owner.
-                let is_part =
-                    controller(&gang).is_some_and(|owner| described.iter().any(|kind| owner["kind"] == *kind.kind));
+                let is_part = controller(&gang)
+                    .is_some_and(|owner| described.iter().any(|kind| owner["kind"] == *kind.kind));
                 if gang.pointer(&field) == Some(&Value::Bool(true)) && !is_part {
                     gangs.push(SuspendedGang {
                         kind: kind.clone(),

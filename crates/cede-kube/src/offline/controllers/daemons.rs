@@ -19,19 +19,32 @@ const TOLERATED: [(&str, &str); 6] = [
     ("unschedulable", "NoSchedule"),
 ];
 
-pub(super) fn daemon_set(controllers: &mut Controllers, set: &Value) -> Result<Outcome, FieldError> {
+pub(super) fn daemon_set(
+    controllers: &mut Controllers,
+    set: &Value,
+) -> Result<Outcome, FieldError> {
     let mut template = template_at(set, "spec.template")?;
-    let on_host = (template["spec"]["hostNetwork"] == true).then_some(("network-unavailable", "NoSchedule"));
+    let on_host =
+        (template["spec"]["hostNetwork"] == true).then_some(("network-unavailable", "NoSchedule"));
     for (taint, effect) in TOLERATED.into_iter().chain(on_host) {
         let toleration = json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists", "effect": effect});
         list(place(&mut template, "/spec/tolerations")).push(toleration);
     }
     let Some(shape) = shape_of(&template)? else {
-        return Ok(Outcome::Rests("one of the cluster's own components, which cede leaves alone"));
+        return Ok(Outcome::Rests(
+            "one of the cluster's own components, which cede leaves alone",
+        ));
     };
-    let nodes: Vec<&Node> = controllers.nodes.iter().copied().filter(|node| allows(&shape, node)).collect();
+    let nodes: Vec<&Node> = controllers
+        .nodes
+        .iter()
+        .copied()
+        .filter(|node| allows(&shape, node))
+        .collect();
     if nodes.is_empty() {
-        return Ok(Outcome::Rests("its selectors and tolerations allow no node of the dump"));
+        return Ok(Outcome::Rests(
+            "its selectors and tolerations allow no node of the dump",
+        ));
     }
     let count = controllers.ration(nodes.len(), &template);
     let pod_for = |(number, node): (usize, &&Node)| {
@@ -39,7 +52,9 @@ pub(super) fn daemon_set(controllers: &mut Controllers, set: &Value) -> Result<O
         confine(&mut pod, &node.name);
         pod
     };
-    Ok(Outcome::Makes(nodes.iter().take(count).enumerate().map(pod_for).collect()))
+    Ok(Outcome::Makes(
+        nodes.iter().take(count).enumerate().map(pod_for).collect(),
+    ))
 }
 
 /// The controller goes by the template as written, so it is translated in a cluster where admission adds nothing.
@@ -50,15 +65,31 @@ fn shape_of(template: &Value) -> Result<Option<PodShape>, FieldError> {
     let mut empty = Cluster::new(false);
     empty.apply(&job)?;
     empty.changes();
-    Ok(empty.units().flat_map(|unit| &unit.workload.pod_sets).next().map(|set| set.shape.clone()))
+    Ok(empty
+        .units()
+        .flat_map(|unit| &unit.workload.pod_sets)
+        .next()
+        .map(|set| set.shape.clone()))
 }
 
 fn allows(shape: &PodShape, node: &Node) -> bool {
     let meets = |Requirement { key, test }: &Requirement| {
-        let value = if key == NODE_NAME { Some(&node.name) } else { node.labels.get(key) };
+        let value = if key == NODE_NAME {
+            Some(&node.name)
+        } else {
+            node.labels.get(key)
+        };
         test.passes(value.map(String::as_str))
     };
-    let tolerates = |taint: &Taint| shape.tolerations.iter().any(|toleration| toleration.tolerates(taint));
-    let selected = shape.node_rules.iter().all(|rule| rule.terms.iter().any(|term| term.iter().all(meets)));
+    let tolerates = |taint: &Taint| {
+        shape
+            .tolerations
+            .iter()
+            .any(|toleration| toleration.tolerates(taint))
+    };
+    let selected = shape
+        .node_rules
+        .iter()
+        .all(|rule| rule.terms.iter().any(|term| term.iter().all(meets)));
     selected && node.taints.iter().all(tolerates)
 }

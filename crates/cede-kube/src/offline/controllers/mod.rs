@@ -34,9 +34,14 @@ const TEMPLATE_BYTES: usize = 8 << 10;
 
 /// The kinds that say what an operator would make.
 pub(super) fn consulted_kinds() -> Vec<Kind> {
-    let runtimes = ["TrainingRuntime", "ClusterTrainingRuntime"].map(|name| (kubeflow::TRAINER, name));
-    let kinds = runtimes.into_iter().chain([(kaiwo::CONFIGURATION, "KaiwoConfig")]);
-    kinds.map(|(group, name)| Kind::of(&format!("{group}/v1alpha1"), name)).collect()
+    let runtimes =
+        ["TrainingRuntime", "ClusterTrainingRuntime"].map(|name| (kubeflow::TRAINER, name));
+    let kinds = runtimes
+        .into_iter()
+        .chain([(kaiwo::CONFIGURATION, "KaiwoConfig")]);
+    kinds
+        .map(|(group, name)| Kind::of(&format!("{group}/v1alpha1"), name))
+        .collect()
 }
 
 /// What there is to say once the controllers have run.
@@ -64,34 +69,61 @@ pub(super) struct Controllers<'a> {
 
 impl<'a> Controllers<'a> {
     pub fn new(dump: &'a Dump<'a>, nodes: Vec<&'a Node>) -> Self {
-        Self { kaiwo: Kaiwo::new(dump, &nodes), dump, nodes, pods_left: MOST_PODS, remarks: Vec::new() }
+        Self {
+            kaiwo: Kaiwo::new(dump, &nodes),
+            dump,
+            nodes,
+            pods_left: MOST_PODS,
+            remarks: Vec::new(),
+        }
     }
 
     /// Adds what they make to `cluster` and to `lineage`.
-    pub fn run(mut self, cluster: &mut Cluster, lineage: &mut Lineage) -> Result<Report, ManifestError> {
+    pub fn run(
+        mut self,
+        cluster: &mut Cluster,
+        lineage: &mut Lineage,
+    ) -> Result<Report, ManifestError> {
         let dump = self.dump;
         for (deployment, replica_set) in replicas::missing_replica_sets(dump, lineage) {
-            cluster.apply(&replica_set).map_err(|fault| deployment.document.error(fault))?;
+            cluster
+                .apply(&replica_set)
+                .map_err(|fault| deployment.document.error(fault))?;
             lineage.add(Key::of(&replica_set), deployment.key.clone());
         }
         let pods = dump.entries().filter(|entry| entry.is_unfinished_pod());
-        let with_pods = pods.flat_map(|pod| lineage.upwards(&pod.key)).cloned().collect();
-        let present = Present { with_pods, strays: Strays::of(dump, lineage) };
+        let with_pods = pods
+            .flat_map(|pod| lineage.upwards(&pod.key))
+            .cloned()
+            .collect();
+        let present = Present {
+            with_pods,
+            strays: Strays::of(dump, lineage),
+        };
 
         let mut report = Report::default();
         for entry in dump.entries() {
             // A Deployment's pods are made for it rather than for its ReplicaSets, and a LeaderWorkerSet's workers,
             // whose StatefulSet belongs to their leader, are planned with that pod.
             let is_covered = lineage.owner(&entry.key).is_some_and(|owner| {
-                dump.get(owner).is_some_and(|owner| owner.is("apps", "Deployment") || owner.is("", "Pod"))
+                dump.get(owner)
+                    .is_some_and(|owner| owner.is("apps", "Deployment") || owner.is("", "Pod"))
             });
             let is_deleted = !entry.document.value["metadata"]["deletionTimestamp"].is_null();
             if is_covered || is_deleted || controller_of(&entry.key).is_none() {
                 continue;
             }
-            let rest = self.expand(entry, &present, cluster, lineage).map_err(|fault| entry.document.error(fault))?;
-            report.at_rest.extend(rest.map(|why| (entry.key.clone(), why)));
-            report.notes.extend(self.remarks.drain(..).map(|remark| Note::on(&entry.key, remark)));
+            let rest = self
+                .expand(entry, &present, cluster, lineage)
+                .map_err(|fault| entry.document.error(fault))?;
+            report
+                .at_rest
+                .extend(rest.map(|why| (entry.key.clone(), why)));
+            report.notes.extend(
+                self.remarks
+                    .drain(..)
+                    .map(|remark| Note::on(&entry.key, remark)),
+            );
         }
         Ok(report)
     }
@@ -107,18 +139,35 @@ impl<'a> Controllers<'a> {
         let mut owners = vec![entry.object()];
         while let Some(owner) = owners.pop() {
             let key = Key::of(&owner);
-            let Some(controller) = controller_of(&key) else { continue };
+            let Some(controller) = controller_of(&key) else {
+                continue;
+            };
             // A path in an object that the author never wrote is of no use without that object's name.
             let in_made = |made: &Key, fault: FieldError| match *made == entry.key {
                 true => fault,
-                false => FieldError::new("", format!("in the {} that its controller would make, {fault}", made.kind)),
+                false => FieldError::new(
+                    "",
+                    format!(
+                        "in the {} that its controller would make, {fault}",
+                        made.kind
+                    ),
+                ),
             };
             let makes_pods = key.group == "apps";
-            if makes_pods && (present.with_pods.contains(&key) || !cluster.is_in_project(&key.namespace)) {
+            if makes_pods
+                && (present.with_pods.contains(&key) || !cluster.is_in_project(&key.namespace))
+            {
                 continue;
             }
-            if makes_pods && present.strays.has_one_for(&owner).map_err(|fault| in_made(&key, fault))? {
-                return Ok(Some("its selector picks pods of the dump, which are planned without it"));
+            if makes_pods
+                && present
+                    .strays
+                    .has_one_for(&owner)
+                    .map_err(|fault| in_made(&key, fault))?
+            {
+                return Ok(Some(
+                    "its selector picks pods of the dump, which are planned without it",
+                ));
             }
             let children = match controller(self, &owner).map_err(|fault| in_made(&key, fault))? {
                 Outcome::Makes(children) => children,
@@ -129,10 +178,12 @@ impl<'a> Controllers<'a> {
                 if self.dump.get(&child_key).is_some() {
                     continue;
                 }
-                cluster.apply(&child).map_err(|fault| match child_key.kind.as_str() {
-                    "Pod" => in_made(&key, fault.under("spec.template")),
-                    _ => in_made(&child_key, fault),
-                })?;
+                cluster
+                    .apply(&child)
+                    .map_err(|fault| match child_key.kind.as_str() {
+                        "Pod" => in_made(&key, fault.under("spec.template")),
+                        _ => in_made(&child_key, fault),
+                    })?;
                 if controller_of(&child_key).is_some() {
                     owners.push(child);
                 }
@@ -144,7 +195,13 @@ impl<'a> Controllers<'a> {
 
     /// Whether the dump has an object of this kind with the name of `owner`.
     fn has_namesake(&self, owner: &Value, group: &str, kind: &str) -> bool {
-        self.dump.get(&Key { group: group.into(), kind: kind.into(), ..Key::of(owner) }).is_some()
+        self.dump
+            .get(&Key {
+                group: group.into(),
+                kind: kind.into(),
+                ..Key::of(owner)
+            })
+            .is_some()
     }
 
     /// How many of `wanted` pods of this template may be made. Any shortfall is remarked on.
@@ -188,8 +245,7 @@ fn controller_of(key: &Key) -> Option<Controller> {
 /// An object with the name and the age of `owner`, which controls it.
 fn child_of(owner: &Value, api_version: &str, kind: &str, spec: Value) -> Value {
     let meta = &owner["metadata"];
-    let reference =
-        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": meta["name"], "controller": true});
+    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": meta["name"], "controller": true});
     let metadata = json!({
         "name": meta["name"], "namespace": meta["namespace"], "creationTimestamp": meta["creationTimestamp"],
         "ownerReferences": [reference],
@@ -202,7 +258,10 @@ fn required(object: &Value, path: &str, what: &str) -> Result<Value, FieldError>
     match at(object, path) {
         found @ Value::Object(_) => Ok(found.clone()),
         Value::Null => Err(FieldError::new(path, format!("it is missing; add {what}"))),
-        _ => Err(FieldError::new(path, format!("write a mapping with {what}"))),
+        _ => Err(FieldError::new(
+            path,
+            format!("write a mapping with {what}"),
+        )),
     }
 }
 
@@ -211,8 +270,16 @@ fn template_at(object: &Value, path: &str) -> Result<Value, FieldError> {
 }
 
 /// The mappings in the list that a JSON pointer names.
-fn mappings_at<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten().filter(|item| item.is_object())
+fn mappings_at<'a>(
+    object: &'a mut Value,
+    pointer: &str,
+) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object
+        .pointer_mut(pointer)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+        .filter(|item| item.is_object())
 }
 
 /// Empty unless it is a mapping.

@@ -14,13 +14,20 @@ use crate::translate::Key;
 const CLAIM: &str = "PersistentVolumeClaim";
 const NO_REPLICAS: &str = "scaled to no replicas";
 
-pub(super) fn stateless(controllers: &mut Controllers, service: &Value) -> Result<Outcome, FieldError> {
+pub(super) fn stateless(
+    controllers: &mut Controllers,
+    service: &Value,
+) -> Result<Outcome, FieldError> {
     let (wanted, template) = (replicas(service)?, template_at(service, "spec.template")?);
     if wanted == 0 {
         return Ok(Outcome::Rests(NO_REPLICAS));
     }
     let count = controllers.ration(wanted, &template);
-    Ok(Outcome::Makes((0..count).map(|number| pod(service, &template, number)).collect()))
+    Ok(Outcome::Makes(
+        (0..count)
+            .map(|number| pod(service, &template, number))
+            .collect(),
+    ))
 }
 
 /// All replicas are planned together, though a StatefulSet may make them one after another.
@@ -34,14 +41,26 @@ pub(super) fn stateful(controllers: &mut Controllers, set: &Value) -> Result<Out
     for ordinal in first..first + controllers.ration(wanted, &set["spec"]) {
         let mut pod = pod(set, &template, ordinal);
         let name = format!("{}-{ordinal}", key.name);
-        add_if_missing(&mut pod, "labels", "statefulset.kubernetes.io/pod-name", name.as_str().into());
-        add_if_missing(&mut pod, "labels", "apps.kubernetes.io/pod-index", ordinal.to_string().into());
+        add_if_missing(
+            &mut pod,
+            "labels",
+            "statefulset.kubernetes.io/pod-name",
+            name.as_str().into(),
+        );
+        add_if_missing(
+            &mut pod,
+            "labels",
+            "apps.kubernetes.io/pod-index",
+            ordinal.to_string().into(),
+        );
         leaders::label_group(&mut pod, ordinal);
         for claim in items(&set["spec"]["volumeClaimTemplates"]) {
             let own = format!("{}-{name}", text(&claim["metadata"]["name"]));
-            let exists = controllers.dump.get(&Key::new("", CLAIM, &key.namespace, &own)).is_some();
-            let volume =
-                json!({"persistentVolumeClaim": {"claimName": if exists { own } else { new_claim(claim, &key) }}});
+            let exists = controllers
+                .dump
+                .get(&Key::new("", CLAIM, &key.namespace, &own))
+                .is_some();
+            let volume = json!({"persistentVolumeClaim": {"claimName": if exists { own } else { new_claim(claim, &key) }}});
             list(place(&mut pod, "/spec/volumes")).push(volume);
         }
         pods.push(pod);
@@ -61,7 +80,10 @@ pub(in crate::offline) fn new_claims(Entry { key, document, .. }: &Entry) -> Vec
         let metadata = json!({"name": new_claim(template, key), "namespace": key.namespace});
         json!({"apiVersion": "v1", "kind": CLAIM, "metadata": metadata, "spec": template["spec"]})
     };
-    items(&spec["volumeClaimTemplates"]).iter().map(claim).collect()
+    items(&spec["volumeClaimTemplates"])
+        .iter()
+        .map(claim)
+        .collect()
 }
 
 fn new_claim(template: &Value, set: &Key) -> String {
@@ -76,7 +98,12 @@ fn replicas(service: &Value) -> Result<usize, FieldError> {
 pub(super) fn pod(owner: &Value, template: &Value, number: usize) -> Value {
     let mut pod = child_of(owner, "v1", "Pod", template["spec"].clone());
     // No real pod has a colon in its name, and services of two kinds may share one.
-    pod["metadata"]["name"] = format!("{}:{}-{number}", text(&owner["kind"]), text(&owner["metadata"]["name"])).into();
+    pod["metadata"]["name"] = format!(
+        "{}:{}-{number}",
+        text(&owner["kind"]),
+        text(&owner["metadata"]["name"])
+    )
+    .into();
     for part in ["labels", "annotations"] {
         pod["metadata"][part] = template["metadata"][part].clone();
     }
@@ -96,13 +123,29 @@ pub(super) fn confine(pod: &mut Value, node: &str) {
 }
 
 /// The ReplicaSets that pods name and the dump lacks, each with the Deployment in the dump that it is named after.
-pub(super) fn missing_replica_sets<'a>(dump: &'a Dump, lineage: &Lineage) -> Vec<(&'a Entry<'a>, Value)> {
-    let owners: BTreeSet<&Key> = dump.entries().filter_map(|entry| lineage.owner(&entry.key)).collect();
+pub(super) fn missing_replica_sets<'a>(
+    dump: &'a Dump,
+    lineage: &Lineage,
+) -> Vec<(&'a Entry<'a>, Value)> {
+    let owners: BTreeSet<&Key> = dump
+        .entries()
+        .filter_map(|entry| lineage.owner(&entry.key))
+        .collect();
     let mut missing = Vec::new();
-    for key in owners.into_iter().filter(|key| key.group == "apps" && key.kind == "ReplicaSet") {
-        let Some((name, _hash)) = key.name.rsplit_once('-').filter(|_| dump.get(key).is_none()) else { continue };
+    for key in owners
+        .into_iter()
+        .filter(|key| key.group == "apps" && key.kind == "ReplicaSet")
+    {
+        let Some((name, _hash)) = key
+            .name
+            .rsplit_once('-')
+            .filter(|_| dump.get(key).is_none())
+        else {
+            continue;
+        };
         if let Some(deployment) = dump.get(&Key::new("apps", "Deployment", &key.namespace, name)) {
-            let mut replica_set = child_of(&deployment.object(), "apps/v1", "ReplicaSet", json!({}));
+            let mut replica_set =
+                child_of(&deployment.object(), "apps/v1", "ReplicaSet", json!({}));
             replica_set["metadata"]["name"] = key.name.as_str().into();
             missing.push((deployment, replica_set));
         }

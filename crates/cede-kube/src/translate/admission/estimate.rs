@@ -22,9 +22,15 @@ pub(in crate::translate) enum Evidence {
 
 impl Evidence {
     pub fn with(self, admitted: &Blueprint) -> Self {
-        admitted.extended_resources().fold(self, |evidence, resource| {
-            if evidence != Self::Against && admitted.tolerates_resource(resource) { Self::For } else { Self::Against }
-        })
+        admitted
+            .extended_resources()
+            .fold(self, |evidence, resource| {
+                if evidence != Self::Against && admitted.tolerates_resource(resource) {
+                    Self::For
+                } else {
+                    Self::Against
+                }
+            })
     }
 }
 
@@ -36,12 +42,16 @@ impl Admission {
             return admitted;
         }
         let runtime_class = self.runtime_classes.get(&pod.spec.runtime_class_name.0);
-        let limits: Vec<_> =
-            in_namespace(&self.limit_ranges, namespace).flat_map(|(_, limits)| items(limits)).collect();
+        let limits: Vec<_> = in_namespace(&self.limit_ranges, namespace)
+            .flat_map(|(_, limits)| items(limits))
+            .collect();
         if (runtime_class.is_some() || !limits.is_empty())
             && let Some(mut template) = pod.template()
         {
-            for limit in limits.into_iter().filter(|limit| limit["type"] == "Container") {
+            for limit in limits
+                .into_iter()
+                .filter(|limit| limit["type"] == "Container")
+            {
                 add_defaults(place(&mut template, "/spec"), limit);
             }
             if let Some(class) = runtime_class {
@@ -52,7 +62,9 @@ impl Admission {
             }
         }
         if self.toleration_plugin == Evidence::For {
-            let resources = admitted.extended_resources().filter(|resource| !admitted.tolerates_resource(resource));
+            let resources = admitted
+                .extended_resources()
+                .filter(|resource| !admitted.tolerates_resource(resource));
             for resource in resources.cloned().collect::<Vec<_>>() {
                 admitted.to_mut().tolerate_resource(&resource);
             }
@@ -75,7 +87,8 @@ impl Admission {
                     "RuntimeClass {class} was not seen, so its node selector, tolerations and overhead are left out."
                 ));
             }
-            let in_doubt = |resource: &&String| tainted(resource) && !template.tolerates_resource(resource);
+            let in_doubt =
+                |resource: &&String| tainted(resource) && !template.tolerates_resource(resource);
             for resource in template.extended_resources().filter(in_doubt) {
                 let taken = match self.toleration_plugin {
                     Evidence::For => "Every pod seen has that toleration, so it is taken to.",
@@ -88,7 +101,9 @@ impl Admission {
             }
         }
         for rule in &self.opaque_rules {
-            unseen.insert(format!("{rule} may refuse or change pods, and what it would do cannot be seen."));
+            unseen.insert(format!(
+                "{rule} may refuse or change pods, and what it would do cannot be seen."
+            ));
         }
         unseen.into_iter().collect()
     }
@@ -98,7 +113,12 @@ impl Admission {
 fn add_defaults(spec: &mut Value, limit: &Value) {
     let entries = |name: &str| limit[name].as_object().into_iter().flatten();
     for group in ["initContainers", "containers"] {
-        for container in spec.get_mut(group).and_then(Value::as_array_mut).into_iter().flatten() {
+        for container in spec
+            .get_mut(group)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             for (resource, amount) in entries("defaultRequest") {
                 let stated = |bound: &str| !container["resources"][bound][resource].is_null();
                 if !stated("requests") && !stated("limits") {
@@ -113,7 +133,11 @@ fn add_defaults(spec: &mut Value, limit: &Value) {
 }
 
 fn add_runtime_class(spec: &mut Value, class: &Value) {
-    for (key, value) in class["scheduling"]["nodeSelector"].as_object().into_iter().flatten() {
+    for (key, value) in class["scheduling"]["nodeSelector"]
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
         fill(place(spec, "/nodeSelector"), key, value);
     }
     list(place(spec, "/tolerations")).extend_from_slice(items(&class["scheduling"]["tolerations"]));

@@ -30,10 +30,18 @@ pub(super) struct Admission {
 /// Whether a webhook configuration or an admission policy has a rule about new pods.
 pub(super) fn acts_on_pods(object: &Value) -> bool {
     use super::meta::items;
-    let names = |list: &Value, wanted: &str| items(list).iter().any(|one| one == wanted || one == "*" || one == "*/*");
-    let of_webhooks = items(&object["webhooks"]).iter().flat_map(|webhook| items(&webhook["rules"]));
+    let names = |list: &Value, wanted: &str| {
+        items(list)
+            .iter()
+            .any(|one| one == wanted || one == "*" || one == "*/*")
+    };
+    let of_webhooks = items(&object["webhooks"])
+        .iter()
+        .flat_map(|webhook| items(&webhook["rules"]));
     let mut rules = of_webhooks.chain(items(&object["spec"]["matchConstraints"]["resourceRules"]));
     rules.any(|rule| {
-        names(&rule["apiGroups"], "") && names(&rule["resources"], "pods") && names(&rule["operations"], "CREATE")
+        names(&rule["apiGroups"], "")
+            && names(&rule["resources"], "pods")
+            && names(&rule["operations"], "CREATE")
     })
 }

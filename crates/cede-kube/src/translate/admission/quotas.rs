@@ -7,7 +7,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cede_api::{Expression, FieldError, keys};
-use cede_engine::{CPU, HoldKind, MEMORY, PODS, Reason, Resources, Standing, Time, WorkloadId, show_amount};
+use cede_engine::{
+    CPU, HoldKind, MEMORY, PODS, Reason, Resources, Standing, Time, WorkloadId, show_amount,
+};
 use serde_json::{Value, json};
 
 use crate::translate::blueprint::Blueprint;
@@ -66,9 +68,20 @@ enum Place {
 
 impl Turn {
     pub fn of(standing: &Standing, reason: Option<&Reason>, priority: Option<i32>) -> Self {
-        let freeing = standing.hold.as_ref().filter(|hold| hold.kind == HoldKind::Freeing);
-        if let Some(since) = standing.run.as_ref().map(|run| run.admitted).or(freeing.map(|hold| hold.deadline)) {
-            return Self { place: Place::Admitted(since), is_passed_over: false };
+        let freeing = standing
+            .hold
+            .as_ref()
+            .filter(|hold| hold.kind == HoldKind::Freeing);
+        if let Some(since) = standing
+            .run
+            .as_ref()
+            .map(|run| run.admitted)
+            .or(freeing.map(|hold| hold.deadline))
+        {
+            return Self {
+                place: Place::Admitted(since),
+                is_passed_over: false,
+            };
         }
         let lacks_more_than_room = matches!(
             reason,
@@ -104,7 +117,9 @@ fn subject(name: &str) -> Option<(&str, bool)> {
         Some("storage") => None,
         Some(resource) => Some((resource, false)),
         None if name == PODS || name == "count/pods" => Some((PODS, false)),
-        None => (LIMITED.contains(&name) || name.starts_with("hugepages-")).then_some((name, false)),
+        None => {
+            (LIMITED.contains(&name) || name.starts_with("hugepages-")).then_some((name, false))
+        }
     }
 }
 
@@ -113,7 +128,9 @@ impl Quota {
         let amounts = |path: &str| -> Result<Resources, FieldError> {
             let mut amounts = Resources::new();
             for (name, written) in field::<Amounts>(quota, path)?.unwrap_or_default() {
-                let Some((resource, _)) = subject(&name) else { continue };
+                let Some((resource, _)) = subject(&name) else {
+                    continue;
+                };
                 let read = match amount(resource, &written) {
                     Err(cede_api::BadQuantity::TooLarge(_)) => u64::MAX,
                     read => read.map_err(|error| FieldError::new(&name, error).under(path))?,
@@ -122,12 +139,18 @@ impl Quota {
             }
             Ok(amounts)
         };
-        let plain = items(&quota["spec"]["scopes"]).iter().map(|scope| json!({"key": scope, "operator": "Exists"}));
+        let plain = items(&quota["spec"]["scopes"])
+            .iter()
+            .map(|scope| json!({"key": scope, "operator": "Exists"}));
         let selected = items(&quota["spec"]["scopeSelector"]["matchExpressions"]).iter().map(
             |one| json!({"key": text(&one["scopeName"]), "operator": one["operator"], "values": items(&one["values"])}),
         );
         let scopes = cede_api::from_value(&plain.chain(selected).collect(), "spec.scopeSelector")?;
-        Ok(Self { hard: amounts("spec.hard")?, used: amounts("status.used")?, scopes })
+        Ok(Self {
+            hard: amounts("spec.hard")?,
+            used: amounts("status.used")?,
+            scopes,
+        })
     }
 
     pub fn has_the_rules_of(&self, other: &Self) -> bool {
@@ -136,11 +159,18 @@ impl Quota {
 
     /// What one pod counts for under one of its names.
     fn charge(&self, name: &str, charge: &Charge) -> u64 {
-        let passes =
-            |scope: &Expression| scope.requirement().test.passes(charge.scopes.get(&*scope.key).map(String::as_str));
+        let passes = |scope: &Expression| {
+            scope
+                .requirement()
+                .test
+                .passes(charge.scopes.get(&*scope.key).map(String::as_str))
+        };
         match subject(name) {
             _ if !self.scopes.iter().all(passes) => 0,
-            Some((resource, true)) => LIMITED.iter().position(|one| *one == resource).map_or(0, |at| charge.limits[at]),
+            Some((resource, true)) => LIMITED
+                .iter()
+                .position(|one| *one == resource)
+                .map_or(0, |at| charge.limits[at]),
             Some((resource, false)) => charge.requests.get(resource).copied().unwrap_or(0),
             None => 0,
         }
@@ -152,18 +182,40 @@ impl Charge {
         let (requests, limits) = (pod.requests.amounts.clone(), pod.requests.limits);
         let is_best_effort = !requests.contains_key(CPU) && !requests.contains_key(MEMORY);
         let mut scopes = BTreeMap::from([
-            (if is_best_effort { "BestEffort" } else { "NotBestEffort" }, String::new()),
-            (if pod.spec.active_deadline_seconds.is_some() { "Terminating" } else { "NotTerminating" }, String::new()),
+            (
+                if is_best_effort {
+                    "BestEffort"
+                } else {
+                    "NotBestEffort"
+                },
+                String::new(),
+            ),
+            (
+                if pod.spec.active_deadline_seconds.is_some() {
+                    "Terminating"
+                } else {
+                    "NotTerminating"
+                },
+                String::new(),
+            ),
         ]);
         // cede's webhook changes a pod's class before the quota sees it.
-        let class = if pod.unadmitted.is_some() { keys::NATIVE_CLASS } else { &pod.spec.priority_class_name.0 };
+        let class = if pod.unadmitted.is_some() {
+            keys::NATIVE_CLASS
+        } else {
+            &pod.spec.priority_class_name.0
+        };
         if !class.is_empty() {
             scopes.insert("PriorityClass", class.into());
         }
         if pod.has_terms_across_namespaces() {
             scopes.insert("CrossNamespacePodAffinity", String::new());
         }
-        Self { requests, limits, scopes }
+        Self {
+            requests,
+            limits,
+            scopes,
+        }
     }
 }
 
@@ -178,17 +230,27 @@ struct Bound<'a> {
 
 impl Bound<'_> {
     fn cost(&self, charge: &Charge, pods: u32) -> u64 {
-        self.quota.charge(self.name, charge).saturating_mul(pods.into())
+        self.quota
+            .charge(self.name, charge)
+            .saturating_mul(pods.into())
     }
 
     /// The message leaves out what is in use, so that it does not change with every pod.
     fn refusal(&self, uncreated: &[Uncreated]) -> Option<String> {
-        let wanted = uncreated.iter().fold(0u64, |sum, set| sum.saturating_add(self.cost(&set.charge, set.needed)));
+        let wanted = uncreated.iter().fold(0u64, |sum, set| {
+            sum.saturating_add(self.cost(&set.charge, set.needed))
+        });
         if wanted == 0 || self.taken.saturating_add(wanted) <= self.hard {
             return None;
         }
-        let Self { quota_name, name, hard, .. } = self;
-        let show = |amount| show_amount(subject(name).map_or(name, |(resource, _)| resource), amount);
+        let Self {
+            quota_name,
+            name,
+            hard,
+            ..
+        } = self;
+        let show =
+            |amount| show_amount(subject(name).map_or(name, |(resource, _)| resource), amount);
         let remedy = if wanted > *hard {
             "Ask for less, or for a larger quota"
         } else {
@@ -205,8 +267,17 @@ impl Bound<'_> {
 fn take(bounds: &mut [Bound], uncreated: &[Uncreated]) -> Vec<u32> {
     let mut short = Vec::new();
     for set in uncreated {
-        let room = |bound: &Bound| bound.hard.saturating_sub(bound.taken).checked_div(bound.cost(&set.charge, 1));
-        let fitting = bounds.iter().filter_map(room).min().map_or(set.pods, |room| room.min(set.pods.into()) as u32);
+        let room = |bound: &Bound| {
+            bound
+                .hard
+                .saturating_sub(bound.taken)
+                .checked_div(bound.cost(&set.charge, 1))
+        };
+        let fitting = bounds
+            .iter()
+            .filter_map(room)
+            .min()
+            .map_or(set.pods, |room| room.min(set.pods.into()) as u32);
         for bound in bounds.iter_mut() {
             bound.taken = bound.taken.saturating_add(bound.cost(&set.charge, fitting));
         }
@@ -219,7 +290,10 @@ impl Cluster {
     /// Says where a workload stands with the engine.
     pub(crate) fn set_turn(&mut self, id: &WorkloadId, turn: Turn) {
         if self.turns.insert(id.clone(), turn) != Some(turn)
-            && let Some(tracked) = self.units.get(id).filter(|tracked| !tracked.handling.uncreated.is_empty())
+            && let Some(tracked) = self
+                .units
+                .get(id)
+                .filter(|tracked| !tracked.handling.uncreated.is_empty())
         {
             self.dirty.insert(tracked.unit.root.key.clone());
         }
@@ -227,12 +301,19 @@ impl Cluster {
 
     /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to create.
     pub(crate) fn quota_claimants(&self) -> Vec<WorkloadId> {
-        let claimants = self.units.iter().filter(|(_, tracked)| !tracked.handling.uncreated.is_empty());
+        let claimants = self
+            .units
+            .iter()
+            .filter(|(_, tracked)| !tracked.handling.uncreated.is_empty());
         claimants.map(|(id, _)| id.clone()).collect()
     }
 
     pub(super) fn is_over_quota(&self, root: &Key) -> bool {
-        let mut ids = self.memories.get(root).into_iter().flat_map(|memory| &memory.ids);
+        let mut ids = self
+            .memories
+            .get(root)
+            .into_iter()
+            .flat_map(|memory| &memory.ids);
         ids.any(|id| matches!(self.allowances.get(id), Some(Allowance::Refused(_))))
     }
 
@@ -260,7 +341,13 @@ impl Cluster {
         let mut bounds = Vec::new();
         for (key, quota) in in_namespace(&self.objects.admission.quotas, namespace) {
             for (name, hard) in &quota.hard {
-                bounds.push(Bound { quota_name: &key.name, quota, name, hard: *hard, taken: 0 });
+                bounds.push(Bound {
+                    quota_name: &key.name,
+                    quota,
+                    name,
+                    hard: *hard,
+                    taken: 0,
+                });
             }
         }
         if bounds.is_empty() || !self.is_in_project(namespace) {
@@ -269,28 +356,45 @@ impl Cluster {
         for (_, pod) in in_namespace(&self.objects.pods, namespace) {
             if !pod.finished() && pod.blueprint.unadmitted.is_none() {
                 let charge = Charge::of(&pod.blueprint);
-                bounds.iter_mut().for_each(|bound| bound.taken = bound.taken.saturating_add(bound.cost(&charge, 1)));
+                bounds.iter_mut().for_each(|bound| {
+                    bound.taken = bound.taken.saturating_add(bound.cost(&charge, 1))
+                });
             }
         }
 
-        let mut claimants: Vec<_> = self.units_in(namespace).map(|tracked| (self.turn_of(tracked), tracked)).collect();
+        let mut claimants: Vec<_> = self
+            .units_in(namespace)
+            .map(|tracked| (self.turn_of(tracked), tracked))
+            .collect();
         claimants.sort_by_key(|(turn, tracked)| {
-            (turn.place, tracked.unit.workload.submitted, tracked.unit.workload.sequence)
+            (
+                turn.place,
+                tracked.unit.workload.submitted,
+                tracked.unit.workload.sequence,
+            )
         });
         let mut allowances = Vec::new();
         for (turn, Tracked { unit, handling }) in claimants {
             // Kubernetes' count may hold an admitted gang's pods before they are seen here, so only waiters go by it.
             if !matches!(turn.place, Place::Admitted(_)) {
                 for bound in &mut bounds {
-                    bound.taken = bound.taken.max(bound.quota.used.get(bound.name).copied().unwrap_or(0));
+                    bound.taken = bound
+                        .taken
+                        .max(bound.quota.used.get(bound.name).copied().unwrap_or(0));
                 }
             }
-            let allowance = match bounds.iter().find_map(|bound| bound.refusal(&handling.uncreated)) {
+            let allowance = match bounds
+                .iter()
+                .find_map(|bound| bound.refusal(&handling.uncreated))
+            {
                 Some(why) => Some(Allowance::Refused(why)),
                 None if turn.is_passed_over => None,
                 None => {
                     let short = take(&mut bounds, &handling.uncreated);
-                    short.iter().any(|pods| *pods > 0).then_some(Allowance::Short(short))
+                    short
+                        .iter()
+                        .any(|pods| *pods > 0)
+                        .then_some(Allowance::Short(short))
                 }
             };
             allowances.push((unit.workload.id.clone(), unit.root.key.clone(), allowance));
@@ -300,9 +404,16 @@ impl Cluster {
 
     fn turn_of(&self, Tracked { unit, handling }: &Tracked) -> Turn {
         if !unit.presence.pods.is_empty() {
-            return Turn { place: Place::Admitted(Time::default()), is_passed_over: false };
+            return Turn {
+                place: Place::Admitted(Time::default()),
+                is_passed_over: false,
+            };
         }
-        let mut turn = self.turns.get(&unit.workload.id).copied().unwrap_or_default();
+        let mut turn = self
+            .turns
+            .get(&unit.workload.id)
+            .copied()
+            .unwrap_or_default();
         turn.is_passed_over |= handling.is_blocked || unit.workload.suspended_by_owner;
         turn
     }

@@ -61,15 +61,23 @@ pub(in crate::translate) struct Verdict {
 impl Verdict {
     /// The admitted pod of a set. It may be one that was tried for a like gang, so the labels are the template's.
     pub fn pod(&self, gang: &Gang, set: usize) -> Option<Blueprint> {
-        let Admitted(pod) = self.admitted.get(set)?.as_ref().filter(|_| self.fingerprint == gang.fingerprint)?;
+        let Admitted(pod) = self
+            .admitted
+            .get(set)?
+            .as_ref()
+            .filter(|_| self.fingerprint == gang.fingerprint)?;
         let mut pod = Blueprint::clone(pod);
-        pod.meta.labels.extend(gang.sets[set].template.meta.labels.clone());
+        pod.meta
+            .labels
+            .extend(gang.sets[set].template.meta.labels.clone());
         Some(pod)
     }
 
     /// A ResourceQuota is the last to judge a pod, so nothing else is wrong with one that it refuses.
     pub fn is_refused_by_other_than_quota(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|refusal| !refusal.starts_with("exceeded quota"))
+        self.refusal
+            .as_ref()
+            .is_some_and(|refusal| !refusal.starts_with("exceeded quota"))
     }
 }
 
@@ -77,13 +85,20 @@ impl Cluster {
     /// The gang with this root, if cede is to start it.
     pub(in crate::translate) fn gang_to_start(&self, root: &Key) -> Option<(&Owner, &Gang)> {
         let owner = self.objects.owners.get(root)?;
-        let gang = owner.templates().filter(|gang| !gang.finished && owner.meta.deleted.is_none())?;
-        (self.is_in_project(&root.namespace) && self.objects.root(root) == *root).then_some((owner, gang))
+        let gang = owner
+            .templates()
+            .filter(|gang| !gang.finished && owner.meta.deleted.is_none())?;
+        (self.is_in_project(&root.namespace) && self.objects.root(root) == *root)
+            .then_some((owner, gang))
     }
 
     /// Only a live cluster is asked.
     pub(in crate::translate) fn is_untried(&self, root: &Key, gang: &Gang) -> bool {
-        self.complete && self.verdicts.get(root).is_none_or(|verdict| verdict.fingerprint != gang.fingerprint)
+        self.complete
+            && self
+                .verdicts
+                .get(root)
+                .is_none_or(|verdict| verdict.fingerprint != gang.fingerprint)
     }
 
     /// Of the gangs that have been touched, those whose templates have not been tried. The oldest come first.
@@ -102,12 +117,18 @@ impl Cluster {
 
     /// The gangs that have been tried and are suspended.
     pub(crate) fn tried_waiters(&self) -> impl Iterator<Item = &Key> {
-        self.verdicts.keys().filter(|root| self.gang_to_start(root).is_some_and(|(_, gang)| gang.suspended))
+        self.verdicts.keys().filter(|root| {
+            self.gang_to_start(root)
+                .is_some_and(|(_, gang)| gang.suspended)
+        })
     }
 
     /// Whether the last dry run refused it, and another could change its fate.
     pub(crate) fn is_refused(&self, root: &Key) -> bool {
-        self.verdicts.get(root).is_some_and(|verdict| verdict.refusal.is_some()) && !self.is_over_quota(root)
+        self.verdicts
+            .get(root)
+            .is_some_and(|verdict| verdict.refusal.is_some())
+            && !self.is_over_quota(root)
     }
 
     pub(crate) fn trial(&self, root: &Key) -> Option<Trial> {
@@ -117,26 +138,43 @@ impl Cluster {
         let reference = json!({"apiVersion": handle.api_version, "kind": root.kind, "name": root.name, "uid": handle.uid, "controller": true});
         let pod = |template: &Blueprint| {
             let mut pod = template.template().unwrap_or_default();
-            (*place(&mut pod, "/apiVersion"), *place(&mut pod, "/kind")) = (json!("v1"), json!("Pod"));
+            (*place(&mut pod, "/apiVersion"), *place(&mut pod, "/kind")) =
+                (json!("v1"), json!("Pod"));
             *place(&mut pod, "/metadata/namespace") = json!(root.namespace);
-            pod["metadata"]["name"] = json!(format!("{}-cede-trial", stem.trim_end_matches(['.', '-'])));
+            pod["metadata"]["name"] =
+                json!(format!("{}-cede-trial", stem.trim_end_matches(['.', '-'])));
             pod["metadata"]["ownerReferences"] = json!([reference]);
             pod
         };
         let pods = gang.sets.iter().map(|set| pod(&set.template)).collect();
-        Some(Trial { root: root.clone(), fingerprint: gang.fingerprint, pods, is_literal: is_job(root) })
+        Some(Trial {
+            root: root.clone(),
+            fingerprint: gang.fingerprint,
+            pods,
+            is_literal: is_job(root),
+        })
     }
 
     pub(crate) fn take_answers(&mut self, root: &Key, fingerprint: u64, answers: Vec<Answer>) {
-        let Some((_, gang)) = self.gang_to_start(root) else { return };
-        let earlier = self.verdicts.get(root).filter(|verdict| verdict.fingerprint == fingerprint);
-        let mut verdict = Verdict { fingerprint, ..Verdict::default() };
+        let Some((_, gang)) = self.gang_to_start(root) else {
+            return;
+        };
+        let earlier = self
+            .verdicts
+            .get(root)
+            .filter(|verdict| verdict.fingerprint == fingerprint);
+        let mut verdict = Verdict {
+            fingerprint,
+            ..Verdict::default()
+        };
         for (set, answer) in answers.into_iter().enumerate() {
             let mut admitted = earlier.and_then(|earlier| earlier.admitted.get(set)?.clone());
             match answer {
                 Answer::Admitted(pod) => admitted = Some(pod),
                 // A resumed gang's own pods may be what has filled the quota.
-                Answer::Refused(why) if gang.suspended && gang.sets.get(set).is_some_and(|set| set.count > 0) => {
+                Answer::Refused(why)
+                    if gang.suspended && gang.sets.get(set).is_some_and(|set| set.count > 0) =>
+                {
                     verdict.refusal.get_or_insert(why);
                 }
                 Answer::Refused(_) | Answer::Unknown => {}

@@ -37,15 +37,35 @@ impl Tracked {
 impl<'a> Grouping<'a> {
     /// A pod that exists, or that a person wrote, as a set of one.
     pub(super) fn part_of<'p>(&self, pod: &'p Pod) -> Part<'p> {
-        let pod = self.objects.admission.estimate(&pod.meta().key().namespace, &pod.blueprint);
-        Part { pod, count: 1, at_once: false }
+        let pod = self
+            .objects
+            .admission
+            .estimate(&pod.meta().key().namespace, &pod.blueprint);
+        Part {
+            pod,
+            count: 1,
+            at_once: false,
+        }
     }
 
     /// The pod that a dry run returned for a set, or else the best estimate of it.
-    pub(super) fn admitted<'g>(&self, root: &Key, gang: &'g Gang, set: usize) -> Cow<'g, Blueprint> {
-        match self.cluster.verdicts.get(root).and_then(|verdict| verdict.pod(gang, set)) {
+    pub(super) fn admitted<'g>(
+        &self,
+        root: &Key,
+        gang: &'g Gang,
+        set: usize,
+    ) -> Cow<'g, Blueprint> {
+        match self
+            .cluster
+            .verdicts
+            .get(root)
+            .and_then(|verdict| verdict.pod(gang, set))
+        {
             Some(pod) => Cow::Owned(pod),
-            None => self.objects.admission.estimate(&root.namespace, &gang.sets[set].template),
+            None => self
+                .objects
+                .admission
+                .estimate(&root.namespace, &gang.sets[set].template),
         }
     }
 
@@ -53,21 +73,35 @@ impl<'a> Grouping<'a> {
     pub(super) fn begin(&self, own: &Meta, below: &[&Blueprint], control: Control) -> Tracked {
         let mut above: Vec<&Meta> = self.objects.chain(own).map(|owner| &owner.meta).collect();
         above.reverse();
-        let inherited = if above.is_empty() && is_pod(own) { inherited_by(own) } else { None };
+        let inherited = if above.is_empty() && is_pod(own) {
+            inherited_by(own)
+        } else {
+            None
+        };
         above.extend(&inherited);
         let owners = || above.iter().copied().chain([own]);
         let layers = || owners().chain(below.iter().map(|pod| &pod.meta));
-        let Declared { mut declarations, faults } =
-            Declared::read(&layers().map(Meta::layer).collect::<Vec<_>>(), Declared::ANY_TIME);
+        let Declared {
+            mut declarations,
+            faults,
+        } = Declared::read(
+            &layers().map(Meta::layer).collect::<Vec<_>>(),
+            Declared::ANY_TIME,
+        );
         declarations.pod_class = below.iter().find_map(|pod| pod.class()).map(Into::into);
         if below.len() > 1 {
             // On one of several pod sets, Kueue's key is about that set alone.
             let of_whole = layers().find_map(|meta| meta.annotation(keys::TOPOLOGY));
-            let of_owner = owners().filter(|meta| !is_pod(meta)).find_map(|meta| meta.annotation(keys::KUEUE_TOPOLOGY));
+            let of_owner = owners()
+                .filter(|meta| !is_pod(meta))
+                .find_map(|meta| meta.annotation(keys::KUEUE_TOPOLOGY));
             declarations.topology = of_whole.or(of_owner).map(|key| key.trim().into());
         }
 
-        let namer = own.controller.as_ref().filter(|one| names_its_child(&one.key) && one.key.name == own.key().name);
+        let namer = own
+            .controller
+            .as_ref()
+            .filter(|one| names_its_child(&one.key) && one.key.name == own.key().name);
         let owner = namer.unwrap_or(&own.handle).clone();
         // `cede suspend` marks the root, or the object that the workload is named after.
         let marked = || owners().filter(|meta| meta.key() == own.key() || *meta.key() == owner.key);
@@ -77,12 +111,19 @@ impl<'a> Grouping<'a> {
         let workload = Workload {
             id: WorkloadId::new(namespace, &owner.key.kind.to_lowercase(), &owner.key.name),
             project: namespace.clone(),
-            submitter: layers().find_map(|meta| meta.annotation(keys::SUBMITTED_BY)).unwrap_or_default().into(),
+            submitter: layers()
+                .find_map(|meta| meta.annotation(keys::SUBMITTED_BY))
+                .unwrap_or_default()
+                .into(),
             labels: self.objects.top(own).labels.clone(),
             submitted,
             sequence,
             declared: declarations,
-            grace: below.iter().map(|pod| pod.grace()).max().unwrap_or_default(),
+            grace: below
+                .iter()
+                .map(|pod| pod.grace())
+                .max()
+                .unwrap_or_default(),
             suspended_by_owner: marked().any(is_suspended_by_owner),
             fault: faults.first().map(ToString::to_string).or_else(overflow),
             ..Workload::default()
@@ -93,9 +134,14 @@ impl<'a> Grouping<'a> {
             inherited: to_inherit(owners().filter(|meta| !is_pod(meta))),
             kaiwo: owners().find_map(kaiwo_child),
             notebook: owners().find(|meta| is_notebook(meta.key())).map(|meta| {
-                Box::new(Notebook { handle: meta.handle.clone(), stopped: meta.annotation(NOTEBOOK_STOPPED).is_some() })
+                Box::new(Notebook {
+                    handle: meta.handle.clone(),
+                    stopped: meta.annotation(NOTEBOOK_STOPPED).is_some(),
+                })
             }),
-            warning: crate::kueue::warning(layers().flat_map(|meta| meta.labels.keys().chain(meta.annotations.keys()))),
+            warning: crate::kueue::warning(
+                layers().flat_map(|meta| meta.labels.keys().chain(meta.annotations.keys())),
+            ),
             ..Handling::default()
         };
         let unit = Unit {
@@ -121,20 +167,39 @@ impl<'a> Grouping<'a> {
         let namespace = &root.namespace;
         let is_placed = !unit.presence.pods.is_empty();
         let allowance = self.cluster.allowances.get(&id);
-        let elastic = unit.workload.declared.min_members.filter(|_| unit.replica.is_none() && parts.len() == 1);
-        let has_quota = in_namespace(&self.objects.admission.quotas, namespace).next().is_some();
+        let elastic = unit
+            .workload
+            .declared
+            .min_members
+            .filter(|_| unit.replica.is_none() && parts.len() == 1);
+        let has_quota = in_namespace(&self.objects.admission.quotas, namespace)
+            .next()
+            .is_some();
         let mut has_all_pods = true;
         for (set, part) in parts.iter().enumerate() {
             // A pod that a person wrote for `cede plan` has neither a uid nor a node, and is yet to be created.
-            let exist = unit.pods.iter().filter(|pod| pod.set == set && (!pod.uid.is_empty() || pod.node.is_some()));
+            let exist = unit
+                .pods
+                .iter()
+                .filter(|pod| pod.set == set && (!pod.uid.is_empty() || pod.node.is_some()));
             let exist = exist.count() as u32;
             let fewest = elastic.map_or(part.count, |least| least.max(1).min(part.count));
             has_all_pods &= exist >= part.count;
-            handling.starts_with.push(if part.at_once { fewest } else { 0 });
+            handling
+                .starts_with
+                .push(if part.at_once { fewest } else { 0 });
             if has_quota {
-                let needed = if is_placed { 0 } else { fewest.saturating_sub(exist) };
+                let needed = if is_placed {
+                    0
+                } else {
+                    fewest.saturating_sub(exist)
+                };
                 let pods = part.count.saturating_sub(exist);
-                handling.uncreated.push(Uncreated { charge: Charge::of(&part.pod), pods, needed });
+                handling.uncreated.push(Uncreated {
+                    charge: Charge::of(&part.pod),
+                    pods,
+                    needed,
+                });
             }
             let left_out = match allowance {
                 Some(Allowance::Short(pods)) => pods.get(set).copied().unwrap_or(0),
@@ -147,7 +212,11 @@ impl<'a> Grouping<'a> {
             let budgets = in_namespace(&self.objects.budgets, namespace);
             let budgets = budgets.filter(|(_, budget)| budget.covers(&part.pod.meta.labels));
             let budgets = budgets.map(|(key, _)| budget_name(key)).collect();
-            unit.workload.pod_sets.push(PodSet { count: part.count.saturating_sub(left_out), shape, budgets });
+            unit.workload.pod_sets.push(PodSet {
+                count: part.count.saturating_sub(left_out),
+                shape,
+                budgets,
+            });
         }
         if has_all_pods {
             handling.uncreated.clear();
@@ -159,33 +228,62 @@ impl<'a> Grouping<'a> {
 
         let verdict = self.cluster.verdicts.get(&root).filter(|_| !has_all_pods);
         let mut fault = unit.workload.fault.take();
-        fault = fault.or_else(|| parts.iter().find_map(|part| self.obstacle(&root, &part.pod)));
-        if let Some(why) = self.cluster.creation_refusals.get(&id).filter(|_| !has_all_pods) {
-            fault.get_or_insert(format!("the API server refuses to create its pod again: {why}"));
+        fault = fault.or_else(|| {
+            parts
+                .iter()
+                .find_map(|part| self.obstacle(&root, &part.pod))
+        });
+        if let Some(why) = self
+            .cluster
+            .creation_refusals
+            .get(&id)
+            .filter(|_| !has_all_pods)
+        {
+            fault.get_or_insert(format!(
+                "the API server refuses to create its pod again: {why}"
+            ));
         }
         // A suspended gang's pods must exist before anybody can lift their gates.
         if !matches!(unit.control, Control::Suspend { .. })
-            && let Some(gate) = parts.iter().filter(|part| part.count > 0).find_map(|part| part.pod.other_gate.as_ref())
+            && let Some(gate) = parts
+                .iter()
+                .filter(|part| part.count > 0)
+                .find_map(|part| part.pod.other_gate.as_ref())
         {
-            fault.get_or_insert(format!("its pod waits at the scheduling gate {gate}, which is not cede's to lift."));
+            fault.get_or_insert(format!(
+                "its pod waits at the scheduling gate {gate}, which is not cede's to lift."
+            ));
         }
-        handling.is_blocked =
-            fault.is_some() || verdict.is_some_and(|verdict| verdict.is_refused_by_other_than_quota());
+        handling.is_blocked = fault.is_some()
+            || verdict.is_some_and(|verdict| verdict.is_refused_by_other_than_quota());
         let refused = verdict.and_then(|verdict| verdict.refusal.as_ref());
-        let refused =
-            refused.map(|why| format!("the API server refused its pods in a dry run by cede's account: {why}"));
+        let refused = refused.map(|why| {
+            format!("the API server refused its pods in a dry run by cede's account: {why}")
+        });
         let over_quota = match allowance {
             Some(Allowance::Refused(why)) => Some(why.clone()),
             _ => None,
         };
-        unit.workload.fault = if handling.is_blocked { fault.or(refused) } else { over_quota.or(refused) };
+        unit.workload.fault = if handling.is_blocked {
+            fault.or(refused)
+        } else {
+            over_quota.or(refused)
+        };
     }
 
     /// Why such a pod could not run on any node.
     fn obstacle(&self, root: &Key, pod: &Blueprint) -> Option<String> {
         // A dump may leave claims and their classes out.
-        let of_volume = if self.cluster.complete { pod.volume_obstacle(&root.namespace, self.objects) } else { None };
-        of_volume.or_else(|| self.cluster.rejections.obstacle(root, &pod.requests.amounts))
+        let of_volume = if self.cluster.complete {
+            pod.volume_obstacle(&root.namespace, self.objects)
+        } else {
+            None
+        };
+        of_volume.or_else(|| {
+            self.cluster
+                .rejections
+                .obstacle(root, &pod.requests.amounts)
+        })
     }
 }
 
@@ -203,17 +301,28 @@ pub(super) fn resumed_at(meta: &Meta) -> Option<cede_engine::Time> {
 
 /// Itself, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of that name.
 fn kaiwo_child(meta: &Meta) -> Option<Box<KaiwoChild>> {
-    meta.controller.as_ref().filter(|owner| owner.key.group == KAIWO && owner.key.name == meta.key().name)?;
-    Some(Box::new(KaiwoChild { handle: meta.handle.clone(), queue: meta.labels.get(keys::KUEUE_QUEUE).cloned() }))
+    meta.controller
+        .as_ref()
+        .filter(|owner| owner.key.group == KAIWO && owner.key.name == meta.key().name)?;
+    Some(Box::new(KaiwoChild {
+        handle: meta.handle.clone(),
+        queue: meta.labels.get(keys::KUEUE_QUEUE).cloned(),
+    }))
 }
 
 /// The value of [`keys::INHERITED`] for the pods below these owners, the top-most first.
 fn to_inherit<'m>(owners: impl DoubleEndedIterator<Item = &'m Meta>) -> Option<String> {
-    let is_inherited =
-        |key: &str| key == keys::SUBMITTED_BY || (keys::DECLARATIONS.contains(&key) && key != keys::LAST_CHECKPOINT);
+    let is_inherited = |key: &str| {
+        key == keys::SUBMITTED_BY
+            || (keys::DECLARATIONS.contains(&key) && key != keys::LAST_CHECKPOINT)
+    };
     let (mut labels, mut annotations) = (Labels::new(), Labels::new());
     for meta in owners.rev() {
-        labels.extend(meta.labels.get_key_value(keys::PRIORITY_CLASS).map(|(key, class)| (key.clone(), class.clone())));
+        labels.extend(
+            meta.labels
+                .get_key_value(keys::PRIORITY_CLASS)
+                .map(|(key, class)| (key.clone(), class.clone())),
+        );
         let declared = meta.annotations.iter().filter(|(key, _)| is_inherited(key));
         annotations.extend(declared.map(|(key, value)| (key.clone(), value.clone())));
     }
@@ -225,13 +334,16 @@ fn to_inherit<'m>(owners: impl DoubleEndedIterator<Item = &'m Meta>) -> Option<S
 
 /// What a pod's owners had declared when it was sent to its node.
 fn inherited_by(pod: &Meta) -> Option<Meta> {
-    let inherited: serde_json::Value = serde_json::from_str(pod.annotation(keys::INHERITED)?).ok()?;
+    let inherited: serde_json::Value =
+        serde_json::from_str(pod.annotation(keys::INHERITED)?).ok()?;
     Meta::read(&json!({"metadata": {"labels": inherited["labels"], "annotations": inherited["annotations"]}})).ok()
 }
 
 /// Kueue's topology for one pod set, as affinity between the set's pods.
 fn confine_to_one_domain(shape: &mut PodShape, pod: &Meta, id: &WorkloadId, set: usize) {
-    let Some(topology_key) = pod.annotation(keys::KUEUE_TOPOLOGY) else { return };
+    let Some(topology_key) = pod.annotation(keys::KUEUE_TOPOLOGY) else {
+        return;
+    };
     let sharers = match pod.annotation(keys::KUEUE_POD_SET_GROUP) {
         Some(group) => format!("{id} group {group}"),
         None => format!("{id} set {set}"),

@@ -51,22 +51,33 @@ pub(super) struct Group<'a> {
 
 impl<'a> Group<'a> {
     const fn of_none(pods: Vec<&'a Pod>) -> Self {
-        Self { units: Vec::new(), loose: pods }
+        Self {
+            units: Vec::new(),
+            loose: pods,
+        }
     }
 }
 
 /// Whether cede watches objects of this kind, and makes workloads of their pods.
 fn makes_workloads(controller: &Handle, kinds: &[WorkloadKind]) -> bool {
-    let is = |api_version: &str, kind: &str| controller.api_version == api_version && controller.key.kind == kind;
+    let is = |api_version: &str, kind: &str| {
+        controller.api_version == api_version && controller.key.kind == kind
+    };
     let is_or_links = |kind: &WorkloadKind| {
-        is(&kind.api_version, &kind.kind) || kind.through.iter().any(|link| is(&link.api_version, &link.kind))
+        is(&kind.api_version, &kind.kind)
+            || kind
+                .through
+                .iter()
+                .any(|link| is(&link.api_version, &link.kind))
     };
     is_job(&controller.key) || is_service(&controller.key) || kinds.iter().any(is_or_links)
 }
 
 /// The labels that say which group a pod is in.
 pub(crate) fn membership_labels() -> impl Iterator<Item = &'static str> {
-    MEMBERSHIP.into_iter().chain([cede_api::keys::KUEUE_POD_GROUP])
+    MEMBERSHIP
+        .into_iter()
+        .chain([cede_api::keys::KUEUE_POD_GROUP])
 }
 
 /// The LeaderWorkerSet or pod group that a pod's labels put it in.
@@ -79,7 +90,10 @@ pub(super) fn group_of(pod: &Meta, kinds: &[WorkloadKind]) -> Option<Key> {
 
 impl<'a> Grouping<'a> {
     pub const fn of(cluster: &'a Cluster) -> Self {
-        Self { cluster, objects: &cluster.objects }
+        Self {
+            cluster,
+            objects: &cluster.objects,
+        }
     }
 
     pub fn group(&self, root: &Key, memory: &mut Memory) -> Group<'a> {
@@ -87,10 +101,14 @@ impl<'a> Grouping<'a> {
             return self.pod_group(root);
         }
         let pods = self.objects.pods_of(root);
-        let Some(owner) = self.objects.owners.get(root) else { return self.lone_pod(root, pods) };
+        let Some(owner) = self.objects.owners.get(root) else {
+            return self.lone_pod(root, pods);
+        };
         match &owner.role {
             _ if self.awaits_owner(&owner.meta) => Group::of_none(pods),
-            Role::Gang(gang) if gang.sets.iter().any(|set| set.template.is_critical()) => Group::of_none(pods),
+            Role::Gang(gang) if gang.sets.iter().any(|set| set.template.is_critical()) => {
+                Group::of_none(pods)
+            }
             Role::Gang(gang) => self.gang(owner, gang, pods, memory),
             Role::Service => self.service(owner, pods, memory),
             Role::LeaderWorker(group) => self.leader_worker(owner, group, pods, memory),
@@ -111,6 +129,9 @@ impl<'a> Grouping<'a> {
     fn awaits_owner(&self, meta: &Meta) -> bool {
         let top = self.objects.top(meta);
         self.cluster.complete
-            && top.controller.as_ref().is_some_and(|owner| makes_workloads(owner, &self.cluster.kinds))
+            && top
+                .controller
+                .as_ref()
+                .is_some_and(|owner| makes_workloads(owner, &self.cluster.kinds))
     }
 }

@@ -11,25 +11,39 @@ use crate::translate::unit::{Control, Tracked};
 /// as a stopped server, and would know nothing of one that came back.
 pub(crate) fn is_made_again_by_cede(labels: &Labels) -> bool {
     let has = |key: &str, value: &str| labels.get(key).is_some_and(|found| found == value);
-    !has("component", "singleuser-server") && !has("app.kubernetes.io/component", "singleuser-server")
+    !has("component", "singleuser-server")
+        && !has("app.kubernetes.io/component", "singleuser-server")
 }
 
 pub(super) fn control_of(pod: &Pod) -> Control {
     let meta = pod.meta();
-    if meta.controller.is_none() && is_made_again_by_cede(&meta.labels) { Control::Recreate } else { Control::Evict }
+    if meta.controller.is_none() && is_made_again_by_cede(&meta.labels) {
+        Control::Recreate
+    } else {
+        Control::Evict
+    }
 }
 
 impl<'a> Grouping<'a> {
     /// The root is a pod, or was one that cede is to create again.
     pub(super) fn lone_pod(&self, root: &Key, pods: Vec<&'a Pod>) -> Group<'a> {
-        let saved = self.cluster.saved.get(root).filter(|saved| saved.group.is_none());
+        let saved = self
+            .cluster
+            .saved
+            .get(root)
+            .filter(|saved| saved.group.is_none());
         let tracked = match (pods.first().copied(), saved) {
-            (Some(pod), Some(saved)) if saved.meta().submitted() == pod.meta().submitted() => self.single(pod, true),
+            (Some(pod), Some(saved)) if saved.meta().submitted() == pod.meta().submitted() => {
+                self.single(pod, true)
+            }
             (None, Some(saved)) => self.single(saved, false),
             (Some(pod), _) if !self.awaits_owner(pod.meta()) => return self.each_alone(pods),
             _ => return Group::of_none(pods),
         };
-        Group { units: vec![tracked], loose: Vec::new() }
+        Group {
+            units: vec![tracked],
+            loose: Vec::new(),
+        }
     }
 
     /// Each pod as a workload of its own, unless it is not cede's to place or is leaving by itself.
@@ -38,7 +52,9 @@ impl<'a> Grouping<'a> {
         for pod in pods {
             let tracked = self.is_ours(pod).then(|| self.single(pod, true));
             match tracked {
-                Some(tracked) if self.stays_a_member(pod, &tracked.unit.workload.id) => group.units.push(tracked),
+                Some(tracked) if self.stays_a_member(pod, &tracked.unit.workload.id) => {
+                    group.units.push(tracked)
+                }
                 _ => group.loose.push(pod),
             }
         }
@@ -47,7 +63,9 @@ impl<'a> Grouping<'a> {
 
     /// A pod that its owner deletes gives up its place. One that cede or a node's taint evicts is to come back.
     pub(super) fn stays_a_member(&self, pod: &Pod, id: &cede_engine::WorkloadId) -> bool {
-        !pod.leaving() || self.is_stopping(id) || (pod.tainted_off && control_of(pod) == Control::Recreate)
+        !pod.leaving()
+            || self.is_stopping(id)
+            || (pod.tainted_off && control_of(pod) == Control::Recreate)
     }
 
     /// Unless it `exists`, only its manifest is left.
@@ -74,10 +92,21 @@ impl<'a> Grouping<'a> {
         }
         tracked.handling.is_lost_when_stopped = true;
         let requests = &pod.blueprint.requests.amounts;
-        let project = self.cluster.configuration.projects.get(&controller.key.namespace);
-        let is_rationed = |resource: &String| project.is_some_and(|project| !project.spec["quota"][resource].is_null());
+        let project = self
+            .cluster
+            .configuration
+            .projects
+            .get(&controller.key.namespace);
+        let is_rationed = |resource: &String| {
+            project.is_some_and(|project| !project.spec["quota"][resource].is_null())
+        };
         if gpus_in(requests) > 0 || requests.keys().any(is_rationed) {
-            tracked.unit.workload.declared.preemptible.get_or_insert(false);
+            tracked
+                .unit
+                .workload
+                .declared
+                .preemptible
+                .get_or_insert(false);
         }
     }
 
@@ -89,8 +118,12 @@ impl<'a> Grouping<'a> {
         // It exists, though it is no member of the workload, so no quota stands in its way.
         tracked.handling = Default::default();
         let workload = std::mem::take(&mut tracked.unit.workload);
-        tracked.unit.workload =
-            Workload { project: String::new(), declared: Default::default(), guest: true, ..workload };
+        tracked.unit.workload = Workload {
+            project: String::new(),
+            declared: Default::default(),
+            guest: true,
+            ..workload
+        };
         tracked
     }
 }

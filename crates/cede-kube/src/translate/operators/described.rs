@@ -16,7 +16,9 @@ pub(super) type Refine = fn(&mut Draft, &Value, &Value, usize) -> Result<(), Fie
 
 /// What is known of a kind's operator. Nothing is, if the Settings describe its pod sets in another way.
 fn operator(kind: &WorkloadKind) -> Option<(Refine, Recount)> {
-    BUILT_IN.iter().find(|own| own.is(kind.group(), &kind.kind) && own.pod_sets == kind.pod_sets)?;
+    BUILT_IN
+        .iter()
+        .find(|own| own.is(kind.group(), &kind.kind) && own.pod_sets == kind.pod_sets)?;
     match kind.group() {
         "jobset.x-k8s.io" => Some((jobset::refine, Recount::Jobs)),
         "kubeflow.org" => Some((kubeflow::refine, Recount::SucceededPods)),
@@ -42,7 +44,10 @@ pub(super) fn read(object: &Value, kind: &WorkloadKind) -> Result<Gang, FieldErr
     }
     let ending = kind.finished.as_ref().and_then(|finished| {
         let state = finished.field.as_ref().map(|path| text(at(object, path)));
-        finished.values.iter().find(|end| state.map_or_else(|| holds(object, end), |state| state == *end))
+        finished
+            .values
+            .iter()
+            .find(|end| state.map_or_else(|| holds(object, end), |state| state == *end))
     });
     let suspended = field(object, &kind.suspend)?.unwrap_or(false);
     Ok(Gang {
@@ -62,13 +67,21 @@ pub(super) fn read(object: &Value, kind: &WorkloadKind) -> Result<Gang, FieldErr
 fn entries<'a>(object: &'a Value, place: &PodSetsAt) -> Vec<(String, Option<&'a str>, &'a Value)> {
     let Some(path) = &place.each else {
         let present = !at(object, &place.template).is_null();
-        return present.then_some((String::new(), None, object)).into_iter().collect();
+        return present
+            .then_some((String::new(), None, object))
+            .into_iter()
+            .collect();
     };
     match at(object, path) {
-        Value::Object(named) => {
-            named.iter().map(|(name, entry)| (format!("{path}.{name}"), Some(name.as_str()), entry)).collect()
-        }
-        list => items(list).iter().enumerate().map(|(i, entry)| (format!("{path}[{i}]"), None, entry)).collect(),
+        Value::Object(named) => named
+            .iter()
+            .map(|(name, entry)| (format!("{path}.{name}"), Some(name.as_str()), entry))
+            .collect(),
+        list => items(list)
+            .iter()
+            .enumerate()
+            .map(|(i, entry)| (format!("{path}[{i}]"), None, entry))
+            .collect(),
     }
 }
 
@@ -77,8 +90,16 @@ fn draft(entry: &Value, key: Option<&str>, place: &PodSetsAt) -> Result<Draft, F
     for path in place.count.iter().flatten() {
         count = count.saturating_mul(field(entry, path)?.unwrap_or(1));
     }
-    let named = place.name_field.as_ref().map(|path| field::<Scalar>(entry, path)).transpose()?.flatten();
-    let name = named.map(|name| name.0).or_else(|| place.name.clone()).or_else(|| key.map(Into::into));
+    let named = place
+        .name_field
+        .as_ref()
+        .map(|path| field::<Scalar>(entry, path))
+        .transpose()?
+        .flatten();
+    let name = named
+        .map(|name| name.0)
+        .or_else(|| place.name.clone())
+        .or_else(|| key.map(Into::into));
     let mut set = Draft::new(entry, &place.template, count)?;
     set.mark = place.pod_label.clone().zip(name);
     if let Some((label, name)) = set.mark.clone() {

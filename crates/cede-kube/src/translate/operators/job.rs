@@ -12,12 +12,20 @@ pub(super) fn read(job: &Value) -> Result<Gang, FieldError> {
     let completions: Option<u32> = field(job, "spec.completions")?;
     let succeeded: u32 = field(job, "status.succeeded")?.unwrap_or(0);
     let given_up = count_indexes(text(&job["status"]["failedIndexes"]));
-    let remaining = completions.map(|completions| completions.saturating_sub(succeeded).saturating_sub(given_up));
+    let remaining = completions.map(|completions| {
+        completions
+            .saturating_sub(succeeded)
+            .saturating_sub(given_up)
+    });
     let suspended = field(job, "spec.suspend")?.unwrap_or(false);
     let failed = holds(job, "Failed") || holds(job, "FailureTarget");
     let ended = failed || holds(job, "Complete") || holds(job, "SuccessCriteriaMet");
 
-    let mut set = Draft::new(job, "spec.template", remaining.map_or(parallelism, |left| left.min(parallelism)))?;
+    let mut set = Draft::new(
+        job,
+        "spec.template",
+        remaining.map_or(parallelism, |left| left.min(parallelism)),
+    )?;
     set.at_once = true;
     // The API server adds these to the template, so only a Job that has not met it lacks them.
     if job["spec"]["manualSelector"] != true {
@@ -42,7 +50,12 @@ pub(super) fn read(job: &Value) -> Result<Gang, FieldError> {
 fn count_indexes(list: &str) -> u32 {
     let length = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+        last.parse::<u32>()
+            .ok()?
+            .checked_sub(first.parse().ok()?)?
+            .checked_add(1)
     };
-    list.split(',').filter_map(length).fold(0, u32::saturating_add)
+    list.split(',')
+        .filter_map(length)
+        .fold(0, u32::saturating_add)
 }

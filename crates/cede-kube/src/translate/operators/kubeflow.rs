@@ -8,14 +8,25 @@ use crate::translate::meta::text;
 use crate::translate::owners::Gang;
 use crate::translate::pod::Pod;
 
-pub(super) fn refine(set: &mut Draft, job: &Value, _entry: &Value, _position: usize) -> Result<(), FieldError> {
+pub(super) fn refine(
+    set: &mut Draft,
+    job: &Value,
+    _entry: &Value,
+    _position: usize,
+) -> Result<(), FieldError> {
     let (kind, role) = (text(&job["kind"]).to_lowercase(), set.name().to_lowercase());
-    set.label("training.kubeflow.org/job-name", text(&job["metadata"]["name"]));
+    set.label(
+        "training.kubeflow.org/job-name",
+        text(&job["metadata"]["name"]),
+    );
     if kind == "mpijob" {
         set.label("training.kubeflow.org/operator-name", "mpi-operator");
         set.label("training.kubeflow.org/job-role", &role);
     } else {
-        set.label("training.kubeflow.org/operator-name", &format!("{kind}-controller"));
+        set.label(
+            "training.kubeflow.org/operator-name",
+            &format!("{kind}-controller"),
+        );
         set.label("training.kubeflow.org/replica-type", &role);
         if role == "master" || role == "chief" {
             set.label("training.kubeflow.org/job-role", "master");

@@ -49,12 +49,27 @@ pub(super) fn role(object: &Value, key: &Key, kinds: &[WorkloadKind]) -> Result<
 
 /// How many pods of each set a gang will run at once from now on.
 pub(super) fn counts(root: &Key, gang: &Gang, objects: &Objects) -> Vec<u32> {
-    let children = objects.children_of(root).filter_map(|key| objects.owners.get(key));
-    let children: Vec<_> = children.filter(|child| child.meta.deleted.is_none()).map(Box::as_ref).collect();
+    let children = objects
+        .children_of(root)
+        .filter_map(|key| objects.owners.get(key));
+    let children: Vec<_> = children
+        .filter(|child| child.meta.deleted.is_none())
+        .map(Box::as_ref)
+        .collect();
     match gang.recount {
-        Recount::Jobs => gang.sets.iter().map(|set| jobset::pods_left(set, &children)).collect(),
-        Recount::SucceededPods if !gang.suspended => kubeflow::pods_left(gang, &objects.all_pods_of(root)),
-        Recount::RayCluster if !gang.suspended => gang.sets.iter().map(|set| ray::scaled(set, &children)).collect(),
+        Recount::Jobs => gang
+            .sets
+            .iter()
+            .map(|set| jobset::pods_left(set, &children))
+            .collect(),
+        Recount::SucceededPods if !gang.suspended => {
+            kubeflow::pods_left(gang, &objects.all_pods_of(root))
+        }
+        Recount::RayCluster if !gang.suspended => gang
+            .sets
+            .iter()
+            .map(|set| ray::scaled(set, &children))
+            .collect(),
         _ => gang.sets.iter().map(|set| set.count).collect(),
     }
 }
@@ -74,14 +89,27 @@ impl Draft {
     fn new(holder: &Value, path: &str, count: u32) -> Result<Self, FieldError> {
         let template = at(holder, path);
         if template.is_null() {
-            return Err(FieldError::new(path, "it is missing; add the template of the pods"));
+            return Err(FieldError::new(
+                path,
+                "it is missing; add the template of the pods",
+            ));
         }
-        Ok(Self { template: template.clone(), path: path.into(), count, mark: None, at_once: false, jobs: None })
+        Ok(Self {
+            template: template.clone(),
+            path: path.into(),
+            count,
+            mark: None,
+            at_once: false,
+            jobs: None,
+        })
     }
 
     /// The name of the set, or nothing.
     fn name(&self) -> String {
-        self.mark.as_ref().map(|(_, name)| name.clone()).unwrap_or_default()
+        self.mark
+            .as_ref()
+            .map(|(_, name)| name.clone())
+            .unwrap_or_default()
     }
 
     /// Adds a label that the controller gives the pods.
@@ -89,16 +117,33 @@ impl Draft {
         // A template that is wrong here is left for the reader to name.
         let metadata = &self.template["metadata"];
         let is_sound = |part: &Value| part.is_object() || part.is_null();
-        if value.is_empty() || !self.template.is_object() || !is_sound(metadata) || !is_sound(&metadata["labels"]) {
+        if value.is_empty()
+            || !self.template.is_object()
+            || !is_sound(metadata)
+            || !is_sound(&metadata["labels"])
+        {
             return;
         }
         place(&mut self.template, "/metadata/labels")[key] = value.into();
     }
 
     fn finish(self) -> Result<Set, FieldError> {
-        let Self { template, path, count, mark, at_once, jobs } = self;
+        let Self {
+            template,
+            path,
+            count,
+            mark,
+            at_once,
+            jobs,
+        } = self;
         let template = Blueprint::of_template(&template).map_err(|error| error.under(&path))?;
-        Ok(Set { count, template, mark, at_once, jobs })
+        Ok(Set {
+            count,
+            template,
+            mark,
+            at_once,
+            jobs,
+        })
     }
 }
 

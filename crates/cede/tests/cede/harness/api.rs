@@ -20,7 +20,10 @@ pub fn crypto() -> rustls::crypto::CryptoProvider {
 /// An HTTP client that trusts only the given certificates and ignores any proxy in the environment.
 pub fn http_client(trusted: Vec<Certificate>) -> ClientBuilder {
     crypto().install_default().ok();
-    Client::builder().no_proxy().tls_certs_only(trusted).timeout(Duration::from_secs(60))
+    Client::builder()
+        .no_proxy()
+        .tls_certs_only(trusted)
+        .timeout(Duration::from_secs(60))
 }
 
 #[derive(Debug)]
@@ -36,7 +39,14 @@ impl ApiError {
     }
 
     pub fn is_temporary(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Refused { status: 429 | 500.., .. })
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::Refused {
+                    status: 429 | 500..,
+                    ..
+                }
+        )
     }
 }
 
@@ -73,8 +83,15 @@ pub struct Api {
 impl Api {
     pub fn new(url: &str, certificate: &str, token: &str) -> Self {
         let certificate = Certificate::from_pem(certificate.as_bytes()).expect("a certificate");
-        let client = http_client(vec![certificate]).build().expect("an HTTP client");
-        Self { client, url: url.into(), token: token.into(), kinds: Arc::default() }
+        let client = http_client(vec![certificate])
+            .build()
+            .expect("an HTTP client");
+        Self {
+            client,
+            url: url.into(),
+            token: token.into(),
+            kinds: Arc::default(),
+        }
     }
 
     pub fn is_ready(&self) -> Result<(), ApiError> {
@@ -104,8 +121,13 @@ impl Api {
     }
 
     /// The changes after `version` to a list, whose path already has a query. It ends within a minute.
-    pub fn watch(&self, list: &str, version: &str) -> Result<impl Iterator<Item = Value> + use<>, ApiError> {
-        let path = format!("{list}&watch=true&resourceVersion={version}&timeoutSeconds={WATCH_SECONDS}");
+    pub fn watch(
+        &self,
+        list: &str,
+        version: &str,
+    ) -> Result<impl Iterator<Item = Value> + use<>, ApiError> {
+        let path =
+            format!("{list}&watch=true&resourceVersion={version}&timeoutSeconds={WATCH_SECONDS}");
         let lines = BufReader::new(send(self.request(Method::GET, &path))?).lines();
         Ok(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))
     }
@@ -113,9 +135,15 @@ impl Api {
     /// The path of a kind's objects in a namespace, or in the whole cluster if that is empty.
     pub fn collection(&self, kind: &str, namespace: &str) -> Result<String, ApiError> {
         let wanted = kind.to_lowercase();
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        let scope = if namespace.is_empty() {
+            String::new()
+        } else {
+            format!("/namespaces/{namespace}")
+        };
         let find = |kinds: &[Kind]| {
-            let kind = kinds.iter().find(|kind| kind.singular == wanted || kind.plural == wanted)?;
+            let kind = kinds
+                .iter()
+                .find(|kind| kind.singular == wanted || kind.plural == wanted)?;
             Some(format!("{}{scope}/{}", kind.prefix, kind.plural))
         };
         let mut kinds = self.kinds.lock().expect("discovery does not panic");
@@ -134,27 +162,42 @@ impl Api {
     fn discover(&self) -> Result<Vec<Kind>, ApiError> {
         let mut kinds = Vec::new();
         for root in ["/api", "/apis"] {
-            let groups: Value = send(self.request(Method::GET, root).header(ACCEPT, DISCOVERY))?.json()?;
+            let groups: Value =
+                send(self.request(Method::GET, root).header(ACCEPT, DISCOVERY))?.json()?;
             for group in elements(&groups["items"]) {
                 let preferred = &group["versions"][0];
-                let prefix = [root, text(&group["metadata"]["name"]), text(&preferred["version"])].join("/");
-                kinds.extend(elements(&preferred["resources"]).iter().map(|resource| Kind {
-                    singular: text(&resource["responseKind"]["kind"]).to_lowercase(),
-                    plural: text(&resource["resource"]).into(),
-                    prefix: prefix.replace("//", "/"),
-                }));
+                let prefix = [
+                    root,
+                    text(&group["metadata"]["name"]),
+                    text(&preferred["version"]),
+                ]
+                .join("/");
+                kinds.extend(
+                    elements(&preferred["resources"])
+                        .iter()
+                        .map(|resource| Kind {
+                            singular: text(&resource["responseKind"]["kind"]).to_lowercase(),
+                            plural: text(&resource["resource"]).into(),
+                            prefix: prefix.replace("//", "/"),
+                        }),
+                );
             }
         }
         Ok(kinds)
     }
 
     fn patch_as(&self, content_type: &str, path: &str, patch: &Value) -> Result<Value, ApiError> {
-        let request = self.request(Method::PATCH, path).header(CONTENT_TYPE, content_type).body(patch.to_string());
+        let request = self
+            .request(Method::PATCH, path)
+            .header(CONTENT_TYPE, content_type)
+            .body(patch.to_string());
         Ok(send(request)?.json()?)
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+        self.client
+            .request(method, format!("{}{path}", self.url))
+            .bearer_auth(&self.token)
     }
 }
 
@@ -163,5 +206,8 @@ fn send(request: RequestBuilder) -> Result<Response, ApiError> {
     if response.status().is_success() {
         return Ok(response);
     }
-    Err(ApiError::Refused { status: response.status().as_u16(), message: response.text()? })
+    Err(ApiError::Refused {
+        status: response.status().as_u16(),
+        message: response.text()?,
+    })
 }

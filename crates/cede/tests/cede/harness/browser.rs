@@ -31,24 +31,49 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let (directory, port, http) = (scratch_dir(), Port::reserve(), http_client(Vec::new()).build().unwrap());
+        let (directory, port, http) = (
+            scratch_dir(),
+            Port::reserve(),
+            http_client(Vec::new()).build().unwrap(),
+        );
         let mut driver = command("chromedriver");
-        driver.arg(format!("--port={}", port.number())).env("TMPDIR", directory.path());
+        driver
+            .arg(format!("--port={}", port.number()))
+            .env("TMPDIR", directory.path());
         let driver = Daemon::start(driver, &directory.path().join("chromedriver.log"));
         let wanted = json!({"capabilities": {"alwaysMatch": {"unhandledPromptBehavior": "accept", "goog:chromeOptions": {"args": FLAGS}}}});
         let made: Value = wait_until("chromedriver answers", || {
-            http.post(format!("http://{port}/session")).json(&wanted).send()?.json()
+            http.post(format!("http://{port}/session"))
+                .json(&wanted)
+                .send()?
+                .json()
         });
-        let id = made["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("Chromium does not start: {made}"));
-        Self { session: format!("http://{port}/session/{id}"), http, _driver: (driver, port, directory) }
+        let id = made["value"]["sessionId"]
+            .as_str()
+            .unwrap_or_else(|| panic!("Chromium does not start: {made}"));
+        Self {
+            session: format!("http://{port}/session/{id}"),
+            http,
+            _driver: (driver, port, directory),
+        }
     }
 
     fn call(&self, path: &str, body: Value) -> Result<Value, String> {
-        let answer =
-            self.http.post(format!("{}{path}", self.session)).json(&body).send().map_err(|fault| fault.to_string())?;
-        let (succeeded, mut body) =
-            (answer.status().is_success(), answer.json::<Value>().map_err(|fault| fault.to_string())?);
-        if succeeded { Ok(body["value"].take()) } else { Err(text(&body["value"]["message"]).into()) }
+        let answer = self
+            .http
+            .post(format!("{}{path}", self.session))
+            .json(&body)
+            .send()
+            .map_err(|fault| fault.to_string())?;
+        let (succeeded, mut body) = (
+            answer.status().is_success(),
+            answer.json::<Value>().map_err(|fault| fault.to_string())?,
+        );
+        if succeeded {
+            Ok(body["value"].take())
+        } else {
+            Err(text(&body["value"]["message"]).into())
+        }
     }
 
     /// Waits for the element and acts on it, again if the page replaces it meanwhile.
@@ -56,7 +81,10 @@ impl Browser {
     fn act(&self, xpath: &str, action: &str, body: Value) {
         wait_until(&format!("{xpath} takes {action}"), || {
             let found = self.call("/element", json!({"using": "xpath", "value": xpath}))?;
-            let id = found.as_object().and_then(|found| found.values().next()).map_or("", text);
+            let id = found
+                .as_object()
+                .and_then(|found| found.values().next())
+                .map_or("", text);
             self.call(&format!("/element/{id}/{action}"), body.clone())
         });
     }
@@ -70,7 +98,11 @@ impl Browser {
     #[track_caller]
     pub fn click(&self, words: &str) {
         let kinds = "self::a or self::button or self::summary or self::option or self::label";
-        self.act(&format!("//*[{kinds}][normalize-space()='{words}']"), "click", json!({}));
+        self.act(
+            &format!("//*[{kinds}][normalize-space()='{words}']"),
+            "click",
+            json!({}),
+        );
     }
 
     #[track_caller]
@@ -91,7 +123,10 @@ impl Browser {
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
         wait_until("the script runs", || {
-            self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+            self.call(
+                "/execute/sync",
+                json!({"script": format!("return {expression}"), "args": []}),
+            )
         })
     }
 
@@ -106,16 +141,28 @@ impl Browser {
 
     /// Shows pages at this width, in the `light` or `dark` scheme.
     pub fn emulate(&self, width: u32, scheme: &str) {
-        let send = |cmd: &str, params| self.call("/goog/cdp/execute", json!({"cmd": cmd, "params": params})).unwrap();
+        let send = |cmd: &str, params| {
+            self.call("/goog/cdp/execute", json!({"cmd": cmd, "params": params}))
+                .unwrap()
+        };
         send(
             "Emulation.setDeviceMetricsOverride",
             json!({"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": false}),
         );
-        send("Emulation.setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}));
+        send(
+            "Emulation.setEmulatedMedia",
+            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        );
     }
 
     pub fn screenshot(&self, file: &Path) {
-        let shot: Value = self.http.get(format!("{}/screenshot", self.session)).send().unwrap().json().unwrap();
+        let shot: Value = self
+            .http
+            .get(format!("{}/screenshot", self.session))
+            .send()
+            .unwrap()
+            .json()
+            .unwrap();
         std::fs::write(file, BASE64_STANDARD.decode(text(&shot["value"])).unwrap()).unwrap();
     }
 }

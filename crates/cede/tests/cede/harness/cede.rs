@@ -39,9 +39,18 @@ impl Caller {
         let (directory, listen, webhook) = (scratch_dir(), Port::reserve(), Port::reserve());
         let data_dir = directory.path().join("data");
         let mut command = self.command(BINARY);
-        command.args(["serve", "--kubernetes", "--data-dir"]).arg(&data_dir);
-        command.args(["--listen", &listen.to_string(), "--webhook-listen", &webhook.to_string()]);
-        command.args(["--webhook-url", &format!("https://{webhook}")]).args(flags);
+        command
+            .args(["serve", "--kubernetes", "--data-dir"])
+            .arg(&data_dir);
+        command.args([
+            "--listen",
+            &listen.to_string(),
+            "--webhook-listen",
+            &webhook.to_string(),
+        ]);
+        command
+            .args(["--webhook-url", &format!("https://{webhook}")])
+            .args(flags);
         Server {
             daemon: Daemon::start(command, &directory.path().join("cede.log")),
             http: http_client(Vec::new()).build().expect("an HTTP client"),
@@ -77,16 +86,30 @@ impl Cluster {
     fn as_the_chart_runs_it(&self) -> Caller {
         static RIGHTS: LazyLock<String> = LazyLock::new(|| {
             let kinds = r#"--set-json=workloadKinds=[{"apiGroups": ["example.com"], "resources": ["sweeps"]}]"#;
-            let args = ["template", "cede", CHART, "-n", "cede-system", "--show-only=templates/rbac.yaml", kinds];
+            let args = [
+                "template",
+                "cede",
+                CHART,
+                "-n",
+                "cede-system",
+                "--show-only=templates/rbac.yaml",
+                kinds,
+            ];
             process::run(process::command("helm").args(args), "").success()
         });
         self.apply(&*RIGHTS);
-        let needs = [["", "", "nodes", "list"], ["coordination.k8s.io", "cede-system", "leases", "create"]];
+        let needs = [
+            ["", "", "nodes", "list"],
+            ["coordination.k8s.io", "cede-system", "leases", "create"],
+        ];
         for [group, namespace, resource, verb] in needs {
-            let attributes = json!({"group": group, "namespace": namespace, "resource": resource, "verb": verb});
+            let attributes =
+                json!({"group": group, "namespace": namespace, "resource": resource, "verb": verb});
             let spec = json!({"user": "system:serviceaccount:cede-system:cede", "resourceAttributes": attributes});
             let review = json!({"kind": "SubjectAccessReview", "spec": spec});
-            wait_until("the chart's rights are in force", || self.create(review.clone())["status"]["allowed"] == true);
+            wait_until("the chart's rights are in force", || {
+                self.create(review.clone())["status"]["allowed"] == true
+            });
         }
         self.as_service_account("cede-system/cede")
     }
@@ -113,7 +136,12 @@ impl Server {
     pub fn wait_until_ready(&mut self) {
         wait_until("cede is ready", || {
             self.daemon.assert_running();
-            self.http.get(self.url("/readyz")).timeout(Duration::from_secs(5)).send()?.error_for_status().map(drop)
+            self.http
+                .get(self.url("/readyz"))
+                .timeout(Duration::from_secs(5))
+                .send()?
+                .error_for_status()
+                .map(drop)
         });
     }
 

@@ -33,7 +33,11 @@ impl Cluster {
     /// The usual, cheap way: a control plane that an earlier test may have used, wiped of all but cede's CRDs.
     pub fn lease() -> Self {
         let (plane, baseline) = pool::lease();
-        Self { kubelets: Kubelets::start(&plane.api), plane: Some(plane), baseline: Some(baseline) }
+        Self {
+            kubelets: Kubelets::start(&plane.api),
+            plane: Some(plane),
+            baseline: Some(baseline),
+        }
     }
 
     /// A new control plane, for tests that break it, change its CRDs or need one that has never seen cede.
@@ -43,12 +47,19 @@ impl Cluster {
 
     pub fn dedicated_as(variant: Variant) -> Self {
         let plane = ControlPlane::start_with(variant);
-        Self { kubelets: Kubelets::start(&plane.api), plane: Some(plane), baseline: None }
+        Self {
+            kubelets: Kubelets::start(&plane.api),
+            plane: Some(plane),
+            baseline: None,
+        }
     }
 
     /// The processes of a dedicated cluster, to kill, pause and restart.
     pub fn control_plane(&mut self) -> &mut ControlPlane {
-        assert!(self.baseline.is_none(), "other tests reuse a leased control plane: use `Cluster::dedicated`");
+        assert!(
+            self.baseline.is_none(),
+            "other tests reuse a leased control plane: use `Cluster::dedicated`"
+        );
         self.plane.as_mut().expect("present until dropped")
     }
 
@@ -75,13 +86,19 @@ impl Cluster {
 
     pub fn as_user(&self, user: User) -> Caller {
         let credentials = &self.plane().credentials;
-        Caller { kubeconfig: credentials.kubeconfig(user), token: credentials.token(user) }
+        Caller {
+            kubeconfig: credentials.kubeconfig(user),
+            token: credentials.token(user),
+        }
     }
 
     #[track_caller]
     pub fn as_service_account(&self, id: &str) -> Caller {
         let token = self.request_token(id, json!({}));
-        let kubeconfig = self.plane().credentials.write_kubeconfig(&id.replace('/', "."), &token);
+        let kubeconfig = self
+            .plane()
+            .credentials
+            .write_kubeconfig(&id.replace('/', "."), &token);
         Caller { kubeconfig, token }
     }
 
@@ -90,9 +107,16 @@ impl Cluster {
     pub fn pod_token(&self, pod: &str, audiences: &[&str]) -> String {
         let pod = self.wait_for("pod", pod);
         let metadata = &pod["metadata"];
-        let account = format!("{}/{}", text(&metadata["namespace"]), text(&pod["spec"]["serviceAccountName"]));
+        let account = format!(
+            "{}/{}",
+            text(&metadata["namespace"]),
+            text(&pod["spec"]["serviceAccountName"])
+        );
         let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]});
-        self.request_token(&account, json!({"audiences": audiences, "boundObjectRef": bound}))
+        self.request_token(
+            &account,
+            json!({"audiences": audiences, "boundObjectRef": bound}),
+        )
     }
 
     /// Runs kubectl as the administrator, asserts that it succeeds and returns what it printed.
@@ -111,21 +135,31 @@ impl Cluster {
     #[track_caller]
     pub fn create(&self, manifest: impl Into<Value>) -> Value {
         let manifest = manifest.into();
-        let path = self.api().collection(text(&manifest["kind"]), text(&manifest["metadata"]["namespace"]));
-        path.and_then(|path| self.api().post(&path, &manifest)).expect("the object is created")
+        let path = self.api().collection(
+            text(&manifest["kind"]),
+            text(&manifest["metadata"]["namespace"]),
+        );
+        path.and_then(|path| self.api().post(&path, &manifest))
+            .expect("the object is created")
     }
 
     /// Applies a JSON merge patch.
     #[track_caller]
     pub fn patch(&self, kind: &str, id: &str, patch: Value) -> Value {
-        self.api().object(kind, id).and_then(|path| self.api().patch(&path, &patch)).expect("the object is patched")
+        self.api()
+            .object(kind, id)
+            .and_then(|path| self.api().patch(&path, &patch))
+            .expect("the object is patched")
     }
 
     /// Deletes as `kubectl delete --wait=false` does.
     #[track_caller]
     pub fn delete(&self, kind: &str, id: &str) {
         let options = json!({"propagationPolicy": "Background"});
-        self.api().object(kind, id).and_then(|path| self.api().delete(&path, &options)).expect("the object is deleted");
+        self.api()
+            .object(kind, id)
+            .and_then(|path| self.api().delete(&path, &options))
+            .expect("the object is deleted");
     }
 
     /// The object, or `Value::Null` if there is none.
@@ -146,19 +180,27 @@ impl Cluster {
     /// A kind's objects in one namespace, or in all if that is empty.
     #[track_caller]
     pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
-        let list = self.api().collection(kind, namespace).and_then(|path| self.api().get(&path));
+        let list = self
+            .api()
+            .collection(kind, namespace)
+            .and_then(|path| self.api().get(&path));
         elements(&list.expect("the objects are listed")["items"]).to_vec()
     }
 
     #[track_caller]
     pub fn pods(&self, pods: &Pods) -> Vec<Value> {
-        self.list("pods", "").into_iter().filter(|pod| pods.include(pod)).collect()
+        self.list("pods", "")
+            .into_iter()
+            .filter(|pod| pods.include(pod))
+            .collect()
     }
 
     /// Those of the pods that are Running and not being deleted.
     #[track_caller]
     pub fn running(&self, pods: &Pods) -> Vec<Value> {
-        let runs = |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
+        let runs = |pod: &Value| {
+            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+        };
         self.pods(pods).into_iter().filter(runs).collect()
     }
 
@@ -169,7 +211,11 @@ impl Cluster {
             let name = pod["metadata"]["labels"]["batch.kubernetes.io/job-name"].as_str()?;
             Some(format!("{}/{name}", text(&pod["metadata"]["namespace"])))
         };
-        let mut jobs: Vec<String> = self.running(&Pods::all()).iter().filter_map(job_of).collect();
+        let mut jobs: Vec<String> = self
+            .running(&Pods::all())
+            .iter()
+            .filter_map(job_of)
+            .collect();
         jobs.sort();
         jobs.dedup();
         jobs
@@ -187,7 +233,9 @@ impl Cluster {
     #[track_caller]
     pub fn has_condition(&self, kind: &str, id: &str, condition: &str) -> bool {
         let object = self.get(kind, id);
-        elements(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
+        elements(&object["status"]["conditions"])
+            .iter()
+            .any(|it| it["type"] == condition && it["status"] == "True")
     }
 
     /// Every client's writes so far by resource, from the API server's own counters.
@@ -199,7 +247,9 @@ impl Cluster {
             .filter(|line| line.starts_with("apiserver_request_total{"))
         {
             let label = |name: &str| {
-                line.split_once(&format!(",{name}=\"")).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_default()
+                line.split_once(&format!(",{name}=\""))
+                    .and_then(|(_, rest)| rest.split('"').next())
+                    .unwrap_or_default()
             };
             if ["POST", "PUT", "PATCH", "APPLY", "DELETE"].contains(&label("verb")) {
                 *counts.entry(label("resource").to_owned()).or_default() +=
@@ -233,13 +283,22 @@ impl Cluster {
     #[track_caller]
     fn request_token(&self, account: &str, spec: Value) -> String {
         let path = self.api().object("serviceaccount", account);
-        let answer = path.and_then(|path| self.api().post(&format!("{path}/token"), &json!({"spec": spec})));
+        let answer = path.and_then(|path| {
+            self.api()
+                .post(&format!("{path}/token"), &json!({"spec": spec}))
+        });
         text(&answer.expect("a token is issued")["status"]["token"]).into()
     }
 
     fn show_objects(&self) {
         for kinds in ["nodes,jobs,pods", "projects,tickets", "events"] {
-            let output = self.admin().kubectl(&["get", kinds, "--all-namespaces", "-o=wide", "--request-timeout=10s"]);
+            let output = self.admin().kubectl(&[
+                "get",
+                kinds,
+                "--all-namespaces",
+                "-o=wide",
+                "--request-timeout=10s",
+            ]);
             eprintln!("---- {kinds} ----\n{}{}", output.stdout, output.stderr);
         }
     }
@@ -273,7 +332,10 @@ impl Caller {
 
     pub fn kubectl_with_input(&self, args: &[&str], input: &str) -> Output {
         // A cache of kinds would outlast the CRDs of the test that filled it.
-        process::run(self.command("kubectl").arg("--cache-dir=").args(args), input)
+        process::run(
+            self.command("kubectl").arg("--cache-dir=").args(args),
+            input,
+        )
     }
 
     /// Any program, aimed at this cluster.

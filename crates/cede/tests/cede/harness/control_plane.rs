@@ -88,7 +88,10 @@ impl Variant {
             Self::Usual => &[NO_TAINTS],
             Self::WatchesNodes => &[],
             Self::WatchesNodesImpatiently => &["--default-unreachable-toleration-seconds=30"],
-            Self::RationsSystemClasses => &[NO_TAINTS, "--admission-control-config-file=gke-admission.yaml"],
+            Self::RationsSystemClasses => &[
+                NO_TAINTS,
+                "--admission-control-config-file=gke-admission.yaml",
+            ],
         }
     }
 
@@ -124,21 +127,36 @@ impl ControlPlane {
         let home = directory.path();
         let [api_port, client_port, peer_port] = [(); 3].map(|()| Port::reserve());
         let credentials = Credentials::create(home, format!("https://{api_port}"));
-        let api = Api::new(&credentials.url, &credentials.certificate, &credentials.token(User::ADMIN));
+        let api = Api::new(
+            &credentials.url,
+            &credentials.certificate,
+            &credentials.token(User::ADMIN),
+        );
         let etcd_url = format!("http://{client_port}");
 
         let mut etcd = start_etcd(home, &etcd_url, &format!("http://{peer_port}"));
-        fs::write(home.join("gke-admission.yaml"), GKE_ADMISSION).expect("a writable scratch directory");
-        let addresses = [format!("--etcd-servers={etcd_url}"), format!("--secure-port={}", api_port.number())];
-        let mut api_server =
-            start(home, "kube-apiserver", &[API_SERVER_FLAGS, variant.api_server_flags()].concat(), &addresses);
+        fs::write(home.join("gke-admission.yaml"), GKE_ADMISSION)
+            .expect("a writable scratch directory");
+        let addresses = [
+            format!("--etcd-servers={etcd_url}"),
+            format!("--secure-port={}", api_port.number()),
+        ];
+        let mut api_server = start(
+            home,
+            "kube-apiserver",
+            &[API_SERVER_FLAGS, variant.api_server_flags()].concat(),
+            &addresses,
+        );
         wait_until("the API server is ready", || {
             etcd.assert_running();
             api_server.assert_running();
             api.is_ready()
         });
         let controllers = [CONTROLLERS, variant.controllers()].concat().join(",");
-        let controllers = [format!("--controllers={controllers}"), "--root-ca-file=serving.crt".into()];
+        let controllers = [
+            format!("--controllers={controllers}"),
+            "--root-ca-file=serving.crt".into(),
+        ];
         let mut plane = Self {
             controller_manager: start(home, "kube-controller-manager", CLIENT_FLAGS, &controllers),
             scheduler: start(home, "kube-scheduler", CLIENT_FLAGS, &[]),
@@ -166,11 +184,15 @@ impl ControlPlane {
     fn wait_for_controllers(&mut self) {
         for namespace in ["default", "kube-system", "kube-public", "kube-node-lease"] {
             for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {
-                wait_until("the controllers have furnished the built-in namespaces", || {
-                    self.controller_manager.assert_running();
-                    self.scheduler.assert_running();
-                    self.api.get(&format!("/api/v1/namespaces/{namespace}/{object}"))
-                });
+                wait_until(
+                    "the controllers have furnished the built-in namespaces",
+                    || {
+                        self.controller_manager.assert_running();
+                        self.scheduler.assert_running();
+                        self.api
+                            .get(&format!("/api/v1/namespaces/{namespace}/{object}"))
+                    },
+                );
             }
         }
     }
@@ -178,7 +200,12 @@ impl ControlPlane {
 
 fn start_etcd(home: &Path, client_url: &str, peer_url: &str) -> Daemon {
     // A lone member still waits out an election timeout before it serves.
-    let flags = ["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=100"];
+    let flags = [
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        "--heartbeat-interval=20",
+        "--election-timeout=100",
+    ];
     let addresses = [
         format!("--listen-client-urls={client_url}"),
         format!("--advertise-client-urls={client_url}"),
@@ -192,6 +219,10 @@ fn start_etcd(home: &Path, client_url: &str, peer_url: &str) -> Daemon {
 fn start(home: &Path, program: &str, fixed_flags: &[&str], flags: &[String]) -> Daemon {
     let mut command = process::command(program);
     // Trades memory for the CPU time of collecting garbage.
-    command.env("GOGC", "400").current_dir(home).args(fixed_flags).args(flags);
+    command
+        .env("GOGC", "400")
+        .current_dir(home)
+        .args(fixed_flags)
+        .args(flags);
     Daemon::start(command, &home.join(format!("{program}.log")))
 }

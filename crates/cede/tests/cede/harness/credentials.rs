@@ -17,17 +17,41 @@ pub struct User {
 }
 
 impl User {
-    pub const ADMIN: Self = Self { name: "admin", group: "system:masters" };
-    pub const MEMBER_A: Self = Self { name: "member-a", group: "team-a" };
-    pub const MEMBER_B: Self = Self { name: "member-b", group: "team-b" };
-    pub const OUTSIDER: Self = Self { name: "outsider", group: "visitors" };
+    pub const ADMIN: Self = Self {
+        name: "admin",
+        group: "system:masters",
+    };
+    pub const MEMBER_A: Self = Self {
+        name: "member-a",
+        group: "team-a",
+    };
+    pub const MEMBER_B: Self = Self {
+        name: "member-b",
+        group: "team-b",
+    };
+    pub const OUTSIDER: Self = Self {
+        name: "outsider",
+        group: "visitors",
+    };
     /// Those of the real nodes.
     pub(super) const KUBELETS: [Self; 2] = [
-        Self { name: "system:node:real-1", group: "system:nodes" },
-        Self { name: "system:node:real-2", group: "system:nodes" },
+        Self {
+            name: "system:node:real-1",
+            group: "system:nodes",
+        },
+        Self {
+            name: "system:node:real-2",
+            group: "system:nodes",
+        },
     ];
-    const ALL: [Self; 6] =
-        [Self::ADMIN, Self::MEMBER_A, Self::MEMBER_B, Self::OUTSIDER, Self::KUBELETS[0], Self::KUBELETS[1]];
+    const ALL: [Self; 6] = [
+        Self::ADMIN,
+        Self::MEMBER_A,
+        Self::MEMBER_B,
+        Self::OUTSIDER,
+        Self::KUBELETS[0],
+        Self::KUBELETS[1],
+    ];
 }
 
 pub struct Credentials {
@@ -42,14 +66,30 @@ pub struct Credentials {
 impl Credentials {
     /// Writes the files that the API server's flags name, and a kubeconfig for each user.
     pub fn create(directory: &Path, url: String) -> Self {
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("a certificate");
+        let serving =
+            rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("a certificate");
         let signing = KeyPair::generate().expect("a key");
         let mut random = [0; 18];
-        crypto().secure_random.fill(&mut random).expect("random bytes");
+        crypto()
+            .secure_random
+            .fill(&mut random)
+            .expect("random bytes");
         let secret = BASE64_URL_SAFE_NO_PAD.encode(random);
-        let credentials = Self { directory: directory.to_owned(), url, certificate: serving.cert.pem(), secret };
+        let credentials = Self {
+            directory: directory.to_owned(),
+            url,
+            certificate: serving.cert.pem(),
+            secret,
+        };
 
-        let line = |user: User| format!("{},{1},{1},{2}\n", credentials.token(user), user.name, user.group);
+        let line = |user: User| {
+            format!(
+                "{},{1},{1},{2}\n",
+                credentials.token(user),
+                user.name,
+                user.group
+            )
+        };
         credentials.write("tokens.csv", &User::ALL.map(line).concat());
         credentials.write("serving.crt", &credentials.certificate);
         credentials.write("serving.key", &serving.signing_key.serialize_pem());
@@ -70,7 +110,10 @@ impl Credentials {
     }
 
     pub fn write_kubeconfig(&self, name: &str, token: &str) -> PathBuf {
-        self.write(&format!("{name}.kubeconfig"), &self.kubeconfig_for(name, token).to_string())
+        self.write(
+            &format!("{name}.kubeconfig"),
+            &self.kubeconfig_for(name, token).to_string(),
+        )
     }
 
     pub fn kubeconfig_for(&self, name: &str, token: &str) -> Value {

@@ -58,7 +58,8 @@ impl Job {
     /// The Job `namespace/name`.
     pub fn new(id: &str) -> Self {
         let (namespace, name) = id.split_once('/').expect("namespace/name");
-        let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "trainer"}]});
+        let pod =
+            json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "trainer"}]});
         Self(json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -75,7 +76,8 @@ impl Job {
     /// Sets each pod's request and limit.
     pub fn resource(mut self, name: &str, quantity: impl ToString) -> Self {
         for bound in ["requests", "limits"] {
-            self.0["spec"]["template"]["spec"]["containers"][0]["resources"][bound][name] = quantity.to_string().into();
+            self.0["spec"]["template"]["spec"]["containers"][0]["resources"][bound][name] =
+                quantity.to_string().into();
         }
         self
     }
@@ -100,7 +102,9 @@ manifest!(Project);
 
 impl Project {
     pub fn new(name: &str) -> Self {
-        Self(json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Project", "metadata": {"name": name}, "spec": {}}))
+        Self(
+            json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Project", "metadata": {"name": name}, "spec": {}}),
+        )
     }
 
     /// As in `quota("gpus", 4)` or `quota("memory", "64Gi")`.
@@ -157,7 +161,8 @@ impl Node {
     /// Sets both capacity and allocatable.
     pub fn resource(self, name: &str, quantity: impl ToString) -> Self {
         let quantity = quantity.to_string();
-        self.merge(json!({"status": {"capacity": {name: quantity}}})).allocatable(name, quantity)
+        self.merge(json!({"status": {"capacity": {name: quantity}}}))
+            .allocatable(name, quantity)
     }
 
     pub fn allocatable(self, name: &str, quantity: impl ToString) -> Self {
@@ -165,14 +170,20 @@ impl Node {
     }
 
     pub fn taint(self, key: &str, value: &str, effect: &str) -> Self {
-        let mut taints = self.0["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        let mut taints = self.0["spec"]["taints"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         taints.push(json!({"key": key, "value": value, "effect": effect}));
         self.spec(json!({"taints": taints}))
     }
 
     /// The address of the node and of its pods.
     pub fn address(self, address: Ipv4Addr) -> Self {
-        assert!(address.is_loopback(), "tests use loopback addresses only, not {address}");
+        assert!(
+            address.is_loopback(),
+            "tests use loopback addresses only, not {address}"
+        );
         self.merge(json!({"status": {"addresses": [{"type": "InternalIP", "address": address}]}}))
     }
 }

@@ -12,7 +12,11 @@
 //! cluster.finish_job("vision/train");
 //! ```
 
-#![allow(dead_code, unused_imports, reason = "each binary that includes the harness uses a part of it")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "each binary that includes the harness uses a part of it"
+)]
 
 mod api;
 mod browser;

@@ -40,7 +40,9 @@ pub fn lease() -> (ControlPlane, Baseline) {
 }
 
 pub fn give_back(plane: ControlPlane, baseline: Baseline) {
-    IDLE.lock().expect("nothing panics under this lock").push((plane, baseline));
+    IDLE.lock()
+        .expect("nothing panics under this lock")
+        .push((plane, baseline));
 }
 
 /// What etcd held when a control plane was new: keys, and values in base64.
@@ -51,9 +53,14 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn of(plane: &ControlPlane) -> Self {
-        let etcd =
-            Etcd { client: http_client(Vec::new()).build().expect("an HTTP client"), url: plane.etcd_url.clone() };
-        Self { objects: etcd.objects(), etcd }
+        let etcd = Etcd {
+            client: http_client(Vec::new()).build().expect("an HTTP client"),
+            url: plane.etcd_url.clone(),
+        };
+        Self {
+            objects: etcd.objects(),
+            etcd,
+        }
     }
 
     pub fn restore(&self, plane: &ControlPlane) {
@@ -66,10 +73,21 @@ impl Baseline {
             repairs.len()
         });
         // `resourceVersion=0` reads the API server's cache, which is what admission and the controllers follow.
-        for kind in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "nodes", "jobs", "pods"] {
+        for kind in [
+            "mutatingwebhookconfigurations",
+            "validatingwebhookconfigurations",
+            "nodes",
+            "jobs",
+            "pods",
+        ] {
             wait_until(&format!("the last test's {kind} are gone"), || {
-                let list =
-                    plane.api.get(&format!("{}?resourceVersion=0", plane.api.collection(kind, "").ok()?)).ok()?;
+                let list = plane
+                    .api
+                    .get(&format!(
+                        "{}?resourceVersion=0",
+                        plane.api.collection(kind, "").ok()?
+                    ))
+                    .ok()?;
                 elements(&list["items"]).is_empty().then_some(())
             });
         }
@@ -77,16 +95,24 @@ impl Baseline {
 
     fn repairs(&self) -> Vec<Value> {
         let now = self.etcd.objects();
-        let mut added: Vec<&String> =
-            now.keys().filter(|key| !self.objects.contains_key(*key) && !is_kept(key)).collect();
+        let mut added: Vec<&String> = now
+            .keys()
+            .filter(|key| !self.objects.contains_key(*key) && !is_kept(key))
+            .collect();
         // Pods go after their owners, which would replace them, and CRDs after their objects.
-        added.sort_by_key(|key| key.starts_with("/registry/pods/") || key.starts_with("/registry/apiextensions"));
-        let changed = self.objects.iter().filter(|(key, value)| match now.get(*key) {
-            Some(current) => current != *value && key.starts_with("/registry/namespaces/"),
-            None => !is_kept(key),
+        added.sort_by_key(|key| {
+            key.starts_with("/registry/pods/") || key.starts_with("/registry/apiextensions")
         });
-        let deletions =
-            added.into_iter().map(|key| json!({"requestDeleteRange": {"key": BASE64_STANDARD.encode(key)}}));
+        let changed = self
+            .objects
+            .iter()
+            .filter(|(key, value)| match now.get(*key) {
+                Some(current) => current != *value && key.starts_with("/registry/namespaces/"),
+                None => !is_kept(key),
+            });
+        let deletions = added
+            .into_iter()
+            .map(|key| json!({"requestDeleteRange": {"key": BASE64_STANDARD.encode(key)}}));
         let puts =
             changed.map(|(key, value)| json!({"requestPut": {"key": BASE64_STANDARD.encode(key), "value": value}}));
         deletions.chain(puts).collect()
@@ -96,7 +122,8 @@ impl Baseline {
 /// cede's own CRDs stay: the API server delays each create by 2 s while a CRD is new, and the garbage collector takes
 /// up to 30 s to notice one.
 fn is_kept(key: &str) -> bool {
-    let is_cede_crd = key.starts_with("/registry/apiextensions.k8s.io/") && key.ends_with(".cede.dev");
+    let is_cede_crd =
+        key.starts_with("/registry/apiextensions.k8s.io/") && key.ends_with(".cede.dev");
     is_cede_crd || SELF_MANAGED.iter().any(|prefix| key.starts_with(prefix))
 }
 
@@ -108,17 +135,30 @@ struct Etcd {
 
 impl Etcd {
     fn objects(&self) -> BTreeMap<String, String> {
-        let range =
-            json!({"key": BASE64_STANDARD.encode("/registry/"), "range_end": BASE64_STANDARD.encode("/registry0")});
+        let range = json!({"key": BASE64_STANDARD.encode("/registry/"), "range_end": BASE64_STANDARD.encode("/registry0")});
         let entry = |pair: &Value| {
-            let key = BASE64_STANDARD.decode(text(&pair["key"])).expect("a key in base64");
-            (String::from_utf8_lossy(&key).into_owned(), text(&pair["value"]).to_owned())
+            let key = BASE64_STANDARD
+                .decode(text(&pair["key"]))
+                .expect("a key in base64");
+            (
+                String::from_utf8_lossy(&key).into_owned(),
+                text(&pair["value"]).to_owned(),
+            )
         };
-        elements(&self.call("range", &range)["kvs"]).iter().map(entry).collect()
+        elements(&self.call("range", &range)["kvs"])
+            .iter()
+            .map(entry)
+            .collect()
     }
 
     fn call(&self, method: &str, request: &Value) -> Value {
-        let response = self.client.post(format!("{}/v3/kv/{method}", self.url)).json(request).send();
-        response.and_then(|response| response.error_for_status()?.json()).expect("an answer from etcd")
+        let response = self
+            .client
+            .post(format!("{}/v3/kv/{method}", self.url))
+            .json(request)
+            .send();
+        response
+            .and_then(|response| response.error_for_status()?.json())
+            .expect("an answer from etcd")
     }
 }

@@ -19,15 +19,21 @@ impl Port {
     pub fn reserve() -> Self {
         static TRIED: AtomicU32 = AtomicU32::new(0);
         let first = std::process::id().wrapping_mul(101);
-        let mut candidates = PORTS.map(|_| first.wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed)));
-        candidates.find_map(|n| Self::claim(PORTS.start + n % (PORTS.end - PORTS.start))).expect("a free port")
+        let mut candidates =
+            PORTS.map(|_| first.wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed)));
+        candidates
+            .find_map(|n| Self::claim(PORTS.start + n % (PORTS.end - PORTS.start)))
+            .expect("a free port")
     }
 
     fn claim(number: u32) -> Option<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, u16::try_from(number).ok()?));
         let claim = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self { address, _claim: claim })
+        Some(Self {
+            address,
+            _claim: claim,
+        })
     }
 
     pub fn number(&self) -> u16 {

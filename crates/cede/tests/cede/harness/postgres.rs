@@ -32,11 +32,33 @@ impl Postgres {
             }
             command
         };
-        run(program("initdb").args(["--auth=trust", "--username=cede", "--no-sync", "--encoding=UTF8"]), "").success();
+        run(
+            program("initdb").args([
+                "--auth=trust",
+                "--username=cede",
+                "--no-sync",
+                "--encoding=UTF8",
+            ]),
+            "",
+        )
+        .success();
         let mut server = program("postgres");
-        server.args(["-h", "127.0.0.1", "-k", "", "-F", "-c", "shared_buffers=16MB", "-p", &port.number().to_string()]);
-        let mut postgres =
-            Self { daemon: Daemon::start(server, &directory.path().join("postgres.log")), port, directory };
+        server.args([
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-F",
+            "-c",
+            "shared_buffers=16MB",
+            "-p",
+            &port.number().to_string(),
+        ]);
+        let mut postgres = Self {
+            daemon: Daemon::start(server, &directory.path().join("postgres.log")),
+            port,
+            directory,
+        };
         postgres.wait_until_ready();
         postgres
     }

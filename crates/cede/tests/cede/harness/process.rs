@@ -27,18 +27,32 @@ impl Reaper {
     fn start() -> Self {
         let mut directory = tempfile::Builder::new();
         directory.prefix("cede-test-");
-        let scratch = directory.tempdir_in("/dev/shm").or_else(|_| directory.tempdir());
+        let scratch = directory
+            .tempdir_in("/dev/shm")
+            .or_else(|_| directory.tempdir());
         let scratch = scratch.expect("a scratch directory").keep();
         let detached = |command: &mut Command| {
-            let command = command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+            let command = command
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
             command.spawn().expect("sh and sleep are on PATH")
         };
         // It keeps the group's id from being reused while no other child is running.
         let group_leader = detached(Command::new("sleep").arg(i32::MAX.to_string()));
         let script = r#"read _; kill -s KILL -- "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }"#;
         let group = group_leader.id().to_string();
-        let shell = detached(Command::new("sh").args(["-c", script, "reaper", &group]).arg(&scratch));
-        Self { group_leader, _shell: shell, scratch }
+        let shell = detached(
+            Command::new("sh")
+                .args(["-c", script, "reaper", &group])
+                .arg(&scratch),
+        );
+        Self {
+            group_leader,
+            _shell: shell,
+            scratch,
+        }
     }
 }
 
@@ -51,8 +65,14 @@ pub fn scratch_dir() -> TempDir {
 pub fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     let inherited = ["PATH", "RUST_BACKTRACE", "RUST_LOG", "LLVM_PROFILE_FILE"];
-    command.env_clear().envs(inherited.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command.env("HOME", &REAPER.scratch).env("KUBECONFIG", REAPER.scratch.join("no-cluster"));
+    command.env_clear().envs(
+        inherited
+            .iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?))),
+    );
+    command
+        .env("HOME", &REAPER.scratch)
+        .env("KUBECONFIG", REAPER.scratch.join("no-cluster"));
     command
 }
 
@@ -76,7 +96,14 @@ impl Output {
     /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn success(self) -> String {
-        assert!(self.status.success(), "`{}` ended with {}\n{}{}", self.command, self.status, self.stdout, self.stderr);
+        assert!(
+            self.status.success(),
+            "`{}` ended with {}\n{}{}",
+            self.command,
+            self.status,
+            self.stdout,
+            self.stderr
+        );
         self.stdout
     }
 
@@ -84,8 +111,15 @@ impl Output {
     #[track_caller]
     pub fn failure(self) -> String {
         const RUST_PANIC: i32 = 101;
-        let refused = self.status.code().is_some_and(|code| code != 0 && code != RUST_PANIC);
-        assert!(refused, "`{}` ended with {}\n{}{}", self.command, self.status, self.stdout, self.stderr);
+        let refused = self
+            .status
+            .code()
+            .is_some_and(|code| code != 0 && code != RUST_PANIC);
+        assert!(
+            refused,
+            "`{}` ended with {}\n{}{}",
+            self.command, self.status, self.stdout, self.stderr
+        );
         self.stderr
     }
 
@@ -99,7 +133,12 @@ impl Output {
 
 /// Runs a command to its end, with `input` on its standard input.
 pub fn run(command: &mut Command, input: &str) -> Output {
-    let mut child = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+    let mut child = spawn(
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped()),
+    );
     let mut stdin = child.stdin.take().expect("stdin is piped");
     let output = thread::scope(|scope| {
         // A command may rightly end without reading its input.
@@ -108,7 +147,10 @@ pub fn run(command: &mut Command, input: &str) -> Output {
     });
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     Output {
-        command: words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" "),
+        command: words
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" "),
         status: output.status,
         stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
         stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
@@ -124,10 +166,21 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(mut command: Command, log: &Path) -> Self {
-        let file = File::options().create(true).append(true).open(log).expect("a log file");
-        command.stdin(Stdio::null()).stdout(file.try_clone().expect("a log file")).stderr(file);
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(log)
+            .expect("a log file");
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().expect("a log file"))
+            .stderr(file);
         let child = spawn(&mut command);
-        Self { command, child, log: log.to_owned() }
+        Self {
+            command,
+            child,
+            log: log.to_owned(),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -159,7 +212,10 @@ impl Daemon {
     #[track_caller]
     pub fn assert_running(&mut self) {
         if let Some(status) = self.exit_status() {
-            panic!("{} ended with {status}", self.command.get_program().display());
+            panic!(
+                "{} ended with {status}",
+                self.command.get_program().display()
+            );
         }
     }
 

@@ -32,9 +32,15 @@ impl Drop for ExtraPatience {
 }
 
 fn patience() -> Duration {
-    let chosen = std::env::var("CEDE_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let chosen = std::env::var("CEDE_TEST_PATIENCE")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok());
     let patience = Duration::from_secs(chosen.unwrap_or(PATIENCE_SECONDS));
-    if EMULATED_MACHINES.get() > 0 { patience * EMULATION_SLOWDOWN } else { patience }
+    if EMULATED_MACHINES.get() > 0 {
+        patience * EMULATION_SLOWDOWN
+    } else {
+        patience
+    }
 }
 
 /// The answer of one look at a condition: `bool`, `Option`, or `Result` whose error says what was seen instead.
@@ -72,7 +78,10 @@ pub fn wait_until<L: Look>(what: &str, mut look: impl FnMut() -> L) -> L::Found 
     loop {
         match look().found() {
             Ok(found) => return found,
-            Err(seen) => assert!(start.elapsed() < deadline, "waited {deadline:?} until {what}; last saw {seen}"),
+            Err(seen) => assert!(
+                start.elapsed() < deadline,
+                "waited {deadline:?} until {what}; last saw {seen}"
+            ),
         }
         thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 3 / 2);
@@ -81,7 +90,11 @@ pub fn wait_until<L: Look>(what: &str, mut look: impl FnMut() -> L) -> L::Found 
 
 /// Looks until what is seen equals `expected`.
 #[track_caller]
-pub fn wait_until_eq<T: PartialEq<E> + Debug, E: Debug>(what: &str, expected: E, mut look: impl FnMut() -> T) {
+pub fn wait_until_eq<T: PartialEq<E> + Debug, E: Debug>(
+    what: &str,
+    expected: E,
+    mut look: impl FnMut() -> T,
+) {
     wait_until(&format!("{what} is {expected:?}"), || {
         let seen = look();
         if seen == expected { Ok(()) } else { Err(seen) }

@@ -9,7 +9,8 @@ use crate::assert_has;
 use crate::exporter::Exporter;
 use crate::harness::{Browser, Cluster, Job, Pods, Project, User, text, wait_until};
 
-const HOSTILE: &str = r#"=cmd|' /C calc'!A0 "><img src=x onerror="document.title='run'"> '; drop table audit; --"#;
+const HOSTILE: &str =
+    r#"=cmd|' /C calc'!A0 "><img src=x onerror="document.title='run'"> '; drop table audit; --"#;
 const PAGES: [&str; 12] = [
     "/",
     "/projects",
@@ -39,15 +40,29 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
         Cluster::lease(),
         &[4],
         &[],
-        &["--gpu-metrics-url", &exporter.url(), "--gpu-metrics-interval", "200ms"],
+        &[
+            "--gpu-metrics-url",
+            &exporter.url(),
+            "--gpu-metrics-interval",
+            "200ms",
+        ],
     );
     let browser = Browser::start();
     sign_in(&browser, &world, User::ADMIN);
-    ["Projects", "Create project", "Enable idle workload preemption"].iter().for_each(|words| browser.click(words));
+    [
+        "Projects",
+        "Create project",
+        "Enable idle workload preemption",
+    ]
+    .iter()
+    .for_each(|words| browser.click(words));
     browser.fill("Name", "a");
     browser.fill("Description", HOSTILE);
     let complaint = |label| {
-        browser.of_field(label, "field.ariaInvalid && field.closest('.field').querySelector('.error').innerText")
+        browser.of_field(
+            label,
+            "field.ariaInvalid && field.closest('.field').querySelector('.error').innerText",
+        )
     };
     for (threshold, label, words) in [
         ("ten", "GPU activity threshold", "ten"),
@@ -57,13 +72,20 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
         browser.fill("GPU activity threshold", threshold);
         browser.click("Create and configure quota");
         wait_until("the field is marked", || {
-            Some(complaint(label)).filter(|said| !text(said).contains(words)).map_or(Ok(()), Err)
+            Some(complaint(label))
+                .filter(|said| !text(said).contains(words))
+                .map_or(Ok(()), Err)
         });
         assert_eq!(browser.of_field("Description", "field.value"), HOSTILE);
     }
     browser.fill("Idle timer", "0.02");
     browser.click("Create and configure quota");
-    let save = || (browser.click("Save changes"), browser.await_text("Changes saved."));
+    let save = || {
+        (
+            browser.click("Save changes"),
+            browser.await_text("Changes saved."),
+        )
+    };
     browser.fill("GPU quota", "1");
     browser.fill("GPU limit", "1");
     save();
@@ -79,7 +101,9 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     browser.click("Queue");
     browser.click("a/job/train");
     browser.await_text("QuotaExhausted");
-    ["Projects", "a", "Actions", "Edit settings", "Quota"].iter().for_each(|words| browser.click(words));
+    ["Projects", "a", "Actions", "Edit settings", "Quota"]
+        .iter()
+        .for_each(|words| browser.click(words));
     browser.fill("GPU limit", "");
     world.patch("project", "a", json!({"spec": {"maxPriority": 100}}));
     browser.click("Save changes");
@@ -90,7 +114,9 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     world.await_phase("a/job/train", "Running");
     let pod = holder(&world, &Pods::all());
     exporter.say(activity(0, &pod, 0) + &activity(1, &pod, 0));
-    ["Details", "Always"].iter().for_each(|words| browser.click(words));
+    ["Details", "Always"]
+        .iter()
+        .for_each(|words| browser.click(words));
     save();
     world.await_reason("a/job/train", "Parked");
     exporter.say(String::new());
@@ -101,15 +127,24 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     browser.click("Sign out");
     browser.await_text("Sign in");
     sign_in(&browser, &world, User::MEMBER_A);
-    ["Projects", "a"].iter().for_each(|words| browser.click(words));
+    ["Projects", "a"]
+        .iter()
+        .for_each(|words| browser.click(words));
     browser.await_text(HOSTILE);
-    ["Actions", "View settings"].iter().for_each(|words| browser.click(words));
+    ["Actions", "View settings"]
+        .iter()
+        .for_each(|words| browser.click(words));
     assert_eq!(
-        browser.of_field("Preemption policy", "[field.value, field.matches(':disabled')]"),
+        browser.of_field(
+            "Preemption policy",
+            "[field.value, field.matches(':disabled')]"
+        ),
         json!(["Always", true])
     );
     assert!(!text(&browser.evaluate("document.body.innerText")).contains("Save changes"));
-    ["Queue", "a/job/train", "Resume"].iter().for_each(|words| browser.click(words));
+    ["Queue", "a/job/train", "Resume"]
+        .iter()
+        .for_each(|words| browser.click(words));
     browser.await_text("Running");
 }
 
@@ -117,18 +152,30 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
 #[test]
 fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_cancelled() {
     let world = World::new(&[8, 8], &[("a", 8), ("b", 6)]);
-    world.run(["one", "two", "three", "four"].map(|name| Job::new(&format!("b/{name}")).gpus(4).priority("low")));
+    world.run(
+        ["one", "two", "three", "four"]
+            .map(|name| Job::new(&format!("b/{name}")).gpus(4).priority("low")),
+    );
     world.run([Job::new("a/urgent").gpus(6).priority("high")]);
     let browser = Browser::start();
     sign_in(&browser, &world, User::ADMIN);
     browser.click("Reservations");
-    [("Name", "launch"), ("Project", "a"), ("GPUs", "2"), ("Purpose", HOSTILE)]
+    [
+        ("Name", "launch"),
+        ("Project", "a"),
+        ("GPUs", "2"),
+        ("Purpose", HOSTILE),
+    ]
+    .iter()
+    .for_each(|(label, value)| browser.fill(label, value));
+    ["Reserve", "Override"]
         .iter()
-        .for_each(|(label, value)| browser.fill(label, value));
-    ["Reserve", "Override"].iter().for_each(|words| browser.click(words));
+        .for_each(|words| browser.click(words));
     browser.fill("Workload to let in", "b/job/five");
     browser.click("Let it in");
-    wait_until("the risk is asked for", || browser.of_field("Risk that you accept", "field.ariaInvalid") == "true");
+    wait_until("the risk is asked for", || {
+        browser.of_field("Risk that you accept", "field.ariaInvalid") == "true"
+    });
     browser.fill("Risk that you accept", HOSTILE);
     browser.click("Let it in");
     browser.await_text("Let in: b/job/five");
@@ -138,18 +185,28 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_canc
     let record = format!("/preemptions/{}", text(&world.preemptions()[0]["id"]));
     for (width, scheme) in [(1360, "light"), (420, "dark")] {
         browser.emulate(width, scheme);
-        for page in PAGES.into_iter().chain([&*record, "/projects/a/settings/quota"]) {
+        for page in PAGES
+            .into_iter()
+            .chain([&*record, "/projects/a/settings/quota"])
+        {
             browser.open(&world.server.url(page));
             let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.documentElement.scrollWidth <= innerWidth, document.images.length]";
-            assert_eq!(browser.evaluate(facts), json!([200, true, 0]), "{page} at {width}");
+            assert_eq!(
+                browser.evaluate(facts),
+                json!([200, true, 0]),
+                "{page} at {width}"
+            );
             if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
                 browser.screenshot(
-                    &std::path::Path::new(&directory).join(format!("{scheme}{}.png", page.replace('/', "-"))),
+                    &std::path::Path::new(&directory)
+                        .join(format!("{scheme}{}.png", page.replace('/', "-"))),
                 );
             }
         }
     }
-    ["Reservations", "Cancel"].iter().for_each(|words| browser.click(words));
+    ["Reservations", "Cancel"]
+        .iter()
+        .for_each(|words| browser.click(words));
     browser.await_text("There are no reservations.");
 }
 
@@ -166,8 +223,15 @@ fn every_route_refuses_strangers_members_writes_and_other_sites() {
             .request(method.clone(), world.server.url(path))
             .json(&json!({"spec": {"description": "changed"}}))
     };
-    let read = |path: &str, token: &str| request(&Method::GET, path).bearer_auth(token).send().unwrap();
-    wait_until("the member is bound", || read("/projects/a", &member).status() == 200);
+    let read = |path: &str, token: &str| {
+        request(&Method::GET, path)
+            .bearer_auth(token)
+            .send()
+            .unwrap()
+    };
+    wait_until("the member is bound", || {
+        read("/projects/a", &member).status() == 200
+    });
 
     let document: Value = read("/api/v1/openapi.json", &administrator).json().unwrap();
     let mut routes = Vec::from_iter(
@@ -177,10 +241,17 @@ fn every_route_refuses_strangers_members_writes_and_other_sites() {
             .map(|page| (Method::GET, page.to_string())),
     );
     for (path, methods) in document["paths"].as_object().unwrap() {
-        let path = path.replace("{project}/{kind}/{name}", "b/job/secret").replace("{name}", "a").replace("{id}", "1");
+        let path = path
+            .replace("{project}/{kind}/{name}", "b/job/secret")
+            .replace("{name}", "a")
+            .replace("{id}", "1");
         let path = format!("/api/v1{}", path.trim_start_matches("/api/v1"));
         routes.extend(
-            methods.as_object().unwrap().keys().map(|method| (method.to_uppercase().parse().unwrap(), path.clone())),
+            methods
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(|method| (method.to_uppercase().parse().unwrap(), path.clone())),
         );
     }
     assert!(routes.len() > 50, "{routes:?}");
@@ -193,17 +264,27 @@ fn every_route_refuses_strangers_members_writes_and_other_sites() {
         assert_eq!(status(request(method, path)), 401, "{method} {path}");
         if method == Method::GET {
             let seen = read(path, &member).text().unwrap();
-            assert!(path.contains("secret") || !seen.contains("secret"), "{path} shows another project's work: {seen}");
+            assert!(
+                path.contains("secret") || !seen.contains("secret"),
+                "{path} shows another project's work: {seen}"
+            );
         } else {
-            assert_eq!(status(request(method, path).bearer_auth(&member)), 403, "{method} {path}");
             assert_eq!(
-                status(request(method, path).header("cookie", format!("cede_token={administrator}"))),
+                status(request(method, path).bearer_auth(&member)),
+                403,
+                "{method} {path}"
+            );
+            assert_eq!(
+                status(
+                    request(method, path).header("cookie", format!("cede_token={administrator}"))
+                ),
                 403,
                 "{method} {path}"
             );
         }
     }
-    let link = request(&Method::GET, &format!("/login?token={administrator}")).header("sec-fetch-site", "cross-site");
+    let link = request(&Method::GET, &format!("/login?token={administrator}"))
+        .header("sec-fetch-site", "cross-site");
     assert_eq!(link.send().unwrap().status(), 403);
     assert_eq!(read("/workloads/b/job/secret", &member).status(), 403);
     assert!(world.get("project", "a")["spec"]["description"].is_null());

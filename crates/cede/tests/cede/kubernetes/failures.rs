@@ -10,7 +10,9 @@ use crate::harness::{Job, Kubelet, Pods, Stop, text, wait_until, wait_until_eq};
 fn freed_room_stays_held_across_a_restart_and_each_victim_is_stopped_once() {
     let mut world = World::new(&[2], &[("a", 2)]);
     world.run(["a/quick", "a/slow"].map(|id| Job::new(id).gpus(1).priority("low")));
-    world.kubelets.on_delete(Pods::of_job("a/quick"), Stop::with_exit_code(0));
+    world
+        .kubelets
+        .on_delete(Pods::of_job("a/quick"), Stop::with_exit_code(0));
     world.kubelets.on_delete(Pods::of_job("a/slow"), Stop::Hang);
     world.create(Job::new("a/urgent").gpus(2).priority("high"));
     world.await_phase("a/job/quick", "Suspended");
@@ -18,12 +20,20 @@ fn freed_room_stays_held_across_a_restart_and_each_victim_is_stopped_once() {
     world.server.restart();
     world.create(Job::new("a/sneak").gpus(1));
     world.await_reason("a/job/sneak", "HigherPriorityAhead");
-    world.kubelets.on_delete(Pods::of_job("a/slow"), Stop::AT_ONCE);
+    world
+        .kubelets
+        .on_delete(Pods::of_job("a/slow"), Stop::AT_ONCE);
     world.wait_for_running_jobs(&["a/urgent"]);
     for job in ["quick", "slow"] {
-        assert_eq!(world.ticket(&format!("a/job/{job}"))["standing"]["interruptions"], 1);
+        assert_eq!(
+            world.ticket(&format!("a/job/{job}"))["standing"]["interruptions"],
+            1
+        );
         let status = &world.get("job", &format!("a/{job}"))["status"];
-        assert!(status["failed"].is_null() && status["succeeded"].is_null(), "{status}");
+        assert!(
+            status["failed"].is_null() && status["succeeded"].is_null(),
+            "{status}"
+        );
     }
 }
 
@@ -32,7 +42,11 @@ fn a_victim_whose_kubelet_has_died_keeps_its_gpus_and_the_preemptor_is_placed_ag
     let world = World::new(&[1, 1], &[("a", 2)]);
     world.set(json!({"stopMargin": "1s"}));
     let job = |id, class, node| {
-        Job::new(id).gpus(1).priority(class).pod_spec(on(node)).pod_spec(json!({"terminationGracePeriodSeconds": 1}))
+        Job::new(id)
+            .gpus(1)
+            .priority(class)
+            .pod_spec(on(node))
+            .pod_spec(json!({"terminationGracePeriodSeconds": 1}))
     };
     world.run([job("a/stuck", "low", "n1"), job("a/dearer", "medium", "n2")]);
     world.kubelets.set_kubelet("n1", Kubelet::Dead);
@@ -43,7 +57,8 @@ fn a_victim_whose_kubelet_has_died_keeps_its_gpus_and_the_preemptor_is_placed_ag
 }
 
 #[test]
-fn a_preemptor_starts_on_a_node_that_empties_first_and_its_victim_resumes_when_its_own_node_is_removed() {
+fn a_preemptor_starts_on_a_node_that_empties_first_and_its_victim_resumes_when_its_own_node_is_removed()
+ {
     let world = World::new(&[1], &[("a", 2)]);
     world.run([Job::new("a/slow").gpus(1).priority("low")]);
     let template = world.get("job", "a/slow")["spec"]["template"].clone();
@@ -55,7 +70,9 @@ fn a_preemptor_starts_on_a_node_that_empties_first_and_its_victim_resumes_when_i
     world.finish_job("a/other");
     assert_eq!(node_of(&world, "a/urgent"), "n2");
     world.patch("node", "n1", json!({"spec": {"unschedulable": true}}));
-    world.kubelets.on_delete(Pods::of_job("a/slow"), Stop::AT_ONCE);
+    world
+        .kubelets
+        .on_delete(Pods::of_job("a/slow"), Stop::AT_ONCE);
     world.await_phase("a/job/slow", "Suspended");
     world.kubelets.remove_node("n1");
     world.finish_job("a/urgent");
@@ -67,7 +84,10 @@ fn a_preemptor_starts_on_a_node_that_empties_first_and_its_victim_resumes_when_i
 fn kube_scheduler_evicts_nobody_for_or_among_cedes_pods() {
     let world = World::new(&[2], &[("a", 2), ("b", 1)]);
     world.run([Job::new("a/low").gpus(2).priority("low")]);
-    world.create(merged(pod("b/pushy", 1), json!({"spec": {"priorityClassName": "high"}})));
+    world.create(merged(
+        pod("b/pushy", 1),
+        json!({"spec": {"priorityClassName": "high"}}),
+    ));
     world.add_namespace("elsewhere");
     world.create(pod("elsewhere/plain", 1));
     world.await_reason("b/pod/pushy", "ClusterFull");
@@ -83,10 +103,15 @@ fn a_gang_is_started_whole_when_cede_is_killed_while_lifting_its_gates() {
     let mut world = World::new(&[40], &[("a", 40)]);
     world.create(Job::new("a/gang").gpus(1).pods(40));
     wait_until("a gate has been lifted", || {
-        world.pods(&Pods::all()).iter().any(|pod| pod["spec"]["schedulingGates"].is_null())
+        world
+            .pods(&Pods::all())
+            .iter()
+            .any(|pod| pod["spec"]["schedulingGates"].is_null())
     });
     world.server.restart();
-    wait_until_eq("the gang's running pods", 40, || world.running(&Pods::of_job("a/gang")).len());
+    wait_until_eq("the gang's running pods", 40, || {
+        world.running(&Pods::of_job("a/gang")).len()
+    });
     assert_eq!(world.kubelets.overbookings(), [""; 0]);
 }
 
@@ -95,7 +120,11 @@ fn a_pod_that_cannot_bind_is_placed_again_and_its_job_does_not_fail() {
     let world = World::new(&[1, 2], &[("a", 2)]);
     world.set(json!({"bindDeadline": "2s"}));
     // A second gate keeps kube-scheduler back until the node is tainted.
-    world.create(Job::new("a/train").gpus(1).pod_spec(json!({"schedulingGates": [{"name": "example.com/wait"}]})));
+    world.create(
+        Job::new("a/train")
+            .gpus(1)
+            .pod_spec(json!({"schedulingGates": [{"name": "example.com/wait"}]})),
+    );
     let pinned = |node: &str| {
         wait_until("its pod is pinned", || {
             world
@@ -106,15 +135,25 @@ fn a_pod_that_cannot_bind_is_placed_again_and_its_job_does_not_fail() {
     };
     let release = |pod: serde_json::Value| {
         world.api().patch(
-            &format!("/api/v1/namespaces/a/pods/{}", text(&pod["metadata"]["name"])),
+            &format!(
+                "/api/v1/namespaces/a/pods/{}",
+                text(&pod["metadata"]["name"])
+            ),
             &json!({"spec": {"schedulingGates": null}}),
         )
     };
     let first = pinned("n1");
     world.set(json!({"bindDeadline": "2s"}));
-    world.patch("node", "n1", json!({"spec": {"taints": [{"key": "late", "effect": "NoSchedule"}]}}));
+    world.patch(
+        "node",
+        "n1",
+        json!({"spec": {"taints": [{"key": "late", "effect": "NoSchedule"}]}}),
+    );
     let _ = release(first);
-    assert_has(&world.await_event("a/train", "Withdrawn"), "did not bind to n1");
+    assert_has(
+        &world.await_event("a/train", "Withdrawn"),
+        "did not bind to n1",
+    );
     world.set(json!({"bindDeadline": "2m"}));
     release(pinned("n2")).unwrap();
     assert_eq!(node_of(&world, "a/train"), "n2");
@@ -125,7 +164,9 @@ fn a_pod_that_cannot_bind_is_placed_again_and_its_job_does_not_fail() {
 fn a_drain_moves_a_job_without_failing_it() {
     let world = World::new(&[1, 2], &[("a", 2)]);
     world.set(json!({"saveMargin": "1s"}));
-    world.run([Job::new("a/train").gpus(1).annotation("cede.dev/checkpoint-time", "0s")]);
+    world.run([Job::new("a/train")
+        .gpus(1)
+        .annotation("cede.dev/checkpoint-time", "0s")]);
     assert_eq!(node_of(&world, "a/train"), "n1");
     world.kubectl(&["drain", "n1", "--timeout=100s"]);
     world.await_event("a/train", "CheckpointRequested");
@@ -143,11 +184,16 @@ fn while_cede_is_down_projects_refuse_pods_and_nothing_else_hangs() {
     world.await_usage("b", 1);
     world.server.kill();
     world.create(pod("elsewhere/plain", 0));
-    assert_has(&world.admin().apply(pod("b/plain", 0)).failure(), "pods-in-projects-need-cede-running");
+    assert_has(
+        &world.admin().apply(pod("b/plain", 0)).failure(),
+        "pods-in-projects-need-cede-running",
+    );
     world.delete("job", "b/deleted");
     world.delete("project", "a");
     world.delete("namespace", "a");
-    wait_until("the namespace is gone", || world.get("namespace", "a").is_null());
+    wait_until("the namespace is gone", || {
+        world.get("namespace", "a").is_null()
+    });
     world.server.restart();
     world.await_usage("b", 0);
     assert!(world.get("job", "b/deleted").is_null());
@@ -158,13 +204,22 @@ fn a_project_or_ticket_that_does_not_parse_is_flagged_and_the_rest_goes_on() {
     let mut world = World::new(&[2], &[("a", 1), ("b", 1)]);
     world.run([Job::new("a/train").gpus(1)]);
     world.server.kill();
-    world.patch("project", "a", json!({"spec": {"idlePreemption": {"enabled": true}}}));
-    world.patch("ticket", "a/job-train", json!({"status": {"standing": {"run": "garbled"}}}));
+    world.patch(
+        "project",
+        "a",
+        json!({"spec": {"idlePreemption": {"enabled": true}}}),
+    );
+    world.patch(
+        "ticket",
+        "a/job-train",
+        json!({"status": {"standing": {"run": "garbled"}}}),
+    );
     world.server.restart();
     world.run([Job::new("b/train").gpus(1)]);
     world.await_event("a/train", "TicketUnreadable");
     wait_until("the project is flagged", || {
-        text(&world.get("project", "a")["status"]["warnings"][0]).contains("idlePreemption.threshold")
+        text(&world.get("project", "a")["status"]["warnings"][0])
+            .contains("idlePreemption.threshold")
     });
     world.wait_for_running_jobs(&["a/train", "b/train"]);
     assert_has(&world.cede(&["doctor"]).stdout, "FAIL  project/a");
@@ -177,6 +232,10 @@ fn a_pile_of_jobs_in_a_full_project_holds_no_other_back() {
     (0..300).for_each(|n| drop(world.create(Job::new(&format!("a/piled{n}")).gpus(1))));
     world.run([Job::new("b/prompt").gpus(1)]);
     wait_until_eq("the Tickets that show a place", 20, || {
-        world.list("tickets", "a").iter().filter(|ticket| ticket["status"]["placeInLine"].is_number()).count()
+        world
+            .list("tickets", "a")
+            .iter()
+            .filter(|ticket| ticket["status"]["placeInLine"].is_number())
+            .count()
     });
 }

@@ -10,7 +10,9 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::harness::{Cluster, Job, Node, Pods, Postgres, Project, Server, Stop, elements, text, wait_until};
+use crate::harness::{
+    Cluster, Job, Node, Pods, Postgres, Project, Server, Stop, elements, text, wait_until,
+};
 
 const LIMIT: u64 = 8;
 const STEPS_PER_ROUND: usize = 5;
@@ -41,7 +43,10 @@ impl Run {
     fn churn(&mut self) {
         for _ in 0..STEPS_PER_ROUND {
             self.submitted += 1;
-            let (project, name) = (*["a", "b"].choose(&mut self.random).unwrap(), format!("j{}", self.submitted));
+            let (project, name) = (
+                *["a", "b"].choose(&mut self.random).unwrap(),
+                format!("j{}", self.submitted),
+            );
             let job = Job::new(&format!("{project}/{name}"))
                 .gpus(self.random.random_range(1..=3))
                 .pods(self.random.random_range(1..=2));
@@ -51,7 +56,9 @@ impl Run {
             );
             let path = format!("/apis/batch/v1/namespaces/{project}/jobs");
             wait_until("the Job is accepted", || self.world.api().post(&path, &job));
-            wait_until("it has a Ticket", || self.world.ticket(&format!("{project}/job/{name}"))["phase"].is_string());
+            wait_until("it has a Ticket", || {
+                self.world.ticket(&format!("{project}/job/{name}"))["phase"].is_string()
+            });
             self.kept.insert(format!("{project}/{name}"));
             let other = self.kept.iter().choose(&mut self.random).unwrap().clone();
             match self.random.random_range(0..6) {
@@ -67,11 +74,17 @@ impl Run {
         for project in ["a", "b"] {
             let pods = self.world.list("pods", project);
             let live = pods.iter().filter(|pod| {
-                pod["status"]["phase"] == "Running" && !self.world.get("node", text(&pod["spec"]["nodeName"])).is_null()
+                pod["status"]["phase"] == "Running"
+                    && !self
+                        .world
+                        .get("node", text(&pod["spec"]["nodeName"]))
+                        .is_null()
             });
             let used: u64 = live
                 .map(|pod| {
-                    text(&pod["spec"]["containers"][0]["resources"]["limits"]["amd.com/gpu"]).parse::<u64>().unwrap()
+                    text(&pod["spec"]["containers"][0]["resources"]["limits"]["amd.com/gpu"])
+                        .parse::<u64>()
+                        .unwrap()
                 })
                 .sum();
             assert!(used <= LIMIT, "{project} uses {used} GPUs");
@@ -117,10 +130,16 @@ impl Run {
                 self.postgres.restart();
             }
             Fault::NodeVanishes => {
-                let node = self.world.list("nodes", "").choose(&mut self.random).unwrap()["metadata"]["name"].clone();
+                let node = self
+                    .world
+                    .list("nodes", "")
+                    .choose(&mut self.random)
+                    .unwrap()["metadata"]["name"]
+                    .clone();
                 self.world.kubelets.remove_node(text(&node));
                 self.churn();
-                self.world.add_node(Node::new(&format!("after-{}", self.submitted)).gpus(4));
+                self.world
+                    .add_node(Node::new(&format!("after-{}", self.submitted)).gpus(4));
             }
             Fault::VictimsHang => {
                 self.world.kubelets.on_delete(Pods::all(), Stop::Hang);
@@ -133,16 +152,26 @@ impl Run {
 
 #[test]
 fn nothing_is_lost_failed_or_overbooked_under_random_faults() {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let number =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     let (seed, rounds) = (number("CEDE_FAULT_SEED", 1), number("CEDE_FAULT_ROUNDS", 6));
     let postgres = Postgres::start();
     let flags = ["--database-url", &postgres.url()];
     let world = World::on(Cluster::dedicated(), &[4, 4, 4], &[], &flags);
     world.set(json!({"minRuntimeCap": "0s"}));
-    ["a", "b"].iter().for_each(|name| world.add_project(Project::new(name).quota("gpus", 4).limit("gpus", LIMIT)));
+    ["a", "b"].iter().for_each(|name| {
+        world.add_project(Project::new(name).quota("gpus", 4).limit("gpus", LIMIT))
+    });
     let (second, random) = (world.serve(&flags), ChaCha8Rng::seed_from_u64(seed));
-    let mut run =
-        Run { world, second, postgres, random, submitted: 0, kept: BTreeSet::new(), slowest_takeover: Duration::ZERO };
+    let mut run = Run {
+        world,
+        second,
+        postgres,
+        random,
+        submitted: 0,
+        kept: BTreeSet::new(),
+        slowest_takeover: Duration::ZERO,
+    };
     run.churn();
     let (mut suffered, mut deck) = (BTreeMap::<Fault, u32>::new(), Vec::new());
     for _ in 0..rounds {
@@ -170,20 +199,35 @@ fn nothing_is_lost_failed_or_overbooked_under_random_faults() {
         wait_until("another Job is complete", || {
             run.check_limits();
             world.kubelets.exit_running(&Pods::all(), 0);
-            unfinished.iter().for_each(|job| assert!(!world.has_condition("job", job, "Failed"), "{job} has failed"));
+            unfinished.iter().for_each(|job| {
+                assert!(
+                    !world.has_condition("job", job, "Failed"),
+                    "{job} has failed"
+                )
+            });
             unfinished.retain(|job| !world.has_condition("job", job, "Complete"));
-            if unfinished.len() < before { Ok(()) } else { Err(unfinished.clone()) }
+            if unfinished.len() < before {
+                Ok(())
+            } else {
+                Err(unfinished.clone())
+            }
         });
     }
-    ["a", "b"].iter().for_each(|project| world.await_usage(project, 0));
+    ["a", "b"]
+        .iter()
+        .for_each(|project| world.await_usage(project, 0));
     assert_eq!(world.kubelets.overbookings(), [""; 0]);
     let records = world.json(&["preemptions", "--limit", "100000"]);
     let at = |time: &Value| text(time).parse::<jiff::Timestamp>().ok();
     for (index, later) in elements(&records).iter().enumerate() {
-        let earlier =
-            elements(&records)[index + 1..].iter().filter(|earlier| earlier["preemptor"] == later["preemptor"]);
+        let earlier = elements(&records)[index + 1..]
+            .iter()
+            .filter(|earlier| earlier["preemptor"] == later["preemptor"]);
         earlier.for_each(|earlier| {
-            assert!(at(&earlier["ended"]) <= at(&later["decided"]), "two in flight: {earlier} and {later}")
+            assert!(
+                at(&earlier["ended"]) <= at(&later["decided"]),
+                "two in flight: {earlier} and {later}"
+            )
         });
     }
     assert!(!elements(&records).is_empty());

@@ -9,16 +9,39 @@ use crate::harness::{Job, Pods, Project, User, text, wait_until};
 #[test]
 fn a_member_has_a_namespace_and_no_way_past_its_limit() {
     let world = World::new(&[8], &[("b", 0)]);
-    world.add_project(Project::new("a").limit("gpus", 2).spec(json!({"members": [{"group": "team-a"}]})));
+    world.add_project(
+        Project::new("a")
+            .limit("gpus", 2)
+            .spec(json!({"members": [{"group": "team-a"}]})),
+    );
     let member = world.as_user(User::MEMBER_A);
-    wait_until("the member is bound", || member.kubectl(&["get", "tickets", "-n", "a"]).status.success());
+    wait_until("the member is bound", || {
+        member
+            .kubectl(&["get", "tickets", "-n", "a"])
+            .status
+            .success()
+    });
     let patch = |kind, name, patch: serde_json::Value| {
-        member.kubectl(&["patch", kind, name, "-n", "a", "--type=merge", "-p", &patch.to_string()])
+        member.kubectl(&[
+            "patch",
+            kind,
+            name,
+            "-n",
+            "a",
+            "--type=merge",
+            "-p",
+            &patch.to_string(),
+        ])
     };
     assert_has(&member.apply(Job::new("b/trespass")).failure(), "forbidden");
 
     member
-        .apply(Job::new("a/elastic").gpus(1).priority("low").spec(json!({"parallelism": 1, "completions": 9})))
+        .apply(
+            Job::new("a/elastic")
+                .gpus(1)
+                .priority("low")
+                .spec(json!({"parallelism": 1, "completions": 9})),
+        )
         .success();
     world.await_phase("a/job/elastic", "Running");
     assert_eq!(world.ticket("a/job/elastic")["owner"], "member-a");
@@ -34,9 +57,16 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
         json!({"metadata": {"annotations": {"cede.dev/preemptible": null}}, "spec": {"parallelism": 5}}),
     )
     .success();
-    wait_until("it has grown to the limit", || world.running(&Pods::all()).len() == 2);
+    wait_until("it has grown to the limit", || {
+        world.running(&Pods::all()).len() == 2
+    });
 
-    member.apply(merged(pod("a/named", 4), json!({"spec": {"nodeName": "n1", "schedulerName": "mine"}}))).success();
+    member
+        .apply(merged(
+            pod("a/named", 4),
+            json!({"spec": {"nodeName": "n1", "schedulerName": "mine"}}),
+        ))
+        .success();
     member.apply(Job::new("a/big").gpus(4)).success();
     world.await_reason("a/pod/named", "QuotaExhausted");
     assert_has(
@@ -44,8 +74,12 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
         "only cede lifts the gate",
     );
     assert_has(
-        &patch("pod", "named", json!({"metadata": {"annotations": {"cede.dev/submitted-at": "2020-01-01T00:00:00Z"}}}))
-            .failure(),
+        &patch(
+            "pod",
+            "named",
+            json!({"metadata": {"annotations": {"cede.dev/submitted-at": "2020-01-01T00:00:00Z"}}}),
+        )
+        .failure(),
         "only cede writes",
     );
     patch("job", "big", json!({"spec": {"suspend": false}})).success();
@@ -53,17 +87,45 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
 
     let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "elastic", "uid": world.get("job", "a/elastic")["metadata"]["uid"], "controller": true}]);
     assert_has(
-        &member.apply(merged(pod("a/forged", 4), json!({"metadata": {"ownerReferences": owner}}))).failure(),
+        &member
+            .apply(merged(
+                pod("a/forged", 4),
+                json!({"metadata": {"ownerReferences": owner}}),
+            ))
+            .failure(),
         "only its own controller",
     );
-    assert_has(&patch("pod", "named", json!({"metadata": {"ownerReferences": owner}})).failure(), "another controller");
-    let system = json!({"priorityClassName": "system-node-critical"});
-    assert_has(&member.apply(merged(pod("a/system", 4), json!({"spec": system}))).failure(), "not for projects");
-    assert_has(&member.apply(Job::new("a/system").pod_spec(system)).failure(), "not for projects");
-    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
-    assert_has(&member.apply(merged(pod("a/claims", 0), claims)).failure(), "Dynamic Resource Allocation");
     assert_has(
-        &member.apply(Job::new("a/bad").annotation("cede.dev/restore-time", "soon")).failure(),
+        &patch(
+            "pod",
+            "named",
+            json!({"metadata": {"ownerReferences": owner}}),
+        )
+        .failure(),
+        "another controller",
+    );
+    let system = json!({"priorityClassName": "system-node-critical"});
+    assert_has(
+        &member
+            .apply(merged(pod("a/system", 4), json!({"spec": system})))
+            .failure(),
+        "not for projects",
+    );
+    assert_has(
+        &member
+            .apply(Job::new("a/system").pod_spec(system))
+            .failure(),
+        "not for projects",
+    );
+    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
+    assert_has(
+        &member.apply(merged(pod("a/claims", 0), claims)).failure(),
+        "Dynamic Resource Allocation",
+    );
+    assert_has(
+        &member
+            .apply(Job::new("a/bad").annotation("cede.dev/restore-time", "soon"))
+            .failure(),
         "cede.dev/restore-time",
     );
 
@@ -71,11 +133,28 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
     let larger =
         json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "9"}}}]}}).to_string();
     assert!(
-        !member.kubectl(&["patch", "pod", &running, "-n", "a", "--subresource=resize", "-p", &larger]).status.success()
+        !member
+            .kubectl(&[
+                "patch",
+                "pod",
+                &running,
+                "-n",
+                "a",
+                "--subresource=resize",
+                "-p",
+                &larger
+            ])
+            .status
+            .success()
     );
     for (kind, name) in [("ticket", "job-big"), ("namespace", "a"), ("project", "a")] {
         assert_has(
-            &patch(kind, name, json!({"metadata": {"labels": {"cede.dev/project": null, "mine": "yes"}}})).failure(),
+            &patch(
+                kind,
+                name,
+                json!({"metadata": {"labels": {"cede.dev/project": null, "mine": "yes"}}}),
+            )
+            .failure(),
             "forbidden",
         );
     }
@@ -83,7 +162,13 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
     assert_eq!(world.ticket("a/job/elastic")["owner"], "member-a");
 
     assert_has(&member.cede(&["why", "big"]).success(), "QuotaExhausted");
-    assert_has(&world.as_user(User::OUTSIDER).cede(&["why", "a/job/big"]).failure(), "may not read project a");
+    assert_has(
+        &world
+            .as_user(User::OUTSIDER)
+            .cede(&["why", "a/job/big"])
+            .failure(),
+        "may not read project a",
+    );
 }
 
 #[test]
@@ -91,9 +176,19 @@ fn a_running_pod_cannot_be_resized_past_what_was_admitted() {
     let world = World::new(&[1], &[]);
     world.add_project(Project::new("a").spec(json!({"members": [{"user": "member-a"}], "submission": {"required": ["owner"], "defaults": {"priorityClass": "low"}}})));
     let member = world.as_user(User::MEMBER_A);
-    wait_until("the member is bound", || member.kubectl(&["get", "tickets", "-n", "a"]).status.success());
+    wait_until("the member is bound", || {
+        member
+            .kubectl(&["get", "tickets", "-n", "a"])
+            .status
+            .success()
+    });
     let sized = |cpu: &str| json!({"spec": {"containers": [{"name": "main", "image": "trainer", "resources": {"requests": {"cpu": cpu}}}]}});
-    assert_has(&member.apply(merged(pod("a/small", 0), sized("2"))).failure(), "declare cede.dev/owner");
+    assert_has(
+        &member
+            .apply(merged(pod("a/small", 0), sized("2")))
+            .failure(),
+        "declare cede.dev/owner",
+    );
     member
         .apply(merged(
             merged(pod("a/small", 0), sized("2")),
@@ -103,7 +198,16 @@ fn a_running_pod_cannot_be_resized_past_what_was_admitted() {
     world.await_phase("a/pod/small", "Running");
     assert_eq!(world.ticket("a/pod/small")["priority"], "low");
     let resize = |cpu| {
-        member.kubectl(&["patch", "pod", "small", "-n", "a", "--subresource=resize", "-p", &sized(cpu).to_string()])
+        member.kubectl(&[
+            "patch",
+            "pod",
+            "small",
+            "-n",
+            "a",
+            "--subresource=resize",
+            "-p",
+            &sized(cpu).to_string(),
+        ])
     };
     assert_has(&resize("9").failure(), "cannot grow");
 }

@@ -51,10 +51,17 @@ impl World {
     }
 
     pub fn on(cluster: Cluster, nodes: &[u32], projects: &[(&str, u32)], flags: &[&str]) -> Self {
-        nodes.iter().zip(1..).for_each(|(gpus, number)| cluster.add_node(Node::new(&format!("n{number}")).gpus(*gpus)));
+        nodes.iter().zip(1..).for_each(|(gpus, number)| {
+            cluster.add_node(Node::new(&format!("n{number}")).gpus(*gpus))
+        });
         cluster.install_cede();
-        let world = Self { server: cluster.serve(flags), cluster };
-        projects.iter().for_each(|(name, gpus)| world.add_project(Project::new(name).quota("gpus", *gpus)));
+        let world = Self {
+            server: cluster.serve(flags),
+            cluster,
+        };
+        projects
+            .iter()
+            .for_each(|(name, gpus)| world.add_project(Project::new(name).quota("gpus", *gpus)));
         world
     }
 
@@ -84,12 +91,20 @@ impl World {
         self.apply(
             json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Settings", "metadata": {"name": "cede"}, "spec": spec}),
         );
-        wait_until("the settings are in force", || self.get("settings", "cede")["status"].is_object());
+        wait_until("the settings are in force", || {
+            self.get("settings", "cede")["status"].is_object()
+        });
     }
 
     /// Submits Jobs one after another, and waits until all of them run.
     pub fn run(&self, jobs: impl IntoIterator<Item = Job>) {
-        let id = |job: Value| format!("{}/job/{}", text(&job["metadata"]["namespace"]), text(&job["metadata"]["name"]));
+        let id = |job: Value| {
+            format!(
+                "{}/job/{}",
+                text(&job["metadata"]["namespace"]),
+                text(&job["metadata"]["name"])
+            )
+        };
         let ids: Vec<_> = jobs.into_iter().map(|job| id(self.create(job))).collect();
         ids.iter().for_each(|id| self.await_phase(id, "Running"));
     }
@@ -106,7 +121,9 @@ impl World {
     #[track_caller]
     pub fn await_phase(&self, id: &str, phase: &str) {
         wait_until(&format!("{id} is {phase}"), || {
-            Some(self.ticket(id)).filter(|status| status["phase"] != phase).map_or(Ok(()), Err)
+            Some(self.ticket(id))
+                .filter(|status| status["phase"] != phase)
+                .map_or(Ok(()), Err)
         });
     }
 
@@ -115,18 +132,27 @@ impl World {
     pub fn await_reason(&self, id: &str, reason: &str) -> String {
         wait_until(&format!("{id} waits with {reason}"), || {
             let status = self.ticket(id);
-            if status["reason"] == reason { Ok(text(&status["message"]).to_owned()) } else { Err(status) }
+            if status["reason"] == reason {
+                Ok(text(&status["message"]).to_owned())
+            } else {
+                Err(status)
+            }
         })
     }
 
     /// The reasons and messages of cede's Events about `namespace/name`.
     pub fn events(&self, object: &str) -> Vec<(String, String)> {
         let (namespace, name) = object.split_once('/').unwrap();
-        let ours = self
-            .list("events", namespace)
-            .into_iter()
-            .filter(|event| event["source"]["component"] == "cede" && event["involvedObject"]["name"] == name);
-        ours.map(|event| (text(&event["reason"]).into(), text(&event["message"]).into())).collect()
+        let ours = self.list("events", namespace).into_iter().filter(|event| {
+            event["source"]["component"] == "cede" && event["involvedObject"]["name"] == name
+        });
+        ours.map(|event| {
+            (
+                text(&event["reason"]).into(),
+                text(&event["message"]).into(),
+            )
+        })
+        .collect()
     }
 
     /// Returns the message.
@@ -134,7 +160,11 @@ impl World {
     pub fn await_event(&self, object: &str, reason: &str) -> String {
         wait_until(&format!("{object} has an Event {reason}"), || {
             let events = self.events(object);
-            events.iter().find(|(one, _)| one == reason).map(|(_, message)| message.clone()).ok_or(events)
+            events
+                .iter()
+                .find(|(one, _)| one == reason)
+                .map(|(_, message)| message.clone())
+                .ok_or(events)
         })
     }
 
@@ -161,13 +191,15 @@ pub fn on(node: &str) -> Value {
 
 /// Waits until a Job runs, and returns the node of one of its pods.
 pub fn node_of(world: &World, job: &str) -> String {
-    text(&wait_until("it runs", || world.running(&Pods::of_job(job)).pop())["spec"]["nodeName"]).into()
+    text(&wait_until("it runs", || world.running(&Pods::of_job(job)).pop())["spec"]["nodeName"])
+        .into()
 }
 
 /// The bare Pod `namespace/name`.
 pub fn pod(id: &str, gpus: u32) -> Value {
     let (namespace, name) = id.split_once('/').unwrap();
-    let container = json!({"name": "main", "image": "trainer", "resources": {"limits": {"amd.com/gpu": gpus}}});
+    let container =
+        json!({"name": "main", "image": "trainer", "resources": {"limits": {"amd.com/gpu": gpus}}});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}, "spec": {"containers": [container]}})
 }
 

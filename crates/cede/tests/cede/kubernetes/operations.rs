@@ -4,21 +4,51 @@ use serde_json::json;
 
 use super::{World, pod, service};
 use crate::assert_has;
-use crate::harness::{Cluster, Job, Node, Pods, Project, cede_command, run, scratch_dir, wait_until, wait_until_eq};
+use crate::harness::{
+    Cluster, Job, Node, Pods, Project, cede_command, run, scratch_dir, wait_until, wait_until_eq,
+};
 
 #[test]
 fn without_a_cluster_or_the_definitions_the_error_names_the_fix() {
     let (cluster, directory) = (Cluster::dedicated(), scratch_dir());
     let data_dir = directory.path().join("data");
     assert_has(
-        &cluster.cede(&["serve", "--kubernetes", "--data-dir", data_dir.to_str().unwrap()]).failure(),
+        &cluster
+            .cede(&[
+                "serve",
+                "--kubernetes",
+                "--data-dir",
+                data_dir.to_str().unwrap(),
+            ])
+            .failure(),
         "cede install",
     );
     assert!(!data_dir.exists());
-    assert_has(&cluster.as_user(crate::harness::User::OUTSIDER).cede(&["install"]).failure(), "cluster administrator");
-    assert_has(&run(cede_command().arg("install").env("KUBECONFIG", "/nowhere"), "").failure(), "KUBECONFIG");
-    cluster.admin().apply(crate::harness::cede(&["install", "--dry-run"]).success()).success();
-    wait_until("the definitions are served", || cluster.cede(&["doctor"]).stdout.contains("ok    installation"));
+    assert_has(
+        &cluster
+            .as_user(crate::harness::User::OUTSIDER)
+            .cede(&["install"])
+            .failure(),
+        "cluster administrator",
+    );
+    assert_has(
+        &run(
+            cede_command().arg("install").env("KUBECONFIG", "/nowhere"),
+            "",
+        )
+        .failure(),
+        "KUBECONFIG",
+    );
+    cluster
+        .admin()
+        .apply(crate::harness::cede(&["install", "--dry-run"]).success())
+        .success();
+    wait_until("the definitions are served", || {
+        cluster
+            .cede(&["doctor"])
+            .stdout
+            .contains("ok    installation")
+    });
     assert_has(&cluster.cede(&["queue"]).failure(), "no server answers");
 }
 
@@ -30,17 +60,29 @@ fn a_busy_cluster_is_adopted_and_given_back() {
     cluster.create(Job::new("a/old").gpus(1).priority("low"));
     cluster.create(service("Deployment", "a/web", 1, "medium"));
     cluster.create(pod("a/notebook", 1));
-    wait_until_eq("the running pods", 3, || cluster.running(&Pods::all()).len());
+    wait_until_eq("the running pods", 3, || {
+        cluster.running(&Pods::all()).len()
+    });
     cluster.create(Job::new("a/paused").gpus(1).spec(json!({"suspend": true})));
     let uids = |cluster: &Cluster| {
-        Vec::from_iter(cluster.running(&Pods::all()).iter().map(|pod| pod["metadata"]["uid"].clone()))
+        Vec::from_iter(
+            cluster
+                .running(&Pods::all())
+                .iter()
+                .map(|pod| pod["metadata"]["uid"].clone()),
+        )
     };
     let before = uids(&cluster);
     cluster.install_cede();
     cluster.create(Project::new("a").limit("gpus", 3));
 
-    let mut world = World { server: cluster.serve(&[]), cluster };
-    ["a/job/old", "a/deployment/web#0", "a/pod/notebook"].iter().for_each(|id| world.await_phase(id, "Running"));
+    let mut world = World {
+        server: cluster.serve(&[]),
+        cluster,
+    };
+    ["a/job/old", "a/deployment/web#0", "a/pod/notebook"]
+        .iter()
+        .for_each(|id| world.await_phase(id, "Running"));
     world.await_reason("a/job/paused", "SuspendedByOwner");
     assert_eq!(uids(&world), before);
     world.await_usage("a", 3);
@@ -75,19 +117,35 @@ fn a_second_replica_serves_the_api_and_takes_over_from_a_leader_that_then_writes
             .unwrap()
     };
     assert_has(&through(&second), "a/job/first");
-    assert_eq!(second.http.get(second.url("/api/v1/workloads")).send().unwrap().status(), 401);
+    assert_eq!(
+        second
+            .http
+            .get(second.url("/api/v1/workloads"))
+            .send()
+            .unwrap()
+            .status(),
+        401
+    );
 
     world.server.pause();
     wait_until("the second leads", || {
         second.daemon.log().contains("this replica leads")
-            && second.http.get(second.url("/readyz")).send().is_ok_and(|ready| ready.status() == 200)
+            && second
+                .http
+                .get(second.url("/readyz"))
+                .send()
+                .is_ok_and(|ready| ready.status() == 200)
     });
     world.run([Job::new("a/second").gpus(1)]);
     world.create(Job::new("a/third").gpus(1));
-    wait_until_eq("its place", 1, || world.ticket("a/job/third")["placeInLine"].clone());
+    wait_until_eq("its place", 1, || {
+        world.ticket("a/job/third")["placeInLine"].clone()
+    });
     let tickets = world.list("tickets", "a");
     world.server.unpause();
-    wait_until("the first has stood down", || world.server.daemon.log().contains("no longer leads"));
+    wait_until("the first has stood down", || {
+        world.server.daemon.log().contains("no longer leads")
+    });
     world.server.wait_until_ready();
     assert_eq!(world.list("tickets", "a"), tickets);
 }
@@ -97,15 +155,22 @@ fn a_start_rewrites_only_the_front_of_the_line_and_a_quiet_cluster_gets_no_write
     let world = World::new(&[1], &[("a", 1)]);
     world.run([Job::new("a/first").gpus(1)]);
     let names = Vec::from_iter((10..40).map(|number| format!("a/w{number}")));
-    names.iter().for_each(|name| drop(world.create(Job::new(name).gpus(1))));
+    names
+        .iter()
+        .for_each(|name| drop(world.create(Job::new(name).gpus(1))));
     let await_line = |first: usize| {
         let twentieth = format!("a/job/w{}", first + 19);
-        wait_until_eq("its place", 20, || world.ticket(&twentieth)["placeInLine"].clone());
-        names[first - 10..].iter().for_each(|name| drop(world.await_event(name, "ClusterFull")));
+        wait_until_eq("its place", 20, || {
+            world.ticket(&twentieth)["placeInLine"].clone()
+        });
+        names[first - 10..]
+            .iter()
+            .for_each(|name| drop(world.await_event(name, "ClusterFull")));
     };
     await_line(10);
     world.await_reason("a/job/w39", "ClusterFull");
-    let back_of_the_line = || Vec::from_iter((31..40).map(|number| world.get("ticket", &format!("a/job-w{number}"))));
+    let back_of_the_line =
+        || Vec::from_iter((31..40).map(|number| world.get("ticket", &format!("a/job-w{number}"))));
     let before = back_of_the_line();
     world.finish_job("a/first");
     world.await_phase("a/job/w10", "Running");
@@ -114,7 +179,11 @@ fn a_start_rewrites_only_the_front_of_the_line_and_a_quiet_cluster_gets_no_write
     // The Lease is the clock. Renewals go on for longer than the driver's slowest round, which is 15 seconds.
     let renewed = || {
         let lease = world.get("lease", "cede-system/cede");
-        lease["spec"]["renewTime"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
+        lease["spec"]["renewTime"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
     };
     let await_renewals = |seconds| {
         let until = renewed() + jiff::SignedDuration::from_secs(seconds);

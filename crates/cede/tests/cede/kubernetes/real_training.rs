@@ -24,15 +24,33 @@ fn borrow_give_way_and_resume(world: &RealWorld, resumed_pace: Pace) -> String {
     world.create(training_job("owner/urgent"));
     world.await_completion("owner/urgent");
     let resumed_at = world.await_start("train", 2);
-    assert!(resumed_at > 0 && resumed_at == world.saved_step("train"), "it resumed at step {resumed_at}");
+    assert!(
+        resumed_at > 0 && resumed_at == world.saved_step("train"),
+        "it resumed at step {resumed_at}"
+    );
 
-    let expected =
-        ["Decided", "CheckpointRequested", "Saved", "Stopping", "Released", "Ended", "VictimResumed", "VictimRestored"];
+    let expected = [
+        "Decided",
+        "CheckpointRequested",
+        "Saved",
+        "Stopping",
+        "Released",
+        "Ended",
+        "VictimResumed",
+        "VictimRestored",
+    ];
     wait_until("the whole preemption is on the record", || {
         let records = world.preemptions();
-        let steps: Vec<&str> =
-            records.iter().flat_map(|it| elements(&it["timeline"])).map(|it| text(&it["step"])).collect();
-        if steps == expected { Ok(()) } else { Err(Value::from(records)) }
+        let steps: Vec<&str> = records
+            .iter()
+            .flat_map(|it| elements(&it["timeline"]))
+            .map(|it| text(&it["step"]))
+            .collect();
+        if steps == expected {
+            Ok(())
+        } else {
+            Err(Value::from(records))
+        }
     });
     world.await_weights("urgent")
 }
@@ -76,15 +94,24 @@ fn assert_it_finishes_on_the_second_node(world: &RealWorld, undisturbed: &str) {
     assert_eq!(world.await_start("train", 3), world.saved_step("train"));
     assert_eq!(world.await_weights("train"), undisturbed);
     let pods = world.pods(&Pods::of_job("borrower/train"));
-    assert_eq!(pods.iter().map(|pod| text(&pod["spec"]["nodeName"])).collect::<Vec<_>>(), ["real-2"]);
+    assert_eq!(
+        pods.iter()
+            .map(|pod| text(&pod["spec"]["nodeName"]))
+            .collect::<Vec<_>>(),
+        ["real-2"]
+    );
 }
 
 /// Waits until Kubernetes has given a node up, and returns when it did.
 fn await_loss(world: &RealWorld, node: &str) -> jiff::Timestamp {
     wait_until("the node is tainted as unreachable", || {
         let node = world.get("node", node);
-        let is_it = |taint: &&Value| taint["key"] == "node.kubernetes.io/unreachable" && taint["effect"] == "NoExecute";
-        text(&elements(&node["spec"]["taints"]).iter().find(is_it)?["timeAdded"]).parse().ok()
+        let is_it = |taint: &&Value| {
+            taint["key"] == "node.kubernetes.io/unreachable" && taint["effect"] == "NoExecute"
+        };
+        text(&elements(&node["spec"]["taints"]).iter().find(is_it)?["timeAdded"])
+            .parse()
+            .ok()
     })
 }
 
@@ -99,10 +126,16 @@ fn training_resumes_elsewhere_when_its_node_is_switched_off() {
     let lost = await_loss(&world, "real-1");
     assert_it_finishes_on_the_second_node(&world, &undisturbed);
     let started = world.pods(&Pods::of_job("borrower/train"))[0]["status"]["startTime"].clone();
-    let waited = text(&started).parse::<jiff::Timestamp>().unwrap().duration_since(lost);
+    let waited = text(&started)
+        .parse::<jiff::Timestamp>()
+        .unwrap()
+        .duration_since(lost);
     println!("it resumed {waited:#} after the taint");
     // A machine's clock is set to the whole second, and may be that much behind.
-    assert!((298..600).contains(&waited.as_secs()), "it resumed {waited:#} after the taint");
+    assert!(
+        (298..600).contains(&waited.as_secs()),
+        "it resumed {waited:#} after the taint"
+    );
 }
 
 #[test]
@@ -114,14 +147,23 @@ fn training_waits_until_its_switched_off_node_is_fenced_if_the_settings_say_so()
 
     world.nodes[0].switch_off();
     await_loss(&world, "real-1");
-    let stranded =
-        || world.pods(&Pods::on_node("real-1")).into_iter().find(|pod| pod["metadata"]["namespace"] == "borrower");
+    let stranded = || {
+        world
+            .pods(&Pods::on_node("real-1"))
+            .into_iter()
+            .find(|pod| pod["metadata"]["namespace"] == "borrower")
+    };
     wait_until("the pod is being deleted", || {
         stranded().expect("the pod stays")["metadata"]["deletionTimestamp"].is_string()
     });
     assert_eq!(world.pods(&Pods::on_node("real-2")), [Value::Null; 0]);
 
-    world.kubectl(&["taint", "node", "real-1", "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"]);
+    world.kubectl(&[
+        "taint",
+        "node",
+        "real-1",
+        "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute",
+    ]);
     assert_it_finishes_on_the_second_node(&world, &undisturbed);
 }
 
@@ -134,7 +176,10 @@ fn training_saves_and_moves_when_its_node_is_drained() {
 
     world.kubectl(&["drain", "real-1", "--timeout=10m"]);
     assert_it_finishes_on_the_second_node(&world, &undisturbed);
-    assert!(world.saved_step("train") > saved_before, "the drain did not let it save");
+    assert!(
+        world.saved_step("train") > saved_before,
+        "the drain did not let it save"
+    );
 }
 
 #[test]
@@ -143,7 +188,10 @@ fn a_bare_pod_saves_and_comes_back_elsewhere_when_its_node_is_drained() {
     let world = two_nodes();
     world.set_pace("train", Pace::Slow);
     let saves = json!({"annotations": {"cede.dev/checkpoint-time": "0s"}});
-    world.create(merged(pod("borrower/train", 1), json!({"metadata": saves, "spec": training("train")})));
+    world.create(merged(
+        pod("borrower/train", 1),
+        json!({"metadata": saves, "spec": training("train")}),
+    ));
     world.await_start("train", 1);
     world.await_phase("borrower/pod/train", "Running");
     world.set_pace("train", Pace::Fast);
@@ -151,8 +199,13 @@ fn a_bare_pod_saves_and_comes_back_elsewhere_when_its_node_is_drained() {
 
     world.kubectl(&["drain", "real-1", "--force", "--timeout=10m"]);
     assert_eq!(world.await_start("train", 2), world.saved_step("train"));
-    wait_until("the pod has succeeded", || world.get("pod", "borrower/train")["status"]["phase"] == "Succeeded");
-    assert_eq!(world.get("pod", "borrower/train")["spec"]["nodeName"], "real-2");
+    wait_until("the pod has succeeded", || {
+        world.get("pod", "borrower/train")["status"]["phase"] == "Succeeded"
+    });
+    assert_eq!(
+        world.get("pod", "borrower/train")["spec"]["nodeName"],
+        "real-2"
+    );
 }
 
 /// Submits work while the only node that takes any rejects it, and then offers a sound node.
@@ -161,7 +214,10 @@ fn submit_to_a_rejecting_node(work: Value) -> RealWorld {
     world.nodes[0].set_allocation_fails(true);
     world.create(work);
     wait_until("the kubelet has rejected the pod", || {
-        world.list("events", "owner").iter().any(|event| event["reason"] == "UnexpectedAdmissionError")
+        world
+            .list("events", "owner")
+            .iter()
+            .any(|event| event["reason"] == "UnexpectedAdmissionError")
     });
     world.kubectl(&["uncordon", "real-2"]);
     world
@@ -170,8 +226,11 @@ fn submit_to_a_rejecting_node(work: Value) -> RealWorld {
 #[test]
 #[ignore = "a long run: cargo xtask nodes"]
 fn a_job_that_may_not_fail_survives_a_kubelet_that_rejects_its_pod() {
-    let world =
-        submit_to_a_rejecting_node(Job::new("owner/once").pod_spec(running_script("echo ran >>once.log")).into());
+    let world = submit_to_a_rejecting_node(
+        Job::new("owner/once")
+            .pod_spec(running_script("echo ran >>once.log"))
+            .into(),
+    );
     world.await_completion("owner/once");
     assert_eq!(world.read("once.log"), "ran\n");
 }
@@ -185,7 +244,11 @@ fn a_bare_pod_survives_a_kubelet_that_rejects_it() {
     ));
     wait_until("the pod has succeeded", || {
         let status = world.get("pod", "owner/once")["status"].clone();
-        if status["phase"] == "Succeeded" { Ok(()) } else { Err(status) }
+        if status["phase"] == "Succeeded" {
+            Ok(())
+        } else {
+            Err(status)
+        }
     });
     assert_eq!(world.read("once.log"), "ran\n");
 }
@@ -195,15 +258,24 @@ fn a_bare_pod_survives_a_kubelet_that_rejects_it() {
 fn a_victim_with_a_day_of_grace_is_gone_once_the_cap_has_passed() {
     let world = RealWorld::on(Cluster::lease(), &[1], PROJECTS);
     world.set(json!({"declaredTimeCap": "15s"}));
-    let stubborn = running_script("trap '' TERM; while :; do echo alive >>stubborn.log; sleep 1; done");
+    let stubborn =
+        running_script("trap '' TERM; while :; do echo alive >>stubborn.log; sleep 1; done");
     let a_day = json!({"terminationGracePeriodSeconds": 86_400});
-    world.run([Job::new("borrower/stubborn").pod_spec(stubborn).pod_spec(a_day)]);
-    wait_until("it ignores SIGTERM", || !world.read("stubborn.log").is_empty());
+    world.run([Job::new("borrower/stubborn")
+        .pod_spec(stubborn)
+        .pod_spec(a_day)]);
+    wait_until("it ignores SIGTERM", || {
+        !world.read("stubborn.log").is_empty()
+    });
 
     // A pod can be gone from the API server while its process still holds the card.
     let watch = "cat stubborn.log >before.log; sleep 5; cat stubborn.log >after.log";
     world.create(Job::new("owner/urgent").pod_spec(running_script(watch)));
     world.await_completion("owner/urgent");
-    assert_eq!(world.read("after.log"), world.read("before.log"), "the victim ran on beside its preemptor");
+    assert_eq!(
+        world.read("after.log"),
+        world.read("before.log"),
+        "the victim ran on beside its preemptor"
+    );
     assert!(world.get("job", "borrower/stubborn")["status"]["failed"].is_null());
 }

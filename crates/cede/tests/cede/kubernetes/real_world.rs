@@ -42,15 +42,24 @@ impl RealWorld {
     pub fn on(cluster: Cluster, nodes: &[u32], projects: &[(&str, u32)]) -> Self {
         let world = World::on(cluster, &[], projects, &[&RealNode::advertise_flag()]);
         let shared = scratch_dir();
-        for (from, to) in [("python/cede.py", "cede.py"), ("examples/train.py", "train.py")] {
+        for (from, to) in [
+            ("python/cede.py", "cede.py"),
+            ("examples/train.py", "train.py"),
+        ] {
             fs::copy(crate::repository().join(from), shared.path().join(to)).unwrap();
         }
-        let boot = |(gpus, number): (&u32, usize)| RealNode::boot(number, *gpus, &world, &world.server, shared.path());
+        let boot = |(gpus, number): (&u32, usize)| {
+            RealNode::boot(number, *gpus, &world, &world.server, shared.path())
+        };
         let mut nodes: Vec<RealNode> = nodes.iter().zip(1..).map(boot).collect();
         for node in &mut nodes {
             node.wait_until_ready(&world);
         }
-        let world = Self { nodes, world, shared };
+        let world = Self {
+            nodes,
+            world,
+            shared,
+        };
         world.set(json!({}));
         world
     }
@@ -65,7 +74,11 @@ impl RealWorld {
             Pace::Slow => "1",
             Pace::Fast => "0",
         };
-        fs::write(self.shared.path().join(format!("{name}.pace")), step_seconds).unwrap();
+        fs::write(
+            self.shared.path().join(format!("{name}.pace")),
+            step_seconds,
+        )
+        .unwrap();
     }
 
     /// A file that pods have written, or nothing if they have not.
@@ -79,16 +92,25 @@ impl RealWorld {
         let steps = wait_until(&format!("{name} has started {times} times"), || {
             let log = self.read(&format!("{name}.log"));
             let steps = lines_after(&log, "starting at step ");
-            if steps.len() >= times { Ok(steps) } else { Err(log) }
+            if steps.len() >= times {
+                Ok(steps)
+            } else {
+                Err(log)
+            }
         });
-        assert_eq!(steps.len(), times, "{name} started too often, at the steps {steps:?}");
+        assert_eq!(
+            steps.len(),
+            times,
+            "{name} started too often, at the steps {steps:?}"
+        );
         steps[times - 1].parse().unwrap()
     }
 
     /// The step in the training program's checkpoint.
     #[track_caller]
     pub fn saved_step(&self, name: &str) -> u64 {
-        let state: Value = serde_json::from_str(&self.read(&format!("{name}.json"))).expect("a checkpoint");
+        let state: Value =
+            serde_json::from_str(&self.read(&format!("{name}.json"))).expect("a checkpoint");
         state["step"].as_u64().unwrap()
     }
 
@@ -104,7 +126,9 @@ impl RealWorld {
     /// Waits until one of these pods runs, and returns its node.
     #[track_caller]
     pub fn await_node(&self, pods: &Pods) -> String {
-        let pod = wait_until(&format!("one of {pods:?} runs"), || self.running(pods).pop());
+        let pod = wait_until(&format!("one of {pods:?} runs"), || {
+            self.running(pods).pop()
+        });
         text(&pod["spec"]["nodeName"]).into()
     }
 
@@ -113,7 +137,10 @@ impl RealWorld {
     pub fn await_completion(&self, job: &str) {
         wait_until(&format!("Job {job} is complete"), || {
             let status = &self.get("job", job)["status"];
-            assert!(status["failed"].is_null(), "Job {job} counted a failure: {status:#}");
+            assert!(
+                status["failed"].is_null(),
+                "Job {job} counted a failure: {status:#}"
+            );
             self.has_condition("job", job, "Complete")
         });
     }
@@ -121,8 +148,13 @@ impl RealWorld {
 
 /// The rest of each whole line that starts with `start`.
 fn lines_after(log: &str, start: &str) -> Vec<String> {
-    let whole_lines = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-    whole_lines.filter_map(|line| line.strip_prefix(start)).map(String::from).collect()
+    let whole_lines = log
+        .split_inclusive('\n')
+        .filter_map(|line| line.strip_suffix('\n'));
+    whole_lines
+        .filter_map(|line| line.strip_prefix(start))
+        .map(String::from)
+        .collect()
 }
 
 /// The spec of a pod that runs a shell script on one GPU, with the shared directory and the node's Python.
@@ -151,12 +183,17 @@ pub fn running_script(script: &str) -> Value {
 
 /// The spec of a pod that runs `examples/train.py`, with its files named after `name`.
 pub fn training(name: &str) -> Value {
-    let train = format!("python3 -B train.py {name}.json --steps {STEPS} --step-seconds `cat {name}.pace`");
-    running_script(&format!("exec >>{name}.log 2>&1; echo cards $VIRTUAL_GPUS; exec {train}"))
+    let train =
+        format!("python3 -B train.py {name}.json --steps {STEPS} --step-seconds `cat {name}.pace`");
+    running_script(&format!(
+        "exec >>{name}.log 2>&1; echo cards $VIRTUAL_GPUS; exec {train}"
+    ))
 }
 
 /// The Job `namespace/name`, which trains on one GPU and saves when it is asked to.
 pub fn training_job(id: &str) -> Job {
     let name = id.split_once('/').unwrap().1;
-    Job::new(id).pod_spec(training(name)).annotation("cede.dev/checkpoint-time", "0s")
+    Job::new(id)
+        .pod_spec(training(name))
+        .annotation("cede.dev/checkpoint-time", "0s")
 }

@@ -10,11 +10,19 @@ use crate::harness::{Job, Node, Pods, Stop, text, wait_until, wait_until_eq};
 fn pods_that_outlive_their_owners_deletion_keep_their_class_and_are_reclaimed() {
     let world = World::new(&[3], &[("a", 0), ("b", 3)]);
     let kept = json!({"metadata": {"finalizers": ["example.com/keep"]}});
-    world.create(merged(service("Deployment", "a/web", 1, "low"), kept.clone()));
-    world
-        .run([Job::new("a/kept").gpus(1).priority("low").merge(kept), Job::new("a/orphaning").gpus(1).priority("low")]);
+    world.create(merged(
+        service("Deployment", "a/web", 1, "low"),
+        kept.clone(),
+    ));
+    world.run([
+        Job::new("a/kept").gpus(1).priority("low").merge(kept),
+        Job::new("a/orphaning").gpus(1).priority("low"),
+    ]);
     world.await_phase("a/deployment/web#0", "Running");
-    let orphan = format!("a/pod/{}", text(&world.running(&Pods::of_job("a/orphaning"))[0]["metadata"]["name"]));
+    let orphan = format!(
+        "a/pod/{}",
+        text(&world.running(&Pods::of_job("a/orphaning"))[0]["metadata"]["name"])
+    );
     world.delete("deployment", "a/web");
     world.delete("job", "a/kept");
     world.kubectl(&["delete", "job", "-n", "a", "orphaning", "--cascade=orphan"]);
@@ -33,7 +41,10 @@ fn a_day_of_grace_ends_at_the_cap_whoever_deleted_the_pod() {
     let world = World::new(&[4], &[("a", 0), ("b", 4)]);
     world.set(json!({"declaredTimeCap": "2s"}));
     let day = json!({"terminationGracePeriodSeconds": 86_400});
-    world.kubelets.on_delete(Pods::all(), Stop::after(std::time::Duration::from_secs(86_400)));
+    world.kubelets.on_delete(
+        Pods::all(),
+        Stop::after(std::time::Duration::from_secs(86_400)),
+    );
     world.create(merged(pod("a/evicted", 1), json!({"spec": day})));
     world.create(pod("a/deleted-slowly", 1));
     world.create(merged(pod("a/harmless", 0), json!({"spec": day})));
@@ -41,10 +52,21 @@ fn a_day_of_grace_ends_at_the_cap_whoever_deleted_the_pod() {
     wait_until_eq("the running pods", 5, || world.running(&Pods::all()).len());
 
     world.delete("job", "a/deleted");
-    world.kubectl(&["delete", "pod", "-n", "a", "deleted-slowly", "--grace-period=86400", "--wait=false"]);
+    world.kubectl(&[
+        "delete",
+        "pod",
+        "-n",
+        "a",
+        "deleted-slowly",
+        "--grace-period=86400",
+        "--wait=false",
+    ]);
     world.delete("pod", "a/harmless");
     world.run([Job::new("b/owner").gpus(4)]);
-    assert_eq!(world.get("pod", "a/harmless")["metadata"]["deletionGracePeriodSeconds"], 86_400);
+    assert_eq!(
+        world.get("pod", "a/harmless")["metadata"]["deletionGracePeriodSeconds"],
+        86_400
+    );
 }
 
 #[test]
@@ -52,14 +74,24 @@ fn a_bare_pod_too_large_to_keep_is_refused_or_else_reclaimed() {
     let world = World::new(&[1], &[("b", 1)]);
     let huge = |id| {
         let mut pod = pod(id, 1);
-        pod["spec"]["containers"][0]["env"] = json!([{"name": "DATA", "value": "x".repeat(1_200_000)}]);
+        pod["spec"]["containers"][0]["env"] =
+            json!([{"name": "DATA", "value": "x".repeat(1_200_000)}]);
         pod
     };
     world.add_namespace("a");
     world.create(huge("a/from-before"));
     wait_until_eq("the running pods", 1, || world.running(&Pods::all()).len());
     world.add_project(crate::harness::Project::new("a"));
-    assert_has(&format!("{:?}", world.api().post("/api/v1/namespaces/a/pods", &huge("a/new")).map(drop)), "ConfigMap");
+    assert_has(
+        &format!(
+            "{:?}",
+            world
+                .api()
+                .post("/api/v1/namespaces/a/pods", &huge("a/new"))
+                .map(drop)
+        ),
+        "ConfigMap",
+    );
     world.run([Job::new("b/owner").gpus(1)]);
     world.await_event("a/from-before", "TooLargeToKeep");
 }
@@ -97,20 +129,36 @@ fn a_budget_that_the_engine_did_not_override_holds_until_it_decides_again() {
         .priority("low")
         .spec(labelled)
         .annotation("cede.dev/checkpoint-time", "0s")]);
-    let uids = || world.running(&Pods::all()).iter().map(|pod| pod["metadata"]["uid"].clone()).collect::<Vec<_>>();
+    let uids = || {
+        world
+            .running(&Pods::all())
+            .iter()
+            .map(|pod| pod["metadata"]["uid"].clone())
+            .collect::<Vec<_>>()
+    };
     let before = uids();
     world.create(Job::new("b/owner").gpus(2));
     let victims = ["a/statefulset/store#0", "a/job/train"];
-    victims.iter().for_each(|id| world.await_phase(id, "Saving"));
+    victims
+        .iter()
+        .for_each(|id| world.await_phase(id, "Saving"));
     world.create(budget("too-late", "store", 2));
     world.await_phase(victims[1], "Stopping");
-    assert_has(&world.await_reason("b/job/owner", "WaitingForCheaperStart"), "PodDisruptionBudget a/too-late");
-    victims.iter().for_each(|id| world.await_phase(id, "Running"));
+    assert_has(
+        &world.await_reason("b/job/owner", "WaitingForCheaperStart"),
+        "PodDisruptionBudget a/too-late",
+    );
+    victims
+        .iter()
+        .for_each(|id| world.await_phase(id, "Running"));
     assert_eq!(uids(), before);
 
     world.set(settings("1s"));
     world.await_phase("b/job/owner", "Running");
-    assert_eq!(world.preemptions()[0]["victims"][0]["overridden"][0]["kind"], "PodDisruptionBudget");
+    assert_eq!(
+        world.preemptions()[0]["victims"][0]["overridden"][0]["kind"],
+        "PodDisruptionBudget"
+    );
 }
 
 #[test]
@@ -118,17 +166,29 @@ fn a_replica_keeps_its_record_when_it_gets_room_before_its_replacement_exists() 
     let world = World::new(&[1], &[("a", 2)]);
     world.create(service("StatefulSet", "a/store", 1, "low"));
     world.await_phase("a/statefulset/store#0", "Running");
-    world.kubelets.on_delete(Pods::named("a/store-0"), Stop::Hang);
-    world.create(Job::new("a/urgent").gpus(1).priority("high").pod_spec(super::on("n1")));
+    world
+        .kubelets
+        .on_delete(Pods::named("a/store-0"), Stop::Hang);
+    world.create(
+        Job::new("a/urgent")
+            .gpus(1)
+            .priority("high")
+            .pod_spec(super::on("n1")),
+    );
     world.await_phase("a/statefulset/store#0", "Stopping");
     // Its replacement is refused until the quota goes, which is after its old pod has.
     let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "a", "name": "none"}, "spec": {"hard": {"pods": "0"}}});
     world.create(quota);
     world.add_node(Node::new("n2").gpus(1));
     world.kubelets.on_delete(Pods::all(), Stop::AT_ONCE);
-    wait_until("its old pod is gone", || world.pods(&Pods::all()).is_empty());
+    wait_until("its old pod is gone", || {
+        world.pods(&Pods::all()).is_empty()
+    });
     world.await_usage("a", 0);
     world.delete("resourcequota", "a/none");
     world.await_phase("a/statefulset/store#0", "Running");
-    assert_eq!(world.ticket("a/statefulset/store#0")["standing"]["interruptions"], 1);
+    assert_eq!(
+        world.ticket("a/statefulset/store#0")["standing"]["interruptions"],
+        1
+    );
 }

@@ -21,9 +21,13 @@ fn the_history_says_how_each_job_ended_and_a_cancel_is_no_withdrawal() {
     lab.cede(&["cancel", "victim"]).success();
 
     let node = read("capacity")["nodes"][0]["name"].clone();
-    lab.cede(&["reserve", "--name", "fans", "--maintenance", text(&node)]).success();
+    lab.cede(&["reserve", "--name", "fans", "--maintenance", text(&node)])
+        .success();
     lab.await_running(&[]);
-    assert_has(&lab.cede(&["why", "urgent"]).success(), "fans (maintenance of ");
+    assert_has(
+        &lab.cede(&["why", "urgent"]).success(),
+        "fans (maintenance of ",
+    );
     lab.cede(&["delete", "reservation", "fans"]).success();
     lab.log("urgent", 2);
     lab.cede(&["cancel", "urgent"]).success();
@@ -34,8 +38,17 @@ fn the_history_says_how_each_job_ended_and_a_cancel_is_no_withdrawal() {
     });
     wait_until_eq("how they ended", expected, || {
         let jobs = read("history");
-        elements(&jobs).iter().map(|job| (text(&job["name"]), job["ending"].clone())).collect::<Value>()
+        elements(&jobs)
+            .iter()
+            .map(|job| (text(&job["name"]), job["ending"].clone()))
+            .collect::<Value>()
     });
     let moved = read("report")["withdrawals"].clone();
-    assert_eq!(elements(&moved).iter().map(|row| text(&row["cause"])).collect::<Vec<_>>(), ["Maintenance"]);
+    assert_eq!(
+        elements(&moved)
+            .iter()
+            .map(|row| text(&row["cause"]))
+            .collect::<Vec<_>>(),
+        ["Maintenance"]
+    );
 }

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Daemon, Output, Port, cede_command, run, scratch_dir, wait_until, wait_until_eq};
+use crate::harness::{
+    Daemon, Output, Port, cede_command, run, scratch_dir, wait_until, wait_until_eq,
+};
 
 /// A server on virtual GPUs. Its jobs are cancelled when it is dropped.
 pub struct Lab {
@@ -31,18 +33,34 @@ impl Lab {
         prepare(&data_dir);
         let mut command = cede_command();
         command
-            .args(["serve", "--virtual-gpus", &gpus.to_string(), "--listen", &listen.to_string()])
+            .args([
+                "serve",
+                "--virtual-gpus",
+                &gpus.to_string(),
+                "--listen",
+                &listen.to_string(),
+            ])
             .args(flags)
             .arg("--data-dir")
             .arg(&data_dir);
-        let mut lab =
-            Self { daemon: Daemon::start(command, &directory.path().join("cede.log")), listen, data_dir, directory };
+        let mut lab = Self {
+            daemon: Daemon::start(command, &directory.path().join("cede.log")),
+            listen,
+            data_dir,
+            directory,
+        };
         lab.await_server();
         lab
     }
 
     pub fn await_server(&mut self) {
-        wait_until("the server answers", || (self.daemon.assert_running(), self.cede(&["queue"]).status.success()).1);
+        wait_until("the server answers", || {
+            (
+                self.daemon.assert_running(),
+                self.cede(&["queue"]).status.success(),
+            )
+                .1
+        });
     }
 
     /// Where its commands are run.
@@ -52,8 +70,16 @@ impl Lab {
 
     pub fn with_input(&self, args: &[&str], input: &str) -> Output {
         let mut command = cede_command();
-        command.args(args).current_dir(self.home()).env("CEDE_DATA_DIR", &self.data_dir);
-        run(command.env("PYTHONPATH", crate::repository().join("python")).env("PYTHONDONTWRITEBYTECODE", "1"), input)
+        command
+            .args(args)
+            .current_dir(self.home())
+            .env("CEDE_DATA_DIR", &self.data_dir);
+        run(
+            command
+                .env("PYTHONPATH", crate::repository().join("python"))
+                .env("PYTHONDONTWRITEBYTECODE", "1"),
+            input,
+        )
     }
 
     pub fn cede(&self, args: &[&str]) -> Output {
@@ -73,7 +99,12 @@ impl Lab {
         let (project, name) = id.split_once('/').unwrap();
         let flags: Vec<_> = flags.split_whitespace().collect();
         self.cede(
-            &[&["submit", "--project", project, "--name", name], &flags[..], &["--", "sh", "-c", script]].concat(),
+            &[
+                &["submit", "--project", project, "--name", name],
+                &flags[..],
+                &["--", "sh", "-c", script],
+            ]
+            .concat(),
         )
         .success();
     }
@@ -91,11 +122,19 @@ impl Lab {
     }
 
     pub fn finish(&self, id: &str) {
-        std::fs::write(self.home().join(format!("{}.done", id.replace('/', "-"))), "").unwrap();
+        std::fs::write(
+            self.home().join(format!("{}.done", id.replace('/', "-"))),
+            "",
+        )
+        .unwrap();
     }
 
     pub fn queue(&self) -> Vec<Value> {
-        self.cede(&["queue", "-o", "json"]).json().as_array().unwrap().clone()
+        self.cede(&["queue", "-o", "json"])
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     /// Waits until these `project/name` run, and no others.
@@ -106,7 +145,9 @@ impl Lab {
                 .queue()
                 .into_iter()
                 .filter(|row| !["Waiting", "Suspended"].contains(&row["phase"].as_str().unwrap()));
-            running.map(|row| row["workload"].as_str().unwrap().replace("/job/", "/")).collect::<Vec<_>>()
+            running
+                .map(|row| row["workload"].as_str().unwrap().replace("/job/", "/"))
+                .collect::<Vec<_>>()
         });
     }
 
@@ -114,13 +155,22 @@ impl Lab {
     #[track_caller]
     pub fn log(&self, id: &str, lines: usize) -> Vec<String> {
         wait_until("it has written", || {
-            Some(self.cede(&["logs", id]).success().lines().map(String::from).collect::<Vec<_>>())
-                .filter(|log| log.len() >= lines)
+            Some(
+                self.cede(&["logs", id])
+                    .success()
+                    .lines()
+                    .map(String::from)
+                    .collect::<Vec<_>>(),
+            )
+            .filter(|log| log.len() >= lines)
         })
     }
 
     pub fn exit_code(&self, id: &str) -> i32 {
-        self.cede(&["wait", id, "--timeout", "2m"]).status.code().unwrap()
+        self.cede(&["wait", id, "--timeout", "2m"])
+            .status
+            .code()
+            .unwrap()
     }
 }
 
@@ -128,7 +178,11 @@ impl Drop for Lab {
     fn drop(&mut self) {
         self.daemon.kill();
         // Each supervisor ends its own process tree, and then lets go of its lock.
-        for run in std::fs::read_dir(self.data_dir.join("runs")).into_iter().flatten().flatten() {
+        for run in std::fs::read_dir(self.data_dir.join("runs"))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let _ = std::fs::write(run.path().join("stop"), "1");
             let _ = std::fs::File::open(run.path().join("lock")).and_then(|lock| lock.lock());
         }

@@ -20,10 +20,19 @@ fn pid_in(line: &str) -> &str {
 #[test]
 fn killing_the_server_stops_no_job_and_loses_no_exit_code() {
     let mut lab = Lab::start(2);
-    ["default/ends", "default/lasts", "default/waits"].iter().for_each(|id| lab.submit_lasting(id, ""));
+    ["default/ends", "default/lasts", "default/waits"]
+        .iter()
+        .for_each(|id| lab.submit_lasting(id, ""));
     let (ends, lasts) = (lab.log("ends", 1), lab.log("lasts", 1));
     assert_has(
-        &cede(&["serve", "--virtual-gpus", "1", "--data-dir", lab.data_dir.to_str().unwrap()]).failure(),
+        &cede(&[
+            "serve",
+            "--virtual-gpus",
+            "1",
+            "--data-dir",
+            lab.data_dir.to_str().unwrap(),
+        ])
+        .failure(),
         "another cede server",
     );
     lab.daemon.kill();
@@ -42,12 +51,19 @@ fn no_card_is_given_twice_however_the_server_is_killed() {
     // A job that finds its card taken says so. Its claim goes with it, however it ends.
     let script = "exec flock -n -E 99 card$CUDA_VISIBLE_DEVICES sleep 0.2";
     for round in 0..12 {
-        lab.submit(&format!("default/job{round}"), ["--priority low", "--priority high"][round % 2], script);
+        lab.submit(
+            &format!("default/job{round}"),
+            ["--priority low", "--priority high"][round % 2],
+            script,
+        );
         (0..round % 4).for_each(|_| drop(lab.queue()));
         lab.daemon.restart();
         lab.await_server();
     }
-    assert_eq!(Vec::from_iter((0..12).map(|round| lab.exit_code(&format!("job{round}")))), [0; 12]);
+    assert_eq!(
+        Vec::from_iter((0..12).map(|round| lab.exit_code(&format!("job{round}")))),
+        [0; 12]
+    );
 }
 
 #[test]
@@ -56,10 +72,9 @@ fn what_was_running_before_a_reboot_is_queued_again() {
     lab.submit("default/train", "", "echo $$ $PPID; exec sleep 1000");
     let first = lab.log("train", 1).remove(0);
     lab.daemon.kill();
-    first
-        .split(' ')
-        .rev()
-        .for_each(|pid| kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap());
+    first.split(' ').rev().for_each(|pid| {
+        kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap()
+    });
     lab.daemon.restart();
     lab.await_server();
     assert!(is_alive(pid_in(&lab.log("train", 2)[1])));
@@ -69,7 +84,11 @@ fn what_was_running_before_a_reboot_is_queued_again() {
 fn no_process_of_a_job_keeps_its_cards() {
     let lab = Lab::start(1);
     let escapes = "trap '' TERM; (setsid sh -c 'echo $$; exec sleep 1000' &)";
-    lab.submit("default/stubborn", "--priority low --grace 1s", &format!("{escapes}; while :; do sleep 1; done"));
+    lab.submit(
+        "default/stubborn",
+        "--priority low --grace 1s",
+        &format!("{escapes}; while :; do sleep 1; done"),
+    );
     let child = lab.log("stubborn", 1).remove(0);
     lab.submit(
         "default/urgent",
@@ -89,25 +108,40 @@ fn a_full_disk_refuses_new_work_and_damages_nothing() {
     let before = lab.log("before", 1);
     lab.daemon.kill();
     // A limit on the size of files makes writes fail as a full disk does, and needs no privilege.
-    let size = std::fs::metadata(lab.data_dir.join("machine.db-wal")).unwrap().len().max(100_000) / 512 + 100;
+    let size = std::fs::metadata(lab.data_dir.join("machine.db-wal"))
+        .unwrap()
+        .len()
+        .max(100_000)
+        / 512
+        + 100;
     let mut cramped = command("sh");
     let script = format!(
         "trap '' XFSZ; ulimit -f {size}; exec \"$0\" serve --virtual-gpus 1 --listen {} --data-dir \"$1\"",
         lab.listen
     );
-    cramped.args(["-c", &script, env!("CARGO_BIN_EXE_cede")]).arg(&lab.data_dir);
+    cramped
+        .args(["-c", &script, env!("CARGO_BIN_EXE_cede")])
+        .arg(&lab.data_dir);
     let roomy = std::mem::replace(
         &mut lab.daemon,
         crate::harness::Daemon::start(cramped, &lab.data_dir.with_file_name("cramped.log")),
     );
     lab.await_server();
-    let mut outcomes = (0..200).map(|n| lab.cede(&["submit", "--name", &format!("job{n}"), "--", "true"]));
-    let (accepted, refused) = outcomes.by_ref().enumerate().find(|(_, outcome)| !outcome.status.success()).unwrap();
+    let mut outcomes =
+        (0..200).map(|n| lab.cede(&["submit", "--name", &format!("job{n}"), "--", "true"]));
+    let (accepted, refused) = outcomes
+        .by_ref()
+        .enumerate()
+        .find(|(_, outcome)| !outcome.status.success())
+        .unwrap();
     assert_has(&refused.failure(), "nothing was changed");
     lab.daemon = roomy;
     lab.daemon.restart();
     lab.await_server();
-    assert_eq!((lab.queue().len(), lab.log("before", 1)), (accepted + 1, before));
+    assert_eq!(
+        (lab.queue().len(), lab.log("before", 1)),
+        (accepted + 1, before)
+    );
 }
 
 #[test]
@@ -115,15 +149,34 @@ fn nothing_over_tcp_starts_a_process_and_tokens_carry_only_their_users_rights() 
     let lab = Lab::start(1);
     lab.project("a", "{members: [{user: member-a}], quota: {gpus: 1}}");
     lab.project("b", "{}");
-    let (admin, member) = (lab.cede(&["token"]).success(), lab.cede(&["token", "--user", "member-a"]).success());
+    let (admin, member) = (
+        lab.cede(&["token"]).success(),
+        lab.cede(&["token", "--user", "member-a"]).success(),
+    );
     let http = http_client(Vec::new()).build().unwrap();
     let status = |method: &str, path: &str, token: &str| {
-        let request =
-            http.request(method.parse().unwrap(), format!("http://{}{path}", lab.listen)).bearer_auth(token.trim());
-        request.json(&json!({"spec": {"quota": {"gpus": 0}}})).send().unwrap().status().as_u16()
+        let request = http
+            .request(
+                method.parse().unwrap(),
+                format!("http://{}{path}", lab.listen),
+            )
+            .bearer_auth(token.trim());
+        request
+            .json(&json!({"spec": {"quota": {"gpus": 0}}}))
+            .send()
+            .unwrap()
+            .status()
+            .as_u16()
     };
-    assert_eq!([status("POST", "/local/v1/jobs", &admin), status("POST", "/local/v1/tokens", &admin)], [404, 404]);
-    let project = |method, name: &str, token| status(method, &format!("/api/v1/projects/{name}"), token);
+    assert_eq!(
+        [
+            status("POST", "/local/v1/jobs", &admin),
+            status("POST", "/local/v1/tokens", &admin)
+        ],
+        [404, 404]
+    );
+    let project =
+        |method, name: &str, token| status(method, &format!("/api/v1/projects/{name}"), token);
     assert_eq!(
         [
             project("GET", "a", &member),
@@ -133,9 +186,12 @@ fn nothing_over_tcp_starts_a_process_and_tokens_carry_only_their_users_rights() 
         ],
         [200, 403, 403, 200]
     );
-    let stored = ["machine.db", "machine.db-wal"].map(|file| std::fs::read(lab.data_dir.join(file)).unwrap()).concat();
+    let stored = ["machine.db", "machine.db-wal"]
+        .map(|file| std::fs::read(lab.data_dir.join(file)).unwrap())
+        .concat();
     assert!(!String::from_utf8_lossy(&stored).contains(member.trim()));
-    lab.cede(&["token", "--user", "member-a", "--revoke"]).success();
+    lab.cede(&["token", "--user", "member-a", "--revoke"])
+        .success();
     assert_eq!(project("GET", "a", &member), 401);
 }
 
@@ -145,9 +201,17 @@ fn a_command_runs_as_the_user_who_sent_it() {
     let (own, other) = (rustix::process::geteuid(), 65_534);
     // Only root can try this as someone else.
     let uid = if own.is_root() { other } else { own.as_raw() };
-    std::fs::set_permissions(lab.home(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    std::fs::set_permissions(
+        lab.home(),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
     let mut client = command(env!("CARGO_BIN_EXE_cede"));
-    client.uid(uid).current_dir("/").env("CEDE_DATA_DIR", &lab.data_dir).env("COLOUR", "teal");
+    client
+        .uid(uid)
+        .current_dir("/")
+        .env("CEDE_DATA_DIR", &lab.data_dir)
+        .env("COLOUR", "teal");
     run(
         client.args([
             "submit",
@@ -166,17 +230,32 @@ fn a_command_runs_as_the_user_who_sent_it() {
 
 #[test]
 fn with_a_certificate_it_serves_only_over_tls() {
-    let (directory, made) = (scratch_dir(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
-    let [certificate, key] =
-        [("cert.pem", made.cert.pem()), ("key.pem", made.signing_key.serialize_pem())].map(|(name, pem)| {
-            let path = directory.path().join(name);
-            std::fs::write(&path, pem).unwrap();
-            path.to_str().unwrap().to_owned()
-        });
-    let lab = Lab::with(1, &["--tls-certificate", &certificate, "--tls-key", &key], |_| ());
+    let (directory, made) = (
+        scratch_dir(),
+        rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap(),
+    );
+    let [certificate, key] = [
+        ("cert.pem", made.cert.pem()),
+        ("key.pem", made.signing_key.serialize_pem()),
+    ]
+    .map(|(name, pem)| {
+        let path = directory.path().join(name);
+        std::fs::write(&path, pem).unwrap();
+        path.to_str().unwrap().to_owned()
+    });
+    let lab = Lab::with(
+        1,
+        &["--tls-certificate", &certificate, "--tls-key", &key],
+        |_| (),
+    );
     let trusted = reqwest::Certificate::from_pem(made.cert.pem().as_bytes()).unwrap();
     let client = http_client(vec![trusted]).build().unwrap();
-    let get = |scheme: &str| client.get(format!("{scheme}://{}/readyz", lab.listen)).send()?.error_for_status();
+    let get = |scheme: &str| {
+        client
+            .get(format!("{scheme}://{}/readyz", lab.listen))
+            .send()?
+            .error_for_status()
+    };
     wait_until("it answers over TLS", || get("https"));
     assert!(get("http").is_err());
 
@@ -192,5 +271,12 @@ fn with_a_certificate_it_serves_only_over_tls() {
         "--tls-key",
         &certificate,
     ]);
-    assert_has(&run(swapped.arg("--data-dir").arg(directory.path().join("data")), "").failure(), "key.pem");
+    assert_has(
+        &run(
+            swapped.arg("--data-dir").arg(directory.path().join("data")),
+            "",
+        )
+        .failure(),
+        "key.pem",
+    );
 }

@@ -79,10 +79,19 @@ impl Fleet {
             exits_with: None,
         });
         if !object["metadata"]["deletionTimestamp"].is_null() {
-            let grace = Duration::from_secs(object["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0));
-            pod.deletion.get_or_insert(Deletion { seen: Instant::now(), grace });
+            let grace = Duration::from_secs(
+                object["metadata"]["deletionGracePeriodSeconds"]
+                    .as_u64()
+                    .unwrap_or(0),
+            );
+            pod.deletion.get_or_insert(Deletion {
+                seen: Instant::now(),
+                grace,
+            });
         }
-        if pod.stage != Stage::Removed && matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed") {
+        if pod.stage != Stage::Removed
+            && matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed")
+        {
             pod.stage = Stage::Ended;
         }
         pod.requests = Amounts::requested_by(&object);
@@ -97,7 +106,10 @@ impl Fleet {
 
     /// Makes those of the pods that are running exit, and says how many they are.
     pub fn exit(&mut self, pods: &Pods, exit_code: i32) -> usize {
-        let running = self.pods.values_mut().filter(|pod| pod.stage == Stage::Running && pods.include(&pod.object));
+        let running = self
+            .pods
+            .values_mut()
+            .filter(|pod| pod.stage == Stage::Running && pods.include(&pod.object));
         running.map(|pod| pod.exits_with = Some(exit_code)).count()
     }
 
@@ -115,24 +127,40 @@ impl Fleet {
 
     fn advance(&mut self, uid: &str) -> Option<Report> {
         let pod = &self.pods[uid];
-        let machine = self.machines.get(&pod.node).filter(|machine| machine.kubelet != Kubelet::Dead)?;
+        let machine = self
+            .machines
+            .get(&pod.node)
+            .filter(|machine| machine.kubelet != Kubelet::Dead)?;
         let metadata = &pod.object["metadata"];
         let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
         let ended = |status| (Stage::Ended, Change::Status(status));
-        let facts = Facts { pod: &pod.object, previous: &pod.reported, address: &machine.address };
+        let facts = Facts {
+            pod: &pod.object,
+            previous: &pod.reported,
+            address: &machine.address,
+        };
         let (stage, change) = match (pod.stage, pod.deletion) {
             (Stage::Removed, _) | (Stage::Ended, None) => return None,
             (Stage::Ended, Some(_)) => (Stage::Removed, Change::Remove),
             (Stage::Running, _) => ended(facts.exited(self.exit_code(pod)?)),
-            (Stage::Bound | Stage::WaitingForImage, Some(_)) => ended(facts.deleted_before_it_ran()),
+            (Stage::Bound | Stage::WaitingForImage, Some(_)) => {
+                ended(facts.deleted_before_it_ran())
+            }
             (Stage::WaitingForImage, None) => self.start(pod, &facts)?,
-            (Stage::Bound, None) if machine.kubelet == Kubelet::RejectsGpuPods && pod.requests.has_devices() => {
+            (Stage::Bound, None)
+                if machine.kubelet == Kubelet::RejectsGpuPods && pod.requests.has_devices() =>
+            {
                 ended(status::rejected_by_device_plugin())
             }
-            (Stage::Bound, None) => match pod.requests.shortage(&self.used_on(&pod.node), &machine.allocatable) {
+            (Stage::Bound, None) => match pod
+                .requests
+                .shortage(&self.used_on(&pod.node), &machine.allocatable)
+            {
                 Some(shortage) => {
                     let (resource, node) = (&shortage.resource, &pod.node);
-                    self.overbookings.push(format!("{namespace}/{name} found too little {resource} on {node}"));
+                    self.overbookings.push(format!(
+                        "{namespace}/{name} found too little {resource} on {node}"
+                    ));
                     ended(status::rejected_for(&shortage))
                 }
                 None => self.start(pod, &facts)?,
@@ -144,13 +172,20 @@ impl Fleet {
         if let Change::Status(status) = &change {
             pod.reported = status.clone();
         }
-        Some(Report { path, uid: uid.into(), change })
+        Some(Report {
+            path,
+            uid: uid.into(),
+            change,
+        })
     }
 
     fn start(&self, pod: &Pod, facts: &Facts) -> Option<(Stage, Change)> {
         match self.image_missing.for_pod(&pod.object) {
             Some(true) if pod.stage == Stage::WaitingForImage => None,
-            Some(true) => Some((Stage::WaitingForImage, Change::Status(facts.waiting_for_image()))),
+            Some(true) => Some((
+                Stage::WaitingForImage,
+                Change::Status(facts.waiting_for_image()),
+            )),
             _ => Some((Stage::Running, Change::Status(facts.running()))),
         }
     }
@@ -161,10 +196,16 @@ impl Fleet {
             return pod.exits_with;
         }
         let Deletion { seen, grace } = pod.deletion?;
-        let Stop::After { delay, exit_code } = self.stops.for_pod(&pod.object).unwrap_or(Stop::AT_ONCE) else {
+        let Stop::After { delay, exit_code } =
+            self.stops.for_pod(&pod.object).unwrap_or(Stop::AT_ONCE)
+        else {
             return None;
         };
-        (seen.elapsed() >= delay.min(grace)).then_some(if delay <= grace { exit_code } else { KILLED })
+        (seen.elapsed() >= delay.min(grace)).then_some(if delay <= grace {
+            exit_code
+        } else {
+            KILLED
+        })
     }
 
     fn used_on(&self, node: &str) -> Amounts {

@@ -28,7 +28,10 @@ type Task = Box<dyn FnOnce(&Api, &Weak<Link>) + Send>;
 impl Link {
     pub fn open(api: &Api) -> Arc<Self> {
         let (writers, queues): (Vec<_>, Vec<_>) = (0..WRITERS).map(|_| mpsc::channel()).unzip();
-        let link = Arc::new(Self { fleet: Mutex::default(), writers });
+        let link = Arc::new(Self {
+            fleet: Mutex::default(),
+            writers,
+        });
         let spawn = |work: Task| {
             let (api, link) = (api.clone(), Arc::downgrade(&link));
             thread::spawn(move || work(&api, &link));
@@ -56,13 +59,19 @@ impl Link {
         for report in change(&mut fleet) {
             let mut hasher = DefaultHasher::new();
             report.uid.hash(&mut hasher);
-            self.writers[hasher.finish() as usize % WRITERS].send(report).ok();
+            self.writers[hasher.finish() as usize % WRITERS]
+                .send(report)
+                .ok();
         }
     }
 }
 
 fn keep_time(link: &Weak<Link>) {
-    while link.upgrade().map(|link| link.update(Fleet::advance_all)).is_some() {
+    while link
+        .upgrade()
+        .map(|link| link.update(Fleet::advance_all))
+        .is_some()
+    {
         thread::sleep(TICK);
     }
 }
@@ -71,16 +80,27 @@ fn keep_time(link: &Weak<Link>) {
 fn follow_pods(api: &Api, link: &Weak<Link>) -> Option<()> {
     let list = api.get(BOUND_PODS).ok()?;
     let pods = elements(&list["items"]);
-    let uids: BTreeSet<&str> = pods.iter().map(|pod| text(&pod["metadata"]["uid"])).collect();
+    let uids: BTreeSet<&str> = pods
+        .iter()
+        .map(|pod| text(&pod["metadata"]["uid"]))
+        .collect();
     link.upgrade()?.update(|fleet| {
         fleet.retain(|uid| uids.contains(uid));
-        pods.iter().filter_map(|pod| fleet.observe(pod.clone())).collect::<Vec<_>>()
+        pods.iter()
+            .filter_map(|pod| fleet.observe(pod.clone()))
+            .collect::<Vec<_>>()
     });
-    for mut event in api.watch(BOUND_PODS, text(&list["metadata"]["resourceVersion"])).ok()? {
+    for mut event in api
+        .watch(BOUND_PODS, text(&list["metadata"]["resourceVersion"]))
+        .ok()?
+    {
         let pod = event["object"].take();
         match text(&event["type"]) {
             "ADDED" | "MODIFIED" => link.upgrade()?.update(|fleet| fleet.observe(pod)),
-            "DELETED" => link.upgrade()?.fleet().retain(|uid| pod["metadata"]["uid"] != uid),
+            "DELETED" => link
+                .upgrade()?
+                .fleet()
+                .retain(|uid| pod["metadata"]["uid"] != uid),
             _ => break,
         }
     }
@@ -105,10 +125,14 @@ fn write_reports(api: &Api, link: &Weak<Link>, queue: &Receiver<Report>) {
 /// The UID keeps a late report from reaching a new pod of the same name.
 fn write(api: &Api, Report { path, uid, change }: &Report) -> Result<(), ApiError> {
     match change {
-        Change::Status(status) => {
-            api.strategic_patch(&format!("{path}/status"), &json!({"metadata": {"uid": uid}, "status": status}))
-        }
-        Change::Remove => api.delete(path, &json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})),
+        Change::Status(status) => api.strategic_patch(
+            &format!("{path}/status"),
+            &json!({"metadata": {"uid": uid}, "status": status}),
+        ),
+        Change::Remove => api.delete(
+            path,
+            &json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}),
+        ),
     }
     .map(drop)
 }

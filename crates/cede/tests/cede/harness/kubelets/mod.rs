@@ -25,7 +25,10 @@ pub struct Kubelets {
 
 impl Kubelets {
     pub fn start(api: &Api) -> Self {
-        Self { api: api.clone(), link: Link::open(api) }
+        Self {
+            api: api.clone(),
+            link: Link::open(api),
+        }
     }
 
     /// Registers a Ready node with a healthy kubelet.
@@ -37,22 +40,34 @@ impl Kubelets {
             address: text(&node["status"]["addresses"][0]["address"]).into(),
             kubelet: Kubelet::Healthy,
         };
-        self.link.fleet().machines.insert(text(&node["metadata"]["name"]).into(), machine);
-        self.api.post("/api/v1/nodes", &node).expect("the Node is accepted");
+        self.link
+            .fleet()
+            .machines
+            .insert(text(&node["metadata"]["name"]).into(), machine);
+        self.api
+            .post("/api/v1/nodes", &node)
+            .expect("the Node is accepted");
     }
 
     /// The machine vanishes. Its pods stay until Kubernetes collects them, about a minute later.
     #[track_caller]
     pub fn remove_node(&self, node: &str) {
         self.link.fleet().machines.remove(node);
-        self.api.delete(&format!("/api/v1/nodes/{node}"), &json!({})).expect("the Node is deleted");
+        self.api
+            .delete(&format!("/api/v1/nodes/{node}"), &json!({}))
+            .expect("the Node is deleted");
     }
 
     /// Changes what a node offers and leaves its capacity and its pods alone, as an unhealthy card does.
     #[track_caller]
     pub fn set_allocatable(&self, node: &str, resource: &str, quantity: impl ToString) {
-        let updated = self.patch_node_status(node, &json!({"allocatable": {resource: quantity.to_string()}}));
-        self.change_machine(node, |machine| machine.allocatable = Amounts::parse(&updated["status"]["allocatable"]));
+        let updated = self.patch_node_status(
+            node,
+            &json!({"allocatable": {resource: quantity.to_string()}}),
+        );
+        self.change_machine(node, |machine| {
+            machine.allocatable = Amounts::parse(&updated["status"]["allocatable"])
+        });
     }
 
     #[track_caller]
@@ -78,7 +93,9 @@ impl Kubelets {
     /// restarts no container, whatever the `restartPolicy`.
     #[track_caller]
     pub fn exit(&self, pods: Pods, exit_code: i32) {
-        wait_until(&format!("one of {pods:?} runs"), || self.exit_running(&pods, exit_code) > 0);
+        wait_until(&format!("one of {pods:?} runs"), || {
+            self.exit_running(&pods, exit_code) > 0
+        });
     }
 
     /// Makes those of the pods that run just now exit, and says how many they are.
@@ -94,11 +111,19 @@ impl Kubelets {
     #[track_caller]
     fn patch_node_status(&self, node: &str, status: &Value) -> Value {
         let path = format!("/api/v1/nodes/{node}/status");
-        self.api.strategic_patch(&path, &json!({"status": status})).expect("the Node's status is accepted")
+        self.api
+            .strategic_patch(&path, &json!({"status": status}))
+            .expect("the Node's status is accepted")
     }
 
     #[track_caller]
     fn change_machine(&self, node: &str, change: impl FnOnce(&mut Machine)) {
-        change(self.link.fleet().machines.get_mut(node).expect("a node that the test added"));
+        change(
+            self.link
+                .fleet()
+                .machines
+                .get_mut(node)
+                .expect("a node that the test added"),
+        );
     }
 }

@@ -39,7 +39,11 @@ pub struct Amounts(BTreeMap<String, i128>);
 impl Amounts {
     pub fn parse(resources: &Value) -> Self {
         let resources = resources.as_object().into_iter().flatten();
-        Self(resources.map(|(name, quantity)| (name.clone(), thousandths(text(quantity)))).collect())
+        Self(
+            resources
+                .map(|(name, quantity)| (name.clone(), thousandths(text(quantity))))
+                .collect(),
+        )
     }
 
     pub fn requested_by(pod: &Value) -> Self {
@@ -73,11 +77,20 @@ impl Amounts {
 
     /// The first resource of which there is too little for this request. A kubelet looks at devices first.
     pub fn shortage(&self, used: &Self, allocatable: &Self) -> Option<Shortage> {
-        let short = self.0.keys().filter(|name| used.of(name) + self.of(name) > allocatable.of(name));
+        let short = self
+            .0
+            .keys()
+            .filter(|name| used.of(name) + self.of(name) > allocatable.of(name));
         let resource = short.min_by_key(|name| !is_device(name))?;
         let unit = if resource == "cpu" { 1 } else { 1000 };
-        let [requested, used, capacity] = [self, used, allocatable].map(|amounts| amounts.of(resource) / unit);
-        Some(Shortage { resource: resource.clone(), requested, used, capacity })
+        let [requested, used, capacity] =
+            [self, used, allocatable].map(|amounts| amounts.of(resource) / unit);
+        Some(Shortage {
+            resource: resource.clone(),
+            requested,
+            used,
+            capacity,
+        })
     }
 
     pub fn has_devices(&self) -> bool {
@@ -101,8 +114,12 @@ fn is_device(resource: &str) -> bool {
 }
 
 fn thousandths(quantity: &str) -> i128 {
-    let suffixed = SUFFIXES.iter().find_map(|(suffix, scale)| Some((quantity.strip_suffix(suffix)?, *scale)));
+    let suffixed = SUFFIXES
+        .iter()
+        .find_map(|(suffix, scale)| Some((quantity.strip_suffix(suffix)?, *scale)));
     let (number, scale) = suffixed.unwrap_or((quantity, 1.0));
-    let number: f64 = number.parse().unwrap_or_else(|_| panic!("the stand-in kubelet cannot read {quantity:?}"));
+    let number: f64 = number
+        .parse()
+        .unwrap_or_else(|_| panic!("the stand-in kubelet cannot read {quantity:?}"));
     (number * scale * 1000.0).round() as i128
 }

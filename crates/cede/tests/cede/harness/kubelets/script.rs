@@ -21,7 +21,9 @@ impl Pods {
     /// The pod `namespace/name`.
     pub fn named(pod: &str) -> Self {
         let (namespace, name) = pod.split_once('/').expect("namespace/name");
-        Self::all().with("/metadata/namespace", namespace).with("/metadata/name", name)
+        Self::all()
+            .with("/metadata/namespace", namespace)
+            .with("/metadata/name", name)
     }
 
     /// The pods of the Job `namespace/name`.
@@ -31,7 +33,10 @@ impl Pods {
     }
 
     pub fn labelled(key: &str, value: &str) -> Self {
-        Self::all().with(&format!("/metadata/labels/{}", key.replace('/', "~1")), value)
+        Self::all().with(
+            &format!("/metadata/labels/{}", key.replace('/', "~1")),
+            value,
+        )
     }
 
     pub fn on_node(node: &str) -> Self {
@@ -39,7 +44,9 @@ impl Pods {
     }
 
     pub fn include(&self, pod: &Value) -> bool {
-        self.fields.iter().all(|(pointer, value)| pod.pointer(pointer).map(text) == Some(value))
+        self.fields
+            .iter()
+            .all(|(pointer, value)| pod.pointer(pointer).map(text) == Some(value))
     }
 
     fn with(mut self, pointer: &str, value: &str) -> Self {
@@ -62,11 +69,17 @@ impl Stop {
     pub const AT_ONCE: Self = Self::after(Duration::ZERO);
 
     pub const fn after(delay: Duration) -> Self {
-        Self::After { delay, exit_code: 143 }
+        Self::After {
+            delay,
+            exit_code: 143,
+        }
     }
 
     pub const fn with_exit_code(exit_code: i32) -> Self {
-        Self::After { delay: Duration::ZERO, exit_code }
+        Self::After {
+            delay: Duration::ZERO,
+            exit_code,
+        }
     }
 }
 
@@ -90,7 +103,11 @@ impl<T: Copy> Rules<T> {
     }
 
     pub fn for_pod(&self, pod: &Value) -> Option<T> {
-        self.0.iter().rev().find(|(pods, _)| pods.include(pod)).map(|(_, behaviour)| *behaviour)
+        self.0
+            .iter()
+            .rev()
+            .find(|(pods, _)| pods.include(pod))
+            .map(|(_, behaviour)| *behaviour)
     }
 }
 

@@ -22,7 +22,8 @@ pub struct Facts<'a> {
 
 impl Facts<'_> {
     pub fn waiting_for_image(&self) -> Value {
-        let state = json!({"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}});
+        let state =
+            json!({"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}});
         self.status("Pending", &state)
     }
 
@@ -31,7 +32,11 @@ impl Facts<'_> {
     }
 
     pub fn exited(&self, exit_code: i32) -> Value {
-        let (phase, reason) = if exit_code == 0 { ("Succeeded", "Completed") } else { ("Failed", "Error") };
+        let (phase, reason) = if exit_code == 0 {
+            ("Succeeded", "Completed")
+        } else {
+            ("Failed", "Error")
+        };
         let started = &self.previous["containerStatuses"][0]["state"]["running"]["startedAt"];
         let ended = json!({"exitCode": exit_code, "reason": reason, "startedAt": started, "finishedAt": now()});
         self.status(phase, &json!({"terminated": ended}))
@@ -39,7 +44,8 @@ impl Facts<'_> {
 
     pub fn deleted_before_it_ran(&self) -> Value {
         let message = "The container could not be located when the pod was terminated";
-        let ended = json!({"exitCode": KILLED, "reason": "ContainerStatusUnknown", "message": message});
+        let ended =
+            json!({"exitCode": KILLED, "reason": "ContainerStatusUnknown", "message": message});
         self.status("Failed", &json!({"terminated": ended}))
     }
 
@@ -69,7 +75,11 @@ impl Facts<'_> {
     }
 
     fn conditions(&self, phase: &str, containers_were_created: bool) -> Vec<Value> {
-        let names: Vec<&str> = self.containers().iter().map(|container| text(&container["name"])).collect();
+        let names: Vec<&str> = self
+            .containers()
+            .iter()
+            .map(|container| text(&container["name"]))
+            .collect();
         let unready = format!("containers with unready status: [{}]", names.join(" "));
         let (reason, message) = match phase {
             "Running" => (None, None),
@@ -80,7 +90,12 @@ impl Facts<'_> {
         let has_sandbox = matches!(phase, "Pending" | "Running");
         vec![
             self.condition("PodReadyToStartContainers", has_sandbox, None, None),
-            self.condition("Initialized", true, reason.filter(|_| phase == "Succeeded"), None),
+            self.condition(
+                "Initialized",
+                true,
+                reason.filter(|_| phase == "Succeeded"),
+                None,
+            ),
             self.condition("Ready", phase == "Running", reason, message),
             self.condition("ContainersReady", phase == "Running", reason, message),
             self.condition("PodScheduled", true, None, None),
@@ -88,10 +103,17 @@ impl Facts<'_> {
     }
 
     /// An absent reason or message is written as null, which removes the last one.
-    fn condition(&self, kind: &str, holds: bool, reason: Option<&str>, message: Option<&str>) -> Value {
+    fn condition(
+        &self,
+        kind: &str,
+        holds: bool,
+        reason: Option<&str>,
+        message: Option<&str>,
+    ) -> Value {
         let status = if holds { "True" } else { "False" };
-        let unchanged =
-            elements(&self.previous["conditions"]).iter().find(|it| it["type"] == kind && it["status"] == status);
+        let unchanged = elements(&self.previous["conditions"])
+            .iter()
+            .find(|it| it["type"] == kind && it["status"] == status);
         let since = unchanged.map_or_else(|| now().into(), |it| it["lastTransitionTime"].clone());
         json!({"type": kind, "status": status, "lastTransitionTime": since, "reason": reason, "message": message})
     }
@@ -107,17 +129,33 @@ pub fn rejected_by_device_plugin() -> Value {
 
 /// Devices are handed out before anything is counted, so a lack of them is never `OutOf…`.
 pub fn rejected_for(shortage: &Shortage) -> Value {
-    let Shortage { resource, requested, used, capacity } = shortage;
+    let Shortage {
+        resource,
+        requested,
+        used,
+        capacity,
+    } = shortage;
     if shortage.is_of_devices() {
-        let figures = format!("Requested: {requested}, Available: {}", (capacity - used).max(0));
-        return allocation_failed(&format!("requested number of devices unavailable for {resource}. {figures}"));
+        let figures = format!(
+            "Requested: {requested}, Available: {}",
+            (capacity - used).max(0)
+        );
+        return allocation_failed(&format!(
+            "requested number of devices unavailable for {resource}. {figures}"
+        ));
     }
     let figures = format!("requested: {requested}, used: {used}, capacity: {capacity}");
-    rejected(&format!("OutOf{resource}"), &format!("Node didn't have enough resource: {resource}, {figures}"))
+    rejected(
+        &format!("OutOf{resource}"),
+        &format!("Node didn't have enough resource: {resource}, {figures}"),
+    )
 }
 
 fn allocation_failed(cause: &str) -> Value {
-    rejected("UnexpectedAdmissionError", &format!("Allocate failed due to {cause}, which is unexpected"))
+    rejected(
+        "UnexpectedAdmissionError",
+        &format!("Allocate failed due to {cause}, which is unexpected"),
+    )
 }
 
 fn rejected(reason: &str, message: &str) -> Value {

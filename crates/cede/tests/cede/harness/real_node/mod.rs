@@ -70,15 +70,28 @@ impl RealNode {
         write("boot.sh", include_str!("boot.sh"));
         write("device_plugin.py", include_str!("device_plugin.py"));
         let variables = [
-            format!("NAME={name} GPUS={gpus} SUBNET={SUBNET} ADDRESS={SUBNET}.{}", 20 + number),
+            format!(
+                "NAME={name} GPUS={gpus} SUBNET={SUBNET} ADDRESS={SUBNET}.{}",
+                20 + number
+            ),
             format!("IMAGE={} EMPTY_REGISTRY={EMPTY_REGISTRY}", Self::IMAGE),
         ];
         write("variables", &variables.join("\n"));
 
         let api_server = credentials.url.trim_start_matches("https://");
-        let qemu = qemu(directory.path(), shared, &[(API_SERVER, api_server), (CEDE, &cede.listen.to_string())]);
+        let qemu = qemu(
+            directory.path(),
+            shared,
+            &[(API_SERVER, api_server), (CEDE, &cede.listen.to_string())],
+        );
         let machine = Daemon::start(qemu, &directory.path().join("console.log"));
-        Self { name, gpus, machine, directory, _patience: ExtraPatience::for_emulation() }
+        Self {
+            name,
+            gpus,
+            machine,
+            directory,
+            _patience: ExtraPatience::for_emulation(),
+        }
     }
 
     /// Waits until the Node is Ready, has no taints and offers its GPUs.
@@ -88,8 +101,13 @@ impl RealNode {
         wait_until(&format!("{} is ready", self.name), || {
             self.machine.assert_running();
             let node = cluster.get("node", self.name);
-            let offers = node["status"]["allocatable"]["amd.com/gpu"] == gpus && node["spec"]["taints"].is_null();
-            if offers && cluster.has_condition("node", self.name, "Ready") { Ok(()) } else { Err(node) }
+            let offers = node["status"]["allocatable"]["amd.com/gpu"] == gpus
+                && node["spec"]["taints"].is_null();
+            if offers && cluster.has_condition("node", self.name, "Ready") {
+                Ok(())
+            } else {
+                Err(node)
+            }
         });
     }
 
@@ -101,7 +119,12 @@ impl RealNode {
     /// While the device plugin fails to allocate, the kubelet rejects pods that ask for GPUs.
     pub fn set_allocation_fails(&self, fails: bool) {
         let file = self.directory.path().join("allocation-fails");
-        if fails { fs::write(file, "") } else { fs::remove_file(file) }.expect("a change of the device plugin's state");
+        if fails {
+            fs::write(file, "")
+        } else {
+            fs::remove_file(file)
+        }
+        .expect("a change of the device plugin's state");
     }
 }
 
@@ -109,7 +132,10 @@ impl Drop for RealNode {
     fn drop(&mut self) {
         if thread::panicking() {
             for log in LOGS {
-                show_end_of_log(&format!("{}'s {log}", self.name), &self.directory.path().join(log));
+                show_end_of_log(
+                    &format!("{}'s {log}", self.name),
+                    &self.directory.path().join(log),
+                );
             }
         }
     }
@@ -133,33 +159,54 @@ fn kubelet_configuration() -> Value {
 /// Each forward is an address in the machine, and the loopback address that it stands for.
 fn qemu(directory: &Path, shared: &Path, forwards: &[(&str, &str)]) -> Command {
     let image = std::env::var_os("CEDE_NODE_IMAGE").map(PathBuf::from);
-    let image = image.expect("CEDE_NODE_IMAGE names the machine's image; `cargo xtask test` builds it and sets that");
+    let image = image.expect(
+        "CEDE_NODE_IMAGE names the machine's image; `cargo xtask test` builds it and sets that",
+    );
     // qemu's options are lists with commas, so no path goes into one: each is a link in the working directory.
     let link = |target: &Path, name: &str| {
-        std::os::unix::fs::symlink(target, directory.join(name)).expect("a writable scratch directory");
+        std::os::unix::fs::symlink(target, directory.join(name))
+            .expect("a writable scratch directory");
     };
     link(&image, "image");
     link(shared, "shared");
 
     let mut network = format!("user,model=virtio-net-pci,restrict=on,ipv6=off,net={SUBNET}.0/24");
     for (inside, outside) in forwards {
-        network += &format!(",guestfwd=tcp:{inside}-cmd:image/busybox nc {}", outside.replace(':', " "));
+        network += &format!(
+            ",guestfwd=tcp:{inside}-cmd:image/busybox nc {}",
+            outside.replace(':', " ")
+        );
     }
     let mut qemu = process::command(image.join("qemu"));
     // Changes to the disk go to a temporary file there.
     qemu.current_dir(directory).env("TMPDIR", directory);
     // Emulation needs no rights and no hardware support, so the tests run alike everywhere.
     qemu.args(["-accel", "tcg", "-smp", "1", "-m", "1536"]);
-    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"]);
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+        "-display",
+        "none",
+        "-serial",
+        "stdio",
+    ]);
     qemu.args(["-kernel", "image/kernel", "-initrd", "image/initrd"]);
     // Code at a new address must be translated again, so random addresses would slow every start of a program.
-    let for_speed = "norandmaps mitigations=off init_on_alloc=0 apparmor=0 audit=0 cryptomgr.notests";
+    let for_speed =
+        "norandmaps mitigations=off init_on_alloc=0 apparmor=0 audit=0 cryptomgr.notests";
     // A starved machine misses timer ticks, which would fail the kernel's check of its timer and demote its clock.
     let for_starvation = "no_timer_check tsc=reliable";
-    qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 {for_speed} {for_starvation}")]);
+    qemu.args([
+        "-append",
+        &format!("console=ttyS0 quiet panic=-1 {for_speed} {for_starvation}"),
+    ]);
     qemu.args(["-drive", "file=image/disk,format=raw,if=virtio,snapshot=on"]);
     qemu.args(["-virtfs", "local,path=.,mount_tag=node,security_model=none"]);
-    qemu.args(["-virtfs", "local,path=shared/,mount_tag=shared,security_model=none"]);
+    qemu.args([
+        "-virtfs",
+        "local,path=shared/,mount_tag=shared,security_model=none",
+    ]);
     qemu.args(["-nic", &network, "-global", "virtio-net-pci.romfile="]);
     qemu
 }

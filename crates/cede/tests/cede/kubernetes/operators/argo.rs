@@ -13,17 +13,21 @@ const WORKFLOW: &str = "workflows.argoproj.io/workflow";
 /// For a workflow of one step. Argo shows its phase in a label as well as in its status.
 fn operate(stage: &Stage, workflow: &Value) {
     let spec = &workflow["spec"];
-    let enter = |phase: &str| stage.update(workflow, json!({"metadata": {"labels": {PHASE: phase}}}));
+    let enter =
+        |phase: &str| stage.update(workflow, json!({"metadata": {"labels": {PHASE: phase}}}));
     match phase(workflow) {
         "" => {
             let mut step = spec["templates"][0]["container"].clone();
             step["name"] = "main".into();
             let containers = json!([{"name": "wait", "image": "argoexec"}, step]);
-            let template =
-                json!({"metadata": spec["podMetadata"], "spec": {"restartPolicy": "Never", "containers": containers}});
-            let labels = json!({WORKFLOW: name(workflow), "workflows.argoproj.io/completed": "false"});
+            let template = json!({"metadata": spec["podMetadata"], "spec": {"restartPolicy": "Never", "containers": containers}});
+            let labels =
+                json!({WORKFLOW: name(workflow), "workflows.argoproj.io/completed": "false"});
             let node = json!({"workflows.argoproj.io/node-name": name(workflow)});
-            stage.ensure(workflow, annotated(pod_from(&template, name(workflow), &labels), &node));
+            stage.ensure(
+                workflow,
+                annotated(pod_from(&template, name(workflow), &labels), &node),
+            );
             enter("Running");
         }
         "Running" if stage.children(workflow, "Pod").iter().all(is_leaving) => enter("Error"),
@@ -49,10 +53,15 @@ pub fn a_step_is_spared_unless_it_is_declared_preemptible(stage: &Stage) {
         workflow
     };
     // Of two that may be stopped, the later would be, since it has less to lose.
-    let (willing, spared) = (submit("willing", json!({"cede.dev/preemptible": "true"})), submit("spared", json!({})));
+    let (willing, spared) = (
+        submit("willing", json!({"cede.dev/preemptible": "true"})),
+        submit("spared", json!({})),
+    );
     let first = stage.create(Job::new("a/first").gpus(2).priority("high"));
     stage.until_phase("job/first", "Running");
-    stage.until("its phase", "Error", || phase(&stage.read("Workflow", "willing")).to_owned());
+    stage.until("its phase", "Error", || {
+        phase(&stage.read("Workflow", "willing")).to_owned()
+    });
 
     let second = stage.create(Job::new("a/second").gpus(2).priority("high"));
     stage.await_reason("a/job/second", "ClusterFull");

@@ -15,7 +15,10 @@ const KINDS: [(&str, &[&str]); 11] = [
     ("autoscaling.x-k8s.io/v1", &["ProvisioningRequest"]),
     ("jobset.x-k8s.io/v1alpha2", &["JobSet"]),
     ("kaiwo.silogen.ai/v1alpha1", &["KaiwoJob", "KaiwoService"]),
-    ("kubeflow.org/v1", &["PyTorchJob", "TFJob", "JAXJob", "Notebook"]),
+    (
+        "kubeflow.org/v1",
+        &["PyTorchJob", "TFJob", "JAXJob", "Notebook"],
+    ),
     ("kubeflow.org/v2beta1", &["MPIJob"]),
     ("kueue.x-k8s.io/v1beta1", &["Workload", "LocalQueue"]),
     ("leaderworkerset.x-k8s.io/v1", &["LeaderWorkerSet"]),
@@ -26,11 +29,17 @@ const KINDS: [(&str, &[&str]); 11] = [
 
 /// `None` for a kind that is no operator's.
 pub fn api_version(kind: &str) -> Option<&'static str> {
-    KINDS.iter().find(|(_, kinds)| kinds.contains(&kind)).map(|(api_version, _)| *api_version)
+    KINDS
+        .iter()
+        .find(|(_, kinds)| kinds.contains(&kind))
+        .map(|(api_version, _)| *api_version)
 }
 
 pub fn groups() -> Vec<&'static str> {
-    KINDS.iter().map(|(api_version, _)| api_version.split_once('/').unwrap().0).collect()
+    KINDS
+        .iter()
+        .map(|(api_version, _)| api_version.split_once('/').unwrap().0)
+        .collect()
 }
 
 /// Installs the definitions of these kinds, the makers' where there are any, and waits until they are served.
@@ -39,7 +48,9 @@ pub fn define(cluster: &Cluster, kinds: &[&str]) {
     for kind in kinds {
         match real_definition(kind) {
             // Most are too large for `kubectl apply`.
-            Some(file) => drop(cluster.kubectl(&["create", "--validate=false", "-f", file.to_str().unwrap()])),
+            Some(file) => {
+                drop(cluster.kubectl(&["create", "--validate=false", "-f", file.to_str().unwrap()]))
+            }
             None => drop(cluster.create(own_definition(kind))),
         }
     }
@@ -66,8 +77,14 @@ pub fn undefine(cluster: &Cluster, kinds: &[&str]) {
 fn await_served(cluster: &Cluster, kinds: &[&str]) {
     for kind in kinds {
         wait_until(&format!("{kind} is served"), || {
-            let resources = cluster.api().get(&format!("/apis/{}", api_version(kind)?)).ok()?;
-            elements(&resources["resources"]).iter().find(|resource| resource["kind"] == *kind).map(drop)
+            let resources = cluster
+                .api()
+                .get(&format!("/apis/{}", api_version(kind)?))
+                .ok()?;
+            elements(&resources["resources"])
+                .iter()
+                .find(|resource| resource["kind"] == *kind)
+                .map(drop)
         });
     }
 }
@@ -85,8 +102,7 @@ fn real_definition(kind: &str) -> Option<PathBuf> {
 fn own_definition(kind: &str) -> Value {
     let (group, version) = group_and_version(kind);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let version =
-        json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+    let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural(kind)}, "versions": [version]});
     json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name(kind)}, "spec": spec})
 }
@@ -100,5 +116,8 @@ fn name(kind: &str) -> String {
 }
 
 fn group_and_version(kind: &str) -> (&'static str, &'static str) {
-    api_version(kind).unwrap_or_else(|| panic!("add {kind} to KINDS")).split_once('/').unwrap()
+    api_version(kind)
+        .unwrap_or_else(|| panic!("add {kind} to KINDS"))
+        .split_once('/')
+        .unwrap()
 }

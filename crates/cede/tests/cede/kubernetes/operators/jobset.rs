@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::stage::{CLASS, Operator, Stage, annotated, batch_template, holds, labelled, low, name, near, object};
+use super::stage::{
+    CLASS, Operator, Stage, annotated, batch_template, holds, labelled, low, name, near, object,
+};
 use crate::assert_has;
 use crate::harness::{Job, Pods, elements, text};
 use crate::kubernetes::merged;
@@ -34,11 +36,17 @@ fn operate(stage: &Stage, set: &Value) {
             });
             let mark = |object: Value| annotated(labelled(object, &marks), &marks);
             let spec = json!({"suspend": suspended, "completionMode": "Indexed", "template": mark(json!({}))});
-            let job = object("Job", &format!("{}-{}-{index}", name(set), text(&role["name"])), spec);
+            let job = object(
+                "Job",
+                &format!("{}-{}-{index}", name(set), text(&role["name"])),
+                spec,
+            );
             stage.ensure(set, mark(merged(role["template"].clone(), job)));
         }
         let count = |test: fn(&Value) -> bool| {
-            jobs.iter().filter(|job| job["metadata"]["labels"][ROLE] == role["name"] && test(job)).count()
+            jobs.iter()
+                .filter(|job| job["metadata"]["labels"][ROLE] == role["name"] && test(job))
+                .count()
         };
         statuses.push(json!({
             "name": role["name"], "succeeded": count(|job| holds(job, "Complete")), "failed": count(|job| holds(job, "Failed")),
@@ -59,7 +67,8 @@ fn operate(stage: &Stage, set: &Value) {
 /// its `suspend` is written to the JobSet again whenever either of the two is suspended.
 fn operate_trainer(stage: &Stage, job: &Value) {
     let (trainer, suspended) = (&job["spec"]["trainer"], job["spec"]["suspend"] == true);
-    let container = json!({"name": "node", "image": "trainer", "resources": trainer["resourcesPerNode"]});
+    let container =
+        json!({"name": "node", "image": "trainer", "resources": trainer["resourcesPerNode"]});
     let pods = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
     let nodes = json!({
         "metadata": {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}},
@@ -76,7 +85,8 @@ fn operate_trainer(stage: &Stage, job: &Value) {
 
 /// `jobs` Jobs of `pods` pods each.
 fn role(name: &str, jobs: u32, pods: u32, template: Value) -> Value {
-    let spec = json!({"parallelism": pods, "completions": pods, "backoffLimit": 0, "template": template});
+    let spec =
+        json!({"parallelism": pods, "completions": pods, "backoffLimit": 0, "template": template});
     json!({"name": name, "replicas": jobs, "template": {"spec": spec}})
 }
 
@@ -86,7 +96,13 @@ fn job_set(name: &str, roles: &[Value]) -> Value {
 
 pub fn pods_with_affinity_to_their_own_set_start_together(stage: &Stage) {
     let template = near(batch_template(1), SET_NAME, "close");
-    let set = stage.submit(job_set("close", &[role("head", 1, 1, template.clone()), role("rest", 1, 1, template)]));
+    let set = stage.submit(job_set(
+        "close",
+        &[
+            role("head", 1, 1, template.clone()),
+            role("rest", 1, 1, template),
+        ],
+    ));
     stage.interrupt("jobset/close", &Pods::labelled(SET_NAME, "close"), 2, 1);
     stage.clear(&[&set]);
 }
@@ -99,7 +115,10 @@ pub fn a_budget_selects_pods_by_the_label_of_their_set(stage: &Stage) {
     let set = stage.submit(job_set("guarded", &[role("only", 1, 2, batch_template(1))]));
     stage.until_running(&Pods::labelled(SET_NAME, "guarded"), 2);
     let urgent = stage.create(Job::new("a/blocked").gpus(1).priority("high"));
-    assert_has(&stage.await_reason("a/job/blocked", "ClusterFull"), "PodDisruptionBudget a/guard");
+    assert_has(
+        &stage.await_reason("a/job/blocked", "ClusterFull"),
+        "PodDisruptionBudget a/guard",
+    );
     stage.delete("poddisruptionbudget", "a/guard");
     stage.until_phase("job/blocked", "Running");
     stage.clear(&[&set, &urgent]);
@@ -108,9 +127,11 @@ pub fn a_budget_selects_pods_by_the_label_of_their_set(stage: &Stage) {
 /// Each of two racks holds two pods, so both of these would fit in one.
 pub fn pods_are_spread_by_the_label_of_their_set(stage: &Stage) {
     let selector = json!({"matchLabels": {SET_NAME: "apart"}});
-    let rule =
-        json!({"maxSkew": 1, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector});
-    let template = merged(batch_template(1), json!({"spec": {"topologySpreadConstraints": [rule]}}));
+    let rule = json!({"maxSkew": 1, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector});
+    let template = merged(
+        batch_template(1),
+        json!({"spec": {"topologySpreadConstraints": [rule]}}),
+    );
     let set = stage.submit(job_set("apart", &[role("only", 1, 2, template)]));
     let pods = Pods::labelled(SET_NAME, "apart");
     stage.until_running(&pods, 2);
@@ -120,8 +141,9 @@ pub fn pods_are_spread_by_the_label_of_their_set(stage: &Stage) {
 }
 
 fn racks_of(stage: &Stage, pods: &Pods) -> BTreeSet<String> {
-    let rack_of =
-        |pod: &Value| stage.get("node", text(&pod["spec"]["nodeName"]))["metadata"]["labels"]["rack"].to_string();
+    let rack_of = |pod: &Value| {
+        stage.get("node", text(&pod["spec"]["nodeName"]))["metadata"]["labels"]["rack"].to_string()
+    };
     stage.running(pods).iter().map(rack_of).collect()
 }
 
@@ -143,7 +165,10 @@ pub fn a_job_that_has_completed_holds_nothing(stage: &Stage) {
 }
 
 pub fn a_job_runs_the_lesser_of_its_parallelism_and_completions(stage: &Stage) {
-    let wide = merged(role("wide", 1, 2, batch_template(1)), json!({"template": {"spec": {"parallelism": 50}}}));
+    let wide = merged(
+        role("wide", 1, 2, batch_template(1)),
+        json!({"template": {"spec": {"parallelism": 50}}}),
+    );
     let set = stage.submit(job_set("few", &[wide]));
     stage.until_running(&Pods::labelled(SET_NAME, "few"), 2);
     stage.clear(&[&set]);
@@ -151,20 +176,34 @@ pub fn a_job_runs_the_lesser_of_its_parallelism_and_completions(stage: &Stage) {
 
 pub fn a_train_job_has_the_priority_on_itself(stage: &mut Stage) {
     let trainer = json!({"numNodes": 2, "resourcesPerNode": {"limits": {"amd.com/gpu": 1}}});
-    let job = stage.submit(low("TrainJob", "tune", json!({"runtimeRef": {"name": "torch"}, "trainer": trainer})));
+    let job = stage.submit(low(
+        "TrainJob",
+        "tune",
+        json!({"runtimeRef": {"name": "torch"}, "trainer": trainer}),
+    ));
     let pods = Pods::labelled(SET_NAME, "tune");
     stage.interrupt("trainjob/tune", &pods, 2, 1);
-    assert_eq!(stage.read("JobSet", "tune")["metadata"]["labels"][CLASS], Value::Null);
+    assert_eq!(
+        stage.read("JobSet", "tune")["metadata"]["labels"][CLASS],
+        Value::Null
+    );
 
     // Its Ticket may be stored under the name of the JobSet.
     stage.while_cede_is_down(|world| {
         let ticket = world.get("ticket", "a/trainjob-tune");
         world.delete("ticket", "a/trainjob-tune");
         let metadata = json!({"name": "jobset-tune", "uid": null, "resourceVersion": null});
-        world.create(merged(ticket, json!({"metadata": metadata, "spec": {"workload": "a/jobset/tune"}})));
+        world.create(merged(
+            ticket,
+            json!({"metadata": metadata, "spec": {"workload": "a/jobset/tune"}}),
+        ));
     });
-    stage.until("its interruptions", 1, || stage.ticket("a/trainjob/tune")["standing"]["interruptions"].clone());
-    stage.until("the former Ticket", Value::Null, || stage.ticket("a/jobset/tune"));
+    stage.until("its interruptions", 1, || {
+        stage.ticket("a/trainjob/tune")["standing"]["interruptions"].clone()
+    });
+    stage.until("the former Ticket", Value::Null, || {
+        stage.ticket("a/jobset/tune")
+    });
 
     for (suspend, running) in [(true, 0), (false, 2)] {
         stage.patch("trainjob", "a/tune", json!({"spec": {"suspend": suspend}}));
@@ -177,20 +216,39 @@ pub fn a_train_job_has_the_priority_on_itself(stage: &mut Stage) {
 
 pub fn a_key_of_kueues_that_does_not_count_is_warned_of(stage: &Stage) {
     let warnings = |key: &str| {
-        let set = job_set("written", &[role("only", 1, 1, annotated(batch_template(1), &json!({key: "rack"})))]);
+        let set = job_set(
+            "written",
+            &[role(
+                "only",
+                1,
+                1,
+                annotated(batch_template(1), &json!({key: "rack"})),
+            )],
+        );
         let set = labelled(set, &json!({"kueue.x-k8s.io/queue-name": "team"}));
-        let output = stage.admin().kubectl_with_input(&["create", "--dry-run=server", "-f", "-"], &set.to_string());
+        let output = stage
+            .admin()
+            .kubectl_with_input(&["create", "--dry-run=server", "-f", "-"], &set.to_string());
         assert!(output.status.success(), "{output:?}");
         output.stderr
     };
-    assert_has(&warnings("kueue.x-k8s.io/podset-slice-required-topology"), "podset-slice-required-topology");
+    assert_has(
+        &warnings("kueue.x-k8s.io/podset-slice-required-topology"),
+        "podset-slice-required-topology",
+    );
     assert_eq!(warnings("kueue.x-k8s.io/podset-required-topology"), "");
 }
 
 /// Each of two racks holds two pods.
 pub fn each_pod_set_gets_a_rack_of_its_own(stage: &Stage) {
-    let in_one_rack = annotated(batch_template(1), &json!({"kueue.x-k8s.io/podset-required-topology": "rack"}));
-    let set = stage.submit(job_set("racked", &["left", "right"].map(|name| role(name, 1, 2, in_one_rack.clone()))));
+    let in_one_rack = annotated(
+        batch_template(1),
+        &json!({"kueue.x-k8s.io/podset-required-topology": "rack"}),
+    );
+    let set = stage.submit(job_set(
+        "racked",
+        &["left", "right"].map(|name| role(name, 1, 2, in_one_rack.clone())),
+    ));
     stage.until_running(&Pods::labelled(SET_NAME, "racked"), 4);
     for role in ["left", "right"] {
         let racks = racks_of(stage, &Pods::labelled(ROLE, role));

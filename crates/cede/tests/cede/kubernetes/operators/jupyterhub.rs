@@ -8,10 +8,15 @@ use crate::{assert_has, repository};
 
 /// Runs `spawner.py`, which gives a server `timeout` seconds to start.
 fn spawn(world: &World, timeout: u32, log: &std::path::Path) -> Daemon {
-    let hub = env::split_paths(&env::var_os("PATH").unwrap()).find(|folder| folder.join("jupyterhub").is_file());
-    let hub = hub.expect("jupyterhub is on PATH; `cargo xtask test` installs it with jupyterhub-kubespawner");
+    let hub = env::split_paths(&env::var_os("PATH").unwrap())
+        .find(|folder| folder.join("jupyterhub").is_file());
+    let hub = hub.expect(
+        "jupyterhub is on PATH; `cargo xtask test` installs it with jupyterhub-kubespawner",
+    );
     let mut python = world.admin().command(hub.join("python"));
-    python.arg(repository().join("crates/cede/tests/cede/kubernetes/operators/spawner.py")).arg(timeout.to_string());
+    python
+        .arg(repository().join("crates/cede/tests/cede/kubernetes/operators/spawner.py"))
+        .arg(timeout.to_string());
     Daemon::start(python, log)
 }
 
@@ -41,7 +46,10 @@ fn a_preempted_jupyterhub_server_is_stopped_for_its_hub_and_not_made_again() {
     assert_eq!(world.pods(&servers).len(), 0);
 
     // A hub gives up on a server that is still queued, and deletes its pod.
-    assert_has(&last_words(spawn(&world, 2, &folder.path().join("second.log"))), "The server did not start in time.");
+    assert_has(
+        &last_words(spawn(&world, 2, &folder.path().join("second.log"))),
+        "The server did not start in time.",
+    );
     world.finish_job("a/later");
     world.run([Job::new("a/last").gpus(1).priority("low")]);
     assert_eq!(world.pods(&servers).len(), 0);

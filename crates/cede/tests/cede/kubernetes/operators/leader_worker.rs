@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::stage::{
-    Operator, Stage, annotated, is_leaving, is_running, labelled, low, name, object, pod_from, template,
+    Operator, Stage, annotated, is_leaving, is_running, labelled, low, name, object, pod_from,
+    template,
 };
 use super::webhook;
 use crate::harness::{Pods, text, wait_until};
@@ -19,19 +20,35 @@ const SIZE: &str = "leaderworkerset.sigs.k8s.io/size";
 
 fn operate(stage: &Stage, set: &Value) {
     let (spec, meta) = (&set["spec"], &set["metadata"]);
-    let (workers, size) = (&spec["leaderWorkerTemplate"]["workerTemplate"], &spec["leaderWorkerTemplate"]["size"]);
+    let (workers, size) = (
+        &spec["leaderWorkerTemplate"]["workerTemplate"],
+        &spec["leaderWorkerTemplate"]["size"],
+    );
     let stateful_set = |name: &str, replicas: u64, first: u32, selected: Value| {
-        let template = annotated(labelled(workers.clone(), &selected), &json!({SIZE: size.to_string()}));
+        let template = annotated(
+            labelled(workers.clone(), &selected),
+            &json!({SIZE: size.to_string()}),
+        );
         let spec = json!({
             "replicas": replicas, "ordinals": {"start": first}, "podManagementPolicy": "Parallel", "serviceName": meta["name"],
             "selector": {"matchLabels": selected}, "template": template,
         });
-        annotated(labelled(object("StatefulSet", name, spec), &meta["labels"]), &meta["annotations"])
+        annotated(
+            labelled(object("StatefulSet", name, spec), &meta["labels"]),
+            &meta["annotations"],
+        )
     };
     let leaders = json!({SET_NAME: name(set), WORKER_INDEX: "0"});
-    stage.ensure(set, stateful_set(name(set), spec["replicas"].as_u64().unwrap(), 0, leaders));
+    stage.ensure(
+        set,
+        stateful_set(name(set), spec["replicas"].as_u64().unwrap(), 0, leaders),
+    );
 
-    for leader in stage.children(&stage.read("StatefulSet", name(set)), "Pod").iter().filter(|pod| !is_leaving(pod)) {
+    for leader in stage
+        .children(&stage.read("StatefulSet", name(set)), "Pod")
+        .iter()
+        .filter(|pod| !is_leaving(pod))
+    {
         let labels = &leader["metadata"]["labels"];
         let made = stage.children(leader, "StatefulSet").pop();
         // The default restart policy makes the whole group again when one of its pods is deleted.
@@ -39,7 +56,10 @@ fn operate(stage: &Stage, set: &Value) {
             stage.remove_in_foreground(leader);
         } else if spec["startupPolicy"] != "LeaderReady" || is_running(leader) {
             let group = json!({SET_NAME: name(set), GROUP_INDEX: labels[GROUP_INDEX], GROUP_KEY: labels[GROUP_KEY]});
-            stage.ensure(leader, stateful_set(name(leader), size.as_u64().unwrap() - 1, 1, group));
+            stage.ensure(
+                leader,
+                stateful_set(name(leader), size.as_u64().unwrap() - 1, 1, group),
+            );
         }
     }
 }
@@ -50,10 +70,17 @@ fn number_pod(pod: Value) -> Result<Value, String> {
         return Err(format!("the pod {} has no size annotation", name(&pod)));
     }
     let labels = &pod["metadata"]["labels"];
-    let ordinal = name(&pod).rsplit('-').next().and_then(|last| last.parse::<u32>().ok());
-    let ordinal = ordinal.map(|ordinal| ordinal.to_string()).ok_or(format!("the pod {} has no ordinal", name(&pod)));
+    let ordinal = name(&pod)
+        .rsplit('-')
+        .next()
+        .and_then(|last| last.parse::<u32>().ok());
+    let ordinal = ordinal
+        .map(|ordinal| ordinal.to_string())
+        .ok_or(format!("the pod {} has no ordinal", name(&pod)));
     let added = match text(&labels[WORKER_INDEX]) {
-        "0" if labels[GROUP_INDEX].is_null() => json!({GROUP_INDEX: ordinal?, GROUP_KEY: name(&pod)}),
+        "0" if labels[GROUP_INDEX].is_null() => {
+            json!({GROUP_INDEX: ordinal?, GROUP_KEY: name(&pod)})
+        }
         "0" => json!({}),
         _ => json!({WORKER_INDEX: ordinal?}),
     };
@@ -63,24 +90,44 @@ fn number_pod(pod: Value) -> Result<Value, String> {
 /// The node has four GPUs, so of two groups of three pods one runs, and the other takes none of the fourth.
 pub fn each_group_is_a_gang(stage: &Stage) {
     // By its name it comes after cede's, which therefore sees pods that have no numbers yet.
-    webhook::register(stage, "lws-mutating-webhook-configuration", SET_NAME, number_pod);
+    webhook::register(
+        stage,
+        "lws-mutating-webhook-configuration",
+        SET_NAME,
+        number_pod,
+    );
     let probe = pod_from(&template(0), "probe", &json!({SET_NAME: "probe"}));
     wait_until("the webhook is in force", || {
-        let answer = stage.api().post("/api/v1/namespaces/a/pods?dryRun=All", &probe);
+        let answer = stage
+            .api()
+            .post("/api/v1/namespaces/a/pods?dryRun=All", &probe);
         format!("{answer:?}").contains("no size annotation")
     });
 
     for (set_name, policy) in [("eager", "LeaderCreated"), ("patient", "LeaderReady")] {
         let spec = json!({"replicas": 2, "leaderWorkerTemplate": {"size": 3, "workerTemplate": template(1)}});
-        let set = stage.submit(low("LeaderWorkerSet", set_name, merged(spec, json!({"startupPolicy": policy}))));
-        let (id, pods) =
-            (|group: u32| format!("leaderworkerset/{set_name}#{group}"), Pods::labelled(SET_NAME, set_name));
+        let set = stage.submit(low(
+            "LeaderWorkerSet",
+            set_name,
+            merged(spec, json!({"startupPolicy": policy})),
+        ));
+        let (id, pods) = (
+            |group: u32| format!("leaderworkerset/{set_name}#{group}"),
+            Pods::labelled(SET_NAME, set_name),
+        );
         stage.until_running(&pods, 3);
-        let running = text(&stage.running(&pods)[0]["metadata"]["labels"][GROUP_INDEX]).parse::<u32>().unwrap();
+        let running = text(&stage.running(&pods)[0]["metadata"]["labels"][GROUP_INDEX])
+            .parse::<u32>()
+            .unwrap();
         stage.until_phase(&id(running), "Running");
         let reason = || stage.ticket(&format!("a/{}", id(1 - running)))["reason"].clone();
         stage.until("the other group's reason", "ClusterFull", reason);
-        assert_eq!(stage.running(&Pods::labelled(GROUP_INDEX, &running.to_string())).len(), 3);
+        assert_eq!(
+            stage
+                .running(&Pods::labelled(GROUP_INDEX, &running.to_string()))
+                .len(),
+            3
+        );
         stage.until_usage(3);
 
         // Two GPUs are left, which is not enough for a group.

@@ -63,8 +63,21 @@ fn ray_and_kaiwo_find_what_their_controllers_expect() {
 #[test]
 fn leader_groups_notebooks_and_workflow_steps_stop_as_their_controllers_can_bear() {
     let exporter = Exporter::start();
-    let flags = ["--gpu-metrics-url", &exporter.url(), "--gpu-metrics-interval", "100ms"];
-    let stage = Stage::new(&[leader_worker::OPERATORS, notebook::OPERATORS, argo::OPERATORS].concat(), &flags);
+    let flags = [
+        "--gpu-metrics-url",
+        &exporter.url(),
+        "--gpu-metrics-interval",
+        "100ms",
+    ];
+    let stage = Stage::new(
+        &[
+            leader_worker::OPERATORS,
+            notebook::OPERATORS,
+            argo::OPERATORS,
+        ]
+        .concat(),
+        &flags,
+    );
     stage.add_node(Node::new("n1").gpus(4));
     leader_worker::each_group_is_a_gang(&stage);
     argo::a_step_is_spared_unless_it_is_declared_preemptible(&stage);

@@ -3,14 +3,18 @@
 use serde_json::{Value, json};
 
 use super::stage::{
-    Operator, Stage, annotated, batch_template, holds, is_running, labelled, low, name, object, pod_from, template,
+    Operator, Stage, annotated, batch_template, holds, is_running, labelled, low, name, object,
+    pod_from, template,
 };
 use crate::assert_has;
 use crate::harness::{Job, Pods, elements, text};
 use crate::kubernetes::merged;
 
-pub const OPERATORS: &[Operator] =
-    &[("RayJob", operate_job), ("RayService", operate_service), ("RayCluster", operate_cluster)];
+pub const OPERATORS: &[Operator] = &[
+    ("RayJob", operate_job),
+    ("RayService", operate_service),
+    ("RayCluster", operate_cluster),
+];
 
 const CLUSTER: &str = "ray.io/cluster";
 const GROUP: &str = "ray.io/group";
@@ -23,19 +27,26 @@ pub fn nodes() -> Pods {
 fn operate_job(stage: &Stage, job: &Value) {
     let (spec, suspended) = (&job["spec"], job["spec"]["suspend"] == true);
     let selected = spec["clusterSelector"][CLUSTER].as_str();
-    let (clusters, submitters) = (stage.children(job, "RayCluster"), stage.children(job, "Job"));
+    let (clusters, submitters) = (
+        stage.children(job, "RayCluster"),
+        stage.children(job, "Job"),
+    );
     let enter = |state: &str| stage.update(job, json!({"status": {"jobDeploymentStatus": state}}));
     let state = text(&job["status"]["jobDeploymentStatus"]);
     let cannot_suspend = spec["shutdownAfterJobFinishes"] != true || selected.is_some();
-    let is_invalid = suspended && cannot_suspend || spec["ttlSecondsAfterFinished"].as_i64().unwrap_or(0) < 0;
+    let is_invalid =
+        suspended && cannot_suspend || spec["ttlSecondsAfterFinished"].as_i64().unwrap_or(0) < 0;
     match state {
         "ValidationFailed" => {}
         "Complete" => clusters.iter().for_each(|cluster| stage.remove(cluster)),
         _ if is_invalid => enter("ValidationFailed"),
         "" => {
-            let generated = format!("{}-{}", name(job), text(&job["metadata"]["resourceVersion"]));
-            let status =
-                json!({"jobDeploymentStatus": "Initializing", "rayClusterName": selected.unwrap_or(&generated)});
+            let generated = format!(
+                "{}-{}",
+                name(job),
+                text(&job["metadata"]["resourceVersion"])
+            );
+            let status = json!({"jobDeploymentStatus": "Initializing", "rayClusterName": selected.unwrap_or(&generated)});
             stage.update(job, json!({"status": status}));
         }
         "Initializing" | "Running" if suspended => enter("Suspending"),
@@ -46,22 +57,45 @@ fn operate_job(stage: &Stage, job: &Value) {
                 let cluster = object("RayCluster", cluster_name, spec["rayClusterSpec"].clone());
                 stage.ensure(
                     job,
-                    labelled(labelled(annotated(cluster, &meta["annotations"]), &meta["labels"]), &origin),
+                    labelled(
+                        labelled(annotated(cluster, &meta["annotations"]), &meta["labels"]),
+                        &origin,
+                    ),
                 );
             }
             if stage.read("RayCluster", cluster_name)["status"]["state"] == "ready" {
-                let submitter = object("Job", name(job), json!({"backoffLimit": 2, "template": batch_template(0)}));
+                let submitter = object(
+                    "Job",
+                    name(job),
+                    json!({"backoffLimit": 2, "template": batch_template(0)}),
+                );
                 stage.ensure(job, labelled(submitter, &origin));
-                stage.update(job, json!({"status": {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING"}}));
+                stage.update(
+                    job,
+                    json!({"status": {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING"}}),
+                );
             }
         }
-        "Running" if submitters.iter().any(|submitter| holds(submitter, "Complete")) => {
-            stage.update(job, json!({"status": {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}}));
+        "Running"
+            if submitters
+                .iter()
+                .any(|submitter| holds(submitter, "Complete")) =>
+        {
+            stage.update(
+                job,
+                json!({"status": {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}}),
+            );
         }
         "Suspending" if clusters.is_empty() && submitters.is_empty() => {
-            stage.update(job, json!({"status": {"jobDeploymentStatus": "Suspended", "jobStatus": null}}));
+            stage.update(
+                job,
+                json!({"status": {"jobDeploymentStatus": "Suspended", "jobStatus": null}}),
+            );
         }
-        "Suspending" => clusters.iter().chain(&submitters).for_each(|child| stage.remove(child)),
+        "Suspending" => clusters
+            .iter()
+            .chain(&submitters)
+            .for_each(|child| stage.remove(child)),
         "Suspended" if !suspended => enter(""),
         _ => {}
     }
@@ -69,21 +103,33 @@ fn operate_job(stage: &Stage, job: &Value) {
 
 /// A RayService keeps one cluster, which has its labels and a generated name.
 fn operate_service(stage: &Stage, service: &Value) {
-    let cluster =
-        object("RayCluster", &format!("{}-x7k2p", name(service)), service["spec"]["rayClusterConfig"].clone());
+    let cluster = object(
+        "RayCluster",
+        &format!("{}-x7k2p", name(service)),
+        service["spec"]["rayClusterConfig"].clone(),
+    );
     stage.ensure(service, labelled(cluster, &service["metadata"]["labels"]));
 }
 
 fn operate_cluster(stage: &Stage, cluster: &Value) {
     let (spec, pods) = (&cluster["spec"], stage.children(cluster, "Pod"));
-    let wanted = if spec["suspend"] == true { Vec::new() } else { wanted_pods(cluster) };
-    for pod in pods.iter().filter(|pod| !wanted.iter().any(|one| name(one) == name(pod))) {
+    let wanted = if spec["suspend"] == true {
+        Vec::new()
+    } else {
+        wanted_pods(cluster)
+    };
+    for pod in pods
+        .iter()
+        .filter(|pod| !wanted.iter().any(|one| name(one) == name(pod)))
+    {
         stage.remove(pod);
     }
     if !wanted.is_empty() && pods.iter().filter(|pod| is_running(pod)).count() == wanted.len() {
         stage.update(cluster, json!({"status": {"state": "ready"}}));
     }
-    wanted.into_iter().for_each(|pod| stage.ensure(cluster, pod));
+    wanted
+        .into_iter()
+        .for_each(|pod| stage.ensure(cluster, pod));
 }
 
 fn wanted_pods(cluster: &Value) -> Vec<Value> {
@@ -94,19 +140,36 @@ fn wanted_pods(cluster: &Value) -> Vec<Value> {
             "ray.io/identifier": format!("{}-{node_type}", name(cluster)),
             "app.kubernetes.io/name": "kuberay", "app.kubernetes.io/created-by": "kuberay-operator",
         });
-        pod_from(template, &format!("{}-{group}-{index}", name(cluster)), &labels)
+        pod_from(
+            template,
+            &format!("{}-{group}-{index}", name(cluster)),
+            &labels,
+        )
     };
-    let mut pods = vec![pod(&spec["headGroupSpec"]["template"], "head", "headgroup", 0)];
+    let mut pods = vec![pod(
+        &spec["headGroupSpec"]["template"],
+        "head",
+        "headgroup",
+        0,
+    )];
     if spec["enableInTreeAutoscaling"] == true {
-        let autoscaler =
-            json!({"name": "autoscaler", "image": "ray", "resources": {"limits": {"cpu": "500m", "memory": "512Mi"}}});
-        pods[0]["spec"]["containers"].as_array_mut().unwrap().push(autoscaler);
+        let autoscaler = json!({"name": "autoscaler", "image": "ray", "resources": {"limits": {"cpu": "500m", "memory": "512Mi"}}});
+        pods[0]["spec"]["containers"]
+            .as_array_mut()
+            .unwrap()
+            .push(autoscaler);
     }
     for group in elements(&spec["workerGroupSpecs"]) {
         let number = |field: &str, default: u64| group[field].as_u64().unwrap_or(default);
-        let replicas = number("replicas", 0).clamp(number("minReplicas", 0), number("maxReplicas", u64::MAX));
+        let replicas =
+            number("replicas", 0).clamp(number("minReplicas", 0), number("maxReplicas", u64::MAX));
         for index in 0..replicas * number("numOfHosts", 1) {
-            pods.push(pod(&group["template"], "worker", text(&group["groupName"]), index));
+            pods.push(pod(
+                &group["template"],
+                "worker",
+                text(&group["groupName"]),
+                index,
+            ));
         }
     }
     pods
@@ -114,29 +177,50 @@ fn wanted_pods(cluster: &Value) -> Vec<Value> {
 
 /// A head without GPUs, and groups of workers with one each.
 pub fn cluster_spec(groups: &[Value]) -> Value {
-    let group = |counts: &Value| merged(json!({"rayStartParams": {}, "template": template(1)}), counts.clone());
+    let group = |counts: &Value| {
+        merged(
+            json!({"rayStartParams": {}, "template": template(1)}),
+            counts.clone(),
+        )
+    };
     let groups: Vec<_> = groups.iter().map(group).collect();
     json!({"headGroupSpec": {"rayStartParams": {}, "template": template(0)}, "workerGroupSpecs": groups})
 }
 
 fn autoscaling_spec() -> Value {
     let group = json!({"groupName": "gpu", "replicas": 1, "minReplicas": 1, "maxReplicas": 20});
-    merged(cluster_spec(&[group]), json!({"enableInTreeAutoscaling": true}))
+    merged(
+        cluster_spec(&[group]),
+        json!({"enableInTreeAutoscaling": true}),
+    )
 }
 
 fn job(name: &str, cluster: Value) -> Value {
-    low("RayJob", name, json!({"entrypoint": "train", "shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}))
+    low(
+        "RayJob",
+        name,
+        json!({"entrypoint": "train", "shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}),
+    )
 }
 
 pub fn a_job_that_cannot_be_suspended_is_refused(stage: &Stage) {
     for shutdown in [Value::Null, json!(false)] {
-        let kept = merged(job("kept", autoscaling_spec()), json!({"spec": {"shutdownAfterJobFinishes": shutdown}}));
-        assert_has(&format!("{:?}", stage.try_submit(&kept).unwrap_err()), "spec.shutdownAfterJobFinishes");
+        let kept = merged(
+            job("kept", autoscaling_spec()),
+            json!({"spec": {"shutdownAfterJobFinishes": shutdown}}),
+        );
+        assert_has(
+            &format!("{:?}", stage.try_submit(&kept).unwrap_err()),
+            "spec.shutdownAfterJobFinishes",
+        );
     }
 }
 
 pub fn a_job_that_fails_validation_has_ended(stage: &Stage) {
-    let invalid = merged(job("invalid", autoscaling_spec()), json!({"spec": {"ttlSecondsAfterFinished": -1}}));
+    let invalid = merged(
+        job("invalid", autoscaling_spec()),
+        json!({"spec": {"ttlSecondsAfterFinished": -1}}),
+    );
     let invalid = stage.submit(invalid);
     stage.await_usage("a", 1);
     stage.until_phase("rayjob/invalid", "Finished");
@@ -153,7 +237,11 @@ pub fn a_jobs_replicas_are_clamped(stage: &Stage) {
     let job = stage.submit(job("clamped", cluster_spec(&groups)));
     stage.interrupt("rayjob/clamped", &nodes(), 7, 1);
     for group in ["raised", "lowered"] {
-        assert_eq!(stage.running(&Pods::labelled(GROUP, group)).len(), 3, "{group}");
+        assert_eq!(
+            stage.running(&Pods::labelled(GROUP, group)).len(),
+            3,
+            "{group}"
+        );
     }
     stage.until_running(&Pods::of_job("a/clamped"), 1);
     stage.finish_job("a/clamped");
@@ -165,7 +253,10 @@ pub fn a_jobs_replicas_are_clamped(stage: &Stage) {
 fn scale_up_and_down(stage: &Stage, id: &str) {
     let scale = |replicas: u32| {
         let cluster = stage.all("RayCluster").remove(0);
-        let group = merged(cluster["spec"]["workerGroupSpecs"][0].clone(), json!({"replicas": replicas}));
+        let group = merged(
+            cluster["spec"]["workerGroupSpecs"][0].clone(),
+            json!({"replicas": replicas}),
+        );
         stage.update(&cluster, json!({"spec": {"workerGroupSpecs": [group]}}));
     };
     let first = stage.until_running(&nodes(), 2);
@@ -179,12 +270,20 @@ fn scale_up_and_down(stage: &Stage, id: &str) {
     scale(4);
     stage.operate();
     stage.settle();
-    assert_eq!(stage.running(&nodes()).len(), 4, "{id} runs on while a worker finds no room");
+    assert_eq!(
+        stage.running(&nodes()).len(),
+        4,
+        "{id} runs on while a worker finds no room"
+    );
 
     let next = stage.create(Job::new("a/next").gpus(2).priority("low"));
     scale(1);
     stage.until_phase("job/next", "Running");
-    assert_eq!(stage.until_running(&nodes(), 2), first, "{id} was never restarted");
+    assert_eq!(
+        stage.until_running(&nodes(), 2),
+        first,
+        "{id} was never restarted"
+    );
     stage.remove(&neighbour);
     stage.remove(&next);
     stage.until_usage(1);
@@ -201,11 +300,16 @@ pub fn a_cluster_grows_shrinks_and_runs_the_jobs_that_select_it(stage: &Stage) {
     scale_up_and_down(stage, "raycluster/shared");
     stage.interrupt("raycluster/shared", &nodes(), 2, 6);
 
-    let guest =
-        stage.submit(low("RayJob", "guest", json!({"entrypoint": "train", "clusterSelector": {CLUSTER: "shared"}})));
+    let guest = stage.submit(low(
+        "RayJob",
+        "guest",
+        json!({"entrypoint": "train", "clusterSelector": {CLUSTER: "shared"}}),
+    ));
     assert_ne!(guest["spec"]["suspend"], true);
     stage.until_running(&Pods::of_job("a/guest"), 1);
     stage.finish_job("a/guest");
-    stage.until("its state", "Complete", || stage.read("RayJob", "guest")["status"]["jobDeploymentStatus"].clone());
+    stage.until("its state", "Complete", || {
+        stage.read("RayJob", "guest")["status"]["jobDeploymentStatus"].clone()
+    });
     stage.clear(&[&guest, &cluster]);
 }

@@ -6,7 +6,9 @@ use std::ops::Deref;
 use serde_json::{Value, json};
 
 use super::definitions;
-use crate::harness::{Api, ApiError, Cluster, Job, Pods, elements, text, wait_until, wait_until_eq};
+use crate::harness::{
+    Api, ApiError, Cluster, Job, Pods, elements, text, wait_until, wait_until_eq,
+};
 use crate::kubernetes::{World, merged, pod};
 
 pub const CLASS: &str = "kueue.x-k8s.io/priority-class";
@@ -34,13 +36,20 @@ impl Stage {
     /// It has no nodes yet. `flags` are for `cede serve`.
     pub fn new(operators: &[Operator], flags: &[&str]) -> Self {
         let mut cluster = Cluster::dedicated();
-        definitions::define(&cluster, &operators.iter().map(|(kind, _)| *kind).collect::<Vec<_>>());
+        definitions::define(
+            &cluster,
+            &operators.iter().map(|(kind, _)| *kind).collect::<Vec<_>>(),
+        );
         let token = operators_token(&cluster);
         let credentials = &cluster.control_plane().credentials;
         let api = Api::new(&credentials.url, &credentials.certificate, &token);
         let world = World::on(cluster, &[], &[("a", 8)], flags);
         world.set(json!({"minRuntimeCap": "0s"}));
-        Self { world, operators: operators.to_vec(), api }
+        Self {
+            world,
+            operators: operators.to_vec(),
+            api,
+        }
     }
 
     /// Kills cede, does something, and starts it again.
@@ -56,7 +65,13 @@ impl Stage {
     }
 
     pub fn try_submit(&self, object: &Value) -> Result<Value, ApiError> {
-        self.api.post(&format!("{}?fieldValidation=Strict", collection(text(&object["kind"]))), object)
+        self.api.post(
+            &format!(
+                "{}?fieldValidation=Strict",
+                collection(text(&object["kind"]))
+            ),
+            object,
+        )
     }
 
     #[track_caller]
@@ -70,14 +85,26 @@ impl Stage {
     }
 
     pub fn all(&self, kind: &str) -> Vec<Value> {
-        let list = self.api.get(&collection(kind)).expect("the objects are listed");
-        let typed = |item: &Value| merged(item.clone(), json!({"apiVersion": api_version(kind), "kind": kind}));
+        let list = self
+            .api
+            .get(&collection(kind))
+            .expect("the objects are listed");
+        let typed = |item: &Value| {
+            merged(
+                item.clone(),
+                json!({"apiVersion": api_version(kind), "kind": kind}),
+            )
+        };
         elements(&list["items"]).iter().map(typed).collect()
     }
 
     pub fn children(&self, owner: &Value, kind: &str) -> Vec<Value> {
         let is_owner = |reference: &Value| reference["uid"] == owner["metadata"]["uid"];
-        let is_child = |object: &Value| elements(&object["metadata"]["ownerReferences"]).iter().any(is_owner);
+        let is_child = |object: &Value| {
+            elements(&object["metadata"]["ownerReferences"])
+                .iter()
+                .any(is_owner)
+        };
         self.all(kind).into_iter().filter(is_child).collect()
     }
 
@@ -91,16 +118,26 @@ impl Stage {
             "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner),
             "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
         });
-        self.submit(merged(child, json!({"metadata": {"ownerReferences": [reference]}})));
+        self.submit(merged(
+            child,
+            json!({"metadata": {"ownerReferences": [reference]}}),
+        ));
     }
 
     /// Applies a JSON merge patch, unless it would change nothing.
     #[track_caller]
     pub fn update(&self, object: &Value, patch: Value) {
-        let subresource = if patch["status"].is_null() { "" } else { "/status" };
+        let subresource = if patch["status"].is_null() {
+            ""
+        } else {
+            "/status"
+        };
         if merged(object.clone(), patch.clone()) != *object {
             let query = "fieldValidation=Strict&fieldManager=operator";
-            if_still_there(self.api.patch(&format!("{}{subresource}?{query}", path(object)), &patch));
+            if_still_there(
+                self.api
+                    .patch(&format!("{}{subresource}?{query}", path(object)), &patch),
+            );
         }
     }
 
@@ -108,8 +145,7 @@ impl Stage {
     #[track_caller]
     pub fn conclude(&self, object: &Value, condition: &str) {
         let now = format!("{:.0}", jiff::Timestamp::now());
-        let condition =
-            json!({"type": condition, "status": "True", "reason": condition, "message": "", "lastTransitionTime": now});
+        let condition = json!({"type": condition, "status": "True", "reason": condition, "message": "", "lastTransitionTime": now});
         self.update(object, json!({"status": {"conditions": [condition]}}));
     }
 
@@ -118,39 +154,58 @@ impl Stage {
         if is_leaving(object) {
             return;
         }
-        if_still_there(self.api.delete(&path(object), &json!({"propagationPolicy": "Background"})));
+        if_still_there(
+            self.api
+                .delete(&path(object), &json!({"propagationPolicy": "Background"})),
+        );
         if definitions::api_version(text(&object["kind"])).is_some() {
             let custom = self.operators.iter().map(|(kind, _)| *kind);
             for kind in custom.chain(["Job", "StatefulSet", "Deployment", "Pod"]) {
-                self.children(object, kind).iter().for_each(|child| self.remove(child));
+                self.children(object, kind)
+                    .iter()
+                    .for_each(|child| self.remove(child));
             }
         }
     }
 
     /// Deletes an object of a built-in kind, which stays until all below it is gone.
     pub fn remove_in_foreground(&self, object: &Value) {
-        if_still_there(self.api.delete(&path(object), &json!({"propagationPolicy": "Foreground"})));
+        if_still_there(
+            self.api
+                .delete(&path(object), &json!({"propagationPolicy": "Foreground"})),
+        );
     }
 
     /// Ends a case: removes what it submitted, and waits until the cluster is empty.
     #[track_caller]
     pub fn clear(&self, objects: &[&Value]) {
         objects.iter().for_each(|object| self.remove(object));
-        let unfinished = |pod: &Value| !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
-        wait_until_eq("the number of unfinished pods", 0, || self.all("Pod").into_iter().filter(unfinished).count());
+        let unfinished =
+            |pod: &Value| !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
+        wait_until_eq("the number of unfinished pods", 0, || {
+            self.all("Pod").into_iter().filter(unfinished).count()
+        });
         self.await_usage("a", 0);
     }
 
     /// One pass of every operator.
     pub fn operate(&self) {
         for (kind, operate) in &self.operators {
-            self.all(kind).iter().filter(|object| !is_leaving(object)).for_each(|object| operate(self, object));
+            self.all(kind)
+                .iter()
+                .filter(|object| !is_leaving(object))
+                .for_each(|object| operate(self, object));
         }
     }
 
     /// Lets the operators act until what is seen equals `expected`.
     #[track_caller]
-    pub fn until<T: PartialEq<E> + Debug, E: Debug>(&self, what: &str, expected: E, mut look: impl FnMut() -> T) {
+    pub fn until<T: PartialEq<E> + Debug, E: Debug>(
+        &self,
+        what: &str,
+        expected: E,
+        mut look: impl FnMut() -> T,
+    ) {
         wait_until_eq(what, expected, || {
             self.operate();
             look()
@@ -163,7 +218,11 @@ impl Stage {
         wait_until(&format!("a/{id} is {phase}"), || {
             self.operate();
             let status = self.ticket(&format!("a/{id}"));
-            if status["phase"] == phase { Ok(()) } else { Err(status) }
+            if status["phase"] == phase {
+                Ok(())
+            } else {
+                Err(status)
+            }
         });
     }
 
@@ -175,12 +234,17 @@ impl Stage {
             running = self.running(pods);
             running.len()
         });
-        running.iter().map(|pod| pod["metadata"]["uid"].clone()).collect()
+        running
+            .iter()
+            .map(|pod| pod["metadata"]["uid"].clone())
+            .collect()
     }
 
     #[track_caller]
     pub fn until_usage(&self, gpus: u64) {
-        self.until("the GPUs in use", gpus, || self.get("project", "a")["status"]["used"]["gpus"].clone());
+        self.until("the GPUs in use", gpus, || {
+            self.get("project", "a")["status"]["used"]["gpus"].clone()
+        });
     }
 
     /// Runs the high Job `urgent`, for which the low workload `id` must stop.
@@ -195,7 +259,9 @@ impl Stage {
     /// Takes away the Job of [`Self::preempt`].
     pub fn relent(&self) {
         self.delete("job", "a/urgent");
-        wait_until("its Ticket is gone", || self.ticket("a/job/urgent").is_null());
+        wait_until("its Ticket is gone", || {
+            self.ticket("a/job/urgent").is_null()
+        });
     }
 
     /// Takes the workload `id` through a start, a preemption of all its `count` pods and a resumption.
@@ -213,8 +279,10 @@ impl Stage {
 
     /// Returns once cede has acted on all that came before, by seeing a new Job through to its start.
     pub fn settle(&self) {
-        let job =
-            self.create(Job::new("a/marker").merge(json!({"metadata": {"name": null, "generateName": "marker-"}})));
+        let job = self.create(
+            Job::new("a/marker")
+                .merge(json!({"metadata": {"name": null, "generateName": "marker-"}})),
+        );
         self.await_phase(&format!("a/job/{}", name(&job)), "Running");
         self.remove(&job);
     }
@@ -227,7 +295,9 @@ fn operators_token(cluster: &Cluster) -> String {
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["*"]},
     ]);
     let metadata = json!({"name": "operator"});
-    cluster.create(json!({"kind": "ServiceAccount", "metadata": {"namespace": "default", "name": "operator"}}));
+    cluster.create(
+        json!({"kind": "ServiceAccount", "metadata": {"namespace": "default", "name": "operator"}}),
+    );
     cluster.create(json!({"kind": "ClusterRole", "metadata": metadata, "rules": rules}));
     cluster.create(json!({
         "kind": "ClusterRoleBinding", "metadata": metadata, "roleRef": {"kind": "ClusterRole", "name": "operator"},
@@ -254,7 +324,11 @@ fn api_version(kind: &str) -> &'static str {
 
 pub fn collection(kind: &str) -> String {
     let root = if kind == "Pod" { "api" } else { "apis" };
-    format!("/{root}/{}/namespaces/a/{}", api_version(kind), definitions::plural(kind))
+    format!(
+        "/{root}/{}/namespaces/a/{}",
+        api_version(kind),
+        definitions::plural(kind)
+    )
 }
 
 fn path(object: &Value) -> String {
@@ -274,7 +348,9 @@ pub fn is_running(pod: &Value) -> bool {
 }
 
 pub fn holds(object: &Value, condition: &str) -> bool {
-    elements(&object["status"]["conditions"]).iter().any(|one| one["type"] == condition && one["status"] == "True")
+    elements(&object["status"]["conditions"])
+        .iter()
+        .any(|one| one["type"] == condition && one["status"] == "True")
 }
 
 pub fn object(kind: &str, name: &str, spec: Value) -> Value {
@@ -288,11 +364,19 @@ pub fn low(kind: &str, name: &str, spec: Value) -> Value {
 
 /// An object or a template with these further labels, which may be null.
 pub fn labelled(object: Value, labels: &Value) -> Value {
-    if labels.is_null() { object } else { merged(object, json!({"metadata": {"labels": labels}})) }
+    if labels.is_null() {
+        object
+    } else {
+        merged(object, json!({"metadata": {"labels": labels}}))
+    }
 }
 
 pub fn annotated(object: Value, annotations: &Value) -> Value {
-    if annotations.is_null() { object } else { merged(object, json!({"metadata": {"annotations": annotations}})) }
+    if annotations.is_null() {
+        object
+    } else {
+        merged(object, json!({"metadata": {"annotations": annotations}}))
+    }
 }
 
 pub fn template(gpus: u32) -> Value {
@@ -307,10 +391,14 @@ pub fn batch_template(gpus: u32) -> Value {
 /// A template whose pods must share a rack with pods that have this label.
 pub fn near(template: Value, key: &str, value: &str) -> Value {
     let term = json!({"topologyKey": "rack", "labelSelector": {"matchLabels": {key: value}}});
-    let affinity = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let affinity =
+        json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
     merged(template, json!({"spec": {"affinity": affinity}}))
 }
 
 pub fn pod_from(template: &Value, name: &str, labels: &Value) -> Value {
-    labelled(merged(template.clone(), object("Pod", name, json!({}))), labels)
+    labelled(
+        merged(template.clone(), object("Pod", name, json!({}))),
+        labels,
+    )
 }

@@ -20,9 +20,16 @@ pub type Mutation = fn(Value) -> Result<Value, String>;
 pub fn register(cluster: &Cluster, name: &str, label: &str, mutate: Mutation) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let tls = ServerConfig::builder_with_provider(Arc::new(crypto())).with_safe_default_protocol_versions().unwrap();
-    let tls = tls.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key);
-    let (tls, listener) = (Arc::new(tls.unwrap()), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+    let tls = ServerConfig::builder_with_provider(Arc::new(crypto()))
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let tls = tls
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key);
+    let (tls, listener) = (
+        Arc::new(tls.unwrap()),
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(),
+    );
     let webhook = json!({
         "name": "pods.operator.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
         "clientConfig": {"url": format!("https://{}", listener.local_addr().unwrap()), "caBundle": BASE64_STANDARD.encode(identity.cert.pem())},
@@ -52,7 +59,8 @@ fn answer(stream: StreamOwned<ServerConnection, TcpStream>, mutate: Mutation) ->
     let (uid, pod) = (&review["request"]["uid"], &review["request"]["object"]);
     let response = match mutate(pod.clone()) {
         Ok(mutated) => {
-            let patch = BASE64_STANDARD.encode(serde_json::to_string(&json_patch::diff(pod, &mutated))?);
+            let patch =
+                BASE64_STANDARD.encode(serde_json::to_string(&json_patch::diff(pod, &mutated))?);
             json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch})
         }
         Err(why) => json!({"uid": uid, "allowed": false, "status": {"message": why}}),
