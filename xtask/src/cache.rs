@@ -50,7 +50,8 @@ fn directory() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());
-    // PostgreSQL refuses to run as root, and the user that it runs as instead cannot enter root's home.
+    // PostgreSQL refuses to run as root, and the user that it runs as instead cannot enter root's
+    // home.
     let usual = if is_root() {
         Some("/var/cache".into())
     } else {

@@ -1,4 +1,5 @@
-//! Runs the tests of operators' kinds against their makers' own definitions, which the repository does not hold.
+//! Runs the tests of operators' kinds against their makers' own definitions, which the repository
+//! does not hold.
 
 use std::ffi::OsString;
 use std::fs;
@@ -10,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::programs::{self, SearchPath};
 use crate::{USAGE, cargo, run};
 
-/// Names a folder that has each definition as `PLURAL.GROUP.yaml`. For a kind that is not there, a test uses a
-/// definition of its own and leaves a file `KIND.missing`.
+/// Names a folder that has each definition as `PLURAL.GROUP.yaml`. For a kind that is not there, a
+/// test uses a definition of its own and leaves a file `KIND.missing`.
 const DEFINITIONS: &str = "CEDE_TEST_CRDS";
 
 /// Parts of the names of the tests that use operators' kinds.
@@ -71,7 +72,8 @@ fn data_folders(args: &[OsString], started_in: &Path) -> Result<Vec<PathBuf>> {
     args.chunks(2).map(folder).collect()
 }
 
-/// Copies each definition in `source` under its own name. A later one takes the place of an earlier.
+/// Copies each definition in `source` under its own name. A later one takes the place of an
+/// earlier.
 fn unpack(source: &Path, folder: &Path) -> Result<()> {
     let mut found = 0;
     for file in files_in(source)? {

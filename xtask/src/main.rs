@@ -97,7 +97,8 @@ fn test(args: &[OsString]) -> Result<()> {
     rust.and(python)
 }
 
-/// The long runs are the ignored tests of the modules `real_*`. Each keeps two cores busy, so they take turns.
+/// The long runs are the ignored tests of the modules `real_*`. Each keeps two cores busy, so they
+/// take turns.
 fn nodes(name: Option<&OsString>) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
     let mut command = cargo();
@@ -168,8 +169,8 @@ fn bench(args: &[OsString], started_in: &Path) -> Result<()> {
 
 fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // `cargo run` describes xtask in these. Build scripts that watch them would rerun, and their dependents rebuild,
-    // each time one switches between xtask and plain cargo.
+    // `cargo run` describes xtask in these. Build scripts that watch them would rerun, and their
+    // dependents rebuild, each time one switches between xtask and plain cargo.
     for (name, _) in env::vars_os() {
         if name.to_str().is_some_and(|name| {
             name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")

@@ -57,7 +57,8 @@ pub const FOR_TESTS: &[Package] = &[
     },
 ];
 
-/// What the `spec` of a package begins with if conda-forge lacks it. pip installs it, for a Python of its own.
+/// What the `spec` of a package begins with if conda-forge lacks it. pip installs it, for a Python
+/// of its own.
 const FROM_PYPI: &str = "pypi.";
 
 pub const FOR_PYTHON_TESTS: &[Package] = &[Package {
@@ -122,7 +123,8 @@ impl SearchPath {
         self.find(program).is_some()
     }
 
-    /// The directory of a package's programs. Each package has its own prefix, so that their needs never conflict.
+    /// The directory of a package's programs. Each package has its own prefix, so that their needs
+    /// never conflict.
     fn provide(&self, package: &Package) -> Result<PathBuf> {
         let prefix = cache::provide(&package.spec.replace('=', "-"), |prefix| {
             self.install(package, prefix)
@@ -170,7 +172,8 @@ impl SearchPath {
     }
 }
 
-/// conda-forge has no Chromium, which the console's tests drive, so it comes from apt where that is possible.
+/// conda-forge has no Chromium, which the console's tests drive, so it comes from apt where that is
+/// possible.
 pub fn provide_chromium(path: &SearchPath) -> Result<()> {
     if path.has("chromedriver") {
         return Ok(());

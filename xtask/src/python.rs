@@ -64,7 +64,8 @@ fn is_test_code(file: &Path) -> bool {
         || file.iter().any(|part| part == "tests")
 }
 
-/// The Python files under a directory, but for those in hidden folders, build output and virtual environments.
+/// The Python files under a directory, but for those in hidden folders, build output and virtual
+/// environments.
 fn files(directory: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in

@@ -35,7 +35,8 @@ impl Declared {
     /// A time by which no checkpoint is in the future, for checking all else.
     pub const ANY_TIME: Time = Time(i64::MAX);
 
-    /// Reads `layers`, top-most owner first. The first to hold a key decides it, and every value is checked.
+    /// Reads `layers`, top-most owner first. The first to hold a key decides it, and every value is
+    /// checked.
     ///
     /// The class is only that of the label: the caller knows the pod's `priorityClassName`.
     pub fn read(layers: &[Layer<'_>], now: Time) -> Self {
@@ -104,7 +105,8 @@ impl Reader<'_> {
     }
 }
 
-/// Keys that would otherwise be ignored in silence: misspelt ones, and labels and annotations mixed up.
+/// Keys that would otherwise be ignored in silence: misspelt ones, and labels and annotations mixed
+/// up.
 fn misplaced_keys<'a>(layer: &Layer<'a>) -> impl Iterator<Item = BadDeclaration> + use<'a> {
     let names = |map: Option<&'a Labels>| map.into_iter().flat_map(Labels::keys);
     let labels = names(layer.labels)

@@ -111,7 +111,8 @@ impl JsonSchema for Duration {
 #[error("{0:?} is not a time with a zone; write it like 2027-01-10T20:00:00Z")]
 pub struct BadTime(String);
 
-/// Reads an RFC 3339 time, or a date alone as its midnight in UTC. A time of day without a zone is ambiguous.
+/// Reads an RFC 3339 time, or a date alone as its midnight in UTC. A time of day without a zone is
+/// ambiguous.
 pub fn parse_time(text: &str) -> Result<Time, BadTime> {
     let text = text.trim();
     text.parse::<jiff::Timestamp>()

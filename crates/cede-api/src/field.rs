@@ -135,7 +135,8 @@ fn with_fix(message: &str) -> String {
     format!("found {found}; write {wanted}")
 }
 
-/// A string, or whatever else stands in its place as it was written, for a parser to accept or refuse.
+/// A string, or whatever else stands in its place as it was written, for a parser to accept or
+/// refuse.
 pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     Ok(match Value::deserialize(deserializer)? {
         Value::String(text) => text,

@@ -12,7 +12,8 @@ pub struct IdlePreemptionSpec {
     /// Whether idle workloads are stopped. While it is false, the other settings do nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
-    /// Always stops a workload when its timer runs out. OnPressure, the default, does so only for work that lacks GPUs.
+    /// Always stops a workload when its timer runs out. OnPressure, the default, does so only for
+    /// work that lacks GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("enum" = ["Always", "OnPressure"]))]
     pub policy: Option<IdlePolicy>,
@@ -87,7 +88,8 @@ impl IdlePreemptionSpec {
         }))
     }
 
-    /// These settings, with what they leave out taken from Kaiwo's annotations on the project's namespace.
+    /// These settings, with what they leave out taken from Kaiwo's annotations on the project's
+    /// namespace.
     pub(crate) fn or_kaiwo(&self, annotations: &Labels) -> Result<Self, FieldError> {
         let mut merged = self.clone();
         let boolean = |text: &str| text.to_ascii_lowercase().parse().ok();

@@ -10,7 +10,8 @@ pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
 pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
 /// Annotation that means the same as [`TOPOLOGY`].
 pub const KUEUE_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
-/// Annotation on pod templates: those that have one value in it share one domain of their [`KUEUE_TOPOLOGY`].
+/// Annotation on pod templates: those that have one value in it share one domain of their
+/// [`KUEUE_TOPOLOGY`].
 pub const KUEUE_POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
 /// Annotation that means the same as [`MIN_MEMBERS`].
 pub const KUEUE_MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
@@ -48,17 +49,20 @@ pub const DECLARATIONS: [&str; 10] = [
 
 /// Annotation on a workload: the user who created it.
 pub const SUBMITTED_BY: &str = "cede.dev/submitted-by";
-/// Annotation on a workload: RFC 3339 with microseconds, which orders those created within one second.
+/// Annotation on a workload: RFC 3339 with microseconds, which orders those created within one
+/// second.
 pub const SUBMITTED_AT: &str = "cede.dev/submitted-at";
 /// Annotation on a workload: `"true"` while its owner wants it suspended.
 pub const OWNER_SUSPENDED: &str = "cede.dev/owner-suspended";
-/// Annotation on a workload: when its owner last resumed it, in RFC 3339. A later time than its parking ends that.
+/// Annotation on a workload: when its owner last resumed it, in RFC 3339. A later time than its
+/// parking ends that.
 pub const RESUMED_AT: &str = "cede.dev/resumed-at";
 /// Annotation on a pod: the `priorityClassName` that [`NATIVE_CLASS`] replaced.
 pub const ORIGINAL_CLASS: &str = "cede.dev/priority-class-name";
 /// Annotation on a pod: when it was sent to its node, in RFC 3339.
 pub const PINNED_AT: &str = "cede.dev/pinned-at";
-/// Annotation on a service's pod: its number among the replicas, which keeps its id across restarts of cede.
+/// Annotation on a service's pod: its number among the replicas, which keeps its id across restarts
+/// of cede.
 pub const REPLICA: &str = "cede.dev/replica";
 /// Annotation on a pod: the id of its workload.
 pub const WORKLOAD: &str = "cede.dev/workload";
@@ -73,7 +77,8 @@ pub const INHERITED: &str = "cede.dev/inherited";
 /// Annotation on a pod of a pod group: the number of its pod set.
 pub const POD_SET: &str = "cede.dev/pod-set";
 
-/// The annotations that cede writes. One under [`PREFIX`] that is neither here nor a declaration is a misspelling.
+/// The annotations that cede writes. One under [`PREFIX`] that is neither here nor a declaration is
+/// a misspelling.
 pub const WRITTEN_BY_CEDE: &[&str] = &[
     SUBMITTED_BY,
     SUBMITTED_AT,
@@ -92,7 +97,8 @@ pub const WRITTEN_BY_CEDE: &[&str] = &[
 
 /// The scheduling gate at which pods wait for cede.
 pub const GATE: &str = "cede.dev/admission";
-/// The PriorityClass that cede gives its pods, so that kube-scheduler preempts neither for nor among them.
+/// The PriorityClass that cede gives its pods, so that kube-scheduler preempts neither for nor
+/// among them.
 pub const NATIVE_CLASS: &str = "cede-workload";
 /// The PriorityClass of the pods by which cede asks an autoscaler for nodes.
 pub const PLACEHOLDER_CLASS: &str = "cede-placeholder";

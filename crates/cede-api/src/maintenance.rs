@@ -92,8 +92,9 @@ impl AnyReservationSpec {
     }
 }
 
-/// One object with the fields of both, since a CustomResourceDefinition takes no choice of objects. It requires none
-/// of them: [`AnyReservationSpec::read`] says which is missing, and in plainer words than the API server would.
+/// One object with the fields of both, since a CustomResourceDefinition takes no choice of objects.
+/// It requires none of them: [`AnyReservationSpec::read`] says which is missing, and in plainer
+/// words than the API server would.
 impl JsonSchema for AnyReservationSpec {
     fn schema_name() -> Cow<'static, str> {
         ReservationSpec::schema_name()

@@ -10,11 +10,14 @@ use crate::{Duration, FieldError};
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LostNodesSpec {
-    /// Resume, the default, deletes a lost node's pods by force so that their work resumes elsewhere. WaitForFencing waits until the Node is deleted or tainted out-of-service, since a node that is only cut off may still write.
+    /// Resume, the default, deletes a lost node's pods by force so that their work resumes
+    /// elsewhere. WaitForFencing waits until the Node is deleted or tainted out-of-service, since
+    /// a node that is only cut off may still write.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("enum" = ["Resume", "WaitForFencing"]))]
     pub policy: Option<LostNodePolicy>,
-    /// Under Resume, how long after the node's taint its pods are deleted by force. By default, 5m.
+    /// Under Resume, how long after the node's taint its pods are deleted by force. By default,
+    /// 5m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume_after: Option<Duration>,
 }
@@ -27,8 +30,8 @@ pub enum LostNodePolicy {
 }
 
 impl LostNodesSpec {
-    /// How long after a node's taint its work is stopped. Kubernetes evicts the pods after five minutes, which
-    /// would fail their Jobs, so cede acts sooner.
+    /// How long after a node's taint its work is stopped. Kubernetes evicts the pods after five
+    /// minutes, which would fail their Jobs, so cede acts sooner.
     pub fn stop_after(&self) -> Span {
         let latest = Span::minutes(4);
         self.force_after()
@@ -50,10 +53,12 @@ impl LostNodesSpec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AutoscalerSpec {
-    /// Work that waits only for room asks for nodes, and running gangs, holds and reservations keep theirs. By default, false.
+    /// Work that waits only for room asks for nodes, and running gangs, holds and reservations
+    /// keep theirs. By default, false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
-    /// Ask for each gang's nodes at once with a ProvisioningRequest, in place of placeholder pods. It needs Cluster Autoscaler with --enable-provisioning-requests.
+    /// Ask for each gang's nodes at once with a ProvisioningRequest, in place of placeholder pods.
+    /// It needs Cluster Autoscaler with --enable-provisioning-requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provisioning_requests: Option<bool>,
     /// The image of the placeholder pods. By default, Kubernetes' pause image.

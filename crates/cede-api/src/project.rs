@@ -18,16 +18,19 @@ pub struct ProjectSpec {
     /// The users and groups who belong to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub members: Option<Vec<Member>>,
-    /// What is guaranteed; beyond it the project borrows. Missing gpus mean 0, and anything else missing is not rationed.
+    /// What is guaranteed; beyond it the project borrows. Missing gpus mean 0, and anything else
+    /// missing is not rationed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<Amounts>,
     /// The most that it may use, at any priority. Anything missing has no ceiling.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limits>,
-    /// What a spent limit.monthlyGpuHours does. BlockNew, the default, blocks new starts; Suspend also stops running work.
+    /// What a spent limit.monthlyGpuHours does. BlockNew, the default, blocks new starts; Suspend
+    /// also stops running work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_budget_spent: Option<OnBudgetSpent>,
-    /// The highest value of a priority class that it may use. By default, anything below the system classes.
+    /// The highest value of a priority class that it may use. By default, anything below the
+    /// system classes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = i32::MIN, max = SYSTEM_PRIORITY - 1))]
     pub max_priority: Option<i32>,
@@ -118,7 +121,8 @@ pub struct ProtectionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = u32::MAX))]
     pub max_interruptions: Option<u32>,
-    /// A workload with more unsaved work than this is asked to save, and spared until it has or until the max wait.
+    /// A workload with more unsaved work than this is asked to save, and spared until it has or
+    /// until the max wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_checkpoint_age: Option<Duration>,
     /// Workloads of these priority classes are not victims.
@@ -188,7 +192,8 @@ impl ProjectSpec {
         })
     }
 
-    /// Its rule for idle work, where Kaiwo's annotations on its namespace stand in for what it leaves out.
+    /// Its rule for idle work, where Kaiwo's annotations on its namespace stand in for what it
+    /// leaves out.
     pub fn idle_rule_with(&self, annotations: &Labels) -> Result<Option<IdleRule>, FieldError> {
         self.idle_preemption
             .clone()

@@ -82,7 +82,8 @@ fn scale(suffix: &str) -> Option<(u32, i64)> {
     })
 }
 
-/// `digits × 2^twos × 10^tens` rounded up, or `None` past 128 bits. Long multiplication keeps every digit.
+/// `digits × 2^twos × 10^tens` rounded up, or `None` past 128 bits. Long multiplication keeps every
+/// digit.
 fn scaled_up(digits: impl DoubleEndedIterator<Item = u8>, twos: u32, tens: i64) -> Option<u128> {
     let mut product = Vec::new();
     let mut carry = 0u128;

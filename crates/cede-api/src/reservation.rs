@@ -16,7 +16,8 @@ pub struct ReservationSpec {
     /// How many GPUs it holds.
     #[schemars(range(min = 1, max = u32::MAX))]
     pub gpus: u32,
-    /// How many it takes on each node. By default it takes them wherever they are, on as few nodes as it can.
+    /// How many it takes on each node. By default it takes them wherever they are, on as few nodes
+    /// as it can.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = u32::MAX))]
     pub gpus_per_node: Option<u32>,

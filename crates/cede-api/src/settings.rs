@@ -18,17 +18,20 @@ pub struct SettingsSpecV2 {
     /// After this long, the first waiter that would fit once current Jobs end holds nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_after: Option<Duration>,
-    /// How long each built-in class waits for a cheaper start. Other classes follow the nearest at or below them.
+    /// How long each built-in class waits for a cheaper start. Other classes follow the nearest at
+    /// or below them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patience: Option<PatienceSpec>,
     /// The longest that work inside its quota waits for a cheaper start, whatever its class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reclaim_max_wait: Option<Duration>,
-    /// At the max wait, victims that would lose more GPU-hours than this are spared if higher priorities of their tier would lose at most half as much. 0 turns the rule off.
+    /// At the max wait, victims that would lose more GPU-hours than this are spared if higher
+    /// priorities of their tier would lose at most half as much. 0 turns the rule off.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = u32::MAX))]
     pub spare_above_gpu_hours: Option<u32>,
-    /// Work below medium that cannot save and has been stopped borrows again only while this share of the GPUs is free. 0 turns the rule off.
+    /// Work below medium that cannot save and has been stopped borrows again only while this share
+    /// of the GPUs is free. 0 turns the rule off.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub headroom_percent: Option<u8>,
@@ -67,17 +70,20 @@ pub struct SettingsSpecV2 {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = u32::MAX))]
     pub search_steps: Option<u32>,
-    /// How long a node whose kubelet rejected a GPU pod takes no GPU work, and a workload avoids a node where it failed.
+    /// How long a node whose kubelet rejected a GPU pod takes no GPU work, and a workload avoids a
+    /// node where it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub set_aside: Option<Duration>,
     /// The offset from UTC of the calendar month of monthlyGpuHours, such as "+02:00".
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = "^[+-][0-9]{2}:[0-9]{2}$"))]
     pub month_offset: Option<String>,
-    /// Lets pods in projects claim devices through Dynamic Resource Allocation, which no quota or limit counts.
+    /// Lets pods in projects claim devices through Dynamic Resource Allocation, which no quota or
+    /// limit counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_resource_claims: Option<bool>,
-    /// Further kinds of workload. One with the group and kind of a built-in description replaces it.
+    /// Further kinds of workload. One with the group and kind of a built-in description replaces
+    /// it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_kinds: Option<Vec<WorkloadKind>>,
     /// What becomes of the work on a node that has stopped answering.

@@ -1,4 +1,5 @@
-//! What cede reports, and stores, on Projects, Reservations and Settings. Stored formats: add, and never rename.
+//! What cede reports, and stores, on Projects, Reservations and Settings. Stored formats: add, and
+//! never rename.
 
 use cede_engine::{Booking, Cost, Dimension, Meter, ProjectView, Rations, ReservationView};
 use schemars::JsonSchema;

@@ -30,7 +30,8 @@ pub struct DefaultsSpec {
     /// The person to show and to warn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    /// If false, a workload is never a victim of priority or quota, and may only run inside the quota.
+    /// If false, a workload is never a victim of priority or quota, and may only run inside the
+    /// quota.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemptible: Option<bool>,
     /// The fewest pods that are of any use.

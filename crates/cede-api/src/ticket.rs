@@ -1,4 +1,5 @@
-//! The `Ticket` kind: what cede shows and stores for one workload. A stored format: add, and never rename.
+//! The `Ticket` kind: what cede shows and stores for one workload. A stored format: add, and never
+//! rename.
 
 use cede_engine::Standing;
 use schemars::JsonSchema;

@@ -33,7 +33,8 @@ pub struct WorkloadKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PodSetsAt {
-    /// The path of a list or mapping with one entry for each pod set. The other paths then start from an entry.
+    /// The path of a list or mapping with one entry for each pod set. The other paths then start
+    /// from an entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each: Option<String>,
     /// The path of the pod template.
@@ -41,7 +42,8 @@ pub struct PodSetsAt {
     /// Paths of numbers whose product is the number of pods. A number that is missing counts as 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<Vec<String>>,
-    /// The label in which a pod carries its set's name. Without it, pods are told apart by their requests.
+    /// The label in which a pod carries its set's name. Without it, pods are told apart by their
+    /// requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_label: Option<String>,
     /// The path of the set's name. An entry of a mapping is named by its key.
@@ -55,7 +57,8 @@ pub struct PodSetsAt {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FinishedWhen {
-    /// The path of a field that holds its state. Without it, the values are types of condition in its status.
+    /// The path of a field that holds its state. Without it, the values are types of condition in
+    /// its status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
     /// Any one of these means that it has ended.

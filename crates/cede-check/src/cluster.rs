@@ -289,8 +289,8 @@ impl Cluster {
         self.in_flux.iter().map(|id| &self.work[id])
     }
 
-    /// What is left of a node's resource after the outside pods that `stays` accepts, and what `takes` says of
-    /// each workload there. Below 0, the node is overbooked.
+    /// What is left of a node's resource after the outside pods that `stays` accepts, and what
+    /// `takes` says of each workload there. Below 0, the node is overbooked.
     pub fn left(
         &self,
         node: &str,
@@ -318,7 +318,8 @@ impl Cluster {
             - self.on_node(node).map(takes).sum::<i128>()
     }
 
-    /// What nobody occupies or holds. A hold counts in full, even where its victims still sit in it.
+    /// What nobody occupies or holds. A hold counts in full, even where its victims still sit in
+    /// it.
     pub fn spare(&self, node: &str, resource: &str) -> i128 {
         let takes = |work: &Tracked| {
             work.amount_on(&work.occupied, node, resource)

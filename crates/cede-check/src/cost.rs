@@ -97,7 +97,8 @@ pub fn stop_cost(pass: &Pass, work: &Tracked) -> RangeInclusive<Cost> {
     Cost::of(*weight.start(), span)..=Cost::of(*weight.end(), span)
 }
 
-/// That of the nearest built-in class at or below its priority, with the max wait that holds for it.
+/// That of the nearest built-in class at or below its priority, with the max wait that holds for
+/// it.
 pub fn patience(cluster: &Cluster, waiter: &Tracked, inside_quota: bool) -> Patience {
     let settings = &cluster.settings;
     let priority = cluster.priority(waiter);

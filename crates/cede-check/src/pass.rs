@@ -32,13 +32,15 @@ pub struct Grant<'a> {
     pub grows: bool,
 }
 
-/// A point within the plan. A plan does not say how its starts, decisions and other holds interleave.
+/// A point within the plan. A plan does not say how its starts, decisions and other holds
+/// interleave.
 #[derive(Clone, Copy)]
 pub struct Moment {
     /// How many of each have been made.
     pub grants: usize,
     pub decisions: usize,
-    /// Whether all has happened that the plan gives no order for: holds that needed no decision, and sparing.
+    /// Whether all has happened that the plan gives no order for: holds that needed no decision,
+    /// and sparing.
     pub unordered: bool,
 }
 
@@ -169,7 +171,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// A hold in the room of another's victim is lost when that is spared or stuck, and may be taken again at once.
+    /// A hold in the room of another's victim is lost when that is spared or stuck, and may be
+    /// taken again at once.
     fn may_have_held_anew(&self, work: &Tracked) -> bool {
         let stuck_beside = |hold: &Hold| {
             hold.slots
@@ -228,8 +231,8 @@ impl<'a> Pass<'a> {
             .is_some_and(|stop| stop.deadline <= self.now)
     }
 
-    /// What will be left of a node's resource once all that is leaving has left and all room that is being
-    /// freed is taken up.
+    /// What will be left of a node's resource once all that is leaving has left and all room that
+    /// is being freed is taken up.
     pub fn left_in_the_end(&self, node: &str, resource: &str, moment: Moment) -> i128 {
         let takes = |work: &Tracked| {
             if !self.has_room_at(work, moment)

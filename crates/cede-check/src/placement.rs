@@ -62,9 +62,11 @@ pub fn barred<'a>(
 /// Room that is taken to be free although it is not.
 pub type GivenBack<'a> = Vec<(&'a Tracked, &'a [Slot])>;
 
-/// Nodes on which first fit places the waiter, using only spare room, its own hold, and what is given back.
+/// Nodes on which first fit places the waiter, using only spare room, its own hold, and what is
+/// given back.
 ///
-/// `None` proves nothing: first fit misses some placements, and work with rules between pods is not tried.
+/// `None` proves nothing: first fit misses some placements, and work with rules between pods is not
+/// tried.
 pub fn plain_fit<'a>(
     pass: &Pass<'a>,
     work: &'a Tracked,

@@ -179,7 +179,8 @@ fn attracted(shape: &PodShape, node: &Node, others: &[Pods]) -> bool {
     in_a_domain(node) && (first || shape.affinity.iter().all(near))
 }
 
-/// Counts only grow while a gang is placed, so what held for its last pod in a domain still holds at the end.
+/// Counts only grow while a gang is placed, so what held for its last pod in a domain still holds
+/// at the end.
 fn spread_holds(
     cluster: &Cluster,
     spread: &Spread,

@@ -41,7 +41,8 @@ pub fn own_shields(pass: &Pass, work: &Tracked) -> Vec<Shield> {
     shields.into_iter().flatten().collect()
 }
 
-/// The minimums that cover the workload and are not met once everything chosen by that moment has gone.
+/// The minimums that cover the workload and are not met once everything chosen by that moment has
+/// gone.
 pub fn broken_minimums(pass: &Pass, work: &Tracked, moment: Moment) -> Vec<Shield> {
     let staying = || {
         pass.cluster

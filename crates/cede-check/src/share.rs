@@ -2,7 +2,8 @@
 
 use cede_engine::{Dimension, PodShape};
 
-/// Amounts in the order of [`Dimension::ALL`], wide enough that no sum wraps. Workloads are counted apart.
+/// Amounts in the order of [`Dimension::ALL`], wide enough that no sum wraps. Workloads are counted
+/// apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Share([u128; Dimension::ALL.len()]);
 

@@ -58,8 +58,8 @@ impl Waiter<'_> {
         }
     }
 
-    /// The level at which it may stop `victim` for one of the `lacking` resources, while the workloads that
-    /// `counts` accepts use the victim's quota.
+    /// The level at which it may stop `victim` for one of the `lacking` resources, while the
+    /// workloads that `counts` accepts use the victim's quota.
     pub fn level(
         self,
         pass: &Pass,
@@ -96,8 +96,8 @@ impl Waiter<'_> {
         })
     }
 
-    /// Unprotected Jobs below that level which plainly may all be stopped and make room, if there are any.
-    /// `moment` says which decisions have already chosen their victims.
+    /// Unprotected Jobs below that level which plainly may all be stopped and make room, if there
+    /// are any. `moment` says which decisions have already chosen their victims.
     pub fn plain_victims<'a>(
         self,
         pass: &Pass<'a>,
@@ -161,8 +161,8 @@ fn is_plain_candidate(pass: &Pass, work: &Tracked) -> bool {
         && own_shields(pass, work).is_empty()
 }
 
-/// The resources of which a node of the candidate's has too little for even one of the waiter's pods, whatever
-/// is held there or has just started.
+/// The resources of which a node of the candidate's has too little for even one of the waiter's
+/// pods, whatever is held there or has just started.
 fn lacking_where<'a>(pass: &Pass, waiter: &'a Tracked, candidate: &Tracked) -> BTreeSet<&'a str> {
     let short = |(resource, amount): &(&str, i128)| {
         candidate

@@ -40,7 +40,8 @@ impl Engine {
             .collect()
     }
 
-    /// Of those that come before the max wait, the one that saves most for its delay: with its time and its saving.
+    /// Of those that come before the max wait, the one that saves most for its delay: with its time
+    /// and its saving.
     pub(crate) fn best_alternative(
         &self,
         want: &Want,

@@ -127,7 +127,8 @@ impl Engine {
     pub(crate) fn spent_budget(&self, work: &Work, now: Time) -> Option<Bound> {
         let account = &self.accounts[work.account];
         let project = account.spec.as_ref().filter(|_| account.spent)?;
-        // One that has been stopped comes back itself, so only a replica that is gone leaves a place to fill.
+        // One that has been stopped comes back itself, so only a replica that is gone leaves a
+        // place to fill.
         let others = |one: usize| self.works[one].id() != work.id();
         let has_place = |one: &&usize| {
             others(**one)

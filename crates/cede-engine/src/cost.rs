@@ -11,7 +11,8 @@ use crate::state::work::Work;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Clock {
     pub started: Option<Time>,
-    /// The later of its start and its last checkpoint that counts. `None` while it has nothing to lose.
+    /// The later of its start and its last checkpoint that counts. `None` while it has nothing to
+    /// lose.
     pub unsaved_since: Option<Time>,
     /// How long it takes to save on request, if its word on that counts.
     pub save: Option<Span>,
@@ -41,8 +42,8 @@ impl Entry {
 }
 
 impl Engine {
-    /// Thousandths of a GPU. Work with none counts as its larger share of a node's CPU or memory, times the
-    /// node's GPUs.
+    /// Thousandths of a GPU. Work with none counts as its larger share of a node's CPU or memory,
+    /// times the node's GPUs.
     pub(crate) fn weight(&self, form: &Form, seats: &[Seat]) -> u64 {
         let sum = |each: &dyn Fn(&Seat) -> Amount| {
             seats

@@ -7,8 +7,9 @@ use crate::model::{Dimension, HoldKind, Time, WorkloadId};
 use crate::state::amounts::{Amount, Share};
 
 impl Engine {
-    /// The first `most` of each project's waiters that lack nothing but room, in the order in which they are served.
-    /// A project's are counted together against its limits, so that all of them could run at once.
+    /// The first `most` of each project's waiters that lack nothing but room, in the order in which
+    /// they are served. A project's are counted together against its limits, so that all of
+    /// them could run at once.
     pub fn waiting_for_room(&self, most: usize, now: Time) -> Vec<WorkloadId> {
         let mut waiters = Vec::new();
         for (_, line) in self.lines.iter() {
@@ -49,8 +50,8 @@ impl Engine {
         chosen
     }
 
-    /// How many pods of each set a workload starts with, and the GPU models that it accepts, by its own word or its
-    /// project's defaults.
+    /// How many pods of each set a workload starts with, and the GPU models that it accepts, by its
+    /// own word or its project's defaults.
     pub fn needs_to_start(&self, id: &WorkloadId) -> Option<(Vec<u32>, &[String])> {
         let form = &self.work(id)?.form;
         Some((
@@ -59,7 +60,8 @@ impl Engine {
         ))
     }
 
-    /// Not one whose room is being freed already, nor one that is kept off every node after a failed start.
+    /// Not one whose room is being freed already, nor one that is kept off every node after a
+    /// failed start.
     fn could_use_new_nodes(&self, index: usize) -> bool {
         let work = &self.works[index];
         let avoids_every_node = work

@@ -1,4 +1,5 @@
-//! A Job that started with fewer pods than it can use grows into room that no waiter could start in.
+//! A Job that started with fewer pods than it can use grows into room that no waiter could start
+//! in.
 
 use crate::engine::Engine;
 use crate::model::{Action, Time};
@@ -49,7 +50,8 @@ impl Engine {
                 continue;
             }
             for set in 0..self.works[index].form.sets.len() {
-                // Where cards differ in size, more may fit under a limit after the first step than in one.
+                // Where cards differ in size, more may fit under a limit after the first step than
+                // in one.
                 while let Some(seats) = self.most_growth(index, set, now) {
                     let (workload, slots) = (self.works[index].id().clone(), self.slots(&seats));
                     let all = self.slots(&[&self.entries[index].seats[..], &seats].concat());

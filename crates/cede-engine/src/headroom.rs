@@ -1,7 +1,8 @@
 //! Keeps work that cannot save from borrowing what is likely to be taken back again.
 //!
-//! Each stop throws away all of such a workload's run, and the last free GPUs of a busy cluster are the first that
-//! their owners will want. So once it has been stopped, it borrows again only while there is headroom.
+//! Each stop throws away all of such a workload's run, and the last free GPUs of a busy cluster are
+//! the first that their owners will want. So once it has been stopped, it borrows again only while
+//! there is headroom.
 
 use crate::engine::Engine;
 use crate::model::{Span, Time, VictimRule};

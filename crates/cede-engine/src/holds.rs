@@ -1,4 +1,5 @@
-//! Room that is being freed for a waiter: how long it is kept, who may take it, and when the waiter starts in it.
+//! Room that is being freed for a waiter: how long it is kept, who may take it, and when the waiter
+//! starts in it.
 
 use crate::engine::Engine;
 use crate::model::{HoldKind, Outcome, Span, StopCause, Time};

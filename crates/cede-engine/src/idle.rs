@@ -17,8 +17,8 @@ use crate::state::work::Work;
 struct Readings {
     known_since: Time,
     fresh_until: Time,
-    /// Each sample that no later one has reached, with the time of the one after it. So a new threshold applies
-    /// to the past as well.
+    /// Each sample that no later one has reached, with the time of the one after it. So a new
+    /// threshold applies to the past as well.
     peaks: Vec<(u8, Option<Time>)>,
 }
 
@@ -35,7 +35,8 @@ impl Readings {
 #[derive(Clone, Debug, Default)]
 pub struct Watch {
     readings: BTreeMap<usize, Readings>,
-    /// Since when a rule has covered it. Enabling one starts the timer, so that its owner is warned in time.
+    /// Since when a rule has covered it. Enabling one starts the timer, so that its owner is
+    /// warned in time.
     covered_since: Option<Time>,
     /// Its owner has been warned of the timer that is running.
     warned: bool,
@@ -302,8 +303,8 @@ impl Engine {
             })
     }
 
-    /// Whether it is among the replicas that its Deployment keeps: first those that are not idle, then the oldest.
-    /// With `soon`, those whose timer is running are taken to be idle.
+    /// Whether it is among the replicas that its Deployment keeps: first those that are not idle,
+    /// then the oldest. With `soon`, those whose timer is running are taken to be idle.
     fn is_kept(&self, index: usize, rule: &IdleRule, soon: bool, now: Time) -> bool {
         let work = &self.works[index];
         let Some(service) = work

@@ -43,7 +43,8 @@ impl Maintenance {
             && reservation.end.is_none_or(|end| self.spec.start < end)
     }
 
-    /// What its victims' records name as their preemptor. It has two parts, so it is no workload's and no project's.
+    /// What its victims' records name as their preemptor. It has two parts, so it is no workload's
+    /// and no project's.
     fn id(&self) -> WorkloadId {
         format!("maintenance/{}", self.spec.name).as_str().into()
     }

@@ -224,7 +224,8 @@ impl Engine {
         self.remaining_victims(index).is_empty()
     }
 
-    /// A victim's own standing does not say that it has been chosen, so this also runs after a restart.
+    /// A victim's own standing does not say that it has been chosen, so this also runs after a
+    /// restart.
     pub(crate) fn link_victims(&mut self, index: usize, now: Time) {
         for victim in self.remaining_victims(index) {
             if self.works[victim].target_of.is_none() {

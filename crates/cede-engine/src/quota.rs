@@ -35,8 +35,8 @@ impl Usage<'_> {
                 .any(|dimension| self.quota(dimension).is_some_and(|quota| quota > 0))
     }
 
-    /// For work that is not inside its quota: whether it borrows a resource of this dimension, or of none. With
-    /// `wholly`, its project must have all of its quota without it.
+    /// For work that is not inside its quota: whether it borrows a resource of this dimension, or
+    /// of none. With `wholly`, its project must have all of its quota without it.
     pub fn borrows(&self, dimension: Option<Dimension>, wholly: bool) -> bool {
         let reaches = |one| {
             !wholly
@@ -67,7 +67,8 @@ impl Usage<'_> {
 pub struct Claim {
     pub share: Share,
     pub inside: bool,
-    /// The highest priority of its project's work that it would leave borrowing, which it then stops first.
+    /// The highest priority of its project's work that it would leave borrowing, which it then
+    /// stops first.
     pub displaces: Option<i32>,
     /// An open reservation of its own has room for it.
     pub reserved: bool,
@@ -108,7 +109,8 @@ impl Engine {
             .min(share.gpus());
         let reserved = covered > 0 && covered == share.gpus();
         let added = share - Share::only(Dimension::Gpus, covered);
-        // Once room is being freed for it, work that cannot be stopped fills the quota first, as it will when it runs.
+        // Once room is being freed for it, work that cannot be stopped fills the quota first, as it
+        // will when it runs.
         let is_settled = !work.preemptible() && work.hold(HoldKind::Freeing).is_some();
         let rank = if is_settled {
             FIRST
@@ -129,7 +131,8 @@ impl Engine {
             ..Claim::default()
         };
 
-        // What the rest of its reservation may come to use does not keep it out of that reservation.
+        // What the rest of its reservation may come to use does not keep it out of that
+        // reservation.
         let total = if reserved {
             account.staying() + share
         } else {
@@ -210,7 +213,8 @@ impl Engine {
         self.services.get(&work.spec.replica_of.as_ref()?.id)
     }
 
-    /// Its project's limits that taking `share` could pass. A service that only holds room has yet to start.
+    /// Its project's limits that taking `share` could pass. A service that only holds room has yet
+    /// to start.
     pub(crate) fn limits_on(
         &self,
         work: &Work,
@@ -225,7 +229,8 @@ impl Engine {
         asked.filter_map(move |dimension| Some((dimension, limit[dimension as usize]?)))
     }
 
-    /// What is going in its project, and what is stuck, less its own service's place among the workloads.
+    /// What is going in its project, and what is stuck, less its own service's place among the
+    /// workloads.
     pub(crate) fn going_beside(&self, work: &Work) -> [Share; 2] {
         let account = &self.accounts[work.account];
         let [_, going, stuck] = self
@@ -235,7 +240,8 @@ impl Engine {
         [account.going - going, account.stuck - stuck]
     }
 
-    /// The bytes on the smallest and the largest card that it could get, where its project counts them.
+    /// The bytes on the smallest and the largest card that it could get, where its project counts
+    /// them.
     fn card_sizes(&self, work: &Work) -> (Amount, Amount) {
         if !self.accounts[work.account].rations(Dimension::GpuMemory) {
             return (0, 0);

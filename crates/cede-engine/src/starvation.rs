@@ -11,8 +11,9 @@ use crate::state::entry::{Seats, Stay};
 use crate::state::timers::Timer;
 
 impl Engine {
-    /// Gives named nodes to the first waiter that has waited long and would fit once current Jobs end. A hold that
-    /// has reached its deadline is planned again, and stays where it is only if those nodes are still the emptiest.
+    /// Gives named nodes to the first waiter that has waited long and would fit once current Jobs
+    /// end. A hold that has reached its deadline is planned again, and stays where it is only
+    /// if those nodes are still the emptiest.
     pub(crate) fn hold_for_starving(&mut self, now: Time) {
         let timed = self
             .timers

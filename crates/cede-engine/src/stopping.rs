@@ -118,8 +118,8 @@ impl Engine {
         }
     }
 
-    /// Victims stop only once every line has been served, since their preemptor may yet find other room. Returns
-    /// whether there were any.
+    /// Victims stop only once every line has been served, since their preemptor may yet find other
+    /// room. Returns whether there were any.
     pub(crate) fn stop_victims(&mut self, now: Time) -> bool {
         self.out.tentative.clear();
         let mut victims = Vec::from_iter(std::mem::take(&mut self.due.stops));
@@ -216,7 +216,8 @@ impl Engine {
             let Some((notice, allowance)) = notice.zip(self.save_allowance(work)) else {
                 continue;
             };
-            // Past maxCheckpointAge it is spared until it has saved, or until its preemptor's max wait.
+            // Past maxCheckpointAge it is spared until it has saved, or until its preemptor's max
+            // wait.
             let too_old = || {
                 self.shields(index, now)
                     .iter()
@@ -319,7 +320,8 @@ impl Engine {
         self.act(Action::Stop { workload, why });
     }
 
-    /// The time that a stop throws away: what the run had not saved, and what it spent saving on request.
+    /// The time that a stop throws away: what the run had not saved, and what it spent saving on
+    /// request.
     fn time_lost(&self, index: usize, stop: &Stop) -> Span {
         let saving = stop
             .asked
@@ -328,8 +330,8 @@ impl Engine {
         self.entries[index].clock.unsaved(stop.since) + saving
     }
 
-    /// What goes on the record if this stop is a withdrawal. It is not left to the release, which never comes for pods
-    /// on a node that stays lost.
+    /// What goes on the record if this stop is a withdrawal. It is not left to the release, which
+    /// never comes for pods on a node that stays lost.
     fn withdrawn_run(&self, index: usize, stop: &Stop) -> Option<WithdrawnRun> {
         let StopCause::Withdrawn { why } = &stop.why else {
             return None;

@@ -1,4 +1,5 @@
-//! GPU time on nodes that were cordoned, down or under maintenance. The API's JSON: add, and never rename.
+//! GPU time on nodes that were cordoned, down or under maintenance. The API's JSON: add, and never
+//! rename.
 
 use cede_engine::{Closure, Cost, Time};
 use schemars::JsonSchema;

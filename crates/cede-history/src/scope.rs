@@ -22,7 +22,8 @@ impl Scope {
         }
     }
 
-    /// SQL that holds where `column` is in this scope, with [`Self::parameters`] bound after `others` others.
+    /// SQL that holds where `column` is in this scope, with [`Self::parameters`] bound after
+    /// `others` others.
     pub(crate) fn condition(&self, column: &str, others: usize) -> String {
         let places: Vec<String> = (1..=self.parameters().count())
             .map(|n| format!("${}", others + n))

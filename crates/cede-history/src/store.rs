@@ -27,7 +27,8 @@ enum Dialect {
 }
 
 impl Dialect {
-    /// In order. A released migration never changes, not even its comments: its checksum is in every database.
+    /// In order. A released migration never changes, not even its comments: its checksum is in
+    /// every database.
     fn migrator(self) -> Migrator {
         let append_only = match self {
             Self::Sqlite => include_str!("../migrations/0004_append_only.sqlite.sql"),
@@ -131,7 +132,8 @@ pub enum Memo {
 
 /// The history database. Clones share their connections.
 ///
-/// One that cannot be reached at first is no error, since scheduling goes on without it: each use tries again.
+/// One that cannot be reached at first is no error, since scheduling goes on without it: each use
+/// tries again.
 #[derive(Clone, Debug)]
 pub struct History {
     /// For messages.
@@ -322,7 +324,8 @@ pub fn signed(count: u64) -> i64 {
     i64::try_from(count).unwrap_or(i64::MAX)
 }
 
-/// Capped so that one absurd amount cannot overflow every total that it is in. As a cost, about 9,000 GPU-years.
+/// Capped so that one absurd amount cannot overflow every total that it is in. As a cost, about
+/// 9,000 GPU-years.
 pub fn summable(amount: u64) -> i64 {
     amount.min(1 << 48).cast_signed()
 }

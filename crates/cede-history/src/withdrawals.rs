@@ -1,4 +1,5 @@
-//! Runs that were moved off their nodes, and what that cost. These types are the API's JSON: add, and never rename.
+//! Runs that were moved off their nodes, and what that cost. These types are the API's JSON: add,
+//! and never rename.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +16,8 @@ use crate::{Error, History, Scope};
 #[non_exhaustive]
 pub struct Withdrawals {
     pub project: String,
-    /// `Drain`, `LostNode`, `FailedCard`, `Maintenance` or `Other`. Stops for maintenance are preemptions as well, and
-    /// so are also among the project's interruptions.
+    /// `Drain`, `LostNode`, `FailedCard`, `Maintenance` or `Other`. Stops for maintenance are
+    /// preemptions as well, and so are also among the project's interruptions.
     pub cause: String,
     pub stops: u64,
     /// That those runs had, added up.

@@ -48,8 +48,8 @@ impl From<kube::Error> for Failure {
     }
 }
 
-/// The most termination grace that a pod gets where others wait for its room. With none, the pod would be removed
-/// before its kubelet had ended it.
+/// The most termination grace that a pod gets where others wait for its room. With none, the pod
+/// would be removed before its kubelet had ended it.
 pub fn longest_grace(settings: &Settings) -> Span {
     settings.declared_time_cap.max(Span::secs(1))
 }

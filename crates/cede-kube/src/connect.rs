@@ -21,10 +21,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Uses `KUBECONFIG`, then `~/.kube/config`, then the service account of the pod that cede runs in.
+    /// Uses `KUBECONFIG`, then `~/.kube/config`, then the service account of the pod that cede runs
+    /// in.
     pub async fn open() -> Result<Self, Error> {
         let mut config = configuration().await?;
-        // A refused eviction is a 429 too, and a write that is sent again late may no longer be wanted.
+        // A refused eviction is a 429 too, and a write that is sent again late may no longer be
+        // wanted.
         config.default_retry = false;
         let url = config
             .cluster_url
@@ -64,7 +66,8 @@ impl Connection {
         })
     }
 
-    /// Reads cede's API through its webhook, as the kubeconfig's user. Returns the status and the body.
+    /// Reads cede's API through its webhook, as the kubeconfig's user. Returns the status and the
+    /// body.
     pub async fn inquire(&self, path: &str) -> Result<(u16, String), Error> {
         let (kind, api) = (crate::kinds::Kind::own("Inquiry"), self.api.dry_run(true));
         let inquiry = serde_json::json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "inquiry"}, "spec": {"path": path}});

@@ -1,7 +1,8 @@
 //! One replica leads, by compare-and-swap on a Lease.
 //!
-//! No clock is compared with another. A leader stops writing [`TERM`] after it last began a renewal that succeeded,
-//! and another replica takes over only once it has seen the Lease unchanged for [`TAKE_OVER_AFTER`].
+//! No clock is compared with another. A leader stops writing [`TERM`] after it last began a renewal
+//! that succeeded, and another replica takes over only once it has seen the Lease unchanged for
+//! [`TAKE_OVER_AFTER`].
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -50,7 +51,8 @@ pub struct Election {
 }
 
 impl Election {
-    /// No two running processes may share an `identity`. One that comes back with it leads again at once.
+    /// No two running processes may share an `identity`. One that comes back with it leads again at
+    /// once.
     pub fn new(connection: &Connection, namespace: &str, identity: String, url: String) -> Self {
         let (api, namespace) = (connection.api.clone(), namespace.into());
         Self {

@@ -129,7 +129,8 @@ impl KubeIdentity {
             .await
     }
 
-    /// Whether the user may make pods in every namespace, as controllers and cluster administrators may.
+    /// Whether the user may make pods in every namespace, as controllers and cluster administrators
+    /// may.
     pub(crate) async fn is_trusted(&self, user: &User) -> Result<bool, Denied> {
         self.asked_lately(user, resource("create", "", "pods", "", ""))
             .await

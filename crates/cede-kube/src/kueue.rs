@@ -1,4 +1,5 @@
-//! Kueue's labels and annotations: those that count, and those on the objects that cede makes in Kueue's place.
+//! Kueue's labels and annotations: those that count, and those on the objects that cede makes in
+//! Kueue's place.
 
 use cede_api::keys;
 

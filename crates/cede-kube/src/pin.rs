@@ -17,8 +17,8 @@ pub(crate) const ABOUT_ONE_RUN: [&str; 6] = [
     keys::REJECTED,
 ];
 
-/// Confines a pod's `spec` to `node`. Terms are alternatives, and Kubernetes lets a gated pod only narrow
-/// them, so each term gets the requirement.
+/// Confines a pod's `spec` to `node`. Terms are alternatives, and Kubernetes lets a gated pod only
+/// narrow them, so each term gets the requirement.
 pub(crate) fn confine(spec: &mut Value, node: &str) {
     let only_there = json!({"key": "metadata.name", "operator": "In", "values": [node]});
     let terms = list(&mut spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);

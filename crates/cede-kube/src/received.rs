@@ -1,6 +1,7 @@
 //! An object of any kind as the API server sends it: plain JSON, less its `managedFields`.
 //!
-//! Those are half of an object and only the webhook reads them, so they are passed over without being built.
+//! Those are half of an object and only the webhook reads them, so they are passed over without
+//! being built.
 
 use std::borrow::Cow;
 use std::fmt;

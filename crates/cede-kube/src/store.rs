@@ -1,4 +1,5 @@
-//! Projects, reservations and settings as the cluster's objects, and owners' suspensions as annotations.
+//! Projects, reservations and settings as the cluster's objects, and owners' suspensions as
+//! annotations.
 
 use cede_api::{API_VERSION, SettingsSpecV2, WorkloadKind, from_value, keys};
 use cede_engine::WorkloadId;
@@ -12,7 +13,8 @@ use crate::json::{annotation, controller, text};
 use crate::kinds::Kind;
 use crate::translate::NOTEBOOK_STOPPED;
 
-/// The server's API records and signs its own changes, so the webhook leaves those of this field manager alone.
+/// The server's API records and signs its own changes, so the webhook leaves those of this field
+/// manager alone.
 pub(crate) const API_MANAGER: &str = "cede-api";
 
 pub(crate) const DELETED_BY_API: &str = "cede.dev/deleted-by-api";
@@ -36,7 +38,8 @@ impl From<Failure> for StoreError {
     }
 }
 
-/// cede's own writes of the status change the `resourceVersion`, and are no conflict for an editor of the spec.
+/// cede's own writes of the status change the `resourceVersion`, and are no conflict for an editor
+/// of the spec.
 fn version(object: &Value) -> String {
     format!(
         "{}-{}",

@@ -47,14 +47,15 @@ impl Watcher {
         kinds
     }
 
-    /// Whether it goes on as if there were none of a kind that the cluster does not serve, or keeps from it.
+    /// Whether it goes on as if there were none of a kind that the cluster does not serve, or keeps
+    /// from it.
     fn does_without(self, kind: &Kind) -> bool {
         self != Self::Scheduler || kind.is_optional() || is_beyond_earlier_roles(kind)
     }
 }
 
-/// The kinds that foretell what admission will make of a pod, and the one by which nodes are asked for. A server that is
-/// upgraded before its role may not read them, and must still schedule.
+/// The kinds that foretell what admission will make of a pod, and the one by which nodes are asked
+/// for. A server that is upgraded before its role may not read them, and must still schedule.
 fn is_beyond_earlier_roles(kind: &Kind) -> bool {
     match kind.group() {
         "admissionregistration.k8s.io" | "node.k8s.io" => true,
@@ -123,7 +124,8 @@ impl Watches {
         watches
     }
 
-    /// Follows the kinds that the cluster's Settings describe as well. A change to them lists everything again.
+    /// Follows the kinds that the cluster's Settings describe as well. A change to them lists
+    /// everything again.
     fn follow(&mut self, cluster: &Cluster) {
         let kinds = self.watcher.kinds(cluster);
         self.followed
@@ -261,7 +263,8 @@ pub(crate) fn resource_names(kinds: &BTreeSet<Kind>) -> String {
     kinds.iter().map(name).collect::<Vec<_>>().join(", ")
 }
 
-/// Whether the cluster has the kind at all. A refusal does not tell, since rights are checked first.
+/// Whether the cluster has the kind at all. A refusal does not tell, since rights are checked
+/// first.
 pub(crate) async fn is_served(api: &Api, kind: &Kind) -> bool {
     let root = if kind.group().is_empty() {
         "api"
@@ -320,7 +323,8 @@ impl Follower {
                         continue;
                     }
                 };
-                // A listing is announced before it is asked for, so that alone is no sign of success.
+                // A listing is announced before it is asked for, so that alone is no sign of
+                // success.
                 if !matches!(sighting, Sighting::Listing(_)) {
                     (pause, last_fault) = (FIRST_RETRY, None);
                     self.forbidden.kinds().remove(kind);
@@ -342,7 +346,8 @@ impl Follower {
         } else if goes_without {
             self.forbidden.kinds().remove(kind);
         }
-        // An observer's missing rights, and those that a newer role would grant, are each told in one line for all.
+        // An observer's missing rights, and those that a newer role would grant, are each told in
+        // one line for all.
         let is_told_apart =
             is_forbidden && self.watcher == Watcher::Scheduler && !is_beyond_earlier_roles(kind);
         if is_news && code != Some(410) && (!goes_without || is_told_apart) {

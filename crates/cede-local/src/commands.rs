@@ -1,4 +1,5 @@
-//! The routes that only the Unix socket serves: those that start and end processes, and issue tokens.
+//! The routes that only the Unix socket serves: those that start and end processes, and issue
+//! tokens.
 
 use std::io::{Read, Seek, SeekFrom};
 use std::time::Duration;
@@ -240,7 +241,8 @@ impl Machine {
 type Named = Path<(String, String)>;
 type Answer<T> = Result<Json<T>, Refused>;
 
-/// Runs to its end even if the caller hangs up, so that nothing is stored without the driver hearing of it.
+/// Runs to its end even if the caller hangs up, so that nothing is stored without the driver
+/// hearing of it.
 async fn to_the_end<T: Send + 'static>(
     write: impl Future<Output = Result<T, StoreError>> + Send + 'static,
 ) -> Answer<T> {

@@ -1,4 +1,5 @@
-//! A submitted command. These types are stored, and sent over the socket: add fields with defaults, and rename none.
+//! A submitted command. These types are stored, and sent over the socket: add fields with defaults,
+//! and rename none.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,7 +21,8 @@ pub struct Submission {
     pub gpus: u32,
     pub millicores: u64,
     pub memory_bytes: u64,
-    /// As on Kubernetes, the priority class is among the labels and the other declarations are annotations.
+    /// As on Kubernetes, the priority class is among the labels and the other declarations are
+    /// annotations.
     pub labels: Labels,
     pub annotations: Labels,
     pub grace: Span,

@@ -84,7 +84,8 @@ impl Machine {
             source,
         };
         let directory = directory.canonicalize().map_err(unusable)?;
-        // Jobs' environments are in the database, and other users reach the socket through this directory.
+        // Jobs' environments are in the database, and other users reach the socket through this
+        // directory.
         for name in [database::FILE, "history.db"] {
             private(&directory.join(name)).map_err(unusable)?;
         }

@@ -1,7 +1,9 @@
-//! One run's directory, through which the server and the run's supervisor speak. Neither needs the other to be alive.
+//! One run's directory, through which the server and the run's supervisor speak. Neither needs the
+//! other to be alive.
 //!
-//! The supervisor holds the lock on `lock` for as long as it lives. The files that are written later are made at
-//! their full size first, so that a full disk cannot lose a request to stop or an exit code.
+//! The supervisor holds the lock on `lock` for as long as it lives. The files that are written
+//! later are made at their full size first, so that a full disk cannot lose a request to stop or an
+//! exit code.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
@@ -19,7 +21,8 @@ use crate::machine::private;
 use crate::supervisor;
 
 const EXIT_BYTES: usize = 128;
-/// In the environment of all that a run starts, by which its processes are known if their supervisor is killed.
+/// In the environment of all that a run starts, by which its processes are known if their
+/// supervisor is killed.
 pub const MARK: &str = "CEDE_RUN";
 
 #[derive(Serialize, Deserialize)]
@@ -75,7 +78,8 @@ impl RunDirectory {
                 Some(launch.caller.gid),
             )?;
         }
-        // The lock passes to the supervisor with its standard input, so there is no moment when nobody holds it.
+        // The lock passes to the supervisor with its standard input, so there is no moment when
+        // nobody holds it.
         let (lock, log) = (private(&self.0.join("lock"))?, private(log)?);
         lock.lock()?;
         let mut command = Command::new("/proc/self/exe");
@@ -123,7 +127,8 @@ impl RunDirectory {
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
     }
 
-    /// Blocks until the supervisor is gone, and until nothing is left of a run whose supervisor was killed.
+    /// Blocks until the supervisor is gone, and until nothing is left of a run whose supervisor was
+    /// killed.
     pub fn wait(&self) {
         if let Ok(lock) = File::open(self.0.join("lock")) {
             while lock

@@ -1,6 +1,7 @@
 //! The small process that stands over one run, and outlives the server.
 //!
-//! It adopts every orphan below it, so no process of the run can get away, and it exits only once all are gone.
+//! It adopts every orphan below it, so no process of the run can get away, and it exits only once
+//! all are gone.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -128,8 +129,8 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
     })
 }
 
-/// Takes on the submitter's identity, directory and environment, and turns into the command. If it cannot, it
-/// returns the exit code that a shell would give.
+/// Takes on the submitter's identity, directory and environment, and turns into the command. If it
+/// cannot, it returns the exit code that a shell would give.
 pub fn become_command(directory: &Path) -> (u8, String) {
     let attempt = || -> Result<std::convert::Infallible, (io::Error, String)> {
         let launch = RunDirectory(directory.into())

@@ -16,7 +16,8 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// From a socket's peer credentials. The further groups are those of that process, which open the GPUs to it.
+    /// From a socket's peer credentials. The further groups are those of that process, which open
+    /// the GPUs to it.
     pub fn new(uid: u32, gid: u32, pid: Option<i32>) -> Self {
         let status = pid
             .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok())

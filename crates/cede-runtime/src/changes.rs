@@ -1,4 +1,5 @@
-//! Changes to projects, reservations and settings: checked before they are stored, and recorded after.
+//! Changes to projects, reservations and settings: checked before they are stored, and recorded
+//! after.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
@@ -13,7 +14,8 @@ use serde_json::Value;
 
 use crate::{Handle, Kind, StoreError};
 
-/// How long a reservation waits for the engine to see a project or a node that was written just before it.
+/// How long a reservation waits for the engine to see a project or a node that was written just
+/// before it.
 const PROJECT_LAG: Duration = Duration::from_secs(2);
 
 const OVERRIDES: &str = "overrides";
@@ -76,8 +78,8 @@ fn is_same_override(a: &Value, b: &Value) -> bool {
     a["workload"] == b["workload"] && a["risk"] == b["risk"]
 }
 
-/// Names `user` as the authoriser of each override that a reservation's spec gains, whoever it claims,
-/// and keeps the authorisers of the rest.
+/// Names `user` as the authoriser of each override that a reservation's spec gains, whoever it
+/// claims, and keeps the authorisers of the rest.
 pub fn sign_overrides(before: Option<&Value>, after: &mut Value, user: &str) {
     for entry in after
         .get_mut(OVERRIDES)
@@ -170,7 +172,8 @@ impl Handle {
         })
     }
 
-    /// A misspelt node would leave the real one uncleared. One that is `booked` already may be away for its repair.
+    /// A misspelt node would leave the real one uncleared. One that is `booked` already may be away
+    /// for its repair.
     async fn admit_nodes(&self, nodes: &[String], booked: &[String]) -> Result<(), StoreError> {
         let first_unknown = |engine: &Engine| {
             nodes

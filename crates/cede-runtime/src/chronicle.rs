@@ -12,12 +12,14 @@ use crate::past_jobs::PastJobs;
 #[derive(Default)]
 pub struct Chronicle {
     jobs: PastJobs,
-    /// As last recorded. It starts empty, so that what changed while cede was down is recorded too.
+    /// As last recorded. It starts empty, so that what changed while cede was down is recorded
+    /// too.
     closed_gpus: BTreeMap<Closure, u64>,
 }
 
 impl Chronicle {
-    /// Call it before the engine takes the event. `exit` is the driver's word on the workload that the event ends.
+    /// Call it before the engine takes the event. `exit` is the driver's word on the workload that
+    /// the event ends.
     pub fn before_event(
         &mut self,
         event: &Event,

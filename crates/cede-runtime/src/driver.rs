@@ -26,20 +26,22 @@ pub enum Exit {
 
 /// Observes and carries out, and chooses nothing.
 pub trait Driver: Send + 'static {
-    /// Waits until something has changed, and returns all that has. The first call returns only once the
-    /// whole state is known, stored standings included. Dropping the future loses nothing.
+    /// Waits until something has changed, and returns all that has. The first call returns only
+    /// once the whole state is known, stored standings included. Dropping the future loses
+    /// nothing.
     fn observe(&mut self) -> impl Future<Output = Result<Vec<Event>, DriverError>> + Send;
 
-    /// Stores the changed standings, and makes the world match each only after it is stored. Slow writes
-    /// may go on in the background. Called after every plan, also an empty one.
+    /// Stores the changed standings, and makes the world match each only after it is stored. Slow
+    /// writes may go on in the background. Called after every plan, also an empty one.
     fn carry_out(
         &mut self,
         engine: &Engine,
         decided: &Decided,
     ) -> impl Future<Output = Result<(), DriverError>> + Send;
 
-    /// How a workload ended, for the history. It is asked for each [`Event::Finished`] and [`Event::WorkloadGone`] that
-    /// was observed, before the next [`Self::carry_out`]. With `None`, the history says only what the event shows.
+    /// How a workload ended, for the history. It is asked for each [`Event::Finished`] and
+    /// [`Event::WorkloadGone`] that was observed, before the next [`Self::carry_out`]. With
+    /// `None`, the history says only what the event shows.
     fn exit_of(&self, _workload: &WorkloadId) -> Option<Exit> {
         None
     }

@@ -26,7 +26,8 @@ pub struct NotScheduling;
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) clock: Arc<Clock>,
-    /// Written only from the events of a pass to its plan, so readers never see one without the other.
+    /// Written only from the events of a pass to its plan, so readers never see one without the
+    /// other.
     pub(crate) engine: Arc<RwLock<Engine>>,
     /// `None` unless the loop is scheduling.
     pub(crate) requests: watch::Receiver<Option<Requests>>,
@@ -67,7 +68,8 @@ impl Handle {
         }
     }
 
-    /// Returns once `holds` is true of the engine, the loop is not scheduling, or `deadline` has passed.
+    /// Returns once `holds` is true of the engine, the loop is not scheduling, or `deadline` has
+    /// passed.
     pub async fn wait_until(&self, deadline: Duration, holds: impl Fn(&Engine, Time) -> bool) {
         let mut passes = self.passes.clone();
         let held = async {
@@ -76,7 +78,8 @@ impl Handle {
         let _ = timeout(deadline, held).await;
     }
 
-    /// Hands the engine events from beside the driver, such as telemetry's. Waits while the loop is behind.
+    /// Hands the engine events from beside the driver, such as telemetry's. Waits while the loop is
+    /// behind.
     pub async fn feed(&self, events: Vec<Event>) -> Result<(), NotScheduling> {
         if !self.is_scheduling() {
             return Err(NotScheduling);

@@ -1,4 +1,5 @@
-//! What `/metrics` exports: counts since this process started, and the engine's state at the scrape.
+//! What `/metrics` exports: counts since this process started, and the engine's state at the
+//! scrape.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;

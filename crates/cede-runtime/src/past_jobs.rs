@@ -19,8 +19,8 @@ pub const fn ended_by(event: &Event) -> Option<&WorkloadId> {
 
 #[derive(Default)]
 pub struct PastJobs {
-    /// The most that each workload has been given. A Job gives its GPUs up as its pods complete, so by its end the
-    /// engine may show none.
+    /// The most that each workload has been given. A Job gives its GPUs up as its pods complete,
+    /// so by its end the engine may show none.
     most_gpus: BTreeMap<WorkloadId, u64>,
 }
 
@@ -37,7 +37,8 @@ impl PastJobs {
         *most = engine.view(id, now).map_or(0, |view| view.gpus).max(*most);
     }
 
-    /// What to remember of the Job that `event` is about to take from the engine, if it was ever started.
+    /// What to remember of the Job that `event` is about to take from the engine, if it was ever
+    /// started.
     pub fn close(
         &mut self,
         event: &Event,
@@ -62,7 +63,8 @@ impl PastJobs {
         };
         let ending = ending(event, exit, standing);
         let mut memos = vec![Memo::Job(EndedJob::new(job, ending))];
-        // One that was started again and finished at once did resume, though no pod of it was seen running.
+        // One that was started again and finished at once did resume, though no pod of it was seen
+        // running.
         let was_started_again =
             !standing.slots().is_empty() && ending != JobEnding::DeletedWhilePreempted;
         if let Some(preemption) = preemption_to_resume_from(standing).filter(|_| !was_started_again)

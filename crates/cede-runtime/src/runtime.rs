@@ -24,8 +24,8 @@ const WAITING_REPORTS: usize = 1024;
 const WAITING_FEEDS: usize = 64;
 const FLUSH_DEADLINE: Duration = Duration::from_secs(5);
 
-/// After a pass, news gathers for as long as the pass took, up to this. A burst then costs few plans,
-/// and a lone event waits for nothing.
+/// After a pass, news gathers for as long as the pass took, up to this. A burst then costs few
+/// plans, and a lone event waits for nothing.
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
 pub struct Runtime {
@@ -85,7 +85,8 @@ impl Runtime {
     }
 
     /// Schedules until `shutdown` or the driver's fault. A pass that has begun is finished, and the
-    /// history is flushed. Each run starts from an empty engine, and handles carry over to the next.
+    /// history is flushed. Each run starts from an empty engine, and handles carry over to the
+    /// next.
     pub async fn run(
         &mut self,
         driver: impl Driver,

@@ -1,6 +1,8 @@
-//! Replays a trace of jobs on a virtual clock, under cede or a baseline, and measures what each costs.
+//! Replays a trace of jobs on a virtual clock, under cede or a baseline, and measures what each
+//! costs.
 //!
-//! [`Trace::read`] the files, make a [`Pool`] for them, [`replay`] each [`Policy`], then take each [`Summary`].
+//! [`Trace::read`] the files, make a [`Pool`] for them, [`replay`] each [`Policy`], then take each
+//! [`Summary`].
 
 mod policy;
 mod pool;

@@ -1,4 +1,5 @@
-//! Shows what cede reads in an exporter's reply: `curl -s URL | cargo run -p cede-telemetry --example read_scrape`.
+//! Shows what cede reads in an exporter's reply: `curl -s URL | cargo run -p cede-telemetry
+//! --example read_scrape`.
 
 use std::io::{self, Read};
 

@@ -143,7 +143,8 @@ impl Card {
             .is_some_and(|percent| percent >= NEXT_TO_NOTHING)
     }
 
-    /// Whole percent, rounded down. `None` where there is no reading, or the power draw contradicts it.
+    /// Whole percent, rounded down. `None` where there is no reading, or the power draw contradicts
+    /// it.
     pub fn believed_activity(&self) -> Option<u8> {
         let percent = self
             .activity

@@ -1,4 +1,5 @@
-//! How cede proves itself to a source that an administrator named, and how it checks that source's certificate.
+//! How cede proves itself to a source that an administrator named, and how it checks that source's
+//! certificate.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -71,7 +72,8 @@ impl Credentials {
                 authorization,
             });
         }
-        // The request is made to the certificate's name, and that name is made to lead to the URL's own host.
+        // The request is made to the certificate's name, and that name is made to lead to the URL's
+        // own host.
         let mut addresses = Vec::new();
         if let Some(name) = &self.server_name {
             addresses = url
@@ -125,7 +127,8 @@ impl Credentials {
     }
 }
 
-/// `name` as a URL spells it. Anything but a DNS name is refused, since it would send the request elsewhere.
+/// `name` as a URL spells it. Anything but a DNS name is refused, since it would send the request
+/// elsewhere.
 fn host_name(name: &str) -> Result<String, String> {
     match Url::parse(&format!("https://{name}"))
         .ok()

@@ -141,7 +141,8 @@ struct Draft {
     /// One of its engines gave no credible reading, so the rest say nothing of the whole.
     engine_missing: bool,
     has_card_activity: bool,
-    /// AMD's `card_model`, which is usually a part number. It stands in where no sample names the card.
+    /// AMD's `card_model`, which is usually a part number. It stands in where no sample names the
+    /// card.
     part_number: Option<String>,
     uncorrectable_errors: u64,
     /// Its last XID says that it kept an uncorrectable error to one application.
@@ -293,7 +294,8 @@ impl Draft {
     fn finish(self) -> Card {
         let mut card = self.card;
         card.model = card.model.or(self.part_number);
-        // A contained error is counted among the uncorrectable ones too, and must not close the node that way.
+        // A contained error is counted among the uncorrectable ones too, and must not close the
+        // node that way.
         if !self.contained_its_error {
             card.note(Fault::of_uncorrectable_errors(self.uncorrectable_errors));
         }
@@ -370,8 +372,8 @@ fn card_id(vendor: Vendor, sample: &Sample<'_>) -> Option<CardId> {
     })
 }
 
-/// Prometheus moves the exporter's labels to `exported_…` where it has its own of those names, which then name
-/// the exporter. A namespace and a name are only ever taken from the same pair.
+/// Prometheus moves the exporter's labels to `exported_…` where it has its own of those names,
+/// which then name the exporter. A namespace and a name are only ever taken from the same pair.
 fn pod(sample: &Sample<'_>) -> Option<PodName> {
     let pairs = [
         ("exported_namespace", "exported_pod"),

@@ -64,7 +64,8 @@ impl Route {
     }
 }
 
-/// Its clients go only where they are sent: through no proxy, and after no redirect. So credentials do too.
+/// Its clients go only where they are sent: through no proxy, and after no redirect. So credentials
+/// do too.
 pub fn builder() -> ClientBuilder {
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]
@@ -82,7 +83,8 @@ pub fn client() -> Result<Client, String> {
         .map_err(describe)
 }
 
-/// The whole body of a successful reply. Part of one could leave out the busy card, so it is an error.
+/// The whole body of a successful reply. Part of one could leave out the busy card, so it is an
+/// error.
 pub async fn body(request: RequestBuilder, most_bytes: usize) -> Result<Vec<u8>, String> {
     let mut reply = request.send().await.map_err(describe)?;
     if !reply.status().is_success() {

@@ -1,7 +1,8 @@
 //! What the GPUs are doing, and whether they are well.
 //!
-//! A [`Scraper`] turns exporters and Prometheus servers into [`Readings`]. A [`Monitor`] turns readings into the
-//! engine's events, given a [`Tenancy`] that says who holds each card, and keeps the latest for display.
+//! A [`Scraper`] turns exporters and Prometheus servers into [`Readings`]. A [`Monitor`] turns
+//! readings into the engine's events, given a [`Tenancy`] that says who holds each card, and keeps
+//! the latest for display.
 
 mod card;
 mod credentials;

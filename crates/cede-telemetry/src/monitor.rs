@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::{Card, CardId, Readings};
 
-/// A card, a source or a workload that goes unseen for this long is forgotten. Until then a bad card stays bad.
+/// A card, a source or a workload that goes unseen for this long is forgotten. Until then a bad
+/// card stays bad.
 const REMEMBERED: Span = Span::hours(1);
 const TIDY_EVERY: Span = Span::minutes(1);
 const MOST_CARDS_ON_A_NODE: usize = 1024;
@@ -18,8 +19,8 @@ pub trait Tenancy {
     /// The node that the card is in, by the engine's name for it. A card with none is left out.
     fn node(&self, card: &Card) -> Option<String>;
 
-    /// The workloads that hold the card now. Of [`Card::pods`], count only a pod that runs on `node`, requests a
-    /// GPU, and has the uid if one is given.
+    /// The workloads that hold the card now. Of [`Card::pods`], count only a pod that runs on
+    /// `node`, requests a GPU, and has the uid if one is given.
     fn holders(&self, node: &str, card: &Card) -> Vec<Holder>;
 }
 
@@ -94,7 +95,8 @@ impl Monitor {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns the health of each node that the source tells of or last told of, and the activity of the work there.
+    /// Returns the health of each node that the source tells of or last told of, and the activity
+    /// of the work there.
     pub fn absorb(&self, now: Time, readings: Readings, tenancy: &impl Tenancy) -> Vec<Event> {
         let Readings {
             source,
@@ -306,7 +308,8 @@ fn activities(
         }
     }
     let activity = |(workload, samples): (WorkloadId, Vec<(Option<u8>, Time)>)| {
-        // A label left over from an earlier pod must not make up the count for a card that is unknown.
+        // A label left over from an earlier pod must not make up the count for a card that is
+        // unknown.
         let complete = samples.iter().all(|(percent, _)| percent.is_some());
         Activity {
             workload,

@@ -2,8 +2,8 @@
 
 use cede_engine::model_matches;
 
-/// The highest power limit, in watts, with which each model is sold, for exporters that do not report the limit.
-/// The first match counts.
+/// The highest power limit, in watts, with which each model is sold, for exporters that do not
+/// report the limit. The first match counts.
 const RATED_WATTS: [(&str, f64); 27] = [
     ("T4", 70.0),
     ("L4", 72.0),

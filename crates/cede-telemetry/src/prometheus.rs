@@ -43,8 +43,9 @@ struct Series {
 
 /// Every card as last scraped, with the highest activity of the last `period`.
 ///
-/// The instant query leaves out series whose exporter is down, but dates all others now and hides a busy sample
-/// that fell between two of our looks. The range query has both the dates and those samples.
+/// The instant query leaves out series whose exporter is down, but dates all others now and hides a
+/// busy sample that fell between two of our looks. The range query has both the dates and those
+/// samples.
 pub async fn query(server: &Route, period: Duration, wait: Duration) -> Result<Vec<Card>, String> {
     let path = format!("{}/api/v1/query", server.url.path().trim_end_matches('/'));
     let ask = |query: String| {

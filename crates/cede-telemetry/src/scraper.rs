@@ -68,12 +68,14 @@ impl Scraper {
 
     /// From now on, looks at these and no others. Those that it had already keep their rhythm.
     ///
-    /// They are sent no credentials, whatever earlier sources were, so it is safe for exporters that were discovered.
+    /// They are sent no credentials, whatever earlier sources were, so it is safe for exporters
+    /// that were discovered.
     pub fn watch(&mut self, sources: impl IntoIterator<Item = Source>) {
         self.watch_with(sources, &Credentials::default());
     }
 
-    /// [`Self::watch`] for sources that an administrator named, which are trusted with `credentials`.
+    /// [`Self::watch`] for sources that an administrator named, which are trusted with
+    /// `credentials`.
     pub fn watch_with(
         &mut self,
         sources: impl IntoIterator<Item = Source>,

@@ -1,7 +1,7 @@
 //! What the last XID error of an NVIDIA card says about the card.
 //!
-//! Codes are classed by the immediate action that NVIDIA's Xid catalogue gives for each, up to code 172:
-//! <https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html>.
+//! Codes are classed by the immediate action that NVIDIA's Xid catalogue gives for each, up to code
+//! 172: <https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html>.
 
 use crate::Fault;
 
@@ -39,7 +39,8 @@ pub fn fault(code: u64) -> Option<Fault> {
             None
         }
         CONTAINED_MEMORY_ERROR | 96..=105 | 126..=135 | 139 => None,
-        // The driver cleaned up after an application that was ended, or gave news of its power smoothing.
+        // The driver cleaned up after an application that was ended, or gave news of its power
+        // smoothing.
         45 | 162..=165 => None,
 
         // The action is to reset the card, or to restart its machine.
@@ -48,11 +49,12 @@ pub fn fault(code: u64) -> Option<Fault> {
         // A double-bit memory error, the two codes that add detail to one, and a broken NVLink.
         48 | 171 | 172 | 74 => failed(),
 
-        // The action is a check by a person (54, 78, 142, 159), depends on details that only the kernel's log has
-        // (144 to 150, 154), or is not given (166 to 170).
+        // The action is a check by a person (54, 78, 142, 159), depends on details that only the
+        // kernel's log has (144 to 150, 154), or is not given (166 to 170).
         54 | 78 | 142 | 159 | 144..=150 | 154 | 166..=170 => degraded(),
-        // A code that the catalogue calls unused, or that is newer than this table, is no proof of health and none of
-        // failure. The card takes no new work, and what runs on it is left alone.
+        // A code that the catalogue calls unused, or that is newer than this table, is no proof of
+        // health and none of failure. The card takes no new work, and what runs on it is
+        // left alone.
         _ => degraded(),
     }
 }

@@ -64,7 +64,8 @@ impl Reader {
             .await?)
     }
 
-    /// The same, for what shows other projects as totals: a user who belongs to none sees not even those.
+    /// The same, for what shows other projects as totals: a user who belongs to none sees not even
+    /// those.
     pub async fn member_scope(
         &self,
         projects: impl IntoIterator<Item = String>,
@@ -91,7 +92,8 @@ impl Reader {
         .await
     }
 
-    /// Just `project` if one is asked for, and otherwise all of the history that this user may read.
+    /// Just `project` if one is asked for, and otherwise all of the history that this user may
+    /// read.
     pub async fn history_scope(&self, project: Option<&str>) -> Result<Scope, Problem> {
         match project {
             Some(project) => self.must_read(project).await.map(|()| Scope::only(project)),
@@ -133,7 +135,8 @@ impl Reader {
     }
 }
 
-/// The workload that the path names, which has proved that it is the caller. For a service, one replica.
+/// The workload that the path names, which has proved that it is the caller. For a service, one
+/// replica.
 pub struct Speaker(pub WorkloadId);
 
 impl FromRequestParts<App> for Speaker {

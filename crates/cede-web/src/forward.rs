@@ -1,4 +1,5 @@
-//! A replica that does not lead passes requests on to the one that does, since only that has an engine.
+//! A replica that does not lead passes requests on to the one that does, since only that has an
+//! engine.
 
 use std::sync::Arc;
 use std::time::Duration;

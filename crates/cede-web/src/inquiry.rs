@@ -1,7 +1,8 @@
 //! Reading the API with nothing but a kubeconfig.
 //!
-//! The command line creates an `Inquiry` as a dry run. The API server signs its user in and passes the
-//! object to cede's webhook, which writes the answer into it. Nothing is stored, and nothing changes.
+//! The command line creates an `Inquiry` as a dry run. The API server signs its user in and passes
+//! the object to cede's webhook, which writes the answer into it. Nothing is stored, and nothing
+//! changes.
 
 use axum::Router;
 use axum::body::{Body, to_bytes};

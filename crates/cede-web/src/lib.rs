@@ -43,7 +43,8 @@ struct App {
     identity: Arc<dyn Identity>,
     store: Arc<dyn Store>,
     monitor: Monitor,
-    /// Held from a write's check until the engine shows it, so that two cannot each pass without the other.
+    /// Held from a write's check until the engine shows it, so that two cannot each pass without
+    /// the other.
     writing: Arc<Mutex<()>>,
 }
 
@@ -99,7 +100,8 @@ async fn metrics(reader: Reader) -> Result<impl IntoResponse, Problem> {
     Ok((format, reader.app.runtime.metrics().await))
 }
 
-/// Answers hold users' text and depend on who asks, so no browser may guess their type or keep them.
+/// Answers hold users' text and depend on who asks, so no browser may guess their type or keep
+/// them.
 async fn keep_private(mut response: Response) -> Response {
     let headers: [(HeaderName, _); 2] = [
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

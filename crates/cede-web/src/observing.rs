@@ -1,4 +1,5 @@
-//! Marks every answer of a server that only observes, so that nobody takes what it shows for what happened.
+//! Marks every answer of a server that only observes, so that nobody takes what it shows for what
+//! happened.
 
 use axum::Router;
 use axum::extract::{Request, State};

@@ -1,4 +1,5 @@
-//! One table of routes gives both the router and the OpenAPI document, which reads each handler's types.
+//! One table of routes gives both the router and the OpenAPI document, which reads each handler's
+//! types.
 
 use axum::extract::State;
 use axum::handler::Handler;

@@ -82,8 +82,8 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// Replaces any socket that is there, so the caller must hold the data directory's lock. Anyone who
-    /// can reach the directory may connect, and then has only their own rights.
+    /// Replaces any socket that is there, so the caller must hold the data directory's lock. Anyone
+    /// who can reach the directory may connect, and then has only their own rights.
     pub fn bind(data_dir: &Path) -> Result<Self, BindError> {
         let bind = || {
             let path = SocketPath::new(data_dir);
@@ -101,7 +101,8 @@ impl Socket {
         })
     }
 
-    /// Each request carries its [`Peer`], and the [`User`] that `user_of` makes of it, as extensions.
+    /// Each request carries its [`Peer`], and the [`User`] that `user_of` makes of it, as
+    /// extensions.
     pub async fn serve(
         self,
         router: Router,

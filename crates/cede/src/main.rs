@@ -21,7 +21,8 @@ Exit codes: 0 done, 1 refused or failed, 2 wrong usage. `cede wait` exits as its
 #[derive(Parser)]
 #[command(name = "cede", version, after_help = AFTER_HELP)]
 struct Cli {
-    /// Where the server keeps its state [default: /var/lib/cede for root, else ~/.local/share/cede].
+    /// Where the server keeps its state [default: /var/lib/cede for root, else
+    /// ~/.local/share/cede].
     #[arg(
         long,
         global = true,

@@ -1,5 +1,6 @@
-//! Unpacks Debian's packages into directories. It installs nothing, needs no root, and leaves the state of this
-//! machine's apt alone, so every machine gets the same release whichever it runs itself.
+//! Unpacks Debian's packages into directories. It installs nothing, needs no root, and leaves the
+//! state of this machine's apt alone, so every machine gets the same release whichever it runs
+//! itself.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,7 +1,7 @@
 //! Builds the virtual machine in which tests run a real kubelet.
 //!
-//! The image is a directory with `qemu`, `busybox`, `kernel`, `initrd` and `disk`. It holds programs only: what they do
-//! at boot is up to the test harness.
+//! The image is a directory with `qemu`, `busybox`, `kernel`, `initrd` and `disk`. It holds
+//! programs only: what they do at boot is up to the test harness.
 
 mod debian;
 
@@ -20,7 +20,8 @@ use crate::{cache, run};
 /// Tells the tests where the image is.
 pub const VARIABLE: &str = "CEDE_NODE_IMAGE";
 
-/// Raise it when a change to the code below must replace the images that are cached. Changed constants do so anyway.
+/// Raise it when a change to the code below must replace the images that are cached. Changed
+/// constants do so anyway.
 const REVISION: u32 = 1;
 const RELEASE: &str = "bookworm";
 const INIT: &str = include_str!("init.sh");
@@ -114,7 +115,8 @@ fn make_initrd(image: &Path, kernel_files: &[PathBuf], tree: &Path) -> Result<()
         .stdout(File::create(image.join("initrd"))?))
 }
 
-/// Packages leave this to their installation. Under emulation it would cost each new Python many seconds.
+/// Packages leave this to their installation. Under emulation it would cost each new Python many
+/// seconds.
 fn compile_python(guest: &Path) -> Result<()> {
     let (usr, libraries) = (guest.join("usr"), guest.join("usr/lib/x86_64-linux-gnu"));
     let mut python = Command::new(libraries.join("ld-linux-x86-64.so.2"));

@@ -1,7 +1,8 @@
 //! Finds the line of a field in YAML that is written in blocks, since parsed values keep no places.
 
-/// The line of the field at `path`, such as `spec.quota.gpus`, in the document that starts on line `start`. Where
-/// the path goes into a list or braces, it is the line of the field that holds those.
+/// The line of the field at `path`, such as `spec.quota.gpus`, in the document that starts on line
+/// `start`. Where the path goes into a list or braces, it is the line of the field that holds
+/// those.
 pub fn line_of(text: &str, start: usize, path: &str) -> usize {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let lines = (1..)

@@ -124,7 +124,8 @@ impl Document {
             .filter(|namespace| !namespace.is_empty())
     }
 
-    /// An error that names the file, the place and the object. One that begins with a field's path gets its line.
+    /// An error that names the file, the place and the object. One that begins with a field's path
+    /// gets its line.
     pub fn error(&self, problem: impl fmt::Display) -> ManifestError {
         let problem = problem.to_string();
         let field = self

@@ -62,7 +62,8 @@ fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
 }
 
 fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
-    // The file's size bounds the counts, and the parser's own limits on aliases bound what they expand to.
+    // The file's size bounds the counts, and the parser's own limits on aliases bound what they
+    // expand to.
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,

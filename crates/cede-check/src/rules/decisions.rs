@@ -116,7 +116,8 @@ impl<'a> Case<'a> {
             VictimRule::NewestFirst => {}
             VictimRule::LeastCost => self.costs_are_right(found),
         }
-        // The decision must be right at some moment of the plan. If it is right at none, the last is reported.
+        // The decision must be right at some moment of the plan. If it is right at none, the last
+        // is reported.
         let is_right = |own: Moment, moment: Moment| {
             let mut found = Findings::default();
             self.check_at(own, moment, &mut found);
@@ -159,7 +160,8 @@ impl<'a> Case<'a> {
             return;
         }
         let inside_quota = quota::inside_at(self.pass, self.preemptor, own);
-        // With a reservation open, the policy does not say on which side of the quota its project's work falls.
+        // With a reservation open, the policy does not say on which side of the quota its project's
+        // work falls.
         let reserves = self.pass.cluster.reservations.values().any(|reserved| {
             reserved.is_open(self.pass.now) && reserved.spec.project == self.preemptor.spec.project
         });
@@ -204,8 +206,8 @@ impl<'a> Case<'a> {
         self.patience_is_spent(waiter, found);
     }
 
-    /// The resources that the held nodes are short of once `gone` have left, were every other hold and every
-    /// reservation to stand.
+    /// The resources that the held nodes are short of once `gone` have left, were every other hold
+    /// and every reservation to stand.
     fn short(&self, gone: &[&Tracked]) -> BTreeSet<&'a str> {
         let mut short = BTreeSet::new();
         for (slot, shape) in self.preemptor.shaped(&self.hold.slots) {
@@ -267,8 +269,9 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Finds an order in which each victim may be taken when its turn comes, from the last back to the first:
-    /// putting one back only makes the others more borrowed, so no choice is ever wrong.
+    /// Finds an order in which each victim may be taken when its turn comes, from the last back to
+    /// the first: putting one back only makes the others more borrowed, so no choice is ever
+    /// wrong.
     fn last_level_opened(
         &self,
         waiter: Waiter,

@@ -161,7 +161,8 @@ fn may_pass(pass: &Pass, starving: &Tracked, taker: &Tracked) -> bool {
         || may_be_stopped(pass, starving, taker)
 }
 
-/// At its deadline a hold goes to the first starving waiter, and comes back at once if that one is given room.
+/// At its deadline a hold goes to the first starving waiter, and comes back at once if that one is
+/// given room.
 fn may_have_lent_its_turn(pass: &Pass, holder: &Tracked, taker: &Tracked) -> bool {
     let others = pass
         .before
@@ -185,7 +186,8 @@ fn may_be_stopped(pass: &Pass, holder: &Tracked, taker: &Tracked) -> bool {
         && quota::might_stop(pass, holder, taker)
 }
 
-/// Room that is being freed goes only to work ahead in line that could stop the holder, and never to its victims.
+/// Room that is being freed goes only to work ahead in line that could stop the holder, and never
+/// to its victims.
 fn outranked_fairly(
     pass: &Pass,
     work: &Tracked,

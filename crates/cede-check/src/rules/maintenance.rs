@@ -1,4 +1,5 @@
-//! Nodes that are booked for maintenance take only work that will be gone in time, and are cleared for the window.
+//! Nodes that are booked for maintenance take only work that will be gone in time, and are cleared
+//! for the window.
 
 use cede_engine::{Reservation, VictimRule, WorkloadId};
 

@@ -1,4 +1,5 @@
-//! Stops that a rule orders: for idleness, a reservation, a spent budget, a failed card or a lost node.
+//! Stops that a rule orders: for idleness, a reservation, a spent budget, a failed card or a lost
+//! node.
 
 use cede_engine::{Cause, Decision, Dimension, IdlePolicy, Victim, VictimRule};
 

@@ -71,7 +71,8 @@ fn is_promised_once(pass: &Pass, reserved: &Reserved, found: &mut Findings) {
     }
 }
 
-/// Whether strangers that `counts` accepts reach into the part of its room on a node that its own work leaves.
+/// Whether strangers that `counts` accepts reach into the part of its room on a node that its own
+/// work leaves.
 fn is_intruded_on(
     pass: &Pass,
     reserved: &Reserved,

@@ -1,4 +1,5 @@
-//! Runs the cases in `scenarios/`. `CEDE_CASE=words` runs only those whose file or title holds the words.
+//! Runs the cases in `scenarios/`. `CEDE_CASE=words` runs only those whose file or title holds the
+//! words.
 
 use std::fmt::Write;
 use std::fs;
@@ -101,7 +102,8 @@ fn print_what_they_expect() {
 
 #[test]
 fn print_the_same_with_a_restart_after_every_plan() {
-    // Readings and a kubelet's refusal are not stored: after a restart idle timers start again, and the node is tried.
+    // Readings and a kubelet's refusal are not stored: after a restart idle timers start again, and
+    // the node is tried.
     run(Mode::Restarting, |case| {
         !case.uses(&["busy=", "reject ", "catch "])
     });

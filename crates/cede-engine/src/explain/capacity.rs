@@ -38,7 +38,8 @@ impl Engine {
         (!causes.is_empty()).then(|| causes.join("; "))
     }
 
-    /// The GPUs installed in nodes that are closed, for every closure. A node counts only under the first of its own.
+    /// The GPUs installed in nodes that are closed, for every closure. A node counts only under the
+    /// first of its own.
     pub fn closed_gpus(&self, now: Time) -> BTreeMap<Closure, u64> {
         let mut closed: BTreeMap<_, u64> =
             Closure::ALL.iter().map(|closure| (*closure, 0)).collect();

@@ -155,7 +155,8 @@ impl<'a> Diagnosis<'a> {
         Misfit::TooFewNodes { members, topology }
     }
 
-    /// The reasons that are about room, in order of precedence. Each is worked out only when it is asked for.
+    /// The reasons that are about room, in order of precedence. Each is worked out only when it is
+    /// asked for.
     pub fn about_room(&self) -> impl Iterator<Item = Reason> {
         let questions: [fn(&Self) -> Option<Reason>; 7] = [
             Self::held_for_another,
@@ -198,7 +199,8 @@ impl<'a> Diagnosis<'a> {
 
     fn start_failed(&self) -> Option<Reason> {
         let avoided = self.want.work.standing.avoids.as_ref()?;
-        // Health counts here, so that a node that is also cordoned or down is named for that instead.
+        // Health counts here, so that a node that is also cordoned or down is named for that
+        // instead.
         let empty = |failed_starts| {
             self.fits(Outlook {
                 failed_starts,
@@ -243,7 +245,8 @@ impl<'a> Diagnosis<'a> {
         })
     }
 
-    /// Nodes under maintenance are often cordoned or down as well, and the booking is what explains that.
+    /// Nodes under maintenance are often cordoned or down as well, and the booking is what explains
+    /// that.
     fn maintenance(&self) -> Option<Reason> {
         let work = self.want.work;
         if work.kept_off.is_empty() {
@@ -373,7 +376,8 @@ impl<'a> Diagnosis<'a> {
         })
     }
 
-    /// The first resource that is short by itself, GPUs before the rest, and how much of it is wanted.
+    /// The first resource that is short by itself, GPUs before the rest, and how much of it is
+    /// wanted.
     fn scarce(&self) -> Option<(Res, Amount)> {
         let mut resources: Vec<Res> = self
             .sets()

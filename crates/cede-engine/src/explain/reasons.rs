@@ -82,7 +82,8 @@ impl Engine {
         reasons
     }
 
-    /// There is room, so it is kept back by work of its own project that is stuck, or no plan has seen it yet.
+    /// There is room, so it is kept back by work of its own project that is stuck, or no plan has
+    /// seen it yet.
     fn last_resort(&self, index: usize, claim: &crate::quota::Claim, now: Time) -> Reason {
         let (work, account) = (
             &self.works[index],
@@ -121,8 +122,8 @@ impl Engine {
         self.work(id)?.told.as_deref()
     }
 
-    /// Waiting workloads whose main reason has changed since this was last called. Call it after a plan, and again
-    /// soon while [`Self::owes_reasons`].
+    /// Waiting workloads whose main reason has changed since this was last called. Call it after a
+    /// plan, and again soon while [`Self::owes_reasons`].
     pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {
         let epoch = self.lines.epoch;
         let mut stale: Vec<_> = self
@@ -174,7 +175,8 @@ impl Engine {
         news
     }
 
-    /// Whether there were too many lines for the last call of [`Self::new_reasons`] to reach them all.
+    /// Whether there were too many lines for the last call of [`Self::new_reasons`] to reach them
+    /// all.
     pub fn owes_reasons(&self) -> bool {
         self.lines
             .iter()

@@ -22,7 +22,8 @@ pub struct Figures {
     pub reserved: u64,
     /// The part of `reserved` that is not allocated.
     pub reserved_unused: u64,
-    /// Healthy, not allocated, not reserved, and on a node that is not cordoned, down or under maintenance.
+    /// Healthy, not allocated, not reserved, and on a node that is not cordoned, down or under
+    /// maintenance.
     pub free: u64,
     /// Free, and usable by pods of [`Capacity::gpus_per_pod`].
     pub deployable: u64,
@@ -51,8 +52,9 @@ pub struct Capacity {
     pub total: Figures,
     /// Nodes that name no model are under `unknown`.
     pub by_model: BTreeMap<String, Figures>,
-    /// Cards belong to no project, so `installed` is its quota, `healthy` the part of it that healthy cards
-    /// back, and `free` and `deployable` what its limit still lets it take of the cluster's.
+    /// Cards belong to no project, so `installed` is its quota, `healthy` the part of it that
+    /// healthy cards back, and `free` and `deployable` what its limit still lets it take of
+    /// the cluster's.
     pub by_project: BTreeMap<String, Figures>,
     /// Every node with GPUs, by name.
     pub nodes: Vec<NodeView>,
@@ -64,7 +66,8 @@ pub struct NodeView {
     pub model: Option<String>,
     #[serde(flatten)]
     pub figures: Figures,
-    /// Workloads, and how many of the node's GPUs each has. The rest of `allocated` is outside pods'.
+    /// Workloads, and how many of the node's GPUs each has. The rest of `allocated` is outside
+    /// pods'.
     pub holders: Vec<(WorkloadId, u64)>,
     pub bad_cards: Vec<BadCard>,
     /// Why it takes no new GPU work, if it takes none.

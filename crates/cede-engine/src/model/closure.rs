@@ -69,7 +69,8 @@ impl fmt::Display for Closure {
     }
 }
 
-/// A node's name with why it is closed, as [`super::Reason::HealthyCapacityInsufficient`] lists it: `n1 (cordoned)`.
+/// A node's name with why it is closed, as [`super::Reason::HealthyCapacityInsufficient`] lists it:
+/// `n1 (cordoned)`.
 pub(crate) fn name_closed_node(name: &str, closures: &[Closure]) -> String {
     format!("{name} ({})", super::listed(closures))
 }

@@ -14,7 +14,8 @@ pub struct Node {
     pub allocatable: Resources,
     /// Cards that are installed but not allocatable, by GPU resource.
     pub unhealthy: Resources,
-    /// The product name. A workload's `MI300X` accepts `AMD_Instinct_MI300X_OAM`: see [`model_matches`].
+    /// The product name. A workload's `MI300X` accepts `AMD_Instinct_MI300X_OAM`: see
+    /// [`model_matches`].
     pub gpu_model: Option<String>,
     /// Bytes on one card, by GPU resource. A resource left out counts nothing against `gpuMemory`.
     pub gpu_memory: Resources,
@@ -22,8 +23,8 @@ pub struct Node {
     pub bad_cards: Vec<BadCard>,
 }
 
-/// A card that is not healthy. While a node has more of these than [`Node::unhealthy`] counts, one of
-/// them could still be handed out, so the node takes no new GPU work.
+/// A card that is not healthy. While a node has more of these than [`Node::unhealthy`] counts, one
+/// of them could still be handed out, so the node takes no new GPU work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BadCard {
     /// Its index on the node, the same from every source.
@@ -39,7 +40,8 @@ pub struct BadCard {
 pub struct Activity {
     pub workload: WorkloadId,
     pub node: String,
-    /// How many of them gave a reading that can be believed. With fewer than it holds, its activity is unknown.
+    /// How many of them gave a reading that can be believed. With fewer than it holds, its
+    /// activity is unknown.
     pub cards: u32,
     /// The highest of those readings, in whole percent, rounded down.
     pub busiest: u8,
@@ -86,7 +88,8 @@ pub struct OutsidePod {
     pub shape: PodShape,
     /// The project whose usage it counts against, if it runs in one's namespace.
     pub project: Option<String>,
-    /// It is terminating and should be gone by then, so nobody is stopped for room that it will free.
+    /// It is terminating and should be gone by then, so nobody is stopped for room that it will
+    /// free.
     pub gone_by: Option<Time>,
 }
 

@@ -1,11 +1,13 @@
-//! What a driver observed. Each event states the whole of its subject, so repeating one changes nothing.
+//! What a driver observed. Each event states the whole of its subject, so repeating one changes
+//! nothing.
 
 use super::{
     Activity, BadCard, Booking, DisruptionBudget, Meter, Node, OutsidePod, Presence, PriorityClass,
     Project, Reservation, Settings, Standing, Time, Workload, WorkloadId,
 };
 
-/// Events may arrive in any order, except that one about a workload follows its [`Event::Workload`].
+/// Events may arrive in any order, except that one about a workload follows its
+/// [`Event::Workload`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Settings(Settings),
@@ -16,13 +18,15 @@ pub enum Event {
         node: String,
         bad: Vec<BadCard>,
     },
-    /// The node's kubelet refused a GPU pod that it advertised room for. It takes no GPU work for a while.
+    /// The node's kubelet refused a GPU pod that it advertised room for. It takes no GPU work for a
+    /// while.
     Rejected {
         node: String,
         why: String,
     },
     Project(Project),
-    /// It does not parse. Its last good form stays in force; with none, its work waits with this fault.
+    /// It does not parse. Its last good form stays in force; with none, its work waits with this
+    /// fault.
     ProjectBroken {
         name: String,
         fault: String,
@@ -41,7 +45,8 @@ pub enum Event {
     BudgetGone(String),
     Outside(OutsidePod),
     OutsideGone(String),
-    /// New or edited. One that is deleted and created again under its name needs a `WorkloadGone` between.
+    /// New or edited. One that is deleted and created again under its name needs a `WorkloadGone`
+    /// between.
     Workload(Workload),
     /// What was stored for it before a restart.
     Restore(WorkloadId, Standing),
@@ -61,8 +66,10 @@ pub enum Event {
     Activity(Activity),
     /// Its owner resumes it: it is no longer parked. The id of a service resumes all its replicas.
     Resume(WorkloadId),
-    /// [`Event::WorkloadGone`], where the time is known. It keeps usage exact when work ends while cede is down.
+    /// [`Event::WorkloadGone`], where the time is known. It keeps usage exact when work ends while
+    /// cede is down.
     Finished(WorkloadId, Time),
-    /// Finished or deleted. Its room is free at once, so pods that remain are reported as outside pods.
+    /// Finished or deleted. Its room is free at once, so pods that remain are reported as outside
+    /// pods.
     WorkloadGone(WorkloadId),
 }

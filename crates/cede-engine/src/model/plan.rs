@@ -4,12 +4,15 @@ use std::fmt;
 
 use super::{Booking, Cost, Entry, IdleSpell, Meter, Shielded, Slot, StopCause, Time, WorkloadId};
 
-/// Store `meters`, `bookings` and the standings of `changed`, in that order, and then carry out `actions`.
+/// Store `meters`, `bookings` and the standings of `changed`, in that order, and then carry out
+/// `actions`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// Each follows from a standing, so a driver that matches the world to standings needs none replayed.
+    /// Each follows from a standing, so a driver that matches the world to standings needs none
+    /// replayed.
     pub actions: Vec<Action>,
-    /// Workloads whose standing changed. Those that gave up room come first, and preemptors before their victims.
+    /// Workloads whose standing changed. Those that gave up room come first, and preemptors before
+    /// their victims.
     pub changed: Vec<WorkloadId>,
     /// Those that changed, by project.
     pub meters: Vec<(String, Meter)>,
@@ -77,13 +80,14 @@ pub enum Notice {
         used: Cost,
         budget: Cost,
     },
-    /// A protection has begun to keep `waiter` from a victim. Those that changed the victims are in the timeline.
+    /// A protection has begun to keep `waiter` from a victim. Those that changed the victims are in
+    /// the timeline.
     Protected {
         waiter: WorkloadId,
         shielded: Shielded,
     },
-    /// Decisions kept undoing each other, which is a fault in the engine. This waiter was put off, or else the plan
-    /// was ended as it stood.
+    /// Decisions kept undoing each other, which is a fault in the engine. This waiter was put off,
+    /// or else the plan was ended as it stood.
     CutShort { waiter: Option<WorkloadId> },
 }
 

@@ -36,7 +36,8 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// The required keys that a workload does not declare itself. A default does not meet a requirement.
+    /// The required keys that a workload does not declare itself. A default does not meet a
+    /// requirement.
     pub fn missing(&self, declared: &Declarations) -> Vec<Declaration> {
         self.required
             .iter()

@@ -10,12 +10,12 @@ use super::{
 
 /// In order of precedence: the main reason is the first that applies.
 ///
-/// A reason holds only facts that change seldom, so that it can be written to the cluster whenever it
-/// changes. The numbers of the moment are in [`super::Explanation`].
+/// A reason holds only facts that change seldom, so that it can be written to the cluster whenever
+/// it changes. The numbers of the moment are in [`super::Explanation`].
 ///
-/// Two of them put a remark in brackets after a name. `HealthyCapacityInsufficient` lists a node that is closed, and
-/// not short of healthy cards, as `n1 (cordoned)`. `ReservedForOthers` names booked maintenance as
-/// `firmware (maintenance of n1)`.
+/// Two of them put a remark in brackets after a name. `HealthyCapacityInsufficient` lists a node
+/// that is closed, and not short of healthy cards, as `n1 (cordoned)`. `ReservedForOthers` names
+/// booked maintenance as `firmware (maintenance of n1)`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason")]
 pub enum Reason {
@@ -104,7 +104,8 @@ pub enum Misfit {
         wanted: u64,
         largest: u64,
     },
-    /// Each request fits some node, but none has all of them, or the nodes cannot hold every member.
+    /// Each request fits some node, but none has all of them, or the nodes cannot hold every
+    /// member.
     TooFewNodes {
         members: u32,
         topology: Option<String>,

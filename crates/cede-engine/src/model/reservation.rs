@@ -18,7 +18,8 @@ pub struct Reservation {
     /// `None` takes GPUs wherever they are, on as few nodes as it can.
     pub gpus_per_node: Option<u64>,
     pub gpu_model: Option<String>,
-    /// All must hold of a workload's labels, or of its pods'. Empty takes all of the project's work.
+    /// All must hold of a workload's labels, or of its pods'. Empty takes all of the project's
+    /// work.
     pub selector: Vec<Requirement>,
     pub start: Time,
     /// `None` is standing headroom.
@@ -28,7 +29,8 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Whole nodes booked for maintenance: a reservation for no project, whose selector picks nodes by name.
+    /// Whole nodes booked for maintenance: a reservation for no project, whose selector picks nodes
+    /// by name.
     pub fn maintenance(
         name: &str,
         created: Time,

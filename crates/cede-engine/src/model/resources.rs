@@ -52,7 +52,8 @@ pub enum Vendor {
 }
 
 impl Vendor {
-    /// The maker of a GPU resource. [`ANY_GPU`] has none, and is watched whichever vendors are listed.
+    /// The maker of a GPU resource. [`ANY_GPU`] has none, and is watched whichever vendors are
+    /// listed.
     pub fn of(resource: &str) -> Option<Self> {
         [Self::Amd, Self::Nvidia].into_iter().find(|vendor| {
             resource

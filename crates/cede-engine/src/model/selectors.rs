@@ -53,7 +53,8 @@ pub enum TaintEffect {
     NoExecute,
 }
 
-/// A taint that keeps pods off. Drivers leave out `PreferNoSchedule`, and show a cordon as its taint.
+/// A taint that keeps pods off. Drivers leave out `PreferNoSchedule`, and show a cordon as its
+/// taint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Taint {
     pub key: String,

@@ -12,8 +12,8 @@ pub struct Settings {
     pub high: Patience,
     /// The longest that work inside its quota waits for a cheaper start, whatever its class.
     pub reclaim_max_wait: Span,
-    /// At the max wait, victims that would lose more than this are spared if higher priorities of their tier would
-    /// lose at most half as much.
+    /// At the max wait, victims that would lose more than this are spared if higher priorities of
+    /// their tier would lose at most half as much.
     pub spare_above: Option<Cost>,
     /// The share of the GPUs that must be free for stopped work that cannot save to borrow again.
     pub headroom_percent: u8,
@@ -37,7 +37,8 @@ pub struct Settings {
     pub stop_margin: Span,
     /// A pod that has not bound by then has its workload placed again elsewhere.
     pub bind_deadline: Span,
-    /// How long a node whose kubelet rejected a GPU pod takes no GPU work, and a workload avoids a node where it failed.
+    /// How long a node whose kubelet rejected a GPU pod takes no GPU work, and a workload avoids a
+    /// node where it failed.
     pub set_aside: Span,
     /// How far ahead of UTC the calendar month of `monthlyGpuHours` is.
     pub month_offset: Span,
@@ -55,7 +56,8 @@ pub enum VictimRule {
     Nobody,
 }
 
-/// A waiter may destroy `urgency × its GPUs × (time waited + head_start)`, and anything after `max_wait`.
+/// A waiter may destroy `urgency × its GPUs × (time waited + head_start)`, and anything after
+/// `max_wait`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Patience {
     pub urgency: u32,

@@ -1,5 +1,5 @@
-//! The durable state: one [`Standing`] for each workload. Beside them there is only a [`super::Meter`] for
-//! each project and a [`super::Booking`] for each reservation.
+//! The durable state: one [`Standing`] for each workload. Beside them there is only a
+//! [`super::Meter`] for each project and a [`super::Booking`] for each reservation.
 //!
 //! A driver stores a standing before acting on it, hands it back after a restart, and keeps the
 //! world matching it: with a [`Run`] that is not stopping the workload's pods run in its slots, and
@@ -119,7 +119,8 @@ pub struct Run {
     pub preemptible: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_members: Option<u32>,
-    /// It is to stop for this cause, with no preemptor behind it, once it has had its chance to save.
+    /// It is to stop for this cause, with no preemptor behind it, once it has had its chance to
+    /// save.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leave: Option<StopCause>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -157,7 +158,8 @@ pub struct Stop {
 pub enum StopCause {
     Preempted {
         preemption: PreemptionId,
-        /// With no workload behind the stop, `project/reservation/name` or `project/project/project`.
+        /// With no workload behind the stop, `project/reservation/name` or
+        /// `project/project/project`.
         by: WorkloadId,
         cause: Cause,
     },
@@ -168,9 +170,10 @@ pub enum StopCause {
 }
 
 impl StopCause {
-    /// Whether a stop for this cause goes past every PodDisruptionBudget. A stop for priority or quota goes past one
-    /// only where its [`super::Victim::overridden`] says so. A withdrawn run cannot go on, whatever a budget says,
-    /// and a drain is reported only once the budgets allow it.
+    /// Whether a stop for this cause goes past every PodDisruptionBudget. A stop for priority or
+    /// quota goes past one only where its [`super::Victim::overridden`] says so. A withdrawn
+    /// run cannot go on, whatever a budget says, and a drain is reported only once the budgets
+    /// allow it.
     pub const fn ignores_disruption_budgets(&self) -> bool {
         !matches!(
             self,

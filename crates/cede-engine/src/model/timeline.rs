@@ -126,7 +126,8 @@ pub enum Grounds {
     Affordable { worth: Cost },
     /// It had waited as long as it may.
     MaxWait { after: Span },
-    /// That, and the victims of the lowest priority would have lost `instead`, so a higher one was opened.
+    /// That, and the victims of the lowest priority would have lost `instead`, so a higher one was
+    /// opened.
     Sparing { after: Span, instead: Cost },
     /// A rule that patience has no part in: a reservation, an idle timer or a budget.
     Rule,

@@ -46,7 +46,8 @@ pub struct IdleView {
     pub deadline: Option<Time>,
 }
 
-/// A stretch in which a workload stayed below the threshold for at least the whole timer. A stored format.
+/// A stretch in which a workload stayed below the threshold for at least the whole timer. A stored
+/// format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IdleSpell {
     pub workload: WorkloadId,
@@ -117,7 +118,7 @@ pub struct ProjectView {
     pub month_used: Cost,
     #[serde(rename = "month_budget_gpu_milliseconds")]
     pub month_budget: Option<Cost>,
-    /// What an administrator should know: that it does not parse, that quotas exceed the healthy GPUs,
-    /// that its budget runs low, or that idle preemption has nothing to watch.
+    /// What an administrator should know: that it does not parse, that quotas exceed the healthy
+    /// GPUs, that its budget runs low, or that idle preemption has nothing to watch.
     pub warnings: Vec<String>,
 }

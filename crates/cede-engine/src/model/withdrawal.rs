@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::{Cost, Time, WorkloadId};
 
-/// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone writes and reads those.
+/// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone
+/// writes and reads those.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WithdrawalCause {
@@ -32,7 +33,8 @@ pub enum WithdrawalCause {
 const CANCELLED: &str = "it was cancelled";
 
 impl WithdrawalCause {
-    /// Reads what [`fmt::Display`] wrote. Words that a driver adds after those about a node are passed over.
+    /// Reads what [`fmt::Display`] wrote. Words that a driver adds after those about a node are
+    /// passed over.
     pub fn from_words(why: &str) -> Self {
         if why == CANCELLED {
             return Self::Cancelled;
@@ -116,6 +118,7 @@ pub struct WithdrawnRun {
     /// The one that the cause names, or else the run's only node.
     pub node: Option<String>,
     pub gpus: u64,
-    /// Its unsaved work, the time it spent saving on request, and the time it is expected to take to restore.
+    /// Its unsaved work, the time it spent saving on request, and the time it is expected to take
+    /// to restore.
     pub lost: Cost,
 }

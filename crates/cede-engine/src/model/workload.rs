@@ -23,7 +23,8 @@ impl WorkloadId {
         &self.0
     }
 
-    /// The id of one replica of this service. A replacement pod takes over the id of the one that it replaces.
+    /// The id of one replica of this service. A replacement pod takes over the id of the one that
+    /// it replaces.
     pub fn replica(&self, index: u32) -> Self {
         Self(format!("{self}#{index}").into())
     }
@@ -82,10 +83,12 @@ pub struct Workload {
     /// `None` for a Job.
     pub replica_of: Option<Service>,
     pub suspended_by_owner: bool,
-    /// Why the driver could not read it, and the fix. It waits with this; if running, it is left alone.
+    /// Why the driver could not read it, and the fix. It waits with this; if running, it is left
+    /// alone.
     pub fault: Option<String>,
-    /// A pod outside every project that its own scheduler finds no room for. It is never started, and only
-    /// idle work is stopped for it. Once it binds, report it gone and then as an outside pod.
+    /// A pod outside every project that its own scheduler finds no room for. It is never started,
+    /// and only idle work is stopped for it. Once it binds, report it gone and then as an
+    /// outside pod.
     pub guest: bool,
 }
 
@@ -93,13 +96,15 @@ pub struct Workload {
 pub struct Declarations {
     /// Empty if it declares none.
     pub owner: String,
-    /// From the label. `None` takes the project's default, `pod_class`, the `globalDefault` class, then `medium`.
+    /// From the label. `None` takes the project's default, `pod_class`, the `globalDefault` class,
+    /// then `medium`.
     pub class: Option<String>,
     /// The pod's `priorityClassName`.
     pub pod_class: Option<String>,
     /// `None` is preemptible.
     pub preemptible: Option<bool>,
-    /// For a Job of one pod set, the fewest pods it starts with. For a replica, the service's minimum.
+    /// For a Job of one pod set, the fewest pods it starts with. For a replica, the service's
+    /// minimum.
     pub min_members: Option<u32>,
     /// Best first. Empty accepts any.
     pub gpu_models: Vec<String>,
@@ -120,7 +125,8 @@ pub struct Service {
     pub id: WorkloadId,
     /// Its replicas cost only their restore time, as a Deployment's or DaemonSet's do.
     pub stateless: bool,
-    /// A Deployment: some replicas are kept when it is idle, and the parked ones return when those get busy.
+    /// A Deployment: some replicas are kept when it is idle, and the parked ones return when those
+    /// get busy.
     pub scalable: bool,
 }
 

@@ -15,7 +15,8 @@ use crate::state::entry::{Seat, Seats};
 use pod_rules::PodRules;
 use room::{Horizon, Outlook, Want};
 
-/// How many nodes with room are ranked beyond those needed, when they come from the index of free GPUs.
+/// How many nodes with room are ranked beyond those needed, when they come from the index of free
+/// GPUs.
 const RANKED_BEYOND_NEED: usize = 48;
 
 /// In how many domains, the freest first, the first set of a gang with affinity is tried again.
@@ -173,7 +174,8 @@ impl Engine {
             return Some(seats);
         }
 
-        // Under affinity the first set chooses a domain, and its choice may be what leaves the others no room.
+        // Under affinity the first set chooses a domain, and its choice may be what leaves the
+        // others no room.
         let (&first, others) = order
             .split_first()
             .filter(|(_, others)| !others.is_empty())?;

@@ -39,8 +39,8 @@ impl Count {
 }
 
 impl Engine {
-    /// Whether the rules between pods still allow the seats that a waiter holds. Other holds should not count: of
-    /// two that cannot both start, the first to be ready does.
+    /// Whether the rules between pods still allow the seats that a waiter holds. Other holds should
+    /// not count: of two that cannot both start, the first to be ready does.
     pub(crate) fn pod_rules_allow(&self, want: &Want, seats: &[Seat], horizon: Horizon) -> bool {
         let outlook = Outlook::at(horizon);
         !want.form.has_pod_rules
@@ -180,7 +180,8 @@ impl<'a> PodRules<'a> {
         }
     }
 
-    /// A spread binds only its own pod, so a holder's victims could come straight back and cost it its hold.
+    /// A spread binds only its own pod, so a holder's victims could come straight back and cost it
+    /// its hold.
     fn keep_spread_of(&mut self, holder: &'a PodShape, node: usize) {
         let shape = self.shape;
         for spread in holder

@@ -171,7 +171,8 @@ impl Engine {
         free
     }
 
-    /// How many pods of a set the node has room for, up to `most`, beside what `taken` says of each resource.
+    /// How many pods of a set the node has room for, up to `most`, beside what `taken` says of each
+    /// resource.
     pub(crate) fn hosts(
         &self,
         want: &Want,

@@ -24,7 +24,8 @@ pub struct Answer {
     pub terms: Terms,
     pub yields: bool,
     pub verdict: Verdict,
-    /// While it stands, a better answer has to use one of the nodes that change, and otherwise only these.
+    /// While it stands, a better answer has to use one of the nodes that change, and otherwise
+    /// only these.
     pub nodes: Vec<usize>,
     pub(super) until: Option<Time>,
     pub stale: bool,
@@ -158,7 +159,8 @@ impl Engine {
     pub(crate) fn terms(&self, want: &Want, wait: Wait) -> Terms {
         let account = &self.accounts[want.work.account];
         let least_cost = self.settings.victims == VictimRule::LeastCost;
-        // The baseline reclaims only for an arrival that fits in the quota beside all its project's work.
+        // The baseline reclaims only for an arrival that fits in the quota beside all its project's
+        // work.
         let all = crate::quota::Usage {
             account,
             own: &want.claim.share,
@@ -260,7 +262,8 @@ impl Engine {
         self.conclude(&want, answer, search, members)
     }
 
-    /// It is inside its quota only on the smaller cards. On the larger, it has no more than a borrower's rights.
+    /// It is inside its quota only on the smaller cards. On the larger, it has no more than a
+    /// borrower's rights.
     fn on_either_cards(
         &self,
         mut want: Want,
@@ -296,7 +299,8 @@ impl Engine {
         terms.armed || terms.takes_idle || self.leavers > 0 || form.sets.len() > 1
     }
 
-    /// Brings a standing answer up to date from the nodes that have changed. `None` calls for a whole search.
+    /// Brings a standing answer up to date from the nodes that have changed. `None` calls for a
+    /// whole search.
     fn revise(
         &self,
         line: &Line,

@@ -1,4 +1,5 @@
-//! Bounds a plan, so that decisions which undo each other can neither hang the scheduler nor hold up other work.
+//! Bounds a plan, so that decisions which undo each other can neither hang the scheduler nor hold
+//! up other work.
 
 use std::collections::BTreeMap;
 

@@ -125,7 +125,8 @@ pub struct Lines {
     /// Counts the plans after which a reason may be different.
     pub epoch: u64,
     pub some_starve_in_vain: bool,
-    /// The starving holder as the lines last saw it: who, whether inside its quota, and whether reserved.
+    /// The starving holder as the lines last saw it: who, whether inside its quota, and whether
+    /// reserved.
     pub holder: Option<(usize, bool, bool)>,
 }
 

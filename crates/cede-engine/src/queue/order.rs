@@ -10,7 +10,8 @@ use crate::quota::{Claim, Usage};
 use crate::state::amounts::Share;
 use crate::state::work::Work;
 
-/// Work on its own reservation; then work inside its quota; then higher priority; then first submitted.
+/// Work on its own reservation; then work inside its quota; then higher priority; then first
+/// submitted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     unreserved: bool,
@@ -20,7 +21,8 @@ pub struct Place {
     id: WorkloadId,
 }
 
-/// Until it next starts, one that was stopped by reclaim stops nobody unless it is inside its quota.
+/// Until it next starts, one that was stopped by reclaim stops nobody unless it is inside its
+/// quota.
 pub fn was_reclaimed(work: &Work) -> bool {
     matches!(
         work.standing.last_stop.as_ref().map(|stop| &stop.why),
@@ -105,7 +107,8 @@ impl Engine {
         }
     }
 
-    /// The first `count` of the workloads that wait and could start, in the order in which they are served.
+    /// The first `count` of the workloads that wait and could start, in the order in which they are
+    /// served.
     pub fn line(&self, count: usize, now: Time) -> Vec<WorkloadId> {
         let mut places = Vec::new();
         for (_, line) in self.lines.iter() {

@@ -10,7 +10,8 @@ use crate::state::timers::soonest;
 use crate::victims::levels::{Level, Tier};
 use crate::victims::{Choice, Search, Terms};
 
-/// Costs drift past one another, so a line that waits for cheaper victims is searched afresh this often.
+/// Costs drift past one another, so a line that waits for cheaper victims is searched afresh this
+/// often.
 const SEARCH_AFRESH: Span = Span::minutes(10);
 
 #[derive(Clone, Debug, Default)]

@@ -80,8 +80,8 @@ impl<'a> Request<'a> {
         self.bookable_of(self.engine.nodes[index].usable_gpus(), index, heeding)
     }
 
-    /// How many of a node's GPUs it can keep. On a closed node those are the ones that its work still uses, so that
-    /// a cordon stops nobody for room that would stand empty.
+    /// How many of a node's GPUs it can keep. On a closed node those are the ones that its work
+    /// still uses, so that a cordon stops nobody for room that would stand empty.
     fn keepable(&self, index: usize, heeding: Heeding) -> Amount {
         let node = &self.engine.nodes[index];
         if node.closures.is_empty() || !node.exists {
@@ -148,7 +148,8 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Adds nodes to `room` until it is whole: those with the least to clear first, and as few as it can.
+    /// Adds nodes to `room` until it is whole: those with the least to clear first, and as few as
+    /// it can.
     fn top_up(
         &self,
         mut room: BTreeMap<String, u64>,
@@ -307,8 +308,9 @@ impl<'a> Request<'a> {
         specs.map(|spec| spec.name.clone()).collect()
     }
 
-    /// An accepted reservation's room as it stands now. `among_earlier` is the same request beside only the
-    /// reservations made before it, since where room has shrunk the earlier reservation keeps it.
+    /// An accepted reservation's room as it stands now. `among_earlier` is the same request beside
+    /// only the reservations made before it, since where room has shrunk the earlier
+    /// reservation keeps it.
     fn renew(
         &self,
         among_earlier: &Self,
@@ -316,7 +318,8 @@ impl<'a> Request<'a> {
         now: Time,
     ) -> BTreeMap<String, u64> {
         let engine = self.engine;
-        // Once its window is open its work may be in the room, so it moves only when that work has to.
+        // Once its window is open its work may be in the room, so it moves only when that work has
+        // to.
         let moves_for = |maintenance: &Maintenance| {
             now < self.spec.start || now >= maintenance.spec.start - engine.longest_exit()
         };
@@ -393,7 +396,8 @@ impl<'a> Request<'a> {
 }
 
 impl Engine {
-    /// Whether a new or edited reservation would be accepted. Maintenance always is, and others make way for it.
+    /// Whether a new or edited reservation would be accepted. Maintenance always is, and others
+    /// make way for it.
     pub fn check_reservation(&self, now: Time, reservation: &Reservation) -> Result<(), Conflict> {
         if reservation.maintained_nodes().is_some() {
             return Ok(());

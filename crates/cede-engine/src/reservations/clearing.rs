@@ -1,4 +1,5 @@
-//! Stops other work in a reservation's room, each victim one save-and-stop deadline before the window.
+//! Stops other work in a reservation's room, each victim one save-and-stop deadline before the
+//! window.
 
 use std::collections::BTreeSet;
 
@@ -51,7 +52,8 @@ impl Engine {
         soonest(now, later)
     }
 
-    /// The cheapest work whose going, after that of `chosen`, clears a reservation's room on a node.
+    /// The cheapest work whose going, after that of `chosen`, clears a reservation's room on a
+    /// node.
     fn in_the_way(
         &self,
         at: usize,

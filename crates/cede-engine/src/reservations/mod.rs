@@ -246,7 +246,8 @@ impl Engine {
         reserved.spec.start - self.exit_allowance(work)
     }
 
-    /// Nobody new comes in beside work for which it is too late to be cleared, since that might have to give way.
+    /// Nobody new comes in beside work for which it is too late to be cleared, since that might
+    /// have to give way.
     fn keeps_out(&self, reserved: &Reserved, want: &Want, node: usize, horizon: Horizon) -> bool {
         let is_due =
             |work: &Work| want.now >= self.keeps_out_from(reserved, work) && !reserved.admits(work);
@@ -292,7 +293,8 @@ impl Engine {
             .map_or(free, |ceiling| free.min(ceiling))
     }
 
-    /// Work that could not be stopped for a reservation may have no more of a node's GPUs, whoever leaves.
+    /// Work that could not be stopped for a reservation may have no more of a node's GPUs, whoever
+    /// leaves.
     pub(crate) fn gpu_ceiling(&self, want: &Want, node: usize) -> Option<Amount> {
         (!want.work.preemptible() || want.work.spec.guest).then_some(())?;
         let booked = self.nodes[node]
@@ -307,7 +309,8 @@ impl Engine {
         Some(self.nodes[node].gpus - fixed - others.map(|(_, room)| room).sum::<Amount>())
     }
 
-    /// Whether stopping a tenant would only hand its room back to a reservation that keeps the waiter out.
+    /// Whether stopping a tenant would only hand its room back to a reservation that keeps the
+    /// waiter out.
     pub(crate) fn is_sheltered(&self, want: &Want, tenant: usize, node: usize) -> bool {
         let mut booked = self.nodes[node]
             .booked

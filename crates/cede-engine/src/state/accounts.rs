@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::amounts::{Amount, Share};
 use crate::model::{Dimension, Meter, Project, Time};
 
-/// The rank of work that fills the quota before any priority: non-preemptible work and outside pods.
+/// The rank of work that fills the quota before any priority: non-preemptible work and outside
+/// pods.
 pub const FIRST: i64 = i64::MAX;
 
 pub type Ceilings = [Option<Amount>; Dimension::ALL.len()];
@@ -88,7 +89,8 @@ impl Account {
             .any(|(used, quota)| quota.is_some_and(|quota| *used > quota))
     }
 
-    /// The highest rank of its work below `priority` that would pass the quota with `more` counted first.
+    /// The highest rank of its work below `priority` that would pass the quota with `more` counted
+    /// first.
     pub fn displaced_by(&self, more: Share, priority: i32) -> Option<i32> {
         let mut lower = self
             .ranks

@@ -11,8 +11,8 @@ pub enum Change {
     Taken(usize),
     /// This workload has saved.
     Saved(usize),
-    /// More of this project's work is borrowed. It was `excess` GPUs over its quota at `priority` before,
-    /// and its largest workload has `largest`.
+    /// More of this project's work is borrowed. It was `excess` GPUs over its quota at `priority`
+    /// before, and its largest workload has `largest`.
     Borrowing {
         account: usize,
         priority: i64,

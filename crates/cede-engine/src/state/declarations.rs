@@ -1,4 +1,5 @@
-//! What workloads declare, with their projects' defaults filled in. Those that declare the same share one copy.
+//! What workloads declare, with their projects' defaults filled in. Those that declare the same
+//! share one copy.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! All that the ledger posts for one workload, so that taking it back never depends on the workload's present state.
+//! All that the ledger posts for one workload, so that taking it back never depends on the
+//! workload's present state.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -186,7 +186,8 @@ impl Forms {
             })
     }
 
-    /// For each product, the place among the form's models of the first that accepts it. Empty if it names none.
+    /// For each product, the place among the form's models of the first that accepts it. Empty if
+    /// it names none.
     pub fn preferences(&self, form: &Form) -> Vec<Option<usize>> {
         if form.models.is_empty() {
             return Vec::new();
@@ -208,7 +209,8 @@ fn repelling(shape: &PodShape) -> impl Iterator<Item = &PodTerm> {
         .chain(shape.spread.iter().map(|spread| &spread.term))
 }
 
-/// Kubernetes gives each Job's pods labels of their own, which would keep Jobs from ever being alike.
+/// Kubernetes gives each Job's pods labels of their own, which would keep Jobs from ever being
+/// alike.
 fn anonymous(shape: &PodShape) -> PodShape {
     PodShape {
         requests: shape.requests.clone(),

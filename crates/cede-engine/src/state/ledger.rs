@@ -1,4 +1,5 @@
-//! Posts what each workload takes to the nodes, accounts and budgets that it touches, and notes what that changes.
+//! Posts what each workload takes to the nodes, accounts and budgets that it touches, and notes
+//! what that changes.
 
 use smallvec::SmallVec;
 
@@ -14,7 +15,8 @@ use crate::queue::lines::Line;
 impl Engine {
     /// Brings the ledger and the lines into step with a workload.
     pub(crate) fn refresh(&mut self, work: usize, now: Time) {
-        // Work can come to be in a reservation's way with no change of usage, as when its pods appear.
+        // Work can come to be in a reservation's way with no change of usage, as when its pods
+        // appear.
         self.due.clearing |= !self.reservations.is_empty();
         let new = self.entry_for(work, now);
         self.replace_entry(work, new);

@@ -1,4 +1,5 @@
-//! An ordered set for queues. Most are short, and a tree's first node alone would be larger than they are.
+//! An ordered set for queues. Most are short, and a tree's first node alone would be larger than
+//! they are.
 
 use std::collections::VecDeque;
 

@@ -16,7 +16,8 @@ use crate::model::{
 #[derive(Clone, Debug, Default)]
 pub struct Work {
     pub spec: Workload,
-    /// With its project's defaults filled in, and always a class and an owner. Its last checkpoint is only in `spec`.
+    /// With its project's defaults filled in, and always a class and an owner. Its last checkpoint
+    /// is only in `spec`.
     pub declared: Arc<Declarations>,
     /// `None` while no class has that name.
     pub class: Option<Class>,
@@ -150,7 +151,8 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// A service is one workload. This is what it adds to its project's staying, going and stuck ones.
+    /// A service is one workload. This is what it adds to its project's staying, going and stuck
+    /// ones.
     pub fn workloads(&self) -> [Share; 3] {
         let goes = |replicas: u32| self.staying == 0 && replicas > 0;
         [self.staying > 0, goes(self.running), goes(self.stuck)]

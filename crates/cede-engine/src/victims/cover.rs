@@ -94,7 +94,8 @@ impl<F: Fn(usize, &[usize]) -> bool> Search<'_, F> {
                 .iter()
                 .zip(&self.rest[at * short.len()..])
                 .all(|(short, rest)| short <= rest);
-            // The first set is always worked out, so that a search at its bound still has an answer.
+            // The first set is always worked out, so that a search at its bound still has an
+            // answer.
             let stopped = !self.steps.spend(1) && (self.best.is_some() || at > from + 8);
             if stopped
                 || !can_make_up

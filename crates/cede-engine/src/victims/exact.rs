@@ -1,7 +1,8 @@
 //! The least-cost set of victims, by branch and bound.
 //!
-//! The bound lets each site choose its victims alone, and splits the cost of a victim on several sites between
-//! them. Where that answer is not a real one, the search branches on whether one of its victims goes.
+//! The bound lets each site choose its victims alone, and splits the cost of a victim on several
+//! sites between them. Where that answer is not a real one, the search branches on whether one of
+//! its victims goes.
 
 use smallvec::SmallVec;
 
@@ -252,7 +253,8 @@ impl<'a> Exact<'a> {
             .for_each(|candidate| self.fates[candidate] = Fate::Open);
     }
 
-    /// Solves the relaxed problem under the fates so far. Returns a candidate to branch on, if better may be found.
+    /// Solves the relaxed problem under the fates so far. Returns a candidate to branch on, if
+    /// better may be found.
     fn bound(&mut self, first: &[Vec<Offer>]) -> Option<usize> {
         let problem = self.problem;
         let entangled = self

@@ -1,7 +1,8 @@
-//! Takes candidates in order until the waiter can be placed, then hands back each one that it can do without.
+//! Takes candidates in order until the waiter can be placed, then hands back each one that it can
+//! do without.
 //!
-//! This is the `newest-first` baseline, and the way out where the exact search does not reach: rules between
-//! pods, and gangs too large for its tables.
+//! This is the `newest-first` baseline, and the way out where the exact search does not reach:
+//! rules between pods, and gangs too large for its tables.
 
 use std::collections::BTreeMap;
 
@@ -140,8 +141,8 @@ impl<'a> Greedy<'a> {
     }
 }
 
-/// Those that the waiter must keep away from go first, then the cheapest for their size, and last those that it must
-/// be near.
+/// Those that the waiter must keep away from go first, then the cheapest for their size, and last
+/// those that it must be near.
 pub fn cheapest_first(
     problem: &Problem,
     level: Level,
@@ -200,7 +201,8 @@ pub fn cheapest_first(
     })
 }
 
-/// Other projects' work while they are over quota, then the project's own; lower priority, then latest start.
+/// Other projects' work while they are over quota, then the project's own; lower priority, then
+/// latest start.
 pub fn newest_first(problem: &Problem, sites: &[&Site], steps: &mut Steps) -> Option<Solution> {
     let engine = problem.engine;
     let mut order: Vec<_> = (0..problem.candidates.len()).collect();

@@ -1,4 +1,5 @@
-//! Who is stopped for a waiter: the lowest level at which room can be made, and there the set of least cost.
+//! Who is stopped for a waiter: the lowest level at which room can be made, and there the set of
+//! least cost.
 
 mod candidates;
 pub mod cover;
@@ -273,7 +274,8 @@ impl Problem<'_> {
             && (self.want.form.pods() == 1 || self.quotas_give_enough(sites, level))
     }
 
-    /// Of a project's work at one priority, no more can go than it has borrowed and its largest workload.
+    /// Of a project's work at one priority, no more can go than it has borrowed and its largest
+    /// workload.
     fn quotas_give_enough(&self, sites: &[&Site], level: Level) -> bool {
         let (engine, wanted) = (self.engine, self.want.form.share.gpus());
         let gpus_only = self.resources.len() == 1
@@ -329,8 +331,8 @@ impl Problem<'_> {
             >= wanted
     }
 
-    /// How much of a resource could be freed on the nodes that the waiter may use, taking the smallest first and
-    /// no more than each project has borrowed.
+    /// How much of a resource could be freed on the nodes that the waiter may use, taking the
+    /// smallest first and no more than each project has borrowed.
     pub fn within_quotas(&self, resource: usize) -> Amount {
         let level = Level {
             priority: i32::MAX,
@@ -396,7 +398,8 @@ impl Problem<'_> {
             .fold(lacking, |mask, (_, at)| mask | bit(at))
     }
 
-    /// The resources of which these sites together have too little for the waiter, or else all of them.
+    /// The resources of which these sites together have too little for the waiter, or else all of
+    /// them.
     fn lacking(&self, sites: &[&Site]) -> Mask {
         let short = |resource: &usize| {
             self.want
@@ -423,7 +426,8 @@ impl Problem<'_> {
         .unwrap_or(Mask::MAX)
     }
 
-    /// No set that costs more than this can pass the patience test, in which young victims count nothing.
+    /// No set that costs more than this can pass the patience test, in which young victims count
+    /// nothing.
     fn ceiling(&self, level: Level) -> u64 {
         if level.tier == Tier::Protected || level.tier == Tier::Lapsing && !self.terms.overdue {
             return 0;

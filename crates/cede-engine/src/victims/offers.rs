@@ -1,4 +1,5 @@
-//! What each site asks for each number of pods, and the cheapest way to place all pods from those offers.
+//! What each site asks for each number of pods, and the cheapest way to place all pods from those
+//! offers.
 
 use std::collections::BTreeMap;
 
@@ -57,7 +58,8 @@ impl States {
         })
     }
 
-    /// At most one offer from each list, placing every pod at the least score. Each comes with its list's index.
+    /// At most one offer from each list, placing every pod at the least score. Each comes with its
+    /// list's index.
     pub fn cheapest<'a>(
         &self,
         offers: &[&'a [Offer]],
@@ -108,7 +110,8 @@ impl States {
         Some((score, chosen))
     }
 
-    /// An answer uses no more sites than there are pods, so only that many of the best for each load can be in it.
+    /// An answer uses no more sites than there are pods, so only that many of the best for each
+    /// load can be in it.
     fn contenders(&self, offers: &[&[Offer]]) -> Vec<usize> {
         let mut by_load: BTreeMap<usize, Vec<(Score, usize)>> = BTreeMap::new();
         for (site, offers) in offers.iter().enumerate() {

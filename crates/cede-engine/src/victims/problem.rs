@@ -75,7 +75,8 @@ pub struct Problem<'a> {
     pub sites: Vec<Site>,
     pub candidates: Vec<Candidate>,
     pub minimums: Vec<Minimum>,
-    /// When the first `minRuntime` among the candidates runs out, or a hold can first be outranked.
+    /// When the first `minRuntime` among the candidates runs out, or a hold can first be
+    /// outranked.
     pub next_lapse: Option<Time>,
     /// What unprotected candidates hold of each resource on any node that the waiter may use.
     pub freeable: SmallVec<[Amount; 4]>,

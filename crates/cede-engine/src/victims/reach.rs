@@ -1,4 +1,5 @@
-//! Quick tests, from a node's own list of tenants, of what a waiter cannot stop. They never rule out a candidate.
+//! Quick tests, from a node's own list of tenants, of what a waiter cannot stop. They never rule
+//! out a candidate.
 
 use super::Terms;
 use crate::engine::Engine;

@@ -1,8 +1,9 @@
 //! In a large, busy cluster, the few nodes on which a waiter's victims are sought.
 //!
-//! A survey of every node yields one ranking for all waiters of one shape and standing, and each change keeps that
-//! true. A waiter gets the first of those nodes and the first of those with its own project's lower work, and more of
-//! both until no other node could open at a lower level. Its cost is not proven least, and its search says so.
+//! A survey of every node yields one ranking for all waiters of one shape and standing, and each
+//! change keeps that true. A waiter gets the first of those nodes and the first of those with its
+//! own project's lower work, and more of both until no other node could open at a lower level. Its
+//! cost is not proven least, and its search says so.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +25,8 @@ const ALWAYS_SURVEYED: usize = 256;
 const FOR_EACH_POD: usize = 2;
 const WIDENING: usize = 4;
 
-/// The priority below which a waiter may stop work, whether it takes idle work, and its kind of GPU.
+/// The priority below which a waiter may stop work, whether it takes idle work, and its kind of
+/// GPU.
 type Standing = (i64, bool, Option<Res>);
 /// Its form, and whether it yields held room.
 type Shape = (u64, bool);
@@ -37,7 +39,8 @@ pub struct Rankings {
     own: BTreeMap<usize, Own>,
 }
 
-/// The nodes of a project's work that may be stopped, with its priority: the lowest first, and then the cheapest.
+/// The nodes of a project's work that may be stopped, with its priority: the lowest first, and then
+/// the cheapest.
 #[derive(Clone, Debug, Default)]
 struct Own {
     /// The time, and the project's use, for which it holds.
@@ -270,8 +273,8 @@ impl Own {
 }
 
 impl Problem<'_> {
-    /// What room for one pod takes here, at the most: victims go by level and then by cost until it fits, and each
-    /// that it can then do without is spared.
+    /// What room for one pod takes here, at the most: victims go by level and then by cost until it
+    /// fits, and each that it can then do without is spared.
     fn ranked(&self, site: &Site) -> Ranked {
         let mut stakes: SmallVec<[&Stake; 8]> = self.stakes(site).iter().collect();
         stakes.sort_by_key(|stake| self.candidates[stake.candidate].opens);

@@ -1,4 +1,5 @@
-//! How many GPUs could be freed on each node, found once for all waiters with one reach, and then from each change.
+//! How many GPUs could be freed on each node, found once for all waiters with one reach, and then
+//! from each change.
 
 use super::reach::Reach;
 use crate::engine::Engine;
@@ -17,7 +18,8 @@ pub struct Survey {
     made: Time,
     /// The changes up to this mark are in it.
     mark: u64,
-    /// Nodes that may be of use, with the most GPUs to be had. One comes again whenever it may have got better.
+    /// Nodes that may be of use, with the most GPUs to be had. One comes again whenever it may
+    /// have got better.
     pub findings: Vec<(usize, Amount)>,
 }
 
@@ -60,7 +62,8 @@ impl Survey {
                     excess,
                     largest,
                 } => {
-                    // A reclaim takes what is at all above the quota, and a borrower only what is wholly so.
+                    // A reclaim takes what is at all above the quota, and a borrower only what is
+                    // wholly so.
                     let was_open =
                         |gpus: Amount| excess >= if self.reach.reclaims() { 1 } else { gpus };
                     if priority < self.reach.others_below && !was_open(largest) {

@@ -1,4 +1,5 @@
-//! Whether candidates may go together: quotas are worked out again after each, and minimums are shared.
+//! Whether candidates may go together: quotas are worked out again after each, and minimums are
+//! shared.
 //!
 //! Every part of a valid set is valid.
 
@@ -76,8 +77,8 @@ impl Problem<'_> {
         }
     }
 
-    /// Lower priority goes first and changes nothing for higher, so each rank stands alone. In it the smallest
-    /// goes first, which leaves the most for the rest.
+    /// Lower priority goes first and changes nothing for higher, so each rank stands alone. In it
+    /// the smallest goes first, which leaves the most for the rest.
     fn all_borrow(
         &self,
         candidate: usize,
@@ -92,7 +93,8 @@ impl Problem<'_> {
         }
         rank.push(candidate);
         let share = |one: usize| self.engine.entries[self.candidates[one].work].share;
-        // What is idle or only held goes before all that, and so never makes a run count as borrowed.
+        // What is idle or only held goes before all that, and so never makes a run count as
+        // borrowed.
         rank.sort_by_key(|one| {
             (
                 !matches!(self.candidates[*one].cause, None | Some(Cause::Idle)),

@@ -105,8 +105,8 @@ impl<'a> Story<'a> {
         fate
     }
 
-    /// The record as `scope` may see it, if at all. The preemptor's project sees every victim. A victim's
-    /// project sees who preempted it, and nothing of third parties.
+    /// The record as `scope` may see it, if at all. The preemptor's project sees every victim. A
+    /// victim's project sees who preempted it, and nothing of third parties.
     pub fn record(&self, scope: &Scope) -> Option<Record> {
         let decision = self.decision;
         let whole = scope.includes(&decision.project);

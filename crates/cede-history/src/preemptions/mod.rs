@@ -1,4 +1,5 @@
-//! Preemptions. The engine's timeline entries are stored as they come, and folded into one record each.
+//! Preemptions. The engine's timeline entries are stored as they come, and folded into one record
+//! each.
 
 mod fold;
 mod maintenance;

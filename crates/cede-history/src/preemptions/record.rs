@@ -1,4 +1,5 @@
-//! One preemption as people and scripts read it. These types are the API's JSON: add, and never rename.
+//! One preemption as people and scripts read it. These types are the API's JSON: add, and never
+//! rename.
 
 use cede_engine::{PreemptionId, Time, WorkloadId};
 use schemars::JsonSchema;
@@ -42,14 +43,16 @@ pub struct VictimRecord {
     pub cause: String,
     /// Protections that did not hold.
     pub overridden: Vec<Note>,
-    /// The name of its latest step, or `Decided` before any. `NeverResumed` if it ended before it ran again.
+    /// The name of its latest step, or `Decided` before any. `NeverResumed` if it ended before it
+    /// ran again.
     pub state: String,
     pub stopped: Option<Time>,
     pub resumed: Option<Time>,
     /// From the stop until it ran again.
     pub time_to_resume_seconds: Option<f64>,
     pub predicted_gpu_seconds: u64,
-    /// Its unsaved work and time spent saving once it is released, and its restore too once it resumes.
+    /// Its unsaved work and time spent saving once it is released, and its restore too once it
+    /// resumes.
     pub lost_gpu_seconds: Option<u64>,
 }
 

@@ -28,7 +28,8 @@ pub struct Filter {
 /// The projects of a scope are bound after this many other parameters.
 const FIXED_PARAMETERS: usize = 8;
 
-/// Victims that the reader cannot see match no filter, so that a filter tells no more than the record.
+/// Victims that the reader cannot see match no filter, so that a filter tells no more than the
+/// record.
 fn search_sql(scope: &Scope) -> String {
     let sees = |column| scope.condition(column, FIXED_PARAMETERS);
     let (sees_preemptor, sees_victim) = (sees("p.project"), sees("v.project"));

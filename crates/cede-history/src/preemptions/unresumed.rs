@@ -1,4 +1,5 @@
-//! Victims that ended before they ran again. The engine's timeline has no step for that, so it is stored beside it.
+//! Victims that ended before they ran again. The engine's timeline has no step for that, so it is
+//! stored beside it.
 
 use cede_engine::{PreemptionId, Time, WorkloadId};
 use sqlx::AnyConnection;

@@ -1,5 +1,5 @@
-//! The one bounded queue of writes. Each subject has at most one errand in flight, and what it is to be is chosen
-//! only when its turn comes.
+//! The one bounded queue of writes. Each subject has at most one errand in flight, and what it is
+//! to be is chosen only when its turn comes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -80,7 +80,8 @@ impl Agenda {
         }
     }
 
-    /// Looks at the subject soon. An errand of its that only informs is put off by [`Self::put_off`].
+    /// Looks at the subject soon. An errand of its that only informs is put off by
+    /// [`Self::put_off`].
     pub fn push(&mut self, subject: Subject) {
         self.urgent.push(subject);
     }

@@ -1,5 +1,5 @@
-//! Writes that belong to no workload's start or stop. Each may be made twice, and is retried until it is done or no
-//! longer wanted.
+//! Writes that belong to no workload's start or stop. Each may be made twice, and is retried until
+//! it is done or no longer wanted.
 
 use std::collections::BTreeMap;
 

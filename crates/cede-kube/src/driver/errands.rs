@@ -249,7 +249,8 @@ async fn store(api: &Api, namespace: &str, mut ticket: Value) -> Answer {
     }
 }
 
-/// Makes one request for each pod, several at a time. It fails only if all do: the next step sees what is left.
+/// Makes one request for each pod, several at a time. It fails only if all do: the next step sees
+/// what is left.
 async fn each<P, T, F>(pods: Vec<P>, request: impl FnMut(P) -> F) -> Result<Vec<T>, Failure>
 where
     F: Future<Output = Result<T, Failure>>,

@@ -1,5 +1,6 @@
-//! What Kaiwo's controller expects of Kueue: a LocalQueue before it makes a Job, and an admitted Workload before it
-//! looks at one. Without the Workload it stays Pending, and makes a finished Job again once that has expired.
+//! What Kaiwo's controller expects of Kueue: a LocalQueue before it makes a Job, and an admitted
+//! Workload before it looks at one. Without the Workload it stays Pending, and makes a finished Job
+//! again once that has expired.
 
 use cede_engine::{Resources, WorkloadId};
 use serde_json::{Value, json};
@@ -42,8 +43,8 @@ impl KubeDriver {
         }
     }
 
-    /// Makes a workload's Kueue Workload say whether it has a run. One that has ended stays admitted, or Kaiwo would
-    /// never see that it has.
+    /// Makes a workload's Kueue Workload say whether it has a run. One that has ended stays
+    /// admitted, or Kaiwo would never see that it has.
     pub(super) fn tell_kaiwo(&mut self, cluster: &Cluster, id: &WorkloadId) {
         let (Some(ticket), Some(Tracked { unit, handling })) =
             (self.tickets.get_mut(id), cluster.tracked(id))
@@ -55,7 +56,8 @@ impl KubeDriver {
         if !admitted && ticket.standing.starts == 0 {
             return;
         }
-        // Kaiwo looks for a Workload of each pod of a Deployment, and passes over pods that have none.
+        // Kaiwo looks for a Workload of each pod of a Deployment, and passes over pods that have
+        // none.
         let subject = if child.handle.key.kind == "Deployment" {
             let Some(pod) = unit
                 .pods

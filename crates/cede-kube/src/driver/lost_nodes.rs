@@ -1,4 +1,5 @@
-//! Work on a node that has stopped answering is stopped, and later its pods are deleted so that it can resume.
+//! Work on a node that has stopped answering is stopped, and later its pods are deleted so that it
+//! can resume.
 
 use cede_api::LostNodesSpec;
 use cede_engine::{Event, Span, Time};
@@ -62,7 +63,8 @@ impl KubeDriver {
         events
     }
 
-    /// No kubelet will confirm that these pods have ended, and their work cannot resume while they exist.
+    /// No kubelet will confirm that these pods have ended, and their work cannot resume while they
+    /// exist.
     pub(super) fn delete_lost_pods(&mut self, cluster: &Cluster, now: Time) {
         let wait = lost_nodes(cluster).force_after();
         let mut chores = Vec::new();

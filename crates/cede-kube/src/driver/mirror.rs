@@ -12,7 +12,8 @@ use super::chores::Topic;
 use super::tickets::{FINISHED, Ticket};
 use crate::translate::{Cluster, Key, Tracked, Turn, Unit};
 
-/// How long a stopped replica's standing waits for its replacement. An ordered StatefulSet's can be slow to come.
+/// How long a stopped replica's standing waits for its replacement. An ordered StatefulSet's can be
+/// slow to come.
 const KEPT_FOR_REPLACEMENT: Duration = Duration::from_secs(600);
 
 impl KubeDriver {
@@ -129,7 +130,8 @@ impl KubeDriver {
             (ticket.spec.workload, ticket.spec.identity) = (id.to_string(), unit.identity.clone());
         }
         ticket.drop_at = None;
-        // The engine hears of a gang once a dry run has judged its pods, unless it has room already.
+        // The engine hears of a gang once a dry run has judged its pods, unless it has room
+        // already.
         let has_room = !unit.presence.pods.is_empty()
             || ticket.standing.run.is_some()
             || ticket.standing.hold.is_some();
@@ -239,7 +241,8 @@ impl KubeDriver {
         };
         events.extend(std::mem::take(&mut ticket.live).then(|| Event::WorkloadGone(id.clone())));
         self.chores.remove(Topic::Kaiwo, id.to_string());
-        // A stopped replica may be given new room before its replacement exists. That run is given up, and the rest kept.
+        // A stopped replica may be given new room before its replacement exists. That run is given
+        // up, and the rest kept.
         let stopped_before = ticket.standing.last_stop.is_some();
         let has_no_pod_yet = ticket.bound_pods == 0
             && ticket
@@ -248,7 +251,8 @@ impl KubeDriver {
                 .as_ref()
                 .is_none_or(|run| run.started.is_none());
         let was_stopped = ticket.stop().is_some() || (stopped_before && has_no_pod_yet);
-        // A stopped Notebook gets a pod again only when its owner starts it, and must then not be parked.
+        // A stopped Notebook gets a pod again only when its owner starts it, and must then not be
+        // parked.
         let awaits_replacement =
             id.replica_index().is_some() && was_stopped && !ticket.notebook_stopped;
         if awaits_replacement {
@@ -269,8 +273,8 @@ impl KubeDriver {
     }
 }
 
-/// Whether a pod at the gate is larger than the room that was given for it. Small additions to a Job's pods, such as
-/// a sidecar's, are counted from then on without a new admission.
+/// Whether a pod at the gate is larger than the room that was given for it. Small additions to a
+/// Job's pods, such as a sidecar's, are counted from then on without a new admission.
 fn has_outgrown(old: &Unit, new: &Unit) -> bool {
     let sets = old
         .workload

@@ -1,7 +1,8 @@
-//! The leader's driver: tells the engine what the watches see, and makes the cluster match each standing.
+//! The leader's driver: tells the engine what the watches see, and makes the cluster match each
+//! standing.
 //!
-//! Nothing here is a replayed command. Each workload's next step follows from its standing and from what is seen of
-//! it, so any replica can carry on from any point.
+//! Nothing here is a replayed command. Each workload's next step follows from its standing and from
+//! what is seen of it, so any replica can carry on from any point.
 
 mod agenda;
 mod autoscaler;
@@ -42,12 +43,14 @@ use self::trials::Trials;
 use crate::translate::{Cluster, Key};
 use crate::{Connection, Term, Watches};
 
-/// Statuses and places in line are brought up to date this long after a change, so that a burst costs one write.
+/// Statuses and places in line are brought up to date this long after a change, so that a burst
+/// costs one write.
 const SUMMARY_DELAY: Duration = Duration::from_secs(1);
 /// How often deadlines are looked at, and how often every Ticket is.
 const TICK: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_secs(15);
-/// The first plan waits this long for the dry runs of the gangs that there are, so that it sees them all in order.
+/// The first plan waits this long for the dry runs of the gangs that there are, so that it sees
+/// them all in order.
 const FIRST_TRIALS: Duration = Duration::from_secs(10);
 
 type Tickets = BTreeMap<WorkloadId, Box<Ticket>>;
@@ -76,7 +79,8 @@ pub struct KubeDriver {
     chores: Chores,
     /// Where the placeholder pods are.
     namespace: String,
-    /// Placeholders that were deleted to make way on a node, and are not made again until the pods there are bound.
+    /// Placeholders that were deleted to make way on a node, and are not made again until the pods
+    /// there are bound.
     made_way: BTreeMap<Key, String>,
     /// The workloads whose stops a PodDisruptionBudget has held back since the last tick.
     held_by_budgets: BTreeSet<WorkloadId>,
@@ -129,7 +133,8 @@ impl KubeDriver {
         }
     }
 
-    /// Keeps the objects by which it asks for nodes in this namespace, in place of [`crate::NAMESPACE`].
+    /// Keeps the objects by which it asks for nodes in this namespace, in place of
+    /// [`crate::NAMESPACE`].
     pub fn in_namespace(self, namespace: &str) -> Self {
         Self {
             namespace: namespace.into(),
@@ -203,7 +208,8 @@ impl KubeDriver {
         let mut takes_room = false;
         for action in &decided.plan.actions {
             takes_room |= matches!(action, Action::Start { .. } | Action::Grow { .. });
-            // Its pods may have been refused, and another dry run gives the API server's words for that.
+            // Its pods may have been refused, and another dry run gives the API server's words for
+            // that.
             if let Action::Stop {
                 workload,
                 why: StopCause::Withdrawn { .. },
@@ -271,7 +277,8 @@ impl Driver for KubeDriver {
             }
             let first = !self.begun;
             let Some(events) = self.news() else { continue };
-            // What the engine has not heard yet may change a standing, so steps for it wait for the plan.
+            // What the engine has not heard yet may change a standing, so steps for it wait for the
+            // plan.
             if first || !events.is_empty() {
                 return Ok(events);
             }

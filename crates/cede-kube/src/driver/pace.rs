@@ -1,4 +1,5 @@
-//! In a burst, waking for each piece of news costs more than the piece does, so news is left to gather.
+//! In a burst, waking for each piece of news costs more than the piece does, so news is left to
+//! gather.
 
 use std::time::Duration;
 

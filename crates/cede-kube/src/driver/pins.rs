@@ -65,8 +65,8 @@ impl Ticket {
         (!pins.is_empty()).then_some(Errand::Pin(pins))
     }
 
-    /// A gang runs whole or not at all. If some of its pods are never created, none leaves the gate, and the engine
-    /// withdraws it at the bind deadline.
+    /// A gang runs whole or not at all. If some of its pods are never created, none leaves the
+    /// gate, and the engine withdraws it at the bind deadline.
     fn has_pods_to_start(&self, Tracked { unit, handling }: &Tracked) -> bool {
         handling
             .starts_with

@@ -1,4 +1,5 @@
-//! What follows from Projects, Reservations and Settings: namespaces, members' bindings, and statuses.
+//! What follows from Projects, Reservations and Settings: namespaces, members' bindings, and
+//! statuses.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! The manifests of bare Pods, which a Ticket keeps from before cede deletes them until it has created them again.
+//! The manifests of bare Pods, which a Ticket keeps from before cede deletes them until it has
+//! created them again.
 
 use cede_api::{TicketSpec, keys};
 use serde_json::{Value, json};
@@ -26,8 +27,8 @@ pub(super) fn keep(spec: &mut TicketSpec, mut manifests: Vec<Value>) {
     };
 }
 
-/// A pod's manifest as it was before it was sent to a node. Its uid tells it from the pod made from it. `None` for
-/// one that its owner is deleting.
+/// A pod's manifest as it was before it was sent to a node. Its uid tells it from the pod made from
+/// it. `None` for one that its owner is deleting.
 pub(super) fn as_submitted(mut pod: Value) -> Option<Value> {
     if !pod["metadata"]["deletionTimestamp"].is_null() && !crate::translate::is_tainted_off(&pod) {
         return None;

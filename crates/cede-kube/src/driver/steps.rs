@@ -68,7 +68,8 @@ impl KubeDriver {
         step
     }
 
-    /// Tries again each stop that a PodDisruptionBudget holds back, and takes back those that are overdue.
+    /// Tries again each stop that a PodDisruptionBudget holds back, and takes back those that are
+    /// overdue.
     pub(super) fn review_held_stops(&mut self, cluster: &Cluster, now: Time) -> Vec<Event> {
         let mut events = Vec::new();
         for id in std::mem::take(&mut self.held_by_budgets) {

@@ -1,4 +1,5 @@
-//! Stops a workload that has no field to suspend it: its pods are evicted, and bare ones are created again.
+//! Stops a workload that has no field to suspend it: its pods are evicted, and bare ones are
+//! created again.
 
 use cede_api::keys;
 use cede_engine::{Event, Span, StopCause, Time, WorkloadId};
@@ -86,8 +87,9 @@ impl Ticket {
         })
     }
 
-    /// Whether a stop that has not begun would break a budget that the engine did not override. Kubernetes cannot be
-    /// left to say so: it lets a Job be suspended past any budget, and would let part of a gang be evicted.
+    /// Whether a stop that has not begun would break a budget that the engine did not override.
+    /// Kubernetes cannot be left to say so: it lets a Job be suspended past any budget, and
+    /// would let part of a gang be evicted.
     pub(super) fn is_held_by_a_budget(&self, unit: &Unit, cluster: &Cluster) -> bool {
         let is_suspended = matches!(
             unit.control,
@@ -108,8 +110,8 @@ impl Ticket {
             && !cluster.budgets_let_go(unit, |_| false)
     }
 
-    /// Keeps manifests that have been read. Returns false if they do not fit: a pod that cannot be stored is stopped
-    /// all the same, or its size would make it immune.
+    /// Keeps manifests that have been read. Returns false if they do not fit: a pod that cannot be
+    /// stored is stopped all the same, or its size would make it immune.
     pub(super) fn save(&mut self, cluster: &mut Cluster, new: Vec<Value>) -> bool {
         let all = [self.manifests(), &new].concat();
         if all
@@ -126,7 +128,8 @@ impl Ticket {
         true
     }
 
-    /// Forgets the manifests of pods that have been created again, or that were not stopped after all. Returns their keys.
+    /// Forgets the manifests of pods that have been created again, or that were not stopped after
+    /// all. Returns their keys.
     pub(super) fn drop_needless_manifests(&mut self, unit: &Unit) -> Vec<Key> {
         let is_needless = |saved: &Value| {
             unit.pods
@@ -149,8 +152,9 @@ impl Ticket {
         needless.iter().map(Key::of).collect()
     }
 
-    /// A PodDisruptionBudget that the engine did not override may refuse an eviction for ever, such as one made just
-    /// after the decision. Once the stop is overdue it is taken back, so that the engine can decide again.
+    /// A PodDisruptionBudget that the engine did not override may refuse an eviction for ever, such
+    /// as one made just after the decision. Once the stop is overdue it is taken back, so that
+    /// the engine can decide again.
     pub(super) fn take_back_refused_stop(&mut self, unit: &Unit, now: Time) -> Option<Event> {
         let run = self.standing.run.as_ref()?;
         let stop = run
@@ -170,7 +174,8 @@ impl Ticket {
         Some(Event::Restore(unit.workload.id.clone(), standing))
     }
 
-    /// A parked Notebook is stopped as Kubeflow stops one, so that its page shows that and can start it again.
+    /// A parked Notebook is stopped as Kubeflow stops one, so that its page shows that and can
+    /// start it again.
     pub(super) fn stop_notebook(&mut self, Tracked { handling, .. }: &Tracked) -> Option<Errand> {
         let notebook = handling
             .notebook

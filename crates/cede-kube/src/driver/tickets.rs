@@ -189,7 +189,8 @@ impl KubeDriver {
         );
     }
 
-    /// Gives each new preemptor's Ticket the budgets that its preemption overrides, to be stored with the decision.
+    /// Gives each new preemptor's Ticket the budgets that its preemption overrides, to be stored
+    /// with the decision.
     pub(super) fn take_overrides(&mut self, plan: &Plan) {
         for entry in &plan.timeline {
             let Step::Decided(decision) = &entry.step else {
@@ -260,8 +261,8 @@ impl KubeDriver {
         self.agenda.push(Subject::Workload(id.clone()));
     }
 
-    /// Those of its own preemption, and the one that it is being stopped under. A victim keeps its own copy, since
-    /// its preemptor may be gone before it is.
+    /// Those of its own preemption, and the one that it is being stopped under. A victim keeps its
+    /// own copy, since its preemptor may be gone before it is.
     fn overrides_of(&self, id: &WorkloadId, standing: &Standing) -> Overrides {
         let stored_by = |holder: &WorkloadId, preemption: &PreemptionId| {
             self.tickets.get(holder)?.overrides.get(preemption)

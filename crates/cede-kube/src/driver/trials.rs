@@ -17,13 +17,15 @@ use crate::translate::{Admitted, Answer, Cluster, Key, StaleTrials, Trial};
 
 /// How many first trials, and how many repeated ones, are in flight at once.
 const HANDS: (usize, usize) = (16, 2);
-/// Later gangs wait for an answer, so a slow one is given up, and the estimate is used until it is repeated.
+/// Later gangs wait for an answer, so a slow one is given up, and the estimate is used until it is
+/// repeated.
 const DEADLINE: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// Webhooks change their minds without any object that cede watches changing.
 const REPEAT_EVERY: Duration = Duration::from_secs(600);
-/// An admitted pod stands for those of like gangs for this long, so that a burst costs few requests.
+/// An admitted pod stands for those of like gangs for this long, so that a burst costs few
+/// requests.
 const SHARED_FOR: Duration = Duration::from_secs(5);
 /// The API server takes a moment to act on a changed rule.
 const RULES_SETTLE: Duration = Duration::from_secs(2);
@@ -46,7 +48,8 @@ struct Shared {
 
 pub struct Trials {
     api: Api,
-    /// Answers to first trials are taken in the order of asking, so that no gang gets to the engine before an older one.
+    /// Answers to first trials are taken in the order of asking, so that no gang gets to the
+    /// engine before an older one.
     first: VecDeque<Key>,
     first_in_flight: FuturesOrdered<JoinHandle<Answered>>,
     repeats: VecDeque<Key>,
@@ -261,7 +264,8 @@ fn likeness(pod: &Value) -> String {
     pod.to_string()
 }
 
-/// What a failure says of the gang's real pods. `None` if it says nothing, and the trial should be repeated.
+/// What a failure says of the gang's real pods. `None` if it says nothing, and the trial should be
+/// repeated.
 fn refusal(failure: &Failure, name: &str, is_literal: bool) -> Option<Answer> {
     let message = failure.to_string();
     let is_about_cede = message.contains("cannot create resource")

@@ -58,7 +58,8 @@ fn definition(
             "type": "object", "description": spec["description"], "properties": {"spec": spec, field: reply},
         }},
     });
-    // Only cede writes a Ticket, and without the subresource one request creates it with its status.
+    // Only cede writes a Ticket, and without the subresource one request creates it with its
+    // status.
     if field == "status" && name != "Ticket" {
         version["subresources"] = json!({"status": {}});
     }

@@ -19,7 +19,8 @@ pub use uninstall::{Removed, remove, uninstall};
 /// Label on all that [`install`] applies.
 const PART_OF: &str = "app.kubernetes.io/part-of";
 
-/// Above the classes that pods outside projects commonly have, so that kube-scheduler evicts nothing for those.
+/// Above the classes that pods outside projects commonly have, so that kube-scheduler evicts
+/// nothing for those.
 const NATIVE_PRIORITY: i32 = 1000;
 
 /// Below ordinary pods, and not below the -10 under which Cluster Autoscaler ignores a pod.
@@ -71,7 +72,8 @@ pub(crate) fn locate(manifest: &Value) -> (String, String) {
     )
 }
 
-/// Changes nothing unless the API server has accepted every object in a dry run. Returns a line for each.
+/// Changes nothing unless the API server has accepted every object in a dry run. Returns a line for
+/// each.
 pub async fn install(connection: &Connection) -> Result<Vec<String>, Error> {
     let mut installed = Vec::new();
     for dry_run in [true, false] {

@@ -28,7 +28,8 @@ impl Readings {
         let Some(unit) = cluster.unit(&id) else {
             return Vec::new();
         };
-        // Nobody can resume a workload in the shadow. Real work on its cards shows that its owner would have.
+        // Nobody can resume a workload in the shadow. Real work on its cards shows that its owner
+        // would have.
         if self
             .parked
             .get(&id)

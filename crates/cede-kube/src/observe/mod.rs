@@ -1,7 +1,8 @@
 //! `--observe`: what cede would do with a cluster that it only reads.
 //!
-//! The engine runs as it does for real, but over a *shadow* of the cluster. Nodes, arrivals and endings are the real
-//! ones. Where a workload's pods are is the shadow's own, and follows from the engine's decisions alone.
+//! The engine runs as it does for real, but over a *shadow* of the cluster. Nodes, arrivals and
+//! endings are the real ones. Where a workload's pods are is the shadow's own, and follows from the
+//! engine's decisions alone.
 
 mod activity;
 mod driver;

@@ -1,7 +1,8 @@
 //! Which objects lack their controller just now.
 //!
-//! Each kind has a watch of its own, so a Job's pod can be seen before the Job and outlives its deletion. For that
-//! time it looks like a workload of its own, and the shadow must not start it or stop anybody for it.
+//! Each kind has a watch of its own, so a Job's pod can be seen before the Job and outlives its
+//! deletion. For that time it looks like a workload of its own, and the shadow must not start it or
+//! stop anybody for it.
 
 use std::collections::BTreeMap;
 

@@ -15,7 +15,8 @@ const CLASS_GROUP: &str = "scheduling.k8s.io";
 pub struct Policy {
     /// Holds the files' objects, and nothing of the real cluster yet.
     pub(super) cluster: Cluster,
-    /// The files' priority classes. Each counts while the cluster has none of its name, as with `cede install`.
+    /// The files' priority classes. Each counts while the cluster has none of its name, as with
+    /// `cede install`.
     pub(super) classes: Vec<Value>,
     from_files: bool,
 }
@@ -30,7 +31,8 @@ impl Policy {
         }
     }
 
-    /// These objects, instead of any that the cluster has. `now` stands for a time of creation that is left out.
+    /// These objects, instead of any that the cluster has. `now` stands for a time of creation that
+    /// is left out.
     pub fn of_documents(documents: &[Document], now: Time) -> Result<Self, ManifestError> {
         let mut policy = Self {
             from_files: true,

@@ -49,7 +49,8 @@ impl ObserveError {
     }
 }
 
-/// [`Connection::open`] with nothing but a GET, so it does not learn who the cluster takes cede to be.
+/// [`Connection::open`] with nothing but a GET, so it does not learn who the cluster takes cede to
+/// be.
 pub async fn connect() -> Result<Connection, Error> {
     let config = crate::connect::configuration().await?;
     let url = config

@@ -1,4 +1,5 @@
-//! Answers the engine's requests for a checkpoint as each workload says that it would: after its declared time.
+//! Answers the engine's requests for a checkpoint as each workload says that it would: after its
+//! declared time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The workloads of the shadow: real arrivals and endings, with pods wherever the engine has put them.
+//! The workloads of the shadow: real arrivals and endings, with pods wherever the engine has put
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,8 @@ struct Told {
 #[derive(Default)]
 pub(super) struct Shadow {
     told: BTreeMap<WorkloadId, Told>,
-    /// The Projects that the engine knew at the last look. The work of any other is adopted as it runs.
+    /// The Projects that the engine knew at the last look. The work of any other is adopted as it
+    /// runs.
     projects: BTreeSet<String>,
     /// Arrivals that are kept from the engine until their owner is seen.
     deferred: BTreeSet<WorkloadId>,
@@ -97,7 +99,8 @@ impl Shadow {
         );
     }
 
-    /// Plays out a plan: what was started runs, and what was stopped is gone. Returns the events that say so.
+    /// Plays out a plan: what was started runs, and what was stopped is gone. Returns the events
+    /// that say so.
     pub fn follow(&mut self, engine: &Engine, changed: &[WorkloadId]) -> Vec<Event> {
         let mut ids = std::mem::take(&mut self.unsettled);
         ids.extend(changed.iter().cloned());
@@ -168,11 +171,13 @@ fn is_paused(unit: &Unit) -> bool {
     ) && !is_queued
 }
 
-/// What an event about real pods comes to in the shadow, where the pods of a project's workloads may be elsewhere.
+/// What an event about real pods comes to in the shadow, where the pods of a project's workloads
+/// may be elsewhere.
 fn of_real_pods(event: Event) -> Option<Event> {
     match event {
         Event::Withdraw { .. } | Event::Drain { .. } => None,
-        // The last pods of a workload that has ended would take room on nodes where the shadow may never have run it.
+        // The last pods of a workload that has ended would take room on nodes where the shadow may
+        // never have run it.
         Event::Outside(pod) if pod.project.is_some() && pod.gone_by.is_some() => {
             Some(Event::OutsideGone(pod.key))
         }

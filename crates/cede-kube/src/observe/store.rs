@@ -1,4 +1,5 @@
-//! Shows the console and the API the objects that an observation decides by, and refuses to change them.
+//! Shows the console and the API the objects that an observation decides by, and refuses to change
+//! them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

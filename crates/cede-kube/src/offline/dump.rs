@@ -108,7 +108,8 @@ impl Entry<'_> {
     }
 }
 
-/// Gives a Job the labels that the API server adds, which its pods' affinity and disruption budgets may name.
+/// Gives a Job the labels that the API server adds, which its pods' affinity and disruption budgets
+/// may name.
 pub(super) fn label_job(job: &mut Value) {
     if !job["spec"]["template"].is_object() {
         return;
@@ -141,7 +142,8 @@ pub(super) fn label_job(job: &mut Value) {
     }
 }
 
-/// Adds to the `labels` or `annotations` of an object or a template. What is malformed stays so, to be reported.
+/// Adds to the `labels` or `annotations` of an object or a template. What is malformed stays so, to
+/// be reported.
 pub(super) fn add_if_missing(object: &mut Value, part: &str, key: &str, value: Value) {
     let mut place = object;
     for step in ["metadata", part, key] {

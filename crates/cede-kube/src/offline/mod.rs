@@ -58,8 +58,8 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     )?;
     let scope = Scope::new(cluster.kinds());
 
-    // A volume, a budget or a project makes the translation look again at all the work in its namespace, so those
-    // come while there is none.
+    // A volume, a budget or a project makes the translation look again at all the work in its
+    // namespace, so those come while there is none.
     let rest = dump
         .entries()
         .filter(|entry| entry.key.kind != "Settings" && scope.translates(&entry.key));
@@ -131,8 +131,9 @@ fn standings(dump: &Dump) -> Result<BTreeMap<WorkloadId, Standing>, ManifestErro
     Ok(standings)
 }
 
-/// A fault in a manifest is its author's to mend. An object that a cluster already holds waits with its fault as
-/// the reason, as it does there, so that one user's mistake does not keep everyone from a plan.
+/// A fault in a manifest is its author's to mend. An object that a cluster already holds waits with
+/// its fault as the reason, as it does there, so that one user's mistake does not keep everyone
+/// from a plan.
 fn refuse_faulty_manifests(
     dump: &Dump,
     lineage: &Lineage,

@@ -42,8 +42,8 @@ const MOST_ROUNDS: usize = 8;
 
 /// `engine` knows all but the workloads.
 ///
-/// What a ResourceQuota has left goes by priority, which only the engine knows. The live driver hears that after each
-/// plan and plans again, and so does this.
+/// What a ResourceQuota has left goes by priority, which only the engine knows. The live driver
+/// hears that after each plan and plans again, and so does this.
 pub(super) fn decide(
     engine: &Engine,
     cluster: &mut Cluster,

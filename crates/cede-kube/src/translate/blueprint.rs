@@ -32,7 +32,8 @@ pub(super) struct Blueprint {
     pub spec: Spec,
     /// The first of its scheduling gates that is not cede's.
     pub other_gate: Option<String>,
-    /// Its JSON, if the API server has yet to admit a pod made from it. As text it takes far less memory.
+    /// Its JSON, if the API server has yet to admit a pod made from it. As text it takes far less
+    /// memory.
     pub unadmitted: Option<Arc<str>>,
     affinity: Vec<AffinityTerm>,
     anti_affinity: Vec<AffinityTerm>,
@@ -41,7 +42,8 @@ pub(super) struct Blueprint {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
-    /// In a template, the only node that will do. Taken out of a pod's, where it is no more than where it runs.
+    /// In a template, the only node that will do. Taken out of a pod's, where it is no more than
+    /// where it runs.
     pub node_name: Scalar,
     pub priority: Option<i32>,
     pub priority_class_name: Scalar,
@@ -157,7 +159,8 @@ impl Blueprint {
         self.requests.amounts.keys().filter(is_extended)
     }
 
-    /// Whether it has the toleration that the ExtendedResourceToleration plugin adds for a resource.
+    /// Whether it has the toleration that the ExtendedResourceToleration plugin adds for a
+    /// resource.
     pub fn tolerates_resource(&self, resource: &str) -> bool {
         self.spec
             .tolerations

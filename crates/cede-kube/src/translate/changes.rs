@@ -16,7 +16,8 @@ pub struct Changes {
     pub events: Vec<Event>,
     /// The workloads that are new, changed or gone, each as it was before.
     pub units: BTreeMap<WorkloadId, Option<Unit>>,
-    /// About outside pods, and about what follows from a workload's pods. They come after the workloads'.
+    /// About outside pods, and about what follows from a workload's pods. They come after the
+    /// workloads'.
     pub later: Vec<Event>,
 }
 
@@ -36,7 +37,8 @@ impl Cluster {
         let namespaces: BTreeSet<_> = dirty.iter().map(|key| &key.namespace).collect();
         let mut before = BTreeMap::new();
         self.regroup(&dirty, &mut before, &mut changes.later);
-        // A quota is shared out between workloads as they now are, and what each gets changes it again.
+        // A quota is shared out between workloads as they now are, and what each gets changes it
+        // again.
         let reallowed = namespaces
             .iter()
             .flat_map(|namespace| self.share_quotas(namespace))
@@ -65,7 +67,8 @@ impl Cluster {
         changes
     }
 
-    /// `before` gains each workload as it was, unless it has it already. `events` gains the news of outside pods.
+    /// `before` gains each workload as it was, unless it has it already. `events` gains the news of
+    /// outside pods.
     fn regroup(
         &mut self,
         roots: &BTreeSet<Key>,
@@ -228,8 +231,9 @@ impl Cluster {
                 .filter(|(key, pod)| pod.ready && !self.membership.contains_key(key))
                 .count();
             let mut resolved = budget.resolve(key, covered().count() as u32, outside as u32);
-            // The engine must know when an eviction would be refused, so that it spares the pod or overrides the budget.
-            // It counts every pod that runs, and Kubernetes only those that are ready.
+            // The engine must know when an eviction would be refused, so that it spares the pod or
+            // overrides the budget. It counts every pod that runs, and Kubernetes only
+            // those that are ready.
             let unready = covered().filter(|(key, pod)| {
                 pod.is_running() && !pod.ready && self.membership.contains_key(key)
             });

@@ -1,4 +1,5 @@
-//! The objects by which cede asks an autoscaler for nodes. They are no workloads, and take up no room.
+//! The objects by which cede asks an autoscaler for nodes. They are no workloads, and take up no
+//! room.
 
 use cede_api::keys;
 use cede_engine::Time;
@@ -20,7 +21,8 @@ pub(crate) struct Companion {
     pub leaving: bool,
     /// It asks for no room, and only keeps placeholders off its node.
     pub is_fence: bool,
-    /// It asks for nothing any more: a pod that has ended, or a request that has failed or run out.
+    /// It asks for nothing any more: a pod that has ended, or a request that has failed or run
+    /// out.
     pub spent: bool,
 }
 

@@ -112,7 +112,8 @@ impl Configuration {
         Ok(())
     }
 
-    /// The Settings in force: of several objects the first by name, and of one that does not parse, none.
+    /// The Settings in force: of several objects the first by name, and of one that does not parse,
+    /// none.
     pub(super) fn settings_in_force(&mut self) -> Result<SettingsSpecV2, FieldError> {
         let Some((first, _)) = self
             .settings

@@ -1,7 +1,8 @@
 //! Lets drained workloads go, as far as PodDisruptionBudgets allow.
 //!
-//! cede moves a workload some time after it has turned the drain's eviction away. Kubernetes counts nothing in that
-//! time, and knows nothing of gangs, so it would let every eviction under one budget through.
+//! cede moves a workload some time after it has turned the drain's eviction away. Kubernetes counts
+//! nothing in that time, and knows nothing of gangs, so it would let every eviction under one
+//! budget through.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,8 @@ use super::meta::in_namespace;
 use super::nodes::UNSCHEDULABLE;
 use super::{Cluster, Member, Unit};
 
-/// The taints by which kubectl, Cluster Autoscaler and Karpenter close a node that they are emptying.
+/// The taints by which kubectl, Cluster Autoscaler and Karpenter close a node that they are
+/// emptying.
 const CORDONS: [&str; 3] = [
     UNSCHEDULABLE,
     "ToBeDeletedByClusterAutoscaler",
@@ -46,7 +48,8 @@ impl Cluster {
         self.drains.leaving.insert(id.clone());
     }
 
-    /// Call it for each workload that has been grouped again. Returns the news of one that is leaving already.
+    /// Call it for each workload that has been grouped again. Returns the news of one that is
+    /// leaving already.
     pub(super) fn note_drain(&mut self, id: &WorkloadId) -> Option<Event> {
         let drain = self.unit(id).and_then(drain_of);
         if drain.is_none() {
@@ -96,7 +99,8 @@ impl Cluster {
         node.is_some_and(|node| CORDONS.into_iter().any(|key| node.has_taint(key)))
     }
 
-    /// Whether every budget would hold without a workload's pods, and without those of the workloads that are going.
+    /// Whether every budget would hold without a workload's pods, and without those of the
+    /// workloads that are going.
     pub(crate) fn budgets_let_go(
         &self,
         unit: &Unit,

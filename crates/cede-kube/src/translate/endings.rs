@@ -1,4 +1,5 @@
-//! How workloads came to their ends. An object can be deleted in the moment that it finishes, so that is noted at once.
+//! How workloads came to their ends. An object can be deleted in the moment that it finishes, so
+//! that is noted at once.
 
 use std::collections::BTreeMap;
 

@@ -9,7 +9,8 @@ use cede_engine::{Labels, Time};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-/// Names one object. The namespace of a cluster-scoped object and the group of a core kind are empty.
+/// Names one object. The namespace of a cluster-scoped object and the group of a core kind are
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: String,

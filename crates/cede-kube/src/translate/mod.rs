@@ -1,4 +1,5 @@
-//! A pure translation of Kubernetes objects into the engine's events, shared by the driver and `cede plan`.
+//! A pure translation of Kubernetes objects into the engine's events, shared by the driver and
+//! `cede plan`.
 
 mod admission;
 mod blueprint;
@@ -74,15 +75,17 @@ pub struct Cluster {
     /// The objects are a live cluster's, so one that is missing does not exist.
     complete: bool,
 
-    /// What the driver has said: the workloads that cede is stopping, the bare Pods that it is to create again and
-    /// why it cannot, the answers of its dry runs by root, and each workload's turn.
+    /// What the driver has said: the workloads that cede is stopping, the bare Pods that it is to
+    /// create again and why it cannot, the answers of its dry runs by root, and each
+    /// workload's turn.
     stopping: BTreeSet<WorkloadId>,
     saved: BTreeMap<Key, Pod>,
     creation_refusals: BTreeMap<WorkloadId, String>,
     verdicts: BTreeMap<Key, Verdict>,
     turns: BTreeMap<WorkloadId, Turn>,
 
-    /// For the driver to take: dry runs to repeat, and the namespaces and queues that Kaiwo's new objects name.
+    /// For the driver to take: dry runs to repeat, and the namespaces and queues that Kaiwo's new
+    /// objects name.
     pub(crate) stale_trials: StaleTrials,
     pub(crate) kaiwo_queues: BTreeSet<(String, Option<String>)>,
     /// `companions` or `nodes` has changed since the driver last reset this.
@@ -108,7 +111,8 @@ impl Default for Cluster {
 }
 
 impl Cluster {
-    /// `complete` says that every object will be given, as by watches. A dump may leave owners and volumes out.
+    /// `complete` says that every object will be given, as by watches. A dump may leave owners and
+    /// volumes out.
     pub fn new(complete: bool) -> Self {
         let class = |(name, value): (&str, i32)| cede_engine::PriorityClass {
             name: name.into(),
@@ -152,7 +156,8 @@ impl Cluster {
         &self.kinds
     }
 
-    /// What bears on the admission of pods and cannot be worked out from the objects given, a sentence each.
+    /// What bears on the admission of pods and cannot be worked out from the objects given, a
+    /// sentence each.
     pub(crate) fn unseen_admission(&self) -> Vec<String> {
         let is_taint = |key: &str| self.nodes.values().any(|node| node.has_taint(key));
         let in_projects = self
@@ -249,7 +254,8 @@ impl Cluster {
             || self.project_label(namespace).flatten().is_some()
     }
 
-    /// A pod that cede stops keeps its place in its workload until it is gone. Any other gives it up at once.
+    /// A pod that cede stops keeps its place in its workload until it is gone. Any other gives it
+    /// up at once.
     pub fn set_stopping(&mut self, id: &WorkloadId, stopping: bool) {
         let changed = if stopping {
             self.stopping.insert(id.clone())

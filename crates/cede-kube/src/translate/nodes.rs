@@ -33,7 +33,8 @@ pub(crate) const KEEPING: [&str; 2] = [
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
 ];
-/// Annotation on a node: which of [`KEEPING`] cede added, so that it removes none of an administrator's.
+/// Annotation on a node: which of [`KEEPING`] cede added, so that it removes none of an
+/// administrator's.
 pub(crate) const KEPT_BY_CEDE: &str = "cede.dev/kept-by";
 
 /// What cede needs to know of a node and the engine does not.
@@ -138,7 +139,8 @@ pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
     })
 }
 
-/// A cordon and a node that is not ready count as their taints, whether or not a controller has added those yet.
+/// A cordon and a node that is not ready count as their taints, whether or not a controller has
+/// added those yet.
 fn taints(node: &Value) -> Vec<Taint> {
     let taint = |key: &str, value: &str, effect| Taint {
         key: key.into(),
@@ -181,7 +183,8 @@ fn taints(node: &Value) -> Vec<Taint> {
     taints
 }
 
-/// Since when Kubernetes has been counting down to evict the node's pods. [`FENCED`] needs no countdown.
+/// Since when Kubernetes has been counting down to evict the node's pods. [`FENCED`] needs no
+/// countdown.
 pub(super) fn failing_since(node: &Value) -> Option<Time> {
     if items(&node["spec"]["taints"])
         .iter()

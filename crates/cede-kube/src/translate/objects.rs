@@ -66,7 +66,8 @@ impl Objects {
         )
     }
 
-    /// What decides how this one's pods start and stop: its group, the top-most gang or service, or else itself.
+    /// What decides how this one's pods start and stop: its group, the top-most gang or service, or
+    /// else itself.
     pub fn root(&self, key: &Key) -> Key {
         if let Some(group) = self.pods.get(key).and_then(|pod| pod.group.as_ref())
             && (is_pod_group(group) || self.owners.contains_key(group))

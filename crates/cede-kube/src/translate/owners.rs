@@ -57,7 +57,8 @@ pub(super) struct Set {
     pub template: Blueprint,
     /// The label and value that its pods carry.
     pub mark: Option<(String, String)>,
-    /// Its controller creates all of its pods as soon as the gang is resumed, without waiting for any to run.
+    /// Its controller creates all of its pods as soon as the gang is resumed, without waiting for
+    /// any to run.
     pub at_once: bool,
     /// Where Jobs make its pods: how many Jobs, and how many pods each runs at once.
     pub jobs: Option<(u32, u32)>,
@@ -101,7 +102,8 @@ pub(super) fn is_notebook(key: &Key) -> bool {
     key.sort() == ("kubeflow.org", "Notebook")
 }
 
-/// Whether it makes one Job, JobSet or Deployment of its own name, and the workload is named after it.
+/// Whether it makes one Job, JobSet or Deployment of its own name, and the workload is named after
+/// it.
 pub(super) fn names_its_child(key: &Key) -> bool {
     key.group == KAIWO || key.sort() == ("trainer.kubeflow.org", "TrainJob")
 }

@@ -36,7 +36,8 @@ pub(super) struct Pod {
     /// While it is being deleted, the seconds that it was given.
     grace_given: Option<i64>,
     pub tainted_off: bool,
-    /// When the first of its containers that run started. The pod's own start comes before its images are pulled.
+    /// When the first of its containers that run started. The pod's own start comes before its
+    /// images are pulled.
     running_since: Option<Time>,
     pinnable: Value,
     status: Status,
@@ -194,7 +195,8 @@ impl Pod {
         self.status.phase == "Running"
     }
 
-    /// That its kubelet refused to run it, from the mark that cede's webhook leaves or else from its status.
+    /// That its kubelet refused to run it, from the mark that cede's webhook leaves or else from
+    /// its status.
     pub fn rejection(&self) -> Option<Rejection> {
         let Status {
             phase,

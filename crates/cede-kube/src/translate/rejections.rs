@@ -61,8 +61,9 @@ pub(super) struct Rejections {
 }
 
 impl Rejections {
-    /// Takes in a new rejection of `pod`, as it was just before. `owner` is the top of its chain of owners. Returns
-    /// the event that sets its node aside, once two owners' pods show that the fault is the node's.
+    /// Takes in a new rejection of `pod`, as it was just before. `owner` is the top of its chain of
+    /// owners. Returns the event that sets its node aside, once two owners' pods show that the
+    /// fault is the node's.
     pub fn note(
         &mut self,
         pod: &Pod,
@@ -80,7 +81,8 @@ impl Rejections {
         let reason = why.split(':').next().unwrap_or_default();
         let about_gpus =
             reason == DEVICE_ERROR || reason.strip_prefix(SHORTAGE_PREFIX).is_some_and(is_gpu);
-        // After a reboot a kubelet rejects the pods that it was running, if it starts before its device plugin.
+        // After a reboot a kubelet rejects the pods that it was running, if it starts before its
+        // device plugin.
         if !about_gpus || gpus_in(requests) == 0 || pod.is_running() {
             return None;
         }

@@ -53,7 +53,8 @@ pub(super) struct Requests {
     pub amounts: Resources,
     /// Its limits on each of [`LIMITED`], which only a ResourceQuota looks at.
     pub limits: [u64; LIMITED.len()],
-    /// Kubernetes takes amounts that 64 bits do not hold. Such a one counts as the most that they do.
+    /// Kubernetes takes amounts that 64 bits do not hold. Such a one counts as the most that they
+    /// do.
     pub overflow: Option<String>,
 }
 
@@ -136,7 +137,8 @@ fn limit_of(requirements: &Requirements, resource: &str) -> Option<u64> {
     Some(amount(resource, requirements.limits.get(resource)?).unwrap_or(u64::MAX))
 }
 
-/// Limits add up as requests do: the containers that last, or the largest init container with the sidecars before it.
+/// Limits add up as requests do: the containers that last, or the largest init container with the
+/// sidecars before it.
 fn containers_limit(containers: &[Container], inits: &[Container], resource: &str) -> u64 {
     let plus = |sum: u64, container: &Container| {
         sum.saturating_add(limit_of(&container.resources, resource).unwrap_or(0))

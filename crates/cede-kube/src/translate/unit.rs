@@ -16,7 +16,8 @@ pub struct Unit {
     pub control: Control,
     /// Its unfinished pods, gated ones too.
     pub pods: Vec<Member>,
-    /// Its number among a service's replicas, and how often its pod has been lost without cede stopping it.
+    /// Its number among a service's replicas, and how often its pod has been lost without cede
+    /// stopping it.
     pub replica: Option<(u32, u32)>,
     /// cede's webhook has seen its root.
     pub stamped: bool,
@@ -41,7 +42,8 @@ pub(crate) struct Handling {
     pub is_untried: bool,
     /// By pod set, how many pods must exist before the first of them is sent to a node.
     pub starts_with: Vec<u32>,
-    /// By pod set. Empty unless a ResourceQuota applies and some of its pods have yet to be created.
+    /// By pod set. Empty unless a ResourceQuota applies and some of its pods have yet to be
+    /// created.
     pub(super) uncreated: Vec<Uncreated>,
     /// Its fault is in what its author wrote, and not in the state of the cluster.
     pub is_malformed: bool,
@@ -115,7 +117,8 @@ pub fn ticket_name(id: &WorkloadId) -> String {
     if plain.len() <= LONGEST && plain.chars().all(allowed) {
         return plain;
     }
-    // The full stop after the kind keeps these apart from the plain names, and the hash from each other.
+    // The full stop after the kind keeps these apart from the plain names, and the hash from each
+    // other.
     let fnv = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     let hash = id.as_str().bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
     let stem: String = name

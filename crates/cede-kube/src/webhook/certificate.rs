@@ -1,4 +1,5 @@
-//! The webhook's certificates. Replicas share an authority in a Secret, and each issues its own from it.
+//! The webhook's certificates. Replicas share an authority in a Secret, and each issues its own
+//! from it.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;

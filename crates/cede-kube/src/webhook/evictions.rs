@@ -1,4 +1,5 @@
-//! An evicted pod would fail its Job or be lost, so cede moves the workload itself, and the drain tries again.
+//! An evicted pod would fail its Job or be lost, so cede moves the workload itself, and the drain
+//! tries again.
 
 use cede_api::{keys, parse_time};
 use cede_engine::{Span, Time};
@@ -9,7 +10,8 @@ use super::{Judge, stamps};
 use crate::json::{annotation, controller, text};
 use crate::kinds::Kind;
 
-/// A drain asks every five seconds, so by then it has asked about the pod that took the name of the one that it meant.
+/// A drain asks every five seconds, so by then it has asked about the pod that took the name of the
+/// one that it meant.
 const DRAIN_HAS_ASKED_AFTER: Span = Span::minutes(1);
 
 impl Judge {
@@ -29,7 +31,8 @@ impl Judge {
             return Ok(request.object.clone());
         }
         if meant.is_null() && self.has_left_a_drained_node(&pod).await {
-            // `kubectl drain` asks by name alone, and takes this answer as the end of the pod that it meant.
+            // `kubectl drain` asks by name alone, and takes this answer as the end of the pod that
+            // it meant.
             let message =
                 "the pod of this name that ran on a node has gone; to end the one that there is now, delete it".into();
             return Err(Refusal { code: 404, message });
@@ -69,7 +72,8 @@ impl Judge {
         })
     }
 
-    /// Whether the pod is on no node, or has just been made in place of one of its name on a node that is drained.
+    /// Whether the pod is on no node, or has just been made in place of one of its name on a node
+    /// that is drained.
     async fn has_left_a_drained_node(&self, pod: &Value) -> bool {
         let node = text(&pod["spec"]["nodeName"]);
         if node.is_empty() {
@@ -87,7 +91,8 @@ impl Judge {
             .is_ok_and(|node| node["spec"]["unschedulable"] != true)
     }
 
-    /// Suspending a Job ignores PodDisruptionBudgets, so the API server is first asked whether they let the pod go.
+    /// Suspending a Job ignores PodDisruptionBudgets, so the API server is first asked whether they
+    /// let the pod go.
     async fn heed_budgets(&self, path: &str, name: &str) -> Result<(), Refusal> {
         let eviction = json!({
             "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "annotations": {keys::WORKLOAD: ""}},

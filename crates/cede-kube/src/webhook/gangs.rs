@@ -1,4 +1,5 @@
-//! Keeps the field that suspends a Job, or a kind like it, cede's own, and records what its owner meant by it.
+//! Keeps the field that suspends a Job, or a kind like it, cede's own, and records what its owner
+//! meant by it.
 
 use cede_api::keys;
 use jiff::Timestamp;
@@ -33,7 +34,8 @@ impl Switch<'_> {
         };
         let asks_anew = self.asks_for_suspension(job) && !self.suspended(old);
         let edited = manager.starts_with("kubectl-") && !manager.contains("apply");
-        // Applying a manifest again drops no annotation that it never had, but `kubectl replace` does.
+        // Applying a manifest again drops no annotation that it never had, but `kubectl replace`
+        // does.
         let by_owner = if marked_suspended(job) != marked_suspended(old) && !asks_anew {
             marked_suspended(job) || self.suspended(job) && manager == "kubectl-replace"
         } else if self.suspended(job) != self.suspended(old) {
@@ -62,8 +64,9 @@ impl Switch<'_> {
         self.suspended(job) && job["metadata"]["labels"][keys::KUEUE_QUEUE].is_null()
     }
 
-    /// Whether a request says `suspend: true` of a Job that is suspended already, rather than leaving it so.
-    /// The webhook sees only the outcome, so this goes by the traces that each way of saying it leaves.
+    /// Whether a request says `suspend: true` of a Job that is suspended already, rather than
+    /// leaving it so. The webhook sees only the outcome, so this goes by the traces that each
+    /// way of saying it leaves.
     fn restates(self, job: &Value, old: &Value, manager: &str) -> bool {
         let managed = format!("/fieldsV1{}", self.0.replace('/', "/f:"));
         let mut entries = job["metadata"]["managedFields"]

@@ -1,5 +1,6 @@
-//! Caps a pod's termination grace. A kubelet goes by the first deletion that it sees and ignores a shorter one after
-//! it, and a webhook cannot change a deletion. So cede deletes the pod itself, just before the request that it judges.
+//! Caps a pod's termination grace. A kubelet goes by the first deletion that it sees and ignores a
+//! shorter one after it, and a webhook cannot change a deletion. So cede deletes the pod itself,
+//! just before the request that it judges.
 
 use cede_api::{TicketStatus, from_value, keys};
 use cede_engine::{Span, WorkloadId, gpus_in};
@@ -11,7 +12,8 @@ use crate::json::{annotation, text};
 use crate::kinds::Kind;
 use crate::translate::{Cluster, is_system_class, ticket_name};
 
-/// Chooses, in CEL, the first deletions with more than Kubernetes' usual 30 seconds. Others cost no call.
+/// Chooses, in CEL, the first deletions with more than Kubernetes' usual 30 seconds. Others cost no
+/// call.
 pub(super) const CONDITION: &str = "!has(oldObject.metadata.deletionTimestamp) && \
     (has(request.options.gracePeriodSeconds) ? request.options.gracePeriodSeconds \
     : oldObject.spec.?terminationGracePeriodSeconds.orValue(0)) > 30";
@@ -38,7 +40,8 @@ impl Judge {
         Ok(request.object.clone())
     }
 
-    /// Whether it holds GPUs, or is part of a workload that cede is stopping. Any other may take as long as it likes.
+    /// Whether it holds GPUs, or is part of a workload that cede is stopping. Any other may take as
+    /// long as it likes.
     async fn keeps_others_waiting(&self, pod: &Value) -> bool {
         if is_system_class(text(&pod["spec"]["priorityClassName"])) {
             return false;

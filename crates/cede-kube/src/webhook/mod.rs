@@ -122,7 +122,8 @@ impl Keys {
     }
 }
 
-/// Served until it is dropped. The registration stays, so that nothing runs past cede while it is down.
+/// Served until it is dropped. The registration stays, so that nothing runs past cede while it is
+/// down.
 pub struct Webhook {
     api: Api,
     registration: registration::Registration,

@@ -23,8 +23,8 @@ pub(super) fn admit(pod: &mut Value, native_priority: i32, advertised_url: &str)
     introduce_cede(&mut pod["spec"], advertised_url);
 }
 
-/// With one class that never preempts, kube-scheduler evicts nobody for these pods, and none of them for
-/// pods of ordinary priority elsewhere.
+/// With one class that never preempts, kube-scheduler evicts nobody for these pods, and none of
+/// them for pods of ordinary priority elsewhere.
 fn take_native_class(pod: &mut Value, priority: i32) {
     let original = pod["spec"]["priorityClassName"].clone();
     if original
@@ -51,7 +51,8 @@ fn hold_at_gate(spec: &mut Value) {
     {
         confine(spec, node);
     }
-    // Another scheduler might not honour the pin, might preempt by its own rules, or might not be there at all.
+    // Another scheduler might not honour the pin, might preempt by its own rules, or might not be
+    // there at all.
     spec["schedulerName"] = json!("default-scheduler");
     add_gate(spec);
 }

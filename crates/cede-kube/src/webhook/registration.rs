@@ -72,8 +72,8 @@ pub(crate) fn registration_paths() -> [String; 2] {
     .map(|kind| Kind::of("admissionregistration.k8s.io/v1", kind).path("", "cede"))
 }
 
-/// The dry run of a namespace that only the probe's rule matches shows whether the API server has taken up the
-/// registration, and can connect.
+/// The dry run of a namespace that only the probe's rule matches shows whether the API server has
+/// taken up the registration, and can connect.
 pub(crate) async fn probe(api: &Api) -> Result<(), String> {
     let probe = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "cede-probe-", "labels": {PROBE_LABEL: ""}}});
     match api
@@ -96,7 +96,8 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    /// Returns once the API server calls the webhook. If it cannot, the earlier registration is put back.
+    /// Returns once the API server calls the webhook. If it cannot, the earlier registration is put
+    /// back.
     pub async fn establish(&self, api: &Api, kinds: &[WorkloadKind]) -> Result<(), Error> {
         let failed = |failure| Error::request("register cede's webhook", failure);
         let mut earlier = Vec::new();
@@ -207,7 +208,8 @@ impl Registration {
                 )
             })
             .collect();
-        // Nothing that is being deleted depends on cede, nor does what a Deployment does to its ReplicaSets.
+        // Nothing that is being deleted depends on cede, nor does what a Deployment does to its
+        // ReplicaSets.
         let alive = "!has(object.metadata.deletionTimestamp)";
         let not_managed = "request.kind.kind != 'ReplicaSet' || !authorizer.group('').resource('pods').check('update').allowed()";
         let owners = self.in_projects(
@@ -307,7 +309,8 @@ impl Registration {
             &[super::grace::CONDITION],
         );
         deletions["failurePolicy"] = json!("Ignore");
-        // An administrator may edit these while cede is down. What does not parse is flagged afterwards.
+        // An administrator may edit these while cede is down. What does not parse is flagged
+        // afterwards.
         let written = rule(
             GROUP,
             "*",

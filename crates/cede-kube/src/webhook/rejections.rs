@@ -1,5 +1,6 @@
-//! A pod that its kubelet rejects would fail its Job or be lost. So the failure is not stored: the pod is marked, and
-//! cede withdraws its workload as for any other pod that cannot run where it was sent.
+//! A pod that its kubelet rejects would fail its Job or be lost. So the failure is not stored: the
+//! pod is marked, and cede withdraws its workload as for any other pod that cannot run where it was
+//! sent.
 
 use cede_api::keys;
 use serde_json::json;
@@ -8,7 +9,8 @@ use super::review::{Request, Verdict};
 use crate::json::{annotate, text};
 use crate::translate::rejections::{DEVICE_ERROR, REJECTION_PREFIX, SHORTAGE_PREFIX, in_status};
 
-/// Chooses, in CEL, the updates of a status that [`hold_back`] changes. Others never depend on cede being up.
+/// Chooses, in CEL, the updates of a status that [`hold_back`] changes. Others never depend on cede
+/// being up.
 pub(super) fn condition() -> String {
     let (reason, message) = (
         "object.status.?reason.orValue('')",

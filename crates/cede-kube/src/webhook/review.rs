@@ -1,5 +1,5 @@
-//! Answers admission reviews. Objects are edited as plain JSON and answered with the difference, so that fields
-//! newer than cede's types survive.
+//! Answers admission reviews. Objects are edited as plain JSON and answered with the difference, so
+//! that fields newer than cede's types survive.
 
 use std::sync::Arc;
 
@@ -65,7 +65,8 @@ impl Refusal {
 /// The object as it should be stored.
 pub(super) type Verdict = Result<Value, Refusal>;
 
-/// Reviews name their user, so only a caller who knows `secret`, from cede's registration, is heard.
+/// Reviews name their user, so only a caller who knows `secret`, from cede's registration, is
+/// heard.
 pub(super) fn routes(judge: Arc<Judge>, secret: &str) -> Router {
     Router::new()
         .route(&format!("/{secret}/{{hook}}"), post(review))

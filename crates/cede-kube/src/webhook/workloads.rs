@@ -26,7 +26,8 @@ fn is_built_in(reference: &Value) -> bool {
 }
 
 impl Judge {
-    /// What holds for a pod and for every template alike. Returns whether it is one of the cluster's own components.
+    /// What holds for a pod and for every template alike. Returns whether it is one of the
+    /// cluster's own components.
     async fn check(&self, request: &Request, now: Timestamp) -> Result<bool, Refusal> {
         let (object, old) = (&request.object, &request.old_object);
         let critical = stamps::names_system_class(object);
@@ -131,7 +132,8 @@ impl Judge {
             .filter(|_| !ray::uses_another_cluster(&object))
             .map(|kind| format!("/{}", kind.suspend.replace('.', "/")));
         let field = field.or_else(|| (object["kind"] == "Job").then(|| "/spec/suspend".into()));
-        // The Jobs of a kind like JobSet are suspended by their own controller. Their pods still meet the gate.
+        // The Jobs of a kind like JobSet are suspended by their own controller. Their pods still
+        // meet the gate.
         let is_part = controller(&object).is_some_and(|owner| described(owner).is_some());
         match (
             field.as_deref().filter(|_| !is_part).map(Switch),
@@ -196,7 +198,8 @@ impl Judge {
         Ok(pod)
     }
 
-    /// Where a pod reaches cede. One that does not use the cluster's DNS gets the address of cede's Service.
+    /// Where a pod reaches cede. One that does not use the cluster's DNS gets the address of cede's
+    /// Service.
     async fn url_for(&self, spec: &Value) -> String {
         let url = &self.advertised_url;
         let Some((host, path)) = pods::service_of(url).filter(|_| !pods::uses_cluster_dns(spec))
@@ -256,7 +259,8 @@ impl Judge {
     }
 }
 
-/// What cede must be able to do with a pod that no gang or service makes: count its group, and keep its manifest.
+/// What cede must be able to do with a pod that no gang or service makes: count its group, and keep
+/// its manifest.
 fn check_plain_pod(pod: &Value) -> Result<(), Refusal> {
     let texts = |field: &str| {
         serde_json::from_value::<Labels>(pod["metadata"][field].clone()).unwrap_or_default()

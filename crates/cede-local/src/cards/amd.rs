@@ -21,7 +21,8 @@ fn number(path: &Path) -> Option<u64> {
     text(path)?.parse().ok()
 }
 
-/// In the order of KFD's topology, which is the order in which ROCr numbers them. Processors have no SIMDs there.
+/// In the order of KFD's topology, which is the order in which ROCr numbers them. Processors have
+/// no SIMDs there.
 pub fn discover(sysfs: &Path) -> Vec<Device> {
     let entries = fs::read_dir(sysfs.join("class/kfd/kfd/topology/nodes"))
         .into_iter()

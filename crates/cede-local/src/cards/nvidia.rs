@@ -1,4 +1,5 @@
-//! NVIDIA's cards, through NVML. The library is loaded when cede starts, so none is needed to build.
+//! NVIDIA's cards, through NVML. The library is loaded when cede starts, so none is needed to
+//! build.
 
 use cede_engine::Vendor;
 use cede_telemetry::{Card, CardId, Fault};

@@ -1,4 +1,5 @@
-//! Tells the engine of submissions and exits, and makes the processes match each standing once it is stored.
+//! Tells the engine of submissions and exits, and makes the processes match each standing once it
+//! is stored.
 
 mod sensing;
 
@@ -416,7 +417,8 @@ impl Driver for LocalDriver {
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
-        // A namesake that was submitted and cancelled since the last plan never started, and is not the one meant.
+        // A namesake that was submitted and cancelled since the last plan never started, and is not
+        // the one meant.
         let mut started = self
             .unstored
             .ended

@@ -1,7 +1,8 @@
 //! A full cluster with a long queue: the plan from cold, then arrivals, at two sizes in turn.
 //!
-//! For each node of 8 GPUs there are five running workloads and ten waiting ones, and for ten nodes a project. Quotas
-//! add up to the cluster, and work is dealt to projects at random, so about half of them borrow.
+//! For each node of 8 GPUs there are five running workloads and ten waiting ones, and for ten nodes
+//! a project. Quotas add up to the cluster, and work is dealt to projects at random, so about half
+//! of them borrow.
 
 use std::time::{Duration, Instant};
 
@@ -115,8 +116,8 @@ fn restarted(old: &Engine, nodes: usize) -> Engine {
     engine
 }
 
-/// Plans once. Returns how long that took, how many preemptions it decided, and whether it ordered anything.
-/// Pods then start and stop at once.
+/// Plans once. Returns how long that took, how many preemptions it decided, and whether it ordered
+/// anything. Pods then start and stop at once.
 fn step(engine: &mut Engine, now: Time) -> (Duration, usize, bool) {
     let began = Instant::now();
     let plan = engine.plan(now);

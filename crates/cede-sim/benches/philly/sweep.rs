@@ -25,7 +25,8 @@ pub struct Args {
         default_value = "file,1,2,3,4,nobody-saves"
     )]
     draws: Vec<Draw>,
-    /// Keep newest-first's results in this file. Delete it when the trace, the queue or placement changes.
+    /// Keep newest-first's results in this file. Delete it when the trace, the queue or placement
+    /// changes.
     #[arg(long)]
     cache: Option<PathBuf>,
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]

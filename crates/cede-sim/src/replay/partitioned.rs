@@ -26,7 +26,8 @@ pub fn replay(trace: &Trace, pool: &Pool, on_finish: &mut dyn FnMut()) -> Replay
     for jobs in jobs.chunk_by(|(_, one), (_, other)| one.project == other.project) {
         let quota = pool.quotas()[jobs[0].1.project];
         let mut partition = Partition::new(quota, pool.gpus_per_node(), trace.start());
-        // A larger job would block its project for ever, so it is passed over and reported as unfinished.
+        // A larger job would block its project for ever, so it is passed over and reported as
+        // unfinished.
         for &(index, job) in jobs.iter().filter(|(_, job)| u64::from(job.gpus) <= quota) {
             let Some((from, placement)) = partition.first_room(job.submitted, job.gpus) else {
                 continue;
@@ -92,7 +93,8 @@ impl Partition {
         self.running.push(Reverse((until, placement)));
     }
 
-    /// On the tightest node that fits or, for a gang, on the emptiest nodes. Ties go to the lowest index.
+    /// On the tightest node that fits or, for a gang, on the emptiest nodes. Ties go to the lowest
+    /// index.
     fn place(&self, gpus: u32) -> Option<Placement> {
         let nodes = 0..self.free.len();
         if gpus <= self.gpus_per_node {

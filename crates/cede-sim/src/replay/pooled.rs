@@ -46,7 +46,8 @@ pub struct Simulation<'a> {
     pub by_id: HashMap<WorkloadId, usize>,
     pub running: usize,
     pub agenda: BTreeSet<(Time, Happening)>,
-    /// When each working job next saves by itself. While no decision can depend on it, that is reported late.
+    /// When each working job next saves by itself. While no decision can depend on it, that is
+    /// reported late.
     own_saves: BTreeSet<(Time, usize)>,
     minds_checkpoints: bool,
     /// Jobs that have lost a node at this instant.
@@ -76,8 +77,8 @@ pub fn replay(
     Ok(simulation.end())
 }
 
-/// With no more arrivals, jobs that go this long without any of them finishing never will. A monthly budget may
-/// hold them for a month.
+/// With no more arrivals, jobs that go this long without any of them finishing never will. A
+/// monthly budget may hold them for a month.
 fn longest_stall(trace: &Trace) -> Span {
     let longest = trace
         .jobs

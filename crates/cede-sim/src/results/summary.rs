@@ -21,7 +21,8 @@ pub struct Summary {
     pub waste: Waste,
 }
 
-/// The figures of some jobs. Waits are of those that started, and completion of those that finished.
+/// The figures of some jobs. Waits are of those that started, and completion of those that
+/// finished.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Group {
     pub jobs: usize,

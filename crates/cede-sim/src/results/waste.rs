@@ -1,4 +1,5 @@
-//! Where the waste came from. The amounts are the simulator's; the engine's records say whom to blame.
+//! Where the waste came from. The amounts are the simulator's; the engine's records say whom to
+//! blame.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,4 +1,5 @@
-//! Numbers, counts of GPUs and lengths of time. A fault's cause goes after the column and its value.
+//! Numbers, counts of GPUs and lengths of time. A fault's cause goes after the column and its
+//! value.
 
 use cede_engine::Span;
 use jiff::SpanRelativeTo;
@@ -16,7 +17,8 @@ pub struct Marks {
 }
 
 impl Marks {
-    /// Commas separate cells only where the decimal mark is a point. Semicolons hint at the reverse.
+    /// Commas separate cells only where the decimal mark is a point. Semicolons hint at the
+    /// reverse.
     pub fn beside(separator: u8) -> Self {
         Self {
             comma_groups: separator == b',',
@@ -35,7 +37,8 @@ fn is_grouped(digits: &str, mark: char) -> bool {
         && groups.all(|group| group.len() == 3 && group.bytes().all(|b| b.is_ascii_digit()))
 }
 
-/// The number as Rust would write it. Text that is no number comes back as something that does not parse.
+/// The number as Rust would write it. Text that is no number comes back as something that does not
+/// parse.
 fn without_grouping(text: &str, marks: Marks) -> Result<String, Fault> {
     let (whole, fraction) = match text
         .rfind([',', '.'])

@@ -39,7 +39,8 @@ enum Change {
 type Events = Vec<(Time, Change, usize)>;
 
 impl Trace {
-    /// Day 0 is the first submission. `servers` is how many the record covers, those that never failed included.
+    /// Day 0 is the first submission. `servers` is how many the record covers, those that never
+    /// failed included.
     pub fn read_faults(&mut self, path: &Path, servers: Option<u32>) -> Result<(), TraceError> {
         let file = path.display().to_string();
         let by_server = events_by_server(path, &file, self.start())?;
@@ -52,7 +53,8 @@ impl Trace {
             );
             return Err(fault.at(&file, None));
         }
-        // In order of their ids, which says nothing of their faults, and spread evenly among those that never failed.
+        // In order of their ids, which says nothing of their faults, and spread evenly among those
+        // that never failed.
         for (rank, (id, events)) in (0..).zip(by_server) {
             let server = (rank * covered / failed) as u32;
             self.outages
@@ -101,7 +103,8 @@ fn events_by_server(
     Ok(by_server)
 }
 
-/// A server is out from the start of a fault until all that are open have ended, and never for no time at all.
+/// A server is out from the start of a fault until all that are open have ended, and never for no
+/// time at all.
 fn outages(server: u32, id: &str, mut events: Events) -> Result<Vec<Outage>, Fault> {
     events.sort();
     let mut outages: Vec<Outage> = Vec::new();

@@ -11,7 +11,8 @@ const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 pub struct Layout {
     pub required: &'static [&'static str],
     pub optional: &'static [&'static str],
-    /// Whether people type its headers, so that a near miss is a mistake and not some other column.
+    /// Whether people type its headers, so that a near miss is a mistake and not some other
+    /// column.
     pub typed: bool,
     /// How to get a right header.
     pub fix: &'static str,
@@ -63,7 +64,8 @@ pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 }
 
 impl Header {
-    /// The first line that names the most columns of any layout, and the offset of the line after it.
+    /// The first line that names the most columns of any layout, and the offset of the line after
+    /// it.
     pub fn find(text: &str, layouts: &[&'static Layout]) -> Option<(Self, usize)> {
         let mut best: Option<(Self, usize)> = None;
         let mut end = 0;
@@ -173,7 +175,8 @@ impl Header {
     }
 }
 
-/// How far a title is from a column's name, if it is a slip of the keys or the name with a unit or prefix.
+/// How far a title is from a column's name, if it is a slip of the keys or the name with a unit or
+/// prefix.
 fn near_miss(title: &str, column: &str) -> Option<usize> {
     let slips = (title.len() < 64).then(|| strsim::osa_distance(title, column))?;
     (slips <= if column.len() > 4 { 2 } else { 1 } || title.contains(column)).then_some(slips)

@@ -45,7 +45,8 @@ pub struct Times {
 }
 
 impl Times {
-    /// Cells that are not times are left for [`Self::read`] to refuse, since their rows may be skipped.
+    /// Cells that are not times are left for [`Self::read`] to refuse, since their rows may be
+    /// skipped.
     pub fn survey(table: &Table, columns: &[&str]) -> Result<Self, TraceError> {
         let mut possible = [true; 2];
         let (mut first, mut all_like_days, mut fraction_on) = (None, true, None);

@@ -1,4 +1,5 @@
-//! Whatever a file holds, a reader gives a trace that can be replayed or a refusal that can be shown.
+//! Whatever a file holds, a reader gives a trace that can be replayed or a refusal that can be
+//! shown.
 
 use cede_engine::Span;
 use cede_sim::{Policy, Projects, Trace, TraceError};

@@ -30,7 +30,8 @@ impl Example for OverrideRequest {
         r#"{"workload": "speech/job/hotfix", "risk": "The launch run may start an hour late"}"#;
 }
 
-/// Runs a write to its end even if its caller hangs up, so that none is stored without its audit entry.
+/// Runs a write to its end even if its caller hangs up, so that none is stored without its audit
+/// entry.
 pub async fn to_the_end<T: Send + 'static>(
     write: impl Future<Output = Result<T, Problem>> + Send + 'static,
 ) -> Result<T, Problem> {
@@ -39,7 +40,8 @@ pub async fn to_the_end<T: Send + 'static>(
         .map_err(|_| Problem::unavailable("the change was cut short; check whether it was made"))?
 }
 
-/// A user who may make the change that the method and the path ask for. It is checked before the body is read.
+/// A user who may make the change that the method and the path ask for. It is checked before the
+/// body is read.
 pub struct Editor<S> {
     reader: Reader,
     /// Empty for a creation, until the body names the object.

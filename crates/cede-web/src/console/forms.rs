@@ -1,4 +1,5 @@
-//! Form fields. A field's name is its path in the JSON that the script sends, and in the API's errors.
+//! Form fields. A field's name is its path in the JSON that the script sends, and in the API's
+//! errors.
 
 use maud::{Markup, html};
 use serde_json::Value;
@@ -86,7 +87,8 @@ fn plain(value: &Value) -> String {
     }
 }
 
-/// A form that calls the API and then goes to `next`, in which `{name}` stands for the object's name.
+/// A form that calls the API and then goes to `next`, in which `{name}` stands for the object's
+/// name.
 pub fn form(method: &str, route: &str, next: &str, body: Markup) -> Markup {
     html! { form data-api={(method) " " (API) (route)} data-next=(next) novalidate { (body) } }
 }

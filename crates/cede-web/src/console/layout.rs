@@ -1,4 +1,5 @@
-//! What surrounds every page: who is looking, the navigation, and the pages for failures and sign-in.
+//! What surrounds every page: who is looking, the navigation, and the pages for failures and
+//! sign-in.
 
 use axum::extract::{FromRequestParts, OriginalUri};
 use axum::http::request::Parts;

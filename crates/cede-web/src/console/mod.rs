@@ -1,5 +1,5 @@
-//! The web console. Pages are drawn from the API's own handlers, and their forms write through its routes, so the
-//! two always agree on rights.
+//! The web console. Pages are drawn from the API's own handlers, and their forms write through its
+//! routes, so the two always agree on rights.
 
 mod audit;
 mod charts;

@@ -23,7 +23,8 @@ struct Square<'a> {
     fault: Option<&'a str>,
 }
 
-/// Where the exporter does not say who holds which card, the node's holders are spread over its cards by count.
+/// Where the exporter does not say who holds which card, the node's holders are spread over its
+/// cards by count.
 fn squares<'a>(node: &'a NodeView, cards: &[&'a CardView]) -> Vec<Square<'a>> {
     if cards.len() as u64 == node.figures.installed
         && (node.holders.is_empty() || cards.iter().any(|card| !card.holders.is_empty()))

@@ -1,4 +1,5 @@
-//! Signing in with a browser. The cookie holds the bearer token, which is checked on each request like any other.
+//! Signing in with a browser. The cookie holds the bearer token, which is checked on each request
+//! like any other.
 
 use axum::Form;
 use axum::extract::rejection::{FormRejection, QueryRejection};
@@ -14,7 +15,8 @@ use crate::caller::Reader;
 use crate::{App, Problem};
 
 const COOKIE: &str = "cede_token";
-/// The console's script sends it with each write. A page of another origin cannot, since cede allows no CORS.
+/// The console's script sends it with each write. A page of another origin cannot, since cede
+/// allows no CORS.
 const FROM_CONSOLE: &str = "x-cede-console";
 
 #[derive(Deserialize)]

@@ -36,7 +36,8 @@ pub struct CapacityTotals {
     pub total: Figures,
     /// Nodes that name no model are under `unknown`.
     pub by_model: BTreeMap<String, Figures>,
-    /// Cards belong to no project, so `installed` is its quota, `healthy` the part of it that healthy cards
-    /// back, and `free` and `deployable` what its limit still lets it take of the cluster's.
+    /// Cards belong to no project, so `installed` is its quota, `healthy` the part of it that
+    /// healthy cards back, and `free` and `deployable` what its limit still lets it take of
+    /// the cluster's.
     pub by_project: BTreeMap<String, Figures>,
 }

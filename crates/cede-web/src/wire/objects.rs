@@ -37,7 +37,8 @@ impl<T: JsonSchema> JsonSchema for Verbatim<T> {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Metadata {
     pub name: String,
-    /// Send it back with a change, and get a conflict if someone else has changed the object meanwhile.
+    /// Send it back with a change, and get a conflict if someone else has changed the object
+    /// meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_version: Option<String>,
 }

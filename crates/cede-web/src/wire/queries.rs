@@ -1,4 +1,5 @@
-//! Query strings. An unknown parameter is refused, so that a misspelt filter does not pass for none.
+//! Query strings. An unknown parameter is refused, so that a misspelt filter does not pass for
+//! none.
 
 use cede_engine::WorkloadId;
 use schemars::JsonSchema;

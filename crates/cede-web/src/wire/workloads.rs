@@ -69,7 +69,8 @@ pub struct SavedCheckpoint {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ActivityChart {
-    /// Oldest first, over the last two hours at most, and only since this server began to schedule.
+    /// Oldest first, over the last two hours at most, and only since this server began to
+    /// schedule.
     pub samples: Vec<Sample>,
     /// While its project watches it for idleness.
     pub idle: Option<IdleView>,

@@ -1,4 +1,5 @@
-//! One machine: how soon a submission starts, and how soon pages answer. The data directory is on a real disk.
+//! One machine: how soon a submission starts, and how soon pages answer. The data directory is on a
+//! real disk.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 

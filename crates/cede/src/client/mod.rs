@@ -1,4 +1,5 @@
-//! How client commands reach a server: through its socket on one machine, and through the API server on a cluster.
+//! How client commands reach a server: through its socket on one machine, and through the API
+//! server on a cluster.
 
 mod socket;
 

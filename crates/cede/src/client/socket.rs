@@ -34,7 +34,8 @@ pub fn default_data_dir() -> PathBuf {
         .unwrap_or_else(|| SYSTEM_DATA_DIR.into())
 }
 
-/// Whether the only server to have used this data directory is one that observes, and has not ended.
+/// Whether the only server to have used this data directory is one that observes, and has not
+/// ended.
 fn is_only_observed(data_dir: &Path) -> bool {
     data_dir.join(OBSERVATION_DIR).join("cede.sock").exists() && !data_dir.join("lock").exists()
 }

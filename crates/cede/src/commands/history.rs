@@ -305,7 +305,8 @@ pub async fn report(client: &Client, args: &Period) -> Result<()> {
     })
 }
 
-/// The tables of work that was moved off nodes, and of nodes that were closed. One with no rows is left out.
+/// The tables of work that was moved off nodes, and of nodes that were closed. One with no rows is
+/// left out.
 fn disruptions(report: &FullReport) -> String {
     let withdrawn = |row: &Withdrawals| {
         let (lost, nodes) = (

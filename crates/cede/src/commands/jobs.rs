@@ -1,4 +1,5 @@
-//! The commands that only a one-machine server takes: `submit`, `logs`, `cancel`, `wait` and `token`.
+//! The commands that only a one-machine server takes: `submit`, `logs`, `cancel`, `wait` and
+//! `token`.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -48,7 +49,8 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Wait for a job on this machine to end, and exit as it did: 130 if it was cancelled, 124 at the timeout.
+    /// Wait for a job on this machine to end, and exit as it did: 130 if it was cancelled, 124 at
+    /// the timeout.
     Wait {
         job: String,
         /// Give up after this long, such as 10m.
@@ -79,7 +81,8 @@ pub struct Submit {
     /// Memory to count for it, such as 16Gi. It is not enforced.
     #[arg(long, value_name = "BYTES")]
     memory: Option<Quantity>,
-    /// A priority class: low, medium, high, or one that was applied [default: the project's, else medium].
+    /// A priority class: low, medium, high, or one that was applied [default: the project's, else
+    /// medium].
     #[arg(long, value_name = "CLASS")]
     priority: Option<String>,
     /// The person to show and to warn [default: you].

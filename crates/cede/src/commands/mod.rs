@@ -70,7 +70,8 @@ pub enum Shared {
     /// Create or replace Projects, Reservations and Settings. If one is refused, none is changed.
     #[command(after_help = "Example:\n  cede apply -f projects.yaml")]
     Apply(apply::Args),
-    /// Delete a Project, a Reservation, the Settings or, on one machine, a PriorityClass. No running work is stopped.
+    /// Delete a Project, a Reservation, the Settings or, on one machine, a PriorityClass. No
+    /// running work is stopped.
     #[command(after_help = "Example:\n  cede delete reservation launch-run")]
     Delete(apply::Delete),
     /// List the workloads that wait, in their order, and those that run.
@@ -85,7 +86,8 @@ pub enum Shared {
     Resume(queue::One),
     /// List projects with their quotas, use and budgets.
     Projects(Output),
-    /// Show installed, healthy, allocated, reserved, free and deployable GPUs, by model, node and project.
+    /// Show installed, healthy, allocated, reserved, free and deployable GPUs, by model, node and
+    /// project.
     #[command(after_help = "Example:\n  cede capacity --gpus-per-node 8")]
     Capacity(queue::Capacity),
     /// Reserve GPUs for a project.
@@ -105,7 +107,8 @@ pub enum Shared {
         after_help = "Examples:\n  cede preemptions --project vision --since 7d\n  cede preemptions 4f0q8m2c1xkd"
     )]
     Preemptions(history::Preemptions),
-    /// Show, by project, the work lost to preemption, the time to resume, and how often it is interrupted.
+    /// Show, by project, the work lost to preemption, the time to resume, and how often it is
+    /// interrupted.
     #[command(after_help = "Example:\n  cede report --since 30d -o csv")]
     Report(history::Period),
     /// List workloads that have been idle, and what stopping them would have returned.

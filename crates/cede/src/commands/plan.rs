@@ -12,7 +12,8 @@ use crate::output::{Output, gpu_time, plain, table};
 /// A table names this many of the objects that are passed over for one reason. The JSON names all.
 const NAMES_SHOWN: usize = 10;
 
-/// Asking only for the resources that the cluster serves keeps kubectl from refusing the whole request.
+/// Asking only for the resources that the cluster serves keeps kubectl from refusing the whole
+/// request.
 pub const EXAMPLE: &str = r#"Example:
   resources=$(kubectl api-resources -o name | grep -Fx "$(cede plan --resources)" | paste -sd, -)
   kubectl get "$resources" -A -o json | cede plan -f -"#;
@@ -27,7 +28,8 @@ pub struct Args {
         required_unless_present = "resources"
     )]
     file: Vec<PathBuf>,
-    /// List the resources that bear on a plan, as `kubectl api-resources -o name` writes them, and plan nothing.
+    /// List the resources that bear on a plan, as `kubectl api-resources -o name` writes them, and
+    /// plan nothing.
     #[arg(long, conflicts_with_all = ["file", "at"])]
     resources: bool,
     /// The time to plan for, in RFC 3339 [default: now].

@@ -1,4 +1,5 @@
-//! The commands that show the present: `queue`, `why`, `projects` and `capacity`, with `suspend` and `resume`.
+//! The commands that show the present: `queue`, `why`, `projects` and `capacity`, with `suspend`
+//! and `resume`.
 
 use cede_engine::{Dimension, Figures, NodeView, ProjectView, Rations, Span};
 use cede_runtime::StoreError;

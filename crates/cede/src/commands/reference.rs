@@ -1,4 +1,5 @@
-//! The reference page, made from the command line's own help, the kinds' schemas and the API's routes.
+//! The reference page, made from the command line's own help, the kinds' schemas and the API's
+//! routes.
 
 use serde_json::Value;
 

@@ -27,7 +27,8 @@ pub struct Args {
     /// A table of projects and their quotas of GPUs.
     #[arg(long, value_name = "CSV", required_unless_present = "file")]
     projects: Option<PathBuf>,
-    /// Settings, Projects and Reservations to try, as YAML or JSON. A Project replaces the table's.
+    /// Settings, Projects and Reservations to try, as YAML or JSON. A Project replaces the
+    /// table's.
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
     /// How many nodes the pool has.

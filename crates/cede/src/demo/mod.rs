@@ -1,5 +1,5 @@
-//! `cede demo`: the real server on virtual GPUs, with real little training processes. Each line tells what the
-//! engine was seen to do.
+//! `cede demo`: the real server on virtual GPUs, with real little training processes. Each line
+//! tells what the engine was seen to do.
 
 mod trainer;
 

@@ -1,4 +1,5 @@
-//! The demo's training process: a linear model fitted by gradient descent with momentum, which saves when asked.
+//! The demo's training process: a linear model fitted by gradient descent with momentum, which
+//! saves when asked.
 
 use std::path::Path;
 use std::time::Duration;

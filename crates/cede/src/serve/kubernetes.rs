@@ -1,4 +1,5 @@
-//! Wires up a replica on Kubernetes. Every replica serves the webhook and the API, and the leader schedules.
+//! Wires up a replica on Kubernetes. Every replica serves the webhook and the API, and the leader
+//! schedules.
 
 use std::path::Path;
 use std::sync::Arc;

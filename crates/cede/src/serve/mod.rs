@@ -37,7 +37,8 @@ pub struct Args {
     /// Where workloads reach --listen, to report checkpoints [default: its own address].
     #[arg(long, value_name = "URL")]
     advertise_url: Option<String>,
-    /// Keep the history in this PostgreSQL database, which replicas can share [default: SQLite in the data directory].
+    /// Keep the history in this PostgreSQL database, which replicas can share [default: SQLite in
+    /// the data directory].
     #[arg(
         long,
         value_name = "URL",
@@ -73,7 +74,8 @@ pub struct Args {
     /// Only show what cede would have done. It needs no installation, and only reads the cluster.
     #[arg(long, requires = "kubernetes", help_heading = "Kubernetes")]
     observe: bool,
-    /// Observe with the Projects, Reservations and Settings in this file. It may be repeated [default: the cluster's].
+    /// Observe with the Projects, Reservations and Settings in this file. It may be repeated
+    /// [default: the cluster's].
     #[arg(
         short = 'f',
         long,

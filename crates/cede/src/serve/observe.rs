@@ -1,4 +1,5 @@
-//! Wires up `--observe`: a server that reads a cluster, and shows what cede would have done with it.
+//! Wires up `--observe`: a server that reads a cluster, and shows what cede would have done with
+//! it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -60,8 +61,8 @@ fn of_driver(fault: DriverError) -> Report {
     }
 }
 
-/// Each observation begins by adopting what runs, so it would record again what an earlier one had, perhaps under
-/// other Projects. The caller holds the directory's lock.
+/// Each observation begins by adopting what runs, so it would record again what an earlier one had,
+/// perhaps under other Projects. The caller holds the directory's lock.
 async fn empty_history(directory: &Path) -> Result<History> {
     let empty = || -> io::Result<()> {
         for name in ["history.db-wal", "history.db-shm"] {
@@ -83,7 +84,8 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
     let policy = policy(&args.projects)?;
     let connection = observe::connect().await.map_err(of_cluster)?;
     let server = args.bind().await?;
-    // It keeps to a directory of its own, and to SQLite, so that nothing mixes with a real server's history.
+    // It keeps to a directory of its own, and to SQLite, so that nothing mixes with a real server's
+    // history.
     let directory = data_dir.join(OBSERVATION_DIR);
     if args.database_url.is_some() {
         tracing::info!(
@@ -129,7 +131,8 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
     );
 
     let sensing = async {
-        // The cluster may yet turn out to be unreadable, and then there is nothing to invite anyone to.
+        // The cluster may yet turn out to be unreadable, and then there is nothing to invite anyone
+        // to.
         super::await_first_plan(&handle, &shutdown).await;
         print(&invitation)?;
         let feed = async |events| observation.feed(events).await;

@@ -1,4 +1,5 @@
-//! Which GPU exporters a server reads and with what credentials, and the loop that reads them on Kubernetes.
+//! Which GPU exporters a server reads and with what credentials, and the loop that reads them on
+//! Kubernetes.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -26,7 +27,8 @@ pub struct Telemetry {
     /// How often the GPUs are read.
     #[arg(long, value_name = "DURATION", default_value = "15s")]
     gpu_metrics_interval: cede_api::Duration,
-    /// Send those URLs, and no discovered pod, the bearer token in this file. It is read again for each request.
+    /// Send those URLs, and no discovered pod, the bearer token in this file. It is read again for
+    /// each request.
     #[arg(long, value_name = "FILE", requires = NAMED)]
     gpu_metrics_token_file: Option<PathBuf>,
     /// Check those URLs' certificates against these authorities, in PEM [default: the system's].

@@ -526,7 +526,8 @@ fn a_plan_names_what_it_passes_over_and_the_owners_that_it_lacks() {
         .map(|note| text(&note["object"]))
         .collect();
     assert_eq!(noted, ["ReplicaSet a/web-7d4b9", "StatefulSet a/store"]);
-    // The pod keeps its Deployment's class without the ReplicaSet between them, and is not made a second time.
+    // The pod keeps its Deployment's class without the ReplicaSet between them, and is not made a
+    // second time.
     assert_eq!(
         (&found["start"], &found["preempt"]),
         (&json!([]), &json!([]))
@@ -750,7 +751,8 @@ fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
     );
 }
 
-/// One plan of this random trace gives a hold in one project, decides a reclaim, and gives a hold in another.
+/// One plan of this random trace gives a hold in one project, decides a reclaim, and gives a hold
+/// in another.
 #[test]
 fn the_checker_lets_two_projects_holds_fall_on_either_side_of_a_decision() {
     let folder = tempfile::tempdir().unwrap();

@@ -1,5 +1,5 @@
-//! What each released format stored must open whole. The files in `tests/stored` are never changed: a release with a
-//! new format adds a folder.
+//! What each released format stored must open whole. The files in `tests/stored` are never changed:
+//! a release with a new format adds a folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};

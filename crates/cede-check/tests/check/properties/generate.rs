@@ -74,7 +74,8 @@ impl Author {
         *choices.choose(&mut self.rng).unwrap()
     }
 
-    /// One of the choices with a space before it, in about one call of `odds` where the feature is on.
+    /// One of the choices with a space before it, in about one call of `odds` where the feature is
+    /// on.
     pub fn maybe(&mut self, feature: bool, odds: u32, choices: &[&str]) -> String {
         if feature && self.rng.random_ratio(1, odds) {
             format!(" {}", self.pick(choices))

@@ -1,4 +1,5 @@
-//! What holds of every story. `CEDE_SEEDS=5000` tries more of them, and `CEDE_SEEDS=17,40` just those.
+//! What holds of every story. `CEDE_SEEDS=5000` tries more of them, and `CEDE_SEEDS=17,40` just
+//! those.
 
 mod generate;
 mod optimum;
@@ -125,7 +126,8 @@ fn shrink(
     failure.1
 }
 
-/// The rig also plans again after each plan that decides anything, and asks for every waiter's reason.
+/// The rig also plans again after each plan that decides anything, and asks for every waiter's
+/// reason.
 #[test]
 fn the_checker_passes_and_planning_again_changes_nothing() {
     for_every_seed(Author::story, |lines| played(Mode::Plain, lines).map(drop));

@@ -14,7 +14,8 @@ use crate::script::{Mode, decisions};
 type Amounts = [u32; 3];
 const NODE: Amounts = [8, 32, 128];
 
-/// In the order in which they open for the arrival, which is `high` and inside the quota of project `own`.
+/// In the order in which they open for the arrival, which is `high` and inside the quota of project
+/// `own`.
 const LEVELS: [(&str, &str); 4] = [
     ("borrower", "low"),
     ("borrower", "high"),

@@ -1,4 +1,5 @@
-//! A long queue makes the engine search a shortlist of a large cluster's nodes, and that should cost nothing.
+//! A long queue makes the engine search a shortlist of a large cluster's nodes, and that should
+//! cost nothing.
 
 use cede_engine::{Cost, WorkloadId};
 use rand::prelude::*;
@@ -12,7 +13,8 @@ const PROJECTS: usize = 26;
 const KINDS_OF_WAITER: usize = 401;
 const CLASSES: [&str; 5] = ["low", "low", "medium", "medium", "high"];
 
-/// A full cluster in which about half of the projects borrow, and then arrivals that have no patience.
+/// A full cluster in which about half of the projects borrow, and then arrivals that have no
+/// patience.
 fn story(seed: u64, pods: u32) -> Vec<String> {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let mut lines = vec![

@@ -1,4 +1,5 @@
-//! A stand-in driver on a virtual clock. It stores what a real one stores, and shows every plan to the checker.
+//! A stand-in driver on a virtual clock. It stores what a real one stores, and shows every plan to
+//! the checker.
 
 mod job;
 mod tampering;
@@ -32,7 +33,8 @@ pub struct Rig {
     pub engine: Engine,
     checker: Checker,
     pub jobs: BTreeMap<WorkloadId, Job>,
-    /// The last event about each subject but workloads: what a driver would see again after a restart.
+    /// The last event about each subject but workloads: what a driver would see again after a
+    /// restart.
     facts: BTreeMap<String, Event>,
     standings: BTreeMap<WorkloadId, Standing>,
     meters: BTreeMap<String, Meter>,
@@ -268,7 +270,8 @@ impl Rig {
         }
     }
 
-    /// Matches each workload's pods to its stored standing. Returns whether the engine was told anything.
+    /// Matches each workload's pods to its stored standing. Returns whether the engine was told
+    /// anything.
     fn let_pods_act(&mut self) -> bool {
         let unstored = Standing::default();
         let mut reports = Vec::new();

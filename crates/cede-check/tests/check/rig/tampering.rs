@@ -1,4 +1,5 @@
-//! Damage done to a plan on its way to the checker, for faults that no lie to the engine brings about.
+//! Damage done to a plan on its way to the checker, for faults that no lie to the engine brings
+//! about.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;

@@ -1,4 +1,5 @@
-//! The language of the scenarios, which `scenarios/README.md` describes. Property tests are written in it too.
+//! The language of the scenarios, which `scenarios/README.md` describes. Property tests are written
+//! in it too.
 
 mod cluster;
 mod narration;
@@ -25,7 +26,8 @@ pub enum Mode {
     Plain,
     /// A new engine takes over from the stored state after every plan.
     Restarting,
-    /// The checker hears every `lie` and nothing is tampered with, so there must be nothing to `catch`.
+    /// The checker hears every `lie` and nothing is tampered with, so there must be nothing to
+    /// `catch`.
     Honest,
 }
 

@@ -1,4 +1,5 @@
-//! The words of one command: names, flags, and `key=value` pairs. A word that nobody takes is an error.
+//! The words of one command: names, flags, and `key=value` pairs. A word that nobody takes is an
+//! error.
 
 use std::fmt::Debug;
 use std::str::FromStr;

@@ -68,7 +68,8 @@ fn terms(key: &str, words: &mut Words) -> Vec<PodTerm> {
     words.list(key).iter().map(term).collect()
 }
 
-/// `order` counts the workloads of the case. With no age given, each has run a second less than the one before.
+/// `order` counts the workloads of the case. With no age given, each has run a second less than the
+/// one before.
 fn workload(id: WorkloadId, nodes: &[String], now: Time, order: u64, words: &mut Words) -> Job {
     let project = id.parts().expect("a name reads project/name").0.to_owned();
     let shape = shape(&project, words);

@@ -1,7 +1,9 @@
-//! Keeps placeholders out of room that their workloads would not be given, where they would ask for nothing.
+//! Keeps placeholders out of room that their workloads would not be given, where they would ask for
+//! nothing.
 //!
-//! A rule about nodes' names would be simpler, but Karpenter passes over a pod that has one. So such a node gets a
-//! *fence*: an idle pod with no requests, which placeholders have anti-affinity to.
+//! A rule about nodes' names would be simpler, but Karpenter passes over a pod that has one. So
+//! such a node gets a *fence*: an idle pod with no requests, which placeholders have anti-affinity
+//! to.
 
 use cede_engine::{PodShape, Toleration, Workload, WorkloadId};
 use serde_json::{Value, json};

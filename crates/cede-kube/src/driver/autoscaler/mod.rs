@@ -1,4 +1,5 @@
-//! Tells an autoscaler what it cannot see: that gated work needs nodes, and that some nodes must stay.
+//! Tells an autoscaler what it cannot see: that gated work needs nodes, and that some nodes must
+//! stay.
 
 mod fence;
 mod placeholder;
@@ -18,7 +19,8 @@ use crate::translate::{Cluster, Companion, KEEPING, KEPT_BY_CEDE, Key, NodeFacts
 
 /// How many of a project's waiters ask at once. Those behind them ask once these have started.
 const MOST_WAITERS: usize = 100;
-/// How many pods one project's placeholders may stand for. It is each project's own, so none can crowd out another.
+/// How many pods one project's placeholders may stand for. It is each project's own, so none can
+/// crowd out another.
 const MOST_PLACEHOLDERS: u64 = 1000;
 /// A placeholder or a request that has failed is made again this long after it was made.
 const ASK_AGAIN_AFTER: Span = Span::minutes(2);
@@ -35,7 +37,8 @@ struct Uses<'a> {
 }
 
 impl KubeDriver {
-    /// Brings the placeholders, the requests and the nodes' annotations up to date. Turned off, it removes them.
+    /// Brings the placeholders, the requests and the nodes' annotations up to date. Turned off, it
+    /// removes them.
     pub(super) fn steer_autoscaler(&mut self, engine: &Engine, cluster: &Cluster, now: Time) {
         let settings = cluster
             .configuration
@@ -53,7 +56,8 @@ impl KubeDriver {
             .unwrap_or_default();
         let mut chores = Vec::new();
 
-        // kube-scheduler evicts nothing for cede's pods, so a placeholder must leave a node that one is sent to.
+        // kube-scheduler evicts nothing for cede's pods, so a placeholder must leave a node that
+        // one is sent to.
         self.made_way
             .retain(|_, node| uses.starting.contains(node.as_str()));
         for (key, companion) in cluster
@@ -303,7 +307,8 @@ fn removal(key: &Key, companion: &Companion) -> Chore {
     }
 }
 
-/// The change to a node's annotations, if it needs one. Those that an administrator set stay theirs.
+/// The change to a node's annotations, if it needs one. Those that an administrator set stay
+/// theirs.
 pub(crate) fn keeping(node: &NodeFacts, kept: bool) -> Option<Value> {
     let is_cedes =
         |key: &&str| node.kept_by_cede.contains(key) || (kept && !node.keeping.contains(key));

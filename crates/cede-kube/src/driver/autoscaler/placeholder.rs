@@ -1,4 +1,5 @@
-//! Pods that need the same nodes as a waiter's, and that an autoscaler can see: not gated, and not pinned.
+//! Pods that need the same nodes as a waiter's, and that an autoscaler can see: not gated, and not
+//! pinned.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -26,7 +27,8 @@ const MOST_NODE_TERMS: usize = 256;
 pub(super) struct Placeholders<'a> {
     namespace: &'a str,
     workload: &'a WorkloadId,
-    /// The same for the same workload and shapes, so that a new leader finds what an earlier one made.
+    /// The same for the same workload and shapes, so that a new leader finds what an earlier one
+    /// made.
     name: String,
     /// By pod set.
     specs: Vec<Value>,
@@ -111,8 +113,8 @@ pub(super) fn digest(text: &str) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-/// Gives a set's placeholders its rules between pods. A rule about the workload's own pods becomes the same rule
-/// between its placeholders, whose label has the value `name`.
+/// Gives a set's placeholders its rules between pods. A rule about the workload's own pods becomes
+/// the same rule between its placeholders, whose label has the value `name`.
 fn add_pod_rules(spec: &mut Value, workload: &Workload, set: usize, name: &str) {
     let shape = &workload.pod_sets[set].shape;
     let among_own = |term: &PodTerm| {
@@ -179,8 +181,8 @@ fn as_written(term: &PodTerm) -> Option<Value> {
     }))
 }
 
-/// A pod that does nothing with these requests and tolerations. Without a host port, every level of Pod Security
-/// admits it.
+/// A pod that does nothing with these requests and tolerations. Without a host port, every level of
+/// Pod Security admits it.
 pub(super) fn idle_pod(shape: &PodShape, image: &str) -> Value {
     let toleration = |one: &Toleration| {
         let operator = if one.value.is_some() {
@@ -223,7 +225,8 @@ fn node_terms(
         .map(|rule| rule.terms.clone())
         .collect();
     if !models.is_empty() && cede_engine::gpus_in(&shape.requests) > 0 {
-        // A model's name is only part of a label's value, so the whole is taken from the nodes that there are.
+        // A model's name is only part of a label's value, so the whole is taken from the nodes that
+        // there are.
         let products = cluster
             .nodes
             .values()

@@ -17,7 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(200);
 
 impl Removal<'_> {
-    /// Deletes every Ticket but those with a pod that cannot be created. Returns whether none is left.
+    /// Deletes every Ticket but those with a pod that cannot be created. Returns whether none is
+    /// left.
     pub(super) async fn restore_bare_pods(&mut self) -> Result<bool, Failure> {
         let (tickets, deadline, mut is_complete) =
             (Kind::own("Ticket"), Instant::now() + PATIENCE, true);
@@ -66,7 +67,8 @@ impl Removal<'_> {
             }
             match create_again(self.api, &pods.path(namespace, ""), manifest.clone()).await {
                 Ok(()) => break,
-                // The stopped pod is still ending, or the API server has yet to forget cede's webhook.
+                // The stopped pod is still ending, or the API server has yet to forget cede's
+                // webhook.
                 Err(failure)
                     if matches!(failure.code(), 409 | 500) && Instant::now() < deadline =>
                 {

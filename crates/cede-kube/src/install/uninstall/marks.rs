@@ -1,4 +1,5 @@
-//! Removes what cede has put in users' namespaces and on their objects. What users wrote themselves stays.
+//! Removes what cede has put in users' namespaces and on their objects. What users wrote themselves
+//! stays.
 
 use cede_api::{WorkloadKind, keys};
 use serde_json::{Map, Value, json};
@@ -11,7 +12,8 @@ use crate::kinds::Kind;
 use crate::webhook::template_parts;
 
 impl Removal<'_> {
-    /// It looks in every namespace, since an earlier removal has taken the label off those of projects.
+    /// It looks in every namespace, since an earlier removal has taken the label off those of
+    /// projects.
     pub(super) async fn remove_marks(&mut self, described: &[WorkloadKind]) -> Result<(), Failure> {
         for kind in Kind::workloads(described) {
             for object in self.api.list(&kind.path("", "")).await? {

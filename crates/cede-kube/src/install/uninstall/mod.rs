@@ -26,7 +26,8 @@ use crate::{Connection, Error};
 pub struct Removed {
     /// One for each change, and for each thing that stays.
     pub lines: Vec<String>,
-    /// False if a stopped bare Pod could not be created again. Its Ticket then stays, and nothing is purged.
+    /// False if a stopped bare Pod could not be created again. Its Ticket then stays, and nothing
+    /// is purged.
     pub is_complete: bool,
 }
 
@@ -39,8 +40,8 @@ pub async fn uninstall(
     Ok(remove(connection, namespace, purge).await?.lines)
 }
 
-/// With `purge`, also the definitions, and with them every Project and Reservation, and every mark of cede's on other
-/// objects.
+/// With `purge`, also the definitions, and with them every Project and Reservation, and every mark
+/// of cede's on other objects.
 pub async fn remove(
     connection: &Connection,
     namespace: &str,
@@ -196,7 +197,8 @@ impl Removal<'_> {
         Ok(())
     }
 
-    /// Whether deleting a namespace would take a program or its data with it, such as the history's database.
+    /// Whether deleting a namespace would take a program or its data with it, such as the history's
+    /// database.
     async fn holds_others_objects(&self, namespace: &str) -> Result<bool, Failure> {
         let core = [
             "Pod",

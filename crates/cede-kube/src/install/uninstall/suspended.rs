@@ -39,7 +39,8 @@ fn how_to_resume(kind: &Kind, namespace: &str, name: &str, patch: &Value) -> Str
 }
 
 impl Removal<'_> {
-    /// Call it once all else has been released. It looks in every namespace, since projects' have lost their label.
+    /// Call it once all else has been released. It looks in every namespace, since projects' have
+    /// lost their label.
     pub(super) async fn name_what_stays_suspended(
         &mut self,
         described: &[WorkloadKind],

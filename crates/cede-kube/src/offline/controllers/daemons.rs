@@ -9,7 +9,8 @@ use super::{Controllers, Outcome, template_at};
 use crate::json::{list, place};
 use crate::translate::Cluster;
 
-/// The taints of `node.kubernetes.io` that Kubernetes lets every DaemonSet's pods tolerate, with their effects.
+/// The taints of `node.kubernetes.io` that Kubernetes lets every DaemonSet's pods tolerate, with
+/// their effects.
 const TOLERATED: [(&str, &str); 6] = [
     ("not-ready", "NoExecute"),
     ("unreachable", "NoExecute"),
@@ -57,8 +58,8 @@ pub(super) fn daemon_set(
     ))
 }
 
-/// The controller goes by the template as written, so it is translated in a cluster where admission adds nothing.
-/// `None` if cede would not schedule its pods.
+/// The controller goes by the template as written, so it is translated in a cluster where admission
+/// adds nothing. `None` if cede would not schedule its pods.
 fn shape_of(template: &Value) -> Result<Option<PodShape>, FieldError> {
     let metadata = json!({"namespace": "default", "name": "template"});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": template}});

@@ -1,4 +1,5 @@
-//! What Kaiwo makes of a KaiwoJob or a KaiwoService: a Job, a RayJob, a Deployment or a Ray cluster.
+//! What Kaiwo makes of a KaiwoJob or a KaiwoService: a Job, a RayJob, a Deployment or a Ray
+//! cluster.
 
 use std::collections::BTreeMap;
 
@@ -79,8 +80,9 @@ pub(super) fn service(
 ) -> Result<Outcome, FieldError> {
     let spec = &service["spec"];
     let is_ray = spec["ray"] == true || !spec["rayService"].is_null();
-    // A RayService, which cede does not read, stands between a KaiwoService and its cluster. Kaiwo gives a status
-    // before it makes anything, so one that has a status has had its cluster made already.
+    // A RayService, which cede does not read, stands between a KaiwoService and its cluster. Kaiwo
+    // gives a status before it makes anything, so one that has a status has had its cluster
+    // made already.
     if is_ray && !text(&service["status"]["status"]).is_empty() {
         return Ok(Outcome::Rests(
             "cede schedules its RayCluster, which is planned by itself if the dump has it",
@@ -137,7 +139,8 @@ fn nothing_to_make(
     }
 }
 
-/// The `spec` and the template of the Job or Deployment that a workload holds in `spec.HELD`, or of Kaiwo's own.
+/// The `spec` and the template of the Job or Deployment that a workload holds in `spec.HELD`, or of
+/// Kaiwo's own.
 fn given_or_plain(workload: &Value, held: &str) -> Result<(Value, Value), FieldError> {
     if workload["spec"][held].is_null() {
         return Ok((json!({}), plain_template()));
@@ -150,7 +153,8 @@ fn plain_template() -> Value {
     json!({"spec": {"containers": [{"name": "workload"}]}})
 }
 
-/// Replicas and GPUs are as asked where both are given. Otherwise the GPUs go on as few nodes as could hold them.
+/// Replicas and GPUs are as asked where both are given. Otherwise the GPUs go on as few nodes as
+/// could hold them.
 fn divide(controllers: &mut Controllers, workload: &Value) -> Result<Division, FieldError> {
     let number = |name: &str| {
         field::<u32>(workload, &format!("spec.{name}")).map(|found| found.map(u64::from))
@@ -317,7 +321,8 @@ impl Kaiwo {
     }
 }
 
-/// A container's own amounts come first, then the division's GPUs, `spec.resources`, and Kaiwo's defaults.
+/// A container's own amounts come first, then the division's GPUs, `spec.resources`, and Kaiwo's
+/// defaults.
 fn fill_resources(template: &mut Value, resources: &Value, division: &Division) {
     let gpus = division.gpus_each;
     let (cpus, gibibytes) = if gpus > 0 {

@@ -114,7 +114,8 @@ fn apply_patches(job_set: &mut Value, spec: &Value) {
     }
 }
 
-/// A strategic merge, for the fields that a TrainJob may patch: a list whose items have names is merged by name.
+/// A strategic merge, for the fields that a TrainJob may patch: a list whose items have names is
+/// merged by name.
 fn merge(target: &mut Value, patch: &Value) {
     match (target, patch) {
         (_, Value::Null) => {}

@@ -1,4 +1,5 @@
-//! The leaders of a LeaderWorkerSet. The translation counts each leader's workers from the set itself.
+//! The leaders of a LeaderWorkerSet. The translation counts each leader's workers from the set
+//! itself.
 
 use cede_api::FieldError;
 use serde_json::{Value, json};
@@ -38,7 +39,8 @@ pub(super) fn leader_worker_set(_: &mut Controllers, set: &Value) -> Result<Outc
     )]))
 }
 
-/// The operator's webhook numbers a leader's group by the leader's ordinal. Any other pod is left as it is.
+/// The operator's webhook numbers a leader's group by the leader's ordinal. Any other pod is left
+/// as it is.
 pub(super) fn label_group(pod: &mut Value, ordinal: usize) {
     if pod["metadata"]["labels"][WORKER_INDEX] == "0" {
         add_if_missing(pod, "labels", GROUP_INDEX, ordinal.to_string().into());

@@ -1,6 +1,7 @@
 //! Makes the objects and pods that controllers would make, where a dump lacks them.
 //!
-//! The translation then reads a manifest that was never submitted just as it reads a running cluster.
+//! The translation then reads a manifest that was never submitted just as it reads a running
+//! cluster.
 
 mod daemons;
 mod kaiwo;
@@ -103,8 +104,9 @@ impl<'a> Controllers<'a> {
 
         let mut report = Report::default();
         for entry in dump.entries() {
-            // A Deployment's pods are made for it rather than for its ReplicaSets, and a LeaderWorkerSet's workers,
-            // whose StatefulSet belongs to their leader, are planned with that pod.
+            // A Deployment's pods are made for it rather than for its ReplicaSets, and a
+            // LeaderWorkerSet's workers, whose StatefulSet belongs to their leader, are
+            // planned with that pod.
             let is_covered = lineage.owner(&entry.key).is_some_and(|owner| {
                 dump.get(owner)
                     .is_some_and(|owner| owner.is("apps", "Deployment") || owner.is("", "Pod"))
@@ -128,7 +130,8 @@ impl<'a> Controllers<'a> {
         Ok(report)
     }
 
-    /// Makes all that is missing below one object of the dump. Returns why a controller rests, if one does.
+    /// Makes all that is missing below one object of the dump. Returns why a controller rests, if
+    /// one does.
     fn expand(
         &mut self,
         entry: &Entry,
@@ -142,7 +145,8 @@ impl<'a> Controllers<'a> {
             let Some(controller) = controller_of(&key) else {
                 continue;
             };
-            // A path in an object that the author never wrote is of no use without that object's name.
+            // A path in an object that the author never wrote is of no use without that object's
+            // name.
             let in_made = |made: &Key, fault: FieldError| match *made == entry.key {
                 true => fault,
                 false => FieldError::new(

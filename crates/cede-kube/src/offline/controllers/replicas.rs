@@ -68,8 +68,8 @@ pub(super) fn stateful(controllers: &mut Controllers, set: &Value) -> Result<Out
     Ok(Outcome::Makes(pods))
 }
 
-/// The claims that a StatefulSet, or a LeaderWorkerSet's, has yet to make. Those of one template are all alike until
-/// they are bound, so one stands for them.
+/// The claims that a StatefulSet, or a LeaderWorkerSet's, has yet to make. Those of one template
+/// are all alike until they are bound, so one stands for them.
 pub(in crate::offline) fn new_claims(Entry { key, document, .. }: &Entry) -> Vec<Value> {
     let spec = match key.kind.as_str() {
         "StatefulSet" => &document.value["spec"],
@@ -122,7 +122,8 @@ pub(super) fn confine(pod: &mut Value, node: &str) {
     crate::pin::confine(&mut pod["spec"], node);
 }
 
-/// The ReplicaSets that pods name and the dump lacks, each with the Deployment in the dump that it is named after.
+/// The ReplicaSets that pods name and the dump lacks, each with the Deployment in the dump that it
+/// is named after.
 pub(super) fn missing_replica_sets<'a>(
     dump: &'a Dump,
     lineage: &Lineage,

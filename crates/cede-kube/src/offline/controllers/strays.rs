@@ -1,4 +1,5 @@
-//! Pods that no owner reference ties to a service, as in a dump written by hand, found by their labels.
+//! Pods that no owner reference ties to a service, as in a dump written by hand, found by their
+//! labels.
 
 use std::collections::BTreeMap;
 

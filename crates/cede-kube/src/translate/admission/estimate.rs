@@ -9,7 +9,8 @@ use crate::json::{list, place};
 use crate::translate::blueprint::Blueprint;
 use crate::translate::meta::{in_namespace, items};
 
-/// What admitted pods show of whether the API server runs ExtendedResourceToleration. No object says so.
+/// What admitted pods show of whether the API server runs ExtendedResourceToleration. No object
+/// says so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::translate) enum Evidence {
     #[default]
@@ -109,7 +110,8 @@ impl Admission {
     }
 }
 
-/// Fills in what each container leaves out. A limit that a container states stands in for its request first.
+/// Fills in what each container leaves out. A limit that a container states stands in for its
+/// request first.
 fn add_defaults(spec: &mut Value, limit: &Value) {
     let entries = |name: &str| limit[name].as_object().into_iter().flatten();
     for group in ["initContainers", "containers"] {

@@ -1,7 +1,8 @@
 //! What the API server makes of a pod before it stores it. A template says only part of that.
 //!
-//! A live cluster is asked by a dry run ([`trials`]). Where it cannot be, the answer is worked out from its objects
-//! ([`estimate`]). A dry run is of one pod, so [`quotas`] checks the whole gang in both cases.
+//! A live cluster is asked by a dry run ([`trials`]). Where it cannot be, the answer is worked out
+//! from its objects ([`estimate`]). A dry run is of one pod, so [`quotas`] checks the whole gang in
+//! both cases.
 
 mod estimate;
 pub(super) mod quotas;

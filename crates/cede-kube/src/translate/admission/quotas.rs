@@ -1,7 +1,9 @@
-//! ResourceQuotas, which refuse pods one by one as they are created. cede starts a gang only if all of its pods fit.
+//! ResourceQuotas, which refuse pods one by one as they are created. cede starts a gang only if all
+//! of its pods fit.
 //!
-//! What a quota has left goes first to the work that cede has admitted, and then to waiters by priority and age. So
-//! all the work that the engine may start could be created at once, and nobody is stopped for pods that could not.
+//! What a quota has left goes first to the work that cede has admitted, and then to waiters by
+//! priority and age. So all the work that the engine may start could be created at once, and nobody
+//! is stopped for pods that could not.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -50,8 +52,9 @@ pub(in crate::translate) struct Uncreated {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Turn {
     place: Place,
-    /// Something other than room keeps it back, so nothing is kept for it. It keeps its place all the same: were those
-    /// behind it to use up the quota, that would become its reason, and it would be passed over no longer.
+    /// Something other than room keeps it back, so nothing is kept for it. It keeps its place all
+    /// the same: were those behind it to use up the quota, that would become its reason, and
+    /// it would be passed over no longer.
     is_passed_over: bool,
 }
 
@@ -299,7 +302,8 @@ impl Cluster {
         }
     }
 
-    /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to create.
+    /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to
+    /// create.
     pub(crate) fn quota_claimants(&self) -> Vec<WorkloadId> {
         let claimants = self
             .units
@@ -317,7 +321,8 @@ impl Cluster {
         ids.any(|id| matches!(self.allowances.get(id), Some(Allowance::Refused(_))))
     }
 
-    /// Shares out a namespace's quotas again. Returns the roots of the workloads whose allowance has changed.
+    /// Shares out a namespace's quotas again. Returns the roots of the workloads whose allowance
+    /// has changed.
     pub(in crate::translate) fn share_quotas(&mut self, namespace: &str) -> Vec<Key> {
         let mut changed = Vec::new();
         for (id, root, allowance) in self.allowances_in(namespace) {
@@ -375,7 +380,8 @@ impl Cluster {
         });
         let mut allowances = Vec::new();
         for (turn, Tracked { unit, handling }) in claimants {
-            // Kubernetes' count may hold an admitted gang's pods before they are seen here, so only waiters go by it.
+            // Kubernetes' count may hold an admitted gang's pods before they are seen here, so only
+            // waiters go by it.
             if !matches!(turn.place, Place::Admitted(_)) {
                 for bound in &mut bounds {
                     bound.taken = bound

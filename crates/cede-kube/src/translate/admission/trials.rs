@@ -18,7 +18,8 @@ pub(crate) struct Trial {
     /// Of the templates, so that an answer about earlier ones is known as such.
     pub fingerprint: u64,
     pub pods: Vec<Value>,
-    /// Its controller creates the template as it stands. An operator may complete one that is not valid by itself.
+    /// Its controller creates the template as it stands. An operator may complete one that is not
+    /// valid by itself.
     pub is_literal: bool,
 }
 
@@ -59,7 +60,8 @@ pub(in crate::translate) struct Verdict {
 }
 
 impl Verdict {
-    /// The admitted pod of a set. It may be one that was tried for a like gang, so the labels are the template's.
+    /// The admitted pod of a set. It may be one that was tried for a like gang, so the labels are
+    /// the template's.
     pub fn pod(&self, gang: &Gang, set: usize) -> Option<Blueprint> {
         let Admitted(pod) = self
             .admitted
@@ -73,7 +75,8 @@ impl Verdict {
         Some(pod)
     }
 
-    /// A ResourceQuota is the last to judge a pod, so nothing else is wrong with one that it refuses.
+    /// A ResourceQuota is the last to judge a pod, so nothing else is wrong with one that it
+    /// refuses.
     pub fn is_refused_by_other_than_quota(&self) -> bool {
         self.refusal
             .as_ref()
@@ -101,7 +104,8 @@ impl Cluster {
                 .is_none_or(|verdict| verdict.fingerprint != gang.fingerprint)
     }
 
-    /// Of the gangs that have been touched, those whose templates have not been tried. The oldest come first.
+    /// Of the gangs that have been touched, those whose templates have not been tried. The oldest
+    /// come first.
     pub(crate) fn untried_gangs(&self) -> Vec<Key> {
         let mut untried = Vec::new();
         for root in &self.dirty {

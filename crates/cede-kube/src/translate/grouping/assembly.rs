@@ -69,7 +69,8 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// All but its pod sets and pods. `own` is its root, and `below` its pods or templates as they were written.
+    /// All but its pod sets and pods. `own` is its root, and `below` its pods or templates as they
+    /// were written.
     pub(super) fn begin(&self, own: &Meta, below: &[&Blueprint], control: Control) -> Tracked {
         let mut above: Vec<&Meta> = self.objects.chain(own).map(|owner| &owner.meta).collect();
         above.reverse();
@@ -160,7 +161,8 @@ impl<'a> Grouping<'a> {
         Tracked { unit, handling }
     }
 
-    /// Gives a workload its pod sets, and says what keeps it from starting. Its id and its pods must be final.
+    /// Gives a workload its pod sets, and says what keeps it from starting. Its id and its pods
+    /// must be final.
     pub(super) fn finish(&self, tracked: &mut Tracked, parts: &[Part]) {
         let Tracked { unit, handling } = tracked;
         let (id, root) = (unit.workload.id.clone(), unit.root.key.clone());
@@ -177,7 +179,8 @@ impl<'a> Grouping<'a> {
             .is_some();
         let mut has_all_pods = true;
         for (set, part) in parts.iter().enumerate() {
-            // A pod that a person wrote for `cede plan` has neither a uid nor a node, and is yet to be created.
+            // A pod that a person wrote for `cede plan` has neither a uid nor a node, and is yet to
+            // be created.
             let exist = unit
                 .pods
                 .iter()
@@ -221,7 +224,8 @@ impl<'a> Grouping<'a> {
         if has_all_pods {
             handling.uncreated.clear();
         }
-        // The engine leaves a faulty workload alone while it runs, so an obstacle must not outlast the start.
+        // The engine leaves a faulty workload alone while it runs, so an obstacle must not outlast
+        // the start.
         if is_placed {
             return;
         }
@@ -299,7 +303,8 @@ pub(super) fn resumed_at(meta: &Meta) -> Option<cede_engine::Time> {
     parse_time(meta.annotation(keys::RESUMED_AT)?).ok()
 }
 
-/// Itself, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of that name.
+/// Itself, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of
+/// that name.
 fn kaiwo_child(meta: &Meta) -> Option<Box<KaiwoChild>> {
     meta.controller
         .as_ref()

@@ -20,7 +20,8 @@ impl<'a> Grouping<'a> {
         memory: &mut Memory,
     ) -> Group<'a> {
         let (meta, root) = (&owner.meta, owner.meta.key());
-        // A controller no longer acts on an object that is being deleted, though a finalizer may keep it for ever.
+        // A controller no longer acts on an object that is being deleted, though a finalizer may
+        // keep it for ever.
         let is_deleted = meta.deleted.is_some();
         let control = match is_deleted {
             true => Control::Evict,
@@ -39,7 +40,8 @@ impl<'a> Grouping<'a> {
             control,
         );
         if gang.finished {
-            // A Job's controller ends its pods. An operator may leave them running, and they must stay stoppable.
+            // A Job's controller ends its pods. An operator may leave them running, and they must
+            // stay stoppable.
             let mut group = if is_job(root) {
                 Group::of_none(pods)
             } else {
@@ -95,7 +97,8 @@ impl<'a> Grouping<'a> {
             tracked.add_pod(pod, set);
         }
 
-        // Between its last pod's end and its controller's word that it has finished, it keeps the room that it had.
+        // Between its last pod's end and its controller's word that it has finished, it keeps the
+        // room that it had.
         let counts = operators::counts(root, gang, self.objects);
         if counts.iter().any(|count| *count > 0)
             || gang.suspended

@@ -53,7 +53,8 @@ impl<'a> Grouping<'a> {
                     .find(|(pod, at)| *at == set && !pod.leaving())
                     .map(|(pod, _)| *pod)
             };
-            // The workers may be made only once the leader is ready, so their room is found from their template.
+            // The workers may be made only once the leader is ready, so their room is found from
+            // their template.
             let part = |set: usize| {
                 let mut pod = staying(set).map_or_else(
                     || self.admitted(root, gang, set),

@@ -27,7 +27,8 @@ use super::unit::Tracked;
 #[derive(Default)]
 pub(super) struct Memory {
     pub ids: Vec<WorkloadId>,
-    /// By pod set: the most that its real pods have asked for, which its controller can raise above the template.
+    /// By pod set: the most that its real pods have asked for, which its controller can raise
+    /// above the template.
     requested: BTreeMap<usize, Resources>,
     /// By pod set: how many pods a gang last had left to run.
     counts: Vec<u32>,
@@ -125,7 +126,8 @@ impl<'a> Grouping<'a> {
         self.cluster.stopping.contains(id)
     }
 
-    /// Whether its controller is of a kind that makes workloads, and has not been seen yet or is gone.
+    /// Whether its controller is of a kind that makes workloads, and has not been seen yet or is
+    /// gone.
     fn awaits_owner(&self, meta: &Meta) -> bool {
         let top = self.objects.top(meta);
         self.cluster.complete

@@ -1,4 +1,5 @@
-//! A Deployment, or a kind like it: each pod is one numbered replica, and a replacement takes over the number.
+//! A Deployment, or a kind like it: each pod is one numbered replica, and a replacement takes over
+//! the number.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +14,8 @@ use crate::translate::unit::Control;
 /// One replica as it was last seen.
 pub(super) struct Replica {
     pod: Pod,
-    /// cede has stopped that pod. The pod itself need not show it: news of its deletion and of its end can come
-    /// together, and its replacement can come after the stop is over.
+    /// cede has stopped that pod. The pod itself need not show it: news of its deletion and of its
+    /// end can come together, and its replacement can come after the stop is over.
     stopped: bool,
     /// Rises when its pod is lost without cede having stopped it.
     generation: u32,
@@ -92,7 +93,8 @@ impl<'a> Grouping<'a> {
         group
     }
 
-    /// Gives each pod its number. Those that are leaving by themselves get none, and are added to `loose`.
+    /// Gives each pod its number. Those that are leaving by themselves get none, and are added to
+    /// `loose`.
     fn number(
         &self,
         whole: &WorkloadId,

@@ -7,8 +7,8 @@ use crate::translate::meta::Key;
 use crate::translate::pod::Pod;
 use crate::translate::unit::{Control, Tracked};
 
-/// Whether cede creates a pod with these labels and no controller again after a stop. JupyterHub takes a missing pod
-/// as a stopped server, and would know nothing of one that came back.
+/// Whether cede creates a pod with these labels and no controller again after a stop. JupyterHub
+/// takes a missing pod as a stopped server, and would know nothing of one that came back.
 pub(crate) fn is_made_again_by_cede(labels: &Labels) -> bool {
     let has = |key: &str, value: &str| labels.get(key).is_some_and(|found| found == value);
     !has("component", "singleuser-server")
@@ -61,7 +61,8 @@ impl<'a> Grouping<'a> {
         group
     }
 
-    /// A pod that its owner deletes gives up its place. One that cede or a node's taint evicts is to come back.
+    /// A pod that its owner deletes gives up its place. One that cede or a node's taint evicts is
+    /// to come back.
     pub(super) fn stays_a_member(&self, pod: &Pod, id: &cede_engine::WorkloadId) -> bool {
         !pod.leaving()
             || self.is_stopping(id)
@@ -80,8 +81,9 @@ impl<'a> Grouping<'a> {
         tracked
     }
 
-    /// A controller that cede does not know may take a deleted pod as a failure, as Argo Workflows does. Such a pod is
-    /// not preemptible unless it says so. That confines it to the quota, so it applies only where a quota can cover it.
+    /// A controller that cede does not know may take a deleted pod as a failure, as Argo Workflows
+    /// does. Such a pod is not preemptible unless it says so. That confines it to the quota, so
+    /// it applies only where a quota can cover it.
     pub(super) fn weigh_loss(&self, tracked: &mut Tracked, pod: &Pod) {
         let Some(controller) = &pod.meta().controller else {
             tracked.handling.is_lost_when_stopped = tracked.unit.control == Control::Evict;

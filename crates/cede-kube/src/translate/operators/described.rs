@@ -11,10 +11,12 @@ use crate::translate::owners::Gang;
 
 static BUILT_IN: LazyLock<Vec<WorkloadKind>> = LazyLock::new(WorkloadKind::built_in);
 
-/// Completes a pod set from the whole object, the set's entry in it, and the entry's place in its list.
+/// Completes a pod set from the whole object, the set's entry in it, and the entry's place in its
+/// list.
 pub(super) type Refine = fn(&mut Draft, &Value, &Value, usize) -> Result<(), FieldError>;
 
-/// What is known of a kind's operator. Nothing is, if the Settings describe its pod sets in another way.
+/// What is known of a kind's operator. Nothing is, if the Settings describe its pod sets in another
+/// way.
 fn operator(kind: &WorkloadKind) -> Option<(Refine, Recount)> {
     BUILT_IN
         .iter()
@@ -63,7 +65,8 @@ pub(super) fn read(object: &Value, kind: &WorkloadKind) -> Result<Gang, FieldErr
     })
 }
 
-/// The parts of `object` that each describe one pod set: their paths, their keys in a mapping, and themselves.
+/// The parts of `object` that each describe one pod set: their paths, their keys in a mapping, and
+/// themselves.
 fn entries<'a>(object: &'a Value, place: &PodSetsAt) -> Vec<(String, Option<&'a str>, &'a Value)> {
     let Some(path) = &place.each else {
         let present = !at(object, &place.template).is_null();

@@ -61,7 +61,8 @@ pub(super) fn refine(
     Ok(())
 }
 
-/// What a set's Jobs will still run at once. One that has failed may be started again, so it counts in full.
+/// What a set's Jobs will still run at once. One that has failed may be started again, so it counts
+/// in full.
 pub(super) fn pods_left(set: &Set, children: &[&Owner]) -> u32 {
     let Some((jobs, each)) = set.jobs else {
         return set.count;

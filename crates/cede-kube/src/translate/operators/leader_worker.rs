@@ -1,4 +1,5 @@
-//! LeaderWorkerSet. Each leader pod owns the StatefulSet of its workers, so its pods are known by their labels.
+//! LeaderWorkerSet. Each leader pod owns the StatefulSet of its workers, so its pods are known by
+//! their labels.
 
 use cede_api::FieldError;
 use serde_json::Value;
@@ -23,8 +24,8 @@ pub(super) fn is_set(key: &Key) -> bool {
     key.sort() == (GROUP, KIND)
 }
 
-/// The leader and the workers of one group. The templates get none of the operator's labels, since its webhook would
-/// refuse a dry run that had some and not others.
+/// The leader and the workers of one group. The templates get none of the operator's labels, since
+/// its webhook would refuse a dry run that had some and not others.
 pub(super) fn read(object: &Value) -> Result<Gang, FieldError> {
     let size: u32 = field(object, "spec.leaderWorkerTemplate.size")?.unwrap_or(1);
     let has_own_leader = !object["spec"]["leaderWorkerTemplate"]["leaderTemplate"].is_null();

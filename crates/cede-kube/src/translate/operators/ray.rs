@@ -45,7 +45,8 @@ pub(super) fn refine(
 ) -> Result<(), FieldError> {
     set.at_once = true;
     set.label("ray.io/is-ray-node", "yes");
-    // A RayJob's cluster gets a random name later. Any value that its pods share does for rules between them.
+    // A RayJob's cluster gets a random name later. Any value that its pods share does for rules
+    // between them.
     set.label("ray.io/cluster", text(&object["metadata"]["name"]));
     if set
         .mark

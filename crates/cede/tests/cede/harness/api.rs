@@ -120,7 +120,8 @@ impl Api {
         self.patch_as("application/strategic-merge-patch+json", path, patch)
     }
 
-    /// The changes after `version` to a list, whose path already has a query. It ends within a minute.
+    /// The changes after `version` to a list, whose path already has a query. It ends within a
+    /// minute.
     pub fn watch(
         &self,
         list: &str,

@@ -73,7 +73,8 @@ impl Cluster {
         self.cede(&["install"]).success();
     }
 
-    /// Starts `cede serve --kubernetes` with the chart's rights and these further flags, and waits until it is scheduling.
+    /// Starts `cede serve --kubernetes` with the chart's rights and these further flags, and waits
+    /// until it is scheduling.
     #[track_caller]
     pub fn serve(&self, flags: &[&str]) -> Server {
         let mut server = self.as_the_chart_runs_it().spawn_server(flags);
@@ -167,7 +168,8 @@ impl Server {
         self.daemon.signal(Signal::CONT);
     }
 
-    /// Kills it if it runs, starts it with the same ports and data, and waits until it is scheduling.
+    /// Kills it if it runs, starts it with the same ports and data, and waits until it is
+    /// scheduling.
     #[track_caller]
     pub fn restart(&mut self) {
         self.daemon.restart();

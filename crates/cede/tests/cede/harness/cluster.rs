@@ -19,8 +19,9 @@ use super::wait::{wait_until, wait_until_eq};
 
 /// A real control plane with stand-in kubelets and, at first, no nodes.
 ///
-/// Objects are named `namespace/name`, or `name` where their kind has no namespaces. A kind is singular or plural, in
-/// any letter case. When a test fails, the cluster's objects and logs are shown.
+/// Objects are named `namespace/name`, or `name` where their kind has no namespaces. A kind is
+/// singular or plural, in any letter case. When a test fails, the cluster's objects and logs are
+/// shown.
 pub struct Cluster {
     pub kubelets: Kubelets,
     /// Taken only by `drop`.
@@ -30,7 +31,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The usual, cheap way: a control plane that an earlier test may have used, wiped of all but cede's CRDs.
+    /// The usual, cheap way: a control plane that an earlier test may have used, wiped of all but
+    /// cede's CRDs.
     pub fn lease() -> Self {
         let (plane, baseline) = pool::lease();
         Self {
@@ -40,7 +42,8 @@ impl Cluster {
         }
     }
 
-    /// A new control plane, for tests that break it, change its CRDs or need one that has never seen cede.
+    /// A new control plane, for tests that break it, change its CRDs or need one that has never
+    /// seen cede.
     pub fn dedicated() -> Self {
         Self::dedicated_as(Variant::Usual)
     }
@@ -102,7 +105,8 @@ impl Cluster {
         Caller { kubeconfig, token }
     }
 
-    /// The token that a kubelet would mount in this pod. With no audiences, it is for the API server.
+    /// The token that a kubelet would mount in this pod. With no audiences, it is for the API
+    /// server.
     #[track_caller]
     pub fn pod_token(&self, pod: &str, audiences: &[&str]) -> String {
         let pod = self.wait_for("pod", pod);

@@ -76,13 +76,15 @@ pub enum Variant {
     WatchesNodes,
     /// The same, but it evicts them after 30 seconds, which is before cede would stop them.
     WatchesNodesImpatiently,
-    /// The usual, but as on GKE a pod of a system class needs a ResourceQuota for that class in its namespace.
+    /// The usual, but as on GKE a pod of a system class needs a ResourceQuota for that class in its
+    /// namespace.
     RationsSystemClasses,
 }
 
 impl Variant {
     fn api_server_flags(self) -> &'static [&'static str] {
-        // That plugin taints each new node, and only the node lifecycle controller would lift the taint.
+        // That plugin taints each new node, and only the node lifecycle controller would lift the
+        // taint.
         const NO_TAINTS: &str = "--disable-admission-plugins=TaintNodesByCondition";
         match self {
             Self::Usual => &[NO_TAINTS],
@@ -172,7 +174,8 @@ impl ControlPlane {
         plane
     }
 
-    /// Kills the API server if it runs, starts it on the same port and data, and waits until it is ready.
+    /// Kills the API server if it runs, starts it on the same port and data, and waits until it is
+    /// ready.
     pub fn restart_api_server(&mut self) {
         self.api_server.restart();
         wait_until("the API server is ready again", || {

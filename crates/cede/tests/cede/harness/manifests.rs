@@ -1,4 +1,5 @@
-//! Builders of plain manifests. Each displays as JSON, which is also YAML, and converts into a `Value`.
+//! Builders of plain manifests. Each displays as JSON, which is also YAML, and converts into a
+//! `Value`.
 
 use std::fmt;
 use std::net::Ipv4Addr;

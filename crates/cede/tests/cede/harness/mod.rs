@@ -1,4 +1,5 @@
-//! A real Kubernetes control plane on loopback, stand-in or real kubelets, and the real `cede` binary.
+//! A real Kubernetes control plane on loopback, stand-in or real kubelets, and the real `cede`
+//! binary.
 //!
 //! ```ignore
 //! let cluster = Cluster::lease();

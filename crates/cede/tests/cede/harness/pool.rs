@@ -1,7 +1,7 @@
 //! Control planes that tests use one after another, because starting one costs seconds of CPU time.
 //!
-//! A plane is wiped in etcd itself. The API server and the controllers see ordinary deletions, but nothing waits for
-//! finalizers, webhooks or the namespace controller's fixed delays.
+//! A plane is wiped in etcd itself. The API server and the controllers see ordinary deletions, but
+//! nothing waits for finalizers, webhooks or the namespace controller's fixed delays.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -72,7 +72,8 @@ impl Baseline {
             }
             repairs.len()
         });
-        // `resourceVersion=0` reads the API server's cache, which is what admission and the controllers follow.
+        // `resourceVersion=0` reads the API server's cache, which is what admission and the
+        // controllers follow.
         for kind in [
             "mutatingwebhookconfigurations",
             "validatingwebhookconfigurations",
@@ -119,8 +120,8 @@ impl Baseline {
     }
 }
 
-/// cede's own CRDs stay: the API server delays each create by 2 s while a CRD is new, and the garbage collector takes
-/// up to 30 s to notice one.
+/// cede's own CRDs stay: the API server delays each create by 2 s while a CRD is new, and the
+/// garbage collector takes up to 30 s to notice one.
 fn is_kept(key: &str) -> bool {
     let is_cede_crd =
         key.starts_with("/registry/apiextensions.k8s.io/") && key.ends_with(".cede.dev");

@@ -5,11 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Below the range from which the kernel gives ports to outgoing connections and to listeners on port 0.
+/// Below the range from which the kernel gives ports to outgoing connections and to listeners on
+/// port 0.
 const PORTS: Range<u32> = 15_000..32_000;
 
-/// A free TCP port. Holding the UDP port of the same number keeps every other test process from choosing it.
-/// Displays as `127.0.0.1:PORT`.
+/// A free TCP port. Holding the UDP port of the same number keeps every other test process from
+/// choosing it. Displays as `127.0.0.1:PORT`.
 pub struct Port {
     address: SocketAddr,
     _claim: UdpSocket,

@@ -15,8 +15,9 @@ const LOG_LINES_SHOWN: usize = 60;
 
 static REAPER: LazyLock<Reaper> = LazyLock::new(Reaper::start);
 
-/// Cleans up after the test process however it ends. Destructors do not run on SIGKILL, nor for statics, but the
-/// kernel always closes our end of a pipe: a shell waits for that, kills our process group and removes our files.
+/// Cleans up after the test process however it ends. Destructors do not run on SIGKILL, nor for
+/// statics, but the kernel always closes our end of a pipe: a shell waits for that, kills our
+/// process group and removes our files.
 struct Reaper {
     group_leader: Child,
     _shell: Child,
@@ -61,7 +62,8 @@ pub fn scratch_dir() -> TempDir {
     TempDir::new_in(&REAPER.scratch).expect("a scratch directory")
 }
 
-/// A command that nothing in the developer's environment, such as a proxy or their own cluster, can steer.
+/// A command that nothing in the developer's environment, such as a proxy or their own cluster, can
+/// steer.
 pub fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     let inherited = ["PATH", "RUST_BACKTRACE", "RUST_LOG", "LLVM_PROFILE_FILE"];
@@ -107,7 +109,8 @@ impl Output {
         self.stdout
     }
 
-    /// Asserts that the command exited with an error and did not crash, and returns its standard error.
+    /// Asserts that the command exited with an error and did not crash, and returns its standard
+    /// error.
     #[track_caller]
     pub fn failure(self) -> String {
         const RUST_PANIC: i32 = 101;
@@ -157,7 +160,8 @@ pub fn run(command: &mut Command, input: &str) -> Output {
     }
 }
 
-/// A long-running program. It is killed when dropped, and the end of its log is shown if the test is failing.
+/// A long-running program. It is killed when dropped, and the end of its log is shown if the test
+/// is failing.
 pub struct Daemon {
     command: Command,
     child: Child,

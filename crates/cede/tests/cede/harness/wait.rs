@@ -5,7 +5,8 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Only a failing test waits this long, so it is sized for an overloaded machine. `CEDE_TEST_PATIENCE` overrides it.
+/// Only a failing test waits this long, so it is sized for an overloaded machine.
+/// `CEDE_TEST_PATIENCE` overrides it.
 const PATIENCE_SECONDS: u64 = 120;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -43,7 +44,8 @@ fn patience() -> Duration {
     }
 }
 
-/// The answer of one look at a condition: `bool`, `Option`, or `Result` whose error says what was seen instead.
+/// The answer of one look at a condition: `bool`, `Option`, or `Result` whose error says what was
+/// seen instead.
 pub trait Look {
     type Found;
     fn found(self) -> Result<Self::Found, String>;

@@ -1,4 +1,5 @@
-//! cede judges the pod that Kubernetes will admit, and stops nobody for pods that cannot be created.
+//! cede judges the pod that Kubernetes will admit, and stops nobody for pods that cannot be
+//! created.
 
 use serde_json::{Value, json};
 
@@ -113,7 +114,8 @@ fn a_resource_quota_admits_whole_gangs_in_order_and_nobody_is_stopped_for_the_re
     assert!(world.pods(&Pods::of_job("a/gang")).is_empty());
     world.await_usage("a", 0);
 
-    // Each of these would fit the quota alone, and all but the first could start by stopping the borrower.
+    // Each of these would fit the quota alone, and all but the first could start by stopping the
+    // borrower.
     world.run([Job::new("a/first").gpus(2)]);
     for (id, class) in [("a/later", "medium"), ("a/sooner", "high")] {
         world.create(Job::new(id).gpus(2).priority(class));

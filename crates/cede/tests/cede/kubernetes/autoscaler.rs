@@ -1,4 +1,5 @@
-//! What an autoscaler gets to see. The tests add the nodes, as it would for pods that kube-scheduler cannot place.
+//! What an autoscaler gets to see. The tests add the nodes, as it would for pods that
+//! kube-scheduler cannot place.
 
 use serde_json::{Value, json};
 

@@ -7,7 +7,8 @@ use super::{World, budget, merged, node_of, pod, service};
 use crate::assert_has;
 use crate::harness::{Job, Kubelet, Node, Pods, text, wait_until, wait_until_eq};
 
-/// Does to n1 what the node lifecycle controller does to a node that stopped answering this long ago.
+/// Does to n1 what the node lifecycle controller does to a node that stopped answering this long
+/// ago.
 fn lose_n1(world: &World, minutes_ago: i64) {
     world.kubelets.set_kubelet("n1", Kubelet::Dead);
     let added = format!(
@@ -72,7 +73,8 @@ fn work_on_a_lost_node_resumes_elsewhere_counted_from_the_taint_unless_fencing_i
         &world.await_event("a/train", "Withdrawn"),
         "node n1 is lost",
     );
-    // A Job that is submitted later has been and gone before the check, so cede has had its chance to act.
+    // A Job that is submitted later has been and gone before the check, so cede has had its chance
+    // to act.
     world.run([Job::new("a/witness").gpus(1)]);
     world.finish_job("a/witness");
     assert_eq!(world.pods(&Pods::on_node("n1")).len(), 3);
@@ -244,7 +246,8 @@ fn a_drain_moves_the_jobs_under_one_budget_one_at_a_time() {
     world.await_phase("a/job/two", "Saving");
 }
 
-/// The pod group `a/podgroup/pair`, with a pod on each of n1 and n2, under a budget that needs `min_available`.
+/// The pod group `a/podgroup/pair`, with a pod on each of n1 and n2, under a budget that needs
+/// `min_available`.
 fn pair_under_a_budget(min_available: u32) -> World {
     let world = World::new(&[1, 1], &[("a", 3)]);
     let labels = json!({"app": "pair", "kueue.x-k8s.io/pod-group-name": "pair"});

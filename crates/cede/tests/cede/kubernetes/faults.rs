@@ -1,6 +1,7 @@
 //! A seeded run of random submissions and deletions under faults, with two replicas and PostgreSQL.
 //!
-//! `CEDE_FAULT_ROUNDS` makes it longer, and `CEDE_FAULT_SEED` another. Each six rounds hold every fault once.
+//! `CEDE_FAULT_ROUNDS` makes it longer, and `CEDE_FAULT_SEED` another. Each six rounds hold every
+//! fault once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! Every kind of workload. The tests play the operators of custom kinds, from their documented behaviour.
+//! Every kind of workload. The tests play the operators of custom kinds, from their documented
+//! behaviour.
 
 use serde_json::{Value, json};
 
@@ -8,8 +9,8 @@ use crate::harness::{Cluster, Job, Pods, Project, text, wait_until, wait_until_e
 
 const CLASS: &str = "kueue.x-k8s.io/priority-class";
 
-/// On one GPU, in projects `a` and `b` of no quota: preempted by priority and by quota, resumed, and deleted.
-/// `operate` is called while waiting, and `delete` at the end.
+/// On one GPU, in projects `a` and `b` of no quota: preempted by priority and by quota, resumed,
+/// and deleted. `operate` is called while waiting, and `delete` at the end.
 fn life_of(world: &World, id: &str, operate: impl Fn(), delete: impl Fn()) {
     let await_phase = |id: &str, phase: &str| {
         wait_until_eq(&format!("the phase of {id}"), phase, || {

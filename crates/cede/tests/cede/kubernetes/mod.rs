@@ -203,7 +203,8 @@ pub fn pod(id: &str, gpus: u32) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}, "spec": {"containers": [container]}})
 }
 
-/// A Deployment, StatefulSet or DaemonSet of one-GPU pods labelled `app: NAME`, with its class on itself alone.
+/// A Deployment, StatefulSet or DaemonSet of one-GPU pods labelled `app: NAME`, with its class on
+/// itself alone.
 pub fn service(kind: &str, id: &str, replicas: u32, class: &str) -> Value {
     let (template, name) = (pod(id, 1), id.split_once('/').unwrap().1);
     let mut service = json!({

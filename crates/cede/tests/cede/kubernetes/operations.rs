@@ -176,7 +176,8 @@ fn a_start_rewrites_only_the_front_of_the_line_and_a_quiet_cluster_gets_no_write
     world.await_phase("a/job/w10", "Running");
     await_line(11);
 
-    // The Lease is the clock. Renewals go on for longer than the driver's slowest round, which is 15 seconds.
+    // The Lease is the clock. Renewals go on for longer than the driver's slowest round, which is
+    // 15 seconds.
     let renewed = || {
         let lease = world.get("lease", "cede-system/cede");
         lease["spec"]["renewTime"]

@@ -1,4 +1,5 @@
-//! Takes the same pods through the same lives on a real kubelet and on the stand-in, and compares what each reports.
+//! Takes the same pods through the same lives on a real kubelet and on the stand-in, and compares
+//! what each reports.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +9,8 @@ use serde_json::{Value, json};
 use super::merged;
 use crate::harness::{Cluster, Kubelet, Node, Pods, RealNode, Stop, elements, text, wait_until};
 
-/// What the stand-in does not imitate, because it has no runtime and reports a pod only when its state changes.
+/// What the stand-in does not imitate, because it has no runtime and reports a pod only when its
+/// state changes.
 const NOT_IMITATED: &[&str] = &["containerID", "image", "imageID", "observedGeneration"];
 
 const A_DAY: u64 = 86_400;
@@ -47,8 +49,9 @@ pub fn assert_the_stand_in_reports_as_the_real_kubelet_does(cluster: &Cluster, r
     );
 }
 
-/// Pods on one node, in a namespace of the node's name that cede does not manage. Each is told what to do twice: by its
-/// command, which only a real kubelet runs, and by a rule, which only the stand-in follows.
+/// Pods on one node, in a namespace of the node's name that cede does not manage. Each is told what
+/// to do twice: by its command, which only a real kubelet runs, and by a rule, which only the
+/// stand-in follows.
 struct Lives<'a> {
     cluster: &'a Cluster,
     node: &'a str,

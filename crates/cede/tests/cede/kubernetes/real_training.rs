@@ -10,8 +10,9 @@ use crate::harness::{Cluster, Job, Pods, Variant, elements, text, wait_until, wa
 
 const PROJECTS: &[(&str, u32)] = &[("borrower", 0), ("owner", 2)];
 
-/// Takes `borrower/train` through one preemption on a cluster of one usable GPU. It is left running again at the given
-/// pace. Returns the weights with which the same training ends when nothing disturbs it.
+/// Takes `borrower/train` through one preemption on a cluster of one usable GPU. It is left running
+/// again at the given pace. Returns the weights with which the same training ends when nothing
+/// disturbs it.
 fn borrow_give_way_and_resume(world: &RealWorld, resumed_pace: Pace) -> String {
     world.set_pace("train", Pace::Slow);
     world.create(training_job("borrower/train"));
@@ -55,7 +56,8 @@ fn borrow_give_way_and_resume(world: &RealWorld, resumed_pace: Pace) -> String {
     world.await_weights("urgent")
 }
 
-/// Two subjects share this test because they share the node, which takes longer to boot than either takes to run.
+/// Two subjects share this test because they share the node, which takes longer to boot than either
+/// takes to run.
 #[test]
 fn training_resumes_from_its_step_after_a_preemption_and_the_stand_in_kubelet_is_true_to_life() {
     let world = RealWorld::on(Cluster::lease(), &[1], PROJECTS);
@@ -66,7 +68,8 @@ fn training_resumes_from_its_step_after_a_preemption_and_the_stand_in_kubelet_is
     assert_the_stand_in_reports_as_the_real_kubelet_does(&world, &world.nodes[0]);
 }
 
-/// Two nodes of one GPU, watched by Kubernetes' own controllers, of which only `real-1` takes work at first.
+/// Two nodes of one GPU, watched by Kubernetes' own controllers, of which only `real-1` takes work
+/// at first.
 fn two_nodes() -> RealWorld {
     two_nodes_as(Variant::WatchesNodesImpatiently)
 }
@@ -80,7 +83,8 @@ fn two_nodes_as(variant: Variant) -> RealWorld {
     world
 }
 
-/// Leaves `borrower/train` running on `real-1` from a checkpoint, with `real-2` free for it to finish on.
+/// Leaves `borrower/train` running on `real-1` from a checkpoint, with `real-2` free for it to
+/// finish on.
 fn train_on_the_first_of_two_nodes(world: &RealWorld) -> String {
     let undisturbed = borrow_give_way_and_resume(world, Pace::Slow);
     assert_eq!(world.await_node(&Pods::of_job("borrower/train")), "real-1");

@@ -1,6 +1,8 @@
-//! A cluster whose nodes have real kubelets, and the example's training program as a workload for it.
+//! A cluster whose nodes have real kubelets, and the example's training program as a workload for
+//! it.
 //!
-//! cede runs outside, with the chart's rights: the API server has no way into a machine to reach a webhook there.
+//! cede runs outside, with the chart's rights: the API server has no way into a machine to reach a
+//! webhook there.
 
 use std::fs;
 use std::ops::Deref;
@@ -14,7 +16,8 @@ use crate::harness::{Cluster, Job, Pods, RealNode, scratch_dir, text, wait_until
 /// The steps of every training run.
 const STEPS: u32 = 2000;
 
-/// The nodes go first when it is dropped, so that none of them outlives its lease of the control plane.
+/// The nodes go first when it is dropped, so that none of them outlives its lease of the control
+/// plane.
 pub struct RealWorld {
     pub nodes: Vec<RealNode>,
     world: World,
@@ -86,7 +89,8 @@ impl RealWorld {
         fs::read_to_string(self.shared.path().join(file)).unwrap_or_default()
     }
 
-    /// Waits until the training program has started this many times, and returns the step at which it last did.
+    /// Waits until the training program has started this many times, and returns the step at which
+    /// it last did.
     #[track_caller]
     pub fn await_start(&self, name: &str, times: usize) -> u64 {
         let steps = wait_until(&format!("{name} has started {times} times"), || {
@@ -157,7 +161,8 @@ fn lines_after(log: &str, start: &str) -> Vec<String> {
         .collect()
 }
 
-/// The spec of a pod that runs a shell script on one GPU, with the shared directory and the node's Python.
+/// The spec of a pod that runs a shell script on one GPU, with the shared directory and the node's
+/// Python.
 pub fn running_script(script: &str) -> Value {
     json!({
         "restartPolicy": "Never",

@@ -96,7 +96,8 @@ fn a_bare_pod_too_large_to_keep_is_refused_or_else_reclaimed() {
     world.await_event("a/from-before", "TooLargeToKeep");
 }
 
-/// A replica of class low that can be asked to save, so that its stop comes some time after the decision.
+/// A replica of class low that can be asked to save, so that its stop comes some time after the
+/// decision.
 fn slow_to_stop(world: &World) {
     let saves = json!({"metadata": {"annotations": {"cede.dev/checkpoint-time": "0s"}}});
     world.create(merged(service("StatefulSet", "a/store", 1, "low"), saves));

@@ -1,4 +1,5 @@
-//! Runs the commands of docs/walkthrough.md. One that is followed by output is repeated until it prints that.
+//! Runs the commands of docs/walkthrough.md. One that is followed by output is repeated until it
+//! prints that.
 
 use std::env;
 use std::path::Path;

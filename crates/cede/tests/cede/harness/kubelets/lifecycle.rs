@@ -49,7 +49,8 @@ struct Pod {
     exits_with: Option<i32>,
 }
 
-/// The first that the kubelet saw. A real one ignores a shorter grace that comes once it has begun to kill a pod.
+/// The first that the kubelet saw. A real one ignores a shorter grace that comes once it has begun
+/// to kill a pod.
 #[derive(Clone, Copy)]
 struct Deletion {
     seen: Instant,

@@ -1,4 +1,5 @@
-//! The threads that join the stand-in kubelets to the API server. They last as long as the link does.
+//! The threads that join the stand-in kubelets to the API server. They last as long as the link
+//! does.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -53,7 +54,8 @@ impl Link {
         self.fleet.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Queues reports under the lock that produced them, and each pod's on one queue, so that they stay in order.
+    /// Queues reports under the lock that produced them, and each pod's on one queue, so that they
+    /// stay in order.
     fn update<R: IntoIterator<Item = Report>>(&self, change: impl FnOnce(&mut Fleet) -> R) {
         let mut fleet = self.fleet();
         for report in change(&mut fleet) {

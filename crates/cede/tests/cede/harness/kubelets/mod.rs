@@ -58,7 +58,8 @@ impl Kubelets {
             .expect("the Node is deleted");
     }
 
-    /// Changes what a node offers and leaves its capacity and its pods alone, as an unhealthy card does.
+    /// Changes what a node offers and leaves its capacity and its pods alone, as an unhealthy card
+    /// does.
     #[track_caller]
     pub fn set_allocatable(&self, node: &str, resource: &str, quantity: impl ToString) {
         let updated = self.patch_node_status(
@@ -89,8 +90,8 @@ impl Kubelets {
         self.link.fleet().image_missing.add(pods, false);
     }
 
-    /// Waits until one of these pods runs, and makes all of them that do exit. Unlike a real kubelet, the stand-in
-    /// restarts no container, whatever the `restartPolicy`.
+    /// Waits until one of these pods runs, and makes all of them that do exit. Unlike a real
+    /// kubelet, the stand-in restarts no container, whatever the `restartPolicy`.
     #[track_caller]
     pub fn exit(&self, pods: Pods, exit_code: i32) {
         wait_until(&format!("one of {pods:?} runs"), || {

@@ -1,4 +1,5 @@
-//! A kubelet's resource arithmetic. It shares no code with cede's, whose mistakes it is there to catch.
+//! A kubelet's resource arithmetic. It shares no code with cede's, whose mistakes it is there to
+//! catch.
 
 use std::collections::BTreeMap;
 
@@ -75,7 +76,8 @@ impl Amounts {
         }
     }
 
-    /// The first resource of which there is too little for this request. A kubelet looks at devices first.
+    /// The first resource of which there is too little for this request. A kubelet looks at devices
+    /// first.
     pub fn shortage(&self, used: &Self, allocatable: &Self) -> Option<Shortage> {
         let short = self
             .0

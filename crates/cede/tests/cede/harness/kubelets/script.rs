@@ -58,9 +58,11 @@ impl Pods {
 /// What a running pod does when it is deleted.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
-    /// It exits after a delay. If the grace period of its first deletion ends first, it is killed with 137.
+    /// It exits after a delay. If the grace period of its first deletion ends first, it is killed
+    /// with 137.
     After { delay: Duration, exit_code: i32 },
-    /// It outlives even its grace period, as on a stuck driver, until the test chooses another `Stop`.
+    /// It outlives even its grace period, as on a stuck driver, until the test chooses another
+    /// `Stop`.
     Hang,
 }
 
@@ -90,7 +92,8 @@ pub enum Kubelet {
     Healthy,
     /// It starts and removes nothing. The Node stays Ready until the test says otherwise.
     Dead,
-    /// It fails pods that ask for devices with `UnexpectedAdmissionError`, as when a device plugin is broken.
+    /// It fails pods that ask for devices with `UnexpectedAdmissionError`, as when a device plugin
+    /// is broken.
     RejectsGpuPods,
 }
 

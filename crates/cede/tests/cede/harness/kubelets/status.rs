@@ -1,7 +1,7 @@
 //! The statuses that a kubelet reports for a pod. A test holds them against a real kubelet's.
 //!
-//! Only those at which a pod can rest are reported. A real kubelet may also pass through `ContainerCreating`, and
-//! through a phase of `Running` with containers that have ended.
+//! Only those at which a pod can rest are reported. A real kubelet may also pass through
+//! `ContainerCreating`, and through a phase of `Running` with containers that have ended.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

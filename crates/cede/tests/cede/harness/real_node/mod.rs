@@ -1,7 +1,8 @@
-//! A real kubelet, containerd and device plugin, in an emulated machine whose image `cargo xtask` builds.
+//! A real kubelet, containerd and device plugin, in an emulated machine whose image `cargo xtask`
+//! builds.
 //!
-//! The machine reaches only the loopback ports that are forwarded to it, and nothing dials it. So there is no
-//! `kubectl logs` or `exec`: pods write to a directory that they share with the test.
+//! The machine reaches only the loopback ports that are forwarded to it, and nothing dials it. So
+//! there is no `kubectl logs` or `exec`: pods write to a directory that they share with the test.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -162,7 +163,8 @@ fn qemu(directory: &Path, shared: &Path, forwards: &[(&str, &str)]) -> Command {
     let image = image.expect(
         "CEDE_NODE_IMAGE names the machine's image; `cargo xtask test` builds it and sets that",
     );
-    // qemu's options are lists with commas, so no path goes into one: each is a link in the working directory.
+    // qemu's options are lists with commas, so no path goes into one: each is a link in the working
+    // directory.
     let link = |target: &Path, name: &str| {
         std::os::unix::fs::symlink(target, directory.join(name))
             .expect("a writable scratch directory");
@@ -192,10 +194,12 @@ fn qemu(directory: &Path, shared: &Path, forwards: &[(&str, &str)]) -> Command {
         "stdio",
     ]);
     qemu.args(["-kernel", "image/kernel", "-initrd", "image/initrd"]);
-    // Code at a new address must be translated again, so random addresses would slow every start of a program.
+    // Code at a new address must be translated again, so random addresses would slow every start of
+    // a program.
     let for_speed =
         "norandmaps mitigations=off init_on_alloc=0 apparmor=0 audit=0 cryptomgr.notests";
-    // A starved machine misses timer ticks, which would fail the kernel's check of its timer and demote its clock.
+    // A starved machine misses timer ticks, which would fail the kernel's check of its timer and
+    // demote its clock.
     let for_starvation = "no_timer_check tsc=reliable";
     qemu.args([
         "-append",

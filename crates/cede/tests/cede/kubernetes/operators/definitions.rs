@@ -42,7 +42,8 @@ pub fn groups() -> Vec<&'static str> {
         .collect()
 }
 
-/// Installs the definitions of these kinds, the makers' where there are any, and waits until they are served.
+/// Installs the definitions of these kinds, the makers' where there are any, and waits until they
+/// are served.
 #[track_caller]
 pub fn define(cluster: &Cluster, kinds: &[&str]) {
     for kind in kinds {

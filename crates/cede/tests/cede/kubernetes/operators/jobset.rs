@@ -63,8 +63,9 @@ fn operate(stage: &Stage, set: &Value) {
     }
 }
 
-/// With a runtime like Trainer's own for PyTorch. None of the TrainJob's labels or annotations reach the JobSet, and
-/// its `suspend` is written to the JobSet again whenever either of the two is suspended.
+/// With a runtime like Trainer's own for PyTorch. None of the TrainJob's labels or annotations
+/// reach the JobSet, and its `suspend` is written to the JobSet again whenever either of the two is
+/// suspended.
 fn operate_trainer(stage: &Stage, job: &Value) {
     let (trainer, suspended) = (&job["spec"]["trainer"], job["spec"]["suspend"] == true);
     let container =
@@ -157,7 +158,8 @@ pub fn a_job_that_has_completed_holds_nothing(stage: &Stage) {
     stage.until_phase("job/neighbour", "Running");
     assert_eq!(stage.until_running(&pods, 1), started[1..]);
 
-    // The neighbour keeps its GPU, so the JobSet can resume only if it asks for no more than the other.
+    // The neighbour keeps its GPU, so the JobSet can resume only if it asks for no more than the
+    // other.
     stage.interrupt("jobset/halves", &pods, 1, 1);
     stage.finish_job("a/halves-half-1");
     stage.until_phase("jobset/halves", "Finished");

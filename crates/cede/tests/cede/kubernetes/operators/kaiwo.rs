@@ -1,4 +1,5 @@
-//! Kaiwo, which learns from Kueue's objects whether its work may run. Kueue's controller is not there.
+//! Kaiwo, which learns from Kueue's objects whether its work may run. Kueue's controller is not
+//! there.
 
 use serde_json::{Value, json};
 
@@ -37,7 +38,8 @@ fn operate(stage: &Stage, workload: &Value) {
     }
 }
 
-/// An AppWrapper makes its component at once. Its controller's deadlines for missing pods are not played.
+/// An AppWrapper makes its component at once. Its controller's deadlines for missing pods are not
+/// played.
 fn operate_wrapper(stage: &Stage, wrapper: &Value) {
     stage.ensure(
         wrapper,
@@ -49,7 +51,8 @@ fn queue(workload: &Value) -> &str {
     workload["spec"]["clusterQueue"].as_str().unwrap_or("kaiwo")
 }
 
-/// Kaiwo looks for one Workload by the uid of its Job, RayJob or AppWrapper, or of each pod of its Deployment.
+/// Kaiwo looks for one Workload by the uid of its Job, RayJob or AppWrapper, or of each pod of its
+/// Deployment.
 fn is_admitted(stage: &Stage, workload: &Value, child: &Value) -> bool {
     let subjects = match text(&child["kind"]) {
         "" => return false,
@@ -188,7 +191,8 @@ pub fn a_job_is_admitted_while_it_runs_and_runs_once(stage: &Stage) {
     stage.relent();
     until_status(stage, &job, "RUNNING");
 
-    // Kaiwo may be slow to look. Were the Job no longer admitted by then, it would be made again once it expires.
+    // Kaiwo may be slow to look. Were the Job no longer admitted by then, it would be made again
+    // once it expires.
     stage.finish_job("a/once");
     stage.await_phase("a/kaiwojob/once", "Finished");
     stage.settle();
@@ -249,8 +253,8 @@ pub fn a_ray_service_is_admitted_through_its_wrapper(stage: &Stage) {
     stage.clear(&[&service]);
 }
 
-/// The API server drops a field that a schema lacks without failing the write. So cede first writes where all is
-/// kept, and what it wrote is then put to the real schemas strictly.
+/// The API server drops a field that a schema lacks without failing the write. So cede first writes
+/// where all is kept, and what it wrote is then put to the real schemas strictly.
 #[test]
 #[ignore = "it needs the makers' schemas: cargo xtask crds"]
 fn what_cede_writes_for_kaiwo_has_only_fields_that_kueue_knows() {

@@ -64,7 +64,8 @@ fn operate(stage: &Stage, set: &Value) {
     }
 }
 
-/// The operator's webhook takes a pod's place from its name, and refuses a pod that no StatefulSet of its own made.
+/// The operator's webhook takes a pod's place from its name, and refuses a pod that no StatefulSet
+/// of its own made.
 fn number_pod(pod: Value) -> Result<Value, String> {
     if pod["metadata"]["annotations"][SIZE].is_null() {
         return Err(format!("the pod {} has no size annotation", name(&pod)));
@@ -87,7 +88,8 @@ fn number_pod(pod: Value) -> Result<Value, String> {
     Ok(labelled(pod, &added))
 }
 
-/// The node has four GPUs, so of two groups of three pods one runs, and the other takes none of the fourth.
+/// The node has four GPUs, so of two groups of three pods one runs, and the other takes none of the
+/// fourth.
 pub fn each_group_is_a_gang(stage: &Stage) {
     // By its name it comes after cede's, which therefore sees pods that have no numbers yet.
     webhook::register(

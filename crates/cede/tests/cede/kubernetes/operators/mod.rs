@@ -1,8 +1,8 @@
-//! The kinds of real operators. The tests play each operator, and make the children, labels and statuses that its
-//! source makes.
+//! The kinds of real operators. The tests play each operator, and make the children, labels and
+//! statuses that its source makes.
 //!
-//! A new definition takes seconds to be served, so each test has a control plane of its own and covers several kinds.
-//! `cargo xtask crds` runs the same tests against the makers' schemas.
+//! A new definition takes seconds to be served, so each test has a control plane of its own and
+//! covers several kinds. `cargo xtask crds` runs the same tests against the makers' schemas.
 
 mod argo;
 pub mod definitions;

@@ -16,8 +16,8 @@ pub const CLASS: &str = "kueue.x-k8s.io/priority-class";
 /// A kind, and one pass of its controller over one object.
 pub type Operator = (&'static str, fn(&Stage, &Value));
 
-/// All objects are in the project `a`, and are named without it. Operators act only while the test waits for
-/// something, so between two waits it knows just what they have done.
+/// All objects are in the project `a`, and are named without it. Operators act only while the test
+/// waits for something, so between two waits it knows just what they have done.
 pub struct Stage {
     world: World,
     operators: Vec<Operator>,
@@ -149,7 +149,8 @@ impl Stage {
         self.update(object, json!({"status": {"conditions": [condition]}}));
     }
 
-    /// Deletes an object and what is below it. The garbage collector would take up to 30 s to learn of a new kind.
+    /// Deletes an object and what is below it. The garbage collector would take up to 30 s to learn
+    /// of a new kind.
     pub fn remove(&self, object: &Value) {
         if is_leaving(object) {
             return;
@@ -264,8 +265,8 @@ impl Stage {
         });
     }
 
-    /// Takes the workload `id` through a start, a preemption of all its `count` pods and a resumption.
-    /// A Job that asks for `gpus` must need some of its room.
+    /// Takes the workload `id` through a start, a preemption of all its `count` pods and a
+    /// resumption. A Job that asks for `gpus` must need some of its room.
     #[track_caller]
     pub fn interrupt(&self, id: &str, pods: &Pods, count: usize, gpus: u32) {
         self.until_running(pods, count);
@@ -277,7 +278,8 @@ impl Stage {
         self.until_phase(id, "Running");
     }
 
-    /// Returns once cede has acted on all that came before, by seeing a new Job through to its start.
+    /// Returns once cede has acted on all that came before, by seeing a new Job through to its
+    /// start.
     pub fn settle(&self) {
         let job = self.create(
             Job::new("a/marker")

@@ -117,7 +117,8 @@ fn operate_mpi(stage: &Stage, job: &Value) {
     }
 }
 
-/// Each role has its number of pods and of GPUs for each. The pods have affinity to a label that the operator adds.
+/// Each role has its number of pods and of GPUs for each. The pods have affinity to a label that
+/// the operator adds.
 fn job(kind: &str, name: &str, roles: &[(&str, u32, u32)]) -> Value {
     let role = |&(role, replicas, gpus): &(&str, u32, u32)| {
         (
@@ -166,7 +167,8 @@ pub fn each_kind_starts_stops_and_resumes_whole(stage: &Stage) {
     }
 }
 
-/// Kubeflow makes its pods at once, so one that runs alone would only hold a GPU while it waits for the others.
+/// Kubeflow makes its pods at once, so one that runs alone would only hold a GPU while it waits for
+/// the others.
 pub fn no_pod_starts_before_all_exist(stage: &Stage) {
     let job = stage.submit(job("TFJob", "halting", &[("Worker", 2, 1)]));
     wait_until("cede resumes it", || {

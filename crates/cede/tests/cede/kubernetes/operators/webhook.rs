@@ -15,8 +15,8 @@ use crate::harness::{Cluster, crypto};
 /// The pod as it is to be stored, or why it is refused.
 pub type Mutation = fn(Value) -> Result<Value, String>;
 
-/// Serves and registers a webhook for the pods that have `label`. The API server calls webhooks in the order of
-/// their names. It is served until the tests end.
+/// Serves and registers a webhook for the pods that have `label`. The API server calls webhooks in
+/// the order of their names. It is served until the tests end.
 pub fn register(cluster: &Cluster, name: &str, label: &str, mutate: Mutation) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
