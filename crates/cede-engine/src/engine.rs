@@ -1,230 +1,114 @@
-//! The engine's state, and the steps of one plan.
+//! The engine's public face. Every method only hands on to a module.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use crate::classes::Classes;
-use crate::maintenance::Maintenance;
-use crate::model::{
-    Action, DisruptionBudget, Meter, Notice, Plan, PreemptionId, Project, Settings, Standing, Step,
-    Time, WithdrawnRun, Workload, WorkloadId,
-};
-use crate::queue::fuse::Fuse;
-use crate::queue::lines::Lines;
-use crate::reservations::Reserved;
-use crate::state::accounts::Accounts;
-use crate::state::amounts::Catalogue;
-use crate::state::changes::Changes;
-use crate::state::declarations::Declared;
-use crate::state::entry::Entry;
-use crate::state::forms::Forms;
-use crate::state::nodes::Nodes;
-use crate::state::outside::Outsider;
-use crate::state::slab::Slab;
-use crate::state::timers::{Timer, Timers};
-use crate::state::work::{Replicas, Work};
+use crate::cycle::State;
+use crate::explain::news::Told;
+use crate::explain::{capacity, projects, queue, reasons, windows, workloads};
+use crate::ledger::{Reads, View};
+use crate::model::*;
+use crate::rules::booking;
+use crate::world::Work;
 
 /// Takes events, and plans from them with the time passed in.
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
-    pub(crate) settings: Settings,
-    pub(crate) classes: Classes,
-    pub(crate) catalogue: Catalogue,
-    pub(crate) declared: Declared,
-    pub(crate) forms: Forms,
-    pub(crate) nodes: Nodes,
-    pub(crate) accounts: Accounts,
-    pub(crate) budgets: BTreeMap<String, DisruptionBudget>,
-    /// The earliest made first.
-    pub(crate) reservations: Vec<Reserved>,
-    /// By name, which no reservation shares.
-    pub(crate) maintenance: BTreeMap<String, Arc<Maintenance>>,
-    pub(crate) outside: BTreeMap<String, Outsider>,
-    pub(crate) works: Slab<Work>,
-    pub(crate) by_id: BTreeMap<WorkloadId, usize>,
-    pub(crate) services: BTreeMap<WorkloadId, Replicas>,
-
-    /// What the ledger holds for each workload. The rest of this group is summed from these.
-    pub(crate) entries: Vec<Entry>,
-    /// Running pods that are staying, by disruption budget.
-    pub(crate) covered: BTreeMap<String, u32>,
-    pub(crate) savers: u32,
-    pub(crate) leavers: u32,
-    pub(crate) idlers: BTreeSet<usize>,
-    pub(crate) endings: BTreeSet<(Time, usize)>,
-    pub(crate) starving: Option<usize>,
-
-    pub(crate) lines: Lines,
-    pub(crate) rankings: crate::victims::shortlist::Rankings,
-    /// Victims that wait for their turn to save, by when they were chosen.
-    pub(crate) to_ask: BTreeSet<(Time, WorkloadId)>,
-    pub(crate) changes: Changes,
-    pub(crate) timers: Timers,
-    pub(crate) due: Due,
-    pub(crate) out: Outbox,
-    /// By the last plan.
-    pub(crate) withdrawn: Vec<WithdrawnRun>,
-}
-
-/// What the next plan has to look at.
-#[derive(Clone, Debug, Default)]
-pub struct Due {
-    pub works: BTreeSet<usize>,
-    /// Whose lines may stand differently with their project.
-    pub accounts: BTreeSet<usize>,
-    pub meters: BTreeSet<usize>,
-    /// Runs with fewer pods than they could use.
-    pub growing: BTreeSet<usize>,
-    /// Workloads whose reason may have changed apart from their line's.
-    pub reasons: BTreeSet<usize>,
-    /// Victims that are ready to stop.
-    pub stops: BTreeSet<usize>,
-    pub bookings: bool,
-    pub clearing: bool,
-    pub starvation: bool,
-    pub growth: bool,
-}
-
-/// The next plan, as far as it is known.
-#[derive(Clone, Debug, Default)]
-pub struct Outbox {
-    pub plan: Plan,
-    pub changed: BTreeSet<usize>,
-    pub meters: BTreeMap<String, Meter>,
-    /// Waiters whose preemption can still be taken back as if it had never been decided.
-    pub tentative: BTreeSet<usize>,
-    /// Those for whom one has been. Their next stands, so that every plan ends.
-    pub retracted: BTreeSet<usize>,
-    pub fuse: Fuse,
+    state: State,
+    told: Told,
 }
 
 impl Engine {
-    /// Decides all that can be decided now. Planning again with no event between changes nothing.
+    pub fn apply(&mut self, now: Time, event: Event) {
+        self.state.apply(now, event);
+    }
+
+    /// A workload's word that it has saved. A refusal changes nothing. Plan afterwards.
+    pub fn report_checkpoint(
+        &mut self,
+        now: Time,
+        id: &WorkloadId,
+        checkpoint: Checkpoint,
+    ) -> Result<(), Refusal> {
+        self.state.report_checkpoint(now, id, checkpoint)
+    }
+
+    /// A workload's word of the step that it restored, 0 if it started afresh. Plan afterwards.
+    pub fn report_restore(&mut self, now: Time, id: &WorkloadId, step: u64) -> Result<(), Refusal> {
+        self.state.report_restore(now, id, step)
+    }
+
+    /// Decides all that can be decided now. Planning again with no event between changes nothing,
+    /// unless the plan [owes searches](Self::owes_searches).
     pub fn plan(&mut self, now: Time) -> Plan {
-        self.withdrawn.clear();
-        self.wake(now);
-        self.nodes.reindex(&self.catalogue);
-        self.take_stock(now);
-        self.run_meters(now);
-        self.keep_reservations(now);
-        self.advance(now);
-        loop {
-            self.serve_lines(now);
-            self.grow(now);
-            // What has grown may now be borrowed.
-            self.serve_lines(now);
-            let served = self.changes.mark();
-            self.keep_reservations(now);
-            self.advance(now);
-            // Serving the lines after one Job grew can free room that another may grow into.
-            let settled =
-                !self.stop_victims(now) && self.changes.mark() == served && !self.due.growth;
-            if settled || !self.may_go_on(now) {
-                break;
-            }
-        }
-        self.run_meters(now);
-        self.finish_plan(now)
+        self.state.plan(now, false).plan
     }
 
-    fn wake(&mut self, now: Time) {
-        while let Some(timer) = self.timers.pop_due(now) {
-            match timer {
-                Timer::Work(work) => drop(self.due.works.insert(work)),
-                Timer::Line(line) => self.lines.forget_answer(line),
-                Timer::Account(account) => drop(self.due.meters.insert(account)),
-                Timer::Node(node) => self.judge_health(node, now),
-                Timer::Outside(key) => {
-                    let pod = self.outside.get(&key).map(|outsider| outsider.pod.clone());
-                    self.set_outside(&key, pod, now);
-                }
-                Timer::Reservations => self.due.bookings = true,
-                Timer::Starvation => self.due.starvation = true,
-                Timer::Review => {}
-            }
-        }
+    /// [`Self::plan`], with the rulings that made it.
+    pub fn plan_in_order(&mut self, now: Time) -> OrderedPlan {
+        self.state.plan(now, true)
     }
 
-    fn finish_plan(&mut self, now: Time) -> Plan {
-        let Outbox {
-            mut plan,
-            changed,
-            meters,
-            ..
-        } = std::mem::take(&mut self.out);
-        let keyed = |work: usize| {
-            let Work {
-                standing:
-                    Standing {
-                        run,
-                        hold,
-                        preemption,
-                        ..
-                    },
-                spec,
-                ..
-            } = &self.works[work];
-            (
-                (run.is_some() || hold.is_some(), preemption.is_none()),
-                spec.id.clone(),
-            )
-        };
-        let mut changed: Vec<_> = changed.into_iter().map(keyed).collect();
-        changed.sort_by_key(|(key, _)| *key);
-        plan.changed = changed.into_iter().map(|(_, id)| id).collect();
-        plan.meters = meters.into_iter().collect();
-        plan.next = self
-            .timers
-            .next()
-            .map(|at| at.max(Time(now.0.saturating_add(1))));
-        plan
+    /// Whether the last plan used up [`Effort::steps_per_plan`], and left searches for victims to
+    /// the next, which it asked for at once. Free room has been offered to every waiter regardless.
+    pub fn owes_searches(&self) -> bool {
+        self.state.owes_searches
     }
 
-    /// Changes a workload's standing, to be stored and looked at again.
-    pub(crate) fn edit(&mut self, work: usize, now: Time, change: impl FnOnce(&mut Standing)) {
-        change(&mut self.works[work].standing);
-        self.out.changed.insert(work);
-        self.due.works.insert(work);
-        self.refresh(work, now);
-    }
-
-    pub(crate) fn act(&mut self, action: Action) {
-        self.out.plan.actions.push(action);
-    }
-
-    pub(crate) fn record(&mut self, preemption: &PreemptionId, at: Time, step: Step) {
-        self.out.plan.timeline.push(crate::model::Entry {
-            preemption: preemption.clone(),
-            at,
-            step,
-        });
-    }
-
-    pub(crate) fn notify(&mut self, notice: Notice) {
-        self.out.plan.notices.push(notice);
-    }
-
-    pub(crate) fn work(&self, id: &WorkloadId) -> Option<&Work> {
-        self.by_id.get(id).map(|index| &self.works[*index])
+    pub fn set_effort(&mut self, effort: Effort) {
+        self.state.effort = effort;
     }
 
     /// The runs that the last plan withdrew after they had started, for the history.
     pub fn withdrawn_runs(&self) -> &[WithdrawnRun] {
-        &self.withdrawn
+        &self.state.withdrawn
+    }
+
+    /// Waiting workloads whose main reason has changed since this was last called. Call it after a
+    /// plan, and again soon while [`Self::owes_reasons`].
+    pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {
+        let (reads, touched) = (Reads::unrecorded(), std::mem::take(&mut self.state.touched));
+        self.told.update(
+            &self.state,
+            &self.state.view(&reads, now),
+            Vec::from_iter(touched),
+        )
+    }
+
+    /// Whether there were too many lines for [`Self::new_reasons`] to reach them all.
+    pub fn owes_reasons(&self) -> bool {
+        self.told.owes_reasons(&self.state)
+    }
+
+    /// Its main reason as [`Self::new_reasons`] last gave it, which costs nothing to look up.
+    pub fn last_reason(&self, id: &WorkloadId) -> Option<&Reason> {
+        let waiter = self.work(id).filter(|work| work.run().is_none())?;
+        self.told.by_work.get(waiter.key).map(|reason| &**reason)
+    }
+
+    /// Its main reason, while it waits. Working that out can take a look at every node.
+    pub fn reason(&self, id: &WorkloadId, now: Time) -> Option<Reason> {
+        self.read(now, |view| {
+            reasons::of(&self.state, view, self.work(id)?, 1).pop()
+        })
+    }
+
+    /// For the id of a service, that of its first waiting replica, or else of its first.
+    pub fn explain(&self, id: &WorkloadId, now: Time) -> Option<Explanation> {
+        self.read(now, |view| reasons::explanation(&self.state, view, id))
     }
 
     pub fn has_node(&self, name: &str) -> bool {
-        self.nodes
-            .find(name)
-            .is_some_and(|node| self.nodes[node].exists)
+        let nodes = &self.state.world.nodes;
+        nodes.find(name).is_some_and(|node| nodes[node].exists)
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.settings
+        &self.state.world.settings
     }
 
     pub fn project(&self, name: &str) -> Option<&Project> {
-        self.accounts[self.accounts.find(name)?].spec.as_ref()
+        let accounts = &self.state.world.accounts;
+        accounts[accounts.find(name)?].project.as_ref()
     }
 
     pub fn workload(&self, id: &WorkloadId) -> Option<&Workload> {
@@ -232,32 +116,106 @@ impl Engine {
     }
 
     pub fn standing(&self, id: &WorkloadId) -> Option<&Standing> {
-        self.work(id).map(|work| &work.standing)
+        self.work(id).map(|work| &*work.standing)
     }
 
     /// The workload with this id, or the replicas of the service with it.
     pub fn members(&self, id: &WorkloadId) -> Vec<WorkloadId> {
-        self.member_indexes(id)
+        let world = &self.state.world;
+        world
+            .members(id)
             .into_iter()
-            .map(|work| self.works[work].id().clone())
+            .map(|key| world.works[key].id().clone())
             .collect()
     }
 
-    pub(crate) fn member_indexes(&self, id: &WorkloadId) -> Vec<usize> {
-        let replicas = || {
-            self.services
-                .get(id)
-                .into_iter()
-                .flat_map(|replicas| replicas.members.iter().copied())
+    /// How many pods of each set a workload starts with, and the GPU models that it accepts, by its
+    /// own word or its project's defaults.
+    pub fn needs_to_start(&self, id: &WorkloadId) -> Option<(Vec<u32>, &[String])> {
+        let form = &self.work(id)?.form;
+        Some((
+            form.sets.iter().map(|set| set.fewest).collect(),
+            &form.models,
+        ))
+    }
+
+    /// The first `count` of the workloads that wait and could start, in the order in which they
+    /// are served.
+    pub fn line(&self, count: usize, now: Time) -> Vec<WorkloadId> {
+        self.read(now, |view| queue::first(&self.state, view, count))
+    }
+
+    /// The first `most` of each project's waiters that lack nothing but room, in the order in which
+    /// they are served. A project's are counted together against its limits, so that all of them
+    /// could run at once.
+    pub fn waiting_for_room(&self, most: usize, now: Time) -> Vec<WorkloadId> {
+        self.read(now, |view| queue::waiting_for_room(&self.state, view, most))
+    }
+
+    pub fn view(&self, id: &WorkloadId, now: Time) -> Option<WorkloadView> {
+        self.read(now, |view| {
+            Some(workloads::view_of(view, view.find_work(id)?))
+        })
+    }
+
+    /// Every workload, by id.
+    pub fn views(&self, now: Time) -> Vec<WorkloadView> {
+        self.read(now, |view| {
+            let works = self.state.world.by_id.values().map(|key| view.work(*key));
+            works
+                .filter(|work| !work.spec.guest)
+                .map(|work| workloads::view_of(view, work))
                 .collect()
-        };
-        let mut members: Vec<usize> = self.by_id.get(id).map_or_else(replicas, |work| vec![*work]);
-        members.sort_by_key(|work| {
-            (
-                self.works[*work].id().replica_index(),
-                self.works[*work].id(),
-            )
-        });
-        members
+        })
+    }
+
+    /// The spells that go on. Those that have ended were in [`Plan::notices`].
+    pub fn idle_spells(&self, now: Time) -> Vec<IdleSpell> {
+        self.read(now, workloads::idle_spells)
+    }
+
+    /// From the highest down.
+    pub fn classes(&self) -> Vec<ClassView> {
+        self.read(Time::default(), |view| {
+            workloads::classes(&self.state.world, view)
+        })
+    }
+
+    pub fn projects(&self, now: Time) -> Vec<ProjectView> {
+        self.read(now, projects::views)
+    }
+
+    /// What an administrator should know about the cluster as a whole.
+    pub fn warnings(&self, now: Time) -> Vec<String> {
+        self.read(now, |view| projects::warnings(&self.state.world, view))
+    }
+
+    pub fn capacity(&self, now: Time, gpus_per_pod: u64) -> Capacity {
+        self.read(now, |view| capacity::of(view, gpus_per_pod))
+    }
+
+    /// The GPUs installed in nodes that are closed, for every closure. A node counts only under the
+    /// first of its own.
+    pub fn closed_gpus(&self, now: Time) -> BTreeMap<Closure, u64> {
+        self.read(now, capacity::closed_gpus)
+    }
+
+    /// Those of GPUs, the earliest made first, and then booked maintenance by name.
+    pub fn reservations(&self, now: Time) -> Vec<ReservationView> {
+        self.read(now, windows::views)
+    }
+
+    /// Whether a new or edited reservation would be accepted. Maintenance always is, and others
+    /// make way for it.
+    pub fn check_reservation(&self, now: Time, reservation: &Reservation) -> Result<(), Conflict> {
+        self.read(now, |view| booking::check(view, reservation))
+    }
+
+    fn work(&self, id: &WorkloadId) -> Option<&Work> {
+        self.state.work(id)
+    }
+
+    fn read<T>(&self, now: Time, read: impl FnOnce(&View) -> T) -> T {
+        read(&self.state.view(&Reads::unrecorded(), now))
     }
 }

@@ -2,175 +2,160 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::Engine;
-use crate::model::{Capacity, Closure, Dimension, Figures, NodeView, Time, listed};
-use crate::state::amounts::{Amount, narrow};
+use crate::ledger::{NodeState, Stay, View};
+use crate::model::*;
+use crate::rules::{maintenance, reservations};
+use crate::world::{Amount, narrow};
 
-impl Engine {
-    /// A card that is known to be bad is not healthy, whether or not its node still advertises it.
-    pub(super) fn healthy_on(&self, node: usize) -> Amount {
-        let node = &self.nodes[node];
-        node.gpus
-            .min(node.installed_gpus() - node.bad_cards().len() as Amount)
-            .max(0)
+/// All projects' quotas of GPUs, and the healthy GPUs that back them.
+pub fn quotas_and_healthy(view: &View) -> (Amount, Amount) {
+    let quotas = view.accounts().map(|key| view.usage(key).gpu_quota());
+    (
+        quotas.sum(),
+        view.nodes().map(NodeState::healthy_gpus).sum(),
+    )
+}
+
+/// Why a node takes no new GPU work, if it takes none.
+pub fn why_set_aside(view: &View, node: &NodeState) -> Option<String> {
+    let closures = maintenance::closures(view, node, view.now);
+    let mut causes = Vec::from_iter(node.condition.set_aside.clone());
+    if !closures.is_empty() {
+        causes.insert(0, format!("it is {}", listed(&closures)));
     }
+    (!causes.is_empty()).then(|| causes.join("; "))
+}
 
-    /// Why a node takes no new work just now. Empty for one that is open.
-    pub(crate) fn closures_of(&self, node: usize, now: Time) -> Vec<Closure> {
-        let mut closures = self.nodes[node].closures.clone();
-        if self
-            .maintenance_on(node, now)
-            .any(|maintenance| maintenance.is_open(now))
-        {
-            closures.insert(0, Closure::Maintenance);
+pub fn closed_gpus(view: &View) -> BTreeMap<Closure, u64> {
+    let mut closed = BTreeMap::from_iter(Closure::ALL.iter().map(|closure| (*closure, 0_u64)));
+    for node in view.nodes() {
+        if let Some(closure) = maintenance::closures(view, node, view.now).first() {
+            let gpus = closed.entry(*closure).or_default();
+            *gpus = gpus.saturating_add(narrow(node.installed_gpus()));
         }
-        closures
     }
+    closed
+}
 
-    /// Why a node takes no new GPU work, if it takes none.
-    pub(super) fn why_set_aside(&self, node: usize, now: Time) -> Option<String> {
-        let closures = self.closures_of(node, now);
-        let mut causes = Vec::new();
-        if !closures.is_empty() {
-            causes.push(format!("it is {}", listed(&closures)));
-        }
-        causes.extend(self.nodes[node].set_aside.clone());
-        (!causes.is_empty()).then(|| causes.join("; "))
-    }
+/// The GPUs that open reservations have on a node, and how many of those are unused, by project.
+fn reserved_on<'a>(
+    view: &'a View,
+    node: &'a NodeState,
+) -> impl Iterator<Item = (&'a str, Amount, Amount)> {
+    let open = view.booked(node).filter(|(one, _)| one.is_open(view.now));
+    open.map(|booked| {
+        (
+            &*booked.0.spec.project,
+            booked.1,
+            reservations::unused_on(view, node, booked, Stay::runs),
+        )
+    })
+}
 
-    /// The GPUs installed in nodes that are closed, for every closure. A node counts only under the
-    /// first of its own.
-    pub fn closed_gpus(&self, now: Time) -> BTreeMap<Closure, u64> {
-        let mut closed: BTreeMap<_, u64> =
-            Closure::ALL.iter().map(|closure| (*closure, 0)).collect();
-        if !self.nodes.any_closed && self.maintenance.is_empty() {
-            return closed;
-        }
-        for (index, node) in self.nodes.existing() {
-            if let Some(closure) = self.closures_of(index, now).first() {
-                let gpus = closed.entry(*closure).or_default();
-                *gpus = gpus.saturating_add(narrow(node.installed_gpus()));
-            }
-        }
-        closed
-    }
-
-    fn figures_of(&self, index: usize, gpus_per_pod: u64, now: Time) -> Figures {
-        let node = &self.nodes[index];
-        let cells = node
-            .cells
-            .iter()
-            .filter(|(res, _)| self.catalogue.is_gpu(*res));
-        let allocated: Amount = cells.map(|(_, cell)| cell.used).sum();
-        let (healthy, (reserved, unused)) = (self.healthy_on(index), self.reserved_on(index, None));
-        let unused = unused.min(healthy - allocated).max(0);
-        let free = if self.closures_of(index, now).is_empty() {
-            narrow(healthy - allocated - unused)
+fn figures_of(view: &View, node: &NodeState, gpus_per_pod: u64) -> Figures {
+    let gpus = node.resources().filter(|res| view.catalogue.is_gpu(*res));
+    let (allocated, healthy): (Amount, _) = (
+        gpus.map(|res| view.cell(node, res).used).sum(),
+        node.healthy_gpus(),
+    );
+    let (reserved, unused) =
+        reserved_on(view, node).fold((0, 0), |sum, one| (sum.0 + one.1, sum.1 + one.2));
+    let unused = unused.min(healthy - allocated).max(0);
+    let is_open = maintenance::closures(view, node, view.now).is_empty();
+    let free = if is_open {
+        narrow(healthy - allocated - unused)
+    } else {
+        0
+    };
+    let is_troubled = node
+        .spec
+        .taints
+        .iter()
+        .any(|taint| taint.key.starts_with("node.kubernetes.io/"));
+    let is_usable = node.condition.set_aside.is_none() && !is_troubled;
+    Figures {
+        installed: narrow(node.installed_gpus()),
+        healthy: narrow(healthy),
+        allocated: narrow(allocated),
+        reserved: narrow(reserved),
+        reserved_unused: narrow(unused),
+        free,
+        deployable: if is_usable {
+            free - free % gpus_per_pod
         } else {
             0
-        };
-        let usable = node.set_aside.is_none()
-            && !node
-                .spec
-                .taints
-                .iter()
-                .any(|taint| taint.key.starts_with("node.kubernetes.io/"));
-        Figures {
-            installed: narrow(node.installed_gpus()),
-            healthy: narrow(healthy),
-            allocated: narrow(allocated),
+        },
+    }
+}
+
+pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
+    let gpus_per_pod = gpus_per_pod.max(1);
+    let mut capacity = Capacity {
+        gpus_per_pod,
+        ..Capacity::default()
+    };
+    let mut reserved: BTreeMap<&str, (Amount, Amount)> = BTreeMap::new();
+    for node in view.nodes().filter(|node| node.installed_gpus() > 0) {
+        let (figures, model) = (
+            figures_of(view, node, gpus_per_pod),
+            node.spec.gpu_model.clone(),
+        );
+        capacity.total += figures;
+        *capacity
+            .by_model
+            .entry(model.clone().unwrap_or("unknown".into()))
+            .or_default() += figures;
+        for (project, room, unused) in reserved_on(view, node) {
+            let sum = reserved.entry(project).or_default();
+            *sum = (sum.0 + room, sum.1 + unused);
+        }
+        let running = view
+            .holders(node)
+            .filter(|one| one.stay.runs() && one.gpus() > 0);
+        let mut holders =
+            Vec::from_iter(running.map(|one| (one.id.clone(), narrow(one.gpus_on(node.key)))));
+        holders.sort_unstable();
+        holders.dedup();
+        capacity.nodes.push(NodeView {
+            name: node.spec.name.clone(),
+            model,
+            figures,
+            holders,
+            bad_cards: node.condition.bad_cards.clone(),
+            set_aside: why_set_aside(view, node),
+        });
+    }
+    let (quotas, healthy) = quotas_and_healthy(view);
+    for key in view
+        .accounts()
+        .filter(|key| view.account(*key).project.is_some())
+    {
+        let (name, usage) = (&view.account(key).name, view.usage(key));
+        let (quota, (reserved, unused)) = (
+            usage.gpu_quota(),
+            reserved.remove(&**name).unwrap_or_default(),
+        );
+        let used = (usage.total() + usage.going).gpus();
+        let may_take = usage
+            .limit(Dimension::Gpus)
+            .map_or(u64::MAX, |limit| narrow(limit - used));
+        let figures = Figures {
+            installed: narrow(quota),
+            healthy: narrow(if quotas > healthy {
+                quota.saturating_mul(healthy) / quotas
+            } else {
+                quota
+            }),
+            allocated: narrow((usage.staying() - usage.held + usage.going).gpus()),
             reserved: narrow(reserved),
             reserved_unused: narrow(unused),
-            free,
-            deployable: if usable {
-                free - free % gpus_per_pod
-            } else {
-                0
-            },
-        }
-    }
-
-    pub fn capacity(&self, now: Time, gpus_per_pod: u64) -> Capacity {
-        let mut capacity = Capacity {
-            gpus_per_pod: gpus_per_pod.max(1),
-            ..Capacity::default()
+            free: capacity.total.free.min(may_take),
+            deployable: capacity
+                .total
+                .deployable
+                .min(may_take - may_take % gpus_per_pod),
         };
-        for (index, node) in self
-            .nodes
-            .existing()
-            .filter(|(_, node)| node.installed_gpus() > 0)
-        {
-            let figures = self.figures_of(index, capacity.gpus_per_pod, now);
-            capacity.total += figures;
-            *capacity
-                .by_model
-                .entry(
-                    node.spec
-                        .gpu_model
-                        .clone()
-                        .unwrap_or_else(|| "unknown".into()),
-                )
-                .or_default() += figures;
-            let running = node
-                .tenants
-                .iter()
-                .filter(|tenant| self.entries[tenant.work].stay.runs());
-            let holders: BTreeMap<_, _> = running
-                .map(|one| {
-                    (
-                        self.works[one.work].id().clone(),
-                        narrow(self.entries[one.work].gpus_on(index)),
-                    )
-                })
-                .collect();
-            capacity.nodes.push(NodeView {
-                name: node.spec.name.clone(),
-                model: node.spec.gpu_model.clone(),
-                figures,
-                holders: holders.into_iter().filter(|(_, gpus)| *gpus > 0).collect(),
-                bad_cards: node.bad_cards().into_iter().cloned().collect(),
-                set_aside: self.why_set_aside(index, now),
-            });
-        }
-        let (quotas, healthy) = (self.total_quota(), self.healthy_gpus());
-        let booked: Vec<_> = self
-            .nodes
-            .existing()
-            .filter(|(_, node)| !node.booked.is_empty())
-            .map(|(index, _)| index)
-            .collect();
-        for (_, account) in self
-            .accounts
-            .iter()
-            .filter(|(_, account)| account.spec.is_some())
-        {
-            let quota = account.quota[Dimension::Gpus as usize].unwrap_or(0);
-            let reserved = booked
-                .iter()
-                .map(|node| self.reserved_on(*node, Some(&account.name)));
-            let (reserved, unused) =
-                reserved.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-            let used = account.usage(i64::MIN) + account.going;
-            let may_take = account.limit[Dimension::Gpus as usize]
-                .map_or(u64::MAX, |limit| narrow(limit - used.gpus()));
-            let figures = Figures {
-                installed: narrow(quota),
-                healthy: narrow(if quotas > healthy {
-                    quota.saturating_mul(healthy) / quotas
-                } else {
-                    quota
-                }),
-                allocated: narrow((account.staying() - account.held + account.going).gpus()),
-                reserved: narrow(reserved),
-                reserved_unused: narrow(unused),
-                free: capacity.total.free.min(may_take),
-                deployable: capacity
-                    .total
-                    .deployable
-                    .min(may_take - may_take % capacity.gpus_per_pod),
-            };
-            capacity.by_project.insert(account.name.clone(), figures);
-        }
-        capacity
+        capacity.by_project.insert(name.clone(), figures);
     }
+    capacity
 }

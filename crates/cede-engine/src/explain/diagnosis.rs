@@ -2,163 +2,172 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::Engine;
-use crate::model::{Misfit, Obstacle, Reason, VictimRule, listed, name_closed_node};
-use crate::placement::room::{Horizon, Outlook, Want, barring_taint, failed_rule};
-use crate::queue::answer::Answer;
-use crate::queue::verdict::Verdict;
-use crate::state::amounts::{Amount, Res, narrow};
-use crate::state::entry::{Seat, Seats, Stay};
-use crate::state::forms::{Form, SetForm};
-use crate::victims::problem::Problem;
+use super::obstacle;
+use crate::cycle::answer::Why;
+use crate::ledger::{NodeState, Seats, Stay, View};
+use crate::model::*;
+use crate::rules::reservations;
+use crate::rules::room::{Horizon, Outlook, Waiter, barring_taint, failed_rule};
+use crate::search;
+use crate::world::{Amount, Form, Res, narrow};
 
 /// An empty, healthy cluster with every node open, whatever the GPU model.
 const IDEAL: Outlook = Outlook {
     reservations: false,
     health: false,
-    failed_starts: false,
+    avoided: false,
     models: false,
     ..Outlook::at(Horizon::Empty)
 };
 const NOW: Outlook = Outlook::at(Horizon::Now);
 
 pub struct Diagnosis<'a> {
-    pub engine: &'a Engine,
-    pub want: Want<'a>,
-    /// The same waiter, were no node cordoned or down. `None` while none is.
-    tolerant: Option<Want<'a>>,
-    pub answer: &'a Answer,
+    view: &'a View<'a>,
+    waiter: &'a Waiter<'a>,
+    why: &'a Why,
+    /// The waiter's form, were no node cordoned or down.
+    tolerant: Form,
+    fits_now: bool,
 }
 
 impl<'a> Diagnosis<'a> {
-    pub fn new(
-        engine: &'a Engine,
-        want: Want<'a>,
-        tolerant: Option<&'a Form>,
-        answer: &'a Answer,
-    ) -> Self {
-        let tolerant = tolerant.map(|form| Want {
-            form,
-            ..engine.want(want.index, want.claim.clone(), want.now)
-        });
+    pub fn new(waiter: &'a Waiter<'a>, why: &'a Why) -> Self {
+        let mut tolerant = waiter.form.clone();
+        for set in &mut tolerant.sets {
+            let toleration = |(key, _): (&str, _)| Toleration {
+                key: Some(key.into()),
+                ..Toleration::default()
+            };
+            set.shape.tolerations.extend(CLOSING_TAINTS.map(toleration));
+        }
+        let fits_now = search::place(waiter, &NOW).is_some();
         Self {
-            engine,
-            want,
+            view: waiter.view,
+            waiter,
+            why,
             tolerant,
-            answer,
+            fits_now,
         }
     }
 
     /// An outlook that takes every card to be healthy also takes every node to be open.
-    fn want_under(&self, outlook: &Outlook) -> &Want<'a> {
-        match &self.tolerant {
-            Some(tolerant) if !outlook.health => tolerant,
-            _ => &self.want,
+    fn fits(&self, outlook: Outlook) -> Option<Seats> {
+        let form = if outlook.health {
+            self.waiter.form
+        } else {
+            &self.tolerant
+        };
+        search::place(
+            &Waiter {
+                form,
+                ..self.waiter.clone()
+            },
+            &outlook,
+        )
+    }
+
+    /// It does not fit now, and would with this change.
+    fn would_fit(&self, change: impl FnOnce(&mut Outlook)) -> Option<Seats> {
+        if self.fits_now {
+            None
+        } else {
+            self.fits(NOW.with(change))
         }
     }
 
-    fn fits(&self, outlook: Outlook) -> Option<Seats> {
-        self.engine.place(self.want_under(&outlook), &outlook)
+    /// It would fit an empty cluster of its models only while `heed` is told not to heed something.
+    fn would_ever_fit(&self, heed: impl Fn(&mut Outlook, bool)) -> Option<Seats> {
+        let fits = |heeds| {
+            self.fits(
+                IDEAL
+                    .with(|one| one.models = true)
+                    .with(|one| heed(one, heeds)),
+            )
+        };
+        if fits(true).is_some() {
+            None
+        } else {
+            fits(false)
+        }
     }
 
-    fn sets(&self) -> impl Iterator<Item = &SetForm> {
-        self.want.form.sets.iter().filter(|set| set.fewest > 0)
+    fn nodes(&self, seats: &Seats) -> Vec<&'a NodeState> {
+        seats.iter().map(|seat| self.view.node(seat.node)).collect()
     }
 
     fn name(&self, res: Res) -> String {
-        self.engine.catalogue[res].name.clone()
+        self.view.catalogue[res].name.clone()
     }
 
     /// A GPU resource that it asks for and no node has, while some have another.
     fn missing_gpu(&self) -> Option<Res> {
-        let engine = self.engine;
-        let exists = |res: Res| {
-            engine
-                .nodes
-                .existing()
-                .map(|(_, node)| node.cell(res, &engine.catalogue))
+        let view = self.view;
+        let exists = |res| {
+            view.nodes()
+                .map(|node| view.cell(node, res))
                 .any(|cell| cell.capacity + cell.unhealthy > 0)
         };
-        let missing = self
-            .sets()
+        let (missing, _) = self
+            .waiter
+            .form
+            .needed_sets()
             .filter_map(|set| set.gpu)
-            .map(|(res, _)| res)
-            .find(|res| !exists(*res))?;
-        engine
-            .nodes
-            .existing()
-            .any(|(_, node)| node.installed_gpus() > 0)
+            .find(|(res, _)| !exists(*res))?;
+        view.nodes()
+            .any(|node| node.installed_gpus() > 0)
             .then_some(missing)
     }
 
     pub fn never_fits(&self) -> Option<Reason> {
-        (self.fits(IDEAL).is_none() && self.missing_gpu().is_none()).then(|| Reason::NeverFits {
+        let never = self.fits(IDEAL).is_none() && self.missing_gpu().is_none();
+        never.then(|| Reason::NeverFits {
             misfit: self.misfit(),
         })
     }
 
     fn misfit(&self) -> Misfit {
-        let engine = self.engine;
-        if engine.nodes.existing().next().is_none() {
+        let (view, waiter) = (self.view, self.waiter);
+        if view.nodes().next().is_none() {
             return Misfit::NoNodes;
         }
-        for set in self
-            .want_under(&IDEAL)
-            .form
-            .sets
-            .iter()
-            .filter(|set| set.fewest > 0)
-        {
-            let allowed: Vec<_> = engine
-                .nodes
-                .existing()
-                .filter(|(node, _)| engine.allows(&self.want, set, *node, &IDEAL))
-                .collect();
+        for set in self.tolerant.needed_sets() {
+            let allowed =
+                Vec::from_iter(view.nodes().filter(|node| waiter.allows(set, node, &IDEAL)));
             if allowed.is_empty() {
-                let rule = |node| {
-                    barring_taint(&set.shape, node)
-                        .map(|key| format!("taint {key}"))
-                        .or(failed_rule(&set.shape, node).map(String::from))
+                let rule = |node: &NodeState| {
+                    let taint =
+                        barring_taint(&set.shape, &node.spec).map(|key| format!("taint {key}"));
+                    taint.or(failed_rule(&set.shape, &node.spec).map(String::from))
                 };
-                let rules: BTreeSet<_> = engine
-                    .nodes
-                    .existing()
-                    .filter_map(|(_, node)| rule(&node.spec))
-                    .collect();
-                return Misfit::NoNodeAllowed {
-                    rules: rules.into_iter().collect(),
-                };
+                let rules = Vec::from_iter(BTreeSet::from_iter(view.nodes().filter_map(rule)));
+                return Misfit::NoNodeAllowed { rules };
             }
             for (res, wanted) in &set.requests {
-                let largest = allowed
+                let sizes = allowed
                     .iter()
-                    .map(|(node, _)| engine.free(&self.want, *node, *res, &IDEAL))
-                    .max()
-                    .unwrap_or(0);
-                if largest < *wanted {
+                    .map(|node| narrow(waiter.free(node, *res, &IDEAL)));
+                let (resource, wanted, largest) =
+                    (self.name(*res), narrow(*wanted), sizes.max().unwrap_or(0));
+                if largest < wanted {
                     return Misfit::PodTooLarge {
-                        resource: self.name(*res),
-                        wanted: narrow(*wanted),
-                        largest: narrow(largest),
+                        resource,
+                        wanted,
+                        largest,
                     };
                 }
             }
         }
-        let members = u32::try_from(self.want.form.pods()).unwrap_or(u32::MAX);
-        let topology = self.want.form.topology.clone().filter(|_| {
-            self.fits(Outlook {
-                topology: false,
-                ..IDEAL
-            })
-            .is_some()
-        });
+        let members = u32::try_from(waiter.form.pods()).unwrap_or(u32::MAX);
+        let topology = self
+            .fits(IDEAL.with(|one| one.topology = false))
+            .and(waiter.form.topology.clone());
         Misfit::TooFewNodes { members, topology }
     }
 
     /// The reasons that are about room, in order of precedence. Each is worked out only when it is
     /// asked for.
     pub fn about_room(&self) -> impl Iterator<Item = Reason> {
-        let questions: [fn(&Self) -> Option<Reason>; 7] = [
+        let questions = [
             Self::held_for_another,
             Self::start_failed,
             Self::reserved,
@@ -171,120 +180,58 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn held_for_another(&self) -> Option<Reason> {
-        let engine = self.engine;
-        let seats = self.fits(Outlook::at(Horizon::Unheld))?;
-        let tenants = seats
-            .iter()
-            .flat_map(|seat| &engine.nodes[seat.node].tenants)
-            .map(|tenant| tenant.work);
-        let holds = |work: &usize| {
-            engine.entries[*work].stay == Stay::Freeing
-                || self.want.yields && engine.starving == Some(*work)
-        };
-        let ahead = tenants
-            .filter(holds)
-            .map(|work| engine.works[work].id())
-            .min()?;
-        self.fits(NOW)
-            .is_none()
-            .then(|| Reason::HigherPriorityAhead {
-                ahead: ahead.clone(),
-            })
-    }
-
-    /// It does not fit now, and would under this outlook.
-    fn would_fit(&self, outlook: Outlook) -> Option<Seats> {
-        self.fits(outlook).filter(|_| self.fits(NOW).is_none())
+        let seats = self.would_fit(|one| one.horizon = Horizon::LaterIgnoringHolds)?;
+        let holders = self
+            .nodes(&seats)
+            .into_iter()
+            .flat_map(|node| self.view.holders(node));
+        let holds = holders.filter(|one| {
+            one.stay == Stay::Freeing || one.stay == Stay::Starving && self.waiter.yields()
+        });
+        let ahead = holds.map(|one| &one.id).min()?.clone();
+        Some(Reason::HigherPriorityAhead { ahead })
     }
 
     fn start_failed(&self) -> Option<Reason> {
-        let avoided = self.want.work.standing.avoids.as_ref()?;
-        // Health counts here, so that a node that is also cordoned or down is named for that
-        // instead.
-        let empty = |failed_starts| {
-            self.fits(Outlook {
-                failed_starts,
-                health: true,
-                models: true,
-                ..IDEAL
-            })
-        };
-        let seats = self
-            .would_fit(Outlook {
-                failed_starts: false,
-                ..NOW
-            })
-            .or_else(|| empty(false).filter(|_| empty(true).is_none()))?;
-        let is_booked = |seat: &Seat| {
-            self.want
-                .work
-                .maintenance_at(&self.engine.nodes[seat.node].spec.name)
-                .is_some()
-        };
-        if seats.iter().any(is_booked) {
-            return None;
-        }
-        Some(Reason::StartFailed {
-            why: avoided.why.clone(),
-            retry: avoided.until,
-        })
+        let Avoidance { why, until, .. } = self.waiter.work.standing.avoids.clone()?;
+        // Health counts here, so that a node that is also cordoned or down is named for that instead.
+        let ever = || self.would_ever_fit(|one, heeds| (one.avoided, one.health) = (heeds, true));
+        let nodes = self.nodes(&self.would_fit(|one| one.avoided = false).or_else(ever)?);
+        let is_booked = nodes
+            .iter()
+            .any(|node| self.waiter.maintenance_at(&node.name).is_some());
+        (!is_booked).then_some(Reason::StartFailed { why, retry: until })
     }
 
     fn reserved(&self) -> Option<Reason> {
-        (!self.engine.reservations.is_empty()).then_some(())?;
-        let seats = self.would_fit(Outlook {
-            reservations: false,
-            ..NOW
-        })?;
-        let spec = self
-            .engine
-            .reservation_against(self.want.work, seats.iter().map(|seat| seat.node))?;
+        self.view.reservations().first()?;
+        let nodes = self.nodes(&self.would_fit(|one| one.reservations = false)?);
+        let booked = nodes
+            .into_iter()
+            .flat_map(|node| self.view.booked(node))
+            .map(|(one, _)| &one.spec);
+        let first = booked
+            .filter(|one| !reservations::admits(one, self.waiter.work))
+            .min_by_key(|one| one.start)?;
         Some(Reason::ReservedForOthers {
-            reservation: spec.name.clone(),
-            end: spec.end,
+            reservation: first.name.clone(),
+            end: first.end,
         })
     }
 
-    /// Nodes under maintenance are often cordoned or down as well, and the booking is what explains
-    /// that.
+    /// Nodes under maintenance are often cordoned or down as well, and the booking explains that.
     fn maintenance(&self) -> Option<Reason> {
-        let work = self.want.work;
-        if work.kept_off.is_empty() {
-            return None;
-        }
-        let empty = |failed_starts| {
-            self.fits(Outlook {
-                failed_starts,
-                models: true,
-                ..IDEAL
-            })
-        };
-        let seats = self
-            .would_fit(Outlook {
-                failed_starts: false,
-                ..NOW
-            })
-            .or_else(|| {
-                self.would_fit(Outlook {
-                    failed_starts: false,
-                    health: false,
-                    ..NOW
-                })
-            })
-            .or_else(|| empty(false).filter(|_| empty(true).is_none()))?;
-        let nodes: BTreeSet<_> = seats
-            .iter()
-            .map(|seat| &self.engine.nodes[seat.node].spec.name)
-            .collect();
+        self.waiter.kept_off.first()?;
+        let seats = (self.would_fit(|one| one.avoided = false))
+            .or_else(|| self.would_fit(|one| (one.avoided, one.health) = (false, false)))
+            .or_else(|| self.would_ever_fit(|one, heeds| one.avoided = heeds))?;
+        let mut nodes = self.view.node_names(&seats);
         let first = nodes
             .iter()
-            .filter_map(|node| work.maintenance_at(node))
+            .filter_map(|node| self.waiter.maintenance_at(node))
             .min_by_key(|one| one.spec.start)?;
-        let booked: Vec<_> = nodes
-            .into_iter()
-            .filter(|node| first.nodes.contains(*node))
-            .collect();
-        let reservation = format!("{} (maintenance of {})", first.spec.name, listed(&booked));
+        nodes.retain(|node| first.nodes.contains(node));
+        let reservation = format!("{} (maintenance of {})", first.spec.name, listed(&nodes));
         Some(Reason::ReservedForOthers {
             reservation,
             end: first.spec.end,
@@ -293,226 +240,111 @@ impl<'a> Diagnosis<'a> {
 
     /// Unhealthy cards, and nodes that are cordoned or down.
     fn unhealthy(&self) -> Option<Reason> {
-        let all = &self.engine.nodes;
-        if !all.any_closed && !all.existing().any(|(_, node)| node.has_unhealthy_cards()) {
-            return None;
-        }
-        let empty = |health| {
-            self.fits(Outlook {
-                health,
-                models: true,
-                ..IDEAL
-            })
-        };
-        let seats = self
-            .would_fit(Outlook {
-                health: false,
-                failed_starts: false,
-                ..NOW
-            })
-            .or_else(|| empty(false).filter(|_| empty(true).is_none()))?;
+        self.view.impaired_nodes().next()?;
+        let ever = || self.would_ever_fit(|one, heeds| one.health = heeds);
         let mut nodes = BTreeSet::new();
-        for seat in &seats {
-            let node = &all[seat.node];
-            if barring_taint(&self.want.form.sets[seat.set].shape, &node.spec).is_some() {
-                nodes.insert(name_closed_node(&node.spec.name, &node.closures));
+        for seat in self
+            .would_fit(|one| (one.health, one.avoided) = (false, false))
+            .or_else(ever)?
+        {
+            let node = self.view.node(seat.node);
+            if barring_taint(&self.waiter.form.sets[seat.set].shape, &node.spec).is_some() {
+                nodes.insert(name_closed_node(&node.name, &node.condition.closures));
             } else if node.has_unhealthy_cards() {
                 nodes.insert(node.spec.name.clone());
             }
         }
-        (!nodes.is_empty()).then(|| Reason::HealthyCapacityInsufficient {
-            nodes: nodes.into_iter().collect(),
-        })
+        let nodes = Vec::from_iter(nodes);
+        (!nodes.is_empty()).then_some(Reason::HealthyCapacityInsufficient { nodes })
     }
 
     fn other_gpus(&self) -> Option<Reason> {
+        let unavailable = |wanted, exists| Some(Reason::GpuTypeUnavailable { wanted, exists });
         if let Some(res) = self.missing_gpu() {
-            return Some(Reason::GpuTypeUnavailable {
-                wanted: vec![self.name(res)],
-                exists: false,
-            });
+            return unavailable(vec![self.name(res)], false);
         }
-        let (engine, form) = (self.engine, self.want.form);
-        let (res, _) = self.sets().find_map(|set| set.gpu)?;
+        let (view, form) = (self.view, self.waiter.form);
+        let (res, _) = form.needed_sets().find_map(|set| set.gpu)?;
         if !form.models.is_empty() {
-            let exists = engine.nodes.existing().any(|(index, node)| {
-                node.installed_gpus() > 0 && engine.preference(&self.want, index).is_some()
-            });
-            let too_few = || {
-                self.fits(Outlook {
-                    models: true,
-                    ..IDEAL
-                })
-                .is_none()
-            };
-            if !exists
-                || too_few()
-                || self
-                    .would_fit(Outlook {
-                        models: false,
-                        ..NOW
-                    })
-                    .is_some()
-            {
-                return Some(Reason::GpuTypeUnavailable {
-                    wanted: form.models.clone(),
-                    exists,
-                });
+            let exists = view
+                .nodes()
+                .any(|node| node.installed_gpus() > 0 && self.waiter.preference(node).is_some());
+            let are_too_few = || self.fits(IDEAL.with(|one| one.models = true)).is_none();
+            if !exists || are_too_few() || self.would_fit(|one| one.models = false).is_some() {
+                return unavailable(form.models.clone(), exists);
             }
         }
         let wanted = form.share.gpus();
-        let free = |own: bool| {
-            engine
-                .nodes
-                .free_gpus
-                .iter()
-                .filter(|(one, _)| (**one == res) == own)
-                .map(|(_, free)| free.total)
-                .sum::<Amount>()
-        };
-        (free(true) < wanted && free(false) >= wanted).then(|| Reason::GpuTypeUnavailable {
-            wanted: vec![self.name(res)],
-            exists: true,
-        })
+        if view.free_gpus(|one| one == res) < wanted && view.free_gpus(|one| one != res) >= wanted {
+            return unavailable(vec![self.name(res)], true);
+        }
+        None
     }
 
-    /// The first resource that is short by itself, GPUs before the rest, and how much of it is
-    /// wanted.
+    /// The first resource that is short by itself, GPUs before the rest, and how much is wanted.
     fn scarce(&self) -> Option<(Res, Amount)> {
-        let mut resources: Vec<Res> = self
-            .sets()
-            .flat_map(|set| &set.requests)
-            .map(|(res, _)| *res)
-            .collect();
-        resources.sort_by_key(|res| {
-            (
-                !self.engine.catalogue.is_gpu(*res),
-                &self.engine.catalogue[*res].name,
-            )
-        });
-        resources.dedup();
-        let short = |count: &usize| {
-            self.fits(Outlook {
-                only: Some(&resources[..=*count]),
-                ..NOW
-            })
-            .is_none()
+        let resources = self.waiter.resources();
+        let is_short = |last: &usize| {
+            self.fits(NOW.with(|one| one.only = Some(&resources[..=*last])))
+                .is_none()
         };
-        let res = resources[(0..resources.len()).find(short)?];
+        let res = resources[(0..resources.len()).find(is_short)?];
+        let sets = self.waiter.form.sets.iter();
         Some((
             res,
-            self.sets()
-                .map(|set| set.requested(res) * Amount::from(set.fewest))
+            sets.map(|set| set.requested(res) * Amount::from(set.fewest))
                 .sum(),
         ))
     }
 
     fn no_room(&self) -> Option<Reason> {
-        let engine = self.engine;
         // Room that is only reserved is not held by work that it could not stop.
-        if self.fits(NOW).is_some() || self.reserved().is_some() || self.maintenance().is_some() {
+        if self.fits_now || self.reserved().is_some() || self.maintenance().is_some() {
             return None;
         }
-        let scarce = self.scarce();
-        let obstacle = self.obstacle(scarce);
-        if let Some((res, wanted)) = scarce.filter(|(res, _)| engine.catalogue.is_gpu(*res)) {
-            let usable = |node: &&usize| {
-                self.sets()
-                    .any(|set| set.gpu.is_some() && engine.allows(&self.want, set, **node, &NOW))
+        let (view, waiter, scarce) = (self.view, self.waiter, self.scarce());
+        let (obstacle, wanted) = (
+            obstacle::of(waiter, self.why, scarce),
+            scarce.map_or(0, |(_, wanted)| narrow(wanted)),
+        );
+        if let Some((res, _)) = scarce
+            && view.catalogue.is_gpu(res)
+        {
+            let only = [res];
+            let fits_anywhere = || {
+                self.fits(NOW.with(|one| (one.only, one.topology) = (Some(&only[..]), false)))
+                    .is_some()
             };
-            let nodes = engine
-                .nodes
-                .free_gpus
-                .get(&res)
-                .into_iter()
-                .flat_map(|free| &free.nodes)
-                .map(|(.., node)| node);
-            let free: Amount = nodes
-                .filter(usable)
-                .map(|node| engine.free(&self.want, *node, res, &NOW).max(0))
-                .sum();
-            let anywhere = || {
-                self.fits(Outlook {
-                    only: Some(&[res]),
-                    topology: false,
-                    ..NOW
-                })
-                .is_some()
-            };
-            match &self.want.form.topology {
-                Some(key) if anywhere() => {
-                    return Some(Reason::TopologyUnavailable {
-                        key: key.clone(),
-                        gpus: narrow(wanted),
-                        obstacle,
-                    });
-                }
-                _ if free >= wanted => {
-                    let per_pod = self.sets().map(|set| set.requested(res)).max().unwrap_or(0);
-                    return Some(Reason::Fragmented {
-                        resource: self.name(res),
-                        per_pod: narrow(per_pod),
-                        obstacle,
-                    });
-                }
-                _ => {}
+            if let Some(key) = waiter.form.topology.clone()
+                && fits_anywhere()
+            {
+                return Some(Reason::TopologyUnavailable {
+                    key,
+                    gpus: wanted,
+                    obstacle,
+                });
+            }
+            let sets = waiter.form.needed_sets().filter(|set| set.gpu.is_some());
+            let usable = view
+                .with_free_gpus(res, 1)
+                .filter(|node| sets.clone().any(|set| waiter.allows(set, node, &NOW)));
+            if narrow(usable.map(|node| waiter.free(node, res, &NOW).max(0)).sum()) >= wanted {
+                let (resource, per_pod) = (
+                    self.name(res),
+                    sets.map(|set| narrow(set.requested(res))).max()?,
+                );
+                return Some(Reason::Fragmented {
+                    resource,
+                    per_pod,
+                    obstacle,
+                });
             }
         }
+        let resource = scarce.map(|(res, _)| self.name(res));
         Some(Reason::ClusterFull {
-            resource: scarce.map(|(res, _)| self.name(res)),
-            wanted: scarce.map_or(0, |(_, wanted)| narrow(wanted)),
+            resource,
+            wanted,
             obstacle,
         })
-    }
-
-    /// Why preemption does not help.
-    fn obstacle(&self, scarce: Option<(Res, Amount)>) -> Obstacle {
-        let (engine, want) = (self.engine, &self.want);
-        let class = want.work.class_name().to_owned();
-        match &self.answer.verdict {
-            Verdict::Protected(shielded) => {
-                return Obstacle::Protected {
-                    shielded: shielded.clone(),
-                };
-            }
-            Verdict::Undecided => return Obstacle::SearchBound,
-            _ if engine.settings.victims == VictimRule::Nobody => return Obstacle::PreemptionOff,
-            _ if want.work.class.is_some_and(|class| !class.preempts) => {
-                return Obstacle::NeverPreempts { class };
-            }
-            _ if !engine.is_armed(want.index, &want.claim) => return Obstacle::Reclaimed,
-            _ => {}
-        }
-        let terms = engine.terms(
-            want,
-            engine.wait_of(want.index, want.claim.inside, want.now),
-        );
-        let problem = Problem::new(engine, want, terms, &engine.nodes.in_order);
-        let at = scarce.and_then(|(res, _)| problem.resources.iter().position(|one| *one == res));
-        let Some((at, (res, wanted))) = at.zip(scarce).filter(|(at, _)| problem.freeable[*at] > 0)
-        else {
-            return if scarce.is_none() && problem.any_candidate {
-                Obstacle::NoNodeClearable
-            } else {
-                Obstacle::NoCandidates { class }
-            };
-        };
-        let later = Outlook::at(Horizon::Later);
-        let usable = engine.nodes.in_order.iter().filter(|node| {
-            self.sets()
-                .any(|set| engine.allows(want, set, **node, &later))
-        });
-        let free: Amount = usable
-            .map(|node| engine.free(want, *node, res, &later).max(0))
-            .sum();
-        let freeable = problem.within_quotas(at);
-        if free + freeable < wanted {
-            Obstacle::TooLittle {
-                resource: self.name(res),
-                freeable: narrow(freeable),
-            }
-        } else {
-            Obstacle::NoNodeClearable
-        }
     }
 }

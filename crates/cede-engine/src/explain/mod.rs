@@ -1,6 +1,12 @@
 //! Says why each workload waits, and shows the engine's state. Nothing here changes a decision.
 
-mod capacity;
+pub mod capacity;
 mod diagnosis;
-mod reasons;
-mod views;
+mod facts;
+pub mod news;
+mod obstacle;
+pub mod projects;
+pub mod queue;
+pub mod reasons;
+pub mod windows;
+pub mod workloads;

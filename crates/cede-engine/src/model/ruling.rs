@@ -25,6 +25,18 @@ pub struct Ruling {
     pub meters: Vec<(String, Meter)>,
 }
 
+impl Ruling {
+    pub(crate) const fn empty(kind: RulingKind) -> Self {
+        Self {
+            kind,
+            standings: Vec::new(),
+            timeline: Vec::new(),
+            bookings: Vec::new(),
+            meters: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RulingKind {

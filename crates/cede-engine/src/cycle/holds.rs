@@ -1,0 +1,221 @@
+//! Gives waiters holds, keeps those, and starts the waiters in them.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use super::draft::{self, Draft};
+use crate::ledger::{Posting, Query, Stay, View, pods_of};
+use crate::model::*;
+use crate::rules::room::{Horizon, Outlook, Waiter};
+use crate::rules::victims::Choice;
+use crate::rules::{checkpoints, health, holds, order, pod_rules, quota};
+use crate::search;
+use crate::world::{Work, WorkKey, narrow};
+
+/// What goes on the record beside the victims.
+pub struct Reasoning {
+    pub waited: Span,
+    pub grounds: Grounds,
+    pub alternatives: Vec<Alternative>,
+    pub respected: Vec<Shielded>,
+}
+
+/// Holds the chosen room for a waiter, and sets its victims going.
+pub fn take(view: &View, work: &Work, choice: &Choice, reasoning: Reasoning) -> Draft {
+    let victims = Vec::from_iter(choice.victims().map(|one| view.work(one.posting.work)));
+    let deadline = holds::deadline(view, work, &choice.seats, &victims);
+    let hold = Hold {
+        slots: view.slots(&choice.seats),
+        kind: HoldKind::Freeing,
+        deadline: deadline.unwrap_or(view.now + view.settings.stop_margin),
+    };
+    let mut draft = Draft::edit(view, RulingKind::Take, work, |standing| {
+        standing.hold = Some(hold)
+    });
+    for outranked in choice.chosen.iter().filter(|one| !one.posting.stay.runs()) {
+        draft.drop_hold(view, view.work(outranked.posting.work), Outcome::Outranked);
+    }
+    if victims.is_empty() {
+        return draft;
+    }
+    let (mut targets, mut records) = (Vec::new(), Vec::new());
+    for (chosen, victim) in choice.victims().zip(victims) {
+        targets.push(Target {
+            workload: victim.id().clone(),
+            admitted: victim.run().map_or(view.now, |run| run.admitted),
+            cause: chosen.cause,
+            ask: checkpoints::asks_victim(view, victim),
+        });
+        records.push(draft::victim(
+            view,
+            victim,
+            chosen.cause,
+            chosen.cost,
+            chosen.breaches.clone(),
+        ));
+    }
+    let decision = Decision {
+        preemptor: work.id().clone(),
+        project: work.spec.project.clone(),
+        class: work.class_name().into(),
+        gpus: narrow(work.form.share.gpus()),
+        nodes: view.node_names(&choice.seats),
+        waited: reasoning.waited,
+        victims: records,
+        grounds: reasoning.grounds,
+        alternatives: reasoning.alternatives,
+        respected: reasoning.respected,
+        exact: choice.exact,
+    };
+    let id = draft::preemption_id(view, work, work.standing.preemptions.into());
+    draft.record(&id, Step::Decided(Box::new(decision)));
+    let standing = draft.standing(work);
+    standing.preemptions = standing.preemptions.saturating_add(1);
+    standing.preemption = Some(Preemption {
+        id,
+        decided: view.now,
+        victims: targets,
+    });
+    draft
+}
+
+fn release(view: &View, work: &Work, outcome: Outcome) -> Draft {
+    let mut draft = Draft::new(view, RulingKind::Release);
+    draft.drop_hold(view, work, outcome);
+    draft
+}
+
+/// Ends a hold that no longer stands, or starts its waiter in it.
+pub fn keep<'a>(view: &View<'a>, work: &'a Work) -> Option<Draft> {
+    let (hold, posting) = work.standing.hold.as_ref().zip(view.posting(work.key))?;
+    let mut sets = work.form.sets.iter().zip(0..);
+    let is_as_asked = sets.all(|(set, at)| pods_of(&posting.seats, at) == u64::from(set.fewest));
+    if !is_as_asked || work.run().is_some() || order::ineligible(view, work).is_some() {
+        return Some(release(view, work, Outcome::PreemptorGone));
+    }
+    if hold.kind == HoldKind::Freeing {
+        return keep_freeing(view, work, hold, posting);
+    }
+    let waiter = Waiter::new(view, work);
+    let stands = view.settings.hold_after.is_some()
+        && holds::starving_holder(view).is_some_and(|holder| holder.key == work.key)
+        && waiter.claim.bound.is_none()
+        && waiter.has_room(&posting.seats, Horizon::JobsEnded);
+    (!stands).then(|| release(view, work, Outcome::RoomLost))
+}
+
+fn keep_freeing<'a>(
+    view: &View<'a>,
+    work: &'a Work,
+    hold: &Hold,
+    posting: &'a Posting,
+) -> Option<Draft> {
+    let (seats, victims, without) = (
+        &posting.seats,
+        holds::remaining_victims(view, work),
+        view.without(posting),
+    );
+    let waiter = &Waiter {
+        yields: OnceCell::from(false),
+        ..Waiter::new(&without, work)
+    };
+    let will_fit = waiter.claim.bound.is_none()
+        && waiter.has_room(seats, Horizon::Later)
+        && pod_rules::allow(waiter, seats, Horizon::LaterIgnoringHolds);
+    if !will_fit {
+        let is_stuck = |victim: &&Work| {
+            view.posting(victim.key)
+                .is_some_and(|one| one.stay == Stay::Stuck)
+        };
+        let outcome = if victims.iter().any(is_stuck) {
+            Outcome::VictimStuck
+        } else {
+            Outcome::RoomLost
+        };
+        return Some(release(view, work, outcome));
+    }
+    // A waiter whose own victims have left does not wait for others who hold room beside it.
+    let fits = quota::may_move_in(&without, work, &waiter.claim)
+        && waiter.finds_vacant(seats)
+        && (work.standing.preemption.is_some() || waiter.has_room(seats, Horizon::Now))
+        && pod_rules::allow(waiter, seats, Horizon::NowIgnoringHolds);
+    let is_guest = work.spec.guest;
+    if fits && victims.is_empty() && !is_guest {
+        return Some(Draft::start(view, work, seats));
+    } else if !view.reached(hold.deadline) {
+        return None;
+    }
+    Some(match holds::deadline(view, work, seats, &victims) {
+        Some(deadline) if !(is_guest && victims.is_empty()) => {
+            Draft::edit(view, RulingKind::Note, work, |one| {
+                one.hold = Some(Hold {
+                    deadline,
+                    ..hold.clone()
+                })
+            })
+        }
+        _ if is_guest => {
+            let (mut draft, why) = (
+                release(view, work, Outcome::FailedToBind),
+                "it did not take the room that was freed for it",
+            );
+            draft.standing(work).avoids =
+                Some(health::avoidance(view, work, Vec::new(), why.into()));
+            draft
+        }
+        _ if fits => Draft::start(view, work, seats),
+        _ => release(view, work, Outcome::RoomLost),
+    })
+}
+
+/// Gives named nodes to the first of the `starved` that would fit once current Jobs end. A hold that
+/// has reached its deadline is planned again, and stays only if its nodes are still the emptiest.
+pub fn for_starved(view: &View, mut starved: impl Iterator<Item = WorkKey>) -> Option<Draft> {
+    let (after, holder) = (view.settings.hold_after?, holds::starving_holder(view));
+    let hold = holder.and_then(|holder| holder.standing.hold.as_ref());
+    if hold.is_some_and(|hold| !view.reached(hold.deadline)) {
+        return None;
+    }
+    view.reads.note(Query::Starved);
+    view.reads.note(Query::Fixtures);
+    let mut hopeless = BTreeSet::new();
+    let chosen = starved.find_map(|key| {
+        let (waiter, mark) = (Waiter::new(view, view.work(key)), view.reads.mark());
+        let (work, form) = (waiter.work, waiter.form);
+        let is_as_any = waiter.kept_off.is_empty()
+            && work.standing.avoids.is_none()
+            && waiter.claim.largest_card.is_none()
+            && view.reservations().is_empty();
+        if is_as_any && hopeless.contains(&form.id) {
+            return None;
+        }
+        let seats = search::place(&waiter, &Outlook::at(Horizon::JobsEnded));
+        if is_as_any {
+            hopeless.insert(form.id);
+        }
+        if !form.has_pod_rules && form.sets.len() == 1 {
+            // Only the fixtures decide whether it would fit.
+            view.reads.forget(mark, |query| {
+                matches!(query, Query::Node(_) | Query::AnyNode)
+            });
+        }
+        Some((work, seats?))
+    });
+    let Some((work, seats)) = chosen else {
+        return holder.map(|holder| release(view, holder, Outcome::RoomLost));
+    };
+    let hold = Hold {
+        slots: view.slots(&seats),
+        kind: HoldKind::Starving,
+        deadline: view.now + after.max(Span::secs(1)),
+    };
+    let mut draft = Draft::edit(view, RulingKind::Hold, work, |standing| {
+        standing.hold = Some(hold)
+    });
+    if let Some(holder) = holder
+        && holder.key != work.key
+    {
+        draft.drop_hold(view, holder, Outcome::RoomLost);
+    }
+    Some(draft)
+}

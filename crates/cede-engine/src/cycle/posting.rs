@@ -1,0 +1,173 @@
+//! Brings the ledger and the lines into step with the world, and wakes the readers of what that
+//! changes.
+
+use std::collections::BTreeSet;
+
+use super::{State, Task};
+use crate::ledger::{Posting, Query, Reads, View};
+use crate::model::Time;
+use crate::rules::{headroom, health, order, posting};
+use crate::world::{Change, WorkKey};
+
+impl State {
+    pub(super) fn post_changes(&mut self, now: Time) {
+        let mut pending = BTreeSet::new();
+        loop {
+            pending.extend(self.world.changes.drain(..));
+            let Some(change) = pending.pop_first() else {
+                break;
+            };
+            let reads = Reads::unrecorded();
+            self.post(&change, &reads, now);
+            if !matches!(
+                change,
+                Change::Readings(_) | Change::Meter(_) | Change::Group(_)
+            ) {
+                self.expiries.sleep(change, reads);
+            }
+        }
+        let headroom = headroom::of_cluster(&self.view(&Reads::unrecorded(), now));
+        self.ledger.post_headroom(headroom);
+        self.wake_readers();
+    }
+
+    /// Changes that follow from this one are added to the world's.
+    fn post(&mut self, change: &Change, reads: &Reads, now: Time) {
+        let (world, view) = (
+            &self.world,
+            &View::new(&self.world, &self.ledger, reads, now),
+        );
+        match change {
+            Change::Everything => {
+                let works = Vec::from_iter(world.works.keys().map(Change::Work));
+                self.world.changes.extend(works);
+                self.wake_everything();
+            }
+            Change::Project(account) => {
+                self.ledger.post_project(world, *account);
+                self.wake(Task::Meter(*account));
+            }
+            Change::Node(key) => {
+                let condition = health::condition(view, &world.nodes[*key]);
+                self.ledger.post_node(world, *key, condition);
+                // What is on a node counts by the node's size and its cards' memory.
+                let view = View::new(world, &self.ledger, reads, now);
+                let node = view.node(*key);
+                let holders = view.holders(node).map(|one| Change::Work(one.work));
+                let outside = node
+                    .outside
+                    .iter()
+                    .map(|one| Change::Outside(one.of.pod.key.clone()));
+                let changes = Vec::from_iter(holders.chain(outside));
+                self.world.changes.extend(changes);
+            }
+            Change::Bookings => {
+                let windows = world.reservations.iter().map(|one| &one.spec);
+                let edges = windows.flat_map(|spec| [Some(spec.start), spec.end]);
+                edges.flatten().for_each(|edge| _ = view.reached(edge));
+                self.ledger.post_bookings(world, now);
+            }
+            Change::Outside(key) => {
+                let posting = world
+                    .outside
+                    .get(key)
+                    .map(|one| posting::of_outsider(view, one));
+                self.ledger.post_outside(world, key, posting);
+            }
+            Change::Work(key) => self.post_work(*key, reads, now),
+            Change::Readings(work) => {
+                self.ledger.changed.push(Query::Readings(*work));
+                self.wake(Task::Tend(*work));
+            }
+            Change::Meter(account) => self.ledger.changed.push(Query::Meter(*account)),
+            Change::Group(name) => self.ledger.changed.push(Query::group(name)),
+        }
+    }
+
+    fn post_work(&mut self, key: WorkKey, reads: &Reads, now: Time) {
+        let (view, work) = (&self.view(reads, now), self.world.works.get(key));
+        let new = work.and_then(|work| posting::of(view, work));
+        let likeness = work.and_then(|work| order::likeness(view, work));
+        let tasks = work.map(Task::of_work);
+
+        // A preemptor's posting and its victims' each depend on the other's standing.
+        let old = view.posting(key);
+        let mut linked =
+            Vec::from_iter(old.into_iter().chain(&new).filter_map(|one| one.preemptor));
+        let [before, after] = [old, new.as_ref()].map(victims_of);
+        if before != after {
+            linked.extend(
+                before
+                    .iter()
+                    .chain(after)
+                    .filter_map(|(id, _)| self.world.by_id.get(id)),
+            );
+        }
+        self.world
+            .changes
+            .extend(linked.into_iter().map(Change::Work));
+        self.ledger.post(&self.world, key, new);
+        self.requeue(key, likeness);
+
+        crate::world::mark(&mut self.touched, key, tasks.is_some());
+        match tasks {
+            Some(tasks) => tasks.for_each(|task| self.wake(task)),
+            None => {
+                for task in [Task::Tend, Task::KeepHold, Task::StopVictims] {
+                    self.memo.forget(&task(key));
+                }
+                self.ledger.changed.push(Query::Readings(key));
+            }
+        }
+    }
+
+    pub(super) fn wake_readers(&mut self) {
+        let (mut changed, mut woken) = (std::mem::take(&mut self.ledger.changed), Vec::new());
+        changed.sort_unstable();
+        changed.dedup();
+        if changed.iter().any(|query| matches!(query, Query::Node(_))) {
+            changed.push(Query::AnyNode);
+            self.epoch += 1;
+        }
+        for query in changed {
+            match query {
+                Query::Node(node) => _ = self.changed_nodes.insert(node),
+                Query::Usage(account) => _ = self.moved_projects.insert(account),
+                _ => {}
+            }
+            self.memo.wake(query, &mut woken);
+        }
+        woken.into_iter().for_each(|task| self.wake(task));
+    }
+
+    pub(super) fn wake_by_clock(&mut self, now: Time) {
+        self.world
+            .changes
+            .extend(std::iter::from_fn(|| self.expiries.wake_by(now)));
+        self.changed_nodes
+            .extend(std::iter::from_fn(|| self.lapses.wake_by(now)));
+        self.post_changes(now);
+        while let Some(task) = self.memo.wake_by(now) {
+            self.wake(task);
+        }
+    }
+
+    /// Has the whole ledger worked out afresh, so that an engine without the memo shows any sum
+    /// that has drifted.
+    pub(super) fn rebuild_ledger(&mut self) {
+        self.ledger = self.ledger.emptied();
+        let world = &mut self.world;
+        world.changes.extend([Change::Everything, Change::Bookings]);
+        world
+            .changes
+            .extend(world.accounts.keys().map(Change::Project));
+        world.changes.extend(world.nodes.keys().map(Change::Node));
+        world
+            .changes
+            .extend(world.outside.keys().cloned().map(Change::Outside));
+    }
+}
+
+fn victims_of(posting: Option<&Posting>) -> &[(crate::model::WorkloadId, Time)] {
+    posting.map_or(&[], |one| &one.listed.victims)
+}

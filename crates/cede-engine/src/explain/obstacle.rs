@@ -1,0 +1,75 @@
+//! Why preemption does not help a waiter that has no room.
+
+use std::collections::BTreeMap;
+
+use crate::cycle::answer::{self, Why};
+use crate::model::Obstacle;
+use crate::rules::candidates::bit;
+use crate::rules::room::Waiter;
+use crate::rules::victims::{self, Level, Tier};
+use crate::search::Problem;
+use crate::world::{Amount, Res, narrow};
+
+/// `scarce` is the resource that the waiter lacks, and how much it wants.
+pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle {
+    let (view, work) = (waiter.view, waiter.work);
+    match (why, victims::disarmed(view, work, &waiter.claim)) {
+        (Why::Protected(shielded), _) => {
+            return Obstacle::Protected {
+                shielded: shielded.clone(),
+            };
+        }
+        (Why::Undecided, _) => return Obstacle::SearchBound,
+        (_, Some(obstacle)) => return obstacle,
+        (_, None) => {}
+    }
+    let problem = Problem::new(
+        waiter,
+        answer::terms(waiter, work),
+        &Vec::from_iter(view.nodes()),
+    );
+    let (candidates, sites) = (&problem.candidates, || {
+        problem.sites.iter().chain(&problem.too_small)
+    });
+    let no_candidates = Obstacle::NoCandidates {
+        class: work.class_name().into(),
+    };
+    let at = |(res, _): (Res, _)| candidates.resources.iter().position(|one| *one == res);
+    let Some(((res, wanted), at)) = scarce.zip(scarce.and_then(at)) else {
+        let has_any = sites().any(|site| !site.stakes.is_empty());
+        return if has_any {
+            Obstacle::NoNodeClearable
+        } else {
+            no_candidates
+        };
+    };
+    let mut gives: BTreeMap<usize, Amount> = BTreeMap::new();
+    for stake in sites().flat_map(|site| &site.stakes) {
+        if candidates[stake.candidate].opens.tier < Tier::Protected && stake.gives[at] > 0 {
+            *gives.entry(stake.candidate).or_default() += stake.gives[at];
+        }
+    }
+    if gives.is_empty() {
+        return no_candidates;
+    }
+    // The smallest go first, and no more than each project has borrowed.
+    let mut gives = Vec::from_iter(gives);
+    gives.sort_by_key(|(_, amount)| *amount);
+    let (mut taken, mut freeable) = (BTreeMap::<_, Vec<usize>>::new(), 0);
+    for (one, amount) in gives {
+        let (taken, level) = (
+            taken.entry(candidates[one].rank()).or_default(),
+            Level::last_of(Tier::Own, i32::MAX),
+        );
+        if !candidates[one].tight || candidates.may_join(one, taken.iter().copied(), level, bit(at))
+        {
+            taken.push(one);
+            freeable += amount;
+        }
+    }
+    if freeable + sites().map(|site| site.free[at].max(0)).sum::<Amount>() >= wanted {
+        return Obstacle::NoNodeClearable;
+    }
+    let (resource, freeable) = (view.catalogue[res].name.clone(), narrow(freeable));
+    Obstacle::TooLittle { resource, freeable }
+}

@@ -1,0 +1,85 @@
+//! Workloads and classes, as people and scripts see them.
+
+use std::collections::BTreeMap;
+
+use crate::ledger::View;
+use crate::model::*;
+use crate::rules::{cost, idle, patience, quota};
+use crate::world::{Work, World, narrow};
+
+pub fn view_of<'a>(view: &View<'a>, work: &'a Work) -> WorkloadView {
+    let run = view.posting(work.key).filter(|one| one.stay.runs());
+    let checkpoint = cost::last_checkpoint(view, work);
+    WorkloadView {
+        workload: work.id().clone(),
+        project: work.spec.project.clone(),
+        owner: work.declared.owner.clone(),
+        class: work.class_name().into(),
+        priority: (run.is_some() || work.class.is_some()).then(|| work.priority()),
+        preemptible: work.preemptible(),
+        gpus: narrow(run.map_or(work.form.share, |run| run.share).gpus()),
+        phase: work.standing.phase(),
+        inside_quota: quota::is_inside_quota(view, work),
+        nodes: run.map_or(Vec::new(), |run| view.node_names(&run.seats)),
+        submitted: work.spec.submitted,
+        started: work.run().and_then(|run| run.started),
+        interruptions: work.standing.interruptions,
+        last_checkpoint: checkpoint.map(|(at, _)| at),
+        checkpoint_verified: checkpoint.is_some_and(|(_, reported)| reported),
+        cost: run.map(|run| run.cost(view.now)),
+        idle: idle::rule(view, work).map(|rule| idle_view(view, work, rule)),
+    }
+}
+
+fn idle_view<'a>(view: &View<'a>, work: &'a Work, rule: &IdleRule) -> IdleView {
+    let readings = idle::fresh_readings(view, work).unwrap_or_default();
+    let latest = readings.iter().filter_map(|one| one.peaks.last());
+    IdleView {
+        threshold: rule.threshold,
+        activity: latest.map(|(busiest, _)| *busiest).max(),
+        deadline: idle::quiet_since(view, work, rule).map(|since| since + rule.timer),
+    }
+}
+
+pub fn idle_spells(view: &View) -> Vec<IdleSpell> {
+    let mut spells = Vec::from_iter(
+        view.idlers()
+            .iter()
+            .filter_map(|work| view.work(*work).idle_spell().cloned()),
+    );
+    spells.iter_mut().for_each(|spell| spell.until = view.now);
+    spells.sort_by(|one, other| one.workload.cmp(&other.workload));
+    spells
+}
+
+/// From the highest down.
+pub fn classes(world: &World, view: &View) -> Vec<ClassView> {
+    let named = view.classes.objects.keys().map(String::as_str);
+    let mut counts = BTreeMap::from_iter(
+        named
+            .chain(BUILT_IN_CLASSES.map(|(name, _)| name))
+            .map(|name| (name, 0)),
+    );
+    for work in world.works.values().filter(|work| !work.spec.guest) {
+        counts
+            .entry(work.class_name())
+            .and_modify(|count| *count += 1);
+    }
+    let class_view = |(name, workloads): (&str, usize)| {
+        let class = view.classes.get(name)?;
+        let patience = patience::of_priority(view, class.value);
+        Some(ClassView {
+            name: name.into(),
+            value: class.value,
+            preempts: class.preempts,
+            global_default: view.classes.default_name() == name,
+            urgency: patience.urgency,
+            head_start: patience.head_start,
+            max_wait: patience.max_wait,
+            workloads,
+        })
+    };
+    let mut views = Vec::from_iter(counts.into_iter().filter_map(class_view));
+    views.sort_by_key(|class| std::cmp::Reverse(class.value));
+    views
+}

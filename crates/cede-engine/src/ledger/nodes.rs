@@ -1,0 +1,314 @@
+//! Nodes, what is on them, and an index of their free GPUs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use slotmap::SecondaryMap;
+use smallvec::SmallVec;
+
+use super::{Borrowing, OutsidePosting, Posting, Seat, Stay, sign};
+use crate::model::{BadCard, Closure, Dimension, Node, gpus_in};
+use crate::world::*;
+
+/// One resource of one node.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cell {
+    pub capacity: Amount,
+    /// By runs and outside pods.
+    pub used: Amount,
+    /// The part of `used` that is on its way out, and not overdue.
+    pub leaving: Amount,
+    /// For waiters whose room is being freed.
+    pub held: Amount,
+    /// For the waiter that has waited too long.
+    pub starving: Amount,
+    /// What is still taken once every Job has ended.
+    pub lasting: Amount,
+    /// Installed, and not in `capacity`.
+    pub unhealthy: Amount,
+}
+
+impl Cell {
+    pub const fn free_now(&self) -> Amount {
+        self.capacity - self.used - self.held
+    }
+
+    pub const fn free_later(&self) -> Amount {
+        self.free_now() + self.leaving
+    }
+
+    pub(super) fn post(&mut self, stay: Stay, amount: Amount, lasts: bool) {
+        match stay {
+            Stay::Staying | Stay::Stuck | Stay::Leaving => self.used += amount,
+            Stay::Freeing => self.held += amount,
+            Stay::Starving => self.starving += amount,
+        }
+        if stay == Stay::Leaving {
+            self.leaving += amount;
+        }
+        if lasts {
+            self.lasting += amount;
+        }
+    }
+}
+
+/// Pods of one set of a workload that runs on a node or holds room there.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub posting: Arc<Posting>,
+    pub set: usize,
+    pub pods: u32,
+    pub borrowing: Borrowing,
+}
+
+impl Holder {
+    pub fn amount(&self, res: Res) -> Amount {
+        self.form.sets[self.set].requested(res) * Amount::from(self.pods)
+    }
+
+    /// Of every GPU resource.
+    pub fn gpus(&self) -> Amount {
+        self.form.sets[self.set].share.gpus() * Amount::from(self.pods)
+    }
+}
+
+impl Deref for Holder {
+    type Target = Posting;
+
+    fn deref(&self) -> &Posting {
+        &self.posting
+    }
+}
+
+/// What the rules make of a node's health.
+#[derive(Clone, Debug, Default)]
+pub struct Condition {
+    /// Each once.
+    pub bad_cards: Vec<BadCard>,
+    /// Why it takes no new GPU work.
+    pub set_aside: Option<String>,
+    /// Why its taints keep new work off it. Booked maintenance is not among these.
+    pub closures: Vec<Closure>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeState {
+    pub key: NodeKey,
+    /// Nodes are always ordered by name, so that no choice depends on the order of events.
+    pub name: Arc<str>,
+    pub spec: Arc<Node>,
+    pub exists: bool,
+    pub condition: Condition,
+    /// An index into [`Forms::products`].
+    pub product: Option<usize>,
+    /// Allocatable, of every GPU resource.
+    pub gpus: Amount,
+    pub outside: Vec<Arc<OutsidePosting>>,
+    /// Reservations with room here, by their place in [`World::reservations`], and how many GPUs.
+    pub booked: Vec<(usize, Amount)>,
+    pub(super) cells: SmallVec<[(Res, Cell); 4]>,
+    pub(super) holders: SmallVec<[Holder; 8]>,
+    card_bytes: Vec<(Res, Amount)>,
+}
+
+impl NodeState {
+    pub(super) fn cell(&self, res: Res, catalogue: &Catalogue) -> Cell {
+        match self.cells.iter().find(|(one, _)| *one == res) {
+            Some((_, cell)) => *cell,
+            None => Cell {
+                capacity: catalogue[res].host_port.into(),
+                ..Cell::default()
+            },
+        }
+    }
+
+    fn cell_mut(&mut self, res: Res, catalogue: &Catalogue) -> &mut Cell {
+        let known = self.cells.iter().position(|(one, _)| *one == res);
+        if known.is_none() {
+            self.cells.push((res, self.cell(res, catalogue)));
+        }
+        let at = known.unwrap_or(self.cells.len() - 1);
+        &mut self.cells[at].1
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = Res> {
+        self.cells.iter().map(|(res, _)| *res)
+    }
+
+    pub fn installed_gpus(&self) -> Amount {
+        self.gpus + Amount::from(gpus_in(&self.spec.unhealthy))
+    }
+
+    /// The bytes on one card of a GPU resource.
+    pub fn card(&self, res: Res) -> Amount {
+        let card = self.card_bytes.iter().find(|(one, _)| *one == res);
+        card.map_or(0, |(_, bytes)| *bytes)
+    }
+
+    /// What these pods count for when they run here.
+    pub fn share(&self, set: &SetForm, pods: u32) -> Share {
+        let mut share = set.share;
+        for (res, bytes) in &self.card_bytes {
+            share[Dimension::GpuMemory] += times(set.requested(*res), *bytes);
+        }
+        share.times(pods.into())
+    }
+}
+
+/// The nodes that have any of one GPU resource free now.
+#[derive(Clone, Debug, Default)]
+pub(super) struct FreeGpus {
+    /// With how many each has, the fewest first.
+    pub nodes: BTreeSet<(Amount, Arc<str>, NodeKey)>,
+    pub total: Amount,
+}
+
+/// A GPU resource, a product, and the bytes on one such card.
+pub type CardSize = (Res, Option<usize>, Amount);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Nodes {
+    pub all: SecondaryMap<NodeKey, NodeState>,
+    pub existing: BTreeMap<Arc<str>, NodeKey>,
+    /// Allocatable on all that exist.
+    pub gpus: Amount,
+    pub free_gpus: BTreeMap<Res, FreeGpus>,
+    pub card_sizes: BTreeMap<CardSize, BTreeSet<NodeKey>>,
+    /// Those that exist and are closed, set aside or short of healthy cards.
+    pub impaired: BTreeSet<NodeKey>,
+    /// For each reservation, whether its window is open.
+    pub open: Vec<bool>,
+}
+
+impl Nodes {
+    /// Returns whether the sizes of the cluster's cards have changed.
+    pub fn describe(&mut self, world: &World, key: NodeKey, condition: Condition) -> bool {
+        let (facts, catalogue) = (&world.nodes[key], &world.catalogue);
+        let sizes = Vec::from_iter(self.card_sizes.keys().copied());
+        if !self.all.contains_key(key) {
+            self.all.insert(key, NodeState::default());
+        }
+        self.list(key, catalogue, false);
+        let (node, spec) = (&mut self.all[key], &facts.spec);
+        for (res, cell) in &mut node.cells {
+            (cell.capacity, cell.unhealthy) = (catalogue[*res].host_port.into(), 0);
+        }
+        for (res, amount) in catalogue.amounts(&spec.allocatable) {
+            node.cell_mut(res, catalogue).capacity = amount;
+        }
+        for (res, amount) in catalogue.amounts(&spec.unhealthy) {
+            node.cell_mut(res, catalogue).unhealthy = amount;
+        }
+        let mut products = world.forms.products.iter();
+        node.product = products.position(|one| Some(one) == spec.gpu_model.as_ref());
+        node.card_bytes = catalogue.amounts(&spec.gpu_memory);
+        node.gpus = gpus_in(&spec.allocatable).into();
+        (node.key, node.name, node.spec) = (key, spec.name.as_str().into(), spec.clone());
+        (node.exists, node.condition) = (facts.exists, condition);
+        self.list(key, catalogue, true);
+        !self.card_sizes.keys().eq(&sizes)
+    }
+
+    /// Puts a node in the indexes, or takes it out.
+    fn list(&mut self, key: NodeKey, catalogue: &Catalogue, adds: bool) {
+        self.list_free_gpus(key, catalogue, adds);
+        let node = &self.all[key];
+        if !node.exists {
+            return;
+        }
+        match adds {
+            true => self.existing.insert(node.name.clone(), key),
+            false => self.existing.remove(&node.name),
+        };
+        self.gpus += sign(adds) * node.gpus;
+        let condition = &node.condition;
+        let is_whole = condition.set_aside.is_none() && node.gpus == node.installed_gpus();
+        let is_impaired = !is_whole || !condition.closures.is_empty();
+        mark(&mut self.impaired, key, adds && is_impaired);
+        for (res, cell) in &node.cells {
+            if catalogue.is_gpu(*res) && cell.capacity > 0 {
+                let size = (*res, node.product, node.card(*res));
+                mark_in(&mut self.card_sizes, size, key, adds);
+            }
+        }
+    }
+
+    fn list_free_gpus(&mut self, key: NodeKey, catalogue: &Catalogue, adds: bool) {
+        let node = &self.all[key];
+        for (res, cell) in &node.cells {
+            if node.exists && cell.free_now() > 0 && catalogue.is_gpu(*res) {
+                let free = self.free_gpus.entry(*res).or_default();
+                mark(
+                    &mut free.nodes,
+                    (cell.free_now(), node.name.clone(), key),
+                    adds,
+                );
+                free.total += sign(adds) * cell.free_now();
+            }
+        }
+    }
+
+    /// Changes the cell of each resource that a pod requests, by how much it requests.
+    fn adjust(
+        &mut self,
+        catalogue: &Catalogue,
+        key: NodeKey,
+        pod: &SetForm,
+        change: impl Fn(&mut Cell, Amount),
+    ) {
+        self.list_free_gpus(key, catalogue, false);
+        for (res, each) in &pod.requests {
+            change(self.all[key].cell_mut(*res, catalogue), *each);
+        }
+        self.list_free_gpus(key, catalogue, true);
+    }
+
+    pub fn post(
+        &mut self,
+        catalogue: &Catalogue,
+        of: &Arc<Posting>,
+        seat: Seat,
+        borrowing: Borrowing,
+        adds: bool,
+    ) {
+        let (Seat { set, node, pods }, count) = (seat, sign(adds) * Amount::from(seat.pods));
+        let change = |cell: &mut Cell, each| cell.post(of.stay, each * count, of.lasts());
+        self.adjust(catalogue, node, &of.form.sets[set], change);
+        let holders = &mut self.all[node].holders;
+        if adds {
+            holders.push(Holder {
+                posting: of.clone(),
+                set,
+                pods,
+                borrowing,
+            });
+        } else {
+            holders.retain(|holder| holder.work != of.work);
+        }
+    }
+
+    pub fn renew_holder(&mut self, node: NodeKey, posting: &Arc<Posting>) {
+        let holders = self.all[node].holders.iter_mut();
+        for holder in holders.filter(|holder| holder.work == posting.work) {
+            holder.posting = posting.clone();
+        }
+    }
+
+    pub fn post_outside(
+        &mut self,
+        catalogue: &Catalogue,
+        posting: &Arc<OutsidePosting>,
+        adds: bool,
+    ) {
+        let (of, stay) = (&posting.of, posting.stay);
+        let change = |cell: &mut Cell, each| cell.post(stay, each * sign(adds), stay.fills_quota());
+        self.adjust(catalogue, of.node, &of.set, change);
+        let outside = &mut self.all[of.node].outside;
+        if adds {
+            outside.push(posting.clone());
+        } else {
+            outside.retain(|other| !Arc::ptr_eq(other, posting));
+        }
+    }
+}

@@ -1,0 +1,382 @@
+//! The one way to read the world and the ledger. It records each read, so that nobody has to say
+//! by hand when a rule is due again.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::model::*;
+
+pub struct View<'a> {
+    world: &'a World,
+    ledger: &'a Ledger,
+    pub reads: &'a Reads,
+    /// For stamps and costs. A rule that compares it with a deadline calls [`Self::reached`].
+    pub now: Time,
+    // A change of any of these four makes every rule due, so reading them needs no record.
+    pub settings: &'a Settings,
+    pub classes: &'a Classes,
+    pub catalogue: &'a Catalogue,
+    pub forms: &'a Forms,
+    without: Option<Box<Without<'a>>>,
+}
+
+/// A hold that a view leaves out, and the sums that are different for that.
+struct Without<'a> {
+    hold: &'a Posting,
+    usage: Usage,
+    replicas: Option<Replicas>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(world: &'a World, ledger: &'a Ledger, reads: &'a Reads, now: Time) -> Self {
+        Self {
+            world,
+            ledger,
+            reads,
+            now,
+            settings: &world.settings,
+            classes: &world.classes,
+            catalogue: &world.catalogue,
+            forms: &world.forms,
+            without: None,
+        }
+    }
+
+    /// The whole cluster, with the reads recorded elsewhere.
+    pub fn reading_into<'b>(&'b self, reads: &'b Reads) -> View<'b> {
+        View::new(self.world, self.ledger, reads, self.now)
+    }
+
+    /// The cluster as it would be without a workload's hold.
+    pub fn without(&self, hold: &'a Posting) -> Self {
+        let mut usage = self.usage(hold.account).clone();
+        let mut replicas = hold.service.as_ref().map(|id| self.replicas(id));
+        usage.post(hold, replicas.as_mut(), false);
+        let mut view = Self::new(self.world, self.ledger, self.reads, self.now);
+        view.without = Some(Box::new(Without {
+            hold,
+            usage,
+            replicas,
+        }));
+        let unused = view.reserved_unused_of(hold.account);
+        if let Some(without) = &mut view.without {
+            without.usage.reserved_unused = unused;
+        }
+        view
+    }
+
+    /// Whether a time has come. If not, the reader is due again when it does.
+    pub fn reached(&self, at: Time) -> bool {
+        if self.now < at {
+            self.reads.expire_at(at);
+        }
+        self.now >= at
+    }
+
+    fn read<T>(&self, query: Query, value: T) -> T {
+        self.reads.note(query);
+        value
+    }
+
+    pub fn work(&self, key: WorkKey) -> &'a Work {
+        self.read(Query::Work(key), &self.world.works[key])
+    }
+
+    pub fn find_work(&self, id: &WorkloadId) -> Option<&'a Work> {
+        self.world.by_id.get(id).map(|key| self.work(*key))
+    }
+
+    /// `None` unless it runs or holds room.
+    pub fn posting(&self, key: WorkKey) -> Option<&'a Posting> {
+        let posting = self.ledger.postings.get(key).map(|one| &**one);
+        self.read(Query::Work(key), posting)
+    }
+
+    pub fn watch(&self, work: &'a Work) -> Option<&'a Watch> {
+        self.read(Query::Readings(work.key), work.watch.as_deref())
+    }
+
+    /// The workloads with a preemption in flight that names this one's run.
+    pub fn preemptors(&self, work: &Work) -> impl Iterator<Item = &'a Work> + use<'a, '_> {
+        let run = work.run().map(|run| (work.id().clone(), run.admitted));
+        let named = run.and_then(|run| self.ledger.preemptors.get(&run));
+        let keys = named.into_iter().flatten().copied();
+        let exists = |key: &WorkKey| self.world.works.contains_key(*key);
+        keys.filter(exists).map(|key| self.work(key))
+    }
+
+    /// Reading the workload has recorded this too.
+    pub fn project(&self, work: &Work) -> Option<&'a Project> {
+        self.account(work.account).project.as_ref()
+    }
+
+    /// A change of its terms is a change of its usage and of each of its workloads.
+    pub fn account(&self, key: AccountKey) -> &'a Account {
+        &self.world.accounts[key]
+    }
+
+    /// By name.
+    pub fn accounts(&self) -> impl Iterator<Item = AccountKey> + use<'a> {
+        self.read(Query::Fixtures, self.world.accounts.keys())
+    }
+
+    pub fn usage(&self, key: AccountKey) -> &Usage {
+        self.read(Query::Usage(key), self.usage_behind_holder(key))
+    }
+
+    /// For judging what one holder borrows, which is part of reading its node.
+    pub fn usage_behind_holder(&self, key: AccountKey) -> &Usage {
+        match &self.without {
+            Some(without) if without.hold.account == key => &without.usage,
+            _ => &self.ledger.accounts[key].usage,
+        }
+    }
+
+    /// A project's workloads that run or hold room.
+    pub fn placed(&self, key: AccountKey) -> impl Iterator<Item = &'a Posting> + use<'a, '_> {
+        let placed = self.read(Query::Usage(key), &self.ledger.accounts[key].placed);
+        placed.iter().filter_map(|work| self.posting(*work))
+    }
+
+    /// Of a project's preemptible work that fills its quota.
+    pub fn lowest_priority(&self, key: AccountKey) -> Option<i32> {
+        let groups = self.read(Query::Usage(key), &self.ledger.accounts[key].groups);
+        groups.keys().next().map(|(priority, _)| *priority)
+    }
+
+    /// The nodes of a project's preemptible work below a priority, with repeats.
+    pub fn nodes_below(&self, key: AccountKey, priority: i32) -> Vec<NodeKey> {
+        let groups = self.read(Query::Usage(key), &self.ledger.accounts[key].groups);
+        let lower = groups.iter().take_while(|((one, _), _)| *one < priority);
+        let works = lower.flat_map(|(_, (_, works))| works);
+        let seats = works.flat_map(|work| &self.ledger.postings[*work].seats);
+        seats.map(|seat| seat.node).collect()
+    }
+
+    pub fn replicas(&self, service: &WorkloadId) -> Replicas {
+        self.reads.note(Query::group(service.as_str()));
+        let without = self.without.as_ref();
+        let without = without.filter(|one| one.hold.service.as_ref() == Some(service));
+        let known = self.ledger.services.get(service).copied();
+        without
+            .map_or(known, |one| one.replicas)
+            .unwrap_or_default()
+    }
+
+    /// The other replicas of a workload's service.
+    pub fn siblings(&self, work: &'a Work) -> impl Iterator<Item = &'a Work> + use<'a, '_> {
+        let of =
+            |id: &WorkloadId| self.read(Query::group(id.as_str()), self.world.services.get(id));
+        let all = work.service().and_then(|service| of(&service.id));
+        let others = all.into_iter().flatten().filter(|key| **key != work.key);
+        others.map(|key| self.work(*key))
+    }
+
+    /// With how many of the running pods that it covers are staying.
+    pub fn disruption_budget(&self, name: &str) -> Option<(&'a DisruptionBudget, u32)> {
+        let budget = self.read(Query::group(name), self.world.budgets.get(name))?;
+        Some((
+            budget,
+            self.ledger.covered.get(name).map_or(0, |pods| *pods),
+        ))
+    }
+
+    pub fn node(&self, key: NodeKey) -> &'a NodeState {
+        self.reads.spend(1);
+        self.read(Query::Node(key), &self.ledger.nodes.all[key])
+    }
+
+    pub fn find_node(&self, name: &str) -> Option<&'a NodeState> {
+        self.world.nodes.find(name).map(|key| self.node(key))
+    }
+
+    /// All that exist, by name.
+    pub fn nodes(&self) -> impl Iterator<Item = &'a NodeState> + use<'a> {
+        let (nodes, reads) = (self.read(Query::AnyNode, &self.ledger.nodes), self.reads);
+        let keys = nodes.existing.values().inspect(move |_| reads.spend(1));
+        keys.map(move |key| &nodes.all[*key])
+    }
+
+    /// Those that are closed, set aside or short of healthy cards.
+    pub fn impaired_nodes(&self) -> impl Iterator<Item = &'a NodeState> + use<'a, '_> {
+        let keys = self.read(Query::Fixtures, &self.ledger.nodes.impaired);
+        keys.iter().map(|key| self.node(*key))
+    }
+
+    pub fn cell(&self, node: &NodeState, res: Res) -> Cell {
+        let mut cell = node.cell(res, self.catalogue);
+        if let Some(without) = &self.without {
+            for holder in node
+                .holders
+                .iter()
+                .filter(|one| one.work == without.hold.work)
+            {
+                cell.post(holder.stay, -holder.amount(res), holder.lasts());
+            }
+        }
+        cell
+    }
+
+    pub fn holders<'n>(
+        &self,
+        node: &'n NodeState,
+    ) -> impl Iterator<Item = &'n Holder> + Clone + use<'n> {
+        let left_out = self.without.as_ref().map(|one| one.hold.work);
+        let holders = node.holders.iter();
+        holders.filter(move |one| left_out.is_none_or(|work| one.work != work))
+    }
+
+    /// The nodes that may have at least so many of a GPU resource free now, the tightest first.
+    pub fn with_free_gpus(
+        &self,
+        res: Res,
+        least: Amount,
+    ) -> impl Iterator<Item = &'a NodeState> + use<'a> {
+        let nodes = self.read(Query::AnyNode, &self.ledger.nodes);
+        let held = self.without.iter().flat_map(|one| &one.hold.seats);
+        let held = BTreeSet::from_iter(held.map(|seat| seat.node));
+        let from = (least, Arc::default(), NodeKey::default());
+        let free = nodes
+            .free_gpus
+            .get(&res)
+            .map(|free| free.nodes.range(from..));
+        let others = free.into_iter().flatten().map(|(.., key)| *key);
+        let first = Vec::from_iter(held.iter().copied());
+        let keys = first
+            .into_iter()
+            .chain(others.filter(move |key| !held.contains(key)));
+        keys.map(move |key| &nodes.all[key])
+    }
+
+    /// No more GPUs than this are free now, of the resources that `which` accepts.
+    pub fn free_gpus(&self, which: impl Fn(Res) -> bool) -> Amount {
+        let free = self.read(Query::AnyNode, &self.ledger.nodes.free_gpus);
+        let totals = free.iter().filter(|(res, _)| which(**res));
+        let held = self.without.as_ref().map_or(0, |one| one.hold.share.gpus());
+        held + totals.map(|(_, free)| free.total).sum::<Amount>()
+    }
+
+    pub fn allocatable_gpus(&self) -> Amount {
+        self.read(Query::Fixtures, self.ledger.nodes.gpus)
+    }
+
+    pub fn card_sizes(&self) -> impl Iterator<Item = &'a CardSize> + Clone + use<'a> {
+        self.read(Query::CardSizes, self.ledger.nodes.card_sizes.keys())
+    }
+
+    pub fn headroom(&self) -> Headroom {
+        self.read(Query::Headroom, self.ledger.headroom)
+    }
+
+    /// Those that hold nodes against starvation. Only a restart finds more than one.
+    pub fn starving_holders(&self) -> impl Iterator<Item = &'a Work> + use<'a, '_> {
+        let keys = self.read(Query::Starving, &self.ledger.starving);
+        keys.iter().map(|key| self.work(*key))
+    }
+
+    /// How many runs are saving, and the next whose turn it is.
+    pub fn saves(&self) -> (usize, Option<WorkKey>) {
+        let next = self.ledger.to_ask.first().map(|(.., work)| *work);
+        self.read(Query::Saves, (self.ledger.savers.len(), next))
+    }
+
+    /// The expected finishes that are still to come, in order.
+    pub fn endings(&self) -> impl Iterator<Item = (Time, WorkKey)> + use<'a> {
+        let from = (
+            self.now + Span(1),
+            WorkloadId::default(),
+            WorkKey::default(),
+        );
+        let coming = self.read(Query::Endings, self.ledger.endings.range(from..));
+        coming.map(|(at, _, work)| (*at, *work))
+    }
+
+    pub fn growing(&self) -> &'a BTreeSet<WorkKey> {
+        self.read(Query::Growing, &self.ledger.growing)
+    }
+
+    /// The runs whose idle timers have run out.
+    pub fn idlers(&self) -> &'a BTreeSet<WorkKey> {
+        self.read(Query::AnyNode, &self.ledger.idlers)
+    }
+
+    /// Whether a protection may apply to any run.
+    pub fn any_guarded(&self) -> bool {
+        self.read(Query::AnyNode, !self.ledger.guarded.is_empty())
+    }
+
+    /// The earliest made first.
+    pub fn reservations(&self) -> &'a [Reserved] {
+        // The first to be made changes everything, so where there is none, nothing is recorded.
+        if !self.world.reservations.is_empty() {
+            self.reads.note(Query::Bookings);
+        }
+        &self.world.reservations
+    }
+
+    /// The reservations with room on a node, and how many GPUs each has there.
+    pub fn booked<'n>(
+        &self,
+        node: &'n NodeState,
+    ) -> impl Iterator<Item = (&'a Reserved, Amount)> + Clone + use<'a, 'n> {
+        let all = &self.world.reservations;
+        node.booked.iter().map(move |(at, room)| (&all[*at], *room))
+    }
+
+    /// By name.
+    pub fn maintenance(&self) -> impl Iterator<Item = &'a Maintenance> + use<'a> {
+        self.world.maintenance.values()
+    }
+
+    /// The GPUs that some of a node's holders take there.
+    pub fn gpus_taken(&self, node: &NodeState, counts: impl Fn(&Work, Stay) -> bool) -> Amount {
+        let counts = |one: &&Holder| {
+            self.world
+                .works
+                .get(one.work)
+                .is_some_and(|work| counts(work, one.stay))
+        };
+        self.holders(node).filter(counts).map(Holder::gpus).sum()
+    }
+
+    /// How much of a reservation's room the work that it is for is using or about to.
+    pub fn reserved_used(&self, reserved: &Reserved) -> Amount {
+        let counts = |work: &Work, stay: Stay| stay.fills_quota() && reserved.spec.is_for(work);
+        let on = |(name, room): (&String, &u64)| {
+            let node = self.ledger.nodes.all.get(self.world.nodes.find(name)?)?;
+            Some(self.gpus_taken(node, counts).min((*room).into()))
+        };
+        reserved.booking.room.iter().filter_map(on).sum()
+    }
+
+    /// The unused GPUs of some of one project's open reservations. Its usage covers this read.
+    pub fn reserved_unused(&self, which: impl Fn(&Reservation) -> bool) -> Amount {
+        let all = self.reservations().iter().zip(&self.ledger.nodes.open);
+        let open = all.filter(|(one, is_open)| **is_open && which(&one.spec));
+        let unused =
+            |one: &Reserved| (Amount::from(one.spec.gpus) - self.reserved_used(one)).max(0);
+        open.map(|(one, _)| unused(one)).sum()
+    }
+
+    pub(super) fn reserved_unused_of(&self, account: AccountKey) -> Amount {
+        self.reserved_unused(|spec| spec.project == self.account(account).name)
+    }
+
+    /// Seats as they are stored, by the names of their nodes.
+    pub fn slots(&self, seats: &[Seat]) -> Vec<Slot> {
+        let slot = |seat: &Seat| Slot {
+            set: seat.set,
+            node: self.node(seat.node).spec.name.clone(),
+            pods: seat.pods,
+        };
+        let mut slots: Vec<_> = merged(seats.iter().copied()).iter().map(slot).collect();
+        slots.sort();
+        slots
+    }
+
+    /// Each once, in order.
+    pub fn node_names(&self, seats: &[Seat]) -> Vec<String> {
+        let names = BTreeSet::from_iter(seats.iter().map(|seat| &self.node(seat.node).spec.name));
+        names.into_iter().cloned().collect()
+    }
+}

@@ -1,0 +1,366 @@
+//! Whether a reservation is accepted, and which GPUs it gets.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::reservations::{admits, is_fixed, staying_outside, unstoppable_gpus};
+use super::{cost, maintenance};
+use crate::ledger::{NodeState, Stay, View};
+use crate::model::*;
+use crate::world::*;
+
+/// GPUs by node.
+type Room = BTreeMap<String, u64>;
+
+/// The booking that a reservation should have now, or why it is refused. `at` is its place among
+/// the reservations.
+pub fn book(view: &View, at: usize) -> Result<Booking, Conflict> {
+    let all = view.reservations();
+    let Reserved { spec, booking, .. } = &all[at];
+    let request = Request::new(view, spec, all);
+    let (accepted, room) = if spec.is_over(view.now) {
+        (booking.accepted, Room::new())
+    } else if booking.accepted {
+        (
+            true,
+            request.renew(&Request::new(view, spec, &all[..at]), &booking.room),
+        )
+    } else {
+        (true, request.accept()?)
+    };
+    Ok(Booking { accepted, room })
+}
+
+/// Whether a new or edited reservation would be accepted. Maintenance always is, and others make
+/// way for it.
+pub fn check(view: &View, spec: &Reservation) -> Result<(), Conflict> {
+    let terms = |one: &Reservation| {
+        (
+            one.project.clone(),
+            one.gpus,
+            one.gpus_per_node,
+            one.gpu_model.clone(),
+            one.start,
+            one.end,
+        )
+    };
+    let is_as_accepted = |known: &Reserved| {
+        known.booking.accepted && known.spec.name == spec.name && terms(&known.spec) == terms(spec)
+    };
+    let all = view.reservations();
+    if spec.maintained_nodes().is_some() || spec.is_over(view.now) || all.iter().any(is_as_accepted)
+    {
+        return Ok(());
+    }
+    Request::new(view, spec, all).accept().map(drop)
+}
+
+/// A reservation among those whose windows overlap its own.
+struct Request<'a> {
+    view: &'a View<'a>,
+    spec: &'a Reservation,
+    /// The start of what is left of its window.
+    from: Time,
+    rivals: Vec<&'a Reserved>,
+    /// The times in its window at which what is reserved grows.
+    instants: BTreeSet<Time>,
+}
+
+/// How much a booking makes way for. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Heeding {
+    Health,
+    /// Other reservations, and maintenance that is under way as its window opens.
+    Rivals,
+    UnstoppableWork,
+    /// Maintenance that starts later in its window.
+    LaterMaintenance,
+}
+
+impl<'a> Request<'a> {
+    fn new(view: &'a View<'a>, spec: &'a Reservation, among: &'a [Reserved]) -> Self {
+        let from = spec.start.max(view.now);
+        let is_rival = |one: &&Reserved| {
+            one.booking.accepted && one.spec.name != spec.name && one.spec.overlaps(spec, from)
+        };
+        let rivals = Vec::from_iter(among.iter().filter(is_rival));
+        let instants = rivals
+            .iter()
+            .map(|one| one.spec.start.max(from))
+            .chain([from])
+            .collect();
+        Self {
+            view,
+            spec,
+            from,
+            rivals,
+            instants,
+        }
+    }
+
+    fn at(&self, instant: Time, amount: impl Fn(&Reserved) -> u64) -> Amount {
+        let open = self.rivals.iter().filter(|one| one.is_open(instant));
+        open.map(|one| Amount::from(amount(one))).sum()
+    }
+
+    fn peak(&self, amount: impl Fn(&Reserved) -> u64) -> Amount {
+        self.instants
+            .iter()
+            .map(|instant| self.at(*instant, &amount))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// How many of a node's `gpus` it could have.
+    fn bookable(&self, mut gpus: Amount, node: &NodeState, heeding: Heeding) -> Amount {
+        let product = node.spec.gpu_model.as_deref().unwrap_or_default();
+        let is_other_model = self
+            .spec
+            .gpu_model
+            .as_ref()
+            .is_some_and(|model| !model_matches(model, product));
+        let counts_from = |one: &Maintenance| match one.spec.is_open(self.from) {
+            true => Heeding::Rivals,
+            false => Heeding::LaterMaintenance,
+        };
+        if is_other_model
+            || maintenance::during(self.view, self.spec, node)
+                .any(|one| heeding >= counts_from(one))
+        {
+            return 0;
+        }
+        if heeding >= Heeding::Rivals {
+            gpus -= self.peak(|one| one.booking.room.get(&*node.name).copied().unwrap_or(0));
+        }
+        if heeding >= Heeding::UnstoppableWork {
+            gpus -= unstoppable_gpus(self.view, node, self.spec);
+        }
+        gpus.max(0)
+    }
+
+    /// How many of a node's GPUs it can keep. On a closed node those are the ones that its work
+    /// still uses, so that a cordon stops nobody for room that would stand empty.
+    fn keepable(&self, node: &NodeState, heeding: Heeding) -> Amount {
+        if node.condition.closures.is_empty() || !node.exists {
+            return self.bookable(node.usable_gpus(), node, heeding);
+        }
+        let in_use = self.view.gpus_taken(node, |work, stay| {
+            stay == Stay::Staying && self.spec.is_for(work)
+        });
+        self.bookable(node.gpus, node, heeding).min(in_use)
+    }
+
+    /// What it takes of a node's `gpus` while `missing` are still to be found.
+    fn takes(&self, gpus: Amount, missing: Amount) -> Amount {
+        match self
+            .spec
+            .gpus_per_node
+            .map(|each| Amount::from(each).min(missing))
+        {
+            Some(each) if gpus >= each => each,
+            Some(_) => 0,
+            None => gpus.min(missing),
+        }
+    }
+
+    /// Adds nodes to `room` until it is whole: those with the least to clear first, and as few as
+    /// it can.
+    fn top_up(&self, mut room: Room, heeding: Heeding) -> Room {
+        let (view, spec) = (self.view, self.spec);
+        let mut missing =
+            Amount::from(spec.gpus) - room.values().copied().map(Amount::from).sum::<Amount>();
+        if missing <= 0 {
+            return room;
+        }
+        let mut offers = Vec::new();
+        for node in view.nodes() {
+            let has = room.get(&*node.name).copied().map_or(0, Amount::from);
+            let gpus = self.bookable(node.usable_gpus(), node, heeding) - has;
+            if gpus <= 0 || has > 0 && spec.gpus_per_node.is_some() {
+                continue;
+            }
+            let busy =
+                view.gpus_taken(node, |work, stay| stay.fills_quota() && !admits(spec, work));
+            let takes = self.takes(gpus, missing);
+            let to_clear = (takes - (gpus - busy).max(0)).max(0);
+            let strangers = view
+                .holders(node)
+                .filter(|one| to_clear > 0 && !admits(spec, view.work(one.work)));
+            let cost: Cost = strangers.map(|one| one.cost(view.now)).sum();
+            offers.push((
+                to_clear * 1000 / takes.max(1),
+                cost,
+                Reverse(takes),
+                &node.spec.name,
+                gpus,
+            ));
+        }
+        offers.sort_unstable();
+        for (.., name, gpus) in offers {
+            let takes = self.takes(gpus, missing);
+            if takes > 0 {
+                *room.entry(name.clone()).or_default() += narrow(takes);
+                missing -= takes;
+            }
+        }
+        room
+    }
+
+    fn accept(&self) -> Result<Room, Conflict> {
+        let (view, spec) = (self.view, self.spec);
+        let is_own = |key: &AccountKey| {
+            view.account(*key).name == spec.project && view.account(*key).project.is_some()
+        };
+        let own = view
+            .accounts()
+            .find(is_own)
+            .ok_or_else(|| Conflict::NoProject(spec.project.clone()))?;
+        let wanted = self.peak(of_project(&spec.project)) + Amount::from(spec.gpus);
+        if let Some(limit) = view.usage(own).limit(Dimension::Gpus)
+            && wanted > limit
+        {
+            let (project, wanted, limit) = (spec.project.clone(), narrow(wanted), narrow(limit));
+            return Err(Conflict::Limit {
+                project,
+                wanted,
+                limit,
+            });
+        }
+        let book = |heeding| {
+            let room = self.top_up(Room::new(), heeding);
+            let available = room.values().sum();
+            if available < spec.gpus {
+                Err(available)
+            } else {
+                Ok(room)
+            }
+        };
+        book(Heeding::Health).map_err(|available| Conflict::TooFewGpus { available })?;
+        let promised_twice = |available| Conflict::Reservations {
+            reservations: self.rival_names(),
+            available,
+        };
+        book(Heeding::Rivals).map_err(promised_twice)?;
+        self.instants
+            .iter()
+            .try_for_each(|instant| self.leaves_quotas(own, *instant))?;
+        let unstoppable = |available| Conflict::Unstoppable {
+            work: self.unstoppable_work(),
+            available,
+        };
+        let room = book(Heeding::UnstoppableWork).map_err(unstoppable)?;
+        match book(Heeding::LaterMaintenance) {
+            // Standing headroom outlasts all maintenance, and is worth having until then.
+            Err(_) if spec.end.is_none() => Ok(room),
+            clear_of_maintenance => clear_of_maintenance.map_err(promised_twice),
+        }
+    }
+
+    /// The part above its project's quota must not come out of what others are promised.
+    fn leaves_quotas(&self, own: AccountKey, instant: Time) -> Result<(), Conflict> {
+        let view = self.view;
+        let reserved = |key| self.at(instant, of_project(&view.account(key).name));
+        let promised = |key| view.usage(key).gpu_quota().max(reserved(key));
+        let others = Vec::from_iter(
+            view.accounts()
+                .filter(|key| *key != own && promised(*key) > 0),
+        );
+        let (healthy, quota): (Amount, _) = (
+            view.nodes().map(NodeState::usable_gpus).sum(),
+            view.usage(own).gpu_quota(),
+        );
+        let above = narrow(reserved(own) + Amount::from(self.spec.gpus) - quota);
+        let spare = narrow(healthy - quota - others.iter().copied().map(promised).sum::<Amount>());
+        if above <= spare {
+            return Ok(());
+        }
+        let projects = others
+            .iter()
+            .map(|key| view.account(*key).name.clone())
+            .collect();
+        Err(Conflict::Quotas {
+            projects,
+            above,
+            spare,
+        })
+    }
+
+    /// Of the reservations and the maintenance whose windows overlap its own.
+    fn rival_names(&self) -> Vec<String> {
+        let maintenance = self.view.maintenance().map(|one| &one.spec);
+        let maintenance = maintenance.filter(|one| one.overlaps(self.spec, self.from));
+        let specs = self.rivals.iter().map(|one| &one.spec).chain(maintenance);
+        specs.map(|spec| spec.name.clone()).collect()
+    }
+
+    fn unstoppable_work(&self) -> Vec<String> {
+        let (view, mut names) = (self.view, BTreeSet::new());
+        for node in view
+            .nodes()
+            .filter(|node| self.bookable(node.usable_gpus(), node, Heeding::Rivals) > 0)
+        {
+            let fixed = view.holders(node).filter(|one| {
+                one.gpus() > 0 && is_fixed(view, view.work(one.work), one.stay, self.spec)
+            });
+            names.extend(fixed.map(|one| one.id.to_string()));
+            names.extend(staying_outside(node).map(|(key, _)| key.clone()));
+        }
+        names.into_iter().collect()
+    }
+
+    /// An accepted reservation's room as it stands now. `among_earlier` is the same request beside
+    /// only the reservations made before it, since where room has shrunk the earlier keeps it.
+    fn renew(&self, among_earlier: &Self, room: &Room) -> Room {
+        let (view, spec) = (self.view, self.spec);
+        // Once its window is open its work may be in the room, so it moves only when that work has to.
+        let moves_for = |one: &Maintenance| {
+            view.now < spec.start || view.reached(one.spec.start - cost::longest_exit(view))
+        };
+        let mut nodes = room.keys().filter_map(|name| view.find_node(name));
+        if nodes.any(|node| maintenance::during(view, spec, node).any(moves_for)) {
+            let kept = among_earlier.trim(room, Heeding::LaterMaintenance);
+            let moved = self.top_up(kept, Heeding::LaterMaintenance);
+            if moved.values().sum::<u64>() == spec.gpus {
+                return moved;
+            }
+        }
+        let kept = among_earlier.trim(room, Heeding::UnstoppableWork);
+        self.top_up(
+            self.top_up(kept, Heeding::LaterMaintenance),
+            Heeding::UnstoppableWork,
+        )
+    }
+
+    /// The part of an accepted reservation's room that still stands.
+    fn trim(&self, room: &Room, heeding: Heeding) -> Room {
+        let (spec, mut left) = (self.spec, Amount::from(self.spec.gpus));
+        let keeps = |(name, gpus): (&String, &u64)| {
+            let keepable = self.keepable(self.view.find_node(name)?, heeding);
+            // A node with `gpusPerNode` follows an edit of that, unless it has the remainder.
+            let is_as_booked = spec
+                .gpus_per_node
+                .is_none_or(|each| spec.gpus.checked_rem(each) == Some(*gpus));
+            let keeps = self.takes(
+                keepable,
+                if is_as_booked {
+                    left.min((*gpus).into())
+                } else {
+                    left
+                },
+            );
+            left -= keeps;
+            (keeps > 0).then(|| (name.clone(), narrow(keeps)))
+        };
+        room.iter().filter_map(keeps).collect()
+    }
+}
+
+fn of_project(project: &str) -> impl Fn(&Reserved) -> u64 {
+    move |one| {
+        if one.spec.project == project {
+            one.spec.gpus
+        } else {
+            0
+        }
+    }
+}

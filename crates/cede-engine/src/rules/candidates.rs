@@ -1,0 +1,437 @@
+//! The holders that one waiter may stop, and which of them may go together: quotas are worked out
+//! again after each victim, and minimums are shared. Every part of a valid set is valid.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::{Add, Index};
+
+use smallvec::SmallVec;
+
+use super::protections::{self, Minimum};
+use super::room::Waiter;
+use super::victims::*;
+use super::{holds, quota};
+use crate::ledger::Posting;
+use crate::model::*;
+use crate::world::*;
+
+/// Some of the waiter's resources, one bit for each. Those past the last bit share it.
+pub type Mask = u32;
+
+pub fn bit(resource: usize) -> Mask {
+    1 << resource.min(31)
+}
+
+/// Least cost, then fewest victims, then latest start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Score {
+    pub cost: u64,
+    pub victims: u32,
+    pub age: u64,
+}
+
+impl Add for Score {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cost: self.cost.saturating_add(other.cost),
+            victims: self.victims + other.victims,
+            age: self.age.saturating_add(other.age),
+        }
+    }
+}
+
+/// The terms of one search for victims.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub rights: Rights,
+    /// The waiter has reached its max wait.
+    pub is_overdue: bool,
+    /// Idle work counts whose project only reports.
+    pub on_paper: bool,
+    /// Costs are taken as they will be then.
+    pub priced_at: Time,
+}
+
+#[derive(Clone, Debug)]
+pub struct Candidate<'a> {
+    pub posting: &'a Posting,
+    pub cause: Cause,
+    pub score: Score,
+    /// The level at which it opens, as far as its project has borrowed.
+    pub opens: Level,
+    /// The level from which what its project has borrowed no longer matters.
+    pub unbound: Option<Level>,
+    /// The waiter's resources that it requests, and those of them that it borrows.
+    asks: Mask,
+    borrows: Mask,
+    /// Taking others of its project and priority may bring it inside the quota.
+    pub tight: bool,
+    /// Indexes into [`Candidates::minimums`], and how many it takes from each.
+    pub minimums: SmallVec<[(u32, u32); 2]>,
+}
+
+impl Candidate<'_> {
+    fn is_bound_at(&self, level: Level) -> bool {
+        self.unbound.is_none_or(|unbound| level < unbound)
+    }
+
+    /// Whether it may go at all at this level, for a waiter that lacks these resources.
+    pub fn is_open(&self, level: Level, lacking: Mask) -> bool {
+        self.opens <= level && (self.borrows & lacking != 0 || !self.is_bound_at(level))
+    }
+
+    /// Whether its going can keep another candidate from going.
+    pub fn is_entangled(&self) -> bool {
+        self.tight || !self.minimums.is_empty()
+    }
+
+    /// Those of one project and priority fill its quota together.
+    pub fn rank(&self) -> (AccountKey, i32) {
+        (self.posting.account, self.posting.priority)
+    }
+}
+
+/// Candidates are named by their index in `all`.
+pub struct Candidates<'a> {
+    pub waiter: &'a Waiter<'a>,
+    pub terms: Terms,
+    /// What the waiter requests, GPUs first.
+    pub resources: SmallVec<[Res; 4]>,
+    pub all: Vec<Candidate<'a>>,
+    minimums: Vec<Minimum>,
+    known: BTreeMap<WorkKey, Option<usize>>,
+}
+
+impl<'a> Index<usize> for Candidates<'a> {
+    type Output = Candidate<'a>;
+
+    fn index(&self, index: usize) -> &Candidate<'a> {
+        &self.all[index]
+    }
+}
+
+impl<'a> Candidates<'a> {
+    pub fn new(waiter: &'a Waiter<'a>, terms: Terms) -> Self {
+        let mut candidates = Self {
+            waiter,
+            terms,
+            resources: waiter.resources(),
+            all: Vec::new(),
+            minimums: Vec::new(),
+            known: BTreeMap::new(),
+        };
+        if candidates.is_over_limit() {
+            // Its project's own work helps with a limit wherever that runs.
+            let mut own = Vec::from_iter(waiter.view.placed(waiter.work.account));
+            own.sort_by_key(|holder| &holder.id);
+            own.into_iter()
+                .for_each(|holder| _ = candidates.add(holder));
+        }
+        candidates
+    }
+
+    /// Returns the holder's index, if the waiter may stop it.
+    pub fn add(&mut self, holder: &'a Posting) -> Option<usize> {
+        let may_be_met_again = holder.seats.len() > 1 || self.is_over_limit();
+        if may_be_met_again && let Some(known) = self.known.get(&holder.work) {
+            return *known;
+        }
+        let candidate = self.assess(holder);
+        let index = candidate.is_some().then_some(self.all.len());
+        self.all.extend(candidate);
+        if may_be_met_again {
+            self.known.insert(holder.work, index);
+        }
+        index
+    }
+
+    /// Records that two candidates of one rank make the answer depend on exactly how much their
+    /// project uses, and not only on whether each borrows.
+    pub fn read_shared_quotas(&self) {
+        let mut ranks: SmallVec<[_; 16]> = self.all.iter().map(Candidate::rank).collect();
+        ranks.sort_unstable();
+        for pair in ranks.windows(2).filter(|pair| pair[0] == pair[1]) {
+            self.waiter.view.usage(pair[0].0);
+        }
+    }
+
+    fn assess(&mut self, holder: &'a Posting) -> Option<Candidate<'a>> {
+        let (view, terms) = (self.waiter.view, self.terms);
+        let asks = self.mask(|res| holder.form.sets.iter().any(|set| set.requested(res) > 0));
+        let (rival, mut borrows) = (Rival::of(holder, terms.on_paper), 0);
+        let opening = may_stop(view, &terms.rights, rival, |_| {
+            borrows = self.borrowed(holder, self.usage_of(holder)) & asks;
+            borrows != 0
+        })?;
+        let opens = level_with_shields(view, &terms.rights, holder, opening, terms.is_overdue);
+        let mut unbound = opening.unbound;
+        if !holder.stay.runs() {
+            if !holds::may_outrank(self.waiter, view.work(holder.work)) {
+                return None;
+            }
+            unbound = unbound.and(Some(opens));
+        }
+        let age = holder.clock.started.map_or(Span::ZERO, |at| view.now - at);
+        let score = Score {
+            cost: price(holder, opening.cause, terms.priced_at).0,
+            victims: 1,
+            age: age.0.max(0).unsigned_abs(),
+        };
+        // With all the rest of its rank gone, would it still borrow?
+        let above = view
+            .usage_behind_holder(holder.account)
+            .at_rank(i64::from(holder.priority) + 1);
+        let alone = above + self.counted_in(holder) + holder.share;
+        let tight = borrows != 0 && self.borrowed(holder, alone) & asks != borrows;
+        let mut minimums = SmallVec::new();
+        if is_guarded(&terms.rights, holder, opening.cause) {
+            for (minimum, takes) in protections::minimums(view, holder) {
+                let known = self.minimums.iter().rposition(|one| *one == minimum);
+                minimums.push((known.unwrap_or(self.minimums.len()) as u32, takes));
+                if known.is_none() {
+                    self.minimums.push(minimum);
+                }
+            }
+        }
+        let (posting, cause) = (holder, opening.cause);
+        Some(Candidate {
+            posting,
+            cause,
+            score,
+            opens,
+            unbound,
+            asks,
+            borrows,
+            tight,
+            minimums,
+        })
+    }
+
+    pub fn mask(&self, has: impl Fn(Res) -> bool) -> Mask {
+        let numbered = self.resources.iter().zip(0..);
+        numbered
+            .filter(|(res, _)| has(**res))
+            .fold(0, |mask, (_, at)| mask | bit(at))
+    }
+
+    pub fn is_own(&self, holder: &Posting) -> bool {
+        self.waiter.work.account == holder.account
+    }
+
+    /// The waiter, where it fills the quota of the holder's project.
+    fn counted_in(&self, holder: &Posting) -> Share {
+        self.waiter.claim.share.times(self.is_own(holder).into())
+    }
+
+    fn usage_of(&self, holder: &Posting) -> Share {
+        let usage = self.waiter.view.usage_behind_holder(holder.account);
+        usage.at_rank(holder.priority.into()) + self.counted_in(holder)
+    }
+
+    /// The waiter's resources that a holder borrows, as far as this waiter goes, at that usage.
+    pub fn borrowed(&self, holder: &Posting, total: Share) -> Mask {
+        let view = self.waiter.view;
+        let borrowing = quota::borrowing(
+            view.usage_behind_holder(holder.account),
+            &holder.share,
+            total,
+        );
+        let wholly = !self.terms.rights.reclaims && !self.is_own(holder);
+        self.mask(|res| borrowing.of(view.catalogue[res].dimension, wholly))
+    }
+
+    /// The most GPUs that may go from a candidate's rank, where its project's quota bounds that
+    /// and the candidate is the largest to go.
+    pub fn most_from_rank(&self, candidate: &Candidate, level: Level) -> Option<Amount> {
+        let holder = candidate.posting;
+        let usage = self.waiter.view.usage_behind_holder(holder.account);
+        let rationed = Dimension::ALL
+            .into_iter()
+            .filter_map(|one| usage.quota(one));
+        if !candidate.tight || !candidate.is_bound_at(level) || rationed.count() > 1 {
+            return None;
+        }
+        let overshoots = self.terms.rights.reclaims || self.is_own(holder);
+        let excess = self.usage_of(holder).gpus() - usage.gpu_quota();
+        Some(
+            excess
+                + if overshoots {
+                    holder.share.gpus() - 1
+                } else {
+                    0
+                },
+        )
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        !self.waiter.claim.over_limit.is_empty()
+    }
+
+    /// What a candidate's going does for the waiter's limits.
+    pub fn relief(&self, candidate: usize) -> Share {
+        let holder = self[candidate].posting;
+        if !self.is_own(holder) {
+            return Share::default();
+        }
+        let service = holder.service.as_ref();
+        let is_last_replica = service.is_some_and(|id| self.waiter.view.replicas(id).staying == 1);
+        holder.share + Share::only(Dimension::Workloads, is_last_replica.into())
+    }
+
+    /// By how much the waiter still passes its limits once these have gone.
+    pub fn over_limit_without(&self, gone: &[usize]) -> Share {
+        let over = self.waiter.claim.over_limit;
+        if over.is_empty() {
+            return over;
+        }
+        gone.iter().fold(over, |over, one| over - self.relief(*one))
+    }
+
+    /// The resources in which a limit is short.
+    pub fn limited(&self) -> Mask {
+        let (over, all) = (&self.waiter.claim.over_limit, self.waiter.view.catalogue);
+        self.mask(|res| all[res].dimension.is_some_and(|one| over[one] > 0))
+    }
+
+    pub fn score(&self, victims: &[usize]) -> Score {
+        victims
+            .iter()
+            .fold(Score::default(), |sum, one| sum + self[*one].score)
+    }
+
+    /// Of victims that are otherwise equal, the one submitted last goes first.
+    pub fn juniority(&self, candidate: usize) -> impl Ord + use<'a> {
+        let spec = &self.waiter.view.work(self[candidate].posting.work).spec;
+        Reverse((
+            spec.submitted,
+            spec.sequence,
+            spec.id.replica_index(),
+            &spec.id,
+        ))
+    }
+
+    /// Every level at which something more may go.
+    pub fn levels(&self) -> Vec<Level> {
+        let mut levels = vec![Level::first_of(Tier::Nobody)];
+        for one in &self.all {
+            levels.extend(one.unbound.into_iter().chain([one.opens]));
+            levels.extend(one.minimums.iter().map(|(at, _)| self.waiver(one, *at)));
+        }
+        levels.sort_unstable();
+        levels.dedup();
+        levels
+    }
+
+    /// The level from which a minimum no longer keeps the candidate.
+    fn waiver(&self, candidate: &Candidate, minimum: u32) -> Level {
+        match self.minimums[minimum as usize].shield {
+            None => Level::last_of(candidate.opens.tier, candidate.posting.priority),
+            Some(_) => overridden_at(candidate.cause, candidate.posting.priority),
+        }
+    }
+
+    /// Whether a candidate may join `others`, which are valid.
+    pub fn may_join(
+        &self,
+        candidate: usize,
+        others: impl Iterator<Item = usize> + Clone,
+        level: Level,
+        lacking: Mask,
+    ) -> bool {
+        let this = &self[candidate];
+        let is_within = |(minimum, _): &(u32, u32)| {
+            let all = others
+                .clone()
+                .chain([candidate])
+                .flat_map(|one| &self[one].minimums);
+            let taken = all
+                .filter(|(at, _)| at == minimum)
+                .map(|(_, takes)| i64::from(*takes));
+            taken.sum::<i64>() <= self.minimums[*minimum as usize].spare
+                || level >= self.waiver(this, *minimum)
+        };
+        this.minimums.iter().all(is_within)
+            && (!this.tight
+                || !this.is_bound_at(level)
+                || self.all_borrow(candidate, others, lacking))
+    }
+
+    /// Lower priority goes first and changes nothing for higher, so each rank stands alone. In it
+    /// the smallest goes first, which leaves the most for the rest.
+    fn all_borrow(
+        &self,
+        candidate: usize,
+        others: impl Iterator<Item = usize>,
+        lacking: Mask,
+    ) -> bool {
+        let this = &self[candidate];
+        let others = others
+            .map(|one| &self[one])
+            .filter(|one| one.rank() == this.rank());
+        let mut rank: SmallVec<[&Candidate; 8]> = others.chain([this]).collect();
+        if rank.len() == 1 {
+            return true;
+        }
+        // What is idle or only held goes before all that, and so never makes a run count as borrowed.
+        rank.sort_by_key(|one| {
+            (
+                one.cause != Cause::Idle && one.posting.stay.runs(),
+                one.posting.share,
+            )
+        });
+        let mut usage = self.usage_of(this.posting);
+        rank.into_iter().all(|one| {
+            let borrows = self.borrowed(one.posting, usage) & one.asks & lacking != 0;
+            usage = usage - one.posting.share;
+            borrows || one.cause == Cause::Idle
+        })
+    }
+
+    /// The first of the victims that may not join those before it.
+    pub fn first_invalid(&self, victims: &[usize], level: Level, lacking: Mask) -> Option<usize> {
+        (0..victims.len()).find(|at| {
+            let (this, earlier) = (victims[*at], victims[..*at].iter().copied());
+            !self[this].is_open(level, lacking) || !self.may_join(this, earlier, level, lacking)
+        })
+    }
+
+    /// These victims by id, each with the protections that stopping it goes against.
+    pub fn chosen(&self, victims: &[usize]) -> Vec<Chosen<'a>> {
+        let mut victims = Vec::from_iter(victims.iter().map(|one| &self[*one]));
+        victims.sort_by_key(|one| &one.posting.id);
+        let view = self.waiter.view;
+        let heeded = Rights {
+            ignores_protections: !super::policy(view).protects,
+            ..self.terms.rights
+        };
+        let mut taken: BTreeMap<_, i64> = BTreeMap::new();
+        let choose = |one: &Candidate<'a>| {
+            let mut breaches = Vec::new();
+            if is_guarded(&heeded, one.posting, one.cause) {
+                breaches.extend(protections::breached_by_stop(
+                    view,
+                    view.work(one.posting.work),
+                ));
+                for (minimum, takes) in protections::minimums(view, one.posting) {
+                    let Some(shield) = minimum.shield else {
+                        continue;
+                    };
+                    let taken = taken.entry((minimum.of, minimum.spare)).or_default();
+                    *taken += i64::from(takes);
+                    if *taken > minimum.spare {
+                        breaches.push(shield);
+                    }
+                }
+            }
+            Chosen {
+                posting: one.posting,
+                cause: one.cause,
+                cost: Cost(one.score.cost),
+                breaches,
+            }
+        };
+        victims.into_iter().map(choose).collect()
+    }
+}

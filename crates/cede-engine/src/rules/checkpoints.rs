@@ -1,0 +1,112 @@
+//! Which reports of a checkpoint count, and who is asked for one before it is stopped.
+
+use super::{cost, holds, patience, policy, protections, quota};
+use crate::ledger::View;
+use crate::model::*;
+use crate::world::Work;
+
+/// What is known of a run's checkpoints once this one is reported.
+pub fn accept(view: &View, work: &Work, run: &Run, report: Checkpoint) -> Result<Saved, Refusal> {
+    let (known, at) = (&work.standing.saved, report.at);
+    let last = known.last.as_ref().map(|last| last.at);
+    let since = last.map_or(run.admitted, |last| last.max(run.admitted));
+    let required = view
+        .project(work)
+        .into_iter()
+        .flat_map(|one| &one.required_contents);
+    let missing = Vec::from_iter(
+        required
+            .filter(|part| !report.contents.contains(part))
+            .cloned(),
+    );
+    if at > view.now {
+        return Err(Refusal::InFuture { at });
+    } else if run.stop.as_ref().is_some_and(|stop| stop.save_timed_out) {
+        return Err(Refusal::Late);
+    } else if at < since {
+        return Err(Refusal::Stale { at, since });
+    } else if !report.finished {
+        return Err(Refusal::Unfinished);
+    } else if !missing.is_empty() {
+        return Err(Refusal::MissingContents(missing));
+    }
+    let is_unasked = run.save.is_none() && run.stop.is_none();
+    let earlier = last.filter(|last| is_unasked && run.admitted < *last && *last < at);
+    Ok(Saved {
+        last: Some(report),
+        interval: earlier.map(|earlier| at - earlier).or(known.interval),
+        ..*known
+    })
+}
+
+/// Whether saving on request loses less than stopping at once.
+fn is_worth_asking(view: &View, work: &Work) -> bool {
+    let unsaved = || cost::clock(view, work).unsaved(view.now);
+    cost::save_time(view, work).is_some_and(|takes| takes < unsaved())
+}
+
+/// Whether a waiter that chooses this victim asks it to save first.
+pub fn asks_victim(view: &View, victim: &Work) -> bool {
+    policy(view).protects
+        && cost::save_allowance(view, victim).is_some()
+        && (is_worth_asking(view, victim) || protections::must_save_first(view, victim))
+}
+
+/// Why a run is to stop.
+pub struct Departure {
+    pub why: StopCause,
+    /// It is asked to save first.
+    pub ask: bool,
+    /// When a waiter chose it. Runs that a rule orders out take their turn to save first.
+    pub since: Time,
+}
+
+pub fn departure(view: &View, work: &Work) -> Option<Departure> {
+    let can_save = cost::save_allowance(view, work).is_some();
+    let Some((preemptor, target)) = holds::preemptor_of(view, work) else {
+        return Some(Departure {
+            why: work.run()?.leave.clone()?,
+            ask: can_save && is_worth_asking(view, work),
+            since: Time::default(),
+        });
+    };
+    let preemption = preemptor.standing.preemption.as_ref()?;
+    let why = StopCause::Preempted {
+        preemption: preemption.id.clone(),
+        by: preemptor.id().clone(),
+        cause: target.cause,
+    };
+    Some(Departure {
+        why,
+        ask: can_save && target.ask,
+        since: preemption.decided,
+    })
+}
+
+/// Past `maxCheckpointAge` a victim is spared until it has saved, or until its preemptor's max wait.
+pub fn save_deadline(view: &View, work: &Work) -> Time {
+    let allowance = cost::save_allowance(view, work).unwrap_or_default();
+    let deadline = view.now + allowance.max(Span(1));
+    match holds::preemptor_of(view, work) {
+        Some((by, target))
+            if target.cause != Cause::Idle && protections::must_save_first(view, work) =>
+        {
+            deadline.max(patience::wait(view, by, quota::is_inside_quota(view, by)).deadline)
+        }
+        _ => deadline,
+    }
+}
+
+pub fn has_saved_since(view: &View, work: &Work, asked: Time) -> bool {
+    cost::last_claimed_checkpoint(view, work).is_some_and(|(at, _)| at >= asked)
+}
+
+/// Whether a departing run has had its chance to save.
+pub fn is_ready_to_stop(view: &View, work: &Work, departure: &Departure) -> bool {
+    match work.run().and_then(|run| run.save.as_ref()) {
+        Some(request) => {
+            has_saved_since(view, work, request.asked) || view.reached(request.deadline)
+        }
+        None => !departure.ask,
+    }
+}

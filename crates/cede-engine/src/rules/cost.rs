@@ -1,0 +1,138 @@
+//! What stopping a workload would throw away, and how long stopping it takes.
+
+use crate::ledger::{Clock, Posting, Seat, View};
+use crate::model::{CPU, Cost, Dimension, MEMORY, Span, Stop, Time};
+use crate::world::{Amount, Form, Work, narrow, times};
+
+impl Clock {
+    pub fn unsaved(&self, at: Time) -> Span {
+        self.unsaved_since
+            .map_or(Span::ZERO, |since| (at - since).max(Span::ZERO))
+    }
+
+    /// From then on saving on request loses less than stopping at once, so the cost stops rising.
+    pub fn levels_off(&self) -> Option<Time> {
+        Some(self.unsaved_since? + self.save?)
+    }
+
+    /// The time that a stop threw away: what the run had not saved, and what it spent saving on
+    /// request.
+    pub fn lost_by(&self, stop: &Stop) -> Span {
+        match stop.asked {
+            Some(asked) if !stop.save_timed_out => self.unsaved(stop.since) + (stop.since - asked),
+            _ => self.unsaved(stop.since),
+        }
+    }
+}
+
+impl Posting {
+    /// Between events a cost never falls, which the search's bounds rely on.
+    pub fn cost(&self, at: Time) -> Cost {
+        let unsaved = self.clock.unsaved(at);
+        let lost = self.clock.save.map_or(unsaved, |save| save.min(unsaved));
+        Cost::of(self.weight, lost + self.clock.restore)
+    }
+}
+
+/// Thousandths of a GPU. Work with none counts as its larger share of a node's CPU or memory, times
+/// the node's GPUs.
+pub fn weight(view: &View, form: &Form, seats: &[Seat]) -> u64 {
+    let of_all = |each: &dyn Fn(&Seat) -> Amount| -> Amount {
+        seats
+            .iter()
+            .map(|seat| times(each(seat), seat.pods.into()))
+            .sum()
+    };
+    let gpus = of_all(&|seat| form.sets[seat.set].share.gpus());
+    if gpus > 0 {
+        return narrow(times(gpus, 1000));
+    }
+    narrow(of_all(&|seat| {
+        let (node, share) = (view.node(seat.node), form.sets[seat.set].share);
+        let part = |dimension, name| {
+            let whole = node
+                .spec
+                .allocatable
+                .get(name)
+                .copied()
+                .map_or(0, Amount::from);
+            times(share[dimension] * 1000, node.gpus.max(1)).checked_div(whole)
+        };
+        part(Dimension::Cpu, CPU)
+            .max(part(Dimension::Memory, MEMORY))
+            .unwrap_or(0)
+    }))
+}
+
+pub fn clock(view: &View, work: &Work) -> Clock {
+    let restore = work
+        .declared
+        .restore_time
+        .or(work.standing.saved.restore_time);
+    let mut clock = Clock {
+        started: work.run().and_then(|run| run.started),
+        restore: capped(view, restore.unwrap_or(view.settings.restore_time)),
+        ..Clock::default()
+    };
+    if clock.started.is_some() && !work.is_stateless() {
+        clock.unsaved_since = clock
+            .started
+            .max(last_checkpoint(view, work).map(|(at, _)| at));
+    }
+    if !work.standing.saved.distrusted {
+        clock.save = save_time(view, work);
+    }
+    clock
+}
+
+/// Nobody gains by overstating a time.
+fn capped(view: &View, declared: Span) -> Span {
+    declared.min(view.settings.declared_time_cap)
+}
+
+pub fn save_time(view: &View, work: &Work) -> Option<Span> {
+    work.declared.checkpoint_time.map(|time| capped(view, time))
+}
+
+/// The last checkpoint that counts, and whether it was reported rather than annotated.
+pub fn last_checkpoint(view: &View, work: &Work) -> Option<(Time, bool)> {
+    if work.standing.saved.distrusted {
+        return None;
+    }
+    last_claimed_checkpoint(view, work)
+}
+
+/// [`last_checkpoint`], even where the workload's word is no longer trusted.
+pub fn last_claimed_checkpoint(view: &View, work: &Work) -> Option<(Time, bool)> {
+    let needs_contents = view
+        .project(work)
+        .is_some_and(|one| !one.required_contents.is_empty());
+    let annotated = work.spec.declared.last_checkpoint;
+    let annotated = annotated.filter(|at| !needs_contents && view.reached(*at));
+    let reported = work.standing.saved.last.as_ref().map(|one| (one.at, true));
+    annotated.map(|at| (at, false)).max(reported)
+}
+
+/// How long a run gets to save on request, if it can be asked.
+pub fn save_allowance(view: &View, work: &Work) -> Option<Span> {
+    if work.is_stateless() {
+        return None;
+    }
+    Some(save_time(view, work)? * 2 + view.settings.save_margin)
+}
+
+/// How long a run's pods get to be gone.
+pub fn stop_allowance(view: &View, work: &Work) -> Span {
+    capped(view, work.spec.grace) + view.settings.stop_margin
+}
+
+/// From the decision to stop a run until its room is free, at the most.
+pub fn exit_allowance(view: &View, work: &Work) -> Span {
+    save_allowance(view, work).unwrap_or_default() + stop_allowance(view, work)
+}
+
+/// The longest that any [`exit_allowance`] can be.
+pub fn longest_exit(view: &View) -> Span {
+    let settings = view.settings;
+    settings.declared_time_cap * 3 + settings.save_margin + settings.stop_margin
+}

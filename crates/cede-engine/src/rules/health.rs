@@ -1,0 +1,122 @@
+//! Which nodes take GPU work, and whose run cannot go on where it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::ledger::{Condition, NodeState, Posting, View};
+use crate::model::*;
+use crate::world::{Amount, NodeFacts, Withdrawal, Work};
+
+pub fn condition(view: &View, node: &NodeFacts) -> Condition {
+    // Of two reports on one card the graver stands, and else the node's own.
+    let mut cards: BTreeMap<&str, &BadCard> = BTreeMap::new();
+    for card in node.spec.bad_cards.iter().chain(&node.sensed) {
+        let known = cards.entry(&card.id).or_insert(card);
+        if (card.failed, card.holder.is_some()) > (known.failed, known.holder.is_some()) {
+            *known = card;
+        }
+    }
+    let set_aside = if cards.len() as u64 > gpus_in(&node.spec.unhealthy) {
+        let named = cards
+            .values()
+            .map(|card| format!("card {} ({})", card.id, card.why));
+        Some(format!(
+            "{} could still be handed out",
+            listed(&Vec::from_iter(named))
+        ))
+    } else {
+        let rejected = node
+            .rejected
+            .as_ref()
+            .filter(|(until, _)| !view.reached(*until));
+        rejected.map(|(_, why)| format!("its kubelet rejected a GPU pod: {why}"))
+    };
+    Condition {
+        bad_cards: cards.into_values().cloned().collect(),
+        set_aside,
+        closures: Closure::shown_by(&node.spec),
+    }
+}
+
+impl NodeState {
+    /// The GPUs that take new work, and back reservations.
+    pub const fn usable_gpus(&self) -> Amount {
+        let is_open = self.condition.set_aside.is_none() && self.condition.closures.is_empty();
+        if self.exists && is_open { self.gpus } else { 0 }
+    }
+
+    /// A card that is known to be bad is not healthy, whether or not its node still advertises it.
+    pub fn healthy_gpus(&self) -> Amount {
+        let bad = self.condition.bad_cards.len() as Amount;
+        self.gpus.min(self.installed_gpus() - bad).max(0)
+    }
+
+    pub fn has_unhealthy_cards(&self) -> bool {
+        let sound = if self.condition.set_aside.is_none() {
+            self.gpus
+        } else {
+            0
+        };
+        sound < self.installed_gpus()
+    }
+}
+
+/// Why a run must be stopped and placed again, if it must.
+pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdrawal> {
+    let withdrawal = |nodes, why| {
+        Some(Withdrawal {
+            nodes,
+            why,
+            may_save: false,
+        })
+    };
+    let mut nodes = Vec::from_iter(posting.seats.iter().map(|seat| view.node(seat.node)));
+    nodes.sort_unstable_by_key(|node| &node.name);
+    for node in nodes {
+        let name = &node.spec.name;
+        if !node.exists && work.standing.slots().iter().any(|slot| slot.node == *name) {
+            let cause = WithdrawalCause::RemovedNode { node: name.clone() };
+            return withdrawal(None, cause.to_string());
+        }
+        let mut cards = node.condition.bad_cards.iter();
+        if let Some(card) =
+            cards.find(|card| card.failed && card.holder.as_ref() == Some(work.id()))
+        {
+            let (node, card, fault) = (name.clone(), card.id.clone(), card.why.clone());
+            let cause = WithdrawalCause::FailedCard { node, card, fault };
+            return withdrawal(Some(vec![name.clone()]), cause.to_string());
+        }
+    }
+    let (run, within) = (work.run()?, view.settings.bind_deadline);
+    let late = work
+        .pods(PodState::Pinned)
+        .filter(|pod| view.reached(pod.since + within));
+    let nodes = Vec::from_iter(BTreeSet::from_iter(late.map(|pod| pod.node.clone())));
+    if !nodes.is_empty() {
+        let why = format!("its pod did not bind to {} within {within}", listed(&nodes));
+        return withdrawal(Some(nodes), why);
+    }
+    if run.started.is_none() && work.presence.pods.is_empty() && view.reached(run.admitted + within)
+    {
+        return withdrawal(
+            Some(nodes),
+            format!("its pods were not all created within {within}"),
+        );
+    }
+    None
+}
+
+/// Keeps a workload off these nodes for a while, or with none named, off all.
+pub fn avoidance(view: &View, work: &Work, mut nodes: Vec<String>, why: String) -> Avoidance {
+    if let Some(earlier) = &work.standing.avoids
+        && !nodes.is_empty()
+    {
+        nodes.extend_from_slice(&earlier.nodes);
+        nodes.sort();
+        nodes.dedup();
+    }
+    Avoidance {
+        nodes,
+        until: view.now + view.settings.set_aside,
+        why,
+    }
+}

@@ -1,0 +1,149 @@
+//! Room that is kept for a waiter: how long it is kept, and who may take it.
+
+use super::quota::{self, Claim};
+use super::room::Waiter;
+use super::victims::{self, Rival};
+use super::{cost, headroom, order, patience, policy, protections};
+use crate::ledger::{Seat, Stay, View};
+use crate::model::*;
+use crate::world::Work;
+
+/// Whether a victim still has the run for which a preemption chose it.
+fn remains(victim: &Work, target: &Target, preemption: &Preemption) -> bool {
+    victim
+        .run()
+        .is_some_and(|run| run.admitted == target.admitted)
+        && victim
+            .last_preemption()
+            .is_none_or(|(id, _)| *id != preemption.id)
+}
+
+/// The victims of a waiter's preemption that have not yet left.
+pub fn remaining_victims<'a>(view: &View<'a>, work: &Work) -> Vec<&'a Work> {
+    let Some(preemption) = &work.standing.preemption else {
+        return Vec::new();
+    };
+    let victim = |target: &Target| {
+        view.find_work(&target.workload)
+            .filter(|one| remains(one, target, preemption))
+    };
+    preemption.victims.iter().filter_map(victim).collect()
+}
+
+/// The waiter that has chosen a run. A victim's own standing does not say that it was chosen.
+pub fn preemptor_of<'a>(view: &View<'a>, victim: &Work) -> Option<(&'a Work, &'a Target)> {
+    let chooses = |preemptor: &'a Work| {
+        let preemption = preemptor.standing.preemption.as_ref()?;
+        let target = preemption
+            .victims
+            .iter()
+            .find(|one| one.workload == *victim.id())?;
+        remains(victim, target, preemption).then_some((preemptor, target))
+    };
+    view.preemptors(victim)
+        .filter_map(chooses)
+        .min_by_key(|(preemptor, _)| preemptor.id())
+}
+
+/// Whether the room that is being freed for a holder could go to another. A plan does not undo its
+/// own decisions, and victims that have not stopped would be spared, and the room with them.
+pub fn is_settled(view: &View, holder: &Work) -> bool {
+    let preemption = holder.standing.preemption.as_ref();
+    preemption.is_none_or(|one| view.reached(one.decided + Span(1)))
+        && remaining_victims(view, holder)
+            .iter()
+            .all(|victim| victim.stop().is_some())
+}
+
+/// Whether a waiter that could stop the holder, were it running, may take its room instead. The
+/// holder's own victims may not.
+pub fn may_outrank(waiter: &Waiter, holder: &Work) -> bool {
+    let preemption = holder.standing.preemption.as_ref();
+    let ids = waiter.work.last_preemption().zip(preemption);
+    ids.is_none_or(|((id, _), preemption)| *id != preemption.id)
+        && order::place(waiter.work, &waiter.claim)
+            < order::place(holder, &order::claim_in_line(waiter.view, holder))
+}
+
+/// When all that a holder waits for should have left. `None` if nothing is leaving.
+pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> Option<Time> {
+    let nodes = || seats.iter().map(|seat| view.node(seat.node));
+    let mut others = Vec::from_iter(
+        nodes()
+            .flat_map(|node| view.holders(node))
+            .map(|one| &*one.posting),
+    );
+    if view.usage(work.account).has_limits() {
+        others.extend(view.placed(work.account));
+    }
+    let leaving = others.iter().filter(|one| one.stay == Stay::Leaving);
+    let gone_by = |other: &Work| {
+        let run = other.run()?;
+        Some(match (&run.stop, &run.save) {
+            (Some(stop), _) => stop.deadline,
+            (None, Some(save)) => save.deadline + cost::stop_allowance(view, other),
+            (None, None) => view.now + cost::exit_allowance(view, other),
+        })
+    };
+    let runs = leaving
+        .map(|one| view.work(one.work))
+        .chain(victims.iter().copied());
+    let outside = nodes()
+        .flat_map(|node| &node.outside)
+        .map(|one| one.of.pod.gone_by);
+    let last = runs
+        .map(gone_by)
+        .chain(outside)
+        .max()?
+        .filter(|at| *at > view.now)?;
+    // A guest's own scheduler has yet to bind it.
+    Some(last + view.settings.bind_deadline * work.spec.guest.into())
+}
+
+/// Whether a waiter has waited long enough to hold nodes, and nothing but room keeps it back.
+pub fn is_starved(view: &View, work: &Work, claim: &Claim) -> bool {
+    let after = view.settings.hold_after;
+    !work.spec.guest
+        && work.hold(HoldKind::Freeing).is_none()
+        && claim.bound.is_none()
+        && headroom::for_waiter(view, work, claim).is_none()
+        && after.is_some_and(|after| patience::has_waited(view, work, after))
+}
+
+pub fn starving_holder<'a>(view: &View<'a>) -> Option<&'a Work> {
+    view.starving_holders().min_by_key(|holder| holder.id())
+}
+
+/// Only work ahead of the starving holder in line, or a Job that it may stop, starts in its room.
+pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
+    let Some(holder) = starving_holder(view).filter(|holder| holder.key != work.key) else {
+        return false;
+    };
+    let held = quota::claim(view, holder);
+    if order::place(work, claim) < order::place(holder, &held) {
+        return false;
+    }
+    let usage = view.usage(work.account);
+    // A holder that its project's limit keeps back would lose its hold.
+    let both = usage.total() + held.share + claim.share;
+    let is_over = |one| usage.limit(one).is_some_and(|limit| both[one] > limit);
+    let crowds_out = work.account == holder.account && Dimension::ALL.into_iter().any(is_over);
+    let rival = Rival {
+        project: work.account,
+        priority: work.priority(),
+        // A service does not end, so the hold would be given up as hopeless.
+        stoppable: victims::is_preemptible(view, work)
+            && work.service().is_none()
+            && !protections::has_any(view, work),
+        idle: false,
+    };
+    let borrows = |wholly| {
+        let total = usage.at_rank(work.priority().into()) + claim.share;
+        !claim.inside
+            && quota::borrowing(usage, &claim.share, total).of(Some(Dimension::Gpus), wholly)
+    };
+    let rights = victims::rights(view, holder, &held);
+    !policy(view).patient
+        || crowds_out
+        || victims::may_stop(view, &rights, rival, borrows).is_none()
+}

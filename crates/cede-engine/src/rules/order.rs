@@ -1,0 +1,169 @@
+//! Who may stand in line, in what order, and which waiters are alike.
+
+use std::cmp::Reverse;
+
+use super::quota::{self, Claim};
+use super::{cost, headroom, maintenance, reservations, victims};
+use crate::ledger::{Stay, View};
+use crate::model::*;
+use crate::world::*;
+
+/// Work on its own reservation; then work inside its quota; then higher priority; then first
+/// submitted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    unreserved: bool,
+    borrows: bool,
+    priority: Reverse<i32>,
+    submitted: (Time, u64),
+    pub id: WorkloadId,
+}
+
+pub fn place(work: &Work, claim: &Claim) -> Place {
+    Place {
+        unreserved: !claim.reserved,
+        borrows: !claim.inside,
+        priority: Reverse(work.priority()),
+        submitted: (work.spec.submitted, work.spec.sequence),
+        id: work.id().clone(),
+    }
+}
+
+/// A waiter's claim, as far as its place depends on it. A hold must not cost a waiter its place,
+/// whether that fills its reservation or leaves it unused.
+pub fn claim_in_line(view: &View, work: &Work) -> Claim {
+    if work.spec.guest {
+        return Claim::default();
+    }
+    let Some(hold) = view
+        .posting(work.key)
+        .filter(|one| one.stay == Stay::Freeing)
+    else {
+        return quota::claim(view, work);
+    };
+    let (usage, unused) = (
+        view.usage(work.account),
+        reservations::unused_for(view, work),
+    );
+    let total =
+        usage.at_rank(hold.rank) - Share::only(Dimension::Gpus, unused.min(hold.share.gpus()));
+    let mut booked = hold
+        .seats
+        .iter()
+        .flat_map(|seat| view.booked(view.node(seat.node)));
+    Claim {
+        inside: quota::is_inside(usage, &hold.share, total),
+        reserved: unused > 0
+            || booked.any(|(one, _)| one.is_open(view.now) && one.spec.is_for(work)),
+        ..Claim::default()
+    }
+}
+
+/// Why a workload is given no room until a person acts.
+pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
+    let spec = &work.spec;
+    let invalid = |fault: String| Some(Reason::InvalidWorkload { fault });
+    if work.standing.parked {
+        return Some(Reason::Parked {
+            returns_when_busy: work.is_scalable(),
+        });
+    } else if spec.suspended_by_owner {
+        return Some(Reason::SuspendedByOwner);
+    } else if spec.guest {
+        return spec.fault.clone().and_then(invalid);
+    }
+    let Some(project) = view.project(work) else {
+        let (project, fault) = (
+            spec.project.clone(),
+            view.account(work.account).fault.clone(),
+        );
+        return Some(Reason::NoProject { project, fault });
+    };
+    let class = || work.declared.class.clone().unwrap_or_default();
+    let Some(Class { value, .. }) = work.class else {
+        return Some(Reason::UnknownPriorityClass { class: class() });
+    };
+    let max = project.max_priority.unwrap_or(SYSTEM_PRIORITY - 1);
+    if value > max {
+        let (class, project) = (class(), spec.project.clone());
+        return Some(Reason::PriorityNotAllowed {
+            class,
+            value,
+            project,
+            max,
+        });
+    }
+    let missing = project.submission.missing(&spec.declared);
+    if let Some(fault) = &spec.fault {
+        invalid(fault.clone())
+    } else if !missing.is_empty() {
+        let keys = listed(&Vec::from_iter(missing.iter().map(|one| one.key())));
+        invalid(format!(
+            "project {} requires it to declare {keys}.",
+            spec.project
+        ))
+    } else if work.form.pods() == 0 {
+        invalid("it asks for no pods; give it a parallelism of 1 or more.".into())
+    } else {
+        None
+    }
+}
+
+/// All that the rules read of a waiter, but for its name and how long it has waited. Waiters that
+/// are alike stand in one line and share one answer, so a rule that reads anything more of a waiter
+/// must add it here.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Likeness {
+    account: AccountKey,
+    form: u64,
+    priority: i32,
+    class: Box<str>,
+    preemptible: bool,
+    reclaimed: bool,
+    needs_headroom: bool,
+    /// A limit keeps it back, so its wait does not count.
+    paused: bool,
+    /// Its service, and whether it replaces a pod that has run.
+    service: Option<(WorkloadId, bool)>,
+    /// For each reservation and each maintenance, how that treats it.
+    windows: Box<[(bool, bool)]>,
+    /// How long before a reservation's window it is kept out.
+    exit: Span,
+    /// A guest, or a waiter with a hold or nodes to avoid, is like no other.
+    alone: Option<WorkKey>,
+}
+
+/// `None` for a workload that does not stand in line.
+pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
+    if work.run().is_some() || ineligible(view, work).is_some() {
+        return None;
+    }
+    let (standing, all) = (&work.standing, view.reservations());
+    let of_gpus = all
+        .iter()
+        .map(|one| (one.spec.is_for(work), reservations::admits(&one.spec, work)));
+    let of_nodes = view
+        .maintenance()
+        .map(|one| (maintenance::keeps_off(view, one, work), false));
+    let is_alone = standing.hold.is_some() || standing.avoids.is_some() || work.spec.guest;
+    Some(Likeness {
+        account: work.account,
+        form: work.form.id,
+        priority: work.priority(),
+        class: work.class_name().into(),
+        preemptible: work.preemptible(),
+        reclaimed: victims::was_reclaimed(work),
+        needs_headroom: headroom::needed_until(view, work).is_some(),
+        paused: standing.blocked_since.is_some(),
+        service: work
+            .service()
+            .map(|one| (one.id.clone(), standing.starts > 0)),
+        windows: of_gpus.chain(of_nodes).collect(),
+        exit: if all.is_empty() {
+            Span::ZERO
+        } else {
+            cost::exit_allowance(view, work)
+        },
+        alone: is_alone.then_some(work.key),
+    })
+}

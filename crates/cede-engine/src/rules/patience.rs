@@ -1,0 +1,187 @@
+//! A waiting workload may destroy only as much as its waiting is worth.
+
+use super::room::Waiter;
+use super::victims::Choice;
+use super::{cost, policy};
+use crate::ledger::{Posting, View};
+use crate::model::*;
+use crate::world::Work;
+
+/// That of the nearest built-in class at or below the priority, or else of `low`.
+pub fn of_priority(view: &View, priority: i32) -> Patience {
+    let settings = view.settings;
+    let built_in = [
+        ("low", settings.low),
+        ("medium", settings.medium),
+        ("high", settings.high),
+    ];
+    let valued = built_in
+        .into_iter()
+        .filter_map(|(name, one)| Some((view.classes.get(name)?.value, one)));
+    let nearest = valued
+        .filter(|(value, _)| *value <= priority)
+        .max_by_key(|(value, _)| *value);
+    nearest.map_or(settings.low, |(_, patience)| patience)
+}
+
+/// Time blocked by a limit is not time waited.
+pub fn waited(view: &View, work: &Work) -> Span {
+    let until = work
+        .standing
+        .blocked_since
+        .unwrap_or(view.now)
+        .min(view.now);
+    (until - work.waiting_since()).max(Span::ZERO)
+}
+
+pub fn has_waited(view: &View, work: &Work, span: Span) -> bool {
+    let is_paused = work.standing.blocked_since.is_some();
+    waited(view, work) >= span || !is_paused && view.reached(work.waiting_since() + span)
+}
+
+/// How far a workload is through its wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub patience: Patience,
+    pub waited: Span,
+    /// When it reaches its max wait, if nothing blocks it.
+    pub deadline: Time,
+    pub is_overdue: bool,
+}
+
+pub fn wait(view: &View, work: &Work, inside_quota: bool) -> Wait {
+    let mut patience = of_priority(view, work.priority());
+    if inside_quota {
+        patience.max_wait = patience.max_wait.min(view.settings.reclaim_max_wait);
+    }
+    let waited = waited(view, work);
+    Wait {
+        patience,
+        waited,
+        deadline: view.now + (patience.max_wait - waited),
+        is_overdue: has_waited(view, work, patience.max_wait),
+    }
+}
+
+impl Wait {
+    /// How fast the worth of waiting grows for a waiter of this weight, in thousandths of a GPU.
+    pub fn rate(&self, weight: u64) -> u64 {
+        weight.saturating_mul(self.patience.urgency.into())
+    }
+
+    /// What the waiter may destroy once it has waited `more`.
+    pub fn worth(&self, weight: u64, more: Span) -> Cost {
+        Cost::of(
+            self.rate(weight),
+            self.waited + more + self.patience.head_start,
+        )
+    }
+}
+
+/// A young victim counts nothing in the patience test.
+pub fn is_young(view: &View, victim: &Posting) -> bool {
+    victim
+        .clock
+        .started
+        .is_none_or(|started| view.now - started < view.settings.young)
+}
+
+/// Something that a waiter could wait for, when it comes, and what waiting for it saves.
+pub type Prospect = (Alternative, Time, Cost);
+
+pub enum Judgement {
+    Go(Grounds),
+    /// With these victims, nothing changes before then.
+    Wait(Awaited, Time),
+}
+
+/// Whether a waiter that has waited like this takes the choice now.
+pub fn judge(
+    waiter: &Waiter,
+    wait: Wait,
+    choice: &Choice,
+    prospects: impl FnOnce() -> Vec<Prospect>,
+) -> Judgement {
+    let (view, now) = (waiter.view, waiter.view.now);
+    if !policy(view).patient || choice.busy().next().is_none() {
+        return Judgement::Go(Grounds::Rule);
+    }
+    let after = wait.patience.max_wait;
+    match (wait.is_overdue, choice.instead, choice.first_breach()) {
+        (true, None, _) => return Judgement::Go(Grounds::MaxWait { after }),
+        (true, Some(instead), _) => return Judgement::Go(Grounds::Sparing { after, instead }),
+        // Only a waiter that is overdue may spare the lowest priority.
+        (false, Some(_), _) => return Judgement::Wait(Awaited::CheaperRoom, wait.deadline),
+        (false, None, Some(shielded)) => {
+            return Judgement::Wait(Awaited::Protection { shielded }, wait.deadline);
+        }
+        (false, None, None) => {}
+    }
+    let weight = cost::weight(view, waiter.form, &choice.seats);
+    let grown = || {
+        choice
+            .busy()
+            .filter(|victim| !is_young(view, victim.posting))
+    };
+    let cost = |at: Time| grown().map(|victim| victim.posting.cost(at)).sum::<Cost>();
+    let is_affordable = |at: Time| cost(at) <= wait.worth(weight, at - now);
+    let gain = |(_, at, saving): &Prospect| {
+        i128::from(saving.0) - i128::from(Cost::of(wait.rate(weight), *at - now).0)
+    };
+    let in_time = prospects()
+        .into_iter()
+        .filter(|(_, at, _)| *at <= wait.deadline);
+    let best = in_time.max_by_key(gain);
+    let (best, until) = if is_affordable(now) {
+        (
+            best.filter(|best| cost(now) > Cost::ZERO && gain(best) > 0),
+            None,
+        )
+    } else {
+        let until = first_time(now, wait.deadline, is_affordable);
+        (best.filter(|(_, at, _)| *at <= until), Some(until))
+    };
+    match (best, until) {
+        (Some((alternative, at, _)), _) => {
+            Judgement::Wait(Awaited::Alternative { alternative }, at)
+        }
+        (None, Some(until)) => Judgement::Wait(Awaited::CheaperRoom, until),
+        (None, None) => Judgement::Go(Grounds::Affordable {
+            worth: wait.worth(weight, Span::ZERO),
+        }),
+    }
+}
+
+/// The first time after `after` at which something holds that then goes on holding, or else `by`.
+pub fn first_time(mut after: Time, mut by: Time, holds: impl Fn(Time) -> bool) -> Time {
+    while by - after > Span(1) {
+        let middle = Time(after.0.midpoint(by.0));
+        *(if holds(middle) { &mut by } else { &mut after }) = middle;
+    }
+    by
+}
+
+/// The next checkpoint that the dearest victim takes by itself.
+pub fn next_checkpoint(view: &View, choice: &Choice) -> Option<Prospect> {
+    let dearest = choice.busy().max_by_key(|victim| victim.cost)?.posting;
+    let (work, saved) = (
+        view.work(dearest.work),
+        &view.work(dearest.work).standing.saved,
+    );
+    let interval = work.declared.checkpoint_interval.or(saved.interval);
+    let at = dearest.clock.unsaved_since? + interval.filter(|span| *span > Span::ZERO)?;
+    let others = choice
+        .busy()
+        .filter(|victim| victim.posting.work != dearest.work);
+    let cost_then = others.map(|victim| victim.posting.cost(at)).sum::<Cost>()
+        + Cost::of(dearest.weight, dearest.clock.restore);
+    if saved.distrusted || view.reached(at) || cost_then >= choice.cost() {
+        return None;
+    }
+    let alternative = Alternative::NextCheckpoint {
+        workload: work.id().clone(),
+        at,
+        cost_then,
+    };
+    Some((alternative, at, Cost(choice.cost().0 - cost_then.0)))
+}

@@ -1,0 +1,151 @@
+//! What a workload or an outside pod counts for in the ledger.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{checkpoints, cost, holds, idle, protections, victims};
+use crate::ledger::*;
+use crate::model::*;
+use crate::world::*;
+
+/// `None` for a workload that neither runs nor holds room.
+pub fn of(view: &View, work: &Work) -> Option<Posting> {
+    let preemptor = holds::preemptor_of(view, work);
+    let stay = match (work.run(), &work.standing.hold) {
+        (Some(run), _) => match &run.stop {
+            Some(stop) if view.reached(stop.deadline) => Stay::Stuck,
+            None if run.leave.is_none() && preemptor.is_none() => Stay::Staying,
+            _ => Stay::Leaving,
+        },
+        (None, Some(hold)) if hold.kind == HoldKind::Freeing => Stay::Freeing,
+        (None, hold) => hold.as_ref().and(Some(Stay::Starving))?,
+    };
+    let seats = seats(view, work);
+    let mut share = Share::only(Dimension::Workloads, work.service().is_none().into());
+    for seat in &seats {
+        share += view
+            .node(seat.node)
+            .share(&work.form.sets[seat.set], seat.pods);
+    }
+    // A driver must have seen a start before it can be told of a stop.
+    let is_seen =
+        |run: &Run| !work.presence.pods.is_empty() || view.reached(run.admitted + Span(1));
+    let is_within_reach = match stay {
+        Stay::Staying => work.run().is_some_and(is_seen),
+        Stay::Freeing => holds::is_settled(view, work),
+        _ => false,
+    };
+    let preemptible = victims::is_preemptible(view, work);
+    let mut listed = listed(view, work, stay, &seats);
+    if stay == Stay::Staying && is_within_reach {
+        listed.idle = idle::idleness(view, work);
+    }
+    Some(Posting {
+        work: work.key,
+        id: work.id().clone(),
+        account: work.account,
+        service: work.service().map(|service| service.id.clone()),
+        stay,
+        preemptor: preemptor.map(|(preemptor, _)| preemptor.key),
+        priority: work.priority(),
+        rank: if work.preemptible() {
+            work.priority().into()
+        } else {
+            FIRST
+        },
+        preemptible,
+        stoppable: preemptible && is_within_reach,
+        weight: cost::weight(view, &work.form, &seats),
+        clock: cost::clock(view, work),
+        share,
+        form: work.form.clone(),
+        seats,
+        listed,
+    })
+}
+
+fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
+    let targets = work.standing.preemption.iter().flat_map(|one| &one.victims);
+    let mut listed = Listed {
+        victims: targets
+            .map(|one| (one.workload.clone(), one.admitted))
+            .collect(),
+        ..Listed::default()
+    };
+    let Some(run) = work.run().filter(|run| run.stop.is_none()) else {
+        return listed;
+    };
+    listed.saving = run.save.is_some();
+    if stay != Stay::Staying {
+        let departure = checkpoints::departure(view, work);
+        listed.to_ask = departure
+            .filter(|one| one.ask && !listed.saving)
+            .map(|one| one.since);
+        return listed;
+    }
+    let mut covered: BTreeMap<String, u32> = BTreeMap::new();
+    for pod in work.pods(PodState::Running) {
+        listed.ready = work.service().is_some();
+        for name in work
+            .spec
+            .pod_sets
+            .get(pod.set)
+            .iter()
+            .flat_map(|set| &set.budgets)
+        {
+            *covered.entry(name.clone()).or_default() += 1;
+        }
+    }
+    listed.covered = covered.into_iter().collect();
+    listed.guarded =
+        listed.ready || !listed.covered.is_empty() || protections::may_shield(view, work);
+    let mut sets = work.spec.pod_sets.iter().zip(0..);
+    listed.growing = sets.any(|(set, at)| pods_of(seats, at) < set.count.into());
+    if let (Some(started), Some(expected), None) =
+        (run.started, work.declared.expected_runtime, work.service())
+    {
+        let progress = work.standing.last_stop.as_ref().map(|stop| stop.progress);
+        listed.ends = Some(started + (expected - progress.unwrap_or_default()));
+    }
+    listed
+}
+
+/// Its run's slots and any pods seen beyond them, or else its hold.
+fn seats(view: &View, work: &Work) -> Seats {
+    let seat = |set, name: &str, pods| {
+        view.find_node(name).map(|node| Seat {
+            set,
+            node: node.key,
+            pods,
+        })
+    };
+    let held = work.standing.hold.as_ref().map(|hold| &hold.slots);
+    let slots = work
+        .run()
+        .map(|run| &run.slots)
+        .or(held)
+        .into_iter()
+        .flatten();
+    let mut seats = merged(slots.filter_map(|slot| seat(slot.set, &slot.node, slot.pods)));
+    if work.run().is_some() {
+        let pods = work.presence.pods.iter();
+        for seen in merged(pods.filter_map(|pod| seat(pod.set, &pod.node, 1))) {
+            match seats.binary_search_by_key(&(seen.set, seen.node), |one| (one.set, one.node)) {
+                Ok(at) => seats[at].pods = seats[at].pods.max(seen.pods),
+                Err(at) => seats.insert(at, seen),
+            }
+        }
+    }
+    seats.retain(|seat| seat.set < work.form.sets.len() && seat.pods > 0);
+    seats
+}
+
+/// Nobody is stopped for room that a terminating pod will free, until the pod is overdue.
+pub fn of_outsider(view: &View, outsider: &Arc<Outsider>) -> OutsidePosting {
+    let leaves = outsider.pod.gone_by.is_some_and(|at| !view.reached(at));
+    OutsidePosting {
+        of: outsider.clone(),
+        stay: if leaves { Stay::Leaving } else { Stay::Staying },
+        share: view.node(outsider.node).share(&outsider.set, 1),
+    }
+}

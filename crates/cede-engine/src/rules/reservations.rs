@@ -1,0 +1,173 @@
+//! Reservations of GPUs: who is kept out of their room, and who must leave it.
+
+use super::maintenance::{self, is_due};
+use super::room::{Horizon, Waiter};
+use super::victims;
+use crate::ledger::{Holder, NodeState, Posting, Stay, View};
+use crate::model::{HoldKind, Reservation, WorkloadId};
+use crate::world::{Amount, Reserved, Work, WorkKey};
+
+/// What its victims' records name as their preemptor.
+pub fn id(reservation: &Reservation) -> WorkloadId {
+    WorkloadId::new(&reservation.project, "reservation", &reservation.name)
+}
+
+/// The work that it is for, and the work that an administrator has let in.
+pub fn admits(reservation: &Reservation, work: &Work) -> bool {
+    reservation.is_for(work) || reservation.lets_in(work.id())
+}
+
+/// The unused GPUs of the open reservations that are for this workload.
+pub fn unused_for(view: &View, work: &Work) -> Amount {
+    view.reserved_unused(|reservation| reservation.is_for(work))
+}
+
+/// The part of a reservation's room on a node that the work which it admits leaves unused.
+pub fn unused_on(
+    view: &View,
+    node: &NodeState,
+    (reserved, room): (&Reserved, Amount),
+    is_there: impl Fn(Stay) -> bool,
+) -> Amount {
+    let used = view.gpus_taken(node, |work, stay| {
+        is_there(stay) && admits(&reserved.spec, work)
+    });
+    (room - used).max(0)
+}
+
+/// Nobody new comes in beside work for which it is too late to be cleared, since that might have to
+/// give way.
+fn keeps_out(
+    waiter: &Waiter,
+    reservation: &Reservation,
+    node: &NodeState,
+    horizon: Horizon,
+) -> bool {
+    let view = waiter.view;
+    let must_leave = |work: &Work| !admits(reservation, work) && is_due(view, reservation, work);
+    let is_new = !matches!(horizon, Horizon::JobsEnded | Horizon::Empty)
+        && !admits(reservation, waiter.work)
+        && waiter.work.hold(HoldKind::Freeing).is_none();
+    let mut beside = view
+        .holders(node)
+        .filter(|one| one.gpus() > 0 && one.stay.fills_quota());
+    must_leave(waiter.work) || is_new && beside.any(|one| must_leave(view.work(one.work)))
+}
+
+/// How many of a node's `free` GPUs reservations leave to a waiter.
+pub fn leave_of(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Horizon) -> Amount {
+    let is_there = |stay: Stay| match horizon {
+        Horizon::Now => stay != Stay::Starving,
+        Horizon::NowIgnoringHolds => stay.runs(),
+        Horizon::Later => stay.fills_quota(),
+        Horizon::LaterIgnoringHolds | Horizon::JobsEnded | Horizon::Empty => false,
+    };
+    for booked in waiter.view.booked(node) {
+        if keeps_out(waiter, &booked.0.spec, node, horizon) {
+            free -= unused_on(waiter.view, node, booked, is_there);
+        }
+    }
+    gpu_ceiling(waiter, node).map_or(free, |ceiling| free.min(ceiling))
+}
+
+/// Work that could not be stopped for a reservation may have no more of a node's GPUs than this,
+/// whoever leaves.
+pub fn gpu_ceiling(waiter: &Waiter, node: &NodeState) -> Option<Amount> {
+    let (view, work) = (waiter.view, waiter.work);
+    if work.preemptible() && !work.spec.guest {
+        return None;
+    }
+    let others = view
+        .booked(node)
+        .filter(|(one, _)| !admits(&one.spec, work));
+    let fixed = others
+        .clone()
+        .map(|(one, _)| unstoppable_gpus(view, node, &one.spec))
+        .max()?;
+    Some(node.gpus - fixed - others.map(|(_, room)| room).sum::<Amount>())
+}
+
+/// Whether a holder would stay in a reservation's room that it has no right to.
+pub fn is_fixed(view: &View, work: &Work, stay: Stay, reservation: &Reservation) -> bool {
+    stay.fills_quota() && !victims::is_preemptible(view, work) && !admits(reservation, work)
+}
+
+pub fn unstoppable_gpus(view: &View, node: &NodeState, reservation: &Reservation) -> Amount {
+    let outside = staying_outside(node).map(|(_, gpus)| gpus).sum::<Amount>();
+    outside + view.gpus_taken(node, |work, stay| is_fixed(view, work, stay, reservation))
+}
+
+/// The keys and the GPUs of the outside pods that stay on a node and have any.
+pub fn staying_outside(node: &NodeState) -> impl Iterator<Item = (&String, Amount)> {
+    let staying = node
+        .outside
+        .iter()
+        .filter(|one| one.stay == Stay::Staying && one.share.gpus() > 0);
+    staying.map(|one| (&one.of.pod.key, one.share.gpus()))
+}
+
+/// Whether stopping a holder would only hand its room back to a reservation that keeps the waiter out.
+pub fn shelters(waiter: &Waiter, holder: &Holder, node: &NodeState) -> bool {
+    waiter.view.booked(node).any(|(one, _)| {
+        admits(&one.spec, waiter.view.work(holder.work))
+            && keeps_out(waiter, &one.spec, node, Horizon::Later)
+    })
+}
+
+/// 0 for a node with unused room of the waiter's own, 2 for one that others have booked, else 1.
+pub fn preference(waiter: &Waiter, node: &NodeState) -> u8 {
+    let (view, work) = (waiter.view, waiter.work);
+    let is_own = |booked: (&Reserved, Amount)| {
+        booked.0.spec.is_for(work)
+            && booked.0.is_open(view.now)
+            && unused_on(view, node, booked, Stay::fills_quota) > 0
+    };
+    if view.booked(node).any(is_own) {
+        return 0;
+    }
+    let is_for_others = view.booked(node).any(|(one, _)| !admits(&one.spec, work));
+    1 + u8::from(is_for_others || maintenance::on(view, node).next().is_some())
+}
+
+/// How many GPUs must be cleared on a node for a reservation's window once `gone` have left, and
+/// the runs that may be stopped for that.
+pub fn in_the_way<'a>(
+    view: &View<'a>,
+    reservation: &Reservation,
+    node: &'a NodeState,
+    gone: &[WorkKey],
+) -> (Amount, Vec<&'a Posting>) {
+    let opens = reservation.start.max(view.now);
+    let open = view.booked(node).filter(|(one, _)| one.is_open(opens));
+    let stays = |work: &Work, stay| stay == Stay::Staying && !gone.contains(&work.key);
+    let is_stranger = |work: &Work| open.clone().all(|(one, _)| !admits(&one.spec, work));
+    let taken = |counts: &dyn Fn(&Work) -> bool| {
+        view.gpus_taken(node, |work, stay| stays(work, stay) && counts(work))
+    };
+    let unused =
+        |(one, room): (&Reserved, Amount)| (room - taken(&|work| admits(&one.spec, work))).max(0);
+    let unused: Amount = open.clone().map(unused).sum();
+    let outside: Amount = staying_outside(node).map(|(_, gpus)| gpus).sum();
+    let excess =
+        (taken(&|_| true) + outside + unused - node.gpus).min(unused.max(taken(&is_stranger)));
+    let may_go = |one: &&Holder| {
+        let work = view.work(one.work);
+        one.stoppable && one.gpus() > 0 && stays(work, one.stay) && is_stranger(work)
+    };
+    let mut strangers = Vec::from_iter(view.holders(node).filter(may_go).map(|one| &*one.posting));
+    strangers.dedup_by_key(|one| one.work);
+    (excess, strangers)
+}
+
+/// Whether the reservation for which a run was ordered out still needs its room.
+pub fn still_needs(view: &View, work: &Work, by: &WorkloadId) -> bool {
+    let needs = |one: &Reserved| {
+        let mut slots = work.standing.slots().iter();
+        one.stands(view.now)
+            && !admits(&one.spec, work)
+            && slots.any(|slot| one.booking.room.contains_key(&slot.node))
+    };
+    view.reservations()
+        .iter()
+        .any(|one| id(&one.spec) == *by && needs(one))
+}

@@ -1,0 +1,349 @@
+//! Who may stop whom, and in what order candidates open.
+
+use super::quota::Claim;
+use super::{policy, protections, quota};
+use crate::ledger::{Borrowing, Idleness, Posting, Seats, View};
+use crate::model::*;
+use crate::world::{AccountKey, Share, Work};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// Room that is free, being given up, or only held for work that the waiter could stop.
+    Nobody,
+    Idle,
+    Borrowed,
+    Own,
+    /// Protected, but only until the waiter's max wait.
+    Lapsing,
+    /// Never stopped. A search that gets here says which protection is in the way.
+    Protected,
+}
+
+/// The order within one tier and priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    Others,
+    Own,
+    LastReplica,
+}
+
+/// Candidates open level by level, until there is room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level {
+    pub tier: Tier,
+    pub priority: i32,
+    pub turn: Turn,
+}
+
+impl Level {
+    pub const fn first_of(tier: Tier) -> Self {
+        Self {
+            tier,
+            priority: i32::MIN,
+            turn: Turn::Others,
+        }
+    }
+
+    pub const fn last_of(tier: Tier, priority: i32) -> Self {
+        Self {
+            tier,
+            priority,
+            turn: Turn::LastReplica,
+        }
+    }
+}
+
+/// Whether cede may stop the workload for any cause at all.
+pub fn is_managed(view: &View, work: &Work) -> bool {
+    view.project(work).is_some() && work.spec.fault.is_none() && work.priority() < SYSTEM_PRIORITY
+}
+
+/// Whether priority, quota, reservations and maintenance may stop the workload.
+pub fn is_preemptible(view: &View, work: &Work) -> bool {
+    is_managed(view, work) && work.preemptible() && !work.spec.guest
+}
+
+pub fn was_reclaimed(work: &Work) -> bool {
+    matches!(work.last_preemption(), Some((_, Cause::Quota)))
+}
+
+/// What a waiter may do to others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rights {
+    /// `None` takes every holder to be of another project.
+    pub project: Option<AccountKey>,
+    /// It may stop work below this priority. `None` stops nobody for priority or quota.
+    pub below: Option<i32>,
+    /// It takes back borrowed work of any priority.
+    pub reclaims: bool,
+    /// It waits for GPUs, so idle work is open to it.
+    pub takes_idle: bool,
+    /// Only to learn whom protections have spared.
+    pub ignores_protections: bool,
+}
+
+impl Rights {
+    /// The rights that this waiter shares with its like in every project.
+    pub fn over_strangers(self) -> Self {
+        let below = if self.reclaims { None } else { self.below };
+        Self {
+            project: None,
+            below,
+            ..self
+        }
+    }
+}
+
+/// Why a waiter may stop nobody for priority or quota.
+pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
+    if !policy(view).preempts {
+        Some(Obstacle::PreemptionOff)
+    } else if work.class.is_none_or(|class| !class.preempts) {
+        Some(Obstacle::NeverPreempts {
+            class: work.class_name().into(),
+        })
+    } else if work.spec.guest || was_reclaimed(work) && !claim.inside {
+        // Without this, two projects could take the same room from each other for ever.
+        Some(Obstacle::Reclaimed)
+    } else {
+        None
+    }
+}
+
+pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
+    let (is_armed, usage) = (
+        disarmed(view, work, claim).is_none(),
+        view.usage(work.account),
+    );
+    // The baseline reclaims only for an arrival that fits in the quota beside all its project's work.
+    let fits_beside_all = || quota::is_inside(usage, &claim.share, usage.total() + claim.share);
+    Rights {
+        project: Some(work.account),
+        below: is_armed.then(|| work.priority()),
+        reclaims: is_armed && claim.inside && (!policy(view).newest_first || fits_beside_all()),
+        takes_idle: claim.bound.is_none() && claim.share.gpus() > 0,
+        ignores_protections: !policy(view).protects,
+    }
+}
+
+/// What [`may_stop`] needs to know of the work that is in a waiter's way.
+#[derive(Clone, Copy)]
+pub struct Rival {
+    pub project: AccountKey,
+    pub priority: i32,
+    pub stoppable: bool,
+    pub idle: bool,
+}
+
+impl Rival {
+    /// With `on_paper`, idle work counts whose project only reports.
+    pub fn of(holder: &Posting, on_paper: bool) -> Self {
+        let idle = holder.listed.idle;
+        Self {
+            project: holder.account,
+            priority: holder.priority,
+            stoppable: holder.stoppable,
+            idle: idle == Idleness::Stoppable || on_paper && idle == Idleness::OnPaper,
+        }
+    }
+}
+
+/// When a candidate may go, and for what cause.
+#[derive(Clone, Copy, Debug)]
+pub struct Opening {
+    pub level: Level,
+    /// The level from which it may go even if it does not borrow what the waiter lacks.
+    pub unbound: Option<Level>,
+    pub cause: Cause,
+}
+
+/// Whether a waiter may stop a rival, and at which level, protections aside. Every search, bound
+/// and hold asks this function.
+///
+/// `borrows` says whether the rival borrows anything of use to the waiter. Its argument says that
+/// only what is wholly above the quota counts.
+pub fn may_stop(
+    view: &View,
+    rights: &Rights,
+    rival: Rival,
+    mut borrows: impl FnMut(bool) -> bool,
+) -> Option<Opening> {
+    let opening = |level, unbound, cause| {
+        Some(Opening {
+            level,
+            unbound,
+            cause,
+        })
+    };
+    if rival.idle && rights.takes_idle {
+        let level = Level::first_of(Tier::Idle);
+        return opening(level, Some(level), Cause::Idle);
+    }
+    let is_own = rights.project == Some(rival.project);
+    let is_lower = rights.below.is_some_and(|below| rival.priority < below);
+    let reclaims = rights.reclaims && !is_own;
+    if !rival.stoppable || !(is_lower || reclaims) {
+        return None;
+    }
+    let turn = if is_own { Turn::Own } else { Turn::Others };
+    let [borrowed, own] = [Tier::Borrowed, Tier::Own].map(|tier| Level {
+        tier,
+        priority: rival.priority,
+        turn,
+    });
+    let cause = if reclaims {
+        Cause::Quota
+    } else {
+        Cause::Priority
+    };
+    match (is_own, policy(view).newest_first) {
+        (true, false) if borrows(false) => opening(borrowed, Some(own), cause),
+        (true, _) => opening(own, Some(own), cause),
+        (false, false) if borrows(!reclaims) => opening(borrowed, None, cause),
+        // The baseline asks what a project has borrowed only as it takes each victim.
+        (false, true) if reclaims => opening(borrowed, None, cause),
+        (false, _) => None,
+    }
+}
+
+/// The level at which a protection gives way. None can be used to keep what was borrowed.
+pub const fn overridden_at(cause: Cause, priority: i32) -> Level {
+    let is_reclaim = matches!(cause, Cause::Quota);
+    Level::last_of(
+        if is_reclaim {
+            Tier::Lapsing
+        } else {
+            Tier::Protected
+        },
+        priority,
+    )
+}
+
+/// The level at which a holder opens once its own protections are heeded. One that only holds room
+/// loses nothing, so it opens before all victims.
+pub fn level_with_shields(
+    view: &View,
+    rights: &Rights,
+    holder: &Posting,
+    opening: Opening,
+    is_overdue: bool,
+) -> Level {
+    if !holder.stay.runs() {
+        return Level::first_of(Tier::Nobody);
+    }
+    if !is_guarded(rights, holder, opening.cause) {
+        return opening.level;
+    }
+    let level = |shield| match shield {
+        Shield::MaxCheckpointAge { .. } if is_overdue => opening.level,
+        Shield::MaxCheckpointAge { .. } => Level::last_of(Tier::Lapsing, holder.priority),
+        _ => overridden_at(opening.cause, holder.priority),
+    };
+    let shields = protections::breached_by_stop(view, view.work(holder.work));
+    shields
+        .into_iter()
+        .map(level)
+        .fold(opening.level, Level::max)
+}
+
+/// Protections are against priority and quota, not against idleness.
+pub fn is_guarded(rights: &Rights, holder: &Posting, cause: Cause) -> bool {
+    holder.listed.guarded && !rights.ignores_protections && cause != Cause::Idle
+}
+
+/// What stopping a holder would cost.
+pub fn price(holder: &Posting, cause: Cause, at: Time) -> Cost {
+    if cause == Cause::Idle || !holder.stay.runs() {
+        return Cost::ZERO;
+    }
+    holder.cost(at)
+}
+
+/// What a holder borrows. The waiter's `own` share is counted in where it fills the same quota.
+pub fn borrowing(view: &View, holder: &Posting, own: Share) -> Borrowing {
+    let usage = view.usage_behind_holder(holder.account);
+    quota::borrowing(
+        usage,
+        &holder.share,
+        usage.at_rank(holder.priority.into()) + own,
+    )
+}
+
+/// Room for a waiter, and who must go for it.
+#[derive(Clone, Debug)]
+pub struct Choice<'a> {
+    pub seats: Seats,
+    /// By id.
+    pub chosen: Vec<Chosen<'a>>,
+    pub level: Level,
+    /// No cheaper set exists.
+    pub exact: bool,
+    /// What the victims of a lower level, which it spares, would have lost.
+    pub instead: Option<Cost>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chosen<'a> {
+    pub posting: &'a Posting,
+    pub cause: Cause,
+    pub cost: Cost,
+    /// The protections that stopping it goes against.
+    pub breaches: Vec<Shield>,
+}
+
+impl<'a> Choice<'a> {
+    pub fn cost(&self) -> Cost {
+        self.chosen.iter().map(|one| one.cost).sum()
+    }
+
+    pub fn cost_at(&self, at: Time) -> Cost {
+        self.chosen
+            .iter()
+            .map(|one| price(one.posting, one.cause, at))
+            .sum()
+    }
+
+    /// The chosen that run. The others only lose their holds.
+    pub fn victims(&self) -> impl Iterator<Item = &Chosen<'a>> {
+        self.chosen.iter().filter(|one| one.posting.stay.runs())
+    }
+
+    /// The victims that are not idle.
+    pub fn busy(&self) -> impl Iterator<Item = &Chosen<'a>> {
+        self.victims().filter(|one| one.cause != Cause::Idle)
+    }
+
+    pub fn has(&self, holder: &Posting) -> bool {
+        self.chosen
+            .iter()
+            .any(|one| one.posting.work == holder.work)
+    }
+
+    pub fn first_breach(&self) -> Option<Shielded> {
+        self.chosen.iter().flat_map(Chosen::shielded).next()
+    }
+
+    /// Whether an overdue waiter looks for cheaper victims among the higher priorities of the tier.
+    pub fn is_worth_sparing(&self, view: &View) -> bool {
+        matches!(self.level.tier, Tier::Borrowed | Tier::Own)
+            && view
+                .settings
+                .spare_above
+                .is_some_and(|above| self.cost() > above)
+    }
+
+    /// Whether this choice loses so much less than one of lower priority that it is taken instead.
+    pub fn spares(&self, lower: &Self) -> bool {
+        self.cost().0 <= lower.cost().0 / 2
+    }
+}
+
+impl Chosen<'_> {
+    pub fn shielded(&self) -> impl Iterator<Item = Shielded> {
+        let shielded = |by: &Shield| Shielded {
+            workload: self.posting.id.clone(),
+            by: by.clone(),
+        };
+        self.breaches.iter().map(shielded)
+    }
+}
