@@ -215,7 +215,9 @@ fn on_either_cards(
     leaders: [&Work; 2],
     indexes: &mut impl Indexes,
 ) -> Answer {
-    let [mut inside, mut borrower] = [(); 2].map(|()| Waiter::new(waiter.view, waiter.work));
+    // Its place in line is the same on either.
+    waiter.yields();
+    let (mut inside, mut borrower) = (waiter.clone(), waiter.clone());
     (inside.claim.largest_card, borrower.claim.inside) = (Some(card), false);
     let mut level = |waiter| {
         cheapest(waiter, terms(waiter, leaders[1]), indexes)
