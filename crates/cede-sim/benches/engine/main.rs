@@ -1,28 +1,68 @@
-//! The engine alone: `cargo xtask bench engine [--data DIR] [-- victims | scale]`.
+//! The engine alone: `cargo xtask bench engine [--data DIR] [-- victims | scale | gang]`.
 
+mod cluster;
+mod figures;
+mod gang;
 mod scale;
 mod victims;
 
+use std::time::{Duration, Instant};
+
 use cede_engine::{
-    ANY_GPU, Declarations, Dimension, Engine, Event, Node, Pod, PodSet, PodShape, PodState,
-    Presence, Project, Resources, Slot, Time, Workload, WorkloadId,
+    ANY_GPU, Declarations, Dimension, Event, Node, Plan, Pod, PodSet, PodShape, PodState, Presence,
+    Project, Resources, Span, Time, Workload, WorkloadId,
 };
+use clap::{Parser, ValueEnum};
 
 const GPUS_PER_NODE: u64 = 8;
 const NOW: Time = Time::from_secs(1_800_000_000);
 
+#[derive(Parser)]
+struct Arguments {
+    /// All of them, unless some are named
+    cases: Vec<Case>,
+    #[command(flatten)]
+    scale: scale::Options,
+    /// Cargo passes this to every benchmark
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Case {
+    /// The chosen victims against the known optimum
+    Victims,
+    /// An hour of a full cluster, at two sizes
+    Scale,
+    /// Victims for a gang of 500 pods, with and without anti-affinity
+    Gang,
+}
+
 fn main() {
-    let names: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|arg| !arg.starts_with('-'))
-        .collect();
-    let wanted = |name: &str| names.is_empty() || names.iter().any(|one| one == name);
-    if wanted("victims") {
+    let Arguments { cases, scale, .. } = Arguments::parse();
+    let wanted = |case| cases.is_empty() || cases.contains(&case);
+    // First, since it reads the peak memory of the process.
+    if wanted(Case::Scale) {
+        scale::run(&scale);
+    }
+    if wanted(Case::Victims) {
         victims::run();
     }
-    if wanted("scale") {
-        scale::run();
+    if wanted(Case::Gang) {
+        gang::run();
     }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let began = Instant::now();
+    let result = std::hint::black_box(work());
+    (result, began.elapsed())
+}
+
+/// When to plan again, if the plan made at `now` asks to go on at once.
+fn goes_on_at(plan: &Plan, now: Time) -> Option<Time> {
+    let next = plan.next.filter(|next| *next <= now + Span(1))?;
+    Some(next.max(now))
 }
 
 fn gpus(count: u64) -> Resources {
@@ -93,20 +133,4 @@ fn running(workload: Workload, nodes: &[usize], since: Time) -> [Event; 2] {
         }),
         presence,
     ]
-}
-
-fn start_pods(engine: &mut Engine, id: WorkloadId, slots: &[Slot], now: Time) {
-    let pods = slots
-        .iter()
-        .flat_map(|slot| (0..slot.pods).map(|_| running_pod(slot.node.clone(), now)));
-    engine.apply(
-        now,
-        Event::Presence(
-            id,
-            Presence {
-                pods: pods.collect(),
-                active: true,
-            },
-        ),
-    );
 }

@@ -1,210 +1,513 @@
-//! A full cluster with a long queue: the plan from cold, then arrivals, at two sizes in turn.
+//! An hour of a full cluster with a long queue, and the same at a tenth of the size.
 //!
-//! For each node of 8 GPUs there are five running workloads and ten waiting ones, and for ten nodes
-//! a project. Quotas add up to the cluster, and work is dealt to projects at random, so about half
-//! of them borrow.
+//! The benchmark plays the driver. It plans after each event and whenever a plan asks for it, carries
+//! out the actions, and asks for new reasons after each plan. Only the engine's own time is counted.
 
-use std::time::{Duration, Instant};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::time::Duration;
 
 use cede_engine::{
-    Action, CPU, Engine, Event, MEMORY, Presence, Resources, Span, Step, Time, Workload,
+    Action, BadCard, Checkpoint, Engine, Event, Plan, Presence, Span, Step, Taint, TaintEffect,
+    Time, WorkloadId,
 };
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 
-use crate::{GPUS_PER_NODE, NOW, gpus, node, project, running, start_pods, workload};
+use crate::cluster::{Dealer, LAYOUTS, WAITERS_PER_NODE, exponential, healthy_node, number_of};
+use crate::figures::{self, Figures, Reader, Trigger};
+use crate::{NOW, goes_on_at, node_name, running, running_pod, timed};
 
-const SIZES: [usize; 2] = [1_000, 10_000];
-const REPEATS: u64 = 3;
-const ARRIVALS: usize = 300;
-/// A project with quota to spare. Every other arrival is its own, and has used up its patience.
-const OWNER: &str = "owner";
-const LAYOUTS: [[u64; 5]; 2] = [[4, 1, 1, 1, 1], [2, 2, 2, 1, 1]];
-/// Pods, and GPUs in each.
-const SHAPES: [(u32, u64); 10] = [
-    (1, 1),
-    (1, 1),
-    (1, 1),
-    (1, 1),
-    (1, 2),
-    (1, 2),
-    (1, 4),
-    (1, 8),
-    (2, 8),
-    (4, 4),
+/// How often each happens in an hour on 1,000 nodes. Ends and checkpoints follow from the runs.
+/// Faults are about ten times as frequent as in a real cluster, so that the small size has some.
+const RATES: [(Chance, i64); 6] = [
+    (Chance::Arrival, 1_250),
+    (Chance::Question, 60),
+    (Chance::LabelEdit, 20),
+    (Chance::Outage(Outage::Cordon), 5),
+    (Chance::Outage(Outage::FailedCard), 3),
+    (Chance::Outage(Outage::NodeGone), 3),
 ];
+const SCRAPE_INTERVAL: Span = Span::secs(15);
+/// How soon the runtime comes back for reasons that the engine still owes.
+const REASONS_INTERVAL: Span = Span::secs(1);
+/// The small size is quick enough to be noisy, so it is played this often and the median counts.
+const SMALL_REPEATS: usize = 3;
+/// An engine that asks for this many plans in a row, with no pause, is in a loop.
+const MOST_PLANS_IN_A_ROW: u32 = 1_000_000;
 
-struct Dealer {
-    random: ChaCha8Rng,
-    projects: usize,
-    dealt: u64,
+#[derive(clap::Args)]
+pub struct Options {
+    /// For scale: how many virtual minutes to play
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u16).range(1..))]
+    minutes: u16,
+    /// For scale: the nodes of the large cluster, with 8 GPUs each
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..))]
+    nodes: u32,
+    /// For scale: play only the cluster of a tenth of that size, once
+    #[arg(long)]
+    small: bool,
+    /// For scale: the seed of the workloads and events
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
 }
 
-fn resources(count: u64, cores_each: u64) -> Resources {
-    gpus(count)
-        .into_iter()
-        .chain([
-            (CPU.into(), count * cores_each * 1000),
-            (MEMORY.into(), (count * cores_each) << 33),
-        ])
-        .collect()
+pub fn run(options: &Options) {
+    let play = |nodes| Driver::play(nodes, Span::minutes(options.minutes.into()), options.seed);
+    let nodes = options.nodes as usize;
+    if options.small {
+        return play(nodes / 10).print();
+    }
+    let mut small = Vec::from_iter((0..SMALL_REPEATS).map(|_| play(nodes / 10)));
+    small.sort_by_key(Figures::total);
+    small[SMALL_REPEATS / 2].print();
+    let large = play(nodes);
+    large.print();
+    figures::compare(&small, &large);
 }
 
-impl Dealer {
-    fn deal(&mut self, pods: u32, each: u64) -> Workload {
-        self.dealt += 1;
-        let project = format!("p{}", self.random.random_range(0..self.projects));
-        let class = ["low", "low", "medium", "medium", "high"]
-            .choose(&mut self.random)
-            .unwrap();
-        let requests = resources(each, *[4, 8, 12].choose(&mut self.random).unwrap());
-        let mut spec = workload(&project, &format!("w{}", self.dealt), class, pods, requests);
-        spec.declared.last_checkpoint = self
-            .random
-            .random_bool(0.7)
-            .then(|| NOW - Span::secs(self.random.random_range(0..7200)));
-        Workload {
-            sequence: self.dealt,
-            ..spec
-        }
+/// What comes at random, whatever the engine decides.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Chance {
+    Arrival,
+    /// Somebody asks why a workload waits.
+    Question,
+    LabelEdit,
+    Outage(Outage),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outage {
+    Cordon,
+    FailedCard,
+    NodeGone,
+}
+
+/// What happens to a run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    PodsRun,
+    Saves,
+    SavesOnRequest,
+    PodsGone,
+    Ends,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Happening {
+    Chance(Chance),
+    Recovery(Outage, usize),
+    Run {
+        job: usize,
+        generation: u32,
+        stage: Stage,
+    },
+    Scrape,
+}
+
+struct Driver {
+    engine: Engine,
+    nodes: usize,
+    /// Its random numbers go only to what comes by chance, so every engine meets the same.
+    dealer: Dealer,
+    /// For how long pods take.
+    delays: ChaCha8Rng,
+    now: Time,
+    agenda: BinaryHeap<Reverse<(Time, Happening)>>,
+    /// When to plan if nothing happens first, and why.
+    next_plan: Option<(Time, Trigger)>,
+    plans_in_a_row: u32,
+    outages: BTreeMap<usize, Outage>,
+    /// The value of the label that edits change, by node.
+    label_edits: BTreeMap<usize, u32>,
+    figures: Figures,
+}
+
+impl Driver {
+    fn play(nodes: usize, length: Span, seed: u64) -> Figures {
+        let mut driver = Self {
+            engine: Engine::default(),
+            nodes,
+            dealer: Dealer::new(nodes, ChaCha8Rng::seed_from_u64(seed)),
+            delays: ChaCha8Rng::seed_from_u64(!seed),
+            now: NOW,
+            agenda: BinaryHeap::new(),
+            next_plan: None,
+            plans_in_a_row: 0,
+            outages: BTreeMap::new(),
+            label_edits: BTreeMap::new(),
+            figures: Figures::new(nodes, length),
+        };
+        driver.load();
+        driver.settle();
+        driver.figures.end_first_plans();
+        driver.play_until(NOW + length);
+        driver.figures.finish()
     }
 
-    fn waiter(&mut self, submitted: Time) -> Workload {
-        let (pods, each) = *SHAPES.choose(&mut self.random).unwrap();
-        Workload {
-            submitted,
-            ..self.deal(pods, each)
-        }
-    }
-
-    fn fill(&mut self, engine: &mut Engine, nodes: usize) {
-        for index in 0..nodes {
-            for each in LAYOUTS[index % 2] {
-                let since = NOW - Span::secs(self.random.random_range(600..200_000));
-                running(self.deal(1, each), &[index], since)
-                    .into_iter()
-                    .for_each(|event| engine.apply(NOW, event));
+    fn load(&mut self) {
+        let mut loading = self.apply(self.dealer.empty_cluster());
+        for node in 0..self.nodes {
+            for gpus in LAYOUTS[node % LAYOUTS.len()] {
+                let age = Span::secs(self.dealer.random.random_range(600..50_000));
+                let mut spec = self.dealer.deal(1, gpus, NOW - age);
+                let job = number_of(&spec.id);
+                if let Some(interval) = self.dealer.jobs[job].saves_every {
+                    let unsaved = Span(age.0 % interval.0);
+                    spec.declared.last_checkpoint = Some(NOW - unsaved);
+                    self.schedule(interval - unsaved, job, Stage::Saves);
+                }
+                self.schedule(self.dealer.jobs[job].runtime, job, Stage::Ends);
+                loading += self.apply(running(spec, &[node], NOW - age));
             }
         }
-        for _ in 0..10 * nodes {
-            let submitted = NOW - Span::secs(self.random.random_range(0..600));
-            engine.apply(NOW, Event::Workload(self.waiter(submitted)));
+        for _ in 0..WAITERS_PER_NODE * self.nodes {
+            let waited = Span::secs(self.dealer.random.random_range(0..600));
+            let waiter = self.dealer.waiter(NOW - waited);
+            loading += self.apply([Event::Workload(waiter)]);
         }
+        self.figures.loading = loading;
     }
-}
 
-fn empty_cluster(nodes: usize) -> Engine {
-    let mut engine = Engine::default();
-    (0..nodes).for_each(|index| engine.apply(NOW, node(index, resources(GPUS_PER_NODE, 16))));
-    (0..nodes / 10)
-        .for_each(|index| engine.apply(NOW, project(&format!("p{index}"), 10 * GPUS_PER_NODE)));
-    engine.apply(NOW, project(OWNER, 10 * ARRIVALS as u64));
-    engine
-}
-
-/// A new engine that is told what a driver would tell it after a restart.
-fn restarted(old: &Engine, nodes: usize) -> Engine {
-    let mut engine = empty_cluster(nodes);
-    for view in old.views(NOW) {
-        let (id, standing) = (view.workload.clone(), old.standing(&view.workload).unwrap());
-        engine.apply(NOW, Event::Workload(old.workload(&id).unwrap().clone()));
-        engine.apply(NOW, Event::Restore(id.clone(), standing.clone()));
-        if let Some(run) = &standing.run {
-            start_pods(&mut engine, id, &run.slots, run.started.unwrap_or(NOW));
-        }
-    }
-    engine
-}
-
-/// Plans once. Returns how long that took, how many preemptions it decided, and whether it ordered
-/// anything. Pods then start and stop at once.
-fn step(engine: &mut Engine, now: Time) -> (Duration, usize, bool) {
-    let began = Instant::now();
-    let plan = engine.plan(now);
-    let (took, acted) = (began.elapsed(), !plan.actions.is_empty());
-    for action in plan.actions {
-        match action {
-            Action::Start {
-                workload, slots, ..
-            } => start_pods(engine, workload, &slots, now),
-            Action::Stop { workload, .. } => {
-                engine.apply(now, Event::Presence(workload, Presence::default()))
+    /// Plans until there is nothing left to do. Here pods start, save and stop in no time.
+    fn settle(&mut self) {
+        loop {
+            let (plan, took) = self.plan();
+            self.figures.first_plans += took;
+            self.figures.first_plan_count += 1;
+            for action in &plan.actions {
+                if let Some((job, stage)) = self.begin(action) {
+                    let took = self.reach(job, stage).map(|(_, took)| took);
+                    self.figures.first_plans += took.unwrap_or_default();
+                }
             }
-            _ => {}
+            match goes_on_at(&plan, self.now) {
+                Some(next) => self.now = next,
+                None if plan.actions.is_empty() => return self.ask_for_reasons(&plan),
+                None => {}
+            }
         }
     }
-    (
-        took,
-        plan.timeline
-            .iter()
-            .filter(|entry| matches!(entry.step, Step::Decided(_)))
-            .count(),
-        acted,
-    )
-}
 
-/// Returns the times of the first plan, of the plan after a restart, and of the arrivals' p99.
-fn measure(nodes: usize, seed: u64) -> [Duration; 3] {
-    let mut dealer = Dealer {
-        random: ChaCha8Rng::seed_from_u64(seed),
-        projects: nodes / 10,
-        dealt: 0,
-    };
-    let (began, mut engine) = (Instant::now(), empty_cluster(nodes));
-    dealer.fill(&mut engine, nodes);
-    let loading = began.elapsed();
-    let (cold, decided, _) = step(&mut engine, NOW);
-    while step(&mut engine, NOW).2 {}
-
-    let (mut times, mut preempting) = (Vec::new(), 0);
-    for arrival in 1..=ARRIVALS {
-        let now = NOW + Span(arrival as i64);
-        let mut waiter = dealer.waiter(now);
-        if arrival % 2 == 0 {
-            (waiter.project, waiter.submitted) = (OWNER.into(), now - Span::hours(1));
+    fn play_until(&mut self, end: Time) {
+        for (chance, _) in RATES {
+            self.expect(chance);
         }
-        let began = Instant::now();
-        engine.apply(now, Event::Workload(waiter));
-        let applying = began.elapsed();
-        let (took, decided, _) = step(&mut engine, now);
-        times.push(applying + took);
-        preempting += usize::from(decided > 0);
-        while step(&mut engine, now).2 {}
+        self.after(SCRAPE_INTERVAL, Happening::Scrape);
+        while let Some(&Reverse((at, happening))) = self.agenda.peek() {
+            let asked = self.next_plan.filter(|(next, _)| *next < at);
+            self.now = self.now.max(asked.map_or(at, |(next, _)| next));
+            if self.now > end {
+                return;
+            }
+            if let Some((_, trigger)) = asked {
+                self.decide(trigger, Duration::ZERO);
+                continue;
+            }
+            self.agenda.pop();
+            if let Some((trigger, applying)) = self.happen(happening) {
+                self.decide(trigger, applying);
+            }
+        }
     }
-    times.sort();
-    let [median, p99] = [50, 99].map(|percent| times[(ARRIVALS * percent).div_ceil(100) - 1]);
-    // Before there is a second engine.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    if let Some(peak) = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .filter(|_| seed == 0)
-    {
-        println!("scale: peak memory at {nodes} nodes: {}", peak.trim());
-    }
-    let (restart, ..) = step(&mut restarted(&engine, nodes), NOW + Span::secs(1));
-    println!(
-        "{nodes} nodes: loaded in {loading:.2?}; first plan {cold:.2?} with {decided} preemptions; after a restart {restart:.2?}; arrivals ({preempting} preempt): median {median:.2?}, p99 {p99:.2?}"
-    );
-    [cold, restart, p99]
-}
 
-pub fn run() {
-    let runs: Vec<_> = (0..REPEATS)
-        .map(|seed| SIZES.map(|nodes| measure(nodes, seed)))
-        .collect();
-    for (figure, name) in ["first plan", "plan after a restart", "arrival at p99"]
-        .into_iter()
-        .enumerate()
-    {
-        let [small, large] = [0, 1].map(|size| {
-            let mut times = Vec::from_iter(runs.iter().map(|run| run[size][figure]));
-            times.sort();
-            times[times.len() / 2]
-        });
-        println!(
-            "scale: {name}: {large:.2?}, which is {:.1} times that at a tenth of the size",
-            large.div_duration_f64(small)
+    /// One pass of the runtime's loop, after events that took `applying` to apply.
+    fn decide(&mut self, trigger: Trigger, applying: Duration) {
+        let (plan, planning) = self.plan();
+        self.figures.decided(trigger, applying + planning);
+        self.ask_for_reasons(&plan);
+        for action in &plan.actions {
+            if let Some((job, stage)) = self.begin(action) {
+                let delay = Span(self.delays.random_range(2_000..30_000));
+                self.schedule(delay, job, stage);
+            }
+        }
+    }
+
+    fn plan(&mut self) -> (Plan, Duration) {
+        let (plan, took) = timed(|| self.engine.plan(self.now));
+        self.figures.longest_plan = self.figures.longest_plan.max(took);
+        for entry in &plan.timeline {
+            if let Step::Decided(decision) = &entry.step {
+                self.figures.counts.preemptions += 1;
+                self.figures.counts.victims += decision.victims.len();
+            }
+        }
+        match goes_on_at(&plan, self.now) {
+            Some(_) => self.plans_in_a_row += 1,
+            None => self.plans_in_a_row = 0,
+        }
+        assert!(
+            self.plans_in_a_row < MOST_PLANS_IN_A_ROW,
+            "the engine does not settle"
         );
+        (plan, took)
     }
+
+    /// Also notes when to plan next, which depends on whether reasons are still owed.
+    fn ask_for_reasons(&mut self, plan: &Plan) {
+        let ((reasons, owed), took) = timed(|| {
+            let reasons = self.engine.new_reasons(self.now);
+            (reasons, self.engine.owes_reasons())
+        });
+        self.figures.read(Reader::NewReasons, took);
+        self.figures.counts.reasons += reasons.len();
+        self.next_plan = match goes_on_at(plan, self.now) {
+            Some(next) => Some((next, Trigger::PlanGoesOn)),
+            None => plan.next.map(|next| (next, Trigger::Deadline)),
+        };
+        let soon = self.now + REASONS_INTERVAL;
+        if owed && self.next_plan.is_none_or(|(next, _)| soon < next) {
+            self.next_plan = Some((soon, Trigger::ReasonsOwed));
+        }
+    }
+
+    /// Returns the stage that the action leads to.
+    fn begin(&mut self, action: &Action) -> Option<(usize, Stage)> {
+        let job = number_of(action.workload());
+        let stage = match action {
+            Action::Start { .. } => {
+                self.figures.counts.starts += 1;
+                self.dealer.jobs[job].generation += 1;
+                Stage::PodsRun
+            }
+            Action::Stop { .. } => {
+                self.figures.counts.stops += 1;
+                self.dealer.jobs[job].generation += 1;
+                Stage::PodsGone
+            }
+            Action::AskToSave { .. } => Stage::SavesOnRequest,
+            // A save that has begun runs to its end.
+            Action::Spare { .. } => return None,
+            Action::Grow { workload, .. } => panic!("{workload} started whole, so it cannot grow"),
+        };
+        Some((job, stage))
+    }
+
+    /// Returns the kind of event that the engine was told of, if any, and how long that took.
+    fn happen(&mut self, happening: Happening) -> Option<(Trigger, Duration)> {
+        match happening {
+            Happening::Chance(chance) => {
+                self.expect(chance);
+                self.chance(chance)
+            }
+            Happening::Recovery(outage, node) => {
+                self.outages.remove(&node);
+                let (trigger, event) = match outage {
+                    Outage::Cordon => (Trigger::Uncordon, self.describe(node)),
+                    Outage::FailedCard => (Trigger::CardMended, health(node, Vec::new())),
+                    Outage::NodeGone => (Trigger::NodeBack, self.describe(node)),
+                };
+                Some((trigger, self.apply([event])))
+            }
+            Happening::Run {
+                job,
+                generation,
+                stage,
+            } => {
+                if generation != self.dealer.jobs[job].generation {
+                    return None;
+                }
+                self.reach(job, stage)
+            }
+            Happening::Scrape => {
+                self.after(SCRAPE_INTERVAL, Happening::Scrape);
+                let ((), took) = timed(|| read_metrics(&self.engine, self.now));
+                self.figures.read(Reader::Metrics, took);
+                None
+            }
+        }
+    }
+
+    fn chance(&mut self, chance: Chance) -> Option<(Trigger, Duration)> {
+        let (trigger, events) = match chance {
+            Chance::Arrival => {
+                let arrival = self.dealer.arrival(self.now);
+                (Trigger::Arrival, vec![Event::Workload(arrival)])
+            }
+            Chance::Question => {
+                let id = &self.dealer.jobs.choose(&mut self.dealer.random)?.id;
+                let (_, took) = timed(|| self.engine.explain(id, self.now));
+                self.figures.read(Reader::Explain, took);
+                return None;
+            }
+            Chance::LabelEdit => {
+                let node = self.node_in_service()?;
+                *self.label_edits.entry(node).or_default() += 1;
+                (Trigger::LabelEdit, vec![self.describe(node)])
+            }
+            Chance::Outage(outage) => {
+                let node = self.node_in_service()?;
+                let length = Span::secs(self.dealer.random.random_range(120..900));
+                self.after(length, Happening::Recovery(outage, node));
+                self.outages.insert(node, outage);
+                self.outage(outage, node)
+            }
+        };
+        Some((trigger, self.apply(events)))
+    }
+
+    fn outage(&self, outage: Outage, node: usize) -> (Trigger, Vec<Event>) {
+        match outage {
+            Outage::Cordon => (Trigger::Cordon, vec![self.describe(node)]),
+            Outage::FailedCard => {
+                let card = BadCard {
+                    id: "0".into(),
+                    failed: true,
+                    why: "XID 79".into(),
+                    holder: self.holders(node).next(),
+                };
+                (Trigger::CardFailed, vec![health(node, vec![card])])
+            }
+            Outage::NodeGone => {
+                let mut events = vec![Event::NodeGone(node_name(node))];
+                events.extend(self.holders(node).map(|workload| Event::Withdraw {
+                    workload,
+                    node: Some(node_name(node)),
+                    why: "its node is gone".into(),
+                }));
+                (Trigger::NodeGone, events)
+            }
+        }
+    }
+
+    fn reach(&mut self, job: usize, stage: Stage) -> Option<(Trigger, Duration)> {
+        let id = self.dealer.jobs[job].id.clone();
+        let (trigger, event) = match stage {
+            Stage::PodsRun => {
+                let mut pods = Vec::new();
+                for slot in &self.engine.standing(&id)?.run.as_ref()?.slots {
+                    pods.extend((0..slot.pods).map(|_| running_pod(slot.node.clone(), self.now)));
+                }
+                self.schedule(self.dealer.jobs[job].runtime, job, Stage::Ends);
+                self.schedule_save(job);
+                let presence = Presence { pods, active: true };
+                (Trigger::PodsRun, Event::Presence(id, presence))
+            }
+            Stage::Saves => {
+                self.schedule_save(job);
+                return Some((Trigger::Checkpoint, self.report_checkpoint(&id)));
+            }
+            Stage::SavesOnRequest => {
+                return Some((Trigger::Checkpoint, self.report_checkpoint(&id)));
+            }
+            Stage::PodsGone => (Trigger::PodsGone, Event::Presence(id, Presence::default())),
+            Stage::Ends => {
+                self.dealer.jobs[job].generation += 1;
+                (Trigger::End, Event::Finished(id, self.now))
+            }
+        };
+        Some((trigger, self.apply([event])))
+    }
+
+    fn report_checkpoint(&mut self, id: &WorkloadId) -> Duration {
+        let checkpoint = Checkpoint {
+            at: self.now,
+            step: (self.now - NOW).0 as u64,
+            contents: Vec::new(),
+            finished: true,
+        };
+        let (result, took) = timed(|| self.engine.report_checkpoint(self.now, id, checkpoint));
+        if let Err(refusal) = result {
+            panic!("the checkpoint of {id} was refused: {refusal}");
+        }
+        took
+    }
+
+    fn apply(&mut self, events: impl IntoIterator<Item = Event>) -> Duration {
+        let mut took = Duration::ZERO;
+        for event in events {
+            took += timed(|| self.engine.apply(self.now, event)).1;
+        }
+        took
+    }
+
+    /// A node at random, unless that one has an outage.
+    fn node_in_service(&mut self) -> Option<usize> {
+        let node = self.dealer.random.random_range(0..self.nodes);
+        if self.outages.contains_key(&node) {
+            return None;
+        }
+        Some(node)
+    }
+
+    fn describe(&self, index: usize) -> Event {
+        let mut node = healthy_node(index);
+        if let Some(edits) = self.label_edits.get(&index) {
+            node.labels.insert("firmware".into(), edits.to_string());
+        }
+        if self.outages.get(&index) == Some(&Outage::Cordon) {
+            node.taints.push(Taint {
+                key: "node.kubernetes.io/unschedulable".into(),
+                value: String::new(),
+                effect: TaintEffect::NoSchedule,
+            });
+        }
+        Event::Node(node)
+    }
+
+    fn holders(&self, node: usize) -> impl Iterator<Item = WorkloadId> {
+        let name = node_name(node);
+        let is_there = move |id: &&WorkloadId| {
+            let run = self.engine.standing(id).and_then(|one| one.run.as_ref());
+            run.is_some_and(|run| run.slots.iter().any(|slot| slot.node == name))
+        };
+        let ids = self.dealer.jobs.iter().map(|job| &job.id);
+        ids.filter(is_there).cloned()
+    }
+
+    /// Puts the next of its kind on the agenda.
+    fn expect(&mut self, chance: Chance) {
+        let (_, rate) = RATES
+            .into_iter()
+            .find(|(one, _)| *one == chance)
+            .expect("each chance has a rate");
+        let mean = Span(Span::hours(1).0 * 1000 / (rate * self.nodes as i64));
+        let delay = exponential(&mut self.dealer.random, mean);
+        self.after(delay, Happening::Chance(chance));
+    }
+
+    fn schedule_save(&mut self, job: usize) {
+        if let Some(interval) = self.dealer.jobs[job].saves_every {
+            self.schedule(interval, job, Stage::Saves);
+        }
+    }
+
+    fn schedule(&mut self, delay: Span, job: usize, stage: Stage) {
+        let generation = self.dealer.jobs[job].generation;
+        let happening = Happening::Run {
+            job,
+            generation,
+            stage,
+        };
+        self.after(delay, happening);
+    }
+
+    fn after(&mut self, delay: Span, happening: Happening) {
+        self.agenda.push(Reverse((self.now + delay, happening)));
+    }
+}
+
+fn health(node: usize, bad: Vec<BadCard>) -> Event {
+    Event::Health {
+        node: node_name(node),
+        bad,
+    }
+}
+
+/// What the runtime reads from the engine for one scrape of `/metrics`.
+fn read_metrics(engine: &Engine, now: Time) {
+    let mut waiting = BTreeMap::<_, u32>::new();
+    for view in engine.views(now) {
+        if let Some(reason) = engine.last_reason(&view.workload) {
+            *waiting.entry((view.project, reason.name())).or_default() += 1;
+        }
+    }
+    std::hint::black_box((
+        waiting,
+        engine.capacity(now, 1),
+        engine.closed_gpus(now),
+        engine.reservations(now),
+        engine.projects(now),
+    ));
 }
