@@ -1,7 +1,9 @@
-//! Tasks for working on cede: `cargo xtask test`, `nodes`, `lint` and `bench`.
+//! Tasks for working on cede: `cargo xtask test`, `lint`, `bench` and the others of [`USAGE`].
 
+mod api;
 mod cache;
 mod crds;
+mod layers;
 mod node_image;
 mod programs;
 mod python;
@@ -18,7 +20,10 @@ use crate::programs::SearchPath;
 const USAGE: &str = "\
 usage: cargo xtask test [ARGS...]   run the tests; ARGS, such as a name filter, go to the test binaries
        cargo xtask nodes [NAME]     run the long tests on real kubelets, or those with NAME in their names
-       cargo xtask lint             check formatting, lints and types
+       cargo xtask lint             check formatting, lints, types and the released items
+       cargo xtask layers           check that each module of the engine uses only those before it
+       cargo xtask api              check that the libraries keep the last release's public items
+       cargo xtask api --record DIR list those items anew, from the release that is checked out in DIR
        cargo xtask crds --data DIR...
                                     test operators' kinds against their makers' schemas, DIR/crds/*.yaml[.gz]
        cargo xtask bench [NAME] [--data DIR] [-- ARGS...]
@@ -44,6 +49,9 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(args: &[OsString]) -> Result<()> {
+    if env::var_os(api::AS_RUSTDOC).is_some() {
+        return api::rustdoc(args);
+    }
     let started_in = env::current_dir().context("cannot tell the current directory")?;
     env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
         .context("cannot enter the workspace")?;
@@ -54,6 +62,11 @@ fn dispatch(args: &[OsString]) -> Result<()> {
         [task] if task == "nodes" => nodes(None),
         [task, name] if task == "nodes" => nodes(Some(name)),
         [task] if task == "lint" => lint(),
+        [task] if task == "layers" => layers::check(),
+        [task] if task == "api" => api::check(),
+        [task, flag, checkout] if task == "api" && flag == "--record" => {
+            api::record(&started_in.join(checkout))
+        }
         [task, rest @ ..] if task == "bench" => bench(rest, &started_in),
         [task, rest @ ..] if task == "crds" => crds::test(rest, &started_in),
         [flag] if flag == "--help" || flag == "-h" => {
@@ -130,6 +143,7 @@ fn lint() -> Result<()> {
         "-D",
         "warnings",
     ]))?;
+    api::check()?;
     python::lint()
 }
 
