@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cede_engine::{Closure, Entry, IdleSpell, PreemptionId, Time, WithdrawnRun, WorkloadId};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
@@ -19,6 +20,7 @@ use crate::{
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 
 #[derive(Clone, Copy, Debug)]
 enum Dialect {
@@ -155,19 +157,7 @@ impl History {
                 source,
             })?
             .join("history.db");
-        let escape = |byte: &u8| {
-            if *byte == b'/' {
-                "/".to_owned()
-            } else {
-                format!("%{byte:02X}")
-            }
-        };
-        let escaped: String = path
-            .as_os_str()
-            .as_encoded_bytes()
-            .iter()
-            .map(escape)
-            .collect();
+        let escaped = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED_IN_PATHS);
         Self::start(
             Dialect::Sqlite,
             &format!("sqlite://{escaped}?mode=rwc"),
@@ -179,11 +169,10 @@ impl History {
     /// Uses the PostgreSQL database at `url`, which several replicas may share.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-        let options = url
-            .parse::<PgConnectOptions>()
-            .ok()
-            .filter(|_| is_postgres)
-            .ok_or(Error::Url)?;
+        if !is_postgres {
+            return Err(Error::Url);
+        }
+        let options: PgConnectOptions = url.parse().map_err(|_| Error::Url)?;
         let place = format!(
             "the database at {}:{}",
             options.get_host(),
