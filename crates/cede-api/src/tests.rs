@@ -110,7 +110,7 @@ fn durations_need_a_unit() {
 }
 
 #[test]
-fn manifests_are_read_in_any_encoding_and_refused_when_nested_too_deep() {
+fn manifests_are_read_as_windows_saves_them_and_refused_when_nested_too_deep() {
     let marked = format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n"));
     assert_eq!(valid_in(marked.as_bytes()), 3);
     assert_eq!(
@@ -121,6 +121,69 @@ fn manifests_are_read_in_any_encoding_and_refused_when_nested_too_deep() {
     );
     for opening in ["[", "{\"a\":"] {
         assert!(manifest::read("file", opening.repeat(100_000).as_bytes()).is_err());
+    }
+}
+
+#[test]
+fn text_in_another_encoding_is_refused_with_its_line() {
+    let unmarked = Vec::from_iter(MANIFEST.encode_utf16().flat_map(u16::to_le_bytes));
+    let latin = b"kind: Job\r\nmetadata:\r\n  name: caf\xe9\r\n".to_vec();
+    for (bytes, line) in [(unmarked, 1), (latin, 3)] {
+        let error = manifest::read("file", &bytes).unwrap_err();
+        assert_eq!(error.place.line, Some(line), "{error}");
+        assert!(error.problem.ends_with("save the file as UTF-8"), "{error}");
+    }
+}
+
+#[test]
+fn an_error_names_the_line_of_its_field() {
+    let yaml = "\
+kind: Pod
+apiVersion: v1
+spec: {}
+---
+# The second.
+kind: Job
+apiVersion: batch/v1
+metadata:
+  labels:
+    cede: null
+    cede.example/class: high
+spec:
+  note: |
+    quota: not a field
+  quota: {cpu: 1.5, 7: true,
+    gpus: -2}
+  classes:
+  - name: low
+  - name: high
+    weight: 3
+---
+kind: Pod
+apiVersion: v1
+";
+    let json = "\
+{\"kind\": \"Pod\", \"apiVersion\": \"v1\"}
+{
+\t\"kind\": \"Job\", \"apiVersion\": \"batch/v1\",
+\t\"spec\": {\"a\": 1,
+\t\t\"b\": 2}
+}
+{\"kind\": \"Pod\", \"apiVersion\": \"v1\"}";
+    for (text, path, line) in [
+        (yaml, "apiVersion", 7),
+        (yaml, "metadata.labels.cede.example/class", 11),
+        (yaml, "spec.quota", 15),
+        (yaml, "spec.quota.gpus", 16),
+        (yaml, "spec.classes[1].weight", 20),
+        (yaml, "spec.classes[1].missing", 19),
+        (yaml, "spec.quotas", 12),
+        (yaml, "no path at all", 6),
+        (json, "spec.b", 5),
+    ] {
+        let documents = manifest::read("file", text.as_bytes()).unwrap();
+        let error = documents[1].error(format!("{path}: it is wrong"));
+        assert_eq!(error.place.line, Some(line), "{path}");
     }
 }
 

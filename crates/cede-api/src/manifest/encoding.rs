@@ -1,22 +1,23 @@
-//! Turns a file's bytes into text, whichever editor or shell saved it.
+//! Turns a file's bytes into text.
 
 use super::{ManifestError, Place};
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// UTF-8 or UTF-16, as text with plain line feeds and no byte-order marks.
+/// UTF-8, or UTF-16 with a byte-order mark, as text with plain line feeds and no such marks.
 pub fn decode(bytes: &[u8], file: &Place) -> Result<String, ManifestError> {
-    let decoded = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => utf8(bytes),
-    };
-    let mut text = decoded.map_err(|line| {
-        file.at_line(line)
-            .error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")
-    })?;
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    let mut text = text.into_owned();
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n");
+    }
+    // UTF-16 without a mark reads as valid UTF-8 that is full of NULs.
+    let unreadable = if damaged { '\u{fffd}' } else { '\0' };
+    if let Some(at) = text.find(unreadable) {
+        let place = file.at_line(line_after(&text.as_bytes()[..at]));
+        return Err(place.error(
+            "this is not UTF-8 text, nor UTF-16 with a byte-order mark; save the file as UTF-8",
+        ));
     }
     // Files that were joined end to end each bring their own mark.
     if text.contains(BYTE_ORDER_MARK) {
@@ -31,24 +32,4 @@ pub fn decode(bytes: &[u8], file: &Place) -> Result<String, ManifestError> {
 /// The line on which the end of `before` lies.
 pub fn line_after(before: &[u8]) -> usize {
     before.iter().filter(|byte| **byte == b'\n').count() + 1
-}
-
-/// The text, or the line of its first fault.
-fn utf8(bytes: &[u8]) -> Result<String, usize> {
-    str::from_utf8(bytes)
-        .map(String::from)
-        .map_err(|error| line_after(&bytes[..error.valid_up_to()]))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| line_after(text.as_bytes()))?);
-    }
-    if odd.is_empty() {
-        Ok(text)
-    } else {
-        Err(line_after(text.as_bytes()))
-    }
 }

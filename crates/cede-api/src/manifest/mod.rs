@@ -7,6 +7,7 @@ mod syntax;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::iter;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -81,7 +82,7 @@ impl Place {
 pub struct Document {
     pub place: Place,
     pub value: Value,
-    /// The whole file.
+    /// The file from `place.line` up to the next document.
     text: Arc<str>,
 }
 
@@ -128,12 +129,9 @@ impl Document {
     /// gets its line.
     pub fn error(&self, problem: impl fmt::Display) -> ManifestError {
         let problem = problem.to_string();
-        let field = self
-            .place
-            .line
-            .zip(problem.split_once(": "))
-            .filter(|_| self.place.item.is_none());
-        let line = field.map(|(start, (path, _))| lines::line_of(&self.text, start, path));
+        let line = problem
+            .split_once(": ")
+            .and_then(|(path, _)| self.line_of(path));
         Place {
             line: line.or(self.place.line),
             ..self.place.clone()
@@ -143,6 +141,14 @@ impl Document {
             (None, name) => format!("{} {name}: {problem}", self.kind()),
             (Some(namespace), name) => format!("{} {namespace}/{name}: {problem}", self.kind()),
         })
+    }
+
+    fn line_of(&self, path: &str) -> Option<usize> {
+        // Each error in a long list would otherwise have the whole list parsed again.
+        if self.place.item.is_some() {
+            return None;
+        }
+        Some(self.place.line? + lines::line_of(&self.text, path)? - 1)
     }
 
     /// Reads the whole object.
@@ -225,18 +231,25 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
     if bytes.len() > MAX_BYTES {
         return Err(too_large(&file));
     }
-    let text: Arc<str> = encoding::decode(bytes, &file)?.into();
+    let text = encoding::decode(bytes, &file)?;
     let values = syntax::parse(&text, &file)?;
     if values.is_empty() {
         return Err(file.error("it is empty; give it Kubernetes objects in YAML or JSON"));
     }
     let mut documents = Vec::new();
-    for (line, value) in values {
+    let mut lines = (1..).zip(text.split_inclusive('\n')).peekable();
+    let mut values = values.into_iter().peekable();
+    while let Some((line, value)) = values.next() {
+        let end = values.peek().map_or(usize::MAX, |(next, _)| *next);
+        let own_text: String = iter::from_fn(|| lines.next_if(|(number, _)| *number < end))
+            .filter(|(number, _)| *number >= line)
+            .map(|(_, text)| text)
+            .collect();
         unpack(
             Document {
                 place: file.at_line(line),
                 value,
-                text: text.clone(),
+                text: own_text.into(),
             },
             &mut documents,
         )?;

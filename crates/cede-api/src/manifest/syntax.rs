@@ -61,10 +61,10 @@ fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
     }
 }
 
-fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
+pub fn yaml_options() -> serde_saphyr::Options {
     // The file's size bounds the counts, and the parser's own limits on aliases bound what they
     // expand to.
-    let options = serde_saphyr::options! {
+    serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: usize::MAX,
@@ -77,9 +77,13 @@ fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
         with_snippet: false,
         strict_booleans: true,
         legacy_octal_numbers: true,
-    };
-    let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| yaml_error(&error, file))?;
+    }
+}
+
+fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
+    let documents: Vec<Spanned<Value>> =
+        serde_saphyr::from_multiple_with_options(text, yaml_options())
+            .map_err(|error| yaml_error(&error, file))?;
     let filled = documents
         .into_iter()
         .filter(|document| !document.value.is_null());

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 
 use super::Fault;
 
@@ -42,22 +42,15 @@ pub fn read(path: &Path) -> Result<String, Fault> {
 }
 
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let (text, _, damaged) = likely_encoding(bytes).decode(bytes);
+    // Spreadsheets save CSV in the system's code page. A byte-order mark overrules the guess.
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    let (text, _, damaged) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
     if damaged || text.contains('\0') {
         return Err(Fault::new(
-            "it is not text, or it is damaged",
+            "it is not text, or is damaged, or is UTF-16 without a byte-order mark",
             "unpack it, or save it as CSV in UTF-8",
         ));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// A byte-order mark overrules this. Headers are ASCII, so UTF-16 shows in the first character.
-fn likely_encoding(bytes: &[u8]) -> &'static Encoding {
-    match bytes {
-        [0, 1..=127, ..] => UTF_16BE,
-        [1..=127, 0, ..] => UTF_16LE,
-        _ if str::from_utf8(bytes).is_ok() => UTF_8,
-        _ => WINDOWS_1252,
-    }
 }

@@ -88,6 +88,19 @@ fn other_ways_to_save_it_give_the_same_jobs() {
 }
 
 #[test]
+fn names_outside_ascii_read_the_same_from_a_spreadsheet() {
+    for name in ["café", "Müller-größe", "niño", "résumé – 2"] {
+        let text = PLAIN.replace("run-9", name);
+        let (western, ..) = encoding_rs::WINDOWS_1252.encode(&text);
+        for bytes in [text.as_bytes(), &western] {
+            assert_eq!(read(bytes).unwrap().jobs[0].name, name);
+        }
+    }
+    let unmarked = Vec::from_iter(PLAIN.encode_utf16().flat_map(u16::to_le_bytes));
+    assert_refused(read(unmarked), None, "without a byte-order mark");
+}
+
+#[test]
 fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
     let cases = [
         (
