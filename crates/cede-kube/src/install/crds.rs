@@ -58,6 +58,7 @@ fn definition(
             "type": "object", "description": spec["description"], "properties": {"spec": spec, field: reply},
         }},
     });
+    join_lines(&mut version);
     // Only cede writes a Ticket, and without the subresource one request creates it with its
     // status.
     if field == "status" && name != "Ticket" {
@@ -75,6 +76,19 @@ fn definition(
             "versions": [version],
         },
     })
+}
+
+/// Descriptions come from wrapped doc comments, and `kubectl explain` would keep their line breaks.
+fn join_lines(schema: &mut Value) {
+    for (name, value) in schema.as_object_mut().into_iter().flatten() {
+        match value {
+            Value::String(text) if name == "description" => {
+                let paragraphs = text.split("\n\n").map(|lines| lines.replace('\n', " "));
+                *text = Vec::from_iter(paragraphs).join("\n\n");
+            }
+            _ => join_lines(value),
+        }
+    }
 }
 
 fn reservation_columns() -> Vec<Value> {
@@ -121,4 +135,17 @@ fn warning_column() -> Value {
 
 fn column(name: &str, type_name: &str, path: &str) -> Value {
     json!({"name": name, "type": type_name, "jsonPath": path})
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_description_breaks_a_line() {
+        for manifest in crate::install::manifests() {
+            if manifest["kind"] == "CustomResourceDefinition" {
+                let json = manifest.to_string().replace(r"\n\n", " ");
+                assert!(!json.contains(r"\n"), "{json}");
+            }
+        }
+    }
 }
