@@ -1,5 +1,6 @@
 //! How the rest of the process reaches the loop.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 use crate::activity::Traces;
 use crate::clock::Clock;
 use crate::exchange::{Requests, Submission};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Snapshot};
 use crate::recorder::Recorder;
 use crate::{Report, ReportError, Sample};
 
@@ -95,11 +96,27 @@ impl Handle {
             .of(workload)
     }
 
+    /// How many workloads wait, by their project and the name of the main reason that they were last
+    /// given.
+    pub async fn waiters_by_reason(
+        &self,
+    ) -> Result<BTreeMap<(String, &'static str), usize>, NotScheduling> {
+        let waiters = self.read(|engine, now| {
+            let views = engine.views(now).into_iter();
+            Vec::from_iter(views.filter_map(|view| {
+                Some((view.project, engine.last_reason(&view.workload)?.name()))
+            }))
+        });
+        let mut counts = BTreeMap::new();
+        for waiter in waiters.await? {
+            *counts.entry(waiter).or_default() += 1;
+        }
+        Ok(counts)
+    }
+
     /// In the OpenMetrics text format.
     pub async fn metrics(&self) -> String {
-        let engine = self.engine.read().await;
-        self.metrics
-            .render(self.is_scheduling().then_some(&*engine), self.now())
+        self.metrics.render(Snapshot::take(self).await.ok())
     }
 
     /// Waits briefly for all that has been recorded to reach the database, and says whether it did.

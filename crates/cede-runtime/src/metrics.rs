@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use cede_engine::{
-    Action, Cost, Dimension, Engine, Notice, Plan, Shield, Step, Time, WithdrawnRun, WorkloadId,
+    Action, Capacity, Closure, Cost, Dimension, Notice, Plan, ProjectView, ReservationView, Shield,
+    Step, WithdrawnRun, WorkloadId,
 };
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -14,6 +15,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+
+use crate::{Handle, NotScheduling};
 
 type Labels = Vec<(&'static str, String)>;
 type Counts = Family<Labels, Counter>;
@@ -36,6 +39,28 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 
 fn project_of(workload: &WorkloadId) -> &str {
     workload.parts().map_or("", |(project, ..)| project)
+}
+
+/// What a scrape shows of the engine.
+pub struct Snapshot {
+    capacity: Capacity,
+    closed_gpus: BTreeMap<Closure, u64>,
+    reservations: Vec<ReservationView>,
+    projects: Vec<ProjectView>,
+    waiters: BTreeMap<(String, &'static str), usize>,
+}
+
+impl Snapshot {
+    /// Locks the engine once for each part, so that a plan waits for one part at most.
+    pub async fn take(handle: &Handle) -> Result<Self, NotScheduling> {
+        Ok(Self {
+            capacity: handle.read(|engine, now| engine.capacity(now, 1)).await?,
+            closed_gpus: handle.read(|engine, now| engine.closed_gpus(now)).await?,
+            reservations: handle.read(|engine, now| engine.reservations(now)).await?,
+            projects: handle.read(|engine, now| engine.projects(now)).await?,
+            waiters: handle.waiters_by_reason().await?,
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -151,11 +176,11 @@ impl Metrics {
             .inc();
     }
 
-    /// In the OpenMetrics text format. `engine` is `None` unless this process is scheduling.
-    pub fn render(&self, engine: Option<&Engine>, now: Time) -> String {
+    /// In the OpenMetrics text format. `snapshot` is `None` unless this process is scheduling.
+    pub fn render(&self, snapshot: Option<Snapshot>) -> String {
         let mut registry = Registry::with_prefix("cede");
         let scheduling: Gauge = Gauge::default();
-        scheduling.set(engine.is_some().into());
+        scheduling.set(snapshot.is_some().into());
         registry.register(
             "scheduling",
             "1 while this process is the one that schedules",
@@ -216,10 +241,10 @@ impl Metrics {
             "1 while the history cannot be written",
             self.history_failing.clone(),
         );
-        if let Some(engine) = engine {
-            register_capacity(&mut registry, engine, now);
-            register_projects(&mut registry, engine, now);
-            register_waiting(&mut registry, engine, now);
+        if let Some(snapshot) = &snapshot {
+            register_capacity(&mut registry, snapshot);
+            register_projects(&mut registry, snapshot);
+            register_waiting(&mut registry, snapshot);
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
@@ -241,31 +266,35 @@ fn register_levels(
     registry.register(name, help, family);
 }
 
-fn register_capacity(registry: &mut Registry, engine: &Engine, now: Time) {
-    let capacity = engine.capacity(now, 1);
-    let gpus = capacity.by_model.iter().flat_map(|(model, figures)| {
-        let states = [
-            ("installed", figures.installed),
-            ("healthy", figures.healthy),
-            ("allocated", figures.allocated),
-            ("reserved", figures.reserved),
-            ("free", figures.free),
-            ("deployable", figures.deployable),
-        ];
-        states.map(|(state, count)| (labels([("model", model), ("state", state)]), count as f64))
-    });
+fn register_capacity(registry: &mut Registry, snapshot: &Snapshot) {
+    let gpus = snapshot
+        .capacity
+        .by_model
+        .iter()
+        .flat_map(|(model, figures)| {
+            let states = [
+                ("installed", figures.installed),
+                ("healthy", figures.healthy),
+                ("allocated", figures.allocated),
+                ("reserved", figures.reserved),
+                ("free", figures.free),
+                ("deployable", figures.deployable),
+            ];
+            states
+                .map(|(state, count)| (labels([("model", model), ("state", state)]), count as f64))
+        });
     register_levels(registry, "gpus", "GPUs by model. The states overlap", gpus);
-    let closed = engine
-        .closed_gpus(now)
-        .into_iter()
-        .map(|(why, gpus)| (labels([("cause", why.name())]), gpus as f64));
+    let closed = snapshot
+        .closed_gpus
+        .iter()
+        .map(|(why, gpus)| (labels([("cause", why.name())]), *gpus as f64));
     register_levels(
         registry,
         "closed_gpus",
         "GPUs of nodes that are cordoned, down or under maintenance",
         closed,
     );
-    let shortfalls = (engine.reservations(now).into_iter()).map(|reservation| {
+    let shortfalls = snapshot.reservations.iter().map(|reservation| {
         (
             labels([("reservation", &reservation.name)]),
             reservation.shortfall as f64,
@@ -279,9 +308,9 @@ fn register_capacity(registry: &mut Registry, engine: &Engine, now: Time) {
     );
 }
 
-fn register_projects(registry: &mut Registry, engine: &Engine, now: Time) {
+fn register_projects(registry: &mut Registry, snapshot: &Snapshot) {
     let (mut gpus, mut month, mut workloads) = (Vec::new(), Vec::new(), Vec::new());
-    for project in engine.projects(now) {
+    for project in &snapshot.projects {
         let level = |state: &str, level: f64| {
             (
                 labels([("project", &project.name), ("state", state)]),
@@ -328,18 +357,13 @@ fn register_projects(registry: &mut Registry, engine: &Engine, now: Time) {
     register_levels(registry, "workloads", "A project's workloads", workloads);
 }
 
-fn register_waiting(registry: &mut Registry, engine: &Engine, now: Time) {
-    let mut waiting: BTreeMap<Labels, f64> = BTreeMap::new();
-    for view in engine.views(now) {
-        if let Some(reason) = engine.reason(&view.workload, now) {
-            *waiting
-                .entry(labels([
-                    ("project", &view.project),
-                    ("reason", reason.name()),
-                ]))
-                .or_default() += 1.0;
-        }
-    }
+fn register_waiting(registry: &mut Registry, snapshot: &Snapshot) {
+    let waiting = snapshot.waiters.iter().map(|((project, reason), count)| {
+        (
+            labels([("project", project), ("reason", reason)]),
+            *count as f64,
+        )
+    });
     register_levels(
         registry,
         "waiting_workloads",

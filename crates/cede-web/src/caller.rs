@@ -12,6 +12,7 @@ use cede_runtime::{Denied, Purpose, Right, Scope, User};
 use crate::App;
 use crate::input::Named;
 use crate::problem::Problem;
+use crate::wire::Page;
 
 pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Denied> {
     let header = headers
@@ -52,6 +53,20 @@ impl FromRequestParts<App> for Reader {
 }
 
 impl Reader {
+    /// One page of the list that `read` gives this user. See [`crate::paging::Pager::page`].
+    pub async fn page<T: Send + 'static>(
+        &self,
+        list: impl Into<String>,
+        limit: Option<usize>,
+        after: Option<&str>,
+        read: impl Future<Output = Result<Vec<T>, Problem>>,
+    ) -> Result<Page<T>, Problem> {
+        let pager = &self.app.pager;
+        pager
+            .page(&self.user, list.into(), limit, after, read)
+            .await
+    }
+
     /// Which of `projects` this user may read.
     pub async fn scope(
         &self,

@@ -7,10 +7,10 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use cede_engine::{Span, Time, WorkloadId};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use crate::problem::Problem;
-use crate::wire::Page;
 
 const LARGEST_BODY: usize = 256 * 1024;
 const SLOWEST_BODY: Duration = Duration::from_secs(10);
@@ -184,37 +184,20 @@ pub fn variant<T: DeserializeOwned>(field: &str, name: Option<&str>) -> Result<O
     name.map(parse).transpose()
 }
 
-/// One page of a list that is held whole. Its cursor counts the items before it.
-pub fn page_of<T>(
-    items: Vec<T>,
-    limit: Option<usize>,
-    after: Option<&str>,
-) -> Result<Page<T>, Problem> {
-    let (size, skipped) = (
-        page_size(limit, 100, 1000)?,
-        cursor::<usize>(after)?.unwrap_or(0),
-    );
-    let end = skipped.saturating_add(size);
-    let next = (end < items.len()).then(|| end.to_string());
-    Ok(Page {
-        items: items.into_iter().skip(skipped).take(size).collect(),
-        next,
-    })
-}
-
 /// Text as one step of a path, or as a value in a query.
 pub fn escaped(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     let only_dots = text.bytes().all(|byte| byte == b'.');
-    let plain = |byte: u8| {
-        byte.is_ascii_alphanumeric() || b"-_".contains(&byte) || byte == b'.' && !only_dots
-    };
-    text.bytes()
-        .map(|byte| {
-            if plain(byte) {
-                char::from(byte).to_string()
-            } else {
-                format!("%{byte:02X}")
-            }
-        })
-        .collect()
+    utf8_percent_encode(text, if only_dots { NON_ALPHANUMERIC } else { ESCAPED }).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escaped_text_stays_one_step_of_a_path() {
+        assert_eq!(escaped("a-b_c.1/#2 ~é"), "a-b_c.1%2F%232%20%7E%C3%A9");
+        assert_eq!(escaped(".."), "%2E%2E");
+    }
 }

@@ -8,6 +8,7 @@ mod input;
 pub mod inquiry;
 mod observing;
 mod openapi;
+mod paging;
 mod problem;
 mod rate;
 mod server;
@@ -30,6 +31,7 @@ use crate::caller::Reader;
 pub use crate::forward::forwarding;
 pub use crate::input::escaped;
 pub use crate::observing::Disclaimer;
+use crate::paging::Pager;
 pub use crate::problem::Problem;
 pub use crate::server::{BindError, Certificate, Server};
 pub use crate::socket::{Peer, Socket, SocketPath};
@@ -43,6 +45,7 @@ struct App {
     identity: Arc<dyn Identity>,
     store: Arc<dyn Store>,
     monitor: Monitor,
+    pager: Pager,
     /// Held from a write's check until the engine shows it, so that two cannot each pass without
     /// the other.
     writing: Arc<Mutex<()>>,
@@ -74,6 +77,7 @@ pub fn router(
             identity,
             store,
             monitor,
+            pager: Pager::default(),
             writing: Arc::default(),
         })
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use cede_engine::{Capacity, ClassView, Engine, NodeView, Time, WorkloadId};
+use cede_engine::{Capacity, ClassView, NodeView, WorkloadId};
 use cede_runtime::{Kind, Right, Scope};
 use cede_telemetry::CardView;
 
 use crate::caller::Reader;
-use crate::input::{Params, page_of};
+use crate::input::Params;
 use crate::problem::Problem;
 use crate::wire::{CapacityQuery, CapacityTotals, Me, NodesQuery, Overview, Page, PageQuery};
 
@@ -39,54 +39,35 @@ pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
 }
 
 pub async fn overview(reader: Reader) -> Result<Json<Overview>, Problem> {
-    let scope = reader.cluster_scope().await?;
-    Ok(Json(
-        reader
-            .app
-            .runtime
-            .read(|engine, now| overview_of(engine, now, &scope))
-            .await?,
-    ))
-}
-
-fn overview_of(engine: &Engine, now: Time, scope: &Scope) -> Overview {
-    let projects = engine.projects(now);
-    let mut warnings = engine.warnings(now);
-    let own = projects
-        .iter()
-        .filter(|project| scope.includes(&project.name));
-    let of_projects = own.flat_map(|project| {
-        project
-            .warnings
-            .iter()
-            .map(move |warning| (&project.name, warning))
-    });
-    let of_projects = of_projects.filter(|(_, warning)| !warnings.contains(warning));
-    warnings.extend(
-        of_projects
-            .map(|(project, warning)| format!("{project}: {warning}"))
-            .collect::<Vec<_>>(),
-    );
-    let mut waiting_by_reason = BTreeMap::new();
-    for view in engine
-        .views(now)
-        .iter()
-        .filter(|view| scope.includes(&view.project))
-    {
-        if let Some(reason) = engine.last_reason(&view.workload) {
-            *waiting_by_reason
-                .entry(reason.name().to_owned())
-                .or_default() += 1;
+    let runtime = &reader.app.runtime;
+    let (projects, mut warnings, as_of) = runtime
+        .read(|engine, now| (engine.projects(now), engine.warnings(now), now))
+        .await?;
+    let names: Vec<String> = projects.iter().map(|one| one.name.clone()).collect();
+    let scope = reader.member_scope(names).await?;
+    let mut of_projects = Vec::new();
+    for project in projects.iter().filter(|one| scope.includes(&one.name)) {
+        for warning in &project.warnings {
+            if !warnings.contains(warning) {
+                of_projects.push(format!("{}: {warning}", project.name));
+            }
         }
     }
-    Overview {
-        gpus: engine.capacity(now, 1).total,
+    warnings.extend(of_projects);
+    let mut waiting_by_reason = BTreeMap::new();
+    for ((project, reason), waiters) in runtime.waiters_by_reason().await? {
+        if scope.includes(&project) {
+            *waiting_by_reason.entry(reason.to_owned()).or_default() += waiters;
+        }
+    }
+    Ok(Json(Overview {
+        gpus: capacity_for(&reader, None).await?.total,
         running: projects.iter().map(|project| project.running).sum(),
         waiting: projects.iter().map(|project| project.waiting).sum(),
         waiting_by_reason,
         warnings,
-        as_of: now,
-    }
+        as_of,
+    }))
 }
 
 async fn capacity_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Capacity, Problem> {
@@ -124,35 +105,37 @@ pub async fn nodes(
     reader: Reader,
     Params(query): Params<NodesQuery>,
 ) -> Result<Json<Page<NodeView>>, Problem> {
-    let scope = reader.cluster_scope().await?;
-    let mut page = page_of(
-        capacity_for(&reader, query.gpus_per_pod).await?.nodes,
-        query.limit,
+    let (list, after) = (
+        format!("nodes {:?}", query.gpus_per_pod),
         query.after.as_deref(),
-    )?;
+    );
+    let read = nodes_for(&reader, query.gpus_per_pod);
+    Ok(Json(reader.page(list, query.limit, after, read).await?))
+}
+
+async fn nodes_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Vec<NodeView>, Problem> {
+    let scope = reader.cluster_scope().await?;
+    let mut nodes = capacity_for(reader, gpus_per_pod).await?.nodes;
     let shown = |id: &WorkloadId| shown(&scope, id);
-    for node in &mut page.items {
+    for node in &mut nodes {
         node.holders = node
             .holders
             .iter()
             .filter_map(|(holder, gpus)| Some((shown(holder)?, *gpus)))
             .collect();
-        node.bad_cards
-            .iter_mut()
-            .for_each(|card| card.holder = card.holder.as_ref().and_then(shown));
+        for card in &mut node.bad_cards {
+            card.holder = card.holder.as_ref().and_then(shown);
+        }
     }
-    Ok(Json(page))
+    Ok(nodes)
 }
 
 pub async fn cards(
     reader: Reader,
     Params(query): Params<PageQuery>,
 ) -> Result<Json<Page<CardView>>, Problem> {
-    Ok(Json(page_of(
-        cards_for(&reader).await?,
-        query.limit,
-        query.after.as_deref(),
-    )?))
+    let (after, read) = (query.after.as_deref(), cards_for(&reader));
+    Ok(Json(reader.page("cards", query.limit, after, read).await?))
 }
 
 pub async fn cards_for(reader: &Reader) -> Result<Vec<CardView>, Problem> {
@@ -180,11 +163,16 @@ pub async fn classes(
     reader: Reader,
     Params(query): Params<PageQuery>,
 ) -> Result<Json<Page<ClassView>>, Problem> {
-    reader.cluster_scope().await?;
-    let classes = reader
-        .app
-        .runtime
-        .read(|engine, _| engine.classes())
-        .await?;
-    Ok(Json(page_of(classes, query.limit, query.after.as_deref())?))
+    let read = async {
+        reader.cluster_scope().await?;
+        Ok(reader
+            .app
+            .runtime
+            .read(|engine, _| engine.classes())
+            .await?)
+    };
+    let after = query.after.as_deref();
+    Ok(Json(
+        reader.page("classes", query.limit, after, read).await?,
+    ))
 }

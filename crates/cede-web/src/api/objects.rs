@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::App;
 use crate::caller::Reader;
-use crate::input::{Example, Params, Segments, page_of};
+use crate::input::{Example, Params, Segments};
 use crate::problem::Problem;
 use crate::wire::{Metadata, Page, PageQuery, Resource};
 
@@ -150,8 +150,15 @@ pub async fn list<S: Written>(
     reader: Reader,
     Params(query): Params<PageQuery>,
 ) -> Result<Json<Page<Whole<S>>>, Problem> {
+    let (list, after) = (S::KIND.plural(), query.after.as_deref());
+    let page = reader.page(list, query.limit, after, all::<S>(&reader));
+    Ok(Json(page.await?))
+}
+
+/// Every object of the kind, by name and as the reader may see it.
+async fn all<S: Written>(reader: &Reader) -> Result<Vec<Whole<S>>, Problem> {
     let objects = reader.app.store.list(S::KIND).await?;
-    let scope = scope(&reader, S::KIND, &objects).await?;
+    let scope = scope(reader, S::KIND, &objects).await?;
     let mut statuses = statuses::<S>(&reader.app).await;
     let mut items = Vec::new();
     for object in objects
@@ -166,7 +173,7 @@ pub async fn list<S: Written>(
         .filter_map(|(name, status)| Some((name, S::totals(status)?)));
     items.extend(others.map(|(name, totals)| resource(name, None, Some(totals))));
     items.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-    Ok(Json(page_of(items, query.limit, query.after.as_deref())?))
+    Ok(items)
 }
 
 pub async fn get<S: Written>(

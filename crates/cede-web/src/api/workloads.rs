@@ -6,13 +6,14 @@ use axum::Json;
 use axum::response::NoContent;
 use cede_api::keys;
 use cede_engine::{
-    Declarations, Engine, Explanation, Phase, Reason, Span, Time, WorkloadId, WorkloadView,
+    Declarations, Engine, Explanation, Phase, Reason, Span, Standing, Time, WorkloadId,
+    WorkloadView,
 };
-use cede_runtime::Right;
+use cede_runtime::{Right, Scope};
 
 use super::edits::{ENGINE_LAG, to_the_end};
 use crate::caller::Reader;
-use crate::input::{Named, Params, page_of, variant};
+use crate::input::{Named, Params, variant};
 use crate::problem::Problem;
 use crate::wire::{
     ActivityChart, Fact, Page, SavedCheckpoint, Why, WhyReason, WorkloadRow, WorkloadsQuery,
@@ -27,59 +28,88 @@ pub async fn list(
     if let Some(project) = &query.project {
         reader.must_read(project).await?;
     }
-    let mut found = reader
-        .app
-        .runtime
-        .read(|engine, now| matching(engine, now, &query, phase))
-        .await?;
-    let projects: BTreeSet<&String> = found.iter().map(|(view, _)| &view.project).collect();
-    let scope = reader
-        .scope(projects.into_iter().cloned().collect::<Vec<_>>())
-        .await?;
-    found.retain(|(view, _)| scope.includes(&view.project));
-    found.sort_by_key(|(_, place)| place.unwrap_or(usize::MAX));
-
-    let Page { items, next } = page_of(found, query.limit, query.after.as_deref())?;
-    let explained = |engine: &Engine, _| {
-        let with_reason = |(view, place): (WorkloadView, _)| {
-            let reason = engine.last_reason(&view.workload);
-            row(view, place, reason)
-        };
-        items.into_iter().map(with_reason).collect()
+    let filter = Filter {
+        project: query.project,
+        phase,
+        waiting: query.waiting,
+        name: query.name,
     };
-    Ok(Json(Page {
-        items: reader.app.runtime.read(explained).await?,
-        next,
-    }))
+    let (list, after) = (format!("workloads {filter:?}"), query.after.as_deref());
+    let page = reader.page(list, query.limit, after, in_order(&reader, &filter));
+    let Page { items, next } = page.await?;
+
+    // The order is that of the first page, and all else is as of now.
+    let current = reader.app.runtime.read(|engine, now| {
+        let look_up = |(id, place): (WorkloadId, Option<usize>)| {
+            Some((
+                engine.view(&id, now)?,
+                place,
+                engine.last_reason(&id).cloned(),
+            ))
+        };
+        Vec::from_iter(items.into_iter().filter_map(look_up))
+    });
+    let current = current.await?;
+    let scope = readable(&reader, current.iter().map(|(view, ..)| view)).await?;
+    let mut items = Vec::new();
+    for (view, place, reason) in current {
+        if scope.includes(&view.project) && filter.matches(&view) {
+            let place = if waits(&view) { place } else { None };
+            items.push(row(view, place, reason.as_ref()));
+        }
+    }
+    Ok(Json(Page { items, next }))
 }
 
-/// Each with its place in line.
-fn matching(
-    engine: &Engine,
-    now: Time,
-    query: &WorkloadsQuery,
+#[derive(Debug)]
+struct Filter {
+    project: Option<String>,
     phase: Option<Phase>,
-) -> Vec<(WorkloadView, Option<usize>)> {
-    let views = engine.views(now);
-    let places: HashMap<WorkloadId, usize> =
-        engine.line(views.len(), now).into_iter().zip(1..).collect();
-    let matches = |view: &WorkloadView| {
-        query
-            .project
-            .as_ref()
-            .is_none_or(|project| *project == view.project)
-            && phase.is_none_or(|phase| phase == view.phase)
-            && query.waiting.is_none_or(|waiting| waiting == waits(view))
-            && query
-                .name
-                .as_ref()
-                .is_none_or(|name| answers_to(&view.workload.whole(), name))
-    };
-    let placed = |view: WorkloadView| {
-        let place = places.get(&view.workload).copied();
-        (view, place)
-    };
-    views.into_iter().filter(matches).map(placed).collect()
+    waiting: Option<bool>,
+    name: Option<String>,
+}
+
+impl Filter {
+    fn matches(&self, view: &WorkloadView) -> bool {
+        let (project, name) = (self.project.as_deref(), self.name.as_deref());
+        project.is_none_or(|project| project == view.project)
+            && self.phase.is_none_or(|phase| phase == view.phase)
+            && self.waiting.is_none_or(|waiting| waiting == waits(view))
+            && name.is_none_or(|name| answers_to(&view.workload.whole(), name))
+    }
+}
+
+/// The matching workloads that the reader may see, each with its place in line.
+async fn in_order(
+    reader: &Reader,
+    filter: &Filter,
+) -> Result<Vec<(WorkloadId, Option<usize>)>, Problem> {
+    let runtime = &reader.app.runtime;
+    let (mut views, line) = runtime
+        .read(|engine, now| (engine.views(now), engine.line(usize::MAX, now)))
+        .await?;
+    views.retain(|view| filter.matches(view));
+    let scope = readable(reader, views.iter()).await?;
+    let places: HashMap<WorkloadId, usize> = line.into_iter().zip(1..).collect();
+    let mut found = Vec::new();
+    for view in views {
+        if scope.includes(&view.project) {
+            let place = places.get(&view.workload).copied();
+            found.push((view.workload, place));
+        }
+    }
+    found.sort_by_key(|(_, place)| place.unwrap_or(usize::MAX));
+    Ok(found)
+}
+
+/// Which of these workloads' projects the reader may read.
+async fn readable(
+    reader: &Reader,
+    views: impl Iterator<Item = &WorkloadView>,
+) -> Result<Scope, Problem> {
+    let projects: BTreeSet<&String> = views.map(|view| &view.project).collect();
+    let projects: Vec<String> = projects.into_iter().cloned().collect();
+    reader.scope(projects).await
 }
 
 fn waits(view: &WorkloadView) -> bool {
@@ -122,27 +152,45 @@ fn unknown(id: &WorkloadId) -> Problem {
 
 pub async fn explain(reader: Reader, Named { project, id }: Named) -> Result<Json<Why>, Problem> {
     reader.must_read(&project).await?;
-    reader
-        .app
-        .runtime
-        .read(|engine, now| why(engine, now, &id))
-        .await?
-        .map(Json)
-        .ok_or_else(|| unknown(&id))
+    let runtime = &reader.app.runtime;
+    let details = runtime.read(|engine, now| Details::of(engine, now, &id));
+    let details = details.await?.ok_or_else(|| unknown(&id))?;
+    Ok(Json(why(details)))
 }
 
-fn why(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Why> {
+/// What the engine knows of one workload, copied so that it is put into words without the lock.
+struct Details {
+    explanation: Explanation,
+    standing: Standing,
+    declarations: Declarations,
+    replicas: Option<usize>,
+    as_of: Time,
+}
+
+impl Details {
+    fn of(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Self> {
+        let explanation = engine.explain(id, now)?;
+        let workload = engine.workload(&explanation.view.workload)?;
+        let service = workload.replica_of.as_ref();
+        Some(Self {
+            explanation,
+            standing: engine.standing(&workload.id)?.clone(),
+            declarations: workload.declared.clone(),
+            replicas: service.map(|service| engine.members(&service.id).len()),
+            as_of: now,
+        })
+    }
+}
+
+fn why(details: Details) -> Why {
     let Explanation {
         view,
         reasons,
         facts,
         place_in_line,
         expected,
-    } = engine.explain(id, now)?;
-    let (workload, standing) = (
-        engine.workload(&view.workload)?,
-        engine.standing(&view.workload)?,
-    );
+    } = details.explanation;
+    let standing = details.standing;
     let stopped = match &standing.run {
         Some(run) => run.stop.as_ref().map(|stop| &stop.why),
         None => standing.last_stop.as_ref().map(|stop| &stop.why),
@@ -159,7 +207,7 @@ fn why(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Why> {
         .as_ref()
         .filter(|run| run.stop.is_none())
         .and_then(|run| run.save.as_ref());
-    Some(Why {
+    Why {
         row: row(view, place_in_line, reasons.first()),
         reasons: reasons.iter().map(in_words).collect(),
         facts: facts
@@ -168,7 +216,7 @@ fn why(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Why> {
             .collect(),
         expected,
         stopped: stopped.map(ToString::to_string),
-        declared: declared(&workload.declared),
+        declared: declared(&details.declarations),
         checkpoint: checkpoint.map(|last| SavedCheckpoint {
             at: last.at,
             step: last.step,
@@ -176,12 +224,9 @@ fn why(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Why> {
             trusted,
         }),
         save_deadline: request.map(|request| request.deadline),
-        replicas: workload
-            .replica_of
-            .as_ref()
-            .map(|service| engine.members(&service.id).len()),
-        as_of: now,
-    })
+        replicas: details.replicas,
+        as_of: details.as_of,
+    }
 }
 
 fn declared(declared: &Declarations) -> Vec<Fact> {
@@ -223,13 +268,14 @@ pub async fn activity(
     let runtime = &reader.app.runtime;
     let idle = runtime.read(|engine, now| {
         let members = engine.members(&id);
-        (!members.is_empty()).then(|| {
-            members
-                .iter()
-                .find_map(|member| engine.view(member, now)?.idle)
-        })
+        if members.is_empty() {
+            return Err(unknown(&id));
+        }
+        Ok(members
+            .iter()
+            .find_map(|member| engine.view(member, now)?.idle))
     });
-    let idle = idle.await?.ok_or_else(|| unknown(&id))?;
+    let idle = idle.await??;
     Ok(Json(ActivityChart {
         samples: runtime.activity(&id),
         idle,

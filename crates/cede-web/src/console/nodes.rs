@@ -1,5 +1,7 @@
 //! The map of cards, and the priority classes.
 
+use std::collections::HashMap;
+
 use axum::Json;
 use cede_engine::{ClassView, NodeView, WorkloadId};
 use cede_telemetry::CardView;
@@ -89,12 +91,17 @@ fn draw(square: &Square, node: &NodeView) -> Markup {
 pub async fn map(visit: Visit) -> Shown {
     let Json(page) = cluster::nodes(visit.reader(), Params(visit.query()?)).await?;
     let cards = cluster::cards_for(&visit.reader).await?;
+    let mut by_node: HashMap<&str, Vec<&CardView>> = HashMap::new();
+    for card in &cards {
+        by_node.entry(&card.node).or_default().push(card);
+    }
+    let cards_of = |node: &NodeView| by_node.get(&*node.name).map_or(&[][..], Vec::as_slice);
     visit.show("/nodes", "Nodes", html! {}, live(html! {
         p.lead { "Each square is a GPU, in its project's colour, with its activity where that is known. A red ring marks a fault." }
         @if page.items.is_empty() { section { p.empty { "No node has GPUs." } } }
         div.nodes { @for node in &page.items { section {
             h2 { (node.name) " " small { (node.model.as_deref().unwrap_or_default()) } }
-            div.cards { @for square in squares(node, &Vec::from_iter(cards.iter().filter(|card| card.node == node.name))) { (draw(&square, node)) } }
+            div.cards { @for square in squares(node, cards_of(node)) { (draw(&square, node)) } }
             small { (node.figures.allocated) " allocated · " (node.figures.reserved) " reserved · " (node.figures.free) " free" }
             @for (holder, gpus) in &node.holders { p.legend { span { i style=(project_colour(holder)) {} (workload(holder)) " × " (gpus) } } }
             @for card in &node.bad_cards { p.error { "Card " (card.id) ": " (card.why) } }
