@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cede_api::{API_VERSION, WorkloadKind};
 use kube::api::{ApiResource, GroupVersionKind};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
@@ -190,17 +191,21 @@ impl Kind {
 }
 
 /// A name from a user stays one step of the path.
-fn escaped(name: &str) -> String {
+fn escaped(name: &str) -> PercentEncode<'_> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     let only_dots = name.bytes().all(|byte| byte == b'.');
-    let plain =
-        |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.' && !only_dots;
-    name.bytes()
-        .map(|byte| {
-            if plain(byte) {
-                char::from(byte).to_string()
-            } else {
-                format!("%{byte:02X}")
-            }
-        })
-        .collect()
+    utf8_percent_encode(name, if only_dots { NON_ALPHANUMERIC } else { ESCAPED })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_step_of_the_path() {
+        assert_eq!(
+            Kind::pod().path("..", "web-0.a/b?é"),
+            "/api/v1/namespaces/%2E%2E/pods/web-0.a%2Fb%3F%C3%A9"
+        );
+    }
 }
