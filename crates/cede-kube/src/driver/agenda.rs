@@ -133,11 +133,11 @@ impl Agenda {
         tokio::select! {
             Some(Ok((subject, urgent, outcome))) = self.tasks.join_next() => {
                 if urgent { &mut self.urgent } else { &mut self.later }.in_flight -= 1;
-                if let Outcome::Failed { what, failure } = &outcome {
+                if let Outcome::Failed { attempt, failure } = &outcome {
                     let failures = self.failures.entry(subject.clone()).or_default();
                     *failures += 1;
                     if failures.is_power_of_two() && *failures >= 4 {
-                        tracing::warn!(?subject, %failure, "cannot {what}; trying again");
+                        tracing::warn!(?subject, %failure, "cannot {attempt}; trying again");
                     }
                     let rest = FIRST_RETRY.saturating_mul(1 << (*failures - 1).min(10)).min(SLOWEST_RETRY);
                     self.resting.insert((Instant::now() + rest, subject.clone()));

@@ -1,5 +1,6 @@
 //! The requests that the driver makes, and what came of them.
 
+use std::fmt;
 use std::sync::Arc;
 
 use cede_api::{TicketSpec, TicketStatus, keys};
@@ -13,9 +14,24 @@ use crate::api::{Answer, Api, Failure};
 use crate::json::{forget, text};
 use crate::kinds::Kind;
 
-/// The errands whose failures the driver acts on. Each continues "cannot …".
-pub const EVICT: &str = "evict its pods";
-pub const CREATE_AGAIN: &str = "create its pods again";
+/// What an errand tried to do. It is displayed as the words after "cannot".
+#[derive(Clone, Copy)]
+pub enum Attempt {
+    Evict,
+    CreateAgain,
+    /// Its failure is only logged and retried.
+    Other(&'static str),
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Evict => "evict its pods",
+            Self::CreateAgain => "create its pods again",
+            Self::Other(words) => words,
+        })
+    }
+}
 
 pub enum Errand {
     StoreTicket {
@@ -111,14 +127,14 @@ pub enum Outcome {
     Members(Option<Value>),
     Noted,
     Failed {
-        what: &'static str,
+        attempt: Attempt,
         failure: Failure,
     },
 }
 
 impl Errand {
     pub async fn run(self, api: Api) -> Outcome {
-        let (what, outcome) = match self {
+        let (attempt, outcome) = match self {
             Self::StoreTicket {
                 namespace,
                 object,
@@ -132,10 +148,10 @@ impl Errand {
                         content,
                     }
                 });
-                ("store its Ticket", stored)
+                (Attempt::Other("store its Ticket"), stored)
             }
             Self::DeleteTicket { path } => (
-                "delete its Ticket",
+                Attempt::Other("delete its Ticket"),
                 api.delete(&path, Value::Null)
                     .await
                     .map(|()| Outcome::TicketDeleted),
@@ -145,24 +161,30 @@ impl Errand {
                 patch,
                 suspended,
             } => (
-                "suspend or resume it",
+                Attempt::Other("suspend or resume it"),
                 api.merge(&path, &patch)
                     .await
                     .map(|_| Outcome::Suspended(suspended)),
             ),
             Self::Pin(pods) => {
                 let pinned = each(pods, |pod| pin(&api, pod)).await;
-                ("send its pods to their nodes", pinned.map(Outcome::Pinned))
+                (
+                    Attempt::Other("send its pods to their nodes"),
+                    pinned.map(Outcome::Pinned),
+                )
             }
             Self::Evict { pods, past_budgets } => (
-                EVICT,
+                Attempt::Evict,
                 each(pods, |pod| evict(&api, pod, past_budgets))
                     .await
                     .map(Outcome::Evicted),
             ),
             Self::ReadManifests(pods) => {
                 let read = each(pods, |(path, uid)| read_manifest(&api, path, uid)).await;
-                ("read its manifests", read.map(Outcome::Manifests))
+                (
+                    Attempt::Other("read its manifests"),
+                    read.map(Outcome::Manifests),
+                )
             }
             Self::CreatePods {
                 collection,
@@ -181,20 +203,20 @@ impl Errand {
                     }
                     created => created.map(|_| Outcome::Created),
                 };
-                (CREATE_AGAIN, created)
+                (Attempt::CreateAgain, created)
             }
             Self::StopNotebook { path, patch } => (
-                "stop its Notebook",
+                Attempt::Other("stop its Notebook"),
                 api.merge(&path, &patch)
                     .await
                     .map(|_| Outcome::NotebookStopped),
             ),
             Self::Chore(chore) => (
-                chore.what,
+                Attempt::Other(chore.what),
                 chore.run(&api).await.map(|()| Outcome::Done(chore)),
             ),
             Self::Status { path, status } => (
-                "write its status",
+                Attempt::Other("write its status"),
                 api.merge(&path, &json!({"status": status}))
                     .await
                     .map(|_| Outcome::Status(status)),
@@ -209,25 +231,31 @@ impl Errand {
                 } else {
                     api.create(&kind.path("", ""), &namespace).await
                 };
-                ("make its namespace", done.map(|_| Outcome::Namespace))
+                (
+                    Attempt::Other("make its namespace"),
+                    done.map(|_| Outcome::Namespace),
+                )
             }
             Self::Members { path, binding } => {
                 let done = match &binding {
                     Some(binding) => api.apply(&path, binding).await.map(drop),
                     None => api.delete(&path, Value::Null).await,
                 };
-                ("bind its members", done.map(|()| Outcome::Members(binding)))
+                (
+                    Attempt::Other("bind its members"),
+                    done.map(|()| Outcome::Members(binding)),
+                )
             }
             // Nothing depends on an Event, so one that fails is dropped.
             Self::Note { path, event } => (
-                "post an Event",
+                Attempt::Other("post an Event"),
                 Ok(api
                     .create(&path, &event)
                     .await
                     .map_or(Outcome::Noted, |_| Outcome::Noted)),
             ),
         };
-        outcome.unwrap_or_else(|failure| Outcome::Failed { what, failure })
+        outcome.unwrap_or_else(|failure| Outcome::Failed { attempt, failure })
     }
 }
 

@@ -25,19 +25,25 @@ impl Ticket {
         if !has_begun && !self.has_pods_to_start(tracked) {
             return None;
         }
-        let mut vacant: BTreeMap<(usize, &str), u32> = BTreeMap::new();
-        self.standing
-            .slots()
-            .iter()
-            .for_each(|slot| *vacant.entry((slot.set, &slot.node)).or_default() += slot.pods);
+        // By pod set and node, how many more pods there is room for.
+        let mut vacant: BTreeMap<usize, BTreeMap<&str, u32>> = BTreeMap::new();
+        for slot in self.standing.slots() {
+            *vacant
+                .entry(slot.set)
+                .or_default()
+                .entry(&slot.node)
+                .or_default() += slot.pods;
+        }
         for pod in &unit.pods {
-            let node = node_of(pod);
-            let there = vacant
-                .iter_mut()
-                .find(|((set, name), _)| *set == pod.set && Some(*name) == node.as_deref());
-            there
-                .into_iter()
-                .for_each(|(_, pods)| *pods = pods.saturating_sub(1));
+            if let Some(node) = node_of(pod)
+                && let Some(nodes) = vacant.get_mut(&pod.set)
+                && let Some(pods) = nodes.get_mut(node.as_str())
+            {
+                *pods = pods.saturating_sub(1);
+            }
+        }
+        for nodes in vacant.values_mut() {
+            nodes.retain(|_, pods| *pods > 0);
         }
         let mut pins = Vec::new();
         for pod in unit
@@ -45,20 +51,21 @@ impl Ticket {
             .iter()
             .filter(|pod| pod.gated && !pod.leaving && node_of(pod).is_none())
         {
-            let Some(((_, node), pods)) = vacant
-                .iter_mut()
-                .find(|((set, _), pods)| *set == pod.set && **pods > 0)
-            else {
+            let Some(mut first) = vacant.get_mut(&pod.set).and_then(BTreeMap::first_entry) else {
                 continue;
             };
-            *pods -= 1;
+            let node = *first.key();
+            *first.get_mut() -= 1;
+            if *first.get() == 0 {
+                first.remove();
+            }
             let mut spec = pod.pinnable.clone();
             confine(&mut spec, node);
             lift_gate(&mut spec);
             pins.push(Pinning {
                 path: Kind::pod().path(&unit.root.key.namespace, &pod.name),
                 uid: pod.uid.clone(),
-                node: (*node).to_owned(),
+                node: node.to_owned(),
                 patch: json!({"metadata": {"uid": pod.uid, "annotations": self.annotations(tracked, pod)}, "spec": spec}),
             });
         }
@@ -100,12 +107,10 @@ impl Ticket {
             .last_stop
             .as_ref()
             .is_some_and(|stop| matches!(stop.why, StopCause::Withdrawn { .. }));
-        let left = self
-            .standing
-            .avoids
-            .as_ref()
-            .filter(|_| was_withdrawn)
-            .map(|avoided| avoided.nodes.join(","));
+        let left = match &self.standing.avoids {
+            Some(avoided) if was_withdrawn => Some(avoided.nodes.join(",")),
+            _ => None,
+        };
         let set = handling.is_pod_group.then(|| pod.set.to_string());
         for (key, value) in [
             (keys::INHERITED, handling.inherited.clone()),

@@ -1,5 +1,6 @@
 //! The next step that brings one workload's objects into line with its standing.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use cede_api::keys;
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 
 use super::KubeDriver;
 use super::agenda::Subject;
-use super::errands::{CREATE_AGAIN, EVICT, Errand, Outcome, ReadPod};
+use super::errands::{Attempt, Errand, Outcome, ReadPod};
 use super::tickets::{Stored, Ticket};
 use super::trials::refusal_of_saved_pod;
 use crate::api::longest_grace;
@@ -180,14 +181,17 @@ impl KubeDriver {
                 ticket.spec.saved_pod = None;
             }
             Outcome::Failed {
-                what: CREATE_AGAIN,
+                attempt: Attempt::CreateAgain,
                 failure,
             } => {
                 self.index
                     .lock()
                     .set_creation_refusal(&id, refusal_of_saved_pod(&failure));
             }
-            Outcome::Failed { what: EVICT, .. } => _ = self.held_by_budgets.insert(id),
+            Outcome::Failed {
+                attempt: Attempt::Evict,
+                ..
+            } => _ = self.held_by_budgets.insert(id),
             _ => {}
         }
     }
@@ -201,17 +205,18 @@ impl Ticket {
         }
         let is_stopping = self.stop().is_some();
         let expected = &mut self.expected;
+        let pods: HashMap<_, _> = unit.pods.iter().map(|pod| (&pod.uid, pod)).collect();
         expected
             .pinned
-            .retain(|uid, _| unit.pods.iter().any(|pod| pod.uid == *uid && pod.gated));
+            .retain(|uid, _| pods.get(uid).is_some_and(|pod| pod.gated));
         if expected.pinned.is_empty() {
             // An emptied `BTreeMap` keeps memory, and `clear` frees it.
             expected.pinned.clear();
         }
-        expected
-            .evicted
-            .retain(|uid| unit.pods.iter().any(|pod| pod.uid == *uid));
-        expected.read.retain(|_| is_stopping);
+        expected.evicted.retain(|uid| pods.contains_key(uid));
+        if !is_stopping {
+            expected.read.clear();
+        }
         expected.created.take_if(|at| at.elapsed() > ECHO);
         let step = match &unit.control {
             Control::Suspend { field, suspended } => {

@@ -107,7 +107,7 @@ impl Ticket {
         self.stop().is_some()
             && !has_begun
             && !self.goes_past_budgets(&unit.workload.id)
-            && !cluster.budgets_let_go(unit, |_| false)
+            && !cluster.budgets_let_go(unit, [])
     }
 
     /// Keeps manifests that have been read. Returns false if they do not fit: a pod that cannot be

@@ -1,14 +1,16 @@
 //! What has changed since the last look, as events and as workloads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cede_api::FieldError;
 use cede_engine::{Event, OutsidePod, WorkloadId, gpus_in};
 
-use super::grouping::{Group, Grouping};
-use super::meta::{Key, in_namespace};
+use super::grouping::{Group, Grouping, Memory, Portion};
+use super::meta::Key;
 use super::pod::Pod;
-use super::{Cluster, Member, Tracked, Unit};
+use super::tallies::Sum;
+use super::volumes::Claim;
+use super::{Cluster, Tracked, Unit};
 
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -20,6 +22,9 @@ pub struct Changes {
     /// workloads'.
     pub later: Vec<Event>,
 }
+
+/// The workloads that have been grouped again, each as it was before.
+pub(super) type Regrouped = BTreeMap<WorkloadId, Option<Box<Tracked>>>;
 
 impl Cluster {
     /// Groups again all that has been touched.
@@ -33,17 +38,14 @@ impl Cluster {
             ..Changes::default()
         };
         self.endings.look();
-        let dirty = std::mem::take(&mut self.dirty);
-        let namespaces: BTreeSet<_> = dirty.iter().map(|key| &key.namespace).collect();
-        let mut before = BTreeMap::new();
-        self.regroup(&dirty, &mut before, &mut changes.later);
+        let mut before = Regrouped::new();
+        self.regroup(&mut before, &mut changes.later);
         // A quota is shared out between workloads as they now are, and what each gets changes it
         // again.
-        let reallowed = namespaces
-            .iter()
-            .flat_map(|namespace| self.share_quotas(namespace))
-            .collect();
-        self.regroup(&reallowed, &mut before, &mut changes.later);
+        for namespace in self.quotas_to_share(&before) {
+            self.share_quotas(&namespace);
+        }
+        self.regroup(&mut before, &mut changes.later);
 
         for (id, old) in before {
             changes.later.extend(self.note_drain(&id));
@@ -60,79 +62,63 @@ impl Cluster {
                 changes.units.insert(id, old.map(|old| old.unit));
             }
         }
-        namespaces
-            .into_iter()
-            .for_each(|namespace| self.count_budgets(namespace, &mut changes.events));
+        for key in std::mem::take(&mut self.tallies.changed) {
+            changes.events.extend(self.news_of_budget(key));
+        }
         changes.later.extend(self.grant_drains());
         changes
     }
 
     /// `before` gains each workload as it was, unless it has it already. `events` gains the news of
     /// outside pods.
-    fn regroup(
-        &mut self,
-        roots: &BTreeSet<Key>,
-        before: &mut BTreeMap<WorkloadId, Option<Box<Tracked>>>,
-        events: &mut Vec<Event>,
-    ) {
-        let mut new = Vec::new();
+    pub(super) fn regroup(&mut self, before: &mut Regrouped, events: &mut Vec<Event>) {
+        let dirty = std::mem::take(&mut self.dirty);
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.retain(|root, _| !dirty.contains(root));
         let has_ended = |key: &&Key| self.objects.pods.get(key).is_none_or(|pod| pod.finished());
-        let mut outside: BTreeMap<Key, Option<OutsidePod>> = roots
+        let mut outside: BTreeMap<Key, Option<OutsidePod>> = dirty
             .iter()
             .filter(has_ended)
             .map(|key| (key.clone(), None))
             .collect();
-        for root in roots {
-            let pod_key = |pod: &Member| Key::pod(&root.namespace, &pod.name);
-            let mut memory = self.memories.remove(root).unwrap_or_default();
-            for id in std::mem::take(&mut memory.ids) {
-                let old = self.units.remove(&id);
-                for pod in old.iter().flat_map(|old| &old.unit.pods) {
-                    self.membership.remove(&pod_key(pod));
+        let mut new = Vec::new();
+        let whole = dirty.into_iter().map(|root| (root, None));
+        let partly = touched
+            .into_iter()
+            .map(|(root, changed)| (root, Some(changed)));
+        for (root, changed) in whole.chain(partly) {
+            let mut memory = self.memories.remove(&root).unwrap_or_default();
+            let portion = changed.and_then(|changed| self.portion(&root, changed, &memory));
+            let (portion, ids) = portion.unzip();
+            for id in ids.unwrap_or_else(|| memory.ids.iter().cloned().collect()) {
+                if memory.ids.remove(&id) {
+                    let old = self.remove_unit(&id);
+                    before.entry(id).or_insert(old);
                 }
-                before.entry(id).or_insert(old);
             }
-            let Group { units, loose } = self.group(root, &mut memory);
-            outside.extend(
-                units
-                    .iter()
-                    .flat_map(|tracked| &tracked.unit.pods)
-                    .map(|pod| (pod_key(pod), None)),
-            );
-            outside.extend(
-                loose
-                    .into_iter()
-                    .map(|pod| (pod.meta().key().clone(), self.outside_pod(pod))),
-            );
-            memory.ids = units
-                .iter()
-                .map(|tracked| tracked.unit.workload.id.clone())
-                .collect();
-            if !units.is_empty() {
-                self.memories.insert(root.clone(), memory);
-            } else if !self.objects.owners.contains_key(root) {
-                self.rejections.forget_root(root);
+            let Group { units, loose } = self.group(&root, portion.as_ref(), &mut memory);
+            for Tracked { unit, .. } in &units {
+                outside.extend(unit.pod_keys().map(|key| (key, None)));
+                memory.ids.insert(unit.workload.id.clone());
             }
-            if self.gang_to_start(root).is_none() {
-                self.verdicts.remove(root);
+            for pod in loose {
+                outside.insert(pod.meta().key().clone(), self.outside_pod(pod));
+            }
+            if self.gang_to_start(&root).is_none() {
+                self.verdicts.remove(&root);
+            }
+            if !memory.ids.is_empty() || memory.service.is_some() {
+                self.memories.insert(root, memory);
+            } else if !self.objects.owners.contains_key(&root) {
+                self.rejections.forget_root(&root);
             }
             new.extend(units);
         }
         for tracked in new {
-            let (id, namespace) = (
-                tracked.unit.workload.id.clone(),
-                &tracked.unit.root.key.namespace,
-            );
-            self.membership.extend(
-                tracked
-                    .unit
-                    .pods
-                    .iter()
-                    .map(|pod| (Key::pod(namespace, &pod.name), id.clone())),
-            );
-            before.entry(id.clone()).or_default();
-            self.units.insert(id, Box::new(tracked));
+            before.entry(tracked.unit.workload.id.clone()).or_default();
+            self.insert_unit(tracked);
         }
+        self.count_stale_pods();
         for (key, pod) in outside {
             if self.outside.get(&key) == pod.as_ref() {
                 continue;
@@ -146,6 +132,64 @@ impl Cluster {
                     .or(old.map(|old| Event::OutsideGone(old.key))),
             );
         }
+    }
+
+    /// The part of a root that must be grouped again after a change, and the ids of its workloads.
+    /// `None` is all of it.
+    fn portion(
+        &self,
+        root: &Key,
+        changed: Portion,
+        memory: &Memory,
+    ) -> Option<(Portion, Vec<WorkloadId>)> {
+        if !self.is_outside_projects(&root.namespace) {
+            return Grouping::of(self).widen(root, &changed, memory);
+        }
+        let guests = changed.pods.iter().filter_map(|pod| memory.guests.get(pod));
+        let guests = guests.cloned().collect();
+        Some((changed, guests))
+    }
+
+    /// A dump may lack both a namespace and its Project, and then does not say.
+    fn is_outside_projects(&self, namespace: &str) -> bool {
+        !self.is_in_project(namespace)
+            && (self.complete || self.objects.namespaces.contains_key(namespace))
+    }
+
+    fn insert_unit(&mut self, tracked: Tracked) {
+        let Tracked { unit, handling } = &tracked;
+        let id = unit.workload.id.clone();
+        for key in unit.pod_keys() {
+            if !self.objects.budgets.is_empty() {
+                self.tallies.stale.insert(key.clone());
+            }
+            self.membership.insert(key, id.clone());
+        }
+        for claim in &handling.claims {
+            self.mounts
+                .insert((Claim::key(&unit.root.key.namespace, claim), id.clone()));
+        }
+        if !handling.uncreated.is_empty() {
+            self.claimants.insert(id.clone());
+        }
+        self.units.insert(id, Box::new(tracked));
+    }
+
+    fn remove_unit(&mut self, id: &WorkloadId) -> Option<Box<Tracked>> {
+        let tracked = self.units.remove(id)?;
+        let Tracked { unit, handling } = &*tracked;
+        for key in unit.pod_keys() {
+            self.membership.remove(&key);
+            if !self.objects.budgets.is_empty() {
+                self.tallies.stale.insert(key);
+            }
+        }
+        for claim in &handling.claims {
+            self.mounts
+                .remove(&(Claim::key(&unit.root.key.namespace, claim), id.clone()));
+        }
+        self.claimants.remove(id);
+        Some(tracked)
     }
 
     /// Why a workload must leave a node, if one of its pods shows that it must.
@@ -172,34 +216,43 @@ impl Cluster {
         })
     }
 
-    fn group(&self, root: &Key, memory: &mut super::Memory) -> Group<'_> {
+    fn group(&self, root: &Key, portion: Option<&Portion>, memory: &mut Memory) -> Group<'_> {
         let (objects, grouping) = (&self.objects, Grouping::of(self));
+        memory.service = None;
+        match portion {
+            Some(portion) => portion
+                .pods
+                .iter()
+                .for_each(|pod| _ = memory.guests.remove(pod)),
+            None => memory.guests.clear(),
+        }
         if objects.root(root) != *root {
             return Group::default();
         } else if self.is_in_project(&root.namespace) {
-            return grouping.group(root, memory);
+            return grouping.group(root, portion, memory);
         }
-        let loose = objects.pods_of(root);
+        let loose = grouping.pods(root, portion);
         // A dump may lack a waiting Job's Project, which is worth saying.
         let waits = objects
             .owners
             .get(root)
             .is_some_and(|owner| owner.gang().is_some())
             && loose.iter().all(|pod| pod.node().is_none());
-        if waits && !self.complete && !objects.namespaces.contains_key(&root.namespace) {
-            return grouping.group(root, memory);
+        if waits && !self.is_outside_projects(&root.namespace) {
+            return grouping.group(root, None, memory);
         }
         let lacks_gpus = |pod: &&&Pod| {
             pod.unschedulable && !pod.leaving() && gpus_in(&pod.blueprint.requests.amounts) > 0
         };
-        Group {
-            units: loose
-                .iter()
-                .filter(lacks_gpus)
-                .map(|pod| grouping.guest(pod))
-                .collect(),
-            loose,
+        let mut units = Vec::new();
+        for pod in loose.iter().filter(lacks_gpus) {
+            let guest = grouping.guest(pod);
+            memory
+                .guests
+                .insert(pod.name().into(), guest.unit.workload.id.clone());
+            units.push(guest);
         }
+        Group { units, loose }
     }
 
     fn outside_pod(&self, pod: &Pod) -> Option<OutsidePod> {
@@ -210,8 +263,8 @@ impl Cluster {
             key: format!("{namespace}/pod/{name}"),
             node: pod.node()?.clone(),
             shape: pod.blueprint.shape(namespace, &self.objects),
-            project: Some(namespace.clone())
-                .filter(|namespace| self.is_in_project(namespace) && !pod.is_critical()),
+            project: (self.is_in_project(namespace) && !pod.is_critical())
+                .then(|| namespace.clone()),
             // The kubelet takes a moment beyond the grace period.
             gone_by: pod
                 .meta()
@@ -220,43 +273,27 @@ impl Cluster {
         })
     }
 
-    fn count_budgets(&mut self, namespace: &str, events: &mut Vec<Event>) {
-        for (key, budget) in in_namespace(&self.objects.budgets, namespace) {
-            let covered = || {
-                in_namespace(&self.objects.pods, namespace).filter(|(_, pod)| {
-                    !pod.finished() && !pod.leaving() && budget.covers(&pod.meta().labels)
-                })
-            };
-            let outside = covered()
-                .filter(|(key, pod)| pod.ready && !self.membership.contains_key(key))
-                .count();
-            let mut resolved = budget.resolve(key, covered().count() as u32, outside as u32);
-            // The engine must know when an eviction would be refused, so that it spares the pod or
-            // overrides the budget. It counts every pod that runs, and Kubernetes only
-            // those that are ready.
-            let unready = covered().filter(|(key, pod)| {
-                pod.is_running() && !pod.ready && self.membership.contains_key(key)
-            });
-            if resolved.must_stay > 0 {
-                resolved.must_stay = resolved.must_stay.saturating_add(unready.count() as u32);
-            }
-            // Kubernetes evicts no pod that two budgets cover.
-            let others = || {
-                in_namespace(&self.objects.budgets, namespace).filter(|(other, _)| *other != key)
-            };
-            if covered().any(|(_, pod)| others().any(|(_, other)| other.covers(&pod.meta().labels)))
-            {
-                resolved.must_stay = u32::MAX;
-            }
-            if self
-                .told_budgets
-                .insert(key.clone(), resolved.clone())
-                .as_ref()
-                != Some(&resolved)
-            {
-                events.push(Event::Budget(resolved));
-            }
+    /// `None` unless the key is a budget's, and the engine has yet to hear of it as it is.
+    fn news_of_budget(&mut self, key: Key) -> Option<Event> {
+        let budget = self.objects.budgets.get(&key)?;
+        let count = |sum| self.tallies.get(&key, sum) as u32;
+        let mut resolved = budget.resolve(&key, count(Sum::Covered), count(Sum::ReadyOutsiders));
+        // The engine must know when an eviction would be refused, so that it spares the pod or
+        // overrides the budget. It counts every pod that runs, and Kubernetes only those that are
+        // ready.
+        if resolved.must_stay > 0 {
+            resolved.must_stay = resolved
+                .must_stay
+                .saturating_add(count(Sum::UnreadyMembers));
         }
+        if count(Sum::CoveredTwice) > 0 {
+            resolved.must_stay = u32::MAX;
+        }
+        if self.told_budgets.get(&key) == Some(&resolved) {
+            return None;
+        }
+        self.told_budgets.insert(key, resolved.clone());
+        Some(Event::Budget(resolved))
     }
 
     /// Whether a new or edited object that makes pods can be read.

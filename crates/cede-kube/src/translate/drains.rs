@@ -4,12 +4,12 @@
 //! nothing in that time, and knows nothing of gangs, so it would let every eviction under one
 //! budget through.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{Event, WorkloadId};
 
-use super::meta::in_namespace;
 use super::nodes::UNSCHEDULABLE;
+use super::tallies::Sum;
 use super::{Cluster, Member, Unit};
 
 /// The taints by which kubectl, Cluster Autoscaler and Karpenter close a node that they are
@@ -78,9 +78,7 @@ impl Cluster {
         let mut events = Vec::new();
         for id in asking {
             let Some(unit) = self.unit(&id) else { continue };
-            if self.budgets_let_go(unit, |other| {
-                self.drains.leaving.contains(other) || self.stopping.contains(other)
-            }) {
+            if self.budgets_let_go(unit, self.drains.leaving.union(&self.stopping)) {
                 events.extend(drain_of(unit));
                 self.drains.held.remove(&id);
                 self.drains.leaving.insert(id);
@@ -101,25 +99,35 @@ impl Cluster {
 
     /// Whether every budget would hold without a workload's pods, and without those of the
     /// workloads that are going.
-    pub(crate) fn budgets_let_go(
+    pub(crate) fn budgets_let_go<'a>(
         &self,
         unit: &Unit,
-        is_going: impl Fn(&WorkloadId) -> bool,
+        going: impl IntoIterator<Item = &'a WorkloadId>,
     ) -> bool {
-        let (id, namespace) = (&unit.workload.id, &unit.root.key.namespace);
-        in_namespace(&self.objects.budgets, namespace).all(|(key, budget)| {
-            let (mut loses_one, mut staying) = (false, 0u32);
-            for (key, pod) in in_namespace(&self.objects.pods, namespace) {
-                let counts =
-                    pod.is_running() && !pod.leaving() && budget.covers(&pod.meta().labels);
-                match self.membership.get(key).filter(|_| counts) {
-                    Some(workload) if workload == id => loses_one |= pod.ready,
-                    Some(workload) if !is_going(workload) => staying += 1,
-                    _ => {}
+        // How many members stay under each budget that would lose a ready pod.
+        let mut staying = BTreeMap::new();
+        for key in unit.pod_keys() {
+            if self.objects.pods.get(&key).is_some_and(|pod| pod.ready) {
+                for budget in self.tallies.budgets_over(&key) {
+                    staying.insert(budget, self.tallies.get(budget, Sum::RunningMembers) as u32);
                 }
             }
-            let told = self.told_budgets.get(key).filter(|_| loses_one);
-            told.is_none_or(|told| staying.saturating_add(told.healthy_outside) >= told.must_stay)
+        }
+        if staying.is_empty() {
+            return true;
+        }
+        let others = going.into_iter().filter(|id| **id != unit.workload.id);
+        let units = others.filter_map(|id| self.unit(id)).chain([unit]);
+        for key in units.flat_map(Unit::pod_keys) {
+            for budget in self.tallies.budgets_over(&key) {
+                if let Some(members) = staying.get_mut(budget) {
+                    *members = members.saturating_sub(1);
+                }
+            }
+        }
+        staying.into_iter().all(|(budget, members)| {
+            let told = self.told_budgets.get(budget);
+            told.is_none_or(|told| members.saturating_add(told.healthy_outside) >= told.must_stay)
         })
     }
 }

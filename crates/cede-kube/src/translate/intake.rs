@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cede_api::{FieldError, GROUP, keys};
-use cede_engine::Event;
+use cede_engine::{Event, WorkloadId};
 use serde_json::Value;
 
 use super::admission::acts_on_pods;
@@ -76,7 +76,7 @@ impl Cluster {
                 )
                 .is_some()
                 {
-                    self.touch_namespace(namespace);
+                    self.touch_mounts_of(key);
                 }
             }
             ("", "PersistentVolume") => {
@@ -115,9 +115,9 @@ impl Cluster {
             (ADMISSION, _) => {
                 let rules = &mut self.objects.admission.opaque_rules;
                 rules.remove(key);
-                rules.extend(
-                    (object.is_some_and(acts_on_pods) && name != "cede").then(|| key.clone()),
-                );
+                if object.is_some_and(acts_on_pods) && name != "cede" {
+                    rules.insert(key.clone());
+                }
                 self.stale_trials.everywhere = true;
             }
             ("policy", "PodDisruptionBudget") => {
@@ -142,7 +142,10 @@ impl Cluster {
                     .map(|owner| Owner::read(owner, &self.kinds).map(Box::new))
                     .transpose()?;
                 if self.objects.owners.get(key) != owner.as_ref() {
-                    self.replace(key, |objects| drop(update(&mut objects.owners, key, owner)));
+                    let family = self.objects.family(key);
+                    self.replace(key, &family, |objects| {
+                        drop(update(&mut objects.owners, key, owner))
+                    });
                 }
             }
         }
@@ -171,7 +174,14 @@ impl Cluster {
                 self.touch_all();
             }
         }
-        self.replace(key, |objects| {
+        let exporter = pod.as_ref().and_then(|pod| pod.exporter.clone());
+        update(
+            &mut self.exporters,
+            &(key.name.clone(), key.namespace.clone()),
+            exporter,
+        );
+        self.tallies.stale.insert(key.clone());
+        self.replace(key, std::slice::from_ref(key), |objects| {
             drop(update(&mut objects.pods, key, pod.map(Box::new)))
         });
     }
@@ -191,10 +201,9 @@ impl Cluster {
             return;
         };
         // One that has failed is no member any more, so its workload is told here.
-        if let Some(workload) = self
-            .membership
-            .get(key)
-            .filter(|id| pod.finished() && id.replica_index().is_none())
+        if pod.finished()
+            && let Some(workload) = self.membership.get(key)
+            && workload.replica_index().is_none()
         {
             self.events.push(rejection.withdrawal(workload));
         }
@@ -205,6 +214,9 @@ impl Cluster {
             .map_or(&root, |meta| self.objects.top(meta).key())
             .clone();
         let within = self.configuration.engine_settings.set_aside;
+        if rejection.is_of_the_request() {
+            self.dirty.insert(root.clone());
+        }
         self.events
             .extend(self.rejections.note(before, root, owner, rejection, within));
     }
@@ -233,16 +245,15 @@ impl Cluster {
         };
         // A volume that nobody has may suit any claim that is not bound yet.
         let is_on_offer = is_unclaimed || before.is_some_and(|before| before.is_unclaimed());
-        let mut roots = Vec::new();
+        let mut claims = Vec::new();
         for (key, claim) in &self.objects.volumes.claims {
             if claim.volume == *name || (is_on_offer && claim.volume.is_empty()) {
-                roots.push(key.namespace.clone());
+                claims.push(key.clone());
             }
         }
-        roots.dedup();
-        roots
-            .iter()
-            .for_each(|namespace| self.touch_namespace(namespace));
+        for claim in &claims {
+            self.touch_mounts_of(claim);
+        }
         if is_on_offer {
             self.touch_where(|pod| pod.has_own_claims());
         }
@@ -262,9 +273,9 @@ impl Cluster {
                     .is_none_or(|(namespace, ..)| namespace != key.namespace)
             });
             self.reconsider_admission_in(&key.namespace);
+            self.count_again_in(&key.namespace);
         }
-        // It is no root, but its namespace's quotas are then shared out again.
-        self.dirty.insert(key.clone());
+        self.tallies.changed.insert(key.clone());
     }
 
     fn set_budget(&mut self, key: &Key, budget: Option<budgets::Budget>) {
@@ -281,8 +292,9 @@ impl Cluster {
         }
         if before.map(|before| before.selector) != selector {
             self.touch_namespace(&key.namespace);
+            self.count_again_in(&key.namespace);
         }
-        self.dirty.insert(key.clone());
+        self.tallies.changed.insert(key.clone());
     }
 
     fn configure(&mut self, key: &Key, object: &Value) -> Result<(), FieldError> {
@@ -370,20 +382,58 @@ impl Cluster {
         }
     }
 
-    /// Changes a pod or an owner, and marks every root that it had or now has a bearing on.
-    fn replace(&mut self, key: &Key, change: impl FnOnce(&mut Objects)) {
-        let (family, parents) = (self.objects.family(key), self.objects.parents(key));
-        self.dirty
-            .extend(family.iter().map(|key| self.objects.root(key)));
+    /// Changes a pod or an owner, and marks the `affected` objects under their old and new roots.
+    fn replace(&mut self, key: &Key, affected: &[Key], change: impl FnOnce(&mut Objects)) {
+        let parents = self.objects.parents(key);
+        affected.iter().for_each(|key| self.touch(key));
         change(&mut self.objects);
         self.objects.relink(key, parents);
         self.note_ending(key);
-        self.dirty.extend(
-            family
-                .iter()
-                .map(|key| self.objects.root(key))
-                .chain([key.clone()]),
-        );
+        affected.iter().for_each(|key| self.touch(key));
+        self.dirty.insert(key.clone());
+    }
+
+    /// Marks one pod of its root, or for an owner all of its root.
+    fn touch(&mut self, key: &Key) {
+        let root = self.objects.root(key);
+        if key.sort() == ("", "Pod") {
+            self.touched
+                .entry(root)
+                .or_default()
+                .pods
+                .insert(key.name.clone());
+        } else {
+            self.dirty.insert(root);
+        }
+    }
+
+    /// Marks one replica of its service, or any other workload's root.
+    pub(super) fn touch_workload(&mut self, id: &WorkloadId) {
+        let Some(unit) = self.unit(id) else { return };
+        let root = unit.root.key.clone();
+        if let Some((number, _)) = unit.replica {
+            self.touched
+                .entry(root)
+                .or_default()
+                .replicas
+                .insert(number);
+        } else if self.objects.pods.contains_key(&root) {
+            // A workload of one pod may be grouped with others, under a root that is not its own.
+            self.touch(&root);
+        } else {
+            self.dirty.insert(root);
+        }
+    }
+
+    fn touch_mounts_of(&mut self, claim: &Key) {
+        let from_first = self.mounts.range((claim.clone(), WorkloadId::default())..);
+        let workloads: Vec<_> = from_first
+            .take_while(|(mounted, _)| mounted == claim)
+            .map(|(_, id)| id.clone())
+            .collect();
+        for id in &workloads {
+            self.touch_workload(id);
+        }
     }
 
     fn reconsider_admission_in(&mut self, namespace: &str) {
@@ -391,7 +441,7 @@ impl Cluster {
         self.touch_namespace(namespace);
     }
 
-    fn touch_namespace(&mut self, namespace: &str) {
+    pub(super) fn touch_namespace(&mut self, namespace: &str) {
         let pods = in_namespace(&self.objects.pods, namespace).map(|(key, _)| key);
         let keys = pods.chain(in_namespace(&self.objects.owners, namespace).map(|(key, _)| key));
         self.dirty.extend(keys.map(|key| self.objects.root(key)));

@@ -20,6 +20,7 @@ mod pod;
 pub(crate) mod rejections;
 mod requests;
 mod selectors;
+mod tallies;
 #[cfg(test)]
 mod tests;
 mod unit;
@@ -40,7 +41,7 @@ pub(crate) use companions::{ASKS_FOR_NODES, Companion, FENCE};
 pub use configuration::{Configuration, Written};
 use drains::Drains;
 use endings::Endings;
-use grouping::Memory;
+use grouping::{Memory, Portion};
 pub(crate) use grouping::{is_made_again_by_cede, membership_labels, pod_group_size};
 use meta::text;
 pub use meta::{Handle, Key};
@@ -54,6 +55,7 @@ use pod::Pod;
 pub use pod::{Exporter, PodFacts, is_system_class};
 pub(crate) use pod::{Terminating, is_tainted_off};
 use rejections::Rejections;
+use tallies::Tallies;
 pub(crate) use unit::Tracked;
 pub use unit::{Control, Member, Unit, ticket_name};
 
@@ -69,6 +71,9 @@ pub struct Cluster {
     pub(crate) companions: BTreeMap<Key, Companion>,
     /// The unfinished pods that are being deleted.
     terminating: BTreeSet<Key>,
+    /// By the name and the namespace of the pod.
+    exporters: BTreeMap<(String, String), Exporter>,
+    tallies: Tallies,
     rejections: Rejections,
     endings: Endings,
     drains: Drains,
@@ -91,13 +96,21 @@ pub struct Cluster {
     /// `companions` or `nodes` has changed since the driver last reset this.
     pub(crate) companions_changed: bool,
 
-    /// Roots to group again, and events that needed no grouping.
+    /// Roots to group again whole.
     dirty: BTreeSet<Key>,
+    /// Roots of which only these pods and replicas have changed.
+    touched: BTreeMap<Key, Portion>,
+    /// Events that needed no grouping.
     events: Vec<Event>,
     memories: BTreeMap<Key, Memory>,
     units: BTreeMap<WorkloadId, Box<Tracked>>,
     /// For each workload whose pods a ResourceQuota would not all let be created.
     allowances: BTreeMap<WorkloadId, Allowance>,
+    /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to
+    /// create.
+    claimants: BTreeSet<WorkloadId>,
+    /// Each PersistentVolumeClaim, whether or not it exists, with each workload that mounts it.
+    mounts: BTreeSet<(Key, WorkloadId)>,
     /// The workload of each pod that has one.
     membership: BTreeMap<Key, WorkloadId>,
     outside: BTreeMap<Key, OutsidePod>,
@@ -129,6 +142,8 @@ impl Cluster {
             nodes: BTreeMap::new(),
             companions: BTreeMap::new(),
             terminating: BTreeSet::new(),
+            exporters: BTreeMap::new(),
+            tallies: Tallies::default(),
             rejections: Rejections::default(),
             endings: Endings::default(),
             drains: Drains::default(),
@@ -142,10 +157,13 @@ impl Cluster {
             kaiwo_queues: BTreeSet::new(),
             companions_changed: false,
             dirty: BTreeSet::new(),
+            touched: BTreeMap::new(),
             events: pod::SYSTEM_CLASSES.map(class).map(Event::Class).into(),
             memories: BTreeMap::new(),
             units: BTreeMap::new(),
             allowances: BTreeMap::new(),
+            claimants: BTreeSet::new(),
+            mounts: BTreeSet::new(),
             membership: BTreeMap::new(),
             outside: BTreeMap::new(),
             told_budgets: BTreeMap::new(),
@@ -193,14 +211,6 @@ impl Cluster {
         self.units.get(id).map(Box::as_ref)
     }
 
-    fn units_in(&self, namespace: &str) -> impl Iterator<Item = &Tracked> {
-        let prefix = format!("{namespace}/");
-        let from_first = self.units.range(WorkloadId::from(prefix.as_str())..);
-        from_first
-            .take_while(move |(id, _)| id.as_str().starts_with(&prefix))
-            .map(|(_, tracked)| tracked.as_ref())
-    }
-
     /// The pods in projects that are being deleted and still hold room on a node.
     pub(crate) fn terminating(&self) -> impl Iterator<Item = Terminating> {
         let in_projects = self
@@ -230,23 +240,20 @@ impl Cluster {
 
     /// Those in projects' namespaces are left out: a member could start one that lies.
     pub fn exporters(&self) -> Vec<Exporter> {
-        let outside = self
-            .objects
-            .pods
+        self.exporters
             .iter()
-            .filter(|(key, pod)| pod.exporter.is_some() && !self.is_in_project(&key.namespace));
-        outside
-            .filter_map(|(_, pod)| pod.exporter.clone())
+            .filter(|((_, namespace), _)| !self.is_in_project(namespace))
+            .map(|(_, exporter)| exporter.clone())
             .collect()
     }
 
     /// Where the exporter's pod of this name runs.
     pub fn node_of_exporter(&self, name: &str) -> Option<String> {
-        self.objects
-            .pods
-            .iter()
-            .find_map(|(key, pod)| pod.exporter.as_ref().filter(|_| key.name == name))
-            .map(|one| one.node.clone())
+        let ((found, _), exporter) = self
+            .exporters
+            .range((name.into(), String::new())..)
+            .next()?;
+        (found == name).then(|| exporter.node.clone())
     }
 
     pub(crate) fn is_in_project(&self, namespace: &str) -> bool {
@@ -262,24 +269,17 @@ impl Cluster {
         } else {
             self.stopping.remove(id)
         };
-        self.dirty.extend(
-            self.units
-                .get(id)
-                .filter(|_| changed)
-                .map(|tracked| tracked.unit.root.key.clone()),
-        );
+        if changed {
+            self.touch_workload(id);
+        }
     }
 
     /// Says why the API server will not take a workload's saved pods, or that it does.
     pub(crate) fn set_creation_refusal(&mut self, id: &WorkloadId, why: Option<String>) {
-        let Some(tracked) = self
-            .units
-            .get(id)
-            .filter(|_| self.creation_refusals.get(id) != why.as_ref())
-        else {
+        if !self.units.contains_key(id) || self.creation_refusals.get(id) == why.as_ref() {
             return;
-        };
-        self.dirty.insert(tracked.unit.root.key.clone());
+        }
+        self.touch_workload(id);
         match why {
             Some(why) => self.creation_refusals.insert(id.clone(), why),
             None => self.creation_refusals.remove(id),

@@ -122,6 +122,13 @@ impl Objects {
             .collect()
     }
 
+    /// The pod of this name, if it is unfinished and this is its root.
+    pub fn pod_of(&self, root: &Key, name: &str) -> Option<&Pod> {
+        let key = Key::pod(&root.namespace, name);
+        let pod = self.pods.get(&key)?;
+        (!pod.finished() && self.root(&key) == *root).then_some(pod)
+    }
+
     /// Its controller and its group.
     pub fn parents(&self, key: &Key) -> Vec<Key> {
         let controller = self

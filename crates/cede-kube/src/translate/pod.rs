@@ -92,11 +92,10 @@ fn exporter(pod: &Value) -> Option<Exporter> {
     let ports: Vec<u16> = ports
         .filter_map(|port| port["containerPort"].as_u64()?.try_into().ok())
         .collect();
-    let port = ports
-        .first()
-        .copied()
-        .filter(|_| !ports.contains(&usual))
-        .unwrap_or(usual);
+    let port = match ports.first() {
+        Some(first) if !ports.contains(&usual) => *first,
+        _ => usual,
+    };
     let address = SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port);
     (pod["status"]["phase"] == "Running").then(|| Exporter {
         node: text(&pod["spec"]["nodeName"]).into(),
@@ -139,11 +138,11 @@ impl Pod {
                 .iter()
                 .filter_map(started)
                 .min(),
-            pinned_to: blueprint
-                .node_terms
-                .as_deref_mut()
-                .filter(|_| pinned)
-                .and_then(unpin),
+            pinned_to: if pinned {
+                blueprint.node_terms.as_deref_mut().and_then(unpin)
+            } else {
+                None
+            },
             unschedulable: bound_to.is_none()
                 && items(&pod["status"]["conditions"]).iter().any(turned_away),
             ready: holds(pod, "Ready"),
@@ -162,6 +161,10 @@ impl Pod {
 
     pub fn meta(&self) -> &Meta {
         &self.blueprint.meta
+    }
+
+    pub fn name(&self) -> &str {
+        &self.meta().key().name
     }
 
     /// Where it is bound or pinned.
@@ -229,10 +232,10 @@ impl Pod {
 
     /// `None` once it has been deleted by force, and for one of the cluster's own components.
     pub fn terminating(&self) -> Option<Terminating> {
-        let node = self
-            .bound_to
-            .clone()
-            .filter(|_| !self.is_critical() && self.grace_given > Some(0))?;
+        if self.is_critical() || self.grace_given <= Some(0) {
+            return None;
+        }
+        let node = self.bound_to.clone()?;
         Some(Terminating {
             key: self.meta().key().clone(),
             uid: self.meta().handle.uid.clone(),

@@ -25,6 +25,11 @@ pub(super) struct Rejection {
 }
 
 impl Rejection {
+    /// Whether every node would refuse a pod that asks for the same.
+    pub fn is_of_the_request(&self) -> bool {
+        self.why.contains(TOO_MANY_REPLICAS)
+    }
+
     pub fn withdrawal(&self, workload: &WorkloadId) -> Event {
         let why = format!(
             "the kubelet of {} rejected its pod ({})",
@@ -72,12 +77,13 @@ impl Rejections {
         rejection: Rejection,
         within: Span,
     ) -> Option<Event> {
-        let Rejection { node, why, at } = rejection;
         let requests = &pod.blueprint.requests.amounts;
-        if why.contains(TOO_MANY_REPLICAS) {
-            self.bad_requests.insert(root, (requests.clone(), why));
+        if rejection.is_of_the_request() {
+            self.bad_requests
+                .insert(root, (requests.clone(), rejection.why));
             return None;
         }
+        let Rejection { node, why, at } = rejection;
         let reason = why.split(':').next().unwrap_or_default();
         let about_gpus =
             reason == DEVICE_ERROR || reason.strip_prefix(SHORTAGE_PREFIX).is_some_and(is_gpu);

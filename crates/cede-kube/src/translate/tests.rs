@@ -1,5 +1,7 @@
 //! The translation, where the order of news or a dump's lack of a dry run decides the outcome.
 
+mod increments;
+
 use cede_engine::{Event, WorkloadId};
 use serde_json::{Value, json};
 

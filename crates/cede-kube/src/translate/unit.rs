@@ -2,8 +2,8 @@
 
 use cede_engine::{Presence, Time, Workload, WorkloadId};
 
-use super::Handle;
 use super::admission::quotas::Uncreated;
+use super::{Handle, Key};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unit {
@@ -29,6 +29,13 @@ pub struct Unit {
     pub identity: String,
 }
 
+impl Unit {
+    pub(super) fn pod_keys(&self) -> impl Iterator<Item = Key> {
+        let namespace = &self.root.key.namespace;
+        self.pods.iter().map(|pod| Key::pod(namespace, &pod.name))
+    }
+}
+
 /// A workload, with what only cede's own driver needs to know of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tracked {
@@ -45,6 +52,8 @@ pub(crate) struct Handling {
     /// By pod set. Empty unless a ResourceQuota applies and some of its pods have yet to be
     /// created.
     pub(super) uncreated: Vec<Uncreated>,
+    /// The names of the PersistentVolumeClaims that its pods mount.
+    pub(super) claims: Vec<String>,
     /// Its fault is in what its author wrote, and not in the state of the cluster.
     pub is_malformed: bool,
     /// Something other than a ResourceQuota keeps it from starting.

@@ -106,7 +106,7 @@ impl Claim {
         }
     }
 
-    fn key(namespace: &str, name: &str) -> Key {
+    pub fn key(namespace: &str, name: &str) -> Key {
         Key::new("", "PersistentVolumeClaim", namespace, name)
     }
 }

@@ -6,7 +6,7 @@
 //! is stopped for pods that could not.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::{Expression, FieldError, keys};
 use cede_engine::{
@@ -15,8 +15,10 @@ use cede_engine::{
 use serde_json::{Value, json};
 
 use crate::translate::blueprint::Blueprint;
+use crate::translate::changes::Regrouped;
 use crate::translate::meta::{field, in_namespace, items, text};
 use crate::translate::requests::{Amounts, LIMITED, amount};
+use crate::translate::tallies::Sum;
 use crate::translate::unit::Tracked;
 use crate::translate::{Cluster, Key};
 
@@ -160,6 +162,15 @@ impl Quota {
         self.hard == other.hard && self.scopes == other.scopes
     }
 
+    /// What one pod counts for under each of the quota's names.
+    pub fn charges(&self, charge: &Charge) -> impl Iterator<Item = (&String, u64)> {
+        let all = self
+            .hard
+            .keys()
+            .map(|name| (name, self.charge(name, charge)));
+        all.filter(|(_, amount)| *amount > 0)
+    }
+
     /// What one pod counts for under one of its names.
     fn charge(&self, name: &str, charge: &Charge) -> u64 {
         let passes = |scope: &Expression| {
@@ -292,24 +303,14 @@ fn take(bounds: &mut [Bound], uncreated: &[Uncreated]) -> Vec<u32> {
 impl Cluster {
     /// Says where a workload stands with the engine.
     pub(crate) fn set_turn(&mut self, id: &WorkloadId, turn: Turn) {
-        if self.turns.insert(id.clone(), turn) != Some(turn)
-            && let Some(tracked) = self
-                .units
-                .get(id)
-                .filter(|tracked| !tracked.handling.uncreated.is_empty())
-        {
-            self.dirty.insert(tracked.unit.root.key.clone());
+        if self.turns.insert(id.clone(), turn) != Some(turn) && self.claimants.contains(id) {
+            self.touch_workload(id);
         }
     }
 
-    /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to
-    /// create.
+    /// The workloads whose turn matters.
     pub(crate) fn quota_claimants(&self) -> Vec<WorkloadId> {
-        let claimants = self
-            .units
-            .iter()
-            .filter(|(_, tracked)| !tracked.handling.uncreated.is_empty());
-        claimants.map(|(id, _)| id.clone()).collect()
+        self.claimants.iter().cloned().collect()
     }
 
     pub(super) fn is_over_quota(&self, root: &Key) -> bool {
@@ -321,25 +322,49 @@ impl Cluster {
         ids.any(|id| matches!(self.allowances.get(id), Some(Allowance::Refused(_))))
     }
 
-    /// Shares out a namespace's quotas again. Returns the roots of the workloads whose allowance
-    /// has changed.
-    pub(in crate::translate) fn share_quotas(&mut self, namespace: &str) -> Vec<Key> {
-        let mut changed = Vec::new();
+    /// The namespaces where a quota, its use or a claim on it has changed.
+    pub(in crate::translate) fn quotas_to_share(&self, regrouped: &Regrouped) -> BTreeSet<String> {
+        let changed = self.tallies.changed.iter();
+        let mut namespaces: BTreeSet<_> = changed
+            .filter(|key| self.objects.admission.quotas.contains_key(key))
+            .map(|key| key.namespace.clone())
+            .collect();
+        for (id, old) in regrouped {
+            for Tracked { unit, handling } in old.as_deref().into_iter().chain(self.tracked(id)) {
+                if !handling.uncreated.is_empty() {
+                    namespaces.insert(unit.root.key.namespace.clone());
+                }
+            }
+        }
+        namespaces
+    }
+
+    /// Shares out a namespace's quotas again, and marks the workloads whose allowance has changed.
+    pub(in crate::translate) fn share_quotas(&mut self, namespace: &str) {
         for (id, root, allowance) in self.allowances_in(namespace) {
             if self.allowances.get(&id) == allowance.as_ref() {
                 continue;
             }
+            self.touch_workload(&id);
             let was_refused = match allowance {
                 Some(allowance) => self.allowances.insert(id, allowance),
                 None => self.allowances.remove(&id),
             };
             // The last dry run may have been refused for the same cause.
             if was_refused.is_some() && self.is_refused(&root) {
-                self.stale_trials.roots.push(root.clone());
+                self.stale_trials.roots.push(root);
             }
-            changed.push(root);
         }
-        changed
+    }
+
+    /// The workloads of a namespace that claim some of its quotas, or did when those were last
+    /// shared out.
+    fn claimants_in(&self, namespace: &str) -> impl Iterator<Item = &Tracked> {
+        // `0` is the character after `/`.
+        let [first, end] = ['/', '0'].map(|next| WorkloadId::from(&*format!("{namespace}{next}")));
+        let mut ids: BTreeSet<_> = self.claimants.range(&first..&end).collect();
+        ids.extend(self.allowances.range(&first..&end).map(|(id, _)| id));
+        ids.into_iter().filter_map(|id| self.tracked(id))
     }
 
     fn allowances_in(&self, namespace: &str) -> Vec<(WorkloadId, Key, Option<Allowance>)> {
@@ -351,24 +376,15 @@ impl Cluster {
                     quota,
                     name,
                     hard: *hard,
-                    taken: 0,
+                    taken: self.tallies.get(key, Sum::Charged(name.clone())),
                 });
             }
         }
         if bounds.is_empty() || !self.is_in_project(namespace) {
             return Vec::new();
         }
-        for (_, pod) in in_namespace(&self.objects.pods, namespace) {
-            if !pod.finished() && pod.blueprint.unadmitted.is_none() {
-                let charge = Charge::of(&pod.blueprint);
-                bounds.iter_mut().for_each(|bound| {
-                    bound.taken = bound.taken.saturating_add(bound.cost(&charge, 1))
-                });
-            }
-        }
-
         let mut claimants: Vec<_> = self
-            .units_in(namespace)
+            .claimants_in(namespace)
             .map(|tracked| (self.turn_of(tracked), tracked))
             .collect();
         claimants.sort_by_key(|(turn, tracked)| {

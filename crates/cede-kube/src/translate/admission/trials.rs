@@ -63,11 +63,10 @@ impl Verdict {
     /// The admitted pod of a set. It may be one that was tried for a like gang, so the labels are
     /// the template's.
     pub fn pod(&self, gang: &Gang, set: usize) -> Option<Blueprint> {
-        let Admitted(pod) = self
-            .admitted
-            .get(set)?
-            .as_ref()
-            .filter(|_| self.fingerprint == gang.fingerprint)?;
+        if self.fingerprint != gang.fingerprint {
+            return None;
+        }
+        let Admitted(pod) = self.admitted.get(set)?.as_ref()?;
         let mut pod = Blueprint::clone(pod);
         pod.meta
             .labels
@@ -108,7 +107,7 @@ impl Cluster {
     /// come first.
     pub(crate) fn untried_gangs(&self) -> Vec<Key> {
         let mut untried = Vec::new();
-        for root in &self.dirty {
+        for root in self.dirty.iter().chain(self.touched.keys()) {
             if let Some((owner, gang)) = self.gang_to_start(root)
                 && self.is_untried(root, gang)
             {
@@ -116,6 +115,7 @@ impl Cluster {
             }
         }
         untried.sort();
+        untried.dedup();
         untried.into_iter().map(|(_, root)| root.clone()).collect()
     }
 

@@ -169,11 +169,11 @@ impl<'a> Grouping<'a> {
         let namespace = &root.namespace;
         let is_placed = !unit.presence.pods.is_empty();
         let allowance = self.cluster.allowances.get(&id);
-        let elastic = unit
-            .workload
-            .declared
-            .min_members
-            .filter(|_| unit.replica.is_none() && parts.len() == 1);
+        let elastic = if unit.replica.is_none() && parts.len() == 1 {
+            unit.workload.declared.min_members
+        } else {
+            None
+        };
         let has_quota = in_namespace(&self.objects.admission.quotas, namespace)
             .next()
             .is_some();
@@ -188,6 +188,7 @@ impl<'a> Grouping<'a> {
             let exist = exist.count() as u32;
             let fewest = elastic.map_or(part.count, |least| least.max(1).min(part.count));
             has_all_pods &= exist >= part.count;
+            handling.claims.extend_from_slice(&part.pod.claims);
             handling
                 .starts_with
                 .push(if part.at_once { fewest } else { 0 });
@@ -230,19 +231,18 @@ impl<'a> Grouping<'a> {
             return;
         }
 
-        let verdict = self.cluster.verdicts.get(&root).filter(|_| !has_all_pods);
+        let verdict = if has_all_pods {
+            None
+        } else {
+            self.cluster.verdicts.get(&root)
+        };
         let mut fault = unit.workload.fault.take();
         fault = fault.or_else(|| {
             parts
                 .iter()
                 .find_map(|part| self.obstacle(&root, &part.pod))
         });
-        if let Some(why) = self
-            .cluster
-            .creation_refusals
-            .get(&id)
-            .filter(|_| !has_all_pods)
-        {
+        if !has_all_pods && let Some(why) = self.cluster.creation_refusals.get(&id) {
             fault.get_or_insert(format!(
                 "the API server refuses to create its pod again: {why}"
             ));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use cede_engine::Service;
 
 use super::assembly::Part;
-use super::{Group, Grouping, Memory};
+use super::{Group, Grouping, Memory, Portion};
 use crate::translate::operators::leader_worker::{LEADER, WORKERS, place_of, shared_labels};
 use crate::translate::owners::{Gang, Owner};
 use crate::translate::pod::Pod;
@@ -19,6 +19,7 @@ impl<'a> Grouping<'a> {
         owner: &Owner,
         gang: &Gang,
         pods: Vec<&'a Pod>,
+        portion: Option<&Portion>,
         memory: &mut Memory,
     ) -> Group<'a> {
         let root = owner.meta.key();
@@ -29,23 +30,35 @@ impl<'a> Grouping<'a> {
         );
         let whole = &blank.unit.workload.id;
         let mut group = Group::default();
-        let stopping = memory
-            .groups
-            .iter()
-            .filter(|number| self.is_stopping(&whole.replica(**number)));
-        let mut members: BTreeMap<u32, Vec<(&Pod, usize)>> =
-            stopping.map(|number| (*number, Vec::new())).collect();
+        let mut earlier = match portion {
+            Some(portion) => {
+                let numbers = portion.replicas.iter();
+                numbers
+                    .filter_map(|number| memory.groups.take(number))
+                    .collect()
+            }
+            None => std::mem::take(&mut memory.groups),
+        };
+        earlier.retain(|number| self.is_stopping(&whole.replica(*number)));
+        let mut members: BTreeMap<u32, Vec<(&Pod, usize)>> = earlier
+            .into_iter()
+            .map(|number| (number, Vec::new()))
+            .collect();
+        memory.roster.forget(portion);
         for pod in pods {
-            match place_of(pod.meta()) {
-                Some((number, set))
-                    if self.is_ours(pod) && self.stays_a_member(pod, &whole.replica(number)) =>
-                {
-                    members.entry(number).or_default().push((pod, set));
-                }
-                _ => group.loose.push(pod),
+            let Some((number, set)) = place_of(pod.meta()) else {
+                group.loose.push(pod);
+                continue;
+            };
+            memory.roster.add(pod.name(), number);
+            if self.is_ours(pod) && self.stays_a_member(pod, &whole.replica(number)) {
+                members.entry(number).or_default().push((pod, set));
+            } else {
+                group.loose.push(pod);
             }
         }
-        memory.groups = members.keys().copied().collect();
+        memory.groups.extend(members.keys());
+        memory.service = Some(whole.clone());
 
         for (number, pods) in members {
             let staying = |set: usize| {

@@ -4,6 +4,7 @@ mod assembly;
 mod gang;
 mod leader_worker;
 mod pod_group;
+mod roster;
 mod service;
 mod single;
 
@@ -14,6 +15,8 @@ use cede_engine::{Resources, WorkloadId};
 
 pub(super) use self::pod_group::is_pod_group;
 pub(crate) use self::pod_group::size_of as pod_group_size;
+pub(super) use self::roster::Portion;
+use self::roster::Roster;
 pub(crate) use self::single::is_made_again_by_cede;
 use super::Cluster;
 use super::meta::{Handle, Key, Meta};
@@ -26,7 +29,12 @@ use super::unit::Tracked;
 /// What is kept about one root between one look and the next.
 #[derive(Default)]
 pub(super) struct Memory {
-    pub ids: Vec<WorkloadId>,
+    pub ids: BTreeSet<WorkloadId>,
+    /// Its id, if it was last grouped as a service.
+    pub service: Option<WorkloadId>,
+    /// Outside every project, the workload of each pod that finds no GPUs, by the pod's name.
+    pub guests: BTreeMap<String, WorkloadId>,
+    roster: Roster,
     /// By pod set: the most that its real pods have asked for, which its controller can raise
     /// above the template.
     requested: BTreeMap<usize, Resources>,
@@ -97,11 +105,23 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    pub fn group(&self, root: &Key, memory: &mut Memory) -> Group<'a> {
+    /// The unfinished pods of a root, or of a portion of it.
+    pub fn pods(&self, root: &Key, portion: Option<&Portion>) -> Vec<&'a Pod> {
+        let Some(portion) = portion else {
+            return self.objects.pods_of(root);
+        };
+        let names = portion.pods.iter();
+        names
+            .filter_map(|name| self.objects.pod_of(root, name))
+            .collect()
+    }
+
+    /// A `portion` must come from [`Self::widen`].
+    pub fn group(&self, root: &Key, portion: Option<&Portion>, memory: &mut Memory) -> Group<'a> {
         if is_pod_group(root) {
             return self.pod_group(root);
         }
-        let pods = self.objects.pods_of(root);
+        let pods = self.pods(root, portion);
         let Some(owner) = self.objects.owners.get(root) else {
             return self.lone_pod(root, pods);
         };
@@ -111,8 +131,8 @@ impl<'a> Grouping<'a> {
                 Group::of_none(pods)
             }
             Role::Gang(gang) => self.gang(owner, gang, pods, memory),
-            Role::Service => self.service(owner, pods, memory),
-            Role::LeaderWorker(group) => self.leader_worker(owner, group, pods, memory),
+            Role::Service => self.service(owner, pods, portion, memory),
+            Role::LeaderWorker(group) => self.leader_worker(owner, group, pods, portion, memory),
             Role::Link => Group::of_none(pods),
         }
     }

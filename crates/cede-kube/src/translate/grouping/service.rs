@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use cede_api::keys;
 use cede_engine::{Service, WorkloadId};
 
-use super::{Group, Grouping, Memory};
+use super::{Group, Grouping, Memory, Portion};
 use crate::translate::owners::Owner;
 use crate::translate::pod::Pod;
 use crate::translate::unit::Control;
@@ -28,11 +28,26 @@ struct Members<'a> {
     leaving: Vec<&'a Pod>,
 }
 
+impl Memory {
+    /// The replica that was last seen as this very pod.
+    pub(super) fn remembered_number(&self, pod: &Pod) -> Option<u32> {
+        let number = self.roster.number_of(pod.name())?;
+        let last = &self.replicas.get(&number)?.pod;
+        (last.meta().handle == pod.meta().handle).then_some(number)
+    }
+
+    pub(super) fn number_of(&self, pod: &Pod) -> Option<u32> {
+        let annotated = || pod.meta().annotation(keys::REPLICA)?.parse().ok();
+        self.remembered_number(pod).or_else(annotated)
+    }
+}
+
 impl<'a> Grouping<'a> {
     pub(super) fn service(
         &self,
         owner: &Owner,
         pods: Vec<&'a Pod>,
+        portion: Option<&Portion>,
         memory: &mut Memory,
     ) -> Group<'a> {
         let whole = self
@@ -42,7 +57,33 @@ impl<'a> Grouping<'a> {
             .id;
         let (pods, loose) = pods.into_iter().partition(|pod| self.is_ours(pod));
         let mut group = Group::of_none(loose);
-        let members = self.number(&whole, pods, memory, &mut group.loose);
+        let mut members = self.number(&whole, pods, portion, memory, &mut group.loose);
+        let loose: Vec<_> = group
+            .loose
+            .iter()
+            .map(|pod| (pod.name(), memory.number_of(pod)))
+            .collect();
+        memory.roster.forget(portion);
+        for (pod, number) in loose {
+            if let Some(number) = number {
+                memory.roster.add(pod, number);
+            }
+        }
+        let mut earlier = match portion {
+            Some(portion) => {
+                let numbers = portion.replicas.iter();
+                numbers
+                    .filter_map(|number| memory.replicas.remove_entry(number))
+                    .collect()
+            }
+            None => std::mem::take(&mut memory.replicas),
+        };
+        // A replica that cede is stopping outlasts its pod.
+        for number in earlier.keys() {
+            if self.is_stopping(&whole.replica(*number)) {
+                members.entry(*number).or_default();
+            }
+        }
 
         let kind = owner.meta.key().kind.as_str();
         let scalable = matches!(kind, "Deployment" | "ReplicaSet");
@@ -51,7 +92,6 @@ impl<'a> Grouping<'a> {
             stateless: kind != "StatefulSet",
             scalable,
         };
-        let mut earlier = std::mem::take(&mut memory.replicas);
         for (number, Members { staying, leaving }) in members {
             let (id, last) = (whole.replica(number), earlier.remove(&number));
             let Some(pod) = staying
@@ -82,14 +122,18 @@ impl<'a> Grouping<'a> {
             unit.workload.replica_of = Some(service.clone());
             unit.workload.submitted = unit.workload.submitted.max(pod.meta().submitted().0);
             unit.workload.sequence = number.into();
-            staying
-                .into_iter()
-                .chain(leaving)
-                .for_each(|pod| tracked.add_pod(pod, 0));
+            for pod in staying.into_iter().chain(leaving) {
+                tracked.add_pod(pod, 0);
+                memory.roster.add(pod.name(), number);
+            }
+            if staying.is_some() {
+                memory.roster.take(number);
+            }
             self.finish(&mut tracked, &[self.part_of(pod)]);
             group.units.push(tracked);
             memory.replicas.insert(number, replica);
         }
+        memory.service = Some(whole);
         group
     }
 
@@ -99,61 +143,47 @@ impl<'a> Grouping<'a> {
         &self,
         whole: &WorkloadId,
         mut pods: Vec<&'a Pod>,
+        portion: Option<&Portion>,
         memory: &Memory,
         loose: &mut Vec<&'a Pod>,
     ) -> BTreeMap<u32, Members<'a>> {
-        let identity = |pod: &Pod| (pod.meta().key().name.clone(), pod.meta().handle.uid.clone());
-        let remembered: BTreeMap<_, _> = memory
-            .replicas
-            .iter()
-            .map(|(number, one)| (identity(&one.pod), *number))
-            .collect();
-        let number_of = |pod: &Pod| {
-            remembered
-                .get(&identity(pod))
-                .copied()
-                .or_else(|| pod.meta().annotation(keys::REPLICA)?.parse().ok())
-        };
         pods.sort_by_cached_key(|pod| {
             (
-                number_of(pod).is_none(),
+                memory.number_of(pod).is_none(),
                 pod.meta().submitted(),
-                pod.meta().key().name.len(),
+                pod.name().len(),
             )
         });
-
+        let is_vacant = |members: &BTreeMap<u32, Members>, number: u32| {
+            members
+                .get(&number)
+                .is_none_or(|members| members.staying.is_none())
+        };
         let mut members: BTreeMap<u32, Members> = BTreeMap::new();
-        let mut vacant = 0;
+        let mut unnumbered = Vec::new();
         for pod in pods {
-            let number = number_of(pod);
-            if pod.leaving() {
-                match number.filter(|number| self.is_stopping(&whole.replica(*number))) {
-                    Some(number) => members.entry(number).or_default().leaving.push(pod),
-                    None => loose.push(pod),
+            match memory.number_of(pod) {
+                Some(number) if pod.leaving() && self.is_stopping(&whole.replica(number)) => {
+                    members.entry(number).or_default().leaving.push(pod);
                 }
-                continue;
+                _ if pod.leaving() => loose.push(pod),
+                Some(number) if is_vacant(&members, number) => {
+                    members.entry(number).or_default().staying = Some(pod);
+                }
+                _ => unnumbered.push(pod),
             }
-            let is_taken = |number: &u32| {
-                members
-                    .get(number)
-                    .is_some_and(|members| members.staying.is_some())
-            };
-            let number = number
-                .filter(|number| !is_taken(number))
-                .unwrap_or_else(|| {
-                    vacant = (vacant..u32::MAX)
-                        .find(|number| !is_taken(number))
-                        .unwrap_or(u32::MAX);
-                    vacant
-                });
-            members.entry(number).or_default().staying = Some(pod);
         }
-        for number in memory
-            .replicas
-            .keys()
-            .filter(|number| self.is_stopping(&whole.replica(**number)))
-        {
-            members.entry(*number).or_default();
+        // A portion holds as many of the lowest vacant numbers as its pods may need.
+        let mut numbers: Box<dyn Iterator<Item = u32>> = match portion {
+            Some(portion) => Box::new(portion.replicas.iter().copied()),
+            None => Box::new(0..u32::MAX),
+        };
+        for pod in unnumbered {
+            let number = numbers.find(|number| is_vacant(&members, *number));
+            members
+                .entry(number.unwrap_or(u32::MAX))
+                .or_default()
+                .staying = Some(pod);
         }
         members
     }

@@ -5,7 +5,7 @@ use cede_engine::{Labels, Workload, gpus_in};
 use super::{Group, Grouping, makes_workloads};
 use crate::translate::meta::Key;
 use crate::translate::pod::Pod;
-use crate::translate::unit::{Control, Tracked};
+use crate::translate::unit::{Control, Handling, Tracked};
 
 /// Whether cede creates a pod with these labels and no controller again after a stop. JupyterHub
 /// takes a missing pod as a stopped server, and would know nothing of one that came back.
@@ -50,12 +50,13 @@ impl<'a> Grouping<'a> {
     pub(super) fn each_alone(&self, pods: Vec<&'a Pod>) -> Group<'a> {
         let mut group = Group::default();
         for pod in pods {
-            let tracked = self.is_ours(pod).then(|| self.single(pod, true));
-            match tracked {
-                Some(tracked) if self.stays_a_member(pod, &tracked.unit.workload.id) => {
-                    group.units.push(tracked)
-                }
-                _ => group.loose.push(pod),
+            if self.is_ours(pod)
+                && let tracked = self.single(pod, true)
+                && self.stays_a_member(pod, &tracked.unit.workload.id)
+            {
+                group.units.push(tracked);
+            } else {
+                group.loose.push(pod);
             }
         }
         group
@@ -118,7 +119,10 @@ impl<'a> Grouping<'a> {
         tracked.unit.identity = format!("{:?}", pod.meta().submitted());
         self.finish(&mut tracked, &[self.part_of(pod)]);
         // It exists, though it is no member of the workload, so no quota stands in its way.
-        tracked.handling = Default::default();
+        tracked.handling = Handling {
+            claims: tracked.handling.claims,
+            ..Handling::default()
+        };
         let workload = std::mem::take(&mut tracked.unit.workload);
         tracked.unit.workload = Workload {
             project: String::new(),

@@ -1,0 +1,256 @@
+//! A change groups again only what it bears on, and comes to the same as grouping everything.
+
+use std::collections::BTreeMap;
+
+use cede_api::keys;
+use cede_engine::WorkloadId;
+use rand::seq::IteratorRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value, json};
+
+use super::{cluster_of, gpu_spec, job, object};
+use crate::translate::changes::Regrouped;
+use crate::translate::{Cluster, Key};
+
+fn replica_set() -> Value {
+    object("apps/v1", "ReplicaSet", "web", &json!({}))
+}
+
+fn leader_worker_set() -> Value {
+    let template = json!({"size": 2, "workerTemplate": {"spec": gpu_spec(&json!({}))}});
+    let spec = json!({"spec": {"leaderWorkerTemplate": template}});
+    object(
+        "leaderworkerset.x-k8s.io/v1",
+        "LeaderWorkerSet",
+        "serve",
+        &spec,
+    )
+}
+
+/// A gated pod that mounts a claim of its own name.
+fn pod(name: &str, metadata: &Value) -> Value {
+    let volume = json!({"persistentVolumeClaim": {"claimName": name}});
+    let spec = gpu_spec(&json!({"schedulingGates": [{"name": keys::GATE}], "volumes": [volume]}));
+    object(
+        "v1",
+        "Pod",
+        name,
+        &json!({"metadata": metadata, "spec": spec}),
+    )
+}
+
+fn replica(number: u32) -> Value {
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "controller": true});
+    let metadata = json!({"ownerReferences": [owner], "labels": {"app": "web"}});
+    pod(&format!("web-{number:03}"), &metadata)
+}
+
+fn group_member(number: u32) -> Value {
+    let label = |name: &str| format!("leaderworkerset.sigs.k8s.io/{name}");
+    let labels = json!({
+        label("name"): "serve",
+        label("group-index"): (number / 2).to_string(),
+        label("worker-index"): (number % 2).to_string(),
+    });
+    pod(&format!("serve-{number:03}"), &json!({"labels": labels}))
+}
+
+fn running(mut pod: Value, ready: bool) -> Value {
+    let ready = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
+    let spec = json!({"schedulingGates": null, "nodeName": "n1"});
+    let status = json!({"phase": "Running", "conditions": [ready]});
+    json_patch::merge(&mut pod, &json!({"spec": spec, "status": status}));
+    pod
+}
+
+fn claim(name: &str) -> Value {
+    let spec = json!({"spec": {"volumeName": name}});
+    object("v1", "PersistentVolumeClaim", name, &spec)
+}
+
+fn budget(name: &str, labels: &Value) -> Value {
+    let spec = json!({"spec": {"maxUnavailable": 1, "selector": {"matchLabels": labels}}});
+    object("policy/v1", "PodDisruptionBudget", name, &spec)
+}
+
+fn quota(pods: u32) -> Value {
+    let spec = json!({"spec": {"hard": {"pods": pods}}});
+    object("v1", "ResourceQuota", "pods", &spec)
+}
+
+/// The workloads that are built again for what has changed.
+fn regrouped(cluster: &mut Cluster) -> Vec<String> {
+    let mut before = Regrouped::new();
+    cluster.regroup(&mut before, &mut Vec::new());
+
+    cluster.changes();
+    before.keys().map(ToString::to_string).collect()
+}
+
+#[test]
+fn news_of_one_pod_among_hundreds_builds_one_replica_again() {
+    let mut objects = vec![replica_set(), leader_worker_set()];
+    objects.extend([budget("all", &json!({})), quota(1000)]);
+    for number in 0..200 {
+        objects.extend([replica(number), group_member(number)].map(|pod| running(pod, true)));
+    }
+    let cluster = &mut cluster_of(true, &objects);
+
+    cluster.apply(&running(replica(7), false)).unwrap();
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#7"]);
+    cluster.apply(&claim("web-008")).unwrap();
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#8"]);
+    cluster.set_stopping(&"a/replicaset/web#9".into(), true);
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#9"]);
+    cluster.delete(&Key::of(&replica(50)));
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#50"]);
+    cluster.apply(&replica(200)).unwrap();
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#50"]);
+    cluster.apply(&replica(201)).unwrap();
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#200"]);
+    cluster.apply(&running(group_member(7), false)).unwrap();
+    assert_eq!(regrouped(cluster), ["a/leaderworkerset/serve#3"]);
+}
+
+fn unschedulable(mut pod: Value) -> Value {
+    let condition = json!({"type": "PodScheduled", "reason": "Unschedulable"});
+    pod["spec"]["schedulingGates"] = Value::Null;
+    pod["status"] = json!({"conditions": [condition]});
+    pod
+}
+
+#[test]
+fn outside_projects_news_of_one_pod_bears_on_no_other() {
+    let mut cluster = Cluster::default();
+    cluster.apply(&replica_set()).unwrap();
+    for number in 0..200 {
+        cluster.apply(&unschedulable(replica(number))).unwrap();
+    }
+    cluster.changes();
+    cluster.apply(&running(replica(7), true)).unwrap();
+    assert_eq!(regrouped(&mut cluster), ["a/pod/web-007"]);
+    assert_eq!((cluster.units().count(), cluster.outside.len()), (199, 1));
+}
+
+/// Marks every root, and drops every sum.
+fn forget_shortcuts(cluster: &mut Cluster) {
+    cluster.dirty.extend(cluster.memories.keys().cloned());
+    cluster.touch_namespace("a");
+    cluster.tallies = Default::default();
+    cluster.count_again_in("a");
+    let objects = &cluster.objects;
+    let counters = objects
+        .budgets
+        .keys()
+        .chain(objects.admission.quotas.keys());
+    cluster.tallies.changed.extend(counters.cloned());
+}
+
+enum Change {
+    Apply(Value),
+    Delete(Key),
+    SetStopping(WorkloadId, bool),
+}
+
+/// The next thing to happen to one of a few pods, or to what is around them.
+fn random_change(
+    random: &mut ChaCha8Rng,
+    pods: &mut BTreeMap<Key, Value>,
+    cluster: &Cluster,
+) -> Change {
+    let number = random.random_range(0..8);
+    let mut pod = if random.random() {
+        replica(number)
+    } else {
+        group_member(number)
+    };
+    let key = Key::of(&pod);
+    if random.random_ratio(1, 8) {
+        let project = json!({"apiVersion": cede_api::API_VERSION, "kind": "Project", "metadata": {"name": "a"}, "spec": {}});
+        let surroundings = [
+            project,
+            replica_set(),
+            leader_worker_set(),
+            job("train", number + 1, &json!({})),
+            claim(&key.name),
+            quota(4 + 2 * number),
+            budget("all", &json!({})),
+            budget("web", &json!({"app": "web"})),
+        ];
+        let object = surroundings.into_iter().choose(random).unwrap();
+        return if random.random_ratio(1, 4) {
+            Change::Delete(Key::of(&object))
+        } else {
+            Change::Apply(object)
+        };
+    }
+    if random.random_ratio(1, 5)
+        && let Some(unit) = cluster.units().choose(random)
+    {
+        return Change::SetStopping(unit.workload.id.clone(), random.random());
+    }
+    let Some(old) = pods.remove(&key) else {
+        pod["metadata"]["uid"] = json!(random.random::<u64>().to_string());
+        if random.random_ratio(1, 4) {
+            pod["metadata"]["annotations"] =
+                json!({keys::REPLICA: random.random_range(0..10).to_string()});
+        }
+        pods.insert(key, pod.clone());
+        return Change::Apply(pod);
+    };
+    // The driver writes a replica's number on the pod that it sends to a node.
+    let number = cluster
+        .membership
+        .get(&key)
+        .and_then(WorkloadId::replica_index);
+    pod = old;
+    if let Some(number) = number {
+        pod["metadata"]["annotations"] = json!({keys::REPLICA: number.to_string()});
+    }
+    match random.random_range(0..7) {
+        _ if pod["status"]["phase"] == "Failed" => return Change::Delete(key),
+        0 => return Change::Delete(key),
+        1 => pod["status"] = json!({"phase": "Failed"}),
+        2 => pod["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z"),
+        3 if pod["spec"]["nodeName"].is_null() => pod = unschedulable(pod),
+        _ => pod = running(pod, random.random()),
+    }
+    pods.insert(key, pod.clone());
+    Change::Apply(pod)
+}
+
+#[test]
+fn grouping_only_what_changed_comes_to_the_same_as_grouping_everything() {
+    for seed in 0..40 {
+        let (mut random, mut pods) = (ChaCha8Rng::seed_from_u64(seed), BTreeMap::new());
+        let mut clusters =
+            [(); 2].map(|()| cluster_of(true, &[replica_set(), leader_worker_set()]));
+        for step in 0..300 {
+            let change = random_change(&mut random, &mut pods, &clusters[0]);
+            for cluster in &mut clusters {
+                match &change {
+                    Change::Apply(object) => cluster.apply(object).unwrap(),
+                    Change::Delete(key) => cluster.delete(key),
+                    Change::SetStopping(id, stopping) => cluster.set_stopping(id, *stopping),
+                }
+            }
+            if random.random() {
+                continue;
+            }
+            let [partly, wholly] = &mut clusters;
+            forget_shortcuts(wholly);
+            let context = format!("seed {seed}, step {step}");
+            assert_eq!(
+                partly.changes().events,
+                wholly.changes().events,
+                "{context}"
+            );
+            assert_eq!(partly.units, wholly.units, "{context}");
+            assert_eq!(partly.membership, wholly.membership, "{context}");
+            assert_eq!(partly.outside, wholly.outside, "{context}");
+            assert_eq!(partly.allowances, wholly.allowances, "{context}");
+        }
+    }
+}
