@@ -174,13 +174,13 @@ impl Api {
         .await
     }
 
-    /// One that is gone already is no failure.
+    /// Deleting an object that is gone already succeeds.
     pub async fn delete(&self, path: &str, preconditions: Value) -> Result<(), Failure> {
         self.delete_with(path, &json!({"preconditions": preconditions}))
             .await
     }
 
-    /// The same, with any of the fields of DeleteOptions.
+    /// [`Self::delete`], with any of the fields of DeleteOptions.
     pub async fn delete_with(&self, path: &str, options: &Value) -> Result<(), Failure> {
         let mut options = options.clone();
         (options["apiVersion"], options["kind"]) = (json!("v1"), json!("DeleteOptions"));

@@ -125,9 +125,10 @@ impl Election {
                 "renewTime": format!("{:.6}", jiff::Timestamp::now()),
             },
         });
-        self.lease = match self.lease.is_null() {
-            true => self.api.create(&self.path(""), &lease).await?,
-            false => self.api.replace(&self.path(LEASE), &lease).await?,
+        self.lease = if self.lease.is_null() {
+            self.api.create(&self.path(""), &lease).await?
+        } else {
+            self.api.replace(&self.path(LEASE), &lease).await?
         };
         Ok(())
     }

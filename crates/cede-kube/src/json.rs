@@ -35,7 +35,12 @@ pub(crate) fn forget(object: &mut Value, fields: &[&str]) {
     }
 }
 
-/// What a JSON pointer names. The mappings on the way are made if they are missing.
+/// A copy of a mapping, or an empty one in place of anything else.
+pub(crate) fn object_or_empty(value: &Value) -> Value {
+    Value::Object(value.as_object().cloned().unwrap_or_default())
+}
+
+/// The value that a JSON pointer names. The mappings on the way are made if they are missing.
 pub(crate) fn place<'a>(object: &'a mut Value, pointer: &str) -> &'a mut Value {
     pointer.split('/').skip(1).fold(object, field)
 }

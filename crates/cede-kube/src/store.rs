@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::Connection;
 use crate::api::{Api, Failure};
+use crate::json::object_or_empty;
 use crate::json::{annotation, controller, text};
 use crate::kinds::Kind;
 use crate::translate::NOTEBOOK_STOPPED;
@@ -51,9 +52,7 @@ fn version(object: &Value) -> String {
 }
 
 fn object(stored: &Value) -> Object {
-    let spec = Some(stored["spec"].clone())
-        .filter(Value::is_object)
-        .unwrap_or_else(|| json!({}));
+    let spec = object_or_empty(&stored["spec"]);
     Object {
         name: text(&stored["metadata"]["name"]).into(),
         version: version(stored),
@@ -149,7 +148,7 @@ impl KubeStore {
                 continue;
             };
             let mut patch = json!({"metadata": {"annotations": annotations}});
-            // One from before cede came has only its own `suspend` to say what its owner wants.
+            // A Job from before cede was installed has only its own `suspend` to say what its owner wants.
             if kind.name == "Job"
                 && annotation(&stored, keys::SUBMITTED_AT).is_null()
                 && annotations[keys::OWNER_SUSPENDED].is_null()

@@ -45,8 +45,11 @@ impl Tenancy for Index {
             let holds = pod.gpus > 0
                 && pod.node.as_deref() == Some(node)
                 && name.uid.as_ref().is_none_or(|uid| *uid == pod.uid);
+            if !holds {
+                return None;
+            }
             Some(Holder {
-                workload: pod.workload.filter(|_| holds)?,
+                workload: pod.workload?,
                 since: pod.started?,
             })
         };

@@ -90,9 +90,9 @@ pub struct Watches {
     warned_of_role: bool,
     tasks: JoinSet<()>,
     followed: BTreeMap<Kind, AbortHandle>,
-    /// Those never yet listed whole.
+    /// The kinds that have yet to be listed whole.
     awaited: BTreeSet<Kind>,
-    /// For each listing in progress, by group and kind, what it has not come to.
+    /// For each listing in progress, by group and kind, the known objects that it has yet to show.
     unseen: BTreeMap<(String, String), BTreeSet<Key>>,
     sender: mpsc::Sender<Sighting>,
     sightings: mpsc::Receiver<Sighting>,

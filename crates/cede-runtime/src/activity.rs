@@ -29,9 +29,9 @@ impl Trace {
         self.merge(sample);
         while self.samples.len() > MOST_SAMPLES && self.step < COARSEST_STEP {
             self.step *= 2;
-            std::mem::take(&mut self.samples)
-                .into_iter()
-                .for_each(|sample| self.merge(sample));
+            for sample in std::mem::take(&mut self.samples) {
+                self.merge(sample);
+            }
         }
         if self.samples.len() > MOST_SAMPLES {
             self.samples.pop_front();

@@ -49,7 +49,7 @@ impl Checked {
         })
     }
 
-    /// Whether the engine shows it.
+    /// Whether the engine has taken this spec in.
     pub fn is_in(&self, engine: &Engine, now: Time) -> bool {
         match self {
             Self::Settings(settings) => engine.settings() == &**settings,
@@ -150,7 +150,7 @@ impl Handle {
                 .unwrap_or_default();
             return self.admit_nodes(nodes, booked).await;
         }
-        // One that has lost cards since it was accepted can still be overridden or described anew.
+        // A reservation that has since lost cards can still be overridden or described anew.
         if let Some(earlier) = earlier
             && asked
                 == (Reservation {
@@ -172,8 +172,7 @@ impl Handle {
         })
     }
 
-    /// A misspelt node would leave the real one uncleared. One that is `booked` already may be away
-    /// for its repair.
+    /// A misspelt node would leave the real one uncleared. A `booked` node may be away for repair.
     async fn admit_nodes(&self, nodes: &[String], booked: &[String]) -> Result<(), StoreError> {
         let first_unknown = |engine: &Engine| {
             nodes
@@ -219,18 +218,19 @@ impl Handle {
         changes.retain(|change| {
             change.field != format!("spec.{OVERRIDES}") || kept != overrides(before)
         });
-        let action = Some(action_between(before, after))
-            .filter(|one| *one != AuditAction::Update || !changes.is_empty());
-        let change = action.map(|action| AuditEntry {
-            changes,
-            ..entry(action)
-        });
+        let action = action_between(before, after);
+        if action != AuditAction::Update || !changes.is_empty() {
+            self.audit([AuditEntry {
+                changes,
+                ..entry(action)
+            }]);
+        }
         let overridden = gained.iter().map(|added| AuditEntry {
             workload: added["workload"].as_str().map(WorkloadId::from),
             risk: added["risk"].as_str().map(str::to_owned),
             ..entry(AuditAction::Override)
         });
-        self.audit(change.into_iter().chain(overridden));
+        self.audit(overridden);
     }
 
     /// [`Self::record_change`], for a kind that is not cede's own.

@@ -12,7 +12,7 @@ use crate::past_jobs::PastJobs;
 #[derive(Default)]
 pub struct Chronicle {
     jobs: PastJobs,
-    /// As last recorded. It starts empty, so that what changed while cede was down is recorded
+    /// The closed GPUs as last recorded. It starts empty, so that what changed while cede was down is recorded
     /// too.
     closed_gpus: BTreeMap<Closure, u64>,
 }

@@ -49,7 +49,7 @@ impl Clock {
         anchor.read(jiff::Timestamp::now().into(), Instant::now())
     }
 
-    /// For ever, if there is no `time`.
+    /// Sleeps for ever if `time` is `None`.
     pub async fn sleep_until(&self, time: Option<Time>) {
         let Some(time) = time else {
             return std::future::pending().await;

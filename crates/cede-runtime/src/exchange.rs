@@ -24,10 +24,10 @@ pub enum Report {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReportError {
-    /// It changed nothing.
+    /// The engine refused the report, which changed nothing.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// It may be sent again.
+    /// The report may be sent again.
     #[error(transparent)]
     Unanswered(#[from] NotScheduling),
 }

@@ -47,7 +47,7 @@ impl Handle {
         self.clock.now()
     }
 
-    /// From when the first plan has gone to the driver, until the loop ends.
+    /// True from when the first plan has gone to the driver until the loop ends.
     pub fn is_scheduling(&self) -> bool {
         self.requests.borrow().is_some()
     }
@@ -88,7 +88,7 @@ impl Handle {
         self.fed.send(events).await.map_err(|_| NotScheduling)
     }
 
-    /// Oldest first, over the last two hours at most.
+    /// A workload's GPU activity, oldest first, over the last two hours at most.
     pub fn activity(&self, workload: &WorkloadId) -> Vec<Sample> {
         self.traces
             .lock()
@@ -114,7 +114,7 @@ impl Handle {
         Ok(counts)
     }
 
-    /// In the OpenMetrics text format.
+    /// The answer to a scrape, in the OpenMetrics text format.
     pub async fn metrics(&self) -> String {
         self.metrics.render(Snapshot::take(self).await.ok())
     }

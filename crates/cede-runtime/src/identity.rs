@@ -21,7 +21,7 @@ pub struct User {
 /// What a workload's token is presented for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// It changes nothing, so a recent answer will do.
+    /// A poll changes nothing, so a recent check of the token will do.
     Poll,
     /// The token must hold right now.
     Report,
@@ -39,7 +39,7 @@ pub enum Right {
         kind: Kind,
         name: String,
     },
-    /// And resume it.
+    /// Suspending and resuming the workload.
     Suspend(WorkloadId),
 }
 
@@ -51,7 +51,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    /// As Kubernetes' RBAC has it.
+    /// The verb as Kubernetes' RBAC spells it.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Create => "create",
@@ -70,7 +70,7 @@ pub enum Denied {
     /// The token is good, but not for this.
     #[error("{0}")]
     Forbidden(String),
-    /// It cannot be checked just now.
+    /// The token cannot be checked just now.
     #[error("{0}")]
     Unavailable(String),
 }

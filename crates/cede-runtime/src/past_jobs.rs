@@ -63,12 +63,11 @@ impl PastJobs {
         };
         let ending = ending(event, exit, standing);
         let mut memos = vec![Memo::Job(EndedJob::new(job, ending))];
-        // One that was started again and finished at once did resume, though no pod of it was seen
+        // A Job that was started again and finished at once did resume, though no pod of it was seen
         // running.
         let was_started_again =
             !standing.slots().is_empty() && ending != JobEnding::DeletedWhilePreempted;
-        if let Some(preemption) = preemption_to_resume_from(standing).filter(|_| !was_started_again)
-        {
+        if !was_started_again && let Some(preemption) = preemption_to_resume_from(standing) {
             memos.push(Memo::NeverResumed {
                 preemption: preemption.clone(),
                 victim: id.clone(),
@@ -91,11 +90,10 @@ fn preemption_to_resume_from(standing: &Standing) -> Option<&PreemptionId> {
         .run
         .as_ref()
         .is_some_and(|run| run.started.is_some());
-    let stopped = standing
-        .last_stop
-        .as_ref()
-        .filter(|_| !runs)
-        .map(|stop| &stop.why);
+    let stopped = match &standing.last_stop {
+        Some(stop) if !runs => Some(&stop.why),
+        _ => None,
+    };
     stopping
         .into_iter()
         .chain(stopped)

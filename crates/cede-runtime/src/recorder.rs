@@ -85,7 +85,9 @@ async fn write(history: History, mut errands: mpsc::Receiver<Errand>, metrics: A
             append_until_stored(&history, &memos, &metrics).await;
         }
         // Whoever asked may have stopped waiting.
-        replies.into_iter().for_each(|reply| _ = reply.send(()));
+        for reply in replies {
+            _ = reply.send(());
+        }
     }
 }
 

@@ -17,7 +17,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Each may refer to those before it.
+    /// In the order in which to apply them: a kind may refer to those before it.
     pub const ALL: [Self; 3] = [Self::Settings, Self::Project, Self::Reservation];
 
     pub const fn name(self) -> &'static str {
@@ -28,7 +28,7 @@ impl Kind {
         }
     }
 
-    /// As in a URL.
+    /// The kind's name in a URL.
     pub const fn plural(self) -> &'static str {
         match self {
             Self::Settings => "settings",
@@ -70,14 +70,14 @@ pub struct Object {
 pub enum StoreError {
     #[error("{0}")]
     NotFound(String),
-    /// It exists already, or has changed since it was read.
+    /// The object exists already, or has changed since it was read.
     #[error("{0}")]
     Conflict(String),
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
     Forbidden(String),
-    /// It may work later.
+    /// The same request may succeed later.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -117,7 +117,7 @@ pub trait Store: Send + Sync + 'static {
         version: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>>;
 
-    /// As its owner would: it stays until it is resumed.
+    /// Suspends a workload as its owner would, until it is resumed.
     fn suspend<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>>;
 
     /// Puts a suspended or parked workload back in line.

@@ -79,8 +79,8 @@ impl Reader {
             .await?)
     }
 
-    /// The same, for what shows other projects as totals: a user who belongs to none sees not even
-    /// those.
+    /// [`Self::scope`] for pages that show other projects as totals. It refuses a user who belongs to
+    /// no project.
     pub async fn member_scope(
         &self,
         projects: impl IntoIterator<Item = String>,

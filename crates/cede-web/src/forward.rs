@@ -75,15 +75,17 @@ async fn route(
         .remove(PEER)
         .as_ref()
         .is_some_and(is_secret);
-    let user = request.headers_mut().remove(USER).filter(|_| from_peer);
-    if let Some(user) = user.and_then(|user| serde_json::from_slice::<User>(user.as_bytes()).ok()) {
+    let user = request.headers_mut().remove(USER);
+    if from_peer
+        && let Some(user) =
+            user.and_then(|user| serde_json::from_slice::<User>(user.as_bytes()).ok())
+    {
         request.extensions_mut().insert(user);
     }
-    let leader = peers
-        .leader
-        .borrow()
-        .clone()
-        .filter(|_| !from_peer && request.uri().path() != "/healthz");
+    if from_peer || request.uri().path() == "/healthz" {
+        return Ok(next.run(request).await);
+    }
+    let leader = peers.leader.borrow().clone();
     let Some(leader) = leader else {
         return Ok(next.run(request).await);
     };

@@ -10,7 +10,7 @@ use cede_engine::Time;
 use maud::{Markup, html};
 use tokio::sync::watch;
 
-/// On every answer, with the time at which the observation began.
+/// A header on every answer, with the time at which the observation began.
 const HEADER: &str = "cede-observing-since";
 
 /// What a reader must know about an observation.
@@ -26,7 +26,7 @@ impl Disclaimer {
         Self { since, unseen }
     }
 
-    /// That nothing was really done, and then each thing that cannot be seen.
+    /// A paragraph to say that nothing was really done, and one for each thing that cannot be seen.
     pub fn paragraphs(&self) -> Vec<String> {
         let since = self.since;
         let mut paragraphs = vec![format!(

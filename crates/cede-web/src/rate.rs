@@ -15,9 +15,9 @@ use cede_runtime::User;
 use crate::Problem;
 use crate::caller::bearer_token;
 
-/// One request in each of these, on average.
+/// The least time between one caller's requests, on average.
 const INTERVAL: Duration = Duration::from_millis(5);
-/// One failed sign-in in each of these, from one address. Each costs the cluster a TokenReview.
+/// The same between failed sign-ins from one address. Each costs the cluster a TokenReview.
 const FAILURE_INTERVAL: Duration = Duration::from_millis(50);
 /// How far ahead of its average a caller may get.
 const BURST: Duration = Duration::from_secs(5);
@@ -99,7 +99,9 @@ pub async fn limit(
         ));
     }
     let response = next.run(request).await;
-    if let Some(failures) = failures.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
+    if response.status() == StatusCode::UNAUTHORIZED
+        && let Some(failures) = failures
+    {
         rates.forget(caller);
         rates.charge(failures, FAILURE_INTERVAL, Instant::now());
     }

@@ -55,18 +55,17 @@ pub struct SocketPath {
 impl SocketPath {
     pub fn new(data_dir: &Path) -> Self {
         let path = data_dir.join(NAME);
-        match (path.as_os_str().len() > LONGEST_PATH)
-            .then(|| File::open(data_dir).ok())
-            .flatten()
+        if path.as_os_str().len() > LONGEST_PATH
+            && let Ok(open) = File::open(data_dir)
         {
-            Some(open) => Self {
+            return Self {
                 path: format!("/proc/self/fd/{}/{NAME}", open.as_raw_fd()).into(),
                 _directory: Some(open),
-            },
-            None => Self {
-                path,
-                _directory: None,
-            },
+            };
+        }
+        Self {
+            path,
+            _directory: None,
         }
     }
 

@@ -55,7 +55,10 @@ pub(crate) async fn is_scheduling(connection: &Connection, namespace: &str) -> R
     let first = look()
         .await?
         .filter(|lease| !text(&lease["spec"]["holderIdentity"]).is_empty());
-    for _ in (0..25).filter(|_| first.is_some()) {
+    if first.is_none() {
+        return Ok(false);
+    }
+    for _ in 0..25 {
         tokio::time::sleep(Duration::from_millis(200)).await;
         if let Some(lease) = look().await?.filter(|lease| Some(lease) != first.as_ref()) {
             return Ok(!text(&lease["spec"]["holderIdentity"]).is_empty());

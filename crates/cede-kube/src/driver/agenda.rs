@@ -14,9 +14,10 @@ use super::errands::{Errand, Outcome};
 use crate::api::Api;
 
 /// How many errands that move workloads are in flight at once.
-const URGENT_HANDS: usize = 16;
-/// The same for those that only inform people: while workloads are being moved, and otherwise.
-const LATER_HANDS: (usize, usize) = (1, 4);
+const MOST_URGENT: usize = 16;
+/// How many errands that only inform people are in flight at once.
+const MOST_LATER: usize = 4;
+const MOST_LATER_WHILE_MOVING: usize = 1;
 /// Workloads are taken to be moving for this long after an urgent errand.
 const GIVE_WAY_FOR: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -26,7 +27,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 pub enum Subject {
     Workload(WorkloadId),
     Object(Kind, String),
-    /// The Events to post, by one of two hands.
+    /// The Events to post, by one of two writers that work at once.
     Notes(bool),
     Chore(Topic, String),
 }
@@ -45,8 +46,11 @@ impl Lane {
         }
     }
 
-    fn pop(&mut self, hands: usize) -> Option<Subject> {
-        let subject = self.order.pop_front_if(|_| self.in_flight < hands)?;
+    fn pop(&mut self, most_in_flight: usize) -> Option<Subject> {
+        if self.in_flight >= most_in_flight {
+            return None;
+        }
+        let subject = self.order.pop_front()?;
         self.members.remove(&subject);
         Some(subject)
     }
@@ -58,7 +62,7 @@ pub struct Agenda {
     later: Lane,
     /// When the last urgent errand began.
     moved: Instant,
-    /// In flight, or resting after a failure.
+    /// The subjects that have an errand in flight, or rest after a failure.
     busy: BTreeSet<Subject>,
     failures: BTreeMap<Subject, u32>,
     tasks: JoinSet<(Subject, bool, Outcome)>,
@@ -80,8 +84,7 @@ impl Agenda {
         }
     }
 
-    /// Looks at the subject soon. An errand of its that only informs is put off by
-    /// [`Self::put_off`].
+    /// Looks at the subject soon. For an errand that only informs, use [`Self::put_off`].
     pub fn push(&mut self, subject: Subject) {
         self.urgent.push(subject);
     }
@@ -90,21 +93,21 @@ impl Agenda {
         self.later.push(subject);
     }
 
-    /// With whether it is from the urgent lane.
+    /// The next subject to look at, and whether it is from the urgent lane.
     pub fn next_subject(&mut self) -> Option<(Subject, bool)> {
         loop {
-            let hands = if self.moved.elapsed() < GIVE_WAY_FOR {
-                LATER_HANDS.0
+            let most = if self.moved.elapsed() < GIVE_WAY_FOR {
+                MOST_LATER_WHILE_MOVING
             } else {
-                LATER_HANDS.1
+                MOST_LATER
             };
-            let later = |lane: &mut Lane| lane.pop(hands).map(|subject| (subject, false));
+            let later = |lane: &mut Lane| lane.pop(most).map(|subject| (subject, false));
             let next = self
                 .urgent
-                .pop(URGENT_HANDS)
+                .pop(MOST_URGENT)
                 .map(|subject| (subject, true))
                 .or_else(|| later(&mut self.later))?;
-            // One that is busy is looked at again when it no longer is.
+            // A busy subject is queued again when its errand or its rest ends.
             if !self.busy.contains(&next.0) {
                 return Some(next);
             }
@@ -156,7 +159,7 @@ impl Agenda {
         }
     }
 
-    /// A subject whose errand is no longer wanted.
+    /// Forgets the failures of a subject whose errand is no longer wanted.
     pub fn forget(&mut self, subject: &Subject) {
         self.failures.remove(subject);
     }

@@ -19,7 +19,7 @@ pub enum Topic {
 /// Requests about one object, made in order.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chore {
-    /// It continues "cannot …".
+    /// The words that follow "cannot" in the log if the chore fails.
     pub what: &'static str,
     /// A workload's start waits for it.
     pub urgent: bool,
@@ -28,7 +28,7 @@ pub struct Chore {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
-    /// One that exists already is no failure.
+    /// Creating an object that exists already succeeds.
     Create { collection: String, object: Value },
     /// A JSON merge patch.
     Merge { path: String, patch: Value },
@@ -113,12 +113,12 @@ impl Chores {
         self.0.remove(&(topic, name));
     }
 
-    /// These are now all that is wanted on the topic.
+    /// Makes these the topic's only chores.
     pub fn replace(&mut self, topic: Topic, chores: Vec<(String, Chore)>, agenda: &mut Agenda) {
         self.0.retain(|(other, _), _| *other != topic);
-        chores
-            .into_iter()
-            .for_each(|(name, chore)| self.add(topic, name, chore, agenda));
+        for (name, chore) in chores {
+            self.add(topic, name, chore, agenda);
+        }
     }
 
     pub fn next_step(&self, topic: Topic, name: &str) -> Option<Errand> {
@@ -128,7 +128,7 @@ impl Chores {
             .map(Errand::Chore)
     }
 
-    /// One that has been replaced meanwhile is still to do.
+    /// Removes a chore that is done, unless another has replaced it meanwhile.
     pub fn settle(&mut self, topic: Topic, name: String, done: &Chore) {
         let key = (topic, name);
         if self.0.get(&key) == Some(done) {

@@ -263,9 +263,12 @@ impl Errand {
 async fn store(api: &Api, namespace: &str, mut ticket: Value) -> Answer {
     let kind = Kind::own("Ticket");
     let path = kind.path(namespace, text(&ticket["metadata"]["name"]));
-    let write = async |ticket: &Value| match ticket["metadata"]["resourceVersion"].is_null() {
-        true => api.create(&kind.path(namespace, ""), ticket).await,
-        false => api.replace(&path, ticket).await,
+    let write = async |ticket: &Value| {
+        if ticket["metadata"]["resourceVersion"].is_null() {
+            api.create(&kind.path(namespace, ""), ticket).await
+        } else {
+            api.replace(&path, ticket).await
+        }
     };
     match write(&ticket).await {
         Err(failure) if matches!(failure.code(), 404 | 409) => {

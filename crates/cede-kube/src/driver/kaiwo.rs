@@ -19,7 +19,7 @@ const MOST_POD_SETS: usize = 8;
 
 impl KubeDriver {
     pub(super) fn provide_queues(&mut self, cluster: &mut Cluster) {
-        // One in a namespace that is no project yet stays until it is.
+        // A queue is created only once its namespace is a project's.
         let queues: Vec<_> = cluster
             .kaiwo_queues
             .iter()
@@ -118,13 +118,14 @@ fn workload(unit: &Unit, subject: &Handle, queue: &str, admitted: bool) -> Chore
     });
 
     let now = format!("{:.0}", jiff::Timestamp::now());
-    let (status, reason, message) = match admitted {
-        true => ("True", "Admitted", "cede has admitted it"),
-        false => (
+    let (status, reason, message) = if admitted {
+        ("True", "Admitted", "cede has admitted it")
+    } else {
+        (
             "False",
             "Pending",
             "cede has stopped it, and it waits to resume",
-        ),
+        )
     };
     let condition = |kind: &str| json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now});
     let patch =

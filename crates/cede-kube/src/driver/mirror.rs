@@ -48,7 +48,7 @@ impl KubeDriver {
         }
         for (id, old) in changes.units {
             let is_over = cluster.unit(&id).is_none_or(|unit| unit.ended.is_some());
-            if let Some(last) = cluster.unit(&id).or(old.as_ref()).filter(|_| is_over) {
+            if is_over && let Some(last) = cluster.unit(&id).or(old.as_ref()) {
                 self.exits
                     .entry(id.clone())
                     .or_insert(cluster.exit_of(&last.root.key));
@@ -89,10 +89,8 @@ impl KubeDriver {
                 &unit.workload.id,
                 WorkloadId::new(namespace, &kind.to_lowercase(), name),
             );
-            if let Some(old) = self
-                .tickets
-                .get(&former)
-                .filter(|_| !self.tickets.contains_key(id))
+            if !self.tickets.contains_key(id)
+                && let Some(old) = self.tickets.get(&former)
             {
                 let spec = cede_api::TicketSpec {
                     workload: id.to_string(),
@@ -122,7 +120,9 @@ impl KubeDriver {
         let ticket = self.tickets.entry(id.clone()).or_default();
         let pod_lost = old.is_some_and(|old| old.replica != unit.replica);
         if ticket.spec.identity != unit.identity || pod_lost {
-            events.extend(ticket.live.then(|| Event::WorkloadGone(id.clone())));
+            if ticket.live {
+                events.push(Event::WorkloadGone(id.clone()));
+            }
             **ticket = Ticket {
                 stored: ticket.stored.take(),
                 ..Ticket::default()
@@ -139,10 +139,9 @@ impl KubeDriver {
             return;
         }
         let is_new = !ticket.live && ticket.stored.is_none() && unit.ended.is_none();
-        if let Some(warning) = handling
-            .warning
-            .as_ref()
-            .filter(|_| is_new && id.replica_index().unwrap_or(0) == 0)
+        if is_new
+            && id.replica_index().unwrap_or(0) == 0
+            && let Some(warning) = &handling.warning
         {
             self.notes.warn(
                 Some(unit),
@@ -159,7 +158,7 @@ impl KubeDriver {
             .count();
         self.agenda.push(Subject::Workload(id.clone()));
         let was_live = std::mem::replace(&mut ticket.live, unit.ended.is_none());
-        let old = old.filter(|_| was_live);
+        let old = if was_live { old } else { None };
         let count = events.len();
         if !was_live && (unit.ended.is_none() || ticket.standing.run.is_some()) {
             events.extend([
@@ -168,10 +167,9 @@ impl KubeDriver {
             ]);
         }
         if let Some(at) = unit.ended {
-            events.extend(
-                (was_live || ticket.standing.run.is_some())
-                    .then(|| Event::Finished(id.clone(), at)),
-            );
+            if was_live || ticket.standing.run.is_some() {
+                events.push(Event::Finished(id.clone(), at));
+            }
             ticket.standing = Standing::default();
             let shown = Arc::unwrap_or_clone(std::mem::take(&mut ticket.status));
             ticket.status = Arc::new(cede_api::TicketStatus {
@@ -184,20 +182,16 @@ impl KubeDriver {
             });
             return;
         }
-        events.extend(
-            old.filter(|old| old.workload != unit.workload)
-                .map(|_| Event::Workload(unit.workload.clone())),
-        );
-        events.extend(
-            old.is_none_or(|old| old.presence != unit.presence)
-                .then(|| Event::Presence(id.clone(), unit.presence.clone())),
-        );
-        let parked_at = ticket
-            .standing
-            .last_stop
-            .as_ref()
-            .map(|stop| stop.at)
-            .filter(|_| ticket.standing.parked);
+        if old.is_some_and(|old| old.workload != unit.workload) {
+            events.push(Event::Workload(unit.workload.clone()));
+        }
+        if old.is_none_or(|old| old.presence != unit.presence) {
+            events.push(Event::Presence(id.clone(), unit.presence.clone()));
+        }
+        let parked_at = match &ticket.standing.last_stop {
+            Some(stop) if ticket.standing.parked => Some(stop.at),
+            _ => None,
+        };
         let notebook_stopped = handling
             .notebook
             .as_ref()
@@ -221,7 +215,7 @@ impl KubeDriver {
         }
         // A run whose pods turn out to be refused gives its room back at once.
         let has_no_pod_yet = unit.presence.pods.is_empty() && !ticket.standing.slots().is_empty();
-        if let Some(fault) = unit.workload.fault.as_ref().filter(|_| has_no_pod_yet) {
+        if has_no_pod_yet && let Some(fault) = &unit.workload.fault {
             events.push(Event::Withdraw {
                 workload: id.clone(),
                 node: None,
@@ -239,7 +233,9 @@ impl KubeDriver {
         let Some(ticket) = self.tickets.get_mut(id) else {
             return;
         };
-        events.extend(std::mem::take(&mut ticket.live).then(|| Event::WorkloadGone(id.clone())));
+        if std::mem::take(&mut ticket.live) {
+            events.push(Event::WorkloadGone(id.clone()));
+        }
         self.chores.remove(Topic::Kaiwo, id.to_string());
         // A stopped replica may be given new room before its replacement exists. That run is given
         // up, and the rest kept.

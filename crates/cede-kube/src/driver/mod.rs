@@ -96,7 +96,7 @@ pub struct KubeDriver {
     regroup: bool,
     /// Workloads that the engine has heard news of, whose Tickets the next plan brings up to date.
     told: BTreeSet<WorkloadId>,
-    /// Those that show their place in line.
+    /// The waiters whose Tickets show their place in line.
     placed: Vec<WorkloadId>,
     summary_due: Option<Instant>,
     tick_due: Instant,
@@ -178,7 +178,7 @@ impl KubeDriver {
         Some(events)
     }
 
-    /// What is due by the clock alone.
+    /// Does the work that falls due with time, and returns its events.
     fn keep_time(&mut self, cluster: &mut Cluster) -> Vec<Event> {
         let now = jiff::Timestamp::now().into();
         self.trials.notice(cluster);
@@ -208,17 +208,15 @@ impl KubeDriver {
         let mut takes_room = false;
         for action in &decided.plan.actions {
             takes_room |= matches!(action, Action::Start { .. } | Action::Grow { .. });
-            // Its pods may have been refused, and another dry run gives the API server's words for
+            // A withdrawn run's pods may have been refused, and another dry run gives the API server's words for
             // that.
             if let Action::Stop {
                 workload,
                 why: StopCause::Withdrawn { .. },
             } = action
+                && let Some(unit) = cluster.unit(workload)
             {
-                cluster
-                    .unit(workload)
-                    .into_iter()
-                    .for_each(|unit| self.trials.repeat_soon(&unit.root.key));
+                self.trials.repeat_soon(&unit.root.key);
             }
         }
         if is_summary_due || (takes_room && !cluster.companions.is_empty()) {
@@ -226,7 +224,7 @@ impl KubeDriver {
         }
     }
 
-    /// Starts the errands that are called for, as far as there are hands for them.
+    /// Starts the errands that are called for, up to the limits on those in flight.
     fn dispatch(&mut self) {
         let index = self.index.clone();
         let mut cluster = index.lock();
@@ -240,9 +238,9 @@ impl KubeDriver {
                     None
                 }),
             };
-            errand
-                .into_iter()
-                .for_each(|errand| self.agenda.start(subject.clone(), errand, urgent));
+            if let Some(errand) = errand {
+                self.agenda.start(subject, errand, urgent);
+            }
         }
     }
 }
@@ -253,8 +251,9 @@ impl Driver for KubeDriver {
             let summary_due = self.summary_due.unwrap_or(self.tick_due);
             self.pace.rest().await;
             while let Some(done) = self.agenda.next_done().now_or_never() {
-                done.into_iter()
-                    .for_each(|(subject, outcome)| self.settle(subject, outcome));
+                if let Some((subject, outcome)) = done {
+                    self.settle(subject, outcome);
+                }
                 self.regroup = true;
             }
             while let Some(answered) = self.trials.next().now_or_never() {
@@ -269,9 +268,15 @@ impl Driver for KubeDriver {
                 sightings = self.watches.next() => {
                     self.pace.count(sightings.len());
                     let tickets = self.watches.absorb(&mut self.index.lock(), sightings);
-                    tickets.into_iter().for_each(|(ticket, exists)| self.see_ticket(&ticket, exists));
+                    for (ticket, exists) in tickets {
+                        self.see_ticket(&ticket, exists);
+                    }
                 }
-                done = self.agenda.next_done() => done.into_iter().for_each(|(subject, outcome)| self.settle(subject, outcome)),
+                done = self.agenda.next_done() => {
+                    if let Some((subject, outcome)) = done {
+                        self.settle(subject, outcome);
+                    }
+                }
                 answered = self.trials.next() => self.trials.settle(&mut self.index.lock(), answered),
                 () = std::future::ready(()), if regroup => {}
             }
@@ -296,7 +301,7 @@ impl Driver for KubeDriver {
         let reasons = decided.reasons.iter().map(|(id, _)| id);
         let mut touched: Vec<_> = plan.changed.iter().chain(reasons).cloned().collect();
         touched.extend(std::mem::take(&mut self.told));
-        let stirred = !touched.is_empty()
+        let has_changed = !touched.is_empty()
             || !plan.meters.is_empty()
             || !plan.bookings.is_empty()
             || self.statuses.stale;
@@ -318,7 +323,7 @@ impl Driver for KubeDriver {
                     .into_iter()
                     .chain(line),
             );
-        } else if stirred {
+        } else if has_changed {
             self.summary_due
                 .get_or_insert(Instant::now() + SUMMARY_DELAY);
         }

@@ -26,8 +26,8 @@ struct Note {
 
 #[derive(Default)]
 pub struct Notes {
-    /// About stops and resumptions, which go first.
-    deeds: VecDeque<Note>,
+    /// Notes about stops and resumptions, which are posted first.
+    actions: VecDeque<Note>,
     reasons: VecDeque<Note>,
 }
 
@@ -40,11 +40,12 @@ impl Notes {
         message: String,
         agenda: &mut Agenda,
     ) {
-        let Some(unit) = about.filter(|_| self.deeds.len() < MOST_WAITING) else {
+        let Some(unit) = about else { return };
+        if self.actions.len() >= MOST_WAITING {
             return;
-        };
+        }
         let at = format!("{:.0}", jiff::Timestamp::now());
-        self.deeds.push_back(Note {
+        self.actions.push_back(Note {
             about: unit.owner.clone(),
             warns: true,
             reason,
@@ -62,7 +63,7 @@ impl Notes {
             message,
             at,
         } = self
-            .deeds
+            .actions
             .pop_front()
             .or_else(|| self.reasons.pop_front())?;
         let key = &about.key;
@@ -108,23 +109,21 @@ impl KubeDriver {
             }
         };
         let Notes {
-            deeds,
+            actions,
             reasons: waits,
         } = &mut self.notes;
-        for (id, ticket) in (!self.statuses.begun)
-            .then_some(&mut self.tickets)
-            .into_iter()
-            .flatten()
-        {
-            ticket.fault.take().into_iter().for_each(|fault| {
-                add(
-                    deeds,
-                    id,
-                    true,
-                    "TicketUnreadable",
-                    format!("Its Ticket could not be read, and is written afresh: {fault}"),
-                )
-            });
+        if !self.statuses.begun {
+            for (id, ticket) in &mut self.tickets {
+                if let Some(fault) = ticket.fault.take() {
+                    add(
+                        actions,
+                        id,
+                        true,
+                        "TicketUnreadable",
+                        format!("Its Ticket could not be read, and is written afresh: {fault}"),
+                    );
+                }
+            }
         }
         for action in &plan.actions {
             let (warns, reason, message) = match action {
@@ -177,12 +176,12 @@ impl KubeDriver {
                 Action::Start { .. } | Action::Grow { .. } | Action::Stop { .. } => continue,
             };
             tracing::info!(workload = %action.workload(), reason, message);
-            add(deeds, action.workload(), warns, reason, message);
+            add(actions, action.workload(), warns, reason, message);
         }
         for notice in &plan.notices {
             match notice {
                 Notice::IdleWarning { workload, .. } => {
-                    add(deeds, workload, true, "Idle", notice.to_string())
+                    add(actions, workload, true, "Idle", notice.to_string())
                 }
                 Notice::BudgetLow { project, .. } => {
                     let uid = cluster
@@ -196,7 +195,7 @@ impl KubeDriver {
                         api_version: cede_api::API_VERSION.into(),
                         uid,
                     };
-                    deeds.push_back(Note {
+                    actions.push_back(Note {
                         about,
                         warns: true,
                         reason: "BudgetLow",
@@ -224,10 +223,10 @@ impl KubeDriver {
                 );
             }
         }
-        if !deeds.is_empty() || !waits.is_empty() {
-            [false, true]
-                .into_iter()
-                .for_each(|hand| self.agenda.put_off(Subject::Notes(hand)));
+        if !actions.is_empty() || !waits.is_empty() {
+            for writer in [false, true] {
+                self.agenda.put_off(Subject::Notes(writer));
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ const REST: Duration = Duration::from_millis(15);
 
 pub struct Pace {
     since: Instant,
-    /// In the second since then, and in the one before.
+    /// How many sightings came in the second from `since`, and in the second before it.
     sightings: [usize; 2],
     next_look: Option<Instant>,
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::agenda::{Agenda, Subject};
 use super::errands::{Errand, Outcome};
 use crate::install::roles::MEMBER;
+use crate::json::object_or_empty;
 use crate::kinds::Kind;
 use crate::translate::Cluster;
 
@@ -64,9 +65,7 @@ impl Statuses {
             .get(name)
             .filter(|object| object.uid != record.uid)
         {
-            let status = Some(object.status.clone())
-                .filter(Value::is_object)
-                .unwrap_or_else(|| json!({}));
+            let status = object_or_empty(&object.status);
             *record = Record {
                 uid: object.uid.clone(),
                 wanted: status.clone(),
@@ -145,12 +144,11 @@ impl Statuses {
             let hours = record.wanted["monthlyGpuHours"].clone();
             let mut wanted = record.wanted.clone();
             json_patch::merge(&mut wanted, &status);
-            // Hours that only pass are no reason to write.
+            // A status is not written again only because the month's GPU hours have risen.
             let mut but_for_hours = wanted.clone();
-            but_for_hours
-                .get_mut("monthlyGpuHours")
-                .into_iter()
-                .for_each(|field| *field = hours.clone());
+            if let Some(field) = but_for_hours.get_mut("monthlyGpuHours") {
+                *field = hours;
+            }
             if but_for_hours != record.written {
                 record.wanted = wanted;
             }
@@ -202,10 +200,9 @@ impl Statuses {
             .into_iter()
             .flat_map(|room| room.keys())
         {
-            status["booking"]["room"]
-                .as_object_mut()
-                .into_iter()
-                .for_each(|room| _ = room.entry(node).or_insert(Value::Null));
+            if let Some(room) = status["booking"]["room"].as_object_mut() {
+                room.entry(node).or_insert(Value::Null);
+            }
         }
         (record.wanted != record.written).then(|| Errand::Status {
             path: format!("{}/status", Kind::own(kind.name()).path("", name)),

@@ -11,7 +11,7 @@ use crate::pin;
 /// The most bytes of manifests in one Ticket. The cluster stores objects of up to 1.5 MiB.
 pub(crate) const MOST_SAVED_BYTES: usize = 1 << 20;
 
-/// Those of a pod group are kept as a `List`.
+/// The manifests in a Ticket's `savedPod`. A pod group's are kept as a `List`.
 pub(crate) fn manifests(saved_pod: Option<&Value>) -> &[Value] {
     match saved_pod {
         Some(list) if list["kind"] == "List" => list["items"].as_array().map_or(&[], Vec::as_slice),
@@ -40,9 +40,9 @@ pub(super) fn as_submitted(mut pod: Value) -> Option<Value> {
     if !annotation(&pod, keys::PINNED_AT).is_null() {
         pin::release(&mut pod["spec"]);
     }
-    pin::ABOUT_ONE_RUN
-        .into_iter()
-        .for_each(|key| annotate(&mut pod, key, Value::Null));
+    for key in pin::ABOUT_ONE_RUN {
+        annotate(&mut pod, key, Value::Null);
+    }
     // An orphan still has its Job's finalizer, which nothing would remove from a new pod.
     if let Some(finalizers) = pod["metadata"]
         .get_mut("finalizers")

@@ -62,9 +62,9 @@ impl KubeDriver {
             }
             (false, false) => Some(ticket.store(tracked)),
         });
-        needless
-            .into_iter()
-            .for_each(|key| cluster.set_saved(key, None));
+        for key in needless {
+            cluster.set_saved(key, None);
+        }
         self.tell_kaiwo(cluster, id);
         step
     }
@@ -257,7 +257,7 @@ fn suspension(
         .map_or_else(|| Kind::of(&unit.root.api_version, kind), Kind::described);
     let mut patch = json!({"metadata": {"uid": unit.root.uid}});
     *place(&mut patch, field) = json!(suspended);
-    // On one from before cede came, the stamp says that this suspension is not its owner's.
+    // A workload older than cede is stamped, so that this suspension is not taken for its owner's.
     if suspended && !unit.stamped {
         let submitted = format!("{:.3}", unit.workload.submitted.timestamp());
         let by_owner = unit.workload.suspended_by_owner.then_some("true");

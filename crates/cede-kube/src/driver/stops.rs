@@ -181,7 +181,7 @@ impl Ticket {
             .notebook
             .as_ref()
             .filter(|notebook| self.standing.parked && !notebook.stopped)?;
-        // It is evicted all the same if the annotation cannot be written.
+        // Its pod is evicted all the same if the annotation cannot be written.
         if self
             .expected
             .notebook_stopped

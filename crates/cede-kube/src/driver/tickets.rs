@@ -17,7 +17,7 @@ use crate::json::text;
 use crate::kinds::Kind;
 use crate::translate::{Tracked, Turn, ticket_name, ticket_subject};
 
-/// Only so many show their place, so that one start does not rewrite every Ticket behind it.
+/// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
 pub const FINISHED: &str = "Finished";
 
@@ -115,7 +115,7 @@ impl Ticket {
             "metadata": {
                 "name": ticket_name(&unit.workload.id),
                 "resourceVersion": self.stored.as_ref().map(|stored| &stored.version),
-                // It must outlive a bare Pod that cede deletes, and any one pod of a group.
+                // A Ticket must outlive a bare Pod that cede deletes, and any one pod of a group.
                 "ownerReferences": (self.spec.saved_pod.is_none() && !handling.is_pod_group).then_some(reference),
             },
             "spec": self.spec, "status": self.status,
@@ -261,7 +261,7 @@ impl KubeDriver {
         self.agenda.push(Subject::Workload(id.clone()));
     }
 
-    /// Those of its own preemption, and the one that it is being stopped under. A victim keeps its
+    /// The overrides to store for a workload: as a preemptor, and as a victim. A victim keeps its
     /// own copy, since its preemptor may be gone before it is.
     fn overrides_of(&self, id: &WorkloadId, standing: &Standing) -> Overrides {
         let stored_by = |holder: &WorkloadId, preemption: &PreemptionId| {

@@ -15,8 +15,8 @@ use crate::json::{forget, text};
 use crate::kinds::Kind;
 use crate::translate::{Admitted, Answer, Cluster, Key, StaleTrials, Trial};
 
-/// How many first trials, and how many repeated ones, are in flight at once.
-const HANDS: (usize, usize) = (16, 2);
+const MOST_FIRST_IN_FLIGHT: usize = 16;
+const MOST_REPEATS_IN_FLIGHT: usize = 2;
 /// Later gangs wait for an answer, so a slow one is given up, and the estimate is used until it is
 /// repeated.
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -54,10 +54,11 @@ pub struct Trials {
     first_in_flight: FuturesOrdered<JoinHandle<Answered>>,
     repeats: VecDeque<Key>,
     repeats_in_flight: FuturesUnordered<JoinHandle<Answered>>,
-    /// Those in any of the four above.
+    /// The gangs whose trial is queued or in flight.
     under_way: BTreeSet<Key>,
-    /// When each is to be repeated, and the last pause of one that keeps being refused.
+    /// When each gang's trial is to be repeated.
     due: BTreeMap<Key, Instant>,
+    /// The last pause before a repeat, for each gang that keeps being refused.
     pauses: BTreeMap<Key, Duration>,
     all_due: Instant,
     shared: Arc<Mutex<Shared>>,
@@ -137,16 +138,16 @@ impl Trials {
         }
     }
 
-    /// Starts the trials that there are hands for.
+    /// Starts queued trials, up to the limits on those in flight.
     pub fn start(&mut self, cluster: &Cluster) {
-        while self.first_in_flight.len() < HANDS.0
+        while self.first_in_flight.len() < MOST_FIRST_IN_FLIGHT
             && let Some(root) = self.first.pop_front()
         {
             if let Some(trial) = self.spawn(cluster, &root) {
                 self.first_in_flight.push_back(trial);
             }
         }
-        while self.repeats_in_flight.len() < HANDS.1
+        while self.repeats_in_flight.len() < MOST_REPEATS_IN_FLIGHT
             && let Some(root) = self.repeats.pop_front()
         {
             if let Some(trial) = self.spawn(cluster, &root) {

@@ -41,11 +41,15 @@ impl Shadow {
         ids.extend(changes.units.into_keys());
         for id in ids {
             let Some(unit) = cluster.unit(&id) else {
-                events.extend(self.told.remove(&id).map(|_| Event::WorkloadGone(id)));
+                if self.told.remove(&id).is_some() {
+                    events.push(Event::WorkloadGone(id));
+                }
                 continue;
             };
             if let Some(at) = unit.ended {
-                events.extend(self.told.remove(&id).map(|_| Event::Finished(id, at)));
+                if self.told.remove(&id).is_some() {
+                    events.push(Event::Finished(id, at));
+                }
             } else if !self.told.contains_key(&id) && lacks_owner(unit) {
                 self.deferred.insert(id);
             } else {

@@ -11,7 +11,7 @@ use crate::translate::Cluster;
 #[derive(Default)]
 pub struct Observer {
     pub cluster: Cluster,
-    /// All but the workloads.
+    /// Knows everything but the workloads.
     engine: Engine,
 }
 

@@ -9,7 +9,7 @@ use super::meta::{holds, text};
 
 /// Label on each of them.
 pub(crate) const ASKS_FOR_NODES: &str = "cede.dev/asks-for-nodes";
-/// Its value on a fence.
+/// The value of [`ASKS_FOR_NODES`] on a fence.
 pub(crate) const FENCE: &str = "fence";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -95,7 +95,7 @@ impl Configuration {
         fault.map_or(Ok(()), Err)
     }
 
-    /// One that no longer parses keeps its last good form.
+    /// A Reservation that no longer parses keeps its last good form.
     pub(super) fn reservation(
         &mut self,
         meta: &Meta,

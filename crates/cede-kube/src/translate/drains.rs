@@ -24,7 +24,7 @@ const CORDONS: [&str; 3] = [
 #[derive(Default)]
 pub(super) struct Drains {
     new: BTreeSet<WorkloadId>,
-    /// A budget has kept them so far.
+    /// The workloads that a budget has kept in place so far.
     held: BTreeSet<WorkloadId>,
     leaving: BTreeSet<WorkloadId>,
 }
@@ -43,7 +43,7 @@ fn drain_of(unit: &Unit) -> Option<Event> {
 }
 
 impl Cluster {
-    /// For a workload that an earlier leader has begun to move.
+    /// Records that an earlier leader has begun to move a workload.
     pub(crate) fn set_leaving(&mut self, id: &WorkloadId) {
         self.drains.leaving.insert(id.clone());
     }

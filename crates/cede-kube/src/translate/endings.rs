@@ -7,7 +7,7 @@ use cede_runtime::Exit;
 
 use super::{Cluster, Key};
 
-/// By root.
+/// How each root's workload ended.
 #[derive(Default)]
 pub(super) struct Endings {
     since_last_look: BTreeMap<Key, Exit>,
@@ -48,7 +48,7 @@ impl Cluster {
         }
     }
 
-    /// For a workload that the last changes showed as ended or gone.
+    /// How a workload ended that the last changes showed as ended or gone.
     pub(crate) fn exit_of(&self, root: &Key) -> Exit {
         self.endings
             .at_last_look

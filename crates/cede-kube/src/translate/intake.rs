@@ -200,7 +200,7 @@ impl Cluster {
         else {
             return;
         };
-        // One that has failed is no member any more, so its workload is told here.
+        // A failed pod is no member any more, so its workload is withdrawn here.
         if pod.finished()
             && let Some(workload) = self.membership.get(key)
             && workload.replica_index().is_none()

@@ -238,7 +238,7 @@ impl Cluster {
         )
     }
 
-    /// Those in projects' namespaces are left out: a member could start one that lies.
+    /// The exporters outside projects' namespaces. In those, a member could start one that lies.
     pub fn exporters(&self) -> Vec<Exporter> {
         self.exporters
             .iter()

@@ -43,7 +43,7 @@ pub(crate) struct NodeFacts {
     pub taints: Vec<Taint>,
     /// The label that names its GPU model, and that name.
     pub product: Option<(&'static str, String)>,
-    /// Those of [`KEEPING`] that it has, and those that cede added.
+    /// The annotations of [`KEEPING`] that the node has, and those of them that cede added.
     pub keeping: Vec<&'static str>,
     pub kept_by_cede: Vec<&'static str>,
 }
@@ -103,9 +103,10 @@ fn resources(node: &Value, path: &str) -> Result<Resources, FieldError> {
 pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
     let Meta { labels, handle, .. } = Meta::read(node)?;
     let capacity = resources(node, "status.capacity")?;
-    let mut allocatable = Some(resources(node, "status.allocatable")?)
-        .filter(|all| !all.is_empty())
-        .unwrap_or_else(|| capacity.clone());
+    let mut allocatable = resources(node, "status.allocatable")?;
+    if allocatable.is_empty() {
+        allocatable.clone_from(&capacity);
+    }
     allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS);
     let installed = || {
         capacity

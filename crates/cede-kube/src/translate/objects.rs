@@ -22,7 +22,7 @@ pub(super) struct Objects {
     /// Boxed, since a tree's nodes are half empty and these are large.
     pub pods: BTreeMap<Key, Box<Pod>>,
     pub owners: BTreeMap<Key, Box<Owner>>,
-    /// Each after the key of its controller and of its group, whether or not that object is known.
+    /// Pairs of a parent and a child. The parent is a controller or a group, and may be unknown.
     children: BTreeSet<(Key, Key)>,
     pub budgets: BTreeMap<Key, Budget>,
     pub volumes: Volumes,
@@ -66,8 +66,8 @@ impl Objects {
         )
     }
 
-    /// What decides how this one's pods start and stop: its group, the top-most gang or service, or
-    /// else itself.
+    /// The object that decides how `key`'s pods start and stop: its group, the top-most gang or
+    /// service above it, or else itself.
     pub fn root(&self, key: &Key) -> Key {
         if let Some(group) = self.pods.get(key).and_then(|pod| pod.group.as_ref())
             && (is_pod_group(group) || self.owners.contains_key(group))
@@ -89,7 +89,7 @@ impl Objects {
             .map(|(_, child)| child)
     }
 
-    /// Itself and all below it.
+    /// An object and all that it owns, directly or not.
     pub fn family(&self, key: &Key) -> Vec<Key> {
         let (mut all, mut from) = (vec![key.clone()], 0);
         for _ in 0..LONGEST_CHAIN {
@@ -129,7 +129,7 @@ impl Objects {
         (!pod.finished() && self.root(&key) == *root).then_some(pod)
     }
 
-    /// Its controller and its group.
+    /// An object's controller and its group.
     pub fn parents(&self, key: &Key) -> Vec<Key> {
         let controller = self
             .meta(key)

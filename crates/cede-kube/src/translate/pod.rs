@@ -126,7 +126,7 @@ impl Pod {
             |one: &Value| one["type"] == "PodScheduled" && one["reason"] == "Unschedulable";
         let started =
             |container: &Value| parse_time(text(&container["state"]["running"]["startedAt"])).ok();
-        // One that a person wrote for `cede plan` has never met the API server.
+        // A pod that a person wrote for `cede plan` has never met the API server.
         if blueprint.meta.handle.uid.is_empty() && bound_to.is_none() && !pinned {
             blueprint.unadmitted = Some(pod.to_string().into());
         }
@@ -198,7 +198,7 @@ impl Pod {
         self.status.phase == "Running"
     }
 
-    /// That its kubelet refused to run it, from the mark that cede's webhook leaves or else from
+    /// The kubelet's refusal to run the pod, from the mark that cede's webhook leaves or else from
     /// its status.
     pub fn rejection(&self) -> Option<Rejection> {
         let Status {

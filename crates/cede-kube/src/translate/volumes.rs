@@ -210,7 +210,7 @@ impl Volumes {
         Some(format!("its PersistentVolumeClaim {name} {state}."))
     }
 
-    /// The same for a claim that Kubernetes makes with each pod.
+    /// [`Self::obstacle`] for a claim that Kubernetes makes with each pod.
     pub fn obstacle_of(&self, volume: &str, claim: &Claim) -> Option<String> {
         let class = claim
             .class

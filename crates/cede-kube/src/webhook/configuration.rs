@@ -5,16 +5,13 @@ use serde_json::Value;
 
 use super::Judge;
 use super::review::{Refusal, Request, Verdict};
+use crate::json::object_or_empty;
 use crate::json::{annotation, text};
 use crate::kinds::Kind;
 use crate::store::{API_MANAGER, DELETED_BY_API};
 
 fn spec(object: &Value) -> Option<Value> {
-    (!object.is_null()).then(|| {
-        Some(object["spec"].clone())
-            .filter(Value::is_object)
-            .unwrap_or_else(|| serde_json::json!({}))
-    })
+    (!object.is_null()).then(|| object_or_empty(&object["spec"]))
 }
 
 impl Judge {
@@ -28,9 +25,8 @@ impl Judge {
 
     pub(super) fn sign(&self, request: &Request) -> Verdict {
         let mut object = request.object.clone();
-        if let Some(after) = object
-            .get_mut("spec")
-            .filter(|_| !self.is_from_api(request))
+        if !self.is_from_api(request)
+            && let Some(after) = object.get_mut("spec")
         {
             sign_overrides(
                 spec(&request.old_object).as_ref(),
@@ -49,10 +45,11 @@ impl Judge {
             &request.old_object
         };
         let name = text(&subject["metadata"]["name"]);
-        // One that was stored broken can still be labelled.
-        let Some(kind) = Written::named(text(&subject["kind"]))
-            .filter(|_| before != after && !self.is_from_api(request))
-        else {
+        // An object whose stored spec is broken can still be labelled.
+        if before == after || self.is_from_api(request) {
+            return Ok(request.object.clone());
+        }
+        let Some(kind) = Written::named(text(&subject["kind"])) else {
             return Ok(request.object.clone());
         };
         if let Some(after) = &after

@@ -19,7 +19,7 @@ pub(super) const CONDITION: &str = "!has(oldObject.metadata.deletionTimestamp) &
     : oldObject.spec.?terminationGracePeriodSeconds.orValue(0)) > 30";
 
 impl Judge {
-    /// It refuses nothing.
+    /// Never refuses a deletion.
     pub(super) async fn deletion(&self, request: &Request) -> Verdict {
         let (pod, cap) = (&request.old_object, self.rules().longest_grace);
         let asked = request.options["gracePeriodSeconds"].as_i64();

@@ -116,7 +116,7 @@ impl Keys {
             .map(Self)
     }
 
-    /// By which one replica knows another.
+    /// The secret by which one of cede's replicas knows another.
     pub fn peer_secret(&self) -> String {
         self.0.secret("peer")
     }

@@ -26,7 +26,7 @@ fn is_built_in(reference: &Value) -> bool {
 }
 
 impl Judge {
-    /// What holds for a pod and for every template alike. Returns whether it is one of the
+    /// Checks the rules that apply to pods and templates alike. Returns whether it is one of the
     /// cluster's own components.
     async fn check(&self, request: &Request, now: Timestamp) -> Result<bool, Refusal> {
         let (object, old) = (&request.object, &request.old_object);
@@ -86,14 +86,14 @@ impl Judge {
             .flatten()
             .map(|one| one.key())
             .collect();
-        match missing.is_empty() {
-            true => Ok(()),
-            false => Err(Refusal::invalid(format!(
-                "project {} requires every workload to declare {}",
-                request.namespace,
-                listed(&missing)
-            ))),
+        if missing.is_empty() {
+            return Ok(());
         }
+        Err(Refusal::invalid(format!(
+            "project {} requires every workload to declare {}",
+            request.namespace,
+            listed(&missing)
+        )))
     }
 
     pub(super) async fn owner(&self, request: &Request) -> Verdict {
@@ -116,9 +116,9 @@ impl Judge {
                 .iter()
                 .find(|kind| kind.is(&group(object), text(&object["kind"])))
         };
-        // One that is stored already may have been running before cede came.
+        // A stored object may have been running before cede was installed.
         let was_suspendable = old.is_null() || ray::cannot_be_suspended(old).is_none();
-        if let Some(fault) = ray::cannot_be_suspended(&object).filter(|_| was_suspendable) {
+        if was_suspendable && let Some(fault) = ray::cannot_be_suspended(&object) {
             return Err(Refusal::invalid(fault));
         }
         // A TrainJob written for Kueue expects to be started. Its JobSet is what cede suspends.
@@ -128,20 +128,22 @@ impl Judge {
         {
             object["spec"]["suspend"] = json!(false);
         }
-        let field = described(&object)
-            .filter(|_| !ray::uses_another_cluster(&object))
-            .map(|kind| format!("/{}", kind.suspend.replace('.', "/")));
-        let field = field.or_else(|| (object["kind"] == "Job").then(|| "/spec/suspend".into()));
+        let field = match described(&object) {
+            Some(kind) if !ray::uses_another_cluster(&object) => {
+                Some(format!("/{}", kind.suspend.replace('.', "/")))
+            }
+            _ if object["kind"] == "Job" => Some("/spec/suspend".into()),
+            _ => None,
+        };
         // The Jobs of a kind like JobSet are suspended by their own controller. Their pods still
         // meet the gate.
         let is_part = controller(&object).is_some_and(|owner| described(owner).is_some());
-        match (
-            field.as_deref().filter(|_| !is_part).map(Switch),
-            old.is_null(),
-        ) {
-            (Some(switch), true) => switch.admit_new(&mut object),
-            (Some(switch), false) => switch.admit_update(&mut object, old, request.manager(), now),
-            (None, _) => {}
+        if !is_part && let Some(switch) = field.as_deref().map(Switch) {
+            if old.is_null() {
+                switch.admit_new(&mut object);
+            } else {
+                switch.admit_update(&mut object, old, request.manager(), now);
+            }
         }
         if old.is_null() {
             stamps::stamp(&mut object, &request.user().name, now);
@@ -186,9 +188,9 @@ impl Judge {
         if !self.is_own(request) {
             stamps::stamp(&mut pod, &request.user().name, now);
             // These two outlast a pod only when cede creates it again.
-            [keys::INHERITED, keys::POD_SET]
-                .into_iter()
-                .for_each(|key| annotate(&mut pod, key, Value::Null));
+            for key in [keys::INHERITED, keys::POD_SET] {
+                annotate(&mut pod, key, Value::Null);
+            }
         }
         let url = self.url_for(&pod["spec"]).await;
         pods::admit(&mut pod, self.native_priority, &url);
@@ -202,8 +204,10 @@ impl Judge {
     /// Service.
     async fn url_for(&self, spec: &Value) -> String {
         let url = &self.advertised_url;
-        let Some((host, path)) = pods::service_of(url).filter(|_| !pods::uses_cluster_dns(spec))
-        else {
+        if pods::uses_cluster_dns(spec) {
+            return url.clone();
+        }
+        let Some((host, path)) = pods::service_of(url) else {
             return url.clone();
         };
         let service = self.api.get(&path).await.unwrap_or_default();

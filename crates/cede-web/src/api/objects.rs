@@ -22,12 +22,12 @@ pub trait Written: JsonSchema + Send + Sync + 'static {
     const EXAMPLE: &str;
     type Status: Serialize + DeserializeOwned + JsonSchema + Send + Sync;
 
-    /// By name.
+    /// Each object's status, by name.
     fn statuses(_: &Engine, _: Time) -> BTreeMap<String, Self::Status> {
         BTreeMap::new()
     }
 
-    /// What members of other projects see of one, if anything.
+    /// The part of a status that members of other projects see, if any.
     fn totals(_: Self::Status) -> Option<Self::Status> {
         None
     }

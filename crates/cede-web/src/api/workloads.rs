@@ -19,7 +19,7 @@ use crate::wire::{
     ActivityChart, Fact, Page, SavedCheckpoint, Why, WhyReason, WorkloadRow, WorkloadsQuery,
 };
 
-/// Those in line first, in their order, and then the others by id.
+/// The waiters in line first, in their order, and then the other workloads by id.
 pub async fn list(
     reader: Reader,
     Params(query): Params<WorkloadsQuery>,

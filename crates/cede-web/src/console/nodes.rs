@@ -19,7 +19,7 @@ const MOST_CARDS: usize = 128;
 #[derive(Default)]
 struct Square<'a> {
     holder: Option<&'a WorkloadId>,
-    /// By work that the reader may not see, or that is outside cede.
+    /// The card is held by work that the reader may not see, or that is outside cede.
     taken: bool,
     activity: Option<u8>,
     fault: Option<&'a str>,

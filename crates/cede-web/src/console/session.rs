@@ -49,9 +49,10 @@ pub async fn read_cookie(mut request: Request, next: Next) -> Result<Response, P
         .flat_map(|line| line.split(';'))
         .find_map(|one| one.trim().strip_prefix(COOKIE)?.strip_prefix('='));
     let bearer = token.and_then(|token| HeaderValue::from_str(&format!("Bearer {token}")).ok());
-    if let Some(bearer) = bearer.filter(|_| {
-        !headers.contains_key(header::AUTHORIZATION) && request.uri().path() != "/login"
-    }) {
+    if let Some(bearer) = bearer
+        && !headers.contains_key(header::AUTHORIZATION)
+        && request.uri().path() != "/login"
+    {
         if !request.method().is_safe() && !headers.contains_key(FROM_CONSOLE) {
             return Err(foreign());
         }

@@ -30,8 +30,10 @@ pub fn default_data_dir() -> PathBuf {
             .map(|path| Path::new(&path).join(rest))
     };
     let own = under("XDG_DATA_HOME", "cede").or_else(|| under("HOME", ".local/share/cede"));
-    own.filter(|_| !rustix::process::geteuid().is_root())
-        .unwrap_or_else(|| SYSTEM_DATA_DIR.into())
+    match own {
+        Some(own) if !rustix::process::geteuid().is_root() => own,
+        _ => SYSTEM_DATA_DIR.into(),
+    }
 }
 
 /// Whether the only server to have used this data directory is one that observes, and has not
@@ -47,14 +49,13 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// That of `data_dir`, or else of the first usual directory that a one-machine server has used.
+    /// The socket of `data_dir`, or of the first usual directory that a one-machine server has used.
     pub(super) fn find(data_dir: Option<PathBuf>) -> Result<Option<Self>> {
         let has_kubeconfig = std::env::var_os("KUBECONFIG").is_some();
         let directory = match data_dir {
             Some(given) if is_only_observed(&given) => Some(given.join(OBSERVATION_DIR)),
-            Some(given) => {
-                Some(given).filter(|given| !has_kubeconfig || given.join("machine.db").exists())
-            }
+            Some(given) if has_kubeconfig && !given.join("machine.db").exists() => None,
+            Some(given) => Some(given),
             None => [default_data_dir(), SYSTEM_DATA_DIR.into()]
                 .into_iter()
                 .find(|usual| !has_kubeconfig && usual.join("cede.sock").exists()),

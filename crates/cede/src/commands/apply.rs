@@ -31,9 +31,10 @@ pub struct Delete {
 }
 
 fn spec(document: &Document) -> Value {
-    Some(document.value["spec"].clone())
-        .filter(|spec| !spec.is_null())
-        .unwrap_or_else(|| json!({}))
+    match &document.value["spec"] {
+        Value::Null => json!({}),
+        spec => spec.clone(),
+    }
 }
 
 impl Args {
@@ -143,7 +144,9 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
                         Some(before) => put(store, kind, name, before.spec).await.map(drop),
                         None => store.delete(kind, name, None).await,
                     };
-                    left.extend(undone.err().map(|_| format!("{kind} {name}")));
+                    if undone.is_err() {
+                        left.push(format!("{kind} {name}"));
+                    }
                 }
                 let help = if left.is_empty() {
                     "Nothing was changed.".into()

@@ -164,7 +164,7 @@ fn path(id: &WorkloadId) -> String {
     format!("/jobs/{}/{}", escaped(project), escaped(name))
 }
 
-/// As soon as the job has ended, or else after `wait` milliseconds.
+/// A job's status, as soon as it has ended or else after `wait` milliseconds.
 pub async fn status(socket: &Socket, id: &WorkloadId, wait: u128) -> Result<JobStatus, StoreError> {
     socket
         .local(

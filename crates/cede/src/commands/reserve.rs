@@ -87,9 +87,9 @@ pub async fn create(client: &Client, args: &Args) -> Result<()> {
         "selector": (!labels.is_empty()).then(|| json!({"matchLabels": labels})),
         "nodes": (!args.maintenance.is_empty()).then_some(&args.maintenance),
     });
-    spec.as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = spec.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     Checked::new(Kind::Reservation, &name, &spec, now).into_diagnostic()?;
     let stored = client
         .store()

@@ -253,15 +253,16 @@ impl Stage<'_> {
             self.submit("vision/sweep", "low", 100_000).await?,
         );
         for id in [&detector, &sweep] {
-            match self.has_trained(id, 0).await? {
-                true => self.say(
+            if self.has_trained(id, 0).await? {
+                self.say(
                     "start",
                     format!("{id} trains on 2 GPUs, inside its project's quota."),
-                )?,
-                false => self.say(
+                )?;
+            } else {
+                self.say(
                     "borrowing",
                     format!("{id} borrows the 2 GPUs that speech is not using."),
-                )?,
+                )?;
             }
         }
         self.has_trained(&sweep, 3).await?;
@@ -296,7 +297,7 @@ impl Stage<'_> {
                 for view in &views {
                     self.machine.cancel(&view.workload).await.ok()?;
                 }
-                views.is_empty().then_some(())
+                if views.is_empty() { Some(()) } else { None }
             })
             .await;
     }

@@ -120,7 +120,7 @@ impl Shutdown {
         Self(watch::Sender::new(false))
     }
 
-    /// At SIGINT or SIGTERM.
+    /// Shuts down at SIGINT or SIGTERM.
     pub fn on_signal() -> Result<Self> {
         let (mut interrupt, mut terminate) = (
             signal(SignalKind::interrupt()).into_diagnostic()?,

@@ -28,11 +28,11 @@ const ASK_AGAIN_AFTER: Span = Span::minutes(2);
 /// What each node is used for, as far as an autoscaler must care.
 #[derive(Default)]
 struct Uses<'a> {
-    /// It runs a gang, or has room that is held or reserved.
+    /// The nodes that run a gang, or have room that is held or reserved.
     kept: BTreeSet<String>,
-    /// A pod of cede's is about to be bound to it.
+    /// The nodes that a pod of cede's is about to be bound to.
     starting: BTreeSet<&'a str>,
-    /// Its free room is not for everyone. A node whose taints say so is left out.
+    /// The nodes whose free room is not for everyone, unless their taints say so already.
     fenced: BTreeMap<String, KeptFor>,
 }
 
@@ -191,7 +191,7 @@ impl KubeDriver {
                         .companions
                         .get(&key)
                         .and_then(|placeholder| placeholder.node.as_ref());
-                    // One that is not wanted is deleted, and is then made again where it belongs.
+                    // A misplaced placeholder is deleted, and then made again where it belongs.
                     if !node.is_some_and(|node| is_misplaced(node, workload, set)) {
                         wanted.insert(key, vec![pod]);
                     }
@@ -322,8 +322,8 @@ pub(crate) fn keeping(node: &NodeFacts, kept: bool) -> Option<Value> {
         return None;
     }
     let mut annotations = json!({KEPT_BY_CEDE: kept.then(|| cedes.join(","))});
-    cedes
-        .into_iter()
-        .for_each(|key| annotations[key] = json!(kept.then_some("true")));
+    for key in cedes {
+        annotations[key] = json!(kept.then_some("true"));
+    }
     Some(annotations)
 }

@@ -207,7 +207,7 @@ pub(super) fn idle_pod(shape: &PodShape, image: &str) -> Value {
         "containers": [container], "priorityClassName": keys::PLACEHOLDER_CLASS,
         "tolerations": shape.tolerations.iter().map(toleration).collect::<Vec<_>>(),
         "automountServiceAccountToken": false, "enableServiceLinks": false,
-        // With none, its room would look free before its kubelet had given back the cards.
+        // With no grace, its room would look free before its kubelet gave back the cards.
         "terminationGracePeriodSeconds": 1,
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
     })

@@ -64,7 +64,7 @@ pub(super) struct Controllers<'a> {
     nodes: Vec<&'a Node>,
     kaiwo: Kaiwo,
     pods_left: usize,
-    /// About the object in hand.
+    /// Remarks on the object that is being expanded.
     remarks: Vec<String>,
 }
 
@@ -147,15 +147,17 @@ impl<'a> Controllers<'a> {
             };
             // A path in an object that the author never wrote is of no use without that object's
             // name.
-            let in_made = |made: &Key, fault: FieldError| match *made == entry.key {
-                true => fault,
-                false => FieldError::new(
+            let in_made = |made: &Key, fault: FieldError| {
+                if *made == entry.key {
+                    return fault;
+                }
+                FieldError::new(
                     "",
                     format!(
                         "in the {} that its controller would make, {fault}",
                         made.kind
                     ),
-                ),
+                )
             };
             let makes_pods = key.group == "apps";
             if makes_pods

@@ -137,11 +137,10 @@ pub(super) fn missing_replica_sets<'a>(
         .into_iter()
         .filter(|key| key.group == "apps" && key.kind == "ReplicaSet")
     {
-        let Some((name, _hash)) = key
-            .name
-            .rsplit_once('-')
-            .filter(|_| dump.get(key).is_none())
-        else {
+        if dump.get(key).is_some() {
+            continue;
+        }
+        let Some((name, _hash)) = key.name.rsplit_once('-') else {
             continue;
         };
         if let Some(deployment) = dump.get(&Key::new("apps", "Deployment", &key.namespace, name)) {

@@ -60,10 +60,10 @@ pub(crate) struct Turn {
     is_passed_over: bool,
 }
 
-/// The lesser comes first.
+/// The order in which workloads get what a quota has left, the least first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
-    /// It has had a run, or room being freed for it, since then.
+    /// The workload has had a run, or a hold on room that is being freed, since then.
     Admitted(Time),
     Waiting(Reverse<i32>),
     /// The engine has not said what its priority is.

@@ -15,7 +15,7 @@ const LONGEST_STEM: usize = 50;
 /// One pod for each pod set of a gang.
 pub(crate) struct Trial {
     pub root: Key,
-    /// Of the templates, so that an answer about earlier ones is known as such.
+    /// A hash of the templates, which tells an answer about earlier ones apart.
     pub fingerprint: u64,
     pub pods: Vec<Value>,
     /// Its controller creates the template as it stands. An operator may complete one that is not
@@ -94,7 +94,7 @@ impl Cluster {
             .then_some((owner, gang))
     }
 
-    /// Only a live cluster is asked.
+    /// Whether a gang's templates await a dry run. Those of a dump never do.
     pub(in crate::translate) fn is_untried(&self, root: &Key, gang: &Gang) -> bool {
         self.complete
             && self

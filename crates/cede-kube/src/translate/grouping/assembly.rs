@@ -69,7 +69,7 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// All but its pod sets and pods. `own` is its root, and `below` its pods or templates as they
+    /// Builds a workload without its pod sets and pods. `own` is its root, and `below` its pods or templates as they
     /// were written.
     pub(super) fn begin(&self, own: &Meta, below: &[&Blueprint], control: Control) -> Tracked {
         let mut above: Vec<&Meta> = self.objects.chain(own).map(|owner| &owner.meta).collect();
@@ -303,7 +303,7 @@ pub(super) fn resumed_at(meta: &Meta) -> Option<cede_engine::Time> {
     parse_time(meta.annotation(keys::RESUMED_AT)?).ok()
 }
 
-/// Itself, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of
+/// The object, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of
 /// that name.
 fn kaiwo_child(meta: &Meta) -> Option<Box<KaiwoChild>> {
     meta.controller

@@ -23,12 +23,13 @@ impl<'a> Grouping<'a> {
         // A controller no longer acts on an object that is being deleted, though a finalizer may
         // keep it for ever.
         let is_deleted = meta.deleted.is_some();
-        let control = match is_deleted {
-            true => Control::Evict,
-            false => Control::Suspend {
+        let control = if is_deleted {
+            Control::Evict
+        } else {
+            Control::Suspend {
                 field: gang.suspend_field.clone(),
                 suspended: gang.suspended,
-            },
+            }
         };
         let mut tracked = self.begin(
             meta,
@@ -74,7 +75,8 @@ impl<'a> Grouping<'a> {
                 at_once: set.at_once,
             })
             .collect();
-        // Such as the pod that submits a RayJob's program, which would otherwise stay at the gate.
+        // Pods of no set, such as the one that submits a RayJob's program. They become workloads of
+        // their own, or they would stay at the gate.
         let mut strays = Vec::new();
         for pod in pods {
             let Some(set) = gang.set_of(&pod.blueprint) else {

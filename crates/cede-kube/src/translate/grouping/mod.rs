@@ -50,7 +50,7 @@ pub(super) struct Grouping<'a> {
     objects: &'a Objects,
 }
 
-/// What one root comes to.
+/// The workloads of one root, and its other pods.
 #[derive(Default)]
 pub(super) struct Group<'a> {
     pub units: Vec<Tracked>,
@@ -137,7 +137,8 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// One that was made before cede came and is not on a node is its scheduler's to place.
+    /// Whether cede schedules a pod. An unbound pod from before cede was installed is left to its
+    /// own scheduler.
     fn is_ours(&self, pod: &Pod) -> bool {
         !pod.is_critical() && (pod.gated || pod.node().is_some() || !self.cluster.complete)
     }

@@ -97,7 +97,9 @@ impl<'a> Grouping<'a> {
         let (mut present, mut succeeded, mut loose) = (Vec::new(), Vec::new(), Vec::new());
         for pod in self.objects.all_pods_of(root) {
             if pod.finished() {
-                succeeded.extend((pod.succeeded() && !is_saved(pod)).then_some(pod));
+                if pod.succeeded() && !is_saved(pod) {
+                    succeeded.push(pod);
+                }
             } else if self.is_ours(pod) && (self.stays_a_member(pod, &id) || is_saved(pod)) {
                 present.push(pod);
             } else {

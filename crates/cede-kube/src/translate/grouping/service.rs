@@ -24,7 +24,7 @@ pub(super) struct Replica {
 #[derive(Default)]
 struct Members<'a> {
     staying: Option<&'a Pod>,
-    /// Those that cede is stopping.
+    /// The pods that cede is stopping.
     leaving: Vec<&'a Pod>,
 }
 

@@ -70,7 +70,7 @@ impl<'a> Grouping<'a> {
             || (pod.tainted_off && control_of(pod) == Control::Recreate)
     }
 
-    /// Unless it `exists`, only its manifest is left.
+    /// The workload of one pod. Unless the pod `exists`, only its saved manifest is left.
     fn single(&self, pod: &Pod, exists: bool) -> Tracked {
         let mut tracked = self.begin(pod.meta(), &[&pod.blueprint], control_of(pod));
         tracked.unit.identity = format!("{:?}", pod.meta().submitted());
@@ -118,7 +118,7 @@ impl<'a> Grouping<'a> {
         let mut tracked = self.begin(pod.meta(), &[&pod.blueprint], Control::Evict);
         tracked.unit.identity = format!("{:?}", pod.meta().submitted());
         self.finish(&mut tracked, &[self.part_of(pod)]);
-        // It exists, though it is no member of the workload, so no quota stands in its way.
+        // The pod exists already, though it is no member, so no quota stands in its way.
         tracked.handling = Handling {
             claims: tracked.handling.claims,
             ..Handling::default()

@@ -69,11 +69,10 @@ pub(super) fn read(object: &Value, kind: &WorkloadKind) -> Result<Gang, FieldErr
 /// themselves.
 fn entries<'a>(object: &'a Value, place: &PodSetsAt) -> Vec<(String, Option<&'a str>, &'a Value)> {
     let Some(path) = &place.each else {
-        let present = !at(object, &place.template).is_null();
-        return present
-            .then_some((String::new(), None, object))
-            .into_iter()
-            .collect();
+        if at(object, &place.template).is_null() {
+            return Vec::new();
+        }
+        return vec![(String::new(), None, object)];
     };
     match at(object, path) {
         Value::Object(named) => named

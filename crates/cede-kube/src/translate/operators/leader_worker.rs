@@ -55,9 +55,10 @@ pub(super) fn read(object: &Value) -> Result<Gang, FieldError> {
 
 /// The node label whose value the operator makes a group's workers share with their leader.
 pub(in crate::translate) fn exclusive_topology(object: &Value) -> Option<&str> {
-    let key = object["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/exclusive-topology"]
-        .as_str();
-    key.filter(|_| object["kind"] == KIND)
+    if object["kind"] != KIND {
+        return None;
+    }
+    object["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/exclusive-topology"].as_str()
 }
 
 /// The LeaderWorkerSet that a pod's labels name.

@@ -77,7 +77,7 @@ pub(super) fn counts(root: &Key, gang: &Gang, objects: &Objects) -> Vec<u32> {
 /// A pod set while it is being read.
 struct Draft {
     template: Value,
-    /// Of the template, for errors.
+    /// The path of the template, for errors.
     path: String,
     count: u32,
     mark: Option<(String, String)>,

@@ -89,7 +89,11 @@ impl Baseline {
                         plane.api.collection(kind, "").ok()?
                     ))
                     .ok()?;
-                elements(&list["items"]).is_empty().then_some(())
+                if elements(&list["items"]).is_empty() {
+                    Some(())
+                } else {
+                    None
+                }
             });
         }
     }

@@ -93,7 +93,7 @@ impl Facts<'_> {
             self.condition(
                 "Initialized",
                 true,
-                reason.filter(|_| phase == "Succeeded"),
+                if phase == "Succeeded" { reason } else { None },
                 None,
             ),
             self.condition("Ready", phase == "Running", reason, message),
