@@ -120,9 +120,13 @@ fn defined_name(text: &str) -> Option<&str> {
     let name = text
         .lines()
         .find_map(|line| line.strip_prefix("  name: "))?;
-    name.chars()
+    if !name
+        .chars()
         .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
-        .then_some(name)
+    {
+        return None;
+    }
+    Some(name)
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {

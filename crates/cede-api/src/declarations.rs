@@ -20,7 +20,7 @@ pub struct Layer<'a> {
 #[error("{key}: {problem}")]
 pub struct BadDeclaration {
     pub key: String,
-    /// With an example of a good value.
+    /// What is wrong, with an example of a good value.
     pub problem: String,
 }
 
@@ -32,7 +32,7 @@ pub struct Declared {
 }
 
 impl Declared {
-    /// A time by which no checkpoint is in the future, for checking all else.
+    /// A time so late that no checkpoint is in the future. Pass it to check everything but that.
     pub const ANY_TIME: Time = Time(i64::MAX);
 
     /// Reads `layers`, top-most owner first. The first to hold a key decides it, and every value is
@@ -164,9 +164,11 @@ fn not(text: &str, wanted: impl Display) -> String {
 }
 
 fn owner(text: &str) -> Result<String, String> {
-    let fit = (1..=253).contains(&text.len()) && !text.contains(char::is_control);
-    fit.then(|| text.into())
-        .ok_or_else(|| not(text, "a name of one line; write it like alice"))
+    let valid = (1..=253).contains(&text.len()) && !text.contains(char::is_control);
+    if !valid {
+        return Err(not(text, "a name of one line; write it like alice"));
+    }
+    Ok(text.into())
 }
 
 fn boolean(text: &str) -> Result<bool, String> {
@@ -187,9 +189,9 @@ fn models(text: &str) -> Result<Vec<String>, String> {
         .filter(|one| !one.is_empty())
         .map(Into::into)
         .collect();
-    let fit =
+    let valid =
         |model: &String| model.contains(char::is_alphanumeric) && !model.contains([';', '\n', '|']);
-    if (1..=64).contains(&models.len()) && models.iter().all(fit) {
+    if (1..=64).contains(&models.len()) && models.iter().all(valid) {
         Ok(models)
     } else {
         Err(not(
@@ -207,13 +209,14 @@ fn label_key(text: &str) -> Result<String, String> {
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    let fit = text.len() <= 317 && text.splitn(2, '/').all(part);
-    fit.then(|| text.into()).ok_or_else(|| {
-        not(
+    let valid = text.len() <= 317 && text.splitn(2, '/').all(part);
+    if !valid {
+        return Err(not(
             text,
             "a node label's key; write it like topology.kubernetes.io/zone",
-        )
-    })
+        ));
+    }
+    Ok(text.into())
 }
 
 fn past_time(text: &str, now: Time) -> Result<Time, String> {

@@ -13,7 +13,7 @@ use serde_json::Value;
 pub struct FieldError {
     /// Such as `spec.quota.gpus`.
     pub path: String,
-    /// With the fix.
+    /// What is wrong, and the fix.
     pub problem: String,
 }
 

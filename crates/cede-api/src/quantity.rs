@@ -42,7 +42,7 @@ impl Quantity {
         u64::try_from(self.millis).map_err(|_| BadQuantity::TooLarge(self.text.clone()))
     }
 
-    /// A count of things that cannot be divided.
+    /// The amount as a count of things that cannot be divided, such as GPUs.
     pub fn whole(&self) -> Result<u64, BadQuantity> {
         if self.millis.is_multiple_of(1000) {
             Ok(self.units)
@@ -88,7 +88,12 @@ fn scaled_up(digits: impl DoubleEndedIterator<Item = u8>, twos: u32, tens: i64) 
     let mut product = Vec::new();
     let mut carry = 0u128;
     let mut digits = digits.rev().map(|digit| u128::from(digit - b'0') << twos);
-    while let Some(term) = digits.next().or((carry > 0).then_some(0)) {
+    loop {
+        let term = match digits.next() {
+            Some(term) => term,
+            None if carry > 0 => 0,
+            None => break,
+        };
         product.push((carry + term) % 10);
         carry = (carry + term) / 10;
     }
@@ -118,9 +123,10 @@ impl FromStr for Quantity {
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let well_formed =
             text.len() <= LONGEST && whole.len() + fraction.len() > 0 && !fraction.contains('.');
-        let (twos, tens) = scale(suffix)
-            .filter(|_| well_formed)
-            .ok_or_else(|| BadQuantity::Malformed(shown()))?;
+        if !well_formed {
+            return Err(BadQuantity::Malformed(shown()));
+        }
+        let (twos, tens) = scale(suffix).ok_or_else(|| BadQuantity::Malformed(shown()))?;
         let millis = scaled_up(
             whole.bytes().chain(fraction.bytes()),
             twos,

@@ -43,7 +43,7 @@ fn restrict(schema: &mut Schema) {
     }
 }
 
-/// For what cede stores in an object, which the API server must keep as it is.
+/// The schema of cede's stored state in an object, which the API server must keep as it is.
 pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -215,8 +215,12 @@ fn utc_offset(text: &str) -> Result<Span, FieldError> {
             .or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
         let (hours, minutes) = rest.split_once(':')?;
         let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-        (hours <= 14 && minutes < 60)
-            .then(|| Span::minutes(sign * (i64::from(hours) * 60 + i64::from(minutes))))
+        if hours > 14 || minutes >= 60 {
+            return None;
+        }
+        Some(Span::minutes(
+            sign * (i64::from(hours) * 60 + i64::from(minutes)),
+        ))
     };
     read().ok_or_else(|| {
         FieldError::new(

@@ -104,7 +104,7 @@ impl History {
             .bind(until.0)
             .fetch_all(self.pool().await?)
             .await?;
-        // A spell that has just ended is in both, and its stored form stands.
+        // A spell that has just ended is both stored and in `ongoing`. The stored one counts.
         let spells: BTreeMap<(WorkloadId, Time), (IdleSpell, bool)> =
             (ongoing.into_iter().map(|spell| (spell, true)))
                 .chain(rows.into_iter().map(|row| (spell(row), false)))

@@ -101,7 +101,7 @@ pub async fn insert(connection: &mut AnyConnection, ended: &EndedJob) -> sqlx::R
 }
 
 impl History {
-    /// Those that ended from `since` up to but not including `until`.
+    /// The Jobs that ended from `since` up to but not including `until`.
     pub async fn ended_jobs(
         &self,
         (since, until): (Time, Time),

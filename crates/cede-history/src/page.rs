@@ -47,9 +47,7 @@ impl<T> Found<T> {
     pub(crate) fn page(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         let more = items.len() > limit;
         items.truncate(limit);
-        Self {
-            next: items.last().filter(|_| more).map(cursor),
-            items,
-        }
+        let next = if more { items.last().map(cursor) } else { None };
+        Self { items, next }
     }
 }

@@ -23,10 +23,10 @@ impl Scope {
     }
 
     /// SQL that holds where `column` is in this scope, with [`Self::parameters`] bound after
-    /// `others` others.
-    pub(crate) fn condition(&self, column: &str, others: usize) -> String {
+    /// `bound_before` other parameters.
+    pub(crate) fn condition(&self, column: &str, bound_before: usize) -> String {
         let places: Vec<String> = (1..=self.parameters().count())
-            .map(|n| format!("${}", others + n))
+            .map(|n| format!("${}", bound_before + n))
             .collect();
         match self {
             Self::All => "TRUE".into(),

@@ -29,7 +29,8 @@ enum Dialect {
 }
 
 impl Dialect {
-    /// In order. A released migration never changes, not even its comments: its checksum is in
+    /// The migrations, in order. A released migration never changes, not even its comments: its
+    /// checksum is in
     /// every database.
     fn migrator(self) -> Migrator {
         let append_only = match self {
@@ -62,8 +63,8 @@ impl Dialect {
         Migrator::with_migrations((1..).zip(migrations).map(migration).collect())
     }
 
-    /// Run on each new connection.
-    const fn greeting(self) -> &'static str {
+    /// The SQL that each new connection runs first.
+    const fn connection_setup(self) -> &'static str {
         match self {
             Self::Sqlite => "PRAGMA journal_mode = WAL",
             Self::Postgres => "SET statement_timeout = '30s'",
@@ -78,7 +79,7 @@ pub enum Error {
         path: PathBuf,
         source: std::io::Error,
     },
-    /// It leaves the URL out, which may hold a password.
+    /// The message leaves out the URL, which may hold a password.
     #[error(
         "the database's URL is not understood; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE"
     )]
@@ -134,11 +135,12 @@ pub enum Memo {
 
 /// The history database. Clones share their connections.
 ///
-/// One that cannot be reached at first is no error, since scheduling goes on without it: each use
+/// A database that cannot be reached at first is no error, since scheduling goes on without it:
+/// each use
 /// tries again.
 #[derive(Clone, Debug)]
 pub struct History {
-    /// For messages.
+    /// Where the database is, as messages name it.
     place: Arc<str>,
     dialect: Dialect,
     pool: AnyPool,
@@ -187,7 +189,12 @@ impl History {
             .max_connections(4)
             .acquire_timeout(LONGEST_WAIT)
             .after_connect(move |connection, _| {
-                Box::pin(async move { connection.execute(dialect.greeting()).await.map(drop) })
+                Box::pin(async move {
+                    connection
+                        .execute(dialect.connection_setup())
+                        .await
+                        .map(drop)
+                })
             })
             .connect_lazy_with(url.parse::<AnyConnectOptions>().map_err(|_| Error::Url)?);
         let history = Self {

@@ -26,7 +26,7 @@ pub struct ProjectUsage {
     pub gpus: Vec<f64>,
 }
 
-/// A row of the table: since when, how many GPUs, and the total before.
+/// A row of `usage`: since when, how many GPUs, and the GPU-milliseconds used before then.
 type Level = (i64, i64, i64);
 
 fn total_at(level: Option<&Level>, at: Time) -> i64 {

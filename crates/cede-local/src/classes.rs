@@ -34,7 +34,8 @@ impl Machine {
             .collect())
     }
 
-    /// With no manifest it is deleted. Returns what happened, in kubectl's word.
+    /// Creates or changes the class, or deletes it if there is no manifest. Returns what happened,
+    /// in kubectl's word.
     pub(crate) async fn set_class(
         &self,
         runtime: &Handle,

@@ -199,7 +199,7 @@ impl Machine {
         Ok(())
     }
 
-    /// As soon as the job has ended, or else after `wait`.
+    /// Returns the job's status as soon as it has ended, or else after `wait`.
     pub async fn status(&self, id: &WorkloadId, wait: Duration) -> Result<JobStatus, StoreError> {
         let (mut endings, deadline) =
             (self.endings.subscribe(), tokio::time::Instant::now() + wait);
@@ -228,22 +228,23 @@ impl Machine {
         (project, name): (String, String),
     ) -> Result<WorkloadId, StoreError> {
         let id = WorkloadId::new(&project, "job", &name);
-        match self.has_say_over(user, &id).await.map_err(denied)? {
-            true => Ok(id),
-            false => Err(StoreError::Forbidden(format!(
+        if !self.may_manage(user, &id).await.map_err(denied)? {
+            return Err(StoreError::Forbidden(format!(
                 "{id} is not among {}'s jobs or projects; ask an administrator",
                 user.name
-            ))),
+            )));
         }
+        Ok(id)
     }
 }
 
 type Named = Path<(String, String)>;
 type Answer<T> = Result<Json<T>, Refused>;
 
-/// Runs to its end even if the caller hangs up, so that nothing is stored without the driver
+/// Runs `write` to its end even if the caller hangs up, so that nothing is stored without the
+/// driver
 /// hearing of it.
-async fn to_the_end<T: Send + 'static>(
+async fn uninterrupted<T: Send + 'static>(
     write: impl Future<Output = Result<T, StoreError>> + Send + 'static,
 ) -> Answer<T> {
     Ok(Json(tokio::spawn(write).await.map_err(|error| {
@@ -257,13 +258,13 @@ async fn submit(
     Extension(user): Extension<User>,
     Json(submission): Json<Submission>,
 ) -> Answer<JobStatus> {
-    to_the_end(async move { machine.submit(submission, caller, &user).await }).await
+    uninterrupted(async move { machine.submit(submission, caller, &user).await }).await
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Options {
-    /// Milliseconds.
+    /// How long to wait for the job to end, in milliseconds.
     wait: u64,
     offset: u64,
 }
@@ -288,7 +289,7 @@ async fn cancel(
     Path(name): Named,
 ) -> Answer<JobStatus> {
     let id = machine.own_job(&user, name).await?;
-    to_the_end(async move {
+    uninterrupted(async move {
         let before = machine.status(&id, Duration::ZERO).await?;
         machine.cancel(&id).await.map(|()| before)
     })
@@ -345,9 +346,12 @@ async fn named(
 }
 
 fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {
-    administers(user)
-        .then_some(())
-        .ok_or_else(|| StoreError::Forbidden(format!("only root or the server's user may {what}")))
+    if !administers(user) {
+        return Err(StoreError::Forbidden(format!(
+            "only root or the server's user may {what}"
+        )));
+    }
+    Ok(())
 }
 
 async fn set_class(
@@ -358,7 +362,7 @@ async fn set_class(
     manifest: Option<Json<Value>>,
 ) -> Answer<&'static str> {
     must_administer(&user, "change priority classes")?;
-    to_the_end(async move {
+    uninterrupted(async move {
         machine
             .set_class(&runtime, &user.name, &name, manifest.map(|body| body.0))
             .await
@@ -383,16 +387,14 @@ async fn issue_token(
             "issue a token for another user, or with other rights",
         )?;
     }
-    let (user, groups, administrator) = user.map_or_else(
-        || {
-            (
-                caller.name.clone(),
-                caller.groups.clone(),
-                administers(&caller),
-            )
-        },
-        |user| (user, groups, administrator),
-    );
+    let (user, groups, administrator) = match user {
+        Some(user) => (user, groups, administrator),
+        None => (
+            caller.name.clone(),
+            caller.groups.clone(),
+            administers(&caller),
+        ),
+    };
     let (token, expires) = machine
         .issue_token(&user, &groups, administrator, lasts)
         .await?;

@@ -21,7 +21,7 @@ pub struct JobRow {
     pub submitted: Time,
     pub job: Job,
     pub standing: Standing,
-    /// Those of its present run.
+    /// The cards of the job's present run.
     pub cards: Vec<String>,
     pub suspended: bool,
     pub cancelled: bool,

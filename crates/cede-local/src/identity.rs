@@ -1,6 +1,6 @@
 //! Tokens, of which only a hash is kept for a person, and rights from projects' members.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cede_api::{Member, ProjectSpec, from_value};
@@ -80,7 +80,7 @@ impl Machine {
         Ok((token, expires))
     }
 
-    /// Returns how many the user had.
+    /// Returns how many tokens the user had.
     pub(crate) async fn revoke_tokens(&self, user: &str) -> Result<u64, StoreError> {
         Ok(sqlx::query("DELETE FROM tokens WHERE user = $1")
             .bind(user)
@@ -112,8 +112,9 @@ impl Machine {
         ))
     }
 
-    /// In the default project, which is everyone's, only over their own jobs.
-    pub(crate) async fn has_say_over(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
+    /// Whether the user may read, cancel or suspend the job. In the default project, which is
+    /// everyone's, that holds only for their own jobs.
+    pub(crate) async fn may_manage(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
         let project = id.parts().unwrap_or_default().0;
         let is_own = async || {
             Ok(self
@@ -167,11 +168,10 @@ impl Identity for Machine {
                 )
             })?;
             let read = || {
-                let extra = row
-                    .try_get::<bool, _>("administrator")?
-                    .then(|| (ADMINISTRATOR.into(), Vec::new()))
-                    .into_iter()
-                    .collect();
+                let mut extra = BTreeMap::new();
+                if row.try_get::<bool, _>("administrator")? {
+                    extra.insert(ADMINISTRATOR.into(), Vec::new());
+                }
                 Ok(User {
                     name: row.try_get("user")?,
                     uid: None,
@@ -198,7 +198,7 @@ impl Identity for Machine {
     ) -> BoxFuture<'a, Result<bool, Denied>> {
         Box::pin(async move {
             match right {
-                Right::Suspend(id) => self.has_say_over(user, id).await,
+                Right::Suspend(id) => self.may_manage(user, id).await,
                 Right::Administer | Right::ReadMetrics | Right::Change { .. } => {
                     Ok(administers(user))
                 }

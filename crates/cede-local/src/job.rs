@@ -38,7 +38,7 @@ pub struct Job {
     pub submission: Submission,
     pub caller: Caller,
     pub submitter: String,
-    /// By which it speaks for itself in the checkpoint exchange.
+    /// The job's token for the checkpoint exchange.
     pub token: String,
 }
 
@@ -57,7 +57,7 @@ impl Submission {
         )
     }
 
-    /// What it declares, unless something in it is wrong.
+    /// The submission's declarations, or what is wrong with the submission.
     pub fn check(&self, now: Time) -> Result<Declarations, String> {
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         let texts = || {
@@ -137,7 +137,7 @@ impl Job {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ending {
     pub at: Time,
-    /// 128 plus the signal for one that a signal ended. `None` for one that was cancelled.
+    /// 128 plus the signal for a job that a signal ended. `None` for a cancelled job.
     pub exit_code: Option<i32>,
 }
 
@@ -151,12 +151,12 @@ impl fmt::Display for Ending {
     }
 }
 
-/// Of the last job to have had an id.
+/// The status of the last job to have had an id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobStatus {
     pub workload: WorkloadId,
     pub number: i64,
-    /// As its visible-devices variable has them, while it runs.
+    /// The job's cards while it runs, as its visible-devices variable names them.
     pub cards: Vec<String>,
     pub ending: Option<Ending>,
 }

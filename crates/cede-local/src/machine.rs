@@ -25,7 +25,7 @@ pub enum Error {
     },
 }
 
-/// What the driver is told once it is stored.
+/// A change that the driver is told of once the change is stored.
 pub(crate) enum News {
     Submitted(Box<JobRow>),
     Suspended(WorkloadId, bool),
@@ -35,7 +35,7 @@ pub(crate) enum News {
     Event(Box<Event>),
 }
 
-/// Cheap to clone.
+/// An open data directory. Cheap to clone.
 #[derive(Clone)]
 pub struct Machine {
     pub(crate) directory: Arc<Path>,

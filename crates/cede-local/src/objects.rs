@@ -22,15 +22,16 @@ fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
         Ok(Checked::Settings(settings)) => Some(Event::Settings(*settings)),
         Ok(Checked::Project(project)) => Some(Event::Project(*project)),
         Ok(Checked::Reservation(reservation)) => Some(Event::Reservation(reservation)),
-        Err(fault) => (kind == Kind::Project).then(|| Event::ProjectBroken {
+        Err(fault) if kind == Kind::Project => Some(Event::ProjectBroken {
             name: row.name.clone(),
             fault: fault.to_string(),
         }),
+        Err(_) => None,
     }
 }
 
 impl Machine {
-    /// All that is stored beside the jobs.
+    /// The events that restore everything stored but the jobs.
     pub(crate) async fn stored_events(&self) -> sqlx::Result<Vec<Event>> {
         let mut events = Vec::new();
         for kind in Kind::ALL {
@@ -67,9 +68,9 @@ impl Machine {
             .row(kind, name)
             .await?
             .ok_or_else(|| missing(kind, name))?;
-        event(kind, &row)
-            .into_iter()
-            .for_each(|event| self.tell(News::Event(event.into())));
+        if let Some(event) = event(kind, &row) {
+            self.tell(News::Event(event.into()));
+        }
         Ok(object(row))
     }
 

@@ -21,8 +21,8 @@ use crate::machine::private;
 use crate::supervisor;
 
 const EXIT_BYTES: usize = 128;
-/// In the environment of all that a run starts, by which its processes are known if their
-/// supervisor is killed.
+/// A variable in the environment of every process of a run. It identifies them if their supervisor
+/// is killed.
 pub const MARK: &str = "CEDE_RUN";
 
 #[derive(Serialize, Deserialize)]
@@ -34,11 +34,11 @@ pub struct Launch {
     pub grace: Span,
 }
 
-/// Written once the whole process tree is gone.
+/// How a run ended. The supervisor writes it once the whole process tree is gone.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Exit {
     pub code: i32,
-    /// It was told to stop before it exited, so its code says nothing.
+    /// The run was told to stop before it exited, so its code says nothing.
     pub stopped: bool,
     pub at: Time,
 }
@@ -142,7 +142,7 @@ impl RunDirectory {
     }
 
     pub fn remove(&self) {
-        // One that cannot be removed makes the job's next start fail, which says so.
+        // A directory that cannot be removed makes the job's next start fail, which says so.
         let _ = fs::remove_dir_all(&self.0);
     }
 }

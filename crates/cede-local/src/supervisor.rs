@@ -1,4 +1,4 @@
-//! The small process that stands over one run, and outlives the server.
+//! The small process that supervises one run, and outlives the server.
 //!
 //! It adopts every orphan below it, so no process of the run can get away, and it exits only once
 //! all are gone.
@@ -18,8 +18,8 @@ use crate::runs::{Exit, RunDirectory};
 pub const COMMAND: &str = "supervise";
 pub const BECOME: &str = "become";
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
-/// The most that processes left behind by a command that has ended by itself get to end as well.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The longest grace for processes that a command leaves behind when it ends by itself.
 const LEFTOVERS_GRACE: Duration = Duration::from_secs(2);
 
 fn processes() -> impl Iterator<Item = i32> {
@@ -31,10 +31,10 @@ fn processes() -> impl Iterator<Item = i32> {
 }
 
 fn signal(pids: impl IntoIterator<Item = i32>, signal: Signal) {
-    // One that has just gone is no failure.
-    pids.into_iter()
-        .filter_map(Pid::from_raw)
-        .for_each(|pid| _ = process::kill_process(pid, signal));
+    for pid in pids.into_iter().filter_map(Pid::from_raw) {
+        // The process may have just gone, which is no failure.
+        let _ = process::kill_process(pid, signal);
+    }
 }
 
 fn descendants() -> Vec<i32> {
@@ -45,9 +45,9 @@ fn descendants() -> Vec<i32> {
         let parent = String::from_utf8_lossy(&stat)
             .rsplit_once(')')
             .and_then(|(_, rest)| rest.split_whitespace().nth(1)?.parse().ok());
-        parent
-            .into_iter()
-            .for_each(|parent| children.entry(parent).or_default().push(pid));
+        if let Some(parent) = parent {
+            children.entry(parent).or_default().push(pid);
+        }
     }
     let (mut all, mut next) = (
         children
@@ -76,7 +76,7 @@ pub(crate) fn kill_marked(entry: &str) {
             return;
         }
         signal(marked, Signal::KILL);
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -120,7 +120,7 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
         if kill_at.flatten().is_some_and(|at| at <= Instant::now()) {
             signal(descendants(), Signal::KILL);
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
     run.record_exit(Exit {
         code: code.unwrap_or(1),

@@ -1,5 +1,6 @@
 //! The users of this machine, as the kernel and the system's own files name them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use cede_runtime::User;
@@ -16,8 +17,8 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// From a socket's peer credentials. The further groups are those of that process, which open
-    /// the GPUs to it.
+    /// The caller with these peer credentials. The supplementary groups are read from its process,
+    /// since they give access to the GPUs.
     pub fn new(uid: u32, gid: u32, pid: Option<i32>) -> Self {
         let status = pid
             .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok())
@@ -56,24 +57,21 @@ fn name_in(file: &str, id: u32) -> Option<String> {
     entry.split(':').next().map(Into::into)
 }
 
-/// One that `/etc/passwd` does not list goes by their number.
+/// A user whom `/etc/passwd` does not list is named by their uid.
 pub fn user_of(caller: &Caller) -> User {
     let groups = caller
         .groups
         .iter()
         .chain([&caller.gid])
         .map(|gid| name_in("/etc/group", *gid).unwrap_or_else(|| gid.to_string()));
+    let mut extra = BTreeMap::new();
+    if caller.administers() {
+        extra.insert(ADMINISTRATOR.into(), Vec::new());
+    }
     User {
         name: name_in("/etc/passwd", caller.uid).unwrap_or_else(|| caller.uid.to_string()),
         uid: Some(caller.uid.to_string()),
-        groups: groups
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect(),
-        extra: caller
-            .administers()
-            .then(|| (ADMINISTRATOR.into(), Vec::new()))
-            .into_iter()
-            .collect(),
+        groups: groups.collect::<BTreeSet<_>>().into_iter().collect(),
+        extra,
     }
 }

@@ -37,9 +37,9 @@ impl Pool {
     pub fn with_scaled_quotas(mut self) -> Self {
         let (gpus, promised) = (self.gpus(), self.promised());
         if promised > gpus {
-            self.quotas
-                .iter_mut()
-                .for_each(|quota| *quota = *quota * gpus / promised);
+            for quota in &mut self.quotas {
+                *quota = *quota * gpus / promised;
+            }
         }
         self
     }

@@ -8,7 +8,7 @@ use cede_engine::{Span, Time, Vendor};
 use crate::power::is_working_draw;
 
 /// A card that reads less than this while it draws a working card's power is not believed.
-const NEXT_TO_NOTHING: f64 = 10.0;
+const LEAST_BUSY_PERCENT: f64 = 10.0;
 
 /// One look at one source.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub struct Readings {
     pub at: Time,
     /// With no newer look by then, nothing is known of the cards' activity.
     pub fresh_for: Span,
-    /// Or why there are none.
+    /// The cards, or why there are none.
     pub cards: Result<Vec<Card>, String>,
 }
 
@@ -44,14 +44,14 @@ impl fmt::Display for CardId {
 pub struct PodName {
     pub namespace: String,
     pub name: String,
-    /// Few exporters say.
+    /// Few exporters report the uid.
     pub uid: Option<String>,
 }
 
-/// The graver is the greater.
+/// What is wrong with a card. A graver fault compares as greater.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fault {
-    /// Work on it cannot go on. Otherwise it is degraded.
+    /// Work on the card cannot go on. Otherwise the card is only degraded.
     pub failed: bool,
     pub why: String,
 }
@@ -88,7 +88,7 @@ impl Fault {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Card {
     pub id: CardId,
-    /// Where the source, or Prometheus, knows its node.
+    /// The card's node, where the source or Prometheus knows it.
     pub node: Option<String>,
     /// What the exporter calls its host: the node, or the exporter's own pod.
     pub host: Option<String>,
@@ -101,7 +101,7 @@ pub struct Card {
     pub activity: Option<f64>,
     /// When that was measured, where the source says.
     pub measured: Option<Time>,
-    /// Of the whole card, as are the limit and `sibling_busy`.
+    /// The whole card's power draw, even for a partition. So is `watts_limit`.
     pub watts: Option<f64>,
     pub watts_limit: Option<f64>,
     /// Another partition of the card is at work, which accounts for its power draw.
@@ -140,7 +140,7 @@ impl Card {
 
     pub(crate) fn reads_busy(&self) -> bool {
         self.activity
-            .is_some_and(|percent| percent >= NEXT_TO_NOTHING)
+            .is_some_and(|percent| percent >= LEAST_BUSY_PERCENT)
     }
 
     /// Whole percent, rounded down. `None` where there is no reading, or the power draw contradicts
@@ -152,7 +152,10 @@ impl Card {
         let working = self
             .watts
             .is_some_and(|watts| is_working_draw(watts, self.watts_limit, self.model.as_deref()));
+        if working && !self.reads_busy() && !self.sibling_busy {
+            return None;
+        }
         // The nudge keeps a ratio such as 0.29 from reading as 28%.
-        (self.reads_busy() || self.sibling_busy || !working).then_some((percent + 1e-9) as u8)
+        Some((percent + 1e-9) as u8)
     }
 }

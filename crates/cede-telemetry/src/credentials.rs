@@ -28,7 +28,7 @@ pub struct Credentials {
     pub token_file: Option<PathBuf>,
 }
 
-/// It names the file and the fix, and never quotes the file.
+/// The message names the file and the fix, and never quotes the file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadCredentials(String);
@@ -168,7 +168,7 @@ fn with_identity(
     }
 }
 
-/// Without the byte order mark that some editors write.
+/// The file's text, without the byte-order mark that some editors write.
 fn read_text(path: &Path) -> Result<String, String> {
     let read = || -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();

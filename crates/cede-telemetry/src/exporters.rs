@@ -17,7 +17,7 @@ const MIB: f64 = 1_048_576.0;
 enum Metric {
     /// Percent, of a whole card or of AMD's partition 0.
     CardActivity,
-    /// Of a partition too. Times this factor, it is percent.
+    /// The activity of a card or a partition, with the factor that makes it percent.
     EngineActivity(f64),
     Power,
     PowerLimit,
@@ -197,10 +197,11 @@ impl Cards {
         for ((host, id), draft) in self.0 {
             let card = draft.finish();
             // Each of AMD's partitions may have an index of its own.
-            let serial = card
-                .serial
-                .clone()
-                .filter(|_| id.vendor == Vendor::Amd && id.partition.is_some());
+            let serial = if id.vendor == Vendor::Amd && id.partition.is_some() {
+                card.serial.clone()
+            } else {
+                None
+            };
             boards
                 .entry((host, id.vendor, serial.ok_or(id.index)))
                 .or_default()
@@ -330,9 +331,9 @@ fn share_among_partitions(board: Vec<Card>) -> Vec<Card> {
     for partition in &mut partitions {
         partition.watts = watts;
         partition.sibling_busy = busy.iter().any(|id| *id != partition.id);
-        whole
-            .iter()
-            .for_each(|card| partition.note(card.fault.clone()));
+        for card in &whole {
+            partition.note(card.fault.clone());
+        }
     }
     partitions
 }

@@ -36,7 +36,7 @@ impl Endpoint {
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut url = self.0.clone();
-        // Fails only for URLs that cannot have one.
+        // Fails only for a URL that cannot have a password.
         let _ = url.set_password(None);
         url.fmt(f)
     }
@@ -64,8 +64,8 @@ impl Route {
     }
 }
 
-/// Its clients go only where they are sent: through no proxy, and after no redirect. So credentials
-/// do too.
+/// A builder of clients that use no proxy and follow no redirect, so that credentials reach only
+/// the source.
 pub fn builder() -> ClientBuilder {
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]

@@ -14,7 +14,7 @@ const REMEMBERED: Span = Span::hours(1);
 const TIDY_EVERY: Span = Span::minutes(1);
 const MOST_CARDS_ON_A_NODE: usize = 1024;
 
-/// What only the mode knows.
+/// Where each card is and who holds it, which only the driver knows.
 pub trait Tenancy {
     /// The node that the card is in, by the engine's name for it. A card with none is left out.
     fn node(&self, card: &Card) -> Option<String>;
@@ -27,7 +27,7 @@ pub trait Tenancy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
     pub workload: WorkloadId,
-    /// When its pod or process started. It tells one from an earlier namesake.
+    /// When its pod or process started. It tells this run from an earlier one of the same name.
     pub since: Time,
 }
 
@@ -61,14 +61,14 @@ pub struct SourceView {
     pub problem: Option<String>,
 }
 
-/// Cheap to clone, and clones share what they know.
+/// The latest readings. Cheap to clone, and clones share them.
 #[derive(Clone, Default)]
 pub struct Monitor(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
     nodes: BTreeMap<String, BTreeMap<CardId, Seen>>,
-    /// With the nodes that each last told of.
+    /// Each source, with the nodes in its last readings.
     sources: BTreeMap<String, (SourceView, BTreeSet<String>)>,
     tidied: Time,
 }
@@ -78,15 +78,16 @@ struct Seen {
     source: String,
     at: Time,
     fresh_until: Time,
-    /// With whether the reading is of that holder's work.
+    /// Each holder, with whether the reading is of that holder's work.
     holders: Vec<(Holder, bool)>,
 }
 
 impl Seen {
     fn activity(&self, now: Time) -> Option<u8> {
-        self.card
-            .believed_activity()
-            .filter(|_| now < self.fresh_until)
+        if now >= self.fresh_until {
+            return None;
+        }
+        self.card.believed_activity()
     }
 }
 
@@ -206,7 +207,7 @@ impl State {
 
     fn update(&mut self, now: Time, node: &str, source: &str, read: Vec<Seen>) -> Vec<Event> {
         let cards = self.nodes.entry(node.to_owned()).or_default();
-        // Work that this source told of and no longer does is unknown at once.
+        // A holder that this source no longer reports has unknown activity at once.
         let earlier: Vec<Holder> = (cards.values_mut().filter(|seen| seen.source == source))
             .flat_map(|seen| {
                 seen.fresh_until = seen.at;
@@ -216,7 +217,7 @@ impl State {
             })
             .collect();
         if !read.is_empty() {
-            // A card that has failed may drop out of the readings, and is no better for it.
+            // A card that has failed may drop out of the readings, and must stay bad.
             cards.retain(|_, seen| seen.source != source || seen.card.fault.is_some());
         }
         for mut seen in read {
@@ -224,12 +225,12 @@ impl State {
                 continue;
             }
             for (holder, own) in &mut seen.holders {
-                let mut namesakes = earlier
+                let mut same_workload = earlier
                     .iter()
                     .filter(|old| old.workload == holder.workload)
                     .peekable();
-                let replaced =
-                    namesakes.peek().is_some() && namesakes.all(|old| old.since != holder.since);
+                let replaced = same_workload.peek().is_some()
+                    && same_workload.all(|old| old.since != holder.since);
                 *own = holder.since <= seen.at && !replaced;
             }
             cards.insert(seen.card.id.clone(), seen);
@@ -254,7 +255,9 @@ impl State {
         self.sources.retain(|_, (view, _)| view.looked_at >= oldest);
         self.nodes.retain(|node, cards| {
             let forgotten = cards.extract_if(.., |_, seen| seen.at < oldest).count();
-            events.extend((forgotten > 0).then(|| health(node, cards)));
+            if forgotten > 0 {
+                events.push(health(node, cards));
+            }
             !cards.is_empty()
         });
         events
@@ -268,11 +271,15 @@ fn health(node: &str, cards: &BTreeMap<CardId, Seen>) -> Event {
         let Some(fault) = &seen.card.fault else {
             continue;
         };
-        let holders = seen
+        let mut holders: Vec<_> = seen
             .holders
             .iter()
-            .map(|(holder, _)| Some(holder.workload.clone()));
-        for holder in holders.chain(seen.holders.is_empty().then_some(None)) {
+            .map(|(holder, _)| Some(holder.workload.clone()))
+            .collect();
+        if holders.is_empty() {
+            holders.push(None);
+        }
+        for holder in holders {
             bad.push(BadCard {
                 id: id.to_string(),
                 failed: fault.failed,
@@ -287,7 +294,7 @@ fn health(node: &str, cards: &BTreeMap<CardId, Seen>) -> Event {
     }
 }
 
-/// One for each workload that holds any of the cards, or did so `earlier`.
+/// One sample for each workload that holds any of the cards, or did so `earlier`.
 fn activities(
     now: Time,
     node: &str,
@@ -300,11 +307,11 @@ fn activities(
         .collect();
     for seen in cards.values() {
         for (holder, own) in &seen.holders {
-            let sample = (seen.activity(now).filter(|_| *own), seen.fresh_until);
+            let percent = if *own { seen.activity(now) } else { None };
             samples
                 .entry(holder.workload.clone())
                 .or_default()
-                .push(sample);
+                .push((percent, seen.fresh_until));
         }
     }
     let activity = |(workload, samples): (WorkloadId, Vec<(Option<u8>, Time)>)| {

@@ -34,7 +34,8 @@ const RATED_WATTS: [(&str, f64); 27] = [
     ("MI355X", 1400.0),
 ];
 
-/// For any other model. Too low a guess only makes readings unknown, which stops nobody.
+/// The power limit assumed for any other model. Too low a guess only makes readings unknown, which
+/// stops nobody.
 const UNRATED_WATTS: f64 = 500.0;
 
 /// A card that does nothing, with a model loaded, draws up to about half of its limit.

@@ -100,10 +100,11 @@ fn read(latest: &[u8], recent: &[u8], period: Duration) -> Result<Vec<Card>, Str
         }
     }
     let mut cards = cards.finish();
-    // Their last sample of activity is older than the range.
-    cards
-        .iter_mut()
-        .filter(|card| card.measured.is_none())
-        .for_each(|card| card.activity = None);
+    for card in &mut cards {
+        // The card's last sample of activity is older than the range.
+        if card.measured.is_none() {
+            card.activity = None;
+        }
+    }
     Ok(cards)
 }

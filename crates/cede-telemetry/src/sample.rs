@@ -29,7 +29,10 @@ impl<'a> Sample<'a> {
             .take_while(|word| *word != "#");
         let value = words.next()?.parse().ok()?;
         let at = words.next().map(str::parse).transpose().ok()?.map(Time);
-        words.next().is_none().then_some(Self {
+        if words.next().is_some() {
+            return None;
+        }
+        Some(Self {
             name,
             labels,
             value,
@@ -55,7 +58,10 @@ fn split_name(text: &str) -> Option<(&str, &str)> {
     let end = text
         .find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':')
         .unwrap_or(text.len());
-    (end > 0 && !text.starts_with(|c: char| c.is_ascii_digit())).then(|| text.split_at(end))
+    if end == 0 || text.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    Some(text.split_at(end))
 }
 
 type Labels<'a> = Vec<(&'a str, Cow<'a, str>)>;

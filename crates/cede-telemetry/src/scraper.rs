@@ -24,7 +24,7 @@ pub enum Source {
     /// One node's exporter. A URL with no path gets `/metrics`.
     Exporter {
         url: Endpoint,
-        /// Where it is known, as for an exporter found by its pod.
+        /// The exporter's node where that is known, as for an exporter found by its pod.
         node: Option<String>,
     },
     /// The base URL of a Prometheus that scrapes the exporters.
@@ -39,12 +39,12 @@ impl Source {
     }
 }
 
-/// Dropping it ends all scraping.
+/// Scrapes a set of sources. Dropping it ends all scraping.
 pub struct Scraper {
     interval: Duration,
     tasks: JoinSet<()>,
     watched: BTreeMap<Source, AbortHandle>,
-    /// Those that every one of `watched` is sent.
+    /// The credentials that every watched source is sent.
     credentials: Credentials,
     client: Arc<OnceCell<Client>>,
     sender: mpsc::Sender<Readings>,
@@ -66,7 +66,8 @@ impl Scraper {
         }
     }
 
-    /// From now on, looks at these and no others. Those that it had already keep their rhythm.
+    /// From now on, looks at these sources and no others. A source that is already watched keeps
+    /// its schedule.
     ///
     /// They are sent no credentials, whatever earlier sources were, so it is safe for exporters
     /// that were discovered.
@@ -177,10 +178,11 @@ async fn look(
             let reading =
                 tokio::task::spawn_blocking(move || read_scrape(&String::from_utf8_lossy(&body)));
             let mut cards = reading.await.map_err(|error| error.to_string())?;
-            cards
-                .iter_mut()
-                .filter(|_| node.is_some())
-                .for_each(|card| card.node.clone_from(node));
+            if node.is_some() {
+                for card in &mut cards {
+                    card.node.clone_from(node);
+                }
+            }
             cards
         }
     };

@@ -29,9 +29,9 @@ pub const OWN_KINDS: [&str; 4] = ["Project", "Reservation", "Settings", "Ticket"
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub file: Arc<str>,
-    /// From 1. For an object, where its document starts.
+    /// The line, from 1. For an object, the line on which its document starts.
     pub line: Option<usize>,
-    /// From 0, among a list's `items`.
+    /// The index among a list's `items`, from 0.
     pub item: Option<usize>,
 }
 
@@ -45,12 +45,13 @@ impl fmt::Display for Place {
     }
 }
 
-/// Its message has no control characters, whatever the file held.
+/// What is wrong with a file, and where. The message has no control characters, whatever the file
+/// held.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {problem}")]
 pub struct ManifestError {
     pub place: Place,
-    /// With the fix.
+    /// What is wrong, and the fix.
     pub problem: String,
 }
 
@@ -161,7 +162,8 @@ impl Document {
         from_value(&self.value[name], name).map_err(|error| self.error(error))
     }
 
-    /// Refuses what claims to be cede's and would otherwise be passed over as some other program's.
+    /// Refuses an object of cede's whose group, version or kind is misspelt. It would otherwise be
+    /// ignored as another program's.
     fn check_own_kind(&self) -> Result<(), ManifestError> {
         let own_kind = OWN_KINDS.contains(&self.kind());
         let near_group =

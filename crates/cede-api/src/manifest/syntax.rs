@@ -50,10 +50,10 @@ fn depth(value: &Value) -> usize {
 }
 
 fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
+    if error.is_eof() {
+        return place.error("the JSON ends too soon; the file is cut short, so save it again");
+    }
     match error.to_string() {
-        _ if error.is_eof() => {
-            place.error("the JSON ends too soon; the file is cut short, so save it again")
-        }
         message if message.starts_with("recursion limit") => too_deep(place),
         message => place.error(format!(
             "this is not valid JSON: {message}; correct it there"

@@ -60,7 +60,7 @@ impl Fate {
 }
 
 impl<'a> Story<'a> {
-    /// `None` until the decision is among them.
+    /// `None` until the decision is among `entries`.
     pub fn of(entries: &'a [Entry]) -> Option<Self> {
         let mut entries: Vec<&Entry> = entries.iter().collect();
         entries.sort_by_key(|entry| {
@@ -109,17 +109,17 @@ impl<'a> Story<'a> {
     /// victim's project sees who preempted it, and nothing of third parties.
     pub fn record(&self, scope: &Scope) -> Option<Record> {
         let decision = self.decision;
-        let whole = scope.includes(&decision.project);
+        let sees_every_victim = scope.includes(&decision.project);
         let victims: Vec<&Victim> = decision
             .victims
             .iter()
-            .filter(|v| whole || scope.includes(&v.project))
+            .filter(|v| sees_every_victim || scope.includes(&v.project))
             .collect();
-        if !whole && victims.is_empty() {
+        if !sees_every_victim && victims.is_empty() {
             return None;
         }
         let sees = |id: &WorkloadId| {
-            whole
+            sees_every_victim
                 || id
                     .parts()
                     .is_some_and(|(project, ..)| scope.includes(project))
@@ -181,18 +181,19 @@ impl<'a> Story<'a> {
 
     fn timeline(&self, victims: &[&Victim]) -> Vec<Moment> {
         let shown: Vec<&WorkloadId> = victims.iter().map(|victim| &victim.workload).collect();
-        let moment = |entry: &&Entry| {
+        let mut moments = Vec::new();
+        for entry in &self.entries {
             let key = key(&entry.step);
-            key.victim
-                .is_none_or(|victim| shown.contains(&victim))
-                .then(|| Moment {
+            if key.victim.is_none_or(|victim| shown.contains(&victim)) {
+                moments.push(Moment {
                     at: entry.at,
                     step: key.kind.into(),
                     victim: key.victim.cloned(),
                     message: in_words(entry, &self.decision.preemptor, &shown),
-                })
-        };
-        self.entries.iter().filter_map(moment).collect()
+                });
+            }
+        }
+        moments
     }
 }
 

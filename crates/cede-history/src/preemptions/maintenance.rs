@@ -8,7 +8,7 @@ use crate::{Error, History};
 pub struct MaintenanceStop {
     pub project: String,
     pub gpus: u64,
-    /// All that the run was on.
+    /// The nodes that the run was on.
     pub nodes: Vec<String>,
     pub lost: Cost,
 }

@@ -21,8 +21,8 @@ fn number(path: &Path) -> Option<u64> {
     text(path)?.parse().ok()
 }
 
-/// In the order of KFD's topology, which is the order in which ROCr numbers them. Processors have
-/// no SIMDs there.
+/// The GPUs, in the order of KFD's topology, by which ROCr numbers them. A CPU is listed there too,
+/// with no SIMDs.
 pub fn discover(sysfs: &Path) -> Vec<Device> {
     let entries = fs::read_dir(sysfs.join("class/kfd/kfd/topology/nodes"))
         .into_iter()
@@ -42,7 +42,9 @@ pub fn discover(sysfs: &Path) -> Vec<Device> {
                     .ok()
             })
         };
-        property("simd_count").filter(|count| *count > 0)?;
+        if property("simd_count")? == 0 {
+            return None;
+        }
         Some((
             sysfs.join(format!(
                 "class/drm/renderD{}/device",
@@ -115,7 +117,9 @@ impl Device {
                     .find_map(|line| line.strip_prefix("ue:")?.trim().parse().ok())?,
             )
         }));
-        card.note((!self.directory.exists()).then(|| Fault::failed("it has gone from the bus")));
+        if !self.directory.exists() {
+            card.note(Some(Fault::failed("it has gone from the bus")));
+        }
         card
     }
 }

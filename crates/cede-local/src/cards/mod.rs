@@ -11,9 +11,9 @@ use cede_telemetry::{Card, CardId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpu {
-    /// What its maker's visible-devices variable calls it. It is stored with each run.
+    /// The GPU's name in its vendor's visible-devices variable. It is stored with each run.
     pub name: String,
-    /// `None` for a virtual one.
+    /// `None` for a virtual GPU.
     pub vendor: Option<Vendor>,
     pub index: u32,
     pub model: String,

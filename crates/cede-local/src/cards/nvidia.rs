@@ -11,7 +11,7 @@ use nvml_wrapper::error::NvmlError;
 
 use super::Gpu;
 
-/// Each goes by its UUID, since CUDA may number cards otherwise than NVML does.
+/// Each GPU is named by its UUID, since CUDA may number cards otherwise than NVML does.
 pub fn discover(nvml: &Nvml) -> Vec<Gpu> {
     let gpu = |index| {
         let device = nvml.device_by_index(index).ok()?;

@@ -21,11 +21,11 @@ use crate::{Cards, Machine};
 
 const RETRY_STORING: Duration = Duration::from_secs(1);
 
-struct Live {
+struct LiveJob {
     row: JobRow,
-    /// Its run has a supervisor, or processes that are being killed.
+    /// The job's run has a supervisor, or processes that are being killed.
     running: bool,
-    /// The run of its standing has been started, so that it is not started twice.
+    /// The run in the job's standing has been started, and must not be started again.
     launched: bool,
 }
 
@@ -34,9 +34,9 @@ pub struct LocalDriver {
     cards: Arc<Cards>,
     /// Where jobs reach the API.
     url: String,
-    jobs: BTreeMap<WorkloadId, Live>,
+    jobs: BTreeMap<WorkloadId, LiveJob>,
     begun: bool,
-    /// Found while carrying out a plan, for the next.
+    /// Events that the next plan has yet to hear of.
     events: Vec<Event>,
     unstored: Unstored,
     sensing: sensing::Sensing,
@@ -111,13 +111,15 @@ impl LocalDriver {
             let launched = row.standing.run.is_some();
             self.jobs.insert(
                 id.clone(),
-                Live {
+                LiveJob {
                     row,
                     running: launched,
                     launched,
                 },
             );
-            self.unstored.jobs.extend(launched.then(|| id.clone()));
+            if launched {
+                self.unstored.jobs.insert(id.clone());
+            }
             if launched && !run.is_supervised() && run.exit().is_some() {
                 self.take_exit(&id);
             } else if launched {
@@ -165,14 +167,15 @@ impl LocalDriver {
             .stack_size(128 << 10)
             .spawn(move || {
                 // Waiting only keeps the supervisor from staying a zombie.
-                child.into_iter().for_each(|mut child| _ = child.wait());
+                if let Some(mut child) = child {
+                    let _ = child.wait();
+                }
                 run.wait();
                 let _ = machine.send(News::Unsupervised(id));
             });
-        waiting
-            .err()
-            .into_iter()
-            .for_each(|error| tracing::error!(%error, "cannot watch a job; its end is noticed after a restart"));
+        if let Err(error) = waiting {
+            tracing::error!(%error, "cannot watch a job; its end is noticed after a restart");
+        }
     }
 
     fn take(&mut self, news: News) {
@@ -187,7 +190,7 @@ impl LocalDriver {
                     self.events.push(self.workload(&row));
                     self.jobs.insert(
                         row.job.submission.id(),
-                        Live {
+                        LiveJob {
                             row: *row,
                             running: false,
                             launched: false,
@@ -196,14 +199,14 @@ impl LocalDriver {
                 }
             }
             News::Suspended(id, suspended) => {
-                self.jobs
-                    .get_mut(&id)
-                    .into_iter()
-                    .for_each(|job| job.row.suspended = suspended);
+                if let Some(job) = self.jobs.get_mut(&id) {
+                    job.row.suspended = suspended;
+                }
                 self.events
                     .extend(self.jobs.get(&id).map(|job| self.workload(&job.row)));
-                self.events
-                    .extend((!suspended).then_some(Event::Resume(id)));
+                if !suspended {
+                    self.events.push(Event::Resume(id));
+                }
             }
             News::Cancelled(id) => match self.jobs.get_mut(&id) {
                 Some(job) if job.running => {
@@ -263,12 +266,12 @@ impl LocalDriver {
     }
 
     fn end(&mut self, id: &WorkloadId, ending: Ending) {
-        let Some(Live { mut row, .. }) = self.jobs.remove(id) else {
+        let Some(LiveJob { mut row, .. }) = self.jobs.remove(id) else {
             return;
         };
         tracing::info!(workload = %id, "it {ending}");
         self.events.push(Event::Finished(id.clone(), ending.at));
-        // Only what it was is kept, and not the secrets that its environment may hold.
+        // An ended job's row keeps neither its token nor its environment, which may hold secrets.
         (row.ending, row.job.token) = (Some(ending), String::new());
         row.job.submission.environment.clear();
         row.cards.clear();
@@ -276,12 +279,13 @@ impl LocalDriver {
     }
 
     /// Gives cards to runs that have none, and takes back those of runs that are over.
-    fn deal_cards(&mut self) {
-        let over = self
-            .jobs
-            .values_mut()
-            .filter(|job| job.row.standing.run.is_none());
-        over.for_each(|job| (job.row.cards, job.launched) = (Vec::new(), false));
+    fn assign_cards(&mut self) {
+        for job in self.jobs.values_mut() {
+            if job.row.standing.run.is_none() {
+                job.row.cards.clear();
+                job.launched = false;
+            }
+        }
         for id in &self.unstored.jobs {
             let taken: BTreeSet<_> = self
                 .jobs
@@ -317,7 +321,7 @@ impl LocalDriver {
                 .execute(&mut *transaction)
                 .await?;
         }
-        for Live { row, .. } in self.unstored.jobs.iter().filter_map(|id| self.jobs.get(id)) {
+        for LiveJob { row, .. } in self.unstored.jobs.iter().filter_map(|id| self.jobs.get(id)) {
             let query = sqlx::query("UPDATE jobs SET standing = $1, cards = $2 WHERE number = $3");
             query
                 .bind(json(&row.standing))
@@ -342,17 +346,17 @@ impl LocalDriver {
         let Some(job) = self.jobs.get(id) else { return };
         let (run, wanted) = (self.run_of(&job.row), !job.row.standing.slots().is_empty());
         if job.running && !wanted {
-            run.ask_to_stop().unwrap_or_else(
-                |error| tracing::debug!(workload = %id, %error, "its run is over already"),
-            );
+            if let Err(error) = run.ask_to_stop() {
+                tracing::debug!(workload = %id, %error, "its run is over already");
+            }
         } else if !job.running && !wanted {
             run.remove();
         } else if !job.launched {
             let started = self.launch(&job.row, &run);
-            self.jobs
-                .get_mut(id)
-                .into_iter()
-                .for_each(|job| (job.launched, job.running) = (true, started.is_ok()));
+            if let Some(job) = self.jobs.get_mut(id) {
+                job.launched = true;
+                job.running = started.is_ok();
+            }
             match started {
                 Ok(child) => {
                     self.events.push(self.presence(id));
@@ -412,13 +416,15 @@ impl Driver for LocalDriver {
                 () = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => break,
             }
         }
-        std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|news| self.take(news));
+        while let Ok(news) = inbox.try_recv() {
+            self.take(news);
+        }
         Ok(std::mem::take(&mut self.events))
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
-        // A namesake that was submitted and cancelled since the last plan never started, and is not
-        // the one meant.
+        // A job of the same name may have been submitted and cancelled since the last plan. That
+        // one never started, and is not the one meant.
         let mut started = self
             .unstored
             .ended
@@ -482,7 +488,7 @@ impl Driver for LocalDriver {
         {
             return Ok(());
         }
-        self.deal_cards();
+        self.assign_cards();
         if let Err(error) = self.store().await {
             if self
                 .unstored
@@ -495,11 +501,15 @@ impl Driver for LocalDriver {
             return Ok(());
         }
         let Unstored { jobs, ended, .. } = std::mem::take(&mut self.unstored);
-        ended.iter().for_each(|row| self.run_of(row).remove());
+        for row in &ended {
+            self.run_of(row).remove();
+        }
         self.machine
             .endings
             .send_if_modified(|()| !ended.is_empty());
-        jobs.iter().for_each(|id| self.match_processes(id));
+        for id in &jobs {
+            self.match_processes(id);
+        }
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use cede_engine::{Event, Span, WorkloadId};
 use cede_telemetry::{Card, Holder, Monitor, Readings, Scraper, Tenancy};
 use tokio::sync::mpsc;
 
-use super::Live;
+use super::LiveJob;
 use crate::Cards;
 use crate::machine::now;
 
@@ -21,7 +21,7 @@ pub struct Sensing {
     bad: BTreeMap<String, BTreeSet<String>>,
 }
 
-struct Holders<'a>(&'a Cards, &'a BTreeMap<WorkloadId, Live>);
+struct Holders<'a>(&'a Cards, &'a BTreeMap<WorkloadId, LiveJob>);
 
 impl Tenancy for Holders<'_> {
     fn node(&self, card: &Card) -> Option<String> {
@@ -48,8 +48,9 @@ impl Tenancy for Holders<'_> {
 impl Sensing {
     pub fn new(cards: Arc<Cards>, monitor: Monitor, scraper: Scraper, interval: Duration) -> Self {
         let (sender, own) = mpsc::channel(1);
-        // A card that hangs can block its reader, so that has a thread of its own.
-        if let Some(cards) = cards.are_real().then(|| cards.clone()) {
+        // A card that hangs can block its reader, so the reader has a thread of its own.
+        if cards.are_real() {
+            let cards = cards.clone();
             let fresh_for =
                 Span(i64::try_from(interval.as_millis()).unwrap_or(i64::MAX)) * 2 + Span::secs(5);
             std::thread::spawn(move || {
@@ -75,7 +76,7 @@ impl Sensing {
         }
     }
 
-    /// Dropping the future loses nothing.
+    /// Waits for readings. Dropping the future loses none.
     pub async fn next(&mut self) -> Vec<Readings> {
         tokio::select! {
             Some(readings) = self.own.recv() => vec![readings],
@@ -86,7 +87,7 @@ impl Sensing {
     pub(super) fn absorb(
         &mut self,
         readings: Vec<Readings>,
-        jobs: &BTreeMap<WorkloadId, Live>,
+        jobs: &BTreeMap<WorkloadId, LiveJob>,
     ) -> Vec<Event> {
         let holders = Holders(&self.cards, jobs);
         let mut events: Vec<_> = readings

@@ -172,7 +172,8 @@ impl Row {
         ];
         tests
             .into_iter()
-            .filter_map(|(name, worse)| worse.then_some(name))
+            .filter(|(_, worse)| *worse)
+            .map(|(name, _)| name)
             .collect()
     }
 }
@@ -213,12 +214,12 @@ fn print_medians(rows: &[Row], args: &Args) {
             rows.len()
         );
     };
-    args.nodes
-        .iter()
-        .for_each(|nodes| print(format!("{nodes} nodes"), &|case| case.nodes == *nodes));
-    args.draws
-        .iter()
-        .for_each(|draw| print(draw.to_string(), &|case| case.draw == *draw));
+    for nodes in &args.nodes {
+        print(format!("{nodes} nodes"), &|case| case.nodes == *nodes);
+    }
+    for draw in &args.draws {
+        print(draw.to_string(), &|case| case.draw == *draw);
+    }
     print("all".into(), &|_| true);
 }
 

@@ -17,23 +17,24 @@ impl Simulation<'_> {
     pub fn plan_until_quiet(&mut self) -> Result<Option<Time>, ReplayError> {
         for _ in 0..PLANS_PER_INSTANT {
             let plan = self.scheduler.plan(self.now)?;
-            plan.timeline
-                .into_iter()
-                .try_for_each(|entry| self.note(entry))?;
-            if plan.next.is_some_and(|next| next <= self.now) {
+            for entry in plan.timeline {
+                self.note(entry)?;
+            }
+            if plan.next.is_some_and(|next| next < self.now) {
                 return Err(self.fault("the engine asked to plan again in the past".into()));
             }
-            if plan.actions.is_empty() {
-                return match self.struck.first() {
+            // A plan that has used up its steps asks for the next at once.
+            if plan.actions.is_empty() && plan.next != Some(self.now) {
+                return match self.on_lost_nodes.first() {
                     Some(index) => {
                         Err(self.fault(format!("{} was left on a lost node", self.jobs[*index].id)))
                     }
                     None => Ok(plan.next),
                 };
             }
-            plan.actions
-                .into_iter()
-                .try_for_each(|action| self.carry_out(action))?;
+            for action in plan.actions {
+                self.carry_out(action)?;
+            }
         }
         Err(self.fault(format!(
             "the engine had not settled after {PLANS_PER_INSTANT} plans"
@@ -106,8 +107,10 @@ impl Simulation<'_> {
     }
 
     fn ask_to_save(&mut self, index: usize) {
+        if self.trace.jobs[index].checkpoint_time.is_none() {
+            return;
+        }
         match self.jobs[index].progress.doing {
-            _ if self.trace.jobs[index].checkpoint_time.is_none() => {}
             Doing::Restoring => self.jobs[index].progress.asked = true,
             Doing::Working | Doing::Idling => self.turn_to(index, Doing::Saving),
             Doing::Saving | Doing::Nothing => {}
@@ -115,10 +118,12 @@ impl Simulation<'_> {
     }
 
     fn stop(&mut self, index: usize, why: &StopCause) {
-        let blame = match why {
-            _ if self.struck.remove(&index) => Blame::Fault,
-            StopCause::Preempted { preemption, .. } => self.blame(preemption),
-            _ => Blame::Other,
+        let blame = if self.on_lost_nodes.remove(&index) {
+            Blame::Fault
+        } else if let StopCause::Preempted { preemption, .. } = why {
+            self.blame(preemption)
+        } else {
+            Blame::Other
         };
         self.cut_short(index, blame);
         let (job, fate) = (&mut self.jobs[index], &mut self.replay.fates[index]);

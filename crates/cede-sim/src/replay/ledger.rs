@@ -35,7 +35,7 @@ pub struct Loss {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blame {
-    /// Its index among the replay's.
+    /// The index among the replay's preemptions.
     Preemption(usize),
     Fault,
     /// A save that was asked for as a precaution, or the end of a replay that gave up on the job.

@@ -79,17 +79,17 @@ impl Partition {
         while let Some(Reverse((until, placement))) = self.running.peek()
             && *until <= self.clock
         {
-            placement
-                .iter()
-                .for_each(|(node, gpus)| self.free[*node] += gpus);
+            for (node, gpus) in placement {
+                self.free[*node] += gpus;
+            }
             self.running.pop();
         }
     }
 
     fn take(&mut self, placement: Placement, until: Time) {
-        placement
-            .iter()
-            .for_each(|(node, gpus)| self.free[*node] -= gpus);
+        for (node, gpus) in &placement {
+            self.free[*node] -= gpus;
+        }
         self.running.push(Reverse((until, placement)));
     }
 

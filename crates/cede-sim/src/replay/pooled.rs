@@ -24,7 +24,7 @@ pub struct Submitted {
     pub stopped_for: Blame,
 }
 
-/// What the clock has in store. At one instant they happen in this order.
+/// An entry of the agenda. Those of one instant happen in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Happening {
     /// The job comes to the end of what it is doing.
@@ -40,18 +40,18 @@ pub struct Simulation<'a> {
     pool: &'a Pool,
     pub scheduler: Scheduler,
     pub now: Time,
-    /// The first jobs of the trace.
+    /// The jobs submitted so far, in the trace's order.
     pub jobs: Vec<Submitted>,
-    /// Those of them that have not finished.
+    /// The submitted jobs that have not finished.
     pub by_id: HashMap<WorkloadId, usize>,
     pub running: usize,
     pub agenda: BTreeSet<(Time, Happening)>,
-    /// When each working job next saves by itself. While no decision can depend on it, that is
-    /// reported late.
+    /// When each working job next saves by itself. While no decision can depend on such a save, it
+    /// is reported late.
     own_saves: BTreeSet<(Time, usize)>,
-    minds_checkpoints: bool,
+    engine_uses_checkpoints: bool,
     /// Jobs that have lost a node at this instant.
-    pub struck: BTreeSet<usize>,
+    pub on_lost_nodes: BTreeSet<usize>,
     /// When a job last arrived or finished.
     last_progress: Time,
     pub preemptions: HashMap<PreemptionId, usize>,
@@ -137,8 +137,8 @@ impl<'a> Simulation<'a> {
             running: 0,
             agenda,
             own_saves: BTreeSet::new(),
-            minds_checkpoints: options.settings.victims == VictimRule::LeastCost,
-            struck: BTreeSet::new(),
+            engine_uses_checkpoints: options.settings.victims == VictimRule::LeastCost,
+            on_lost_nodes: BTreeSet::new(),
             last_progress: now,
             preemptions: HashMap::new(),
             replay: Replay::of(trace),
@@ -152,11 +152,11 @@ impl<'a> Simulation<'a> {
             .get(self.jobs.len())
             .map(|job| job.submitted);
         let someone_waits = self.by_id.len() > self.running;
-        let own_save = self
-            .own_saves
-            .first()
-            .filter(|_| self.minds_checkpoints && someone_waits)
-            .map(|(at, _)| *at);
+        let own_save = if self.engine_uses_checkpoints && someone_waits {
+            self.own_saves.first().map(|(at, _)| *at)
+        } else {
+            None
+        };
         let next = [
             arrival,
             self.agenda.first().map(|(at, _)| *at),
@@ -166,8 +166,11 @@ impl<'a> Simulation<'a> {
         .into_iter()
         .flatten()
         .min()?;
-        (arrival.is_some() || (!self.by_id.is_empty() && next - self.last_progress <= stall))
-            .then_some(next)
+        let is_over = self.by_id.is_empty() || next - self.last_progress > stall;
+        if arrival.is_none() && is_over {
+            return None;
+        }
+        Some(next)
     }
 
     fn report_own_saves(&mut self) -> Result<(), ReplayError> {
@@ -242,7 +245,7 @@ impl<'a> Simulation<'a> {
         Ok(())
     }
 
-    /// Books what a job has been doing, and puts the end of its next thing on the agenda.
+    /// Accounts for the time that a job has just spent, and puts the end of `next` on the agenda.
     pub fn turn_to(&mut self, index: usize, next: Doing) {
         let (job, submitted) = (&self.trace.jobs[index], &mut self.jobs[index]);
         let progress = &mut submitted.progress;
@@ -287,19 +290,18 @@ impl<'a> Simulation<'a> {
             (Doing::Working, Some(until)) => (100, until + Span::secs(1)),
             _ => return,
         };
-        let workload = self.scheduler.workload(id);
-        let samples =
-            workload.map(|workload| translate::activity(workload, slots, busiest, fresh_until));
-        samples
-            .into_iter()
-            .flatten()
-            .for_each(|sample| self.scheduler.apply(self.now, sample));
+        let Some(workload) = self.scheduler.workload(id) else {
+            return;
+        };
+        for sample in translate::activity(workload, slots, busiest, fresh_until) {
+            self.scheduler.apply(self.now, sample);
+        }
     }
 
     fn fail(&mut self, node: String) {
         let runs_there =
             |index: &usize| self.jobs[*index].slots.iter().any(|slot| slot.node == node);
-        self.struck
+        self.on_lost_nodes
             .extend(self.by_id.values().copied().filter(runs_there));
         self.scheduler.apply(self.now, Event::NodeGone(node));
     }
@@ -354,7 +356,7 @@ impl<'a> Simulation<'a> {
         });
     }
 
-    /// Closes the books of jobs that were still running when the replay gave up on them.
+    /// Ends the runs of jobs that were still running when the replay gave up on them.
     fn end(mut self) -> Replay {
         for index in 0..self.jobs.len() {
             if self.jobs[index].progress.doing != Doing::Nothing {

@@ -11,7 +11,7 @@ pub enum Doing {
     Nothing,
     Restoring,
     Working,
-    /// On request. Its own checkpoints are part of its work.
+    /// Saving on request. A job's own checkpoints count as work.
     Saving,
     Idling,
 }
@@ -28,7 +28,8 @@ pub struct Progress {
     pub asked: bool,
     /// How many of its idle periods have begun. Work that is done again does not repeat them.
     idle_begun: usize,
-    /// The end of the last of them. Its owner is away until then, whether or not the job runs.
+    /// The end of its latest idle period. Its owner is away until then, whether or not the job
+    /// runs.
     pub idle_until: Option<Time>,
 }
 
@@ -94,7 +95,10 @@ impl Progress {
     /// When it next saves by itself: one interval of work after its last checkpoint of either kind.
     pub fn next_own_save(&self, job: &Job) -> Option<Time> {
         let work = self.saved + job.checkpoint_interval?;
-        (self.doing == Doing::Working && work < job.work()).then(|| self.time_of(work))
+        if self.doing != Doing::Working || work >= job.work() {
+            return None;
+        }
+        Some(self.time_of(work))
     }
 
     /// Takes every checkpoint of its own that is due by `now`, and returns the time of the last.

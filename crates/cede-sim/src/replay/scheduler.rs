@@ -1,4 +1,4 @@
-//! The engine, with the checker looking over its shoulder on request.
+//! The engine, whose plans the checker tests on request.
 
 use cede_check::Checker;
 use cede_engine::{
@@ -25,9 +25,9 @@ impl Scheduler {
     }
 
     pub fn apply(&mut self, now: Time, event: Event) {
-        self.checker
-            .iter_mut()
-            .for_each(|checker| checker.apply(now, &event));
+        if let Some(checker) = &mut self.checker {
+            checker.apply(now, &event);
+        }
         self.engine.apply(now, event);
     }
 
@@ -49,9 +49,10 @@ impl Scheduler {
         id: &WorkloadId,
         checkpoint: Checkpoint,
     ) -> Result<(), ReplayError> {
-        let copy = self.checker.is_some().then(|| checkpoint.clone());
-        let answer = self.engine.report_checkpoint(now, id, checkpoint);
-        if let (Some(checker), Some(checkpoint), Ok(())) = (&mut self.checker, copy, &answer) {
+        let answer = self.engine.report_checkpoint(now, id, checkpoint.clone());
+        if let Some(checker) = &mut self.checker
+            && answer.is_ok()
+        {
             checker.checkpoint(now, id, &checkpoint);
         }
         match answer {
@@ -67,9 +68,9 @@ impl Scheduler {
         id: &WorkloadId,
         step: u64,
     ) -> Result<(), ReplayError> {
-        self.checker
-            .iter_mut()
-            .for_each(|checker| checker.restore(now, id, step));
+        if let Some(checker) = &mut self.checker {
+            checker.restore(now, id, step);
+        }
         self.engine
             .report_restore(now, id, step)
             .map_err(|refusal| refused(now, id, &refusal))
@@ -77,20 +78,16 @@ impl Scheduler {
 
     pub fn plan(&mut self, now: Time) -> Result<Plan, ReplayError> {
         let plan = self.engine.plan(now);
-        match self
-            .checker
-            .as_mut()
-            .map(|checker| checker.check(now, &plan, &self.engine))
+        if let Some(checker) = &mut self.checker
+            && let Err(violations) = checker.check(now, &plan, &self.engine)
         {
-            Some(Err(violations)) => {
-                let found: Vec<_> = violations.iter().map(ToString::to_string).collect();
-                Err(ReplayError::Scheduler {
-                    at: now,
-                    fault: format!("the checker found: {}", found.join("; ")),
-                })
-            }
-            _ => Ok(plan),
+            let found: Vec<_> = violations.iter().map(ToString::to_string).collect();
+            return Err(ReplayError::Scheduler {
+                at: now,
+                fault: format!("the checker found: {}", found.join("; ")),
+            });
         }
+        Ok(plan)
     }
 }
 

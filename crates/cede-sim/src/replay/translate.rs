@@ -31,9 +31,9 @@ pub fn cluster(trace: &Trace, pool: &Pool, settings: &Settings) -> Vec<Event> {
             let mut project = project.clone();
             project.quota.insert(Dimension::Gpus, *quota);
             // The baselines do not watch for idleness.
-            project.idle = project
-                .idle
-                .filter(|_| settings.victims == VictimRule::LeastCost);
+            if settings.victims != VictimRule::LeastCost {
+                project.idle = None;
+            }
             Event::Project(project)
         });
     let nodes = (0..pool.nodes()).map(|index| Event::Node(node(pool, index)));
@@ -44,7 +44,7 @@ pub fn cluster(trace: &Trace, pool: &Pool, settings: &Settings) -> Vec<Event> {
         .collect()
 }
 
-/// With the line, since a name may be used again.
+/// The id includes the job's line in the file, since a name may be used again.
 pub fn id(job: &Job) -> WorkloadId {
     WorkloadId::new("trace", "job", &format!("{}@{}", job.name, job.line))
 }

@@ -7,7 +7,7 @@ use crate::{Replay, Trace};
 
 const STEPS: usize = 240;
 
-/// Each has one value for each step.
+/// Each list has one value for each step.
 pub struct Series {
     /// The mean in the step.
     pub gpus_held: Vec<f64>,
@@ -55,7 +55,9 @@ impl Series {
             wasted[(step_of(loss.at) as usize).min(STEPS - 1)] +=
                 gpu_hours(cost(trace.jobs[loss.job].gpus, loss.span));
         }
-        (1..STEPS).for_each(|step| wasted[step] += wasted[step - 1]);
+        for step in 1..STEPS {
+            wasted[step] += wasted[step - 1];
+        }
         let gpus_waiting = present
             .iter()
             .zip(&gpus_held)

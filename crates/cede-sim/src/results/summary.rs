@@ -35,7 +35,7 @@ pub struct Group {
     /// How many times the scheduler stopped one of them.
     pub preemptions: u64,
     pub stops_by_faults: u64,
-    /// Of one job, by either.
+    /// The most stops of any one job, by the scheduler and by faults together.
     pub most_interruptions: u32,
     pub mean_wait_seconds: Option<f64>,
     pub p99_wait_seconds: Option<f64>,
@@ -66,8 +66,9 @@ impl Summary {
 
 fn grouped_by<K: Ord>(all: &[Member<'_>], key: fn(&Job) -> K) -> impl Iterator<Item = (K, Group)> {
     let mut groups: BTreeMap<K, Vec<Member<'_>>> = BTreeMap::new();
-    all.iter()
-        .for_each(|member| groups.entry(key(member.0)).or_default().push(*member));
+    for member in all {
+        groups.entry(key(member.0)).or_default().push(*member);
+    }
     groups
         .into_iter()
         .map(|(key, members)| (key, Group::of(&members)))
@@ -115,8 +116,11 @@ impl Group {
 }
 
 fn mean(spans: &[Span]) -> Option<f64> {
+    if spans.is_empty() {
+        return None;
+    }
     let total = spans.iter().fold(Span::ZERO, |total, span| total + *span);
-    (!spans.is_empty()).then(|| seconds(total) / spans.len() as f64)
+    Some(seconds(total) / spans.len() as f64)
 }
 
 /// By nearest rank: the least value that 99% do not exceed.

@@ -103,9 +103,9 @@ fn totals(outcomes: &[Outcome]) -> Grid {
     row("most interruptions of one job", &|all| {
         all.most_interruptions.to_string()
     });
-    TIMES
-        .into_iter()
-        .for_each(|(label, figure)| row(label, &|all| seconds_in_words(figure(all))));
+    for (label, figure) in TIMES {
+        row(label, &|all| seconds_in_words(figure(all)));
+    }
     grid
 }
 

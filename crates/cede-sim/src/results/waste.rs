@@ -72,9 +72,9 @@ pub struct DearVictim {
 
 impl Waste {
     pub(super) fn of(trace: &Trace, replay: &Replay) -> Self {
-        let books = Books { trace, replay };
+        let losses = Losses { trace, replay };
         let of_preemptor = |label: fn(&Job) -> &'static str| {
-            books.shares_by_preemption(|decided, _| {
+            losses.shares_by_preemption(|decided, _| {
                 decided
                     .preemptor
                     .map_or("no job", |job| label(&trace.jobs[job]))
@@ -82,15 +82,15 @@ impl Waste {
             })
         };
         Self {
-            by_part: books.shares(|loss| part(loss.part).into()),
-            by_cause: books.shares_by_preemption(|decided, job| {
+            by_part: losses.shares(|loss| part(loss.part).into()),
+            by_cause: losses.shares_by_preemption(|decided, job| {
                 cause(decided, job).map_or(OTHER.into(), |c| c.to_string())
             }),
-            by_grounds: books.shares_by_preemption(|decided, _| grounds(decided).into()),
-            by_victim_kind: books.shares(|loss| trace.jobs[loss.job].saving().in_words().into()),
+            by_grounds: losses.shares_by_preemption(|decided, _| grounds(decided).into()),
+            by_victim_kind: losses.shares(|loss| trace.jobs[loss.job].saving().in_words().into()),
             by_preemptor_size: of_preemptor(|job| size(job.gpus)),
             by_preemptor_class: of_preemptor(|job| job.class.name()),
-            dearest: books.dearest(),
+            dearest: losses.dearest(),
         }
     }
 
@@ -142,12 +142,12 @@ const fn size(gpus: u32) -> &'static str {
     }
 }
 
-struct Books<'a> {
+struct Losses<'a> {
     trace: &'a Trace,
     replay: &'a Replay,
 }
 
-impl Books<'_> {
+impl Losses<'_> {
     fn cost(&self, loss: &Loss) -> Cost {
         cost(self.trace.jobs[loss.job].gpus, loss.span)
     }

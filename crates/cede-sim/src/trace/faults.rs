@@ -53,8 +53,8 @@ impl Trace {
             );
             return Err(fault.at(&file, None));
         }
-        // In order of their ids, which says nothing of their faults, and spread evenly among those
-        // that never failed.
+        // Servers that failed are numbered in order of their ids, which says nothing of their
+        // faults, and spread evenly among the servers that never failed.
         for (rank, (id, events)) in (0..).zip(by_server) {
             let server = (rank * covered / failed) as u32;
             self.outages

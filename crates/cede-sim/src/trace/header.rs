@@ -138,7 +138,9 @@ impl Header {
                 "remove or rename one of them",
             ));
         }
-        if let Some((title, column)) = self.misspelling().filter(|_| self.layout.typed) {
+        if self.layout.typed
+            && let Some((title, column)) = self.misspelling()
+        {
             return Err(Fault::new(
                 format!(
                     "column {} is not known, and looks like {column}",
@@ -178,6 +180,13 @@ impl Header {
 /// How far a title is from a column's name, if it is a slip of the keys or the name with a unit or
 /// prefix.
 fn near_miss(title: &str, column: &str) -> Option<usize> {
-    let slips = (title.len() < 64).then(|| strsim::osa_distance(title, column))?;
-    (slips <= if column.len() > 4 { 2 } else { 1 } || title.contains(column)).then_some(slips)
+    if title.len() >= 64 {
+        return None;
+    }
+    let slips = strsim::osa_distance(title, column);
+    let most_slips = if column.len() > 4 { 2 } else { 1 };
+    if slips > most_slips && !title.contains(column) {
+        return None;
+    }
+    Some(slips)
 }

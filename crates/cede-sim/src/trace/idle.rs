@@ -23,10 +23,9 @@ impl Trace {
     pub fn read_idle_periods(&mut self, path: &Path) -> Result<(), TraceError> {
         let table = Table::open(path, &[&LAYOUT])?;
         let mut named: HashMap<&str, Vec<usize>> = HashMap::new();
-        self.jobs
-            .iter()
-            .enumerate()
-            .for_each(|(index, job)| named.entry(&job.name).or_default().push(index));
+        for (index, job) in self.jobs.iter().enumerate() {
+            named.entry(&job.name).or_default().push(index);
+        }
         let mut by_job: BTreeMap<usize, Vec<Written>> = BTreeMap::new();
         table.each_row(|row| {
             let index =

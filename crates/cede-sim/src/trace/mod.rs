@@ -123,8 +123,8 @@ fn check_for_repeats(jobs: &[Job], file: &str) -> Result<(), TraceError> {
     Ok(())
 }
 
-/// A file in order of time says how its ties go. In any other the order of rows means nothing, so
-/// names decide.
+/// Sorts jobs by submission. A file that is already sorted keeps its order of ties. In any other,
+/// the order of rows means nothing, so names break ties.
 fn put_in_order(jobs: &mut [Job]) {
     if !jobs.is_sorted_by_key(|job| job.submitted) {
         jobs.sort_by(|a, b| {

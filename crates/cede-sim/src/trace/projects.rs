@@ -19,10 +19,10 @@ const LAYOUT: Layout = Layout {
     fix: "start with the header name,gpus",
 };
 
-/// In order of their names.
+/// A trace's projects, in order of their names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Projects {
-    /// Where they first came from.
+    /// The file that the first project came from.
     file: String,
     by_name: Vec<Project>,
 }

@@ -74,10 +74,12 @@ impl Trace {
             ));
         }
         let start = times.read(row, "start")?;
-        let end = row
-            .optional("end", |_, _| Ok(()))?
-            .map(|()| times.read(row, "end"))
-            .transpose()?;
+        let has_end = row.optional("end", |_, _| Ok(()))?.is_some();
+        let end = if has_end {
+            Some(times.read(row, "end")?)
+        } else {
+            None
+        };
         if end.is_some_and(|end| end <= start) {
             return Err(Fault::new(
                 "end is not after start",

@@ -44,7 +44,10 @@ pub fn read(
     let mut tally = Tally::default();
     table.each_row(|row| {
         let is_step = row.text(id).contains('.');
-        let Some(gpus) = (if is_step { None } else { tally.gpus_of(row)? }) else {
+        if is_step {
+            return Ok(());
+        }
+        let Some(gpus) = tally.gpus_of(row)? else {
             return Ok(());
         };
         jobs.push(Job {
@@ -54,7 +57,7 @@ pub fn read(
             duration: row.required(elapsed, length)?,
             gpus,
             class: tally.class_of(row),
-            // Its other values are words: UNLIMITED, Partition_Limit and INVALID.
+            // A time limit's other values are words: UNLIMITED, Partition_Limit and INVALID.
             expected_runtime: amounts::clock(row.text("Timelimit"))
                 .and_then(|limit| amounts::of_seconds(limit).ok()),
             line: row.line,

@@ -65,9 +65,9 @@ impl Times {
             }
             all_like_days &= form == Form::Seconds
                 && readings[0].is_some_and(|time| SPREADSHEET_DAYS.contains(&time));
-            fraction_on = fraction_on.or(readings[0]
-                .filter(|time| time.0 % 1000 != 0)
-                .map(|_| row.line));
+            if readings[0].is_some_and(|time| time.0 % 1000 != 0) {
+                fraction_on.get_or_insert(row.line);
+            }
             possible = [0, 1].map(|order| possible[order] && readings[order].is_some());
             match possible {
                 [false, false] => Err(Fault::new(
@@ -99,7 +99,14 @@ impl Times {
     pub fn read(&self, row: &Row<'_>, column: &str) -> Result<Time, Fault> {
         row.required(column, |text, marks| {
             let (_, readings) = parse(text, marks)?;
-            match [0, 1].map(|order| readings[order].filter(|_| self.possible[order])) {
+            let reading = |order: usize| {
+                if self.possible[order] {
+                    readings[order]
+                } else {
+                    None
+                }
+            };
+            match [reading(0), reading(1)] {
                 [Some(one), Some(other)] if one != other => Err(Fault::new(
                     "could have the day or the month first",
                     WRITE_ISO,
@@ -161,9 +168,9 @@ fn with_month_as_number(text: &str) -> Option<String> {
     const FORMATS: [&str; 6] = [
         "%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d %Y", "%b %d %Y", "%d/%b/%Y",
     ];
-    text.get(..6)?
-        .contains(|c: char| c.is_ascii_alphabetic())
-        .then_some(())?;
+    if !text.get(..6)?.contains(|c: char| c.is_ascii_alphabetic()) {
+        return None;
+    }
     let text = text.replace(',', "");
     let (date, length) = FORMATS.iter().find_map(|format| {
         let (parsed, length) = BrokenDownTime::parse_prefix(format, &text).ok()?;

@@ -23,11 +23,12 @@ async fn serve(router: Router) -> SocketAddr {
     address
 }
 
-async fn until<T>(scraper: &mut Scraper, mut found: impl FnMut(Readings) -> Option<T>) -> T {
+/// Returns the first readings of which `holds` is true.
+async fn until(scraper: &mut Scraper, mut holds: impl FnMut(&Readings) -> bool) -> Readings {
     let looking = async {
         loop {
-            if let Some(found) = scraper.next().await.into_iter().find_map(&mut found) {
-                return found;
+            if let Some(readings) = scraper.next().await.into_iter().find(&mut holds) {
+                return readings;
             }
         }
     };
@@ -78,7 +79,7 @@ async fn bad_exporters_give_errors_and_hold_up_no_other() {
     let (mut good_looks, mut problems) = (0, BTreeMap::new());
     until(&mut scraper, |readings| {
         let path = readings.source.rsplit('/').next().unwrap().to_owned();
-        match readings.cards {
+        match &readings.cards {
             Ok(cards) => {
                 assert_eq!(
                     (&*path, cards[0].activity, cards[0].node.as_deref()),
@@ -86,9 +87,11 @@ async fn bad_exporters_give_errors_and_hold_up_no_other() {
                 );
                 good_looks += usize::from(!problems.contains_key("slow"));
             }
-            Err(problem) => _ = problems.insert(path, problem),
+            Err(problem) => {
+                problems.insert(path, problem.clone());
+            }
         }
-        (problems.len() == 4 && problems["huge"].contains("larger than 16 MiB")).then_some(())
+        problems.len() == 4 && problems["huge"].contains("larger than 16 MiB")
     })
     .await;
     assert!(good_looks >= 2, "{good_looks}");
@@ -127,13 +130,10 @@ async fn a_token_goes_to_named_sources_only_and_follows_no_redirect() {
 
     let mut scraper = Scraper::new(INTERVAL);
     scraper.watch_with([exporter("named"), prometheus], &credentials);
-    until(&mut scraper, |_| {
-        (heard.lock().unwrap().len() >= 2).then_some(())
-    })
-    .await;
+    until(&mut scraper, |_| heard.lock().unwrap().len() >= 2).await;
     scraper.watch([exporter("discovered")]);
     until(&mut scraper, |readings| {
-        readings.source.ends_with("discovered").then_some(())
+        readings.source.ends_with("discovered")
     })
     .await;
     let expected = [
@@ -252,13 +252,14 @@ async fn a_real_prometheus_gives_the_holder_a_brief_peak_and_nothing_once_the_ex
     let source = [Source::Prometheus(
         format!("http://{address}").parse().unwrap(),
     )];
-    let first_card = |readings: Readings| readings.cards.ok()?.pop();
+    let first_card = |readings: &Readings| readings.cards.as_ref().ok()?.last().cloned();
     let mut scraper = Scraper::new(INTERVAL);
     scraper.watch(source.clone());
-    let card: Card = until(&mut scraper, |readings| {
-        first_card(readings).filter(|card| card.activity.is_some())
+    let readings = until(&mut scraper, |readings| {
+        first_card(readings).is_some_and(|card| card.activity.is_some())
     })
     .await;
+    let card: Card = first_card(&readings).unwrap();
     assert_eq!(
         (card.node.as_deref(), card.id.index, card.activity),
         (Some("node-a"), 2, Some(0.0))
@@ -274,13 +275,11 @@ async fn a_real_prometheus_gives_the_holder_a_brief_peak_and_nothing_once_the_ex
 
     // The busy sample comes and goes while nobody looks.
     *script.lock().unwrap() = vec![Some(80.0), Some(0.0), Some(0.0), Some(0.0)];
-    until(&mut scraper, |_| {
-        (script.lock().unwrap().len() == 1).then_some(())
-    })
-    .await;
+    until(&mut scraper, |_| script.lock().unwrap().len() == 1).await;
     let mut scraper = Scraper::new(Duration::from_secs(300));
     scraper.watch(source.clone());
-    assert_eq!(until(&mut scraper, first_card).await.activity, Some(80.0));
+    let readings = until(&mut scraper, |readings| first_card(readings).is_some()).await;
+    assert_eq!(first_card(&readings).unwrap().activity, Some(80.0));
 
     *script.lock().unwrap() = vec![None];
     let mut scraper = Scraper::new(INTERVAL);
@@ -288,8 +287,8 @@ async fn a_real_prometheus_gives_the_holder_a_brief_peak_and_nothing_once_the_ex
     until(&mut scraper, |readings| {
         readings
             .cards
-            .err()
-            .filter(|problem| problem.contains("no samples"))
+            .as_ref()
+            .is_err_and(|problem| problem.contains("no samples"))
     })
     .await;
 }
