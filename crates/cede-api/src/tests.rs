@@ -136,6 +136,13 @@ fn text_in_another_encoding_is_refused_with_its_line() {
 }
 
 #[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    let text = "apiVersion: v1\nkind:\u{a0}Pod\nspec: {}\n";
+    let error = manifest::read("file", text.as_bytes()).unwrap_err();
+    assert!(error.problem.contains("no-break space"), "{error}");
+}
+
+#[test]
 fn an_error_names_the_line_of_its_field() {
     let yaml = "\
 kind: Pod

@@ -83,7 +83,7 @@ pub fn yaml_options() -> serde_saphyr::Options {
 fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
     let documents: Vec<Spanned<Value>> =
         serde_saphyr::from_multiple_with_options(text, yaml_options())
-            .map_err(|error| yaml_error(&error, file))?;
+            .map_err(|error| yaml_error(&error, text, file))?;
     let filled = documents
         .into_iter()
         .filter(|document| !document.value.is_null());
@@ -92,17 +92,25 @@ fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
         .collect())
 }
 
-fn yaml_error(error: &Error, file: &Place) -> ManifestError {
+fn yaml_error(error: &Error, text: &str, file: &Place) -> ManifestError {
     let place = error.location().map_or_else(
         || file.clone(),
         |location| file.at_line(location.line() as usize),
     );
+    // Text copied from a web page has these, and the parser may stumble only on the next line.
+    let has_no_break_space = place.line.is_some_and(|line| {
+        let mut nearby = text.lines().take(line).skip(line.saturating_sub(2));
+        nearby.any(|line| line.contains('\u{a0}'))
+    });
     let fix = match error {
         Error::Budget {
             breach: BudgetBreach::Depth { .. },
             ..
         } => return too_deep(&place),
         Error::DuplicateMappingKey { .. } => "remove one, or put a line of --- between two objects",
+        _ if has_no_break_space => {
+            "replace the no-break space on this line or the one above with a plain one"
+        }
         _ => "check the indentation, brackets and quotes there",
     };
     place.error(format!(

@@ -58,6 +58,8 @@ impl Projects {
             }
             Ok(())
         })?;
+        let all_gpus: u64 = found.values().map(|(gpus, _)| u64::from(*gpus)).sum();
+        found.retain(|name, (gpus, _)| !is_total(name, u64::from(*gpus) * 2 == all_gpus));
         let project = |(name, (gpus, _))| Project {
             name,
             quota: [(Dimension::Gpus, u64::from(gpus))].into(),
@@ -112,4 +114,12 @@ impl Projects {
             .min()?;
         (slips <= 2).then_some(nearest)
     }
+}
+
+/// Whether a row is a spreadsheet's total, which as a project would halve every scaled quota. A
+/// project may be named `total`, so that spelling counts only if it is the sum of the other rows.
+fn is_total(name: &str, is_sum_of_others: bool) -> bool {
+    const LABELS: [&str; 4] = ["total", "totals", "sum", "grand total"];
+    let label = name.trim_end_matches(':').to_lowercase();
+    LABELS.contains(&label.as_str()) && (is_sum_of_others || label != name)
 }

@@ -1,7 +1,7 @@
 use cede_engine::{Span, Time};
 use cede_sim::{Class, IdlePeriod, Job, Outage, Projects, Trace, TraceError};
 
-use crate::files::{read, trace, with_file};
+use crate::files::{projects, read, trace, with_file};
 
 const PLAIN: &str = "name,project,submit_time,duration,gpus,priority\nrun-9,a,0,5400,8,low\nrun-10,b,86400,1500,2,high\n";
 
@@ -170,6 +170,19 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         Some(3),
         "already on line 2",
     );
+}
+
+#[test]
+fn a_row_of_totals_is_not_a_project() {
+    for (row, count) in [
+        ("Total,24", 2),
+        ("Grand Total:,20", 2),
+        ("total,24", 2),
+        ("total,4", 3),
+        ("c,24", 3),
+    ] {
+        assert_eq!(projects(&format!("a,16\nb,8\n{row}")).len(), count, "{row}");
+    }
 }
 
 #[test]
