@@ -48,7 +48,12 @@ impl Trigger {
 pub enum Reader {
     NewReasons,
     Explain,
-    Metrics,
+    /// This and the rest are the parts of a scrape of `/metrics`.
+    Capacity,
+    ClosedGpus,
+    Reservations,
+    Projects,
+    Waiters,
 }
 
 /// What the engine did. An engine that does less would look faster.

@@ -1,7 +1,9 @@
 //! An hour of a full cluster with a long queue, and the same at a tenth of the size.
 //!
-//! The benchmark plays the driver. It plans after each event and whenever a plan asks for it, carries
-//! out the actions, and asks for new reasons after each plan. Only the engine's own time is counted.
+//! The benchmark plays the driver. It plans after each event and whenever a plan asks for it,
+//! carries
+//! out the actions, and asks for new reasons after each plan. Only the engine's own time is
+//! counted.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -312,10 +314,28 @@ impl Driver {
             }
             Happening::Scrape => {
                 self.after(SCRAPE_INTERVAL, Happening::Scrape);
-                let ((), took) = timed(|| read_metrics(&self.engine, self.now));
-                self.figures.read(Reader::Metrics, took);
+                self.scrape();
                 None
             }
+        }
+    }
+
+    /// Reads what the runtime reads for `/metrics`, which locks the engine once for each part.
+    fn scrape(&mut self) {
+        let (engine, now) = (&self.engine, self.now);
+        let waiters = || {
+            Vec::from_iter(engine.views(now).into_iter().filter_map(|view| {
+                Some((view.project, engine.last_reason(&view.workload)?.name()))
+            }))
+        };
+        for (reader, took) in [
+            (Reader::Capacity, timed(|| engine.capacity(now, 1)).1),
+            (Reader::ClosedGpus, timed(|| engine.closed_gpus(now)).1),
+            (Reader::Reservations, timed(|| engine.reservations(now)).1),
+            (Reader::Projects, timed(|| engine.projects(now)).1),
+            (Reader::Waiters, timed(waiters).1),
+        ] {
+            self.figures.read(reader, took);
         }
     }
 
@@ -493,21 +513,4 @@ fn health(node: usize, bad: Vec<BadCard>) -> Event {
         node: node_name(node),
         bad,
     }
-}
-
-/// What the runtime reads from the engine for one scrape of `/metrics`.
-fn read_metrics(engine: &Engine, now: Time) {
-    let mut waiting = BTreeMap::<_, u32>::new();
-    for view in engine.views(now) {
-        if let Some(reason) = engine.last_reason(&view.workload) {
-            *waiting.entry((view.project, reason.name())).or_default() += 1;
-        }
-    }
-    std::hint::black_box((
-        waiting,
-        engine.capacity(now, 1),
-        engine.closed_gpus(now),
-        engine.reservations(now),
-        engine.projects(now),
-    ));
 }
