@@ -242,7 +242,7 @@ fn one_gpu_pod(app: &str) -> Value {
     json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [container]}})
 }
 
-/// Deployments of one replica, and nodes with room for all of them.
+/// Deployments of one replica and one PodDisruptionBudget each, and nodes with room for all of them.
 fn dump(deployments: usize, have_pods: bool) -> Value {
     let mut items = vec![project()];
     for number in 0..deployments / 8 {
@@ -253,8 +253,10 @@ fn dump(deployments: usize, have_pods: bool) -> Value {
     for number in 0..deployments {
         let name = format!("d{number}");
         let mut pod = one_gpu_pod(&name);
-        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": pod});
-        let rest = json!({"spec": spec});
+        let selector = json!({"matchLabels": {"app": name}});
+        let rest = json!({"spec": {"selector": selector, "maxUnavailable": 1}});
+        items.push(object("policy/v1", "PodDisruptionBudget", &name, rest));
+        let rest = json!({"spec": {"selector": selector, "template": pod}});
         items.push(object("apps/v1", "Deployment", &name, rest));
         if have_pods {
             pod["spec"]["nodeName"] = json!(format!("n{}", number / 8));

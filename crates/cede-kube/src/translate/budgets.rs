@@ -1,5 +1,7 @@
 //! PodDisruptionBudgets.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use cede_api::{FieldError, LabelSelector};
 use cede_engine::{DisruptionBudget, Labels};
 use serde_json::Value;
@@ -67,7 +69,22 @@ impl Budget {
         })
     }
 
-    pub fn covers(&self, labels: &Labels) -> bool {
+    /// Each label that all of its pods have, or if it names none, its whole namespace.
+    fn required_labels(&self, key: &Key) -> Vec<Label> {
+        let labels = self
+            .selector
+            .iter()
+            .flat_map(|selector| &selector.match_labels);
+        let mut required: Vec<_> = labels
+            .map(|(name, value)| (key.namespace.clone(), Some((name.clone(), value.0.clone()))))
+            .collect();
+        if required.is_empty() {
+            required.push((key.namespace.clone(), None));
+        }
+        required
+    }
+
+    fn covers(&self, labels: &Labels) -> bool {
         self.selector
             .as_ref()
             .is_some_and(|selector| selector.selects(labels))
@@ -88,6 +105,115 @@ impl Budget {
     }
 }
 
+/// A namespace, and a label with its value. Without a label it stands for all the namespace's pods.
+type Label = (String, Option<(String, String)>);
+
+/// Every budget, indexed so that a pod is tried only against those that ask for one of its labels.
+#[derive(Default)]
+pub(super) struct Budgets {
+    by_key: BTreeMap<Key, Budget>,
+    by_label: BTreeMap<Label, BTreeSet<Key>>,
+}
+
+impl Budgets {
+    pub fn get(&self, key: &Key) -> Option<&Budget> {
+        self.by_key.get(key)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
+    /// Sets or removes a budget, and returns what it was.
+    pub fn set(&mut self, key: &Key, budget: Option<Budget>) -> Option<Budget> {
+        let before = self.by_key.remove(key);
+        for label in before.iter().flat_map(|before| before.required_labels(key)) {
+            if let Some(keys) = self.by_label.get_mut(&label)
+                && keys.remove(key)
+                && keys.is_empty()
+            {
+                self.by_label.remove(&label);
+            }
+        }
+        if let Some(budget) = budget {
+            let users = |label: &Label| self.by_label.get(label).map_or(0, BTreeSet::len);
+            if let Some(rarest) = budget.required_labels(key).into_iter().min_by_key(users) {
+                self.by_label.entry(rarest).or_default().insert(key.clone());
+            }
+            self.by_key.insert(key.clone(), budget);
+        }
+        before
+    }
+
+    /// The budgets that cover a pod with these labels.
+    pub fn covering(&self, namespace: &str, labels: &Labels) -> BTreeSet<&Key> {
+        if self.is_empty() {
+            return BTreeSet::new();
+        }
+        let pairs = labels
+            .iter()
+            .map(|(name, value)| Some((name.clone(), value.clone())));
+        pairs
+            .chain([None])
+            .filter_map(|label| self.by_label.get(&(namespace.into(), label)))
+            .flatten()
+            .filter(|key| self.by_key[*key].covers(labels))
+            .collect()
+    }
+}
+
 pub(super) fn budget_name(key: &Key) -> String {
     format!("{}/{}", key.namespace, key.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_is_covered_by_the_budgets_whose_present_selectors_pick_it() {
+        let mut budgets = Budgets::default();
+        let mut set = |namespace: &str, name: &str, selector: Value| {
+            let budget = Budget::read(&json!({"spec": {"selector": selector}})).unwrap();
+            budgets.set(
+                &Key::new("policy", "PodDisruptionBudget", namespace, name),
+                Some(budget),
+            );
+        };
+        set("a", "all", json!({}));
+        set("a", "none", Value::Null);
+        set("b", "elsewhere", json!({}));
+        set(
+            "a",
+            "both",
+            json!({"matchLabels": {"app": "web", "tier": "front"}}),
+        );
+        set(
+            "a",
+            "half",
+            json!({"matchLabels": {"app": "web", "tier": "back"}}),
+        );
+        set(
+            "a",
+            "expression",
+            json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]}),
+        );
+        for (name, apps) in [("was", ["web", "db"]), ("is", ["db", "web"])] {
+            for app in apps {
+                set("a", name, json!({"matchLabels": {"app": app}}));
+            }
+        }
+        let labels = Labels::from([
+            ("app".into(), "web".into()),
+            ("tier".into(), "front".into()),
+        ]);
+        let names: Vec<_> = budgets
+            .covering("a", &labels)
+            .into_iter()
+            .map(|key| &key.name)
+            .collect();
+        assert_eq!(names, ["all", "both", "expression", "is"]);
+    }
 }

@@ -280,9 +280,10 @@ impl Cluster {
 
     fn set_budget(&mut self, key: &Key, budget: Option<budgets::Budget>) {
         let selector = budget.as_ref().map(|budget| budget.selector.clone());
-        let Some(before) = update(&mut self.objects.budgets, key, budget) else {
+        if self.objects.budgets.get(key) == budget.as_ref() {
             return;
-        };
+        }
+        let before = self.objects.budgets.set(key, budget);
         if selector.is_none() {
             self.events.extend(
                 self.told_budgets

@@ -6,7 +6,7 @@ use cede_engine::Labels;
 
 use super::admission::Admission;
 use super::blueprint::Blueprint;
-use super::budgets::Budget;
+use super::budgets::Budgets;
 use super::grouping::is_pod_group;
 use super::meta::{Key, Meta};
 use super::owners::{Owner, Role};
@@ -24,7 +24,7 @@ pub(super) struct Objects {
     pub owners: BTreeMap<Key, Box<Owner>>,
     /// Pairs of a parent and a child. The parent is a controller or a group, and may be unknown.
     children: BTreeSet<(Key, Key)>,
-    pub budgets: BTreeMap<Key, Budget>,
+    pub budgets: Budgets,
     pub volumes: Volumes,
     pub admission: Admission,
 }

@@ -104,11 +104,12 @@ impl Cluster {
         if pod.leaving() {
             return terms;
         }
-        let budgets: Vec<_> = in_namespace(&self.objects.budgets, &key.namespace)
-            .filter(|(_, budget)| budget.covers(&pod.meta().labels))
-            .collect();
+        let budgets = self
+            .objects
+            .budgets
+            .covering(&key.namespace, &pod.meta().labels);
         let is_member = self.membership.contains_key(key);
-        for (of, _) in &budgets {
+        for of in &budgets {
             for (sum, counts) in [
                 (Sum::Covered, true),
                 (Sum::CoveredTwice, budgets.len() > 1),

@@ -213,9 +213,11 @@ impl<'a> Grouping<'a> {
             if parts.len() > 1 {
                 confine_to_one_domain(&mut shape, &part.pod.meta, &id, set);
             }
-            let budgets = in_namespace(&self.objects.budgets, namespace);
-            let budgets = budgets.filter(|(_, budget)| budget.covers(&part.pod.meta.labels));
-            let budgets = budgets.map(|(key, _)| budget_name(key)).collect();
+            let budgets = self
+                .objects
+                .budgets
+                .covering(namespace, &part.pod.meta.labels);
+            let budgets = budgets.into_iter().map(budget_name).collect();
             unit.workload.pod_sets.push(PodSet {
                 count: part.count.saturating_sub(left_out),
                 shape,

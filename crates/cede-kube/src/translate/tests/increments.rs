@@ -140,12 +140,12 @@ fn forget_shortcuts(cluster: &mut Cluster) {
     cluster.touch_namespace("a");
     cluster.tallies = Default::default();
     cluster.count_again_in("a");
-    let objects = &cluster.objects;
-    let counters = objects
-        .budgets
-        .keys()
-        .chain(objects.admission.quotas.keys());
-    cluster.tallies.changed.extend(counters.cloned());
+    let counters = [
+        budget("all", &json!({})),
+        budget("web", &json!({})),
+        quota(0),
+    ];
+    cluster.tallies.changed.extend(counters.iter().map(Key::of));
 }
 
 enum Change {
