@@ -1,6 +1,7 @@
 //! cede on one machine, with real processes.
 
 mod history;
+mod paging;
 mod processes;
 mod scheduling;
 
