@@ -51,7 +51,7 @@ impl Engine {
     /// Whether the last plan used up [`Effort::steps_per_plan`], and left searches for victims to
     /// the next, which it asked for at once. Free room has been offered to every waiter regardless.
     pub fn owes_searches(&self) -> bool {
-        self.state.owes_searches
+        !self.state.unsearched.is_empty()
     }
 
     pub fn set_effort(&mut self, effort: Effort) {

@@ -8,7 +8,7 @@ use crate::rules::order::Place;
 use crate::world::{AccountKey, Work, WorkKey, World};
 
 /// In order of precedence. After each ruling the plan goes on with the first task that is due.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Task {
     // Observe: make the ledger whole before anything is decided from it.
     Adopt(WorkKey),
@@ -20,7 +20,8 @@ pub enum Task {
     // Settle: preemptions and holds that are under way.
     AskToSave,
     KeepHold(WorkKey),
-    // Admit: both of these take their turn by place in line.
+    // Admit. Once lines have their places, they and the hold take their turns by those.
+    Place(LineKey),
     Serve(LineKey),
     HoldForStarved,
     Grow,
@@ -116,7 +117,7 @@ impl Default for Agenda {
 impl Agenda {
     pub fn add(&mut self, task: Task, world: &World) {
         match task {
-            Task::Serve(line) => _ = self.unplaced.insert(line),
+            Task::Place(line) | Task::Serve(line) => _ = self.unplaced.insert(line),
             Task::HoldForStarved => self.is_hold_due = true,
             _ => self.turns.extend(task.turn(world)),
         }

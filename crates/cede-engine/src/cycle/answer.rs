@@ -4,14 +4,14 @@ use slotmap::Key;
 
 use super::draft::{Draft, Finding};
 use super::holds::{self, Reasoning};
-use crate::ledger::{Idleness, Query, Reads, Seats, Stay, View};
+use crate::ledger::{Idleness, NodeState, Query, Reads, Seats, Stay, View};
 use crate::memo::Lookout;
 use crate::model::*;
 use crate::rules::candidates::Terms;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::rules::victims::{self, Choice, Rights, Tier};
-use crate::rules::{headroom, policy};
+use crate::rules::victims::{self, Choice, Level, Rights, Tier};
+use crate::rules::{headroom, policy, stance};
 use crate::search::{self, Bound, Found, Indexes, Ranking, Seeker};
 use crate::world::{Work, WorkKey, narrow};
 
@@ -85,7 +85,9 @@ pub fn answer(
         {
             return Answer::Go(Draft::start(view, head, &seats));
         }
-        hold.seats.iter().for_each(|seat| _ = view.node(seat.node));
+        hold.seats
+            .iter()
+            .for_each(|seat| view.reads.note(Query::Room(seat.node)));
         let (why, lookout) = (Why::NoRoom, Some(for_free_room(head, 1)));
         return Answer::Wait {
             why,
@@ -93,7 +95,11 @@ pub fn answer(
             lookout,
         };
     }
-    let waiter = &Waiter::new(view, head);
+    // The line is due whenever its stance is new, so what that reads needs no record here.
+    let mark = view.reads.mark();
+    let stance = stance::of(view, head);
+    view.reads.forget(mark, |_| true);
+    let waiter = &Waiter::claiming(view, head, stance.claim);
     if waiter.claim.hopeless {
         return wait(waiter, Why::NoRoom, None);
     }
@@ -108,7 +114,11 @@ pub fn answer(
     if let Some(seats) = room_now(waiter) {
         return start(waiter, &seats);
     }
-    let terms = terms(waiter, leaders[1]);
+    let terms = terms(waiter, stance.rights, leaders[1]);
+    let indexes = &mut Seeking {
+        indexes,
+        own_from: stance.own_from,
+    };
     if !(manner.may_search || terms.is_overdue && manner.may_search_if_overdue) {
         view.reached(view.now + Span(1));
         return wait(
@@ -119,7 +129,7 @@ pub fn answer(
     }
     match waiter.claim.largest_inside {
         Some(card) => on_either_cards(waiter, card, leaders, indexes),
-        None => with_victims(waiter, leaders, indexes, manner),
+        None => with_victims(waiter, terms, leaders, indexes, manner),
     }
 }
 
@@ -166,7 +176,7 @@ fn forget_nodes(reads: &Reads, mark: usize) {
 }
 
 fn for_free_room(work: &Work, slots: u64) -> Lookout {
-    let seeker = Seeker::new(&work.form, Rights::default(), Default::default());
+    let seeker = Seeker::new(&work.form, Rights::default(), Default::default(), None);
     Lookout {
         seeker,
         up_to: Bound::last_of(Tier::Nobody),
@@ -174,37 +184,45 @@ fn for_free_room(work: &Work, slots: u64) -> Lookout {
     }
 }
 
-pub fn terms(waiter: &Waiter, eldest: &Work) -> Terms {
-    let (view, claim) = (waiter.view, &waiter.claim);
+pub fn terms(waiter: &Waiter, rights: Rights, eldest: &Work) -> Terms {
+    let is_overdue = patience::wait(waiter.view, eldest, waiter.claim.inside).is_overdue;
     Terms {
-        rights: victims::rights(view, waiter.work, claim),
-        is_overdue: patience::wait(view, eldest, claim.inside).is_overdue,
-        on_paper: false,
-        priced_at: view.now,
+        rights,
+        is_overdue,
+        priced_at: waiter.view.now,
     }
 }
 
-/// Lends `search` the nodes in the order of their bounds for a waiter with these rights.
-fn ranked<'a, T>(
-    waiter: &'a Waiter,
-    rights: Rights,
-    indexes: &mut impl Indexes,
-    search: impl FnOnce(&mut Ranking<'a, '_>) -> T,
-) -> T {
-    let (view, seeker) = (
-        waiter.view,
-        Seeker::new(&waiter.work.form, rights, waiter.claim.share),
-    );
-    let mut ranking = Ranking::new(view, &seeker, indexes.index(view, &seeker));
-    let (found, risen) = (search(&mut ranking), ranking.risen);
-    indexes.raise(view, &seeker, &risen);
-    found
+/// What the searches for one line share.
+struct Seeking<'i> {
+    indexes: &'i mut dyn Indexes,
+    own_from: Option<Level>,
 }
 
-fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, indexes: &mut impl Indexes) -> Found<'a> {
-    ranked(waiter, terms.rights, indexes, |ranking| {
-        search::cheapest(waiter, terms, ranking)
-    })
+impl Seeking<'_> {
+    fn seeker(&self, waiter: &Waiter, rights: Rights) -> Seeker {
+        Seeker::new(&waiter.work.form, rights, waiter.claim.share, self.own_from)
+    }
+
+    /// Lends `search` the nodes in the order of their bounds for a waiter with these rights.
+    fn ranked<'a, T>(
+        &mut self,
+        waiter: &'a Waiter,
+        rights: Rights,
+        search: impl FnOnce(&mut Ranking<'a, '_>) -> T,
+    ) -> T {
+        let (view, seeker) = (waiter.view, self.seeker(waiter, rights));
+        let mut ranking = Ranking::new(view, &seeker, self.indexes.index(view, &seeker));
+        let (found, risen) = (search(&mut ranking), ranking.risen);
+        self.indexes.raise(view, &seeker, &risen);
+        found
+    }
+
+    fn cheapest<'a>(&mut self, waiter: &'a Waiter, terms: Terms) -> Found<'a> {
+        self.ranked(waiter, terms.rights, |ranking| {
+            search::cheapest(waiter, terms, ranking)
+        })
+    }
 }
 
 /// The waiter is inside its quota only on cards up to this size. On the larger, it has no more than
@@ -213,44 +231,43 @@ fn on_either_cards(
     waiter: &Waiter,
     card: i128,
     leaders: [&Work; 2],
-    indexes: &mut impl Indexes,
+    seeking: &mut Seeking,
 ) -> Answer {
     // Its place in line is the same on either.
     waiter.yields();
     let (mut inside, mut borrower) = (waiter.clone(), waiter.clone());
     (inside.claim.largest_card, borrower.claim.inside) = (Some(card), false);
-    let mut level = |waiter| {
-        cheapest(waiter, terms(waiter, leaders[1]), indexes)
-            .choice
-            .map(|one| one.level)
-    };
-    let levels = (level(&inside), level(&borrower));
-    let is_inside = levels
-        .0
-        .is_some_and(|inside| levels.1.is_none_or(|other| inside <= other));
+    let [inside, borrower] = [&inside, &borrower].map(|waiter| {
+        let terms = terms(
+            waiter,
+            victims::rights(waiter.view, waiter.work, &waiter.claim),
+            leaders[1],
+        );
+        (
+            waiter,
+            terms,
+            seeking.cheapest(waiter, terms).choice.map(|one| one.level),
+        )
+    });
+    let is_inside = inside
+        .2
+        .is_some_and(|level| borrower.2.is_none_or(|other| level <= other));
+    let (waiter, terms, _) = if is_inside { inside } else { borrower };
     // No one lookout covers both.
     waiter.view.reads.note(Query::AnyNode);
-    with_victims(
-        if is_inside { &inside } else { &borrower },
-        leaders,
-        indexes,
-        Manner::THOROUGH,
-    )
+    with_victims(waiter, terms, leaders, seeking, Manner::THOROUGH)
 }
 
 fn with_victims(
     waiter: &Waiter,
+    terms: Terms,
     leaders: [&Work; 2],
-    indexes: &mut impl Indexes,
+    seeking: &mut Seeking,
     manner: Manner,
 ) -> Answer {
-    let (view, terms, mark) = (
-        waiter.view,
-        terms(waiter, leaders[1]),
-        waiter.view.reads.mark(),
-    );
+    let (view, mark) = (waiter.view, waiter.view.reads.mark());
     let waits = leaders.map(|work| patience::wait(view, work, waiter.claim.inside));
-    let seeker = Seeker::new(&waiter.work.form, terms.rights, waiter.claim.share);
+    let seeker = seeking.seeker(waiter, terms.rights);
     let lookout = |up_to, slots| {
         Some(Lookout {
             seeker,
@@ -258,7 +275,7 @@ fn with_victims(
             slots,
         })
     };
-    let searched = ranked(waiter, terms.rights, indexes, |ranking| {
+    let searched = seeking.ranked(waiter, terms.rights, |ranking| {
         if let Some(draft) = rehearse(waiter, terms, ranking) {
             return Err(Ok(draft));
         } else if !manner.must_name_victims
@@ -321,7 +338,7 @@ fn with_victims(
             Judgement::Go(grounds) => {
                 let (alternatives, respected) = (
                     alternatives(waiter, &choice),
-                    respected(waiter, terms, &choice, indexes),
+                    respected(waiter, terms, &choice, seeking),
                 );
                 let reasoning = Reasoning {
                     waited: wait.waited,
@@ -334,7 +351,7 @@ fn with_victims(
             Judgement::Wait(what, at) => (awaited, until) = (awaited.or(Some(what)), until.min(at)),
         }
     }
-    let until = stays_cheapest(waiter, terms, &choice, until, indexes);
+    let until = stays_cheapest(waiter, terms, &choice, until, seeking);
     view.reached(until);
     let victims = choice.victims().map(|one| one.posting.id.clone()).collect();
     let up_to = Bound {
@@ -383,17 +400,22 @@ fn too_dear<'a>(
         return None;
     }
     let (salt, count) = (waiter.work.key.data().as_ffi() as u8, pods as usize);
-    let witnesses = [
-        ranking.some_dear(level, count, salt),
-        ranking.first(count).0,
-    ];
-    witnesses.into_iter().find(|nodes| {
-        forget_nodes(view.reads, mark);
-        nodes.iter().for_each(|node| _ = view.node(node.key));
-        search::cheapest_on(waiter, terms, nodes)
+    let witness_on = |nodes: Vec<&'a NodeState>| {
+        search::cheapest_on(waiter, terms, &nodes)
             .choice
-            .is_some_and(|one| one.level <= level)
-    })?;
+            .filter(|one| one.level <= level)
+    };
+    let witness = witness_on(ranking.some_dear(level, count, salt))
+        .or_else(|| witness_on(ranking.first(count).0))?;
+    forget_nodes(view.reads, mark);
+    witness
+        .seats
+        .iter()
+        .for_each(|seat| view.reads.note(Query::Room(seat.node)));
+    witness
+        .chosen
+        .iter()
+        .for_each(|one| _ = view.work(one.posting.work));
     view.reached(until);
     // An affordable set needs some pod's room to be cheaper by that pod's part of the gap.
     let cost = floor.cost.saturating_sub((least - worth(until)) / pods);
@@ -407,7 +429,7 @@ fn stays_cheapest(
     terms: Terms,
     choice: &Choice,
     until: Time,
-    indexes: &mut impl Indexes,
+    seeking: &mut Seeking,
 ) -> Time {
     let now = waiter.view.now;
     // While this set's cost rises evenly, a set that is no cheaper at either end is none between.
@@ -417,7 +439,10 @@ fn stays_cheapest(
     let mut until = bends.filter(|at| *at > now).fold(until, Time::min);
     while choice.cost_at(until) > choice.cost() && until - now > Span(1) {
         let priced_at = until - Span(1);
-        let Some(other) = cheapest(waiter, Terms { priced_at, ..terms }, indexes).choice else {
+        let Some(other) = seeking
+            .cheapest(waiter, Terms { priced_at, ..terms })
+            .choice
+        else {
             break;
         };
         let against = |at| other.cost_at(at).cmp(&choice.cost_at(at));
@@ -446,18 +471,10 @@ fn rehearse<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, '_>)
     let rights = Rights {
         below: None,
         reclaims: false,
+        on_paper: true,
         ..terms.rights
     };
-    let choice = search::cheapest(
-        waiter,
-        Terms {
-            rights,
-            on_paper: true,
-            ..terms
-        },
-        ranking,
-    )
-    .choice?;
+    let choice = search::cheapest(waiter, Terms { rights, ..terms }, ranking).choice?;
     let mut draft = Draft::new(view, RulingKind::Note);
     for victim in choice
         .chosen
@@ -508,7 +525,7 @@ fn respected(
     waiter: &Waiter,
     mut terms: Terms,
     choice: &Choice,
-    indexes: &mut impl Indexes,
+    seeking: &mut Seeking,
 ) -> Vec<Shielded> {
     if choice.busy().next().is_none()
         || terms.rights.ignores_protections
@@ -522,7 +539,7 @@ fn respected(
             || other.level.priority < choice.level.priority
             || other.cost() < choice.cost()
     };
-    let better = cheapest(waiter, terms, indexes).choice.filter(is_better);
+    let better = seeking.cheapest(waiter, terms).choice.filter(is_better);
     let spared = better
         .iter()
         .flat_map(|other| &other.chosen)

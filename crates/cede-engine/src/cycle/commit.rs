@@ -15,8 +15,9 @@ impl State {
     /// Commits a task's ruling, after which the task is due again.
     pub(super) fn commit_for(&mut self, task: Task, draft: Draft) {
         if self.is_looping(task, &draft) {
-            self.memo.forget(&task);
-            return self.memo.wake_at(task, draft.now + RETRY);
+            let reads = Reads::unrecorded();
+            reads.expire_at(draft.now + RETRY);
+            return self.memo.sleep(task, &reads);
         }
         self.commit(draft);
         self.wake(task);
@@ -97,7 +98,7 @@ impl State {
         self.post_changes(draft.now);
     }
 
-    pub(super) fn sleep(&mut self, task: Task, reads: Reads) {
+    pub(super) fn sleep(&mut self, task: Task, reads: &Reads) {
         // A workload's own tasks are due whenever it changes, so that needs no record.
         reads.forget(0, |query| matches!(query, Query::Work(work) | Query::Readings(work) if task.work() == Some(*work)));
         self.memo.sleep(task, reads);
@@ -107,6 +108,10 @@ impl State {
         self.memo.forget(&task);
         if let Task::Serve(line) = task {
             self.floors.unwatch(line);
+            self.unsearched.remove(&line);
+            if let Some(line) = self.lines.all.get_mut(line) {
+                line.is_due = true;
+            }
         }
         self.agenda.add(task, &self.world);
     }

@@ -94,7 +94,9 @@ pub fn keep<'a>(view: &View<'a>, work: &'a Work) -> Option<Draft> {
         return Some(release(view, work, Outcome::PreemptorGone));
     }
     if hold.kind == HoldKind::Freeing {
-        return keep_freeing(view, work, hold, posting);
+        let draft = keep_freeing(view, work, hold, posting);
+        view.reads.narrow_to_room(0);
+        return draft;
     }
     let waiter = Waiter::new(view, work);
     let stands = view.settings.hold_after.is_some()

@@ -20,7 +20,7 @@ mod stops;
 use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Reads, View};
-use crate::memo::{Floors, Lines, Memo};
+use crate::memo::{Floors, LineKey, Lines, Memo};
 use crate::model::{Effort, OrderedPlan, Time, WithdrawnRun};
 use crate::world::{AccountKey, Change, NodeKey, WorkKey, World};
 use agenda::{Agenda, Task};
@@ -35,17 +35,17 @@ pub struct State {
     pub effort: Effort,
     memo: Memo<Task>,
     agenda: Agenda,
-    /// When postings go out of date, and when the bounds on a node may fall.
+    /// When postings go out of date.
     expiries: Memo<Change>,
-    lapses: Memo<NodeKey>,
     floors: Floors,
     /// The floors hear of these only when a line is about to be served.
     moved_projects: BTreeSet<AccountKey>,
     changed_nodes: BTreeSet<NodeKey>,
     outbox: Outbox,
-    /// What the last plan withdrew, and whether it left searches to the next.
+    /// By the last plan.
     pub withdrawn: Vec<WithdrawnRun>,
-    pub owes_searches: bool,
+    /// The lines whose searches the last plan left to the next.
+    pub unsearched: BTreeSet<LineKey>,
     /// For `explain`, which keeps the reasons up to date: the workloads that have changed, and
     /// counts of the plans and of the changes that may bear on any reason.
     pub touched: BTreeSet<WorkKey>,
@@ -61,25 +61,23 @@ impl State {
     /// The rulings are listed only if `in_order`.
     pub fn plan(&mut self, now: Time, in_order: bool) -> OrderedPlan {
         self.withdrawn.clear();
-        (self.owes_searches, self.plans) = (false, self.plans + 1);
+        self.plans += 1;
         self.outbox.begin(&self.world, in_order);
         if !self.effort.memo {
             self.rebuild_ledger();
         }
         self.wake_by_clock(now);
+        for line in std::mem::take(&mut self.unsearched) {
+            self.wake(Task::Serve(line));
+        }
         while let Some(task) = self.next_task(now) {
             let reads = Reads::default();
-            let draft = self.work_out(task, &reads, now);
-            match draft {
+            match self.work_out(task, &reads, now) {
                 Some(draft) => self.commit_for(task, draft),
-                None => self.sleep(task, reads),
+                None => self.sleep(task, &reads),
             }
         }
-        let alarms = [
-            self.memo.next_alarm(),
-            self.expiries.next_alarm(),
-            self.lapses.next_alarm(),
-        ];
+        let alarms = [self.memo.next_alarm(), self.expiries.next_alarm()];
         std::mem::take(&mut self.outbox).issue(&self.world, alarms.into_iter().flatten().min())
     }
 
@@ -93,6 +91,7 @@ impl State {
             Task::Tend(work) => runs::tend(view, view.work(work)),
             Task::AskToSave => stops::ask_in_turn(view),
             Task::KeepHold(work) => holds::keep(view, view.work(work)),
+            Task::Place(line) => self.place(line, reads, now),
             Task::Serve(line) => self.serve(line, reads, now),
             Task::HoldForStarved => holds::for_starved(view, self.agenda.starved()),
             Task::Grow => growth::grow(view),

@@ -23,7 +23,7 @@ impl State {
                 change,
                 Change::Readings(_) | Change::Meter(_) | Change::Group(_)
             ) {
-                self.expiries.sleep(change, reads);
+                self.expiries.sleep(change, &reads);
             }
         }
         let headroom = headroom::of_cluster(&self.view(&Reads::unrecorded(), now));
@@ -122,20 +122,19 @@ impl State {
     }
 
     pub(super) fn wake_readers(&mut self) {
-        let (mut changed, mut woken) = (std::mem::take(&mut self.ledger.changed), Vec::new());
-        changed.sort_unstable();
-        changed.dedup();
-        if changed.iter().any(|query| matches!(query, Query::Node(_))) {
-            changed.push(Query::AnyNode);
-            self.epoch += 1;
-        }
-        for query in changed {
-            match query {
-                Query::Node(node) => _ = self.changed_nodes.insert(node),
-                Query::Usage(account) => _ = self.moved_projects.insert(account),
-                _ => {}
+        let (mut last, mut woken) = (None, Vec::new());
+        while let Some(changed) = self.ledger.changed.pop() {
+            if last.replace(changed) == Some(changed) {
+                continue;
             }
-            self.memo.wake(query, &mut woken);
+            for query in std::iter::successors(Some(changed), |query| query.wider()) {
+                match query {
+                    Query::Node(node) => self.epoch += u64::from(self.changed_nodes.insert(node)),
+                    Query::Usage(account) => _ = self.moved_projects.insert(account),
+                    _ => {}
+                }
+                self.memo.wake(query, &mut woken);
+            }
         }
         woken.into_iter().for_each(|task| self.wake(task));
     }
@@ -144,9 +143,10 @@ impl State {
         self.world
             .changes
             .extend(std::iter::from_fn(|| self.expiries.wake_by(now)));
-        self.changed_nodes
-            .extend(std::iter::from_fn(|| self.lapses.wake_by(now)));
-        self.post_changes(now);
+
+        if !self.world.changes.is_empty() {
+            self.post_changes(now);
+        }
         while let Some(task) = self.memo.wake_by(now) {
             self.wake(task);
         }

@@ -6,7 +6,7 @@ use crate::ledger::{Query, Reads, View};
 use crate::memo::LineKey;
 use crate::model::{Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness, Place};
-use crate::rules::{holds, patience, quota};
+use crate::rules::{holds, patience, quota, stance};
 use crate::search::Indexes;
 use crate::world::WorkKey;
 
@@ -18,20 +18,17 @@ impl State {
             } else if !self.moved_projects.is_empty() || !self.changed_nodes.is_empty() {
                 self.update_floors(now);
             } else if let Some(line) = self.agenda.unplaced.pop_first() {
-                self.enqueue(line, now);
+                return Some(Task::Place(line));
             } else if let Some(line) = self
                 .floors
                 .next_offer(self.agenda.queue.first().map(|(place, _)| place))
             {
                 self.wake(Task::Serve(line));
             } else {
-                for (node, at) in self.floors.lapses.drain(..) {
-                    self.lapses.wake_at(node, at);
+                match self.agenda.pop_in_line() {
+                    Some(Task::Serve(line)) if !self.keeps_turn(line, now) => {}
+                    task => return task.or_else(|| self.agenda.pop(&self.world, true)),
                 }
-                return self
-                    .agenda
-                    .pop_in_line()
-                    .or_else(|| self.agenda.pop(&self.world, true));
             }
         }
     }
@@ -72,8 +69,8 @@ impl State {
         if let Some(line) = self.lines.of(key)
             && let Some(closed) = self.lines.leave(key)
         {
-            self.memo.forget(&Task::Serve(line));
-            self.floors.unwatch(line);
+            self.wake(Task::Serve(line));
+            self.memo.forget(&Task::Place(line));
             closed
                 .place
                 .map(|place| self.agenda.queue.remove(&(place, line)));
@@ -102,30 +99,59 @@ impl State {
         }
     }
 
-    /// Works out a line's place. While the line waits for its turn, a change of that wakes it again.
-    fn enqueue(&mut self, key: LineKey, now: Time) {
-        let Some(line) = self.lines.all.get(key) else {
-            return;
-        };
-        let reads = Reads::default();
-        let (place, starved) = standing_of(&self.view(&reads, now), line.leaders());
-        self.memo.sleep(Task::Serve(key), reads);
-        let line = &mut self.lines.all[key];
-        if let Some(old) = line.place.replace(place.clone())
-            && old != place
-        {
-            self.agenda.queue.remove(&(old, key));
+    /// Works out where a line stands, and queues it if that is new or it is due anyway.
+    pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
+        let view = &View::new(&self.world, &self.ledger, reads, now);
+        let line = self.lines.all.get_mut(key)?;
+        let leaders = line.leaders().map(|work| view.work(work));
+        let stance = stance::of(view, leaders[0]);
+        let is_special = leaders[0].standing.hold.is_some() || leaders[0].spec.guest;
+        let held = is_special.then(|| order::claim_in_line(view, leaders[0]));
+        let claim = held.as_ref().unwrap_or(&stance.claim);
+        let place = order::place(leaders[0], claim);
+        let starved = leaders
+            .into_iter()
+            .find(|work| holds::is_starved(view, work, claim));
+        let starved = starved.map(|work| (order::place(work, claim), work.key));
+
+        if line.stance.as_ref() != Some(&stance) || line.place.as_ref() != Some(&place) {
+            self.floors.unwatch(key);
+            (line.stance, line.is_due) = (Some(stance), true);
         }
-        self.agenda.queue.insert((place, key));
+        if line.is_due {
+            if let Some(old) = line.place.replace(place.clone())
+                && old != place
+            {
+                self.agenda.queue.remove(&(old, key));
+            }
+            self.agenda.queue.insert((place, key));
+            // More usage can only send it back, which is soon enough to learn when its turn comes.
+            if starved.is_none() {
+                reads.narrow(0, |query| match query {
+                    Query::Usage(account) => Some(Query::UsageFell(account)),
+                    other => Some(other),
+                });
+            }
+        }
         let old = std::mem::replace(&mut line.starved, starved.clone());
         self.relist_starved(key, old, starved);
         self.wake_readers();
+        None
+    }
+
+    /// Whether a line whose turn has come still stands there. If not, it is queued again.
+    fn keeps_turn(&mut self, key: LineKey, now: Time) -> bool {
+        let reads = Reads::default();
+        self.lines.all[key].is_due = false;
+        self.place(key, &reads, now);
+        self.memo.sleep(Task::Place(key), &reads);
+        !self.lines.all[key].is_due
     }
 
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
         let (line, budget) = (&mut self.lines.all[key], self.effort.steps_per_plan.max(1));
-        let (place, _) = standing_of(view, line.leaders());
+        let place = line.place.clone()?;
         let manner = Manner {
             may_search: self.outbox.steps < budget,
             may_search_if_overdue: self.outbox.steps / 2 < budget,
@@ -152,7 +178,7 @@ impl State {
         };
         let head = view.work(line.leaders()[0]);
         if matches!(why, Why::Unsearched) {
-            self.owes_searches = true;
+            self.unsearched.insert(key);
         } else if is_limited != head.standing.blocked_since.is_some() {
             return Some(pause(view, line.members(), is_limited));
         }
@@ -171,19 +197,6 @@ impl State {
         }
         None
     }
-}
-
-/// A line's place, and the member that may hold nodes against starvation, with its own place.
-fn standing_of(view: &View, leaders: [WorkKey; 2]) -> (Place, Option<(Place, WorkKey)>) {
-    let leaders = leaders.map(|work| view.work(work));
-    let claim = order::claim_in_line(view, leaders[0]);
-    let starved = leaders
-        .into_iter()
-        .find(|work| holds::is_starved(view, work, &claim));
-    (
-        order::place(leaders[0], &claim),
-        starved.map(|work| (order::place(work, &claim), work.key)),
-    )
 }
 
 /// Stops or restarts the clocks of waiters, since time blocked by a limit is not time waited.

@@ -6,8 +6,9 @@ use crate::cycle::answer::{self, Why};
 use crate::model::Obstacle;
 use crate::rules::candidates::bit;
 use crate::rules::room::Waiter;
+use crate::rules::stance::{self, Stance};
 use crate::rules::victims::{self, Level, Tier};
-use crate::search::Problem;
+use crate::search::{Problem, Seeker};
 use crate::world::{Amount, Res, narrow};
 
 /// `scarce` is the resource that the waiter lacks, and how much it wants.
@@ -23,11 +24,34 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
         (_, Some(obstacle)) => return obstacle,
         (_, None) => {}
     }
-    let problem = Problem::new(
-        waiter,
-        answer::terms(waiter, work),
-        &Vec::from_iter(view.nodes()),
+    let Stance {
+        rights, own_from, ..
+    } = stance::of(view, work);
+    let (terms, seeker) = (
+        answer::terms(waiter, rights, work),
+        Seeker::new(&work.form, rights, waiter.claim.share, own_from),
     );
+    let mut nodes = Vec::from_iter(
+        view.nodes_or_unfilled(scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res))),
+    );
+    let mut others = view.nodes().filter(|node| seeker.may_stop_any(view, node));
+    // More nodes only add to what could be freed, so once that is enough the rest need no look.
+    for count in (2..).map(|power| 1_usize << power) {
+        let before = nodes.len();
+        nodes.extend(others.by_ref().take(count));
+        let is_all = nodes.len() < before + count;
+        nodes.sort_unstable_by_key(|node| node.key);
+        nodes.dedup_by_key(|node| node.key);
+        let obstacle = among(&Problem::new(waiter, terms, &nodes), scarce);
+        if is_all || obstacle == Obstacle::NoNodeClearable {
+            return obstacle;
+        }
+    }
+    Obstacle::NoNodeClearable
+}
+
+fn among(problem: &Problem, scarce: Option<(Res, Amount)>) -> Obstacle {
+    let (view, work) = (problem.waiter.view, problem.waiter.work);
     let (candidates, sites) = (&problem.candidates, || {
         problem.sites.iter().chain(&problem.too_small)
     });

@@ -46,7 +46,7 @@ pub struct Ledger {
     starving: BTreeSet<WorkKey>,
     booked: Vec<NodeKey>,
     headroom: Headroom,
-    /// Since the memo last heard.
+    /// Since the memo last heard. Each stands for the [wider](Query::wider) queries too.
     pub changed: Vec<Query>,
 }
 
@@ -55,7 +55,7 @@ impl Ledger {
     pub fn emptied(&self) -> Self {
         let mut empty = Self::default();
         for (id, replicas) in &self.services {
-            empty.services.entry(id.clone()).or_default().most = replicas.most;
+            empty.services.entry(id.clone()).or_default().highest = replicas.highest;
         }
         empty
     }
@@ -71,9 +71,10 @@ impl Ledger {
         let (old, new) = (self.postings.remove(key), new.map(Arc::new));
         let both = old.as_ref().zip(new.as_ref());
         let moves = both.is_none_or(|(old, new)| !old.takes_the_same_as(new));
-        let listing =
-            |posting: &Option<Arc<Posting>>| posting.as_ref().map(|one| one.listed.clone());
-        let relists = moves || listing(&old) != listing(&new);
+        let relists = moves
+            || both.is_some_and(|(old, new)| {
+                (&old.listed, old.stoppable) != (&new.listed, new.stoppable)
+            });
         for (posting, adds) in [(&old, false), (&new, true)] {
             let Some(posting) = posting else { continue };
             if moves {
@@ -86,7 +87,11 @@ impl Ledger {
         if let Some(new) = &new {
             for seat in &new.seats {
                 self.nodes.renew_holder(seat.node, new);
-                self.changed.push(Query::Node(seat.node));
+                self.changed.push(if relists {
+                    Query::Room(seat.node)
+                } else {
+                    Query::Node(seat.node)
+                });
             }
             if new.stay == Stay::Starving {
                 self.changed.push(Query::Starving);
@@ -108,9 +113,9 @@ impl Ledger {
         let borrowing = books.list(posting, adds);
         for seat in &posting.seats {
             (self.nodes).post(&world.catalogue, posting, *seat, borrowing, adds);
-            self.changed.push(Query::Node(seat.node));
+            self.changed.push(Query::Room(seat.node));
         }
-        self.changed.push(Query::Usage(posting.account));
+        self.changed.push(usage_changed(posting.account, adds));
         if posting.lasts() || !posting.preemptible {
             self.changed.push(Query::Fixtures);
         }
@@ -128,9 +133,11 @@ impl Ledger {
         }
         for (name, pods) in &listed.covered {
             count(self.covered.entry(name.clone()).or_default(), *pods);
+            if self.covered[name] == 0 {
+                self.covered.remove(name);
+            }
             self.changed.push(Query::group(name));
         }
-        self.covered.retain(|_, pods| *pods > 0);
         for victim in &listed.victims {
             mark_in(&mut self.preemptors, victim.clone(), work, adds);
         }
@@ -171,11 +178,11 @@ impl Ledger {
         for (posting, adds) in [(&old, false), (&new, true)] {
             let Some(posting) = posting else { continue };
             self.nodes.post_outside(&world.catalogue, posting, adds);
-            (self.changed).extend([Query::Node(posting.of.node), Query::Fixtures]);
+            (self.changed).extend([Query::Room(posting.of.node), Query::Fixtures]);
             if let Some(account) = posting.of.account {
                 let share = posting.share.times(sign(adds));
                 self.accounts[account].usage.add(FIRST, share);
-                self.changed.push(Query::Usage(account));
+                self.changed.push(usage_changed(account, adds));
             }
         }
         self.outside.extend(new.map(|new| (key.into(), new)));
@@ -185,7 +192,8 @@ impl Ledger {
         if self.nodes.describe(world, key, condition) {
             self.changed.push(Query::CardSizes);
         }
-        self.changed.extend([Query::Node(key), Query::Fixtures]);
+        self.changed
+            .extend([Query::Room(key), Query::Condition(key), Query::Fixtures]);
     }
 
     pub fn post_project(&mut self, world: &World, key: AccountKey) {
@@ -193,7 +201,8 @@ impl Ledger {
             let project = world.accounts[key].project.as_ref();
             books.or_default().usage.set_ceilings(project);
         }
-        self.changed.extend([Query::Usage(key), Query::Fixtures]);
+        self.changed
+            .extend([Query::UsageFell(key), Query::Fixtures]);
         self.count_reserved(world, key);
     }
 
@@ -201,7 +210,7 @@ impl Ledger {
     pub fn post_bookings(&mut self, world: &World, now: Time) {
         for node in self.booked.drain(..) {
             self.nodes.all[node].booked.clear();
-            self.changed.push(Query::Node(node));
+            self.changed.push(Query::Room(node));
         }
         self.nodes.open = world
             .reservations
@@ -216,7 +225,7 @@ impl Ledger {
                 };
                 self.nodes.all[node].booked.push((at, (*gpus).into()));
                 self.booked.push(node);
-                self.changed.push(Query::Node(node));
+                self.changed.push(Query::Room(node));
             }
         }
         for account in Vec::from_iter(self.accounts.keys()) {
@@ -226,11 +235,14 @@ impl Ledger {
     }
 
     fn count_reserved(&mut self, world: &World, account: AccountKey) {
+        if world.reservations.is_empty() && self.accounts[account].usage.reserved_unused == 0 {
+            return;
+        }
         let reads = Reads::unrecorded();
         let unused = View::new(world, self, &reads, Time::default()).reserved_unused_of(account);
         let usage = &mut self.accounts[account].usage;
         if std::mem::replace(&mut usage.reserved_unused, unused) != unused {
-            self.changed.push(Query::Usage(account));
+            self.changed.push(Query::UsageFell(account));
         }
     }
 
@@ -249,6 +261,7 @@ impl Ledger {
                 continue;
             }
             for work in works.iter() {
+                self.changed.push(Query::Work(*work));
                 for seat in &self.postings[*work].seats {
                     let holders = self.nodes.all[seat.node].holders.iter_mut();
                     let own = holders.filter(|holder| holder.work == *work);
@@ -263,6 +276,14 @@ impl Ledger {
         if std::mem::replace(&mut self.headroom, headroom) != headroom {
             self.changed.push(Query::Headroom);
         }
+    }
+}
+
+const fn usage_changed(account: AccountKey, rose: bool) -> Query {
+    if rose {
+        Query::Usage(account)
+    } else {
+        Query::UsageFell(account)
     }
 }
 

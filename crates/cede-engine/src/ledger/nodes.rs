@@ -7,7 +7,7 @@ use std::sync::Arc;
 use slotmap::SecondaryMap;
 use smallvec::SmallVec;
 
-use super::{Borrowing, OutsidePosting, Posting, Seat, Stay, sign};
+use super::{Borrowing, OutsidePosting, Posting, Rival, Seat, Stay, sign};
 use crate::model::{BadCard, Closure, Dimension, Node, gpus_in};
 use crate::world::*;
 
@@ -60,6 +60,8 @@ pub struct Holder {
     pub set: usize,
     pub pods: u32,
     pub borrowing: Borrowing,
+    /// Copied from the posting, so that a look at a node can pass over most holders without it.
+    pub rival: Rival,
 }
 
 impl Holder {
@@ -177,6 +179,8 @@ pub(super) struct Nodes {
     pub card_sizes: BTreeMap<CardSize, BTreeSet<NodeKey>>,
     /// Those that exist and are closed, set aside or short of healthy cards.
     pub impaired: BTreeSet<NodeKey>,
+    /// Those that exist and have a GPU that no run is staying on, be it held or unhealthy.
+    pub unfilled: BTreeMap<Arc<str>, NodeKey>,
     /// For each reservation, whether its window is open.
     pub open: Vec<bool>,
 }
@@ -236,8 +240,17 @@ impl Nodes {
 
     fn list_free_gpus(&mut self, key: NodeKey, catalogue: &Catalogue, adds: bool) {
         let node = &self.all[key];
-        for (res, cell) in &node.cells {
-            if node.exists && cell.free_now() > 0 && catalogue.is_gpu(*res) {
+        for (res, cell) in node
+            .cells
+            .iter()
+            .filter(|(res, _)| node.exists && catalogue.is_gpu(*res))
+        {
+            match (cell.free_later() + cell.held + cell.unhealthy > 0, adds) {
+                (true, true) => self.unfilled.insert(node.name.clone(), key),
+                (true, false) => self.unfilled.remove(&node.name),
+                (false, _) => None,
+            };
+            if cell.free_now() > 0 {
                 let free = self.free_gpus.entry(*res).or_default();
                 mark(
                     &mut free.nodes,
@@ -282,6 +295,7 @@ impl Nodes {
                 set,
                 pods,
                 borrowing,
+                rival: of.rival(),
             });
         } else {
             holders.retain(|holder| holder.work != of.work);
@@ -291,7 +305,7 @@ impl Nodes {
     pub fn renew_holder(&mut self, node: NodeKey, posting: &Arc<Posting>) {
         let holders = self.all[node].holders.iter_mut();
         for holder in holders.filter(|holder| holder.work == posting.work) {
-            holder.posting = posting.clone();
+            (holder.posting, holder.rival) = (posting.clone(), posting.rival());
         }
     }
 

@@ -128,11 +128,29 @@ pub struct Listed {
     /// It has fewer pods than it could use.
     pub growing: bool,
     pub idle: Idleness,
-    /// A protection may apply to it.
+    /// A protection applies to it, or it shares a minimum with others.
     pub guarded: bool,
 }
 
+/// What decides whether a waiter may stop the work that is in its way, borrowing aside.
+#[derive(Clone, Copy, Debug)]
+pub struct Rival {
+    pub project: AccountKey,
+    pub priority: i32,
+    pub stoppable: bool,
+    pub idle: Idleness,
+}
+
 impl Posting {
+    pub const fn rival(&self) -> Rival {
+        Rival {
+            project: self.account,
+            priority: self.priority,
+            stoppable: self.stoppable,
+            idle: self.listed.idle,
+        }
+    }
+
     pub(super) fn takes_the_same_as(&self, other: &Self) -> bool {
         let of = |one: &Self| {
             (

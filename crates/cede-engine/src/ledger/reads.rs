@@ -3,11 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use smallvec::SmallVec;
+
 use crate::model::Time;
 use crate::world::{AccountKey, NodeKey, WorkKey};
 
 /// A part of the world or the ledger that can be read, and can change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Query {
     /// A workload, with its project's terms and its posting.
     Work(WorkKey),
@@ -15,10 +17,16 @@ pub enum Query {
     /// A node and all that is on it, with what each holder borrows.
     Node(NodeKey),
     AnyNode,
+    /// A node and what is on it, but not what its holders cost or borrow.
+    Room(NodeKey),
+    /// A node's health, and whether it exists.
+    Condition(NodeKey),
     /// All that stays however long one waits: the nodes themselves, projects, services, outside
     /// pods, and work that is stuck or cannot be stopped.
     Fixtures,
     Usage(AccountKey),
+    /// A project's usage, for a reader to which a rise is no news.
+    UsageFell(AccountKey),
     Meter(AccountKey),
     /// A service or a disruption budget. Two that share a hash only wake each other's readers.
     Group(u64),
@@ -35,6 +43,16 @@ pub enum Query {
 }
 
 impl Query {
+    /// What changes whenever this does.
+    pub const fn wider(self) -> Option<Self> {
+        match self {
+            Self::Room(node) => Some(Self::Node(node)),
+            Self::Node(_) => Some(Self::AnyNode),
+            Self::UsageFell(account) => Some(Self::Usage(account)),
+            _ => None,
+        }
+    }
+
     pub fn group(name: &str) -> Self {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
@@ -44,7 +62,7 @@ impl Query {
 
 #[derive(Debug, Default)]
 pub struct Reads {
-    queries: RefCell<Vec<Query>>,
+    queries: RefCell<SmallVec<[Query; 16]>>,
     /// The first time at which the answer may change though nothing else does.
     until: Cell<Option<Time>>,
     /// Looks at nodes, and steps of searches.
@@ -89,16 +107,34 @@ impl Reads {
         self.queries.borrow().len()
     }
 
-    /// Takes back some of the reads made since `mark`. The caller must read or watch something
-    /// that changes whenever those could change its answer.
-    pub fn forget(&self, mark: usize, which: impl Fn(&Query) -> bool) {
+    /// Narrows some of the reads made since `mark`, or with `None` takes them back. The caller must
+    /// still read or watch something that changes whenever its answer could.
+    pub fn narrow(&self, mark: usize, to: impl Fn(Query) -> Option<Query>) {
         let mut queries = self.queries.borrow_mut();
-        queries.extract_if(mark.., |query| which(query)).count();
+        let mut kept = mark;
+        for at in mark..queries.len() {
+            if let Some(query) = to(queries[at]) {
+                (queries[kept], kept) = (query, kept + 1);
+            }
+        }
+        queries.truncate(kept);
+    }
+
+    pub fn forget(&self, mark: usize, which: impl Fn(&Query) -> bool) {
+        self.narrow(mark, |query| (!which(&query)).then_some(query));
+    }
+
+    /// For an answer that does not depend on what holders cost or borrow.
+    pub fn narrow_to_room(&self, mark: usize) {
+        self.narrow(mark, |query| match query {
+            Query::Node(node) => Some(Query::Room(node)),
+            other => Some(other),
+        });
     }
 
     /// Each once.
-    pub fn into_queries(self) -> Vec<Query> {
-        let mut queries = self.queries.into_inner();
+    pub fn take_queries(&self) -> SmallVec<[Query; 16]> {
+        let mut queries = self.queries.take();
         queries.sort_unstable();
         queries.dedup();
         queries

@@ -73,6 +73,11 @@ impl Usage {
         self.staying_from(rank) + Share::only(Dimension::Gpus, self.reserved_unused)
     }
 
+    /// From the highest down. Some may have no work left.
+    pub fn ranks(&self) -> impl Iterator<Item = i64> {
+        self.ranks.iter().map(|(rank, _)| *rank)
+    }
+
     /// All that fills the quota.
     pub fn total(&self) -> Share {
         self.at_rank(i64::MIN)
@@ -110,7 +115,9 @@ impl Usage {
         replicas.staying += one(stay.fills_quota());
         replicas.running += one(stay.runs());
         replicas.stuck += one(stay == Stay::Stuck);
-        replicas.most = replicas.most.max(replicas.staying);
+        if stay.runs() {
+            replicas.highest = replicas.highest.max(posting.id.replica_index());
+        }
         let [staying, going, stuck] = replicas.as_workloads();
         self.add(FIRST, staying - before[0]);
         self.going += going - before[1];
@@ -123,8 +130,8 @@ impl Usage {
 pub struct Replicas {
     /// Those that run or hold room, and are staying.
     pub staying: i64,
-    /// The most that have ever been staying at once.
-    pub most: i64,
+    /// The highest index that has had a run.
+    pub highest: Option<u32>,
     /// Those that are staying and have a running pod.
     pub ready: u32,
     /// Those with a run, staying or not.

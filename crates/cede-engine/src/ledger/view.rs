@@ -144,9 +144,10 @@ impl<'a> View<'a> {
         groups.keys().next().map(|(priority, _)| *priority)
     }
 
-    /// The nodes of a project's preemptible work below a priority, with repeats.
+    /// The nodes of a project's preemptible work below a priority, with repeats. A node that joins
+    /// them has changed, so this needs no record.
     pub fn nodes_below(&self, key: AccountKey, priority: i32) -> Vec<NodeKey> {
-        let groups = self.read(Query::Usage(key), &self.ledger.accounts[key].groups);
+        let groups = &self.ledger.accounts[key].groups;
         let lower = groups.iter().take_while(|((one, _), _)| *one < priority);
         let works = lower.flat_map(|(_, (_, works))| works);
         let seats = works.flat_map(|work| &self.ledger.postings[*work].seats);
@@ -186,15 +187,34 @@ impl<'a> View<'a> {
         self.read(Query::Node(key), &self.ledger.nodes.all[key])
     }
 
+    /// For a reader of nothing but the node's name, existence and condition.
+    pub fn condition_of(&self, key: NodeKey) -> &'a NodeState {
+        self.read(Query::Condition(key), &self.ledger.nodes.all[key])
+    }
+
     pub fn find_node(&self, name: &str) -> Option<&'a NodeState> {
         self.world.nodes.find(name).map(|key| self.node(key))
     }
 
     /// All that exist, by name.
     pub fn nodes(&self) -> impl Iterator<Item = &'a NodeState> + use<'a> {
+        self.nodes_or_unfilled(false)
+    }
+
+    /// With `unfilled`, only those that have a GPU which no run is staying on.
+    pub fn nodes_or_unfilled(
+        &self,
+        unfilled: bool,
+    ) -> impl Iterator<Item = &'a NodeState> + use<'a> {
         let (nodes, reads) = (self.read(Query::AnyNode, &self.ledger.nodes), self.reads);
-        let keys = nodes.existing.values().inspect(move |_| reads.spend(1));
-        keys.map(move |key| &nodes.all[*key])
+        let keys = if unfilled {
+            &nodes.unfilled
+        } else {
+            &nodes.existing
+        };
+        keys.values()
+            .inspect(move |_| reads.spend(1))
+            .map(move |key| &nodes.all[*key])
     }
 
     /// Those that are closed, set aside or short of healthy cards.
@@ -300,7 +320,7 @@ impl<'a> View<'a> {
         self.read(Query::AnyNode, &self.ledger.idlers)
     }
 
-    /// Whether a protection may apply to any run.
+    /// Whether a protection applies to any run.
     pub fn any_guarded(&self) -> bool {
         self.read(Query::AnyNode, !self.ledger.guarded.is_empty())
     }

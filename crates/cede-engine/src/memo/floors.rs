@@ -11,7 +11,7 @@ use slotmap::SecondaryMap;
 
 use super::LineKey;
 use crate::ledger::{NodeState, Reads, View};
-use crate::model::Time;
+
 use crate::rules::order::Place;
 use crate::rules::victims::Rights;
 use crate::search::{Bound, Index, Indexes, Seeker};
@@ -102,8 +102,6 @@ pub struct Floors {
     /// Each floor that has news, by its `next`.
     offers: BTreeSet<(Place, FloorKey)>,
     changes: u64,
-    /// Nodes on which a protection lapses at a known time, for the memo to note.
-    pub lapses: Vec<(NodeKey, Time)>,
 }
 
 impl Floors {
@@ -120,7 +118,12 @@ impl Floors {
             },
         );
         let rights = lookout.seeker.rights;
-        if let Some((project, _)) = rights.project.zip(rights.below) {
+        if let Some(project) = rights.project
+            && lookout
+                .seeker
+                .own_from
+                .is_some_and(|own| own <= up_to.level)
+        {
             mark_in(&mut self.by_project, project, line, true);
         }
         self.lookouts.insert(line, (place, Box::new(lookout)));
@@ -142,29 +145,34 @@ impl Floors {
     /// may now make room there.
     pub fn node_changed(&mut self, view: &View, key: NodeKey, woken: &mut Vec<LineKey>) {
         self.changes += 1;
-        let reads = Reads::unrecorded();
-        let view = &view.reading_into(&reads);
         let node = view.node(key);
         self.floors.retain(|floor_key, floor| {
-            let Some(first) = floor.watchers.keys().next().cloned() else {
+            if floor.watchers.is_empty() {
                 floor.missed.push(key);
                 return floor.missed.len() < MOST_MISSED;
-            };
-            if floor.update(view, node) {
+            }
+            if floor.update(view, node)
+                && let Some(first) = floor.watchers.keys().next()
+            {
                 floor.news.insert(key, self.changes);
-                if floor.next.as_ref() != Some(&first) {
+                if floor.next.as_ref() != Some(first) {
                     if let Some(old) = floor.next.replace(first.clone()) {
                         self.offers.remove(&(old, *floor_key));
                     }
-                    self.offers.insert((first, *floor_key));
+                    self.offers.insert((first.clone(), *floor_key));
                 }
             }
             true
         });
-        for holder in view.holders(node).filter(|holder| holder.stoppable) {
-            for line in self.by_project.get(&holder.account).into_iter().flatten() {
+        for holder in view.holders(node).filter(|holder| holder.rival.stoppable) {
+            for line in self
+                .by_project
+                .get(&holder.rival.project)
+                .into_iter()
+                .flatten()
+            {
                 let Lookout { seeker, up_to, .. } = &*self.lookouts[*line].1;
-                if seeker.rights.below > Some(holder.priority)
+                if seeker.rights.below > Some(holder.rival.priority)
                     && seeker
                         .bound(view, node)
                         .is_some_and(|(bound, _)| bound <= *up_to)
@@ -173,7 +181,6 @@ impl Floors {
                 }
             }
         }
-        self.lapses.extend(reads.until().map(|at| (key, at)));
     }
 
     /// The first line ahead of `before` that a changed node is of use to.
@@ -215,16 +222,18 @@ impl Floors {
             news: BTreeMap::new(),
             next: None,
         });
+        if floor.missed.is_empty() {
+            return floor;
+        }
         let mut missed = std::mem::take(&mut floor.missed);
         missed.sort_unstable();
         missed.dedup();
         view.reads.spend(missed.len() as u64);
-        for key in missed {
-            let reads = Reads::unrecorded();
-            let view = view.reading_into(&reads);
-            floor.update(&view, view.node(key));
-            self.lapses.extend(reads.until().map(|at| (key, at)));
-        }
+        let reads = Reads::unrecorded();
+        let view = &view.reading_into(&reads);
+        missed
+            .into_iter()
+            .for_each(|key| _ = floor.update(view, view.node(key)));
         floor
     }
 

@@ -7,6 +7,7 @@ use slotmap::{SecondaryMap, SlotMap};
 
 use crate::model::{Time, WorkloadId};
 use crate::rules::order::{Likeness, Place};
+use crate::rules::stance::Stance;
 use crate::world::{Work, WorkKey};
 
 slotmap::new_key_type! {
@@ -27,8 +28,11 @@ pub struct Line {
     /// Both are kept sorted. Most lines are short, and a tree's first node alone would be larger.
     members: VecDeque<Member>,
     by_wait: VecDeque<(Time, Member)>,
-    /// Where it was last found to stand.
+    /// Where it was last found to stand, in the queue and with its project.
     pub place: Option<Place>,
+    pub stance: Option<Stance>,
+    /// It is to be served.
+    pub is_due: bool,
     /// The member that has waited long enough to hold nodes, and its place.
     pub starved: Option<(Place, WorkKey)>,
     /// The protection that was last found in its way.
@@ -77,6 +81,8 @@ impl Lines {
                 members: VecDeque::with_capacity(1),
                 by_wait: VecDeque::with_capacity(1),
                 place: None,
+                stance: None,
+                is_due: true,
                 starved: None,
                 protection: None,
             });

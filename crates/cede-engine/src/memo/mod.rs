@@ -6,19 +6,25 @@
 mod floors;
 mod lines;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::hash::Hash;
+
+use smallvec::SmallVec;
 
 use crate::ledger::{Query, Reads};
 use crate::model::Time;
 pub use floors::{Floors, Lookout};
 pub use lines::{LineKey, Lines};
 
+#[expect(clippy::disallowed_types, reason = "it is only ever looked up by key")]
+type Table<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
 /// Which tasks have read what, and when each is due by the clock.
 #[derive(Clone, Debug)]
 pub struct Memo<T> {
-    sleepers: BTreeMap<T, Sleep>,
+    sleepers: Table<T, Sleep>,
     /// With the number of the sleep in which each read it. Those of earlier sleeps no longer count.
-    readers: BTreeMap<Query, Vec<(T, u32)>>,
+    readers: Table<Query, SmallVec<[(T, u32); 1]>>,
     alarms: BTreeSet<(Time, T)>,
     sleeps: u32,
 }
@@ -32,19 +38,19 @@ struct Sleep {
 impl<T> Default for Memo<T> {
     fn default() -> Self {
         Self {
-            sleepers: BTreeMap::new(),
-            readers: BTreeMap::new(),
+            sleepers: Table::default(),
+            readers: Table::default(),
             alarms: BTreeSet::new(),
             sleeps: 0,
         }
     }
 }
 
-impl<T: Clone + Ord> Memo<T> {
+impl<T: Clone + Ord + Hash> Memo<T> {
     /// The task has nothing to do until one of its reads changes.
-    pub fn sleep(&mut self, task: T, reads: Reads) {
+    pub fn sleep(&mut self, task: T, reads: &Reads) {
         self.forget(&task);
-        let (until, queries) = (reads.until(), reads.into_queries());
+        let (until, queries) = (reads.until(), reads.take_queries());
         if until.is_none() && queries.is_empty() {
             return;
         }
@@ -56,18 +62,10 @@ impl<T: Clone + Ord> Memo<T> {
             let readers = self.readers.entry(query).or_default();
             if readers.len() == readers.capacity() {
                 readers.retain(|(task, number)| is_current(&self.sleepers, task, *number));
-                readers.reserve_exact(readers.len().max(1));
+                readers.reserve(readers.len());
             }
             readers.push((task.clone(), number));
         }
-    }
-
-    /// Has the task woken by the clock no later than this, as well as by any earlier alarm.
-    pub fn wake_at(&mut self, task: T, at: Time) {
-        let earlier = self.sleepers.get(&task).and_then(|sleep| sleep.until);
-        let reads = Reads::unrecorded();
-        reads.expire_at(earlier.map_or(at, |earlier| earlier.min(at)));
-        self.sleep(task, reads);
     }
 
     pub fn forget(&mut self, task: &T) {
@@ -81,7 +79,10 @@ impl<T: Clone + Ord> Memo<T> {
 
     /// Adds to `woken` the tasks that have read something which has now changed.
     pub fn wake(&mut self, query: Query, woken: &mut Vec<T>) {
-        for (task, number) in self.readers.remove(&query).unwrap_or_default() {
+        let Some(readers) = self.readers.remove(&query) else {
+            return;
+        };
+        for (task, number) in readers {
             if is_current(&self.sleepers, &task, number) {
                 self.forget(&task);
                 woken.push(task);
@@ -101,7 +102,7 @@ impl<T: Clone + Ord> Memo<T> {
     }
 }
 
-fn is_current<T: Ord>(sleepers: &BTreeMap<T, Sleep>, task: &T, number: u32) -> bool {
+fn is_current<T: Eq + Hash>(sleepers: &Table<T, Sleep>, task: &T, number: u32) -> bool {
     sleepers
         .get(task)
         .is_some_and(|sleep| sleep.number == number)

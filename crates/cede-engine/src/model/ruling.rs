@@ -85,7 +85,7 @@ impl Default for Effort {
     fn default() -> Self {
         Self {
             memo: true,
-            steps_per_plan: 1_000_000,
+            steps_per_plan: 200_000,
         }
     }
 }

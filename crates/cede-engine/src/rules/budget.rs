@@ -104,16 +104,12 @@ pub fn blocks<'a>(view: &View<'a>, work: &'a Work) -> Option<Bound> {
     if !view.account(work.account).spent {
         return None;
     }
-    // A replica that was stopped comes back itself, so only one that is gone leaves a place to fill.
-    let has_place = |one: &&Work| {
-        one.standing.starts > 0
-            || view
-                .posting(one.key)
-                .is_some_and(|its| its.stay.fills_quota())
-    };
+    // A replacement takes over the index of the pod that is gone, and a service grows at its end.
+    let index = work.id().replica_index();
+    let is_later = |other: &Work| other.standing.starts > 0 && other.id().replica_index() > index;
     let replaces = quota::replicas(view, work).is_some_and(|all| {
-        let taken = view.siblings(work).filter(has_place).count() as i64;
-        work.standing.starts > 0 || all.staying > 0 && taken < all.most
+        work.standing.starts > 0
+            || all.staying > 0 && (index == all.highest || view.siblings(work).any(is_later))
     });
     let project = view.project(work)?;
     let (budget, renews) = (project.monthly_budget?, month(view, view.now).1);

@@ -48,8 +48,7 @@ pub struct Terms {
     pub rights: Rights,
     /// The waiter has reached its max wait.
     pub is_overdue: bool,
-    /// Idle work counts whose project only reports.
-    pub on_paper: bool,
+
     /// Costs are taken as they will be then.
     pub priced_at: Time,
 }
@@ -160,7 +159,7 @@ impl<'a> Candidates<'a> {
     fn assess(&mut self, holder: &'a Posting) -> Option<Candidate<'a>> {
         let (view, terms) = (self.waiter.view, self.terms);
         let asks = self.mask(|res| holder.form.sets.iter().any(|set| set.requested(res) > 0));
-        let (rival, mut borrows) = (Rival::of(holder, terms.on_paper), 0);
+        let (rival, mut borrows) = (holder.rival(), 0);
         let opening = may_stop(view, &terms.rights, rival, |_| {
             borrows = self.borrowed(holder, self.usage_of(holder)) & asks;
             borrows != 0

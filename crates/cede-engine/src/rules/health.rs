@@ -69,7 +69,12 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
             may_save: false,
         })
     };
-    let mut nodes = Vec::from_iter(posting.seats.iter().map(|seat| view.node(seat.node)));
+    let mut nodes = Vec::from_iter(
+        posting
+            .seats
+            .iter()
+            .map(|seat| view.condition_of(seat.node)),
+    );
     nodes.sort_unstable_by_key(|node| &node.name);
     for node in nodes {
         let name = &node.spec.name;

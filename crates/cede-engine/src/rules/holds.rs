@@ -2,9 +2,9 @@
 
 use super::quota::{self, Claim};
 use super::room::Waiter;
-use super::victims::{self, Rival};
+use super::victims;
 use super::{cost, headroom, order, patience, policy, protections};
-use crate::ledger::{Seat, Stay, View};
+use crate::ledger::{Idleness, Rival, Seat, Stay, View};
 use crate::model::*;
 use crate::world::Work;
 
@@ -135,7 +135,7 @@ pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
         stoppable: victims::is_preemptible(view, work)
             && work.service().is_none()
             && !protections::has_any(view, work),
-        idle: false,
+        idle: Idleness::Busy,
     };
     let borrows = |wholly| {
         let total = usage.at_rank(work.priority().into()) + claim.share;

@@ -123,13 +123,13 @@ pub struct Likeness {
     needs_headroom: bool,
     /// A limit keeps it back, so its wait does not count.
     paused: bool,
-    /// Its service, and whether it replaces a pod that has run.
-    service: Option<(WorkloadId, bool)>,
+    service: Option<WorkloadId>,
     /// For each reservation and each maintenance, how that treats it.
     windows: Box<[(bool, bool)]>,
     /// How long before a reservation's window it is kept out.
     exit: Span,
-    /// A guest, or a waiter with a hold or nodes to avoid, is like no other.
+    /// A guest, a waiter with a hold or nodes to avoid, or a replica under a spent budget, is like
+    /// no other.
     alone: Option<WorkKey>,
 }
 
@@ -145,7 +145,9 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
     let of_nodes = view
         .maintenance()
         .map(|one| (maintenance::keeps_off(view, one, work), false));
-    let is_alone = standing.hold.is_some() || standing.avoids.is_some() || work.spec.guest;
+    let may_replace = work.service().is_some() && view.account(work.account).spent;
+    let is_alone =
+        standing.hold.is_some() || standing.avoids.is_some() || work.spec.guest || may_replace;
     Some(Likeness {
         account: work.account,
         form: work.form.id,
@@ -155,9 +157,7 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         reclaimed: victims::was_reclaimed(work),
         needs_headroom: headroom::needed_until(view, work).is_some(),
         paused: standing.blocked_since.is_some(),
-        service: work
-            .service()
-            .map(|one| (one.id.clone(), standing.starts > 0)),
+        service: work.service().map(|one| one.id.clone()),
         windows: of_gpus.chain(of_nodes).collect(),
         exit: if all.is_empty() {
             Span::ZERO

@@ -98,7 +98,7 @@ fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
     }
     listed.covered = covered.into_iter().collect();
     listed.guarded =
-        listed.ready || !listed.covered.is_empty() || protections::may_shield(view, work);
+        listed.ready || !listed.covered.is_empty() || !protections::shields(view, work).is_empty();
     let mut sets = work.spec.pod_sets.iter().zip(0..);
     listed.growing = sets.any(|(set, at)| pods_of(seats, at) < set.count.into());
     if let (Some(started), Some(expected), None) =

@@ -13,17 +13,15 @@ pub fn has_any(view: &View, work: &Work) -> bool {
         .is_some_and(|one| one.protection != Protection::default())
 }
 
-/// A quick test that every run with [`shields`] passes.
-pub fn may_shield(view: &View, work: &Work) -> bool {
-    work.standing.interruptions > 0 || has_any(view, work)
-}
-
 /// The protections that depend on the run alone.
 pub fn shields(view: &View, work: &Work) -> SmallVec<[Shield; 1]> {
     let mut shields = SmallVec::new();
     let (Some(run), Some(project)) = (work.run(), view.project(work)) else {
         return shields;
     };
+    if work.standing.interruptions == 0 && !has_any(view, work) {
+        return shields;
+    }
     let (protection, settings) = (&project.protection, view.settings);
     let (clock, interruptions) = (cost::clock(view, work), work.standing.interruptions);
 

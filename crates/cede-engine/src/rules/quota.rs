@@ -56,6 +56,18 @@ pub fn is_inside(usage: &Usage, own: &Share, total: Share) -> bool {
     Fit { usage, own, total }.is_inside()
 }
 
+/// A bit for each dimension in which `total` is above the quota.
+pub fn exceeded(usage: &Usage, total: Share) -> u8 {
+    let fit = Fit {
+        usage,
+        own: &total,
+        total,
+    };
+    Dimension::ALL
+        .iter()
+        .fold(0, |bits, one| bits << 1 | u8::from(fit.exceeds(*one)))
+}
+
 /// The kinds of resource that a [`Borrowing`] has a bit for. `None` is any that no quota rations.
 const KINDS: [Option<Dimension>; 4] = [
     Some(Dimension::Gpus),
@@ -89,7 +101,7 @@ impl Borrowing {
 }
 
 /// Where a waiter stands with its project.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
     pub share: Share,
     pub inside: bool,

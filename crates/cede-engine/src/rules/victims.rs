@@ -2,7 +2,7 @@
 
 use super::quota::Claim;
 use super::{policy, protections, quota};
-use crate::ledger::{Borrowing, Idleness, Posting, Seats, View};
+use crate::ledger::{Borrowing, Idleness, Posting, Rival, Seats, View};
 use crate::model::*;
 use crate::world::{AccountKey, Share, Work};
 
@@ -78,6 +78,8 @@ pub struct Rights {
     pub reclaims: bool,
     /// It waits for GPUs, so idle work is open to it.
     pub takes_idle: bool,
+    /// Idle work counts whose project only reports.
+    pub on_paper: bool,
     /// Only to learn whom protections have spared.
     pub ignores_protections: bool,
 }
@@ -122,29 +124,8 @@ pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
         below: is_armed.then(|| work.priority()),
         reclaims: is_armed && claim.inside && (!policy(view).newest_first || fits_beside_all()),
         takes_idle: claim.bound.is_none() && claim.share.gpus() > 0,
+        on_paper: false,
         ignores_protections: !policy(view).protects,
-    }
-}
-
-/// What [`may_stop`] needs to know of the work that is in a waiter's way.
-#[derive(Clone, Copy)]
-pub struct Rival {
-    pub project: AccountKey,
-    pub priority: i32,
-    pub stoppable: bool,
-    pub idle: bool,
-}
-
-impl Rival {
-    /// With `on_paper`, idle work counts whose project only reports.
-    pub fn of(holder: &Posting, on_paper: bool) -> Self {
-        let idle = holder.listed.idle;
-        Self {
-            project: holder.account,
-            priority: holder.priority,
-            stoppable: holder.stoppable,
-            idle: idle == Idleness::Stoppable || on_paper && idle == Idleness::OnPaper,
-        }
     }
 }
 
@@ -175,7 +156,9 @@ pub fn may_stop(
             cause,
         })
     };
-    if rival.idle && rights.takes_idle {
+    let is_idle =
+        rival.idle == Idleness::Stoppable || rival.idle == Idleness::OnPaper && rights.on_paper;
+    if is_idle && rights.takes_idle {
         let level = Level::first_of(Tier::Idle);
         return opening(level, Some(level), Cause::Idle);
     }

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::ledger::{Holder, NodeState, View};
 use crate::rules::patience;
 use crate::rules::room::{self, Horizon, Outlook};
-use crate::rules::victims::{self, Level, Rights, Rival, Tier};
+use crate::rules::victims::{self, Level, Rights, Tier};
 use crate::world::{Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
@@ -38,6 +38,8 @@ pub struct Seeker {
     pub rights: Rights,
     /// What the waiter adds to its own project's usage.
     pub share: Share,
+    /// None of its own project's work opens below this level.
+    pub own_from: Option<Level>,
 }
 
 /// A holder that the seeker may stop.
@@ -48,12 +50,18 @@ struct Stake<'a> {
 }
 
 impl Seeker {
-    pub fn new(form: &Arc<Form>, rights: Rights, share: Share) -> Self {
+    pub fn new(form: &Arc<Form>, rights: Rights, share: Share, own_from: Option<Level>) -> Self {
         let outline = form.outline.as_ref().unwrap_or(form).clone();
+        // A node with such work must come up for the waiter to say whom it would have stopped.
+        let rights = Rights {
+            on_paper: true,
+            ..rights
+        };
         Self {
             outline,
             rights,
             share,
+            own_from,
         }
     }
 
@@ -64,21 +72,22 @@ impl Seeker {
             &self.outline,
             self.rights.over_strangers(),
             Share::default(),
+            None,
         )
     }
 
     /// With the most pods that the node could take at any level. `None` if that is none.
     ///
-    /// Until the node changes, or a time that this reads comes, the bound can only rise.
+    /// Until the node changes, the bound can only rise.
     pub fn bound(&self, view: &View, node: &NodeState) -> Option<(Bound, u32)> {
         let set = &self.outline.sets[0];
         let mut stakes: SmallVec<[Stake; 8]> = SmallVec::new();
         for holder in view.holders(node) {
             // The cost of a workload with several sets here is put on the first.
-            let is_repeat = stakes
-                .last()
-                .is_some_and(|last| last.holder.work == holder.work);
             if let Some(stake) = self.stake(view, holder) {
+                let is_repeat = stakes
+                    .last()
+                    .is_some_and(|last| last.holder.work == holder.work);
                 stakes.push(Stake {
                     cost: if is_repeat { 0 } else { stake.cost },
                     ..stake
@@ -111,9 +120,15 @@ impl Seeker {
         Some((Bound { level, cost }, most))
     }
 
+    /// Whether the waiter may stop anything on the node, as far as a bound can tell.
+    pub fn may_stop_any(&self, view: &View, node: &NodeState) -> bool {
+        view.holders(node)
+            .any(|holder| self.stake(view, holder).is_some())
+    }
+
     fn stake<'a>(&self, view: &View, holder: &'a Holder) -> Option<Stake<'a>> {
         let borrows = |wholly| {
-            let is_own = self.rights.project == Some(holder.account);
+            let is_own = self.rights.project == Some(holder.rival.project);
             let borrowing = if is_own {
                 victims::borrowing(view, holder, self.share)
             } else {
@@ -125,7 +140,7 @@ impl Seeker {
                 borrowing.partly
             }) != 0
         };
-        let opening = victims::may_stop(view, &self.rights, Rival::of(holder, true), borrows)?;
+        let opening = victims::may_stop(view, &self.rights, holder.rival, borrows)?;
         let mut cost = 0;
         if !patience::is_young(view, holder) {
             // A victim on several nodes may make room for a pod on each.

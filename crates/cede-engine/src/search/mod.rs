@@ -28,8 +28,8 @@ pub use placement::{place, place_pods};
 pub use problem::Problem;
 pub use ranking::{Index, Indexes, Ranking};
 
-/// A search begins with this many nodes and two more for each pod.
-const FIRST_NODES: usize = 6;
+/// A search begins with this many nodes, and two more for each pod.
+const FIRST_NODES: usize = 1;
 /// By this factor it takes more, until no other node could do better.
 const WIDENING: usize = 4;
 

@@ -91,10 +91,11 @@ impl<'a> Attempt<'a> {
         self
     }
 
-    fn nodes(&self) -> Box<dyn Iterator<Item = &'a NodeState> + 'a> {
+    /// With `unfilled`, full nodes may be left out.
+    fn nodes(&self, unfilled: bool) -> Box<dyn Iterator<Item = &'a NodeState> + 'a> {
         match self.outlook.within {
             Some(nodes) => Box::new(nodes.iter().copied()),
-            None => Box::new(self.waiter.view.nodes()),
+            None => Box::new(self.waiter.view.nodes_or_unfilled(unfilled)),
         }
     }
 
@@ -102,7 +103,7 @@ impl<'a> Attempt<'a> {
     /// against starvation takes the one with the most.
     fn domains(&self, key: &str) -> Vec<Vec<&'a NodeState>> {
         let mut domains: BTreeMap<&str, Vec<&NodeState>> = BTreeMap::new();
-        for node in self.nodes() {
+        for node in self.nodes(false) {
             if let Some(value) = node.spec.labels.get(key) {
                 domains.entry(value).or_default().push(node);
             }
@@ -174,10 +175,19 @@ impl<'a> Attempt<'a> {
                 tightest_first.take(up_to(RANKED_BEYOND_NEED)).collect()
             }
             // Only whether it fits is asked of an empty cluster.
-            _ if outlook.horizon == Horizon::Empty => {
-                self.nodes().filter_map(room_on).take(up_to(0)).collect()
+            _ if outlook.horizon == Horizon::Empty => self
+                .nodes(false)
+                .filter_map(room_on)
+                .take(up_to(0))
+                .collect(),
+            gpu => {
+                let counts_gpus =
+                    gpu.is_some_and(|(res, _)| outlook.only.is_none_or(|only| only.contains(&res)));
+                let keeps_runs = outlook.horizon != Horizon::JobsEnded && outlook.gone.is_empty();
+                self.nodes(counts_gpus && keeps_runs)
+                    .filter_map(room_on)
+                    .collect()
             }
-            _ => self.nodes().filter_map(room_on).collect(),
         };
         if fitting
             .iter()

@@ -50,7 +50,7 @@ impl<'a> Problem<'a> {
     pub fn new(waiter: &'a Waiter, mut terms: Terms, nodes: &[&'a NodeState]) -> Self {
         let mut holders = nodes.iter().flat_map(|node| waiter.view.holders(node));
         terms.rights.takes_idle &=
-            holders.any(|one| one.listed.idle != Idleness::Busy) && lacks_gpus(waiter);
+            holders.any(|one| one.rival.idle != Idleness::Busy) && lacks_gpus(waiter);
         let candidates = Candidates::new(waiter, terms);
         let demand = |set: &SetForm| {
             candidates

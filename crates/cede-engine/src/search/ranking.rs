@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::bounds::{Bound, Seeker};
 use crate::ledger::{NodeState, View};
-use crate::rules::victims::{Level, Tier, Turn};
+use crate::rules::victims::Level;
 use crate::world::NodeKey;
 
 /// A cost in an [`Index`] is worth raising once it has risen by this part of itself.
@@ -85,8 +85,8 @@ pub struct Ranking<'a, 'i> {
     pub seeker: &'i Seeker,
     index: &'i Index,
     unseen: Peekable<btree_set::Iter<'i, Ranked>>,
-    /// No node opens below this level for the waiter's own project's work, which the index does not
-    /// know. `None` once those nodes have been looked at.
+    /// The index does not know the waiter's own project's work, which opens from this level on.
+    /// `None` once its nodes have been looked at.
     own_from: Option<Level>,
     /// The most pods that those nodes could take.
     pub own_slots: u64,
@@ -99,30 +99,12 @@ pub struct Ranking<'a, 'i> {
 
 impl<'a, 'i> Ranking<'a, 'i> {
     pub fn new(view: &'a View, seeker: &'i Seeker, index: &'i Index) -> Self {
-        let own_from =
-            seeker
-                .rights
-                .project
-                .zip(seeker.rights.below)
-                .and_then(|(project, below)| {
-                    let priority = view
-                        .lowest_priority(project)
-                        .filter(|lowest| *lowest < below)?;
-                    Some(match view.usage(project).held.is_empty() {
-                        true => Level {
-                            tier: Tier::Borrowed,
-                            priority,
-                            turn: Turn::Own,
-                        },
-                        false => Level::first_of(Tier::Nobody),
-                    })
-                });
         Self {
             view,
             seeker,
             index,
             unseen: index.ranked.iter().peekable(),
-            own_from,
+            own_from: seeker.own_from,
             own_slots: 0,
             seen: BTreeSet::new(),
             ordered: Vec::new(),

@@ -31,7 +31,7 @@ slotmap::new_key_type! {
 
 /// The part of the world that a setter changed. Changes are posted to the ledger in this order,
 /// since a workload is posted to its project and its nodes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Change {
     /// Settings, classes, or the terms of a reservation, which any rule may depend on.
     Everything,
