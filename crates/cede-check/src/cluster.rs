@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    BUILT_IN_CLASSES, BadCard, DisruptionBudget, Event, Meter, Node, OutsidePod, Plan,
-    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Standing, Submission, Time, WorkloadId,
-    is_gpu, is_host_port,
+    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Meter, Node, OutsidePod,
+    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Standing, Submission, Target, Time,
+    WorkloadId, gpus_in, is_gpu, is_host_port,
 };
 
 use crate::reserved::Reserved;
-use crate::tracked::{Likeness, Seniority, Tracked, requested};
-use crate::{Standings, idle};
+use crate::state::State;
+use crate::tracked::{Likeness, Seniority, Tracked, requested, stop_of};
+use crate::{Before, idle};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -31,11 +32,14 @@ pub struct Cluster {
     /// Who occupies or holds room, by node and by project.
     on_node: BTreeMap<String, BTreeSet<WorkloadId>>,
     in_project: BTreeMap<String, BTreeSet<WorkloadId>>,
-    /// Those with a hold, a preemption in flight, an open request to save, or a stop.
+    /// Workloads with a hold, a preemption in flight, a request to save, or an order to go.
     in_flux: BTreeSet<WorkloadId>,
-    pub lines: BTreeMap<Likeness, BTreeSet<Seniority>>,
-    /// Nodes with a GPU that nobody occupies or holds, as of the last plan.
-    pub with_spare_gpus: BTreeSet<String>,
+    /// By victim: the workloads whose preemptions name it.
+    named_by: BTreeMap<WorkloadId, BTreeSet<WorkloadId>>,
+    lines: BTreeMap<Likeness, BTreeSet<Seniority>>,
+    /// The GPUs that no pod occupies, on each node that has any.
+    pub vacant_gpus: BTreeMap<String, i128>,
+    /// The nodes for which `vacant_gpus` is out of date.
     touched_nodes: BTreeSet<String>,
 }
 
@@ -57,7 +61,10 @@ impl Cluster {
                     self.update(&id, |_| {});
                 }
             }
-            Event::NodeGone(name) => drop(self.nodes.remove(name)),
+            Event::NodeGone(name) => {
+                self.nodes.remove(name);
+                self.vacant_gpus.remove(name);
+            }
             Event::Health { node, bad } => drop(self.bad_cards.insert(node.clone(), bad.clone())),
             Event::Rejected { node, .. } => drop(self.rejected.insert(node.clone(), now)),
             Event::Project(project) => {
@@ -77,7 +84,7 @@ impl Cluster {
                 );
             }
             Event::RestoreMeter(project, meter) => {
-                drop(self.meters.insert(project.clone(), *meter))
+                self.meters.insert(project.clone(), *meter);
             }
             Event::Reservation(spec) if spec.maintained_nodes().is_some() => {
                 self.reservations.remove(&spec.name);
@@ -128,7 +135,6 @@ impl Cluster {
             }
             Event::Restore(id, standing) => self.update(id, |work| {
                 work.saved.clone_from(&standing.saved.last);
-                work.reported = work.saved.as_ref().map(|saved| saved.at);
                 work.distrusted = standing.saved.distrusted;
                 work.standing = standing.clone();
             }),
@@ -150,54 +156,45 @@ impl Cluster {
         }
     }
 
-    /// Copies what the plan has to be stored, and returns the changed standings as they were.
-    pub fn take_plan(
-        &mut self,
-        now: Time,
-        plan: &Plan,
-        standings: &impl Standings,
-    ) -> BTreeMap<WorkloadId, Standing> {
-        self.meters.extend(plan.meters.iter().cloned());
-        for (name, booking) in &plan.bookings {
+    /// The cluster as the rules read it.
+    pub fn at(&mut self, now: Time) -> State<'_> {
+        for name in std::mem::take(&mut self.touched_nodes) {
+            let resources = self.nodes.get(&name).map(|node| node.allocatable.keys());
+            let gpus = resources.into_iter().flatten().filter(|key| is_gpu(key));
+            match gpus.map(|key| self.vacant(&name, key).max(0)).sum() {
+                0 => self.vacant_gpus.remove(&name),
+                vacant => self.vacant_gpus.insert(name, vacant),
+            };
+        }
+        State::new(self, now)
+    }
+
+    pub fn store(&mut self, now: Time, meters: &[(String, Meter)], bookings: &[(String, Booking)]) {
+        self.meters.extend(meters.iter().cloned());
+        for (name, booking) in bookings {
             self.apply(now, &Event::RestoreBooking(name.clone(), booking.clone()));
         }
-        let mut before = BTreeMap::new();
-        for (id, standing) in plan
-            .changed
-            .iter()
-            .filter_map(|id| Some((id, standings.standing(id)?)))
-        {
-            self.update(id, |work| {
-                let stopping = |standing: &Standing| {
-                    standing.run.as_ref().is_some_and(|run| run.stop.is_some())
-                };
-                if stopping(standing) && !stopping(&work.standing) {
-                    work.wait_restarted = standing
-                        .run
-                        .as_ref()
-                        .and_then(|run| Some(run.stop.as_ref()?.since.min(now)));
-                }
-                if standing.run.is_some() && work.run().is_none() && work.presence.pods.is_empty() {
-                    work.readings.clear();
-                }
-                work.resumed &= work.standing.parked || !standing.parked;
-                let old = std::mem::replace(&mut work.standing, standing.clone());
-                before.entry(id.clone()).or_insert(old);
-            });
-        }
-        for name in std::mem::take(&mut self.touched_nodes) {
-            let gpus = |node: &Node| {
-                node.allocatable
-                    .keys()
-                    .any(|key| is_gpu(key) && self.spare(&name, key) > 0)
-            };
-            if self.nodes.get(&name).is_some_and(gpus) {
-                self.with_spare_gpus.insert(name);
-            } else {
-                self.with_spare_gpus.remove(&name);
+    }
+
+    /// The old standing goes into `before`, unless an older one is there.
+    pub fn set_standing(
+        &mut self,
+        now: Time,
+        id: &WorkloadId,
+        new: &Standing,
+        before: &mut Before,
+    ) {
+        self.update(id, |work| {
+            if let (None, Some(stop)) = (stop_of(&work.standing), stop_of(new)) {
+                work.wait_restarted = Some(stop.since.min(now));
             }
-        }
-        before
+            if new.run.is_some() && work.run().is_none() && work.presence.pods.is_empty() {
+                work.readings.clear();
+            }
+            work.resumed &= work.standing.parked || !new.parked;
+            let old = std::mem::replace(&mut work.standing, new.clone());
+            before.entry(id.clone()).or_insert(old);
+        });
     }
 
     pub fn update(&mut self, id: &WorkloadId, change: impl FnOnce(&mut Tracked)) {
@@ -241,6 +238,10 @@ impl Cluster {
         if leaving || work.standing.hold.is_some() || work.standing.preemption.is_some() {
             self.in_flux.insert(id.clone());
         }
+        for target in work.targets() {
+            let preemptors = self.named_by.entry(target.workload.clone()).or_default();
+            preemptors.insert(id.clone());
+        }
         if work.is_in_line() {
             self.lines
                 .entry(work.likeness())
@@ -258,6 +259,9 @@ impl Cluster {
         }
         remove_from(&mut self.in_project, &work.spec.project, id);
         self.in_flux.remove(id);
+        for target in work.targets() {
+            remove_from(&mut self.named_by, &target.workload, id);
+        }
         if work.is_in_line() {
             remove_from(&mut self.lines, &work.likeness(), &work.seniority());
         }
@@ -280,13 +284,32 @@ impl Cluster {
             .map(|id| &self.work[id])
     }
 
-    /// All who occupy or hold room.
+    /// The workloads that occupy or hold room.
     pub fn placed(&self) -> impl Iterator<Item = &Tracked> {
         self.in_project.values().flatten().map(|id| &self.work[id])
     }
 
     pub fn in_flux(&self) -> impl Iterator<Item = &Tracked> {
         self.in_flux.iter().map(|id| &self.work[id])
+    }
+
+    /// The first submitted of each group of like waiters.
+    pub fn waiters(&self) -> impl Iterator<Item = &Tracked> {
+        let heads = self.lines.values().filter_map(BTreeSet::first);
+        heads.map(|(.., id)| &self.work[id])
+    }
+
+    /// The preemptor that has chosen the workload's present run, and its note of the choice.
+    pub fn chosen_by(&self, victim: &Tracked) -> Option<(&Tracked, &Target)> {
+        self.named_by.get(victim.id())?.iter().find_map(|id| {
+            let (preemptor, admitted) = (&self.work[id], victim.run()?.admitted);
+            let mut targets = preemptor.targets().iter();
+            let target = targets.find(|target| target.workload == *victim.id())?;
+            if target.admitted != admitted || victim.was_stopped_for(preemptor) {
+                return None;
+            }
+            Some((preemptor, target))
+        })
     }
 
     /// What is left of a node's resource after the outside pods that `stays` accepts, and what
@@ -318,17 +341,18 @@ impl Cluster {
             - self.on_node(node).map(takes).sum::<i128>()
     }
 
-    /// What nobody occupies or holds. A hold counts in full, even where its victims still sit in
-    /// it.
-    pub fn spare(&self, node: &str, resource: &str) -> i128 {
-        let takes = |work: &Tracked| {
-            work.amount_on(&work.occupied, node, resource)
-                + work.amount_on(work.held(), node, resource)
-        };
+    pub fn gpus_of(&self, node: &str) -> i128 {
+        let node = self.nodes.get(node);
+        node.map_or(0, |node| gpus_in(&node.allocatable).into())
+    }
+
+    /// What no pod occupies of a node's resource.
+    pub fn vacant(&self, node: &str, resource: &str) -> i128 {
+        let takes = |work: &Tracked| work.amount_on(&work.occupied, node, resource);
         self.left(node, resource, |_| true, takes)
     }
 
-    /// The class that it would start in.
+    /// The class that the workload would start in.
     pub fn class_of(&self, work: &Tracked) -> Option<Class> {
         // Kubernetes takes the lowest of several defaults.
         let default = || {
@@ -365,13 +389,13 @@ impl Cluster {
     }
 
     pub fn priority(&self, work: &Tracked) -> i32 {
-        work.run()
-            .map(|run| run.priority)
-            .or_else(|| Some(self.class_of(work)?.value))
-            .unwrap_or_default()
+        match work.run() {
+            Some(run) => run.priority,
+            None => self.class_of(work).map_or(0, |class| class.value),
+        }
     }
 
-    /// Why it may be given no room at all.
+    /// Why the workload may be given no room at all.
     pub fn ineligible(&self, work: &Tracked) -> Option<&'static str> {
         let Some(project) = self.projects.get(&work.spec.project) else {
             return Some("has no project");
@@ -398,9 +422,9 @@ impl Cluster {
 }
 
 fn remove_from<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {
-    if index
-        .get_mut(key)
-        .is_some_and(|values| values.remove(value) && values.is_empty())
+    if let Some(values) = index.get_mut(key)
+        && values.remove(value)
+        && values.is_empty()
     {
         index.remove(key);
     }

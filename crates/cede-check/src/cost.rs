@@ -1,47 +1,49 @@
 //! What a stop costs, and how long a waiter waits.
 
-use std::ops::RangeInclusive;
-
-use cede_engine::{CPU, Cost, MEMORY, Patience, Slot, Span, Time, gpus_in};
+use cede_engine::{CPU, Cost, Dimension, MEMORY, Patience, Slot, Span, Time, gpus_in};
 
 use crate::cluster::Cluster;
-use crate::pass::Pass;
+use crate::state::State;
 use crate::tracked::{Tracked, requested};
 
-/// Thousandths of a GPU. A share of a node may be rounded either way, pod by pod.
-fn weight(cluster: &Cluster, work: &Tracked, slots: &[Slot]) -> RangeInclusive<u64> {
-    let narrow = |amount: u128| u64::try_from(amount).unwrap_or(u64::MAX);
-    let gpus = work
-        .share_of(slots, &cluster.nodes)
-        .get(cede_engine::Dimension::Gpus);
-    if gpus > 0 {
-        return narrow(gpus * 1000)..=narrow(gpus * 1000);
+/// What the workload counts as in these slots, in thousandths of a GPU.
+pub fn weight(cluster: &Cluster, work: &Tracked, slots: &[Slot]) -> u64 {
+    let mut weight = work.share_of(slots, &cluster.nodes).get(Dimension::Gpus) * 1000;
+    if weight == 0 {
+        for (slot, shape) in work.shaped(slots) {
+            let Some(node) = cluster.nodes.get(&slot.node) else {
+                continue;
+            };
+            let whole_node = u128::from(gpus_in(&node.allocatable).max(1)) * 1000;
+            let share = |resource: &str| {
+                let total = node.allocatable.get(resource).copied().unwrap_or(0);
+                let part = whole_node.saturating_mul(requested(shape, resource).unsigned_abs());
+                part.checked_div(total.into()).unwrap_or(0)
+            };
+            let pods = share(CPU)
+                .max(share(MEMORY))
+                .saturating_mul(slot.pods.into());
+            weight = weight.saturating_add(pods);
+        }
     }
-    let (mut least, mut most) = (0u128, 0u128);
-    for (slot, shape) in work.shaped(slots) {
-        let Some(node) = cluster.nodes.get(&slot.node) else {
-            return 0..=u64::MAX;
-        };
-        let node_gpus = u128::from(gpus_in(&node.allocatable).max(1));
-        let share = |resource: &str| {
-            let total = node
-                .allocatable
-                .get(resource)
-                .copied()
-                .map_or(0, u128::from);
-            (requested(shape, resource).unsigned_abs() * 1000)
-                .saturating_mul(node_gpus)
-                .checked_div(total)
-                .unwrap_or(0)
-        };
-        let each = share(CPU).max(share(MEMORY));
-        least = least.saturating_add(
-            each.saturating_sub(node_gpus)
-                .saturating_mul(slot.pods.into()),
-        );
-        most = most.saturating_add(each.saturating_add(1).saturating_mul(slot.pods.into()));
+    u64::try_from(weight).unwrap_or(u64::MAX)
+}
+
+/// The longest that the workload may take to save and to stop.
+pub fn exit_time(cluster: &Cluster, work: &Tracked) -> Span {
+    let settings = &cluster.settings;
+    let stop = work.spec.grace.min(settings.declared_time_cap) + settings.stop_margin;
+    match work.spec.declared.checkpoint_time {
+        Some(save) if !is_stateless(work) => {
+            save.min(settings.declared_time_cap) * 2 + settings.save_margin + stop
+        }
+        _ => stop,
     }
-    narrow(least)..=narrow(most)
+}
+
+fn is_stateless(work: &Tracked) -> bool {
+    let service = work.spec.replica_of.as_ref();
+    service.is_some_and(|service| service.stateless)
 }
 
 pub fn restore_time(cluster: &Cluster, work: &Tracked) -> Span {
@@ -55,50 +57,46 @@ pub fn restore_time(cluster: &Cluster, work: &Tracked) -> Span {
         .min(cluster.settings.declared_time_cap)
 }
 
-/// Time since the later of its pods' start and its last checkpoint that counts.
-pub fn unsaved(pass: &Pass, work: &Tracked) -> Span {
+/// When the workload last said that it had saved, in a form that its project accepts.
+pub fn last_checkpoint(state: &State, work: &Tracked) -> Option<Time> {
+    let reported = work.saved.as_ref().map(|saved| saved.at);
+    let project = state.cluster.projects.get(&work.spec.project);
+    let needs_contents = project.is_some_and(|project| !project.required_contents.is_empty());
+    match work.spec.declared.last_checkpoint {
+        Some(annotated) if !needs_contents && annotated <= state.now => {
+            reported.max(Some(annotated))
+        }
+        _ => reported,
+    }
+}
+
+/// Time since the later of the run's start and its last checkpoint that counts.
+pub fn unsaved(state: &State, work: &Tracked) -> Span {
     let Some(started) = work.run().and_then(|run| run.started) else {
         return Span::ZERO;
     };
-    if work
-        .spec
-        .replica_of
-        .as_ref()
-        .is_some_and(|service| service.stateless)
+    let since = match last_checkpoint(state, work) {
+        _ if is_stateless(work) => state.now,
+        Some(saved) if !work.distrusted => saved.max(started),
+        _ => started,
+    };
+    (state.now - since).max(Span::ZERO)
+}
+
+pub fn stop_cost(state: &State, work: &Tracked) -> Cost {
+    let cluster = state.cluster;
+    let mut lost = unsaved(state, work);
+    if let Some(save) = work.spec.declared.checkpoint_time
+        && !work.distrusted
     {
-        return Span::ZERO;
+        lost = lost.min(save).min(cluster.settings.declared_time_cap);
     }
-    let needs_contents = pass
-        .cluster
-        .projects
-        .get(&work.spec.project)
-        .is_some_and(|p| !p.required_contents.is_empty());
-    let annotated = work
-        .spec
-        .declared
-        .last_checkpoint
-        .filter(|at| !needs_contents && *at <= pass.now);
-    let reported = work.saved.as_ref().map(|saved| saved.at);
-    let saved: Option<Time> = annotated.max(reported).filter(|_| !work.distrusted);
-    (pass.now - started.max(saved.unwrap_or(started))).max(Span::ZERO)
+    let weight = weight(cluster, work, &work.occupied);
+    Cost::of(weight, lost + restore_time(cluster, work))
 }
 
-pub fn stop_cost(pass: &Pass, work: &Tracked) -> RangeInclusive<Cost> {
-    let cap = pass.cluster.settings.declared_time_cap;
-    let unsaved = unsaved(pass, work);
-    let save_time = work
-        .spec
-        .declared
-        .checkpoint_time
-        .filter(|_| !work.distrusted);
-    let span = save_time.map_or(unsaved, |save| save.min(cap).min(unsaved))
-        + restore_time(pass.cluster, work);
-    let weight = weight(pass.cluster, work, &work.occupied);
-    Cost::of(*weight.start(), span)..=Cost::of(*weight.end(), span)
-}
-
-/// That of the nearest built-in class at or below its priority, with the max wait that holds for
-/// it.
+/// The patience of the nearest built-in class at or below the waiter's priority, with the max wait
+/// that holds for the waiter.
 pub fn patience(cluster: &Cluster, waiter: &Tracked, inside_quota: bool) -> Patience {
     let settings = &cluster.settings;
     let priority = cluster.priority(waiter);
@@ -123,20 +121,4 @@ pub fn patience(cluster: &Cluster, waiter: &Tracked, inside_quota: bool) -> Pati
         max_wait,
         ..patience
     }
-}
-
-/// The most that a waiter can count as, on whichever node.
-pub fn waiting_weight(cluster: &Cluster, work: &Tracked) -> u64 {
-    let on = |node: &String| {
-        let sets = work.spec.pod_sets.iter().enumerate();
-        let slots: Vec<_> = sets
-            .map(|(set, pods)| Slot {
-                set,
-                node: node.clone(),
-                pods: work.fewest(pods),
-            })
-            .collect();
-        *weight(cluster, work, &slots).end()
-    };
-    cluster.nodes.keys().map(on).max().unwrap_or(0)
 }

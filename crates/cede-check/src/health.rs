@@ -12,7 +12,7 @@ pub fn bad_cards<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator<Item
         .chain(cluster.bad_cards.get(&node.name).into_iter().flatten())
 }
 
-/// Whether a bad card could still be handed out there, or its kubelet has just refused a GPU pod.
+/// Whether a bad card could still be handed out on the node, or its kubelet has just refused a GPU pod.
 pub fn is_set_aside(cluster: &Cluster, node: &Node, now: Time) -> bool {
     let bad: BTreeSet<_> = bad_cards(cluster, node).map(|card| &card.id).collect();
     bad.len() as u64 > gpus_in(&node.unhealthy)
@@ -22,7 +22,7 @@ pub fn is_set_aside(cluster: &Cluster, node: &Node, now: Time) -> bool {
             .is_some_and(|at| now < *at + cluster.settings.set_aside)
 }
 
-/// Whether it is cordoned, not ready or unreachable.
+/// Whether the node is cordoned, not ready or unreachable.
 pub fn is_closed(node: &Node) -> bool {
     let mut states = node
         .taints

@@ -2,7 +2,7 @@
 
 use cede_engine::{Activity, Time, Vendor, is_gpu};
 
-use crate::pass::Pass;
+use crate::state::State;
 use crate::tracked::{Tracked, wanted};
 
 /// The samples of one workload's cards on one node, since the last gap in them.
@@ -35,20 +35,15 @@ pub fn record(work: &mut Tracked, now: Time, sample: &Activity) {
     work.readings.insert(sample.node.clone(), readings);
 }
 
-/// Why it may not be stopped for idleness.
-pub fn exempt(pass: &Pass, work: &Tracked) -> Option<&'static str> {
-    let Some(project) = pass.cluster.projects.get(&work.spec.project) else {
+/// Why the workload may not be stopped for idleness.
+pub fn exempt(state: &State, work: &Tracked) -> Option<&'static str> {
+    let Some(project) = state.cluster.projects.get(&work.spec.project) else {
         return Some("has no project");
     };
     let Some(rule) = project.idle.as_ref().filter(|rule| !rule.report_only) else {
         return Some("is not watched");
     };
-    let Some((run, started)) = pass
-        .was(work)
-        .run
-        .as_ref()
-        .and_then(|run| Some((run, run.started?)))
-    else {
+    let Some((run, Some(started))) = work.run().map(|run| (run, run.started)) else {
         return Some("has not started");
     };
     if project.protection.protected_classes.contains(&run.class) {
@@ -63,7 +58,7 @@ pub fn exempt(pass: &Pass, work: &Tracked) -> Option<&'static str> {
             let Some(readings) = work
                 .readings
                 .get(&slot.node)
-                .filter(|readings| pass.now <= readings.fresh_until)
+                .filter(|readings| state.now <= readings.fresh_until)
             else {
                 return Some("has cards with no fresh reading");
             };
@@ -81,7 +76,7 @@ pub fn exempt(pass: &Pass, work: &Tracked) -> Option<&'static str> {
     }
     match quiet_since {
         None => Some("holds no GPUs"),
-        Some(since) if pass.now < since.max(started + rule.startup_grace) + rule.timer => {
+        Some(since) if state.now < since.max(started + rule.startup_grace) + rule.timer => {
             Some("has time left")
         }
         Some(_) => None,

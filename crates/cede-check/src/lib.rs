@@ -1,16 +1,15 @@
 //! Tests each of the engine's plans against the scheduling policy.
 //!
 //! The checker hears the same events as the engine, keeps its own plain model of the cluster, and
-//! shares nothing with the planner but the data types. It does not plan: where the policy leaves a
+//! shares nothing with the planner but the data types. It replays a plan ruling by ruling, and
+//! judges each in the state that those before it left. It does not plan: where the policy leaves a
 //! choice it accepts any, and it calls something missed only when it can name a way to do it.
 
 mod budget;
 mod cluster;
 mod cost;
-mod headroom;
 mod health;
 mod idle;
-mod pass;
 mod placement;
 mod pod_rules;
 mod protections;
@@ -18,20 +17,22 @@ mod quota;
 mod reserved;
 mod rules;
 mod share;
+mod state;
 mod tiers;
 mod tracked;
+mod v1;
 mod violation;
+mod waiter;
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Checkpoint, Engine, Event, Plan, Standing, Time, WorkloadId};
+use cede_engine::{Checkpoint, Engine, Event, OrderedPlan, Plan, Standing, Time, WorkloadId};
 
 use cluster::Cluster;
-use pass::Pass;
 use violation::Findings;
 pub use violation::{Rule, Violation};
 
-/// Where the standings that a plan changed are read from.
+/// Where the standings that a plan leaves are read from.
 pub trait Standings {
     fn standing(&self, id: &WorkloadId) -> Option<&Standing>;
 }
@@ -48,6 +49,9 @@ impl Standings for BTreeMap<WorkloadId, Standing> {
     }
 }
 
+/// The standings that a plan changed, as they were before it.
+type Before = BTreeMap<WorkloadId, Standing>;
+
 /// Above this many workloads, the rules that visit all of them run on one plan in [`SURVEY_EVERY`].
 const SURVEY_ALWAYS_UP_TO: usize = 100;
 const SURVEY_EVERY: u64 = 200;
@@ -56,7 +60,7 @@ const SURVEY_EVERY: u64 = 200;
 #[derive(Clone, Debug, Default)]
 pub struct Checker {
     cluster: Cluster,
-    /// Found since the last plan.
+    /// Violations found since the last verdict.
     found: Findings,
     plans: u64,
 }
@@ -71,7 +75,6 @@ impl Checker {
         rules::accepted_checkpoint(&self.cluster, now, id, checkpoint, &mut self.found);
         self.cluster.update(id, |work| {
             work.saved = Some(checkpoint.clone());
-            work.reported = Some(now);
         });
     }
 
@@ -82,20 +85,45 @@ impl Checker {
         });
     }
 
-    /// Tests a plan, and from then on takes it as carried out.
-    pub fn check(
+    /// Tests each ruling of a plan in the state that the rulings before it left, and then the state
+    /// that the plan leaves. From then on the plan is taken as carried out.
+    ///
+    /// `finished` is false while [`Engine::owes_searches`]. Nobody is then held to a max wait.
+    pub fn check_in_order(
+        &mut self,
+        now: Time,
+        ordered: &OrderedPlan,
+        standings: &impl Standings,
+        finished: bool,
+    ) -> Result<(), Vec<Violation>> {
+        let mut before = Before::new();
+        for ruling in &ordered.rulings {
+            rules::ruling(&self.cluster.at(now), ruling, finished, &mut self.found);
+            self.cluster.store(now, &ruling.meters, &ruling.bookings);
+            for (id, standing) in &ruling.standings {
+                self.cluster.set_standing(now, id, standing, &mut before);
+            }
+        }
+        rules::rulings_make_the_plan(ordered, &mut self.found);
+        self.verdict(now, &ordered.plan, &before, standings, finished)
+    }
+
+    /// Tests the state that a plan leaves, and returns all that was found since the last verdict.
+    fn verdict(
         &mut self,
         now: Time,
         plan: &Plan,
+        before: &Before,
         standings: &impl Standings,
+        finished: bool,
     ) -> Result<(), Vec<Violation>> {
-        let before = self.cluster.take_plan(now, plan, standings);
-        let pass = Pass::new(&self.cluster, now, plan, &before);
         let mut found = std::mem::take(&mut self.found);
-        rules::every_plan(&pass, &mut found);
-        if self.cluster.work.len() <= SURVEY_ALWAYS_UP_TO || self.plans.is_multiple_of(SURVEY_EVERY)
+        let state = self.cluster.at(now);
+        rules::end_state(&state, plan, before, standings, &mut found);
+        if state.cluster.work.len() <= SURVEY_ALWAYS_UP_TO
+            || self.plans.is_multiple_of(SURVEY_EVERY)
         {
-            rules::survey(&pass, standings, &mut found);
+            rules::survey(&state, standings, finished, &mut found);
         }
         self.plans += 1;
         found.into_result()

@@ -1,11 +1,17 @@
-//! Which nodes a pod may use, and whether a workload plainly fits.
+//! Which nodes a pod may use, what room they have for it, and whether a workload plainly fits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cede_engine::{NODE_NAME, Node, PodShape, Requirement, Slot, gpus_in, model_matches};
+use cede_engine::{
+    HoldKind, NODE_NAME, Node, OutsidePod, PodShape, Requirement, Slot, gpus_in, is_gpu,
+    model_matches,
+};
 
-use crate::pass::Pass;
-use crate::tracked::{Tracked, requested, wanted};
+use crate::state::{Gone, State, Stay};
+use crate::tiers::is_fixed;
+use crate::tracked::{Tracked, wanted};
+use crate::violation::Rule;
+use crate::waiter::Waiter;
 use crate::{health, pod_rules};
 
 /// The source of the first node rule that the node fails.
@@ -34,135 +40,269 @@ pub fn tolerates(shape: &PodShape, node: &Node) -> bool {
     })
 }
 
+pub fn accepts_model(work: &Tracked, node: &Node) -> bool {
+    let models = &work.spec.declared.gpu_models;
+    let accepts = |product: &str| models.iter().any(|model| model_matches(model, product));
+    models.is_empty() || node.gpu_model.as_deref().is_some_and(accepts)
+}
+
 /// Why the workload's pod may not be sent to the node, whatever runs there.
 pub fn barred<'a>(
-    pass: &Pass,
+    state: &State,
     work: &Tracked,
     shape: &'a PodShape,
     node: &Node,
 ) -> Option<&'a str> {
-    let models = &work.spec.declared.gpu_models;
-    let accepts = |product: &str| models.iter().any(|model| model_matches(model, product));
-    if !models.is_empty()
-        && gpus_in(&shape.requests) > 0
-        && !node.gpu_model.as_deref().is_some_and(accepts)
-    {
+    if gpus_in(&shape.requests) > 0 && !accepts_model(work, node) {
         Some("its GPU models")
-    } else if gpus_in(&shape.requests) > 0 && health::is_set_aside(pass.cluster, node, pass.now) {
+    } else if gpus_in(&shape.requests) > 0 && health::is_set_aside(state.cluster, node, state.now) {
         Some("its unhealthy cards")
     } else if !tolerates(shape, node) {
         Some("a taint")
-    } else if work.avoids(&node.name, pass.now) {
+    } else if work.avoids(&node.name, state.now) {
         Some("its failed start there")
     } else {
         failed_rule(shape, node)
     }
 }
 
-/// Room that is taken to be free although it is not.
-pub type GivenBack<'a> = Vec<(&'a Tracked, &'a [Slot])>;
-
-/// Nodes on which first fit places the waiter, using only spare room, its own hold, and what is
-/// given back.
-///
-/// `None` proves nothing: first fit misses some placements, and work with rules between pods is not
-/// tried.
-pub fn plain_fit<'a>(
-    pass: &Pass<'a>,
-    work: &'a Tracked,
-    given_back: &GivenBack<'a>,
-) -> Option<Vec<&'a str>> {
-    let cluster = pass.cluster;
-    let mut extra: BTreeMap<&str, GivenBack> = BTreeMap::new();
-    for (owner, slots) in given_back.iter().copied().chain([(work, work.held())]) {
-        for slot in slots {
-            extra
-                .entry(&slot.node)
-                .or_default()
-                .push((owner, std::slice::from_ref(slot)));
-        }
-    }
-    let names: BTreeSet<&str> = if work
-        .spec
-        .pod_sets
-        .iter()
-        .all(|set| gpus_in(&set.shape.requests) > 0)
-    {
-        cluster
-            .with_spare_gpus
-            .iter()
-            .map(String::as_str)
-            .chain(extra.keys().copied())
-            .collect()
-    } else {
-        cluster.nodes.keys().map(String::as_str).collect()
-    };
-    let mut domains: BTreeMap<Option<&String>, Vec<&Node>> = BTreeMap::new();
-    for node in names.into_iter().filter_map(|name| cluster.nodes.get(name)) {
-        let domain = work
-            .spec
-            .declared
-            .topology
-            .as_ref()
-            .map(|key| node.labels.get(key));
-        // Whether the CPU and memory beside reserved GPUs are kept with them is left open.
-        let reserved = cluster
-            .standing_reservations(pass.now)
-            .any(|reserved| reserved.room_on(&node.name) > 0);
-        // So is how long before maintenance its nodes cease to take work.
-        let booked = cluster
-            .standing_maintenance(pass.now)
-            .any(|(_, nodes)| nodes.contains(&node.name));
-        if domain != Some(None) && !reserved && !booked {
-            domains.entry(domain.flatten()).or_default().push(node);
-        }
-    }
-    let free = |node: &str, resource: &str| {
-        let back = extra
-            .get(node)
-            .into_iter()
-            .flatten()
-            .map(|(owner, slots)| owner.amount_on(slots, node, resource));
-        cluster.spare(node, resource) + back.sum::<i128>()
-    };
-    let nodes = domains
-        .values()
-        .find_map(|nodes| first_fit(pass, work, nodes, free))?;
-    (!nodes.is_empty() && !pod_rules::bear_on(cluster, work)).then_some(nodes)
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Now,
+    /// Once all that is leaving has left.
+    Later,
 }
 
-fn first_fit<'a>(
-    pass: &Pass,
-    work: &Tracked,
-    nodes: &[&'a Node],
-    free: impl Fn(&str, &str) -> i128,
-) -> Option<Vec<&'a str>> {
-    let mut placed: Vec<(&str, &PodShape, i128)> = Vec::new();
-    for set in &work.spec.pod_sets {
-        let mut left = i128::from(work.fewest(set));
-        for node in nodes
-            .iter()
-            .filter(|node| barred(pass, work, &set.shape, node).is_none())
-        {
-            let holds = |(resource, amount)| {
-                let here = placed.iter().filter(|(name, ..)| *name == node.name);
-                let taken: i128 = here
-                    .map(|(_, shape, pods)| requested(shape, resource) * pods)
-                    .sum();
-                (free(&node.name, resource) - taken) / amount
-            };
-            let pods = wanted(&set.shape).map(holds).fold(left, i128::min);
-            if pods > 0 {
-                placed.push((&node.name, &set.shape, pods));
-                left -= pods;
-            }
-            if left == 0 {
-                break;
-            }
-        }
-        if left > 0 {
-            return None;
+/// The room that the nodes have for one waiter. Its own hold is never in its way.
+#[derive(Clone, Copy)]
+pub struct Room<'a> {
+    pub state: &'a State<'a>,
+    pub waiter: &'a Waiter<'a>,
+    pub when: When,
+    pub gone: &'a Gone<'a>,
+}
+
+const NOBODY: &Gone = &Gone::new();
+
+impl<'a> Room<'a> {
+    pub const fn new(state: &'a State<'a>, waiter: &'a Waiter<'a>, when: When) -> Self {
+        Self {
+            state,
+            waiter,
+            when,
+            gone: NOBODY,
         }
     }
-    Some(placed.into_iter().map(|(node, ..)| node).collect())
+
+    pub const fn without(self, gone: &'a Gone<'a>) -> Self {
+        Self { gone, ..self }
+    }
+
+    /// What a workload has of the room, as far as this waiter goes.
+    fn stay(&self, work: &Tracked) -> Stay {
+        match self.state.stay(work) {
+            _ if self.gone.contains(work.id()) => Stay::Nowhere,
+            Stay::Leaving if self.when == When::Later => Stay::Nowhere,
+            Stay::Holds(_) if work.id() == self.waiter.work.id() => Stay::Nowhere,
+            Stay::Holds(HoldKind::Starving) if !self.waiter.yields => Stay::Nowhere,
+            stay => stay,
+        }
+    }
+
+    /// What is left of a node's resource beside pods, then beside holds, and then beside
+    /// reservations, each with the rule that taking more would break.
+    fn left(&self, node: &str, resource: &str) -> [(Rule, i128); 3] {
+        let cluster = self.state.cluster;
+        let is_there = |pod: &OutsidePod| {
+            self.when == When::Now || pod.gone_by.is_none_or(|gone| gone <= self.state.now)
+        };
+        let mut beside_pods = cluster.left(node, resource, is_there, |_| 0);
+        let mut held = 0;
+        for work in cluster.on_node(node) {
+            match self.stay(work) {
+                Stay::Nowhere => {}
+                Stay::Holds(_) => held += work.amount_on(work.held(), node, resource),
+                _ => beside_pods -= work.amount_on(&work.occupied, node, resource),
+            }
+        }
+        let mut beside_all = beside_pods - held;
+        if is_gpu(resource) {
+            beside_all = (beside_all - self.reserved(node)).min(self.clearable(node));
+        }
+        let too_little = match self.when {
+            When::Now => Rule::Overbooked,
+            When::Later => Rule::MakesRoom,
+        };
+        [
+            (too_little, beside_pods),
+            (Rule::HeldRoom, beside_pods - held),
+            (Rule::Reservation, beside_all),
+        ]
+    }
+
+    pub fn free(&self, node: &str, resource: &str) -> i128 {
+        let [.., (_, free)] = self.left(node, resource);
+        free
+    }
+
+    /// The unused GPUs on a node of the reservations that keep the waiter out. A reservation does
+    /// so once the waiter, or work that a newcomer would join there, could not leave in time.
+    fn reserved(&self, node: &str) -> i128 {
+        let (state, waiter) = (self.state, self.waiter.work);
+        let mut unused = 0;
+        for reserved in state.cluster.standing_reservations(state.now) {
+            if reserved.room_on(node) == 0 || reserved.admits(waiter) {
+                continue;
+            }
+            let is_late = |work: &Tracked| {
+                state.stay(work).counts()
+                    && work.gpus_on(work.taken(), node) > 0
+                    && !reserved.admits(work)
+                    && state.is_due(&reserved.spec, work)
+            };
+            let is_new = waiter.hold(HoldKind::Freeing).is_none();
+            if state.is_due(&reserved.spec, waiter)
+                || is_new && state.cluster.on_node(node).any(is_late)
+            {
+                unused += reserved.unused_on(state.cluster, node, |work| {
+                    let stay = self.stay(work);
+                    reserved.admits(work)
+                        && (stay.counts() || self.when == When::Now && stay.runs())
+                });
+            }
+        }
+        unused
+    }
+
+    /// The most GPUs that the waiter may have on a node, so that its reservations can be cleared.
+    fn clearable(&self, node: &str) -> i128 {
+        let (cluster, waiter) = (self.state.cluster, self.waiter.work);
+        let standing = cluster.standing_reservations(self.state.now);
+        let others: Vec<_> = standing
+            .filter(|reserved| reserved.room_on(node) > 0 && !reserved.admits(waiter))
+            .collect();
+        if waiter.preemptible() && !waiter.spec.guest || others.is_empty() {
+            return i128::MAX;
+        }
+        let outside = cluster.outside.values().filter(|pod| {
+            pod.node == node && pod.gone_by.is_none_or(|gone| gone <= self.state.now)
+        });
+        let outside: u64 = outside.map(|pod| gpus_in(&pod.shape.requests)).sum();
+        let fixed = others.iter().map(|reserved| {
+            let there = cluster.on_node(node).filter(|work| {
+                self.stay(work).counts() && is_fixed(cluster, work) && !reserved.admits(work)
+            });
+            there.map(|work| work.gpus_on(work.taken(), node)).sum()
+        });
+        let booked: i128 = others.iter().map(|reserved| reserved.room_on(node)).sum();
+        cluster.gpus_of(node) - i128::from(outside) - fixed.max().unwrap_or(0) - booked
+    }
+
+    /// Each node and resource that has too little for these slots, with the rule that it breaks.
+    pub fn lacks<'s>(&self, slots: &'s [Slot]) -> Vec<(Rule, &'s str, &'s str)>
+    where
+        'a: 's,
+    {
+        let (work, mut lacks) = (self.waiter.work, Vec::new());
+        for (slot, shape) in work.shaped(slots) {
+            for (resource, _) in wanted(shape) {
+                let needed = work.amount_on(slots, &slot.node, resource);
+                let mut left = self.left(&slot.node, resource).into_iter();
+                if let Some((rule, _)) = left.find(|(_, left)| *left < needed) {
+                    lacks.push((rule, slot.node.as_str(), resource));
+                }
+            }
+        }
+        lacks
+    }
+
+    fn allows(&self, shape: &PodShape, node: &Node) -> bool {
+        let card_suits = |(resource, _): (&str, i128)| {
+            let card = node.gpu_memory.get(resource).copied();
+            card.is_none_or(|card| u128::from(card) <= self.waiter.largest_card)
+        };
+        barred(self.state, self.waiter.work, shape, node).is_none()
+            && self.state.kept_off(self.waiter.work, &node.name).is_none()
+            && wanted(shape).all(card_suits)
+    }
+
+    /// Whether the waiter could have these very slots, rules between pods aside.
+    pub fn holds(&self, slots: &[Slot]) -> bool {
+        let mut pods = self.waiter.work.shaped(slots);
+        pods.all(|(slot, shape)| {
+            let node = self.state.cluster.nodes.get(&slot.node);
+            node.is_some_and(|node| self.allows(shape, node))
+        }) && self.lacks(slots).is_empty()
+    }
+
+    /// Where first fit places the waiter.
+    ///
+    /// `None` proves nothing: first fit misses some placements, and work with rules between pods is
+    /// not tried.
+    pub fn plain_fit(&self) -> Option<Vec<Slot>> {
+        let (cluster, work) = (self.state.cluster, self.waiter.work);
+        let vacated = self.gone.iter().flat_map(|id| &cluster.work[*id].occupied);
+        let names: BTreeSet<&String> = roomy_nodes(self.state, work)
+            .chain(vacated.map(|slot| &slot.node))
+            .collect();
+        let mut domains: BTreeMap<Option<&String>, Vec<&Node>> = BTreeMap::new();
+        for node in names.into_iter().filter_map(|name| cluster.nodes.get(name)) {
+            let topology = work.spec.declared.topology.as_ref();
+            let domain = topology.map(|key| node.labels.get(key));
+            if domain != Some(None) {
+                domains.entry(domain.flatten()).or_default().push(node);
+            }
+        }
+        let slots = domains.values().find_map(|nodes| self.first_fit(nodes))?;
+        if slots.is_empty() || pod_rules::bear_on(cluster, work) {
+            return None;
+        }
+        Some(slots)
+    }
+
+    fn first_fit(&self, nodes: &[&Node]) -> Option<Vec<Slot>> {
+        let (work, mut slots) = (self.waiter.work, Vec::new());
+        for (index, set) in work.spec.pod_sets.iter().enumerate() {
+            let (mut left, mut nodes) = (work.fewest(set), nodes.iter());
+            while left > 0 {
+                let node = nodes.find(|node| self.allows(&set.shape, node))?;
+                let mut pods = left;
+                for (resource, amount) in wanted(&set.shape) {
+                    let taken = work.amount_on(&slots, &node.name, resource);
+                    let fit = (self.free(&node.name, resource) - taken) / amount;
+                    pods = fit.clamp(0, pods.into()) as u32;
+                }
+                if pods > 0 {
+                    let (set, node) = (index, node.name.clone());
+                    slots.push(Slot { set, node, pods });
+                    left -= pods;
+                }
+            }
+        }
+        Some(slots)
+    }
+}
+
+/// The fewest GPUs that any of the workload's pods asks for.
+pub fn smallest_pod(work: &Tracked) -> i128 {
+    let sets = work.spec.pod_sets.iter();
+    let gpus = sets.map(|set| gpus_in(&set.shape.requests));
+    gpus.min().unwrap_or(0).into()
+}
+
+/// The nodes with enough vacant GPUs for one of the workload's pods.
+pub fn roomy_nodes<'a>(
+    state: &State<'a>,
+    work: &Tracked,
+) -> Box<dyn Iterator<Item = &'a String> + 'a> {
+    let (cluster, least) = (state.cluster, smallest_pod(work));
+    if least == 0 {
+        return Box::new(cluster.nodes.keys());
+    }
+    let vacant = cluster.vacant_gpus.iter();
+    Box::new(
+        vacant
+            .filter(move |(_, gpus)| **gpus >= least)
+            .map(|(node, _)| node),
+    )
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Node, PodShape, PodTerm, Spread};
+use cede_engine::{Node, PodShape, PodTerm, Slot, Spread};
 
 use crate::cluster::Cluster;
-use crate::pass::{Grant, Moment, Pass};
 use crate::placement::{failed_rule, tolerates};
-use crate::tracked::Tracked;
+use crate::state::State;
+use crate::tracked::{Tracked, stop_of};
 use crate::violation::{Findings, Rule};
 
 /// Like pods on one node.
@@ -17,8 +17,6 @@ struct Pods<'a> {
     node: &'a Node,
     count: u32,
     terminating: bool,
-    /// They belong to the workload being placed.
-    own: bool,
 }
 
 fn selects(term: &PodTerm, shape: &PodShape) -> bool {
@@ -56,21 +54,15 @@ pub fn bear_on(cluster: &Cluster, work: &Tracked) -> bool {
     own().any(has_rules) || repelling.any(|term| own().any(|shape| selects(term, shape)))
 }
 
-/// Tests the pods of a grant against those that were there by then, and against each other.
-pub fn check(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
-    let work = grant.work;
-    if !bear_on(pass.cluster, work) {
+/// Tests the workload's new pods against those that are there, and against each other.
+pub fn check(state: &State, work: &Tracked, slots: &[Slot], found: &mut Findings) {
+    if !bear_on(state.cluster, work) {
         return;
     }
-    let all = pods_at(pass, work, moment);
-    for (slot, shape) in work.shaped(grant.slots) {
-        let same = |pods: &Pods| {
-            pods.own && std::ptr::eq(pods.shape, shape) && pods.node.name == slot.node
-        };
-        let Some(index) = all.iter().position(same) else {
-            continue;
-        };
-        let node = all[index].node;
+    let mut all = pods_in(state.cluster, work, slots);
+    let new = all.len();
+    all.extend(present(state.cluster));
+    for (index, Pods { shape, node, .. }) in all[..new].iter().copied().enumerate() {
         let mut others = all.clone();
         others[index].count -= 1;
         others.retain(|pods| pods.count > 0);
@@ -91,7 +83,7 @@ pub fn check(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
         if !shape
             .spread
             .iter()
-            .all(|spread| spread_holds(pass.cluster, spread, shape, node, &all))
+            .all(|spread| spread_holds(state.cluster, spread, shape, node, &all))
         {
             found.add(
                 Rule::Spread,
@@ -102,51 +94,31 @@ pub fn check(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
     }
 }
 
-fn pods_at<'a>(pass: &Pass<'a>, work: &Tracked, moment: Moment) -> Vec<Pods<'a>> {
-    let nodes = &pass.cluster.nodes;
-    let mut all = Vec::new();
-    for other in pass
-        .cluster
-        .placed()
-        .filter(|other| other.id() == work.id() || pass.runs_at(other, moment))
-    {
-        let terminating = pass
-            .was(other)
-            .run
-            .as_ref()
-            .is_some_and(|run| run.stop.is_some())
-            && !pass.starts(other);
-        let own = other.id() == work.id();
-        let later = pass
-            .grants
-            .iter()
-            .skip(moment.grants + 1)
-            .filter(|one| one.grows && one.work.id() == other.id());
-        for (slot, shape) in other.shaped(&other.occupied) {
-            let grown = later.clone().flat_map(|grant| grant.slots);
-            let grown = grown.filter(|more| (more.set, &more.node) == (slot.set, &slot.node));
-            let count = slot.pods.saturating_sub(grown.map(|more| more.pods).sum());
-            let node = nodes.get(&slot.node).filter(|_| count > 0);
-            all.extend(node.map(|node| Pods {
-                shape,
-                node,
-                count,
-                terminating,
-                own,
-            }));
-        }
-    }
-    for pod in pass.cluster.outside.values() {
-        let terminating = pod.gone_by.is_some();
-        all.extend(nodes.get(&pod.node).map(|node| Pods {
+fn pods_in<'a>(cluster: &'a Cluster, work: &'a Tracked, slots: &'a [Slot]) -> Vec<Pods<'a>> {
+    let pods = work.shaped(slots).filter_map(|(slot, shape)| {
+        Some(Pods {
+            shape,
+            node: cluster.nodes.get(&slot.node)?,
+            count: slot.pods,
+            terminating: stop_of(&work.standing).is_some(),
+        })
+    });
+    pods.filter(|pods| pods.count > 0).collect()
+}
+
+fn present(cluster: &Cluster) -> impl Iterator<Item = Pods<'_>> {
+    let outside = cluster.outside.values().filter_map(|pod| {
+        Some(Pods {
             shape: &pod.shape,
-            node,
+            node: cluster.nodes.get(&pod.node)?,
             count: 1,
-            terminating,
-            own: false,
-        }));
-    }
-    all
+            terminating: pod.gone_by.is_some(),
+        })
+    });
+    let placed = cluster.placed();
+    placed
+        .flat_map(|work| pods_in(cluster, work, &work.occupied))
+        .chain(outside)
 }
 
 fn repel(shape: &PodShape, node: &Node, other: &Pods) -> bool {
@@ -209,12 +181,10 @@ fn spread_holds(
         *counts.entry(&pods.node.labels[key]).or_default() += u64::from(pods.count);
     }
     let enough_domains = counts.len() as u64 >= u64::from(spread.min_domains);
-    let least = counts
-        .values()
-        .copied()
-        .min()
-        .filter(|_| enough_domains)
-        .unwrap_or(0);
+    let least = match counts.values().min() {
+        Some(least) if enough_domains => *least,
+        _ => 0,
+    };
     let here = node.labels.get(key).and_then(|domain| counts.get(domain));
     here.is_some_and(|here| here - least <= u64::from(spread.max_skew))
 }

@@ -3,6 +3,9 @@
 use cede_engine::{Booking, Labels, Reservation, Time};
 
 use crate::cluster::Cluster;
+use crate::cost::exit_time;
+use crate::state::State;
+use crate::tiers::is_fixed;
 use crate::tracked::Tracked;
 
 #[derive(Clone, Debug, Default)]
@@ -12,7 +15,7 @@ pub struct Reserved {
 }
 
 impl Reserved {
-    /// Accepted, and not yet over.
+    /// Whether the reservation is accepted, and not yet over.
     pub fn stands(&self, at: Time) -> bool {
         self.booking.accepted && self.spec.end.is_none_or(|end| at < end)
     }
@@ -39,19 +42,14 @@ impl Reserved {
     }
 
     pub fn admits(&self, work: &Tracked) -> bool {
-        self.is_for(work)
-            || self
-                .spec
-                .overrides
-                .iter()
-                .any(|id| id == work.id() || *id == work.id().whole())
+        self.is_for(work) || overrides(&self.spec, work)
     }
 
     pub fn room_on(&self, node: &str) -> i128 {
         self.booking.room.get(node).copied().map_or(0, i128::from)
     }
 
-    /// The part of its room on a node that the work which `counts` accepts leaves unused.
+    /// The part of the booked room on a node that the work which `counts` accepts leaves unused.
     pub fn unused_on(
         &self,
         cluster: &Cluster,
@@ -61,10 +59,19 @@ impl Reserved {
         let used: i128 = cluster
             .on_node(node)
             .filter(|work| counts(work))
-            .map(|w| w.gpus_on(&w.occupied, node))
+            .map(|w| w.gpus_on(w.taken(), node))
             .sum();
         (self.room_on(node) - used).max(0)
     }
+}
+
+fn overrides(reservation: &Reservation, work: &Tracked) -> bool {
+    let mut let_in = reservation.overrides.iter();
+    let_in.any(|id| id == work.id() || *id == work.id().whole())
+}
+
+pub fn maintenance_admits(maintenance: &Reservation, work: &Tracked) -> bool {
+    matches!(work.id().parts(), Some((_, "daemonset", _))) || overrides(maintenance, work)
 }
 
 impl Cluster {
@@ -85,40 +92,42 @@ impl Cluster {
             .filter(move |one| one.end.is_none_or(|end| now < end));
         standing.filter_map(|one| Some((one, one.maintained_nodes()?)))
     }
+}
 
-    /// Whether it may be on a reservation of its own, which neither quota nor the line holds back.
-    pub fn may_be_on_reservation(&self, now: Time, work: &Tracked) -> bool {
-        self.reservations
-            .values()
-            .any(|reserved| reserved.is_open(now) && reserved.admits(work))
+impl State<'_> {
+    /// Whether the workload must begin to leave by now, to be gone when the window opens.
+    pub fn is_due(&self, reservation: &Reservation, work: &Tracked) -> bool {
+        self.now >= reservation.start - exit_time(self.cluster, work)
     }
 
-    /// The most that a project's open reservations add to the usage of its work.
-    pub fn reserved_unused(
-        &self,
-        now: Time,
-        project: &str,
-        counts: impl Fn(&Tracked) -> bool,
-    ) -> u128 {
-        let own = self
-            .reservations
-            .values()
-            .filter(|r| r.is_open(now) && r.spec.project == project);
+    /// The maintenance that keeps the workload off a node.
+    pub fn kept_off(&self, work: &Tracked, node: &String) -> Option<&Reservation> {
+        let mut standing = self.cluster.standing_maintenance(self.now);
+        let (maintenance, _) = standing.find(|(maintenance, nodes)| {
+            nodes.contains(node)
+                && !maintenance_admits(maintenance, work)
+                && (is_fixed(self.cluster, work) || self.is_due(maintenance, work))
+        })?;
+        Some(maintenance)
+    }
+
+    /// The GPUs that their own work leaves unused in the open reservations that `which` accepts.
+    /// The hold of `waiter` uses none.
+    pub fn unused_gpus(&self, which: impl Fn(&Reserved) -> bool, waiter: Option<&Tracked>) -> u128 {
         let unused = |reserved: &Reserved| {
-            let used = |node: &String| {
-                reserved.room_on(node)
-                    - reserved.unused_on(self, node, |work| reserved.is_for(work) && counts(work))
+            let uses = |work: &Tracked| {
+                reserved.is_for(work)
+                    && self.stay(work).counts()
+                    && (work.run().is_some() || waiter.map(Tracked::id) != Some(work.id()))
             };
-            u128::from(reserved.spec.gpus).saturating_sub(
-                reserved
-                    .booking
-                    .room
-                    .keys()
-                    .map(used)
-                    .sum::<i128>()
-                    .unsigned_abs(),
-            )
+            let used = |node: &String| {
+                reserved.room_on(node) - reserved.unused_on(self.cluster, node, uses)
+            };
+            let used: i128 = reserved.booking.room.keys().map(used).sum();
+            u128::from(reserved.spec.gpus).saturating_sub(used.unsigned_abs())
         };
-        own.map(unused).sum()
+        let all = self.cluster.reservations.values();
+        let open = all.filter(|reserved| reserved.is_open(self.now) && which(reserved));
+        open.map(unused).sum()
     }
 }

@@ -2,8 +2,7 @@
 
 use cede_engine::{Dimension, PodShape};
 
-/// Amounts in the order of [`Dimension::ALL`], wide enough that no sum wraps. Workloads are counted
-/// apart.
+/// Amounts in the order of [`Dimension::ALL`], wide enough that no sum wraps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Share([u128; Dimension::ALL.len()]);
 
@@ -38,7 +37,7 @@ impl Share {
         self.0[dimension as usize]
     }
 
-    /// The dimensions that it has any of.
+    /// The dimensions in which the share is not zero.
     pub fn dimensions(self) -> impl Iterator<Item = Dimension> {
         Dimension::ALL
             .into_iter()
@@ -51,6 +50,15 @@ impl std::ops::Add for Share {
     fn add(self, other: Self) -> Self {
         Self(std::array::from_fn(|index| {
             self.0[index].saturating_add(other.0[index])
+        }))
+    }
+}
+
+impl std::ops::Sub for Share {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| {
+            self.0[index].saturating_sub(other.0[index])
         }))
     }
 }

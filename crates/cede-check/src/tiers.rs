@@ -1,21 +1,23 @@
 //! Who may be a victim of whom, and in which order candidates open.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cede_engine::{Cause, SYSTEM_PRIORITY, StopCause};
+use cede_engine::{Dimension, SYSTEM_PRIORITY, Slot};
 
-use crate::pass::{Moment, Pass};
-use crate::placement::{GivenBack, plain_fit};
+use crate::cluster::Cluster;
+use crate::placement::{Room, When};
 use crate::protections::own_shields;
-use crate::quota::{self, Usage};
+use crate::quota::Usage;
 use crate::share::Share;
+use crate::state::{Gone, State};
 use crate::tracked::{Tracked, wanted};
+use crate::waiter::Waiter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Borrowed,
     Own,
-    /// Borrowed and protected: it goes last.
+    /// Work that is borrowed and protected goes last.
     Overridden,
 }
 
@@ -27,67 +29,58 @@ pub struct Level {
     pub own_project: bool,
 }
 
-#[derive(Clone, Copy)]
-pub struct Waiter<'a> {
-    pub work: &'a Tracked,
-    pub inside_quota: bool,
-}
-
-impl Waiter<'_> {
-    /// Why it may stop nobody.
-    pub fn disarmed(self, pass: &Pass) -> Option<&'static str> {
-        let last_stop = self.work.standing.last_stop.as_ref().map(|stop| &stop.why);
-        if !pass
-            .cluster
-            .class_of(self.work)
-            .is_some_and(|class| class.preempts)
-        {
-            Some("its class has preemptionPolicy: Never")
-        } else if !self.inside_quota
-            && matches!(
-                last_stop,
-                Some(StopCause::Preempted {
-                    cause: Cause::Quota,
-                    ..
-                })
-            )
-        {
-            Some("it was stopped by reclaim and would borrow again")
-        } else {
-            None
+impl Level {
+    pub const fn lowest(tier: Tier) -> Self {
+        Self {
+            tier,
+            priority: i32::MIN,
+            own_project: false,
         }
     }
+}
 
-    /// The level at which it may stop `victim` for one of the `lacking` resources, while the
-    /// workloads that `counts` accepts use the victim's quota.
+impl<'a> Waiter<'a> {
+    /// The level at which the waiter may stop `victim` for one of the `lacking` resources, once
+    /// the victims in `earlier` have gone.
     pub fn level(
-        self,
-        pass: &Pass,
+        &self,
+        state: &State<'a>,
         victim: &Tracked,
         lacking: &BTreeSet<&str>,
-        counts: impl Fn(&Tracked) -> bool,
+        earlier: &[&Tracked],
     ) -> Option<Level> {
-        let priority = pass.cluster.priority(victim);
-        let lower = priority < pass.cluster.priority(self.work);
+        let priority = state.cluster.priority(victim);
+        let lower = priority < state.cluster.priority(self.work);
         let own_project = victim.spec.project == self.work.spec.project;
-        let waiter: Share = if own_project {
-            quota::most_request(pass, self.work)
-        } else {
-            Share::default()
+        if !lower && (own_project || !self.inside) {
+            return None;
+        }
+        let project = state.cluster.projects.get(&victim.spec.project)?;
+        let gone = earlier.iter().filter(|other| {
+            other.id() != victim.id()
+                && other.spec.project == project.name
+                && state.rank(other) >= priority.into()
+        });
+        let gone: Share = gone.map(|other| other.share).sum();
+        let mut others = state.filled_or_reserved(project, priority.into()) - victim.share - gone;
+        if own_project {
+            others = others + self.share;
+        }
+        let usage = Usage {
+            project,
+            own: victim.share,
+            others,
         };
-        let usage = quota::usage(pass, victim, victim.share, |other| {
-            other.id() != self.work.id() && counts(other)
-        })?;
-        let usage: Usage = usage.with(waiter + quota::reserved(pass, victim, &counts));
-        let mut wanted = lacking.iter().filter(|resource| victim.requests(resource));
-        let tier = match (own_project, self.inside_quota, lower) {
-            (true, _, true) if wanted.any(|resource| usage.borrows(resource)) => Tier::Borrowed,
-            (true, _, true) => Tier::Own,
-            (false, true, _) if wanted.any(|resource| usage.borrows(resource)) => Tier::Borrowed,
-            (false, false, true) if wanted.any(|resource| usage.wholly_borrows(resource)) => {
-                Tier::Borrowed
-            }
-            _ => return None,
+        let wholly = !own_project && !self.inside;
+        let borrows = |resource: &&str| {
+            victim.requests(resource) && usage.borrows(Dimension::of(resource), wholly)
+        };
+        let tier = if lacking.iter().any(borrows) {
+            Tier::Borrowed
+        } else if own_project {
+            Tier::Own
+        } else {
+            return None;
         };
         Some(Level {
             tier,
@@ -96,88 +89,82 @@ impl Waiter<'_> {
         })
     }
 
-    /// Unprotected Jobs below that level which plainly may all be stopped and make room, if there
-    /// are any. `moment` says which decisions have already chosen their victims.
-    pub fn plain_victims<'a>(
-        self,
-        pass: &Pass<'a>,
-        moment: Moment,
+    /// The candidates below that level which plainly may all be stopped and make room, if
+    /// there are any.
+    pub fn plain_victims(
+        &self,
+        state: &'a State<'a>,
+        candidates: &[&'a Tracked],
         below: Option<Level>,
     ) -> Option<Vec<&'a Tracked>> {
-        let work = pass.cluster.work.get(self.work.id())?;
-        let untouched = |other: &Tracked| {
-            pass.has_room_at(other, Moment::START) && !pass.is_going_at(other, moment)
-        };
-        let mut candidates: Vec<_> = pass
-            .cluster
-            .placed()
-            .filter(|c| untouched(c) && is_plain_candidate(pass, c))
-            .collect();
-        candidates.sort_by_key(|candidate| pass.cluster.priority(candidate));
-        let mut chosen: GivenBack = Vec::new();
-        let mut gone = BTreeSet::new();
+        let waiter = self.on_cards_inside_quota();
+        let room = Room::new(state, &waiter, When::Later);
+        let asked = self.work.spec.pod_sets.iter();
+        let asked: Vec<_> = asked.flat_map(|set| wanted(&set.shape)).collect();
+        let everything = asked.iter().map(|(resource, _)| *resource).collect();
+        let mut by_project: BTreeMap<&str, Vec<&Tracked>> = BTreeMap::new();
         for candidate in candidates {
-            let lacking = lacking_where(pass, work, candidate);
-            let counts = |other: &Tracked| untouched(other) && !gone.contains(other.id());
-            let level = self.level(pass, candidate, &lacking, counts);
-            if !lacking.is_empty()
-                && level.is_some_and(|level| below.is_none_or(|below| level < below))
-            {
-                chosen.push((candidate, &candidate.occupied));
-                gone.insert(candidate.id());
+            let chosen = by_project.entry(&candidate.spec.project).or_default();
+            let opens = |lacking: &BTreeSet<&str>| {
+                let level = self.level(state, candidate, lacking, chosen);
+                level.is_some_and(|level| below.is_none_or(|below| level < below))
+            };
+            if !opens(&everything) {
+                continue;
+            }
+            // A resource is lacking if no node of the candidate's has enough for one pod.
+            let lacking = asked.iter().filter(|(resource, amount)| {
+                let is_short = |slot: &Slot| room.free(&slot.node, resource) < *amount;
+                candidate.requests(resource) && candidate.occupied.iter().all(is_short)
+            });
+            let lacking: BTreeSet<_> = lacking.map(|(resource, _)| *resource).collect();
+            if !lacking.is_empty() && opens(&lacking) {
+                chosen.push(candidate);
             }
         }
-        let nodes = plain_fit(pass, work, &chosen)?;
-        let victims = chosen
-            .into_iter()
-            .filter(|(_, slots)| slots.iter().any(|slot| nodes.contains(&&*slot.node)));
-        Some(victims.map(|(victim, _)| victim).collect())
+        let mut chosen: Vec<_> = by_project.into_values().flatten().collect();
+        let gone: Gone = chosen.iter().map(|victim| victim.id()).collect();
+        let slots = room.without(&gone).plain_fit()?;
+        let is_used = |taken: &Slot| slots.iter().any(|slot| slot.node == taken.node);
+        chosen.retain(|victim| victim.occupied.iter().any(is_used));
+        Some(chosen)
     }
 }
 
-/// Why nobody may ever stop it.
-pub fn untouchable(pass: &Pass, work: &Tracked) -> Option<&'static str> {
-    // One with no pods yet loses its run in the plan that stops it.
-    match work.run().or(pass.was(work).run.as_ref()) {
+/// Whether nothing could stop the workload, were it running.
+pub fn is_fixed(cluster: &Cluster, work: &Tracked) -> bool {
+    !work.preemptible()
+        || cluster.priority(work) >= SYSTEM_PRIORITY
+        || work.spec.guest
+        || work.spec.fault.is_some()
+        || !cluster.projects.contains_key(&work.spec.project)
+}
+
+/// Why nobody may stop the workload.
+pub fn untouchable(state: &State, work: &Tracked) -> Option<&'static str> {
+    match work.run() {
         None => Some("does not run"),
-        Some(run) if !run.preemptible => Some("is not preemptible"),
-        Some(run) if run.priority >= SYSTEM_PRIORITY => Some("is system-critical"),
-        _ if work.spec.fault.is_some() => Some("cannot be read"),
-        _ if !pass.cluster.projects.contains_key(&work.spec.project) => Some("has no project"),
-        _ => None,
+        Some(_) if is_fixed(state.cluster, work) => Some("is never a victim"),
+        Some(run) if run.admitted >= state.now && work.presence.pods.is_empty() => {
+            Some("has a start that no driver has heard of")
+        }
+        Some(_) => None,
     }
 }
 
-fn is_plain_candidate(pass: &Pass, work: &Tracked) -> bool {
-    untouchable(pass, work).is_none()
-        && work.run().is_some_and(|run| run.started.is_some())
-        && pass
-            .cluster
-            .standing_reservations(pass.now)
-            .all(|reserved| reserved.spec.project != work.spec.project)
-        && work.spec.replica_of.is_none()
-        && work.spec.pod_sets.iter().all(|set| set.budgets.is_empty())
-        && pass.grants.iter().all(|grant| grant.work.id() != work.id())
-        && own_shields(pass, work).is_empty()
-}
-
-/// The resources of which a node of the candidate's has too little for even one of the waiter's
-/// pods, whatever is held there or has just started.
-fn lacking_where<'a>(pass: &Pass, waiter: &'a Tracked, candidate: &Tracked) -> BTreeSet<&'a str> {
-    let short = |(resource, amount): &(&str, i128)| {
-        candidate
-            .occupied
-            .iter()
-            .all(|slot| pass.left_in_the_end(&slot.node, resource, Moment::START) < *amount)
+/// The running Jobs that no protection or reservation bears on, from the lowest priority up.
+pub fn plain_candidates<'a>(state: &State<'a>) -> Vec<&'a Tracked> {
+    let is_plain = |work: &&Tracked| {
+        let mut reservations = state.cluster.standing_reservations(state.now);
+        state.stays(work)
+            && untouchable(state, work).is_none()
+            && work.run().is_some_and(|run| run.started.is_some())
+            && !reservations.any(|reserved| reserved.admits(work))
+            && work.spec.replica_of.is_none()
+            && work.spec.pod_sets.iter().all(|set| set.budgets.is_empty())
+            && own_shields(state, work).is_empty()
     };
-    let requests = waiter
-        .spec
-        .pod_sets
-        .iter()
-        .flat_map(|set| wanted(&set.shape));
-    requests
-        .filter(short)
-        .map(|(resource, _)| resource)
-        .filter(|resource| candidate.requests(resource))
-        .collect()
+    let mut candidates: Vec<_> = state.cluster.placed().filter(is_plain).collect();
+    candidates.sort_by_key(|candidate| state.cluster.priority(candidate));
+    candidates
 }

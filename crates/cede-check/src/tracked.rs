@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use cede_engine::{
     Checkpoint, Declarations, Hold, HoldKind, Labels, Node, PodSet, PodShape, PodState, Presence,
-    Run, Service, Slot, Standing, Submission, Time, Workload, WorkloadId, gpus_in,
+    Run, Service, Slot, Standing, Stop, StopCause, Submission, Target, Time, Workload, WorkloadId,
+    gpus_in,
 };
 
 use crate::idle::Readings;
 use crate::share::Share;
 
-/// Waiters that are alike in this get the same answer, so the first submitted must go first.
+/// What waiters share when the first submitted may stand for them all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Likeness {
     project: String,
@@ -22,6 +23,9 @@ pub struct Likeness {
     topology: Option<String>,
     service: Option<Service>,
     pod_sets: Vec<PodSet>,
+    interrupted: bool,
+    /// A waiter with a hold, or with nodes to avoid, is like no other.
+    alone: Option<WorkloadId>,
 }
 
 /// Orders workloads by submission.
@@ -29,25 +33,24 @@ pub type Seniority = (Time, u64, WorkloadId);
 
 #[derive(Clone, Debug, Default)]
 pub struct Tracked {
-    /// With its project's defaults filled in.
+    /// The workload, with its project's defaults filled in.
     pub spec: Workload,
-    /// What it declares itself.
+    /// What the workload itself declares.
     pub declared: Declarations,
     pub lacks_required: bool,
-    /// Its owner has resumed it since it was last stopped.
+    /// The owner has resumed the workload since it was last parked.
     pub resumed: bool,
     pub readings: BTreeMap<String, Readings>,
     pub standing: Standing,
     pub presence: Presence,
-    /// Its last accepted checkpoint, and when the report came.
+    /// The last checkpoint that the engine accepted.
     pub saved: Option<Checkpoint>,
-    pub reported: Option<Time>,
     pub distrusted: bool,
     /// The last stop or owner's resume that the checker saw: time waited starts no earlier.
     pub wait_restarted: Option<Time>,
-    /// Its run's slots, and any pods seen beyond them.
+    /// The run's slots, and any pods seen beyond them.
     pub occupied: Vec<Slot>,
-    /// What it counts for in its project: its run, or else room that is being freed for it.
+    /// What [`Self::taken`] counts for in the workload's project.
     pub share: Share,
 }
 
@@ -66,6 +69,36 @@ impl Tracked {
 
     pub fn held(&self) -> &[Slot] {
         self.standing.hold.as_ref().map_or(&[], |hold| &hold.slots)
+    }
+
+    /// The room that is being freed for the workload, or else the room that it occupies.
+    pub fn taken(&self) -> &[Slot] {
+        self.hold(HoldKind::Freeing)
+            .map_or(&self.occupied, |hold| &hold.slots)
+    }
+
+    /// The victims of the workload's preemption in flight.
+    pub fn targets(&self) -> &[Target] {
+        let preemption = self.standing.preemption.as_ref();
+        preemption.map_or(&[], |preemption| &preemption.victims)
+    }
+
+    /// Whether the workload's last stop was for the preemption that `preemptor` has in flight.
+    pub fn was_stopped_for(&self, preemptor: &Self) -> bool {
+        let (Some(stop), Some(in_flight)) =
+            (&self.standing.last_stop, &preemptor.standing.preemption)
+        else {
+            return false;
+        };
+        matches!(&stop.why, StopCause::Preempted { preemption, .. } if *preemption == in_flight.id)
+    }
+
+    /// Whether the two are different replicas of one service.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        match (&self.spec.replica_of, &other.spec.replica_of) {
+            (Some(own), Some(its)) => own.id == its.id && self.id() != other.id(),
+            _ => false,
+        }
     }
 
     pub fn preemptible(&self) -> bool {
@@ -112,6 +145,7 @@ impl Tracked {
             replica_of,
             ..
         } = &self.spec;
+        let is_alone = self.standing.hold.is_some() || self.standing.avoids.is_some();
         Likeness {
             project: project.clone(),
             labels: labels.clone(),
@@ -122,10 +156,12 @@ impl Tracked {
             topology: declared.topology.clone(),
             service: replica_of.clone(),
             pod_sets: pod_sets.clone(),
+            interrupted: self.standing.interruptions > 0,
+            alone: is_alone.then(|| self.id().clone()),
         }
     }
 
-    /// The fewest pods of a set that it may start with.
+    /// The fewest pods of a set that the workload may start with.
     pub fn fewest(&self, set: &PodSet) -> u32 {
         match self.spec.declared.min_members {
             Some(least) if self.spec.replica_of.is_none() && self.spec.pod_sets.len() == 1 => {
@@ -135,7 +171,7 @@ impl Tracked {
         }
     }
 
-    /// What it asks of its project in order to start.
+    /// What the workload asks of its project in order to start.
     pub fn request(&self, card: impl Fn(&str) -> u64) -> Share {
         self.spec
             .pod_sets
@@ -178,7 +214,7 @@ impl Tracked {
             .any(|set| requested(&set.shape, resource) > 0)
     }
 
-    /// Its running pods, among the sets that `counts` accepts.
+    /// The running pods, among the sets that `counts` accepts.
     pub fn ready_pods(&self, counts: impl Fn(&PodSet) -> bool) -> usize {
         let running = self
             .presence
@@ -191,10 +227,10 @@ impl Tracked {
     }
 
     pub fn avoids(&self, node: &str, now: Time) -> bool {
-        self.standing
-            .avoids
-            .as_ref()
-            .is_some_and(|avoid| now < avoid.until && avoid.nodes.iter().any(|n| n == node))
+        let Some(avoid) = &self.standing.avoids else {
+            return false;
+        };
+        now < avoid.until && (avoid.nodes.is_empty() || avoid.nodes.iter().any(|n| n == node))
     }
 
     /// Works out the derived fields again.
@@ -213,12 +249,12 @@ impl Tracked {
             pods: granted.max(pods),
         };
         self.occupied = seen.into_iter().map(slot).collect();
-        self.share = self.share_of(
-            self.hold(HoldKind::Freeing)
-                .map_or(&self.occupied, |hold| &hold.slots),
-            nodes,
-        );
+        self.share = self.share_of(self.taken(), nodes);
     }
+}
+
+pub fn stop_of(standing: &Standing) -> Option<&Stop> {
+    standing.run.as_ref()?.stop.as_ref()
 }
 
 pub fn share_on(shape: &PodShape, pods: u32, node: Option<&Node>) -> Share {

@@ -3,268 +3,210 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Cause, Cost, Decision, Grounds, Hold, HoldKind, Preemption, Shield, Slot, Victim, VictimRule,
-    is_gpu, listed,
+    Cause, Cost, Decision, Grounds, HoldKind, Ruling, Shield, Slot, Span, Standing, Step, Target,
+    Victim, VictimRule, is_gpu, listed,
 };
 
-use super::ordered_stops;
-use crate::pass::{Moment, Pass};
-use crate::tiers::{Level, Tier, Waiter, untouchable};
-use crate::tracked::{Tracked, wanted};
+use super::{ordered_stops, starts, waiting};
+use crate::placement::{Room, When};
+use crate::state::{Gone, State};
+use crate::tiers::{Level, Tier, plain_candidates, untouchable};
+use crate::tracked::{Tracked, stop_of, wanted};
 use crate::violation::{Findings, Rule};
-use crate::{cost, pod_rules, protections, quota};
+use crate::waiter::{Waiter, keeps_room};
+use crate::{cost, pod_rules, protections};
 
-/// One decision, with all that it names looked up.
-struct Case<'a> {
-    pass: &'a Pass<'a>,
-    index: usize,
-    decision: &'a Decision,
-    preemptor: &'a Tracked,
-    preemption: &'a Preemption,
-    hold: &'a Hold,
-    victims: Vec<(&'a Tracked, &'a Victim)>,
+/// One ruling of kind `Take`, with all that it names looked up.
+struct Take<'a> {
+    state: &'a State<'a>,
+    waiter: Waiter<'a>,
+    slots: &'a [Slot],
+    victims: Vec<(&'a Tracked, &'a Victim, &'a Target)>,
+    /// The holders that lose their room to the waiter.
+    outranked: Vec<&'a Tracked>,
 }
 
-pub fn check(pass: &Pass, found: &mut Findings) {
-    for (index, (_, decision)) in pass.decisions.iter().enumerate() {
-        match Case::new(pass, index) {
-            None if !pass.cluster.work.contains_key(&decision.preemptor) => {
-                ordered_stops::decision(pass, decision, found)
-            }
-            Some(case) => case.check(found),
-            None => found.add(
-                Rule::Consistent,
-                &decision.preemptor,
-                "has a decision that its standing does not bear out",
-            ),
+pub fn decision_in(ruling: &Ruling) -> Option<&Decision> {
+    ruling.timeline.iter().find_map(|entry| match &entry.step {
+        Step::Decided(decision) => Some(&**decision),
+        _ => None,
+    })
+}
+
+pub fn take(
+    state: &State,
+    work: &Tracked,
+    new: &Standing,
+    ruling: &Ruling,
+    finished: bool,
+    found: &mut Findings,
+) {
+    let Some(take) = Take::new(state, work, new, ruling) else {
+        let fault = "has a decision that its standing does not bear out";
+        return found.add(Rule::Consistent, work.id(), fault);
+    };
+    if work.hold(HoldKind::Freeing).is_some() || work.standing.preemption.is_some() {
+        let fault = "takes room while room is being freed for it";
+        found.add(Rule::OneInFlight, work.id(), fault);
+    }
+    let in_line = Waiter::new(state, work);
+    starts::may_be_given(state, work, take.slots, found);
+    starts::has_headroom(state, &in_line, found);
+    take.makes_room(found);
+    take.outranks_fairly(&in_line, found);
+    take.victims_may_go(found);
+    take.everyone_is_needed(found);
+    if state.cluster.settings.victims == VictimRule::LeastCost {
+        take.costs_are_right(found);
+        let top = take.last_level_opened(found);
+        if let (Some(decision), Some(top)) = (decision_in(ruling), top) {
+            take.no_earlier_level_would_do(decision, top, found);
+            take.protections_hold(found);
+            take.patience_is_spent(decision, found);
         }
+    }
+    if finished {
+        waiting::nobody_overdue_is_passed(state, &in_line, found);
     }
 }
 
-impl<'a> Case<'a> {
-    fn new(pass: &'a Pass<'a>, index: usize) -> Option<Self> {
-        let (id, decision) = pass.decisions[index];
-        let preemptor = pass.cluster.work.get(&decision.preemptor)?;
-        let preemption = preemptor
-            .standing
-            .preemption
-            .as_ref()
-            .filter(|preemption| preemption.id == *id)?;
-        let hold = preemptor.hold(HoldKind::Freeing)?;
-        let named: BTreeSet<_> = decision
-            .victims
-            .iter()
-            .map(|victim| &victim.workload)
-            .collect();
-        let targeted: BTreeSet<_> = preemption
-            .victims
-            .iter()
-            .map(|target| &target.workload)
-            .collect();
-        let nodes: BTreeSet<_> = hold.slots.iter().map(|slot| &slot.node).collect();
-        let agree =
-            named == targeted && nodes == decision.nodes.iter().collect() && !named.is_empty();
-        let victims = decision
-            .victims
-            .iter()
-            .map(|victim| Some((pass.cluster.work.get(&victim.workload)?, victim)));
-        let victims = victims.collect::<Option<_>>().filter(|_| agree)?;
+impl<'a> Take<'a> {
+    fn new(
+        state: &'a State<'a>,
+        work: &'a Tracked,
+        new: &'a Standing,
+        ruling: &'a Ruling,
+    ) -> Option<Self> {
+        let slots = &new.hold.as_ref()?.slots;
+        let mut victims = Vec::new();
+        if new.preemption.is_some() || decision_in(ruling).is_some() {
+            let (targets, decision) = (&new.preemption.as_ref()?.victims, decision_in(ruling)?);
+            let nodes: BTreeSet<_> = slots.iter().map(|slot| &slot.node).collect();
+            if decision.preemptor != *work.id()
+                || nodes != decision.nodes.iter().collect()
+                || targets.len() != decision.victims.len()
+            {
+                return None;
+            }
+            for record in &decision.victims {
+                let victim = state.cluster.work.get(&record.workload)?;
+                let target = targets.iter().find(|one| one.workload == record.workload)?;
+                victims.push((victim, record, target));
+            }
+        }
+        let others = ruling.standings.iter().filter(|(id, _)| id != work.id());
+        let outranked = others.filter_map(|(id, _)| state.cluster.work.get(id));
         Some(Self {
-            pass,
-            index,
-            decision,
-            preemptor,
-            preemption,
-            hold,
+            state,
+            waiter: Waiter::new(state, work).on(state, slots),
+            slots,
             victims,
+            outranked: outranked.collect(),
         })
     }
 
-    fn check(&self, found: &mut Findings) {
-        let id = self.preemptor.id();
-        for (victim, record) in &self.victims {
-            if record.cause == Cause::Idle {
-                ordered_stops::was_idle(self.pass, victim, record, found);
-                if !self.short(&[]).into_iter().any(is_gpu) {
-                    found.add(
-                        Rule::Idle,
-                        victim.id(),
-                        format!("is stopped as idle for {id}, which lacks no GPUs"),
-                    );
-                }
-            } else if self.preemptor.spec.guest {
-                return found.add(
-                    Rule::Victim,
-                    victim.id(),
-                    format!("is not idle, and {id} is in no project"),
-                );
-            } else if let Some(why) = untouchable(self.pass, victim) {
-                return found.add(
-                    Rule::Victim,
-                    victim.id(),
-                    format!("is a victim of {id}, and {why}"),
-                );
-            }
-        }
-        self.every_victim_is_needed(found);
-        match self.pass.cluster.settings.victims {
-            VictimRule::Nobody => found.add(
-                Rule::MayPreempt,
-                id,
-                "preempts while preemption is turned off",
-            ),
-            VictimRule::NewestFirst => {}
-            VictimRule::LeastCost => self.costs_are_right(found),
-        }
-        // The decision must be right at some moment of the plan. If it is right at none, the last
-        // is reported.
-        let is_right = |own: Moment, moment: Moment| {
-            let mut found = Findings::default();
-            self.check_at(own, moment, &mut found);
-            found.into_result().is_ok()
-        };
-        let mut moments = (0..=self.pass.grants.len()).rev().map(|grants| Moment {
-            grants,
-            ..self.latest_moment()
-        });
-        let is_ever_right = moments.any(|late| {
-            // Other projects' holds may have come before it, and its own project's after.
-            let early = Moment {
-                unordered: false,
-                ..late
-            };
-            is_right(late, late) || is_right(early, early) || is_right(early, late)
-        });
-        if !is_ever_right {
-            self.check_at(self.latest_moment(), self.latest_moment(), found);
-        }
-    }
-
     /// The victims that are not idle.
-    fn busy(&self) -> impl Iterator<Item = &(&'a Tracked, &'a Victim)> {
-        self.victims
-            .iter()
-            .filter(|(_, record)| record.cause != Cause::Idle)
+    fn busy(&self) -> impl Iterator<Item = &(&'a Tracked, &'a Victim, &'a Target)> {
+        let victims = self.victims.iter();
+        victims.filter(|(_, record, _)| record.cause != Cause::Idle)
     }
 
-    const fn latest_moment(&self) -> Moment {
-        Moment {
-            decisions: self.index,
-            ..Moment::END
+    /// The victims and the outranked holders.
+    fn gone(&self) -> Gone<'a> {
+        let victims = self.victims.iter().map(|(victim, ..)| victim);
+        victims.chain(&self.outranked).map(|one| one.id()).collect()
+    }
+
+    /// The resources that the held nodes are short of once `gone` have left.
+    fn short(&self, gone: &Gone) -> BTreeSet<String> {
+        let room = Room::new(self.state, &self.waiter, When::Later).without(gone);
+        let lacks = room.lacks(self.slots).into_iter();
+        lacks.map(|(.., resource)| resource.to_owned()).collect()
+    }
+
+    fn stays_despite(&self, gone: &Gone, other: &Tracked) -> bool {
+        keeps_room(self.state.stay(other)) && !gone.contains(other.id())
+    }
+
+    fn makes_room(&self, found: &mut Findings) {
+        let (state, work, gone) = (self.state, self.waiter.work, self.gone());
+        let room = Room::new(state, &self.waiter, When::Later).without(&gone);
+        starts::report_lacks(work, room.lacks(self.slots), found);
+        let asking = Waiter::asking(state, work, work.share_of(self.slots, &state.cluster.nodes));
+        starts::is_inside_if_it_must_be(&asking, found);
+        let limit = asking.past_limit(state, |other| self.stays_despite(&gone, other));
+        starts::report_limit(work, limit, found);
+    }
+
+    /// Room that is being freed goes only to work ahead in line, never to the holder's victims, and
+    /// only once those victims are all stopping.
+    fn outranks_fairly(&self, in_line: &Waiter<'a>, found: &mut Findings) {
+        let (state, work) = (self.state, self.waiter.work);
+        for holder in &self.outranked {
+            let would_be_spared = |target: &Target| {
+                let victim = state.cluster.work.get(&target.workload);
+                victim.is_some_and(|victim| {
+                    state
+                        .cluster
+                        .chosen_by(victim)
+                        .is_some_and(|(by, _)| by.id() == holder.id())
+                        && stop_of(&victim.standing).is_none()
+                })
+            };
+            let why = if holder.hold(HoldKind::Freeing).is_none() || !holder.preemptible() {
+                "cannot take such a hold"
+            } else if Waiter::new(state, holder).place(state) < in_line.place(state) {
+                "is behind it in line"
+            } else if work.was_stopped_for(holder) {
+                "is its victim"
+            } else if holder.targets().iter().any(would_be_spared) {
+                "would spare its victims"
+            } else {
+                continue;
+            };
+            let fault = format!("is outranked by {}, which {why}", work.id());
+            found.add(Rule::HeldRoom, holder.id(), fault);
         }
     }
 
-    /// `own` is the moment as far as the preemptor's quota goes.
-    fn check_at(&self, own: Moment, moment: Moment, found: &mut Findings) {
-        if self.busy().next().is_none() {
-            return;
-        }
-        let inside_quota = quota::inside_at(self.pass, self.preemptor, own);
-        // With a reservation open, the policy does not say on which side of the quota its project's
-        // work falls.
-        let reserves = self.pass.cluster.reservations.values().any(|reserved| {
-            reserved.is_open(self.pass.now) && reserved.spec.project == self.preemptor.spec.project
-        });
-        let inside_quota = if reserves {
-            self.busy().any(|(_, record)| record.cause == Cause::Quota)
-                || inside_quota
-                    && self
-                        .busy()
-                        .all(|(victim, _)| victim.spec.project == self.preemptor.spec.project)
-        } else {
-            inside_quota
-        };
-        let waiter = Waiter {
-            work: self.preemptor,
-            inside_quota,
-        };
-        if let Some(why) = waiter.disarmed(self.pass) {
-            found.add(
-                Rule::MayPreempt,
-                self.preemptor.id(),
-                format!("preempts although {why}"),
-            );
-        }
-        if self.pass.cluster.settings.victims != VictimRule::LeastCost {
-            return;
-        }
-        for (victim, record) in self.busy() {
-            let reclaimed =
-                waiter.inside_quota && victim.spec.project != self.preemptor.spec.project;
-            if reclaimed != (record.cause == Cause::Quota) {
-                found.add(
-                    Rule::Victim,
-                    victim.id(),
-                    format!("is stopped with the wrong cause, {}", record.cause),
-                );
+    fn victims_may_go(&self, found: &mut Findings) {
+        let (state, id) = (self.state, self.waiter.work.id());
+        for (victim, record, _) in &self.victims {
+            if victim.run().is_some() && !state.stays(victim) {
+                let fault = format!("is chosen by {id} on its way out");
+                found.add(Rule::OneInFlight, victim.id(), fault);
             }
-        }
-        if let Some(top) = self.last_level_opened(waiter, moment, found) {
-            self.no_earlier_level_would_do(waiter, top, found);
-        }
-        self.protections_hold(waiter, found);
-        self.patience_is_spent(waiter, found);
-    }
-
-    /// The resources that the held nodes are short of once `gone` have left, were every other hold
-    /// and every reservation to stand.
-    fn short(&self, gone: &[&Tracked]) -> BTreeSet<&'a str> {
-        let mut short = BTreeSet::new();
-        for (slot, shape) in self.preemptor.shaped(&self.hold.slots) {
-            for (resource, _) in wanted(shape) {
-                let on_node =
-                    |work: &Tracked, slots: &[_]| work.amount_on(slots, &slot.node, resource);
-                let freed: i128 = gone
-                    .iter()
-                    .map(|victim| on_node(victim, &victim.occupied))
-                    .sum();
-                let others = self.pass.cluster.on_node(&slot.node);
-                let starving: i128 = others
-                    .filter_map(|other| {
-                        Some(on_node(other, &other.hold(HoldKind::Starving)?.slots))
-                    })
-                    .sum();
-                let left = self
-                    .pass
-                    .left_in_the_end(&slot.node, resource, self.latest_moment());
-                let others = self
-                    .pass
-                    .cluster
-                    .standing_reservations(self.pass.now)
-                    .filter(|one| !one.admits(self.preemptor));
-                let reserved: i128 = others
-                    .filter(|_| is_gpu(resource))
-                    .map(|one| one.room_on(&slot.node))
-                    .sum();
-                if left + freed - starving - reserved < on_node(self.preemptor, &self.hold.slots) {
-                    short.insert(resource);
+            if record.cause == Cause::Idle {
+                ordered_stops::is_idle(state, victim, &self.gone(), found);
+                if !self.short(&Gone::new()).iter().any(|one| is_gpu(one)) {
+                    let fault = format!("is stopped as idle for {id}, which lacks no GPUs");
+                    found.add(Rule::Idle, victim.id(), fault);
                 }
+            } else if let Some(why) = untouchable(state, victim) {
+                let fault = format!("is a victim of {id}, and {why}");
+                found.add(Rule::Victim, victim.id(), fault);
             }
         }
-        short
+        if (self.busy().next().is_some() || !self.outranked.is_empty())
+            && let Some(why) = self.waiter.disarmed(state)
+        {
+            found.add(Rule::MayPreempt, id, format!("preempts although {why}"));
+        }
     }
 
-    fn every_victim_is_needed(&self, found: &mut Findings) {
-        if pod_rules::bear_on(self.pass.cluster, self.preemptor) {
+    fn everyone_is_needed(&self, found: &mut Findings) {
+        let (state, work) = (self.state, self.waiter.work);
+        if pod_rules::bear_on(state.cluster, work) {
             return;
         }
-        for (spared, _) in &self.victims {
-            let rest: Vec<_> = self
-                .victims
-                .iter()
-                .map(|(work, _)| *work)
-                .filter(|v| v.id() != spared.id())
-                .collect();
-            let counts = |other: &Tracked| rest.iter().all(|victim| victim.id() != other.id());
-            let for_limit = spared.spec.project == self.preemptor.spec.project
-                && quota::past_limit(self.pass, self.preemptor, self.preemptor.share, counts)
-                    .is_some();
-            if !for_limit && self.short(&rest).is_empty() {
-                found.add(
-                    Rule::VictimNeeded,
-                    spared.id(),
-                    format!("need not stop for {}", self.preemptor.id()),
-                );
+        let asking = Waiter::asking(state, work, work.share_of(self.slots, &state.cluster.nodes));
+        for spared in self.gone() {
+            let mut rest = self.gone();
+            rest.remove(spared);
+            let limit = asking.past_limit(state, |other| self.stays_despite(&rest, other));
+            if limit.is_none() && self.short(&rest).is_empty() {
+                let fault = format!("need not give way to {}", work.id());
+                found.add(Rule::VictimNeeded, spared, fault);
             }
         }
     }
@@ -272,212 +214,128 @@ impl<'a> Case<'a> {
     /// Finds an order in which each victim may be taken when its turn comes, from the last back to
     /// the first: putting one back only makes the others more borrowed, so no choice is ever
     /// wrong.
-    fn last_level_opened(
-        &self,
-        waiter: Waiter,
-        moment: Moment,
-        found: &mut Findings,
-    ) -> Option<Level> {
-        let mut lacking = self.short(&[]);
-        if pod_rules::bear_on(self.pass.cluster, self.preemptor) {
-            let shapes = self
-                .victims
-                .iter()
-                .flat_map(|(victim, _)| &victim.spec.pod_sets);
+    fn last_level_opened(&self, found: &mut Findings) -> Option<Level> {
+        let (state, work) = (self.state, self.waiter.work);
+        let busy = self.busy().map(|(victim, ..)| *victim);
+        let mut gone: Vec<_> = busy.chain(self.outranked.iter().copied()).collect();
+        let short = self.short(&Gone::new());
+        let mut lacking: BTreeSet<&str> = short.iter().map(String::as_str).collect();
+        if pod_rules::bear_on(state.cluster, work) {
+            let sets = gone.iter().flat_map(|victim| &victim.spec.pod_sets);
             lacking.extend(
-                shapes
-                    .flat_map(|set| wanted(&set.shape))
-                    .map(|(resource, _)| resource),
+                sets.flat_map(|set| wanted(&set.shape))
+                    .map(|(name, _)| name),
             );
         }
-        let level = |victim: &Tracked, gone: &[&Tracked]| {
-            waiter.level(self.pass, victim, &lacking, |other| {
-                let there =
-                    self.pass.has_room_at(other, moment) && !self.pass.is_going_at(other, moment);
-                there && gone.iter().all(|victim| victim.id() != other.id())
-            })
-        };
-        let mut gone: Vec<_> = self.busy().map(|(work, _)| *work).collect();
-        while let Some(last) = gone
-            .iter()
-            .position(|victim| level(victim, &gone).is_some())
-        {
+        let level =
+            |victim: &Tracked, gone: &[&Tracked]| self.waiter.level(state, victim, &lacking, gone);
+        while let Some(last) = gone.iter().position(|one| level(one, &gone).is_some()) {
             gone.swap_remove(last);
         }
-        for victim in &gone {
-            found.add(
-                Rule::Victim,
-                victim.id(),
-                format!("is in no tier that {} may stop", self.preemptor.id()),
-            );
+        for victim in gone {
+            let fault = format!("is in no tier that {} may stop", work.id());
+            found.add(Rule::Victim, victim.id(), fault);
         }
-        let levels = self.busy().filter_map(|(victim, record)| {
-            let level = level(victim, &[])?;
-            let overridden = record
-                .overridden
-                .iter()
-                .any(|shield| !matches!(shield, Shield::MaxCheckpointAge { .. }));
-            Some(if overridden {
-                Level {
-                    tier: Tier::Overridden,
-                    priority: i32::MIN,
-                    own_project: false,
-                }
-            } else {
-                level
-            })
-        });
-        levels.max()
+        let mut top = None;
+        for (victim, record, _) in self.busy() {
+            let is_reclaimed = self.waiter.inside && victim.spec.project != work.spec.project;
+            if is_reclaimed != (record.cause == Cause::Quota) {
+                let fault = format!("is stopped with the wrong cause, {}", record.cause);
+                found.add(Rule::Victim, victim.id(), fault);
+            }
+            let mut level = level(victim, &[]);
+            let mut overridden = record.overridden.iter();
+            if overridden.any(|shield| !matches!(shield, Shield::MaxCheckpointAge { .. })) {
+                level = Some(Level::lowest(Tier::Overridden));
+            }
+            top = top.max(level);
+        }
+        top
     }
 
-    fn no_earlier_level_would_do(&self, waiter: Waiter, mut top: Level, found: &mut Findings) {
-        if let Grounds::Sparing { after, instead } = self.decision.grounds {
-            let cost: Cost = self
-                .victims
-                .iter()
-                .map(|(_, victim)| victim.predicted)
-                .sum();
-            let dear = self
-                .pass
-                .cluster
-                .settings
-                .spare_above
-                .is_some_and(|above| instead > above);
-            if !dear || cost.0 > instead.0 / 2 || self.decision.waited < after {
+    fn no_earlier_level_would_do(&self, decision: &Decision, mut top: Level, found: &mut Findings) {
+        let (state, id) = (self.state, self.waiter.work.id());
+        if let Grounds::Sparing { instead, .. } = decision.grounds {
+            let (cost, above) = (decision.predicted(), state.cluster.settings.spare_above);
+            let is_dear = above.is_some_and(|above| instead > above);
+            if !is_dear || cost.0 > instead.0 / 2 || !self.waiter.is_overdue(state) {
                 found.add(
                     Rule::Tiers,
-                    self.preemptor.id(),
+                    id,
                     format!("destroys {cost} to spare {instead}"),
                 );
             }
-            // It may open higher priorities, but no later tier.
-            top = Level {
-                priority: i32::MIN,
-                own_project: false,
-                ..top
-            };
+            // Sparing opens higher priorities, but no later tier.
+            top = Level::lowest(top.tier);
         }
-        if !self.decision.exact || !quota::needs_only_room(self.pass, self.preemptor) {
-            return;
-        }
-        // A starving hold that this plan ends may have stood when the victims were chosen.
-        let held = self
-            .pass
-            .before
-            .iter()
-            .filter(|(id, _)| *id != self.preemptor.id());
-        let held = held
-            .filter_map(|(_, was)| was.hold.as_ref())
-            .filter(|hold| hold.kind == HoldKind::Starving);
-        let was_held = |slot: &Slot| {
-            held.clone()
-                .flat_map(|hold| &hold.slots)
-                .any(|held| held.node == slot.node)
-        };
-        let earlier = waiter.plain_victims(self.pass, self.latest_moment(), Some(top));
-        if let Some(earlier) =
-            earlier.filter(|all| !all.iter().flat_map(|one| &one.occupied).any(was_held))
+        if decision.exact
+            && self.waiter.needs_only_room(state)
+            && let Some(earlier) =
+                self.waiter
+                    .plain_victims(state, &plain_candidates(state), Some(top))
         {
             let earlier: Vec<_> = earlier.into_iter().map(Tracked::id).collect();
-            found.add(
-                Rule::Tiers,
-                self.preemptor.id(),
-                format!("opens {top:?}, and {} would do", listed(&earlier)),
-            );
+            let fault = format!("opens {top:?}, and {} would do", listed(&earlier));
+            found.add(Rule::Tiers, id, fault);
         }
     }
 
-    fn protections_hold(&self, waiter: Waiter, found: &mut Findings) {
-        let overdue = self.decision.waited
-            >= cost::patience(self.pass.cluster, waiter.work, waiter.inside_quota).max_wait;
+    fn protections_hold(&self, found: &mut Findings) {
+        let overdue = self.waiter.is_overdue(self.state);
         let overrides = |record: &Victim, shield: &Shield| {
+            let mut overridden = record.overridden.iter();
             overdue
                 && record.cause == Cause::Quota
-                && record
-                    .overridden
-                    .iter()
-                    .any(|one| one.name() == shield.name())
+                && overridden.any(|one| one.name() == shield.name())
         };
-        let after = Moment {
-            decisions: self.index + 1,
-            ..Moment::END
-        };
-        for (victim, record) in self.busy() {
-            let asked = self
-                .preemption
-                .victims
-                .iter()
-                .any(|target| target.workload == *victim.id() && target.ask);
-            let mut own = protections::own_shields(self.pass, victim);
+        let gone = self.gone();
+        for (victim, record, target) in self.busy() {
+            let mut own = protections::own_shields(self.state, victim);
             own.retain(|shield| match shield {
-                Shield::MaxCheckpointAge { .. } => !overdue && !asked,
+                Shield::MaxCheckpointAge { .. } => !overdue && !target.ask,
                 _ => !overrides(record, shield),
             });
-            let mut shared = protections::broken_minimums(self.pass, victim, after);
-            shared.retain(|shield| {
-                !self
-                    .victims
-                    .iter()
-                    .any(|(_, record)| overrides(record, shield))
-            });
+            let mut shared = protections::broken_minimums(self.state, victim, &gone);
+            shared.retain(|shield| !self.busy().any(|(_, record, _)| overrides(record, shield)));
             for shield in own.iter().chain(&shared) {
-                found.add(
-                    Rule::Protection,
-                    victim.id(),
-                    format!("is a victim despite {shield}"),
-                );
+                let fault = format!("is a victim despite {shield}");
+                found.add(Rule::Protection, victim.id(), fault);
             }
         }
     }
 
-    fn patience_is_spent(&self, waiter: Waiter, found: &mut Findings) {
-        let (pass, work, waited) = (self.pass, self.preemptor, self.decision.waited);
-        let longest = pass.now - work.wait_restarted.unwrap_or(work.spec.submitted);
-        if waited > longest.max(cede_engine::Span::ZERO) {
-            found.add(
-                Rule::Patience,
-                work.id(),
-                format!("claims to have waited {waited}, not at most {longest}"),
-            );
+    fn patience_is_spent(&self, decision: &Decision, found: &mut Findings) {
+        let (state, work) = (self.state, self.waiter.work);
+        let waited = state.waited(work);
+        let longest = state.now - work.wait_restarted.unwrap_or(work.spec.submitted);
+        if decision.waited != waited || waited > longest.max(Span::ZERO) {
+            let fault = format!("claims to have waited {}", decision.waited);
+            found.add(Rule::Patience, work.id(), fault);
         }
-        let patience = cost::patience(pass.cluster, work, waiter.inside_quota);
-        let grown = |victim: &Tracked| {
-            victim
-                .run()
-                .and_then(|run| run.started)
-                .is_some_and(|at| pass.now - at >= pass.cluster.settings.young)
-        };
-        let cost: Cost = self
-            .victims
-            .iter()
-            .filter(|(victim, _)| grown(victim))
-            .map(|(_, v)| v.predicted)
-            .sum();
-        let weight =
-            cost::waiting_weight(pass.cluster, work).saturating_mul(patience.urgency.into());
-        let worth = Cost::of(weight, waited + patience.head_start);
+        let grown = self.busy().filter(|(victim, ..)| {
+            let started = victim.run().and_then(|run| run.started);
+            started.is_some_and(|at| state.now - at >= state.cluster.settings.young)
+        });
+        let cost: Cost = grown.map(|(_, record, _)| record.predicted).sum();
+        let patience = cost::patience(state.cluster, work, self.waiter.inside);
+        let weight = cost::weight(state.cluster, work, self.slots);
+        let rate = weight.saturating_mul(patience.urgency.into());
+        let worth = Cost::of(rate, waited + patience.head_start);
         if cost > worth && waited < patience.max_wait {
-            found.add(
-                Rule::Patience,
-                work.id(),
-                format!("destroys {cost} after a wait that is worth {worth}"),
-            );
+            let fault = format!("destroys {cost} after a wait that is worth {worth}");
+            found.add(Rule::Patience, work.id(), fault);
         }
     }
 
     fn costs_are_right(&self, found: &mut Findings) {
-        for (victim, record) in &self.victims {
-            let cost = if record.cause == Cause::Idle {
-                Cost::ZERO..=Cost::ZERO
-            } else {
-                cost::stop_cost(self.pass, victim)
+        for (victim, record, _) in &self.victims {
+            let cost = match record.cause {
+                Cause::Idle => Cost::ZERO,
+                _ => cost::stop_cost(self.state, victim),
             };
-            if !cost.contains(&record.predicted) {
-                found.add(
-                    Rule::Cost,
-                    victim.id(),
-                    format!("is said to cost {:?}, not {cost:?}", record.predicted),
-                );
+            if record.predicted != cost {
+                let fault = format!("is said to cost {:?}, not {cost:?}", record.predicted);
+                found.add(Rule::Cost, victim.id(), fault);
             }
         }
     }

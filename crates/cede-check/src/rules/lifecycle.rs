@@ -1,277 +1,136 @@
-//! Actions agree with standings, stops have causes, and deadlines are kept.
+//! Stops have causes, room is kept until pods are gone, and deadlines are kept.
 
-use cede_engine::{Action, Checkpoint, Outcome, Standing, Step, StopCause, Time, WorkloadId};
+use cede_engine::{Checkpoint, Entry, Plan, Standing, Step, StopCause, Time, WorkloadId};
 
-use crate::Standings;
 use crate::cluster::Cluster;
-use crate::pass::Pass;
-use crate::tracked::Tracked;
+use crate::cost;
+use crate::state::State;
+use crate::tracked::{Tracked, stop_of};
 use crate::violation::{Findings, Rule};
 
-pub fn check(pass: &Pass, found: &mut Findings) {
-    for action in &pass.plan.actions {
-        match pass.cluster.work.get(action.workload()) {
-            Some(work) if follows_from(action, &work.standing) => {
-                stop_has_cause(pass, work, action, found)
-            }
-            _ => found.add(
-                Rule::Consistent,
-                action.workload(),
-                format!("has no standing that calls for {action:?}"),
-            ),
-        }
-    }
-    for (id, was) in pass.before {
-        change_is_acted_on(pass, &pass.cluster.work[id], was, found);
-    }
-    for (victim, preemptors) in &pass.targets {
-        let stopping = pass.cluster.work[*victim]
-            .run()
-            .is_some_and(|run| run.stop.is_some());
-        if preemptors.len() > 1 && !stopping {
-            found.add(
-                Rule::OneInFlight,
-                victim,
-                "is the victim of two preemptions",
-            );
-        }
-    }
-    saves_are_bounded(pass, found);
-    deadlines(pass, found);
-}
-
-fn follows_from(action: &Action, standing: &Standing) -> bool {
-    let run = standing.run.as_ref();
-    match action {
-        Action::Start { slots, .. } | Action::Grow { slots, .. } => {
-            let has = |slot: &cede_engine::Slot| {
-                let same = standing
-                    .slots()
-                    .iter()
-                    .filter(|own| own.set == slot.set && own.node == slot.node);
-                same.map(|own| u64::from(own.pods)).sum::<u64>() >= u64::from(slot.pods)
-            };
-            standing.hold.is_none() && !slots.is_empty() && slots.iter().all(has)
-        }
-        Action::AskToSave { deadline, .. } => run
-            .and_then(|run| run.save.as_ref())
-            .is_some_and(|s| s.deadline == *deadline),
-        Action::Spare { .. } => run.is_some(),
-        // One that had no pods yet is released in the plan that stops it.
-        Action::Stop { why, .. } => {
-            run.and_then(|run| run.stop.as_ref())
-                .is_some_and(|stop| stop.why == *why)
-                || standing
-                    .last_stop
-                    .as_ref()
-                    .is_some_and(|stop| stop.why == *why)
-        }
-    }
-}
-
-fn stop_has_cause(pass: &Pass, work: &Tracked, action: &Action, found: &mut Findings) {
-    let Action::Stop {
-        why: StopCause::Preempted { by, preemption, .. },
-        ..
-    } = action
-    else {
-        return;
-    };
-    let chosen_now = pass.decisions.iter().any(|(id, decision)| {
-        *id == preemption
-            && decision
-                .victims
-                .iter()
-                .any(|victim| victim.workload == *work.id())
-    });
-    let preemptors = pass.targets.get(work.id());
-    let ordered = pass
-        .was(work)
-        .run
-        .as_ref()
-        .is_some_and(|run| run.leave.is_some());
-    if work.run().is_some()
-        && !chosen_now
-        && !ordered
-        && pass.outcome(preemption) != Some(Outcome::Outranked)
-        && !preemptors.is_some_and(|all| all.iter().any(|one| one.id() == by))
-    {
-        found.add(
-            Rule::Victim,
-            work.id(),
-            format!("is stopped for {by}, which has no preemption of it in flight"),
-        );
-    }
-    if let Some(request) = pass
-        .was(work)
-        .run
-        .as_ref()
-        .and_then(|run| run.save.as_ref())
-    {
-        let answered = work
-            .reported
-            .max(work.spec.declared.last_checkpoint)
-            .is_some_and(|at| at >= request.asked);
-        if !answered && pass.now < request.deadline {
-            found.add(
-                Rule::Saves,
-                work.id(),
-                format!(
-                    "is stopped unsaved before its deadline of {}",
-                    request.deadline
-                ),
-            );
-        }
-    }
-}
-
-fn change_is_acted_on(pass: &Pass, work: &Tracked, was: &Standing, found: &mut Findings) {
+/// What holds of any change of a standing, be it by one ruling or by a whole plan.
+pub fn change_is_lawful(
+    state: &State,
+    work: &Tracked,
+    old: &Standing,
+    new: &Standing,
+    timeline: &[Entry],
+    found: &mut Findings,
+) {
     let id = work.id();
-    let has_pods = !work.presence.pods.is_empty();
-    let ended = was.run.is_some() && (work.run().is_none() || pass.starts(work));
-    if ended && (has_pods || work.presence.active) {
+    let run_ends = old.run.is_some() && (new.run.is_none() || new.starts != old.starts);
+    if run_ends && (work.presence.active || !work.presence.pods.is_empty()) {
         found.add(
             Rule::Release,
             id,
             "loses its room while it may still have pods",
         );
     }
-    if was.run.is_none()
-        && work.run().is_some()
-        && !pass.starts(work)
-        && !has_pods
-        && !work.presence.active
-    {
-        found.add(
-            Rule::Consistent,
-            id,
-            "has a run that was neither started nor adopted",
-        );
-    }
-    let stopping =
-        |standing: &Standing| standing.run.as_ref().is_some_and(|run| run.stop.is_some());
-    let told = || {
-        pass.plan
-            .actions
-            .iter()
-            .any(|action| matches!(action, Action::Stop { workload, .. } if workload == id))
-    };
-    if stopping(&work.standing) && !stopping(was) && !told() {
-        found.add(Rule::Consistent, id, "is stopping, and no action stops it");
-    }
-    let returns_by_itself = work
-        .spec
-        .replica_of
-        .as_ref()
-        .is_some_and(|service| service.scalable);
-    let unparked = was.parked && !work.standing.parked && !work.resumed && !returns_by_itself;
-    if unparked && work.wait_restarted != Some(pass.now) && !work.spec.suspended_by_owner {
+    let service = work.spec.replica_of.as_ref();
+    let may_return = work.resumed
+        || work.wait_restarted == Some(state.now)
+        || work.spec.suspended_by_owner
+        || service.is_some_and(|service| service.scalable);
+    if old.parked && !new.parked && !may_return {
         found.add(Rule::Idle, id, "is no longer parked, and nobody resumed it");
     }
-    if let Some(old) = &was.preemption {
-        let goes_on = work
-            .standing
+    if new.preemptions != old.preemptions
+        && new.preemption.is_some()
+        && new.run.is_none()
+        && new.hold.is_none()
+    {
+        found.add(Rule::Consistent, id, "preempts, and holds no room");
+    }
+    if let Some(preemption) = &old.preemption {
+        let goes_on = new
             .preemption
             .as_ref()
-            .is_some_and(|new| new.id == old.id);
-        if !goes_on && pass.outcome(&old.id).is_none() {
-            found.add(
-                Rule::OneInFlight,
-                id,
-                format!("leaves preemption {} without an outcome", old.id),
-            );
+            .is_some_and(|new| new.id == preemption.id);
+        let ends = |entry: &Entry| {
+            entry.preemption == preemption.id && matches!(entry.step, Step::Ended { .. })
+        };
+        if !goes_on && !timeline.iter().any(ends) {
+            let fault = format!("leaves preemption {} without an outcome", preemption.id);
+            found.add(Rule::OneInFlight, id, fault);
         }
     }
 }
 
-fn saves_are_bounded(pass: &Pass, found: &mut Findings) {
-    let saving = |work: &&Tracked| {
-        work.run()
-            .is_some_and(|run| run.save.is_some() && run.stop.is_none())
+pub fn ask_to_save(state: &State, work: &Tracked, found: &mut Findings) {
+    let is_saving = |work: &&Tracked| {
+        let run = work.run();
+        run.is_some_and(|run| run.save.is_some() && run.stop.is_none())
     };
-    for action in pass
-        .plan
-        .actions
-        .iter()
-        .filter(|action| matches!(action, Action::AskToSave { .. }))
+    let saving = state.cluster.in_flux().filter(is_saving).count();
+    let why = if work.spec.declared.checkpoint_time.is_none() {
+        "it declares no checkpoint-time".into()
+    } else if state.stays(work) {
+        "nothing is to stop it".into()
+    } else if saving >= state.cluster.settings.concurrent_saves.max(1) as usize {
+        format!("{saving} are saving")
+    } else {
+        return;
+    };
+    found.add(
+        Rule::Saves,
+        work.id(),
+        format!("is asked to save although {why}"),
+    );
+}
+
+pub fn stop(state: &State, work: &Tracked, new: &Standing, found: &mut Findings) {
+    let (Some(run), Some(stop)) = (work.run(), stop_of(new)) else {
+        return;
+    };
+    let is_called_for = match &stop.why {
+        // Only the driver knows whether a run can go on, and a withdrawal waits for no save.
+        StopCause::Withdrawn { .. } => return,
+        StopCause::Owner => work.spec.suspended_by_owner,
+        why if run.leave.as_ref() == Some(why) => true,
+        StopCause::Preempted { by, cause, .. } => {
+            let chosen = state.cluster.chosen_by(work);
+            chosen.is_some_and(|(preemptor, target)| preemptor.id() == by && target.cause == *cause)
+        }
+    };
+    if !is_called_for {
+        let fault = format!("is stopped with no order or preemption: {:?}", stop.why);
+        found.add(Rule::Victim, work.id(), fault);
+    }
+    if let Some(request) = &run.save
+        && state.now < request.deadline
+        && cost::last_checkpoint(state, work) < Some(request.asked)
     {
-        let id = action.workload();
-        if pass
-            .cluster
-            .work
-            .get(id)
-            .is_some_and(|work| work.spec.declared.checkpoint_time.is_none())
+        let fault = format!(
+            "is stopped unsaved before its deadline of {}",
+            request.deadline
+        );
+        found.add(Rule::Saves, work.id(), fault);
+    }
+}
+
+pub fn deadlines(state: &State, plan: &Plan, found: &mut Findings) {
+    let now = state.now;
+    if let Some(next) = plan.next
+        && next <= now
+    {
+        let fault = format!("asks to run next at {next}, which is not after {now}");
+        found.add_for_plan(Rule::Next, fault);
+    }
+    for entry in plan.timeline.iter().filter(|entry| entry.at > now) {
+        let fault = format!("records {:?} in the future", entry.step);
+        found.add_for_plan(Rule::Consistent, fault);
+    }
+    for work in state.cluster.in_flux() {
+        let deadline = match (work.run(), &work.standing.hold) {
+            (Some(run), _) if run.stop.is_none() => run.save.as_ref().map(|save| save.deadline),
+            (_, hold) => hold.as_ref().map(|hold| hold.deadline),
+        };
+        if let Some(deadline) = deadline
+            && plan.next.unwrap_or(Time(i64::MAX)) > deadline
         {
-            found.add(
-                Rule::Saves,
-                id,
-                "is asked to save, and declares no checkpoint-time",
-            );
+            let fault = format!("has a deadline at {deadline} that no plan is due for");
+            found.add(Rule::Next, work.id(), fault);
         }
-        let count = pass.cluster.in_flux().filter(saving).count();
-        if count > pass.cluster.settings.concurrent_saves.max(1) as usize {
-            found.add(
-                Rule::Saves,
-                id,
-                format!("is one of {count} that save at once"),
-            );
-        }
-    }
-}
-
-fn deadlines(pass: &Pass, found: &mut Findings) {
-    let (now, next) = (pass.now, pass.plan.next);
-    if let Some(next) = next.filter(|next| *next <= now) {
-        found.add_for_plan(
-            Rule::Next,
-            format!("asks to run next at {next}, which is not after {now}"),
-        );
-    }
-    for entry in pass
-        .plan
-        .timeline
-        .iter()
-        .filter(|entry| entry.at > now && !matches!(entry.step, Step::Saved { .. }))
-    {
-        found.add_for_plan(
-            Rule::Consistent,
-            format!("records {:?} in the future", entry.step),
-        );
-    }
-    for work in pass.cluster.in_flux() {
-        let save = work
-            .run()
-            .filter(|run| run.stop.is_none())
-            .and_then(|run| run.save.as_ref());
-        let hold = work.standing.hold.as_ref();
-        let due = save
-            .map(|save| save.deadline)
-            .into_iter()
-            .chain(hold.map(|hold| hold.deadline));
-        for deadline in due.filter(|deadline| *deadline < Time(i64::MAX)) {
-            if deadline < now || next.is_none_or(|next| next > deadline && deadline > now) {
-                found.add(
-                    Rule::Next,
-                    work.id(),
-                    format!("has a deadline at {deadline} that no plan is due for"),
-                );
-            }
-        }
-    }
-}
-
-pub fn changes_are_listed(pass: &Pass, standings: &impl Standings, found: &mut Findings) {
-    let unlisted = pass
-        .cluster
-        .work
-        .values()
-        .filter(|work| standings.standing(work.id()) != Some(&work.standing));
-    if let Some(id) = unlisted.map(Tracked::id).min() {
-        found.add(
-            Rule::Consistent,
-            id,
-            "has a new standing that the plan does not list as changed",
-        );
     }
 }
 

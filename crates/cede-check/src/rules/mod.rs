@@ -1,33 +1,71 @@
-//! The rules, by subject. A new one is a function that reads a [`Pass`] and adds to the findings.
+//! The rules, by subject. Each is a function that reads a [`State`] and adds to the findings.
 
 mod decisions;
 mod holds;
-mod lifecycle;
-mod line;
+pub mod lifecycle;
 mod maintenance;
 mod ordered_stops;
+mod records;
 mod reservations;
-mod starts;
+pub mod starts;
+mod waiting;
 
+use cede_engine::{Plan, Ruling, RulingKind};
 pub use lifecycle::accepted_checkpoint;
+pub use records::rulings_make_the_plan;
 
-use crate::Standings;
-use crate::pass::Pass;
-use crate::violation::Findings;
+use crate::state::State;
+use crate::violation::{Findings, Rule};
+use crate::{Before, Standings};
 
-pub fn every_plan(pass: &Pass, found: &mut Findings) {
-    lifecycle::check(pass, found);
-    starts::check(pass, found);
-    holds::check(pass, found);
-    line::check(pass, found);
-    decisions::check(pass, found);
-    reservations::check(pass, found);
-    maintenance::check(pass, found);
+/// Judges a ruling, by what it does to standings, in the state just before it.
+pub fn ruling(state: &State, ruling: &Ruling, finished: bool, found: &mut Findings) {
+    records::is_of_its_kind(state, ruling, found);
+    for (id, new) in &ruling.standings {
+        let Some(work) = state.cluster.work.get(id) else {
+            found.add(Rule::Consistent, id, "has a ruling, and is no workload");
+            continue;
+        };
+        lifecycle::change_is_lawful(state, work, &work.standing, new, &ruling.timeline, found);
+        for deed in records::deeds(work, new) {
+            match deed {
+                RulingKind::Start => starts::start(state, work, new, found),
+                RulingKind::Grow => starts::grow(state, work, new, found),
+                RulingKind::Take => decisions::take(state, work, new, ruling, finished, found),
+                RulingKind::Hold => holds::hold(state, work, new, ruling, found),
+                RulingKind::Release if ruling.kind != RulingKind::Take => {
+                    holds::release(state, work, found);
+                }
+                RulingKind::Order => ordered_stops::order(state, work, new, ruling, found),
+                RulingKind::AskToSave => lifecycle::ask_to_save(state, work, found),
+                RulingKind::Stop => lifecycle::stop(state, work, new, found),
+                _ => {}
+            }
+        }
+    }
 }
 
-/// The rules that visit every workload.
-pub fn survey(pass: &Pass, standings: &impl Standings, found: &mut Findings) {
-    lifecycle::changes_are_listed(pass, standings, found);
-    line::max_waits(pass, found);
-    ordered_stops::none_is_missed(pass, found);
+/// Judges the state that a plan leaves.
+pub fn end_state(
+    state: &State,
+    plan: &Plan,
+    before: &Before,
+    standings: &impl Standings,
+    found: &mut Findings,
+) {
+    records::changes_are_listed(state, plan, before, standings, found);
+    records::actions_match_standings(state, plan, before, found);
+    lifecycle::deadlines(state, plan, found);
+    waiting::nobody_has_room(state, found);
+    reservations::check(state, found);
+    maintenance::check(state, found);
+}
+
+/// The rules for the state that a plan leaves which visit every workload.
+pub fn survey(state: &State, standings: &impl Standings, finished: bool, found: &mut Findings) {
+    records::no_change_is_hidden(state, standings, found);
+    ordered_stops::none_is_missed(state, found);
+    if finished {
+        waiting::max_waits(state, found);
+    }
 }

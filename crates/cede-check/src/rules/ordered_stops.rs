@@ -1,122 +1,103 @@
 //! Stops that a rule orders: for idleness, a reservation, a spent budget, a failed card or a lost
 //! node.
 
-use cede_engine::{Cause, Decision, Dimension, IdlePolicy, Victim, VictimRule};
+use cede_engine::{Cause, Dimension, IdlePolicy, Ruling, Standing, StopCause, VictimRule};
 
+use super::decisions::decision_in;
 use super::reservations;
-use crate::pass::{Moment, Pass};
+use crate::state::{Gone, State};
 use crate::tracked::Tracked;
 use crate::violation::{Findings, Rule};
 use crate::{budget, health, idle};
 
-/// A decision with no waiting workload behind it.
-pub fn decision(pass: &Pass, decision: &Decision, found: &mut Findings) {
-    for record in &decision.victims {
-        let Some(victim) = pass.cluster.work.get(&record.workload) else {
-            continue;
-        };
-        let project = pass.cluster.projects.get(&victim.spec.project);
-        match record.cause {
-            Cause::Idle => {
-                was_idle(pass, victim, record, found);
-                if project
-                    .and_then(|p| p.idle.as_ref())
-                    .is_some_and(|rule| rule.policy != IdlePolicy::Always)
-                {
-                    found.add(Rule::Idle, victim.id(), "is stopped with no pressure");
-                }
-            }
-            Cause::Reservation => {
-                if let Some(why) = reservations::groundless(pass, &decision.preemptor, victim) {
-                    found.add(
-                        Rule::Reservation,
-                        victim.id(),
-                        format!("is stopped for {}: {why}", decision.preemptor),
-                    );
-                }
-            }
-            Cause::Budget if must_suspend(pass, victim) => {}
-            Cause::Budget => found.add(
-                Rule::Budget,
-                victim.id(),
-                "is stopped for a budget that does not call for it",
-            ),
-            Cause::Quota | Cause::Priority => found.add(
+/// An order to leave, with no waiting workload behind it.
+pub fn order(state: &State, work: &Tracked, new: &Standing, ruling: &Ruling, found: &mut Findings) {
+    let id = work.id();
+    let (by, cause) = match new.run.as_ref().and_then(|run| run.leave.as_ref()) {
+        Some(StopCause::Preempted { by, cause, .. }) => (by, *cause),
+        Some(StopCause::Owner) if !work.spec.suspended_by_owner => {
+            return found.add(
                 Rule::Victim,
-                victim.id(),
-                "is stopped for no known workload",
-            ),
+                id,
+                "is to leave, and its owner did not say so",
+            );
+        }
+        _ => return,
+    };
+    let is_recorded = decision_in(ruling).is_some_and(|decision| {
+        let victims = decision
+            .victims
+            .iter()
+            .map(|one| (&one.workload, one.cause));
+        decision.preemptor == *by && victims.eq([(id, cause)])
+    });
+    if !is_recorded {
+        found.add(Rule::Consistent, id, "is to leave, and no decision says so");
+    }
+    match cause {
+        Cause::Idle => {
+            is_idle(state, work, &Gone::from([id]), found);
+            let project = state.cluster.projects.get(&work.spec.project);
+            let rule = project.and_then(|project| project.idle.as_ref());
+            if rule.is_some_and(|rule| rule.policy != IdlePolicy::Always) {
+                found.add(Rule::Idle, id, "is stopped with no pressure");
+            }
+        }
+        Cause::Reservation => {
+            if let Some(why) = reservations::groundless(state, by, work) {
+                found.add(Rule::Reservation, id, format!("is stopped for {by}: {why}"));
+            }
+        }
+        Cause::Budget if must_suspend(state, work) => {}
+        Cause::Budget => {
+            found.add(
+                Rule::Budget,
+                id,
+                "is stopped for a budget that does not call for it",
+            );
+        }
+        Cause::Quota | Cause::Priority => {
+            found.add(Rule::Victim, id, "is stopped for no waiting workload");
         }
     }
 }
 
-pub fn was_idle(pass: &Pass, victim: &Tracked, record: &Victim, found: &mut Findings) {
-    if let Some(why) = idle::exempt(pass, victim) {
+/// The victim may be stopped as idle, along with the others in `gone`.
+pub fn is_idle(state: &State, victim: &Tracked, gone: &Gone, found: &mut Findings) {
+    if let Some(why) = idle::exempt(state, victim) {
         return found.add(
             Rule::Idle,
-            &record.workload,
+            victim.id(),
             format!("is stopped as idle, and {why}"),
         );
     }
-    let rule = pass
-        .cluster
-        .projects
-        .get(&victim.spec.project)
-        .and_then(|project| project.idle.as_ref());
-    if let Some((service, rule)) = victim
-        .spec
-        .replica_of
-        .as_ref()
-        .filter(|service| service.scalable)
-        .zip(rule)
+    let project = &state.cluster.projects[&victim.spec.project];
+    if let (Some(service), Some(rule)) = (&victim.spec.replica_of, &project.idle)
+        && service.scalable
     {
-        let kept = pass
-            .cluster
-            .in_project(&victim.spec.project)
-            .filter(|other| {
-                let stays = !pass.is_going_at(other, Moment::END) || !is_idle_victim(pass, other);
-                other.run().is_some()
-                    && other
-                        .spec
-                        .replica_of
-                        .as_ref()
-                        .is_some_and(|its| its.id == service.id)
-                    && stays
-            });
+        let kept = state.cluster.in_project(&project.name).filter(|other| {
+            other.is_sibling_of(victim) && state.stays(other) && !gone.contains(other.id())
+        });
         if kept.count() < rule.keep_replicas as usize {
-            found.add(
-                Rule::Idle,
-                victim.id(),
-                "is one of the replicas that keepReplicas keeps",
-            );
+            let fault = "is one of the replicas that keepReplicas keeps";
+            found.add(Rule::Idle, victim.id(), fault);
         }
     }
 }
 
-fn is_idle_victim(pass: &Pass, work: &Tracked) -> bool {
-    let mut victims = pass
-        .decisions
-        .iter()
-        .flat_map(|(_, decision)| &decision.victims);
-    victims.any(|victim| victim.workload == *work.id() && victim.cause == Cause::Idle)
-}
-
-fn must_suspend(pass: &Pass, work: &Tracked) -> bool {
-    pass.cluster
+fn must_suspend(state: &State, work: &Tracked) -> bool {
+    state
+        .cluster
         .projects
         .get(&work.spec.project)
         .is_some_and(|project| project.suspend_when_spent)
-        && budget::is_spent(pass.cluster, &work.spec.project, pass.now)
+        && budget::is_spent(state.cluster, &work.spec.project, state.now)
 }
 
 /// Work that may not go on is on its way out.
-pub fn none_is_missed(pass: &Pass, found: &mut Findings) {
-    for work in pass
-        .cluster
-        .placed()
-        .filter(|work| work.run().is_some() && work.spec.fault.is_none())
-    {
-        if pass.is_going_at(work, Moment::END) {
+pub fn none_is_missed(state: &State, found: &mut Findings) {
+    for work in state.cluster.placed() {
+        if !state.stays(work) || work.spec.fault.is_some() {
             continue;
         }
         if work.spec.suspended_by_owner {
@@ -129,8 +110,8 @@ pub fn none_is_missed(pass: &Pass, found: &mut Findings) {
         let stoppable = work
             .run()
             .is_some_and(|run| run.priority < cede_engine::SYSTEM_PRIORITY)
-            && pass.cluster.settings.victims != VictimRule::Nobody;
-        if stoppable && work.share.get(Dimension::Gpus) > 0 && must_suspend(pass, work) {
+            && state.cluster.settings.victims != VictimRule::Nobody;
+        if stoppable && work.share.get(Dimension::Gpus) > 0 && must_suspend(state, work) {
             found.add(
                 Rule::Budget,
                 work.id(),
@@ -138,7 +119,7 @@ pub fn none_is_missed(pass: &Pass, found: &mut Findings) {
             );
         }
         for slot in work.standing.slots() {
-            let Some(node) = pass.cluster.nodes.get(&slot.node) else {
+            let Some(node) = state.cluster.nodes.get(&slot.node) else {
                 found.add(
                     Rule::Health,
                     work.id(),
@@ -146,9 +127,9 @@ pub fn none_is_missed(pass: &Pass, found: &mut Findings) {
                 );
                 continue;
             };
-            let mut held = health::bad_cards(pass.cluster, node)
+            let mut held = health::bad_cards(state.cluster, node)
                 .filter(|card| card.holder.as_ref() == Some(work.id()));
-            if !pass.starts(work) && held.any(|card| card.failed) {
+            if held.any(|card| card.failed) {
                 found.add(
                     Rule::Health,
                     work.id(),

@@ -2,38 +2,118 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Dimension, HoldKind, Slot};
+use cede_engine::{Dimension, HoldKind, Slot, Standing};
 
-use crate::pass::{Grant, Moment, Pass};
-use crate::placement::barred;
-use crate::tracked::{Tracked, wanted};
+use super::{records, waiting};
+use crate::placement::{Room, When, barred};
+use crate::state::State;
+use crate::tracked::Tracked;
 use crate::violation::{Findings, Rule};
-use crate::{budget, pod_rules, quota};
+use crate::waiter::{Waiter, has_room};
+use crate::{budget, pod_rules};
 
-pub fn check(pass: &Pass, found: &mut Findings) {
-    for (index, grant) in pass.grants.iter().enumerate() {
-        let moment = Moment {
-            grants: index,
-            ..Moment::START
+pub fn start(state: &State, work: &Tracked, new: &Standing, found: &mut Findings) {
+    let slots = new.slots();
+    may_be_given(state, work, slots, found);
+    pod_rules::check(state, work, slots, found);
+    if work.spec.guest {
+        found.add(Rule::Eligible, work.id(), "is not cede's to start");
+    }
+    if let (Some(run), Some(class)) = (&new.run, state.cluster.class_of(work))
+        && (run.priority, run.preemptible) != (class.value, work.preemptible())
+    {
+        let fault = "starts with another priority or preemptibility than it declares";
+        found.add(Rule::Consistent, work.id(), fault);
+    }
+    let asking = Waiter::asking(state, work, work.share_of(slots, &state.cluster.nodes));
+    is_inside_if_it_must_be(&asking, found);
+    let freed = work.hold(HoldKind::Freeing).map(|hold| &hold.slots[..]);
+    if freed == Some(slots) {
+        // A holder passes nobody, and does not wait for others who hold room beside it.
+        let mut lacks = Room::new(state, &asking, When::Now).lacks(slots);
+        lacks.retain(|(rule, ..)| *rule == Rule::Overbooked);
+        lacks.extend(Room::new(state, &asking, When::Later).lacks(slots));
+        report_lacks(work, lacks, found);
+        return report_limit(work, asking.past_limit_beside_runs(state), found);
+    }
+    let waiter = Waiter::new(state, work);
+    has_headroom(state, &waiter, found);
+    report_lacks(
+        work,
+        Room::new(state, &waiter, When::Now).lacks(slots),
+        found,
+    );
+    let limit = asking.past_limit(state, |other| has_room(state.stay(other)));
+    report_limit(work, limit, found);
+    waiting::nobody_is_passed(state, work, Some(waiter.place(state)), slots, found);
+}
+
+pub fn grow(state: &State, work: &Tracked, new: &Standing, found: &mut Findings) {
+    let slots = records::gained(work.standing.slots(), new.slots());
+    may_have(state, work, new.slots(), found);
+    may_use_nodes(state, work, &slots, found);
+    has_budget(state, work, &slots, found);
+    pod_rules::check(state, work, &slots, found);
+    if !state.stays(work) {
+        found.add(Rule::Eligible, work.id(), "grows on its way out");
+    }
+    let mut asking = Waiter::asking(state, work, work.share_of(&slots, &state.cluster.nodes));
+    asking.yields = true;
+    is_inside_if_it_must_be(&asking, found);
+    report_lacks(
+        work,
+        Room::new(state, &asking, When::Now).lacks(&slots),
+        found,
+    );
+    let limit = asking.past_limit(state, |other| has_room(state.stay(other)));
+    report_limit(work, limit, found);
+    waiting::nobody_is_passed(state, work, None, &slots, found);
+}
+
+/// What holds of any room that a waiter is given, to start in or to hold.
+pub fn may_be_given(state: &State, work: &Tracked, slots: &[Slot], found: &mut Findings) {
+    may_have(state, work, slots, found);
+    may_use_nodes(state, work, slots, found);
+    has_budget(state, work, slots, found);
+}
+
+pub fn report_lacks(work: &Tracked, lacks: Vec<(Rule, &str, &str)>, found: &mut Findings) {
+    for (rule, node, resource) in lacks {
+        let whose = match rule {
+            Rule::HeldRoom => "is held for another",
+            Rule::Reservation => "is reserved for others",
+            _ => "is not free",
         };
-        if !grant.grows {
-            may_have(pass, grant.work, grant.slots, found);
-            run_is_as_declared(pass, grant.work, found);
-        }
-        may_use_nodes(pass, grant.work, grant.slots, found);
-        in_one_domain(pass, grant.work, grant.work.standing.slots(), found);
-        not_overbooked(pass, *grant, found);
-        within_bounds(pass, *grant, moment, found);
-        pod_rules::check(pass, *grant, moment, found);
+        let fault = format!("takes {resource} on {node} that {whose}");
+        found.add(rule, work.id(), fault);
     }
 }
 
-/// It is eligible, and the slots are a whole gang.
-pub fn may_have(pass: &Pass, work: &Tracked, slots: &[Slot], found: &mut Findings) {
-    if let Some(why) = pass
-        .cluster
-        .ineligible(work)
-        .filter(|_| !work.spec.guest || work.run().is_some())
+pub fn report_limit(work: &Tracked, passed: Option<Dimension>, found: &mut Findings) {
+    if let Some(dimension) = passed {
+        let fault = format!("takes its project past limit.{dimension}");
+        found.add(Rule::Limit, work.id(), fault);
+    }
+}
+
+pub fn is_inside_if_it_must_be(waiter: &Waiter, found: &mut Findings) {
+    if waiter.must_be_inside() && !waiter.inside {
+        let fault = "is not preemptible, and borrows";
+        found.add(Rule::NonPreemptible, waiter.work.id(), fault);
+    }
+}
+
+pub fn has_headroom(state: &State, waiter: &Waiter, found: &mut Findings) {
+    if waiter.lacks_headroom(state) {
+        let fault = "cannot save, and borrows again without headroom";
+        found.add(Rule::Eligible, waiter.work.id(), fault);
+    }
+}
+
+/// The workload is eligible, and the slots are a whole gang in one domain.
+pub fn may_have(state: &State, work: &Tracked, slots: &[Slot], found: &mut Findings) {
+    if !work.spec.guest
+        && let Some(why) = state.cluster.ineligible(work)
     {
         found.add(
             Rule::Eligible,
@@ -41,166 +121,56 @@ pub fn may_have(pass: &Pass, work: &Tracked, slots: &[Slot], found: &mut Finding
             format!("is given room, and {why}"),
         );
     }
-    let is_replacement = || {
-        work.spec.replica_of.as_ref().is_some_and(|service| {
-            let mut replicas = pass
-                .cluster
-                .in_project(&work.spec.project)
-                .filter(|other| other.id().whole() == service.id);
-            pass.was(work).starts > 0 || replicas.any(|replica| pass.was(replica).run.is_some())
-        })
-    };
-    let takes_gpus = work
-        .share_of(slots, &pass.cluster.nodes)
-        .get(Dimension::Gpus)
-        > 0;
-    if takes_gpus
-        && budget::is_spent(pass.cluster, &work.spec.project, pass.now)
-        && !is_replacement()
-    {
-        found.add(
-            Rule::Budget,
-            work.id(),
-            "is given room although its project's budget is spent",
-        );
-    }
     for (index, set) in work.spec.pod_sets.iter().enumerate() {
-        let pods = pods_of_set(slots, index);
-        if pods < u64::from(work.fewest(set)) {
-            found.add(
-                Rule::GangWhole,
-                work.id(),
-                format!("gets {pods} of the {} pods that it needs", work.fewest(set)),
-            );
+        let of_set = slots.iter().filter(|slot| slot.set == index);
+        let pods: u64 = of_set.map(|slot| u64::from(slot.pods)).sum();
+        let (least, most) = (work.fewest(set), set.count);
+        if pods < least.into() || pods > most.into() {
+            let fault = format!("gets {pods} pods, and runs with {least} to {most}");
+            found.add(Rule::GangWhole, work.id(), fault);
+        }
+    }
+    if let Some(key) = &work.spec.declared.topology {
+        let nodes = slots
+            .iter()
+            .filter_map(|slot| state.cluster.nodes.get(&slot.node));
+        let domains: BTreeSet<_> = nodes.map(|node| node.labels.get(key)).collect();
+        if domains.len() > 1 || domains.contains(&None) {
+            let fault = format!("is not placed in one {key} domain");
+            found.add(Rule::Topology, work.id(), fault);
         }
     }
 }
 
-fn pods_of_set(slots: &[Slot], set: usize) -> u64 {
-    slots
-        .iter()
-        .filter(|slot| slot.set == set)
-        .map(|slot| u64::from(slot.pods))
-        .sum()
-}
-
-fn run_is_as_declared(pass: &Pass, work: &Tracked, found: &mut Findings) {
-    let (Some(run), Some(class)) = (work.run(), pass.cluster.class_of(work)) else {
-        return;
-    };
-    if run.priority != class.value
-        || run.preemptible == (work.spec.declared.preemptible == Some(false))
-    {
-        found.add(
-            Rule::Consistent,
-            work.id(),
-            "starts with another priority or preemptibility than it declares",
-        );
-    }
-}
-
-pub fn may_use_nodes(pass: &Pass, work: &Tracked, slots: &[Slot], found: &mut Findings) {
+pub fn may_use_nodes(state: &State, work: &Tracked, slots: &[Slot], found: &mut Findings) {
     for (slot, shape) in work.shaped(slots) {
-        let node = pass.cluster.nodes.get(&slot.node);
-        if let Some(why) = node.map_or(Some("its absence"), |node| barred(pass, work, shape, node))
+        let node = state.cluster.nodes.get(&slot.node);
+        if let Some(why) = node.map_or(Some("its absence"), |node| barred(state, work, shape, node))
         {
-            found.add(
-                Rule::NodeRules,
-                work.id(),
-                format!("is placed on {}, which is ruled out by {why}", slot.node),
-            );
+            let fault = format!("is placed on {}, which is ruled out by {why}", slot.node);
+            found.add(Rule::NodeRules, work.id(), fault);
+        }
+        if let Some(maintenance) = state.kept_off(work, &slot.node) {
+            let fault = format!("is placed on a node of maintenance {}", maintenance.name);
+            found.add(Rule::Reservation, work.id(), fault);
         }
     }
 }
 
-pub fn in_one_domain(pass: &Pass, work: &Tracked, slots: &[Slot], found: &mut Findings) {
-    let Some(key) = &work.spec.declared.topology else {
+/// A spent budget gives GPUs only to a service's replacement pods.
+fn has_budget(state: &State, work: &Tracked, slots: &[Slot], found: &mut Findings) {
+    let (cluster, project) = (state.cluster, &work.spec.project);
+    if work.share_of(slots, &cluster.nodes).get(Dimension::Gpus) == 0
+        || !budget::is_spent(cluster, project, state.now)
+    {
         return;
-    };
-    let nodes = slots
-        .iter()
-        .filter_map(|slot| pass.cluster.nodes.get(&slot.node));
-    let domains: BTreeSet<_> = nodes.map(|node| node.labels.get(key)).collect();
-    if domains.len() > 1 || domains.contains(&None) {
-        found.add(
-            Rule::Topology,
-            work.id(),
-            format!("is not placed in one {key} domain"),
-        );
     }
-}
-
-fn not_overbooked(pass: &Pass, Grant { work, slots, .. }: Grant, found: &mut Findings) {
-    for (slot, shape) in work.shaped(slots) {
-        for (resource, _) in wanted(shape) {
-            let takes = |other: &Tracked| other.amount_on(&other.occupied, &slot.node, resource);
-            let left = pass.cluster.left(&slot.node, resource, |_| true, takes);
-            if left < 0 {
-                found.add(
-                    Rule::Overbooked,
-                    work.id(),
-                    format!("overbooks {resource} on {} by {}", slot.node, -left),
-                );
-            }
-        }
-        let (pods, count) = (
-            pods_of_set(work.standing.slots(), slot.set),
-            work.spec.pod_sets[slot.set].count,
-        );
-        if pods > u64::from(count) {
-            found.add(
-                Rule::GangWhole,
-                work.id(),
-                format!("gets {pods} pods, and runs at most {count}"),
-            );
-        }
-    }
-}
-
-fn within_bounds(pass: &Pass, grant: Grant, moment: Moment, found: &mut Findings) {
-    let work = grant.work;
-    let counts = |other: &Tracked| pass.has_room_at(other, moment);
-    let share = if grant.grows {
-        work.share
-    } else {
-        work.share_of(grant.slots, &pass.cluster.nodes)
-    };
-    // Among holds, which comes under the limit first is settled when they are given.
-    let now = quota::past_limit(pass, work, share, |other| {
-        counts(other) && other.run().is_some()
-    });
-    let stays = |other: &Tracked| counts(other) && !pass.is_going_at(other, Moment::END);
-    let in_the_end =
-        || quota::past_limit(pass, work, share, stays).filter(|_| pass.was(work).hold.is_none());
-    if let Some(dimension) = now.or_else(in_the_end) {
-        found.add(
-            Rule::Limit,
-            work.id(),
-            format!("takes its project past limit.{dimension}"),
-        );
-    }
-    if !work.preemptible() && !pass.cluster.may_be_on_reservation(pass.now, work) {
-        let grows_later = |other: &Tracked| {
-            pass.grants[moment.grants..]
-                .iter()
-                .any(|one| one.work.id() == other.id())
-        };
-        let staying = |other: &Tracked| {
-            counts(other) && !pass.is_going_at(other, Moment::END) && !grows_later(other)
-        };
-        // What came after its hold is what borrows.
-        let had_room = pass
-            .was(work)
-            .hold
-            .as_ref()
-            .is_some_and(|hold| hold.kind == HoldKind::Freeing);
-        let staying = |other: &Tracked| staying(other) && !(had_room && other.preemptible());
-        if !quota::usage(pass, work, share, staying).is_some_and(|usage| usage.inside_quota()) {
-            found.add(
-                Rule::NonPreemptible,
-                work.id(),
-                "is not preemptible, and borrows",
-            );
-        }
+    let is_staying_sibling =
+        |other: &Tracked| other.is_sibling_of(work) && state.stay(other).counts();
+    let is_replacement = work.spec.replica_of.is_some()
+        && (work.standing.starts > 0 || cluster.in_project(project).any(is_staying_sibling));
+    if !is_replacement || cluster.projects[project].suspend_when_spent {
+        let fault = "is given room although its project's budget is spent";
+        found.add(Rule::Budget, work.id(), fault);
     }
 }

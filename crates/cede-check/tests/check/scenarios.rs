@@ -7,7 +7,8 @@ use std::path::Path;
 
 use cede_check::Rule;
 
-use crate::script::{Mode, Script};
+use crate::rig::Mode;
+use crate::script::Script;
 
 struct Case {
     /// File, line and title.
@@ -26,16 +27,20 @@ impl Case {
     /// The first step that goes wrong, since those after it say little.
     fn failure(&self, mode: Mode) -> Option<String> {
         let mut script = Script::new(mode);
-        self.steps.iter().find_map(|(command, expected)| {
+        for (command, expected) in &self.steps {
             let printed = script.run(command);
+            if printed == *expected {
+                continue;
+            }
             let mut report = format!("{}\n  {command}\n", self.place);
             for (label, lines) in [("expected", expected), (" printed", &printed)] {
-                lines
-                    .iter()
-                    .for_each(|line| writeln!(report, "    {label} > {line}").unwrap());
+                for line in lines {
+                    writeln!(report, "    {label} > {line}").unwrap();
+                }
             }
-            (printed != *expected).then_some(report)
-        })
+            return Some(report);
+        }
+        None
     }
 }
 
@@ -106,6 +111,32 @@ fn print_the_same_with_a_restart_after_every_plan() {
     // the node is tried.
     run(Mode::Restarting, |case| {
         !case.uses(&["busy=", "reject ", "catch "])
+    });
+}
+
+#[test]
+fn print_the_same_without_the_memo() {
+    run(Mode::Twinned { extra_plans: true }, |case| {
+        !case.uses(&["catch "])
+    });
+}
+
+#[test]
+fn the_check_without_rulings_accepts_them_and_catches_what_needs_no_order() {
+    let needs_no_order = [
+        "tamper no-",
+        "catch Release",
+        "catch Overbooked",
+        "catch NodeRules",
+        "catch Topology",
+        "catch GangWhole",
+        "catch LeftWaiting",
+        "catch MaxWait",
+        "catch Health",
+        "catch Eligible",
+    ];
+    run(Mode::WithoutRulings, |case| {
+        !case.uses(&["catch "]) || case.uses(&needs_no_order) && !case.uses(&["tamper swap"])
     });
 }
 

@@ -2,25 +2,32 @@
 //! those.
 
 mod generate;
+mod large;
 mod optimum;
-mod shortlist;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
 use cede_engine::{Cost, Reason, Span, WorkloadId};
 
-use crate::rig::Job;
-use crate::script::{FAULT, Mode, Script};
+use crate::rig::{Job, Mode};
+use crate::script::{FAULT, Script};
 use generate::Author;
 
 const QUICK_SEEDS: u64 = 100;
 const FAILURES_SHOWN: usize = 12;
 
 fn seeds() -> Vec<u64> {
-    let Ok(text) = std::env::var("CEDE_SEEDS") else {
-        return (0..QUICK_SEEDS).collect();
+    seeds_from("CEDE_SEEDS", QUICK_SEEDS)
+}
+
+fn seeds_from(variable: &str, by_default: u64) -> Vec<u64> {
+    let Ok(text) = std::env::var(variable) else {
+        return (0..by_default).collect();
     };
     let number = |text: &str| {
         text.parse::<u64>()
-            .expect("CEDE_SEEDS reads like 5000, 100..200 or 17,40")
+            .expect("seeds read like 5000, 100..200 or 17,40")
     };
     if text.contains(',') {
         return text.split_terminator(',').map(number).collect();
@@ -61,24 +68,60 @@ fn played(mode: Mode, lines: &[String]) -> Result<(Script, String), Failure> {
     Ok((script, transcript))
 }
 
-/// Tests the story of every seed, and reports the shortest form of those that fail.
-fn for_every_seed(write: impl Fn(&mut Author), test: impl Fn(&[String]) -> Result<(), Failure>) {
-    let mut failures = Vec::new();
-    for seed in seeds() {
+/// Maps the items on every core, and keeps their order.
+fn on_all_cores<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut done = Vec::new();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(item) = items.get(index) else {
+                return done;
+            };
+            done.push((index, map(item)));
+        }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let mut done: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .flat_map(|one| one.join().unwrap())
+            .collect()
+    });
+    done.sort_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, result)| result).collect()
+}
+
+fn for_every_seed(
+    write: impl Fn(&mut Author) + Sync,
+    test: impl Fn(&[String]) -> Result<(), Failure> + Sync,
+) {
+    let story = |seed| {
         let mut author = Author::new(seed);
         write(&mut author);
-        if let Err(failure) = test(&author.lines) {
-            failures.push((seed, failure, author.lines));
-        }
-    }
+        author.lines
+    };
+    for_stories(&seeds(), story, test);
+}
+
+/// Tests the story of every seed, and reports the shortest form of those that fail.
+fn for_stories(
+    seeds: &[u64],
+    story: impl Fn(u64) -> Vec<String> + Sync,
+    test: impl Fn(&[String]) -> Result<(), Failure> + Sync,
+) {
+    let results = on_all_cores(seeds, |seed| Some((*seed, test(&story(*seed)).err()?)));
+    let failures: Vec<(u64, Failure)> = results.into_iter().flatten().collect();
     let kinds: Vec<_> = failures
         .iter()
-        .map(|(seed, (kind, _), _)| format!("{seed} {kind}"))
+        .map(|(seed, (kind, _))| format!("{seed} {kind}"))
         .collect();
-    let shown = failures.into_iter().take(FAILURES_SHOWN);
-    let shown: Vec<_> = shown
-        .map(|(seed, failure, lines)| format!("=== seed {seed}\n{}", shrink(lines, failure, &test)))
-        .collect();
+    let shown = &failures[..failures.len().min(FAILURES_SHOWN)];
+    let shown = on_all_cores(shown, |(seed, failure)| {
+        let shortest = shrink(story(*seed), failure.clone(), &test);
+        format!("=== seed {seed}\n{shortest}")
+    });
     assert!(
         kinds.is_empty(),
         "{} seeds fail: {}\n\n{}",
@@ -88,31 +131,36 @@ fn for_every_seed(write: impl Fn(&mut Author), test: impl Fn(&[String]) -> Resul
     );
 }
 
-/// Drops commands, and then words, for as long as the same kind of fault remains.
+/// Drops runs of commands, then single ones, and then words, for as long as the same kind of fault
+/// remains.
 fn shrink(
     mut lines: Vec<String>,
     mut failure: Failure,
     test: impl Fn(&[String]) -> Result<(), Failure>,
 ) -> String {
     let mut keep_if_it_fails = |lines: &mut Vec<String>, shorter: Vec<String>| {
-        if let Some(again) = test(&shorter).err().filter(|again| again.0 == failure.0) {
+        if let Err(again) = test(&shorter)
+            && again.0 == failure.0
+        {
             (*lines, failure) = (shorter, again);
         }
     };
     for _ in 0..2 {
-        for index in (0..lines.len()).rev() {
-            let mut shorter = lines.clone();
-            shorter.remove(index);
-            keep_if_it_fails(&mut lines, shorter);
+        for run in [256, 64, 16, 4, 1] {
+            for index in (0..lines.len() / run).rev() {
+                let mut shorter = lines.clone();
+                shorter.drain(index * run..(index + 1) * run);
+                keep_if_it_fails(&mut lines, shorter);
+            }
         }
         for index in 0..lines.len() {
-            let is_optional = ["job ", "project ", "node "]
-                .iter()
-                .any(|verb| lines[index].starts_with(verb));
-            for word in (2..lines[index].split(' ').count())
-                .rev()
-                .filter(|_| is_optional)
-            {
+            if !matches!(
+                lines[index].split(' ').next(),
+                Some("job" | "project" | "node")
+            ) {
+                continue;
+            }
+            for word in (2..lines[index].split(' ').count()).rev() {
                 let mut words: Vec<_> = lines[index].split(' ').collect();
                 if words.remove(word).starts_with("runs=") {
                     continue;
@@ -148,8 +196,43 @@ fn the_checker_passes_under_the_baseline_policies() {
     for_every_seed(write, |lines| played(Mode::Plain, lines).map(drop));
 }
 
-fn agree(lines: &[String], other: Mode) -> Result<(), Failure> {
-    let ((first, told), (second, retold)) = (played(Mode::Plain, lines)?, played(other, lines)?);
+#[test]
+fn the_check_without_rulings_passes() {
+    for_every_seed(Author::story, |lines| {
+        played(Mode::WithoutRulings, lines).map(drop)
+    });
+}
+
+#[test]
+fn the_memo_changes_no_ruling() {
+    let mode = Mode::Twinned { extra_plans: false };
+    for_every_seed(Author::story, |lines| played(mode, lines).map(drop));
+}
+
+#[test]
+fn no_wake_up_comes_late() {
+    let mode = Mode::Twinned { extra_plans: true };
+    for_every_seed(Author::story, |lines| played(mode, lines).map(drop));
+}
+
+/// The checker, the comparison without the memo and the restarts, in two plays of the story.
+fn has_all_properties(lines: &[String]) -> Result<(), Failure> {
+    let mode = Mode::Twinned { extra_plans: true };
+    // Readings are not stored, so a restart starts every idle timer again.
+    if lines.iter().any(|line| line.contains("busy=")) {
+        return played(mode, lines).map(drop);
+    }
+    agree(lines, mode, Mode::Restarting)
+}
+
+/// This is the test to run on many thousands of seeds.
+#[test]
+fn all_properties_of_one_story() {
+    for_every_seed(Author::story, has_all_properties);
+}
+
+fn agree(lines: &[String], one: Mode, other: Mode) -> Result<(), Failure> {
+    let ((first, told), (second, retold)) = (played(one, lines)?, played(other, lines)?);
     let views = |script: &Script| script.rig.engine.views(script.rig.now);
     if told == retold && first.timeline == second.timeline && views(&first) == views(&second) {
         return Ok(());
@@ -176,7 +259,9 @@ fn agree(lines: &[String], other: Mode) -> Result<(), Failure> {
 
 #[test]
 fn equal_input_gives_equal_output() {
-    for_every_seed(Author::story, |lines| agree(lines, Mode::Plain));
+    for_every_seed(Author::story, |lines| {
+        agree(lines, Mode::Plain, Mode::Plain)
+    });
 }
 
 #[test]
@@ -185,7 +270,7 @@ fn a_restart_after_every_plan_changes_nothing() {
         author.features.idle = false;
         author.story();
     };
-    for_every_seed(write, |lines| agree(lines, Mode::Restarting));
+    for_every_seed(write, |lines| agree(lines, Mode::Plain, Mode::Restarting));
 }
 
 #[test]
@@ -209,6 +294,19 @@ fn an_unchanging_set_of_workloads_settles() {
 
 #[test]
 fn once_faults_stop_every_feasible_workload_finishes() {
+    every_feasible_workload_finishes(Mode::Plain);
+}
+
+#[test]
+fn with_tiny_step_budgets_the_checker_passes_and_feasible_workloads_finish() {
+    for steps in [1, 30, 300] {
+        let mode = Mode::Hurried { steps };
+        for_every_seed(Author::story, |lines| played(mode, lines).map(drop));
+        every_feasible_workload_finishes(mode);
+    }
+}
+
+fn every_feasible_workload_finishes(mode: Mode) {
     let write = |author: &mut Author| {
         let features = &mut author.features;
         (features.endings, features.faults) = (true, true);
@@ -217,7 +315,7 @@ fn once_faults_stop_every_feasible_workload_finishes() {
         author.heal();
     };
     for_every_seed(write, |lines| {
-        let (mut script, mut transcript) = played(Mode::Plain, lines)?;
+        let (mut script, mut transcript) = played(mode, lines)?;
         play(&mut script, &["wait 7d"], &mut transcript)?;
         let Some(left) = script
             .rig
@@ -237,7 +335,7 @@ fn once_faults_stop_every_feasible_workload_finishes() {
     });
 }
 
-/// Whether a new engine starts it when it is alone in the story's last cluster.
+/// Whether a new engine starts the workload when it is alone in the story's last cluster.
 fn is_feasible(script: &Script, lines: &[String], id: &WorkloadId) -> bool {
     let is_cluster = |line: &&String| {
         ["node ", "remove node ", "project ", "class "]

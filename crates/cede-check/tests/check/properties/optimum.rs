@@ -1,4 +1,6 @@
-//! The engine's victims cost exactly what an integer program finds.
+//! The engine's victims cost exactly what an integer program, or trying every set, finds.
+
+use std::ops::RangeInclusive;
 
 use good_lp::{
     Expression, ProblemVariables, Solution, SolverModel, Variable, constraint, microlp, variable,
@@ -7,14 +9,15 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{played, seeds};
-use crate::script::{Mode, decisions};
+use super::{on_all_cores, played, seeds};
+use crate::rig::Mode;
+use crate::script::decisions;
 
 /// GPUs, CPUs and GiB of memory.
 type Amounts = [u32; 3];
 const NODE: Amounts = [8, 32, 128];
 
-/// In the order in which they open for the arrival, which is `high` and inside the quota of project
+/// Projects and classes, in the order in which they open for the arrival, which is `high` and inside the quota of project
 /// `own`.
 const LEVELS: [(&str, &str); 4] = [
     ("borrower", "low"),
@@ -47,21 +50,24 @@ struct Case {
     pod: Amounts,
     pods: u32,
     in_one_rack: bool,
+    /// How many different Jobs wait beside the arrival and never fit.
+    crowd: u32,
 }
 
 fn pod(rng: &mut ChaCha8Rng, gpus: &[u32]) -> Amounts {
     [gpus, &[1, 2, 4, 12], &[4, 8, 16, 48]].map(|choices| *choices.choose(rng).unwrap())
 }
 
+fn levels(rng: &mut ChaCha8Rng) -> [usize; 3] {
+    let mut any = || rng.random_range(0..=LEVELS.len());
+    [0, any(), any()]
+}
+
 impl Case {
-    fn new(seed: u64) -> Self {
+    fn small(seed: u64) -> Self {
         let rng = &mut ChaCha8Rng::seed_from_u64(seed);
         let nodes = rng.random_range(2..=6);
-        let levels = [
-            0,
-            rng.random_range(0..=LEVELS.len()),
-            rng.random_range(0..=LEVELS.len()),
-        ];
+        let levels = levels(rng);
         let (pod_wanted, pods) = (pod(rng, &[2, 4, 8]), rng.random_range(1..=3));
         let mut case = Self {
             nodes,
@@ -69,22 +75,52 @@ impl Case {
             pod: pod_wanted,
             pods,
             in_one_rack: rng.random_ratio(1, 3),
+            crowd: 0,
         };
         for _ in 0..nodes * 12 {
             let pods = *[1, 1, 1, 2, 3].choose(rng).unwrap();
-            case.running.push(Running {
+            case.run_if_it_fits(Running {
                 level: *levels.choose(rng).unwrap(),
                 pod: pod(rng, &[1, 1, 2, 2, 4, 8]),
                 nodes: (0..pods).map(|_| rng.random_range(0..nodes)).collect(),
                 unsaved_seconds: rng.random_range(0..20_000),
             });
-            if (0..nodes).any(|node| {
-                (0..NODE.len()).any(|resource| case.used(node, resource) > NODE[resource])
-            }) {
-                case.running.pop();
-            }
         }
         case
+    }
+
+    /// Each node is filled in turn, and some of its work has a second pod on the next node.
+    fn large(seed: u64, nodes: RangeInclusive<usize>, pods: RangeInclusive<u32>) -> Self {
+        let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+        let (nodes, levels) = (rng.random_range(nodes), levels(rng));
+        let mut case = Self {
+            nodes,
+            running: Vec::new(),
+            pod: pod(rng, &[4, 8]),
+            pods: rng.random_range(pods),
+            in_one_rack: rng.random_ratio(1, 3),
+            crowd: 0,
+        };
+        for node in (0..nodes).flat_map(|node| [node; 10]) {
+            let pods = *[1, 1, 1, 1, 2].choose(rng).unwrap();
+            case.run_if_it_fits(Running {
+                level: *levels.choose(rng).unwrap(),
+                pod: pod(rng, &[2, 2, 4, 4, 8]),
+                nodes: (0..pods).map(|further| (node + further) % nodes).collect(),
+                unsaved_seconds: rng.random_range(0..20_000),
+            });
+        }
+        case
+    }
+
+    fn run_if_it_fits(&mut self, job: Running) {
+        let fits = |node: &usize| {
+            let mut resources = 0..NODE.len();
+            resources.all(|one| self.used(*node, one) + job.on(*node, one) <= NODE[one])
+        };
+        if job.nodes.iter().all(fits) {
+            self.running.push(job);
+        }
     }
 
     fn used(&self, node: usize, resource: usize) -> u32 {
@@ -114,6 +150,7 @@ impl Case {
                 "job {project}/x{index} {class} {requests} on={nodes} age={age}s"
             ));
         }
+        lines.extend((0..self.crowd).map(|index| format!("job own/q{index} gpus=9 cpu={index}")));
         let topology = if self.in_one_rack {
             " topology=rack"
         } else {
@@ -143,6 +180,29 @@ impl Case {
                 .filter_map(|rack| self.solve(level, *rack))
                 .min()
         })
+    }
+
+    /// [`Self::optimum`] for one pod, from every set of victims on every node.
+    fn brute_force(&self) -> Option<u64> {
+        let on_node = |level: usize, node: usize| {
+            let opened = self.running.iter().filter(|job| job.level <= level);
+            let there: Vec<_> = opened.filter(|job| job.nodes.contains(&node)).collect();
+            let mut costs = Vec::new();
+            for set in 0..1 << there.len() {
+                let chosen = (0..there.len()).filter(|index| set >> index & 1 == 1);
+                let victims: Vec<_> = chosen.map(|index| there[index]).collect();
+                let has_room = |resource: usize| {
+                    let freed: u32 = victims.iter().map(|job| job.on(node, resource)).sum();
+                    self.used(node, resource) - freed + self.pod[resource] <= NODE[resource]
+                };
+                if (0..NODE.len()).all(has_room) {
+                    costs.push(victims.iter().map(|job| u64::from(job.cost())).sum());
+                }
+            }
+            costs
+        };
+        let at_level = |level| (0..self.nodes).flat_map(|node| on_node(level, node)).min();
+        (0..LEVELS.len()).find_map(at_level)
     }
 
     fn solve(&self, level: usize, rack: Option<usize>) -> Option<u64> {
@@ -191,11 +251,14 @@ impl Case {
     }
 }
 
-#[test]
-fn victims_cost_what_an_integer_program_finds() {
-    let mut preempting = 0;
-    for seed in seeds() {
-        let case = Case::new(seed);
+/// Holds what the arrival's victims cost against `least`. At least half the cases must need any.
+fn victims_cost_the_least(
+    seeds: &[u64],
+    case: impl Fn(u64) -> Case + Sync,
+    least: fn(&Case) -> Option<u64>,
+) {
+    let costs = on_all_cores(seeds, |seed| {
+        let case = case(*seed);
         let (script, transcript) = played(Mode::Plain, &case.lines())
             .unwrap_or_else(|(_, why)| panic!("seed {seed}\n{why}"));
         let first = decisions(&script.timeline)
@@ -204,13 +267,43 @@ fn victims_cost_what_an_integer_program_finds() {
         let started = transcript.contains("start own/arrival");
         assert_eq!(
             started.then_some(cost),
-            case.optimum(),
+            least(&case),
             "seed {seed}\n{transcript}"
         );
-        preempting += u64::from(cost > 0);
-    }
+        assert!(
+            !transcript.contains("search bounded"),
+            "seed {seed}\n{transcript}"
+        );
+        cost
+    });
+    let preempting = costs.iter().filter(|cost| **cost > 0).count();
     assert!(
-        preempting * 2 >= seeds().len() as u64 - 1,
+        preempting * 2 + 1 >= seeds.len(),
         "only {preempting} cases need a victim"
     );
+}
+
+/// One seed in twenty, since each of these cases is large.
+fn some_seeds() -> Vec<u64> {
+    seeds().into_iter().step_by(20).collect()
+}
+
+#[test]
+fn victims_cost_what_an_integer_program_finds() {
+    victims_cost_the_least(&seeds(), Case::small, Case::optimum);
+}
+
+#[test]
+fn a_gangs_victims_on_dozens_of_nodes_cost_what_an_integer_program_finds() {
+    let case = |seed| Case::large(seed, 40..=80, 2..=4);
+    victims_cost_the_least(&some_seeds(), case, Case::optimum);
+}
+
+#[test]
+fn one_pods_victims_on_hundreds_of_nodes_cost_what_brute_force_finds() {
+    let case = |seed: u64| Case {
+        crowd: if seed.is_multiple_of(40) { 410 } else { 0 },
+        ..Case::large(seed, 200..=400, 1..=1)
+    };
+    victims_cost_the_least(&some_seeds(), case, Case::brute_force);
 }

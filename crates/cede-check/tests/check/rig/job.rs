@@ -11,15 +11,15 @@ const SAMPLE_EVERY: Span = Span::minutes(1);
 /// What the engine is not told about a workload.
 #[derive(Clone, Debug, Default)]
 pub struct Conduct {
-    /// How much work it has. `None` runs for ever.
+    /// How much work the workload has. `None` runs for ever.
     pub runs: Option<Span>,
     pub stops_in: Span,
     pub never_stops: bool,
-    /// It ignores requests to save.
+    /// The workload ignores requests to save.
     pub deaf: bool,
-    /// Its pods never bind there.
+    /// The node on which the pods never bind.
     pub fails_on: Option<String>,
-    /// What the exporter says of its cards, and how many on each node it says nothing of.
+    /// What the exporter says of the cards, and how many on each node it says nothing of.
     pub busy: Option<u8>,
     pub silent_cards: u32,
 }
@@ -29,13 +29,13 @@ pub struct Job {
     pub spec: Workload,
     pub conduct: Conduct,
     pub presence: Presence,
-    /// A plan has seen it, so its standing says what its pods should do.
+    /// A plan has seen the workload, so its standing says what its pods should do.
     pub planned: bool,
     /// Work that a checkpoint has made safe, and since when it has worked beyond that.
     done: Span,
     working_since: Option<Time>,
     leaving_since: Option<Time>,
-    /// The request to save that it has heard, and when it will have answered it.
+    /// The request to save that the workload has heard, and when it will have answered it.
     asked: Option<Time>,
     saved_by: Option<Time>,
     sampled: Option<Time>,
@@ -73,17 +73,17 @@ impl Job {
     }
 
     fn gone(&self) -> Option<Time> {
-        self.leaving_since
-            .filter(|_| !self.conduct.never_stops)
-            .map(|since| since + self.conduct.stops_in)
+        if self.conduct.never_stops {
+            return None;
+        }
+        Some(self.leaving_since? + self.conduct.stops_in)
     }
 
     pub fn next_act(&self, now: Time) -> Option<Time> {
-        let sample = self
-            .conduct
-            .busy
-            .and(self.working_since)
-            .map(|_| now + Span(SAMPLE_EVERY.0 - now.0 % SAMPLE_EVERY.0));
+        let mut sample = None;
+        if self.conduct.busy.is_some() && self.working_since.is_some() {
+            sample = Some(now + Span(SAMPLE_EVERY.0 - now.0 % SAMPLE_EVERY.0));
+        }
         [self.finishes(), self.gone(), self.saved_by, sample]
             .into_iter()
             .flatten()
@@ -100,13 +100,13 @@ impl Job {
         } else {
             self.fill(now, standing);
         }
-        let presence = (self.presence != before)
-            .then(|| Event::Presence(self.spec.id.clone(), self.presence.clone()));
-        let events = presence
-            .into_iter()
-            .chain(self.samples(now))
-            .map(|event| Report::Event(Box::new(event)));
-        events
+        let mut events = Vec::new();
+        if self.presence != before {
+            events.push(Event::Presence(self.spec.id.clone(), self.presence.clone()));
+        }
+        events.extend(self.samples(now));
+        let reports = events.into_iter().map(Box::new).map(Report::Event);
+        reports
             .chain(self.save(now, standing).map(Report::Saved))
             .collect()
     }
@@ -167,17 +167,13 @@ impl Job {
             .as_ref()
             .and_then(|run| Some(run.save.as_ref()?.asked));
         if asked != self.asked {
-            self.asked = asked;
-            let takes = self
-                .spec
-                .declared
-                .checkpoint_time
-                .filter(|_| !self.conduct.deaf);
-            self.saved_by = self
-                .working_since
-                .and(asked)
-                .zip(takes)
-                .map(|(asked, takes)| asked + takes);
+            (self.asked, self.saved_by) = (asked, None);
+            if let (Some(asked), Some(takes)) = (asked, self.spec.declared.checkpoint_time)
+                && self.working_since.is_some()
+                && !self.conduct.deaf
+            {
+                self.saved_by = Some(asked + takes);
+            }
         }
         self.saved_by.take_if(|at| *at <= now)?;
         self.done = self.done + (now - self.working_since.replace(now)?);
@@ -193,7 +189,7 @@ impl Job {
         let due = now.0 % SAMPLE_EVERY.0 == 0
             && self.working_since.is_some()
             && self.sampled.replace(now) != Some(now);
-        let Some(busiest) = self.conduct.busy.filter(|_| due) else {
+        let (true, Some(busiest)) = (due, self.conduct.busy) else {
             return Vec::new();
         };
         self.activity(busiest, now + SAMPLE_EVERY + Span::secs(30))
@@ -202,7 +198,7 @@ impl Job {
             .collect()
     }
 
-    /// One sample for each of its nodes.
+    /// One sample for each of the workload's nodes.
     pub fn activity(&self, busiest: u8, fresh_until: Time) -> Vec<Activity> {
         let mut held: BTreeMap<&String, u32> = BTreeMap::new();
         for pod in &self.presence.pods {

@@ -3,21 +3,45 @@
 
 mod job;
 mod tampering;
+mod twin;
 
 use std::collections::BTreeMap;
 
-use cede_check::{Checker, Violation};
+use cede_check::{Checker, Standings, Violation};
 use cede_engine::{
-    Booking, Checkpoint, Cost, Engine, Event, Meter, Notice, Plan, Refusal, Span, Standing, Time,
-    WithdrawnRun, Workload, WorkloadId,
+    Booking, Checkpoint, Cost, Effort, Engine, Event, Meter, Notice, OrderedPlan, Plan, Refusal,
+    Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
 };
 
 use job::Report;
 pub use job::{Conduct, Job};
 pub use tampering::Tampering;
+use twin::Twin;
 
 /// More plans than this at one instant are a loop.
 const MOST_PLANS_AT_ONCE: usize = 200;
+
+/// More plans than this in a row that leave searches to the next are a loop too.
+const MOST_PLANS_BEHIND: usize = 2000;
+/// With more workloads than this, the rig does not ask for each waiter's reason afresh.
+const MOST_WORKLOADS_ASKED: usize = 100;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Plain,
+    /// A new engine takes over from the stored state after every plan.
+    Restarting,
+    /// The checker hears every `lie` and nothing is tampered with, so there must be nothing to
+    /// `catch`.
+    Honest,
+    /// The checker gets each plan without its rulings.
+    WithoutRulings,
+    /// A [`Twin`] plans beside the engine.
+    Twinned { extra_plans: bool },
+    /// Each plan has only this many steps.
+    Hurried { steps: u64 },
+}
 
 pub enum Happening {
     Plan(Plan),
@@ -30,7 +54,9 @@ pub enum Happening {
 #[derive(Default)]
 pub struct Rig {
     pub now: Time,
+    pub mode: Mode,
     pub engine: Engine,
+    twin: Option<Twin>,
     checker: Checker,
     pub jobs: BTreeMap<WorkloadId, Job>,
     /// The last event about each subject but workloads: what a driver would see again after a
@@ -40,23 +66,58 @@ pub struct Rig {
     meters: BTreeMap<String, Meter>,
     bookings: BTreeMap<String, Booking>,
     next_plan: Option<Time>,
-    /// Time stands still after that.
+    /// How many plans in a row have left searches to the next.
+    plans_behind: usize,
+    /// Time stands still once the engine has looped.
     has_looped: bool,
     pub log: Vec<(Time, Happening)>,
     /// What each project's pods have held, while the engine was up.
     pub gpu_time: BTreeMap<String, Cost>,
     /// What the history would hold.
     pub withdrawn: Vec<WithdrawnRun>,
-    pub restarts_after_every_plan: bool,
     /// While this is set, the checker is told nothing.
     pub lying: bool,
     pub tampering: Option<Tampering>,
 }
 
 impl Rig {
+    pub fn new(mode: Mode, now: Time) -> Self {
+        let mut rig = Self {
+            mode,
+            now,
+            ..Self::default()
+        };
+        rig.start_afresh();
+        rig
+    }
+
+    fn start_afresh(&mut self) {
+        let engine = |memo| {
+            let (mut engine, mut effort) = (Engine::default(), Effort::default());
+            effort.memo = memo;
+            effort.steps_per_plan = match self.mode {
+                Mode::Hurried { steps } => steps,
+                _ => u64::MAX,
+            };
+            engine.set_effort(effort);
+            engine
+        };
+        (self.engine, self.checker) = (engine(true), Checker::default());
+        if let Mode::Twinned { extra_plans } = self.mode {
+            self.twin = Some(Twin::new(engine(false), extra_plans));
+        }
+    }
+
+    fn fault(&mut self, fault: String) {
+        self.log.push((self.now, Happening::Fault(fault)));
+    }
+
     pub fn send(&mut self, event: Event) {
         if !self.lying {
             self.checker.apply(self.now, &event);
+        }
+        if let Some(twin) = &mut self.twin {
+            twin.engine.apply(self.now, event.clone());
         }
         self.engine.apply(self.now, event);
     }
@@ -108,12 +169,18 @@ impl Rig {
         self.engine
             .report_checkpoint(self.now, id, checkpoint.clone())?;
         self.checker.checkpoint(self.now, id, &checkpoint);
+        if let Some(twin) = &mut self.twin {
+            twin.engine.report_checkpoint(self.now, id, checkpoint)?;
+        }
         Ok(())
     }
 
     pub fn restored(&mut self, id: &WorkloadId, step: u64) -> Result<(), Refusal> {
         self.engine.report_restore(self.now, id, step)?;
         self.checker.restore(self.now, id, step);
+        if let Some(twin) = &mut self.twin {
+            twin.engine.report_restore(self.now, id, step)?;
+        }
         Ok(())
     }
 
@@ -130,8 +197,7 @@ impl Rig {
     }
 
     fn loops(&mut self, how: &str) {
-        self.log
-            .push((self.now, Happening::Fault(format!("loops {how}"))));
+        self.fault(format!("loops {how}"));
         self.has_looped = true;
     }
 
@@ -148,6 +214,11 @@ impl Rig {
                 let held = self.gpu_time.entry(job.spec.project.clone()).or_default();
                 *held = *held + Cost::of(job.gpus() * 1000, next - self.now);
             }
+            if let Some(twin) = &mut self.twin
+                && let Err(fault) = twin.rests(self.now, next)
+            {
+                self.fault(fault);
+            }
             self.now = next;
             self.settle();
         }
@@ -156,7 +227,7 @@ impl Rig {
     /// Lets time pass with no engine, and then starts a new one from what was stored.
     pub fn restart_after(&mut self, down: Span) {
         self.now = self.now + down;
-        (self.engine, self.checker) = Default::default();
+        self.start_afresh();
         for event in self.facts.values().cloned().collect::<Vec<_>>() {
             self.send(event);
         }
@@ -186,31 +257,41 @@ impl Rig {
     }
 
     fn plan(&mut self) {
-        let plan = self.checked_plan();
-        let decided = !plan.changed.is_empty() || !plan.bookings.is_empty();
+        let OrderedPlan { plan, rulings, .. } = self.checked_plan();
         self.log.push((self.now, Happening::Plan(plan)));
+        if let Some(twin) = &mut self.twin
+            && let Err(fault) = twin.agrees(self.now, &rulings)
+        {
+            self.fault(fault);
+        }
         self.every_waiter_has_a_reason();
-        if self.restarts_after_every_plan {
-            self.restart_after(Span::ZERO);
-        } else if !decided {
+        if self.engine.owes_searches() {
+            self.plans_behind += 1;
+            if self.plans_behind > MOST_PLANS_BEHIND {
+                self.loops("without catching up on its searches");
+            }
             return;
         }
-        let again = self.checked_plan();
+        self.plans_behind = 0;
+        if self.mode == Mode::Restarting {
+            self.restart_after(Span::ZERO);
+        } else if rulings.is_empty() {
+            return;
+        }
+        let again = self.checked_plan().plan;
         if !(again.actions.is_empty()
             && again.changed.is_empty()
             && again.timeline.is_empty()
             && again.bookings.is_empty())
         {
-            self.log.push((
-                self.now,
-                Happening::Fault(format!("planning again changes {:?}", again.changed)),
-            ));
+            self.fault(format!("planning again changes {:?}", again.changed));
             self.log.push((self.now, Happening::Plan(again)));
         }
     }
 
-    fn checked_plan(&mut self) -> Plan {
-        let plan = self.engine.plan(self.now);
+    fn checked_plan(&mut self) -> OrderedPlan {
+        let ordered = self.engine.plan_in_order(self.now);
+        let plan = &ordered.plan;
         self.withdrawn
             .extend_from_slice(self.engine.withdrawn_runs());
         self.meters.extend(plan.meters.iter().cloned());
@@ -229,45 +310,45 @@ impl Rig {
             self.loops("within a plan");
         }
         self.jobs.values_mut().for_each(|job| job.planned = true);
-        let verdict = match self.tampering {
-            None => self.checker.check(self.now, &plan, &self.engine),
+        let finished = !self.engine.owes_searches();
+        let (now, checker) = (self.now, &mut self.checker);
+        let verdict = match &self.tampering {
+            None => check(checker, self.mode, now, &ordered, &self.engine, finished),
             Some(tampering) => {
                 let standing =
                     |id: &WorkloadId| Some((id.clone(), self.engine.standing(id)?.clone()));
-                let (mut plan, mut standings) = (
-                    plan.clone(),
-                    self.jobs.keys().filter_map(standing).collect(),
-                );
-                tampering.apply(&mut plan, &mut standings);
-                self.checker.check(self.now, &plan, &standings)
+                let mut standings = self.jobs.keys().filter_map(standing).collect();
+                let mut damaged = ordered.clone();
+                tampering.apply(&mut damaged, &mut standings);
+                check(checker, self.mode, now, &damaged, &standings, finished)
             }
         };
         let violations = verdict.err().into_iter().flatten();
         self.log
-            .extend(violations.map(|violation| (self.now, Happening::Violation(violation))));
-        plan
+            .extend(violations.map(|violation| (now, Happening::Violation(violation))));
+        ordered
     }
 
     fn every_waiter_has_a_reason(&mut self) {
         self.engine.new_reasons(self.now);
+        while self.engine.owes_reasons() {
+            self.engine.new_reasons(self.now);
+        }
+        let (engine, is_small) = (&self.engine, self.jobs.len() <= MOST_WORKLOADS_ASKED);
+        let mut faults = Vec::new();
         for (id, job) in &self.jobs {
-            let waits = self
-                .engine
-                .standing(id)
-                .is_some_and(|standing| standing.run.is_none());
-            if waits && !job.spec.guest && self.engine.reason(id, self.now).is_none() {
-                self.log.push((
-                    self.now,
-                    Happening::Fault(format!("{id} waits with no reason")),
-                ));
+            if job.spec.guest || engine.standing(id).is_none_or(|its| its.run.is_some()) {
+                continue;
+            }
+            if engine.last_reason(id).is_none() || is_small && engine.reason(id, self.now).is_none()
+            {
+                faults.push(format!("reason: {id} waits with none"));
             }
         }
         for (id, _) in self.engine.new_reasons(self.now) {
-            self.log.push((
-                self.now,
-                Happening::Fault(format!("the reason of {id} is given twice")),
-            ));
+            faults.push(format!("reason: that of {id} is given twice"));
         }
+        faults.into_iter().for_each(|fault| self.fault(fault));
     }
 
     /// Matches each workload's pods to its stored standing. Returns whether the engine was told
@@ -296,7 +377,21 @@ impl Rig {
     }
 }
 
-/// As it comes back from a driver's store.
+fn check(
+    checker: &mut Checker,
+    mode: Mode,
+    now: Time,
+    ordered: &OrderedPlan,
+    standings: &impl Standings,
+    finished: bool,
+) -> Result<(), Vec<Violation>> {
+    match mode {
+        Mode::WithoutRulings => checker.check(now, &ordered.plan, standings),
+        _ => checker.check_in_order(now, ordered, standings, finished),
+    }
+}
+
+/// The value as it comes back from a driver's store.
 fn stored<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
     serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
 }

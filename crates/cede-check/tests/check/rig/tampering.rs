@@ -2,47 +2,80 @@
 //! about.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
-use cede_engine::{Plan, Standing, Step, WorkloadId};
+use cede_engine::{Entry, OrderedPlan, Ruling, RulingKind, Standing, Step, WorkloadId};
 
-/// The part that is taken out.
-#[derive(Clone, Copy)]
+/// A `String` names a kind of ruling, and stands for the plan's first ruling of that kind.
+#[derive(Clone)]
 pub enum Tampering {
-    Actions,
-    Changes,
-    Next,
-    Outcomes,
-    Holds,
-}
-
-impl FromStr for Tampering {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "no-actions" => Ok(Self::Actions),
-            "no-changes" => Ok(Self::Changes),
-            "no-next" => Ok(Self::Next),
-            "no-outcomes" => Ok(Self::Outcomes),
-            "no-holds" => Ok(Self::Holds),
-            _ => Err("no such tampering"),
-        }
-    }
+    NoActions,
+    NoChanges,
+    NoNext,
+    NoOutcomes,
+    NoHolds,
+    Drop(String),
+    /// The ruling is passed off as bookkeeping.
+    Disguise(String),
+    /// The first changes places with the next ruling of the second kind.
+    Swap(String, String),
 }
 
 impl Tampering {
-    pub fn apply(self, plan: &mut Plan, standings: &mut BTreeMap<WorkloadId, Standing>) {
-        match self {
-            Self::Actions => plan.actions.clear(),
-            Self::Changes => plan.changed.clear(),
-            Self::Next => plan.next = None,
-            Self::Outcomes => plan
-                .timeline
-                .retain(|entry| !matches!(entry.step, Step::Ended { .. })),
-            Self::Holds => standings
-                .values_mut()
-                .for_each(|standing| standing.hold = None),
+    pub fn read(mut next_word: impl FnMut() -> String) -> Self {
+        match next_word().as_str() {
+            "no-actions" => Self::NoActions,
+            "no-changes" => Self::NoChanges,
+            "no-next" => Self::NoNext,
+            "no-outcomes" => Self::NoOutcomes,
+            "no-holds" => Self::NoHolds,
+            "drop" => Self::Drop(next_word()),
+            "disguise" => Self::Disguise(next_word()),
+            "swap" => Self::Swap(next_word(), next_word()),
+            other => panic!("no tampering is called {other}"),
         }
     }
+
+    pub fn apply(&self, ordered: &mut OrderedPlan, standings: &mut BTreeMap<WorkloadId, Standing>) {
+        let OrderedPlan { plan, rulings, .. } = ordered;
+        match self {
+            Self::NoActions => plan.actions.clear(),
+            Self::NoChanges => plan.changed.clear(),
+            Self::NoNext => plan.next = None,
+            Self::NoOutcomes => {
+                let is_kept = |entry: &Entry| !matches!(entry.step, Step::Ended { .. });
+                plan.timeline.retain(is_kept);
+                for ruling in rulings {
+                    ruling.timeline.retain(is_kept);
+                }
+            }
+            Self::NoHolds => {
+                let ruled = rulings.iter_mut().flat_map(|ruling| &mut ruling.standings);
+                for standing in ruled.map(|(_, one)| one).chain(standings.values_mut()) {
+                    standing.hold = None;
+                }
+            }
+            Self::Drop(kind) => {
+                if let Some(at) = find(rulings, kind) {
+                    rulings.remove(at);
+                }
+            }
+            Self::Disguise(kind) => {
+                if let Some(at) = find(rulings, kind) {
+                    rulings[at].kind = RulingKind::Note;
+                }
+            }
+            Self::Swap(first, second) => {
+                if let Some(at) = find(rulings, first)
+                    && let Some(further) = find(&rulings[at + 1..], second)
+                {
+                    rulings.swap(at, at + 1 + further);
+                }
+            }
+        }
+    }
+}
+
+fn find(rulings: &[Ruling], kind: &str) -> Option<usize> {
+    let mut kinds = rulings.iter().map(|ruling| format!("{:?}", ruling.kind));
+    kinds.position(|name| name == kind)
 }

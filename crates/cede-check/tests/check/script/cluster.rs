@@ -34,7 +34,9 @@ pub fn node(name: &str, gpus: u64, words: &mut Words) -> Node {
             .collect::<Resources>()
     };
     let mut allocatable = extra_resources(words);
-    allocatable.extend(of_gpu(Some(gpus).filter(|gpus| *gpus > 0)));
+    if gpus > 0 {
+        allocatable.insert(gpu.clone(), gpus);
+    }
     allocatable.insert(CPU.into(), words.get("cpu").unwrap_or(64) * 1000);
     allocatable.insert(MEMORY.into(), words.get("memory").unwrap_or(512) * GIB);
     allocatable.insert(PODS.into(), words.get("slots").unwrap_or(110));
@@ -159,7 +161,7 @@ fn idle_rule(policy: &str, words: &mut Words) -> IdleRule {
     }
 }
 
-/// Its window is counted from `epoch`, the start of the case.
+/// The window is counted from `epoch`, the start of the case.
 pub fn reservation(name: String, created: Time, epoch: Time, words: &mut Words) -> Reservation {
     let (start, end) = (
         epoch + words.span("from").expect("from="),
@@ -203,7 +205,9 @@ pub fn settings(words: &mut Words) -> Settings {
         .span("high.max-wait")
         .unwrap_or(settings.high.max_wait);
     settings.headroom_percent = words.get("headroom").unwrap_or(settings.headroom_percent);
-    settings.spare_above.take_if(|_| words.flag("spare-nobody"));
+    if words.flag("spare-nobody") {
+        settings.spare_above = None;
+    }
     settings.hold_after = words.span("hold-after").or(settings.hold_after);
     settings
 }

@@ -14,27 +14,16 @@ use cede_engine::{
     Time, WithdrawalCause, WorkloadId,
 };
 
-use crate::rig::{Happening, Job, Rig};
+use crate::rig::{Happening, Job, Mode, Rig, Tampering};
 pub use narration::decisions;
 use words::{Words, expand, halves, id, parse, short, span};
 
 /// Lines that start with this report a fault of the engine's, and no scenario expects one.
 pub const FAULT: &str = "!! ";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Plain,
-    /// A new engine takes over from the stored state after every plan.
-    Restarting,
-    /// The checker hears every `lie` and nothing is tampered with, so there must be nothing to
-    /// `catch`.
-    Honest,
-}
-
 pub struct Script {
     pub rig: Rig,
     pub timeline: Vec<Entry>,
-    mode: Mode,
     epoch: Time,
     nodes: u32,
     workloads: u64,
@@ -43,12 +32,9 @@ pub struct Script {
 impl Script {
     pub fn new(mode: Mode) -> Self {
         let epoch = instant("2027-01-10T09:00:00Z");
-        let mut rig = Rig::default();
-        (rig.now, rig.restarts_after_every_plan) = (epoch, mode == Mode::Restarting);
         Self {
-            rig,
+            rig: Rig::new(mode, epoch),
             timeline: Vec::new(),
-            mode,
             epoch,
             nodes: 0,
             workloads: 0,
@@ -84,28 +70,25 @@ impl Script {
                 self.rig.now = self.epoch;
             }
             "lie" => {
-                self.rig.lying = self.mode != Mode::Honest;
+                self.rig.lying = self.rig.mode != Mode::Honest;
                 self.command(words);
                 self.rig.lying = false;
                 return Vec::new();
             }
             "tamper" => {
-                self.rig.tampering =
-                    Some(parse(&words.next())).filter(|_| self.mode != Mode::Honest)
+                let tampering = Tampering::read(|| words.next());
+                if self.rig.mode != Mode::Honest {
+                    self.rig.tampering = Some(tampering);
+                }
             }
             "catch" => return self.catch(&words.next(), words.span("within").unwrap_or_default()),
             "checkpoint" | "restored" => {
-                let refusal = self
-                    .report(&verb, words)
-                    .err()
-                    .map(|refusal| format!("{refusal:?}"));
-                let name = |refusal: &String| {
-                    refusal
-                        .split(['(', ' '])
-                        .next()
-                        .map(|name| format!("refused: {name}"))
+                let Err(refusal) = self.report(&verb, words) else {
+                    return Vec::new();
                 };
-                return refusal.iter().filter_map(name).collect();
+                let refusal = format!("{refusal:?}");
+                let name = refusal.split(['(', ' ']).next().unwrap_or_default();
+                return vec![format!("refused: {name}")];
             }
             _ if self.change_cluster(&verb, words) || self.change_work(&verb, words) => {}
             _ => {
@@ -224,9 +207,10 @@ impl Script {
         match verb {
             "job" => {
                 let (names, shared) = (expand(&words.next()), words.rest().join(" "));
-                for name in names {
+                for (index, name) in names.iter().enumerate() {
+                    let shared = shared.replace("{n}", &(index + 1).to_string());
                     self.submit(&shared, |order, words| {
-                        workloads::job(&name, now, order, words)
+                        workloads::job(name, now, order, words)
                     });
                 }
             }
@@ -336,7 +320,7 @@ impl Script {
             .into_iter()
             .filter(|line| line.starts_with(FAULT))
             .collect();
-        match self.mode {
+        match self.rig.mode {
             Mode::Honest => faults,
             _ if faults
                 .iter()

@@ -79,7 +79,7 @@ pub fn decisions(timeline: &[Entry]) -> impl DoubleEndedIterator<Item = (&Entry,
 
 const START: u8 = 3;
 
-/// Its rank among the lines of one plan, its verb, its workload, and what follows that.
+/// The action's rank among the lines of one plan, its verb, its workload, and what follows that.
 fn deed(action: &Action) -> (u8, &'static str, &WorkloadId, String) {
     let (rank, verb, rest) = match action {
         Action::Spare { .. } => (0, "spare", String::new()),

@@ -243,12 +243,12 @@ impl Script {
     }
 }
 
-/// As the time that one GPU would take.
+/// A cost as the time that one GPU would take.
 fn gpu_time(cost: Cost) -> Span {
     Span(cost.0 as i64)
 }
 
-/// Its name, its kinds and whom it names, with no figures and no wording.
+/// The reason's name, its kinds and whom it names, with no figures and no wording.
 fn outline(reason: Reason) -> String {
     let fields = [
         "reason",

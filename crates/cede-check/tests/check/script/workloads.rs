@@ -187,7 +187,10 @@ pub fn edit(spec: &mut Workload, conduct: &mut Conduct, now: Time, words: &mut W
     conduct.deaf |= words.flag("deaf");
     conduct.silent_cards = words.get("silent-cards").unwrap_or(conduct.silent_cards);
     if let Some(busy) = words.text("busy") {
-        conduct.busy = (busy != "unknown").then(|| parse(&busy));
+        conduct.busy = match busy.as_str() {
+            "unknown" => None,
+            percent => Some(parse(percent)),
+        };
     }
     if let Some(stops_in) = words.text("stops-in") {
         conduct.never_stops = stops_in == "never";

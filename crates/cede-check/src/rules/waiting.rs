@@ -1,0 +1,121 @@
+//! Nobody waits who need not, and nobody is passed unfairly.
+
+use std::cell::LazyCell;
+
+use cede_engine::{HoldKind, Slot, VictimRule, listed};
+
+use crate::cost;
+use crate::placement::{Room, When, roomy_nodes, smallest_pod};
+use crate::state::State;
+use crate::tiers::plain_candidates;
+use crate::tracked::Tracked;
+use crate::violation::{Findings, Rule};
+use crate::waiter::{Place, Waiter};
+
+fn nodes_of(slots: &[Slot]) -> String {
+    listed(&slots.iter().map(|slot| &slot.node).collect::<Vec<_>>())
+}
+
+pub fn nobody_has_room(state: &State, found: &mut Findings) {
+    for work in state.cluster.waiters() {
+        if roomy_nodes(state, work).next().is_none() {
+            continue;
+        }
+        let waiter = Waiter::new(state, work);
+        if waiter.needs_only_room(state)
+            && let Some(slots) = Room::new(state, &waiter, When::Now).plain_fit()
+        {
+            let fault = format!("waits, and has room on {}", nodes_of(&slots));
+            found.add(Rule::LeftWaiting, work.id(), fault);
+        }
+    }
+}
+
+/// No waiter ahead of `place` could start on the nodes that `taker` is given. Growth has no place,
+/// and comes after every waiter.
+pub fn nobody_is_passed(
+    state: &State,
+    taker: &Tracked,
+    place: Option<Place>,
+    slots: &[Slot],
+    found: &mut Findings,
+) {
+    let vacant = |slot: &Slot| state.cluster.vacant_gpus.get(&slot.node).copied();
+    let most_vacant = slots.iter().filter_map(vacant).max().unwrap_or(0);
+    for work in state.cluster.waiters() {
+        if smallest_pod(work) > most_vacant || work.id() == taker.id() {
+            continue;
+        }
+        let waiter = Waiter::new(state, work);
+        let is_ahead = place.as_ref().is_none_or(|own| waiter.place(state) < *own);
+        if !is_ahead || !waiter.needs_only_room(state) {
+            continue;
+        }
+        let room = Room::new(state, &waiter, When::Now);
+        // Rules between pods treat two workloads alike whose pods are the same.
+        let asks_the_same = place.is_some()
+            && work.spec.pod_sets == taker.spec.pod_sets
+            && work.spec.declared.min_members == taker.spec.declared.min_members
+            && work.spec.declared.topology == taker.spec.declared.topology
+            && taker.hold(HoldKind::Freeing).is_none()
+            && work.hold(HoldKind::Freeing).is_none();
+        if asks_the_same && room.holds(slots) || room.plain_fit().is_some() {
+            let fault = format!(
+                "has room, and is passed by {} on {}",
+                taker.id(),
+                nodes_of(slots)
+            );
+            found.add(Rule::Order, work.id(), fault);
+        }
+    }
+}
+
+/// Cost delays a stop and never prevents it.
+pub fn max_waits(state: &State, found: &mut Findings) {
+    for (work, victims) in overdue_with_victims(state, None) {
+        let fault = format!(
+            "has waited {}, and could stop {victims}",
+            state.waited(work)
+        );
+        found.add(Rule::MaxWait, work.id(), fault);
+    }
+}
+
+/// No waiter ahead of `taker` is past its max wait with victims to take.
+pub fn nobody_overdue_is_passed(state: &State, taker: &Waiter, found: &mut Findings) {
+    for (work, victims) in overdue_with_victims(state, Some(taker.place(state))) {
+        let fault = format!("could stop {victims}, and is passed by {}", taker.work.id());
+        found.add(Rule::Order, work.id(), fault);
+    }
+}
+
+/// The waiters that are past their max wait and plainly could take victims, each with their names.
+fn overdue_with_victims<'a>(
+    state: &'a State<'a>,
+    ahead_of: Option<Place>,
+) -> Vec<(&'a Tracked, String)> {
+    let mut overdue = Vec::new();
+    if state.cluster.settings.victims != VictimRule::LeastCost {
+        return overdue;
+    }
+    let candidates = LazyCell::new(|| plain_candidates(state));
+    for work in state.cluster.waiters() {
+        let soonest = cost::patience(state.cluster, work, true).max_wait;
+        if state.waited(work) < soonest || work.hold(HoldKind::Freeing).is_some() {
+            continue;
+        }
+        let waiter = Waiter::new(state, work);
+        if waiter.is_overdue(state)
+            && ahead_of
+                .as_ref()
+                .is_none_or(|its| waiter.place(state) < *its)
+            && waiter.disarmed(state).is_none()
+            && waiter.needs_only_room(state)
+            && let Some(victims) = waiter.plain_victims(state, &candidates, None)
+        {
+            let victims: Vec<_> = victims.into_iter().map(Tracked::id).collect();
+            overdue.push((work, listed(&victims)));
+        }
+    }
+    overdue
+}
