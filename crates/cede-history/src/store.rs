@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cede_engine::{Closure, Entry, IdleSpell, PreemptionId, Time, WithdrawnRun, WorkloadId};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
@@ -19,6 +20,7 @@ use crate::{
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 
 #[derive(Clone, Copy, Debug)]
 enum Dialect {
@@ -27,7 +29,8 @@ enum Dialect {
 }
 
 impl Dialect {
-    /// In order. A released migration never changes, not even its comments: its checksum is in
+    /// The migrations, in order. A released migration never changes, not even its comments: its
+    /// checksum is in
     /// every database.
     fn migrator(self) -> Migrator {
         let append_only = match self {
@@ -60,8 +63,8 @@ impl Dialect {
         Migrator::with_migrations((1..).zip(migrations).map(migration).collect())
     }
 
-    /// Run on each new connection.
-    const fn greeting(self) -> &'static str {
+    /// The SQL that each new connection runs first.
+    const fn connection_setup(self) -> &'static str {
         match self {
             Self::Sqlite => "PRAGMA journal_mode = WAL",
             Self::Postgres => "SET statement_timeout = '30s'",
@@ -76,7 +79,7 @@ pub enum Error {
         path: PathBuf,
         source: std::io::Error,
     },
-    /// It leaves the URL out, which may hold a password.
+    /// The message leaves out the URL, which may hold a password.
     #[error(
         "the database's URL is not understood; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE"
     )]
@@ -132,11 +135,12 @@ pub enum Memo {
 
 /// The history database. Clones share their connections.
 ///
-/// One that cannot be reached at first is no error, since scheduling goes on without it: each use
+/// A database that cannot be reached at first is no error, since scheduling goes on without it:
+/// each use
 /// tries again.
 #[derive(Clone, Debug)]
 pub struct History {
-    /// For messages.
+    /// Where the database is, as messages name it.
     place: Arc<str>,
     dialect: Dialect,
     pool: AnyPool,
@@ -155,19 +159,7 @@ impl History {
                 source,
             })?
             .join("history.db");
-        let escape = |byte: &u8| {
-            if *byte == b'/' {
-                "/".to_owned()
-            } else {
-                format!("%{byte:02X}")
-            }
-        };
-        let escaped: String = path
-            .as_os_str()
-            .as_encoded_bytes()
-            .iter()
-            .map(escape)
-            .collect();
+        let escaped = percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED_IN_PATHS);
         Self::start(
             Dialect::Sqlite,
             &format!("sqlite://{escaped}?mode=rwc"),
@@ -179,11 +171,10 @@ impl History {
     /// Uses the PostgreSQL database at `url`, which several replicas may share.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-        let options = url
-            .parse::<PgConnectOptions>()
-            .ok()
-            .filter(|_| is_postgres)
-            .ok_or(Error::Url)?;
+        if !is_postgres {
+            return Err(Error::Url);
+        }
+        let options: PgConnectOptions = url.parse().map_err(|_| Error::Url)?;
         let place = format!(
             "the database at {}:{}",
             options.get_host(),
@@ -198,7 +189,12 @@ impl History {
             .max_connections(4)
             .acquire_timeout(LONGEST_WAIT)
             .after_connect(move |connection, _| {
-                Box::pin(async move { connection.execute(dialect.greeting()).await.map(drop) })
+                Box::pin(async move {
+                    connection
+                        .execute(dialect.connection_setup())
+                        .await
+                        .map(drop)
+                })
             })
             .connect_lazy_with(url.parse::<AnyConnectOptions>().map_err(|_| Error::Url)?);
         let history = Self {

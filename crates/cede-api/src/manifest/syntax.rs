@@ -50,10 +50,10 @@ fn depth(value: &Value) -> usize {
 }
 
 fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
+    if error.is_eof() {
+        return place.error("the JSON ends too soon; the file is cut short, so save it again");
+    }
     match error.to_string() {
-        _ if error.is_eof() => {
-            place.error("the JSON ends too soon; the file is cut short, so save it again")
-        }
         message if message.starts_with("recursion limit") => too_deep(place),
         message => place.error(format!(
             "this is not valid JSON: {message}; correct it there"
@@ -61,10 +61,10 @@ fn json_error(error: &serde_json::Error, place: &Place) -> ManifestError {
     }
 }
 
-fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
+pub fn yaml_options() -> serde_saphyr::Options {
     // The file's size bounds the counts, and the parser's own limits on aliases bound what they
     // expand to.
-    let options = serde_saphyr::options! {
+    serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: usize::MAX,
@@ -77,9 +77,13 @@ fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
         with_snippet: false,
         strict_booleans: true,
         legacy_octal_numbers: true,
-    };
-    let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| yaml_error(&error, file))?;
+    }
+}
+
+fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
+    let documents: Vec<Spanned<Value>> =
+        serde_saphyr::from_multiple_with_options(text, yaml_options())
+            .map_err(|error| yaml_error(&error, text, file))?;
     let filled = documents
         .into_iter()
         .filter(|document| !document.value.is_null());
@@ -88,17 +92,25 @@ fn yaml(text: &str, file: &Place) -> Result<Values, ManifestError> {
         .collect())
 }
 
-fn yaml_error(error: &Error, file: &Place) -> ManifestError {
+fn yaml_error(error: &Error, text: &str, file: &Place) -> ManifestError {
     let place = error.location().map_or_else(
         || file.clone(),
         |location| file.at_line(location.line() as usize),
     );
+    // Text copied from a web page has these, and the parser may stumble only on the next line.
+    let has_no_break_space = place.line.is_some_and(|line| {
+        let mut nearby = text.lines().take(line).skip(line.saturating_sub(2));
+        nearby.any(|line| line.contains('\u{a0}'))
+    });
     let fix = match error {
         Error::Budget {
             breach: BudgetBreach::Depth { .. },
             ..
         } => return too_deep(&place),
         Error::DuplicateMappingKey { .. } => "remove one, or put a line of --- between two objects",
+        _ if has_no_break_space => {
+            "replace the no-break space on this line or the one above with a plain one"
+        }
         _ => "check the indentation, brackets and quotes there",
     };
     place.error(format!(

@@ -107,7 +107,7 @@ impl Ticket {
         self.stop().is_some()
             && !has_begun
             && !self.goes_past_budgets(&unit.workload.id)
-            && !cluster.budgets_let_go(unit, |_| false)
+            && !cluster.budgets_let_go(unit, [])
     }
 
     /// Keeps manifests that have been read. Returns false if they do not fit: a pod that cannot be
@@ -181,7 +181,7 @@ impl Ticket {
             .notebook
             .as_ref()
             .filter(|notebook| self.standing.parked && !notebook.stopped)?;
-        // It is evicted all the same if the annotation cannot be written.
+        // Its pod is evicted all the same if the annotation cannot be written.
         if self
             .expected
             .notebook_stopped

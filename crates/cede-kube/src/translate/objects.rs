@@ -6,7 +6,7 @@ use cede_engine::Labels;
 
 use super::admission::Admission;
 use super::blueprint::Blueprint;
-use super::budgets::Budget;
+use super::budgets::Budgets;
 use super::grouping::is_pod_group;
 use super::meta::{Key, Meta};
 use super::owners::{Owner, Role};
@@ -22,9 +22,9 @@ pub(super) struct Objects {
     /// Boxed, since a tree's nodes are half empty and these are large.
     pub pods: BTreeMap<Key, Box<Pod>>,
     pub owners: BTreeMap<Key, Box<Owner>>,
-    /// Each after the key of its controller and of its group, whether or not that object is known.
+    /// Pairs of a parent and a child. The parent is a controller or a group, and may be unknown.
     children: BTreeSet<(Key, Key)>,
-    pub budgets: BTreeMap<Key, Budget>,
+    pub budgets: Budgets,
     pub volumes: Volumes,
     pub admission: Admission,
 }
@@ -66,8 +66,8 @@ impl Objects {
         )
     }
 
-    /// What decides how this one's pods start and stop: its group, the top-most gang or service, or
-    /// else itself.
+    /// The object that decides how `key`'s pods start and stop: its group, the top-most gang or
+    /// service above it, or else itself.
     pub fn root(&self, key: &Key) -> Key {
         if let Some(group) = self.pods.get(key).and_then(|pod| pod.group.as_ref())
             && (is_pod_group(group) || self.owners.contains_key(group))
@@ -89,7 +89,7 @@ impl Objects {
             .map(|(_, child)| child)
     }
 
-    /// Itself and all below it.
+    /// An object and all that it owns, directly or not.
     pub fn family(&self, key: &Key) -> Vec<Key> {
         let (mut all, mut from) = (vec![key.clone()], 0);
         for _ in 0..LONGEST_CHAIN {
@@ -122,7 +122,14 @@ impl Objects {
             .collect()
     }
 
-    /// Its controller and its group.
+    /// The pod of this name, if it is unfinished and this is its root.
+    pub fn pod_of(&self, root: &Key, name: &str) -> Option<&Pod> {
+        let key = Key::pod(&root.namespace, name);
+        let pod = self.pods.get(&key)?;
+        (!pod.finished() && self.root(&key) == *root).then_some(pod)
+    }
+
+    /// An object's controller and its group.
     pub fn parents(&self, key: &Key) -> Vec<Key> {
         let controller = self
             .meta(key)

@@ -92,11 +92,10 @@ fn exporter(pod: &Value) -> Option<Exporter> {
     let ports: Vec<u16> = ports
         .filter_map(|port| port["containerPort"].as_u64()?.try_into().ok())
         .collect();
-    let port = ports
-        .first()
-        .copied()
-        .filter(|_| !ports.contains(&usual))
-        .unwrap_or(usual);
+    let port = match ports.first() {
+        Some(first) if !ports.contains(&usual) => *first,
+        _ => usual,
+    };
     let address = SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port);
     (pod["status"]["phase"] == "Running").then(|| Exporter {
         node: text(&pod["spec"]["nodeName"]).into(),
@@ -127,7 +126,7 @@ impl Pod {
             |one: &Value| one["type"] == "PodScheduled" && one["reason"] == "Unschedulable";
         let started =
             |container: &Value| parse_time(text(&container["state"]["running"]["startedAt"])).ok();
-        // One that a person wrote for `cede plan` has never met the API server.
+        // A pod that a person wrote for `cede plan` has never met the API server.
         if blueprint.meta.handle.uid.is_empty() && bound_to.is_none() && !pinned {
             blueprint.unadmitted = Some(pod.to_string().into());
         }
@@ -139,11 +138,11 @@ impl Pod {
                 .iter()
                 .filter_map(started)
                 .min(),
-            pinned_to: blueprint
-                .node_terms
-                .as_deref_mut()
-                .filter(|_| pinned)
-                .and_then(unpin),
+            pinned_to: if pinned {
+                blueprint.node_terms.as_deref_mut().and_then(unpin)
+            } else {
+                None
+            },
             unschedulable: bound_to.is_none()
                 && items(&pod["status"]["conditions"]).iter().any(turned_away),
             ready: holds(pod, "Ready"),
@@ -162,6 +161,10 @@ impl Pod {
 
     pub fn meta(&self) -> &Meta {
         &self.blueprint.meta
+    }
+
+    pub fn name(&self) -> &str {
+        &self.meta().key().name
     }
 
     /// Where it is bound or pinned.
@@ -195,7 +198,7 @@ impl Pod {
         self.status.phase == "Running"
     }
 
-    /// That its kubelet refused to run it, from the mark that cede's webhook leaves or else from
+    /// The kubelet's refusal to run the pod, from the mark that cede's webhook leaves or else from
     /// its status.
     pub fn rejection(&self) -> Option<Rejection> {
         let Status {
@@ -229,10 +232,10 @@ impl Pod {
 
     /// `None` once it has been deleted by force, and for one of the cluster's own components.
     pub fn terminating(&self) -> Option<Terminating> {
-        let node = self
-            .bound_to
-            .clone()
-            .filter(|_| !self.is_critical() && self.grace_given > Some(0))?;
+        if self.is_critical() || self.grace_given <= Some(0) {
+            return None;
+        }
+        let node = self.bound_to.clone()?;
         Some(Terminating {
             key: self.meta().key().clone(),
             uid: self.meta().handle.uid.clone(),

@@ -69,7 +69,7 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// All but its pod sets and pods. `own` is its root, and `below` its pods or templates as they
+    /// Builds a workload without its pod sets and pods. `own` is its root, and `below` its pods or templates as they
     /// were written.
     pub(super) fn begin(&self, own: &Meta, below: &[&Blueprint], control: Control) -> Tracked {
         let mut above: Vec<&Meta> = self.objects.chain(own).map(|owner| &owner.meta).collect();
@@ -169,11 +169,11 @@ impl<'a> Grouping<'a> {
         let namespace = &root.namespace;
         let is_placed = !unit.presence.pods.is_empty();
         let allowance = self.cluster.allowances.get(&id);
-        let elastic = unit
-            .workload
-            .declared
-            .min_members
-            .filter(|_| unit.replica.is_none() && parts.len() == 1);
+        let elastic = if unit.replica.is_none() && parts.len() == 1 {
+            unit.workload.declared.min_members
+        } else {
+            None
+        };
         let has_quota = in_namespace(&self.objects.admission.quotas, namespace)
             .next()
             .is_some();
@@ -188,6 +188,7 @@ impl<'a> Grouping<'a> {
             let exist = exist.count() as u32;
             let fewest = elastic.map_or(part.count, |least| least.max(1).min(part.count));
             has_all_pods &= exist >= part.count;
+            handling.claims.extend_from_slice(&part.pod.claims);
             handling
                 .starts_with
                 .push(if part.at_once { fewest } else { 0 });
@@ -212,9 +213,11 @@ impl<'a> Grouping<'a> {
             if parts.len() > 1 {
                 confine_to_one_domain(&mut shape, &part.pod.meta, &id, set);
             }
-            let budgets = in_namespace(&self.objects.budgets, namespace);
-            let budgets = budgets.filter(|(_, budget)| budget.covers(&part.pod.meta.labels));
-            let budgets = budgets.map(|(key, _)| budget_name(key)).collect();
+            let budgets = self
+                .objects
+                .budgets
+                .covering(namespace, &part.pod.meta.labels);
+            let budgets = budgets.into_iter().map(budget_name).collect();
             unit.workload.pod_sets.push(PodSet {
                 count: part.count.saturating_sub(left_out),
                 shape,
@@ -230,19 +233,18 @@ impl<'a> Grouping<'a> {
             return;
         }
 
-        let verdict = self.cluster.verdicts.get(&root).filter(|_| !has_all_pods);
+        let verdict = if has_all_pods {
+            None
+        } else {
+            self.cluster.verdicts.get(&root)
+        };
         let mut fault = unit.workload.fault.take();
         fault = fault.or_else(|| {
             parts
                 .iter()
                 .find_map(|part| self.obstacle(&root, &part.pod))
         });
-        if let Some(why) = self
-            .cluster
-            .creation_refusals
-            .get(&id)
-            .filter(|_| !has_all_pods)
-        {
+        if !has_all_pods && let Some(why) = self.cluster.creation_refusals.get(&id) {
             fault.get_or_insert(format!(
                 "the API server refuses to create its pod again: {why}"
             ));
@@ -303,7 +305,7 @@ pub(super) fn resumed_at(meta: &Meta) -> Option<cede_engine::Time> {
     parse_time(meta.annotation(keys::RESUMED_AT)?).ok()
 }
 
-/// Itself, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of
+/// The object, if it is the Job, RayJob, Deployment or AppWrapper that Kaiwo made for its own object of
 /// that name.
 fn kaiwo_child(meta: &Meta) -> Option<Box<KaiwoChild>> {
     meta.controller
