@@ -112,14 +112,9 @@ impl State<'_> {
     }
 
     /// The GPUs that their own work leaves unused in the open reservations that `which` accepts.
-    /// The hold of `waiter` uses none.
-    pub fn unused_gpus(&self, which: impl Fn(&Reserved) -> bool, waiter: Option<&Tracked>) -> u128 {
+    pub fn unused_gpus(&self, which: impl Fn(&Reserved) -> bool) -> u128 {
         let unused = |reserved: &Reserved| {
-            let uses = |work: &Tracked| {
-                reserved.is_for(work)
-                    && self.stay(work).counts()
-                    && (work.run().is_some() || waiter.map(Tracked::id) != Some(work.id()))
-            };
+            let uses = |work: &Tracked| reserved.is_for(work) && self.stay(work).counts();
             let used = |node: &String| {
                 reserved.room_on(node) - reserved.unused_on(self.cluster, node, uses)
             };

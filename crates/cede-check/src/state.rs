@@ -41,6 +41,8 @@ impl Stay {
 pub struct State<'a> {
     pub cluster: &'a Cluster,
     pub now: Time,
+    /// A waiter whose hold is left out of account.
+    without: Option<&'a WorkloadId>,
     /// The answers of [`Self::filled`] so far.
     filled: RefCell<BTreeMap<(String, i64), Share>>,
 }
@@ -50,14 +52,28 @@ impl<'a> State<'a> {
         Self {
             cluster,
             now,
+            without: None,
             filled: RefCell::default(),
         }
     }
 
+    /// Looks at the cluster as it would be if no room were being freed for the workload.
+    pub fn without_hold<T>(&self, work: &'a Tracked, look: impl FnOnce(&Self) -> T) -> T {
+        if work.hold(HoldKind::Freeing).is_none() {
+            return look(self);
+        }
+        look(&Self {
+            without: Some(work.id()),
+            ..Self::new(self.cluster, self.now)
+        })
+    }
+
     pub fn stay(&self, work: &Tracked) -> Stay {
         let Some(run) = work.run() else {
-            let hold = work.standing.hold.as_ref();
-            return hold.map_or(Stay::Nowhere, |hold| Stay::Holds(hold.kind));
+            return match &work.standing.hold {
+                Some(hold) if self.without != Some(work.id()) => Stay::Holds(hold.kind),
+                _ => Stay::Nowhere,
+            };
         };
         match &run.stop {
             Some(stop) if stop.deadline <= self.now => Stay::Stuck,
@@ -113,7 +129,7 @@ impl<'a> State<'a> {
 
     /// [`Self::filled`], with the unused GPUs of the project's open reservations.
     pub fn filled_or_reserved(&self, project: &Project, rank: i64) -> Share {
-        let unused = self.unused_gpus(|one| one.spec.project == project.name, None);
+        let unused = self.unused_gpus(|one| one.spec.project == project.name);
         self.filled(project, rank) + Share::only(Dimension::Gpus, unused)
     }
 }

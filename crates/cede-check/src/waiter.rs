@@ -41,15 +41,17 @@ pub struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     /// The workload as it stands in line, where it counts for the smallest cards that it could get.
     pub fn new(state: &State<'a>, work: &'a Tracked) -> Self {
-        let mut waiter = Self::alone(state, work);
-        if let Some(holder) = state.starving()
-            && holder.id() != work.id()
-        {
-            let holder = Self::alone(state, holder);
-            waiter.yields =
-                holder.place(state) < waiter.place(state) && !holder.could_stop(state, &waiter);
-        }
-        waiter
+        state.without_hold(work, |state| {
+            let mut waiter = Self::alone(state, work);
+            if let Some(holder) = state.starving()
+                && holder.id() != work.id()
+            {
+                let holder = Self::alone(state, holder);
+                waiter.yields =
+                    holder.place(state) < waiter.place(state) && !holder.could_stop(state, &waiter);
+            }
+            waiter
+        })
     }
 
     fn alone(state: &State<'a>, work: &'a Tracked) -> Self {
@@ -68,14 +70,19 @@ impl<'a> Waiter<'a> {
             let cards = usable.map(|node| node.gpu_memory.get(resource).copied().unwrap_or(0));
             cards.min().unwrap_or(0)
         };
-        Self::asking(state, work, work.request(smallest_card))
+        Self::with_share(state, work, work.request(smallest_card))
     }
 
-    /// The workload as it asks for `share`, on top of any run that it has.
-    pub fn asking(state: &State<'a>, work: &'a Tracked, share: Share) -> Self {
+    /// The workload as it asks for exactly these slots, on top of any run that it has.
+    pub fn asking(state: &State<'a>, work: &'a Tracked, slots: &[Slot]) -> Self {
+        let share = work.share_of(slots, &state.cluster.nodes);
+        state.without_hold(work, |state| Self::with_share(state, work, share))
+    }
+
+    fn with_share(state: &State<'a>, work: &'a Tracked, share: Share) -> Self {
         let gpus = share.get(Dimension::Gpus);
-        let covered = state.unused_gpus(|one| one.is_for(work), Some(work));
-        let unused = state.unused_gpus(|one| one.spec.project == work.spec.project, Some(work));
+        let covered = state.unused_gpus(|one| one.is_for(work));
+        let unused = state.unused_gpus(|one| one.spec.project == work.spec.project);
         let mut waiter = Self {
             work,
             project: state.cluster.projects.get(&work.spec.project),
@@ -92,7 +99,7 @@ impl<'a> Waiter<'a> {
         };
         // A workload that cannot be stopped fills the quota first from the moment that it has room.
         let filled = if work.hold(HoldKind::Freeing).is_some() {
-            state.filled(project, state.rank(work)) - work.share
+            state.filled(project, state.rank(work))
         } else {
             state.filled(project, state.cluster.priority(work).into())
         };
@@ -147,8 +154,10 @@ impl<'a> Waiter<'a> {
         let work = self.work;
         let (mut reserved, mut inside) = (self.reserved, self.inside);
         // A hold does not cost the holder its place, whether it is in its reservation or beside it.
-        if let (Some(hold), Some(project)) = (work.hold(HoldKind::Freeing), self.project) {
-            let unused = state.unused_gpus(|one| one.is_for(work), None);
+        if let (Some(hold), Some(project)) = (work.hold(HoldKind::Freeing), self.project)
+            && state.stay(work).counts()
+        {
+            let unused = state.unused_gpus(|one| one.is_for(work));
             let is_held_in = |one: &Reserved| {
                 one.is_open(state.now)
                     && one.is_for(work)

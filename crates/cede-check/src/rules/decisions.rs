@@ -132,7 +132,7 @@ impl<'a> Take<'a> {
         let (state, work, gone) = (self.state, self.waiter.work, self.gone());
         let room = Room::new(state, &self.waiter, When::Later).without(&gone);
         starts::report_lacks(work, room.lacks(self.slots), found);
-        let asking = Waiter::asking(state, work, work.share_of(self.slots, &state.cluster.nodes));
+        let asking = Waiter::asking(state, work, self.slots);
         starts::is_inside_if_it_must_be(&asking, found);
         let limit = asking.past_limit(state, |other| self.stays_despite(&gone, other));
         starts::report_limit(work, limit, found);
@@ -199,7 +199,7 @@ impl<'a> Take<'a> {
         if pod_rules::bear_on(state.cluster, work) {
             return;
         }
-        let asking = Waiter::asking(state, work, work.share_of(self.slots, &state.cluster.nodes));
+        let asking = Waiter::asking(state, work, self.slots);
         for spared in self.gone() {
             let mut rest = self.gone();
             rest.remove(spared);

@@ -25,7 +25,7 @@ pub fn start(state: &State, work: &Tracked, new: &Standing, found: &mut Findings
         let fault = "starts with another priority or preemptibility than it declares";
         found.add(Rule::Consistent, work.id(), fault);
     }
-    let asking = Waiter::asking(state, work, work.share_of(slots, &state.cluster.nodes));
+    let asking = Waiter::asking(state, work, slots);
     is_inside_if_it_must_be(&asking, found);
     let freed = work.hold(HoldKind::Freeing).map(|hold| &hold.slots[..]);
     if freed == Some(slots) {
@@ -57,7 +57,7 @@ pub fn grow(state: &State, work: &Tracked, new: &Standing, found: &mut Findings)
     if !state.stays(work) {
         found.add(Rule::Eligible, work.id(), "grows on its way out");
     }
-    let mut asking = Waiter::asking(state, work, work.share_of(&slots, &state.cluster.nodes));
+    let mut asking = Waiter::asking(state, work, &slots);
     asking.yields = true;
     is_inside_if_it_must_be(&asking, found);
     report_lacks(

@@ -257,8 +257,7 @@ impl Rig {
     }
 
     fn plan(&mut self) {
-        let OrderedPlan { plan, rulings, .. } = self.checked_plan();
-        self.log.push((self.now, Happening::Plan(plan)));
+        let rulings = self.checked_plan().rulings;
         if let Some(twin) = &mut self.twin
             && let Err(fault) = twin.agrees(self.now, &rulings)
         {
@@ -285,7 +284,6 @@ impl Rig {
             && again.bookings.is_empty())
         {
             self.fault(format!("planning again changes {:?}", again.changed));
-            self.log.push((self.now, Happening::Plan(again)));
         }
     }
 
@@ -302,6 +300,7 @@ impl Rig {
             .filter_map(|id| Some((id.clone(), self.engine.standing(id)?.clone())));
         self.standings.extend(changed);
         self.next_plan = plan.next;
+        self.log.push((self.now, Happening::Plan(plan.clone())));
         if plan
             .notices
             .iter()
