@@ -22,6 +22,10 @@ impl Engine {
         self.state.apply(now, event);
     }
 
+    pub fn observe(&mut self, now: Time, fact: Fact) {
+        self.state.observe(now, fact);
+    }
+
     /// A workload's word that it has saved. A refusal changes nothing. Plan afterwards.
     pub fn report_checkpoint(
         &mut self,
@@ -83,6 +87,11 @@ impl Engine {
     pub fn last_reason(&self, id: &WorkloadId) -> Option<&Reason> {
         let waiter = self.work(id).filter(|work| work.run().is_none())?;
         self.told.by_work.get(waiter.key).map(|reason| &**reason)
+    }
+
+    /// How many waiters of each project have each [`Reason::name`] as their [`Self::last_reason`].
+    pub fn waiters_by_reason(&self) -> BTreeMap<(&str, &'static str), usize> {
+        self.told.counts(&self.state.world)
     }
 
     /// Its main reason, while it waits. Working that out can take a look at every node.
@@ -158,12 +167,20 @@ impl Engine {
         })
     }
 
+    /// The id, project and phase of each of [`Self::views`], which is far quicker to list.
+    pub fn phases(&self) -> impl Iterator<Item = (&WorkloadId, &str, Phase)> {
+        self.state
+            .world
+            .managed()
+            .map(|work| (work.id(), &*work.spec.project, work.standing.phase()))
+    }
+
     /// Every workload, by id.
     pub fn views(&self, now: Time) -> Vec<WorkloadView> {
         self.read(now, |view| {
-            let works = self.state.world.by_id.values().map(|key| view.work(*key));
-            works
-                .filter(|work| !work.spec.guest)
+            self.state
+                .world
+                .managed()
                 .map(|work| workloads::view_of(view, work))
                 .collect()
         })

@@ -6,7 +6,7 @@ use super::draft::Draft;
 use super::{State, stops};
 use crate::ledger::Reads;
 use crate::model::*;
-use crate::rules::{checkpoints, idle};
+use crate::rules::{checkpoints, health, idle};
 use crate::world::{Withdrawal, Work, WorkKey};
 
 impl State {
@@ -69,11 +69,34 @@ impl State {
         self.post_changes(now);
     }
 
+    pub fn observe(&mut self, now: Time, fact: Fact) {
+        match fact {
+            Fact::Silent { node, since } => self
+                .world
+                .edit_node(&node, |node| node.silent_since = since),
+            Fact::LostAfter(after) => self.world.set_lost_after(after),
+            Fact::Gated { workload, any } => {
+                // Only an edit of the workload reads this, so it wakes nothing.
+                if let Some(work) = self.world.by_id.get(&workload) {
+                    self.world.works[*work].has_gated_pods = any;
+                }
+            }
+        }
+        self.post_changes(now);
+    }
+
     pub fn work(&self, id: &WorkloadId) -> Option<&Work> {
         self.world.by_id.get(id).map(|key| &self.world.works[*key])
     }
 
     fn set_workload(&mut self, spec: Workload, now: Time) {
+        if self
+            .work(&spec.id)
+            .is_some_and(|work| health::outgrows(work, &spec))
+        {
+            let why = "its pods ask for more than it was admitted with";
+            self.withdraw(&spec.id, None, why.into(), false);
+        }
         let known = self
             .work(&spec.id)
             .filter(|known| known.spec.suspended_by_owner && !spec.suspended_by_owner);

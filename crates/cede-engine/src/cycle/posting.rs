@@ -48,7 +48,7 @@ impl State {
                 self.wake(Task::Meter(*account));
             }
             Change::Node(key) => {
-                let condition = health::condition(view, &world.nodes[*key]);
+                let condition = health::condition(view, &world.nodes[*key], world.lost_after);
                 self.ledger.post_node(world, *key, condition);
                 // What is on a node counts by the node's size and its cards' memory.
                 let view = View::new(world, &self.ledger, reads, now);

@@ -3,7 +3,7 @@
 //! A reason is worked out once for each line, and can take a look at every node. So reasons get an
 //! allowance of steps that refills with time, and in a long queue the lines take turns.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use slotmap::SecondaryMap;
@@ -13,7 +13,7 @@ use crate::cycle::State;
 use crate::ledger::View;
 use crate::memo::LineKey;
 use crate::model::{Reason, Time, WorkloadId};
-use crate::world::WorkKey;
+use crate::world::{WorkKey, World};
 
 /// How many steps reasons may take in each millisecond, and the most that can be saved up.
 const STEPS_PER_MILLI: i64 = 50;
@@ -40,6 +40,18 @@ impl Told {
     pub fn owes_reasons(&self, state: &State) -> bool {
         !(self.untold.is_empty() && self.round.is_empty())
             || self.epoch != state.epoch && !state.lines.all.is_empty()
+    }
+
+    pub fn counts<'a>(&self, world: &'a World) -> BTreeMap<(&'a str, &'static str), usize> {
+        let mut counts = BTreeMap::new();
+        for (key, reason) in &self.by_work {
+            if let Some(work) = world.works.get(key) {
+                *counts.entry((work.account, reason.name())).or_default() += 1;
+            }
+        }
+        let named =
+            |((account, reason), count)| ((world.accounts[account].name.as_str(), reason), count);
+        counts.into_iter().map(named).collect()
     }
 
     /// `touched` are the workloads that have changed since the last call.

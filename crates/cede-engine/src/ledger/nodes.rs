@@ -92,6 +92,8 @@ pub struct Condition {
     pub set_aside: Option<String>,
     /// Why its taints keep new work off it. Booked maintenance is not among these.
     pub closures: Vec<Closure>,
+    /// It has been silent for so long that its work is stopped.
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Debug, Default)]

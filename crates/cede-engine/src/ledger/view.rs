@@ -187,7 +187,7 @@ impl<'a> View<'a> {
         self.read(Query::Node(key), &self.ledger.nodes.all[key])
     }
 
-    /// For a reader of nothing but the node's name, existence and condition.
+    /// For a reader of nothing but the node's description and condition.
     pub fn condition_of(&self, key: NodeKey) -> &'a NodeState {
         self.read(Query::Condition(key), &self.ledger.nodes.all[key])
     }

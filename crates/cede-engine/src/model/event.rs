@@ -73,3 +73,15 @@ pub enum Event {
     /// pods.
     WorkloadGone(WorkloadId),
 }
+
+/// What a driver observed that no [`Event`] can say. Give these before the events of the same moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fact {
+    /// Since when a node has not answered, or `None` once it does.
+    Silent { node: String, since: Option<Time> },
+    /// How long a node may be silent before it counts as lost. Until this is given, none is lost.
+    LostAfter(super::Span),
+    /// Whether any of a workload's pods waits at the gate.
+    Gated { workload: WorkloadId, any: bool },
+}

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::room::barring_taint;
 use crate::ledger::{Condition, NodeState, Posting, View};
 use crate::model::*;
 use crate::world::{Amount, NodeFacts, Withdrawal, Work};
 
-pub fn condition(view: &View, node: &NodeFacts) -> Condition {
+pub fn condition(view: &View, node: &NodeFacts, lost_after: Option<Span>) -> Condition {
     // Of two reports on one card the graver stands, and else the node's own.
     let mut cards: BTreeMap<&str, &BadCard> = BTreeMap::new();
     for card in node.spec.bad_cards.iter().chain(&node.sensed) {
@@ -34,6 +35,10 @@ pub fn condition(view: &View, node: &NodeFacts) -> Condition {
         bad_cards: cards.into_values().cloned().collect(),
         set_aside,
         closures: Closure::shown_by(&node.spec),
+        is_lost: node
+            .silent_since
+            .zip(lost_after)
+            .is_some_and(|(since, after)| view.reached(since + after)),
     }
 }
 
@@ -78,7 +83,15 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
     nodes.sort_unstable_by_key(|node| &node.name);
     for node in nodes {
         let name = &node.spec.name;
-        if !node.exists && work.standing.slots().iter().any(|slot| slot.node == *name) {
+        let has_slot = || work.standing.slots().iter().any(|slot| slot.node == *name);
+        if node.condition.is_lost && has_slot() {
+            // The node's taint keeps other work off it, and only for as long as it is lost.
+            let would_return = work
+                .shapes()
+                .any(|shape| barring_taint(shape, &node.spec).is_none());
+            let cause = WithdrawalCause::LostNode { node: name.clone() };
+            return withdrawal(would_return.then(|| vec![name.clone()]), cause.to_string());
+        } else if !node.exists && has_slot() {
             let cause = WithdrawalCause::RemovedNode { node: name.clone() };
             return withdrawal(None, cause.to_string());
         }
@@ -108,6 +121,20 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
         );
     }
     None
+}
+
+/// Whether an edit makes a pod at the gate larger than the room that was given for it. Small
+/// additions, such as a sidecar's, are counted from then on without a new admission.
+pub fn outgrows(work: &Work, edited: &Workload) -> bool {
+    let grows = |(old, new): (&PodShape, &PodSet)| {
+        let (old, new) = (&old.requests, &new.shape.requests);
+        let of = |requests: &Resources, name| requests.get(name).copied().unwrap_or(0);
+        let doubles = |(name, small)| of(new, name) / 2 > of(old, name).max(small);
+        gpus_in(new) > gpus_in(old) || [(CPU, 1000), (MEMORY, 1 << 30)].into_iter().any(doubles)
+    };
+    work.has_gated_pods
+        && !work.standing.slots().is_empty()
+        && work.shapes().zip(&edited.pod_sets).any(grows)
 }
 
 /// Keeps a workload off these nodes for a while, or with none named, off all.

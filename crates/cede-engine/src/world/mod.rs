@@ -57,6 +57,7 @@ pub struct NodeFacts {
     pub sensed: Vec<BadCard>,
     /// Until when, and why, its kubelet is not believed.
     pub rejected: Option<(Time, String)>,
+    pub silent_since: Option<Time>,
 }
 
 /// A project by name, which workloads may use before the Project exists.
@@ -85,6 +86,7 @@ pub struct Outsider {
 #[derive(Clone, Debug, Default)]
 pub struct World {
     pub settings: Settings,
+    pub lost_after: Option<Span>,
     pub classes: Classes,
     pub catalogue: Catalogue,
     pub forms: Forms,
@@ -113,6 +115,12 @@ impl World {
         if settings != self.settings {
             self.settings = settings;
             self.changes.push(Change::Everything);
+        }
+    }
+
+    pub fn set_lost_after(&mut self, after: Span) {
+        if self.lost_after.replace(after) != Some(after) {
+            self.changes.extend(self.nodes.keys().map(Change::Node));
         }
     }
 

@@ -19,6 +19,7 @@ pub struct Work {
     pub account: AccountKey,
     pub standing: Arc<Standing>,
     pub presence: Presence,
+    pub has_gated_pods: bool,
     pub withdrawal: Option<Box<Withdrawal>>,
     /// `None` until its cards are first sampled.
     pub watch: Option<Box<Watch>>,
@@ -143,6 +144,14 @@ impl StopCause {
 }
 
 impl World {
+    /// All but guests, by id.
+    pub fn managed(&self) -> impl Iterator<Item = &Work> {
+        self.by_id
+            .values()
+            .map(|key| &self.works[*key])
+            .filter(|work| !work.spec.guest)
+    }
+
     /// The workload with this id, or the replicas of the service with it, in order.
     pub fn members(&self, id: &WorkloadId) -> Vec<WorkKey> {
         if let Some(work) = self.by_id.get(id) {

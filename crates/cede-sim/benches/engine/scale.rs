@@ -323,11 +323,7 @@ impl Driver {
     /// Reads what the runtime reads for `/metrics`, which locks the engine once for each part.
     fn scrape(&mut self) {
         let (engine, now) = (&self.engine, self.now);
-        let waiters = || {
-            Vec::from_iter(engine.views(now).into_iter().filter_map(|view| {
-                Some((view.project, engine.last_reason(&view.workload)?.name()))
-            }))
-        };
+        let waiters = || engine.waiters_by_reason();
         for (reader, took) in [
             (Reader::Capacity, timed(|| engine.capacity(now, 1)).1),
             (Reader::ClosedGpus, timed(|| engine.closed_gpus(now)).1),
