@@ -53,9 +53,10 @@ impl Engine {
     }
 
     /// Whether the last plan used up [`Effort::steps_per_plan`], and left searches for victims to
-    /// the next, which it asked for at once. Free room has been offered to every waiter regardless.
+    /// the next, which it asked for at once. Free room has been offered to every waiter
+    /// regardless, unless the plan ended for having made tens of thousands of rulings.
     pub fn owes_searches(&self) -> bool {
-        !self.state.unsearched.is_empty()
+        self.state.is_unfinished
     }
 
     pub fn set_effort(&mut self, effort: Effort) {

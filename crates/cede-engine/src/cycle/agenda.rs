@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::answer::Manner;
 use crate::memo::LineKey;
-use crate::model::WorkloadId;
+use crate::model::{Standing, WorkloadId};
 use crate::rules::order::Place;
 use crate::world::{AccountKey, Work, WorkKey, World};
 
@@ -41,12 +42,15 @@ impl Task {
     /// Those that a workload calls for as it stands.
     pub fn of_work(work: &Work) -> impl Iterator<Item = Self> + use<> {
         let (key, standing) = (work.key, &work.standing);
+        let is_untouched = **standing == Standing::default()
+            && !work.spec.suspended_by_owner
+            && work.withdrawal.is_none();
         let tasks = [
             (
                 Self::Adopt(key),
                 standing.run.is_none() && !work.presence.pods.is_empty(),
             ),
-            (Self::Tend(key), true),
+            (Self::Tend(key), !is_untouched),
             (Self::KeepHold(key), standing.hold.is_some()),
             (Self::StopVictims(key), standing.preemption.is_some()),
         ];
@@ -87,7 +91,7 @@ impl Task {
 /// A task's kind, its order among those of its kind, and the task.
 type Turn = (Task, bool, Option<WorkloadId>, Task);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Agenda {
     turns: BTreeSet<Turn>,
     /// Lines that are due, before and after their places are worked out.
@@ -96,22 +100,8 @@ pub struct Agenda {
     /// One waiter of each line that has waited long enough to hold nodes.
     pub starved: BTreeSet<(Place, WorkKey, LineKey)>,
     is_hold_due: bool,
-}
-
-impl Default for Agenda {
-    fn default() -> Self {
-        let mut agenda = Self {
-            turns: BTreeSet::new(),
-            unplaced: BTreeSet::new(),
-            queue: BTreeSet::new(),
-            starved: BTreeSet::new(),
-            is_hold_due: false,
-        };
-        Task::OF_CLUSTER
-            .into_iter()
-            .for_each(|task| agenda.add(task, &World::default()));
-        agenda
-    }
+    /// Lines whose searches a plan had no steps left for: the overdue, and the others.
+    backlog: [BTreeSet<(Place, LineKey)>; 2],
 }
 
 impl Agenda {
@@ -149,6 +139,36 @@ impl Agenda {
             return Some(Task::HoldForStarved);
         }
         self.queue.pop_first().map(|(_, line)| Task::Serve(line))
+    }
+
+    pub fn defer(&mut self, turn: (Place, LineKey), is_overdue: bool) {
+        self.backlog[usize::from(!is_overdue)].insert(turn);
+    }
+
+    pub fn undefer(&mut self, turn: &(Place, LineKey)) {
+        self.backlog
+            .iter_mut()
+            .for_each(|lines| _ = lines.remove(turn));
+    }
+
+    /// The first deferred line, if it is ahead of the queue and there are steps left for it.
+    pub fn next_deferred(&self, manner: Manner) -> Option<LineKey> {
+        let open = self
+            .backlog
+            .iter()
+            .zip([manner.may_search_if_overdue, manner.may_search]);
+        let first = open
+            .filter(|(_, may)| *may)
+            .filter_map(|(lines, _)| lines.first())
+            .min()?;
+        self.queue
+            .first()
+            .is_none_or(|queued| first < queued)
+            .then_some(first.1)
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.iter().any(|lines| !lines.is_empty())
     }
 
     pub fn starved(&self) -> impl Iterator<Item = WorkKey> {

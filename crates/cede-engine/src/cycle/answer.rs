@@ -34,7 +34,9 @@ pub enum Why {
     /// The search ended at `searchSteps` with nothing found.
     Undecided,
     /// The plan has no steps left for a search.
-    Unsearched,
+    Unsearched {
+        is_overdue: bool,
+    },
     Protected(Shielded),
     Patient(Vec<WorkloadId>, Awaited),
 }
@@ -120,10 +122,10 @@ pub fn answer(
         own_from: stance.own_from,
     };
     if !(manner.may_search || terms.is_overdue && manner.may_search_if_overdue) {
-        view.reached(view.now + Span(1));
+        let is_overdue = terms.is_overdue;
         return wait(
             waiter,
-            Why::Unsearched,
+            Why::Unsearched { is_overdue },
             Some(for_free_room(head, head.form.pods())),
         );
     }

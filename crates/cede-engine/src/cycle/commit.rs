@@ -107,11 +107,7 @@ impl State {
     pub(super) fn wake(&mut self, task: Task) {
         self.memo.forget(&task);
         if let Task::Serve(line) = task {
-            self.floors.unwatch(line);
-            self.unsearched.remove(&line);
-            if let Some(line) = self.lines.all.get_mut(line) {
-                line.is_due = true;
-            }
+            self.make_due(line);
         }
         self.agenda.add(task, &self.world);
     }

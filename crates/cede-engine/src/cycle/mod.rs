@@ -20,12 +20,17 @@ mod stops;
 use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Reads, View};
-use crate::memo::{Floors, LineKey, Lines, Memo};
-use crate::model::{Effort, OrderedPlan, Time, WithdrawnRun};
+use crate::memo::{Floors, Lines, Memo};
+use crate::model::{Effort, OrderedPlan, Span, Time, WithdrawnRun};
 use crate::world::{AccountKey, Change, NodeKey, WorkKey, World};
 use agenda::{Agenda, Task};
 use draft::Draft;
 use issue::Outbox;
+
+/// A plan ends after this many rulings, as when it adopts a whole cluster's runs, unless it has the
+/// steps for more.
+const RULINGS_PER_PLAN: u64 = 25_000;
+const STEPS_PER_RULING: u64 = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -44,8 +49,8 @@ pub struct State {
     outbox: Outbox,
     /// By the last plan.
     pub withdrawn: Vec<WithdrawnRun>,
-    /// The lines whose searches the last plan left to the next.
-    pub unsearched: BTreeSet<LineKey>,
+    /// The last plan left work to the next.
+    pub is_unfinished: bool,
     /// For `explain`, which keeps the reasons up to date: the workloads that have changed, and
     /// counts of the plans and of the changes that may bear on any reason.
     pub touched: BTreeSet<WorkKey>,
@@ -61,24 +66,32 @@ impl State {
     /// The rulings are listed only if `in_order`.
     pub fn plan(&mut self, now: Time, in_order: bool) -> OrderedPlan {
         self.withdrawn.clear();
-        self.plans += 1;
         self.outbox.begin(&self.world, in_order);
         if !self.effort.memo {
             self.rebuild_ledger();
+        } else if self.plans == 0 {
+            Task::OF_CLUSTER
+                .into_iter()
+                .for_each(|task| self.wake(task));
         }
+        self.plans += 1;
         self.wake_by_clock(now);
-        for line in std::mem::take(&mut self.unsearched) {
-            self.wake(Task::Serve(line));
-        }
-        while let Some(task) = self.next_task(now) {
+        let mut rulings_left = RULINGS_PER_PLAN.max(self.effort.steps_per_plan / STEPS_PER_RULING);
+        while rulings_left > 0
+            && let Some(task) = self.next_task(now)
+        {
             let reads = Reads::default();
-            match self.work_out(task, &reads, now) {
-                Some(draft) => self.commit_for(task, draft),
-                None => self.sleep(task, &reads),
-            }
+            let Some(draft) = self.work_out(task, &reads, now) else {
+                self.sleep(task, &reads);
+                continue;
+            };
+            self.commit_for(task, draft);
+            rulings_left -= 1;
         }
-        let alarms = [self.memo.next_alarm(), self.expiries.next_alarm()];
-        std::mem::take(&mut self.outbox).issue(&self.world, alarms.into_iter().flatten().min())
+        self.is_unfinished = rulings_left == 0 || self.agenda.has_backlog();
+        let at_once = self.is_unfinished.then(|| now + Span(1));
+        let next = [at_once, self.memo.next_alarm(), self.expiries.next_alarm()];
+        std::mem::take(&mut self.outbox).issue(&self.world, next.into_iter().flatten().min())
     }
 
     fn work_out(&mut self, task: Task, reads: &Reads, now: Time) -> Option<Draft> {

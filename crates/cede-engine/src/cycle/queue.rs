@@ -24,11 +24,35 @@ impl State {
                 .next_offer(self.agenda.queue.first().map(|(place, _)| place))
             {
                 self.wake(Task::Serve(line));
+            } else if let Some(line) = self.agenda.next_deferred(self.manner()) {
+                self.wake(Task::Serve(line));
             } else {
                 match self.agenda.pop_in_line() {
                     Some(Task::Serve(line)) if !self.keeps_turn(line, now) => {}
                     task => return task.or_else(|| self.agenda.pop(&self.world, true)),
                 }
+            }
+        }
+    }
+
+    /// What is left of the plan's steps. Overdue waiters have as many again, so that no crowd of patient
+    /// ones keeps them from their turn.
+    fn manner(&self) -> Manner {
+        let (spent, budget) = (self.outbox.steps, self.effort.steps_per_plan.max(1));
+        Manner {
+            may_search: spent < budget,
+            may_search_if_overdue: spent / 2 < budget,
+            must_name_victims: !self.effort.memo,
+        }
+    }
+
+    pub(super) fn make_due(&mut self, key: LineKey) {
+        if let Some(line) = self.lines.all.get_mut(key)
+            && !std::mem::replace(&mut line.is_due, true)
+        {
+            self.floors.unwatch(key);
+            if let Some(place) = line.place.clone() {
+                self.agenda.undefer(&(place, key));
             }
         }
     }
@@ -65,16 +89,17 @@ impl State {
         {
             return;
         }
-        // The line's answer read its leaders, so it is due if one of them is what has changed.
-        if let Some(line) = self.lines.of(key)
-            && let Some(closed) = self.lines.leave(key)
-        {
-            self.wake(Task::Serve(line));
-            self.memo.forget(&Task::Place(line));
-            closed
-                .place
-                .map(|place| self.agenda.queue.remove(&(place, line)));
-            self.relist_starved(line, closed.starved, None);
+        if let Some(line) = self.lines.of(key) {
+            if self.lines.all[line].leaders().contains(&key) {
+                self.wake(Task::Serve(line));
+            }
+            if let Some(closed) = self.lines.leave(key) {
+                self.memo.forget(&Task::Place(line));
+                closed
+                    .place
+                    .map(|place| self.agenda.queue.remove(&(place, line)));
+                self.relist_starved(line, closed.starved, None);
+            }
         }
         if let Some(likeness) = likeness {
             let line = self.lines.join(&self.world.works[key], likeness);
@@ -102,7 +127,7 @@ impl State {
     /// Works out where a line stands, and queues it if that is new or it is due anyway.
     pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
-        let line = self.lines.all.get_mut(key)?;
+        let line = self.lines.all.get(key)?;
         let leaders = line.leaders().map(|work| view.work(work));
         let stance = stance::of(view, leaders[0]);
         let is_special = leaders[0].standing.hold.is_some() || leaders[0].spec.guest;
@@ -115,9 +140,10 @@ impl State {
         let starved = starved.map(|work| (order::place(work, claim), work.key));
 
         if line.stance.as_ref() != Some(&stance) || line.place.as_ref() != Some(&place) {
-            self.floors.unwatch(key);
-            (line.stance, line.is_due) = (Some(stance), true);
+            self.make_due(key);
+            self.lines.all[key].stance = Some(stance);
         }
+        let line = &mut self.lines.all[key];
         if line.is_due {
             if let Some(old) = line.place.replace(place.clone())
                 && old != place
@@ -150,19 +176,14 @@ impl State {
 
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
-        let (line, budget) = (&mut self.lines.all[key], self.effort.steps_per_plan.max(1));
+        let (manner, line) = (self.manner(), &mut self.lines.all[key]);
         let place = line.place.clone()?;
-        let manner = Manner {
-            may_search: self.outbox.steps < budget,
-            may_search_if_overdue: self.outbox.steps / 2 < budget,
-            must_name_victims: !self.effort.memo,
-        };
         let answer = answer::answer(view, line.leaders(), &mut self.floors, manner);
         self.epoch += 1;
         if !matches!(
             answer,
             Answer::Wait {
-                why: Why::Unsearched,
+                why: Why::Unsearched { .. },
                 ..
             }
         ) {
@@ -177,8 +198,8 @@ impl State {
             } => (why, is_limited, lookout),
         };
         let head = view.work(line.leaders()[0]);
-        if matches!(why, Why::Unsearched) {
-            self.unsearched.insert(key);
+        if let Why::Unsearched { is_overdue } = why {
+            self.agenda.defer((place.clone(), key), is_overdue);
         } else if is_limited != head.standing.blocked_since.is_some() {
             return Some(pause(view, line.members(), is_limited));
         }

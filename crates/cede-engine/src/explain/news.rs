@@ -16,7 +16,7 @@ use crate::model::{Reason, Time, WorkloadId};
 use crate::world::{WorkKey, World};
 
 /// How many steps reasons may take in each millisecond, and the most that can be saved up.
-const STEPS_PER_MILLI: i64 = 50;
+const STEPS_PER_MILLI: i64 = 25;
 const MOST_STEPS: i64 = 50_000;
 /// What a reason takes beside its looks at nodes.
 const STEPS_PER_LINE: i64 = 20;
