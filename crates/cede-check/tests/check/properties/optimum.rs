@@ -132,8 +132,8 @@ impl Case {
             |[gpus, cpu, memory]: Amounts| format!("gpus={gpus} cpu={cpu} memory={memory}");
         let mut lines = [
             "settings high.max-wait=0s spare-nobody",
-            "project own gpus=999",
-            "project keeper gpus=999",
+            "project own gpus=9999",
+            "project keeper gpus=9999",
         ]
         .map(String::from)
         .to_vec();
@@ -182,38 +182,61 @@ impl Case {
         })
     }
 
-    /// [`Self::optimum`] for one pod, from every set of victims on every node.
+    /// [`Self::optimum`] for one pod.
     fn brute_force(&self) -> Option<u64> {
-        let on_node = |level: usize, node: usize| {
-            let opened = self.running.iter().filter(|job| job.level <= level);
-            let there: Vec<_> = opened.filter(|job| job.nodes.contains(&node)).collect();
-            let mut costs = Vec::new();
-            for set in 0..1 << there.len() {
-                let chosen = (0..there.len()).filter(|index| set >> index & 1 == 1);
-                let victims: Vec<_> = chosen.map(|index| there[index]).collect();
-                let has_room = |resource: usize| {
-                    let freed: u32 = victims.iter().map(|job| job.on(node, resource)).sum();
-                    self.used(node, resource) - freed + self.pod[resource] <= NODE[resource]
-                };
-                if (0..NODE.len()).all(has_room) {
-                    costs.push(victims.iter().map(|job| u64::from(job.cost())).sum());
-                }
-            }
-            costs
+        let at_level = |level| {
+            (0..self.nodes)
+                .filter_map(|node| self.least_on(level, node))
+                .min()
         };
-        let at_level = |level| (0..self.nodes).flat_map(|node| on_node(level, node)).min();
         (0..LEVELS.len()).find_map(at_level)
     }
 
-    fn solve(&self, level: usize, rack: Option<usize>) -> Option<u64> {
-        let mut variables = ProblemVariables::new();
+    /// The least that room for one pod on a node costs, of every set of victims there.
+    fn least_on(&self, level: usize, node: usize) -> Option<u64> {
         let opened = self.running.iter().filter(|job| job.level <= level);
+        let there: Vec<_> = opened.filter(|job| job.nodes.contains(&node)).collect();
+        let free: Amounts = std::array::from_fn(|one| NODE[one] - self.used(node, one));
+        let mut costs = Vec::new();
+        for set in 0..1 << there.len() {
+            let chosen = (0..there.len()).filter(|index| set >> index & 1 == 1);
+            let victims: Vec<_> = chosen.map(|index| there[index]).collect();
+            let has_room = |resource: usize| {
+                let freed: u32 = victims.iter().map(|job| job.on(node, resource)).sum();
+                free[resource] + freed >= self.pod[resource]
+            };
+            if (0..NODE.len()).all(has_room) {
+                costs.push(victims.iter().map(|job| u64::from(job.cost())).sum());
+            }
+        }
+        costs.into_iter().min()
+    }
+
+    fn solve(&self, level: usize, rack: Option<usize>) -> Option<u64> {
+        let nodes = (0..self.nodes).filter(|node| rack.is_none_or(|rack| node % 2 == rack));
+        let mut nodes: Vec<_> = nodes
+            .filter_map(|node| Some((self.least_on(level, node)?, node)))
+            .collect();
+        nodes.sort_unstable();
+        // One pod on each of the cheapest nodes is an answer, so no dearer victim or node is part
+        // of the best. With them all, the solver can take minutes.
+        let cheapest = nodes.get(..self.pods as usize);
+        let most = cheapest.map_or(u64::MAX, |all| all.iter().map(|(cost, _)| cost).sum());
+        nodes.retain(|(cost, _)| *cost <= most);
+        if nodes.is_empty() {
+            return None;
+        }
+        let mut variables = ProblemVariables::new();
+        let opened = self
+            .running
+            .iter()
+            .filter(|job| job.level <= level && u64::from(job.cost()) <= most);
         let stops: Vec<(&Running, Variable)> = opened
             .map(|job| (job, variables.add(variable().binary())))
             .collect();
-        let nodes = (0..self.nodes).filter(|node| rack.is_none_or(|rack| node % 2 == rack));
         let placed: Vec<_> = nodes
-            .map(|node| {
+            .into_iter()
+            .map(|(_, node)| {
                 (
                     node,
                     variables.add(variable().integer().min(0).max(self.pods)),
@@ -283,9 +306,9 @@ fn victims_cost_the_least(
     );
 }
 
-/// One seed in twenty, since each of these cases is large.
-fn some_seeds() -> Vec<u64> {
-    seeds().into_iter().step_by(20).collect()
+/// One seed in so many, for cases that are large.
+fn one_seed_in(many: usize) -> Vec<u64> {
+    seeds().into_iter().step_by(many).collect()
 }
 
 #[test]
@@ -296,7 +319,7 @@ fn victims_cost_what_an_integer_program_finds() {
 #[test]
 fn a_gangs_victims_on_dozens_of_nodes_cost_what_an_integer_program_finds() {
     let case = |seed| Case::large(seed, 40..=80, 2..=4);
-    victims_cost_the_least(&some_seeds(), case, Case::optimum);
+    victims_cost_the_least(&one_seed_in(5), case, Case::optimum);
 }
 
 #[test]
@@ -305,5 +328,5 @@ fn one_pods_victims_on_hundreds_of_nodes_cost_what_brute_force_finds() {
         crowd: if seed.is_multiple_of(40) { 410 } else { 0 },
         ..Case::large(seed, 200..=400, 1..=1)
     };
-    victims_cost_the_least(&some_seeds(), case, Case::brute_force);
+    victims_cost_the_least(&one_seed_in(20), case, Case::brute_force);
 }
