@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::answer::Manner;
+use super::answer::Depth;
 use crate::memo::LineKey;
 use crate::model::{Standing, WorkloadId};
 use crate::rules::order::Place;
@@ -97,8 +97,8 @@ pub struct Agenda {
     /// Lines that are due, before and after their places are worked out.
     pub unplaced: BTreeSet<LineKey>,
     pub queue: BTreeSet<(Place, LineKey)>,
-    /// One waiter of each line that has waited long enough to hold nodes.
-    pub starved: BTreeSet<(Place, WorkKey, LineKey)>,
+    /// The lines whose heads have waited long enough to hold nodes.
+    pub starved: BTreeSet<(Place, LineKey)>,
     is_hold_due: bool,
     /// Lines whose searches a plan had no steps left for: the overdue, and the others.
     backlog: [BTreeSet<(Place, LineKey)>; 2],
@@ -133,8 +133,7 @@ impl Agenda {
     /// the first starved waiter has been served. A waiter that can start then needs none.
     pub fn pop_in_line(&mut self) -> Option<Task> {
         let (line, starved) = (self.queue.first(), self.starved.first());
-        let is_holds_turn =
-            line.is_none_or(|(line, _)| starved.is_some_and(|(starved, ..)| starved < line));
+        let is_holds_turn = line.is_none() || starved.is_some() && starved < line;
         if is_holds_turn && std::mem::take(&mut self.is_hold_due) {
             return Some(Task::HoldForStarved);
         }
@@ -145,33 +144,45 @@ impl Agenda {
         self.backlog[usize::from(!is_overdue)].insert(turn);
     }
 
-    pub fn undefer(&mut self, turn: &(Place, LineKey)) {
-        self.backlog
-            .iter_mut()
-            .for_each(|lines| _ = lines.remove(turn));
+    pub fn undefer(&mut self, place: Option<(Place, bool)>, line: LineKey) {
+        if let Some(turn) = place.map(|(place, _)| (place, line)) {
+            self.backlog[0].remove(&turn);
+            self.backlog[1].remove(&turn);
+        }
+    }
+
+    /// Takes a line from its old place, with whether it was starved there, to its new one. Returns
+    /// whether that changes the starved.
+    pub fn move_line(
+        &mut self,
+        line: LineKey,
+        old: Option<(Place, bool)>,
+        new: Option<(Place, bool)>,
+    ) -> bool {
+        let mut changes = false;
+        if let Some(turn) = old.map(|(place, _)| (place, line)) {
+            self.queue.remove(&turn);
+            changes = self.starved.remove(&turn);
+        }
+        if let Some((place, true)) = new {
+            changes = self.starved.insert((place, line));
+        }
+        changes
     }
 
     /// The first deferred line, if it is ahead of the queue and there are steps left for it.
-    pub fn next_deferred(&self, manner: Manner) -> Option<LineKey> {
-        let open = self
-            .backlog
-            .iter()
-            .zip([manner.may_search_if_overdue, manner.may_search]);
-        let first = open
-            .filter(|(_, may)| *may)
-            .filter_map(|(lines, _)| lines.first())
-            .min()?;
-        self.queue
-            .first()
-            .is_none_or(|queued| first < queued)
-            .then_some(first.1)
+    pub fn next_deferred(&self, depth: Depth) -> Option<LineKey> {
+        let [overdue, patient] = self.backlog.each_ref().map(BTreeSet::first);
+        let first = match depth {
+            Depth::NoSearch => None,
+            Depth::OnlyIfOverdue => overdue,
+            _ => overdue.into_iter().chain(patient).min(),
+        }?;
+        let is_ahead = self.queue.first().is_none_or(|queued| first < queued);
+        is_ahead.then_some(first.1)
     }
 
     pub fn has_backlog(&self) -> bool {
         self.backlog.iter().any(|lines| !lines.is_empty())
-    }
-
-    pub fn starved(&self) -> impl Iterator<Item = WorkKey> {
-        self.starved.iter().map(|(_, work, _)| *work)
     }
 }

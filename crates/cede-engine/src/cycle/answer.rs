@@ -1,42 +1,29 @@
-//! The answer for one line: start, stop others, or wait, and what to wait for.
+//! The answer for the first waiter of a line: start, stop others, or wait, and what to wait for.
 
-use slotmap::Key;
-
-use super::draft::{Draft, Finding};
-use super::holds::{self, Reasoning};
-use crate::ledger::{Idleness, NodeState, Query, Reads, Seats, Stay, View};
+use super::draft::Draft;
+use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
-use crate::model::*;
+use crate::model::{Awaited, Shielded, WorkloadId};
 use crate::rules::candidates::Terms;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Level, Rights, Tier};
-use crate::rules::{headroom, policy, stance};
+use crate::rules::{headroom, stance};
 use crate::search::{self, Bound, Found, Indexes, Ranking, Seeker};
-use crate::world::{Work, WorkKey, narrow};
-
-/// A waiter that is closer than twice this to affording the floor is given a whole search.
-const SHORTEST_NAP: Span = Span::secs(1);
+use crate::world::{Amount, Work, narrow};
 
 pub enum Answer {
     Go(Draft),
-    Wait {
-        why: Why,
-        /// A limit is what keeps it back.
-        is_limited: bool,
-        /// It stands in for the reads of nodes, which have been taken back.
-        lookout: Option<Lookout>,
-    },
+    /// A lookout stands in for reads of nodes, which have been taken back.
+    Wait(Why, Option<Lookout>),
 }
 
 pub enum Why {
     NoRoom,
     /// The search ended at `searchSteps` with nothing found.
     Undecided,
-    /// The plan has no steps left for a search.
-    Unsearched {
-        is_overdue: bool,
-    },
+    /// The plan has no steps left for a search. It says whether the waiter is overdue.
+    Unsearched(bool),
     Protected(Shielded),
     Patient(Vec<WorkloadId>, Awaited),
 }
@@ -52,95 +39,58 @@ impl Why {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Manner {
-    pub may_search: bool,
-    pub may_search_if_overdue: bool,
-    /// Find the cheapest victims even where the floor shows that they are too dear.
-    pub must_name_victims: bool,
+/// How far to go in search of victims, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    NoSearch,
+    OnlyIfOverdue,
+    /// No further than it takes to show that the victims are too dear.
+    UntilTooDear,
+    Whole,
 }
 
-impl Manner {
-    pub const THOROUGH: Self = Self {
-        may_search: true,
-        may_search_if_overdue: true,
-        must_name_victims: true,
-    };
-}
-
-/// For a line with this first member, and this one that has waited longest.
-pub fn answer(
-    view: &View,
-    leaders: [WorkKey; 2],
-    indexes: &mut impl Indexes,
-    manner: Manner,
+pub fn answer<'a>(
+    view: &View<'a>,
+    work: &'a Work,
+    indexes: &mut dyn Indexes,
+    depth: Depth,
 ) -> Answer {
-    let leaders = leaders.map(|work| view.work(work));
-    let head = leaders[0];
-    // A waiter whose room is being freed starts elsewhere if other room appears first.
-    if let Some(hold) = view
-        .posting(head.key)
-        .filter(|one| one.stay == Stay::Freeing)
+    if let Some(hold) = view.posting(work.key)
+        && hold.stay == Stay::Freeing
     {
-        if let Some(seats) = room_now(&Waiter::new(&view.without(hold), head))
-            && !head.spec.guest
+        // A waiter whose room is being freed starts elsewhere if other room appears first.
+        let seats = room_now(&Waiter::new(&view.without(hold), work));
+        if let Some(seats) = seats
+            && !work.spec.guest
         {
-            return Answer::Go(Draft::start(view, head, &seats));
+            return Answer::Go(Draft::start(view, work, &seats));
         }
-        hold.seats
-            .iter()
-            .for_each(|seat| view.reads.note(Query::Room(seat.node)));
-        let (why, lookout) = (Why::NoRoom, Some(for_free_room(head, 1)));
-        return Answer::Wait {
-            why,
-            is_limited: false,
-            lookout,
-        };
+        view.read_room_of(&hold.seats);
+        return Answer::Wait(Why::NoRoom, for_free_room(work, 1));
     }
     // The line is due whenever its stance is new, so what that reads needs no record here.
     let mark = view.reads.mark();
-    let stance = stance::of(view, head);
+    let stance = stance::of(view, work);
     view.reads.forget(mark, |_| true);
-    let waiter = &Waiter::claiming(view, head, stance.claim);
+
+    let waiter = &Waiter::claiming(view, work, stance.claim);
     if waiter.claim.hopeless {
-        return wait(waiter, Why::NoRoom, None);
-    }
-    if let Some((gpus, false)) = headroom::for_waiter(view, head, &waiter.claim) {
-        let gpus = narrow(gpus);
-        return wait(
-            waiter,
-            Why::Patient(Vec::new(), Awaited::Headroom { gpus }),
-            None,
-        );
-    }
-    if let Some(seats) = room_now(waiter) {
+        return Answer::Wait(Why::NoRoom, None);
+    } else if let Some((gpus, false)) = headroom::for_waiter(view, work, &waiter.claim) {
+        let awaited = Awaited::Headroom { gpus: narrow(gpus) };
+        return Answer::Wait(Why::Patient(Vec::new(), awaited), None);
+    } else if let Some(seats) = room_now(waiter) {
         return start(waiter, &seats);
     }
-    let terms = terms(waiter, stance.rights, leaders[1]);
-    let indexes = &mut Seeking {
-        indexes,
-        own_from: stance.own_from,
-    };
-    if !(manner.may_search || terms.is_overdue && manner.may_search_if_overdue) {
-        let is_overdue = terms.is_overdue;
-        return wait(
-            waiter,
-            Why::Unsearched { is_overdue },
-            Some(for_free_room(head, head.form.pods())),
-        );
+    let mut case = Case::new(waiter, stance.rights, stance.own_from, indexes);
+    let is_overdue = case.wait.is_overdue;
+    if depth == Depth::NoSearch || depth == Depth::OnlyIfOverdue && !is_overdue {
+        let lookout = for_free_room(work, work.form.pods());
+        return Answer::Wait(Why::Unsearched(is_overdue), lookout);
     }
     match waiter.claim.largest_inside {
-        Some(card) => on_either_cards(waiter, card, leaders, indexes),
-        None => with_victims(waiter, terms, leaders, indexes, manner),
-    }
-}
-
-fn wait(waiter: &Waiter, why: Why, lookout: Option<Lookout>) -> Answer {
-    let is_limited = waiter.claim.bound.is_some() && !matches!(why, Why::Patient(..));
-    Answer::Wait {
-        why,
-        is_limited,
-        lookout,
+        Some(card) => case.on_either_cards(card),
+        None => case.decide(depth),
     }
 }
 
@@ -148,14 +98,9 @@ fn wait(waiter: &Waiter, why: Why, lookout: Option<Lookout>) -> Answer {
 fn start(waiter: &Waiter, seats: &Seats) -> Answer {
     if waiter.work.spec.guest {
         waiter.view.reads.note(Query::AnyNode);
-        return wait(waiter, Why::NoRoom, None);
+        return Answer::Wait(Why::NoRoom, None);
     }
     Answer::Go(Draft::start(waiter.view, waiter.work, seats))
-}
-
-/// Whether only more room on some node can turn a placement that fails into one that works.
-fn needs_only_room(work: &Work) -> bool {
-    !work.form.has_pod_rules && work.form.sets.len() == 1
 }
 
 /// A caller that finds none must leave a lookout for free room.
@@ -165,386 +110,134 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
     }
     let (reads, mark) = (waiter.view.reads, waiter.view.reads.mark());
     let seats = search::place(waiter, &Outlook::at(Horizon::Now));
-    if needs_only_room(waiter.work) {
-        reads.forget(mark, |query| {
-            matches!(query, Query::Node(_) | Query::AnyNode)
-        });
+    if waiter.form.needs_only_room() {
+        reads.forget(mark, Query::is_of_nodes);
     }
     seats
 }
 
-fn forget_nodes(reads: &Reads, mark: usize) {
-    reads.forget(mark, |query| matches!(query, Query::Node(_)));
-}
-
-fn for_free_room(work: &Work, slots: u64) -> Lookout {
+fn for_free_room(work: &Work, slots: u64) -> Option<Lookout> {
     let seeker = Seeker::new(&work.form, Rights::default(), Default::default(), None);
-    Lookout {
-        seeker,
-        up_to: Bound::last_of(Tier::Nobody),
-        slots,
-    }
+    Some(Lookout::new(seeker, Bound::last_of(Tier::Nobody), slots))
 }
 
-pub fn terms(waiter: &Waiter, rights: Rights, eldest: &Work) -> Terms {
-    let is_overdue = patience::wait(waiter.view, eldest, waiter.claim.inside).is_overdue;
-    Terms {
-        rights,
-        is_overdue,
-        priced_at: waiter.view.now,
-    }
-}
-
-/// What the searches for one line share.
-struct Seeking<'i> {
-    indexes: &'i mut dyn Indexes,
+/// The case for victims of a waiter that has no free room.
+pub struct Case<'a, 'i> {
+    pub waiter: &'a Waiter<'a>,
+    pub terms: Terms,
+    pub wait: Wait,
     own_from: Option<Level>,
+    indexes: &'i mut dyn Indexes,
 }
 
-impl Seeking<'_> {
-    fn seeker(&self, waiter: &Waiter, rights: Rights) -> Seeker {
-        Seeker::new(&waiter.work.form, rights, waiter.claim.share, self.own_from)
+impl<'a, 'i> Case<'a, 'i> {
+    fn new(
+        waiter: &'a Waiter,
+        rights: Rights,
+        own_from: Option<Level>,
+        indexes: &'i mut dyn Indexes,
+    ) -> Self {
+        let wait = patience::wait(waiter.view, waiter.work, waiter.claim.inside);
+        let terms = Terms::new(waiter.view, rights, wait.is_overdue);
+        Self {
+            waiter,
+            terms,
+            wait,
+            own_from,
+            indexes,
+        }
+    }
+
+    fn seeker(&self, rights: Rights) -> Seeker {
+        let (form, share) = (&self.waiter.work.form, self.waiter.claim.share);
+        Seeker::new(form, rights, share, self.own_from)
     }
 
     /// Lends `search` the nodes in the order of their bounds for a waiter with these rights.
-    fn ranked<'a, T>(
-        &mut self,
-        waiter: &'a Waiter,
-        rights: Rights,
-        search: impl FnOnce(&mut Ranking<'a, '_>) -> T,
-    ) -> T {
-        let (view, seeker) = (waiter.view, self.seeker(waiter, rights));
+    fn ranked<T>(&mut self, rights: Rights, search: impl FnOnce(&mut Ranking<'a, '_>) -> T) -> T {
+        let (view, seeker) = (self.waiter.view, self.seeker(rights));
         let mut ranking = Ranking::new(view, &seeker, self.indexes.index(view, &seeker));
         let (found, risen) = (search(&mut ranking), ranking.risen);
         self.indexes.raise(view, &seeker, &risen);
         found
     }
 
-    fn cheapest<'a>(&mut self, waiter: &'a Waiter, terms: Terms) -> Found<'a> {
-        self.ranked(waiter, terms.rights, |ranking| {
-            search::cheapest(waiter, terms, ranking)
-        })
+    /// The cheapest victims, with the terms changed like this.
+    pub fn cheapest(&mut self, change: impl FnOnce(&mut Terms)) -> Option<Choice<'a>> {
+        let (waiter, mut terms) = (self.waiter, self.terms);
+        change(&mut terms);
+        let found = self.ranked(terms.rights, |nodes| search::cheapest(waiter, terms, nodes));
+        found.choice
     }
-}
 
-/// The waiter is inside its quota only on cards up to this size. On the larger, it has no more than
-/// a borrower's rights.
-fn on_either_cards(
-    waiter: &Waiter,
-    card: i128,
-    leaders: [&Work; 2],
-    seeking: &mut Seeking,
-) -> Answer {
-    // Its place in line is the same on either.
-    waiter.yields();
-    let (mut inside, mut borrower) = (waiter.clone(), waiter.clone());
-    (inside.claim.largest_card, borrower.claim.inside) = (Some(card), false);
-    let [inside, borrower] = [&inside, &borrower].map(|waiter| {
-        let terms = terms(
-            waiter,
-            victims::rights(waiter.view, waiter.work, &waiter.claim),
-            leaders[1],
-        );
-        (
-            waiter,
-            terms,
-            seeking.cheapest(waiter, terms).choice.map(|one| one.level),
-        )
-    });
-    let is_inside = inside
-        .2
-        .is_some_and(|level| borrower.2.is_none_or(|other| level <= other));
-    let (waiter, terms, _) = if is_inside { inside } else { borrower };
-    // No one lookout covers both.
-    waiter.view.reads.note(Query::AnyNode);
-    with_victims(waiter, terms, leaders, seeking, Manner::THOROUGH)
-}
-
-fn with_victims(
-    waiter: &Waiter,
-    terms: Terms,
-    leaders: [&Work; 2],
-    seeking: &mut Seeking,
-    manner: Manner,
-) -> Answer {
-    let (view, mark) = (waiter.view, waiter.view.reads.mark());
-    let waits = leaders.map(|work| patience::wait(view, work, waiter.claim.inside));
-    let seeker = seeking.seeker(waiter, terms.rights);
-    let lookout = |up_to, slots| {
-        Some(Lookout {
-            seeker,
-            up_to,
-            slots,
-        })
-    };
-    let searched = seeking.ranked(waiter, terms.rights, |ranking| {
-        if let Some(draft) = rehearse(waiter, terms, ranking) {
-            return Err(Ok(draft));
-        } else if !manner.must_name_victims
-            && let Some(up_to) = too_dear(waiter, terms, waits[1], ranking, mark)
-        {
-            return Err(Err(up_to));
-        }
-        Ok((search::cheapest(waiter, terms, ranking), ranking.own_slots))
-    });
-    let (found, own_slots) = match searched {
-        Ok(searched) => searched,
-        Err(Ok(draft)) => return Answer::Go(draft),
-        Err(Err(up_to)) => {
-            return wait(
-                waiter,
-                Why::Patient(Vec::new(), Awaited::CheaperRoom),
-                lookout(up_to, 0),
-            );
-        }
-    };
-    let choice = match found.choice {
-        Some(choice) if choice.level.tier < Tier::Protected => choice,
-        protected => {
-            forget_nodes(view.reads, mark);
-            if let Some(shielded) = protected.and_then(|choice| choice.first_breach()) {
-                return wait(
-                    waiter,
-                    Why::Protected(shielded),
-                    lookout(Bound::last_of(Tier::Lapsing), 0),
-                );
-            }
-            let why = if found.ran_out {
-                Why::Undecided
-            } else {
-                Why::NoRoom
-            };
-            let slots = waiter.form.pods().saturating_sub(own_slots);
-            return wait(waiter, why, lookout(Bound::last_of(Tier::Protected), slots));
-        }
-    };
-    let is_free = || {
-        !waiter.claim.over_limit_now
-            && !waiter.form.has_pod_rules
-            && waiter.has_room(&choice.seats, Horizon::Now)
-    };
-    if choice.chosen.is_empty() && (waiter.work.spec.guest || is_free()) {
-        return start(waiter, &choice.seats);
-    }
-    let (mut awaited, mut until) = (None, Time(i64::MAX));
-    for (work, wait) in leaders.into_iter().zip(waits) {
-        let prospects = || {
-            let finish = search::next_finish(waiter, wait.deadline)
-                .map(|(finish, at)| (finish, at, choice.cost()));
-            finish
-                .into_iter()
-                .chain(patience::next_checkpoint(view, &choice))
-                .collect()
+    /// The waiter is inside its quota only on cards up to this size. On the larger, it has no more
+    /// than a borrower's rights.
+    fn on_either_cards(self, card: Amount) -> Answer {
+        // Its place in line is the same on either, and no one lookout covers both.
+        self.waiter.yields();
+        self.waiter.view.reads.note(Query::AnyNode);
+        let (mut inside, mut borrower) = (self.waiter.clone(), self.waiter.clone());
+        (inside.claim.largest_card, borrower.claim.inside) = (Some(card), false);
+        let rights = |one: &Waiter| victims::rights(one.view, one.work, &one.claim);
+        let level = |one: &&Waiter| {
+            let choice = Case::new(one, rights(one), self.own_from, self.indexes).cheapest(|_| ());
+            (choice.is_none(), choice.map(|choice| choice.level))
         };
-        match patience::judge(waiter, wait, &choice, prospects) {
-            Judgement::Go(grounds) => {
-                let (alternatives, respected) = (
-                    alternatives(waiter, &choice),
-                    respected(waiter, terms, &choice, seeking),
-                );
-                let reasoning = Reasoning {
-                    waited: wait.waited,
-                    grounds,
-                    alternatives,
-                    respected,
-                };
-                return Answer::Go(holds::take(view, work, &choice, reasoning));
+        let better = [&inside, &borrower].into_iter().min_by_key(level);
+        let better = better.unwrap_or(&inside);
+        Case::new(better, rights(better), self.own_from, self.indexes).decide(Depth::Whole)
+    }
+
+    fn decide(&mut self, depth: Depth) -> Answer {
+        let (waiter, terms, wait) = (self.waiter, self.terms, self.wait);
+        let (reads, mark) = (waiter.view.reads, waiter.view.reads.mark());
+        if let Some(draft) = self.rehearse() {
+            return Answer::Go(draft);
+        }
+        let searched = self.ranked(terms.rights, |ranking| {
+            if depth < Depth::Whole
+                && let Some(up_to) = super::waiting::too_dear(waiter, terms, wait, ranking, mark)
+            {
+                return Err(up_to);
             }
-            Judgement::Wait(what, at) => (awaited, until) = (awaited.or(Some(what)), until.min(at)),
-        }
-    }
-    let until = stays_cheapest(waiter, terms, &choice, until, seeking);
-    view.reached(until);
-    let victims = choice.victims().map(|one| one.posting.id.clone()).collect();
-    let up_to = Bound {
-        level: choice.level,
-        cost: choice.cost_at(until).0,
-    };
-    wait(
-        waiter,
-        Why::Patient(victims, awaited.unwrap_or(Awaited::CheaperRoom)),
-        lookout(up_to, 0),
-    )
-}
-
-/// Shows without a whole search that a patient waiter can afford no set for some time. Returns the
-/// bound that a node must come down to for that to change.
-///
-/// Two things prove it. The floor says that no set opens below its level, or costs less there. And
-/// one set at that level, however dear, says that no higher level will be opened. Each line takes
-/// another such set, so that few are woken when one is stopped.
-fn too_dear<'a>(
-    waiter: &'a Waiter,
-    terms: Terms,
-    wait: Wait,
-    ranking: &mut Ranking<'a, '_>,
-    mark: usize,
-) -> Option<Bound> {
-    let (view, pods, now) = (waiter.view, waiter.form.pods(), waiter.view.now);
-    if terms.is_overdue || !policy(view).patient || waiter.form.has_pod_rules {
-        return None;
-    }
-    let floor = ranking
-        .floor(pods)
-        .filter(|one| matches!(one.level.tier, Tier::Borrowed | Tier::Own))?;
-    let (level, least) = (floor.level, ranking.least_cost(pods, floor.level));
-    let weight = narrow(waiter.form.share.gpus().saturating_mul(1000));
-    let worth = |at: Time| wait.worth(weight, at - now).0;
-    let mut until = wait.deadline;
-    if worth(until) >= least {
-        // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
-        until = Time(
-            now.0
-                .midpoint(patience::first_time(now, until, |at| worth(at) >= least).0),
-        );
-    }
-    if weight == 0 || until - now < SHORTEST_NAP {
-        return None;
-    }
-    let (salt, count) = (waiter.work.key.data().as_ffi() as u8, pods as usize);
-    let witness_on = |nodes: Vec<&'a NodeState>| {
-        search::cheapest_on(waiter, terms, &nodes)
-            .choice
-            .filter(|one| one.level <= level)
-    };
-    let witness = witness_on(ranking.some_dear(level, count, salt))
-        .or_else(|| witness_on(ranking.first(count).0))?;
-    forget_nodes(view.reads, mark);
-    witness
-        .seats
-        .iter()
-        .for_each(|seat| view.reads.note(Query::Room(seat.node)));
-    witness
-        .chosen
-        .iter()
-        .for_each(|one| _ = view.work(one.posting.work));
-    view.reached(until);
-    // An affordable set needs some pod's room to be cheaper by that pod's part of the gap.
-    let cost = floor.cost.saturating_sub((least - worth(until)) / pods);
-    Some(Bound { level, cost })
-}
-
-/// Costs rise at different rates, so another set may become the cheapest with no event to tell of
-/// it. Returns the first time, up to `until`, at which one may.
-fn stays_cheapest(
-    waiter: &Waiter,
-    terms: Terms,
-    choice: &Choice,
-    until: Time,
-    seeking: &mut Seeking,
-) -> Time {
-    let now = waiter.view.now;
-    // While this set's cost rises evenly, a set that is no cheaper at either end is none between.
-    let bends = choice
-        .busy()
-        .filter_map(|one| one.posting.clock.levels_off());
-    let mut until = bends.filter(|at| *at > now).fold(until, Time::min);
-    while choice.cost_at(until) > choice.cost() && until - now > Span(1) {
-        let priced_at = until - Span(1);
-        let Some(other) = seeking
-            .cheapest(waiter, Terms { priced_at, ..terms })
-            .choice
-        else {
-            break;
+            Ok((search::cheapest(waiter, terms, ranking), ranking.own_slots))
+        });
+        let (why, up_to, slots) = match searched {
+            Err(up_to) => (Why::Patient(Vec::new(), Awaited::CheaperRoom), up_to, 0),
+            Ok((Found { choice, ran_out }, own_slots)) => match choice {
+                Some(choice) if choice.level.tier < Tier::Protected => return self.weigh(&choice),
+                protected => {
+                    reads.forget(mark, |query| matches!(query, Query::Node(_)));
+                    let slots = waiter.form.pods().saturating_sub(own_slots);
+                    match protected.and_then(|choice| choice.first_breach()) {
+                        Some(by) => (Why::Protected(by), Bound::last_of(Tier::Lapsing), 0),
+                        None if ran_out => (Why::Undecided, Bound::last_of(Tier::Protected), slots),
+                        None => (Why::NoRoom, Bound::last_of(Tier::Protected), slots),
+                    }
+                }
+            },
         };
-        let against = |at| other.cost_at(at).cmp(&choice.cost_at(at));
-        let overtakes = |at| against(at) < against(now) && against(now).is_ge();
-        if !overtakes(priced_at) {
-            break;
+        let lookout = Lookout::new(self.seeker(terms.rights), up_to, slots);
+        Answer::Wait(why, Some(lookout))
+    }
+
+    /// Takes the cheapest victims, or waits for a cheaper start.
+    fn weigh(&mut self, choice: &Choice<'a>) -> Answer {
+        let (waiter, wait) = (self.waiter, self.wait);
+        let may_start = !waiter.claim.over_limit_now && !waiter.form.has_pod_rules;
+        let is_free = || may_start && waiter.has_room(&choice.seats, Horizon::Now);
+        if choice.chosen.is_empty() && (waiter.work.spec.guest || is_free()) {
+            return start(waiter, &choice.seats);
         }
-        until = patience::first_time(now, priced_at, overtakes);
+        let prospects = || search::prospects(waiter, choice, wait.deadline);
+        let (awaited, until) = match patience::judge(waiter, wait, choice, prospects) {
+            Judgement::Go(grounds) => return Answer::Go(self.take(choice, grounds)),
+            Judgement::Wait(awaited, until) => (awaited, self.stays_cheapest(choice, until)),
+        };
+        waiter.view.reached(until);
+        let (level, cost) = (choice.level, choice.cost_at(until).0);
+        let lookout = Lookout::new(self.seeker(self.terms.rights), Bound { level, cost }, 0);
+        let victims = choice.victims().map(|one| one.posting.id.clone());
+        Answer::Wait(Why::Patient(victims.collect(), awaited), Some(lookout))
     }
-    until
-}
-
-/// Notes who would be stopped for this waiter, where their project only reports idleness.
-fn rehearse<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, '_>) -> Option<Draft> {
-    let (view, reads) = (waiter.view, Reads::unrecorded());
-    ranking
-        .floor(waiter.form.pods())
-        .filter(|floor| floor.level.tier <= Tier::Idle)?;
-    // The floor counts such work as idle, so the waiter's lookout covers this read.
-    let unrecorded = view.reading_into(&reads);
-    let mut idlers = unrecorded
-        .idlers()
-        .iter()
-        .filter_map(|work| unrecorded.posting(*work));
-    idlers.find(|one| one.listed.idle == Idleness::OnPaper)?;
-    let rights = Rights {
-        below: None,
-        reclaims: false,
-        on_paper: true,
-        ..terms.rights
-    };
-    let choice = search::cheapest(waiter, Terms { rights, ..terms }, ranking).choice?;
-    let mut draft = Draft::new(view, RulingKind::Note);
-    for victim in choice
-        .chosen
-        .iter()
-        .filter(|one| one.posting.listed.idle == Idleness::OnPaper)
-    {
-        let mut timer = view.work(victim.posting.work).watch.as_ref()?.timer.clone();
-        if let Some(IdleSpell {
-            would_stop: would_stop @ None,
-            ..
-        }) = &mut timer.spell
-        {
-            *would_stop = Some(view.now);
-            draft
-                .findings
-                .push(Finding::Timer(victim.posting.work, timer));
-        }
-    }
-    (!draft.findings.is_empty()).then_some(draft)
-}
-
-/// All the ways to start without these victims that are known, for the record.
-fn alternatives(waiter: &Waiter, choice: &Choice) -> Vec<Alternative> {
-    let is_chosen = |model| {
-        choice
-            .seats
-            .iter()
-            .any(|seat| waiter.preference(waiter.view.node(seat.node)) == Some(model))
-    };
-    let others = waiter
-        .form
-        .models
-        .iter()
-        .zip(0..)
-        .filter(|(_, at)| !is_chosen(*at));
-    let models = Vec::from_iter(others.map(|(model, _)| model.clone()));
-    let mut all = Vec::new();
-    if !models.is_empty() {
-        all.push(Alternative::OtherModels { models });
-    }
-    all.extend(search::next_finish(waiter, Time(i64::MAX)).map(|(finish, _)| finish));
-    all.extend(patience::next_checkpoint(waiter.view, choice).map(|(checkpoint, ..)| checkpoint));
-    all
-}
-
-/// The protections of those who would have been stopped instead, were there none.
-fn respected(
-    waiter: &Waiter,
-    mut terms: Terms,
-    choice: &Choice,
-    seeking: &mut Seeking,
-) -> Vec<Shielded> {
-    if choice.busy().next().is_none()
-        || terms.rights.ignores_protections
-        || !waiter.view.any_guarded()
-    {
-        return Vec::new();
-    }
-    terms.rights.ignores_protections = true;
-    let is_better = |other: &Choice| {
-        other.level.tier < choice.level.tier
-            || other.level.priority < choice.level.priority
-            || other.cost() < choice.cost()
-    };
-    let better = seeking.cheapest(waiter, terms).choice.filter(is_better);
-    let spared = better
-        .iter()
-        .flat_map(|other| &other.chosen)
-        .filter(|one| !choice.has(one.posting));
-    spared.flat_map(|one| one.shielded()).collect()
 }

@@ -112,13 +112,17 @@ impl State {
         self.agenda.add(task, &self.world);
     }
 
+    pub(super) fn wake_all(&mut self, tasks: impl IntoIterator<Item = Task>) {
+        tasks.into_iter().for_each(|task| self.wake(task));
+    }
+
     pub(super) fn wake_everything(&mut self) {
         self.floors = Default::default();
         let mut tasks = Vec::from(Task::OF_CLUSTER);
         tasks.extend(self.world.accounts.keys().map(Task::Meter));
         tasks.extend(self.world.works.values().flat_map(Task::of_work));
         tasks.extend(self.lines.all.keys().map(Task::Serve));
-        tasks.into_iter().for_each(|task| self.wake(task));
+        self.wake_all(tasks);
     }
 }
 

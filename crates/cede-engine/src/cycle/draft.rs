@@ -2,8 +2,9 @@
 
 use crate::ledger::{Seat, View};
 use crate::model::*;
+use crate::rules::victims::Chosen;
 use crate::rules::{holds, idle};
-use crate::world::{AccountKey, IdleTimer, Work, WorkKey};
+use crate::world::{AccountKey, IdleTimer, Work, WorkKey, narrow};
 
 #[derive(Debug)]
 pub struct Draft {
@@ -187,23 +188,15 @@ pub fn preemption_id(view: &View, subject: &Work, count: i64) -> PreemptionId {
 }
 
 /// A victim, as a decision records it.
-pub fn victim(
-    view: &View,
-    work: &Work,
-    cause: Cause,
-    predicted: Cost,
-    overridden: Vec<Shield>,
-) -> Victim {
+pub fn victim(work: &Work, chosen: Chosen) -> Victim {
     Victim {
         workload: work.id().clone(),
         project: work.spec.project.clone(),
         owner: work.declared.owner.clone(),
         class: work.class_name().into(),
-        gpus: view
-            .posting(work.key)
-            .map_or(0, |one| crate::world::narrow(one.share.gpus())),
-        cause,
-        predicted,
-        overridden,
+        gpus: narrow(chosen.posting.share.gpus()),
+        cause: chosen.cause,
+        predicted: chosen.cost,
+        overridden: chosen.breaches,
     }
 }

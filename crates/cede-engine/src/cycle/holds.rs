@@ -1,83 +1,16 @@
-//! Gives waiters holds, keeps those, and starts the waiters in them.
+//! Keeps holds, starts their waiters in them, and gives one against starvation.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::draft::{self, Draft};
+use super::draft::Draft;
 use crate::ledger::{Posting, Query, Stay, View, pods_of};
 use crate::model::*;
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::rules::victims::Choice;
-use crate::rules::{checkpoints, health, holds, order, pod_rules, quota};
+
+use crate::rules::{health, holds, order, pod_rules, quota};
 use crate::search;
-use crate::world::{Work, WorkKey, narrow};
-
-/// What goes on the record beside the victims.
-pub struct Reasoning {
-    pub waited: Span,
-    pub grounds: Grounds,
-    pub alternatives: Vec<Alternative>,
-    pub respected: Vec<Shielded>,
-}
-
-/// Holds the chosen room for a waiter, and sets its victims going.
-pub fn take(view: &View, work: &Work, choice: &Choice, reasoning: Reasoning) -> Draft {
-    let victims = Vec::from_iter(choice.victims().map(|one| view.work(one.posting.work)));
-    let deadline = holds::deadline(view, work, &choice.seats, &victims);
-    let hold = Hold {
-        slots: view.slots(&choice.seats),
-        kind: HoldKind::Freeing,
-        deadline: deadline.unwrap_or(view.now + view.settings.stop_margin),
-    };
-    let mut draft = Draft::edit(view, RulingKind::Take, work, |standing| {
-        standing.hold = Some(hold)
-    });
-    for outranked in choice.chosen.iter().filter(|one| !one.posting.stay.runs()) {
-        draft.drop_hold(view, view.work(outranked.posting.work), Outcome::Outranked);
-    }
-    if victims.is_empty() {
-        return draft;
-    }
-    let (mut targets, mut records) = (Vec::new(), Vec::new());
-    for (chosen, victim) in choice.victims().zip(victims) {
-        targets.push(Target {
-            workload: victim.id().clone(),
-            admitted: victim.run().map_or(view.now, |run| run.admitted),
-            cause: chosen.cause,
-            ask: checkpoints::asks_victim(view, victim),
-        });
-        records.push(draft::victim(
-            view,
-            victim,
-            chosen.cause,
-            chosen.cost,
-            chosen.breaches.clone(),
-        ));
-    }
-    let decision = Decision {
-        preemptor: work.id().clone(),
-        project: work.spec.project.clone(),
-        class: work.class_name().into(),
-        gpus: narrow(work.form.share.gpus()),
-        nodes: view.node_names(&choice.seats),
-        waited: reasoning.waited,
-        victims: records,
-        grounds: reasoning.grounds,
-        alternatives: reasoning.alternatives,
-        respected: reasoning.respected,
-        exact: choice.exact,
-    };
-    let id = draft::preemption_id(view, work, work.standing.preemptions.into());
-    draft.record(&id, Step::Decided(Box::new(decision)));
-    let standing = draft.standing(work);
-    standing.preemptions = standing.preemptions.saturating_add(1);
-    standing.preemption = Some(Preemption {
-        id,
-        decided: view.now,
-        victims: targets,
-    });
-    draft
-}
+use crate::world::{Work, WorkKey};
 
 fn release(view: &View, work: &Work, outcome: Outcome) -> Draft {
     let mut draft = Draft::new(view, RulingKind::Release);
@@ -195,11 +128,9 @@ pub fn for_starved(view: &View, mut starved: impl Iterator<Item = WorkKey>) -> O
         if is_as_any {
             hopeless.insert(form.id);
         }
-        if !form.has_pod_rules && form.sets.len() == 1 {
+        if form.needs_only_room() {
             // Only the fixtures decide whether it would fit.
-            view.reads.forget(mark, |query| {
-                matches!(query, Query::Node(_) | Query::AnyNode)
-            });
+            view.reads.forget(mark, Query::is_of_nodes);
         }
         Some((work, seats?))
     });

@@ -13,9 +13,11 @@ mod growth;
 mod holds;
 mod issue;
 mod posting;
+mod preemption;
 mod queue;
 mod runs;
 mod stops;
+mod waiting;
 
 use std::collections::BTreeSet;
 
@@ -70,9 +72,7 @@ impl State {
         if !self.effort.memo {
             self.rebuild_ledger();
         } else if self.plans == 0 {
-            Task::OF_CLUSTER
-                .into_iter()
-                .for_each(|task| self.wake(task));
+            self.wake_all(Task::OF_CLUSTER);
         }
         self.plans += 1;
         self.wake_by_clock(now);
@@ -106,7 +106,10 @@ impl State {
             Task::KeepHold(work) => holds::keep(view, view.work(work)),
             Task::Place(line) => self.place(line, reads, now),
             Task::Serve(line) => self.serve(line, reads, now),
-            Task::HoldForStarved => holds::for_starved(view, self.agenda.starved()),
+            Task::HoldForStarved => {
+                let lines = self.agenda.starved.iter();
+                holds::for_starved(view, lines.map(|(_, line)| self.lines.all[*line].head()))
+            }
             Task::Grow => growth::grow(view),
             Task::StopVictims(work) => stops::stop_victims(view, view.work(work)),
         }

@@ -111,7 +111,7 @@ impl State {
 
         crate::world::mark(&mut self.touched, key, tasks.is_some());
         match tasks {
-            Some(tasks) => tasks.for_each(|task| self.wake(task)),
+            Some(tasks) => self.wake_all(tasks),
             None => {
                 for task in [Task::Tend, Task::KeepHold, Task::StopVictims] {
                     self.memo.forget(&task(key));
@@ -136,7 +136,7 @@ impl State {
                 self.memo.wake(query, &mut woken);
             }
         }
-        woken.into_iter().for_each(|task| self.wake(task));
+        self.wake_all(woken);
     }
 
     pub(super) fn wake_by_clock(&mut self, now: Time) {

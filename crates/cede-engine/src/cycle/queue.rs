@@ -1,48 +1,97 @@
 //! Serves the lines that are due, in the order of their places.
 
-use super::answer::{self, Answer, Manner, Why};
+use super::answer::{self, Answer, Depth, Why};
 use super::{Draft, State, Task};
-use crate::ledger::{Query, Reads, View};
+use crate::ledger::{Query, Reads, Usage, View};
 use crate::memo::LineKey;
-use crate::model::{Notice, RulingKind, Time};
-use crate::rules::order::{self, Likeness, Place};
+use crate::model::{HoldKind, Notice, RulingKind, Time};
+use crate::rules::order::{self, Likeness};
 use crate::rules::{holds, patience, quota, stance};
 use crate::search::Indexes;
-use crate::world::WorkKey;
+use crate::world::{Share, WorkKey};
 
 impl State {
     pub(super) fn next_task(&mut self, now: Time) -> Option<Task> {
         loop {
-            if let Some(task) = self.agenda.pop(&self.world, false) {
+            let (depth, agenda) = (self.depth(), &mut self.agenda);
+            if let Some(task) = agenda.pop(&self.world, false) {
                 return Some(task);
             } else if !self.moved_projects.is_empty() || !self.changed_nodes.is_empty() {
                 self.update_floors(now);
-            } else if let Some(line) = self.agenda.unplaced.pop_first() {
+                continue;
+            } else if let Some(line) = agenda.unplaced.pop_first() {
                 return Some(Task::Place(line));
-            } else if let Some(line) = self
+            }
+            let first = agenda.queue.first().map(|(place, _)| place);
+            if let Some(line) = self
                 .floors
-                .next_offer(self.agenda.queue.first().map(|(place, _)| place))
+                .next_offer(first)
+                .or(agenda.next_deferred(depth))
             {
                 self.wake(Task::Serve(line));
-            } else if let Some(line) = self.agenda.next_deferred(self.manner()) {
-                self.wake(Task::Serve(line));
-            } else {
-                match self.agenda.pop_in_line() {
-                    Some(Task::Serve(line)) if !self.keeps_turn(line, now) => {}
-                    task => return task.or_else(|| self.agenda.pop(&self.world, true)),
-                }
+                continue;
+            }
+            match agenda.pop_in_line() {
+                Some(Task::Serve(line)) if !self.keeps_turn(line, now) => {}
+                task => return task.or_else(|| self.agenda.pop(&self.world, true)),
             }
         }
     }
 
-    /// What is left of the plan's steps. Overdue waiters have as many again, so that no crowd of patient
-    /// ones keeps them from their turn.
-    fn manner(&self) -> Manner {
-        let (spent, budget) = (self.outbox.steps, self.effort.steps_per_plan.max(1));
-        Manner {
-            may_search: spent < budget,
-            may_search_if_overdue: spent / 2 < budget,
-            must_name_victims: !self.effort.memo,
+    /// What is left of the plan's steps. Overdue waiters have as many again, so that no crowd of
+    /// patient ones keeps them from their turn.
+    fn depth(&self) -> Depth {
+        match self.outbox.steps / self.effort.steps_per_plan.max(1) {
+            0 if self.effort.memo => Depth::UntilTooDear,
+            0 => Depth::Whole,
+            1 => Depth::OnlyIfOverdue,
+            _ => Depth::NoSearch,
+        }
+    }
+
+    fn update_floors(&mut self, now: Time) {
+        let judge = |usage: &Usage, priority: i32, share: &Share| {
+            quota::borrowing(usage, share, usage.at_rank(priority.into()))
+        };
+        while let Some(account) = self.moved_projects.pop_first() {
+            self.ledger.post_borrowing(account, judge);
+        }
+        self.wake_readers();
+        let (reads, mut woken) = (Reads::unrecorded(), Vec::new());
+        let view = View::new(&self.world, &self.ledger, &reads, now);
+        while let Some(node) = self.changed_nodes.pop_first() {
+            self.floors.node_changed(&view, node, &mut woken);
+        }
+        self.wake_all(woken.into_iter().map(Task::Serve));
+    }
+
+    /// The floors, for a reader.
+    pub fn indexes(&self) -> impl Indexes {
+        let are_current = self.moved_projects.is_empty() && self.changed_nodes.is_empty();
+        self.floors.lend(are_current)
+    }
+
+    /// Puts a workload in the line where it now belongs, if any.
+    pub(super) fn requeue(&mut self, key: WorkKey, likeness: Option<Likeness>) {
+        if let Some(line) = self.lines.of(key) {
+            let work = self.world.works.get(key).zip(likeness.as_ref());
+            if work.is_some_and(|(work, likeness)| self.lines.has(work, likeness)) {
+                return;
+            } else if self.lines.all[line].head() == key {
+                self.wake(Task::Serve(line));
+            }
+            if let Some(closed) = self.lines.leave(key) {
+                self.memo.forget(&Task::Place(line));
+                if self.agenda.move_line(line, closed.place, None) {
+                    self.ledger.changed.push(Query::Starved);
+                }
+            }
+        }
+        if let Some(likeness) = likeness {
+            let line = self.lines.join(&self.world.works[key], likeness);
+            if self.lines.all[line].head() == key {
+                self.wake(Task::Serve(line));
+            }
         }
     }
 
@@ -51,117 +100,42 @@ impl State {
             && !std::mem::replace(&mut line.is_due, true)
         {
             self.floors.unwatch(key);
-            if let Some(place) = line.place.clone() {
-                self.agenda.undefer(&(place, key));
-            }
-        }
-    }
-
-    fn update_floors(&mut self, now: Time) {
-        for account in std::mem::take(&mut self.moved_projects) {
-            self.ledger
-                .post_borrowing(account, |usage, priority, share| {
-                    quota::borrowing(usage, share, usage.at_rank(priority.into()))
-                });
-        }
-        self.wake_readers();
-        let (reads, mut woken) = (Reads::unrecorded(), Vec::new());
-        let view = View::new(&self.world, &self.ledger, &reads, now);
-        for node in std::mem::take(&mut self.changed_nodes) {
-            self.floors.node_changed(&view, node, &mut woken);
-        }
-        woken
-            .into_iter()
-            .for_each(|line| self.wake(Task::Serve(line)));
-    }
-
-    /// The floors, for a reader.
-    pub fn indexes(&self) -> impl Indexes {
-        self.floors
-            .lend(self.moved_projects.is_empty() && self.changed_nodes.is_empty())
-    }
-
-    /// Puts a workload in the line where it now belongs, if any.
-    pub(super) fn requeue(&mut self, key: WorkKey, likeness: Option<Likeness>) {
-        if likeness
-            .as_ref()
-            .is_some_and(|one| self.lines.has(&self.world.works[key], one))
-        {
-            return;
-        }
-        if let Some(line) = self.lines.of(key) {
-            if self.lines.all[line].leaders().contains(&key) {
-                self.wake(Task::Serve(line));
-            }
-            if let Some(closed) = self.lines.leave(key) {
-                self.memo.forget(&Task::Place(line));
-                closed
-                    .place
-                    .map(|place| self.agenda.queue.remove(&(place, line)));
-                self.relist_starved(line, closed.starved, None);
-            }
-        }
-        if let Some(likeness) = likeness {
-            let line = self.lines.join(&self.world.works[key], likeness);
-            if self.lines.all[line].leaders().contains(&key) {
-                self.wake(Task::Serve(line));
-            }
-        }
-    }
-
-    fn relist_starved(
-        &mut self,
-        line: LineKey,
-        old: Option<(Place, WorkKey)>,
-        new: Option<(Place, WorkKey)>,
-    ) {
-        if old != new {
-            old.map(|(place, work)| self.agenda.starved.remove(&(place, work, line)));
-            self.agenda
-                .starved
-                .extend(new.map(|(place, work)| (place, work, line)));
-            self.ledger.changed.push(Query::Starved);
+            self.agenda.undefer(line.place.clone(), key);
         }
     }
 
     /// Works out where a line stands, and queues it if that is new or it is due anyway.
     pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
-        let view = &View::new(&self.world, &self.ledger, reads, now);
-        let line = self.lines.all.get(key)?;
-        let leaders = line.leaders().map(|work| view.work(work));
-        let stance = stance::of(view, leaders[0]);
-        let is_special = leaders[0].standing.hold.is_some() || leaders[0].spec.guest;
-        let held = is_special.then(|| order::claim_in_line(view, leaders[0]));
-        let claim = held.as_ref().unwrap_or(&stance.claim);
-        let place = order::place(leaders[0], claim);
-        let starved = leaders
-            .into_iter()
-            .find(|work| holds::is_starved(view, work, claim));
-        let starved = starved.map(|work| (order::place(work, claim), work.key));
+        let (view, line) = (&self.view(reads, now), self.lines.all.get(key)?);
+        let head = view.work(line.head());
+        let stance = stance::of(view, head);
+        let is_apart = head.standing.hold.is_some() || head.spec.guest;
+        let own_claim = is_apart.then(|| order::claim_in_line(view, head));
+        let claim = own_claim.as_ref().unwrap_or(&stance.claim);
+        let place = (
+            order::place(head, claim),
+            holds::is_starved(view, head, claim),
+        );
+        let is_starved = place.1;
 
         if line.stance.as_ref() != Some(&stance) || line.place.as_ref() != Some(&place) {
             self.make_due(key);
-            self.lines.all[key].stance = Some(stance);
-        }
-        let line = &mut self.lines.all[key];
-        if line.is_due {
-            if let Some(old) = line.place.replace(place.clone())
-                && old != place
-            {
-                self.agenda.queue.remove(&(old, key));
+            let line = &mut self.lines.all[key];
+            let (old, new) = (line.place.replace(place.clone()), Some(place.clone()));
+            line.stance = Some(stance);
+            if old != new && self.agenda.move_line(key, old, new) {
+                self.ledger.changed.push(Query::Starved);
+                self.wake_readers();
             }
-            self.agenda.queue.insert((place, key));
+        }
+        if self.lines.all[key].is_due {
+            self.agenda.queue.insert((place.0, key));
             // More usage can only send it back, which is soon enough to learn when its turn comes.
-            if starved.is_none() {
-                reads.narrow(0, |query| match query {
-                    Query::Usage(account) => Some(Query::UsageFell(account)),
-                    other => Some(other),
-                });
-            }
+            reads.narrow(0, |query| match query {
+                Query::Usage(account) if !is_starved => Some(Query::UsageFell(account)),
+                other => Some(other),
+            });
         }
-        let old = std::mem::replace(&mut line.starved, starved.clone());
-        self.relist_starved(key, old, starved);
-        self.wake_readers();
         None
     }
 
@@ -176,46 +150,33 @@ impl State {
 
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
-        let (manner, line) = (self.manner(), &mut self.lines.all[key]);
-        let place = line.place.clone()?;
-        let answer = answer::answer(view, line.leaders(), &mut self.floors, manner);
+        let (depth, line) = (self.depth(), &mut self.lines.all[key]);
+        let (head, (place, _)) = (view.work(line.head()), line.place.clone()?);
+        let answer = answer::answer(view, head, &mut self.floors, depth);
         self.epoch += 1;
-        if !matches!(
-            answer,
-            Answer::Wait {
-                why: Why::Unsearched { .. },
-                ..
-            }
-        ) {
-            self.outbox.steps = self.outbox.steps.saturating_add(reads.steps());
+        if !matches!(answer, Answer::Wait(Why::Unsearched(_), _)) {
+            self.outbox.steps += reads.steps();
         }
-        let (why, is_limited, lookout) = match answer {
+        let (why, lookout) = match answer {
             Answer::Go(draft) => return Some(draft),
-            Answer::Wait {
-                why,
-                is_limited,
-                lookout,
-            } => (why, is_limited, lookout),
+            Answer::Wait(why, lookout) => (why, lookout),
         };
-        let head = view.work(line.leaders()[0]);
-        if let Why::Unsearched { is_overdue } = why {
+        let is_limited = line.stance.as_ref()?.claim.bound.is_some()
+            && head.hold(HoldKind::Freeing).is_none()
+            && !matches!(why, Why::Patient(..));
+        if let Why::Unsearched(is_overdue) = why {
             self.agenda.defer((place.clone(), key), is_overdue);
         } else if is_limited != head.standing.blocked_since.is_some() {
             return Some(pause(view, line.members(), is_limited));
         }
         let protection = why.protection().map(|shielded| shielded.by.name());
         if std::mem::replace(&mut line.protection, protection) != protection
-            && let Some(shielded) = why.protection()
+            && let Some(shielded) = why.protection().cloned()
         {
-            let (waiter, shielded) = (head.id().clone(), shielded.clone());
-            self.outbox
-                .plan
-                .notices
-                .push(Notice::Protected { waiter, shielded });
+            let (waiter, notices) = (head.id().clone(), &mut self.outbox.plan.notices);
+            notices.push(Notice::Protected { waiter, shielded });
         }
-        if let Some(lookout) = lookout {
-            self.floors.watch(view, key, place, lookout);
-        }
+        self.floors.watch(view, key, place, lookout?);
         None
     }
 }

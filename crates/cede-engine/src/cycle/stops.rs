@@ -9,11 +9,17 @@ use crate::world::{Work, narrow};
 
 /// Has a run leave because a rule says so, with no workload waiting for its room.
 pub fn order(view: &View, work: &Work, posting: &Posting, by: WorkloadId, cause: Cause) -> Draft {
-    let overridden = match cause {
+    let breaches = match cause {
         Cause::Reservation => protections::shields(view, work).into_vec(),
         _ => Vec::new(),
     };
-    let predicted = victims::price(posting, cause, view.now);
+    let cost = victims::price(posting, cause, view.now);
+    let chosen = victims::Chosen {
+        posting,
+        cause,
+        cost,
+        breaches,
+    };
     let decision = Decision {
         project: by.parts().map_or("", |(project, ..)| project).into(),
         preemptor: by.clone(),
@@ -21,7 +27,7 @@ pub fn order(view: &View, work: &Work, posting: &Posting, by: WorkloadId, cause:
         gpus: 0,
         nodes: view.node_names(&posting.seats),
         waited: Span::ZERO,
-        victims: vec![draft::victim(view, work, cause, predicted, overridden)],
+        victims: vec![draft::victim(work, chosen)],
         grounds: Grounds::Rule,
         alternatives: Vec::new(),
         respected: Vec::new(),

@@ -83,7 +83,7 @@ impl Told {
                 continue;
             };
             let before = view.reads.steps();
-            let reason = reasons::of(state, view, view.work(line.leaders()[0]), 1)
+            let reason = reasons::of(state, view, view.work(line.head()), 1)
                 .pop()
                 .map(Arc::new);
             spent += STEPS_PER_LINE + (view.reads.steps() - before) as i64;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::cycle::answer::{self, Why};
+use crate::cycle::answer::Why;
 use crate::model::Obstacle;
-use crate::rules::candidates::bit;
+use crate::rules::candidates::{Terms, bit};
+use crate::rules::patience;
 use crate::rules::room::Waiter;
 use crate::rules::stance::{self, Stance};
 use crate::rules::victims::{self, Level, Tier};
@@ -27,10 +28,9 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
     let Stance {
         rights, own_from, ..
     } = stance::of(view, work);
-    let (terms, seeker) = (
-        answer::terms(waiter, rights, work),
-        Seeker::new(&work.form, rights, waiter.claim.share, own_from),
-    );
+    let is_overdue = patience::wait(view, work, waiter.claim.inside).is_overdue;
+    let terms = Terms::new(view, rights, is_overdue);
+    let seeker = Seeker::new(&work.form, rights, waiter.claim.share, own_from);
     let mut nodes = Vec::from_iter(
         view.nodes_or_unfilled(scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res))),
     );

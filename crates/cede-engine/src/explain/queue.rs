@@ -18,7 +18,7 @@ fn lines<'a>(
         .lines
         .all
         .values()
-        .map(|line| (line, view.work(line.leaders()[0])));
+        .map(|line| (line, view.work(line.head())));
     heads
         .filter(|(_, head)| !head.spec.guest)
         .map(|(line, head)| {

@@ -3,7 +3,7 @@
 use super::diagnosis::Diagnosis;
 use super::{facts, queue, workloads};
 use crate::cycle::State;
-use crate::cycle::answer::{self, Answer, Manner, Why};
+use crate::cycle::answer::{self, Answer, Depth, Why};
 use crate::ledger::View;
 use crate::model::*;
 use crate::rules::room::Waiter;
@@ -58,19 +58,10 @@ fn victims(standing: &Standing) -> Vec<WorkloadId> {
     targets.map(|target| target.workload.clone()).collect()
 }
 
-/// Its line's answer as things stand, with the victims that it is waiting to afford.
+/// Its answer as things stand, with the victims that it is waiting to afford.
 fn why_it_waits(state: &State, view: &View, work: &Work) -> Why {
-    let leaders = state
-        .lines
-        .of(work.key)
-        .map(|line| state.lines.all[line].leaders());
-    match answer::answer(
-        view,
-        leaders.unwrap_or([work.key; 2]),
-        &mut state.indexes(),
-        Manner::THOROUGH,
-    ) {
-        Answer::Wait { why, .. } => why,
+    match answer::answer(view, work, &mut state.indexes(), Depth::Whole) {
+        Answer::Wait(why, _) => why,
         // No plan has got to it yet.
         Answer::Go(draft) => match draft
             .standings

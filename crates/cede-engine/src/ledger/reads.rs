@@ -53,6 +53,10 @@ impl Query {
         }
     }
 
+    pub const fn is_of_nodes(&self) -> bool {
+        matches!(self, Self::Node(_) | Self::AnyNode)
+    }
+
     pub fn group(name: &str) -> Self {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);

@@ -192,6 +192,13 @@ impl<'a> View<'a> {
         self.read(Query::Condition(key), &self.ledger.nodes.all[key])
     }
 
+    /// For an answer that stands only while the room under these seats stays as it is.
+    pub fn read_room_of(&self, seats: &[Seat]) {
+        for seat in seats {
+            self.reads.note(Query::Room(seat.node));
+        }
+    }
+
     pub fn find_node(&self, name: &str) -> Option<&'a NodeState> {
         self.world.nodes.find(name).map(|key| self.node(key))
     }

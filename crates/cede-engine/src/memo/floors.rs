@@ -37,6 +37,16 @@ pub struct Lookout {
     pub slots: u64,
 }
 
+impl Lookout {
+    pub const fn new(seeker: Seeker, up_to: Bound, slots: u64) -> Self {
+        Self {
+            seeker,
+            up_to,
+            slots,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Watcher {
     line: LineKey,

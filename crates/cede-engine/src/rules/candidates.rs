@@ -11,7 +11,7 @@ use super::protections::{self, Minimum};
 use super::room::Waiter;
 use super::victims::*;
 use super::{holds, quota};
-use crate::ledger::Posting;
+use crate::ledger::{Posting, View};
 use crate::model::*;
 use crate::world::*;
 
@@ -51,6 +51,16 @@ pub struct Terms {
 
     /// Costs are taken as they will be then.
     pub priced_at: Time,
+}
+
+impl Terms {
+    pub const fn new(view: &View, rights: Rights, is_overdue: bool) -> Self {
+        Self {
+            rights,
+            is_overdue,
+            priced_at: view.now,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

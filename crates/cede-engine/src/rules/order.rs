@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::quota::{self, Claim};
-use super::{cost, headroom, maintenance, reservations, victims};
+use super::{cost, headroom, maintenance, patience, reservations, victims};
 use crate::ledger::{Stay, View};
 use crate::model::*;
 use crate::world::*;
@@ -112,7 +112,7 @@ pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
 /// All that the rules read of a waiter, but for its name and how long it has waited. Waiters that
 /// are alike stand in one line and share one answer, so a rule that reads anything more of a waiter
 /// must add it here.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Likeness {
     account: AccountKey,
     form: u64,
@@ -123,6 +123,9 @@ pub struct Likeness {
     needs_headroom: bool,
     /// A limit keeps it back, so its wait does not count.
     paused: bool,
+    /// When its wait began again, until it has waited as long as can matter. So no member of a line
+    /// may stop work sooner than those ahead of it.
+    restarted: Option<Time>,
     service: Option<WorkloadId>,
     /// For each reservation and each maintenance, how that treats it.
     windows: Box<[(bool, bool)]>,
@@ -148,6 +151,9 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
     let may_replace = work.service().is_some() && view.account(work.account).spent;
     let is_alone =
         standing.hold.is_some() || standing.avoids.is_some() || work.spec.guest || may_replace;
+    let paused = standing.blocked_since.is_some();
+    let is_counting =
+        standing.waiting_since.is_some() && !paused && !patience::has_waited_out(view, work);
     Some(Likeness {
         account: work.account,
         form: work.form.id,
@@ -156,7 +162,12 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         preemptible: work.preemptible(),
         reclaimed: victims::was_reclaimed(work),
         needs_headroom: headroom::needed_until(view, work).is_some(),
-        paused: standing.blocked_since.is_some(),
+        paused,
+        restarted: if is_counting {
+            standing.waiting_since
+        } else {
+            None
+        },
         service: work.service().map(|one| one.id.clone()),
         windows: of_gpus.chain(of_nodes).collect(),
         exit: if all.is_empty() {

@@ -39,6 +39,16 @@ pub fn has_waited(view: &View, work: &Work, span: Span) -> bool {
     waited(view, work) >= span || !is_paused && view.reached(work.waiting_since() + span)
 }
 
+/// Whether no rule of patience or starvation tells its wait from a longer one.
+pub fn has_waited_out(view: &View, work: &Work) -> bool {
+    let max_wait = of_priority(view, work.priority()).max_wait;
+    has_waited(
+        view,
+        work,
+        max_wait.max(view.settings.hold_after.unwrap_or_default()),
+    )
+}
+
 /// How far a workload is through its wait.
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {

@@ -4,14 +4,23 @@ use std::collections::BTreeSet;
 
 use super::place;
 use crate::model::{Alternative, Time};
+use crate::rules::patience::{self, Prospect};
 use crate::rules::room::{Horizon, Outlook, Waiter};
+use crate::rules::victims::Choice;
 use crate::world::WorkKey;
 
 /// How many of the next expected finishes are tried.
 const ENDINGS_TRIED: usize = 256;
 
+/// What a waiter could wait for, instead of stopping these victims now. Finishes count up to `by`.
+pub fn prospects(waiter: &Waiter, choice: &Choice, by: Time) -> Vec<Prospect> {
+    let finish = next_finish(waiter, by).map(|(finish, at)| (finish, at, choice.cost()));
+    let checkpoint = patience::next_checkpoint(waiter.view, choice);
+    finish.into_iter().chain(checkpoint).collect()
+}
+
 /// The first time up to `by` at which expected finishes leave the waiter room.
-pub fn next_finish(waiter: &Waiter, by: Time) -> Option<(Alternative, Time)> {
+fn next_finish(waiter: &Waiter, by: Time) -> Option<(Alternative, Time)> {
     let view = waiter.view;
     let endings = Vec::from_iter(
         view.endings()

@@ -23,7 +23,7 @@ use crate::rules::room::Waiter;
 use crate::rules::victims::{Choice, Tier};
 pub use bounds::{Bound, Seeker};
 pub use clearing::to_clear;
-pub use finishes::next_finish;
+pub use finishes::prospects;
 pub use placement::{place, place_pods};
 pub use problem::Problem;
 pub use ranking::{Index, Indexes, Ranking};

@@ -64,6 +64,11 @@ impl Form {
         self.sets.iter().map(|set| u64::from(set.fewest)).sum()
     }
 
+    /// Whether only more room on some node can turn a placement that fails into one that works.
+    pub fn needs_only_room(&self) -> bool {
+        !self.has_pod_rules && self.sets.len() == 1
+    }
+
     /// The sets that it needs any pods of in order to start.
     pub fn needed_sets(&self) -> impl Iterator<Item = &SetForm> + Clone {
         self.sets.iter().filter(|set| set.fewest > 0)

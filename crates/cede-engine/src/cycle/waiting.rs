@@ -1,0 +1,92 @@
+//! How long a patient waiter may sleep. Between events costs only rise, so the least cost now
+//! bounds when its patience can run out.
+
+use slotmap::Key;
+
+use super::answer::Case;
+use crate::ledger::{NodeState, Query};
+use crate::model::{Span, Time};
+use crate::rules::candidates::Terms;
+use crate::rules::patience::{Wait, first_time};
+use crate::rules::policy;
+use crate::rules::room::Waiter;
+use crate::rules::victims::{Choice, Tier};
+use crate::search::{self, Bound, Ranking};
+use crate::world::narrow;
+
+/// A waiter that is closer than twice this to affording the floor is given a whole search.
+const SHORTEST_NAP: Span = Span::secs(1);
+
+/// Shows without a whole search that a waiter can afford no set for some time. Returns the bound
+/// that a node must come down to for that to change, in place of the reads of nodes since `mark`.
+///
+/// Two things prove it. The floor says that no set opens below its level, or costs less there. And
+/// a *witness*, one set at that level however dear, says that no higher level will be opened. Each
+/// line takes another witness, so that few are woken when one is stopped.
+pub fn too_dear<'a>(
+    waiter: &'a Waiter,
+    terms: Terms,
+    wait: Wait,
+    ranking: &mut Ranking<'a, '_>,
+    mark: usize,
+) -> Option<Bound> {
+    let (view, pods, now) = (waiter.view, waiter.form.pods(), waiter.view.now);
+    let weight = narrow(waiter.form.share.gpus().saturating_mul(1000));
+    if wait.is_overdue || !policy(view).patient || waiter.form.has_pod_rules || weight == 0 {
+        return None;
+    }
+    let Bound { level, cost } = ranking.floor(pods)?;
+    let least = ranking.least_cost(pods, level);
+    let worth = |at: Time| wait.worth(weight, at - now).0;
+    let mut until = wait.deadline;
+    if worth(until) >= least {
+        // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
+        until = Time(
+            first_time(now, until, |at| worth(at) >= least)
+                .0
+                .midpoint(now.0),
+        );
+    }
+    if until - now < SHORTEST_NAP || !matches!(level.tier, Tier::Borrowed | Tier::Own) {
+        return None;
+    }
+    let witness_on = |nodes: Vec<&'a NodeState>| {
+        let choice = search::cheapest_on(waiter, terms, &nodes).choice;
+        choice.filter(|choice| choice.level <= level)
+    };
+    let salt = waiter.work.key.data().as_ffi() as u8;
+    let dear = witness_on(ranking.some_dear(level, pods as usize, salt));
+    let witness = dear.or_else(|| witness_on(ranking.first(pods as usize).0))?;
+    view.reads.forget(mark, |one| matches!(one, Query::Node(_)));
+    view.read_room_of(&witness.seats);
+    for victim in &witness.chosen {
+        view.work(victim.posting.work);
+    }
+    view.reached(until);
+    // An affordable set needs some pod's room to be cheaper by that pod's part of the gap.
+    let cost = cost.saturating_sub((least - worth(until)) / pods);
+    Some(Bound { level, cost })
+}
+
+impl Case<'_, '_> {
+    /// Costs rise at different rates, so another set may become the cheapest with no event to tell
+    /// of it. Returns the first time, up to `until`, at which one may.
+    pub fn stays_cheapest(&mut self, choice: &Choice, until: Time) -> Time {
+        let now = self.waiter.view.now;
+        // While this set's cost rises evenly, a set that is no cheaper at either end is none between.
+        let bends = choice.busy().flat_map(|one| one.posting.clock.levels_off());
+        let mut until = bends.filter(|at| *at > now).fold(until, Time::min);
+        while choice.cost_at(until) > choice.cost()
+            && until - now > Span(1)
+            && let Some(other) = self.cheapest(|terms| terms.priced_at = until - Span(1))
+        {
+            let against = |at| other.cost_at(at).cmp(&choice.cost_at(at));
+            let overtakes = |at| against(at) < against(now) && against(now).is_ge();
+            if !overtakes(until - Span(1)) {
+                break;
+            }
+            until = first_time(now, until - Span(1), overtakes);
+        }
+        until
+    }
+}
