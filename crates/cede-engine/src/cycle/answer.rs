@@ -235,8 +235,8 @@ impl<'a, 'i> Case<'a, 'i> {
             Judgement::Wait(awaited, until) => (awaited, self.stays_cheapest(choice, until)),
         };
         waiter.view.reached(until);
-        let (level, cost) = (choice.level, choice.cost_at(until).0);
-        let lookout = Lookout::new(self.seeker(self.terms.rights), Bound { level, cost }, 0);
+        let up_to = Bound::up_to(choice.level, choice.cost_at(until).0);
+        let lookout = Lookout::new(self.seeker(self.terms.rights), up_to, 0);
         let victims = choice.victims().map(|one| one.posting.id.clone());
         Answer::Wait(Why::Patient(victims.collect(), awaited), Some(lookout))
     }

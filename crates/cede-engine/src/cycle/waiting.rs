@@ -35,8 +35,8 @@ pub fn too_dear<'a>(
     if wait.is_overdue || !policy(view).patient || waiter.form.has_pod_rules || weight == 0 {
         return None;
     }
-    let Bound { level, cost } = ranking.floor(pods)?;
-    let least = ranking.least_cost(pods, level);
+    let Bound { level, score } = ranking.floor(pods)?;
+    let least = ranking.least(pods, level).cost;
     let worth = |at: Time| wait.worth(weight, at - now).0;
     let mut until = wait.deadline;
     if worth(until) >= least {
@@ -64,8 +64,8 @@ pub fn too_dear<'a>(
     }
     view.reached(until);
     // An affordable set needs some pod's room to be cheaper by that pod's part of the gap.
-    let cost = cost.saturating_sub((least - worth(until)) / pods);
-    Some(Bound { level, cost })
+    let gap = (least - worth(until)) / pods;
+    Some(Bound::up_to(level, score.cost.saturating_sub(gap)))
 }
 
 impl Case<'_, '_> {

@@ -70,6 +70,7 @@ impl Lines {
             })
         });
         let (members, member) = (&mut self.all[key].members, member(work));
+        members.reserve_exact(members.is_empty().into());
         members.insert(members.partition_point(|one| *one < member), member.clone());
         self.of_work.insert(work.key, (key, member));
         key

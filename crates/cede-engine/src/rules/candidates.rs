@@ -3,7 +3,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::{Add, Index};
+use std::iter::Sum;
+use std::ops::{Add, Div, Index};
 
 use smallvec::SmallVec;
 
@@ -30,14 +31,46 @@ pub struct Score {
     pub age: u64,
 }
 
+impl Score {
+    pub const WORST: Self = Self {
+        cost: u64::MAX,
+        victims: u32::MAX,
+        age: u64::MAX,
+    };
+
+    pub fn of_victim(Cost(cost): Cost, age: Span) -> Self {
+        let (victims, age) = (1, age.0.max(0).unsigned_abs());
+        Self { cost, victims, age }
+    }
+}
+
 impl Add for Score {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
         Self {
             cost: self.cost.saturating_add(other.cost),
-            victims: self.victims + other.victims,
+            victims: self.victims.saturating_add(other.victims),
             age: self.age.saturating_add(other.age),
+        }
+    }
+}
+
+impl Sum for Score {
+    fn sum<I: Iterator<Item = Self>>(scores: I) -> Self {
+        scores.fold(Self::default(), Add::add)
+    }
+}
+
+/// Rounds down, so that the parts together are never more than the whole.
+impl Div<u32> for Score {
+    type Output = Self;
+
+    fn div(self, parts: u32) -> Self {
+        Self {
+            cost: self.cost / u64::from(parts),
+            victims: self.victims / parts,
+            age: self.age / u64::from(parts),
         }
     }
 }
@@ -183,11 +216,7 @@ impl<'a> Candidates<'a> {
             unbound = unbound.and(Some(opens));
         }
         let age = holder.clock.started.map_or(Span::ZERO, |at| view.now - at);
-        let score = Score {
-            cost: price(holder, opening.cause, terms.priced_at).0,
-            victims: 1,
-            age: age.0.max(0).unsigned_abs(),
-        };
+        let score = Score::of_victim(price(holder, opening.cause, terms.priced_at), age);
         // With all the rest of its rank gone, would it still borrow?
         let above = view
             .usage_behind_holder(holder.account)
@@ -305,9 +334,7 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn score(&self, victims: &[usize]) -> Score {
-        victims
-            .iter()
-            .fold(Score::default(), |sum, one| sum + self[*one].score)
+        victims.iter().map(|one| self[*one].score).sum()
     }
 
     /// Of victims that are otherwise equal, the one submitted last goes first.

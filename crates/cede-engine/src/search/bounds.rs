@@ -5,30 +5,54 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use crate::ledger::{Holder, NodeState, View};
+use crate::model::{Cost, Time};
+use crate::rules::candidates::Score;
 use crate::rules::patience;
 use crate::rules::room::{self, Horizon, Outlook};
-use crate::rules::victims::{self, Level, Rights, Tier};
+use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
 use crate::world::{Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
 
-/// No pod can be placed on the node below `level`. At that level none costs less than `cost`, even
-/// with young victims counted as nothing.
+/// Bounds count ages up to this far time and not up to now, so that they stay as they are while time
+/// passes. For sets with as many victims that gives the same order.
+const AGED_TO: Time = Time(1 << 44);
+
+/// No pod can be placed on the node below `level`. At that level none has a lower score, even with
+/// young victims counted as costing nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bound {
     pub level: Level,
-    pub cost: u64,
+    pub score: Score,
 }
 
 impl Bound {
-    /// No bound of this tier is above it.
-    pub const fn last_of(tier: Tier) -> Self {
+    /// No bound of this level and cost is above it.
+    pub const fn up_to(level: Level, cost: u64) -> Self {
         Self {
-            level: Level::last_of(tier, i32::MAX),
-            cost: u64::MAX,
+            level,
+            score: Score {
+                cost,
+                ..Score::WORST
+            },
         }
     }
+
+    /// No bound of this tier is above it.
+    pub const fn last_of(tier: Tier) -> Self {
+        Self::up_to(Level::last_of(tier, i32::MAX), u64::MAX)
+    }
+}
+
+/// A choice's score, as bounds count it.
+pub fn score_of(view: &View, choice: &Choice) -> Score {
+    let started = |one: &Chosen| one.posting.clock.started.unwrap_or(view.now).min(view.now);
+    choice
+        .chosen
+        .iter()
+        .map(|one| Score::of_victim(one.cost, AGED_TO - started(one)))
+        .sum()
 }
 
 /// All that a bound knows of a waiter.
@@ -45,7 +69,7 @@ pub struct Seeker {
 /// A holder that the seeker may stop.
 struct Stake<'a> {
     level: Level,
-    cost: u64,
+    score: Score,
     holder: &'a Holder,
 }
 
@@ -83,15 +107,15 @@ impl Seeker {
         let set = &self.outline.sets[0];
         let mut stakes: SmallVec<[Stake; 8]> = SmallVec::new();
         for holder in view.holders(node) {
-            // The cost of a workload with several sets here is put on the first.
-            if let Some(stake) = self.stake(view, holder) {
-                let is_repeat = stakes
+            if let Some(mut stake) = self.stake(view, holder) {
+                // The score of a workload with several sets here is put on the first.
+                if stakes
                     .last()
-                    .is_some_and(|last| last.holder.work == holder.work);
-                stakes.push(Stake {
-                    cost: if is_repeat { 0 } else { stake.cost },
-                    ..stake
-                });
+                    .is_some_and(|one| one.holder.work == holder.work)
+                {
+                    stake.score = Score::default();
+                }
+                stakes.push(stake);
             }
         }
         let hosts = |gone: &[Stake]| {
@@ -105,19 +129,14 @@ impl Seeker {
             return None;
         }
         stakes.sort_unstable_by_key(|stake| stake.level);
-        let needed = (0..stakes.len())
-            .find(|count| hosts(&stakes[..*count]) > 0)
-            .unwrap_or(stakes.len());
-        let Some(last) = stakes[..needed].last() else {
-            let level = Level::first_of(Tier::Nobody);
-            return Some((Bound { level, cost: 0 }, most));
-        };
-        let (level, open) = (
-            last.level,
-            &stakes[..stakes.partition_point(|one| one.level <= last.level)],
-        );
-        let cost = self.least_for_a_pod(view, node, open, hosts(open));
-        Some((Bound { level, cost }, most))
+        let needed = (0..stakes.len()).find(|count| hosts(&stakes[..*count]) > 0);
+        let (mut level, mut score) = (Level::first_of(Tier::Nobody), Score::default());
+        if let Some(last) = stakes[..needed.unwrap_or(stakes.len())].last() {
+            level = last.level;
+            stakes.retain(|stake| stake.level <= level);
+            score = self.least_for_a_pod(view, node, &stakes, hosts(&stakes));
+        }
+        Some((Bound { level, score }, most))
     }
 
     /// Whether the waiter may stop anything on the node, as far as a bound can tell.
@@ -141,50 +160,46 @@ impl Seeker {
             }) != 0
         };
         let opening = victims::may_stop(view, &self.rights, holder.rival, borrows)?;
-        let mut cost = 0;
-        if !patience::is_young(view, holder) {
-            // A victim on several nodes may make room for a pod on each.
-            let parts = holder.seats.len().min(self.outline.sets[0].fewest as usize);
-            cost = victims::price(holder, opening.cause, view.now).0 / parts as u64;
-        }
-        let level = victims::level_with_shields(view, &self.rights, holder, opening, true);
+        let cost = match patience::is_young(view, holder) {
+            true => Cost::ZERO,
+            false => victims::price(holder, opening.cause, view.now),
+        };
+        let started = holder.clock.started.unwrap_or(AGED_TO);
+        // A victim on several nodes may make room for a pod on each.
+        let parts = self.outline.sets[0].fewest.min(holder.seats.len() as u32);
         Some(Stake {
-            level,
-            cost,
+            level: victims::level_with_shields(view, &self.rights, holder, opening, true),
+            score: Score::of_victim(cost, AGED_TO - started) / parts,
             holder,
         })
     }
 
-    /// The least cost for each pod of placing up to `pods` here, by GPUs alone. Some victim of the
+    /// The least score for each pod of placing up to `pods` here, by GPUs alone. Some victim of the
     /// last level among `open` is needed.
-    fn least_for_a_pod(&self, view: &View, node: &NodeState, open: &[Stake], pods: u32) -> u64 {
-        let of_last_level = open
-            .iter()
-            .filter(|one| one.level == open[open.len() - 1].level);
-        let one_victim = of_last_level.map(|stake| stake.cost).min().unwrap_or(0);
-        let gpu = self.outline.sets[0].gpu;
-        let short = |pods: u32| {
-            gpu.map_or(0, |(res, each)| {
-                each * Amount::from(pods) - view.cell(node, res).free_later()
-            })
+    fn least_for_a_pod(&self, view: &View, node: &NodeState, open: &[Stake], pods: u32) -> Score {
+        let of_last_level = open.chunk_by(|one, next| one.level == next.level).last();
+        let scores = of_last_level.into_iter().flatten().map(|stake| stake.score);
+        let one_victim = scores.min().unwrap_or_default();
+        let Some((res, each)) = self.outline.sets[0].gpu else {
+            return one_victim / pods;
         };
-        let Some((res, _)) = gpu.filter(|_| (1..=MOST_GPUS_COUNTED).contains(&short(pods))) else {
-            return one_victim / u64::from(pods);
-        };
-        // The least cost of freeing at least so many GPUs.
-        let mut least: SmallVec<[u64; 9]> = smallvec![u64::MAX; short(pods) as usize + 1];
-        least[0] = 0;
+        let free = view.cell(node, res).free_later();
+        let short = |pods: u32| (each * Amount::from(pods) - free).max(0);
+        if !(1..=MOST_GPUS_COUNTED).contains(&short(pods)) {
+            return one_victim / pods;
+        }
+        // The least score of freeing at least so many GPUs.
+        let mut least: SmallVec<[Score; 9]> = smallvec![Score::WORST; short(pods) as usize + 1];
+        least[0] = Score::default();
         for stake in open {
             let gives = stake.holder.amount(res).min(MOST_GPUS_COUNTED) as usize;
             for gpus in (1..least.len()).rev() {
-                least[gpus] =
-                    least[gpus].min(least[gpus.saturating_sub(gives)].saturating_add(stake.cost));
+                least[gpus] = least[gpus].min(least[gpus.saturating_sub(gives)] + stake.score);
             }
         }
-        let each =
-            |count: u32| least[short(count).max(0) as usize].max(one_victim) / u64::from(count);
         // With nothing short, more pods only share one victim further.
-        let fewest = pods.saturating_sub(MOST_GPUS_COUNTED as u32).max(1);
-        (fewest..=pods).map(each).min().unwrap_or(0)
+        let counts = pods.saturating_sub(MOST_GPUS_COUNTED as u32).max(1)..=pods;
+        let for_each = counts.map(|count| least[short(count) as usize].max(one_victim) / count);
+        for_each.min().unwrap_or_default()
     }
 }

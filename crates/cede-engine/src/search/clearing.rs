@@ -20,11 +20,7 @@ pub fn to_clear(view: &View, reserved: &Reserved) -> Vec<WorkKey> {
         let gives = Vec::from_iter(strangers.iter().map(|one| one.gpus_on(node.key)));
         let item = |at: usize| Item {
             candidate: at,
-            score: Score {
-                cost: strangers[at].cost(opens).0,
-                victims: 1,
-                age: 0,
-            },
+            score: Score::of_victim(strangers[at].cost(opens), Default::default()),
             gives: &gives[at..=at],
             kind: 0,
         };

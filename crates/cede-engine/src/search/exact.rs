@@ -147,12 +147,8 @@ impl<'a> Exact<'a> {
             for stake in &site.stakes {
                 let (at, candidate) = (stake.candidate, &candidates[stake.candidate]);
                 if self.fates[at] == Fate::Open && candidate.is_open(self.level, lacking) {
-                    let (mut score, parts) =
-                        (candidate.score, problem.spans[at].min(self.states.pods()));
-                    score.cost /= u64::from(parts);
-                    score.victims /= parts;
-                    score.age /= u64::from(parts);
-                    items.push(self.item(at, score, &stake.gives));
+                    let parts = problem.spans[at].min(self.states.pods());
+                    items.push(self.item(at, candidate.score / parts, &stake.gives));
                 }
             }
             items.sort_by_key(|item| item.score);

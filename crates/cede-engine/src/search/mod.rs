@@ -17,7 +17,7 @@ mod problem;
 mod ranking;
 
 use crate::ledger::NodeState;
-use crate::rules::candidates::Terms;
+use crate::rules::candidates::{Score, Terms};
 use crate::rules::policy;
 use crate::rules::room::Waiter;
 use crate::rules::victims::{Choice, Tier};
@@ -62,7 +62,7 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
         let (nodes, next) = ranking.first(count);
         let found = cheapest_on(waiter, terms, &nodes);
         let Some(next) = next else { return found };
-        let others = ranking.least_cost(pods - 1, next.level);
+        let others = ranking.least(pods - 1, next.level);
         let is_final = |choice| found.ran_out || is_unbeaten(waiter, terms, choice, next, others);
         if found.choice.as_ref().is_some_and(is_final) {
             return found;
@@ -72,8 +72,8 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
 }
 
 /// Whether no set is better that puts a pod on a node with the bound `next`, or a later one.
-/// `others` is the least that the waiter's other pods would cost then.
-fn is_unbeaten(waiter: &Waiter, terms: Terms, choice: &Choice, next: Bound, others: u64) -> bool {
+/// `others` is the least that the waiter's other pods would score then.
+fn is_unbeaten(waiter: &Waiter, terms: Terms, choice: &Choice, next: Bound, others: Score) -> bool {
     let level = choice.level;
     if level.tier == Tier::Protected {
         return next.level.tier == Tier::Protected;
@@ -85,5 +85,5 @@ fn is_unbeaten(waiter: &Waiter, terms: Terms, choice: &Choice, next: Bound, othe
     if next.level != level || waiter.form.models.len() > 1 {
         return next.level > level;
     }
-    choice.chosen.is_empty() || next.cost.saturating_add(others) > choice.cost().0
+    next.score + others >= bounds::score_of(waiter.view, choice)
 }

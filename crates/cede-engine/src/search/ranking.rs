@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::bounds::{Bound, Seeker};
 use crate::ledger::{NodeState, View};
+use crate::rules::candidates::Score;
 use crate::rules::victims::Level;
 use crate::world::NodeKey;
 
@@ -141,11 +142,10 @@ impl<'a, 'i> Ranking<'a, 'i> {
                 && pending.is_none_or(|pending| stale < pending)
             {
                 self.unseen.next();
-                let stale_above = stale.bound.cost.saturating_add(stale.bound.cost / STALE_BY);
-                if self
-                    .look_at(stale.node)
-                    .is_some_and(|(now, _)| now.cost > stale_above)
-                {
+                let cost = stale.bound.score.cost;
+                let has_risen =
+                    |(now, _): (Bound, _)| now.score.cost.saturating_sub(cost) > cost / STALE_BY;
+                if self.look_at(stale.node).is_some_and(has_risen) {
                     self.risen.push(stale.node);
                 }
             } else {
@@ -195,30 +195,31 @@ impl<'a, 'i> Ranking<'a, 'i> {
         None
     }
 
-    /// The least that so many pods cost at a level, after [`Self::floor`] has found room for them.
+    /// The least that so many pods score at a level, after [`Self::floor`] has found room for them.
     /// A node that opens below the level may have cheaper victims at it, so it counts as free.
-    pub fn least_cost(&self, mut pods: u64, level: Level) -> u64 {
-        let mut cost = 0_u64;
-        for Ranked { bound, slots, .. } in &self.ordered {
-            let placed = pods.min((*slots).into());
-            if bound.level >= level {
-                cost = cost.saturating_add(bound.cost.saturating_mul(placed));
-            }
-            pods -= placed;
-        }
-        cost
+    pub fn least(&self, pods: u64, level: Level) -> Score {
+        let slots = |one: &Ranked| std::iter::repeat_n(one.bound, one.slots as usize);
+        let bounds = self.ordered.iter().flat_map(slots).take(pods as usize);
+        bounds
+            .filter(|one| one.level >= level)
+            .map(|one| one.score)
+            .sum()
     }
 
     /// Up to `count` of the nodes that open at a level, from among the dearer ones, which are the
     /// last to be taken. Each value of `salt` picks others.
     pub fn some_dear(&self, level: Level, count: usize, salt: u8) -> Vec<&'a NodeState> {
-        let [first, end] = [0, u64::MAX].map(|cost| Ranked::before(Bound { level, cost }));
+        let after = |cost| Ranked::before(Bound::up_to(level, cost));
+        let (first, end) = (
+            Ranked::before(Bound {
+                level,
+                score: Score::default(),
+            }),
+            after(u64::MAX),
+        );
         let dearest = self.index.ranked.range(&first..&end).next_back();
-        let dearest = dearest.map_or(0, |one| one.bound.cost);
-        let from = Ranked::before(Bound {
-            level,
-            cost: dearest - dearest / 512 * u64::from(salt),
-        });
+        let dearest = dearest.map_or(0, |one| one.bound.score.cost);
+        let from = after(dearest - dearest / 512 * u64::from(salt));
         let (above, below) = (
             self.index.ranked.range(&from..&end),
             self.index.ranked.range(&first..&from),
