@@ -136,7 +136,8 @@ fn the_check_without_rulings_accepts_them_and_catches_what_needs_no_order() {
         "catch Eligible",
     ];
     run(Mode::WithoutRulings, |case| {
-        !case.uses(&["catch "]) || case.uses(&needs_no_order) && !case.uses(&["tamper swap"])
+        !case.uses(&["catch "])
+            || case.uses(&needs_no_order) && !case.uses(&["tamper swap", "headroom="])
     });
 }
 
