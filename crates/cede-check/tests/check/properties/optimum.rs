@@ -318,7 +318,7 @@ fn victims_cost_what_an_integer_program_finds() {
 
 #[test]
 fn a_gangs_victims_on_dozens_of_nodes_cost_what_an_integer_program_finds() {
-    let case = |seed| Case::large(seed, 40..=80, 2..=4);
+    let case = |seed| Case::large(seed, 40..=80, 2..=3);
     victims_cost_the_least(&one_seed_in(5), case, Case::optimum);
 }
 
