@@ -1,6 +1,6 @@
 //! What the loop needs from Kubernetes, or from one machine.
 
-use cede_engine::{Engine, Event, Plan, Reason, Time, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Plan, Reason, Time, WorkloadId};
 
 /// A fault that ends the loop. A driver retries by itself whatever may pass.
 pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
@@ -30,6 +30,12 @@ pub trait Driver: Send + 'static {
     /// once the whole state is known, stored standings included. Dropping the future loses
     /// nothing.
     fn observe(&mut self) -> impl Future<Output = Result<Vec<Event>, DriverError>> + Send;
+
+    /// What the last [`Self::observe`] found that no event can say, and that the engine has not
+    /// heard yet. It is asked after each, and the engine hears these before that one's events.
+    fn take_facts(&mut self) -> Vec<Fact> {
+        Vec::new()
+    }
 
     /// Stores the changed standings, and makes the world match each only after it is stored. Slow
     /// writes may go on in the background. Called after every plan, also an empty one.

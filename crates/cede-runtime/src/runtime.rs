@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, Notice, Time, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Notice, Time, WorkloadId};
 use cede_history::History;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -25,7 +25,8 @@ const WAITING_FEEDS: usize = 64;
 const FLUSH_DEADLINE: Duration = Duration::from_secs(5);
 
 /// After a pass, news gathers for as long as the pass took, up to this. A burst then costs few
-/// plans, and a lone event waits for nothing.
+/// plans, and a lone event waits for nothing. While the engine owes searches it asks for the next
+/// pass at once, and this rest is what lets events in between.
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
 pub struct Runtime {
@@ -39,10 +40,35 @@ pub struct Runtime {
 /// What has happened since the last pass.
 #[derive(Default)]
 struct News {
-    events: Vec<Event>,
+    /// In the order in which they came, as a fact may be about a workload that an earlier event made.
+    inputs: Vec<Input>,
     reports: Vec<Submission>,
     /// How the workloads that these events end came to their ends, where the driver knows.
     exits: BTreeMap<WorkloadId, Exit>,
+}
+
+enum Input {
+    Fact(Fact),
+    Event(Event),
+}
+
+impl News {
+    fn add_events(&mut self, events: Vec<Event>) {
+        self.inputs.extend(events.into_iter().map(Input::Event));
+    }
+
+    fn add_observed(&mut self, driver: &mut impl Driver, events: Vec<Event>) {
+        let facts = driver.take_facts();
+        self.inputs.extend(facts.into_iter().map(Input::Fact));
+        self.add_events(events);
+    }
+
+    fn events(&self) -> impl Iterator<Item = &Event> {
+        self.inputs.iter().filter_map(|input| match input {
+            Input::Event(event) => Some(event),
+            Input::Fact(_) => None,
+        })
+    }
 }
 
 /// When the next pass may begin, and when it must.
@@ -153,35 +179,30 @@ impl Runtime {
         let mut news = News::default();
         let scheduling = self.handle.is_scheduling();
         tokio::select! {
-            events = driver.observe() => news.events = events?,
+            events = driver.observe() => news.add_observed(driver, events?),
             // Before the first observation the engine knows no workload.
             Some(report) = self.reports.recv(), if scheduling => news.reports.push(report),
-            Some(events) = self.fed.recv(), if scheduling => news.events = events,
+            Some(events) = self.fed.recv(), if scheduling => news.add_events(events),
             () = self.handle.clock.sleep_until(schedule.due) => {}
         }
         while Instant::now() < schedule.rested {
             tokio::select! {
-                events = driver.observe() => news.events.extend(events?),
+                events = driver.observe() => news.add_observed(driver, events?),
                 () = tokio::time::sleep_until(schedule.rested) => {}
             }
         }
         if scheduling {
-            news.events.extend(
-                std::iter::from_fn(|| self.fed.try_recv().ok())
-                    .take(WAITING_FEEDS)
-                    .flatten(),
-            );
+            for events in std::iter::from_fn(|| self.fed.try_recv().ok()).take(WAITING_FEEDS) {
+                news.add_events(events);
+            }
         }
         // A report that is here when its deadline comes is in time.
         news.reports
             .extend(std::iter::from_fn(|| self.reports.try_recv().ok()).take(WAITING_REPORTS));
-        for workload in news.events.iter().filter_map(ended_by) {
-            news.exits.extend(
-                driver
-                    .exit_of(workload)
-                    .map(|exit| (workload.clone(), exit)),
-            );
-        }
+        let ended = news.events().filter_map(ended_by);
+        news.exits = ended
+            .filter_map(|workload| Some((workload.clone(), driver.exit_of(workload)?)))
+            .collect();
         Ok(news)
     }
 
@@ -192,11 +213,7 @@ impl Runtime {
         news: News,
         chronicle: &mut Chronicle,
     ) -> Result<Option<Time>, DriverError> {
-        let touched: Vec<WorkloadId> = news
-            .events
-            .iter()
-            .filter_map(Requests::touched_by)
-            .collect();
+        let touched: Vec<WorkloadId> = news.events().filter_map(Requests::touched_by).collect();
         let mut engine = Arc::clone(&self.handle.engine).write_owned().await;
         let now = self.handle.now();
         // A long search must not hold up the tasks that answer webhooks.
@@ -249,7 +266,14 @@ fn decide(
 ) -> (Decided, Vec<Receipt>) {
     let began = Instant::now();
     let mut traces = handle.traces.lock().unwrap_or_else(PoisonError::into_inner);
-    for event in news.events {
+    for input in news.inputs {
+        let event = match input {
+            Input::Event(event) => event,
+            Input::Fact(fact) => {
+                engine.observe(now, fact);
+                continue;
+            }
+        };
         let exit = ended_by(&event)
             .and_then(|workload| news.exits.get(workload))
             .copied();

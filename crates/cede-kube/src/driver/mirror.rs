@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Event, PodState, Standing, WorkloadId, gpus_in};
+use cede_engine::{Event, Fact, PodState, Standing, WorkloadId};
 use tokio::time::Instant;
 
 use super::KubeDriver;
@@ -39,6 +39,7 @@ impl KubeDriver {
         }
         self.trials.notice(cluster);
         let changes = cluster.changes();
+        self.facts.extend(cluster.take_facts());
         self.statuses
             .notice(&changes.events, cluster, &mut self.agenda);
         let mut events = changes.events;
@@ -159,6 +160,7 @@ impl KubeDriver {
         self.agenda.push(Subject::Workload(id.clone()));
         let was_live = std::mem::replace(&mut ticket.live, unit.ended.is_none());
         let old = if was_live { old } else { None };
+        ticket.told_gated &= was_live;
         let count = events.len();
         if !was_live && (unit.ended.is_none() || ticket.standing.run.is_some()) {
             events.extend([
@@ -183,6 +185,12 @@ impl KubeDriver {
             return;
         }
         if old.is_some_and(|old| old.workload != unit.workload) {
+            // The engine reads this only when a workload is edited.
+            let any = unit.pods.iter().any(|pod| pod.gated);
+            if std::mem::replace(&mut ticket.told_gated, any) != any {
+                let workload = id.clone();
+                self.facts.push(Fact::Gated { workload, any });
+            }
             events.push(Event::Workload(unit.workload.clone()));
         }
         if old.is_none_or(|old| old.presence != unit.presence) {
@@ -204,14 +212,6 @@ impl KubeDriver {
             })
         {
             events.push(Event::Resume(id.clone()));
-        }
-        if old.is_some_and(|old| has_outgrown(old, unit)) && !ticket.standing.slots().is_empty() {
-            let why = "its pods ask for more than it was admitted with".into();
-            events.push(Event::Withdraw {
-                workload: id.clone(),
-                node: None,
-                why,
-            });
         }
         // A run whose pods turn out to be refused gives its room back at once.
         let has_no_pod_yet = unit.presence.pods.is_empty() && !ticket.standing.slots().is_empty();
@@ -267,27 +267,4 @@ impl KubeDriver {
         );
         self.agenda.push(Subject::Workload(id.clone()));
     }
-}
-
-/// Whether a pod at the gate is larger than the room that was given for it. Small additions to a
-/// Job's pods, such as a sidecar's, are counted from then on without a new admission.
-fn has_outgrown(old: &Unit, new: &Unit) -> bool {
-    let sets = old
-        .workload
-        .pod_sets
-        .iter()
-        .zip(&new.workload.pod_sets)
-        .map(|(old, new)| (&old.shape.requests, &new.shape.requests));
-    let grew = sets.into_iter().any(|(old, new)| {
-        let doubled = |name: &str| {
-            new.get(name).copied().unwrap_or(0) / 2
-                > old.get(name).copied().unwrap_or(0).max(if name == "cpu" {
-                    1000
-                } else {
-                    1 << 30
-                })
-        };
-        gpus_in(new) > gpus_in(old) || doubled("cpu") || doubled("memory")
-    });
-    grew && new.pods.iter().any(|pod| pod.gated)
 }

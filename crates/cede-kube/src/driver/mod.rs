@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cede_engine::{Action, Engine, Event, StopCause, WorkloadId};
+use cede_engine::{Action, Engine, Event, Fact, StopCause, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit};
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -86,6 +86,8 @@ pub struct KubeDriver {
     held_by_budgets: BTreeSet<WorkloadId>,
     /// How the workloads that have ended since the last plan did.
     exits: BTreeMap<WorkloadId, Exit>,
+    /// For the engine to hear before the events that were observed with them.
+    facts: Vec<Fact>,
     /// When every watch was first in step.
     synced: Option<Instant>,
     statuses: Statuses,
@@ -118,6 +120,7 @@ impl KubeDriver {
             made_way: BTreeMap::new(),
             held_by_budgets: BTreeSet::new(),
             exits: BTreeMap::new(),
+            facts: Vec::new(),
             synced: None,
             tick_due: Instant::now() + TICK,
             tickets: BTreeMap::new(),
@@ -197,9 +200,7 @@ impl KubeDriver {
             // Warnings about readings come with time, and with no event.
             self.summary_due.get_or_insert(Instant::now());
         }
-        let mut events = self.review_held_stops(cluster, now);
-        events.extend(self.withdraw_from_lost_nodes(cluster, now));
-        events
+        self.review_held_stops(cluster, now)
     }
 
     fn follow_actions(&mut self, engine: &Engine, decided: &Decided, is_summary_due: bool) {
@@ -284,11 +285,15 @@ impl Driver for KubeDriver {
             let Some(events) = self.news() else { continue };
             // What the engine has not heard yet may change a standing, so steps for it wait for the
             // plan.
-            if first || !events.is_empty() {
+            if first || !events.is_empty() || !self.facts.is_empty() {
                 return Ok(events);
             }
             self.dispatch();
         }
+    }
+
+    fn take_facts(&mut self) -> Vec<Fact> {
+        std::mem::take(&mut self.facts)
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {

@@ -30,6 +30,8 @@ pub struct Ticket {
     pub stored: Option<Stored>,
     /// The engine knows the workload.
     pub live: bool,
+    /// The engine was last told that a pod of it waits at the gate.
+    pub told_gated: bool,
     /// A plan has seen it since it last changed, so its standing says what its pods should do.
     pub planned: bool,
     /// Its workload is gone. A replica's standing is kept for its replacement until then.

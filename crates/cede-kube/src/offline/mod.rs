@@ -91,6 +91,9 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     refuse_faulty_manifests(&dump, &lineage, &cluster)?;
     events.extend(changes.events.into_iter().chain(changes.later));
     let mut engine = Engine::default();
+    for fact in cluster.take_facts() {
+        engine.observe(now, fact);
+    }
     for event in events {
         engine.apply(now, event);
     }

@@ -26,6 +26,9 @@ impl Observer {
 
     pub fn plan(&mut self, now: Time) -> Outlook {
         let changes = self.cluster.changes();
+        for fact in self.cluster.take_facts() {
+            self.engine.observe(now, fact);
+        }
         changes
             .events
             .into_iter()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Action, Engine, Event, Standing, Step, Time, WorkloadId};
+use cede_engine::{Action, Effort, Engine, Event, Standing, Step, Time, WorkloadId};
 use serde::Serialize;
 
 use crate::translate::{Cluster, Turn};
@@ -51,8 +51,12 @@ pub(super) fn decide(
     now: Time,
 ) -> Outlook {
     let (mut rounds, unstarted) = (1, Standing::default());
+    // No later plan would take up the searches that this one left.
+    let mut effort = Effort::default();
+    effort.steps_per_plan = u64::MAX;
     loop {
         let mut engine = engine.clone();
+        engine.set_effort(effort);
         let outlook = decide_once(&mut engine, cluster, standings, now);
         for id in cluster.quota_claimants() {
             let priority = engine.view(&id, now).and_then(|view| view.priority);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cede_api::FieldError;
-use cede_engine::{Event, OutsidePod, WorkloadId, gpus_in};
+use cede_api::{FieldError, LostNodesSpec};
+use cede_engine::{Event, Fact, OutsidePod, WorkloadId, gpus_in};
 
 use super::grouping::{Group, Grouping, Memory, Portion};
 use super::meta::Key;
@@ -67,6 +67,25 @@ impl Cluster {
         }
         changes.later.extend(self.grant_drains());
         changes
+    }
+
+    /// What has changed about silent nodes since this was last called.
+    pub(crate) fn take_facts(&mut self) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for node in std::mem::take(&mut self.untold_failures) {
+            let since = self.failing_nodes.get(&node).copied();
+            facts.push(Fact::Silent { node, since });
+        }
+        let after = self.lost_nodes().stop_after();
+        if self.told_lost_after.replace(after) != Some(after) {
+            facts.push(Fact::LostAfter(after));
+        }
+        facts
+    }
+
+    pub(crate) fn lost_nodes(&self) -> LostNodesSpec {
+        let settings = &self.configuration.in_force;
+        settings.lost_nodes.clone().unwrap_or_default()
     }
 
     /// `before` gains each workload as it was, unless it has it already. `events` gains the news of

@@ -223,11 +223,10 @@ impl Cluster {
 
     fn set_node(&mut self, name: &String, object: Option<&Value>) -> Result<(), FieldError> {
         let node = object.map(nodes::read).transpose()?;
-        update(
-            &mut self.failing_nodes,
-            name,
-            object.and_then(nodes::failing_since),
-        );
+        let failing_since = object.and_then(nodes::failing_since);
+        if update(&mut self.failing_nodes, name, failing_since).is_some() {
+            self.untold_failures.insert(name.clone());
+        }
         self.companions_changed |=
             update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)).is_some();
         if node.is_none() {

@@ -29,7 +29,7 @@ mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::{WorkloadKind, keys};
-use cede_engine::{DisruptionBudget, Event, OutsidePod, Time, WorkloadId};
+use cede_engine::{DisruptionBudget, Event, OutsidePod, Span, Time, WorkloadId};
 use serde_json::Value;
 
 use admission::quotas::Allowance;
@@ -46,7 +46,7 @@ pub(crate) use grouping::{is_made_again_by_cede, membership_labels, pod_group_si
 use meta::text;
 pub use meta::{Handle, Key};
 pub(crate) use meta::{at, field, items};
-pub(crate) use nodes::{FENCED, KEEPING, KEPT_BY_CEDE, NodeFacts, tolerates_failing_nodes};
+pub(crate) use nodes::{FENCED, KEEPING, KEPT_BY_CEDE, NodeFacts};
 use objects::Objects;
 pub(crate) use operators::ray;
 pub(crate) use owners::NOTEBOOK_STOPPED;
@@ -102,6 +102,9 @@ pub struct Cluster {
     touched: BTreeMap<Key, Portion>,
     /// Events that needed no grouping.
     events: Vec<Event>,
+    /// The nodes whose entries in `failing_nodes` have changed since the facts were last taken.
+    untold_failures: BTreeSet<String>,
+    told_lost_after: Option<Span>,
     memories: BTreeMap<Key, Memory>,
     units: BTreeMap<WorkloadId, Box<Tracked>>,
     /// For each workload whose pods a ResourceQuota would not all let be created.
@@ -159,6 +162,8 @@ impl Cluster {
             dirty: BTreeSet::new(),
             touched: BTreeMap::new(),
             events: pod::SYSTEM_CLASSES.map(class).map(Event::Class).into(),
+            untold_failures: BTreeSet::new(),
+            told_lost_after: None,
             memories: BTreeMap::new(),
             units: BTreeMap::new(),
             allowances: BTreeMap::new(),

@@ -203,19 +203,6 @@ pub(super) fn failing_since(node: &Value) -> Option<Time> {
         .min()
 }
 
-/// Whether such a pod could be placed on a failing node.
-pub(crate) fn tolerates_failing_nodes(shape: &PodShape) -> bool {
-    let taint = Taint {
-        key: UNREACHABLE.into(),
-        value: String::new(),
-        effect: TaintEffect::NoSchedule,
-    };
-    shape
-        .tolerations
-        .iter()
-        .any(|toleration| toleration.tolerates(&taint))
-}
-
 fn card_bytes(resource: &str, labels: &Labels) -> Option<u64> {
     let number = |text: &str| text.trim().parse::<u64>().ok();
     if let Some(slice) = resource.strip_prefix("nvidia.com/mig-") {

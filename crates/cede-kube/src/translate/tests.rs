@@ -2,10 +2,10 @@
 
 mod increments;
 
-use cede_engine::{Event, WorkloadId};
+use cede_engine::{Event, Fact, Span, WorkloadId};
 use serde_json::{Value, json};
 
-use super::{Cluster, Key};
+use super::{Cluster, FENCED, Key};
 
 fn object(api_version: &str, kind: &str, name: &str, rest: &Value) -> Value {
     let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "a", "name": name, "uid": name}});
@@ -39,6 +39,45 @@ fn job(name: &str, pods: u32, spec: &Value) -> Value {
         name,
         &json!({"spec": {"suspend": true, "parallelism": pods, "template": {"spec": gpu_spec(spec)}}}),
     )
+}
+
+#[test]
+fn facts_about_silent_nodes_are_told_only_when_they_change() {
+    let mut cluster = Cluster::default();
+    assert_eq!(cluster.take_facts(), [Fact::LostAfter(Span::minutes(4))]);
+    let mut facts_after = |kind: &str, name: &str, spec: Value| {
+        let api_version = if kind == "Node" {
+            "v1"
+        } else {
+            "cede.dev/v1alpha1"
+        };
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        cluster.apply(&object).unwrap();
+        cluster.take_facts()
+    };
+    let silent = |since| {
+        [Fact::Silent {
+            node: "n1".into(),
+            since,
+        }]
+    };
+    let fenced =
+        json!({"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]});
+    assert_eq!(facts_after("Node", "n1", json!({})), []);
+    assert_eq!(
+        facts_after("Node", "n1", fenced.clone()),
+        silent(Some(FENCED))
+    );
+    assert_eq!(facts_after("Node", "n1", fenced), []);
+    assert_eq!(facts_after("Node", "n1", json!({})), silent(None));
+    assert_eq!(
+        facts_after(
+            "Settings",
+            "cede",
+            json!({"lostNodes": {"resumeAfter": "1m"}})
+        ),
+        [Fact::LostAfter(Span::minutes(1))]
+    );
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -79,6 +79,39 @@ fn a_plan_says_what_starts_what_stops_and_what_waits() {
 }
 
 #[test]
+fn a_plan_preempts_no_run_that_a_lost_node_stops_anyway() {
+    let preempted_if_silent_since = |time: &str| {
+        let added = format!("2027-01-10T{time}:00Z");
+        let taint = json!({"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": added});
+        let owner =
+            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "gang", "controller": true}]);
+        let running_on = |node: &str| {
+            let status = json!({"phase": "Running", "startTime": "2027-01-10T11:00:00Z"});
+            merged(
+                pod(&format!("b/gang-{node}"), 2),
+                json!({"metadata": {"ownerReferences": owner}, "spec": {"nodeName": node}, "status": status}),
+            )
+        };
+        let objects: [Value; 8] = [
+            Node::new("n1")
+                .gpus(2)
+                .spec(json!({"taints": [taint]}))
+                .into(),
+            Node::new("n2").gpus(2).into(),
+            Project::new("a").quota("gpus", 2).into(),
+            Project::new("b").into(),
+            Job::new("b/gang").gpus(2).pods(2).into(),
+            running_on("n1"),
+            running_on("n2"),
+            Job::new("a/owner").gpus(2).into(),
+        ];
+        elements(&plan(&Value::from_iter(objects).to_string()).json()["preempt"]).len()
+    };
+    assert_eq!(preempted_if_silent_since("11:57"), 1);
+    assert_eq!(preempted_if_silent_since("11:56"), 0);
+}
+
+#[test]
 fn a_dump_gives_the_same_plan_however_it_was_saved() {
     let documents: Vec<_> = dump()["items"]
         .as_array()

@@ -222,6 +222,27 @@ fn an_admission_policy_is_quoted_and_a_gang_that_is_only_partly_created_runs_not
 }
 
 #[test]
+fn a_run_is_withdrawn_when_a_pod_at_the_gate_is_larger_than_its_room() {
+    let world = World::new(&[2], &[("a", 2)]);
+    // The test stands in for the Job's controller, and for a webhook that enlarges its pod.
+    let job = Job::new("a/grown").gpus(1);
+    let job = world.create(job.spec(json!({"managedBy": "example.com/test"})));
+    wait_until("the Job is admitted", || {
+        world.get("job", "a/grown")["spec"]["suspend"] == false
+    });
+    let uid = &job["metadata"]["uid"];
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "grown", "uid": uid, "controller": true});
+    world.create(merged(
+        pod("a/grown-0", 2),
+        json!({"metadata": {"ownerReferences": [owner]}}),
+    ));
+    assert_has(
+        &world.await_event("a/grown", "Withdrawn"),
+        "its pods ask for more than it was admitted with",
+    );
+}
+
+#[test]
 fn nobody_is_stopped_for_a_pod_that_cannot_be_created_again_or_cannot_be_bound() {
     let world = World::new(&[1], &[("a", 2)]);
     world.create(merged(
