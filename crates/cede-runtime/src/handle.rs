@@ -101,17 +101,13 @@ impl Handle {
     pub async fn waiters_by_reason(
         &self,
     ) -> Result<BTreeMap<(String, &'static str), usize>, NotScheduling> {
-        let waiters = self.read(|engine, now| {
-            let views = engine.views(now).into_iter();
-            Vec::from_iter(views.filter_map(|view| {
-                Some((view.project, engine.last_reason(&view.workload)?.name()))
-            }))
-        });
-        let mut counts = BTreeMap::new();
-        for waiter in waiters.await? {
-            *counts.entry(waiter).or_default() += 1;
-        }
-        Ok(counts)
+        self.read(|engine, _| {
+            let counts = engine.waiters_by_reason().into_iter();
+            counts
+                .map(|((project, reason), count)| ((project.to_owned(), reason), count))
+                .collect()
+        })
+        .await
     }
 
     /// The answer to a scrape, in the OpenMetrics text format.

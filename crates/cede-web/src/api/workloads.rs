@@ -50,11 +50,13 @@ pub async fn list(
         Vec::from_iter(items.into_iter().filter_map(look_up))
     });
     let current = current.await?;
-    let scope = readable(&reader, current.iter().map(|(view, ..)| view)).await?;
+    let scope = readable(&reader, current.iter().map(|(view, ..)| &view.project)).await?;
     let mut items = Vec::new();
     for (view, place, reason) in current {
-        if scope.includes(&view.project) && filter.matches(&view) {
-            let place = if waits(&view) { place } else { None };
+        if scope.includes(&view.project)
+            && filter.matches(&view.workload, &view.project, view.phase)
+        {
+            let place = if waits(view.phase) { place } else { None };
             items.push(row(view, place, reason.as_ref()));
         }
     }
@@ -70,12 +72,14 @@ struct Filter {
 }
 
 impl Filter {
-    fn matches(&self, view: &WorkloadView) -> bool {
-        let (project, name) = (self.project.as_deref(), self.name.as_deref());
-        project.is_none_or(|project| project == view.project)
-            && self.phase.is_none_or(|phase| phase == view.phase)
-            && self.waiting.is_none_or(|waiting| waiting == waits(view))
-            && name.is_none_or(|name| answers_to(&view.workload.whole(), name))
+    fn matches(&self, id: &WorkloadId, project: &str, phase: Phase) -> bool {
+        self.project.as_ref().is_none_or(|wanted| wanted == project)
+            && self.phase.is_none_or(|wanted| wanted == phase)
+            && self.waiting.is_none_or(|waiting| waiting == waits(phase))
+            && self
+                .name
+                .as_ref()
+                .is_none_or(|name| answers_to(&id.whole(), name))
     }
 }
 
@@ -84,36 +88,41 @@ async fn in_order(
     reader: &Reader,
     filter: &Filter,
 ) -> Result<Vec<(WorkloadId, Option<usize>)>, Problem> {
-    let runtime = &reader.app.runtime;
-    let (mut views, line) = runtime
-        .read(|engine, now| (engine.views(now), engine.line(usize::MAX, now)))
-        .await?;
-    views.retain(|view| filter.matches(view));
-    let scope = readable(reader, views.iter()).await?;
+    let read = reader.app.runtime.read(|engine, now| {
+        let mut matching = Vec::new();
+        for (id, project, phase) in engine.phases() {
+            if filter.matches(id, project, phase) {
+                matching.push((id.clone(), project.to_owned()));
+            }
+        }
+        (matching, engine.line(usize::MAX, now))
+    });
+    let (matching, line) = read.await?;
+    let scope = readable(reader, matching.iter().map(|(_, project)| project)).await?;
     let places: HashMap<WorkloadId, usize> = line.into_iter().zip(1..).collect();
     let mut found = Vec::new();
-    for view in views {
-        if scope.includes(&view.project) {
-            let place = places.get(&view.workload).copied();
-            found.push((view.workload, place));
+    for (id, project) in matching {
+        if scope.includes(&project) {
+            let place = places.get(&id).copied();
+            found.push((id, place));
         }
     }
     found.sort_by_key(|(_, place)| place.unwrap_or(usize::MAX));
     Ok(found)
 }
 
-/// Which of these workloads' projects the reader may read.
+/// Which of these projects the reader may read.
 async fn readable(
     reader: &Reader,
-    views: impl Iterator<Item = &WorkloadView>,
+    projects: impl Iterator<Item = &String>,
 ) -> Result<Scope, Problem> {
-    let projects: BTreeSet<&String> = views.map(|view| &view.project).collect();
+    let projects: BTreeSet<&String> = projects.collect();
     let projects: Vec<String> = projects.into_iter().cloned().collect();
     reader.scope(projects).await
 }
 
-fn waits(view: &WorkloadView) -> bool {
-    matches!(view.phase, Phase::Waiting | Phase::Suspended)
+const fn waits(phase: Phase) -> bool {
+    matches!(phase, Phase::Waiting | Phase::Suspended)
 }
 
 fn answers_to(id: &WorkloadId, short: &str) -> bool {
