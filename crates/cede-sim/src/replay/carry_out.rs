@@ -23,7 +23,6 @@ impl Simulation<'_> {
             if plan.next.is_some_and(|next| next < self.now) {
                 return Err(self.fault("the engine asked to plan again in the past".into()));
             }
-            // A plan that has used up its steps asks for the next at once.
             if plan.actions.is_empty() && plan.next != Some(self.now) {
                 return match self.on_lost_nodes.first() {
                     Some(index) => {

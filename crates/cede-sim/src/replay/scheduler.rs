@@ -77,17 +77,19 @@ impl Scheduler {
     }
 
     pub fn plan(&mut self, now: Time) -> Result<Plan, ReplayError> {
-        let plan = self.engine.plan(now);
-        if let Some(checker) = &mut self.checker
-            && let Err(violations) = checker.check(now, &plan, &self.engine)
-        {
+        let Some(checker) = &mut self.checker else {
+            return Ok(self.engine.plan(now));
+        };
+        let ordered = self.engine.plan_in_order(now);
+        let finished = !self.engine.owes_searches();
+        if let Err(violations) = checker.check_in_order(now, &ordered, &self.engine, finished) {
             let found: Vec<_> = violations.iter().map(ToString::to_string).collect();
             return Err(ReplayError::Scheduler {
                 at: now,
                 fault: format!("the checker found: {}", found.join("; ")),
             });
         }
-        Ok(plan)
+        Ok(ordered.plan)
     }
 }
 
