@@ -20,7 +20,7 @@ use crate::programs::SearchPath;
 const USAGE: &str = "\
 usage: cargo xtask test [ARGS...]   run the tests; ARGS, such as a name filter, go to the test binaries
        cargo xtask nodes [NAME]     run the long tests on real kubelets, or those with NAME in their names
-       cargo xtask lint             check formatting, lints, types and the released items
+       cargo xtask lint             check formatting, lints, types, the engine's layers and the released items
        cargo xtask layers           check that each module of the engine uses only those before it
        cargo xtask api              check that the libraries keep the last release's public items
        cargo xtask api --record DIR list those items anew, from the release that is checked out in DIR
@@ -143,6 +143,7 @@ fn lint() -> Result<()> {
         "-D",
         "warnings",
     ]))?;
+    layers::check()?;
     api::check()?;
     python::lint()
 }
