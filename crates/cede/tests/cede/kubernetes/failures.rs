@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{World, merged, node_of, on, pod, service};
 use crate::assert_has;
-use crate::harness::{Job, Kubelet, Pods, Stop, text, wait_until, wait_until_eq};
+use crate::harness::{Job, Kubelet, Node, Pods, Stop, text, wait_until, wait_until_eq};
 
 #[test]
 fn freed_room_stays_held_across_a_restart_and_each_victim_is_stopped_once() {
@@ -62,7 +62,7 @@ fn a_preemptor_starts_on_a_node_that_empties_first_and_its_victim_resumes_when_i
     let world = World::new(&[1], &[("a", 2)]);
     world.run([Job::new("a/slow").gpus(1).priority("low")]);
     let template = world.get("job", "a/slow")["spec"]["template"].clone();
-    world.add_node(crate::harness::Node::new("n2").gpus(1));
+    world.add_node(Node::new("n2").gpus(1));
     world.run([Job::new("a/other").gpus(1).priority("high")]);
     world.kubelets.on_delete(Pods::of_job("a/slow"), Stop::Hang);
     world.create(Job::new("a/urgent").gpus(1).priority("high"));
@@ -117,8 +117,7 @@ fn a_gang_is_started_whole_when_cede_is_killed_while_lifting_its_gates() {
 
 #[test]
 fn a_pod_that_cannot_bind_is_placed_again_and_its_job_does_not_fail() {
-    let world = World::new(&[1, 2], &[("a", 2)]);
-    world.set(json!({"bindDeadline": "2s"}));
+    let world = World::new(&[1], &[("a", 2)]);
     // A second gate keeps kube-scheduler back until the node is tainted.
     world.create(
         Job::new("a/train")
@@ -143,18 +142,20 @@ fn a_pod_that_cannot_bind_is_placed_again_and_its_job_does_not_fail() {
         )
     };
     let first = pinned("n1");
-    world.set(json!({"bindDeadline": "2s"}));
     world.patch(
         "node",
         "n1",
         json!({"spec": {"taints": [{"key": "late", "effect": "NoSchedule"}]}}),
     );
-    let _ = release(first);
+    release(first).unwrap();
+    world.set(json!({"bindDeadline": "2s"}));
     assert_has(
         &world.await_event("a/train", "Withdrawn"),
         "did not bind to n1",
     );
+    // There is no other room until the deadline is long again, or the next pod could miss it too.
     world.set(json!({"bindDeadline": "2m"}));
+    world.add_node(Node::new("n2").gpus(2));
     release(pinned("n2")).unwrap();
     assert_eq!(node_of(&world, "a/train"), "n2");
     assert!(world.get("job", "a/train")["status"]["failed"].is_null());
