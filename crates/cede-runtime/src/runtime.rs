@@ -47,6 +47,7 @@ struct News {
     exits: BTreeMap<WorkloadId, Exit>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every input is an event")]
 enum Input {
     Fact(Fact),
     Event(Event),
