@@ -86,7 +86,7 @@ fn a_plan_preempts_no_run_that_a_lost_node_stops_anyway() {
         let owner =
             json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "gang", "controller": true}]);
         let running_on = |node: &str| {
-            let status = json!({"phase": "Running", "startTime": "2027-01-10T11:00:00Z"});
+            let status = json!({"phase": "Running", "startTime": "2027-01-10T11:50:00Z"});
             merged(
                 pod(&format!("b/gang-{node}"), 2),
                 json!({"metadata": {"ownerReferences": owner}, "spec": {"nodeName": node}, "status": status}),
