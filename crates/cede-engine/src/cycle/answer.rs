@@ -1,5 +1,7 @@
 //! The answer for the first waiter of a line: start, stop others, or wait, and what to wait for.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use super::draft::Draft;
 use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
@@ -194,17 +196,24 @@ impl<'a, 'i> Case<'a, 'i> {
         if let Some(draft) = self.rehearse() {
             return Answer::Go(draft);
         }
-        let searched = self.ranked(terms.rights, |ranking| {
+        let searched = self.ranked(terms.rights, |nodes| {
             if depth < Depth::Whole
-                && let Some(up_to) = super::waiting::too_dear(waiter, terms, wait, ranking, mark)
+                && let Some(up_to) = super::waiting::too_dear(waiter, terms, wait, nodes, mark)
             {
-                return Err(up_to);
+                return Break(up_to);
             }
-            Ok((search::cheapest(waiter, terms, ranking), ranking.own_slots))
+            Continue((search::cheapest(waiter, terms, nodes), nodes.own_slots))
         });
         let (why, up_to, slots) = match searched {
-            Err(up_to) => (Why::Patient(Vec::new(), Awaited::CheaperRoom), up_to, 0),
-            Ok((Found { choice, ran_out }, own_slots)) => match choice {
+            Break(up_to) => {
+                let mut lookout = Lookout::new(self.seeker(terms.rights), up_to, 0);
+                lookout.pods = waiter.form.pods();
+                return Answer::Wait(
+                    Why::Patient(Vec::new(), Awaited::CheaperRoom),
+                    Some(lookout),
+                );
+            }
+            Continue((Found { choice, ran_out }, own_slots)) => match choice {
                 Some(choice) if choice.level.tier < Tier::Protected => return self.weigh(&choice),
                 protected => {
                     reads.forget(mark, |query| matches!(query, Query::Node(_)));

@@ -23,9 +23,11 @@ impl State {
                 return Some(Task::Place(line));
             }
             let first = agenda.queue.first().map(|(place, _)| place);
+            let reads = Reads::unrecorded();
+            let view = View::new(&self.world, &self.ledger, &reads, now);
             if let Some(line) = self
                 .floors
-                .next_offer(first)
+                .next_offer(&view, first)
                 .or(agenda.next_deferred(depth))
             {
                 self.wake(Task::Serve(line));

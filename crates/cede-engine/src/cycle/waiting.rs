@@ -18,7 +18,7 @@ use crate::world::narrow;
 const SHORTEST_NAP: Span = Span::secs(1);
 
 /// Shows without a whole search that a waiter can afford no set for some time. Returns the bound
-/// that a node must come down to for that to change, in place of the reads of nodes since `mark`.
+/// that room must come down to for that to change, in place of the reads of nodes since `mark`.
 ///
 /// Two things prove it. The floor says that no set opens below its level, or costs less there. And
 /// a *witness*, one set at that level however dear, says that no higher level will be opened. Each
@@ -35,7 +35,7 @@ pub fn too_dear<'a>(
     if wait.is_overdue || !policy(view).patient || waiter.form.has_pod_rules || weight == 0 {
         return None;
     }
-    let Bound { level, score } = ranking.floor(pods)?;
+    let level = ranking.floor(pods)?.level;
     let least = ranking.least(pods, level).cost;
     let worth = |at: Time| wait.worth(weight, at - now).0;
     let mut until = wait.deadline;
@@ -63,9 +63,7 @@ pub fn too_dear<'a>(
         view.work(victim.posting.work);
     }
     view.reached(until);
-    // An affordable set needs some pod's room to be cheaper by that pod's part of the gap.
-    let gap = (least - worth(until)) / pods;
-    Some(Bound::up_to(level, score.cost.saturating_sub(gap)))
+    Some(Bound::up_to(level, worth(until)))
 }
 
 impl Case<'_, '_> {

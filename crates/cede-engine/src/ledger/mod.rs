@@ -257,16 +257,19 @@ impl Ledger {
         let Books { usage, groups, .. } = &mut self.accounts[key];
         for ((priority, share), (known, works)) in groups {
             let borrowing = judge(usage, *priority, share);
-            if std::mem::replace(known, borrowing) == borrowing {
-                continue;
-            }
-            for work in works.iter() {
-                self.changed.push(Query::Work(*work));
+            let old = std::mem::replace(known, borrowing);
+            let is_new = (old.partly, old.wholly) != (borrowing.partly, borrowing.wholly);
+            // A smaller excess only makes room dearer, which is no news to a bound.
+            let has_more = borrowing.excess.unwrap_or(u8::MAX) > old.excess.unwrap_or(u8::MAX);
+            for work in works.iter().filter(|_| old != borrowing) {
+                self.changed.extend(is_new.then_some(Query::Work(*work)));
                 for seat in &self.postings[*work].seats {
                     let holders = self.nodes.all[seat.node].holders.iter_mut();
                     let own = holders.filter(|holder| holder.work == *work);
                     own.for_each(|holder| holder.borrowing = borrowing);
-                    self.changed.push(Query::Node(seat.node));
+                    if is_new || has_more {
+                        self.changed.push(Query::Node(seat.node));
+                    }
                 }
             }
         }

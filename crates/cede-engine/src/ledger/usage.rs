@@ -154,6 +154,8 @@ impl Replicas {
 pub struct Borrowing {
     pub partly: u8,
     pub wholly: u8,
+    /// By how many GPUs its rank is above the quota, where that is few and only GPUs are rationed.
+    pub excess: Option<u8>,
 }
 
 /// One project's part of the ledger.

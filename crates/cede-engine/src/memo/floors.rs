@@ -14,7 +14,7 @@ use crate::ledger::{NodeState, Reads, View};
 
 use crate::rules::order::Place;
 use crate::rules::victims::Rights;
-use crate::search::{Bound, Index, Indexes, Seeker};
+use crate::search::{Bound, Index, Indexes, Ranking, Seeker};
 use crate::world::{AccountKey, NodeKey, mark_in};
 
 /// A floor that no line watches is dropped once it has missed this many changes.
@@ -35,6 +35,8 @@ pub struct Lookout {
     pub up_to: Bound,
     /// Among strangers, such a node is of use only while the floor has room for this many pods.
     pub slots: u64,
+    /// And only while room for this many pods together is within `up_to`.
+    pub pods: u64,
 }
 
 impl Lookout {
@@ -43,6 +45,7 @@ impl Lookout {
             seeker,
             up_to,
             slots,
+            pods: 1,
         }
     }
 }
@@ -54,6 +57,7 @@ struct Watcher {
     since: u64,
     up_to: Bound,
     slots: u64,
+    pods: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -71,13 +75,13 @@ struct Floor {
 
 impl Floor {
     fn update(&mut self, view: &View, node: &NodeState) -> bool {
-        let bound = self.seeker.bound(view, node);
-        self.index.set(node, bound);
-        bound.is_some()
+        let quote = self.seeker.quote(view, node);
+        self.index.set(node, quote);
+        quote.is_some()
     }
 
     /// The first watcher from `from` on to which any of the news is of use.
-    fn first_interested(&mut self, from: &Place) -> Option<(&Place, &Watcher)> {
+    fn first_interested(&mut self, view: &View, from: &Place) -> Option<(&Place, &Watcher)> {
         let bounds = self
             .news
             .iter()
@@ -88,10 +92,17 @@ impl Floor {
         for at in 1..news.len() {
             news[at].1 = news[at].1.min(news[at - 1].1);
         }
+        let mut ranking = Ranking::new(view, &self.seeker, &self.index);
+        let mut sums = BTreeMap::new();
+        let mut is_enough = |pods: u64, Bound { level, score }: Bound| {
+            let least = sums.entry((pods, level));
+            least.or_insert_with(|| ranking.least(pods, level)).cost <= score.cost
+        };
         let is_interested = |(_, one): &(&Place, &Watcher)| {
             let unseen = &news[..news.partition_point(|(count, _)| *count > one.since)];
             unseen.last().is_some_and(|(_, least)| *least <= one.up_to)
                 && self.index.slots >= one.slots
+                && (one.pods == 1 || is_enough(one.pods, one.up_to))
         };
         let found = news
             .first()
@@ -117,6 +128,12 @@ pub struct Floors {
 impl Floors {
     pub fn watch(&mut self, view: &View, line: LineKey, place: Place, lookout: Lookout) {
         let (since, up_to, slots) = (self.changes, lookout.up_to, lookout.slots);
+        let counts_own = lookout
+            .seeker
+            .own_from
+            .is_some_and(|own| own <= up_to.level);
+        // The floor cannot add up what the project's own work would give.
+        let pods = if counts_own { 1 } else { lookout.pods };
         let floor = self.caught_up(view, &lookout.seeker);
         floor.watchers.insert(
             place.clone(),
@@ -125,14 +142,12 @@ impl Floors {
                 since,
                 up_to,
                 slots,
+                pods,
             },
         );
         let rights = lookout.seeker.rights;
         if let Some(project) = rights.project
-            && lookout
-                .seeker
-                .own_from
-                .is_some_and(|own| own <= up_to.level)
+            && counts_own
         {
             mark_in(&mut self.by_project, project, line, true);
         }
@@ -184,8 +199,8 @@ impl Floors {
                 let Lookout { seeker, up_to, .. } = &*self.lookouts[*line].1;
                 if seeker.rights.below > Some(holder.rival.priority)
                     && seeker
-                        .bound(view, node)
-                        .is_some_and(|(bound, _)| bound <= *up_to)
+                        .quote(view, node)
+                        .is_some_and(|quote| quote.bound <= *up_to)
                 {
                     woken.push(*line);
                 }
@@ -194,7 +209,7 @@ impl Floors {
     }
 
     /// The first line ahead of `before` that a changed node is of use to.
-    pub fn next_offer(&mut self, before: Option<&Place>) -> Option<LineKey> {
+    pub fn next_offer(&mut self, view: &View, before: Option<&Place>) -> Option<LineKey> {
         while self
             .offers
             .first()
@@ -205,7 +220,7 @@ impl Floors {
                 continue;
             };
             let found = floor
-                .first_interested(&from)
+                .first_interested(view, &from)
                 .map(|(place, one)| (place.clone(), one.line));
             floor.next = found.as_ref().map(|(place, _)| place.clone());
             if let Some((place, line)) = found {

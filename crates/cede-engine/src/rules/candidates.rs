@@ -293,14 +293,11 @@ impl<'a> Candidates<'a> {
         }
         let overshoots = self.terms.rights.reclaims || self.is_own(holder);
         let excess = self.usage_of(holder).gpus() - usage.gpu_quota();
-        Some(
-            excess
-                + if overshoots {
-                    holder.share.gpus() - 1
-                } else {
-                    0
-                },
-        )
+        Some(super::victims::most_to_take(
+            excess,
+            holder.share.gpus(),
+            overshoots,
+        ))
     }
 
     pub fn is_over_limit(&self) -> bool {

@@ -76,6 +76,9 @@ const KINDS: [Option<Dimension>; 4] = [
     None,
 ];
 
+/// Above this, an excess seldom keeps the victims of one waiter from going together.
+const FEW_GPUS: u8 = 16;
+
 /// What work of size `own` borrows, where `total` fills the quota with that work included.
 pub fn borrowing(usage: &Usage, own: &Share, total: Share) -> Borrowing {
     let fit = Fit { usage, own, total };
@@ -87,9 +90,14 @@ pub fn borrowing(usage: &Usage, own: &Share, total: Share) -> Borrowing {
             bits << 1 | u8::from(fit.borrows(*kind, wholly))
         })
     };
+    let rationed = Dimension::ALL
+        .iter()
+        .filter(|one| usage.quota(**one).is_some());
+    let excess = u8::try_from(total.gpus() - usage.gpu_quota()).ok();
     Borrowing {
         partly: bits(false),
         wholly: bits(true),
+        excess: excess.filter(|gpus| (1..=FEW_GPUS).contains(gpus) && rationed.count() == 1),
     }
 }
 

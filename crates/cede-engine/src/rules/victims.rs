@@ -4,7 +4,7 @@ use super::quota::Claim;
 use super::{policy, protections, quota};
 use crate::ledger::{Borrowing, Idleness, Posting, Rival, Seats, View};
 use crate::model::*;
-use crate::world::{AccountKey, Share, Work};
+use crate::world::{AccountKey, Amount, Share, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
@@ -250,6 +250,16 @@ pub fn borrowing(view: &View, holder: &Posting, own: Share) -> Borrowing {
         &holder.share,
         usage.at_rank(holder.priority.into()) + own,
     )
+}
+
+/// The most GPUs that may go from a rank that is `excess` above its quota. Only a reclaim, or the
+/// project itself, `overshoots` with its last and `largest` victim.
+pub const fn most_to_take(excess: Amount, largest: Amount, overshoots: bool) -> Amount {
+    if overshoots {
+        excess + largest - 1
+    } else {
+        excess
+    }
 }
 
 /// Room for a waiter, and who must go for it.

@@ -7,10 +7,10 @@ use smallvec::{SmallVec, smallvec};
 use crate::ledger::{Holder, NodeState, View};
 use crate::model::{Cost, Time};
 use crate::rules::candidates::Score;
-use crate::rules::patience;
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
-use crate::world::{Amount, Form, Share, times_in};
+use crate::rules::{patience, policy};
+use crate::world::{AccountKey, Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -45,6 +45,27 @@ impl Bound {
     }
 }
 
+/// The least that a node asks for each pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Quote {
+    /// For the first pod.
+    pub bound: Bound,
+    /// For each further pod at that level. Never below the first's.
+    pub further: Score,
+    /// The most pods that the node could take at any level.
+    pub slots: u32,
+}
+
+/// A rank that makes a node cheap, though it has borrowed too little to do so on many.
+#[derive(Clone, Copy, Debug)]
+pub struct Reliance {
+    pub rank: Rank,
+    /// On how many nodes the rank could give up holders as small as its smallest here.
+    pub most_nodes: usize,
+    /// The node's bound with no victim of that rank.
+    pub without: Option<Bound>,
+}
+
 /// A choice's score, as bounds count it.
 pub fn score_of(view: &View, choice: &Choice) -> Score {
     let started = |one: &Chosen| one.posting.clock.started.unwrap_or(view.now).min(view.now);
@@ -66,11 +87,53 @@ pub struct Seeker {
     pub own_from: Option<Level>,
 }
 
+type Stakes<'a> = SmallVec<[Stake<'a>; 8]>;
+
 /// A holder that the seeker may stop.
+#[derive(Clone, Copy)]
 struct Stake<'a> {
     level: Level,
     score: Score,
     holder: &'a Holder,
+    /// The most GPUs that may go from its rank if it is the largest to go, where that is few.
+    most_from_rank: Option<Amount>,
+}
+
+impl Stake<'_> {
+    fn is_in(&self, rank: Rank) -> bool {
+        self.most_from_rank.is_some() && self.rank() == rank
+    }
+
+    const fn rank(&self) -> Rank {
+        (self.holder.rival.project, self.holder.rival.priority)
+    }
+}
+
+/// A project and a priority.
+pub type Rank = (AccountKey, i32);
+
+/// The ranks whose holders on a node may not all go, each with the most GPUs that may.
+fn capped_ranks(stakes: &[Stake]) -> SmallVec<[(Rank, Amount); 1]> {
+    let mut capped = SmallVec::new();
+    for stake in stakes.iter().filter(|one| one.most_from_rank.is_some()) {
+        let peers = || stakes.iter().filter(|one| one.is_in(stake.rank()));
+        let most = peers().filter_map(|one| one.most_from_rank).max();
+        let cap = (stake.rank(), most.unwrap_or_default());
+        if peers().map(|one| one.holder.gpus()).sum::<Amount>() > cap.1 && !capped.contains(&cap) {
+            capped.push(cap);
+        }
+    }
+    capped
+}
+
+/// `least` is the least score of freeing at least so many GPUs. Lowers it where one of the
+/// `options`, each so many GPUs at a score, helps.
+fn add_one_of(least: &mut [Score], options: &[(usize, Score)]) {
+    for gpus in (1..least.len()).rev() {
+        for (gives, score) in options {
+            least[gpus] = least[gpus].min(least[gpus.saturating_sub(*gives)] + *score);
+        }
+    }
 }
 
 impl Seeker {
@@ -100,12 +163,45 @@ impl Seeker {
         )
     }
 
-    /// With the most pods that the node could take at any level. `None` if that is none.
-    ///
-    /// Until the node changes, the bound can only rise.
-    pub fn bound(&self, view: &View, node: &NodeState) -> Option<(Bound, u32)> {
-        let set = &self.outline.sets[0];
-        let mut stakes: SmallVec<[Stake; 8]> = SmallVec::new();
+    /// `None` if the node could take no pod. Until the node changes, the bound can only rise.
+    pub fn quote(&self, view: &View, node: &NodeState) -> Option<Quote> {
+        self.quote_for(view, node, self.stakes(view, node))
+    }
+
+    /// The rank whose loss would raise the node's bound the most.
+    pub fn reliance(&self, view: &View, node: &NodeState) -> Option<Reliance> {
+        let stakes = self.stakes(view, node);
+        let on = |rank: Rank| {
+            let mut most_nodes = 0;
+            for Stake { holder, .. } in stakes.iter().filter(|one| one.is_in(rank)) {
+                // One victim on several nodes could stand in for any number of them.
+                let excess = holder
+                    .borrowing
+                    .excess
+                    .filter(|_| holder.seats.len() == 1)?;
+                let gpus = usize::try_from(holder.gpus())
+                    .ok()
+                    .filter(|gpus| *gpus > 0)?;
+                most_nodes = most_nodes.max(usize::from(excess).div_ceil(gpus));
+            }
+            let others = stakes.iter().filter(|one| !one.is_in(rank)).copied();
+            let without = self
+                .quote_for(view, node, others.collect())
+                .map(|one| one.bound);
+            Some(Reliance {
+                rank,
+                most_nodes,
+                without,
+            })
+        };
+        let scarce = stakes.iter().filter(|one| one.most_from_rank.is_some());
+        scarce
+            .filter_map(|one| on(one.rank()))
+            .max_by_key(|one| (one.without.is_none(), one.without))
+    }
+
+    fn stakes<'a>(&self, view: &View<'a>, node: &'a NodeState) -> Stakes<'a> {
+        let mut stakes = Stakes::new();
         for holder in view.holders(node) {
             if let Some(mut stake) = self.stake(view, holder) {
                 // The score of a workload with several sets here is put on the first.
@@ -118,25 +214,43 @@ impl Seeker {
                 stakes.push(stake);
             }
         }
+        stakes
+    }
+
+    fn quote_for(&self, view: &View, node: &NodeState, mut stakes: Stakes) -> Option<Quote> {
+        let set = &self.outline.sets[0];
+        let capped = capped_ranks(&stakes);
         let hosts = |gone: &[Stake]| {
             set.requests.iter().fold(set.fewest, |pods, (res, each)| {
-                let freed: Amount = gone.iter().map(|stake| stake.holder.amount(*res)).sum();
+                let mut freed: Amount = gone.iter().map(|stake| stake.holder.amount(*res)).sum();
+                for (rank, most) in capped.iter().filter(|_| view.catalogue.is_gpu(*res)) {
+                    let peers = gone.iter().filter(|one| one.is_in(*rank));
+                    freed -=
+                        (peers.map(|one| one.holder.amount(*res)).sum::<Amount>() - most).max(0);
+                }
                 times_in(view.cell(node, *res).free_later() + freed, *each, pods)
             })
         };
-        let most = hosts(&stakes);
-        if most == 0 || !room::suits(view, &self.outline, set, node, &Outlook::at(Horizon::Later)) {
+        let slots = hosts(&stakes);
+        if slots == 0 || !room::suits(view, &self.outline, set, node, &Outlook::at(Horizon::Later))
+        {
             return None;
         }
         stakes.sort_unstable_by_key(|stake| stake.level);
         let needed = (0..stakes.len()).find(|count| hosts(&stakes[..*count]) > 0);
-        let (mut level, mut score) = (Level::first_of(Tier::Nobody), Score::default());
+        let (mut level, [mut score, mut further]) =
+            (Level::first_of(Tier::Nobody), [Score::default(); 2]);
         if let Some(last) = stakes[..needed.unwrap_or(stakes.len())].last() {
             level = last.level;
             stakes.retain(|stake| stake.level <= level);
-            score = self.least_for_a_pod(view, node, &stakes, hosts(&stakes));
+            [score, further] = self.least_for_pods(view, node, &stakes, hosts(&stakes));
         }
-        Some((Bound { level, score }, most))
+        let bound = Bound { level, score };
+        Some(Quote {
+            bound,
+            further,
+            slots,
+        })
     }
 
     /// Whether the waiter may stop anything on the node, as far as a bound can tell.
@@ -167,39 +281,74 @@ impl Seeker {
         let started = holder.clock.started.unwrap_or(AGED_TO);
         // A victim on several nodes may make room for a pod on each.
         let parts = self.outline.sets[0].fewest.min(holder.seats.len() as u32);
+        let is_bound =
+            opening.unbound.is_none() && holder.stay.runs() && !policy(view).newest_first;
+        let excess = holder.borrowing.excess.filter(|_| is_bound);
+        let most = |excess: u8| {
+            victims::most_to_take(excess.into(), holder.share.gpus(), self.rights.reclaims)
+        };
         Some(Stake {
             level: victims::level_with_shields(view, &self.rights, holder, opening, true),
             score: Score::of_victim(cost, AGED_TO - started) / parts,
             holder,
+            most_from_rank: excess.map(most),
         })
     }
 
-    /// The least score for each pod of placing up to `pods` here, by GPUs alone. Some victim of the
-    /// last level among `open` is needed.
-    fn least_for_a_pod(&self, view: &View, node: &NodeState, open: &[Stake], pods: u32) -> Score {
+    /// The least score for the first of up to `pods` here and for each further one, by GPUs alone.
+    /// Some victim of the last level among `open` is needed.
+    fn least_for_pods(
+        &self,
+        view: &View,
+        node: &NodeState,
+        open: &[Stake],
+        pods: u32,
+    ) -> [Score; 2] {
         let of_last_level = open.chunk_by(|one, next| one.level == next.level).last();
         let scores = of_last_level.into_iter().flatten().map(|stake| stake.score);
         let one_victim = scores.min().unwrap_or_default();
         let Some((res, each)) = self.outline.sets[0].gpu else {
-            return one_victim / pods;
+            return [one_victim / pods; 2];
         };
         let free = view.cell(node, res).free_later();
         let short = |pods: u32| (each * Amount::from(pods) - free).max(0);
         if !(1..=MOST_GPUS_COUNTED).contains(&short(pods)) {
-            return one_victim / pods;
+            return [one_victim / pods; 2];
         }
-        // The least score of freeing at least so many GPUs.
-        let mut least: SmallVec<[Score; 9]> = smallvec![Score::WORST; short(pods) as usize + 1];
-        least[0] = Score::default();
+        let mut none: SmallVec<[Score; 9]> = smallvec![Score::WORST; short(pods) as usize + 1];
+        none[0] = Score::default();
+        let option = |one: &Stake| {
+            (
+                one.holder.amount(res).min(MOST_GPUS_COUNTED) as usize,
+                one.score,
+            )
+        };
+        let (mut least, capped) = (none.clone(), capped_ranks(open));
         for stake in open {
-            let gives = stake.holder.amount(res).min(MOST_GPUS_COUNTED) as usize;
-            for gpus in (1..least.len()).rev() {
-                least[gpus] = least[gpus].min(least[gpus.saturating_sub(gives)] + stake.score);
+            if !capped.iter().any(|(rank, _)| stake.is_in(*rank)) {
+                add_one_of(&mut least, &[option(stake)]);
             }
+        }
+        for (rank, most) in capped {
+            let mut of_rank = none.clone();
+            for stake in open.iter().filter(|one| one.is_in(rank)) {
+                add_one_of(&mut of_rank, &[option(stake)]);
+            }
+            let options = of_rank.into_iter().enumerate().take(most as usize + 1);
+            add_one_of(&mut least, &Vec::from_iter(options));
         }
         // With nothing short, more pods only share one victim further.
         let counts = pods.saturating_sub(MOST_GPUS_COUNTED as u32).max(1)..=pods;
-        let for_each = counts.map(|count| least[short(count) as usize].max(one_victim) / count);
-        for_each.min().unwrap_or_default()
+        let total = |count| least[short(count) as usize].max(one_victim);
+        let for_each = counts.clone().map(|count| total(count) / count);
+        let first = for_each.min().unwrap_or_default();
+        // Just under the cost, which leaves no tie for the rest of the score to lose.
+        let more = |count| Score {
+            cost: (total(count).cost.saturating_sub(first.cost) / u64::from(count - 1))
+                .saturating_sub(1),
+            ..Score::default()
+        };
+        let further = counts.filter(|count| *count > 1).map(more).min();
+        [first, further.unwrap_or(Score::WORST).max(first)]
     }
 }

@@ -1,10 +1,11 @@
 //! The nodes in the order of their bounds for one waiter, worked out only as far as a search goes.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, btree_set};
-use std::iter::Peekable;
+use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 
-use super::bounds::{Bound, Seeker};
+use super::bounds::{Bound, Quote, Rank, Reliance, Seeker};
 use crate::ledger::{NodeState, View};
 use crate::rules::candidates::Score;
 use crate::rules::victims::Level;
@@ -12,6 +13,8 @@ use crate::world::NodeKey;
 
 /// A cost in an [`Index`] is worth raising once it has risen by this part of itself.
 const STALE_BY: u64 = 8;
+/// [`Ranking::least`] looks closely at this many nodes for each pod after the first.
+const SAMPLED_FOR_EACH_POD: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Ranked {
@@ -49,7 +52,8 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn set(&mut self, node: &NodeState, new: Option<(Bound, u32)>) {
+    pub fn set(&mut self, node: &NodeState, quote: Option<Quote>) {
+        let new = quote.map(|one| (one.bound, one.slots));
         let old = match new {
             Some(new) => self.by_node.insert(node.key, new),
             None => self.by_node.remove(&node.key),
@@ -91,7 +95,8 @@ pub struct Ranking<'a, 'i> {
     own_from: Option<Level>,
     /// The most pods that those nodes could take.
     pub own_slots: u64,
-    seen: BTreeSet<NodeKey>,
+    /// With [`Quote::further`].
+    seen: BTreeMap<NodeKey, Score>,
     /// As they stand now: those that have their place in the order, and those that have not yet.
     ordered: Vec<Ranked>,
     pending: BTreeSet<Ranked>,
@@ -107,21 +112,24 @@ impl<'a, 'i> Ranking<'a, 'i> {
             unseen: index.ranked.iter().peekable(),
             own_from: seeker.own_from,
             own_slots: 0,
-            seen: BTreeSet::new(),
+            seen: BTreeMap::new(),
             ordered: Vec::new(),
             pending: BTreeSet::new(),
             risen: Vec::new(),
         }
     }
 
-    fn look_at(&mut self, node: NodeKey) -> Option<(Bound, u32)> {
-        if !self.seen.insert(node) {
+    fn look_at(&mut self, key: NodeKey) -> Option<Quote> {
+        if self.seen.contains_key(&key) {
             return None;
         }
-        let node = self.view.node(node);
-        let bound = self.seeker.bound(self.view, node)?;
-        self.pending.insert(Ranked::new(node, bound));
-        Some(bound)
+        let node = self.view.node(key);
+        let quote = self.seeker.quote(self.view, node);
+        self.seen
+            .insert(key, quote.map_or(Score::WORST, |one| one.further));
+        self.pending
+            .insert(Ranked::new(node, (quote?.bound, quote?.slots)));
+        quote
     }
 
     /// The node at this place in the order.
@@ -144,7 +152,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
                 self.unseen.next();
                 let cost = stale.bound.score.cost;
                 let has_risen =
-                    |(now, _): (Bound, _)| now.score.cost.saturating_sub(cost) > cost / STALE_BY;
+                    |now: Quote| now.bound.score.cost.saturating_sub(cost) > cost / STALE_BY;
                 if self.look_at(stale.node).is_some_and(has_risen) {
                     self.risen.push(stale.node);
                 }
@@ -195,15 +203,57 @@ impl<'a, 'i> Ranking<'a, 'i> {
         None
     }
 
-    /// The least that so many pods score at a level, after [`Self::floor`] has found room for them.
-    /// A node that opens below the level may have cheaper victims at it, so it counts as free.
-    pub fn least(&self, pods: u64, level: Level) -> Score {
-        let slots = |one: &Ranked| std::iter::repeat_n(one.bound, one.slots as usize);
-        let bounds = self.ordered.iter().flat_map(slots).take(pods as usize);
-        bounds
-            .filter(|one| one.level >= level)
-            .map(|one| one.score)
-            .sum()
+    /// The least that so many pods score at a level. A node that opens below the level may have
+    /// cheaper victims at it, so it counts as free.
+    pub fn least(&mut self, pods: u64, level: Level) -> Score {
+        let pods = pods as usize;
+        let mut offers: Vec<(Score, Option<Rank>)> = Vec::new();
+        let mut most_nodes: BTreeMap<Rank, usize> = BTreeMap::new();
+        let sampled = SAMPLED_FOR_EACH_POD * pods.saturating_sub(1);
+        for place in 0..=sampled {
+            let Some(&Ranked {
+                bound, node, slots, ..
+            }) = self.at(place)
+            else {
+                break;
+            };
+            let (first, mut further) = match bound.level.cmp(&level) {
+                Ordering::Less => Default::default(),
+                Ordering::Equal => (bound.score, self.seen[&node]),
+                Ordering::Greater => break,
+            };
+            if place == sampled {
+                // It stands for all the nodes from here on.
+                offers.extend(repeat_n((first, None), pods));
+                break;
+            }
+            let reliance = self.seeker.reliance(self.view, self.view.node(node));
+            let reliance =
+                reliance.filter(|one| bound.level == level && one.without != Some(bound));
+            if let Some(Reliance {
+                rank,
+                most_nodes: most,
+                without,
+            }) = reliance
+            {
+                let known = most_nodes.entry(rank).or_default();
+                *known = most.max(*known);
+                if let Some(without) = without.filter(|one| one.level == level) {
+                    offers.push((without.score, None));
+                    further = further.min(without.score);
+                }
+            }
+            offers.push((first, reliance.map(|one| one.rank)));
+            offers.extend(repeat_n((further, None), slots as usize - 1));
+        }
+        offers.sort_unstable();
+        offers.retain(
+            |(_, rank)| match rank.and_then(|rank| most_nodes.get_mut(&rank)) {
+                Some(left) => std::mem::replace(left, left.saturating_sub(1)) > 0,
+                None => true,
+            },
+        );
+        offers.into_iter().take(pods).map(|(score, _)| score).sum()
     }
 
     /// Up to `count` of the nodes that open at a level, from among the dearer ones, which are the
