@@ -71,12 +71,10 @@ impl Engine {
     /// Waiting workloads whose main reason has changed since this was last called. Call it after a
     /// plan, and again soon while [`Self::owes_reasons`].
     pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {
-        let (reads, touched) = (Reads::unrecorded(), std::mem::take(&mut self.state.touched));
-        self.told.update(
-            &self.state,
-            &self.state.view(&reads, now),
-            Vec::from_iter(touched),
-        )
+        let touched = Vec::from_iter(std::mem::take(&mut self.state.touched));
+        let reads = Reads::unrecorded();
+        let view = self.state.view(&reads, now);
+        self.told.update(&self.state, &view, touched)
     }
 
     /// Whether there were too many lines for [`Self::new_reasons`] to reach them all.
@@ -132,21 +130,16 @@ impl Engine {
     /// The workload with this id, or the replicas of the service with it.
     pub fn members(&self, id: &WorkloadId) -> Vec<WorkloadId> {
         let world = &self.state.world;
-        world
-            .members(id)
-            .into_iter()
-            .map(|key| world.works[key].id().clone())
-            .collect()
+        let id_of = |key| world.works[key].id().clone();
+        world.members(id).into_iter().map(id_of).collect()
     }
 
     /// How many pods of each set a workload starts with, and the GPU models that it accepts, by its
     /// own word or its project's defaults.
     pub fn needs_to_start(&self, id: &WorkloadId) -> Option<(Vec<u32>, &[String])> {
         let form = &self.work(id)?.form;
-        Some((
-            form.sets.iter().map(|set| set.fewest).collect(),
-            &form.models,
-        ))
+        let pods = form.sets.iter().map(|set| set.fewest).collect();
+        Some((pods, &form.models))
     }
 
     /// The first `count` of the workloads that wait and could start, in the order in which they
@@ -170,20 +163,15 @@ impl Engine {
 
     /// The id, project and phase of each of [`Self::views`], which is far quicker to list.
     pub fn phases(&self) -> impl Iterator<Item = (&WorkloadId, &str, Phase)> {
-        self.state
-            .world
-            .managed()
-            .map(|work| (work.id(), &*work.spec.project, work.standing.phase()))
+        let works = self.state.world.managed();
+        works.map(|work| (work.id(), &*work.spec.project, work.standing.phase()))
     }
 
     /// Every workload, by id.
     pub fn views(&self, now: Time) -> Vec<WorkloadView> {
         self.read(now, |view| {
-            self.state
-                .world
-                .managed()
-                .map(|work| workloads::view_of(view, work))
-                .collect()
+            let works = self.state.world.managed();
+            works.map(|work| workloads::view_of(view, work)).collect()
         })
     }
 

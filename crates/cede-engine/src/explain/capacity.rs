@@ -10,10 +10,8 @@ use crate::world::{Amount, narrow};
 /// All projects' quotas of GPUs, and the healthy GPUs that back them.
 pub fn quotas_and_healthy(view: &View) -> (Amount, Amount) {
     let quotas = view.accounts().map(|key| view.usage(key).gpu_quota());
-    (
-        quotas.sum(),
-        view.nodes().map(NodeState::healthy_gpus).sum(),
-    )
+    let healthy = view.nodes().map(NodeState::healthy_gpus);
+    (quotas.sum(), healthy.sum())
 }
 
 /// Why a node takes no new GPU work, if it takes none.
@@ -43,36 +41,26 @@ fn reserved_on<'a>(
     node: &'a NodeState,
 ) -> impl Iterator<Item = (&'a str, Amount, Amount)> {
     let open = view.booked(node).filter(|(one, _)| one.is_open(view.now));
-    open.map(|booked| {
-        (
-            &*booked.0.spec.project,
-            booked.1,
-            reservations::unused_on(view, node, booked, Stay::runs),
-        )
+    open.map(|(one, room)| {
+        let unused = reservations::unused_on(view, node, (one, room), Stay::runs);
+        (&*one.spec.project, room, unused)
     })
 }
 
 fn figures_of(view: &View, node: &NodeState, gpus_per_pod: u64) -> Figures {
     let gpus = node.resources().filter(|res| view.catalogue.is_gpu(*res));
-    let (allocated, healthy): (Amount, _) = (
-        gpus.map(|res| view.cell(node, res).used).sum(),
-        node.healthy_gpus(),
-    );
+    let allocated: Amount = gpus.map(|res| view.cell(node, res).used).sum();
+    let healthy = node.healthy_gpus();
     let (reserved, unused) =
         reserved_on(view, node).fold((0, 0), |sum, one| (sum.0 + one.1, sum.1 + one.2));
     let unused = unused.min(healthy - allocated).max(0);
     let is_open = maintenance::closures(view, node, view.now).is_empty();
-    let free = if is_open {
-        narrow(healthy - allocated - unused)
-    } else {
-        0
-    };
-    let is_troubled = node
-        .spec
-        .taints
-        .iter()
-        .any(|taint| taint.key.starts_with("node.kubernetes.io/"));
+    let spare = narrow(healthy - allocated - unused);
+    let free = if is_open { spare } else { 0 };
+    let mut taints = node.spec.taints.iter();
+    let is_troubled = taints.any(|taint| taint.key.starts_with("node.kubernetes.io/"));
     let is_usable = node.condition.set_aside.is_none() && !is_troubled;
+    let in_whole_pods = free - free % gpus_per_pod;
     Figures {
         installed: narrow(node.installed_gpus()),
         healthy: narrow(healthy),
@@ -80,11 +68,7 @@ fn figures_of(view: &View, node: &NodeState, gpus_per_pod: u64) -> Figures {
         reserved: narrow(reserved),
         reserved_unused: narrow(unused),
         free,
-        deployable: if is_usable {
-            free - free % gpus_per_pod
-        } else {
-            0
-        },
+        deployable: if is_usable { in_whole_pods } else { 0 },
     }
 }
 
@@ -96,29 +80,23 @@ pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
     };
     let mut reserved: BTreeMap<&str, (Amount, Amount)> = BTreeMap::new();
     for node in view.nodes().filter(|node| node.installed_gpus() > 0) {
-        let (figures, model) = (
-            figures_of(view, node, gpus_per_pod),
-            node.spec.gpu_model.clone(),
-        );
+        let (figures, model) = (figures_of(view, node, gpus_per_pod), &node.spec.gpu_model);
+        let model_name = model.clone().unwrap_or("unknown".into());
         capacity.total += figures;
-        *capacity
-            .by_model
-            .entry(model.clone().unwrap_or("unknown".into()))
-            .or_default() += figures;
+        *capacity.by_model.entry(model_name).or_default() += figures;
         for (project, room, unused) in reserved_on(view, node) {
             let sum = reserved.entry(project).or_default();
             *sum = (sum.0 + room, sum.1 + unused);
         }
-        let running = view
-            .holders(node)
-            .filter(|one| one.stay.runs() && one.gpus() > 0);
+        let holders = view.holders(node);
+        let running = holders.filter(|one| one.stay.runs() && one.gpus() > 0);
         let mut holders =
             Vec::from_iter(running.map(|one| (one.id.clone(), narrow(one.gpus_on(node.key)))));
         holders.sort_unstable();
         holders.dedup();
         capacity.nodes.push(NodeView {
             name: node.spec.name.clone(),
-            model,
+            model: model.clone(),
             figures,
             holders,
             bad_cards: node.condition.bad_cards.clone(),
@@ -126,19 +104,14 @@ pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
         });
     }
     let (quotas, healthy) = quotas_and_healthy(view);
-    for key in view
-        .accounts()
-        .filter(|key| view.account(*key).project.is_some())
-    {
+    let total = capacity.total;
+    let is_project = |key: &_| view.account(*key).project.is_some();
+    for key in view.accounts().filter(is_project) {
         let (name, usage) = (&view.account(key).name, view.usage(key));
-        let (quota, (reserved, unused)) = (
-            usage.gpu_quota(),
-            reserved.remove(&**name).unwrap_or_default(),
-        );
+        let (reserved, unused) = reserved.remove(&**name).unwrap_or_default();
+        let (quota, limit) = (usage.gpu_quota(), usage.limit(Dimension::Gpus));
         let used = (usage.total() + usage.going).gpus();
-        let may_take = usage
-            .limit(Dimension::Gpus)
-            .map_or(u64::MAX, |limit| narrow(limit - used));
+        let may_take = limit.map_or(u64::MAX, |limit| narrow(limit - used));
         let figures = Figures {
             installed: narrow(quota),
             healthy: narrow(if quotas > healthy {
@@ -149,11 +122,8 @@ pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
             allocated: narrow((usage.staying() - usage.held + usage.going).gpus()),
             reserved: narrow(reserved),
             reserved_unused: narrow(unused),
-            free: capacity.total.free.min(may_take),
-            deployable: capacity
-                .total
-                .deployable
-                .min(may_take - may_take % gpus_per_pod),
+            free: total.free.min(may_take),
+            deployable: total.deployable.min(may_take - may_take % gpus_per_pod),
         };
         capacity.by_project.insert(name.clone(), figures);
     }

@@ -9,7 +9,7 @@ use crate::model::*;
 use crate::rules::reservations;
 use crate::rules::room::{Horizon, Outlook, Waiter, barring_taint, failed_rule};
 use crate::search;
-use crate::world::{Amount, Form, Res, narrow};
+use crate::world::{Amount, Form, Res, SetForm, narrow};
 
 /// An empty, healthy cluster with every node open, whatever the GPU model.
 const IDEAL: Outlook = Outlook {
@@ -18,6 +18,10 @@ const IDEAL: Outlook = Outlook {
     avoided: false,
     models: false,
     ..Outlook::at(Horizon::Empty)
+};
+const IDEAL_OF_ITS_MODELS: Outlook = Outlook {
+    models: true,
+    ..IDEAL
 };
 const NOW: Outlook = Outlook::at(Horizon::Now);
 
@@ -52,47 +56,29 @@ impl<'a> Diagnosis<'a> {
 
     /// An outlook that takes every card to be healthy also takes every node to be open.
     fn fits(&self, outlook: Outlook) -> Option<Seats> {
-        let form = if outlook.health {
-            self.waiter.form
-        } else {
-            &self.tolerant
-        };
-        search::place(
-            &Waiter {
-                form,
-                ..self.waiter.clone()
-            },
-            &outlook,
-        )
+        let mut waiter = self.waiter.clone();
+        if !outlook.health {
+            waiter.form = &self.tolerant;
+        }
+        search::place(&waiter, &outlook)
     }
 
     /// It does not fit now, and would with this change.
     fn would_fit(&self, change: impl FnOnce(&mut Outlook)) -> Option<Seats> {
         if self.fits_now {
-            None
-        } else {
-            self.fits(NOW.with(change))
+            return None;
         }
+        self.fits(NOW.with(change))
     }
 
-    /// It would fit an empty cluster of its models only while `heed` is told not to heed something.
+    /// It would never fit an empty cluster of its models while that heeds one thing, and would
+    /// otherwise. `heed` turns that thing on or off.
     fn would_ever_fit(&self, heed: impl Fn(&mut Outlook, bool)) -> Option<Seats> {
-        let fits = |heeds| {
-            self.fits(
-                IDEAL
-                    .with(|one| one.models = true)
-                    .with(|one| heed(one, heeds)),
-            )
-        };
+        let fits = |heeds| self.fits(IDEAL_OF_ITS_MODELS.with(|one| heed(one, heeds)));
         if fits(true).is_some() {
-            None
-        } else {
-            fits(false)
+            return None;
         }
-    }
-
-    fn nodes(&self, seats: &Seats) -> Vec<&'a NodeState> {
-        seats.iter().map(|seat| self.view.node(seat.node)).collect()
+        fits(false)
     }
 
     fn name(&self, res: Res) -> String {
@@ -103,19 +89,13 @@ impl<'a> Diagnosis<'a> {
     fn missing_gpu(&self) -> Option<Res> {
         let view = self.view;
         let exists = |res| {
-            view.nodes()
-                .map(|node| view.cell(node, res))
-                .any(|cell| cell.capacity + cell.unhealthy > 0)
+            let mut cells = view.nodes().map(|node| view.cell(node, res));
+            cells.any(|cell| cell.capacity + cell.unhealthy > 0)
         };
-        let (missing, _) = self
-            .waiter
-            .form
-            .needed_sets()
-            .filter_map(|set| set.gpu)
-            .find(|(res, _)| !exists(*res))?;
-        view.nodes()
-            .any(|node| node.installed_gpus() > 0)
-            .then_some(missing)
+        let mut wanted = self.waiter.form.needed_sets().filter_map(|set| set.gpu);
+        let (missing, _) = wanted.find(|(res, _)| !exists(*res))?;
+        let has_gpus = view.nodes().any(|node| node.installed_gpus() > 0);
+        has_gpus.then_some(missing)
     }
 
     pub fn never_fits(&self) -> Option<Reason> {
@@ -143,14 +123,11 @@ impl<'a> Diagnosis<'a> {
                 return Misfit::NoNodeAllowed { rules };
             }
             for (res, wanted) in &set.requests {
-                let sizes = allowed
-                    .iter()
-                    .map(|node| narrow(waiter.free(node, *res, &IDEAL)));
-                let (resource, wanted, largest) =
-                    (self.name(*res), narrow(*wanted), sizes.max().unwrap_or(0));
+                let sizes = allowed.iter().map(|node| waiter.free(node, *res, &IDEAL));
+                let (wanted, largest) = (narrow(*wanted), narrow(sizes.max().unwrap_or(0)));
                 if largest < wanted {
                     return Misfit::PodTooLarge {
-                        resource,
+                        resource: self.name(*res),
                         wanted,
                         largest,
                     };
@@ -158,9 +135,8 @@ impl<'a> Diagnosis<'a> {
             }
         }
         let members = u32::try_from(waiter.form.pods()).unwrap_or(u32::MAX);
-        let topology = self
-            .fits(IDEAL.with(|one| one.topology = false))
-            .and(waiter.form.topology.clone());
+        let scattered = self.fits(IDEAL.with(|one| one.topology = false));
+        let topology = scattered.and(waiter.form.topology.clone());
         Misfit::TooFewNodes { members, topology }
     }
 
@@ -181,10 +157,8 @@ impl<'a> Diagnosis<'a> {
 
     fn held_for_another(&self) -> Option<Reason> {
         let seats = self.would_fit(|one| one.horizon = Horizon::LaterIgnoringHolds)?;
-        let holders = self
-            .nodes(&seats)
-            .into_iter()
-            .flat_map(|node| self.view.holders(node));
+        let nodes = self.view.nodes_of(&seats);
+        let holders = nodes.flat_map(|node| self.view.holders(node));
         let holds = holders.filter(|one| {
             one.stay == Stay::Freeing || one.stay == Stay::Starving && self.waiter.yields()
         });
@@ -196,21 +170,19 @@ impl<'a> Diagnosis<'a> {
         let Avoidance { why, until, .. } = self.waiter.work.standing.avoids.clone()?;
         // Health counts here, so that a node that is also cordoned or down is named for that instead.
         let ever = || self.would_ever_fit(|one, heeds| (one.avoided, one.health) = (heeds, true));
-        let nodes = self.nodes(&self.would_fit(|one| one.avoided = false).or_else(ever)?);
-        let is_booked = nodes
-            .iter()
-            .any(|node| self.waiter.maintenance_at(&node.name).is_some());
-        (!is_booked).then_some(Reason::StartFailed { why, retry: until })
+        let seats = self.would_fit(|one| one.avoided = false).or_else(ever)?;
+        let nodes = Vec::from_iter(self.view.nodes_of(&seats));
+        let is_booked = |node: &NodeState| self.waiter.maintenance_at(&node.name).is_some();
+        (!nodes.into_iter().any(is_booked)).then_some(Reason::StartFailed { why, retry: until })
     }
 
     fn reserved(&self) -> Option<Reason> {
         self.view.reservations().first()?;
-        let nodes = self.nodes(&self.would_fit(|one| one.reservations = false)?);
-        let booked = nodes
-            .into_iter()
+        let seats = self.would_fit(|one| one.reservations = false)?;
+        let nodes = self.view.nodes_of(&seats);
+        let first = nodes
             .flat_map(|node| self.view.booked(node))
-            .map(|(one, _)| &one.spec);
-        let first = booked
+            .map(|(one, _)| &one.spec)
             .filter(|one| !reservations::admits(one, self.waiter.work))
             .min_by_key(|one| one.start)?;
         Some(Reason::ReservedForOthers {
@@ -232,10 +204,8 @@ impl<'a> Diagnosis<'a> {
             .min_by_key(|one| one.spec.start)?;
         nodes.retain(|node| first.nodes.contains(node));
         let reservation = format!("{} (maintenance of {})", first.spec.name, listed(&nodes));
-        Some(Reason::ReservedForOthers {
-            reservation,
-            end: first.spec.end,
-        })
+        let end = first.spec.end;
+        Some(Reason::ReservedForOthers { reservation, end })
     }
 
     /// Unhealthy cards, and nodes that are cordoned or down.
@@ -243,10 +213,8 @@ impl<'a> Diagnosis<'a> {
         self.view.impaired_nodes().next()?;
         let ever = || self.would_ever_fit(|one, heeds| one.health = heeds);
         let mut nodes = BTreeSet::new();
-        for seat in self
-            .would_fit(|one| (one.health, one.avoided) = (false, false))
-            .or_else(ever)?
-        {
+        let now = self.would_fit(|one| (one.health, one.avoided) = (false, false));
+        for seat in now.or_else(ever)? {
             let node = self.view.node(seat.node);
             if barring_taint(&self.waiter.form.sets[seat.set].shape, &node.spec).is_some() {
                 nodes.insert(name_closed_node(&node.name, &node.condition.closures));
@@ -266,10 +234,11 @@ impl<'a> Diagnosis<'a> {
         let (view, form) = (self.view, self.waiter.form);
         let (res, _) = form.needed_sets().find_map(|set| set.gpu)?;
         if !form.models.is_empty() {
+            let is_accepted = |node| self.waiter.preference(node).is_some();
             let exists = view
                 .nodes()
-                .any(|node| node.installed_gpus() > 0 && self.waiter.preference(node).is_some());
-            let are_too_few = || self.fits(IDEAL.with(|one| one.models = true)).is_none();
+                .any(|node| node.installed_gpus() > 0 && is_accepted(node));
+            let are_too_few = || self.fits(IDEAL_OF_ITS_MODELS).is_none();
             if !exists || are_too_few() || self.would_fit(|one| one.models = false).is_some() {
                 return unavailable(form.models.clone(), exists);
             }
@@ -284,17 +253,10 @@ impl<'a> Diagnosis<'a> {
     /// The first resource that is short by itself, GPUs before the rest, and how much is wanted.
     fn scarce(&self) -> Option<(Res, Amount)> {
         let resources = self.waiter.resources();
-        let is_short = |last: &usize| {
-            self.fits(NOW.with(|one| one.only = Some(&resources[..=*last])))
-                .is_none()
-        };
-        let res = resources[(0..resources.len()).find(is_short)?];
-        let sets = self.waiter.form.sets.iter();
-        Some((
-            res,
-            sets.map(|set| set.requested(res) * Amount::from(set.fewest))
-                .sum(),
-        ))
+        let fits_in = |only| self.fits(NOW.with(|one| one.only = Some(only))).is_some();
+        let res = resources[(0..resources.len()).find(|last| !fits_in(&resources[..=*last]))?];
+        let wanted = |set: &SetForm| set.requested(res) * Amount::from(set.fewest);
+        Some((res, self.waiter.form.sets.iter().map(wanted).sum()))
     }
 
     fn no_room(&self) -> Option<Reason> {
@@ -303,20 +265,15 @@ impl<'a> Diagnosis<'a> {
             return None;
         }
         let (view, waiter, scarce) = (self.view, self.waiter, self.scarce());
-        let (obstacle, wanted) = (
-            obstacle::of(waiter, self.why, scarce),
-            scarce.map_or(0, |(_, wanted)| narrow(wanted)),
-        );
+        let obstacle = obstacle::of(waiter, self.why, scarce);
+        let wanted = scarce.map_or(0, |(_, wanted)| narrow(wanted));
         if let Some((res, _)) = scarce
             && view.catalogue.is_gpu(res)
         {
             let only = [res];
-            let fits_anywhere = || {
-                self.fits(NOW.with(|one| (one.only, one.topology) = (Some(&only[..]), false)))
-                    .is_some()
-            };
+            let anywhere = NOW.with(|one| (one.only, one.topology) = (Some(&only[..]), false));
             if let Some(key) = waiter.form.topology.clone()
-                && fits_anywhere()
+                && self.fits(anywhere).is_some()
             {
                 return Some(Reason::TopologyUnavailable {
                     key,
@@ -329,20 +286,15 @@ impl<'a> Diagnosis<'a> {
                 .with_free_gpus(res, 1)
                 .filter(|node| sets.clone().any(|set| waiter.allows(set, node, &NOW)));
             if narrow(usable.map(|node| waiter.free(node, res, &NOW).max(0)).sum()) >= wanted {
-                let (resource, per_pod) = (
-                    self.name(res),
-                    sets.map(|set| narrow(set.requested(res))).max()?,
-                );
                 return Some(Reason::Fragmented {
-                    resource,
-                    per_pod,
+                    resource: self.name(res),
+                    per_pod: sets.map(|set| narrow(set.requested(res))).max()?,
                     obstacle,
                 });
             }
         }
-        let resource = scarce.map(|(res, _)| self.name(res));
         Some(Reason::ClusterFull {
-            resource,
+            resource: scarce.map(|(res, _)| self.name(res)),
             wanted,
             obstacle,
         })

@@ -67,10 +67,8 @@ impl Told {
                 self.untold.push_back(line);
             }
         }
-        let refill = (view.now - self.spent.1)
-            .0
-            .max(0)
-            .saturating_mul(STEPS_PER_MILLI);
+        let elapsed = view.now - self.spent.1;
+        let refill = elapsed.0.max(0).saturating_mul(STEPS_PER_MILLI);
         let mut spent = self.spent.0.saturating_sub(refill).max(0);
         // A caller that asks again with no plan between is waiting for the rest.
         if std::mem::replace(&mut self.plans, state.plans) == state.plans {
@@ -83,9 +81,8 @@ impl Told {
                 continue;
             };
             let before = view.reads.steps();
-            let reason = reasons::of(state, view, view.work(line.head()), 1)
-                .pop()
-                .map(Arc::new);
+            let head = view.work(line.head());
+            let reason = reasons::of(state, view, head, 1).pop().map(Arc::new);
             spent += STEPS_PER_LINE + (view.reads.steps() - before) as i64;
             if self.by_line.get(key) != Some(&reason) {
                 self.by_line.insert(key, reason);
@@ -93,11 +90,8 @@ impl Told {
             }
         }
         self.spent = (spent, view.now);
-        let mut news = Vec::from_iter(
-            touched
-                .into_iter()
-                .filter_map(|work| self.tell(state, view, work)),
-        );
+        let tell = |work| self.tell(state, view, work);
+        let mut news = Vec::from_iter(touched.into_iter().filter_map(tell));
         news.sort_by(|one, other| one.0.cmp(&other.0));
         news
     }

@@ -7,7 +7,7 @@ use crate::model::Obstacle;
 use crate::rules::candidates::{Terms, bit};
 use crate::rules::patience;
 use crate::rules::room::Waiter;
-use crate::rules::stance::{self, Stance};
+use crate::rules::stance;
 use crate::rules::victims::{self, Level, Tier};
 use crate::search::{Problem, Seeker};
 use crate::world::{Amount, Res, narrow};
@@ -17,23 +17,20 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
     let (view, work) = (waiter.view, waiter.work);
     match (why, victims::disarmed(view, work, &waiter.claim)) {
         (Why::Protected(shielded), _) => {
-            return Obstacle::Protected {
-                shielded: shielded.clone(),
-            };
+            let shielded = shielded.clone();
+            return Obstacle::Protected { shielded };
         }
         (Why::Undecided, _) => return Obstacle::SearchBound,
         (_, Some(obstacle)) => return obstacle,
         (_, None) => {}
     }
-    let Stance {
-        rights, own_from, ..
-    } = stance::of(view, work);
+    let stance = stance::of(view, work);
     let is_overdue = patience::wait(view, work, waiter.claim.inside).is_overdue;
-    let terms = Terms::new(view, rights, is_overdue);
-    let seeker = Seeker::new(&work.form, rights, waiter.claim.share, own_from);
-    let mut nodes = Vec::from_iter(
-        view.nodes_or_unfilled(scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res))),
-    );
+    let terms = Terms::new(view, stance.rights, is_overdue);
+    let (share, own_from) = (waiter.claim.share, stance.own_from);
+    let seeker = Seeker::new(&work.form, stance.rights, share, own_from);
+    let lacks_gpus = scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res));
+    let mut nodes = Vec::from_iter(view.nodes_or_unfilled(lacks_gpus));
     let mut others = view.nodes().filter(|node| seeker.may_stop_any(view, node));
     // More nodes only add to what could be freed, so once that is enough the rest need no look.
     for count in (2..).map(|power| 1_usize << power) {
@@ -52,20 +49,16 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
 
 fn among(problem: &Problem, scarce: Option<(Res, Amount)>) -> Obstacle {
     let (view, work) = (problem.waiter.view, problem.waiter.work);
-    let (candidates, sites) = (&problem.candidates, || {
-        problem.sites.iter().chain(&problem.too_small)
-    });
-    let no_candidates = Obstacle::NoCandidates {
-        class: work.class_name().into(),
-    };
+    let candidates = &problem.candidates;
+    let sites = || problem.sites.iter().chain(&problem.too_small);
+    let class = work.class_name().into();
+    let no_candidates = Obstacle::NoCandidates { class };
     let at = |(res, _): (Res, _)| candidates.resources.iter().position(|one| *one == res);
     let Some(((res, wanted), at)) = scarce.zip(scarce.and_then(at)) else {
-        let has_any = sites().any(|site| !site.stakes.is_empty());
-        return if has_any {
-            Obstacle::NoNodeClearable
-        } else {
-            no_candidates
-        };
+        if sites().all(|site| site.stakes.is_empty()) {
+            return no_candidates;
+        }
+        return Obstacle::NoNodeClearable;
     };
     let mut gives: BTreeMap<usize, Amount> = BTreeMap::new();
     for stake in sites().flat_map(|site| &site.stakes) {
@@ -80,13 +73,11 @@ fn among(problem: &Problem, scarce: Option<(Res, Amount)>) -> Obstacle {
     let mut gives = Vec::from_iter(gives);
     gives.sort_by_key(|(_, amount)| *amount);
     let (mut taken, mut freeable) = (BTreeMap::<_, Vec<usize>>::new(), 0);
+    let level = Level::last_of(Tier::Own, i32::MAX);
     for (one, amount) in gives {
-        let (taken, level) = (
-            taken.entry(candidates[one].rank()).or_default(),
-            Level::last_of(Tier::Own, i32::MAX),
-        );
-        if !candidates[one].tight || candidates.may_join(one, taken.iter().copied(), level, bit(at))
-        {
+        let taken = taken.entry(candidates[one].rank()).or_default();
+        let others = taken.iter().copied();
+        if !candidates[one].tight || candidates.may_join(one, others, level, bit(at)) {
             taken.push(one);
             freeable += amount;
         }

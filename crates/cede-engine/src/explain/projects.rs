@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{capacity, windows, workloads};
-use crate::ledger::View;
+use crate::ledger::{CardSize, Posting, View};
 use crate::model::*;
 use crate::rules::{budget, idle};
 use crate::world::{AccountKey, World, narrow};
@@ -16,10 +16,8 @@ type Vendors = BTreeSet<Option<Vendor>>;
 
 pub fn views(view: &View) -> Vec<ProjectView> {
     let oversubscription = oversubscription(view);
-    let vendors = view
-        .card_sizes()
-        .map(|(res, ..)| Vendor::of(&view.catalogue[*res].name))
-        .collect();
+    let vendor = |(res, ..): &CardSize| Vendor::of(&view.catalogue[*res].name);
+    let vendors = view.card_sizes().map(vendor).collect();
     let project_view = |key: AccountKey| {
         let (account, usage) = (view.account(key), view.usage(key));
         let (project, used) = (account.project.as_ref(), usage.total() + usage.going);
@@ -27,16 +25,14 @@ pub fn views(view: &View) -> Vec<ProjectView> {
             |one| Some((one, narrow(used[one] - usage.quota(one)?))).filter(|(_, over)| *over > 0);
         let running = view.placed(key).filter(|one| one.stay.runs()).count();
         let month_used = budget::read_at(view, account.meter, view.now).used;
-        let mut warnings = Vec::from_iter(
-            account
-                .fault
-                .iter()
-                .map(|fault| format!("It cannot be read: {fault}")),
-        );
-        warnings.extend(project.and_then(|project| budget_warning(project, month_used)));
-        warnings.extend(
-            project.and_then(|project| idle_warning(view, key, project.idle.as_ref()?, &vendors)),
-        );
+        let mut warnings = Vec::new();
+        if let Some(fault) = &account.fault {
+            warnings.push(format!("It cannot be read: {fault}"));
+        }
+        if let Some(project) = project {
+            warnings.extend(budget_warning(project, month_used));
+            warnings.extend(idle_warning(view, key, &vendors));
+        }
         if usage.gpu_quota() > 0 {
             warnings.extend(oversubscription.clone());
         }
@@ -70,28 +66,23 @@ fn budget_warning(project: &Project, used: Cost) -> Option<String> {
         .then(|| format!("It has used 80% of this month's {budget}."))
 }
 
-fn idle_warning(
-    view: &View,
-    key: AccountKey,
-    rule: &IdleRule,
-    vendors: &Vendors,
-) -> Option<String> {
+fn idle_warning(view: &View, key: AccountKey, vendors: &Vendors) -> Option<String> {
+    let rule = view.account(key).project.as_ref()?.idle.as_ref()?;
     let is_unwatched =
         |vendor: &Option<Vendor>| vendor.is_some_and(|one| !rule.vendors.contains(&one));
     if !vendors.is_empty() && vendors.iter().all(is_unwatched) {
-        let names = listed(&Vec::from_iter(
-            vendors.iter().flatten().map(|vendor| vendor.name()),
-        ));
+        let names = vendors.iter().flatten().map(|vendor| vendor.name());
+        let names = listed(&Vec::from_iter(names));
         return Some(format!(
             "Idle preemption watches none of the cluster's GPUs; add {names} to idlePreemption.vendors."
         ));
     }
     // A first reading takes a while to come.
     let settled_by = view.now - rule.timer.min(view.settings.young);
-    let settled = view
+    let is_settled = |one: &&Posting| one.clock.started.is_some_and(|at| at <= settled_by);
+    let mut watched = view
         .placed(key)
-        .filter(|one| one.clock.started.is_some_and(|at| at <= settled_by));
-    let mut watched = settled
+        .filter(is_settled)
         .map(|one| view.work(one.work))
         .filter(|work| idle::rule(view, work).is_some())
         .peekable();
@@ -108,34 +99,25 @@ fn oversubscription(view: &View) -> Option<String> {
 /// About the cluster as a whole.
 pub fn warnings(world: &World, view: &View) -> Vec<String> {
     let mut warnings = Vec::from_iter(oversubscription(view));
-    for one in windows::views(view)
-        .into_iter()
-        .filter(|one| one.end.is_none_or(|end| view.now < end))
-    {
-        warnings.extend(
-            one.message
-                .map(|message| format!("Reservation {}: {message}.", one.name)),
-        );
+    for window in windows::views(view) {
+        if let Some(message) = window.message
+            && window.end.is_none_or(|end| view.now < end)
+        {
+            warnings.push(format!("Reservation {}: {message}.", window.name));
+        }
     }
-    for node in view
-        .nodes()
-        .filter(|node| node.installed_gpus() > 0 || node.condition.set_aside.is_some())
-    {
-        let why = capacity::why_set_aside(view, node);
-        warnings.extend(why.map(|why| format!("Node {} takes no new GPU work: {why}.", node.name)));
+    for node in view.nodes() {
+        let is_for_gpus = node.installed_gpus() > 0 || node.condition.set_aside.is_some();
+        if is_for_gpus && let Some(why) = capacity::why_set_aside(view, node) {
+            warnings.push(format!("Node {} takes no new GPU work: {why}.", node.name));
+        }
     }
     let classes = workloads::classes(world, view);
     let count = |least: i32| -> usize {
-        classes
-            .iter()
-            .filter(|one| one.value >= least)
-            .map(|one| one.workloads)
-            .sum()
+        let counted = classes.iter().filter(|one| one.value >= least);
+        counted.map(|one| one.workloads).sum()
     };
-    let high = view
-        .classes
-        .get("high")
-        .map_or(i32::MAX, |class| class.value);
+    let high = view.classes.get("high").map_or(i32::MAX, |one| one.value);
     let (urgent, all) = (count(high), count(i32::MIN));
     if all >= ENOUGH_TO_JUDGE_CLASSES && 2 * urgent > all {
         warnings.push(format!("{urgent} of {all} workloads are high or above, so priority decides little; consider maxPriority."));

@@ -21,11 +21,8 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<Reason> {
         return vec![Reason::VictimsStopping { victims, deadline }];
     }
     let (waiter, why) = (Waiter::new(view, work), why_it_waits(state, view, work));
-    let exhausted = waiter
-        .claim
-        .bound
-        .clone()
-        .map(|bound| exhausted(work, bound));
+    let bound = waiter.claim.bound.clone();
+    let exhausted = bound.map(|bound| exhausted(work, bound));
     let mut reasons = Vec::new();
     if let Why::Patient(victims, waits_for) = why {
         let deadline = deadline(view, work, &waits_for);
@@ -40,11 +37,8 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<Reason> {
         reasons.extend(diagnosis.never_fits());
         let wanted = if reasons.is_empty() { most } else { 0 };
         reasons.extend(exhausted);
-        reasons.extend(
-            diagnosis
-                .about_room()
-                .take(wanted.saturating_sub(reasons.len())),
-        );
+        let more = wanted.saturating_sub(reasons.len());
+        reasons.extend(diagnosis.about_room().take(more));
     }
     if reasons.is_empty() {
         reasons.push(last_resort(&waiter));
@@ -63,11 +57,7 @@ fn why_it_waits(state: &State, view: &View, work: &Work) -> Why {
     match answer::answer(view, work, &mut state.indexes(), Depth::Whole) {
         Answer::Wait(why, _) => why,
         // No plan has got to it yet.
-        Answer::Go(draft) => match draft
-            .standings
-            .first()
-            .map(|(_, standing)| victims(standing))
-        {
+        Answer::Go(draft) => match draft.standings.first().map(|(_, own)| victims(own)) {
             Some(victims) if !victims.is_empty() => Why::Patient(victims, Awaited::CheaperRoom),
             _ => Why::NoRoom,
         },
@@ -85,15 +75,11 @@ fn last_resort(waiter: &Waiter) -> Reason {
     let (usage, share) = (waiter.view.usage(waiter.work.account), waiter.claim.share);
     let total = usage.staying() + usage.going + share;
     let passed = |dimension| {
-        let limit = narrow(
-            usage
-                .limit(dimension)
-                .filter(|limit| total[dimension] > *limit)?,
-        );
-        Some(Bound::Limit {
+        let limit = usage.limit(dimension)?;
+        (total[dimension] > limit).then(|| Bound::Limit {
             dimension,
             wanted: narrow(share[dimension]),
-            limit,
+            limit: narrow(limit),
         })
     };
     match share.dimensions().find_map(passed) {
@@ -115,17 +101,10 @@ pub fn deadline(view: &View, work: &Work, awaited: &Awaited) -> Time {
 
 /// For the id of a service, that of its first waiting replica, or else of its first.
 pub fn explanation(state: &State, view: &View, id: &WorkloadId) -> Option<Explanation> {
-    let members = Vec::from_iter(
-        state
-            .world
-            .members(id)
-            .into_iter()
-            .map(|key| view.work(key)),
-    );
-    let work = *members
-        .iter()
-        .find(|work| work.run().is_none())
-        .or(members.first())?;
+    let keys = state.world.members(id);
+    let mut members = keys.iter().map(|key| view.work(*key));
+    let waiter = members.clone().find(|work| work.run().is_none());
+    let work = waiter.or(members.next())?;
     let reasons = of(state, view, work, usize::MAX);
     Some(Explanation {
         view: workloads::view_of(view, work),

@@ -10,9 +10,8 @@ use crate::world::{Maintenance, Reserved, narrow};
 /// Those of GPUs, the earliest made first, and then booked maintenance by name.
 pub fn views(view: &View) -> Vec<ReservationView> {
     let of_gpus = view.reservations().iter().map(|one| of_gpus(view, one));
-    of_gpus
-        .chain(view.maintenance().map(|one| of_maintenance(view, one)))
-        .collect()
+    let of_nodes = view.maintenance().map(|one| of_maintenance(view, one));
+    of_gpus.chain(of_nodes).collect()
 }
 
 /// An accepted window with this room. `by` is what its victims' records name.
@@ -22,10 +21,8 @@ fn accepted(
     room: BTreeMap<String, u64>,
     by: &WorkloadId,
 ) -> ReservationView {
-    let holders = room
-        .keys()
-        .filter_map(|name| view.find_node(name))
-        .flat_map(|node| view.holders(node));
+    let nodes = room.keys().filter_map(|name| view.find_node(name));
+    let holders = nodes.flat_map(|node| view.holders(node));
     let mut orders = holders.filter_map(|one| view.work(one.work).run()?.leave.as_ref());
     let phase = if spec.is_over(view.now) {
         ReservationPhase::Ended
@@ -52,38 +49,28 @@ fn accepted(
 }
 
 fn of_gpus(view: &View, reserved: &Reserved) -> ReservationView {
-    let Reserved {
-        spec,
-        booking,
-        refusal,
-    } = reserved;
+    let Reserved { spec, booking, .. } = reserved;
     let mut shown = accepted(view, spec, booking.room.clone(), &reservations::id(spec));
     if reserved.stands(view.now) {
-        shown.used = if spec.is_open(view.now) {
-            narrow(view.reserved_used(reserved))
-        } else {
-            0
-        };
+        if spec.is_open(view.now) {
+            shown.used = narrow(view.reserved_used(reserved));
+        }
         shown.shortfall = spec.gpus.saturating_sub(booking.room.values().sum());
         shown.message = match shown.shortfall {
             0 => coming_shortfall(view, reserved),
             gpus => Some(shortfall(view, spec, gpus)),
         };
     } else if !spec.is_over(view.now) {
-        (shown.phase, shown.message) = (
-            ReservationPhase::Refused,
-            refusal.as_ref().map(Conflict::to_string),
-        );
+        shown.phase = ReservationPhase::Refused;
+        shown.message = reserved.refusal.as_ref().map(Conflict::to_string);
     }
     shown
 }
 
 fn coming_shortfall(view: &View, reserved: &Reserved) -> Option<String> {
     reserved.booking.room.keys().find_map(|node| {
-        let Reservation { name, start, .. } =
-            &maintenance::during(view, &reserved.spec, view.find_node(node)?)
-                .next()?
-                .spec;
+        let mut coming = maintenance::during(view, &reserved.spec, view.find_node(node)?);
+        let Reservation { name, start, .. } = &coming.next()?.spec;
         Some(format!(
             "maintenance {name} takes {node} from {start}, and its GPUs there move then if they can"
         ))
@@ -117,11 +104,8 @@ fn shortfall(view: &View, spec: &Reservation, gpus: u64) -> String {
 fn of_maintenance(view: &View, booked: &Maintenance) -> ReservationView {
     let (mut room, mut missing, mut unstoppable) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     let is_over = booked.spec.is_over(view.now);
-    for name in booked
-        .nodes
-        .iter()
-        .take(if is_over { 0 } else { usize::MAX })
-    {
+    // Once it is over it has no room, and nothing is in its way.
+    for name in booked.nodes.iter().filter(|_| !is_over) {
         let Some(node) = view.find_node(name).filter(|node| node.exists) else {
             missing.push(name);
             continue;

@@ -8,7 +8,7 @@ use crate::rules::{cost, idle, patience, quota};
 use crate::world::{Work, World, narrow};
 
 pub fn view_of<'a>(view: &View<'a>, work: &'a Work) -> WorkloadView {
-    let run = view.posting(work.key).filter(|one| one.stay.runs());
+    let run = view.run_of(work);
     let checkpoint = cost::last_checkpoint(view, work);
     WorkloadView {
         workload: work.id().clone(),
@@ -42,11 +42,8 @@ fn idle_view<'a>(view: &View<'a>, work: &'a Work, rule: &IdleRule) -> IdleView {
 }
 
 pub fn idle_spells(view: &View) -> Vec<IdleSpell> {
-    let mut spells = Vec::from_iter(
-        view.idlers()
-            .iter()
-            .filter_map(|work| view.work(*work).idle_spell().cloned()),
-    );
+    let idlers = view.idlers().iter().map(|key| view.work(*key));
+    let mut spells = Vec::from_iter(idlers.filter_map(Work::idle_spell).cloned());
     spells.iter_mut().for_each(|spell| spell.until = view.now);
     spells.sort_by(|one, other| one.workload.cmp(&other.workload));
     spells
@@ -55,15 +52,12 @@ pub fn idle_spells(view: &View) -> Vec<IdleSpell> {
 /// From the highest down.
 pub fn classes(world: &World, view: &View) -> Vec<ClassView> {
     let named = view.classes.objects.keys().map(String::as_str);
-    let mut counts = BTreeMap::from_iter(
-        named
-            .chain(BUILT_IN_CLASSES.map(|(name, _)| name))
-            .map(|name| (name, 0)),
-    );
+    let names = named.chain(BUILT_IN_CLASSES.map(|(name, _)| name));
+    let mut counts = BTreeMap::from_iter(names.map(|name| (name, 0)));
     for work in world.works.values().filter(|work| !work.spec.guest) {
-        counts
-            .entry(work.class_name())
-            .and_modify(|count| *count += 1);
+        if let Some(count) = counts.get_mut(work.class_name()) {
+            *count += 1;
+        }
     }
     let class_view = |(name, workloads): (&str, usize)| {
         let class = view.classes.get(name)?;

@@ -71,10 +71,9 @@ impl Ledger {
         let (old, new) = (self.postings.remove(key), new.map(Arc::new));
         let both = old.as_ref().zip(new.as_ref());
         let moves = both.is_none_or(|(old, new)| !old.takes_the_same_as(new));
-        let relists = moves
-            || both.is_some_and(|(old, new)| {
-                (&old.listed, old.stoppable) != (&new.listed, new.stoppable)
-            });
+        let is_listed_alike = both
+            .is_some_and(|(old, new)| old.listed == new.listed && old.stoppable == new.stoppable);
+        let relists = moves || !is_listed_alike;
         for (posting, adds) in [(&old, false), (&new, true)] {
             let Some(posting) = posting else { continue };
             if moves {
@@ -85,13 +84,10 @@ impl Ledger {
             }
         }
         if let Some(new) = &new {
+            let query = if relists { Query::Room } else { Query::Node };
             for seat in &new.seats {
                 self.nodes.renew_holder(seat.node, new);
-                self.changed.push(if relists {
-                    Query::Room(seat.node)
-                } else {
-                    Query::Node(seat.node)
-                });
+                self.changed.push(query(seat.node));
             }
             if new.stay == Stay::Starving {
                 self.changed.push(Query::Starving);
@@ -178,7 +174,8 @@ impl Ledger {
         for (posting, adds) in [(&old, false), (&new, true)] {
             let Some(posting) = posting else { continue };
             self.nodes.post_outside(&world.catalogue, posting, adds);
-            (self.changed).extend([Query::Room(posting.of.node), Query::Fixtures]);
+            self.changed.push(Query::Room(posting.of.node));
+            self.changed.push(Query::Fixtures);
             if let Some(account) = posting.of.account {
                 let share = posting.share.times(sign(adds));
                 self.accounts[account].usage.add(FIRST, share);
@@ -212,13 +209,9 @@ impl Ledger {
             self.nodes.all[node].booked.clear();
             self.changed.push(Query::Room(node));
         }
-        self.nodes.open = world
-            .reservations
-            .iter()
-            .map(|one| one.is_open(now))
-            .collect();
-        let numbered = world.reservations.iter().enumerate();
-        for (at, reserved) in numbered.filter(|(_, one)| one.stands(now)) {
+        let all = &world.reservations;
+        self.nodes.open = all.iter().map(|one| one.is_open(now)).collect();
+        for (at, reserved) in all.iter().enumerate().filter(|(_, one)| one.stands(now)) {
             for (name, gpus) in &reserved.booking.room {
                 let Some(node) = world.nodes.find(name) else {
                     continue;

@@ -242,11 +242,10 @@ impl Nodes {
 
     fn list_free_gpus(&mut self, key: NodeKey, catalogue: &Catalogue, adds: bool) {
         let node = &self.all[key];
-        for (res, cell) in node
-            .cells
-            .iter()
-            .filter(|(res, _)| node.exists && catalogue.is_gpu(*res))
-        {
+        if !node.exists {
+            return;
+        }
+        for (res, cell) in node.cells.iter().filter(|(res, _)| catalogue.is_gpu(*res)) {
             match (cell.free_later() + cell.held + cell.unhealthy > 0, adds) {
                 (true, true) => self.unfilled.insert(node.name.clone(), key),
                 (true, false) => self.unfilled.remove(&node.name),
@@ -254,11 +253,8 @@ impl Nodes {
             };
             if cell.free_now() > 0 {
                 let free = self.free_gpus.entry(*res).or_default();
-                mark(
-                    &mut free.nodes,
-                    (cell.free_now(), node.name.clone(), key),
-                    adds,
-                );
+                let entry = (cell.free_now(), node.name.clone(), key);
+                mark(&mut free.nodes, entry, adds);
                 free.total += sign(adds) * cell.free_now();
             }
         }
@@ -287,7 +283,8 @@ impl Nodes {
         borrowing: Borrowing,
         adds: bool,
     ) {
-        let (Seat { set, node, pods }, count) = (seat, sign(adds) * Amount::from(seat.pods));
+        let Seat { set, node, pods } = seat;
+        let count = sign(adds) * Amount::from(pods);
         let change = |cell: &mut Cell, each| cell.post(of.stay, each * count, of.lasts());
         self.adjust(catalogue, node, &of.form.sets[set], change);
         let holders = &mut self.all[node].holders;

@@ -152,16 +152,10 @@ impl Posting {
     }
 
     pub(super) fn takes_the_same_as(&self, other: &Self) -> bool {
-        let of = |one: &Self| {
-            (
-                one.stay,
-                one.account,
-                one.rank,
-                one.priority,
-                one.preemptible,
-            )
-        };
-        of(self) == of(other)
+        self.stay == other.stay
+            && self.account == other.account
+            && (self.rank, self.priority) == (other.rank, other.priority)
+            && self.preemptible == other.preemptible
             && (self.share, self.form.id) == (other.share, other.form.id)
             && (&self.seats, &self.service) == (&other.seats, &other.service)
     }
@@ -173,11 +167,8 @@ impl Posting {
 
     pub fn gpus_on(&self, node: NodeKey) -> Amount {
         let gpus = |seat: &Seat| self.form.sets[seat.set].share.gpus() * Amount::from(seat.pods);
-        self.seats
-            .iter()
-            .filter(|seat| seat.node == node)
-            .map(gpus)
-            .sum()
+        let here = self.seats.iter().filter(|seat| seat.node == node);
+        here.map(gpus).sum()
     }
 }
 

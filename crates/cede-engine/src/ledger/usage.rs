@@ -6,11 +6,19 @@ use smallvec::SmallVec;
 
 use super::{Posting, Stay, sign};
 use crate::model::{Dimension, Project, Rations};
-use crate::world::{Amount, Share, WorkKey, mark};
+use crate::world::{Amount, Share, Work, WorkKey, mark};
 
 /// The rank of work that fills the quota before any priority: work that is not preemptible, and
 /// outside pods.
 pub const FIRST: i64 = i64::MAX;
+
+impl Work {
+    /// Its place in the order in which work fills its project's quota, the highest first.
+    pub fn rank(&self) -> i64 {
+        let priority = self.priority().into();
+        if self.preemptible() { priority } else { FIRST }
+    }
+}
 
 type Ceilings = [Option<Amount>; Dimension::ALL.len()];
 

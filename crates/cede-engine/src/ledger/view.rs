@@ -156,12 +156,11 @@ impl<'a> View<'a> {
 
     pub fn replicas(&self, service: &WorkloadId) -> Replicas {
         self.reads.note(Query::group(service.as_str()));
-        let without = self.without.as_ref();
-        let without = without.filter(|one| one.hold.service.as_ref() == Some(service));
-        let known = self.ledger.services.get(service).copied();
-        without
-            .map_or(known, |one| one.replicas)
-            .unwrap_or_default()
+        let replicas = match &self.without {
+            Some(without) if without.hold.service.as_ref() == Some(service) => without.replicas,
+            _ => self.ledger.services.get(service).copied(),
+        };
+        replicas.unwrap_or_default()
     }
 
     /// The other replicas of a workload's service.
@@ -176,10 +175,8 @@ impl<'a> View<'a> {
     /// With how many of the running pods that it covers are staying.
     pub fn disruption_budget(&self, name: &str) -> Option<(&'a DisruptionBudget, u32)> {
         let budget = self.read(Query::group(name), self.world.budgets.get(name))?;
-        Some((
-            budget,
-            self.ledger.covered.get(name).map_or(0, |pods| *pods),
-        ))
+        let staying = self.ledger.covered.get(name).map_or(0, |pods| *pods);
+        Some((budget, staying))
     }
 
     pub fn node(&self, key: NodeKey) -> &'a NodeState {
@@ -197,6 +194,19 @@ impl<'a> View<'a> {
         for seat in seats {
             self.reads.note(Query::Room(seat.node));
         }
+    }
+
+    /// The node of each seat.
+    pub fn nodes_of<'s>(
+        &'s self,
+        seats: &'s [Seat],
+    ) -> impl Iterator<Item = &'a NodeState> + use<'a, 's> {
+        seats.iter().map(|seat| self.node(seat.node))
+    }
+
+    /// `None` unless it runs.
+    pub fn run_of(&self, work: &Work) -> Option<&'a Posting> {
+        self.posting(work.key).filter(|one| one.stay.runs())
     }
 
     pub fn find_node(&self, name: &str) -> Option<&'a NodeState> {
@@ -233,11 +243,8 @@ impl<'a> View<'a> {
     pub fn cell(&self, node: &NodeState, res: Res) -> Cell {
         let mut cell = node.cell(res, self.catalogue);
         if let Some(without) = &self.without {
-            for holder in node
-                .holders
-                .iter()
-                .filter(|one| one.work == without.hold.work)
-            {
+            let holders = node.holders.iter();
+            for holder in holders.filter(|one| one.work == without.hold.work) {
                 cell.post(holder.stay, -holder.amount(res), holder.lasts());
             }
         }
@@ -263,15 +270,11 @@ impl<'a> View<'a> {
         let held = self.without.iter().flat_map(|one| &one.hold.seats);
         let held = BTreeSet::from_iter(held.map(|seat| seat.node));
         let from = (least, Arc::default(), NodeKey::default());
-        let free = nodes
-            .free_gpus
-            .get(&res)
-            .map(|free| free.nodes.range(from..));
+        let free = nodes.free_gpus.get(&res);
+        let free = free.map(|free| free.nodes.range(from..));
+        let first = held.clone().into_iter();
         let others = free.into_iter().flatten().map(|(.., key)| *key);
-        let first = Vec::from_iter(held.iter().copied());
-        let keys = first
-            .into_iter()
-            .chain(others.filter(move |key| !held.contains(key)));
+        let keys = first.chain(others.filter(move |key| !held.contains(key)));
         keys.map(move |key| &nodes.all[key])
     }
 
@@ -309,11 +312,8 @@ impl<'a> View<'a> {
 
     /// The expected finishes that are still to come, in order.
     pub fn endings(&self) -> impl Iterator<Item = (Time, WorkKey)> + use<'a> {
-        let from = (
-            self.now + Span(1),
-            WorkloadId::default(),
-            WorkKey::default(),
-        );
+        let soonest = self.now + Span(1);
+        let from = (soonest, WorkloadId::default(), WorkKey::default());
         let coming = self.read(Query::Endings, self.ledger.endings.range(from..));
         coming.map(|(at, _, work)| (*at, *work))
     }
@@ -358,10 +358,8 @@ impl<'a> View<'a> {
     /// The GPUs that some of a node's holders take there.
     pub fn gpus_taken(&self, node: &NodeState, counts: impl Fn(&Work, Stay) -> bool) -> Amount {
         let counts = |one: &&Holder| {
-            self.world
-                .works
-                .get(one.work)
-                .is_some_and(|work| counts(work, one.stay))
+            let work = self.world.works.get(one.work);
+            work.is_some_and(|work| counts(work, one.stay))
         };
         self.holders(node).filter(counts).map(Holder::gpus).sum()
     }
@@ -403,7 +401,7 @@ impl<'a> View<'a> {
 
     /// Each once, in order.
     pub fn node_names(&self, seats: &[Seat]) -> Vec<String> {
-        let names = BTreeSet::from_iter(seats.iter().map(|seat| &self.node(seat.node).spec.name));
+        let names = BTreeSet::from_iter(self.nodes_of(seats).map(|node| &node.spec.name));
         names.into_iter().cloned().collect()
     }
 }

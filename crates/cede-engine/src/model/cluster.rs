@@ -57,11 +57,8 @@ pub fn model_matches(wanted: &str, product: &str) -> bool {
             .map(str::to_lowercase)
             .collect()
     };
-    let wanted = words(wanted);
-    !wanted.is_empty()
-        && words(product)
-            .windows(wanted.len())
-            .any(|run| run == wanted)
+    let (wanted, product) = (words(wanted), words(product));
+    !wanted.is_empty() && product.windows(wanted.len()).any(|run| run == wanted)
 }
 
 /// Work of this priority or above is never a victim, and no project may submit it by default.

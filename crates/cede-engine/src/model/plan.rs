@@ -117,12 +117,10 @@ impl fmt::Display for Notice {
                 project,
                 used,
                 budget,
-            } => {
-                write!(
-                    f,
-                    "Project {project} has used {used} of this month's {budget}."
-                )
-            }
+            } => write!(
+                f,
+                "Project {project} has used {used} of this month's {budget}."
+            ),
             Self::Protected { waiter, shielded } => write!(f, "{waiter} waits because {shielded}."),
             Self::CutShort { waiter } => {
                 let subject = waiter.as_ref().map_or("the cluster", WorkloadId::as_str);

@@ -39,11 +39,8 @@ impl Submission {
     /// The required keys that a workload does not declare itself. A default does not meet a
     /// requirement.
     pub fn missing(&self, declared: &Declarations) -> Vec<Declaration> {
-        self.required
-            .iter()
-            .copied()
-            .filter(|key| !key.is_in(declared))
-            .collect()
+        let required = self.required.iter().copied();
+        required.filter(|key| !key.is_in(declared)).collect()
     }
 }
 

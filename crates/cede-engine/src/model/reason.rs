@@ -273,7 +273,7 @@ impl Reason {
                     "It starts when enough work ends, or at once in a class that preempts."
                 }
                 Obstacle::Reclaimed => "It starts when enough work ends, or once it fits in its project's quota.",
- Obstacle::Protected { .. } => "It starts when enough work ends, or when the protection lapses.",
+                Obstacle::Protected { .. } => "It starts when enough work ends, or when the protection lapses.",
                 _ => "It starts when enough work ends. A higher class or a larger quota would let it stop more.",
             }
             .into(),
@@ -303,14 +303,10 @@ impl fmt::Display for Reason {
                 f.write_str("It was stopped because its GPUs were idle, and is parked.")
             }
             Self::SuspendedByOwner => f.write_str("Its owner suspended it."),
-            Self::NoProject {
-                project,
-                fault: None,
-            } => write!(f, "There is no Project named {project}."),
-            Self::NoProject {
-                project,
-                fault: Some(fault),
-            } => write!(f, "Project {project} cannot be read: {fault}"),
+            Self::NoProject { project, fault } => match fault {
+                None => write!(f, "There is no Project named {project}."),
+                Some(fault) => write!(f, "Project {project} cannot be read: {fault}"),
+            },
             Self::UnknownPriorityClass { class } => {
                 write!(f, "Priority class {class} does not exist.")
             }
@@ -319,84 +315,28 @@ impl fmt::Display for Reason {
                 value,
                 project,
                 max,
-            } => {
-                write!(
-                    f,
-                    "Priority class {class} ({value}) is above the highest that project {project} may use ({max})."
-                )
-            }
+            } => write!(
+                f,
+                "Priority class {class} ({value}) is above the highest that project {project} may use ({max})."
+            ),
             Self::InvalidWorkload { fault } => write!(f, "It cannot start: {fault}"),
             Self::NeverFits { misfit } => {
                 write!(f, "It would not fit even an empty cluster: {misfit}.")
             }
-            Self::QuotaExhausted {
-                project,
-                bound: Bound::Budget { budget, renews },
-            } => write!(
-                f,
-                "Project {project} has spent this month's {budget} (limit.monthlyGpuHours), which renew at {renews}."
-            ),
-            Self::ReservedForOthers {
-                reservation,
-                end: Some(end),
-            } => {
-                write!(
-                    f,
-                    "It would fit but for reservation {reservation}, which ends at {end}."
-                )
+            Self::QuotaExhausted { project, bound } => bound.describe(f, project),
+            Self::ReservedForOthers { reservation, end } => {
+                write!(f, "It would fit but for reservation {reservation}, ")?;
+                match end {
+                    Some(end) => write!(f, "which ends at {end}."),
+                    None => f.write_str("which has no end."),
+                }
             }
-            Self::ReservedForOthers {
-                reservation,
-                end: None,
-            } => {
-                write!(
-                    f,
-                    "It would fit but for reservation {reservation}, which has no end."
-                )
-            }
-            Self::QuotaExhausted {
-                project,
-                bound:
-                    Bound::Limit {
-                        dimension,
-                        wanted,
-                        limit,
-                    }
-                    | Bound::Rollout {
-                        dimension,
-                        wanted,
-                        limit,
-                    },
-            } => write!(
-                f,
-                "Its {} would take project {project} past its limit of {} (limit.{dimension}).",
-                dimension.show(*wanted),
-                dimension.show(*limit)
-            ),
-            Self::QuotaExhausted {
-                project,
-                bound:
-                    Bound::Quota {
-                        dimension,
-                        wanted,
-                        quota,
-                    },
-            } => write!(
-                f,
-                "It is not preemptible, so it may not borrow, and its {} would take project {project} past its \
-                 quota of {} (quota.{dimension}).",
-                dimension.show(*wanted),
-                dimension.show(*quota)
-            ),
             Self::VictimsStopping { victims, .. } if victims.is_empty() => {
                 f.write_str("Its room is held for it while pods that are already stopping leave.")
             }
             Self::VictimsStopping { victims, .. } => {
-                write!(
-                    f,
-                    "Its room is being freed by stopping {}.",
-                    listed(victims)
-                )
+                let victims = listed(victims);
+                write!(f, "Its room is being freed by stopping {victims}.")
             }
             Self::WaitingForCheaperStart {
                 victims,
@@ -424,58 +364,39 @@ impl fmt::Display for Reason {
             Self::HigherPriorityAhead { ahead } => {
                 write!(f, "The room that it could use is held for {ahead}.")
             }
-            Self::StartFailed { why, retry } => {
-                write!(
-                    f,
-                    "Its last start failed: {why}. It tries there again at {retry}."
-                )
-            }
+            Self::StartFailed { why, retry } => write!(
+                f,
+                "Its last start failed: {why}. It tries there again at {retry}."
+            ),
             Self::HealthyCapacityInsufficient { nodes } => {
                 let (closed, sick): (Vec<_>, Vec<_>) =
                     nodes.iter().partition(|node| names_closed_node(node));
                 let mut obstacles = Vec::new();
                 if !closed.is_empty() {
-                    obstacles.push(format!(
-                        "{} {}",
-                        if closed.len() == 1 { "node" } else { "nodes" },
-                        listed(&closed)
-                    ));
+                    let noun = if closed.len() == 1 { "node" } else { "nodes" };
+                    obstacles.push(format!("{noun} {}", listed(&closed)));
                 }
                 if !sick.is_empty() {
                     obstacles.push(format!("unhealthy cards on {}", listed(&sick)));
                 }
                 write!(f, "It would fit but for {}.", obstacles.join(", and for "))
             }
-            Self::GpuTypeUnavailable {
-                wanted,
-                exists: false,
-            } => {
-                write!(
-                    f,
-                    "The cluster has GPUs, but none of type {}.",
-                    wanted.join(" or ")
-                )
-            }
-            Self::GpuTypeUnavailable {
-                wanted,
-                exists: true,
-            } => {
-                write!(
-                    f,
-                    "Other GPUs are free, but too few of type {}.",
-                    wanted.join(" or ")
-                )
+            Self::GpuTypeUnavailable { wanted, exists } => {
+                let wanted = wanted.join(" or ");
+                if *exists {
+                    write!(f, "Other GPUs are free, but too few of type {wanted}.")
+                } else {
+                    write!(f, "The cluster has GPUs, but none of type {wanted}.")
+                }
             }
             Self::TopologyUnavailable {
                 key,
                 gpus,
                 obstacle,
-            } => {
-                write!(
-                    f,
-                    "Enough GPUs are free, but not {gpus} in one {key} domain. {obstacle}"
-                )
-            }
+            } => write!(
+                f,
+                "Enough GPUs are free, but not {gpus} in one {key} domain. {obstacle}"
+            ),
             Self::Fragmented {
                 resource,
                 per_pod,
@@ -490,22 +411,50 @@ impl fmt::Display for Reason {
                 wanted,
                 obstacle,
             } => {
-                write!(
-                    f,
-                    "There is no room for {}. {obstacle}",
-                    show_amount(resource, *wanted)
-                )
+                let wanted = show_amount(resource, *wanted);
+                write!(f, "There is no room for {wanted}. {obstacle}")
             }
-            Self::ClusterFull {
-                resource: None,
-                obstacle,
-                ..
-            } => {
-                write!(
-                    f,
-                    "No node with room meets the pod affinity and spread rules. {obstacle}"
-                )
+            Self::ClusterFull { obstacle, .. } => write!(
+                f,
+                "No node with room meets the pod affinity and spread rules. {obstacle}"
+            ),
+        }
+    }
+}
+
+impl Bound {
+    fn describe(&self, f: &mut fmt::Formatter<'_>, project: &str) -> fmt::Result {
+        match *self {
+            Self::Budget { budget, renews } => write!(
+                f,
+                "Project {project} has spent this month's {budget} (limit.monthlyGpuHours), which renew at {renews}."
+            ),
+            Self::Limit {
+                dimension,
+                wanted,
+                limit,
             }
+            | Self::Rollout {
+                dimension,
+                wanted,
+                limit,
+            } => write!(
+                f,
+                "Its {} would take project {project} past its limit of {} (limit.{dimension}).",
+                dimension.show(wanted),
+                dimension.show(limit)
+            ),
+            Self::Quota {
+                dimension,
+                wanted,
+                quota,
+            } => write!(
+                f,
+                "It is not preemptible, so it may not borrow, and its {} would take project {project} past its \
+                 quota of {} (quota.{dimension}).",
+                dimension.show(wanted),
+                dimension.show(quota)
+            ),
         }
     }
 }
@@ -527,28 +476,17 @@ impl fmt::Display for Misfit {
                 show_amount(resource, *wanted),
                 show_amount(resource, *largest)
             ),
-            Self::TooFewNodes {
-                members: 1,
-                topology: None,
-            } => f.write_str("no one node has all that its pod requests"),
-            Self::TooFewNodes {
-                members,
-                topology: None,
-            } => {
-                write!(
+            Self::TooFewNodes { members, topology } => match topology {
+                None if *members == 1 => f.write_str("no one node has all that its pod requests"),
+                None => write!(
                     f,
                     "the nodes that it may use cannot hold its {members} pods at once"
-                )
-            }
-            Self::TooFewNodes {
-                members,
-                topology: Some(key),
-            } => {
-                write!(
+                ),
+                Some(key) => write!(
                     f,
                     "no one {key} domain can hold all of its pods ({members})"
-                )
-            }
+                ),
+            },
         }
     }
 }

@@ -54,22 +54,19 @@ impl Reservation {
 
     /// The nodes that it books for maintenance. `None` for a reservation of GPUs.
     pub fn maintained_nodes(&self) -> Option<&[String]> {
-        match &self.selector[..] {
-            [
-                Requirement {
-                    key,
-                    test: Test::In(nodes),
-                },
-            ] if self.project.is_empty() && key == NODE_NAME => Some(nodes),
+        let [Requirement { key, test }] = &self.selector[..] else {
+            return None;
+        };
+        match test {
+            Test::In(nodes) if self.project.is_empty() && key == NODE_NAME => Some(nodes),
             _ => None,
         }
     }
 
     /// Whether an override names the workload, or the service that it is a replica of.
     pub(crate) fn lets_in(&self, workload: &WorkloadId) -> bool {
-        self.overrides
-            .iter()
-            .any(|id| id == workload || *id == workload.whole())
+        let names_it = |id: &WorkloadId| id == workload || *id == workload.whole();
+        self.overrides.iter().any(names_it)
     }
 }
 

@@ -55,11 +55,9 @@ impl Vendor {
     /// The maker of a GPU resource. [`ANY_GPU`] has none, and is watched whichever vendors are
     /// listed.
     pub fn of(resource: &str) -> Option<Self> {
-        [Self::Amd, Self::Nvidia].into_iter().find(|vendor| {
-            resource
-                .split_once('.')
-                .is_some_and(|(name, _)| name == vendor.name())
-        })
+        let (name, _) = resource.split_once('.')?;
+        let mut vendors = [Self::Amd, Self::Nvidia].into_iter();
+        vendors.find(|vendor| vendor.name() == name)
     }
 
     pub const fn name(self) -> &'static str {
@@ -72,10 +70,8 @@ impl Vendor {
 
 /// The GPUs of every maker among `resources`.
 pub fn gpus_in(resources: &Resources) -> u64 {
-    resources
-        .iter()
-        .filter(|(name, _)| is_gpu(name))
-        .fold(0, |sum, (_, count)| sum.saturating_add(*count))
+    let gpus = resources.iter().filter(|(name, _)| is_gpu(name));
+    gpus.fold(0, |sum, (_, count)| sum.saturating_add(*count))
 }
 
 /// What a quota or a limit rations.
@@ -144,41 +140,29 @@ pub type Rations = BTreeMap<Dimension, u64>;
 /// An amount of a resource in words, such as `2 GPUs (amd.com/gpu)` or `64Gi of memory`.
 pub fn show_amount(resource: &str, amount: u64) -> String {
     let plural = |one: u64| if amount == one { "" } else { "s" };
+    let is_storage =
+        matches!(resource, MEMORY | "ephemeral-storage") || resource.starts_with("hugepages-");
     match resource {
         CPU => {
             let fraction = format!(".{:03}", amount % 1000);
-            format!(
-                "{}{} CPU{}",
-                amount / 1000,
-                fraction.trim_end_matches('0').trim_end_matches('.'),
-                plural(1000)
-            )
+            let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+            format!("{}{fraction} CPU{}", amount / 1000, plural(1000))
         }
         PODS => format!("{amount} pod slot{}", plural(1)),
         ANY_GPU => format!("{amount} GPU{}", plural(1)),
         _ if is_gpu(resource) => format!("{amount} GPU{} ({resource})", plural(1)),
-        _ if resource == MEMORY
-            || resource == "ephemeral-storage"
-            || resource.starts_with("hugepages-") =>
-        {
-            format!("{} of {resource}", show_bytes(amount))
-        }
+        _ if is_storage => format!("{} of {resource}", show_bytes(amount)),
         _ => format!("{amount} of {resource}"),
     }
 }
 
 fn show_bytes(bytes: u64) -> String {
-    let units = [
-        ("Ei", 60),
-        ("Pi", 50),
-        ("Ti", 40),
-        ("Gi", 30),
-        ("Mi", 20),
-        ("Ki", 10),
-    ];
-    let Some((unit, shift)) = units.into_iter().find(|(_, shift)| bytes >> shift > 0) else {
+    let units = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    if bytes < 1024 {
         return format!("{bytes} bytes");
-    };
+    }
+    let power = bytes.ilog(1024);
+    let (unit, shift) = (units[power as usize - 1], 10 * power);
     let tenths = (u128::from(bytes) * 10) >> shift;
     match tenths % 10 {
         0 => format!("{}{unit}", tenths / 10),

@@ -23,6 +23,13 @@ pub enum Test {
     LessThan(i64),
 }
 
+impl Requirement {
+    pub(crate) fn all_hold(selector: &[Self], labels: &Labels) -> bool {
+        let value = |one: &Self| labels.get(&one.key).map(String::as_str);
+        selector.iter().all(|one| one.test.passes(value(one)))
+    }
+}
+
 impl Test {
     pub fn passes(&self, value: Option<&str>) -> bool {
         let number = || value.and_then(|value| value.parse::<i64>().ok());
@@ -72,11 +79,9 @@ pub struct Toleration {
 
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.key.as_ref().is_none_or(|key| *key == taint.key)
-            && self
-                .value
-                .as_ref()
-                .is_none_or(|value| *value == taint.value)
+        let (key, value) = (self.key.as_ref(), self.value.as_ref());
+        key.is_none_or(|key| *key == taint.key)
+            && value.is_none_or(|value| *value == taint.value)
             && self.effect.is_none_or(|effect| effect == taint.effect)
     }
 }
@@ -93,14 +98,9 @@ pub struct PodTerm {
 
 impl PodTerm {
     pub fn selects(&self, namespace: &str, labels: &Labels) -> bool {
-        self.namespaces
-            .as_ref()
-            .is_none_or(|namespaces| namespaces.iter().any(|one| one == namespace))
-            && self.selector.iter().all(|needed| {
-                needed
-                    .test
-                    .passes(labels.get(&needed.key).map(String::as_str))
-            })
+        let namespaces = self.namespaces.as_ref();
+        namespaces.is_none_or(|all| all.iter().any(|one| one == namespace))
+            && Requirement::all_hold(&self.selector, labels)
     }
 }
 

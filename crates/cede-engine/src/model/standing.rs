@@ -57,21 +57,17 @@ impl Standing {
         match &self.run {
             None if self.last_stop.is_some() => Phase::Suspended,
             None => Phase::Waiting,
-            Some(Run { stop: Some(_), .. }) => Phase::Stopping,
-            Some(Run { save: Some(_), .. }) => Phase::Saving,
-            Some(Run {
-                started: Some(_), ..
-            }) => Phase::Running,
+            Some(run) if run.stop.is_some() => Phase::Stopping,
+            Some(run) if run.save.is_some() => Phase::Saving,
+            Some(run) if run.started.is_some() => Phase::Running,
             Some(_) => Phase::Starting,
         }
     }
 
     /// Where its pods should be right now: nowhere, unless it has a run that is not stopping.
     pub fn slots(&self) -> &[Slot] {
-        self.run
-            .as_ref()
-            .filter(|run| run.stop.is_none())
-            .map_or(&[], |run| &run.slots)
+        let run = self.run.as_ref().filter(|run| run.stop.is_none());
+        run.map_or(&[], |run| &run.slots)
     }
 }
 
@@ -175,13 +171,10 @@ impl StopCause {
     /// run cannot go on, whatever a budget says, and a drain is reported only once the budgets
     /// allow it.
     pub const fn ignores_disruption_budgets(&self) -> bool {
-        !matches!(
-            self,
-            Self::Preempted {
-                cause: Cause::Priority | Cause::Quota,
-                ..
-            }
-        )
+        match self {
+            Self::Preempted { cause, .. } => !matches!(cause, Cause::Priority | Cause::Quota),
+            Self::Owner | Self::Withdrawn { .. } => true,
+        }
     }
 }
 

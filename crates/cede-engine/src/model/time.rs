@@ -18,12 +18,11 @@ impl Time {
     }
 
     pub fn timestamp(self) -> jiff::Timestamp {
-        let nearest = if self.0 < 0 {
-            jiff::Timestamp::MIN
-        } else {
-            jiff::Timestamp::MAX
-        };
-        jiff::Timestamp::from_millisecond(self.0).unwrap_or(nearest)
+        match jiff::Timestamp::from_millisecond(self.0) {
+            Ok(timestamp) => timestamp,
+            Err(_) if self.0 < 0 => jiff::Timestamp::MIN,
+            Err(_) => jiff::Timestamp::MAX,
+        }
     }
 }
 
@@ -96,12 +95,8 @@ impl fmt::Display for Span {
         if left == 0 {
             return f.write_str("0s");
         }
-        for (unit, size) in [
-            ("d", 86_400_000),
-            ("h", 3_600_000),
-            ("m", 60_000),
-            ("s", 1000),
-        ] {
+        let sizes = [86_400_000, 3_600_000, 60_000, 1000];
+        for (unit, size) in ["d", "h", "m", "s"].into_iter().zip(sizes) {
             if left >= size {
                 write!(f, "{}{unit}", left / size)?;
                 left %= size;
@@ -176,13 +171,11 @@ impl Cost {
     /// What `milli_gpus` thousandths of a GPU do in `span`.
     pub fn of(milli_gpus: u64, span: Span) -> Self {
         let millis = span.0.max(0).unsigned_abs();
-        match milli_gpus.checked_mul(millis) {
-            Some(product) => Self(product / 1000),
-            None => Self(
-                u64::try_from(u128::from(milli_gpus) * u128::from(millis) / 1000)
-                    .unwrap_or(u64::MAX),
-            ),
+        if let Some(product) = milli_gpus.checked_mul(millis) {
+            return Self(product / 1000);
         }
+        let wide = u128::from(milli_gpus) * u128::from(millis) / 1000;
+        Self(u64::try_from(wide).unwrap_or(u64::MAX))
     }
 
     pub const fn from_gpu_seconds(seconds: u64) -> Self {

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cost, PreemptionId, Span, Time, WorkloadId};
+use super::{Cost, PreemptionId, Span, Time, WorkloadId, listed};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -175,21 +175,17 @@ impl fmt::Display for Alternative {
             Self::OtherModels { models } => {
                 write!(f, "another GPU model: no room on {}", models.join(" or "))
             }
-            Self::Finish { workloads, at } => write!(
-                f,
-                "{} to finish, expected at {at}",
-                super::listed(workloads)
-            ),
+            Self::Finish { workloads, at } => {
+                write!(f, "{} to finish, expected at {at}", listed(workloads))
+            }
             Self::NextCheckpoint {
                 workload,
                 at,
                 cost_then,
-            } => {
-                write!(
-                    f,
-                    "the next checkpoint of {workload}, expected at {at}, when the stop would cost {cost_then}"
-                )
-            }
+            } => write!(
+                f,
+                "the next checkpoint of {workload}, expected at {at}, when the stop would cost {cost_then}"
+            ),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::reservations::{admits, is_fixed, staying_outside, unstoppable_gpus};
 use super::{cost, maintenance};
-use crate::ledger::{NodeState, Stay, View};
+use crate::ledger::{Holder, NodeState, Stay, View};
 use crate::model::*;
 use crate::world::*;
 
@@ -18,34 +18,27 @@ pub fn book(view: &View, at: usize) -> Result<Booking, Conflict> {
     let all = view.reservations();
     let Reserved { spec, booking, .. } = &all[at];
     let request = Request::new(view, spec, all);
-    let (accepted, room) = if spec.is_over(view.now) {
-        (booking.accepted, Room::new())
+    let is_over = spec.is_over(view.now);
+    let room = if is_over {
+        Room::new()
     } else if booking.accepted {
-        (
-            true,
-            request.renew(&Request::new(view, spec, &all[..at]), &booking.room),
-        )
+        request.renew(&Request::new(view, spec, &all[..at]), &booking.room)
     } else {
-        (true, request.accept()?)
+        request.accept()?
     };
+    let accepted = booking.accepted || !is_over;
     Ok(Booking { accepted, room })
 }
 
 /// Whether a new or edited reservation would be accepted. Maintenance always is, and others make
 /// way for it.
 pub fn check(view: &View, spec: &Reservation) -> Result<(), Conflict> {
-    let terms = |one: &Reservation| {
-        (
-            one.project.clone(),
-            one.gpus,
-            one.gpus_per_node,
-            one.gpu_model.clone(),
-            one.start,
-            one.end,
-        )
-    };
-    let is_as_accepted = |known: &Reserved| {
-        known.booking.accepted && known.spec.name == spec.name && terms(&known.spec) == terms(spec)
+    let is_as_accepted = |reserved: &Reserved| {
+        let known = &reserved.spec;
+        reserved.booking.accepted
+            && (&known.name, &known.project) == (&spec.name, &spec.project)
+            && (known.gpus, known.gpus_per_node) == (spec.gpus, spec.gpus_per_node)
+            && (&known.gpu_model, known.start, known.end) == (&spec.gpu_model, spec.start, spec.end)
     };
     let all = view.reservations();
     if spec.maintained_nodes().is_some() || spec.is_over(view.now) || all.iter().any(is_as_accepted)
@@ -84,11 +77,8 @@ impl<'a> Request<'a> {
             one.booking.accepted && one.spec.name != spec.name && one.spec.overlaps(spec, from)
         };
         let rivals = Vec::from_iter(among.iter().filter(is_rival));
-        let instants = rivals
-            .iter()
-            .map(|one| one.spec.start.max(from))
-            .chain([from])
-            .collect();
+        let starts = rivals.iter().map(|one| one.spec.start.max(from));
+        let instants = starts.chain([from]).collect();
         Self {
             view,
             spec,
@@ -104,29 +94,21 @@ impl<'a> Request<'a> {
     }
 
     fn peak(&self, amount: impl Fn(&Reserved) -> u64) -> Amount {
-        self.instants
-            .iter()
-            .map(|instant| self.at(*instant, &amount))
-            .max()
-            .unwrap_or(0)
+        let sums = self.instants.iter().map(|at| self.at(*at, &amount));
+        sums.max().unwrap_or(0)
     }
 
     /// How many of a node's `gpus` it could have.
     fn bookable(&self, mut gpus: Amount, node: &NodeState, heeding: Heeding) -> Amount {
         let product = node.spec.gpu_model.as_deref().unwrap_or_default();
-        let is_other_model = self
-            .spec
-            .gpu_model
-            .as_ref()
-            .is_some_and(|model| !model_matches(model, product));
+        let model = self.spec.gpu_model.as_ref();
+        let is_other_model = model.is_some_and(|model| !model_matches(model, product));
         let counts_from = |one: &Maintenance| match one.spec.is_open(self.from) {
             true => Heeding::Rivals,
             false => Heeding::LaterMaintenance,
         };
-        if is_other_model
-            || maintenance::during(self.view, self.spec, node)
-                .any(|one| heeding >= counts_from(one))
-        {
+        let mut maintenance = maintenance::during(self.view, self.spec, node);
+        if is_other_model || maintenance.any(|one| heeding >= counts_from(one)) {
             return 0;
         }
         if heeding >= Heeding::Rivals {
@@ -152,11 +134,8 @@ impl<'a> Request<'a> {
 
     /// What it takes of a node's `gpus` while `missing` are still to be found.
     fn takes(&self, gpus: Amount, missing: Amount) -> Amount {
-        match self
-            .spec
-            .gpus_per_node
-            .map(|each| Amount::from(each).min(missing))
-        {
+        let per_node = self.spec.gpus_per_node.map(Amount::from);
+        match per_node.map(|each| each.min(missing)) {
             Some(each) if gpus >= each => each,
             Some(_) => 0,
             None => gpus.min(missing),
@@ -183,17 +162,11 @@ impl<'a> Request<'a> {
                 view.gpus_taken(node, |work, stay| stay.fills_quota() && !admits(spec, work));
             let takes = self.takes(gpus, missing);
             let to_clear = (takes - (gpus - busy).max(0)).max(0);
-            let strangers = view
-                .holders(node)
-                .filter(|one| to_clear > 0 && !admits(spec, view.work(one.work)));
+            let must_leave = |one: &&Holder| to_clear > 0 && !admits(spec, view.work(one.work));
+            let strangers = view.holders(node).filter(must_leave);
             let cost: Cost = strangers.map(|one| one.cost(view.now)).sum();
-            offers.push((
-                to_clear * 1000 / takes.max(1),
-                cost,
-                Reverse(takes),
-                &node.spec.name,
-                gpus,
-            ));
+            let part_to_clear = to_clear * 1000 / takes.max(1);
+            offers.push((part_to_clear, cost, Reverse(takes), &node.spec.name, gpus));
         }
         offers.sort_unstable();
         for (.., name, gpus) in offers {
@@ -208,32 +181,29 @@ impl<'a> Request<'a> {
 
     fn accept(&self) -> Result<Room, Conflict> {
         let (view, spec) = (self.view, self.spec);
-        let is_own = |key: &AccountKey| {
-            view.account(*key).name == spec.project && view.account(*key).project.is_some()
-        };
-        let own = view
+        let mut projects = view
             .accounts()
-            .find(is_own)
-            .ok_or_else(|| Conflict::NoProject(spec.project.clone()))?;
+            .filter(|key| view.account(*key).project.is_some());
+        let Some(own) = projects.find(|key| view.account(*key).name == spec.project) else {
+            return Err(Conflict::NoProject(spec.project.clone()));
+        };
         let wanted = self.peak(of_project(&spec.project)) + Amount::from(spec.gpus);
         if let Some(limit) = view.usage(own).limit(Dimension::Gpus)
             && wanted > limit
         {
-            let (project, wanted, limit) = (spec.project.clone(), narrow(wanted), narrow(limit));
             return Err(Conflict::Limit {
-                project,
-                wanted,
-                limit,
+                project: spec.project.clone(),
+                wanted: narrow(wanted),
+                limit: narrow(limit),
             });
         }
         let book = |heeding| {
             let room = self.top_up(Room::new(), heeding);
             let available = room.values().sum();
             if available < spec.gpus {
-                Err(available)
-            } else {
-                Ok(room)
+                return Err(available);
             }
+            Ok(room)
         };
         book(Heeding::Health).map_err(|available| Conflict::TooFewGpus { available })?;
         let promised_twice = |available| Conflict::Reservations {
@@ -241,9 +211,9 @@ impl<'a> Request<'a> {
             available,
         };
         book(Heeding::Rivals).map_err(promised_twice)?;
-        self.instants
-            .iter()
-            .try_for_each(|instant| self.leaves_quotas(own, *instant))?;
+        for instant in &self.instants {
+            self.leaves_quotas(own, *instant)?;
+        }
         let unstoppable = |available| Conflict::Unstoppable {
             work: self.unstoppable_work(),
             available,
@@ -261,25 +231,18 @@ impl<'a> Request<'a> {
         let view = self.view;
         let reserved = |key| self.at(instant, of_project(&view.account(key).name));
         let promised = |key| view.usage(key).gpu_quota().max(reserved(key));
-        let others = Vec::from_iter(
-            view.accounts()
-                .filter(|key| *key != own && promised(*key) > 0),
-        );
-        let (healthy, quota): (Amount, _) = (
-            view.nodes().map(NodeState::usable_gpus).sum(),
-            view.usage(own).gpu_quota(),
-        );
+        let mut others = Vec::from_iter(view.accounts());
+        others.retain(|key| *key != own && promised(*key) > 0);
+        let healthy: Amount = view.nodes().map(NodeState::usable_gpus).sum();
+        let quota = view.usage(own).gpu_quota();
         let above = narrow(reserved(own) + Amount::from(self.spec.gpus) - quota);
         let spare = narrow(healthy - quota - others.iter().copied().map(promised).sum::<Amount>());
         if above <= spare {
             return Ok(());
         }
-        let projects = others
-            .iter()
-            .map(|key| view.account(*key).name.clone())
-            .collect();
+        let names = others.iter().map(|key| view.account(*key).name.clone());
         Err(Conflict::Quotas {
-            projects,
+            projects: names.collect(),
             above,
             spare,
         })
@@ -295,10 +258,9 @@ impl<'a> Request<'a> {
 
     fn unstoppable_work(&self) -> Vec<String> {
         let (view, mut names) = (self.view, BTreeSet::new());
-        for node in view
-            .nodes()
-            .filter(|node| self.bookable(node.usable_gpus(), node, Heeding::Rivals) > 0)
-        {
+        let has_room =
+            |node: &&NodeState| self.bookable(node.usable_gpus(), node, Heeding::Rivals) > 0;
+        for node in view.nodes().filter(has_room) {
             let fixed = view.holders(node).filter(|one| {
                 one.gpus() > 0 && is_fixed(view, view.work(one.work), one.stay, self.spec)
             });
@@ -325,10 +287,8 @@ impl<'a> Request<'a> {
             }
         }
         let kept = among_earlier.trim(room, Heeding::UnstoppableWork);
-        self.top_up(
-            self.top_up(kept, Heeding::LaterMaintenance),
-            Heeding::UnstoppableWork,
-        )
+        let clear_of_maintenance = self.top_up(kept, Heeding::LaterMaintenance);
+        self.top_up(clear_of_maintenance, Heeding::UnstoppableWork)
     }
 
     /// The part of an accepted reservation's room that still stands.
@@ -337,17 +297,11 @@ impl<'a> Request<'a> {
         let keeps = |(name, gpus): (&String, &u64)| {
             let keepable = self.keepable(self.view.find_node(name)?, heeding);
             // A node with `gpusPerNode` follows an edit of that, unless it has the remainder.
-            let is_as_booked = spec
-                .gpus_per_node
-                .is_none_or(|each| spec.gpus.checked_rem(each) == Some(*gpus));
-            let keeps = self.takes(
-                keepable,
-                if is_as_booked {
-                    left.min((*gpus).into())
-                } else {
-                    left
-                },
-            );
+            let most = match spec.gpus_per_node {
+                Some(each) if spec.gpus.checked_rem(each) != Some(*gpus) => left,
+                _ => left.min((*gpus).into()),
+            };
+            let keeps = self.takes(keepable, most);
             left -= keeps;
             (keeps > 0).then(|| (name.clone(), narrow(keeps)))
         };
@@ -356,9 +310,9 @@ impl<'a> Request<'a> {
 }
 
 fn of_project(project: &str) -> impl Fn(&Reserved) -> u64 {
-    move |one| {
-        if one.spec.project == project {
-            one.spec.gpus
+    move |Reserved { spec, .. }| {
+        if spec.project == project {
+            spec.gpus
         } else {
             0
         }

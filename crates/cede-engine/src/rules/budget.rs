@@ -13,10 +13,8 @@ const WARN_AT: u128 = 80;
 /// The start of the month that holds `at`, and of the next.
 fn month(view: &View, at: Time) -> (Time, Time) {
     let offset = view.settings.month_offset;
-    let first = TimeZone::UTC
-        .to_datetime((at + offset).timestamp())
-        .date()
-        .first_of_month();
+    let local = TimeZone::UTC.to_datetime((at + offset).timestamp());
+    let first = local.date().first_of_month();
     let start = |date: jiff::civil::Date| {
         Some(Time::from(TimeZone::UTC.to_timestamp(date.into()).ok()?) - offset)
     };
@@ -37,12 +35,9 @@ pub fn read_at(view: &View, mut meter: Meter, at: Time) -> Meter {
     if meter.as_of < start {
         (meter.as_of, meter.used, meter.warned) = (start, Cost::ZERO, false);
     }
-    let used = meter.used + Cost::of(meter.gpus.saturating_mul(1000), at - meter.as_of);
-    Meter {
-        as_of: at,
-        used,
-        ..meter
-    }
+    meter.used = meter.used + Cost::of(meter.gpus.saturating_mul(1000), at - meter.as_of);
+    meter.as_of = at;
+    meter
 }
 
 /// A project's meter, read now.
@@ -68,9 +63,7 @@ pub fn reading(view: &View, key: AccountKey) -> Reading {
 
     let (was_warned, mut spent, mut warning) = (meter.warned, false, None);
     if let Some(budget) = account.project.as_ref().and_then(|one| one.monthly_budget) {
-        let Meter {
-            used, gpus, as_of, ..
-        } = meter;
+        let (used, gpus, as_of) = (meter.used, meter.gpus, meter.as_of);
         let has_reached = |level: Cost| {
             let millis = level.0.saturating_sub(used.0).div_ceil(gpus.max(1));
             used >= level
@@ -79,9 +72,8 @@ pub fn reading(view: &View, key: AccountKey) -> Reading {
         spent = has_reached(budget);
         meter.warned = has_reached(warning_level(budget).max(Cost(1)));
         if meter.warned && !was_warned {
-            let project = account.name.clone();
             warning = Some(Notice::BudgetLow {
-                project,
+                project: account.name.clone(),
                 used,
                 budget,
             });
@@ -119,9 +111,7 @@ pub fn blocks<'a>(view: &View<'a>, work: &'a Work) -> Option<Bound> {
 /// Whether a run is stopped under `onBudgetSpent: Suspend`.
 pub fn must_suspend(view: &View, work: &Work, posting: &Posting) -> bool {
     view.account(work.account).spent
-        && view
-            .project(work)
-            .is_some_and(|project| project.suspend_when_spent)
+        && view.project(work).is_some_and(|one| one.suspend_when_spent)
         && posting.share.gpus() > 0
         && victims::is_managed(view, work)
         && policy(view).preempts

@@ -168,8 +168,9 @@ impl<'a> Candidates<'a> {
             // Its project's own work helps with a limit wherever that runs.
             let mut own = Vec::from_iter(waiter.view.placed(waiter.work.account));
             own.sort_by_key(|holder| &holder.id);
-            own.into_iter()
-                .for_each(|holder| _ = candidates.add(holder));
+            for holder in own {
+                candidates.add(holder);
+            }
         }
         candidates
     }
@@ -218,9 +219,8 @@ impl<'a> Candidates<'a> {
         let age = holder.clock.started.map_or(Span::ZERO, |at| view.now - at);
         let score = Score::of_victim(price(holder, opening.cause, terms.priced_at), age);
         // With all the rest of its rank gone, would it still borrow?
-        let above = view
-            .usage_behind_holder(holder.account)
-            .at_rank(i64::from(holder.priority) + 1);
+        let usage = view.usage_behind_holder(holder.account);
+        let above = usage.at_rank(i64::from(holder.priority) + 1);
         let alone = above + self.counted_in(holder) + holder.share;
         let tight = borrows != 0 && self.borrowed(holder, alone) & asks != borrows;
         let mut minimums = SmallVec::new();
@@ -233,10 +233,9 @@ impl<'a> Candidates<'a> {
                 }
             }
         }
-        let (posting, cause) = (holder, opening.cause);
         Some(Candidate {
-            posting,
-            cause,
+            posting: holder,
+            cause: opening.cause,
             score,
             opens,
             unbound,
@@ -271,11 +270,8 @@ impl<'a> Candidates<'a> {
     /// The waiter's resources that a holder borrows, as far as this waiter goes, at that usage.
     pub fn borrowed(&self, holder: &Posting, total: Share) -> Mask {
         let view = self.waiter.view;
-        let borrowing = quota::borrowing(
-            view.usage_behind_holder(holder.account),
-            &holder.share,
-            total,
-        );
+        let usage = view.usage_behind_holder(holder.account);
+        let borrowing = quota::borrowing(usage, &holder.share, total);
         let wholly = !self.terms.rights.reclaims && !self.is_own(holder);
         self.mask(|res| borrowing.of(view.catalogue[res].dimension, wholly))
     }
@@ -285,22 +281,18 @@ impl<'a> Candidates<'a> {
     pub fn most_from_rank(&self, candidate: &Candidate, level: Level) -> Option<Amount> {
         let holder = candidate.posting;
         let usage = self.waiter.view.usage_behind_holder(holder.account);
-        let rationed = Dimension::ALL
-            .into_iter()
-            .filter_map(|one| usage.quota(one));
+        let rationed = Dimension::ALL.iter().filter_map(|one| usage.quota(*one));
         if !candidate.tight || !candidate.is_bound_at(level) || rationed.count() > 1 {
             return None;
         }
         let overshoots = self.terms.rights.reclaims || self.is_own(holder);
         let excess = self.usage_of(holder).gpus() - usage.gpu_quota();
-        Some(
-            excess
-                + if overshoots {
-                    holder.share.gpus() - 1
-                } else {
-                    0
-                },
-        )
+        let overshoot = if overshoots {
+            holder.share.gpus() - 1
+        } else {
+            0
+        };
+        Some(excess + overshoot)
     }
 
     pub fn is_over_limit(&self) -> bool {
@@ -340,12 +332,8 @@ impl<'a> Candidates<'a> {
     /// Of victims that are otherwise equal, the one submitted last goes first.
     pub fn juniority(&self, candidate: usize) -> impl Ord + use<'a> {
         let spec = &self.waiter.view.work(self[candidate].posting.work).spec;
-        Reverse((
-            spec.submitted,
-            spec.sequence,
-            spec.id.replica_index(),
-            &spec.id,
-        ))
+        let replica = spec.id.replica_index();
+        Reverse((spec.submitted, spec.sequence, replica, &spec.id))
     }
 
     /// Every level at which something more may go.
@@ -378,20 +366,16 @@ impl<'a> Candidates<'a> {
     ) -> bool {
         let this = &self[candidate];
         let is_within = |(minimum, _): &(u32, u32)| {
-            let all = others
-                .clone()
-                .chain([candidate])
-                .flat_map(|one| &self[one].minimums);
-            let taken = all
-                .filter(|(at, _)| at == minimum)
-                .map(|(_, takes)| i64::from(*takes));
+            let all = others.clone().chain([candidate]);
+            let shares = all.flat_map(|one| &self[one].minimums);
+            let of_this = shares.filter(|(at, _)| at == minimum);
+            let taken = of_this.map(|(_, takes)| i64::from(*takes));
             taken.sum::<i64>() <= self.minimums[*minimum as usize].spare
                 || level >= self.waiver(this, *minimum)
         };
+        let must_borrow = this.tight && this.is_bound_at(level);
         this.minimums.iter().all(is_within)
-            && (!this.tight
-                || !this.is_bound_at(level)
-                || self.all_borrow(candidate, others, lacking))
+            && (!must_borrow || self.all_borrow(candidate, others, lacking))
     }
 
     /// Lower priority goes first and changes nothing for higher, so each rank stands alone. In it
@@ -403,20 +387,15 @@ impl<'a> Candidates<'a> {
         lacking: Mask,
     ) -> bool {
         let this = &self[candidate];
-        let others = others
-            .map(|one| &self[one])
-            .filter(|one| one.rank() == this.rank());
+        let others = others.map(|one| &self[one]);
+        let others = others.filter(|one| one.rank() == this.rank());
         let mut rank: SmallVec<[&Candidate; 8]> = others.chain([this]).collect();
         if rank.len() == 1 {
             return true;
         }
         // What is idle or only held goes before all that, and so never makes a run count as borrowed.
-        rank.sort_by_key(|one| {
-            (
-                one.cause != Cause::Idle && one.posting.stay.runs(),
-                one.posting.share,
-            )
-        });
+        let is_busy = |one: &Candidate| one.cause != Cause::Idle && one.posting.stay.runs();
+        rank.sort_by_key(|one| (is_busy(one), one.posting.share));
         let mut usage = self.usage_of(this.posting);
         rank.into_iter().all(|one| {
             let borrows = self.borrowed(one.posting, usage) & one.asks & lacking != 0;
@@ -438,18 +417,14 @@ impl<'a> Candidates<'a> {
         let mut victims = Vec::from_iter(victims.iter().map(|one| &self[*one]));
         victims.sort_by_key(|one| &one.posting.id);
         let view = self.waiter.view;
-        let heeded = Rights {
-            ignores_protections: !super::policy(view).protects,
-            ..self.terms.rights
-        };
+        let mut heeded = self.terms.rights;
+        heeded.ignores_protections = !super::policy(view).protects;
         let mut taken: BTreeMap<_, i64> = BTreeMap::new();
         let choose = |one: &Candidate<'a>| {
             let mut breaches = Vec::new();
             if is_guarded(&heeded, one.posting, one.cause) {
-                breaches.extend(protections::breached_by_stop(
-                    view,
-                    view.work(one.posting.work),
-                ));
+                let work = view.work(one.posting.work);
+                breaches.extend(protections::breached_by_stop(view, work));
                 for (minimum, takes) in protections::minimums(view, one.posting) {
                     let Some(shield) = minimum.shield else {
                         continue;

@@ -10,15 +10,8 @@ pub fn accept(view: &View, work: &Work, run: &Run, report: Checkpoint) -> Result
     let (known, at) = (&work.standing.saved, report.at);
     let last = known.last.as_ref().map(|last| last.at);
     let since = last.map_or(run.admitted, |last| last.max(run.admitted));
-    let required = view
-        .project(work)
-        .into_iter()
-        .flat_map(|one| &one.required_contents);
-    let missing = Vec::from_iter(
-        required
-            .filter(|part| !report.contents.contains(part))
-            .cloned(),
-    );
+    let mut missing = cost::required_contents(view, work).to_vec();
+    missing.retain(|part| !report.contents.contains(part));
     if at > view.now {
         return Err(Refusal::InFuture { at });
     } else if run.stop.as_ref().is_some_and(|stop| stop.save_timed_out) {
@@ -87,14 +80,13 @@ pub fn departure(view: &View, work: &Work) -> Option<Departure> {
 pub fn save_deadline(view: &View, work: &Work) -> Time {
     let allowance = cost::save_allowance(view, work).unwrap_or_default();
     let deadline = view.now + allowance.max(Span(1));
-    match holds::preemptor_of(view, work) {
-        Some((by, target))
-            if target.cause != Cause::Idle && protections::must_save_first(view, work) =>
-        {
-            deadline.max(patience::wait(view, by, quota::is_inside_quota(view, by)).deadline)
-        }
-        _ => deadline,
+    if let Some((by, target)) = holds::preemptor_of(view, work)
+        && target.cause != Cause::Idle
+        && protections::must_save_first(view, work)
+    {
+        return deadline.max(patience::wait(view, by, quota::is_inside_quota(view, by)).deadline);
     }
+    deadline
 }
 
 pub fn has_saved_since(view: &View, work: &Work, asked: Time) -> bool {

@@ -1,7 +1,7 @@
 //! What stopping a workload would throw away, and how long stopping it takes.
 
 use crate::ledger::{Clock, Posting, Seat, View};
-use crate::model::{CPU, Cost, Dimension, MEMORY, Span, Stop, Time};
+use crate::model::{Cost, Dimension, Span, Stop, Time};
 use crate::world::{Amount, Form, Work, narrow, times};
 
 impl Clock {
@@ -37,49 +37,37 @@ impl Posting {
 /// Thousandths of a GPU. Work with none counts as its larger share of a node's CPU or memory, times
 /// the node's GPUs.
 pub fn weight(view: &View, form: &Form, seats: &[Seat]) -> u64 {
-    let of_all = |each: &dyn Fn(&Seat) -> Amount| -> Amount {
-        seats
-            .iter()
-            .map(|seat| times(each(seat), seat.pods.into()))
-            .sum()
-    };
-    let gpus = of_all(&|seat| form.sets[seat.set].share.gpus());
+    let of_seat = |each, seat: &Seat| times(each, seat.pods.into());
+    let gpus = |seat: &Seat| of_seat(form.sets[seat.set].share.gpus(), seat);
+    let gpus: Amount = seats.iter().map(gpus).sum();
     if gpus > 0 {
         return narrow(times(gpus, 1000));
     }
-    narrow(of_all(&|seat| {
+    let in_gpus = |seat: &Seat| {
         let (node, share) = (view.node(seat.node), form.sets[seat.set].share);
-        let part = |dimension, name| {
-            let whole = node
-                .spec
-                .allocatable
-                .get(name)
-                .copied()
-                .map_or(0, Amount::from);
+        let part = |dimension: Dimension| {
+            let whole = Amount::from(*node.spec.allocatable.get(dimension.name())?);
             times(share[dimension] * 1000, node.gpus.max(1)).checked_div(whole)
         };
-        part(Dimension::Cpu, CPU)
-            .max(part(Dimension::Memory, MEMORY))
-            .unwrap_or(0)
-    }))
+        let larger = part(Dimension::Cpu).max(part(Dimension::Memory));
+        of_seat(larger.unwrap_or(0), seat)
+    };
+    narrow(seats.iter().map(in_gpus).sum())
 }
 
 pub fn clock(view: &View, work: &Work) -> Clock {
-    let restore = work
-        .declared
-        .restore_time
-        .or(work.standing.saved.restore_time);
+    let saved = &work.standing.saved;
+    let restore = work.declared.restore_time.or(saved.restore_time);
     let mut clock = Clock {
         started: work.run().and_then(|run| run.started),
         restore: capped(view, restore.unwrap_or(view.settings.restore_time)),
         ..Clock::default()
     };
     if clock.started.is_some() && !work.is_stateless() {
-        clock.unsaved_since = clock
-            .started
-            .max(last_checkpoint(view, work).map(|(at, _)| at));
+        let last_saved = last_checkpoint(view, work).map(|(at, _)| at);
+        clock.unsaved_since = clock.started.max(last_saved);
     }
-    if !work.standing.saved.distrusted {
+    if !saved.distrusted {
         clock.save = save_time(view, work);
     }
     clock
@@ -104,13 +92,16 @@ pub fn last_checkpoint(view: &View, work: &Work) -> Option<(Time, bool)> {
 
 /// [`last_checkpoint`], even where the workload's word is no longer trusted.
 pub fn last_claimed_checkpoint(view: &View, work: &Work) -> Option<(Time, bool)> {
-    let needs_contents = view
-        .project(work)
-        .is_some_and(|one| !one.required_contents.is_empty());
+    let needs_contents = !required_contents(view, work).is_empty();
     let annotated = work.spec.declared.last_checkpoint;
     let annotated = annotated.filter(|at| !needs_contents && view.reached(*at));
     let reported = work.standing.saved.last.as_ref().map(|one| (one.at, true));
     annotated.map(|at| (at, false)).max(reported)
+}
+
+/// What its project wants in a checkpoint for that to count.
+pub fn required_contents<'a>(view: &View<'a>, work: &Work) -> &'a [String] {
+    view.project(work).map_or(&[], |one| &one.required_contents)
 }
 
 /// How long a run gets to save on request, if it can be asked.

@@ -24,10 +24,8 @@ pub fn of_cluster(view: &View) -> Headroom {
 /// For a Job below `medium` that has been stopped, and has shown no way to save.
 pub fn needed_until(view: &View, work: &Work) -> Option<Time> {
     let (declared, most) = (&work.declared, view.settings.headroom_max_wait);
-    let saves = declared
-        .checkpoint_time
-        .or(declared.checkpoint_interval)
-        .is_some()
+    let saves = declared.checkpoint_time.is_some()
+        || declared.checkpoint_interval.is_some()
         || work.spec.declared.last_checkpoint.is_some()
         || work.standing.saved.last.is_some();
     let is_at_risk =

@@ -17,28 +17,22 @@ pub fn condition(view: &View, node: &NodeFacts, lost_after: Option<Span>) -> Con
         }
     }
     let set_aside = if cards.len() as u64 > gpus_in(&node.spec.unhealthy) {
-        let named = cards
-            .values()
-            .map(|card| format!("card {} ({})", card.id, card.why));
-        Some(format!(
-            "{} could still be handed out",
-            listed(&Vec::from_iter(named))
-        ))
+        let name = |card: &&BadCard| format!("card {} ({})", card.id, card.why);
+        let named = listed(&Vec::from_iter(cards.values().map(name)));
+        Some(format!("{named} could still be handed out"))
+    } else if let Some((until, why)) = &node.rejected
+        && !view.reached(*until)
+    {
+        Some(format!("its kubelet rejected a GPU pod: {why}"))
     } else {
-        let rejected = node
-            .rejected
-            .as_ref()
-            .filter(|(until, _)| !view.reached(*until));
-        rejected.map(|(_, why)| format!("its kubelet rejected a GPU pod: {why}"))
+        None
     };
+    let silence = node.silent_since.zip(lost_after);
     Condition {
         bad_cards: cards.into_values().cloned().collect(),
         set_aside,
         closures: Closure::shown_by(&node.spec),
-        is_lost: node
-            .silent_since
-            .zip(lost_after)
-            .is_some_and(|(since, after)| view.reached(since + after)),
+        is_lost: silence.is_some_and(|(since, after)| view.reached(since + after)),
     }
 }
 
@@ -56,12 +50,8 @@ impl NodeState {
     }
 
     pub fn has_unhealthy_cards(&self) -> bool {
-        let sound = if self.condition.set_aside.is_none() {
-            self.gpus
-        } else {
-            0
-        };
-        sound < self.installed_gpus()
+        let installed = self.installed_gpus();
+        self.gpus < installed || self.condition.set_aside.is_some() && installed > 0
     }
 }
 
@@ -74,40 +64,32 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
             may_save: false,
         })
     };
-    let mut nodes = Vec::from_iter(
-        posting
-            .seats
-            .iter()
-            .map(|seat| view.condition_of(seat.node)),
-    );
+    let seats = posting.seats.iter();
+    let mut nodes = Vec::from_iter(seats.map(|seat| view.condition_of(seat.node)));
     nodes.sort_unstable_by_key(|node| &node.name);
     for node in nodes {
         let name = &node.spec.name;
-        let has_slot = || work.standing.slots().iter().any(|slot| slot.node == *name);
+        let has_slot = || work.slot_nodes().any(|one| one == name);
         if node.condition.is_lost && has_slot() {
             // The node's taint keeps other work off it, and only for as long as it is lost.
-            let would_return = work
-                .shapes()
-                .any(|shape| barring_taint(shape, &node.spec).is_none());
+            let is_tolerant = |shape| barring_taint(shape, &node.spec).is_none();
+            let would_return = work.shapes().any(is_tolerant);
             let cause = WithdrawalCause::LostNode { node: name.clone() };
             return withdrawal(would_return.then(|| vec![name.clone()]), cause.to_string());
         } else if !node.exists && has_slot() {
             let cause = WithdrawalCause::RemovedNode { node: name.clone() };
             return withdrawal(None, cause.to_string());
         }
-        let mut cards = node.condition.bad_cards.iter();
-        if let Some(card) =
-            cards.find(|card| card.failed && card.holder.as_ref() == Some(work.id()))
-        {
+        let is_failed = |card: &&BadCard| card.failed && card.holder.as_ref() == Some(work.id());
+        if let Some(card) = node.condition.bad_cards.iter().find(is_failed) {
             let (node, card, fault) = (name.clone(), card.id.clone(), card.why.clone());
             let cause = WithdrawalCause::FailedCard { node, card, fault };
             return withdrawal(Some(vec![name.clone()]), cause.to_string());
         }
     }
     let (run, within) = (work.run()?, view.settings.bind_deadline);
-    let late = work
-        .pods(PodState::Pinned)
-        .filter(|pod| view.reached(pod.since + within));
+    let pinned = work.pods(PodState::Pinned);
+    let late = pinned.filter(|pod| view.reached(pod.since + within));
     let nodes = Vec::from_iter(BTreeSet::from_iter(late.map(|pod| pod.node.clone())));
     if !nodes.is_empty() {
         let why = format!("its pod did not bind to {} within {within}", listed(&nodes));
@@ -115,10 +97,8 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
     }
     if run.started.is_none() && work.presence.pods.is_empty() && view.reached(run.admitted + within)
     {
-        return withdrawal(
-            Some(nodes),
-            format!("its pods were not all created within {within}"),
-        );
+        let why = format!("its pods were not all created within {within}");
+        return withdrawal(Some(nodes), why);
     }
     None
 }
@@ -146,9 +126,6 @@ pub fn avoidance(view: &View, work: &Work, mut nodes: Vec<String>, why: String) 
         nodes.sort();
         nodes.dedup();
     }
-    Avoidance {
-        nodes,
-        until: view.now + view.settings.set_aside,
-        why,
-    }
+    let until = view.now + view.settings.set_aside;
+    Avoidance { nodes, until, why }
 }

@@ -10,12 +10,9 @@ use crate::world::Work;
 
 /// Whether a victim still has the run for which a preemption chose it.
 fn remains(victim: &Work, target: &Target, preemption: &Preemption) -> bool {
-    victim
-        .run()
-        .is_some_and(|run| run.admitted == target.admitted)
-        && victim
-            .last_preemption()
-            .is_none_or(|(id, _)| *id != preemption.id)
+    let last_preemption = victim.last_preemption();
+    victim.run().map(|run| run.admitted) == Some(target.admitted)
+        && last_preemption.is_none_or(|(id, _)| *id != preemption.id)
 }
 
 /// The victims of a waiter's preemption that have not yet left.
@@ -34,15 +31,13 @@ pub fn remaining_victims<'a>(view: &View<'a>, work: &Work) -> Vec<&'a Work> {
 pub fn preemptor_of<'a>(view: &View<'a>, victim: &Work) -> Option<(&'a Work, &'a Target)> {
     let chooses = |preemptor: &'a Work| {
         let preemption = preemptor.standing.preemption.as_ref()?;
-        let target = preemption
-            .victims
-            .iter()
+        let target = preemptor
+            .targets()
             .find(|one| one.workload == *victim.id())?;
         remains(victim, target, preemption).then_some((preemptor, target))
     };
-    view.preemptors(victim)
-        .filter_map(chooses)
-        .min_by_key(|(preemptor, _)| preemptor.id())
+    let choosers = view.preemptors(victim).filter_map(chooses);
+    choosers.min_by_key(|(preemptor, _)| preemptor.id())
 }
 
 /// Whether the room that is being freed for a holder could go to another. A plan does not undo its
@@ -67,12 +62,8 @@ pub fn may_outrank(waiter: &Waiter, holder: &Work) -> bool {
 
 /// When all that a holder waits for should have left. `None` if nothing is leaving.
 pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> Option<Time> {
-    let nodes = || seats.iter().map(|seat| view.node(seat.node));
-    let mut others = Vec::from_iter(
-        nodes()
-            .flat_map(|node| view.holders(node))
-            .map(|one| &*one.posting),
-    );
+    let holders = view.nodes_of(seats).flat_map(|node| view.holders(node));
+    let mut others = Vec::from_iter(holders.map(|one| &*one.posting));
     if view.usage(work.account).has_limits() {
         others.extend(view.placed(work.account));
     }
@@ -85,16 +76,13 @@ pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> 
             (None, None) => view.now + cost::exit_allowance(view, other),
         })
     };
-    let runs = leaving
-        .map(|one| view.work(one.work))
-        .chain(victims.iter().copied());
-    let outside = nodes()
-        .flat_map(|node| &node.outside)
-        .map(|one| one.of.pod.gone_by);
-    let last = runs
-        .map(gone_by)
-        .chain(outside)
-        .max()?
+    let runs = leaving.map(|one| view.work(one.work));
+    let of_runs = runs.chain(victims.iter().copied()).filter_map(gone_by);
+    let outside = view.nodes_of(seats).flat_map(|node| &node.outside);
+    let of_outside = outside.filter_map(|one| one.of.pod.gone_by);
+    let last = of_runs
+        .chain(of_outside)
+        .max()
         .filter(|at| *at > view.now)?;
     // A guest's own scheduler has yet to bind it.
     Some(last + view.settings.bind_deadline * work.spec.guest.into())

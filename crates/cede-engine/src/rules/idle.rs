@@ -1,7 +1,7 @@
 //! Whether a workload's GPUs are idle, and what follows from that.
 
 use super::{policy, victims};
-use crate::ledger::{Idleness, Posting, Stay, View};
+use crate::ledger::{Idleness, Posting, Seat, Stay, View};
 use crate::model::*;
 use crate::world::*;
 
@@ -12,11 +12,8 @@ pub fn rule_of_project<'a>(view: &View<'a>, work: &Work) -> Option<&'a IdleRule>
 /// The rule under which a run is watched.
 pub fn rule<'a>(view: &View<'a>, work: &Work) -> Option<&'a IdleRule> {
     let (rule, class) = (rule_of_project(view, work)?, &work.run()?.class);
-    let is_protected = view
-        .project(work)?
-        .protection
-        .protected_classes
-        .contains(class);
+    let protection = &view.project(work)?.protection;
+    let is_protected = protection.protected_classes.contains(class);
     let requests = work.form.sets.iter().flat_map(|set| &set.requests);
     let gpus = requests.filter(|(res, _)| view.catalogue.is_gpu(*res));
     let mut vendors = gpus.filter_map(|(res, _)| Vendor::of(&view.catalogue[*res].name));
@@ -28,27 +25,21 @@ pub fn rule<'a>(view: &View<'a>, work: &Work) -> Option<&'a IdleRule> {
 /// The readings of every node where a run holds GPUs, if all are fresh.
 pub fn fresh_readings<'a>(view: &View<'a>, work: &'a Work) -> Option<Vec<&'a Readings>> {
     let (watch, posting) = (view.watch(work)?, view.posting(work.key)?);
-    let seats = posting
-        .seats
-        .iter()
-        .filter(|seat| posting.form.sets[seat.set].gpu.is_some());
+    let has_gpus = |seat: &&Seat| posting.form.sets[seat.set].gpu.is_some();
     let is_fresh = |readings: &&Readings| !view.reached(readings.fresh_until + Span(1));
-    seats
-        .map(|seat| watch.readings.get(&seat.node).filter(is_fresh))
-        .collect()
+    let fresh = |seat: &Seat| watch.readings.get(&seat.node).filter(is_fresh);
+    posting.seats.iter().filter(has_gpus).map(fresh).collect()
 }
 
 /// When a run's timer starts or started. `None` while it is busy, or its activity is unknown.
 pub fn quiet_since<'a>(view: &View<'a>, work: &'a Work, rule: &IdleRule) -> Option<Time> {
     let covered_since = view.watch(work)?.timer.covered_since.unwrap_or(view.now);
     let pods = work.presence.pods.iter().map(|pod| pod.since);
-    let mut since =
-        covered_since.max(pods.fold(work.run()?.started?, Time::max) + rule.startup_grace);
+    let last_start = pods.fold(work.run()?.started?, Time::max);
+    let mut since = covered_since.max(last_start + rule.startup_grace);
     for readings in fresh_readings(view, work)? {
-        let last_busy = readings
-            .peaks
-            .iter()
-            .rfind(|(busiest, _)| *busiest >= rule.threshold);
+        let mut peaks = readings.peaks.iter();
+        let last_busy = peaks.rfind(|(busiest, _)| *busiest >= rule.threshold);
         since = since.max(last_busy.map_or(Some(readings.known_since), |(_, next)| *next)?);
     }
     Some(since)
@@ -64,8 +55,10 @@ pub fn timer<'a>(
     let (mut timer, mut notices) = (IdleTimer::default(), Vec::new());
     let rule = rule(view, work);
     timer.covered_since = rule.and(known.covered_since.or(Some(view.now)));
-    let running = rule.and_then(|rule| Some((rule, quiet_since(view, work, rule)?)));
-    if let Some((rule, since)) = running.filter(|(_, since)| view.reached(*since)) {
+    if let Some(rule) = rule
+        && let Some(since) = quiet_since(view, work, rule)
+        && view.reached(since)
+    {
         let (deadline, workload) = (since + rule.timer, work.id().clone());
         if view.reached(deadline) {
             timer.kept = is_kept(view, work, rule, false);
@@ -90,13 +83,11 @@ pub fn timer<'a>(
         timer.warned = known.warned && (timer.spell.is_some() || known.spell.is_none());
         if !timer.warned && !rule.report_only && !is_kept(view, work, rule, true) {
             timer.warned = true;
-            let (threshold, only_on_pressure) =
-                (rule.threshold, rule.policy == IdlePolicy::OnPressure);
             notices.push(Notice::IdleWarning {
                 workload,
-                threshold,
+                threshold: rule.threshold,
                 deadline,
-                only_on_pressure,
+                only_on_pressure: rule.policy == IdlePolicy::OnPressure,
             });
         }
     }
@@ -114,12 +105,8 @@ pub fn ended(view: &View, spell: &IdleSpell) -> Notice {
 }
 
 pub fn idleness(view: &View, work: &Work) -> Idleness {
-    let Some(timer) = work
-        .watch
-        .as_ref()
-        .map(|watch| &watch.timer)
-        .filter(|one| one.spell.is_some())
-    else {
+    let timer = work.watch.as_ref().map(|watch| &watch.timer);
+    let Some(timer) = timer.filter(|one| one.spell.is_some()) else {
         return Idleness::Busy;
     };
     let may_stop = !timer.kept && policy(view).preempts && victims::is_managed(view, work);

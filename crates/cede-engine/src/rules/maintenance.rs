@@ -2,15 +2,13 @@
 
 use super::{cost, victims};
 use crate::ledger::{NodeState, View};
-use crate::model::{Closure, Reservation, WorkloadId};
+use crate::model::{Closure, Reservation, Time, WorkloadId};
 use crate::world::{Maintenance, Work};
 
 /// What its victims' records name as their preemptor. It has two parts, so it is no workload's id
 /// and no project's.
 pub fn id(maintenance: &Maintenance) -> WorkloadId {
-    format!("maintenance/{}", maintenance.spec.name)
-        .as_str()
-        .into()
+    WorkloadId::from(format!("maintenance/{}", maintenance.spec.name).as_str())
 }
 
 /// A DaemonSet's pod has nowhere else to go, and a drain leaves it too.
@@ -37,10 +35,7 @@ pub fn keeps_off(view: &View, maintenance: &Maintenance, work: &Work) -> bool {
 /// The maintenance that needs a run to leave by now.
 pub fn against<'a>(view: &'a View, work: &'a Work) -> impl Iterator<Item = WorkloadId> {
     let is_against = move |one: &&Maintenance| {
-        work.standing
-            .slots()
-            .iter()
-            .any(|slot| one.nodes.contains(&slot.node))
+        work.slot_nodes().any(|node| one.nodes.contains(node))
             && keeps_off(view, one, work)
             && is_due(view, &one.spec, work)
     };
@@ -63,7 +58,7 @@ pub fn during<'a>(
 }
 
 /// Why a node takes no new work at some time from now on. Empty for one that is open.
-pub fn closures(view: &View, node: &NodeState, at: crate::model::Time) -> Vec<Closure> {
+pub fn closures(view: &View, node: &NodeState, at: Time) -> Vec<Closure> {
     let mut closures = node.condition.closures.clone();
     if on(view, node).any(|one| one.spec.is_open(at)) {
         closures.insert(0, Closure::Maintenance);

@@ -35,22 +35,17 @@ pub fn claim_in_line(view: &View, work: &Work) -> Claim {
     if work.spec.guest {
         return Claim::default();
     }
-    let Some(hold) = view
-        .posting(work.key)
-        .filter(|one| one.stay == Stay::Freeing)
-    else {
+    let posting = view.posting(work.key);
+    let Some(hold) = posting.filter(|one| one.stay == Stay::Freeing) else {
         return quota::claim(view, work);
     };
-    let (usage, unused) = (
-        view.usage(work.account),
-        reservations::unused_for(view, work),
-    );
+    let usage = view.usage(work.account);
+    let unused = reservations::unused_for(view, work);
     let total =
         usage.at_rank(hold.rank) - Share::only(Dimension::Gpus, unused.min(hold.share.gpus()));
-    let mut booked = hold
-        .seats
-        .iter()
-        .flat_map(|seat| view.booked(view.node(seat.node)));
+    let mut booked = view
+        .nodes_of(&hold.seats)
+        .flat_map(|node| view.booked(node));
     Claim {
         inside: quota::is_inside(usage, &hold.share, total),
         reserved: unused > 0
@@ -64,19 +59,16 @@ pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
     let spec = &work.spec;
     let invalid = |fault: String| Some(Reason::InvalidWorkload { fault });
     if work.standing.parked {
-        return Some(Reason::Parked {
-            returns_when_busy: work.is_scalable(),
-        });
+        let returns_when_busy = work.is_scalable();
+        return Some(Reason::Parked { returns_when_busy });
     } else if spec.suspended_by_owner {
         return Some(Reason::SuspendedByOwner);
     } else if spec.guest {
         return spec.fault.clone().and_then(invalid);
     }
     let Some(project) = view.project(work) else {
-        let (project, fault) = (
-            spec.project.clone(),
-            view.account(work.account).fault.clone(),
-        );
+        let project = spec.project.clone();
+        let fault = view.account(work.account).fault.clone();
         return Some(Reason::NoProject { project, fault });
     };
     let class = || work.declared.class.clone().unwrap_or_default();
@@ -85,11 +77,10 @@ pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
     };
     let max = project.max_priority.unwrap_or(SYSTEM_PRIORITY - 1);
     if value > max {
-        let (class, project) = (class(), spec.project.clone());
         return Some(Reason::PriorityNotAllowed {
-            class,
+            class: class(),
             value,
-            project,
+            project: spec.project.clone(),
             max,
         });
     }
@@ -98,10 +89,8 @@ pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
         invalid(fault.clone())
     } else if !missing.is_empty() {
         let keys = listed(&Vec::from_iter(missing.iter().map(|one| one.key())));
-        invalid(format!(
-            "project {} requires it to declare {keys}.",
-            spec.project
-        ))
+        let project = &spec.project;
+        invalid(format!("project {project} requires it to declare {keys}."))
     } else if work.form.pods() == 0 {
         invalid("it asks for no pods; give it a parallelism of 1 or more.".into())
     } else {
@@ -142,12 +131,12 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         return None;
     }
     let (standing, all) = (&work.standing, view.reservations());
-    let of_gpus = all
+    let of_gpus = |one: &Reserved| (one.spec.is_for(work), reservations::admits(&one.spec, work));
+    let of_nodes = |one| (maintenance::keeps_off(view, one, work), false);
+    let windows = all
         .iter()
-        .map(|one| (one.spec.is_for(work), reservations::admits(&one.spec, work)));
-    let of_nodes = view
-        .maintenance()
-        .map(|one| (maintenance::keeps_off(view, one, work), false));
+        .map(of_gpus)
+        .chain(view.maintenance().map(of_nodes));
     let may_replace = work.service().is_some() && view.account(work.account).spent;
     let is_alone =
         standing.hold.is_some() || standing.avoids.is_some() || work.spec.guest || may_replace;
@@ -163,13 +152,9 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         reclaimed: victims::was_reclaimed(work),
         needs_headroom: headroom::needed_until(view, work).is_some(),
         paused,
-        restarted: if is_counting {
-            standing.waiting_since
-        } else {
-            None
-        },
+        restarted: standing.waiting_since.filter(|_| is_counting),
         service: work.service().map(|one| one.id.clone()),
-        windows: of_gpus.chain(of_nodes).collect(),
+        windows: windows.collect(),
         exit: if all.is_empty() {
             Span::ZERO
         } else {

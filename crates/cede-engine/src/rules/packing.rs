@@ -2,7 +2,7 @@
 
 use super::room::{Horizon, Outlook, Waiter};
 use super::{holds, reservations};
-use crate::ledger::{NodeState, View};
+use crate::ledger::{Holder, NodeState, View};
 use crate::model::Dimension;
 use crate::world::{Amount, Res, SetForm, times};
 
@@ -38,22 +38,18 @@ pub fn fitness<'a>(
         };
     }
     let service = waiter.work.service().map(|service| &service.id);
-    let siblings = view
-        .holders(node)
-        .filter(|one| service.is_some() && one.service.as_ref() == service);
+    let is_sibling = |one: &&Holder| service.is_some() && one.service.as_ref() == service;
     let (stranded, slack) = match set.gpu {
         Some((res, _)) => (0, waiter.free(node, res, outlook)),
         None => (stranded(view, set, node), node.gpus),
     };
-    let is_held = set
-        .requests
-        .iter()
-        .any(|(res, _)| view.cell(node, *res).starving > 0);
+    let mut requests = set.requests.iter();
+    let is_held = requests.any(|(res, _)| view.cell(node, *res).starving > 0);
     Fitness {
         reservation: reservations::preference(waiter, node),
         held: is_held && holds::starving_holder(view).is_some_and(|one| one.key != waiter.work.key),
         stranded,
-        siblings: siblings.count(),
+        siblings: view.holders(node).filter(is_sibling).count(),
         slack,
         name,
     }
@@ -77,18 +73,12 @@ fn still_to_drain(view: &View, set: &SetForm, node: &NodeState) -> Amount {
 
 fn stranded(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     let served = |res: Res| {
-        let dimension = view.catalogue[res]
-            .dimension
-            .filter(|one| *one != Dimension::Gpus)?;
+        let dimension = view.catalogue[res].dimension;
+        let dimension = dimension.filter(|one| *one != Dimension::Gpus)?;
         let cell = view.cell(node, res);
         times(cell.free_now() - set.share[dimension], node.gpus).checked_div(cell.capacity)
     };
     let free_gpus = free_gpus_on(view, node);
-    (free_gpus
-        - node
-            .resources()
-            .filter_map(served)
-            .min()
-            .unwrap_or(free_gpus))
-    .max(0)
+    let fewest_served = node.resources().filter_map(served).min();
+    fewest_served.map_or(0, |served| (free_gpus - served).max(0))
 }

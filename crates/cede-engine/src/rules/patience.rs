@@ -15,23 +15,19 @@ pub fn of_priority(view: &View, priority: i32) -> Patience {
         ("medium", settings.medium),
         ("high", settings.high),
     ];
-    let valued = built_in
-        .into_iter()
-        .filter_map(|(name, one)| Some((view.classes.get(name)?.value, one)));
-    let nearest = valued
-        .filter(|(value, _)| *value <= priority)
-        .max_by_key(|(value, _)| *value);
+    let reached = |(name, patience)| {
+        let value = view.classes.get(name)?.value;
+        (value <= priority).then_some((value, patience))
+    };
+    let reached = built_in.into_iter().filter_map(reached);
+    let nearest = reached.max_by_key(|(value, _)| *value);
     nearest.map_or(settings.low, |(_, patience)| patience)
 }
 
 /// Time blocked by a limit is not time waited.
 pub fn waited(view: &View, work: &Work) -> Span {
-    let until = work
-        .standing
-        .blocked_since
-        .unwrap_or(view.now)
-        .min(view.now);
-    (until - work.waiting_since()).max(Span::ZERO)
+    let until = work.standing.blocked_since.unwrap_or(view.now);
+    (until.min(view.now) - work.waiting_since()).max(Span::ZERO)
 }
 
 pub fn has_waited(view: &View, work: &Work, span: Span) -> bool {
@@ -42,11 +38,8 @@ pub fn has_waited(view: &View, work: &Work, span: Span) -> bool {
 /// Whether no rule of patience or starvation tells its wait from a longer one.
 pub fn has_waited_out(view: &View, work: &Work) -> bool {
     let max_wait = of_priority(view, work.priority()).max_wait;
-    has_waited(
-        view,
-        work,
-        max_wait.max(view.settings.hold_after.unwrap_or_default()),
-    )
+    let hold_after = view.settings.hold_after.unwrap_or_default();
+    has_waited(view, work, max_wait.max(hold_after))
 }
 
 /// How far a workload is through its wait.
@@ -81,19 +74,15 @@ impl Wait {
 
     /// What the waiter may destroy once it has waited `more`.
     pub fn worth(&self, weight: u64, more: Span) -> Cost {
-        Cost::of(
-            self.rate(weight),
-            self.waited + more + self.patience.head_start,
-        )
+        let counted = self.waited + more + self.patience.head_start;
+        Cost::of(self.rate(weight), counted)
     }
 }
 
 /// A young victim counts nothing in the patience test.
 pub fn is_young(view: &View, victim: &Posting) -> bool {
-    victim
-        .clock
-        .started
-        .is_none_or(|started| view.now - started < view.settings.young)
+    let started = victim.clock.started;
+    started.is_none_or(|started| view.now - started < view.settings.young)
 }
 
 /// Something that a waiter could wait for, when it comes, and what waiting for it saves.
@@ -128,37 +117,29 @@ pub fn judge(
         (false, None, None) => {}
     }
     let weight = cost::weight(view, waiter.form, &choice.seats);
-    let grown = || {
-        choice
-            .busy()
-            .filter(|victim| !is_young(view, victim.posting))
+    let cost = |at: Time| -> Cost {
+        let grown = choice.busy().filter(|one| !is_young(view, one.posting));
+        grown.map(|victim| victim.posting.cost(at)).sum()
     };
-    let cost = |at: Time| grown().map(|victim| victim.posting.cost(at)).sum::<Cost>();
     let is_affordable = |at: Time| cost(at) <= wait.worth(weight, at - now);
     let gain = |(_, at, saving): &Prospect| {
         i128::from(saving.0) - i128::from(Cost::of(wait.rate(weight), *at - now).0)
     };
-    let in_time = prospects()
-        .into_iter()
-        .filter(|(_, at, _)| *at <= wait.deadline);
-    let best = in_time.max_by_key(gain);
-    let (best, until) = if is_affordable(now) {
-        (
-            best.filter(|best| cost(now) > Cost::ZERO && gain(best) > 0),
-            None,
-        )
-    } else {
-        let until = first_time(now, wait.deadline, is_affordable);
-        (best.filter(|(_, at, _)| *at <= until), Some(until))
-    };
-    match (best, until) {
-        (Some((alternative, at, _)), _) => {
-            Judgement::Wait(Awaited::Alternative { alternative }, at)
-        }
-        (None, Some(until)) => Judgement::Wait(Awaited::CheaperRoom, until),
-        (None, None) => Judgement::Go(Grounds::Affordable {
-            worth: wait.worth(weight, Span::ZERO),
-        }),
+    let mut prospects = prospects();
+    prospects.retain(|(_, at, _)| *at <= wait.deadline);
+    let best = prospects.into_iter().max_by_key(gain);
+    let wait_for = |(alternative, at, _)| Judgement::Wait(Awaited::Alternative { alternative }, at);
+    if !is_affordable(now) {
+        let affordable_at = first_time(now, wait.deadline, is_affordable);
+        return match best {
+            Some(best) if best.1 <= affordable_at => wait_for(best),
+            _ => Judgement::Wait(Awaited::CheaperRoom, affordable_at),
+        };
+    }
+    let worth = wait.worth(weight, Span::ZERO);
+    match best {
+        Some(best) if cost(now) > Cost::ZERO && gain(&best) > 0 => wait_for(best),
+        _ => Judgement::Go(Grounds::Affordable { worth }),
     }
 }
 
@@ -174,15 +155,11 @@ pub fn first_time(mut after: Time, mut by: Time, holds: impl Fn(Time) -> bool) -
 /// The next checkpoint that the dearest victim takes by itself.
 pub fn next_checkpoint(view: &View, choice: &Choice) -> Option<Prospect> {
     let dearest = choice.busy().max_by_key(|victim| victim.cost)?.posting;
-    let (work, saved) = (
-        view.work(dearest.work),
-        &view.work(dearest.work).standing.saved,
-    );
+    let work = view.work(dearest.work);
+    let saved = &work.standing.saved;
     let interval = work.declared.checkpoint_interval.or(saved.interval);
     let at = dearest.clock.unsaved_since? + interval.filter(|span| *span > Span::ZERO)?;
-    let others = choice
-        .busy()
-        .filter(|victim| victim.posting.work != dearest.work);
+    let others = choice.busy().filter(|one| one.posting.work != dearest.work);
     let cost_then = others.map(|victim| victim.posting.cost(at)).sum::<Cost>()
         + Cost::of(dearest.weight, dearest.clock.restore);
     if saved.distrusted || view.reached(at) || cost_then >= choice.cost() {

@@ -10,10 +10,8 @@ use crate::model::{PodShape, PodTerm, Spread};
 pub type Domain<'a> = (&'a str, &'a str);
 
 fn domain<'a>(term: &'a PodTerm, node: &'a NodeState) -> Option<Domain<'a>> {
-    Some((
-        &term.topology_key,
-        node.spec.labels.get(&term.topology_key)?,
-    ))
+    let key = &term.topology_key;
+    Some((key, node.spec.labels.get(key)?))
 }
 
 /// The rules of one pod, with the pods that they count.
@@ -46,11 +44,8 @@ pub fn allow(waiter: &Waiter, seats: &[Seat], horizon: Horizon) -> bool {
         let mut rules = PodRules::new(waiter, set, &Outlook::at(horizon), &[]);
         let is_first = rules.is_first();
         for seat in seats {
-            let (other, node, pods) = (
-                &sets[seat.set].shape,
-                view.node(seat.node),
-                seat.pods.into(),
-            );
+            let (other, node) = (&sets[seat.set].shape, view.node(seat.node));
+            let pods = seat.pods.into();
             if seat.set == set {
                 rules.spread_over(other, node, pods, pods);
             } else {
@@ -102,11 +97,8 @@ impl<'a> PodRules<'a> {
             }
         }
         for seat in placed {
-            rules.count_own(
-                &waiter.form.sets[seat.set].shape,
-                view.node(seat.node),
-                seat.pods,
-            );
+            let other = &waiter.form.sets[seat.set].shape;
+            rules.count_own(other, view.node(seat.node), seat.pods);
         }
         rules
     }
@@ -128,11 +120,8 @@ impl<'a> PodRules<'a> {
         self.repel(other, node);
         let surely = if stay == Stay::Staying { pods } else { 0 };
         self.spread_over(other, node, surely.into(), pods.into());
-        let is_in_a_domain = self
-            .shape
-            .affinity
-            .iter()
-            .any(|term| domain(term, node).is_some());
+        let mut terms = self.shape.affinity.iter();
+        let is_in_a_domain = terms.any(|term| domain(term, node).is_some());
         self.has_forerunner |= is_in_a_domain && self.meets_affinity(other);
         // A spread binds only its own pod, so a holder's victims could come straight back and cost
         // it its hold.
@@ -174,19 +163,14 @@ impl<'a> PodRules<'a> {
 
     /// The node's domain under each of the pod's affinity terms.
     pub fn affinity_domains(&self, node: &'a NodeState) -> Vec<Option<Domain<'a>>> {
-        self.shape
-            .affinity
-            .iter()
-            .map(|term| domain(term, node))
-            .collect()
+        let terms = self.shape.affinity.iter();
+        terms.map(|term| domain(term, node)).collect()
     }
 
     fn spread_domain(&self, constraint: &'a Spread, node: &'a NodeState) -> Option<&'a str> {
         let (shape, spec) = (self.shape, &node.spec);
-        let counts = shape
-            .spread
-            .iter()
-            .all(|any| domain(&any.term, node).is_some())
+        let has_label = |any: &Spread| domain(&any.term, node).is_some();
+        let counts = shape.spread.iter().all(has_label)
             && !(constraint.honour_node_rules && failed_rule(shape, spec).is_some())
             && !(constraint.honour_taints && barring_taint(shape, spec).is_some());
         counts.then_some(domain(&constraint.term, node)?.1)
@@ -227,11 +211,8 @@ impl<'a> PodRules<'a> {
                 here + itself <= least + u64::from(constraint.max_skew)
             })
         };
-        !node
-            .spec
-            .labels
-            .iter()
-            .any(|(key, value)| self.barred.contains(&(key, value)))
+        let mut labels = node.spec.labels.iter();
+        !labels.any(|(key, value)| self.barred.contains(&(key, value)))
             && self.shape.affinity.iter().all(is_attractive)
             && self.shape.spread.iter().zip(&self.spread).all(spreads)
     }

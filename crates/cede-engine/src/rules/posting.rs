@@ -18,14 +18,14 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
             _ => Stay::Leaving,
         },
         (None, Some(hold)) if hold.kind == HoldKind::Freeing => Stay::Freeing,
-        (None, hold) => hold.as_ref().and(Some(Stay::Starving))?,
+        (None, Some(_)) => Stay::Starving,
+        (None, None) => return None,
     };
     let seats = seats(view, work);
     let mut share = Share::only(Dimension::Workloads, work.service().is_none().into());
     for seat in &seats {
-        share += view
-            .node(seat.node)
-            .share(&work.form.sets[seat.set], seat.pods);
+        let set = &work.form.sets[seat.set];
+        share += view.node(seat.node).share(set, seat.pods);
     }
     // A driver must have seen a start before it can be told of a stop.
     let is_seen =
@@ -48,11 +48,7 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
         stay,
         preemptor: preemptor.map(|(preemptor, _)| preemptor.key),
         priority: work.priority(),
-        rank: if work.preemptible() {
-            work.priority().into()
-        } else {
-            FIRST
-        },
+        rank: work.rank(),
         preemptible,
         stoppable: preemptible && is_within_reach,
         weight: cost::weight(view, &work.form, &seats),
@@ -65,34 +61,27 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
 }
 
 fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
-    let targets = work.standing.preemption.iter().flat_map(|one| &one.victims);
-    let mut listed = Listed {
-        victims: targets
-            .map(|one| (one.workload.clone(), one.admitted))
-            .collect(),
-        ..Listed::default()
-    };
+    let mut listed = Listed::default();
+    for victim in work.targets() {
+        listed
+            .victims
+            .push((victim.workload.clone(), victim.admitted));
+    }
     let Some(run) = work.run().filter(|run| run.stop.is_none()) else {
         return listed;
     };
     listed.saving = run.save.is_some();
     if stay != Stay::Staying {
         let departure = checkpoints::departure(view, work);
-        listed.to_ask = departure
-            .filter(|one| one.ask && !listed.saving)
-            .map(|one| one.since);
+        let to_ask = departure.filter(|one| one.ask && !listed.saving);
+        listed.to_ask = to_ask.map(|one| one.since);
         return listed;
     }
     let mut covered: BTreeMap<String, u32> = BTreeMap::new();
     for pod in work.pods(PodState::Running) {
         listed.ready = work.service().is_some();
-        for name in work
-            .spec
-            .pod_sets
-            .get(pod.set)
-            .iter()
-            .flat_map(|set| &set.budgets)
-        {
+        let set = work.spec.pod_sets.get(pod.set);
+        for name in set.iter().flat_map(|set| &set.budgets) {
             *covered.entry(name.clone()).or_default() += 1;
         }
     }
@@ -101,8 +90,8 @@ fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
         listed.ready || !listed.covered.is_empty() || !protections::shields(view, work).is_empty();
     let mut sets = work.spec.pod_sets.iter().zip(0..);
     listed.growing = sets.any(|(set, at)| pods_of(seats, at) < set.count.into());
-    if let (Some(started), Some(expected), None) =
-        (run.started, work.declared.expected_runtime, work.service())
+    if let Some((started, expected)) = run.started.zip(work.declared.expected_runtime)
+        && work.service().is_none()
     {
         let progress = work.standing.last_stop.as_ref().map(|stop| stop.progress);
         listed.ends = Some(started + (expected - progress.unwrap_or_default()));
@@ -113,19 +102,12 @@ fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
 /// Its run's slots and any pods seen beyond them, or else its hold.
 fn seats(view: &View, work: &Work) -> Seats {
     let seat = |set, name: &str, pods| {
-        view.find_node(name).map(|node| Seat {
-            set,
-            node: node.key,
-            pods,
-        })
+        let node = view.find_node(name)?.key;
+        Some(Seat { set, node, pods })
     };
     let held = work.standing.hold.as_ref().map(|hold| &hold.slots);
-    let slots = work
-        .run()
-        .map(|run| &run.slots)
-        .or(held)
-        .into_iter()
-        .flatten();
+    let of_run = work.run().map(|run| &run.slots);
+    let slots = of_run.or(held).into_iter().flatten();
     let mut seats = merged(slots.filter_map(|slot| seat(slot.set, &slot.node, slot.pods)));
     if work.run().is_some() {
         let pods = work.presence.pods.iter();

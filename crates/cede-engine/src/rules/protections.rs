@@ -84,14 +84,8 @@ pub struct Minimum {
 pub fn minimums(view: &View, run: &Posting) -> Vec<(Minimum, u32)> {
     let mut minimums = Vec::new();
     let mut add = |of: &str, shield, spare, takes| {
-        minimums.push((
-            Minimum {
-                of: of.into(),
-                shield,
-                spare,
-            },
-            takes,
-        ))
+        let of = of.to_owned();
+        minimums.push((Minimum { of, shield, spare }, takes));
     };
     if let Some(service) = &run.service
         && run.listed.ready
@@ -100,24 +94,16 @@ pub fn minimums(view: &View, run: &Posting) -> Vec<(Minimum, u32)> {
         add(service.as_str(), None, ready - 1, 1);
         if let Some(minimum @ 1..) = view.work(run.work).run().and_then(|run| run.min_members) {
             let shield = Shield::MinMembers { minimum };
-            add(
-                service.as_str(),
-                Some(shield),
-                ready - i64::from(minimum),
-                1,
-            );
+            let spare = ready - i64::from(minimum);
+            add(service.as_str(), Some(shield), spare, 1);
         }
     }
     for (name, pods) in &run.listed.covered {
         if let Some((budget, staying)) = view.disruption_budget(name) {
             let healthy = i64::from(budget.healthy_outside) + i64::from(staying);
             let shield = Shield::DisruptionBudget { name: name.clone() };
-            add(
-                name,
-                Some(shield),
-                healthy - i64::from(budget.must_stay),
-                *pods,
-            );
+            let spare = healthy - i64::from(budget.must_stay);
+            add(name, Some(shield), spare, *pods);
         }
     }
     minimums

@@ -14,30 +14,26 @@ struct Fit<'a> {
     total: Share,
 }
 
-impl Fit<'_> {
+impl<'a> Fit<'a> {
+    const fn new(usage: &'a Usage, own: &'a Share, total: Share) -> Self {
+        Self { usage, own, total }
+    }
     fn exceeds(&self, dimension: Dimension) -> bool {
         let quota = self.usage.quota(dimension);
         quota.is_some_and(|quota| self.total[dimension] > quota)
     }
 
     fn is_inside(&self) -> bool {
-        self.own.dimensions().all(|one| !self.exceeds(one))
-            && self
-                .own
-                .dimensions()
-                .any(|one| self.usage.quota(one) > Some(0))
+        let has_quota = |one| self.usage.quota(one) > Some(0);
+        self.own.dimensions().all(|one| !self.exceeds(one)) && self.own.dimensions().any(has_quota)
     }
 
     /// For work that is not inside its quota: whether it borrows a resource of this dimension, or
     /// of none. With `wholly`, its project must have all of its quota without it.
     fn borrows(&self, mut dimension: Option<Dimension>, wholly: bool) -> bool {
-        let others = |one| self.total[one] - self.own[one];
         let reaches = |one| {
-            !wholly
-                || self
-                    .usage
-                    .quota(one)
-                    .is_some_and(|quota| others(one) >= quota)
+            let others = self.total[one] - self.own[one];
+            !wholly || self.usage.quota(one).is_some_and(|quota| others >= quota)
         };
         let by_memory = !self.exceeds(Dimension::Gpus) && self.exceeds(Dimension::GpuMemory);
         if dimension == Some(Dimension::Gpus) && by_memory {
@@ -53,19 +49,18 @@ impl Fit<'_> {
 
 /// Whether work of size `own` is inside the quota, where `total` fills it with that work included.
 pub fn is_inside(usage: &Usage, own: &Share, total: Share) -> bool {
-    Fit { usage, own, total }.is_inside()
+    Fit::new(usage, own, total).is_inside()
 }
 
 /// A bit for each dimension in which `total` is above the quota.
 pub fn exceeded(usage: &Usage, total: Share) -> u8 {
-    let fit = Fit {
-        usage,
-        own: &total,
-        total,
-    };
-    Dimension::ALL
-        .iter()
-        .fold(0, |bits, one| bits << 1 | u8::from(fit.exceeds(*one)))
+    let fit = Fit::new(usage, &total, total);
+    bits(Dimension::ALL.map(|one| fit.exceeds(one)))
+}
+
+/// The last flag is the lowest bit.
+fn bits<const N: usize>(flags: [bool; N]) -> u8 {
+    flags.iter().fold(0, |bits, flag| bits << 1 | *flag as u8)
 }
 
 /// The kinds of resource that a [`Borrowing`] has a bit for. `None` is any that no quota rations.
@@ -78,25 +73,21 @@ const KINDS: [Option<Dimension>; 4] = [
 
 /// What work of size `own` borrows, where `total` fills the quota with that work included.
 pub fn borrowing(usage: &Usage, own: &Share, total: Share) -> Borrowing {
-    let fit = Fit { usage, own, total };
+    let fit = Fit::new(usage, own, total);
     if fit.is_inside() {
         return Borrowing::default();
     }
-    let bits = |wholly| {
-        KINDS.iter().fold(0, |bits, kind| {
-            bits << 1 | u8::from(fit.borrows(*kind, wholly))
-        })
-    };
     Borrowing {
-        partly: bits(false),
-        wholly: bits(true),
+        partly: bits(KINDS.map(|kind| fit.borrows(kind, false))),
+        wholly: bits(KINDS.map(|kind| fit.borrows(kind, true))),
     }
 }
 
 impl Borrowing {
     pub fn of(self, kind: Option<Dimension>, wholly: bool) -> bool {
         let from_last = KINDS.iter().rev().position(|one| *one == kind);
-        (if wholly { self.wholly } else { self.partly }) >> from_last.unwrap_or(0) & 1 == 1
+        let bits = if wholly { self.wholly } else { self.partly };
+        (bits >> from_last.unwrap_or(0)) & 1 == 1
     }
 }
 
@@ -141,17 +132,11 @@ pub fn claim_for(view: &View, work: &Work, mut share: Share) -> Claim {
     let added = share - Share::only(Dimension::Gpus, covered);
     // Once room is being freed for it, work that cannot be stopped fills the quota first, as it
     // will when it runs.
-    let is_settled = !work.preemptible() && work.hold(HoldKind::Freeing).is_some();
-    let rank = if is_settled {
-        FIRST
-    } else {
-        work.priority().into()
+    let rank = match work.hold(HoldKind::Freeing) {
+        Some(_) => work.rank(),
+        None => work.priority().into(),
     };
-    let fit = Fit {
-        usage,
-        own: &share,
-        total: usage.at_rank(rank) + added,
-    };
+    let fit = Fit::new(usage, &share, usage.at_rank(rank) + added);
     let mut claim = Claim {
         share,
         inside: fit.is_inside(),
@@ -185,18 +170,12 @@ pub fn claim_for(view: &View, work: &Work, mut share: Share) -> Claim {
     if must_be_inside && !claim.inside && !claim.hopeless {
         let over = share.dimensions().find(|one| fit.exceeds(*one));
         let dimension = over.or(share.dimensions().next()).unwrap_or(Dimension::Cpu);
-        let (wanted, quota) = (
-            narrow(share[dimension]),
-            narrow(usage.quota(dimension).unwrap_or(0)),
-        );
-        (claim.bound, claim.hopeless) = (
-            Some(Bound::Quota {
-                dimension,
-                wanted,
-                quota,
-            }),
-            true,
-        );
+        claim.bound = Some(Bound::Quota {
+            dimension,
+            wanted: narrow(share[dimension]),
+            quota: narrow(usage.quota(dimension).unwrap_or(0)),
+        });
+        claim.hopeless = true;
     }
     if share.gpus() > 0
         && let Some(bound) = budget::blocks(view, work)
@@ -232,10 +211,8 @@ fn apply_limits(view: &View, work: &Work, total: Share, claim: &mut Claim) {
         }
     }
     let lower = usage.staying() - usage.staying_from(work.priority().into());
-    claim.hopeless = claim
-        .over_limit
-        .dimensions()
-        .any(|one| claim.over_limit[one] > lower[one]);
+    let over = claim.over_limit;
+    claim.hopeless = over.dimensions().any(|one| over[one] > lower[one]);
 }
 
 /// Whether a holder may start beside all that runs in its project, be that going or not. Other
@@ -276,11 +253,8 @@ fn going_beside(view: &View, work: &Work) -> [Share; 2] {
 /// The bytes on the smallest and the largest card that it could get, where its project counts them.
 fn card_sizes(view: &View, work: &Work) -> (Amount, Amount) {
     let (usage, form) = (view.usage(work.account), &work.form);
-    if usage
-        .quota(Dimension::GpuMemory)
-        .or(usage.limit(Dimension::GpuMemory))
-        .is_none()
-    {
+    let memory = Dimension::GpuMemory;
+    if usage.quota(memory).is_none() && usage.limit(memory).is_none() {
         return (0, 0);
     }
     let usable = view.card_sizes().filter(|(res, product, _)| {
@@ -293,10 +267,8 @@ fn card_sizes(view: &View, work: &Work) -> (Amount, Amount) {
 
 /// Whether a workload is inside its quota where it stands, or would be if it started.
 pub fn is_inside_quota(view: &View, work: &Work) -> bool {
-    let Some(posting) = view
-        .posting(work.key)
-        .filter(|one| one.stay != Stay::Starving)
-    else {
+    let posting = view.posting(work.key);
+    let Some(posting) = posting.filter(|one| one.stay != Stay::Starving) else {
         return claim(view, work).inside;
     };
     let usage = view.usage(work.account);

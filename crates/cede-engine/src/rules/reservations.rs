@@ -48,10 +48,9 @@ fn keeps_out(
     let is_new = !matches!(horizon, Horizon::JobsEnded | Horizon::Empty)
         && !admits(reservation, waiter.work)
         && waiter.work.hold(HoldKind::Freeing).is_none();
-    let mut beside = view
-        .holders(node)
-        .filter(|one| one.gpus() > 0 && one.stay.fills_quota());
-    must_leave(waiter.work) || is_new && beside.any(|one| must_leave(view.work(one.work)))
+    let is_in_the_way =
+        |one: &Holder| one.gpus() > 0 && one.stay.fills_quota() && must_leave(view.work(one.work));
+    must_leave(waiter.work) || is_new && view.holders(node).any(is_in_the_way)
 }
 
 /// How many of a node's `free` GPUs reservations leave to a waiter.
@@ -77,14 +76,14 @@ pub fn gpu_ceiling(waiter: &Waiter, node: &NodeState) -> Option<Amount> {
     if work.preemptible() && !work.spec.guest {
         return None;
     }
-    let others = view
-        .booked(node)
-        .filter(|(one, _)| !admits(&one.spec, work));
-    let fixed = others
-        .clone()
-        .map(|(one, _)| unstoppable_gpus(view, node, &one.spec))
-        .max()?;
-    Some(node.gpus - fixed - others.map(|(_, room)| room).sum::<Amount>())
+    let (mut fixed, mut reserved) = (None, 0);
+    for (one, room) in view.booked(node) {
+        if !admits(&one.spec, work) {
+            fixed = fixed.max(Some(unstoppable_gpus(view, node, &one.spec)));
+            reserved += room;
+        }
+    }
+    Some(node.gpus - fixed? - reserved)
 }
 
 /// Whether a holder would stay in a reservation's room that it has no right to.
@@ -99,10 +98,8 @@ pub fn unstoppable_gpus(view: &View, node: &NodeState, reservation: &Reservation
 
 /// The keys and the GPUs of the outside pods that stay on a node and have any.
 pub fn staying_outside(node: &NodeState) -> impl Iterator<Item = (&String, Amount)> {
-    let staying = node
-        .outside
-        .iter()
-        .filter(|one| one.stay == Stay::Staying && one.share.gpus() > 0);
+    let pods = node.outside.iter();
+    let staying = pods.filter(|one| one.stay == Stay::Staying && one.share.gpus() > 0);
     staying.map(|one| (&one.of.pod.key, one.share.gpus()))
 }
 
@@ -161,13 +158,12 @@ pub fn in_the_way<'a>(
 
 /// Whether the reservation for which a run was ordered out still needs its room.
 pub fn still_needs(view: &View, work: &Work, by: &WorkloadId) -> bool {
-    let needs = |one: &Reserved| {
-        let mut slots = work.standing.slots().iter();
-        one.stands(view.now)
+    view.reservations().iter().any(|one| {
+        id(&one.spec) == *by
+            && one.stands(view.now)
             && !admits(&one.spec, work)
-            && slots.any(|slot| one.booking.room.contains_key(&slot.node))
-    };
-    view.reservations()
-        .iter()
-        .any(|one| id(&one.spec) == *by && needs(one))
+            && work
+                .slot_nodes()
+                .any(|node| one.booking.room.contains_key(node))
+    })
 }

@@ -114,31 +114,26 @@ impl<'a> Waiter<'a> {
     }
 
     pub fn claiming(view: &'a View<'a>, work: &'a Work, claim: Claim) -> Self {
-        let kept_off = view
-            .maintenance()
-            .filter(|one| maintenance::keeps_off(view, one, work));
+        let keeps_off = |one: &&Maintenance| maintenance::keeps_off(view, one, work);
         Self {
             view,
             work,
             form: &work.form,
             claim,
-            kept_off: kept_off.collect(),
+            kept_off: view.maintenance().filter(keeps_off).collect(),
             yields: OnceCell::new(),
         }
     }
 
     pub fn yields(&self) -> bool {
-        *self
-            .yields
-            .get_or_init(|| holds::yields_to_starving(self.view, self.work, &self.claim))
+        let yields = || holds::yields_to_starving(self.view, self.work, &self.claim);
+        *self.yields.get_or_init(yields)
     }
 
     /// What it requests in order to start, GPUs first and then by name.
     pub fn resources(&self) -> SmallVec<[Res; 4]> {
-        let (all, requests) = (
-            self.view.catalogue,
-            self.form.needed_sets().flat_map(|set| &set.requests),
-        );
+        let all = self.view.catalogue;
+        let requests = self.form.needed_sets().flat_map(|set| &set.requests);
         let mut resources: SmallVec<[Res; 4]> = requests.map(|(res, _)| *res).collect();
         resources.sort_by_key(|res| (!all.is_gpu(*res), &all[*res].name));
         resources.dedup();
@@ -173,13 +168,8 @@ impl<'a> Waiter<'a> {
 
     pub fn free(&self, node: &NodeState, res: Res, outlook: &Outlook) -> Amount {
         let cell = self.view.cell(node, res);
-        let kept = || {
-            if cell.starving > 0 && self.yields() {
-                cell.starving
-            } else {
-                0
-            }
-        };
+        let must_yield = || cell.starving > 0 && self.yields();
+        let kept = || if must_yield() { cell.starving } else { 0 };
         let mut free = match outlook.horizon {
             Horizon::Now => cell.free_now() - kept(),
             Horizon::NowIgnoringHolds => cell.free_now() + cell.held,
@@ -192,10 +182,8 @@ impl<'a> Waiter<'a> {
             free += cell.unhealthy;
         }
         if !outlook.gone.is_empty() {
-            let gone = self
-                .view
-                .holders(node)
-                .filter(|one| outlook.has_left(one.work));
+            let holders = self.view.holders(node);
+            let gone = holders.filter(|one| outlook.has_left(one.work));
             free += gone.map(|holder| holder.amount(res)).sum::<Amount>();
         }
         if outlook.reservations && !node.booked.is_empty() && self.view.catalogue.is_gpu(res) {
@@ -208,11 +196,8 @@ impl<'a> Waiter<'a> {
     pub fn needs(&self, seats: &[Seat], node: NodeKey, res: Res) -> Amount {
         let amount =
             |seat: &Seat| self.form.sets[seat.set].requested(res) * Amount::from(seat.pods);
-        seats
-            .iter()
-            .filter(|seat| seat.node == node)
-            .map(amount)
-            .sum()
+        let here = seats.iter().filter(|seat| seat.node == node);
+        here.map(amount).sum()
     }
 
     /// How many pods of a set the node has room for, up to `most`, beside the seats in `placed`.
@@ -231,11 +216,8 @@ impl<'a> Waiter<'a> {
                 pods = times_in(free, *each, pods);
             }
         }
-        if pods > 0 && self.allows(set, node, outlook) {
-            pods
-        } else {
-            0
-        }
+        let is_allowed = pods > 0 && self.allows(set, node, outlook);
+        if is_allowed { pods } else { 0 }
     }
 
     /// Whether each of these seats is allowed, and has what it requests by the measure of `free`.
@@ -247,26 +229,20 @@ impl<'a> Waiter<'a> {
     ) -> bool {
         let mut seats = seats.to_vec();
         seats.sort_unstable_by_key(|seat| seat.node);
-        seats
-            .chunk_by(|one, other| one.node == other.node)
-            .all(|here| {
-                let node = self.view.node(here[0].node);
-                here.iter()
-                    .map(|seat| &self.form.sets[seat.set])
-                    .all(|set| {
-                        let fits = |(res, _): &(Res, Amount)| {
-                            free(node, *res) >= self.needs(here, node.key, *res)
-                        };
-                        self.allows(set, node, &Outlook::at(horizon))
-                            && set.requests.iter().all(fits)
-                    })
+        let mut by_node = seats.chunk_by(|one, other| one.node == other.node);
+        by_node.all(|here| {
+            let node = self.view.node(here[0].node);
+            let fits = |(res, _): &(Res, _)| free(node, *res) >= self.needs(here, node.key, *res);
+            here.iter().all(|seat| {
+                let set = &self.form.sets[seat.set];
+                self.allows(set, node, &Outlook::at(horizon)) && set.requests.iter().all(fits)
             })
+        })
     }
 
     pub fn has_room(&self, seats: &[Seat], horizon: Horizon) -> bool {
-        self.fits_by(seats, horizon, |node, res| {
-            self.free(node, res, &Outlook::at(horizon))
-        })
+        let outlook = Outlook::at(horizon);
+        self.fits_by(seats, horizon, |node, res| self.free(node, res, &outlook))
     }
 
     /// Whether no pod is in the way of these seats, whoever else holds or has reserved room there.

@@ -24,25 +24,14 @@ pub fn of(view: &View, work: &Work) -> Stance {
     let (claim, usage) = (quota::claim(view, work), view.usage(work.account));
     let rights = victims::rights(view, work, &claim);
     let lowest = view.lowest_priority(work.account);
-    let own_from = lowest
-        .filter(|lowest| Some(*lowest) < rights.below)
-        .map(|priority| match usage.held.is_empty() {
-            true => Level {
-                tier: Tier::Borrowed,
-                priority,
-                turn: Turn::Own,
-            },
-            false => Level::first_of(Tier::Nobody),
-        });
+    let own_from = match lowest.filter(|lowest| Some(*lowest) < rights.below) {
+        Some(_) if !usage.held.is_empty() => Some(Level::first_of(Tier::Nobody)),
+        Some(priority) => Some(Level::new(Tier::Borrowed, priority, Turn::Own)),
+        None => None,
+    };
     let lower = usage.ranks().filter(|rank| *rank < work.priority().into());
-    let overflow = lower
-        .map(|rank| {
-            (
-                rank,
-                quota::exceeded(usage, usage.at_rank(rank) + claim.share),
-            )
-        })
-        .collect();
+    let exceeded = |rank| quota::exceeded(usage, usage.at_rank(rank) + claim.share);
+    let overflow = lower.map(|rank| (rank, exceeded(rank))).collect();
     Stance {
         claim,
         rights,

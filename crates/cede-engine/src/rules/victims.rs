@@ -36,20 +36,20 @@ pub struct Level {
 }
 
 impl Level {
-    pub const fn first_of(tier: Tier) -> Self {
-        Self {
-            tier,
-            priority: i32::MIN,
-            turn: Turn::Others,
-        }
-    }
-
-    pub const fn last_of(tier: Tier, priority: i32) -> Self {
+    pub const fn new(tier: Tier, priority: i32, turn: Turn) -> Self {
         Self {
             tier,
             priority,
-            turn: Turn::LastReplica,
+            turn,
         }
+    }
+
+    pub const fn first_of(tier: Tier) -> Self {
+        Self::new(tier, i32::MIN, Turn::Others)
+    }
+
+    pub const fn last_of(tier: Tier, priority: i32) -> Self {
+        Self::new(tier, priority, Turn::LastReplica)
     }
 }
 
@@ -86,13 +86,10 @@ pub struct Rights {
 
 impl Rights {
     /// The rights that this waiter shares with its like in every project.
-    pub fn over_strangers(self) -> Self {
-        let below = if self.reclaims { None } else { self.below };
-        Self {
-            project: None,
-            below,
-            ..self
-        }
+    pub fn over_strangers(mut self) -> Self {
+        self.project = None;
+        self.below = if self.reclaims { None } else { self.below };
+        self
     }
 }
 
@@ -101,9 +98,8 @@ pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
     if !policy(view).preempts {
         Some(Obstacle::PreemptionOff)
     } else if work.class.is_none_or(|class| !class.preempts) {
-        Some(Obstacle::NeverPreempts {
-            class: work.class_name().into(),
-        })
+        let class = work.class_name().into();
+        Some(Obstacle::NeverPreempts { class })
     } else if work.spec.guest || was_reclaimed(work) && !claim.inside {
         // Without this, two projects could take the same room from each other for ever.
         Some(Obstacle::Reclaimed)
@@ -113,10 +109,8 @@ pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
 }
 
 pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
-    let (is_armed, usage) = (
-        disarmed(view, work, claim).is_none(),
-        view.usage(work.account),
-    );
+    let is_armed = disarmed(view, work, claim).is_none();
+    let usage = view.usage(work.account);
     // The baseline reclaims only for an arrival that fits in the quota beside all its project's work.
     let fits_beside_all = || quota::is_inside(usage, &claim.share, usage.total() + claim.share);
     Rights {
@@ -169,11 +163,8 @@ pub fn may_stop(
         return None;
     }
     let turn = if is_own { Turn::Own } else { Turn::Others };
-    let [borrowed, own] = [Tier::Borrowed, Tier::Own].map(|tier| Level {
-        tier,
-        priority: rival.priority,
-        turn,
-    });
+    let borrowed = Level::new(Tier::Borrowed, rival.priority, turn);
+    let own = Level::new(Tier::Own, rival.priority, turn);
     let cause = if reclaims {
         Cause::Quota
     } else {
@@ -191,15 +182,10 @@ pub fn may_stop(
 
 /// The level at which a protection gives way. None can be used to keep what was borrowed.
 pub const fn overridden_at(cause: Cause, priority: i32) -> Level {
-    let is_reclaim = matches!(cause, Cause::Quota);
-    Level::last_of(
-        if is_reclaim {
-            Tier::Lapsing
-        } else {
-            Tier::Protected
-        },
-        priority,
-    )
+    match cause {
+        Cause::Quota => Level::last_of(Tier::Lapsing, priority),
+        _ => Level::last_of(Tier::Protected, priority),
+    }
 }
 
 /// The level at which a holder opens once its own protections are heeded. One that only holds room
@@ -223,10 +209,8 @@ pub fn level_with_shields(
         _ => overridden_at(opening.cause, holder.priority),
     };
     let shields = protections::breached_by_stop(view, view.work(holder.work));
-    shields
-        .into_iter()
-        .map(level)
-        .fold(opening.level, Level::max)
+    let levels = shields.into_iter().map(level);
+    levels.fold(opening.level, Level::max)
 }
 
 /// Protections are against priority and quota, not against idleness.
@@ -245,11 +229,8 @@ pub fn price(holder: &Posting, cause: Cause, at: Time) -> Cost {
 /// What a holder borrows. The waiter's `own` share is counted in where it fills the same quota.
 pub fn borrowing(view: &View, holder: &Posting, own: Share) -> Borrowing {
     let usage = view.usage_behind_holder(holder.account);
-    quota::borrowing(
-        usage,
-        &holder.share,
-        usage.at_rank(holder.priority.into()) + own,
-    )
+    let total = usage.at_rank(holder.priority.into()) + own;
+    quota::borrowing(usage, &holder.share, total)
 }
 
 /// Room for a waiter, and who must go for it.
@@ -280,10 +261,8 @@ impl<'a> Choice<'a> {
     }
 
     pub fn cost_at(&self, at: Time) -> Cost {
-        self.chosen
-            .iter()
-            .map(|one| price(one.posting, one.cause, at))
-            .sum()
+        let price = |one: &Chosen| price(one.posting, one.cause, at);
+        self.chosen.iter().map(price).sum()
     }
 
     /// The chosen that run. The others only lose their holds.
@@ -297,9 +276,8 @@ impl<'a> Choice<'a> {
     }
 
     pub fn has(&self, holder: &Posting) -> bool {
-        self.chosen
-            .iter()
-            .any(|one| one.posting.work == holder.work)
+        let mut chosen = self.chosen.iter();
+        chosen.any(|one| one.posting.work == holder.work)
     }
 
     pub fn first_breach(&self) -> Option<Shielded> {
@@ -308,11 +286,9 @@ impl<'a> Choice<'a> {
 
     /// Whether an overdue waiter looks for cheaper victims among the higher priorities of the tier.
     pub fn is_worth_sparing(&self, view: &View) -> bool {
+        let above = view.settings.spare_above;
         matches!(self.level.tier, Tier::Borrowed | Tier::Own)
-            && view
-                .settings
-                .spare_above
-                .is_some_and(|above| self.cost() > above)
+            && above.is_some_and(|above| self.cost() > above)
     }
 
     /// Whether this choice loses so much less than one of lower priority that it is taken instead.

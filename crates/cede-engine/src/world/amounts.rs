@@ -98,9 +98,7 @@ impl Share {
 
     /// The dimensions that it has any of.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
-        Dimension::ALL
-            .into_iter()
-            .filter(|dimension| self[*dimension] > 0)
+        Dimension::ALL.into_iter().filter(|one| self[*one] > 0)
     }
 
     pub fn times(self, factor: Amount) -> Self {
@@ -108,9 +106,8 @@ impl Share {
     }
 
     pub fn rations(&self) -> Rations {
-        self.dimensions()
-            .map(|dimension| (dimension, narrow(self[dimension])))
-            .collect()
+        let ration = |dimension| (dimension, narrow(self[dimension]));
+        self.dimensions().map(ration).collect()
     }
 }
 

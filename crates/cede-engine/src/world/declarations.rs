@@ -36,16 +36,12 @@ impl Declared {
 
 fn filled_in(spec: &Workload, submission: &Submission, default_class: &str) -> Declarations {
     let (own, defaults) = (spec.declared.clone(), &submission.defaults);
-    let owner = [&own.owner, &defaults.owner, &spec.submitter]
-        .into_iter()
-        .find(|owner| !owner.is_empty());
+    let owners = [&own.owner, &defaults.owner, &spec.submitter];
+    let owner = owners.into_iter().find(|owner| !owner.is_empty());
+    let class = own.class.or(defaults.class.clone()).or(own.pod_class);
     Declarations {
         owner: owner.cloned().unwrap_or_default(),
-        class: own
-            .class
-            .or_else(|| defaults.class.clone())
-            .or(own.pod_class)
-            .or_else(|| Some(default_class.into())),
+        class: class.or_else(|| Some(default_class.into())),
         pod_class: None,
         preemptible: own.preemptible.or(defaults.preemptible),
         min_members: own.min_members.or(defaults.min_members),

@@ -218,19 +218,19 @@ fn without_labels(shape: &PodShape) -> PodShape {
     }
 }
 
-/// Keeps what all the sets have in common, with the pods rounded up and all but GPUs rounded down.
+/// Describes a [`Form::outline`]. It keeps what all the sets have in common, with the pods rounded
+/// up and all but GPUs rounded down.
 fn outline(of: &Description) -> Description {
     let mut sets = of.sets.iter().filter(|(fewest, _)| *fewest > 0);
-    let first = sets.next().cloned().unwrap_or_default();
-    let (mut pods, mut shape) = (first.0, without_labels(&first.1));
+    let (mut pods, first) = sets.next().cloned().unwrap_or_default();
+    let mut shape = without_labels(&first);
     for (fewest, other) in sets {
         pods = pods.saturating_add(*fewest);
         for (name, amount) in &mut shape.requests {
             *amount = other.requests.get(name).map_or(0, |its| *its.min(amount));
         }
-        shape
-            .node_rules
-            .retain(|one| other.node_rules.contains(one));
+        let rules = &mut shape.node_rules;
+        rules.retain(|one| other.node_rules.contains(one));
         if shape.tolerations != other.tolerations {
             shape.tolerations = vec![Toleration::default()];
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Change, Work, World, set_in};
-use crate::model::{Booking, Conflict, Labels, Requirement, Reservation, Time};
+use crate::model::{Booking, Conflict, Requirement, Reservation, Time};
 
 /// A reservation of GPUs, and what has been decided about it.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,15 @@ pub struct Maintenance {
     pub nodes: BTreeSet<String>,
 }
 
+impl Maintenance {
+    /// `None` for a reservation of GPUs.
+    fn of(spec: &Reservation) -> Option<Self> {
+        let nodes = spec.maintained_nodes()?.iter().cloned().collect();
+        let spec = spec.clone();
+        Some(Self { spec, nodes })
+    }
+}
+
 impl Reservation {
     pub(crate) fn is_over(&self, at: Time) -> bool {
         self.end.is_some_and(|end| end <= at)
@@ -47,10 +56,7 @@ impl Reservation {
 
     /// Whether the workload is of its project, and passes its selector.
     pub(crate) fn is_for(&self, work: &Work) -> bool {
-        let picks = |labels: &Labels| {
-            let value = |one: &Requirement| labels.get(&one.key).map(String::as_str);
-            self.selector.iter().all(|one| one.test.passes(value(one)))
-        };
+        let picks = |labels| Requirement::all_hold(&self.selector, labels);
         work.spec.project == self.project
             && (picks(&work.spec.labels) || work.shapes().any(|shape| picks(&shape.labels)))
     }
@@ -59,16 +65,8 @@ impl Reservation {
 impl World {
     /// An edit can turn a reservation of GPUs into maintenance, or back.
     pub fn set_reservation(&mut self, name: &str, spec: Option<Reservation>) {
-        let (of_gpus, maintenance) = match spec {
-            Some(spec) => match spec.maintained_nodes() {
-                Some(nodes) => {
-                    let nodes = nodes.iter().cloned().collect();
-                    (None, Some(Maintenance { spec, nodes }))
-                }
-                None => (Some(spec), None),
-            },
-            None => (None, None),
-        };
+        let maintenance = spec.as_ref().and_then(Maintenance::of);
+        let of_gpus = if maintenance.is_some() { None } else { spec };
         let all = &mut self.reservations;
         let known = all.iter().position(|one| one.spec.name == name);
         let is_same = known.map(|at| &all[at].spec) == of_gpus.as_ref();

@@ -81,6 +81,16 @@ impl Work {
         self.standing.hold.as_ref().filter(|hold| hold.kind == kind)
     }
 
+    /// The victims of the preemption in flight for it.
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.standing.preemption.iter().flat_map(|one| &one.victims)
+    }
+
+    /// The nodes where its pods should be right now, with repeats.
+    pub fn slot_nodes(&self) -> impl Iterator<Item = &String> {
+        self.standing.slots().iter().map(|slot| &slot.node)
+    }
+
     pub fn class_name(&self) -> &str {
         let of_run = self.run().map(|run| run.class.as_str());
         of_run.or(self.declared.class.as_deref()).unwrap_or("")
@@ -146,10 +156,8 @@ impl StopCause {
 impl World {
     /// All but guests, by id.
     pub fn managed(&self) -> impl Iterator<Item = &Work> {
-        self.by_id
-            .values()
-            .map(|key| &self.works[*key])
-            .filter(|work| !work.spec.guest)
+        let works = self.by_id.values().map(|key| &self.works[*key]);
+        works.filter(|work| !work.spec.guest)
     }
 
     /// The workload with this id, or the replicas of the service with it, in order.
