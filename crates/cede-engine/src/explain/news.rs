@@ -32,8 +32,9 @@ pub struct Told {
     /// [`State::epoch`] when the round began, and [`State::plans`] at the last call.
     epoch: u64,
     plans: u64,
-    /// By how many steps the allowance was below [`MOST_STEPS`], and when.
-    spent: (i64, Time),
+    /// By how many steps the allowance was below [`MOST_STEPS`] at `spent_at`.
+    spent: i64,
+    spent_at: Time,
 }
 
 impl Told {
@@ -67,9 +68,9 @@ impl Told {
                 self.untold.push_back(line);
             }
         }
-        let elapsed = view.now - self.spent.1;
+        let elapsed = view.now - self.spent_at;
         let refill = elapsed.0.max(0).saturating_mul(STEPS_PER_MILLI);
-        let mut spent = self.spent.0.saturating_sub(refill).max(0);
+        let mut spent = self.spent.saturating_sub(refill).max(0);
         // A caller that asks again with no plan between is waiting for the rest.
         if std::mem::replace(&mut self.plans, state.plans) == state.plans {
             spent = 0;
@@ -89,7 +90,7 @@ impl Told {
                 touched.extend(line.members());
             }
         }
-        self.spent = (spent, view.now);
+        (self.spent, self.spent_at) = (spent, view.now);
         let tell = |work| self.tell(state, view, work);
         let mut news = Vec::from_iter(touched.into_iter().filter_map(tell));
         news.sort_by(|one, other| one.0.cmp(&other.0));

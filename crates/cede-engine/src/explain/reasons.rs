@@ -35,6 +35,7 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<Reason> {
     } else {
         let diagnosis = Diagnosis::new(&waiter, &why);
         reasons.extend(diagnosis.never_fits());
+        // Room is beside the point for work that can never fit.
         let wanted = if reasons.is_empty() { most } else { 0 };
         reasons.extend(exhausted);
         let more = wanted.saturating_sub(reasons.len());

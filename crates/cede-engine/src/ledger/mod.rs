@@ -44,6 +44,7 @@ pub struct Ledger {
     idlers: BTreeSet<WorkKey>,
     guarded: BTreeSet<WorkKey>,
     starving: BTreeSet<WorkKey>,
+    /// The nodes where a reservation has room, with repeats.
     booked: Vec<NodeKey>,
     headroom: Headroom,
     /// Since the memo last heard. Each stands for the [wider](Query::wider) queries too.

@@ -71,20 +71,21 @@ pub struct Reads {
     until: Cell<Option<Time>>,
     /// Looks at nodes, and steps of searches.
     steps: Cell<u64>,
-    only_time: bool,
+    /// Queries are not noted. The expiry and the steps still are.
+    is_unrecorded: bool,
 }
 
 impl Reads {
     /// For an answer that is not kept, or that something else keeps up to date.
     pub fn unrecorded() -> Self {
         Self {
-            only_time: true,
+            is_unrecorded: true,
             ..Self::default()
         }
     }
 
     pub fn note(&self, query: Query) {
-        if !self.only_time {
+        if !self.is_unrecorded {
             self.queries.borrow_mut().push(query);
         }
     }

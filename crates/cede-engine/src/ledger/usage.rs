@@ -119,7 +119,7 @@ impl Usage {
         }
         let Some(replicas) = replicas else { return };
         let one = |counts: bool| i64::from(counts) * if adds { 1 } else { -1 };
-        let before = replicas.as_workloads();
+        let [was_staying, was_going, was_stuck] = replicas.as_workloads();
         replicas.staying += one(stay.fills_quota());
         replicas.running += one(stay.runs());
         replicas.stuck += one(stay == Stay::Stuck);
@@ -127,9 +127,9 @@ impl Usage {
             replicas.highest = replicas.highest.max(posting.id.replica_index());
         }
         let [staying, going, stuck] = replicas.as_workloads();
-        self.add(FIRST, staying - before[0]);
-        self.going += going - before[1];
-        self.stuck += stuck - before[2];
+        self.add(FIRST, staying - was_staying);
+        self.going += going - was_going;
+        self.stuck += stuck - was_stuck;
     }
 }
 

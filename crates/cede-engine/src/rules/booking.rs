@@ -88,11 +88,13 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The sum of `amount` over the rivals that are open at an instant.
     fn at(&self, instant: Time, amount: impl Fn(&Reserved) -> u64) -> Amount {
         let open = self.rivals.iter().filter(|one| one.is_open(instant));
         open.map(|one| Amount::from(amount(one))).sum()
     }
 
+    /// The highest that [`Self::at`] gets in its window.
     fn peak(&self, amount: impl Fn(&Reserved) -> u64) -> Amount {
         let sums = self.instants.iter().map(|at| self.at(*at, &amount));
         sums.max().unwrap_or(0)

@@ -81,7 +81,6 @@ pub struct Terms {
     pub rights: Rights,
     /// The waiter has reached its max wait.
     pub is_overdue: bool,
-
     /// Costs are taken as they will be then.
     pub priced_at: Time,
 }
@@ -115,6 +114,7 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// Whether it may go at this level only if it borrows.
     fn is_bound_at(&self, level: Level) -> bool {
         self.unbound.is_none_or(|unbound| level < unbound)
     }

@@ -9,8 +9,7 @@ use crate::world::{Amount, Res, SetForm, times};
 /// Lower is better, and earlier fields matter more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fitness<'a> {
-    /// The waiter's own reservation comes first, and room that another's will need last.
-    reservation: u8,
+    reservation: reservations::Preference,
     /// Room that a starving waiter holds.
     held: bool,
     /// Free GPUs that a pod without any would leave with too little CPU or memory.
@@ -71,6 +70,7 @@ fn still_to_drain(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     set.gpu.as_ref().map_or_else(of_any, in_use)
 }
 
+/// The free GPUs that would be left without their share of CPU or memory, were the pod placed here.
 fn stranded(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     let served = |res: Res| {
         let dimension = view.catalogue[res].dimension;

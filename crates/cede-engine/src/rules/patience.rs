@@ -147,7 +147,11 @@ pub fn judge(
 pub fn first_time(mut after: Time, mut by: Time, holds: impl Fn(Time) -> bool) -> Time {
     while by - after > Span(1) {
         let middle = Time(after.0.midpoint(by.0));
-        *(if holds(middle) { &mut by } else { &mut after }) = middle;
+        if holds(middle) {
+            by = middle;
+        } else {
+            after = middle;
+        }
     }
     by
 }

@@ -155,6 +155,7 @@ pub fn claim_for(view: &View, work: &Work, mut share: Share) -> Claim {
     }
 
     let must_be_inside = !work.preemptible() && !claim.reserved && !work.spec.guest;
+    // The largest cards that it could have under a ceiling of GPU memory.
     let card = |ceiling: Option<Amount>, used: Share| {
         let spare = (ceiling? - used[Dimension::GpuMemory]).max(0);
         Some(smallest_card + spare.checked_div(share.gpus())?)
@@ -219,7 +220,8 @@ fn apply_limits(view: &View, work: &Work, total: Share, claim: &mut Claim) {
 /// holds do not count: which of them comes under the limit was settled when they were given.
 pub fn may_move_in(view: &View, work: &Work, claim: &Claim) -> bool {
     let usage = view.usage(work.account);
-    let running = usage.staying() - usage.held + going_beside(view, work)[0] + claim.share;
+    let [going, _] = going_beside(view, work);
+    let running = usage.staying() - usage.held + going + claim.share;
     limits_on(view, work, claim.share).all(|(dimension, limit)| running[dimension] <= limit)
 }
 

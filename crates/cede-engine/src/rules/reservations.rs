@@ -35,8 +35,9 @@ pub fn unused_on(
     (room - used).max(0)
 }
 
-/// Nobody new comes in beside work for which it is too late to be cleared, since that might have to
-/// give way.
+/// Whether a reservation keeps a waiter out of its room on a node. It does once the waiter could
+/// not be gone in time for the window. It also does while other work on the node is due to leave
+/// for the window, since the newcomer might have to give way.
 fn keeps_out(
     waiter: &Waiter,
     reservation: &Reservation,
@@ -54,7 +55,7 @@ fn keeps_out(
 }
 
 /// How many of a node's `free` GPUs reservations leave to a waiter.
-pub fn leave_of(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Horizon) -> Amount {
+pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Horizon) -> Amount {
     let is_there = |stay: Stay| match horizon {
         Horizon::Now => stay != Stay::Starving,
         Horizon::NowIgnoringHolds => stay.runs(),
@@ -111,19 +112,32 @@ pub fn shelters(waiter: &Waiter, holder: &Holder, node: &NodeState) -> bool {
     })
 }
 
-/// 0 for a node with unused room of the waiter's own, 2 for one that others have booked, else 1.
-pub fn preference(waiter: &Waiter, node: &NodeState) -> u8 {
+/// What reservations make of a node for one waiter, the best first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Preference {
+    /// An open reservation of the waiter's own has unused room there.
+    #[default]
+    Own,
+    Neutral,
+    /// Another's reservation or maintenance will need the node.
+    BookedByOthers,
+}
+
+pub fn preference(waiter: &Waiter, node: &NodeState) -> Preference {
     let (view, work) = (waiter.view, waiter.work);
-    let is_own = |booked: (&Reserved, Amount)| {
-        booked.0.spec.is_for(work)
-            && booked.0.is_open(view.now)
-            && unused_on(view, node, booked, Stay::fills_quota) > 0
+    let is_own = |(one, room): (&Reserved, Amount)| {
+        one.spec.is_for(work)
+            && one.is_open(view.now)
+            && unused_on(view, node, (one, room), Stay::fills_quota) > 0
     };
+    let is_for_others = |(one, _): (&Reserved, Amount)| !admits(&one.spec, work);
     if view.booked(node).any(is_own) {
-        return 0;
+        Preference::Own
+    } else if view.booked(node).any(is_for_others) || maintenance::on(view, node).next().is_some() {
+        Preference::BookedByOthers
+    } else {
+        Preference::Neutral
     }
-    let is_for_others = view.booked(node).any(|(one, _)| !admits(&one.spec, work));
-    1 + u8::from(is_for_others || maintenance::on(view, node).next().is_some())
 }
 
 /// How many GPUs must be cleared on a node for a reservation's window once `gone` have left, and

@@ -187,7 +187,7 @@ impl<'a> Waiter<'a> {
             free += gone.map(|holder| holder.amount(res)).sum::<Amount>();
         }
         if outlook.reservations && !node.booked.is_empty() && self.view.catalogue.is_gpu(res) {
-            free = reservations::leave_of(self, node, free, outlook.horizon);
+            free = reservations::left_to(self, node, free, outlook.horizon);
         }
         free
     }

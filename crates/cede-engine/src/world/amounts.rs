@@ -5,6 +5,7 @@ use std::ops::{Add, AddAssign, Index, IndexMut, Sub};
 
 use crate::model::{Dimension, Rations, Resources, is_host_port};
 
+/// A resource's number in the [`Catalogue`].
 pub type Res = usize;
 pub type Amount = i128;
 
@@ -15,6 +16,7 @@ pub fn times(one: Amount, other: Amount) -> Amount {
     one.saturating_mul(other).min(LARGEST)
 }
 
+/// Clamps an amount to the range that the public types have.
 pub fn narrow(amount: Amount) -> u64 {
     u64::try_from(amount.max(0)).unwrap_or(u64::MAX)
 }
@@ -37,6 +39,7 @@ pub struct Resource {
     pub host_port: bool,
 }
 
+/// Every resource that a node or a pod has named.
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     resources: Vec<Resource>,

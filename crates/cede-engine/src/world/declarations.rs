@@ -9,6 +9,7 @@ use crate::model::{Declarations, Submission, Workload};
 #[derive(Clone, Debug, Default)]
 pub struct Declared {
     known: BTreeSet<Arc<Declarations>>,
+    /// The size of `known` at which those that nobody uses are next dropped.
     purge_at: usize,
 }
 

@@ -21,9 +21,10 @@ pub struct Form {
     pub outline: Option<Arc<Form>>,
 }
 
+/// One pod set of a [`Form`].
 #[derive(Clone, Debug, Default)]
 pub struct SetForm {
-    /// How many it needs in order to start.
+    /// How many pods it needs in order to start.
     pub fewest: u32,
     /// With no labels, unless the form has pod rules.
     pub shape: PodShape,
@@ -94,6 +95,7 @@ struct Description {
 pub struct Forms {
     known: BTreeMap<Description, Arc<Form>>,
     made: u64,
+    /// The size of `known` at which the forms that nobody uses are next dropped.
     purge_at: usize,
     /// Every term by which any pod may keep others away, and how many pods' owners have it.
     repelling: BTreeMap<PodTerm, usize>,
@@ -166,6 +168,7 @@ impl Forms {
         form
     }
 
+    /// Whether these pods have affinity or spread rules, or another pod's rule keeps them away.
     fn are_ruled(&self, pods: &PodShape) -> bool {
         !(pods.affinity.is_empty() && pods.anti_affinity.is_empty() && pods.spread.is_empty())
             || self.repelling.keys().any(|term| term.picks(pods))
@@ -238,6 +241,7 @@ fn outline(of: &Description) -> Description {
     // Beside GPUs, the other resources seldom decide.
     let bits_kept = if gpus_in(&shape.requests) > 0 { 1 } else { 3 };
     for (_, amount) in shape.requests.iter_mut().filter(|(name, _)| !is_gpu(name)) {
+        // Keeps only the highest bits, so that amounts which are close become equal.
         let dropped = (u64::BITS - amount.leading_zeros()).saturating_sub(bits_kept);
         *amount = *amount >> dropped << dropped;
     }

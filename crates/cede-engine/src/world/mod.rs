@@ -254,6 +254,7 @@ fn set_in<V: PartialEq>(map: &mut BTreeMap<String, V>, name: &str, value: Option
     true
 }
 
+/// Puts an item in a set, or takes it out.
 pub fn mark<T: Ord>(set: &mut BTreeSet<T>, item: T, present: bool) {
     if present {
         set.insert(item);
