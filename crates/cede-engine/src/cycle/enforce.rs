@@ -3,7 +3,7 @@
 use super::draft::{Draft, Finding};
 use super::stops;
 use crate::ledger::{Query, View};
-use crate::model::{Cause, RulingKind};
+use crate::model::{Cause, RulingKind, Step};
 use crate::rules::{booking, budget, cost, maintenance, policy, reservations};
 use crate::search;
 use crate::world::{AccountKey, Reserved};
@@ -54,21 +54,18 @@ pub fn clear(view: &View) -> Option<Draft> {
     if !policy(view).preempts {
         return None;
     }
-    view.reservations()
-        .iter()
-        .filter(is_near)
-        .find_map(|reserved| {
-            let mut in_the_way = search::to_clear(view, reserved)
-                .into_iter()
-                .map(|work| view.work(work));
-            let work = in_the_way.find(|work| maintenance::is_due(view, &reserved.spec, work))?;
-            let by = reservations::id(&reserved.spec);
-            Some(stops::order(
-                view,
-                work,
-                view.posting(work.key)?,
-                by,
-                Cause::Reservation,
-            ))
-        })
+    let mut near = view.reservations().iter().filter(is_near);
+    near.find_map(|reserved| {
+        let (chosen, exact) = search::to_clear(view, reserved);
+        let mut chosen = chosen.into_iter().map(|work| view.work(work));
+        let work = chosen.find(|work| maintenance::is_due(view, &reserved.spec, work))?;
+        let (by, posting) = (reservations::id(&reserved.spec), view.posting(work.key)?);
+        let mut draft = stops::order(view, work, posting, by, Cause::Reservation);
+        for entry in &mut draft.timeline {
+            if let Step::Decided(decision) = &mut entry.step {
+                decision.exact = exact;
+            }
+        }
+        Some(draft)
+    })
 }

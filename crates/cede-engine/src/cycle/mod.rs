@@ -1,7 +1,7 @@
 //! One plan: make the first ruling that is called for, and repeat until none is.
 //!
 //! Each [`Task`] is a pure function from a view to at most one [`Draft`] of a ruling. A task that
-//! has none sleeps until something that it read changes, so no code here says whom to wake.
+//! has none sleeps until something that it read changes, so no rule says whom to wake.
 
 mod agenda;
 pub mod answer;

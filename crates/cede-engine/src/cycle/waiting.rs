@@ -55,7 +55,7 @@ pub fn too_dear<'a>(
         choice.filter(|choice| choice.level <= level)
     };
     let salt = waiter.work.key.data().as_ffi() as u8;
-    let dear = witness_on(ranking.some_dear(level, pods as usize, salt));
+    let dear = witness_on(ranking.lasting(level, pods as usize, salt));
     let witness = dear.or_else(|| witness_on(ranking.first(pods as usize).0))?;
     view.reads.forget(mark, |one| matches!(one, Query::Node(_)));
     view.read_room_of(&witness.seats);

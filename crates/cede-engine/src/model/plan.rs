@@ -1,4 +1,4 @@
-//! What the engine decided. It leaves a driver no choices.
+//! What the engine decided, for a driver to carry out.
 
 use std::fmt;
 
@@ -86,8 +86,8 @@ pub enum Notice {
         waiter: WorkloadId,
         shielded: Shielded,
     },
-    /// Decisions kept undoing each other, which is a fault in the engine. This waiter was put off,
-    /// or else the plan was ended as it stood.
+    /// Decisions kept undoing each other, which is a fault in the engine. The task that made
+    /// them was put off. It is named by its waiter, if it has one.
     CutShort { waiter: Option<WorkloadId> },
 }
 
@@ -117,12 +117,10 @@ impl fmt::Display for Notice {
                 project,
                 used,
                 budget,
-            } => {
-                write!(
-                    f,
-                    "Project {project} has used {used} of this month's {budget}."
-                )
-            }
+            } => write!(
+                f,
+                "Project {project} has used {used} of this month's {budget}."
+            ),
             Self::Protected { waiter, shielded } => write!(f, "{waiter} waits because {shielded}."),
             Self::CutShort { waiter } => {
                 let subject = waiter.as_ref().map_or("the cluster", WorkloadId::as_str);

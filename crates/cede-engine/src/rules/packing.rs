@@ -2,15 +2,14 @@
 
 use super::room::{Horizon, Outlook, Waiter};
 use super::{holds, reservations};
-use crate::ledger::{NodeState, View};
+use crate::ledger::{Holder, NodeState, View};
 use crate::model::Dimension;
 use crate::world::{Amount, Res, SetForm, times};
 
 /// Lower is better, and earlier fields matter more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fitness<'a> {
-    /// The waiter's own reservation comes first, and room that another's will need last.
-    reservation: u8,
+    reservation: reservations::Preference,
     /// Room that a starving waiter holds.
     held: bool,
     /// Free GPUs that a pod without any would leave with too little CPU or memory.
@@ -38,22 +37,18 @@ pub fn fitness<'a>(
         };
     }
     let service = waiter.work.service().map(|service| &service.id);
-    let siblings = view
-        .holders(node)
-        .filter(|one| service.is_some() && one.service.as_ref() == service);
+    let is_sibling = |one: &&Holder| service.is_some() && one.service.as_ref() == service;
     let (stranded, slack) = match set.gpu {
         Some((res, _)) => (0, waiter.free(node, res, outlook)),
         None => (stranded(view, set, node), node.gpus),
     };
-    let is_held = set
-        .requests
-        .iter()
-        .any(|(res, _)| view.cell(node, *res).starving > 0);
+    let mut requests = set.requests.iter();
+    let is_held = requests.any(|(res, _)| view.cell(node, *res).starving > 0);
     Fitness {
         reservation: reservations::preference(waiter, node),
         held: is_held && holds::starving_holder(view).is_some_and(|one| one.key != waiter.work.key),
         stranded,
-        siblings: siblings.count(),
+        siblings: view.holders(node).filter(is_sibling).count(),
         slack,
         name,
     }
@@ -75,20 +70,15 @@ fn still_to_drain(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     set.gpu.as_ref().map_or_else(of_any, in_use)
 }
 
+/// The free GPUs that would be left without their share of CPU or memory, were the pod placed here.
 fn stranded(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     let served = |res: Res| {
-        let dimension = view.catalogue[res]
-            .dimension
-            .filter(|one| *one != Dimension::Gpus)?;
+        let dimension = view.catalogue[res].dimension;
+        let dimension = dimension.filter(|one| *one != Dimension::Gpus)?;
         let cell = view.cell(node, res);
         times(cell.free_now() - set.share[dimension], node.gpus).checked_div(cell.capacity)
     };
     let free_gpus = free_gpus_on(view, node);
-    (free_gpus
-        - node
-            .resources()
-            .filter_map(served)
-            .min()
-            .unwrap_or(free_gpus))
-    .max(0)
+    let fewest_served = node.resources().filter_map(served).min();
+    fewest_served.map_or(0, |served| (free_gpus - served).max(0))
 }

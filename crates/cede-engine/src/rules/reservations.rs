@@ -35,8 +35,9 @@ pub fn unused_on(
     (room - used).max(0)
 }
 
-/// Nobody new comes in beside work for which it is too late to be cleared, since that might have to
-/// give way.
+/// Whether a reservation keeps a waiter out of its room on a node. It does once the waiter could
+/// not be gone in time for the window. It also does while other work on the node is due to leave
+/// for the window, since the newcomer might have to give way.
 fn keeps_out(
     waiter: &Waiter,
     reservation: &Reservation,
@@ -48,14 +49,13 @@ fn keeps_out(
     let is_new = !matches!(horizon, Horizon::JobsEnded | Horizon::Empty)
         && !admits(reservation, waiter.work)
         && waiter.work.hold(HoldKind::Freeing).is_none();
-    let mut beside = view
-        .holders(node)
-        .filter(|one| one.gpus() > 0 && one.stay.fills_quota());
-    must_leave(waiter.work) || is_new && beside.any(|one| must_leave(view.work(one.work)))
+    let is_in_the_way =
+        |one: &Holder| one.gpus() > 0 && one.stay.fills_quota() && must_leave(view.work(one.work));
+    must_leave(waiter.work) || is_new && view.holders(node).any(is_in_the_way)
 }
 
 /// How many of a node's `free` GPUs reservations leave to a waiter.
-pub fn leave_of(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Horizon) -> Amount {
+pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Horizon) -> Amount {
     let is_there = |stay: Stay| match horizon {
         Horizon::Now => stay != Stay::Starving,
         Horizon::NowIgnoringHolds => stay.runs(),
@@ -77,14 +77,14 @@ pub fn gpu_ceiling(waiter: &Waiter, node: &NodeState) -> Option<Amount> {
     if work.preemptible() && !work.spec.guest {
         return None;
     }
-    let others = view
-        .booked(node)
-        .filter(|(one, _)| !admits(&one.spec, work));
-    let fixed = others
-        .clone()
-        .map(|(one, _)| unstoppable_gpus(view, node, &one.spec))
-        .max()?;
-    Some(node.gpus - fixed - others.map(|(_, room)| room).sum::<Amount>())
+    let (mut fixed, mut reserved) = (None, 0);
+    for (one, room) in view.booked(node) {
+        if !admits(&one.spec, work) {
+            fixed = fixed.max(Some(unstoppable_gpus(view, node, &one.spec)));
+            reserved += room;
+        }
+    }
+    Some(node.gpus - fixed? - reserved)
 }
 
 /// Whether a holder would stay in a reservation's room that it has no right to.
@@ -99,10 +99,8 @@ pub fn unstoppable_gpus(view: &View, node: &NodeState, reservation: &Reservation
 
 /// The keys and the GPUs of the outside pods that stay on a node and have any.
 pub fn staying_outside(node: &NodeState) -> impl Iterator<Item = (&String, Amount)> {
-    let staying = node
-        .outside
-        .iter()
-        .filter(|one| one.stay == Stay::Staying && one.share.gpus() > 0);
+    let pods = node.outside.iter();
+    let staying = pods.filter(|one| one.stay == Stay::Staying && one.share.gpus() > 0);
     staying.map(|one| (&one.of.pod.key, one.share.gpus()))
 }
 
@@ -114,19 +112,32 @@ pub fn shelters(waiter: &Waiter, holder: &Holder, node: &NodeState) -> bool {
     })
 }
 
-/// 0 for a node with unused room of the waiter's own, 2 for one that others have booked, else 1.
-pub fn preference(waiter: &Waiter, node: &NodeState) -> u8 {
+/// What reservations make of a node for one waiter, the best first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Preference {
+    /// An open reservation of the waiter's own has unused room there.
+    #[default]
+    Own,
+    Neutral,
+    /// Another's reservation or maintenance will need the node.
+    BookedByOthers,
+}
+
+pub fn preference(waiter: &Waiter, node: &NodeState) -> Preference {
     let (view, work) = (waiter.view, waiter.work);
-    let is_own = |booked: (&Reserved, Amount)| {
-        booked.0.spec.is_for(work)
-            && booked.0.is_open(view.now)
-            && unused_on(view, node, booked, Stay::fills_quota) > 0
+    let is_own = |(one, room): (&Reserved, Amount)| {
+        one.spec.is_for(work)
+            && one.is_open(view.now)
+            && unused_on(view, node, (one, room), Stay::fills_quota) > 0
     };
+    let is_for_others = |(one, _): (&Reserved, Amount)| !admits(&one.spec, work);
     if view.booked(node).any(is_own) {
-        return 0;
+        Preference::Own
+    } else if view.booked(node).any(is_for_others) || maintenance::on(view, node).next().is_some() {
+        Preference::BookedByOthers
+    } else {
+        Preference::Neutral
     }
-    let is_for_others = view.booked(node).any(|(one, _)| !admits(&one.spec, work));
-    1 + u8::from(is_for_others || maintenance::on(view, node).next().is_some())
 }
 
 /// How many GPUs must be cleared on a node for a reservation's window once `gone` have left, and
@@ -161,13 +172,12 @@ pub fn in_the_way<'a>(
 
 /// Whether the reservation for which a run was ordered out still needs its room.
 pub fn still_needs(view: &View, work: &Work, by: &WorkloadId) -> bool {
-    let needs = |one: &Reserved| {
-        let mut slots = work.standing.slots().iter();
-        one.stands(view.now)
+    view.reservations().iter().any(|one| {
+        id(&one.spec) == *by
+            && one.stands(view.now)
             && !admits(&one.spec, work)
-            && slots.any(|slot| one.booking.room.contains_key(&slot.node))
-    };
-    view.reservations()
-        .iter()
-        .any(|one| id(&one.spec) == *by && needs(one))
+            && work
+                .slot_nodes()
+                .any(|node| one.booking.room.contains_key(node))
+    })
 }

@@ -7,14 +7,12 @@ use crate::rules::reservations;
 use crate::world::{Amount, Reserved, WorkKey};
 
 /// Node by node, so that a gang which is chosen on one makes room on its others too.
-pub fn to_clear(view: &View, reserved: &Reserved) -> Vec<WorkKey> {
+/// Also says whether every node's search ran to its end.
+pub fn to_clear(view: &View, reserved: &Reserved) -> (Vec<WorkKey>, bool) {
+    let mut exact = true;
     let (opens, mut chosen) = (reserved.spec.start.max(view.now), Vec::new());
-    for node in reserved
-        .booking
-        .room
-        .keys()
-        .filter_map(|name| view.find_node(name))
-    {
+    let names = reserved.booking.room.keys();
+    for node in names.filter_map(|name| view.find_node(name)) {
         let (excess, mut strangers) = reservations::in_the_way(view, &reserved.spec, node, &chosen);
         strangers.sort_by_key(|one| (one.cost(opens), &one.id));
         let gives = Vec::from_iter(strangers.iter().map(|one| one.gpus_on(node.key)));
@@ -30,6 +28,7 @@ pub fn to_clear(view: &View, reserved: &Reserved) -> Vec<WorkKey> {
         if let Some((_, picks)) = cover(&items, &[short], None, &mut steps, |_, _| true) {
             chosen.extend(picks.iter().map(|at| strangers[*at].work));
         }
+        exact &= !steps.ran_out;
     }
-    chosen
+    (chosen, exact)
 }

@@ -256,25 +256,25 @@ impl<'a, 'i> Ranking<'a, 'i> {
         offers.into_iter().take(pods).map(|(score, _)| score).sum()
     }
 
-    /// Up to `count` of the nodes that open at a level, from among the dearer ones, which are the
-    /// last to be taken. Each value of `salt` picks others.
-    pub fn some_dear(&self, level: Level, count: usize, salt: u8) -> Vec<&'a NodeState> {
+    /// Up to `count` of the nodes that open at a level and should stay so: the dearer ones, which are
+    /// the last to be taken, of projects that borrow plenty. Each value of `salt` picks others.
+    pub fn lasting(&self, level: Level, count: usize, salt: u8) -> Vec<&'a NodeState> {
+        let score = Score::default();
+        let first = Ranked::before(Bound { level, score });
         let after = |cost| Ranked::before(Bound::up_to(level, cost));
-        let (first, end) = (
-            Ranked::before(Bound {
-                level,
-                score: Score::default(),
-            }),
-            after(u64::MAX),
-        );
-        let dearest = self.index.ranked.range(&first..&end).next_back();
+        let (end, ranked) = (after(u64::MAX), &self.index.ranked);
+        let dearest = ranked.range(&first..&end).next_back();
         let dearest = dearest.map_or(0, |one| one.bound.score.cost);
         let from = after(dearest - dearest / 512 * u64::from(salt));
-        let (above, below) = (
-            self.index.ranked.range(&from..&end),
-            self.index.ranked.range(&first..&from),
+        let dear = ranked
+            .range(&from..&end)
+            .chain(ranked.range(&first..&from).rev());
+        let mut nodes = Vec::from_iter(
+            dear.take(SAMPLED_FOR_EACH_POD * count)
+                .map(|one| self.view.node(one.node)),
         );
-        let nodes = above.chain(below.rev()).take(count);
-        nodes.map(|one| self.view.node(one.node)).collect()
+        nodes.sort_by_cached_key(|node| self.seeker.reliance(self.view, node).is_some());
+        nodes.truncate(count);
+        nodes
     }
 }

@@ -5,6 +5,7 @@ use std::ops::{Add, AddAssign, Index, IndexMut, Sub};
 
 use crate::model::{Dimension, Rations, Resources, is_host_port};
 
+/// A resource's number in the [`Catalogue`].
 pub type Res = usize;
 pub type Amount = i128;
 
@@ -15,6 +16,7 @@ pub fn times(one: Amount, other: Amount) -> Amount {
     one.saturating_mul(other).min(LARGEST)
 }
 
+/// Clamps an amount to the range that the public types have.
 pub fn narrow(amount: Amount) -> u64 {
     u64::try_from(amount.max(0)).unwrap_or(u64::MAX)
 }
@@ -37,6 +39,7 @@ pub struct Resource {
     pub host_port: bool,
 }
 
+/// Every resource that a node or a pod has named.
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     resources: Vec<Resource>,
@@ -98,9 +101,7 @@ impl Share {
 
     /// The dimensions that it has any of.
     pub fn dimensions(&self) -> impl Iterator<Item = Dimension> {
-        Dimension::ALL
-            .into_iter()
-            .filter(|dimension| self[*dimension] > 0)
+        Dimension::ALL.into_iter().filter(|one| self[*one] > 0)
     }
 
     pub fn times(self, factor: Amount) -> Self {
@@ -108,9 +109,8 @@ impl Share {
     }
 
     pub fn rations(&self) -> Rations {
-        self.dimensions()
-            .map(|dimension| (dimension, narrow(self[dimension])))
-            .collect()
+        let ration = |dimension| (dimension, narrow(self[dimension]));
+        self.dimensions().map(ration).collect()
     }
 }
 

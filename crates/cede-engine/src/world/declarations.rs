@@ -9,6 +9,7 @@ use crate::model::{Declarations, Submission, Workload};
 #[derive(Clone, Debug, Default)]
 pub struct Declared {
     known: BTreeSet<Arc<Declarations>>,
+    /// The size of `known` at which those that nobody uses are next dropped.
     purge_at: usize,
 }
 
@@ -36,16 +37,12 @@ impl Declared {
 
 fn filled_in(spec: &Workload, submission: &Submission, default_class: &str) -> Declarations {
     let (own, defaults) = (spec.declared.clone(), &submission.defaults);
-    let owner = [&own.owner, &defaults.owner, &spec.submitter]
-        .into_iter()
-        .find(|owner| !owner.is_empty());
+    let owners = [&own.owner, &defaults.owner, &spec.submitter];
+    let owner = owners.into_iter().find(|owner| !owner.is_empty());
+    let class = own.class.or(defaults.class.clone()).or(own.pod_class);
     Declarations {
         owner: owner.cloned().unwrap_or_default(),
-        class: own
-            .class
-            .or_else(|| defaults.class.clone())
-            .or(own.pod_class)
-            .or_else(|| Some(default_class.into())),
+        class: class.or_else(|| Some(default_class.into())),
         pod_class: None,
         preemptible: own.preemptible.or(defaults.preemptible),
         min_members: own.min_members.or(defaults.min_members),
