@@ -33,7 +33,8 @@ pub fn book(view: &View) -> Option<Draft> {
             return Some(Draft::finding(view, RulingKind::Book, finding));
         }
     }
-    // Work that comes and goes decides only which nodes are chosen, and what is kept on a closed one.
+    // Work that comes and goes decides only which nodes are chosen, and what is kept on a closed
+    // one.
     view.reads.forget(mark, |query| {
         matches!(
             query,

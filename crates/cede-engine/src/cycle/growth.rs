@@ -1,4 +1,5 @@
-//! A Job that started with fewer pods than it can use grows into room that no waiter could start in.
+//! A Job that started with fewer pods than it can use grows into room that no waiter could start
+//! in.
 
 use std::cell::OnceCell;
 

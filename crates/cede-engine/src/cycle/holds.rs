@@ -103,8 +103,9 @@ fn keep_freeing<'a>(
     })
 }
 
-/// Gives named nodes to the first of the `starved` that would fit once current Jobs end. A hold that
-/// has reached its deadline is planned again, and stays only if its nodes are still the emptiest.
+/// Gives named nodes to the first of the `starved` that would fit once current Jobs end. A hold
+/// that has reached its deadline is planned again, and stays only if its nodes are still the
+/// emptiest.
 pub fn for_starved(view: &View, mut starved: impl Iterator<Item = WorkKey>) -> Option<Draft> {
     let (after, holder) = (view.settings.hold_after?, holds::starving_holder(view));
     let hold = holder.and_then(|holder| holder.standing.hold.as_ref());

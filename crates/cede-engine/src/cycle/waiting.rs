@@ -71,7 +71,8 @@ impl Case<'_, '_> {
     /// of it. Returns the first time, up to `until`, at which one may.
     pub fn stays_cheapest(&mut self, choice: &Choice, until: Time) -> Time {
         let now = self.waiter.view.now;
-        // While this set's cost rises evenly, a set that is no cheaper at either end is none between.
+        // While this set's cost rises evenly, a set that is no cheaper at either end is none
+        // between.
         let bends = choice.busy().flat_map(|one| one.posting.clock.levels_off());
         let mut until = bends.filter(|at| *at > now).fold(until, Time::min);
         while choice.cost_at(until) > choice.cost()

@@ -168,7 +168,8 @@ impl<'a> Diagnosis<'a> {
 
     fn start_failed(&self) -> Option<Reason> {
         let Avoidance { why, until, .. } = self.waiter.work.standing.avoids.clone()?;
-        // Health counts here, so that a node that is also cordoned or down is named for that instead.
+        // Health counts here, so that a node that is also cordoned or down is named for that
+        // instead.
         let ever = || self.would_ever_fit(|one, heeds| (one.avoided, one.health) = (heeds, true));
         let seats = self.would_fit(|one| one.avoided = false).or_else(ever)?;
         let nodes = Vec::from_iter(self.view.nodes_of(&seats));

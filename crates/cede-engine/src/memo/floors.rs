@@ -67,7 +67,8 @@ struct Floor {
     /// Nodes that have changed while no line was watching.
     missed: Vec<NodeKey>,
     watchers: BTreeMap<Place, Watcher>,
-    /// Nodes that have changed, with the count of changes then, until every watcher has passed them up.
+    /// Nodes that have changed, with the count of changes then, until every watcher has passed
+    /// them up.
     news: BTreeMap<NodeKey, u64>,
     /// The first watcher that the news may be of use to.
     next: Option<Place>,
@@ -166,8 +167,8 @@ impl Floors {
         }
     }
 
-    /// Tells every floor that a node has changed. Adds to `woken` the lines whose own project's work
-    /// may now make room there.
+    /// Tells every floor that a node has changed. Adds to `woken` the lines whose own project's
+    /// work may now make room there.
     pub fn node_changed(&mut self, view: &View, key: NodeKey, woken: &mut Vec<LineKey>) {
         self.changes += 1;
         let node = view.node(key);

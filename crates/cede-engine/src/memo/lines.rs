@@ -22,7 +22,8 @@ pub struct Line {
     likeness: Arc<Likeness>,
     /// Kept sorted. Most lines are short, and a tree's first node alone would be larger.
     members: VecDeque<Member>,
-    /// Where it was last found to stand, and whether its head had waited long enough to hold nodes.
+    /// Where it was last found to stand, and whether its head had waited long enough to hold
+    /// nodes.
     pub place: Option<(Place, bool)>,
     pub stance: Option<Stance>,
     /// It is to be served.

@@ -23,7 +23,8 @@ type Table<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 #[derive(Clone, Debug)]
 pub struct Memo<T> {
     sleepers: Table<T, Sleep>,
-    /// With the number of the sleep in which each read it. Those of earlier sleeps no longer count.
+    /// With the number of the sleep in which each read it. Those of earlier sleeps no longer
+    /// count.
     readers: Table<Query, SmallVec<[(T, u32); 1]>>,
     alarms: BTreeSet<(Time, T)>,
     sleeps: u32,

@@ -74,7 +74,8 @@ pub enum Event {
     WorkloadGone(WorkloadId),
 }
 
-/// What a driver observed that no [`Event`] can say. Give these before the events of the same moment.
+/// What a driver observed that no [`Event`] can say. Give these before the events of the same
+/// moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fact {

@@ -276,7 +276,8 @@ impl<'a> Request<'a> {
     /// only the reservations made before it, since where room has shrunk the earlier keeps it.
     fn renew(&self, among_earlier: &Self, room: &Room) -> Room {
         let (view, spec) = (self.view, self.spec);
-        // Once its window is open its work may be in the room, so it moves only when that work has to.
+        // Once its window is open its work may be in the room, so it moves only when that work has
+        // to.
         let moves_for = |one: &Maintenance| {
             view.now < spec.start || view.reached(one.spec.start - cost::longest_exit(view))
         };

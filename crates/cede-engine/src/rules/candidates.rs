@@ -389,7 +389,8 @@ impl<'a> Candidates<'a> {
         if rank.len() == 1 {
             return true;
         }
-        // What is idle or only held goes before all that, and so never makes a run count as borrowed.
+        // What is idle or only held goes before all that, and so never makes a run count as
+        // borrowed.
         let is_busy = |one: &Candidate| one.cause != Cause::Idle && one.posting.stay.runs();
         rank.sort_by_key(|one| (is_busy(one), one.posting.share));
         let mut usage = self.usage_of(this.posting);

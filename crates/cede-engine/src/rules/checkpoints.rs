@@ -76,7 +76,8 @@ pub fn departure(view: &View, work: &Work) -> Option<Departure> {
     })
 }
 
-/// Past `maxCheckpointAge` a victim is spared until it has saved, or until its preemptor's max wait.
+/// Past `maxCheckpointAge` a victim is spared until it has saved, or until its preemptor's max
+/// wait.
 pub fn save_deadline(view: &View, work: &Work) -> Time {
     let allowance = cost::save_allowance(view, work).unwrap_or_default();
     let deadline = view.now + allowance.max(Span(1));

@@ -114,8 +114,8 @@ pub struct Likeness {
     needs_headroom: bool,
     /// A limit keeps it back, so its wait does not count.
     paused: bool,
-    /// When its wait began again, until it has waited as long as can matter. So no member of a line
-    /// may stop work sooner than those ahead of it.
+    /// When its wait began again, until it has waited as long as can matter. So no member of a
+    /// line may stop work sooner than those ahead of it.
     restarted: Option<Time>,
     service: Option<WorkloadId>,
     /// For each reservation and each maintenance, how that treats it.

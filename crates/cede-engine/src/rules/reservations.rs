@@ -104,7 +104,8 @@ pub fn staying_outside(node: &NodeState) -> impl Iterator<Item = (&String, Amoun
     staying.map(|one| (&one.of.pod.key, one.share.gpus()))
 }
 
-/// Whether stopping a holder would only hand its room back to a reservation that keeps the waiter out.
+/// Whether stopping a holder would only hand its room back to a reservation that keeps the waiter
+/// out.
 pub fn shelters(waiter: &Waiter, holder: &Holder, node: &NodeState) -> bool {
     waiter.view.booked(node).any(|(one, _)| {
         admits(&one.spec, waiter.view.work(holder.work))

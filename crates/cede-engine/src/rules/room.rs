@@ -96,7 +96,8 @@ pub fn barring_taint<'a>(shape: &PodShape, node: &'a Node) -> Option<&'a str> {
     Some(&node.taints.iter().find(|taint| !is_tolerated(taint))?.key)
 }
 
-/// Whether a pod of this form may be sent to the node, whoever it belongs to and whatever runs there.
+/// Whether a pod of this form may be sent to the node, whoever it belongs to and whatever runs
+/// there.
 pub fn suits(view: &View, form: &Form, set: &SetForm, node: &NodeState, outlook: &Outlook) -> bool {
     let cards_suit = || {
         (!outlook.health || node.condition.set_aside.is_none())

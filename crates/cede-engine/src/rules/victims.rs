@@ -111,7 +111,8 @@ pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
 pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
     let is_armed = disarmed(view, work, claim).is_none();
     let usage = view.usage(work.account);
-    // The baseline reclaims only for an arrival that fits in the quota beside all its project's work.
+    // The baseline reclaims only for an arrival that fits in the quota beside all its project's
+    // work.
     let fits_beside_all = || quota::is_inside(usage, &claim.share, usage.total() + claim.share);
     Rights {
         project: Some(work.account),

@@ -15,8 +15,8 @@ use crate::world::{AccountKey, Amount, Form, Share, times_in};
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
 
-/// Bounds count ages up to this far time and not up to now, so that they stay as they are while time
-/// passes. For sets with as many victims that gives the same order.
+/// Bounds count ages up to this far time and not up to now, so that they stay as they are while
+/// time passes. For sets with as many victims that gives the same order.
 const AGED_TO: Time = Time(1 << 44);
 
 /// No pod can be placed on the node below `level`. At that level none has a lower score, even with

@@ -85,7 +85,8 @@ impl<'a> Exact<'a> {
         }
     }
 
-    /// Nobody is stopped at a level whose protections hold, so there any set shows what is in the way.
+    /// Nobody is stopped at a level whose protections hold, so there any set shows what is in the
+    /// way.
     fn will_any_set_do(&self) -> bool {
         self.level.tier == Tier::Protected
             || self.level.tier == Tier::Lapsing && !self.candidates.terms.is_overdue

@@ -256,8 +256,9 @@ impl<'a, 'i> Ranking<'a, 'i> {
         offers.into_iter().take(pods).map(|(score, _)| score).sum()
     }
 
-    /// Up to `count` of the nodes that open at a level and should stay so: the dearer ones, which are
-    /// the last to be taken, of projects that borrow plenty. Each value of `salt` picks others.
+    /// Up to `count` of the nodes that open at a level and should stay so: the dearer ones, which
+    /// are the last to be taken, of projects that borrow plenty. Each value of `salt` picks
+    /// others.
     pub fn lasting(&self, level: Level, count: usize, salt: u8) -> Vec<&'a NodeState> {
         let score = Score::default();
         let first = Ranked::before(Bound { level, score });
