@@ -1,5 +1,5 @@
 //! Runs the cases in `scenarios/`. `CEDE_CASE=words` runs only those whose file or title holds the
-//! words.
+//! words, and fails if there are none.
 
 use std::fmt::Write;
 use std::fs;
@@ -85,10 +85,14 @@ fn cases() -> Vec<Case> {
 
 fn run(mode: Mode, applies: impl Fn(&Case) -> bool) {
     let wanted = std::env::var("CEDE_CASE").unwrap_or_default();
-    let cases: Vec<_> = cases()
-        .into_iter()
-        .filter(|case| applies(case) && case.place.contains(&wanted))
-        .collect();
+    let mut cases = cases();
+    cases.retain(|case| case.place.contains(&wanted));
+    assert!(
+        !cases.is_empty(),
+        "CEDE_CASE={wanted:?} is in no scenario's title or file name"
+    );
+    // A few chosen cases need not have one for every mode.
+    cases.retain(applies);
     assert!(!cases.is_empty() || !wanted.is_empty(), "no case applies");
     let failures: Vec<_> = cases.iter().filter_map(|case| case.failure(mode)).collect();
     assert!(
