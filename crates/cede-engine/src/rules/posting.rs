@@ -86,8 +86,9 @@ fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
         }
     }
     listed.covered = covered.into_iter().collect();
-    listed.guarded =
-        listed.ready || !listed.covered.is_empty() || !protections::shields(view, work).is_empty();
+    // Shields are read whatever else guards it, since their end must renew the posting.
+    let is_shielded = !protections::shields(view, work).is_empty();
+    listed.guarded = is_shielded || listed.ready || !listed.covered.is_empty();
     let mut sets = work.spec.pod_sets.iter().zip(0..);
     listed.growing = sets.any(|(set, at)| pods_of(seats, at) < set.count.into());
     if let Some((started, expected)) = run.started.zip(work.declared.expected_runtime)
