@@ -149,7 +149,12 @@ impl<'a> Room<'a> {
     /// so once the waiter, or work that a newcomer would join there, could not leave in time.
     fn reserved(&self, node: &str) -> i128 {
         let (state, waiter) = (self.state, self.waiter.work);
-        let mut unused = 0;
+        let is_there = |work: &Tracked| {
+            let stay = self.stay(work);
+            stay.counts() || self.when == When::Now && stay.runs()
+        };
+        let stays = |work: &Tracked| self.stay(work) == Stay::Staying;
+        let mut closed = Vec::new();
         for reserved in state.cluster.standing_reservations(state.now) {
             if reserved.room_on(node) == 0 || reserved.admits(waiter) {
                 continue;
@@ -164,14 +169,21 @@ impl<'a> Room<'a> {
             if state.is_due(&reserved.spec, waiter)
                 || is_new && state.cluster.on_node(node).any(is_late)
             {
-                unused += reserved.unused_on(state.cluster, node, |work| {
-                    let stay = self.stay(work);
-                    reserved.admits(work)
-                        && (stay.counts() || self.when == When::Now && stay.runs())
-                });
+                closed.push(reserved);
             }
         }
-        unused
+        let unused = |counts: &dyn Fn(&Tracked) -> bool| -> i128 {
+            let of = |one: &&Reserved| {
+                one.unused_on(state.cluster, node, |work| one.admits(work) && counts(work))
+            };
+            closed.iter().map(of).sum()
+        };
+        // What leaves or only holds room goes back once, to whichever reservation.
+        let passing = state.cluster.on_node(node).filter(|work| {
+            is_there(work) && !stays(work) && closed.iter().any(|one| one.admits(work))
+        });
+        let passing: i128 = passing.map(|work| work.gpus_on(work.taken(), node)).sum();
+        unused(&is_there).max(unused(&stays) - passing)
     }
 
     /// The most GPUs that the waiter may have on a node, so that its reservations can be cleared.

@@ -62,11 +62,24 @@ pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Hor
         Horizon::Later => stay.fills_quota(),
         Horizon::LaterIgnoringHolds | Horizon::JobsEnded | Horizon::Empty => false,
     };
-    for booked in waiter.view.booked(node) {
-        if keeps_out(waiter, &booked.0.spec, node, horizon) {
-            free -= unused_on(waiter.view, node, booked, is_there);
-        }
+    let (view, mut kept, mut kept_in_the_end) = (waiter.view, 0, 0);
+    let closed = view.booked(node);
+    let closed = closed.filter(|(one, _)| keeps_out(waiter, &one.spec, node, horizon));
+    let closed = Vec::from_iter(closed);
+    for booked in &closed {
+        kept += unused_on(view, node, *booked, is_there);
+        kept_in_the_end += unused_on(view, node, *booked, |stay| {
+            is_there(stay) && stay == Stay::Staying
+        });
     }
+    // Work that only passes through gives its GPUs back once, however many reservations admit it.
+    if kept_in_the_end > kept {
+        kept_in_the_end -= view.gpus_taken(node, |work, stay| {
+            let is_admitted = closed.iter().any(|(one, _)| admits(&one.spec, work));
+            is_there(stay) && stay != Stay::Staying && is_admitted
+        });
+    }
+    free -= kept.max(kept_in_the_end);
     gpu_ceiling(waiter, node).map_or(free, |ceiling| free.min(ceiling))
 }
 
