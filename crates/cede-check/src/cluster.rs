@@ -63,6 +63,9 @@ impl Cluster {
             }
             Event::NodeGone(name) => {
                 self.nodes.remove(name);
+                for id in self.on_node.get(name).cloned().unwrap_or_default() {
+                    self.update(&id, |_| {});
+                }
                 self.vacant_gpus.remove(name);
             }
             Event::Health { node, bad } => drop(self.bad_cards.insert(node.clone(), bad.clone())),

@@ -7,6 +7,7 @@ use cede_engine::{
     model_matches,
 };
 
+use crate::reserved::Reserved;
 use crate::state::{Gone, State, Stay};
 use crate::tiers::is_fixed;
 use crate::tracked::{Tracked, wanted};

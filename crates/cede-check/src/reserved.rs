@@ -1,9 +1,10 @@
 //! Reservations and the room that is booked for them.
 
-use cede_engine::{Booking, Labels, Reservation, Time};
+use cede_engine::{Booking, Labels, Node, Reservation, Time};
 
 use crate::cluster::Cluster;
 use crate::cost::exit_time;
+use crate::placement::{failed_rule, tolerates};
 use crate::state::State;
 use crate::tiers::is_fixed;
 use crate::tracked::Tracked;
@@ -43,6 +44,20 @@ impl Reserved {
 
     pub fn admits(&self, work: &Tracked) -> bool {
         self.is_for(work) || overrides(&self.spec, work)
+    }
+
+    /// Whether it is for the workload, and its room is not all on nodes that bar the workload.
+    pub fn covers(&self, cluster: &Cluster, work: &Tracked) -> bool {
+        let suits = |node: &Node| {
+            let mut shapes = work.spec.pod_sets.iter().map(|set| &set.shape);
+            shapes.any(|shape| tolerates(shape, node) && failed_rule(shape, node).is_none())
+        };
+        let mut nodes = self
+            .booking
+            .room
+            .keys()
+            .filter_map(|name| cluster.nodes.get(name));
+        self.is_for(work) && (self.booking.room.is_empty() || nodes.any(suits))
     }
 
     pub fn room_on(&self, node: &str) -> i128 {

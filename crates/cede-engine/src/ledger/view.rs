@@ -375,16 +375,16 @@ impl<'a> View<'a> {
     }
 
     /// The unused GPUs of some of one project's open reservations. Its usage covers this read.
-    pub fn reserved_unused(&self, which: impl Fn(&Reservation) -> bool) -> Amount {
+    pub fn reserved_unused(&self, which: impl Fn(&Reserved) -> bool) -> Amount {
         let all = self.reservations().iter().zip(&self.ledger.nodes.open);
-        let open = all.filter(|(one, is_open)| **is_open && which(&one.spec));
+        let open = all.filter(|(one, is_open)| **is_open && which(one));
         let unused =
             |one: &Reserved| (Amount::from(one.spec.gpus) - self.reserved_used(one)).max(0);
         open.map(|(one, _)| unused(one)).sum()
     }
 
     pub(super) fn reserved_unused_of(&self, account: AccountKey) -> Amount {
-        self.reserved_unused(|spec| spec.project == self.account(account).name)
+        self.reserved_unused(|one| one.spec.project == self.account(account).name)
     }
 
     /// Seats as they are stored, by the names of their nodes.
