@@ -177,7 +177,13 @@ impl<'a> Take<'a> {
                 found.add(Rule::OneInFlight, victim.id(), fault);
             }
             if record.cause == Cause::Idle {
-                ordered_stops::is_idle(state, victim, &self.gone(), found);
+                // keepReplicas holds against idleness only, so victims of other causes do not count.
+                let idle = self
+                    .victims
+                    .iter()
+                    .filter(|(_, one, _)| one.cause == Cause::Idle);
+                let idle = Gone::from_iter(idle.map(|(one, ..)| one.id()));
+                ordered_stops::is_idle(state, victim, &idle, found);
                 if !self.short(&Gone::new()).iter().any(|one| is_gpu(one)) {
                     let fault = format!("is stopped as idle for {id}, which lacks no GPUs");
                     found.add(Rule::Idle, victim.id(), fault);
