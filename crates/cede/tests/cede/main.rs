@@ -7,7 +7,9 @@ mod harness;
 mod harness_tests;
 mod kubernetes;
 mod machine;
-mod offline;
+mod plan;
+mod reference;
+mod simulate;
 mod stored;
 
 /// The root of the repository.

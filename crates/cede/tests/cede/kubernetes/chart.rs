@@ -5,24 +5,20 @@ use serde_json::{Value, json};
 use super::{World, merged, pod};
 use crate::assert_has;
 use crate::harness::{
-    CHART, Cluster, Daemon, Job, Port, Project, Variant, command, elements, run, scratch_dir, text,
-    wait_until,
+    CHART, Cluster, Daemon, Job, Output, Port, Project, Variant, command, elements, run,
+    scratch_dir, text, wait_until,
 };
+
+fn helm(cluster: &Cluster, args: &[&str]) -> Output {
+    let mut helm = cluster.admin().command("helm");
+    run(helm.args(args).args(["-n", "cede-system"]), "")
+}
 
 #[test]
 fn the_chart_is_linted_installed_and_upgraded_to_two_replicas() {
     let cluster = Cluster::lease();
     cluster.install_cede();
-    let helm = |args: &[&str]| {
-        run(
-            cluster
-                .admin()
-                .command("helm")
-                .args(args)
-                .args(["-n", "cede-system"]),
-            "",
-        )
-    };
+    let helm = |args: &[&str]| helm(&cluster, args);
     helm(&[
         "lint",
         CHART,
@@ -63,16 +59,7 @@ fn the_chart_is_linted_installed_and_upgraded_to_two_replicas() {
 fn the_chart_brings_the_quota_without_which_gke_refuses_its_priority_class() {
     let cluster = Cluster::dedicated_as(Variant::RationsSystemClasses);
     cluster.add_namespace("cede-system");
-    let helm = |args: &[&str]| {
-        run(
-            cluster
-                .admin()
-                .command("helm")
-                .args(args)
-                .args(["-n", "cede-system"]),
-            "",
-        )
-    };
+    let helm = |args: &[&str]| helm(&cluster, args);
     let critical = merged(
         pod("cede-system/probe", 0),
         json!({"spec": {"priorityClassName": "system-cluster-critical"}}),
