@@ -51,21 +51,24 @@ pub struct Class {
 }
 
 impl Cluster {
+    /// A workload's share depends on the cards of its nodes.
+    fn recount_work_on(&mut self, node: &str) {
+        for id in self.on_node.get(node).cloned().unwrap_or_default() {
+            self.update(&id, |_| {});
+        }
+    }
+
     pub fn apply(&mut self, now: Time, event: &Event) {
         match event {
             Event::Settings(settings) => self.settings = settings.clone(),
             Event::Node(node) => {
                 self.touched_nodes.insert(node.name.clone());
                 self.nodes.insert(node.name.clone(), node.clone());
-                for id in self.on_node.get(&node.name).cloned().unwrap_or_default() {
-                    self.update(&id, |_| {});
-                }
+                self.recount_work_on(&node.name);
             }
             Event::NodeGone(name) => {
                 self.nodes.remove(name);
-                for id in self.on_node.get(name).cloned().unwrap_or_default() {
-                    self.update(&id, |_| {});
-                }
+                self.recount_work_on(name);
                 self.vacant_gpus.remove(name);
             }
             Event::Health { node, bad } => drop(self.bad_cards.insert(node.clone(), bad.clone())),

@@ -204,27 +204,26 @@ impl<'a, 'i> Case<'a, 'i> {
             }
             Continue((search::cheapest(waiter, terms, nodes), nodes.own_slots))
         });
-        let (why, up_to, slots) = match searched {
+        let (Found { choice, ran_out }, own_slots) = match searched {
+            Continue(searched) => searched,
             Break(up_to) => {
                 let mut lookout = Lookout::new(self.seeker(terms.rights), up_to, 0);
                 lookout.pods = waiter.form.pods();
-                return Answer::Wait(
-                    Why::Patient(Vec::new(), Awaited::CheaperRoom),
-                    Some(lookout),
-                );
+                let why = Why::Patient(Vec::new(), Awaited::CheaperRoom);
+                return Answer::Wait(why, Some(lookout));
             }
-            Continue((Found { choice, ran_out }, own_slots)) => match choice {
-                Some(choice) if choice.level.tier < Tier::Protected => return self.weigh(&choice),
-                protected => {
-                    reads.forget(mark, |query| matches!(query, Query::Node(_)));
-                    let slots = waiter.form.pods().saturating_sub(own_slots);
-                    match protected.and_then(|choice| choice.first_breach()) {
-                        Some(by) => (Why::Protected(by), Bound::last_of(Tier::Lapsing), 0),
-                        None if ran_out => (Why::Undecided, Bound::last_of(Tier::Protected), slots),
-                        None => (Why::NoRoom, Bound::last_of(Tier::Protected), slots),
-                    }
-                }
-            },
+        };
+        if let Some(choice) = &choice
+            && choice.level.tier < Tier::Protected
+        {
+            return self.weigh(choice);
+        }
+        reads.forget(mark, |query| matches!(query, Query::Node(_)));
+        let slots = waiter.form.pods().saturating_sub(own_slots);
+        let (why, up_to, slots) = match choice.and_then(|choice| choice.first_breach()) {
+            Some(by) => (Why::Protected(by), Bound::last_of(Tier::Lapsing), 0),
+            None if ran_out => (Why::Undecided, Bound::last_of(Tier::Protected), slots),
+            None => (Why::NoRoom, Bound::last_of(Tier::Protected), slots),
         };
         let lookout = Lookout::new(self.seeker(terms.rights), up_to, slots);
         Answer::Wait(why, Some(lookout))

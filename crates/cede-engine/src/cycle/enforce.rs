@@ -3,7 +3,7 @@
 use super::draft::{Draft, Finding};
 use super::stops;
 use crate::ledger::{Query, View};
-use crate::model::{Cause, RulingKind, Step};
+use crate::model::{Cause, RulingKind};
 use crate::rules::{booking, budget, cost, maintenance, policy, reservations};
 use crate::search;
 use crate::world::{AccountKey, Reserved};
@@ -61,12 +61,7 @@ pub fn clear(view: &View) -> Option<Draft> {
         let mut chosen = chosen.into_iter().map(|work| view.work(work));
         let work = chosen.find(|work| maintenance::is_due(view, &reserved.spec, work))?;
         let (by, posting) = (reservations::id(&reserved.spec), view.posting(work.key)?);
-        let mut draft = stops::order(view, work, posting, by, Cause::Reservation);
-        for entry in &mut draft.timeline {
-            if let Step::Decided(decision) = &mut entry.step {
-                decision.exact = exact;
-            }
-        }
-        Some(draft)
+        let cause = Cause::Reservation;
+        Some(stops::order(view, work, posting, by, cause, exact))
     })
 }

@@ -219,5 +219,5 @@ fn order_out<'a>(view: &View<'a>, work: &'a Work, posting: &Posting) -> Option<D
     } else {
         return None;
     };
-    Some(stops::order(view, work, posting, by, cause))
+    Some(stops::order(view, work, posting, by, cause, true))
 }

@@ -7,8 +7,16 @@ use crate::rules::checkpoints::{self, Departure};
 use crate::rules::{cost, holds, protections, victims};
 use crate::world::{Work, narrow};
 
-/// Has a run leave because a rule says so, with no workload waiting for its room.
-pub fn order(view: &View, work: &Work, posting: &Posting, by: WorkloadId, cause: Cause) -> Draft {
+/// Has a run leave because a rule says so, with no workload waiting for its room. `exact` says
+/// that no search which chose it was cut short.
+pub fn order(
+    view: &View,
+    work: &Work,
+    posting: &Posting,
+    by: WorkloadId,
+    cause: Cause,
+    exact: bool,
+) -> Draft {
     let breaches = match cause {
         Cause::Reservation => protections::shields(view, work).into_vec(),
         _ => Vec::new(),
@@ -31,7 +39,7 @@ pub fn order(view: &View, work: &Work, posting: &Posting, by: WorkloadId, cause:
         grounds: Grounds::Rule,
         alternatives: Vec::new(),
         respected: Vec::new(),
-        exact: true,
+        exact,
     };
     let preemption = draft::preemption_id(view, work, -i64::from(work.standing.starts));
     let why = StopCause::Preempted {

@@ -35,7 +35,7 @@ pub fn too_dear<'a>(
     if wait.is_overdue || !policy(view).patient || waiter.form.has_pod_rules || weight == 0 {
         return None;
     }
-    let level = ranking.floor(pods)?.level;
+    let level = ranking.lowest_level(pods)?;
     let least = ranking.least(pods, level).cost;
     let worth = |at: Time| wait.worth(weight, at - now).0;
     let mut until = wait.deadline;

@@ -23,6 +23,9 @@ pub fn bit(resource: usize) -> Mask {
     1 << resource.min(31)
 }
 
+/// A project and a priority.
+pub type Rank = (AccountKey, i32);
+
 /// Least cost, then fewest victims, then latest start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
@@ -130,7 +133,7 @@ impl Candidate<'_> {
     }
 
     /// Those of one project and priority fill its quota together.
-    pub fn rank(&self) -> (AccountKey, i32) {
+    pub fn rank(&self) -> Rank {
         (self.posting.account, self.posting.priority)
     }
 }

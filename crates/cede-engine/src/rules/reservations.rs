@@ -1,7 +1,7 @@
 //! Reservations of GPUs: who is kept out of their room, and who must leave it.
 
 use super::maintenance::{self, is_due};
-use super::room::{Horizon, Waiter, barring_taint, failed_rule};
+use super::room::{Horizon, Waiter, may_enter};
 use super::victims;
 use crate::ledger::{Holder, NodeState, Posting, Stay, View};
 use crate::model::{HoldKind, Reservation, WorkloadId};
@@ -20,13 +20,10 @@ pub fn admits(reservation: &Reservation, work: &Work) -> bool {
 /// The unused GPUs of the open reservations that are for this workload. One whose room it may not
 /// enter gives it no claim, or it would reclaim other room only to borrow it.
 pub fn unused_for(view: &View, work: &Work) -> Amount {
-    let may_enter = |node: &NodeState| {
-        let is_barred = |shape| barring_taint(shape, &node.spec).or(failed_rule(shape, &node.spec));
-        work.shapes().any(|shape| is_barred(shape).is_none())
-    };
+    let is_usable = |node: &NodeState| work.shapes().any(|shape| may_enter(shape, &node.spec));
     view.reserved_unused(|Reserved { spec, booking, .. }| {
         let mut nodes = booking.room.keys().filter_map(|name| view.find_node(name));
-        spec.is_for(work) && (booking.room.is_empty() || nodes.any(may_enter))
+        spec.is_for(work) && (booking.room.is_empty() || nodes.any(is_usable))
     })
 }
 

@@ -96,6 +96,11 @@ pub fn barring_taint<'a>(shape: &PodShape, node: &'a Node) -> Option<&'a str> {
     Some(&node.taints.iter().find(|taint| !is_tolerated(taint))?.key)
 }
 
+/// Whether neither a taint nor a rule about nodes keeps the pod off the node.
+pub fn may_enter(shape: &PodShape, node: &Node) -> bool {
+    barring_taint(shape, node).is_none() && failed_rule(shape, node).is_none()
+}
+
 /// Whether a pod of this form may be sent to the node, whoever it belongs to and whatever runs
 /// there.
 pub fn suits(view: &View, form: &Form, set: &SetForm, node: &NodeState, outlook: &Outlook) -> bool {
@@ -103,10 +108,7 @@ pub fn suits(view: &View, form: &Form, set: &SetForm, node: &NodeState, outlook:
         (!outlook.health || node.condition.set_aside.is_none())
             && (!outlook.models || view.forms.preference(form, node.product).is_some())
     };
-    node.exists
-        && (set.gpu.is_none() || cards_suit())
-        && barring_taint(&set.shape, &node.spec).is_none()
-        && failed_rule(&set.shape, &node.spec).is_none()
+    node.exists && (set.gpu.is_none() || cards_suit()) && may_enter(&set.shape, &node.spec)
 }
 
 impl<'a> Waiter<'a> {

@@ -6,11 +6,11 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::ledger::{Holder, NodeState, View};
 use crate::model::{Cost, Time};
-use crate::rules::candidates::Score;
+use crate::rules::candidates::{Rank, Score};
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
 use crate::rules::{patience, policy};
-use crate::world::{AccountKey, Amount, Form, Share, times_in};
+use crate::world::{Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -108,9 +108,6 @@ impl Stake<'_> {
         (self.holder.rival.project, self.holder.rival.priority)
     }
 }
-
-/// A project and a priority.
-pub type Rank = (AccountKey, i32);
 
 /// The ranks whose holders on a node may not all go, each with the most GPUs that may.
 fn capped_ranks(stakes: &[Stake]) -> SmallVec<[(Rank, Amount); 1]> {

@@ -48,7 +48,7 @@ pub fn cheapest_on<'a>(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]
 /// [`cheapest_on`] all the nodes.
 pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, '_>) -> Found<'a> {
     let pods = waiter.form.pods();
-    if ranking.floor(pods).is_none() {
+    if ranking.lowest_level(pods).is_none() {
         return Found::default();
     }
     // The bounds know nothing of rules between pods, or of the baseline's order.

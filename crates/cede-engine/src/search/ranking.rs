@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, btree_set};
 use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 
-use super::bounds::{Bound, Quote, Rank, Reliance, Seeker};
+use super::bounds::{Bound, Quote, Reliance, Seeker};
 use crate::ledger::{NodeState, View};
-use crate::rules::candidates::Score;
+use crate::rules::candidates::{Rank, Score};
 use crate::rules::victims::Level;
 use crate::world::NodeKey;
 
@@ -87,7 +87,7 @@ pub trait Indexes {
 /// The order does not depend on how stale the index is.
 pub struct Ranking<'a, 'i> {
     view: &'a View<'a>,
-    pub seeker: &'i Seeker,
+    seeker: &'i Seeker,
     index: &'i Index,
     unseen: Peekable<btree_set::Iter<'i, Ranked>>,
     /// The index does not know the waiter's own project's work, which opens from this level on.
@@ -189,15 +189,15 @@ impl<'a, 'i> Ranking<'a, 'i> {
         (nodes.collect(), next)
     }
 
-    /// The bound of the node that the last of so many pods could go to. No set of victims opens
-    /// below its level. `None` if all the nodes together could not take that many.
-    pub fn floor(&mut self, pods: u64) -> Option<Bound> {
+    /// No set of victims for so many pods opens below this level. `None` if all the nodes together
+    /// could not take that many.
+    pub fn lowest_level(&mut self, pods: u64) -> Option<Level> {
         let mut slots = 0;
         for place in 0.. {
             let ranked = self.at(place)?;
             slots += u64::from(ranked.slots);
             if slots >= pods {
-                return Some(ranked.bound);
+                return Some(ranked.bound.level);
             }
         }
         None
