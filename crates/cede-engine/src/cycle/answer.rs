@@ -17,7 +17,7 @@ use crate::world::{Amount, Work, narrow};
 pub enum Answer {
     Go(Draft),
     /// A lookout stands in for reads of nodes, which have been taken back.
-    Wait(Why, Option<Lookout>),
+    Wait(Why, Option<(Seeker, Lookout)>),
 }
 
 pub enum Why {
@@ -87,7 +87,7 @@ pub fn answer<'a>(
     let mut case = Case::new(waiter, stance.rights, stance.own_from, indexes);
     let is_overdue = case.wait.is_overdue;
     if depth == Depth::NoSearch || depth == Depth::OnlyIfOverdue && !is_overdue {
-        let lookout = for_free_room(work, work.form.pods());
+        let lookout = for_free_room(work, work.form.pods() as usize);
         return Answer::Wait(Why::Unsearched(is_overdue), lookout);
     }
     match waiter.claim.largest_inside {
@@ -118,9 +118,14 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
     seats
 }
 
-fn for_free_room(work: &Work, slots: u64) -> Option<Lookout> {
+fn for_free_room(work: &Work, pods: usize) -> Option<(Seeker, Lookout)> {
     let seeker = Seeker::new(&work.form, Rights::default(), Default::default(), None);
-    Some(Lookout::new(seeker, Bound::last_of(Tier::Nobody), slots))
+    let lookout = Lookout {
+        up_to: Bound::last_of(Tier::Nobody),
+        pods,
+        own_costs: Box::default(),
+    };
+    Some((seeker, lookout))
 }
 
 /// The case for victims of a waiter that has no free room.
@@ -202,15 +207,12 @@ impl<'a, 'i> Case<'a, 'i> {
             {
                 return Break(up_to);
             }
-            Continue((search::cheapest(waiter, terms, nodes), nodes.own_slots))
+            Continue(search::cheapest(waiter, terms, nodes))
         });
-        let (Found { choice, ran_out }, own_slots) = match searched {
-            Continue(searched) => searched,
+        let Found { choice, ran_out } = match searched {
+            Continue(found) => found,
             Break(up_to) => {
-                let mut lookout = Lookout::new(self.seeker(terms.rights), up_to, 0);
-                lookout.pods = waiter.form.pods();
-                let why = Why::Patient(Vec::new(), Awaited::CheaperRoom);
-                return Answer::Wait(why, Some(lookout));
+                return self.wait_for(Why::Patient(Vec::new(), Awaited::CheaperRoom), up_to);
             }
         };
         if let Some(choice) = &choice
@@ -219,14 +221,25 @@ impl<'a, 'i> Case<'a, 'i> {
             return self.weigh(choice);
         }
         reads.forget(mark, |query| matches!(query, Query::Node(_)));
-        let slots = waiter.form.pods().saturating_sub(own_slots);
-        let (why, up_to, slots) = match choice.and_then(|choice| choice.first_breach()) {
-            Some(by) => (Why::Protected(by), Bound::last_of(Tier::Lapsing), 0),
-            None if ran_out => (Why::Undecided, Bound::last_of(Tier::Protected), slots),
-            None => (Why::NoRoom, Bound::last_of(Tier::Protected), slots),
+        match choice.and_then(|choice| choice.first_breach()) {
+            Some(by) => self.wait_for(Why::Protected(by), Bound::last_of(Tier::Lapsing)),
+            None if ran_out => self.wait_for(Why::Undecided, Bound::last_of(Tier::Protected)),
+            None => self.wait_for(Why::NoRoom, Bound::last_of(Tier::Protected)),
+        }
+    }
+
+    /// Waits until there may be room within a bound.
+    fn wait_for(&mut self, why: Why, up_to: Bound) -> Answer {
+        let (rights, reads) = (self.terms.rights, self.waiter.view.reads);
+        let (pods, mark) = (self.waiter.form.pods() as usize, reads.mark());
+        let own_costs = self.ranked(rights, |nodes| nodes.own_costs(pods, up_to.level));
+        reads.forget(mark, Query::is_of_nodes);
+        let lookout = Lookout {
+            up_to,
+            pods,
+            own_costs,
         };
-        let lookout = Lookout::new(self.seeker(terms.rights), up_to, slots);
-        Answer::Wait(why, Some(lookout))
+        Answer::Wait(why, Some((self.seeker(rights), lookout)))
     }
 
     /// Takes the cheapest victims, or waits for a cheaper start.
@@ -244,8 +257,7 @@ impl<'a, 'i> Case<'a, 'i> {
         };
         waiter.view.reached(until);
         let up_to = Bound::up_to(choice.level, choice.cost_at(until).0);
-        let lookout = Lookout::new(self.seeker(self.terms.rights), up_to, 0);
         let victims = choice.victims().map(|one| one.posting.id.clone());
-        Answer::Wait(Why::Patient(victims.collect(), awaited), Some(lookout))
+        self.wait_for(Why::Patient(victims.collect(), awaited), up_to)
     }
 }

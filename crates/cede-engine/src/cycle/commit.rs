@@ -105,7 +105,6 @@ impl State {
     }
 
     pub(super) fn wake(&mut self, task: Task) {
-        self.memo.forget(&task);
         if let Task::Serve(line) = task {
             self.make_due(line);
         }

@@ -61,8 +61,12 @@ impl State {
         self.wake_readers();
         let (reads, mut woken) = (Reads::unrecorded(), Vec::new());
         let view = View::new(&self.world, &self.ledger, &reads, now);
-        while let Some(node) = self.changed_nodes.pop_first() {
-            self.floors.node_changed(&view, node, &mut woken);
+        let nodes = std::mem::take(&mut self.changed_nodes);
+        if !nodes.is_empty() {
+            self.floors.nodes_changed(&nodes);
+        }
+        for node in nodes {
+            self.floors.offer_to_owners(&view, node, &mut woken);
         }
         self.wake_all(woken.into_iter().map(Task::Serve));
     }
@@ -73,17 +77,20 @@ impl State {
         self.floors.lend(are_current)
     }
 
-    /// Puts a workload in the line where it now belongs, if any.
+    /// Puts a workload in the line where it now belongs, if any. A line is due whenever its head
+    /// changes, so its tasks need no record of reading that.
     pub(super) fn requeue(&mut self, key: WorkKey, likeness: Option<Likeness>) {
         if let Some(line) = self.lines.of(key) {
+            if self.lines.all[line].head() == key {
+                self.wake(Task::Serve(line));
+            }
             let work = self.world.works.get(key).zip(likeness.as_ref());
             if work.is_some_and(|(work, likeness)| self.lines.has(work, likeness)) {
                 return;
-            } else if self.lines.all[line].head() == key {
-                self.wake(Task::Serve(line));
             }
             if let Some(closed) = self.lines.leave(key) {
                 self.memo.forget(&Task::Place(line));
+                self.memo.forget(&Task::Serve(line));
                 if self.agenda.move_line(line, closed.place, None) {
                     self.ledger.changed.push(Query::Starved);
                 }
@@ -109,7 +116,7 @@ impl State {
     /// Works out where a line stands, and queues it if that is new or it is due anyway.
     pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let (view, line) = (&self.view(reads, now), self.lines.all.get(key)?);
-        let head = view.work(line.head());
+        let head = &self.world.works[line.head()];
         let stance = stance::of(view, head);
         let is_apart = head.standing.hold.is_some() || head.spec.guest;
         let own_claim = is_apart.then(|| order::claim_in_line(view, head));
@@ -153,7 +160,7 @@ impl State {
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
         let (depth, line) = (self.depth(), &mut self.lines.all[key]);
-        let (head, (place, _)) = (view.work(line.head()), line.place.clone()?);
+        let (head, (place, _)) = (&self.world.works[line.head()], line.place.clone()?);
         let answer = answer::answer(view, head, &mut self.floors, depth);
         self.epoch += 1;
         if !matches!(answer, Answer::Wait(Why::Unsearched(_), _)) {

@@ -6,11 +6,11 @@ use slotmap::Key;
 use super::answer::Case;
 use crate::ledger::{NodeState, Query};
 use crate::model::{Span, Time};
-use crate::rules::candidates::Terms;
+use crate::rules::candidates::{Score, Terms};
 use crate::rules::patience::{Wait, first_time};
 use crate::rules::policy;
 use crate::rules::room::Waiter;
-use crate::rules::victims::{Choice, Tier};
+use crate::rules::victims::{Choice, Level, Tier};
 use crate::search::{self, Bound, Ranking};
 use crate::world::narrow;
 
@@ -30,33 +30,31 @@ pub fn too_dear<'a>(
     ranking: &mut Ranking<'a, '_>,
     mark: usize,
 ) -> Option<Bound> {
-    let (view, pods, now) = (waiter.view, waiter.form.pods(), waiter.view.now);
+    let (view, pods, now) = (waiter.view, waiter.form.pods() as usize, waiter.view.now);
     let weight = narrow(waiter.form.share.gpus().saturating_mul(1000));
     if wait.is_overdue || !policy(view).patient || waiter.form.has_pod_rules || weight == 0 {
         return None;
     }
-    let level = ranking.lowest_level(pods)?;
-    let least = ranking.least(pods, level).cost;
     let worth = |at: Time| wait.worth(weight, at - now).0;
-    let mut until = wait.deadline;
-    if worth(until) >= least {
-        // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
-        until = Time(
-            first_time(now, until, |at| worth(at) >= least)
-                .0
-                .midpoint(now.0),
-        );
-    }
-    if until - now < SHORTEST_NAP || !matches!(level.tier, Tier::Borrowed | Tier::Own) {
-        return None;
-    }
-    let witness_on = |nodes: Vec<&'a NodeState>| {
-        let choice = search::cheapest_on(waiter, terms, &nodes).choice;
-        choice.filter(|choice| choice.level <= level)
+    let sleeps_until = |ranking: &mut Ranking, level: Level| {
+        let least = ranking.scores(pods, level).sum::<Score>().cost;
+        let mut until = wait.deadline;
+        if worth(until) >= least {
+            // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
+            let affordable = first_time(now, until, |at| worth(at) >= least);
+            until = Time(affordable.0.midpoint(now.0));
+        }
+        let is_busy = matches!(level.tier, Tier::Borrowed | Tier::Own);
+        (is_busy && until - now >= SHORTEST_NAP).then_some(until)
     };
-    let salt = waiter.work.key.data().as_ffi() as u8;
-    let dear = witness_on(ranking.lasting(level, pods as usize, salt));
-    let witness = dear.or_else(|| witness_on(ranking.first(pods as usize).0))?;
+    let witness_on = |nodes: &[&'a NodeState]| search::cheapest_on(waiter, terms, nodes).choice;
+    let (lowest, salt) = (ranking.lowest_level(pods)?, waiter.work.key.data().as_ffi());
+    sleeps_until(ranking, lowest)?;
+    let witness = match witness_on(&ranking.lasting(lowest, pods, salt as u32 as usize)) {
+        Some(witness) if witness.level <= lowest => witness,
+        _ => witness_on(&ranking.first(pods).0)?,
+    };
+    let (level, until) = (witness.level, sleeps_until(ranking, witness.level)?);
     view.reads.forget(mark, |one| matches!(one, Query::Node(_)));
     view.read_room_of(&witness.seats);
     for victim in &witness.chosen {

@@ -1,8 +1,8 @@
 //! Lets a line that found no room sleep without having read every node.
 //!
 //! Lines of one outline and the same rights share a *floor*: an index of the least that each node
-//! could cost them. A line leaves a [`Lookout`] there, and is woken when a node changes and its
-//! bound is then low enough. Lines are woken one at a time in the order of the queue, so once the
+//! could cost them. A line leaves a [`Lookout`] there, and is woken when a node changes and room
+//! is then cheap enough. Lines are woken one at a time in the order of the queue, so once the
 //! first has taken the node, the rest sleep on.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,12 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use slotmap::SecondaryMap;
 
 use super::LineKey;
-use crate::ledger::{NodeState, Reads, View};
-
+use crate::ledger::{Reads, View};
 use crate::rules::order::Place;
 use crate::rules::victims::Rights;
 use crate::search::{Bound, Index, Indexes, Ranking, Seeker};
-use crate::world::{AccountKey, NodeKey, mark_in};
+use crate::world::{AccountKey, NodeKey};
 
 /// A floor that no line watches is dropped once it has missed this many changes.
 const MOST_MISSED: usize = 20_000;
@@ -27,83 +26,115 @@ fn key_of(seeker: &Seeker) -> FloorKey {
     (seeker.outline.id, seeker.rights.over_strangers())
 }
 
-/// What could give a waiting line another answer.
+/// What could give a waiting line another answer: room for `pods` within `up_to`, on nodes of
+/// which at least one has changed.
 #[derive(Clone, Debug)]
 pub struct Lookout {
-    pub seeker: Seeker,
-    /// A node that changes, and then has this bound or a lower one.
     pub up_to: Bound,
-    /// Among strangers, such a node is of use only while the floor has room for this many pods.
-    pub slots: u64,
-    /// And only while room for this many pods together is within `up_to`.
-    pub pods: u64,
+    pub pods: usize,
+    /// The least that each of some pods costs where the line's own project has work that it may
+    /// stop. No floor knows of that work.
+    pub own_costs: Box<[u64]>,
 }
 
 impl Lookout {
-    pub const fn new(seeker: Seeker, up_to: Bound, slots: u64) -> Self {
-        Self {
-            seeker,
-            up_to,
-            slots,
-            pods: 1,
+    /// `costs` are the least for each pod among strangers, and `changed` is the lowest bound of
+    /// the nodes that have changed.
+    fn is_met(&self, costs: &[u64], changed: Bound) -> bool {
+        let mut costs = [costs, &self.own_costs].concat();
+        if costs.len() < self.pods {
+            return false;
         }
+        costs.sort_unstable();
+        costs.truncate(self.pods);
+        if changed.level == self.up_to.level {
+            costs[self.pods - 1] = costs[self.pods - 1].max(changed.score.cost);
+        }
+        costs.into_iter().fold(0, u64::saturating_add) <= self.up_to.score.cost
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Watcher {
     line: LineKey,
-    /// The count of changes when it went to sleep.
+    /// The floor's round when the line went to sleep.
     since: u64,
-    up_to: Bound,
-    slots: u64,
-    pods: u64,
+    lookout: Lookout,
 }
 
 #[derive(Clone, Debug)]
 struct Floor {
     seeker: Seeker,
     index: Index,
-    /// Nodes that have changed while no line was watching.
+    /// Nodes that have changed since the index was last brought up to date.
     missed: Vec<NodeKey>,
-    watchers: BTreeMap<Place, Watcher>,
-    /// Nodes that have changed, with the count of changes then, until every watcher has passed
+    /// How often it has been.
+    round: u64,
+    /// Nodes that have changed, with the round that heard of it, until every watcher has passed
     /// them up.
     news: BTreeMap<NodeKey, u64>,
+    watchers: BTreeMap<Place, Watcher>,
     /// The first watcher that the news may be of use to.
     next: Option<Place>,
 }
 
 impl Floor {
-    fn update(&mut self, view: &View, node: &NodeState) -> bool {
-        let quote = self.seeker.quote(view, node);
-        self.index.set(node, quote);
-        quote.is_some()
+    fn new(view: &View, seeker: &Seeker) -> Self {
+        let reads = Reads::unrecorded();
+        let nodes = view.reading_into(&reads).nodes();
+        Self {
+            seeker: seeker.among_strangers(),
+            index: Index::default(),
+            missed: nodes.map(|node| node.key).collect(),
+            round: 0,
+            news: BTreeMap::new(),
+            watchers: BTreeMap::new(),
+            next: None,
+        }
+    }
+
+    fn catch_up(&mut self, view: &View) {
+        if self.missed.is_empty() {
+            return;
+        }
+        self.round += 1;
+        self.missed.sort_unstable();
+        self.missed.dedup();
+        view.reads.spend(self.missed.len() as u64);
+        let reads = Reads::unrecorded();
+        let view = &view.reading_into(&reads);
+        for key in self.missed.drain(..) {
+            let node = view.node(key);
+            let quote = self.seeker.quote(view, node);
+            self.index.set(node, quote.map(|one| one.bound));
+            if quote.is_some() && !self.watchers.is_empty() {
+                self.news.insert(key, self.round);
+            }
+        }
     }
 
     /// The first watcher from `from` on to which any of the news is of use.
-    fn first_interested(&mut self, view: &View, from: &Place) -> Option<(&Place, &Watcher)> {
-        let bounds = self
-            .news
-            .iter()
-            .filter_map(|(node, count)| Some((*count, self.index.bound(*node)?)));
-        let mut news = Vec::from_iter(bounds);
+    fn first_interested(&mut self, view: &View, from: &Place) -> Option<(Place, LineKey)> {
+        self.catch_up(view);
+        let with_bound = |(node, round): (&NodeKey, &u64)| Some((*round, self.index.bound(*node)?));
+        let mut news = Vec::from_iter(self.news.iter().filter_map(with_bound));
         // The latest first, each with the least bound among all that are as late.
         news.sort_unstable_by(|one, other| other.cmp(one));
         for at in 1..news.len() {
             news[at].1 = news[at].1.min(news[at - 1].1);
         }
         let mut ranking = Ranking::new(view, &self.seeker, &self.index);
-        let mut sums = BTreeMap::new();
-        let mut is_enough = |pods: u64, Bound { level, score }: Bound| {
-            let least = sums.entry((pods, level));
-            least.or_insert_with(|| ranking.least(pods, level)).cost <= score.cost
-        };
-        let is_interested = |(_, one): &(&Place, &Watcher)| {
-            let unseen = &news[..news.partition_point(|(count, _)| *count > one.since)];
-            unseen.last().is_some_and(|(_, least)| *least <= one.up_to)
-                && self.index.slots >= one.slots
-                && (one.pods == 1 || is_enough(one.pods, one.up_to))
+        let mut costs = BTreeMap::new();
+        let is_interested = |(_, Watcher { since, lookout, .. }): &(&Place, &Watcher)| {
+            let unseen = &news[..news.partition_point(|(round, _)| round > since)];
+            let Some(&(_, changed)) = unseen.last().filter(|one| one.1 <= lookout.up_to) else {
+                return false;
+            };
+            let (pods, level) = (lookout.pods, lookout.up_to.level);
+            pods == 1 || {
+                let costs = costs.entry((pods, level));
+                lookout.is_met(costs.or_insert_with(|| ranking.costs(pods, level)), changed)
+            }
         };
         let found = news
             .first()
@@ -111,98 +142,82 @@ impl Floor {
         if found.is_none() {
             self.news.clear();
         }
-        found
+        found.map(|(place, watcher)| (place.clone(), watcher.line))
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Floors {
     floors: BTreeMap<FloorKey, Floor>,
-    lookouts: SecondaryMap<LineKey, (Place, Box<Lookout>)>,
-    /// The lines that may stop their own project's work, which no floor knows.
-    by_project: BTreeMap<AccountKey, BTreeSet<LineKey>>,
-    /// Each floor that has news, by its `next`.
+    watched: SecondaryMap<LineKey, (FloorKey, Place, Option<AccountKey>)>,
+    /// The lines that may stop their own project's work, each with the bound that it waits for.
+    by_project: BTreeMap<AccountKey, BTreeMap<LineKey, (Seeker, Bound)>>,
+    /// Each floor that may have news, by its `next`.
     offers: BTreeSet<(Place, FloorKey)>,
-    changes: u64,
 }
 
 impl Floors {
-    pub fn watch(&mut self, view: &View, line: LineKey, place: Place, lookout: Lookout) {
-        let (since, up_to, slots) = (self.changes, lookout.up_to, lookout.slots);
-        let counts_own = lookout
-            .seeker
-            .own_from
-            .is_some_and(|own| own <= up_to.level);
-        // The floor cannot add up what the project's own work would give.
-        let pods = if counts_own { 1 } else { lookout.pods };
-        let floor = self.caught_up(view, &lookout.seeker);
-        floor.watchers.insert(
-            place.clone(),
-            Watcher {
-                line,
-                since,
-                up_to,
-                slots,
-                pods,
-            },
-        );
-        let rights = lookout.seeker.rights;
-        if let Some(project) = rights.project
-            && counts_own
-        {
-            mark_in(&mut self.by_project, project, line, true);
+    pub fn watch(&mut self, view: &View, line: LineKey, place: Place, what: (Seeker, Lookout)) {
+        let (seeker, lookout) = what;
+        let (key, up_to) = (key_of(&seeker), lookout.up_to);
+        let floor = self.caught_up(view, &seeker);
+        let watcher = Watcher {
+            line,
+            since: floor.round,
+            lookout,
+        };
+        floor.watchers.insert(place.clone(), watcher);
+        let project = seeker.own_project(up_to.level);
+        if let Some(project) = project {
+            let lines = self.by_project.entry(project).or_default();
+            lines.insert(line, (seeker, up_to));
         }
-        self.lookouts.insert(line, (place, Box::new(lookout)));
+        self.watched.insert(line, (key, place, project));
     }
 
     pub fn unwatch(&mut self, line: LineKey) {
-        let Some((place, lookout)) = self.lookouts.remove(line) else {
+        let Some((key, place, project)) = self.watched.remove(line) else {
             return;
         };
-        if let Some(floor) = self.floors.get_mut(&key_of(&lookout.seeker)) {
+        if let Some(floor) = self.floors.get_mut(&key) {
             floor.watchers.remove(&place);
         }
-        if let Some(project) = lookout.seeker.rights.project {
-            mark_in(&mut self.by_project, project, line, false);
+        if let Some(lines) = project.and_then(|project| self.by_project.get_mut(&project)) {
+            lines.remove(&line);
         }
     }
 
-    /// Tells every floor that a node has changed. Adds to `woken` the lines whose own project's
-    /// work may now make room there.
-    pub fn node_changed(&mut self, view: &View, key: NodeKey, woken: &mut Vec<LineKey>) {
-        self.changes += 1;
-        let node = view.node(key);
-        self.floors.retain(|floor_key, floor| {
-            if floor.watchers.is_empty() {
-                floor.missed.push(key);
+    /// Tells every floor that these nodes have changed. A floor looks at them only when its first
+    /// watcher's turn comes, so a node that is freed and filled in one plan gets one look.
+    pub fn nodes_changed(&mut self, nodes: &BTreeSet<NodeKey>) {
+        self.floors.retain(|key, floor| {
+            floor.missed.extend(nodes);
+            let Some(first) = floor.watchers.keys().next() else {
                 return floor.missed.len() < MOST_MISSED;
-            }
-            if floor.update(view, node)
-                && let Some(first) = floor.watchers.keys().next()
-            {
-                floor.news.insert(key, self.changes);
-                if floor.next.as_ref() != Some(first) {
-                    if let Some(old) = floor.next.replace(first.clone()) {
-                        self.offers.remove(&(old, *floor_key));
-                    }
-                    self.offers.insert((first.clone(), *floor_key));
+            };
+            if floor.next.as_ref() != Some(first) {
+                if let Some(old) = floor.next.replace(first.clone()) {
+                    self.offers.remove(&(old, *key));
                 }
+                self.offers.insert((first.clone(), *key));
             }
             true
         });
-        for holder in view.holders(node).filter(|holder| holder.rival.stoppable) {
-            for line in self
-                .by_project
-                .get(&holder.rival.project)
-                .into_iter()
-                .flatten()
+    }
+
+    /// Adds to `woken` the lines whose own project's work may make room on a node that has changed.
+    pub fn offer_to_owners(&self, view: &View, node: NodeKey, woken: &mut Vec<LineKey>) {
+        let node = view.node(node);
+        let rivals = view.holders(node).map(|holder| holder.rival);
+        for rival in rivals.filter(|rival| rival.stoppable) {
+            for (line, (seeker, up_to)) in self.by_project.get(&rival.project).into_iter().flatten()
             {
-                let Lookout { seeker, up_to, .. } = &*self.lookouts[*line].1;
-                if seeker.rights.below > Some(holder.rival.priority)
-                    && seeker
+                let is_cheap = || {
+                    seeker
                         .quote(view, node)
-                        .is_some_and(|quote| quote.bound <= *up_to)
-                {
+                        .is_some_and(|one| one.bound <= *up_to)
+                };
+                if seeker.rights.below > Some(rival.priority) && is_cheap() {
                     woken.push(*line);
                 }
             }
@@ -211,18 +226,13 @@ impl Floors {
 
     /// The first line ahead of `before` that a changed node is of use to.
     pub fn next_offer(&mut self, view: &View, before: Option<&Place>) -> Option<LineKey> {
-        while self
-            .offers
-            .first()
-            .is_some_and(|(place, _)| before.is_none_or(|before| place < before))
-        {
+        let is_ahead = |(place, _): &(Place, _)| before.is_none_or(|before| place < before);
+        while self.offers.first().is_some_and(is_ahead) {
             let (from, key) = self.offers.pop_first()?;
             let Some(floor) = self.floors.get_mut(&key) else {
                 continue;
             };
-            let found = floor
-                .first_interested(view, &from)
-                .map(|(place, one)| (place.clone(), one.line));
+            let found = floor.first_interested(view, &from);
             floor.next = found.as_ref().map(|(place, _)| place.clone());
             if let Some((place, line)) = found {
                 let is_first = place == from;
@@ -236,30 +246,9 @@ impl Floors {
     }
 
     fn caught_up(&mut self, view: &View, seeker: &Seeker) -> &mut Floor {
-        let floor = self.floors.entry(key_of(seeker)).or_insert_with(|| Floor {
-            seeker: seeker.among_strangers(),
-            index: Index::default(),
-            missed: view
-                .reading_into(&Reads::unrecorded())
-                .nodes()
-                .map(|node| node.key)
-                .collect(),
-            watchers: BTreeMap::new(),
-            news: BTreeMap::new(),
-            next: None,
-        });
-        if floor.missed.is_empty() {
-            return floor;
-        }
-        let mut missed = std::mem::take(&mut floor.missed);
-        missed.sort_unstable();
-        missed.dedup();
-        view.reads.spend(missed.len() as u64);
-        let reads = Reads::unrecorded();
-        let view = &view.reading_into(&reads);
-        missed
-            .into_iter()
-            .for_each(|key| _ = floor.update(view, view.node(key)));
+        let floor = self.floors.entry(key_of(seeker));
+        let floor = floor.or_insert_with(|| Floor::new(view, seeker));
+        floor.catch_up(view);
         floor
     }
 
@@ -278,9 +267,12 @@ impl Indexes for Floors {
     }
 
     fn raise(&mut self, view: &View, seeker: &Seeker, nodes: &[NodeKey]) {
-        if !nodes.is_empty() {
-            self.caught_up(view, seeker).missed.extend(nodes);
-            self.caught_up(view, seeker);
+        let reads = Reads::unrecorded();
+        let view = &view.reading_into(&reads);
+        for node in nodes.iter().map(|key| view.node(*key)) {
+            let floor = self.caught_up(view, seeker);
+            let quote = floor.seeker.quote(view, node);
+            floor.index.set(node, quote.map(|one| one.bound));
         }
     }
 }

@@ -50,15 +50,18 @@ impl<T> Default for Memo<T> {
 impl<T: Clone + Ord + Hash> Memo<T> {
     /// The task has nothing to do until one of its reads changes.
     pub fn sleep(&mut self, task: T, reads: &Reads) {
-        self.forget(&task);
         let (until, queries) = (reads.until(), reads.take_queries());
         if until.is_none() && queries.is_empty() {
-            return;
+            return self.forget(&task);
         }
         self.sleeps = self.sleeps.wrapping_add(1);
         let number = self.sleeps;
-        self.sleepers.insert(task.clone(), Sleep { number, until });
-        self.alarms.extend(until.map(|at| (at, task.clone())));
+        let last = self.sleepers.insert(task.clone(), Sleep { number, until });
+        let alarm = last.and_then(|sleep| sleep.until);
+        if alarm != until {
+            alarm.map(|at| self.alarms.remove(&(at, task.clone())));
+            self.alarms.extend(until.map(|at| (at, task.clone())));
+        }
         for query in queries {
             let readers = self.readers.entry(query).or_default();
             if readers.len() == readers.capacity() {
@@ -78,14 +81,14 @@ impl<T: Clone + Ord + Hash> Memo<T> {
         }
     }
 
-    /// Adds to `woken` the tasks that have read something which has now changed.
+    /// Adds to `woken` the tasks that have read something which has now changed. Their alarms stay
+    /// until they sleep again, which is most often until the same time.
     pub fn wake(&mut self, query: Query, woken: &mut Vec<T>) {
         let Some(readers) = self.readers.remove(&query) else {
             return;
         };
         for (task, number) in readers {
             if is_current(&self.sleepers, &task, number) {
-                self.forget(&task);
                 woken.push(task);
             }
         }

@@ -36,6 +36,8 @@ pub struct Level {
 }
 
 impl Level {
+    pub const LAST: Self = Self::last_of(Tier::Protected, i32::MAX);
+
     pub const fn new(tier: Tier, priority: i32, turn: Turn) -> Self {
         Self {
             tier,

@@ -10,7 +10,7 @@ use crate::rules::candidates::{Rank, Score};
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
 use crate::rules::{patience, policy};
-use crate::world::{Amount, Form, Share, times_in};
+use crate::world::{AccountKey, Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -52,7 +52,7 @@ pub struct Quote {
     pub bound: Bound,
     /// For each further pod at that level. Never below the first's.
     pub further: Score,
-    /// The most pods that the node could take at any level.
+    /// The most pods that the node could take.
     pub slots: u32,
 }
 
@@ -62,8 +62,8 @@ pub struct Reliance {
     pub rank: Rank,
     /// On how many nodes the rank could give up holders as small as its smallest here.
     pub most_nodes: usize,
-    /// The node's bound with no victim of that rank.
-    pub without: Option<Bound>,
+    /// The least for the node's first pod with no victim of that rank.
+    pub without: Option<Score>,
 }
 
 /// A choice's score, as bounds count it.
@@ -160,14 +160,27 @@ impl Seeker {
         )
     }
 
-    /// `None` if the node could take no pod. Until the node changes, the bound can only rise.
-    pub fn quote(&self, view: &View, node: &NodeState) -> Option<Quote> {
-        self.quote_for(view, node, self.stakes(view, node))
+    /// The waiter's project, if any of its work may open at this level or below.
+    pub fn own_project(&self, level: Level) -> Option<AccountKey> {
+        let opens = self.own_from.is_some_and(|own| own <= level);
+        if opens { self.rights.project } else { None }
     }
 
-    /// The rank whose loss would raise the node's bound the most.
-    pub fn reliance(&self, view: &View, node: &NodeState) -> Option<Reliance> {
-        let stakes = self.stakes(view, node);
+    /// At the lowest level at which the node could take a pod, and `None` if there is none. Until
+    /// the node changes, the bound can only rise.
+    pub fn quote(&self, view: &View, node: &NodeState) -> Option<Quote> {
+        let stakes = self.stakes(view, node, Level::LAST);
+        self.quote_for(view, node, &stakes, Level::first_of(Tier::Nobody))
+    }
+
+    /// With all open that is at this level or below, and nothing else.
+    pub fn quote_at(&self, view: &View, node: &NodeState, level: Level) -> Option<Quote> {
+        self.quote_for(view, node, &self.stakes(view, node, level), level)
+    }
+
+    /// The rank whose loss would raise [`Self::quote_at`] the most.
+    pub fn reliance(&self, view: &View, node: &NodeState, level: Level) -> Option<Reliance> {
+        let stakes = self.stakes(view, node, level);
         let on = |rank: Rank| {
             let mut most_nodes = 0;
             for Stake { holder, .. } in stakes.iter().filter(|one| one.is_in(rank)) {
@@ -182,9 +195,8 @@ impl Seeker {
                 most_nodes = most_nodes.max(usize::from(excess).div_ceil(gpus));
             }
             let others = stakes.iter().filter(|one| !one.is_in(rank)).copied();
-            let without = self
-                .quote_for(view, node, others.collect())
-                .map(|one| one.bound);
+            let quote = self.quote_for(view, node, &Stakes::from_iter(others), level);
+            let without = quote.map(|one| one.bound.score);
             Some(Reliance {
                 rank,
                 most_nodes,
@@ -197,10 +209,13 @@ impl Seeker {
             .max_by_key(|one| (one.without.is_none(), one.without))
     }
 
-    fn stakes<'a>(&self, view: &View<'a>, node: &'a NodeState) -> Stakes<'a> {
+    /// Those that open at a level or below, the lowest first.
+    fn stakes<'a>(&self, view: &View<'a>, node: &'a NodeState, level: Level) -> Stakes<'a> {
         let mut stakes = Stakes::new();
         for holder in view.holders(node) {
-            if let Some(mut stake) = self.stake(view, holder) {
+            if let Some(mut stake) = self.stake(view, holder)
+                && stake.level <= level
+            {
                 // The score of a workload with several sets here is put on the first.
                 if stakes
                     .last()
@@ -211,12 +226,20 @@ impl Seeker {
                 stakes.push(stake);
             }
         }
+        stakes.sort_unstable_by_key(|stake| stake.level);
         stakes
     }
 
-    fn quote_for(&self, view: &View, node: &NodeState, mut stakes: Stakes) -> Option<Quote> {
+    /// At the lowest level from `lowest` up at which these stakes make room for a pod.
+    fn quote_for(
+        &self,
+        view: &View,
+        node: &NodeState,
+        stakes: &[Stake],
+        lowest: Level,
+    ) -> Option<Quote> {
         let set = &self.outline.sets[0];
-        let capped = capped_ranks(&stakes);
+        let capped = capped_ranks(stakes);
         let hosts = |gone: &[Stake]| {
             set.requests.iter().fold(set.fewest, |pods, (res, each)| {
                 let mut freed: Amount = gone.iter().map(|stake| stake.holder.amount(*res)).sum();
@@ -228,20 +251,22 @@ impl Seeker {
                 times_in(view.cell(node, *res).free_later() + freed, *each, pods)
             })
         };
-        let slots = hosts(&stakes);
+        let slots = hosts(stakes);
         if slots == 0 || !room::suits(view, &self.outline, set, node, &Outlook::at(Horizon::Later))
         {
             return None;
         }
-        stakes.sort_unstable_by_key(|stake| stake.level);
         let needed = (0..stakes.len()).find(|count| hosts(&stakes[..*count]) > 0);
-        let (mut level, [mut score, mut further]) =
-            (Level::first_of(Tier::Nobody), [Score::default(); 2]);
-        if let Some(last) = stakes[..needed.unwrap_or(stakes.len())].last() {
-            level = last.level;
-            stakes.retain(|stake| stake.level <= level);
-            [score, further] = self.least_for_pods(view, node, &stakes, hosts(&stakes));
-        }
+        let opening = stakes[..needed.unwrap_or(stakes.len())].last();
+        let level = opening.map_or(lowest, |stake| stake.level.max(lowest));
+        let open = &stakes[..stakes.partition_point(|stake| stake.level <= level)];
+        // Those below the opening level are not enough, so one of the others must go.
+        let one_victim = opening.and_then(|opening| {
+            let others = open.iter().filter(|stake| stake.level >= opening.level);
+            others.map(|stake| stake.score).min()
+        });
+        let one_victim = one_victim.unwrap_or_default();
+        let [score, further] = self.least_for_pods(view, node, open, hosts(open), one_victim);
         let bound = Bound { level, score };
         Some(Quote {
             bound,
@@ -293,17 +318,15 @@ impl Seeker {
     }
 
     /// The least score for the first of up to `pods` here and for each further one, by GPUs alone.
-    /// Some victim of the last level among `open` is needed.
+    /// No set scores less than `one_victim`.
     fn least_for_pods(
         &self,
         view: &View,
         node: &NodeState,
         open: &[Stake],
         pods: u32,
+        one_victim: Score,
     ) -> [Score; 2] {
-        let of_last_level = open.chunk_by(|one, next| one.level == next.level).last();
-        let scores = of_last_level.into_iter().flatten().map(|stake| stake.score);
-        let one_victim = scores.min().unwrap_or_default();
         let Some((res, each)) = self.outline.sets[0].gpu else {
             return [one_victim / pods; 2];
         };

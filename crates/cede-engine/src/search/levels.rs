@@ -47,7 +47,7 @@ impl<'a> Problem<'a> {
             self.waiter.form,
             Vec::from_iter(&self.sites),
         );
-        if !self.may_fit(&sites, Level::last_of(Tier::Protected, i32::MAX)) {
+        if !self.may_fit(&sites, Level::LAST) {
             return None;
         }
         if policy(view).newest_first {

@@ -47,7 +47,7 @@ pub fn cheapest_on<'a>(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]
 
 /// [`cheapest_on`] all the nodes.
 pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, '_>) -> Found<'a> {
-    let pods = waiter.form.pods();
+    let pods = waiter.form.pods() as usize;
     if ranking.lowest_level(pods).is_none() {
         return Found::default();
     }
@@ -56,13 +56,13 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
     let mut count = if needs_all {
         usize::MAX
     } else {
-        FIRST_NODES.saturating_add(2 * pods as usize)
+        FIRST_NODES.saturating_add(pods.saturating_mul(2))
     };
     loop {
         let (nodes, next) = ranking.first(count);
         let found = cheapest_on(waiter, terms, &nodes);
         let Some(next) = next else { return found };
-        let others = ranking.least(pods - 1, next.level);
+        let others = ranking.scores(pods - 1, next.level).sum();
         let is_final = |choice| found.ran_out || is_unbeaten(waiter, terms, choice, next, others);
         if found.choice.as_ref().is_some_and(is_final) {
             return found;

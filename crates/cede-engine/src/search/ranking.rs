@@ -1,11 +1,12 @@
 //! The nodes in the order of their bounds for one waiter, worked out only as far as a search goes.
 
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, btree_set};
 use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 
-use super::bounds::{Bound, Quote, Reliance, Seeker};
+use slotmap::SecondaryMap;
+
+use super::bounds::{Bound, Quote, Seeker};
 use crate::ledger::{NodeState, View};
 use crate::rules::candidates::{Rank, Score};
 use crate::rules::victims::Level;
@@ -13,32 +14,18 @@ use crate::world::NodeKey;
 
 /// A cost in an [`Index`] is worth raising once it has risen by this part of itself.
 const STALE_BY: u64 = 8;
-/// [`Ranking::least`] looks closely at this many nodes for each pod after the first.
+/// [`Ranking::scores`] looks closely at this many nodes for each pod after the first.
 const SAMPLED_FOR_EACH_POD: usize = 4;
+/// [`Ranking::lasting`] chooses among this many nodes.
+const LASTING_NODES: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Ranked {
-    bound: Bound,
-    name: Arc<str>,
-    node: NodeKey,
-    /// The most pods that the node could take.
-    slots: u32,
-}
+/// Nodes with equal bounds go by name, so that no choice depends on the order of events.
+type Ranked = (Bound, Arc<str>, NodeKey);
 
-impl Ranked {
-    fn new(node: &NodeState, (bound, slots): (Bound, u32)) -> Self {
-        Self {
-            bound,
-            name: node.name.clone(),
-            node: node.key,
-            slots,
-        }
-    }
-
-    /// Comes before every node with this bound.
-    fn before(bound: Bound) -> Self {
-        Self::new(&NodeState::default(), (bound, 0))
-    }
+/// Whether a bound that was `old` is still near enough to stand for `new`.
+fn stands_for(old: Bound, new: Bound) -> bool {
+    let most = old.score.cost.saturating_add(old.score.cost / STALE_BY);
+    old <= new && new <= Bound::up_to(old.level, most)
 }
 
 /// The bound of every node that is of any use to a seeker among strangers. A cost in it may have
@@ -46,33 +33,26 @@ impl Ranked {
 #[derive(Clone, Debug, Default)]
 pub struct Index {
     ranked: BTreeSet<Ranked>,
-    by_node: BTreeMap<NodeKey, (Bound, u32)>,
-    /// The most pods that all its nodes could take.
-    pub slots: u64,
+    by_node: SecondaryMap<NodeKey, Bound>,
 }
 
 impl Index {
-    pub fn set(&mut self, node: &NodeState, quote: Option<Quote>) {
-        let new = quote.map(|one| (one.bound, one.slots));
-        let old = match new {
-            Some(new) => self.by_node.insert(node.key, new),
-            None => self.by_node.remove(&node.key),
-        };
-        if old == new {
-            return;
-        }
-        if let Some(old) = old {
-            self.ranked.remove(&Ranked::new(node, old));
-            self.slots -= u64::from(old.1);
+    pub fn set(&mut self, node: &NodeState, new: Option<Bound>) {
+        if let Some(old) = self.bound(node.key) {
+            if new.is_some_and(|new| stands_for(old, new)) {
+                return;
+            }
+            self.ranked.remove(&(old, node.name.clone(), node.key));
+            self.by_node.remove(node.key);
         }
         if let Some(new) = new {
-            self.ranked.insert(Ranked::new(node, new));
-            self.slots += u64::from(new.1);
+            self.ranked.insert((new, node.name.clone(), node.key));
+            self.by_node.insert(node.key, new);
         }
     }
 
     pub fn bound(&self, node: NodeKey) -> Option<Bound> {
-        self.by_node.get(&node).map(|(bound, _)| *bound)
+        self.by_node.get(node).copied()
     }
 }
 
@@ -90,13 +70,10 @@ pub struct Ranking<'a, 'i> {
     seeker: &'i Seeker,
     index: &'i Index,
     unseen: Peekable<btree_set::Iter<'i, Ranked>>,
-    /// The index does not know the waiter's own project's work, which opens from this level on.
-    /// `None` once its nodes have been looked at.
-    own_from: Option<Level>,
-    /// The most pods that those nodes could take.
-    pub own_slots: u64,
-    /// With [`Quote::further`].
-    seen: BTreeMap<NodeKey, Score>,
+    /// The nodes of the waiter's own project's work, which the index does not know. `None` until
+    /// the order comes to a level at which that may open.
+    own: Option<Vec<NodeKey>>,
+    seen: BTreeMap<NodeKey, Option<Quote>>,
     /// As they stand now: those that have their place in the order, and those that have not yet.
     ordered: Vec<Ranked>,
     pending: BTreeSet<Ranked>,
@@ -110,8 +87,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
             seeker,
             index,
             unseen: index.ranked.iter().peekable(),
-            own_from: seeker.own_from,
-            own_slots: 0,
+            own: None,
             seen: BTreeMap::new(),
             ordered: Vec::new(),
             pending: BTreeSet::new(),
@@ -120,131 +96,107 @@ impl<'a, 'i> Ranking<'a, 'i> {
     }
 
     fn look_at(&mut self, key: NodeKey) -> Option<Quote> {
-        if self.seen.contains_key(&key) {
-            return None;
-        }
-        let node = self.view.node(key);
-        let quote = self.seeker.quote(self.view, node);
-        self.seen
-            .insert(key, quote.map_or(Score::WORST, |one| one.further));
-        self.pending
-            .insert(Ranked::new(node, (quote?.bound, quote?.slots)));
-        quote
+        *self.seen.entry(key).or_insert_with(|| {
+            let node = self.view.node(key);
+            let quote = self.seeker.quote(self.view, node)?;
+            self.pending.insert((quote.bound, node.name.clone(), key));
+            Some(quote)
+        })
     }
 
-    /// The node at this place in the order.
-    fn at(&mut self, place: usize) -> Option<&Ranked> {
-        while self.ordered.len() <= place {
-            let (unseen, pending) = (self.unseen.peek().copied(), self.pending.first());
-            let least = unseen
-                .into_iter()
-                .chain(pending)
-                .map(|one| one.bound.level)
-                .min();
-            if self
-                .own_from
-                .is_some_and(|own| least.is_none_or(|least| own <= least))
-            {
-                self.look_at_own();
-            } else if let Some(stale) = unseen
-                && pending.is_none_or(|pending| stale < pending)
-            {
-                self.unseen.next();
-                let cost = stale.bound.score.cost;
-                let has_risen =
-                    |now: Quote| now.bound.score.cost.saturating_sub(cost) > cost / STALE_BY;
-                if self.look_at(stale.node).is_some_and(has_risen) {
-                    self.risen.push(stale.node);
-                }
-            } else {
-                self.ordered.push(self.pending.pop_first()?);
-            }
-        }
-        Some(&self.ordered[place])
-    }
-
-    fn look_at_own(&mut self) {
-        self.own_from = None;
-        let rights = self.seeker.rights;
-        let Some((project, below)) = rights.project.zip(rights.below) else {
-            return;
+    /// Looks at the nodes of the project's own work, if that may open at this level or below.
+    fn look_at_own(&mut self, level: Level) -> bool {
+        let (None, Some(project), Some(below)) = (
+            &self.own,
+            self.seeker.own_project(level),
+            self.seeker.rights.below,
+        ) else {
+            return false;
         };
         let mut nodes = self.view.nodes_below(project, below);
         nodes.sort_unstable();
         nodes.dedup();
-        nodes.iter().for_each(|node| _ = self.look_at(*node));
-        let known = self.ordered.iter().chain(&self.pending);
-        let own = known.filter(|one| nodes.binary_search(&one.node).is_ok());
-        self.own_slots = own.map(|one| u64::from(one.slots)).sum();
+        nodes.retain(|node| self.look_at(*node).is_some());
+        self.own = Some(nodes);
+        true
+    }
+
+    /// The node at this place in the order, with its bound.
+    fn at(&mut self, place: usize) -> Option<(Bound, NodeKey)> {
+        while self.ordered.len() <= place {
+            let (unseen, pending) = (self.unseen.peek().copied(), self.pending.first());
+            let is_unseen_next = unseen.is_some() && (pending.is_none() || unseen < pending);
+            let next = if is_unseen_next { unseen } else { pending };
+            if self.look_at_own(next.map_or(Level::LAST, |(bound, ..)| bound.level)) {
+                continue;
+            } else if !is_unseen_next {
+                self.ordered.push(self.pending.pop_first()?);
+                continue;
+            }
+            let (stale, _, node) = *self.unseen.next().as_ref()?;
+            let has_risen = |now: Quote| *stale < now.bound && !stands_for(*stale, now.bound);
+            if !self.seen.contains_key(node) && self.look_at(*node).is_some_and(has_risen) {
+                self.risen.push(*node);
+            }
+        }
+        let (bound, _, node) = self.ordered[place];
+        Some((bound, node))
     }
 
     /// The first `count` nodes, and the bound of the next.
     pub fn first(&mut self, count: usize) -> (Vec<&'a NodeState>, Option<Bound>) {
-        let next = self.at(count).map(|next| next.bound);
-        let nodes = self
-            .ordered
-            .iter()
-            .take(count)
-            .map(|one| self.view.node(one.node));
+        let next = self.at(count).map(|(bound, _)| bound);
+        let first = self.ordered.iter().take(count);
+        let nodes = first.map(|(.., node)| self.view.node(*node));
         (nodes.collect(), next)
     }
 
     /// No set of victims for so many pods opens below this level. `None` if all the nodes together
     /// could not take that many.
-    pub fn lowest_level(&mut self, pods: u64) -> Option<Level> {
+    pub fn lowest_level(&mut self, pods: usize) -> Option<Level> {
         let mut slots = 0;
         for place in 0.. {
-            let ranked = self.at(place)?;
-            slots += u64::from(ranked.slots);
+            let (bound, node) = self.at(place)?;
+            slots += self.seen[&node]?.slots as usize;
             if slots >= pods {
-                return Some(ranked.bound.level);
+                return Some(bound.level);
             }
         }
         None
     }
 
-    /// The least that so many pods score at a level. A node that opens below the level may have
-    /// cheaper victims at it, so it counts as free.
-    pub fn least(&mut self, pods: u64, level: Level) -> Score {
-        let pods = pods as usize;
+    /// The least that each of so many pods scores at a level, the cheapest first. There are fewer
+    /// if the nodes could not take them all.
+    pub fn scores(&mut self, pods: usize, level: Level) -> impl Iterator<Item = Score> + use<> {
         let mut offers: Vec<(Score, Option<Rank>)> = Vec::new();
         let mut most_nodes: BTreeMap<Rank, usize> = BTreeMap::new();
         let sampled = SAMPLED_FOR_EACH_POD * pods.saturating_sub(1);
         for place in 0..=sampled {
-            let Some(&Ranked {
-                bound, node, slots, ..
-            }) = self.at(place)
-            else {
+            let Some((bound, node)) = self.at(place).filter(|(one, _)| one.level <= level) else {
                 break;
-            };
-            let (first, mut further) = match bound.level.cmp(&level) {
-                Ordering::Less => Default::default(),
-                Ordering::Equal => (bound.score, self.seen[&node]),
-                Ordering::Greater => break,
             };
             if place == sampled {
-                // It stands for all the nodes from here on.
-                offers.extend(repeat_n((first, None), pods));
+                // It stands for all the nodes from here on. Those that open below the level may
+                // have cheaper victims at it.
+                let least = Some(bound.score).filter(|_| bound.level == level);
+                offers.extend(repeat_n((least.unwrap_or_default(), None), pods));
                 break;
             }
-            let reliance = self.seeker.reliance(self.view, self.view.node(node));
-            let reliance =
-                reliance.filter(|one| bound.level == level && one.without != Some(bound));
-            if let Some(Reliance {
-                rank,
-                most_nodes: most,
-                without,
-            }) = reliance
-            {
-                let known = most_nodes.entry(rank).or_default();
-                *known = most.max(*known);
-                if let Some(without) = without.filter(|one| one.level == level) {
-                    offers.push((without.score, None));
-                    further = further.min(without.score);
-                }
+            let node = self.view.node(node);
+            let Some(quote) = self.seeker.quote_at(self.view, node, level) else {
+                continue;
+            };
+            let (first, mut further) = (quote.bound.score, quote.further);
+            let reliance = self.seeker.reliance(self.view, node, level);
+            let reliance = reliance.filter(|one| one.without != Some(first));
+            if let Some(reliance) = reliance {
+                let known = most_nodes.entry(reliance.rank).or_default();
+                *known = reliance.most_nodes.max(*known);
+                offers.extend(reliance.without.map(|score| (score, None)));
+                further = further.min(reliance.without.unwrap_or(further));
             }
             offers.push((first, reliance.map(|one| one.rank)));
-            offers.extend(repeat_n((further, None), slots as usize - 1));
+            offers.extend(repeat_n((further, None), quote.slots as usize - 1));
         }
         offers.sort_unstable();
         offers.retain(
@@ -253,28 +205,47 @@ impl<'a, 'i> Ranking<'a, 'i> {
                 None => true,
             },
         );
-        offers.into_iter().take(pods).map(|(score, _)| score).sum()
+        offers.into_iter().take(pods).map(|(score, _)| score)
+    }
+
+    /// The costs in [`Self::scores`].
+    pub fn costs(&mut self, pods: usize, level: Level) -> Vec<u64> {
+        self.scores(pods, level).map(|score| score.cost).collect()
+    }
+
+    /// [`Self::costs`], on only the nodes of the project's own work.
+    pub fn own_costs(&mut self, pods: usize, level: Level) -> Box<[u64]> {
+        if pods == 1 || self.seeker.own_project(level).is_none() {
+            return Box::default();
+        }
+        self.look_at_own(level);
+        let nodes = self.own.iter().flatten().map(|key| self.view.node(*key));
+        let mut costs = Vec::new();
+        for quote in nodes.filter_map(|node| self.seeker.quote_at(self.view, node, level)) {
+            costs.push(quote.bound.score.cost);
+            costs.extend(repeat_n(quote.further.cost, quote.slots as usize - 1));
+        }
+        costs.sort_unstable();
+        costs.into_iter().take(pods).collect()
     }
 
     /// Up to `count` of the nodes that open at a level and should stay so: the dearer ones, which
     /// are the last to be taken, of projects that borrow plenty. Each value of `salt` picks
     /// others.
-    pub fn lasting(&self, level: Level, count: usize, salt: u8) -> Vec<&'a NodeState> {
-        let score = Score::default();
-        let first = Ranked::before(Bound { level, score });
-        let after = |cost| Ranked::before(Bound::up_to(level, cost));
-        let (end, ranked) = (after(u64::MAX), &self.index.ranked);
-        let dearest = ranked.range(&first..&end).next_back();
-        let dearest = dearest.map_or(0, |one| one.bound.score.cost);
-        let from = after(dearest - dearest / 512 * u64::from(salt));
-        let dear = ranked
-            .range(&from..&end)
-            .chain(ranked.range(&first..&from).rev());
-        let mut nodes = Vec::from_iter(
-            dear.take(SAMPLED_FOR_EACH_POD * count)
-                .map(|one| self.view.node(one.node)),
+    pub fn lasting(&self, level: Level, count: usize, salt: usize) -> Vec<&'a NodeState> {
+        let end = (
+            Bound::up_to(level, u64::MAX),
+            Arc::default(),
+            NodeKey::default(),
         );
-        nodes.sort_by_cached_key(|node| self.seeker.reliance(self.view, node).is_some());
+        let dearest_first = self.index.ranked.range(..end).rev();
+        let dear = dearest_first.take_while(|(bound, ..)| bound.level == level);
+        let mut dear = Vec::from_iter(dear.take(LASTING_NODES + count).map(|(.., key)| *key));
+        let first = salt.checked_rem(dear.len()).unwrap_or(0);
+        dear.rotate_left(first);
+        let sample = dear.iter().take(SAMPLED_FOR_EACH_POD * count);
+        let mut nodes = Vec::from_iter(sample.map(|key| self.view.node(*key)));
+        nodes.sort_by_cached_key(|node| self.seeker.reliance(self.view, node, level).is_some());
         nodes.truncate(count);
         nodes
     }
