@@ -1,12 +1,10 @@
-//! Random clusters and stories, as scenario commands, so that a failure is a case ready to keep.
+//! Random clusters and workloads, as scenario commands, so that a failure is a case ready to keep.
 
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-const PROJECTS: [&str; 3] = ["a", "b", "c"];
-
-/// What a story may use. Each seed leaves most of it out, so that the rest meets more often.
+/// What a story may use.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
     pub other_resources: bool,
@@ -28,43 +26,69 @@ pub struct Features {
     pub endings: bool,
 }
 
+impl Features {
+    /// `is_on` is given the percentage of small stories that have the feature. They leave most out,
+    /// so that the rest meet more often.
+    pub fn choose(mut is_on: impl FnMut(u32) -> bool) -> Self {
+        Self {
+            other_resources: is_on(40),
+            node_rules: is_on(30),
+            pod_rules: is_on(15),
+            gangs: is_on(60),
+            elastic: is_on(20),
+            limits: is_on(30),
+            fixed_work: is_on(30),
+            protections: is_on(30),
+            services: is_on(30),
+            saving: is_on(50),
+            faults: is_on(30),
+            edits: is_on(30),
+            reservations: is_on(20),
+            budgets: is_on(15),
+            idle: is_on(15),
+            endings: is_on(60),
+        }
+    }
+}
+
 pub struct Author {
-    rng: ChaCha8Rng,
+    pub rng: ChaCha8Rng,
     pub features: Features,
     pub lines: Vec<String>,
+    is_middling: bool,
+    pub projects: &'static [&'static str],
+    /// What quotas, limits and budgets are multiplied by.
+    pub scale: u32,
+    /// What the odds against each of a workload's traits are multiplied by.
+    pub rarity: u32,
     /// The command that made each node, to bring it back.
-    nodes: Vec<String>,
-    workloads: Vec<String>,
-    minutes: u32,
+    pub nodes: Vec<String>,
+    /// The GPUs of each node that no work has been put on.
+    pub free_gpus: Vec<u32>,
+    pub workloads: Vec<String>,
+    pub minutes: u32,
 }
 
 impl Author {
+    /// A seed that ends in 9 gives a middling story.
     pub fn new(seed: u64) -> Self {
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let mut often = |percent| rng.random_ratio(percent, 100);
-        let features = Features {
-            other_resources: often(40),
-            node_rules: often(30),
-            pod_rules: often(15),
-            gangs: often(60),
-            elastic: often(20),
-            limits: often(30),
-            fixed_work: often(30),
-            protections: often(30),
-            services: often(30),
-            saving: often(50),
-            faults: often(30),
-            edits: often(30),
-            reservations: often(20),
-            budgets: often(15),
-            idle: often(15),
-            endings: often(60),
-        };
+        let (mut rng, is_middling) = (ChaCha8Rng::seed_from_u64(seed), seed % 10 == 9);
+        let features = Features::choose(|mut percent| {
+            if is_middling {
+                percent += percent / 2;
+            }
+            rng.random_ratio(percent, 100)
+        });
         Self {
             rng,
             features,
             lines: Vec::new(),
+            is_middling,
+            projects: &["a", "b", "c"],
+            scale: 1,
+            rarity: 1,
             nodes: Vec::new(),
+            free_gpus: Vec::new(),
             workloads: Vec::new(),
             minutes: 0,
         }
@@ -76,9 +100,9 @@ impl Author {
 
     /// One of the choices with a space before it, in about one call of `odds` where the feature is
     /// on.
-    pub fn maybe(&mut self, feature: bool, odds: u32, choices: &[&str]) -> String {
+    pub fn maybe(&mut self, feature: bool, odds: u32, choices: &[impl AsRef<str>]) -> String {
         if feature && self.rng.random_ratio(1, odds) {
-            format!(" {}", self.pick(choices))
+            format!(" {}", choices.choose(&mut self.rng).unwrap().as_ref())
         } else {
             String::new()
         }
@@ -88,193 +112,18 @@ impl Author {
         self.lines.push(line.into());
     }
 
-    pub fn cluster(&mut self) {
-        for number in 1..=self.rng.random_range(1..=5) {
-            let (gpus, model) = (
-                self.pick(&[2, 4, 4, 8, 8]),
-                self.pick(&["X card-memory=192", "Y card-memory=64"]),
-            );
-            let taint = self.maybe(self.features.node_rules, 5, &["taint=special"]);
-            let rack = number % 2;
-            let line = format!(
-                "node n{number} gpus={gpus} cpu=16 memory=64 model={model} labels=rack:r{rack}{taint}"
-            );
-            self.nodes.push(line.clone());
-            self.say(line);
-        }
-        self.say("class polite value=50 never");
-        if self.features.services && self.features.protections {
-            self.say("budget pdb must-stay=2");
-        }
-        for name in PROJECTS {
-            self.project(name);
-        }
-    }
-
-    fn project(&mut self, name: &str) {
-        let on = self.features;
-        let words = [
-            format!("project {name} gpus={}", self.pick(&[0, 0, 2, 4, 5, 8])),
-            self.maybe(
-                on.other_resources,
-                3,
-                &["quota.cpu=8", "quota.memory=32", "quota.gpu-memory=384"],
-            ),
-            self.maybe(
-                on.limits,
-                2,
-                &[
-                    "limit.gpus=8",
-                    "limit.cpu=16",
-                    "limit.workloads=3",
-                    "limit.gpu-memory=768",
-                ],
-            ),
-            self.maybe(
-                on.protections,
-                2,
-                &[
-                    "min-runtime=20m",
-                    "max-interruptions=1",
-                    "max-checkpoint-age=20m",
-                    "protected-classes=low",
-                ],
-            ),
-            self.maybe(on.budgets, 2, &["hours=4", "hours=4 suspend-when-spent"]),
-            self.maybe(
-                on.idle,
-                2,
-                &["idle=always timer=5m", "idle=on-pressure timer=5m"],
-            ),
-        ];
-        self.say(words.concat());
-    }
-
-    pub fn workload(&mut self) {
-        let on = self.features;
-        let name = format!("{}/w{}", self.pick(&PROJECTS), self.workloads.len());
-        let service = on.services && self.rng.random_ratio(1, 4);
-        let gpus = if on.other_resources {
-            self.pick(&[0, 1, 1, 2, 4])
-        } else {
-            self.pick(&[1, 1, 2, 3, 4, 8])
-        };
-        let words = [
-            if service {
-                format!("service {name} replicas=3")
-            } else {
-                format!("job {name}")
-            },
-            format!(
-                " {}",
-                self.pick(&[
-                    "low",
-                    "low",
-                    "low",
-                    "medium",
-                    "medium",
-                    "medium",
-                    "high",
-                    "high",
-                    "class=polite"
-                ])
-            ),
-            if gpus == 0 {
-                " cpu=6".into()
-            } else {
-                format!(" gpus={gpus}")
-            },
-            self.maybe(
-                on.other_resources && gpus > 0,
-                2,
-                &["cpu=2", "cpu=8", "memory=32", "cpu=4 memory=16"],
-            ),
-            self.maybe(service, 2, &["min-members=2", "stateful", "budget=pdb"]),
-            self.maybe(
-                !service && on.elastic,
-                3,
-                &["pods=4 min-members=2", "pods=3 min-members=1"],
-            ),
-            self.maybe(
-                on.node_rules,
-                3,
-                &[
-                    "needs=rack:r1",
-                    "needs=host:n1",
-                    "tolerates=special",
-                    "models=X",
-                    "models=Y,X",
-                    "port=80",
-                ],
-            ),
-            self.maybe(
-                on.pod_rules,
-                2,
-                &[
-                    "labels=app:p",
-                    "labels=app:p apart=app:p/host",
-                    "labels=app:p near=app:p/rack",
-                    "labels=app:p spread=app:p/rack",
-                    "apart=app:p/host",
-                ],
-            ),
-            self.maybe(on.fixed_work, 4, &["preemptible=false"]),
-            self.maybe(
-                on.saving,
-                2,
-                &[
-                    "save-time=30s",
-                    "save-time=2m",
-                    "save-time=1m deaf",
-                    "restore-time=5m",
-                    "expected-runtime=1h",
-                ],
-            ),
-            self.maybe(
-                on.faults,
-                4,
-                &["stops-in=never", "stops-in=5m", "fails-on=n1"],
-            ),
-            self.maybe(on.idle, 2, &["busy=0", "busy=50"]),
-            self.maybe(
-                on.endings && !service,
-                1,
-                &["runs=3m", "runs=20m", "runs=1h", "runs=3h"],
-            ),
-        ];
-        let mut line = words.concat();
-        if !line.contains("pods=") && !service {
-            line += &self.maybe(
-                on.gangs,
-                3,
-                &["pods=2", "pods=3", "pods=2 topology=rack", "also=1x1"],
-            );
-        }
-        if !line.contains("stops-in=") {
-            line += &self.maybe(true, 2, &["stops-in=20s"]);
-        }
-        self.say(line);
-        self.workloads.extend(if service {
-            (0..3).map(|index| format!("{name}#{index}")).collect()
-        } else {
-            vec![name]
-        });
-    }
-
-    pub fn wait(&mut self) {
-        let (text, minutes) =
-            self.pick(&[("0s", 0), ("10s", 0), ("1m", 1), ("7m", 7), ("35m", 35)]);
-        self.minutes += minutes;
-        self.say(format!("wait {text}"));
-    }
-
     pub fn story(&mut self) {
-        self.cluster();
+        if self.is_middling {
+            self.middling_cluster();
+        } else {
+            let nodes = self.rng.random_range(1..=5);
+            self.cluster(nodes, 2);
+        }
         for _ in 0..self.rng.random_range(8..30) {
             if self.workloads.is_empty() || self.rng.random_ratio(3, 5) {
                 self.workload();
-            } else {
-                self.incident();
+            } else if !self.incident() {
+                self.wait();
             }
             if self.rng.random_ratio(2, 3) {
                 self.wait();
@@ -283,72 +132,227 @@ impl Author {
         self.say("wait 1h");
     }
 
-    fn incident(&mut self) {
-        let on = self.features;
-        let work = self.workloads.choose(&mut self.rng).unwrap().clone();
-        let index = self.rng.random_range(0..self.nodes.len());
-        let (node, project) = (format!("n{}", index + 1), self.pick(&PROJECTS));
-        let line = match self.rng.random_range(0..16) {
-            0 if on.edits => {
-                format!(
-                    "edit {work} {}",
-                    self.pick(&["suspended=true", "suspended=false", "high", "low"])
-                )
-            }
-            1 if on.edits => return self.project(project),
-            2 if on.saving => format!("checkpoint {work} step={}", self.lines.len()),
-            3 if on.faults => format!("remove node {node}"),
-            4 if on.faults => self.nodes[index].clone(),
-            5 if on.faults => format!("cards {node}{}", self.maybe(true, 2, &["degraded=1"])),
-            6 if on.faults => format!("{} {work} node={node}", self.pick(&["withdraw", "drain"])),
-            7 if on.faults => format!(
-                "outside pod{index} on={node} gpus=1{}",
-                self.maybe(true, 2, &["gone-in=30s"])
-            ),
-            8 if on.faults => format!("remove outside pod{index}"),
-            9..=11 if on.reservations => {
-                let (from, size) = (
-                    self.minutes + self.pick(&[0, 10, 40]),
-                    self.pick(&["2", "4", "4 per-node=4", "4 per-node=2"]),
-                );
-                format!(
-                    "reservation r{} project={project} gpus={size} from={from}m until={}m",
-                    self.lines.len(),
-                    from + 60
-                )
-            }
-            12 if on.idle => format!("resume {work}"),
-            13 => format!("delete {work}"),
-            14 if on.reservations => {
-                let from = self.minutes + self.pick(&[0, 10, 40]);
-                format!(
-                    "reservation m{} maintenance={node} from={from}m until={}m",
-                    self.lines.len(),
-                    from + 45
-                )
-            }
-            15 if on.faults && on.reservations => format!("{} cordoned", self.nodes[index]),
-            _ => return self.wait(),
-        };
+    /// A search looks at its first few nodes and at its own project's work whatever their bounds,
+    /// so a stale bound shows only among more nodes, filled with the work of other projects.
+    fn middling_cluster(&mut self) {
+        let nodes = self.rng.random_range(6..=24);
+        (self.projects, self.scale) = (&["a", "b", "c", "d", "e"], nodes / 4);
+        self.cluster(nodes, 2 + nodes / 8);
+        // Some are about to stop being young, or to pass a protection of 20 minutes.
+        self.fill(&[1, 2, 2, 4, 4, 8], &[30, 240, 600, 1000, 5000, 100_000]);
+    }
+
+    fn cluster(&mut self, nodes: u32, racks: u32) {
+        for number in 1..=nodes {
+            let gpus = self.pick(&[2, 4, 4, 8, 8]);
+            self.node(gpus, 16, number % racks);
+        }
+        self.class_and_budget();
+        for name in self.projects {
+            self.project(name);
+        }
+    }
+
+    pub fn class_and_budget(&mut self) {
+        self.say("class polite value=50 never");
+        if self.features.services && self.features.protections {
+            self.say("budget pdb must-stay=2");
+        }
+    }
+
+    pub fn node(&mut self, gpus: u32, cpu: u32, rack: u32) {
+        let model = self.pick(&["X card-memory=192", "Y card-memory=64"]);
+        let odds = 5 * self.rarity;
+        let taint = self.maybe(self.features.node_rules, odds, &["taint=special"]);
+        let number = self.nodes.len() + 1;
+        let line = format!(
+            "node n{number} gpus={gpus} cpu={cpu} memory=64 model={model} labels=rack:r{rack}{taint}"
+        );
+        self.nodes.push(line.clone());
+        self.free_gpus.push(gpus);
         self.say(line);
     }
 
-    /// Ends every fault, and takes away what would never end.
-    pub fn heal(&mut self) {
-        for (index, node) in self.nodes.clone().into_iter().enumerate() {
-            self.lines.extend([
-                node,
-                format!("cards n{}", index + 1),
-                format!("remove outside pod{index}"),
-            ]);
+    pub fn project(&mut self, name: &str) {
+        let (on, scale) = (self.features, self.scale);
+        let scaled = |key: &str, amount: u32| format!("{key}={}", amount * scale);
+        let quotas = [
+            scaled("quota.cpu", 8),
+            scaled("quota.memory", 32),
+            scaled("quota.gpu-memory", 384),
+        ];
+        let limits = [
+            scaled("limit.gpus", 8),
+            scaled("limit.cpu", 16),
+            scaled("limit.workloads", 3),
+            scaled("limit.gpu-memory", 768),
+        ];
+        let budgets = [
+            scaled("hours", 4),
+            scaled("hours", 4) + " suspend-when-spent",
+        ];
+        let protections = [
+            "min-runtime=20m",
+            "max-interruptions=1",
+            "max-checkpoint-age=20m",
+            "protected-classes=low",
+        ];
+        let idle_rules = ["idle=always timer=5m", "idle=on-pressure timer=5m"];
+        let words = [
+            format!("project {name} "),
+            scaled("gpus", self.pick(&[0, 0, 2, 4, 5, 8])),
+            self.maybe(on.other_resources, 3, &quotas),
+            self.maybe(on.limits, 2, &limits),
+            self.maybe(on.protections, 2, &protections),
+            self.maybe(on.budgets, 2, &budgets),
+            self.maybe(on.idle, 2, &idle_rules),
+        ];
+        self.say(words.concat());
+    }
+
+    /// Submits a workload that waits.
+    pub fn workload(&mut self) {
+        let on = self.features;
+        let replicas = self.is_service().then_some(3);
+        let class = self.class();
+        let gpus = if on.other_resources {
+            self.pick(&[0, 1, 1, 2, 4])
+        } else {
+            self.pick(&[1, 1, 2, 3, 4, 8])
+        };
+        let mut words = if gpus == 0 {
+            format!("{class} cpu=6")
+        } else {
+            let others = ["cpu=2", "cpu=8", "memory=32", "cpu=4 memory=16"];
+            let others = self.maybe(on.other_resources, 2, &others);
+            format!("{class} gpus={gpus}{others}")
+        };
+        if replicas.is_none() {
+            words += &self.gang();
         }
-        for work in self.workloads.clone() {
-            let healed = format!("edit {work} suspended=false stops-in=20s fails-on=none");
-            self.say(if work.contains('#') {
-                format!("delete {work}")
-            } else {
-                healed
-            });
+        self.submit(replicas, &words);
+    }
+
+    /// Puts running work on nearly all GPUs. Each has run for up to a fifth longer than one of
+    /// `ages`, in seconds.
+    pub fn fill(&mut self, sizes: &[u32], ages: &[u32]) {
+        let on = self.features;
+        for first in 0..self.nodes.len() {
+            while self.free_gpus[first] > 0 && !self.rng.random_ratio(1, 20 * self.rarity) {
+                let (gpus, is_service) = (
+                    self.pick(sizes).min(self.free_gpus[first]),
+                    self.is_service(),
+                );
+                let pods = if is_service {
+                    3
+                } else if on.gangs && self.rng.random_ratio(1, 6) {
+                    2
+                } else {
+                    1
+                };
+                let roomy = (first..self.nodes.len()).filter(|at| self.free_gpus[*at] >= gpus);
+                let mut nodes = Vec::new();
+                for at in Vec::from_iter(roomy.take(pods)) {
+                    self.free_gpus[at] -= gpus;
+                    nodes.push(format!("n{}", at + 1));
+                }
+                let (class, age) = (self.class(), self.pick(ages));
+                let age = self.rng.random_range(age..=age + age / 5);
+                let others = [format!("cpu={}", gpus * 2), format!("memory={}", gpus * 8)];
+                let may_grow = on.elastic && !is_service;
+                let words = [
+                    format!("{class} gpus={gpus} on={} age={age}s", nodes.join(",")),
+                    self.maybe(on.other_resources, 2, &others),
+                    self.maybe(may_grow, 8 * self.rarity, &["pods=3 min-members=1"]),
+                ];
+                self.submit(is_service.then_some(nodes.len()), &words.concat());
+            }
         }
+    }
+
+    pub fn is_service(&mut self) -> bool {
+        self.features.services && self.rng.random_ratio(1, 4 * self.rarity)
+    }
+
+    fn class(&mut self) -> &'static str {
+        match self.rng.random_range(0..9) {
+            0..3 => "low",
+            3..6 => "medium",
+            6..8 => "high",
+            _ => "class=polite",
+        }
+    }
+
+    /// The words, if any, that give a Job more than one pod.
+    pub fn gang(&mut self) -> String {
+        let elastic = ["pods=4 min-members=2", "pods=3 min-members=1"];
+        let elastic = self.maybe(self.features.elastic, 3 * self.rarity, &elastic);
+        let gangs = ["pods=2", "pods=3", "pods=2 topology=rack", "also=1x1"];
+        let gang = self.maybe(self.features.gangs && elastic.is_empty(), 3, &gangs);
+        elastic + &gang
+    }
+
+    /// Submits a service of so many replicas, or else a Job, with these words and random traits.
+    pub fn submit(&mut self, replicas: Option<usize>, words: &str) {
+        let name = format!("{}/w{}", self.pick(self.projects), self.workloads.len());
+        let traits = self.traits(replicas.is_some());
+        if let Some(replicas) = replicas {
+            self.say(format!(
+                "service {name} replicas={replicas} {words}{traits}"
+            ));
+            let ids = (0..replicas).map(|index| format!("{name}#{index}"));
+            self.workloads.extend(ids);
+        } else {
+            self.say(format!("job {name} {words}{traits}"));
+            self.workloads.push(name);
+        }
+    }
+
+    fn traits(&mut self, is_service: bool) -> String {
+        let (on, rarity) = (self.features, self.rarity);
+        let node_rules = [
+            "needs=rack:r1",
+            "needs=host:n1",
+            "tolerates=special",
+            "models=X",
+            "models=Y,X",
+            "port=80",
+        ];
+        let pod_rules = [
+            "labels=app:p",
+            "labels=app:p apart=app:p/host",
+            "labels=app:p near=app:p/rack",
+            "labels=app:p spread=app:p/rack",
+            "apart=app:p/host",
+        ];
+        let saving = [
+            "save-time=30s",
+            "save-time=2m",
+            "save-time=1m deaf",
+            "restore-time=5m",
+            "expected-runtime=1h",
+        ];
+        let faults = ["stops-in=never", "stops-in=5m", "fails-on=n1"];
+        let endings = ["runs=3m", "runs=20m", "runs=1h", "runs=3h"];
+        let words = [
+            self.maybe(is_service, 2, &["min-members=2", "stateful", "budget=pdb"]),
+            self.maybe(on.node_rules, 3 * rarity, &node_rules),
+            self.maybe(on.pod_rules, 2 * rarity, &pod_rules),
+            self.maybe(on.fixed_work, 4 * rarity, &["preemptible=false"]),
+            self.maybe(on.saving, 2 * rarity, &saving),
+            self.maybe(on.faults, 4 * rarity, &faults),
+            self.maybe(on.idle, 2 * rarity, &["busy=0", "busy=50"]),
+            self.maybe(on.endings && !is_service, rarity, &endings),
+        ];
+        let words = words.concat();
+        let slow = self.maybe(!words.contains("stops-in="), 2 * rarity, &["stops-in=20s"]);
+        words + &slow
+    }
+
+    pub fn wait(&mut self) {
+        let (text, minutes) =
+            self.pick(&[("0s", 0), ("10s", 0), ("1m", 1), ("7m", 7), ("35m", 35)]);
+        self.minutes += minutes;
+        self.say(format!("wait {text}"));
     }
 }

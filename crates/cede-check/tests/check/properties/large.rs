@@ -2,115 +2,103 @@
 //! them as `CEDE_SEEDS` chooses the small ones. The higher the seed's last digit, the larger and
 //! longer the story.
 
+use rand::Rng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 
+use super::generate::{Author, Features};
 use super::{for_stories, has_all_properties, played, seeds_from};
 use crate::rig::Mode;
 
-const PROJECTS: u64 = 10;
-const KINDS_OF_WAITER: u64 = 1001;
+const KINDS_OF_WAITER: u32 = 1001;
 
-struct Author {
-    rng: ChaCha8Rng,
-    lines: Vec<String>,
-    nodes: u64,
-    running: Vec<String>,
-    waiters: u64,
+const PROJECTS: [&str; 10] = ["p0", "p1", "p2", "p3", "p4", "p5", "p6", "p7", "p8", "p9"];
+
+/// What a project has beside its quota of GPUs.
+fn rules_of(project: &str, quota: u32) -> String {
+    match project {
+        "p0" => " min-runtime=20m".into(),
+        "p1" => " max-interruptions=1 protected-classes=low".into(),
+        "p2" => " max-checkpoint-age=20m".into(),
+        "p3" => format!(" limit.gpus={}", quota * 3 / 2),
+        "p4" => format!(" quota.gpu-memory={}", quota * 128),
+        "p5" => format!(" hours={}", quota / 12),
+        "p6" => " idle=always timer=2m".into(),
+        "p7" => " idle=on-pressure timer=2m".into(),
+        _ => String::new(),
+    }
 }
 
-impl Author {
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        *choices.choose(&mut self.rng).unwrap()
-    }
+fn add_node(author: &mut Author) {
+    let rack = author.nodes.len() as u32 / 16;
+    author.node(8, 100_000, rack);
+}
 
-    fn node(&mut self, number: u64, more: &str) {
-        let rack = number / 16;
-        let line = format!("node n{number} gpus=8 cpu=100000 labels=rack:r{rack}{more}");
-        self.lines.push(line);
+/// A full cluster in which about half of the projects borrow. Most work has run for long, so that
+/// few waiters can afford to stop it.
+fn cluster(author: &mut Author, nodes: u32) {
+    author.say("settings hold-after=5m high.max-wait=3m");
+    author.class_and_budget();
+    let quota = nodes * 8 / PROJECTS.len() as u32;
+    for name in PROJECTS {
+        author.say(format!(
+            "project {name} gpus={quota}{}",
+            rules_of(name, quota)
+        ));
     }
+    (0..nodes).for_each(|_| add_node(author));
+    let mut ages = vec![100_000; 40];
+    ages.extend([300_000; 40]);
+    // These pass a minimum runtime during the story.
+    ages.push(1000);
+    author.fill(&[8, 8, 8, 4, 4, 2], &ages);
+}
 
-    /// A full cluster in which about half of the projects borrow. Most work has run for long, so
-    /// that few waiters can afford to stop it.
-    fn cluster(&mut self) {
-        self.lines
-            .push("settings hold-after=5m high.max-wait=3m".into());
-        for project in 0..PROJECTS {
-            let quota = self.nodes * 8 / PROJECTS;
-            self.lines.push(format!("project p{project} gpus={quota}"));
-        }
-        for number in 1..=self.nodes {
-            self.node(number, "");
-        }
-        let mut number = 1;
-        while number <= self.nodes {
-            let mut on = format!("n{number}");
-            if number < self.nodes && self.rng.random_ratio(1, 8) {
-                number += 1;
-                on += &format!(",n{number}");
-            }
-            for gpus in self.pick::<&[u32]>(&[&[8], &[8], &[4, 4], &[4, 2, 2]]) {
-                let project = self.rng.random_range(0..PROJECTS);
-                let name = format!("p{project}/r{}", self.running.len());
-                let class = self.pick(&["low", "medium", "medium"]);
-                let age = self.rng.random_range(100_000..400_000);
-                let mut line = format!("job {name} {class} gpus={gpus} on={on} age={age}s");
-                if self.rng.random_ratio(1, 100) {
-                    line += " save-time=30s stops-in=20s";
-                }
-                self.lines.push(line);
-                self.running.push(name);
-            }
-            number += 1;
-        }
+/// No two waiters ask for the same CPU, so each is of its own kind.
+fn waiter(author: &mut Author, class: &str) {
+    let (gpus, cpu) = (author.pick(&[2, 4, 8, 8]), author.workloads.len());
+    let mut words = format!("{class} gpus={gpus} cpu={cpu}");
+    let replicas = author.is_service().then_some(3);
+    if replicas.is_none() {
+        words += &author.gang();
     }
+    author.submit(replicas, &words);
+}
 
-    /// No two waiters ask for the same CPU, so each is of its own kind.
-    fn waiter(&mut self, class: &str) {
-        self.waiters += 1;
-        let (number, project) = (self.waiters, self.rng.random_range(0..PROJECTS));
-        let gpus = self.pick(&[2, 4, 8, 8]);
-        let gang = self.pick(&["", "", "", "", " pods=2", " pods=3 topology=rack"]);
-        let line = format!("job p{project}/w{number} {class} gpus={gpus} cpu={number}{gang}");
-        self.lines.push(line);
+/// Every six turns hold one of each kind, and each turn an incident of the small stories.
+fn turn(author: &mut Author, turn: u32, running: &[String]) {
+    let work = running.choose(&mut author.rng).unwrap();
+    let node = author.rng.random_range(0..author.nodes.len());
+    match turn % 6 {
+        0 => author.submit(None, "high gpus=8 pods=2"),
+        1 => author.say(format!("finish {work}")),
+        2 => author.say(format!("checkpoint {work} step={turn}")),
+        3 if author.rng.random() => author.say(format!("remove node n{}", node + 1)),
+        3 => author.say(format!("{} cordoned", author.nodes[node])),
+        4 => add_node(author),
+        _ => waiter(author, "medium"),
     }
-
-    /// Every six incidents hold one of each kind.
-    fn incident(&mut self, turn: u64) {
-        let running = self.running.choose(&mut self.rng).unwrap().clone();
-        let node = self.rng.random_range(1..=self.nodes);
-        match turn % 6 {
-            0 => self.waiter("high"),
-            1 => self.lines.push(format!("finish {running}")),
-            2 => self.lines.push(format!("checkpoint {running} step={turn}")),
-            3 if self.rng.random() => self.lines.push(format!("remove node n{node}")),
-            3 => self.node(node, " cordoned"),
-            4 => self.node(self.nodes + turn, ""),
-            _ => self.waiter("medium"),
-        }
-    }
+    while !author.incident() {}
+    let wait = author.pick(&["wait 40s", "wait 1m", "wait 90s"]);
+    author.say(wait);
+    author.minutes += 1;
 }
 
 fn story(seed: u64) -> Vec<String> {
-    let size = seed % 10;
-    let mut author = Author {
-        rng: ChaCha8Rng::seed_from_u64(seed),
-        lines: Vec::new(),
-        nodes: 200 + 20 * size,
-        running: Vec::new(),
-        waiters: 0,
-    };
-    author.cluster();
+    let (mut author, size) = (Author::new(seed), (seed % 10) as u32);
+    author.features = Features::choose(|_| true);
+    // Only odd seeds have these. A story with idle work is not compared with its restarts, and
+    // after each ruling that an ending brings, the twin answers every line again.
+    (author.features.idle, author.features.endings) = (seed % 2 == 1, seed % 2 == 1);
+    (author.projects, author.scale, author.rarity) = (&PROJECTS, 40, 12);
+    cluster(&mut author, 200 + 20 * size);
+    let running = author.workloads.clone();
     for _ in 0..KINDS_OF_WAITER + 30 * size {
         let class = author.pick(&["low", "low", "low", "medium"]);
-        author.waiter(class);
+        waiter(&mut author, class);
     }
-    author.lines.push("plan".into());
-    for turn in 0..6 + 2 * size {
-        author.incident(turn);
-        let wait = author.pick(&["wait 40s", "wait 1m", "wait 90s"]);
-        author.lines.push(wait.into());
+    author.say("plan");
+    for number in 0..6 + 2 * size {
+        turn(&mut author, number, &running);
     }
     author.lines
 }
@@ -125,5 +113,8 @@ fn all_properties_of_large_stories() {
 #[test]
 fn a_large_story_preempts_and_starts() {
     let (_, transcript) = played(Mode::Plain, &story(0)).unwrap();
-    assert!(transcript.contains("] preempt ") && transcript.contains("] start "));
+    let preemptions = transcript.lines().filter(|line| line.contains(" preempt "));
+    let is_of_a_replica = |line: &&str| line.contains('#');
+    let (of_replicas, of_jobs): (Vec<_>, Vec<_>) = preemptions.partition(is_of_a_replica);
+    assert!(!of_replicas.is_empty() && !of_jobs.is_empty() && transcript.contains("] start "));
 }

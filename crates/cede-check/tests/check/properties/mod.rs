@@ -1,7 +1,8 @@
-//! What holds of every story. `CEDE_SEEDS=5000` tries more of them, and `CEDE_SEEDS=17,40` just
-//! those.
+//! What holds of every story. `CEDE_SEEDS=5000` tries more of them, `CEDE_SEEDS=17,40` just those,
+//! and `CEDE_SEEDS=9..5000/10` every tenth, which are the middling ones.
 
 mod generate;
+mod incidents;
 mod large;
 mod optimum;
 
@@ -27,13 +28,15 @@ fn seeds_from(variable: &str, by_default: u64) -> Vec<u64> {
     };
     let number = |text: &str| {
         text.parse::<u64>()
-            .expect("seeds read like 5000, 100..200 or 17,40")
+            .expect("seeds read like 5000, 100..200, 9..5000/10 or 17,40")
     };
     if text.contains(',') {
         return text.split_terminator(',').map(number).collect();
     }
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    (number(first)..number(end)).collect()
+    let (range, step) = text.split_once('/').unwrap_or((&text, "1"));
+    let (first, end) = range.split_once("..").unwrap_or(("0", range));
+    let all = number(first)..number(end);
+    all.step_by(number(step) as usize).collect()
 }
 
 /// The kind of fault, which must stay the same while a story is cut down, and the evidence.
@@ -156,7 +159,7 @@ fn shrink(
         for index in 0..lines.len() {
             if !matches!(
                 lines[index].split(' ').next(),
-                Some("job" | "project" | "node")
+                Some("job" | "service" | "project" | "node")
             ) {
                 continue;
             }
