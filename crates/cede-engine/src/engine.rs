@@ -7,7 +7,7 @@ use crate::explain::news::Told;
 use crate::explain::{capacity, projects, queue, reasons, windows, workloads};
 use crate::ledger::{Reads, View};
 use crate::model::*;
-use crate::rules::booking;
+use crate::rules::{booking, health};
 use crate::world::Work;
 
 /// Takes events, and plans from them with the time passed in.
@@ -108,6 +108,12 @@ impl Engine {
     pub fn has_node(&self, name: &str) -> bool {
         let nodes = &self.state.world.nodes;
         nodes.find(name).is_some_and(|node| nodes[node].exists)
+    }
+
+    /// From when a silent node's pods may be deleted by force. Only a [`Fact`] changes it.
+    pub fn given_up_at(&self, node: &str) -> Option<Time> {
+        let world = &self.state.world;
+        health::given_up_at(&world.nodes[world.nodes.find(node)?], world.force_after)
     }
 
     pub fn settings(&self) -> &Settings {

@@ -22,7 +22,9 @@ impl State {
                     name: name.clone(),
                     ..Node::default()
                 });
-                world.edit_node(&name, |node| (node.spec, node.exists) = (spec, false));
+                world.edit_node(&name, |node| {
+                    (node.spec, node.exists, node.last_rejection) = (spec, false, None)
+                });
             }
             Event::Health { node, bad } => world.edit_node(&node, |node| node.sensed = bad),
             Event::Rejected { node, why } => {
@@ -75,6 +77,26 @@ impl State {
                 .world
                 .edit_node(&node, |node| node.silent_since = since),
             Fact::LostAfter(after) => self.world.set_lost_after(after),
+            Fact::ForceAfter(after) => self.world.force_after = after,
+            Fact::PodRejected {
+                node,
+                owner,
+                at,
+                was_running,
+                why,
+            } => {
+                // No task reads the last rejection, so it wakes nothing.
+                let world = &mut self.world;
+                let key = world.node_key(&node);
+                let last = world.nodes[key].last_rejection.take();
+                let (last, is_blamed) =
+                    health::blame(&world.settings, last, (owner, at), was_running);
+                world.nodes[key].last_rejection = last;
+                if is_blamed {
+                    self.apply(now, Event::Rejected { node, why });
+                }
+            }
+            Fact::StopRefused(id) => self.take_back_stop(&id, now),
             Fact::Gated { workload, any } => {
                 // Only an edit of the workload reads this, so it wakes nothing.
                 if let Some(work) = self.world.by_id.get(&workload) {
@@ -155,6 +177,20 @@ impl State {
                 may_save,
             }));
         }
+    }
+
+    fn take_back_stop(&mut self, id: &WorkloadId, now: Time) {
+        let reads = Reads::unrecorded();
+        let view = &self.view(&reads, now);
+        let Some(work) = self
+            .work(id)
+            .filter(|work| health::gives_up_stop(view, work))
+        else {
+            return;
+        };
+        let mut draft = Draft::edit_run(view, RulingKind::Observe, work, |run| run.stop = None);
+        draft.standing(work).interruptions = work.standing.interruptions.saturating_sub(1);
+        self.commit(draft);
     }
 
     fn take_sample(&mut self, sample: &Activity, now: Time) -> Option<()> {

@@ -79,10 +79,31 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fact {
-    /// Since when a node has not answered, or `None` once it does.
+    /// Since when a node has not answered, or `None` once it does. [`Self::FENCED`] says that it is
+    /// known to be off.
     Silent { node: String, since: Option<Time> },
     /// How long a node may be silent before it counts as lost. Until this is given, none is lost.
     LostAfter(super::Span),
+    /// How long a node may be silent before its pods count as ended. With `None`, the default, it
+    /// must be fenced.
+    ForceAfter(Option<super::Span>),
     /// Whether any of a workload's pods waits at the gate.
     Gated { workload: WorkloadId, any: bool },
+    /// A kubelet has just refused a pod for want of GPUs that its node advertised.
+    PodRejected {
+        node: String,
+        /// Any text that is the same for all pods that one submission makes.
+        owner: String,
+        /// When the pod came to the node.
+        at: Time,
+        was_running: bool,
+        why: String,
+    },
+    /// A disruption budget keeps the driver from stopping a workload. Repeat it while that lasts.
+    StopRefused(WorkloadId),
+}
+
+impl Fact {
+    /// Since when a fenced node has been silent: for longer than any wait.
+    pub const FENCED: Time = Time(0);
 }

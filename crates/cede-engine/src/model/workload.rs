@@ -83,8 +83,8 @@ pub struct Workload {
     /// `None` for a Job.
     pub replica_of: Option<Service>,
     pub suspended_by_owner: bool,
-    /// Why the driver could not read it, and the fix. It waits with this; if running, it is left
-    /// alone.
+    /// Why the driver could not read it, and the fix. It waits with this. A run that has pods is
+    /// left alone, and one that has none is withdrawn.
     pub fault: Option<String>,
     /// A pod outside every project that its own scheduler finds no room for. It is never started,
     /// and only idle work is stopped for it. Once it binds, report it gone and then as an

@@ -36,6 +36,32 @@ pub fn condition(view: &View, node: &NodeFacts, lost_after: Option<Span>) -> Con
     }
 }
 
+/// Weighs a node's rejection of a pod, as its owner and time, against the last. Returns the one to
+/// remember, and whether the fault is the node's, which takes two owners' pods to show.
+pub fn blame(
+    settings: &Settings,
+    last: Option<(String, Time)>,
+    (owner, at): (String, Time),
+    was_running: bool,
+) -> (Option<(String, Time)>, bool) {
+    // After a reboot a kubelet rejects the pods that it was running, if it starts before its device
+    // plugin.
+    if was_running {
+        return (last, false);
+    }
+    let is_second = |(other, then)| other != owner && at - then <= settings.set_aside;
+    let is_blamed = last.is_some_and(is_second);
+    (Some((owner, at)), is_blamed)
+}
+
+/// From when the pods of a silent node count as ended, although its kubelet has not said so.
+pub fn given_up_at(node: &NodeFacts, force_after: Option<Span>) -> Option<Time> {
+    match node.silent_since? {
+        Fact::FENCED => Some(Fact::FENCED),
+        since => Some(since + force_after?),
+    }
+}
+
 impl NodeState {
     /// The GPUs that take new work, and back reservations.
     pub const fn usable_gpus(&self) -> Amount {
@@ -100,7 +126,22 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
         let why = format!("its pods were not all created within {within}");
         return withdrawal(Some(nodes), why);
     }
-    None
+    // A run whose pods turn out to be refused gives its room back at once. What the driver has said
+    // of it goes first, since that may name a node to avoid.
+    let is_told = work.withdrawal.as_ref().is_some_and(|told| !told.may_save);
+    let fault = work.spec.fault.as_ref()?;
+    if is_told || !work.presence.pods.is_empty() {
+        return None;
+    }
+    withdrawal(None, fault.trim_end_matches('.').into())
+}
+
+/// A disruption budget that was not overridden may refuse a stop for ever, such as one made just
+/// after the decision. Once that stop is overdue it is taken back, and the matter decided again.
+pub fn gives_up_stop(view: &View, work: &Work) -> bool {
+    work.stop().is_some_and(|stop| {
+        !stop.why.ignores_disruption_budgets() && view.reached(stop.deadline + Span::secs(1))
+    })
 }
 
 /// Whether an edit makes a pod at the gate larger than the room that was given for it. Small

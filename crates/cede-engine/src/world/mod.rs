@@ -57,6 +57,8 @@ pub struct NodeFacts {
     pub sensed: Vec<BadCard>,
     /// Until when, and why, its kubelet is not believed.
     pub rejected: Option<(Time, String)>,
+    /// The owner of the last pod whose rejection counts against it, and when that was.
+    pub last_rejection: Option<(String, Time)>,
     pub silent_since: Option<Time>,
 }
 
@@ -87,6 +89,7 @@ pub struct Outsider {
 pub struct World {
     pub settings: Settings,
     pub lost_after: Option<Span>,
+    pub force_after: Option<Span>,
     pub classes: Classes,
     pub catalogue: Catalogue,
     pub forms: Forms,

@@ -1,33 +1,33 @@
 //! Deletes the pods that were stopped on a lost node, so that their work can resume.
 
-use cede_engine::{Span, Time};
+use cede_engine::{Engine, Time};
 
 use super::KubeDriver;
 use super::chores::{Chore, Request, Topic};
 use crate::kinds::Kind;
-use crate::translate::{Cluster, FENCED, Terminating};
+use crate::translate::{Cluster, Terminating};
 
 /// While a pod has this, its Job counts how it ends.
 pub(super) const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 
-/// Whether a node has been failing for this long. One that has been fenced has, whatever the wait.
-fn has_failed_for(cluster: &Cluster, node: &str, wait: Option<Span>, now: Time) -> bool {
-    let is_over = |since: Time| since == FENCED || wait.is_some_and(|wait| now >= since + wait);
-    cluster
-        .failing_nodes
-        .get(node)
-        .copied()
-        .is_some_and(is_over)
-}
-
 impl KubeDriver {
+    /// Copies from the engine when each failing node is given up, so that ticks need no plan.
+    pub(super) fn follow_lost_nodes(&mut self, engine: &Engine) {
+        let cluster = self.index.lock();
+        let with_time = |node: &String| Some((node.clone(), engine.given_up_at(node)?));
+        self.given_up = Some(cluster.failing_nodes.keys().filter_map(with_time).collect());
+    }
+
     /// No kubelet will confirm that these pods have ended, and their work cannot resume while they
     /// exist.
     pub(super) fn delete_lost_pods(&mut self, cluster: &Cluster, now: Time) {
-        let wait = cluster.lost_nodes().force_after();
+        let is_given_up = |node: &String| {
+            let at = self.given_up.as_ref().and_then(|all| all.get(node));
+            at.is_some_and(|at| now >= *at)
+        };
         let mut chores = Vec::new();
         for Terminating { key, uid, node } in cluster.terminating() {
-            if has_failed_for(cluster, &node, wait, now) {
+            if is_given_up(&node) {
                 let path = Kind::pod().path(&key.namespace, &key.name);
                 let requests = vec![
                     Request::RemoveFinalizer {

@@ -39,7 +39,11 @@ impl KubeDriver {
         }
         self.trials.notice(cluster);
         let changes = cluster.changes();
-        self.facts.extend(cluster.take_facts());
+        let facts = cluster.take_facts();
+        if !facts.is_empty() {
+            self.given_up = None;
+        }
+        self.facts.extend(facts);
         self.statuses
             .notice(&changes.events, cluster, &mut self.agenda);
         let mut events = changes.events;
@@ -212,15 +216,6 @@ impl KubeDriver {
             })
         {
             events.push(Event::Resume(id.clone()));
-        }
-        // A run whose pods turn out to be refused gives its room back at once.
-        let has_no_pod_yet = unit.presence.pods.is_empty() && !ticket.standing.slots().is_empty();
-        if has_no_pod_yet && let Some(fault) = &unit.workload.fault {
-            events.push(Event::Withdraw {
-                workload: id.clone(),
-                node: None,
-                why: fault.trim_end_matches('.').into(),
-            });
         }
         if events.len() > count {
             ticket.planned = false;

@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cede_engine::{Action, Engine, Event, Fact, StopCause, WorkloadId};
+use cede_engine::{Action, Engine, Event, Fact, StopCause, Time, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit};
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -84,6 +84,9 @@ pub struct KubeDriver {
     made_way: BTreeMap<Key, String>,
     /// The workloads whose stops a PodDisruptionBudget has held back since the last tick.
     held_by_budgets: BTreeSet<WorkloadId>,
+    /// From when each failing node's pods are deleted by force. `None` while the engine has yet to
+    /// hear news that may change it.
+    given_up: Option<BTreeMap<String, Time>>,
     /// How the workloads that have ended since the last plan did.
     exits: BTreeMap<WorkloadId, Exit>,
     /// For the engine to hear before the events that were observed with them.
@@ -119,6 +122,7 @@ impl KubeDriver {
             namespace: crate::NAMESPACE.into(),
             made_way: BTreeMap::new(),
             held_by_budgets: BTreeSet::new(),
+            given_up: None,
             exits: BTreeMap::new(),
             facts: Vec::new(),
             synced: None,
@@ -168,9 +172,9 @@ impl KubeDriver {
                 return None;
             }
         }
-        let mut events = self.mirror(cluster);
+        let events = self.mirror(cluster);
         if has_ticked {
-            events.extend(self.keep_time(cluster));
+            self.keep_time(cluster);
         }
         self.trials.start(cluster);
         if std::mem::take(&mut cluster.companions_changed) {
@@ -181,8 +185,8 @@ impl KubeDriver {
         Some(events)
     }
 
-    /// Does the work that falls due with time, and returns its events.
-    fn keep_time(&mut self, cluster: &mut Cluster) -> Vec<Event> {
+    /// Does the work that falls due with time.
+    fn keep_time(&mut self, cluster: &mut Cluster) {
         let now = jiff::Timestamp::now().into();
         self.trials.notice(cluster);
         self.trials.keep_time(cluster);
@@ -200,7 +204,7 @@ impl KubeDriver {
             // Warnings about readings come with time, and with no event.
             self.summary_due.get_or_insert(Instant::now());
         }
-        self.review_held_stops(cluster, now)
+        self.review_held_stops(cluster);
     }
 
     fn follow_actions(&mut self, engine: &Engine, decided: &Decided, is_summary_due: bool) {
@@ -314,6 +318,9 @@ impl Driver for KubeDriver {
         self.statuses
             .take_plan(plan, &self.index.lock(), &mut self.agenda);
         self.take_overrides(plan);
+        if self.given_up.is_none() {
+            self.follow_lost_nodes(engine);
+        }
         let is_summary_due = self
             .summary_due
             .take_if(|due| *due <= Instant::now())

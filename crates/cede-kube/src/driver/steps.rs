@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cede_api::keys;
-use cede_engine::{Event, StopCause, Time, WorkloadId};
+use cede_engine::{Fact, StopCause, WorkloadId};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -69,21 +69,20 @@ impl KubeDriver {
         step
     }
 
-    /// Tries again each stop that a PodDisruptionBudget holds back, and takes back those that are
-    /// overdue.
-    pub(super) fn review_held_stops(&mut self, cluster: &Cluster, now: Time) -> Vec<Event> {
-        let mut events = Vec::new();
+    /// Tries again each stop that a PodDisruptionBudget holds back, once the engine has heard of it
+    /// and had the chance to take it back.
+    pub(super) fn review_held_stops(&mut self, cluster: &Cluster) {
         for id in std::mem::take(&mut self.held_by_budgets) {
             let (Some(ticket), Some(unit)) = (self.tickets.get_mut(&id), cluster.unit(&id)) else {
                 continue;
             };
-            if let Some(event) = ticket.take_back_refused_stop(unit, now) {
-                events.push(event);
+            if ticket.has_pods_to_stop(unit) {
+                self.facts.push(Fact::StopRefused(id.clone()));
+                ticket.planned = false;
                 self.told.insert(id.clone());
             }
             self.agenda.push(Subject::Workload(id));
         }
-        events
     }
 
     /// A victim is not touched until the hold of its preemptor would outlast a restart.

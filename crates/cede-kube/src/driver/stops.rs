@@ -2,7 +2,7 @@
 //! created again.
 
 use cede_api::keys;
-use cede_engine::{Event, Span, StopCause, Time, WorkloadId};
+use cede_engine::{Span, StopCause, WorkloadId};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -152,26 +152,12 @@ impl Ticket {
         needless.iter().map(Key::of).collect()
     }
 
-    /// A PodDisruptionBudget that the engine did not override may refuse an eviction for ever, such
-    /// as one made just after the decision. Once the stop is overdue it is taken back, so that
-    /// the engine can decide again.
-    pub(super) fn take_back_refused_stop(&mut self, unit: &Unit, now: Time) -> Option<Event> {
-        let run = self.standing.run.as_ref()?;
-        let stop = run
-            .stop
-            .as_ref()
-            .filter(|stop| now > stop.deadline + Span::secs(1))?;
-        let is_refused = |pod: &Member| {
+    /// Whether it is to stop, and a pod of it has still not been asked to.
+    pub(super) fn has_pods_to_stop(&self, unit: &Unit) -> bool {
+        let stays = |pod: &Member| {
             pod.node.is_some() && !pod.leaving && !self.expected.evicted.contains(&pod.uid)
         };
-        if stop.why.ignores_disruption_budgets() || !unit.pods.iter().any(is_refused) {
-            return None;
-        }
-        let mut standing = self.standing.clone();
-        standing.run.as_mut()?.stop = None;
-        standing.interruptions = standing.interruptions.saturating_sub(1);
-        self.planned = false;
-        Some(Event::Restore(unit.workload.id.clone(), standing))
+        self.stop().is_some() && unit.pods.iter().any(stays)
     }
 
     /// A parked Notebook is stopped as Kubeflow stops one, so that its page shows that and can

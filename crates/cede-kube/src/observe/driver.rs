@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, listed};
+use cede_engine::{Engine, Event, Fact, listed};
 use cede_runtime::{Decided, Driver, DriverError, Handle};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
@@ -36,6 +36,7 @@ pub struct ShadowDriver {
     reviews: Interval,
     /// What has followed in the shadow from the last plan, which the engine has yet to hear.
     consequences: Vec<Event>,
+    facts: Vec<Fact>,
     /// The engine has been told the whole state.
     begun: bool,
 }
@@ -66,6 +67,7 @@ impl ShadowDriver {
             unseen,
             reviews,
             consequences: Vec::new(),
+            facts: Vec::new(),
             begun: false,
         }
     }
@@ -89,6 +91,10 @@ impl ShadowDriver {
     fn mirror(&mut self) -> Vec<Event> {
         let mut cluster = self.index.lock();
         let changes = cluster.changes();
+        // A rejection sets its node aside in the shadow too, but lost nodes are not played out.
+        let facts = cluster.take_facts().into_iter();
+        self.facts
+            .extend(facts.filter(|fact| matches!(fact, Fact::PodRejected { .. })));
         let lacks_owner = |unit: &Unit| {
             self.controllers
                 .is_awaited_by(&unit.root.key, &cluster, &self.watches)
@@ -168,10 +174,14 @@ impl Driver for ShadowDriver {
                     return Ok(events);
                 }
             }
-            if !events.is_empty() {
+            if !events.is_empty() || !self.facts.is_empty() {
                 return Ok(events);
             }
         }
+    }
+
+    fn take_facts(&mut self) -> Vec<Fact> {
+        std::mem::take(&mut self.facts)
     }
 
     async fn carry_out(&mut self, engine: &Engine, decided: &Decided) -> Result<(), DriverError> {

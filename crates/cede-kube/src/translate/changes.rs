@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_api::{FieldError, LostNodesSpec};
+use cede_api::FieldError;
 use cede_engine::{Event, Fact, OutsidePod, WorkloadId, gpus_in};
 
 use super::grouping::{Group, Grouping, Memory, Portion};
@@ -69,23 +69,22 @@ impl Cluster {
         changes
     }
 
-    /// What has changed about silent nodes since this was last called.
-    pub(crate) fn take_facts(&mut self) -> Vec<Fact> {
-        let mut facts = Vec::new();
+    /// What no event can say, of all that has happened since this was last called. The engine must
+    /// hear it before the events of [`Self::changes`].
+    pub fn take_facts(&mut self) -> Vec<Fact> {
+        let mut facts = std::mem::take(&mut self.facts);
         for node in std::mem::take(&mut self.untold_failures) {
             let since = self.failing_nodes.get(&node).copied();
             facts.push(Fact::Silent { node, since });
         }
-        let after = self.lost_nodes().stop_after();
-        if self.told_lost_after.replace(after) != Some(after) {
-            facts.push(Fact::LostAfter(after));
+        let settings = &self.configuration.in_force;
+        let lost_nodes = settings.lost_nodes.clone().unwrap_or_default();
+        if self.told_lost_nodes.as_ref() != Some(&lost_nodes) {
+            facts.push(Fact::LostAfter(lost_nodes.stop_after()));
+            facts.push(Fact::ForceAfter(lost_nodes.force_after()));
+            self.told_lost_nodes = Some(lost_nodes);
         }
         facts
-    }
-
-    pub(crate) fn lost_nodes(&self) -> LostNodesSpec {
-        let settings = &self.configuration.in_force;
-        settings.lost_nodes.clone().unwrap_or_default()
     }
 
     /// `before` gains each workload as it was, unless it has it already. `events` gains the news of

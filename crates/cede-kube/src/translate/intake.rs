@@ -186,7 +186,7 @@ impl Cluster {
         });
     }
 
-    /// Blames the node or the workload, if a kubelet has just rejected the pod.
+    /// Reports it, if a kubelet has just rejected the pod.
     fn note_rejection(&mut self, pod: &Pod) {
         let key = pod.meta().key();
         let Some(rejection) = pod.rejection() else {
@@ -213,12 +213,11 @@ impl Cluster {
             .meta(&root)
             .map_or(&root, |meta| self.objects.top(meta).key())
             .clone();
-        let within = self.configuration.engine_settings.set_aside;
         if rejection.is_of_the_request() {
             self.dirty.insert(root.clone());
         }
-        self.events
-            .extend(self.rejections.note(before, root, owner, rejection, within));
+        self.facts
+            .extend(self.rejections.note(before, root, &owner, rejection));
     }
 
     fn set_node(&mut self, name: &String, object: Option<&Value>) -> Result<(), FieldError> {
@@ -229,9 +228,6 @@ impl Cluster {
         }
         self.companions_changed |=
             update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)).is_some();
-        if node.is_none() {
-            self.rejections.forget_node(name);
-        }
         self.events
             .push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
         Ok(())

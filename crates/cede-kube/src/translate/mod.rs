@@ -28,8 +28,8 @@ mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cede_api::{WorkloadKind, keys};
-use cede_engine::{DisruptionBudget, Event, OutsidePod, Span, Time, WorkloadId};
+use cede_api::{LostNodesSpec, WorkloadKind, keys};
+use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Time, WorkloadId};
 use serde_json::Value;
 
 use admission::quotas::Allowance;
@@ -46,7 +46,7 @@ pub(crate) use grouping::{is_made_again_by_cede, membership_labels, pod_group_si
 use meta::text;
 pub use meta::{Handle, Key};
 pub(crate) use meta::{at, field, items};
-pub(crate) use nodes::{FENCED, KEEPING, KEPT_BY_CEDE, NodeFacts};
+pub(crate) use nodes::{KEEPING, KEPT_BY_CEDE, NodeFacts};
 use objects::Objects;
 pub(crate) use operators::ray;
 pub(crate) use owners::NOTEBOOK_STOPPED;
@@ -102,9 +102,10 @@ pub struct Cluster {
     touched: BTreeMap<Key, Portion>,
     /// Events that needed no grouping.
     events: Vec<Event>,
+    facts: Vec<Fact>,
     /// The nodes whose entries in `failing_nodes` have changed since the facts were last taken.
     untold_failures: BTreeSet<String>,
-    told_lost_after: Option<Span>,
+    told_lost_nodes: Option<LostNodesSpec>,
     memories: BTreeMap<Key, Memory>,
     units: BTreeMap<WorkloadId, Box<Tracked>>,
     /// For each workload whose pods a ResourceQuota would not all let be created.
@@ -162,8 +163,9 @@ impl Cluster {
             dirty: BTreeSet::new(),
             touched: BTreeMap::new(),
             events: pod::SYSTEM_CLASSES.map(class).map(Event::Class).into(),
+            facts: Vec::new(),
             untold_failures: BTreeSet::new(),
-            told_lost_after: None,
+            told_lost_nodes: None,
             memories: BTreeMap::new(),
             units: BTreeMap::new(),
             allowances: BTreeMap::new(),

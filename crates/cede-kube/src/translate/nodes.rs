@@ -2,7 +2,7 @@
 
 use cede_api::{FieldError, parse_time};
 use cede_engine::{
-    BadCard, Labels, Node, PODS, PodShape, Resources, Taint, TaintEffect, Time, is_gpu,
+    BadCard, Fact, Labels, Node, PODS, PodShape, Resources, Taint, TaintEffect, Time, is_gpu,
 };
 use serde_json::Value;
 
@@ -17,9 +17,6 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 /// An administrator's word that the machine is off.
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-
-/// Since when a node with that taint counts as failing: longer than any wait.
-pub(crate) const FENCED: Time = Time(0);
 
 /// The labels in which the makers name a node's GPU model.
 const PRODUCT_LABELS: [&str; 3] = [
@@ -184,14 +181,14 @@ fn taints(node: &Value) -> Vec<Taint> {
     taints
 }
 
-/// Since when Kubernetes has been counting down to evict the node's pods. [`FENCED`] needs no
+/// Since when Kubernetes has been counting down to evict the node's pods. A fenced node needs no
 /// countdown.
 pub(super) fn failing_since(node: &Value) -> Option<Time> {
     if items(&node["spec"]["taints"])
         .iter()
         .any(|taint| taint["key"] == OUT_OF_SERVICE)
     {
-        return Some(FENCED);
+        return Some(Fact::FENCED);
     }
     let evicts = |taint: &&Value| {
         taint["effect"] == "NoExecute" && [UNREACHABLE, NOT_READY].contains(&text(&taint["key"]))

@@ -1,8 +1,8 @@
-//! Pods that a kubelet refuses to run, and whose fault that is.
+//! Pods that a kubelet refuses to run, and what its words say of the cause.
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Event, Resources, Span, Time, WorkloadId, gpus_in, is_gpu};
+use cede_engine::{Event, Fact, Resources, Time, WorkloadId, gpus_in, is_gpu};
 
 use super::meta::Key;
 use super::pod::Pod;
@@ -59,24 +59,20 @@ pub(crate) fn in_status(phase: &str, reason: &str, message: &str) -> Option<Stri
 
 #[derive(Default)]
 pub(super) struct Rejections {
-    /// For each node, the top-most owner of the last GPU pod that it rejected, and when.
-    last_on_node: BTreeMap<String, (Key, Time)>,
     /// By root, the requests that no node would ever grant, and the kubelet's words.
     bad_requests: BTreeMap<Key, (Resources, String)>,
 }
 
 impl Rejections {
     /// Takes in a new rejection of `pod`, as it was just before. `owner` is the top of its chain of
-    /// owners. Returns the event that sets its node aside, once two owners' pods show that the
-    /// fault is the node's.
+    /// owners. Returns the fact for the engine, if the kubelet's words are about the node's GPUs.
     pub fn note(
         &mut self,
         pod: &Pod,
         root: Key,
-        owner: Key,
+        owner: &Key,
         rejection: Rejection,
-        within: Span,
-    ) -> Option<Event> {
+    ) -> Option<Fact> {
         let requests = &pod.blueprint.requests.amounts;
         if rejection.is_of_the_request() {
             self.bad_requests
@@ -87,15 +83,16 @@ impl Rejections {
         let reason = why.split(':').next().unwrap_or_default();
         let about_gpus =
             reason == DEVICE_ERROR || reason.strip_prefix(SHORTAGE_PREFIX).is_some_and(is_gpu);
-        // After a reboot a kubelet rejects the pods that it was running, if it starts before its
-        // device plugin.
-        if !about_gpus || gpus_in(requests) == 0 || pod.is_running() {
+        if !about_gpus || gpus_in(requests) == 0 {
             return None;
         }
-        let (earlier_owner, earlier) = self
-            .last_on_node
-            .insert(node.clone(), (owner.clone(), at))?;
-        (earlier_owner != owner && at - earlier <= within).then_some(Event::Rejected { node, why })
+        Some(Fact::PodRejected {
+            node,
+            owner: format!("{} {owner}", owner.group),
+            at,
+            was_running: pod.is_running(),
+            why,
+        })
     }
 
     /// Why pods of this root with these requests are not tried again.
@@ -111,9 +108,5 @@ impl Rejections {
 
     pub fn forget_root(&mut self, root: &Key) {
         self.bad_requests.remove(root);
-    }
-
-    pub fn forget_node(&mut self, node: &str) {
-        self.last_on_node.remove(node);
     }
 }

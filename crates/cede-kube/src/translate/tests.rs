@@ -5,7 +5,7 @@ mod increments;
 use cede_engine::{Event, Fact, Span, WorkloadId};
 use serde_json::{Value, json};
 
-use super::{Cluster, FENCED, Key};
+use super::{Cluster, Key};
 
 fn object(api_version: &str, kind: &str, name: &str, rest: &Value) -> Value {
     let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "a", "name": name, "uid": name}});
@@ -44,7 +44,13 @@ fn job(name: &str, pods: u32, spec: &Value) -> Value {
 #[test]
 fn facts_about_silent_nodes_are_told_only_when_they_change() {
     let mut cluster = Cluster::default();
-    assert_eq!(cluster.take_facts(), [Fact::LostAfter(Span::minutes(4))]);
+    let waits = |lost, forced| {
+        [
+            Fact::LostAfter(Span::minutes(lost)),
+            Fact::ForceAfter(Some(Span::minutes(forced))),
+        ]
+    };
+    assert_eq!(cluster.take_facts(), waits(4, 5));
     let mut facts_after = |kind: &str, name: &str, spec: Value| {
         let api_version = if kind == "Node" {
             "v1"
@@ -66,7 +72,7 @@ fn facts_about_silent_nodes_are_told_only_when_they_change() {
     assert_eq!(facts_after("Node", "n1", json!({})), []);
     assert_eq!(
         facts_after("Node", "n1", fenced.clone()),
-        silent(Some(FENCED))
+        silent(Some(Fact::FENCED))
     );
     assert_eq!(facts_after("Node", "n1", fenced), []);
     assert_eq!(facts_after("Node", "n1", json!({})), silent(None));
@@ -76,7 +82,7 @@ fn facts_about_silent_nodes_are_told_only_when_they_change() {
             "cede",
             json!({"lostNodes": {"resumeAfter": "1m"}})
         ),
-        [Fact::LostAfter(Span::minutes(1))]
+        waits(1, 1)
     );
 }
 
