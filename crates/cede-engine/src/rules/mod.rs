@@ -17,6 +17,7 @@ pub mod packing;
 pub mod patience;
 pub mod pod_rules;
 pub mod posting;
+mod precedence;
 pub mod protections;
 pub mod quota;
 pub mod reservations;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Event, Fact, PodState, Standing, WorkloadId};
+use cede_engine::{Event, Fact, PodState, Precedence, Standing, WorkloadId};
 use tokio::time::Instant;
 
 use super::KubeDriver;
 use super::agenda::Subject;
 use super::chores::Topic;
 use super::tickets::{FINISHED, Ticket};
-use crate::translate::{Cluster, Key, Tracked, Turn, Unit};
+use crate::translate::{Cluster, Key, Tracked, Unit};
 
 /// How long a stopped replica's standing waits for its replacement. An ordered StatefulSet's can be
 /// slow to come.
@@ -30,7 +30,7 @@ impl KubeDriver {
                 {
                     cluster.set_leaving(id);
                 }
-                cluster.set_turn(id, Turn::of(&ticket.standing, None, Some(0)));
+                cluster.set_precedence(id, Precedence::of(&ticket.standing, None, Some(0)));
                 ticket
                     .manifests()
                     .iter()

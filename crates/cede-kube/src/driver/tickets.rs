@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
 use cede_engine::{
-    Engine, Plan, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time, WorkloadId,
+    Engine, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
+    WorkloadId,
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ use super::agenda::Subject;
 use super::errands::Errand;
 use crate::json::text;
 use crate::kinds::Kind;
-use crate::translate::{Tracked, Turn, ticket_name, ticket_subject};
+use crate::translate::{Tracked, ticket_name, ticket_subject};
 
 /// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
@@ -226,7 +227,7 @@ impl KubeDriver {
         let Some(ticket) = self.tickets.get_mut(id).filter(|ticket| ticket.live) else {
             return;
         };
-        let turn = Turn::of(standing, engine.last_reason(id), view.priority);
+        let precedence = Precedence::of(standing, engine.last_reason(id), view.priority);
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
         let (reason, message) = match (engine.last_reason(id), stop) {
             (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
@@ -259,7 +260,7 @@ impl KubeDriver {
         ticket.overrides = overrides;
         let mut cluster = self.index.lock();
         cluster.set_stopping(id, stop.is_some());
-        cluster.set_turn(id, turn);
+        cluster.set_precedence(id, precedence);
         self.agenda.push(Subject::Workload(id.clone()));
     }
 

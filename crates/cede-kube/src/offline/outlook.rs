@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Action, Effort, Engine, Event, Standing, Step, Time, WorkloadId};
+use cede_engine::{Action, Effort, Engine, Event, Precedence, Standing, Step, Time, WorkloadId};
 use serde::Serialize;
 
-use crate::translate::{Cluster, Turn};
+use crate::translate::Cluster;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Outlook {
@@ -60,12 +60,12 @@ pub(super) fn decide(
         let outlook = decide_once(&mut engine, cluster, standings, now);
         for id in cluster.quota_claimants() {
             let priority = engine.view(&id, now).and_then(|view| view.priority);
-            let turn = Turn::of(
+            let precedence = Precedence::of(
                 standings.get(&id).unwrap_or(&unstarted),
                 engine.last_reason(&id),
                 priority,
             );
-            cluster.set_turn(&id, turn);
+            cluster.set_precedence(&id, precedence);
         }
         if cluster.changes().units.is_empty() || rounds == MOST_ROUNDS {
             return outlook;

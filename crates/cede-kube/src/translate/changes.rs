@@ -53,7 +53,7 @@ impl Cluster {
             match new {
                 Some(new) => changes.later.extend(self.disruption(&new.unit)),
                 None => {
-                    self.turns.remove(&id);
+                    self.precedences.remove(&id);
                     self.allowances.remove(&id);
                     self.creation_refusals.remove(&id);
                 }

@@ -29,11 +29,10 @@ mod volumes;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::{LostNodesSpec, WorkloadKind, keys};
-use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Time, WorkloadId};
+use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
 use serde_json::Value;
 
 use admission::quotas::Allowance;
-pub(crate) use admission::quotas::Turn;
 use admission::trials::Verdict;
 pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
 pub use changes::Changes;
@@ -82,12 +81,12 @@ pub struct Cluster {
 
     /// What the driver has said: the workloads that cede is stopping, the bare Pods that it is to
     /// create again and why it cannot, the answers of its dry runs by root, and each
-    /// workload's turn.
+    /// workload's precedence.
     stopping: BTreeSet<WorkloadId>,
     saved: BTreeMap<Key, Pod>,
     creation_refusals: BTreeMap<WorkloadId, String>,
     verdicts: BTreeMap<Key, Verdict>,
-    turns: BTreeMap<WorkloadId, Turn>,
+    precedences: BTreeMap<WorkloadId, Precedence>,
 
     /// For the driver to take: dry runs to repeat, and the namespaces and queues that Kaiwo's new
     /// objects name.
@@ -110,8 +109,8 @@ pub struct Cluster {
     units: BTreeMap<WorkloadId, Box<Tracked>>,
     /// For each workload whose pods a ResourceQuota would not all let be created.
     allowances: BTreeMap<WorkloadId, Allowance>,
-    /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to
-    /// create.
+    /// The workloads whose precedence matters: a ResourceQuota applies to pods that they have yet
+    /// to create.
     claimants: BTreeSet<WorkloadId>,
     /// Each PersistentVolumeClaim, whether or not it exists, with each workload that mounts it.
     mounts: BTreeSet<(Key, WorkloadId)>,
@@ -156,7 +155,7 @@ impl Cluster {
             saved: BTreeMap::new(),
             creation_refusals: BTreeMap::new(),
             verdicts: BTreeMap::new(),
-            turns: BTreeMap::new(),
+            precedences: BTreeMap::new(),
             stale_trials: StaleTrials::default(),
             kaiwo_queues: BTreeSet::new(),
             companions_changed: false,

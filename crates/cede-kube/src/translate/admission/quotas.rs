@@ -1,17 +1,13 @@
 //! ResourceQuotas, which refuse pods one by one as they are created. cede starts a gang only if all
 //! of its pods fit.
 //!
-//! What a quota has left goes first to the work that cede has admitted, and then to waiters by
-//! priority and age. So all the work that the engine may start could be created at once, and nobody
-//! is stopped for pods that could not.
+//! What a quota has left is shared out in the engine's order of [`Precedence`]. So all the work that
+//! the engine may start could be created at once, and nobody is stopped for pods that could not.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::{Expression, FieldError, keys};
-use cede_engine::{
-    CPU, HoldKind, MEMORY, PODS, Reason, Resources, Standing, Time, WorkloadId, show_amount,
-};
+use cede_engine::{CPU, MEMORY, PODS, Precedence, Resources, WorkloadId, show_amount};
 use serde_json::{Value, json};
 
 use crate::translate::blueprint::Blueprint;
@@ -48,62 +44,6 @@ pub(in crate::translate) struct Uncreated {
     pub pods: u32,
     /// How many of them the workload cannot start without.
     pub needed: u32,
-}
-
-/// A workload's claim on what the quotas have left.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Turn {
-    place: Place,
-    /// Something other than room keeps it back, so nothing is kept for it. It keeps its place all
-    /// the same: were those behind it to use up the quota, that would become its reason, and
-    /// it would be passed over no longer.
-    is_passed_over: bool,
-}
-
-/// The order in which workloads get what a quota has left, the least first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
-    /// The workload has had a run, or a hold on room that is being freed, since then.
-    Admitted(Time),
-    Waiting(Reverse<i32>),
-    /// The engine has not said what its priority is.
-    #[default]
-    Unknown,
-}
-
-impl Turn {
-    pub fn of(standing: &Standing, reason: Option<&Reason>, priority: Option<i32>) -> Self {
-        let freeing = standing
-            .hold
-            .as_ref()
-            .filter(|hold| hold.kind == HoldKind::Freeing);
-        if let Some(since) = standing
-            .run
-            .as_ref()
-            .map(|run| run.admitted)
-            .or(freeing.map(|hold| hold.deadline))
-        {
-            return Self {
-                place: Place::Admitted(since),
-                is_passed_over: false,
-            };
-        }
-        let lacks_more_than_room = matches!(
-            reason,
-            Some(
-                Reason::Parked { .. }
-                    | Reason::NoProject { .. }
-                    | Reason::PriorityNotAllowed { .. }
-                    | Reason::NeverFits { .. }
-                    | Reason::QuotaExhausted { .. }
-                    | Reason::StartFailed { .. }
-            )
-        );
-        Self {
-            place: priority.map_or(Place::Unknown, |priority| Place::Waiting(Reverse(priority))),
-            is_passed_over: lacks_more_than_room || priority.is_none(),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -302,13 +242,13 @@ fn take(bounds: &mut [Bound], uncreated: &[Uncreated]) -> Vec<u32> {
 
 impl Cluster {
     /// Says where a workload stands with the engine.
-    pub(crate) fn set_turn(&mut self, id: &WorkloadId, turn: Turn) {
-        if self.turns.insert(id.clone(), turn) != Some(turn) && self.claimants.contains(id) {
+    pub(crate) fn set_precedence(&mut self, id: &WorkloadId, new: Precedence) {
+        if self.precedences.insert(id.clone(), new) != Some(new) && self.claimants.contains(id) {
             self.touch_workload(id);
         }
     }
 
-    /// The workloads whose turn matters.
+    /// The workloads whose precedence matters.
     pub(crate) fn quota_claimants(&self) -> Vec<WorkloadId> {
         self.claimants.iter().cloned().collect()
     }
@@ -385,20 +325,14 @@ impl Cluster {
         }
         let mut claimants: Vec<_> = self
             .claimants_in(namespace)
-            .map(|tracked| (self.turn_of(tracked), tracked))
+            .map(|tracked| (self.precedence_of(tracked), tracked))
             .collect();
-        claimants.sort_by_key(|(turn, tracked)| {
-            (
-                turn.place,
-                tracked.unit.workload.submitted,
-                tracked.unit.workload.sequence,
-            )
-        });
+        claimants.sort_by_key(|(precedence, _)| *precedence);
         let mut allowances = Vec::new();
-        for (turn, Tracked { unit, handling }) in claimants {
+        for (precedence, Tracked { unit, handling }) in claimants {
             // Kubernetes' count may hold an admitted gang's pods before they are seen here, so only
             // waiters go by it.
-            if !matches!(turn.place, Place::Admitted(_)) {
+            if !precedence.is_admitted() {
                 for bound in &mut bounds {
                     bound.taken = bound
                         .taken
@@ -410,7 +344,7 @@ impl Cluster {
                 .find_map(|bound| bound.refusal(&handling.uncreated))
             {
                 Some(why) => Some(Allowance::Refused(why)),
-                None if turn.is_passed_over => None,
+                None if !precedence.takes_a_share => None,
                 None => {
                     let short = take(&mut bounds, &handling.uncreated);
                     short
@@ -424,19 +358,10 @@ impl Cluster {
         allowances
     }
 
-    fn turn_of(&self, Tracked { unit, handling }: &Tracked) -> Turn {
-        if !unit.presence.pods.is_empty() {
-            return Turn {
-                place: Place::Admitted(Time::default()),
-                is_passed_over: false,
-            };
-        }
-        let mut turn = self
-            .turns
-            .get(&unit.workload.id)
-            .copied()
-            .unwrap_or_default();
-        turn.is_passed_over |= handling.is_blocked || unit.workload.suspended_by_owner;
-        turn
+    fn precedence_of(&self, Tracked { unit, handling }: &Tracked) -> Precedence {
+        let planned = self.precedences.get(&unit.workload.id).copied();
+        planned
+            .unwrap_or_default()
+            .as_seen(&unit.workload, &unit.presence, handling.is_blocked)
     }
 }
