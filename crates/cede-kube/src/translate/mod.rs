@@ -28,12 +28,11 @@ mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cede_api::{WorkloadKind, keys};
-use cede_engine::{DisruptionBudget, Event, OutsidePod, Span, Time, WorkloadId};
+use cede_api::{LostNodesSpec, WorkloadKind, keys};
+use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
 use serde_json::Value;
 
 use admission::quotas::Allowance;
-pub(crate) use admission::quotas::Turn;
 use admission::trials::Verdict;
 pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
 pub use changes::Changes;
@@ -46,7 +45,7 @@ pub(crate) use grouping::{is_made_again_by_cede, membership_labels, pod_group_si
 use meta::text;
 pub use meta::{Handle, Key};
 pub(crate) use meta::{at, field, items};
-pub(crate) use nodes::{FENCED, KEEPING, KEPT_BY_CEDE, NodeFacts};
+pub(crate) use nodes::{KEEPING, KEPT_BY_CEDE, NodeFacts};
 use objects::Objects;
 pub(crate) use operators::ray;
 pub(crate) use owners::NOTEBOOK_STOPPED;
@@ -82,12 +81,12 @@ pub struct Cluster {
 
     /// What the driver has said: the workloads that cede is stopping, the bare Pods that it is to
     /// create again and why it cannot, the answers of its dry runs by root, and each
-    /// workload's turn.
+    /// workload's precedence.
     stopping: BTreeSet<WorkloadId>,
     saved: BTreeMap<Key, Pod>,
     creation_refusals: BTreeMap<WorkloadId, String>,
     verdicts: BTreeMap<Key, Verdict>,
-    turns: BTreeMap<WorkloadId, Turn>,
+    precedences: BTreeMap<WorkloadId, Precedence>,
 
     /// For the driver to take: dry runs to repeat, and the namespaces and queues that Kaiwo's new
     /// objects name.
@@ -102,15 +101,16 @@ pub struct Cluster {
     touched: BTreeMap<Key, Portion>,
     /// Events that needed no grouping.
     events: Vec<Event>,
+    facts: Vec<Fact>,
     /// The nodes whose entries in `failing_nodes` have changed since the facts were last taken.
     untold_failures: BTreeSet<String>,
-    told_lost_after: Option<Span>,
+    told_lost_nodes: Option<LostNodesSpec>,
     memories: BTreeMap<Key, Memory>,
     units: BTreeMap<WorkloadId, Box<Tracked>>,
     /// For each workload whose pods a ResourceQuota would not all let be created.
     allowances: BTreeMap<WorkloadId, Allowance>,
-    /// The workloads whose turn matters: a ResourceQuota applies to pods that they have yet to
-    /// create.
+    /// The workloads whose precedence matters: a ResourceQuota applies to pods that they have yet
+    /// to create.
     claimants: BTreeSet<WorkloadId>,
     /// Each PersistentVolumeClaim, whether or not it exists, with each workload that mounts it.
     mounts: BTreeSet<(Key, WorkloadId)>,
@@ -155,15 +155,16 @@ impl Cluster {
             saved: BTreeMap::new(),
             creation_refusals: BTreeMap::new(),
             verdicts: BTreeMap::new(),
-            turns: BTreeMap::new(),
+            precedences: BTreeMap::new(),
             stale_trials: StaleTrials::default(),
             kaiwo_queues: BTreeSet::new(),
             companions_changed: false,
             dirty: BTreeSet::new(),
             touched: BTreeMap::new(),
             events: pod::SYSTEM_CLASSES.map(class).map(Event::Class).into(),
+            facts: Vec::new(),
             untold_failures: BTreeSet::new(),
-            told_lost_after: None,
+            told_lost_nodes: None,
             memories: BTreeMap::new(),
             units: BTreeMap::new(),
             allowances: BTreeMap::new(),
