@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Meter, Node, OutsidePod,
-    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Standing, Submission, Target, Time,
+    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Fact, Meter, Node, OutsidePod,
+    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Span, Standing, Submission, Target, Time,
     WorkloadId, gpus_in, is_gpu, is_host_port,
 };
 
 use crate::reserved::Reserved;
 use crate::state::State;
+use crate::told::Told;
 use crate::tracked::{Likeness, Seniority, Tracked, requested, stop_of};
 use crate::{Before, idle};
 
@@ -20,6 +21,11 @@ pub struct Cluster {
     /// By node: what telemetry finds, and when its kubelet last refused a GPU pod.
     pub bad_cards: BTreeMap<String, Vec<BadCard>>,
     pub rejected: BTreeMap<String, Time>,
+    /// By node: whose new pod its kubelet last rejected, and when.
+    last_rejection: BTreeMap<String, (String, Time)>,
+    pub silent_since: BTreeMap<String, Time>,
+    pub lost_after: Option<Span>,
+    pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
     pub meters: BTreeMap<String, Meter>,
     pub reservations: BTreeMap<String, Reserved>,
@@ -68,6 +74,7 @@ impl Cluster {
             }
             Event::NodeGone(name) => {
                 self.nodes.remove(name);
+                self.last_rejection.remove(name);
                 self.recount_work_on(name);
                 self.vacant_gpus.remove(name);
             }
@@ -130,6 +137,9 @@ impl Cluster {
                 {
                     work.wait_restarted = Some(now);
                 }
+                if work.has_gated_pods && !work.standing.slots().is_empty() {
+                    self.tell(&spec.id).edit(&work.spec, spec);
+                }
                 work.spec = spec.clone();
                 work.declared = spec.declared.clone();
                 work.fill_in(
@@ -156,10 +166,65 @@ impl Cluster {
                 |work| work.id() == id || work.id().whole() == *id,
                 |w| w.resumed = true,
             ),
-            Event::WorkloadGone(id) | Event::Finished(id, _) => drop(self.remove(id)),
-            // A broken project keeps its last good form, and a withdrawal shows in the next plan.
+            Event::WorkloadGone(id) | Event::Finished(id, _) => {
+                self.remove(id);
+                self.told.remove(id);
+            }
+            Event::Withdraw { workload, .. } if self.work.contains_key(workload) => {
+                self.tell(workload).must_withdraw = true;
+            }
+            Event::Drain { workload, .. } if self.work.contains_key(workload) => {
+                self.tell(workload).is_drained = true;
+            }
+            // A broken project keeps its last good form.
             Event::ProjectBroken { .. } | Event::Withdraw { .. } | Event::Drain { .. } => {}
         }
+    }
+
+    pub fn observe(&mut self, now: Time, fact: &Fact) {
+        match fact {
+            Fact::Silent { node, since } => match since {
+                Some(since) => _ = self.silent_since.insert(node.clone(), *since),
+                None => _ = self.silent_since.remove(node),
+            },
+            Fact::LostAfter(after) => self.lost_after = Some(*after),
+            Fact::Gated { workload, any } => {
+                self.update(workload, |work| work.has_gated_pods = *any);
+            }
+            Fact::PodRejected {
+                node,
+                owner,
+                at,
+                was_running: false,
+                ..
+            } => {
+                let rejection = (owner.clone(), *at);
+                if let Some((other, then)) = self.last_rejection.insert(node.clone(), rejection)
+                    && other != *owner
+                    && *at <= then + self.settings.set_aside
+                {
+                    self.rejected.insert(node.clone(), now);
+                }
+            }
+            Fact::StopRefused(id) => {
+                if let Some(work) = self.work.get(id) {
+                    self.told.entry(id.clone()).or_default().refuse(work, now);
+                }
+            }
+            // Nobody is blamed for a pod that had been running, and no plan depends on when pods
+            // are deleted by force.
+            _ => {}
+        }
+    }
+
+    fn tell(&mut self, id: &WorkloadId) -> &mut Told {
+        self.told.entry(id.clone()).or_default()
+    }
+
+    /// What was said of a run that is stopping still holds if the stop is taken back.
+    pub fn forget_what_was_told(&mut self) {
+        let is_stopping = |work: &Tracked| stop_of(&work.standing).is_some();
+        self.told.retain(|id, _| is_stopping(&self.work[id]));
     }
 
     /// The cluster as the rules read it.
@@ -190,6 +255,11 @@ impl Cluster {
         new: &Standing,
         before: &mut Before,
     ) {
+        let is_started =
+            |work: &Tracked| work.standing.starts != new.starts && work.presence.pods.is_empty();
+        if self.work.get(id).is_some_and(is_started) {
+            self.told.remove(id);
+        }
         self.update(id, |work| {
             if let (None, Some(stop)) = (stop_of(&work.standing), stop_of(new)) {
                 work.wait_restarted = Some(stop.since.min(now));

@@ -1,15 +1,27 @@
-//! Which nodes take GPU work.
+//! Which nodes take GPU work, and which are lost.
 
 use std::collections::BTreeSet;
 
 use cede_engine::{BadCard, Node, Time, gpus_in};
 
 use crate::cluster::Cluster;
+use crate::tracked::Tracked;
 
 pub fn bad_cards<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator<Item = &'a BadCard> {
     node.bad_cards
         .iter()
         .chain(cluster.bad_cards.get(&node.name).into_iter().flatten())
+}
+
+pub fn holds_a_failed_card(cluster: &Cluster, work: &Tracked, node: &str) -> bool {
+    let node = cluster.nodes.get(node);
+    let mut cards = node.into_iter().flat_map(|node| bad_cards(cluster, node));
+    cards.any(|card| card.failed && card.holder.as_ref() == Some(work.id()))
+}
+
+pub fn is_lost(cluster: &Cluster, node: &str, now: Time) -> bool {
+    let silence = cluster.silent_since.get(node).zip(cluster.lost_after);
+    silence.is_some_and(|(since, after)| now >= *since + after)
 }
 
 /// Whether a bad card could still be handed out on the node, or its kubelet has just refused a GPU pod.

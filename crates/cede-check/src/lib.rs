@@ -1,6 +1,6 @@
 //! Tests each of the engine's plans against the scheduling policy.
 //!
-//! The checker hears the same events as the engine, keeps its own plain model of the cluster, and
+//! The checker hears the same events and facts as the engine, keeps its own plain model of the cluster, and
 //! shares nothing with the planner but the data types. It replays a plan ruling by ruling, and
 //! judges each in the state that those before it left. It does not plan: where the policy leaves a
 //! choice it accepts any, and it calls something missed only when it can name a way to do it.
@@ -19,6 +19,7 @@ mod rules;
 mod share;
 mod state;
 mod tiers;
+mod told;
 mod tracked;
 mod v1;
 mod violation;
@@ -26,7 +27,7 @@ mod waiter;
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Checkpoint, Engine, Event, OrderedPlan, Plan, Standing, Time, WorkloadId};
+use cede_engine::{Checkpoint, Engine, Event, Fact, OrderedPlan, Plan, Standing, Time, WorkloadId};
 
 use cluster::Cluster;
 use violation::Findings;
@@ -56,7 +57,7 @@ type Before = BTreeMap<WorkloadId, Standing>;
 const SURVEY_ALWAYS_UP_TO: usize = 100;
 const SURVEY_EVERY: u64 = 200;
 
-/// Give it every event and accepted report that the engine gets, and every plan.
+/// Give it every event, fact and accepted report that the engine gets, and every plan.
 #[derive(Clone, Debug, Default)]
 pub struct Checker {
     cluster: Cluster,
@@ -68,6 +69,11 @@ pub struct Checker {
 impl Checker {
     pub fn apply(&mut self, now: Time, event: &Event) {
         self.cluster.apply(now, event);
+    }
+
+    /// A fact that the engine was given with [`Engine::observe`].
+    pub fn observe(&mut self, now: Time, fact: &Fact) {
+        self.cluster.observe(now, fact);
     }
 
     /// A checkpoint report that the engine accepted. If it should not have, the next check says so.
@@ -126,6 +132,9 @@ impl Checker {
             rules::survey(&state, standings, finished, &mut found);
         }
         self.plans += 1;
+        if finished {
+            self.cluster.forget_what_was_told();
+        }
         found.into_result()
     }
 }

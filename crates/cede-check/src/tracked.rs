@@ -43,6 +43,7 @@ pub struct Tracked {
     pub readings: BTreeMap<String, Readings>,
     pub standing: Standing,
     pub presence: Presence,
+    pub has_gated_pods: bool,
     /// The last checkpoint that the engine accepted.
     pub saved: Option<Checkpoint>,
     pub distrusted: bool,

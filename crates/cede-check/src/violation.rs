@@ -56,7 +56,7 @@ rules! {
     Idle,
     Reservation,
     Budget,
-    /// Work leaves a failed card or a lost node.
+    /// Work leaves a failed card or a lost node, and is withdrawn only for cause.
     Health,
     /// Deadlines are acted on, and the plan says when to look again.
     Next,

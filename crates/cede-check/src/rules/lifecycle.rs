@@ -2,6 +2,7 @@
 
 use cede_engine::{Checkpoint, Entry, Plan, Standing, Step, StopCause, Time, WorkloadId};
 
+use super::withdrawals;
 use crate::cluster::Cluster;
 use crate::cost;
 use crate::state::State;
@@ -83,10 +84,9 @@ pub fn stop(state: &State, work: &Tracked, new: &Standing, found: &mut Findings)
         return;
     };
     let is_called_for = match &stop.why {
-        // Only the driver knows whether a run can go on, and a withdrawal waits for no save.
-        StopCause::Withdrawn { .. } => return,
         StopCause::Owner => work.spec.suspended_by_owner,
         why if run.leave.as_ref() == Some(why) => true,
+        StopCause::Withdrawn { .. } => return withdrawals::stop(state, work, found),
         StopCause::Preempted { by, cause, .. } => {
             let chosen = state.cluster.chosen_by(work);
             chosen.is_some_and(|(preemptor, target)| preemptor.id() == by && target.cause == *cause)

@@ -9,6 +9,7 @@ mod records;
 mod reservations;
 pub mod starts;
 mod waiting;
+mod withdrawals;
 
 use cede_engine::{Plan, Ruling, RulingKind};
 pub use lifecycle::accepted_checkpoint;
@@ -27,6 +28,7 @@ pub fn ruling(state: &State, ruling: &Ruling, finished: bool, found: &mut Findin
             continue;
         };
         lifecycle::change_is_lawful(state, work, &work.standing, new, &ruling.timeline, found);
+        withdrawals::stop_stands(state, work, new, found);
         for deed in records::deeds(work, new) {
             match deed {
                 RulingKind::Start => starts::start(state, work, new, found),

@@ -1,14 +1,13 @@
-//! Stops that a rule orders: for idleness, a reservation, a spent budget, a failed card or a lost
-//! node.
+//! Stops that a rule orders: for idleness, a reservation, a spent budget or an owner.
 
 use cede_engine::{Cause, Dimension, IdlePolicy, Ruling, Standing, StopCause, VictimRule};
 
 use super::decisions::decision_in;
-use super::reservations;
+use super::{reservations, withdrawals};
 use crate::state::{Gone, State};
 use crate::tracked::Tracked;
 use crate::violation::{Findings, Rule};
-use crate::{budget, health, idle};
+use crate::{budget, idle};
 
 /// An order to leave, with no waiting workload behind it.
 pub fn order(state: &State, work: &Tracked, new: &Standing, ruling: &Ruling, found: &mut Findings) {
@@ -22,6 +21,7 @@ pub fn order(state: &State, work: &Tracked, new: &Standing, ruling: &Ruling, fou
                 "is to leave, and its owner did not say so",
             );
         }
+        Some(StopCause::Withdrawn { .. }) => return withdrawals::order(state, work, found),
         _ => return,
     };
     let is_recorded = decision_in(ruling).is_some_and(|decision| {
@@ -97,6 +97,7 @@ fn must_suspend(state: &State, work: &Tracked) -> bool {
 /// Work that may not go on is on its way out.
 pub fn none_is_missed(state: &State, found: &mut Findings) {
     for work in state.cluster.placed() {
+        withdrawals::none_is_missed(state, work, found);
         if !state.stays(work) || work.spec.fault.is_some() {
             continue;
         }
@@ -117,25 +118,6 @@ pub fn none_is_missed(state: &State, found: &mut Findings) {
                 work.id(),
                 "runs on although its project's budget is spent",
             );
-        }
-        for slot in work.standing.slots() {
-            let Some(node) = state.cluster.nodes.get(&slot.node) else {
-                found.add(
-                    Rule::Health,
-                    work.id(),
-                    format!("stays on {}, which is gone", slot.node),
-                );
-                continue;
-            };
-            let mut held = health::bad_cards(state.cluster, node)
-                .filter(|card| card.holder.as_ref() == Some(work.id()));
-            if held.any(|card| card.failed) {
-                found.add(
-                    Rule::Health,
-                    work.id(),
-                    format!("stays on a failed card of {}", slot.node),
-                );
-            }
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Tests of the engine from outside, with the checker on every plan.
 
-mod facts;
 mod properties;
 mod rig;
 mod scenarios;

@@ -114,7 +114,7 @@ fn print_the_same_with_a_restart_after_every_plan() {
     // Readings and a kubelet's refusal are not stored: after a restart idle timers start again, and
     // the node is tried.
     run(Mode::Restarting, |case| {
-        !case.uses(&["busy=", "reject ", "catch "])
+        !case.uses(&["busy=", "reject ", "rejects ", "catch "])
     });
 }
 
@@ -139,9 +139,9 @@ fn the_check_without_rulings_accepts_them_and_catches_what_needs_no_order() {
         "catch Health",
         "catch Eligible",
     ];
+    let needs_rulings = ["tamper swap", "headroom=", "lie lost-after", "lie drain"];
     run(Mode::WithoutRulings, |case| {
-        !case.uses(&["catch "])
-            || case.uses(&needs_no_order) && !case.uses(&["tamper swap", "headroom="])
+        !case.uses(&["catch "]) || case.uses(&needs_no_order) && !case.uses(&needs_rulings)
     });
 }
 

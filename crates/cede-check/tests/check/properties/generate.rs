@@ -18,6 +18,10 @@ pub struct Features {
     pub services: bool,
     pub saving: bool,
     pub faults: bool,
+    /// With `faults`, nodes fall silent and stops are refused; with `edits`, pods ask for more.
+    pub facts: bool,
+    /// Kubelets reject pods.
+    pub rejections: bool,
     pub edits: bool,
     pub reservations: bool,
     pub budgets: bool,
@@ -42,6 +46,8 @@ impl Features {
             services: is_on(30),
             saving: is_on(50),
             faults: is_on(30),
+            facts: is_on(50),
+            rejections: is_on(8),
             edits: is_on(30),
             reservations: is_on(20),
             budgets: is_on(15),
@@ -147,16 +153,20 @@ impl Author {
             let gpus = self.pick(&[2, 4, 4, 8, 8]);
             self.node(gpus, 16, number % racks);
         }
-        self.class_and_budget();
+        self.setup();
         for name in self.projects {
             self.project(name);
         }
     }
 
-    pub fn class_and_budget(&mut self) {
+    /// What a cluster has beside its nodes and projects.
+    pub fn setup(&mut self) {
         self.say("class polite value=50 never");
         if self.features.services && self.features.protections {
             self.say("budget pdb must-stay=2");
+        }
+        if self.features.faults && self.features.facts {
+            self.say("lost-after 4m");
         }
     }
 

@@ -8,64 +8,112 @@ use super::generate::Author;
 impl Author {
     /// Returns false if the story lacks the feature of the incident that was drawn.
     pub fn incident(&mut self) -> bool {
-        let on = self.features;
+        let (on, said) = (self.features, self.lines.len());
         let work = self.workloads.choose(&mut self.rng).unwrap().clone();
         let index = self.rng.random_range(0..self.nodes.len());
-        let (node, project) = (format!("n{}", index + 1), self.pick(self.projects));
-        let line = match self.rng.random_range(0..16) {
-            0 if on.edits => {
-                format!(
-                    "edit {work} {}",
-                    self.pick(&["suspended=true", "suspended=false", "high", "low"])
-                )
+        let project = self.pick(self.projects);
+        match self.rng.random_range(0..20) {
+            0..=1 if on.edits => self.edit(&work),
+            2 if on.edits => self.project(project),
+            3 if on.saving => self.say(format!("checkpoint {work} step={said}")),
+            4..=10 if on.faults => self.fault(&work, index),
+            11..=12 if on.faults && on.facts => self.silence(index),
+            13..=16 if on.reservations => self.reserve(project, index),
+            17 if on.idle => self.say(format!("resume {work}")),
+            18 => self.say(format!("delete {work}")),
+            4..=10 | 19 if on.rejections => self.reject(index),
+            _ => {}
+        }
+        self.lines.len() > said
+    }
+
+    fn edit(&mut self, work: &str) {
+        let change = if self.features.facts && self.rng.random() {
+            self.pick(&["gpus=4 gated", "gpus=1 gated", "cpu=8 gated", "cpu=1"])
+        } else {
+            self.pick(&["suspended=true", "suspended=false", "high", "low"])
+        };
+        self.say(format!("edit {work} {change}"));
+    }
+
+    fn fault(&mut self, work: &str, index: usize) {
+        let (on, node) = (self.features, format!("n{}", index + 1));
+        let line = match self.rng.random_range(0..8) {
+            0 => format!("remove node {node}"),
+            1 => return self.bring_back(index, ""),
+            2 => format!("cards {node}{}", self.maybe(true, 2, &["degraded=1"])),
+            3 => format!("{} {work} node={node}", self.pick(&["withdraw", "drain"])),
+            4 => {
+                let leaves = self.maybe(true, 2, &["gone-in=30s"]);
+                format!("outside pod{index} on={node} gpus=1{leaves}")
             }
-            1 if on.edits => {
-                self.project(project);
-                return true;
-            }
-            2 if on.saving => format!("checkpoint {work} step={}", self.lines.len()),
-            3 if on.faults => format!("remove node {node}"),
-            4 if on.faults => self.nodes[index].clone(),
-            5 if on.faults => format!("cards {node}{}", self.maybe(true, 2, &["degraded=1"])),
-            6 if on.faults => format!("{} {work} node={node}", self.pick(&["withdraw", "drain"])),
-            7 if on.faults => format!(
-                "outside pod{index} on={node} gpus=1{}",
-                self.maybe(true, 2, &["gone-in=30s"])
-            ),
-            8 if on.faults => format!("remove outside pod{index}"),
-            9..=11 if on.reservations => {
-                let (from, size) = (
-                    self.minutes + self.pick(&[0, 10, 40]),
-                    self.pick(&["2", "4", "4 per-node=4", "4 per-node=2"]),
-                );
-                format!(
-                    "reservation r{} project={project} gpus={size} from={from}m until={}m",
-                    self.lines.len(),
-                    from + 60
-                )
-            }
-            12 if on.idle => format!("resume {work}"),
-            13 => format!("delete {work}"),
-            14 if on.reservations => {
-                let from = self.minutes + self.pick(&[0, 10, 40]);
-                format!(
-                    "reservation m{} maintenance={node} from={from}m until={}m",
-                    self.lines.len(),
-                    from + 45
-                )
-            }
-            15 if on.faults && on.reservations => format!("{} cordoned", self.nodes[index]),
-            _ => return false,
+            5 => format!("remove outside pod{index}"),
+            6 if on.reservations => return self.bring_back(index, " cordoned"),
+            7 if on.facts => return self.refuse_slow_stops(),
+            _ => return,
         };
         self.say(line);
-        true
+    }
+
+    /// Only a stop that is overdue can be taken back.
+    fn refuse_slow_stops(&mut self) {
+        let is_slow = |line: &&String| line.contains("=never") || line.contains("stops-in=5m");
+        let slow = self.lines.iter().filter(is_slow);
+        let names = Vec::from_iter(slow.filter_map(|line| line.split(' ').nth(1)));
+        let is_named = |work: &&String| names.contains(&work.split('#').next().unwrap());
+        let refusals = self.workloads.iter().filter(is_named);
+        let refusals = Vec::from_iter(refusals.map(|work| format!("refuse {work}")));
+        self.lines.extend(refusals);
+    }
+
+    /// A node stops answering, and may answer again before or after it is lost.
+    fn silence(&mut self, index: usize) {
+        let (node, made) = (format!("n{}", index + 1), self.nodes[index].clone());
+        let how = match self.rng.random_range(0..4) {
+            0 => format!("fenced {node}"),
+            1 => format!("silent {node} for=3m30s"),
+            _ => format!("silent {node}"),
+        };
+        self.lines.extend([how, format!("{made} unreachable")]);
+        if self.rng.random() {
+            self.wait();
+            self.bring_back(index, "");
+        }
+    }
+
+    /// A driver takes a node's silence from its taint, so the two end together.
+    pub fn bring_back(&mut self, index: usize, state: &str) {
+        if self.features.facts {
+            self.say(format!("answers n{}", index + 1));
+        }
+        self.say(format!("{}{state}", self.nodes[index]));
+    }
+
+    fn reject(&mut self, index: usize) {
+        for _ in 0..2 {
+            let owner = self.pick(&["x", "y", "z"]);
+            let was_running = self.maybe(true, 5, &["running"]);
+            self.say(format!("rejects n{} owner={owner}{was_running}", index + 1));
+        }
+    }
+
+    fn reserve(&mut self, project: &str, index: usize) {
+        let (number, from) = (self.lines.len(), self.minutes + self.pick(&[0, 10, 40]));
+        let (what, lasts) = if self.rng.random_ratio(1, 4) {
+            (format!("m{number} maintenance=n{}", index + 1), 45)
+        } else {
+            let size = self.pick(&["2", "4", "4 per-node=4", "4 per-node=2"]);
+            (format!("r{number} project={project} gpus={size}"), 60)
+        };
+        let until = from + lasts;
+        self.say(format!("reservation {what} from={from}m until={until}m"));
     }
 
     /// Ends every fault, and takes away what would never end.
     pub fn heal(&mut self) {
-        for (index, node) in self.nodes.clone().into_iter().enumerate() {
+        for index in 0..self.nodes.len() {
+            self.bring_back(index, "");
             self.lines.extend([
-                node,
                 format!("cards n{}", index + 1),
                 format!("remove outside pod{index}"),
             ]);

@@ -37,7 +37,7 @@ fn add_node(author: &mut Author) {
 /// few waiters can afford to stop it.
 fn cluster(author: &mut Author, nodes: u32) {
     author.say("settings hold-after=5m high.max-wait=3m");
-    author.class_and_budget();
+    author.setup();
     let quota = nodes * 8 / PROJECTS.len() as u32;
     for name in PROJECTS {
         author.say(format!(
@@ -73,7 +73,7 @@ fn turn(author: &mut Author, turn: u32, running: &[String]) {
         1 => author.say(format!("finish {work}")),
         2 => author.say(format!("checkpoint {work} step={turn}")),
         3 if author.rng.random() => author.say(format!("remove node n{}", node + 1)),
-        3 => author.say(format!("{} cordoned", author.nodes[node])),
+        3 => author.bring_back(node, " cordoned"),
         4 => add_node(author),
         _ => waiter(author, "medium"),
     }
@@ -86,9 +86,10 @@ fn turn(author: &mut Author, turn: u32, running: &[String]) {
 fn story(seed: u64) -> Vec<String> {
     let (mut author, size) = (Author::new(seed), (seed % 10) as u32);
     author.features = Features::choose(|_| true);
-    // Only odd seeds have these. A story with idle work is not compared with its restarts, and
-    // after each ruling that an ending brings, the twin answers every line again.
-    (author.features.idle, author.features.endings) = (seed % 2 == 1, seed % 2 == 1);
+    // Only odd seeds have these. A story with idle work or rejections is not compared with its
+    // restarts, and after each ruling that an ending brings, the twin answers every line again.
+    let on = &mut author.features;
+    [on.idle, on.rejections, on.endings] = [seed % 2 == 1; 3];
     (author.projects, author.scale, author.rarity) = (&PROJECTS, 40, 12);
     cluster(&mut author, 200 + 20 * size);
     let running = author.workloads.clone();

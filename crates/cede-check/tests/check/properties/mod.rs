@@ -221,8 +221,10 @@ fn no_wake_up_comes_late() {
 /// The checker, the comparison without the memo and the restarts, in two plays of the story.
 fn has_all_properties(lines: &[String]) -> Result<(), Failure> {
     let mode = Mode::Twinned { extra_plans: true };
-    // Readings are not stored, so a restart starts every idle timer again.
-    if lines.iter().any(|line| line.contains("busy=")) {
+    // Readings and rejections are not stored, so a restart starts every idle timer again and clears
+    // every node of blame.
+    let is_unstored = |line: &String| line.contains("busy=") || line.starts_with("rejects ");
+    if lines.iter().any(is_unstored) {
         return played(mode, lines).map(drop);
     }
     agree(lines, mode, Mode::Restarting)
@@ -270,7 +272,7 @@ fn equal_input_gives_equal_output() {
 #[test]
 fn a_restart_after_every_plan_changes_nothing() {
     let write = |author: &mut Author| {
-        author.features.idle = false;
+        (author.features.idle, author.features.rejections) = (false, false);
         author.story();
     };
     for_every_seed(write, |lines| agree(lines, Mode::Plain, Mode::Restarting));

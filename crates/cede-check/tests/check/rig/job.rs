@@ -35,6 +35,7 @@ pub struct Job {
     done: Span,
     working_since: Option<Time>,
     leaving_since: Option<Time>,
+    pods_before_stop: Vec<Pod>,
     /// The request to save that the workload has heard, and when it will have answered it.
     asked: Option<Time>,
     saved_by: Option<Time>,
@@ -116,7 +117,10 @@ impl Job {
             return;
         }
         (self.working_since, self.saved_by) = (None, None);
-        self.leaving_since.get_or_insert(now);
+        if self.leaving_since.is_none() {
+            self.leaving_since = Some(now);
+            self.pods_before_stop.clone_from(&self.presence.pods);
+        }
         self.presence
             .pods
             .iter_mut()
@@ -127,6 +131,10 @@ impl Job {
     }
 
     fn fill(&mut self, now: Time, standing: &Standing) {
+        // Its stop was taken back.
+        if self.leaving_since.take().is_some() {
+            self.presence.pods.clone_from(&self.pods_before_stop);
+        }
         let mut wanted: BTreeMap<_, usize> = BTreeMap::new();
         for slot in standing.slots() {
             *wanted.entry((slot.set, &slot.node)).or_default() += slot.pods as usize;

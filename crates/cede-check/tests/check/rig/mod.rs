@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 
 use cede_check::{Checker, Standings, Violation};
 use cede_engine::{
-    Booking, Checkpoint, Cost, Effort, Engine, Event, Meter, Notice, OrderedPlan, Plan, Refusal,
-    Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
+    Booking, Checkpoint, Cost, Effort, Engine, Event, Fact, Meter, Notice, OrderedPlan, Plan,
+    Refusal, Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
 };
 
 use job::Report;
@@ -61,7 +61,9 @@ pub struct Rig {
     pub jobs: BTreeMap<WorkloadId, Job>,
     /// The last event about each subject but workloads: what a driver would see again after a
     /// restart.
-    facts: BTreeMap<String, Event>,
+    stated: BTreeMap<String, Event>,
+    /// The same for facts.
+    observed: BTreeMap<String, Fact>,
     standings: BTreeMap<WorkloadId, Standing>,
     meters: BTreeMap<String, Meter>,
     bookings: BTreeMap<String, Booking>,
@@ -124,20 +126,36 @@ impl Rig {
 
     /// Sends an event that stays true until another about the same subject.
     pub fn state(&mut self, subject: String, event: Event) {
-        self.facts.insert(subject, event.clone());
+        self.stated.insert(subject, event.clone());
         self.send(event);
     }
 
     pub fn retract(&mut self, subject: &str, event: Event) {
-        self.facts.remove(subject);
+        self.stated.remove(subject);
         if let Event::ReservationGone(name) = &event {
             self.bookings.remove(name);
         }
         self.send(event);
     }
 
-    pub fn fact(&self, subject: &str) -> Option<&Event> {
-        self.facts.get(subject)
+    pub fn stated(&self, subject: &str) -> Option<&Event> {
+        self.stated.get(subject)
+    }
+
+    pub fn observe(&mut self, fact: Fact) {
+        if !self.lying {
+            self.checker.observe(self.now, &fact);
+        }
+        if let Some(twin) = &mut self.twin {
+            twin.engine.observe(self.now, fact.clone());
+        }
+        self.engine.observe(self.now, fact);
+    }
+
+    /// Gives a fact that stays true until another about the same subject.
+    pub fn keep_observing(&mut self, subject: String, fact: Fact) {
+        self.observed.insert(subject, fact.clone());
+        self.observe(fact);
     }
 
     pub fn submit(&mut self, job: Job) {
@@ -228,7 +246,10 @@ impl Rig {
     pub fn restart_after(&mut self, down: Span) {
         self.now = self.now + down;
         self.start_afresh();
-        for event in self.facts.values().cloned().collect::<Vec<_>>() {
+        for fact in self.observed.values().cloned().collect::<Vec<_>>() {
+            self.observe(fact);
+        }
+        for event in self.stated.values().cloned().collect::<Vec<_>>() {
             self.send(event);
         }
         for (project, meter) in stored(&self.meters) {

@@ -2,6 +2,7 @@
 //! in it too.
 
 mod cluster;
+mod facts;
 mod narration;
 mod questions;
 mod words;
@@ -10,8 +11,8 @@ mod workloads;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cede_engine::{
-    Checkpoint, DisruptionBudget, Entry, Event, OutsidePod, Presence, PriorityClass, Refusal, Span,
-    Time, WithdrawalCause, WorkloadId,
+    Checkpoint, DisruptionBudget, Entry, Event, Fact, OutsidePod, Presence, PriorityClass, Refusal,
+    Span, Time, WithdrawalCause, WorkloadId,
 };
 
 use crate::rig::{Happening, Job, Mode, Rig, Tampering};
@@ -90,7 +91,9 @@ impl Script {
                 let name = refusal.split(['(', ' ']).next().unwrap_or_default();
                 return vec![format!("refused: {name}")];
             }
-            _ if self.change_cluster(&verb, words) || self.change_work(&verb, words) => {}
+            _ if self.change_cluster(&verb, words)
+                || self.change_work(&verb, words)
+                || self.observe(&verb, words) => {}
             _ => {
                 return self
                     .answer(&verb, words)
@@ -178,7 +181,7 @@ impl Script {
                 shape: workloads::shape("outside", words),
             }),
             _ => {
-                let created = if let Some(Event::Reservation(old)) = self.rig.fact(subject) {
+                let created = if let Some(Event::Reservation(old)) = self.rig.stated(subject) {
                     old.created
                 } else {
                     now
@@ -256,9 +259,17 @@ impl Script {
         let (rig, node) = (&mut self.rig, words.text("node"));
         let now = rig.now;
         match verb {
-            "edit" => rig.edit(&workload, |spec, conduct| {
-                workloads::edit(spec, conduct, now, words)
-            }),
+            "edit" => {
+                let any = words.flag("gated");
+                rig.observe(Fact::Gated {
+                    workload: workload.clone(),
+                    any,
+                });
+                rig.edit(&workload, |spec, conduct| {
+                    workloads::resize(spec, words);
+                    workloads::edit(spec, conduct, now, words);
+                });
+            }
             "finish" => rig.end(&workload, Event::Finished(workload.clone(), now)),
             "delete" => rig.end(&workload, Event::WorkloadGone(workload.clone())),
             "vanish" => rig.send(Event::Presence(workload, Presence::default())),

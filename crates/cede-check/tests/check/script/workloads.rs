@@ -1,15 +1,15 @@
 //! Commands that describe workloads.
 
 use cede_engine::{
-    CPU, MEMORY, NodeRule, PODS, Pod, PodSet, PodShape, PodState, PodTerm, Service, Span, Spread,
-    Time, Toleration, Workload, WorkloadId, host_port,
+    CPU, MEMORY, NodeRule, PODS, Pod, PodSet, PodShape, PodState, PodTerm, Resources, Service,
+    Span, Spread, Time, Toleration, Workload, WorkloadId, host_port,
 };
 
 use super::cluster::{GIB, extra_resources, gpu_resource};
 use super::words::{Words, equals, halves, id, parse, span};
 use crate::rig::{Conduct, Job};
 
-pub fn shape(namespace: &str, words: &mut Words) -> PodShape {
+fn requests(words: &mut Words) -> Resources {
     let mut requests = extra_resources(words);
     let gpu = gpu_resource(words);
     for (key, resource, unit) in [
@@ -23,6 +23,16 @@ pub fn shape(namespace: &str, words: &mut Words) -> PodShape {
                 .map(|amount: u64| (resource.to_owned(), amount * unit)),
         );
     }
+    requests
+}
+
+/// Sets the requests that the words name, in the first set of pods.
+pub fn resize(spec: &mut Workload, words: &mut Words) {
+    spec.pod_sets[0].shape.requests.extend(requests(words));
+}
+
+pub fn shape(namespace: &str, words: &mut Words) -> PodShape {
+    let mut requests = requests(words);
     requests.insert(PODS.into(), 1);
     requests.extend(words.get("port").map(|port| (host_port("TCP", port), 1)));
     let rule = |needed| NodeRule {

@@ -1,0 +1,37 @@
+//! Commands that give the engine a fact.
+
+use cede_engine::Fact;
+
+use super::Script;
+use super::words::{Words, id, span};
+
+impl Script {
+    /// Returns whether the verb is one of these.
+    pub(super) fn observe(&mut self, verb: &str, words: &mut Words) -> bool {
+        let (now, rig) = (self.rig.now, &mut self.rig);
+        match verb {
+            "lost-after" => rig.keep_observing(verb.into(), Fact::LostAfter(span(&words.next()))),
+            "silent" | "fenced" | "answers" => {
+                let (node, since) = match verb {
+                    "silent" => (
+                        words.next(),
+                        Some(now - words.span("for").unwrap_or_default()),
+                    ),
+                    "fenced" => (words.next(), Some(Fact::FENCED)),
+                    _ => (words.next(), None),
+                };
+                rig.keep_observing(format!("silent {node}"), Fact::Silent { node, since });
+            }
+            "rejects" => rig.observe(Fact::PodRejected {
+                node: words.next(),
+                owner: words.text("owner").expect("owner="),
+                at: now,
+                was_running: words.flag("running"),
+                why: "no healthy device".into(),
+            }),
+            "refuse" => rig.observe(Fact::StopRefused(id(&words.next()))),
+            _ => return false,
+        }
+        true
+    }
+}
