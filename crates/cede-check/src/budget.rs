@@ -44,3 +44,9 @@ pub fn is_spent(cluster: &Cluster, project: &str, now: Time) -> bool {
         .map_or(Cost::ZERO, |meter| used(cluster, meter, now))
         >= budget
 }
+
+/// Whether the project's budget is spent, and that stops its work.
+pub fn suspends(cluster: &Cluster, project: &str, now: Time) -> bool {
+    let known = cluster.projects.get(project);
+    known.is_some_and(|known| known.suspend_when_spent) && is_spent(cluster, project, now)
+}

@@ -12,7 +12,7 @@ use crate::reserved::Reserved;
 use crate::state::State;
 use crate::told::Told;
 use crate::tracked::{Likeness, Seniority, Tracked, requested, stop_of};
-use crate::{Before, idle};
+use crate::{Before, health, idle};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -38,14 +38,17 @@ pub struct Cluster {
     /// Who occupies or holds room, by node and by project.
     on_node: BTreeMap<String, BTreeSet<WorkloadId>>,
     in_project: BTreeMap<String, BTreeSet<WorkloadId>>,
-    /// Workloads with a hold, a preemption in flight, a request to save, or an order to go.
+    /// Workloads with a hold, a preemption in flight, a request to save or an order to go, and
+    /// runs that their owners have suspended.
     in_flux: BTreeSet<WorkloadId>,
     /// By victim: the workloads whose preemptions name it.
     named_by: BTreeMap<WorkloadId, BTreeSet<WorkloadId>>,
     lines: BTreeMap<Likeness, BTreeSet<Seniority>>,
     /// The GPUs that no pod occupies, on each node that has any.
     pub vacant_gpus: BTreeMap<String, i128>,
-    /// The nodes for which `vacant_gpus` is out of date.
+    /// The nodes that are gone, are silent or have a bad card, and are in use.
+    pub ailing_nodes: BTreeSet<String>,
+    /// The nodes for which those two are out of date.
     touched_nodes: BTreeSet<String>,
 }
 
@@ -78,7 +81,10 @@ impl Cluster {
                 self.recount_work_on(name);
                 self.vacant_gpus.remove(name);
             }
-            Event::Health { node, bad } => drop(self.bad_cards.insert(node.clone(), bad.clone())),
+            Event::Health { node, bad } => {
+                self.touched_nodes.insert(node.clone());
+                self.bad_cards.insert(node.clone(), bad.clone());
+            }
             Event::Rejected { node, .. } => drop(self.rejected.insert(node.clone(), now)),
             Event::Project(project) => {
                 let old = self.projects.insert(project.name.clone(), project.clone());
@@ -183,10 +189,13 @@ impl Cluster {
 
     pub fn observe(&mut self, now: Time, fact: &Fact) {
         match fact {
-            Fact::Silent { node, since } => match since {
-                Some(since) => _ = self.silent_since.insert(node.clone(), *since),
-                None => _ = self.silent_since.remove(node),
-            },
+            Fact::Silent { node, since } => {
+                self.touched_nodes.insert(node.clone());
+                match since {
+                    Some(since) => self.silent_since.insert(node.clone(), *since),
+                    None => self.silent_since.remove(node),
+                };
+            }
             Fact::LostAfter(after) => self.lost_after = Some(*after),
             Fact::Gated { workload, any } => {
                 self.update(workload, |work| work.has_gated_pods = *any);
@@ -230,6 +239,11 @@ impl Cluster {
     /// The cluster as the rules read it.
     pub fn at(&mut self, now: Time) -> State<'_> {
         for name in std::mem::take(&mut self.touched_nodes) {
+            if self.on_node.contains_key(&name) && health::ails(self, &name) {
+                self.ailing_nodes.insert(name.clone());
+            } else {
+                self.ailing_nodes.remove(&name);
+            }
             let resources = self.nodes.get(&name).map(|node| node.allocatable.keys());
             let gpus = resources.into_iter().flatten().filter(|key| is_gpu(key));
             match gpus.map(|key| self.vacant(&name, key).max(0)).sum() {
@@ -308,9 +322,12 @@ impl Cluster {
                 .or_default()
                 .insert(id.clone());
         }
-        let leaving = work
-            .run()
-            .is_some_and(|run| run.save.is_some() || run.stop.is_some() || run.leave.is_some());
+        let leaving = work.run().is_some_and(|run| {
+            run.save.is_some()
+                || run.stop.is_some()
+                || run.leave.is_some()
+                || work.spec.suspended_by_owner
+        });
         if leaving || work.standing.hold.is_some() || work.standing.preemption.is_some() {
             self.in_flux.insert(id.clone());
         }

@@ -24,6 +24,13 @@ pub fn is_lost(cluster: &Cluster, node: &str, now: Time) -> bool {
     silence.is_some_and(|(since, after)| now >= *since + after)
 }
 
+/// Whether the node is gone, is silent or has a bad card.
+pub fn ails(cluster: &Cluster, name: &str) -> bool {
+    let node = cluster.nodes.get(name);
+    node.is_none_or(|node| bad_cards(cluster, node).next().is_some())
+        || cluster.silent_since.contains_key(name)
+}
+
 /// Whether a bad card could still be handed out on the node, or its kubelet has just refused a GPU pod.
 pub fn is_set_aside(cluster: &Cluster, node: &Node, now: Time) -> bool {
     let bad: BTreeSet<_> = bad_cards(cluster, node).map(|card| &card.id).collect();

@@ -5,6 +5,7 @@
 //! judges each in the state that those before it left. It does not plan: where the policy leaves a
 //! choice it accepts any, and it calls something missed only when it can name a way to do it.
 
+mod backlog;
 mod budget;
 mod cluster;
 mod cost;
@@ -29,6 +30,7 @@ use std::collections::BTreeMap;
 
 use cede_engine::{Checkpoint, Engine, Event, Fact, OrderedPlan, Plan, Standing, Time, WorkloadId};
 
+use backlog::Backlog;
 use cluster::Cluster;
 use violation::Findings;
 pub use violation::{Rule, Violation};
@@ -53,17 +55,13 @@ impl Standings for BTreeMap<WorkloadId, Standing> {
 /// The standings that a plan changed, as they were before it.
 type Before = BTreeMap<WorkloadId, Standing>;
 
-/// Above this many workloads, the rules that visit all of them run on one plan in [`SURVEY_EVERY`].
-const SURVEY_ALWAYS_UP_TO: usize = 100;
-const SURVEY_EVERY: u64 = 200;
-
 /// Give it every event, fact and accepted report that the engine gets, and every plan.
 #[derive(Clone, Debug, Default)]
 pub struct Checker {
     cluster: Cluster,
     /// Violations found since the last verdict.
     found: Findings,
-    plans: u64,
+    backlog: Backlog,
 }
 
 impl Checker {
@@ -94,7 +92,8 @@ impl Checker {
     /// Tests each ruling of a plan in the state that the rulings before it left, and then the state
     /// that the plan leaves. From then on the plan is taken as carried out.
     ///
-    /// `finished` is false while [`Engine::owes_searches`]. Nobody is then held to a max wait.
+    /// `finished` is false while [`Engine::owes_searches`]. The plan must then ask for the next at
+    /// once, and a waiter may stay past its max wait for a few such plans.
     pub fn check_in_order(
         &mut self,
         now: Time,
@@ -124,14 +123,15 @@ impl Checker {
         finished: bool,
     ) -> Result<(), Vec<Violation>> {
         let mut found = std::mem::take(&mut self.found);
+        let is_excused = self.backlog.excuses(&self.cluster, plan, finished);
         let state = self.cluster.at(now);
         rules::end_state(&state, plan, before, standings, &mut found);
-        if state.cluster.work.len() <= SURVEY_ALWAYS_UP_TO
-            || self.plans.is_multiple_of(SURVEY_EVERY)
-        {
-            rules::survey(&state, standings, finished, &mut found);
+        if !finished {
+            rules::backlog_goes_on(now, plan, &mut found);
         }
-        self.plans += 1;
+        if !is_excused {
+            rules::max_waits(&state, &mut found);
+        }
         if finished {
             self.cluster.forget_what_was_told();
         }

@@ -65,7 +65,8 @@ pub fn take(
             take.patience_is_spent(decision, found);
         }
     }
-    if finished {
+    // Room that needs no victims needs no search, so it may be taken ahead of a backlog.
+    if finished || !take.victims.is_empty() {
         waiting::nobody_overdue_is_passed(state, &in_line, found);
     }
 }

@@ -1,6 +1,6 @@
 //! Stops have causes, room is kept until pods are gone, and deadlines are kept.
 
-use cede_engine::{Checkpoint, Entry, Plan, Standing, Step, StopCause, Time, WorkloadId};
+use cede_engine::{Checkpoint, Entry, Plan, Span, Standing, Step, StopCause, Time, WorkloadId};
 
 use super::withdrawals;
 use crate::cluster::Cluster;
@@ -131,6 +131,14 @@ pub fn deadlines(state: &State, plan: &Plan, found: &mut Findings) {
             let fault = format!("has a deadline at {deadline} that no plan is due for");
             found.add(Rule::Next, work.id(), fault);
         }
+    }
+}
+
+/// A plan that leaves searches to the next asks for that one at once.
+pub fn backlog_goes_on(now: Time, plan: &Plan, found: &mut Findings) {
+    if plan.next.is_none_or(|next| next > now + Span(1)) {
+        let fault = "leaves searches to the next, and does not ask for that at once";
+        found.add_for_plan(Rule::Next, fault.into());
     }
 }
 

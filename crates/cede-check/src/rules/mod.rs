@@ -12,8 +12,9 @@ mod waiting;
 mod withdrawals;
 
 use cede_engine::{Plan, Ruling, RulingKind};
-pub use lifecycle::accepted_checkpoint;
+pub use lifecycle::{accepted_checkpoint, backlog_goes_on};
 pub use records::rulings_make_the_plan;
+pub use waiting::max_waits;
 
 use crate::state::State;
 use crate::violation::{Findings, Rule};
@@ -56,18 +57,11 @@ pub fn end_state(
     found: &mut Findings,
 ) {
     records::changes_are_listed(state, plan, before, standings, found);
+    records::no_change_is_hidden(state, standings, found);
     records::actions_match_standings(state, plan, before, found);
     lifecycle::deadlines(state, plan, found);
+    ordered_stops::none_is_missed(state, found);
     waiting::nobody_has_room(state, found);
     reservations::check(state, found);
     maintenance::check(state, found);
-}
-
-/// The rules for the state that a plan leaves which visit every workload.
-pub fn survey(state: &State, standings: &impl Standings, finished: bool, found: &mut Findings) {
-    records::no_change_is_hidden(state, standings, found);
-    ordered_stops::none_is_missed(state, found);
-    if finished {
-        waiting::max_waits(state, found);
-    }
 }

@@ -1,6 +1,10 @@
 //! Stops that a rule orders: for idleness, a reservation, a spent budget or an owner.
 
-use cede_engine::{Cause, Dimension, IdlePolicy, Ruling, Standing, StopCause, VictimRule};
+use std::collections::BTreeSet;
+
+use cede_engine::{
+    Cause, Dimension, IdlePolicy, Ruling, Standing, StopCause, VictimRule, WorkloadId,
+};
 
 use super::decisions::decision_in;
 use super::{reservations, withdrawals};
@@ -86,17 +90,26 @@ pub fn is_idle(state: &State, victim: &Tracked, gone: &Gone, found: &mut Finding
 }
 
 fn must_suspend(state: &State, work: &Tracked) -> bool {
-    state
-        .cluster
-        .projects
-        .get(&work.spec.project)
-        .is_some_and(|project| project.suspend_when_spent)
-        && budget::is_spent(state.cluster, &work.spec.project, state.now)
+    budget::suspends(state.cluster, &work.spec.project, state.now)
+}
+
+/// The workloads that may have to go. Few do, so they are found by cause.
+fn at_risk<'a>(state: &State<'a>) -> BTreeSet<&'a WorkloadId> {
+    let cluster = state.cluster;
+    let spent = cluster.projects.keys();
+    let spent = spent.filter(|name| budget::suspends(cluster, name, state.now));
+    let ailing = cluster.ailing_nodes.iter();
+    let all = spent
+        .flat_map(|name| cluster.in_project(name))
+        .chain(ailing.flat_map(|node| cluster.on_node(node)))
+        .chain(cluster.in_flux());
+    all.map(Tracked::id).chain(cluster.told.keys()).collect()
 }
 
 /// Work that may not go on is on its way out.
 pub fn none_is_missed(state: &State, found: &mut Findings) {
-    for work in state.cluster.placed() {
+    for id in at_risk(state) {
+        let work = &state.cluster.work[id];
         withdrawals::none_is_missed(state, work, found);
         if !state.stays(work) || work.spec.fault.is_some() {
             continue;

@@ -339,7 +339,9 @@ impl Rig {
                     |id: &WorkloadId| Some((id.clone(), self.engine.standing(id)?.clone()));
                 let mut standings = self.jobs.keys().filter_map(standing).collect();
                 let mut damaged = ordered.clone();
-                tampering.apply(&mut damaged, &mut standings);
+                tampering.apply(now, &mut damaged, &mut standings);
+                self.next_plan = self.next_plan.into_iter().chain(damaged.plan.next).min();
+                let finished = finished && !tampering.feigns_a_backlog();
                 check(checker, self.mode, now, &damaged, &standings, finished)
             }
         };

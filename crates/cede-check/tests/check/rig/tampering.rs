@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Entry, OrderedPlan, Ruling, RulingKind, Standing, Step, WorkloadId};
+use cede_engine::{Entry, OrderedPlan, Ruling, RulingKind, Span, Standing, Step, Time, WorkloadId};
 
 /// A `String` names a kind of ruling, and stands for the plan's first ruling of that kind.
 #[derive(Clone)]
@@ -13,6 +13,10 @@ pub enum Tampering {
     NoNext,
     NoOutcomes,
     NoHolds,
+    /// Each plan is said to leave searches to the next.
+    Backlog,
+    /// The same, and each asks for the next at once.
+    EndlessBacklog,
     Drop(String),
     /// The ruling is passed off as bookkeeping.
     Disguise(String),
@@ -28,6 +32,8 @@ impl Tampering {
             "no-next" => Self::NoNext,
             "no-outcomes" => Self::NoOutcomes,
             "no-holds" => Self::NoHolds,
+            "backlog" => Self::Backlog,
+            "endless-backlog" => Self::EndlessBacklog,
             "drop" => Self::Drop(next_word()),
             "disguise" => Self::Disguise(next_word()),
             "swap" => Self::Swap(next_word(), next_word()),
@@ -35,12 +41,23 @@ impl Tampering {
         }
     }
 
-    pub fn apply(&self, ordered: &mut OrderedPlan, standings: &mut BTreeMap<WorkloadId, Standing>) {
+    pub const fn feigns_a_backlog(&self) -> bool {
+        matches!(self, Self::Backlog | Self::EndlessBacklog)
+    }
+
+    pub fn apply(
+        &self,
+        now: Time,
+        ordered: &mut OrderedPlan,
+        standings: &mut BTreeMap<WorkloadId, Standing>,
+    ) {
         let OrderedPlan { plan, rulings, .. } = ordered;
         match self {
             Self::NoActions => plan.actions.clear(),
             Self::NoChanges => plan.changed.clear(),
             Self::NoNext => plan.next = None,
+            Self::Backlog => {}
+            Self::EndlessBacklog => plan.next = Some(now + Span(1)),
             Self::NoOutcomes => {
                 let is_kept = |entry: &Entry| !matches!(entry.step, Step::Ended { .. });
                 plan.timeline.retain(is_kept);
