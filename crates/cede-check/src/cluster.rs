@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Meter, Node, OutsidePod,
-    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Standing, Submission, Target, Time,
+    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Fact, Meter, Node, OutsidePod,
+    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Span, Standing, Submission, Target, Time,
     WorkloadId, gpus_in, is_gpu, is_host_port,
 };
 
 use crate::reserved::Reserved;
 use crate::state::State;
+use crate::told::Told;
 use crate::tracked::{Likeness, Seniority, Tracked, requested, stop_of};
-use crate::{Before, idle};
+use crate::{Before, health, idle};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -20,6 +21,11 @@ pub struct Cluster {
     /// By node: what telemetry finds, and when its kubelet last refused a GPU pod.
     pub bad_cards: BTreeMap<String, Vec<BadCard>>,
     pub rejected: BTreeMap<String, Time>,
+    /// By node: whose new pod its kubelet last rejected, and when.
+    last_rejection: BTreeMap<String, (String, Time)>,
+    pub silent_since: BTreeMap<String, Time>,
+    pub lost_after: Option<Span>,
+    pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
     pub meters: BTreeMap<String, Meter>,
     pub reservations: BTreeMap<String, Reserved>,
@@ -32,14 +38,17 @@ pub struct Cluster {
     /// Who occupies or holds room, by node and by project.
     on_node: BTreeMap<String, BTreeSet<WorkloadId>>,
     in_project: BTreeMap<String, BTreeSet<WorkloadId>>,
-    /// Workloads with a hold, a preemption in flight, a request to save, or an order to go.
+    /// Workloads with a hold, a preemption in flight, a request to save or an order to go, and
+    /// runs that their owners have suspended.
     in_flux: BTreeSet<WorkloadId>,
     /// By victim: the workloads whose preemptions name it.
     named_by: BTreeMap<WorkloadId, BTreeSet<WorkloadId>>,
     lines: BTreeMap<Likeness, BTreeSet<Seniority>>,
     /// The GPUs that no pod occupies, on each node that has any.
     pub vacant_gpus: BTreeMap<String, i128>,
-    /// The nodes for which `vacant_gpus` is out of date.
+    /// The nodes that are gone, are silent or have a bad card, and are in use.
+    pub ailing_nodes: BTreeSet<String>,
+    /// The nodes for which those two are out of date.
     touched_nodes: BTreeSet<String>,
 }
 
@@ -68,10 +77,14 @@ impl Cluster {
             }
             Event::NodeGone(name) => {
                 self.nodes.remove(name);
+                self.last_rejection.remove(name);
                 self.recount_work_on(name);
                 self.vacant_gpus.remove(name);
             }
-            Event::Health { node, bad } => drop(self.bad_cards.insert(node.clone(), bad.clone())),
+            Event::Health { node, bad } => {
+                self.touched_nodes.insert(node.clone());
+                self.bad_cards.insert(node.clone(), bad.clone());
+            }
             Event::Rejected { node, .. } => drop(self.rejected.insert(node.clone(), now)),
             Event::Project(project) => {
                 let old = self.projects.insert(project.name.clone(), project.clone());
@@ -130,6 +143,9 @@ impl Cluster {
                 {
                     work.wait_restarted = Some(now);
                 }
+                if work.has_gated_pods && !work.standing.slots().is_empty() {
+                    self.tell(&spec.id).edit(&work.spec, spec);
+                }
                 work.spec = spec.clone();
                 work.declared = spec.declared.clone();
                 work.fill_in(
@@ -156,15 +172,78 @@ impl Cluster {
                 |work| work.id() == id || work.id().whole() == *id,
                 |w| w.resumed = true,
             ),
-            Event::WorkloadGone(id) | Event::Finished(id, _) => drop(self.remove(id)),
-            // A broken project keeps its last good form, and a withdrawal shows in the next plan.
+            Event::WorkloadGone(id) | Event::Finished(id, _) => {
+                self.remove(id);
+                self.told.remove(id);
+            }
+            Event::Withdraw { workload, .. } if self.work.contains_key(workload) => {
+                self.tell(workload).must_withdraw = true;
+            }
+            Event::Drain { workload, .. } if self.work.contains_key(workload) => {
+                self.tell(workload).is_drained = true;
+            }
+            // A broken project keeps its last good form.
             Event::ProjectBroken { .. } | Event::Withdraw { .. } | Event::Drain { .. } => {}
         }
+    }
+
+    pub fn observe(&mut self, now: Time, fact: &Fact) {
+        match fact {
+            Fact::Silent { node, since } => {
+                self.touched_nodes.insert(node.clone());
+                match since {
+                    Some(since) => self.silent_since.insert(node.clone(), *since),
+                    None => self.silent_since.remove(node),
+                };
+            }
+            Fact::LostAfter(after) => self.lost_after = Some(*after),
+            Fact::Gated { workload, any } => {
+                self.update(workload, |work| work.has_gated_pods = *any);
+            }
+            Fact::PodRejected {
+                node,
+                owner,
+                at,
+                was_running: false,
+                ..
+            } => {
+                let rejection = (owner.clone(), *at);
+                if let Some((other, then)) = self.last_rejection.insert(node.clone(), rejection)
+                    && other != *owner
+                    && *at <= then + self.settings.set_aside
+                {
+                    self.rejected.insert(node.clone(), now);
+                }
+            }
+            Fact::StopRefused(id) => {
+                if let Some(work) = self.work.get(id) {
+                    self.told.entry(id.clone()).or_default().refuse(work, now);
+                }
+            }
+            // Nobody is blamed for a pod that had been running, and no plan depends on when pods
+            // are deleted by force.
+            _ => {}
+        }
+    }
+
+    fn tell(&mut self, id: &WorkloadId) -> &mut Told {
+        self.told.entry(id.clone()).or_default()
+    }
+
+    /// What was said of a run that is stopping still holds if the stop is taken back.
+    pub fn forget_what_was_told(&mut self) {
+        let is_stopping = |work: &Tracked| stop_of(&work.standing).is_some();
+        self.told.retain(|id, _| is_stopping(&self.work[id]));
     }
 
     /// The cluster as the rules read it.
     pub fn at(&mut self, now: Time) -> State<'_> {
         for name in std::mem::take(&mut self.touched_nodes) {
+            if self.on_node.contains_key(&name) && health::ails(self, &name) {
+                self.ailing_nodes.insert(name.clone());
+            } else {
+                self.ailing_nodes.remove(&name);
+            }
             let resources = self.nodes.get(&name).map(|node| node.allocatable.keys());
             let gpus = resources.into_iter().flatten().filter(|key| is_gpu(key));
             match gpus.map(|key| self.vacant(&name, key).max(0)).sum() {
@@ -190,6 +269,11 @@ impl Cluster {
         new: &Standing,
         before: &mut Before,
     ) {
+        let is_started =
+            |work: &Tracked| work.standing.starts != new.starts && work.presence.pods.is_empty();
+        if self.work.get(id).is_some_and(is_started) {
+            self.told.remove(id);
+        }
         self.update(id, |work| {
             if let (None, Some(stop)) = (stop_of(&work.standing), stop_of(new)) {
                 work.wait_restarted = Some(stop.since.min(now));
@@ -238,9 +322,12 @@ impl Cluster {
                 .or_default()
                 .insert(id.clone());
         }
-        let leaving = work
-            .run()
-            .is_some_and(|run| run.save.is_some() || run.stop.is_some() || run.leave.is_some());
+        let leaving = work.run().is_some_and(|run| {
+            run.save.is_some()
+                || run.stop.is_some()
+                || run.leave.is_some()
+                || work.spec.suspended_by_owner
+        });
         if leaving || work.standing.hold.is_some() || work.standing.preemption.is_some() {
             self.in_flux.insert(id.clone());
         }

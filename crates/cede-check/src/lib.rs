@@ -1,10 +1,11 @@
 //! Tests each of the engine's plans against the scheduling policy.
 //!
-//! The checker hears the same events as the engine, keeps its own plain model of the cluster, and
+//! The checker hears the same events and facts as the engine, keeps its own plain model of the cluster, and
 //! shares nothing with the planner but the data types. It replays a plan ruling by ruling, and
 //! judges each in the state that those before it left. It does not plan: where the policy leaves a
 //! choice it accepts any, and it calls something missed only when it can name a way to do it.
 
+mod backlog;
 mod budget;
 mod cluster;
 mod cost;
@@ -19,6 +20,7 @@ mod rules;
 mod share;
 mod state;
 mod tiers;
+mod told;
 mod tracked;
 mod v1;
 mod violation;
@@ -26,8 +28,9 @@ mod waiter;
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Checkpoint, Engine, Event, OrderedPlan, Plan, Standing, Time, WorkloadId};
+use cede_engine::{Checkpoint, Engine, Event, Fact, OrderedPlan, Plan, Standing, Time, WorkloadId};
 
+use backlog::Backlog;
 use cluster::Cluster;
 use violation::Findings;
 pub use violation::{Rule, Violation};
@@ -52,22 +55,23 @@ impl Standings for BTreeMap<WorkloadId, Standing> {
 /// The standings that a plan changed, as they were before it.
 type Before = BTreeMap<WorkloadId, Standing>;
 
-/// Above this many workloads, the rules that visit all of them run on one plan in [`SURVEY_EVERY`].
-const SURVEY_ALWAYS_UP_TO: usize = 100;
-const SURVEY_EVERY: u64 = 200;
-
-/// Give it every event and accepted report that the engine gets, and every plan.
+/// Give it every event, fact and accepted report that the engine gets, and every plan.
 #[derive(Clone, Debug, Default)]
 pub struct Checker {
     cluster: Cluster,
     /// Violations found since the last verdict.
     found: Findings,
-    plans: u64,
+    backlog: Backlog,
 }
 
 impl Checker {
     pub fn apply(&mut self, now: Time, event: &Event) {
         self.cluster.apply(now, event);
+    }
+
+    /// A fact that the engine was given with [`Engine::observe`].
+    pub fn observe(&mut self, now: Time, fact: &Fact) {
+        self.cluster.observe(now, fact);
     }
 
     /// A checkpoint report that the engine accepted. If it should not have, the next check says so.
@@ -88,7 +92,8 @@ impl Checker {
     /// Tests each ruling of a plan in the state that the rulings before it left, and then the state
     /// that the plan leaves. From then on the plan is taken as carried out.
     ///
-    /// `finished` is false while [`Engine::owes_searches`]. Nobody is then held to a max wait.
+    /// `finished` is false while [`Engine::owes_searches`]. The plan must then ask for the next at
+    /// once, and a waiter may stay past its max wait for a few such plans.
     pub fn check_in_order(
         &mut self,
         now: Time,
@@ -118,14 +123,18 @@ impl Checker {
         finished: bool,
     ) -> Result<(), Vec<Violation>> {
         let mut found = std::mem::take(&mut self.found);
+        let is_excused = self.backlog.excuses(&self.cluster, plan, finished);
         let state = self.cluster.at(now);
         rules::end_state(&state, plan, before, standings, &mut found);
-        if state.cluster.work.len() <= SURVEY_ALWAYS_UP_TO
-            || self.plans.is_multiple_of(SURVEY_EVERY)
-        {
-            rules::survey(&state, standings, finished, &mut found);
+        if !finished {
+            rules::backlog_goes_on(now, plan, &mut found);
         }
-        self.plans += 1;
+        if !is_excused {
+            rules::max_waits(&state, &mut found);
+        }
+        if finished {
+            self.cluster.forget_what_was_told();
+        }
         found.into_result()
     }
 }

@@ -1,7 +1,8 @@
 //! Stops have causes, room is kept until pods are gone, and deadlines are kept.
 
-use cede_engine::{Checkpoint, Entry, Plan, Standing, Step, StopCause, Time, WorkloadId};
+use cede_engine::{Checkpoint, Entry, Plan, Span, Standing, Step, StopCause, Time, WorkloadId};
 
+use super::withdrawals;
 use crate::cluster::Cluster;
 use crate::cost;
 use crate::state::State;
@@ -83,10 +84,9 @@ pub fn stop(state: &State, work: &Tracked, new: &Standing, found: &mut Findings)
         return;
     };
     let is_called_for = match &stop.why {
-        // Only the driver knows whether a run can go on, and a withdrawal waits for no save.
-        StopCause::Withdrawn { .. } => return,
         StopCause::Owner => work.spec.suspended_by_owner,
         why if run.leave.as_ref() == Some(why) => true,
+        StopCause::Withdrawn { .. } => return withdrawals::stop(state, work, found),
         StopCause::Preempted { by, cause, .. } => {
             let chosen = state.cluster.chosen_by(work);
             chosen.is_some_and(|(preemptor, target)| preemptor.id() == by && target.cause == *cause)
@@ -131,6 +131,14 @@ pub fn deadlines(state: &State, plan: &Plan, found: &mut Findings) {
             let fault = format!("has a deadline at {deadline} that no plan is due for");
             found.add(Rule::Next, work.id(), fault);
         }
+    }
+}
+
+/// A plan that leaves searches to the next asks for that one at once.
+pub fn backlog_goes_on(now: Time, plan: &Plan, found: &mut Findings) {
+    if plan.next.is_none_or(|next| next > now + Span(1)) {
+        let fault = "leaves searches to the next, and does not ask for that at once";
+        found.add_for_plan(Rule::Next, fault.into());
     }
 }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Event, Fact, PodState, Standing, WorkloadId};
+use cede_engine::{Event, Fact, PodState, Precedence, Standing, WorkloadId};
 use tokio::time::Instant;
 
 use super::KubeDriver;
 use super::agenda::Subject;
 use super::chores::Topic;
 use super::tickets::{FINISHED, Ticket};
-use crate::translate::{Cluster, Key, Tracked, Turn, Unit};
+use crate::translate::{Cluster, Key, Tracked, Unit};
 
 /// How long a stopped replica's standing waits for its replacement. An ordered StatefulSet's can be
 /// slow to come.
@@ -30,7 +30,7 @@ impl KubeDriver {
                 {
                     cluster.set_leaving(id);
                 }
-                cluster.set_turn(id, Turn::of(&ticket.standing, None, Some(0)));
+                cluster.set_precedence(id, Precedence::of(&ticket.standing, None, Some(0)));
                 ticket
                     .manifests()
                     .iter()
@@ -39,7 +39,11 @@ impl KubeDriver {
         }
         self.trials.notice(cluster);
         let changes = cluster.changes();
-        self.facts.extend(cluster.take_facts());
+        let facts = cluster.take_facts();
+        if !facts.is_empty() {
+            self.given_up = None;
+        }
+        self.facts.extend(facts);
         self.statuses
             .notice(&changes.events, cluster, &mut self.agenda);
         let mut events = changes.events;
@@ -212,15 +216,6 @@ impl KubeDriver {
             })
         {
             events.push(Event::Resume(id.clone()));
-        }
-        // A run whose pods turn out to be refused gives its room back at once.
-        let has_no_pod_yet = unit.presence.pods.is_empty() && !ticket.standing.slots().is_empty();
-        if has_no_pod_yet && let Some(fault) = &unit.workload.fault {
-            events.push(Event::Withdraw {
-                workload: id.clone(),
-                node: None,
-                why: fault.trim_end_matches('.').into(),
-            });
         }
         if events.len() > count {
             ticket.planned = false;
