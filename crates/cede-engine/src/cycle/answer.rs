@@ -9,7 +9,7 @@ use crate::model::{Awaited, Shielded, WorkloadId};
 use crate::rules::candidates::Terms;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::rules::victims::{self, Choice, Level, Rights, Tier};
+use crate::rules::victims::{self, Choice, Rights, Tier};
 use crate::rules::{headroom, stance};
 use crate::search::{self, Bound, Found, Indexes, Ranking, Seeker};
 use crate::world::{Amount, Work, narrow};
@@ -84,7 +84,7 @@ pub fn answer<'a>(
     } else if let Some(seats) = room_now(waiter) {
         return start(waiter, &seats);
     }
-    let mut case = Case::new(waiter, stance.rights, stance.own_from, indexes);
+    let mut case = Case::new(waiter, stance.rights, indexes);
     let is_overdue = case.wait.is_overdue;
     if depth == Depth::NoSearch || depth == Depth::OnlyIfOverdue && !is_overdue {
         let lookout = for_free_room(work, work.form.pods() as usize);
@@ -119,7 +119,7 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
 }
 
 fn for_free_room(work: &Work, pods: usize) -> Option<(Seeker, Lookout)> {
-    let seeker = Seeker::new(&work.form, Rights::default(), Default::default(), None);
+    let seeker = Seeker::new(&work.form, Rights::default(), Default::default());
     let lookout = Lookout {
         up_to: Bound::last_of(Tier::Nobody),
         pods,
@@ -133,31 +133,25 @@ pub struct Case<'a, 'i> {
     pub waiter: &'a Waiter<'a>,
     pub terms: Terms,
     pub wait: Wait,
-    own_from: Option<Level>,
+
     indexes: &'i mut dyn Indexes,
 }
 
 impl<'a, 'i> Case<'a, 'i> {
-    fn new(
-        waiter: &'a Waiter,
-        rights: Rights,
-        own_from: Option<Level>,
-        indexes: &'i mut dyn Indexes,
-    ) -> Self {
+    fn new(waiter: &'a Waiter, rights: Rights, indexes: &'i mut dyn Indexes) -> Self {
         let wait = patience::wait(waiter.view, waiter.work, waiter.claim.inside);
         let terms = Terms::new(waiter.view, rights, wait.is_overdue);
         Self {
             waiter,
             terms,
             wait,
-            own_from,
             indexes,
         }
     }
 
     fn seeker(&self, rights: Rights) -> Seeker {
         let (form, share) = (&self.waiter.work.form, self.waiter.claim.share);
-        Seeker::new(form, rights, share, self.own_from)
+        Seeker::new(form, rights, share)
     }
 
     /// Lends `search` the nodes in the order of their bounds for a waiter with these rights.
@@ -187,12 +181,12 @@ impl<'a, 'i> Case<'a, 'i> {
         (inside.claim.largest_card, borrower.claim.inside) = (Some(card), false);
         let rights = |one: &Waiter| victims::rights(one.view, one.work, &one.claim);
         let level = |one: &&Waiter| {
-            let choice = Case::new(one, rights(one), self.own_from, self.indexes).cheapest(|_| ());
+            let choice = Case::new(one, rights(one), self.indexes).cheapest(|_| ());
             (choice.is_none(), choice.map(|choice| choice.level))
         };
         let better = [&inside, &borrower].into_iter().min_by_key(level);
         let better = better.unwrap_or(&inside);
-        Case::new(better, rights(better), self.own_from, self.indexes).decide(Depth::Whole)
+        Case::new(better, rights(better), self.indexes).decide(Depth::Whole)
     }
 
     fn decide(&mut self, depth: Depth) -> Answer {
@@ -232,7 +226,10 @@ impl<'a, 'i> Case<'a, 'i> {
     fn wait_for(&mut self, why: Why, up_to: Bound) -> Answer {
         let (rights, reads) = (self.terms.rights, self.waiter.view.reads);
         let (pods, mark) = (self.waiter.form.pods() as usize, reads.mark());
-        let own_costs = self.ranked(rights, |nodes| nodes.own_costs(pods, up_to.level));
+        let own_costs = match pods {
+            1 => Box::default(),
+            _ => self.ranked(rights, |nodes| nodes.own_costs(pods, up_to.level)),
+        };
         reads.forget(mark, Query::is_of_nodes);
         let lookout = Lookout {
             up_to,

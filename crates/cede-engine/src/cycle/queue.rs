@@ -6,7 +6,9 @@ use crate::ledger::{Query, Reads, Usage, View};
 use crate::memo::LineKey;
 use crate::model::{HoldKind, Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness};
+use crate::rules::stance::Stance;
 use crate::rules::{holds, patience, quota, stance};
+
 use crate::search::Indexes;
 use crate::world::{Share, WorkKey};
 
@@ -127,24 +129,29 @@ impl State {
         );
         let is_starved = place.1;
 
-        if line.stance.as_ref() != Some(&stance) || line.place.as_ref() != Some(&place) {
+        let is_same = |known: &Stance| known.is_same_up_to(&stance, line.looks_up_to);
+        let is_new =
+            !line.stance.as_ref().is_some_and(is_same) || line.place.as_ref() != Some(&place);
+        self.lines.all[key].stance = Some(stance);
+        if is_new {
             self.make_due(key);
             let line = &mut self.lines.all[key];
             let (old, new) = (line.place.replace(place.clone()), Some(place.clone()));
-            line.stance = Some(stance);
             if old != new && self.agenda.move_line(key, old, new) {
                 self.ledger.changed.push(Query::Starved);
                 self.wake_readers();
             }
         }
-        if self.lines.all[key].is_due {
+        let is_due = self.lines.all[key].is_due;
+        if is_due {
             self.agenda.queue.insert((place.0, key));
-            // More usage can only send it back, which is soon enough to learn when its turn comes.
-            reads.narrow(0, |query| match query {
-                Query::Usage(account) if !is_starved => Some(Query::UsageFell(account)),
-                other => Some(other),
-            });
         }
+        reads.narrow(0, |query| match query {
+            // More usage can only send it back, which is soon enough to learn when its turn comes.
+            Query::Usage(account) if is_due && !is_starved => Some(Query::ClaimsRose(account)),
+            Query::Usage(account) => Some(Query::Claims(account)),
+            other => Some(other),
+        });
         None
     }
 
@@ -185,6 +192,7 @@ impl State {
             let (waiter, notices) = (head.id().clone(), &mut self.outbox.plan.notices);
             notices.push(Notice::Protected { waiter, shielded });
         }
+        line.looks_up_to = lookout.as_ref().map(|(_, one)| one.up_to.level);
         self.floors.watch(view, key, place, lookout?);
         None
     }

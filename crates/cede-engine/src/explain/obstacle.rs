@@ -7,7 +7,7 @@ use crate::model::Obstacle;
 use crate::rules::candidates::{Terms, bit};
 use crate::rules::patience;
 use crate::rules::room::Waiter;
-use crate::rules::stance;
+
 use crate::rules::victims::{self, Level, Tier};
 use crate::search::{Problem, Seeker};
 use crate::world::{Amount, Res, narrow};
@@ -24,11 +24,11 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
         (_, Some(obstacle)) => return obstacle,
         (_, None) => {}
     }
-    let stance = stance::of(view, work);
+    let rights = victims::rights(view, work, &waiter.claim);
     let is_overdue = patience::wait(view, work, waiter.claim.inside).is_overdue;
-    let terms = Terms::new(view, stance.rights, is_overdue);
-    let (share, own_from) = (waiter.claim.share, stance.own_from);
-    let seeker = Seeker::new(&work.form, stance.rights, share, own_from);
+    let terms = Terms::new(view, rights, is_overdue);
+
+    let seeker = Seeker::new(&work.form, rights, waiter.claim.share);
     let lacks_gpus = scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res));
     let mut nodes = Vec::from_iter(view.nodes_or_unfilled(lacks_gpus));
     let mut others = view.nodes().filter(|node| seeker.may_stop_any(view, node));

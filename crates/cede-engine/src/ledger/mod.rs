@@ -75,10 +75,12 @@ impl Ledger {
         let is_listed_alike = both
             .is_some_and(|(old, new)| old.listed == new.listed && old.stoppable == new.stoppable);
         let relists = moves || !is_listed_alike;
+        let [filled, fills] = [&old, &new].map(|one| one.as_ref().and_then(|one| one.filling()));
+        let refills = filled != fills;
         for (posting, adds) in [(&old, false), (&new, true)] {
             let Some(posting) = posting else { continue };
             if moves {
-                self.post_room(world, posting, adds);
+                self.post_room(world, posting, adds, refills);
             }
             if relists {
                 self.list(posting, adds);
@@ -101,18 +103,23 @@ impl Ledger {
         old
     }
 
-    /// Adds a posting to its nodes and its project, or takes it back.
-    fn post_room(&mut self, world: &World, posting: &Arc<Posting>, adds: bool) {
+    /// Adds a posting to its nodes and its project, or takes it back. `refills` says that this
+    /// changes what fills the project's quota.
+    fn post_room(&mut self, world: &World, posting: &Arc<Posting>, adds: bool, refills: bool) {
         let books = &mut self.accounts[posting.account];
         let service = posting.service.clone();
         let replicas = service.map(|id| self.services.entry(id).or_default());
         books.usage.post(posting, replicas, adds);
         let borrowing = books.list(posting, adds);
+        let moves_claims = refills && posting.stay.fills_quota() || books.usage.has_limits();
         for seat in &posting.seats {
             (self.nodes).post(&world.catalogue, posting, *seat, borrowing, adds);
             self.changed.push(Query::Room(seat.node));
         }
-        self.changed.push(usage_changed(posting.account, adds));
+        self.changed.push(match moves_claims {
+            true => usage_changed(posting.account, adds),
+            false => Query::Usage(posting.account),
+        });
         if posting.lasts() || !posting.preemptible {
             self.changed.push(Query::Fixtures);
         }
@@ -200,7 +207,7 @@ impl Ledger {
             books.or_default().usage.set_ceilings(project);
         }
         self.changed
-            .extend([Query::UsageFell(key), Query::Fixtures]);
+            .extend([Query::ClaimsRose(key), Query::Fixtures]);
         self.count_reserved(world, key);
     }
 
@@ -236,7 +243,7 @@ impl Ledger {
         let unused = View::new(world, self, &reads, Time::default()).reserved_unused_of(account);
         let usage = &mut self.accounts[account].usage;
         if std::mem::replace(&mut usage.reserved_unused, unused) != unused {
-            self.changed.push(Query::UsageFell(account));
+            self.changed.push(Query::ClaimsRose(account));
         }
     }
 
@@ -278,9 +285,9 @@ impl Ledger {
 
 const fn usage_changed(account: AccountKey, rose: bool) -> Query {
     if rose {
-        Query::Usage(account)
+        Query::Claims(account)
     } else {
-        Query::UsageFell(account)
+        Query::ClaimsRose(account)
     }
 }
 

@@ -25,8 +25,11 @@ pub enum Query {
     /// pods, and work that is stuck or cannot be stopped.
     Fixtures,
     Usage(AccountKey),
-    /// A project's usage, for a reader to which a rise is no news.
-    UsageFell(AccountKey),
+    /// The part of a project's usage that claims depend on: what fills its quota, and under a limit
+    /// all of it.
+    Claims(AccountKey),
+    /// That, for a reader to which more usage is no news.
+    ClaimsRose(AccountKey),
     Meter(AccountKey),
     /// A service or a disruption budget. Two that share a hash only wake each other's readers.
     Group(u64),
@@ -48,7 +51,8 @@ impl Query {
         match self {
             Self::Room(node) => Some(Self::Node(node)),
             Self::Node(_) => Some(Self::AnyNode),
-            Self::UsageFell(account) => Some(Self::Usage(account)),
+            Self::ClaimsRose(account) => Some(Self::Claims(account)),
+            Self::Claims(account) => Some(Self::Usage(account)),
             _ => None,
         }
     }

@@ -81,9 +81,10 @@ impl Usage {
         self.staying_from(rank) + Share::only(Dimension::Gpus, self.reserved_unused)
     }
 
-    /// From the highest down. Some may have no work left.
-    pub fn ranks(&self) -> impl Iterator<Item = i64> {
-        self.ranks.iter().map(|(rank, _)| *rank)
+    /// Those of its preemptible work, from the highest down. Some may have no work left.
+    pub fn priorities(&self) -> impl DoubleEndedIterator<Item = i32> {
+        let ranks = self.ranks.iter();
+        ranks.filter_map(|(rank, _)| i32::try_from(*rank).ok())
     }
 
     /// All that fills the quota.
@@ -172,6 +173,8 @@ pub(super) struct Books {
     pub usage: Usage,
     /// Its workloads that run or hold room.
     pub placed: BTreeSet<WorkKey>,
+    /// Those whose room is being freed.
+    pub freeing: BTreeSet<WorkKey>,
     /// Those that are preemptible and fill its quota, by priority and share. All of one group
     /// borrow alike.
     pub groups: BTreeMap<(i32, Share), (Borrowing, BTreeSet<WorkKey>)>,
@@ -181,6 +184,11 @@ impl Books {
     /// Returns what the posting's group was last found to borrow.
     pub fn list(&mut self, posting: &Posting, adds: bool) -> Borrowing {
         mark(&mut self.placed, posting.work, adds);
+        mark(
+            &mut self.freeing,
+            posting.work,
+            adds && posting.stay == Stay::Freeing,
+        );
         if !(posting.preemptible && posting.stay.fills_quota()) {
             return Borrowing::default();
         }

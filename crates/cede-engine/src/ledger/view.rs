@@ -138,18 +138,20 @@ impl<'a> View<'a> {
         placed.iter().filter_map(|work| self.posting(*work))
     }
 
-    /// Of a project's preemptible work that fills its quota.
-    pub fn lowest_priority(&self, key: AccountKey) -> Option<i32> {
-        let groups = self.read(Query::Usage(key), &self.ledger.accounts[key].groups);
-        groups.keys().next().map(|(priority, _)| *priority)
+    /// The nodes of a project's preemptible work of one priority, with repeats. A node that joins
+    /// them has changed, so this needs no record.
+    pub fn nodes_at_priority(&self, key: AccountKey, priority: i32) -> Vec<NodeKey> {
+        let groups = self.ledger.accounts[key].groups.iter();
+        let groups = groups.filter(|((one, _), _)| *one == priority);
+        self.nodes_under(groups.flat_map(|(_, (_, works))| works))
     }
 
-    /// The nodes of a project's preemptible work below a priority, with repeats. A node that joins
-    /// them has changed, so this needs no record.
-    pub fn nodes_below(&self, key: AccountKey, priority: i32) -> Vec<NodeKey> {
-        let groups = &self.ledger.accounts[key].groups;
-        let lower = groups.iter().take_while(|((one, _), _)| *one < priority);
-        let works = lower.flat_map(|(_, (_, works))| works);
+    /// The same for the room that is being freed for a project's waiters.
+    pub fn nodes_held_for(&self, key: AccountKey) -> Vec<NodeKey> {
+        self.nodes_under(self.ledger.accounts[key].freeing.iter())
+    }
+
+    fn nodes_under(&self, works: impl Iterator<Item = &'a WorkKey>) -> Vec<NodeKey> {
         let seats = works.flat_map(|work| &self.ledger.postings[*work].seats);
         seats.map(|seat| seat.node).collect()
     }

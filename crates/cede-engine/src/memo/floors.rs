@@ -10,9 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use slotmap::SecondaryMap;
 
 use super::LineKey;
-use crate::ledger::{Reads, View};
+use crate::ledger::{Reads, Rival, View};
 use crate::rules::order::Place;
-use crate::rules::victims::Rights;
+use crate::rules::victims::{Level, Rights, Tier};
 use crate::search::{Bound, Index, Indexes, Ranking, Seeker};
 use crate::world::{AccountKey, NodeKey};
 
@@ -150,8 +150,8 @@ impl Floor {
 pub struct Floors {
     floors: BTreeMap<FloorKey, Floor>,
     watched: SecondaryMap<LineKey, (FloorKey, Place, Option<AccountKey>)>,
-    /// The lines that may stop their own project's work, each with the bound that it waits for.
-    by_project: BTreeMap<AccountKey, BTreeMap<LineKey, (Seeker, Bound)>>,
+    /// The lines that may stop their own project's work, by the level that they wait for.
+    by_project: BTreeMap<(AccountKey, Level, Option<LineKey>), (Seeker, Bound)>,
     /// Each floor that may have news, by its `next`.
     offers: BTreeSet<(Place, FloorKey)>,
 }
@@ -167,10 +167,10 @@ impl Floors {
             lookout,
         };
         floor.watchers.insert(place.clone(), watcher);
-        let project = seeker.own_project(up_to.level);
+        let project = seeker.rights.below.and(seeker.rights.project);
         if let Some(project) = project {
-            let lines = self.by_project.entry(project).or_default();
-            lines.insert(line, (seeker, up_to));
+            let key = (project, up_to.level, Some(line));
+            self.by_project.insert(key, (seeker, up_to));
         }
         self.watched.insert(line, (key, place, project));
     }
@@ -179,11 +179,11 @@ impl Floors {
         let Some((key, place, project)) = self.watched.remove(line) else {
             return;
         };
-        if let Some(floor) = self.floors.get_mut(&key) {
-            floor.watchers.remove(&place);
-        }
-        if let Some(lines) = project.and_then(|project| self.by_project.get_mut(&project)) {
-            lines.remove(&line);
+        let floor = self.floors.get_mut(&key);
+        let watcher = floor.and_then(|floor| floor.watchers.remove(&place));
+        if let Some((project, Watcher { lookout, .. })) = project.zip(watcher) {
+            self.by_project
+                .remove(&(project, lookout.up_to.level, Some(line)));
         }
     }
 
@@ -208,17 +208,23 @@ impl Floors {
     /// Adds to `woken` the lines whose own project's work may make room on a node that has changed.
     pub fn offer_to_owners(&self, view: &View, node: NodeKey, woken: &mut Vec<LineKey>) {
         let node = view.node(node);
-        let rivals = view.holders(node).map(|holder| holder.rival);
-        for rival in rivals.filter(|rival| rival.stoppable) {
-            for (line, (seeker, up_to)) in self.by_project.get(&rival.project).into_iter().flatten()
-            {
+        for holder in view.holders(node).filter(|holder| holder.rival.stoppable) {
+            let Rival {
+                project, priority, ..
+            } = holder.rival;
+            let opens = match holder.stay.runs() {
+                true => Level::first_of_own(priority),
+                false => Level::first_of(Tier::Nobody),
+            };
+            let lines = self.by_project.range((project, opens, None)..);
+            for ((.., line), (seeker, up_to)) in lines.take_while(|(key, _)| key.0 == project) {
                 let is_cheap = || {
                     seeker
                         .quote(view, node)
                         .is_some_and(|one| one.bound <= *up_to)
                 };
-                if seeker.rights.below > Some(rival.priority) && is_cheap() {
-                    woken.push(*line);
+                if seeker.rights.below > Some(priority) && is_cheap() {
+                    woken.extend(*line);
                 }
             }
         }

@@ -8,6 +8,7 @@ use slotmap::{SecondaryMap, SlotMap};
 use crate::model::{Time, WorkloadId};
 use crate::rules::order::{Likeness, Place};
 use crate::rules::stance::Stance;
+use crate::rules::victims::Level;
 use crate::world::{Work, WorkKey};
 
 slotmap::new_key_type! {
@@ -26,6 +27,8 @@ pub struct Line {
     /// nodes.
     pub place: Option<(Place, bool)>,
     pub stance: Option<Stance>,
+    /// The highest level of victims that its last answer depends on.
+    pub looks_up_to: Option<Level>,
     /// It is to be served.
     pub is_due: bool,
     /// The protection that was last found in its way.

@@ -6,36 +6,42 @@
 use smallvec::SmallVec;
 
 use super::quota::{self, Claim};
-use super::victims::{self, Level, Rights, Tier, Turn};
+use super::victims::{self, Level, Rights, Tier};
 use crate::ledger::View;
 use crate::world::Work;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Stance {
     pub claim: Claim,
     pub rights: Rights,
-    /// None of its own project's work opens to it below this level.
-    pub own_from: Option<Level>,
-    /// For each lower rank, a bit for each dimension in which the waiter would leave it borrowing.
-    overflow: SmallVec<[(i64, u8); 2]>,
+    /// For each lower priority in its project, a bit for each dimension in which the waiter would
+    /// leave that work borrowing.
+    overflow: SmallVec<[(i32, u8); 2]>,
 }
 
 pub fn of(view: &View, work: &Work) -> Stance {
     let (claim, usage) = (quota::claim(view, work), view.usage(work.account));
     let rights = victims::rights(view, work, &claim);
-    let lowest = view.lowest_priority(work.account);
-    let own_from = match lowest.filter(|lowest| Some(*lowest) < rights.below) {
-        Some(_) if !usage.held.is_empty() => Some(Level::first_of(Tier::Nobody)),
-        Some(priority) => Some(Level::new(Tier::Borrowed, priority, Turn::Own)),
-        None => None,
-    };
-    let lower = usage.ranks().filter(|rank| *rank < work.priority().into());
-    let exceeded = |rank| quota::exceeded(usage, usage.at_rank(rank) + claim.share);
-    let overflow = lower.map(|rank| (rank, exceeded(rank))).collect();
+    let lower = usage.priorities().filter(|one| Some(*one) < rights.below);
+    let exceeded = |one: i32| quota::exceeded(usage, usage.at_rank(one.into()) + claim.share);
+    let overflow = lower.map(|one| (one, exceeded(one))).collect();
     Stance {
         claim,
         rights,
-        own_from,
         overflow,
+    }
+}
+
+impl Stance {
+    /// Whether an answer stands that looked for victims up to this level. Whether the project's
+    /// own work borrows decides only the level at which it opens.
+    pub fn is_same_up_to(&self, other: &Self, level: Option<Level>) -> bool {
+        let matters = |(priority, _): &&(i32, u8)| {
+            level.is_some_and(|up_to| {
+                Level::first_of_own(*priority) <= up_to && up_to.tier <= Tier::Own
+            })
+        };
+        let [own, others] = [self, other].map(|one| one.overflow.iter().filter(matters));
+        self.claim == other.claim && self.rights == other.rights && own.eq(others)
     }
 }

@@ -50,6 +50,11 @@ impl Level {
         Self::new(tier, i32::MIN, Turn::Others)
     }
 
+    /// No run of this priority opens to its own project's waiters below this level, unless it is idle.
+    pub const fn first_of_own(priority: i32) -> Self {
+        Self::new(Tier::Borrowed, priority, Turn::Own)
+    }
+
     pub const fn last_of(tier: Tier, priority: i32) -> Self {
         Self::new(tier, priority, Turn::LastReplica)
     }

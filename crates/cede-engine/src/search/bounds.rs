@@ -10,7 +10,7 @@ use crate::rules::candidates::{Rank, Score};
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
 use crate::rules::{patience, policy};
-use crate::world::{AccountKey, Amount, Form, Share, times_in};
+use crate::world::{Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -83,8 +83,6 @@ pub struct Seeker {
     pub rights: Rights,
     /// What the waiter adds to its own project's usage.
     pub share: Share,
-    /// None of its own project's work opens below this level.
-    pub own_from: Option<Level>,
 }
 
 type Stakes<'a> = SmallVec<[Stake<'a>; 8]>;
@@ -134,7 +132,7 @@ fn add_one_of(least: &mut [Score], options: &[(usize, Score)]) {
 }
 
 impl Seeker {
-    pub fn new(form: &Arc<Form>, rights: Rights, share: Share, own_from: Option<Level>) -> Self {
+    pub fn new(form: &Arc<Form>, rights: Rights, share: Share) -> Self {
         let outline = form.outline.as_ref().unwrap_or(form).clone();
         // A node with such work must come up for the waiter to say whom it would have stopped.
         let rights = Rights {
@@ -145,7 +143,6 @@ impl Seeker {
             outline,
             rights,
             share,
-            own_from,
         }
     }
 
@@ -156,14 +153,7 @@ impl Seeker {
             &self.outline,
             self.rights.over_strangers(),
             Share::default(),
-            None,
         )
-    }
-
-    /// The waiter's project, if any of its work may open at this level or below.
-    pub fn own_project(&self, level: Level) -> Option<AccountKey> {
-        let opens = self.own_from.is_some_and(|own| own <= level);
-        if opens { self.rights.project } else { None }
     }
 
     /// At the lowest level at which the node could take a pod, and `None` if there is none. Until

@@ -5,6 +5,7 @@ use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 
 use slotmap::SecondaryMap;
+use smallvec::SmallVec;
 
 use super::bounds::{Bound, Quote, Seeker};
 use crate::ledger::{NodeState, View};
@@ -70,9 +71,10 @@ pub struct Ranking<'a, 'i> {
     seeker: &'i Seeker,
     index: &'i Index,
     unseen: Peekable<btree_set::Iter<'i, Ranked>>,
-    /// The nodes of the waiter's own project's work, which the index does not know. `None` until
-    /// the order comes to a level at which that may open.
-    own: Option<Vec<NodeKey>>,
+    /// The index does not know the work of the waiter's own project. These are its priorities whose
+    /// nodes have had no look yet, the lowest last, and the nodes that have.
+    own_priorities: SmallVec<[i32; 2]>,
+    own_nodes: BTreeSet<NodeKey>,
     seen: BTreeMap<NodeKey, Option<Quote>>,
     /// As they stand now: those that have their place in the order, and those that have not yet.
     ordered: Vec<Ranked>,
@@ -82,17 +84,25 @@ pub struct Ranking<'a, 'i> {
 
 impl<'a, 'i> Ranking<'a, 'i> {
     pub fn new(view: &'a View, seeker: &'i Seeker, index: &'i Index) -> Self {
-        Self {
+        let mut ranking = Self {
             view,
             seeker,
             index,
             unseen: index.ranked.iter().peekable(),
-            own: None,
+            own_priorities: SmallVec::new(),
+            own_nodes: BTreeSet::new(),
             seen: BTreeMap::new(),
             ordered: Vec::new(),
             pending: BTreeSet::new(),
             risen: Vec::new(),
+        };
+        if let Some((project, below)) = seeker.rights.project.zip(seeker.rights.below) {
+            let priorities = view.usage_behind_holder(project).priorities();
+            ranking.own_priorities = priorities.filter(|one| *one < below).collect();
+            // Room that is only held opens before all victims.
+            ranking.look_at_own(view.nodes_held_for(project));
         }
+        ranking
     }
 
     fn look_at(&mut self, key: NodeKey) -> Option<Quote> {
@@ -104,20 +114,23 @@ impl<'a, 'i> Ranking<'a, 'i> {
         })
     }
 
-    /// Looks at the nodes of the project's own work, if that may open at this level or below.
-    fn look_at_own(&mut self, level: Level) -> bool {
-        let (None, Some(project), Some(below)) = (
-            &self.own,
-            self.seeker.own_project(level),
-            self.seeker.rights.below,
-        ) else {
+    fn look_at_own(&mut self, nodes: Vec<NodeKey>) {
+        for node in nodes {
+            if self.look_at(node).is_some() {
+                self.own_nodes.insert(node);
+            }
+        }
+    }
+
+    /// Looks at the project's own work of the next priority, if that may open at this level.
+    fn open_own(&mut self, level: Level) -> bool {
+        let next = self.own_priorities.last().copied();
+        let next = next.filter(|priority| Level::first_of_own(*priority) <= level);
+        let Some((project, priority)) = self.seeker.rights.project.zip(next) else {
             return false;
         };
-        let mut nodes = self.view.nodes_below(project, below);
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes.retain(|node| self.look_at(*node).is_some());
-        self.own = Some(nodes);
+        self.own_priorities.pop();
+        self.look_at_own(self.view.nodes_at_priority(project, priority));
         true
     }
 
@@ -127,7 +140,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
             let (unseen, pending) = (self.unseen.peek().copied(), self.pending.first());
             let is_unseen_next = unseen.is_some() && (pending.is_none() || unseen < pending);
             let next = if is_unseen_next { unseen } else { pending };
-            if self.look_at_own(next.map_or(Level::LAST, |(bound, ..)| bound.level)) {
+            if self.open_own(next.map_or(Level::LAST, |(bound, ..)| bound.level)) {
                 continue;
             } else if !is_unseen_next {
                 self.ordered.push(self.pending.pop_first()?);
@@ -215,11 +228,8 @@ impl<'a, 'i> Ranking<'a, 'i> {
 
     /// [`Self::costs`], on only the nodes of the project's own work.
     pub fn own_costs(&mut self, pods: usize, level: Level) -> Box<[u64]> {
-        if pods == 1 || self.seeker.own_project(level).is_none() {
-            return Box::default();
-        }
-        self.look_at_own(level);
-        let nodes = self.own.iter().flatten().map(|key| self.view.node(*key));
+        while self.open_own(level) {}
+        let nodes = self.own_nodes.iter().map(|key| self.view.node(*key));
         let mut costs = Vec::new();
         for quote in nodes.filter_map(|node| self.seeker.quote_at(self.view, node, level)) {
             costs.push(quote.bound.score.cost);
