@@ -117,6 +117,7 @@ impl State {
 
     pub(super) fn wake_everything(&mut self) {
         self.floors = Default::default();
+        self.moved_projects.extend(self.world.accounts.keys());
         let mut tasks = Vec::from(Task::OF_CLUSTER);
         tasks.extend(self.world.accounts.keys().map(Task::Meter));
         tasks.extend(self.world.works.values().flat_map(Task::of_work));

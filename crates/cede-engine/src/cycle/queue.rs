@@ -7,7 +7,7 @@ use crate::memo::LineKey;
 use crate::model::{HoldKind, Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness};
 use crate::rules::stance::Stance;
-use crate::rules::{holds, patience, quota, stance};
+use crate::rules::{holds, patience, policy, quota, stance};
 
 use crate::search::Indexes;
 use crate::world::{Share, WorkKey};
@@ -54,8 +54,9 @@ impl State {
     }
 
     fn update_floors(&mut self, now: Time) {
+        let policy = policy(&self.view(&Reads::unrecorded(), now));
         let judge = |usage: &Usage, priority: i32, share: &Share| {
-            quota::borrowing(usage, share, usage.at_rank(priority.into()))
+            quota::borrowing(usage, share, quota::filled_for(policy, usage, priority))
         };
         while let Some(account) = self.moved_projects.pop_first() {
             self.ledger.post_borrowing(account, judge);

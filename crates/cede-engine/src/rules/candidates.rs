@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::protections::{self, Minimum};
 use super::room::Waiter;
 use super::victims::*;
-use super::{holds, quota};
+use super::{holds, policy, quota};
 use crate::ledger::{Posting, View};
 use crate::model::*;
 use crate::world::*;
@@ -267,7 +267,8 @@ impl<'a> Candidates<'a> {
 
     fn usage_of(&self, holder: &Posting) -> Share {
         let usage = self.waiter.view.usage_behind_holder(holder.account);
-        usage.at_rank(holder.priority.into()) + self.counted_in(holder)
+        quota::filled_for(policy(self.waiter.view), usage, holder.priority)
+            + self.counted_in(holder)
     }
 
     /// The waiter's resources that a holder borrows, as far as this waiter goes, at that usage.
@@ -418,7 +419,7 @@ impl<'a> Candidates<'a> {
         victims.sort_by_key(|one| &one.posting.id);
         let view = self.waiter.view;
         let mut heeded = self.terms.rights;
-        heeded.ignores_protections = !super::policy(view).protects;
+        heeded.ignores_protections = !policy(view).protects;
         let mut taken: BTreeMap<_, i64> = BTreeMap::new();
         let choose = |one: &Candidate<'a>| {
             let mut breaches = Vec::new();

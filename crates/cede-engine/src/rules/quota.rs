@@ -1,6 +1,6 @@
 //! Who is inside a quota, who borrows, and what a limit keeps back.
 
-use super::{budget, reservations};
+use super::{Policy, budget, reservations};
 use crate::ledger::*;
 use crate::model::{Bound, Dimension, HoldKind};
 use crate::world::*;
@@ -73,6 +73,15 @@ const KINDS: [Option<Dimension>; 4] = [
 
 /// Above this, an excess seldom keeps the victims of one waiter from going together.
 const FEW_GPUS: u8 = 16;
+
+/// What fills the quota, when asking whether a run of this priority borrows. To the baseline, all
+/// the work of a project that is over its quota does.
+pub fn filled_for(policy: Policy, usage: &Usage, priority: i32) -> Share {
+    match policy.newest_first {
+        true => usage.total(),
+        false => usage.at_rank(priority.into()),
+    }
+}
 
 /// What work of size `own` borrows, where `total` fills the quota with that work included.
 pub fn borrowing(usage: &Usage, own: &Share, total: Share) -> Borrowing {

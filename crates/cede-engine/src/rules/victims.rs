@@ -181,9 +181,10 @@ pub fn may_stop(
     match (is_own, policy(view).newest_first) {
         (true, false) if borrows(false) => opening(borrowed, Some(own), cause),
         (true, _) => opening(own, Some(own), cause),
-        (false, false) if borrows(!reclaims) => opening(borrowed, None, cause),
-        // The baseline asks what a project has borrowed only as it takes each victim.
-        (false, true) if reclaims => opening(borrowed, None, cause),
+        // The baseline takes other projects' work only to reclaim.
+        (false, baseline) if (reclaims || !baseline) && borrows(!reclaims) => {
+            opening(borrowed, None, cause)
+        }
         (false, _) => None,
     }
 }
@@ -237,7 +238,7 @@ pub fn price(holder: &Posting, cause: Cause, at: Time) -> Cost {
 /// What a holder borrows. The waiter's `own` share is counted in where it fills the same quota.
 pub fn borrowing(view: &View, holder: &Posting, own: Share) -> Borrowing {
     let usage = view.usage_behind_holder(holder.account);
-    let total = usage.at_rank(holder.priority.into()) + own;
+    let total = quota::filled_for(policy(view), usage, holder.priority) + own;
     quota::borrowing(usage, &holder.share, total)
 }
 

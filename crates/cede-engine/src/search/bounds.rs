@@ -7,9 +7,9 @@ use smallvec::{SmallVec, smallvec};
 use crate::ledger::{Holder, NodeState, View};
 use crate::model::{Cost, Time};
 use crate::rules::candidates::{Rank, Score};
+use crate::rules::patience;
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
-use crate::rules::{patience, policy};
 use crate::world::{Amount, Form, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
@@ -293,8 +293,7 @@ impl Seeker {
         let started = holder.clock.started.unwrap_or(AGED_TO);
         // A victim on several nodes may make room for a pod on each.
         let parts = self.outline.sets[0].fewest.min(holder.seats.len() as u32);
-        let is_bound =
-            opening.unbound.is_none() && holder.stay.runs() && !policy(view).newest_first;
+        let is_bound = opening.unbound.is_none() && holder.stay.runs();
         let excess = holder.borrowing.excess.filter(|_| is_bound);
         let most = |excess: u8| {
             victims::most_to_take(excess.into(), holder.share.gpus(), self.rights.reclaims)

@@ -165,7 +165,7 @@ impl<'a> Problem<'a> {
     fn quotas_give_enough(&self, sites: &[&Site], level: Level) -> bool {
         let (candidates, wanted) = (&self.candidates, self.waiter.form.share.gpus());
         let gpus = candidates.mask(|res| self.waiter.view.catalogue.is_gpu(res));
-        if gpus != 1 || policy(self.waiter.view).newest_first {
+        if gpus != 1 {
             return true;
         }
         let mut room: Amount = sites.iter().map(|site| site.free[0].max(0)).sum();
