@@ -42,9 +42,7 @@ impl Cluster {
         self.regroup(&mut before, &mut changes.later);
         // A quota is shared out between workloads as they now are, and what each gets changes it
         // again.
-        for namespace in self.quotas_to_share(&before) {
-            self.share_quotas(&namespace);
-        }
+        self.share_quotas();
         self.regroup(&mut before, &mut changes.later);
 
         for (id, old) in before {
@@ -189,6 +187,7 @@ impl Cluster {
         }
         if !handling.uncreated.is_empty() {
             self.claimants.insert(id.clone());
+            self.shares.stale.insert(id.clone());
         }
         self.units.insert(id, Box::new(tracked));
     }
@@ -206,7 +205,9 @@ impl Cluster {
             self.mounts
                 .remove(&(Claim::key(&unit.root.key.namespace, claim), id.clone()));
         }
-        self.claimants.remove(id);
+        if self.claimants.remove(id) {
+            self.shares.stale.insert(id.clone());
+        }
         Some(tracked)
     }
 

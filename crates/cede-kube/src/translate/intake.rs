@@ -263,10 +263,7 @@ impl Cluster {
             .zip(after)
             .is_none_or(|(before, after)| !before.has_the_rules_of(after))
         {
-            self.allowances.retain(|id, _| {
-                id.parts()
-                    .is_none_or(|(namespace, ..)| namespace != key.namespace)
-            });
+            self.forget_shares_in(&key.namespace);
             self.reconsider_admission_in(&key.namespace);
             self.count_again_in(&key.namespace);
         }

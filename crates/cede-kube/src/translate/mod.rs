@@ -32,7 +32,7 @@ use cede_api::{LostNodesSpec, WorkloadKind, keys};
 use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
 use serde_json::Value;
 
-use admission::quotas::Allowance;
+use admission::quotas::{Allowance, Shares};
 use admission::trials::Verdict;
 pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
 pub use changes::Changes;
@@ -112,6 +112,7 @@ pub struct Cluster {
     /// The workloads whose precedence matters: a ResourceQuota applies to pods that they have yet
     /// to create.
     claimants: BTreeSet<WorkloadId>,
+    shares: Shares,
     /// Each PersistentVolumeClaim, whether or not it exists, with each workload that mounts it.
     mounts: BTreeSet<(Key, WorkloadId)>,
     /// The workload of each pod that has one.
@@ -169,6 +170,7 @@ impl Cluster {
             units: BTreeMap::new(),
             allowances: BTreeMap::new(),
             claimants: BTreeSet::new(),
+            shares: Shares::default(),
             mounts: BTreeSet::new(),
             membership: BTreeMap::new(),
             outside: BTreeMap::new(),

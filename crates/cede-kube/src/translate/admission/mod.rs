@@ -6,6 +6,7 @@
 
 mod estimate;
 pub(super) mod quotas;
+mod sharing;
 pub(super) mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};

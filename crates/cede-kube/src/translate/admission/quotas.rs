@@ -10,8 +10,8 @@ use cede_api::{Expression, FieldError, keys};
 use cede_engine::{CPU, MEMORY, PODS, Precedence, Resources, WorkloadId, show_amount};
 use serde_json::{Value, json};
 
+use super::sharing::{Claims, Supply, how_many_fit};
 use crate::translate::blueprint::Blueprint;
-use crate::translate::changes::Regrouped;
 use crate::translate::meta::{field, in_namespace, items, text};
 use crate::translate::requests::{Amounts, LIMITED, amount};
 use crate::translate::tallies::Sum;
@@ -179,7 +179,6 @@ struct Bound<'a> {
     quota: &'a Quota,
     name: &'a str,
     hard: u64,
-    taken: u64,
 }
 
 impl Bound<'_> {
@@ -190,11 +189,11 @@ impl Bound<'_> {
     }
 
     /// The message leaves out what is in use, so that it does not change with every pod.
-    fn refusal(&self, uncreated: &[Uncreated]) -> Option<String> {
+    fn refusal(&self, supply: &mut Supply, uncreated: &[Uncreated]) -> Option<String> {
         let wanted = uncreated.iter().fold(0u64, |sum, set| {
             sum.saturating_add(self.cost(&set.charge, set.needed))
         });
-        if wanted == 0 || self.taken.saturating_add(wanted) <= self.hard {
+        if supply.has(wanted) {
             return None;
         }
         let Self {
@@ -217,27 +216,76 @@ impl Bound<'_> {
     }
 }
 
-/// Gives a workload as many of its pods as fit. Returns how many of each set do not.
-fn take(bounds: &mut [Bound], uncreated: &[Uncreated]) -> Vec<u32> {
+/// Takes a workload's share, which is as many of its pods as fit. `None` unless it lacks any.
+fn serve(
+    bounds: &[Bound],
+    supplies: &mut [Supply],
+    precedence: Precedence,
+    uncreated: &[Uncreated],
+) -> Option<Allowance> {
+    for (bound, supply) in bounds.iter().zip(&mut *supplies) {
+        if let Some(why) = bound.refusal(supply, uncreated) {
+            return Some(Allowance::Refused(why));
+        }
+    }
+    if !precedence.takes_a_share {
+        return None;
+    }
     let mut short = Vec::new();
     for set in uncreated {
-        let room = |bound: &Bound| {
-            bound
-                .hard
-                .saturating_sub(bound.taken)
-                .checked_div(bound.cost(&set.charge, 1))
-        };
-        let fitting = bounds
-            .iter()
-            .filter_map(room)
-            .min()
-            .map_or(set.pods, |room| room.min(set.pods.into()) as u32);
-        for bound in bounds.iter_mut() {
-            bound.taken = bound.taken.saturating_add(bound.cost(&set.charge, fitting));
+        let costs = Vec::from_iter(bounds.iter().map(|bound| bound.cost(&set.charge, 1)));
+        let fitting = how_many_fit(supplies, &costs, set.pods);
+        for (supply, cost) in supplies.iter_mut().zip(costs) {
+            supply.take(cost.saturating_mul(fitting.into()));
         }
         short.push(set.pods - fitting);
     }
-    short
+    let is_short = short.iter().any(|pods| *pods > 0);
+    is_short.then_some(Allowance::Short(short))
+}
+
+/// The claims on every namespace's quotas, as they were last shared out.
+#[derive(Default)]
+pub(in crate::translate) struct Shares {
+    /// The workloads whose claims may have changed since.
+    pub stale: BTreeSet<WorkloadId>,
+    precedences: BTreeMap<WorkloadId, Precedence>,
+    by_namespace: BTreeMap<String, Queues>,
+}
+
+#[derive(Default)]
+struct Queues {
+    admitted: Claims<(Precedence, WorkloadId)>,
+    waiting: Claims<(Precedence, WorkloadId)>,
+}
+
+impl Queues {
+    const fn of(&mut self, precedence: Precedence) -> &mut Claims<(Precedence, WorkloadId)> {
+        if precedence.is_admitted() {
+            &mut self.admitted
+        } else {
+            &mut self.waiting
+        }
+    }
+}
+
+impl Shares {
+    fn set(&mut self, namespace: &str, id: &WorkloadId, new: Option<Precedence>) {
+        if let Some(old) = self.precedences.remove(id)
+            && let Some(queues) = self.by_namespace.get_mut(namespace)
+        {
+            queues.of(old).remove(&(old, id.clone()));
+        }
+        if let Some(new) = new {
+            let queues = self.by_namespace.entry(namespace.into()).or_default();
+            queues.of(new).insert((new, id.clone()));
+            self.precedences.insert(id.clone(), new);
+        }
+    }
+}
+
+fn namespace_of(id: &WorkloadId) -> &str {
+    id.parts().unwrap_or_default().0
 }
 
 impl Cluster {
@@ -262,100 +310,104 @@ impl Cluster {
         ids.any(|id| matches!(self.allowances.get(id), Some(Allowance::Refused(_))))
     }
 
-    /// The namespaces where a quota, its use or a claim on it has changed.
-    pub(in crate::translate) fn quotas_to_share(&self, regrouped: &Regrouped) -> BTreeSet<String> {
-        let changed = self.tallies.changed.iter();
-        let mut namespaces: BTreeSet<_> = changed
-            .filter(|key| self.objects.admission.quotas.contains_key(key))
-            .map(|key| key.namespace.clone())
-            .collect();
-        for (id, old) in regrouped {
-            for Tracked { unit, handling } in old.as_deref().into_iter().chain(self.tracked(id)) {
-                if !handling.uncreated.is_empty() {
-                    namespaces.insert(unit.root.key.namespace.clone());
-                }
-            }
-        }
-        namespaces
-    }
-
-    /// Shares out a namespace's quotas again, and marks the workloads whose allowance has changed.
-    pub(in crate::translate) fn share_quotas(&mut self, namespace: &str) {
-        for (id, root, allowance) in self.allowances_in(namespace) {
-            if self.allowances.get(&id) == allowance.as_ref() {
-                continue;
-            }
-            self.touch_workload(&id);
-            let was_refused = match allowance {
-                Some(allowance) => self.allowances.insert(id, allowance),
-                None => self.allowances.remove(&id),
-            };
-            // The last dry run may have been refused for the same cause.
-            if was_refused.is_some() && self.is_refused(&root) {
-                self.stale_trials.roots.push(root);
-            }
-        }
-    }
-
-    /// The workloads of a namespace that claim some of its quotas, or did when those were last
-    /// shared out.
-    fn claimants_in(&self, namespace: &str) -> impl Iterator<Item = &Tracked> {
+    /// For when a namespace's quotas have other rules, so that no earlier answer stands.
+    pub(in crate::translate) fn forget_shares_in(&mut self, namespace: &str) {
         // `0` is the character after `/`.
         let [first, end] = ['/', '0'].map(|next| WorkloadId::from(&*format!("{namespace}{next}")));
-        let mut ids: BTreeSet<_> = self.claimants.range(&first..&end).collect();
-        ids.extend(self.allowances.range(&first..&end).map(|(id, _)| id));
-        ids.into_iter().filter_map(|id| self.tracked(id))
+        for id in self.claimants.range(first..end) {
+            self.allowances.remove(id);
+            self.shares.stale.insert(id.clone());
+        }
+        self.shares.by_namespace.remove(namespace);
     }
 
-    fn allowances_in(&self, namespace: &str) -> Vec<(WorkloadId, Key, Option<Allowance>)> {
-        let mut bounds = Vec::new();
+    /// Shares out again what has changed, and marks the workloads whose allowance is different.
+    /// Returns how many it served.
+    pub(in crate::translate) fn share_quotas(&mut self) -> usize {
+        let is_quota = |key: &&Key| self.objects.admission.quotas.contains_key(key);
+        let changed = self.tallies.changed.iter().filter(is_quota);
+        let mut namespaces = BTreeSet::from_iter(changed.map(|key| key.namespace.clone()));
+        let mut served = Vec::new();
+        for id in std::mem::take(&mut self.shares.stale) {
+            let namespace = namespace_of(&id);
+            let claims = self.claimants.contains(&id) && self.is_in_project(namespace);
+            let precedence = match self.tracked(&id) {
+                Some(tracked) if claims => Some(self.precedence_of(tracked)),
+                _ => None,
+            };
+            self.shares.set(namespace, &id, precedence);
+            namespaces.insert(namespace.into());
+            if precedence.is_none() {
+                served.push((id, None));
+            }
+        }
+        for namespace in namespaces {
+            if let Some(mut queues) = self.shares.by_namespace.remove(&namespace) {
+                served.extend(self.serve_in(&namespace, &mut queues));
+                self.shares.by_namespace.insert(namespace, queues);
+            }
+        }
+        let count = served.len();
+        for (id, allowance) in served {
+            self.set_allowance(id, allowance);
+        }
+        count
+    }
+
+    fn serve_in(
+        &self,
+        namespace: &str,
+        queues: &mut Queues,
+    ) -> Vec<(WorkloadId, Option<Allowance>)> {
+        let (mut bounds, mut left) = (Vec::new(), Vec::new());
         for (key, quota) in in_namespace(&self.objects.admission.quotas, namespace) {
             for (name, hard) in &quota.hard {
+                let charged = self.tallies.get(key, Sum::Charged(name.clone()));
+                left.push(i128::from(*hard) - i128::from(charged));
                 bounds.push(Bound {
                     quota_name: &key.name,
                     quota,
                     name,
                     hard: *hard,
-                    taken: self.tallies.get(key, Sum::Charged(name.clone())),
                 });
             }
         }
-        if bounds.is_empty() || !self.is_in_project(namespace) {
-            return Vec::new();
-        }
-        let mut claimants: Vec<_> = self
-            .claimants_in(namespace)
-            .map(|tracked| (self.precedence_of(tracked), tracked))
-            .collect();
-        claimants.sort_by_key(|(precedence, _)| *precedence);
-        let mut allowances = Vec::new();
-        for (precedence, Tracked { unit, handling }) in claimants {
-            // Kubernetes' count may hold an admitted gang's pods before they are seen here, so only
-            // waiters go by it.
-            if !precedence.is_admitted() {
-                for bound in &mut bounds {
-                    bound.taken = bound
-                        .taken
-                        .max(bound.quota.used.get(bound.name).copied().unwrap_or(0));
-                }
+        let mut served = Vec::new();
+        let mut serve_one = |(precedence, id): &(Precedence, WorkloadId),
+                             supplies: &mut [Supply]| {
+            if let Some(Tracked { handling, .. }) = self.tracked(id) {
+                let allowance = serve(&bounds, supplies, *precedence, &handling.uncreated);
+                served.push((id.clone(), allowance));
             }
-            let allowance = match bounds
-                .iter()
-                .find_map(|bound| bound.refusal(&handling.uncreated))
-            {
-                Some(why) => Some(Allowance::Refused(why)),
-                None if !precedence.takes_a_share => None,
-                None => {
-                    let short = take(&mut bounds, &handling.uncreated);
-                    short
-                        .iter()
-                        .any(|pods| *pods > 0)
-                        .then_some(Allowance::Short(short))
-                }
-            };
-            allowances.push((unit.workload.id.clone(), unit.root.key.clone(), allowance));
+        };
+        queues.admitted.share(&mut left, &mut serve_one);
+        // Kubernetes' count may hold an admitted gang's pods before they are seen here, so only
+        // waiters go by it.
+        for (left, bound) in left.iter_mut().zip(&bounds) {
+            let used = bound.quota.used.get(bound.name).copied().unwrap_or(0);
+            *left = (*left).min(i128::from(bound.hard) - i128::from(used));
         }
-        allowances
+        queues.waiting.share(&mut left, &mut serve_one);
+        served
+    }
+
+    fn set_allowance(&mut self, id: WorkloadId, allowance: Option<Allowance>) {
+        if self.allowances.get(&id) == allowance.as_ref() {
+            return;
+        }
+        self.touch_workload(&id);
+        let root = self.unit(&id).map(|unit| unit.root.key.clone());
+        let was_refused = match allowance {
+            Some(allowance) => self.allowances.insert(id, allowance),
+            None => self.allowances.remove(&id),
+        };
+        // The last dry run may have been refused for the same cause.
+        if let Some(root) = root
+            && was_refused.is_some()
+            && self.is_refused(&root)
+        {
+            self.stale_trials.roots.push(root);
+        }
     }
 
     fn precedence_of(&self, Tracked { unit, handling }: &Tracked) -> Precedence {

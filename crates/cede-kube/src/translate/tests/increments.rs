@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cede_api::keys;
-use cede_engine::WorkloadId;
+use cede_engine::{Precedence, Standing, WorkloadId};
 use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -114,6 +114,50 @@ fn news_of_one_pod_among_hundreds_builds_one_replica_again() {
     assert_eq!(regrouped(cluster), ["a/leaderworkerset/serve#3"]);
 }
 
+fn waiting_with(priority: i32) -> Precedence {
+    Precedence::of(&Standing::default(), None, Some(priority))
+}
+
+/// How many claims on a quota are served again for what has changed.
+fn served(cluster: &mut Cluster) -> usize {
+    cluster.regroup(&mut Regrouped::new(), &mut Vec::new());
+    let count = cluster.share_quotas();
+    // The second look leaves no claim marked by the grouping that followed the first.
+    cluster.changes();
+    cluster.changes();
+    count
+}
+
+#[test]
+fn a_change_among_thousands_of_claims_on_a_quota_serves_a_few_of_them_again() {
+    // Three paths through a tree of 2,000 have about 40 claims on them.
+    const FEW: usize = 150;
+    let name = |number: u32| format!("j{number:04}");
+    let id = |number: u32| WorkloadId::new("a", "job", &name(number));
+    let jobs = (0..2000).map(|number| job(&name(number), 1, &json!({})));
+    let cluster = &mut cluster_of(
+        false,
+        &Vec::from_iter(jobs.chain([quota(1001), running(replica(1), true)])),
+    );
+    for number in 0..2000 {
+        cluster.set_precedence(&id(number), waiting_with(0));
+    }
+    assert_eq!(served(cluster), 2000);
+    let first_refused = |cluster: &Cluster| cluster.allowances.keys().next().cloned();
+    assert_eq!(first_refused(cluster), Some(id(1000)));
+
+    cluster.set_precedence(&id(1999), waiting_with(1));
+    assert!(served(cluster) < FEW);
+    assert_eq!(first_refused(cluster), Some(id(999)));
+    cluster.apply(&running(replica(0), true)).unwrap();
+    assert!(served(cluster) < FEW);
+    assert_eq!(first_refused(cluster), Some(id(998)));
+    cluster.delete(&Key::of(&job(&name(5), 1, &json!({}))));
+    assert!(served(cluster) < FEW);
+    assert_eq!(first_refused(cluster), Some(id(999)));
+    assert_eq!(served(cluster), 0);
+}
+
 fn unschedulable(mut pod: Value) -> Value {
     let condition = json!({"type": "PodScheduled", "reason": "Unschedulable"});
     pod["spec"]["schedulingGates"] = Value::Null;
@@ -140,6 +184,11 @@ fn forget_shortcuts(cluster: &mut Cluster) {
     cluster.touch_namespace("a");
     cluster.tallies = Default::default();
     cluster.count_again_in("a");
+    cluster.shares = Default::default();
+    cluster
+        .shares
+        .stale
+        .extend(cluster.allowances.keys().cloned());
     let counters = [
         budget("all", &json!({})),
         budget("web", &json!({})),
@@ -152,6 +201,7 @@ enum Change {
     Apply(Value),
     Delete(Key),
     SetStopping(WorkloadId, bool),
+    SetPriority(WorkloadId, i32),
 }
 
 /// The next thing to happen to one of a few pods, or to what is around them.
@@ -174,6 +224,7 @@ fn random_change(
             replica_set(),
             leader_worker_set(),
             job("train", number + 1, &json!({})),
+            job(&format!("tune-{}", number % 3), 2, &json!({})),
             claim(&key.name),
             quota(4 + 2 * number),
             budget("all", &json!({})),
@@ -190,6 +241,11 @@ fn random_change(
         && let Some(unit) = cluster.units().choose(random)
     {
         return Change::SetStopping(unit.workload.id.clone(), random.random());
+    }
+    if random.random_ratio(1, 8)
+        && let Some(id) = cluster.claimants.iter().choose(random)
+    {
+        return Change::SetPriority(id.clone(), random.random_range(0..3));
     }
     let Some(old) = pods.remove(&key) else {
         pod["metadata"]["uid"] = json!(random.random::<u64>().to_string());
@@ -234,6 +290,9 @@ fn grouping_only_what_changed_comes_to_the_same_as_grouping_everything() {
                     Change::Apply(object) => cluster.apply(object).unwrap(),
                     Change::Delete(key) => cluster.delete(key),
                     Change::SetStopping(id, stopping) => cluster.set_stopping(id, *stopping),
+                    Change::SetPriority(id, value) => {
+                        cluster.set_precedence(id, waiting_with(*value))
+                    }
                 }
             }
             if random.random() {
