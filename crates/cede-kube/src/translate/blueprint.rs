@@ -14,7 +14,7 @@ use super::meta::{Meta, Scalar, field, items, text, texts};
 use super::objects::Objects;
 use super::requests::Requests;
 use super::selectors::NodeSelector;
-use super::volumes::Claim;
+use super::volumes::{Claim, Source};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -186,8 +186,8 @@ impl Blueprint {
         })
     }
 
-    pub const fn has_own_claims(&self) -> bool {
-        !self.own_claims.is_empty()
+    pub fn sources_of_own_claims(&self) -> impl Iterator<Item = Source> {
+        self.own_claims.iter().map(|(_, claim)| claim.source())
     }
 
     pub fn has_terms_across_namespaces(&self) -> bool {

@@ -6,6 +6,7 @@ use cede_api::{FieldError, LabelSelector};
 use cede_engine::{DisruptionBudget, Labels};
 use serde_json::Value;
 
+use super::groups::Groups;
 use super::meta::{Key, Scalar, field};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,7 +113,7 @@ type Label = (String, Option<(String, String)>);
 #[derive(Default)]
 pub(super) struct Budgets {
     by_key: BTreeMap<Key, Budget>,
-    by_label: BTreeMap<Label, BTreeSet<Key>>,
+    by_label: Groups<Label, Key>,
 }
 
 impl Budgets {
@@ -128,17 +129,12 @@ impl Budgets {
     pub fn set(&mut self, key: &Key, budget: Option<Budget>) -> Option<Budget> {
         let before = self.by_key.remove(key);
         for label in before.iter().flat_map(|before| before.required_labels(key)) {
-            if let Some(keys) = self.by_label.get_mut(&label)
-                && keys.remove(key)
-                && keys.is_empty()
-            {
-                self.by_label.remove(&label);
-            }
+            self.by_label.remove(&label, key);
         }
         if let Some(budget) = budget {
-            let users = |label: &Label| self.by_label.get(label).map_or(0, BTreeSet::len);
+            let users = |label: &Label| self.by_label.count(label);
             if let Some(rarest) = budget.required_labels(key).into_iter().min_by_key(users) {
-                self.by_label.entry(rarest).or_default().insert(key.clone());
+                self.by_label.insert(rarest, key.clone());
             }
             self.by_key.insert(key.clone(), budget);
         }
@@ -155,8 +151,7 @@ impl Budgets {
             .map(|(name, value)| Some((name.clone(), value.clone())));
         pairs
             .chain([None])
-            .filter_map(|label| self.by_label.get(&(namespace.into(), label)))
-            .flatten()
+            .flat_map(|label| self.by_label.get(&(namespace.into(), label)))
             .filter(|key| self.by_key[*key].covers(labels))
             .collect()
     }

@@ -278,10 +278,14 @@ impl Cluster {
         let Key {
             namespace, name, ..
         } = pod.meta().key();
+        let node = pod.node()?.clone();
+        // It has its node, so a change of its volumes is no news.
+        let mut shape = pod.blueprint.shape(namespace, &self.objects);
+        shape.node_rules = Vec::new();
         Some(OutsidePod {
             key: format!("{namespace}/pod/{name}"),
-            node: pod.node()?.clone(),
-            shape: pod.blueprint.shape(namespace, &self.objects),
+            node,
+            shape,
             project: (self.is_in_project(namespace) && !pod.is_critical())
                 .then(|| namespace.clone()),
             // The kubelet takes a moment beyond the grace period.

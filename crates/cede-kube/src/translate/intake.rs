@@ -69,13 +69,7 @@ impl Cluster {
             ("", "Node") => self.set_node(name, object)?,
             ("", "Namespace") => self.set_namespace(name, object)?,
             ("", "PersistentVolumeClaim") => {
-                if update(
-                    &mut self.objects.volumes.claims,
-                    key,
-                    object.map(Claim::read),
-                )
-                .is_some()
-                {
+                if self.objects.volumes.set_claim(key, object.map(Claim::read)) {
                     self.touch_mounts_of(key);
                 }
             }
@@ -234,23 +228,12 @@ impl Cluster {
     }
 
     fn set_volume(&mut self, name: &String, volume: Option<Volume>) {
-        let is_unclaimed = volume.as_ref().is_some_and(Volume::is_unclaimed);
-        let Some(before) = update(&mut self.objects.volumes.volumes, name, volume) else {
-            return;
-        };
-        // A volume that nobody has may suit any claim that is not bound yet.
-        let is_on_offer = is_unclaimed || before.is_some_and(|before| before.is_unclaimed());
-        let mut claims = Vec::new();
-        for (key, claim) in &self.objects.volumes.claims {
-            if claim.volume == *name || (is_on_offer && claim.volume.is_empty()) {
-                claims.push(key.clone());
-            }
-        }
-        for claim in &claims {
+        let bearing = self.objects.volumes.set_volume(name, volume);
+        for claim in &bearing.claims {
             self.touch_mounts_of(claim);
         }
-        if is_on_offer {
-            self.touch_where(|pod| pod.has_own_claims());
+        for key in &bearing.templates {
+            self.touch(key);
         }
     }
 
@@ -378,8 +361,11 @@ impl Cluster {
     /// Changes a pod or an owner, and marks the `affected` objects under their old and new roots.
     fn replace(&mut self, key: &Key, affected: &[Key], change: impl FnOnce(&mut Objects)) {
         let parents = self.objects.parents(key);
+        let former = self.objects.sources_of_own_claims(key);
         affected.iter().for_each(|key| self.touch(key));
         change(&mut self.objects);
+        let present = self.objects.sources_of_own_claims(key);
+        self.objects.volumes.set_templates(key, former, present);
         self.objects.relink(key, parents);
         self.note_ending(key);
         affected.iter().for_each(|key| self.touch(key));

@@ -10,6 +10,7 @@ mod configuration;
 mod drains;
 mod endings;
 mod grouping;
+mod groups;
 mod intake;
 mod meta;
 mod nodes;

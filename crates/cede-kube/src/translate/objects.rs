@@ -11,7 +11,7 @@ use super::grouping::is_pod_group;
 use super::meta::{Key, Meta};
 use super::owners::{Owner, Role};
 use super::pod::Pod;
-use super::volumes::Volumes;
+use super::volumes::{Source, Volumes};
 
 /// Owner references can be made to form a ring.
 const LONGEST_CHAIN: usize = 8;
@@ -64,6 +64,18 @@ impl Objects {
         pods.chain(
             gangs.flat_map(|(key, gang)| gang.sets.iter().map(move |set| (key, &set.template))),
         )
+    }
+
+    /// Of a pod, or of an owner's templates.
+    pub fn sources_of_own_claims(&self, key: &Key) -> Vec<Source> {
+        let pod = self.pods.get(key).map(|pod| &pod.blueprint);
+        let gang = self.owners.get(key).and_then(|owner| owner.templates());
+        let templates = gang
+            .iter()
+            .flat_map(|gang| &gang.sets)
+            .map(|set| &set.template);
+        let all = pod.into_iter().chain(templates);
+        all.flat_map(Blueprint::sources_of_own_claims).collect()
     }
 
     /// The object that decides how `key`'s pods start and stop: its group, the top-most gang or

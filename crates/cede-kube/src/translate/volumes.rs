@@ -6,6 +6,7 @@ use cede_api::{FieldError, LabelSelector, label_is};
 use cede_engine::{Labels, NODE_NAME, NodeRule, Requirement, Test};
 use serde_json::Value;
 
+use super::groups::Groups;
 use super::meta::{Key, Meta, field, items, text};
 use super::requests::amount;
 use super::selectors::NodeSelector;
@@ -21,15 +22,36 @@ type Reach = Option<Vec<Vec<Requirement>>>;
 
 #[derive(Default)]
 pub(super) struct Volumes {
-    pub claims: BTreeMap<Key, Claim>,
-    pub volumes: BTreeMap<String, Volume>,
+    claims: BTreeMap<Key, Claim>,
+    volumes: BTreeMap<String, Volume>,
     pub classes: BTreeMap<String, StorageClass>,
+    claims_by_source: Groups<Source, Key>,
+    /// The pods and owners with a template for a claim of each pod's own.
+    templates_by_source: Groups<Source, Key>,
+    /// The volumes that no claim has, by class.
+    on_offer: Groups<String, String>,
+}
+
+/// Where a claim's volume comes from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Source {
+    Volume(String),
+    Class(String),
+    DefaultClass,
+}
+
+/// What a change of one volume may bear on.
+#[derive(Default)]
+pub(super) struct Bearing {
+    pub claims: Vec<Key>,
+    /// Pods and owners.
+    pub templates: Vec<Key>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Claim {
     /// Empty until it is bound.
-    pub volume: String,
+    volume: String,
     /// The node for which its volume is being provisioned.
     selected_node: String,
     /// `None` is the default class.
@@ -106,6 +128,14 @@ impl Claim {
         }
     }
 
+    pub fn source(&self) -> Source {
+        match &self.class {
+            _ if !self.volume.is_empty() => Source::Volume(self.volume.clone()),
+            Some(class) => Source::Class(class.clone()),
+            None => Source::DefaultClass,
+        }
+    }
+
     pub fn key(namespace: &str, name: &str) -> Key {
         Key::new("", "PersistentVolumeClaim", namespace, name)
     }
@@ -139,20 +169,15 @@ impl Volume {
         })
     }
 
-    fn suits(&self, claim: &Claim, class: &str) -> bool {
-        self.class == class
-            && self
-                .offered
-                .as_ref()
-                .is_some_and(|offered| offered.satisfies(&claim.wanted))
+    /// Its class aside.
+    fn suits(&self, claim: &Claim) -> bool {
+        self.offered
+            .as_ref()
+            .is_some_and(|offered| offered.satisfies(&claim.wanted))
             && claim
                 .selector
                 .as_ref()
                 .is_none_or(|selector| selector.selects(&self.labels))
-    }
-
-    pub const fn is_unclaimed(&self) -> bool {
-        self.offered.is_some()
     }
 }
 
@@ -188,6 +213,86 @@ impl StorageClass {
 }
 
 impl Volumes {
+    /// Sets or removes a claim. Returns whether that changed anything.
+    pub fn set_claim(&mut self, key: &Key, claim: Option<Claim>) -> bool {
+        if self.claims.get(key) == claim.as_ref() {
+            return false;
+        }
+        if let Some(old) = self.claims.remove(key) {
+            self.claims_by_source.remove(&old.source(), key);
+        }
+        if let Some(claim) = claim {
+            self.claims_by_source.insert(claim.source(), key.clone());
+            self.claims.insert(key.clone(), claim);
+        }
+        true
+    }
+
+    /// Lists a pod or an owner under the sources of its own claims, in place of the `former` ones.
+    pub fn set_templates(&mut self, key: &Key, former: Vec<Source>, present: Vec<Source>) {
+        for source in former {
+            self.templates_by_source.remove(&source, key);
+        }
+        for source in present {
+            self.templates_by_source.insert(source, key.clone());
+        }
+    }
+
+    /// Sets or removes a volume.
+    pub fn set_volume(&mut self, name: &String, volume: Option<Volume>) -> Bearing {
+        let mut bearing = Bearing::default();
+        if self.volumes.get(name) == volume.as_ref() {
+            return bearing;
+        }
+        let old = self.volumes.remove(name);
+        let own = Source::Volume(name.clone());
+        bearing
+            .claims
+            .extend(self.claims_by_source.get(&own).cloned());
+        bearing
+            .templates
+            .extend(self.templates_by_source.get(&own).cloned());
+        // A volume that nobody has may suit any claim of its class that is not bound yet.
+        for offer in old
+            .iter()
+            .chain(&volume)
+            .filter(|one| one.offered.is_some())
+        {
+            let is_default = self
+                .classes
+                .get(&offer.class)
+                .is_some_and(|one| one.is_default);
+            let default = is_default.then_some(Source::DefaultClass);
+            for source in default
+                .into_iter()
+                .chain([Source::Class(offer.class.clone())])
+            {
+                let claims = self.claims_by_source.get(&source);
+                let suited = claims.filter(|key| offer.suits(&self.claims[*key]));
+                bearing.claims.extend(suited.cloned());
+                bearing
+                    .templates
+                    .extend(self.templates_by_source.get(&source).cloned());
+            }
+        }
+        if let Some(old) = old {
+            self.on_offer.remove(&old.class, name);
+        }
+        if let Some(volume) = volume {
+            if volume.offered.is_some() {
+                self.on_offer.insert(volume.class.clone(), name.clone());
+            }
+            self.volumes.insert(name.clone(), volume);
+        }
+        bearing
+    }
+
+    /// The volumes of a class that nobody has, and that would do for a claim.
+    fn offers_for(&self, claim: &Claim, class: &String) -> impl Iterator<Item = &Volume> {
+        let offers = self.on_offer.get(class).map(|name| &self.volumes[name]);
+        offers.filter(|volume| volume.suits(claim))
+    }
+
     /// The claim's class and its name, if that binds it only once a pod has a node.
     fn late_class(&self, claim: &Claim) -> Option<(&String, &StorageClass)> {
         let found = match &claim.class {
@@ -216,11 +321,7 @@ impl Volumes {
             .class
             .as_ref()
             .filter(|class| !class.is_empty() && !self.classes.contains_key(*class))?;
-        if self
-            .volumes
-            .values()
-            .any(|volume| volume.suits(claim, class))
-        {
+        if self.offers_for(claim, class).next().is_some() {
             return None;
         }
         Some(format!(
@@ -253,11 +354,7 @@ impl Volumes {
         } else {
             Vec::new()
         };
-        for volume in self
-            .volumes
-            .values()
-            .filter(|volume| volume.suits(claim, name))
-        {
+        for volume in self.offers_for(claim, name) {
             terms.extend(volume.reach.clone()?);
         }
         terms.sort();

@@ -70,6 +70,40 @@ fn claim(name: &str) -> Value {
     object("v1", "PersistentVolumeClaim", name, &spec)
 }
 
+fn late_class(name: &str, is_default: bool) -> Value {
+    let annotations =
+        json!({"storageclass.kubernetes.io/is-default-class": is_default.to_string()});
+    let class = json!({
+        "metadata": {"namespace": null, "annotations": annotations},
+        "volumeBindingMode": "WaitForFirstConsumer", "provisioner": "kubernetes.io/no-provisioner",
+    });
+    object("storage.k8s.io/v1", "StorageClass", name, &class)
+}
+
+/// Without a class, it is of the default one.
+fn unbound_claim(name: &str, class: Option<&str>, gib: u32) -> Value {
+    let resources = json!({"requests": {"storage": format!("{gib}Gi")}});
+    let spec = json!({"spec": {"storageClassName": class, "resources": resources}});
+    object("v1", "PersistentVolumeClaim", name, &spec)
+}
+
+/// A volume of 2 GiB that no claim has, in a zone of its own name.
+fn volume(name: &str, class: &str) -> Value {
+    let metadata = json!({"namespace": null, "labels": {"topology.kubernetes.io/zone": name}});
+    let spec = json!({"storageClassName": class, "capacity": {"storage": "2Gi"}});
+    let volume = json!({"metadata": metadata, "spec": spec});
+    object("v1", "PersistentVolume", name, &volume)
+}
+
+fn job_with_own_claims(name: &str, class: &str) -> Value {
+    let template = json!({"volumeClaimTemplate": unbound_claim("", Some(class), 1)});
+    job(
+        name,
+        1,
+        &json!({"volumes": [{"name": "scratch", "ephemeral": template}]}),
+    )
+}
+
 fn budget(name: &str, labels: &Value) -> Value {
     let spec = json!({"spec": {"maxUnavailable": 1, "selector": {"matchLabels": labels}}});
     object("policy/v1", "PodDisruptionBudget", name, &spec)
@@ -112,6 +146,36 @@ fn news_of_one_pod_among_hundreds_builds_one_replica_again() {
     assert_eq!(regrouped(cluster), ["a/replicaset/web#200"]);
     cluster.apply(&running(group_member(7), false)).unwrap();
     assert_eq!(regrouped(cluster), ["a/leaderworkerset/serve#3"]);
+}
+
+#[test]
+fn news_of_a_volume_builds_again_only_the_workloads_that_have_it_or_could() {
+    let mut objects = vec![
+        replica_set(),
+        late_class("fast", true),
+        late_class("slow", false),
+    ];
+    objects.extend((0..200).map(replica));
+    objects.extend((4..100).map(|number| claim(&format!("web-{number:03}"))));
+    for number in 100..200 {
+        objects.push(unbound_claim(&format!("web-{number}"), Some("slow"), 1));
+        objects.push(job_with_own_claims(&format!("slow-{number}"), "slow"));
+    }
+    objects.extend([
+        unbound_claim("web-001", Some("fast"), 1),
+        unbound_claim("web-002", None, 1),
+        unbound_claim("web-003", Some("fast"), 3),
+        job_with_own_claims("fast", "fast"),
+    ]);
+    let cluster = &mut cluster_of(true, &objects);
+
+    cluster.apply(&volume("web-007", "other")).unwrap();
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#7"]);
+    let suited = ["a/job/fast", "a/replicaset/web#1", "a/replicaset/web#2"];
+    cluster.apply(&volume("new", "fast")).unwrap();
+    assert_eq!(regrouped(cluster), suited);
+    cluster.delete(&Key::of(&volume("new", "fast")));
+    assert_eq!(regrouped(cluster), suited);
 }
 
 fn waiting_with(priority: i32) -> Precedence {
@@ -217,7 +281,7 @@ fn random_change(
         group_member(number)
     };
     let key = Key::of(&pod);
-    if random.random_ratio(1, 8) {
+    if random.random_ratio(1, 5) {
         let project = json!({"apiVersion": cede_api::API_VERSION, "kind": "Project", "metadata": {"name": "a"}, "spec": {}});
         let surroundings = [
             project,
@@ -226,6 +290,10 @@ fn random_change(
             job("train", number + 1, &json!({})),
             job(&format!("tune-{}", number % 3), 2, &json!({})),
             claim(&key.name),
+            unbound_claim(&key.name, [None, Some("fast")][number as usize % 2], 1),
+            job_with_own_claims("scratch", "fast"),
+            late_class("fast", number < 6),
+            volume(&key.name, "fast"),
             quota(4 + 2 * number),
             budget("all", &json!({})),
             budget("web", &json!({"app": "web"})),
