@@ -185,6 +185,7 @@ impl Cluster {
             self.mounts
                 .insert((Claim::key(&unit.root.key.namespace, claim), id.clone()));
         }
+        self.list_by_labels(unit, true);
         if !handling.uncreated.is_empty() {
             self.claimants.insert(id.clone());
             self.shares.stale.insert(id.clone());
@@ -205,10 +206,19 @@ impl Cluster {
             self.mounts
                 .remove(&(Claim::key(&unit.root.key.namespace, claim), id.clone()));
         }
+        self.list_by_labels(unit, false);
         if self.claimants.remove(id) {
             self.shares.stale.insert(id.clone());
         }
         Some(tracked)
+    }
+
+    fn list_by_labels(&mut self, Unit { workload, root, .. }: &Unit, is_listed: bool) {
+        for set in &workload.pod_sets {
+            let (namespace, labels) = (&root.key.namespace, &set.shape.labels);
+            self.labelled_workloads
+                .set(namespace, labels, &workload.id, is_listed);
+        }
     }
 
     /// Why a workload must leave a node, if one of its pods shows that it must.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cede_api::{FieldError, GROUP, keys};
-use cede_engine::{Event, WorkloadId};
+use cede_api::{FieldError, GROUP, LabelSelector, keys};
+use cede_engine::{Event, PodSet, WorkloadId};
 use serde_json::Value;
 
 use super::admission::acts_on_pods;
@@ -174,6 +174,17 @@ impl Cluster {
             &(key.name.clone(), key.namespace.clone()),
             exporter,
         );
+        let old = self.objects.pods.get(key).map(|old| &old.meta().labels);
+        let new = pod.as_ref().map(|pod| &pod.meta().labels);
+        if old != new {
+            let name = key.name.as_str().into();
+            for (labels, is_listed) in [(old, false), (new, true)] {
+                if let Some(labels) = labels {
+                    self.labelled_pods
+                        .set(&key.namespace, labels, &name, is_listed);
+                }
+            }
+        }
         self.tallies.stale.insert(key.clone());
         self.replace(key, std::slice::from_ref(key), |objects| {
             drop(update(&mut objects.pods, key, pod.map(Box::new)))
@@ -266,9 +277,11 @@ impl Cluster {
                     .map(|budget| Event::BudgetGone(budget.name)),
             );
         }
-        if before.map(|before| before.selector) != selector {
-            self.touch_namespace(&key.namespace);
-            self.count_again_in(&key.namespace);
+        let before = before.map(|before| before.selector);
+        if before != selector {
+            for selector in [before, selector].iter().flatten().flatten() {
+                self.touch_selected(&key.namespace, selector);
+            }
         }
         self.tallies.changed.insert(key.clone());
     }
@@ -412,6 +425,22 @@ impl Cluster {
             .collect();
         for id in &workloads {
             self.touch_workload(id);
+        }
+    }
+
+    /// Marks the workloads with a set that a selector picks, and has its pods counted again.
+    fn touch_selected(&mut self, namespace: &str, selector: &LabelSelector) {
+        let is_picked = |set: &PodSet| selector.selects(&set.shape.labels);
+        for id in self.labelled_workloads.candidates(namespace, selector) {
+            if self
+                .unit(&id)
+                .is_some_and(|unit| unit.workload.pod_sets.iter().any(is_picked))
+            {
+                self.touch_workload(&id);
+            }
+        }
+        for name in self.labelled_pods.candidates(namespace, selector) {
+            self.tallies.stale.insert(Key::pod(namespace, &name));
         }
     }
 

@@ -12,6 +12,7 @@ mod endings;
 mod grouping;
 mod groups;
 mod intake;
+mod labelled;
 mod meta;
 mod nodes;
 mod objects;
@@ -28,6 +29,7 @@ mod unit;
 mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use cede_api::{LostNodesSpec, WorkloadKind, keys};
 use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
@@ -43,6 +45,7 @@ use drains::Drains;
 use endings::Endings;
 use grouping::{Memory, Portion};
 pub(crate) use grouping::{is_made_again_by_cede, membership_labels, pod_group_size};
+use labelled::Labelled;
 use meta::text;
 pub use meta::{Handle, Key};
 pub(crate) use meta::{at, field, items};
@@ -116,6 +119,9 @@ pub struct Cluster {
     shares: Shares,
     /// Each PersistentVolumeClaim, whether or not it exists, with each workload that mounts it.
     mounts: BTreeSet<(Key, WorkloadId)>,
+    /// For the selectors of disruption budgets: pods by name, and workloads by their sets' labels.
+    labelled_pods: Labelled<Arc<str>>,
+    labelled_workloads: Labelled<WorkloadId>,
     /// The workload of each pod that has one.
     membership: BTreeMap<Key, WorkloadId>,
     outside: BTreeMap<Key, OutsidePod>,
@@ -173,6 +179,8 @@ impl Cluster {
             claimants: BTreeSet::new(),
             shares: Shares::default(),
             mounts: BTreeSet::new(),
+            labelled_pods: Labelled::default(),
+            labelled_workloads: Labelled::default(),
             membership: BTreeMap::new(),
             outside: BTreeMap::new(),
             told_budgets: BTreeMap::new(),

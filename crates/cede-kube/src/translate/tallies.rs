@@ -76,7 +76,7 @@ impl Tallies {
 }
 
 impl Cluster {
-    /// For when a budget or a quota of the namespace counts other pods than it did.
+    /// For when a quota of the namespace counts other pods than it did.
     pub(super) fn count_again_in(&mut self, namespace: &str) {
         let pods = in_namespace(&self.objects.pods, namespace);
         self.tallies.stale.extend(pods.map(|(key, _)| key.clone()));

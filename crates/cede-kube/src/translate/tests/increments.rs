@@ -178,6 +178,31 @@ fn news_of_a_volume_builds_again_only_the_workloads_that_have_it_or_could() {
     assert_eq!(regrouped(cluster), suited);
 }
 
+#[test]
+fn a_budgets_new_selector_bears_only_on_the_pods_that_it_picks_or_picked() {
+    let in_shard = |number: u32| {
+        let mut pod = running(replica(number), true);
+        pod["metadata"]["labels"]["shard"] = json!(number.to_string());
+        pod
+    };
+    let objects = Vec::from_iter((0..200).map(in_shard).chain([replica_set()]));
+    let cluster = &mut cluster_of(true, &objects);
+    let of_shard = |shard: &str| budget("shard", &json!({"app": "web", "shard": shard}));
+
+    cluster.apply(&of_shard("7")).unwrap();
+    assert_eq!(cluster.tallies.stale.len(), 1);
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#7"]);
+    cluster.apply(&of_shard("8")).unwrap();
+    assert_eq!(cluster.tallies.stale.len(), 2);
+    assert_eq!(
+        regrouped(cluster),
+        ["a/replicaset/web#7", "a/replicaset/web#8"]
+    );
+    cluster.delete(&Key::of(&of_shard("8")));
+    assert_eq!(cluster.tallies.stale.len(), 1);
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#8"]);
+}
+
 fn waiting_with(priority: i32) -> Precedence {
     Precedence::of(&Standing::default(), None, Some(priority))
 }
@@ -297,6 +322,10 @@ fn random_change(
             quota(4 + 2 * number),
             budget("all", &json!({})),
             budget("web", &json!({"app": "web"})),
+            budget(
+                "web",
+                &json!({"leaderworkerset.sigs.k8s.io/worker-index": "1"}),
+            ),
         ];
         let object = surroundings.into_iter().choose(random).unwrap();
         return if random.random_ratio(1, 4) {
