@@ -1,6 +1,6 @@
 //! The engine's public face. Every method only hands on to a module.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cycle::State;
 use crate::explain::news::Told;
@@ -197,6 +197,14 @@ impl Engine {
         self.read(now, projects::views)
     }
 
+    /// The name of each of [`Self::projects`], which is far quicker to list.
+    pub fn project_names(&self) -> impl Iterator<Item = &str> {
+        let accounts = &self.state.world.accounts;
+        let all = accounts.keys().map(|key| &accounts[key]);
+        all.filter(|one| one.project.is_some() || one.fault.is_some())
+            .map(|one| &*one.name)
+    }
+
     /// What an administrator should know about the cluster as a whole.
     pub fn warnings(&self, now: Time) -> Vec<String> {
         self.read(now, |view| projects::warnings(&self.state.world, view))
@@ -204,6 +212,16 @@ impl Engine {
 
     pub fn capacity(&self, now: Time, gpus_per_pod: u64) -> Capacity {
         self.read(now, |view| capacity::of(view, gpus_per_pod))
+    }
+
+    /// A part of [`Capacity::nodes`], for pods of one GPU. The rest is not worked out.
+    pub fn nodes(&self, now: Time, skip: usize, count: usize) -> Vec<NodeView> {
+        self.read(now, |view| capacity::nodes(view, skip, count))
+    }
+
+    /// The nodes that have a [`NodeView::set_aside`], found without a look at the others.
+    pub fn set_aside_nodes(&self, now: Time) -> BTreeSet<String> {
+        self.read(now, capacity::set_aside_nodes)
     }
 
     /// The GPUs installed in nodes that are closed, for every closure. A node counts only under the

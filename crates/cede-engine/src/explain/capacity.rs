@@ -1,6 +1,6 @@
 //! The capacity figures, by node, model and project.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ledger::{NodeState, Stay, View};
 use crate::model::*;
@@ -72,6 +72,38 @@ fn figures_of(view: &View, node: &NodeState, gpus_per_pod: u64) -> Figures {
     }
 }
 
+fn node_view(view: &View, node: &NodeState, figures: Figures) -> NodeView {
+    let holders = view.holders(node);
+    let running = holders.filter(|one| one.stay.runs() && one.gpus() > 0);
+    let mut holders =
+        Vec::from_iter(running.map(|one| (one.id.clone(), narrow(one.gpus_on(node.key)))));
+    holders.sort_unstable();
+    holders.dedup();
+    NodeView {
+        name: node.spec.name.clone(),
+        model: node.spec.gpu_model.clone(),
+        figures,
+        holders,
+        bad_cards: node.condition.bad_cards.clone(),
+        set_aside: why_set_aside(view, node),
+    }
+}
+
+pub fn nodes(view: &View, skip: usize, count: usize) -> Vec<NodeView> {
+    let all = view.nodes().filter(|node| node.installed_gpus() > 0);
+    let shown = |node| node_view(view, node, figures_of(view, node, 1));
+    all.skip(skip).take(count).map(shown).collect()
+}
+
+pub fn set_aside_nodes(view: &View) -> BTreeSet<String> {
+    let booked = view.maintenance().flat_map(|one| &one.nodes);
+    let booked = booked.filter_map(|name| view.find_node(name));
+    let suspects = view.impaired_nodes().chain(booked);
+    let set_aside =
+        suspects.filter(|one| one.installed_gpus() > 0 && why_set_aside(view, one).is_some());
+    set_aside.map(|node| node.spec.name.clone()).collect()
+}
+
 pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
     let gpus_per_pod = gpus_per_pod.max(1);
     let mut capacity = Capacity {
@@ -88,20 +120,7 @@ pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
             let sum = reserved.entry(project).or_default();
             *sum = (sum.0 + room, sum.1 + unused);
         }
-        let holders = view.holders(node);
-        let running = holders.filter(|one| one.stay.runs() && one.gpus() > 0);
-        let mut holders =
-            Vec::from_iter(running.map(|one| (one.id.clone(), narrow(one.gpus_on(node.key)))));
-        holders.sort_unstable();
-        holders.dedup();
-        capacity.nodes.push(NodeView {
-            name: node.spec.name.clone(),
-            model: model.clone(),
-            figures,
-            holders,
-            bad_cards: node.condition.bad_cards.clone(),
-            set_aside: why_set_aside(view, node),
-        });
+        capacity.nodes.push(node_view(view, node, figures));
     }
     let (quotas, healthy) = quotas_and_healthy(view);
     let total = capacity.total;
