@@ -52,6 +52,7 @@ impl KubeDriver {
             self.follow_renamed(cluster);
         }
         for (id, old) in changes.units {
+            self.autoscaler.note_workload(&id);
             let is_over = cluster.unit(&id).is_none_or(|unit| unit.ended.is_some());
             if is_over && let Some(last) = cluster.unit(&id).or(old.as_ref()) {
                 self.exits

@@ -31,6 +31,7 @@ use futures::FutureExt;
 use tokio::time::Instant;
 
 use self::agenda::{Agenda, Subject};
+use self::autoscaler::Autoscaler;
 pub(crate) use self::autoscaler::keeping;
 use self::chores::Chores;
 pub(crate) use self::errands::create_again;
@@ -40,7 +41,7 @@ pub(crate) use self::projects::MEMBERS_BINDING;
 use self::projects::Statuses;
 use self::tickets::Ticket;
 use self::trials::Trials;
-use crate::translate::{Cluster, Key};
+use crate::translate::Cluster;
 use crate::{Connection, Term, Watches};
 
 /// Statuses and places in line are brought up to date this long after a change, so that a burst
@@ -77,11 +78,7 @@ pub struct KubeDriver {
     tickets: Tickets,
     trials: Trials,
     chores: Chores,
-    /// Where the placeholder pods are.
-    namespace: String,
-    /// Placeholders that were deleted to make way on a node, and are not made again until the pods
-    /// there are bound.
-    made_way: BTreeMap<Key, String>,
+    autoscaler: Autoscaler,
     /// The workloads whose stops a PodDisruptionBudget has held back since the last tick.
     held_by_budgets: BTreeSet<WorkloadId>,
     /// From when each failing node's pods are deleted by force. `None` while the engine has yet to
@@ -119,8 +116,7 @@ impl KubeDriver {
             trials: Trials::new(&api),
             agenda: Agenda::new(api),
             chores: Chores::default(),
-            namespace: crate::NAMESPACE.into(),
-            made_way: BTreeMap::new(),
+            autoscaler: Autoscaler::new(crate::NAMESPACE),
             held_by_budgets: BTreeSet::new(),
             given_up: None,
             exits: BTreeMap::new(),
@@ -144,7 +140,7 @@ impl KubeDriver {
     /// [`crate::NAMESPACE`].
     pub fn in_namespace(self, namespace: &str) -> Self {
         Self {
-            namespace: namespace.into(),
+            autoscaler: Autoscaler::new(namespace),
             ..self
         }
     }
@@ -209,7 +205,7 @@ impl KubeDriver {
 
     fn follow_actions(&mut self, engine: &Engine, decided: &Decided, is_summary_due: bool) {
         let index = self.index.clone();
-        let cluster = index.lock();
+        let mut cluster = index.lock();
         let mut takes_room = false;
         for action in &decided.plan.actions {
             takes_room |= matches!(action, Action::Start { .. } | Action::Grow { .. });
@@ -225,7 +221,7 @@ impl KubeDriver {
             }
         }
         if is_summary_due || (takes_room && !cluster.companions.is_empty()) {
-            self.steer_autoscaler(engine, &cluster, decided.at);
+            self.steer_autoscaler(engine, &mut cluster, decided.at);
         }
     }
 

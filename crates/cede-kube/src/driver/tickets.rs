@@ -256,6 +256,7 @@ impl KubeDriver {
             ticket.status = Arc::new(status);
         }
         ticket.standing.clone_from(standing);
+        self.autoscaler.note_standing(id);
         ticket.planned = true;
         ticket.overrides = overrides;
         let mut cluster = self.index.lock();

@@ -1,16 +1,25 @@
 //! The objects by which cede asks an autoscaler for nodes. They are no workloads, and take up no
 //! room.
 
+use std::collections::BTreeSet;
+
 use cede_api::keys;
 use cede_engine::Time;
 use serde_json::Value;
 
-use super::meta::{holds, text};
+use super::meta::{Key, holds, text};
 
 /// Label on each of them.
 pub(crate) const ASKS_FOR_NODES: &str = "cede.dev/asks-for-nodes";
 /// The value of [`ASKS_FOR_NODES`] on a fence.
 pub(crate) const FENCE: &str = "fence";
+
+/// Companions and nodes to look at again.
+#[derive(Debug, Default)]
+pub(crate) struct Marks {
+    pub companions: BTreeSet<Key>,
+    pub nodes: BTreeSet<String>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Companion {

@@ -30,6 +30,10 @@ impl<K: Ord, T: Ord> Groups<K, T> {
         self.0.get(key).into_iter().flatten()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
     pub fn count(&self, key: &K) -> usize {
         self.0.get(key).map_or(0, BTreeSet::len)
     }

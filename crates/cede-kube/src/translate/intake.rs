@@ -62,7 +62,7 @@ impl Cluster {
         let (name, namespace) = (&key.name, &key.namespace);
         let companion = object.and_then(Companion::read);
         let is_companion = companion.is_some();
-        self.companions_changed |= update(&mut self.companions, key, companion).is_some();
+        self.set_companion(key, companion);
         match key.sort() {
             _ if is_companion => {}
             ("", "Pod") => self.set_pod(key, object.map(|pod| self.read_pod(pod)).transpose()?),
@@ -144,6 +144,26 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    fn set_companion(&mut self, key: &Key, companion: Option<Companion>) {
+        let new_node = companion.as_ref().and_then(|new| new.node.clone());
+        let Some(old) = update(&mut self.companions, key, companion) else {
+            return;
+        };
+        let old_node = old.and_then(|old| old.node);
+        if let Some(node) = &old_node {
+            self.companions_by_node.remove(node, key);
+        }
+        if let Some(node) = &new_node {
+            self.companions_by_node.insert(node.clone(), key.clone());
+        }
+        self.companions_changed = true;
+        if let Some(marks) = &mut self.marks {
+            marks.companions.insert(key.clone());
+            // A fence bears on the placeholders beside it.
+            marks.nodes.extend(old_node.into_iter().chain(new_node));
+        }
     }
 
     pub(super) fn read_pod(&self, pod: &Value) -> Result<Pod, FieldError> {
@@ -231,8 +251,18 @@ impl Cluster {
         if update(&mut self.failing_nodes, name, failing_since).is_some() {
             self.untold_failures.insert(name.clone());
         }
-        self.companions_changed |=
-            update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)).is_some();
+        if let Some(old) = update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)) {
+            if let Some(product) = old.and_then(|old| old.product) {
+                self.products.remove(&product, name);
+            }
+            if let Some(product) = self.nodes.get(name).and_then(|new| new.product.clone()) {
+                self.products.insert(product, name.clone());
+            }
+            self.companions_changed = true;
+            if let Some(marks) = &mut self.marks {
+                marks.nodes.insert(name.clone());
+            }
+        }
         self.events
             .push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
         Ok(())

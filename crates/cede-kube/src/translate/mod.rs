@@ -39,12 +39,13 @@ use admission::quotas::{Allowance, Shares};
 use admission::trials::Verdict;
 pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
 pub use changes::Changes;
-pub(crate) use companions::{ASKS_FOR_NODES, Companion, FENCE};
+pub(crate) use companions::{ASKS_FOR_NODES, Companion, FENCE, Marks};
 pub use configuration::{Configuration, Written};
 use drains::Drains;
 use endings::Endings;
 use grouping::{Memory, Portion};
 pub(crate) use grouping::{is_made_again_by_cede, membership_labels, pod_group_size};
+pub(crate) use groups::Groups;
 use labelled::Labelled;
 use meta::text;
 pub use meta::{Handle, Key};
@@ -71,7 +72,10 @@ pub struct Cluster {
     /// Nodes whose pods Kubernetes is counting down to evict, and since when.
     pub failing_nodes: BTreeMap<String, Time>,
     pub(crate) nodes: BTreeMap<String, NodeFacts>,
+    /// The nodes with each [`NodeFacts::product`].
+    pub(crate) products: Groups<(&'static str, String), String>,
     pub(crate) companions: BTreeMap<Key, Companion>,
+    pub(crate) companions_by_node: Groups<String, Key>,
     /// The unfinished pods that are being deleted.
     terminating: BTreeSet<Key>,
     /// By the name and the namespace of the pod.
@@ -98,6 +102,9 @@ pub struct Cluster {
     pub(crate) kaiwo_queues: BTreeSet<(String, Option<String>)>,
     /// `companions` or `nodes` has changed since the driver last reset this.
     pub(crate) companions_changed: bool,
+    /// Which of them have. `None` until the driver first takes these, so that they do not pile up
+    /// where nobody does.
+    pub(crate) marks: Option<Marks>,
 
     /// Roots to group again whole.
     dirty: BTreeSet<Key>,
@@ -151,7 +158,9 @@ impl Cluster {
             known: BTreeSet::new(),
             failing_nodes: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            products: Groups::default(),
             companions: BTreeMap::new(),
+            companions_by_node: Groups::default(),
             terminating: BTreeSet::new(),
             exporters: BTreeMap::new(),
             tallies: Tallies::default(),
@@ -167,6 +176,7 @@ impl Cluster {
             stale_trials: StaleTrials::default(),
             kaiwo_queues: BTreeSet::new(),
             companions_changed: false,
+            marks: None,
             dirty: BTreeSet::new(),
             touched: BTreeMap::new(),
             events: pod::SYSTEM_CLASSES.map(class).map(Event::Class).into(),

@@ -9,7 +9,7 @@ use cede_engine::{PodShape, Toleration, Workload, WorkloadId};
 use serde_json::{Value, json};
 
 use super::placeholder::{SAFE_TO_EVICT, digest, idle_pod};
-use crate::translate::{ASKS_FOR_NODES, FENCE};
+use crate::translate::{ASKS_FOR_NODES, FENCE, Key};
 
 /// Label on a fence: a digest of whom its node's free room is for.
 const KEPT_FOR: &str = "cede.dev/room-kept-for";
@@ -39,6 +39,11 @@ impl KeptFor {
     }
 }
 
+pub(super) fn key(node: &str, kept_for: &KeptFor, namespace: &str) -> Key {
+    let name = format!("cede-fence-{}", digest(&format!("{node} {kept_for:?}")));
+    Key::new("", "Pod", namespace, &name)
+}
+
 pub(super) fn pod(node: &str, kept_for: &KeptFor, namespace: &str, image: &str) -> Value {
     let tolerates_all = PodShape {
         tolerations: vec![Toleration::default()],
@@ -47,7 +52,7 @@ pub(super) fn pod(node: &str, kept_for: &KeptFor, namespace: &str, image: &str) 
     let mut spec = idle_pod(&tolerates_all, image);
     spec["nodeName"] = json!(node);
     let metadata = json!({
-        "namespace": namespace, "name": format!("cede-fence-{}", digest(&format!("{node} {kept_for:?}"))),
+        "namespace": namespace, "name": key(node, kept_for, namespace).name,
         "labels": {ASKS_FOR_NODES: FENCE, KEPT_FOR: kept_for.label()}, "annotations": {SAFE_TO_EVICT: "true"},
     });
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})

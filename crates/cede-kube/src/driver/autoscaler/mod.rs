@@ -1,288 +1,291 @@
 //! Tells an autoscaler what it cannot see: that gated work needs nodes, and that some nodes must
 //! stay.
 
+mod asks;
 mod fence;
 mod placeholder;
+#[cfg(test)]
+mod tests;
+mod uses;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::AutoscalerSpec;
-use cede_engine::{Engine, ReservationPhase, Span, Time, Workload};
+use cede_engine::{Engine, Span, Time, WorkloadId};
 use serde_json::{Value, json};
 
+use self::asks::Asks;
 use self::fence::KeptFor;
-use self::placeholder::Placeholders;
-use super::KubeDriver;
+use self::placeholder::Part;
+use self::uses::Uses;
 use super::chores::{Chore, Request, Topic};
+use super::{KubeDriver, Tickets};
 use crate::kinds::Kind;
-use crate::translate::{Cluster, Companion, KEEPING, KEPT_BY_CEDE, Key, NodeFacts};
+use crate::translate::{Cluster, Companion, KEEPING, KEPT_BY_CEDE, Key, Marks, NodeFacts};
 
-/// How many of a project's waiters ask at once. Those behind them ask once these have started.
-const MOST_WAITERS: usize = 100;
-/// How many pods one project's placeholders may stand for. It is each project's own, so none can
-/// crowd out another.
-const MOST_PLACEHOLDERS: u64 = 1000;
 /// A placeholder or a request that has failed is made again this long after it was made.
 const ASK_AGAIN_AFTER: Span = Span::minutes(2);
 
-/// What each node is used for, as far as an autoscaler must care.
-#[derive(Default)]
-struct Uses<'a> {
-    /// The nodes that run a gang, or have room that is held or reserved.
-    kept: BTreeSet<String>,
-    /// The nodes that a pod of cede's is about to be bound to.
-    starting: BTreeSet<&'a str>,
-    /// The nodes whose free room is not for everyone, unless their taints say so already.
+/// What the autoscaler should be shown, kept up to date one workload, node or object at a time.
+pub(super) struct Autoscaler {
+    /// Where the placeholder pods are.
+    namespace: String,
+    /// Those that all below follows from. `None` while it is turned off.
+    settings: Option<AutoscalerSpec>,
+    /// The workloads whose Tickets have changed since the last look.
+    moved: BTreeSet<WorkloadId>,
+    uses: Uses,
+    asks: Asks,
+    /// By node, whom its free room is for, unless that is everyone or its taints say so already.
     fenced: BTreeMap<String, KeptFor>,
+    /// The node of each fence that these call for.
+    fences: BTreeMap<Key, String>,
+    /// Fences stand only while there are placeholders to keep out.
+    has_fences: bool,
+    /// Placeholders that were deleted to make way on a node, and are not made again until the pods
+    /// there are bound.
+    made_way: BTreeMap<Key, String>,
+    /// What was not yet as it should be at the last look, or was waiting for its time.
+    unsettled: Marks,
 }
 
 impl KubeDriver {
     /// Brings the placeholders, the requests and the nodes' annotations up to date. Turned off, it
     /// removes them.
-    pub(super) fn steer_autoscaler(&mut self, engine: &Engine, cluster: &Cluster, now: Time) {
-        let settings = cluster
-            .configuration
-            .in_force
-            .autoscaler
-            .as_ref()
-            .filter(|settings| settings.enabled == Some(true));
-        let uses = if settings.is_some() {
-            uses(&self.tickets, engine, cluster, now)
-        } else {
-            Uses::default()
-        };
-        let wanted = settings
-            .map(|settings| self.wanted(engine, cluster, settings, &uses, now))
-            .unwrap_or_default();
-        let mut chores = Vec::new();
-
-        // kube-scheduler evicts nothing for cede's pods, so a placeholder must leave a node that
-        // one is sent to.
-        self.made_way
-            .retain(|_, node| uses.starting.contains(node.as_str()));
-        for (key, companion) in cluster
-            .companions
-            .iter()
-            .filter(|(key, one)| key.namespace == self.namespace && !one.leaving)
-        {
-            let in_the_way = companion
-                .node
-                .as_ref()
-                .filter(|node| !companion.is_fence && uses.starting.contains(node.as_str()));
-            self.made_way
-                .extend(in_the_way.map(|node| (key.clone(), node.clone())));
-            let is_spent = companion.spent && now >= companion.created + ASK_AGAIN_AFTER;
-            if in_the_way.is_some() || is_spent || !wanted.contains_key(key) {
-                chores.push((key.to_string(), removal(key, companion)));
-            }
-        }
-        for (key, objects) in wanted {
-            if !objects.is_empty()
-                && !cluster.companions.contains_key(&key)
-                && !self.made_way.contains_key(&key)
-            {
-                let create = |object: Value| Request::Create {
-                    collection: path_of(&Key {
-                        name: String::new(),
-                        ..Key::of(&object)
-                    }),
-                    object,
-                };
-                let requests = objects.into_iter().map(create).collect();
-                chores.push((
-                    key.to_string(),
-                    Chore {
-                        what: "ask the autoscaler for nodes",
-                        urgent: false,
-                        requests,
-                    },
-                ));
-            }
-        }
-        for (name, node) in &cluster.nodes {
-            if let Some(annotations) = keeping(node, uses.kept.contains(name)) {
-                let path = Kind::of("v1", "Node").path("", name);
-                let requests = vec![Request::Merge {
-                    path: path.clone(),
-                    patch: json!({"metadata": {"annotations": annotations}}),
-                }];
-                chores.push((
-                    path,
-                    Chore {
-                        what: "keep a node from the autoscaler",
-                        urgent: false,
-                        requests,
-                    },
-                ));
-            }
-        }
+    pub(super) fn steer_autoscaler(&mut self, engine: &Engine, cluster: &mut Cluster, now: Time) {
+        let marks = self.autoscaler.update(engine, cluster, &self.tickets, now);
+        let chores = self.autoscaler.chores(marks, engine, cluster, now);
         self.chores
             .replace(Topic::Autoscaler, chores, &mut self.agenda);
     }
+}
 
-    /// Each object that should exist, with all that is created when it is missing.
-    fn wanted(
-        &self,
+impl Autoscaler {
+    pub fn new(namespace: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            settings: None,
+            moved: BTreeSet::new(),
+            uses: Uses::default(),
+            asks: Asks::default(),
+            fenced: BTreeMap::new(),
+            fences: BTreeMap::new(),
+            has_fences: false,
+            made_way: BTreeMap::new(),
+            unsettled: Marks::default(),
+        }
+    }
+
+    /// Call it when a workload's standing may have changed.
+    pub fn note_standing(&mut self, id: &WorkloadId) {
+        if self.settings.is_some() {
+            self.moved.insert(id.clone());
+        }
+    }
+
+    /// Call it when a workload or its pods may have changed, or it is gone.
+    pub fn note_workload(&mut self, id: &WorkloadId) {
+        self.note_standing(id);
+        if self.settings.is_some() {
+            self.asks.edited.insert(id.clone());
+        }
+    }
+
+    /// Takes in what has changed. Returns the objects and nodes that may not be as they should.
+    fn update(
+        &mut self,
+        engine: &Engine,
+        cluster: &mut Cluster,
+        tickets: &Tickets,
+        now: Time,
+    ) -> Marks {
+        let mut marks = self.take_marks(cluster, tickets);
+        let Some(settings) = &self.settings else {
+            return marks;
+        };
+        for id in std::mem::take(&mut self.moved) {
+            let ticket = tickets.get(&id).map(Box::as_ref);
+            self.uses
+                .set_workload(&id, ticket, engine, &mut marks.nodes);
+        }
+        self.uses.set_windows(engine, now, &mut marks.nodes);
+        let (seen, keys) = ((engine, &*cluster, now), &mut marks.companions);
+        self.asks.update(seen, settings, &self.namespace, keys);
+        for node in &marks.nodes {
+            self.update_fence(node, cluster, keys);
+            keys.extend(cluster.companions_by_node.get(node).cloned());
+        }
+        let has_fences =
+            !self.asks.is_empty() || cluster.companions.values().any(|one| !one.is_fence);
+        if std::mem::replace(&mut self.has_fences, has_fences) != has_fences {
+            keys.extend(self.fences.keys().cloned());
+        }
+        marks
+    }
+
+    /// The first look, and one with new settings, starts afresh and marks everything.
+    fn take_marks(&mut self, cluster: &mut Cluster, tickets: &Tickets) -> Marks {
+        let settings = cluster.configuration.in_force.autoscaler.as_ref();
+        let settings = settings.filter(|settings| settings.enabled == Some(true));
+        if let Some(mut marks) = cluster.marks.replace(Marks::default())
+            && settings == self.settings.as_ref()
+        {
+            let Marks { companions, nodes } = std::mem::take(&mut self.unsettled);
+            marks.companions.extend(companions);
+            marks.nodes.extend(nodes);
+            return marks;
+        }
+        *self = Self {
+            settings: settings.cloned(),
+            made_way: std::mem::take(&mut self.made_way),
+            ..Self::new(&self.namespace)
+        };
+        tickets.keys().for_each(|id| self.note_standing(id));
+        Marks {
+            companions: cluster.companions.keys().cloned().collect(),
+            nodes: cluster.nodes.keys().cloned().collect(),
+        }
+    }
+
+    fn update_fence(&mut self, node: &String, cluster: &Cluster, changed: &mut BTreeSet<Key>) {
+        if let Some(old) = self.fenced.remove(node) {
+            let key = fence::key(node, &old, &self.namespace);
+            self.fences.remove(&key);
+            changed.insert(key);
+        }
+        // A fence would only stand in the way of a drain.
+        let is_open = cluster
+            .nodes
+            .get(node)
+            .is_some_and(|node| !node.is_closed());
+        if is_open && let Some(new) = self.uses.kept_for(node) {
+            let key = fence::key(node, &new, &self.namespace);
+            self.fenced.insert(node.clone(), new);
+            self.fences.insert(key.clone(), node.clone());
+            changed.insert(key);
+        }
+    }
+
+    /// Every write that is called for. What needs one is marked again for the next look.
+    fn chores(
+        &mut self,
+        marks: Marks,
         engine: &Engine,
         cluster: &Cluster,
-        settings: &AutoscalerSpec,
-        uses: &Uses,
         now: Time,
-    ) -> BTreeMap<Key, Vec<Value>> {
-        let mut wanted = BTreeMap::new();
-        let fence_on = |(node, kept_for): (&String, _)| {
-            (
-                node.clone(),
-                fence::pod(node, kept_for, &self.namespace, settings.image()),
-            )
-        };
-        let fences: BTreeMap<_, _> = uses.fenced.iter().map(fence_on).collect();
-        let is_misplaced = |node: &String, workload: &Workload, set: usize| {
-            let has_fence = || {
-                fences
-                    .get(node)
-                    .is_some_and(|fence| cluster.companions.contains_key(&Key::of(fence)))
-            };
-            let is_fenced_out = uses
-                .fenced
-                .get(node)
-                .is_some_and(|kept_for| !kept_for.lets_in(workload))
-                && has_fence();
-            is_fenced_out
-                || cluster
-                    .nodes
-                    .get(node)
-                    .is_some_and(|node| node.bars(&workload.pod_sets[set].shape))
-        };
-        let mut pods_by_project: BTreeMap<&str, u64> = BTreeMap::new();
-        for id in engine.waiting_for_room(MOST_WAITERS, now) {
-            let Some((workload, (counts, models))) =
-                engine.workload(&id).zip(engine.needs_to_start(&id))
-            else {
-                continue;
-            };
-            let Some(placeholders) =
-                Placeholders::new(workload, models, cluster, &self.namespace, settings.image())
-            else {
-                continue;
-            };
-            if settings.provisioning_requests == Some(true) {
-                let objects = placeholders.provisioning_request(&counts);
-                // The request comes last, and its templates are created with it.
-                wanted.extend(objects.iter().map(|object| (Key::of(object), Vec::new())));
-                wanted.extend(
-                    objects
-                        .last()
-                        .map(|request| (Key::of(request), objects.clone())),
-                );
-                continue;
-            }
-            // A gang asks whole or not at all.
-            let of_project = pods_by_project.entry(&workload.project).or_default();
-            let with_these = *of_project + counts.iter().copied().map(u64::from).sum::<u64>();
-            if with_these > MOST_PLACEHOLDERS {
-                continue;
-            }
-            *of_project = with_these;
-            for (set, count) in counts.into_iter().enumerate() {
-                for pod in (0..count).map(|number| placeholders.pod(set, number)) {
-                    let key = Key::of(&pod);
-                    let node = cluster
-                        .companions
-                        .get(&key)
-                        .and_then(|placeholder| placeholder.node.as_ref());
-                    // A misplaced placeholder is deleted, and then made again where it belongs.
-                    if !node.is_some_and(|node| is_misplaced(node, workload, set)) {
-                        wanted.insert(key, vec![pod]);
-                    }
+    ) -> Vec<(String, Chore)> {
+        let mut chores = Vec::new();
+        self.made_way.retain(|_, node| self.uses.is_starting(node));
+        for key in marks.companions {
+            let (chore, may_need_one_later) = match cluster.companions.get(&key) {
+                Some(one) if one.leaving || key.namespace != self.namespace => continue,
+                Some(one) => {
+                    let is_spent = one.spent && now >= one.created + ASK_AGAIN_AFTER;
+                    let goes = self.makes_way(&key, one)
+                        || is_spent
+                        || !self.is_wanted(&key, one, engine, cluster);
+                    (goes.then(|| removal(&key, one)), one.spent)
                 }
+                None if self.made_way.contains_key(&key) => (None, true),
+                None => (self.objects(&key).map(creation), false),
+            };
+            if chore.is_some() || may_need_one_later {
+                chores.extend(chore.map(|chore| (key.to_string(), chore)));
+                self.unsettled.companions.insert(key);
             }
         }
-        if !wanted.is_empty()
-            || cluster
-                .companions
-                .values()
-                .any(|companion| !companion.is_fence)
-        {
-            wanted.extend(fences.into_values().map(|pod| (Key::of(&pod), vec![pod])));
+        for name in marks.nodes {
+            let node = cluster.nodes.get(&name);
+            if let Some(annotations) = node.and_then(|node| keeping(node, self.uses.is_kept(&name)))
+            {
+                chores.push(annotation(&name, &annotations));
+                self.unsettled.nodes.insert(name);
+            }
         }
-        wanted
+        chores
+    }
+
+    /// kube-scheduler evicts nothing for cede's pods, so a placeholder must leave a node that one is
+    /// sent to.
+    fn makes_way(&mut self, key: &Key, companion: &Companion) -> bool {
+        match &companion.node {
+            Some(node) if !companion.is_fence && self.uses.is_starting(node) => {
+                self.made_way.insert(key.clone(), node.clone());
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// A misplaced placeholder is not: it is deleted, and then made again where it belongs.
+    fn is_wanted(
+        &self,
+        key: &Key,
+        companion: &Companion,
+        engine: &Engine,
+        cluster: &Cluster,
+    ) -> bool {
+        let Some((id, part)) = self.asks.part(key) else {
+            return self.has_fences && self.fences.contains_key(key);
+        };
+        let (Part::Pod { set, .. }, Some(node), Some(workload)) =
+            (part, &companion.node, engine.workload(id))
+        else {
+            return true;
+        };
+        let is_fenced_out = self.fenced.get(node).is_some_and(|kept_for| {
+            let fence = fence::key(node, kept_for, &self.namespace);
+            !kept_for.lets_in(workload) && cluster.companions.contains_key(&fence)
+        });
+        let bars = |node: &NodeFacts| {
+            workload
+                .pod_sets
+                .get(*set)
+                .is_some_and(|set| node.bars(&set.shape))
+        };
+        !is_fenced_out && !cluster.nodes.get(node).is_some_and(bars)
+    }
+
+    /// All that is created when an object is missing.
+    fn objects(&self, key: &Key) -> Option<Vec<Value>> {
+        match self.fences.get(key) {
+            Some(node) if self.has_fences => {
+                let (kept_for, image) = (self.fenced.get(node)?, self.settings.as_ref()?.image());
+                Some(vec![fence::pod(node, kept_for, &self.namespace, image)])
+            }
+            _ => self.asks.objects(key),
+        }
     }
 }
 
-fn uses<'a>(
-    tickets: &'a super::Tickets,
-    engine: &Engine,
-    cluster: &Cluster,
-    now: Time,
-) -> Uses<'a> {
-    let mut uses = Uses::default();
-    for (id, ticket) in tickets.iter().filter(|(_, ticket)| ticket.live) {
-        for slot in ticket.standing.hold.iter().flat_map(|hold| &hold.slots) {
-            uses.kept.insert(slot.node.clone());
-            uses.fenced
-                .insert(slot.node.clone(), KeptFor::Workload(id.clone()));
-        }
-        // One replica of a service loses nothing by being moved.
-        let is_gang = engine
-            .workload(id)
-            .is_some_and(|one| one.replica_of.is_none() || one.pod_sets.len() > 1);
-        if is_gang {
-            uses.kept.extend(
-                ticket
-                    .standing
-                    .run
-                    .iter()
-                    .flat_map(|run| &run.slots)
-                    .map(|slot| slot.node.clone()),
-            );
-        }
-        let slots = ticket.standing.slots();
-        if ticket.bound_pods < slots.iter().map(|slot| slot.pods as usize).sum() {
-            uses.starting
-                .extend(slots.iter().map(|slot| slot.node.as_str()));
-        }
+fn creation(objects: Vec<Value>) -> Chore {
+    let create = |object: Value| Request::Create {
+        collection: path_of(&Key {
+            name: String::new(),
+            ..Key::of(&object)
+        }),
+        object,
+    };
+    Chore {
+        what: "ask the autoscaler for nodes",
+        urgent: false,
+        requests: objects.into_iter().map(create).collect(),
     }
-    for reservation in engine.reservations(now) {
-        let is_open = matches!(
-            reservation.phase,
-            ReservationPhase::Clearing | ReservationPhase::Active
-        );
-        if !is_open && reservation.phase != ReservationPhase::Upcoming {
-            continue;
-        }
-        for node in reservation.room.into_keys() {
-            // A booking for maintenance is no project's, and has no use for its nodes.
-            if reservation.project.is_empty() {
-                if reservation.phase == ReservationPhase::Clearing {
-                    uses.fenced.insert(node, KeptFor::Nobody);
-                }
-                continue;
-            }
-            uses.kept.insert(node.clone());
-            if is_open {
-                uses.fenced
-                    .entry(node)
-                    .or_insert(KeptFor::Project(reservation.project.clone()));
-            }
-        }
-    }
-    for node in engine
-        .capacity(now, 1)
-        .nodes
-        .into_iter()
-        .filter(|node| node.set_aside.is_some())
-    {
-        uses.fenced.insert(node.name, KeptFor::Nobody);
-    }
-    // A fence would only stand in the way of a drain.
-    uses.fenced.retain(|node, _| {
-        cluster
-            .nodes
-            .get(node)
-            .is_some_and(|node| !node.is_closed())
-    });
-    uses
+}
+
+/// With the path of the node, which names the chore.
+fn annotation(node: &str, annotations: &Value) -> (String, Chore) {
+    let path = Kind::of("v1", "Node").path("", node);
+    let requests = vec![Request::Merge {
+        path: path.clone(),
+        patch: json!({"metadata": {"annotations": annotations}}),
+    }];
+    let chore = Chore {
+        what: "keep a node from the autoscaler",
+        urgent: false,
+        requests,
+    };
+    (path, chore)
 }
 
 fn path_of(key: &Key) -> String {

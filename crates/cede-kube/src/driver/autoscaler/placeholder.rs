@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::fence;
 use crate::json::{container_resources, list};
 use crate::kinds::Kind;
-use crate::translate::{ASKS_FOR_NODES, Cluster};
+use crate::translate::{ASKS_FOR_NODES, Cluster, Key};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// Label on a placeholder: the number of the pod set that it stands for.
@@ -24,9 +24,21 @@ const ALL_AT_ONCE: &str = "best-effort-atomic-scale-up.autoscaling.x-k8s.io";
 /// Several rules multiply their alternatives.
 const MOST_NODE_TERMS: usize = 256;
 
-pub(super) struct Placeholders<'a> {
-    namespace: &'a str,
-    workload: &'a WorkloadId,
+/// One of the objects by which a workload asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    Pod {
+        set: usize,
+        number: u32,
+    },
+    /// It is created with its request.
+    Template,
+    Request,
+}
+
+pub(super) struct Placeholders {
+    namespace: String,
+    workload: WorkloadId,
     /// The same for the same workload and shapes, so that a new leader finds what an earlier one
     /// made.
     name: String,
@@ -34,13 +46,13 @@ pub(super) struct Placeholders<'a> {
     specs: Vec<Value>,
 }
 
-impl<'a> Placeholders<'a> {
+impl Placeholders {
     /// `None` if no new node could be of use, or if cede cannot say which would be.
     pub fn new(
-        workload: &'a Workload,
+        workload: &Workload,
         models: &[String],
         cluster: &Cluster,
-        namespace: &'a str,
+        namespace: &str,
         image: &str,
     ) -> Option<Self> {
         let sets: Vec<_> = workload
@@ -65,8 +77,8 @@ impl<'a> Placeholders<'a> {
             specs.push(spec);
         }
         Some(Self {
-            namespace,
-            workload: &workload.id,
+            namespace: namespace.into(),
+            workload: workload.id.clone(),
             name,
             specs,
         })
@@ -79,8 +91,36 @@ impl<'a> Placeholders<'a> {
         })
     }
 
+    /// The objects that ask for so many pods of each set.
+    pub fn parts(&self, counts: &[u32], by_request: bool) -> Vec<(Key, Part)> {
+        let mut parts = Vec::new();
+        if by_request {
+            let objects = self.provisioning_request(counts);
+            parts.extend(
+                objects
+                    .iter()
+                    .map(|object| (Key::of(object), Part::Template)),
+            );
+            if let Some((_, last)) = parts.last_mut() {
+                *last = Part::Request;
+            }
+            return parts;
+        }
+        for (set, count) in counts.iter().enumerate() {
+            for number in 0..*count {
+                let key = Key::new("", "Pod", &self.namespace, &self.pod_name(set, number));
+                parts.push((key, Part::Pod { set, number }));
+            }
+        }
+        parts
+    }
+
+    fn pod_name(&self, set: usize, number: u32) -> String {
+        format!("{}-{set}-{number}", self.name)
+    }
+
     pub fn pod(&self, set: usize, number: u32) -> Value {
-        let mut metadata = self.metadata(&format!("{}-{set}-{number}", self.name));
+        let mut metadata = self.metadata(&self.pod_name(set, number));
         metadata["labels"][SET] = json!(set.to_string());
         // An empty node may be removed under a placeholder that its workload no longer needs.
         metadata["annotations"][SAFE_TO_EVICT] = json!("true");
@@ -227,10 +267,7 @@ fn node_terms(
     if !models.is_empty() && cede_engine::gpus_in(&shape.requests) > 0 {
         // A model's name is only part of a label's value, so the whole is taken from the nodes that
         // there are.
-        let products = cluster
-            .nodes
-            .values()
-            .filter_map(|node| node.product.as_ref());
+        let products = cluster.products.keys();
         let accepted = products
             .filter(|(_, product)| models.iter().any(|model| model_matches(model, product)));
         let accepted: std::collections::BTreeSet<_> = accepted
