@@ -83,6 +83,28 @@ struct Seen {
 }
 
 impl Seen {
+    fn view(&self, node: &str, now: Time) -> CardView {
+        CardView {
+            node: node.into(),
+            id: self.card.id.to_string(),
+            vendor: self.card.id.vendor,
+            model: self.card.model.clone(),
+            holders: self
+                .holders
+                .iter()
+                .map(|(holder, _)| holder.workload.clone())
+                .collect(),
+            activity: self.activity(now),
+            watts: self.card.watts,
+            celsius: self.card.celsius,
+            memory_used: self.card.memory_used,
+            memory_total: self.card.memory_total,
+            fault: self.card.fault.as_ref().map(|fault| fault.why.clone()),
+            failed: self.card.fault.as_ref().is_some_and(|fault| fault.failed),
+            read_at: self.at,
+        }
+    }
+
     fn activity(&self, now: Time) -> Option<u8> {
         if now >= self.fresh_until {
             return None;
@@ -150,30 +172,18 @@ impl Monitor {
 
     /// By node, and then by index.
     pub fn cards(&self, now: Time) -> Vec<CardView> {
-        let view = |node: &String, seen: &Seen| CardView {
-            node: node.clone(),
-            id: seen.card.id.to_string(),
-            vendor: seen.card.id.vendor,
-            model: seen.card.model.clone(),
-            holders: seen
-                .holders
-                .iter()
-                .map(|(holder, _)| holder.workload.clone())
-                .collect(),
-            activity: seen.activity(now),
-            watts: seen.card.watts,
-            celsius: seen.card.celsius,
-            memory_used: seen.card.memory_used,
-            memory_total: seen.card.memory_total,
-            fault: seen.card.fault.as_ref().map(|fault| fault.why.clone()),
-            failed: seen.card.fault.as_ref().is_some_and(|fault| fault.failed),
-            read_at: seen.at,
-        };
-        self.state()
-            .nodes
-            .iter()
-            .flat_map(|(node, cards)| cards.values().map(|seen| view(node, seen)))
+        let state = self.state();
+        let nodes = state.nodes.iter();
+        nodes
+            .flat_map(|(node, cards)| cards.values().map(|seen| seen.view(node, now)))
             .collect()
+    }
+
+    /// Those of [`Self::cards`] that one node has.
+    pub fn cards_on(&self, node: &str, now: Time) -> Vec<CardView> {
+        let state = self.state();
+        let cards = state.nodes.get(node).into_iter().flat_map(BTreeMap::values);
+        cards.map(|seen| seen.view(node, now)).collect()
     }
 
     pub fn sources(&self) -> Vec<SourceView> {

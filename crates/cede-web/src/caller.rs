@@ -93,18 +93,10 @@ impl Reader {
 
     /// [`Self::member_scope`] among the projects that are scheduled now.
     pub async fn cluster_scope(&self) -> Result<Scope, Problem> {
-        let projects = self
-            .app
-            .runtime
-            .read(|engine, now| engine.projects(now))
-            .await?;
-        self.member_scope(
-            projects
-                .into_iter()
-                .map(|project| project.name)
-                .collect::<Vec<_>>(),
-        )
-        .await
+        let runtime = &self.app.runtime;
+        let names =
+            runtime.read(|engine, _| Vec::from_iter(engine.project_names().map(String::from)));
+        self.member_scope(names.await?).await
     }
 
     /// Just `project` if one is asked for, and otherwise all of the history that this user may

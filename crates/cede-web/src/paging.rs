@@ -1,4 +1,4 @@
-//! Pages of lists that have to be read whole.
+//! Pages of lists, most of which have to be read whole.
 //!
 //! A cursor counts the items before it. The rest of a list is kept briefly for whoever was given
 //! its cursor, so following `next` to the end reads the engine once, and the pages agree with each
@@ -19,6 +19,25 @@ use crate::wire::Page;
 
 const KEPT_FOR: Duration = Duration::from_secs(5);
 const MOST_KEPT: usize = 8;
+
+/// A page of a list that can be read in parts. `read` is given how many items to skip, and how many
+/// to return at most.
+pub async fn part<T, F: Future<Output = Result<Vec<T>, Problem>>>(
+    limit: Option<usize>,
+    after: Option<&str>,
+    read: impl FnOnce(usize, usize) -> F,
+) -> Result<Page<T>, Problem> {
+    let (size, after) = (size_of_page(limit)?, cursor(after)?.unwrap_or(0));
+    // One more tells whether there is a next page.
+    let mut items = read(after, size + 1).await?;
+    let next = (items.len() > size).then(|| (after + size).to_string());
+    items.truncate(size);
+    Ok(Page { items, next })
+}
+
+fn size_of_page(limit: Option<usize>) -> Result<usize, Problem> {
+    page_size(limit, 100, 1000)
+}
 
 /// The request that continues a list.
 #[derive(PartialEq)]
@@ -48,7 +67,7 @@ impl Pager {
         after: Option<&str>,
         read: impl Future<Output = Result<Vec<T>, Problem>>,
     ) -> Result<Page<T>, Problem> {
-        let size = page_size(limit, 100, 1000)?;
+        let size = size_of_page(limit)?;
         let mut bookmark = Bookmark {
             user: user.clone(),
             list,
@@ -156,6 +175,23 @@ mod tests {
         assert_eq!(second("ada", "queue").await, [(1, 2), (1, 3)]);
         assert_eq!(second("ada", "queue").await, [(4, 2), (4, 3)]);
         assert_eq!(list.page("ada", "queue", Some("9")).await.items, []);
+    }
+
+    #[tokio::test]
+    async fn of_a_list_that_is_read_in_parts_a_page_reads_its_items_and_one_more() {
+        let items_read = &Cell::new(0);
+        let page = async |after: &str| {
+            let read = async |skip, count| {
+                let items = (0..10_000).skip(skip).take(count);
+                Ok(items
+                    .inspect(|_| items_read.update(|read| read + 1))
+                    .collect())
+            };
+            let Page { items, next } = part(Some(2), Some(after), read).await.unwrap();
+            (items, next, items_read.take())
+        };
+        assert_eq!(page("50").await, (vec![50, 51], Some("52".into()), 3));
+        assert_eq!(page("9998").await, (vec![9998, 9999], None, 2));
     }
 
     #[tokio::test]

@@ -9,6 +9,7 @@ use cede_telemetry::CardView;
 
 use crate::caller::Reader;
 use crate::input::Params;
+use crate::paging;
 use crate::problem::Problem;
 use crate::wire::{CapacityQuery, CapacityTotals, Me, NodesQuery, Overview, Page, PageQuery};
 
@@ -116,18 +117,42 @@ pub async fn nodes(
 async fn nodes_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Vec<NodeView>, Problem> {
     let scope = reader.cluster_scope().await?;
     let mut nodes = capacity_for(reader, gpus_per_pod).await?.nodes;
-    let shown = |id: &WorkloadId| shown(&scope, id);
-    for node in &mut nodes {
-        node.holders = node
-            .holders
-            .iter()
-            .filter_map(|(holder, gpus)| Some((shown(holder)?, *gpus)))
-            .collect();
-        for card in &mut node.bad_cards {
-            card.holder = card.holder.as_ref().and_then(shown);
-        }
-    }
+    nodes.iter_mut().for_each(|node| hide_holders(&scope, node));
     Ok(nodes)
+}
+
+/// A page of nodes, each with its cards. Nothing is read of any other node.
+pub async fn nodes_with_cards(
+    reader: &Reader,
+    query: PageQuery,
+) -> Result<Page<(NodeView, Vec<CardView>)>, Problem> {
+    let (scope, app) = (reader.cluster_scope().await?, &reader.app);
+    let read = async |skip, count| {
+        let nodes = app
+            .runtime
+            .read(|engine, now| engine.nodes(now, skip, count));
+        Ok(nodes.await?)
+    };
+    let Page { items, next } = paging::part(query.limit, query.after.as_deref(), read).await?;
+    let with_cards = |mut node: NodeView| {
+        hide_holders(&scope, &mut node);
+        let cards = app.monitor.cards_on(&node.name, app.runtime.now());
+        (node, with_shown_holders(&scope, cards))
+    };
+    let items = items.into_iter().map(with_cards).collect();
+    Ok(Page { items, next })
+}
+
+fn hide_holders(scope: &Scope, node: &mut NodeView) {
+    let shown = |id: &WorkloadId| shown(scope, id);
+    node.holders = node
+        .holders
+        .iter()
+        .filter_map(|(holder, gpus)| Some((shown(holder)?, *gpus)))
+        .collect();
+    for card in &mut node.bad_cards {
+        card.holder = card.holder.as_ref().and_then(shown);
+    }
 }
 
 pub async fn cards(
@@ -138,19 +163,20 @@ pub async fn cards(
     Ok(Json(reader.page("cards", query.limit, after, read).await?))
 }
 
-pub async fn cards_for(reader: &Reader) -> Result<Vec<CardView>, Problem> {
-    let (scope, mut cards) = (
-        reader.cluster_scope().await?,
-        reader.app.monitor.cards(reader.app.runtime.now()),
-    );
-    cards.iter_mut().for_each(|card| {
-        card.holders = card
-            .holders
-            .iter()
-            .filter_map(|id| shown(&scope, id))
-            .collect()
-    });
-    Ok(cards)
+async fn cards_for(reader: &Reader) -> Result<Vec<CardView>, Problem> {
+    let (scope, app) = (reader.cluster_scope().await?, &reader.app);
+    Ok(with_shown_holders(
+        &scope,
+        app.monitor.cards(app.runtime.now()),
+    ))
+}
+
+fn with_shown_holders(scope: &Scope, mut cards: Vec<CardView>) -> Vec<CardView> {
+    for card in &mut cards {
+        let holders = card.holders.iter();
+        card.holders = holders.filter_map(|id| shown(scope, id)).collect();
+    }
+    cards
 }
 
 fn shown(scope: &Scope, id: &WorkloadId) -> Option<WorkloadId> {

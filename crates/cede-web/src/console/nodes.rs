@@ -1,7 +1,5 @@
 //! The map of cards, and the priority classes.
 
-use std::collections::HashMap;
-
 use axum::Json;
 use cede_engine::{ClassView, NodeView, WorkloadId};
 use cede_telemetry::CardView;
@@ -27,7 +25,7 @@ struct Square<'a> {
 
 /// Where the exporter does not say who holds which card, the node's holders are spread over its
 /// cards by count.
-fn squares<'a>(node: &'a NodeView, cards: &[&'a CardView]) -> Vec<Square<'a>> {
+fn squares<'a>(node: &'a NodeView, cards: &'a [CardView]) -> Vec<Square<'a>> {
     if cards.len() as u64 == node.figures.installed
         && (node.holders.is_empty() || cards.iter().any(|card| !card.holders.is_empty()))
     {
@@ -35,7 +33,7 @@ fn squares<'a>(node: &'a NodeView, cards: &[&'a CardView]) -> Vec<Square<'a>> {
             .figures
             .allocated
             .saturating_sub(cards.iter().filter(|card| !card.holders.is_empty()).count() as u64);
-        let square = |card: &&'a CardView| {
+        let square = |card: &'a CardView| {
             let taken = card.holders.is_empty() && unseen > 0;
             unseen -= u64::from(taken);
             Square {
@@ -89,19 +87,13 @@ fn draw(square: &Square, node: &NodeView) -> Markup {
 }
 
 pub async fn map(visit: Visit) -> Shown {
-    let Json(page) = cluster::nodes(visit.reader(), Params(visit.query()?)).await?;
-    let cards = cluster::cards_for(&visit.reader).await?;
-    let mut by_node: HashMap<&str, Vec<&CardView>> = HashMap::new();
-    for card in &cards {
-        by_node.entry(&card.node).or_default().push(card);
-    }
-    let cards_of = |node: &NodeView| by_node.get(&*node.name).map_or(&[][..], Vec::as_slice);
+    let page = cluster::nodes_with_cards(&visit.reader, visit.query()?).await?;
     visit.show("/nodes", "Nodes", html! {}, live(html! {
         p.lead { "Each square is a GPU, in its project's colour, with its activity where that is known. A red ring marks a fault." }
         @if page.items.is_empty() { section { p.empty { "No node has GPUs." } } }
-        div.nodes { @for node in &page.items { section {
+        div.nodes { @for (node, cards) in &page.items { section {
             h2 { (node.name) " " small { (node.model.as_deref().unwrap_or_default()) } }
-            div.cards { @for square in squares(node, cards_of(node)) { (draw(&square, node)) } }
+            div.cards { @for square in squares(node, cards) { (draw(&square, node)) } }
             small { (node.figures.allocated) " allocated · " (node.figures.reserved) " reserved · " (node.figures.free) " free" }
             @for (holder, gpus) in &node.holders { p.legend { span { i style=(project_colour(holder)) {} (workload(holder)) " × " (gpus) } } }
             @for card in &node.bad_cards { p.error { "Card " (card.id) ": " (card.why) } }
