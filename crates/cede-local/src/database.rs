@@ -70,6 +70,18 @@ impl JobRow {
     }
 }
 
+impl ObjectRow {
+    fn read(row: &SqliteRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            name: row.try_get("name")?,
+            version: row.try_get("version")?,
+            created: Time(row.try_get("created")?),
+            spec: parsed(row, "spec")?,
+            state: parsed(row, "state")?,
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct Database(pub SqlitePool);
 
@@ -125,20 +137,14 @@ impl Database {
             .bind(kind)
             .fetch_all(&self.0)
             .await?;
-        let read = |row: &SqliteRow| {
-            let (name, version, created) = (
-                row.try_get("name")?,
-                row.try_get("version")?,
-                Time(row.try_get("created")?),
-            );
-            Ok(ObjectRow {
-                name,
-                version,
-                created,
-                spec: parsed(row, "spec")?,
-                state: parsed(row, "state")?,
-            })
-        };
-        rows.iter().map(read).collect()
+        rows.iter().map(ObjectRow::read).collect()
+    }
+
+    pub async fn object(&self, kind: &str, name: &str) -> sqlx::Result<Option<ObjectRow>> {
+        let query = sqlx::query("SELECT * FROM objects WHERE kind = $1 AND name = $2")
+            .bind(kind)
+            .bind(name);
+        let row = query.fetch_optional(&self.0).await?;
+        row.as_ref().map(ObjectRow::read).transpose()
     }
 }

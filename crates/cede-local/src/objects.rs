@@ -54,13 +54,10 @@ impl Machine {
     }
 
     async fn row(&self, kind: Kind, name: &str) -> Result<Option<ObjectRow>, StoreError> {
-        Ok(self
-            .database
-            .objects(kind.name())
+        self.database
+            .object(kind.name(), name)
             .await
-            .map_err(unstored)?
-            .into_iter()
-            .find(|row| row.name == name))
+            .map_err(unstored)
     }
 
     async fn announce(&self, kind: Kind, name: &str) -> Result<Object, StoreError> {
@@ -133,11 +130,9 @@ impl Store for Machine {
         spec: Value,
     ) -> BoxFuture<'a, Result<Object, StoreError>> {
         Box::pin(async move {
-            if let Some(other) = self
-                .list(kind)
-                .await?
-                .first()
-                .filter(|other| kind == Kind::Settings && other.name != name)
+            if kind == Kind::Settings
+                && let Some(other) = self.list(kind).await?.first()
+                && other.name != name
             {
                 return Err(StoreError::Conflict(format!(
                     "there is a Settings object already; name this one {}",
@@ -223,5 +218,33 @@ impl Store for Machine {
 
     fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(self.set_suspended(workload, false))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_object_is_made_read_changed_and_deleted_without_reading_any_other() {
+        let directory = tempfile::tempdir().unwrap();
+        let (machine, kind) = (
+            Machine::open(directory.path()).await.unwrap(),
+            Kind::Project,
+        );
+        // From here on, whatever reads another row fails.
+        let damage = sqlx::query("UPDATE objects SET spec = 'not JSON'");
+        damage.execute(&machine.database.0).await.unwrap();
+        assert!(machine.list(kind).await.is_err());
+
+        let mut object = machine.create(kind, "speech", json!({})).await.unwrap();
+        object.spec = json!({"description": "Speech"});
+        machine.replace(kind, object.clone()).await.unwrap();
+        let stored = machine.get(kind, "speech").await.unwrap().unwrap();
+        assert_eq!(stored.spec, object.spec);
+        machine.delete(kind, "speech", None).await.unwrap();
+        assert!(machine.get(kind, "speech").await.unwrap().is_none());
     }
 }
