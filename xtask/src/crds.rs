@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::programs::{self, SearchPath};
-use crate::{USAGE, cargo, run};
+use crate::{USAGE, end_to_end_tests, run};
 
 /// Names a folder that has each definition as `PLURAL.GROUP.yaml`. For a kind that is not there, a
 /// test uses a definition of its own and leaves a file `KIND.missing`.
@@ -30,21 +30,11 @@ pub fn test(args: &[OsString], started_in: &Path) -> Result<()> {
         unpack(&source.join("crds"), &folder)?;
     }
 
-    let mut command = cargo();
-    command
-        .env("PATH", SearchPath::with(programs::FOR_TESTS)?.joined()?)
-        .env(DEFINITIONS, &folder);
-    command.args([
-        "test",
-        "--workspace",
-        "--locked",
-        "--test",
-        "cede",
-        "--",
-        "--include-ignored",
-    ]);
-    // An API server that holds these schemas needs much memory.
-    let outcome = run(command.arg("--test-threads=1").args(TESTS));
+    // One at a time, since an API server that holds these schemas needs much memory.
+    let outcome = run(end_to_end_tests(&SearchPath::with(programs::FOR_TESTS)?)?
+        .env(DEFINITIONS, &folder)
+        .arg("--include-ignored")
+        .args(TESTS));
 
     let files = files_in(&folder)?;
     let missing = files

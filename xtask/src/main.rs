@@ -114,22 +114,21 @@ fn test(args: &[OsString]) -> Result<()> {
 /// take turns.
 fn nodes(name: Option<&OsString>) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
-    let mut command = cargo();
-    command.env(
-        node_image::VARIABLE,
-        node_image::provide(&path).context(NO_NODE_IMAGE)?,
-    );
-    command.env("PATH", path.joined()?).args([
-        "test",
-        "--workspace",
-        "--locked",
-        "--test",
-        "cede",
-        "--",
-    ]);
-    run(command
-        .args(["--ignored", "--test-threads=1"])
+    let image = node_image::provide(&path).context(NO_NODE_IMAGE)?;
+    run(end_to_end_tests(&path)?
+        .env(node_image::VARIABLE, image)
+        .arg("--ignored")
         .arg(name.map_or("::real_".into(), OsString::clone)))
+}
+
+/// Runs the binary's tests one at a time. Further arguments go to the test binary.
+fn end_to_end_tests(path: &SearchPath) -> Result<Command> {
+    let mut command = cargo();
+    command
+        .env("PATH", path.joined()?)
+        .args(["test", "--workspace", "--locked", "--test", "cede"])
+        .args(["--", "--test-threads=1"]);
+    Ok(command)
 }
 
 fn lint() -> Result<()> {
