@@ -1,4 +1,5 @@
-//! cede's Kubernetes driver. It observes and carries out, and chooses nothing.
+//! cede's Kubernetes driver. It observes and carries out, and leaves to the engine who starts and
+//! who is stopped.
 
 mod api;
 mod connect;
