@@ -42,9 +42,7 @@ impl Cluster {
         self.regroup(&mut before, &mut changes.later);
         // A quota is shared out between workloads as they now are, and what each gets changes it
         // again.
-        for namespace in self.quotas_to_share(&before) {
-            self.share_quotas(&namespace);
-        }
+        self.share_quotas();
         self.regroup(&mut before, &mut changes.later);
 
         for (id, old) in before {
@@ -187,8 +185,10 @@ impl Cluster {
             self.mounts
                 .insert((Claim::key(&unit.root.key.namespace, claim), id.clone()));
         }
+        self.list_by_labels(unit, true);
         if !handling.uncreated.is_empty() {
             self.claimants.insert(id.clone());
+            self.shares.stale.insert(id.clone());
         }
         self.units.insert(id, Box::new(tracked));
     }
@@ -206,8 +206,19 @@ impl Cluster {
             self.mounts
                 .remove(&(Claim::key(&unit.root.key.namespace, claim), id.clone()));
         }
-        self.claimants.remove(id);
+        self.list_by_labels(unit, false);
+        if self.claimants.remove(id) {
+            self.shares.stale.insert(id.clone());
+        }
         Some(tracked)
+    }
+
+    fn list_by_labels(&mut self, Unit { workload, root, .. }: &Unit, is_listed: bool) {
+        for set in &workload.pod_sets {
+            let (namespace, labels) = (&root.key.namespace, &set.shape.labels);
+            self.labelled_workloads
+                .set(namespace, labels, &workload.id, is_listed);
+        }
     }
 
     /// Why a workload must leave a node, if one of its pods shows that it must.
@@ -277,10 +288,14 @@ impl Cluster {
         let Key {
             namespace, name, ..
         } = pod.meta().key();
+        let node = pod.node()?.clone();
+        // It has its node, so a change of its volumes is no news.
+        let mut shape = pod.blueprint.shape(namespace, &self.objects);
+        shape.node_rules = Vec::new();
         Some(OutsidePod {
             key: format!("{namespace}/pod/{name}"),
-            node: pod.node()?.clone(),
-            shape: pod.blueprint.shape(namespace, &self.objects),
+            node,
+            shape,
             project: (self.is_in_project(namespace) && !pod.is_critical())
                 .then(|| namespace.clone()),
             // The kubelet takes a moment beyond the grace period.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cede_api::{FieldError, GROUP, keys};
-use cede_engine::{Event, WorkloadId};
+use cede_api::{FieldError, GROUP, LabelSelector, keys};
+use cede_engine::{Event, PodSet, WorkloadId};
 use serde_json::Value;
 
 use super::admission::acts_on_pods;
@@ -62,20 +62,14 @@ impl Cluster {
         let (name, namespace) = (&key.name, &key.namespace);
         let companion = object.and_then(Companion::read);
         let is_companion = companion.is_some();
-        self.companions_changed |= update(&mut self.companions, key, companion).is_some();
+        self.set_companion(key, companion);
         match key.sort() {
             _ if is_companion => {}
             ("", "Pod") => self.set_pod(key, object.map(|pod| self.read_pod(pod)).transpose()?),
             ("", "Node") => self.set_node(name, object)?,
             ("", "Namespace") => self.set_namespace(name, object)?,
             ("", "PersistentVolumeClaim") => {
-                if update(
-                    &mut self.objects.volumes.claims,
-                    key,
-                    object.map(Claim::read),
-                )
-                .is_some()
-                {
+                if self.objects.volumes.set_claim(key, object.map(Claim::read)) {
                     self.touch_mounts_of(key);
                 }
             }
@@ -152,6 +146,26 @@ impl Cluster {
         Ok(())
     }
 
+    fn set_companion(&mut self, key: &Key, companion: Option<Companion>) {
+        let new_node = companion.as_ref().and_then(|new| new.node.clone());
+        let Some(old) = update(&mut self.companions, key, companion) else {
+            return;
+        };
+        let old_node = old.and_then(|old| old.node);
+        if let Some(node) = &old_node {
+            self.companions_by_node.remove(node, key);
+        }
+        if let Some(node) = &new_node {
+            self.companions_by_node.insert(node.clone(), key.clone());
+        }
+        self.companions_changed = true;
+        if let Some(marks) = &mut self.marks {
+            marks.companions.insert(key.clone());
+            // A fence bears on the placeholders beside it.
+            marks.nodes.extend(old_node.into_iter().chain(new_node));
+        }
+    }
+
     pub(super) fn read_pod(&self, pod: &Value) -> Result<Pod, FieldError> {
         let mut pod = Pod::read(pod)?;
         pod.group = grouping::group_of(pod.meta(), &self.kinds);
@@ -180,6 +194,17 @@ impl Cluster {
             &(key.name.clone(), key.namespace.clone()),
             exporter,
         );
+        let old = self.objects.pods.get(key).map(|old| &old.meta().labels);
+        let new = pod.as_ref().map(|pod| &pod.meta().labels);
+        if old != new {
+            let name = key.name.as_str().into();
+            for (labels, is_listed) in [(old, false), (new, true)] {
+                if let Some(labels) = labels {
+                    self.labelled_pods
+                        .set(&key.namespace, labels, &name, is_listed);
+                }
+            }
+        }
         self.tallies.stale.insert(key.clone());
         self.replace(key, std::slice::from_ref(key), |objects| {
             drop(update(&mut objects.pods, key, pod.map(Box::new)))
@@ -226,31 +251,30 @@ impl Cluster {
         if update(&mut self.failing_nodes, name, failing_since).is_some() {
             self.untold_failures.insert(name.clone());
         }
-        self.companions_changed |=
-            update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)).is_some();
+        if let Some(old) = update(&mut self.nodes, name, object.map(nodes::NodeFacts::of)) {
+            if let Some(product) = old.and_then(|old| old.product) {
+                self.products.remove(&product, name);
+            }
+            if let Some(product) = self.nodes.get(name).and_then(|new| new.product.clone()) {
+                self.products.insert(product, name.clone());
+            }
+            self.companions_changed = true;
+            if let Some(marks) = &mut self.marks {
+                marks.nodes.insert(name.clone());
+            }
+        }
         self.events
             .push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
         Ok(())
     }
 
     fn set_volume(&mut self, name: &String, volume: Option<Volume>) {
-        let is_unclaimed = volume.as_ref().is_some_and(Volume::is_unclaimed);
-        let Some(before) = update(&mut self.objects.volumes.volumes, name, volume) else {
-            return;
-        };
-        // A volume that nobody has may suit any claim that is not bound yet.
-        let is_on_offer = is_unclaimed || before.is_some_and(|before| before.is_unclaimed());
-        let mut claims = Vec::new();
-        for (key, claim) in &self.objects.volumes.claims {
-            if claim.volume == *name || (is_on_offer && claim.volume.is_empty()) {
-                claims.push(key.clone());
-            }
-        }
-        for claim in &claims {
+        let bearing = self.objects.volumes.set_volume(name, volume);
+        for claim in &bearing.claims {
             self.touch_mounts_of(claim);
         }
-        if is_on_offer {
-            self.touch_where(|pod| pod.has_own_claims());
+        for key in &bearing.templates {
+            self.touch(key);
         }
     }
 
@@ -263,10 +287,7 @@ impl Cluster {
             .zip(after)
             .is_none_or(|(before, after)| !before.has_the_rules_of(after))
         {
-            self.allowances.retain(|id, _| {
-                id.parts()
-                    .is_none_or(|(namespace, ..)| namespace != key.namespace)
-            });
+            self.forget_shares_in(&key.namespace);
             self.reconsider_admission_in(&key.namespace);
             self.count_again_in(&key.namespace);
         }
@@ -286,9 +307,11 @@ impl Cluster {
                     .map(|budget| Event::BudgetGone(budget.name)),
             );
         }
-        if before.map(|before| before.selector) != selector {
-            self.touch_namespace(&key.namespace);
-            self.count_again_in(&key.namespace);
+        let before = before.map(|before| before.selector);
+        if before != selector {
+            for selector in [before, selector].iter().flatten().flatten() {
+                self.touch_selected(&key.namespace, selector);
+            }
         }
         self.tallies.changed.insert(key.clone());
     }
@@ -381,8 +404,11 @@ impl Cluster {
     /// Changes a pod or an owner, and marks the `affected` objects under their old and new roots.
     fn replace(&mut self, key: &Key, affected: &[Key], change: impl FnOnce(&mut Objects)) {
         let parents = self.objects.parents(key);
+        let former = self.objects.sources_of_own_claims(key);
         affected.iter().for_each(|key| self.touch(key));
         change(&mut self.objects);
+        let present = self.objects.sources_of_own_claims(key);
+        self.objects.volumes.set_templates(key, former, present);
         self.objects.relink(key, parents);
         self.note_ending(key);
         affected.iter().for_each(|key| self.touch(key));
@@ -429,6 +455,22 @@ impl Cluster {
             .collect();
         for id in &workloads {
             self.touch_workload(id);
+        }
+    }
+
+    /// Marks the workloads with a set that a selector picks, and has its pods counted again.
+    fn touch_selected(&mut self, namespace: &str, selector: &LabelSelector) {
+        let is_picked = |set: &PodSet| selector.selects(&set.shape.labels);
+        for id in self.labelled_workloads.candidates(namespace, selector) {
+            if self
+                .unit(&id)
+                .is_some_and(|unit| unit.workload.pod_sets.iter().any(is_picked))
+            {
+                self.touch_workload(&id);
+            }
+        }
+        for name in self.labelled_pods.candidates(namespace, selector) {
+            self.tallies.stale.insert(Key::pod(namespace, &name));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cede_api::keys;
-use cede_engine::WorkloadId;
+use cede_engine::{Precedence, Standing, WorkloadId};
 use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -70,6 +70,40 @@ fn claim(name: &str) -> Value {
     object("v1", "PersistentVolumeClaim", name, &spec)
 }
 
+fn late_class(name: &str, is_default: bool) -> Value {
+    let annotations =
+        json!({"storageclass.kubernetes.io/is-default-class": is_default.to_string()});
+    let class = json!({
+        "metadata": {"namespace": null, "annotations": annotations},
+        "volumeBindingMode": "WaitForFirstConsumer", "provisioner": "kubernetes.io/no-provisioner",
+    });
+    object("storage.k8s.io/v1", "StorageClass", name, &class)
+}
+
+/// Without a class, it is of the default one.
+fn unbound_claim(name: &str, class: Option<&str>, gib: u32) -> Value {
+    let resources = json!({"requests": {"storage": format!("{gib}Gi")}});
+    let spec = json!({"spec": {"storageClassName": class, "resources": resources}});
+    object("v1", "PersistentVolumeClaim", name, &spec)
+}
+
+/// A volume of 2 GiB that no claim has, in a zone of its own name.
+fn volume(name: &str, class: &str) -> Value {
+    let metadata = json!({"namespace": null, "labels": {"topology.kubernetes.io/zone": name}});
+    let spec = json!({"storageClassName": class, "capacity": {"storage": "2Gi"}});
+    let volume = json!({"metadata": metadata, "spec": spec});
+    object("v1", "PersistentVolume", name, &volume)
+}
+
+fn job_with_own_claims(name: &str, class: &str) -> Value {
+    let template = json!({"volumeClaimTemplate": unbound_claim("", Some(class), 1)});
+    job(
+        name,
+        1,
+        &json!({"volumes": [{"name": "scratch", "ephemeral": template}]}),
+    )
+}
+
 fn budget(name: &str, labels: &Value) -> Value {
     let spec = json!({"spec": {"maxUnavailable": 1, "selector": {"matchLabels": labels}}});
     object("policy/v1", "PodDisruptionBudget", name, &spec)
@@ -114,6 +148,105 @@ fn news_of_one_pod_among_hundreds_builds_one_replica_again() {
     assert_eq!(regrouped(cluster), ["a/leaderworkerset/serve#3"]);
 }
 
+#[test]
+fn news_of_a_volume_builds_again_only_the_workloads_that_have_it_or_could() {
+    let mut objects = vec![
+        replica_set(),
+        late_class("fast", true),
+        late_class("slow", false),
+    ];
+    objects.extend((0..200).map(replica));
+    objects.extend((4..100).map(|number| claim(&format!("web-{number:03}"))));
+    for number in 100..200 {
+        objects.push(unbound_claim(&format!("web-{number}"), Some("slow"), 1));
+        objects.push(job_with_own_claims(&format!("slow-{number}"), "slow"));
+    }
+    objects.extend([
+        unbound_claim("web-001", Some("fast"), 1),
+        unbound_claim("web-002", None, 1),
+        unbound_claim("web-003", Some("fast"), 3),
+        job_with_own_claims("fast", "fast"),
+    ]);
+    let cluster = &mut cluster_of(true, &objects);
+
+    cluster.apply(&volume("web-007", "other")).unwrap();
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#7"]);
+    let suited = ["a/job/fast", "a/replicaset/web#1", "a/replicaset/web#2"];
+    cluster.apply(&volume("new", "fast")).unwrap();
+    assert_eq!(regrouped(cluster), suited);
+    cluster.delete(&Key::of(&volume("new", "fast")));
+    assert_eq!(regrouped(cluster), suited);
+}
+
+#[test]
+fn a_budgets_new_selector_bears_only_on_the_pods_that_it_picks_or_picked() {
+    let in_shard = |number: u32| {
+        let mut pod = running(replica(number), true);
+        pod["metadata"]["labels"]["shard"] = json!(number.to_string());
+        pod
+    };
+    let objects = Vec::from_iter((0..200).map(in_shard).chain([replica_set()]));
+    let cluster = &mut cluster_of(true, &objects);
+    let of_shard = |shard: &str| budget("shard", &json!({"app": "web", "shard": shard}));
+
+    cluster.apply(&of_shard("7")).unwrap();
+    assert_eq!(cluster.tallies.stale.len(), 1);
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#7"]);
+    cluster.apply(&of_shard("8")).unwrap();
+    assert_eq!(cluster.tallies.stale.len(), 2);
+    assert_eq!(
+        regrouped(cluster),
+        ["a/replicaset/web#7", "a/replicaset/web#8"]
+    );
+    cluster.delete(&Key::of(&of_shard("8")));
+    assert_eq!(cluster.tallies.stale.len(), 1);
+    assert_eq!(regrouped(cluster), ["a/replicaset/web#8"]);
+}
+
+fn waiting_with(priority: i32) -> Precedence {
+    Precedence::of(&Standing::default(), None, Some(priority))
+}
+
+/// How many claims on a quota are served again for what has changed.
+fn served(cluster: &mut Cluster) -> usize {
+    cluster.regroup(&mut Regrouped::new(), &mut Vec::new());
+    let count = cluster.share_quotas();
+    // The second look leaves no claim marked by the grouping that followed the first.
+    cluster.changes();
+    cluster.changes();
+    count
+}
+
+#[test]
+fn a_change_among_thousands_of_claims_on_a_quota_serves_a_few_of_them_again() {
+    // Three paths through a tree of 2,000 have about 40 claims on them.
+    const FEW: usize = 150;
+    let name = |number: u32| format!("j{number:04}");
+    let id = |number: u32| WorkloadId::new("a", "job", &name(number));
+    let jobs = (0..2000).map(|number| job(&name(number), 1, &json!({})));
+    let cluster = &mut cluster_of(
+        false,
+        &Vec::from_iter(jobs.chain([quota(1001), running(replica(1), true)])),
+    );
+    for number in 0..2000 {
+        cluster.set_precedence(&id(number), waiting_with(0));
+    }
+    assert_eq!(served(cluster), 2000);
+    let first_refused = |cluster: &Cluster| cluster.allowances.keys().next().cloned();
+    assert_eq!(first_refused(cluster), Some(id(1000)));
+
+    cluster.set_precedence(&id(1999), waiting_with(1));
+    assert!(served(cluster) < FEW);
+    assert_eq!(first_refused(cluster), Some(id(999)));
+    cluster.apply(&running(replica(0), true)).unwrap();
+    assert!(served(cluster) < FEW);
+    assert_eq!(first_refused(cluster), Some(id(998)));
+    cluster.delete(&Key::of(&job(&name(5), 1, &json!({}))));
+    assert!(served(cluster) < FEW);
+    assert_eq!(first_refused(cluster), Some(id(999)));
+    assert_eq!(served(cluster), 0);
+}
+
 fn unschedulable(mut pod: Value) -> Value {
     let condition = json!({"type": "PodScheduled", "reason": "Unschedulable"});
     pod["spec"]["schedulingGates"] = Value::Null;
@@ -140,6 +273,11 @@ fn forget_shortcuts(cluster: &mut Cluster) {
     cluster.touch_namespace("a");
     cluster.tallies = Default::default();
     cluster.count_again_in("a");
+    cluster.shares = Default::default();
+    cluster
+        .shares
+        .stale
+        .extend(cluster.allowances.keys().cloned());
     let counters = [
         budget("all", &json!({})),
         budget("web", &json!({})),
@@ -152,6 +290,7 @@ enum Change {
     Apply(Value),
     Delete(Key),
     SetStopping(WorkloadId, bool),
+    SetPriority(WorkloadId, i32),
 }
 
 /// The next thing to happen to one of a few pods, or to what is around them.
@@ -167,17 +306,26 @@ fn random_change(
         group_member(number)
     };
     let key = Key::of(&pod);
-    if random.random_ratio(1, 8) {
+    if random.random_ratio(1, 5) {
         let project = json!({"apiVersion": cede_api::API_VERSION, "kind": "Project", "metadata": {"name": "a"}, "spec": {}});
         let surroundings = [
             project,
             replica_set(),
             leader_worker_set(),
             job("train", number + 1, &json!({})),
+            job(&format!("tune-{}", number % 3), 2, &json!({})),
             claim(&key.name),
+            unbound_claim(&key.name, [None, Some("fast")][number as usize % 2], 1),
+            job_with_own_claims("scratch", "fast"),
+            late_class("fast", number < 6),
+            volume(&key.name, "fast"),
             quota(4 + 2 * number),
             budget("all", &json!({})),
             budget("web", &json!({"app": "web"})),
+            budget(
+                "web",
+                &json!({"leaderworkerset.sigs.k8s.io/worker-index": "1"}),
+            ),
         ];
         let object = surroundings.into_iter().choose(random).unwrap();
         return if random.random_ratio(1, 4) {
@@ -190,6 +338,11 @@ fn random_change(
         && let Some(unit) = cluster.units().choose(random)
     {
         return Change::SetStopping(unit.workload.id.clone(), random.random());
+    }
+    if random.random_ratio(1, 8)
+        && let Some(id) = cluster.claimants.iter().choose(random)
+    {
+        return Change::SetPriority(id.clone(), random.random_range(0..3));
     }
     let Some(old) = pods.remove(&key) else {
         pod["metadata"]["uid"] = json!(random.random::<u64>().to_string());
@@ -234,6 +387,9 @@ fn grouping_only_what_changed_comes_to_the_same_as_grouping_everything() {
                     Change::Apply(object) => cluster.apply(object).unwrap(),
                     Change::Delete(key) => cluster.delete(key),
                     Change::SetStopping(id, stopping) => cluster.set_stopping(id, *stopping),
+                    Change::SetPriority(id, value) => {
+                        cluster.set_precedence(id, waiting_with(*value))
+                    }
                 }
             }
             if random.random() {
