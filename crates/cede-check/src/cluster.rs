@@ -38,6 +38,8 @@ pub struct Cluster {
     /// Who occupies or holds room, by node and by project.
     on_node: BTreeMap<String, BTreeSet<WorkloadId>>,
     in_project: BTreeMap<String, BTreeSet<WorkloadId>>,
+    /// The runs, by priority.
+    at_priority: BTreeMap<i32, BTreeSet<WorkloadId>>,
     /// Workloads with a hold, a preemption in flight, a request to save or an order to go, and
     /// runs that their owners have suspended.
     in_flux: BTreeSet<WorkloadId>,
@@ -322,6 +324,10 @@ impl Cluster {
                 .or_default()
                 .insert(id.clone());
         }
+        if let Some(run) = work.run() {
+            let alike = self.at_priority.entry(run.priority).or_default();
+            alike.insert(id.clone());
+        }
         let leaving = work.run().is_some_and(|run| {
             run.save.is_some()
                 || run.stop.is_some()
@@ -351,6 +357,9 @@ impl Cluster {
             self.touched_nodes.insert(slot.node.clone());
         }
         remove_from(&mut self.in_project, &work.spec.project, id);
+        if let Some(run) = work.run() {
+            remove_from(&mut self.at_priority, &run.priority, id);
+        }
         self.in_flux.remove(id);
         for target in work.targets() {
             remove_from(&mut self.named_by, &target.workload, id);
@@ -380,6 +389,10 @@ impl Cluster {
     /// The workloads that occupy or hold room.
     pub fn placed(&self) -> impl Iterator<Item = &Tracked> {
         self.in_project.values().flatten().map(|id| &self.work[id])
+    }
+
+    pub fn runs_below(&self, priority: i32) -> bool {
+        self.at_priority.range(..priority).next().is_some()
     }
 
     pub fn in_flux(&self) -> impl Iterator<Item = &Tracked> {

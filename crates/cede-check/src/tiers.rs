@@ -90,7 +90,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// The candidates below that level which plainly may all be stopped and make room, if
-    /// there are any.
+    /// there are any. `candidates` go from the lowest priority up.
     pub fn plain_victims(
         &self,
         state: &'a State<'a>,
@@ -103,7 +103,9 @@ impl<'a> Waiter<'a> {
         let asked: Vec<_> = asked.flat_map(|set| wanted(&set.shape)).collect();
         let everything = asked.iter().map(|(resource, _)| *resource).collect();
         let mut by_project: BTreeMap<&str, Vec<&Tracked>> = BTreeMap::new();
-        for candidate in candidates {
+        let priority = state.cluster.priority(self.work);
+        let is_in_reach = |one: &&&Tracked| self.inside || state.cluster.priority(one) < priority;
+        for candidate in candidates.iter().take_while(is_in_reach) {
             let chosen = by_project.entry(&candidate.spec.project).or_default();
             let opens = |lacking: &BTreeSet<&str>| {
                 let level = self.level(state, candidate, lacking, chosen);

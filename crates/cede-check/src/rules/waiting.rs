@@ -105,13 +105,18 @@ fn overdue_with_victims<'a>(
             continue;
         }
         let waiter = Waiter::new(state, work);
-        if waiter.is_overdue(state)
-            && ahead_of
-                .as_ref()
-                .is_none_or(|its| waiter.place(state) < *its)
-            && waiter.disarmed(state).is_none()
+        let is_behind = |its: &Place| waiter.place(state) >= *its;
+        if !waiter.is_overdue(state)
+            || ahead_of.as_ref().is_some_and(is_behind)
+            || waiter.disarmed(state).is_some()
+        {
+            continue;
+        }
+        // Most that wait so long are borrowers of the lowest priority, so this saves most of the time.
+        let may_stop_any = waiter.inside || state.cluster.runs_below(state.cluster.priority(work));
+        let candidates = if may_stop_any { &candidates[..] } else { &[] };
+        if let Some(victims) = waiter.plain_victims(state, candidates, None)
             && waiter.needs_only_room(state)
-            && let Some(victims) = waiter.plain_victims(state, &candidates, None)
         {
             let victims: Vec<_> = victims.into_iter().map(Tracked::id).collect();
             overdue.push((work, listed(&victims)));
