@@ -61,7 +61,7 @@ pub fn timer<'a>(
     {
         let (deadline, workload) = (since + rule.timer, work.id().clone());
         if view.reached(deadline) {
-            timer.kept = is_kept(view, work, rule, false);
+            timer.kept = is_kept(view, work, rule);
             timer.spell = known.spell.clone().or(Some(IdleSpell {
                 workload: workload.clone(),
                 project: work.spec.project.clone(),
@@ -81,7 +81,7 @@ pub fn timer<'a>(
         }
         // A timer that had run out, and has not any more, is a new one.
         timer.warned = known.warned && (timer.spell.is_some() || known.spell.is_none());
-        if !timer.warned && !rule.report_only && !is_kept(view, work, rule, true) {
+        if !timer.warned && !rule.report_only && !will_be_kept(view, work, rule, since) {
             timer.warned = true;
             notices.push(Notice::IdleWarning {
                 workload,
@@ -123,16 +123,37 @@ pub fn must_stop(view: &View, work: &Work, posting: &Posting) -> bool {
         && rule_of_project(view, work).is_some_and(|rule| rule.policy == IdlePolicy::Always)
 }
 
-/// Whether a run is among the replicas that its Deployment keeps: first those that are not idle,
-/// then the oldest. With `soon`, those whose timer is running are taken to be idle.
-fn is_kept<'a>(view: &View<'a>, work: &'a Work, rule: &IdleRule, soon: bool) -> bool {
-    let goes = |other| {
-        quiet_since(view, other, rule).is_some_and(|since| soon || view.reached(since + rule.timer))
-    };
+/// Whether a run whose timer has run out is among the replicas that its Deployment keeps: first
+/// those that are not idle, then the oldest.
+fn is_kept<'a>(view: &View<'a>, work: &'a Work, rule: &IdleRule) -> bool {
+    is_among_kept(view, work, rule, |is_older, since| {
+        is_older || !view.reached(since + rule.timer)
+    })
+}
+
+/// Whether a run that has been quiet since then is kept throughout, if no replica gets busy.
+fn will_be_kept<'a>(view: &View<'a>, work: &'a Work, rule: &IdleRule, own: Time) -> bool {
+    is_among_kept(view, work, rule, |is_older, since| match rule.policy {
+        // Those whose timers run out sooner are stopped while this one is not yet idle.
+        IdlePolicy::Always => since > own || since == own && is_older,
+        IdlePolicy::OnPressure => since > own || is_older,
+    })
+}
+
+/// `comes_first` judges a sibling whose timer runs, by whether it is older and since when it is
+/// quiet. All other siblings come first.
+fn is_among_kept<'a>(
+    view: &View<'a>,
+    work: &'a Work,
+    rule: &IdleRule,
+    comes_first: impl Fn(bool, Time) -> bool,
+) -> bool {
     let is_kept_first = |other: &&'a Work| {
+        let is_older = other.id().replica_index() < work.id().replica_index();
+        let since = || quiet_since(view, other, self::rule(view, other)?);
         view.posting(other.key)
             .is_some_and(|one| one.stay == Stay::Staying)
-            && (other.id().replica_index() < work.id().replica_index() || !goes(other))
+            && since().is_none_or(|since| comes_first(is_older, since))
     };
     let kept = rule.keep_replicas as usize;
     work.is_scalable() && view.siblings(work).filter(is_kept_first).take(kept).count() < kept
