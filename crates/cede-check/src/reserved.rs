@@ -1,13 +1,16 @@
 //! Reservations and the room that is booked for them.
 
-use cede_engine::{Booking, Labels, Node, Reservation, Time};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use cede_engine::{Booking, Labels, PodSet, Reservation, Time, gpus_in};
 
 use crate::cluster::Cluster;
 use crate::cost::exit_time;
-use crate::placement::{failed_rule, tolerates};
+use crate::placement::{accepts_model, failed_rule, tolerates};
 use crate::state::State;
 use crate::tiers::is_fixed;
-use crate::tracked::Tracked;
+use crate::tracked::{Tracked, wanted};
 
 #[derive(Clone, Debug, Default)]
 pub struct Reserved {
@@ -46,18 +49,13 @@ impl Reserved {
         self.is_for(work) || overrides(&self.spec, work)
     }
 
-    /// Whether it is for the workload, and its room is not all on nodes that bar the workload.
-    pub fn covers(&self, cluster: &Cluster, work: &Tracked) -> bool {
-        let suits = |node: &Node| {
-            let mut shapes = work.spec.pod_sets.iter().map(|set| &set.shape);
-            shapes.any(|shape| tolerates(shape, node) && failed_rule(shape, node).is_none())
+    /// Whether it is for the workload, and its room is not all on nodes that are of no use to that.
+    fn covers(&self, cluster: &Cluster, work: &Tracked) -> bool {
+        let suits = |node: &String| {
+            let mut sets = work.spec.pod_sets.iter();
+            sets.any(|set| could_use_gpus(cluster, work, set, node))
         };
-        let mut nodes = self
-            .booking
-            .room
-            .keys()
-            .filter_map(|name| cluster.nodes.get(name));
-        self.is_for(work) && (self.booking.room.is_empty() || nodes.any(suits))
+        self.is_for(work) && (self.booking.room.is_empty() || self.booking.room.keys().any(suits))
     }
 
     pub fn room_on(&self, node: &str) -> i128 {
@@ -78,6 +76,20 @@ impl Reserved {
             .sum();
         (self.room_on(node) - used).max(0)
     }
+}
+
+/// Whether a pod of the set has GPUs, and could run on the node if that were empty.
+fn could_use_gpus(cluster: &Cluster, work: &Tracked, set: &PodSet, name: &str) -> bool {
+    let (shape, Some(node)) = (&set.shape, cluster.nodes.get(name)) else {
+        return false;
+    };
+    let fits = |(resource, amount)| amount <= cluster.left(name, resource, |_| false, |_| 0);
+    gpus_in(&shape.requests) > 0
+        && work.fewest(set) > 0
+        && tolerates(shape, node)
+        && failed_rule(shape, node).is_none()
+        && accepts_model(work, node)
+        && wanted(shape).all(fits)
 }
 
 fn overrides(reservation: &Reservation, work: &Tracked) -> bool {
@@ -124,6 +136,39 @@ impl State<'_> {
                 && (is_fixed(self.cluster, work) || self.is_due(maintenance, work))
         })?;
         Some(maintenance)
+    }
+
+    /// The unused GPUs of the workload's open reservations, less the room that its pods could not
+    /// have all at once.
+    pub fn reserved_for(&self, work: &Tracked) -> u128 {
+        let cluster = self.cluster;
+        let covers = |one: &Reserved| one.is_open(self.now) && one.covers(cluster, work);
+        let mut rooms: BTreeMap<&String, i128> = BTreeMap::new();
+        for one in cluster.reservations.values().filter(|one| covers(one)) {
+            let uses = |other: &Tracked| one.is_for(other) && self.stay(other).counts();
+            for node in one.booking.room.keys() {
+                *rooms.entry(node).or_default() += one.unused_on(cluster, node, uses);
+            }
+        }
+        let mut out_of_reach: i128 = rooms.values().sum();
+        for set in &work.spec.pod_sets {
+            // Each room is cut into pieces for one pod, and the pods take the largest. Work that
+            // may grow can fill whole pieces beyond those.
+            let (pod, mut pieces) = (i128::from(gpus_in(&set.shape.requests)), Vec::new());
+            for (node, room) in &rooms {
+                if could_use_gpus(cluster, work, set, node) {
+                    pieces.extend((0..room / pod).map(|_| pod).chain([room % pod]));
+                }
+            }
+            pieces.sort_unstable_by_key(|piece| Reverse(*piece));
+            for (piece, earlier) in pieces.into_iter().zip(0..) {
+                if piece == pod || earlier < work.fewest(set) {
+                    out_of_reach -= piece;
+                }
+            }
+        }
+        self.unused_gpus(covers)
+            .saturating_sub(out_of_reach.max(0).unsigned_abs())
     }
 
     /// The GPUs that their own work leaves unused in the open reservations that `which` accepts.

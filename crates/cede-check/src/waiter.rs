@@ -81,7 +81,7 @@ impl<'a> Waiter<'a> {
 
     fn with_share(state: &State<'a>, work: &'a Tracked, share: Share) -> Self {
         let gpus = share.get(Dimension::Gpus);
-        let covered = state.unused_gpus(|one| one.covers(state.cluster, work));
+        let covered = state.reserved_for(work);
         let unused = state.unused_gpus(|one| one.spec.project == work.spec.project);
         let mut waiter = Self {
             work,
@@ -157,7 +157,7 @@ impl<'a> Waiter<'a> {
         if let (Some(hold), Some(project)) = (work.hold(HoldKind::Freeing), self.project)
             && state.stay(work).counts()
         {
-            let unused = state.unused_gpus(|one| one.covers(state.cluster, work));
+            let unused = state.reserved_for(work);
             let is_held_in = |one: &Reserved| {
                 one.is_open(state.now)
                     && one.is_for(work)

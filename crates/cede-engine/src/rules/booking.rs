@@ -31,12 +31,13 @@ pub fn book(view: &View, at: usize) -> Result<Booking, Conflict> {
 }
 
 /// Whether a new or edited reservation would be accepted. Maintenance always is, and others make
-/// way for it.
+/// way for it. So is an edit of `overrides` alone, which must be possible during a shortfall.
 pub fn check(view: &View, spec: &Reservation) -> Result<(), Conflict> {
     let is_as_accepted = |reserved: &Reserved| {
         let known = &reserved.spec;
         reserved.booking.accepted
             && (&known.name, &known.project) == (&spec.name, &spec.project)
+            && known.selector == spec.selector
             && (known.gpus, known.gpus_per_node) == (spec.gpus, spec.gpus_per_node)
             && (&known.gpu_model, known.start, known.end) == (&spec.gpu_model, spec.start, spec.end)
     };

@@ -1,11 +1,13 @@
 //! Reservations of GPUs: who is kept out of their room, and who must leave it.
 
+use std::collections::BTreeMap;
+
 use super::maintenance::{self, is_due};
 use super::room::{Horizon, Waiter, may_enter};
 use super::victims;
 use crate::ledger::{Holder, NodeState, Posting, Stay, View};
 use crate::model::{HoldKind, Reservation, WorkloadId};
-use crate::world::{Amount, Reserved, Work, WorkKey};
+use crate::world::{Amount, Res, Reserved, SetForm, Work, WorkKey};
 
 /// What its victims' records name as their preemptor.
 pub fn id(reservation: &Reservation) -> WorkloadId {
@@ -17,14 +19,60 @@ pub fn admits(reservation: &Reservation, work: &Work) -> bool {
     reservation.is_for(work) || reservation.lets_in(work.id())
 }
 
-/// The unused GPUs of the open reservations that are for this workload. One whose room it may not
-/// enter gives it no claim, or it would reclaim other room only to borrow it.
+/// The unused GPUs of the open reservations that are for this workload. Room that its pods could
+/// not have gives it no claim, or it would reclaim other room only to borrow it.
 pub fn unused_for(view: &View, work: &Work) -> Amount {
-    let is_usable = |node: &NodeState| work.shapes().any(|shape| may_enter(shape, &node.spec));
-    view.reserved_unused(|Reserved { spec, booking, .. }| {
+    let sets = || work.form.needed_sets().filter(|set| set.gpu.is_some());
+    let is_usable = |node: &NodeState| sets().any(|set| could_host(view, work, set, node));
+    let is_own = |Reserved { spec, booking, .. }: &Reserved| {
         let mut nodes = booking.room.keys().filter_map(|name| view.find_node(name));
         spec.is_for(work) && (booking.room.is_empty() || nodes.any(is_usable))
-    })
+    };
+    let unused = view.reserved_unused(is_own);
+    if unused == 0 {
+        return 0;
+    }
+    let mut rooms: BTreeMap<&String, (&NodeState, Amount)> = BTreeMap::new();
+    let open = view
+        .reservations()
+        .iter()
+        .filter(|one| one.is_open(view.now));
+    for Reserved { spec, booking, .. } in open.filter(|one| is_own(one)) {
+        for (name, room) in &booking.room {
+            let Some(node) = view.find_node(name) else {
+                continue;
+            };
+            let used = view.gpus_taken(node, |work, stay| stay.fills_quota() && spec.is_for(work));
+            rooms.entry(name).or_insert((node, 0)).1 += (Amount::from(*room) - used).max(0);
+        }
+    }
+    let within_reach = |set: &SetForm| {
+        let hosts = |(node, _): &&(&NodeState, Amount)| could_host(view, work, set, node);
+        most_taken(set, rooms.values().filter(hosts).map(|(_, gpus)| *gpus))
+    };
+    let booked: Amount = rooms.values().map(|(_, gpus)| gpus).sum();
+    unused - (booked - sets().map(within_reach).sum::<Amount>()).max(0)
+}
+
+/// Whether a pod could run on the node, were that empty.
+fn could_host(view: &View, work: &Work, set: &SetForm, node: &NodeState) -> bool {
+    let fits = |(res, amount): &(Res, Amount)| *amount <= view.cell(node, *res).capacity;
+    may_enter(&set.shape, &node.spec)
+        && view.forms.preference(&work.form, node.product).is_some()
+        && set.requests.iter().all(fits)
+}
+
+/// The most that a set's pods could take of these rooms, each on a node of its own. What is too
+/// small for a pod counts only if a pod is left to lie partly in it.
+fn most_taken(set: &SetForm, rooms: impl Iterator<Item = Amount>) -> Amount {
+    let (pod, mut whole, mut scraps) = (set.share.gpus().max(1), 0, Vec::new());
+    for gpus in rooms {
+        whole += gpus / pod;
+        scraps.push(gpus % pod);
+    }
+    scraps.sort_unstable();
+    let pods_left = usize::try_from(Amount::from(set.fewest) - whole).unwrap_or(0);
+    whole * pod + scraps.iter().rev().take(pods_left).sum::<Amount>()
 }
 
 /// The part of a reservation's room on a node that the work which it admits leaves unused.

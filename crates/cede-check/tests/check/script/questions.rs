@@ -124,7 +124,8 @@ impl Script {
                 ]
             }
             "propose" => {
-                let proposal = cluster::reservation("proposed".into(), now, self.epoch, words);
+                let name = words.text("name").unwrap_or("proposed".into());
+                let proposal = cluster::reservation(name, now, self.epoch, words);
                 vec![
                     engine
                         .check_reservation(now, &proposal)
