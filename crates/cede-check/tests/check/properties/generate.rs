@@ -207,7 +207,12 @@ impl Author {
             "max-checkpoint-age=20m",
             "protected-classes=low",
         ];
-        let idle_rules = ["idle=always timer=5m", "idle=on-pressure timer=5m"];
+        let idle_rules = [
+            "idle=always timer=5m",
+            "idle=always timer=5m startup-grace=3m keep-replicas=2",
+            "idle=on-pressure timer=5m",
+            "idle=on-pressure timer=5m report-only",
+        ];
         let words = [
             format!("project {name} "),
             scaled("gpus", self.pick(&[0, 0, 2, 4, 5, 8])),
@@ -239,6 +244,9 @@ impl Author {
         };
         if replicas.is_none() {
             words += &self.gang();
+        }
+        if replicas.is_none() && !words.contains("pods=") && !words.contains("also=") {
+            words += &self.maybe(on.idle, 8, &["guest"]);
         }
         self.submit(replicas, &words);
     }
@@ -341,6 +349,7 @@ impl Author {
             "save-time=1m deaf",
             "restore-time=5m",
             "expected-runtime=1h",
+            "saved=2m checkpoint-interval=10m",
         ];
         let faults = ["stops-in=never", "stops-in=5m", "fails-on=n1"];
         let endings = ["runs=3m", "runs=20m", "runs=1h", "runs=3h"];
@@ -354,7 +363,13 @@ impl Author {
             self.maybe(on.idle, 2 * rarity, &["busy=0", "busy=50"]),
             self.maybe(on.endings && !is_service, rarity, &endings),
         ];
-        let words = words.concat();
+        let mut words = words.concat();
+        // Reservations select by this label.
+        words += &self.maybe(
+            on.reservations && !words.contains("labels="),
+            3,
+            &["labels=app:r"],
+        );
         let slow = self.maybe(!words.contains("stops-in="), 2 * rarity, &["stops-in=20s"]);
         words + &slow
     }

@@ -18,8 +18,12 @@ impl Author {
             3 if on.saving => self.say(format!("checkpoint {work} step={said}")),
             4..=10 if on.faults => self.fault(&work, index),
             11..=12 if on.faults && on.facts => self.silence(index),
-            13..=16 if on.reservations => self.reserve(project, index),
-            17 if on.idle => self.say(format!("resume {work}")),
+            13..=16 if on.reservations => self.reserve(project, &work, index),
+            17 if on.idle => {
+                let lines = [format!("resume {work}"), format!("edit {work} busy=0")];
+                let line = lines.choose(&mut self.rng).unwrap();
+                self.say(line);
+            }
             18 => self.say(format!("delete {work}")),
             4..=10 | 19 if on.rejections => self.reject(index),
             _ => {}
@@ -41,6 +45,9 @@ impl Author {
         let line = match self.rng.random_range(0..8) {
             0 => format!("remove node {node}"),
             1 => return self.bring_back(index, ""),
+            2 if self.has(work, " gpus=") && self.rng.random() => {
+                format!("cards {node} failed=1 holder={work}")
+            }
             2 => format!("cards {node}{}", self.maybe(true, 2, &["degraded=1"])),
             3 => format!("{} {work} node={node}", self.pick(&["withdraw", "drain"])),
             4 => {
@@ -55,14 +62,22 @@ impl Author {
         self.say(line);
     }
 
+    /// Whether the command that submitted a workload holds these words.
+    fn has(&self, work: &str, words: &str) -> bool {
+        let name = work.split('#').next();
+        let submission = self
+            .lines
+            .iter()
+            .find(|line| line.split(' ').nth(1) == name);
+        submission.is_some_and(|line| line.contains(words))
+    }
+
     /// Only a stop that is overdue can be taken back.
     fn refuse_slow_stops(&mut self) {
-        let is_slow = |line: &&String| line.contains("=never") || line.contains("stops-in=5m");
-        let slow = self.lines.iter().filter(is_slow);
-        let names = Vec::from_iter(slow.filter_map(|line| line.split(' ').nth(1)));
-        let is_named = |work: &&String| names.contains(&work.split('#').next().unwrap());
-        let refusals = self.workloads.iter().filter(is_named);
-        let refusals = Vec::from_iter(refusals.map(|work| format!("refuse {work}")));
+        let is_slow =
+            |work: &&String| self.has(work, "stops-in=never") || self.has(work, "stops-in=5m");
+        let slow = self.workloads.iter().filter(is_slow);
+        let refusals = Vec::from_iter(slow.map(|work| format!("refuse {work}")));
         self.lines.extend(refusals);
     }
 
@@ -97,16 +112,32 @@ impl Author {
         }
     }
 
-    fn reserve(&mut self, project: &str, index: usize) {
-        let (number, from) = (self.lines.len(), self.minutes + self.pick(&[0, 10, 40]));
+    /// There are few names, so some of these edit an earlier reservation, or remove it.
+    fn reserve(&mut self, project: &str, work: &str, index: usize) {
+        let (number, from) = (
+            self.pick(&[1, 2, 3, 4]),
+            self.minutes + self.pick(&[0, 10, 40]),
+        );
+        if self.features.edits && self.rng.random_ratio(1, 8) {
+            return self.say(format!("remove reservation r{number}"));
+        }
         let (what, lasts) = if self.rng.random_ratio(1, 4) {
             (format!("m{number} maintenance=n{}", index + 1), 45)
         } else {
             let size = self.pick(&["2", "4", "4 per-node=4", "4 per-node=2"]);
-            (format!("r{number} project={project} gpus={size}"), 60)
+            let narrowed = self.maybe(true, 3, &["selector=app:r", "model=X"]);
+            (
+                format!("r{number} project={project} gpus={size}{narrowed}"),
+                60,
+            )
         };
-        let until = from + lasts;
-        self.say(format!("reservation {what} from={from}m until={until}m"));
+        let (until, let_in) = (
+            from + lasts,
+            self.maybe(true, 5, &[format!("override={work}")]),
+        );
+        self.say(format!(
+            "reservation {what} from={from}m until={until}m{let_in}"
+        ));
     }
 
     /// Ends every fault, and takes away what would never end.

@@ -165,7 +165,8 @@ fn shrink(
             }
             for word in (2..lines[index].split(' ').count()).rev() {
                 let mut words: Vec<_> = lines[index].split(' ').collect();
-                if words.remove(word).starts_with("runs=") {
+                let dropped = words.remove(word);
+                if dropped.starts_with("runs=") || dropped.starts_with("replicas=") {
                     continue;
                 }
                 let mut shorter = lines.clone();
