@@ -56,13 +56,15 @@ impl State {
         let mut ruling = Ruling::empty(draft.kind);
         for (key, standing) in draft.standings {
             let work = &world.works[key];
-            if *work.standing == standing {
+            if work.standing == standing {
                 continue;
             }
             let was_saving = work.run().is_some_and(|run| run.save.is_some());
             outbox.changed.entry(key).or_insert(was_saving);
             if outbox.rulings.is_some() {
-                ruling.standings.push((work.id().clone(), standing.clone()));
+                ruling
+                    .standings
+                    .push((work.id().clone(), (*standing).clone()));
             }
             world.set_standing(key, standing);
         }

@@ -1,5 +1,7 @@
 //! A ruling before it takes effect, and the steps that several kinds of ruling share.
 
+use std::sync::Arc;
+
 use crate::ledger::{Seat, View};
 use crate::model::*;
 use crate::rules::victims::Chosen;
@@ -10,7 +12,7 @@ use crate::world::{AccountKey, IdleTimer, Work, WorkKey, narrow};
 pub struct Draft {
     pub kind: RulingKind,
     pub now: Time,
-    pub standings: Vec<(WorkKey, Standing)>,
+    pub standings: Vec<(WorkKey, Arc<Standing>)>,
     pub findings: Vec<Finding>,
     pub timeline: Vec<Entry>,
     pub notices: Vec<Notice>,
@@ -80,10 +82,9 @@ impl Draft {
         let known = self.standings.iter().rposition(|(key, _)| *key == work.key);
         let at = known.unwrap_or(self.standings.len());
         if known.is_none() {
-            self.standings
-                .push((work.key, Standing::clone(&work.standing)));
+            self.standings.push((work.key, work.standing.clone()));
         }
-        &mut self.standings[at].1
+        Arc::make_mut(&mut self.standings[at].1)
     }
 
     pub fn record(&mut self, preemption: &PreemptionId, step: Step) {

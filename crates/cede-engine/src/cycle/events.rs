@@ -134,7 +134,7 @@ impl State {
             self.work(id)?.key,
             standing.run.as_ref().map(|run| run.admitted),
         );
-        self.world.set_standing(key, standing);
+        self.world.set_standing(key, Arc::new(standing));
         self.post_changes(now);
         // A crash may have come between storing its start and storing its project's meter.
         self.meter_run(key, admitted?, 1)

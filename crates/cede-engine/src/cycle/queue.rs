@@ -66,7 +66,7 @@ impl State {
         let view = View::new(&self.world, &self.ledger, &reads, now);
         let nodes = std::mem::take(&mut self.changed_nodes);
         if !nodes.is_empty() {
-            self.floors.nodes_changed(&nodes);
+            self.floors.nodes_changed(nodes.iter().copied());
         }
         for node in nodes {
             self.floors.offer_to_owners(&view, node, &mut woken);
@@ -208,7 +208,7 @@ fn pause(view: &View, members: impl Iterator<Item = WorkKey>, pauses: bool) -> D
         if !pauses {
             standing.waiting_since = Some(view.now - patience::waited(view, work));
         }
-        draft.standings.push((work.key, standing));
+        draft.standings.push((work.key, standing.into()));
     }
     draft
 }

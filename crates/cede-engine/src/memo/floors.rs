@@ -5,7 +5,9 @@
 //! is then cheap enough. Lines are woken one at a time in the order of the queue, so once the
 //! first has taken the node, the rest sleep on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use slotmap::SecondaryMap;
 
@@ -17,7 +19,7 @@ use crate::search::{Bound, Index, Indexes, Ranking, Seeker};
 use crate::world::{AccountKey, NodeKey};
 
 /// A floor that no line watches is dropped once it has missed this many changes.
-const MOST_MISSED: usize = 20_000;
+const MOST_MISSED: u64 = 20_000;
 
 /// An outline's id, and the rights over strangers.
 type FloorKey = (u64, Rights);
@@ -54,10 +56,33 @@ impl Lookout {
     }
 }
 
+/// The nodes in the order of their last changes, which are numbered from 1.
+#[derive(Clone, Debug, Default)]
+struct Changes {
+    count: u64,
+    by_number: BTreeMap<u64, NodeKey>,
+    by_node: SecondaryMap<NodeKey, u64>,
+}
+
+impl Changes {
+    fn add(&mut self, node: NodeKey) {
+        self.count += 1;
+        if let Some(last) = self.by_node.insert(node, self.count) {
+            self.by_number.remove(&last);
+        }
+        self.by_number.insert(self.count, node);
+    }
+
+    fn after(&self, number: u64) -> impl DoubleEndedIterator<Item = (u64, NodeKey)> {
+        let later = self.by_number.range(number + 1..);
+        later.map(|(number, node)| (*number, *node))
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Watcher {
     line: LineKey,
-    /// The floor's round when the line went to sleep.
+    /// The last change before the line went to sleep.
     since: u64,
     lookout: Lookout,
 }
@@ -66,83 +91,93 @@ struct Watcher {
 struct Floor {
     seeker: Seeker,
     index: Index,
-    /// Nodes that have changed since the index was last brought up to date.
-    missed: Vec<NodeKey>,
-    /// How often it has been.
-    round: u64,
-    /// Nodes that have changed, with the round that heard of it, until every watcher has passed
-    /// them up.
-    news: BTreeMap<NodeKey, u64>,
+    /// The last change that the index has, and the last that every watcher has passed up.
+    indexed: u64,
+    passed: u64,
     watchers: BTreeMap<Place, Watcher>,
-    /// The first watcher that the news may be of use to.
-    next: Option<Place>,
+    /// No watcher waits for a higher bound.
+    highest: Option<Bound>,
 }
 
 impl Floor {
-    fn new(view: &View, seeker: &Seeker) -> Self {
-        let reads = Reads::unrecorded();
-        let nodes = view.reading_into(&reads).nodes();
-        Self {
+    fn new(view: &View, seeker: &Seeker, changes: &Changes) -> Self {
+        let mut floor = Self {
             seeker: seeker.among_strangers(),
             index: Index::default(),
-            missed: nodes.map(|node| node.key).collect(),
-            round: 0,
-            news: BTreeMap::new(),
+            indexed: changes.count,
+            passed: changes.count,
             watchers: BTreeMap::new(),
-            next: None,
-        }
-    }
-
-    fn catch_up(&mut self, view: &View) {
-        if self.missed.is_empty() {
-            return;
-        }
-        self.round += 1;
-        self.missed.sort_unstable();
-        self.missed.dedup();
-        view.reads.spend(self.missed.len() as u64);
-        let reads = Reads::unrecorded();
-        let view = &view.reading_into(&reads);
-        for key in self.missed.drain(..) {
-            let node = view.node(key);
-            let quote = self.seeker.quote(view, node);
-            self.index.set(node, quote.map(|one| one.bound));
-            if quote.is_some() && !self.watchers.is_empty() {
-                self.news.insert(key, self.round);
-            }
-        }
-    }
-
-    /// The first watcher from `from` on to which any of the news is of use.
-    fn first_interested(&mut self, view: &View, from: &Place) -> Option<(Place, LineKey)> {
-        self.catch_up(view);
-        let with_bound = |(node, round): (&NodeKey, &u64)| Some((*round, self.index.bound(*node)?));
-        let mut news = Vec::from_iter(self.news.iter().filter_map(with_bound));
-        // The latest first, each with the least bound among all that are as late.
-        news.sort_unstable_by(|one, other| other.cmp(one));
-        for at in 1..news.len() {
-            news[at].1 = news[at].1.min(news[at - 1].1);
-        }
-        let mut ranking = Ranking::new(view, &self.seeker, &self.index);
-        let mut costs = BTreeMap::new();
-        let is_interested = |(_, Watcher { since, lookout, .. }): &(&Place, &Watcher)| {
-            let unseen = &news[..news.partition_point(|(round, _)| round > since)];
-            let Some(&(_, changed)) = unseen.last().filter(|one| one.1 <= lookout.up_to) else {
-                return false;
-            };
-            let (pods, level) = (lookout.pods, lookout.up_to.level);
-            pods == 1 || {
-                let costs = costs.entry((pods, level));
-                lookout.is_met(costs.or_insert_with(|| ranking.costs(pods, level)), changed)
-            }
+            highest: None,
         };
-        let found = news
-            .first()
-            .and_then(|_| self.watchers.range(from..).find(is_interested));
-        if found.is_none() {
-            self.news.clear();
+        let reads = Reads::unrecorded();
+        floor.quote(view, view.reading_into(&reads).nodes().map(|node| node.key));
+        floor
+    }
+
+    /// Puts the bounds of these nodes in the index. The lookouts stand in for these reads.
+    fn quote(&mut self, view: &View, nodes: impl Iterator<Item = NodeKey>) {
+        let reads = Reads::unrecorded();
+        let unrecorded = &view.reading_into(&reads);
+        for node in nodes.map(|key| unrecorded.node(key)) {
+            let quote = self.seeker.quote(unrecorded, node);
+            self.index.set(node, quote.map(|one| one.bound));
         }
-        found.map(|(place, watcher)| (place.clone(), watcher.line))
+        view.reads.spend(reads.steps());
+    }
+
+    fn catch_up(&mut self, view: &View, changes: &Changes) {
+        if self.indexed < changes.count {
+            self.quote(view, changes.after(self.indexed).map(|(_, node)| node));
+            self.indexed = changes.count;
+        }
+    }
+
+    /// The first watcher from `from` on to which a change since it went to sleep is of use.
+    fn first_interested(
+        &mut self,
+        view: &View,
+        changes: &Changes,
+        from: &Place,
+    ) -> Option<(Place, LineKey)> {
+        self.catch_up(view, changes);
+        // The latest first, and only those with a lower bound than any later one.
+        let mut news: Vec<(u64, Bound)> = Vec::new();
+        for (number, node) in changes.after(self.passed).rev() {
+            if let Some(bound) = self.index.bound(node)
+                && Some(bound) <= self.highest
+                && news.last().is_none_or(|(_, least)| bound < *least)
+            {
+                news.push((number, bound));
+            }
+        }
+        if !news.is_empty() {
+            let mut ranking = Ranking::new(view, &self.seeker, &self.index);
+            let mut costs = BTreeMap::new();
+            for (
+                place,
+                Watcher {
+                    line,
+                    since,
+                    lookout,
+                },
+            ) in self.watchers.range(from..)
+            {
+                let unseen = news.iter().rfind(|(number, _)| number > since);
+                let Some(&(_, changed)) = unseen.filter(|one| one.1 <= lookout.up_to) else {
+                    continue;
+                };
+                let (pods, level) = (lookout.pods, lookout.up_to.level);
+                let least = || ranking.costs(pods, level);
+                if pods == 1
+                    || lookout.is_met(costs.entry((pods, level)).or_insert_with(least), changed)
+                {
+                    return Some((place.clone(), *line));
+                }
+            }
+            self.highest = self.watchers.values().map(|one| one.lookout.up_to).max();
+        }
+        self.passed = changes.count;
+        None
     }
 }
 
@@ -152,8 +187,9 @@ pub struct Floors {
     watched: SecondaryMap<LineKey, (FloorKey, Place, Option<AccountKey>)>,
     /// The lines that may stop their own project's work, by the level that they wait for.
     by_project: BTreeMap<(AccountKey, Level, Option<LineKey>), (Seeker, Bound)>,
-    /// Each floor that may have news, by its `next`.
-    offers: BTreeSet<(Place, FloorKey)>,
+    changes: Changes,
+    /// Each floor that may have news, with its first watcher that has yet to pass that up.
+    offers: BinaryHeap<Reverse<(Place, FloorKey)>>,
 }
 
 impl Floors {
@@ -161,9 +197,14 @@ impl Floors {
         let (seeker, lookout) = what;
         let (key, up_to) = (key_of(&seeker), lookout.up_to);
         let floor = self.caught_up(view, &seeker);
+        let since = floor.indexed;
+        if floor.watchers.is_empty() {
+            floor.passed = since;
+        }
+        floor.highest = floor.highest.max(Some(up_to));
         let watcher = Watcher {
             line,
-            since: floor.round,
+            since,
             lookout,
         };
         floor.watchers.insert(place.clone(), watcher);
@@ -189,19 +230,14 @@ impl Floors {
 
     /// Tells every floor that these nodes have changed. A floor looks at them only when its first
     /// watcher's turn comes, so a node that is freed and filled in one plan gets one look.
-    pub fn nodes_changed(&mut self, nodes: &BTreeSet<NodeKey>) {
+    pub fn nodes_changed(&mut self, nodes: impl Iterator<Item = NodeKey>) {
+        nodes.for_each(|node| self.changes.add(node));
+        self.offers.clear();
         self.floors.retain(|key, floor| {
-            floor.missed.extend(nodes);
-            let Some(first) = floor.watchers.keys().next() else {
-                return floor.missed.len() < MOST_MISSED;
-            };
-            if floor.next.as_ref() != Some(first) {
-                if let Some(old) = floor.next.replace(first.clone()) {
-                    self.offers.remove(&(old, *key));
-                }
-                self.offers.insert((first.clone(), *key));
-            }
-            true
+            let first = floor.watchers.keys().next();
+            let offer = first.map(|first| Reverse((first.clone(), *key)));
+            self.offers.extend(offer);
+            first.is_some() || self.changes.count - floor.indexed < MOST_MISSED
         });
     }
 
@@ -232,29 +268,26 @@ impl Floors {
 
     /// The first line ahead of `before` that a changed node is of use to.
     pub fn next_offer(&mut self, view: &View, before: Option<&Place>) -> Option<LineKey> {
-        let is_ahead = |(place, _): &(Place, _)| before.is_none_or(|before| place < before);
-        while self.offers.first().is_some_and(is_ahead) {
-            let (from, key) = self.offers.pop_first()?;
-            let Some(floor) = self.floors.get_mut(&key) else {
-                continue;
-            };
-            let found = floor.first_interested(view, &from);
-            floor.next = found.as_ref().map(|(place, _)| place.clone());
-            if let Some((place, line)) = found {
-                let is_first = place == from;
-                self.offers.insert((place, key));
-                if is_first {
-                    return Some(line);
-                }
+        loop {
+            let mut offer = self.offers.peek_mut()?;
+            let Reverse((from, key)) = &mut *offer;
+            if before.is_some_and(|before| before <= from) {
+                return None;
+            }
+            let floor = self.floors.get_mut(key);
+            match floor.and_then(|floor| floor.first_interested(view, &self.changes, from)) {
+                Some((place, line)) if place == *from => return Some(line),
+                // Another floor's watcher may be ahead of this one.
+                Some((place, _)) => *from = place,
+                None => _ = PeekMut::pop(offer),
             }
         }
-        None
     }
 
     fn caught_up(&mut self, view: &View, seeker: &Seeker) -> &mut Floor {
         let floor = self.floors.entry(key_of(seeker));
-        let floor = floor.or_insert_with(|| Floor::new(view, seeker));
-        floor.catch_up(view);
+        let floor = floor.or_insert_with(|| Floor::new(view, seeker, &self.changes));
+        floor.catch_up(view, &self.changes);
         floor
     }
 
@@ -273,12 +306,9 @@ impl Indexes for Floors {
     }
 
     fn raise(&mut self, view: &View, seeker: &Seeker, nodes: &[NodeKey]) {
-        let reads = Reads::unrecorded();
-        let view = &view.reading_into(&reads);
-        for node in nodes.iter().map(|key| view.node(*key)) {
-            let floor = self.caught_up(view, seeker);
-            let quote = floor.seeker.quote(view, node);
-            floor.index.set(node, quote.map(|one| one.bound));
+        if !nodes.is_empty() {
+            self.caught_up(view, seeker)
+                .quote(view, nodes.iter().copied());
         }
     }
 }
@@ -290,9 +320,12 @@ struct Lent<'a> {
 
 impl Indexes for Lent<'_> {
     fn index(&mut self, view: &View, seeker: &Seeker) -> &Index {
-        match self.floors.and_then(|all| all.floors.get(&key_of(seeker))) {
-            Some(floor) if floor.missed.is_empty() => &floor.index,
-            _ => self.copies.index(view, seeker),
+        if let Some(all) = self.floors
+            && let Some(floor) = all.floors.get(&key_of(seeker))
+            && floor.indexed == all.changes.count
+        {
+            return &floor.index;
         }
+        self.copies.index(view, seeker)
     }
 }

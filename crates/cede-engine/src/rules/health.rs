@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::room::barring_taint;
 use crate::ledger::{Condition, NodeState, Posting, View};
 use crate::model::*;
 use crate::world::{Amount, NodeFacts, Withdrawal, Work};
@@ -97,11 +96,8 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
         let name = &node.spec.name;
         let has_slot = || work.slot_nodes().any(|one| one == name);
         if node.condition.is_lost && has_slot() {
-            // The node's taint keeps other work off it, and only for as long as it is lost.
-            let is_tolerant = |shape| barring_taint(shape, &node.spec).is_none();
-            let would_return = work.shapes().any(is_tolerant);
             let cause = WithdrawalCause::LostNode { node: name.clone() };
-            return withdrawal(would_return.then(|| vec![name.clone()]), cause.to_string());
+            return withdrawal(None, cause.to_string());
         } else if !node.exists && has_slot() {
             let cause = WithdrawalCause::RemovedNode { node: name.clone() };
             return withdrawal(None, cause.to_string());

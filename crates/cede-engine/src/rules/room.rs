@@ -108,7 +108,8 @@ pub fn suits(view: &View, form: &Form, set: &SetForm, node: &NodeState, outlook:
         (!outlook.health || node.condition.set_aside.is_none())
             && (!outlook.models || view.forms.preference(form, node.product).is_some())
     };
-    node.exists && (set.gpu.is_none() || cards_suit()) && may_enter(&set.shape, &node.spec)
+    let is_there = node.exists && !(outlook.health && node.condition.is_lost);
+    is_there && (set.gpu.is_none() || cards_suit()) && may_enter(&set.shape, &node.spec)
 }
 
 impl<'a> Waiter<'a> {

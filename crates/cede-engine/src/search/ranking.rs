@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_set};
 use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 
-use slotmap::SecondaryMap;
+use slotmap::SparseSecondaryMap;
 use smallvec::SmallVec;
 
 use super::bounds::{Bound, Quote, Seeker};
@@ -34,7 +34,7 @@ fn stands_for(old: Bound, new: Bound) -> bool {
 #[derive(Clone, Debug, Default)]
 pub struct Index {
     ranked: BTreeSet<Ranked>,
-    by_node: SecondaryMap<NodeKey, Bound>,
+    by_node: SparseSecondaryMap<NodeKey, Bound, foldhash::fast::FixedState>,
 }
 
 impl Index {

@@ -205,12 +205,12 @@ impl World {
         }
     }
 
-    pub fn set_standing(&mut self, key: WorkKey, standing: Standing) {
+    pub fn set_standing(&mut self, key: WorkKey, standing: Arc<Standing>) {
         let of_run = standing.run.iter().flat_map(|run| &run.slots);
         for slot in of_run.chain(standing.hold.iter().flat_map(|hold| &hold.slots)) {
             self.node_key(&slot.node);
         }
-        self.edit_work(key).standing = Arc::new(standing);
+        self.edit_work(key).standing = standing;
     }
 
     pub fn set_presence(&mut self, key: WorkKey, presence: Presence) {
