@@ -7,10 +7,10 @@ use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
 use crate::model::{Awaited, Shielded, WorkloadId};
 use crate::rules::candidates::Terms;
+use crate::rules::headroom;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Rights, Tier};
-use crate::rules::{headroom, stance};
 use crate::search::{self, Bound, Found, Indexes, Ranking, Seeker};
 use crate::world::{Amount, Work, narrow};
 
@@ -70,12 +70,13 @@ pub fn answer<'a>(
         view.read_room_of(&hold.seats);
         return Answer::Wait(Why::NoRoom, for_free_room(work, 1));
     }
-    // The line is due whenever its stance is new, so what that reads needs no record here.
+    // The line is due whenever its claim or its rights are new, so what those read needs no record
+    // here.
     let mark = view.reads.mark();
-    let stance = stance::of(view, work);
+    let waiter = &Waiter::new(view, work);
+    let rights = victims::rights(view, work, &waiter.claim);
     view.reads.forget(mark, |_| true);
 
-    let waiter = &Waiter::claiming(view, work, stance.claim);
     if waiter.claim.hopeless {
         return Answer::Wait(Why::NoRoom, None);
     } else if let Some((gpus, false)) = headroom::for_waiter(view, work, &waiter.claim) {
@@ -84,7 +85,7 @@ pub fn answer<'a>(
     } else if let Some(seats) = room_now(waiter) {
         return start(waiter, &seats);
     }
-    let mut case = Case::new(waiter, stance.rights, indexes);
+    let mut case = Case::new(waiter, rights, indexes);
     let is_overdue = case.wait.is_overdue;
     if depth == Depth::NoSearch || depth == Depth::OnlyIfOverdue && !is_overdue {
         let lookout = for_free_room(work, work.form.pods() as usize);
@@ -214,7 +215,10 @@ impl<'a, 'i> Case<'a, 'i> {
         {
             return self.weigh(choice);
         }
-        reads.forget(mark, |query| matches!(query, Query::Node(_)));
+        // The lookout covers the nodes, and with no room the level of its own work does not matter.
+        reads.forget(mark, |query| {
+            matches!(query, Query::Node(_) | Query::Fits(..))
+        });
         match choice.and_then(|choice| choice.first_breach()) {
             Some(by) => self.wait_for(Why::Protected(by), Bound::last_of(Tier::Lapsing)),
             None if ran_out => self.wait_for(Why::Undecided, Bound::last_of(Tier::Protected)),
@@ -230,7 +234,7 @@ impl<'a, 'i> Case<'a, 'i> {
             1 => Box::default(),
             _ => self.ranked(rights, |nodes| nodes.own_costs(pods, up_to.level)),
         };
-        reads.forget(mark, Query::is_of_nodes);
+        reads.forget(mark, |_| true);
         let lookout = Lookout {
             up_to,
             pods,

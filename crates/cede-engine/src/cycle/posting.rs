@@ -130,7 +130,10 @@ impl State {
             for query in std::iter::successors(Some(changed), |query| query.wider()) {
                 match query {
                     Query::Node(node) => self.epoch += u64::from(self.changed_nodes.insert(node)),
-                    Query::Usage(account) => _ = self.moved_projects.insert(account),
+                    Query::Usage(account) => {
+                        self.moved_projects.insert(account);
+                        self.ledger.post_spare_gpus(account);
+                    }
                     _ => {}
                 }
                 self.memo.wake(query, &mut woken);

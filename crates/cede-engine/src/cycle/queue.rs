@@ -6,8 +6,8 @@ use crate::ledger::{Query, Reads, Usage, View};
 use crate::memo::LineKey;
 use crate::model::{HoldKind, Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness};
-use crate::rules::stance::Stance;
-use crate::rules::{holds, patience, policy, quota, stance};
+
+use crate::rules::{holds, patience, policy, quota, victims};
 
 use crate::search::Indexes;
 use crate::world::{Share, WorkKey};
@@ -35,10 +35,9 @@ impl State {
                 self.wake(Task::Serve(line));
                 continue;
             }
-            match agenda.pop_in_line() {
-                Some(Task::Serve(line)) if !self.keeps_turn(line, now) => {}
-                task => return task.or_else(|| self.agenda.pop(&self.world, true)),
-            }
+            return agenda
+                .pop_in_line()
+                .or_else(|| agenda.pop(&self.world, true));
         }
     }
 
@@ -120,54 +119,37 @@ impl State {
     pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let (view, line) = (&self.view(reads, now), self.lines.all.get(key)?);
         let head = &self.world.works[line.head()];
-        let stance = stance::of(view, head);
+        let claim = quota::claim(view, head);
         let is_apart = head.standing.hold.is_some() || head.spec.guest;
         let own_claim = is_apart.then(|| order::claim_in_line(view, head));
-        let claim = own_claim.as_ref().unwrap_or(&stance.claim);
+        let in_line = own_claim.as_ref().unwrap_or(&claim);
         let place = (
-            order::place(head, claim),
-            holds::is_starved(view, head, claim),
+            order::place(head, in_line),
+            holds::is_starved(view, head, in_line),
         );
-        let is_starved = place.1;
+        let rights = victims::rights(view, head, &claim);
+        let terms = Some((claim, rights));
 
-        let is_same = |known: &Stance| known.is_same_up_to(&stance, line.looks_up_to);
-        let is_new =
-            !line.stance.as_ref().is_some_and(is_same) || line.place.as_ref() != Some(&place);
-        self.lines.all[key].stance = Some(stance);
-        if is_new {
+        if line.terms != terms || line.place.as_ref() != Some(&place) {
             self.make_due(key);
             let line = &mut self.lines.all[key];
             let (old, new) = (line.place.replace(place.clone()), Some(place.clone()));
+            line.terms = terms;
             if old != new && self.agenda.move_line(key, old, new) {
                 self.ledger.changed.push(Query::Starved);
                 self.wake_readers();
             }
         }
-        let is_due = self.lines.all[key].is_due;
-        if is_due {
+        if self.lines.all[key].is_due {
             self.agenda.queue.insert((place.0, key));
         }
-        reads.narrow(0, |query| match query {
-            // More usage can only send it back, which is soon enough to learn when its turn comes.
-            Query::Usage(account) if is_due && !is_starved => Some(Query::ClaimsRose(account)),
-            Query::Usage(account) => Some(Query::Claims(account)),
-            other => Some(other),
-        });
         None
-    }
-
-    /// Whether a line whose turn has come still stands there. If not, it is queued again.
-    fn keeps_turn(&mut self, key: LineKey, now: Time) -> bool {
-        let reads = Reads::default();
-        self.lines.all[key].is_due = false;
-        self.place(key, &reads, now);
-        self.memo.sleep(Task::Place(key), &reads);
-        !self.lines.all[key].is_due
     }
 
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
         let (depth, line) = (self.depth(), &mut self.lines.all[key]);
+        line.is_due = false;
         let (head, (place, _)) = (&self.world.works[line.head()], line.place.clone()?);
         let answer = answer::answer(view, head, &mut self.floors, depth);
         self.epoch += 1;
@@ -178,7 +160,10 @@ impl State {
             Answer::Go(draft) => return Some(draft),
             Answer::Wait(why, lookout) => (why, lookout),
         };
-        let is_limited = line.stance.as_ref()?.claim.bound.is_some()
+        let is_limited = line
+            .terms
+            .as_ref()
+            .is_some_and(|(claim, _)| claim.bound.is_some())
             && head.hold(HoldKind::Freeing).is_none()
             && !matches!(why, Why::Patient(..));
         if let Why::Unsearched(is_overdue) = why {
@@ -193,7 +178,6 @@ impl State {
             let (waiter, notices) = (head.id().clone(), &mut self.outbox.plan.notices);
             notices.push(Notice::Protected { waiter, shielded });
         }
-        line.looks_up_to = lookout.as_ref().map(|(_, one)| one.up_to.level);
         self.floors.watch(view, key, place, lookout?);
         None
     }

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use slotmap::SecondaryMap;
+use smallvec::SmallVec;
 
 use crate::model::{Time, WorkloadId};
 use crate::world::*;
@@ -21,6 +22,9 @@ pub use posting::*;
 pub use reads::*;
 pub use usage::*;
 pub use view::*;
+
+/// A move of more GPUs than this in a project's usage is news to all its waiters.
+const MOST_CROSSED: u128 = 64;
 
 /// How many GPUs must be free for work that cannot save to borrow again, and whether they are.
 pub type Headroom = Option<(Amount, bool)>;
@@ -75,12 +79,10 @@ impl Ledger {
         let is_listed_alike = both
             .is_some_and(|(old, new)| old.listed == new.listed && old.stoppable == new.stoppable);
         let relists = moves || !is_listed_alike;
-        let [filled, fills] = [&old, &new].map(|one| one.as_ref().and_then(|one| one.filling()));
-        let refills = filled != fills;
         for (posting, adds) in [(&old, false), (&new, true)] {
             let Some(posting) = posting else { continue };
             if moves {
-                self.post_room(world, posting, adds, refills);
+                self.post_room(world, posting, adds);
             }
             if relists {
                 self.list(posting, adds);
@@ -103,23 +105,18 @@ impl Ledger {
         old
     }
 
-    /// Adds a posting to its nodes and its project, or takes it back. `refills` says that this
-    /// changes what fills the project's quota.
-    fn post_room(&mut self, world: &World, posting: &Arc<Posting>, adds: bool, refills: bool) {
+    /// Adds a posting to its nodes and its project, or takes it back.
+    fn post_room(&mut self, world: &World, posting: &Arc<Posting>, adds: bool) {
         let books = &mut self.accounts[posting.account];
         let service = posting.service.clone();
         let replicas = service.map(|id| self.services.entry(id).or_default());
         books.usage.post(posting, replicas, adds);
         let borrowing = books.list(posting, adds);
-        let moves_claims = refills && posting.stay.fills_quota() || books.usage.has_limits();
         for seat in &posting.seats {
             (self.nodes).post(&world.catalogue, posting, *seat, borrowing, adds);
             self.changed.push(Query::Room(seat.node));
         }
-        self.changed.push(match moves_claims {
-            true => usage_changed(posting.account, adds),
-            false => Query::Usage(posting.account),
-        });
+        self.changed.push(Query::Usage(posting.account));
         if posting.lasts() || !posting.preemptible {
             self.changed.push(Query::Fixtures);
         }
@@ -187,7 +184,7 @@ impl Ledger {
             if let Some(account) = posting.of.account {
                 let share = posting.share.times(sign(adds));
                 self.accounts[account].usage.add(FIRST, share);
-                self.changed.push(usage_changed(account, adds));
+                self.changed.push(Query::Usage(account));
             }
         }
         self.outside.extend(new.map(|new| (key.into(), new)));
@@ -206,8 +203,7 @@ impl Ledger {
             let project = world.accounts[key].project.as_ref();
             books.or_default().usage.set_ceilings(project);
         }
-        self.changed
-            .extend([Query::ClaimsRose(key), Query::Fixtures]);
+        self.changed.extend([Query::Usage(key), Query::Fixtures]);
         self.count_reserved(world, key);
     }
 
@@ -243,7 +239,7 @@ impl Ledger {
         let unused = View::new(world, self, &reads, Time::default()).reserved_unused_of(account);
         let usage = &mut self.accounts[account].usage;
         if std::mem::replace(&mut usage.reserved_unused, unused) != unused {
-            self.changed.push(Query::ClaimsRose(account));
+            self.changed.push(Query::Usage(account));
         }
     }
 
@@ -276,18 +272,27 @@ impl Ledger {
         }
     }
 
+    /// Notes each size of waiter that a move in a project's usage has taken across its quota.
+    pub fn post_spare_gpus(&mut self, key: AccountKey) {
+        let books = &mut self.accounts[key];
+        let new = SmallVec::from_iter(books.usage.spare_gpus());
+        let old = std::mem::replace(&mut books.spare_gpus, new.clone());
+        let moves = || old.iter().zip(&new);
+        if old.len() != new.len() || moves().any(|(old, new)| old.abs_diff(*new) > MOST_CROSSED) {
+            return self.changed.push(Query::Ranks(key));
+        }
+        for ((old, new), ranks) in moves().zip(0..) {
+            let crossed =
+                (*old.min(new) + 1..=*old.max(new)).filter_map(|gpus| gpus.try_into().ok());
+            self.changed
+                .extend(crossed.map(|gpus| Query::Fits(key, ranks, gpus)));
+        }
+    }
+
     pub fn post_headroom(&mut self, headroom: Headroom) {
         if std::mem::replace(&mut self.headroom, headroom) != headroom {
             self.changed.push(Query::Headroom);
         }
-    }
-}
-
-const fn usage_changed(account: AccountKey, rose: bool) -> Query {
-    if rose {
-        Query::Claims(account)
-    } else {
-        Query::ClaimsRose(account)
     }
 }
 

@@ -160,12 +160,6 @@ impl Posting {
             && (&self.seats, &self.service) == (&other.seats, &other.service)
     }
 
-    /// Whose quota it fills, at which rank, and with what.
-    pub(super) fn filling(&self) -> Option<(AccountKey, i64, &Share, Option<&WorkloadId>)> {
-        let filling = (self.account, self.rank, &self.share, self.service.as_ref());
-        self.stay.fills_quota().then_some(filling)
-    }
-
     /// Whether its room is still taken once every Job has ended.
     pub fn lasts(&self) -> bool {
         self.stay == Stay::Stuck || self.service.is_some() && self.stay.fills_quota()

@@ -25,11 +25,11 @@ pub enum Query {
     /// pods, and work that is stuck or cannot be stopped.
     Fixtures,
     Usage(AccountKey),
-    /// The part of a project's usage that claims depend on: what fills its quota, and under a limit
-    /// all of it.
-    Claims(AccountKey),
-    /// That, for a reader to which more usage is no news.
-    ClaimsRose(AccountKey),
+    /// Whether so many more GPUs fit in a project's quota, beside the work of its first so many
+    /// ranks.
+    Fits(AccountKey, u16, u16),
+    /// Which ranks a project has had work of. A move too large for [`Self::Fits`] counts as well.
+    Ranks(AccountKey),
     Meter(AccountKey),
     /// A service or a disruption budget. Two that share a hash only wake each other's readers.
     Group(u64),
@@ -51,8 +51,6 @@ impl Query {
         match self {
             Self::Room(node) => Some(Self::Node(node)),
             Self::Node(_) => Some(Self::AnyNode),
-            Self::ClaimsRose(account) => Some(Self::Claims(account)),
-            Self::Claims(account) => Some(Self::Usage(account)),
             _ => None,
         }
     }

@@ -82,9 +82,27 @@ impl Usage {
     }
 
     /// Those of its preemptible work, from the highest down. Some may have no work left.
-    pub fn priorities(&self) -> impl DoubleEndedIterator<Item = i32> {
+    pub(super) fn priorities(&self) -> impl Iterator<Item = i32> {
         let ranks = self.ranks.iter();
         ranks.filter_map(|(rank, _)| i32::try_from(*rank).ok())
+    }
+
+    /// How many of its ranks are this one or above.
+    pub(super) fn ranks_from(&self, rank: i64) -> usize {
+        self.ranks.partition_point(|(one, _)| *one >= rank)
+    }
+
+    /// What is left of its quota of GPUs beside none of its ranks, the first, the first two and so on.
+    pub(super) fn spare_gpus(&self) -> impl Iterator<Item = Amount> {
+        let filled = self.ranks.iter().map(|(_, sum)| sum.gpus());
+        let spare = self.gpu_quota() - self.reserved_unused;
+        std::iter::once(0)
+            .chain(filled)
+            .map(move |gpus| spare - gpus)
+    }
+
+    pub fn has_quota_only_of_gpus(&self) -> bool {
+        self.quota.iter().flatten().count() == 1
     }
 
     /// All that fills the quota.
@@ -173,6 +191,8 @@ pub(super) struct Books {
     pub usage: Usage,
     /// Its workloads that run or hold room.
     pub placed: BTreeSet<WorkKey>,
+    /// [`Usage::spare_gpus`] as the memo last heard of it.
+    pub spare_gpus: SmallVec<[Amount; 5]>,
     /// Those whose room is being freed.
     pub freeing: BTreeSet<WorkKey>,
     /// Those that are preemptible and fill its quota, by priority and share. All of one group

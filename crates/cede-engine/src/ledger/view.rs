@@ -124,6 +124,32 @@ impl<'a> View<'a> {
         self.read(Query::Usage(key), self.usage_behind_holder(key))
     }
 
+    /// For asking only whether so many more GPUs fit in the quota at a rank. Most moves in a
+    /// project's usage do not change that, unless it has more to heed than a quota of GPUs.
+    pub fn usage_to_fit(&self, key: AccountKey, rank: i64, gpus: Amount) -> &Usage {
+        let usage = self.usage_behind_holder(key);
+        let is_its = |one: &Reserved| one.spec.project == self.account(key).name;
+        let is_plain = usage.has_quota_only_of_gpus()
+            && !usage.has_limits()
+            && self.without.is_none()
+            && !self.world.reservations.iter().any(is_its);
+        match (usage.ranks_from(rank).try_into(), gpus.try_into()) {
+            (Ok(ranks), Ok(gpus)) if is_plain => {
+                self.reads.note(Query::Ranks(key));
+                self.read(Query::Fits(key, ranks, gpus), usage)
+            }
+            _ => self.usage(key),
+        }
+    }
+
+    /// Those that a project has had preemptible work of, from the highest down.
+    pub fn priorities(&self, key: AccountKey) -> impl Iterator<Item = i32> {
+        self.read(
+            Query::Ranks(key),
+            self.usage_behind_holder(key).priorities(),
+        )
+    }
+
     /// For judging what one holder borrows, which is part of reading its node.
     pub fn usage_behind_holder(&self, key: AccountKey) -> &Usage {
         match &self.without {

@@ -7,8 +7,8 @@ use slotmap::{SecondaryMap, SlotMap};
 
 use crate::model::{Time, WorkloadId};
 use crate::rules::order::{Likeness, Place};
-use crate::rules::stance::Stance;
-use crate::rules::victims::Level;
+use crate::rules::quota::Claim;
+use crate::rules::victims::Rights;
 use crate::world::{Work, WorkKey};
 
 slotmap::new_key_type! {
@@ -26,9 +26,9 @@ pub struct Line {
     /// Where it was last found to stand, and whether its head had waited long enough to hold
     /// nodes.
     pub place: Option<(Place, bool)>,
-    pub stance: Option<Stance>,
-    /// The highest level of victims that its last answer depends on.
-    pub looks_up_to: Option<Level>,
+    /// All that its answer depends on in its own project. That project's usage changes with every
+    /// start and stop, and seldom in a way that shows here.
+    pub terms: Option<(Claim, Rights)>,
     /// It is to be served.
     pub is_due: bool,
     /// The protection that was last found in its way.

@@ -285,8 +285,8 @@ impl<'a> Candidates<'a> {
     pub fn most_from_rank(&self, candidate: &Candidate, level: Level) -> Option<Amount> {
         let holder = candidate.posting;
         let usage = self.waiter.view.usage_behind_holder(holder.account);
-        let rationed = Dimension::ALL.iter().filter_map(|one| usage.quota(*one));
-        if !candidate.tight || !candidate.is_bound_at(level) || rationed.count() > 1 {
+
+        if !candidate.tight || !candidate.is_bound_at(level) || !usage.has_quota_only_of_gpus() {
             return None;
         }
         let overshoots = self.terms.rights.reclaims || self.is_own(holder);

@@ -22,7 +22,7 @@ pub mod protections;
 pub mod quota;
 pub mod reservations;
 pub mod room;
-pub mod stance;
+
 pub mod victims;
 
 use crate::ledger::View;

@@ -52,12 +52,6 @@ pub fn is_inside(usage: &Usage, own: &Share, total: Share) -> bool {
     Fit::new(usage, own, total).is_inside()
 }
 
-/// A bit for each dimension in which `total` is above the quota.
-pub fn exceeded(usage: &Usage, total: Share) -> u8 {
-    let fit = Fit::new(usage, &total, total);
-    bits(Dimension::ALL.map(|one| fit.exceeds(one)))
-}
-
 /// The last flag is the lowest bit.
 fn bits<const N: usize>(flags: [bool; N]) -> u8 {
     flags.iter().fold(0, |bits, flag| bits << 1 | *flag as u8)
@@ -89,13 +83,13 @@ pub fn borrowing(usage: &Usage, own: &Share, total: Share) -> Borrowing {
     if fit.is_inside() {
         return Borrowing::default();
     }
-    let is_rationed = |one: &Dimension| usage.quota(*one).is_some();
-    let rationed = Dimension::ALL.into_iter().filter(is_rationed);
+
     let excess = u8::try_from(total.gpus() - usage.gpu_quota()).ok();
     Borrowing {
         partly: bits(KINDS.map(|kind| fit.borrows(kind, false))),
         wholly: bits(KINDS.map(|kind| fit.borrows(kind, true))),
-        excess: excess.filter(|gpus| (1..=FEW_GPUS).contains(gpus) && rationed.count() == 1),
+        excess: excess
+            .filter(|gpus| (1..=FEW_GPUS).contains(gpus) && usage.has_quota_only_of_gpus()),
     }
 }
 
@@ -135,8 +129,14 @@ pub fn claim(view: &View, work: &Work) -> Claim {
 
 /// For `share` more than the workload has.
 pub fn claim_for(view: &View, work: &Work, mut share: Share) -> Claim {
-    let usage = view.usage(work.account);
-    let (smallest_card, largest_card) = card_sizes(view, work);
+    // Once room is being freed for it, work that cannot be stopped fills the quota first, as it
+    // will when it runs.
+    let rank = match work.hold(HoldKind::Freeing) {
+        Some(_) => work.rank(),
+        None => work.priority().into(),
+    };
+    let usage = view.usage_to_fit(work.account, rank, share.gpus());
+    let (smallest_card, largest_card) = card_sizes(view, work, usage);
     share[Dimension::GpuMemory] = times(share.gpus(), smallest_card);
     let is_counted =
         work.run().is_some() || replicas(view, work).is_some_and(|all| all.staying > 0);
@@ -146,12 +146,6 @@ pub fn claim_for(view: &View, work: &Work, mut share: Share) -> Claim {
         .min(usage.reserved_unused)
         .min(share.gpus());
     let added = share - Share::only(Dimension::Gpus, covered);
-    // Once room is being freed for it, work that cannot be stopped fills the quota first, as it
-    // will when it runs.
-    let rank = match work.hold(HoldKind::Freeing) {
-        Some(_) => work.rank(),
-        None => work.priority().into(),
-    };
     let fit = Fit::new(usage, &share, usage.at_rank(rank) + added);
     let mut claim = Claim {
         share,
@@ -269,9 +263,8 @@ fn going_beside(view: &View, work: &Work) -> [Share; 2] {
 }
 
 /// The bytes on the smallest and the largest card that it could get, where its project counts them.
-fn card_sizes(view: &View, work: &Work) -> (Amount, Amount) {
-    let (usage, form) = (view.usage(work.account), &work.form);
-    let memory = Dimension::GpuMemory;
+fn card_sizes(view: &View, work: &Work, usage: &Usage) -> (Amount, Amount) {
+    let (form, memory) = (&work.form, Dimension::GpuMemory);
     if usage.quota(memory).is_none() && usage.limit(memory).is_none() {
         return (0, 0);
     }

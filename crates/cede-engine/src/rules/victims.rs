@@ -117,10 +117,12 @@ pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
 
 pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
     let is_armed = disarmed(view, work, claim).is_none();
-    let usage = view.usage(work.account);
     // The baseline reclaims only for an arrival that fits in the quota beside all its project's
     // work.
-    let fits_beside_all = || quota::is_inside(usage, &claim.share, usage.total() + claim.share);
+    let fits_beside_all = || {
+        let usage = view.usage_to_fit(work.account, i64::MIN, claim.share.gpus());
+        quota::is_inside(usage, &claim.share, usage.total() + claim.share)
+    };
     Rights {
         project: Some(work.account),
         below: is_armed.then(|| work.priority()),

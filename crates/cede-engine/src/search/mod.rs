@@ -78,7 +78,7 @@ fn is_unbeaten(waiter: &Waiter, terms: Terms, choice: &Choice, next: Bound, othe
     if level.tier == Tier::Protected {
         return next.level.tier == Tier::Protected;
     }
-    if terms.is_overdue && (choice.instead.is_some() || choice.is_worth_sparing(waiter.view)) {
+    if terms.is_overdue && choice.is_worth_sparing(waiter.view) {
         return next.level.tier > level.tier;
     }
     // At one level, a better GPU model or a single one may come before a lower cost.

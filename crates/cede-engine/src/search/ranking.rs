@@ -97,7 +97,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
             risen: Vec::new(),
         };
         if let Some((project, below)) = seeker.rights.project.zip(seeker.rights.below) {
-            let priorities = view.usage_behind_holder(project).priorities();
+            let priorities = view.priorities(project);
             ranking.own_priorities = priorities.filter(|one| *one < below).collect();
             // Room that is only held opens before all victims.
             ranking.look_at_own(view.nodes_held_for(project));
@@ -130,6 +130,9 @@ impl<'a, 'i> Ranking<'a, 'i> {
             return false;
         };
         self.own_priorities.pop();
+        // Its level depends on whether the waiter leaves it borrowing.
+        self.view
+            .usage_to_fit(project, priority.into(), self.seeker.share.gpus());
         self.look_at_own(self.view.nodes_at_priority(project, priority));
         true
     }
