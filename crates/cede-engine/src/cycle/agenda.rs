@@ -39,6 +39,10 @@ impl Task {
         Self::Grow,
     ];
 
+    pub const fn of_line(line: LineKey) -> [Self; 2] {
+        [Self::Place(line), Self::Serve(line)]
+    }
+
     /// Those that a workload calls for as it stands.
     pub fn of_work(work: &Work) -> impl Iterator<Item = Self> + use<> {
         let (key, standing) = (work.key, &work.standing);
@@ -94,7 +98,7 @@ type Turn = (Task, bool, Option<WorkloadId>, Task);
 #[derive(Clone, Debug, Default)]
 pub struct Agenda {
     turns: BTreeSet<Turn>,
-    /// Lines that are due, before and after their places are worked out.
+    /// Lines whose places are to be worked out, and those that are to be served.
     pub unplaced: BTreeSet<LineKey>,
     pub queue: BTreeSet<(Place, LineKey)>,
     /// The lines whose heads have waited long enough to hold nodes.
@@ -107,7 +111,7 @@ pub struct Agenda {
 impl Agenda {
     pub fn add(&mut self, task: Task, world: &World) {
         match task {
-            Task::Place(line) | Task::Serve(line) => _ = self.unplaced.insert(line),
+            Task::Place(line) => _ = self.unplaced.insert(line),
             Task::HoldForStarved => self.is_hold_due = true,
             _ => self.turns.extend(task.turn(world)),
         }
@@ -144,11 +148,11 @@ impl Agenda {
         self.backlog[usize::from(!is_overdue)].insert(turn);
     }
 
-    pub fn undefer(&mut self, place: Option<(Place, bool)>, line: LineKey) {
-        if let Some(turn) = place.map(|(place, _)| (place, line)) {
-            self.backlog[0].remove(&turn);
-            self.backlog[1].remove(&turn);
+    pub fn enqueue(&mut self, turn: (Place, LineKey)) {
+        for lines in &mut self.backlog {
+            lines.remove(&turn);
         }
+        self.queue.insert(turn);
     }
 
     /// Takes a line from its old place, with whether it was starved there, to its new one. Returns

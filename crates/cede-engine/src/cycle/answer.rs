@@ -5,19 +5,19 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::draft::Draft;
 use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
-use crate::model::{Awaited, Shielded, WorkloadId};
+use crate::model::{Awaited, Shielded, Time, WorkloadId};
 use crate::rules::candidates::Terms;
 use crate::rules::headroom;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::rules::victims::{self, Choice, Rights, Tier};
-use crate::search::{self, Bound, Found, Indexes, Ranking, Seeker};
+use crate::rules::victims::{self, Choice, Level, Rights, Tier};
+use crate::search::{self, Found, Indexes, Ranking, Seeker};
 use crate::world::{Amount, Work, narrow};
 
 pub enum Answer {
     Go(Draft),
     /// A lookout stands in for reads of nodes, which have been taken back.
-    Wait(Why, Option<(Seeker, Lookout)>),
+    Wait(Why, Option<Lookout>),
 }
 
 pub enum Why {
@@ -119,14 +119,14 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
     seats
 }
 
-fn for_free_room(work: &Work, pods: usize) -> Option<(Seeker, Lookout)> {
-    let seeker = Seeker::new(&work.form, Rights::default(), Default::default());
-    let lookout = Lookout {
-        up_to: Bound::last_of(Tier::Nobody),
+fn for_free_room(work: &Work, pods: usize) -> Option<Lookout> {
+    Some(Lookout {
+        seeker: Seeker::new(&work.form, Rights::default(), Default::default()),
+        level: Level::first_of(Tier::Nobody),
+        cost: u64::MAX,
         pods,
         own_costs: Box::default(),
-    };
-    Some((seeker, lookout))
+    })
 }
 
 /// The case for victims of a waiter that has no free room.
@@ -198,16 +198,17 @@ impl<'a, 'i> Case<'a, 'i> {
         }
         let searched = self.ranked(terms.rights, |nodes| {
             if depth < Depth::Whole
-                && let Some(up_to) = super::waiting::too_dear(waiter, terms, wait, nodes, mark)
+                && let Some(sleep) = super::waiting::too_dear(waiter, terms, wait, nodes, mark)
             {
-                return Break(up_to);
+                return Break(sleep);
             }
             Continue(search::cheapest(waiter, terms, nodes))
         });
         let Found { choice, ran_out } = match searched {
             Continue(found) => found,
-            Break(up_to) => {
-                return self.wait_for(Why::Patient(Vec::new(), Awaited::CheaperRoom), up_to);
+            Break((level, until)) => {
+                let why = Why::Patient(Vec::new(), Awaited::CheaperRoom);
+                return self.wait_for(why, level, Some(until));
             }
         };
         if let Some(choice) = &choice
@@ -220,27 +221,37 @@ impl<'a, 'i> Case<'a, 'i> {
             matches!(query, Query::Node(_) | Query::Fits(..))
         });
         match choice.and_then(|choice| choice.first_breach()) {
-            Some(by) => self.wait_for(Why::Protected(by), Bound::last_of(Tier::Lapsing)),
-            None if ran_out => self.wait_for(Why::Undecided, Bound::last_of(Tier::Protected)),
-            None => self.wait_for(Why::NoRoom, Bound::last_of(Tier::Protected)),
+            Some(by) => self.wait_for(
+                Why::Protected(by),
+                Level::last_of(Tier::Lapsing, i32::MAX),
+                None,
+            ),
+            None if ran_out => self.wait_for(Why::Undecided, Level::LAST, None),
+            // Any victims restart the clock of a waiter that a limit keeps back.
+            None if waiter.claim.bound.is_some() => self.wait_for(Why::NoRoom, Level::LAST, None),
+            None => self.wait_for(Why::NoRoom, Level::LAST, Some(wait.deadline)),
         }
     }
 
-    /// Waits until there may be room within a bound.
-    fn wait_for(&mut self, why: Why, up_to: Bound) -> Answer {
+    /// Waits until there may be room with victims up to a level. A waiter that is patient `until`
+    /// some time heeds only room that it could afford by then.
+    fn wait_for(&mut self, why: Why, level: Level, until: Option<Time>) -> Answer {
+        let cost = until.and_then(|until| patience::most_worth(self.waiter, self.wait, until));
         let (rights, reads) = (self.terms.rights, self.waiter.view.reads);
         let (pods, mark) = (self.waiter.form.pods() as usize, reads.mark());
         let own_costs = match pods {
             1 => Box::default(),
-            _ => self.ranked(rights, |nodes| nodes.own_costs(pods, up_to.level)),
+            _ => self.ranked(rights, |nodes| nodes.own_costs(pods, level)),
         };
         reads.forget(mark, |_| true);
         let lookout = Lookout {
-            up_to,
+            seeker: self.seeker(rights),
+            level,
+            cost: cost.map_or(u64::MAX, |cost| cost.0),
             pods,
             own_costs,
         };
-        Answer::Wait(why, Some((self.seeker(rights), lookout)))
+        Answer::Wait(why, Some(lookout))
     }
 
     /// Takes the cheapest victims, or waits for a cheaper start.
@@ -257,8 +268,12 @@ impl<'a, 'i> Case<'a, 'i> {
             Judgement::Wait(awaited, until) => (awaited, self.stays_cheapest(choice, until)),
         };
         waiter.view.reached(until);
-        let up_to = Bound::up_to(choice.level, choice.cost_at(until).0);
+
         let victims = choice.victims().map(|one| one.posting.id.clone());
-        self.wait_for(Why::Patient(victims.collect(), awaited), up_to)
+        self.wait_for(
+            Why::Patient(victims.collect(), awaited),
+            choice.level,
+            Some(until),
+        )
     }
 }

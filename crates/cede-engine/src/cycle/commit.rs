@@ -107,10 +107,10 @@ impl State {
     }
 
     pub(super) fn wake(&mut self, task: Task) {
-        if let Task::Serve(line) = task {
-            self.make_due(line);
+        match task {
+            Task::Serve(line) => self.make_due(line),
+            _ => self.agenda.add(task, &self.world),
         }
-        self.agenda.add(task, &self.world);
     }
 
     pub(super) fn wake_all(&mut self, tasks: impl IntoIterator<Item = Task>) {
@@ -118,12 +118,12 @@ impl State {
     }
 
     pub(super) fn wake_everything(&mut self) {
-        self.floors = Default::default();
+        (self.floors, self.lookouts) = Default::default();
         self.moved_projects.extend(self.world.accounts.keys());
         let mut tasks = Vec::from(Task::OF_CLUSTER);
         tasks.extend(self.world.accounts.keys().map(Task::Meter));
         tasks.extend(self.world.works.values().flat_map(Task::of_work));
-        tasks.extend(self.lines.all.keys().map(Task::Serve));
+        tasks.extend(self.lines.all.keys().flat_map(Task::of_line));
         self.wake_all(tasks);
     }
 }

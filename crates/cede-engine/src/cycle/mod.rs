@@ -22,7 +22,7 @@ mod waiting;
 use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Reads, View};
-use crate::memo::{Floors, Lines, Memo};
+use crate::memo::{Floors, Lines, Lookouts, Memo};
 use crate::model::{Effort, OrderedPlan, Span, Time, WithdrawnRun};
 use crate::world::{AccountKey, Change, NodeKey, WorkKey, World};
 use agenda::{Agenda, Task};
@@ -45,6 +45,7 @@ pub struct State {
     /// When postings go out of date.
     expiries: Memo<Change>,
     floors: Floors,
+    lookouts: Lookouts,
     /// The floors hear of these only when a line is about to be served.
     moved_projects: BTreeSet<AccountKey>,
     changed_nodes: BTreeSet<NodeKey>,

@@ -28,8 +28,8 @@ impl State {
             let reads = Reads::unrecorded();
             let view = View::new(&self.world, &self.ledger, &reads, now);
             if let Some(line) = self
-                .floors
-                .next_offer(&view, first)
+                .lookouts
+                .next_offer(&view, &mut self.floors, first)
                 .or(agenda.next_deferred(depth))
             {
                 self.wake(Task::Serve(line));
@@ -63,12 +63,12 @@ impl State {
         self.wake_readers();
         let (reads, mut woken) = (Reads::unrecorded(), Vec::new());
         let view = View::new(&self.world, &self.ledger, &reads, now);
-        let nodes = std::mem::take(&mut self.changed_nodes);
-        if !nodes.is_empty() {
-            self.floors.nodes_changed(nodes.iter().copied());
+        if !self.changed_nodes.is_empty() {
+            self.lookouts.offer_anew();
         }
-        for node in nodes {
-            self.floors.offer_to_owners(&view, node, &mut woken);
+        while let Some(node) = self.changed_nodes.pop_first() {
+            self.floors.changes.add(node);
+            self.lookouts.offer_to_owners(&view, node, &mut woken);
         }
         self.wake_all(woken.into_iter().map(Task::Serve));
     }
@@ -84,15 +84,16 @@ impl State {
     pub(super) fn requeue(&mut self, key: WorkKey, likeness: Option<Likeness>) {
         if let Some(line) = self.lines.of(key) {
             if self.lines.all[line].head() == key {
-                self.wake(Task::Serve(line));
+                self.wake_all(Task::of_line(line));
             }
             let work = self.world.works.get(key).zip(likeness.as_ref());
             if work.is_some_and(|(work, likeness)| self.lines.has(work, likeness)) {
                 return;
             }
             if let Some(closed) = self.lines.leave(key) {
-                self.memo.forget(&Task::Place(line));
-                self.memo.forget(&Task::Serve(line));
+                Task::of_line(line)
+                    .iter()
+                    .for_each(|task| self.memo.forget(task));
                 if self.agenda.move_line(line, closed.place, None) {
                     self.ledger.changed.push(Query::Starved);
                 }
@@ -101,7 +102,7 @@ impl State {
         if let Some(likeness) = likeness {
             let line = self.lines.join(&self.world.works[key], likeness);
             if self.lines.all[line].head() == key {
-                self.wake(Task::Serve(line));
+                self.wake_all(Task::of_line(line));
             }
         }
     }
@@ -110,8 +111,10 @@ impl State {
         if let Some(line) = self.lines.all.get_mut(key)
             && !std::mem::replace(&mut line.is_due, true)
         {
-            self.floors.unwatch(key);
-            self.agenda.undefer(line.place.clone(), key);
+            self.lookouts.unwatch(key);
+            if let Some((place, _)) = &line.place {
+                self.agenda.enqueue((place.clone(), key));
+            }
         }
     }
 
@@ -139,9 +142,7 @@ impl State {
                 self.ledger.changed.push(Query::Starved);
                 self.wake_readers();
             }
-        }
-        if self.lines.all[key].is_due {
-            self.agenda.queue.insert((place.0, key));
+            self.agenda.enqueue((place.0, key));
         }
         None
     }
@@ -178,7 +179,7 @@ impl State {
             let (waiter, notices) = (head.id().clone(), &mut self.outbox.plan.notices);
             notices.push(Notice::Protected { waiter, shielded });
         }
-        self.floors.watch(view, key, place, lookout?);
+        self.lookouts.watch(&self.floors, key, place, lookout?);
         None
     }
 }

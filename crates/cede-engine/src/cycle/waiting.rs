@@ -5,20 +5,19 @@ use slotmap::Key;
 
 use super::answer::Case;
 use crate::ledger::{NodeState, Query};
-use crate::model::{Span, Time};
+use crate::model::{Cost, Span, Time};
 use crate::rules::candidates::{Score, Terms};
-use crate::rules::patience::{Wait, first_time};
-use crate::rules::policy;
+use crate::rules::patience::{self, Wait, first_time};
+
 use crate::rules::room::Waiter;
 use crate::rules::victims::{Choice, Level, Tier};
-use crate::search::{self, Bound, Ranking};
-use crate::world::narrow;
+use crate::search::{self, Ranking};
 
 /// A waiter that is closer than twice this to affording the floor is given a whole search.
 const SHORTEST_NAP: Span = Span::secs(1);
 
-/// Shows without a whole search that a waiter can afford no set for some time. Returns the bound
-/// that room must come down to for that to change, in place of the reads of nodes since `mark`.
+/// Shows without a whole search that a waiter can afford no set for some time. Returns the level and
+/// the time up to which that is so. A lookout must stand in for the reads of nodes since `mark`.
 ///
 /// Two things prove it. The floor says that no set opens below its level, or costs less there. And
 /// a *witness*, one set at that level however dear, says that no higher level will be opened. Each
@@ -29,15 +28,14 @@ pub fn too_dear<'a>(
     wait: Wait,
     ranking: &mut Ranking<'a, '_>,
     mark: usize,
-) -> Option<Bound> {
+) -> Option<(Level, Time)> {
     let (view, pods, now) = (waiter.view, waiter.form.pods() as usize, waiter.view.now);
-    let weight = narrow(waiter.form.share.gpus().saturating_mul(1000));
-    if wait.is_overdue || !policy(view).patient || waiter.form.has_pod_rules || weight == 0 {
+    let worth = |at: Time| patience::most_worth(waiter, wait, at);
+    if worth(now).is_none() || waiter.form.has_pod_rules {
         return None;
     }
-    let worth = |at: Time| wait.worth(weight, at - now).0;
     let sleeps_until = |ranking: &mut Ranking, level: Level| {
-        let least = ranking.scores(pods, level).sum::<Score>().cost;
+        let least = Some(Cost(ranking.scores(pods, level).sum::<Score>().cost));
         let mut until = wait.deadline;
         if worth(until) >= least {
             // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
@@ -61,7 +59,7 @@ pub fn too_dear<'a>(
         view.work(victim.posting.work);
     }
     view.reached(until);
-    Some(Bound::up_to(level, worth(until)))
+    Some((level, until))
 }
 
 impl Case<'_, '_> {

@@ -73,7 +73,7 @@ fn among(problem: &Problem, scarce: Option<(Res, Amount)>) -> Obstacle {
     let mut gives = Vec::from_iter(gives);
     gives.sort_by_key(|(_, amount)| *amount);
     let (mut taken, mut freeable) = (BTreeMap::<_, Vec<usize>>::new(), 0);
-    let level = Level::last_of(Tier::Own, i32::MAX);
+    let level = Level::LAST_UNPROTECTED;
     for (one, amount) in gives {
         let taken = taken.entry(candidates[one].rank()).or_default();
         let others = taken.iter().copied();

@@ -5,6 +5,7 @@
 
 mod floors;
 mod lines;
+mod lookouts;
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -13,8 +14,9 @@ use smallvec::SmallVec;
 
 use crate::ledger::{Query, Reads};
 use crate::model::Time;
-pub use floors::{Floors, Lookout};
+pub use floors::Floors;
 pub use lines::{LineKey, Lines};
+pub use lookouts::{Lookout, Lookouts};
 
 #[expect(clippy::disallowed_types, reason = "it is only ever looked up by key")]
 type Table<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

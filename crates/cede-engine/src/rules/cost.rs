@@ -39,9 +39,8 @@ impl Posting {
 pub fn weight(view: &View, form: &Form, seats: &[Seat]) -> u64 {
     let of_seat = |each, seat: &Seat| times(each, seat.pods.into());
     let gpus = |seat: &Seat| of_seat(form.sets[seat.set].share.gpus(), seat);
-    let gpus: Amount = seats.iter().map(gpus).sum();
-    if gpus > 0 {
-        return narrow(times(gpus, 1000));
+    if let Some(weight) = weight_of_gpus(seats.iter().map(gpus).sum()) {
+        return weight;
     }
     let in_gpus = |seat: &Seat| {
         let (node, share) = (view.node(seat.node), form.sets[seat.set].share);
@@ -53,6 +52,11 @@ pub fn weight(view: &View, form: &Form, seats: &[Seat]) -> u64 {
         of_seat(larger.unwrap_or(0), seat)
     };
     narrow(seats.iter().map(in_gpus).sum())
+}
+
+/// [`weight`], for work that has GPUs.
+pub fn weight_of_gpus(gpus: Amount) -> Option<u64> {
+    (gpus > 0).then(|| narrow(times(gpus, 1000)))
 }
 
 pub fn clock(view: &View, work: &Work) -> Clock {

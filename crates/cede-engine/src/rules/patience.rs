@@ -79,6 +79,14 @@ impl Wait {
     }
 }
 
+/// The most that a waiter may destroy at a time before its max wait, wherever it is placed. `None`
+/// if it is not patient, or if it has no GPUs and so counts for more on some nodes than on others.
+pub fn most_worth(waiter: &Waiter, wait: Wait, at: Time) -> Option<Cost> {
+    let weight = cost::weight_of_gpus(waiter.form.share.gpus())?;
+    let is_patient = policy(waiter.view).patient && !wait.is_overdue;
+    is_patient.then(|| wait.worth(weight, at - waiter.view.now))
+}
+
 /// A young victim counts nothing in the patience test.
 pub fn is_young(view: &View, victim: &Posting) -> bool {
     let started = victim.clock.started;

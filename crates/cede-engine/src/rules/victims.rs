@@ -36,6 +36,7 @@ pub struct Level {
 }
 
 impl Level {
+    pub const LAST_UNPROTECTED: Self = Self::last_of(Tier::Own, i32::MAX);
     pub const LAST: Self = Self::last_of(Tier::Protected, i32::MAX);
 
     pub const fn new(tier: Tier, priority: i32, turn: Turn) -> Self {

@@ -38,11 +38,6 @@ impl Bound {
             },
         }
     }
-
-    /// No bound of this tier is above it.
-    pub const fn last_of(tier: Tier) -> Self {
-        Self::up_to(Level::last_of(tier, i32::MAX), u64::MAX)
-    }
 }
 
 /// The least that a node asks for each pod.

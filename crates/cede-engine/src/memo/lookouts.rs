@@ -1,0 +1,229 @@
+//! Lets a line that must wait sleep without having read every node.
+//!
+//! The line leaves a [`Lookout`], and is woken when a node changes and room there is then cheap
+//! enough. Lines are woken one at a time in the order of the queue, so once the first has taken
+//! the node, the rest sleep on.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use slotmap::SecondaryMap;
+
+use super::LineKey;
+use super::floors::{FloorKey, Floors, key_of};
+use crate::ledger::{NodeState, View};
+use crate::rules::order::Place;
+use crate::rules::victims::{Level, Tier};
+use crate::search::{Ranking, Seeker};
+use crate::world::{AccountKey, NodeKey};
+
+/// What could give a waiting line another answer: room for `pods`, with victims up to `level`
+/// that cost no more than `cost`, on nodes of which at least one has changed.
+#[derive(Clone, Debug)]
+pub struct Lookout {
+    pub seeker: Seeker,
+    pub level: Level,
+    pub cost: u64,
+    pub pods: usize,
+    /// The least that each of some pods costs where the line's own project has work that it may
+    /// stop. No floor knows of that work.
+    pub own_costs: Box<[u64]>,
+}
+
+impl Lookout {
+    /// `costs` are the least for each pod among strangers, and `changed` is the least for one on a
+    /// node that has changed.
+    fn is_met(&self, costs: &[u64], changed: u64) -> bool {
+        if costs.len() + self.own_costs.len() < self.pods {
+            return false;
+        }
+        let mut costs = [costs, &self.own_costs].concat();
+        costs.sort_unstable();
+        costs.truncate(self.pods);
+        costs[self.pods - 1] = costs[self.pods - 1].max(changed);
+        costs.into_iter().fold(0, u64::saturating_add) <= self.cost
+    }
+}
+
+/// The least that room for one pod costs on a node, with victims up to a level. A protection in
+/// the way is news whatever the cost, since it goes on the record.
+fn cost_on(view: &View, seeker: &Seeker, node: &NodeState, level: Level) -> Option<u64> {
+    let cost = seeker.quote_at(view, node, level)?.bound.score.cost;
+    let is_protected = || {
+        seeker
+            .quote_at(view, node, Level::LAST_UNPROTECTED)
+            .is_none()
+    };
+    Some(if level.tier > Tier::Own && is_protected() {
+        0
+    } else {
+        cost
+    })
+}
+
+/// The lines that look out on one floor up to one level.
+#[derive(Clone, Debug)]
+struct Post {
+    /// Among strangers.
+    seeker: Seeker,
+    /// Each with the last change before it went to sleep, and the cost that it waits for.
+    lines: BTreeMap<Place, (LineKey, u64, u64)>,
+    /// No line waits for a higher cost.
+    dearest: u64,
+    /// The last change that every line has passed up.
+    passed: u64,
+}
+
+type PostKey = (FloorKey, Level);
+
+#[derive(Clone, Debug, Default)]
+pub struct Lookouts {
+    by_line: SecondaryMap<LineKey, (Place, Lookout)>,
+    posts: BTreeMap<PostKey, Post>,
+    /// The lines that may stop their own project's work, with their levels and priorities.
+    by_project: BTreeMap<AccountKey, Vec<(Level, i32, LineKey)>>,
+    /// Each post that may have news, with its first line that has yet to pass that up.
+    offers: BinaryHeap<Reverse<(Place, PostKey)>>,
+}
+
+impl Lookouts {
+    pub fn watch(&mut self, floors: &Floors, line: LineKey, place: Place, lookout: Lookout) {
+        let (seeker, since) = (&lookout.seeker, floors.changes.count);
+        let post = self.posts.entry((key_of(seeker), lookout.level));
+        let post = post.or_insert_with(|| Post {
+            seeker: seeker.among_strangers(),
+            lines: BTreeMap::new(),
+            dearest: 0,
+            passed: since,
+        });
+        post.dearest = post.dearest.max(lookout.cost);
+        post.lines
+            .insert(place.clone(), (line, since, lookout.cost));
+        if let Some((project, below)) = seeker.rights.project.zip(seeker.rights.below) {
+            let lines = self.by_project.entry(project).or_default();
+            lines.push((lookout.level, below, line));
+        }
+        self.by_line.insert(line, (place, lookout));
+    }
+
+    pub fn unwatch(&mut self, line: LineKey) {
+        let Some((place, Lookout { seeker, level, .. })) = self.by_line.remove(line) else {
+            return;
+        };
+        if let Some(post) = self.posts.get_mut(&(key_of(&seeker), level)) {
+            post.lines.remove(&place);
+        }
+        if let Some(lines) = (seeker.rights.project).and_then(|own| self.by_project.get_mut(&own)) {
+            lines.retain(|(.., other)| *other != line);
+        }
+    }
+
+    /// Nodes have changed, so every line is to be offered them in its turn. A node that is freed
+    /// and filled again before then gets one look.
+    pub fn offer_anew(&mut self) {
+        self.offers.clear();
+        self.posts.retain(|key, post| {
+            let first = post.lines.keys().next();
+            (self.offers).extend(first.map(|first| Reverse((first.clone(), *key))));
+            first.is_some()
+        });
+    }
+
+    /// Adds to `woken` the lines whose own project's work may make room on a node that has changed.
+    pub fn offer_to_owners(&self, view: &View, node: NodeKey, woken: &mut Vec<LineKey>) {
+        let node = view.node(node);
+        for holder in view.holders(node).filter(|holder| holder.rival.stoppable) {
+            let opens = match holder.stay.runs() {
+                true => Level::first_of_own(holder.rival.priority),
+                false => Level::first_of(Tier::Nobody),
+            };
+            let lines = self.by_project.get(&holder.rival.project);
+            for (level, below, line) in lines.into_iter().flatten() {
+                if opens <= *level && holder.rival.priority < *below {
+                    let Lookout { seeker, cost, .. } = &self.by_line[*line].1;
+                    if cost_on(view, seeker, node, *level).is_some_and(|least| least <= *cost) {
+                        woken.push(*line);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The first line ahead of `before` that a changed node is of use to.
+    pub fn next_offer(
+        &mut self,
+        view: &View,
+        floors: &mut Floors,
+        before: Option<&Place>,
+    ) -> Option<LineKey> {
+        loop {
+            let mut offer = self.offers.peek_mut()?;
+            let Reverse((from, key)) = &mut *offer;
+            if before.is_some_and(|before| before <= from) {
+                return None;
+            }
+            let post = self.posts.get_mut(key)?;
+            match post.first_interested(view, floors, &self.by_line, key.1, from) {
+                Some((place, line)) if place == *from => return Some(line),
+                // A line at another post may be ahead of this one.
+                Some((place, _)) => *from = place,
+                None => _ = PeekMut::pop(offer),
+            }
+        }
+    }
+}
+
+impl Post {
+    /// The first line from `from` on to which a change since it went to sleep is of use.
+    fn first_interested(
+        &mut self,
+        view: &View,
+        floors: &mut Floors,
+        lookouts: &SecondaryMap<LineKey, (Place, Lookout)>,
+        level: Level,
+        from: &Place,
+    ) -> Option<(Place, LineKey)> {
+        let (index, changes) = floors.caught_up(view, &self.seeker);
+        // The latest first, and only those that are cheaper than any later one.
+        let mut news: Vec<(u64, u64)> = Vec::new();
+        for (number, node) in changes.after(self.passed).rev() {
+            if index.bound(node).is_some_and(|bound| bound.level <= level)
+                && let Some(cost) = cost_on(view, &self.seeker, view.node(node), level)
+                && news
+                    .last()
+                    .map_or(cost <= self.dearest, |(_, least)| cost < *least)
+            {
+                news.push((number, cost));
+            }
+        }
+        if !news.is_empty() {
+            let (mut ranking, mut costs) =
+                (Ranking::new(view, &self.seeker, index), BTreeMap::new());
+            for (place, (line, since, cost)) in self.lines.range(from..) {
+                let unseen = news.iter().rfind(|(number, _)| number > since);
+                let Some((_, changed)) = unseen.filter(|(_, changed)| changed <= cost) else {
+                    continue;
+                };
+                let lookout @ &Lookout { pods, .. } = &lookouts[*line].1;
+                let costs = costs.entry(pods);
+                if pods == 1
+                    || lookout.is_met(
+                        costs.or_insert_with(|| ranking.costs(pods, level)),
+                        *changed,
+                    )
+                {
+                    return Some((place.clone(), *line));
+                }
+            }
+            self.dearest = self
+                .lines
+                .values()
+                .map(|(.., cost)| *cost)
+                .max()
+                .unwrap_or(0);
+        }
+        self.passed = changes.count;
+        None
+    }
+}
