@@ -38,6 +38,7 @@ fn add_node(author: &mut Author) {
 fn cluster(author: &mut Author, nodes: u32) {
     author.say("settings hold-after=5m high.max-wait=3m");
     author.setup();
+    author.say("class meek value=-100 never");
     let quota = nodes * 8 / PROJECTS.len() as u32;
     for name in PROJECTS {
         author.say(format!(
@@ -94,7 +95,11 @@ fn story(seed: u64) -> Vec<String> {
     cluster(&mut author, 200 + 20 * size);
     let running = author.workloads.clone();
     for _ in 0..KINDS_OF_WAITER + 30 * size {
-        let class = author.pick(&["low", "low", "low", "medium"]);
+        let mut class = author.pick(&["low", "low", "low", "medium"]);
+        // The twin repeats every waiter's search after each ruling, so the shortest story has fewer.
+        if size == 0 && author.rng.random_ratio(2, 3) {
+            class = "class=meek";
+        }
         waiter(&mut author, class);
     }
     author.say("plan");
