@@ -79,12 +79,16 @@ impl Author {
     /// A seed that ends in 9 gives a middling story.
     pub fn new(seed: u64) -> Self {
         let (mut rng, is_middling) = (ChaCha8Rng::seed_from_u64(seed), seed % 10 == 9);
-        let features = Features::choose(|mut percent| {
+        let mut features = Features::choose(|mut percent| {
             if is_middling {
                 percent += percent / 2;
             }
             rng.random_ratio(percent, 100)
         });
+        // These change a node's bound with time and with work elsewhere.
+        if is_middling && rng.random() {
+            (features.services, features.protections) = (true, true);
+        }
         Self {
             rng,
             features,
@@ -120,35 +124,29 @@ impl Author {
 
     pub fn story(&mut self) {
         if self.is_middling {
-            self.middling_cluster();
-        } else {
-            let nodes = self.rng.random_range(1..=5);
-            self.cluster(nodes, 2);
+            return self.middling_story();
         }
+        let nodes = self.rng.random_range(1..=5);
+        self.cluster(nodes, 2);
         for _ in 0..self.rng.random_range(8..30) {
-            if self.workloads.is_empty() || self.rng.random_ratio(3, 5) {
-                self.workload();
-            } else if !self.incident() {
-                self.wait();
-            }
-            if self.rng.random_ratio(2, 3) {
-                self.wait();
-            }
+            self.turn();
         }
         self.say("wait 1h");
     }
 
-    /// A search looks at its first few nodes and at its own project's work whatever their bounds,
-    /// so a stale bound shows only among more nodes, filled with the work of other projects.
-    fn middling_cluster(&mut self) {
-        let nodes = self.rng.random_range(6..=24);
-        (self.projects, self.scale) = (&["a", "b", "c", "d", "e"], nodes / 4);
-        self.cluster(nodes, 2 + nodes / 8);
-        // Some are about to stop being young, or to pass a protection of 20 minutes.
-        self.fill(&[1, 2, 2, 4, 4, 8], &[30, 240, 600, 1000, 5000, 100_000]);
+    /// An arrival or an incident, and mostly a wait.
+    pub fn turn(&mut self) {
+        if self.workloads.is_empty() || self.rng.random_ratio(3, 5) {
+            self.workload();
+        } else if !self.incident() {
+            self.wait();
+        }
+        if self.rng.random_ratio(2, 3) {
+            self.wait();
+        }
     }
 
-    fn cluster(&mut self, nodes: u32, racks: u32) {
+    pub fn cluster(&mut self, nodes: u32, racks: u32) {
         for number in 1..=nodes {
             let gpus = self.pick(&[2, 4, 4, 8, 8]);
             self.node(gpus, 16, number % racks);
@@ -203,6 +201,7 @@ impl Author {
         ];
         let protections = [
             "min-runtime=20m",
+            "min-runtime=1h",
             "max-interruptions=1",
             "max-checkpoint-age=20m",
             "protected-classes=low",

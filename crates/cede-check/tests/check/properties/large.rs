@@ -97,7 +97,7 @@ fn story(seed: u64) -> Vec<String> {
     for _ in 0..KINDS_OF_WAITER + 30 * size {
         let mut class = author.pick(&["low", "low", "low", "medium"]);
         // The twin repeats every waiter's search after each ruling, so the shortest story has fewer.
-        if size == 0 && author.rng.random_ratio(2, 3) {
+        if size == 0 && author.rng.random_ratio(4, 5) {
             class = "class=meek";
         }
         waiter(&mut author, class);

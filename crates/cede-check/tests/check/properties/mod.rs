@@ -4,6 +4,7 @@
 mod generate;
 mod incidents;
 mod large;
+mod middling;
 mod optimum;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
