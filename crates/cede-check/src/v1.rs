@@ -13,8 +13,8 @@ impl Checker {
     /// leaves, overbooking, eligibility, node rules, and actions against standings.
     ///
     /// A [`Plan`] does not say in which order it was decided, so quotas, limits, held room, the
-    /// order of the line and the choice of victims go untested. [`Self::check_in_order`] tests
-    /// those too.
+    /// order of the line, the causes of stops and the choice of victims go untested.
+    /// [`Self::check_in_order`] tests those too.
     pub fn check(
         &mut self,
         now: Time,
