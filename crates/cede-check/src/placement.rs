@@ -58,6 +58,8 @@ pub fn barred<'a>(
         Some("its GPU models")
     } else if gpus_in(&shape.requests) > 0 && health::is_set_aside(state.cluster, node, state.now) {
         Some("its unhealthy cards")
+    } else if health::is_lost(state.cluster, &node.name, state.now) {
+        Some("its silence")
     } else if !tolerates(shape, node) {
         Some("a taint")
     } else if work.avoids(&node.name, state.now) {

@@ -121,7 +121,10 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
 
 fn for_free_room(work: &Work, pods: usize) -> Option<Lookout> {
     Some(Lookout {
-        seeker: Seeker::new(&work.form, Rights::default(), Default::default()),
+        seeker: Seeker {
+            needs_room_now: true,
+            ..Seeker::new(&work.form, Rights::default(), Default::default())
+        },
         level: Level::first_of(Tier::Nobody),
         cost: u64::MAX,
         pods,

@@ -27,11 +27,9 @@ impl State {
             let first = agenda.queue.first().map(|(place, _)| place);
             let reads = Reads::unrecorded();
             let view = View::new(&self.world, &self.ledger, &reads, now);
-            if let Some(line) = self
-                .lookouts
-                .next_offer(&view, &mut self.floors, first)
-                .or(agenda.next_deferred(depth))
-            {
+            let offered = self.lookouts.next_offer(&view, &mut self.floors, first);
+            self.outbox.steps += reads.steps();
+            if let Some(line) = offered.or(agenda.next_deferred(depth)) {
                 self.wake(Task::Serve(line));
                 continue;
             }

@@ -13,11 +13,15 @@ use crate::world::NodeKey;
 /// A floor that nobody has asked for in this many changes may be dropped.
 const MOST_MISSED: u64 = 20_000;
 
-/// An outline's id, and the rights over strangers.
-pub type FloorKey = (u64, Rights);
+/// An outline's id, the rights over strangers, and whether only room that is free now will do.
+pub type FloorKey = (u64, Rights, bool);
 
 pub fn key_of(seeker: &Seeker) -> FloorKey {
-    (seeker.outline.id, seeker.rights.over_strangers())
+    (
+        seeker.outline.id,
+        seeker.rights.over_strangers(),
+        seeker.needs_room_now,
+    )
 }
 
 /// The nodes in the order of their last changes, which are numbered from 1.

@@ -9,14 +9,18 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use slotmap::SecondaryMap;
+use smallvec::SmallVec;
 
 use super::LineKey;
 use super::floors::{FloorKey, Floors, key_of};
-use crate::ledger::{NodeState, View};
+use crate::ledger::View;
 use crate::rules::order::Place;
 use crate::rules::victims::{Level, Tier};
-use crate::search::{Ranking, Seeker};
+use crate::search::{Bound, Ranking, Seeker};
 use crate::world::{AccountKey, NodeKey};
+
+/// Passing over this many lines takes about as long as a look at a node.
+const LINES_PER_STEP: u64 = 32;
 
 /// What could give a waiting line another answer: room for `pods`, with victims up to `level`
 /// that cost no more than `cost`, on nodes of which at least one has changed.
@@ -31,38 +35,66 @@ pub struct Lookout {
     pub own_costs: Box<[u64]>,
 }
 
+/// Lines with the same key are woken by the same test, but for the costs that they wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct PostKey {
+    floor: FloorKey,
+    level: Level,
+    pods: usize,
+    has_own_costs: bool,
+}
+
 impl Lookout {
-    /// `costs` are the least for each pod among strangers, and `changed` is the least for one on a
-    /// node that has changed.
-    fn is_met(&self, costs: &[u64], changed: u64) -> bool {
-        if costs.len() + self.own_costs.len() < self.pods {
-            return false;
+    fn post(&self) -> PostKey {
+        PostKey {
+            floor: key_of(&self.seeker),
+            level: self.level,
+            pods: self.pods,
+            has_own_costs: !self.own_costs.is_empty(),
         }
-        let mut costs = [costs, &self.own_costs].concat();
-        costs.sort_unstable();
-        costs.truncate(self.pods);
-        costs[self.pods - 1] = costs[self.pods - 1].max(changed);
-        costs.into_iter().fold(0, u64::saturating_add) <= self.cost
     }
 }
 
-/// The least that room for one pod costs on a node, with victims up to a level. A protection in
-/// the way is news whatever the cost, since it goes on the record.
-fn cost_on(view: &View, seeker: &Seeker, node: &NodeState, level: Level) -> Option<u64> {
-    let cost = seeker.quote_at(view, node, level)?.bound.score.cost;
-    let is_protected = || {
-        seeker
-            .quote_at(view, node, Level::LAST_UNPROTECTED)
-            .is_none()
-    };
-    Some(if level.tier > Tier::Own && is_protected() {
-        0
+/// The least that room for one pod costs on a node with this bound, with victims up to a level. A
+/// protection in the way is news whatever the cost, since it goes on the record.
+fn cost_on(
+    view: &View,
+    seeker: &Seeker,
+    (node, bound): (NodeKey, Bound),
+    level: Level,
+) -> Option<u64> {
+    if bound.level > level {
+        None
+    } else if bound.level > Level::LAST_UNPROTECTED {
+        Some(0)
+    } else if bound.level == level {
+        Some(bound.score.cost)
     } else {
-        cost
-    })
+        Some(
+            seeker
+                .quote_at(view, view.node(node), level)?
+                .bound
+                .score
+                .cost,
+        )
+    }
 }
 
-/// The lines that look out on one floor up to one level.
+/// The least that so many pods cost together, where each costs one of `costs` at the least and one
+/// is on a node that costs `changed`.
+fn cost_of_all(pods: usize, costs: [&[u64]; 2], changed: u64) -> Option<u64> {
+    let mut costs = SmallVec::<[u64; 16]>::from_iter(costs.into_iter().flatten().copied());
+    costs.sort_unstable();
+    let (dearest, others) = costs.get(..pods)?.split_last()?;
+    Some(
+        others
+            .iter()
+            .copied()
+            .fold(changed.max(*dearest), u64::saturating_add),
+    )
+}
+
+/// The lines whose lookouts have one [`PostKey`].
 #[derive(Clone, Debug)]
 struct Post {
     /// Among strangers.
@@ -74,8 +106,6 @@ struct Post {
     /// The last change that every line has passed up.
     passed: u64,
 }
-
-type PostKey = (FloorKey, Level);
 
 #[derive(Clone, Debug, Default)]
 pub struct Lookouts {
@@ -90,7 +120,7 @@ pub struct Lookouts {
 impl Lookouts {
     pub fn watch(&mut self, floors: &Floors, line: LineKey, place: Place, lookout: Lookout) {
         let (seeker, since) = (&lookout.seeker, floors.changes.count);
-        let post = self.posts.entry((key_of(seeker), lookout.level));
+        let post = self.posts.entry(lookout.post());
         let post = post.or_insert_with(|| Post {
             seeker: seeker.among_strangers(),
             lines: BTreeMap::new(),
@@ -108,13 +138,15 @@ impl Lookouts {
     }
 
     pub fn unwatch(&mut self, line: LineKey) {
-        let Some((place, Lookout { seeker, level, .. })) = self.by_line.remove(line) else {
+        let Some((place, lookout)) = self.by_line.remove(line) else {
             return;
         };
-        if let Some(post) = self.posts.get_mut(&(key_of(&seeker), level)) {
+        if let Some(post) = self.posts.get_mut(&lookout.post()) {
             post.lines.remove(&place);
         }
-        if let Some(lines) = (seeker.rights.project).and_then(|own| self.by_project.get_mut(&own)) {
+        if let Some(lines) =
+            (lookout.seeker.rights.project).and_then(|own| self.by_project.get_mut(&own))
+        {
             lines.retain(|(.., other)| *other != line);
         }
     }
@@ -142,7 +174,10 @@ impl Lookouts {
             for (level, below, line) in lines.into_iter().flatten() {
                 if opens <= *level && holder.rival.priority < *below {
                     let Lookout { seeker, cost, .. } = &self.by_line[*line].1;
-                    if cost_on(view, seeker, node, *level).is_some_and(|least| least <= *cost) {
+                    if let Some(quote) = seeker.quote(view, node)
+                        && cost_on(view, seeker, (node.key, quote.bound), *level)
+                            .is_some_and(|least| least <= *cost)
+                    {
                         woken.push(*line);
                     }
                 }
@@ -164,7 +199,7 @@ impl Lookouts {
                 return None;
             }
             let post = self.posts.get_mut(key)?;
-            match post.first_interested(view, floors, &self.by_line, key.1, from) {
+            match post.first_interested(view, floors, &self.by_line, *key, from) {
                 Some((place, line)) if place == *from => return Some(line),
                 // A line at another post may be ahead of this one.
                 Some((place, _)) => *from = place,
@@ -181,15 +216,16 @@ impl Post {
         view: &View,
         floors: &mut Floors,
         lookouts: &SecondaryMap<LineKey, (Place, Lookout)>,
-        level: Level,
+        key: PostKey,
         from: &Place,
     ) -> Option<(Place, LineKey)> {
         let (index, changes) = floors.caught_up(view, &self.seeker);
+        let (PostKey { level, pods, .. }, mut costs) = (key, Vec::new());
         // The latest first, and only those that are cheaper than any later one.
         let mut news: Vec<(u64, u64)> = Vec::new();
         for (number, node) in changes.after(self.passed).rev() {
-            if index.bound(node).is_some_and(|bound| bound.level <= level)
-                && let Some(cost) = cost_on(view, &self.seeker, view.node(node), level)
+            if let Some(bound) = index.bound(node)
+                && let Some(cost) = cost_on(view, &self.seeker, (node, bound), level)
                 && news
                     .last()
                     .map_or(cost <= self.dearest, |(_, least)| cost < *least)
@@ -197,25 +233,28 @@ impl Post {
                 news.push((number, cost));
             }
         }
+        if pods > 1 && !news.is_empty() {
+            costs = Ranking::new(view, &self.seeker, index).costs(pods, level);
+        }
+        let is_within = |own: &[u64], changed: u64, most: u64| {
+            changed <= most
+                && (pods == 1
+                    || cost_of_all(pods, [&costs, own], changed).is_some_and(|all| all <= most))
+        };
+        news.retain(|(_, changed)| key.has_own_costs || is_within(&[], *changed, self.dearest));
         if !news.is_empty() {
-            let (mut ranking, mut costs) =
-                (Ranking::new(view, &self.seeker, index), BTreeMap::new());
             for (place, (line, since, cost)) in self.lines.range(from..) {
                 let unseen = news.iter().rfind(|(number, _)| number > since);
-                let Some((_, changed)) = unseen.filter(|(_, changed)| changed <= cost) else {
-                    continue;
+                let own = if key.has_own_costs {
+                    &*lookouts[*line].1.own_costs
+                } else {
+                    &[]
                 };
-                let lookout @ &Lookout { pods, .. } = &lookouts[*line].1;
-                let costs = costs.entry(pods);
-                if pods == 1
-                    || lookout.is_met(
-                        costs.or_insert_with(|| ranking.costs(pods, level)),
-                        *changed,
-                    )
-                {
+                if unseen.is_some_and(|(_, changed)| is_within(own, *changed, *cost)) {
                     return Some((place.clone(), *line));
                 }
             }
+            view.reads.spend(self.lines.len() as u64 / LINES_PER_STEP);
             self.dearest = self
                 .lines
                 .values()

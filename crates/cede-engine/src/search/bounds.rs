@@ -51,16 +51,6 @@ pub struct Quote {
     pub slots: u32,
 }
 
-/// A rank that makes a node cheap, though it has borrowed too little to do so on many.
-#[derive(Clone, Copy, Debug)]
-pub struct Reliance {
-    pub rank: Rank,
-    /// On how many nodes the rank could give up holders as small as its smallest here.
-    pub most_nodes: usize,
-    /// The least for the node's first pod with no victim of that rank.
-    pub without: Option<Score>,
-}
-
 /// A choice's score, as bounds count it.
 pub fn score_of(view: &View, choice: &Choice) -> Score {
     let started = |one: &Chosen| one.posting.clock.started.unwrap_or(view.now).min(view.now);
@@ -78,6 +68,8 @@ pub struct Seeker {
     pub rights: Rights,
     /// What the waiter adds to its own project's usage.
     pub share: Share,
+    /// Room that is still being given up is of no use to it.
+    pub needs_room_now: bool,
 }
 
 type Stakes<'a> = SmallVec<[Stake<'a>; 8]>;
@@ -138,17 +130,18 @@ impl Seeker {
             outline,
             rights,
             share,
+            needs_room_now: false,
         }
     }
 
     /// Its bounds hold for its like in every project, on the nodes where that project has no work
     /// of lower priority.
     pub fn among_strangers(&self) -> Self {
-        Self::new(
-            &self.outline,
-            self.rights.over_strangers(),
-            Share::default(),
-        )
+        Self {
+            rights: self.rights.over_strangers(),
+            share: Share::default(),
+            ..self.clone()
+        }
     }
 
     /// At the lowest level at which the node could take a pod, and `None` if there is none. Until
@@ -163,35 +156,35 @@ impl Seeker {
         self.quote_for(view, node, &self.stakes(view, node, level), level)
     }
 
-    /// The rank whose loss would raise [`Self::quote_at`] the most.
-    pub fn reliance(&self, view: &View, node: &NodeState, level: Level) -> Option<Reliance> {
-        let stakes = self.stakes(view, node, level);
-        let on = |rank: Rank| {
-            let mut most_nodes = 0;
-            for Stake { holder, .. } in stakes.iter().filter(|one| one.is_in(rank)) {
+    /// [`Self::quote_at`], with no victim of one rank.
+    pub fn quote_without(
+        &self,
+        view: &View,
+        node: &NodeState,
+        level: Level,
+        rank: Rank,
+    ) -> Option<Quote> {
+        let mut stakes = self.stakes(view, node, level);
+        stakes.retain(|one| !one.is_in(rank));
+        self.quote_for(view, node, &stakes, level)
+    }
+
+    /// The ranks on a node that have borrowed too little to make room on many. Each comes with the
+    /// number of nodes on which it could give up a holder as small as one here.
+    pub fn scarce_ranks(&self, view: &View, node: &NodeState, level: Level) -> Vec<(Rank, usize)> {
+        let most_nodes = |holder: &Holder| {
+            let excess = usize::from(holder.borrowing.excess.unwrap_or(u8::MAX));
+            match usize::try_from(holder.gpus()) {
                 // One victim on several nodes could stand in for any number of them.
-                let excess = holder
-                    .borrowing
-                    .excess
-                    .filter(|_| holder.seats.len() == 1)?;
-                let gpus = usize::try_from(holder.gpus())
-                    .ok()
-                    .filter(|gpus| *gpus > 0)?;
-                most_nodes = most_nodes.max(usize::from(excess).div_ceil(gpus));
+                Ok(gpus) if gpus > 0 && holder.seats.len() == 1 => excess.div_ceil(gpus),
+                _ => usize::MAX,
             }
-            let others = stakes.iter().filter(|one| !one.is_in(rank)).copied();
-            let quote = self.quote_for(view, node, &Stakes::from_iter(others), level);
-            let without = quote.map(|one| one.bound.score);
-            Some(Reliance {
-                rank,
-                most_nodes,
-                without,
-            })
         };
+        let stakes = self.stakes(view, node, level);
         let scarce = stakes.iter().filter(|one| one.most_from_rank.is_some());
         scarce
-            .filter_map(|one| on(one.rank()))
-            .max_by_key(|one| (one.without.is_none(), one.without))
+            .map(|one| (one.rank(), most_nodes(one.holder)))
+            .collect()
     }
 
     /// Those that open at a level or below, the lowest first.
@@ -233,7 +226,13 @@ impl Seeker {
                     freed -=
                         (peers.map(|one| one.holder.amount(*res)).sum::<Amount>() - most).max(0);
                 }
-                times_in(view.cell(node, *res).free_later() + freed, *each, pods)
+                let cell = view.cell(node, *res);
+                let free = if self.needs_room_now {
+                    cell.free_now()
+                } else {
+                    cell.free_later()
+                };
+                times_in(free + freed, *each, pods)
             })
         };
         let slots = hosts(stakes);

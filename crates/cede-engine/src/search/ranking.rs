@@ -161,10 +161,21 @@ impl<'a, 'i> Ranking<'a, 'i> {
 
     /// The first `count` nodes, and the bound of the next.
     pub fn first(&mut self, count: usize) -> (Vec<&'a NodeState>, Option<Bound>) {
-        let next = self.at(count).map(|(bound, _)| bound);
-        let first = self.ordered.iter().take(count);
-        let nodes = first.map(|(.., node)| self.view.node(*node));
-        (nodes.collect(), next)
+        self.first_up_to(count, Level::LAST)
+    }
+
+    /// [`Self::first`], among those that open at a level or below.
+    fn first_up_to(&mut self, count: usize, level: Level) -> (Vec<&'a NodeState>, Option<Bound>) {
+        let mut nodes = Vec::new();
+        while let Some((bound, node)) = self.at(nodes.len())
+            && bound.level <= level
+        {
+            if nodes.len() == count {
+                return (nodes, Some(bound));
+            }
+            nodes.push(self.view.node(node));
+        }
+        (nodes, None)
     }
 
     /// No set of victims for so many pods opens below this level. `None` if all the nodes together
@@ -184,40 +195,62 @@ impl<'a, 'i> Ranking<'a, 'i> {
     /// The least that each of so many pods scores at a level, the cheapest first. There are fewer
     /// if the nodes could not take them all.
     pub fn scores(&mut self, pods: usize, level: Level) -> impl Iterator<Item = Score> + use<> {
+        let (view, seeker) = (self.view, self.seeker);
+        let (nodes, next) = self.first_up_to(SAMPLED_FOR_EACH_POD * pods.saturating_sub(1), level);
         let mut offers: Vec<(Score, Option<Rank>)> = Vec::new();
-        let mut most_nodes: BTreeMap<Rank, usize> = BTreeMap::new();
-        let sampled = SAMPLED_FOR_EACH_POD * pods.saturating_sub(1);
-        for place in 0..=sampled {
-            let Some((bound, node)) = self.at(place).filter(|(one, _)| one.level <= level) else {
-                break;
+        if let Some(next) = next {
+            // It stands for all further nodes. One that opens below the level may have cheaper
+            // victims at it.
+            let least = if next.level == level {
+                next.score
+            } else {
+                Score::default()
             };
-            if place == sampled {
-                // It stands for all the nodes from here on. Those that open below the level may
-                // have cheaper victims at it.
-                let least = Some(bound.score).filter(|_| bound.level == level);
-                offers.extend(repeat_n((least.unwrap_or_default(), None), pods));
-                break;
+            offers.extend(repeat_n((least, None), pods));
+        }
+        let nodes = Vec::from_iter(
+            nodes
+                .into_iter()
+                .map(|node| (node, seeker.scarce_ranks(view, node, level))),
+        );
+        // For each scarce rank: on how many of these nodes it is, and on how many it could be taken.
+        let mut ranks: BTreeMap<Rank, (BTreeSet<NodeKey>, usize)> = BTreeMap::new();
+        for (node, scarce) in &nodes {
+            for (rank, most_nodes) in scarce {
+                let (homes, most) = ranks.entry(*rank).or_default();
+                homes.insert(node.key);
+                *most = *most_nodes.max(most);
             }
-            let node = self.view.node(node);
-            let Some(quote) = self.seeker.quote_at(self.view, node, level) else {
+        }
+        ranks.retain(|_, (homes, most)| homes.len() > *most);
+        for (node, scarce) in nodes {
+            let Some(quote) = seeker.quote_at(view, node, level) else {
                 continue;
             };
             let (first, mut further) = (quote.bound.score, quote.further);
-            let reliance = self.seeker.reliance(self.view, node, level);
-            let reliance = reliance.filter(|one| one.without != Some(first));
-            if let Some(reliance) = reliance {
-                let known = most_nodes.entry(reliance.rank).or_default();
-                *known = reliance.most_nodes.max(*known);
-                offers.extend(reliance.without.map(|score| (score, None)));
-                further = further.min(reliance.without.unwrap_or(further));
+            let without = |(rank, _): (Rank, usize)| {
+                ranks.get(&rank)?;
+                let score = seeker
+                    .quote_without(view, node, level, rank)
+                    .map(|one| one.bound.score);
+                (score != Some(first)).then_some((rank, score))
+            };
+            // The rank that the node relies on the most, and the node's score without it.
+            let reliance = scarce
+                .into_iter()
+                .filter_map(without)
+                .max_by_key(|(_, score)| score.unwrap_or(Score::WORST));
+            if let Some((_, Some(without))) = reliance {
+                offers.push((without, None));
+                further = further.min(without);
             }
-            offers.push((first, reliance.map(|one| one.rank)));
+            offers.push((first, reliance.map(|(rank, _)| rank)));
             offers.extend(repeat_n((further, None), quote.slots as usize - 1));
         }
         offers.sort_unstable();
         offers.retain(
-            |(_, rank)| match rank.and_then(|rank| most_nodes.get_mut(&rank)) {
-                Some(left) => std::mem::replace(left, left.saturating_sub(1)) > 0,
+            |(_, rank)| match rank.and_then(|rank| ranks.get_mut(&rank)) {
+                Some((_, left)) => std::mem::replace(left, left.saturating_sub(1)) > 0,
                 None => true,
             },
         );
@@ -258,7 +291,9 @@ impl<'a, 'i> Ranking<'a, 'i> {
         dear.rotate_left(first);
         let sample = dear.iter().take(SAMPLED_FOR_EACH_POD * count);
         let mut nodes = Vec::from_iter(sample.map(|key| self.view.node(*key)));
-        nodes.sort_by_cached_key(|node| self.seeker.reliance(self.view, node, level).is_some());
+        nodes.sort_by_cached_key(|node| {
+            !self.seeker.scarce_ranks(self.view, node, level).is_empty()
+        });
         nodes.truncate(count);
         nodes
     }
