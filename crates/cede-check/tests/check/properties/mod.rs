@@ -365,7 +365,8 @@ fn is_feasible(script: &Script, lines: &[String], id: &WorkloadId) -> bool {
 #[test]
 fn the_month_is_metered_exactly_across_restarts() {
     let write = |author: &mut Author| {
-        (author.features.faults, author.features.idle) = (false, false);
+        let features = &mut author.features;
+        (features.faults, features.idle, features.rejections) = (false, false, false);
         author.story();
     };
     for_every_seed(write, |lines| {
