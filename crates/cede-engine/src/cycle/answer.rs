@@ -188,9 +188,18 @@ impl<'a, 'i> Case<'a, 'i> {
             let choice = Case::new(one, rights(one), self.indexes).cheapest(|_| ());
             (choice.is_none(), choice.map(|choice| choice.level))
         };
-        let better = [&inside, &borrower].into_iter().min_by_key(level);
-        let better = better.unwrap_or(&inside);
-        Case::new(better, rights(better), self.indexes).decide(Depth::Whole)
+        let mut best_first = [&inside, &borrower];
+        best_first.sort_by_cached_key(level);
+        let mut decide = |one| Case::new(one, rights(one), self.indexes).decide(Depth::Whole);
+        let answer = decide(best_first[0]);
+        // A borrower may be patient for longer than the max wait of work that is inside its quota.
+        if matches!(answer, Answer::Wait(..))
+            && self.wait.is_overdue
+            && let overdue @ Answer::Go(_) = decide(best_first[1])
+        {
+            return overdue;
+        }
+        answer
     }
 
     fn decide(&mut self, depth: Depth) -> Answer {

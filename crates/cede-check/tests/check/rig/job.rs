@@ -61,12 +61,18 @@ impl Job {
         }
     }
 
-    pub fn gpus(&self) -> u64 {
-        self.presence.pods.iter().map(|pod| self.gpus_of(pod)).sum()
+    /// Those of its pods, or of its run's slots if that is more: a run that grows and is stopped
+    /// at once holds room which it never gets pods for.
+    pub fn gpus(&self, standing: Option<&Standing>) -> u64 {
+        let of_pods = self.presence.pods.iter().map(|pod| self.gpus_of(pod.set));
+        let run = standing.and_then(|standing| standing.run.as_ref());
+        let slots = run.iter().flat_map(|run| &run.slots);
+        let of_slots = slots.map(|slot| self.gpus_of(slot.set) * u64::from(slot.pods));
+        u64::max(of_pods.sum(), of_slots.sum())
     }
 
-    fn gpus_of(&self, pod: &Pod) -> u64 {
-        gpus_in(&self.spec.pod_sets[pod.set].shape.requests)
+    fn gpus_of(&self, set: usize) -> u64 {
+        gpus_in(&self.spec.pod_sets[set].shape.requests)
     }
 
     pub fn finishes(&self) -> Option<Time> {
@@ -210,7 +216,7 @@ impl Job {
     pub fn activity(&self, busiest: u8, fresh_until: Time) -> Vec<Activity> {
         let mut held: BTreeMap<&String, u32> = BTreeMap::new();
         for pod in &self.presence.pods {
-            *held.entry(&pod.node).or_default() += self.gpus_of(pod) as u32;
+            *held.entry(&pod.node).or_default() += self.gpus_of(pod.set) as u32;
         }
         let sample = |(node, cards): (&String, u32)| Activity {
             workload: self.spec.id.clone(),

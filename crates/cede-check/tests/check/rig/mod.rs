@@ -73,7 +73,7 @@ pub struct Rig {
     /// Time stands still once the engine has looped.
     has_looped: bool,
     pub log: Vec<(Time, Happening)>,
-    /// What each project's pods have held, while the engine was up.
+    /// What each project's runs have held, while the engine was up.
     pub gpu_time: BTreeMap<String, Cost>,
     /// What the history would hold.
     pub withdrawn: Vec<WithdrawnRun>,
@@ -228,9 +228,10 @@ impl Rig {
                 .chain(self.next_plan)
                 .filter(|at| *at > self.now)
                 .fold(end, Time::min);
-            for job in self.jobs.values() {
+            for (id, job) in &self.jobs {
+                let gpus = job.gpus(self.standings.get(id));
                 let held = self.gpu_time.entry(job.spec.project.clone()).or_default();
-                *held = *held + Cost::of(job.gpus() * 1000, next - self.now);
+                *held = *held + Cost::of(gpus * 1000, next - self.now);
             }
             if let Some(twin) = &mut self.twin
                 && let Err(fault) = twin.rests(self.now, next)
