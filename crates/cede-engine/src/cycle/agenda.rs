@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::answer::Depth;
 use crate::memo::LineKey;
 use crate::model::{Standing, WorkloadId};
-use crate::rules::order::Place;
+use crate::rules::order::{Place, Stance};
 use crate::world::{AccountKey, Work, WorkKey, World};
 
 /// In order of precedence. After each ruling the plan goes on with the first task that is due.
@@ -76,7 +76,7 @@ impl Task {
 
     /// Workloads go by id, so that nothing depends on the order in which they were heard of.
     /// `None` for a task whose workload is gone.
-    fn turn(self, world: &World) -> Option<Turn> {
+    fn item(self, world: &World) -> Option<Item> {
         let Some(key) = self.work() else {
             return Some((self, false, None, self));
         };
@@ -93,11 +93,11 @@ impl Task {
 }
 
 /// A task's kind, its order among those of its kind, and the task.
-type Turn = (Task, bool, Option<WorkloadId>, Task);
+type Item = (Task, bool, Option<WorkloadId>, Task);
 
 #[derive(Clone, Debug, Default)]
 pub struct Agenda {
-    turns: BTreeSet<Turn>,
+    items: BTreeSet<Item>,
     /// Lines whose places are to be worked out, and those that are to be served.
     pub unplaced: BTreeSet<LineKey>,
     pub queue: BTreeSet<(Place, LineKey)>,
@@ -113,21 +113,18 @@ impl Agenda {
         match task {
             Task::Place(line) => _ = self.unplaced.insert(line),
             Task::HoldForStarved => self.is_hold_due = true,
-            _ => self.turns.extend(task.turn(world)),
+            _ => self.items.extend(task.item(world)),
         }
     }
 
     /// The first task that comes before the lines or, with `after_lines`, the first of all.
     pub fn pop(&mut self, world: &World, after_lines: bool) -> Option<Task> {
-        while self
-            .turns
-            .first()
-            .is_some_and(|turn| after_lines || turn.0 < Task::HoldForStarved)
-        {
-            let turn = self.turns.pop_first()?;
-            // A workload whose turn has moved has been added again at its new one.
-            if turn.3.turn(world).as_ref() == Some(&turn) {
-                return Some(turn.3);
+        let is_next = |(kind, ..): &Item| after_lines || *kind < Task::HoldForStarved;
+        while self.items.first().is_some_and(is_next) {
+            let item @ (.., task) = self.items.pop_first()?;
+            // A workload whose order has changed has been added again.
+            if task.item(world) == Some(item) {
+                return Some(task);
             }
         }
         None
@@ -155,23 +152,24 @@ impl Agenda {
         self.queue.insert(turn);
     }
 
-    /// Takes a line from its old place, with whether it was starved there, to its new one. Returns
-    /// whether that changes the starved.
-    pub fn move_line(
-        &mut self,
-        line: LineKey,
-        old: Option<(Place, bool)>,
-        new: Option<(Place, bool)>,
-    ) -> bool {
-        let mut changes = false;
-        if let Some(turn) = old.map(|(place, _)| (place, line)) {
-            self.queue.remove(&turn);
-            changes = self.starved.remove(&turn);
+    /// Takes a line out of the queue at its old place. Returns whether the starved are different
+    /// for its new stance.
+    pub fn move_line(&mut self, line: LineKey, old: Option<&Stance>, new: Option<&Stance>) -> bool {
+        let turn = |stance: &Stance| (stance.place.clone(), line);
+        if let Some(turn) = old.map(turn) {
+            for lines in self.backlog.iter_mut().chain([&mut self.queue]) {
+                lines.remove(&turn);
+            }
         }
-        if let Some((place, true)) = new {
-            changes = self.starved.insert((place, line));
+        let [was, is] = [old, new].map(|one| one.filter(|one| one.is_starved).map(turn));
+        if was == is {
+            return false;
         }
-        changes
+        if let Some(turn) = &was {
+            self.starved.remove(turn);
+        }
+        self.starved.extend(is);
+        true
     }
 
     /// The first deferred line, if it is ahead of the queue and there are steps left for it.

@@ -70,8 +70,7 @@ pub fn answer<'a>(
         view.read_room_of(&hold.seats);
         return Answer::Wait(Why::NoRoom, for_free_room(work, 1));
     }
-    // The line is due whenever its claim or its rights are new, so what those read needs no record
-    // here.
+    // The line is served again whenever its stance is new, so these reads need no record here.
     let mark = view.reads.mark();
     let waiter = &Waiter::new(view, work);
     let rights = victims::rights(view, work, &waiter.claim);
@@ -137,7 +136,6 @@ pub struct Case<'a, 'i> {
     pub waiter: &'a Waiter<'a>,
     pub terms: Terms,
     pub wait: Wait,
-
     indexes: &'i mut dyn Indexes,
 }
 

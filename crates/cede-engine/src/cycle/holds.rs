@@ -7,7 +7,6 @@ use super::draft::Draft;
 use crate::ledger::{Posting, Query, Stay, View, pods_of};
 use crate::model::*;
 use crate::rules::room::{Horizon, Outlook, Waiter};
-
 use crate::rules::{health, holds, order, pod_rules, quota};
 use crate::search;
 use crate::world::{Work, WorkKey};

@@ -5,10 +5,8 @@ use super::{Draft, State, Task};
 use crate::ledger::{Query, Reads, Usage, View};
 use crate::memo::LineKey;
 use crate::model::{HoldKind, Notice, RulingKind, Time};
-use crate::rules::order::{self, Likeness};
-
-use crate::rules::{holds, patience, policy, quota, victims};
-
+use crate::rules::order::{self, Likeness, Stance};
+use crate::rules::{patience, policy, quota};
 use crate::search::Indexes;
 use crate::world::{Share, WorkKey};
 
@@ -92,9 +90,7 @@ impl State {
                 Task::of_line(line)
                     .iter()
                     .for_each(|task| self.memo.forget(task));
-                if self.agenda.move_line(line, closed.place, None) {
-                    self.ledger.changed.push(Query::Starved);
-                }
+                self.move_line(line, closed.stance.as_deref(), None);
             }
         }
         if let Some(likeness) = likeness {
@@ -105,66 +101,66 @@ impl State {
         }
     }
 
+    /// Drops a line's answer, and queues it for another.
     pub(super) fn make_due(&mut self, key: LineKey) {
-        if let Some(line) = self.lines.all.get_mut(key)
-            && !std::mem::replace(&mut line.is_due, true)
-        {
-            self.lookouts.unwatch(key);
-            if let Some((place, _)) = &line.place {
-                self.agenda.enqueue((place.clone(), key));
-            }
+        let Some(line) = self.lines.all.get_mut(key) else {
+            return;
+        };
+        line.answered_in = None;
+        self.lookouts.unwatch(key);
+        if let Some(stance) = &line.stance {
+            self.agenda.enqueue((stance.place.clone(), key));
         }
     }
 
-    /// Works out where a line stands, and queues it if that is new or it is due anyway.
+    /// Works out a line's stance, and queues the line unless it has an answer for that. A stance
+    /// often changes and changes back within a plan, as when one workload ends and the next of its
+    /// project starts, so the old answer is kept until the line's turn.
     pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
-        let (view, line) = (&self.view(reads, now), self.lines.all.get(key)?);
-        let head = &self.world.works[line.head()];
-        let claim = quota::claim(view, head);
-        let is_apart = head.standing.hold.is_some() || head.spec.guest;
-        let own_claim = is_apart.then(|| order::claim_in_line(view, head));
-        let in_line = own_claim.as_ref().unwrap_or(&claim);
-        let place = (
-            order::place(head, in_line),
-            holds::is_starved(view, head, in_line),
-        );
-        let rights = victims::rights(view, head, &claim);
-        let terms = Some((claim, rights));
-
-        if line.terms != terms || line.place.as_ref() != Some(&place) {
-            self.make_due(key);
-            let line = &mut self.lines.all[key];
-            let (old, new) = (line.place.replace(place.clone()), Some(place.clone()));
-            line.terms = terms;
-            if old != new && self.agenda.move_line(key, old, new) {
-                self.ledger.changed.push(Query::Starved);
-                self.wake_readers();
-            }
-            self.agenda.enqueue((place.0, key));
+        let view = &View::new(&self.world, &self.ledger, reads, now);
+        let line = self.lines.all.get_mut(key)?;
+        let new = order::stance(view, &self.world.works[line.head()]);
+        if line.stance.as_deref() == Some(&new) {
+            return None;
         }
+        let answered = line.answered_in.clone().filter(|old| **old == new);
+        let needs_answer = answered.is_none();
+        let new = answered.unwrap_or_else(|| new.into());
+        let old = line.stance.replace(new.clone());
+        self.move_line(key, old.as_deref(), Some(&new));
+        if needs_answer {
+            self.agenda.enqueue((new.place.clone(), key));
+        }
+        self.wake_readers();
         None
+    }
+
+    fn move_line(&mut self, key: LineKey, old: Option<&Stance>, new: Option<&Stance>) {
+        if self.agenda.move_line(key, old, new) {
+            self.ledger.changed.push(Query::Starved);
+        }
     }
 
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
         let (depth, line) = (self.depth(), &mut self.lines.all[key]);
-        line.is_due = false;
-        let (head, (place, _)) = (&self.world.works[line.head()], line.place.clone()?);
+        let (head, stance) = (&self.world.works[line.head()], line.stance.clone()?);
+        self.lookouts.unwatch(key);
         let answer = answer::answer(view, head, &mut self.floors, depth);
         self.epoch += 1;
-        if !matches!(answer, Answer::Wait(Why::Unsearched(_), _)) {
+        let is_searched = !matches!(answer, Answer::Wait(Why::Unsearched(_), _));
+        if is_searched {
             self.outbox.steps += reads.steps();
         }
         let (why, lookout) = match answer {
             Answer::Go(draft) => return Some(draft),
             Answer::Wait(why, lookout) => (why, lookout),
         };
-        let is_limited = line
-            .terms
-            .as_ref()
-            .is_some_and(|(claim, _)| claim.bound.is_some())
+        let is_limited = stance.claim.bound.is_some()
             && head.hold(HoldKind::Freeing).is_none()
             && !matches!(why, Why::Patient(..));
+        let place = stance.place.clone();
+        line.answered_in = is_searched.then_some(stance);
         if let Why::Unsearched(is_overdue) = why {
             self.agenda.defer((place.clone(), key), is_overdue);
         } else if is_limited != head.standing.blocked_since.is_some() {

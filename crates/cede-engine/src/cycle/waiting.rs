@@ -8,7 +8,6 @@ use crate::ledger::{NodeState, Query};
 use crate::model::{Cost, Span, Time};
 use crate::rules::candidates::{Score, Terms};
 use crate::rules::patience::{self, Wait, first_time};
-
 use crate::rules::room::Waiter;
 use crate::rules::victims::{Choice, Level, Tier};
 use crate::search::{self, Ranking};

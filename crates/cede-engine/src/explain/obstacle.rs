@@ -7,7 +7,6 @@ use crate::model::Obstacle;
 use crate::rules::candidates::{Terms, bit};
 use crate::rules::patience;
 use crate::rules::room::Waiter;
-
 use crate::rules::victims::{self, Level, Tier};
 use crate::search::{Problem, Seeker};
 use crate::world::{Amount, Res, narrow};

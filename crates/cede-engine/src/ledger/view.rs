@@ -92,7 +92,7 @@ impl<'a> View<'a> {
         self.read(Query::Work(key), posting)
     }
 
-    pub fn watch(&self, work: &'a Work) -> Option<&'a Watch> {
+    pub fn watch(&self, work: &'a Work) -> Option<&'a IdleWatch> {
         self.read(Query::Readings(work.key), work.watch.as_deref())
     }
 

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use slotmap::{SecondaryMap, SlotMap};
 
 use crate::model::{Time, WorkloadId};
-use crate::rules::order::{Likeness, Place};
-use crate::rules::quota::Claim;
-use crate::rules::victims::Rights;
+use crate::rules::order::{Likeness, Stance};
 use crate::world::{Work, WorkKey};
 
 slotmap::new_key_type! {
@@ -23,14 +21,10 @@ pub struct Line {
     likeness: Arc<Likeness>,
     /// Kept sorted. Most lines are short, and a tree's first node alone would be larger.
     members: VecDeque<Member>,
-    /// Where it was last found to stand, and whether its head had waited long enough to hold
-    /// nodes.
-    pub place: Option<(Place, bool)>,
-    /// All that its answer depends on in its own project. That project's usage changes with every
-    /// start and stop, and seldom in a way that shows here.
-    pub terms: Option<(Claim, Rights)>,
-    /// It is to be served.
-    pub is_due: bool,
+    /// As last worked out.
+    pub stance: Option<Arc<Stance>>,
+    /// The stance in which it got its answer, or `None` while it has no answer that stands.
+    pub answered_in: Option<Arc<Stance>>,
     /// The protection that was last found in its way.
     pub protection: Option<&'static str>,
 }

@@ -16,7 +16,7 @@ use super::floors::{FloorKey, Floors, key_of};
 use crate::ledger::View;
 use crate::rules::order::Place;
 use crate::rules::victims::{Level, Tier};
-use crate::search::{Bound, Ranking, Seeker};
+use crate::search::{NodeBound, Ranking, Seeker};
 use crate::world::{AccountKey, NodeKey};
 
 /// Passing over this many lines takes about as long as a look at a node.
@@ -60,7 +60,7 @@ impl Lookout {
 fn cost_on(
     view: &View,
     seeker: &Seeker,
-    (node, bound): (NodeKey, Bound),
+    (node, bound): (NodeKey, NodeBound),
     level: Level,
 ) -> Option<u64> {
     if bound.level > level {

@@ -22,7 +22,6 @@ pub mod protections;
 pub mod quota;
 pub mod reservations;
 pub mod room;
-
 pub mod victims;
 
 use crate::ledger::View;

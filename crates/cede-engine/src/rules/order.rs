@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::quota::{self, Claim};
-use super::{cost, headroom, maintenance, patience, reservations, victims};
+use super::{cost, headroom, holds, maintenance, patience, reservations, victims};
 use crate::ledger::{Stay, View};
 use crate::model::*;
 use crate::world::*;
@@ -51,6 +51,29 @@ pub fn claim_in_line(view: &View, work: &Work) -> Claim {
         reserved: unused > 0
             || booked.any(|(one, _)| one.is_open(view.now) && one.spec.is_for(work)),
         ..Claim::default()
+    }
+}
+
+/// Where a waiter stands in the order, and all that its answer depends on in its own project. That
+/// project's usage changes with every start and stop, and seldom in a way that shows here.
+#[derive(Debug, PartialEq)]
+pub struct Stance {
+    pub place: Place,
+    pub is_starved: bool,
+    pub claim: Claim,
+    rights: victims::Rights,
+}
+
+pub fn stance(view: &View, work: &Work) -> Stance {
+    let claim = quota::claim(view, work);
+    let is_apart = work.standing.hold.is_some() || work.spec.guest;
+    let apart = is_apart.then(|| claim_in_line(view, work));
+    let in_line = apart.as_ref().unwrap_or(&claim);
+    Stance {
+        place: place(work, in_line),
+        is_starved: holds::is_starved(view, work, in_line),
+        rights: victims::rights(view, work, &claim),
+        claim,
     }
 }
 

@@ -22,12 +22,12 @@ const AGED_TO: Time = Time(1 << 44);
 /// No pod can be placed on the node below `level`. At that level none has a lower score, even with
 /// young victims counted as costing nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Bound {
+pub struct NodeBound {
     pub level: Level,
     pub score: Score,
 }
 
-impl Bound {
+impl NodeBound {
     /// No bound of this level and cost is above it.
     pub const fn up_to(level: Level, cost: u64) -> Self {
         Self {
@@ -44,7 +44,7 @@ impl Bound {
 #[derive(Clone, Copy, Debug)]
 pub struct Quote {
     /// For the first pod.
-    pub bound: Bound,
+    pub bound: NodeBound,
     /// For each further pod at that level. Never below the first's.
     pub further: Score,
     /// The most pods that the node could take.
@@ -72,11 +72,11 @@ pub struct Seeker {
     pub needs_room_now: bool,
 }
 
-type Stakes<'a> = SmallVec<[Stake<'a>; 8]>;
+type RoughCandidates<'a> = SmallVec<[RoughCandidate<'a>; 8]>;
 
-/// A holder that the seeker may stop.
+/// A holder that the seeker may stop, as far as a bound can tell.
 #[derive(Clone, Copy)]
-struct Stake<'a> {
+struct RoughCandidate<'a> {
     level: Level,
     score: Score,
     holder: &'a Holder,
@@ -84,7 +84,7 @@ struct Stake<'a> {
     most_from_rank: Option<Amount>,
 }
 
-impl Stake<'_> {
+impl RoughCandidate<'_> {
     fn is_in(&self, rank: Rank) -> bool {
         self.most_from_rank.is_some() && self.rank() == rank
     }
@@ -95,12 +95,12 @@ impl Stake<'_> {
 }
 
 /// The ranks whose holders on a node may not all go, each with the most GPUs that may.
-fn capped_ranks(stakes: &[Stake]) -> SmallVec<[(Rank, Amount); 1]> {
+fn capped_ranks(candidates: &[RoughCandidate]) -> SmallVec<[(Rank, Amount); 1]> {
     let mut capped = SmallVec::new();
-    for stake in stakes.iter().filter(|one| one.most_from_rank.is_some()) {
-        let peers = || stakes.iter().filter(|one| one.is_in(stake.rank()));
+    for candidate in candidates.iter().filter(|one| one.most_from_rank.is_some()) {
+        let peers = || candidates.iter().filter(|one| one.is_in(candidate.rank()));
         let most = peers().filter_map(|one| one.most_from_rank).max();
-        let cap = (stake.rank(), most.unwrap_or_default());
+        let cap = (candidate.rank(), most.unwrap_or_default());
         if peers().map(|one| one.holder.gpus()).sum::<Amount>() > cap.1 && !capped.contains(&cap) {
             capped.push(cap);
         }
@@ -147,13 +147,13 @@ impl Seeker {
     /// At the lowest level at which the node could take a pod, and `None` if there is none. Until
     /// the node changes, the bound can only rise.
     pub fn quote(&self, view: &View, node: &NodeState) -> Option<Quote> {
-        let stakes = self.stakes(view, node, Level::LAST);
-        self.quote_for(view, node, &stakes, Level::first_of(Tier::Nobody))
+        let candidates = self.candidates(view, node, Level::LAST);
+        self.quote_for(view, node, &candidates, Level::first_of(Tier::Nobody))
     }
 
     /// With all open that is at this level or below, and nothing else.
     pub fn quote_at(&self, view: &View, node: &NodeState, level: Level) -> Option<Quote> {
-        self.quote_for(view, node, &self.stakes(view, node, level), level)
+        self.quote_for(view, node, &self.candidates(view, node, level), level)
     }
 
     /// [`Self::quote_at`], with no victim of one rank.
@@ -164,9 +164,9 @@ impl Seeker {
         level: Level,
         rank: Rank,
     ) -> Option<Quote> {
-        let mut stakes = self.stakes(view, node, level);
-        stakes.retain(|one| !one.is_in(rank));
-        self.quote_for(view, node, &stakes, level)
+        let mut candidates = self.candidates(view, node, level);
+        candidates.retain(|one| !one.is_in(rank));
+        self.quote_for(view, node, &candidates, level)
     }
 
     /// The ranks on a node that have borrowed too little to make room on many. Each comes with the
@@ -180,47 +180,52 @@ impl Seeker {
                 _ => usize::MAX,
             }
         };
-        let stakes = self.stakes(view, node, level);
-        let scarce = stakes.iter().filter(|one| one.most_from_rank.is_some());
+        let candidates = self.candidates(view, node, level);
+        let scarce = candidates.iter().filter(|one| one.most_from_rank.is_some());
         scarce
             .map(|one| (one.rank(), most_nodes(one.holder)))
             .collect()
     }
 
     /// Those that open at a level or below, the lowest first.
-    fn stakes<'a>(&self, view: &View<'a>, node: &'a NodeState, level: Level) -> Stakes<'a> {
-        let mut stakes = Stakes::new();
+    fn candidates<'a>(
+        &self,
+        view: &View<'a>,
+        node: &'a NodeState,
+        level: Level,
+    ) -> RoughCandidates<'a> {
+        let mut candidates = RoughCandidates::new();
         for holder in view.holders(node) {
-            if let Some(mut stake) = self.stake(view, holder)
-                && stake.level <= level
+            if let Some(mut candidate) = self.candidate(view, holder)
+                && candidate.level <= level
             {
                 // The score of a workload with several sets here is put on the first.
-                if stakes
+                if candidates
                     .last()
                     .is_some_and(|one| one.holder.work == holder.work)
                 {
-                    stake.score = Score::default();
+                    candidate.score = Score::default();
                 }
-                stakes.push(stake);
+                candidates.push(candidate);
             }
         }
-        stakes.sort_unstable_by_key(|stake| stake.level);
-        stakes
+        candidates.sort_unstable_by_key(|one| one.level);
+        candidates
     }
 
-    /// At the lowest level from `lowest` up at which these stakes make room for a pod.
+    /// At the lowest level from `lowest` up at which these candidates make room for a pod.
     fn quote_for(
         &self,
         view: &View,
         node: &NodeState,
-        stakes: &[Stake],
+        candidates: &[RoughCandidate],
         lowest: Level,
     ) -> Option<Quote> {
         let set = &self.outline.sets[0];
-        let capped = capped_ranks(stakes);
-        let hosts = |gone: &[Stake]| {
+        let capped = capped_ranks(candidates);
+        let hosts = |gone: &[RoughCandidate]| {
             set.requests.iter().fold(set.fewest, |pods, (res, each)| {
-                let mut freed: Amount = gone.iter().map(|stake| stake.holder.amount(*res)).sum();
+                let mut freed: Amount = gone.iter().map(|one| one.holder.amount(*res)).sum();
                 for (rank, most) in capped.iter().filter(|_| view.catalogue.is_gpu(*res)) {
                     let peers = gone.iter().filter(|one| one.is_in(*rank));
                     freed -=
@@ -235,23 +240,23 @@ impl Seeker {
                 times_in(free + freed, *each, pods)
             })
         };
-        let slots = hosts(stakes);
+        let slots = hosts(candidates);
         if slots == 0 || !room::suits(view, &self.outline, set, node, &Outlook::at(Horizon::Later))
         {
             return None;
         }
-        let needed = (0..stakes.len()).find(|count| hosts(&stakes[..*count]) > 0);
-        let opening = stakes[..needed.unwrap_or(stakes.len())].last();
-        let level = opening.map_or(lowest, |stake| stake.level.max(lowest));
-        let open = &stakes[..stakes.partition_point(|stake| stake.level <= level)];
+        let needed = (0..candidates.len()).find(|count| hosts(&candidates[..*count]) > 0);
+        let opening = candidates[..needed.unwrap_or(candidates.len())].last();
+        let level = opening.map_or(lowest, |one| one.level.max(lowest));
+        let open = &candidates[..candidates.partition_point(|one| one.level <= level)];
         // Those below the opening level are not enough, so one of the others must go.
         let one_victim = opening.and_then(|opening| {
-            let others = open.iter().filter(|stake| stake.level >= opening.level);
-            others.map(|stake| stake.score).min()
+            let others = open.iter().filter(|one| one.level >= opening.level);
+            others.map(|one| one.score).min()
         });
         let one_victim = one_victim.unwrap_or_default();
         let [score, further] = self.least_for_pods(view, node, open, hosts(open), one_victim);
-        let bound = Bound { level, score };
+        let bound = NodeBound { level, score };
         Some(Quote {
             bound,
             further,
@@ -262,10 +267,10 @@ impl Seeker {
     /// Whether the waiter may stop anything on the node, as far as a bound can tell.
     pub fn may_stop_any(&self, view: &View, node: &NodeState) -> bool {
         view.holders(node)
-            .any(|holder| self.stake(view, holder).is_some())
+            .any(|holder| self.candidate(view, holder).is_some())
     }
 
-    fn stake<'a>(&self, view: &View, holder: &'a Holder) -> Option<Stake<'a>> {
+    fn candidate<'a>(&self, view: &View, holder: &'a Holder) -> Option<RoughCandidate<'a>> {
         let borrows = |wholly| {
             let is_own = self.rights.project == Some(holder.rival.project);
             let borrowing = if is_own {
@@ -292,7 +297,7 @@ impl Seeker {
         let most = |excess: u8| {
             victims::most_to_take(excess.into(), holder.share.gpus(), self.rights.reclaims)
         };
-        Some(Stake {
+        Some(RoughCandidate {
             level: victims::level_with_shields(view, &self.rights, holder, opening, true),
             score: Score::of_victim(cost, AGED_TO - started) / parts,
             holder,
@@ -306,7 +311,7 @@ impl Seeker {
         &self,
         view: &View,
         node: &NodeState,
-        open: &[Stake],
+        open: &[RoughCandidate],
         pods: u32,
         one_victim: Score,
     ) -> [Score; 2] {
@@ -320,22 +325,22 @@ impl Seeker {
         }
         let mut none: SmallVec<[Score; 9]> = smallvec![Score::WORST; short(pods) as usize + 1];
         none[0] = Score::default();
-        let option = |one: &Stake| {
+        let option = |one: &RoughCandidate| {
             (
                 one.holder.amount(res).min(MOST_GPUS_COUNTED) as usize,
                 one.score,
             )
         };
         let (mut least, capped) = (none.clone(), capped_ranks(open));
-        for stake in open {
-            if !capped.iter().any(|(rank, _)| stake.is_in(*rank)) {
-                add_one_of(&mut least, &[option(stake)]);
+        for candidate in open {
+            if !capped.iter().any(|(rank, _)| candidate.is_in(*rank)) {
+                add_one_of(&mut least, &[option(candidate)]);
             }
         }
         for (rank, most) in capped {
             let mut of_rank = none.clone();
-            for stake in open.iter().filter(|one| one.is_in(rank)) {
-                add_one_of(&mut of_rank, &[option(stake)]);
+            for candidate in open.iter().filter(|one| one.is_in(rank)) {
+                add_one_of(&mut of_rank, &[option(candidate)]);
             }
             let options = of_rank.into_iter().enumerate().take(most as usize + 1);
             add_one_of(&mut least, &Vec::from_iter(options));

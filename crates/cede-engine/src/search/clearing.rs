@@ -1,6 +1,6 @@
 //! The cheapest work whose going clears a reservation's room.
 
-use super::cover::{Item, Steps, cover};
+use super::cover::{Item, StepBudget, cover};
 use crate::ledger::View;
 use crate::rules::candidates::Score;
 use crate::rules::reservations;
@@ -24,7 +24,7 @@ pub fn to_clear(view: &View, reserved: &Reserved) -> (Vec<WorkKey>, bool) {
         };
         let items = Vec::from_iter((0..strangers.len()).map(item));
         let short = excess.min(gives.iter().sum::<Amount>());
-        let mut steps = Steps::new(view.settings.search_steps);
+        let mut steps = StepBudget::new(view.settings.search_steps);
         if let Some((_, picks)) = cover(&items, &[short], None, &mut steps, |_, _| true) {
             chosen.extend(picks.iter().map(|at| strangers[*at].work));
         }

@@ -10,13 +10,13 @@ pub type Shortfall = SmallVec<[Amount; 5]>;
 
 /// Counts the work of one search. Time never bounds a search, so equal input gives equal output.
 #[derive(Clone, Copy, Debug)]
-pub struct Steps {
+pub struct StepBudget {
     pub left: i64,
     /// Something was left untried.
     pub ran_out: bool,
 }
 
-impl Steps {
+impl StepBudget {
     pub const fn new(most: u32) -> Self {
         Self {
             left: most as i64,
@@ -49,7 +49,7 @@ struct Search<'a, F> {
     picked: Picks,
     best: Option<(Score, Picks)>,
     bound: Option<Score>,
-    steps: &'a mut Steps,
+    steps: &'a mut StepBudget,
 }
 
 /// `items` are in order of score. Only a set that scores below `bound` is returned.
@@ -57,7 +57,7 @@ pub fn cover(
     items: &[Item],
     short: &[Amount],
     bound: Option<Score>,
-    steps: &mut Steps,
+    steps: &mut StepBudget,
     may_join: impl Fn(usize, &[usize]) -> bool,
 ) -> Option<(Score, Picks)> {
     let width = short.len();

@@ -7,7 +7,7 @@
 use slotmap::Key;
 use smallvec::SmallVec;
 
-use super::cover::{Item, Picks, Shortfall, Steps, cover};
+use super::cover::{Item, Picks, Shortfall, StepBudget, cover};
 use super::levels::Solution;
 use super::offers::{Load, Offer, States, loads};
 use super::problem::{Problem, Site};
@@ -32,7 +32,7 @@ struct Exact<'a> {
     fates: Vec<Fate>,
     going: Vec<usize>,
     best: &'a mut Option<Solution>,
-    steps: &'a mut Steps,
+    steps: &'a mut StepBudget,
 }
 
 /// Improves on `best`, if it can.
@@ -42,7 +42,7 @@ pub fn improve(
     states: &States,
     sites: &[&Site],
     best: &mut Option<Solution>,
-    steps: &mut Steps,
+    steps: &mut StepBudget,
 ) {
     let candidates = &problem.candidates;
     let (fates, going) = (vec![Fate::Open; candidates.all.len()], Vec::new());

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cover::Steps;
+use super::cover::StepBudget;
 use super::levels::Solution;
 use super::offers::Load;
 use super::place;
@@ -66,7 +66,7 @@ impl<'a> Greedy<'a> {
             .for_each(|at| self.recount(at));
     }
 
-    fn place(&self, taken: &[usize], steps: &mut Steps) -> Option<Seats> {
+    fn place(&self, taken: &[usize], steps: &mut StepBudget) -> Option<Seats> {
         let (waiter, candidates) = (self.problem.waiter, &self.problem.candidates);
         let mut totals = self.total.iter().zip(&waiter.form.sets);
         if totals.any(|(total, set)| *total < set.fewest.into())
@@ -113,7 +113,7 @@ impl<'a> Greedy<'a> {
     fn run(
         mut self,
         order: &[usize],
-        steps: &mut Steps,
+        steps: &mut StepBudget,
         mut may_go: impl FnMut(usize, &[usize]) -> bool,
     ) -> Option<Solution> {
         let (mut victims, mut order) = (Vec::new(), order.iter().copied());
@@ -155,7 +155,7 @@ pub fn cheapest_first(
     problem: &Problem,
     level: Level,
     sites: &[&Site],
-    steps: &mut Steps,
+    steps: &mut StepBudget,
 ) -> Option<Solution> {
     let (greedy, candidates, waiter) = (
         Greedy::new(problem, sites),
@@ -246,5 +246,5 @@ pub fn newest_first(problem: &Problem, sites: &[&Site]) -> Option<Solution> {
         *taken += if goes { holder.share.gpus() } else { 0 };
         goes
     };
-    Greedy::new(problem, sites).run(&order, &mut Steps::new(u32::MAX), may_go)
+    Greedy::new(problem, sites).run(&order, &mut StepBudget::new(u32::MAX), may_go)
 }

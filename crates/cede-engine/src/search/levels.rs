@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cover::Steps;
+use super::cover::StepBudget;
 use super::offers::States;
 use super::problem::{Problem, Site};
 use super::{Found, exact, greedy};
@@ -30,7 +30,7 @@ type Area<'s> = Vec<&'s Site<'s>>;
 impl<'a> Problem<'a> {
     pub(super) fn solve(&self) -> Found<'a> {
         let view = self.waiter.view;
-        let mut steps = Steps::new(view.settings.search_steps);
+        let mut steps = StepBudget::new(view.settings.search_steps);
         let before = steps.left;
         let choice = self.open_levels(&mut steps);
         // A step of the solver takes about a tenth as long as a look at a node.
@@ -41,7 +41,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    fn open_levels(&self, steps: &mut Steps) -> Option<Choice<'a>> {
+    fn open_levels(&self, steps: &mut StepBudget) -> Option<Choice<'a>> {
         let (view, form, mut sites) = (
             self.waiter.view,
             self.waiter.form,
@@ -87,7 +87,7 @@ impl<'a> Problem<'a> {
     }
 
     /// The best set in any one of these areas, among the candidates that are open at a level.
-    fn best_at(&self, level: Level, areas: &[Area], steps: &mut Steps) -> Option<Choice<'a>> {
+    fn best_at(&self, level: Level, areas: &[Area], steps: &mut StepBudget) -> Option<Choice<'a>> {
         let form = self.waiter.form;
         let counts = form.sets.iter().map(|set| set.fewest).collect();
         let states = if form.has_pod_rules {
@@ -101,7 +101,7 @@ impl<'a> Problem<'a> {
                 exact::improve(self, level, states, sites, &mut best, steps);
             }
             if states.is_none() || steps.ran_out {
-                let mut own = Steps::new(
+                let mut own = StepBudget::new(
                     self.waiter
                         .view
                         .settings

@@ -21,7 +21,7 @@ use crate::rules::candidates::{Score, Terms};
 use crate::rules::policy;
 use crate::rules::room::Waiter;
 use crate::rules::victims::{Choice, Tier};
-pub use bounds::{Bound, Seeker};
+pub use bounds::{NodeBound, Seeker};
 pub use clearing::to_clear;
 pub use finishes::prospects;
 pub use placement::{place, place_pods};
@@ -73,7 +73,13 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
 
 /// Whether no set is better that puts a pod on a node with the bound `next`, or a later one.
 /// `others` is the least that the waiter's other pods would score then.
-fn is_unbeaten(waiter: &Waiter, terms: Terms, choice: &Choice, next: Bound, others: Score) -> bool {
+fn is_unbeaten(
+    waiter: &Waiter,
+    terms: Terms,
+    choice: &Choice,
+    next: NodeBound,
+    others: Score,
+) -> bool {
     let level = choice.level;
     if level.tier == Tier::Protected {
         return next.level.tier == Tier::Protected;

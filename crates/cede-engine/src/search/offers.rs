@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::cover::{Picks, Steps};
+use super::cover::{Picks, StepBudget};
 use crate::rules::candidates::{Mask, Score};
 
 /// The most combinations of pods placed that a table is kept for.
@@ -63,7 +63,7 @@ impl States {
     pub fn cheapest<'a>(
         &self,
         offers: &[&'a [Offer]],
-        steps: &mut Steps,
+        steps: &mut StepBudget,
     ) -> Option<(Score, Vec<(usize, &'a Offer)>)> {
         let sites = self.contenders(offers);
         if !steps.spend(

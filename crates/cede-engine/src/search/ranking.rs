@@ -7,7 +7,7 @@ use std::sync::Arc;
 use slotmap::SparseSecondaryMap;
 use smallvec::SmallVec;
 
-use super::bounds::{Bound, Quote, Seeker};
+use super::bounds::{NodeBound, Quote, Seeker};
 use crate::ledger::{NodeState, View};
 use crate::rules::candidates::{Rank, Score};
 use crate::rules::victims::Level;
@@ -21,12 +21,12 @@ const SAMPLED_FOR_EACH_POD: usize = 4;
 const LASTING_NODES: usize = 256;
 
 /// Nodes with equal bounds go by name, so that no choice depends on the order of events.
-type Ranked = (Bound, Arc<str>, NodeKey);
+type Ranked = (NodeBound, Arc<str>, NodeKey);
 
 /// Whether a bound that was `old` is still near enough to stand for `new`.
-fn stands_for(old: Bound, new: Bound) -> bool {
+fn stands_for(old: NodeBound, new: NodeBound) -> bool {
     let most = old.score.cost.saturating_add(old.score.cost / STALE_BY);
-    old <= new && new <= Bound::up_to(old.level, most)
+    old <= new && new <= NodeBound::up_to(old.level, most)
 }
 
 /// The bound of every node that is of any use to a seeker among strangers. A cost in it may have
@@ -34,11 +34,11 @@ fn stands_for(old: Bound, new: Bound) -> bool {
 #[derive(Clone, Debug, Default)]
 pub struct Index {
     ranked: BTreeSet<Ranked>,
-    by_node: SparseSecondaryMap<NodeKey, Bound, foldhash::fast::FixedState>,
+    by_node: SparseSecondaryMap<NodeKey, NodeBound, foldhash::fast::FixedState>,
 }
 
 impl Index {
-    pub fn set(&mut self, node: &NodeState, new: Option<Bound>) {
+    pub fn set(&mut self, node: &NodeState, new: Option<NodeBound>) {
         if let Some(old) = self.bound(node.key) {
             if new.is_some_and(|new| stands_for(old, new)) {
                 return;
@@ -52,7 +52,7 @@ impl Index {
         }
     }
 
-    pub fn bound(&self, node: NodeKey) -> Option<Bound> {
+    pub fn bound(&self, node: NodeKey) -> Option<NodeBound> {
         self.by_node.get(node).copied()
     }
 }
@@ -138,7 +138,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
     }
 
     /// The node at this place in the order, with its bound.
-    fn at(&mut self, place: usize) -> Option<(Bound, NodeKey)> {
+    fn at(&mut self, place: usize) -> Option<(NodeBound, NodeKey)> {
         while self.ordered.len() <= place {
             let (unseen, pending) = (self.unseen.peek().copied(), self.pending.first());
             let is_unseen_next = unseen.is_some() && (pending.is_none() || unseen < pending);
@@ -160,12 +160,16 @@ impl<'a, 'i> Ranking<'a, 'i> {
     }
 
     /// The first `count` nodes, and the bound of the next.
-    pub fn first(&mut self, count: usize) -> (Vec<&'a NodeState>, Option<Bound>) {
+    pub fn first(&mut self, count: usize) -> (Vec<&'a NodeState>, Option<NodeBound>) {
         self.first_up_to(count, Level::LAST)
     }
 
     /// [`Self::first`], among those that open at a level or below.
-    fn first_up_to(&mut self, count: usize, level: Level) -> (Vec<&'a NodeState>, Option<Bound>) {
+    fn first_up_to(
+        &mut self,
+        count: usize,
+        level: Level,
+    ) -> (Vec<&'a NodeState>, Option<NodeBound>) {
         let mut nodes = Vec::new();
         while let Some((bound, node)) = self.at(nodes.len())
             && bound.level <= level
@@ -280,7 +284,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
     /// others.
     pub fn lasting(&self, level: Level, count: usize, salt: usize) -> Vec<&'a NodeState> {
         let end = (
-            Bound::up_to(level, u64::MAX),
+            NodeBound::up_to(level, u64::MAX),
             Arc::default(),
             NodeKey::default(),
         );

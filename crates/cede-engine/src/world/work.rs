@@ -22,7 +22,7 @@ pub struct Work {
     pub has_gated_pods: bool,
     pub withdrawal: Option<Box<Withdrawal>>,
     /// `None` until its cards are first sampled.
-    pub watch: Option<Box<Watch>>,
+    pub watch: Option<Box<IdleWatch>>,
 }
 
 /// Word that a run cannot go on where it is.
@@ -36,7 +36,7 @@ pub struct Withdrawal {
 
 /// What is known of the activity of a run's cards.
 #[derive(Clone, Debug, Default)]
-pub struct Watch {
+pub struct IdleWatch {
     pub readings: BTreeMap<NodeKey, Readings>,
     pub timer: IdleTimer,
 }

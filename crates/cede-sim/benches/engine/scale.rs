@@ -1,8 +1,7 @@
 //! An hour of a full cluster with a long queue, and the same at a tenth of the size.
 //!
 //! The benchmark plays the driver. It plans after each event and whenever a plan asks for it,
-//! carries
-//! out the actions, and asks for new reasons after each plan. Only the engine's own time is
+//! carries out the actions, and asks for new reasons after each plan. Only the engine's own time is
 //! counted.
 
 use std::cmp::Reverse;

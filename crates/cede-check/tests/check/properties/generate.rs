@@ -331,7 +331,7 @@ impl Author {
             "needs=rack:r1",
             "needs=host:n1",
             "tolerates=special",
-"tolerates=node.kubernetes.io/unreachable",
+            "tolerates=node.kubernetes.io/unreachable",
             "models=X",
             "models=Y,X",
             "port=80",
