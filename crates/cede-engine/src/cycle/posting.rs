@@ -116,7 +116,8 @@ impl State {
                 for task in [Task::Tend, Task::KeepHold, Task::StopVictims] {
                     self.memo.forget(&task(key));
                 }
-                self.ledger.changed.push(Query::Readings(key));
+                // The memo drops its record of a query only when that changes.
+                (self.ledger.changed).extend([Query::Readings(key), Query::Borrows(key)]);
             }
         }
     }

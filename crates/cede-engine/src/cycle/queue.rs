@@ -63,7 +63,7 @@ impl State {
             self.lookouts.offer_anew();
         }
         while let Some(node) = self.changed_nodes.pop_first() {
-            self.floors.changes.add(node);
+            self.floors.note_change(node);
             self.lookouts.offer_to_owners(&view, node, &mut woken);
         }
         self.wake_all(woken.into_iter().map(Task::Serve));

@@ -54,8 +54,10 @@ pub fn too_dear<'a>(
     let (level, until) = (witness.level, sleeps_until(ranking, witness.level)?);
     view.reads.forget(mark, |one| matches!(one, Query::Node(_)));
     view.read_room_of(&witness.seats);
+    // What the victims cost is beside the point, so their checkpoints wake nobody. Of a guarded one,
+    // the search has read the workload itself.
     for victim in &witness.chosen {
-        view.work(victim.posting.work);
+        view.reads.note(Query::Borrows(victim.posting.work));
     }
     view.reached(until);
     Some((level, until))

@@ -259,7 +259,7 @@ impl Ledger {
             // A smaller excess only makes room dearer, which is no news to a bound.
             let has_more = borrowing.excess.unwrap_or(u8::MAX) > old.excess.unwrap_or(u8::MAX);
             for work in works.iter().filter(|_| old != borrowing) {
-                self.changed.extend(is_new.then_some(Query::Work(*work)));
+                self.changed.extend(is_new.then_some(Query::Borrows(*work)));
                 for seat in &self.postings[*work].seats {
                     let holders = self.nodes.all[seat.node].holders.iter_mut();
                     let own = holders.filter(|holder| holder.work == *work);

@@ -14,6 +14,8 @@ pub enum Query {
     /// A workload, with its project's terms and its posting.
     Work(WorkKey),
     Readings(WorkKey),
+    /// Whether a holder borrows.
+    Borrows(WorkKey),
     /// A node and all that is on it, with what each holder borrows.
     Node(NodeKey),
     AnyNode,

@@ -33,7 +33,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn add(&mut self, node: NodeKey) {
+    fn add(&mut self, node: NodeKey) {
         self.count += 1;
         if let Some(last) = self.by_node.insert(node, self.count) {
             self.by_number.remove(&last);
@@ -75,13 +75,19 @@ pub struct Floors {
 }
 
 impl Floors {
+    pub fn note_change(&mut self, node: NodeKey) {
+        self.changes.add(node);
+        let count = self.changes.count;
+        if count.is_multiple_of(MOST_MISSED) {
+            let is_in_use = |floor: &Floor| count - floor.indexed < MOST_MISSED;
+            self.floors.retain(|_, floor| is_in_use(floor));
+        }
+    }
+
     /// A seeker's index as things stand, and the changes that led to that.
     pub fn caught_up(&mut self, view: &View, seeker: &Seeker) -> (&Index, &Changes) {
         let (key, count) = (key_of(seeker), self.changes.count);
-        if !self.floors.contains_key(&key) {
-            self.floors
-                .retain(|_, one| count - one.indexed < MOST_MISSED);
-        }
+
         let floor = self.floors.entry(key).or_insert_with(|| {
             let mut floor = Floor {
                 seeker: seeker.among_strangers(),
