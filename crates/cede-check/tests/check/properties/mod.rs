@@ -289,8 +289,9 @@ fn an_unchanging_set_of_workloads_settles() {
     };
     for_every_seed(write, |lines| {
         let (mut script, mut transcript) = played(Mode::Plain, lines)?;
-        // Each link of a chain of preemptions may take the longest max wait.
-        play(&mut script, &["wait 5d", "wait 2d"], &mut transcript)?;
+        // Each link of a chain of preemptions may take the longest max wait, a day, and a victim
+        // may then wait a week for headroom.
+        play(&mut script, &["wait 30d", "wait 2d"], &mut transcript)?;
         if transcript.ends_with("wait 2d\n") {
             Ok(())
         } else {
