@@ -19,6 +19,7 @@ mod received;
 mod store;
 mod telemetry;
 pub mod translate;
+mod v1;
 mod watch;
 pub mod webhook;
 

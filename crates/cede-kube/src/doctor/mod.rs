@@ -190,7 +190,7 @@ async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
             Err((detail, "A running leader adds it; see its log.".into())),
         ));
     }
-    let events = cluster.changes().events;
+    let events = cluster.take_changes().events;
     let gpus: u64 = events
         .iter()
         .map(|event| {

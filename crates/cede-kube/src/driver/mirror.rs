@@ -38,9 +38,11 @@ impl KubeDriver {
             }
         }
         self.trials.notice(cluster);
-        let changes = cluster.changes();
+        let changes = cluster.take_changes();
         let facts = cluster.take_facts();
-        if !facts.is_empty() {
+        let moves_a_deadline =
+            |fact: &Fact| matches!(fact, Fact::Silent { .. } | Fact::ForceAfter(_));
+        if facts.iter().any(moves_a_deadline) {
             self.given_up = None;
         }
         self.facts.extend(facts);

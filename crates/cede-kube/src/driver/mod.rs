@@ -248,6 +248,10 @@ impl KubeDriver {
 
 impl Driver for KubeDriver {
     async fn observe(&mut self) -> Result<Vec<Event>, DriverError> {
+        let untaken = crate::v1::nearest_events(self.take_facts());
+        if !untaken.is_empty() {
+            return Ok(untaken);
+        }
         loop {
             let summary_due = self.summary_due.unwrap_or(self.tick_due);
             self.pace.rest().await;

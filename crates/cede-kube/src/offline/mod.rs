@@ -72,7 +72,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
                 .map_err(|fault| entry.document.error(fault))?;
         }
     }
-    let mut events = cluster.changes().events;
+    let mut events = cluster.take_changes().events;
     apply(&mut cluster, work)?;
 
     let mut lineage = Lineage::of(&dump);
@@ -87,7 +87,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     let made = Controllers::new(&dump, nodes.collect()).run(&mut cluster, &mut lineage)?;
     notes.extend(made.notes);
 
-    let changes = cluster.changes();
+    let changes = cluster.take_changes();
     refuse_faulty_manifests(&dump, &lineage, &cluster)?;
     events.extend(changes.events.into_iter().chain(changes.later));
     let mut engine = Engine::default();

@@ -25,7 +25,7 @@ impl Observer {
     }
 
     pub fn plan(&mut self, now: Time) -> Outlook {
-        let changes = self.cluster.changes();
+        let changes = self.cluster.take_changes();
         for fact in self.cluster.take_facts() {
             self.engine.observe(now, fact);
         }

@@ -67,7 +67,7 @@ pub(super) fn decide(
             );
             cluster.set_precedence(&id, precedence);
         }
-        if cluster.changes().units.is_empty() || rounds == MOST_ROUNDS {
+        if cluster.take_changes().units.is_empty() || rounds == MOST_ROUNDS {
             return outlook;
         }
         rounds += 1;

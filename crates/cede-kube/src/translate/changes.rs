@@ -28,7 +28,7 @@ pub(super) type Regrouped = BTreeMap<WorkloadId, Option<Box<Tracked>>>;
 
 impl Cluster {
     /// Groups again all that has been touched.
-    pub fn changes(&mut self) -> Changes {
+    pub fn take_changes(&mut self) -> Changes {
         let (withdrawals, events) = std::mem::take(&mut self.events)
             .into_iter()
             .partition(|event| matches!(event, Event::Withdraw { .. }));
@@ -68,7 +68,7 @@ impl Cluster {
     }
 
     /// What no event can say, of all that has happened since this was last called. The engine must
-    /// hear it before the events of [`Self::changes`].
+    /// hear it before the events of [`Self::take_changes`].
     pub fn take_facts(&mut self) -> Vec<Fact> {
         let mut facts = std::mem::take(&mut self.facts);
         for node in std::mem::take(&mut self.untold_failures) {

@@ -21,7 +21,7 @@ fn cluster_of(complete: bool, objects: &[Value]) -> Cluster {
     objects
         .iter()
         .for_each(|object| cluster.apply(object).unwrap());
-    cluster.changes();
+    cluster.take_changes();
     cluster
 }
 
@@ -86,6 +86,24 @@ fn facts_about_silent_nodes_are_told_only_when_they_change() {
     );
 }
 
+#[test]
+fn a_caller_that_takes_no_facts_hears_of_a_rejected_pod_by_an_event() {
+    let pod = |status: Value| {
+        let spec = gpu_spec(&json!({"nodeName": "n1"}));
+        object("v1", "Pod", "p", &json!({"spec": spec, "status": status}))
+    };
+    let mut cluster = cluster_of(true, &[pod(json!({"phase": "Pending"}))]);
+    let rejected =
+        json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no cards"});
+    cluster.apply(&pod(rejected)).unwrap();
+    let expected = Event::Rejected {
+        node: "n1".into(),
+        why: "UnexpectedAdmissionError: no cards".into(),
+    };
+    assert!(cluster.changes().events.contains(&expected));
+    assert_eq!(cluster.take_facts(), []);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum News {
     Terminating,
@@ -138,7 +156,7 @@ fn a_stopped_replica_is_never_taken_as_lost_however_the_news_is_ordered_and_batc
     {
         let mut cluster = running();
         cluster.set_stopping(&id, true);
-        cluster.changes();
+        cluster.take_changes();
         for (step, news) in order.into_iter().enumerate() {
             match news {
                 Terminating => cluster.apply(&terminating).unwrap(),
@@ -146,15 +164,15 @@ fn a_stopped_replica_is_never_taken_as_lost_however_the_news_is_ordered_and_batc
                 Replaced => cluster.apply(&new).unwrap(),
                 StopOver => {
                     // The engine releases a run only after it has been told that the pod is gone.
-                    cluster.changes();
+                    cluster.take_changes();
                     cluster.set_stopping(&id, false);
                 }
             }
             if looks & (1 << step) != 0 {
-                cluster.changes();
+                cluster.take_changes();
             }
         }
-        cluster.changes();
+        cluster.take_changes();
         assert_eq!(
             cluster.unit(&id).unwrap().replica,
             Some((0, 0)),
@@ -165,7 +183,7 @@ fn a_stopped_replica_is_never_taken_as_lost_however_the_news_is_ordered_and_batc
     let mut cluster = running();
     cluster.delete(&Key::of(&old));
     cluster.apply(&new).unwrap();
-    cluster.changes();
+    cluster.take_changes();
     assert_eq!(
         cluster.unit(&id).unwrap().replica,
         Some((0, 1)),
@@ -225,7 +243,7 @@ fn without_a_dry_run_admission_is_worked_out_from_the_objects_and_its_gaps_are_n
             &json!({"spec": gpu_spec(&json!({"nodeName": "n1", "tolerations": [toleration]}))}),
         ))
         .unwrap();
-    cluster.changes();
+    cluster.take_changes();
     assert_eq!(
         shape(&cluster).tolerations[0].key.as_deref(),
         Some("amd.com/gpu")
@@ -304,7 +322,7 @@ fn the_engine_is_told_of_each_eviction_that_kubernetes_would_refuse() {
             }
         };
         cluster
-            .changes()
+            .take_changes()
             .events
             .into_iter()
             .filter_map(must_stay)

@@ -72,7 +72,7 @@ impl Stage {
     }
 
     fn plan(&mut self) {
-        let changes = self.cluster.changes();
+        let changes = self.cluster.take_changes();
         let mut events = changes.events;
         for id in changes.units.into_keys() {
             self.autoscaler.note_workload(&id);

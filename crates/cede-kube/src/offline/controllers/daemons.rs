@@ -65,7 +65,7 @@ fn shape_of(template: &Value) -> Result<Option<PodShape>, FieldError> {
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": template}});
     let mut empty = Cluster::new(false);
     empty.apply(&job)?;
-    empty.changes();
+    empty.take_changes();
     Ok(empty
         .units()
         .flat_map(|unit| &unit.workload.pod_sets)

@@ -119,7 +119,7 @@ fn regrouped(cluster: &mut Cluster) -> Vec<String> {
     let mut before = Regrouped::new();
     cluster.regroup(&mut before, &mut Vec::new());
 
-    cluster.changes();
+    cluster.take_changes();
     before.keys().map(ToString::to_string).collect()
 }
 
@@ -212,8 +212,8 @@ fn served(cluster: &mut Cluster) -> usize {
     cluster.regroup(&mut Regrouped::new(), &mut Vec::new());
     let count = cluster.share_quotas();
     // The second look leaves no claim marked by the grouping that followed the first.
-    cluster.changes();
-    cluster.changes();
+    cluster.take_changes();
+    cluster.take_changes();
     count
 }
 
@@ -261,7 +261,7 @@ fn outside_projects_news_of_one_pod_bears_on_no_other() {
     for number in 0..200 {
         cluster.apply(&unschedulable(replica(number))).unwrap();
     }
-    cluster.changes();
+    cluster.take_changes();
     cluster.apply(&running(replica(7), true)).unwrap();
     assert_eq!(regrouped(&mut cluster), ["a/pod/web-007"]);
     assert_eq!((cluster.units().count(), cluster.outside.len()), (199, 1));
@@ -399,8 +399,8 @@ fn grouping_only_what_changed_comes_to_the_same_as_grouping_everything() {
             forget_shortcuts(wholly);
             let context = format!("seed {seed}, step {step}");
             assert_eq!(
-                partly.changes().events,
-                wholly.changes().events,
+                partly.take_changes().events,
+                wholly.take_changes().events,
                 "{context}"
             );
             assert_eq!(partly.units, wholly.units, "{context}");
