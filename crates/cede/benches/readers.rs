@@ -316,12 +316,12 @@ fn pod() {
             for object in surroundings.iter().cloned().chain([service]).chain(pods) {
                 cluster.apply(&object).unwrap();
             }
-            cluster.changes();
+            cluster.take_changes();
             let states = [replica(5, "Pending"), replica(5, "Running")];
             let mut states = states.iter().cycle();
             median_time(201, || {
                 cluster.apply(states.next().unwrap()).unwrap();
-                let changed = cluster.changes().units.len();
+                let changed = cluster.take_changes().units.len();
                 assert_eq!(changed, usize::from(!surroundings.is_empty()));
             })
         });

@@ -3,7 +3,7 @@
 use cede_engine::{VictimRule, WorkloadId};
 
 use super::maintenance;
-use crate::health::is_closed;
+use crate::health::{is_closed, is_lost};
 use crate::reserved::Reserved;
 use crate::state::State;
 use crate::tiers::untouchable;
@@ -47,9 +47,9 @@ fn is_promised_once(state: &State, reserved: &Reserved, found: &mut Findings) {
                 format!("promises {name} GPUs on {node} that are not there for it"),
             );
         }
-        if state.cluster.nodes.get(node).is_some_and(is_closed)
-            && reserved.unused_on(state.cluster, node, |work| reserved.is_for(work)) > 0
-        {
+        let is_down = state.cluster.nodes.get(node).is_some_and(is_closed)
+            || is_lost(state.cluster, node, state.now);
+        if is_down && reserved.unused_on(state.cluster, node, |work| reserved.is_for(work)) > 0 {
             found.add_for_plan(
                 Rule::Reservation,
                 format!("promises {name} unused GPUs on {node}, which is cordoned or down"),

@@ -74,26 +74,42 @@ impl Task {
         }
     }
 
-    /// Workloads go by id, so that nothing depends on the order in which they were heard of.
     /// `None` for a task whose workload is gone.
     fn item(self, world: &World) -> Option<Item> {
-        let Some(key) = self.work() else {
-            return Some((self, false, None, self));
+        let any = WorkKey::default();
+        let mut item = Item {
+            kind: match self {
+                Self::Adopt(_) => Self::Adopt(any),
+                Self::Tend(_) => Self::Tend(any),
+                Self::KeepHold(_) => Self::KeepHold(any),
+                Self::StopVictims(_) => Self::StopVictims(any),
+                other => other,
+            },
+            goes_later: false,
+            id: None,
+            task: self,
         };
-        let (work, any) = (world.works.get(key)?, WorkKey::default());
-        let (kind, goes_later) = match self {
-            Self::Adopt(_) => (Self::Adopt(any), false),
-            Self::Tend(_) => (Self::Tend(any), false),
+        if let Some(key) = self.work() {
+            let work = world.works.get(key)?;
+            item.id = Some(work.id().clone());
             // Room goes first to those whose own victims gave it up.
-            Self::KeepHold(_) => (Self::KeepHold(any), work.standing.preemption.is_none()),
-            _ => (Self::StopVictims(any), false),
-        };
-        Some((kind, goes_later, Some(work.id().clone()), self))
+            item.goes_later =
+                matches!(self, Self::KeepHold(_)) && work.standing.preemption.is_none();
+        }
+        Some(item)
     }
 }
 
-/// A task's kind, its order among those of its kind, and the task.
-type Item = (Task, bool, Option<WorkloadId>, Task);
+/// A task as it is ordered. Workloads go by id, so that nothing depends on the order in which they
+/// were heard of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Item {
+    /// The task, without its workload.
+    kind: Task,
+    goes_later: bool,
+    id: Option<WorkloadId>,
+    task: Task,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Agenda {
@@ -104,8 +120,9 @@ pub struct Agenda {
     /// The lines whose heads have waited long enough to hold nodes.
     pub starved: BTreeSet<(Place, LineKey)>,
     is_hold_due: bool,
-    /// Lines whose searches a plan had no steps left for: the overdue, and the others.
-    backlog: [BTreeSet<(Place, LineKey)>; 2],
+    /// The backlog: lines whose searches a plan had no steps left for.
+    deferred_overdue: BTreeSet<(Place, LineKey)>,
+    deferred_patient: BTreeSet<(Place, LineKey)>,
 }
 
 impl Agenda {
@@ -117,14 +134,20 @@ impl Agenda {
         }
     }
 
-    /// The first task that comes before the lines or, with `after_lines`, the first of all.
-    pub fn pop(&mut self, world: &World, after_lines: bool) -> Option<Task> {
-        let is_next = |(kind, ..): &Item| after_lines || *kind < Task::HoldForStarved;
-        while self.items.first().is_some_and(is_next) {
-            let item @ (.., task) = self.items.pop_first()?;
+    pub fn pop_before_lines(&mut self, world: &World) -> Option<Task> {
+        self.pop_if(world, |kind| kind < Task::HoldForStarved)
+    }
+
+    pub fn pop_after_lines(&mut self, world: &World) -> Option<Task> {
+        self.pop_if(world, |_| true)
+    }
+
+    fn pop_if(&mut self, world: &World, is_wanted: impl Fn(Task) -> bool) -> Option<Task> {
+        while self.items.first().is_some_and(|item| is_wanted(item.kind)) {
+            let item = self.items.pop_first()?;
             // A workload whose order has changed has been added again.
-            if task.item(world) == Some(item) {
-                return Some(task);
+            if item.task.item(world).as_ref() == Some(&item) {
+                return Some(item.task);
             }
         }
         None
@@ -142,14 +165,21 @@ impl Agenda {
     }
 
     pub fn defer(&mut self, turn: (Place, LineKey), is_overdue: bool) {
-        self.backlog[usize::from(!is_overdue)].insert(turn);
+        if is_overdue {
+            self.deferred_overdue.insert(turn);
+        } else {
+            self.deferred_patient.insert(turn);
+        }
     }
 
     pub fn enqueue(&mut self, turn: (Place, LineKey)) {
-        for lines in &mut self.backlog {
-            lines.remove(&turn);
-        }
+        self.undefer(&turn);
         self.queue.insert(turn);
+    }
+
+    fn undefer(&mut self, turn: &(Place, LineKey)) {
+        self.deferred_overdue.remove(turn);
+        self.deferred_patient.remove(turn);
     }
 
     /// Takes a line out of the queue at its old place. Returns whether the starved are different
@@ -157,9 +187,8 @@ impl Agenda {
     pub fn move_line(&mut self, line: LineKey, old: Option<&Stance>, new: Option<&Stance>) -> bool {
         let turn = |stance: &Stance| (stance.place.clone(), line);
         if let Some(turn) = old.map(turn) {
-            for lines in self.backlog.iter_mut().chain([&mut self.queue]) {
-                lines.remove(&turn);
-            }
+            self.undefer(&turn);
+            self.queue.remove(&turn);
         }
         let [was, is] = [old, new].map(|one| one.filter(|one| one.is_starved).map(turn));
         if was == is {
@@ -174,7 +203,7 @@ impl Agenda {
 
     /// The first deferred line, if it is ahead of the queue and there are steps left for it.
     pub fn next_deferred(&self, depth: Depth) -> Option<LineKey> {
-        let [overdue, patient] = self.backlog.each_ref().map(BTreeSet::first);
+        let (overdue, patient) = (self.deferred_overdue.first(), self.deferred_patient.first());
         let first = match depth {
             Depth::NoSearch => None,
             Depth::OnlyIfOverdue => overdue,
@@ -185,6 +214,6 @@ impl Agenda {
     }
 
     pub fn has_backlog(&self) -> bool {
-        self.backlog.iter().any(|lines| !lines.is_empty())
+        !(self.deferred_overdue.is_empty() && self.deferred_patient.is_empty())
     }
 }

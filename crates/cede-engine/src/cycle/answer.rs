@@ -176,24 +176,29 @@ impl<'a, 'i> Case<'a, 'i> {
     /// The waiter is inside its quota only on cards up to this size. On the larger, it has no more
     /// than a borrower's rights.
     fn on_either_cards(self, card: Amount) -> Answer {
-        // Its place in line is the same on either, and no one lookout covers both.
+        // Its place in line is the same on either, so both copies take over whether it yields.
         self.waiter.yields();
+        // No one lookout covers both.
         self.waiter.view.reads.note(Query::AnyNode);
         let (mut inside, mut borrower) = (self.waiter.clone(), self.waiter.clone());
-        (inside.claim.largest_card, borrower.claim.inside) = (Some(card), false);
+        inside.claim.largest_card = Some(card);
+        borrower.claim.inside = false;
         let rights = |one: &Waiter| victims::rights(one.view, one.work, &one.claim);
-        let level = |one: &&Waiter| {
+        let mut level = |one| {
             let choice = Case::new(one, rights(one), self.indexes).cheapest(|_| ());
             (choice.is_none(), choice.map(|choice| choice.level))
         };
-        let mut best_first = [&inside, &borrower];
-        best_first.sort_by_cached_key(level);
+        let (better, other) = if level(&inside) <= level(&borrower) {
+            (&inside, &borrower)
+        } else {
+            (&borrower, &inside)
+        };
         let mut decide = |one| Case::new(one, rights(one), self.indexes).decide(Depth::Whole);
-        let answer = decide(best_first[0]);
+        let answer = decide(better);
         // A borrower may be patient for longer than the max wait of work that is inside its quota.
         if matches!(answer, Answer::Wait(..))
             && self.wait.is_overdue
-            && let overdue @ Answer::Go(_) = decide(best_first[1])
+            && let overdue @ Answer::Go(_) = decide(other)
         {
             return overdue;
         }
@@ -228,7 +233,7 @@ impl<'a, 'i> Case<'a, 'i> {
         }
         // The lookout covers the nodes, and with no room the level of its own work does not matter.
         reads.forget(mark, |query| {
-            matches!(query, Query::Node(_) | Query::Fits(..))
+            matches!(query, Query::Node(_) | Query::Fits { .. })
         });
         match choice.and_then(|choice| choice.first_breach()) {
             Some(by) => self.wait_for(

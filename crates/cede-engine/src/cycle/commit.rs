@@ -102,7 +102,10 @@ impl State {
 
     pub(super) fn sleep(&mut self, task: Task, reads: &Reads) {
         // A workload's own tasks are due whenever it changes, so that needs no record.
-        reads.forget(0, |query| matches!(query, Query::Work(work) | Query::Readings(work) if task.work() == Some(*work)));
+        if let Some(own) = task.work() {
+            let own = [Query::Work(own), Query::Readings(own)];
+            reads.forget(0, |query| own.contains(query));
+        }
         self.memo.sleep(task, reads);
     }
 

@@ -41,9 +41,11 @@ pub fn book(view: &View) -> Option<Draft> {
             Query::Node(_) | Query::AnyNode | Query::Work(_) | Query::Usage(_)
         )
     });
-    view.impaired_nodes().count();
-    view.maintenance()
-        .for_each(|one| _ = view.reached(one.spec.start));
+    // The bookings still depend on impaired nodes, and on the start of each maintenance.
+    view.impaired_nodes().for_each(drop);
+    for maintenance in view.maintenance() {
+        view.reached(maintenance.spec.start);
+    }
     None
 }
 

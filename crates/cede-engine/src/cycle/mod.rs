@@ -1,7 +1,8 @@
 //! One plan: make the first ruling that is called for, and repeat until none is.
 //!
-//! Each [`Task`] is a pure function from a view to at most one [`Draft`] of a ruling. A task that
-//! has none sleeps until something that it read changes, so no rule says whom to wake.
+//! Each [`Task`] reads a view and gives at most one [`Draft`] of a ruling. It never changes the
+//! world, though a line's tasks keep its place and its lookout. A task that has no draft sleeps
+//! until something that it read changes, so no rule says whom to wake.
 
 mod agenda;
 pub mod answer;

@@ -133,7 +133,7 @@ impl State {
                     Query::Node(node) => self.epoch += u64::from(self.changed_nodes.insert(node)),
                     Query::Usage(account) => {
                         self.moved_projects.insert(account);
-                        self.ledger.post_spare_gpus(account);
+                        self.ledger.note_sizes_crossed(account);
                     }
                     _ => {}
                 }

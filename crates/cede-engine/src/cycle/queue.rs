@@ -3,38 +3,45 @@
 use super::answer::{self, Answer, Depth, Why};
 use super::{Draft, State, Task};
 use crate::ledger::{Query, Reads, Usage, View};
-use crate::memo::LineKey;
+use crate::memo::{Line, LineKey};
 use crate::model::{HoldKind, Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness, Stance};
 use crate::rules::{patience, policy, quota};
 use crate::search::Indexes;
-use crate::world::{Share, WorkKey};
+use crate::world::{Share, Work, WorkKey};
 
 impl State {
     pub(super) fn next_task(&mut self, now: Time) -> Option<Task> {
         loop {
-            let (depth, agenda) = (self.depth(), &mut self.agenda);
-            if let Some(task) = agenda.pop(&self.world, false) {
+            if let Some(task) = self.agenda.pop_before_lines(&self.world) {
                 return Some(task);
-            } else if !self.moved_projects.is_empty() || !self.changed_nodes.is_empty() {
+            } else if !self.are_floors_current() {
                 self.update_floors(now);
-                continue;
-            } else if let Some(line) = agenda.unplaced.pop_first() {
+            } else if let Some(line) = self.agenda.unplaced.pop_first() {
                 return Some(Task::Place(line));
+            } else if let Some(line) = self.line_ahead_of_queue(now) {
+                self.make_due(line);
+            } else {
+                let in_line = self.agenda.pop_in_line();
+                return in_line.or_else(|| self.agenda.pop_after_lines(&self.world));
             }
-            let first = agenda.queue.first().map(|(place, _)| place);
-            let reads = Reads::unrecorded();
-            let view = View::new(&self.world, &self.ledger, &reads, now);
-            let offered = self.lookouts.next_offer(&view, &mut self.floors, first);
-            self.outbox.steps += reads.steps();
-            if let Some(line) = offered.or(agenda.next_deferred(depth)) {
-                self.wake(Task::Serve(line));
-                continue;
-            }
-            return agenda
-                .pop_in_line()
-                .or_else(|| agenda.pop(&self.world, true));
         }
+    }
+
+    /// A line that must be served before the first that is queued: one whose lookout has news, or
+    /// one of the backlog.
+    fn line_ahead_of_queue(&mut self, now: Time) -> Option<LineKey> {
+        let deferred = self.agenda.next_deferred(self.depth());
+        let first = self.agenda.queue.first().map(|(place, _)| place);
+        let reads = Reads::unrecorded();
+        let view = View::new(&self.world, &self.ledger, &reads, now);
+        let offered = self.lookouts.next_offer(&view, &mut self.floors, first);
+        self.outbox.steps += reads.steps();
+        offered.or(deferred)
+    }
+
+    fn are_floors_current(&self) -> bool {
+        self.moved_projects.is_empty() && self.changed_nodes.is_empty()
     }
 
     /// What is left of the plan's steps. Overdue waiters have as many again, so that no crowd of
@@ -71,8 +78,7 @@ impl State {
 
     /// The floors, for a reader.
     pub fn indexes(&self) -> impl Indexes {
-        let are_current = self.moved_projects.is_empty() && self.changed_nodes.is_empty();
-        self.floors.lend(are_current)
+        self.floors.lend(self.are_floors_current())
     }
 
     /// Puts a workload in the line where it now belongs, if any. A line is due whenever its head
@@ -141,41 +147,57 @@ impl State {
         }
     }
 
+    /// Answers a line's head. If that must wait, the line sleeps with a lookout or is deferred.
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
-        let (depth, line) = (self.depth(), &mut self.lines.all[key]);
-        let (head, stance) = (&self.world.works[line.head()], line.stance.clone()?);
+        let depth = self.depth();
+        let line = &mut self.lines.all[key];
+        let stance = line.stance.clone()?;
+        let head = &self.world.works[line.head()];
         self.lookouts.unwatch(key);
-        let answer = answer::answer(view, head, &mut self.floors, depth);
         self.epoch += 1;
-        let is_searched = !matches!(answer, Answer::Wait(Why::Unsearched(_), _));
-        if is_searched {
-            self.outbox.steps += reads.steps();
-        }
-        let (why, lookout) = match answer {
-            Answer::Go(draft) => return Some(draft),
+        let (why, lookout) = match answer::answer(view, head, &mut self.floors, depth) {
             Answer::Wait(why, lookout) => (why, lookout),
+            Answer::Go(draft) => {
+                self.outbox.steps += reads.steps();
+                return Some(draft);
+            }
         };
-        let is_limited = stance.claim.bound.is_some()
-            && head.hold(HoldKind::Freeing).is_none()
-            && !matches!(why, Why::Patient(..));
-        let place = stance.place.clone();
-        line.answered_in = is_searched.then_some(stance);
         if let Why::Unsearched(is_overdue) = why {
-            self.agenda.defer((place.clone(), key), is_overdue);
-        } else if is_limited != head.standing.blocked_since.is_some() {
-            return Some(pause(view, line.members(), is_limited));
+            line.answered_in = None;
+            self.agenda.defer((stance.place.clone(), key), is_overdue);
+        } else {
+            line.answered_in = Some(stance.clone());
+            self.outbox.steps += reads.steps();
+            let is_limited = stance.claim.bound.is_some()
+                && head.hold(HoldKind::Freeing).is_none()
+                && !matches!(why, Why::Patient(..));
+            if is_limited != head.standing.blocked_since.is_some() {
+                return Some(pause(view, line.members(), is_limited));
+            }
         }
-        let protection = why.protection().map(|shielded| shielded.by.name());
-        if std::mem::replace(&mut line.protection, protection) != protection
-            && let Some(shielded) = why.protection().cloned()
-        {
-            let (waiter, notices) = (head.id().clone(), &mut self.outbox.plan.notices);
-            notices.push(Notice::Protected { waiter, shielded });
+        self.outbox
+            .plan
+            .notices
+            .extend(new_protection(line, head, &why));
+        if let Some(lookout) = lookout {
+            self.lookouts
+                .watch(&self.floors, key, stance.place.clone(), lookout);
         }
-        self.lookouts.watch(&self.floors, key, place, lookout?);
         None
     }
+}
+
+/// The notice of a protection in a line's way, unless that was there at its last answer too.
+fn new_protection(line: &mut Line, head: &Work, why: &Why) -> Option<Notice> {
+    let protection = why.protection().map(|shielded| shielded.by.name());
+    if std::mem::replace(&mut line.protection, protection) == protection {
+        return None;
+    }
+    Some(Notice::Protected {
+        waiter: head.id().clone(),
+        shielded: why.protection()?.clone(),
+    })
 }
 
 /// Stops or restarts the clocks of waiters, since time blocked by a limit is not time waited.

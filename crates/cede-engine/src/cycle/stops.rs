@@ -162,9 +162,10 @@ impl Draft {
     fn stop_after_save(&mut self, view: &View, work: &Work, Departure { why, .. }: Departure) {
         if let Some(request) = work.run().and_then(|run| run.save.as_ref()) {
             let victim = work.id().clone();
-            let step = match checkpoints::has_saved_since(view, work, request.asked) {
-                true => Step::Saved { victim },
-                false => Step::SaveTimedOut { victim },
+            let step = if checkpoints::has_saved_since(view, work, request.asked) {
+                Step::Saved { victim }
+            } else {
+                Step::SaveTimedOut { victim }
             };
             self.record_for(&why, step);
         }

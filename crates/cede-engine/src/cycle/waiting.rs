@@ -12,7 +12,7 @@ use crate::rules::room::Waiter;
 use crate::rules::victims::{Choice, Level, Tier};
 use crate::search::{self, Ranking};
 
-/// A waiter that is closer than twice this to affording the floor is given a whole search.
+/// A shorter sleep than this is not worth a witness, and the waiter gets a whole search.
 const SHORTEST_NAP: Span = Span::secs(1);
 
 /// Shows without a whole search that a waiter can afford no set for some time. Returns the level and
@@ -28,30 +28,18 @@ pub fn too_dear<'a>(
     ranking: &mut Ranking<'a, '_>,
     mark: usize,
 ) -> Option<(Level, Time)> {
-    let (view, pods, now) = (waiter.view, waiter.form.pods() as usize, waiter.view.now);
-    let worth = |at: Time| patience::most_worth(waiter, wait, at);
-    if worth(now).is_none() || waiter.form.has_pod_rules {
+    let (view, pods) = (waiter.view, waiter.form.pods() as usize);
+    if patience::most_worth(waiter, wait, view.now).is_none() || waiter.form.has_pod_rules {
         return None;
     }
-    let sleeps_until = |ranking: &mut Ranking, level: Level| {
-        let least = Some(Cost(ranking.scores(pods, level).sum::<Score>().cost));
-        let mut until = wait.deadline;
-        if worth(until) >= least {
-            // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
-            let affordable = first_time(now, until, |at| worth(at) >= least);
-            until = Time(affordable.0.midpoint(now.0));
-        }
-        let is_busy = matches!(level.tier, Tier::Borrowed | Tier::Own);
-        (is_busy && until - now >= SHORTEST_NAP).then_some(until)
+    let lowest = ranking.lowest_level(pods)?;
+    let until = sleeps_until(waiter, wait, ranking, lowest)?;
+    let witness = find_witness(waiter, terms, ranking, lowest)?;
+    let until = if witness.level == lowest {
+        until
+    } else {
+        sleeps_until(waiter, wait, ranking, witness.level)?
     };
-    let witness_on = |nodes: &[&'a NodeState]| search::cheapest_on(waiter, terms, nodes).choice;
-    let (lowest, salt) = (ranking.lowest_level(pods)?, waiter.work.key.data().as_ffi());
-    sleeps_until(ranking, lowest)?;
-    let witness = match witness_on(&ranking.lasting(lowest, pods, salt as u32 as usize)) {
-        Some(witness) if witness.level <= lowest => witness,
-        _ => witness_on(&ranking.first(pods).0)?,
-    };
-    let (level, until) = (witness.level, sleeps_until(ranking, witness.level)?);
     view.reads.forget(mark, |one| matches!(one, Query::Node(_)));
     view.read_room_of(&witness.seats);
     // What the victims cost is beside the point, so their checkpoints wake nobody. Of a guarded one,
@@ -60,7 +48,37 @@ pub fn too_dear<'a>(
         view.reads.note(Query::Borrows(victim.posting.work));
     }
     view.reached(until);
-    Some((level, until))
+    Some((witness.level, until))
+}
+
+/// A time before which the waiter can afford no set at this level, unless that is very soon.
+fn sleeps_until(waiter: &Waiter, wait: Wait, ranking: &mut Ranking, level: Level) -> Option<Time> {
+    let (now, pods) = (waiter.view.now, waiter.form.pods() as usize);
+    let least = Cost(ranking.scores(pods, level).sum::<Score>().cost);
+    let affords = |at| patience::most_worth(waiter, wait, at) >= Some(least);
+    let mut until = wait.deadline;
+    if affords(until) {
+        // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
+        until = Time(first_time(now, until, affords).0.midpoint(now.0));
+    }
+    let is_busy = matches!(level.tier, Tier::Borrowed | Tier::Own);
+    (is_busy && until - now >= SHORTEST_NAP).then_some(until)
+}
+
+/// A set on nodes that should stay as they are, if one opens at `lowest`, or else on the cheapest.
+fn find_witness<'a>(
+    waiter: &'a Waiter,
+    terms: Terms,
+    ranking: &mut Ranking<'a, '_>,
+    lowest: Level,
+) -> Option<Choice<'a>> {
+    let pods = waiter.form.pods() as usize;
+    let on = |nodes: &[&'a NodeState]| search::cheapest_on(waiter, terms, nodes).choice;
+    let salt = waiter.work.key.data().as_ffi() as u32 as usize;
+    match on(&ranking.lasting(lowest, pods, salt)) {
+        Some(witness) if witness.level <= lowest => Some(witness),
+        _ => on(&ranking.first(pods).0),
+    }
 }
 
 impl Case<'_, '_> {

@@ -217,7 +217,8 @@ impl<'a> Diagnosis<'a> {
         let now = self.would_fit(|one| (one.health, one.avoided) = (false, false));
         for seat in now.or_else(ever)? {
             let node = self.view.node(seat.node);
-            if barring_taint(&self.waiter.form.sets[seat.set].shape, &node.spec).is_some() {
+            let shape = &self.waiter.form.sets[seat.set].shape;
+            if node.condition.is_lost || barring_taint(shape, &node.spec).is_some() {
                 nodes.insert(name_closed_node(&node.name, &node.condition.closures));
             } else if node.has_unhealthy_cards() {
                 nodes.insert(node.spec.name.clone());

@@ -105,7 +105,8 @@ fn of_maintenance(view: &View, booked: &Maintenance) -> ReservationView {
     let (mut room, mut missing, mut unstoppable) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     let is_over = booked.spec.is_over(view.now);
     // Once it is over it has no room, and nothing is in its way.
-    for name in booked.nodes.iter().filter(|_| !is_over) {
+    let names = if is_over { None } else { Some(&booked.nodes) };
+    for name in names.into_iter().flatten() {
         let Some(node) = view.find_node(name).filter(|node| node.exists) else {
             missing.push(name);
             continue;

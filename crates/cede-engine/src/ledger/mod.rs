@@ -65,13 +65,8 @@ impl Ledger {
         empty
     }
 
-    /// Replaces what a workload counts for. Returns what it counted for before.
-    pub fn post(
-        &mut self,
-        world: &World,
-        key: WorkKey,
-        new: Option<Posting>,
-    ) -> Option<Arc<Posting>> {
+    /// Replaces what a workload counts for.
+    pub fn post(&mut self, world: &World, key: WorkKey, new: Option<Posting>) {
         self.changed.push(Query::Work(key));
         let (old, new) = (self.postings.remove(key), new.map(Arc::new));
         let both = old.as_ref().zip(new.as_ref());
@@ -102,7 +97,6 @@ impl Ledger {
         for posting in old.iter().chain(&new) {
             self.count_reserved(world, posting.account);
         }
-        old
     }
 
     /// Adds a posting to its nodes and its project, or takes it back.
@@ -255,10 +249,13 @@ impl Ledger {
         for ((priority, share), (known, works)) in groups {
             let borrowing = judge(usage, *priority, share);
             let old = std::mem::replace(known, borrowing);
+            if old == borrowing {
+                continue;
+            }
             let is_new = (old.partly, old.wholly) != (borrowing.partly, borrowing.wholly);
             // A smaller excess only makes room dearer, which is no news to a bound.
             let has_more = borrowing.excess.unwrap_or(u8::MAX) > old.excess.unwrap_or(u8::MAX);
-            for work in works.iter().filter(|_| old != borrowing) {
+            for work in works.iter() {
                 self.changed.extend(is_new.then_some(Query::Borrows(*work)));
                 for seat in &self.postings[*work].seats {
                     let holders = self.nodes.all[seat.node].holders.iter_mut();
@@ -273,19 +270,22 @@ impl Ledger {
     }
 
     /// Notes each size of waiter that a move in a project's usage has taken across its quota.
-    pub fn post_spare_gpus(&mut self, key: AccountKey) {
-        let books = &mut self.accounts[key];
+    pub fn note_sizes_crossed(&mut self, account: AccountKey) {
+        let books = &mut self.accounts[account];
         let new = SmallVec::from_iter(books.usage.spare_gpus());
         let old = std::mem::replace(&mut books.spare_gpus, new.clone());
         let moves = || old.iter().zip(&new);
         if old.len() != new.len() || moves().any(|(old, new)| old.abs_diff(*new) > MOST_CROSSED) {
-            return self.changed.push(Query::Ranks(key));
+            return self.changed.push(Query::Ranks(account));
         }
         for ((old, new), ranks) in moves().zip(0..) {
             let crossed =
                 (*old.min(new) + 1..=*old.max(new)).filter_map(|gpus| gpus.try_into().ok());
-            self.changed
-                .extend(crossed.map(|gpus| Query::Fits(key, ranks, gpus)));
+            self.changed.extend(crossed.map(|gpus| Query::Fits {
+                account,
+                ranks,
+                gpus,
+            }));
         }
     }
 

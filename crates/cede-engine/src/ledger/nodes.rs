@@ -90,7 +90,7 @@ pub struct Condition {
     pub bad_cards: Vec<BadCard>,
     /// Why it takes no new GPU work.
     pub set_aside: Option<String>,
-    /// Why its taints keep new work off it. Booked maintenance is not among these.
+    /// Why its taints, or its loss, keep new work off it. Booked maintenance is not among these.
     pub closures: Vec<Closure>,
     /// It has been silent for so long that its work is stopped.
     pub is_lost: bool,
@@ -223,10 +223,11 @@ impl Nodes {
         if !node.exists {
             return;
         }
-        match adds {
-            true => self.existing.insert(node.name.clone(), key),
-            false => self.existing.remove(&node.name),
-        };
+        if adds {
+            self.existing.insert(node.name.clone(), key);
+        } else {
+            self.existing.remove(&node.name);
+        }
         self.gpus += sign(adds) * node.gpus;
         let condition = &node.condition;
         let is_whole = condition.set_aside.is_none() && node.gpus == node.installed_gpus();

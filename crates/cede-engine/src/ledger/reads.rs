@@ -29,7 +29,11 @@ pub enum Query {
     Usage(AccountKey),
     /// Whether so many more GPUs fit in a project's quota, beside the work of its first so many
     /// ranks.
-    Fits(AccountKey, u16, u16),
+    Fits {
+        account: AccountKey,
+        ranks: u16,
+        gpus: u16,
+    },
     /// Which ranks a project has had work of. A move too large for [`Self::Fits`] counts as well.
     Ranks(AccountKey),
     Meter(AccountKey),
@@ -71,6 +75,8 @@ impl Query {
 #[derive(Debug, Default)]
 pub struct Reads {
     queries: RefCell<SmallVec<[Query; 16]>>,
+    /// Those that cannot be narrowed or forgotten.
+    kept: RefCell<Vec<Query>>,
     /// The first time at which the answer may change though nothing else does.
     until: Cell<Option<Time>>,
     /// Looks at nodes, and steps of searches.
@@ -133,6 +139,16 @@ impl Reads {
         self.narrow(mark, |query| (!which(&query)).then_some(query));
     }
 
+    /// Keeps what `work_out` reads, whatever a caller later forgets. This is for a value that is
+    /// cached at its first use, which may lie in any stretch of reads.
+    pub fn keeping<T>(&self, work_out: impl FnOnce() -> T) -> T {
+        let mark = self.mark();
+        let value = work_out();
+        let mut queries = self.queries.borrow_mut();
+        self.kept.borrow_mut().extend(queries.drain(mark..));
+        value
+    }
+
     /// For an answer that does not depend on what holders cost or borrow.
     pub fn narrow_to_room(&self, mark: usize) {
         self.narrow(mark, |query| match query {
@@ -144,6 +160,7 @@ impl Reads {
     /// Each once.
     pub fn take_queries(&self) -> SmallVec<[Query; 16]> {
         let mut queries = self.queries.take();
+        queries.extend(self.kept.take());
         queries.sort_unstable();
         queries.dedup();
         queries

@@ -115,6 +115,11 @@ impl<'a> View<'a> {
         &self.world.accounts[key]
     }
 
+    /// The project, for reading its meter.
+    pub fn metered_account(&self, key: AccountKey) -> &'a Account {
+        self.read(Query::Meter(key), self.account(key))
+    }
+
     /// By name.
     pub fn accounts(&self) -> impl Iterator<Item = AccountKey> + use<'a> {
         self.read(Query::Fixtures, self.world.accounts.keys())
@@ -136,7 +141,15 @@ impl<'a> View<'a> {
         match (usage.ranks_from(rank).try_into(), gpus.try_into()) {
             (Ok(ranks), Ok(gpus)) if is_plain => {
                 self.reads.note(Query::Ranks(key));
-                self.read(Query::Fits(key, ranks, gpus), usage)
+                let account = key;
+                self.read(
+                    Query::Fits {
+                        account,
+                        ranks,
+                        gpus,
+                    },
+                    usage,
+                )
             }
             _ => self.usage(key),
         }

@@ -12,11 +12,11 @@ use slotmap::SecondaryMap;
 use smallvec::SmallVec;
 
 use super::LineKey;
-use super::floors::{FloorKey, Floors, key_of};
+use super::floors::{Changes, FloorKey, Floors, key_of};
 use crate::ledger::View;
 use crate::rules::order::Place;
 use crate::rules::victims::{Level, Tier};
-use crate::search::{NodeBound, Ranking, Seeker};
+use crate::search::{Index, NodeBound, Ranking, Seeker};
 use crate::world::{AccountKey, NodeKey};
 
 /// Passing over this many lines takes about as long as a look at a node.
@@ -37,7 +37,7 @@ pub struct Lookout {
 
 /// Lines with the same key are woken by the same test, but for the costs that they wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct PostKey {
+struct GroupKey {
     floor: FloorKey,
     level: Level,
     pods: usize,
@@ -45,8 +45,8 @@ struct PostKey {
 }
 
 impl Lookout {
-    fn post(&self) -> PostKey {
-        PostKey {
+    fn group(&self) -> GroupKey {
+        GroupKey {
             floor: key_of(&self.seeker),
             level: self.level,
             pods: self.pods,
@@ -94,42 +94,62 @@ fn cost_of_all(pods: usize, costs: [&[u64]; 2], changed: u64) -> Option<u64> {
     )
 }
 
-/// The lines whose lookouts have one [`PostKey`].
+/// The lines whose lookouts have one [`GroupKey`].
 #[derive(Clone, Debug)]
-struct Post {
+struct Group {
     /// Among strangers.
     seeker: Seeker,
-    /// Each with the last change before it went to sleep, and the cost that it waits for.
-    lines: BTreeMap<Place, (LineKey, u64, u64)>,
+    lines: BTreeMap<Place, Sleeper>,
     /// No line waits for a higher cost.
     dearest: u64,
     /// The last change that every line has passed up.
     passed: u64,
 }
 
+#[derive(Clone, Debug)]
+struct Sleeper {
+    line: LineKey,
+    /// The last change before it went to sleep.
+    since: u64,
+    most_cost: u64,
+}
+
+/// A change of a node, by its number, and the least that room for one pod now costs there.
+struct News {
+    change: u64,
+    cost: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Lookouts {
     by_line: SecondaryMap<LineKey, (Place, Lookout)>,
-    posts: BTreeMap<PostKey, Post>,
+    groups: BTreeMap<GroupKey, Group>,
     /// The lines that may stop their own project's work, with their levels and priorities.
     by_project: BTreeMap<AccountKey, Vec<(Level, i32, LineKey)>>,
-    /// Each post that may have news, with its first line that has yet to pass that up.
-    offers: BinaryHeap<Reverse<(Place, PostKey)>>,
+    /// Each group that may have news, with its first line that has yet to pass that up.
+    offers: BinaryHeap<Reverse<(Place, GroupKey)>>,
 }
 
 impl Lookouts {
     pub fn watch(&mut self, floors: &Floors, line: LineKey, place: Place, lookout: Lookout) {
         let (seeker, since) = (&lookout.seeker, floors.changes.count);
-        let post = self.posts.entry(lookout.post());
-        let post = post.or_insert_with(|| Post {
+        let group = self.groups.entry(lookout.group());
+        let group = group.or_insert_with(|| Group {
             seeker: seeker.among_strangers(),
             lines: BTreeMap::new(),
             dearest: 0,
             passed: since,
         });
-        post.dearest = post.dearest.max(lookout.cost);
-        post.lines
-            .insert(place.clone(), (line, since, lookout.cost));
+        group.dearest = group.dearest.max(lookout.cost);
+        let most_cost = lookout.cost;
+        group.lines.insert(
+            place.clone(),
+            Sleeper {
+                line,
+                since,
+                most_cost,
+            },
+        );
         if let Some((project, below)) = seeker.rights.project.zip(seeker.rights.below) {
             let lines = self.by_project.entry(project).or_default();
             lines.push((lookout.level, below, line));
@@ -141,8 +161,8 @@ impl Lookouts {
         let Some((place, lookout)) = self.by_line.remove(line) else {
             return;
         };
-        if let Some(post) = self.posts.get_mut(&lookout.post()) {
-            post.lines.remove(&place);
+        if let Some(group) = self.groups.get_mut(&lookout.group()) {
+            group.lines.remove(&place);
         }
         if let Some(lines) =
             (lookout.seeker.rights.project).and_then(|own| self.by_project.get_mut(&own))
@@ -155,8 +175,8 @@ impl Lookouts {
     /// and filled again before then gets one look.
     pub fn offer_anew(&mut self) {
         self.offers.clear();
-        self.posts.retain(|key, post| {
-            let first = post.lines.keys().next();
+        self.groups.retain(|key, group| {
+            let first = group.lines.keys().next();
             (self.offers).extend(first.map(|first| Reverse((first.clone(), *key))));
             first.is_some()
         });
@@ -166,9 +186,10 @@ impl Lookouts {
     pub fn offer_to_owners(&self, view: &View, node: NodeKey, woken: &mut Vec<LineKey>) {
         let node = view.node(node);
         for holder in view.holders(node).filter(|holder| holder.rival.stoppable) {
-            let opens = match holder.stay.runs() {
-                true => Level::first_of_own(holder.rival.priority),
-                false => Level::first_of(Tier::Nobody),
+            let opens = if holder.stay.runs() {
+                Level::first_of_own(holder.rival.priority)
+            } else {
+                Level::first_of(Tier::Nobody)
             };
             let lines = self.by_project.get(&holder.rival.project);
             for (level, below, line) in lines.into_iter().flatten() {
@@ -198,10 +219,10 @@ impl Lookouts {
             if before.is_some_and(|before| before <= from) {
                 return None;
             }
-            let post = self.posts.get_mut(key)?;
-            match post.first_interested(view, floors, &self.by_line, *key, from) {
+            let group = self.groups.get_mut(key)?;
+            match group.first_interested(view, floors, &self.by_line, *key, from) {
                 Some((place, line)) if place == *from => return Some(line),
-                // A line at another post may be ahead of this one.
+                // A line of another group may be ahead of this one.
                 Some((place, _)) => *from = place,
                 None => _ = PeekMut::pop(offer),
             }
@@ -209,60 +230,60 @@ impl Lookouts {
     }
 }
 
-impl Post {
+impl Group {
     /// The first line from `from` on to which a change since it went to sleep is of use.
     fn first_interested(
         &mut self,
         view: &View,
         floors: &mut Floors,
         lookouts: &SecondaryMap<LineKey, (Place, Lookout)>,
-        key: PostKey,
+        key: GroupKey,
         from: &Place,
     ) -> Option<(Place, LineKey)> {
         let (index, changes) = floors.caught_up(view, &self.seeker);
-        let (PostKey { level, pods, .. }, mut costs) = (key, Vec::new());
-        // The latest first, and only those that are cheaper than any later one.
-        let mut news: Vec<(u64, u64)> = Vec::new();
-        for (number, node) in changes.after(self.passed).rev() {
-            if let Some(bound) = index.bound(node)
-                && let Some(cost) = cost_on(view, &self.seeker, (node, bound), level)
-                && news
-                    .last()
-                    .map_or(cost <= self.dearest, |(_, least)| cost < *least)
-            {
-                news.push((number, cost));
-            }
+        let mut news = self.news(view, index, changes, key.level);
+        let mut costs = Vec::new();
+        if key.pods > 1 && !news.is_empty() {
+            costs = Ranking::new(view, &self.seeker, index).costs(key.pods, key.level);
         }
-        if pods > 1 && !news.is_empty() {
-            costs = Ranking::new(view, &self.seeker, index).costs(pods, level);
-        }
-        let is_within = |own: &[u64], changed: u64, most: u64| {
-            changed <= most
-                && (pods == 1
-                    || cost_of_all(pods, [&costs, own], changed).is_some_and(|all| all <= most))
+        let is_within = |own: &[u64], news: &News, most: u64| {
+            let of_all = || cost_of_all(key.pods, [&costs, own], news.cost);
+            news.cost <= most && (key.pods == 1 || of_all().is_some_and(|all| all <= most))
         };
-        news.retain(|(_, changed)| key.has_own_costs || is_within(&[], *changed, self.dearest));
+        news.retain(|news| key.has_own_costs || is_within(&[], news, self.dearest));
         if !news.is_empty() {
-            for (place, (line, since, cost)) in self.lines.range(from..) {
-                let unseen = news.iter().rfind(|(number, _)| number > since);
+            for (place, sleeper) in self.lines.range(from..) {
+                let cheapest_unseen = news.iter().rfind(|news| news.change > sleeper.since);
                 let own = if key.has_own_costs {
-                    &*lookouts[*line].1.own_costs
+                    &*lookouts[sleeper.line].1.own_costs
                 } else {
                     &[]
                 };
-                if unseen.is_some_and(|(_, changed)| is_within(own, *changed, *cost)) {
-                    return Some((place.clone(), *line));
+                if cheapest_unseen.is_some_and(|news| is_within(own, news, sleeper.most_cost)) {
+                    return Some((place.clone(), sleeper.line));
                 }
             }
             view.reads.spend(self.lines.len() as u64 / LINES_PER_STEP);
-            self.dearest = self
-                .lines
-                .values()
-                .map(|(.., cost)| *cost)
-                .max()
-                .unwrap_or(0);
+            let costs = self.lines.values().map(|sleeper| sleeper.most_cost);
+            self.dearest = costs.max().unwrap_or(0);
         }
         self.passed = changes.count;
         None
+    }
+
+    /// The changes that some line has yet to pass up and could afford, the latest first. One that
+    /// is no cheaper than a later one is left out.
+    fn news(&self, view: &View, index: &Index, changes: &Changes, level: Level) -> Vec<News> {
+        let mut news: Vec<News> = Vec::new();
+        for (change, node) in changes.after(self.passed).rev() {
+            if let Some(bound) = index.bound(node)
+                && let Some(cost) = cost_on(view, &self.seeker, (node, bound), level)
+                && cost <= self.dearest
+                && news.last().is_none_or(|later| cost < later.cost)
+            {
+                news.push(News { change, cost });
+            }
+        }
+        news
     }
 }

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use crate::ledger::{Query, Reads};
 use crate::model::Time;
 pub use floors::Floors;
-pub use lines::{LineKey, Lines};
+pub use lines::{Line, LineKey, Lines};
 pub use lookouts::{Lookout, Lookouts};
 
 #[expect(clippy::disallowed_types, reason = "it is only ever looked up by key")]

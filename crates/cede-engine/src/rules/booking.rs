@@ -106,9 +106,12 @@ impl<'a> Request<'a> {
         let product = node.spec.gpu_model.as_deref().unwrap_or_default();
         let model = self.spec.gpu_model.as_ref();
         let is_other_model = model.is_some_and(|model| !model_matches(model, product));
-        let counts_from = |one: &Maintenance| match one.spec.is_open(self.from) {
-            true => Heeding::Rivals,
-            false => Heeding::LaterMaintenance,
+        let counts_from = |one: &Maintenance| {
+            if one.spec.is_open(self.from) {
+                Heeding::Rivals
+            } else {
+                Heeding::LaterMaintenance
+            }
         };
         let mut maintenance = maintenance::during(self.view, self.spec, node);
         if is_other_model || maintenance.any(|one| heeding >= counts_from(one)) {

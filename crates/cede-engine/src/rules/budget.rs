@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 
 use super::{policy, quota, victims};
-use crate::ledger::{Posting, Query, View};
+use crate::ledger::{Posting, View};
 use crate::model::*;
 use crate::world::{AccountKey, Amount, Work, narrow};
 
@@ -49,8 +49,8 @@ pub struct Reading {
 }
 
 pub fn reading(view: &View, key: AccountKey) -> Reading {
-    view.reads.note(Query::Meter(key));
-    let (account, mut meter) = (view.account(key), view.account(key).meter);
+    let account = view.metered_account(key);
+    let mut meter = account.meter;
     let mut missed = account.unmetered.clone();
     missed.retain(|(at, gpus)| *at > meter.as_of && *gpus != 0);
     missed.sort_unstable();

@@ -12,7 +12,7 @@ use super::protections::{self, Minimum};
 use super::room::Waiter;
 use super::victims::*;
 use super::{holds, policy, quota};
-use crate::ledger::{Posting, View};
+use crate::ledger::{Posting, Query, View};
 use crate::model::*;
 use crate::world::*;
 
@@ -199,7 +199,8 @@ impl<'a> Candidates<'a> {
         let mut ranks: SmallVec<[_; 16]> = self.all.iter().map(Candidate::rank).collect();
         ranks.sort_unstable();
         for pair in ranks.windows(2).filter(|pair| pair[0] == pair[1]) {
-            self.waiter.view.usage(pair[0].0);
+            let (project, _) = pair[0];
+            self.waiter.view.reads.note(Query::Usage(project));
         }
     }
 

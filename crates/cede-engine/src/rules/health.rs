@@ -27,11 +27,17 @@ pub fn condition(view: &View, node: &NodeFacts, lost_after: Option<Span>) -> Con
         None
     };
     let silence = node.silent_since.zip(lost_after);
+    let is_lost = silence.is_some_and(|(since, after)| view.reached(since + after));
+    let mut closures = Closure::shown_by(&node.spec);
+    // A node can be fenced before Kubernetes has tainted it.
+    if is_lost && closures.is_empty() {
+        closures.push(Closure::Unreachable);
+    }
     Condition {
         bad_cards: cards.into_values().cloned().collect(),
         set_aside,
-        closures: Closure::shown_by(&node.spec),
-        is_lost: silence.is_some_and(|(since, after)| view.reached(since + after)),
+        closures,
+        is_lost,
     }
 }
 

@@ -54,8 +54,8 @@ pub fn claim_in_line(view: &View, work: &Work) -> Claim {
     }
 }
 
-/// Where a waiter stands in the order, and all that its answer depends on in its own project. That
-/// project's usage changes with every start and stop, and seldom in a way that shows here.
+/// Where a waiter stands in the order, and what its project's usage lets it claim and do. That
+/// usage changes with every start and stop, and seldom in a way that shows here.
 #[derive(Debug, PartialEq)]
 pub struct Stance {
     pub place: Place,
@@ -178,7 +178,11 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         reclaimed: victims::was_reclaimed(work),
         needs_headroom: headroom::needed_until(view, work).is_some(),
         paused,
-        restarted: standing.waiting_since.filter(|_| is_counting),
+        restarted: if is_counting {
+            standing.waiting_since
+        } else {
+            None
+        },
         service: work.service().map(|one| one.id.clone()),
         windows: windows.collect(),
         exit: if all.is_empty() {

@@ -71,9 +71,10 @@ const FEW_GPUS: u8 = 16;
 /// What fills the quota, when asking whether a run of this priority borrows. To the baseline, all
 /// the work of a project that is over its quota does.
 pub fn filled_for(policy: Policy, usage: &Usage, priority: i32) -> Share {
-    match policy.newest_first {
-        true => usage.total(),
-        false => usage.at_rank(priority.into()),
+    if policy.newest_first {
+        usage.total()
+    } else {
+        usage.at_rank(priority.into())
     }
 }
 
@@ -207,17 +208,18 @@ fn apply_limits(view: &View, work: &Work, total: Share, claim: &mut Claim) {
             let (wanted, limit) = (narrow(share[dimension].max(1)), narrow(limit));
             let joins_others =
                 share[Dimension::Workloads] == 0 && dimension != Dimension::Workloads;
-            claim.bound = Some(match joins_others && work.is_scalable() {
-                true => Bound::Rollout {
+            claim.bound = Some(if joins_others && work.is_scalable() {
+                Bound::Rollout {
                     dimension,
                     wanted,
                     limit,
-                },
-                false => Bound::Limit {
+                }
+            } else {
+                Bound::Limit {
                     dimension,
                     wanted,
                     limit,
-                },
+                }
             });
         }
     }

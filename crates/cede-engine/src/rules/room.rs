@@ -131,7 +131,7 @@ impl<'a> Waiter<'a> {
 
     pub fn yields(&self) -> bool {
         let yields = || holds::yields_to_starving(self.view, self.work, &self.claim);
-        *self.yields.get_or_init(yields)
+        *self.yields.get_or_init(|| self.view.reads.keeping(yields))
     }
 
     /// What it requests in order to start, GPUs first and then by name.

@@ -10,7 +10,7 @@ use crate::rules::candidates::{Rank, Score};
 use crate::rules::patience;
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
-use crate::world::{Amount, Form, Share, times_in};
+use crate::world::{Amount, Form, Res, Share, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -49,6 +49,13 @@ pub struct Quote {
     pub further: Score,
     /// The most pods that the node could take.
     pub slots: u32,
+}
+
+impl Quote {
+    /// For each pod that the node could take, after the first.
+    pub fn further_pods(&self) -> impl Iterator<Item = Score> + use<> {
+        std::iter::repeat_n(self.further, self.slots as usize - 1)
+    }
 }
 
 /// A choice's score, as bounds count it.
@@ -116,6 +123,31 @@ fn add_one_of(least: &mut [Score], options: &[(usize, Score)]) {
             least[gpus] = least[gpus].min(least[gpus.saturating_sub(*gives)] + *score);
         }
     }
+}
+
+/// The least score of freeing at least so many GPUs, for each number from 0 to `most`.
+fn least_to_free(open: &[RoughCandidate], res: Res, most: usize) -> SmallVec<[Score; 9]> {
+    let mut with_nobody: SmallVec<[Score; 9]> = smallvec![Score::WORST; most + 1];
+    with_nobody[0] = Score::default();
+    let option = |one: &RoughCandidate| {
+        let gpus = one.holder.amount(res).min(MOST_GPUS_COUNTED);
+        (gpus as usize, one.score)
+    };
+    let (mut least, capped) = (with_nobody.clone(), capped_ranks(open));
+    for candidate in open {
+        if !capped.iter().any(|(rank, _)| candidate.is_in(*rank)) {
+            add_one_of(&mut least, &[option(candidate)]);
+        }
+    }
+    for (rank, cap) in capped {
+        let mut of_rank = with_nobody.clone();
+        for candidate in open.iter().filter(|one| one.is_in(rank)) {
+            add_one_of(&mut of_rank, &[option(candidate)]);
+        }
+        let options = of_rank.into_iter().enumerate().take(cap as usize + 1);
+        add_one_of(&mut least, &Vec::from_iter(options));
+    }
+    least
 }
 
 impl Seeker {
@@ -226,10 +258,12 @@ impl Seeker {
         let hosts = |gone: &[RoughCandidate]| {
             set.requests.iter().fold(set.fewest, |pods, (res, each)| {
                 let mut freed: Amount = gone.iter().map(|one| one.holder.amount(*res)).sum();
-                for (rank, most) in capped.iter().filter(|_| view.catalogue.is_gpu(*res)) {
-                    let peers = gone.iter().filter(|one| one.is_in(*rank));
-                    freed -=
-                        (peers.map(|one| one.holder.amount(*res)).sum::<Amount>() - most).max(0);
+                if view.catalogue.is_gpu(*res) {
+                    for (rank, most) in &capped {
+                        let peers = gone.iter().filter(|one| one.is_in(*rank));
+                        let of_rank: Amount = peers.map(|one| one.holder.amount(*res)).sum();
+                        freed -= (of_rank - most).max(0);
+                    }
                 }
                 let cell = view.cell(node, *res);
                 let free = if self.needs_room_now {
@@ -255,7 +289,7 @@ impl Seeker {
             others.map(|one| one.score).min()
         });
         let one_victim = one_victim.unwrap_or_default();
-        let [score, further] = self.least_for_pods(view, node, open, hosts(open), one_victim);
+        let (score, further) = self.least_for_pods(view, node, open, hosts(open), one_victim);
         let bound = NodeBound { level, score };
         Some(Quote {
             bound,
@@ -285,15 +319,20 @@ impl Seeker {
             }) != 0
         };
         let opening = victims::may_stop(view, &self.rights, holder.rival, borrows)?;
-        let cost = match patience::is_young(view, holder) {
-            true => Cost::ZERO,
-            false => victims::price(holder, opening.cause, view.now),
+        let cost = if patience::is_young(view, holder) {
+            Cost::ZERO
+        } else {
+            victims::price(holder, opening.cause, view.now)
         };
         let started = holder.clock.started.unwrap_or(AGED_TO);
         // A victim on several nodes may make room for a pod on each.
         let parts = self.outline.sets[0].fewest.min(holder.seats.len() as u32);
         let is_bound = opening.unbound.is_none() && holder.stay.runs();
-        let excess = holder.borrowing.excess.filter(|_| is_bound);
+        let excess = if is_bound {
+            holder.borrowing.excess
+        } else {
+            None
+        };
         let most = |excess: u8| {
             victims::most_to_take(excess.into(), holder.share.gpus(), self.rights.reclaims)
         };
@@ -314,37 +353,17 @@ impl Seeker {
         open: &[RoughCandidate],
         pods: u32,
         one_victim: Score,
-    ) -> [Score; 2] {
+    ) -> (Score, Score) {
+        let shared = (one_victim / pods, one_victim / pods);
         let Some((res, each)) = self.outline.sets[0].gpu else {
-            return [one_victim / pods; 2];
+            return shared;
         };
         let free = view.cell(node, res).free_later();
         let short = |pods: u32| (each * Amount::from(pods) - free).max(0);
         if !(1..=MOST_GPUS_COUNTED).contains(&short(pods)) {
-            return [one_victim / pods; 2];
+            return shared;
         }
-        let mut none: SmallVec<[Score; 9]> = smallvec![Score::WORST; short(pods) as usize + 1];
-        none[0] = Score::default();
-        let option = |one: &RoughCandidate| {
-            (
-                one.holder.amount(res).min(MOST_GPUS_COUNTED) as usize,
-                one.score,
-            )
-        };
-        let (mut least, capped) = (none.clone(), capped_ranks(open));
-        for candidate in open {
-            if !capped.iter().any(|(rank, _)| candidate.is_in(*rank)) {
-                add_one_of(&mut least, &[option(candidate)]);
-            }
-        }
-        for (rank, most) in capped {
-            let mut of_rank = none.clone();
-            for candidate in open.iter().filter(|one| one.is_in(rank)) {
-                add_one_of(&mut of_rank, &[option(candidate)]);
-            }
-            let options = of_rank.into_iter().enumerate().take(most as usize + 1);
-            add_one_of(&mut least, &Vec::from_iter(options));
-        }
+        let least = least_to_free(open, res, short(pods) as usize);
         // With nothing short, more pods only share one victim further.
         let counts = pods.saturating_sub(MOST_GPUS_COUNTED as u32).max(1)..=pods;
         let total = |count| least[short(count) as usize].max(one_victim);
@@ -357,6 +376,6 @@ impl Seeker {
             ..Score::default()
         };
         let further = counts.filter(|count| *count > 1).map(more).min();
-        [first, further.unwrap_or(Score::WORST).max(first)]
+        (first, further.unwrap_or(Score::WORST).max(first))
     }
 }

@@ -84,10 +84,14 @@ impl<'a> Problem<'a> {
             Outlook::at(Horizon::Later),
             &mut self.candidates,
         );
-        let most = |set: &SetForm| match waiter.allows(set, node, &outlook) {
-            true if pod_rules::allow_only_one(&set.shape, node) => set.fewest.min(1),
-            true => set.fewest,
-            false => 0,
+        let most = |set: &SetForm| {
+            if !waiter.allows(set, node, &outlook) {
+                0
+            } else if pod_rules::allow_only_one(&set.shape, node) {
+                set.fewest.min(1)
+            } else {
+                set.fewest
+            }
         };
         let allowed: SmallVec<_> = waiter.form.sets.iter().map(most).collect();
         if allowed.iter().all(|pods| *pods == 0) {
@@ -132,9 +136,10 @@ impl<'a> Problem<'a> {
             ceiling: reservations::gpu_ceiling(waiter, node),
         };
         let most = self.freed(&site, |_| true);
-        match (0..self.demands.len()).any(|set| self.hosts(&site, set, &most) > 0) {
-            true => self.sites.push(site),
-            false => self.too_small.push(site),
+        if (0..self.demands.len()).any(|set| self.hosts(&site, set, &most) > 0) {
+            self.sites.push(site);
+        } else {
+            self.too_small.push(site);
         }
     }
 

@@ -23,6 +23,9 @@ const LASTING_NODES: usize = 256;
 /// Nodes with equal bounds go by name, so that no choice depends on the order of events.
 type Ranked = (NodeBound, Arc<str>, NodeKey);
 
+/// The least score of one pod on one node, and the scarce rank that it relies on for that.
+type PodPrice = (Score, Option<Rank>);
+
 /// Whether a bound that was `old` is still near enough to stand for `new`.
 fn stands_for(old: NodeBound, new: NodeBound) -> bool {
     let most = old.score.cost.saturating_add(old.score.cost / STALE_BY);
@@ -130,8 +133,9 @@ impl<'a, 'i> Ranking<'a, 'i> {
             return false;
         };
         self.own_priorities.pop();
-        // Its level depends on whether the waiter leaves it borrowing.
-        self.view
+        // Its level depends on whether the waiter leaves it borrowing, so that is read for the record.
+        _ = self
+            .view
             .usage_to_fit(project, priority.into(), self.seeker.share.gpus());
         self.look_at_own(self.view.nodes_at_priority(project, priority));
         true
@@ -199,9 +203,9 @@ impl<'a, 'i> Ranking<'a, 'i> {
     /// The least that each of so many pods scores at a level, the cheapest first. There are fewer
     /// if the nodes could not take them all.
     pub fn scores(&mut self, pods: usize, level: Level) -> impl Iterator<Item = Score> + use<> {
-        let (view, seeker) = (self.view, self.seeker);
-        let (nodes, next) = self.first_up_to(SAMPLED_FOR_EACH_POD * pods.saturating_sub(1), level);
-        let mut offers: Vec<(Score, Option<Rank>)> = Vec::new();
+        let sampled = SAMPLED_FOR_EACH_POD * pods.saturating_sub(1);
+        let (nodes, next) = self.first_up_to(sampled, level);
+        let mut prices: Vec<PodPrice> = Vec::new();
         if let Some(next) = next {
             // It stands for all further nodes. One that opens below the level may have cheaper
             // victims at it.
@@ -210,55 +214,73 @@ impl<'a, 'i> Ranking<'a, 'i> {
             } else {
                 Score::default()
             };
-            offers.extend(repeat_n((least, None), pods));
+            prices.extend(repeat_n((least, None), pods));
         }
-        let nodes = Vec::from_iter(
-            nodes
-                .into_iter()
-                .map(|node| (node, seeker.scarce_ranks(view, node, level))),
-        );
-        // For each scarce rank: on how many of these nodes it is, and on how many it could be taken.
+        let mut uses_left = self.overused_ranks(&nodes, level);
+        for node in nodes {
+            prices.extend(self.prices_on(node, level, &uses_left));
+        }
+        prices.sort_unstable();
+        prices.retain(|(_, relies_on)| {
+            let Some(left) = relies_on.and_then(|rank| uses_left.get_mut(&rank)) else {
+                return true;
+            };
+            let has_any = *left > 0;
+            *left = left.saturating_sub(1);
+            has_any
+        });
+        prices.into_iter().take(pods).map(|(score, _)| score)
+    }
+
+    /// The scarce ranks that are on more of these nodes than they could be taken from, each with
+    /// how many that is.
+    fn overused_ranks(&self, nodes: &[&NodeState], level: Level) -> BTreeMap<Rank, usize> {
         let mut ranks: BTreeMap<Rank, (BTreeSet<NodeKey>, usize)> = BTreeMap::new();
-        for (node, scarce) in &nodes {
-            for (rank, most_nodes) in scarce {
-                let (homes, most) = ranks.entry(*rank).or_default();
+        for node in nodes {
+            for (rank, most_nodes) in self.seeker.scarce_ranks(self.view, node, level) {
+                let (homes, most) = ranks.entry(rank).or_default();
                 homes.insert(node.key);
-                *most = *most_nodes.max(most);
+                *most = most_nodes.max(*most);
             }
         }
         ranks.retain(|_, (homes, most)| homes.len() > *most);
-        for (node, scarce) in nodes {
-            let Some(quote) = seeker.quote_at(view, node, level) else {
-                continue;
-            };
-            let (first, mut further) = (quote.bound.score, quote.further);
-            let without = |(rank, _): (Rank, usize)| {
-                ranks.get(&rank)?;
-                let score = seeker
-                    .quote_without(view, node, level, rank)
-                    .map(|one| one.bound.score);
-                (score != Some(first)).then_some((rank, score))
-            };
-            // The rank that the node relies on the most, and the node's score without it.
-            let reliance = scarce
-                .into_iter()
+        let most = |(rank, (_, most))| (rank, most);
+        ranks.into_iter().map(most).collect()
+    }
+
+    /// One for each pod that the node could take. If its first is cheap only through one of the
+    /// `overused` ranks, it has another price without that rank.
+    fn prices_on(
+        &self,
+        node: &NodeState,
+        level: Level,
+        overused: &BTreeMap<Rank, usize>,
+    ) -> SmallVec<[PodPrice; 8]> {
+        let (view, seeker, mut prices) = (self.view, self.seeker, SmallVec::new());
+        let Some(mut quote) = seeker.quote_at(view, node, level) else {
+            return prices;
+        };
+        let first = quote.bound.score;
+        let without = |(rank, _): (Rank, usize)| {
+            overused.get(&rank)?;
+            let quote = seeker.quote_without(view, node, level, rank);
+            let score = quote.map(|one| one.bound.score);
+            (score != Some(first)).then_some((rank, score))
+        };
+        let mut reliance = None;
+        if !overused.is_empty() {
+            let scarce = seeker.scarce_ranks(view, node, level).into_iter();
+            reliance = scarce
                 .filter_map(without)
                 .max_by_key(|(_, score)| score.unwrap_or(Score::WORST));
-            if let Some((_, Some(without))) = reliance {
-                offers.push((without, None));
-                further = further.min(without);
-            }
-            offers.push((first, reliance.map(|(rank, _)| rank)));
-            offers.extend(repeat_n((further, None), quote.slots as usize - 1));
         }
-        offers.sort_unstable();
-        offers.retain(
-            |(_, rank)| match rank.and_then(|rank| ranks.get_mut(&rank)) {
-                Some((_, left)) => std::mem::replace(left, left.saturating_sub(1)) > 0,
-                None => true,
-            },
-        );
-        offers.into_iter().take(pods).map(|(score, _)| score)
+        if let Some((_, Some(without))) = reliance {
+            prices.push((without, None));
+            quote.further = quote.further.min(without);
+        }
+        prices.push((first, reliance.map(|(rank, _)| rank)));
+        prices.extend(quote.further_pods().map(|score| (score, None)));
+        prices
     }
 
     /// The costs in [`Self::scores`].
@@ -273,7 +295,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
         let mut costs = Vec::new();
         for quote in nodes.filter_map(|node| self.seeker.quote_at(self.view, node, level)) {
             costs.push(quote.bound.score.cost);
-            costs.extend(repeat_n(quote.further.cost, quote.slots as usize - 1));
+            costs.extend(quote.further_pods().map(|score| score.cost));
         }
         costs.sort_unstable();
         costs.into_iter().take(pods).collect()

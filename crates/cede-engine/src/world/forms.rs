@@ -121,9 +121,10 @@ impl Forms {
             };
             // Kubernetes gives each Job's pods labels of their own, which would keep Jobs from
             // ever being alike.
-            match has_pod_rules {
-                true => (fewest, set.shape.clone()),
-                false => (fewest, without_labels(&set.shape)),
+            if has_pod_rules {
+                (fewest, set.shape.clone())
+            } else {
+                (fewest, without_labels(&set.shape))
             }
         };
         let description = Description {
