@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::{NodeState, Stay, View};
+use crate::ledger::{NodeState, View};
 use crate::model::*;
 use crate::rules::{maintenance, reservations};
 use crate::world::{Amount, narrow};
@@ -42,7 +42,7 @@ fn reserved_on<'a>(
 ) -> impl Iterator<Item = (&'a str, Amount, Amount)> {
     let open = view.booked(node).filter(|(one, _)| one.is_open(view.now));
     open.map(|(one, room)| {
-        let unused = reservations::unused_on(view, node, (one, room), Stay::runs);
+        let unused = reservations::unused_on(view, node, (one, room), |_, stay| stay.runs());
         (&*one.spec.project, room, unused)
     })
 }

@@ -326,6 +326,13 @@ impl<'a> Candidates<'a> {
         self.mask(|res| all[res].dimension.is_some_and(|one| over[one] > 0))
     }
 
+    /// In order, as an outlook takes them.
+    pub fn workloads(&self, victims: &[usize]) -> Vec<WorkKey> {
+        let mut works = Vec::from_iter(victims.iter().map(|one| self[*one].posting.work));
+        works.sort_unstable();
+        works
+    }
+
     pub fn score(&self, victims: &[usize]) -> Score {
         victims.iter().map(|one| self[*one].score).sum()
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::maintenance::{self, is_due};
-use super::room::{Horizon, Waiter, may_enter};
+use super::room::{Horizon, Outlook, Waiter, may_enter};
 use super::victims;
 use crate::ledger::{Holder, NodeState, Posting, Stay, View};
 use crate::model::{HoldKind, Reservation, WorkloadId};
@@ -80,10 +80,10 @@ pub fn unused_on(
     view: &View,
     node: &NodeState,
     (reserved, room): (&Reserved, Amount),
-    is_there: impl Fn(Stay) -> bool,
+    is_there: impl Fn(&Work, Stay) -> bool,
 ) -> Amount {
     let used = view.gpus_taken(node, |work, stay| {
-        is_there(stay) && admits(&reserved.spec, work)
+        is_there(work, stay) && admits(&reserved.spec, work)
     });
     (room - used).max(0)
 }
@@ -108,28 +108,30 @@ fn keeps_out(
 }
 
 /// How many of a node's `free` GPUs reservations leave to a waiter.
-pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, horizon: Horizon) -> Amount {
-    let is_there = |stay: Stay| match horizon {
+pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, outlook: &Outlook) -> Amount {
+    let horizon = outlook.horizon;
+    let counts = |stay: Stay| match horizon {
         Horizon::Now => stay != Stay::Starving,
         Horizon::NowIgnoringHolds => stay.runs(),
         Horizon::Later => stay.fills_quota(),
         Horizon::LaterIgnoringHolds | Horizon::JobsEnded | Horizon::Empty => false,
     };
+    let is_there = |work: &Work, stay| counts(stay) && !outlook.has_left(work.key);
     let (view, mut kept, mut kept_in_the_end) = (waiter.view, 0, 0);
     let closed = view.booked(node);
     let closed = closed.filter(|(one, _)| keeps_out(waiter, &one.spec, node, horizon));
     let closed = Vec::from_iter(closed);
     for booked in &closed {
         kept += unused_on(view, node, *booked, is_there);
-        kept_in_the_end += unused_on(view, node, *booked, |stay| {
-            is_there(stay) && stay == Stay::Staying
+        kept_in_the_end += unused_on(view, node, *booked, |work, stay| {
+            is_there(work, stay) && stay == Stay::Staying
         });
     }
     // Work that only passes through gives its GPUs back once, however many reservations admit it.
     if kept_in_the_end > kept {
         kept_in_the_end -= view.gpus_taken(node, |work, stay| {
             let is_admitted = closed.iter().any(|(one, _)| admits(&one.spec, work));
-            is_there(stay) && stay != Stay::Staying && is_admitted
+            is_there(work, stay) && stay != Stay::Staying && is_admitted
         });
     }
     free -= kept.max(kept_in_the_end);
@@ -195,7 +197,7 @@ pub fn preference(waiter: &Waiter, node: &NodeState) -> Preference {
     let is_own = |(one, room): (&Reserved, Amount)| {
         one.spec.is_for(work)
             && one.is_open(view.now)
-            && unused_on(view, node, (one, room), Stay::fills_quota) > 0
+            && unused_on(view, node, (one, room), |_, stay| stay.fills_quota()) > 0
     };
     let is_for_others = |(one, _): (&Reserved, Amount)| !admits(&one.spec, work);
     if view.booked(node).any(is_own) {

@@ -191,7 +191,7 @@ impl<'a> Waiter<'a> {
             free += gone.map(|holder| holder.amount(res)).sum::<Amount>();
         }
         if outlook.reservations && !node.booked.is_empty() && self.view.catalogue.is_gpu(res) {
-            free = reservations::left_to(self, node, free, outlook.horizon);
+            free = reservations::left_to(self, node, free, outlook);
         }
         free
     }
@@ -245,8 +245,13 @@ impl<'a> Waiter<'a> {
     }
 
     pub fn has_room(&self, seats: &[Seat], horizon: Horizon) -> bool {
-        let outlook = Outlook::at(horizon);
-        self.fits_by(seats, horizon, |node, res| self.free(node, res, &outlook))
+        self.has_room_in(seats, &Outlook::at(horizon))
+    }
+
+    pub fn has_room_in(&self, seats: &[Seat], outlook: &Outlook) -> bool {
+        self.fits_by(seats, outlook.horizon, |node, res| {
+            self.free(node, res, outlook)
+        })
     }
 
     /// Whether no pod is in the way of these seats, whoever else holds or has reserved room there.

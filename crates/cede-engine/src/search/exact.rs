@@ -12,7 +12,7 @@ use super::levels::Solution;
 use super::offers::{Load, Offer, States, loads};
 use super::problem::{Problem, Site};
 use crate::ledger::Seat;
-use crate::rules::candidates::{Candidates, Mask, Score, bit};
+use crate::rules::candidates::{Candidates, Mask, Score};
 use crate::rules::victims::{Level, Tier};
 use crate::world::{Amount, Share};
 
@@ -134,15 +134,11 @@ impl<'a> Exact<'a> {
         let free = problem.freed(site, |one| self.fates[one] == Fate::Goes);
         let mut steps = *self.steps;
         let offer = |load: Load| {
-            let (mut short, mut lacking) = (Shortfall::new(), 0);
-            for (resource, (free, at_first)) in free.iter().zip(&site.free).enumerate() {
+            let lacking = problem.lacking(site, &load);
+            let mut short = Shortfall::new();
+            for (resource, free) in free.iter().enumerate() {
                 let need = problem.need(&load, resource);
                 short.push(if need > 0 { need - free } else { 0 });
-                lacking |= if need > *at_first.max(&0) {
-                    bit(resource)
-                } else {
-                    0
-                };
             }
             let mut items: SmallVec<[Item; 8]> = SmallVec::new();
             for stake in &site.stakes {

@@ -74,8 +74,7 @@ impl<'a> Greedy<'a> {
         {
             return None;
         }
-        let mut gone = Vec::from_iter(taken.iter().map(|one| candidates[*one].posting.work));
-        gone.sort_unstable();
+        let gone = candidates.workloads(taken);
         let usable = self
             .sites
             .iter()
@@ -94,24 +93,44 @@ impl<'a> Greedy<'a> {
     /// placing again: no rule between pods bears on the candidate, and its nodes still have room.
     fn stands_beside(&self, seats: &Seats, spared: usize, taken: &[usize]) -> bool {
         let (problem, form) = (self.problem, self.problem.waiter.form);
-        let has_room = |site: &Site| {
-            let mut load = Load::from_elem(0, form.sets.len());
-            for seat in seats.iter().filter(|seat| seat.node == site.node.key) {
-                load[seat.set] += seat.pods;
-            }
-            problem.takes(&problem.freed(site, |one| self.goes[one]), &load)
-        };
         form.has_pod_rules
             && form.sets.iter().all(|set| set.shape.affinity.is_empty())
             && !problem.candidates[spared].posting.form.has_pod_rules
-            && self.homes[spared]
-                .iter()
-                .all(|at| has_room(self.sites[*at]))
+            && self.has_room_beside(seats, spared)
             && problem.candidates.over_limit_without(taken).is_empty()
     }
 
+    /// Whether the seats have room on a candidate's sites while it stays.
+    fn has_room_beside(&self, seats: &Seats, candidate: usize) -> bool {
+        let problem = self.problem;
+        let has_room = |site: &Site| {
+            let free = problem.freed(site, |one| self.goes[one] && one != candidate);
+            problem.takes(&free, &problem.load_on(site, seats))
+        };
+        self.homes[candidate]
+            .iter()
+            .all(|at| has_room(self.sites[*at]))
+    }
+
+    /// A victim that goes for its room, and borrows none of what the seats turn out to lack.
+    fn wrongly_taken(&self, level: Level, solution: &Solution) -> Option<usize> {
+        let (problem, Solution { seats, victims, .. }) = (self.problem, solution);
+        let mut lacking = problem.candidates.limited();
+        for site in self.sites {
+            if seats.iter().any(|seat| seat.node == site.node.key) {
+                lacking |= problem.lacking(site, &problem.load_on(site, seats));
+            }
+        }
+        let mut for_room = victims.clone();
+        for_room.retain(|one| !self.has_room_beside(seats, *one));
+        let at = problem
+            .candidates
+            .first_invalid(&for_room, level, lacking)?;
+        Some(for_room[at])
+    }
+
     fn run(
-        mut self,
+        &mut self,
         order: &[usize],
         steps: &mut StepBudget,
         mut may_go: impl FnMut(usize, &[usize]) -> bool,
@@ -157,11 +176,8 @@ pub fn cheapest_first(
     sites: &[&Site],
     steps: &mut StepBudget,
 ) -> Option<Solution> {
-    let (greedy, candidates, waiter) = (
-        Greedy::new(problem, sites),
-        &problem.candidates,
-        problem.waiter,
-    );
+    let mut greedy = Greedy::new(problem, sites);
+    let (candidates, waiter) = (&problem.candidates, problem.waiter);
     let lacking = if waiter.form.has_pod_rules {
         Mask::MAX
     } else {
@@ -196,9 +212,17 @@ pub fn cheapest_first(
             candidates.juniority(*one),
         )
     });
-    greedy.run(&order, steps, |one, taken| {
-        candidates.may_join(one, taken.iter().copied(), level, lacking)
-    })
+    let may_go =
+        |one, taken: &[usize]| candidates.may_join(one, taken.iter().copied(), level, lacking);
+    // What the waiter lacks is known only once it is placed.
+    loop {
+        let solution = greedy.run(&order, steps, may_go)?;
+        let Some(wrong) = greedy.wrongly_taken(level, &solution) else {
+            return Some(solution);
+        };
+        order.retain(|one| *one != wrong);
+        greedy = Greedy::new(problem, sites);
+    }
 }
 
 /// The resources of which these sites together have too little for the waiter, or else all of them.

@@ -6,10 +6,11 @@ use super::cover::StepBudget;
 use super::offers::States;
 use super::problem::{Problem, Site};
 use super::{Found, exact, greedy};
-use crate::ledger::Seats;
+use crate::ledger::{NodeState, Seats};
 use crate::rules::candidates::Score;
-use crate::rules::policy;
+use crate::rules::room::{Horizon, Outlook};
 use crate::rules::victims::{Choice, Level, Tier, Turn};
+use crate::rules::{policy, reservations};
 use crate::world::Amount;
 
 /// The greedy search gets at least this many steps, so that it can find a set where the exact one
@@ -188,8 +189,38 @@ impl<'a> Problem<'a> {
             >= wanted
     }
 
+    /// A run has no stake where a reservation shelters it. If it goes for another of its nodes, it
+    /// may leave more there than the reservation takes back, and so spare others, the dearest first.
+    fn spare_beside_reservations(&self, seats: &Seats, victims: &mut Vec<usize>) {
+        let (waiter, candidates) = (self.waiter, &self.candidates);
+        let has_sheltered_victim = |node: &NodeState| {
+            waiter.view.holders(node).any(|holder| {
+                let is_it = |one: &usize| candidates[*one].posting.work == holder.work;
+                reservations::shelters(waiter, holder, node) && victims.iter().any(is_it)
+            })
+        };
+        if waiter.form.has_pod_rules || !waiter.view.nodes_of(seats).any(has_sheltered_victim) {
+            return;
+        }
+        victims.sort_by_key(|one| candidates[*one].score);
+        for at in (0..victims.len()).rev() {
+            let spared = victims.remove(at);
+            let gone = candidates.workloads(victims);
+            let outlook = Outlook::at(Horizon::Later).with(|one| one.gone = &gone);
+            if !waiter.has_room_in(seats, &outlook)
+                || !candidates.over_limit_without(victims).is_empty()
+            {
+                victims.insert(at, spared);
+            }
+        }
+    }
+
     fn choice(&self, solution: Solution, level: Level, exact: bool) -> Choice<'a> {
-        let (seats, chosen) = (solution.seats, self.candidates.chosen(&solution.victims));
+        let Solution {
+            seats, mut victims, ..
+        } = solution;
+        self.spare_beside_reservations(&seats, &mut victims);
+        let chosen = self.candidates.chosen(&victims);
         Choice {
             seats,
             chosen,

@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
+use super::offers::Load;
 use super::place;
-use crate::ledger::{Idleness, NodeState};
-use crate::rules::candidates::{Candidates, Terms};
+use crate::ledger::{Idleness, NodeState, Seat};
+use crate::rules::candidates::{Candidates, Mask, Terms, bit};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::{pod_rules, reservations};
 use crate::world::{Amount, SetForm, times_in};
@@ -178,6 +179,22 @@ impl<'a> Problem<'a> {
         of_sets
             .map(|(pods, each)| each[resource] * Amount::from(*pods))
             .sum()
+    }
+
+    /// How many pods of each set these seats put on the site.
+    pub fn load_on(&self, site: &Site, seats: &[Seat]) -> Load {
+        let mut load = Load::from_elem(0, self.demands.len());
+        for seat in seats.iter().filter(|seat| seat.node == site.node.key) {
+            load[seat.set] += seat.pods;
+        }
+        load
+    }
+
+    /// What the site is short of for so many pods of each set, before anyone is stopped.
+    pub fn lacking(&self, site: &Site, load: &[u32]) -> Mask {
+        let is_short = |resource: &usize| self.need(load, *resource) > site.free[*resource].max(0);
+        let short = (0..site.free.len()).filter(is_short);
+        short.fold(0, |mask, resource| mask | bit(resource))
     }
 
     /// Whether that much room takes so many pods of each set.
