@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::protections::{self, Minimum};
 use super::room::Waiter;
 use super::victims::*;
-use super::{holds, policy, quota};
+use super::{holds, policy, quota, reservations};
 use crate::ledger::{Posting, Query, View};
 use crate::model::*;
 use crate::world::*;
@@ -308,7 +308,9 @@ impl<'a> Candidates<'a> {
         }
         let service = holder.service.as_ref();
         let is_last_replica = service.is_some_and(|id| self.waiter.view.replicas(id).staying == 1);
+        let handed_back = reservations::handed_back(self.waiter, holder);
         holder.share + Share::only(Dimension::Workloads, is_last_replica.into())
+            - Share::only(Dimension::Gpus, handed_back)
     }
 
     /// By how much the waiter still passes its limits once these have gone.

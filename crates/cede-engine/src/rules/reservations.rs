@@ -46,12 +46,40 @@ pub fn unused_for(view: &View, work: &Work) -> Amount {
             rooms.entry(name).or_insert((node, 0)).1 += (Amount::from(*room) - used).max(0);
         }
     }
-    let within_reach = |set: &SetForm| {
+    let rooms = Vec::from_iter(rooms.into_values());
+    let booked: Amount = rooms.iter().map(|(_, gpus)| gpus).sum();
+    unused - (booked - within_reach(view, work, &rooms)).max(0)
+}
+
+/// The most of these GPUs, by node, that a workload's pods could have.
+fn within_reach(view: &View, work: &Work, rooms: &[(&NodeState, Amount)]) -> Amount {
+    let of_set = |set: &SetForm| {
         let hosts = |(node, _): &&(&NodeState, Amount)| could_host(view, work, set, node);
-        most_taken(set, rooms.values().filter(hosts).map(|(_, gpus)| *gpus))
+        most_taken(set, rooms.iter().filter(hosts).map(|(_, gpus)| *gpus))
     };
-    let booked: Amount = rooms.values().map(|(_, gpus)| gpus).sum();
-    unused - (booked - sets().map(within_reach).sum::<Amount>()).max(0)
+    let sets = work.form.needed_sets().filter(|set| set.gpu.is_some());
+    sets.map(of_set).sum()
+}
+
+/// The most GPUs that a holder's going gives back to reservations which the waiter cannot use in
+/// its place. Unused, those still count against their project's limit.
+pub fn handed_back(waiter: &Waiter, holder: &Posting) -> Amount {
+    let (view, mut gpus) = (waiter.view, 0);
+    for one in view.reservations() {
+        if !one.is_open(view.now) || !one.spec.is_for(view.work(holder.work)) {
+            continue;
+        }
+        let room =
+            |(name, room): (&String, &u64)| Some((view.find_node(name)?, Amount::from(*room)));
+        let rooms = Vec::from_iter(one.booking.room.iter().filter_map(room));
+        let booked: Amount = rooms.iter().map(|(_, room)| room).sum();
+        let wanted = booked.min(waiter.form.share.gpus());
+        if !one.spec.is_for(waiter.work) || within_reach(view, waiter.work, &rooms) < wanted {
+            let used = |(node, room): &(&NodeState, Amount)| holder.gpus_on(node.key).min(*room);
+            gpus += rooms.iter().map(used).sum::<Amount>();
+        }
+    }
+    gpus.min(holder.share.gpus())
 }
 
 /// Whether a pod could run on the node, were that empty.
