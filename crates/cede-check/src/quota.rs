@@ -48,9 +48,7 @@ impl Usage<'_> {
             self.exceeds(dimension) && (!wholly || self.quota(dimension).is_some_and(reaches))
         };
         match dimension {
-            Some(Dimension::Gpus) if !self.exceeds(Dimension::Gpus) => {
-                is_taken(Dimension::GpuMemory)
-            }
+            Some(Dimension::Gpus) => is_taken(Dimension::Gpus) || is_taken(Dimension::GpuMemory),
             Some(rationed) if self.quota(rationed).is_some() => is_taken(rationed),
             _ => {
                 !self.own.dimensions().any(|one| self.exceeds(one))

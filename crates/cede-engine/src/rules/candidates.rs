@@ -319,7 +319,22 @@ impl<'a> Candidates<'a> {
         if over.is_empty() {
             return over;
         }
-        gone.iter().fold(over, |over, one| over - self.relief(*one))
+        let over = gone.iter().fold(over, |over, one| over - self.relief(*one));
+        over - Share::only(Dimension::Workloads, self.services_emptied(gone))
+    }
+
+    /// How many of its project's services go whole with these, where no one replica is the last.
+    fn services_emptied(&self, gone: &[usize]) -> Amount {
+        let mut replicas: BTreeMap<&WorkloadId, i64> = BTreeMap::new();
+        for holder in gone.iter().map(|one| self[*one].posting) {
+            if let Some(service) = &holder.service
+                && self.is_own(holder)
+            {
+                *replicas.entry(service).or_default() += 1;
+            }
+        }
+        replicas.retain(|id, gone| *gone > 1 && *gone == self.waiter.view.replicas(id).staying);
+        replicas.len() as Amount
     }
 
     /// The resources in which a limit is short.

@@ -30,17 +30,17 @@ impl<'a> Fit<'a> {
 
     /// For work that is not inside its quota: whether it borrows a resource of this dimension, or
     /// of none. With `wholly`, its project must have all of its quota without it.
-    fn borrows(&self, mut dimension: Option<Dimension>, wholly: bool) -> bool {
+    fn borrows(&self, dimension: Option<Dimension>, wholly: bool) -> bool {
         let reaches = |one| {
             let others = self.total[one] - self.own[one];
             !wholly || self.usage.quota(one).is_some_and(|quota| others >= quota)
         };
-        let by_memory = !self.exceeds(Dimension::Gpus) && self.exceeds(Dimension::GpuMemory);
-        if dimension == Some(Dimension::Gpus) && by_memory {
-            dimension = Some(Dimension::GpuMemory);
-        }
-        if let Some(rationed) = dimension.filter(|one| self.usage.quota(*one).is_some()) {
-            return self.exceeds(rationed) && reaches(rationed);
+        let borrows = |one| self.exceeds(one) && reaches(one);
+        if dimension == Some(Dimension::Gpus) {
+            // Cards are rationed by their number and by their memory.
+            return borrows(Dimension::Gpus) || borrows(Dimension::GpuMemory);
+        } else if let Some(rationed) = dimension.filter(|one| self.usage.quota(*one).is_some()) {
+            return borrows(rationed);
         }
         let over = || self.own.dimensions().filter(|one| self.exceeds(*one));
         over().next().is_none() || over().any(reaches)
