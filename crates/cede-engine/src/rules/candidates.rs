@@ -228,7 +228,8 @@ impl<'a> Candidates<'a> {
         let alone = above + self.counted_in(holder) + holder.share;
         let tight = borrows != 0 && self.borrowed(holder, alone) & asks != borrows;
         let mut minimums = SmallVec::new();
-        if is_guarded(&terms.rights, holder, opening.cause) {
+        // No minimum keeps idle work, but what that takes is no longer there for others to take.
+        if holder.listed.guarded && !terms.rights.ignores_protections {
             for (minimum, takes) in protections::minimums(view, holder) {
                 let known = self.minimums.iter().rposition(|one| *one == minimum);
                 minimums.push((known.unwrap_or(self.minimums.len()) as u32, takes));
@@ -376,6 +377,7 @@ impl<'a> Candidates<'a> {
     /// The level from which a minimum no longer keeps the candidate.
     fn waiver(&self, candidate: &Candidate, minimum: u32) -> Level {
         match self.minimums[minimum as usize].shield {
+            _ if candidate.cause == Cause::Idle => candidate.opens,
             None => Level::last_of(candidate.opens.tier, candidate.posting.priority),
             Some(_) => overridden_at(candidate.cause, candidate.posting.priority),
         }
@@ -391,12 +393,14 @@ impl<'a> Candidates<'a> {
     ) -> bool {
         let this = &self[candidate];
         let is_within = |(minimum, _): &(u32, u32)| {
-            let all = others.clone().chain([candidate]);
-            let shares = all.flat_map(|one| &self[one].minimums);
-            let of_this = shares.filter(|(at, _)| at == minimum);
-            let taken = of_this.map(|(_, takes)| i64::from(*takes));
-            taken.sum::<i64>() <= self.minimums[*minimum as usize].spare
-                || level >= self.waiver(this, *minimum)
+            let (mut taken, mut binds) = (0, false);
+            for one in others.clone().chain([candidate]).map(|one| &self[one]) {
+                for (_, takes) in one.minimums.iter().filter(|(at, _)| at == minimum) {
+                    taken += i64::from(*takes);
+                    binds |= level < self.waiver(one, *minimum);
+                }
+            }
+            !binds || taken <= self.minimums[*minimum as usize].spare
         };
         let must_borrow = this.tight && this.is_bound_at(level);
         this.minimums.iter().all(is_within)
@@ -441,14 +445,13 @@ impl<'a> Candidates<'a> {
     /// These victims by id, each with the protections that stopping it goes against.
     pub fn chosen(&self, victims: &[usize]) -> Vec<Chosen<'a>> {
         let mut victims = Vec::from_iter(victims.iter().map(|one| &self[*one]));
-        victims.sort_by_key(|one| &one.posting.id);
+        // Idle work takes from a minimum first, and never goes against it.
+        victims.sort_by_key(|one| (one.cause != Cause::Idle, &one.posting.id));
         let view = self.waiter.view;
-        let mut heeded = self.terms.rights;
-        heeded.ignores_protections = !policy(view).protects;
         let mut taken: BTreeMap<_, i64> = BTreeMap::new();
         let choose = |one: &Candidate<'a>| {
             let mut breaches = Vec::new();
-            if is_guarded(&heeded, one.posting, one.cause) {
+            if one.posting.listed.guarded && policy(view).protects {
                 let work = view.work(one.posting.work);
                 breaches.extend(protections::breached_by_stop(view, work));
                 for (minimum, takes) in protections::minimums(view, one.posting) {
@@ -462,6 +465,9 @@ impl<'a> Candidates<'a> {
                     }
                 }
             }
+            if one.cause == Cause::Idle {
+                breaches.clear();
+            }
             Chosen {
                 posting: one.posting,
                 cause: one.cause,
@@ -469,6 +475,8 @@ impl<'a> Candidates<'a> {
                 breaches,
             }
         };
-        victims.into_iter().map(choose).collect()
+        let mut chosen = Vec::from_iter(victims.into_iter().map(choose));
+        chosen.sort_by_key(|one| &one.posting.id);
+        chosen
     }
 }

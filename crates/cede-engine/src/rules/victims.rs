@@ -226,7 +226,7 @@ pub fn level_with_shields(
 }
 
 /// Protections are against priority and quota. `idle::rule` has its own exemptions.
-pub fn is_guarded(rights: &Rights, holder: &Posting, cause: Cause) -> bool {
+fn is_guarded(rights: &Rights, holder: &Posting, cause: Cause) -> bool {
     holder.listed.guarded && !rights.ignores_protections && cause != Cause::Idle
 }
 
