@@ -7,10 +7,10 @@ use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
 use crate::model::{Awaited, Shielded, Time, WorkloadId};
 use crate::rules::candidates::Terms;
-use crate::rules::headroom;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Level, Rights, Tier};
+use crate::rules::{headroom, holds};
 use crate::search::{self, Found, Indexes, Ranking, Seeker};
 use crate::world::{Amount, Work, narrow};
 
@@ -279,6 +279,10 @@ impl<'a, 'i> Case<'a, 'i> {
         }
         let prospects = || search::prospects(waiter, choice, wait.deadline);
         let (awaited, until) = match patience::judge(waiter, wait, choice, prospects) {
+            Judgement::Go(_) if holds::would_undo_itself(waiter, choice) => {
+                // Rules between pods read every node, so this needs no lookout.
+                return Answer::Wait(Why::NoRoom, None);
+            }
             Judgement::Go(grounds) => return Answer::Go(self.take(choice, grounds)),
             Judgement::Wait(awaited, until) => (awaited, self.stays_cheapest(choice, until)),
         };

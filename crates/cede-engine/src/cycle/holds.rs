@@ -55,7 +55,7 @@ fn keep_freeing<'a>(
     };
     let will_fit = waiter.claim.bound.is_none()
         && waiter.has_room(seats, Horizon::Later)
-        && pod_rules::allow(waiter, seats, Horizon::LaterIgnoringHolds);
+        && pod_rules::allow(waiter, seats, &Outlook::at(Horizon::LaterIgnoringHolds));
     if !will_fit {
         let is_stuck = |victim: &&Work| {
             view.posting(victim.key)
@@ -72,7 +72,7 @@ fn keep_freeing<'a>(
     let fits = quota::may_move_in(&without, work, &waiter.claim)
         && waiter.finds_vacant(seats)
         && (work.standing.preemption.is_some() || waiter.has_room(seats, Horizon::Now))
-        && pod_rules::allow(waiter, seats, Horizon::NowIgnoringHolds);
+        && pod_rules::allow(waiter, seats, &Outlook::at(Horizon::NowIgnoringHolds));
     let is_guest = work.spec.guest;
     if fits && victims.is_empty() && !is_guest {
         return Some(Draft::start(view, work, seats));

@@ -1,10 +1,10 @@
 //! Room that is kept for a waiter: how long it is kept, and who may take it.
 
 use super::quota::{self, Claim};
-use super::room::Waiter;
-use super::victims;
-use super::{cost, headroom, order, patience, policy, protections};
-use crate::ledger::{Idleness, Rival, Seat, Stay, View};
+use super::room::{Horizon, Outlook, Waiter};
+use super::victims::{self, Choice};
+use super::{cost, headroom, order, patience, pod_rules, policy, protections};
+use crate::ledger::{Idleness, Posting, Rival, Seat, Stay, View};
 use crate::model::*;
 use crate::world::Work;
 
@@ -60,14 +60,37 @@ pub fn may_outrank(waiter: &Waiter, holder: &Work) -> bool {
             < order::place(holder, &order::claim_in_line(waiter.view, holder))
 }
 
-/// When all that a holder waits for should have left. `None` if nothing is leaving.
-pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> Option<Time> {
+/// The leaving runs that a hold on these seats may count on, for their room or under a limit.
+fn leaving_beside<'a>(view: &View<'a>, work: &Work, seats: &[Seat]) -> Vec<&'a Posting> {
     let holders = view.nodes_of(seats).flat_map(|node| view.holders(node));
     let mut others = Vec::from_iter(holders.map(|one| &*one.posting));
     if view.usage(work.account).has_limits() {
         others.extend(view.placed(work.account));
     }
-    let leaving = others.iter().filter(|one| one.stay == Stay::Leaving);
+    others.retain(|one| one.stay == Stay::Leaving);
+    others
+}
+
+/// Whether stopping these victims would cost another waiter its hold, by its rules between pods,
+/// and so spare runs that this waiter counts on too. Each would then undo the other for ever.
+pub fn would_undo_itself(waiter: &Waiter, choice: &Choice) -> bool {
+    let view = waiter.view;
+    let mut gone = Vec::from_iter(choice.victims().map(|one| one.posting.work));
+    gone.sort_unstable();
+    let outlook = Outlook::at(Horizon::LaterIgnoringHolds).with(|one| one.gone = &gone);
+    let loses = |hold: &Posting| {
+        let (without, holder) = (view.without(hold), view.work(hold.work));
+        !pod_rules::allow(&Waiter::new(&without, holder), &hold.seats, &outlook)
+    };
+    let leaving = leaving_beside(view, waiter.work, &choice.seats).into_iter();
+    let could_be_spared = leaving.filter(|one| view.work(one.work).stop().is_none());
+    let mut holds = could_be_spared.filter_map(|one| view.posting(one.preemptor?));
+    holds.any(|hold| hold.stay == Stay::Freeing && hold.form.has_pod_rules && loses(hold))
+}
+
+/// When all that a holder waits for should have left. `None` if nothing is leaving.
+pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> Option<Time> {
+    let leaving = leaving_beside(view, work, seats).into_iter();
     let gone_by = |other: &Work| {
         let run = other.run()?;
         Some(match (&run.stop, &run.save) {

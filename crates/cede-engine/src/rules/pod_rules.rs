@@ -38,10 +38,10 @@ struct Count {
 /// Whether the rules between pods still allow the seats that a waiter holds, with the pods bound in
 /// any order at all. Other holds should not count: of two that cannot both start, the first to be
 /// ready does.
-pub fn allow(waiter: &Waiter, seats: &[Seat], horizon: Horizon) -> bool {
+pub fn allow(waiter: &Waiter, seats: &[Seat], outlook: &Outlook) -> bool {
     let (view, sets) = (waiter.view, &waiter.form.sets);
     let allow_set = |set: usize| {
-        let mut rules = PodRules::new(waiter, set, &Outlook::at(horizon), &[]);
+        let mut rules = PodRules::new(waiter, set, outlook, &[]);
         let is_first = rules.is_first();
         for seat in seats {
             let (other, node) = (&sets[seat.set].shape, view.node(seat.node));
