@@ -302,20 +302,15 @@ impl<'a> Exact<'a> {
         split.or(for_limit.first().copied())
     }
 
-    /// Spares, the dearest first, each victim that the placement can do without.
+    /// Spares each victim that the sites in use can do without.
     fn drop_unneeded(&self, victims: &mut Vec<usize>, used: &[(&Site, &Load)]) {
-        let (problem, candidates) = (self.problem, self.candidates);
-        victims.sort_by_key(|one| candidates[*one].score);
-        for at in (0..victims.len()).rev() {
-            let spared = victims.remove(at);
-            let still_fits = |(site, load): &(&Site, &Load)| {
+        let problem = self.problem;
+        problem.spare_needless(victims, |spared, rest| {
+            used.iter().all(|(site, load)| {
                 site.stakes.iter().all(|stake| stake.candidate != spared)
-                    || problem.takes(&problem.freed(site, |one| victims.contains(&one)), load)
-            };
-            if !(used.iter().all(still_fits) && candidates.over_limit_without(victims).is_empty()) {
-                victims.insert(at, spared);
-            }
-        }
+                    || problem.takes(&problem.freed(site, |one| rest.contains(&one)), load)
+            })
+        });
     }
 }
 

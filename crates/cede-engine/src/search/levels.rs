@@ -190,7 +190,7 @@ impl<'a> Problem<'a> {
     }
 
     /// A run has no stake where a reservation shelters it. If it goes for another of its nodes, it
-    /// may leave more there than the reservation takes back, and so spare others, the dearest first.
+    /// may leave more there than the reservation takes back, and so spare others.
     fn spare_beside_reservations(&self, seats: &Seats, victims: &mut Vec<usize>) {
         let (waiter, candidates) = (self.waiter, &self.candidates);
         let has_sheltered_victim = |node: &NodeState| {
@@ -202,17 +202,11 @@ impl<'a> Problem<'a> {
         if waiter.form.has_pod_rules || !waiter.view.nodes_of(seats).any(has_sheltered_victim) {
             return;
         }
-        victims.sort_by_key(|one| candidates[*one].score);
-        for at in (0..victims.len()).rev() {
-            let spared = victims.remove(at);
-            let gone = candidates.workloads(victims);
+        self.spare_needless(victims, |_, rest| {
+            let gone = candidates.workloads(rest);
             let outlook = Outlook::at(Horizon::Later).with(|one| one.gone = &gone);
-            if !waiter.has_room_in(seats, &outlook)
-                || !candidates.over_limit_without(victims).is_empty()
-            {
-                victims.insert(at, spared);
-            }
-        }
+            waiter.has_room_in(seats, &outlook)
+        });
     }
 
     fn choice(&self, solution: Solution, level: Level, exact: bool) -> Choice<'a> {

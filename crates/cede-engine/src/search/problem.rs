@@ -181,6 +181,23 @@ impl<'a> Problem<'a> {
             .sum()
     }
 
+    /// Spares, the dearest first, each victim that the waiter can do without. `has_room` is given
+    /// the one to spare and the rest.
+    pub fn spare_needless(
+        &self,
+        victims: &mut Vec<usize>,
+        has_room: impl Fn(usize, &[usize]) -> bool,
+    ) {
+        let candidates = &self.candidates;
+        victims.sort_by_key(|one| candidates[*one].score);
+        for at in (0..victims.len()).rev() {
+            let spared = victims.remove(at);
+            if !(has_room(spared, victims) && candidates.over_limit_without(victims).is_empty()) {
+                victims.insert(at, spared);
+            }
+        }
+    }
+
     /// How many pods of each set these seats put on the site.
     pub fn load_on(&self, site: &Site, seats: &[Seat]) -> Load {
         let mut load = Load::from_elem(0, self.demands.len());
