@@ -68,6 +68,11 @@ impl Engine {
         &self.state.withdrawn
     }
 
+    /// What the last plan adds to the records of preemptions, beside its [`Plan::timeline`].
+    pub fn remarks(&self) -> &[Remark] {
+        &self.state.remarks
+    }
+
     /// Waiting workloads whose main reason has changed since this was last called. Call it after a
     /// plan, and again soon while [`Self::owes_reasons`].
     pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {

@@ -75,6 +75,7 @@ impl State {
                 }
                 Finding::WatchEnded(work) => world.edit_work(work).watch = None,
                 Finding::WithdrawalHeard(work) => world.edit_work(work).withdrawal = None,
+                Finding::FatesHeard(work) => world.edit_work(work).fates = Vec::new(),
                 Finding::Meter(account, meter, spent) => {
                     world.accounts[account].unmetered.clear();
                     world.set_spent(account, spent);
@@ -97,6 +98,7 @@ impl State {
         ruling.timeline = draft.timeline;
         outbox.add(ruling, draft.actions, draft.notices);
         self.withdrawn.extend(draft.withdrawn);
+        self.remarks.extend(draft.remarks);
         self.post_changes(draft.now);
     }
 

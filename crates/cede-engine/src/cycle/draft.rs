@@ -19,6 +19,7 @@ pub struct Draft {
     /// Only those that the plan's final standings bear out are issued.
     pub actions: Vec<Action>,
     pub withdrawn: Vec<WithdrawnRun>,
+    pub remarks: Vec<Remark>,
 }
 
 /// What a ruling changes in the world beside standings.
@@ -28,6 +29,7 @@ pub enum Finding {
     /// The readings of a run's cards say nothing of its next run.
     WatchEnded(WorkKey),
     WithdrawalHeard(WorkKey),
+    FatesHeard(WorkKey),
     /// The meter if it is to be stored, and whether the budget is spent.
     Meter(AccountKey, Option<Meter>, bool),
     Booking(String, Result<Booking, Conflict>),
@@ -44,6 +46,7 @@ impl Draft {
             notices: Vec::new(),
             actions: Vec::new(),
             withdrawn: Vec::new(),
+            remarks: Vec::new(),
         }
     }
 
@@ -100,6 +103,14 @@ impl Draft {
     pub fn record_for(&mut self, why: &StopCause, step: Step) {
         if let Some((preemption, _)) = why.preemption() {
             self.record(preemption, step);
+        }
+    }
+
+    /// Puts a victim's fate on the record of the preemption behind its stop, if there is one.
+    pub fn remark(&mut self, work: &Work, why: &StopCause, fate: Fate) {
+        if let Some((preemption, _)) = why.preemption() {
+            let remark = Remark::new(preemption.clone(), self.now, work.id().clone(), fate);
+            self.remarks.push(remark);
         }
     }
 

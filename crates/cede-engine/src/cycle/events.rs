@@ -97,6 +97,19 @@ impl State {
                 }
             }
             Fact::StopRefused(id) => self.take_back_stop(&id, now),
+            Fact::OnStop { workload, keeps } => self.world.set_on_stop(workload, keeps),
+            Fact::Stopped { workload, fate } => {
+                if let Some(work) = self.work(&workload)
+                    && work.stop().is_some()
+                    && !work.fates.contains(&fate)
+                {
+                    self.world.edit_work(work.key).fates.push(fate);
+                }
+            }
+            Fact::MoveMaxLoss(most) => self.world.set_move_max_loss(most),
+            Fact::RefusesMoves { project, refuses } => {
+                self.world.set_refuses_moves(&project, refuses)
+            }
             Fact::Gated { workload, any } => {
                 // Only an edit of the workload reads this, so it wakes nothing.
                 if let Some(work) = self.world.by_id.get(&workload) {

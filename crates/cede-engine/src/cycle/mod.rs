@@ -24,7 +24,7 @@ use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Reads, View};
 use crate::memo::{Floors, Lines, Lookouts, Memo};
-use crate::model::{Effort, OrderedPlan, Span, Time, WithdrawnRun};
+use crate::model::{Effort, OrderedPlan, Remark, Span, Time, WithdrawnRun};
 use crate::world::{AccountKey, Change, NodeKey, WorkKey, World};
 use agenda::{Agenda, Task};
 use draft::Draft;
@@ -53,6 +53,7 @@ pub struct State {
     outbox: Outbox,
     /// By the last plan.
     pub withdrawn: Vec<WithdrawnRun>,
+    pub remarks: Vec<Remark>,
     /// The last plan left work to the next.
     pub is_unfinished: bool,
     /// For `explain`, which keeps the reasons up to date: the workloads that have changed, and
@@ -70,6 +71,8 @@ impl State {
     /// The rulings are listed only if `in_order`.
     pub fn plan(&mut self, now: Time, in_order: bool) -> OrderedPlan {
         self.withdrawn.clear();
+        self.remarks.clear();
+        self.world.announced.clear();
         self.outbox.begin(&self.world, in_order);
         if !self.effort.memo {
             self.rebuild_ledger();

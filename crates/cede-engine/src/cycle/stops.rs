@@ -1,6 +1,6 @@
 //! Sees a run out: ordered to leave, asked to save, saved or timed out, stopping, gone.
 
-use super::draft::{self, Draft};
+use super::draft::{self, Draft, Finding};
 use crate::ledger::{Posting, View};
 use crate::model::*;
 use crate::rules::checkpoints::{self, Departure};
@@ -111,11 +111,15 @@ pub fn ask_in_turn(view: &View) -> Option<Draft> {
 
 /// A stopped run's pods are gone, so its room is free and it waits again.
 pub fn vacate(view: &View, work: &Work, posting: &Posting, stop: &Stop) -> Draft {
-    let lost = posting.clock.lost_by(stop);
+    let (lost, until) = if checkpoints::has_kept_its_work(view, work) {
+        (view.now - stop.since, view.now)
+    } else {
+        (posting.clock.lost_by(stop), stop.since)
+    };
     let ran = posting
         .clock
         .started
-        .map_or(Span::ZERO, |started| stop.since - started);
+        .map_or(Span::ZERO, |started| until - started);
     let mut draft = Draft::edit(view, RulingKind::Vacate, work, |standing| {
         let before = standing
             .last_stop
@@ -131,6 +135,10 @@ pub fn vacate(view: &View, work: &Work, posting: &Posting, stop: &Stop) -> Draft
             (None, Some(view.now), None);
     });
     draft.record_released(work, stop, Cost::of(posting.weight, lost));
+    for fate in &work.fates {
+        draft.remark(work, &stop.why, fate.clone());
+    }
+    draft.findings.push(Finding::FatesHeard(work.key));
     draft
 }
 

@@ -80,7 +80,7 @@ pub struct Clock {
     /// The later of its start and its last checkpoint that counts. `None` while it has nothing to
     /// lose.
     pub unsaved_since: Option<Time>,
-    /// How long it takes to save on request, if its word on that counts.
+    /// How long it takes to keep its work when it has to go, if its word on that counts.
     pub save: Option<Span>,
     pub restore: Span,
 }

@@ -101,9 +101,27 @@ pub enum Fact {
     },
     /// A disruption budget keeps the driver from stopping a workload. Repeat it while that lasts.
     StopRefused(WorkloadId),
+    /// How a workload keeps its work when it is stopped. This may come in the same moment as the
+    /// workload's first [`Event::Workload`], and holds until it is given again or the workload goes.
+    OnStop {
+        workload: WorkloadId,
+        keeps: Option<super::OnStop>,
+    },
+    /// What became of a run that is stopping. Give it no later than the [`Event::Presence`] which
+    /// shows its pods gone.
+    Stopped {
+        workload: WorkloadId,
+        fate: super::Fate,
+    },
+    /// The most that a workload may lose by being moved for a waiter that may not stop it. 0 turns
+    /// such moves off. Until this is given, it is [`Self::DEFAULT_MOVE_MAX_LOSS`].
+    MoveMaxLoss(super::Span),
+    /// Whether a project refuses to have its work moved for a waiter that may not stop it.
+    RefusesMoves { project: String, refuses: bool },
 }
 
 impl Fact {
     /// Since when a fenced node has been silent: for longer than any wait.
     pub const FENCED: Time = Time(0);
+    pub const DEFAULT_MOVE_MAX_LOSS: super::Span = super::Span::minutes(15);
 }

@@ -94,6 +94,16 @@ pub fn has_saved_since(view: &View, work: &Work, asked: Time) -> bool {
     cost::last_claimed_checkpoint(view, work).is_some_and(|(at, _)| at >= asked)
 }
 
+/// Whether a stopping run's driver has seen it keep its work. As with the annotation, a save that
+/// nobody has verified does not count where contents are required.
+pub fn has_kept_its_work(view: &View, work: &Work) -> bool {
+    let counts = |fate: &Fate| match fate {
+        Fate::SavedOnSigterm => cost::required_contents(view, work).is_empty(),
+        _ => fate.keeps_work(),
+    };
+    work.fates.iter().any(counts)
+}
+
 /// Whether a departing run has had its chance to save.
 pub fn is_ready_to_stop(view: &View, work: &Work, departure: &Departure) -> bool {
     match work.run().and_then(|run| run.save.as_ref()) {

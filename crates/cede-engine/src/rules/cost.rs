@@ -1,7 +1,7 @@
 //! What stopping a workload would throw away, and how long stopping it takes.
 
 use crate::ledger::{Clock, Posting, Seat, View};
-use crate::model::{Cost, Dimension, Span, Stop, Time};
+use crate::model::{Cost, Dimension, OnStop, Span, Stop, Time};
 use crate::world::{Amount, Form, Work, narrow, times};
 
 impl Clock {
@@ -71,8 +71,16 @@ pub fn clock(view: &View, work: &Work) -> Clock {
         let last_saved = last_checkpoint(view, work).map(|(at, _)| at);
         clock.unsaved_since = clock.started.max(last_saved);
     }
-    if !saved.distrusted {
-        clock.save = save_time(view, work);
+    match work.on_stop {
+        Some(OnStop::Freezes(copying)) => {
+            clock.restore = capped(view, copying);
+            clock.save = Some(clock.restore);
+        }
+        _ if saved.distrusted => {}
+        Some(OnStop::Saves(takes)) if required_contents(view, work).is_empty() => {
+            clock.save = save_time(view, work).or(Some(capped(view, takes)));
+        }
+        _ => clock.save = save_time(view, work),
     }
     clock
 }
@@ -82,8 +90,18 @@ fn capped(view: &View, declared: Span) -> Span {
     declared.min(view.settings.declared_time_cap)
 }
 
+/// How long it takes to save on request. Work that is to be frozen has no need to.
 pub fn save_time(view: &View, work: &Work) -> Option<Span> {
-    work.declared.checkpoint_time.map(|time| capped(view, time))
+    let takes = work.declared.checkpoint_time;
+    let takes = takes.filter(|_| freeze_time(view, work).is_none());
+    takes.map(|time| capped(view, time))
+}
+
+fn freeze_time(view: &View, work: &Work) -> Option<Span> {
+    match work.on_stop? {
+        OnStop::Freezes(copying) => Some(capped(view, copying)),
+        OnStop::Saves(_) => None,
+    }
 }
 
 /// The last checkpoint that counts, and whether it was reported rather than annotated.
@@ -116,9 +134,11 @@ pub fn save_allowance(view: &View, work: &Work) -> Option<Span> {
     Some(save_time(view, work)? * 2 + view.settings.save_margin)
 }
 
-/// How long a run's pods get to be gone.
+/// How long a run's pods get to be gone. A freeze that fails is followed by the usual stop.
 pub fn stop_allowance(view: &View, work: &Work) -> Span {
-    capped(view, work.spec.grace) + view.settings.stop_margin
+    freeze_time(view, work).unwrap_or_default() * 2
+        + capped(view, work.spec.grace)
+        + view.settings.stop_margin
 }
 
 /// From the decision to stop a run until its room is free, at the most.

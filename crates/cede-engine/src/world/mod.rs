@@ -74,6 +74,7 @@ pub struct Account {
     pub unmetered: Vec<(Time, Amount)>,
     /// Its monthly GPU-hours were spent when the meter was last read.
     pub spent: bool,
+    pub refuses_moves: bool,
 }
 
 /// A pod that belongs to no workload. It takes room, and is never stopped.
@@ -90,6 +91,9 @@ pub struct World {
     pub settings: Settings,
     pub lost_after: Option<Span>,
     pub force_after: Option<Span>,
+    move_max_loss: Option<Span>,
+    /// Each [`Fact::OnStop`] since the last plan, since a fact comes before its workload's event.
+    pub announced: BTreeMap<WorkloadId, Option<OnStop>>,
     pub classes: Classes,
     pub catalogue: Catalogue,
     pub forms: Forms,
@@ -124,6 +128,24 @@ impl World {
     pub fn set_lost_after(&mut self, after: Span) {
         if self.lost_after.replace(after) != Some(after) {
             self.changes.extend(self.nodes.keys().map(Change::Node));
+        }
+    }
+
+    pub fn move_max_loss(&self) -> Span {
+        self.move_max_loss.unwrap_or(Fact::DEFAULT_MOVE_MAX_LOSS)
+    }
+
+    pub fn set_move_max_loss(&mut self, most: Span) {
+        if most != self.move_max_loss() {
+            self.move_max_loss = Some(most);
+            self.changes.push(Change::Everything);
+        }
+    }
+
+    pub fn set_refuses_moves(&mut self, project: &str, refuses: bool) {
+        let key = self.account_key(project);
+        if std::mem::replace(&mut self.accounts[key].refuses_moves, refuses) != refuses {
+            self.note_project(key);
         }
     }
 

@@ -20,6 +20,9 @@ pub struct Work {
     pub standing: Arc<Standing>,
     pub presence: Presence,
     pub has_gated_pods: bool,
+    pub on_stop: Option<OnStop>,
+    /// What its driver has said of the stop that is under way.
+    pub fates: Vec<Fate>,
     pub withdrawal: Option<Box<Withdrawal>>,
     /// `None` until its cards are first sampled.
     pub watch: Option<Box<IdleWatch>>,
@@ -184,6 +187,7 @@ impl World {
         } else {
             self.by_id.insert(spec.id.clone(), key);
             self.works[key].standing = self.first_standing.clone();
+            self.works[key].on_stop = self.announced.get(&spec.id).copied().flatten();
         }
         let account = self.account_key(&spec.project);
         let work = &mut self.works[key];
@@ -211,6 +215,15 @@ impl World {
             self.node_key(&slot.node);
         }
         self.edit_work(key).standing = standing;
+    }
+
+    pub fn set_on_stop(&mut self, id: WorkloadId, keeps: Option<OnStop>) {
+        if let Some(key) = self.by_id.get(&id).copied()
+            && self.works[key].on_stop != keeps
+        {
+            self.edit_work(key).on_stop = keeps;
+        }
+        self.announced.insert(id, keeps);
     }
 
     pub fn set_presence(&mut self, key: WorkKey, presence: Presence) {
