@@ -61,6 +61,7 @@ impl Engine {
 
     pub fn set_effort(&mut self, effort: Effort) {
         self.state.effort = effort;
+        self.state.world.moves_are_off = effort.moves_every.is_none();
     }
 
     /// The runs that the last plan withdrew after they had started, for the history.

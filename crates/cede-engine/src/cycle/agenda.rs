@@ -25,17 +25,19 @@ pub enum Task {
     Place(LineKey),
     Serve(LineKey),
     HoldForStarved,
+    Move,
     Grow,
     /// Victims stop last, since their preemptor may yet find other room.
     StopVictims(WorkKey),
 }
 
 impl Task {
-    pub const OF_CLUSTER: [Self; 5] = [
+    pub const OF_CLUSTER: [Self; 6] = [
         Self::Book,
         Self::Clear,
         Self::AskToSave,
         Self::HoldForStarved,
+        Self::Move,
         Self::Grow,
     ];
 

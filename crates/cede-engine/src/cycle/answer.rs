@@ -10,7 +10,7 @@ use crate::rules::candidates::Terms;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Level, Rights, Tier};
-use crate::rules::{headroom, holds};
+use crate::rules::{headroom, holds, moves};
 use crate::search::{self, Found, Indexes, Ranking, Seeker};
 use crate::world::{Amount, Work, narrow};
 
@@ -94,6 +94,27 @@ pub fn answer<'a>(
         Some(card) => case.on_either_cards(card),
         None => case.decide(depth),
     }
+}
+
+/// For a waiter that [`answer`] has left waiting: whether moves let it start. It is patient if the
+/// time may change that.
+pub fn with_moves<'a>(view: &View<'a>, work: &'a Work, indexes: &mut dyn Indexes) -> Answer {
+    let waiter = &Waiter::new(view, work);
+    let mut case = Case::new(waiter, victims::rights(view, work, &waiter.claim), indexes);
+    let victims = case.cheapest(|_| ());
+    let victims = victims.filter(|choice| choice.level.tier < Tier::Protected);
+    let moved = case.moves_instead_of(victims.as_ref());
+    if let Some(choice) = &moved {
+        let prospects = || search::prospects(waiter, choice, case.wait.deadline);
+        if let Judgement::Go(grounds) = patience::judge(waiter, case.wait, choice, prospects) {
+            return Answer::Go(case.take(choice, grounds));
+        }
+    }
+    let why = match moved.or(victims) {
+        Some(_) => Why::Patient(Vec::new(), Awaited::CheaperRoom),
+        None => Why::NoRoom,
+    };
+    Answer::Wait(why, None)
 }
 
 /// A guest is started by its own scheduler, and may need victims again if that is too slow.
@@ -269,6 +290,18 @@ impl<'a, 'i> Case<'a, 'i> {
         Answer::Wait(why, Some(lookout))
     }
 
+    /// Room with moves, where there are no victims or it spares enough of what they would lose.
+    fn moves_instead_of(&self, victims: Option<&Choice<'a>>) -> Option<Choice<'a>> {
+        let waiter = self.waiter;
+        if !moves::may_ask(waiter.view, &waiter.claim, &self.terms.rights)
+            || victims.is_some_and(|victims| !moves::is_dear(waiter, victims))
+        {
+            return None;
+        }
+        let moved = search::with_moves(waiter, self.terms, victims)?;
+        (!holds::would_undo_itself(waiter, &moved)).then_some(moved)
+    }
+
     /// Takes the cheapest victims, or waits for a cheaper start.
     fn weigh(&mut self, choice: &Choice<'a>) -> Answer {
         let (waiter, wait) = (self.waiter, self.wait);
@@ -283,7 +316,14 @@ impl<'a, 'i> Case<'a, 'i> {
                 // Rules between pods read every node, so this needs no lookout.
                 return Answer::Wait(Why::NoRoom, None);
             }
-            Judgement::Go(grounds) => return Answer::Go(self.take(choice, grounds)),
+            Judgement::Go(grounds) => {
+                if let Some(moved) = self.moves_instead_of(Some(choice))
+                    && let Judgement::Go(grounds) = patience::judge(waiter, wait, &moved, Vec::new)
+                {
+                    return Answer::Go(self.take(&moved, grounds));
+                }
+                return Answer::Go(self.take(choice, grounds));
+            }
             Judgement::Wait(awaited, until) => (awaited, self.stays_cheapest(choice, until)),
         };
         waiter.view.reached(until);

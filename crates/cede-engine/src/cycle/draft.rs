@@ -101,15 +101,15 @@ impl Draft {
 
     /// Records a step on the preemption behind a stop, if there is one.
     pub fn record_for(&mut self, why: &StopCause, step: Step) {
-        if let Some((preemption, _)) = why.preemption() {
-            self.record(preemption, step);
+        if let Some(preemption) = why.preemption() {
+            self.record(&preemption, step);
         }
     }
 
     /// Puts a victim's fate on the record of the preemption behind its stop, if there is one.
     pub fn remark(&mut self, work: &Work, why: &StopCause, fate: Fate) {
-        if let Some((preemption, _)) = why.preemption() {
-            let remark = Remark::new(preemption.clone(), self.now, work.id().clone(), fate);
+        if let Some(preemption) = why.preemption() {
+            let remark = Remark::new(preemption, self.now, work.id().clone(), fate);
             self.remarks.push(remark);
         }
     }
@@ -200,7 +200,7 @@ pub fn preemption_id(view: &View, subject: &Work, count: i64) -> PreemptionId {
 }
 
 /// A victim, as a decision records it.
-pub fn victim(work: &Work, chosen: Chosen) -> Victim {
+pub fn victim(view: &View, work: &Work, chosen: Chosen) -> Victim {
     Victim {
         workload: work.id().clone(),
         project: work.spec.project.clone(),
@@ -208,7 +208,10 @@ pub fn victim(work: &Work, chosen: Chosen) -> Victim {
         class: work.class_name().into(),
         gpus: narrow(chosen.posting.share.gpus()),
         cause: chosen.cause,
-        predicted: chosen.cost,
+        predicted: match chosen.cause {
+            Cause::Idle => Cost::ZERO,
+            _ => chosen.posting.cost(view.now),
+        },
         overridden: chosen.breaches,
     }
 }

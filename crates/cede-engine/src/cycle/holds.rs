@@ -20,9 +20,12 @@ fn release(view: &View, work: &Work, outcome: Outcome) -> Draft {
 /// Ends a hold that no longer stands, or starts its waiter in it.
 pub fn keep<'a>(view: &View<'a>, work: &'a Work) -> Option<Draft> {
     let (hold, posting) = work.standing.hold.as_ref().zip(view.posting(work.key))?;
+    if work.run().is_some() {
+        return super::moves::keep_destination(view, work, hold, posting);
+    }
     let mut sets = work.form.sets.iter().zip(0..);
     let is_as_asked = sets.all(|(set, at)| pods_of(&posting.seats, at) == u64::from(set.fewest));
-    if !is_as_asked || work.run().is_some() || order::ineligible(view, work).is_some() {
+    if !is_as_asked || order::ineligible(view, work).is_some() {
         return Some(release(view, work, Outcome::PreemptorGone));
     }
     if hold.kind == HoldKind::Freeing {

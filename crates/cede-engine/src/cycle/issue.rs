@@ -64,7 +64,13 @@ impl Outbox {
                 preemption,
                 ..
             } = &*work.standing;
-            (run.is_some() || hold.is_some(), preemption.is_none())
+            // A run that is to move must be stored as such before it is stored as a victim.
+            let moves = run.is_some() && hold.is_some();
+            (
+                run.is_some() || hold.is_some(),
+                !moves,
+                preemption.is_none(),
+            )
         });
         let mut plan = std::mem::take(&mut self.plan);
         (plan.changed, plan.next) = (

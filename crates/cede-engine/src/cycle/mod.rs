@@ -13,6 +13,7 @@ mod events;
 mod growth;
 mod holds;
 mod issue;
+mod moves;
 mod posting;
 mod preemption;
 mod queue;
@@ -51,6 +52,8 @@ pub struct State {
     moved_projects: BTreeSet<AccountKey>,
     changed_nodes: BTreeSet<NodeKey>,
     outbox: Outbox,
+    /// When the first waiters are next looked at for moves, once something has called for that.
+    next_round: Option<Time>,
     /// By the last plan.
     pub withdrawn: Vec<WithdrawnRun>,
     pub remarks: Vec<Remark>,
@@ -115,6 +118,7 @@ impl State {
                 let lines = self.agenda.starved.iter();
                 holds::for_starved(view, lines.map(|(_, line)| self.lines.all[*line].head()))
             }
+            Task::Move => self.look_for_moves(reads, now),
             Task::Grow => growth::grow(view),
             Task::StopVictims(work) => stops::stop_victims(view, view.work(work)),
         }

@@ -16,17 +16,19 @@ impl Case<'_, '_> {
         let victims = Vec::from_iter(choice.victims().map(|one| view.work(one.posting.work)));
         let deadline = holds::deadline(view, work, &choice.seats, &victims);
         let mut draft = Draft::new(view, RulingKind::Take);
-        draft.standing(work).hold = Some(Hold {
-            slots: view.slots(&choice.seats),
+        let hold = |seats: &[Seat]| Hold {
+            slots: view.slots(seats),
             kind: HoldKind::Freeing,
             deadline: deadline.unwrap_or(view.now + view.settings.stop_margin),
-        });
+        };
+        draft.standing(work).hold = Some(hold(&choice.seats));
         for outranked in choice.chosen.iter().filter(|one| !one.posting.stay.runs()) {
             draft.drop_hold(view, view.work(outranked.posting.work), Outcome::Outranked);
         }
         if victims.is_empty() {
             return draft;
         }
+        let id = draft::preemption_id(view, work, work.standing.preemptions.into());
         let (mut targets, mut records) = (Vec::new(), Vec::new());
         for (one, victim) in choice.victims().zip(victims) {
             targets.push(Target {
@@ -35,7 +37,13 @@ impl Case<'_, '_> {
                 cause: one.cause,
                 ask: checkpoints::asks_victim(view, victim),
             });
-            records.push(draft::victim(victim, one.clone()));
+            records.push(draft::victim(view, victim, one.clone()));
+            if let Some(seat) = one.moves_to {
+                draft.standing(victim).hold = Some(hold(&[seat]));
+                let [from, to] = [&one.posting.seats[..], &[seat]].map(|at| view.node_names(at));
+                let fate = Fate::Moved { from, to };
+                (draft.remarks).push(Remark::new(id.clone(), view.now, victim.id().clone(), fate));
+            }
         }
         let decision = Decision {
             preemptor: work.id().clone(),
@@ -50,7 +58,7 @@ impl Case<'_, '_> {
             respected: self.respected(choice),
             exact: choice.exact,
         };
-        let id = draft::preemption_id(view, work, work.standing.preemptions.into());
+
         draft.record(&id, Step::Decided(Box::new(decision)));
         let standing = draft.standing(work);
         standing.preemptions = standing.preemptions.saturating_add(1);

@@ -142,6 +142,7 @@ impl State {
     }
 
     fn move_line(&mut self, key: LineKey, old: Option<&Stance>, new: Option<&Stance>) {
+        self.call_for_moves();
         if self.agenda.move_line(key, old, new) {
             self.ledger.changed.push(Query::Starved);
         }
@@ -149,6 +150,7 @@ impl State {
 
     /// Answers a line's head. If that must wait, the line sleeps with a lookout or is deferred.
     pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
+        self.call_for_moves();
         let view = &View::new(&self.world, &self.ledger, reads, now);
         let depth = self.depth();
         let line = &mut self.lines.all[key];

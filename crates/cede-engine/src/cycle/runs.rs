@@ -96,7 +96,7 @@ fn note_running(view: &View, work: &Work, posting: &Posting) -> Option<Draft> {
     let started = Some(since.max(run.admitted).min(view.now));
     let mut draft = Draft::edit_run(view, RulingKind::Note, work, |run| run.started = started);
     draft.end_preemption(view, work, Outcome::PreemptorRunning);
-    if let Some((preemption, _)) = work.last_preemption() {
+    if let Some(preemption) = &work.last_preemption() {
         let (victim, restore_cost) = (
             work.id().clone(),
             Cost::of(posting.weight, posting.clock.restore),

@@ -4,7 +4,7 @@ use super::draft::{self, Draft, Finding};
 use crate::ledger::{Posting, View};
 use crate::model::*;
 use crate::rules::checkpoints::{self, Departure};
-use crate::rules::{cost, holds, protections, victims};
+use crate::rules::{cost, holds, moves, protections, victims};
 use crate::world::{Work, narrow};
 
 /// Has a run leave because a rule says so, with no workload waiting for its room. `exact` says
@@ -27,6 +27,7 @@ pub fn order(
         cause,
         cost,
         breaches,
+        moves_to: None,
     };
     let decision = Decision {
         project: by.parts().map_or("", |(project, ..)| project).into(),
@@ -35,7 +36,7 @@ pub fn order(
         gpus: 0,
         nodes: view.node_names(&posting.seats),
         waited: Span::ZERO,
-        victims: vec![draft::victim(work, chosen)],
+        victims: vec![draft::victim(view, work, chosen)],
         grounds: Grounds::Rule,
         alternatives: Vec::new(),
         respected: Vec::new(),
@@ -91,7 +92,8 @@ pub fn ask_in_turn(view: &View) -> Option<Draft> {
     if saving >= view.settings.concurrent_saves.max(1) as usize {
         return None;
     }
-    let work = view.work(next?);
+    let mut next = next.map(|work| view.work(work));
+    let work = next.find(|work| !moves::is_held_up(view, work))?;
     let (why, deadline) = (
         checkpoints::departure(view, work)?.why,
         checkpoints::save_deadline(view, work),
@@ -206,9 +208,9 @@ impl Draft {
         };
         self.withdrawn.extend(withdrawn_run(view, work, &stop));
         let standing = self.standing(work);
-        if let Some((_, cause)) = why.preemption() {
+        if why.preemption().is_some() {
             standing.interruptions = standing.interruptions.saturating_add(1);
-            standing.parked |= cause == Cause::Idle;
+            standing.parked |= why.cause() == Some(Cause::Idle);
         }
         if let Some(run) = &mut standing.run {
             (run.stop, run.save) = (Some(stop), None);
@@ -256,7 +258,8 @@ fn withdrawn_run(view: &View, work: &Work, stop: &Stop) -> Option<WithdrawnRun> 
         view.posting(work.key)?,
         WithdrawalCause::from_words(why),
     );
-    if run.started.is_none() || cause == WithdrawalCause::Cancelled {
+    // A move is on the record of its preemption.
+    if run.started.is_none() || cause == WithdrawalCause::Cancelled || stop.why.is_move() {
         return None;
     }
     let only_node = <[String; 1]>::try_from(view.node_names(&posting.seats)).ok();

@@ -106,9 +106,14 @@ impl Ledger {
         let replicas = service.map(|id| self.services.entry(id).or_default());
         books.usage.post(posting, replicas, adds);
         let borrowing = books.list(posting, adds);
-        for seat in &posting.seats {
-            (self.nodes).post(&world.catalogue, posting, *seat, borrowing, adds);
-            self.changed.push(Query::Room(seat.node));
+        if let Some(arrival) = &posting.arrival {
+            books.usage.post(arrival, None, adds);
+        }
+        for posting in std::iter::once(posting).chain(&posting.arrival) {
+            for seat in &posting.seats {
+                (self.nodes).post(&world.catalogue, posting, *seat, borrowing, adds);
+                self.changed.push(Query::Room(seat.node));
+            }
         }
         self.changed.push(Query::Usage(posting.account));
         if posting.lasts() || !posting.preemptible {

@@ -304,7 +304,8 @@ impl Nodes {
 
     pub fn renew_holder(&mut self, node: NodeKey, posting: &Arc<Posting>) {
         let holders = self.all[node].holders.iter_mut();
-        for holder in holders.filter(|holder| holder.work == posting.work) {
+        let is_its = |one: &&mut Holder| (one.work, one.stay) == (posting.work, posting.stay);
+        for holder in holders.filter(is_its) {
             (holder.posting, holder.rival) = (posting.clone(), posting.rival());
         }
     }

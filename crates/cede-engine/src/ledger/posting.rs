@@ -83,6 +83,8 @@ pub struct Clock {
     /// How long it takes to keep its work when it has to go, if its word on that counts.
     pub save: Option<Span>,
     pub restore: Span,
+    /// What counts on top of its loss in the choice of victims, for having been stopped so often.
+    pub wear: Span,
 }
 
 /// A workload that runs or holds room.
@@ -109,6 +111,8 @@ pub struct Posting {
     pub form: Arc<Form>,
     pub seats: Seats,
     pub listed: Listed,
+    /// The room that a run is being moved to. It fills the quota meanwhile, and nobody may take it.
+    pub arrival: Option<Arc<Posting>>,
 }
 
 /// What puts a posting in the ledger's indexes.
@@ -158,11 +162,22 @@ impl Posting {
             && self.preemptible == other.preemptible
             && (self.share, self.form.id) == (other.share, other.form.id)
             && (&self.seats, &self.service) == (&other.seats, &other.service)
+            && match (&self.arrival, &other.arrival) {
+                (Some(own), Some(others)) => own.takes_the_same_as(others),
+                (own, others) => own.is_none() && others.is_none(),
+            }
     }
 
     /// Whether its room is still taken once every Job has ended.
     pub fn lasts(&self) -> bool {
         self.stay == Stay::Stuck || self.service.is_some() && self.stay.fills_quota()
+    }
+
+    pub fn amount_on(&self, node: NodeKey, res: Res) -> Amount {
+        let amount =
+            |seat: &Seat| self.form.sets[seat.set].requested(res) * Amount::from(seat.pods);
+        let here = self.seats.iter().filter(|seat| seat.node == node);
+        here.map(amount).sum()
     }
 
     pub fn gpus_on(&self, node: NodeKey) -> Amount {

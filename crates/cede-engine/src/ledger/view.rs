@@ -65,6 +65,15 @@ impl<'a> View<'a> {
         view
     }
 
+    pub const fn looks_for_moves(&self) -> bool {
+        !self.world.moves_are_off
+    }
+
+    /// A change of it makes every rule due.
+    pub fn move_max_loss(&self) -> Span {
+        self.world.move_max_loss()
+    }
+
     /// Whether a time has come. If not, the reader is due again when it does.
     pub fn reached(&self, at: Time) -> bool {
         if self.now < at {
@@ -345,9 +354,9 @@ impl<'a> View<'a> {
         keys.iter().map(|key| self.work(*key))
     }
 
-    /// How many runs are saving, and the next whose turn it is.
-    pub fn saves(&self) -> (usize, Option<WorkKey>) {
-        let next = self.ledger.to_ask.first().map(|(.., work)| *work);
+    /// How many runs are saving, and those that wait for their turn, in order.
+    pub fn saves(&self) -> (usize, impl Iterator<Item = WorkKey> + use<'a>) {
+        let next = self.ledger.to_ask.iter().map(|(.., work)| *work);
         self.read(Query::Saves, (self.ledger.savers.len(), next))
     }
 

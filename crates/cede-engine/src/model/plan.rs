@@ -11,8 +11,8 @@ pub struct Plan {
     /// Each follows from a standing, so a driver that matches the world to standings needs none
     /// replayed.
     pub actions: Vec<Action>,
-    /// Workloads whose standing changed. Those that gave up room come first, and preemptors before
-    /// their victims.
+    /// Workloads whose standing changed. Those that gave up room come first, then runs that are
+    /// being moved, and then preemptors before their other victims.
     pub changed: Vec<WorkloadId>,
     /// Those that changed, by project.
     pub meters: Vec<(String, Meter)>,

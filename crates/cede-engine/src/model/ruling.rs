@@ -1,6 +1,6 @@
 //! A plan as the steps that made it, and how much work the engine may put into one.
 
-use super::{Booking, Entry, Meter, Plan, Standing, WorkloadId};
+use super::{Booking, Entry, Meter, Plan, Span, Standing, WorkloadId};
 
 /// What [`crate::Engine::plan_in_order`] returns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub enum RulingKind {
     Start,
     Grow,
     /// A waiter holds room that is being freed, and chooses the victims that it needs, if any.
-    /// The holds that it outranks end.
+    /// The holds that it outranks end, and the victims that move get holds on their destinations.
     Take,
     /// A waiter that has waited too long holds nodes, and any other such hold ends.
     Hold,
@@ -79,6 +79,9 @@ pub struct Effort {
     /// Once a plan has taken this many steps, searches for victims are left to the next plan.
     /// Waiters past their max wait get as many steps again. A step is about one look at a node.
     pub steps_per_plan: u64,
+    /// How often the first waiters are looked at for moves that would start them. With zero, that is
+    /// done in every plan. With `None`, nothing is ever moved.
+    pub moves_every: Option<Span>,
 }
 
 impl Default for Effort {
@@ -86,6 +89,7 @@ impl Default for Effort {
         Self {
             memo: true,
             steps_per_plan: 200_000,
+            moves_every: Some(Span::minutes(1)),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Checkpoint, Span, Time, WorkloadId};
+use super::{Cause, Checkpoint, Span, Time, WithdrawalCause, WorkloadId};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -21,7 +21,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Standing {
     #[serde(skip_serializing_if = "is_default")]
     pub run: Option<Run>,
-    /// Room kept for it while it waits.
+    /// Room kept for it while it waits, or beside a run, the room that it is being moved to.
     #[serde(skip_serializing_if = "is_default")]
     pub hold: Option<Hold>,
     /// The preemption in flight for it, from the decision until it runs.
@@ -161,11 +161,27 @@ pub enum StopCause {
     },
     /// Its owner suspended it.
     Owner,
-    /// It could not go on where it was placed.
+    /// It could not go on where it was placed, or it is moved. See [`WithdrawalCause`].
     Withdrawn { why: String },
 }
 
 impl StopCause {
+    /// The preemption behind a stop or a move.
+    pub fn preemption(&self) -> Option<PreemptionId> {
+        match self {
+            Self::Preempted { preemption, .. } => Some(preemption.clone()),
+            Self::Withdrawn { why } => match WithdrawalCause::about_move(why)? {
+                WithdrawalCause::Move { preemption, .. } => Some(preemption),
+                _ => None,
+            },
+            Self::Owner => None,
+        }
+    }
+
+    pub fn is_move(&self) -> bool {
+        matches!(self, Self::Withdrawn { why } if WithdrawalCause::about_move(why).is_some())
+    }
+
     /// Whether a stop for this cause goes past every PodDisruptionBudget. A stop for priority or
     /// quota goes past one only where its [`super::Victim::overridden`] says so. A withdrawn
     /// run cannot go on, whatever a budget says, and a drain is reported only once the budgets
@@ -193,6 +209,7 @@ impl fmt::Display for StopCause {
                 f.write_str("; it resumes by itself when there is room")
             }
             Self::Owner => f.write_str("suspended by its owner"),
+            Self::Withdrawn { why } if self.is_move() => f.write_str(why),
             Self::Withdrawn { why } => write!(f, "withdrawn to be placed again: {why}"),
         }
     }

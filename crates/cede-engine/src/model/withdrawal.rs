@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Cost, Time, WorkloadId};
+use super::{Cost, PreemptionId, Time, WorkloadId};
 
 /// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone
 /// writes and reads those.
@@ -25,6 +25,12 @@ pub enum WithdrawalCause {
         card: String,
         fault: String,
     },
+    /// It starts again at once on another node, so that a waiter can have its room.
+    Move {
+        to: String,
+        by: WorkloadId,
+        preemption: PreemptionId,
+    },
     /// Its owner ended it, so it is stopped and not placed again.
     Cancelled,
     Other(String),
@@ -39,9 +45,22 @@ impl WithdrawalCause {
         if why == CANCELLED {
             return Self::Cancelled;
         }
-        Self::about_node(why)
+        Self::about_move(why)
+            .or_else(|| Self::about_node(why))
             .or_else(|| Self::about_card(why))
             .unwrap_or_else(|| Self::Other(why.into()))
+    }
+
+    pub(crate) fn about_move(why: &str) -> Option<Self> {
+        let (to, rest) = why
+            .strip_prefix("moved to ")?
+            .split_once(" to make room for ")?;
+        let (by, preemption) = rest.strip_suffix(')')?.rsplit_once(" (preemption ")?;
+        Some(Self::Move {
+            to: to.into(),
+            by: by.into(),
+            preemption: PreemptionId(preemption.into()),
+        })
     }
 
     fn about_node(why: &str) -> Option<Self> {
@@ -74,6 +93,7 @@ impl WithdrawalCause {
             Self::Drain { .. } => "Drain",
             Self::LostNode { .. } | Self::RemovedNode { .. } => "LostNode",
             Self::FailedCard { .. } => "FailedCard",
+            Self::Move { .. } => "Move",
             Self::Cancelled => "Cancelled",
             Self::Other(_) => "Other",
         }
@@ -85,7 +105,7 @@ impl WithdrawalCause {
             | Self::LostNode { node }
             | Self::RemovedNode { node }
             | Self::FailedCard { node, .. } => Some(node),
-            Self::Cancelled | Self::Other(_) => None,
+            Self::Move { .. } | Self::Cancelled | Self::Other(_) => None,
         }
     }
 }
@@ -99,6 +119,10 @@ impl fmt::Display for WithdrawalCause {
             Self::FailedCard { node, card, fault } => {
                 write!(f, "card {card} of {node} failed: {fault}")
             }
+            Self::Move { to, by, preemption } => write!(
+                f,
+                "moved to {to} to make room for {by} (preemption {preemption})"
+            ),
             Self::Cancelled => f.write_str(CANCELLED),
             Self::Other(why) => f.write_str(why),
         }

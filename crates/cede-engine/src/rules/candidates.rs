@@ -473,6 +473,7 @@ impl<'a> Candidates<'a> {
                 cause: one.cause,
                 cost: Cost(one.score.cost),
                 breaches,
+                moves_to: None,
             }
         };
         let mut chosen = Vec::from_iter(victims.into_iter().map(choose));

@@ -1,6 +1,6 @@
 //! Which reports of a checkpoint count, and who is asked for one before it is stopped.
 
-use super::{cost, holds, patience, policy, protections, quota};
+use super::{cost, holds, moves, patience, policy, protections, quota};
 use crate::ledger::View;
 use crate::model::*;
 use crate::world::Work;
@@ -64,15 +64,25 @@ pub fn departure(view: &View, work: &Work) -> Option<Departure> {
         });
     };
     let preemption = preemptor.standing.preemption.as_ref()?;
-    let why = StopCause::Preempted {
-        preemption: preemption.id.clone(),
-        by: preemptor.id().clone(),
-        cause: target.cause,
+    let (since, preemption, by) = (
+        preemption.decided,
+        preemption.id.clone(),
+        preemptor.id().clone(),
+    );
+    let why = match moves::destination(work).cloned() {
+        Some(to) => StopCause::Withdrawn {
+            why: WithdrawalCause::Move { to, by, preemption }.to_string(),
+        },
+        None => StopCause::Preempted {
+            preemption,
+            by,
+            cause: target.cause,
+        },
     };
     Some(Departure {
         why,
         ask: can_save && target.ask,
-        since: preemption.decided,
+        since,
     })
 }
 
@@ -110,6 +120,6 @@ pub fn is_ready_to_stop(view: &View, work: &Work, departure: &Departure) -> bool
         Some(request) => {
             has_saved_since(view, work, request.asked) || view.reached(request.deadline)
         }
-        None => !departure.ask,
+        None => !departure.ask && !moves::is_held_up(view, work),
     }
 }

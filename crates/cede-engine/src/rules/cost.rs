@@ -10,6 +10,13 @@ impl Clock {
             .map_or(Span::ZERO, |since| (at - since).max(Span::ZERO))
     }
 
+    /// The time that a stop would throw away. Between events it never falls, which the search's
+    /// bounds rely on.
+    pub fn loss(&self, at: Time) -> Span {
+        let unsaved = self.unsaved(at);
+        self.save.map_or(unsaved, |save| save.min(unsaved)) + self.restore
+    }
+
     /// From then on saving on request loses less than stopping at once, so the cost stops rising.
     pub fn levels_off(&self) -> Option<Time> {
         Some(self.unsaved_since? + self.save?)
@@ -26,11 +33,8 @@ impl Clock {
 }
 
 impl Posting {
-    /// Between events a cost never falls, which the search's bounds rely on.
     pub fn cost(&self, at: Time) -> Cost {
-        let unsaved = self.clock.unsaved(at);
-        let lost = self.clock.save.map_or(unsaved, |save| save.min(unsaved));
-        Cost::of(self.weight, lost + self.clock.restore)
+        Cost::of(self.weight, self.clock.loss(at))
     }
 }
 
@@ -65,6 +69,7 @@ pub fn clock(view: &View, work: &Work) -> Clock {
     let mut clock = Clock {
         started: work.run().and_then(|run| run.started),
         restore: capped(view, restore.unwrap_or(view.settings.restore_time)),
+        wear: wear(view, work),
         ..Clock::default()
     };
     if clock.started.is_some() && !work.is_stateless() {
@@ -83,6 +88,13 @@ pub fn clock(view: &View, work: &Work) -> Clock {
         _ => clock.save = save_time(view, work),
     }
     clock
+}
+
+/// The cheapest run would otherwise be chosen every time. Each interruption adds to the least that
+/// its next run lasts, and once that is at its cap, to its price as a victim.
+fn wear(view: &View, work: &Work) -> Span {
+    let earned = view.settings.min_runtime_step * work.standing.interruptions;
+    (earned - view.settings.min_runtime_cap).max(Span::ZERO)
 }
 
 /// Nobody gains by overstating a time.

@@ -10,9 +10,10 @@ use crate::world::Work;
 
 /// Whether a victim still has the run for which a preemption chose it.
 fn remains(victim: &Work, target: &Target, preemption: &Preemption) -> bool {
-    let last_preemption = victim.last_preemption();
     victim.run().map(|run| run.admitted) == Some(target.admitted)
-        && last_preemption.is_none_or(|(id, _)| *id != preemption.id)
+        && victim
+            .last_preemption()
+            .is_none_or(|id| id != preemption.id)
 }
 
 /// The victims of a waiter's preemption that have not yet left.
@@ -55,7 +56,7 @@ pub fn is_settled(view: &View, holder: &Work) -> bool {
 pub fn may_outrank(waiter: &Waiter, holder: &Work) -> bool {
     let preemption = holder.standing.preemption.as_ref();
     let ids = waiter.work.last_preemption().zip(preemption);
-    ids.is_none_or(|((id, _), preemption)| *id != preemption.id)
+    ids.is_none_or(|(id, preemption)| id != preemption.id)
         && order::place(waiter.work, &waiter.claim)
             < order::place(holder, &order::claim_in_line(waiter.view, holder))
 }

@@ -12,6 +12,7 @@ pub mod health;
 pub mod holds;
 pub mod idle;
 pub mod maintenance;
+pub mod moves;
 pub mod order;
 pub mod packing;
 pub mod patience;

@@ -8,13 +8,14 @@ use crate::ledger::{Stay, View};
 use crate::model::*;
 use crate::world::*;
 
-/// Work on its own reservation; then work inside its quota; then higher priority; then first
-/// submitted.
+/// Work on its own reservation; then work inside its quota; then higher priority; then work
+/// that lost the room which it was being moved to; then first submitted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     unreserved: bool,
     borrows: bool,
     priority: Reverse<i32>,
+    displaced: Reverse<bool>,
     submitted: (Time, u64),
     pub id: WorkloadId,
 }
@@ -24,9 +25,14 @@ pub fn place(work: &Work, claim: &Claim) -> Place {
         unreserved: !claim.reserved,
         borrows: !claim.inside,
         priority: Reverse(work.priority()),
+        displaced: Reverse(is_displaced(work)),
         submitted: (work.spec.submitted, work.spec.sequence),
         id: work.id().clone(),
     }
+}
+
+fn is_displaced(work: &Work) -> bool {
+    work.last_stop().is_some_and(StopCause::is_move)
 }
 
 /// A waiter's claim, as far as its place depends on it. A hold must not cost a waiter its place,
@@ -61,7 +67,7 @@ pub struct Stance {
     pub place: Place,
     pub is_starved: bool,
     pub claim: Claim,
-    rights: victims::Rights,
+    pub rights: victims::Rights,
 }
 
 pub fn stance(view: &View, work: &Work) -> Stance {
@@ -133,6 +139,7 @@ pub struct Likeness {
     preemptible: bool,
     /// The preemption that last stopped it, whose room it may not take back.
     stopped_by: Option<PreemptionId>,
+    displaced: bool,
     reclaimed: bool,
     needs_headroom: bool,
     /// A limit keeps it back, so its wait does not count.
@@ -174,7 +181,8 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         priority: work.priority(),
         class: work.class_name().into(),
         preemptible: work.preemptible(),
-        stopped_by: work.last_preemption().map(|(id, _)| id.clone()),
+        stopped_by: work.last_preemption(),
+        displaced: is_displaced(work),
         reclaimed: victims::was_reclaimed(work),
         needs_headroom: headroom::needed_until(view, work).is_some(),
         paused,

@@ -1,7 +1,7 @@
 //! A waiting workload may destroy only as much as its waiting is worth.
 
 use super::room::Waiter;
-use super::victims::Choice;
+use super::victims::{Choice, price};
 use super::{cost, policy};
 use crate::ledger::{Posting, View};
 use crate::model::*;
@@ -127,7 +127,7 @@ pub fn judge(
     let weight = cost::weight(view, waiter.form, &choice.seats);
     let cost = |at: Time| -> Cost {
         let grown = choice.busy().filter(|one| !is_young(view, one.posting));
-        grown.map(|victim| victim.posting.cost(at)).sum()
+        grown.map(|one| price(one.posting, one.cause, at)).sum()
     };
     let is_affordable = |at: Time| cost(at) <= wait.worth(weight, at - now);
     let gain = |(_, at, saving): &Prospect| {
@@ -174,7 +174,8 @@ pub fn next_checkpoint(view: &View, choice: &Choice) -> Option<Prospect> {
     let others = choice.busy().filter(|one| one.posting.work != dearest.work);
     let cost_then = others.map(|victim| victim.posting.cost(at)).sum::<Cost>()
         + Cost::of(dearest.weight, dearest.clock.restore);
-    if saved.distrusted || view.reached(at) || cost_then >= choice.cost() {
+    let cost_now: Cost = choice.busy().map(|one| one.posting.cost(view.now)).sum();
+    if saved.distrusted || view.reached(at) || cost_then >= cost_now {
         return None;
     }
     let alternative = Alternative::NextCheckpoint {
@@ -182,5 +183,5 @@ pub fn next_checkpoint(view: &View, choice: &Choice) -> Option<Prospect> {
         at,
         cost_then,
     };
-    Some((alternative, at, Cost(choice.cost().0 - cost_then.0)))
+    Some((alternative, at, Cost(cost_now.0 - cost_then.0)))
 }

@@ -22,11 +22,6 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
         (None, None) => return None,
     };
     let seats = seats(view, work);
-    let mut share = Share::only(Dimension::Workloads, work.service().is_none().into());
-    for seat in &seats {
-        let set = &work.form.sets[seat.set];
-        share += view.node(seat.node).share(set, seat.pods);
-    }
     // A driver must have seen a start before it can be told of a stop.
     let is_seen =
         |run: &Run| !work.presence.pods.is_empty() || view.reached(run.admitted + Span(1));
@@ -40,7 +35,7 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
     if stay == Stay::Staying && is_within_reach {
         listed.idle = idle::idleness(view, work);
     }
-    Some(Posting {
+    let mut posting = Posting {
         work: work.key,
         id: work.id().clone(),
         account: work.account,
@@ -53,11 +48,35 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
         stoppable: preemptible && is_within_reach,
         weight: cost::weight(view, &work.form, &seats),
         clock: cost::clock(view, work),
-        share,
+        share: share(view, work, &seats),
         form: work.form.clone(),
         seats,
         listed,
-    })
+        arrival: None,
+    };
+    if let Some(hold) = work.hold(HoldKind::Freeing)
+        && matches!(stay, Stay::Leaving | Stay::Stuck)
+    {
+        let seats = seats_in(view, work, &hold.slots);
+        posting.arrival = Some(Arc::new(Posting {
+            stay: Stay::Freeing,
+            preemptor: None,
+            share: share(view, work, &seats),
+            seats,
+            listed: Listed::default(),
+            ..posting.clone()
+        }));
+    }
+    Some(posting)
+}
+
+fn share(view: &View, work: &Work, seats: &[Seat]) -> Share {
+    let mut share = Share::only(Dimension::Workloads, work.service().is_none().into());
+    for seat in seats {
+        let set = &work.form.sets[seat.set];
+        share += view.node(seat.node).share(set, seat.pods);
+    }
+    share
 }
 
 fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
@@ -102,25 +121,29 @@ fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
 
 /// Its run's slots and any pods seen beyond them, or else its hold.
 fn seats(view: &View, work: &Work) -> Seats {
-    let seat = |set, name: &str, pods| {
-        let node = view.find_node(name)?.key;
-        Some(Seat { set, node, pods })
+    let Some(run) = work.run() else {
+        let hold = work.standing.hold.as_ref();
+        return seats_in(view, work, hold.map_or(&[], |hold| &hold.slots));
     };
-    let held = work.standing.hold.as_ref().map(|hold| &hold.slots);
-    let of_run = work.run().map(|run| &run.slots);
-    let slots = of_run.or(held).into_iter().flatten();
-    let mut seats = merged(slots.filter_map(|slot| seat(slot.set, &slot.node, slot.pods)));
-    if work.run().is_some() {
-        let pods = work.presence.pods.iter();
-        for seen in merged(pods.filter_map(|pod| seat(pod.set, &pod.node, 1))) {
-            match seats.binary_search_by_key(&(seen.set, seen.node), |one| (one.set, one.node)) {
-                Ok(at) => seats[at].pods = seats[at].pods.max(seen.pods),
-                Err(at) => seats.insert(at, seen),
-            }
+    let mut seats = seats_in(view, work, &run.slots);
+    let pods = work.presence.pods.iter();
+    for seen in merged(pods.filter_map(|pod| seat(view, work, pod.set, &pod.node, 1))) {
+        match seats.binary_search_by_key(&(seen.set, seen.node), |one| (one.set, one.node)) {
+            Ok(at) => seats[at].pods = seats[at].pods.max(seen.pods),
+            Err(at) => seats.insert(at, seen),
         }
     }
-    seats.retain(|seat| seat.set < work.form.sets.len() && seat.pods > 0);
     seats
+}
+
+fn seats_in(view: &View, work: &Work, slots: &[Slot]) -> Seats {
+    let of_slot = |slot: &Slot| seat(view, work, slot.set, &slot.node, slot.pods);
+    merged(slots.iter().filter_map(of_slot))
+}
+
+fn seat(view: &View, work: &Work, set: usize, node: &str, pods: u32) -> Option<Seat> {
+    let node = view.find_node(node)?.key;
+    (set < work.form.sets.len() && pods > 0).then_some(Seat { set, node, pods })
 }
 
 /// Nobody is stopped for room that a terminating pod will free, until the pod is overdue.

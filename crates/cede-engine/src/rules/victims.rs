@@ -2,7 +2,7 @@
 
 use super::quota::Claim;
 use super::{policy, protections, quota};
-use crate::ledger::{Borrowing, Idleness, Posting, Rival, Seats, View};
+use crate::ledger::{Borrowing, Idleness, Posting, Rival, Seat, Seats, View};
 use crate::model::*;
 use crate::world::{AccountKey, Amount, Share, Work};
 
@@ -72,7 +72,7 @@ pub fn is_preemptible(view: &View, work: &Work) -> bool {
 }
 
 pub fn was_reclaimed(work: &Work) -> bool {
-    matches!(work.last_preemption(), Some((_, Cause::Quota)))
+    work.last_stop().and_then(StopCause::cause) == Some(Cause::Quota)
 }
 
 /// What a waiter may do to others.
@@ -230,12 +230,12 @@ fn is_guarded(rights: &Rights, holder: &Posting, cause: Cause) -> bool {
     holder.listed.guarded && !rights.ignores_protections && cause != Cause::Idle
 }
 
-/// What stopping a holder would cost.
+/// What stopping a holder counts for in the choice of victims and in patience: its cost and its wear.
 pub fn price(holder: &Posting, cause: Cause, at: Time) -> Cost {
     if cause == Cause::Idle || !holder.stay.runs() {
         return Cost::ZERO;
     }
-    holder.cost(at)
+    Cost::of(holder.weight, holder.clock.loss(at) + holder.clock.wear)
 }
 
 /// What a holder borrows. The waiter's `own` share is counted in where it fills the same quota.
@@ -272,9 +272,12 @@ pub struct Choice<'a> {
 pub struct Chosen<'a> {
     pub posting: &'a Posting,
     pub cause: Cause,
+    /// Its [`price`].
     pub cost: Cost,
     /// The protections that stopping it goes against.
     pub breaches: Vec<Shield>,
+    /// Where it starts again at once, if it is moved.
+    pub moves_to: Option<Seat>,
 }
 
 impl<'a> Choice<'a> {

@@ -48,11 +48,8 @@ pub struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    pub fn new(waiter: &'a Waiter, mut terms: Terms, nodes: &[&'a NodeState]) -> Self {
-        let mut holders = nodes.iter().flat_map(|node| waiter.view.holders(node));
-        terms.rights.takes_idle &=
-            holders.any(|one| one.rival.idle != Idleness::Busy) && lacks_gpus(waiter);
-        let candidates = Candidates::new(waiter, terms);
+    pub fn new(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]) -> Self {
+        let candidates = candidates(waiter, terms, nodes);
         let demand = |set: &SetForm| {
             candidates
                 .resources
@@ -220,6 +217,18 @@ impl<'a> Problem<'a> {
             .zip(0..)
             .all(|(free, resource)| self.need(load, resource) <= *free.max(&0))
     }
+}
+
+/// For a search of these nodes, whose holders have yet to be added.
+pub fn candidates<'a>(
+    waiter: &'a Waiter,
+    mut terms: Terms,
+    nodes: &[&NodeState],
+) -> Candidates<'a> {
+    let mut holders = nodes.iter().flat_map(|node| waiter.view.holders(node));
+    terms.rights.takes_idle &=
+        holders.any(|one| one.rival.idle != Idleness::Busy) && lacks_gpus(waiter);
+    Candidates::new(waiter, terms)
 }
 
 /// Waiting for anything but GPUs is no cause to stop idle work.

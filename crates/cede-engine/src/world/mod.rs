@@ -92,6 +92,7 @@ pub struct World {
     pub lost_after: Option<Span>,
     pub force_after: Option<Span>,
     move_max_loss: Option<Span>,
+    pub moves_are_off: bool,
     /// Each [`Fact::OnStop`] since the last plan, since a fact comes before its workload's event.
     pub announced: BTreeMap<WorkloadId, Option<OnStop>>,
     pub classes: Classes,

@@ -136,8 +136,13 @@ impl Work {
     }
 
     /// The preemption that ended its last run, if one did.
-    pub fn last_preemption(&self) -> Option<(&PreemptionId, Cause)> {
-        self.standing.last_stop.as_ref()?.why.preemption()
+    pub fn last_preemption(&self) -> Option<PreemptionId> {
+        self.last_stop()?.preemption()
+    }
+
+    /// Why its last run ended.
+    pub fn last_stop(&self) -> Option<&StopCause> {
+        self.standing.last_stop.as_ref().map(|stop| &stop.why)
     }
 
     pub fn idle_spell(&self) -> Option<&IdleSpell> {
@@ -146,11 +151,10 @@ impl Work {
 }
 
 impl StopCause {
-    pub(crate) const fn preemption(&self) -> Option<(&PreemptionId, Cause)> {
+    /// `None` unless it was preempted, and not moved.
+    pub(crate) const fn cause(&self) -> Option<Cause> {
         match self {
-            Self::Preempted {
-                preemption, cause, ..
-            } => Some((preemption, *cause)),
+            Self::Preempted { cause, .. } => Some(*cause),
             Self::Owner | Self::Withdrawn { .. } => None,
         }
     }

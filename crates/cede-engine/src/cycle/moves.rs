@@ -1,0 +1,117 @@
+//! Looks for moves that would start a waiter, and keeps the destinations of the runs that move.
+//!
+//! A waiter that is about to take dear victims looks for moves first, in `answer.rs`. For one that
+//! goes on waiting, any change on any node might make a move possible, and looking after each would
+//! cost too much. So the first few waiters are looked at in rounds.
+
+use super::answer::{self, Answer, Why};
+use super::{Draft, State, Task};
+use crate::ledger::{Posting, Query, Reads, Stay, View};
+use crate::model::*;
+use crate::rules::order::Stance;
+use crate::rules::{cost, headroom, holds, moves, patience};
+use crate::world::Work;
+
+/// How many waiters a round looks at, from the first in line.
+const WAITERS_PER_ROUND: usize = 32;
+/// A waiter is looked at half as often each time that its wait doubles from this.
+const EAGER_FOR: Span = Span::minutes(15);
+const MOST_ROUNDS_APART: u64 = 16;
+
+impl State {
+    /// Makes sure that a round is to come.
+    pub(super) fn call_for_moves(&mut self) {
+        if self.next_round.is_none() {
+            self.wake(Task::Move);
+        }
+    }
+
+    /// Rounds fall on whole multiples of their interval, so that a restart does not shift them.
+    pub(super) fn look_for_moves(&mut self, reads: &Reads, now: Time) -> Option<Draft> {
+        let every = self.effort.moves_every?.0.max(1);
+        let round_from = |at: Time| Time(at.0 + (every - at.0.rem_euclid(every)) % every);
+        let due = self.next_round.take().unwrap_or(round_from(now));
+        if self.lines.all.is_empty() {
+            return None;
+        }
+        self.next_round = Some(due);
+        if now < due {
+            reads.expire_at(due);
+            return None;
+        }
+        let unrecorded = Reads::unrecorded();
+        let view = &View::new(&self.world, &self.ledger, &unrecorded, now);
+        let lowest = view
+            .accounts()
+            .filter_map(|one| view.priorities(one).last());
+        let lowest = lowest.min().unwrap_or(i32::MAX);
+        let mut waiters = Vec::from_iter(self.lines.all.values().filter_map(|line| {
+            let (stance, head) = (line.stance.as_deref()?, &self.world.works[line.head()]);
+            could_gain(view, head, stance, lowest).then_some((&stance.place, head))
+        }));
+        waiters.sort_unstable_by_key(|(place, _)| *place);
+        // Victims are not taken ahead of a backlog, whose waiters may be first in line.
+        let mut goes_on = self.agenda.has_backlog();
+        let count = if goes_on { 0 } else { WAITERS_PER_ROUND };
+        let round = (due.0 / every).unsigned_abs();
+        for (_, work) in waiters.into_iter().take(count) {
+            if !round.is_multiple_of(rounds_apart(view, work, self.effort)) {
+                goes_on = true;
+                continue;
+            }
+            match answer::with_moves(view, work, &mut self.floors) {
+                Answer::Go(draft) => return Some(draft),
+                Answer::Wait(why, _) => goes_on |= matches!(why, Why::Patient(..)),
+            }
+        }
+        self.next_round = None;
+        reads.note(Query::AnyNode);
+        let next = goes_on.then(|| round_from(now + Span(1)));
+        let alarms = next.into_iter().chain(unrecorded.until());
+        alarms.for_each(|at| reads.expire_at(round_from(at)));
+        None
+    }
+}
+
+/// A quick test that every waiter passes for which moves can make room. No run has a priority below
+/// `lowest`.
+fn could_gain(view: &View, work: &Work, stance: &Stance, lowest: i32) -> bool {
+    let Stance { claim, rights, .. } = stance;
+    let may_stop_any = rights.reclaims || rights.below > Some(lowest) || !view.idlers().is_empty();
+    moves::may_ask(view, claim, rights)
+        && (may_stop_any || view.free_gpus(|_| true) >= claim.share.gpus())
+        && work.hold(HoldKind::Freeing).is_none()
+        && !matches!(headroom::for_waiter(view, work, claim), Some((_, false)))
+}
+
+fn rounds_apart(view: &View, work: &Work, effort: Effort) -> u64 {
+    if effort.moves_every == Some(Span::ZERO) {
+        return 1;
+    }
+    let spans = (patience::waited(view, work).0 / EAGER_FOR.0).unsigned_abs();
+    1 << spans.clamp(1, MOST_ROUNDS_APART).ilog2()
+}
+
+/// Gives up the destination of a run that is no longer moving, or that can no longer have it.
+pub fn keep_destination(view: &View, work: &Work, hold: &Hold, run: &Posting) -> Option<Draft> {
+    let preemptor = holds::preemptor_of(view, work).filter(|_| work.stop().is_none());
+    let is_moving = preemptor.is_some() || work.stop().is_some();
+    let note = |hold| Draft::edit(view, RulingKind::Note, work, |one| one.hold = hold);
+    if is_moving && moves::destination_stands(view, work, run) {
+        let deadline = view.now + cost::exit_allowance(view, work).max(Span(1));
+        let renewed = || Hold {
+            deadline,
+            ..hold.clone()
+        };
+        return view.reached(hold.deadline).then(|| note(Some(renewed())));
+    }
+    match preemptor.filter(|_| run.stay == Stay::Leaving) {
+        // The waiter may have no right to stop the run, so it must choose again.
+        Some((preemptor, _)) => {
+            let mut draft = Draft::new(view, RulingKind::Release);
+            draft.drop_hold(view, preemptor, Outcome::RoomLost);
+            Some(draft)
+        }
+        None => Some(note(None)),
+    }
+}
