@@ -107,6 +107,12 @@ impl JsonSchema for Duration {
     }
 }
 
+/// The schema of a duration that 0 turns off. YAML reads a bare 0 as a number, which the API server
+/// would refuse in a string's place.
+pub(crate) fn or_zero(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-int-or-string": true, "pattern": PATTERN, "maxLength": 40, "minimum": 0, "maximum": 0})
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a time with a zone; write it like 2027-01-10T20:00:00Z")]
 pub struct BadTime(String);

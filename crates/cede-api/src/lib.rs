@@ -29,7 +29,7 @@ pub use idle::IdlePreemptionSpec;
 pub use maintenance::{AnyReservationSpec, MaintenanceSpec};
 pub use node_settings::{AutoscalerSpec, LostNodePolicy, LostNodesSpec};
 pub use project::{
-    Amounts, CheckpointsSpec, Limits, Member, OnBudgetSpent, ProjectSpec, ProtectionSpec,
+    Amounts, CheckpointsSpec, Limits, Member, OnBudgetSpent, ProjectSpecV2, ProtectionSpecV2,
 };
 pub use quantity::{BadQuantity, Quantity};
 pub use reservation::{OverrideSpec, ReservationSpec};

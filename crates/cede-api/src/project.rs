@@ -1,7 +1,7 @@
 //! The `Project` kind.
 
 use cede_engine::{
-    Cost, Dimension, IdleRule, Labels, Project, Protection, Rations, SYSTEM_PRIORITY,
+    Cost, Dimension, Fact, IdleRule, Labels, Project, Protection, Rations, SYSTEM_PRIORITY,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,9 @@ use crate::{Duration, FieldError, IdlePreemptionSpec, Quantity, SubmissionSpec};
 /// A team's share of the cluster. Its workloads run in the namespace of the same name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ProjectSpec {
+#[non_exhaustive]
+#[schemars(rename = "ProjectSpec")]
+pub struct ProjectSpecV2 {
     /// What the project is for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
@@ -42,7 +44,7 @@ pub struct ProjectSpec {
     pub idle_preemption: Option<IdlePreemptionSpec>,
     /// When its work may not be stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub protection: Option<ProtectionSpec>,
+    pub protection: Option<ProtectionSpecV2>,
     /// What makes a checkpoint valid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoints: Option<CheckpointsSpec>,
@@ -113,7 +115,9 @@ pub enum OnBudgetSpent {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ProtectionSpec {
+#[non_exhaustive]
+#[schemars(rename = "ProtectionSpec")]
+pub struct ProtectionSpecV2 {
     /// No stop before this much running, such as 30m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_runtime: Option<Duration>,
@@ -129,6 +133,10 @@ pub struct ProtectionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(inner(length(min = 1)))]
     pub protected_classes: Option<Vec<String>>,
+    /// With false, its work is never moved to other nodes for a waiter that may not stop it. Work
+    /// that the waiter may stop may still be moved in place of being stopped. By default, true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moves: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -140,7 +148,7 @@ pub struct CheckpointsSpec {
     pub required_contents: Option<Vec<String>>,
 }
 
-impl ProjectSpec {
+impl ProjectSpecV2 {
     /// Validates the project called `name`, and gives it in the engine's terms.
     pub fn to_project(&self, name: &str) -> Result<Project, FieldError> {
         check_project_name(name, "metadata.name")?;
@@ -190,6 +198,15 @@ impl ProjectSpec {
                 .to_submission()?,
             idle: self.idle_preemption.clone().unwrap_or_default().to_rule()?,
         })
+    }
+
+    /// What it says of moves, which [`Self::to_project`] has no place for.
+    pub fn moves_fact(&self, name: &str) -> Fact {
+        let moves = self.protection.as_ref().and_then(|rules| rules.moves);
+        Fact::RefusesMoves {
+            project: name.into(),
+            refuses: moves == Some(false),
+        }
     }
 
     /// Its rule for idle work, where Kaiwo's annotations on its namespace stand in for what it

@@ -1,6 +1,6 @@
 //! The `Settings` kind.
 
-use cede_engine::{Patience, Settings, Span};
+use cede_engine::{Fact, Patience, Settings, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,11 @@ pub struct SettingsSpecV2 {
     /// The longest that such work waits for headroom.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headroom_max_wait: Option<Duration>,
+    /// The most that a workload may lose by being moved to other nodes for a waiter that may not
+    /// stop it. By default, 15m. 0 turns such moves off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::duration::or_zero")]
+    pub move_max_loss: Option<Duration>,
     /// Victims younger than this cost nothing in the patience test.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub young_victim_age: Option<Duration>,
@@ -184,6 +189,14 @@ impl SettingsSpecV2 {
                 .map_err(|error| error.under(&format!("spec.workloadKinds[{index}]")))?;
         }
         Ok(settings)
+    }
+
+    /// What they say of moves, which [`Self::to_settings`] has no place for.
+    pub fn moves_fact(&self) -> Fact {
+        Fact::MoveMaxLoss(
+            self.move_max_loss
+                .map_or(Fact::DEFAULT_MOVE_MAX_LOSS, |most| most.0),
+        )
     }
 
     /// Its own descriptions of kinds, and the built-in ones that they do not replace.

@@ -1,10 +1,12 @@
 //! The parsers' values, and fuzzing: no input makes one panic.
 
-use cede_engine::{Span, Time};
+use cede_engine::{Fact, Span, Time};
 use proptest::prelude::*;
+use serde_json::json;
 
 use crate::{
-    Duration, ProjectSpec, Quantity, ReservationSpec, SettingsSpecV2, manifest, parse_time,
+    Duration, ProjectSpec, ProjectSpecV2, Quantity, ReservationSpec, SettingsSpecV2, from_value,
+    manifest, parse_time,
 };
 
 const MANIFEST: &str = "\
@@ -31,7 +33,7 @@ spec: {project: vision, gpus: 32, gpusPerNode: 8, start: \"2027-01-10T20:00:00Z\
 fn valid_in(bytes: &[u8]) -> usize {
     let is_valid = |document: &manifest::Document| match document.kind() {
         "Project" => document
-            .field::<ProjectSpec>("spec")
+            .field::<ProjectSpecV2>("spec")
             .is_ok_and(|spec| spec.to_project(document.name()).is_ok()),
         "Settings" => document
             .field::<SettingsSpecV2>("spec")
@@ -107,6 +109,61 @@ fn durations_need_a_unit() {
     for text in ["", "10", "-1m", "m", "1 month", "99999999999999999999d"] {
         assert!(text.parse::<Duration>().is_err(), "{text}");
     }
+}
+
+#[test]
+fn the_settings_of_moves_become_facts_and_a_bad_one_names_its_field() {
+    let settings = |spec| from_value::<SettingsSpecV2>(&spec, "spec").map(|spec| spec.moves_fact());
+    for (spec, minutes) in [
+        (json!({}), 15),
+        (json!({"moveMaxLoss": 0}), 0),
+        (json!({"moveMaxLoss": "1h"}), 60),
+    ] {
+        assert_eq!(
+            settings(spec).unwrap(),
+            Fact::MoveMaxLoss(Span::minutes(minutes))
+        );
+    }
+    for bad in [json!(15), json!("-1m"), json!(false)] {
+        let error = settings(json!({"moveMaxLoss": bad}))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("spec.moveMaxLoss: ") && error.contains("with a unit"),
+            "{error}"
+        );
+    }
+
+    let project =
+        |moves| from_value::<ProjectSpecV2>(&json!({"protection": {"moves": moves}}), "spec");
+    for (moves, refuses) in [
+        (json!(null), false),
+        (json!(true), false),
+        (json!(false), true),
+    ] {
+        let fact = project(moves).unwrap().moves_fact("a");
+        assert_eq!(
+            fact,
+            Fact::RefusesMoves {
+                project: "a".into(),
+                refuses
+            }
+        );
+    }
+    let error = project(json!("never")).unwrap_err().to_string();
+    assert!(error.starts_with("spec.protection.moves: "), "{error}");
+}
+
+#[test]
+fn the_first_form_of_a_project_loses_nothing_in_its_successor() {
+    let spec = json!({
+        "description": "Vision", "members": [{"user": "ada"}], "quota": {"gpus": 8}, "limit": {"gpus": 9},
+        "onBudgetSpent": "Suspend", "maxPriority": 100, "submission": {"required": ["owner"]},
+        "idlePreemption": {"enabled": false}, "checkpoints": {"requiredContents": ["model"]},
+        "protection": {"minRuntime": "1m", "maxInterruptions": 2, "maxCheckpointAge": "1h", "protectedClasses": ["high"]},
+    });
+    let old = from_value::<ProjectSpec>(&spec, "spec").unwrap();
+    assert_eq!(ProjectSpecV2::from(old), from_value(&spec, "spec").unwrap());
 }
 
 #[test]

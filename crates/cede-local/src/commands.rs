@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
-use cede_api::{ProjectSpec, from_value};
+use cede_api::{ProjectSpecV2, from_value};
 use cede_engine::{Span, Time, WorkloadId, listed};
 use cede_runtime::{Denied, Handle, Identity, Kind, Store, StoreError, User};
 use serde::{Deserialize, Serialize};
@@ -126,7 +126,7 @@ impl Machine {
                 user.name
             )));
         }
-        let rules = from_value::<ProjectSpec>(&object.spec, "spec")
+        let rules = from_value::<ProjectSpecV2>(&object.spec, "spec")
             .and_then(|spec| spec.to_project(project));
         let missing: Vec<_> = rules
             .iter()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cede_api::{Member, ProjectSpec, from_value};
+use cede_api::{Member, ProjectSpecV2, from_value};
 use cede_engine::{Span, Time, WorkloadId};
 use cede_runtime::{Denied, Identity, Kind, Purpose, Right, Scope, Store, StoreError, User};
 use futures::future::BoxFuture;
@@ -35,7 +35,7 @@ pub(crate) fn administers(user: &User) -> bool {
 }
 
 fn members(project_spec: &Value) -> Vec<Member> {
-    from_value::<ProjectSpec>(project_spec, "spec")
+    from_value::<ProjectSpecV2>(project_spec, "spec")
         .ok()
         .and_then(|spec| spec.members)
         .unwrap_or_default()

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use cede_api::{AnyReservationSpec, FieldError, ProjectSpec, SettingsSpecV2, from_value};
+use cede_api::{AnyReservationSpec, FieldError, ProjectSpecV2, SettingsSpecV2, from_value};
 use cede_engine::{Engine, Project, Reservation, Settings, Time, WorkloadId};
 use cede_history::{AuditAction, AuditEntry, FieldChange, Memo};
 use serde_json::Value;
@@ -39,7 +39,7 @@ impl Checked {
                     .into(),
             ),
             Kind::Project => Self::Project(
-                from_value::<ProjectSpec>(spec, "spec")?
+                from_value::<ProjectSpecV2>(spec, "spec")?
                     .to_project(name)?
                     .into(),
             ),

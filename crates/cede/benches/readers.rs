@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cede_api::ProjectSpec;
+use cede_api::ProjectSpecV2;
 use cede_engine::{
     Engine, Event, Node, Pod, PodSet, PodShape, PodState, Presence, Resources, Time, Workload,
     WorkloadId,
@@ -117,7 +117,7 @@ fn full_cluster(nodes: usize, waiters: usize, now: Time) -> Vec<Event> {
     };
     let mut events = Vec::new();
     for number in 0..PROJECTS {
-        let project = ProjectSpec::default().to_project(&format!("p{number}"));
+        let project = ProjectSpecV2::default().to_project(&format!("p{number}"));
         events.push(Event::Project(project.unwrap()));
     }
     for number in 0..nodes {

@@ -1,5 +1,7 @@
 //! Released types that have a successor. They only convert.
 
+mod project;
 mod settings;
 
+pub use project::{ProjectSpec, ProtectionSpec};
 pub use settings::SettingsSpec;

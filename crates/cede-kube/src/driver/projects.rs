@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_api::{ProjectSpec, ProjectStatus, ReservationStatus, from_value};
+use cede_api::{ProjectSpecV2, ProjectStatus, ReservationStatus, from_value};
 use cede_engine::{Engine, Event, Plan, Time};
 use cede_runtime::Kind as Written;
 use serde_json::{Value, json};
@@ -183,7 +183,7 @@ impl Statuses {
                     exists: label.is_some(),
                 });
             }
-            let binding = from_value::<ProjectSpec>(&object.spec, "spec")
+            let binding = from_value::<ProjectSpecV2>(&object.spec, "spec")
                 .ok()
                 .map(|spec| binding(&spec));
             if binding.is_some() && record.binding != binding {
@@ -224,7 +224,7 @@ impl Statuses {
 }
 
 /// `None` for a project with no members.
-fn binding(spec: &ProjectSpec) -> Option<Value> {
+fn binding(spec: &ProjectSpecV2) -> Option<Value> {
     let subject = |member: &cede_api::Member| match (&member.user, &member.group) {
         (Some(user), _) => json!({"apiGroup": RBAC, "kind": "User", "name": user}),
         (None, group) => json!({"apiGroup": RBAC, "kind": "Group", "name": group}),

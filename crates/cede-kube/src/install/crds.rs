@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions of cede's kinds.
 
 use cede_api::{
-    AnyReservationSpec, GROUP, ProjectSpec, ProjectStatus, ReservationStatus, SettingsSpecV2,
+    AnyReservationSpec, GROUP, ProjectSpecV2, ProjectStatus, ReservationStatus, SettingsSpecV2,
     SettingsStatus, TicketSpec, TicketStatus, VERSION, structural_schema,
 };
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ pub(super) fn all() -> [Value; 5] {
     [
         definition(
             "Project",
-            structural_schema::<ProjectSpec>(),
+            structural_schema::<ProjectSpecV2>(),
             ("status", structural_schema::<ProjectStatus>()),
             project_columns(),
         ),

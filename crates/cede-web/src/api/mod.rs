@@ -9,7 +9,7 @@ pub mod objects;
 pub mod workloads;
 
 use axum::http::Method;
-use cede_api::{AnyReservationSpec, ProjectSpec, SettingsSpecV2};
+use cede_api::{AnyReservationSpec, ProjectSpecV2, SettingsSpecV2};
 
 use self::objects::Written;
 use crate::openapi::Routes;
@@ -133,7 +133,7 @@ pub fn routes() -> Routes {
         )
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);
-    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpec>(
+    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpecV2>(
         routes,
     )))
 }

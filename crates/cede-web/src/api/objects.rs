@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
-use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpec, SettingsSpecV2};
+use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpecV2, SettingsSpecV2};
 use cede_engine::{Engine, ProjectView, ReservationView, Time};
 use cede_runtime::{Kind, Object, Scope};
 use schemars::JsonSchema;
@@ -39,7 +39,7 @@ impl<S: Written, T> Example for Resource<S, T> {
     const EXAMPLE: &str = S::EXAMPLE;
 }
 
-impl Written for ProjectSpec {
+impl Written for ProjectSpecV2 {
     const KIND: Kind = Kind::Project;
     const EXAMPLE: &str = r#"{"metadata": {"name": "vision"}, "spec": {"quota": {"gpus": 8}}}"#;
     type Status = ProjectView;
@@ -125,7 +125,7 @@ pub fn missing(kind: Kind, name: &str) -> Problem {
 
 /// Among every project that exists or that one of `objects` names.
 async fn scope(reader: &Reader, kind: Kind, objects: &[Object]) -> Result<Scope, Problem> {
-    let mut projects: BTreeSet<String> = statuses::<ProjectSpec>(&reader.app)
+    let mut projects: BTreeSet<String> = statuses::<ProjectSpecV2>(&reader.app)
         .await
         .into_keys()
         .collect();

@@ -70,8 +70,20 @@ impl Fields<'_> {
     }
 
     pub fn switch(&self, path: &str, label: &str) -> Markup {
-        html! { div.field { label.switch { input name=(path) type="checkbox" checked[self.value(path) == true]; (label) } } }
+        switch(path, label, self.value(path) == true, "")
     }
+
+    /// A switch that is on where the object leaves it out.
+    pub fn switch_on_by_default(&self, path: &str, label: &str, hint: &str) -> Markup {
+        switch(path, label, self.value(path) != false, hint)
+    }
+}
+
+fn switch(path: &str, label: &str, is_on: bool, hint: &str) -> Markup {
+    html! { div.field {
+        label.switch { input name=(path) type="checkbox" checked[is_on]; (label) }
+        @if !hint.is_empty() { small { (hint) } }
+    } }
 }
 
 pub fn field(label: &str, hint: &str, control: Markup) -> Markup {

@@ -1,7 +1,7 @@
 //! The forms that create a project and edit its settings.
 
 use axum::Json;
-use cede_api::ProjectSpec;
+use cede_api::ProjectSpecV2;
 use cede_runtime::{Kind, Right, Verb};
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -45,7 +45,8 @@ pub async fn create(visit: Visit) -> Shown {
 }
 
 pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)>) -> Shown {
-    let Json(project) = objects::get::<ProjectSpec>(visit.reader(), Segments(name.clone())).await?;
+    let Json(project) =
+        objects::get::<ProjectSpecV2>(visit.reader(), Segments(name.clone())).await?;
     let Some((.., draw)) = TABS.iter().find(|(path, ..)| *path == tab) else {
         return Err(
             Problem::not_found("the tabs are details, quota, protection and members").into(),
@@ -127,6 +128,7 @@ fn protection(fields: &Fields) -> Markup {
         (fields.input("spec.protection.maxInterruptions", "Most interruptions", Typed::Number, "A workload stopped this often is no longer a victim."))
         (fields.input("spec.protection.maxCheckpointAge", "Oldest checkpoint", Typed::Text, "With more unsaved work, such as 1h, it is asked to save first."))
         (fields.input("spec.protection.protectedClasses", "Protected classes", Typed::List, "Separated by commas."))
+        (fields.switch_on_by_default("spec.protection.moves", "Allow moves", "Its work may be moved to other nodes for a waiter that may not stop it, if it loses little."))
         (fields.input("spec.checkpoints.requiredContents", "A checkpoint must hold", Typed::List, "Such as model, optimizer."))
     }
 }

@@ -1,7 +1,7 @@
 //! Projects and what they use.
 
 use axum::Json;
-use cede_api::ProjectSpec;
+use cede_api::ProjectSpecV2;
 use cede_engine::{Dimension, ProjectView, Rations};
 use maud::{Markup, html};
 
@@ -25,7 +25,7 @@ fn budget(status: &ProjectView) -> Markup {
     }
 }
 
-fn description(project: &Whole<ProjectSpec>) -> &str {
+fn description(project: &Whole<ProjectSpecV2>) -> &str {
     project
         .spec
         .as_ref()
@@ -34,8 +34,8 @@ fn description(project: &Whole<ProjectSpec>) -> &str {
 }
 
 pub async fn list(visit: Visit) -> Shown {
-    let Json(page) = objects::list::<ProjectSpec>(visit.reader(), Params(visit.query()?)).await?;
-    let row = |project: &Whole<ProjectSpec>| {
+    let Json(page) = objects::list::<ProjectSpecV2>(visit.reader(), Params(visit.query()?)).await?;
+    let row = |project: &Whole<ProjectSpecV2>| {
         html! {
             @let name = &project.metadata.name;
             td { @if project.spec.is_some() { a href=(project_path(name)) { (name) } } @else { (name) } small { (description(project)) } }
@@ -65,7 +65,8 @@ pub async fn list(visit: Visit) -> Shown {
 }
 
 pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
-    let Json(project) = objects::get::<ProjectSpec>(visit.reader(), Segments(name.clone())).await?;
+    let Json(project) =
+        objects::get::<ProjectSpecV2>(visit.reader(), Segments(name.clone())).await?;
     let own = WorkloadsQuery {
         project: Some(name.clone()),
         limit: Some(25),

@@ -13,6 +13,7 @@ mod idle;
 mod kinds;
 mod kueue;
 mod maintenance;
+mod move_settings;
 mod observe;
 mod operations;
 mod operators;
