@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cede_api::{AnyReservationSpec, FieldError, ProjectSpec, SettingsSpecV2, from_value, keys};
-use cede_engine::{Event, Labels, PriorityClass};
+use cede_api::{AnyReservationSpec, FieldError, ProjectSpecV2, SettingsSpecV2, from_value, keys};
+use cede_engine::{Event, Fact, Labels, PriorityClass};
 use serde_json::Value;
 
 use super::meta::{Meta, field};
@@ -28,6 +28,8 @@ pub struct Configuration {
     /// The last Settings that could be read, as written and in the engine's terms.
     pub(crate) in_force: SettingsSpecV2,
     pub(crate) engine_settings: cede_engine::Settings,
+    /// What Projects and Settings have said of moves since the facts were last taken.
+    pub(super) facts: Vec<Fact>,
 }
 
 impl Written {
@@ -72,7 +74,7 @@ impl Configuration {
         let Some(written) = self.projects.get_mut(name) else {
             return Ok(());
         };
-        let read = from_value::<ProjectSpec>(&written.spec, "spec")
+        let read = from_value::<ProjectSpecV2>(&written.spec, "spec")
             .and_then(|spec| Ok((spec.to_project(name)?, spec)));
         let mut fault = read.as_ref().err().cloned();
         if let Ok((mut project, spec)) = read {
@@ -85,6 +87,7 @@ impl Configuration {
                 Some(Err(error)) => fault = Some(error),
                 None => {}
             }
+            self.facts.push(spec.moves_fact(name));
             events.push(Event::Project(project));
         }
         written.fault = fault.as_ref().map(ToString::to_string);
@@ -109,6 +112,15 @@ impl Configuration {
             .and_then(|spec| spec.to_reservation(name, meta.submitted().0));
         written.fault = read.as_ref().err().map(ToString::to_string);
         events.push(Event::Reservation(read?));
+        Ok(())
+    }
+
+    pub(super) fn put_in_force(&mut self, spec: SettingsSpecV2) -> Result<(), FieldError> {
+        self.engine_settings = spec.to_settings()?;
+        if spec.moves_fact() != self.in_force.moves_fact() {
+            self.facts.push(spec.moves_fact());
+        }
+        self.in_force = spec;
         Ok(())
     }
 
@@ -149,4 +161,54 @@ pub(super) fn class(object: &Value, name: &str) -> Result<Option<PriorityClass>,
             global_default,
         }),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use cede_engine::{Fact, Span};
+    use serde_json::{Value, json};
+
+    use crate::translate::{Cluster, Key};
+
+    fn object(kind: &str, spec: &Value) -> Value {
+        json!({"apiVersion": "cede.dev/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec})
+    }
+
+    #[test]
+    fn the_settings_of_moves_are_told_as_they_are_set_and_removed_but_not_when_broken() {
+        let mut cluster = Cluster::default();
+        cluster.take_facts();
+        let mut facts_after = |kind, spec| {
+            let is_valid = cluster.apply(&object(kind, &spec)).is_ok();
+            (is_valid, cluster.take_facts())
+        };
+        let refusal = |refuses| {
+            vec![Fact::RefusesMoves {
+                project: "a".into(),
+                refuses,
+            }]
+        };
+        let moves = |moves: Value| json!({"protection": {"moves": moves}});
+        assert_eq!(
+            facts_after("Project", moves(json!(false))),
+            (true, refusal(true))
+        );
+        assert_eq!(facts_after("Project", moves(json!("no"))), (false, vec![]));
+        assert_eq!(facts_after("Project", json!({})), (true, refusal(false)));
+
+        let off = vec![Fact::MoveMaxLoss(Span::ZERO)];
+        assert_eq!(
+            facts_after("Settings", json!({"moveMaxLoss": 0})),
+            (true, off)
+        );
+        assert_eq!(
+            facts_after("Settings", json!({"moveMaxLoss": 5})),
+            (false, vec![])
+        );
+        cluster.delete(&Key::of(&object("Settings", &Value::Null)));
+        assert_eq!(
+            cluster.take_facts(),
+            [Fact::MoveMaxLoss(Fact::DEFAULT_MOVE_MAX_LOSS)]
+        );
+    }
 }

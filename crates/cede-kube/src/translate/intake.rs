@@ -365,8 +365,7 @@ impl Cluster {
     fn take_settings(&mut self) -> Result<(), FieldError> {
         let spec = self.configuration.settings_in_force()?;
         self.kinds = spec.kinds();
-        self.configuration.engine_settings = spec.to_settings()?;
-        self.configuration.in_force = spec;
+        self.configuration.put_in_force(spec)?;
         self.events
             .push(Event::Settings(self.configuration.engine_settings.clone()));
         Ok(())
