@@ -93,8 +93,12 @@ impl ShadowDriver {
         let changes = cluster.take_changes();
         // A rejection sets its node aside in the shadow too, but lost nodes are not played out.
         let facts = cluster.take_facts().into_iter();
-        self.facts
-            .extend(facts.filter(|fact| matches!(fact, Fact::PodRejected { .. })));
+        self.facts.extend(facts.filter(|fact| {
+            matches!(
+                fact,
+                Fact::PodRejected { .. } | Fact::MoveMaxLoss(_) | Fact::RefusesMoves { .. }
+            )
+        }));
         let lacks_owner = |unit: &Unit| {
             self.controllers
                 .is_awaited_by(&unit.root.key, &cluster, &self.watches)
