@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cede_engine::{Event, Time, WorkloadId};
+use cede_engine::{Event, Fact, Time, WorkloadId};
 use cede_runtime::StoreError;
 use tokio::sync::{Mutex, mpsc, watch};
 
@@ -33,6 +33,8 @@ pub(crate) enum News {
     /// The supervisor of this job's run has gone.
     Unsupervised(WorkloadId),
     Event(Box<Event>),
+    /// It is followed by an event, with which the engine hears of it.
+    Fact(Fact),
 }
 
 /// An open data directory. Cheap to clone.

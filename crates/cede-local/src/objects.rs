@@ -1,6 +1,7 @@
 //! Projects, reservations and settings, in the database.
 
-use cede_engine::{Event, Settings, WorkloadId};
+use cede_api::{ProjectSpecV2, SettingsSpecV2, from_value};
+use cede_engine::{Event, Fact, Settings, WorkloadId};
 use cede_runtime::{Checked, Kind, Object, Store, StoreError};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -30,7 +31,34 @@ fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
     }
 }
 
+/// What an object says that its event has no place for.
+fn fact(kind: Kind, row: &ObjectRow) -> Option<Fact> {
+    match kind {
+        Kind::Settings => Some(
+            from_value::<SettingsSpecV2>(&row.spec, "spec")
+                .ok()?
+                .moves_fact(),
+        ),
+        Kind::Project => Some(
+            from_value::<ProjectSpecV2>(&row.spec, "spec")
+                .ok()?
+                .moves_fact(&row.name),
+        ),
+        Kind::Reservation => None,
+    }
+}
+
 impl Machine {
+    /// The facts that go with [`Self::stored_events`].
+    pub(crate) async fn stored_facts(&self) -> sqlx::Result<Vec<Fact>> {
+        let mut facts = Vec::new();
+        for kind in [Kind::Settings, Kind::Project] {
+            let rows = self.database.objects(kind.name()).await?;
+            facts.extend(rows.iter().filter_map(|row| fact(kind, row)));
+        }
+        Ok(facts)
+    }
+
     /// The events that restore everything stored but the jobs.
     pub(crate) async fn stored_events(&self) -> sqlx::Result<Vec<Event>> {
         let mut events = Vec::new();
@@ -65,6 +93,9 @@ impl Machine {
             .row(kind, name)
             .await?
             .ok_or_else(|| missing(kind, name))?;
+        if let Some(fact) = fact(kind, &row) {
+            self.tell(News::Fact(fact));
+        }
         if let Some(event) = event(kind, &row) {
             self.tell(News::Event(event.into()));
         }
@@ -203,6 +234,9 @@ impl Store for Machine {
             {
                 return Err(changed(kind, name));
             }
+            if kind == Kind::Settings {
+                self.tell(News::Fact(SettingsSpecV2::default().moves_fact()));
+            }
             self.tell(News::Event(Box::new(match kind {
                 Kind::Settings => Event::Settings(Settings::default()),
                 Kind::Project => Event::ProjectGone(name.into()),
@@ -223,9 +257,58 @@ impl Store for Machine {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use cede_engine::Span;
+    use cede_runtime::Driver;
+    use cede_telemetry::{Monitor, Scraper};
     use serde_json::json;
 
     use super::*;
+    use crate::{Cards, LocalDriver};
+
+    #[tokio::test]
+    async fn the_settings_of_moves_reach_the_engine_at_the_start_and_at_each_change() {
+        let directory = tempfile::tempdir().unwrap();
+        let machine = Machine::open(directory.path()).await.unwrap();
+        let spec = json!({"protection": {"moves": false}});
+        let mut project = machine.create(Kind::Project, "a", spec).await.unwrap();
+        let spec = json!({"moveMaxLoss": 0});
+        machine.create(Kind::Settings, "cede", spec).await.unwrap();
+        // As after a restart, only what is stored is left.
+        while machine.inbox.lock().await.try_recv().is_ok() {}
+
+        let interval = Duration::from_secs(3600);
+        let (monitor, scraper) = (Monitor::default(), Scraper::new(interval));
+        let mut driver = LocalDriver::new(
+            machine.clone(),
+            Cards::pretend(1),
+            String::new(),
+            monitor,
+            scraper,
+            interval,
+        );
+        let mut next_facts = async || {
+            driver.observe().await.unwrap();
+            driver.take_facts()
+        };
+        let refusal = |refuses| Fact::RefusesMoves {
+            project: "a".into(),
+            refuses,
+        };
+        assert_eq!(
+            next_facts().await[..2],
+            [Fact::MoveMaxLoss(Span::ZERO), refusal(true)]
+        );
+        project.spec = json!({});
+        machine.replace(Kind::Project, project).await.unwrap();
+        assert_eq!(next_facts().await, [refusal(false)]);
+        machine.delete(Kind::Settings, "cede", None).await.unwrap();
+        assert_eq!(
+            next_facts().await,
+            [Fact::MoveMaxLoss(Fact::DEFAULT_MOVE_MAX_LOSS)]
+        );
+    }
 
     #[tokio::test]
     async fn one_object_is_made_read_changed_and_deleted_without_reading_any_other() {

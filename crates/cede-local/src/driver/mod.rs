@@ -8,7 +8,7 @@ use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, Pod, PodState, Presence, WithdrawalCause, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Pod, PodState, Presence, WithdrawalCause, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit, Kind};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
@@ -38,6 +38,7 @@ pub struct LocalDriver {
     begun: bool,
     /// Events that the next plan has yet to hear of.
     events: Vec<Event>,
+    facts: Vec<Fact>,
     unstored: Unstored,
     sensing: sensing::Sensing,
 }
@@ -70,6 +71,7 @@ impl LocalDriver {
             jobs: BTreeMap::new(),
             begun: false,
             events: Vec::new(),
+            facts: Vec::new(),
             unstored: Unstored::default(),
             sensing,
         }
@@ -90,6 +92,7 @@ impl LocalDriver {
     }
 
     async fn begin(&mut self) -> Result<(), DriverError> {
+        self.facts.extend(self.machine.stored_facts().await?);
         let (stored, rows) = (
             self.machine.stored_events().await?,
             self.machine.database.live_jobs().await?,
@@ -181,6 +184,7 @@ impl LocalDriver {
     fn take(&mut self, news: News) {
         match news {
             News::Event(event) => self.events.push(*event),
+            News::Fact(fact) => self.facts.push(fact),
             News::Submitted(row) => {
                 if self
                     .jobs
@@ -420,6 +424,10 @@ impl Driver for LocalDriver {
             self.take(news);
         }
         Ok(std::mem::take(&mut self.events))
+    }
+
+    fn take_facts(&mut self) -> Vec<Fact> {
+        std::mem::take(&mut self.facts)
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
