@@ -102,6 +102,9 @@ impl<'a> Simulation<'a> {
     fn new(trace: &'a Trace, pool: &'a Pool, options: &Options) -> Result<Self, ReplayError> {
         let now = trace.start();
         let mut scheduler = Scheduler::new(options.check);
+        for fact in &trace.facts {
+            scheduler.observe(now, fact.clone());
+        }
         for event in translate::cluster(trace, pool, &options.settings) {
             scheduler.apply(now, event);
         }

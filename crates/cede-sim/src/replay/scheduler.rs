@@ -2,7 +2,7 @@
 
 use cede_check::Checker;
 use cede_engine::{
-    Checkpoint, Engine, Event, Plan, Refusal, Reservation, Time, Workload, WorkloadId,
+    Checkpoint, Engine, Event, Fact, Plan, Refusal, Reservation, Time, Workload, WorkloadId,
 };
 
 use super::ReplayError;
@@ -29,6 +29,13 @@ impl Scheduler {
             checker.apply(now, &event);
         }
         self.engine.apply(now, event);
+    }
+
+    pub fn observe(&mut self, now: Time, fact: Fact) {
+        if let Some(checker) = &mut self.checker {
+            checker.observe(now, &fact);
+        }
+        self.engine.observe(now, fact);
     }
 
     pub fn reserve(&mut self, now: Time, reservation: Reservation) -> Result<(), ReplayError> {

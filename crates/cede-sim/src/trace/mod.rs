@@ -36,6 +36,8 @@ pub struct Trace {
     pub jobs: Vec<Job>,
     pub projects: Projects,
     pub reservations: Vec<Reservation>,
+    /// What its Settings and Projects say of moves. The engine hears these first, in order.
+    pub facts: Vec<cede_engine::Fact>,
     /// In order of their start. Those of one server never overlap.
     pub outages: Vec<Outage>,
     /// What the reader left out or assumed, for the user to see.
@@ -73,6 +75,7 @@ impl Trace {
             jobs,
             projects,
             reservations: Vec::new(),
+            facts: Vec::new(),
             outages: Vec::new(),
             notes,
             clock,

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::{fs, thread};
 
 use cede_api::manifest::{self, Document};
-use cede_api::{GROUP, ProjectSpec, ReservationSpec, SettingsSpecV2};
-use cede_engine::{Reservation, Settings, Time};
+use cede_api::{GROUP, ProjectSpecV2, ReservationSpec, SettingsSpecV2};
+use cede_engine::{Fact, Reservation, Settings, Time};
 use cede_sim::{
     MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary,
     Trace, TraceError,
@@ -179,11 +179,11 @@ impl Args {
             settings,
             projects,
             reservations,
+            facts,
         } = objects;
-        Ok((
-            self.read_trace(projects, reservations).map_err(with_fix)?,
-            settings,
-        ))
+        let mut trace = self.read_trace(projects, reservations).map_err(with_fix)?;
+        trace.facts = facts;
+        Ok((trace, settings))
     }
 
     fn read_trace(
@@ -215,6 +215,7 @@ struct Objects {
     settings: Settings,
     projects: Projects,
     reservations: Vec<Reservation>,
+    facts: Vec<Fact>,
 }
 
 impl Objects {
@@ -222,16 +223,14 @@ impl Objects {
         let refused = |error| document.error(error);
         match (document.group(), document.kind()) {
             (GROUP, "Settings") => {
-                self.settings = document
-                    .field::<SettingsSpecV2>("spec")?
-                    .to_settings()
-                    .map_err(refused)?;
+                let spec = document.field::<SettingsSpecV2>("spec")?;
+                self.settings = spec.to_settings().map_err(refused)?;
+                self.facts.push(spec.moves_fact());
             }
             (GROUP, "Project") => {
-                let project = document
-                    .field::<ProjectSpec>("spec")?
-                    .to_project(document.name())
-                    .map_err(refused)?;
+                let spec = document.field::<ProjectSpecV2>("spec")?;
+                let project = spec.to_project(document.name()).map_err(refused)?;
+                self.facts.push(spec.moves_fact(document.name()));
                 self.projects.insert(project, &document.place.file);
             }
             (GROUP, "Reservation") => {
