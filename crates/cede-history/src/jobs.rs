@@ -1,5 +1,6 @@
 //! Jobs that have ended, in the terms of a trace that the simulator replays.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use cede_engine::{Time, WorkloadId};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use crate::page::rows_to_fetch;
+use crate::preemptions::fates;
 use crate::store::{from_json, json, note_project, text};
 use crate::{Cursor, Error, Found, History, Scope};
 
@@ -44,11 +46,19 @@ pub struct EndedJob {
     pub job: PastJob,
     #[serde(default)]
     pub ending: JobEnding,
+    /// How many of its interruptions had each fate, such as `Moved`. This is worked out from the
+    /// preemptions when the Job is read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fates: BTreeMap<String, u64>,
 }
 
 impl EndedJob {
     pub const fn new(job: PastJob, ending: JobEnding) -> Self {
-        Self { job, ending }
+        Self {
+            job,
+            ending,
+            fates: BTreeMap::new(),
+        }
     }
 }
 
@@ -125,11 +135,14 @@ impl History {
             .fold(query, |query, project| query.bind(project))
             .fetch_all(self.pool().await?);
         let page = Found::page(rows.await?, limit, |(at, id, _)| Cursor::new(*at, id));
-        let items = page
-            .items
-            .iter()
-            .map(|(.., job)| from_json(job))
-            .collect::<Result<_, _>>()?;
+        let mut items = Vec::new();
+        for (.., stored) in &page.items {
+            let mut ended: EndedJob = from_json(stored)?;
+            if ended.job.interruptions > 0 {
+                ended.fates = fates::counts_of_job(self.pool().await?, &ended.job).await?;
+            }
+            items.push(ended);
+        }
         Ok(Found {
             items,
             next: page.next,

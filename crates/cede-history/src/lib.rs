@@ -2,6 +2,7 @@
 //!
 //! The SQL keeps to what the two share, and every value is a bound parameter.
 
+mod advice;
 mod audit;
 mod closures;
 mod idle;
@@ -15,13 +16,15 @@ mod usage;
 mod v1;
 mod withdrawals;
 
+pub use advice::{Advice, Change};
 pub use audit::{AuditAction, AuditEntry, AuditFilter, FieldChange};
 pub use closures::ClosedGpus;
 pub use idle::{IdleReport, IdleWorkload};
 pub use jobs::{EndedJob, JobEnding, PastJob};
 pub use page::{Cursor, Found};
 pub use preemptions::{
-    Filter, Moment, NEVER_RESUMED, Note, ProjectReport, Record, Report, VictimRecord,
+    Filter, FullRecord, Habits, MOVE, Moment, NEVER_RESUMED, Note, ProjectMoves, ProjectReport,
+    Record, Report, VictimFate, VictimRecord, fate_name,
 };
 pub use report::FullReport;
 pub use scope::Scope;

@@ -4,9 +4,9 @@ use cede_engine::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClosedGpus, Error, History, Report, Scope, Withdrawals};
+use crate::{Advice, ClosedGpus, Error, History, ProjectMoves, Report, Scope, Withdrawals};
 
-/// What preemption, drains, maintenance and faults cost in a period.
+/// What preemption, drains, maintenance and faults cost in a period, and what would cut that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Report")]
 #[non_exhaustive]
@@ -19,6 +19,12 @@ pub struct FullReport {
     /// Of the whole cluster.
     #[serde(default)]
     pub closed: Vec<ClosedGpus>,
+    /// By project. One that had no work moved is left out.
+    #[serde(default)]
+    pub moves: Vec<ProjectMoves>,
+    /// By project, and for each the largest gain first. One with nothing to gain is left out.
+    #[serde(default)]
+    pub advice: Vec<Advice>,
 }
 
 impl History {
@@ -41,6 +47,8 @@ impl History {
             preemptions: self.report(since, until, scope).await?,
             withdrawals: self.withdrawals(since, until, scope).await?,
             closed,
+            moves: self.moves_by_project(since, until, scope).await?,
+            advice: self.advice(since, until, now, scope).await?,
         })
     }
 }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Closure, Entry, IdleSpell, PreemptionId, Time, WithdrawnRun, WorkloadId};
+use cede_engine::{
+    Closure, Entry, IdleSpell, PreemptionId, Remark, Time, WithdrawnRun, WorkloadId,
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +18,8 @@ use sqlx::{AnyConnection, AnyPool, Executor, SqlSafeStr};
 use tokio::sync::OnceCell;
 
 use crate::{
-    AuditEntry, EndedJob, JobEnding, audit, closures, idle, jobs, preemptions, usage, withdrawals,
+    AuditEntry, EndedJob, Habits, JobEnding, audit, closures, idle, jobs, preemptions, usage,
+    withdrawals,
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
@@ -50,6 +53,7 @@ impl Dialect {
                 "withdrawals",
                 include_str!("../migrations/0006_withdrawals.sql"),
             ),
+            ("fates", include_str!("../migrations/0007_fates.sql")),
         ];
         let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
             Migration::new(
@@ -131,6 +135,14 @@ pub enum Memo {
         gpus: u64,
     },
     Audit(AuditEntry),
+    /// What became of a victim, beyond being stopped.
+    Remark(Remark),
+    /// How a victim saved its work at the time of its stop.
+    Habits {
+        preemption: PreemptionId,
+        victim: WorkloadId,
+        habits: Habits,
+    },
 }
 
 /// The history database. Clones share their connections.
@@ -241,7 +253,7 @@ impl History {
     /// Stores all of `memos` or none.
     pub async fn store(&self, memos: &[Memo]) -> Result<(), Error> {
         let mut transaction = self.pool().await?.begin().await?;
-        let mut steps = Vec::new();
+        let (mut steps, mut remarks) = (Vec::new(), Vec::new());
         for memo in memos {
             match memo {
                 Memo::Step(entry) => steps.push(entry),
@@ -274,9 +286,18 @@ impl History {
                     gpus,
                 } => closures::insert(&mut transaction, *closure, *since, *gpus).await?,
                 Memo::Audit(entry) => audit::insert(&mut transaction, entry).await?,
+                Memo::Remark(remark) => remarks.push(remark),
+                Memo::Habits {
+                    preemption,
+                    victim,
+                    habits,
+                } => {
+                    preemptions::habits::insert(&mut transaction, preemption, victim, *habits)
+                        .await?;
+                }
             }
         }
-        preemptions::insert(&mut transaction, &steps).await?;
+        preemptions::insert(&mut transaction, &steps, &remarks).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -109,6 +109,25 @@ async fn of_project(
 }
 
 impl History {
+    /// A project's GPU time from `since` to `until`.
+    pub(crate) async fn used(
+        &self,
+        project: &str,
+        since: Time,
+        until: Time,
+    ) -> Result<Cost, Error> {
+        let pool = self.pool().await?;
+        let level_at = |at: Time| {
+            sqlx::query_as::<_, Level>(LEVEL_AT)
+                .bind(text(project))
+                .bind(at.0)
+                .fetch_optional(pool)
+        };
+        let (first, last) = (level_at(since).await?, level_at(until).await?);
+        let used = total_at(last.as_ref(), until).saturating_sub(total_at(first.as_ref(), since));
+        Ok(Cost(used.max(0).unsigned_abs()))
+    }
+
     /// The period in at most `steps` equal steps.
     pub async fn usage(
         &self,

@@ -1,8 +1,11 @@
 //! Released types and methods that have a successor.
 
-use cede_engine::{Entry, IdleSpell, Time};
+use cede_engine::{Entry, IdleSpell, PreemptionId, Time};
 
-use crate::{AuditEntry, Cursor, EndedJob, Error, Found, History, JobEnding, Memo, PastJob, Scope};
+use crate::{
+    AuditEntry, Cursor, EndedJob, Error, Filter, Found, History, JobEnding, Memo, PastJob, Record,
+    Scope,
+};
 
 /// Something to remember. Storing one twice changes nothing. [`Memo`] has these and more.
 #[derive(Clone, Debug)]
@@ -44,6 +47,27 @@ impl History {
     pub async fn append(&self, facts: &[Fact]) -> Result<(), Error> {
         self.store(&facts.iter().cloned().map(Memo::from).collect::<Vec<_>>())
             .await
+    }
+
+    /// [`Self::full_record`], without the victims' fates.
+    pub async fn preemption(
+        &self,
+        id: &PreemptionId,
+        scope: &Scope,
+    ) -> Result<Option<Record>, Error> {
+        Ok(self.full_record(id, scope).await?.map(|full| full.record))
+    }
+
+    /// [`Self::full_records`], without the victims' fates.
+    pub async fn preemptions(
+        &self,
+        filter: &Filter,
+        scope: &Scope,
+        limit: usize,
+    ) -> Result<Found<Record>, Error> {
+        let Found { items, next } = self.full_records(filter, scope, limit).await?;
+        let items = items.into_iter().map(|full| full.record).collect();
+        Ok(Found { items, next })
     }
 
     /// Those of a page of [`Self::ended_jobs`] that ran on GPUs, without how they ended.

@@ -1,9 +1,9 @@
 //! What each pass adds to the history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cede_engine::{Closure, Engine, Event, Notice, Plan, Time};
-use cede_history::Memo;
+use cede_engine::{Closure, Engine, Entry, Event, Notice, Plan, Remark, Step, Time};
+use cede_history::{Habits, Memo};
 
 use crate::Exit;
 use crate::past_jobs::PastJobs;
@@ -38,7 +38,15 @@ impl Chronicle {
         for id in &plan.changed {
             self.jobs.measure(id, engine, now);
         }
-        let mut memos: Vec<Memo> = plan.timeline.into_iter().map(Memo::Step).collect();
+        // Remarks go first, so that no reader sees a move's decision without its remark.
+        let remarks = on_the_record(engine.remarks(), &plan);
+        let mut memos = Vec::from_iter(remarks.into_iter().cloned().map(Memo::Remark));
+        memos.extend(
+            plan.timeline
+                .iter()
+                .filter_map(|entry| habits(entry, engine)),
+        );
+        memos.extend(plan.timeline.into_iter().map(Memo::Step));
         for (project, meter) in plan.meters {
             memos.push(Memo::Usage {
                 project,
@@ -62,5 +70,59 @@ impl Chronicle {
             }
         }
         memos
+    }
+}
+
+/// Those of a plan's remarks that count. The timeline leaves out a preemption that was decided and
+/// given up within the plan, and the engine's remarks do not.
+pub fn on_the_record<'a>(remarks: &'a [Remark], plan: &Plan) -> Vec<&'a Remark> {
+    let recorded = BTreeSet::from_iter(plan.timeline.iter().map(|entry| &entry.preemption));
+    remarks
+        .iter()
+        .filter(|remark| recorded.contains(&remark.preemption))
+        .collect()
+}
+
+/// How the victim that this entry stops, if it stops one, saves its work.
+fn habits(entry: &Entry, engine: &Engine) -> Option<Memo> {
+    let Step::Stopping { victim } = &entry.step else {
+        return None;
+    };
+    let (workload, standing) = (engine.workload(victim)?, engine.standing(victim)?);
+    let defaults = engine
+        .project(&workload.project)
+        .map(|project| &project.submission.defaults);
+    let declared = || std::iter::once(&workload.declared).chain(defaults);
+    let save_time = declared().find_map(|one| one.checkpoint_time);
+    let interval = declared().find_map(|one| one.checkpoint_interval);
+    Some(Memo::Habits {
+        preemption: entry.preemption.clone(),
+        victim: victim.clone(),
+        habits: Habits::new(save_time, interval.or(standing.saved.interval)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use cede_engine::{Fate, PreemptionId};
+
+    use super::*;
+
+    #[test]
+    fn a_remark_on_a_preemption_that_the_timeline_leaves_out_is_dropped() {
+        let id = |id: &str| PreemptionId(id.into());
+        let victim = || "a/job/x".into();
+        let remarks =
+            ["unheard", "heard"].map(|one| Remark::new(id(one), Time(0), victim(), Fate::Frozen));
+        let entry = Entry {
+            preemption: id("heard"),
+            at: Time(0),
+            step: Step::Stopping { victim: victim() },
+        };
+        let plan = Plan {
+            timeline: vec![entry],
+            ..Plan::default()
+        };
+        assert_eq!(on_the_record(&remarks, &plan), [&remarks[1]]);
     }
 }

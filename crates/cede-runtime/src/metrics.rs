@@ -6,9 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use cede_engine::{
-    Action, Capacity, Closure, Cost, Dimension, Notice, Plan, ProjectView, ReservationView, Shield,
-    Step, WithdrawnRun, WorkloadId,
+    Action, Capacity, Closure, Cost, Dimension, Entry, Fate, Notice, Plan, ProjectView, Remark,
+    ReservationView, Shield, Step, WithdrawnRun, WorkloadId,
 };
+use cede_history::{MOVE, fate_name};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,6 +17,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::chronicle::on_the_record;
 use crate::{Handle, NotScheduling};
 
 type Labels = Vec<(&'static str, String)>;
@@ -68,6 +70,7 @@ pub struct Metrics {
     plan_seconds: Histogram,
     starts: Counts,
     victims: Counts,
+    fates: Counts,
     preemptions: Counts,
     protections: Counts,
     saves: Counts,
@@ -84,6 +87,7 @@ impl Metrics {
             plan_seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 9)),
             starts: Counts::default(),
             victims: Counts::default(),
+            fates: Counts::default(),
             preemptions: Counts::default(),
             protections: Counts::default(),
             saves: Counts::default(),
@@ -95,7 +99,13 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, plan: &Plan, withdrawn: &[WithdrawnRun], took: Duration) {
+    pub fn count(
+        &self,
+        plan: &Plan,
+        withdrawn: &[WithdrawnRun],
+        remarks: &[Remark],
+        took: Duration,
+    ) {
         self.plan_seconds.observe(took.as_secs_f64());
         for action in plan
             .actions
@@ -111,9 +121,14 @@ impl Metrics {
                 self.count_protection(&shielded.by, "delayed");
             }
         }
-        plan.timeline
-            .iter()
-            .for_each(|entry| self.count_step(&entry.step));
+        let remarks = on_the_record(remarks, plan);
+        for entry in &plan.timeline {
+            self.count_step(entry, &remarks);
+        }
+        for Remark { victim, fate, .. } in remarks {
+            let labels = labels([("project", project_of(victim)), ("fate", &fate_name(fate))]);
+            self.fates.get_or_create(&labels).inc();
+        }
         for run in withdrawn {
             let labels = labels([("project", &run.project), ("cause", run.cause.name())]);
             self.withdrawals.get_or_create(&labels).inc();
@@ -123,20 +138,30 @@ impl Metrics {
         }
     }
 
-    fn count_step(&self, step: &Step) {
+    fn count_step(&self, entry: &Entry, remarks: &[&Remark]) {
+        let is_moved = |victim: &WorkloadId| {
+            remarks.iter().any(|remark| {
+                (&remark.preemption, &remark.victim) == (&entry.preemption, victim)
+                    && matches!(remark.fate, Fate::Moved { .. })
+            })
+        };
         let lose = |victim: &WorkloadId, cost: Cost| {
             self.lost
                 .get_or_create(&labels([("project", project_of(victim))]))
                 .inc_by(cost.0 as f64 / 1000.0);
         };
-        match step {
+        match &entry.step {
             Step::Decided(decision) => {
                 decision
                     .respected
                     .iter()
                     .for_each(|shielded| self.count_protection(&shielded.by, "spared"));
                 for victim in &decision.victims {
-                    let cause = victim.cause.to_string();
+                    let cause = if is_moved(&victim.workload) {
+                        MOVE.into()
+                    } else {
+                        victim.cause.to_string()
+                    };
                     self.victims
                         .get_or_create(&labels([("project", &victim.project), ("cause", &cause)]))
                         .inc();
@@ -200,6 +225,11 @@ impl Metrics {
             "victims",
             "Workloads chosen as victims",
             self.victims.clone(),
+        );
+        registry.register(
+            "victim_fates",
+            "Victims chosen to be moved, and those that saved on SIGTERM, were frozen or could not be",
+            self.fates.clone(),
         );
         registry.register(
             "preemptions",
@@ -370,4 +400,69 @@ fn register_waiting(registry: &mut Registry, snapshot: &Snapshot) {
         "Waiting workloads by their main reason",
         waiting,
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use cede_engine::{Cause, Decision, Grounds, PreemptionId, Span, Time, Victim};
+
+    use super::*;
+
+    #[test]
+    fn a_moved_victim_counts_as_a_move_and_not_under_the_engines_cause() {
+        let victim = |name: &str| Victim {
+            workload: name.into(),
+            project: "a".into(),
+            owner: "ada".into(),
+            class: "low".into(),
+            gpus: 1,
+            cause: Cause::Quota,
+            predicted: Cost::ZERO,
+            overridden: Vec::new(),
+        };
+        let decision = Decision {
+            preemptor: "b/job/gang".into(),
+            project: "b".into(),
+            class: "high".into(),
+            gpus: 8,
+            nodes: vec!["n1".into()],
+            waited: Span::ZERO,
+            victims: vec![victim("a/job/moved"), victim("a/job/stopped")],
+            grounds: Grounds::Rule,
+            alternatives: Vec::new(),
+            respected: Vec::new(),
+            exact: true,
+        };
+        let entry = Entry {
+            preemption: PreemptionId("p".into()),
+            at: Time(0),
+            step: Step::Decided(Box::new(decision)),
+        };
+        let plan = Plan {
+            timeline: vec![entry],
+            ..Plan::default()
+        };
+        let remarks = [("p", "a/job/moved"), ("unheard", "a/job/stopped")].map(|(id, victim)| {
+            let (from, to) = (vec!["n1".into()], vec!["n2".into()]);
+            Remark::new(
+                PreemptionId(id.into()),
+                Time(0),
+                victim.into(),
+                Fate::Moved { from, to },
+            )
+        });
+        let metrics = Metrics::new();
+        metrics.count(&plan, &[], &remarks, Duration::ZERO);
+        let text = metrics.render(None);
+        for line in [
+            r#"cede_victims_total{project="a",cause="Move"} 1"#,
+            r#"cede_victims_total{project="a",cause="Quota"} 1"#,
+            r#"cede_victim_fates_total{project="a",fate="Moved"} 1"#,
+        ] {
+            assert!(
+                text.lines().any(|one| one == line),
+                "{line} is not in:\n{text}"
+            );
+        }
+    }
 }

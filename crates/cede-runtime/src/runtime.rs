@@ -291,9 +291,12 @@ fn decide(
         .collect();
     let plan = engine.plan(now);
     let reasons = engine.new_reasons(now);
-    handle
-        .metrics
-        .count(&plan, engine.withdrawn_runs(), began.elapsed());
+    handle.metrics.count(
+        &plan,
+        engine.withdrawn_runs(),
+        engine.remarks(),
+        began.elapsed(),
+    );
     (
         Decided {
             at: now,

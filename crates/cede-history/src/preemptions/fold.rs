@@ -1,11 +1,12 @@
 //! From a preemption's entries, in any order, to its record.
 
 use cede_engine::{
-    Alternative, Cost, Decision, Entry, Grounds, Outcome, Span, Step, Time, Victim, WorkloadId,
-    listed,
+    Alternative, Cost, Decision, Entry, Fate, Grounds, Outcome, Remark, Span, Step, Time, Victim,
+    WorkloadId,
 };
 
-use crate::{Moment, Note, Record, Scope, VictimRecord};
+use super::{MOVE, fate_name, words};
+use crate::{FullRecord, Moment, Note, Record, Scope, VictimFate, VictimRecord};
 
 /// What identifies a step within its preemption.
 pub struct StepKey<'a> {
@@ -13,6 +14,15 @@ pub struct StepKey<'a> {
     rank: u8,
     pub kind: &'static str,
     pub victim: Option<&'a WorkloadId>,
+}
+
+/// A move is decided with its preemption, and any other fate is known just before the victim's
+/// release.
+const fn rank_of(fate: &Fate) -> u8 {
+    match fate {
+        Fate::Moved { .. } => 0,
+        _ => 3,
+    }
 }
 
 pub fn key(step: &Step) -> StepKey<'_> {
@@ -31,27 +41,36 @@ pub fn key(step: &Step) -> StepKey<'_> {
     StepKey { rank, kind, victim }
 }
 
-/// A preemption's entries in order, with its decision.
+/// A preemption's entries in order, with its decision and the remarks on its victims.
 pub struct Story<'a> {
     pub decided: &'a Entry,
     pub decision: &'a Decision,
     entries: Vec<&'a Entry>,
+    remarks: &'a [Remark],
 }
 
-/// What became of one victim.
+/// One victim's way from the decision until it runs again, as far as it has come.
 #[derive(Default)]
-pub struct Fate {
+pub struct Course {
     latest: Option<&'static str>,
+    pub asked: Option<Time>,
+    pub saved: Option<Time>,
+    pub timed_out: bool,
+    pub spared: bool,
     pub stopped: Option<Time>,
     resumed: Option<Time>,
-    unsaved: Option<Cost>,
-    predicted_restore: Cost,
-    reported_restore: Option<Cost>,
+    /// Its unsaved work and the time that it spent saving, once it has left its room.
+    pub released: Option<Cost>,
+    pub predicted_restore: Cost,
+    pub measured_restore: Option<Cost>,
+    /// By restoring an older step than it had reported.
+    lost_in_restore: Cost,
 }
 
-impl Fate {
+impl Course {
     pub fn lost(&self) -> Option<Cost> {
-        Some(self.unsaved? + self.reported_restore.unwrap_or(self.predicted_restore))
+        let restore = self.measured_restore.unwrap_or(self.predicted_restore);
+        Some(self.released? + restore + self.lost_in_restore)
     }
 
     pub fn time_to_resume(&self) -> Option<Span> {
@@ -61,7 +80,7 @@ impl Fate {
 
 impl<'a> Story<'a> {
     /// `None` until the decision is among `entries`.
-    pub fn of(entries: &'a [Entry]) -> Option<Self> {
+    pub fn of(entries: &'a [Entry], remarks: &'a [Remark]) -> Option<Self> {
         let mut entries: Vec<&Entry> = entries.iter().collect();
         entries.sort_by_key(|entry| {
             let key = key(&entry.step);
@@ -75,39 +94,60 @@ impl<'a> Story<'a> {
             decided,
             decision,
             entries,
+            remarks,
         })
     }
 
-    pub fn fate(&self, victim: &WorkloadId) -> Fate {
-        let mut fate = Fate::default();
+    pub fn course(&self, victim: &WorkloadId) -> Course {
+        let mut course = Course::default();
         for entry in self
             .entries
             .iter()
             .filter(|entry| key(&entry.step).victim == Some(victim))
         {
-            fate.latest = Some(key(&entry.step).kind);
+            course.latest = Some(key(&entry.step).kind);
             match entry.step {
-                Step::Stopping { .. } => fate.stopped = Some(entry.at),
+                Step::CheckpointRequested { .. } => course.asked = Some(entry.at),
+                Step::Saved { .. } => course.saved = Some(entry.at),
+                Step::SaveTimedOut { .. } => course.timed_out = true,
+                Step::Spared { .. } => course.spared = true,
+                Step::Stopping { .. } => course.stopped = Some(entry.at),
                 Step::Released { lost, .. } => {
-                    fate.stopped.get_or_insert(entry.at);
-                    fate.unsaved = Some(lost);
+                    course.stopped.get_or_insert(entry.at);
+                    course.released = Some(lost);
                 }
                 Step::VictimResumed { restore_cost, .. } => {
-                    fate.resumed = Some(entry.at);
-                    fate.predicted_restore = restore_cost;
+                    course.resumed = Some(entry.at);
+                    course.predicted_restore = restore_cost;
                 }
                 Step::VictimRestored {
                     restore_cost, lost, ..
-                } => fate.reported_restore = Some(restore_cost + lost),
-                _ => {}
+                } => {
+                    (course.measured_restore, course.lost_in_restore) = (Some(restore_cost), lost);
+                }
+                Step::Decided(_) | Step::Ended { .. } => {}
             }
         }
-        fate
+        course
+    }
+
+    pub fn fates(&self, victim: &WorkloadId) -> impl Iterator<Item = &Fate> {
+        let its = self.remarks.iter().filter(move |one| one.victim == *victim);
+        its.map(|remark| &remark.fate)
+    }
+
+    pub fn cause(&self, victim: &Victim) -> String {
+        let mut fates = self.fates(&victim.workload);
+        if fates.any(|fate| matches!(fate, Fate::Moved { .. })) {
+            MOVE.into()
+        } else {
+            victim.cause.to_string()
+        }
     }
 
     /// The record as `scope` may see it, if at all. The preemptor's project sees every victim. A
     /// victim's project sees who preempted it, and nothing of third parties.
-    pub fn record(&self, scope: &Scope) -> Option<Record> {
+    pub fn record(&self, scope: &Scope) -> Option<FullRecord> {
         let decision = self.decision;
         let sees_every_victim = scope.includes(&decision.project);
         let victims: Vec<&Victim> = decision
@@ -124,12 +164,13 @@ impl<'a> Story<'a> {
                     .parts()
                     .is_some_and(|(project, ..)| scope.includes(project))
         };
-        let fates: Vec<Fate> = victims
+        let courses: Vec<Course> = victims
             .iter()
-            .map(|victim| self.fate(&victim.workload))
+            .map(|victim| self.course(&victim.workload))
             .collect();
         let ending = self.ending();
-        Some(Record {
+        let shown: Vec<&WorkloadId> = victims.iter().map(|victim| &victim.workload).collect();
+        let record = Record {
             id: self.decided.preemption.clone(),
             decided: self.decided.at,
             preemptor: decision.preemptor.clone(),
@@ -153,23 +194,56 @@ impl<'a> Story<'a> {
             .collect(),
             victims: victims
                 .iter()
-                .zip(&fates)
-                .map(|(victim, fate)| victim_record(victim, fate, scope))
+                .zip(&courses)
+                .map(|(victim, course)| victim_record(victim, self.cause(victim), course, scope))
                 .collect(),
             predicted_gpu_seconds: victims
                 .iter()
                 .map(|victim| victim.predicted)
                 .sum::<Cost>()
                 .gpu_seconds(),
-            lost_gpu_seconds: fates
+            lost_gpu_seconds: courses
                 .iter()
-                .filter_map(Fate::lost)
+                .filter_map(Course::lost)
                 .reduce(|a, b| a + b)
                 .map(Cost::gpu_seconds),
             outcome: ending.map(|(_, outcome)| outcome.to_string()),
             ended: ending.map(|(at, _)| at),
-            timeline: self.timeline(&victims),
+            timeline: self.timeline(&shown),
+        };
+        let fates = self
+            .remarks_on(&shown)
+            .map(|remark| self.victim_fate(remark));
+        Some(FullRecord {
+            record,
+            fates: fates.collect(),
         })
+    }
+
+    fn remarks_on(&self, victims: &[&WorkloadId]) -> impl Iterator<Item = &Remark> {
+        self.remarks
+            .iter()
+            .filter(|remark| victims.contains(&&remark.victim))
+    }
+
+    fn victim_fate(
+        &self,
+        Remark {
+            victim, at, fate, ..
+        }: &Remark,
+    ) -> VictimFate {
+        let (from, to) = match fate {
+            Fate::Moved { from, to } => (from.clone(), to.clone()),
+            _ => Default::default(),
+        };
+        VictimFate {
+            victim: victim.clone(),
+            at: *at,
+            kind: fate_name(fate),
+            message: words::of_fate(fate, &self.course(victim), &self.decision.preemptor),
+            from,
+            to,
+        }
     }
 
     fn ending(&self) -> Option<(Time, Outcome)> {
@@ -179,21 +253,32 @@ impl<'a> Story<'a> {
         })
     }
 
-    fn timeline(&self, victims: &[&Victim]) -> Vec<Moment> {
-        let shown: Vec<&WorkloadId> = victims.iter().map(|victim| &victim.workload).collect();
-        let mut moments = Vec::new();
+    fn timeline(&self, shown: &[&WorkloadId]) -> Vec<Moment> {
+        let (mut ranked, preemptor) = (Vec::new(), &self.decision.preemptor);
         for entry in &self.entries {
             let key = key(&entry.step);
             if key.victim.is_none_or(|victim| shown.contains(&victim)) {
-                moments.push(Moment {
+                let moment = Moment {
                     at: entry.at,
                     step: key.kind.into(),
                     victim: key.victim.cloned(),
-                    message: in_words(entry, &self.decision.preemptor, &shown),
-                });
+                    message: words::of_step(entry, preemptor, shown),
+                };
+                ranked.push((key.rank, moment));
             }
         }
-        moments
+        for remark in self.remarks_on(shown) {
+            let moment = Moment {
+                at: remark.at,
+                step: fate_name(&remark.fate),
+                victim: Some(remark.victim.clone()),
+                message: words::of_remark(&remark.victim, &remark.fate, preemptor),
+            };
+            ranked.push((rank_of(&remark.fate), moment));
+        }
+        // The sort is stable, so a remark follows the steps of its rank.
+        ranked.sort_by_key(|(rank, moment)| (moment.at, *rank));
+        ranked.into_iter().map(|(_, moment)| moment).collect()
     }
 }
 
@@ -226,7 +311,7 @@ fn alternative(alternative: &Alternative, sees: impl Fn(&WorkloadId) -> bool) ->
     shown.then(|| note(kind, alternative))
 }
 
-fn victim_record(victim: &Victim, fate: &Fate, scope: &Scope) -> VictimRecord {
+fn victim_record(victim: &Victim, cause: String, course: &Course, scope: &Scope) -> VictimRecord {
     VictimRecord {
         workload: victim.workload.clone(),
         project: victim.project.clone(),
@@ -235,78 +320,17 @@ fn victim_record(victim: &Victim, fate: &Fate, scope: &Scope) -> VictimRecord {
             .then(|| victim.owner.clone()),
         class: victim.class.clone(),
         gpus: victim.gpus,
-        cause: victim.cause.to_string(),
+        cause,
         overridden: victim
             .overridden
             .iter()
             .map(|shield| note(shield.name(), shield))
             .collect(),
-        state: fate.latest.unwrap_or("Decided").into(),
-        stopped: fate.stopped,
-        resumed: fate.resumed,
-        time_to_resume_seconds: fate.time_to_resume().map(seconds),
+        state: course.latest.unwrap_or("Decided").into(),
+        stopped: course.stopped,
+        resumed: course.resumed,
+        time_to_resume_seconds: course.time_to_resume().map(seconds),
         predicted_gpu_seconds: victim.predicted.gpu_seconds(),
-        lost_gpu_seconds: fate.lost().map(Cost::gpu_seconds),
-    }
-}
-
-fn in_words(entry: &Entry, preemptor: &WorkloadId, victims: &[&WorkloadId]) -> String {
-    match &entry.step {
-        Step::Decided(_) if victims.is_empty() => format!("room is held for {preemptor}"),
-        Step::Decided(decision) if decision.grounds == Grounds::Rule => {
-            format!(
-                "{} will be stopped by a rule of {preemptor}",
-                listed(victims)
-            )
-        }
-        Step::Decided(_) => format!("{} will make room for {preemptor}", listed(victims)),
-        Step::CheckpointRequested { victim, deadline } => {
-            format!("{victim} is asked to save within {}", *deadline - entry.at)
-        }
-        Step::Saved { victim } => format!("{victim} reported a valid checkpoint"),
-        Step::SaveTimedOut { victim } => {
-            format!("{victim} reported no valid checkpoint by the deadline")
-        }
-        Step::Stopping { victim } => format!("{victim} is being stopped"),
-        Step::Released { victim, lost } => {
-            format!("{victim} has left its room, and lost {lost} of work")
-        }
-        Step::Spared { victim } => format!("{victim} is not stopped after all"),
-        Step::Ended { outcome } => outcome_in_words(*outcome, preemptor),
-        Step::VictimResumed { victim, .. } => format!("{victim} runs again"),
-        Step::VictimRestored {
-            victim,
-            step,
-            expected: Some(expected),
-            lost,
-            ..
-        } if step != expected => {
-            format!(
-                "{victim} restored step {step}, not step {expected} that it had reported, losing {lost} more"
-            )
-        }
-        Step::VictimRestored {
-            victim,
-            step,
-            restore_cost,
-            ..
-        } => {
-            format!("{victim} restored step {step}, which took {restore_cost}")
-        }
-    }
-}
-
-fn outcome_in_words(outcome: Outcome, preemptor: &WorkloadId) -> String {
-    match outcome {
-        Outcome::PreemptorRunning => format!("{preemptor} is running"),
-        Outcome::PlacedElsewhere => format!("{preemptor} found other room first"),
-        Outcome::PreemptorGone => format!("{preemptor} was deleted, suspended or edited"),
-        Outcome::Outranked => format!("work ahead of {preemptor} in line took the room"),
-        Outcome::VictimStuck => "a victim did not stop by its deadline".into(),
-        Outcome::RoomLost => {
-            "a held node went away, or was filled by pods that cede does not schedule".into()
-        }
-        Outcome::Cleared => "the room is free".into(),
-        Outcome::FailedToBind => format!("the pods of {preemptor} did not bind in time"),
+        lost_gpu_seconds: course.lost().map(Cost::gpu_seconds),
     }
 }

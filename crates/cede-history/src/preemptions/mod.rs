@@ -1,36 +1,52 @@
 //! Preemptions. The engine's timeline entries are stored as they come, and folded into one record
 //! each.
 
+pub mod fates;
 mod fold;
+pub mod habits;
+mod losses;
 mod maintenance;
+mod moves;
 mod record;
 mod report;
 mod search;
 pub mod unresumed;
+mod words;
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Entry, PreemptionId, Time};
+use cede_engine::{Entry, PreemptionId, Remark, Time};
 use sqlx::AnyConnection;
 
+pub use self::fates::{MOVE, fate_name};
 use self::fold::Story;
-pub use self::record::{Moment, Note, Record, VictimRecord};
+pub use self::habits::Habits;
+pub use self::losses::Loss;
+pub use self::moves::ProjectMoves;
+pub use self::record::{FullRecord, Moment, Note, Record, VictimFate, VictimRecord};
 pub use self::report::{ProjectReport, Report};
 pub use self::search::Filter;
 pub use self::unresumed::NEVER_RESUMED;
 use crate::store::{json, note_project, summable, text};
 
-/// A step that is already stored keeps its first form.
-pub async fn insert(connection: &mut AnyConnection, entries: &[&Entry]) -> sqlx::Result<()> {
+/// A step or a remark that is already stored keeps its first form.
+pub async fn insert(
+    connection: &mut AnyConnection,
+    entries: &[&Entry],
+    remarks: &[&Remark],
+) -> sqlx::Result<()> {
     for entry in entries {
         insert_entry(connection, entry).await?;
     }
-    for id in entries
-        .iter()
-        .map(|entry| &entry.preemption)
-        .collect::<BTreeSet<_>>()
-    {
-        if let Some(story) = Story::of(&entries_of(connection, id).await?) {
+    for remark in remarks {
+        fates::insert(connection, remark).await?;
+    }
+    let mut touched = BTreeSet::from_iter(entries.iter().map(|entry| &entry.preemption));
+    touched.extend(remarks.iter().map(|remark| &remark.preemption));
+    for id in touched {
+        let entries = entries_of(connection, id).await?;
+        let remarks = fates::of_preemption(connection, id).await?;
+        if let Some(story) = Story::of(&entries, &remarks) {
             summarise(connection, &story).await?;
         }
     }
@@ -60,7 +76,14 @@ async fn entries_of(connection: &mut AnyConnection, id: &PreemptionId) -> sqlx::
             .bind(text(&id.0))
             .fetch_all(connection)
             .await?;
-    let entry = |(at, step): (i64, String)| match serde_json::from_str(&step) {
+    Ok(rows
+        .iter()
+        .filter_map(|(at, step)| entry(id, *at, step))
+        .collect())
+}
+
+fn entry(id: &PreemptionId, at: i64, step: &str) -> Option<Entry> {
+    match serde_json::from_str(step) {
         Ok(step) => Some(Entry {
             preemption: id.clone(),
             at: Time(at),
@@ -70,8 +93,7 @@ async fn entries_of(connection: &mut AnyConnection, id: &PreemptionId) -> sqlx::
             tracing::warn!(preemption = %id, %fault, "leaving out a step that this release cannot read");
             None
         }
-    };
-    Ok(rows.into_iter().filter_map(entry).collect())
+    }
 }
 
 /// Brings the tables that filters and totals use up to date with a preemption's entries.
@@ -96,23 +118,24 @@ async fn summarise(connection: &mut AnyConnection, story: &Story<'_>) -> sqlx::R
     .execute(&mut *connection)
     .await?;
     for victim in &story.decision.victims {
-        let fate = story.fate(&victim.workload);
+        let course = story.course(&victim.workload);
         sqlx::query(
             "INSERT INTO preemption_victims
                  (preemption, workload, whole, project, cause, predicted, stopped, lost, time_to_resume)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
              ON CONFLICT (preemption, workload) DO UPDATE
-             SET stopped = excluded.stopped, lost = excluded.lost, time_to_resume = excluded.time_to_resume",
+             SET cause = excluded.cause, stopped = excluded.stopped, lost = excluded.lost,
+                 time_to_resume = excluded.time_to_resume",
         )
         .bind(id)
         .bind(victim.workload.as_str())
         .bind(victim.workload.whole().as_str())
         .bind(&victim.project)
-        .bind(victim.cause.to_string())
+        .bind(story.cause(victim))
         .bind(summable(victim.predicted.0))
-        .bind(fate.stopped.map(|at| at.0))
-        .bind(fate.lost().map(|lost| summable(lost.0)))
-        .bind(fate.time_to_resume().map(|span| span.0))
+        .bind(course.stopped.map(|at| at.0))
+        .bind(course.lost().map(|lost| summable(lost.0)))
+        .bind(course.time_to_resume().map(|span| span.0))
         .execute(&mut *connection)
         .await?;
     }

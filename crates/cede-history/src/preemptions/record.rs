@@ -5,6 +5,41 @@ use cede_engine::{PreemptionId, Time, WorkloadId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// A preemption, and what became of its victims beyond being stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Record")]
+#[non_exhaustive]
+pub struct FullRecord {
+    #[serde(flatten)]
+    pub record: Record,
+    /// In the order in which they came. A victim may have none, or several.
+    #[serde(default)]
+    pub fates: Vec<VictimFate>,
+}
+
+impl FullRecord {
+    pub fn fates_of<'a>(&'a self, victim: &'a WorkloadId) -> impl Iterator<Item = &'a VictimFate> {
+        self.fates.iter().filter(move |fate| fate.victim == *victim)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct VictimFate {
+    pub victim: WorkloadId,
+    pub at: Time,
+    /// `Moved`, `SavedOnSigterm`, `Frozen` or `NotFrozen`.
+    pub kind: String,
+    /// Such as `moved from n1 to n2 to make room for vision/job/train`.
+    pub message: String,
+    /// Of a move, the nodes that the victim ran on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<String>,
+    /// Of a move, the nodes that were held for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub id: PreemptionId,
@@ -40,6 +75,7 @@ pub struct VictimRecord {
     pub owner: Option<String>,
     pub class: String,
     pub gpus: u64,
+    /// `Priority`, `Quota`, `Idle`, `Reservation`, `Budget`, or `Move` if it is moved to make room.
     pub cause: String,
     /// Protections that did not hold.
     pub overridden: Vec<Note>,

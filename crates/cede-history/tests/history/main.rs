@@ -19,7 +19,9 @@ macro_rules! on_both_databases {
     )+};
 }
 
+mod advice;
 mod databases;
+mod fates;
 mod folding;
 mod memos;
 mod migrations;

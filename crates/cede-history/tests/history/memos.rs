@@ -1,7 +1,8 @@
 //! What the tests store. Times are in seconds.
 
 use cede_engine::{
-    Cause, Cost, Decision, Entry, Grounds, PreemptionId, Span, Step, Time, Victim, WorkloadId,
+    Cause, Cost, Decision, Entry, Fate, Grounds, PreemptionId, Remark, Span, Step, Time, Victim,
+    WorkloadId,
 };
 use cede_history::{AuditAction, AuditEntry, EndedJob, JobEnding, Memo, PastJob};
 
@@ -17,6 +18,20 @@ pub fn step(preemption: &str, at: i64, step: Step) -> Memo {
         at: Time::from_secs(at),
         step,
     })
+}
+
+pub fn remark(preemption: &str, at: i64, victim: &str, fate: Fate) -> Memo {
+    let id = PreemptionId(preemption.into());
+    Memo::Remark(Remark::new(id, Time::from_secs(at), victim.into(), fate))
+}
+
+/// The victim is stopped and leaves its room at once, having lost so many GPU-seconds.
+pub fn stopped(preemption: &str, at: i64, victim: &str, lost: u64) -> [Memo; 2] {
+    let (victim, lost) = (WorkloadId::from(victim), Cost::from_gpu_seconds(lost));
+    let stopping = Step::Stopping {
+        victim: victim.clone(),
+    };
+    [stopping, Step::Released { victim, lost }].map(|one| step(preemption, at, one))
 }
 
 /// Each victim is predicted to lose 100 GPU-seconds.

@@ -1,14 +1,16 @@
 //! Opening databases that are empty, older or newer.
 
-use cede_history::{AuditFilter, EndedJob, Error, Filter, History, JobEnding, Scope};
+use cede_engine::{Fate, PreemptionId};
+use cede_history::{AuditFilter, EndedJob, Error, Filter, History, JobEnding, Memo, Scope};
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{Executor, SqlSafeStr};
 
 use crate::databases::Database;
-use crate::memos::{ALWAYS, audit, decided, job, past_job};
+use crate::memos::{ALWAYS, audit, decided, job, past_job, remark, stopped};
 
 on_both_databases!(
     a_database_of_the_first_release_is_upgraded_and_keeps_its_rows,
+    a_preemption_from_before_there_were_fates_is_read_advised_on_and_remarked_on,
     a_database_of_a_newer_release_is_refused,
     released_migrations_keep_their_checksums,
     the_audit_log_cannot_be_changed,
@@ -20,7 +22,8 @@ async fn job_count(history: &History) -> usize {
     jobs.unwrap().items.len()
 }
 
-fn first_release(database: &Database) -> Migrator {
+/// The first `count` migrations. The first release had five.
+fn earlier_release(database: &Database, count: usize) -> Migrator {
     let append_only = if database.is_postgres() {
         include_str!("../../migrations/0004_append_only.postgres.sql")
     } else {
@@ -32,17 +35,18 @@ fn first_release(database: &Database) -> Migrator {
         include_str!("../../migrations/0003_audit.sql"),
         append_only,
         include_str!("../../migrations/0005_jobs.sql"),
+        include_str!("../../migrations/0006_withdrawals.sql"),
     ];
     let migrations = (1..).zip(scripts).map(|(version, sql)| {
         let sql = sql.into_sql_str();
         Migration::new(version, "".into(), MigrationType::Simple, sql, false)
     });
-    Migrator::with_migrations(migrations.collect())
+    Migrator::with_migrations(migrations.take(count).collect())
 }
 
 async fn a_database_of_the_first_release_is_upgraded_and_keeps_its_rows(database: &Database) {
     let mut direct = database.direct().await;
-    first_release(database).run(&mut direct).await.unwrap();
+    earlier_release(database, 5).run(&mut direct).await.unwrap();
     let old = past_job("vision/job/old", 10);
     sqlx::query("INSERT INTO jobs VALUES ('0.vision/job/old', 10000, 'vision', $1)")
         .bind(serde_json::to_string(&old).unwrap())
@@ -64,6 +68,55 @@ async fn a_database_of_the_first_release_is_upgraded_and_keeps_its_rows(database
     let (reopened, filter) = (database.open().await, Filter::default());
     let found = reopened.preemptions(&filter, &Scope::All, 9).await.unwrap();
     assert_eq!(found.items.len(), 1);
+}
+
+async fn a_preemption_from_before_there_were_fates_is_read_advised_on_and_remarked_on(
+    database: &Database,
+) {
+    let (mut direct, victim) = (database.direct().await, "speech/job/b");
+    earlier_release(database, 6).run(&mut direct).await.unwrap();
+    let [_, released] = stopped("p", 20, victim, 3600);
+    let steps = [
+        ("Decided", "", decided("p", 20, "vision/job/a", &[victim])),
+        ("Released", victim, released),
+    ];
+    for (kind, victim, memo) in steps {
+        let Memo::Step(entry) = memo else {
+            panic!("{memo:?} is no step")
+        };
+        sqlx::query("INSERT INTO preemption_entries VALUES ('p', $1, $2, 20000, $3)")
+            .bind(kind)
+            .bind(victim)
+            .bind(serde_json::to_string(&entry.step).unwrap())
+            .execute(&mut direct)
+            .await
+            .unwrap();
+    }
+    let summary = "INSERT INTO preemption_victims
+        VALUES ('p', 'speech/job/b', 'speech/job/b', 'speech', 'Quota', 100000, 20000, 3600000, NULL)";
+    direct.execute(summary).await.unwrap();
+    drop(direct);
+
+    let (history, id) = (database.open().await, PreemptionId("p".into()));
+    let read = async || {
+        history
+            .full_record(&id, &Scope::All)
+            .await
+            .unwrap()
+            .unwrap()
+    };
+    let old = read().await;
+    assert_eq!(
+        (old.record.lost_gpu_seconds, old.fates),
+        (Some(3600), vec![])
+    );
+    let report = history.full_report(ALWAYS.0, ALWAYS.1, ALWAYS.1, &Scope::All);
+    assert_eq!(report.await.unwrap().advice[0].gain_gpu_seconds, 3600 - 120);
+    history
+        .store(&[remark("p", 20, victim, Fate::Frozen)])
+        .await
+        .unwrap();
+    assert_eq!(read().await.fates[0].kind, "Frozen");
 }
 
 async fn a_database_of_a_newer_release_is_refused(database: &Database) {
