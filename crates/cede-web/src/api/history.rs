@@ -1,28 +1,36 @@
 //! Past preemptions, use and idleness.
 
 use axum::Json;
-use cede_engine::PreemptionId;
-use cede_history::{EndedJob, Filter, FullReport, IdleReport, Record, Scope, Usage};
+use cede_engine::{Cause, PreemptionId};
+use cede_history::{EndedJob, Filter, FullRecord, FullReport, IdleReport, MOVE, Scope, Usage};
 
 use crate::caller::Reader;
 use crate::input::{Params, Segments, bounds, cursor, page_size, period, variant};
 use crate::problem::Problem;
 use crate::wire::{JobsQuery, Page, PreemptionsQuery, ReportQuery, UsageQuery};
 
+/// The engine's cause that a query names, and whether it asks for moves, which have none of those.
+fn cause(name: Option<&str>) -> Result<(Option<Cause>, bool), Problem> {
+    if name.is_some_and(|name| name.eq_ignore_ascii_case(MOVE)) {
+        return Ok((None, true));
+    }
+    let cause = variant("cause", name)
+        .map_err(|unknown| Problem::malformed(format!("{}, `{MOVE}`", unknown.message())))?;
+    Ok((cause, false))
+}
+
 pub async fn preemptions(
     reader: Reader,
     Params(query): Params<PreemptionsQuery>,
-) -> Result<Json<Page<Record>>, Problem> {
+) -> Result<Json<Page<FullRecord>>, Problem> {
     let size = page_size(query.limit, 50, 200)?;
     let (since, until) = bounds(
         query.since.as_deref(),
         query.until.as_deref(),
         reader.app.runtime.now(),
     )?;
-    let (cause, after) = (
-        variant("cause", query.cause.as_deref())?,
-        cursor(query.after.as_deref())?,
-    );
+    let (cause, only_moves) = cause(query.cause.as_deref())?;
+    let after = cursor(query.after.as_deref())?;
     if let Some(project) = &query.project {
         reader.must_read(project).await?;
     }
@@ -35,26 +43,24 @@ pub async fn preemptions(
         after,
     };
     let scope = reader.history_scope(None).await?;
-    Ok(Json(
-        reader
-            .app
-            .runtime
-            .history()
-            .preemptions(&filter, &scope, size)
-            .await?
-            .into(),
-    ))
+    let history = reader.app.runtime.history();
+    let found = if only_moves {
+        history.records_of_moves(&filter, &scope, size).await?
+    } else {
+        history.full_records(&filter, &scope, size).await?
+    };
+    Ok(Json(found.into()))
 }
 
 pub async fn preemption(
     reader: Reader,
     Segments(id): Segments<PreemptionId>,
-) -> Result<Json<Record>, Problem> {
+) -> Result<Json<FullRecord>, Problem> {
     let record = reader
         .app
         .runtime
         .history()
-        .preemption(&id, &reader.history_scope(None).await?)
+        .full_record(&id, &reader.history_scope(None).await?)
         .await?;
     record.map(Json).ok_or_else(|| {
         Problem::not_found(format!(

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod cluster;
 pub mod edits;
 mod exchange;
+mod fates;
 pub mod history;
 pub mod objects;
 pub mod workloads;
@@ -115,7 +116,7 @@ pub fn routes() -> Routes {
         .add(
             GET,
             "/report",
-            "What preemption, drains and maintenance cost each project",
+            "What preemption, drains and maintenance cost each project, and what would cut that",
             history::report,
         )
         .add(

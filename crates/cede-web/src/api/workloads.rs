@@ -12,6 +12,7 @@ use cede_engine::{
 use cede_runtime::{Right, Scope};
 
 use super::edits::{ENGINE_LAG, to_the_end};
+use super::fates;
 use crate::caller::Reader;
 use crate::input::{Named, Params, variant};
 use crate::problem::Problem;
@@ -164,7 +165,10 @@ pub async fn explain(reader: Reader, Named { project, id }: Named) -> Result<Jso
     let runtime = &reader.app.runtime;
     let details = runtime.read(|engine, now| Details::of(engine, now, &id));
     let details = details.await?.ok_or_else(|| unknown(&id))?;
-    Ok(Json(why(details)))
+    let standing = details.standing.clone();
+    let mut why = why(details);
+    fates::add_to(&mut why, &standing, runtime.history()).await;
+    Ok(Json(why))
 }
 
 /// What the engine knows of one workload, copied so that it is put into words without the lock.

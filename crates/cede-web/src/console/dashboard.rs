@@ -1,13 +1,11 @@
 //! The cluster at a glance.
 
 use axum::Json;
-use cede_engine::listed;
-use cede_history::{ClosedGpus, FullReport, Withdrawals};
-use maud::{Markup, html};
+use maud::html;
 
 use super::layout::{Shown, Visit};
-use super::widgets::{gpu_time, live, panel, table, tile, warnings};
-use super::{charts, queue};
+use super::widgets::{gpu_time, live, panel, tile, warnings};
+use super::{charts, queue, report};
 use crate::api::{cluster, history, workloads};
 use crate::input::Params;
 use crate::wire::{ReportQuery, UsageQuery, WorkloadsQuery};
@@ -67,7 +65,7 @@ pub async fn page(visit: Visit) -> Shown {
                     (tile("Idle GPU time", gpu_time(idle.idle_gpu_seconds), "held, and below the project's threshold"))
                     (tile("Workloads", format!("{} running", overview.running), &format!("{} waiting", overview.waiting)))
                 }
-            } (disruptions(&report)) },
+            } (report::panels(&report)) },
         }
         (panel("Who waits, and why", html! {
             p.legend { @for (reason, count) in &overview.waiting_by_reason { span.badge { (reason) " · " (count) } } }
@@ -75,16 +73,4 @@ pub async fn page(visit: Visit) -> Shown {
             @if waiting.next.is_some() { p.pager { a href="/queue" { "The whole queue" } } }
         }))
     }))
-}
-
-/// Nothing, for a period in which no node was closed and no run had to leave one.
-fn disruptions(report: &FullReport) -> Markup {
-    let withdrawn = |row: &Withdrawals| {
-        html! { td { (row.project) } td { (row.cause) } td { (row.stops) } td { (gpu_time(row.lost_gpu_seconds)) } td { (listed(&row.nodes)) } }
-    };
-    let closed = |row: &ClosedGpus| html! { td { (row.cause.to_string()) } td { (gpu_time(row.gpu_seconds)) } td { (row.gpus) } };
-    html! { @if !report.withdrawals.is_empty() || !report.closed.is_empty() { div.split {
-        (panel("Work moved off nodes", table(&["Project", "Cause", "Stops", "Work lost", "Nodes"], report.withdrawals.iter().map(withdrawn), "None was moved.")))
-        (panel("Closed nodes", table(&["State", "GPU time", "GPUs now"], report.closed.iter().map(closed), "No node was closed.")))
-    } } }
 }

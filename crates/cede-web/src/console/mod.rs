@@ -11,6 +11,7 @@ mod preemptions;
 mod project_settings;
 mod projects;
 mod queue;
+mod report;
 mod reservations;
 pub mod session;
 mod widgets;

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use cede_engine::{Dimension, PreemptionId};
-use cede_history::{NEVER_RESUMED, Record, VictimRecord};
+use cede_history::{FullRecord, MOVE, NEVER_RESUMED, Record, VictimRecord};
 use maud::{Markup, html};
 use serde_json::json;
 
@@ -17,12 +17,17 @@ fn outcome(record: &Record) -> &str {
     record.outcome.as_deref().unwrap_or("In flight")
 }
 
-pub fn rows(records: &[Record], empty: &str) -> Markup {
-    let row = |record: &Record| {
+fn fates(full: &FullRecord, victim: &VictimRecord) -> Markup {
+    html! { @for fate in full.fates_of(&victim.workload) { small { (fate.message) } } }
+}
+
+pub fn rows(records: &[FullRecord], empty: &str) -> Markup {
+    let row = |full: &FullRecord| {
+        let record = &full.record;
         html! {
             td { a href={"/preemptions/" (escaped(&record.id.to_string()))} { (time(record.decided)) } }
             td { (record.preemptor.as_str()) }
-            td { @for victim in &record.victims { div { (victim.workload.as_str()) " " (badge(&victim.cause)) } } }
+            td { @for victim in &record.victims { div { (victim.workload.as_str()) " " (badge(&victim.cause)) (fates(full, victim)) } } }
             td { (gpu_time(record.predicted_gpu_seconds)) }
             td { (or_dash(record.lost_gpu_seconds.map(gpu_time))) }
             td { (badge(outcome(record))) }
@@ -54,7 +59,7 @@ pub async fn list(visit: Visit) -> Shown {
         html! { section {
             (filters(html! {
                 (fields.input("project", "Project", Typed::Text, ""))
-                (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget"]), ""))
+                (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget", MOVE]), ""))
                 (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
             }))
             (live(html! { (rows(&page.items, "No preemption matches.")) (visit.pager(page.next.as_deref())) }))
@@ -63,11 +68,12 @@ pub async fn list(visit: Visit) -> Shown {
 }
 
 pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
-    let Json(record) = history::preemption(visit.reader(), id).await?;
+    let Json(full) = history::preemption(visit.reader(), id).await?;
+    let record = &full.record;
     let victim = |victim: &VictimRecord| {
         html! {
             td { (workload(&victim.workload)) small { (victim.owner.as_deref().unwrap_or_default()) } }
-            td { (badge(&victim.cause)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }
+            td { (badge(&victim.cause)) (fates(&full, victim)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }
             td { (victim.gpus) }
             td { (gpu_time(victim.predicted_gpu_seconds)) }
             td { (or_dash(victim.lost_gpu_seconds.map(gpu_time))) }
@@ -95,7 +101,7 @@ pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
                 b { (moment.step) } " " small { (time(moment.at)) " · +" ((moment.at - record.decided).to_string()) } p { (moment.message) }
             } } } }))
             (panel("What was weighed", html! { dl.tall {
-                dt { "Outcome" } dd { (badge(outcome(&record))) }
+                dt { "Outcome" } dd { (badge(outcome(record))) }
                 dt { "Grounds" } dd { (record.grounds.message) }
                 dt { "Alternatives" }
                 @for note in &record.alternatives { dd { (note.message) } }

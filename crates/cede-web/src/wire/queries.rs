@@ -57,7 +57,7 @@ query!(
             project: String,
             /// The preemptor or a victim.
             workload: WorkloadId,
-            /// Of any victim: Priority, Quota, Idle, Reservation or Budget.
+            /// Of any victim: Priority, Quota, Idle, Reservation, Budget or Move.
             cause: String,
         }
 );

@@ -107,10 +107,12 @@ pub enum Shared {
         after_help = "Examples:\n  cede preemptions --project vision --since 7d\n  cede preemptions 4f0q8m2c1xkd"
     )]
     Preemptions(history::Preemptions),
-    /// Show, by project, the work lost to preemption, the time to resume, and how often it is
-    /// interrupted.
-    #[command(after_help = "Example:\n  cede report --since 30d -o csv")]
-    Report(history::Period),
+    /// Show, by project, the work lost to preemption, the time to resume, how often it is
+    /// interrupted, and what would cut its loss most.
+    #[command(
+        after_help = "Examples:\n  cede report --since 30d -o csv\n  cede report --project vision --advice"
+    )]
+    Report(history::Report),
     /// List workloads that have been idle, and what stopping them would have returned.
     Idle(history::Period),
     /// List jobs that have ended. `-o csv` is a trace for `cede simulate`.

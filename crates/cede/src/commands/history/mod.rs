@@ -1,0 +1,224 @@
+//! The commands that show the past: `preemptions`, `report`, `idle`, `history` and `audit`.
+
+mod preemptions;
+mod report;
+
+use std::collections::BTreeMap;
+
+use cede_history::{AuditEntry, EndedJob, IdleReport, PastJob};
+use cede_web::spreadsheet::{audit_csv, cell, csv};
+use miette::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use self::preemptions::{Preemptions, preemptions};
+pub use self::report::{Report, report};
+use crate::client::{Client, with_query};
+use crate::output::{self, gpu_time, seconds, table_or};
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only this project's.
+    #[arg(short, long)]
+    project: Option<String>,
+    /// A time in RFC 3339, a date in UTC, or how long ago, such as 7d.
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Like --since.
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
+}
+
+impl Filter {
+    fn query(&self) -> Value {
+        json!({"project": self.project, "since": self.since, "until": self.until})
+    }
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+#[derive(clap::Args)]
+pub struct Period {
+    #[command(flatten)]
+    filter: Filter,
+    /// Tables for people, JSON for scripts, or CSV for spreadsheets.
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+impl Period {
+    fn show<T: Serialize>(
+        &self,
+        value: &T,
+        in_words: impl FnOnce() -> String,
+        as_csv: impl FnOnce() -> String,
+    ) -> Result<()> {
+        match self.output {
+            Format::Json => output::print_json(value),
+            Format::Table => output::print(&in_words()),
+            Format::Csv => output::print(as_csv().trim_end()),
+        }
+    }
+}
+
+/// A table with a last column for how many victims or stops had each fate, such as `2 Moved`. Where
+/// no row has a fate, that column is left out.
+fn table_with_fates<const N: usize>(
+    empty: &str,
+    header: [&str; N],
+    rows: Vec<([String; N], BTreeMap<String, u64>)>,
+) -> String {
+    let has_fates = rows.iter().any(|(_, fates)| !fates.is_empty());
+    let header = Vec::from_iter(header.into_iter().chain(has_fates.then_some("FATES")));
+    let rows = rows.into_iter().map(|(cells, fates)| {
+        let counts = Vec::from_iter(fates.iter().map(|(kind, count)| format!("{count} {kind}")));
+        cells
+            .into_iter()
+            .chain(has_fates.then(|| counts.join(", ")))
+    });
+    table_or(empty, &header, rows)
+}
+
+pub async fn idle(client: &Client, args: &Period) -> Result<()> {
+    let report: IdleReport = client
+        .get(&with_query("/idle", &args.filter.query()))
+        .await?;
+    let rows = |time: fn(u64) -> String| {
+        report.workloads.iter().map(move |one| {
+            [
+                one.workload.to_string(),
+                one.idle_now.to_string(),
+                time(one.idle_gpu_seconds),
+                cell(one.would_stop),
+                time(one.would_return_gpu_seconds),
+            ]
+        })
+    };
+    let in_words = || {
+        table_or(
+            "No workload has been idle.",
+            &[
+                "WORKLOAD",
+                "IDLE NOW",
+                "IDLE FOR",
+                "WOULD HAVE STOPPED",
+                "WOULD HAVE RETURNED",
+            ],
+            rows(gpu_time),
+        )
+    };
+    args.show(&report, in_words, || {
+        csv(
+            [
+                "workload",
+                "idle_now",
+                "idle_gpu_seconds",
+                "would_stop",
+                "would_return_gpu_seconds",
+            ],
+            rows(|figure| figure.to_string()),
+        )
+    })
+}
+
+pub async fn jobs(client: &Client, args: &Period) -> Result<()> {
+    let jobs: Vec<EndedJob> = client.all("/jobs", args.filter.query(), usize::MAX).await?;
+    let words = |EndedJob { job, ending, .. }: &EndedJob| {
+        [
+            job.name.to_string(),
+            job.owner.clone(),
+            job.priority.clone(),
+            job.gpus.to_string(),
+            job.ended.to_string(),
+            seconds(job.duration),
+            job.interruptions.to_string(),
+            ending.to_string(),
+        ]
+    };
+    let trace = |job: &PastJob| {
+        let [interval, save, restore, expected] = [
+            job.checkpoint_interval,
+            job.checkpoint_time,
+            job.restore_time,
+            job.expected_runtime,
+        ]
+        .map(cell);
+        let (name, submitted) = (
+            job.name.to_string(),
+            job.submit_time.timestamp().to_string(),
+        );
+        [
+            name,
+            job.project.clone(),
+            submitted,
+            job.duration.to_string(),
+            job.gpus.to_string(),
+            job.priority.clone(),
+            cell(job.priority_value),
+            job.preemptible.to_string(),
+            interval,
+            save,
+            restore,
+            expected,
+        ]
+    };
+    let in_words = || {
+        table_with_fates(
+            "No job has ended.",
+            [
+                "JOB",
+                "OWNER",
+                "PRIORITY",
+                "GPUS",
+                "ENDED",
+                "RAN",
+                "INTERRUPTIONS",
+                "OUTCOME",
+            ],
+            jobs.iter()
+                .map(|job| (words(job), job.fates.clone()))
+                .collect(),
+        )
+    };
+    // A job that had no GPUs, or that lost all of its work, gives a replay nothing to run.
+    let replayable = jobs
+        .iter()
+        .rev()
+        .map(|ended| &ended.job)
+        .filter(|job| job.gpus > 0 && job.duration > 0.0);
+    args.show(&jobs, in_words, || {
+        csv(cede_sim::JOB_COLUMNS, replayable.map(trace))
+    })
+}
+
+pub async fn audit(client: &Client, args: &Period) -> Result<()> {
+    let entries: Vec<AuditEntry> = client
+        .all("/audit", args.filter.query(), usize::MAX)
+        .await?;
+    let words = |entry: &AuditEntry| {
+        [
+            entry.at.to_string(),
+            entry.user.clone(),
+            entry.action.to_string(),
+            format!("{} {}", entry.kind, entry.name),
+            entry.detail(),
+        ]
+    };
+    args.show(
+        &entries,
+        || {
+            table_or(
+                "Nothing has been changed.",
+                &["TIME", "WHO", "ACTION", "WHAT", "DETAIL"],
+                entries.iter().map(words),
+            )
+        },
+        || audit_csv(&entries),
+    )
+}
