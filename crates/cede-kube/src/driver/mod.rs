@@ -11,6 +11,7 @@ mod errands;
 mod kaiwo;
 mod lost_nodes;
 mod mirror;
+mod moves;
 mod notes;
 mod pace;
 mod pins;
@@ -314,7 +315,7 @@ impl Driver for KubeDriver {
             || !plan.meters.is_empty()
             || !plan.bookings.is_empty()
             || self.statuses.stale;
-        self.note(decided);
+        self.note(decided, engine.remarks());
         self.statuses
             .take_plan(plan, &self.index.lock(), &mut self.agenda);
         self.take_overrides(plan);

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
-use cede_engine::{Action, Notice, StopCause, WorkloadId};
+use cede_engine::{Action, Notice, Remark, StopCause, WorkloadId};
 use cede_runtime::Decided;
 use serde_json::json;
 
 use super::KubeDriver;
 use super::agenda::{Agenda, Subject};
 use super::errands::Errand;
+use super::moves::Moves;
 use crate::kinds::Kind;
 use crate::translate::{Handle, Unit};
 
@@ -29,6 +30,7 @@ pub struct Notes {
     /// Notes about stops and resumptions, which are posted first.
     actions: VecDeque<Note>,
     reasons: VecDeque<Note>,
+    moves: Moves,
 }
 
 impl Notes {
@@ -89,7 +91,7 @@ impl Notes {
 
 impl KubeDriver {
     /// Call it before the Tickets take in the plan.
-    pub(super) fn note(&mut self, Decided { at, plan, reasons }: &Decided) {
+    pub(super) fn note(&mut self, Decided { at, plan, reasons }: &Decided, remarks: &[Remark]) {
         let cluster = self.index.lock();
         let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message: String| {
             let Some(unit) = cluster.unit(id) else { return };
@@ -111,7 +113,9 @@ impl KubeDriver {
         let Notes {
             actions,
             reasons: waits,
+            moves,
         } = &mut self.notes;
+        moves.add(&plan.timeline, remarks);
         if !self.statuses.begun {
             for (id, ticket) in &mut self.tickets {
                 if let Some(fault) = ticket.fault.take() {
@@ -154,7 +158,7 @@ impl KubeDriver {
                     workload,
                     why: why @ StopCause::Preempted { preemption, .. },
                 } => {
-                    let mut account = why.to_string();
+                    let mut account = moves.account(workload, why);
                     // The cause's words end, after a semicolon, with when it resumes.
                     if cluster
                         .tracked(workload)
@@ -178,6 +182,7 @@ impl KubeDriver {
             tracing::info!(workload = %action.workload(), reason, message);
             add(actions, action.workload(), warns, reason, message);
         }
+        moves.forget_ended(&plan.timeline);
         for notice in &plan.notices {
             match notice {
                 Notice::IdleWarning { workload, .. } => {
