@@ -3,6 +3,7 @@
 mod controllers;
 mod dump;
 mod lineage;
+mod moves;
 mod observer;
 mod omissions;
 mod outlook;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use self::controllers::Controllers;
 use self::dump::{Dump, Entry};
 use self::lineage::Lineage;
+pub use self::moves::Move;
 pub use self::observer::Observer;
 pub use self::omissions::{Note, PassedOver};
 pub use self::outlook::{Outlook, Preempt, Start, Wait};
@@ -31,6 +33,7 @@ use crate::translate::{Cluster, ticket_subject};
 pub struct Forecast {
     #[serde(flatten)]
     pub outlook: Outlook,
+    pub moves: Vec<Move>,
     pub passed_over: Vec<PassedOver>,
     pub notes: Vec<Note>,
     /// What bears on the admission of pods and cannot be worked out from a dump, a sentence each.
@@ -97,8 +100,10 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     for event in events {
         engine.apply(now, event);
     }
+    let (outlook, moves) = outlook::decide(&engine, &mut cluster, &standings(&dump)?, now);
     Ok(Forecast {
-        outlook: outlook::decide(&engine, &mut cluster, &standings(&dump)?, now),
+        outlook,
+        moves,
         passed_over: omissions::passed_over(&dump, &lineage, &scope, &cluster, &made.at_rest),
         notes,
         unseen_admission: cluster.unseen_admission(),

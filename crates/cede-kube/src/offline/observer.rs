@@ -34,6 +34,6 @@ impl Observer {
             .into_iter()
             .chain(changes.later)
             .for_each(|event| self.engine.apply(now, event));
-        decide(&self.engine, &mut self.cluster, &BTreeMap::new(), now)
+        decide(&self.engine, &mut self.cluster, &BTreeMap::new(), now).0
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cede_engine::{Action, Effort, Engine, Event, Precedence, Standing, Step, Time, WorkloadId};
 use serde::Serialize;
 
+use super::moves::{self, Move};
 use crate::translate::Cluster;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -49,7 +50,7 @@ pub(super) fn decide(
     cluster: &mut Cluster,
     standings: &BTreeMap<WorkloadId, Standing>,
     now: Time,
-) -> Outlook {
+) -> (Outlook, Vec<Move>) {
     let (mut rounds, unstarted) = (1, Standing::default());
     // No later plan would take up the searches that this one left.
     let mut effort = Effort::default();
@@ -79,7 +80,7 @@ fn decide_once(
     cluster: &Cluster,
     standings: &BTreeMap<WorkloadId, Standing>,
     now: Time,
-) -> Outlook {
+) -> (Outlook, Vec<Move>) {
     cluster
         .configuration
         .stored()
@@ -111,21 +112,25 @@ fn decide_once(
             nodes,
         });
     }
-    for decision in plan.timeline.iter().filter_map(|entry| {
-        if let Step::Decided(decision) = &entry.step {
-            Some(decision)
-        } else {
-            None
-        }
-    }) {
-        outlook
-            .preempt
-            .extend(decision.victims.iter().map(|victim| Preempt {
+    let mut moves = Vec::new();
+    for entry in &plan.timeline {
+        let Step::Decided(decision) = &entry.step else {
+            continue;
+        };
+        for victim in &decision.victims {
+            let moved = Move::of(entry, victim, engine.remarks());
+            outlook.preempt.push(Preempt {
                 workload: victim.workload.whole(),
                 preemptor: decision.preemptor.whole(),
-                cause: victim.cause.to_string(),
+                cause: if moved.is_some() {
+                    moves::CAUSE.into()
+                } else {
+                    victim.cause.to_string()
+                },
                 cost_gpu_seconds: victim.predicted.gpu_seconds(),
-            }));
+            });
+            moves.extend(moved);
+        }
     }
     engine.new_reasons(now);
     while engine.owes_reasons() {
@@ -145,5 +150,5 @@ fn decide_once(
         };
         outlook.wait.extend(engine.last_reason(id).map(wait));
     }
-    outlook
+    (outlook, moves)
 }

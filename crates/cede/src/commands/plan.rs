@@ -65,6 +65,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn in_words(
     Forecast {
         outlook,
+        moves,
         passed_over,
         notes,
         unseen_admission,
@@ -72,6 +73,16 @@ fn in_words(
     }: &Forecast,
 ) -> String {
     let mut parts = vec![decisions(outlook)];
+    if !moves.is_empty() {
+        let rows = moves.iter().map(|one| {
+            [
+                one.workload.to_string(),
+                one.from.join(","),
+                one.to.join(","),
+            ]
+        });
+        parts.push(table(&["MOVE", "FROM", "TO"], rows));
+    }
     if !passed_over.is_empty() {
         let rows = passed_over
             .iter()
