@@ -20,6 +20,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// A server that has vanished without closing its connections never answers.
 const SLOWEST_WRITE: Duration = Duration::from_secs(60);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every errand is a memo")]
 enum Errand {
     Store(Memo),
     /// Answered once all before it is stored.
