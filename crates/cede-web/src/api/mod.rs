@@ -4,12 +4,13 @@ pub mod audit;
 pub mod cluster;
 pub mod edits;
 mod exchange;
+mod fates;
 pub mod history;
 pub mod objects;
 pub mod workloads;
 
 use axum::http::Method;
-use cede_api::{AnyReservationSpec, ProjectSpec, SettingsSpecV2};
+use cede_api::{AnyReservationSpec, ProjectSpecV2, SettingsSpecV2};
 
 use self::objects::Written;
 use crate::openapi::Routes;
@@ -115,7 +116,7 @@ pub fn routes() -> Routes {
         .add(
             GET,
             "/report",
-            "What preemption, drains and maintenance cost each project",
+            "What preemption, drains and maintenance cost each project, and what would cut that",
             history::report,
         )
         .add(
@@ -133,7 +134,7 @@ pub fn routes() -> Routes {
         )
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);
-    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpec>(
+    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpecV2>(
         routes,
     )))
 }
