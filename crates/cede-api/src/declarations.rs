@@ -66,10 +66,18 @@ impl Declared {
             restore_time: reader.first(&[keys::RESTORE_TIME], span),
             expected_runtime: reader.first(&[keys::EXPECTED_RUNTIME], positive_span),
         };
+        reader.first(&[keys::SAVES_ON_SIGTERM], span);
         Self {
             declarations,
             faults: reader.faults,
         }
+    }
+
+    /// How long a save on SIGTERM takes, if `layers` declare one. [`Self::read`] finds a bad value,
+    /// which counts as absent here.
+    pub fn saves_on_sigterm(layers: &[Layer<'_>]) -> Option<Span> {
+        let faults = Vec::new();
+        Reader { layers, faults }.first(&[keys::SAVES_ON_SIGTERM], span)
     }
 
     /// The declarations, unless any is bad.
@@ -110,7 +118,7 @@ impl Reader<'_> {
 fn misplaced_keys<'a>(layer: &Layer<'a>) -> impl Iterator<Item = BadDeclaration> + use<'a> {
     let names = |map: Option<&'a Labels>| map.into_iter().flat_map(Labels::keys);
     let labels = names(layer.labels)
-        .filter(|key| keys::DECLARATIONS.contains(&key.as_str()))
+        .filter(|key| keys::is_declaration(key))
         .map(|key| {
             (
                 key,
@@ -135,11 +143,11 @@ fn stray_annotation(key: &str) -> Option<String> {
         );
     }
     let name = key.strip_prefix(keys::PREFIX)?;
-    if keys::DECLARATIONS.contains(&key) || keys::WRITTEN_BY_CEDE.contains(&key) {
+    if keys::is_declaration(key) || keys::WRITTEN_BY_CEDE.contains(&key) {
         return None;
     }
-    let known = keys::DECLARATIONS.map(|key| key.trim_start_matches(keys::PREFIX));
-    Some(match nearest(name, known.into_iter().chain(["priority"])) {
+    let known = keys::declarations().map(|key| key.trim_start_matches(keys::PREFIX));
+    Some(match nearest(name, known.clone().chain(["priority"])) {
         Some("priority") => format!(
             "there is no such annotation; priority is the label {}",
             keys::PRIORITY_CLASS
@@ -151,7 +159,7 @@ fn stray_annotation(key: &str) -> Option<String> {
         None => format!(
             "there is no such annotation; those under {} are {}",
             keys::PREFIX,
-            known.join(", ")
+            Vec::from_iter(known).join(", ")
         ),
     })
 }

@@ -32,8 +32,19 @@ pub const CHECKPOINT_INTERVAL: &str = "cede.dev/checkpoint-interval";
 pub const CHECKPOINT_TIME: &str = "cede.dev/checkpoint-time";
 pub const RESTORE_TIME: &str = "cede.dev/restore-time";
 pub const EXPECTED_RUNTIME: &str = "cede.dev/expected-runtime";
+/// Annotation on a workload: it saves when it is sent SIGTERM, and this is how long that takes.
+pub const SAVES_ON_SIGTERM: &str = "cede.dev/saves-on-sigterm";
 
 /// The annotations that a workload's owner may set.
+pub fn declarations() -> impl Iterator<Item = &'static str> + Clone {
+    DECLARATIONS.into_iter().chain([SAVES_ON_SIGTERM])
+}
+
+pub fn is_declaration(key: &str) -> bool {
+    declarations().any(|known| known == key)
+}
+
+/// Those of [`declarations`] that [`cede_engine::Declarations`] holds.
 pub const DECLARATIONS: [&str; 10] = [
     OWNER,
     PREEMPTIBLE,
@@ -76,6 +87,9 @@ pub const REJECTED: &str = "cede.dev/rejected";
 pub const INHERITED: &str = "cede.dev/inherited";
 /// Annotation on a pod of a pod group: the number of its pod set.
 pub const POD_SET: &str = "cede.dev/pod-set";
+/// Annotation on a pod: cede has asked its workload to save or to stop, so its ending is not
+/// stored. It says until when that holds, or how the pod has ended.
+pub const DOUBTED: &str = "cede.dev/doubted";
 
 /// The annotations that cede writes. One under [`PREFIX`] that is neither here nor a declaration is
 /// a misspelling.
@@ -93,6 +107,7 @@ pub const WRITTEN_BY_CEDE: &[&str] = &[
     REJECTED,
     INHERITED,
     POD_SET,
+    DOUBTED,
 ];
 
 /// The scheduling gate at which pods wait for cede.
