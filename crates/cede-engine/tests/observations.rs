@@ -166,3 +166,22 @@ fn a_fault_withdraws_a_run_only_while_it_has_no_pod() {
         assert_eq!(actions, Vec::from_iter(stop));
     }
 }
+
+#[test]
+fn a_victim_that_cannot_save_is_stopped_before_its_deadline_and_stays_a_victim() {
+    let (mut engine, mut low) = (engine(), job("low"));
+    low.declared.checkpoint_time = Some(Span::secs(60));
+    start(&mut engine, &low);
+    show_pod(&mut engine, &low);
+    let asked = START + Span::hours(1);
+    engine.apply(asked, Event::Workload(job("high")));
+    engine.plan(asked);
+    assert_eq!(engine.standing(&low.id).unwrap().phase(), Phase::Saving);
+
+    let ended = asked + Span::secs(1);
+    engine.observe(ended, Fact::CannotSave(low.id.clone()));
+    engine.plan(ended);
+    let stop = stop_of(&engine, &low).unwrap();
+    assert!(stop.save_timed_out);
+    assert!(matches!(stop.why, StopCause::Preempted { .. }));
+}

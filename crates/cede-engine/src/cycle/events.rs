@@ -97,6 +97,7 @@ impl State {
                 }
             }
             Fact::StopRefused(id) => self.take_back_stop(&id, now),
+            Fact::CannotSave(id) => self.cut_save_short(&id, now),
             Fact::OnStop { workload, keeps } => self.world.set_on_stop(workload, keeps),
             Fact::Stopped { workload, fate } => {
                 if let Some(work) = self.work(&workload)
@@ -204,6 +205,20 @@ impl State {
         let mut draft = Draft::edit_run(view, RulingKind::Observe, work, |run| run.stop = None);
         draft.standing(work).interruptions = work.standing.interruptions.saturating_sub(1);
         self.commit(draft);
+    }
+
+    fn cut_save_short(&mut self, id: &WorkloadId, now: Time) {
+        let reads = Reads::unrecorded();
+        let view = &self.view(&reads, now);
+        let is_asked = |work: &&Work| work.run().is_some_and(|run| run.save.is_some());
+        let Some(work) = self.work(id).filter(is_asked) else {
+            return;
+        };
+        self.commit(Draft::edit_run(view, RulingKind::Observe, work, |run| {
+            if let Some(request) = &mut run.save {
+                request.deadline = request.deadline.min(now);
+            }
+        }));
     }
 
     fn take_sample(&mut self, sample: &Activity, now: Time) -> Option<()> {

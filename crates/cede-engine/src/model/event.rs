@@ -101,6 +101,8 @@ pub enum Fact {
     },
     /// A disruption budget keeps the driver from stopping a workload. Repeat it while that lasts.
     StopRefused(WorkloadId),
+    /// A run that is asked to save has ended, so no report will come. Its deadline is now.
+    CannotSave(WorkloadId),
     /// How a workload keeps its work when it is stopped. This may come in the same moment as the
     /// workload's first [`Event::Workload`], and holds until it is given again or the workload goes.
     OnStop {
