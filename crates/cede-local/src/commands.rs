@@ -19,7 +19,7 @@ use crate::database::{JobRow, json};
 use crate::identity::{administers, hash, new_token};
 use crate::job::{Job, JobStatus, Submission};
 use crate::machine::{News, now, unstored};
-use crate::{Caller, LOCAL_API, Machine};
+use crate::{Caller, FrozenJob, LOCAL_API, Machine};
 
 const LARGEST_SUBMISSION: usize = 4 << 20;
 const LARGEST_LOG_CHUNK: u64 = 1 << 20;
@@ -77,6 +77,7 @@ pub fn routes(machine: Machine, runtime: Handle) -> Router {
         .route("/jobs", post(submit))
         .route("/jobs/{project}/{name}", get(status).delete(cancel))
         .route("/jobs/{project}/{name}/log", get(log))
+        .route("/frozen", get(frozen))
         .route("/named/{name}", get(named))
         .route(
             "/classes/{name}",
@@ -343,6 +344,23 @@ async fn named(
         })
         .collect(),
     ))
+}
+
+/// The frozen jobs of the projects that the caller may read.
+async fn frozen(
+    State(machine): State<Machine>,
+    Extension(user): Extension<User>,
+) -> Answer<Vec<FrozenJob>> {
+    let scope = machine
+        .readable(&user, Default::default())
+        .await
+        .map_err(denied)?;
+    let mut jobs = machine.frozen.borrow().clone();
+    jobs.retain(|job| {
+        let parts = job.workload.parts();
+        parts.is_some_and(|(project, ..)| scope.includes(project))
+    });
+    Ok(Json(jobs))
 }
 
 fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {

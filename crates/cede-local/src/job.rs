@@ -11,7 +11,7 @@ use cede_engine::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Caller;
+use crate::{Caller, FREEZABLE};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -48,13 +48,30 @@ impl Submission {
     }
 
     fn declared(&self, now: Time) -> Declared {
+        // The parser is shared with Kubernetes, where nothing is frozen.
+        let mut annotations = self.annotations.clone();
+        annotations.remove(FREEZABLE);
         Declared::read(
             &[Layer {
                 labels: Some(&self.labels),
-                annotations: Some(&self.annotations),
+                annotations: Some(&annotations),
             }],
             now,
         )
+    }
+
+    /// How long its save on SIGTERM takes, if it declares one.
+    pub(crate) fn saves_on_sigterm(&self) -> Option<Span> {
+        Declared::saves_on_sigterm(&[Layer {
+            labels: None,
+            annotations: Some(&self.annotations),
+        }])
+    }
+
+    pub(crate) fn is_freezable(&self) -> bool {
+        self.annotations
+            .get(FREEZABLE)
+            .is_some_and(|value| value == "true")
     }
 
     /// The submission's declarations, or what is wrong with the submission.
@@ -81,6 +98,10 @@ impl Submission {
             return Err("give the command after --, like `-- python train.py`".into());
         } else if !self.directory.is_absolute() {
             return Err("the working directory must be an absolute path".into());
+        } else if let Some(value) = self.annotations.get(FREEZABLE)
+            && value.parse::<bool>().is_err()
+        {
+            return Err(format!(r#"{FREEZABLE}: write "true" or "false""#));
         }
         let declared = self
             .declared(now)

@@ -10,6 +10,7 @@ use cede_engine::{Event, Time, WorkloadId};
 use cede_runtime::StoreError;
 use tokio::sync::{Mutex, mpsc, watch};
 
+use crate::FrozenJob;
 use crate::database::{self, Database, JobRow};
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +45,7 @@ pub struct Machine {
     pub(crate) inbox: Arc<Mutex<mpsc::UnboundedReceiver<News>>>,
     /// Changes whenever a job ends.
     pub(crate) endings: watch::Sender<()>,
+    pub(crate) frozen: watch::Sender<Vec<FrozenJob>>,
     _lock: Arc<File>,
 }
 
@@ -110,6 +112,7 @@ impl Machine {
             news,
             inbox,
             endings,
+            frozen: watch::Sender::default(),
             _lock: Arc::new(lock),
         })
     }

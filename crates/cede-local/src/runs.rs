@@ -1,26 +1,38 @@
 //! One run's directory, through which the server and the run's supervisor speak. Neither needs the
 //! other to be alive.
 //!
-//! The supervisor holds the lock on `lock` for as long as it lives. The files that are written
-//! later are made at their full size first, so that a full disk cannot lose a request to stop or an
-//! exit code.
+//! The supervisor holds the lock on `lock` for as long as it lives. `stop`, `exit` and `doubted` are
+//! made at their full size first, so that a full disk cannot lose them. A supervisor may be of an
+//! earlier release than the server: add files, and fields with defaults, and change none.
+//!
+//! | File | Written by | Holds |
+//! | --- | --- | --- |
+//! | `launch`, `token` | the server | what to run |
+//! | `stop` | the server | whether to stop |
+//! | `doubted` | the server | until when an exit is doubted, after a request to save |
+//! | `order` | the server | the last order to freeze or to thaw |
+//! | `frozen` | the supervisor | the last order to freeze, as it was carried out |
+//! | `failure` | either | why the processes were not frozen, or not thawed |
+//! | `exit` | the supervisor | how the run ended |
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::os::unix::process::CommandExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Child;
 
 use cede_engine::{Span, Time};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Caller;
+use crate::freezing::{Freeze, Order};
 use crate::machine::private;
 use crate::supervisor;
 
-const EXIT_BYTES: usize = 128;
+/// The size of the files that are made ahead.
+const RECORD_BYTES: usize = 128;
 /// A variable in the environment of every process of a run. It identifies them if their supervisor
 /// is killed.
 pub const MARK: &str = "CEDE_RUN";
@@ -32,6 +44,9 @@ pub struct Launch {
     pub environment: BTreeMap<String, String>,
     pub caller: Caller,
     pub grace: Span,
+    /// The server's `LD_LIBRARY_PATH`, so that freezing finds the GPU driver that the server found.
+    #[serde(default)]
+    pub library_path: Option<String>,
 }
 
 /// How a run ended. The supervisor writes it once the whole process tree is gone.
@@ -41,13 +56,17 @@ pub struct Exit {
     /// The run was told to stop before it exited, so its code says nothing.
     pub stopped: bool,
     pub at: Time,
+    /// The program took its SIGTERM and exited 0, and nothing had to be killed.
+    #[serde(default)]
+    pub graceful: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct RunDirectory(pub PathBuf);
 
 impl RunDirectory {
-    /// A job has one run at a time, and its directory is removed before the next.
+    /// A job has one run at a time, and its directory is removed before the next. A run that thaws
+    /// the processes of the last keeps its directory.
     pub fn of(data: &Path, number: i64) -> Self {
         Self(data.join(format!("runs/{number}")))
     }
@@ -65,7 +84,8 @@ impl RunDirectory {
         let files = [
             ("launch", serde_json::to_vec(&launch)?),
             ("stop", b"0".into()),
-            ("exit", vec![b' '; EXIT_BYTES]),
+            ("exit", vec![b' '; RECORD_BYTES]),
+            ("doubted", vec![b' '; RECORD_BYTES]),
             ("token", token.into()),
         ];
         for (name, bytes) in files {
@@ -82,14 +102,10 @@ impl RunDirectory {
         // nobody holds it.
         let (lock, log) = (private(&self.0.join("lock"))?, private(log)?);
         lock.lock()?;
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0("cede")
-            .arg(supervisor::COMMAND)
+        supervisor::own_command(supervisor::COMMAND)
             .arg(&self.0)
             .env_clear()
-            .current_dir("/");
-        command
+            .current_dir("/")
             .stdin(lock)
             .stdout(log.try_clone()?)
             .stderr(log)
@@ -101,8 +117,30 @@ impl RunDirectory {
     }
 
     fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<File> {
-        let file = OpenOptions::new().write(true).open(self.0.join(name))?;
+        let mut options = OpenOptions::new();
+        // An earlier release's directory lacks some files.
+        options.write(true).create(true).mode(0o600);
+        let file = options.open(self.0.join(name))?;
         file.write_all_at(bytes, 0).map(|()| file)
+    }
+
+    /// Writes into a file that was made ahead, and waits until that is on the disk.
+    fn record(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        let text = format!("{:RECORD_BYTES$}", serde_json::to_string(value)?);
+        self.overwrite(name, text.as_bytes())?.sync_all()
+    }
+
+    /// Replaces a file in one step, so that a reader never sees a part of it.
+    fn replace(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        let draft = self.0.join(format!("{name}.{}", std::process::id()));
+        let mut file = private(&draft)?;
+        file.set_len(0)?;
+        file.write_all(&serde_json::to_vec(value)?)?;
+        fs::rename(draft, self.0.join(name))
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.0.join(name)).ok()?).ok()
     }
 
     pub fn ask_to_stop(&self) -> io::Result<()> {
@@ -114,12 +152,46 @@ impl RunDirectory {
     }
 
     pub fn record_exit(&self, exit: Exit) -> io::Result<()> {
-        self.overwrite("exit", &serde_json::to_vec(&exit)?)?
-            .sync_all()
+        self.record("exit", &exit)
     }
 
     pub fn exit(&self) -> Option<Exit> {
-        serde_json::from_slice(&fs::read(self.0.join("exit")).ok()?).ok()
+        self.read("exit")
+    }
+
+    pub fn record_doubt(&self, until: Time) -> io::Result<()> {
+        self.record("doubted", &until)
+    }
+
+    pub fn doubted_until(&self) -> Option<Time> {
+        self.read("doubted")
+    }
+
+    pub fn give_order(&self, order: &Order) -> io::Result<()> {
+        self.replace("order", order)
+    }
+
+    pub fn order(&self) -> Option<Order> {
+        self.read("order")
+    }
+
+    pub fn record_frozen(&self, done: &Freeze) -> io::Result<()> {
+        self.replace("frozen", done)
+    }
+
+    /// This order as it was carried out, once it has been.
+    pub fn frozen_by(&self, order: &Freeze) -> Option<Freeze> {
+        self.read("frozen")
+            .filter(|done: &Freeze| done.run == order.run)
+    }
+
+    pub fn record_failure(&self, why: &str) {
+        // Without the file the record gives a vaguer cause, and the stop goes on all the same.
+        let _ = self.replace("failure", &why);
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.read("failure")
     }
 
     pub fn is_supervised(&self) -> bool {

@@ -20,11 +20,24 @@ pub struct Gpu {
     pub bytes: Option<u64>,
 }
 
+impl Gpu {
+    /// The resource that stands for this one card on its node. It is requested only while a frozen
+    /// job can thaw nowhere else.
+    pub fn resource(&self) -> String {
+        format!("cede.dev/card-{}", self.index)
+    }
+}
+
 pub struct Cards {
     gpus: Vec<Gpu>,
     amd: Vec<amd::Device>,
     nvidia: Option<nvml_wrapper::Nvml>,
+    /// The first number of the version of NVIDIA's driver, such as 570.
+    nvidia_driver: Option<u32>,
 }
+
+/// The label that holds a node's name.
+pub const NODE_LABEL: &str = "kubernetes.io/hostname";
 
 /// The variables by which a program is told its cards.
 const VISIBLE: [(&str, Vendor); 3] = [
@@ -46,6 +59,7 @@ impl Cards {
             gpus: (0..count).map(gpu).collect(),
             amd: Vec::new(),
             nvidia: None,
+            nvidia_driver: None,
         }
     }
 
@@ -59,7 +73,13 @@ impl Cards {
             .map(|device| device.gpu.clone())
             .chain(nvidia.iter().flat_map(nvidia::discover))
             .collect();
-        Self { gpus, amd, nvidia }
+        let nvidia_driver = nvidia.as_ref().and_then(nvidia::driver_version);
+        Self {
+            gpus,
+            amd,
+            nvidia,
+            nvidia_driver,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -114,6 +134,32 @@ impl Cards {
         })
     }
 
+    pub(crate) fn named(&self, name: &str) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.name == name)
+    }
+
+    pub(crate) fn node_names(&self) -> BTreeSet<String> {
+        self.gpus.iter().map(|gpu| self.node_of(gpu)).collect()
+    }
+
+    /// The maker of these cards, which are all of one model. `None` for virtual ones.
+    pub(crate) fn vendor_of(&self, names: &[String]) -> Option<Vendor> {
+        self.named(names.first()?)?.vendor
+    }
+
+    /// Why a job on these cards cannot be frozen, if it cannot.
+    pub(crate) fn why_not_freezable(&self, names: &[String]) -> Option<String> {
+        match self.vendor_of(names)? {
+            Vendor::Amd => Some("AMD's driver cannot copy a process's GPU memory out".into()),
+            Vendor::Nvidia => nvidia::why_not_freezable(self.nvidia_driver),
+        }
+    }
+
+    /// Whether what was copied out of NVIDIA's cards can go back into others of their model.
+    pub(crate) fn can_remap(&self) -> bool {
+        nvidia::can_remap(self.nvidia_driver)
+    }
+
     pub(crate) fn on(&self, node: &str) -> impl Iterator<Item = &Gpu> {
         self.gpus
             .iter()
@@ -123,12 +169,7 @@ impl Cards {
     /// `bad` has the indexes of each node's unhealthy cards, which cede can simply leave out.
     pub(crate) fn nodes(&self, bad: &BTreeMap<String, BTreeSet<String>>) -> Vec<Node> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-        let system = rustix::system::sysinfo();
-        #[allow(
-            clippy::useless_conversion,
-            reason = "it is 32 bits wide on some systems"
-        )]
-        let memory = u64::from(system.totalram).saturating_mul(system.mem_unit.into());
+        let memory = crate::memory::total();
         let by_node: BTreeMap<_, _> = self
             .gpus
             .iter()
@@ -144,13 +185,15 @@ impl Cards {
                 self.on(&name).filter(is_bad).count() as u64,
             );
             Node {
-                labels: [("kubernetes.io/hostname".into(), name.clone())].into(),
+                labels: [(NODE_LABEL.into(), name.clone())].into(),
                 allocatable: [
                     (self.resource(), all - unhealthy),
                     (CPU.into(), cores * 1000),
                     (MEMORY.into(), memory),
                 ]
-                .into(),
+                .into_iter()
+                .chain(self.on(&name).map(|gpu| (gpu.resource(), 1)))
+                .collect(),
                 unhealthy: Resources::from([(self.resource(), unhealthy)]),
                 gpu_model: Some(gpu.model.clone()),
                 gpu_memory: gpu
@@ -171,11 +214,7 @@ impl Cards {
         names: &[String],
         environment: &mut BTreeMap<String, String>,
     ) {
-        let vendor = self
-            .gpus
-            .iter()
-            .find(|gpu| names.contains(&gpu.name))
-            .and_then(|gpu| gpu.vendor);
+        let vendor = self.vendor_of(names);
         for (variable, maker) in VISIBLE {
             match vendor {
                 // HIP counts within what ROCr shows, and takes CUDA's variable for its own.

@@ -11,6 +11,38 @@ use nvml_wrapper::error::NvmlError;
 
 use super::Gpu;
 
+/// The first driver with the calls that checkpoint a process, and the first that can restore it on
+/// other cards.
+const FREEZES_FROM: u32 = if cfg!(target_arch = "x86_64") {
+    570
+} else {
+    595
+};
+const REMAPS_FROM: u32 = 580;
+
+pub fn driver_version(nvml: &Nvml) -> Option<u32> {
+    nvml.sys_driver_version()
+        .ok()?
+        .split('.')
+        .next()?
+        .parse()
+        .ok()
+}
+
+pub fn why_not_freezable(driver: Option<u32>) -> Option<String> {
+    match driver {
+        Some(FREEZES_FROM..) => None,
+        Some(old) => Some(format!(
+            "NVIDIA's driver {old} is too old; freezing needs {FREEZES_FROM} or later"
+        )),
+        None => Some("NVIDIA's driver does not tell its version".into()),
+    }
+}
+
+pub fn can_remap(driver: Option<u32>) -> bool {
+    driver >= Some(REMAPS_FROM)
+}
+
 /// Each GPU is named by its UUID, since CUDA may number cards otherwise than NVML does.
 pub fn discover(nvml: &Nvml) -> Vec<Gpu> {
     let gpu = |index| {

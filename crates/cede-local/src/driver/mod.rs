@@ -1,32 +1,53 @@
 //! Tells the engine of submissions and exits, and makes the processes match each standing once it
 //! is stored.
 
+mod assignment;
+mod endings;
+mod freezing;
+mod launching;
 mod sensing;
+mod telling;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, Pod, PodState, Presence, WithdrawalCause, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Settings, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit, Kind};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
 
 use crate::database::{JobRow, json};
+use crate::freezing::Freeze;
 use crate::job::Ending;
 use crate::machine::{News, now};
-use crate::runs::{Launch, RunDirectory};
+use crate::runs::RunDirectory;
+use crate::supervisor::POLL_INTERVAL;
 use crate::{Cards, Machine};
 
 const RETRY_STORING: Duration = Duration::from_secs(1);
 
 struct LiveJob {
     row: JobRow,
-    /// The job's run has a supervisor, or processes that are being killed.
-    running: bool,
+    processes: Processes,
     /// The run in the job's standing has been started, and must not be started again.
     launched: bool,
+    /// Its processes have been asked to save, so an exit until then does not end the job.
+    doubted_until: Option<Time>,
+    /// Why a freeze of the job has failed. Another could ruin it, so none is tried.
+    freeze_failure: Option<String>,
+    told: telling::Told,
+}
+
+/// What there is of a job on this machine.
+enum Processes {
+    None,
+    /// It has a supervisor, or processes that are being killed.
+    Running,
+    /// Its supervisor has this order, and the job still holds its cards.
+    Freezing(Freeze),
+    /// They outlast the job's run, and its next run thaws them.
+    Frozen(Freeze),
 }
 
 pub struct LocalDriver {
@@ -38,6 +59,15 @@ pub struct LocalDriver {
     begun: bool,
     /// Events that the next plan has yet to hear of.
     events: Vec<Event>,
+    /// The same for facts. The engine hears these first, so one about a job's run must not go with
+    /// the event that restores that run.
+    facts: Vec<Fact>,
+    /// As of the last plan.
+    settings: Settings,
+    /// Jobs that have exited while they were asked to save, and that the next plan should stop.
+    exited_when_asked: Vec<WorkloadId>,
+    /// The host memory that the engine knows frozen jobs to keep.
+    told_kept_bytes: u64,
     unstored: Unstored,
     sensing: sensing::Sensing,
 }
@@ -70,6 +100,10 @@ impl LocalDriver {
             jobs: BTreeMap::new(),
             begun: false,
             events: Vec::new(),
+            facts: Vec::new(),
+            settings: Settings::default(),
+            exited_when_asked: Vec::new(),
+            told_kept_bytes: 0,
             unstored: Unstored::default(),
             sensing,
         }
@@ -79,14 +113,27 @@ impl LocalDriver {
         RunDirectory::of(&self.machine.directory, row.number)
     }
 
-    fn workload(&self, row: &JobRow) -> Event {
-        let workload = row
-            .job
-            .workload(row.number, row.submitted, &self.cards.resource());
-        Event::Workload(cede_engine::Workload {
-            suspended_by_owner: row.suspended,
-            ..workload
-        })
+    fn add(&mut self, row: JobRow) {
+        let job = LiveJob {
+            told: telling::Told::new(&row.job.submission),
+            row,
+            processes: Processes::None,
+            launched: false,
+            doubted_until: None,
+            freeze_failure: None,
+        };
+        let id = job.row.job.submission.id();
+        self.jobs.insert(id.clone(), job);
+        self.tell_of(&id);
+    }
+
+    fn withdraw(&mut self, id: &WorkloadId, why: String) {
+        let (workload, node) = (id.clone(), None);
+        self.events.push(Event::Withdraw {
+            workload,
+            node,
+            why,
+        });
     }
 
     async fn begin(&mut self) -> Result<(), DriverError> {
@@ -103,79 +150,16 @@ impl LocalDriver {
         );
         self.begun = true;
         for row in rows {
-            let (id, run, cancelled) = (row.job.submission.id(), self.run_of(&row), row.cancelled);
-            self.events.extend([
-                self.workload(&row),
-                Event::Restore(id.clone(), row.standing.clone()),
-            ]);
-            let launched = row.standing.run.is_some();
-            self.jobs.insert(
-                id.clone(),
-                LiveJob {
-                    row,
-                    running: launched,
-                    launched,
-                },
-            );
-            if launched {
-                self.unstored.jobs.insert(id.clone());
-            }
-            if launched && !run.is_supervised() && run.exit().is_some() {
-                self.take_exit(&id);
-            } else if launched {
-                self.events.push(self.presence(&id));
-                self.watch(id.clone(), run, None);
-            }
+            let (id, cancelled) = (row.job.submission.id(), row.cancelled);
+            let restore = Event::Restore(id.clone(), row.standing.clone());
+            self.add(row);
+            self.events.push(restore);
+            self.pick_up(&id);
             if cancelled {
                 self.take(News::Cancelled(id));
             }
         }
         Ok(())
-    }
-
-    fn presence(&self, id: &WorkloadId) -> Event {
-        let run = self
-            .jobs
-            .get(id)
-            .filter(|job| job.running)
-            .and_then(|job| job.row.standing.run.as_ref());
-        let slots = run.into_iter().flat_map(|run| {
-            run.slots
-                .iter()
-                .map(|slot| (slot, run.started.unwrap_or_else(now)))
-        });
-        let pods = slots
-            .map(|(slot, since)| Pod {
-                set: 0,
-                node: slot.node.clone(),
-                state: PodState::Running,
-                since,
-            })
-            .collect();
-        Event::Presence(
-            id.clone(),
-            Presence {
-                pods,
-                active: false,
-            },
-        )
-    }
-
-    fn watch(&self, id: WorkloadId, run: RunDirectory, child: Option<Child>) {
-        let machine = self.machine.news.clone();
-        let waiting = std::thread::Builder::new()
-            .stack_size(128 << 10)
-            .spawn(move || {
-                // Waiting only keeps the supervisor from staying a zombie.
-                if let Some(mut child) = child {
-                    let _ = child.wait();
-                }
-                run.wait();
-                let _ = machine.send(News::Unsupervised(id));
-            });
-        if let Err(error) = waiting {
-            tracing::error!(%error, "cannot watch a job; its end is noticed after a restart");
-        }
     }
 
     fn take(&mut self, news: News) {
@@ -187,124 +171,39 @@ impl LocalDriver {
                     .get(&row.job.submission.id())
                     .is_none_or(|known| known.row.number != row.number)
                 {
-                    self.events.push(self.workload(&row));
-                    self.jobs.insert(
-                        row.job.submission.id(),
-                        LiveJob {
-                            row: *row,
-                            running: false,
-                            launched: false,
-                        },
-                    );
+                    self.add(*row);
                 }
             }
             News::Suspended(id, suspended) => {
                 if let Some(job) = self.jobs.get_mut(&id) {
                     job.row.suspended = suspended;
                 }
-                self.events
-                    .extend(self.jobs.get(&id).map(|job| self.workload(&job.row)));
+                self.tell_of(&id);
                 if !suspended {
                     self.events.push(Event::Resume(id));
                 }
             }
-            News::Cancelled(id) => match self.jobs.get_mut(&id) {
-                Some(job) if job.running => {
-                    job.row.cancelled = true;
-                    let why = WithdrawalCause::Cancelled.to_string();
-                    self.events.push(Event::Withdraw {
-                        workload: id,
-                        node: None,
-                        why,
-                    });
-                }
-                Some(_) => self.end(
-                    &id,
-                    Ending {
-                        at: now(),
-                        exit_code: None,
-                    },
-                ),
-                None => {}
-            },
+            News::Cancelled(id) => self.cancel(&id),
             News::Unsupervised(id) => self.take_exit(&id),
         }
     }
 
-    fn take_exit(&mut self, id: &WorkloadId) {
+    fn cancel(&mut self, id: &WorkloadId) {
         let Some(job) = self.jobs.get_mut(id) else {
             return;
         };
-        job.running = false;
-        match RunDirectory::of(&self.machine.directory, job.row.number).exit() {
-            Some(exit) if !exit.stopped => self.end(
+        job.row.cancelled = true;
+        match job.processes {
+            Processes::None => self.end(
                 id,
                 Ending {
-                    at: exit.at,
-                    exit_code: Some(exit.code),
-                },
-            ),
-            exit if job.row.cancelled => self.end(
-                id,
-                Ending {
-                    at: exit.map_or_else(now, |exit| exit.at),
+                    at: now(),
                     exit_code: None,
                 },
             ),
-            _ => {
-                let why = "its processes were lost, as in a reboot".into();
-                self.events.extend([
-                    self.presence(id),
-                    Event::Withdraw {
-                        workload: id.clone(),
-                        node: None,
-                        why,
-                    },
-                ]);
-            }
-        }
-    }
-
-    fn end(&mut self, id: &WorkloadId, ending: Ending) {
-        let Some(LiveJob { mut row, .. }) = self.jobs.remove(id) else {
-            return;
-        };
-        tracing::info!(workload = %id, "it {ending}");
-        self.events.push(Event::Finished(id.clone(), ending.at));
-        // An ended job's row keeps neither its token nor its environment, which may hold secrets.
-        (row.ending, row.job.token) = (Some(ending), String::new());
-        row.job.submission.environment.clear();
-        row.cards.clear();
-        self.unstored.ended.push(row);
-    }
-
-    /// Gives cards to runs that have none, and takes back those of runs that are over.
-    fn assign_cards(&mut self) {
-        for job in self.jobs.values_mut() {
-            if job.row.standing.run.is_none() {
-                job.row.cards.clear();
-                job.launched = false;
-            }
-        }
-        for id in &self.unstored.jobs {
-            let taken: BTreeSet<_> = self
-                .jobs
-                .values()
-                .flat_map(|job| job.row.cards.clone())
-                .collect();
-            let Some(job) = self.jobs.get_mut(id).filter(|job| job.row.cards.is_empty()) else {
-                continue;
-            };
-            let Some(slot) = job.row.standing.slots().first() else {
-                continue;
-            };
-            let free = self.cards.on(&slot.node).filter(|gpu| {
-                !taken.contains(&gpu.name) && !self.sensing.is_bad(&slot.node, gpu.index)
-            });
-            job.row.cards = free
-                .take(job.row.job.submission.gpus as usize)
-                .map(|gpu| gpu.name.clone())
-                .collect();
+            Processes::Running => self.withdraw(id, WithdrawalCause::Cancelled.to_string()),
+            // The engine has stopped its run already.
+            Processes::Freezing(_) | Processes::Frozen(_) => self.ask_to_stop(id),
         }
     }
 
@@ -341,85 +240,38 @@ impl LocalDriver {
         }
         transaction.commit().await
     }
-
-    fn match_processes(&mut self, id: &WorkloadId) {
-        let Some(job) = self.jobs.get(id) else { return };
-        let (run, wanted) = (self.run_of(&job.row), !job.row.standing.slots().is_empty());
-        if job.running && !wanted {
-            if let Err(error) = run.ask_to_stop() {
-                tracing::debug!(workload = %id, %error, "its run is over already");
-            }
-        } else if !job.running && !wanted {
-            run.remove();
-        } else if !job.launched {
-            let started = self.launch(&job.row, &run);
-            if let Some(job) = self.jobs.get_mut(id) {
-                job.launched = true;
-                job.running = started.is_ok();
-            }
-            match started {
-                Ok(child) => {
-                    self.events.push(self.presence(id));
-                    self.watch(id.clone(), run, Some(child));
-                }
-                Err(error) => {
-                    let node = self
-                        .jobs
-                        .get(id)
-                        .and_then(|job| Some(job.row.standing.slots().first()?.node.clone()));
-                    self.events.push(Event::Withdraw {
-                        workload: id.clone(),
-                        node,
-                        why: format!("it could not be started: {error}"),
-                    });
-                }
-            }
-        }
-    }
-
-    fn launch(&self, row: &JobRow, run: &RunDirectory) -> std::io::Result<Child> {
-        let submission = row.job.submission.clone();
-        if row.cards.len() < submission.gpus as usize {
-            return Err(std::io::Error::other("too few healthy cards are free"));
-        }
-        let mut environment = submission.environment.clone();
-        self.cards.make_visible(&row.cards, &mut environment);
-        let exchange = [
-            ("CEDE_URL", self.url.clone()),
-            ("CEDE_WORKLOAD", submission.id().to_string()),
-            ("CEDE_TOKEN_FILE", run.token_path().display().to_string()),
-        ];
-        environment.extend(exchange.map(|(name, value)| (name.into(), value)));
-        let launch = Launch {
-            command: submission.command,
-            directory: submission.directory,
-            environment,
-            caller: row.job.caller.clone(),
-            grace: submission.grace,
-        };
-        run.start(launch, &row.job.token, &self.machine.log_path(row.number))
-    }
 }
 
 impl Driver for LocalDriver {
     async fn observe(&mut self) -> Result<Vec<Event>, DriverError> {
         if !self.begun {
             self.begin().await?;
+            self.tell_changes();
+            return Ok(std::mem::take(&mut self.events));
         }
         let inbox = self.machine.inbox.clone();
         let mut inbox = inbox.lock().await;
-        while self.events.is_empty() {
+        self.tell_changes();
+        while self.events.is_empty() && self.facts.is_empty() {
             let retry_at = self.unstored.retry_at;
             tokio::select! {
                 Some(news) = inbox.recv() => self.take(news),
                 readings = self.sensing.next() => self.events.extend(self.sensing.absorb(readings, &self.jobs)),
+                () = tokio::time::sleep(POLL_INTERVAL), if self.is_any_freezing() => self.note_frozen(),
                 () = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => break,
             }
+            self.tell_changes();
         }
         while let Ok(news) = inbox.try_recv() {
             self.take(news);
         }
+        self.note_frozen();
+        self.tell_changes();
         Ok(std::mem::take(&mut self.events))
+    }
+
+    fn take_facts(&mut self) -> Vec<Fact> {
+        std::mem::take(&mut self.facts)
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
@@ -443,6 +295,7 @@ impl Driver for LocalDriver {
         engine: &Engine,
         Decided { plan, .. }: &Decided,
     ) -> Result<(), DriverError> {
+        self.settings.clone_from(engine.settings());
         for (id, standing) in plan
             .changed
             .iter()
@@ -452,12 +305,17 @@ impl Driver for LocalDriver {
                 // One plan may end a run and begin the next.
                 if standing.starts != job.row.standing.starts {
                     (job.row.cards, job.launched) = (Vec::new(), false);
-                    RunDirectory::of(&self.machine.directory, job.row.number).remove();
+                    if matches!(job.processes, Processes::None) {
+                        job.doubted_until = None;
+                        RunDirectory::of(&self.machine.directory, job.row.number).remove();
+                    }
                 }
                 job.row.standing.clone_from(standing);
                 self.unstored.jobs.insert(id.clone());
+                self.note_request(id);
             }
         }
+        self.withdraw_those_not_stopped();
         for action in &plan.actions {
             match action {
                 cede_engine::Action::Start { workload, .. } => {

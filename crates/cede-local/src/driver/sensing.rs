@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 
 use super::LiveJob;
 use crate::Cards;
+use crate::cards::Gpu;
 use crate::machine::now;
 
 pub struct Sensing {
@@ -19,6 +20,8 @@ pub struct Sensing {
     own: mpsc::Receiver<Readings>,
     /// The indexes of each node's unhealthy cards.
     bad: BTreeMap<String, BTreeSet<String>>,
+    /// The bytes in use on each card, by its name, as last read.
+    used: BTreeMap<String, u64>,
 }
 
 struct Holders<'a>(&'a Cards, &'a BTreeMap<WorkloadId, LiveJob>);
@@ -73,6 +76,7 @@ impl Sensing {
             scraper,
             own,
             bad: BTreeMap::new(),
+            used: BTreeMap::new(),
         }
     }
 
@@ -89,6 +93,11 @@ impl Sensing {
         readings: Vec<Readings>,
         jobs: &BTreeMap<WorkloadId, LiveJob>,
     ) -> Vec<Event> {
+        for card in readings.iter().flat_map(|one| one.cards.iter().flatten()) {
+            if let Some((gpu, used)) = self.cards.find(&card.id).zip(card.memory_used) {
+                self.used.insert(gpu.name.clone(), used);
+            }
+        }
         let holders = Holders(&self.cards, jobs);
         let mut events: Vec<_> = readings
             .into_iter()
@@ -109,9 +118,17 @@ impl Sensing {
         events
     }
 
-    pub fn is_bad(&self, node: &str, index: u32) -> bool {
-        self.bad
-            .get(node)
-            .is_some_and(|bad| bad.contains(&index.to_string()))
+    pub fn is_healthy(&self, gpu: &Gpu) -> bool {
+        let bad = self.bad.get(&self.cards.node_of(gpu));
+        !bad.is_some_and(|bad| bad.contains(&gpu.index.to_string()))
+    }
+
+    /// The bytes that freezing would copy out of these cards. One that has not been read counts as
+    /// full, and a virtual one as empty.
+    pub fn bytes_on(&self, names: &[String]) -> u64 {
+        let gpus = names.iter().filter_map(|name| self.cards.named(name));
+        gpus.filter(|gpu| gpu.vendor.is_some())
+            .filter_map(|gpu| self.used.get(&gpu.name).copied().or(gpu.bytes))
+            .fold(0, u64::saturating_add)
     }
 }

@@ -7,7 +7,10 @@ use std::time::Instant;
 
 use cede_api::{Duration, Quantity, keys};
 use cede_engine::WorkloadId;
-use cede_local::{DEFAULT_PROJECT, IssuedToken, JobStatus, LOCAL_API, Submission, TokenRequest};
+use cede_local::{
+    DEFAULT_PROJECT, FREEZABLE, FrozenJob, IssuedToken, JobStatus, LOCAL_API, Submission,
+    TokenRequest,
+};
 use cede_runtime::StoreError;
 use miette::{IntoDiagnostic, Result, WrapErr};
 use reqwest::Method;
@@ -23,7 +26,8 @@ const CANCELLED: u8 = 130;
 const RESTART: std::time::Duration = std::time::Duration::from_secs(30);
 
 const SUBMIT_HELP: &str = "\
-The command runs as you, in this directory and environment, and again from its start after each preemption.
+The command runs as you, in this directory and environment, and again from its start after each preemption
+that does not freeze it.
 It is told its cards in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES. That is a convention, not isolation:
 a program that ignores the variable can use any card.
 
@@ -109,6 +113,12 @@ pub struct Submit {
     /// It can be asked to save, and this is how long that takes.
     #[arg(long, value_name = "DURATION")]
     checkpoint_time: Option<String>,
+    /// It saves when it is sent SIGTERM, and this is how long that takes. Its grace is raised to fit.
+    #[arg(long, value_name = "DURATION")]
+    saves_on_sigterm: Option<String>,
+    /// Freeze it instead of stopping it: its GPU memory moves to host memory, and its processes pause.
+    #[arg(long)]
+    freezable: bool,
     /// From a restart to useful work.
     #[arg(long, value_name = "DURATION")]
     restore_time: Option<String>,
@@ -175,6 +185,12 @@ pub async fn status(socket: &Socket, id: &WorkloadId, wait: u128) -> Result<JobS
         .await
 }
 
+/// The jobs that are frozen. A server that does not know of freezing has none.
+pub async fn frozen(socket: &Socket) -> Vec<FrozenJob> {
+    let answer = socket.local(Method::GET, "/frozen", None).await;
+    answer.unwrap_or_default()
+}
+
 async fn across_restarts<T>(ask: impl AsyncFn() -> Result<T, StoreError>) -> Result<T> {
     let mut failing_since = None;
     loop {
@@ -202,6 +218,8 @@ impl Submit {
             (keys::CHECKPOINT_TIME, &self.checkpoint_time),
             (keys::RESTORE_TIME, &self.restore_time),
             (keys::EXPECTED_RUNTIME, &self.expected_runtime),
+            (keys::SAVES_ON_SIGTERM, &self.saves_on_sigterm),
+            (FREEZABLE, &self.freezable.then(|| "true".into())),
         ];
         let made_up = || {
             let program = self.command[0].rsplit('/').next().unwrap_or_default();

@@ -60,6 +60,8 @@ pub enum Command {
     Supervise { run: PathBuf },
     #[command(hide = true, name = supervisor::BECOME)]
     Become { run: PathBuf },
+    #[command(hide = true, name = supervisor::COPY)]
+    CopyGpuMemory { task: String },
     #[command(hide = true, name = demo::TRAINER)]
     Train { checkpoint: PathBuf, steps: u64 },
 }
@@ -184,6 +186,9 @@ impl Command {
                 let (code, why) = supervisor::become_command(&run);
                 eprintln!("{why}");
                 return Ok(code.into());
+            }
+            Self::CopyGpuMemory { task } => {
+                crate::output::print(&supervisor::copy_gpu_memory(&task))?
             }
             Self::Train { checkpoint, steps } => demo::train(&checkpoint, steps)?,
         }

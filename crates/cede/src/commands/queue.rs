@@ -1,10 +1,12 @@
 //! The commands that show the present: `queue`, `why`, `projects` and `capacity`, with `suspend`
 //! and `resume`.
 
-use cede_engine::{Dimension, Figures, NodeView, ProjectView, Rations, Span};
+use cede_engine::{Dimension, Figures, NodeView, Phase, ProjectView, Rations, Span};
+use cede_local::FrozenJob;
 use cede_runtime::StoreError;
 use cede_web::wire::{CapacityTotals, Why, WorkloadRow};
 use miette::{IntoDiagnostic, Result};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::client::{Client, with_query, workload_path};
@@ -39,6 +41,35 @@ pub struct Capacity {
     output: Output,
 }
 
+/// What the API says of a workload, and whether it is frozen, which only one machine can tell.
+#[derive(Serialize)]
+struct Shown<'a, T> {
+    #[serde(flatten)]
+    answer: &'a T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    frozen: Option<&'a FrozenJob>,
+}
+
+impl<'a, T> Shown<'a, T> {
+    fn new(answer: &'a T, row: &WorkloadRow, frozen: &'a [FrozenJob]) -> Self {
+        let frozen = frozen.iter().find(|job| job.workload == row.view.workload);
+        let frozen = frozen.filter(|_| row.view.phase == Phase::Suspended);
+        Self { answer, frozen }
+    }
+
+    fn phase(&self, phase: Phase) -> String {
+        self.frozen
+            .map_or_else(|| phase.to_string(), |_| "Frozen".into())
+    }
+}
+
+async fn frozen_jobs(client: &Client) -> Vec<FrozenJob> {
+    match client {
+        Client::Machine(socket) => super::jobs::frozen(socket).await,
+        _ => Vec::new(),
+    }
+}
+
 fn name(row: &WorkloadRow) -> String {
     row.replica.map_or_else(
         || row.view.workload.to_string(),
@@ -50,7 +81,10 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
     let query = json!({"project": args.project, "waiting": args.waiting.then_some(true)});
     let rows: Vec<WorkloadRow> = client.all("/workloads", query, usize::MAX).await?;
     let now: cede_engine::Time = jiff::Timestamp::now().into();
-    let cells = |row: &WorkloadRow| {
+    let frozen = frozen_jobs(client).await;
+    let rows = Vec::from_iter(rows.iter().map(|row| Shown::new(row, row, &frozen)));
+    let cells = |shown: &Shown<WorkloadRow>| {
+        let row = shown.answer;
         let (view, age) = (
             &row.view,
             Span::secs((now - row.view.submitted).0.max(0) / 1000),
@@ -63,7 +97,7 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
             view.class.clone(),
             preemptible.into(),
             view.gpus.to_string(),
-            view.phase.to_string(),
+            shown.phase(view.phase),
             age.to_string(),
             row.reason.clone().unwrap_or_default(),
         ]
@@ -101,16 +135,20 @@ pub async fn why(client: &Client, args: &One) -> Result<()> {
                 )
             })
         }
-        (why, _) => args.output.show(&why.into_diagnostic()?, in_words),
+        (why, _) => {
+            let (why, frozen) = (why.into_diagnostic()?, frozen_jobs(client).await);
+            args.output
+                .show(&Shown::new(&why, &why.row, &frozen), in_words)
+        }
     }
 }
 
-fn in_words(why: &Why) -> String {
-    let view = &why.row.view;
+fn in_words(shown: &Shown<Why>) -> String {
+    let (why, view) = (shown.answer, &shown.answer.row.view);
     let mut text = format!(
         "{} is {}",
         name(&why.row),
-        view.phase.to_string().to_lowercase()
+        shown.phase(view.phase).to_lowercase()
     );
     text += &if view.nodes.is_empty() {
         ".\n".into()
@@ -137,6 +175,17 @@ fn in_words(why: &Why) -> String {
             why.row.place_in_line.map(|place| place.to_string()),
         ),
         ("Expected by", why.expected.map(|at| at.to_string())),
+        (
+            "Frozen",
+            shown.frozen.map(|job| {
+                let kept = Dimension::Memory.show(job.memory_bytes);
+                format!("since {}, keeping {kept}", job.since)
+            }),
+        ),
+        (
+            "Thaws only on cards",
+            (shown.frozen.map(|job| job.needs_cards.join(", "))).filter(|cards| !cards.is_empty()),
+        ),
         ("Owner", Some(view.owner.clone())),
         (
             "Priority",

@@ -1,12 +1,18 @@
 //! cede on one machine, with real processes.
 
+mod endings;
+mod freezing;
 mod history;
+mod nvidia;
 mod paging;
 mod processes;
 mod scheduling;
+mod signals;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -14,7 +20,33 @@ use crate::harness::{
     Daemon, Output, Port, cede_command, run, scratch_dir, wait_until, wait_until_eq,
 };
 
-/// A server on virtual GPUs. Its jobs are cancelled when it is dropped.
+/// The path of a file in `programs`.
+fn program(name: &str) -> String {
+    format!(
+        "{}/tests/cede/machine/programs/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    )
+}
+
+fn state_of(pid: &str) -> Option<char> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
+
+fn is_alive(pid: &str) -> bool {
+    state_of(pid).is_some_and(|state| state != 'Z')
+}
+
+/// A shell that has just forked waits in the kernel, in state D, for its paused child.
+fn is_paused(pid: &str) -> bool {
+    matches!(state_of(pid), Some('T' | 'D'))
+}
+
+fn signal(pid: &str, signal: Signal) {
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), signal).unwrap();
+}
+
+/// A server, on virtual GPUs unless a test gives it others. Its jobs are cancelled when it is dropped.
 pub struct Lab {
     pub daemon: Daemon,
     pub listen: Port,
@@ -29,21 +61,23 @@ impl Lab {
 
     /// `prepare` is given the data directory before the server is.
     pub fn with(gpus: u32, flags: &[&str], prepare: impl FnOnce(&Path)) -> Self {
+        Self::serving(|serve, data_dir| {
+            prepare(data_dir);
+            serve
+                .args(["--virtual-gpus", &gpus.to_string()])
+                .args(flags);
+        })
+    }
+
+    /// `prepare` is given the server's command and its data directory.
+    fn serving(prepare: impl FnOnce(&mut Command, &Path)) -> Self {
         let (directory, listen) = (scratch_dir(), Port::reserve());
         let data_dir = directory.path().join("data");
-        prepare(&data_dir);
         let mut command = cede_command();
         command
-            .args([
-                "serve",
-                "--virtual-gpus",
-                &gpus.to_string(),
-                "--listen",
-                &listen.to_string(),
-            ])
-            .args(flags)
-            .arg("--data-dir")
+            .args(["serve", "--listen", &listen.to_string(), "--data-dir"])
             .arg(&data_dir);
+        prepare(&mut command, &data_dir);
         let mut lab = Self {
             daemon: Daemon::start(command, &directory.path().join("cede.log")),
             listen,
@@ -95,6 +129,12 @@ impl Lab {
         .success();
     }
 
+    fn settings(&self, spec: &str) {
+        let head = "apiVersion: cede.dev/v1alpha1\nkind: Settings\nmetadata: {name: cede}";
+        self.with_input(&["apply", "-f", "-"], &format!("{head}\nspec: {spec}"))
+            .success();
+    }
+
     /// Submits a shell script as `project/name`.
     pub fn submit(&self, id: &str, flags: &str, script: &str) {
         let (project, name) = id.split_once('/').unwrap();
@@ -123,11 +163,11 @@ impl Lab {
     }
 
     pub fn finish(&self, id: &str) {
-        std::fs::write(
-            self.home().join(format!("{}.done", id.replace('/', "-"))),
-            "",
-        )
-        .unwrap();
+        self.touch(&format!("{}.done", id.replace('/', "-")));
+    }
+
+    fn touch(&self, file: &str) {
+        std::fs::write(self.home().join(file), "").unwrap();
     }
 
     pub fn queue(&self) -> Vec<Value> {
@@ -150,6 +190,21 @@ impl Lab {
                 .map(|row| row["workload"].as_str().unwrap().replace("/job/", "/"))
                 .collect::<Vec<_>>()
         });
+    }
+
+    /// Waits until `cede queue` would show this phase for a job.
+    #[track_caller]
+    fn await_phase(&self, name: &str, phase: &str) {
+        wait_until_eq("its phase", phase, || {
+            let why = self.cede(&["why", name, "-o", "json"]).json();
+            why.get("frozen")
+                .map_or(why["phase"].clone(), |_| "Frozen".into())
+        });
+    }
+
+    /// The first victim of the last preemption, as its record has it.
+    fn victim(&self) -> Value {
+        self.cede(&["preemptions", "-o", "json"]).json()[0]["victims"][0].clone()
     }
 
     /// Waits until a job has written this many lines.

@@ -2,16 +2,12 @@
 
 use std::os::unix::process::CommandExt;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 
-use super::Lab;
+use super::{Lab, is_alive, signal};
 use crate::assert_has;
 use crate::harness::{cede, cede_command, command, http_client, run, scratch_dir, wait_until};
-
-fn is_alive(pid: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
 
 fn pid_in(line: &str) -> &str {
     line.split(' ').next().unwrap()
@@ -72,9 +68,10 @@ fn what_was_running_before_a_reboot_is_queued_again() {
     lab.submit("default/train", "", "echo $$ $PPID; exec sleep 1000");
     let first = lab.log("train", 1).remove(0);
     lab.daemon.kill();
-    first.split(' ').rev().for_each(|pid| {
-        kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap()
-    });
+    first
+        .split(' ')
+        .rev()
+        .for_each(|pid| signal(pid, Signal::KILL));
     lab.daemon.restart();
     lab.await_server();
     assert!(is_alive(pid_in(&lab.log("train", 2)[1])));

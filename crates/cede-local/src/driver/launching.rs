@@ -1,0 +1,140 @@
+//! Makes a job's processes match its stored standing, and finds them again after a restart.
+
+use std::io;
+use std::process::Child;
+
+use cede_engine::{Event, WorkloadId};
+
+use super::{LocalDriver, Processes};
+use crate::database::JobRow;
+use crate::freezing::Order;
+use crate::machine::News;
+use crate::runs::{Launch, RunDirectory};
+
+impl LocalDriver {
+    /// Takes over what an earlier server left of a job.
+    pub(super) fn pick_up(&mut self, id: &WorkloadId) -> Option<()> {
+        let job = self.jobs.get_mut(id)?;
+        let directory = RunDirectory::of(&self.machine.directory, job.row.number);
+        let run = job.row.standing.run.as_ref();
+        let is_stopping = run.is_some_and(|run| run.stop.is_some());
+        job.processes = match directory.order() {
+            Some(Order::Freeze(order)) if is_stopping => Processes::Freezing(order),
+            Some(Order::Freeze(order)) if let Some(done) = directory.frozen_by(&order) => {
+                Processes::Frozen(done)
+            }
+            _ => run.map(|_| Processes::Running)?,
+        };
+        job.launched = job.frozen().is_none();
+        job.doubted_until = directory.doubted_until();
+        let is_asked = is_stopping || run.is_some_and(|run| run.save.is_some());
+        self.unstored.jobs.insert(id.clone());
+        self.note_request(id);
+        // The exit of a run that was asked for something comes with facts, and so must wait until
+        // the engine has the run.
+        if !is_asked && !directory.is_supervised() && directory.exit().is_some() {
+            self.take_exit(id);
+        } else {
+            self.tell_presence(id);
+            self.watch(id.clone(), directory, None);
+        }
+        Some(())
+    }
+
+    fn watch(&self, id: WorkloadId, run: RunDirectory, child: Option<Child>) {
+        let machine = self.machine.news.clone();
+        let waiting = std::thread::Builder::new()
+            .stack_size(128 << 10)
+            .spawn(move || {
+                // Waiting only keeps the supervisor from staying a zombie.
+                if let Some(mut child) = child {
+                    let _ = child.wait();
+                }
+                run.wait();
+                let _ = machine.send(News::Unsupervised(id));
+            });
+        if let Err(error) = waiting {
+            tracing::error!(%error, "cannot watch a job; its end is noticed after a restart");
+        }
+    }
+
+    pub(super) fn match_processes(&mut self, id: &WorkloadId) {
+        let Some(job) = self.jobs.get(id) else { return };
+        let is_wanted = !job.row.standing.slots().is_empty();
+        match (&job.processes, is_wanted) {
+            (Processes::None, false) => self.run_of(&job.row).remove(),
+            (Processes::Running, false) => self.freeze_or_stop(id),
+            (Processes::None, true) if !job.launched => self.start(id, Self::launch),
+            (Processes::Frozen(_), true) if !job.launched => self.start(id, Self::thaw),
+            _ => {}
+        }
+    }
+
+    pub(super) fn ask_to_stop(&self, id: &WorkloadId) {
+        if let Some(job) = self.jobs.get(id)
+            && let Err(error) = self.run_of(&job.row).ask_to_stop()
+        {
+            tracing::debug!(workload = %id, %error, "its run is over already");
+        }
+    }
+
+    /// Begins the job's run, with new processes or with its frozen ones.
+    fn start(&mut self, id: &WorkloadId, begin: fn(&Self, &JobRow) -> Result<(), NotStarted>) {
+        let Some(outcome) = self.jobs.get(id).map(|job| begin(self, &job.row)) else {
+            return;
+        };
+        let Some(job) = self.jobs.get_mut(id) else {
+            return;
+        };
+        job.launched = true;
+        match outcome {
+            Ok(()) => {
+                job.processes = Processes::Running;
+                self.tell_presence(id);
+            }
+            Err(NotStarted::NotYet(why)) => self.withdraw(id, why),
+            Err(NotStarted::Failed(error)) => self.events.push(Event::Withdraw {
+                workload: id.clone(),
+                node: (job.row.standing.slots().first()).map(|slot| slot.node.clone()),
+                why: format!("it could not be started: {error}"),
+            }),
+        }
+    }
+
+    fn launch(&self, row: &JobRow) -> Result<(), NotStarted> {
+        let (submission, run) = (row.job.submission.clone(), self.run_of(row));
+        if row.cards.len() < submission.gpus as usize {
+            return Err(io::Error::other("too few healthy cards are free").into());
+        }
+        let mut environment = submission.environment.clone();
+        self.cards.make_visible(&row.cards, &mut environment);
+        let id = submission.id();
+        let exchange = [
+            ("CEDE_URL", self.url.clone()),
+            ("CEDE_WORKLOAD", id.to_string()),
+            ("CEDE_TOKEN_FILE", run.token_path().display().to_string()),
+        ];
+        environment.extend(exchange.map(|(name, value)| (name.into(), value)));
+        let launch = Launch {
+            grace: self.grace(submission.grace, submission.saves_on_sigterm()),
+            command: submission.command,
+            directory: submission.directory,
+            environment,
+            caller: row.job.caller.clone(),
+            library_path: std::env::var("LD_LIBRARY_PATH").ok(),
+        };
+        let child = run.start(launch, &row.job.token, &self.machine.log_path(row.number))?;
+        self.watch(id, run, Some(child));
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotStarted {
+    /// The job goes back in line at once.
+    #[error("{0}")]
+    NotYet(String),
+    /// The job keeps off its node for a while.
+    #[error(transparent)]
+    Failed(#[from] io::Error),
+}

@@ -1,0 +1,178 @@
+//! Describes jobs to the engine: their requests, their processes, and how they keep their work.
+//!
+//! The engine takes a frozen job for any other waiter. It learns what is special about one from
+//! requests: for its node, for its very cards where no others will do, and for no memory, since an
+//! outside pod stands for all that frozen jobs keep.
+
+use std::collections::BTreeSet;
+
+use cede_engine::{
+    Event, Fact, MEMORY, NodeRule, OnStop, OutsidePod, Pod, PodShape, PodState, Presence,
+    Requirement, Span, Test, WorkloadId,
+};
+use cede_runtime::grace_to_save;
+
+use super::{LiveJob, LocalDriver, Processes};
+use crate::cards::NODE_LABEL;
+use crate::machine::now;
+use crate::{FrozenJob, Submission};
+
+/// What the engine has heard of a job, of all that can change.
+#[derive(Clone, Default, PartialEq)]
+pub struct Told {
+    /// These two are the submission's, and are kept here so that it is read only once.
+    saves_on_sigterm: Option<Span>,
+    is_freezable: bool,
+    grace: Span,
+    keeps: Option<OnStop>,
+    /// Those that it waits for, or else those of its own that a frozen job waits for.
+    cards: Vec<String>,
+    is_frozen: bool,
+    /// It is frozen and cancelled, and must not be given room while its processes end.
+    is_discarded: bool,
+}
+
+impl Told {
+    pub fn new(submission: &Submission) -> Self {
+        Self {
+            saves_on_sigterm: submission.saves_on_sigterm(),
+            is_freezable: submission.is_freezable(),
+            grace: submission.grace,
+            ..Self::default()
+        }
+    }
+}
+
+impl LocalDriver {
+    /// A job's grace, raised to fit its save on SIGTERM.
+    pub(super) fn grace(&self, declared: Span, saves_on_sigterm: Option<Span>) -> Span {
+        let to_save = saves_on_sigterm.map(|takes| grace_to_save(takes, &self.settings));
+        to_save.map_or(declared, |to_save| to_save.max(declared))
+    }
+
+    pub(super) fn tell_of(&mut self, id: &WorkloadId) {
+        let Some(job @ LiveJob { row, told, .. }) = self.jobs.get(id) else {
+            return;
+        };
+        let mut workload = (row.job).workload(row.number, row.submitted, &self.cards.resource());
+        workload.grace = told.grace;
+        workload.suspended_by_owner = row.suspended || told.is_discarded;
+        for shape in workload.pod_sets.iter_mut().map(|set| &mut set.shape) {
+            let cards = told.cards.iter().filter_map(|card| self.cards.named(card));
+            shape.requests.extend(cards.map(|gpu| (gpu.resource(), 1)));
+            if let Some(freeze) = job.frozen() {
+                shape.requests.remove(MEMORY);
+                let gpu = freeze.cards.first().and_then(|card| self.cards.named(card));
+                shape
+                    .node_rules
+                    .extend(gpu.map(|gpu| only_on(self.cards.node_of(gpu))));
+            }
+        }
+        self.events.push(Event::Workload(workload));
+        let (workload, keeps) = (id.clone(), told.keeps);
+        self.facts.push(Fact::OnStop { workload, keeps });
+    }
+
+    pub(super) fn tell_presence(&mut self, id: &WorkloadId) {
+        let holds_cards =
+            |job: &&LiveJob| matches!(job.processes, Processes::Running | Processes::Freezing(_));
+        let job = self.jobs.get(id).filter(holds_cards);
+        let run = job.and_then(|job| job.row.standing.run.as_ref());
+        let pods = run.into_iter().flat_map(|run| {
+            run.slots.iter().map(|slot| Pod {
+                set: 0,
+                node: slot.node.clone(),
+                state: PodState::Running,
+                since: run.started.unwrap_or_else(now),
+            })
+        });
+        let presence = Presence {
+            pods: pods.collect(),
+            active: false,
+        };
+        self.events.push(Event::Presence(id.clone(), presence));
+    }
+
+    /// Tells of all that has changed with the settings, the readings and the frozen jobs.
+    pub(super) fn tell_changes(&mut self) {
+        let frozen = Vec::from_iter(self.jobs.iter().filter_map(|(id, job)| {
+            job.frozen().map(|freeze| FrozenJob {
+                workload: id.clone(),
+                since: freeze.at,
+                memory_bytes: job.kept_bytes(),
+                needs_cards: self.needed_cards(freeze).to_vec(),
+            })
+        }));
+        let needed = BTreeSet::from_iter(frozen.iter().flat_map(|job| &job.needs_cards));
+        let changed = Vec::from_iter(self.jobs.iter().filter_map(|(id, job)| {
+            let told = self.to_tell(job, &needed);
+            (told != job.told).then(|| (id.clone(), told))
+        }));
+        for (id, told) in changed {
+            if let Some(job) = self.jobs.get_mut(&id) {
+                job.told = told;
+            }
+            self.tell_of(&id);
+        }
+        self.machine.frozen.send_replace(frozen);
+        self.tell_kept_memory();
+    }
+
+    fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>) -> Told {
+        let saves = job.told.saves_on_sigterm;
+        let freezes = match &job.processes {
+            Processes::Freezing(freeze) | Processes::Frozen(freeze) => Some(freeze.copy_time()),
+            // The engine asks a job to save unless it hears that the job will be frozen.
+            Processes::Running if job.told.is_freezable && !job.is_stopping() => {
+                self.plan_freeze(job).ok().map(|freeze| freeze.copy_time())
+            }
+            Processes::Running | Processes::None => None,
+        };
+        let own = job.row.cards.iter().filter(|card| needed.contains(card));
+        Told {
+            grace: self.grace(job.row.job.submission.grace, saves),
+            keeps: freezes.map(OnStop::Freezes).or(saves.map(OnStop::Saves)),
+            cards: match job.frozen() {
+                Some(freeze) => self.needed_cards(freeze).to_vec(),
+                None => own.cloned().collect(),
+            },
+            is_frozen: job.frozen().is_some(),
+            is_discarded: job.frozen().is_some() && job.row.cancelled,
+            ..job.told
+        }
+    }
+
+    fn tell_kept_memory(&mut self) {
+        let kept = self.jobs.values().map(LiveJob::kept_bytes);
+        let kept = kept.fold(0, u64::saturating_add);
+        if std::mem::replace(&mut self.told_kept_bytes, kept) == kept {
+            return;
+        }
+        // Every node stands for the same host memory.
+        for node in self.cards.node_names() {
+            let key = format!("frozen jobs on {node}");
+            let shape = PodShape {
+                requests: [(MEMORY.into(), kept)].into(),
+                ..PodShape::default()
+            };
+            self.events.push(match kept {
+                0 => Event::OutsideGone(key),
+                _ => Event::Outside(OutsidePod {
+                    key,
+                    node,
+                    shape,
+                    project: None,
+                    gone_by: None,
+                }),
+            });
+        }
+    }
+}
+
+fn only_on(node: String) -> NodeRule {
+    let (key, test) = (NODE_LABEL.into(), Test::In(vec![node]));
+    NodeRule {
+        source: "the cards that it was frozen on".into(),
+        terms: vec![vec![Requirement { key, test }]],
+    }
+}

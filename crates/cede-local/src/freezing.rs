@@ -1,0 +1,46 @@
+//! What the server, its supervisors and its clients say to each other about freezing.
+//!
+//! A frozen job's processes are paused, and what they had on their cards is in host memory. The
+//! server decides, in `driver/freezing.rs`, and the run's supervisor acts, in
+//! `supervisor/freezer.rs`.
+
+use cede_engine::{Span, Time, WorkloadId};
+use serde::{Deserialize, Serialize};
+
+/// Annotation on a submission: `"true"` has the job frozen instead of stopped.
+pub const FREEZABLE: &str = "cede.dev/freezable";
+
+/// A job that is frozen now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FrozenJob {
+    pub workload: WorkloadId,
+    pub since: Time,
+    /// The host memory that is counted for it: what it declares, and what was on its cards.
+    pub memory_bytes: u64,
+    /// The cards that it waits for. Empty if it can thaw on any of their model.
+    pub needs_cards: Vec<String>,
+}
+
+/// Only the last order counts, so a supervisor may never see one that is soon replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    Freeze(Freeze),
+    Thaw { cards: Vec<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Freeze {
+    /// How many times the job had started, which tells this order from earlier ones.
+    pub run: u32,
+    pub at: Time,
+    pub cards: Vec<String>,
+    /// There is memory to copy out of NVIDIA's cards. Otherwise the processes are only paused.
+    pub is_cuda: bool,
+    /// What is on the cards, as last read.
+    pub bytes: u64,
+    /// The most that may be copied into host memory, should the cards hold more by now.
+    pub spare_bytes: u64,
+    /// How long the freeze may take.
+    pub allowance: Span,
+}

@@ -1,0 +1,184 @@
+//! Carries out the server's orders to freeze a run's processes and to thaw them.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::copier::{Answer, Task};
+use super::processes::Process;
+use super::{COPY, POLL_INTERVAL, duration, own_command};
+use crate::freezing::{Freeze, Order};
+use crate::runs::RunDirectory;
+
+/// A thaw gets this many times as long as its freeze did. Nobody else waits for it, and giving it
+/// up loses the job's work.
+const THAW_PATIENCE: u32 = 4;
+
+pub struct Freezer {
+    run: RunDirectory,
+    library_path: Option<String>,
+    last_order: Option<Order>,
+    frozen: Option<Frozen>,
+}
+
+struct Frozen {
+    by: Freeze,
+    /// The ids of the processes whose GPU memory was copied out.
+    copied: Vec<i32>,
+}
+
+/// An order could not be carried out, so the run must be stopped. Its directory says why.
+pub struct Failed;
+
+impl Freezer {
+    pub const fn new(run: RunDirectory, library_path: Option<String>) -> Self {
+        Self {
+            run,
+            library_path,
+            last_order: None,
+            frozen: None,
+        }
+    }
+
+    pub const fn is_frozen(&self) -> bool {
+        self.frozen.is_some()
+    }
+
+    /// Carries out the server's order if it is new, which may take a while.
+    pub fn follow_order(&mut self) -> Result<(), Failed> {
+        let order = self.run.order();
+        let Some(order) = order.filter(|order| self.last_order.as_ref() != Some(order)) else {
+            return Ok(());
+        };
+        let outcome = match &order {
+            Order::Freeze(order) => self.freeze(order),
+            Order::Thaw { cards } => self
+                .thaw(cards)
+                .map_err(|why| format!("it could not be thawed: {why}")),
+        };
+        self.last_order = Some(order);
+        outcome.map_err(|why| {
+            self.run.record_failure(&why);
+            Failed
+        })
+    }
+
+    /// Lets the processes run again so that they can be stopped. Their GPU memory stays where it is,
+    /// since their cards may be another job's by now.
+    pub fn give_up(&mut self) {
+        if self.frozen.take().is_some() {
+            resume();
+        }
+    }
+
+    fn freeze(&mut self, order: &Freeze) -> Result<(), String> {
+        // It is still frozen if the order to thaw was replaced before it was seen.
+        let mut frozen = match self.frozen.take() {
+            Some(frozen) => frozen,
+            None => self
+                .copy_and_pause(order)
+                .inspect_err(|_| self.undo(order))?,
+        };
+        frozen.by.run = order.run;
+        self.run
+            .record_frozen(&self.frozen.insert(frozen).by)
+            .map_err(|error| format!("its run's directory cannot be written: {error}"))
+    }
+
+    fn copy_and_pause(&self, order: &Freeze) -> Result<Frozen, String> {
+        let (mut by, allowance) = (order.clone(), duration(order.allowance));
+        let copied = if order.is_cuda {
+            let (cards, spare_bytes) = (order.cards.clone(), order.spare_bytes);
+            self.copy(&Task::Out { cards, spare_bytes }, allowance)?
+        } else {
+            pause(Process::this(), allowance).map(|()| Vec::new())?
+        };
+        // A job that has yet to use CUDA will look for the cards that its environment names.
+        if copied.is_empty() {
+            (by.is_cuda, by.bytes) = (false, 0);
+        }
+        Ok(Frozen { by, copied })
+    }
+
+    /// Takes back a freeze that has failed part of the way, so that the job can still save on
+    /// SIGTERM.
+    fn undo(&self, order: &Freeze) {
+        resume();
+        if order.is_cuda {
+            let (from, to, copied) = Default::default();
+            // If this fails too, the stop that follows ends in a kill.
+            let _ = self.copy(&Task::Back { from, to, copied }, duration(order.allowance));
+        }
+    }
+
+    fn thaw(&mut self, cards: &[String]) -> Result<(), String> {
+        let Some(Frozen { by, copied }) = self.frozen.take() else {
+            return Ok(());
+        };
+        // The driver restores a process through one of that process's own threads.
+        resume();
+        if by.is_cuda {
+            let (from, to) = (by.cards, cards.to_vec());
+            let allowance = duration(by.allowance).saturating_mul(THAW_PATIENCE);
+            self.copy(&Task::Back { from, to, copied }, allowance)?;
+        }
+        Ok(())
+    }
+
+    /// The driver's calls may hang or crash, so they are made in a process that can be killed.
+    fn copy(&self, task: &Task, allowance: Duration) -> Answer {
+        let unable = |error| format!("the process that copies GPU memory failed: {error}");
+        let library_path = self.library_path.iter();
+        let mut copier = own_command(COPY)
+            .arg(serde_json::json!(task).to_string())
+            .envs(library_path.map(|path| ("LD_LIBRARY_PATH", path)))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .map_err(unable)?;
+        let began = Instant::now();
+        while copier.try_wait().map_err(unable)?.is_none() {
+            if began.elapsed() > allowance {
+                // It may be stuck in the kernel, so it is left for the supervisor's loop to collect.
+                let _ = copier.kill();
+                let seconds = allowance.as_secs();
+                return Err(format!("copying its GPU memory took over {seconds}s"));
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        let output = copier.wait_with_output().map_err(unable)?;
+        // The driver may have printed something first.
+        let printed = String::from_utf8_lossy(&output.stdout);
+        serde_json::from_str(printed.lines().last().unwrap_or_default()).unwrap_or_else(|_| {
+            Err(format!(
+                "the process that copies GPU memory ended with {}",
+                output.status
+            ))
+        })
+    }
+}
+
+/// Pauses all that is below the supervisor, but for the caller.
+pub fn pause(supervisor: Process, allowance: Duration) -> Result<(), String> {
+    let (began, mut paused) = (Instant::now(), Vec::new());
+    // A process may fork before its signal arrives, so this goes on until a look finds no change.
+    loop {
+        let mut all = supervisor.descendants();
+        all.retain(|one| *one != Process::this());
+        if all == paused && !all.iter().any(|one| one.is_awake()) {
+            return Ok(());
+        } else if began.elapsed() > allowance {
+            return Err("its processes would not stay paused".into());
+        }
+        all.iter().for_each(|one| one.signal(Signal::STOP));
+        paused = all;
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Children go first, so that no parent sees one of them paused.
+fn resume() {
+    let all = Process::this().descendants();
+    all.iter().rev().for_each(|one| one.signal(Signal::CONT));
+}

@@ -1,0 +1,150 @@
+//! Freezing on virtual GPUs, where only the processes pause.
+
+use rustix::process::Signal;
+
+use super::{Lab, is_alive, is_paused, signal};
+use crate::assert_has;
+use crate::harness::wait_until;
+
+/// Starts the job `train`, and returns the ids of its main process and of a child in a session of
+/// its own.
+fn start_freezable(lab: &Lab, flags: &str) -> [String; 2] {
+    let script = "setsid sleep 1000 & echo $$ $!; until [ -e go ]; do sleep 0.05; done; exit 3";
+    lab.submit("default/train", &format!("--freezable {flags}"), script);
+    let line = lab.log("train", 1).remove(0);
+    <[&str; 2]>::from(line.split_once(' ').unwrap()).map(String::from)
+}
+
+fn frozen_by_urgent() -> (Lab, [String; 2]) {
+    let lab = Lab::start(1);
+    let pids = start_freezable(&lab, "--priority low --checkpoint-time 1h");
+    lab.submit_lasting("default/urgent", "--priority high");
+    lab.await_running(&["default/urgent"]);
+    (lab, pids)
+}
+
+/// Lets the job end, and checks that it never started again.
+fn assert_thaws(lab: &Lab) {
+    lab.touch("go");
+    assert_eq!((lab.exit_code("train"), lab.log("train", 1).len()), (3, 1));
+}
+
+/// More than half of this machine's memory, as a flag.
+fn most_memory() -> String {
+    let system = rustix::system::sysinfo();
+    let total = u128::from(system.totalram) * u128::from(system.mem_unit);
+    format!("--memory {}", total * 6 / 10)
+}
+
+#[test]
+fn a_frozen_job_is_shown_waits_in_its_old_place_and_goes_on_where_it_was() {
+    let (lab, pids) = frozen_by_urgent();
+    assert!(pids.iter().all(|pid| is_paused(pid)));
+    assert_has(&lab.cede(&["queue"]).success(), "Frozen");
+    assert_has(&lab.cede(&["why", "train"]).success(), "is frozen");
+    assert_eq!(lab.queue()[0]["frozen"]["needs_cards"][0], "0");
+    lab.submit_lasting("default/later", "--priority low");
+    lab.finish("default/urgent");
+    lab.await_running(&["default/train"]);
+    wait_until("it has thawed", || !pids.iter().any(|pid| is_paused(pid)));
+    assert_thaws(&lab);
+}
+
+#[test]
+fn a_frozen_job_survives_restarts_and_freezes_again() {
+    let mut lab = Lab::start(1);
+    let [main, _] = start_freezable(&lab, "");
+    for (command, phase) in [("suspend", "Frozen"), ("resume", "Running")].repeat(3) {
+        lab.cede(&[command, "train"]).success();
+        lab.daemon.restart();
+        lab.await_server();
+        lab.await_phase("train", phase);
+        wait_until("its process follows", || {
+            is_paused(&main) == (phase == "Frozen")
+        });
+    }
+    assert_thaws(&lab);
+}
+
+#[test]
+fn cancelling_a_frozen_job_ends_its_processes() {
+    let (lab, pids) = frozen_by_urgent();
+    lab.cede(&["cancel", "train"]).success();
+    assert_eq!(lab.exit_code("train"), 130);
+    assert!(!pids.iter().any(|pid| is_alive(pid)));
+}
+
+#[test]
+fn a_job_that_is_killed_while_frozen_starts_afresh() {
+    let (lab, [main, child]) = frozen_by_urgent();
+    signal(&main, Signal::KILL);
+    lab.await_phase("train", "Suspended");
+    assert!(!is_alive(&child));
+    lab.finish("default/urgent");
+    lab.touch("go");
+    assert_eq!((lab.exit_code("train"), lab.log("train", 2).len()), (3, 2));
+}
+
+#[test]
+fn a_frozen_job_waits_for_its_own_card_and_may_preempt_for_it() {
+    let lab = Lab::start(2);
+    start_freezable(&lab, "");
+    lab.submit_lasting("default/beside", "");
+    lab.log("beside", 1);
+    lab.cede(&["suspend", "train"]).success();
+    lab.await_phase("train", "Frozen");
+    lab.submit_lasting("default/equal", "");
+    assert!(lab.log("equal", 1)[0].ends_with(" 0"));
+    lab.finish("default/beside");
+    lab.await_running(&["default/equal"]);
+    lab.cede(&["resume", "train"]).success();
+    wait_until("it waits for its card", || {
+        lab.cede(&["why", "train"])
+            .success()
+            .contains("cede.dev/card-0")
+    });
+
+    lab.cede(&["suspend", "train"]).success();
+    lab.finish("default/equal");
+    lab.await_running(&[]);
+    // New work leaves a frozen job's card until last.
+    for (name, card) in [("first", " 1"), ("second", " 0")] {
+        lab.submit_lasting(&format!("default/{name}"), "--priority low");
+        assert!(lab.log(name, 1)[0].ends_with(card));
+    }
+    lab.finish("default/first");
+    lab.await_running(&["default/second"]);
+    lab.cede(&["resume", "train"]).success();
+    assert!(lab.log("second", 2)[1].ends_with(" 1"));
+    assert_thaws(&lab);
+}
+
+#[test]
+fn a_frozen_job_keeps_its_host_memory() {
+    let (lab, memory) = (Lab::start(1), most_memory());
+    start_freezable(&lab, &memory);
+    lab.cede(&["suspend", "train"]).success();
+    lab.await_phase("train", "Frozen");
+    lab.submit("default/large", &memory, "true");
+    wait_until("the other waits for memory", || {
+        lab.cede(&["why", "large"])
+            .success()
+            .contains("ClusterFull")
+    });
+    lab.cede(&["resume", "train"]).success();
+    assert_thaws(&lab);
+    assert_eq!(lab.exit_code("large"), 0);
+}
+
+#[test]
+fn a_job_is_stopped_as_usual_if_its_preemptor_needs_its_host_memory() {
+    let (lab, memory) = (Lab::start(1), most_memory());
+    let [main, _] = start_freezable(&lab, &format!("--priority low {memory}"));
+    lab.submit_lasting("default/urgent", &format!("--priority high {memory}"));
+    lab.await_running(&["default/urgent"]);
+    assert!(!is_alive(&main));
+    assert_has(
+        &lab.daemon.log(),
+        "not frozen, because host memory is short",
+    );
+}

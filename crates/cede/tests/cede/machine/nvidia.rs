@@ -1,0 +1,240 @@
+//! Freezing on NVIDIA's cards, whose libraries are played by `programs/nvidia.c`.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use super::{Lab, is_alive, is_paused, program};
+use crate::assert_has;
+use crate::harness::{command, run, wait_until, wait_until_eq};
+
+/// Drivers that freeze on every architecture, and on x86-64 alone without changing cards.
+const NEW: u32 = 595;
+#[cfg(target_arch = "x86_64")]
+const WITHOUT_REMAPPING: u32 = 570;
+
+const NOT_SUPPORTED: u32 = 801;
+const NEVER_RETURNS: u32 = 0;
+
+/// Three cards. The job `train` has two CUDA processes on the first.
+struct Machine {
+    lab: Lab,
+    driver: TempDir,
+    main: String,
+    child: String,
+}
+
+impl Machine {
+    fn with_driver(version: u32, flags: &str) -> Self {
+        // Scratch directories may be on a file system whose files cannot be executed.
+        let driver = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let path = driver.path();
+        fs::write(path.join("version"), version.to_string()).unwrap();
+        fs::write(path.join("used"), "1048576").unwrap();
+        let mut compile = command("cc");
+        compile
+            .args(["-shared", "-fPIC", &program("nvidia.c"), "-o"])
+            .arg(path.join("libcuda.so.1"))
+            .arg(format!("-DDIRECTORY={path:?}"));
+        run(&mut compile, "").success();
+        fs::copy(path.join("libcuda.so.1"), path.join("libnvidia-ml.so.1")).unwrap();
+        let lab = Lab::serving(|serve, _| {
+            serve
+                .env("LD_LIBRARY_PATH", path)
+                .args(["--gpu-metrics-interval", "1h"]);
+        });
+        let script = format!(
+            "cd {path:?}; sleep 1000 & echo 0 > state-$!; echo 0 > state-$$
+            trap 'echo state $(cat state-$$); exit' TERM; echo $$ $!
+            until [ -e go ]; do sleep 0.05; done 2> /dev/null; exit 3"
+        );
+        lab.submit(
+            "default/train",
+            &format!("--freezable --priority low {flags}"),
+            &script,
+        );
+        let line = lab.log("train", 1).remove(0);
+        let [main, child] = <[&str; 2]>::from(line.split_once(' ').unwrap()).map(String::from);
+        Self {
+            lab,
+            driver,
+            main,
+            child,
+        }
+    }
+
+    fn set(&self, file: &str, value: impl ToString) {
+        fs::write(self.driver.path().join(file), value.to_string()).unwrap();
+    }
+
+    fn calls(&self) -> Vec<String> {
+        let calls = fs::read_to_string(self.driver.path().join("calls"));
+        calls
+            .unwrap_or_default()
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
+    fn preempt(&self) {
+        self.lab
+            .submit_lasting("default/urgent", "--priority high --gpus 3");
+        self.lab.await_running(&["default/urgent"]);
+    }
+
+    /// Freezes the job, and leaves its card to `equal` and the other two free.
+    fn give_its_card_away(&self) {
+        let lab = &self.lab;
+        lab.submit_lasting("default/beside", "--gpus 2");
+        lab.cede(&["suspend", "train"]).success();
+        lab.await_phase("train", "Frozen");
+        lab.submit_lasting("default/equal", "");
+        lab.await_running(&["default/beside", "default/equal"]);
+        lab.finish("default/beside");
+        lab.await_running(&["default/equal"]);
+        lab.cede(&["resume", "train"]).success();
+    }
+
+    #[track_caller]
+    fn assert_thaws_with(&self, restore: &str) {
+        let steps = ["lock", "checkpoint", restore, "unlock"];
+        wait_until_eq("the calls", steps.map(|step| [step; 2]).concat(), || {
+            self.calls()
+        });
+        self.set("go", "");
+        assert_eq!(
+            (self.lab.exit_code("train"), self.lab.log("train", 1).len()),
+            (3, 1)
+        );
+    }
+
+    /// Its trap has run, with its use of CUDA unlocked.
+    #[track_caller]
+    fn assert_stopped_because(&self, why: &str) {
+        assert!(!is_alive(&self.main));
+        assert_eq!(self.lab.log("train", 2)[1], "state 0");
+        assert_has(
+            &self.lab.daemon.log(),
+            &format!("not frozen, because {why}"),
+        );
+    }
+}
+
+#[test]
+fn memory_is_copied_out_before_the_preemptor_starts_and_back_after_a_restart() {
+    let mut machine = Machine::with_driver(NEW, "");
+    machine.preempt();
+    assert_eq!(
+        machine.calls(),
+        ["lock", "lock", "checkpoint", "checkpoint"]
+    );
+    assert!(is_paused(&machine.main));
+    machine.lab.daemon.restart();
+    machine.lab.await_server();
+    assert_eq!(machine.lab.queue()[0]["frozen"]["memory_bytes"], 1 << 20);
+    machine.lab.finish("default/urgent");
+    machine.assert_thaws_with("restore");
+}
+
+#[test]
+fn a_new_driver_thaws_on_another_card() {
+    let machine = Machine::with_driver(NEW, "");
+    machine.give_its_card_away();
+    machine.assert_thaws_with("restore 1>2 2>1 3>3");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn an_older_driver_thaws_only_on_the_same_card() {
+    let machine = Machine::with_driver(WITHOUT_REMAPPING, "");
+    machine.give_its_card_away();
+    wait_until("it waits for its card", || {
+        machine
+            .lab
+            .cede(&["why", "train"])
+            .success()
+            .contains("cede.dev/card-0")
+    });
+    machine.lab.finish("default/equal");
+    machine.assert_thaws_with("restore");
+}
+
+#[test]
+fn with_too_old_a_driver_the_job_is_asked_to_save_and_stopped() {
+    let machine = Machine::with_driver(550, "--checkpoint-time 0s");
+    machine.lab.settings("{saveMargin: 1s}");
+    machine.preempt();
+    machine.assert_stopped_because("NVIDIA's driver 550 is too old");
+    wait_until("the request is on the record", || {
+        let records = machine.lab.cede(&["preemptions", "-o", "json"]).success();
+        records.contains("CheckpointRequested")
+    });
+    assert!(machine.calls().is_empty());
+}
+
+#[test]
+fn nothing_is_copied_if_the_cards_hold_more_than_host_memory_can() {
+    let machine = Machine::with_driver(NEW, "");
+    machine.set("used", 1_u64 << 50);
+    machine.preempt();
+    machine.assert_stopped_because("host memory is short");
+    assert!(machine.calls().is_empty());
+}
+
+#[test]
+fn a_step_that_fails_or_hangs_is_undone_and_the_job_stopped() {
+    let failures = [
+        (
+            "fail-lock",
+            600,
+            "cuCheckpointProcessLock failed with error 600",
+        ),
+        (
+            "fail-checkpoint",
+            NOT_SUPPORTED,
+            "cuCheckpointProcessCheckpoint failed with CUDA_ERROR_NOT_SUPPORTED",
+        ),
+        (
+            "fail-checkpoint",
+            NEVER_RETURNS,
+            "copying its GPU memory took over 20s",
+        ),
+    ];
+    for (file, error, why) in failures {
+        let machine = Machine::with_driver(NEW, "");
+        machine.set(file, error);
+        machine.preempt();
+        machine.assert_stopped_because(why);
+
+        machine.lab.finish("default/urgent");
+        machine.lab.log("train", 3);
+        machine.lab.cede(&["suspend", "train"]).success();
+        machine.lab.await_phase("train", "Suspended");
+        assert_has(&machine.lab.daemon.log(), "an earlier freeze failed");
+    }
+}
+
+#[test]
+fn a_job_with_a_process_that_stays_on_its_card_is_stopped() {
+    let machine = Machine::with_driver(NEW, "");
+    let child = &machine.child;
+    fs::remove_file(machine.driver.path().join(format!("state-{child}"))).unwrap();
+    machine.set("hidden", child);
+    machine.preempt();
+    machine.assert_stopped_because(&format!("the driver cannot save process {child}"));
+}
+
+#[test]
+fn a_job_that_cannot_be_thawed_starts_afresh() {
+    let machine = Machine::with_driver(NEW, "");
+    machine.preempt();
+    machine.set("fail-restore", 2);
+    machine.lab.finish("default/urgent");
+    machine.lab.log("train", 3);
+    assert!(!is_alive(&machine.main));
+    let why = machine.lab.cede(&["why", "train"]).success();
+    assert_has(
+        &why,
+        "it could not be thawed: cuCheckpointProcessRestore failed",
+    );
+}

@@ -1,0 +1,154 @@
+/* Stands in for both libnvidia-ml.so.1 and libcuda.so.1, on a machine with three cards.
+ *
+ * Its state is in files under DIRECTORY:
+ *   version      the driver's version
+ *   used         the bytes in use on each card
+ *   state-PID    the checkpoint state of a process; one that uses CUDA makes this itself
+ *   hidden       a process that is on the cards, and that the checkpoint calls do not know
+ *   fail-STEP    the error that this step gives; with 0 it never returns
+ *   calls        one line for each step that was tried
+ */
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { CARDS = 3 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, NOT_INITIALIZED = 3, ILLEGAL_STATE = 401 };
+enum { RUNNING, LOCKED, CHECKPOINTED };
+
+static FILE *open_file(const char *prefix, const char *name, const char *mode) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s%s", DIRECTORY, prefix, name);
+    return fopen(path, mode);
+}
+
+/* -1 if there is no such file. */
+static long long number_in(const char *prefix, const char *name) {
+    long long number = -1;
+    FILE *file = open_file(prefix, name, "r");
+    if (file) {
+        if (fscanf(file, "%lld", &number) != 1) number = -1;
+        fclose(file);
+    }
+    return number;
+}
+
+/* NVML. A card's handle is its index plus one, and so is the last digit of its UUID. */
+
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+typedef struct { unsigned pid; unsigned long long used; unsigned instances[2]; } ProcessInfo;
+
+int nvmlInit_v2(void) { return SUCCESS; }
+int nvmlShutdown(void) { return SUCCESS; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = CARDS; return SUCCESS; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, intptr_t *card) { *card = index + 1; return SUCCESS; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, intptr_t *card) { *card = uuid[39] - '0'; return SUCCESS; }
+int nvmlDeviceGetName(intptr_t card, char *name, unsigned size) { snprintf(name, size, "Stand-in"); return SUCCESS; }
+int nvmlDeviceGetUtilizationRates(intptr_t card, unsigned rates[2]) { rates[0] = rates[1] = 90; return SUCCESS; }
+
+int nvmlDeviceGetUUID(intptr_t card, char *uuid, unsigned size) {
+    snprintf(uuid, size, "GPU-ab000000-0000-0000-0000-00000000000%d", (int)card);
+    return SUCCESS;
+}
+
+int nvmlSystemGetDriverVersion(char *version, unsigned size) {
+    snprintf(version, size, "%lld.86.10", number_in("", "version"));
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(intptr_t card, Memory *memory) {
+    memory->total = 1 << 28;
+    memory->used = number_in("", "used");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t card, unsigned *count, ProcessInfo *all) {
+    enum { INSUFFICIENT_SIZE = 7 };
+    long long hidden = number_in("", "hidden");
+    unsigned room = *count;
+    *count = hidden > 0;
+    if (room < *count) return INSUFFICIENT_SIZE;
+    if (*count) all[0].pid = hidden;
+    return SUCCESS;
+}
+
+/* CUDA. */
+
+typedef struct { unsigned char old_uuid[16], new_uuid[16]; } GpuPair;
+typedef struct { unsigned timeout_ms; char reserved[60]; } LockArguments;
+typedef struct { GpuPair *pairs; unsigned count; char reserved[52]; } RestoreArguments;
+
+static int is_initialized;
+
+static int is_zero(const void *bytes, size_t size) {
+    static const char zeroes[64];
+    return memcmp(bytes, zeroes, size) == 0;
+}
+
+/* The real driver acts through a thread of the process, which a paused one cannot run. */
+static int is_paused(const char *pid) {
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/%s/stat", pid);
+    FILE *stat = fopen(path, "r");
+    if (stat) {
+        if (fscanf(stat, "%*d (%*[^)]) %c", &state) != 1) state = 0;
+        fclose(stat);
+    }
+    return state == 'T';
+}
+
+static int step(const char *name, const char *detail, int process, int from, int to) {
+    char pid[16];
+    snprintf(pid, sizeof pid, "%d", process);
+    FILE *calls = open_file("", "calls", "a");
+    fprintf(calls, "%s%s\n", name, detail);
+    fclose(calls);
+    long long failure = number_in("fail-", name);
+    while (failure == 0) pause();
+    if (failure > 0) return failure;
+    if (number_in("state-", pid) != from || is_paused(pid)) return ILLEGAL_STATE;
+    FILE *state = open_file("state-", pid, "w");
+    fprintf(state, "%d", to);
+    fclose(state);
+    return SUCCESS;
+}
+
+int cuInit(unsigned flags) { is_initialized = flags == 0; return SUCCESS; }
+
+int cuGetErrorName(int error, const char **name) {
+    *name = error == 801 ? "CUDA_ERROR_NOT_SUPPORTED" : NULL;
+    return *name ? SUCCESS : INVALID_VALUE;
+}
+
+int cuCheckpointProcessGetState(int process, int *state) {
+    char pid[16];
+    snprintf(pid, sizeof pid, "%d", process);
+    *state = number_in("state-", pid);
+    return *state < 0 ? NOT_INITIALIZED : SUCCESS;
+}
+
+int cuCheckpointProcessLock(int pid, LockArguments *arguments) {
+    if (arguments->timeout_ms == 0 || !is_zero(arguments->reserved, 60)) return INVALID_VALUE;
+    return step("lock", "", pid, RUNNING, LOCKED);
+}
+
+int cuCheckpointProcessCheckpoint(int pid, void *arguments) {
+    return is_zero(arguments, 64) ? step("checkpoint", "", pid, LOCKED, CHECKPOINTED) : INVALID_VALUE;
+}
+
+int cuCheckpointProcessRestore(int pid, RestoreArguments *arguments) {
+    char moves[64] = "";
+    if (!is_initialized) return NOT_INITIALIZED;
+    if (!is_zero(arguments->reserved, 52)) return INVALID_VALUE;
+    if (!is_zero(arguments, 64) && (arguments->count != CARDS || number_in("", "version") < 580)) return INVALID_VALUE;
+    for (GpuPair *pair = arguments->pairs; pair < arguments->pairs + arguments->count; pair++) {
+        if (pair->old_uuid[0] != 0xab || pair->new_uuid[0] != 0xab) return INVALID_VALUE;
+        sprintf(moves + strlen(moves), " %d>%d", pair->old_uuid[15], pair->new_uuid[15]);
+    }
+    return step("restore", moves, pid, CHECKPOINTED, LOCKED);
+}
+
+int cuCheckpointProcessUnlock(int pid, void *arguments) {
+    return is_zero(arguments, 64) ? step("unlock", "", pid, LOCKED, RUNNING) : INVALID_VALUE;
+}
