@@ -137,6 +137,7 @@ impl LocalDriver {
     }
 
     async fn begin(&mut self) -> Result<(), DriverError> {
+        self.facts.extend(self.machine.stored_facts().await?);
         let (stored, rows) = (
             self.machine.stored_events().await?,
             self.machine.database.live_jobs().await?,
@@ -165,6 +166,7 @@ impl LocalDriver {
     fn take(&mut self, news: News) {
         match news {
             News::Event(event) => self.events.push(*event),
+            News::Fact(fact) => self.facts.push(fact),
             News::Submitted(row) => {
                 if self
                     .jobs
