@@ -116,7 +116,7 @@ impl LocalDriver {
         let freeze = self.plan_freeze(job)?;
         // It may be on its way out, and its exit after the thaw would then pass for its end.
         if job.doubted_until >= Some(freeze.at) {
-            return Err("it had been asked to save, when it could not be frozen".into());
+            return Err("it had just been asked to save".into());
         }
         run.give_order(&Order::Freeze(freeze.clone()))
             .map_err(|error| format!("its run's directory cannot be written: {error}"))?;

@@ -43,11 +43,15 @@ impl Stopping {
             return;
         }
         // These are read before the signal, so that the commands of a shell's trap are left alone.
-        let programs = programs_of(leader);
-        let waited_for = Vec::from_iter(
-            (programs.iter().copied()).filter(|program| keeps_signal_from(leader, *program)),
-        );
-        self.leaders.insert(leader, programs);
+        let is_shell = leader.is_shell();
+        let children = if is_shell {
+            leader.children()
+        } else {
+            Vec::new()
+        };
+        let is_kept_from = |child: &&Process| keeps_signal_from(leader, **child);
+        let waited_for = programs_among(children.iter().filter(is_kept_from));
+        self.leaders.insert(leader, programs_among(children.iter()));
         leader.signal(Signal::TERM);
         waited_for.into_iter().for_each(|one| self.lead(one));
     }
@@ -92,14 +96,11 @@ impl Stopping {
     }
 }
 
-/// The children that a shell is there to run, and none for any other process. If some may act on
-/// SIGTERM, the others are taken to serve them, as `tee` does in a pipeline.
-fn programs_of(shell: Process) -> Vec<Process> {
-    if !shell.is_shell() {
-        return Vec::new();
-    }
+/// Those of a shell's children that it is there to run. If some may act on SIGTERM, the others are
+/// taken to serve them, as `tee` does in a pipeline.
+fn programs_among<'a>(children: impl Iterator<Item = &'a Process>) -> Vec<Process> {
     let may_act = |child: &Process| child.is_shell() || child.catches(Signal::TERM);
-    let (acting, others): (Vec<_>, Vec<_>) = shell.children().into_iter().partition(may_act);
+    let (acting, others): (Vec<_>, Vec<_>) = children.copied().partition(may_act);
     if acting.is_empty() { others } else { acting }
 }
 

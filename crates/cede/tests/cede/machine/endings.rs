@@ -39,9 +39,7 @@ fn a_job_that_exits_when_it_is_asked_to_save_is_a_victim_and_runs_again() {
     for way in ["reports", "keeps-quiet", "raises", "dies"] {
         let (lab, _) = asked(way, PATIENT);
         lab.await_running(&["default/urgent"]);
-        wait_until("it is on the record as stopped", || {
-            lab.victim()["state"] == "Released"
-        });
+        assert_eq!(lab.record()["victims"][0]["workload"], "default/job/train");
         let why = lab.cede(&["why", "train", "-o", "json"]).json();
         assert_eq!(why["checkpoint_verified"], way == "reports");
         lab.finish("default/urgent");

@@ -40,6 +40,7 @@ fn most_memory() -> String {
 fn a_frozen_job_is_shown_waits_in_its_old_place_and_goes_on_where_it_was() {
     let (lab, pids) = frozen_by_urgent();
     assert!(pids.iter().all(|pid| is_paused(pid)));
+    assert_eq!(lab.fates(), ["frozen"]);
     assert_has(&lab.cede(&["queue"]).success(), "Frozen");
     assert_has(&lab.cede(&["why", "train"]).success(), "is frozen");
     assert_eq!(lab.queue()[0]["frozen"]["needs_cards"][0], "0");
@@ -143,8 +144,5 @@ fn a_job_is_stopped_as_usual_if_its_preemptor_needs_its_host_memory() {
     lab.submit_lasting("default/urgent", &format!("--priority high {memory}"));
     lab.await_running(&["default/urgent"]);
     assert!(!is_alive(&main));
-    assert_has(
-        &lab.daemon.log(),
-        "not frozen, because host memory is short",
-    );
+    assert_has(&lab.fates()[0], "not frozen, because host memory is short");
 }

@@ -202,9 +202,24 @@ impl Lab {
         });
     }
 
-    /// The first victim of the last preemption, as its record has it.
-    fn victim(&self) -> Value {
-        self.cede(&["preemptions", "-o", "json"]).json()[0]["victims"][0].clone()
+    /// The record of the last preemption, once its one victim has left its cards.
+    #[track_caller]
+    fn record(&self) -> Value {
+        wait_until("a victim is on the record as stopped", || {
+            let record = self.cede(&["preemptions", "-o", "json"]).json()[0].clone();
+            let is_released = record["victims"][0]["state"] == "Released";
+            if is_released { Ok(record) } else { Err(record) }
+        })
+    }
+
+    /// What that record says became of the victim, beyond being stopped.
+    #[track_caller]
+    fn fates(&self) -> Vec<String> {
+        let record = self.record();
+        let fates = record["fates"].as_array().into_iter().flatten();
+        fates
+            .map(|fate| fate["message"].as_str().unwrap().into())
+            .collect()
     }
 
     /// Waits until a job has written this many lines.

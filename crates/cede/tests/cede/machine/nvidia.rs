@@ -67,6 +67,11 @@ impl Machine {
         fs::write(self.driver.path().join(file), value.to_string()).unwrap();
     }
 
+    /// From now on the checkpoint calls do not know this process.
+    fn hide(&self, pid: &str) {
+        fs::remove_file(self.driver.path().join(format!("state-{pid}"))).unwrap();
+    }
+
     fn calls(&self) -> Vec<String> {
         let calls = fs::read_to_string(self.driver.path().join("calls"));
         calls
@@ -113,10 +118,7 @@ impl Machine {
     fn assert_stopped_because(&self, why: &str) {
         assert!(!is_alive(&self.main));
         assert_eq!(self.lab.log("train", 2)[1], "state 0");
-        assert_has(
-            &self.lab.daemon.log(),
-            &format!("not frozen, because {why}"),
-        );
+        assert_has(&self.lab.fates()[0], &format!("not frozen, because {why}"));
     }
 }
 
@@ -134,6 +136,18 @@ fn memory_is_copied_out_before_the_preemptor_starts_and_back_after_a_restart() {
     assert_eq!(machine.lab.queue()[0]["frozen"]["memory_bytes"], 1 << 20);
     machine.lab.finish("default/urgent");
     machine.assert_thaws_with("restore");
+}
+
+#[test]
+fn a_job_that_has_yet_to_use_cuda_is_only_paused_and_keeps_to_its_card() {
+    let machine = Machine::with_driver(NEW, "");
+    [&machine.main, &machine.child]
+        .iter()
+        .for_each(|pid| machine.hide(pid));
+    machine.preempt();
+    assert!(is_paused(&machine.main) && machine.calls().is_empty());
+    let card = &machine.lab.queue()[0]["frozen"]["needs_cards"][0];
+    assert_eq!(card, "GPU-ab000000-0000-0000-0000-000000000001");
 }
 
 #[test]
@@ -165,10 +179,7 @@ fn with_too_old_a_driver_the_job_is_asked_to_save_and_stopped() {
     machine.lab.settings("{saveMargin: 1s}");
     machine.preempt();
     machine.assert_stopped_because("NVIDIA's driver 550 is too old");
-    wait_until("the request is on the record", || {
-        let records = machine.lab.cede(&["preemptions", "-o", "json"]).success();
-        records.contains("CheckpointRequested")
-    });
+    assert_has(&machine.lab.record().to_string(), "CheckpointRequested");
     assert!(machine.calls().is_empty());
 }
 
@@ -218,7 +229,7 @@ fn a_step_that_fails_or_hangs_is_undone_and_the_job_stopped() {
 fn a_job_with_a_process_that_stays_on_its_card_is_stopped() {
     let machine = Machine::with_driver(NEW, "");
     let child = &machine.child;
-    fs::remove_file(machine.driver.path().join(format!("state-{child}"))).unwrap();
+    machine.hide(child);
     machine.set("hidden", child);
     machine.preempt();
     machine.assert_stopped_because(&format!("the driver cannot save process {child}"));

@@ -39,7 +39,7 @@ fn the_program_hears_sigterm_once_and_before_its_children_whatever_shell_runs_it
             ["ready", "saved", "loader left"],
             "{script}"
         );
-        assert!(!lab.daemon.log().contains(SAVED));
+        assert!(lab.fates().is_empty());
     }
 }
 
@@ -47,7 +47,22 @@ fn the_program_hears_sigterm_once_and_before_its_children_whatever_shell_runs_it
 fn the_rest_of_a_pipeline_outlasts_the_save() {
     let script = format!("python3 {} | cat", program("saves_on_sigterm.py"));
     let lab = preempted("--grace 1h --saves-on-sigterm 1s", &script);
-    assert_has(&lab.daemon.log(), SAVED);
+    assert_eq!(lab.fates(), [SAVED]);
+}
+
+#[test]
+fn a_trap_is_not_held_up_by_a_program_that_has_no_handler() {
+    let beside = "sh -c 'sleep 1000; :' &";
+    let script = format!(
+        "trap 'echo trapped; exit' TERM; {beside} python3 -uc 'import time; print(); time.sleep(1000)'"
+    );
+    assert_eq!(
+        preempted("--grace 1h", &script)
+            .log("train", 2)
+            .last()
+            .unwrap(),
+        "trapped"
+    );
 }
 
 #[test]
@@ -64,7 +79,7 @@ fn a_declared_save_gets_its_time_and_counts() {
     for script in [format!("exec {train}"), format!("{train}; exit 9")] {
         let lab = preempted("--grace 0s --saves-on-sigterm 1m", &script);
         assert_eq!(lab.log("train", 1), ["ready", "saved", "loader left"]);
-        assert_has(&lab.daemon.log(), SAVED);
+        assert_eq!(lab.fates(), [SAVED]);
         assert_eq!(
             lab.cede(&["wait", "train", "--timeout", "0s"])
                 .status
@@ -101,7 +116,7 @@ fn a_default_action_an_error_or_a_kill_is_no_save() {
         lab.log("train", 1);
         lab.submit_lasting("default/urgent", "--priority high");
         lab.await_running(&["default/urgent"]);
-        assert!(!lab.daemon.log().contains(SAVED), "{handler}");
+        assert!(lab.fates().is_empty(), "{handler}");
     }
 }
 
