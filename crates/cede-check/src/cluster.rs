@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Fact, Meter, Node, OutsidePod,
-    PriorityClass, Project, SYSTEM_PRIORITY, Settings, Span, Standing, Submission, Target, Time,
-    WorkloadId, gpus_in, is_gpu, is_host_port,
+    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Fact, Meter, Node, OnStop,
+    OutsidePod, PriorityClass, Project, SYSTEM_PRIORITY, Settings, Span, Standing, Submission,
+    Target, Time, WorkloadId, gpus_in, is_gpu, is_host_port,
 };
 
 use crate::reserved::Reserved;
@@ -25,6 +25,10 @@ pub struct Cluster {
     last_rejection: BTreeMap<String, (String, Time)>,
     pub silent_since: BTreeMap<String, Time>,
     pub lost_after: Option<Span>,
+    move_max_loss: Option<Span>,
+    /// The projects that do.
+    pub refuse_moves: BTreeSet<String>,
+    pub on_stop: BTreeMap<WorkloadId, OnStop>,
     pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
     pub meters: BTreeMap<String, Meter>,
@@ -177,6 +181,7 @@ impl Cluster {
             Event::WorkloadGone(id) | Event::Finished(id, _) => {
                 self.remove(id);
                 self.told.remove(id);
+                self.on_stop.remove(id);
             }
             Event::Withdraw { workload, .. } if self.work.contains_key(workload) => {
                 self.tell(workload).must_withdraw = true;
@@ -199,6 +204,23 @@ impl Cluster {
                 };
             }
             Fact::LostAfter(after) => self.lost_after = Some(*after),
+            Fact::MoveMaxLoss(most) => self.move_max_loss = Some(*most),
+            Fact::RefusesMoves {
+                project,
+                refuses: true,
+            } => _ = self.refuse_moves.insert(project.clone()),
+            Fact::RefusesMoves { project, .. } => _ = self.refuse_moves.remove(project),
+            Fact::OnStop {
+                workload,
+                keeps: Some(keeps),
+            } => _ = self.on_stop.insert(workload.clone(), *keeps),
+            Fact::OnStop { workload, .. } => _ = self.on_stop.remove(workload),
+            Fact::CannotSave(id) => self.update(id, |work| {
+                let run = work.standing.run.as_mut();
+                if let Some(request) = run.and_then(|run| run.save.as_mut()) {
+                    request.deadline = request.deadline.min(now);
+                }
+            }),
             Fact::Gated { workload, any } => {
                 self.update(workload, |work| work.has_gated_pods = *any);
             }
@@ -226,6 +248,10 @@ impl Cluster {
             // are deleted by force.
             _ => {}
         }
+    }
+
+    pub fn move_max_loss(&self) -> Span {
+        self.move_max_loss.unwrap_or(Span::minutes(15))
     }
 
     fn tell(&mut self, id: &WorkloadId) -> &mut Told {
@@ -300,7 +326,7 @@ impl Cluster {
         let ids: Vec<_> = self
             .work
             .values()
-            .filter(|work| which(work))
+            .filter(|work| !work.is_arrival && which(work))
             .map(|work| work.id().clone())
             .collect();
         for id in ids {
@@ -309,6 +335,9 @@ impl Cluster {
     }
 
     fn insert(&mut self, mut work: Tracked) {
+        if let Some(arrival) = work.arrival() {
+            self.insert(arrival);
+        }
         work.refresh(&self.nodes);
         let id = work.id().clone();
         for slot in work.occupied.iter().chain(work.held()) {
@@ -352,6 +381,9 @@ impl Cluster {
 
     fn remove(&mut self, id: &WorkloadId) -> Option<Tracked> {
         let work = self.work.remove(id)?;
+        if work.destination().is_some() {
+            self.remove(&work.arrival_id());
+        }
         for slot in work.occupied.iter().chain(work.held()) {
             remove_from(&mut self.on_node, &slot.node, id);
             self.touched_nodes.insert(slot.node.clone());

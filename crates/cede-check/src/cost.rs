@@ -1,6 +1,6 @@
 //! What a stop costs, and how long a waiter waits.
 
-use cede_engine::{CPU, Cost, Dimension, MEMORY, Patience, Slot, Span, Time, gpus_in};
+use cede_engine::{CPU, Cost, Dimension, MEMORY, OnStop, Patience, Slot, Span, Time, gpus_in};
 
 use crate::cluster::Cluster;
 use crate::state::State;
@@ -33,11 +33,36 @@ pub fn weight(cluster: &Cluster, work: &Tracked, slots: &[Slot]) -> u64 {
 pub fn exit_time(cluster: &Cluster, work: &Tracked) -> Span {
     let settings = &cluster.settings;
     let stop = work.spec.grace.min(settings.declared_time_cap) + settings.stop_margin;
-    match work.spec.declared.checkpoint_time {
-        Some(save) if !is_stateless(work) => {
-            save.min(settings.declared_time_cap) * 2 + settings.save_margin + stop
-        }
+    match (save_time(cluster, work), freeze_time(cluster, work)) {
+        (_, Some(copying)) => copying * 2 + stop,
+        (Some(save), _) if !is_stateless(work) => save * 2 + settings.save_margin + stop,
         _ => stop,
+    }
+}
+
+/// How long the workload takes to save when asked, if it is ever asked.
+pub fn save_time(cluster: &Cluster, work: &Tracked) -> Option<Span> {
+    let declared = work.spec.declared.checkpoint_time?;
+    let takes = declared.min(cluster.settings.declared_time_cap);
+    freeze_time(cluster, work).is_none().then_some(takes)
+}
+
+fn freeze_time(cluster: &Cluster, work: &Tracked) -> Option<Span> {
+    let Some(OnStop::Freezes(copying)) = cluster.on_stop.get(work.id()) else {
+        return None;
+    };
+    Some(cluster.settings.declared_time_cap.min(*copying))
+}
+
+/// How long the workload takes to keep its work without being asked, if its word on that counts.
+pub fn keeps_unasked(cluster: &Cluster, work: &Tracked) -> Option<Span> {
+    let project = cluster.projects.get(&work.spec.project);
+    let needs_contents = project.is_some_and(|project| !project.required_contents.is_empty());
+    match cluster.on_stop.get(work.id()) {
+        Some(OnStop::Saves(takes)) if !needs_contents && !work.distrusted => {
+            Some(cluster.settings.declared_time_cap.min(*takes))
+        }
+        _ => freeze_time(cluster, work),
     }
 }
 
@@ -47,10 +72,8 @@ fn is_stateless(work: &Tracked) -> bool {
 }
 
 pub fn restore_time(cluster: &Cluster, work: &Tracked) -> Span {
-    let known = work
-        .spec
-        .declared
-        .restore_time
+    let known = freeze_time(cluster, work)
+        .or(work.spec.declared.restore_time)
         .or(work.standing.saved.restore_time);
     known
         .unwrap_or(cluster.settings.restore_time)
@@ -83,16 +106,18 @@ pub fn unsaved(state: &State, work: &Tracked) -> Span {
     (state.now - since).max(Span::ZERO)
 }
 
-pub fn stop_cost(state: &State, work: &Tracked) -> Cost {
+/// What a stop would cost each of the run's GPUs.
+pub fn time_lost(state: &State, work: &Tracked) -> Span {
     let cluster = state.cluster;
-    let mut lost = unsaved(state, work);
-    if let Some(save) = work.spec.declared.checkpoint_time
-        && !work.distrusted
-    {
-        lost = lost.min(save).min(cluster.settings.declared_time_cap);
-    }
-    let weight = weight(cluster, work, &work.occupied);
-    Cost::of(weight, lost + restore_time(cluster, work))
+    let asked = save_time(cluster, work).filter(|_| !work.distrusted);
+    let unsaved = unsaved(state, work);
+    let saving = asked.or(keeps_unasked(cluster, work));
+    saving.map_or(unsaved, |takes| takes.min(unsaved)) + restore_time(cluster, work)
+}
+
+pub fn stop_cost(state: &State, work: &Tracked) -> Cost {
+    let weight = weight(state.cluster, work, &work.occupied);
+    Cost::of(weight, time_lost(state, work))
 }
 
 /// The patience of the nearest built-in class at or below the waiter's priority, with the max wait

@@ -32,6 +32,7 @@ pub fn own_shields(state: &State, work: &Tracked) -> Vec<Shield> {
     }
     if let Some(age) = protection.max_checkpoint_age
         && cost::unsaved(state, work) > age
+        && cost::keeps_unasked(state.cluster, work).is_none()
     {
         shields.push(Shield::MaxCheckpointAge { age });
     }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use cede_engine::{
     Checkpoint, Declarations, Hold, HoldKind, Labels, Node, PodSet, PodShape, PodState, Presence,
-    Run, Service, Slot, Standing, Stop, StopCause, Submission, Target, Time, Workload, WorkloadId,
-    gpus_in,
+    Run, Service, Slot, Standing, Stop, Submission, Target, Time, Workload, WorkloadId, gpus_in,
 };
 
 use crate::idle::Readings;
@@ -24,6 +23,7 @@ pub struct Likeness {
     service: Option<Service>,
     pod_sets: Vec<PodSet>,
     interrupted: bool,
+    displaced: bool,
     /// A waiter with a hold, or with nodes to avoid, is like no other.
     alone: Option<WorkloadId>,
 }
@@ -38,6 +38,8 @@ pub struct Tracked {
     /// What the workload itself declares.
     pub declared: Declarations,
     pub lacks_required: bool,
+    /// It is no workload, but the [`Self::arrival`] of one.
+    pub is_arrival: bool,
     /// The owner has resumed the workload since it was last parked.
     pub resumed: bool,
     pub readings: BTreeMap<String, Readings>,
@@ -64,12 +66,49 @@ impl Tracked {
         self.standing.run.as_ref()
     }
 
+    /// A hold beside a run is its [`Self::arrival`]'s.
+    fn own_hold(&self) -> Option<&Hold> {
+        self.standing.hold.as_ref().filter(|_| self.run().is_none())
+    }
+
     pub fn hold(&self, kind: HoldKind) -> Option<&Hold> {
-        self.standing.hold.as_ref().filter(|hold| hold.kind == kind)
+        self.own_hold().filter(|hold| hold.kind == kind)
     }
 
     pub fn held(&self) -> &[Slot] {
-        self.standing.hold.as_ref().map_or(&[], |hold| &hold.slots)
+        self.own_hold().map_or(&[], |hold| &hold.slots)
+    }
+
+    /// Where the run is being moved to.
+    pub fn destination(&self) -> Option<&[Slot]> {
+        let hold = self.run().and(self.standing.hold.as_ref())?;
+        Some(&hold.slots)
+    }
+
+    pub fn arrival_id(&self) -> WorkloadId {
+        format!("{} (arriving)", self.id()).as_str().into()
+    }
+
+    /// A run that is being moved is in two places. At its destination it counts as this waiter,
+    /// for which room is being freed.
+    pub fn arrival(&self) -> Option<Self> {
+        self.destination()?;
+        let mut arrival = Self {
+            is_arrival: true,
+            spec: self.spec.clone(),
+            declared: self.declared.clone(),
+            ..Self::default()
+        };
+        arrival.spec.id = self.arrival_id();
+        arrival.standing.hold.clone_from(&self.standing.hold);
+        arrival.standing.avoids.clone_from(&self.standing.avoids);
+        Some(arrival)
+    }
+
+    /// Its last stop was a move, and it has not started since.
+    pub fn is_displaced(&self) -> bool {
+        let last_stop = self.standing.last_stop.as_ref();
+        last_stop.is_some_and(|stop| stop.why.is_move())
     }
 
     /// The room that is being freed for the workload, or else the room that it occupies.
@@ -91,7 +130,7 @@ impl Tracked {
         else {
             return false;
         };
-        matches!(&stop.why, StopCause::Preempted { preemption, .. } if *preemption == in_flight.id)
+        stop.why.preemption().as_ref() == Some(&in_flight.id)
     }
 
     /// Whether the two are different replicas of one service.
@@ -115,7 +154,11 @@ impl Tracked {
 
     pub const fn is_in_line(&self) -> bool {
         let kept_out = self.spec.suspended_by_owner || self.standing.parked || self.lacks_required;
-        self.run().is_none() && !kept_out && self.spec.fault.is_none() && !self.spec.guest
+        self.run().is_none()
+            && !self.is_arrival
+            && !kept_out
+            && self.spec.fault.is_none()
+            && !self.spec.guest
     }
 
     pub fn fill_in(&mut self, submission: &Submission) {
@@ -158,6 +201,7 @@ impl Tracked {
             service: replica_of.clone(),
             pod_sets: pod_sets.clone(),
             interrupted: self.standing.interruptions > 0,
+            displaced: self.is_displaced(),
             alone: is_alone.then(|| self.id().clone()),
         }
     }

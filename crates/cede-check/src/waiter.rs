@@ -15,9 +15,9 @@ use crate::state::{State, Stay};
 use crate::tracked::{Seniority, Tracked};
 use crate::{budget, cost};
 
-/// Work on its own reservation comes first, then work inside its quota, then higher priority, and
-/// then the first submitted.
-pub type Place = (Reverse<(bool, bool, i32)>, Seniority);
+/// Work on its own reservation comes first, then work inside its quota, then higher priority, then
+/// work whose move went wrong, and then the first submitted.
+pub type Place = (Reverse<(bool, bool, i32, bool)>, Seniority);
 
 /// A workload that asks for room, with any hold of its own left out of account.
 #[derive(Clone, Copy)]
@@ -175,7 +175,10 @@ impl<'a> Waiter<'a> {
             .inside_quota();
         }
         let priority = state.cluster.priority(work);
-        (Reverse((reserved, inside, priority)), work.seniority())
+        (
+            Reverse((reserved, inside, priority, work.is_displaced())),
+            work.seniority(),
+        )
     }
 
     /// Why the waiter may stop nobody for priority or quota.
@@ -190,7 +193,10 @@ impl<'a> Waiter<'a> {
             Some("its class has preemptionPolicy: Never")
         } else if self.work.spec.guest {
             Some("it is in no project")
-        } else if was_reclaimed && !self.inside {
+        } else if was_reclaimed
+            && !self.inside
+            && state.cluster.settings.victims == VictimRule::LeastCost
+        {
             Some("it was stopped by reclaim and would borrow again")
         } else {
             None
@@ -297,7 +303,8 @@ impl<'a> Waiter<'a> {
         let saves = declared.checkpoint_time.is_some()
             || declared.checkpoint_interval.is_some()
             || declared.last_checkpoint.is_some()
-            || work.saved.is_some();
+            || work.saved.is_some()
+            || cluster.on_stop.contains_key(work.id());
         let is_wary = settings.victims == VictimRule::LeastCost
             && work.standing.interruptions > 0
             && !saves

@@ -7,6 +7,7 @@ use cede_engine::{
     Victim, VictimRule, is_gpu, listed,
 };
 
+use super::moves::{self, Move};
 use super::{ordered_stops, starts, waiting};
 use crate::placement::{Room, When};
 use crate::state::{Gone, State};
@@ -22,6 +23,8 @@ struct Take<'a> {
     waiter: Waiter<'a>,
     slots: &'a [Slot],
     victims: Vec<(&'a Tracked, &'a Victim, &'a Target)>,
+    /// Those of the victims that are moved.
+    moves: Vec<Move<'a>>,
     /// The holders that lose their room to the waiter.
     outranked: Vec<&'a Tracked>,
 }
@@ -59,8 +62,10 @@ pub fn take(
     if state.cluster.settings.victims == VictimRule::LeastCost {
         take.costs_are_right(found);
         let top = take.last_level_opened(found);
-        if let (Some(decision), Some(top)) = (decision_in(ruling), top) {
-            take.no_earlier_level_would_do(decision, top, found);
+        if let Some(decision) = decision_in(ruling) {
+            if let Some(top) = top {
+                take.no_earlier_level_would_do(decision, top, found);
+            }
             take.protections_hold(found);
             take.patience_is_spent(decision, found);
         }
@@ -95,14 +100,24 @@ impl<'a> Take<'a> {
                 victims.push((victim, record, target));
             }
         }
-        let others = ruling.standings.iter().filter(|(id, _)| id != work.id());
-        let outranked = others.filter_map(|(id, _)| state.cluster.work.get(id));
+        let (mut moves, mut outranked) = (Vec::new(), Vec::new());
+        for (id, new) in ruling.standings.iter().filter(|(id, _)| id != work.id()) {
+            let other = state.cluster.work.get(id)?;
+            match (other.run(), &new.hold) {
+                (None, _) => outranked.push(other),
+                (Some(_), Some(hold)) if victims.iter().any(|(one, ..)| one.id() == id) => {
+                    moves.push((other, &hold.slots[..]));
+                }
+                (Some(_), _) => return None,
+            }
+        }
         Some(Self {
             state,
             waiter: Waiter::new(state, work).on(state, slots),
             slots,
             victims,
-            outranked: outranked.collect(),
+            moves,
+            outranked,
         })
     }
 
@@ -112,27 +127,47 @@ impl<'a> Take<'a> {
         victims.filter(|(_, record, _)| record.cause != Cause::Idle)
     }
 
+    fn is_moved(&self, run: &Tracked) -> bool {
+        self.moves.iter().any(|(moved, _)| moved.id() == run.id())
+    }
+
+    /// The busy victims that go only because the waiter may stop them.
+    fn by_right(&self) -> impl Iterator<Item = &(&'a Tracked, &'a Victim, &'a Target)> {
+        let may_move = |run| self.is_moved(run) && moves::loses_little(self.state, run);
+        self.busy().filter(move |(victim, ..)| !may_move(victim))
+    }
+
     /// The victims and the outranked holders.
     fn gone(&self) -> Gone<'a> {
         let victims = self.victims.iter().map(|(victim, ..)| victim);
         victims.chain(&self.outranked).map(|one| one.id()).collect()
     }
 
-    /// The resources that the held nodes are short of once `gone` have left.
+    /// The resources that the held nodes and the destinations are short of once `gone` have left.
     fn short(&self, gone: &Gone) -> BTreeSet<String> {
         let room = Room::new(self.state, &self.waiter, When::Later).without(gone);
         let lacks = room.lacks(self.slots).into_iter();
-        lacks.map(|(.., resource)| resource.to_owned()).collect()
+        let lacks = lacks.map(|(.., resource)| resource.to_owned());
+        lacks
+            .chain(moves::short(self.state, &self.moves, gone))
+            .collect()
     }
 
     fn stays_despite(&self, gone: &Gone, other: &Tracked) -> bool {
-        keeps_room(self.state.stay(other)) && !gone.contains(other.id())
+        keeps_room(self.state.stay(other)) && (!gone.contains(other.id()) || self.is_moved(other))
     }
 
     fn makes_room(&self, found: &mut Findings) {
         let (state, work, gone) = (self.state, self.waiter.work, self.gone());
         let room = Room::new(state, &self.waiter, When::Later).without(&gone);
         starts::report_lacks(work, room.lacks(self.slots), found);
+        for resource in moves::short(state, &self.moves, &gone) {
+            let fault = format!("moves work to where there is too little {resource}");
+            found.add(Rule::MakesRoom, work.id(), fault);
+        }
+        for one in &self.moves {
+            moves::is_lawful(state, *one, found);
+        }
         let asking = Waiter::asking(state, work, self.slots);
         starts::is_inside_if_it_must_be(&asking, found);
         let limit = asking.past_limit(state, |other| self.stays_despite(&gone, other));
@@ -223,7 +258,7 @@ impl<'a> Take<'a> {
     /// wrong.
     fn last_level_opened(&self, found: &mut Findings) -> Option<Level> {
         let (state, work) = (self.state, self.waiter.work);
-        let busy = self.busy().map(|(victim, ..)| *victim);
+        let busy = self.by_right().map(|(victim, ..)| *victim);
         let mut gone: Vec<_> = busy.chain(self.outranked.iter().copied()).collect();
         let short = self.short(&Gone::new());
         let mut lacking: BTreeSet<&str> = short.iter().map(String::as_str).collect();
@@ -244,7 +279,7 @@ impl<'a> Take<'a> {
             found.add(Rule::Victim, victim.id(), fault);
         }
         let mut top = None;
-        for (victim, record, _) in self.busy() {
+        for (victim, record, _) in self.by_right() {
             let is_reclaimed = self.waiter.inside && victim.spec.project != work.spec.project;
             if is_reclaimed != (record.cause == Cause::Quota) {
                 let fault = format!("is stopped with the wrong cause, {}", record.cause);

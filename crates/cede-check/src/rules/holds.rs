@@ -2,7 +2,7 @@
 
 use cede_engine::{HoldKind, Ruling, Standing};
 
-use super::starts;
+use super::{moves, starts};
 use crate::placement::{Room, When};
 use crate::pod_rules;
 use crate::state::State;
@@ -48,6 +48,7 @@ pub fn release(state: &State, work: &Tracked, found: &mut Findings) {
     let limit = waiter.past_limit(state, |other| keeps_room(state.stay(other)));
     if state.now < hold.deadline
         && is_as_asked
+        && !moves::any_is_stranded(state, work)
         && waiter.is_allowed(state)
         && limit.is_none()
         && Room::new(state, &waiter, When::Later).holds(&hold.slots)

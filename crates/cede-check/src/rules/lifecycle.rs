@@ -2,7 +2,7 @@
 
 use cede_engine::{Checkpoint, Entry, Plan, Span, Standing, Step, StopCause, Time, WorkloadId};
 
-use super::withdrawals;
+use super::{moves, withdrawals};
 use crate::cluster::Cluster;
 use crate::cost;
 use crate::state::State;
@@ -63,8 +63,8 @@ pub fn ask_to_save(state: &State, work: &Tracked, found: &mut Findings) {
         run.is_some_and(|run| run.save.is_some() && run.stop.is_none())
     };
     let saving = state.cluster.in_flux().filter(is_saving).count();
-    let why = if work.spec.declared.checkpoint_time.is_none() {
-        "it declares no checkpoint-time".into()
+    let why = if cost::save_time(state.cluster, work).is_none() {
+        "it declares no checkpoint-time, or is to be frozen".into()
     } else if state.stays(work) {
         "nothing is to stop it".into()
     } else if saving >= state.cluster.settings.concurrent_saves.max(1) as usize {
@@ -86,9 +86,13 @@ pub fn stop(state: &State, work: &Tracked, new: &Standing, found: &mut Findings)
     let is_called_for = match &stop.why {
         StopCause::Owner => work.spec.suspended_by_owner,
         why if run.leave.as_ref() == Some(why) => true,
+        why if why.is_move() => moves::is_called_for(state, work, why),
         StopCause::Withdrawn { .. } => return withdrawals::stop(state, work, found),
         StopCause::Preempted { by, cause, .. } => {
-            let chosen = state.cluster.chosen_by(work);
+            let chosen = state
+                .cluster
+                .chosen_by(work)
+                .filter(|_| work.destination().is_none());
             chosen.is_some_and(|(preemptor, target)| preemptor.id() == by && target.cause == *cause)
         }
     };

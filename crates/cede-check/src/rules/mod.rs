@@ -4,6 +4,7 @@ mod decisions;
 mod holds;
 pub mod lifecycle;
 mod maintenance;
+mod moves;
 mod ordered_stops;
 mod records;
 mod reservations;
@@ -30,6 +31,7 @@ pub fn ruling(state: &State, ruling: &Ruling, finished: bool, found: &mut Findin
         };
         lifecycle::change_is_lawful(state, work, &work.standing, new, &ruling.timeline, found);
         withdrawals::stop_stands(state, work, new, found);
+        moves::destination_is_kept(state, work, new, ruling, found);
         for deed in records::deeds(work, new) {
             match deed {
                 RulingKind::Start => starts::start(state, work, new, found),

@@ -64,8 +64,11 @@ pub fn deeds(work: &Tracked, new: &Standing) -> Vec<RulingKind> {
         (_, Some(hold)) if hold.kind == HoldKind::Starving && new.hold != old.hold => {
             deeds.push(RulingKind::Hold);
         }
-        (_, Some(hold)) if hold.kind == HoldKind::Freeing => {
-            let had = work.hold(HoldKind::Freeing).map(|had| &had.slots);
+        (had, Some(hold)) if hold.kind == HoldKind::Freeing && new.run.is_none() => {
+            let had = had
+                .as_ref()
+                .filter(|had| had.kind == hold.kind)
+                .map(|had| &had.slots);
             if had != Some(&hold.slots) || new.preemptions != old.preemptions {
                 deeds.push(RulingKind::Take);
             }
@@ -86,6 +89,7 @@ pub fn is_of_its_kind(state: &State, ruling: &Ruling, found: &mut Findings) {
         let expected = match kind {
             Observe | Note | Book | Meter => None,
             _ if index == 0 => Some(kind),
+            Take if work.run().is_some() => None,
             Take | Hold => Some(Release),
             Stop => Some(Stop),
             _ => None,
@@ -166,7 +170,7 @@ pub fn changes_are_listed(
 }
 
 pub fn no_change_is_hidden(state: &State, standings: &impl Standings, found: &mut Findings) {
-    let all = state.cluster.work.values();
+    let all = state.cluster.work.values().filter(|work| !work.is_arrival);
     let hidden = all.filter(|work| standings.standing(work.id()) != Some(&work.standing));
     if let Some(id) = hidden.map(Tracked::id).min() {
         let fault = "has a new standing that the plan does not account for";

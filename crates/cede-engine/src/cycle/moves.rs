@@ -28,8 +28,9 @@ impl State {
 
     /// Rounds fall on whole multiples of their interval, so that a restart does not shift them.
     pub(super) fn look_for_moves(&mut self, reads: &Reads, now: Time) -> Option<Draft> {
-        let every = self.effort.moves_every?.0.max(1);
-        let round_from = |at: Time| Time(at.0 + (every - at.0.rem_euclid(every)) % every);
+        let every = self.effort.moves_every?;
+        let interval = every.0.max(1);
+        let round_from = |at: Time| Time(at.0 + (-at.0).rem_euclid(interval));
         let due = self.next_round.take().unwrap_or(round_from(now));
         if self.lines.all.is_empty() {
             return None;
@@ -53,9 +54,9 @@ impl State {
         // Victims are not taken ahead of a backlog, whose waiters may be first in line.
         let mut goes_on = self.agenda.has_backlog();
         let count = if goes_on { 0 } else { WAITERS_PER_ROUND };
-        let round = (due.0 / every).unsigned_abs();
+        let round = (due.0 / interval).unsigned_abs();
         for (_, work) in waiters.into_iter().take(count) {
-            if !round.is_multiple_of(rounds_apart(view, work, self.effort)) {
+            if !has_turn(patience::waited(view, work), round, every) {
                 goes_on = true;
                 continue;
             }
@@ -84,12 +85,12 @@ fn could_gain(view: &View, work: &Work, stance: &Stance, lowest: i32) -> bool {
         && !matches!(headroom::for_waiter(view, work, claim), Some((_, false)))
 }
 
-fn rounds_apart(view: &View, work: &Work, effort: Effort) -> u64 {
-    if effort.moves_every == Some(Span::ZERO) {
-        return 1;
-    }
-    let spans = (patience::waited(view, work).0 / EAGER_FOR.0).unsigned_abs();
-    1 << spans.clamp(1, MOST_ROUNDS_APART).ilog2()
+/// Nobody is disturbed for a waiter until it has waited for one interval, in which room often comes
+/// by itself.
+fn has_turn(waited: Span, round: u64, every: Span) -> bool {
+    let spans = (waited.0 / EAGER_FOR.0).unsigned_abs();
+    let rounds_apart = 1 << spans.clamp(1, MOST_ROUNDS_APART).ilog2();
+    every == Span::ZERO || waited >= every && round.is_multiple_of(rounds_apart)
 }
 
 /// Gives up the destination of a run that is no longer moving, or that can no longer have it.

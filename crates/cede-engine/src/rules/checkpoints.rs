@@ -14,7 +14,9 @@ pub fn accept(view: &View, work: &Work, run: &Run, report: Checkpoint) -> Result
     missing.retain(|part| !report.contents.contains(part));
     if at > view.now {
         return Err(Refusal::InFuture { at });
-    } else if run.stop.as_ref().is_some_and(|stop| stop.save_timed_out) {
+    } else if run.stop.as_ref().is_some_and(|stop| stop.save_timed_out)
+        && !matches!(work.on_stop, Some(OnStop::Saves(_)))
+    {
         return Err(Refusal::Late);
     } else if at < since {
         return Err(Refusal::Stale { at, since });

@@ -76,17 +76,11 @@ pub fn clock(view: &View, work: &Work) -> Clock {
         let last_saved = last_checkpoint(view, work).map(|(at, _)| at);
         clock.unsaved_since = clock.started.max(last_saved);
     }
-    match work.on_stop {
-        Some(OnStop::Freezes(copying)) => {
-            clock.restore = capped(view, copying);
-            clock.save = Some(clock.restore);
-        }
-        _ if saved.distrusted => {}
-        Some(OnStop::Saves(takes)) if required_contents(view, work).is_empty() => {
-            clock.save = save_time(view, work).or(Some(capped(view, takes)));
-        }
-        _ => clock.save = save_time(view, work),
+    if let Some(copying) = freeze_time(view, work) {
+        clock.restore = copying;
     }
+    let on_request = save_time(view, work).filter(|_| !saved.distrusted);
+    clock.save = on_request.or(unasked_save_time(view, work));
     clock
 }
 
@@ -107,6 +101,16 @@ pub fn save_time(view: &View, work: &Work) -> Option<Span> {
     let takes = work.declared.checkpoint_time;
     let takes = takes.filter(|_| freeze_time(view, work).is_none());
     takes.map(|time| capped(view, time))
+}
+
+/// How long it takes to keep its work as it is stopped, where that counts.
+pub fn unasked_save_time(view: &View, work: &Work) -> Option<Span> {
+    let is_believed =
+        || !work.standing.saved.distrusted && required_contents(view, work).is_empty();
+    match work.on_stop? {
+        OnStop::Saves(takes) => is_believed().then(|| capped(view, takes)),
+        OnStop::Freezes(_) => freeze_time(view, work),
+    }
 }
 
 fn freeze_time(view: &View, work: &Work) -> Option<Span> {

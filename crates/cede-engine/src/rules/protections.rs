@@ -40,6 +40,7 @@ pub fn shields(view: &View, work: &Work) -> SmallVec<[Shield; 1]> {
         shields.push(Shield::MaxInterruptions { reached });
     }
     if let Some((age, since)) = protection.max_checkpoint_age.zip(clock.unsaved_since)
+        && cost::unasked_save_time(view, work).is_none()
         && view.reached(since + age + Span(1))
     {
         shields.push(Shield::MaxCheckpointAge { age });

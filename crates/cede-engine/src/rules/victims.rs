@@ -108,8 +108,10 @@ pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
     } else if work.class.is_none_or(|class| !class.preempts) {
         let class = work.class_name().into();
         Some(Obstacle::NeverPreempts { class })
-    } else if work.spec.guest || was_reclaimed(work) && !claim.inside {
-        // Without this, two projects could take the same room from each other for ever.
+    } else if work.spec.guest || was_reclaimed(work) && !claim.inside && !policy(view).newest_first
+    {
+        // Without this, two projects could take the same room from each other for ever. The
+        // baseline's borrowers take nothing from other projects anyway.
         Some(Obstacle::Reclaimed)
     } else {
         None

@@ -54,9 +54,13 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
     if ranking.lowest_level(pods).is_none() {
         return Found::default();
     }
-    // The bounds know nothing of rules between pods, or of the baseline's order.
-    let needs_all = waiter.form.has_pod_rules || policy(waiter.view).newest_first;
-    let mut count = if needs_all {
+    if policy(waiter.view).newest_first {
+        // The baseline takes candidates in its order wherever they are, even on nodes that it
+        // cannot clear, and they use up what their projects have borrowed.
+        return cheapest_on(waiter, terms, &Vec::from_iter(waiter.view.nodes()));
+    }
+    // The bounds know nothing of rules between pods.
+    let mut count = if waiter.form.has_pod_rules {
         usize::MAX
     } else {
         FIRST_NODES.saturating_add(pods.saturating_mul(2))

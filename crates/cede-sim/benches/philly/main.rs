@@ -2,17 +2,21 @@
 //!
 //! `DIR/philly` holds jobs.csv, projects.csv and published-fifo.csv.
 
+mod picture;
 mod published;
 mod redraw;
 mod single;
 mod sweep;
 
 use std::error::Error;
+use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::str::FromStr;
 
-use cede_sim::{Options, Policy, Pool, Projects, Summary, Trace};
+use cede_sim::{Options, PolicyV2, Pool, Projects, Summary, Trace};
 use clap::Parser;
+use redraw::Draw;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -23,14 +27,12 @@ const FAULT_SERVERS: u32 = 400;
 /// With no command, runs `fifo` and then `replay`.
 #[derive(Parser)]
 struct Cli {
-    /// The folder that holds philly/.
+    /// The folder that holds philly/, and for a case with faults, faults/fault_trace.json.
     #[arg(long, env = "CEDE_BENCH_DATA")]
     data: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,
-    /// Add the faults of faults/fault_trace.json, from the same folder.
-    #[arg(long, global = true)]
-    faults: bool,
+
     /// The spec of a Settings object in JSON, for cede, such as '{"headroomPercent": 0}'.
     #[arg(long, global = true, default_value = "{}")]
     settings: String,
@@ -45,7 +47,7 @@ enum Command {
     Fifo,
     /// Replay once under each policy, with the time taken and where the waste came from.
     Replay(single::Args),
-    /// Compare cede with newest-first over pool sizes and redraws of the assumed columns.
+    /// Compare cede with the baselines, summed over redraws of the assumed columns.
     Sweep(sweep::Args),
 }
 
@@ -69,31 +71,73 @@ fn run(cli: Cli) -> Result<()> {
         &philly.join("jobs.csv"),
         Projects::read(&philly.join("projects.csv"))?,
     )?;
-    if cli.faults {
-        trace.read_faults(&data.join("faults/fault_trace.json"), Some(FAULT_SERVERS))?;
-    }
-    let settings =
-        serde_json::from_str::<cede_api::SettingsSpecV2>(&cli.settings)?.to_settings()?;
-    let options = Options {
-        settings,
-        check: false,
+    let settings: cede_api::SettingsSpecV2 = serde_json::from_str(&cli.settings)?;
+    trace.facts.push(settings.moves_fact());
+    let inputs = Inputs {
+        trace,
+        faults: data.join("faults/fault_trace.json"),
+        settings: settings.to_settings()?,
     };
-    let fifo = || published::compare(&trace, &philly.join("published-fifo.csv"));
+    let fifo = || published::compare(&inputs, &philly.join("published-fifo.csv"));
     match cli.command {
-        None => {
-            fifo().and_then(|()| single::run(&trace, &options, &single::Args::parse_from([""; 1])))
-        }
+        None => fifo().and_then(|()| single::run(&inputs, &single::Args::parse_from([""; 1]))),
         Some(Command::Fifo) => fifo(),
-        Some(Command::Replay(args)) => single::run(&trace, &options, &args),
-        Some(Command::Sweep(args)) => sweep::run(&trace, &options, &args),
+        Some(Command::Replay(args)) => single::run(&inputs, &args),
+        Some(Command::Sweep(args)) => sweep::run(&inputs, &args),
     }
 }
 
-/// Replays with the quotas scaled to the pool.
-fn summarise(trace: &Trace, nodes: u32, policy: Policy, options: &Options) -> Result<Summary> {
-    let pool = Pool::new(trace, nodes, GPUS_PER_NODE).with_scaled_quotas();
-    Ok(Summary::of(
-        trace,
-        &cede_sim::replay(trace, &pool, policy, options, &mut || {})?,
-    ))
+/// A pool, and what is added to the trace.
+#[derive(Clone, Copy)]
+struct Case {
+    nodes: u32,
+    gangs: bool,
+    faults: bool,
+}
+
+impl FromStr for Case {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let (nodes, added) = text.split_once('+').unwrap_or((text, ""));
+        match (nodes.parse(), added) {
+            (Ok(nodes), "" | "gangs" | "faults") => Ok(Self {
+                nodes,
+                gangs: added == "gangs",
+                faults: added == "faults",
+            }),
+            _ => Err("write a number of nodes, like 184, 184+gangs or 184+faults"),
+        }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gangs = if self.gangs { ", large gangs" } else { "" };
+        let faults = if self.faults { ", with faults" } else { "" };
+        write!(f, "{} nodes{gangs}{faults}", self.nodes)
+    }
+}
+
+struct Inputs {
+    trace: Trace,
+    faults: PathBuf,
+    settings: cede_engine::Settings,
+}
+
+impl Inputs {
+    /// Replays with the quotas scaled to the pool.
+    fn summarise(&self, case: Case, draw: Draw, policy: PolicyV2, check: bool) -> Result<Summary> {
+        let mut trace = draw.apply(&self.trace);
+        if case.gangs {
+            draw.widen_gangs(&mut trace);
+        }
+        if case.faults {
+            trace.read_faults(&self.faults, Some(FAULT_SERVERS))?;
+        }
+        let pool = Pool::new(&trace, case.nodes, GPUS_PER_NODE).with_scaled_quotas();
+        let settings = self.settings.clone();
+        let outcome = policy.replay(&trace, &pool, &Options { settings, check }, &mut || {})?;
+        Ok(outcome.summary)
+    }
 }

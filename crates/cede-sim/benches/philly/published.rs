@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use cede_sim::{MAX_NODES, Options, Policy, Trace};
+use cede_sim::{MAX_NODES, PolicyV2};
 use serde::Deserialize;
 
-use crate::{Result, summarise};
+use crate::redraw::Draw;
+use crate::{Case, Inputs, Result};
 
 /// Truncated to seconds.
 #[derive(Deserialize)]
@@ -15,14 +16,14 @@ struct Published {
     mean_wait_seconds: u64,
 }
 
-pub fn compare(trace: &Trace, published: &Path) -> Result<()> {
+pub fn compare(inputs: &Inputs, published: &Path) -> Result<()> {
     // A pool this large leaves the quotas as they are.
-    let summary = summarise(
-        trace,
-        MAX_NODES,
-        Policy::PartitionedFifo,
-        &Options::default(),
-    )?;
+    let case = Case {
+        nodes: MAX_NODES,
+        gangs: false,
+        faults: false,
+    };
+    let summary = inputs.summarise(case, Draw::File, PolicyV2::PartitionedFifo, false)?;
     let mut reader = csv::Reader::from_path(published)
         .map_err(|error| format!("{}: {error}", published.display()))?;
     println!(

@@ -50,6 +50,24 @@ impl Draw {
             Self::NobodySaves => redrawn(trace, 0, 0.0),
         }
     }
+
+    /// Makes each job of a whole node or more 1, 2, 4 or 8 times as wide, up to 128 GPUs, and as
+    /// many times shorter. Arrivals and GPU-hours stay as they are.
+    pub fn widen_gangs(self, trace: &mut Trace) {
+        let mut random = ChaCha8Rng::seed_from_u64(match self {
+            Self::Seed(seed) => seed,
+            Self::File | Self::NobodySaves => 0,
+        });
+        // The columns are drawn from the first stream.
+        random.set_stream(1);
+        for job in trace.jobs.iter_mut().filter(|job| job.gpus >= 8) {
+            let times = (1_u32 << random.random_range(0..4))
+                .min(128 / job.gpus)
+                .max(1);
+            job.gpus *= times;
+            job.duration = Span(job.duration.0 / i64::from(times));
+        }
+    }
 }
 
 fn redrawn(trace: &Trace, seed: u64, share_that_saves: f64) -> Trace {

@@ -2,17 +2,18 @@
 
 use std::time::Instant;
 
-use cede_sim::{DearPreemption, Options, Policy, Summary, Trace, grouped, seconds_in_words};
+use cede_sim::{DearPreemption, PolicyV2, Summary, grouped, seconds_in_words};
 
 use crate::redraw::Draw;
-use crate::{Result, summarise};
+use crate::{Case, Inputs, Result};
 
 #[derive(clap::Parser)]
 pub struct Args {
-    #[arg(long, default_value_t = 184)]
-    nodes: u32,
+    /// Perhaps followed by +gangs or +faults.
+    #[arg(long, default_value = "184")]
+    nodes: Case,
     #[arg(long, value_delimiter = ',', default_value = "cede,newest-first")]
-    policy: Vec<Policy>,
+    policy: Vec<PolicyV2>,
     /// file, nobody-saves or a seed.
     #[arg(long, default_value = "file")]
     draw: Draw,
@@ -21,23 +22,12 @@ pub struct Args {
     check: bool,
 }
 
-pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
-    let trace = args.draw.apply(trace);
+pub fn run(inputs: &Inputs, args: &Args) -> Result<()> {
     for policy in &args.policy {
-        let began = Instant::now();
-        let summary = summarise(
-            &trace,
-            args.nodes,
-            *policy,
-            &Options {
-                check: args.check,
-                ..options.clone()
-            },
-        )?;
+        let (case, draw, began) = (args.nodes, args.draw, Instant::now());
+        let summary = inputs.summarise(case, draw, *policy, args.check)?;
         println!(
-            "{policy} on {} nodes ({}): replayed in {:.2?}",
-            args.nodes,
-            args.draw,
+            "{policy} on {case} ({draw}): replayed in {:.2?}",
             began.elapsed()
         );
         print_figures(&summary);

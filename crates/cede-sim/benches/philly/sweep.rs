@@ -1,129 +1,129 @@
-//! cede against newest-first, over pool sizes and draws. A few huge victims decide any one run.
+//! cede against the baselines, summed over draws, since a few huge victims decide any one run.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::{fs, io, thread};
 
-use cede_sim::{Class, Options, Policy, Trace, grouped};
+use cede_sim::{Class, PolicyV2, grouped};
 use serde::{Deserialize, Serialize};
 
 use crate::redraw::Draw;
-use crate::{Result, summarise};
+use crate::{Case, Inputs, Result, picture};
 
-/// How much longer `high` may wait, on average, before that counts as worse.
-const HIGH_WAIT_ALLOWANCE: f64 = 60.0;
+const POLICIES: [PolicyV2; 3] = [PolicyV2::NewestFirst, PolicyV2::LeastCost, PolicyV2::Cede];
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, value_delimiter = ',', default_value = "160,168,176,184,200")]
-    nodes: Vec<u32>,
-    /// Each is file, nobody-saves or a seed.
+    /// Each is a number of nodes, perhaps followed by +gangs or +faults.
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "file,1,2,3,4,nobody-saves"
+        default_value = "184,168,184+gangs,256+gangs,184+faults"
     )]
+    nodes: Vec<Case>,
+    /// Each is file, nobody-saves or a seed.
+    #[arg(long, value_delimiter = ',', default_value = "101,102,103,104,105,106")]
     draws: Vec<Draw>,
-    /// Keep newest-first's results in this file. Delete it when the trace, the queue or placement
+    /// Keep the baselines' results in this file. Delete it when the trace, the queue or placement
     /// changes.
     #[arg(long)]
     cache: Option<PathBuf>,
+    /// Also draw the table's waste as a picture.
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     threads: u8,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Figures {
     wasted: f64,
     high_wait: f64,
     completion: f64,
-    unfinished: usize,
+    most_interruptions: u32,
 }
 
-#[derive(Clone, Copy)]
-struct Case {
-    nodes: u32,
-    draw: Draw,
-}
-
-impl Case {
-    fn key(self, policy: Policy) -> String {
-        format!("{policy}, {} nodes, {}", self.nodes, self.draw)
-    }
-
-    fn measure(self, trace: &Trace, options: &Options, policy: Policy) -> Result<Figures> {
-        let summary = summarise(&self.draw.apply(trace), self.nodes, policy, options)?;
-        Ok(Figures {
-            wasted: summary.all.wasted_gpu_hours,
-            high_wait: summary
-                .by_priority
-                .get(&Class::High)
-                .and_then(|high| high.mean_wait_seconds)
-                .unwrap_or(0.0),
-            completion: summary.all.mean_completion_seconds.unwrap_or(0.0),
-            unfinished: summary.unfinished.len(),
-        })
-    }
-}
-
+type Run = (Case, Draw, PolicyV2);
 type Results = BTreeMap<String, Figures>;
 
-pub fn run(trace: &Trace, options: &Options, args: &Args) -> Result<()> {
-    let cases = args.nodes.iter().flat_map(|nodes| {
-        args.draws.iter().map(|draw| Case {
-            nodes: *nodes,
-            draw: *draw,
-        })
-    });
-    let cases = Vec::from_iter(cases);
-    let mut baseline: Results = match args.cache.as_ref().map(fs::read) {
+fn key((case, draw, policy): Run) -> String {
+    format!("{policy}, {case}, {draw}")
+}
+
+pub fn run(inputs: &Inputs, args: &Args) -> Result<()> {
+    let mut results: Results = match args.cache.as_ref().map(fs::read) {
         Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
         Some(Ok(cached)) => serde_json::from_slice(&cached)?,
         _ => Results::new(),
     };
-    let uncached = cases
-        .iter()
-        .copied()
-        .filter(|case| !baseline.contains_key(&case.key(Policy::NewestFirst)));
-    baseline.extend(measure_all(
-        trace,
-        options,
-        &Vec::from_iter(uncached),
-        Policy::NewestFirst,
-        args.threads,
-    )?);
-    if let Some(cache) = &args.cache {
-        fs::write(cache, serde_json::to_vec_pretty(&baseline)?)?;
+    let mut runs = Vec::new();
+    for case in &args.nodes {
+        for draw in &args.draws {
+            runs.extend(POLICIES.map(|policy| (*case, *draw, policy)));
+        }
     }
-    let ours = measure_all(trace, options, &cases, Policy::Cede, args.threads)?;
-    let row = |case: &Case| Row {
-        case: *case,
-        ours: ours[&case.key(Policy::Cede)],
-        theirs: baseline[&case.key(Policy::NewestFirst)],
+    runs.retain(|run| run.2 == PolicyV2::Cede || !results.contains_key(&key(*run)));
+    results.extend(measure_all(inputs, &runs, args.threads)?);
+    if let Some(cache) = &args.cache {
+        fs::write(cache, serde_json::to_vec_pretty(&results)?)?;
+    }
+    let row = |case: &Case| {
+        let draws = |policy| (args.draws.iter()).map(move |draw| key((*case, *draw, policy)));
+        let of = |policy| pooled(&Vec::from_iter(draws(policy).map(|key| results[&key])));
+        (*case, POLICIES.map(of))
     };
-    let rows = Vec::from_iter(cases.iter().map(row));
-    print_cases(&rows);
-    print_medians(&rows, args);
+    let rows = Vec::from_iter(args.nodes.iter().map(row));
+    print_table(&rows);
+    if let Some(file) = &args.svg {
+        let bars = |(case, figures): &(Case, [Figures; 3])| {
+            let wasted = figures.iter().map(|one| one.wasted);
+            (case.to_string(), POLICIES.into_iter().zip(wasted).collect())
+        };
+        fs::write(file, picture::of(&Vec::from_iter(rows.iter().map(bars))))?;
+    }
     Ok(())
 }
 
-fn measure_all(
-    trace: &Trace,
-    options: &Options,
-    cases: &[Case],
-    policy: Policy,
-    threads: u8,
-) -> Result<Results> {
-    let queue = Mutex::new(cases.iter());
+/// Waste is summed, and times are averaged.
+fn pooled(draws: &[Figures]) -> Figures {
+    let sum = |figure: fn(&Figures) -> f64| draws.iter().map(figure).sum::<f64>();
+    let interruptions = draws.iter().map(|one| one.most_interruptions);
+    Figures {
+        wasted: sum(|one| one.wasted),
+        high_wait: sum(|one| one.high_wait) / draws.len() as f64,
+        completion: sum(|one| one.completion) / draws.len() as f64,
+        most_interruptions: interruptions.max().unwrap_or(0),
+    }
+}
+
+fn measure(inputs: &Inputs, (case, draw, policy): Run) -> Result<Figures> {
+    let summary = inputs.summarise(case, draw, policy, false)?;
+    if let Some(name) = summary.unfinished.first() {
+        return Err(format!("{name} never finishes, which would flatter the figures").into());
+    }
+    let high = summary.by_priority.get(&Class::High);
+    Ok(Figures {
+        wasted: summary.all.wasted_gpu_hours,
+        high_wait: high.and_then(|one| one.mean_wait_seconds).unwrap_or(0.0),
+        completion: summary.all.mean_completion_seconds.unwrap_or(0.0),
+        most_interruptions: summary.all.most_interruptions,
+    })
+}
+
+fn measure_all(inputs: &Inputs, runs: &[Run], threads: u8) -> Result<Results> {
+    let queue = Mutex::new(runs.iter());
     let work = || -> Result<Results> {
         let mine = std::iter::from_fn(|| queue.lock().ok()?.next());
-        mine.map(|case| {
-            let key = case.key(policy);
-            let figures = case
-                .measure(trace, options, policy)
-                .map_err(|error| format!("{key}: {error}"))?;
-            eprintln!("{key}: {} GPU-h wasted", grouped(figures.wasted));
+        mine.map(|run| {
+            let key = key(*run);
+            let figures = measure(inputs, *run).map_err(|error| format!("{key}: {error}"))?;
+            eprintln!(
+                "{key}: {} GPU-h wasted; high waits {:.0} s; at most {} stops of one job",
+                grouped(figures.wasted),
+                figures.high_wait,
+                figures.most_interruptions
+            );
             Ok((key, figures))
         })
         .collect()
@@ -137,93 +137,20 @@ fn measure_all(
     })
 }
 
-struct Row {
-    case: Case,
-    ours: Figures,
-    theirs: Figures,
-}
-
-impl Row {
-    fn times_less_waste(&self) -> f64 {
-        if self.ours.wasted == self.theirs.wasted {
-            1.0
-        } else {
-            self.theirs.wasted / self.ours.wasted
-        }
-    }
-
-    fn extra_high_wait(&self) -> f64 {
-        self.ours.high_wait - self.theirs.high_wait
-    }
-
-    fn completion_change(&self) -> f64 {
-        (self.ours.completion / self.theirs.completion - 1.0) * 100.0
-    }
-
-    fn worse_in(&self) -> Vec<&'static str> {
-        let tests = [
-            ("waste", self.ours.wasted > self.theirs.wasted),
-            ("high wait", self.extra_high_wait() > HIGH_WAIT_ALLOWANCE),
-            ("completion", self.ours.completion > self.theirs.completion),
-            (
-                "unfinished jobs",
-                self.ours.unfinished > self.theirs.unfinished,
-            ),
-        ];
-        tests
-            .into_iter()
-            .filter(|(_, worse)| *worse)
-            .map(|(name, _)| name)
-            .collect()
-    }
-}
-
-fn print_cases(rows: &[Row]) {
+fn print_table(rows: &[(Case, [Figures; 3])]) {
     println!(
-        "| nodes | draw | cede wastes (GPU-h) | newest-first wastes | ratio | mean wait of `high` | mean completion | \
-         cede is worse in |\n|--:|---|--:|--:|--:|--:|--:|---|"
+        "| Cluster | `newest-first` | `least-cost` | cede | cede's share | `high` waits | Jobs finish |\n\
+         | --- | --: | --: | --: | --: | --: | --: |"
     );
-    for row in rows {
+    for (case, [newest, least, ours]) in rows {
         println!(
-            "| {} | {} | {} | {} | 1/{:.1} | {:+.0} s | {:+.1}% | {} |",
-            row.case.nodes,
-            row.case.draw,
-            grouped(row.ours.wasted),
-            grouped(row.theirs.wasted),
-            row.times_less_waste(),
-            row.extra_high_wait(),
-            row.completion_change(),
-            row.worse_in().join(", ")
+            "| {case} | {} | {} | {} | 1/{:.1} | {:+.0} s | {:+.0}% |",
+            grouped(newest.wasted),
+            grouped(least.wasted),
+            grouped(ours.wasted),
+            newest.wasted / ours.wasted,
+            ours.high_wait - newest.high_wait,
+            (ours.completion / newest.completion - 1.0) * 100.0
         );
     }
-}
-
-fn print_medians(rows: &[Row], args: &Args) {
-    println!(
-        "\n| median over | ratio | mean wait of `high` | mean completion | cases worse |\n|---|--:|--:|--:|--:|"
-    );
-    let print = |label: String, keep: &dyn Fn(Case) -> bool| {
-        let rows = Vec::from_iter(rows.iter().filter(|row| keep(row.case)));
-        let of = |figure: fn(&Row) -> f64| median(rows.iter().map(|row| figure(row)).collect());
-        println!(
-            "| {label} | 1/{:.1} | {:+.0} s | {:+.1}% | {} of {} |",
-            of(Row::times_less_waste),
-            of(Row::extra_high_wait),
-            of(Row::completion_change),
-            rows.iter().filter(|row| !row.worse_in().is_empty()).count(),
-            rows.len()
-        );
-    };
-    for nodes in &args.nodes {
-        print(format!("{nodes} nodes"), &|case| case.nodes == *nodes);
-    }
-    for draw in &args.draws {
-        print(draw.to_string(), &|case| case.draw == *draw);
-    }
-    print("all".into(), &|_| true);
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }

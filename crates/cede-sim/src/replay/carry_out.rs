@@ -49,12 +49,18 @@ impl Simulation<'_> {
                     .iter()
                     .map(|victim| self.index_of(&victim.workload));
                 let victims = victims.collect::<Result<_, _>>()?;
+                let moves = self.scheduler.moves().iter();
+                let moved = moves.filter(|one| one.preemption == entry.preemption);
+                let moved = moved
+                    .map(|one| self.index_of(&one.victim))
+                    .collect::<Result<_, _>>()?;
                 self.preemptions
                     .insert(entry.preemption, self.replay.preemptions.len());
                 self.replay.preemptions.push(Decided {
                     at: entry.at,
                     preemptor,
                     victims,
+                    moved,
                     decision,
                 });
             }
@@ -119,7 +125,7 @@ impl Simulation<'_> {
     fn stop(&mut self, index: usize, why: &StopCause) {
         let blame = if self.on_lost_nodes.remove(&index) {
             Blame::Fault
-        } else if let StopCause::Preempted { preemption, .. } = why {
+        } else if let Some(preemption) = &why.preemption() {
             self.blame(preemption)
         } else {
             Blame::Other

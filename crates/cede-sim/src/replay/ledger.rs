@@ -20,6 +20,8 @@ pub struct Decided {
     pub preemptor: Option<usize>,
     /// The jobs behind `decision.victims`.
     pub victims: Vec<usize>,
+    /// Those of them that were moved.
+    pub moved: Vec<usize>,
     pub decision: Box<Decision>,
 }
 

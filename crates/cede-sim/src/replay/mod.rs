@@ -8,15 +8,15 @@ mod progress;
 mod scheduler;
 mod translate;
 
-use cede_engine::{Conflict, Settings, Span, Time};
+use cede_engine::{Conflict, Patience, Settings, Span, Time};
 
 pub(crate) use ledger::{Blame, Decided, Loss, Stay};
 
-use crate::{Policy, Pool, Trace};
+use crate::{OutcomeV2, PolicyV2, Pool, Summary, Trace};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// For [`Policy::Cede`]. The baselines keep their own.
+    /// For [`PolicyV2::Cede`]. The baselines keep their own.
     pub settings: Settings,
     /// Test every plan with the independent checker.
     pub check: bool,
@@ -72,27 +72,54 @@ impl Replay {
     }
 }
 
-/// `pool` is one made for `trace`. `on_finish` is called as each job finishes.
-pub fn replay(
-    trace: &Trace,
-    pool: &Pool,
-    policy: Policy,
-    options: &Options,
-    on_finish: &mut dyn FnMut(),
-) -> Result<Replay, ReplayError> {
-    let settings = match policy {
-        Policy::Cede => options.settings.clone(),
-        Policy::NewestFirst => Settings::newest_first(),
-        Policy::NoPreemption => Settings::no_preemption(),
-        Policy::PartitionedFifo => return Ok(partitioned::replay(trace, pool, on_finish)),
+impl PolicyV2 {
+    /// `pool` is one made for `trace`. `on_finish` is called as each job finishes.
+    pub fn replay(
+        self,
+        trace: &Trace,
+        pool: &Pool,
+        options: &Options,
+        on_finish: &mut dyn FnMut(),
+    ) -> Result<OutcomeV2, ReplayError> {
+        let settings = match self {
+            Self::Cede => Some(options.settings.clone()),
+            Self::NewestFirst => Some(Settings::newest_first()),
+            Self::LeastCost => Some(least_cost()),
+            Self::NoPreemption => Some(Settings::no_preemption()),
+            Self::PartitionedFifo => None,
+        };
+        let replay = match settings {
+            Some(settings) => {
+                let check = options.check;
+                pooled::replay(trace, pool, self, &Options { settings, check }, on_finish)?
+            }
+            None => partitioned::replay(trace, pool, on_finish),
+        };
+        Ok(OutcomeV2 {
+            policy: self,
+            summary: Summary::of(trace, &replay),
+            replay,
+        })
+    }
+}
+
+/// cede's choice of victims in strict order of priority, with none of its other rules.
+fn least_cost() -> Settings {
+    let defaults = Settings::default();
+    let at_once = Patience {
+        max_wait: Span::ZERO,
+        ..defaults.high
     };
-    pooled::replay(
-        trace,
-        pool,
-        &Options {
-            settings,
-            check: options.check,
-        },
-        on_finish,
-    )
+    Settings {
+        hold_after: None,
+        low: at_once,
+        medium: at_once,
+        high: at_once,
+        spare_above: None,
+        headroom_percent: 0,
+        min_runtime_step: Span::ZERO,
+        min_runtime_cap: Span::ZERO,
+        concurrent_saves: u32::MAX,
+        ..defaults
+    }
 }

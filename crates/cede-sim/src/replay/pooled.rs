@@ -9,7 +9,7 @@ use cede_engine::{
 use super::progress::{Doing, Progress};
 use super::scheduler::Scheduler;
 use super::{Blame, Loss, Options, Replay, ReplayError, Stay, translate};
-use crate::{Part, Pool, Trace};
+use crate::{Part, PolicyV2, Pool, Trace};
 
 /// A job that has been submitted.
 #[derive(Default)]
@@ -61,10 +61,11 @@ pub struct Simulation<'a> {
 pub fn replay(
     trace: &Trace,
     pool: &Pool,
+    policy: PolicyV2,
     options: &Options,
     on_finish: &mut dyn FnMut(),
 ) -> Result<Replay, ReplayError> {
-    let mut simulation = Simulation::new(trace, pool, options)?;
+    let mut simulation = Simulation::new(trace, pool, policy, options)?;
     let stall = longest_stall(trace);
     let mut wake = None;
     while let Some(now) = simulation.next_instant(wake, stall) {
@@ -99,13 +100,18 @@ fn longest_stall(trace: &Trace) -> Span {
 }
 
 impl<'a> Simulation<'a> {
-    fn new(trace: &'a Trace, pool: &'a Pool, options: &Options) -> Result<Self, ReplayError> {
+    fn new(
+        trace: &'a Trace,
+        pool: &'a Pool,
+        policy: PolicyV2,
+        options: &Options,
+    ) -> Result<Self, ReplayError> {
         let now = trace.start();
-        let mut scheduler = Scheduler::new(options.check);
+        let mut scheduler = Scheduler::new(options.check, policy == PolicyV2::Cede);
         for fact in &trace.facts {
             scheduler.observe(now, fact.clone());
         }
-        for event in translate::cluster(trace, pool, &options.settings) {
+        for event in translate::cluster(trace, pool, policy, &options.settings) {
             scheduler.apply(now, event);
         }
         for reservation in &trace.reservations {

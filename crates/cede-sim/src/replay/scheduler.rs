@@ -2,7 +2,8 @@
 
 use cede_check::Checker;
 use cede_engine::{
-    Checkpoint, Engine, Event, Fact, Plan, Refusal, Reservation, Time, Workload, WorkloadId,
+    Checkpoint, Effort, Engine, Event, Fact, Plan, Refusal, Remark, Reservation, Time, Workload,
+    WorkloadId,
 };
 
 use super::ReplayError;
@@ -13,15 +14,23 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(check: bool) -> Self {
+    pub fn new(check: bool, moves: bool) -> Self {
+        let (mut engine, mut effort) = (Engine::default(), Effort::default());
+        effort.moves_every = effort.moves_every.filter(|_| moves);
+        engine.set_effort(effort);
         Self {
-            engine: Engine::default(),
+            engine,
             checker: check.then(Checker::default),
         }
     }
 
     pub fn workload(&self, id: &WorkloadId) -> Option<&Workload> {
         self.engine.workload(id)
+    }
+
+    /// Those of the last plan. No job of a trace has any fate but a move.
+    pub fn moves(&self) -> &[Remark] {
+        self.engine.remarks()
     }
 
     pub fn apply(&mut self, now: Time, event: Event) {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use cede_engine::{
     ANY_GPU, Activity, Declarations, Dimension, Event, Node, Pod, PodSet, PodShape, PodState,
-    Presence, Resources, Settings, Slot, Time, VictimRule, Workload, WorkloadId, gpus_in,
+    Presence, Resources, Settings, Slot, Time, Workload, WorkloadId, gpus_in,
 };
 
-use crate::{Job, Pool, Trace};
+use crate::{Job, PolicyV2, Pool, Trace};
 
 fn gpus(count: u32) -> Resources {
     Resources::from([(ANY_GPU.to_owned(), u64::from(count))])
@@ -22,7 +22,7 @@ pub fn node(pool: &Pool, index: u32) -> Node {
     }
 }
 
-pub fn cluster(trace: &Trace, pool: &Pool, settings: &Settings) -> Vec<Event> {
+pub fn cluster(trace: &Trace, pool: &Pool, policy: PolicyV2, settings: &Settings) -> Vec<Event> {
     let projects = trace
         .projects
         .iter()
@@ -30,9 +30,9 @@ pub fn cluster(trace: &Trace, pool: &Pool, settings: &Settings) -> Vec<Event> {
         .map(|(project, quota)| {
             let mut project = project.clone();
             project.quota.insert(Dimension::Gpus, *quota);
-            // The baselines do not watch for idleness.
-            if settings.victims != VictimRule::LeastCost {
-                project.idle = None;
+            // The baselines do not watch for idleness, and protect nobody.
+            if policy != PolicyV2::Cede {
+                (project.idle, project.protection) = Default::default();
             }
             Event::Project(project)
         });

@@ -5,9 +5,13 @@ use std::fmt::Write;
 use cede_engine::Span;
 use maud::{Markup, html};
 
-use crate::{Policy, grouped};
+use crate::{PolicyV2, grouped};
 
-pub fn bars(title: &str, values: &[(Policy, Option<f64>)], in_words: fn(f64) -> String) -> Markup {
+pub fn bars(
+    title: &str,
+    values: &[(PolicyV2, Option<f64>)],
+    in_words: fn(f64) -> String,
+) -> Markup {
     const ROW: usize = 26;
     const LABELS: f64 = 108.0;
     const LONGEST: f64 = 160.0;
@@ -38,7 +42,7 @@ const BOTTOM: f64 = 212.0;
 /// Each line's values are equal steps of `length`. `ceiling` is the size of the pool.
 pub fn lines(
     title: &str,
-    lines: &[(Policy, &[f64])],
+    lines: &[(PolicyV2, &[f64])],
     length: Span,
     ceiling: Option<f64>,
 ) -> Markup {

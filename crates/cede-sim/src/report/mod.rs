@@ -6,10 +6,10 @@ use cede_engine::Span;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::results::Series;
-use crate::{Class, Grid, Group, Outcome, Policy, Pool, Trace};
-use crate::{comparison, grouped, hours_in_words, remarks, seconds_in_words};
+use crate::{Class, Grid, Group, OutcomeV2, PolicyV2, Pool, Trace};
+use crate::{caveats, grids, grouped, hours_in_words, seconds_in_words};
 
-pub fn html_report(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> String {
+pub fn html_page(trace: &Trace, pool: &Pool, outcomes: &[OutcomeV2]) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -27,7 +27,7 @@ pub fn html_report(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> String {
                     (grouped(pool.nodes().into())) " nodes of " (pool.gpus_per_node()) " GPUs."
                 }
                 @if let Some(verdict) = verdict(outcomes) { p.verdict { (verdict) } }
-                ul.remarks { @for remark in remarks(trace, pool, outcomes) { li { (remark) } } }
+                ul.remarks { @for remark in caveats(trace, pool, outcomes) { li { (remark) } } }
                 (at_a_glance(outcomes))
                 (over_time(trace, pool, outcomes))
                 h2 { "Figures" }
@@ -35,7 +35,7 @@ pub fn html_report(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> String {
                     "Wasted time is work done again, saving on request and restoring. Wait runs from submission to "
                     "the first start, and completion from submission to the end."
                 }
-                .grids { @for grid in comparison(outcomes) { (table(&grid)) } }
+                .grids { @for grid in grids(outcomes) { (table(&grid)) } }
                 @for outcome in outcomes { (dearest(outcome)) }
             }
         }
@@ -44,14 +44,14 @@ pub fn html_report(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> String {
 }
 
 /// cede against the usual way to preempt, where both were replayed.
-fn verdict(outcomes: &[Outcome]) -> Option<String> {
+fn verdict(outcomes: &[OutcomeV2]) -> Option<String> {
     let all = |policy| {
         outcomes
             .iter()
             .find(|outcome| outcome.policy == policy)
             .map(|outcome| &outcome.summary.all)
     };
-    let (ours, theirs) = (all(Policy::Cede)?, all(Policy::NewestFirst)?);
+    let (ours, theirs) = (all(PolicyV2::Cede)?, all(PolicyV2::NewestFirst)?);
     Some(format!(
         "cede wastes {} GPU-hours where newest-first wastes {}, and its mean completion is {} against {}.",
         hours_in_words(ours.wasted_gpu_hours),
@@ -61,9 +61,9 @@ fn verdict(outcomes: &[Outcome]) -> Option<String> {
     ))
 }
 
-fn at_a_glance(outcomes: &[Outcome]) -> Markup {
+fn at_a_glance(outcomes: &[OutcomeV2]) -> Markup {
     let bars =
-        |title: &str, in_words: fn(f64) -> String, figure: &dyn Fn(&Outcome) -> Option<f64>| {
+        |title: &str, in_words: fn(f64) -> String, figure: &dyn Fn(&OutcomeV2) -> Option<f64>| {
             charts::bars(
                 title,
                 &Vec::from_iter(outcomes.iter().map(|one| (one.policy, figure(one)))),
@@ -71,7 +71,7 @@ fn at_a_glance(outcomes: &[Outcome]) -> Markup {
             )
         };
     let time = |seconds| seconds_in_words(Some(seconds));
-    let of_class = |outcome: &Outcome, class| {
+    let of_class = |outcome: &OutcomeV2, class| {
         outcome
             .summary
             .by_priority
@@ -94,7 +94,7 @@ fn at_a_glance(outcomes: &[Outcome]) -> Markup {
     }
 }
 
-fn over_time(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> Markup {
+fn over_time(trace: &Trace, pool: &Pool, outcomes: &[OutcomeV2]) -> Markup {
     let ends = outcomes
         .iter()
         .flat_map(|outcome| &outcome.replay.stays)
@@ -137,9 +137,9 @@ fn table(grid: &Grid) -> Markup {
 }
 
 fn dearest(
-    Outcome {
+    OutcomeV2 {
         policy, summary, ..
-    }: &Outcome,
+    }: &OutcomeV2,
 ) -> Markup {
     let header = [
         "For",

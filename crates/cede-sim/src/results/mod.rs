@@ -9,17 +9,18 @@ mod waste;
 pub use figures::{grouped, hours_in_words, seconds_in_words};
 pub(crate) use series::Series;
 pub use summary::{Group, Summary};
-pub use tables::{Grid, comparison, remarks};
+pub use tables::{Grid, caveats, grids};
 pub use waste::{DearPreemption, DearVictim, Part, Share, Waste};
 
 use cede_engine::{Cost, Span};
 
-use crate::{Policy, Replay};
+use crate::{PolicyV2, Replay};
 
 /// One policy's part in a comparison.
 #[derive(Clone, Debug)]
-pub struct Outcome {
-    pub policy: Policy,
+#[non_exhaustive]
+pub struct OutcomeV2 {
+    pub policy: PolicyV2,
     pub replay: Replay,
     pub summary: Summary,
 }

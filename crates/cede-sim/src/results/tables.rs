@@ -2,8 +2,8 @@
 
 use cede_engine::listed;
 
-use super::{Group, Outcome, Share, Summary, grouped, hours_in_words, seconds_in_words};
-use crate::{Class, Policy, Pool, Trace};
+use super::{Group, OutcomeV2, Share, Summary, grouped, hours_in_words, seconds_in_words};
+use crate::{Class, PolicyV2, Pool, Trace};
 
 /// A table whose first column labels its rows, with one more for each policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    fn new(title: &str, outcomes: &[Outcome]) -> Self {
+    fn new(title: &str, outcomes: &[OutcomeV2]) -> Self {
         let policies = outcomes.iter().map(|outcome| outcome.policy.to_string());
         Self {
             header: [title.to_owned()].into_iter().chain(policies).collect(),
@@ -24,7 +24,7 @@ impl Grid {
     fn row(
         &mut self,
         label: impl Into<String>,
-        outcomes: &[Outcome],
+        outcomes: &[OutcomeV2],
         cell: impl Fn(&Summary) -> String,
     ) {
         self.rows.push(
@@ -37,7 +37,7 @@ impl Grid {
 }
 
 /// Totals, then by class, by project and by the origin of the waste.
-pub fn comparison(outcomes: &[Outcome]) -> Vec<Grid> {
+pub fn grids(outcomes: &[OutcomeV2]) -> Vec<Grid> {
     let Some(first) = outcomes.first().map(|outcome| &outcome.summary) else {
         return Vec::new();
     };
@@ -76,7 +76,7 @@ const TIMES: [(&str, Figure); 3] = [
     ("mean completion", |group| group.mean_completion_seconds),
 ];
 
-fn totals(outcomes: &[Outcome]) -> Grid {
+fn totals(outcomes: &[OutcomeV2]) -> Grid {
     let any =
         |figure: fn(&Group) -> bool| outcomes.iter().any(|outcome| figure(&outcome.summary.all));
     let mut grid = Grid::new("All jobs", outcomes);
@@ -109,7 +109,7 @@ fn totals(outcomes: &[Outcome]) -> Grid {
     grid
 }
 
-fn waste(outcomes: &[Outcome]) -> Grid {
+fn waste(outcomes: &[OutcomeV2]) -> Grid {
     type Shares = fn(&Summary) -> &[Share];
     let breakdowns: [(&str, Shares); 3] = [
         ("spent on", |summary| &summary.waste.by_part),
@@ -139,13 +139,13 @@ fn waste(outcomes: &[Outcome]) -> Grid {
 }
 
 /// What a reader must know before trusting the figures.
-pub fn remarks(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> Vec<String> {
-    let mut remarks = trace.notes.clone();
+pub fn caveats(trace: &Trace, pool: &Pool, outcomes: &[OutcomeV2]) -> Vec<String> {
+    let mut caveats = trace.notes.clone();
     let partitioned = outcomes
         .iter()
-        .any(|outcome| outcome.policy == Policy::PartitionedFifo);
+        .any(|outcome| outcome.policy == PolicyV2::PartitionedFifo);
     if pool.promised() > pool.gpus() {
-        remarks.push(format!(
+        caveats.push(format!(
             "the quotas add up to {} GPUs and the pool has {}{}; --scale-quotas shrinks them to fit",
             pool.promised(),
             pool.gpus(),
@@ -153,28 +153,28 @@ pub fn remarks(trace: &Trace, pool: &Pool, outcomes: &[Outcome]) -> Vec<String> 
         ));
     }
     if partitioned && !(trace.outages.is_empty() && trace.reservations.is_empty()) {
-        remarks.push("partitioned-fifo is replayed without faults and reservations".into());
+        caveats.push("partitioned-fifo is replayed without faults and reservations".into());
     }
     let watched = |project: usize| trace.projects[project].idle.is_some();
     if trace.jobs.iter().any(|job| !job.idle.is_empty()) && !(0..trace.projects.len()).any(watched)
     {
-        remarks.push("no project enables idlePreemption, so idle jobs keep their GPUs; give a Project with -f".into());
+        caveats.push("no project enables idlePreemption, so idle jobs keep their GPUs; give a Project with -f".into());
     }
-    for Outcome {
+    for OutcomeV2 {
         policy, summary, ..
     } in outcomes
         .iter()
         .filter(|outcome| !outcome.summary.unfinished.is_empty())
     {
         let why = match policy {
-            Policy::PartitionedFifo => "larger than their project's quota",
+            PolicyV2::PartitionedFifo => "larger than their project's quota",
             _ => "larger than the pool, or than what their project may use",
         };
         let names = Vec::from_iter(summary.unfinished.iter().map(|name| format!("{name:?}")));
-        remarks.push(format!(
+        caveats.push(format!(
             "under {policy}, completion times leave out jobs that never finish, such as those {why}: {}",
             listed(&names)
         ));
     }
-    remarks
+    caveats
 }

@@ -83,8 +83,9 @@ impl Waste {
         };
         Self {
             by_part: losses.shares(|loss| part(loss.part).into()),
-            by_cause: losses.shares_by_preemption(|decided, job| {
-                cause(decided, job).map_or(OTHER.into(), |c| c.to_string())
+            by_cause: losses.shares_by_preemption(|decided, job| match cause(decided, job) {
+                Some(_) if decided.moved.contains(&job) => "Move".into(),
+                cause => cause.map_or(OTHER.into(), |cause| cause.to_string()),
             }),
             by_grounds: losses.shares_by_preemption(|decided, _| grounds(decided).into()),
             by_victim_kind: losses.shares(|loss| trace.jobs[loss.job].saving().in_words().into()),

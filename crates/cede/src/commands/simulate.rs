@@ -9,8 +9,8 @@ use cede_api::manifest::{self, Document};
 use cede_api::{GROUP, ProjectSpecV2, ReservationSpec, SettingsSpecV2};
 use cede_engine::{Fact, Reservation, Settings, Time};
 use cede_sim::{
-    MAX_GPUS_PER_NODE, MAX_NODES, Options, Outcome, Policy, Pool, Projects, ReplayError, Summary,
-    Trace, TraceError,
+    MAX_GPUS_PER_NODE, MAX_NODES, Options, OutcomeV2, PolicyV2, Pool, Projects, ReplayError, Trace,
+    TraceError,
 };
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
@@ -42,7 +42,7 @@ pub struct Args {
     scale_quotas: bool,
     /// The policies to compare [default: all].
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',', value_parser = policy_parser())]
-    policy: Vec<Policy>,
+    policy: Vec<PolicyV2>,
     /// A table of reservations.
     #[arg(long, value_name = "CSV")]
     reservations: Option<PathBuf>,
@@ -66,8 +66,9 @@ pub struct Args {
     output: Format,
 }
 
-fn policy_parser() -> impl TypedValueParser<Value = Policy> {
-    PossibleValuesParser::new(Policy::ALL.map(Policy::name)).try_map(|name| name.parse::<Policy>())
+fn policy_parser() -> impl TypedValueParser<Value = PolicyV2> {
+    PossibleValuesParser::new(PolicyV2::ALL.iter().map(|policy| policy.name()))
+        .try_map(|name| name.parse::<PolicyV2>())
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -99,11 +100,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             ))?;
         }
     }
-    for remark in cede_sim::remarks(&trace, &pool, &outcomes) {
+    for remark in cede_sim::caveats(&trace, &pool, &outcomes) {
         eprintln!("note: {}", output::plain(&remark));
     }
     if let Some(html) = &args.html {
-        let written = fs::write(html, cede_sim::html_report(&trace, &pool, &outcomes));
+        let written = fs::write(html, cede_sim::html_page(&trace, &pool, &outcomes));
         written
             .into_diagnostic()
             .wrap_err_with(|| format!("cannot write {}", html.display()))?;
@@ -113,9 +114,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 impl Args {
-    fn policies(&self) -> Vec<Policy> {
+    fn policies(&self) -> Vec<PolicyV2> {
         let asked = if self.policy.is_empty() {
-            &Policy::ALL[..]
+            PolicyV2::ALL
         } else {
             &self.policy
         };
@@ -265,20 +266,13 @@ fn with_fix(error: TraceError) -> Report {
 fn replay_all(
     trace: &Trace,
     pool: &Pool,
-    policies: &[Policy],
+    policies: &[PolicyV2],
     options: &Options,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<OutcomeV2>> {
     let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left")
         .into_diagnostic()?;
     let progress = ProgressBar::new((trace.jobs.len() * policies.len()) as u64).with_style(style);
-    let replay = |policy| -> Result<Outcome, ReplayError> {
-        let replay = cede_sim::replay(trace, pool, policy, options, &mut || progress.inc(1))?;
-        Ok(Outcome {
-            policy,
-            summary: Summary::of(trace, &replay),
-            replay,
-        })
-    };
+    let replay = |policy: PolicyV2| policy.replay(trace, pool, options, &mut || progress.inc(1));
     let results = thread::scope(|scope| {
         let threads = Vec::from_iter(
             policies
@@ -292,7 +286,7 @@ fn replay_all(
         }))
     });
     progress.finish_and_clear();
-    let explained = |(result, policy): (Result<Outcome, ReplayError>, &Policy)| {
+    let explained = |(result, policy): (Result<OutcomeV2, ReplayError>, &PolicyV2)| {
         result.map_err(|error| match error {
             ReplayError::Reservation { .. } => miette!("{}", output::plain(&error.to_string())),
             ReplayError::Scheduler { .. } => miette!(
@@ -305,8 +299,8 @@ fn replay_all(
     results.into_iter().zip(policies).map(explained).collect()
 }
 
-fn print_tables(outcomes: &[Outcome]) -> Result<()> {
-    let tables = cede_sim::comparison(outcomes).into_iter().map(|grid| {
+fn print_tables(outcomes: &[OutcomeV2]) -> Result<()> {
+    let tables = cede_sim::grids(outcomes).into_iter().map(|grid| {
         let header = Vec::from_iter(grid.header.iter().map(String::as_str));
         output::table(&header, grid.rows)
     });

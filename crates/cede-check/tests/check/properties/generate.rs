@@ -160,6 +160,9 @@ impl Author {
     /// What a cluster has beside its nodes and projects.
     pub fn setup(&mut self) {
         self.say("class polite value=50 never");
+        // Few runs can save, so few would lose little enough to be moved by default.
+        let most = self.pick(&["0s", "15m", "2h", "2d"]);
+        self.say(format!("move-max-loss {most}"));
         if self.features.services && self.features.protections {
             self.say("budget pdb must-stay=2");
         }
@@ -222,6 +225,9 @@ impl Author {
             self.maybe(on.idle, 2, &idle_rules),
         ];
         self.say(words.concat());
+        if on.protections && self.rng.random_ratio(1, 6) {
+            self.say(format!("refuses-moves {name}"));
+        }
     }
 
     /// Submits a workload that waits.
@@ -321,6 +327,14 @@ impl Author {
             self.workloads.extend(ids);
         } else {
             self.say(format!("job {name} {words}{traits}"));
+            let on_stop = self.maybe(
+                self.features.saving,
+                8 * self.rarity,
+                &["saves=30s", "freezes=10s"],
+            );
+            if !on_stop.is_empty() {
+                self.say(format!("on-stop {name}{on_stop}"));
+            }
             self.workloads.push(name);
         }
     }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use cede_check::{Checker, Standings, Violation};
 use cede_engine::{
     Booking, Checkpoint, Cost, Effort, Engine, Event, Fact, Meter, Notice, OrderedPlan, Plan,
-    Refusal, Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
+    Refusal, Remark, Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
 };
 
 use job::Report;
@@ -44,7 +44,7 @@ pub enum Mode {
 }
 
 pub enum Happening {
-    Plan(Plan),
+    Plan(Plan, Vec<Remark>),
     Finished(WorkloadId),
     Violation(Violation),
     /// A promise of the engine's interface that it broke.
@@ -322,7 +322,10 @@ impl Rig {
             .filter_map(|id| Some((id.clone(), self.engine.standing(id)?.clone())));
         self.standings.extend(changed);
         self.next_plan = plan.next;
-        self.log.push((self.now, Happening::Plan(plan.clone())));
+        self.log.push((
+            self.now,
+            Happening::Plan(plan.clone(), self.engine.remarks().to_vec()),
+        ));
         if plan
             .notices
             .iter()

@@ -205,6 +205,9 @@ pub fn settings(words: &mut Words) -> Settings {
         .span("high.max-wait")
         .unwrap_or(settings.high.max_wait);
     settings.headroom_percent = words.get("headroom").unwrap_or(settings.headroom_percent);
+    settings.min_runtime_cap = words
+        .span("min-runtime-cap")
+        .unwrap_or(settings.min_runtime_cap);
     if words.flag("spare-nobody") {
         settings.spare_above = None;
     }

@@ -1,6 +1,6 @@
 //! Commands that give the engine a fact.
 
-use cede_engine::Fact;
+use cede_engine::{Fact, OnStop};
 
 use super::Script;
 use super::words::{Words, id, span};
@@ -29,6 +29,26 @@ impl Script {
                 was_running: words.flag("running"),
                 why: "no healthy device".into(),
             }),
+            "move-max-loss" => {
+                rig.keep_observing(verb.into(), Fact::MoveMaxLoss(span(&words.next())))
+            }
+            "refuses-moves" => {
+                let (project, refuses) = (words.next(), true);
+                rig.keep_observing(
+                    format!("{verb} {project}"),
+                    Fact::RefusesMoves { project, refuses },
+                );
+            }
+            "on-stop" => {
+                let (workload, saves) = (id(&words.next()), words.span("saves"));
+                let keeps = saves
+                    .map(OnStop::Saves)
+                    .or(words.span("freezes").map(OnStop::Freezes));
+                rig.keep_observing(
+                    format!("{verb} {workload}"),
+                    Fact::OnStop { workload, keeps },
+                );
+            }
             "refuse" => rig.observe(Fact::StopRefused(id(&words.next()))),
             _ => return false,
         }

@@ -354,10 +354,10 @@ impl Script {
             let time = format!("[{}] ", at - self.epoch);
             let lead = if with_times { time.as_str() } else { "" };
             match happening {
-                Happening::Plan(plan) => {
+                Happening::Plan(plan, remarks) => {
                     self.timeline.extend(plan.timeline.iter().cloned());
                     lines.extend(
-                        narration::narrate(&plan, &self.timeline)
+                        narration::narrate(&plan, &remarks, &self.timeline)
                             .iter()
                             .map(|line| format!("{lead}{line}")),
                     );

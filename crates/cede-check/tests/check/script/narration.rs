@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Action, Decision, Entry, Grounds, Notice, Outcome, Plan, Slot, Step, StopCause, WorkloadId,
+    Action, Decision, Entry, Grounds, Notice, Outcome, Plan, Remark, Slot, Step, StopCause,
+    WorkloadId,
 };
 
 use super::words::short;
@@ -32,7 +33,7 @@ pub fn on(slots: &[Slot]) -> String {
 }
 
 /// `timeline` holds every entry so far, this plan's among them.
-pub fn narrate(plan: &Plan, timeline: &[Entry]) -> Vec<String> {
+pub fn narrate(plan: &Plan, remarks: &[Remark], timeline: &[Entry]) -> Vec<String> {
     let mut lines = Vec::new();
     for entry in &plan.timeline {
         match entry.step {
@@ -49,7 +50,15 @@ pub fn narrate(plan: &Plan, timeline: &[Entry]) -> Vec<String> {
             _ => {}
         }
     }
-    lines.extend(decisions(&plan.timeline).flat_map(|(_, decision)| decided(decision)));
+    for (entry, decision) in decisions(&plan.timeline) {
+        let moves = remarks
+            .iter()
+            .filter(|one| one.preemption == entry.preemption);
+        let moves =
+            Vec::from_iter(moves.map(|one| format!("{} is {}", short(&one.victim), one.fate)));
+        lines.extend(decided(decision, !moves.is_empty()));
+        lines.extend(moves);
+    }
     let mut deeds: Vec<_> = plan.actions.iter().map(deed).collect();
     // Starts keep the plan's order, which is that of the line.
     deeds.sort_by_key(|(rank, _, id, _)| (*rank, (*rank < START).then(|| (*id).clone())));
@@ -92,6 +101,7 @@ fn deed(action: &Action) -> (u8, &'static str, &WorkloadId, String) {
             why: StopCause::Owner,
             ..
         } => (2, "stop", " (owner)".into()),
+        Action::Stop { why, .. } if why.is_move() => (2, "stop", " (moved)".into()),
         Action::Stop {
             why: StopCause::Withdrawn { .. },
             ..
@@ -104,7 +114,8 @@ fn deed(action: &Action) -> (u8, &'static str, &WorkloadId, String) {
     (rank, verb, action.workload(), rest)
 }
 
-fn decided(decision: &Decision) -> Vec<String> {
+/// The search for moves is never exact.
+fn decided(decision: &Decision, has_moves: bool) -> Vec<String> {
     let joined =
         |parts: BTreeSet<String>, between| parts.into_iter().collect::<Vec<_>>().join(between);
     let mut lines = vec![format!(
@@ -131,7 +142,7 @@ fn decided(decision: &Decision) -> Vec<String> {
             Grounds::Sparing { .. } => ", sparing dearer work",
             _ => "",
         },
-        if decision.exact {
+        if decision.exact || has_moves {
             ""
         } else {
             ", search bounded"
