@@ -1,10 +1,8 @@
 //! Takes candidates in order until the waiter can be placed, then hands back each one that it can
 //! do without.
 //!
-//! This is the `newest-first` baseline, and the way out where the exact search does not reach:
+//! This serves the `newest-first` baseline, and is the way out where the exact search does not reach:
 //! rules between pods, and gangs too large for its tables.
-
-use std::collections::BTreeMap;
 
 use super::cover::StepBudget;
 use super::levels::Solution;
@@ -12,13 +10,13 @@ use super::offers::Load;
 use super::place;
 use super::problem::{Problem, Site};
 use crate::ledger::Seats;
-use crate::model::{Cause, Dimension, PodShape, PodTerm};
+use crate::model::{PodShape, PodTerm};
 use crate::rules::candidates::{Mask, bit};
 use crate::rules::room::{Horizon, Outlook};
 use crate::rules::victims::Level;
-use crate::world::{Amount, Share};
+use crate::world::Amount;
 
-struct Greedy<'a> {
+pub struct Greedy<'a> {
     problem: &'a Problem<'a>,
     sites: &'a [&'a Site<'a>],
     /// The sites of each candidate.
@@ -30,7 +28,7 @@ struct Greedy<'a> {
 }
 
 impl<'a> Greedy<'a> {
-    fn new(problem: &'a Problem, sites: &'a [&'a Site]) -> Self {
+    pub fn new(problem: &'a Problem, sites: &'a [&'a Site]) -> Self {
         let (sets, candidates) = (problem.demands.len(), problem.candidates.all.len());
         let mut greedy = Self {
             problem,
@@ -129,7 +127,7 @@ impl<'a> Greedy<'a> {
         Some(for_room[at])
     }
 
-    fn run(
+    pub fn run(
         &mut self,
         order: &[usize],
         steps: &mut StepBudget,
@@ -244,31 +242,4 @@ fn lacking(problem: &Problem, sites: &[&Site]) -> Mask {
         .map(bit)
         .reduce(|mask, one| mask | one)
         .unwrap_or(Mask::MAX)
-}
-
-/// Other projects' work while they are over quota, then the project's own; lower priority, then
-/// latest start.
-pub fn newest_first(problem: &Problem, sites: &[&Site]) -> Option<Solution> {
-    let candidates = &problem.candidates;
-    let mut order = Vec::from_iter(0..candidates.all.len());
-    order.sort_by_cached_key(|one| {
-        (
-            candidates[*one].opens,
-            candidates[*one].score.age,
-            candidates.juniority(*one),
-        )
-    });
-    let mut taken_from: BTreeMap<_, Amount> = BTreeMap::new();
-    let may_go = |one: usize, _: &[usize]| {
-        let holder = candidates[one].posting;
-        let taken = taken_from.entry(holder.account).or_default();
-        let usage = problem.waiter.view.usage(holder.account).total()
-            - Share::only(Dimension::Gpus, *taken);
-        let goes = candidates.is_own(holder)
-            || candidates[one].cause == Cause::Idle
-            || candidates.borrowed(holder, usage) != 0;
-        *taken += if goes { holder.share.gpus() } else { 0 };
-        goes
-    };
-    Greedy::new(problem, sites).run(&order, &mut StepBudget::new(u32::MAX), may_go)
 }

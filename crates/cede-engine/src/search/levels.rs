@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::cover::StepBudget;
 use super::offers::States;
 use super::problem::{Problem, Site};
-use super::{Found, exact, greedy};
+use super::{Found, baseline, exact, greedy};
 use crate::ledger::{NodeState, Seats};
 use crate::rules::candidates::Score;
 use crate::rules::room::{Horizon, Outlook};
@@ -52,7 +52,7 @@ impl<'a> Problem<'a> {
             return None;
         }
         if policy(view).newest_first {
-            let solution = greedy::newest_first(self, &sites)?;
+            let solution = baseline::newest_first(self, &sites)?;
             return Some(self.choice(solution, Level::first_of(Tier::Own), true));
         }
         if form.pods() > 1 {

@@ -4,6 +4,7 @@
 //! order of a lower bound on both, and ends when the next node cannot beat the best set so far. It
 //! does the same on 4 nodes as on 10,000.
 
+mod baseline;
 mod bounds;
 mod clearing;
 mod cover;
@@ -54,13 +55,12 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
     if ranking.lowest_level(pods).is_none() {
         return Found::default();
     }
-    if policy(waiter.view).newest_first {
-        // The baseline takes candidates in its order wherever they are, even on nodes that it
-        // cannot clear, and they use up what their projects have borrowed.
-        return cheapest_on(waiter, terms, &Vec::from_iter(waiter.view.nodes()));
+    let is_baseline = policy(waiter.view).newest_first;
+    if is_baseline && terms.rights.reclaims && !baseline::may_fit(waiter) {
+        return Found::default();
     }
-    // The bounds know nothing of rules between pods.
-    let mut count = if waiter.form.has_pod_rules {
+    // The bounds know nothing of rules between pods, or of the baseline's order.
+    let mut count = if waiter.form.has_pod_rules || is_baseline {
         usize::MAX
     } else {
         FIRST_NODES.saturating_add(pods.saturating_mul(2))
