@@ -82,6 +82,10 @@ impl KubeIdentity {
         }
     }
 
+    pub(crate) const fn index(&self) -> &Index {
+        &self.index
+    }
+
     async fn review(&self, token: &str, for_cede: bool) -> Result<User, Denied> {
         let kind = Kind::of("authentication.k8s.io/v1", "TokenReview");
         let audiences = for_cede.then_some([TOKEN_AUDIENCE]);

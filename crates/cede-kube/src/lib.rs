@@ -4,6 +4,7 @@
 mod api;
 mod connect;
 pub mod doctor;
+mod doubt;
 mod driver;
 mod election;
 mod error;

@@ -8,13 +8,14 @@ use crate::json::list;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// The annotations that say where and how one pod runs. A new pod has none of them.
-pub(crate) const ABOUT_ONE_RUN: [&str; 6] = [
+pub(crate) const ABOUT_ONE_RUN: [&str; 7] = [
     keys::PINNED_AT,
     keys::REPLICA,
     keys::WORKLOAD,
     keys::DRAINED,
     keys::MOVED_FROM,
     keys::REJECTED,
+    keys::DOUBTED,
 ];
 
 /// Confines a pod's `spec` to `node`. Terms are alternatives, and Kubernetes lets a gated pod only

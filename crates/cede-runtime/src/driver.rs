@@ -1,6 +1,6 @@
 //! What the loop needs from Kubernetes, or from one machine.
 
-use cede_engine::{Engine, Event, Fact, Plan, Reason, Time, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Plan, Reason, SaveRequest, Time, WorkloadId};
 
 /// A fault that ends the loop. A driver retries by itself whatever may pass.
 pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
@@ -44,6 +44,14 @@ pub trait Driver: Send + 'static {
         engine: &Engine,
         decided: &Decided,
     ) -> impl Future<Output = Result<(), DriverError>> + Send;
+
+    /// Whether a workload may hear this request yet. A program may exit as soon as it has, so a
+    /// driver first makes sure that such an ending would be [doubted](crate::doubted_until). It is
+    /// asked after each [`Self::carry_out`] until it is true; an [`Self::observe`] that returns no
+    /// events has it asked again.
+    fn may_ask(&self, _workload: &WorkloadId, _request: &SaveRequest) -> bool {
+        true
+    }
 
     /// How a workload ended, for the history. It is asked for each [`Event::Finished`] and
     /// [`Event::WorkloadGone`] that was observed, before the next [`Self::carry_out`]. With

@@ -1,11 +1,11 @@
 //! The checkpoint exchange: cede's open requests, and the reports that workloads send.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{Checkpoint, Engine, Event, Refusal, SaveRequest, Time, WorkloadId};
 use tokio::sync::oneshot;
 
-use crate::NotScheduling;
+use crate::{Driver, NotScheduling};
 
 /// What a workload tells cede.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,11 +85,15 @@ impl Receipt {
 
 /// The requests for a checkpoint that are open and have gone to the driver.
 #[derive(Clone, Debug, Default)]
-pub struct Requests(BTreeMap<WorkloadId, SaveRequest>);
+pub struct Requests {
+    open: BTreeMap<WorkloadId, SaveRequest>,
+    /// The workloads whose requests the driver does not let them hear yet.
+    withheld: BTreeSet<WorkloadId>,
+}
 
 impl Requests {
     pub fn get(&self, workload: &WorkloadId) -> Option<&SaveRequest> {
-        self.0.get(workload)
+        self.open.get(workload)
     }
 
     /// The workload whose request this event may open or close without any plan saying so.
@@ -102,26 +106,39 @@ impl Requests {
         }
     }
 
-    /// Matches the standings of `workloads`, and says whether anything changed.
+    /// Matches the standings of `workloads` and of those withheld, and says whether anything
+    /// changed.
     pub fn refresh<'a>(
         &mut self,
         engine: &Engine,
+        driver: &impl Driver,
         workloads: impl Iterator<Item = &'a WorkloadId>,
     ) -> bool {
         let mut changed = false;
+        for workload in std::mem::take(&mut self.withheld) {
+            changed |= self.match_standing(engine, driver, &workload);
+        }
         for workload in workloads {
-            let run = engine
-                .standing(workload)
-                .and_then(|standing| standing.run.as_ref());
-            let open = run
-                .filter(|run| run.stop.is_none())
-                .and_then(|run| run.save.as_ref());
-            let before = match open {
-                Some(request) => self.0.insert(workload.clone(), request.clone()),
-                None => self.0.remove(workload),
-            };
-            changed |= before.as_ref() != open;
+            changed |= self.match_standing(engine, driver, workload);
         }
         changed
+    }
+
+    fn match_standing(&mut self, engine: &Engine, driver: &impl Driver, id: &WorkloadId) -> bool {
+        let run = engine
+            .standing(id)
+            .and_then(|standing| standing.run.as_ref());
+        let mut open = run
+            .filter(|run| run.stop.is_none())
+            .and_then(|run| run.save.as_ref());
+        if open.is_some_and(|request| !driver.may_ask(id, request)) {
+            self.withheld.insert(id.clone());
+            open = None;
+        }
+        let before = match open {
+            Some(request) => self.open.insert(id.clone(), request.clone()),
+            None => self.open.remove(id),
+        };
+        before.as_ref() != open
     }
 }

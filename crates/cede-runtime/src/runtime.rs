@@ -241,8 +241,9 @@ impl Runtime {
 
         self.requests.send_if_modified(|open| {
             let first = open.is_none();
+            let changed = touched.iter().chain(&decided.plan.changed);
             open.get_or_insert_default()
-                .refresh(&engine, touched.iter().chain(&decided.plan.changed))
+                .refresh(&engine, driver, changed)
                 || first
         });
         receipts.into_iter().for_each(Receipt::send);

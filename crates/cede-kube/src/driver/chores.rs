@@ -14,6 +14,7 @@ pub enum Topic {
     Kaiwo,
     Autoscaler,
     LostPods,
+    EndedPods,
 }
 
 /// Requests about one object, made in order.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use cede_api::{TicketSpec, TicketStatus, keys};
+use cede_engine::Time;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -48,6 +49,7 @@ pub enum Errand {
         suspended: bool,
     },
     Pin(Vec<Pinning>),
+    Mark(Vec<Marking>),
     /// With `past_budgets`, a pod is deleted if a PodDisruptionBudget refuses its eviction.
     Evict {
         pods: Vec<Eviction>,
@@ -90,6 +92,14 @@ pub struct Pinning {
     pub patch: Value,
 }
 
+pub struct Marking {
+    pub path: String,
+    pub uid: String,
+    /// Until when the pod's ending is doubted. `None` takes its mark off.
+    pub until: Option<Time>,
+    pub patch: Value,
+}
+
 pub struct Eviction {
     pub path: String,
     pub uid: String,
@@ -114,6 +124,8 @@ pub enum Outcome {
     Suspended(bool),
     /// The uid and node of each pod that was pinned.
     Pinned(Vec<(String, String)>),
+    /// The uid of each pod that needs no further marking, and its [`Marking::until`].
+    Marked(Vec<(String, Option<Time>)>),
     /// By uid.
     Evicted(Vec<String>),
     Manifests(Vec<ReadPod>),
@@ -173,6 +185,10 @@ impl Errand {
                     pinned.map(Outcome::Pinned),
                 )
             }
+            Self::Mark(pods) => (
+                Attempt::Other("mark its pods"),
+                each(pods, |pod| mark(&api, pod)).await.map(Outcome::Marked),
+            ),
             Self::Evict { pods, past_budgets } => (
                 Attempt::Evict,
                 each(pods, |pod| evict(&api, pod, past_budgets))
@@ -308,6 +324,19 @@ async fn pin(
     }: Pinning,
 ) -> Result<(String, String), Failure> {
     api.merge(&path, &patch).await.map(|_| (uid, node))
+}
+
+/// A pod that cannot be marked, as when its annotations are full, is stopped all the same, or that
+/// would make it immune.
+async fn mark(api: &Api, pod: Marking) -> Result<(String, Option<Time>), Failure> {
+    match api.merge(&pod.path, &pod.patch).await {
+        Err(failure) if matches!(failure.code(), 400 | 403 | 413 | 422) => {
+            tracing::warn!(pod = pod.path, %failure, "cannot mark it, so its controller may count how it ends");
+        }
+        Err(failure) if failure.code() != 404 => return Err(failure),
+        _ => {}
+    }
+    Ok((pod.uid, pod.until))
 }
 
 async fn evict(

@@ -10,6 +10,7 @@ use super::KubeDriver;
 use super::agenda::Subject;
 use super::chores::Topic;
 use super::tickets::{FINISHED, Ticket};
+use crate::doubt::Doubt;
 use crate::translate::{Cluster, Key, Tracked, Unit};
 
 /// How long a stopped replica's standing waits for its replacement. An ordered StatefulSet's can be
@@ -114,12 +115,8 @@ impl KubeDriver {
         }
     }
 
-    fn mirror_unit(
-        &mut self,
-        Tracked { unit, handling }: &Tracked,
-        old: Option<&Unit>,
-        events: &mut Vec<Event>,
-    ) {
+    fn mirror_unit(&mut self, tracked: &Tracked, old: Option<&Unit>, events: &mut Vec<Event>) {
+        let Tracked { unit, handling } = tracked;
         let id = &unit.workload.id;
         // Kaiwo must be told of a Job that has ended, whoever ran it.
         if unit.ended.is_some() && !self.tickets.contains_key(id) && handling.kaiwo.is_none() {
@@ -190,6 +187,12 @@ impl KubeDriver {
                 ..Default::default()
             });
             return;
+        }
+        ticket.tell_of_sigterm(tracked, was_live, &mut self.facts);
+        let mut doubts = handling.doubts.values();
+        ticket.has_exited_pod = doubts.any(|doubt| matches!(doubt, Doubt::Exited(_)));
+        if !handling.doubts.is_empty() {
+            self.doubted.insert(id.clone());
         }
         if old.is_some_and(|old| old.workload != unit.workload) {
             // The engine reads this only when a workload is edited.

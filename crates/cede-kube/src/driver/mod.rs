@@ -7,6 +7,7 @@
 mod agenda;
 mod autoscaler;
 mod chores;
+mod doubts;
 mod errands;
 mod kaiwo;
 mod lost_nodes;
@@ -16,6 +17,7 @@ mod pace;
 mod pins;
 mod projects;
 pub(crate) mod saved;
+mod sigterm;
 mod steps;
 mod stops;
 mod tickets;
@@ -25,7 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cede_engine::{Action, Engine, Event, Fact, StopCause, Time, WorkloadId};
+use cede_engine::{Action, Engine, Event, Fact, SaveRequest, StopCause, Time, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit};
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -81,6 +83,10 @@ pub struct KubeDriver {
     autoscaler: Autoscaler,
     /// The workloads whose stops a PodDisruptionBudget has held back since the last tick.
     held_by_budgets: BTreeSet<WorkloadId>,
+    /// The workloads with a pod whose ending is doubted.
+    doubted: BTreeSet<WorkloadId>,
+    /// A workload may now hear its request to save, which takes a pass of the loop.
+    has_new_requests: bool,
     /// From when each failing node's pods are deleted by force. `None` while the engine has yet to
     /// hear news that may change it.
     given_up: Option<BTreeMap<String, Time>>,
@@ -118,6 +124,8 @@ impl KubeDriver {
             chores: Chores::default(),
             autoscaler: Autoscaler::new(crate::NAMESPACE),
             held_by_budgets: BTreeSet::new(),
+            doubted: BTreeSet::new(),
+            has_new_requests: false,
             given_up: None,
             exits: BTreeMap::new(),
             facts: Vec::new(),
@@ -168,7 +176,9 @@ impl KubeDriver {
                 return None;
             }
         }
-        let events = self.mirror(cluster);
+        let mut events = self.mirror(cluster);
+        self.review_doubts(cluster, has_ticked, &mut events);
+        self.remove_ended_pods(cluster);
         if has_ticked {
             self.keep_time(cluster);
         }
@@ -293,7 +303,15 @@ impl Driver for KubeDriver {
                 return Ok(events);
             }
             self.dispatch();
+            if self.has_new_requests {
+                return Ok(events);
+            }
         }
+    }
+
+    fn may_ask(&self, workload: &WorkloadId, request: &SaveRequest) -> bool {
+        let ticket = self.tickets.get(workload);
+        ticket.is_some_and(|ticket| ticket.may_hear == Some(request.asked))
     }
 
     fn take_facts(&mut self) -> Vec<Fact> {
@@ -344,6 +362,7 @@ impl Driver for KubeDriver {
             .for_each(|id| self.show(engine, id, decided.at));
         self.follow_actions(engine, decided, is_summary_due);
         self.dispatch();
+        self.has_new_requests = false;
         self.regroup = true;
         Ok(())
     }

@@ -39,6 +39,7 @@ impl KubeDriver {
             return Some(Ticket::delete(id));
         }
         let waits_for_preemptor = self.awaits_preemptor(ticket);
+        let clears_all_marks = self.have_kubelets_caught_up();
         let ticket = self.tickets.get_mut(id)?;
         let tracked = cluster.tracked(id)?;
         let unit = &tracked.unit;
@@ -52,7 +53,16 @@ impl KubeDriver {
                 self.held_by_budgets.insert(id.clone());
                 None
             }
-            _ => ticket.match_world(tracked, cluster),
+            _ if unit.ended.is_some() => None,
+            _ => {
+                let settings = &cluster.configuration.engine_settings;
+                ticket
+                    .marks(tracked, settings, clears_all_marks)
+                    .or_else(|| {
+                        self.has_new_requests |= ticket.let_hear();
+                        ticket.match_world(tracked, cluster)
+                    })
+            }
         };
         let step = step.or_else(|| match (ticket.is_current(), urgent) {
             (true, _) => None,
@@ -145,6 +155,7 @@ impl KubeDriver {
                 ticket.expected.suspended = Some((suspended, Instant::now()))
             }
             Outcome::Pinned(pods) => ticket.expected.pinned.extend(pods),
+            Outcome::Marked(pods) => ticket.expected.marked.extend(pods),
             Outcome::Evicted(uids) => ticket.expected.evicted.extend(uids),
             Outcome::Created => {
                 ticket.expected.created = Some(Instant::now());
@@ -197,11 +208,15 @@ impl KubeDriver {
 }
 
 impl Ticket {
+    /// Lets the workload hear its request to save, and says whether that is new.
+    fn let_hear(&mut self) -> bool {
+        let request = self.standing.run.as_ref().and_then(|run| run.save.as_ref());
+        let asked = request.map(|request| request.asked);
+        std::mem::replace(&mut self.may_hear, asked) != asked && asked.is_some()
+    }
+
     fn match_world(&mut self, tracked: &Tracked, cluster: &Cluster) -> Option<Errand> {
         let unit = &tracked.unit;
-        if unit.ended.is_some() {
-            return None;
-        }
         let is_stopping = self.stop().is_some();
         let expected = &mut self.expected;
         let pods: HashMap<_, _> = unit.pods.iter().map(|pod| (&pod.uid, pod)).collect();
@@ -211,6 +226,10 @@ impl Ticket {
         if expected.pinned.is_empty() {
             // An emptied `BTreeMap` keeps memory, and `clear` frees it.
             expected.pinned.clear();
+        }
+        expected.marked.retain(|uid, _| pods.contains_key(uid));
+        if expected.marked.is_empty() {
+            expected.marked.clear();
         }
         expected.evicted.retain(|uid| pods.contains_key(uid));
         if !is_stopping {

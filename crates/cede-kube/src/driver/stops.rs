@@ -39,14 +39,17 @@ impl Ticket {
             return Some(Errand::ReadManifests(unread));
         }
 
-        let capped_grace = (unit.workload.grace > longest_grace).then_some(longest_grace.0 / 1000);
+        // A pod from before its workload declared a save on SIGTERM has too short a grace of its own.
+        let is_ours_to_say = unit.workload.grace > longest_grace || self.told_on_stop.is_some();
+        let grace =
+            is_ours_to_say.then(|| unit.workload.grace.min(longest_grace).0.max(1000) / 1000);
         let eviction = |pod: &Member| Eviction {
             path: path(pod),
             uid: pod.uid.clone(),
             request: json!({
                 "apiVersion": "policy/v1", "kind": "Eviction",
                 "metadata": {"name": pod.name, "annotations": {keys::WORKLOAD: unit.workload.id}},
-                "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": capped_grace},
+                "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace},
             }),
         };
         let pods: Vec<_> = doomed()
@@ -78,6 +81,8 @@ impl Ticket {
 
     fn goes_past_budgets(&self, id: &WorkloadId) -> bool {
         self.stop().is_some_and(|stop| match &stop.why {
+            // The budget still counts a pod that serves nobody, and the run cannot go on without it.
+            _ if self.has_exited_pod => true,
             StopCause::Preempted { preemption, .. } if !stop.why.ignores_disruption_budgets() => {
                 self.overrides
                     .get(preemption)

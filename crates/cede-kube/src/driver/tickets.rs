@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
 use cede_engine::{
-    Engine, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
+    Engine, OnStop, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
     WorkloadId,
 };
 use serde_json::{Value, json};
@@ -33,6 +33,16 @@ pub struct Ticket {
     pub live: bool,
     /// The engine was last told that a pod of it waits at the gate.
     pub told_gated: bool,
+    /// What the engine was last told of how it keeps its work.
+    pub told_on_stop: Option<OnStop>,
+    /// The time of the request, or else of the run, whose doubted ending the engine has heard of.
+    pub told_ending: Option<Time>,
+    /// The time of the request that it may hear, now that this is stored and its pods are marked.
+    pub may_hear: Option<Time>,
+    /// A pod of it has exited under a mark, and still shows as running.
+    pub has_exited_pod: bool,
+    /// The uids of the pods that have ended cleanly on the SIGTERM of the stop that is under way.
+    pub saved_on_sigterm: BTreeSet<String>,
     /// A plan has seen it since it last changed, so its standing says what its pods should do.
     pub planned: bool,
     /// Its workload is gone. A replica's standing is kept for its replacement until then.
@@ -68,6 +78,8 @@ pub struct Expected {
     pub suspended: Option<(bool, Instant)>,
     /// Nodes by the uid of the pod.
     pub pinned: BTreeMap<String, String>,
+    /// By the uid of the pod, the time in the mark that this leader last wrote. `None` took it off.
+    pub marked: BTreeMap<String, Option<Time>>,
     pub evicted: BTreeSet<String>,
     /// The pods whose manifests have been read for this stop.
     pub read: BTreeSet<String>,
@@ -256,6 +268,9 @@ impl KubeDriver {
             ticket.status = Arc::new(status);
         }
         ticket.standing.clone_from(standing);
+        if stop.is_none() {
+            ticket.saved_on_sigterm.clear();
+        }
         self.autoscaler.note_standing(id);
         ticket.planned = true;
         ticket.overrides = overrides;

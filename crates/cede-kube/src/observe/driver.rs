@@ -93,13 +93,20 @@ impl ShadowDriver {
         let changes = cluster.take_changes();
         // A rejection sets its node aside in the shadow too, but lost nodes are not played out.
         let facts = cluster.take_facts().into_iter();
+        let is_of_lost_nodes = |fact: &Fact| {
+            matches!(
+                fact,
+                Fact::Silent { .. } | Fact::LostAfter(_) | Fact::ForceAfter(_)
+            )
+        };
         self.facts
-            .extend(facts.filter(|fact| matches!(fact, Fact::PodRejected { .. })));
+            .extend(facts.filter(|fact| !is_of_lost_nodes(fact)));
         let lacks_owner = |unit: &Unit| {
             self.controllers
                 .is_awaited_by(&unit.root.key, &cluster, &self.watches)
         };
         let mut events = self.shadow.mirror(changes, &cluster, lacks_owner);
+        self.facts.append(&mut self.shadow.facts);
         if !self.begun {
             events.extend(cluster.configuration.stored());
         }
@@ -188,6 +195,7 @@ impl Driver for ShadowDriver {
         journal::log(decided);
         self.consequences
             .extend(self.shadow.follow(engine, &decided.plan.changed));
+        self.facts.append(&mut self.shadow.facts);
         self.saves.follow(engine, &decided.plan.actions);
         self.readings.follow(engine, &decided.plan.changed);
         Ok(())

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::keys;
-use cede_engine::{Engine, Event, Pod, PodState, Presence, Standing, Workload, WorkloadId};
+use cede_engine::{
+    Engine, Event, Fact, Fate, OnStop, Pod, PodState, Presence, Standing, Workload, WorkloadId,
+};
 
 use crate::translate::{Changes, Cluster, Control, Unit};
 
@@ -12,6 +14,7 @@ use crate::translate::{Changes, Cluster, Control, Unit};
 struct Told {
     workload: Workload,
     presence: Presence,
+    on_stop: Option<OnStop>,
     /// Tells it from a later workload, or a later pod of a replica, with the same id.
     identity: (String, Option<(u32, u32)>),
 }
@@ -26,6 +29,8 @@ pub(super) struct Shadow {
     deferred: BTreeSet<WorkloadId>,
     /// Workloads whose pods the next plan may move without changing their standing.
     unsettled: BTreeSet<WorkloadId>,
+    /// For the engine to hear before the events that were returned last.
+    pub facts: Vec<Fact>,
 }
 
 impl Shadow {
@@ -53,7 +58,7 @@ impl Shadow {
             } else if !self.told.contains_key(&id) && lacks_owner(unit) {
                 self.deferred.insert(id);
             } else {
-                self.tell(unit, &mut events);
+                self.tell(unit, cluster.on_stop(&id), &mut events);
             }
         }
         if !self
@@ -67,12 +72,19 @@ impl Shadow {
         events
     }
 
-    fn tell(&mut self, unit: &Unit, events: &mut Vec<Event>) {
+    fn tell(&mut self, unit: &Unit, on_stop: Option<OnStop>, events: &mut Vec<Event>) {
         let mut workload = unit.workload.clone();
         workload.suspended_by_owner |= is_paused(unit);
         let (id, identity) = (workload.id.clone(), (unit.identity.clone(), unit.replica));
+        let told = self.told.get(&id);
+        let is_new = told.is_none_or(|told| told.identity != identity);
+        if on_stop != told.and_then(|told| told.on_stop) || (is_new && on_stop.is_some()) {
+            let (workload, keeps) = (id.clone(), on_stop);
+            self.facts.push(Fact::OnStop { workload, keeps });
+        }
         match self.told.get_mut(&id) {
-            Some(told) if told.identity == identity => {
+            Some(told) if !is_new => {
+                told.on_stop = on_stop;
                 if told.workload != workload {
                     told.workload = workload.clone();
                     events.push(Event::Workload(workload));
@@ -98,6 +110,7 @@ impl Shadow {
             Told {
                 workload,
                 presence,
+                on_stop,
                 identity,
             },
         );
@@ -116,6 +129,11 @@ impl Shadow {
             };
             let presence = presence_of(&told.workload, standing);
             if presence != told.presence {
+                // It is taken to save on SIGTERM as it says that it would.
+                if presence.pods.is_empty() && told.on_stop.is_some() {
+                    let (workload, fate) = (id.clone(), Fate::SavedOnSigterm);
+                    self.facts.push(Fact::Stopped { workload, fate });
+                }
                 told.presence = presence.clone();
                 events.push(Event::Presence(id, presence));
             }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Action, Effort, Engine, Event, Precedence, Standing, Step, Time, WorkloadId};
+use cede_engine::{
+    Action, Effort, Engine, Event, Fact, Precedence, Standing, Step, Time, WorkloadId,
+};
 use serde::Serialize;
 
 use crate::translate::Cluster;
@@ -87,6 +89,10 @@ fn decide_once(
     let units = || cluster.units().filter(|unit| unit.ended.is_none());
     for unit in units() {
         let id = &unit.workload.id;
+        if let Some(keeps) = cluster.on_stop(id) {
+            let (workload, keeps) = (id.clone(), Some(keeps));
+            engine.observe(now, Fact::OnStop { workload, keeps });
+        }
         engine.apply(now, Event::Workload(unit.workload.clone()));
         if let Some(standing) = standings.get(id) {
             engine.apply(now, Event::Restore(id.clone(), standing.clone()));

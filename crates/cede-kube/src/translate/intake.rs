@@ -13,9 +13,10 @@ use super::configuration::{self, Written};
 use super::meta::{Key, Meta, in_namespace};
 use super::objects::Objects;
 use super::owners::{KAIWO, Owner};
-use super::pod::Pod;
+use super::pod::{Pod, Terminating};
 use super::volumes::{Claim, StorageClass, Volume};
 use super::{Cluster, budgets, grouping, nodes};
+use crate::doubt::Doubt;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
@@ -177,9 +178,15 @@ impl Cluster {
             return;
         }
         self.terminating.remove(key);
+        self.ended_unseen.remove(key);
         if let Some(pod) = &pod {
             if pod.leaving() && !pod.finished() {
                 self.terminating.insert(key.clone());
+                if pod.doubt().is_some_and(Doubt::has_ended)
+                    && let Some(Terminating { key, uid, .. }) = pod.terminating()
+                {
+                    self.ended_unseen.insert(key, uid);
+                }
             }
             self.note_rejection(pod);
             let evidence = self.objects.admission.toleration_plugin;

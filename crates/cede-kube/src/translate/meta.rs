@@ -104,6 +104,19 @@ pub(super) struct Meta {
     pub deleted: Option<Time>,
 }
 
+/// One object in a chain of owners: what it declares, and what is above it.
+pub(crate) struct Link {
+    pub annotations: Labels,
+    pub controller: Option<Handle>,
+}
+
+impl Link {
+    /// `None` if its metadata cannot be read.
+    pub fn of(object: &Value) -> Option<Self> {
+        Meta::read(object).ok().as_ref().map(Meta::link)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Written {
@@ -177,6 +190,13 @@ impl Meta {
         Layer {
             labels: Some(&self.labels),
             annotations: Some(&self.annotations),
+        }
+    }
+
+    pub fn link(&self) -> Link {
+        Link {
+            annotations: self.annotations.clone(),
+            controller: self.controller.clone(),
         }
     }
 

@@ -32,7 +32,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cede_api::{LostNodesSpec, WorkloadKind, keys};
-use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
+use cede_engine::{
+    DisruptionBudget, Event, Fact, OnStop, OutsidePod, Precedence, Time, WorkloadId,
+};
 use serde_json::Value;
 
 use admission::quotas::{Allowance, Shares};
@@ -49,8 +51,9 @@ pub(crate) use groups::Groups;
 use labelled::Labelled;
 use meta::text;
 pub use meta::{Handle, Key};
-pub(crate) use meta::{at, field, items};
+pub(crate) use meta::{Link, at, field, items};
 pub(crate) use nodes::{KEEPING, KEPT_BY_CEDE, NodeFacts};
+pub(crate) use objects::LONGEST_CHAIN;
 use objects::Objects;
 pub(crate) use operators::ray;
 pub(crate) use owners::NOTEBOOK_STOPPED;
@@ -60,8 +63,8 @@ pub use pod::{Exporter, PodFacts, is_system_class};
 pub(crate) use pod::{Terminating, is_tainted_off};
 use rejections::Rejections;
 use tallies::Tallies;
-pub(crate) use unit::Tracked;
 pub use unit::{Control, Member, Unit, ticket_name};
+pub(crate) use unit::{Handling, Tracked};
 
 pub struct Cluster {
     kinds: Vec<WorkloadKind>,
@@ -100,6 +103,9 @@ pub struct Cluster {
     /// objects name.
     pub(crate) stale_trials: StaleTrials,
     pub(crate) kaiwo_queues: BTreeSet<(String, Option<String>)>,
+    /// For the driver to take and remove: the deleted pods whose endings are only in their marks,
+    /// each with its uid.
+    pub(crate) ended_unseen: BTreeMap<Key, String>,
     /// `companions` or `nodes` has changed since the driver last reset this.
     pub(crate) companions_changed: bool,
     /// Which of them have. `None` until the driver first takes these, so that they do not pile up
@@ -175,6 +181,7 @@ impl Cluster {
             precedences: BTreeMap::new(),
             stale_trials: StaleTrials::default(),
             kaiwo_queues: BTreeSet::new(),
+            ended_unseen: BTreeMap::new(),
             companions_changed: false,
             marks: None,
             dirty: BTreeSet::new(),
@@ -238,6 +245,11 @@ impl Cluster {
         self.units.get(id).map(Box::as_ref)
     }
 
+    /// How a workload declares that it keeps its work when it is stopped.
+    pub(crate) fn on_stop(&self, id: &WorkloadId) -> Option<OnStop> {
+        self.tracked(id)?.handling.on_stop
+    }
+
     /// The pods in projects that are being deleted and still hold room on a node.
     pub(crate) fn terminating(&self) -> impl Iterator<Item = Terminating> {
         let in_projects = self
@@ -245,6 +257,11 @@ impl Cluster {
             .iter()
             .filter(|key| self.is_in_project(&key.namespace));
         in_projects.filter_map(|key| self.objects.pods.get(key)?.terminating())
+    }
+
+    pub(crate) fn link_of(&self, owner: &Handle) -> Option<Link> {
+        let meta = &self.objects.owners.get(&owner.key)?.meta;
+        (meta.handle.uid == owner.uid).then(|| meta.link())
     }
 
     /// A namespace's `cede.dev/project` label. `None` if there is no such namespace.

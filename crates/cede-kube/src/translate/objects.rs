@@ -14,7 +14,7 @@ use super::pod::Pod;
 use super::volumes::{Source, Volumes};
 
 /// Owner references can be made to form a ring.
-const LONGEST_CHAIN: usize = 8;
+pub(crate) const LONGEST_CHAIN: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Objects {

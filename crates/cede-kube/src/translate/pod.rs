@@ -12,6 +12,7 @@ use super::meta::{Key, Meta, field, holds, items, text, time};
 use super::rejections::{self, Rejection};
 use super::selectors::unpin;
 use super::unit::Member;
+use crate::doubt::Doubt;
 
 /// The classes that every cluster has for its own components, with their values.
 pub(super) const SYSTEM_CLASSES: [(&str, i32); 2] = [
@@ -214,6 +215,10 @@ impl Pod {
             why,
             at: start_time.unwrap_or_else(|| self.placed_at()),
         })
+    }
+
+    pub fn doubt(&self) -> Option<Doubt> {
+        Doubt::read(self.meta().annotation(keys::DOUBTED)?)
     }
 
     fn placed_at(&self) -> Time {

@@ -1,9 +1,12 @@
 //! One workload as the driver needs it: what the engine is told, and what to act on.
 
-use cede_engine::{Presence, Time, Workload, WorkloadId};
+use std::collections::BTreeMap;
+
+use cede_engine::{OnStop, Presence, Time, Workload, WorkloadId};
 
 use super::admission::quotas::Uncreated;
 use super::{Handle, Key};
+use crate::doubt::Doubt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unit {
@@ -64,6 +67,10 @@ pub(crate) struct Handling {
     pub is_pod_group: bool,
     /// For its pods' [`cede_api::keys::INHERITED`].
     pub inherited: Option<String>,
+    /// How it declares that it keeps its work when it is stopped.
+    pub on_stop: Option<OnStop>,
+    /// The marks on its pods, by uid.
+    pub doubts: BTreeMap<String, Doubt>,
     /// What its owner should know about its manifest.
     pub warning: Option<String>,
     pub kaiwo: Option<Box<KaiwoChild>>,

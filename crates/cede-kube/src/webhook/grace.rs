@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Judge;
 use super::review::{Request, Verdict};
+use crate::api::longest_grace;
 use crate::json::{annotation, text};
 use crate::kinds::Kind;
 use crate::translate::{Cluster, is_system_class, ticket_name};
@@ -21,7 +22,7 @@ pub(super) const CONDITION: &str = "!has(oldObject.metadata.deletionTimestamp) &
 impl Judge {
     /// Never refuses a deletion.
     pub(super) async fn deletion(&self, request: &Request) -> Verdict {
-        let (pod, cap) = (&request.old_object, self.rules().longest_grace);
+        let (pod, cap) = (&request.old_object, longest_grace(&self.rules().settings));
         let asked = request.options["gracePeriodSeconds"].as_i64();
         let grace = Span::secs(
             asked

@@ -2,6 +2,7 @@
 
 mod certificate;
 mod configuration;
+mod endings;
 mod evictions;
 mod gangs;
 mod grace;
@@ -9,6 +10,7 @@ mod pods;
 mod registration;
 mod rejections;
 mod review;
+mod sigterm;
 mod stamps;
 mod workloads;
 
@@ -20,7 +22,7 @@ use std::time::Duration;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use cede_api::{SettingsSpecV2, WorkloadKind};
-use cede_engine::Span;
+use cede_engine::Settings;
 use cede_runtime::{Handle, User};
 use futures::StreamExt;
 use futures::future::BoxFuture;
@@ -72,7 +74,7 @@ struct Judge {
 struct Rules {
     kinds: Vec<WorkloadKind>,
     allows_resource_claims: bool,
-    longest_grace: Span,
+    settings: Settings,
 }
 
 impl From<SettingsSpecV2> for Rules {
@@ -80,7 +82,7 @@ impl From<SettingsSpecV2> for Rules {
         Self {
             kinds: spec.kinds(),
             allows_resource_claims: spec.allow_resource_claims == Some(true),
-            longest_grace: crate::api::longest_grace(&spec.to_settings().unwrap_or_default()),
+            settings: spec.to_settings().unwrap_or_default(),
         }
     }
 }

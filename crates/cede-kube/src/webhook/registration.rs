@@ -17,6 +17,7 @@ pub(super) const OWNERS: &str = "owners";
 pub(super) const PODS: &str = "pods";
 pub(super) const POD_EDITS: &str = "pod-edits";
 pub(super) const REJECTIONS: &str = "rejections";
+pub(super) const ENDINGS: &str = "endings";
 pub(super) const EVICTIONS: &str = "evictions";
 pub(super) const DELETIONS: &str = "deletions";
 pub(super) const OVERRIDES: &str = "overrides";
@@ -230,8 +231,14 @@ impl Registration {
         let rejections = self.in_projects(
             "rejected-pods",
             REJECTIONS,
-            statuses,
+            statuses.clone(),
             &[&super::rejections::condition()],
+        );
+        let endings = self.in_projects(
+            "stopping-pods",
+            ENDINGS,
+            statuses,
+            &[&super::endings::condition()],
         );
         let own = |plural, operations| vec![rule(GROUP, "*", &[plural], operations)];
         let overrides = self.hook(
@@ -254,7 +261,9 @@ impl Registration {
         );
         probe["objectSelector"] =
             json!({"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]});
-        vec![owners, pods, rejections, overrides, inquiries, probe]
+        vec![
+            owners, pods, rejections, endings, overrides, inquiries, probe,
+        ]
     }
 
     fn validating(&self) -> Vec<Value> {

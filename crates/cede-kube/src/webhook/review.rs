@@ -89,6 +89,7 @@ async fn review(
         hooks::PODS => judge.new_pod(&request).await,
         hooks::POD_EDITS => judge.edited_pod(&request).await,
         hooks::REJECTIONS => super::rejections::hold_back(&request),
+        hooks::ENDINGS => super::endings::hold_back(&request),
         hooks::EVICTIONS => judge.eviction(&request).await,
         hooks::OVERRIDES => judge.sign(&request),
         hooks::INQUIRIES if request.dry_run => {

@@ -194,6 +194,8 @@ impl Judge {
         }
         let url = self.url_for(&pod["spec"]).await;
         pods::admit(&mut pod, self.native_priority, &url);
+        self.give_grace_to_save(&mut pod, &request.namespace)
+            .await?;
         if controller(&pod).is_none() && !self.is_own(request) {
             check_plain_pod(&pod)?;
         }

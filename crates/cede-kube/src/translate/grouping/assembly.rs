@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use cede_api::{Declared, keys, label_is, parse_time};
-use cede_engine::{Labels, PodSet, PodShape, PodTerm, Presence, Workload, WorkloadId};
+use cede_engine::{Labels, OnStop, PodSet, PodShape, PodTerm, Presence, Workload, WorkloadId};
+use cede_runtime::grace_to_save;
 use serde_json::json;
 
 use super::Grouping;
@@ -31,6 +32,10 @@ impl Tracked {
     pub(super) fn add_pod(&mut self, pod: &Pod, set: usize) {
         self.unit.pods.push(pod.member(set));
         self.unit.presence.pods.extend(pod.present(set));
+        if let Some(doubt) = pod.doubt() {
+            let uid = pod.meta().handle.uid.clone();
+            self.handling.doubts.insert(uid, doubt);
+        }
     }
 }
 
@@ -82,13 +87,13 @@ impl<'a> Grouping<'a> {
         above.extend(&inherited);
         let owners = || above.iter().copied().chain([own]);
         let layers = || owners().chain(below.iter().map(|pod| &pod.meta));
+        let written: Vec<_> = layers().map(Meta::layer).collect();
         let Declared {
             mut declarations,
             faults,
-        } = Declared::read(
-            &layers().map(Meta::layer).collect::<Vec<_>>(),
-            Declared::ANY_TIME,
-        );
+        } = Declared::read(&written, Declared::ANY_TIME);
+        let saves = Declared::saves_on_sigterm(&written);
+        let settings = &self.cluster.configuration.engine_settings;
         declarations.pod_class = below.iter().find_map(|pod| pod.class()).map(Into::into);
         if below.len() > 1 {
             // On one of several pod sets, Kueue's key is about that set alone.
@@ -123,6 +128,7 @@ impl<'a> Grouping<'a> {
             grace: below
                 .iter()
                 .map(|pod| pod.grace())
+                .chain(saves.map(|takes| grace_to_save(takes, settings)))
                 .max()
                 .unwrap_or_default(),
             suspended_by_owner: marked().any(is_suspended_by_owner),
@@ -133,6 +139,7 @@ impl<'a> Grouping<'a> {
         let handling = Handling {
             is_malformed: workload.fault.is_some(),
             inherited: to_inherit(owners().filter(|meta| !is_pod(meta))),
+            on_stop: saves.map(OnStop::Saves),
             kaiwo: owners().find_map(kaiwo_child),
             notebook: owners().find(|meta| is_notebook(meta.key())).map(|meta| {
                 Box::new(Notebook {
@@ -320,8 +327,7 @@ fn kaiwo_child(meta: &Meta) -> Option<Box<KaiwoChild>> {
 /// The value of [`keys::INHERITED`] for the pods below these owners, the top-most first.
 fn to_inherit<'m>(owners: impl DoubleEndedIterator<Item = &'m Meta>) -> Option<String> {
     let is_inherited = |key: &str| {
-        key == keys::SUBMITTED_BY
-            || (keys::DECLARATIONS.contains(&key) && key != keys::LAST_CHECKPOINT)
+        key == keys::SUBMITTED_BY || (keys::is_declaration(key) && key != keys::LAST_CHECKPOINT)
     };
     let (mut labels, mut annotations) = (Labels::new(), Labels::new());
     for meta in owners.rev() {

@@ -10,11 +10,25 @@ use super::requests::Amounts;
 use super::script::{Kubelet, Pods, Rules, Stop};
 use super::status::{self, Facts, KILLED};
 
+/// How soon an ending that the API server has not stored is reported again. A real kubelet takes ten
+/// seconds.
+const REPEAT_AFTER: Duration = Duration::from_millis(500);
+
 /// Something to tell the API server about a pod.
 pub struct Report {
     pub path: String,
     pub uid: String,
     pub change: Change,
+}
+
+impl Report {
+    pub fn is_of_an_ending(&self) -> bool {
+        matches!(&self.change, Change::Status(status) if is_terminal(status))
+    }
+}
+
+fn is_terminal(status: &Value) -> bool {
+    matches!(text(&status["phase"]), "Succeeded" | "Failed")
 }
 
 pub enum Change {
@@ -45,8 +59,15 @@ struct Pod {
     stage: Stage,
     /// The status that was last reported.
     reported: Value,
+    reported_at: Instant,
     deletion: Option<Deletion>,
     exits_with: Option<i32>,
+}
+
+impl Pod {
+    fn is_stored_as_ended(&self) -> bool {
+        is_terminal(&self.object["status"])
+    }
 }
 
 /// The first that the kubelet saw. A real one ignores a shorter grace that comes once it has begun
@@ -76,6 +97,7 @@ impl Fleet {
             requests: Amounts::default(),
             stage: Stage::Bound,
             reported: object["status"].clone(),
+            reported_at: Instant::now(),
             deletion: None,
             exits_with: None,
         });
@@ -90,13 +112,11 @@ impl Fleet {
                 grace,
             });
         }
-        if pod.stage != Stage::Removed
-            && matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed")
-        {
-            pod.stage = Stage::Ended;
-        }
         pod.requests = Amounts::requested_by(&object);
         pod.object = object;
+        if pod.stage != Stage::Removed && pod.is_stored_as_ended() {
+            pod.stage = Stage::Ended;
+        }
         self.advance(&uid)
     }
 
@@ -119,7 +139,7 @@ impl Fleet {
         let unsettled = self.pods.iter().filter(|(_, pod)| match pod.stage {
             Stage::Bound | Stage::WaitingForImage => true,
             Stage::Running => pod.deletion.is_some() || pod.exits_with.is_some(),
-            Stage::Ended => pod.deletion.is_some(),
+            Stage::Ended => pod.deletion.is_some() || !pod.is_stored_as_ended(),
             Stage::Removed => false,
         });
         let uids: Vec<String> = unsettled.map(|(uid, _)| uid.clone()).collect();
@@ -141,6 +161,10 @@ impl Fleet {
             address: &machine.address,
         };
         let (stage, change) = match (pod.stage, pod.deletion) {
+            // A kubelet removes no pod whose ending is not stored.
+            (Stage::Ended, _) if !pod.is_stored_as_ended() => {
+                (pod.reported_at.elapsed() >= REPEAT_AFTER).then(|| ended(pod.reported.clone()))?
+            }
             (Stage::Removed, _) | (Stage::Ended, None) => return None,
             (Stage::Ended, Some(_)) => (Stage::Removed, Change::Remove),
             (Stage::Running, _) => ended(facts.exited(self.exit_code(pod)?)),
@@ -171,7 +195,7 @@ impl Fleet {
         let pod = self.pods.get_mut(uid)?;
         pod.stage = stage;
         if let Change::Status(status) = &change {
-            pod.reported = status.clone();
+            (pod.reported, pod.reported_at) = (status.clone(), Instant::now());
         }
         Some(Report {
             path,

@@ -113,6 +113,12 @@ fn write_reports(api: &Api, link: &Weak<Link>, queue: &Receiver<Report>) {
     for report in queue {
         while link.strong_count() > 0 {
             match write(api, &report) {
+                // An ending is reported again by itself, and must not hold up other pods' reports.
+                Err(ApiError::Refused { message, .. })
+                    if message.contains("need-cede-running") && report.is_of_an_ending() =>
+                {
+                    break;
+                }
                 Err(error) if error.is_temporary() => thread::sleep(RETRY),
                 Err(error) if !error.is_not_found() => {
                     eprintln!("stand-in kubelet, {}: {error:?}", report.path);

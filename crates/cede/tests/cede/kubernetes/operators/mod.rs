@@ -32,6 +32,7 @@ fn training_jobs_and_jobsets_run_as_gangs_that_hold_only_what_they_will_run() {
     };
     add_rack(&stage, "r1", ["n1", "n2"]);
     training::each_kind_starts_stops_and_resumes_whole(&stage);
+    training::a_job_whose_pods_exit_on_the_request_to_save_has_not_succeeded(&stage);
     training::no_pod_starts_before_all_exist(&stage);
     jobset::pods_with_affinity_to_their_own_set_start_together(&stage);
     jobset::a_budget_selects_pods_by_the_label_of_their_set(&stage);

@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use super::stage::{
-    Operator, Stage, batch_template, holds, is_running, labelled, low, name, near, object, pod_from,
+    Operator, Stage, annotated, batch_template, holds, is_running, labelled, low, name, near,
+    object, pod_from,
 };
-use crate::harness::{Pods, text, wait_until};
+use crate::harness::{Job, Pods, text, wait_until};
 use crate::kubernetes::merged;
+use crate::kubernetes::program::Program;
 
 pub const OPERATORS: &[Operator] = &[
     ("PyTorchJob", operate),
@@ -181,5 +183,30 @@ pub fn no_pod_starts_before_all_exist(stage: &Stage) {
         "cede.dev/admission"
     );
     stage.until_running(&Pods::labelled(JOB_NAME, "halting"), 2);
+    stage.clear(&[&job]);
+}
+
+pub fn a_job_whose_pods_exit_on_the_request_to_save_has_not_succeeded(stage: &Stage) {
+    let job = job("PyTorchJob", "saver", &[("Master", 1, 1), ("Worker", 1, 1)]);
+    let job = stage.submit(annotated(job, &json!({"cede.dev/checkpoint-time": "0s"})));
+    let (id, pods) = ("pytorchjob/saver", Pods::labelled(JOB_NAME, "saver"));
+    stage.until_running(&pods, 2);
+    stage.until_phase(id, "Running");
+    let ranks = Program::all_in(stage, &pods, 2);
+    stage.create(Job::new("a/urgent").gpus(1).priority("high"));
+    ranks[0].await_request(stage);
+    for rank in &ranks {
+        rank.exit(stage, 0);
+    }
+    for rank in &ranks {
+        wait_until("cede has heard of its end", || {
+            rank.mark(stage) == "exited 0"
+        });
+        assert_eq!(rank.stored(stage)["status"]["phase"], "Running");
+    }
+    stage.until_phase("job/urgent", "Running");
+    stage.relent();
+    stage.until_running(&pods, 2);
+    assert!(!holds(&stage.read("PyTorchJob", "saver"), "Succeeded"));
     stage.clear(&[&job]);
 }
