@@ -53,6 +53,12 @@ pub trait Driver: Send + 'static {
         true
     }
 
+    /// Whether a workload may hear the answer to its report yet. A program may exit as soon as it
+    /// has. It is asked as [`Self::may_ask`] is, until the program gives up waiting.
+    fn may_answer(&self, _workload: &WorkloadId) -> bool {
+        true
+    }
+
     /// How a workload ended, for the history. It is asked for each [`Event::Finished`] and
     /// [`Event::WorkloadGone`] that was observed, before the next [`Self::carry_out`]. With
     /// `None`, the history says only what the event shows.

@@ -40,8 +40,10 @@ pub struct Submission {
     pub reply: oneshot::Sender<Result<(), Refusal>>,
 }
 
-/// The engine's answer, kept back until the plan that holds the report has gone to the driver.
+/// The engine's answer, kept back until the plan that holds the report has gone to the driver, and
+/// the driver lets it go.
 pub struct Receipt {
+    workload: WorkloadId,
     answer: Result<(), Refusal>,
     reply: oneshot::Sender<Result<(), Refusal>>,
 }
@@ -70,6 +72,7 @@ impl Submission {
             Report::Restore { step } => engine.report_restore(now, &self.workload, step),
         };
         Some(Receipt {
+            workload: self.workload,
             answer,
             reply: self.reply,
         })
@@ -77,9 +80,14 @@ impl Submission {
 }
 
 impl Receipt {
-    pub fn send(self) {
+    /// Returns itself while it must still be kept back.
+    pub fn try_send(self, driver: &impl Driver) -> Option<Self> {
+        if !self.reply.is_closed() && !driver.may_answer(&self.workload) {
+            return Some(self);
+        }
         // The sender may have hung up meanwhile.
         let _ = self.reply.send(self.answer);
+        None
     }
 }
 

@@ -142,7 +142,8 @@ impl Handle {
             .ok_or(NotScheduling)
     }
 
-    /// Returns once the plan that holds the report has gone to the driver.
+    /// Returns once the plan that holds the report has gone to the driver, and the driver lets
+    /// the workload hear the answer.
     pub async fn report(&self, workload: WorkloadId, report: Report) -> Result<(), ReportError> {
         if !self.is_scheduling() {
             return Err(NotScheduling.into());

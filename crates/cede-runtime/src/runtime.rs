@@ -33,6 +33,8 @@ pub struct Runtime {
     handle: Handle,
     requests: watch::Sender<Option<Requests>>,
     reports: mpsc::Receiver<Submission>,
+    /// The answers that the driver keeps back.
+    receipts: Vec<Receipt>,
     fed: mpsc::Receiver<Vec<Event>>,
     passes: watch::Sender<()>,
 }
@@ -102,6 +104,7 @@ impl Runtime {
             handle,
             requests,
             reports,
+            receipts: Vec::new(),
             fed,
             passes,
         }
@@ -137,6 +140,7 @@ impl Runtime {
         self.passes.send_replace(());
         // Dropping a report tells its sender to try again.
         while self.reports.try_recv().is_ok() {}
+        self.receipts.clear();
         while self.fed.try_recv().is_ok() {}
         *self
             .handle
@@ -246,7 +250,8 @@ impl Runtime {
                 .refresh(&engine, driver, changed)
                 || first
         });
-        receipts.into_iter().for_each(Receipt::send);
+        let unsent = self.receipts.drain(..).chain(receipts);
+        self.receipts = unsent.filter_map(|one| one.try_send(driver)).collect();
         self.passes.send_replace(());
         let owed = engine
             .owes_reasons()

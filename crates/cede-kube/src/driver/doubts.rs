@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use cede_api::keys;
-use cede_engine::{Event, Fact, Settings, Span, Time, WorkloadId};
+use cede_engine::{Event, Fact, Settings, Span, Stop, Time, WorkloadId};
 use cede_runtime::doubted_until;
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use super::errands::{Errand, Marking};
 use super::tickets::Ticket;
 use crate::doubt::Doubt;
 use crate::kinds::Kind;
-use crate::translate::{Cluster, Handling, Member, Tracked};
+use crate::translate::{Cluster, Control, Handling, Member, Tracked, Unit, is_job};
 
 /// A kubelet that could not report an ending while cede was down tries again every ten seconds. An
 /// earlier leader's marks stay for this long, so that they are still there when it does.
@@ -27,6 +27,26 @@ impl KubeDriver {
     pub(super) fn have_kubelets_caught_up(&self) -> bool {
         self.synced
             .is_some_and(|at| at.elapsed() >= KUBELETS_CATCH_UP)
+    }
+
+    /// Whether a run has saved on request and its operator has yet to be told to suspend it. An
+    /// operator may learn of an ending where no mark hides it, as KubeRay does from Ray itself.
+    pub(super) fn operator_awaits_suspension(&self, id: &WorkloadId) -> bool {
+        let has_saved = |stop: &Stop| stop.asked.is_some() && !stop.save_timed_out;
+        let ticket = self.tickets.get(id);
+        let runs_on = |unit: &Unit| {
+            let is_suspended = !matches!(
+                unit.control,
+                Control::Suspend {
+                    suspended: false,
+                    ..
+                }
+            );
+            !is_suspended && !is_job(&unit.root.key)
+        };
+        ticket.is_some_and(|ticket| ticket.live && ticket.stop().is_some_and(has_saved))
+            && !self.held_by_budgets.contains(id)
+            && self.index.lock().unit(id).is_some_and(runs_on)
     }
 
     /// Tells the engine of runs that have ended under a mark. On a tick, it also has the marks

@@ -314,6 +314,10 @@ impl Driver for KubeDriver {
         ticket.is_some_and(|ticket| ticket.may_hear == Some(request.asked))
     }
 
+    fn may_answer(&self, workload: &WorkloadId) -> bool {
+        !self.operator_awaits_suspension(workload)
+    }
+
     fn take_facts(&mut self) -> Vec<Fact> {
         std::mem::take(&mut self.facts)
     }

@@ -93,14 +93,12 @@ impl ShadowDriver {
         let changes = cluster.take_changes();
         // A rejection sets its node aside in the shadow too, but lost nodes are not played out.
         let facts = cluster.take_facts().into_iter();
-        let is_of_lost_nodes = |fact: &Fact| {
+        self.facts.extend(facts.filter(|fact| {
             matches!(
                 fact,
-                Fact::Silent { .. } | Fact::LostAfter(_) | Fact::ForceAfter(_)
+                Fact::PodRejected { .. } | Fact::MoveMaxLoss(_) | Fact::RefusesMoves { .. }
             )
-        };
-        self.facts
-            .extend(facts.filter(|fact| !is_of_lost_nodes(fact)));
+        }));
         let lacks_owner = |unit: &Unit| {
             self.controllers
                 .is_awaited_by(&unit.root.key, &cluster, &self.watches)

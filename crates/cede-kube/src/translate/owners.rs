@@ -94,7 +94,7 @@ pub(super) fn is_service(key: &Key) -> bool {
     )
 }
 
-pub(super) fn is_job(key: &Key) -> bool {
+pub(crate) fn is_job(key: &Key) -> bool {
     key.sort() == ("batch", "Job")
 }
 

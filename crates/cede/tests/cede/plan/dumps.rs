@@ -65,6 +65,21 @@ fn a_plan_says_what_starts_what_stops_and_what_waits() {
 }
 
 #[test]
+fn a_plan_prefers_a_victim_that_saves_on_sigterm() {
+    let declaring = |takes: &str| {
+        let mut dump = dump();
+        dump["items"][4]["metadata"]["annotations"] = json!({"cede.dev/saves-on-sigterm": takes});
+        plan(&dump.to_string())
+    };
+    // Each of its two GPUs loses the save and a minute to restore.
+    assert_eq!(
+        declaring("10s").json()["preempt"],
+        json!([{"workload": "b/job/newer", "for": "a/job/owner", "cause": "Quota", "cost_gpu_seconds": 140}])
+    );
+    assert_has(&declaring("true").failure(), "saves-on-sigterm");
+}
+
+#[test]
 fn a_plan_preempts_no_run_that_a_lost_node_stops_anyway() {
     let preempted_if_silent_since = |time: &str| {
         let added = format!("2027-01-10T{time}:00Z");

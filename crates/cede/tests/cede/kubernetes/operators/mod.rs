@@ -53,6 +53,7 @@ fn ray_and_kaiwo_find_what_their_controllers_expect() {
     ray::a_job_that_cannot_be_suspended_is_refused(&stage);
     ray::a_job_that_fails_validation_has_ended(&stage);
     ray::a_jobs_replicas_are_clamped(&stage);
+    ray::a_job_is_suspended_before_its_report_is_answered(&stage);
     ray::a_jobs_cluster_grows_and_shrinks(&stage);
     ray::a_cluster_grows_shrinks_and_runs_the_jobs_that_select_it(&stage);
     kaiwo::a_job_is_admitted_while_it_runs_and_runs_once(&stage);

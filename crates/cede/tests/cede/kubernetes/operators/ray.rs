@@ -9,6 +9,7 @@ use super::stage::{
 use crate::assert_has;
 use crate::harness::{Job, Pods, elements, text};
 use crate::kubernetes::merged;
+use crate::kubernetes::program::Program;
 
 pub const OPERATORS: &[Operator] = &[
     ("RayJob", operate_job),
@@ -247,6 +248,21 @@ pub fn a_jobs_replicas_are_clamped(stage: &Stage) {
     stage.finish_job("a/clamped");
     stage.until_phase("rayjob/clamped", "Finished");
     stage.clear(&[&job]);
+}
+
+/// KubeRay asks Ray how the program ended, so only a suspension keeps it from counting that.
+pub fn a_job_is_suspended_before_its_report_is_answered(stage: &Stage) {
+    let saver = job("saver", autoscaling_spec());
+    let saver = stage.submit(annotated(saver, &json!({"cede.dev/checkpoint-time": "0s"})));
+    stage.until_running(&nodes(), 2);
+    stage.until_phase("rayjob/saver", "Running");
+    let head = Program::in_only(stage, &Pods::labelled(GROUP, "headgroup"));
+    let urgent = stage.create(Job::new("a/urgent").gpus(6).priority("high"));
+    head.await_request(stage);
+    head.report(stage, 7);
+    assert_eq!(stage.read("RayJob", "saver")["spec"]["suspend"], true);
+    stage.until_phase("job/urgent", "Running");
+    stage.clear(&[&saver, &urgent]);
 }
 
 /// Takes the one cluster, which runs one worker, up to three, past the node's room, and down again.
