@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
-use cede_api::{ProjectSpec, from_value};
+use cede_api::{ProjectSpecV2, from_value};
 use cede_engine::{Span, Time, WorkloadId, listed};
 use cede_runtime::{Denied, Handle, Identity, Kind, Store, StoreError, User};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use crate::database::{JobRow, json};
 use crate::identity::{administers, hash, new_token};
 use crate::job::{Job, JobStatus, Submission};
 use crate::machine::{News, now, unstored};
-use crate::{Caller, LOCAL_API, Machine};
+use crate::{Caller, FrozenJob, LOCAL_API, Machine};
 
 const LARGEST_SUBMISSION: usize = 4 << 20;
 const LARGEST_LOG_CHUNK: u64 = 1 << 20;
@@ -77,6 +77,7 @@ pub fn routes(machine: Machine, runtime: Handle) -> Router {
         .route("/jobs", post(submit))
         .route("/jobs/{project}/{name}", get(status).delete(cancel))
         .route("/jobs/{project}/{name}/log", get(log))
+        .route("/frozen", get(frozen))
         .route("/named/{name}", get(named))
         .route(
             "/classes/{name}",
@@ -126,7 +127,7 @@ impl Machine {
                 user.name
             )));
         }
-        let rules = from_value::<ProjectSpec>(&object.spec, "spec")
+        let rules = from_value::<ProjectSpecV2>(&object.spec, "spec")
             .and_then(|spec| spec.to_project(project));
         let missing: Vec<_> = rules
             .iter()
@@ -343,6 +344,23 @@ async fn named(
         })
         .collect(),
     ))
+}
+
+/// The frozen jobs of the projects that the caller may read.
+async fn frozen(
+    State(machine): State<Machine>,
+    Extension(user): Extension<User>,
+) -> Answer<Vec<FrozenJob>> {
+    let scope = machine
+        .readable(&user, Default::default())
+        .await
+        .map_err(denied)?;
+    let mut jobs = machine.frozen.borrow().clone();
+    jobs.retain(|job| {
+        let parts = job.workload.parts();
+        parts.is_some_and(|(project, ..)| scope.includes(project))
+    });
+    Ok(Json(jobs))
 }
 
 fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {

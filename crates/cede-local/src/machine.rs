@@ -6,10 +6,11 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cede_engine::{Event, Time, WorkloadId};
+use cede_engine::{Event, Fact, Time, WorkloadId};
 use cede_runtime::StoreError;
 use tokio::sync::{Mutex, mpsc, watch};
 
+use crate::FrozenJob;
 use crate::database::{self, Database, JobRow};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +34,8 @@ pub(crate) enum News {
     /// The supervisor of this job's run has gone.
     Unsupervised(WorkloadId),
     Event(Box<Event>),
+    /// It is followed by an event, with which the engine hears of it.
+    Fact(Fact),
 }
 
 /// An open data directory. Cheap to clone.
@@ -44,6 +47,7 @@ pub struct Machine {
     pub(crate) inbox: Arc<Mutex<mpsc::UnboundedReceiver<News>>>,
     /// Changes whenever a job ends.
     pub(crate) endings: watch::Sender<()>,
+    pub(crate) frozen: watch::Sender<Vec<FrozenJob>>,
     _lock: Arc<File>,
 }
 
@@ -110,6 +114,7 @@ impl Machine {
             news,
             inbox,
             endings,
+            frozen: watch::Sender::default(),
             _lock: Arc::new(lock),
         })
     }

@@ -60,6 +60,8 @@ pub enum Command {
     Supervise { run: PathBuf },
     #[command(hide = true, name = supervisor::BECOME)]
     Become { run: PathBuf },
+    #[command(hide = true, name = supervisor::COPY)]
+    CopyGpuMemory { task: String },
     #[command(hide = true, name = demo::TRAINER)]
     Train { checkpoint: PathBuf, steps: u64 },
 }
@@ -107,10 +109,12 @@ pub enum Shared {
         after_help = "Examples:\n  cede preemptions --project vision --since 7d\n  cede preemptions 4f0q8m2c1xkd"
     )]
     Preemptions(history::Preemptions),
-    /// Show, by project, the work lost to preemption, the time to resume, and how often it is
-    /// interrupted.
-    #[command(after_help = "Example:\n  cede report --since 30d -o csv")]
-    Report(history::Period),
+    /// Show, by project, the work lost to preemption, the time to resume, how often it is
+    /// interrupted, and what would cut its loss most.
+    #[command(
+        after_help = "Examples:\n  cede report --since 30d -o csv\n  cede report --project vision --advice"
+    )]
+    Report(history::Report),
     /// List workloads that have been idle, and what stopping them would have returned.
     Idle(history::Period),
     /// List jobs that have ended. `-o csv` is a trace for `cede simulate`.
@@ -184,6 +188,9 @@ impl Command {
                 let (code, why) = supervisor::become_command(&run);
                 eprintln!("{why}");
                 return Ok(code.into());
+            }
+            Self::CopyGpuMemory { task } => {
+                crate::output::print(&supervisor::copy_gpu_memory(&task))?
             }
             Self::Train { checkpoint, steps } => demo::train(&checkpoint, steps)?,
         }
