@@ -29,7 +29,7 @@ impl Told {
     /// A refusal counts a second after the deadline, and only of a stop that heeds budgets.
     pub fn refuse(&mut self, work: &Tracked, now: Time) {
         if let Some(stop) = stop_of(&work.standing)
-            && !stop.why.ignores_disruption_budgets()
+            && stop.why.heeds_disruption_budgets()
             && now >= stop.deadline + Span::secs(1)
         {
             self.refused = Some(stop.clone());

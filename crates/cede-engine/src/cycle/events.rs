@@ -99,6 +99,9 @@ impl State {
             Fact::StopRefused(id) => self.take_back_stop(&id, now),
             Fact::CannotSave(id) => self.cut_save_short(&id, now),
             Fact::OnStop { workload, keeps } => self.world.set_on_stop(workload, keeps),
+            Fact::LostWhenStopped { workload, is_lost } => {
+                self.world.set_lost_when_stopped(workload, is_lost)
+            }
             Fact::Stopped { workload, fate } => {
                 if let Some(work) = self.work(&workload)
                     && work.stop().is_some()

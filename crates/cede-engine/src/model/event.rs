@@ -109,6 +109,9 @@ pub enum Fact {
         workload: WorkloadId,
         keeps: Option<super::OnStop>,
     },
+    /// Whether nothing would start a workload again after a stop, so that it cannot be moved. It is
+    /// given as [`Self::OnStop`] is.
+    LostWhenStopped { workload: WorkloadId, is_lost: bool },
     /// What became of a run that is stopping. Give it no later than the [`Event::Presence`] which
     /// shows its pods gone.
     Stopped {

@@ -182,6 +182,12 @@ impl StopCause {
         matches!(self, Self::Withdrawn { why } if WithdrawalCause::about_move(why).is_some())
     }
 
+    /// Whether a PodDisruptionBudget can hold back a stop for this cause. It can hold back a move,
+    /// which [`Self::ignores_disruption_budgets`] cannot tell from another withdrawal.
+    pub fn heeds_disruption_budgets(&self) -> bool {
+        !self.ignores_disruption_budgets() || self.is_move()
+    }
+
     /// Whether a stop for this cause goes past every PodDisruptionBudget. A stop for priority or
     /// quota goes past one only where its [`super::Victim::overridden`] says so. A withdrawn
     /// run cannot go on, whatever a budget says, and a drain is reported only once the budgets

@@ -142,7 +142,7 @@ pub fn withdrawal(view: &View, work: &Work, posting: &Posting) -> Option<Withdra
 /// after the decision. Once that stop is overdue it is taken back, and the matter decided again.
 pub fn gives_up_stop(view: &View, work: &Work) -> bool {
     work.stop().is_some_and(|stop| {
-        !stop.why.ignores_disruption_budgets() && view.reached(stop.deadline + Span::secs(1))
+        stop.why.heeds_disruption_budgets() && view.reached(stop.deadline + Span::secs(1))
     })
 }
 

@@ -81,6 +81,7 @@ pub fn is_free_to_go(waiter: &Waiter, run: &Posting) -> bool {
 
 fn would_start_as_it_ran(view: &View, work: &Work) -> bool {
     order::ineligible(view, work).is_none()
+        && !work.is_lost_when_stopped
         && !view.account(work.account).spent
         && work.class.is_some_and(|one| one.value == work.priority())
         && work.declared.preemptible != Some(false)

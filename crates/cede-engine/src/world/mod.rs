@@ -95,6 +95,8 @@ pub struct World {
     pub moves_are_off: bool,
     /// Each [`Fact::OnStop`] since the last plan, since a fact comes before its workload's event.
     pub announced: BTreeMap<WorkloadId, Option<OnStop>>,
+    /// The same for [`Fact::LostWhenStopped`].
+    pub announced_lost: BTreeMap<WorkloadId, bool>,
     pub classes: Classes,
     pub catalogue: Catalogue,
     pub forms: Forms,

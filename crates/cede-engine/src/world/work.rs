@@ -21,6 +21,7 @@ pub struct Work {
     pub presence: Presence,
     pub has_gated_pods: bool,
     pub on_stop: Option<OnStop>,
+    pub is_lost_when_stopped: bool,
     /// What its driver has said of the stop that is under way.
     pub fates: Vec<Fate>,
     pub withdrawal: Option<Box<Withdrawal>>,
@@ -192,6 +193,7 @@ impl World {
             self.by_id.insert(spec.id.clone(), key);
             self.works[key].standing = self.first_standing.clone();
             self.works[key].on_stop = self.announced.get(&spec.id).copied().flatten();
+            self.works[key].is_lost_when_stopped = self.announced_lost.get(&spec.id) == Some(&true);
         }
         let account = self.account_key(&spec.project);
         let work = &mut self.works[key];
@@ -228,6 +230,15 @@ impl World {
             self.edit_work(key).on_stop = keeps;
         }
         self.announced.insert(id, keeps);
+    }
+
+    pub fn set_lost_when_stopped(&mut self, id: WorkloadId, is_lost: bool) {
+        if let Some(key) = self.by_id.get(&id).copied()
+            && self.works[key].is_lost_when_stopped != is_lost
+        {
+            self.edit_work(key).is_lost_when_stopped = is_lost;
+        }
+        self.announced_lost.insert(id, is_lost);
     }
 
     pub fn set_presence(&mut self, key: WorkKey, presence: Presence) {
