@@ -13,6 +13,7 @@ pub mod install;
 mod json;
 mod kinds;
 mod kueue;
+mod moves;
 pub mod observe;
 pub mod offline;
 mod pin;

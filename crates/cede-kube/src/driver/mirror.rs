@@ -188,6 +188,10 @@ impl KubeDriver {
             });
             return;
         }
+        let aftermath = handling.aftermath();
+        let told = std::mem::replace(&mut ticket.told_aftermath, aftermath);
+        let known = Some(told).filter(|_| was_live).unwrap_or_default();
+        self.facts.extend(aftermath.news(known, id));
         ticket.tell_of_sigterm(tracked, was_live, &mut self.facts);
         let mut doubts = handling.doubts.values();
         ticket.has_exited_pod = doubts.any(|doubt| matches!(doubt, Doubt::Exited(_)));

@@ -12,8 +12,8 @@ mod errands;
 mod kaiwo;
 mod lost_nodes;
 mod mirror;
-mod moves;
 mod notes;
+mod order;
 mod pace;
 mod pins;
 mod projects;
@@ -84,6 +84,8 @@ pub struct KubeDriver {
     autoscaler: Autoscaler,
     /// The workloads whose stops a PodDisruptionBudget has held back since the last tick.
     held_by_budgets: BTreeSet<WorkloadId>,
+    /// The workloads whose next step waits until another's Ticket is stored.
+    awaiting_others: BTreeSet<WorkloadId>,
     /// The workloads with a pod whose ending is doubted.
     doubted: BTreeSet<WorkloadId>,
     /// A workload may now hear its request to save, which takes a pass of the loop.
@@ -125,6 +127,7 @@ impl KubeDriver {
             chores: Chores::default(),
             autoscaler: Autoscaler::new(crate::NAMESPACE),
             held_by_budgets: BTreeSet::new(),
+            awaiting_others: BTreeSet::new(),
             doubted: BTreeSet::new(),
             has_new_requests: false,
             given_up: None,
@@ -224,8 +227,9 @@ impl KubeDriver {
             // that.
             if let Action::Stop {
                 workload,
-                why: StopCause::Withdrawn { .. },
+                why: why @ StopCause::Withdrawn { .. },
             } = action
+                && !why.is_move()
                 && let Some(unit) = cluster.unit(workload)
             {
                 self.trials.repeat_soon(&unit.root.key);
@@ -240,6 +244,9 @@ impl KubeDriver {
     fn dispatch(&mut self) {
         let index = self.index.clone();
         let mut cluster = index.lock();
+        for id in std::mem::take(&mut self.awaiting_others) {
+            self.agenda.push(Subject::Workload(id));
+        }
         while let Some((subject, urgent)) = self.agenda.next_subject() {
             let errand = match &subject {
                 Subject::Workload(id) => self.next_step(&mut cluster, id, urgent),

@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use cede_engine::{Action, Notice, Remark, StopCause, WorkloadId};
+use cede_engine::{Action, Notice, Remark, StopCause, WorkloadId, listed};
 use cede_runtime::Decided;
 use serde_json::json;
 
 use super::KubeDriver;
 use super::agenda::{Agenda, Subject};
 use super::errands::Errand;
-use super::moves::Moves;
 use crate::kinds::Kind;
+use crate::moves;
 use crate::translate::{Handle, Unit};
 
 /// Beyond this backlog the oldest are dropped. The Tickets still say the same.
@@ -30,7 +30,6 @@ pub struct Notes {
     /// Notes about stops and resumptions, which are posted first.
     actions: VecDeque<Note>,
     reasons: VecDeque<Note>,
-    moves: Moves,
 }
 
 impl Notes {
@@ -113,9 +112,7 @@ impl KubeDriver {
         let Notes {
             actions,
             reasons: waits,
-            moves,
         } = &mut self.notes;
-        moves.add(&plan.timeline, remarks);
         if !self.statuses.begun {
             for (id, ticket) in &mut self.tickets {
                 if let Some(fault) = ticket.fault.take() {
@@ -129,6 +126,15 @@ impl KubeDriver {
                 }
             }
         }
+        for one in moves::decided(plan, remarks) {
+            let (from, to, preemption) = (listed(one.from), listed(one.to), one.preemption);
+            let (by, cost) = (one.preemptor.whole(), one.victim.predicted);
+            let message = format!(
+                "It is to move from {from} to {to} to make room for {by}, at a cost of about {cost}. \
+                 See `cede preemptions {preemption}`."
+            );
+            add(actions, &one.victim.workload, false, "Moving", message);
+        }
         for action in &plan.actions {
             let (warns, reason, message) = match action {
                 Action::Start {
@@ -140,10 +146,7 @@ impl KubeDriver {
                     (
                         false,
                         "Resumed",
-                        format!(
-                            "There is room again, so it resumed on {}.",
-                            cede_engine::listed(&nodes)
-                        ),
+                        format!("There is room again, so it resumed on {}.", listed(&nodes)),
                     )
                 }
                 Action::AskToSave { deadline, .. } => (
@@ -158,7 +161,7 @@ impl KubeDriver {
                     workload,
                     why: why @ StopCause::Preempted { preemption, .. },
                 } => {
-                    let mut account = moves.account(workload, why);
+                    let mut account = why.to_string();
                     // The cause's words end, after a semicolon, with when it resumes.
                     if cluster
                         .tracked(workload)
@@ -173,6 +176,9 @@ impl KubeDriver {
                         format!("It was {account}. See `cede preemptions {preemption}`."),
                     )
                 }
+                Action::Stop { why, .. } if why.is_move() => {
+                    (true, "Moved", format!("It was {why}."))
+                }
                 Action::Stop {
                     why: why @ StopCause::Withdrawn { .. },
                     ..
@@ -182,7 +188,6 @@ impl KubeDriver {
             tracing::info!(workload = %action.workload(), reason, message);
             add(actions, action.workload(), warns, reason, message);
         }
-        moves.forget_ended(&plan.timeline);
         for notice in &plan.notices {
             match notice {
                 Notice::IdleWarning { workload, .. } => {

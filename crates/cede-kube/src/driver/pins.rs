@@ -102,11 +102,9 @@ impl Ticket {
             keys::WORKLOAD: unit.workload.id.whole(),
             keys::REPLICA: unit.replica.map(|(number, _)| number.to_string()),
         });
-        let was_withdrawn = self
-            .standing
-            .last_stop
-            .as_ref()
-            .is_some_and(|stop| matches!(stop.why, StopCause::Withdrawn { .. }));
+        let was_withdrawn = self.standing.last_stop.as_ref().is_some_and(|stop| {
+            matches!(stop.why, StopCause::Withdrawn { .. }) && !stop.why.is_move()
+        });
         let left = match &self.standing.avoids {
             Some(avoided) if was_withdrawn => Some(avoided.nodes.join(",")),
             _ => None,

@@ -1,4 +1,4 @@
-//! Tells the engine which workloads save on SIGTERM, and which stopped runs did.
+//! Tells the engine of stopped runs that have saved on SIGTERM.
 
 use cede_engine::{Fact, Fate};
 
@@ -14,14 +14,8 @@ impl Ticket {
         was_live: bool,
         facts: &mut Vec<Fact>,
     ) {
-        let (workload, keeps) = (|| unit.workload.id.clone(), handling.on_stop);
-        let told = std::mem::replace(&mut self.told_on_stop, keeps);
-        if keeps != told.filter(|_| was_live) {
-            let workload = workload();
-            facts.push(Fact::OnStop { workload, keeps });
-        }
         let stopping = self.standing.run.as_ref().filter(|run| run.stop.is_some());
-        let Some(run) = stopping.filter(|_| keeps.is_some()) else {
+        let Some(run) = stopping.filter(|_| handling.on_stop.is_some()) else {
             return;
         };
         // cede removes a marked pod only after this has seen how it ended.
@@ -34,7 +28,7 @@ impl Ticket {
         // A pod that went unseen, as on a lost node or before a restart, leaves the count short.
         let pods: usize = run.slots.iter().map(|slot| slot.pods as usize).sum();
         if was_live && self.saved_on_sigterm.len() >= pods.max(1) {
-            let (workload, fate) = (workload(), Fate::SavedOnSigterm);
+            let (workload, fate) = (unit.workload.id.clone(), Fate::SavedOnSigterm);
             facts.push(Fact::Stopped { workload, fate });
         }
     }

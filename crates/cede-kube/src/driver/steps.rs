@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cede_api::keys;
-use cede_engine::{Fact, StopCause, WorkloadId};
+use cede_engine::{Fact, WorkloadId};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -38,12 +38,15 @@ impl KubeDriver {
             }
             return Some(Ticket::delete(id));
         }
-        let waits_for_preemptor = self.awaits_preemptor(ticket);
+        if self.awaits_others(id, ticket) {
+            self.awaiting_others.insert(id.clone());
+            return None;
+        }
         let clears_all_marks = self.have_kubelets_caught_up();
         let ticket = self.tickets.get_mut(id)?;
         let tracked = cluster.tracked(id)?;
         let unit = &tracked.unit;
-        if waits_for_preemptor || unit.workload.guest || (!ticket.planned && unit.ended.is_none()) {
+        if unit.workload.guest || (!ticket.planned && unit.ended.is_none()) {
             return None;
         }
         let needless = ticket.drop_needless_manifests(unit);
@@ -95,26 +98,6 @@ impl KubeDriver {
         }
     }
 
-    /// A victim is not touched until the hold of its preemptor would outlast a restart.
-    fn awaits_preemptor(&self, ticket: &Ticket) -> bool {
-        let Some(StopCause::Preempted { by, .. }) = ticket.stop().map(|stop| &stop.why) else {
-            return false;
-        };
-        let unstored = |preemptor: &Ticket| {
-            preemptor
-                .stored
-                .as_ref()
-                .is_none_or(|stored| stored.content.1.standing["preemption"].is_null())
-        };
-        let is_guest = || {
-            by.parts()
-                .is_some_and(|(namespace, ..)| !self.statuses.is_project(namespace))
-        };
-        self.tickets.get(by).is_some_and(|preemptor| {
-            preemptor.live && preemptor.standing.preemption.is_some() && unstored(preemptor)
-        }) && !is_guest()
-    }
-
     pub(super) fn settle(&mut self, subject: Subject, outcome: Outcome) {
         let id = match subject {
             Subject::Workload(id) => id,
@@ -140,14 +123,6 @@ impl KubeDriver {
                     uid,
                     version,
                     content: *content,
-                });
-                let victims = ticket
-                    .standing
-                    .preemption
-                    .iter()
-                    .flat_map(|preemption| &preemption.victims);
-                victims.for_each(|victim| {
-                    self.agenda.push(Subject::Workload(victim.workload.clone()))
                 });
             }
             Outcome::TicketDeleted => ticket.stored = None,

@@ -40,7 +40,8 @@ impl Ticket {
         }
 
         // A pod from before its workload declared a save on SIGTERM has too short a grace of its own.
-        let is_ours_to_say = unit.workload.grace > longest_grace || self.told_on_stop.is_some();
+        let is_ours_to_say =
+            unit.workload.grace > longest_grace || self.told_aftermath.keeps.is_some();
         let grace =
             is_ours_to_say.then(|| unit.workload.grace.min(longest_grace).0.max(1000) / 1000);
         let eviction = |pod: &Member| Eviction {
@@ -83,12 +84,11 @@ impl Ticket {
         self.stop().is_some_and(|stop| match &stop.why {
             // The budget still counts a pod that serves nobody, and the run cannot go on without it.
             _ if self.has_exited_pod => true,
-            StopCause::Preempted { preemption, .. } if !stop.why.ignores_disruption_budgets() => {
-                self.overrides
-                    .get(preemption)
-                    .is_some_and(|victims| victims.contains(id))
-            }
-            why => why.ignores_disruption_budgets(),
+            StopCause::Preempted { preemption, .. } if stop.why.heeds_disruption_budgets() => self
+                .overrides
+                .get(preemption)
+                .is_some_and(|victims| victims.contains(id)),
+            why => !why.heeds_disruption_budgets(),
         })
     }
 

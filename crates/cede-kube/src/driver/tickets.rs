@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
 use cede_engine::{
-    Engine, OnStop, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
+    Engine, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
     WorkloadId,
 };
 use serde_json::{Value, json};
@@ -14,9 +14,10 @@ use tokio::time::Instant;
 use super::KubeDriver;
 use super::agenda::Subject;
 use super::errands::Errand;
+use super::order::destination;
 use crate::json::text;
 use crate::kinds::Kind;
-use crate::translate::{Tracked, ticket_name, ticket_subject};
+use crate::translate::{Aftermath, Tracked, ticket_name, ticket_subject};
 
 /// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
@@ -33,8 +34,8 @@ pub struct Ticket {
     pub live: bool,
     /// The engine was last told that a pod of it waits at the gate.
     pub told_gated: bool,
-    /// What the engine was last told of how it keeps its work.
-    pub told_on_stop: Option<OnStop>,
+    /// What the engine was last told of what a stop would leave of it.
+    pub told_aftermath: Aftermath,
     /// The time of the request, or else of the run, whose doubted ending the engine has heard of.
     pub told_ending: Option<Time>,
     /// The time of the request that it may hear, now that this is stored and its pods are marked.
@@ -243,8 +244,14 @@ impl KubeDriver {
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
         let (reason, message) = match (engine.last_reason(id), stop) {
             (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
+            (None, Some(Stop { why, .. })) if why.is_move() => {
+                (None, Some(format!("It is being {why}.")))
+            }
             (None, Some(stop)) => (None, Some(format!("It is being stopped: {}.", stop.why))),
-            (None, None) => (None, None),
+            (None, None) => {
+                let node = destination(standing);
+                (None, node.map(|node| format!("It is to move to {node}.")))
+            }
         };
         let mut status = TicketStatus {
             reason,

@@ -190,7 +190,7 @@ impl Driver for ShadowDriver {
     }
 
     async fn carry_out(&mut self, engine: &Engine, decided: &Decided) -> Result<(), DriverError> {
-        journal::log(decided);
+        journal::log(decided, engine.remarks());
         self.consequences
             .extend(self.shadow.follow(engine, &decided.plan.changed));
         self.facts.append(&mut self.shadow.facts);

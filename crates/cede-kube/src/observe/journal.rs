@@ -2,20 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Action, Step, StopCause};
+use cede_engine::{Action, Remark, Step, StopCause, listed};
 use cede_runtime::Decided;
 
-pub(super) fn log(Decided { plan, reasons, .. }: &Decided) {
+use crate::moves;
+
+pub(super) fn log(Decided { plan, reasons, .. }: &Decided, remarks: &[Remark]) {
+    let moves = Vec::from_iter(moves::decided(plan, remarks));
     for entry in &plan.timeline {
         let Step::Decided(decision) = &entry.step else {
             continue;
         };
         for victim in &decision.victims {
             let (workload, preemptor) = (victim.workload.whole(), decision.preemptor.whole());
-            tracing::info!(
-                "would preempt {workload} for {preemptor} ({})",
-                victim.cause
-            );
+            match moves.iter().find(|one| one.victim == victim) {
+                Some(one) => tracing::info!(
+                    "would move {workload} to {} for {preemptor}",
+                    listed(one.to)
+                ),
+                None => tracing::info!(
+                    "would preempt {workload} for {preemptor} ({})",
+                    victim.cause
+                ),
+            }
         }
     }
     for action in &plan.actions {
@@ -29,9 +38,9 @@ pub(super) fn log(Decided { plan, reasons, .. }: &Decided) {
                 );
             }
             Action::Stop {
-                why: StopCause::Withdrawn { why },
+                why: cause @ StopCause::Withdrawn { why },
                 ..
-            } => {
+            } if !cause.is_move() => {
                 tracing::info!("would place {workload} again: {why}");
             }
             _ => {}

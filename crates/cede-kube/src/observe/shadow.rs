@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::keys;
 use cede_engine::{
-    Engine, Event, Fact, Fate, OnStop, Pod, PodState, Presence, Standing, Workload, WorkloadId,
+    Engine, Event, Fact, Fate, Pod, PodState, Presence, Standing, Workload, WorkloadId,
 };
 
-use crate::translate::{Changes, Cluster, Control, Unit};
+use crate::translate::{Aftermath, Changes, Cluster, Control, Unit};
 
 /// What the engine has been told of one workload.
 struct Told {
     workload: Workload,
     presence: Presence,
-    on_stop: Option<OnStop>,
+    aftermath: Aftermath,
     /// Tells it from a later workload, or a later pod of a replica, with the same id.
     identity: (String, Option<(u32, u32)>),
 }
@@ -58,7 +58,7 @@ impl Shadow {
             } else if !self.told.contains_key(&id) && lacks_owner(unit) {
                 self.deferred.insert(id);
             } else {
-                self.tell(unit, cluster.on_stop(&id), &mut events);
+                self.tell(unit, cluster.aftermath(&id), &mut events);
             }
         }
         if !self
@@ -72,19 +72,18 @@ impl Shadow {
         events
     }
 
-    fn tell(&mut self, unit: &Unit, on_stop: Option<OnStop>, events: &mut Vec<Event>) {
+    fn tell(&mut self, unit: &Unit, aftermath: Aftermath, events: &mut Vec<Event>) {
         let mut workload = unit.workload.clone();
         workload.suspended_by_owner |= is_paused(unit);
         let (id, identity) = (workload.id.clone(), (unit.identity.clone(), unit.replica));
         let told = self.told.get(&id);
         let is_new = told.is_none_or(|told| told.identity != identity);
-        if on_stop != told.and_then(|told| told.on_stop) || (is_new && on_stop.is_some()) {
-            let (workload, keeps) = (id.clone(), on_stop);
-            self.facts.push(Fact::OnStop { workload, keeps });
-        }
+        let known = told.filter(|_| !is_new).map(|told| told.aftermath);
+        self.facts
+            .extend(aftermath.news(known.unwrap_or_default(), &id));
         match self.told.get_mut(&id) {
             Some(told) if !is_new => {
-                told.on_stop = on_stop;
+                told.aftermath = aftermath;
                 if told.workload != workload {
                     told.workload = workload.clone();
                     events.push(Event::Workload(workload));
@@ -110,7 +109,7 @@ impl Shadow {
             Told {
                 workload,
                 presence,
-                on_stop,
+                aftermath,
                 identity,
             },
         );
@@ -130,7 +129,7 @@ impl Shadow {
             let presence = presence_of(&told.workload, standing);
             if presence != told.presence {
                 // It is taken to save on SIGTERM as it says that it would.
-                if presence.pods.is_empty() && told.on_stop.is_some() {
+                if presence.pods.is_empty() && told.aftermath.keeps.is_some() {
                     let (workload, fate) = (id.clone(), Fate::SavedOnSigterm);
                     self.facts.push(Fact::Stopped { workload, fate });
                 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{
-    Action, Effort, Engine, Event, Fact, Precedence, Standing, Step, Time, WorkloadId,
+    Action, Effort, Engine, Event, Precedence, Span, Standing, Step, Time, WorkloadId,
 };
 use serde::Serialize;
 
-use super::moves::{self, Move};
-use crate::translate::Cluster;
+use crate::moves;
+use crate::translate::{Aftermath, Cluster};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Outlook {
@@ -33,6 +33,15 @@ pub struct Preempt {
     pub cost_gpu_seconds: u64,
 }
 
+/// A victim that starts again at once on other nodes. Its [`Preempt`] has the cause `Move`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Move {
+    pub workload: WorkloadId,
+    pub from: Vec<String>,
+    pub to: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Wait {
     pub workload: WorkloadId,
@@ -54,8 +63,9 @@ pub(super) fn decide(
     now: Time,
 ) -> (Outlook, Vec<Move>) {
     let (mut rounds, unstarted) = (1, Standing::default());
-    // No later plan would take up the searches that this one left.
+    // No later plan would take up the searches that this one left, or look for moves.
     let mut effort = Effort::default();
+    effort.moves_every = Some(Span::ZERO);
     effort.steps_per_plan = u64::MAX;
     loop {
         let mut engine = engine.clone();
@@ -90,9 +100,8 @@ fn decide_once(
     let units = || cluster.units().filter(|unit| unit.ended.is_none());
     for unit in units() {
         let id = &unit.workload.id;
-        if let Some(keeps) = cluster.on_stop(id) {
-            let (workload, keeps) = (id.clone(), Some(keeps));
-            engine.observe(now, Fact::OnStop { workload, keeps });
+        for fact in cluster.aftermath(id).news(Aftermath::default(), id) {
+            engine.observe(now, fact);
         }
         engine.apply(now, Event::Workload(unit.workload.clone()));
         if let Some(standing) = standings.get(id) {
@@ -118,24 +127,27 @@ fn decide_once(
             nodes,
         });
     }
-    let mut moves = Vec::new();
+    let move_of = |one: moves::Decided| Move {
+        workload: one.victim.workload.whole(),
+        from: one.from.to_vec(),
+        to: one.to.to_vec(),
+    };
+    let moves = Vec::from_iter(moves::decided(&plan, engine.remarks()).map(move_of));
     for entry in &plan.timeline {
         let Step::Decided(decision) = &entry.step else {
             continue;
         };
         for victim in &decision.victims {
-            let moved = Move::of(entry, victim, engine.remarks());
             outlook.preempt.push(Preempt {
                 workload: victim.workload.whole(),
                 preemptor: decision.preemptor.whole(),
-                cause: if moved.is_some() {
-                    moves::CAUSE.into()
+                cause: if moves.iter().any(|one| one.workload == victim.workload) {
+                    "Move".into()
                 } else {
                     victim.cause.to_string()
                 },
                 cost_gpu_seconds: victim.predicted.gpu_seconds(),
             });
-            moves.extend(moved);
         }
     }
     engine.new_reasons(now);

@@ -32,9 +32,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cede_api::{LostNodesSpec, WorkloadKind, keys};
-use cede_engine::{
-    DisruptionBudget, Event, Fact, OnStop, OutsidePod, Precedence, Time, WorkloadId,
-};
+use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
 use serde_json::Value;
 
 use admission::quotas::{Allowance, Shares};
@@ -63,8 +61,8 @@ pub use pod::{Exporter, PodFacts, is_system_class};
 pub(crate) use pod::{Terminating, is_tainted_off};
 use rejections::Rejections;
 use tallies::Tallies;
+pub(crate) use unit::{Aftermath, Handling, Tracked};
 pub use unit::{Control, Member, Unit, ticket_name};
-pub(crate) use unit::{Handling, Tracked};
 
 pub struct Cluster {
     kinds: Vec<WorkloadKind>,
@@ -245,9 +243,9 @@ impl Cluster {
         self.units.get(id).map(Box::as_ref)
     }
 
-    /// How a workload declares that it keeps its work when it is stopped.
-    pub(crate) fn on_stop(&self, id: &WorkloadId) -> Option<OnStop> {
-        self.tracked(id)?.handling.on_stop
+    pub(crate) fn aftermath(&self, id: &WorkloadId) -> Aftermath {
+        let tracked = self.tracked(id);
+        tracked.map_or_else(Aftermath::default, |one| one.handling.aftermath())
     }
 
     /// The pods in projects that are being deleted and still hold room on a node.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{OnStop, Presence, Time, Workload, WorkloadId};
+use cede_engine::{Fact, OnStop, Presence, Time, Workload, WorkloadId};
 
 use super::admission::quotas::Uncreated;
 use super::{Handle, Key};
@@ -75,6 +75,38 @@ pub(crate) struct Handling {
     pub warning: Option<String>,
     pub kaiwo: Option<Box<KaiwoChild>>,
     pub notebook: Option<Box<Notebook>>,
+}
+
+impl Handling {
+    pub const fn aftermath(&self) -> Aftermath {
+        Aftermath {
+            keeps: self.on_stop,
+            is_lost: self.is_lost_when_stopped,
+        }
+    }
+}
+
+/// What a stop would leave of a workload. The default is what the engine takes a new one to have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Aftermath {
+    pub keeps: Option<OnStop>,
+    is_lost: bool,
+}
+
+impl Aftermath {
+    /// What an engine that knows `told` has yet to hear.
+    pub fn news(self, told: Self, id: &WorkloadId) -> impl Iterator<Item = Fact> + use<> {
+        let Self { keeps, is_lost } = self;
+        let of_keeping = (keeps != told.keeps).then(|| Fact::OnStop {
+            workload: id.clone(),
+            keeps,
+        });
+        let of_loss = (is_lost != told.is_lost).then(|| Fact::LostWhenStopped {
+            workload: id.clone(),
+            is_lost,
+        });
+        of_keeping.into_iter().chain(of_loss)
+    }
 }
 
 /// The object that Kaiwo made for a KaiwoJob or a KaiwoService.

@@ -15,6 +15,7 @@ mod kinds;
 mod kueue;
 mod maintenance;
 mod move_settings;
+mod moves;
 mod observe;
 mod operations;
 mod operators;

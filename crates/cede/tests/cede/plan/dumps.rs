@@ -80,6 +80,42 @@ fn a_plan_prefers_a_victim_that_saves_on_sigterm() {
 }
 
 #[test]
+fn a_plan_moves_a_job_that_loses_little_where_no_victim_would_do() {
+    let running = |name: &str, node: &str, since: &str| {
+        let status = json!({"phase": "Running", "startTime": format!("2027-01-10T{since}:00Z")});
+        let placed = json!({"spec": {"nodeName": node}, "status": status});
+        merged(pod(&format!("a/{name}"), 2), placed)
+    };
+    let dump = |settings: Value| {
+        on_two_nodes([
+            running("new", "n1", "11:55"),
+            running("old", "n2", "02:00"),
+            Job::new("a/whole").gpus(4).into(),
+            json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Settings", "metadata": {"name": "cede"}, "spec": settings}),
+        ])
+    };
+    let hasty = json!({"minRuntimeCap": "0s", "patience": {"medium": {"maxWait": "0s"}}});
+    let planned = plan(&dump(hasty.clone())).json();
+    assert_eq!(
+        planned["moves"],
+        json!([{"workload": "a/pod/new", "from": ["n1"], "to": ["n2"]}])
+    );
+    assert_eq!(
+        planned["preempt"],
+        json!([{"workload": "a/pod/new", "for": "a/job/whole", "cause": "Move", "cost_gpu_seconds": 720}])
+    );
+
+    // The live scheduler looks for such moves on the minute, and a plan at any time.
+    let args = ["plan", "-f", "-", "--at", "2027-01-10T12:00:07Z"];
+    let tables = run(cede_command().args(args), &dump(hasty.clone())).success();
+    let words = Vec::from_iter(tables.split_whitespace()).join(" ");
+    assert_has(&words, "MOVE FROM TO a/pod/new n1 n2");
+
+    let off = merged(hasty, json!({"moveMaxLoss": "0s"}));
+    assert_eq!(plan(&dump(off)).json()["moves"], json!([]));
+}
+
+#[test]
 fn a_plan_preempts_no_run_that_a_lost_node_stops_anyway() {
     let preempted_if_silent_since = |time: &str| {
         let added = format!("2027-01-10T{time}:00Z");
