@@ -4,6 +4,7 @@
 mod api;
 mod connect;
 pub mod doctor;
+mod doubt;
 mod driver;
 mod election;
 mod error;
@@ -12,6 +13,7 @@ pub mod install;
 mod json;
 mod kinds;
 mod kueue;
+mod moves;
 pub mod observe;
 pub mod offline;
 mod pin;

@@ -1,11 +1,11 @@
 //! The checkpoint exchange: cede's open requests, and the reports that workloads send.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{Checkpoint, Engine, Event, Refusal, SaveRequest, Time, WorkloadId};
 use tokio::sync::oneshot;
 
-use crate::NotScheduling;
+use crate::{Driver, NotScheduling};
 
 /// What a workload tells cede.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,8 +40,10 @@ pub struct Submission {
     pub reply: oneshot::Sender<Result<(), Refusal>>,
 }
 
-/// The engine's answer, kept back until the plan that holds the report has gone to the driver.
+/// The engine's answer, kept back until the plan that holds the report has gone to the driver, and
+/// the driver lets it go.
 pub struct Receipt {
+    workload: WorkloadId,
     answer: Result<(), Refusal>,
     reply: oneshot::Sender<Result<(), Refusal>>,
 }
@@ -70,6 +72,7 @@ impl Submission {
             Report::Restore { step } => engine.report_restore(now, &self.workload, step),
         };
         Some(Receipt {
+            workload: self.workload,
             answer,
             reply: self.reply,
         })
@@ -77,19 +80,28 @@ impl Submission {
 }
 
 impl Receipt {
-    pub fn send(self) {
+    /// Returns itself while it must still be kept back.
+    pub fn try_send(self, driver: &impl Driver) -> Option<Self> {
+        if !self.reply.is_closed() && !driver.may_answer(&self.workload) {
+            return Some(self);
+        }
         // The sender may have hung up meanwhile.
         let _ = self.reply.send(self.answer);
+        None
     }
 }
 
 /// The requests for a checkpoint that are open and have gone to the driver.
 #[derive(Clone, Debug, Default)]
-pub struct Requests(BTreeMap<WorkloadId, SaveRequest>);
+pub struct Requests {
+    open: BTreeMap<WorkloadId, SaveRequest>,
+    /// The workloads whose requests the driver does not let them hear yet.
+    withheld: BTreeSet<WorkloadId>,
+}
 
 impl Requests {
     pub fn get(&self, workload: &WorkloadId) -> Option<&SaveRequest> {
-        self.0.get(workload)
+        self.open.get(workload)
     }
 
     /// The workload whose request this event may open or close without any plan saying so.
@@ -102,26 +114,39 @@ impl Requests {
         }
     }
 
-    /// Matches the standings of `workloads`, and says whether anything changed.
+    /// Matches the standings of `workloads` and of those withheld, and says whether anything
+    /// changed.
     pub fn refresh<'a>(
         &mut self,
         engine: &Engine,
+        driver: &impl Driver,
         workloads: impl Iterator<Item = &'a WorkloadId>,
     ) -> bool {
         let mut changed = false;
+        for workload in std::mem::take(&mut self.withheld) {
+            changed |= self.match_standing(engine, driver, &workload);
+        }
         for workload in workloads {
-            let run = engine
-                .standing(workload)
-                .and_then(|standing| standing.run.as_ref());
-            let open = run
-                .filter(|run| run.stop.is_none())
-                .and_then(|run| run.save.as_ref());
-            let before = match open {
-                Some(request) => self.0.insert(workload.clone(), request.clone()),
-                None => self.0.remove(workload),
-            };
-            changed |= before.as_ref() != open;
+            changed |= self.match_standing(engine, driver, workload);
         }
         changed
+    }
+
+    fn match_standing(&mut self, engine: &Engine, driver: &impl Driver, id: &WorkloadId) -> bool {
+        let run = engine
+            .standing(id)
+            .and_then(|standing| standing.run.as_ref());
+        let mut open = run
+            .filter(|run| run.stop.is_none())
+            .and_then(|run| run.save.as_ref());
+        if open.is_some_and(|request| !driver.may_ask(id, request)) {
+            self.withheld.insert(id.clone());
+            open = None;
+        }
+        let before = match open {
+            Some(request) => self.open.insert(id.clone(), request.clone()),
+            None => self.open.remove(id),
+        };
+        before.as_ref() != open
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cede_api::keys;
-use cede_engine::{Fact, StopCause, WorkloadId};
+use cede_engine::{Fact, WorkloadId};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -38,11 +38,15 @@ impl KubeDriver {
             }
             return Some(Ticket::delete(id));
         }
-        let waits_for_preemptor = self.awaits_preemptor(ticket);
+        if self.awaits_others(id, ticket) {
+            self.awaiting_others.insert(id.clone());
+            return None;
+        }
+        let clears_all_marks = self.have_kubelets_caught_up();
         let ticket = self.tickets.get_mut(id)?;
         let tracked = cluster.tracked(id)?;
         let unit = &tracked.unit;
-        if waits_for_preemptor || unit.workload.guest || (!ticket.planned && unit.ended.is_none()) {
+        if unit.workload.guest || (!ticket.planned && unit.ended.is_none()) {
             return None;
         }
         let needless = ticket.drop_needless_manifests(unit);
@@ -52,7 +56,16 @@ impl KubeDriver {
                 self.held_by_budgets.insert(id.clone());
                 None
             }
-            _ => ticket.match_world(tracked, cluster),
+            _ if unit.ended.is_some() => None,
+            _ => {
+                let settings = &cluster.configuration.engine_settings;
+                ticket
+                    .marks(tracked, settings, clears_all_marks)
+                    .or_else(|| {
+                        self.has_new_requests |= ticket.let_hear();
+                        ticket.match_world(tracked, cluster)
+                    })
+            }
         };
         let step = step.or_else(|| match (ticket.is_current(), urgent) {
             (true, _) => None,
@@ -85,26 +98,6 @@ impl KubeDriver {
         }
     }
 
-    /// A victim is not touched until the hold of its preemptor would outlast a restart.
-    fn awaits_preemptor(&self, ticket: &Ticket) -> bool {
-        let Some(StopCause::Preempted { by, .. }) = ticket.stop().map(|stop| &stop.why) else {
-            return false;
-        };
-        let unstored = |preemptor: &Ticket| {
-            preemptor
-                .stored
-                .as_ref()
-                .is_none_or(|stored| stored.content.1.standing["preemption"].is_null())
-        };
-        let is_guest = || {
-            by.parts()
-                .is_some_and(|(namespace, ..)| !self.statuses.is_project(namespace))
-        };
-        self.tickets.get(by).is_some_and(|preemptor| {
-            preemptor.live && preemptor.standing.preemption.is_some() && unstored(preemptor)
-        }) && !is_guest()
-    }
-
     pub(super) fn settle(&mut self, subject: Subject, outcome: Outcome) {
         let id = match subject {
             Subject::Workload(id) => id,
@@ -131,20 +124,13 @@ impl KubeDriver {
                     version,
                     content: *content,
                 });
-                let victims = ticket
-                    .standing
-                    .preemption
-                    .iter()
-                    .flat_map(|preemption| &preemption.victims);
-                victims.for_each(|victim| {
-                    self.agenda.push(Subject::Workload(victim.workload.clone()))
-                });
             }
             Outcome::TicketDeleted => ticket.stored = None,
             Outcome::Suspended(suspended) => {
                 ticket.expected.suspended = Some((suspended, Instant::now()))
             }
             Outcome::Pinned(pods) => ticket.expected.pinned.extend(pods),
+            Outcome::Marked(pods) => ticket.expected.marked.extend(pods),
             Outcome::Evicted(uids) => ticket.expected.evicted.extend(uids),
             Outcome::Created => {
                 ticket.expected.created = Some(Instant::now());
@@ -197,11 +183,15 @@ impl KubeDriver {
 }
 
 impl Ticket {
+    /// Lets the workload hear its request to save, and says whether that is new.
+    fn let_hear(&mut self) -> bool {
+        let request = self.standing.run.as_ref().and_then(|run| run.save.as_ref());
+        let asked = request.map(|request| request.asked);
+        std::mem::replace(&mut self.may_hear, asked) != asked && asked.is_some()
+    }
+
     fn match_world(&mut self, tracked: &Tracked, cluster: &Cluster) -> Option<Errand> {
         let unit = &tracked.unit;
-        if unit.ended.is_some() {
-            return None;
-        }
         let is_stopping = self.stop().is_some();
         let expected = &mut self.expected;
         let pods: HashMap<_, _> = unit.pods.iter().map(|pod| (&pod.uid, pod)).collect();
@@ -211,6 +201,10 @@ impl Ticket {
         if expected.pinned.is_empty() {
             // An emptied `BTreeMap` keeps memory, and `clear` frees it.
             expected.pinned.clear();
+        }
+        expected.marked.retain(|uid, _| pods.contains_key(uid));
+        if expected.marked.is_empty() {
+            expected.marked.clear();
         }
         expected.evicted.retain(|uid| pods.contains_key(uid));
         if !is_stopping {

@@ -14,9 +14,10 @@ use tokio::time::Instant;
 use super::KubeDriver;
 use super::agenda::Subject;
 use super::errands::Errand;
+use super::order::destination;
 use crate::json::text;
 use crate::kinds::Kind;
-use crate::translate::{Tracked, ticket_name, ticket_subject};
+use crate::translate::{Aftermath, Tracked, ticket_name, ticket_subject};
 
 /// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
@@ -33,6 +34,16 @@ pub struct Ticket {
     pub live: bool,
     /// The engine was last told that a pod of it waits at the gate.
     pub told_gated: bool,
+    /// What the engine was last told of what a stop would leave of it.
+    pub told_aftermath: Aftermath,
+    /// The time of the request, or else of the run, whose doubted ending the engine has heard of.
+    pub told_ending: Option<Time>,
+    /// The time of the request that it may hear, now that this is stored and its pods are marked.
+    pub may_hear: Option<Time>,
+    /// A pod of it has exited under a mark, and still shows as running.
+    pub has_exited_pod: bool,
+    /// The uids of the pods that have ended cleanly on the SIGTERM of the stop that is under way.
+    pub saved_on_sigterm: BTreeSet<String>,
     /// A plan has seen it since it last changed, so its standing says what its pods should do.
     pub planned: bool,
     /// Its workload is gone. A replica's standing is kept for its replacement until then.
@@ -68,6 +79,8 @@ pub struct Expected {
     pub suspended: Option<(bool, Instant)>,
     /// Nodes by the uid of the pod.
     pub pinned: BTreeMap<String, String>,
+    /// By the uid of the pod, the time in the mark that this leader last wrote. `None` took it off.
+    pub marked: BTreeMap<String, Option<Time>>,
     pub evicted: BTreeSet<String>,
     /// The pods whose manifests have been read for this stop.
     pub read: BTreeSet<String>,
@@ -231,8 +244,14 @@ impl KubeDriver {
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
         let (reason, message) = match (engine.last_reason(id), stop) {
             (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
+            (None, Some(Stop { why, .. })) if why.is_move() => {
+                (None, Some(format!("It is being {why}.")))
+            }
             (None, Some(stop)) => (None, Some(format!("It is being stopped: {}.", stop.why))),
-            (None, None) => (None, None),
+            (None, None) => {
+                let node = destination(standing);
+                (None, node.map(|node| format!("It is to move to {node}.")))
+            }
         };
         let mut status = TicketStatus {
             reason,
@@ -256,6 +275,9 @@ impl KubeDriver {
             ticket.status = Arc::new(status);
         }
         ticket.standing.clone_from(standing);
+        if stop.is_none() {
+            ticket.saved_on_sigterm.clear();
+        }
         self.autoscaler.note_standing(id);
         ticket.planned = true;
         ticket.overrides = overrides;

@@ -104,6 +104,7 @@ impl ShadowDriver {
                 .is_awaited_by(&unit.root.key, &cluster, &self.watches)
         };
         let mut events = self.shadow.mirror(changes, &cluster, lacks_owner);
+        self.facts.append(&mut self.shadow.facts);
         if !self.begun {
             events.extend(cluster.configuration.stored());
         }
@@ -189,9 +190,10 @@ impl Driver for ShadowDriver {
     }
 
     async fn carry_out(&mut self, engine: &Engine, decided: &Decided) -> Result<(), DriverError> {
-        journal::log(decided);
+        journal::log(decided, engine.remarks());
         self.consequences
             .extend(self.shadow.follow(engine, &decided.plan.changed));
+        self.facts.append(&mut self.shadow.facts);
         self.saves.follow(engine, &decided.plan.actions);
         self.readings.follow(engine, &decided.plan.changed);
         Ok(())

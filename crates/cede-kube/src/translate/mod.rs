@@ -49,18 +49,19 @@ pub(crate) use groups::Groups;
 use labelled::Labelled;
 use meta::text;
 pub use meta::{Handle, Key};
-pub(crate) use meta::{at, field, items};
+pub(crate) use meta::{Link, at, field, items};
 pub(crate) use nodes::{KEEPING, KEPT_BY_CEDE, NodeFacts};
+pub(crate) use objects::LONGEST_CHAIN;
 use objects::Objects;
 pub(crate) use operators::ray;
-pub(crate) use owners::NOTEBOOK_STOPPED;
 use owners::Owner;
+pub(crate) use owners::{NOTEBOOK_STOPPED, is_job};
 use pod::Pod;
 pub use pod::{Exporter, PodFacts, is_system_class};
 pub(crate) use pod::{Terminating, is_tainted_off};
 use rejections::Rejections;
 use tallies::Tallies;
-pub(crate) use unit::Tracked;
+pub(crate) use unit::{Aftermath, Handling, Tracked};
 pub use unit::{Control, Member, Unit, ticket_name};
 
 pub struct Cluster {
@@ -100,6 +101,9 @@ pub struct Cluster {
     /// objects name.
     pub(crate) stale_trials: StaleTrials,
     pub(crate) kaiwo_queues: BTreeSet<(String, Option<String>)>,
+    /// For the driver to take and remove: the deleted pods whose endings are only in their marks,
+    /// each with its uid.
+    pub(crate) ended_unseen: BTreeMap<Key, String>,
     /// `companions` or `nodes` has changed since the driver last reset this.
     pub(crate) companions_changed: bool,
     /// Which of them have. `None` until the driver first takes these, so that they do not pile up
@@ -175,6 +179,7 @@ impl Cluster {
             precedences: BTreeMap::new(),
             stale_trials: StaleTrials::default(),
             kaiwo_queues: BTreeSet::new(),
+            ended_unseen: BTreeMap::new(),
             companions_changed: false,
             marks: None,
             dirty: BTreeSet::new(),
@@ -238,6 +243,11 @@ impl Cluster {
         self.units.get(id).map(Box::as_ref)
     }
 
+    pub(crate) fn aftermath(&self, id: &WorkloadId) -> Aftermath {
+        let tracked = self.tracked(id);
+        tracked.map_or_else(Aftermath::default, |one| one.handling.aftermath())
+    }
+
     /// The pods in projects that are being deleted and still hold room on a node.
     pub(crate) fn terminating(&self) -> impl Iterator<Item = Terminating> {
         let in_projects = self
@@ -245,6 +255,11 @@ impl Cluster {
             .iter()
             .filter(|key| self.is_in_project(&key.namespace));
         in_projects.filter_map(|key| self.objects.pods.get(key)?.terminating())
+    }
+
+    pub(crate) fn link_of(&self, owner: &Handle) -> Option<Link> {
+        let meta = &self.objects.owners.get(&owner.key)?.meta;
+        (meta.handle.uid == owner.uid).then(|| meta.link())
     }
 
     /// A namespace's `cede.dev/project` label. `None` if there is no such namespace.

@@ -32,6 +32,7 @@ fn training_jobs_and_jobsets_run_as_gangs_that_hold_only_what_they_will_run() {
     };
     add_rack(&stage, "r1", ["n1", "n2"]);
     training::each_kind_starts_stops_and_resumes_whole(&stage);
+    training::a_job_whose_pods_exit_on_the_request_to_save_has_not_succeeded(&stage);
     training::no_pod_starts_before_all_exist(&stage);
     jobset::pods_with_affinity_to_their_own_set_start_together(&stage);
     jobset::a_budget_selects_pods_by_the_label_of_their_set(&stage);
@@ -52,6 +53,7 @@ fn ray_and_kaiwo_find_what_their_controllers_expect() {
     ray::a_job_that_cannot_be_suspended_is_refused(&stage);
     ray::a_job_that_fails_validation_has_ended(&stage);
     ray::a_jobs_replicas_are_clamped(&stage);
+    ray::a_job_is_suspended_before_its_report_is_answered(&stage);
     ray::a_jobs_cluster_grows_and_shrinks(&stage);
     ray::a_cluster_grows_shrinks_and_runs_the_jobs_that_select_it(&stage);
     kaiwo::a_job_is_admitted_while_it_runs_and_runs_once(&stage);
