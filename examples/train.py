@@ -10,6 +10,8 @@ import hashlib
 import json
 import math
 import random
+import signal
+import sys
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -52,6 +54,9 @@ class State:
 
 
 def main() -> None:
+    # Process 1 of a container gets no signal that it has no handler for, and would hold its GPU until it is killed.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+
     parser = argparse.ArgumentParser()
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--steps", type=int, default=2000)

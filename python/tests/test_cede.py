@@ -4,8 +4,9 @@ import socket
 import subprocess
 import sys
 
-import cede
 import pytest
+
+import cede
 
 
 def test_outside_cede_every_call_does_nothing(monkeypatch):

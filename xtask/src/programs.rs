@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cache::{self, is_root};
 
-/// A conda-forge package, and the programs that we use from it.
+/// A conda-forge package, or several that must share a prefix, and the programs that we use from it.
 pub struct Package {
     spec: &'static str,
     programs: &'static [&'static str],
@@ -64,6 +64,12 @@ const FROM_PYPI: &str = "pypi.";
 pub const FOR_PYTHON_TESTS: &[Package] = &[Package {
     spec: "pytest",
     programs: &["pytest"],
+}];
+
+/// The tests run the Python beside `torchrun`. These are the versions that docs/training.md names.
+pub const FOR_TRAINING: &[Package] = &[Package {
+    spec: "python=3.12 pytorch-cpu=2.13 lightning=2.6 transformers=5.17 accelerate=1.13 pytest",
+    programs: &["torchrun"],
 }];
 
 pub const FOR_PYTHON_LINTS: &[Package] = &[
@@ -126,7 +132,7 @@ impl SearchPath {
     /// The directory of a package's programs. Each package has its own prefix, so that their needs
     /// never conflict.
     fn provide(&self, package: &Package) -> Result<PathBuf> {
-        let prefix = cache::provide(&package.spec.replace('=', "-"), |prefix| {
+        let prefix = cache::provide(&package.spec.replace(['=', ' '], "-"), |prefix| {
             self.install(package, prefix)
         })?;
         Ok(prefix.join("bin"))
@@ -160,7 +166,7 @@ impl SearchPath {
                 requirement,
             ]))?;
         } else {
-            crate::run(command.arg(prefix).arg(package.spec))?;
+            crate::run(command.arg(prefix).args(package.spec.split(' ')))?;
         }
         for program in package.programs {
             ensure!(

@@ -7,12 +7,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::programs::{self, SearchPath};
-use crate::run;
+use crate::{run, training};
 
 pub fn test() -> Result<()> {
     let tests: Vec<PathBuf> = files(Path::new("."))?
         .into_iter()
         .filter(|file| is_named(file, "test_"))
+        .filter(|file| !file.starts_with(Path::new(".").join(training::TESTS)))
         .collect();
     if tests.is_empty() {
         return Ok(());
@@ -22,14 +23,16 @@ pub fn test() -> Result<()> {
         "PATH",
         SearchPath::with(programs::FOR_PYTHON_TESTS)?.joined()?,
     );
-    pytest.env(
-        "PYTHONPATH",
-        fs::canonicalize("python").context("cannot find python/")?,
-    );
-    run(pytest
+    run(set_up_pytest(&mut pytest)?.args(tests))
+}
+
+/// Has pytest import the checkout's modules, and leave no files in the checkout.
+pub fn set_up_pytest(pytest: &mut Command) -> Result<&mut Command> {
+    let modules = fs::canonicalize("python").context("cannot find python/")?;
+    Ok(pytest
+        .env("PYTHONPATH", modules)
         .env("PYTHONDONTWRITEBYTECODE", "1")
-        .args(["-q", "-p", "no:cacheprovider"])
-        .args(tests))
+        .args(["-q", "-p", "no:cacheprovider"]))
 }
 
 pub fn lint() -> Result<()> {
