@@ -44,12 +44,12 @@ fn python_with_frameworks() -> Result<PathBuf> {
     let python = torchrun.with_file_name("python3");
     run(Command::new(&python).args(["-c", "import accelerate, lightning, pytest, transformers"]))
         .with_context(|| {
-            format!(
-                "the Python beside {} lacks what the tests need; install pytest, lightning, \
+        format!(
+            "the Python beside {} lacks what the tests need; install pytest, lightning, \
                  transformers and accelerate there, or take that directory off PATH",
-                torchrun.display()
-            )
-        })?;
+            torchrun.display()
+        )
+    })?;
     Ok(python)
 }
 

@@ -37,9 +37,17 @@ def steps(log):
     return [int(step) for step in re.findall(r"^step (\d+)$", log, re.MULTILINE)]
 
 
-def run_outside_cede(command, directory):
-    """Returns what the command printed."""
-    environment = {**os.environ, **SETTINGS}
+def lost_gpu_seconds(timeline):
+    return int(re.search(r"lost (\d+) GPU-seconds", timeline["Released"])[1])
+
+
+def restored_step(timeline):
+    return int(re.search(r"restored step (\d+)", timeline["VictimRestored"])[1])
+
+
+def run(command, directory, environment=os.environ):
+    """Runs a command without a real server, and returns what it printed."""
+    environment = {**environment, **SETTINGS}
     return subprocess.check_output(command, cwd=directory, env=environment, text=True, timeout=PATIENCE_SECONDS)
 
 
@@ -94,7 +102,7 @@ class Lab:
         wait_until(f"{count} more steps are taken", has_got_there)
 
     def preempt(self):
-        """Runs a more urgent job to its end, and returns the record of the preemption."""
+        """Runs a more urgent job to its end."""
         self.preemptors += 1
         name = f"urgent-{self.preemptors}"
         self.cede("submit", "--name", name, "--gpus", "2", "--priority", "high", "--", "true")
@@ -105,8 +113,10 @@ class Lab:
         self.cede("wait", "train", "--timeout", f"{PATIENCE_SECONDS}s")
         return self.log()
 
-    def preemptions(self):
-        return json.loads(self.cede("preemptions", "-o", "json"))
+    def timelines(self):
+        """For each preemption, oldest first, the message of each of its steps."""
+        preemptions = reversed(json.loads(self.cede("preemptions", "-o", "json")))
+        return [{event["step"]: event["message"] for event in one["timeline"]} for one in preemptions]
 
     def listening_addresses(self):
         """The addresses on which the job's processes listen, in the kernel's notation."""
