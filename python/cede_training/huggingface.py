@@ -5,6 +5,7 @@ trainer.train(resume_from_checkpoint=attach(trainer))
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import re
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import TrainerCallback
 
 import cede
@@ -46,6 +48,8 @@ def attach(trainer: Any, *, contents: Sequence[str] = ()) -> str | None:
     last = directory / f"checkpoint-{step}"
     if not last.is_dir():
         raise FileNotFoundError(f"rank {_ranks.rank()} cannot see {last}. Put output_dir on storage that all share.")
+    if trainer.args.device.type == "cpu":
+        _allow_loading_to_numbered_cpu()
     return str(last)
 
 
@@ -108,6 +112,15 @@ class SaveOnRequest(TrainerCallback):
         if self._exchange:
             self._exchange.end()
             self._exchange = None
+
+
+@functools.cache
+def _allow_loading_to_numbered_cpu() -> None:
+    """With several ranks on CPU the Trainer loads its optimizer to `cpu:0`, a name that `torch.load` refuses."""
+    # Any priority will do that PyTorch's own, all below 30, do not use.
+    torch.serialization.register_package(
+        97, lambda storage: None, lambda storage, location: storage if location.startswith("cpu:") else None
+    )
 
 
 def _checkpoints(directory: Path) -> dict[int, Path]:

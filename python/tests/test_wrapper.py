@@ -110,6 +110,15 @@ def test_the_program_below_a_shell_saves_once_and_the_shell_survives(job, stand_
     assert job.events() == ["ready", "saved", "finished", "survived"]
 
 
+@pytest.mark.parametrize(("shell", "more"), [("sh", ""), ("bash", "trap : EXIT;")])
+def test_a_script_that_saves_in_a_trap_of_its_own_gets_the_signal(job, stand_in, shell, more):
+    loop = "echo ready >> events; until [ -e finish ]; do sleep 0.02; done"
+    job.start(f"trap 'date > last.ckpt' USR1; {more} {loop}", "--spared-after", "0", shell=shell)
+    job.wait_for("ready")
+    ask_and_wait(stand_in)
+    assert job.finish() == 0
+
+
 def test_a_forked_child_that_inherits_the_handler_is_left_alone(job, stand_in):
     job.start(f"exec {TRAIN} fork", "--spared-after", "0")
     job.wait_for("ready")

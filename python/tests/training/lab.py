@@ -63,9 +63,13 @@ class Lab:
         command = [self.binary, "serve", "--virtual-gpus", "2", "--listen", address]
         self.server = subprocess.Popen(command, env=self.environment)
 
-    def wait_for_server(self):
+    def set_up(self):
         wait_until("the server answers", lambda: self.server.poll() is not None or self.run("queue").returncode == 0)
         assert self.server.poll() is None
+        # By default a job that has been stopped is left alone for minutes.
+        settings = "apiVersion: cede.dev/v1alpha1\nkind: Settings\nmetadata: {name: cede}\nspec: {minRuntimeCap: 0s}"
+        (self.directory / "settings.yaml").write_text(settings)
+        self.cede("apply", "-f", "settings.yaml")
 
     def close(self):
         print(self.run("logs", "train").stdout)

@@ -20,7 +20,7 @@ ON_SIGTERM = "--saves-on-sigterm 1s"
 def lab(tmp_path):
     lab = Lab(tmp_path)
     try:
-        lab.wait_for_server()
+        lab.set_up()
         yield lab
     finally:
         lab.close()
@@ -48,7 +48,7 @@ def assert_lost_nothing(timelines, count):
     assert len(timelines) == count
     for timeline in timelines:
         assert restored_step(timeline) > 0
-        # Only the moments between the report and the exit are lost. A start alone takes longer than this.
+        # This is two seconds on two GPUs. Had the save not counted, the start alone would have lost more.
         assert lost_gpu_seconds(timeline) <= 4
 
 
@@ -103,7 +103,7 @@ def test_a_declared_jit_checkpoint_counts_without_the_callback(lab):
     taken = steps(lab.finish())
     assert taken[-1] == STEPS and taken.count(1) == 1
     [timeline] = lab.timelines()
-    assert lost_gpu_seconds(timeline) <= 4
+    assert "SavedOnSigterm" in timeline
 
 
 @pytest.mark.parametrize("shell", [[], ["sh", "-c", '"$@"; echo published', "sh"]], ids=["alone", "in_a_shell"])
