@@ -29,6 +29,7 @@ pub struct Cluster {
     /// The projects that do.
     pub refuse_moves: BTreeSet<String>,
     pub on_stop: BTreeMap<WorkloadId, OnStop>,
+    pub lost_when_stopped: BTreeSet<WorkloadId>,
     pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
     pub meters: BTreeMap<String, Meter>,
@@ -182,6 +183,7 @@ impl Cluster {
                 self.remove(id);
                 self.told.remove(id);
                 self.on_stop.remove(id);
+                self.lost_when_stopped.remove(id);
             }
             Event::Withdraw { workload, .. } if self.work.contains_key(workload) => {
                 self.tell(workload).must_withdraw = true;
@@ -215,6 +217,11 @@ impl Cluster {
                 keeps: Some(keeps),
             } => _ = self.on_stop.insert(workload.clone(), *keeps),
             Fact::OnStop { workload, .. } => _ = self.on_stop.remove(workload),
+            Fact::LostWhenStopped {
+                workload,
+                is_lost: true,
+            } => _ = self.lost_when_stopped.insert(workload.clone()),
+            Fact::LostWhenStopped { workload, .. } => _ = self.lost_when_stopped.remove(workload),
             Fact::CannotSave(id) => self.update(id, |work| {
                 let run = work.standing.run.as_mut();
                 if let Some(request) = run.and_then(|run| run.save.as_mut()) {

@@ -56,6 +56,8 @@ pub fn is_lawful(state: &State, (run, to): Move, found: &mut Findings) {
         "it has rules between pods"
     } else if matches!(cluster.on_stop.get(run.id()), Some(OnStop::Freezes(_))) {
         "it is to be frozen"
+    } else if cluster.lost_when_stopped.contains(run.id()) {
+        "nothing would start it again"
     } else {
         return;
     };
@@ -101,6 +103,7 @@ pub fn destination_stands(state: &State, run: &Tracked) -> bool {
         && !budget::is_spent(cluster, &run.spec.project, state.now)
         && cluster.priority(arrival) == cluster.priority(run)
         && arrival.preemptible()
+        && !cluster.lost_when_stopped.contains(run.id())
         && pods.sum::<u32>() == 1
         && !rations_card_memory(state, run)
         && Room::new(state, &mover, When::Later).holds(arrival.held())

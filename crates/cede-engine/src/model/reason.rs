@@ -336,7 +336,10 @@ impl fmt::Display for Reason {
             }
             Self::VictimsStopping { victims, .. } => {
                 let victims = listed(victims);
-                write!(f, "Its room is being freed by stopping {victims}.")
+                write!(
+                    f,
+                    "Its room is being freed by stopping or moving {victims}."
+                )
             }
             Self::WaitingForCheaperStart {
                 victims,

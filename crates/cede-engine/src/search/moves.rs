@@ -29,7 +29,7 @@ struct Occupant<'a> {
     candidate: Option<usize>,
     cost: Cost,
     /// The run as it would ask for room elsewhere, if it can be moved.
-    mover: Option<Waiter<'a>>,
+    mover: Option<Box<Waiter<'a>>>,
     /// It may be moved even if it may not be stopped.
     loses_little: bool,
 }
@@ -123,7 +123,8 @@ impl<'a> Search<'a> {
                         run,
                         candidate,
                         cost: victims::price(run, cause, terms.priced_at),
-                        mover: is_movable.then(|| moves::mover(view, view.work(run.work), run)),
+                        mover: is_movable
+                            .then(|| Box::new(moves::mover(view, view.work(run.work), run))),
                         loses_little,
                     });
                 }
@@ -257,7 +258,7 @@ impl<'a> Search<'a> {
             occupant, moves, ..
         } in all
         {
-            let mover = occupant.mover.as_ref().filter(|_| moves);
+            let mover = occupant.mover.as_deref().filter(|_| moves);
             let mut to = None;
             if let Some((node, victims)) = mover.and_then(|one| self.cheapest_hole(trial, one)) {
                 self.carry_out(trial, victims)?;
@@ -377,7 +378,7 @@ impl<'a> Search<'a> {
         hole_cost: &mut dyn FnMut(&Waiter<'a>) -> Option<Cost>,
     ) -> Option<Departure<'s, 'a>> {
         let may_stop = self.may_stop(trial, occupant);
-        let mover = occupant.mover.as_ref();
+        let mover = occupant.mover.as_deref();
         let hole = mover
             .filter(|_| may_stop || occupant.loses_little)
             .and_then(hole_cost)

@@ -49,6 +49,13 @@ impl Script {
                     Fact::OnStop { workload, keeps },
                 );
             }
+            "lost-when-stopped" => {
+                let (workload, is_lost) = (id(&words.next()), true);
+                rig.keep_observing(
+                    format!("{verb} {workload}"),
+                    Fact::LostWhenStopped { workload, is_lost },
+                );
+            }
             "refuse" => rig.observe(Fact::StopRefused(id(&words.next()))),
             _ => return false,
         }
