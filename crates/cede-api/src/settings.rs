@@ -55,7 +55,8 @@ pub struct SettingsSpecV2 {
     /// Each interruption adds this to the least that the next run lasts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_runtime_step: Option<Duration>,
-    /// The most that interruptions raise the least run to. 0s turns the rule off.
+    /// The most that interruptions raise the least run to. The rest counts as cost when victims
+    /// are chosen. 0s turns both off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_runtime_cap: Option<Duration>,
     /// How many victims save at once.

@@ -87,8 +87,11 @@ pub fn clock(view: &View, work: &Work) -> Clock {
 /// The cheapest run would otherwise be chosen every time. Each interruption adds to the least that
 /// its next run lasts, and once that is at its cap, to its price as a victim.
 fn wear(view: &View, work: &Work) -> Span {
-    let earned = view.settings.min_runtime_step * work.standing.interruptions;
-    (earned - view.settings.min_runtime_cap).max(Span::ZERO)
+    let cap = view.settings.min_runtime_cap;
+    if cap == Span::ZERO {
+        return Span::ZERO;
+    }
+    (view.settings.min_runtime_step * work.standing.interruptions - cap).max(Span::ZERO)
 }
 
 /// Nobody gains by overstating a time.

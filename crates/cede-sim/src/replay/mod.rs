@@ -117,7 +117,6 @@ fn least_cost() -> Settings {
         high: at_once,
         spare_above: None,
         headroom_percent: 0,
-        min_runtime_step: Span::ZERO,
         min_runtime_cap: Span::ZERO,
         concurrent_saves: u32::MAX,
         ..defaults
