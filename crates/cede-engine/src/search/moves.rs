@@ -4,7 +4,7 @@
 //! The search is greedy. Pod by pod, it clears the node whose occupants look cheapest to stop or to
 //! move, and it ends by handing back all that turned out to be needless.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 
 use super::cover::StepBudget;
@@ -28,8 +28,8 @@ struct Occupant<'a> {
     run: &'a Posting,
     candidate: Option<usize>,
     cost: Cost,
-    /// The run as it would ask for room elsewhere, if it can be moved.
-    mover: Option<Box<Waiter<'a>>>,
+    /// See [`Search::mover`]. Most searches end before they need it.
+    mover: OnceCell<Option<Box<Waiter<'a>>>>,
     /// It may be moved even if it may not be stopped.
     loses_little: bool,
 }
@@ -114,17 +114,13 @@ impl<'a> Search<'a> {
                 }
                 let candidate = candidates.add(run);
                 let loses_little = moves::loses_little(view, run);
-                let is_movable = (loses_little || candidate.is_some())
-                    && moves::is_small(run)
-                    && moves::is_free_to_go(waiter, run);
-                if is_movable || candidate.is_some() {
+                if candidate.is_some() || loses_little && moves::is_small(run) {
                     let cause = candidate.map_or(Cause::Priority, |one| candidates[one].cause);
                     occupants.push(Occupant {
                         run,
                         candidate,
                         cost: victims::price(run, cause, terms.priced_at),
-                        mover: is_movable
-                            .then(|| Box::new(moves::mover(view, view.work(run.work), run))),
+                        mover: OnceCell::new(),
                         loses_little,
                     });
                 }
@@ -258,7 +254,7 @@ impl<'a> Search<'a> {
             occupant, moves, ..
         } in all
         {
-            let mover = occupant.mover.as_deref().filter(|_| moves);
+            let mover = self.mover(occupant).filter(|_| moves);
             let mut to = None;
             if let Some((node, victims)) = mover.and_then(|one| self.cheapest_hole(trial, one)) {
                 self.carry_out(trial, victims)?;
@@ -284,6 +280,16 @@ impl<'a> Search<'a> {
         Some(())
     }
 
+    /// The run as it would ask for room elsewhere, if it can be moved.
+    fn mover<'s>(&self, occupant: &'s Occupant<'a>) -> Option<&'s Waiter<'a>> {
+        let (view, run) = (self.waiter.view, occupant.run);
+        let mover = occupant.mover.get_or_init(|| {
+            let can_move = moves::is_small(run) && moves::is_free_to_go(self.waiter, run);
+            can_move.then(|| Box::new(moves::mover(view, view.work(run.work), run)))
+        });
+        mover.as_deref()
+    }
+
     fn may_stop(&self, trial: &Trial, occupant: &Occupant) -> bool {
         let others = trial.going.iter().filter(|one| one.needs_right);
         let others = others.filter_map(|one| one.candidate);
@@ -303,9 +309,13 @@ impl<'a> Search<'a> {
         let run = self.waiter.view.posting(mover.work.key)?;
         let Seat { set, node, .. } = run.seats[0];
         let is_elsewhere = |site: &&Site| site.node.key != node;
-        let sites = self.sites.iter().filter(is_elsewhere);
-        let sites = sites.filter(|site| trial.may_receive(mover, set, site.node));
         let (gpu, _) = mover.form.sets[set].gpu?;
+        let has_any_room = |site: &&Site| {
+            site.occupants.iter().any(|one| one.candidate.is_some())
+                || mover.view.cell(site.node, gpu).free_later() > 0
+        };
+        let sites = self.sites.iter().filter(is_elsewhere).filter(has_any_room);
+        let sites = sites.filter(|site| trial.may_receive(mover, set, site.node));
         let holes = sites.filter_map(|site| {
             let victims = self.clearing(trial, mover, set, site, &mut |_| None)?;
             Some((site.node, victims))
@@ -378,7 +388,7 @@ impl<'a> Search<'a> {
         hole_cost: &mut dyn FnMut(&Waiter<'a>) -> Option<Cost>,
     ) -> Option<Departure<'s, 'a>> {
         let may_stop = self.may_stop(trial, occupant);
-        let mover = occupant.mover.as_deref();
+        let mover = self.mover(occupant);
         let hole = mover
             .filter(|_| may_stop || occupant.loses_little)
             .and_then(hole_cost)

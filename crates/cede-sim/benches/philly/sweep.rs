@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "184,168,184+gangs,256+gangs,184+faults"
+        default_value = "184,168,256+gangs,224+gangs,184+faults"
     )]
     nodes: Vec<Case>,
     /// Each is file, nobody-saves or a seed.

@@ -186,6 +186,20 @@ fn the_checker_passes_and_planning_again_changes_nothing() {
     for_every_seed(Author::story, |lines| played(Mode::Plain, lines).map(drop));
 }
 
+/// A move needs several things to meet, so the other properties could pass without seeing one.
+#[test]
+fn stories_reach_moves() {
+    let has_a_move = |seed: &u64| {
+        let mut author = Author::new(*seed);
+        author.story();
+        played(Mode::Plain, &author.lines).is_ok_and(|(_, told)| told.contains(" is moved from "))
+    };
+    let found = on_all_cores(&Vec::from_iter(0..QUICK_SEEDS), has_a_move);
+    let count = found.into_iter().filter(|has| *has).count();
+    println!("{count} stories have a move");
+    assert!(count >= 5, "only {count} stories have a move");
+}
+
 #[test]
 fn the_checker_passes_under_the_baseline_policies() {
     let write = |author: &mut Author| {
