@@ -30,6 +30,7 @@ pub struct Cluster {
     pub refuse_moves: BTreeSet<String>,
     pub on_stop: BTreeMap<WorkloadId, OnStop>,
     pub lost_when_stopped: BTreeSet<WorkloadId>,
+    pub thawed: BTreeSet<WorkloadId>,
     pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
     pub meters: BTreeMap<String, Meter>,
@@ -183,6 +184,7 @@ impl Cluster {
                 self.remove(id);
                 self.told.remove(id);
                 self.on_stop.remove(id);
+                self.thawed.remove(id);
                 self.lost_when_stopped.remove(id);
             }
             Event::Withdraw { workload, .. } if self.work.contains_key(workload) => {
@@ -222,6 +224,11 @@ impl Cluster {
                 is_lost: true,
             } => _ = self.lost_when_stopped.insert(workload.clone()),
             Fact::LostWhenStopped { workload, .. } => _ = self.lost_when_stopped.remove(workload),
+            Fact::Thawed {
+                workload,
+                is_thawed: true,
+            } => _ = self.thawed.insert(workload.clone()),
+            Fact::Thawed { workload, .. } => _ = self.thawed.remove(workload),
             Fact::CannotSave(id) => self.update(id, |work| {
                 let run = work.standing.run.as_mut();
                 if let Some(request) = run.and_then(|run| run.save.as_mut()) {
@@ -309,7 +316,12 @@ impl Cluster {
         if self.work.get(id).is_some_and(is_started) {
             self.told.remove(id);
         }
+        let saves_on_sigterm = matches!(self.on_stop.get(id), Some(OnStop::Saves(_)));
         self.update(id, |work| {
+            // Only the driver sees whether a save on SIGTERM came about.
+            if saves_on_sigterm && work.run().is_some() && new.run.is_none() {
+                work.distrusted = new.saved.distrusted;
+            }
             if let (None, Some(stop)) = (stop_of(&work.standing), stop_of(new)) {
                 work.wait_restarted = Some(stop.since.min(now));
             }

@@ -98,12 +98,17 @@ pub fn unsaved(state: &State, work: &Tracked) -> Span {
     let Some(started) = work.run().and_then(|run| run.started) else {
         return Span::ZERO;
     };
-    let since = match last_checkpoint(state, work) {
-        _ if is_stateless(work) => state.now,
-        Some(saved) if !work.distrusted => saved.max(started),
-        _ => started,
+    let saved = last_checkpoint(state, work).filter(|_| !work.distrusted);
+    let frozen = work.standing.last_stop.as_ref();
+    let frozen = frozen.filter(|_| state.cluster.thawed.contains(work.id()));
+    let (since, carried) = match (saved, frozen) {
+        _ if is_stateless(work) => (state.now, Span::ZERO),
+        (Some(saved), _) if saved > started => (saved, Span::ZERO),
+        (Some(saved), Some(stop)) => (started, stop.progress.min(stop.at - saved)),
+        (None, Some(stop)) => (started, stop.progress),
+        (_, None) => (started, Span::ZERO),
     };
-    (state.now - since).max(Span::ZERO)
+    (state.now - since).max(Span::ZERO) + carried.max(Span::ZERO)
 }
 
 /// What a stop would cost each of the run's GPUs.

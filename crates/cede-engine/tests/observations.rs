@@ -185,3 +185,51 @@ fn a_victim_that_cannot_save_is_stopped_before_its_deadline_and_stays_a_victim()
     assert!(stop.save_timed_out);
     assert!(matches!(stop.why, StopCause::Preempted { .. }));
 }
+
+#[test]
+fn a_thawed_run_still_has_the_unsaved_work_from_before_its_freeze() {
+    let (mut engine, low, high) = (engine(), job("low"), job("high"));
+    start(&mut engine, &low);
+    show_pod(&mut engine, &low);
+    let (workload, frozen) = (|| low.id.clone(), START + Span::hours(1));
+    engine.apply(frozen, Event::Workload(high.clone()));
+    engine.plan(frozen);
+    let fate = Fate::Frozen;
+    engine.observe(
+        frozen,
+        Fact::Stopped {
+            workload: workload(),
+            fate,
+        },
+    );
+    engine.apply(frozen, Event::Presence(workload(), Presence::default()));
+    engine.plan(frozen);
+
+    let thawed = frozen + Span::minutes(1);
+    engine.apply(thawed, Event::Finished(high.id, thawed));
+    engine.plan(thawed);
+    let node = engine.standing(&low.id).unwrap().slots()[0].node.clone();
+    let pods = vec![Pod {
+        set: 0,
+        node,
+        state: PodState::Running,
+        since: thawed,
+    }];
+    engine.apply(
+        thawed,
+        Event::Presence(workload(), Presence { pods, active: true }),
+    );
+    engine.plan(thawed);
+    let cost = |engine: &Engine| engine.view(&low.id, thawed).unwrap().cost.unwrap();
+    let afresh = cost(&engine).gpu_seconds();
+    let is_thawed = true;
+    engine.observe(
+        thawed,
+        Fact::Thawed {
+            workload: workload(),
+            is_thawed,
+        },
+    );
+    let gpus = engine.view(&low.id, thawed).unwrap().gpus;
+    assert_eq!(cost(&engine).gpu_seconds(), afresh + gpus * 3600);
+}

@@ -149,7 +149,12 @@ impl<'a> Take<'a> {
         let lacks = room.lacks(self.slots).into_iter();
         let lacks = lacks.map(|(.., resource)| resource.to_owned());
         lacks
-            .chain(moves::short(self.state, &self.moves, gone))
+            .chain(moves::short(
+                self.state,
+                self.waiter.work,
+                &self.moves,
+                gone,
+            ))
             .collect()
     }
 
@@ -161,7 +166,7 @@ impl<'a> Take<'a> {
         let (state, work, gone) = (self.state, self.waiter.work, self.gone());
         let room = Room::new(state, &self.waiter, When::Later).without(&gone);
         starts::report_lacks(work, room.lacks(self.slots), found);
-        for resource in moves::short(state, &self.moves, &gone) {
+        for resource in moves::short(state, work, &self.moves, &gone) {
             let fault = format!("moves work to where there is too little {resource}");
             found.add(Rule::MakesRoom, work.id(), fault);
         }

@@ -96,6 +96,10 @@ pub fn stop(state: &State, work: &Tracked, new: &Standing, found: &mut Findings)
             chosen.is_some_and(|(preemptor, target)| preemptor.id() == by && target.cause == *cause)
         }
     };
+    if stop.why.is_move() && moves::would_lose_too_much(state, work) {
+        let fault = "is moved unsaved, and loses more than moveMaxLoss";
+        found.add(Rule::Saves, work.id(), fault);
+    }
     if !is_called_for {
         let fault = format!("is stopped with no order or preemption: {:?}", stop.why);
         found.add(Rule::Victim, work.id(), fault);

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Dimension, OnStop, Ruling, RulingKind, Slot, Span, Standing, StopCause, WithdrawalCause,
+    Dimension, HoldKind, OnStop, Ruling, RulingKind, Slot, Span, Standing, StopCause,
+    WithdrawalCause,
 };
 
 use super::starts;
@@ -19,10 +20,27 @@ pub type Move<'a> = (&'a Tracked, &'a [Slot]);
 
 /// Whether a run may be moved for a waiter that may not stop it.
 pub fn loses_little(state: &State, run: &Tracked) -> bool {
-    let most = state.cluster.move_max_loss();
+    let (most, declared) = (state.cluster.move_max_loss(), &run.spec.declared);
+    let mut lost = cost::unsaved(state, run);
+    if let Some(saving) = declared.checkpoint_time.filter(|_| !run.distrusted) {
+        lost = lost.min(saving);
+    }
+    let restore = declared.restore_time.or(run.standing.saved.restore_time);
     most > Span::ZERO
-        && cost::time_lost(state, run) <= most
+        && lost + restore.unwrap_or(state.cluster.settings.restore_time) <= most
         && !state.cluster.refuse_moves.contains(&run.spec.project)
+}
+
+/// Whether a run is past its deadline to save, with more unsaved than a move may lose.
+pub fn would_lose_too_much(state: &State, run: &Tracked) -> bool {
+    let request = run.run().and_then(|run| run.save.as_ref());
+    request.is_some_and(|request| {
+        let at_deadline = cost::unsaved(state, run) - (state.now - request.deadline);
+        state.now >= request.deadline
+            && cost::last_checkpoint(state, run) < Some(request.asked)
+            && at_deadline.max(Span::ZERO) + cost::restore_time(state.cluster, run)
+                > state.cluster.move_max_loss()
+    })
 }
 
 fn rations_card_memory(state: &State, run: &Tracked) -> bool {
@@ -70,12 +88,12 @@ fn has_own_rules(run: &Tracked) -> bool {
 }
 
 /// The resources that the destinations are short of, for all that move there, once `gone` have left.
-pub fn short(state: &State, moves: &[Move], gone: &Gone) -> BTreeSet<String> {
+pub fn short(state: &State, waiter: &Tracked, moves: &[Move], gone: &Gone) -> BTreeSet<String> {
     let mut short = BTreeSet::new();
     let moves = || moves.iter().filter(|(run, _)| gone.contains(run.id()));
     for (run, to) in moves() {
         let mut mover = Waiter::asking(state, run, to);
-        mover.yields = true;
+        mover.yields = waiter.hold(HoldKind::Starving).is_none();
         let room = Room::new(state, &mover, When::Later).without(gone);
         for (Slot { node, .. }, shape) in run.shaped(to) {
             for (resource, _) in wanted(shape) {
@@ -109,11 +127,14 @@ pub fn destination_stands(state: &State, run: &Tracked) -> bool {
         && Room::new(state, &mover, When::Later).holds(arrival.held())
 }
 
-/// Whether a waiter has a run yet to move that may have lost its destination.
+/// Whether a waiter has a run yet to move that may have lost its destination, or has not saved.
 pub fn any_is_stranded(state: &State, waiter: &Tracked) -> bool {
     let victims = waiter.targets().iter();
     let mut victims = victims.filter_map(|one| state.cluster.work.get(&one.workload));
-    victims.any(|run| run.destination().is_some() && !destination_stands(state, run))
+    victims.any(|run| {
+        run.destination().is_some()
+            && (!destination_stands(state, run) || would_lose_too_much(state, run))
+    })
 }
 
 /// A run is given a destination only by a preemption, and keeps it while it can have it.

@@ -98,10 +98,18 @@ impl State {
             }
             Fact::StopRefused(id) => self.take_back_stop(&id, now),
             Fact::CannotSave(id) => self.cut_save_short(&id, now),
-            Fact::OnStop { workload, keeps } => self.world.set_on_stop(workload, keeps),
-            Fact::LostWhenStopped { workload, is_lost } => {
-                self.world.set_lost_when_stopped(workload, is_lost)
+            Fact::OnStop { workload, keeps } => {
+                self.world.edit_ways(workload, |ways| ways.on_stop = keeps)
             }
+            Fact::LostWhenStopped { workload, is_lost } => self
+                .world
+                .edit_ways(workload, |ways| ways.is_lost_when_stopped = is_lost),
+            Fact::Thawed {
+                workload,
+                is_thawed,
+            } => self
+                .world
+                .edit_ways(workload, |ways| ways.is_thawed = is_thawed),
             Fact::Stopped { workload, fate } => {
                 if let Some(work) = self.work(&workload)
                     && work.stop().is_some()

@@ -76,7 +76,7 @@ impl State {
         self.withdrawn.clear();
         self.remarks.clear();
         self.world.announced.clear();
-        self.world.announced_lost.clear();
+
         self.outbox.begin(&self.world, in_order);
         if !self.effort.memo {
             self.rebuild_ledger();

@@ -93,12 +93,20 @@ fn has_turn(waited: Span, round: u64, every: Span) -> bool {
     every == Span::ZERO || waited >= every && round.is_multiple_of(rounds_apart)
 }
 
-/// Gives up the destination of a run that is no longer moving, or that can no longer have it.
+/// Gives up the destination of a run that is no longer moving, or that can no longer have it. A
+/// move whose save fails is called off, and the run is not moved until it has saved again.
 pub fn keep_destination(view: &View, work: &Work, hold: &Hold, run: &Posting) -> Option<Draft> {
     let preemptor = holds::preemptor_of(view, work).filter(|_| work.stop().is_none());
     let is_moving = preemptor.is_some() || work.stop().is_some();
     let note = |hold| Draft::edit(view, RulingKind::Note, work, |one| one.hold = hold);
-    if is_moving && moves::destination_stands(view, work, run) {
+    if let Some((preemptor, _)) = preemptor
+        && moves::fails_to_save(view, work, run)
+    {
+        let mut draft = Draft::new(view, RulingKind::Release);
+        draft.drop_hold(view, preemptor, Outcome::VictimStuck);
+        draft.standing(work).blocked_since = Some(view.now);
+        return Some(draft);
+    } else if is_moving && moves::destination_stands(view, work, run) {
         let deadline = view.now + cost::exit_allowance(view, work).max(Span(1));
         let renewed = || Hold {
             deadline,

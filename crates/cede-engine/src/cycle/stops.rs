@@ -127,7 +127,7 @@ pub fn vacate(view: &View, work: &Work, posting: &Posting, stop: &Stop) -> Draft
             .last_stop
             .as_ref()
             .map_or(Span::ZERO, |last| last.progress);
-        let (why, progress) = (stop.why.clone(), before + (ran - lost).max(Span::ZERO));
+        let (why, progress) = (stop.why.clone(), (before + ran - lost).max(Span::ZERO));
         standing.last_stop = Some(LastStop {
             why,
             at: view.now,
@@ -139,6 +139,13 @@ pub fn vacate(view: &View, work: &Work, posting: &Posting, stop: &Stop) -> Draft
     draft.record_released(work, stop, Cost::of(posting.weight, lost));
     for fate in &work.fates {
         draft.remark(work, &stop.why, fate.clone());
+    }
+    if checkpoints::failed_to_save_on_sigterm(view, work, stop) {
+        draft.remark(work, &stop.why, Fate::NotSavedOnSigterm);
+        draft.standing(work).saved.distrusted = true;
+    } else if work.fates.contains(&Fate::SavedOnSigterm) && work.standing.saved.last.is_none() {
+        // A program that reports nothing has no other way to be believed again.
+        draft.standing(work).saved.distrusted = false;
     }
     draft.findings.push(Finding::FatesHeard(work.key));
     draft

@@ -112,6 +112,12 @@ pub enum Fact {
     /// Whether nothing would start a workload again after a stop, so that it cannot be moved. It is
     /// given as [`Self::OnStop`] is.
     LostWhenStopped { workload: WorkloadId, is_lost: bool },
+    /// Whether a workload's run goes on from a freeze, and so still has the unsaved work of the runs
+    /// before it. It is given as [`Self::OnStop`] is.
+    Thawed {
+        workload: WorkloadId,
+        is_thawed: bool,
+    },
     /// What became of a run that is stopping. Give it no later than the [`Event::Presence`] which
     /// shows its pods gone.
     Stopped {

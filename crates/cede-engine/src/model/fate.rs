@@ -29,6 +29,8 @@ pub enum Fate {
     },
     /// It declares that it saves on SIGTERM, and it ended by itself within its grace.
     SavedOnSigterm,
+    /// It declares that it saves on SIGTERM, and did not.
+    NotSavedOnSigterm,
     Frozen,
     /// It was to be frozen, and was stopped as any other.
     NotFrozen {
@@ -48,7 +50,8 @@ impl fmt::Display for Fate {
         match self {
             Self::Moved { from, to } => write!(f, "moved from {} to {}", listed(from), listed(to)),
             Self::SavedOnSigterm => f.write_str("saved on SIGTERM"),
-            Self::Frozen => f.write_str("frozen"),
+            Self::NotSavedOnSigterm => f.write_str("not saved on SIGTERM, since it neither exited 0 within its grace nor reported a checkpoint"),
+ Self::Frozen => f.write_str("frozen"),
             Self::NotFrozen { why } => write!(f, "not frozen, because {why}"),
         }
     }

@@ -31,6 +31,7 @@ pub struct Standing {
     #[serde(skip_serializing_if = "is_default")]
     pub waiting_since: Option<Time>,
     /// Since when a limit or its owner has kept it waiting, which does not count as time waited.
+    /// Beside a run: when it missed the deadline to save for a move, which blocks further moves.
     #[serde(skip_serializing_if = "is_default")]
     pub blocked_since: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
@@ -290,7 +291,8 @@ pub struct Saved {
     /// As last measured.
     #[serde(skip_serializing_if = "is_default")]
     pub restore_time: Option<Span>,
-    /// It restored an older step than it had reported, and has not restored properly since.
+    /// It restored an older step than it had reported, or did not save on SIGTERM as it declares,
+    /// and has not done better since.
     #[serde(skip_serializing_if = "is_default")]
     pub distrusted: bool,
 }

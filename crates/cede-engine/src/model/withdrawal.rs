@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Cost, PreemptionId, Time, WorkloadId};
 
 /// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone
-/// writes and reads those.
+/// writes and reads those. The words are therefore a stored format: never change them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WithdrawalCause {

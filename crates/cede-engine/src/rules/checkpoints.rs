@@ -15,7 +15,7 @@ pub fn accept(view: &View, work: &Work, run: &Run, report: Checkpoint) -> Result
     if at > view.now {
         return Err(Refusal::InFuture { at });
     } else if run.stop.as_ref().is_some_and(|stop| stop.save_timed_out)
-        && !matches!(work.on_stop, Some(OnStop::Saves(_)))
+        && !matches!(work.ways.on_stop, Some(OnStop::Saves(_)))
     {
         return Err(Refusal::Late);
     } else if at < since {
@@ -114,6 +114,17 @@ pub fn has_kept_its_work(view: &View, work: &Work) -> bool {
         _ => fate.keeps_work(),
     };
     work.fates.iter().any(counts)
+}
+
+/// Whether a victim that was to save on SIGTERM has gone without. One that had hardly started may
+/// not have been ready for the signal.
+pub fn failed_to_save_on_sigterm(view: &View, work: &Work, stop: &Stop) -> bool {
+    let started = work.run().and_then(|run| run.started);
+    matches!(work.ways.on_stop, Some(OnStop::Saves(_)))
+        && stop.why.preemption().is_some()
+        && started.is_some_and(|at| stop.since - at >= view.settings.young)
+        && !work.fates.iter().any(Fate::keeps_work)
+        && !has_saved_since(view, work, stop.asked.unwrap_or(stop.since))
 }
 
 /// Whether a departing run has had its chance to save.

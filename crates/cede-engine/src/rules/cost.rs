@@ -74,7 +74,8 @@ pub fn clock(view: &View, work: &Work) -> Clock {
     };
     if clock.started.is_some() && !work.is_stateless() {
         let last_saved = last_checkpoint(view, work).map(|(at, _)| at);
-        clock.unsaved_since = clock.started.max(last_saved);
+        let began = clock.started.map(|at| at - carried(work, last_saved));
+        clock.unsaved_since = began.max(last_saved);
     }
     if let Some(copying) = freeze_time(view, work) {
         clock.restore = copying;
@@ -82,6 +83,17 @@ pub fn clock(view: &View, work: &Work) -> Clock {
     let on_request = save_time(view, work).filter(|_| !saved.distrusted);
     clock.save = on_request.or(unasked_save_time(view, work));
     clock
+}
+
+/// The most unsaved work that a run can have brought with it. A freeze keeps work, but saves none.
+fn carried(work: &Work, last_saved: Option<Time>) -> Span {
+    let frozen = work.standing.last_stop.as_ref();
+    frozen
+        .filter(|_| work.ways.is_thawed)
+        .map_or(Span::ZERO, |stop| {
+            let since_saving = last_saved.map_or(stop.progress, |at| stop.at - at);
+            since_saving.min(stop.progress).max(Span::ZERO)
+        })
 }
 
 /// The cheapest run would otherwise be chosen every time. Each interruption adds to the least that
@@ -110,14 +122,14 @@ pub fn save_time(view: &View, work: &Work) -> Option<Span> {
 pub fn unasked_save_time(view: &View, work: &Work) -> Option<Span> {
     let is_believed =
         || !work.standing.saved.distrusted && required_contents(view, work).is_empty();
-    match work.on_stop? {
+    match work.ways.on_stop? {
         OnStop::Saves(takes) => is_believed().then(|| capped(view, takes)),
         OnStop::Freezes(_) => freeze_time(view, work),
     }
 }
 
 fn freeze_time(view: &View, work: &Work) -> Option<Span> {
-    match work.on_stop? {
+    match work.ways.on_stop? {
         OnStop::Freezes(copying) => Some(capped(view, copying)),
         OnStop::Saves(_) => None,
     }

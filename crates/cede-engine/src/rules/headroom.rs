@@ -28,7 +28,7 @@ pub fn needed_until(view: &View, work: &Work) -> Option<Time> {
         || declared.checkpoint_interval.is_some()
         || work.spec.declared.last_checkpoint.is_some()
         || work.standing.saved.last.is_some()
-        || work.on_stop.is_some();
+        || work.ways.on_stop.is_some();
     let is_at_risk =
         work.standing.interruptions > 0 && work.priority() < 0 && work.service().is_none();
     let needs = is_at_risk && !saves && !patience::has_waited(view, work, most);

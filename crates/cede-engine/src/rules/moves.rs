@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::quota::Claim;
 use super::room::{Horizon, Waiter};
 use super::victims::{Choice, Rights};
-use super::{cost, holds, order, policy, protections, reservations};
+use super::{checkpoints, cost, holds, order, policy, protections, reservations};
 use crate::ledger::{Idleness, Posting, Stay, View};
 use crate::model::*;
 use crate::world::Work;
@@ -52,12 +52,32 @@ pub fn is_small(run: &Posting) -> bool {
         && !run.form.has_pod_rules
 }
 
-/// Whether a run may be moved for a waiter that may not stop it.
+/// Whether a run may be moved for a waiter that may not stop it. This is a promise to the run's
+/// owner, so its declared times count in full. A save on SIGTERM does not count, since a move
+/// cannot be called off once that has failed.
 pub fn loses_little(view: &View, run: &Posting) -> bool {
     let most = view.move_max_loss();
-    most > Span::ZERO
-        && run.clock.loss(view.now) <= most
-        && !view.account(run.account).refuses_moves
+    if most == Span::ZERO || run.clock.loss(view.now) > most {
+        return false;
+    }
+    let work = view.work(run.work);
+    let (declared, saved) = (&work.declared, &work.standing.saved);
+    let unsaved = run.clock.unsaved(view.now);
+    let saving = declared.checkpoint_time.filter(|_| !saved.distrusted);
+    let restore = declared.restore_time.or(saved.restore_time);
+    let loss = saving.map_or(unsaved, |takes| takes.min(unsaved))
+        + restore.unwrap_or(view.settings.restore_time);
+    loss <= most && !view.account(run.account).refuses_moves
+}
+
+/// Whether a moving run has let the deadline for its save pass, with more to lose than a move may.
+pub fn fails_to_save(view: &View, work: &Work, run: &Posting) -> bool {
+    let request = work.run().and_then(|run| run.save.as_ref());
+    request.is_some_and(|request| {
+        view.reached(request.deadline)
+            && !checkpoints::has_saved_since(view, work, request.asked)
+            && run.clock.unsaved(request.deadline) + run.clock.restore > view.move_max_loss()
+    })
 }
 
 /// Whether nothing keeps a [small](is_small) run where it is, and it could start again beside the
@@ -72,25 +92,34 @@ pub fn is_free_to_go(waiter: &Waiter, run: &Posting) -> bool {
     let total = usage.total() + usage.stuck + waiter.claim.share.times(is_own.into());
     let is_within = |one| usage.limit(one).is_none_or(|limit| total[one] <= limit);
     !is_protected
+ && work.missed_save().is_none_or(|at| checkpoints::has_saved_since(view, work, at))
         && !booked.any(|(one, _)| reservations::admits(&one.spec, work))
         // What is frozen may be able to thaw only on its own cards.
-        && !matches!(work.on_stop, Some(OnStop::Freezes(_)))
+        && !matches!(work.ways.on_stop, Some(OnStop::Freezes(_)))
         && Dimension::ALL.into_iter().all(is_within)
         && would_start_as_it_ran(view, work)
 }
 
 fn would_start_as_it_ran(view: &View, work: &Work) -> bool {
     order::ineligible(view, work).is_none()
-        && !work.is_lost_when_stopped
+        && !work.ways.is_lost_when_stopped
         && !view.account(work.account).spent
         && work.class.is_some_and(|one| one.value == work.priority())
         && work.declared.preemptible != Some(false)
         && work.form.pods() == 1
 }
 
-/// A run as it asks for room elsewhere. It keeps its share of the quota, so it gets no larger cards
-/// where their memory is rationed, and it leaves the room of a starving waiter alone.
-pub fn mover<'a>(view: &'a View<'a>, work: &'a Work, run: &Posting) -> Waiter<'a> {
+/// A run as it asks for room elsewhere, for this waiter. It leaves alone the room that another
+/// waiter holds against starvation.
+pub fn mover<'a>(waiter: &Waiter<'a>, run: &Posting) -> Waiter<'a> {
+    let view = waiter.view;
+    let yields = waiter.work.hold(HoldKind::Starving).is_none();
+    arriving(view, view.work(run.work), run, yields)
+}
+
+/// A moved run keeps its share of the quota, so it gets no larger cards where their memory is
+/// rationed.
+fn arriving<'a>(view: &'a View<'a>, work: &'a Work, run: &Posting, yields: bool) -> Waiter<'a> {
     let (usage, memory) = (view.usage(work.account), Dimension::GpuMemory);
     let is_rationed = usage.quota(memory).or(usage.limit(memory)).is_some();
     let claim = Claim {
@@ -100,7 +129,7 @@ pub fn mover<'a>(view: &'a View<'a>, work: &'a Work, run: &Posting) -> Waiter<'a
         ..Claim::default()
     };
     Waiter {
-        yields: OnceCell::from(true),
+        yields: OnceCell::from(yields),
         ..Waiter::claiming(view, work, claim)
     }
 }
@@ -115,10 +144,7 @@ pub fn destination(work: &Work) -> Option<&String> {
 pub fn destination_stands(view: &View, work: &Work, run: &Posting) -> bool {
     run.arrival.as_ref().is_some_and(|arrival| {
         let without = view.without(arrival);
-        let mover = Waiter {
-            yields: OnceCell::from(false),
-            ..mover(&without, work, run)
-        };
+        let mover = arriving(&without, work, run, false);
         run.stay == Stay::Leaving
             && would_start_as_it_ran(view, work)
             && mover.has_room(&arrival.seats, Horizon::Later)

@@ -3,7 +3,7 @@
 use super::room::Waiter;
 use super::victims::{Choice, price};
 use super::{cost, policy};
-use crate::ledger::{Posting, View};
+use crate::ledger::{Clock, Posting, View};
 use crate::model::*;
 use crate::world::Work;
 
@@ -89,8 +89,14 @@ pub fn most_worth(waiter: &Waiter, wait: Wait, at: Time) -> Option<Cost> {
 
 /// A young victim counts nothing in the patience test.
 pub fn is_young(view: &View, victim: &Posting) -> bool {
-    let started = victim.clock.started;
-    started.is_none_or(|started| view.now - started < view.settings.young)
+    let Clock {
+        started,
+        unsaved_since,
+        ..
+    } = victim.clock;
+    // A thawed run is as old as the work that it has not saved.
+    let began = started.map(|at| unsaved_since.map_or(at, |since| since.min(at)));
+    began.is_none_or(|began| view.now - began < view.settings.young)
 }
 
 /// Something that a waiter could wait for, when it comes, and what waiting for it saves.

@@ -282,10 +282,10 @@ impl<'a> Search<'a> {
 
     /// The run as it would ask for room elsewhere, if it can be moved.
     fn mover<'s>(&self, occupant: &'s Occupant<'a>) -> Option<&'s Waiter<'a>> {
-        let (view, run) = (self.waiter.view, occupant.run);
+        let run = occupant.run;
         let mover = occupant.mover.get_or_init(|| {
             let can_move = moves::is_small(run) && moves::is_free_to_go(self.waiter, run);
-            can_move.then(|| Box::new(moves::mover(view, view.work(run.work), run)))
+            can_move.then(|| Box::new(moves::mover(self.waiter, run)))
         });
         mover.as_deref()
     }
@@ -317,6 +317,7 @@ impl<'a> Search<'a> {
         let sites = self.sites.iter().filter(is_elsewhere).filter(has_any_room);
         let sites = sites.filter(|site| trial.may_receive(mover, set, site.node));
         let holes = sites.filter_map(|site| {
+            // Nobody is moved to make way for a mover, which is what ends the recursion.
             let victims = self.clearing(trial, mover, set, site, &mut |_| None)?;
             Some((site.node, victims))
         });
@@ -354,30 +355,14 @@ impl<'a> Search<'a> {
         }
         let present = site.occupants.iter();
         let present = present.filter(|one| !trial.has(one.run));
-        let mut all =
-            Vec::from_iter(present.filter_map(|one| self.departure(trial, one, hole_cost)));
+        let all = Vec::from_iter(present.filter_map(|one| self.departure(trial, one, hole_cost)));
         let is_enough = |some: &[Departure]| {
             short.iter().all(|(res, short)| {
                 let gives = |one: &Departure| one.occupant.run.amount_on(node.key, *res);
                 some.iter().map(gives).sum::<Amount>() >= *short
             })
         };
-        let alone = all.iter().filter(|one| is_enough(&[**one]));
-        let alone = alone.min_by_key(|one| one.estimate).copied();
-        all.sort_by_key(|one| {
-            let gpus = one.occupant.run.gpus_on(node.key);
-            Amount::from(one.estimate.0) / gpus.max(1)
-        });
-        let count = (1..=all.len()).find(|count| is_enough(&all[..*count]))?;
-        all.truncate(count);
-        for at in (0..count).rev() {
-            let spared = all.remove(at);
-            if !is_enough(&all) {
-                all.insert(at, spared);
-            }
-        }
-        let alone = alone.filter(|one| one.estimate <= estimate(&all));
-        Some(alone.map_or(all, |one| vec![one]))
+        cheapest_cover(all, node, is_enough)
     }
 
     /// A run that may be stopped loses as much either way, so it is moved if a hole is free.
@@ -399,6 +384,31 @@ impl<'a> Search<'a> {
             estimate: occupant.cost + hole.unwrap_or_default(),
         })
     }
+}
+
+/// Takes the cheapest for their GPUs until they are enough, and hands back those that it can do
+/// without. One large run may still be cheaper than all of them.
+fn cheapest_cover<'s, 'a>(
+    mut all: Vec<Departure<'s, 'a>>,
+    node: &NodeState,
+    is_enough: impl Fn(&[Departure]) -> bool,
+) -> Option<Vec<Departure<'s, 'a>>> {
+    let alone = all.iter().filter(|one| is_enough(&[**one]));
+    let alone = alone.min_by_key(|one| one.estimate).copied();
+    all.sort_by_key(|one| {
+        let gpus = one.occupant.run.gpus_on(node.key);
+        Amount::from(one.estimate.0) / gpus.max(1)
+    });
+    let count = (1..=all.len()).find(|count| is_enough(&all[..*count]))?;
+    all.truncate(count);
+    for at in (0..count).rev() {
+        let spared = all.remove(at);
+        if !is_enough(&all) {
+            all.insert(at, spared);
+        }
+    }
+    let alone = alone.filter(|one| one.estimate <= estimate(&all));
+    Some(alone.map_or(all, |one| vec![one]))
 }
 
 fn estimate(departures: &[Departure]) -> Cost {

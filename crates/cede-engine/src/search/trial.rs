@@ -106,8 +106,7 @@ impl<'a> Trial<'a> {
                 || requests.all(|(res, _)| self.free(who, waiter, node, *res) >= 0)
         };
         let arrives = |Going { run, to, .. }: &Going| {
-            let mover = || moves::mover(waiter.view, waiter.view.work(run.work), run);
-            to.is_none_or(|to| to.node != node.key || fits(&mover(), to))
+            to.is_none_or(|to| to.node != node.key || fits(&moves::mover(waiter, run), to))
         };
         self.seats.iter().all(|seat| fits(waiter, *seat)) && self.going.iter().all(arrives)
     }

@@ -93,10 +93,8 @@ pub struct World {
     pub force_after: Option<Span>,
     move_max_loss: Option<Span>,
     pub moves_are_off: bool,
-    /// Each [`Fact::OnStop`] since the last plan, since a fact comes before its workload's event.
-    pub announced: BTreeMap<WorkloadId, Option<OnStop>>,
-    /// The same for [`Fact::LostWhenStopped`].
-    pub announced_lost: BTreeMap<WorkloadId, bool>,
+    /// What facts have said since the last plan, since a fact comes before its workload's event.
+    pub announced: BTreeMap<WorkloadId, Ways>,
     pub classes: Classes,
     pub catalogue: Catalogue,
     pub forms: Forms,

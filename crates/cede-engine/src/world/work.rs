@@ -20,13 +20,20 @@ pub struct Work {
     pub standing: Arc<Standing>,
     pub presence: Presence,
     pub has_gated_pods: bool,
-    pub on_stop: Option<OnStop>,
-    pub is_lost_when_stopped: bool,
+    pub ways: Ways,
     /// What its driver has said of the stop that is under way.
     pub fates: Vec<Fate>,
     pub withdrawal: Option<Box<Withdrawal>>,
     /// `None` until its cards are first sampled.
     pub watch: Option<Box<IdleWatch>>,
+}
+
+/// What facts say of the way in which a workload stops and comes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Ways {
+    pub on_stop: Option<OnStop>,
+    pub is_lost_when_stopped: bool,
+    pub is_thawed: bool,
 }
 
 /// Word that a run cannot go on where it is.
@@ -141,6 +148,11 @@ impl Work {
         self.last_stop()?.preemption()
     }
 
+    /// When its run last let the deadline pass for the save before a move.
+    pub fn missed_save(&self) -> Option<Time> {
+        self.run().and(self.standing.blocked_since)
+    }
+
     /// Why its last run ended.
     pub fn last_stop(&self) -> Option<&StopCause> {
         self.standing.last_stop.as_ref().map(|stop| &stop.why)
@@ -192,8 +204,7 @@ impl World {
         } else {
             self.by_id.insert(spec.id.clone(), key);
             self.works[key].standing = self.first_standing.clone();
-            self.works[key].on_stop = self.announced.get(&spec.id).copied().flatten();
-            self.works[key].is_lost_when_stopped = self.announced_lost.get(&spec.id) == Some(&true);
+            self.works[key].ways = self.announced.get(&spec.id).copied().unwrap_or_default();
         }
         let account = self.account_key(&spec.project);
         let work = &mut self.works[key];
@@ -223,22 +234,15 @@ impl World {
         self.edit_work(key).standing = standing;
     }
 
-    pub fn set_on_stop(&mut self, id: WorkloadId, keeps: Option<OnStop>) {
-        if let Some(key) = self.by_id.get(&id).copied()
-            && self.works[key].on_stop != keeps
-        {
-            self.edit_work(key).on_stop = keeps;
+    pub fn edit_ways(&mut self, id: WorkloadId, edit: impl Fn(&mut Ways)) {
+        if let Some(key) = self.by_id.get(&id).copied() {
+            let mut ways = self.works[key].ways;
+            edit(&mut ways);
+            if ways != self.works[key].ways {
+                self.edit_work(key).ways = ways;
+            }
         }
-        self.announced.insert(id, keeps);
-    }
-
-    pub fn set_lost_when_stopped(&mut self, id: WorkloadId, is_lost: bool) {
-        if let Some(key) = self.by_id.get(&id).copied()
-            && self.works[key].is_lost_when_stopped != is_lost
-        {
-            self.edit_work(key).is_lost_when_stopped = is_lost;
-        }
-        self.announced_lost.insert(id, is_lost);
+        edit(self.announced.entry(id).or_default());
     }
 
     pub fn set_presence(&mut self, key: WorkKey, presence: Presence) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cede_engine::{Engine, Event, Span, Step, Workload};
+use cede_engine::{Effort, Engine, Event, Span, Step, Workload};
 use serde::Deserialize;
 
 use crate::{GPUS_PER_NODE, NOW, gpus, node, project, running, workload};
@@ -88,7 +88,10 @@ fn chosen_cost(case: &Case) -> Option<u64> {
         submitted: NOW - Span::hours(1),
         ..arrival
     }));
-    let mut engine = Engine::default();
+    // The optimum is of victims alone, which moves can undercut.
+    let (mut engine, mut effort) = (Engine::default(), Effort::default());
+    effort.moves_every = None;
+    engine.set_effort(effort);
     events
         .into_iter()
         .for_each(|event| engine.apply(NOW, event));

@@ -161,7 +161,7 @@ impl Author {
     pub fn setup(&mut self) {
         self.say("class polite value=50 never");
         // Few runs can save, so few would lose little enough to be moved by default.
-        let most = self.pick(&["0s", "15m", "2h", "2d"]);
+        let most = self.pick(&["0s", "15m", "15m", "2h", "2d", "2d"]);
         self.say(format!("move-max-loss {most}"));
         if self.features.services && self.features.protections {
             self.say("budget pdb must-stay=2");

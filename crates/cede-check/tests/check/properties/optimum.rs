@@ -275,6 +275,7 @@ impl Case {
 }
 
 /// Holds what the arrival's victims cost against `least`. At least half the cases must need any.
+/// Moves are left out, since they can cost less than any set of victims.
 fn victims_cost_the_least(
     seeds: &[u64],
     case: impl Fn(u64) -> Case + Sync,
@@ -282,7 +283,7 @@ fn victims_cost_the_least(
 ) {
     let costs = on_all_cores(seeds, |seed| {
         let case = case(*seed);
-        let (script, transcript) = played(Mode::Plain, &case.lines())
+        let (script, transcript) = played(Mode::WithoutMoves, &case.lines())
             .unwrap_or_else(|(_, why)| panic!("seed {seed}\n{why}"));
         let first = decisions(&script.timeline)
             .find(|(_, decision)| decision.preemptor.as_str() == "own/job/arrival");

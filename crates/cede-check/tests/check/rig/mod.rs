@@ -39,6 +39,8 @@ pub enum Mode {
     WithoutRulings,
     /// A [`Twin`] plans beside the engine.
     Twinned { extra_plans: bool },
+    /// Nothing is ever moved.
+    WithoutMoves,
     /// Each plan has only this many steps.
     Hurried { steps: u64 },
 }
@@ -97,6 +99,9 @@ impl Rig {
         let engine = |memo| {
             let (mut engine, mut effort) = (Engine::default(), Effort::default());
             effort.memo = memo;
+            effort.moves_every = effort
+                .moves_every
+                .filter(|_| self.mode != Mode::WithoutMoves);
             effort.steps_per_plan = match self.mode {
                 Mode::Hurried { steps } => steps,
                 _ => u64::MAX,

@@ -56,6 +56,16 @@ impl Script {
                     Fact::LostWhenStopped { workload, is_lost },
                 );
             }
+            "thawed" => {
+                let (workload, is_thawed) = (id(&words.next()), true);
+                rig.keep_observing(
+                    format!("{verb} {workload}"),
+                    Fact::Thawed {
+                        workload,
+                        is_thawed,
+                    },
+                );
+            }
             "refuse" => rig.observe(Fact::StopRefused(id(&words.next()))),
             _ => return false,
         }

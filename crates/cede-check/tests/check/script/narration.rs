@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Action, Decision, Entry, Grounds, Notice, Outcome, Plan, Remark, Slot, Step, StopCause,
+    Action, Decision, Entry, Fate, Grounds, Notice, Outcome, Plan, Remark, Slot, Step, StopCause,
     WorkloadId,
 };
 
@@ -51,14 +51,19 @@ pub fn narrate(plan: &Plan, remarks: &[Remark], timeline: &[Entry]) -> Vec<Strin
         }
     }
     for (entry, decision) in decisions(&plan.timeline) {
-        let moves = remarks
-            .iter()
-            .filter(|one| one.preemption == entry.preemption);
+        let is_its_move = |one: &&Remark| {
+            one.preemption == entry.preemption && matches!(one.fate, Fate::Moved { .. })
+        };
+        let moves = remarks.iter().filter(is_its_move);
         let moves =
             Vec::from_iter(moves.map(|one| format!("{} is {}", short(&one.victim), one.fate)));
         lines.extend(decided(decision, !moves.is_empty()));
         lines.extend(moves);
     }
+    let unsaved = remarks
+        .iter()
+        .filter(|one| one.fate == Fate::NotSavedOnSigterm);
+    lines.extend(unsaved.map(|one| format!("{} did not save on SIGTERM", short(&one.victim))));
     let mut deeds: Vec<_> = plan.actions.iter().map(deed).collect();
     // Starts keep the plan's order, which is that of the line.
     deeds.sort_by_key(|(rank, _, id, _)| (*rank, (*rank < START).then(|| (*id).clone())));

@@ -131,7 +131,7 @@ fn disruptions(report: &FullReport) -> String {
     if !report.withdrawals.is_empty() {
         let header = [
             "PROJECT",
-            "MOVED FOR",
+            "STOPPED FOR",
             "STOPS",
             "GPUS",
             "WORK LOST",
