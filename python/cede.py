@@ -358,7 +358,7 @@ class _Process:
 
     @classmethod
     def _stat(cls, pid: int) -> list[str]:
-        """The fields after the name: 0 is the state, 1 the parent and 19 the time at which it started."""
+        """The fields after the name: 0 is the state, 1 the parent, 19 the start time and 49 the wait status."""
         return cls._read(pid, "stat").rpartition(")")[2].split()
 
     def _has(self, mask: str, number: int) -> bool:
@@ -372,6 +372,13 @@ class _Process:
     def is_alive(self) -> bool:
         stat = self._stat(self.pid)
         return bool(stat) and stat[0] != "Z" and stat[19:20] == self._started
+
+    def exit_code(self) -> int:
+        """As `subprocess` gives it. It shows from the exit until the parent collects it, and is 0 at other times."""
+        stat = self._stat(self.pid)
+        if len(stat) < 50 or stat[0] != "Z" or stat[19:20] != self._started:
+            return 0
+        return os.waitstatus_to_exitcode(int(stat[49]))
 
     def send(self, number: int) -> None:
         if self.is_alive():
@@ -428,8 +435,11 @@ def _savers(process: _Process, number: int) -> list[_Process]:
     return [saver for child in children for saver in _savers(child, number)]
 
 
-def _terminate(root: _Process) -> None:
-    """Sends SIGTERM to a program, or to the programs that a shell waits for and then to the shell."""
+def _terminate(root: _Process, paused_earlier: Sequence[_Process] = ()) -> None:
+    """Sends SIGTERM to a program, or to the programs that a shell waits for and then to the shell.
+
+    No shell is left paused, including those of `paused_earlier`.
+    """
     paused: list[_Process] = []
     programs: list[_Process] = []
 
@@ -452,6 +462,9 @@ def _terminate(root: _Process) -> None:
     sort(root)
     for program in programs:
         program.send(signal.SIGTERM)
+    for shell in paused_earlier:
+        if all(shell.pid != other.pid for other in paused):
+            shell.send(signal.SIGCONT)
     while paused and any(program.is_alive() for program in programs):
         time.sleep(_GLANCE_SECONDS)
     for shell in paused:
@@ -462,6 +475,69 @@ def _terminate(root: _Process) -> None:
 def _is_crash(code: int) -> bool:
     """Whether an exit status is that of an uncaught error or of a kill. A program may choose 143 to leave on."""
     return code < 0 or code == 1 or (code > 128 and code != 128 + signal.SIGTERM)
+
+
+class _Scripts:
+    """Keeps shells paused while the programs that they started answer the signal.
+
+    A shell cannot tell a program that saved and left from one that finished, and would go on to its next command,
+    which may publish the work. So it is paused before the signal is sent. If the program trains on, the shell is
+    resumed, and if the program exits, the shell is ended.
+    """
+
+    def __init__(self) -> None:
+        self._shells: dict[int, _Process] = {}
+        # The shells' children that got the signal, or have a process below them that did.
+        self._programs: dict[int, _Process] = {}
+
+    def pause_above(self, savers: Sequence[_Process], root: _Process) -> None:
+        pids = {saver.pid for saver in savers}
+        # A shell that gets the signal itself has a trap to run, and so decides for itself.
+        for shell in (one for one in root.family() if one.is_shell and one.pid not in pids):
+            programs = [child for child in shell.children if any(one.pid in pids for one in child.family())]
+            if not programs:
+                continue
+            shell.send(signal.SIGSTOP)
+            # One that has exited before the signal has really finished.
+            self._programs.update((program.pid, program) for program in programs if program.is_alive())
+            if any(program.pid in self._programs for program in programs):
+                self._shells[shell.pid] = shell
+            else:
+                shell.send(signal.SIGCONT)
+
+    def has_lost_a_program(self) -> bool:
+        return not all(program.is_alive() for program in self._programs.values())
+
+    def exit_code(self) -> int:
+        """The worst of the programs that have exited. It is never 0, because the script has not finished."""
+        failures = [code for program in self._programs.values() if (code := program.exit_code())]
+        return max(failures, key=_is_crash, default=128 + signal.SIGTERM)
+
+    def running(self) -> list[_Process]:
+        """The programs that have not exited, but for those that are only waiting for a paused shell."""
+        return [
+            program
+            for program in self._programs.values()
+            if program.is_alive() and not any(one.pid in self._shells for one in program.family())
+        ]
+
+    def hand_over(self) -> list[_Process]:
+        """Forgets the paused shells, which the caller must resume."""
+        shells, self._shells, self._programs = list(self._shells.values()), {}, {}
+        return shells
+
+    def resume(self) -> None:
+        for shell in self.hand_over():
+            shell.send(signal.SIGCONT)
+
+    def end(self) -> None:
+        for program in self.running():
+            for process in program.family():
+                process.send(signal.SIGKILL)
+        # A script may trap SIGTERM and go on. None traps this signal, and bash still runs its EXIT trap.
+        for shell in self._shells.values():
+            shell.send(signal.SIGVTALRM)
+        self.resume()
 
 
 class _Wrapper:
@@ -479,6 +555,9 @@ class _Wrapper:
         self.signalled: dict[int, _Process] = {}
         # Until then, an exit is taken for the program's answer to the signal and not for the end of its work.
         self.answering_until = 0.0
+        self.scripts = _Scripts()
+        # If the wrapper has ended a script, this stands for the command's exit code.
+        self.ended_script_with: int | None = None
         # As process 1 of a container the wrapper would not even die of a signal that it has no handler for.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda number, _frame: self.signals_to_pass_on.append(number))
@@ -490,24 +569,53 @@ class _Wrapper:
             number = self.signals_to_pass_on.pop(0)
             if not self.is_stopping:
                 self.is_stopping, self.file_when_told = True, _version(self.options.saved_file)
-            if number == signal.SIGTERM and self.child.poll() is None and Path("/proc/self/stat").exists():
-                _terminate(_Process.tree(self.child.pid))
-            else:
-                self.child.send_signal(number)
+            self.pass_on(number)
+        is_answering = self.session.should_save() or time.monotonic() < self.answering_until
+        self.settle_scripts(may_wait=is_answering)
+
+    def pass_on(self, number: int) -> None:
+        if self.scripts.has_lost_a_program():
+            for program in self.scripts.running():
+                _terminate(program)
+            while self.scripts.running():
+                time.sleep(_GLANCE_SECONDS)
+        elif number == signal.SIGTERM and self.child.poll() is None and Path("/proc/self/stat").exists():
+            _terminate(_Process.tree(self.child.pid), self.scripts.hand_over())
+        else:
+            self.child.send_signal(number)
+            self.scripts.resume()
+
+    def settle_scripts(self, *, may_wait: bool) -> None:
+        """Ends the paused shells if a program of theirs has exited, and resumes them once no answer is due."""
+        if self.scripts.has_lost_a_program():
+            # The script's other programs may still be saving.
+            is_done = not self.scripts.running()
+            code = self.scripts.exit_code()
+            if is_done or _is_crash(code) or not may_wait:
+                self.ended_script_with = code
+                self.scripts.end()
+        elif not may_wait:
+            self.scripts.resume()
 
     def signal_savers(self, already: set[int]) -> None:
-        for saver in _savers(_Process.tree(self.child.pid), self.options.signal):
+        root = _Process.tree(self.child.pid)
+        savers = _savers(root, self.options.signal)
+        self.scripts.pause_above(savers, root)
+        for saver in savers:
             if saver.pid not in already:
                 already.add(saver.pid)
                 self.signalled[saver.pid] = saver
                 saver.send(self.options.signal)
+
+    def should_ask(self) -> bool:
+        return self.session.should_save() and not self.is_stopping and self.is_running()
 
     def ask(self) -> None:
         """Signals the program, and reports once its file has changed and then stayed as it is."""
         self.file_when_told = last = _version(self.options.saved_file)
         still_since = next_search = time.monotonic()
         told: set[int] = set()
-        while self.session.should_save() and not self.is_stopping and self.child.poll() is None:
+        while self.should_ask():
             # A rank that is still starting gets its signal once it has a handler.
             if time.monotonic() >= next_search and last == self.file_when_told:
                 is_first = next_search == still_since
@@ -519,13 +627,16 @@ class _Wrapper:
                         "Give --signal the one that it saves on.",
                         self.options.signal.name,
                     )
-            self.pause()
             if told:
                 self.answering_until = time.monotonic() + self.options.spared_after
+            self.pause()
             if (now := _version(self.options.saved_file)) != last:
                 last, still_since = now, time.monotonic()
-            elif time.monotonic() - still_since >= self.options.settle and self.child.poll() is None:
+            elif time.monotonic() - still_since >= self.options.settle and self.is_running():
                 self.report_if_written()
+
+    def is_running(self) -> bool:
+        return self.ended_script_with is None and self.child.poll() is None
 
     def report_if_written(self) -> None:
         now = _version(self.options.saved_file)
@@ -546,11 +657,14 @@ class _Wrapper:
     def run(self) -> int:
         while True:
             while (code := self.child.poll()) is None:
-                if self.session.should_save() and not self.is_stopping:
+                if self.should_ask():
                     self.ask()
                 else:
                     self.pause()
+            self.settle_scripts(may_wait=False)
             is_answer = time.monotonic() < self.answering_until
+            if self.ended_script_with is not None:
+                code, is_answer, self.ended_script_with = self.ended_script_with, True, None
             if (is_answer or self.is_stopping) and not _is_crash(code):
                 self.report_if_written()
             # A program that the signal ended has not finished. While its request is open or its stop has begun,
@@ -577,7 +691,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"cede.py: cannot run the command: {error}", file=sys.stderr)
         return 127
-    return wrapper.run()
+    try:
+        return wrapper.run()
+    finally:
+        wrapper.settle_scripts(may_wait=False)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class Directory:
 
     @contextlib.contextmanager
     def writing(self, step: int) -> Iterator[Path]:
-        """Gives an empty directory, which replaces the earlier checkpoint once every rank has filled it."""
+        """Gives an empty directory, which replaces the checkpoints of lower steps once every rank has filled it."""
         draft, is_first = self._path / _DRAFT, _ranks.rank() == 0
         if is_first:
             shutil.rmtree(draft, ignore_errors=True)
@@ -55,19 +55,24 @@ class Directory:
                 raise FileNotFoundError(f"rank 0 cannot see what rank {rank} wrote in {draft}. {_SHARE_IT}")
         for path in [*draft.rglob("*"), draft]:
             _sync(path)
-        earlier = self._steps()
-        if step in earlier:
+        existing = self._steps()
+        if step in existing:
             shutil.rmtree(draft)
             return
         draft.rename(self._path / f"step-{step}")
         _sync(self._path)
-        for old in earlier:
+        for old in (other for other in existing if other < step):
             # Under the draft's name, a checkpoint that is half removed is never taken for a complete one.
             (self._path / f"step-{old}").rename(draft)
             shutil.rmtree(draft)
 
     def _steps(self) -> list[int]:
         return [int(found[1]) for path in self._path.glob("step-*") if (found := _COMPLETE.fullmatch(path.name))]
+
+
+def step_of(checkpoint: Path) -> int:
+    """The step of a checkpoint that `Directory.last` gave."""
+    return int(checkpoint.name.removeprefix("step-"))
 
 
 def rank_file(checkpoint: Path, rank: int) -> Path:

@@ -25,6 +25,8 @@ Batch = TypeVar("Batch")
 
 _SHARED_FILE = "shared.pt"
 
+_used_directories: set[str] = set()
+
 
 def batches(
     loader: Iterable[Batch],
@@ -44,6 +46,9 @@ def batches(
     Saves fall between batches: when cede asks, on SIGTERM and after every `save_every` batches. If gradients
     are accumulated, they wait until the number of batches is a multiple of `accumulate`. Reports list the names
     of the parts, `data-position`, `rng` and any further `contents`.
+
+    One call covers the whole training, and a second call with the same directory is an error. Do what ends an
+    epoch, such as validating, in the loop when `(step + 1) % len(loader) == 0`. Saves wait until that is done.
     """
     if not parts:
         raise ValueError("there is nothing to save; name the parts, as in model=model, optimizer=optimizer")
@@ -54,11 +59,23 @@ def batches(
         raise ValueError(f"accumulate is {accumulate!r}; give the number of batches in an optimizer step")
     check_save_every(save_every)
     checkpoints, data = Directory(directory), _Data(loader, epochs)
+    _use_once(directory)
     if not cede.is_inside():
         return data.batches()
     listed = [*parts, "data-position", "rng", *contents]
     exchange = Exchange(listed, save_every=save_every, own_handler=signal.getsignal(signal.SIGTERM))
     return _saving_batches(data, parts, checkpoints, exchange, accumulate)
+
+
+def _use_once(directory: str | os.PathLike[str]) -> None:
+    """It holds outside cede too, so that the mistake shows before the program is submitted."""
+    path = os.path.realpath(directory)
+    if path in _used_directories:
+        raise ValueError(
+            f"this process has already called batches with {directory}, and under cede a second call would go back "
+            "to the last checkpoint there; call it once with epochs=N, or give each training its own directory"
+        )
+    _used_directories.add(path)
 
 
 def _saving_batches(

@@ -5,6 +5,7 @@ trainer = Trainer(callbacks=[SaveOnRequest("checkpoints")])
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import signal
@@ -18,7 +19,7 @@ import torch
 import cede
 
 from . import _random, _ranks
-from ._directory import Directory, rank_file
+from ._directory import Directory, rank_file, step_of
 from ._exchange import Exchange, check_save_every
 
 # Lightning is published under two names, and a Trainer expects callbacks from its own.
@@ -102,15 +103,21 @@ class SaveOnRequest(pl.Callback):
             self._exchange = None
 
     def _resume_from(self, checkpoint: Path, connector: Any) -> None:
-        """Lightning has chosen what to load before it calls any callback, so this steps in where it loads."""
+        """Lightning has chosen what to load before it calls any callback, so this steps in where it loads.
+
+        Its choice stands only if it is of a higher step. File times say nothing, since a copy is new.
+        """
 
         def resume_start(chosen: Any = None, *args: Any, **kwargs: Any) -> None:
             del connector.resume_start
-            own = checkpoint / _TRAINER_FILE
-            is_later = chosen and os.path.exists(chosen) and os.path.getmtime(chosen) > os.path.getmtime(own)
-            if not is_later:
-                self._resumed_from, chosen = checkpoint, str(own)
-            connector.resume_start(chosen, *args, **kwargs)
+            # The file that the first run started from need not be there any more.
+            with contextlib.suppress(FileNotFoundError):
+                connector.resume_start(chosen, *args, **kwargs)
+            if connector._loaded_checkpoint.get("global_step", 0) <= step_of(checkpoint):
+                # Two checkpoints may not fit in memory.
+                connector._loaded_checkpoint = {}
+                self._resumed_from = checkpoint
+                connector.resume_start(str(checkpoint / _TRAINER_FILE), *args, **kwargs)
 
         connector.resume_start = resume_start
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import is_running, wait_until
@@ -26,6 +27,9 @@ def save(number, frame):
         raise OSError("the disk is full")
     print("saving", flush=True)
     note("saved" if os.getpid() == main else "child saved")
+    if "linger" in sys.argv and number == signal.SIGUSR1:
+        while not Path("leave").exists():
+            time.sleep(0.01)
     if "exit" in sys.argv or number == signal.SIGTERM:
         sys.exit(0)
 
@@ -43,6 +47,7 @@ while not Path("finish").exists():
 note("finished" if os.getpid() == main else "child finished")
 """
 TRAIN = f"{sys.executable} train.py"
+PUBLISH = "echo published >> events"
 
 
 class Job:
@@ -70,6 +75,28 @@ class Job:
 
     def wait_for(self, event, times=1):
         wait_until(f"{event} has happened", lambda: self.events().count(event) >= times)
+
+    def states(self):
+        """The state of each live process of the job, in which T is paused."""
+        states = []
+        for file in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                state, _parent, _group, session = file.read_text().rpartition(")")[2].split()[:4]
+                if int(session) == self.wrapper.pid and state != "Z":
+                    states.append(state)
+        return states
+
+    def wait_until_only_the_wrapper_is_left(self):
+        wait_until("the command has ended", lambda: len(self.states()) == 1)
+
+    def wait_until_no_shell_is_paused(self):
+        wait_until("no shell is paused", lambda: "T" not in self.states())
+
+    def stop(self):
+        self.wrapper.terminate()
+        code = self.wrapper.wait(30)
+        wait_until("no process is left", lambda: not self.states())
+        return code
 
     def finish(self):
         (self.directory / "finish").touch()
@@ -106,6 +133,7 @@ def test_the_program_below_a_shell_saves_once_and_the_shell_survives(job, stand_
     job.wait_for("ready")
     ask_and_wait(stand_in)
     assert stand_in.checkpoints == [{"step": 0, "contents": ["model"], "finished": True}]
+    job.wait_until_no_shell_is_paused()
     assert job.finish() == 0
     assert job.events() == ["ready", "saved", "finished", "survived"]
 
@@ -170,6 +198,92 @@ def test_a_program_that_exits_once_it_has_saved_stays_ended_if_it_is_stopped(job
     job.wrapper.terminate()
     job.wrapper.wait(30)
     assert job.events().count("ready") == 1
+
+
+@pytest.mark.parametrize(
+    ("shell", "script"),
+    [
+        ("sh", f"{TRAIN} exit; {PUBLISH}"),
+        ("bash", f"{TRAIN} exit && {PUBLISH}"),
+        ("sh", f"{TRAIN} exit | cat; {PUBLISH}"),
+        ("sh", f"{TRAIN} exit & wait; {PUBLISH}"),
+        ("sh", f"trap : TERM; {TRAIN} exit; {PUBLISH}"),
+        ("bash", f"trap : EXIT TERM; (sh -c '{TRAIN} exit; {PUBLISH}'; {PUBLISH}); {PUBLISH}"),
+        ("sh", f"timeout --foreground 60 sh -c '{TRAIN} exit; {PUBLISH}'; {PUBLISH}"),
+    ],
+)
+def test_a_script_does_not_go_on_when_its_program_exits_on_the_signal(job, stand_in, shell, script):
+    job.start(script, shell=shell)
+    job.wait_for("ready")
+    ask_and_wait(stand_in)
+    job.wait_until_only_the_wrapper_is_left()
+    assert job.stop() == 143
+    assert job.events() == ["ready", "saved"]
+
+
+def test_a_script_with_a_trap_for_the_signal_ends_itself(job, stand_in):
+    job.start(f"{TRAIN} exit & trap 'kill -USR1 $!; wait $!; exit $?' USR1; wait $! && {PUBLISH}")
+    job.wait_for("ready")
+    ask_and_wait(stand_in)
+    job.wait_until_only_the_wrapper_is_left()
+    assert (job.stop(), job.events()) == (0, ["ready", "saved"])
+
+
+def test_a_script_does_not_go_on_when_its_program_exits_after_the_report(job, stand_in):
+    job.start(f"trap 'echo cleaned >> events' EXIT; {TRAIN} linger exit; {PUBLISH}", shell="bash")
+    job.wait_for("ready")
+    ask_and_wait(stand_in)
+    (job.directory / "leave").touch()
+    job.wait_until_only_the_wrapper_is_left()
+    assert job.events() == ["ready", "saved", "cleaned"]
+
+
+@pytest.mark.parametrize("programs", [[f"{TRAIN} exit"], [f"{TRAIN} exit", TRAIN]], ids=["all_exit", "one_exits"])
+def test_a_script_that_is_spared_runs_again_and_goes_on_only_after_training(job, stand_in, programs):
+    job.start(f"{' & '.join(programs)} & wait; {PUBLISH}", "--spared-after", "1")
+    job.wait_for("ready", len(programs))
+    ask_and_wait(stand_in)
+    job.wait_for("ready", 2 * len(programs))
+    assert job.finish() == 0
+    training = [event for event in ("ready", "saved", "ready", "finished") for _ in programs]
+    assert job.events() == [*training, "published"]
+
+
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+def test_a_shell_is_resumed_when_its_program_trains_on(job, stand_in, is_withdrawn):
+    job.start(f"{TRAIN}; {PUBLISH}", "--spared-after", "0.5", "--settle", "30" if is_withdrawn else "0.1")
+    job.wait_for("ready")
+    stand_in.ask()
+    job.wait_for("saved")
+    if is_withdrawn:
+        stand_in.withdraw()
+    job.wait_until_no_shell_is_paused()
+    assert job.finish() == 0
+    assert job.events() == ["ready", "saved", "finished", "published"]
+
+
+@pytest.mark.parametrize(
+    ("script", "saves"),
+    [
+        (f"{TRAIN}; {PUBLISH}", 2),
+        (f"{TRAIN} & trap 'kill $!; wait; exit 143' TERM; wait; {PUBLISH}", 2),
+        (f"{TRAIN} exit & {TRAIN}; {PUBLISH}", 3),
+    ],
+)
+def test_sigterm_reaches_the_programs_of_a_paused_shell(job, stand_in, script, saves):
+    job.start(script)
+    job.wait_for("ready", script.count(TRAIN))
+    ask_and_wait(stand_in)
+    job.wait_for("saved", script.count(TRAIN))
+    assert job.stop() == 143
+    assert job.events().count("saved") >= saves and "published" not in job.events()
+
+
+def test_a_save_that_raises_in_a_script_is_not_reported_and_ends_the_script(job, stand_in):
+    job.start(f"{TRAIN} raise; {PUBLISH}", "--settle", "30")
+    job.wait_for("ready")
+    stand_in.ask()
+    assert (job.wrapper.wait(30), stand_in.checkpoints, job.events(), job.states()) == (1, [], ["ready"], [])
 
 
 @pytest.mark.parametrize("script", [f"{TRAIN}; echo published >> events", f"{TRAIN} | cat; echo published >> events"])

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import sys
 
@@ -13,7 +14,8 @@ import torch
 import train_huggingface
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
-from cede_training import huggingface
+from cede_training import distributed, huggingface
+from cede_training._directory import Directory, rank_file
 from cede_training.distributed import batches
 from cede_training.lightning import SaveOnRequest
 
@@ -80,6 +82,8 @@ def check_stopping_changes_nothing(train, enter_cede, stand_in, least_stops):
     assert not os.path.exists("checkpoints") or not os.listdir("checkpoints")
     enter_cede()
     for stops in range(30):
+        # Each turn stands for a new process.
+        distributed._used_directories.clear()
         try:
             assert train(sigterm) == expected
             assert stops >= least_stops
@@ -117,6 +121,51 @@ def test_a_plain_loop(enter_cede, stand_in, loader, accumulate):
     assert os.listdir("checkpoints") == ["step-12"]
 
 
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_second_call_with_the_same_directory_is_refused(enter_cede, tmp_path, is_inside):
+    if is_inside:
+        enter_cede()
+    options = {"save_every": 4, "model": torch.nn.Linear(1, 1)}
+    assert len(list(batches(range(10), "checkpoints", **options))) == 10
+    (tmp_path / "link").symlink_to("checkpoints")
+    for same in ("checkpoints", tmp_path / "checkpoints", "link"):
+        with pytest.raises(ValueError, match="epochs="):
+            batches(range(10), same, **options)
+    assert len(list(batches(range(10), "another", **options))) == 10
+
+
+@pytest.mark.parametrize("kind", ["shuffled", "stateful"])
+def test_work_at_the_end_of_an_epoch_is_done_once(enter_cede, stand_in, kind):
+    validated = []
+
+    def train(after_step):
+        pl.seed_everything(0)
+        loader, model = LOADERS[kind](), torch.nn.Linear(1, 1)
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        parts = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+        for step, batch in batches(loader, "checkpoints", epochs=3, **parts):
+            optimizer.zero_grad()
+            loss(model, batch).backward()
+            optimizer.step()
+            after_step()
+            if (step + 1) % len(loader) == 0:
+                validated.append((step // len(loader), loss(model, DATA).item()))
+                scheduler.step()
+        return [weight.tolist() for weight in model.parameters()]
+
+    check_stopping_changes_nothing(train, enter_cede, stand_in, 12)
+    outside, inside = validated[:3], validated[3:]
+    assert inside == outside and [epoch for epoch, _ in inside] == [0, 1, 2]
+
+
+def test_a_save_removes_only_checkpoints_of_lower_steps(tmp_path):
+    for step in (42, 5, 12):
+        with Directory(tmp_path).writing(step) as draft:
+            rank_file(draft, 0).touch()
+    assert sorted(os.listdir(tmp_path)) == ["step-12", "step-42"]
+
+
 class Model(pl.LightningModule):
     def __init__(self, after_step):
         super().__init__()
@@ -134,13 +183,13 @@ class Model(pl.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
 
 
-def fit(after_step, loader="shuffled", save_every=0, **options):
+def fit(after_step, loader="shuffled", save_every=0, ckpt_path=None, **options):
     pl.seed_everything(0)
     model = Model(after_step)
     callback = SaveOnRequest("checkpoints", save_every=save_every)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = pl.Trainer(accelerator="cpu", max_epochs=3, callbacks=[callback], **quiet, **options)
-    trainer.fit(model, LOADERS[loader](), DataLoader(DATA, 8))
+    trainer.fit(model, LOADERS[loader](), DataLoader(DATA, 8), ckpt_path=ckpt_path)
     return [weight.tolist() for weight in model.parameters()]
 
 
@@ -167,6 +216,21 @@ def test_checkpoints_are_made_unasked_if_save_every_says_so(enter_cede, stand_in
     fit(lambda: None, save_every=5)
     assert len(list(batches(range(7), "plain", save_every=3, model=torch.nn.Linear(1, 1)))) == 7
     assert [report["step"] for report in stand_in.checkpoints] == [5, 10, 3, 6]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("given", "own", "modified"), [(2, 6, 2**32), (6, 2, 0), (None, 6, None)])
+def test_lightning_resumes_from_the_higher_step_whatever_the_file_times(enter_cede, stand_in, given, own, modified):
+    enter_cede()
+    if given:
+        fit(lambda: None, save_every=given, max_steps=given)
+        shutil.copy(f"checkpoints/step-{given}/trainer.ckpt", "start.ckpt")
+        os.utime("start.ckpt", (modified, modified))
+        shutil.rmtree("checkpoints")
+    fit(lambda: None, save_every=own, max_steps=own)
+    fit(lambda: None, save_every=1, max_steps=7, ckpt_path="start.ckpt")
+    assert stand_in.restores[-1] == {"step": 6}
+    assert os.listdir("checkpoints") == ["step-7"]
 
 
 def hugging_face_trainer(monkeypatch, **arguments):
@@ -215,6 +279,14 @@ def test_an_evaluation_does_not_overrule_a_save(enter_cede, stand_in, monkeypatc
     with pytest.raises(SystemExit):
         trainer.train(resume_from_checkpoint=huggingface.attach(trainer))
     assert stand_in.checkpoints[-1]["step"] == 4
+
+
+def test_hugging_face_resumes_from_the_highest_step_whatever_the_file_times(enter_cede, monkeypatch):
+    trainer = hugging_face_trainer(monkeypatch, save_strategy="steps", save_steps=6)
+    trainer.train()
+    os.utime("checkpoints/checkpoint-12", (0, 0))
+    enter_cede()
+    assert huggingface.attach(trainer) == "checkpoints/checkpoint-12"
 
 
 def test_hugging_face_checkpoints_that_are_incomplete_are_set_aside(enter_cede, monkeypatch, tmp_path):
