@@ -63,11 +63,15 @@ pub fn run(inputs: &Inputs, args: &Args) -> Result<()> {
             runs.extend(POLICIES.map(|policy| (*case, *draw, policy)));
         }
     }
-    runs.retain(|run| run.2 == PolicyV2::Cede || !results.contains_key(&key(*run)));
-    results.extend(measure_all(inputs, &runs, args.threads)?);
+    let (ours, mut baselines): (Vec<_>, Vec<_>) = runs
+        .iter()
+        .partition(|(.., policy)| *policy == PolicyV2::Cede);
+    baselines.retain(|run| !results.contains_key(&key(*run)));
+    results.extend(measure_all(inputs, &baselines, args.threads)?);
     if let Some(cache) = &args.cache {
         fs::write(cache, serde_json::to_vec_pretty(&results)?)?;
     }
+    results.extend(measure_all(inputs, &ours, args.threads)?);
     let row = |case: &Case| {
         let draws = |policy| (args.draws.iter()).map(move |draw| key((*case, *draw, policy)));
         let of = |policy| pooled(&Vec::from_iter(draws(policy).map(|key| results[&key])));

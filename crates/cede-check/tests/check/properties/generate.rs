@@ -257,11 +257,11 @@ impl Author {
     }
 
     /// Puts running work on nearly all GPUs. Each has run for up to a fifth longer than one of
-    /// `ages`, in seconds.
-    pub fn fill(&mut self, sizes: &[u32], ages: &[u32]) {
+    /// `ages`, in seconds. The rest of a node is left free at one in `odds` of the runs.
+    pub fn fill(&mut self, sizes: &[u32], ages: &[u32], odds: u32) {
         let on = self.features;
         for first in 0..self.nodes.len() {
-            while self.free_gpus[first] > 0 && !self.rng.random_ratio(1, 20 * self.rarity) {
+            while self.free_gpus[first] > 0 && !self.rng.random_ratio(1, odds) {
                 let (gpus, is_service) = (
                     self.pick(sizes).min(self.free_gpus[first]),
                     self.is_service(),

@@ -11,11 +11,14 @@ impl Author {
         (self.projects, self.scale) = (&["a", "b", "c", "d", "e"], nodes / 4);
         self.cluster(nodes, 2 + nodes / 8);
         // Some are about to stop being young, or to pass a protection of 20 minutes.
-        self.fill(&[1, 2, 2, 4, 4, 8], &[30, 240, 600, 1000, 5000, 100_000]);
+        let ages = [30, 240, 600, 1000, 5000, 100_000];
+        // Many holes leave room for moves.
+        let odds = self.pick(&[20, 4]);
+        self.fill(&[1, 2, 2, 4, 4, 8], &ages, odds);
 
         // One kind of Job comes again and again, and so meets the bounds that were worked out for
         // the last. It is mostly in a project with quota to reclaim.
-        let (class, gpus) = (self.pick(&["medium", "high"]), self.pick(&[1, 2, 2, 4]));
+        let (class, gpus) = (self.pick(&["medium", "high"]), self.pick(&[1, 2, 2, 4, 8]));
         let project = self.pick(&["a", "roomy", "roomy"]);
         self.say(format!("project roomy gpus={}", 8 * self.scale));
         for _ in 0..self.rng.random_range(8..30) {
