@@ -51,7 +51,7 @@ fn cluster(author: &mut Author, nodes: u32) {
     ages.extend([300_000; 40]);
     // These pass a minimum runtime during the story.
     ages.push(1000);
-    author.fill(&[8, 8, 8, 4, 4, 2], &ages);
+    author.fill(&[8, 8, 8, 4, 4, 2], &ages, 20 * author.rarity);
 }
 
 /// No two waiters ask for the same CPU, so each is of its own kind.
