@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cycle::State;
 use crate::explain::news::Told;
-use crate::explain::{capacity, projects, queue, reasons, windows, workloads};
+use crate::explain::{capacity, projects, queue, reasons, rights, windows, workloads};
 use crate::ledger::{Reads, View};
 use crate::model::*;
 use crate::rules::{booking, health};
@@ -109,6 +109,19 @@ impl Engine {
     /// For the id of a service, that of its first waiting replica, or else of its first.
     pub fn explain(&self, id: &WorkloadId, now: Time) -> Option<Explanation> {
         self.read(now, |view| reasons::explanation(&self.state, view, id))
+    }
+
+    /// When a waiter reaches its max wait, if it could then stop `other` were that running. It is
+    /// for a driver whose stopped workloads keep something, as frozen ones keep host memory.
+    pub fn could_stop_at(
+        &self,
+        waiter: &WorkloadId,
+        other: &WorkloadId,
+        now: Time,
+    ) -> Option<Time> {
+        self.read(now, |view| {
+            rights::could_stop_at(view, self.work(waiter)?, self.work(other)?)
+        })
     }
 
     pub fn has_node(&self, name: &str) -> bool {

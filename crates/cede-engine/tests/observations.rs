@@ -233,3 +233,21 @@ fn a_thawed_run_still_has_the_unsaved_work_from_before_its_freeze() {
     let gpus = engine.view(&low.id, thawed).unwrap().gpus;
     assert_eq!(cost(&engine).gpu_seconds(), afresh + gpus * 3600);
 }
+
+#[test]
+fn a_waiter_could_stop_only_lower_unprotected_work_that_has_no_run() {
+    let (mut engine, low, high) = (engine(), job("low"), job("high"));
+    for job in [&low, &high] {
+        engine.apply(START, Event::Workload(job.clone()));
+    }
+    let max_wait = START + Span::minutes(15);
+    assert_eq!(
+        engine.could_stop_at(&high.id, &low.id, START),
+        Some(max_wait)
+    );
+    assert_eq!(engine.could_stop_at(&low.id, &high.id, START), None);
+    let mut project = engine.project("a").unwrap().clone();
+    project.protection.protected_classes = ["low".into()].into();
+    engine.apply(START, Event::Project(project));
+    assert_eq!(engine.could_stop_at(&high.id, &low.id, START), None);
+}

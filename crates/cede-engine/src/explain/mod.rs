@@ -8,5 +8,6 @@ mod obstacle;
 pub mod projects;
 pub mod queue;
 pub mod reasons;
+pub mod rights;
 pub mod windows;
 pub mod workloads;
