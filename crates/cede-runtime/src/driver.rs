@@ -1,6 +1,6 @@
 //! What the loop needs from Kubernetes, or from one machine.
 
-use cede_engine::{Engine, Event, Fact, Plan, Reason, SaveRequest, Time, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Plan, Reason, Remark, SaveRequest, Time, WorkloadId};
 
 /// A fault that ends the loop. A driver retries by itself whatever may pass.
 pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
@@ -34,6 +34,12 @@ pub trait Driver: Send + 'static {
     /// What the last [`Self::observe`] found that no event can say, and that the engine has not
     /// heard yet. It is asked after each, and the engine hears these before that one's events.
     fn take_facts(&mut self) -> Vec<Fact> {
+        Vec::new()
+    }
+
+    /// What has become of victims since they left their room, when the engine no longer hears of
+    /// it. It is asked after each [`Self::carry_out`], and goes straight into the history.
+    fn take_remarks(&mut self) -> Vec<Remark> {
         Vec::new()
     }
 

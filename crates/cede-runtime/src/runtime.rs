@@ -6,7 +6,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use cede_engine::{Engine, Event, Fact, Notice, Time, WorkloadId};
-use cede_history::History;
+use cede_history::{History, Memo};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
@@ -260,6 +260,8 @@ impl Runtime {
         self.handle
             .recorder
             .record(chronicle.after_plan(decided.plan, &engine, now));
+        let remarks = driver.take_remarks().into_iter();
+        self.handle.recorder.record(remarks.map(Memo::Remark));
         Ok(due)
     }
 }
