@@ -3,6 +3,9 @@
 //! A program that saves on SIGTERM needs its children, such as data loaders, until it has saved. So
 //! the signal goes first to the *leaders* alone. The main process is one, and where a leader is a
 //! shell, so is the program that the shell runs.
+//!
+//! The supervisor learns the status only of the main process and of orphans. Where a shell collects
+//! its program's status, the shell's own has to stand for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -18,6 +21,10 @@ pub struct Stopping {
     leaders: BTreeMap<Process, Vec<Process>>,
     /// All that have been leaders.
     signalled: BTreeSet<Process>,
+    /// The programs below shells that had a handler for SIGTERM, and so may save.
+    savers: BTreeSet<Process>,
+    /// The shells that ran no such program. A trap can exit 0 all the same.
+    shells_without_saver: BTreeSet<Process>,
     has_signalled_the_rest: bool,
     has_clean_exit: bool,
     has_failure: bool,
@@ -30,6 +37,8 @@ impl Stopping {
             kill_at: Instant::now().checked_add(grace),
             leaders: BTreeMap::new(),
             signalled: BTreeSet::new(),
+            savers: BTreeSet::new(),
+            shells_without_saver: BTreeSet::new(),
             has_signalled_the_rest: false,
             has_clean_exit: false,
             has_failure: false,
@@ -49,6 +58,11 @@ impl Stopping {
         } else {
             Vec::new()
         };
+        let savers = savers_among(&children);
+        if savers.is_empty() && !children.is_empty() {
+            self.shells_without_saver.insert(leader);
+        }
+        self.savers.extend(savers);
         let is_kept_from = |child: &&Process| keeps_signal_from(leader, **child);
         let waited_for = programs_among(children.iter().filter(is_kept_from));
         self.leaders.insert(leader, programs_among(children.iter()));
@@ -79,14 +93,17 @@ impl Stopping {
     }
 
     pub fn note_exit(&mut self, process: Process, status: WaitStatus) {
-        if !self.signalled.contains(&process) {
+        let is_saver = self.savers.contains(&process);
+        if !is_saver && !self.signalled.contains(&process) {
             return;
         }
         if status.exit_status() == Some(0) {
-            self.has_clean_exit = true;
+            self.has_clean_exit |= !self.shells_without_saver.contains(&process);
         } else {
-            // A shell around the program dies of the signal, which says nothing either way.
-            self.has_failure |= status.terminating_signal() != Some(Signal::TERM.as_raw());
+            // A shell or a helper beside the program dies of the signal, which says nothing either
+            // way.
+            self.has_failure |=
+                is_saver || status.terminating_signal() != Some(Signal::TERM.as_raw());
         }
     }
 
@@ -102,6 +119,20 @@ fn programs_among<'a>(children: impl Iterator<Item = &'a Process>) -> Vec<Proces
     let may_act = |child: &Process| child.is_shell() || child.catches(Signal::TERM);
     let (acting, others): (Vec<_>, Vec<_>) = children.copied().partition(may_act);
     if acting.is_empty() { others } else { acting }
+}
+
+/// The programs that handle SIGTERM among a shell's children, and among those of the shells that it
+/// runs.
+fn savers_among(children: &[Process]) -> Vec<Process> {
+    let mut savers = Vec::new();
+    for child in children {
+        if child.is_shell() {
+            savers.extend(savers_among(&child.children()));
+        } else if child.catches(Signal::TERM) {
+            savers.push(*child);
+        }
+    }
+    savers
 }
 
 /// Whether a shell would neither die of SIGTERM nor pass it on while this child runs. A trap waits

@@ -121,6 +121,42 @@ fn a_default_action_an_error_or_a_kill_is_no_save() {
 }
 
 #[test]
+fn a_trap_that_exits_0_is_no_save_if_its_program_dies_of_the_signal() {
+    let python = |first: &str| {
+        format!("python3 -uc 'import signal, time; {first}; print(); time.sleep(1000)'")
+    };
+    let handler = "lambda *_: (signal.signal(15, signal.SIG_DFL), signal.raise_signal(15))";
+    let (plain, raises_again) = (
+        python("pass"),
+        python(&format!("signal.signal(15, {handler})")),
+    );
+    let scripts = [
+        format!("trap 'exit 0' TERM; {plain} & wait"),
+        format!("trap 'exit 0' TERM; {plain}"),
+        format!("trap 'kill $!; wait $!; exit 0' TERM; {plain} & wait"),
+        format!("trap 'exit 0' TERM; {raises_again} & wait"),
+    ];
+    for script in scripts {
+        let fates = preempted("--saves-on-sigterm 1m", &script).fates();
+        assert!(fates.is_empty(), "{script}: {fates:?}");
+    }
+}
+
+#[test]
+fn a_save_counts_under_a_trap_and_beside_a_helper() {
+    let train = format!("python3 {}", program("saves_on_sigterm.py"));
+    let scripts = [
+        format!("trap 'exit 0' TERM; {train} & wait"),
+        format!("trap 'kill $!; wait $!; exit $?' TERM; {train} & wait"),
+        format!("sh -c 'sleep 1000; :' & {train}; exit 9"),
+    ];
+    for script in scripts {
+        let fates = preempted("--saves-on-sigterm 1m", &script).fates();
+        assert_eq!(fates, [SAVED], "{script}");
+    }
+}
+
+#[test]
 fn a_report_during_the_grace_counts() {
     let script = format!("exec python3 {} reports", program("saves_on_sigterm.py"));
     let lab = preempted("--saves-on-sigterm 1m", &script);
