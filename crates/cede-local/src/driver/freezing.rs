@@ -48,7 +48,7 @@ impl LiveJob {
     }
 
     /// The host memory that is counted for it once the stops that are under way have ended.
-    fn lasting_bytes(&self) -> u64 {
+    pub(super) fn lasting_bytes(&self) -> u64 {
         let (standing, declared) = (&self.row.standing, self.row.job.submission.memory_bytes);
         let is_held = (standing.hold.as_ref()).is_some_and(|hold| hold.kind == HoldKind::Freeing);
         match &self.processes {
@@ -59,11 +59,27 @@ impl LiveJob {
             _ => 0,
         }
     }
+
+    /// Whether it is a waiter that has stopped nobody and could not stop the other job. Room that is
+    /// held for such a one does not keep that job from being frozen.
+    fn only_hopes_for_room_of(&self, other: &Self) -> bool {
+        let standing = &self.row.standing;
+        matches!(self.processes, Processes::None)
+            && standing.run.is_none()
+            && standing.preemption.is_none()
+            && !self.could_preempt(other)
+    }
 }
 
 impl LocalDriver {
-    /// The order that would freeze a running job now, or why there can be none.
-    pub(super) fn plan_freeze(&self, job: &LiveJob) -> Result<Freeze, String> {
+    /// The order that would freeze a running job whoever preempted it next, if there is one.
+    pub(super) fn foresee_freeze(&self, job: &LiveJob) -> Option<Freeze> {
+        self.plan_freeze(job, self.rivals_bytes(job)).ok()
+    }
+
+    /// The order that would freeze a running job now and leave `awaited` bytes of host memory for
+    /// waiters, or why there can be none.
+    fn plan_freeze(&self, job: &LiveJob, awaited: u64) -> Result<Freeze, String> {
         let cards = &job.row.cards;
         if let Some(why) = self.cards.why_not_freezable(cards) {
             return Err(why);
@@ -74,13 +90,15 @@ impl LocalDriver {
             self.sensing.bytes_on(cards),
             job.row.job.submission.memory_bytes,
         );
-        let (mut uncounted, mut spare) = (memory::total(), memory::spare());
+        let (mut uncounted, mut spare) = (memory::total().saturating_sub(awaited), memory::spare());
         for other in self
             .jobs
             .values()
             .filter(|other| other.row.number != job.row.number)
         {
-            uncounted = uncounted.saturating_sub(other.lasting_bytes());
+            if !other.only_hopes_for_room_of(job) {
+                uncounted = uncounted.saturating_sub(other.lasting_bytes());
+            }
             if let Processes::Freezing(freeze) = &other.processes {
                 spare = spare.saturating_sub(freeze.bytes);
             }
@@ -113,7 +131,7 @@ impl LocalDriver {
         if let Some(StopCause::Withdrawn { why }) = stop.map(|stop| &stop.why) {
             return Err(format!("it could not stay on its cards: {why}"));
         }
-        let freeze = self.plan_freeze(job)?;
+        let freeze = self.plan_freeze(job, 0)?;
         // It may be on its way out, and its exit after the thaw would then pass for its end.
         if job.doubted_until >= Some(freeze.at) {
             return Err("it had just been asked to save".into());

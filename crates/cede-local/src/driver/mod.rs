@@ -5,6 +5,7 @@ mod assignment;
 mod endings;
 mod freezing;
 mod launching;
+mod rivals;
 mod sensing;
 mod telling;
 
@@ -36,6 +37,8 @@ struct LiveJob {
     doubted_until: Option<Time>,
     /// Why a freeze of the job has failed. Another could ruin it, so none is tried.
     freeze_failure: Option<String>,
+    /// While it waits. `None` from any news that may change it until the next plan.
+    rank: Option<rivals::Rank>,
     told: telling::Told,
 }
 
@@ -121,6 +124,7 @@ impl LocalDriver {
             launched: false,
             doubted_until: None,
             freeze_failure: None,
+            rank: None,
         };
         let id = job.row.job.submission.id();
         self.jobs.insert(id.clone(), job);
@@ -165,7 +169,10 @@ impl LocalDriver {
 
     fn take(&mut self, news: News) {
         match news {
-            News::Event(event) => self.events.push(*event),
+            News::Event(event) => {
+                self.jobs.values_mut().for_each(|job| job.rank = None);
+                self.events.push(*event);
+            }
             News::Fact(fact) => self.facts.push(fact),
             News::Submitted(row) => {
                 if self
@@ -178,7 +185,7 @@ impl LocalDriver {
             }
             News::Suspended(id, suspended) => {
                 if let Some(job) = self.jobs.get_mut(&id) {
-                    job.row.suspended = suspended;
+                    (job.row.suspended, job.rank) = (suspended, None);
                 }
                 self.tell_of(&id);
                 if !suspended {
@@ -295,7 +302,7 @@ impl Driver for LocalDriver {
     async fn carry_out(
         &mut self,
         engine: &Engine,
-        Decided { plan, .. }: &Decided,
+        Decided { at, plan, .. }: &Decided,
     ) -> Result<(), DriverError> {
         self.settings.clone_from(engine.settings());
         for (id, standing) in plan
@@ -318,6 +325,7 @@ impl Driver for LocalDriver {
             }
         }
         self.withdraw_those_not_stopped();
+        self.note_ranks(engine, *at);
         for action in &plan.actions {
             match action {
                 cede_engine::Action::Start { workload, .. } => {

@@ -124,7 +124,7 @@ impl LocalDriver {
             Processes::Freezing(freeze) | Processes::Frozen(freeze) => Some(freeze.copy_time()),
             // The engine asks a job to save unless it hears that the job will be frozen.
             Processes::Running if job.told.is_freezable && !job.is_stopping() => {
-                self.plan_freeze(job).ok().map(|freeze| freeze.copy_time())
+                self.foresee_freeze(job).map(|freeze| freeze.copy_time())
             }
             Processes::Running | Processes::None => None,
         };

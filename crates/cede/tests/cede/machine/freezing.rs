@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::{Lab, is_alive, is_paused, signal};
+use super::{Lab, is_alive, is_paused, program, signal};
 use crate::assert_has;
 use crate::harness::wait_until;
 
@@ -145,4 +145,33 @@ fn a_job_is_stopped_as_usual_if_its_preemptor_needs_its_host_memory() {
     lab.await_running(&["default/urgent"]);
     assert!(!is_alive(&main));
     assert_has(&lab.fates()[0], "not frozen, because host memory is short");
+}
+
+#[test]
+fn a_job_is_asked_to_save_if_its_preemptor_needs_its_host_memory() {
+    let (lab, memory) = (Lab::start(1), most_memory());
+    lab.settings("{saveMargin: 1h}");
+    let flags = format!("--freezable --priority low --checkpoint-time 0s {memory}");
+    let script = format!("exec python3 {} reports", program("asked.py"));
+    lab.submit("default/train", &flags, &script);
+    lab.log("train", 1);
+    lab.submit_lasting("default/urgent", &format!("--priority high {memory}"));
+    lab.await_running(&["default/urgent"]);
+    assert_eq!(lab.log("train", 1)[1..], ["asked"]);
+    assert_has(&lab.record().to_string(), "reported a valid checkpoint");
+    assert_has(&lab.fates()[0], "not frozen, because host memory is short");
+}
+
+#[test]
+fn the_memory_of_a_waiter_that_cannot_preempt_keeps_no_job_from_being_frozen() {
+    let (lab, memory) = (Lab::start(2), most_memory());
+    let flags = format!("--priority low --checkpoint-time 0s --gpus 2 {memory}");
+    start_freezable(&lab, &flags);
+    lab.submit_lasting("default/equal", &format!("--priority low {memory}"));
+    wait_until("the other waits, and a stop would cost nothing", || {
+        lab.queue().len() == 2 && lab.why("train")["cost_gpu_milliseconds"] == 0
+    });
+    lab.submit_lasting("default/urgent", "--priority high");
+    lab.await_running(&["default/urgent"]);
+    assert_eq!(lab.fates(), ["frozen"]);
 }

@@ -178,6 +178,10 @@ impl Lab {
             .clone()
     }
 
+    fn why(&self, name: &str) -> Value {
+        self.cede(&["why", name, "-o", "json"]).json()
+    }
+
     /// Waits until these `project/name` run, and no others.
     #[track_caller]
     pub fn await_running(&self, ids: &[&str]) {
@@ -196,7 +200,7 @@ impl Lab {
     #[track_caller]
     fn await_phase(&self, name: &str, phase: &str) {
         wait_until_eq("its phase", phase, || {
-            let why = self.cede(&["why", name, "-o", "json"]).json();
+            let why = self.why(name);
             why.get("frozen")
                 .map_or(why["phase"].clone(), |_| "Frozen".into())
         });
