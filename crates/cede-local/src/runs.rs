@@ -185,6 +185,12 @@ impl RunDirectory {
             .filter(|done: &Freeze| done.run == order.run)
     }
 
+    /// Whether these processes were frozen in a run before this one.
+    pub fn was_frozen_before(&self, run: u32) -> bool {
+        self.read("frozen")
+            .is_some_and(|done: Freeze| done.run < run)
+    }
+
     pub fn record_failure(&self, why: &str) {
         // Without the file the record gives a vaguer cause, and the stop goes on all the same.
         let _ = self.replace("failure", &why);

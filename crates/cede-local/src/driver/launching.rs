@@ -26,6 +26,7 @@ impl LocalDriver {
             _ => run.map(|_| Processes::Running)?,
         };
         job.launched = job.frozen().is_none();
+        job.is_thawed = directory.was_frozen_before(job.row.standing.starts);
         job.doubted_until = directory.doubted_until();
         let is_asked = is_stopping || run.is_some_and(|run| run.save.is_some());
         self.unstored.jobs.insert(id.clone());
@@ -89,6 +90,7 @@ impl LocalDriver {
         job.launched = true;
         match outcome {
             Ok(()) => {
+                job.is_thawed = job.frozen().is_some();
                 job.processes = Processes::Running;
                 self.tell_presence(id);
             }

@@ -37,6 +37,9 @@ struct LiveJob {
     doubted_until: Option<Time>,
     /// Why a freeze of the job has failed. Another could ruin it, so none is tried.
     freeze_failure: Option<String>,
+    /// Its last run to have begun went on from a freeze. This outlasts that run's processes, since
+    /// the engine works out what a stop has lost once they are gone.
+    is_thawed: bool,
     /// While it waits. `None` from any news that may change it until the next plan.
     rank: Option<rivals::Rank>,
     told: telling::Told,
@@ -124,6 +127,7 @@ impl LocalDriver {
             launched: false,
             doubted_until: None,
             freeze_failure: None,
+            is_thawed: false,
             rank: None,
         };
         let id = job.row.job.submission.id();

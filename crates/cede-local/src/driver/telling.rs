@@ -28,6 +28,7 @@ pub struct Told {
     /// Those that it waits for, or else those of its own that a frozen job waits for.
     cards: Vec<String>,
     is_frozen: bool,
+    is_thawed: bool,
     /// It is frozen and cancelled, and must not be given room while its processes end.
     is_discarded: bool,
 }
@@ -71,6 +72,11 @@ impl LocalDriver {
         self.events.push(Event::Workload(workload));
         let (workload, keeps) = (id.clone(), told.keeps);
         self.facts.push(Fact::OnStop { workload, keeps });
+        let (workload, is_thawed) = (id.clone(), told.is_thawed);
+        self.facts.push(Fact::Thawed {
+            workload,
+            is_thawed,
+        });
     }
 
     pub(super) fn tell_presence(&mut self, id: &WorkloadId) {
@@ -137,6 +143,7 @@ impl LocalDriver {
                 None => own.cloned().collect(),
             },
             is_frozen: job.frozen().is_some(),
+            is_thawed: job.is_thawed,
             is_discarded: job.frozen().is_some() && job.row.cancelled,
             ..job.told
         }

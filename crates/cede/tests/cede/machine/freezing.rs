@@ -1,6 +1,8 @@
 //! Freezing on virtual GPUs, where only the processes pause.
 
+use jiff::Timestamp;
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::{Lab, is_alive, is_paused, program, signal};
 use crate::assert_has;
@@ -34,6 +36,11 @@ fn most_memory() -> String {
     let system = rustix::system::sysinfo();
     let total = u128::from(system.totalram) * u128::from(system.mem_unit);
     format!("--memory {}", total * 6 / 10)
+}
+
+fn milliseconds(from: &Value, to: &Value) -> Option<i64> {
+    let read = |time: &Value| Some(time.as_str()?.parse::<Timestamp>().ok()?.as_millisecond());
+    Some(read(to)? - read(from)?)
 }
 
 #[test]
@@ -174,4 +181,38 @@ fn the_memory_of_a_waiter_that_cannot_preempt_keeps_no_job_from_being_frozen() {
     lab.submit_lasting("default/urgent", "--priority high");
     lab.await_running(&["default/urgent"]);
     assert_eq!(lab.fates(), ["frozen"]);
+}
+
+#[test]
+fn a_stop_after_a_thaw_loses_the_work_from_before_the_freeze_too() {
+    let (mut lab, memory) = (Lab::start(1), most_memory());
+    start_freezable(&lab, &format!("--priority low --restore-time 0s {memory}"));
+    let ran = |why: &Value| milliseconds(&why["started"], &why["as_of"]);
+    wait_until("it has work to lose", || {
+        ran(&lab.why("train")) > Some(4000)
+    });
+    lab.cede(&["suspend", "train"]).success();
+    lab.await_phase("train", "Frozen");
+    lab.cede(&["resume", "train"]).success();
+    lab.await_phase("train", "Running");
+    lab.daemon.restart();
+    lab.await_server();
+    let thawed = lab.why("train")["started"].clone();
+    let urgent = format!("--priority high {memory}");
+    lab.submit_lasting("default/urgent", &urgent);
+    let victim = lab.record()["victims"][0].clone();
+    let since_thaw = milliseconds(&thawed, &victim["stopped"]).unwrap();
+    let lost = victim["lost_gpu_seconds"].as_i64().unwrap() * 1000;
+    assert!(lost >= since_thaw + 3000, "{victim}");
+
+    // The next run starts afresh. It is too new to be stopped, and this waiter rules out a freeze.
+    lab.finish("default/urgent");
+    lab.log("train", 2);
+    lab.submit_lasting("default/next", &urgent);
+    wait_until("a stop would lose only this run", || {
+        let why = lab.why("train");
+        let cost = why["cost_gpu_milliseconds"].as_i64();
+        let is_run_alone = cost > Some(0) && cost <= ran(&why);
+        if is_run_alone { Ok(()) } else { Err(why) }
+    });
 }
