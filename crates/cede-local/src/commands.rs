@@ -19,7 +19,7 @@ use crate::database::{JobRow, json};
 use crate::identity::{administers, hash, new_token};
 use crate::job::{Job, JobStatus, Submission};
 use crate::machine::{News, now, unstored};
-use crate::{Caller, FrozenJob, LOCAL_API, Machine};
+use crate::{Caller, FreezeNote, FrozenJob, LOCAL_API, Machine};
 
 const LARGEST_SUBMISSION: usize = 4 << 20;
 const LARGEST_LOG_CHUNK: u64 = 1 << 20;
@@ -78,6 +78,7 @@ pub fn routes(machine: Machine, runtime: Handle) -> Router {
         .route("/jobs/{project}/{name}", get(status).delete(cancel))
         .route("/jobs/{project}/{name}/log", get(log))
         .route("/frozen", get(frozen))
+        .route("/freeze-notes", get(freeze_notes))
         .route("/named/{name}", get(named))
         .route(
             "/classes/{name}",
@@ -156,6 +157,7 @@ impl Machine {
                 caller,
                 submitter: user.name.clone(),
                 token: new_token()?,
+                lost_freeze: None,
             },
         );
         let query = sqlx::query(
@@ -346,21 +348,38 @@ async fn named(
     ))
 }
 
-/// The frozen jobs of the projects that the caller may read.
 async fn frozen(
     State(machine): State<Machine>,
     Extension(user): Extension<User>,
 ) -> Answer<Vec<FrozenJob>> {
+    let jobs = machine.frozen.borrow().clone();
+    only_readable(&machine, &user, jobs, |job| &job.workload).await
+}
+
+async fn freeze_notes(
+    State(machine): State<Machine>,
+    Extension(user): Extension<User>,
+) -> Answer<Vec<FreezeNote>> {
+    let notes = machine.freeze_notes.borrow().clone();
+    only_readable(&machine, &user, notes, |note| &note.workload).await
+}
+
+/// Those that are about the jobs of the projects that the caller may read.
+async fn only_readable<T>(
+    machine: &Machine,
+    user: &User,
+    mut all: Vec<T>,
+    about: fn(&T) -> &WorkloadId,
+) -> Answer<Vec<T>> {
     let scope = machine
-        .readable(&user, Default::default())
+        .readable(user, Default::default())
         .await
         .map_err(denied)?;
-    let mut jobs = machine.frozen.borrow().clone();
-    jobs.retain(|job| {
-        let parts = job.workload.parts();
+    all.retain(|one| {
+        let parts = about(one).parts();
         parts.is_some_and(|(project, ..)| scope.includes(project))
     });
-    Ok(Json(jobs))
+    Ok(Json(all))
 }
 
 fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {

@@ -4,7 +4,9 @@
 //! server decides, in `driver/freezing.rs`, and the run's supervisor acts, in
 //! `supervisor/freezer.rs`.
 
-use cede_engine::{Span, Time, WorkloadId};
+use std::fmt;
+
+use cede_engine::{Cost, Span, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 /// Annotation on a submission: `"true"` has the job frozen instead of stopped.
@@ -20,6 +22,31 @@ pub struct FrozenJob {
     pub memory_bytes: u64,
     /// The cards that it waits for. Empty if it can thaw on any of their model.
     pub needs_cards: Vec<String>,
+}
+
+/// What freezing means for one job, where the engine's explanation leaves it out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FreezeNote {
+    pub workload: WorkloadId,
+    pub lost: Option<LostFreeze>,
+}
+
+/// A freeze whose processes never went on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LostFreeze {
+    pub at: Time,
+    pub why: String,
+    /// The work that they had not saved.
+    #[serde(rename = "lost_gpu_milliseconds")]
+    pub lost: Cost,
+}
+
+impl fmt::Display for LostFreeze {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; that lost {} of unsaved work", self.why, self.lost)
+    }
 }
 
 /// Only the last order counts, so a supervisor may never see one that is soon replaced.

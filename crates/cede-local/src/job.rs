@@ -11,7 +11,7 @@ use cede_engine::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, FREEZABLE};
+use crate::{Caller, FREEZABLE, LostFreeze};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,6 +40,9 @@ pub struct Job {
     pub submitter: String,
     /// The job's token for the checkpoint exchange.
     pub token: String,
+    /// Its last freeze, if that was lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_freeze: Option<LostFreeze>,
 }
 
 impl Submission {

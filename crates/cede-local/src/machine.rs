@@ -10,8 +10,8 @@ use cede_engine::{Event, Fact, Time, WorkloadId};
 use cede_runtime::StoreError;
 use tokio::sync::{Mutex, mpsc, watch};
 
-use crate::FrozenJob;
 use crate::database::{self, Database, JobRow};
+use crate::{FreezeNote, FrozenJob};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -48,6 +48,7 @@ pub struct Machine {
     /// Changes whenever a job ends.
     pub(crate) endings: watch::Sender<()>,
     pub(crate) frozen: watch::Sender<Vec<FrozenJob>>,
+    pub(crate) freeze_notes: watch::Sender<Vec<FreezeNote>>,
     _lock: Arc<File>,
 }
 
@@ -115,6 +116,7 @@ impl Machine {
             inbox,
             endings,
             frozen: watch::Sender::default(),
+            freeze_notes: watch::Sender::default(),
             _lock: Arc::new(lock),
         })
     }

@@ -11,6 +11,7 @@ use crate::machine::now;
 use crate::runs::{Exit, RunDirectory};
 
 const EXITED_WHEN_ASKED: &str = "it exited after it was asked to save, so it may not have finished";
+const DIED_FROZEN: &str = "its frozen processes died";
 
 impl LiveJob {
     pub(super) fn is_stopping(&self) -> bool {
@@ -24,15 +25,18 @@ impl LiveJob {
         !(exit.stopped || was_asked || self.is_stopping() || self.frozen().is_some())
     }
 
+    fn has_saved(&self, exit: Option<Exit>) -> bool {
+        self.row.job.submission.saves_on_sigterm().is_some()
+            && exit.is_some_and(|exit| exit.graceful)
+    }
+
     /// What the record of its stop should say.
     fn fates(&self, exit: Option<Exit>, failure: Option<String>) -> Vec<Fate> {
         let submission = &self.row.job.submission;
         let not_frozen = submission.is_freezable().then(|| Fate::NotFrozen {
             why: failure.unwrap_or_else(|| "its processes ended first".into()),
         });
-        let has_saved =
-            submission.saves_on_sigterm().is_some() && exit.is_some_and(|exit| exit.graceful);
-        let saved = has_saved.then_some(Fate::SavedOnSigterm);
+        let saved = self.has_saved(exit).then_some(Fate::SavedOnSigterm);
         not_frozen.into_iter().chain(saved).collect()
     }
 }
@@ -67,9 +71,11 @@ impl LocalDriver {
             let at = exit.map_or_else(now, |exit| exit.at);
             return self.end(id, Ending { at, exit_code });
         }
+        let has_saved = job.has_saved(exit);
         match std::mem::replace(&mut job.processes, Processes::None) {
             Processes::Frozen(_) => {
-                tracing::warn!(workload = %id, "its frozen processes are gone, so it will start afresh");
+                let why = failure.unwrap_or_else(|| DIED_FROZEN.into());
+                self.note_lost_freeze(id, why, has_saved);
                 return run.remove();
             }
             Processes::Freezing(_) => job.freeze_failure.clone_from(&failure),
@@ -91,6 +97,10 @@ impl LocalDriver {
                 Some(exit) if !exit.stopped => EXITED_WHEN_ASKED,
                 _ => "its processes were lost, as in a reboot",
             };
+            // A run that is not stopping has a failure only if its thaw did not come off.
+            if let Some(why) = failure.clone().filter(|_| job.is_thawed) {
+                self.note_lost_freeze(id, why, has_saved);
+            }
             self.withdraw(id, failure.unwrap_or_else(|| why.into()));
         }
         self.tell_presence(id);

@@ -173,6 +173,7 @@ impl LocalDriver {
         }
         for workload in frozen {
             tracing::info!(%workload, "it is frozen");
+            self.forget_lost_freeze(&workload);
             self.tell_presence(&workload);
             let fate = Fate::Frozen;
             self.facts.push(Fact::Stopped { workload, fate });

@@ -5,6 +5,7 @@ mod assignment;
 mod endings;
 mod freezing;
 mod launching;
+mod losses;
 mod rivals;
 mod sensing;
 mod telling;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, Fact, Settings, Time, WithdrawalCause, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Remark, Settings, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit, Kind};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
@@ -68,6 +69,8 @@ pub struct LocalDriver {
     /// The same for facts. The engine hears these first, so one about a job's run must not go with
     /// the event that restores that run.
     facts: Vec<Fact>,
+    /// For the history, which has yet to take them.
+    remarks: Vec<Remark>,
     /// As of the last plan.
     settings: Settings,
     /// Jobs that have exited while they were asked to save, and that the next plan should stop.
@@ -82,6 +85,8 @@ pub struct LocalDriver {
 #[derive(Default)]
 struct Unstored {
     jobs: BTreeSet<WorkloadId>,
+    /// Those of `jobs` whose [`JobRow::job`] has changed as well.
+    descriptions: BTreeSet<WorkloadId>,
     ended: Vec<JobRow>,
     states: BTreeMap<(Kind, String), String>,
     retry_at: Option<Instant>,
@@ -107,6 +112,7 @@ impl LocalDriver {
             begun: false,
             events: Vec::new(),
             facts: Vec::new(),
+            remarks: Vec::new(),
             settings: Settings::default(),
             exited_when_asked: Vec::new(),
             told_kept_bytes: 0,
@@ -242,6 +248,14 @@ impl LocalDriver {
                 .execute(&mut *transaction)
                 .await?;
         }
+        let described = self.unstored.descriptions.iter();
+        for LiveJob { row, .. } in described.filter_map(|id| self.jobs.get(id)) {
+            sqlx::query("UPDATE jobs SET job = $1 WHERE number = $2")
+                .bind(json(&row.job))
+                .bind(row.number)
+                .execute(&mut *transaction)
+                .await?;
+        }
         for ((kind, name), state) in &self.unstored.states {
             let query = sqlx::query("UPDATE objects SET state = $1 WHERE kind = $2 AND name = $3");
             query
@@ -285,6 +299,10 @@ impl Driver for LocalDriver {
 
     fn take_facts(&mut self) -> Vec<Fact> {
         std::mem::take(&mut self.facts)
+    }
+
+    fn take_remarks(&mut self) -> Vec<Remark> {
+        std::mem::take(&mut self.remarks)
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {

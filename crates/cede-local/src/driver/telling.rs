@@ -15,7 +15,7 @@ use cede_runtime::grace_to_save;
 use super::{LiveJob, LocalDriver, Processes};
 use crate::cards::NODE_LABEL;
 use crate::machine::now;
-use crate::{FrozenJob, Submission};
+use crate::{FreezeNote, FrozenJob, Submission};
 
 /// What the engine has heard of a job, of all that can change.
 #[derive(Clone, Default, PartialEq)]
@@ -120,8 +120,20 @@ impl LocalDriver {
             }
             self.tell_of(&id);
         }
+        self.machine.freeze_notes.send_replace(self.freeze_notes());
         self.machine.frozen.send_replace(frozen);
         self.tell_kept_memory();
+    }
+
+    fn freeze_notes(&self) -> Vec<FreezeNote> {
+        let notes = self.jobs.iter().filter_map(|(id, job)| {
+            let lost = job.row.job.lost_freeze.clone();
+            lost.is_some().then(|| FreezeNote {
+                workload: id.clone(),
+                lost,
+            })
+        });
+        notes.collect()
     }
 
     fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>) -> Told {

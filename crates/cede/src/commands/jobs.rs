@@ -8,8 +8,8 @@ use std::time::Instant;
 use cede_api::{Duration, Quantity, keys};
 use cede_engine::WorkloadId;
 use cede_local::{
-    DEFAULT_PROJECT, FREEZABLE, FrozenJob, IssuedToken, JobStatus, LOCAL_API, Submission,
-    TokenRequest,
+    DEFAULT_PROJECT, FREEZABLE, FreezeNote, FrozenJob, IssuedToken, JobStatus, LOCAL_API,
+    Submission, TokenRequest,
 };
 use cede_runtime::StoreError;
 use miette::{IntoDiagnostic, Result, WrapErr};
@@ -188,6 +188,12 @@ pub async fn status(socket: &Socket, id: &WorkloadId, wait: u128) -> Result<JobS
 /// The jobs that are frozen. A server that does not know of freezing has none.
 pub async fn frozen(socket: &Socket) -> Vec<FrozenJob> {
     let answer = socket.local(Method::GET, "/frozen", None).await;
+    answer.unwrap_or_default()
+}
+
+/// A server that does not know of freezing has none of these either.
+pub async fn freeze_notes(socket: &Socket) -> Vec<FreezeNote> {
+    let answer = socket.local(Method::GET, "/freeze-notes", None).await;
     answer.unwrap_or_default()
 }
 

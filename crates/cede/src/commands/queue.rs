@@ -2,7 +2,7 @@
 //! and `resume`.
 
 use cede_engine::{Dimension, Figures, NodeView, Phase, ProjectView, Rations, Span};
-use cede_local::FrozenJob;
+use cede_local::{FreezeNote, FrozenJob, LostFreeze};
 use cede_runtime::StoreError;
 use cede_web::wire::{CapacityTotals, Why, WorkloadRow};
 use miette::{IntoDiagnostic, Result};
@@ -41,20 +41,30 @@ pub struct Capacity {
     output: Output,
 }
 
-/// What the API says of a workload, and whether it is frozen, which only one machine can tell.
+/// What the API says of a workload, and what only one machine can tell of freezing.
 #[derive(Serialize)]
 struct Shown<'a, T> {
     #[serde(flatten)]
     answer: &'a T,
     #[serde(skip_serializing_if = "Option::is_none")]
     frozen: Option<&'a FrozenJob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lost_freeze: Option<&'a LostFreeze>,
 }
 
 impl<'a, T> Shown<'a, T> {
-    fn new(answer: &'a T, row: &WorkloadRow, frozen: &'a [FrozenJob]) -> Self {
-        let frozen = frozen.iter().find(|job| job.workload == row.view.workload);
+    fn new(answer: &'a T, row: &WorkloadRow, freezing: &'a Freezing) -> Self {
+        let frozen = freezing
+            .frozen
+            .iter()
+            .find(|job| job.workload == row.view.workload);
         let frozen = frozen.filter(|_| row.view.phase == Phase::Suspended);
-        Self { answer, frozen }
+        let lost_freeze = freezing.note_on(row).and_then(|note| note.lost.as_ref());
+        Self {
+            answer,
+            frozen,
+            lost_freeze,
+        }
     }
 
     fn phase(&self, phase: Phase) -> String {
@@ -63,10 +73,28 @@ impl<'a, T> Shown<'a, T> {
     }
 }
 
-async fn frozen_jobs(client: &Client) -> Vec<FrozenJob> {
-    match client {
-        Client::Machine(socket) => super::jobs::frozen(socket).await,
-        _ => Vec::new(),
+/// What a one-machine server knows beyond the API. A cluster has none of it.
+#[derive(Default)]
+struct Freezing {
+    frozen: Vec<FrozenJob>,
+    notes: Vec<FreezeNote>,
+}
+
+impl Freezing {
+    async fn of(client: &Client) -> Self {
+        let Client::Machine(socket) = client else {
+            return Self::default();
+        };
+        Self {
+            frozen: super::jobs::frozen(socket).await,
+            notes: super::jobs::freeze_notes(socket).await,
+        }
+    }
+
+    fn note_on(&self, row: &WorkloadRow) -> Option<&FreezeNote> {
+        self.notes
+            .iter()
+            .find(|note| note.workload == row.view.workload)
     }
 }
 
@@ -81,8 +109,8 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
     let query = json!({"project": args.project, "waiting": args.waiting.then_some(true)});
     let rows: Vec<WorkloadRow> = client.all("/workloads", query, usize::MAX).await?;
     let now: cede_engine::Time = jiff::Timestamp::now().into();
-    let frozen = frozen_jobs(client).await;
-    let rows = Vec::from_iter(rows.iter().map(|row| Shown::new(row, row, &frozen)));
+    let freezing = Freezing::of(client).await;
+    let rows = Vec::from_iter(rows.iter().map(|row| Shown::new(row, row, &freezing)));
     let cells = |shown: &Shown<WorkloadRow>| {
         let row = shown.answer;
         let (view, age) = (
@@ -136,9 +164,9 @@ pub async fn why(client: &Client, args: &One) -> Result<()> {
             })
         }
         (why, _) => {
-            let (why, frozen) = (why.into_diagnostic()?, frozen_jobs(client).await);
+            let (why, freezing) = (why.into_diagnostic()?, Freezing::of(client).await);
             args.output
-                .show(&Shown::new(&why, &why.row, &frozen), in_words)
+                .show(&Shown::new(&why, &why.row, &freezing), in_words)
         }
     }
 }
@@ -185,6 +213,12 @@ fn in_words(shown: &Shown<Why>) -> String {
         (
             "Thaws only on cards",
             (shown.frozen.map(|job| job.needs_cards.join(", "))).filter(|cards| !cards.is_empty()),
+        ),
+        (
+            "Freeze lost",
+            shown
+                .lost_freeze
+                .map(|lost| format!("at {}, {lost}", lost.at)),
         ),
         ("Owner", Some(view.owner.clone())),
         (

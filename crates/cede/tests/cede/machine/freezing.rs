@@ -84,13 +84,20 @@ fn cancelling_a_frozen_job_ends_its_processes() {
 
 #[test]
 fn a_job_that_is_killed_while_frozen_starts_afresh() {
-    let (lab, [main, child]) = frozen_by_urgent();
+    let (mut lab, [main, child]) = frozen_by_urgent();
     signal(&main, Signal::KILL);
     lab.await_phase("train", "Suspended");
     assert!(!is_alive(&child));
+    let died = "its frozen processes died; that lost";
+    assert_has(&lab.await_lost_freeze(), died);
+    assert_has(&lab.log("train", 2)[1], died);
+    lab.daemon.restart();
+    lab.await_server();
+    assert_has(&lab.cede(&["why", "train"]).success(), died);
+    assert!(lab.why("train")["lost_freeze"]["lost_gpu_milliseconds"].as_u64() > Some(0));
     lab.finish("default/urgent");
     lab.touch("go");
-    assert_eq!((lab.exit_code("train"), lab.log("train", 2).len()), (3, 2));
+    assert_eq!((lab.exit_code("train"), lab.log("train", 3).len()), (3, 3));
 }
 
 #[test]

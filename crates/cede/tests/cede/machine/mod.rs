@@ -226,6 +226,16 @@ impl Lab {
             .collect()
     }
 
+    /// What the record of the last preemption comes to say after "frozen".
+    #[track_caller]
+    fn await_lost_freeze(&self) -> String {
+        wait_until("the freeze is on the record as lost", || {
+            let record = self.cede(&["preemptions", "-o", "json"]).json()[0].clone();
+            let message = record["fates"][1]["message"].as_str().map(String::from);
+            message.ok_or(record)
+        })
+    }
+
     /// Waits until a job has written this many lines.
     #[track_caller]
     pub fn log(&self, id: &str, lines: usize) -> Vec<String> {

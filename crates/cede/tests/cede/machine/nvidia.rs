@@ -241,8 +241,9 @@ fn a_job_that_cannot_be_thawed_starts_afresh() {
     machine.preempt();
     machine.set("fail-restore", 2);
     machine.lab.finish("default/urgent");
-    machine.lab.log("train", 3);
+    machine.lab.log("train", 4);
     assert!(!is_alive(&machine.main));
+    assert_has(&machine.lab.await_lost_freeze(), "it could not be thawed");
     let why = machine.lab.cede(&["why", "train"]).success();
     assert_has(
         &why,
