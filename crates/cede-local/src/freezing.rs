@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use cede_engine::{Cost, Span, Time, WorkloadId};
+use cede_engine::{Cost, Dimension, Span, Time, WorkloadId, listed};
 use serde::{Deserialize, Serialize};
 
 /// Annotation on a submission: `"true"` has the job frozen instead of stopped.
@@ -29,7 +29,35 @@ pub struct FrozenJob {
 #[non_exhaustive]
 pub struct FreezeNote {
     pub workload: WorkloadId,
+    pub held_up: Option<HeldUp>,
     pub lost: Option<LostFreeze>,
+}
+
+/// A waiter would have room but for the host memory that frozen jobs keep.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HeldUp {
+    /// Those jobs, each with the bytes that it keeps.
+    pub by: Vec<(WorkloadId, u64)>,
+    /// The ones that are stopped for it, and when. `None` if it may not stop enough of them.
+    pub gives_way: Option<(Vec<WorkloadId>, Time)>,
+}
+
+impl HeldUp {
+    pub fn message(&self) -> String {
+        let keeps = |(job, bytes): &(WorkloadId, u64)| {
+            format!("{job} keeps {}", Dimension::Memory.show(*bytes))
+        };
+        let all = Vec::from_iter(self.by.iter().map(keeps)).join(", ");
+        format!("It would have room but for the host memory of frozen jobs: {all}.")
+    }
+
+    pub fn remedy(&self) -> String {
+        match &self.gives_way {
+            Some((jobs, at)) => format!("Nothing: at its max wait, {at}, cede stops {} to free that memory.", listed(jobs)),
+            None => "It may not stop enough of them. Ask for less --memory, or wait until they have thawed and ended, or are cancelled.".into(),
+        }
+    }
 }
 
 /// A freeze whose processes never went on.

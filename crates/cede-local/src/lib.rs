@@ -19,7 +19,7 @@ pub use cards::Cards;
 pub use cede_engine::DEFAULT_PROJECT;
 pub use commands::{IssuedToken, TokenRequest, routes};
 pub use driver::LocalDriver;
-pub use freezing::{FREEZABLE, FreezeNote, FrozenJob, LostFreeze};
+pub use freezing::{FREEZABLE, FreezeNote, FrozenJob, HeldUp, LostFreeze};
 pub use identity::TokensOnly;
 pub use job::{Ending, JobStatus, Submission};
 pub use machine::{Error, Machine};

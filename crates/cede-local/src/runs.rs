@@ -12,7 +12,7 @@
 //! | `doubted` | the server | until when an exit is doubted, after a request to save |
 //! | `order` | the server | the last order to freeze or to thaw |
 //! | `frozen` | the supervisor | the last order to freeze, as it was carried out |
-//! | `failure` | either | why the processes were not frozen, or not thawed |
+//! | `failure` | either | why the processes were not frozen, or not thawed, or were stopped while frozen |
 //! | `exit` | the supervisor | how the run ended |
 
 use std::collections::BTreeMap;

@@ -4,6 +4,7 @@
 mod assignment;
 mod endings;
 mod freezing;
+mod giving_way;
 mod launching;
 mod losses;
 mod rivals;
@@ -25,7 +26,7 @@ use crate::job::Ending;
 use crate::machine::{News, now};
 use crate::runs::RunDirectory;
 use crate::supervisor::POLL_INTERVAL;
-use crate::{Cards, Machine};
+use crate::{Cards, HeldUp, Machine};
 
 const RETRY_STORING: Duration = Duration::from_secs(1);
 
@@ -77,6 +78,10 @@ pub struct LocalDriver {
     exited_when_asked: Vec<WorkloadId>,
     /// The host memory that the engine knows frozen jobs to keep.
     told_kept_bytes: u64,
+    /// The waiters that lack only that memory, as of the last plan.
+    held_up: BTreeMap<WorkloadId, HeldUp>,
+    /// When the next of them reaches its max wait.
+    next_giving_way: Option<Time>,
     unstored: Unstored,
     sensing: sensing::Sensing,
 }
@@ -116,6 +121,8 @@ impl LocalDriver {
             settings: Settings::default(),
             exited_when_asked: Vec::new(),
             told_kept_bytes: 0,
+            held_up: BTreeMap::new(),
+            next_giving_way: None,
             unstored: Unstored::default(),
             sensing,
         }
@@ -280,12 +287,16 @@ impl Driver for LocalDriver {
         let mut inbox = inbox.lock().await;
         self.tell_changes();
         while self.events.is_empty() && self.facts.is_empty() {
-            let retry_at = self.unstored.retry_at;
+            let (retry_at, until_due) = (self.unstored.retry_at, self.until_giving_way());
             tokio::select! {
                 Some(news) = inbox.recv() => self.take(news),
                 readings = self.sensing.next() => self.events.extend(self.sensing.absorb(readings, &self.jobs)),
                 () = tokio::time::sleep(POLL_INTERVAL), if self.is_any_freezing() => self.note_frozen(),
                 () = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => break,
+                () = tokio::time::sleep(until_due.unwrap_or_default()), if until_due.is_some() => {
+                    self.next_giving_way = None;
+                    break;
+                }
             }
             self.tell_changes();
         }
@@ -348,6 +359,7 @@ impl Driver for LocalDriver {
         }
         self.withdraw_those_not_stopped();
         self.note_ranks(engine, *at);
+        self.give_way(engine, *at);
         for action in &plan.actions {
             match action {
                 cede_engine::Action::Start { workload, .. } => {

@@ -128,8 +128,10 @@ impl LocalDriver {
     fn freeze_notes(&self) -> Vec<FreezeNote> {
         let notes = self.jobs.iter().filter_map(|(id, job)| {
             let lost = job.row.job.lost_freeze.clone();
-            lost.is_some().then(|| FreezeNote {
+            let held_up = self.held_up.get(id).cloned();
+            (lost.is_some() || held_up.is_some()).then(|| FreezeNote {
                 workload: id.clone(),
+                held_up,
                 lost,
             })
         });
@@ -164,17 +166,22 @@ impl LocalDriver {
     fn tell_kept_memory(&mut self) {
         let kept = self.jobs.values().map(LiveJob::kept_bytes);
         let kept = kept.fold(0, u64::saturating_add);
-        if std::mem::replace(&mut self.told_kept_bytes, kept) == kept {
-            return;
+        if std::mem::replace(&mut self.told_kept_bytes, kept) != kept {
+            let events = self.kept_memory(kept);
+            self.events.extend(events);
         }
+    }
+
+    /// The events which say that frozen jobs keep this many bytes.
+    pub(super) fn kept_memory(&self, kept: u64) -> Vec<Event> {
         // Every node stands for the same host memory.
-        for node in self.cards.node_names() {
+        let on_node = |node| {
             let key = format!("frozen jobs on {node}");
             let shape = PodShape {
                 requests: [(MEMORY.into(), kept)].into(),
                 ..PodShape::default()
             };
-            self.events.push(match kept {
+            match kept {
                 0 => Event::OutsideGone(key),
                 _ => Event::Outside(OutsidePod {
                     key,
@@ -183,8 +190,9 @@ impl LocalDriver {
                     project: None,
                     gone_by: None,
                 }),
-            });
-        }
+            }
+        };
+        self.cards.node_names().into_iter().map(on_node).collect()
     }
 }
 

@@ -2,15 +2,18 @@
 //! and `resume`.
 
 use cede_engine::{Dimension, Figures, NodeView, Phase, ProjectView, Rations, Span};
-use cede_local::{FreezeNote, FrozenJob, LostFreeze};
+use cede_local::{FreezeNote, FrozenJob, HeldUp, LostFreeze};
 use cede_runtime::StoreError;
-use cede_web::wire::{CapacityTotals, Why, WorkloadRow};
+use cede_web::wire::{CapacityTotals, Why, WhyReason, WorkloadRow};
 use miette::{IntoDiagnostic, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::client::{Client, with_query, workload_path};
 use crate::output::{Output, fields, or_dash, plain, table, table_or};
+
+/// The reason of a waiter that frozen jobs hold up.
+const NO_ROOM: &str = "ClusterFull";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,6 +94,28 @@ impl Freezing {
         }
     }
 
+    /// The engine does not know whose memory is in a waiter's way, so its words are replaced.
+    fn correct_row(&self, row: &mut WorkloadRow) -> Option<&HeldUp> {
+        let held_up = self
+            .note_on(row)?
+            .held_up
+            .as_ref()
+            .filter(|_| row.reason.is_some())?;
+        (row.reason, row.message) = (Some(NO_ROOM.into()), Some(held_up.message()));
+        Some(held_up)
+    }
+
+    fn correct(&self, why: &mut Why) {
+        if let Some(held_up) = self.correct_row(&mut why.row) {
+            why.reasons = vec![WhyReason {
+                reason: NO_ROOM.into(),
+                message: held_up.message(),
+                remedy: held_up.remedy(),
+            }];
+            why.expected = held_up.gives_way.as_ref().map(|(_, at)| *at);
+        }
+    }
+
     fn note_on(&self, row: &WorkloadRow) -> Option<&FreezeNote> {
         self.notes
             .iter()
@@ -107,9 +132,12 @@ fn name(row: &WorkloadRow) -> String {
 
 pub async fn list(client: &Client, args: &Args) -> Result<()> {
     let query = json!({"project": args.project, "waiting": args.waiting.then_some(true)});
-    let rows: Vec<WorkloadRow> = client.all("/workloads", query, usize::MAX).await?;
+    let mut rows: Vec<WorkloadRow> = client.all("/workloads", query, usize::MAX).await?;
     let now: cede_engine::Time = jiff::Timestamp::now().into();
     let freezing = Freezing::of(client).await;
+    for row in &mut rows {
+        freezing.correct_row(row);
+    }
     let rows = Vec::from_iter(rows.iter().map(|row| Shown::new(row, row, &freezing)));
     let cells = |shown: &Shown<WorkloadRow>| {
         let row = shown.answer;
@@ -164,7 +192,8 @@ pub async fn why(client: &Client, args: &One) -> Result<()> {
             })
         }
         (why, _) => {
-            let (why, freezing) = (why.into_diagnostic()?, Freezing::of(client).await);
+            let (mut why, freezing) = (why.into_diagnostic()?, Freezing::of(client).await);
+            freezing.correct(&mut why);
             args.output
                 .show(&Shown::new(&why, &why.row, &freezing), in_words)
         }

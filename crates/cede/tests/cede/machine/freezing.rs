@@ -33,9 +33,25 @@ fn assert_thaws(lab: &Lab) {
 
 /// More than half of this machine's memory, as a flag.
 fn most_memory() -> String {
+    tenths_of_memory(6)
+}
+
+fn tenths_of_memory(tenths: u128) -> String {
     let system = rustix::system::sysinfo();
     let total = u128::from(system.totalram) * u128::from(system.mem_unit);
-    format!("--memory {}", total * 6 / 10)
+    format!("--memory {}", total * tenths / 10)
+}
+
+/// What `cede why` says of a waiter, once that names frozen jobs.
+fn await_held_up(lab: &Lab, name: &str) -> String {
+    wait_until("it waits for frozen jobs' memory", || {
+        let why = lab.cede(&["why", name]).success();
+        if why.contains("the host memory of frozen jobs") {
+            Ok(why)
+        } else {
+            Err(why)
+        }
+    })
 }
 
 fn milliseconds(from: &Value, to: &Value) -> Option<i64> {
@@ -137,15 +153,14 @@ fn a_frozen_job_waits_for_its_own_card_and_may_preempt_for_it() {
 #[test]
 fn a_frozen_job_keeps_its_host_memory() {
     let (lab, memory) = (Lab::start(1), most_memory());
+    lab.settings("{patience: {medium: {maxWait: 0s}}}");
     start_freezable(&lab, &memory);
     lab.cede(&["suspend", "train"]).success();
     lab.await_phase("train", "Frozen");
     lab.submit("default/large", &memory, "true");
-    wait_until("the other waits for memory", || {
-        lab.cede(&["why", "large"])
-            .success()
-            .contains("ClusterFull")
-    });
+    let why = await_held_up(&lab, "large");
+    assert_has(&why, "default/job/train keeps");
+    assert_has(&why, "It may not stop enough of them");
     lab.cede(&["resume", "train"]).success();
     assert_thaws(&lab);
     assert_eq!(lab.exit_code("large"), 0);
@@ -222,4 +237,40 @@ fn a_stop_after_a_thaw_loses_the_work_from_before_the_freeze_too() {
         let is_run_alone = cost > Some(0) && cost <= ran(&why);
         if is_run_alone { Ok(()) } else { Err(why) }
     });
+}
+
+#[test]
+fn at_a_waiters_max_wait_the_lowest_frozen_job_gives_up_its_host_memory() {
+    let (lab, memory) = (Lab::start(2), tenths_of_memory(4));
+    let [main, _] = start_freezable(&lab, &format!("--priority low {memory}"));
+    lab.submit_lasting("default/spared", &format!("--freezable {memory}"));
+    lab.log("spared", 1);
+    for name in ["train", "spared"] {
+        lab.cede(&["suspend", name]).success();
+        lab.await_phase(name, "Frozen");
+    }
+    lab.submit_lasting("default/urgent", &format!("--priority high {memory}"));
+    let why = await_held_up(&lab, "urgent");
+    assert_has(&why, "default/job/spared keeps");
+    assert_has(&why, "cede stops default/job/train to free");
+    let why = lab.why("urgent");
+    assert_eq!(
+        milliseconds(&why["submitted"], &why["expected"]),
+        Some(15 * 60_000)
+    );
+    assert!(is_paused(&main));
+
+    let max_wait = milliseconds(&why["submitted"], &why["as_of"]).unwrap() / 1000 + 3;
+    lab.settings(&format!("{{patience: {{high: {{maxWait: {max_wait}s}}}}}}"));
+    lab.await_running(&["default/urgent"]);
+    assert!(!is_alive(&main));
+    lab.await_phase("spared", "Frozen");
+    let gave_up = "it gave up its host memory to default/job/urgent";
+    assert_has(&lab.log("train", 2)[1], gave_up);
+    assert_has(&lab.cede(&["why", "train"]).success(), gave_up);
+
+    lab.finish("default/urgent");
+    lab.cede(&["resume", "train"]).success();
+    lab.touch("go");
+    assert_eq!((lab.exit_code("train"), lab.log("train", 3).len()), (3, 3));
 }
