@@ -3,6 +3,7 @@
 mod endings;
 mod freezing;
 mod history;
+mod moves;
 mod nvidia;
 mod paging;
 mod processes;

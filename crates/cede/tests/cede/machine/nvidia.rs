@@ -16,6 +16,30 @@ const WITHOUT_REMAPPING: u32 = 570;
 const NOT_SUPPORTED: u32 = 801;
 const NEVER_RETURNS: u32 = 0;
 
+/// A server on the stand-in's three cards, and the stand-in's directory, which begins with `files`.
+pub fn serve_stand_in(files: &[(&str, u32)]) -> (Lab, TempDir) {
+    // Scratch directories may be on a file system whose files cannot be executed.
+    let driver = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let path = driver.path();
+    for (name, value) in files {
+        fs::write(path.join(name), value.to_string()).unwrap();
+    }
+    fs::write(path.join("used"), "1048576").unwrap();
+    let mut compile = command("cc");
+    compile
+        .args(["-shared", "-fPIC", &program("nvidia.c"), "-o"])
+        .arg(path.join("libcuda.so.1"))
+        .arg(format!("-DDIRECTORY={path:?}"));
+    run(&mut compile, "").success();
+    fs::copy(path.join("libcuda.so.1"), path.join("libnvidia-ml.so.1")).unwrap();
+    let lab = Lab::serving(|serve, _| {
+        serve
+            .env("LD_LIBRARY_PATH", path)
+            .args(["--gpu-metrics-interval", "1h"]);
+    });
+    (lab, driver)
+}
+
 /// Three cards. The job `train` has two CUDA processes on the first.
 struct Machine {
     lab: Lab,
@@ -26,23 +50,8 @@ struct Machine {
 
 impl Machine {
     fn with_driver(version: u32, flags: &str) -> Self {
-        // Scratch directories may be on a file system whose files cannot be executed.
-        let driver = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (lab, driver) = serve_stand_in(&[("version", version)]);
         let path = driver.path();
-        fs::write(path.join("version"), version.to_string()).unwrap();
-        fs::write(path.join("used"), "1048576").unwrap();
-        let mut compile = command("cc");
-        compile
-            .args(["-shared", "-fPIC", &program("nvidia.c"), "-o"])
-            .arg(path.join("libcuda.so.1"))
-            .arg(format!("-DDIRECTORY={path:?}"));
-        run(&mut compile, "").success();
-        fs::copy(path.join("libcuda.so.1"), path.join("libnvidia-ml.so.1")).unwrap();
-        let lab = Lab::serving(|serve, _| {
-            serve
-                .env("LD_LIBRARY_PATH", path)
-                .args(["--gpu-metrics-interval", "1h"]);
-        });
         let script = format!(
             "cd {path:?}; sleep 1000 & echo 0 > state-$!; echo 0 > state-$$
             trap 'echo state $(cat state-$$); exit' TERM; echo $$ $!

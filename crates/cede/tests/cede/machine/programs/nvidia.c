@@ -3,6 +3,7 @@
  * Its state is in files under DIRECTORY:
  *   version      the driver's version
  *   used         the bytes in use on each card
+ *   other        the card, from 1, that is of another model than the rest
  *   state-PID    the checkpoint state of a process; one that uses CUDA makes this itself
  *   hidden       a process that is on the cards, and that the checkpoint calls do not know
  *   fail-STEP    the error that this step gives; with 0 it never returns
@@ -44,8 +45,12 @@ int nvmlShutdown(void) { return SUCCESS; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = CARDS; return SUCCESS; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, intptr_t *card) { *card = index + 1; return SUCCESS; }
 int nvmlDeviceGetHandleByUUID(const char *uuid, intptr_t *card) { *card = uuid[39] - '0'; return SUCCESS; }
-int nvmlDeviceGetName(intptr_t card, char *name, unsigned size) { snprintf(name, size, "Stand-in"); return SUCCESS; }
 int nvmlDeviceGetUtilizationRates(intptr_t card, unsigned rates[2]) { rates[0] = rates[1] = 90; return SUCCESS; }
+
+int nvmlDeviceGetName(intptr_t card, char *name, unsigned size) {
+    snprintf(name, size, card == number_in("", "other") ? "Other" : "Stand-in");
+    return SUCCESS;
+}
 
 int nvmlDeviceGetUUID(intptr_t card, char *uuid, unsigned size) {
     snprintf(uuid, size, "GPU-ab000000-0000-0000-0000-00000000000%d", (int)card);
