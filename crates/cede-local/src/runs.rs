@@ -12,7 +12,7 @@
 //! | `doubted` | the server | until when an exit is doubted, after a request to save |
 //! | `order` | the server | the last order to freeze or to thaw |
 //! | `frozen` | the supervisor | the last order to freeze, as it was carried out |
-//! | `failure` | either | why the processes were not frozen, or not thawed |
+//! | `failure` | either | why the processes were not frozen, or not thawed, or were stopped while frozen |
 //! | `exit` | the supervisor | how the run ended |
 
 use std::collections::BTreeMap;
@@ -183,6 +183,12 @@ impl RunDirectory {
     pub fn frozen_by(&self, order: &Freeze) -> Option<Freeze> {
         self.read("frozen")
             .filter(|done: &Freeze| done.run == order.run)
+    }
+
+    /// Whether these processes were frozen in a run before this one.
+    pub fn was_frozen_before(&self, run: u32) -> bool {
+        self.read("frozen")
+            .is_some_and(|done: Freeze| done.run < run)
     }
 
     pub fn record_failure(&self, why: &str) {

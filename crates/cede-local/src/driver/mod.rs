@@ -4,7 +4,10 @@
 mod assignment;
 mod endings;
 mod freezing;
+mod giving_way;
 mod launching;
+mod losses;
+mod rivals;
 mod sensing;
 mod telling;
 
@@ -12,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, Fact, Settings, Time, WithdrawalCause, WorkloadId};
+use cede_engine::{Engine, Event, Fact, Remark, Settings, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit, Kind};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
@@ -23,7 +26,7 @@ use crate::job::Ending;
 use crate::machine::{News, now};
 use crate::runs::RunDirectory;
 use crate::supervisor::POLL_INTERVAL;
-use crate::{Cards, Machine};
+use crate::{Cards, HeldUp, Machine};
 
 const RETRY_STORING: Duration = Duration::from_secs(1);
 
@@ -36,6 +39,11 @@ struct LiveJob {
     doubted_until: Option<Time>,
     /// Why a freeze of the job has failed. Another could ruin it, so none is tried.
     freeze_failure: Option<String>,
+    /// Its last run to have begun went on from a freeze. This outlasts that run's processes, since
+    /// the engine works out what a stop has lost once they are gone.
+    is_thawed: bool,
+    /// While it waits. `None` from any news that may change it until the next plan.
+    rank: Option<rivals::Rank>,
     told: telling::Told,
 }
 
@@ -62,12 +70,18 @@ pub struct LocalDriver {
     /// The same for facts. The engine hears these first, so one about a job's run must not go with
     /// the event that restores that run.
     facts: Vec<Fact>,
+    /// For the history, which has yet to take them.
+    remarks: Vec<Remark>,
     /// As of the last plan.
     settings: Settings,
     /// Jobs that have exited while they were asked to save, and that the next plan should stop.
     exited_when_asked: Vec<WorkloadId>,
     /// The host memory that the engine knows frozen jobs to keep.
     told_kept_bytes: u64,
+    /// The waiters that lack only that memory, as of the last plan.
+    held_up: BTreeMap<WorkloadId, HeldUp>,
+    /// When the next of them reaches its max wait.
+    next_giving_way: Option<Time>,
     unstored: Unstored,
     sensing: sensing::Sensing,
 }
@@ -76,6 +90,8 @@ pub struct LocalDriver {
 #[derive(Default)]
 struct Unstored {
     jobs: BTreeSet<WorkloadId>,
+    /// Those of `jobs` whose [`JobRow::job`] has changed as well.
+    descriptions: BTreeSet<WorkloadId>,
     ended: Vec<JobRow>,
     states: BTreeMap<(Kind, String), String>,
     retry_at: Option<Instant>,
@@ -101,9 +117,12 @@ impl LocalDriver {
             begun: false,
             events: Vec::new(),
             facts: Vec::new(),
+            remarks: Vec::new(),
             settings: Settings::default(),
             exited_when_asked: Vec::new(),
             told_kept_bytes: 0,
+            held_up: BTreeMap::new(),
+            next_giving_way: None,
             unstored: Unstored::default(),
             sensing,
         }
@@ -121,6 +140,8 @@ impl LocalDriver {
             launched: false,
             doubted_until: None,
             freeze_failure: None,
+            is_thawed: false,
+            rank: None,
         };
         let id = job.row.job.submission.id();
         self.jobs.insert(id.clone(), job);
@@ -165,7 +186,10 @@ impl LocalDriver {
 
     fn take(&mut self, news: News) {
         match news {
-            News::Event(event) => self.events.push(*event),
+            News::Event(event) => {
+                self.jobs.values_mut().for_each(|job| job.rank = None);
+                self.events.push(*event);
+            }
             News::Fact(fact) => self.facts.push(fact),
             News::Submitted(row) => {
                 if self
@@ -178,7 +202,7 @@ impl LocalDriver {
             }
             News::Suspended(id, suspended) => {
                 if let Some(job) = self.jobs.get_mut(&id) {
-                    job.row.suspended = suspended;
+                    (job.row.suspended, job.rank) = (suspended, None);
                 }
                 self.tell_of(&id);
                 if !suspended {
@@ -231,6 +255,14 @@ impl LocalDriver {
                 .execute(&mut *transaction)
                 .await?;
         }
+        let described = self.unstored.descriptions.iter();
+        for LiveJob { row, .. } in described.filter_map(|id| self.jobs.get(id)) {
+            sqlx::query("UPDATE jobs SET job = $1 WHERE number = $2")
+                .bind(json(&row.job))
+                .bind(row.number)
+                .execute(&mut *transaction)
+                .await?;
+        }
         for ((kind, name), state) in &self.unstored.states {
             let query = sqlx::query("UPDATE objects SET state = $1 WHERE kind = $2 AND name = $3");
             query
@@ -255,12 +287,16 @@ impl Driver for LocalDriver {
         let mut inbox = inbox.lock().await;
         self.tell_changes();
         while self.events.is_empty() && self.facts.is_empty() {
-            let retry_at = self.unstored.retry_at;
+            let (retry_at, until_due) = (self.unstored.retry_at, self.until_giving_way());
             tokio::select! {
                 Some(news) = inbox.recv() => self.take(news),
                 readings = self.sensing.next() => self.events.extend(self.sensing.absorb(readings, &self.jobs)),
                 () = tokio::time::sleep(POLL_INTERVAL), if self.is_any_freezing() => self.note_frozen(),
                 () = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => break,
+                () = tokio::time::sleep(until_due.unwrap_or_default()), if until_due.is_some() => {
+                    self.next_giving_way = None;
+                    break;
+                }
             }
             self.tell_changes();
         }
@@ -274,6 +310,10 @@ impl Driver for LocalDriver {
 
     fn take_facts(&mut self) -> Vec<Fact> {
         std::mem::take(&mut self.facts)
+    }
+
+    fn take_remarks(&mut self) -> Vec<Remark> {
+        std::mem::take(&mut self.remarks)
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
@@ -295,7 +335,7 @@ impl Driver for LocalDriver {
     async fn carry_out(
         &mut self,
         engine: &Engine,
-        Decided { plan, .. }: &Decided,
+        Decided { at, plan, .. }: &Decided,
     ) -> Result<(), DriverError> {
         self.settings.clone_from(engine.settings());
         for (id, standing) in plan
@@ -318,6 +358,8 @@ impl Driver for LocalDriver {
             }
         }
         self.withdraw_those_not_stopped();
+        self.note_ranks(engine, *at);
+        self.give_way(engine, *at);
         for action in &plan.actions {
             match action {
                 cede_engine::Action::Start { workload, .. } => {

@@ -15,7 +15,7 @@ use cede_runtime::grace_to_save;
 use super::{LiveJob, LocalDriver, Processes};
 use crate::cards::NODE_LABEL;
 use crate::machine::now;
-use crate::{FrozenJob, Submission};
+use crate::{FreezeNote, FrozenJob, Submission};
 
 /// What the engine has heard of a job, of all that can change.
 #[derive(Clone, Default, PartialEq)]
@@ -28,6 +28,7 @@ pub struct Told {
     /// Those that it waits for, or else those of its own that a frozen job waits for.
     cards: Vec<String>,
     is_frozen: bool,
+    is_thawed: bool,
     /// It is frozen and cancelled, and must not be given room while its processes end.
     is_discarded: bool,
 }
@@ -71,6 +72,11 @@ impl LocalDriver {
         self.events.push(Event::Workload(workload));
         let (workload, keeps) = (id.clone(), told.keeps);
         self.facts.push(Fact::OnStop { workload, keeps });
+        let (workload, is_thawed) = (id.clone(), told.is_thawed);
+        self.facts.push(Fact::Thawed {
+            workload,
+            is_thawed,
+        });
     }
 
     pub(super) fn tell_presence(&mut self, id: &WorkloadId) {
@@ -114,8 +120,22 @@ impl LocalDriver {
             }
             self.tell_of(&id);
         }
+        self.machine.freeze_notes.send_replace(self.freeze_notes());
         self.machine.frozen.send_replace(frozen);
         self.tell_kept_memory();
+    }
+
+    fn freeze_notes(&self) -> Vec<FreezeNote> {
+        let notes = self.jobs.iter().filter_map(|(id, job)| {
+            let lost = job.row.job.lost_freeze.clone();
+            let held_up = self.held_up.get(id).cloned();
+            (lost.is_some() || held_up.is_some()).then(|| FreezeNote {
+                workload: id.clone(),
+                held_up,
+                lost,
+            })
+        });
+        notes.collect()
     }
 
     fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>) -> Told {
@@ -124,7 +144,7 @@ impl LocalDriver {
             Processes::Freezing(freeze) | Processes::Frozen(freeze) => Some(freeze.copy_time()),
             // The engine asks a job to save unless it hears that the job will be frozen.
             Processes::Running if job.told.is_freezable && !job.is_stopping() => {
-                self.plan_freeze(job).ok().map(|freeze| freeze.copy_time())
+                self.foresee_freeze(job).map(|freeze| freeze.copy_time())
             }
             Processes::Running | Processes::None => None,
         };
@@ -137,6 +157,7 @@ impl LocalDriver {
                 None => own.cloned().collect(),
             },
             is_frozen: job.frozen().is_some(),
+            is_thawed: job.is_thawed,
             is_discarded: job.frozen().is_some() && job.row.cancelled,
             ..job.told
         }
@@ -145,17 +166,22 @@ impl LocalDriver {
     fn tell_kept_memory(&mut self) {
         let kept = self.jobs.values().map(LiveJob::kept_bytes);
         let kept = kept.fold(0, u64::saturating_add);
-        if std::mem::replace(&mut self.told_kept_bytes, kept) == kept {
-            return;
+        if std::mem::replace(&mut self.told_kept_bytes, kept) != kept {
+            let events = self.kept_memory(kept);
+            self.events.extend(events);
         }
+    }
+
+    /// The events which say that frozen jobs keep this many bytes.
+    pub(super) fn kept_memory(&self, kept: u64) -> Vec<Event> {
         // Every node stands for the same host memory.
-        for node in self.cards.node_names() {
+        let on_node = |node| {
             let key = format!("frozen jobs on {node}");
             let shape = PodShape {
                 requests: [(MEMORY.into(), kept)].into(),
                 ..PodShape::default()
             };
-            self.events.push(match kept {
+            match kept {
                 0 => Event::OutsideGone(key),
                 _ => Event::Outside(OutsidePod {
                     key,
@@ -164,8 +190,9 @@ impl LocalDriver {
                     project: None,
                     gone_by: None,
                 }),
-            });
-        }
+            }
+        };
+        self.cards.node_names().into_iter().map(on_node).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 mod endings;
 mod freezing;
 mod history;
+mod moves;
 mod nvidia;
 mod paging;
 mod processes;
@@ -178,6 +179,10 @@ impl Lab {
             .clone()
     }
 
+    fn why(&self, name: &str) -> Value {
+        self.cede(&["why", name, "-o", "json"]).json()
+    }
+
     /// Waits until these `project/name` run, and no others.
     #[track_caller]
     pub fn await_running(&self, ids: &[&str]) {
@@ -196,7 +201,7 @@ impl Lab {
     #[track_caller]
     fn await_phase(&self, name: &str, phase: &str) {
         wait_until_eq("its phase", phase, || {
-            let why = self.cede(&["why", name, "-o", "json"]).json();
+            let why = self.why(name);
             why.get("frozen")
                 .map_or(why["phase"].clone(), |_| "Frozen".into())
         });
@@ -220,6 +225,16 @@ impl Lab {
         fates
             .map(|fate| fate["message"].as_str().unwrap().into())
             .collect()
+    }
+
+    /// What the record of the last preemption comes to say after "frozen".
+    #[track_caller]
+    fn await_lost_freeze(&self) -> String {
+        wait_until("the freeze is on the record as lost", || {
+            let record = self.cede(&["preemptions", "-o", "json"]).json()[0].clone();
+            let message = record["fates"][1]["message"].as_str().map(String::from);
+            message.ok_or(record)
+        })
     }
 
     /// Waits until a job has written this many lines.
