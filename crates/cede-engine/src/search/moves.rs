@@ -22,6 +22,7 @@ use crate::world::{Amount, Res};
 const MOST_NODES: usize = 512;
 /// For each pod, this many nodes that look cheap may turn out not to be.
 const MOST_TRIES: usize = 8;
+const TRIAL_ENTRIES_PER_STEP: usize = 8;
 
 /// A run that this waiter may stop, or move, or both.
 struct Occupant<'a> {
@@ -338,7 +339,9 @@ impl<'a> Search<'a> {
         hole_cost: &mut dyn FnMut(&Waiter<'a>) -> Option<Cost>,
     ) -> Option<Vec<Departure<'s, 'a>>> {
         let (view, node, set) = (who.view, site.node, &who.form.sets[set]);
-        if !self.spend(1 + site.occupants.len()) {
+        // Each look at a site also goes through the whole trial.
+        let size = trial.going.len() + trial.seats.len();
+        if !self.spend(1 + site.occupants.len() + size / TRIAL_ENTRIES_PER_STEP) {
             return None;
         }
         let shortfall = |(res, each): &(Res, Amount)| {
