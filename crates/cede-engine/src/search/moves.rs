@@ -295,7 +295,10 @@ impl<'a> Search<'a> {
         let others = trial.going.iter().filter(|one| one.needs_right);
         let others = others.filter_map(|one| one.candidate);
         occupant.candidate.is_some_and(|one| {
-            self.candidates[one].is_open(self.level, self.gpus)
+            let candidate = &self.candidates[one];
+            candidate.is_open(self.level, self.gpus)
+                // An entangled candidate is tested against all that go already.
+                && (!candidate.is_entangled() || self.spend(trial.going.len()))
                 && self.candidates.may_join(one, others, self.level, self.gpus)
         })
     }
