@@ -60,9 +60,15 @@ impl State {
                 goes_on = true;
                 continue;
             }
-            match answer::with_moves(view, work, &mut self.floors) {
+            let before = unrecorded.steps();
+            let answer = answer::with_moves(view, work, &mut self.floors);
+            self.outbox.steps += unrecorded.steps() - before;
+            match answer {
                 Answer::Go(draft) => return Some(draft),
                 Answer::Wait(why, _) => goes_on |= matches!(why, Why::Patient(..)),
+            }
+            if self.outbox.steps >= self.effort.steps_per_plan {
+                break;
             }
         }
         self.next_round = None;

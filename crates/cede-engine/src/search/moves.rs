@@ -10,16 +10,16 @@ use std::collections::BTreeMap;
 use super::cover::StepBudget;
 use super::problem;
 use super::trial::{Going, Trial};
-use crate::ledger::{NodeState, Posting, Seat};
+use crate::ledger::{NodeState, Posting, Seat, View};
 use crate::model::{Cause, Cost};
 use crate::rules::candidates::{Candidates, Mask, Terms};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Chosen, Level, Turn};
-use crate::rules::{moves, packing, pod_rules, reservations};
-use crate::world::{Amount, Res};
+use crate::rules::{moves, pod_rules, reservations};
+use crate::world::{Amount, Res, narrow};
 
-/// Only this many nodes are looked at: those where a GPU is cheapest to get.
-const MOST_NODES: usize = 512;
+/// Only this many nodes are looked at, up to half of them for their free GPUs.
+const MOST_NODES: usize = 256;
 /// For each pod, this many nodes that look cheap may turn out not to be.
 const MOST_TRIES: usize = 8;
 const TRIAL_ENTRIES_PER_STEP: usize = 8;
@@ -48,8 +48,8 @@ struct Departure<'s, 'a> {
     estimate: Cost,
 }
 
-/// What it would cost to open a hole for each outline of a moving pod, if one can be opened.
-type HoleCosts = BTreeMap<u64, Option<Cost>>;
+/// What it would cost to open a hole, if one can be opened, by a moving pod's GPUs and models.
+type HoleCosts<'a> = BTreeMap<(Amount, &'a [String]), Option<Cost>>;
 
 struct Search<'a> {
     waiter: &'a Waiter<'a>,
@@ -69,7 +69,7 @@ pub fn with_moves<'a>(
     terms: Terms,
     victims: Option<&Choice<'a>>,
 ) -> Option<Choice<'a>> {
-    let mut search = Search::new(waiter, terms);
+    let mut search = Search::new(waiter, terms, &nodes_to_search(waiter.view, victims));
     let mut best: Option<Choice> = None;
     for level in search.candidates.levels() {
         let rival = best.as_ref().or(victims);
@@ -85,7 +85,9 @@ pub fn with_moves<'a>(
             continue;
         }
         search.level = level;
-        if let Some((mut found, uninvited)) = search.run()
+        let could_do = |least: Cost| rival.is_none_or(|rival| least.0 <= rival.cost().0 / 2);
+        if search.least_cost().is_some_and(could_do)
+            && let Some((mut found, uninvited)) = search.run()
             && victims.is_none_or(|victims| moves::is_better(&found, uninvited, victims))
             && best.as_ref().is_none_or(|best| found.spares(best))
         {
@@ -96,14 +98,14 @@ pub fn with_moves<'a>(
         }
     }
     let spent = i64::from(waiter.view.settings.search_steps) - search.steps.get().left;
-    waiter.view.reads.spend(spent.unsigned_abs() / 10);
+    waiter.view.reads.spend(spent.unsigned_abs() / 4);
     best
 }
 
 impl<'a> Search<'a> {
-    fn new(waiter: &'a Waiter, terms: Terms) -> Self {
-        let (view, nodes) = (waiter.view, cheapest_nodes(waiter));
-        let mut candidates = problem::candidates(waiter, terms, &nodes);
+    fn new(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]) -> Self {
+        let view = waiter.view;
+        let mut candidates = problem::candidates(waiter, terms, nodes);
         let mut site = |node: &'a NodeState| {
             let mut occupants: Vec<Occupant> = Vec::new();
             for holder in view.holders(node).filter(|one| one.stay.runs()) {
@@ -151,9 +153,7 @@ impl<'a> Search<'a> {
     /// With the part of its cost that falls on work which the waiter may not stop.
     fn run(&self) -> Option<(Choice<'a>, Cost)> {
         let (waiter, mut trial) = (self.waiter, Trial::default());
-        if self.gpus_within_reach() < waiter.form.share.gpus() {
-            return None;
-        }
+
         let mut sets = Vec::from_iter(waiter.form.sets.iter().zip(0..));
         sets.sort_by_key(|(set, _)| std::cmp::Reverse(set.share));
         for (set, index) in sets {
@@ -167,18 +167,30 @@ impl<'a> Search<'a> {
         (has_moves && pod_rules::allow(waiter, &trial.seats, &outlook)).then(|| self.choice(trial))
     }
 
-    /// Those that are free or under open candidates. Moves add none.
-    fn gpus_within_reach(&self) -> Amount {
+    /// A bound: moves add no GPUs, so what is not free must be taken from open candidates, at best
+    /// from the cheapest for their size. `None` if they have too few.
+    fn least_cost(&self) -> Option<Cost> {
         let view = self.waiter.view;
         let free = |Site { node, .. }: &Site| -> Amount {
             let gpus = node.resources().filter(|res| view.catalogue.is_gpu(*res));
             gpus.map(|res| view.cell(node, res).free_later().max(0))
                 .sum()
         };
+        let mut lacking =
+            self.waiter.form.share.gpus() - self.sites.iter().map(free).sum::<Amount>();
         let open = self.candidates.all.iter();
         let open = open.filter(|one| one.is_open(self.level, self.gpus));
-        let stoppable: Amount = open.map(|one| one.posting.share.gpus()).sum();
-        stoppable + self.sites.iter().map(free).sum::<Amount>()
+        let mut prices = Vec::from_iter(open.filter_map(|one| {
+            let gpus = one.posting.share.gpus();
+            Some((Amount::from(one.score.cost).checked_div(gpus)?, gpus))
+        }));
+        prices.sort_unstable();
+        let mut cost = 0;
+        for (each, gpus) in prices {
+            let taken = gpus.min(lacking.max(0));
+            (cost, lacking) = (cost + each * taken, lacking - taken);
+        }
+        (lacking <= 0).then(|| Cost(narrow(cost)))
     }
 
     fn choice(&self, trial: Trial<'a>) -> (Choice<'a>, Cost) {
@@ -215,8 +227,8 @@ impl<'a> Search<'a> {
         let waiter = self.waiter;
         let (mut holes, mut options) = (HoleCosts::new(), Vec::new());
         let mut hole_cost = |mover: &Waiter<'a>| {
-            let outline = mover.form.outline.as_deref().unwrap_or(mover.form);
-            *holes.entry(outline.id).or_insert_with(|| {
+            let kind = (mover.form.share.gpus(), &mover.form.models[..]);
+            *holes.entry(kind).or_insert_with(|| {
                 let hole = self.cheapest_hole(trial, mover);
                 hole.map(|(_, departures)| estimate(&departures))
             })
@@ -421,22 +433,19 @@ fn estimate(departures: &[Departure]) -> Cost {
     departures.iter().map(|one| one.estimate).sum()
 }
 
-/// By name.
-fn cheapest_nodes<'a>(waiter: &Waiter<'a>) -> Vec<&'a NodeState> {
-    let view = waiter.view;
-    let mut nodes = Vec::from_iter(view.nodes().filter(|node| node.gpus > 0));
-    if nodes.len() > MOST_NODES {
-        nodes.sort_by_cached_key(|node| {
-            let runs = view.holders(node).filter(|one| one.rival.stoppable);
-            let least_loss = runs.map(|one| one.clock.loss(view.now)).min();
-            (
-                -packing::free_gpus_on(view, node),
-                least_loss.is_none(),
-                least_loss,
-            )
-        });
-        nodes.truncate(MOST_NODES);
-        nodes.sort_unstable_by_key(|node| &node.name);
+/// By name. Of a large cluster, a sample: nodes with free GPUs, and those from the first that the
+/// victims are on, so that waiters look at different ones.
+fn nodes_to_search<'a>(view: &View<'a>, victims: Option<&Choice>) -> Vec<&'a NodeState> {
+    let first = victims.and_then(|one| view.nodes_of(&one.seats).next());
+    let is_before = |node: &&NodeState| first.is_some_and(|first| node.name < first.name);
+    let unfilled = view.nodes_or_unfilled(true).take(MOST_NODES / 2);
+    let others = view.nodes().skip_while(is_before).chain(view.nodes());
+    let mut nodes = BTreeMap::new();
+    for node in unfilled.chain(others).filter(|node| node.gpus > 0) {
+        nodes.insert(&node.name, node);
+        if nodes.len() == MOST_NODES {
+            break;
+        }
     }
-    nodes
+    nodes.into_values().collect()
 }
