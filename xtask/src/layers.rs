@@ -9,8 +9,8 @@ use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree, Visibility};
 
 /// The engine's modules. Each may use those before it.
-const LAYERS: [&str; 9] = [
-    "model", "world", "ledger", "rules", "search", "memo", "cycle", "explain", "engine",
+const LAYERS: [&str; 10] = [
+    "model", "world", "ledger", "rules", "search", "memo", "cycle", "explain", "engine", "v1",
 ];
 
 const SOURCE: &str = "crates/cede-engine/src";

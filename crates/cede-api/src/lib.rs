@@ -1,4 +1,4 @@
-//! Public types of cede: projects, reservations, settings, tickets, declarations and quantities.
+//! Public types of cede: projects, tenants, reservations, settings, tickets, declarations and quantities.
 
 mod declarations;
 mod duration;
@@ -10,12 +10,14 @@ pub mod manifest;
 mod node_settings;
 mod project;
 mod quantity;
+mod quota;
 mod reservation;
 mod schema;
 mod selector;
 mod settings;
 mod status;
 mod submission;
+mod tenant;
 #[cfg(test)]
 mod tests;
 mod ticket;
@@ -28,16 +30,16 @@ pub use field::{FieldError, Scalar, from_value, nearest};
 pub use idle::IdlePreemptionSpec;
 pub use maintenance::{AnyReservationSpec, MaintenanceSpec};
 pub use node_settings::{AutoscalerSpec, LostNodePolicy, LostNodesSpec};
-pub use project::{
-    Amounts, CheckpointsSpec, Limits, Member, OnBudgetSpent, ProjectSpecV2, ProtectionSpecV2,
-};
+pub use project::{CheckpointsSpec, Member, OnBudgetSpent, ProjectSpecV2, ProtectionSpecV2};
 pub use quantity::{BadQuantity, Quantity};
+pub use quota::{LimitSpec, PerUserSpec, QuotaSpec};
 pub use reservation::{OverrideSpec, ReservationSpec};
 pub use schema::structural_schema;
 pub use selector::{Expression, LabelSelector, Operator, label_is};
-pub use settings::{ClassPatienceSpec, PatienceSpec, SettingsSpecV2};
+pub use settings::{ClassPatienceSpec, FairShareSpec, PatienceSpec, SettingsSpecV2};
 pub use status::{ProjectStatus, ReservationStatus, SettingsStatus, Usage};
 pub use submission::{DefaultsSpec, SubmissionSpec};
+pub use tenant::TenantSpec;
 pub use ticket::{TicketSpec, TicketStatus};
 pub use v1::*;
 pub use workload_kind::{FinishedWhen, KindName, PodSetsAt, WorkloadKind};

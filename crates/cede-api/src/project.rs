@@ -1,12 +1,13 @@
 //! The `Project` kind.
 
-use cede_engine::{
-    Cost, Dimension, Fact, IdleRule, Labels, Project, Protection, Rations, SYSTEM_PRIORITY,
-};
+use cede_engine::{Fact, IdleRule, Labels, Project, Protection, SYSTEM_PRIORITY};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, FieldError, IdlePreemptionSpec, Quantity, SubmissionSpec};
+use crate::quota::Terms;
+use crate::{
+    Duration, FieldError, IdlePreemptionSpec, LimitSpec, Quantity, QuotaSpec, SubmissionSpec,
+};
 
 /// A team's share of the cluster. Its workloads run in the namespace of the same name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -23,14 +24,22 @@ pub struct ProjectSpecV2 {
     /// What is guaranteed; beyond it the project borrows. Missing gpus mean 0, and anything else
     /// missing is not rationed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub quota: Option<Amounts>,
+    pub quota: Option<QuotaSpec>,
     /// The most that it may use, at any priority. Anything missing has no ceiling.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub limit: Option<Limits>,
+    pub limit: Option<LimitSpec>,
     /// What a spent limit.monthlyGpuHours does. BlockNew, the default, blocks new starts; Suspend
     /// also stops running work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_budget_spent: Option<OnBudgetSpent>,
+    /// Its share of the spare GPUs beside the other accounts in its tenant, while fair share is on.
+    /// By default, 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::schema::decimal")]
+    pub weight: Option<Quantity>,
+    /// With true, its waiters of equal priority go by whose submitter holds the fewest GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub take_turns: Option<bool>,
     /// The highest value of a priority class that it may use. By default, anything below the
     /// system classes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,49 +71,6 @@ pub struct Member {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub group: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Amounts {
-    /// GPUs of any maker, such as 8.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
-    pub gpus: Option<Quantity>,
-    /// Bytes on the GPUs held, such as 1536Gi.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gpu_memory: Option<Quantity>,
-    /// Cores, such as 64 or 500m.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu: Option<Quantity>,
-    /// Bytes, such as 512Gi.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory: Option<Quantity>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Limits {
-    /// GPUs of any maker, such as 16.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
-    pub gpus: Option<Quantity>,
-    /// Bytes on the GPUs held, such as 3Ti.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gpu_memory: Option<Quantity>,
-    /// Cores, such as 128.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu: Option<Quantity>,
-    /// Bytes, such as 1Ti.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory: Option<Quantity>,
-    /// How many workloads run at once. A service counts once.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
-    pub workloads: Option<Quantity>,
-    /// GPU-hours in one calendar month, such as 5000.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub monthly_gpu_hours: Option<Quantity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -152,19 +118,14 @@ impl ProjectSpecV2 {
     /// Validates the project called `name`, and gives it in the engine's terms.
     pub fn to_project(&self, name: &str) -> Result<Project, FieldError> {
         check_project_name(name, "metadata.name")?;
-        self.check_members()?;
+        check_members(self.members.as_deref(), "spec.members")?;
         if self.max_priority.is_some_and(|max| max >= SYSTEM_PRIORITY) {
             let problem = format!(
                 "the system classes are not for projects; write less than {SYSTEM_PRIORITY}"
             );
             return Err(FieldError::new("spec.maxPriority", problem));
         }
-        let limits = self.limit.clone().unwrap_or_default();
-        let (quota, limit) = (
-            self.quota.clone().unwrap_or_default().rations()?,
-            limits.rations()?,
-        );
-        check_quota_within_limit(&quota, &limit)?;
+        let terms = self.terms()?;
         let protection = self.protection.clone().unwrap_or_default();
         let contents = self
             .checkpoints
@@ -172,8 +133,8 @@ impl ProjectSpecV2 {
             .and_then(|checkpoints| checkpoints.required_contents);
         Ok(Project {
             name: name.into(),
-            quota,
-            limit,
+            quota: terms.quota,
+            limit: terms.limit,
             max_priority: self.max_priority,
             protection: Protection {
                 min_runtime: protection.min_runtime.unwrap_or_default().0,
@@ -185,11 +146,7 @@ impl ProjectSpecV2 {
                 )?,
             },
             required_contents: names(contents, "spec.checkpoints.requiredContents")?,
-            monthly_budget: limits
-                .monthly_gpu_hours
-                .as_ref()
-                .map(gpu_time)
-                .transpose()?,
+            monthly_budget: terms.monthly_budget,
             suspend_when_spent: self.on_budget_spent == Some(OnBudgetSpent::Suspend),
             submission: self
                 .submission
@@ -198,6 +155,21 @@ impl ProjectSpecV2 {
                 .to_submission()?,
             idle: self.idle_preemption.clone().unwrap_or_default().to_rule()?,
         })
+    }
+
+    /// What [`Self::to_project`] has no place for. The engine should hear these before that.
+    pub fn facts(&self, name: &str) -> Result<Vec<Fact>, FieldError> {
+        let moves = self.protection.as_ref().and_then(|rules| rules.moves);
+        let (project, refuses) = (name.to_owned(), moves == Some(false));
+        let mut terms = self.terms()?.sharing;
+        terms.takes_turns = self.take_turns == Some(true);
+        Ok(vec![
+            Fact::RefusesMoves {
+                project: project.clone(),
+                refuses,
+            },
+            Fact::Sharing { project, terms },
+        ])
     }
 
     /// What it says of moves, which [`Self::to_project`] has no place for.
@@ -209,6 +181,14 @@ impl ProjectSpecV2 {
         }
     }
 
+    fn terms(&self) -> Result<Terms, FieldError> {
+        Terms::read(
+            self.quota.as_ref(),
+            self.limit.as_ref(),
+            self.weight.as_ref(),
+        )
+    }
+
     /// Its rule for idle work, where Kaiwo's annotations on its namespace stand in for what it
     /// leaves out.
     pub fn idle_rule_with(&self, annotations: &Labels) -> Result<Option<IdleRule>, FieldError> {
@@ -218,106 +198,36 @@ impl ProjectSpecV2 {
             .or_kaiwo(annotations)?
             .to_rule()
     }
+}
 
-    fn check_members(&self) -> Result<(), FieldError> {
-        let named = |member: &Member| match (&member.user, &member.group) {
-            (Some(name), None) | (None, Some(name)) => !name.trim().is_empty(),
-            _ => false,
-        };
-        self.members
-            .iter()
-            .flatten()
-            .position(|member| !named(member))
-            .map_or(Ok(()), |index| {
-                let problem =
-                    "name one user or one group, like {user: alice} or {group: vision-team}";
-                Err(FieldError::new(format!("spec.members[{index}]"), problem))
-            })
-    }
+pub(crate) fn check_members(members: Option<&[Member]>, path: &str) -> Result<(), FieldError> {
+    let named = |member: &Member| match (&member.user, &member.group) {
+        (Some(name), None) | (None, Some(name)) => !name.trim().is_empty(),
+        _ => false,
+    };
+    let unnamed = members
+        .into_iter()
+        .flatten()
+        .position(|member| !named(member));
+    unnamed.map_or(Ok(()), |index| {
+        let problem = "name one user or one group, like {user: alice} or {group: vision-team}";
+        Err(FieldError::new(format!("{path}[{index}]"), problem))
+    })
+}
+
+/// Whether a name is a DNS label, as a namespace's must be.
+pub(crate) fn is_label(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    name.chars().all(is_allowed) && (1..=63).contains(&name.len()) && name.trim_matches('-') == name
 }
 
 /// A project's name is also its namespace's.
 pub(crate) fn check_project_name(name: &str, path: &str) -> Result<(), FieldError> {
-    let allowed = name
-        .chars()
-        .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if allowed && (1..=63).contains(&name.len()) && name.trim_matches('-') == name {
+    if is_label(name) {
         return Ok(());
     }
     let problem = "a project's name is its namespace's; use up to 63 lower-case letters, digits and inner hyphens";
     Err(FieldError::new(path, problem))
-}
-
-impl Amounts {
-    fn rations(&self) -> Result<Rations, FieldError> {
-        rations(
-            [&self.gpus, &self.cpu, &self.memory, &self.gpu_memory, &None],
-            "spec.quota",
-        )
-    }
-}
-
-impl Limits {
-    fn rations(&self) -> Result<Rations, FieldError> {
-        rations(
-            [
-                &self.gpus,
-                &self.cpu,
-                &self.memory,
-                &self.gpu_memory,
-                &self.workloads,
-            ],
-            "spec.limit",
-        )
-    }
-}
-
-fn rations(written: [&Option<Quantity>; 5], path: &str) -> Result<Rations, FieldError> {
-    let order = [
-        Dimension::Gpus,
-        Dimension::Cpu,
-        Dimension::Memory,
-        Dimension::GpuMemory,
-        Dimension::Workloads,
-    ];
-    let mut rations = Rations::new();
-    for (dimension, quantity) in order.into_iter().zip(written) {
-        let Some(quantity) = quantity else { continue };
-        let amount = match dimension {
-            Dimension::Gpus | Dimension::Workloads => quantity.whole(),
-            Dimension::Cpu => quantity.millis(),
-            Dimension::Memory | Dimension::GpuMemory => Ok(quantity.units()),
-        };
-        rations.insert(
-            dimension,
-            amount.map_err(|error| FieldError::new(format!("{path}.{dimension}"), error))?,
-        );
-    }
-    Ok(rations)
-}
-
-fn gpu_time(hours: &Quantity) -> Result<Cost, FieldError> {
-    let millis = hours
-        .millis()
-        .ok()
-        .and_then(|thousandths| thousandths.checked_mul(3600));
-    let problem = "it is too large to count; write fewer, or leave it out for no ceiling";
-    millis
-        .map(Cost)
-        .ok_or_else(|| FieldError::new("spec.limit.monthlyGpuHours", problem))
-}
-
-fn check_quota_within_limit(quota: &Rations, limit: &Rations) -> Result<(), FieldError> {
-    for (dimension, limit) in limit {
-        if let Some(quota) = quota.get(dimension).filter(|quota| *quota > limit) {
-            let (limit, quota) = (dimension.show(*limit), dimension.show(*quota));
-            let problem = format!(
-                "{limit} is below the quota of {quota}; raise the limit or lower the quota"
-            );
-            return Err(FieldError::new(format!("spec.limit.{dimension}"), problem));
-        }
-    }
-    Ok(())
 }
 
 fn names(names: Option<Vec<String>>, path: &str) -> Result<Vec<String>, FieldError> {

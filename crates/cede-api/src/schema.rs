@@ -47,3 +47,13 @@ fn restrict(schema: &mut Schema) {
 pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
+
+/// The schema of an amount that may be written like 8, 0.5 or "500m". No one type of the API
+/// server's takes all three, so it is cede that checks them.
+pub(crate) fn decimal(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(crate) fn decimals_by_name(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "additionalProperties": decimal(generator)})
+}

@@ -1,10 +1,12 @@
 //! The `Settings` kind.
 
+use std::collections::BTreeMap;
+
 use cede_engine::{Fact, Patience, Settings, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AutoscalerSpec, Duration, FieldError, LostNodesSpec, WorkloadKind};
+use crate::{AutoscalerSpec, Duration, FieldError, LostNodesSpec, Quantity, WorkloadKind};
 
 /// The numbers that an administrator may tune. Whatever is left out keeps its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +100,25 @@ pub struct SettingsSpecV2 {
     /// Whether and how cede asks an autoscaler for nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscaler: Option<AutoscalerSpec>,
+    /// Whether borrowers go by how little their accounts have borrowed lately.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_share: Option<FairShareSpec>,
+    /// What one GPU-hour costs, by model, such as {MI300X: 2.5}. Usage then has a cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::schema::decimals_by_name")]
+    pub prices: Option<BTreeMap<String, Quantity>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FairShareSpec {
+    /// By default, false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+    /// After this long, borrowing counts for half. By default, 7d.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub half_life: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -132,7 +153,12 @@ pub struct ClassPatienceSpec {
 impl SettingsSpecV2 {
     /// Validates the settings, and lays them over the engine's defaults.
     pub fn to_settings(&self) -> Result<Settings, FieldError> {
+        let half_life = self.fair_share.as_ref().and_then(|one| one.half_life);
         let zeros = [
+            (
+                "spec.fairShare.halfLife",
+                half_life == Some(Duration(Span::ZERO)),
+            ),
             ("spec.concurrentSaves", self.concurrent_saves == Some(0)),
             ("spec.searchSteps", self.search_steps == Some(0)),
             (
@@ -156,6 +182,9 @@ impl SettingsSpecV2 {
             autoscaler
                 .check()
                 .map_err(|error| error.under("spec.autoscaler"))?;
+        }
+        if let Some(prices) = &self.prices {
+            crate::quota::check_models(prices, "spec.prices")?;
         }
         let mut settings = Settings::default();
         settings.headroom_percent = self.headroom_percent.unwrap_or(settings.headroom_percent);
@@ -190,6 +219,20 @@ impl SettingsSpecV2 {
                 .map_err(|error| error.under(&format!("spec.workloadKinds[{index}]")))?;
         }
         Ok(settings)
+    }
+
+    /// What [`Self::to_settings`] has no place for. The engine should hear these before that.
+    pub fn facts(&self) -> Vec<Fact> {
+        let fair_share = self
+            .fair_share
+            .as_ref()
+            .filter(|one| one.enabled == Some(true));
+        let half_life =
+            |one: &FairShareSpec| one.half_life.map_or(Fact::DEFAULT_HALF_LIFE, |span| span.0);
+        vec![
+            self.moves_fact(),
+            Fact::FairShare(fair_share.map(half_life)),
+        ]
     }
 
     /// What they say of moves, which [`Self::to_settings`] has no place for.

@@ -104,7 +104,8 @@ impl Checker {
         let mut before = Before::new();
         for ruling in &ordered.rulings {
             rules::ruling(&self.cluster.at(now), ruling, finished, &mut self.found);
-            self.cluster.store(now, &ruling.meters, &ruling.bookings);
+            self.cluster
+                .store(now, &rules::project_meters(ruling), &ruling.bookings);
             for (id, standing) in &ruling.standings {
                 self.cluster.set_standing(now, id, standing, &mut before);
             }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cycle::State;
 use crate::explain::news::Told;
-use crate::explain::{capacity, projects, queue, reasons, rights, windows, workloads};
+use crate::explain::{
+    accounts, capacity, holdings, queue, reasons, rights, warnings, windows, workloads,
+};
 use crate::ledger::{Reads, View};
 use crate::model::*;
 use crate::rules::{booking, health};
@@ -74,8 +76,15 @@ impl Engine {
         &self.state.remarks
     }
 
+    /// The meters that the last plan changed, to be stored in place of its [`Plan::meters`] and
+    /// handed back with [`Fact::RestoreMeter`].
+    pub fn changed_meters(&self) -> &[(AccountId, MeterV2)] {
+        &self.state.meters
+    }
+
     /// Waiting workloads whose main reason has changed since this was last called. Call it after a
-    /// plan, and again soon while [`Self::owes_reasons`].
+    /// plan, and again soon while [`Self::owes_reasons`]. Show each as [`Self::last_reason_v2`] has
+    /// it.
     pub fn new_reasons(&mut self, now: Time) -> Vec<(WorkloadId, Reason)> {
         let touched = Vec::from_iter(std::mem::take(&mut self.state.touched));
         let reads = Reads::unrecorded();
@@ -89,25 +98,25 @@ impl Engine {
     }
 
     /// Its main reason as [`Self::new_reasons`] last gave it, which costs nothing to look up.
-    pub fn last_reason(&self, id: &WorkloadId) -> Option<&Reason> {
+    pub fn last_reason_v2(&self, id: &WorkloadId) -> Option<&ReasonV2> {
         let waiter = self.work(id).filter(|work| work.run().is_none())?;
         self.told.by_work.get(waiter.key).map(|reason| &**reason)
     }
 
-    /// How many waiters of each project have each [`Reason::name`] as their [`Self::last_reason`].
+    /// How many waiters of each project have each [`Reason::name`] as their last reason.
     pub fn waiters_by_reason(&self) -> BTreeMap<(&str, &'static str), usize> {
         self.told.counts(&self.state.world)
     }
 
     /// Its main reason, while it waits. Working that out can take a look at every node.
-    pub fn reason(&self, id: &WorkloadId, now: Time) -> Option<Reason> {
+    pub fn reason_v2(&self, id: &WorkloadId, now: Time) -> Option<ReasonV2> {
         self.read(now, |view| {
             reasons::of(&self.state, view, self.work(id)?, 1).pop()
         })
     }
 
     /// For the id of a service, that of its first waiting replica, or else of its first.
-    pub fn explain(&self, id: &WorkloadId, now: Time) -> Option<Explanation> {
+    pub fn explain_v2(&self, id: &WorkloadId, now: Time) -> Option<ExplanationV2> {
         self.read(now, |view| reasons::explanation(&self.state, view, id))
     }
 
@@ -141,7 +150,33 @@ impl Engine {
 
     pub fn project(&self, name: &str) -> Option<&Project> {
         let accounts = &self.state.world.accounts;
-        accounts[accounts.find(name)?].project.as_ref()
+        accounts[accounts.find(AccountKind::Project, name)?]
+            .project
+            .as_ref()
+    }
+
+    /// The tenants as they were last given, by name.
+    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+        let accounts = &self.state.world.accounts;
+        let keys = accounts.of_kind(AccountKind::Tenant);
+        keys.filter_map(|key| accounts[key].tenant.as_deref())
+    }
+
+    /// The tenants above an account, the nearest first.
+    pub fn tenants_above(&self, account: &AccountId) -> Vec<String> {
+        self.read(Time::default(), |view| {
+            let key = view.find_account(account.kind, &account.name);
+            key.map_or(Vec::new(), |key| accounts::tenants_above(view, key))
+        })
+    }
+
+    /// What each of a project's runs holds. It changes only with the project's terms, a node's
+    /// cards, or the standing or the pods of one of its workloads.
+    pub fn holdings(&self, project: &str, now: Time) -> Vec<Holding> {
+        self.read(now, |view| {
+            let key = view.find_account(AccountKind::Project, project);
+            key.map_or(Vec::new(), |key| holdings::of_project(view, key))
+        })
     }
 
     pub fn workload(&self, id: &WorkloadId) -> Option<&Workload> {
@@ -180,20 +215,20 @@ impl Engine {
         self.read(now, |view| queue::waiting_for_room(&self.state, view, most))
     }
 
-    pub fn view(&self, id: &WorkloadId, now: Time) -> Option<WorkloadView> {
+    pub fn view_v2(&self, id: &WorkloadId, now: Time) -> Option<WorkloadViewV2> {
         self.read(now, |view| {
             Some(workloads::view_of(view, view.find_work(id)?))
         })
     }
 
-    /// The id, project and phase of each of [`Self::views`], which is far quicker to list.
+    /// The id, project and phase of each of [`Self::views_v2`], which is far quicker to list.
     pub fn phases(&self) -> impl Iterator<Item = (&WorkloadId, &str, Phase)> {
         let works = self.state.world.managed();
         works.map(|work| (work.id(), &*work.spec.project, work.standing.phase()))
     }
 
     /// Every workload, by id.
-    pub fn views(&self, now: Time) -> Vec<WorkloadView> {
+    pub fn views_v2(&self, now: Time) -> Vec<WorkloadViewV2> {
         self.read(now, |view| {
             let works = self.state.world.managed();
             works.map(|work| workloads::view_of(view, work)).collect()
@@ -212,29 +247,31 @@ impl Engine {
         })
     }
 
-    pub fn projects(&self, now: Time) -> Vec<ProjectView> {
-        self.read(now, projects::views)
+    /// The projects or the tenants, by name.
+    pub fn accounts(&self, kind: AccountKind, now: Time) -> Vec<AccountView> {
+        self.read(now, |view| accounts::views(view, kind))
     }
 
-    /// The name of each of [`Self::projects`], which is far quicker to list.
+    /// The name of each project, which is far quicker to list than [`Self::accounts`].
     pub fn project_names(&self) -> impl Iterator<Item = &str> {
         let accounts = &self.state.world.accounts;
-        let all = accounts.keys().map(|key| &accounts[key]);
-        all.filter(|one| one.project.is_some() || one.fault.is_some())
-            .map(|one| &*one.name)
+        let all = accounts
+            .of_kind(AccountKind::Project)
+            .map(|key| &accounts[key]);
+        all.filter(|one| one.is_known()).map(|one| &*one.name)
     }
 
     /// What an administrator should know about the cluster as a whole.
     pub fn warnings(&self, now: Time) -> Vec<String> {
-        self.read(now, |view| projects::warnings(&self.state.world, view))
+        self.read(now, |view| warnings::of_cluster(&self.state.world, view))
     }
 
-    pub fn capacity(&self, now: Time, gpus_per_pod: u64) -> Capacity {
+    pub fn capacity_v2(&self, now: Time, gpus_per_pod: u64) -> CapacityV2 {
         self.read(now, |view| capacity::of(view, gpus_per_pod))
     }
 
-    /// A part of [`Capacity::nodes`], for pods of one GPU. The rest is not worked out.
-    pub fn nodes(&self, now: Time, skip: usize, count: usize) -> Vec<NodeView> {
+    /// A part of [`CapacityV2::nodes`], for pods of one GPU. The rest is not worked out.
+    pub fn nodes(&self, now: Time, skip: usize, count: usize) -> Vec<NodeViewV2> {
         self.read(now, |view| capacity::nodes(view, skip, count))
     }
 

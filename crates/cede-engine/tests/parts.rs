@@ -43,7 +43,7 @@ fn engine() -> Engine {
 #[test]
 fn a_page_of_nodes_is_that_part_of_the_capacity() {
     let engine = engine();
-    let all = engine.capacity(NOW, 1).nodes;
+    let all = engine.capacity_v2(NOW, 1).nodes;
     assert_eq!(engine.nodes(NOW, 1, 3), all[1..4]);
     assert_eq!(engine.nodes(NOW, 4, 9), all[4..]);
     assert_eq!(engine.nodes(NOW, 9, 1), []);
@@ -52,9 +52,9 @@ fn a_page_of_nodes_is_that_part_of_the_capacity() {
 #[test]
 fn the_nodes_that_are_set_aside_are_those_that_the_capacity_shows_so() {
     let engine = engine();
-    let all = engine.capacity(NOW, 1).nodes.into_iter();
-    let shown = all.filter(|node| node.set_aside.is_some());
-    let names = BTreeSet::from_iter(shown.map(|node| node.name));
+    let all = engine.capacity_v2(NOW, 1).nodes.into_iter();
+    let shown = all.filter(|node| node.rounded.set_aside.is_some());
+    let names = BTreeSet::from_iter(shown.map(|node| node.rounded.name));
     assert_eq!(Vec::from_iter(&names), ["n1", "n2", "n4"]);
     assert_eq!(engine.set_aside_nodes(NOW), names);
 }

@@ -3,5 +3,5 @@
 mod project;
 mod settings;
 
-pub use project::{ProjectSpec, ProtectionSpec};
+pub use project::{Amounts, Limits, ProjectSpec, ProtectionSpec};
 pub use settings::SettingsSpec;

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amounts, CheckpointsSpec, Duration, FieldError, IdlePreemptionSpec, Limits, Member,
-    OnBudgetSpent, ProjectSpecV2, ProtectionSpecV2, SubmissionSpec,
+    CheckpointsSpec, Duration, FieldError, IdlePreemptionSpec, LimitSpec, Member, OnBudgetSpent,
+    ProjectSpecV2, ProtectionSpecV2, Quantity, QuotaSpec, SubmissionSpec,
 };
 
 /// A team's share of the cluster. Its workloads run in the namespace of the same name.
@@ -69,19 +69,89 @@ pub struct ProtectionSpec {
     pub protected_classes: Option<Vec<String>>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Amounts {
+    /// GPUs of any maker, such as 8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
+    pub gpus: Option<Quantity>,
+    /// Bytes on the GPUs held, such as 1536Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_memory: Option<Quantity>,
+    /// Cores, such as 64 or 500m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Quantity>,
+    /// Bytes, such as 512Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Quantity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    /// GPUs of any maker, such as 16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
+    pub gpus: Option<Quantity>,
+    /// Bytes on the GPUs held, such as 3Ti.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_memory: Option<Quantity>,
+    /// Cores, such as 128.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Quantity>,
+    /// Bytes, such as 1Ti.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Quantity>,
+    /// How many workloads run at once. A service counts once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("pattern" = "^[0-9]{1,18}$"))]
+    pub workloads: Option<Quantity>,
+    /// GPU-hours in one calendar month, such as 5000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monthly_gpu_hours: Option<Quantity>,
+}
+
+impl From<Amounts> for QuotaSpec {
+    fn from(old: Amounts) -> Self {
+        Self {
+            gpus: old.gpus,
+            gpu_memory: old.gpu_memory,
+            cpu: old.cpu,
+            memory: old.memory,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Limits> for LimitSpec {
+    fn from(old: Limits) -> Self {
+        Self {
+            gpus: old.gpus,
+            gpu_memory: old.gpu_memory,
+            cpu: old.cpu,
+            memory: old.memory,
+            workloads: old.workloads,
+            monthly_gpu_hours: old.monthly_gpu_hours,
+            ..Self::default()
+        }
+    }
+}
+
 impl From<ProjectSpec> for ProjectSpecV2 {
     fn from(old: ProjectSpec) -> Self {
         Self {
             description: old.description,
             members: old.members,
-            quota: old.quota,
-            limit: old.limit,
+            quota: old.quota.map(Into::into),
+            limit: old.limit.map(Into::into),
             on_budget_spent: old.on_budget_spent,
             max_priority: old.max_priority,
             submission: old.submission,
             idle_preemption: old.idle_preemption,
             protection: old.protection.map(Into::into),
             checkpoints: old.checkpoints,
+            ..Self::default()
         }
     }
 }

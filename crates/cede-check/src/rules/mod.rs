@@ -67,3 +67,13 @@ pub fn end_state(
     reservations::check(state, found);
     maintenance::check(state, found);
 }
+
+pub fn project_meters(ruling: &cede_engine::Ruling) -> Vec<(String, cede_engine::Meter)> {
+    let of_projects = ruling
+        .meters
+        .iter()
+        .filter(|(id, _)| id.kind == cede_engine::AccountKind::Project);
+    of_projects
+        .map(|(id, meter)| (id.name.clone(), (*meter).into()))
+        .collect()
+}

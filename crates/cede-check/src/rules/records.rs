@@ -117,7 +117,7 @@ pub fn rulings_make_the_plan(ordered: &OrderedPlan, found: &mut Findings) {
     if rulings().skip(1).any(|one| one.kind == RulingKind::Observe) {
         fault("observes after it has begun to rule");
     }
-    if last(&plan.meters) != last(rulings().flat_map(|ruling| &ruling.meters)) {
+    if last(&plan.meters) != last(&Vec::from_iter(rulings().flat_map(super::project_meters))) {
         fault("has other meters than its rulings leave");
     }
     if last(&plan.bookings) != last(rulings().flat_map(|ruling| &ruling.bookings)) {

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use smallvec::SmallVec;
+
 use super::draft::Draft;
 use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
@@ -12,12 +14,12 @@ use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Level, Rights, Tier};
 use crate::rules::{headroom, holds, moves};
 use crate::search::{self, Found, Indexes, Ranking, Seeker};
-use crate::world::{Amount, Work, narrow};
+use crate::world::{Amount, Work, exact};
 
 pub enum Answer {
     Go(Draft),
-    /// A lookout stands in for reads of nodes, which have been taken back.
-    Wait(Why, Option<Lookout>),
+    /// Lookouts stand in for reads of nodes, which have been taken back.
+    Wait(Why, Vec<Lookout>),
 }
 
 pub enum Why {
@@ -61,7 +63,9 @@ pub fn answer<'a>(
         && hold.stay == Stay::Freeing
     {
         // A waiter whose room is being freed starts elsewhere if other room appears first.
-        let seats = room_now(&Waiter::new(&view.without(hold), work));
+        let seats = Waiter::all(&view.without(hold), work)
+            .iter()
+            .find_map(room_now);
         if let Some(seats) = seats
             && !work.spec.guest
         {
@@ -72,56 +76,91 @@ pub fn answer<'a>(
     }
     // The line is served again whenever its stance is new, so these reads need no record here.
     let mark = view.reads.mark();
-    let waiter = &Waiter::new(view, work);
-    let rights = victims::rights(view, work, &waiter.claim);
+    let mut claims = with_rights(view, work);
     view.reads.forget(mark, |_| true);
 
-    if waiter.claim.hopeless {
-        return Answer::Wait(Why::NoRoom, None);
-    } else if let Some((gpus, false)) = headroom::for_waiter(view, work, &waiter.claim) {
-        let awaited = Awaited::Headroom { gpus: narrow(gpus) };
-        return Answer::Wait(Why::Patient(Vec::new(), awaited), None);
-    } else if let Some(seats) = room_now(waiter) {
-        return start(waiter, &seats);
+    let mut why = Why::NoRoom;
+    claims.retain(
+        |(waiter, _)| match headroom::for_waiter(view, work, &waiter.claim) {
+            Some((gpus, false)) if !waiter.claim.hopeless => {
+                let gpus = exact(gpus).rounded_up();
+                why = Why::Patient(Vec::new(), Awaited::Headroom { gpus });
+                false
+            }
+            _ => !waiter.claim.hopeless,
+        },
+    );
+    let with_room = |(waiter, _): &(Waiter, _)| Some(start(waiter, &room_now(waiter)?));
+    if claims.is_empty() {
+        return Answer::Wait(why, Vec::new());
+    } else if let Some(answer) = claims.iter().find_map(with_room) {
+        return answer;
     }
-    let mut case = Case::new(waiter, rights, indexes);
-    let is_overdue = case.wait.is_overdue;
+    let is_entitled = claims.iter().any(|(waiter, _)| waiter.claim.entitled);
+    let is_overdue = patience::wait(view, work, is_entitled).is_overdue;
     if depth == Depth::NoSearch || depth == Depth::OnlyIfOverdue && !is_overdue {
         let lookout = for_free_room(work, work.form.pods() as usize);
         return Answer::Wait(Why::Unsearched(is_overdue), lookout);
     }
-    match waiter.claim.largest_inside {
-        Some(card) => case.on_either_cards(card),
-        None => case.decide(depth),
+    let answers = claims.iter().map(|(waiter, rights)| {
+        let mut case = Case::new(waiter, *rights, indexes);
+        match waiter.claim.largest_inside {
+            Some(card) => case.on_either_cards(card),
+            None => case.decide(depth),
+        }
+    });
+    best_of(answers, why)
+}
+
+/// The waiter under each of its claims, the best first.
+fn with_rights<'a>(view: &'a View<'a>, work: &'a Work) -> SmallVec<[(Waiter<'a>, Rights); 1]> {
+    let with_rights = |waiter: Waiter<'a>| {
+        let rights = victims::rights(view, work, &waiter.claim);
+        (waiter, rights)
+    };
+    Waiter::all(view, work)
+        .into_iter()
+        .map(with_rights)
+        .collect()
+}
+
+/// Of the answers under a waiter's claims, the first that stops nobody, or else the first that gets
+/// it room. If it must wait under all, the first that says more than that there is none, or else
+/// `otherwise`.
+fn best_of(answers: impl Iterator<Item = Answer>, otherwise: Why) -> Answer {
+    let (mut with_victims, mut why, mut lookouts) = (None, None, Vec::new());
+    for answer in answers {
+        match answer {
+            Answer::Go(draft) if draft.has_victims() => _ = with_victims.get_or_insert(draft),
+            Answer::Go(draft) => return Answer::Go(draft),
+            Answer::Wait(its_why, its_lookouts) => {
+                why = why.or(Some(its_why).filter(|why| !matches!(why, Why::NoRoom)));
+                lookouts.extend(its_lookouts);
+            }
+        }
     }
+    with_victims.map_or_else(
+        || Answer::Wait(why.unwrap_or(otherwise), lookouts),
+        Answer::Go,
+    )
 }
 
 /// For a waiter that [`answer`] has left waiting: whether moves let it start. It is patient if the
 /// time may change that.
 pub fn with_moves<'a>(view: &View<'a>, work: &'a Work, indexes: &mut dyn Indexes) -> Answer {
-    let waiter = &Waiter::new(view, work);
-    let mut case = Case::new(waiter, victims::rights(view, work, &waiter.claim), indexes);
-    let victims = case.cheapest(|_| ());
-    let victims = victims.filter(|choice| choice.level.tier < Tier::Protected);
-    let moved = case.moves_instead_of(victims.as_ref());
-    if let Some(choice) = &moved {
-        let prospects = || search::prospects(waiter, choice, case.wait.deadline);
-        if let Judgement::Go(grounds) = patience::judge(waiter, case.wait, choice, prospects) {
-            return Answer::Go(case.take(choice, grounds));
-        }
-    }
-    let why = match moved.or(victims) {
-        Some(_) => Why::Patient(Vec::new(), Awaited::CheaperRoom),
-        None => Why::NoRoom,
-    };
-    Answer::Wait(why, None)
+    let claims = with_rights(view, work);
+    let asking = claims
+        .iter()
+        .filter(|(waiter, rights)| moves::could_help(view, work, &waiter.claim, rights));
+    let answers = asking.map(|(waiter, rights)| Case::new(waiter, *rights, indexes).with_moves());
+    best_of(answers, Why::NoRoom)
 }
 
 /// A guest is started by its own scheduler, and may need victims again if that is too slow.
 fn start(waiter: &Waiter, seats: &Seats) -> Answer {
     if waiter.work.spec.guest {
         waiter.view.reads.note(Query::AnyNode);
-        return Answer::Wait(Why::NoRoom, None);
+        return Answer::Wait(Why::NoRoom, Vec::new());
     }
     Answer::Go(Draft::start(waiter.view, waiter.work, seats))
 }
@@ -139,17 +178,14 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
     seats
 }
 
-fn for_free_room(work: &Work, pods: usize) -> Option<Lookout> {
-    Some(Lookout {
-        seeker: Seeker {
-            needs_room_now: true,
-            ..Seeker::new(&work.form, Rights::default(), Default::default())
-        },
+fn for_free_room(work: &Work, pods: usize) -> Vec<Lookout> {
+    vec![Lookout {
+        seeker: Seeker::of_free_room(&work.form),
         level: Level::first_of(Tier::Nobody),
         cost: u64::MAX,
         pods,
         own_costs: Box::default(),
-    })
+    }]
 }
 
 /// The case for victims of a waiter that has no free room.
@@ -162,7 +198,7 @@ pub struct Case<'a, 'i> {
 
 impl<'a, 'i> Case<'a, 'i> {
     fn new(waiter: &'a Waiter, rights: Rights, indexes: &'i mut dyn Indexes) -> Self {
-        let wait = patience::wait(waiter.view, waiter.work, waiter.claim.inside);
+        let wait = patience::wait(waiter.view, waiter.work, waiter.claim.entitled);
         let terms = Terms::new(waiter.view, rights, wait.is_overdue);
         Self {
             waiter,
@@ -173,15 +209,14 @@ impl<'a, 'i> Case<'a, 'i> {
     }
 
     fn seeker(&self, rights: Rights) -> Seeker {
-        let (form, share) = (&self.waiter.work.form, self.waiter.claim.share);
-        Seeker::new(form, rights, share)
+        Seeker::new(&self.waiter.work.form, rights, &self.waiter.claim)
     }
 
     /// Lends `search` the nodes in the order of their bounds for a waiter with these rights.
     fn ranked<T>(&mut self, rights: Rights, search: impl FnOnce(&mut Ranking<'a, '_>) -> T) -> T {
         let (view, seeker) = (self.waiter.view, self.seeker(rights));
         let mut ranking = Ranking::new(view, &seeker, self.indexes.index(view, &seeker));
-        let (found, risen) = (search(&mut ranking), ranking.risen);
+        let (found, risen) = (search(&mut ranking), ranking.into_risen());
         self.indexes.raise(view, &seeker, &risen);
         found
     }
@@ -203,7 +238,9 @@ impl<'a, 'i> Case<'a, 'i> {
         self.waiter.view.reads.note(Query::AnyNode);
         let (mut inside, mut borrower) = (self.waiter.clone(), self.waiter.clone());
         inside.claim.largest_card = Some(card);
-        borrower.claim.inside = false;
+        let claim = &mut borrower.claim;
+        claim.inside = claim.inside.outside_project();
+        claim.entitled = claim.inside.entitles(borrower.view, borrower.work.account);
         let rights = |one: &Waiter| victims::rights(one.view, one.work, &one.claim);
         let mut level = |one| {
             let choice = Case::new(one, rights(one), self.indexes).cheapest(|_| ());
@@ -253,8 +290,9 @@ impl<'a, 'i> Case<'a, 'i> {
             return self.weigh(choice);
         }
         // The lookout covers the nodes, and with no room the level of its own work does not matter.
-        reads.forget(mark, |query| {
-            matches!(query, Query::Node(_) | Query::Fits { .. })
+        reads.forget(mark, |query| match query {
+            Query::Fits { account, .. } => *account == waiter.work.account,
+            other => matches!(other, Query::Node(_)),
         });
         match choice.and_then(|choice| choice.first_breach()) {
             Some(by) => self.wait_for(
@@ -287,7 +325,24 @@ impl<'a, 'i> Case<'a, 'i> {
             pods,
             own_costs,
         };
-        Answer::Wait(why, Some(lookout))
+        Answer::Wait(why, vec![lookout])
+    }
+
+    fn with_moves(&mut self) -> Answer {
+        let (waiter, victims) = (self.waiter, self.cheapest(|_| ()));
+        let victims = victims.filter(|choice| choice.level.tier < Tier::Protected);
+        let moved = self.moves_instead_of(victims.as_ref());
+        if let Some(choice) = &moved {
+            let prospects = || search::prospects(waiter, choice, self.wait.deadline);
+            if let Judgement::Go(grounds) = patience::judge(waiter, self.wait, choice, prospects) {
+                return Answer::Go(self.take(choice, grounds));
+            }
+        }
+        let why = match moved.or(victims) {
+            Some(_) => Why::Patient(Vec::new(), Awaited::CheaperRoom),
+            None => Why::NoRoom,
+        };
+        Answer::Wait(why, Vec::new())
     }
 
     /// Room with moves, where there are no victims or it spares enough of what they would lose.
@@ -314,7 +369,7 @@ impl<'a, 'i> Case<'a, 'i> {
         let (awaited, until) = match patience::judge(waiter, wait, choice, prospects) {
             Judgement::Go(_) if holds::would_undo_itself(waiter, choice) => {
                 // Rules between pods read every node, so this needs no lookout.
-                return Answer::Wait(Why::NoRoom, None);
+                return Answer::Wait(Why::NoRoom, Vec::new());
             }
             Judgement::Go(grounds) => {
                 if let Some(moved) = self.moves_instead_of(Some(choice))

@@ -81,9 +81,7 @@ impl State {
                     world.set_spent(account, spent);
                     if let Some(meter) = meter {
                         world.set_meter(account, meter);
-                        ruling
-                            .meters
-                            .push((world.accounts[account].name.clone(), meter));
+                        ruling.meters.push((world.accounts[account].id(), meter));
                     }
                 }
                 Finding::Booking(name, outcome) => {
@@ -124,7 +122,7 @@ impl State {
 
     pub(super) fn wake_everything(&mut self) {
         (self.floors, self.lookouts) = Default::default();
-        self.moved_projects.extend(self.world.accounts.keys());
+        self.moved_accounts.extend(self.world.accounts.keys());
         let mut tasks = Vec::from(Task::OF_CLUSTER);
         tasks.extend(self.world.accounts.keys().map(Task::Meter));
         tasks.extend(self.world.works.values().flat_map(Task::of_work));

@@ -6,7 +6,7 @@ use crate::ledger::{Seat, View};
 use crate::model::*;
 use crate::rules::victims::Chosen;
 use crate::rules::{holds, idle};
-use crate::world::{AccountKey, IdleTimer, Work, WorkKey, narrow};
+use crate::world::{AccountKey, IdleTimer, Work, WorkKey, exact};
 
 #[derive(Debug)]
 pub struct Draft {
@@ -31,7 +31,7 @@ pub enum Finding {
     WithdrawalHeard(WorkKey),
     FatesHeard(WorkKey),
     /// The meter if it is to be stored, and whether the budget is spent.
-    Meter(AccountKey, Option<Meter>, bool),
+    Meter(AccountKey, Option<MeterV2>, bool),
     Booking(String, Result<Booking, Conflict>),
 }
 
@@ -88,6 +88,13 @@ impl Draft {
             self.standings.push((work.key, work.standing.clone()));
         }
         Arc::make_mut(&mut self.standings[at].1)
+    }
+
+    /// Whether it decides a preemption.
+    pub fn has_victims(&self) -> bool {
+        self.timeline
+            .iter()
+            .any(|one| matches!(one.step, Step::Decided(_)))
     }
 
     pub fn record(&mut self, preemption: &PreemptionId, step: Step) {
@@ -206,7 +213,7 @@ pub fn victim(view: &View, work: &Work, chosen: Chosen) -> Victim {
         project: work.spec.project.clone(),
         owner: work.declared.owner.clone(),
         class: work.class_name().into(),
-        gpus: narrow(chosen.posting.share.gpus()),
+        gpus: exact(chosen.posting.share.gpus()).rounded_up(),
         cause: chosen.cause,
         predicted: match chosen.cause {
             Cause::Idle => Cost::ZERO,

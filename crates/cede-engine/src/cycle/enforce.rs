@@ -1,4 +1,4 @@
-//! Reads projects' meters, books reservations, and clears their room in time.
+//! Reads accounts' meters, books reservations, and clears their room in time.
 
 use super::draft::{Draft, Finding};
 use super::stops;

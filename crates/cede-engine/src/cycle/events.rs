@@ -7,7 +7,7 @@ use super::{State, stops};
 use crate::ledger::Reads;
 use crate::model::*;
 use crate::rules::{checkpoints, health, idle};
-use crate::world::{Withdrawal, Work, WorkKey};
+use crate::world::{Amount, Withdrawal, Work, WorkKey};
 
 impl State {
     pub fn apply(&mut self, now: Time, event: Event) {
@@ -33,10 +33,12 @@ impl State {
             }
             Event::Project(project) => world.set_project(&project.name.clone(), Some(project)),
             Event::ProjectGone(name) => world.set_project(&name, None),
-            Event::ProjectBroken { name, fault } => world.set_project_fault(&name, fault),
+            Event::ProjectBroken { name, fault } => {
+                world.set_fault(AccountKind::Project, &name, fault)
+            }
             Event::RestoreMeter(project, meter) => {
-                let account = world.account_key(&project);
-                world.set_meter(account, meter);
+                let account = world.project_key(&project);
+                world.set_meter(account, meter.into());
             }
             Event::Reservation(spec) => world.set_reservation(&spec.name.clone(), Some(spec)),
             Event::RestoreBooking(name, booking) => _ = world.set_booking(&name, Ok(booking)),
@@ -122,6 +124,20 @@ impl State {
             Fact::RefusesMoves { project, refuses } => {
                 self.world.set_refuses_moves(&project, refuses)
             }
+            Fact::Sharing { project, terms } => self.world.set_sharing(&project, terms),
+            Fact::Tenant(tenant) => self.world.set_tenant(&tenant.name.clone(), Some(tenant)),
+            Fact::TenantBroken { name, fault } => {
+                self.world.set_fault(AccountKind::Tenant, &name, fault)
+            }
+            Fact::TenantGone(name) => self.world.set_tenant(&name, None),
+            Fact::RestoreMeter(account, meter) => {
+                let key = self.world.account_key(account.kind, &account.name);
+                self.world.set_meter(key, meter);
+            }
+            Fact::FairShare(half_life) => self.world.set_half_life(half_life),
+            Fact::CardParts { node, parts } => {
+                self.world.edit_node(&node, |node| node.parts = parts)
+            }
             Fact::Gated { workload, any } => {
                 // Only an edit of the workload reads this, so it wakes nothing.
                 if let Some(work) = self.world.by_id.get(&workload) {
@@ -161,11 +177,11 @@ impl State {
         );
         self.world.set_standing(key, Arc::new(standing));
         self.post_changes(now);
-        // A crash may have come between storing its start and storing its project's meter.
+        // A crash may have come between storing its start and storing its accounts' meters.
         self.meter_run(key, admitted?, 1)
     }
 
-    /// Tells a project's meter that a run took its GPUs at some time, or with -1 gave them up.
+    /// Tells its accounts' meters that a run took its GPUs at some time, or with -1 gave them up.
     fn meter_run(&mut self, key: WorkKey, at: Time, sign: i128) -> Option<()> {
         let reads = Reads::unrecorded();
         let run = self
@@ -239,10 +255,13 @@ impl State {
             work.key,
             self.world.nodes.find(&sample.node)?,
         );
-        let held = view
-            .posting(key)
-            .filter(|one| one.stay.runs())?
-            .gpus_on(node);
+        let run = view.posting(key).filter(|one| one.stay.runs())?;
+        let held: Amount = run
+            .seats
+            .iter()
+            .filter(|seat| seat.node == node)
+            .map(|seat| run.devices(seat))
+            .sum();
         if held == 0 {
             return None;
         }
@@ -329,10 +348,12 @@ impl State {
             // Its steps are taken to have been equally long.
             let lost = i128::from(stop.progress.0) * i128::from(behind)
                 / i128::from(expected.unwrap_or(0).max(1));
-            let weight = view.posting(work.key).map_or(0, |posting| posting.weight);
+            let weight = view
+                .posting(work.key)
+                .map_or(Gpus::ZERO, |posting| posting.weight);
             let (victim, [restore_cost, lost]) = (
                 id.clone(),
-                [took, Span(lost as i64)].map(|span| Cost::of(weight, span)),
+                [took, Span(lost as i64)].map(|span| weight.during(span)),
             );
             draft.record_for(
                 &stop.why,

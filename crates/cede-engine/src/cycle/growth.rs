@@ -7,7 +7,7 @@ use super::draft::Draft;
 use crate::ledger::{Posting, Seats, View, pods_of};
 use crate::model::{Action, RulingKind};
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::rules::{order, quota};
+use crate::rules::{claims, order};
 use crate::search;
 use crate::world::Work;
 
@@ -15,7 +15,7 @@ use crate::world::Work;
 pub fn grow(view: &View) -> Option<Draft> {
     let mut growing = Vec::from_iter(view.growing().iter().map(|work| view.work(*work)));
     growing.retain(|work| order::ineligible(view, work).is_none());
-    growing.sort_by_cached_key(|work| order::place(work, &quota::claim(view, work)));
+    growing.sort_by_cached_key(|work| order::place(view, work, &claims::best(view, work)));
     growing.into_iter().find_map(|work| {
         let posting = view.posting(work.key)?;
         let more =
@@ -50,21 +50,18 @@ fn most_growth(view: &View, work: &Work, posting: &Posting, set: usize) -> Optio
             )
         });
     let room_for = |pods: u32| {
-        let claim = quota::claim_for(view, work, work.form.sets[set].share.times(pods.into()));
-        if claim.bound.is_some() || claim.over_limit_now {
-            return None;
-        }
         let mut counts = vec![0; work.form.sets.len()];
         counts[set] = pods;
-        let waiter = Waiter {
-            yields: OnceCell::from(true),
-            ..Waiter::claiming(view, work, claim)
-        };
-        search::place_pods(
-            &waiter,
-            &counts,
-            &Outlook::at(Horizon::Now).with(|one| one.within = domain.as_deref()),
-        )
+        let outlook = Outlook::at(Horizon::Now).with(|one| one.within = domain.as_deref());
+        let claims = claims::all_for(view, work, &counts).into_iter();
+        let mut unbound = claims.filter(|claim| claim.bound.is_none() && !claim.over_limit_now);
+        unbound.find_map(|claim| {
+            let waiter = Waiter {
+                yields: OnceCell::from(true),
+                ..Waiter::claiming(view, work, claim)
+            };
+            search::place_pods(&waiter, &counts, &outlook)
+        })
     };
     let (mut least, mut most, mut best) = (1, missing as u32, room_for(1)?);
     while least < most {

@@ -7,11 +7,11 @@ use super::draft::Draft;
 use crate::ledger::{Posting, Query, Stay, View, pods_of};
 use crate::model::*;
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::rules::{health, holds, order, pod_rules, quota};
+use crate::rules::{health, holds, limits, order, pod_rules};
 use crate::search;
 use crate::world::{Work, WorkKey};
 
-fn release(view: &View, work: &Work, outcome: Outcome) -> Draft {
+pub fn release(view: &View, work: &Work, outcome: Outcome) -> Draft {
     let mut draft = Draft::new(view, RulingKind::Release);
     draft.drop_hold(view, work, outcome);
     draft
@@ -33,7 +33,7 @@ pub fn keep<'a>(view: &View<'a>, work: &'a Work) -> Option<Draft> {
         view.reads.narrow_to_room(0);
         return draft;
     }
-    let waiter = Waiter::new(view, work);
+    let waiter = Waiter::holding(view, work, &posting.seats);
     let stands = view.settings.hold_after.is_some()
         && holds::starving_holder(view).is_some_and(|holder| holder.key == work.key)
         && waiter.claim.bound.is_none()
@@ -54,7 +54,7 @@ fn keep_freeing<'a>(
     );
     let waiter = &Waiter {
         yields: OnceCell::from(false),
-        ..Waiter::new(&without, work)
+        ..Waiter::holding(&without, work, seats)
     };
     let will_fit = waiter.claim.bound.is_none()
         && waiter.has_room(seats, Horizon::Later)
@@ -72,7 +72,7 @@ fn keep_freeing<'a>(
         return Some(release(view, work, outcome));
     }
     // A waiter whose own victims have left does not wait for others who hold room beside it.
-    let fits = quota::may_move_in(&without, work, &waiter.claim)
+    let fits = limits::may_move_in(&without, work, &waiter.claim)
         && waiter.finds_vacant(seats)
         && (work.standing.preemption.is_some() || waiter.has_room(seats, Horizon::Now))
         && pod_rules::allow(waiter, seats, &Outlook::at(Horizon::NowIgnoringHolds));
@@ -82,7 +82,7 @@ fn keep_freeing<'a>(
     } else if !view.reached(hold.deadline) {
         return None;
     }
-    Some(match holds::deadline(view, work, seats, &victims) {
+    Some(match holds::deadline(view, waiter, seats, &victims) {
         Some(deadline) if !(is_guest && victims.is_empty()) => {
             Draft::edit(view, RulingKind::Note, work, |one| {
                 one.hold = Some(Hold {
@@ -108,7 +108,7 @@ fn keep_freeing<'a>(
 /// Gives named nodes to the first of the `starved` that would fit once current Jobs end. A hold
 /// that has reached its deadline is planned again, and stays only if its nodes are still the
 /// emptiest.
-pub fn for_starved(view: &View, mut starved: impl Iterator<Item = WorkKey>) -> Option<Draft> {
+pub fn for_starved(view: &View, starved: impl Iterator<Item = WorkKey>) -> Option<Draft> {
     let (after, holder) = (view.settings.hold_after?, holds::starving_holder(view));
     let hold = holder.and_then(|holder| holder.standing.hold.as_ref());
     if hold.is_some_and(|hold| !view.reached(hold.deadline)) {
@@ -117,26 +117,29 @@ pub fn for_starved(view: &View, mut starved: impl Iterator<Item = WorkKey>) -> O
     view.reads.note(Query::Starved);
     view.reads.note(Query::Fixtures);
     let mut hopeless = BTreeSet::new();
-    let chosen = starved.find_map(|key| {
-        let (waiter, mark) = (Waiter::new(view, view.work(key)), view.reads.mark());
-        let (work, form) = (waiter.work, waiter.form);
-        let is_as_any = waiter.kept_off.is_empty()
-            && work.standing.avoids.is_none()
-            && waiter.claim.largest_card.is_none()
-            && view.reservations().is_empty();
-        if is_as_any && hopeless.contains(&form.id) {
-            return None;
-        }
-        let seats = search::place(&waiter, &Outlook::at(Horizon::JobsEnded));
-        if is_as_any {
-            hopeless.insert(form.id);
-        }
-        if form.needs_only_room() {
-            // Only the fixtures decide whether it would fit.
-            view.reads.forget(mark, Query::is_of_nodes);
-        }
-        Some((work, seats?))
-    });
+    let waiters = starved.flat_map(|key| Waiter::all(view, view.work(key)));
+    let chosen = waiters
+        .filter(|one| one.claim.bound.is_none())
+        .find_map(|waiter| {
+            let (work, form, mark) = (waiter.work, waiter.form, view.reads.mark());
+            let is_as_any = waiter.kept_off.is_empty()
+                && work.standing.avoids.is_none()
+                && waiter.claim.largest_card.is_none()
+                && waiter.claim.outfits.is_any()
+                && view.reservations().is_empty();
+            if is_as_any && hopeless.contains(&form.id) {
+                return None;
+            }
+            let seats = search::place(&waiter, &Outlook::at(Horizon::JobsEnded));
+            if is_as_any {
+                hopeless.insert(form.id);
+            }
+            if form.needs_only_room() {
+                // Only the fixtures decide whether it would fit.
+                view.reads.forget(mark, Query::is_of_nodes);
+            }
+            Some((work, seats?))
+        });
     let Some((work, seats)) = chosen else {
         return holder.map(|holder| release(view, holder, Outcome::RoomLost));
     };

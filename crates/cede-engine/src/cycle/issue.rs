@@ -10,6 +10,7 @@ use crate::world::{WorkKey, World};
 #[derive(Clone, Debug, Default)]
 pub struct Outbox {
     pub plan: Plan,
+    pub meters: BTreeMap<AccountId, MeterV2>,
     /// Each with whether its driver knows it to be saving.
     pub changed: BTreeMap<WorkKey, bool>,
     /// `None` unless they are asked for.
@@ -40,7 +41,7 @@ impl Outbox {
         plan.actions.extend(actions);
         plan.notices.extend(notices);
         plan.timeline.extend_from_slice(&ruling.timeline);
-        plan.meters.extend_from_slice(&ruling.meters);
+        self.meters.extend(ruling.meters.iter().cloned());
         plan.bookings.extend_from_slice(&ruling.bookings);
         self.list(ruling);
     }
@@ -77,7 +78,15 @@ impl Outbox {
             changed.into_iter().map(|work| work.id().clone()).collect(),
             next,
         );
-        (plan.meters, plan.bookings) = (last_of_each(plan.meters), last_of_each(plan.bookings));
+        let mut last_bookings = BTreeMap::new();
+        last_bookings.extend(plan.bookings);
+        plan.bookings = last_bookings.into_iter().collect();
+        let of_projects = self
+            .meters
+            .iter()
+            .filter(|(id, _)| id.kind == AccountKind::Project);
+        plan.meters =
+            Vec::from_iter(of_projects.map(|(id, meter)| (id.name.clone(), (*meter).into())));
 
         let mut asked = BTreeSet::new();
         plan.actions.retain(|action| {
@@ -100,13 +109,6 @@ impl Outbox {
             rulings: self.rulings.unwrap_or_default(),
         }
     }
-}
-
-/// By name.
-fn last_of_each<T>(named: Vec<(String, T)>) -> Vec<(String, T)> {
-    let mut last = BTreeMap::new();
-    last.extend(named);
-    last.into_iter().collect()
 }
 
 /// Those that were decided and ended within the plan, with no victim stopped.

@@ -25,7 +25,7 @@ use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Reads, View};
 use crate::memo::{Floors, Lines, Lookouts, Memo};
-use crate::model::{Effort, OrderedPlan, Remark, Span, Time, WithdrawnRun};
+use crate::model::{AccountId, Effort, MeterV2, OrderedPlan, Remark, Span, Time, WithdrawnRun};
 use crate::world::{AccountKey, Change, NodeKey, WorkKey, World};
 use agenda::{Agenda, Task};
 use draft::Draft;
@@ -49,7 +49,7 @@ pub struct State {
     floors: Floors,
     lookouts: Lookouts,
     /// The floors hear of these only when a line is about to be served.
-    moved_projects: BTreeSet<AccountKey>,
+    moved_accounts: BTreeSet<AccountKey>,
     changed_nodes: BTreeSet<NodeKey>,
     outbox: Outbox,
     /// When the first waiters are next looked at for moves, once something has called for that.
@@ -57,6 +57,7 @@ pub struct State {
     /// By the last plan.
     pub withdrawn: Vec<WithdrawnRun>,
     pub remarks: Vec<Remark>,
+    pub meters: Vec<(AccountId, MeterV2)>,
     /// The last plan left work to the next.
     pub is_unfinished: bool,
     /// For `explain`, which keeps the reasons up to date: the workloads that have changed, and
@@ -100,6 +101,7 @@ impl State {
         self.is_unfinished = rulings_left == 0 || self.agenda.has_backlog();
         let at_once = self.is_unfinished.then(|| now + Span(1));
         let next = [at_once, self.memo.next_alarm(), self.expiries.next_alarm()];
+        self.meters = Vec::from_iter(self.outbox.meters.clone());
         std::mem::take(&mut self.outbox).issue(&self.world, next.into_iter().flatten().min())
     }
 

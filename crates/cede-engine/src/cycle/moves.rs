@@ -8,8 +8,10 @@ use super::answer::{self, Answer, Why};
 use super::{Draft, State, Task};
 use crate::ledger::{Posting, Query, Reads, Stay, View};
 use crate::model::*;
+use crate::rules::claims::Claim;
 use crate::rules::order::Stance;
-use crate::rules::{cost, headroom, holds, moves, patience};
+use crate::rules::victims::Rights;
+use crate::rules::{cost, holds, moves, patience};
 use crate::world::Work;
 
 /// How many waiters a round looks at, from the first in line.
@@ -43,7 +45,7 @@ impl State {
         let unrecorded = Reads::unrecorded();
         let view = &View::new(&self.world, &self.ledger, &unrecorded, now);
         let lowest = view
-            .accounts()
+            .accounts(AccountKind::Project)
             .filter_map(|one| view.priorities(one).last());
         let lowest = lowest.min().unwrap_or(i32::MAX);
         let mut waiters = Vec::from_iter(self.lines.all.values().filter_map(|line| {
@@ -83,12 +85,13 @@ impl State {
 /// A quick test that every waiter passes for which moves can make room. No run has a priority below
 /// `lowest`.
 fn could_gain(view: &View, work: &Work, stance: &Stance, lowest: i32) -> bool {
-    let Stance { claim, rights, .. } = stance;
-    let may_stop_any = rights.reclaims || rights.below > Some(lowest) || !view.idlers().is_empty();
-    moves::may_ask(view, claim, rights)
-        && (may_stop_any || view.free_gpus(|_| true) >= claim.share.gpus())
-        && work.hold(HoldKind::Freeing).is_none()
-        && !matches!(headroom::for_waiter(view, work, claim), Some((_, false)))
+    let could_gain = |(claim, rights): &(Claim, Rights)| {
+        let may_stop_any =
+            rights.reclaims.anywhere() || rights.below > Some(lowest) || !view.idlers().is_empty();
+        (may_stop_any || view.free_gpus() >= claim.share.gpus())
+            && moves::could_help(view, work, claim, rights)
+    };
+    work.hold(HoldKind::Freeing).is_none() && stance.claims.iter().any(could_gain)
 }
 
 /// Nobody is disturbed for a waiter until it has waited for one interval, in which room often comes
@@ -105,11 +108,12 @@ pub fn keep_destination(view: &View, work: &Work, hold: &Hold, run: &Posting) ->
     let preemptor = holds::preemptor_of(view, work).filter(|_| work.stop().is_none());
     let is_moving = preemptor.is_some() || work.stop().is_some();
     let note = |hold| Draft::edit(view, RulingKind::Note, work, |one| one.hold = hold);
+    // The waiter may have no right to stop the run, so it must choose again.
+    let call_off = |preemptor, outcome| super::holds::release(view, preemptor, outcome);
     if let Some((preemptor, _)) = preemptor
         && moves::fails_to_save(view, work, run)
     {
-        let mut draft = Draft::new(view, RulingKind::Release);
-        draft.drop_hold(view, preemptor, Outcome::VictimStuck);
+        let mut draft = call_off(preemptor, Outcome::VictimStuck);
         draft.standing(work).blocked_since = Some(view.now);
         return Some(draft);
     } else if is_moving && moves::destination_stands(view, work, run) {
@@ -120,13 +124,8 @@ pub fn keep_destination(view: &View, work: &Work, hold: &Hold, run: &Posting) ->
         };
         return view.reached(hold.deadline).then(|| note(Some(renewed())));
     }
-    match preemptor.filter(|_| run.stay == Stay::Leaving) {
-        // The waiter may have no right to stop the run, so it must choose again.
-        Some((preemptor, _)) => {
-            let mut draft = Draft::new(view, RulingKind::Release);
-            draft.drop_hold(view, preemptor, Outcome::RoomLost);
-            Some(draft)
-        }
-        None => Some(note(None)),
-    }
+    Some(match preemptor.filter(|_| run.stay == Stay::Leaving) {
+        Some((preemptor, _)) => call_off(preemptor, Outcome::RoomLost),
+        None => note(None),
+    })
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use super::{State, Task};
 use crate::ledger::{Posting, Query, Reads, View};
 use crate::model::Time;
-use crate::rules::{headroom, health, order, posting};
-use crate::world::{Change, WorkKey};
+use crate::rules::{allowance, headroom, health, order, posting, turns};
+use crate::world::{AccountKey, Change, WorkKey};
 
 impl State {
     pub(super) fn post_changes(&mut self, now: Time) {
@@ -43,10 +43,7 @@ impl State {
                 self.world.changes.extend(works);
                 self.wake_everything();
             }
-            Change::Project(account) => {
-                self.ledger.post_project(world, *account);
-                self.wake(Task::Meter(*account));
-            }
+            Change::Account(key) => self.post_account(*key, reads, now),
             Change::Node(key) => {
                 let condition = health::condition(view, &world.nodes[*key], world.lost_after);
                 self.ledger.post_node(world, *key, condition);
@@ -84,10 +81,25 @@ impl State {
         }
     }
 
+    fn post_account(&mut self, key: AccountKey, reads: &Reads, now: Time) {
+        let new = allowance::of(&self.view(reads, now), key);
+        let old = self.ledger.post_account(&self.world, key, new.clone());
+        if old.as_ref().is_some_and(|old| old.layout != new.layout) {
+            self.world.note_all_beneath(key);
+        }
+        // A tenant's quota follows from those in it.
+        let parent = self.world.accounts[key].parent();
+        self.world.changes.extend(parent.map(Change::Account));
+        self.wake(Task::Meter(key));
+    }
+
     fn post_work(&mut self, key: WorkKey, reads: &Reads, now: Time) {
         let (view, work) = (&self.view(reads, now), self.world.works.get(key));
         let new = work.and_then(|work| posting::of(view, work));
         let likeness = work.and_then(|work| order::likeness(view, work));
+        let entrant = work
+            .filter(|_| likeness.is_some())
+            .and_then(|work| turns::entrant(view, work));
         let tasks = work.map(Task::of_work);
 
         // A preemptor's posting and its victims' each depend on the other's standing.
@@ -107,6 +119,7 @@ impl State {
             .changes
             .extend(linked.into_iter().map(Change::Work));
         self.ledger.post(&self.world, key, new);
+        self.ledger.post_entrant(key, entrant);
         self.requeue(key, likeness);
 
         crate::world::mark(&mut self.touched, key, tasks.is_some());
@@ -132,7 +145,7 @@ impl State {
                 match query {
                     Query::Node(node) => self.epoch += u64::from(self.changed_nodes.insert(node)),
                     Query::Usage(account) => {
-                        self.moved_projects.insert(account);
+                        self.moved_accounts.insert(account);
                         self.ledger.note_sizes_crossed(account);
                     }
                     _ => {}
@@ -164,7 +177,7 @@ impl State {
         world.changes.extend([Change::Everything, Change::Bookings]);
         world
             .changes
-            .extend(world.accounts.keys().map(Change::Project));
+            .extend(world.accounts.keys().map(Change::Account));
         world.changes.extend(world.nodes.keys().map(Change::Node));
         world
             .changes

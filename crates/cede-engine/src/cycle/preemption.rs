@@ -4,17 +4,18 @@ use super::answer::Case;
 use super::draft::{self, Draft, Finding};
 use crate::ledger::{Idleness, Reads, Seat};
 use crate::model::*;
+use crate::rules::quota::Inside;
 use crate::rules::victims::{Choice, Chosen};
 use crate::rules::{checkpoints, holds};
 use crate::search;
-use crate::world::narrow;
+use crate::world::exact;
 
 impl Case<'_, '_> {
     /// Holds the chosen room for the waiter, and sets its victims going.
     pub fn take(&mut self, choice: &Choice, grounds: Grounds) -> Draft {
         let (view, work) = (self.waiter.view, self.waiter.work);
         let victims = Vec::from_iter(choice.victims().map(|one| view.work(one.posting.work)));
-        let deadline = holds::deadline(view, work, &choice.seats, &victims);
+        let deadline = holds::deadline(view, self.waiter, &choice.seats, &victims);
         let mut draft = Draft::new(view, RulingKind::Take);
         let hold = |seats: &[Seat]| Hold {
             slots: view.slots(seats),
@@ -49,7 +50,7 @@ impl Case<'_, '_> {
             preemptor: work.id().clone(),
             project: work.spec.project.clone(),
             class: work.class_name().into(),
-            gpus: narrow(work.form.share.gpus()),
+            gpus: exact(self.waiter.claim.share.gpus()).rounded_up(),
             nodes: view.node_names(&choice.seats),
             waited: self.wait.waited,
             victims: records,
@@ -114,7 +115,7 @@ impl Case<'_, '_> {
         view.idlers().iter().find(|work| is_on_paper(**work))?;
         let choice = self.cheapest(|terms| {
             let rights = &mut terms.rights;
-            (rights.below, rights.reclaims, rights.on_paper) = (None, false, true);
+            (rights.below, rights.reclaims, rights.on_paper) = (None, Inside::NOWHERE, true);
         })?;
         let mut draft = Draft::new(view, RulingKind::Note);
         for key in choice.victims().map(|one| one.posting.work) {

@@ -2,13 +2,13 @@
 
 use super::answer::{self, Answer, Depth, Why};
 use super::{Draft, State, Task};
-use crate::ledger::{Query, Reads, Usage, View};
+use crate::ledger::{Query, Reads, View};
 use crate::memo::{Line, LineKey};
 use crate::model::{HoldKind, Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness, Stance};
-use crate::rules::{patience, policy, quota};
+use crate::rules::{patience, quota};
 use crate::search::Indexes;
-use crate::world::{Share, Work, WorkKey};
+use crate::world::{Work, WorkKey};
 
 impl State {
     pub(super) fn next_task(&mut self, now: Time) -> Option<Task> {
@@ -41,7 +41,7 @@ impl State {
     }
 
     fn are_floors_current(&self) -> bool {
-        self.moved_projects.is_empty() && self.changed_nodes.is_empty()
+        self.moved_accounts.is_empty() && self.changed_nodes.is_empty()
     }
 
     /// What is left of the plan's steps. Overdue waiters have as many again, so that no crowd of
@@ -56,12 +56,12 @@ impl State {
     }
 
     fn update_floors(&mut self, now: Time) {
-        let policy = policy(&self.view(&Reads::unrecorded(), now));
-        let judge = |usage: &Usage, priority: i32, share: &Share| {
-            quota::borrowing(usage, share, quota::filled_for(policy, usage, priority))
-        };
-        while let Some(account) = self.moved_projects.pop_first() {
-            self.ledger.post_borrowing(account, judge);
+        while let Some(account) = self.moved_accounts.pop_first() {
+            let reads = Reads::unrecorded();
+            let view = &self.view(&reads, now);
+            let judge = |peers| quota::borrowing_of_peers(view, account, peers);
+            let found = view.peers(account).map(judge).collect();
+            self.ledger.post_borrowing(account, found);
         }
         self.wake_readers();
         let (reads, mut woken) = (Reads::unrecorded(), Vec::new());
@@ -129,9 +129,19 @@ impl State {
         if line.stance.as_deref() == Some(&new) {
             return None;
         }
-        let answered = line.answered_in.clone().filter(|old| **old == new);
+        // An answer that depends on the line's place has read what that is made of.
+        let answered = line
+            .answered_in
+            .clone()
+            .filter(|old| old.claims == new.claims);
         let needs_answer = answered.is_none();
-        let new = answered.unwrap_or_else(|| new.into());
+        let new = answered
+            .filter(|old| **old == new)
+            .unwrap_or_else(|| new.into());
+        if !needs_answer {
+            line.answered_in = Some(new.clone());
+            self.lookouts.move_line(key, &new.place);
+        }
         let old = line.stance.replace(new.clone());
         self.move_line(key, old.as_deref(), Some(&new));
         if needs_answer {
@@ -158,8 +168,8 @@ impl State {
         let head = &self.world.works[line.head()];
         self.lookouts.unwatch(key);
         self.epoch += 1;
-        let (why, lookout) = match answer::answer(view, head, &mut self.floors, depth) {
-            Answer::Wait(why, lookout) => (why, lookout),
+        let (why, lookouts) = match answer::answer(view, head, &mut self.floors, depth) {
+            Answer::Wait(why, lookouts) => (why, lookouts),
             Answer::Go(draft) => {
                 self.outbox.steps += reads.steps();
                 return Some(draft);
@@ -171,7 +181,7 @@ impl State {
         } else {
             line.answered_in = Some(stance.clone());
             self.outbox.steps += reads.steps();
-            let is_limited = stance.claim.bound.is_some()
+            let is_limited = stance.is_bound()
                 && head.hold(HoldKind::Freeing).is_none()
                 && !matches!(why, Why::Patient(..));
             if is_limited != head.standing.blocked_since.is_some() {
@@ -182,9 +192,14 @@ impl State {
             .plan
             .notices
             .extend(new_protection(line, head, &why));
-        if let Some(lookout) = lookout {
-            self.lookouts
-                .watch(&self.floors, key, stance.place.clone(), lookout);
+        if !lookouts.is_empty() {
+            self.lookouts.watch(
+                view,
+                &self.floors,
+                key,
+                stance.place.clone(),
+                lookouts.into(),
+            );
         }
         None
     }

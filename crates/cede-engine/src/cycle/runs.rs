@@ -99,7 +99,7 @@ fn note_running(view: &View, work: &Work, posting: &Posting) -> Option<Draft> {
     if let Some(preemption) = &work.last_preemption() {
         let (victim, restore_cost) = (
             work.id().clone(),
-            Cost::of(posting.weight, posting.clock.restore),
+            posting.weight.during(posting.clock.restore),
         );
         draft.record(
             preemption,
@@ -177,7 +177,7 @@ fn call_off_leave(view: &View, work: &Work, posting: &Posting) -> Option<Draft> 
         StopCause::Withdrawn { .. } => true,
         StopCause::Preempted { cause, by, .. } => match cause {
             Cause::Idle => idle::rule_of_project(view, work).is_some_and(|rule| !rule.report_only),
-            Cause::Budget => budget::must_suspend(view, work, posting),
+            Cause::Budget => budget::must_suspend(view, work, posting).is_some(),
             Cause::Reservation => {
                 reservations::still_needs(view, work, by)
                     || maintenance::against(view, work).any(|id| id == *by)
@@ -209,11 +209,14 @@ fn order_out<'a>(view: &View<'a>, work: &'a Work, posting: &Posting) -> Option<D
             return Some(Draft { notices, ..draft });
         }
     }
-    let project = || WorkloadId::new(&work.spec.project, "project", &work.spec.project);
+    let on_behalf_of = |key| {
+        let account = view.account(key);
+        WorkloadId::new(&work.spec.project, account.kind.name(), &account.name)
+    };
     let (by, cause) = if idle::must_stop(view, work, posting) {
-        (project(), Cause::Idle)
-    } else if budget::must_suspend(view, work, posting) {
-        (project(), Cause::Budget)
+        (on_behalf_of(work.account), Cause::Idle)
+    } else if let Some(account) = budget::must_suspend(view, work, posting) {
+        (on_behalf_of(account), Cause::Budget)
     } else if posting.stoppable && policy(view).preempts {
         (maintenance::against(view, work).next()?, Cause::Reservation)
     } else {

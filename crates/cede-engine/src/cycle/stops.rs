@@ -5,7 +5,7 @@ use crate::ledger::{Posting, View};
 use crate::model::*;
 use crate::rules::checkpoints::{self, Departure};
 use crate::rules::{cost, holds, moves, protections, victims};
-use crate::world::{Work, narrow};
+use crate::world::{Work, exact};
 
 /// Has a run leave because a rule says so, with no workload waiting for its room. `exact` says
 /// that no search which chose it was cut short.
@@ -136,7 +136,7 @@ pub fn vacate(view: &View, work: &Work, posting: &Posting, stop: &Stop) -> Draft
         (standing.run, standing.waiting_since, standing.blocked_since) =
             (None, Some(view.now), None);
     });
-    draft.record_released(work, stop, Cost::of(posting.weight, lost));
+    draft.record_released(work, stop, posting.weight.during(lost));
     for fate in &work.fates {
         draft.remark(work, &stop.why, fate.clone());
     }
@@ -280,10 +280,9 @@ fn withdrawn_run(view: &View, work: &Work, stop: &Stop) -> Option<WithdrawnRun> 
             .map(String::from)
             .or(only_node.map(|[only]| only)),
         cause,
-        gpus: narrow(posting.share.gpus()),
-        lost: Cost::of(
-            posting.weight,
-            posting.clock.lost_by(stop) + posting.clock.restore,
-        ),
+        gpus: exact(posting.share.gpus()).rounded_up(),
+        lost: posting
+            .weight
+            .during(posting.clock.lost_by(stop) + posting.clock.restore),
     })
 }

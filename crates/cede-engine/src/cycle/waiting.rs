@@ -9,7 +9,7 @@ use crate::model::{Cost, Span, Time};
 use crate::rules::candidates::{Score, Terms};
 use crate::rules::patience::{self, Wait, first_time};
 use crate::rules::room::Waiter;
-use crate::rules::victims::{Choice, Level, Tier};
+use crate::rules::victims::{Choice, Level};
 use crate::search::{self, Ranking};
 
 /// A shorter sleep than this is not worth a witness, and the waiter gets a whole search.
@@ -61,8 +61,7 @@ fn sleeps_until(waiter: &Waiter, wait: Wait, ranking: &mut Ranking, level: Level
         // Halfway there, since the further it looks ahead, the more nodes wake it in vain.
         until = Time(first_time(now, until, affords).0.midpoint(now.0));
     }
-    let is_busy = matches!(level.tier, Tier::Borrowed | Tier::Own);
-    (is_busy && until - now >= SHORTEST_NAP).then_some(until)
+    (level.tier.is_plain() && until - now >= SHORTEST_NAP).then_some(until)
 }
 
 /// A set on nodes that should stay as they are, if one opens at `lowest`, or else on the cheapest.

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::{NodeState, View};
+use super::accounts::in_use;
+use crate::ledger::{Cell, NodeState, View};
 use crate::model::*;
 use crate::rules::{maintenance, reservations};
-use crate::world::{Amount, narrow};
+use crate::world::{AccountKey, Amount, CARD, Res, cards_for, exact};
 
-/// All projects' quotas of GPUs, and the healthy GPUs that back them.
-pub fn quotas_and_healthy(view: &View) -> (Amount, Amount) {
-    let quotas = view.accounts().map(|key| view.usage(key).gpu_quota());
+/// All the quotas of GPUs, and the healthy GPUs that back them.
+pub fn quotas_and_healthy(view: &View) -> [Amount; 2] {
+    let quotas = view.top_accounts().map(|key| view.usage(key).gpu_quota());
     let healthy = view.nodes().map(NodeState::healthy_gpus);
-    (quotas.sum(), healthy.sum())
+    [quotas.sum(), healthy.sum()]
 }
 
 /// Why a node takes no new GPU work, if it takes none.
@@ -29,7 +30,7 @@ pub fn closed_gpus(view: &View) -> BTreeMap<Closure, u64> {
     for node in view.nodes() {
         if let Some(closure) = maintenance::closures(view, node, view.now).first() {
             let gpus = closed.entry(*closure).or_default();
-            *gpus = gpus.saturating_add(narrow(node.installed_gpus()));
+            *gpus = gpus.saturating_add(exact(node.installed_gpus()).rounded_up());
         }
     }
     closed
@@ -47,51 +48,110 @@ fn reserved_on<'a>(
     })
 }
 
-fn figures_of(view: &View, node: &NodeState, gpus_per_pod: u64) -> Figures {
-    let gpus = node.resources().filter(|res| view.catalogue.is_gpu(*res));
-    let allocated: Amount = gpus.map(|res| view.cell(node, res).used).sum();
-    let healthy = node.healthy_gpus();
-    let (reserved, unused) =
+/// The name under which a node's devices of one resource are shown.
+pub fn model_of<'a>(view: &View<'a>, node: &NodeState, res: Res) -> &'a str {
+    let card = node
+        .outfit
+        .and_then(|outfit| view.cards.type_in(outfit, res));
+    let model = card.map(|(card, _)| view.cards.types[card].model.as_str());
+    model.filter(|model| !model.is_empty()).unwrap_or("unknown")
+}
+
+/// A node's figures for each of its models. Its bad cards and its reserved GPUs name no resource,
+/// so they are counted against the first models that have enough.
+fn figures_by_model<'a>(
+    view: &View<'a>,
+    node: &NodeState,
+    gpus_per_pod: u64,
+) -> Vec<(&'a str, ExactFigures)> {
+    let mut models: BTreeMap<&str, Vec<Res>> = BTreeMap::new();
+    for res in node.resources().filter(|res| view.catalogue.is_gpu(*res)) {
+        let cell = view.cell(node, res);
+        if cell.capacity + cell.unhealthy + cell.used > 0 {
+            models
+                .entry(model_of(view, node, res))
+                .or_default()
+                .push(res);
+        }
+    }
+    let mut sick = node.gpus - node.healthy_gpus();
+    let (mut reserved, mut unused) =
         reserved_on(view, node).fold((0, 0), |sum, one| (sum.0 + one.1, sum.1 + one.2));
-    let unused = unused.min(healthy - allocated).max(0);
     let is_open = maintenance::closures(view, node, view.now).is_empty();
-    let spare = narrow(healthy - allocated - unused);
-    let free = if is_open { spare } else { 0 };
     let mut taints = node.spec.taints.iter();
     let is_troubled = taints.any(|taint| taint.key.starts_with("node.kubernetes.io/"));
     let is_usable = node.condition.set_aside.is_none() && !is_troubled;
-    let in_whole_pods = free - free % gpus_per_pod;
-    Figures {
-        installed: narrow(node.installed_gpus()),
-        healthy: narrow(healthy),
-        allocated: narrow(allocated),
-        reserved: narrow(reserved),
-        reserved_unused: narrow(unused),
-        free,
-        deployable: if is_usable { in_whole_pods } else { 0 },
-    }
+    let take = |left: &mut Amount, most: Amount| {
+        let taken = most.min(*left).max(0);
+        *left -= taken;
+        taken
+    };
+    let figures = |(model, resources): (&'a str, Vec<Res>)| {
+        let sum = |of: fn(Cell) -> Amount| {
+            node.weigh(
+                resources
+                    .iter()
+                    .map(|res| (*res, of(view.cell(node, *res)))),
+            )
+        };
+        let (allocatable, allocated) = (sum(|cell| cell.capacity), sum(|cell| cell.used));
+        let installed = allocatable + sum(|cell| cell.unhealthy);
+        let healthy = allocatable - take(&mut sick, allocatable);
+        let reserved_unused = take(&mut unused, healthy - allocated);
+        let free = if is_open {
+            (healthy - allocated - reserved_unused).max(0)
+        } else {
+            0
+        };
+        let pod = resources
+            .iter()
+            .map(|res| node.part(*res))
+            .max()
+            .unwrap_or(CARD)
+            .max(1)
+            * Amount::from(gpus_per_pod);
+        let figures = ExactFigures {
+            installed: exact(installed),
+            healthy: exact(healthy),
+            allocated: exact(allocated),
+            reserved: exact(take(&mut reserved, installed)),
+            reserved_unused: exact(reserved_unused),
+            free: exact(free),
+            deployable: exact(if is_usable { free - free % pod } else { 0 }),
+        };
+        (model, figures)
+    };
+    models.into_iter().map(figures).collect()
 }
 
-fn node_view(view: &View, node: &NodeState, figures: Figures) -> NodeView {
+fn node_view(view: &View, node: &NodeState, by_model: &[(&str, ExactFigures)]) -> NodeViewV2 {
+    let mut figures = ExactFigures::default();
+    by_model
+        .iter()
+        .for_each(|(_, of_model)| figures += *of_model);
     let holders = view.holders(node);
     let running = holders.filter(|one| one.stay.runs() && one.gpus() > 0);
-    let mut holders =
-        Vec::from_iter(running.map(|one| (one.id.clone(), narrow(one.gpus_on(node.key)))));
+    let mut holders = Vec::from_iter(running.map(|one| (one.id.clone(), exact(one.gpus_on(node)))));
     holders.sort_unstable();
     holders.dedup();
-    NodeView {
-        name: node.spec.name.clone(),
-        model: node.spec.gpu_model.clone(),
-        figures,
-        holders,
-        bad_cards: node.condition.bad_cards.clone(),
-        set_aside: why_set_aside(view, node),
+    let rounded = |(id, gpus): &(WorkloadId, Gpus)| (id.clone(), gpus.rounded_up());
+    NodeViewV2 {
+        rounded: NodeView {
+            name: node.spec.name.clone(),
+            model: node.spec.gpu_model.clone(),
+            figures: FiguresV2::from(figures).rounded,
+            holders: holders.iter().map(rounded).collect(),
+            bad_cards: node.condition.bad_cards.clone(),
+            set_aside: why_set_aside(view, node),
+        },
+        exact: figures,
+        exact_holders: holders,
     }
 }
 
-pub fn nodes(view: &View, skip: usize, count: usize) -> Vec<NodeView> {
+pub fn nodes(view: &View, skip: usize, count: usize) -> Vec<NodeViewV2> {
     let all = view.nodes().filter(|node| node.installed_gpus() > 0);
-    let shown = |node| node_view(view, node, figures_of(view, node, 1));
+    let shown = |node| node_view(view, node, &figures_by_model(view, node, 1));
     all.skip(skip).take(count).map(shown).collect()
 }
 
@@ -104,47 +164,71 @@ pub fn set_aside_nodes(view: &View) -> BTreeSet<String> {
     set_aside.map(|node| node.spec.name.clone()).collect()
 }
 
-pub fn of(view: &View, gpus_per_pod: u64) -> Capacity {
+pub fn of(view: &View, gpus_per_pod: u64) -> CapacityV2 {
     let gpus_per_pod = gpus_per_pod.max(1);
-    let mut capacity = Capacity {
-        gpus_per_pod,
-        ..Capacity::default()
-    };
-    let mut reserved: BTreeMap<&str, (Amount, Amount)> = BTreeMap::new();
+    let (mut total, mut nodes) = (ExactFigures::default(), Vec::new());
+    let mut by_model: BTreeMap<&str, ExactFigures> = BTreeMap::new();
+    let mut reserved: BTreeMap<AccountKey, (Amount, Amount)> = BTreeMap::new();
     for node in view.nodes().filter(|node| node.installed_gpus() > 0) {
-        let (figures, model) = (figures_of(view, node, gpus_per_pod), &node.spec.gpu_model);
-        let model_name = model.clone().unwrap_or("unknown".into());
-        capacity.total += figures;
-        *capacity.by_model.entry(model_name).or_default() += figures;
-        for (project, room, unused) in reserved_on(view, node) {
-            let sum = reserved.entry(project).or_default();
-            *sum = (sum.0 + room, sum.1 + unused);
+        let figures = figures_by_model(view, node, gpus_per_pod);
+        for (model, figures) in &figures {
+            total += *figures;
+            *by_model.entry(model).or_default() += *figures;
         }
-        capacity.nodes.push(node_view(view, node, figures));
+        for (project, room, unused) in reserved_on(view, node) {
+            let project = view.find_account(AccountKind::Project, project);
+            for account in project.into_iter().flat_map(|key| view.path(key)) {
+                let sum = reserved.entry(*account).or_default();
+                *sum = (sum.0 + room, sum.1 + unused);
+            }
+        }
+        nodes.push(node_view(view, node, &figures));
     }
-    let (quotas, healthy) = quotas_and_healthy(view);
-    let total = capacity.total;
-    let is_project = |key: &_| view.account(*key).project.is_some();
-    for key in view.accounts().filter(is_project) {
-        let (name, usage) = (&view.account(key).name, view.usage(key));
-        let (reserved, unused) = reserved.remove(&**name).unwrap_or_default();
-        let (quota, limit) = (usage.gpu_quota(), usage.limit(Dimension::Gpus));
-        let used = (usage.total() + usage.going).gpus();
-        let may_take = limit.map_or(u64::MAX, |limit| narrow(limit - used));
-        let figures = Figures {
-            installed: narrow(quota),
-            healthy: narrow(if quotas > healthy {
-                quota.saturating_mul(healthy) / quotas
+    let [quotas, healthy] = quotas_and_healthy(view);
+    let of_account = |key: AccountKey| {
+        let (account, usage) = (view.account(key), view.usage(key));
+        account.stated()?;
+        let (reserved, unused) = reserved.get(&key).copied().unwrap_or_default();
+        let (quota, may_take) = (usage.gpu_quota(), left_under_limits(view, key));
+        let pod = Amount::from(gpus_per_pod) * CARD;
+        let figures = ExactFigures {
+            installed: exact(quota),
+            healthy: exact(if quotas > healthy {
+                cards_for(quota).saturating_mul(healthy) / quotas * CARD
             } else {
                 quota
-            }),
-            allocated: narrow((usage.staying() - usage.held + usage.going).gpus()),
-            reserved: narrow(reserved),
-            reserved_unused: narrow(unused),
-            free: total.free.min(may_take),
-            deployable: total.deployable.min(may_take - may_take % gpus_per_pod),
+            })
+            .min(exact(quota)),
+            allocated: exact((usage.staying() - usage.held + usage.going).gpus()),
+            reserved: exact(reserved),
+            reserved_unused: exact(unused),
+            free: total.free.min(exact(may_take)),
+            deployable: total.deployable.min(exact(may_take - may_take % pod)),
         };
-        capacity.by_project.insert(name.clone(), figures);
+        Some((account.name.clone(), figures.into()))
+    };
+    let [by_project, by_tenant] = [AccountKind::Project, AccountKind::Tenant]
+        .map(|kind| view.accounts(kind).filter_map(of_account).collect());
+    let named = |(model, figures): (&str, ExactFigures)| (model.into(), figures.into());
+    CapacityV2 {
+        gpus_per_pod,
+        total: total.into(),
+        by_model: by_model.into_iter().map(named).collect(),
+        by_project,
+        by_tenant,
+        nodes,
     }
-    capacity
+}
+
+/// The GPUs that an account may still take under its own limit and those of its tenants.
+fn left_under_limits(view: &View, key: AccountKey) -> Amount {
+    let left = |key: &AccountKey| {
+        let usage = view.usage(*key);
+        Some(usage.limit(Dimension::Gpus)? - in_use(usage).gpus())
+    };
+    view.path(key)
+        .iter()
+        .filter_map(left)
+        .min()
+        .unwrap_or(Amount::MAX)
 }

@@ -245,8 +245,10 @@ impl<'a> Diagnosis<'a> {
                 return unavailable(form.models.clone(), exists);
             }
         }
-        let wanted = form.share.gpus();
-        if view.free_gpus(|one| one == res) < wanted && view.free_gpus(|one| one != res) >= wanted {
+        let wanted = form.device_count(&form.fewest());
+        if view.free_devices(|one| one == res) < wanted
+            && view.free_devices(|one| one != res) >= wanted
+        {
             return unavailable(vec![self.name(res)], true);
         }
         None

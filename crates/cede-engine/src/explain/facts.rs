@@ -1,38 +1,33 @@
 //! The numbers of the moment behind a workload's reasons, as labels and values.
 
-use crate::ledger::{Posting, View};
+use super::accounts::in_use;
+use super::barriers;
+use super::warnings::show;
+use crate::ledger::{Book, Charge, Heading, Posting, View};
 use crate::model::*;
-use crate::rules::{maintenance, patience, protections, quota};
-use crate::world::{Work, narrow};
+use crate::rules::{claims, fair_share, maintenance, patience, protections};
+use crate::world::{Work, exact};
 
 pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String, String)> {
     let mut facts = Vec::new();
     let mut add = |label: &str, value: String| facts.push((label.to_owned(), value));
-    let (posting, usage) = (view.posting(work.key), view.usage(work.account));
+    let (posting, claim) = (view.posting(work.key), claims::best(view, work));
     let pods_in = |run: &Posting| run.seats.iter().map(|seat| u64::from(seat.pods)).sum();
-    let (share, pods) = match view.run_of(work) {
-        Some(run) => (run.share, pods_in(run)),
-        None => (work.form.share, work.form.pods()),
+    let (charge, pods) = match view.run_of(work) {
+        Some(run) => (run.charge(), pods_in(run)),
+        None => (claim.charge(), work.form.pods()),
     };
-    let asked = share
-        .dimensions()
-        .filter(|one| *one != Dimension::Workloads);
-    let asks = Vec::from_iter(asked.map(|one| one.show(narrow(share[one])))).join(", ");
+    let share = *charge.share;
+    let asked = share.dimensions().filter(|one| {
+        *one != Dimension::Workloads && (*one != Dimension::GpuMemory || work.run().is_some())
+    });
+    let asks = Vec::from_iter(asked.map(|one| show(one, share[one]))).join(", ");
     let asks = if asks.is_empty() { "nothing" } else { &asks };
     let plural = if pods == 1 { "" } else { "s" };
     add("Requests", format!("{asks} in {pods} pod{plural}"));
 
-    for dimension in Dimension::ALL {
-        let show = |amount| dimension.show(narrow(amount));
-        let named = |name, ceiling: Option<_>| Some(format!("{name} {}", show(ceiling?)));
-        let quota = named("quota", usage.quota(dimension));
-        let limit = named("limit", usage.limit(dimension));
-        let ceilings = Vec::from_iter(quota.into_iter().chain(limit)).join(", ");
-        if view.project(work).is_some() && !ceilings.is_empty() {
-            let used = show((usage.total() + usage.going)[dimension]);
-            let label = format!("Project {dimension}");
-            add(&label, format!("{used} in use; {ceilings}"));
-        }
+    for (label, value) in of_accounts(view, charge) {
+        add(&label, value);
     }
     if let Some(stop) = &work.standing.last_stop {
         add("Last stop", format!("at {}, {}", stop.at, stop.why));
@@ -56,7 +51,7 @@ pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String
         let unallocated = format!("{total} in the cluster, at most {most} on one node");
         add("Unallocated GPUs", unallocated);
     }
-    let wait = patience::wait(view, work, quota::is_inside_quota(view, work));
+    let wait = patience::wait(view, work, claims::is_entitled(view, work));
     let (waited, max_wait) = (Span::secs(wait.waited.0 / 1000), wait.patience.max_wait);
     add("Waited", format!("{waited} of a max wait of {max_wait}"));
     if let Some(Reason::WaitingForCheaperStart { victims, .. }) = main_reason {
@@ -64,8 +59,7 @@ pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String
         let cost: Cost = victims.iter().filter_map(cost).sum();
         add("Stopping them would cost", cost.to_string());
         if share.gpus() > 0 {
-            let weight = narrow(share.gpus().saturating_mul(1000));
-            let worth = wait.worth(weight, Span::ZERO);
+            let worth = wait.worth(exact(share.gpus()), Span::ZERO);
             add("Its waiting is worth", worth.to_string());
         }
     }
@@ -73,4 +67,54 @@ pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String
         add("Holds room on", listed(&view.node_names(&hold.seats)));
     }
     facts
+}
+
+/// What is in use under each quota and limit that bears on some work, and what fair share goes by.
+fn of_accounts(view: &View, charge: Charge) -> Vec<(String, String)> {
+    let mut facts = Vec::new();
+    let mut books = Vec::from_iter(charge.debits.iter().map(|debit| debit.book));
+    books.retain(|book| view.account(book.account).stated().is_some());
+    books.sort_by_key(|book| std::cmp::Reverse(view.path(book.account).len()));
+    for book in books {
+        let (usage, whose) = (view.usage_in(book), label(view, book));
+        for dimension in Dimension::ALL {
+            let named = |name, most: Option<_>| Some(format!("{name} {}", show(dimension, most?)));
+            let quota = named("quota", usage.quota(dimension));
+            let limit = named("limit", usage.limit(dimension));
+            let ceilings = Vec::from_iter(quota.into_iter().chain(limit)).join(", ");
+            if !ceilings.is_empty() {
+                let used = show(dimension, in_use(usage)[dimension]);
+                facts.push((
+                    format!("{whose} {dimension}"),
+                    format!("{used} in use; {ceilings}"),
+                ));
+            }
+        }
+        if book.heading == Heading::All
+            && let Some(recent) = fair_share::recent_borrowing(view, book.account)
+            && let Some(stated) = view.account(book.account).stated()
+        {
+            let weight = Gpus::thousandths(stated.sharing.weight);
+            facts.push((
+                format!("{whose} recent borrowing"),
+                format!("{recent}, at a weight of {weight}"),
+            ));
+        }
+    }
+    facts
+}
+
+/// Such as `Project`, or `Tenant research MI300X`.
+fn label(view: &View, book: Book) -> String {
+    let account = view.account(book.account);
+    let whose = match account.kind {
+        AccountKind::Project => "Project".into(),
+        AccountKind::Tenant => format!("Tenant {}", account.name),
+    };
+    match barriers::coverage(view, book.heading) {
+        Coverage::All => whose,
+        Coverage::Model(model) => format!("{whose} {model}"),
+        Coverage::OtherModels => format!("{whose} other models'"),
+        Coverage::User(user) => format!("{whose} user {user}'s"),
+    }
 }

@@ -12,7 +12,7 @@ use super::reasons;
 use crate::cycle::State;
 use crate::ledger::View;
 use crate::memo::LineKey;
-use crate::model::{Reason, Time, WorkloadId};
+use crate::model::{Reason, ReasonV2, Time, WorkloadId};
 use crate::world::{WorkKey, World};
 
 /// How many steps reasons may take in each millisecond, and the most that can be saved up.
@@ -23,9 +23,9 @@ const STEPS_PER_LINE: i64 = 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Told {
-    pub by_work: SecondaryMap<WorkKey, Arc<Reason>>,
+    pub by_work: SecondaryMap<WorkKey, Arc<ReasonV2>>,
     /// `None` for a line that is in `untold`.
-    by_line: SecondaryMap<LineKey, Option<Arc<Reason>>>,
+    by_line: SecondaryMap<LineKey, Option<Arc<ReasonV2>>>,
     /// Lines that have had no reason yet go before the rest of the round.
     untold: VecDeque<LineKey>,
     round: Vec<LineKey>,
@@ -115,16 +115,16 @@ impl Told {
             Some(line) => self.by_line.get(line)?.clone()?,
             None => Arc::new(reasons::of(state, view, work, 1).pop()?),
         };
-        if matches!(*reason, Reason::WaitingForCheaperStart { .. })
+        if matches!(reason.reason, Reason::WaitingForCheaperStart { .. })
             && let Reason::WaitingForCheaperStart {
                 deadline,
                 waits_for,
                 ..
-            } = Arc::make_mut(&mut reason)
+            } = &mut Arc::make_mut(&mut reason).reason
         {
             *deadline = reasons::deadline(view, work, waits_for);
         }
         let is_new = self.by_work.insert(key, reason.clone()).as_ref() != Some(&reason);
-        is_new.then(|| (work.id().clone(), Reason::clone(&reason)))
+        is_new.then(|| (work.id().clone(), reason.reason.clone()))
     }
 }

@@ -24,10 +24,10 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
         (_, None) => {}
     }
     let rights = victims::rights(view, work, &waiter.claim);
-    let is_overdue = patience::wait(view, work, waiter.claim.inside).is_overdue;
+    let is_overdue = patience::wait(view, work, waiter.claim.entitled).is_overdue;
     let terms = Terms::new(view, rights, is_overdue);
 
-    let seeker = Seeker::new(&work.form, rights, waiter.claim.share);
+    let seeker = Seeker::new(&work.form, rights, &waiter.claim);
     let lacks_gpus = scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res));
     let mut nodes = Vec::from_iter(view.nodes_or_unfilled(lacks_gpus));
     let mut others = view.nodes().filter(|node| seeker.may_stop_any(view, node));
@@ -68,7 +68,7 @@ fn among(problem: &Problem, scarce: Option<(Res, Amount)>) -> Obstacle {
     if gives.is_empty() {
         return no_candidates;
     }
-    // The smallest go first, and no more than each project has borrowed.
+    // The smallest go first, and no more than each account has borrowed.
     let mut gives = Vec::from_iter(gives);
     gives.sort_by_key(|(_, amount)| *amount);
     let (mut taken, mut freeable) = (BTreeMap::<_, Vec<usize>>::new(), 0);

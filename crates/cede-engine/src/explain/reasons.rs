@@ -1,45 +1,50 @@
 //! A waiter's reasons, in order of precedence.
 
 use super::diagnosis::Diagnosis;
-use super::{facts, queue, workloads};
+use super::{barriers, facts, queue, workloads};
 use crate::cycle::State;
 use crate::cycle::answer::{self, Answer, Depth, Why};
 use crate::ledger::View;
 use crate::model::*;
-use crate::rules::room::Waiter;
-use crate::rules::{headroom, order, patience, quota};
-use crate::world::{Work, narrow};
+use crate::rules::claims::{self, Barrier, Claim};
+use crate::rules::room::{Horizon, Outlook, Waiter};
+use crate::rules::{headroom, limits, order, patience};
+use crate::search;
+use crate::world::Work;
 
 /// No more than `most`. Empty for a run.
-pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<Reason> {
+pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2> {
     if work.run().is_some() {
         return Vec::new();
     } else if let Some(reason) = order::ineligible(view, work) {
-        return vec![reason];
+        return vec![reason.into()];
     } else if let Some(Hold { deadline, .. }) = work.hold(HoldKind::Freeing) {
         let (victims, deadline) = (victims(&work.standing), *deadline);
-        return vec![Reason::VictimsStopping { victims, deadline }];
+        return vec![Reason::VictimsStopping { victims, deadline }.into()];
     }
-    let (waiter, why) = (Waiter::new(view, work), why_it_waits(state, view, work));
-    let bound = waiter.claim.bound.clone();
-    let exhausted = bound.map(|bound| exhausted(work, bound));
+    let (waiter, barrier) = on_all_open_cards(view, work);
+    let why = why_it_waits(state, view, work);
+    let exhausted = barrier.map(|barrier| barriers::reason(view, barrier));
     let mut reasons = Vec::new();
     if let Why::Patient(victims, waits_for) = why {
         let deadline = deadline(view, work, &waits_for);
-        reasons.push(Reason::WaitingForCheaperStart {
-            victims,
-            waits_for,
-            deadline,
-        });
+        reasons.push(
+            Reason::WaitingForCheaperStart {
+                victims,
+                waits_for,
+                deadline,
+            }
+            .into(),
+        );
         reasons.extend(exhausted);
     } else {
         let diagnosis = Diagnosis::new(&waiter, &why);
-        reasons.extend(diagnosis.never_fits());
+        reasons.extend(diagnosis.never_fits().map(ReasonV2::from));
         // Room is beside the point for work that can never fit.
         let wanted = if reasons.is_empty() { most } else { 0 };
         reasons.extend(exhausted);
         let more = wanted.saturating_sub(reasons.len());
-        reasons.extend(diagnosis.about_room().take(more));
+        reasons.extend(diagnosis.about_room().take(more).map(ReasonV2::from));
     }
     if reasons.is_empty() {
         reasons.push(last_resort(&waiter));
@@ -65,30 +70,43 @@ fn why_it_waits(state: &State, view: &View, work: &Work) -> Why {
     }
 }
 
-fn exhausted(work: &Work, bound: Bound) -> Reason {
-    let project = work.spec.project.clone();
-    Reason::QuotaExhausted { project, bound }
+/// The waiter with its best claim, on the cards of all those that nothing keeps back. With what
+/// keeps back the best, or else one under which it would find room now.
+fn on_all_open_cards<'a>(view: &'a View<'a>, work: &'a Work) -> (Waiter<'a>, Option<Barrier>) {
+    let mut all = Waiter::all(view, work);
+    let mut best = all.remove(0);
+    let mut barrier = best.claim.bound;
+    for other in all {
+        let Claim { bound, outfits, .. } = &other.claim;
+        if bound.is_some() == best.claim.bound.is_some() {
+            best.claim.outfits = best.claim.outfits.with(outfits);
+        } else if barrier.is_none() && search::place(&other, &Outlook::at(Horizon::Now)).is_some() {
+            barrier = *bound;
+        }
+    }
+    (best, barrier)
 }
 
-/// There is room, so it is kept back by work of its own project that is stuck, or no plan has seen
+/// There is room, so it is kept back by work under its limits that is stuck, or no plan has seen
 /// it yet.
-fn last_resort(waiter: &Waiter) -> Reason {
-    let (usage, share) = (waiter.view.usage(waiter.work.account), waiter.claim.share);
-    let total = usage.staying() + usage.going + share;
-    let passed = |dimension| {
-        let limit = usage.limit(dimension)?;
-        (total[dimension] > limit).then(|| Bound::Limit {
-            dimension,
-            wanted: narrow(share[dimension]),
-            limit: narrow(limit),
-        })
-    };
-    match share.dimensions().find_map(passed) {
-        Some(bound) => exhausted(waiter.work, bound),
-        None => Reason::VictimsStopping {
-            victims: Vec::new(),
-            deadline: waiter.view.now,
-        },
+fn last_resort(waiter: &Waiter) -> ReasonV2 {
+    let view = waiter.view;
+    let passed = limits::limited(view, waiter.claim.charge()).find_map(|(book, usage, own)| {
+        let total = usage.staying() + usage.going + own;
+        let is_over = |one: &Dimension| usage.limit(*one).is_some_and(|limit| total[*one] > limit);
+        own.dimensions()
+            .find(is_over)
+            .map(|dimension| Barrier::Limit {
+                book,
+                dimension,
+                wanted: own[dimension],
+                is_rollout: false,
+            })
+    });
+    let (victims, deadline) = (Vec::new(), view.now);
+    match passed {
+        Some(barrier) => barriers::reason(view, barrier),
+        None => Reason::VictimsStopping { victims, deadline }.into(),
     }
 }
 
@@ -96,22 +114,22 @@ fn last_resort(waiter: &Waiter) -> Reason {
 pub fn deadline(view: &View, work: &Work, awaited: &Awaited) -> Time {
     match awaited {
         Awaited::Headroom { .. } => headroom::needed_until(view, work).unwrap_or(view.now),
-        _ => patience::wait(view, work, quota::is_inside_quota(view, work)).deadline,
+        _ => patience::wait(view, work, claims::is_entitled(view, work)).deadline,
     }
 }
 
 /// For the id of a service, that of its first waiting replica, or else of its first.
-pub fn explanation(state: &State, view: &View, id: &WorkloadId) -> Option<Explanation> {
+pub fn explanation(state: &State, view: &View, id: &WorkloadId) -> Option<ExplanationV2> {
     let keys = state.world.members(id);
     let mut members = keys.iter().map(|key| view.work(*key));
     let waiter = members.clone().find(|work| work.run().is_none());
     let work = waiter.or(members.next())?;
     let reasons = of(state, view, work, usize::MAX);
-    Some(Explanation {
+    Some(ExplanationV2 {
         view: workloads::view_of(view, work),
-        facts: facts::of(view, work, reasons.first()),
+        facts: facts::of(view, work, reasons.first().map(|one| &one.reason)),
         place_in_line: queue::position(state, view, work),
-        expected: reasons.first().and_then(Reason::time),
+        expected: reasons.first().and_then(|reason| reason.time()),
         reasons,
     })
 }

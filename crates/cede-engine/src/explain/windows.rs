@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::ledger::{Stay, View};
 use crate::model::*;
 use crate::rules::{maintenance, policy, reservations};
-use crate::world::{Maintenance, Reserved, narrow};
+use crate::world::{Maintenance, Reserved, exact};
 
 /// Those of GPUs, the earliest made first, and then booked maintenance by name.
 pub fn views(view: &View) -> Vec<ReservationView> {
@@ -53,7 +53,7 @@ fn of_gpus(view: &View, reserved: &Reserved) -> ReservationView {
     let mut shown = accepted(view, spec, booking.room.clone(), &reservations::id(spec));
     if reserved.stands(view.now) {
         if spec.is_open(view.now) {
-            shown.used = narrow(view.reserved_used(reserved));
+            shown.used = exact(view.reserved_used(reserved)).rounded_up();
         }
         shown.shortfall = spec.gpus.saturating_sub(booking.room.values().sum());
         shown.message = match shown.shortfall {
@@ -111,7 +111,7 @@ fn of_maintenance(view: &View, booked: &Maintenance) -> ReservationView {
             missing.push(name);
             continue;
         };
-        room.insert(name.clone(), narrow(node.installed_gpus()));
+        room.insert(name.clone(), exact(node.installed_gpus()).rounded_up());
         unstoppable.extend(reservations::staying_outside(node).map(|(key, _)| key.as_str()));
         for holder in view.holders(node) {
             let may_be_stopped = holder.preemptible && policy(view).preempts;

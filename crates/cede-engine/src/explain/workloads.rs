@@ -2,24 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use crate::ledger::View;
+use crate::ledger::{Stay, View};
 use crate::model::*;
-use crate::rules::{cost, idle, patience, quota};
-use crate::world::{Work, World, narrow};
+use crate::rules::{claims, cost, idle, patience, quota};
+use crate::world::{Work, World, exact};
 
-pub fn view_of<'a>(view: &View<'a>, work: &'a Work) -> WorkloadView {
+pub fn view_of<'a>(view: &View<'a>, work: &'a Work) -> WorkloadViewV2 {
     let run = view.run_of(work);
     let checkpoint = cost::last_checkpoint(view, work);
-    WorkloadView {
+    let (gpus, inside) = match view
+        .posting(work.key)
+        .filter(|one| one.stay != Stay::Starving)
+    {
+        Some(placed) => (
+            placed.share.gpus(),
+            quota::inside_where_placed(view, placed, 0),
+        ),
+        None => {
+            let claim = claims::best(view, work);
+            (claim.share.gpus(), claim.inside)
+        }
+    };
+    let nearest = view.path(work.account).get(inside.nearest());
+    let rounded = WorkloadView {
         workload: work.id().clone(),
         project: work.spec.project.clone(),
         owner: work.declared.owner.clone(),
         class: work.class_name().into(),
         priority: (run.is_some() || work.class.is_some()).then(|| work.priority()),
         preemptible: work.preemptible(),
-        gpus: narrow(run.map_or(work.form.share, |run| run.share).gpus()),
+        gpus: exact(gpus).rounded_up(),
         phase: work.standing.phase(),
-        inside_quota: quota::is_inside_quota(view, work),
+        inside_quota: inside.project(),
         nodes: run.map_or(Vec::new(), |run| view.node_names(&run.seats)),
         submitted: work.spec.submitted,
         started: work.run().and_then(|run| run.started),
@@ -28,6 +42,12 @@ pub fn view_of<'a>(view: &View<'a>, work: &'a Work) -> WorkloadView {
         checkpoint_verified: checkpoint.is_some_and(|(_, reported)| reported),
         cost: run.map(|run| run.cost(view.now)),
         idle: idle::rule(view, work).map(|rule| idle_view(view, work, rule)),
+    };
+    WorkloadViewV2 {
+        rounded,
+        exact_gpus: exact(gpus),
+        submitter: work.spec.submitter.clone(),
+        inside_quota_of: nearest.map(|key| view.account(*key).id()),
     }
 }
 

@@ -3,28 +3,29 @@
 //! The rules say what each workload and node counts for. The ledger only adds that up, and notes
 //! each [`Query`] whose answer has changed.
 
+mod accounts;
+mod books;
 mod nodes;
 mod posting;
 mod reads;
 mod usage;
 mod view;
+mod view_of_accounts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use slotmap::SecondaryMap;
-use smallvec::SmallVec;
 
 use crate::model::{Time, WorkloadId};
 use crate::world::*;
+pub use accounts::*;
+pub use books::*;
 pub use nodes::*;
 pub use posting::*;
 pub use reads::*;
 pub use usage::*;
 pub use view::*;
-
-/// A move of more GPUs than this in a project's usage is news to all its waiters.
-const MOST_CROSSED: u128 = 64;
 
 /// How many GPUs must be free for work that cannot save to borrow again, and whether they are.
 pub type Headroom = Option<(Amount, bool)>;
@@ -35,7 +36,9 @@ pub struct Ledger {
     accounts: SecondaryMap<AccountKey, Books>,
     postings: SecondaryMap<WorkKey, Arc<Posting>>,
     outside: BTreeMap<String, Arc<OutsidePosting>>,
-    services: BTreeMap<WorkloadId, Replicas>,
+    entrants: SecondaryMap<WorkKey, Entrant>,
+    /// With the books in which each counts as a workload.
+    services: BTreeMap<WorkloadId, (Replicas, Vec<Book>)>,
     /// Running pods that are staying, by disruption budget.
     covered: BTreeMap<String, u32>,
     /// The preemptor of each run that a preemption in flight names, by its id and admission.
@@ -59,8 +62,8 @@ impl Ledger {
     /// An empty ledger, but for what cannot be worked out again from the world.
     pub fn emptied(&self) -> Self {
         let mut empty = Self::default();
-        for (id, replicas) in &self.services {
-            empty.services.entry(id.clone()).or_default().highest = replicas.highest;
+        for (id, (replicas, _)) in &self.services {
+            empty.services.entry(id.clone()).or_default().0.highest = replicas.highest;
         }
         empty
     }
@@ -95,27 +98,22 @@ impl Ledger {
             self.postings.insert(key, new.clone());
         }
         for posting in old.iter().chain(&new) {
-            self.count_reserved(world, posting.account);
+            for account in posting.charge().accounts() {
+                self.count_reserved(world, account);
+            }
         }
     }
 
-    /// Adds a posting to its nodes and its project, or takes it back.
+    /// Adds a posting to its nodes and its accounts, or takes it back.
     fn post_room(&mut self, world: &World, posting: &Arc<Posting>, adds: bool) {
-        let books = &mut self.accounts[posting.account];
-        let service = posting.service.clone();
-        let replicas = service.map(|id| self.services.entry(id).or_default());
-        books.usage.post(posting, replicas, adds);
-        let borrowing = books.list(posting, adds);
-        if let Some(arrival) = &posting.arrival {
-            books.usage.post(arrival, None, adds);
-        }
+        let borrowings = self.post_to_books(posting, adds);
         for posting in std::iter::once(posting).chain(&posting.arrival) {
             for seat in &posting.seats {
-                (self.nodes).post(&world.catalogue, posting, *seat, borrowing, adds);
+                (self.nodes).post(&world.catalogue, posting, *seat, borrowings, adds);
                 self.changed.push(Query::Room(seat.node));
             }
         }
-        self.changed.push(Query::Usage(posting.account));
+
         if posting.lasts() || !posting.preemptible {
             self.changed.push(Query::Fixtures);
         }
@@ -127,7 +125,7 @@ impl Ledger {
         let count =
             |count: &mut u32, by: u32| *count = if adds { *count + by } else { *count - by };
         if let Some(service) = &posting.service {
-            let replicas = self.services.entry(service.clone()).or_default();
+            let (replicas, _) = self.services.entry(service.clone()).or_default();
             count(&mut replicas.ready, listed.ready.into());
             self.changed.push(Query::group(service.as_str()));
         }
@@ -167,7 +165,7 @@ impl Ledger {
 
     /// Forgets a service that has no replicas left.
     pub fn close_service(&mut self, service: &WorkloadId) {
-        let is_empty = |replicas: &Replicas| replicas.staying + replicas.running == 0;
+        let is_empty = |(replicas, _): &(Replicas, _)| replicas.staying + replicas.running == 0;
         if self.services.get(service).is_some_and(is_empty) {
             self.services.remove(service);
         }
@@ -180,10 +178,9 @@ impl Ledger {
             self.nodes.post_outside(&world.catalogue, posting, adds);
             self.changed.push(Query::Room(posting.of.node));
             self.changed.push(Query::Fixtures);
-            if let Some(account) = posting.of.account {
-                let share = posting.share.times(sign(adds));
-                self.accounts[account].usage.add(FIRST, share);
-                self.changed.push(Query::Usage(account));
+            for (book, share) in posting.charge().entries() {
+                self.usage_mut(book).add(FIRST, share.times(sign(adds)));
+                self.changed.push(Query::Usage(book.account));
             }
         }
         self.outside.extend(new.map(|new| (key.into(), new)));
@@ -197,16 +194,7 @@ impl Ledger {
             .extend([Query::Room(key), Query::Condition(key), Query::Fixtures]);
     }
 
-    pub fn post_project(&mut self, world: &World, key: AccountKey) {
-        if let Some(books) = self.accounts.entry(key) {
-            let project = world.accounts[key].project.as_ref();
-            books.or_default().usage.set_ceilings(project);
-        }
-        self.changed.extend([Query::Usage(key), Query::Fixtures]);
-        self.count_reserved(world, key);
-    }
-
-    /// Tells nodes and projects of the bookings as they stand.
+    /// Tells nodes and accounts of the bookings as they stand.
     pub fn post_bookings(&mut self, world: &World, now: Time) {
         for node in self.booked.drain(..) {
             self.nodes.all[node].booked.clear();
@@ -219,7 +207,9 @@ impl Ledger {
                 let Some(node) = world.nodes.find(name) else {
                     continue;
                 };
-                self.nodes.all[node].booked.push((at, (*gpus).into()));
+                self.nodes.all[node]
+                    .booked
+                    .push((at, Amount::from(*gpus) * CARD));
                 self.booked.push(node);
                 self.changed.push(Query::Room(node));
             }
@@ -228,70 +218,6 @@ impl Ledger {
             self.count_reserved(world, account);
         }
         self.changed.push(Query::Bookings);
-    }
-
-    fn count_reserved(&mut self, world: &World, account: AccountKey) {
-        if world.reservations.is_empty() && self.accounts[account].usage.reserved_unused == 0 {
-            return;
-        }
-        let reads = Reads::unrecorded();
-        let unused = View::new(world, self, &reads, Time::default()).reserved_unused_of(account);
-        let usage = &mut self.accounts[account].usage;
-        if std::mem::replace(&mut usage.reserved_unused, unused) != unused {
-            self.changed.push(Query::Usage(account));
-        }
-    }
-
-    /// Brings up to date what each of a project's holders borrows, as `judge` says of a holder's
-    /// priority and share. A node changes only where that is new, so a search that read the node
-    /// need not be woken by every move in the projects on it.
-    pub fn post_borrowing(
-        &mut self,
-        key: AccountKey,
-        judge: impl Fn(&Usage, i32, &Share) -> Borrowing,
-    ) {
-        let Books { usage, groups, .. } = &mut self.accounts[key];
-        for ((priority, share), (known, works)) in groups {
-            let borrowing = judge(usage, *priority, share);
-            let old = std::mem::replace(known, borrowing);
-            if old == borrowing {
-                continue;
-            }
-            let is_new = (old.partly, old.wholly) != (borrowing.partly, borrowing.wholly);
-            // A smaller excess only makes room dearer, which is no news to a bound.
-            let has_more = borrowing.excess.unwrap_or(u8::MAX) > old.excess.unwrap_or(u8::MAX);
-            for work in works.iter() {
-                self.changed.extend(is_new.then_some(Query::Borrows(*work)));
-                for seat in &self.postings[*work].seats {
-                    let holders = self.nodes.all[seat.node].holders.iter_mut();
-                    let own = holders.filter(|holder| holder.work == *work);
-                    own.for_each(|holder| holder.borrowing = borrowing);
-                    if is_new || has_more {
-                        self.changed.push(Query::Node(seat.node));
-                    }
-                }
-            }
-        }
-    }
-
-    /// Notes each size of waiter that a move in a project's usage has taken across its quota.
-    pub fn note_sizes_crossed(&mut self, account: AccountKey) {
-        let books = &mut self.accounts[account];
-        let new = SmallVec::from_iter(books.usage.spare_gpus());
-        let old = std::mem::replace(&mut books.spare_gpus, new.clone());
-        let moves = || old.iter().zip(&new);
-        if old.len() != new.len() || moves().any(|(old, new)| old.abs_diff(*new) > MOST_CROSSED) {
-            return self.changed.push(Query::Ranks(account));
-        }
-        for ((old, new), ranks) in moves().zip(0..) {
-            let crossed =
-                (*old.min(new) + 1..=*old.max(new)).filter_map(|gpus| gpus.try_into().ok());
-            self.changed.extend(crossed.map(|gpus| Query::Fits {
-                account,
-                ranks,
-                gpus,
-            }));
-        }
     }
 
     pub fn post_headroom(&mut self, headroom: Headroom) {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use slotmap::SecondaryMap;
 use smallvec::SmallVec;
 
-use super::{Borrowing, OutsidePosting, Posting, Rival, Seat, Stay, sign};
-use crate::model::{BadCard, Closure, Dimension, Node, gpus_in};
+use super::{Borrowings, OutsidePosting, Posting, Rival, Seat, Stay, sign};
+use crate::model::{BadCard, Closure, Dimension, Gpus, Node};
 use crate::world::*;
 
 /// One resource of one node.
@@ -59,7 +59,9 @@ pub struct Holder {
     pub posting: Arc<Posting>,
     pub set: usize,
     pub pods: u32,
-    pub borrowing: Borrowing,
+    /// Of every GPU resource.
+    gpus: u64,
+    pub borrowings: Borrowings,
     /// Copied from the posting, so that a look at a node can pass over most holders without it.
     pub rival: Rival,
 }
@@ -69,9 +71,8 @@ impl Holder {
         self.form.sets[self.set].requested(res) * Amount::from(self.pods)
     }
 
-    /// Of every GPU resource.
     pub fn gpus(&self) -> Amount {
-        self.form.sets[self.set].share.gpus() * Amount::from(self.pods)
+        self.gpus.into()
     }
 }
 
@@ -104,10 +105,12 @@ pub struct NodeState {
     pub spec: Arc<Node>,
     pub exists: bool,
     pub condition: Condition,
-    /// An index into [`Forms::products`].
-    pub product: Option<usize>,
+    pub outfit: Option<OutfitKey>,
     /// Allocatable, of every GPU resource.
     pub gpus: Amount,
+    unhealthy_gpus: Amount,
+    /// What one device counts for, of each GPU resource of which that is not a whole card.
+    parts: Vec<(Res, Amount)>,
     pub outside: Vec<Arc<OutsidePosting>>,
     /// Reservations with room here, by their place in [`World::reservations`], and how many GPUs.
     pub booked: Vec<(usize, Amount)>,
@@ -141,7 +144,29 @@ impl NodeState {
     }
 
     pub fn installed_gpus(&self) -> Amount {
-        self.gpus + Amount::from(gpus_in(&self.spec.unhealthy))
+        self.gpus + self.unhealthy_gpus
+    }
+
+    pub fn has_only_whole_cards(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// What one device of a GPU resource counts for.
+    pub fn part(&self, res: Res) -> Amount {
+        let part = self.parts.iter().find(|(one, _)| *one == res);
+        part.map_or(CARD, |(_, gpus)| *gpus)
+    }
+
+    /// What the GPUs of these pods count for when they run here.
+    pub fn gpus_of(&self, set: &SetForm, pods: u32) -> Amount {
+        times(self.weigh(set.devices.iter().copied()), pods.into())
+    }
+
+    /// What so many devices of each GPU resource count for together.
+    pub fn weigh(&self, devices: impl Iterator<Item = (Res, Amount)>) -> Amount {
+        devices
+            .map(|(res, count)| times(count, self.part(res)))
+            .sum()
     }
 
     /// The bytes on one card of a GPU resource.
@@ -153,6 +178,7 @@ impl NodeState {
     /// What these pods count for when they run here.
     pub fn share(&self, set: &SetForm, pods: u32) -> Share {
         let mut share = set.share;
+        share[Dimension::Gpus] = self.gpus_of(set, 1);
         for (res, bytes) in &self.card_bytes {
             share[Dimension::GpuMemory] += times(set.requested(*res), *bytes);
         }
@@ -162,14 +188,14 @@ impl NodeState {
 
 /// The nodes that have any of one GPU resource free now.
 #[derive(Clone, Debug, Default)]
-pub(super) struct FreeGpus {
+pub(super) struct FreeDevices {
     /// With how many each has, the fewest first.
     pub nodes: BTreeSet<(Amount, Arc<str>, NodeKey)>,
     pub total: Amount,
 }
 
-/// A GPU resource, a product, and the bytes on one such card.
-pub type CardSize = (Res, Option<usize>, Amount);
+/// A GPU resource, an outfit, and the bytes on one such device.
+pub type CardSize = (Res, Option<OutfitKey>, Amount);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {
@@ -177,7 +203,11 @@ pub(super) struct Nodes {
     pub existing: BTreeMap<Arc<str>, NodeKey>,
     /// Allocatable on all that exist.
     pub gpus: Amount,
-    pub free_gpus: BTreeMap<Res, FreeGpus>,
+    pub free_devices: BTreeMap<Res, FreeDevices>,
+    /// What all of those count for.
+    pub free_gpus: Amount,
+    /// Those that exist and have GPUs.
+    pub by_outfit: BTreeMap<OutfitKey, BTreeSet<NodeKey>>,
     pub card_sizes: BTreeMap<CardSize, BTreeSet<NodeKey>>,
     /// Those that exist and are closed, set aside or short of healthy cards.
     pub impaired: BTreeSet<NodeKey>,
@@ -188,10 +218,11 @@ pub(super) struct Nodes {
 }
 
 impl Nodes {
-    /// Returns whether the sizes of the cluster's cards have changed.
+    /// Returns whether the sizes or the outfits of the cluster's cards have changed.
     pub fn describe(&mut self, world: &World, key: NodeKey, condition: Condition) -> bool {
         let (facts, catalogue) = (&world.nodes[key], &world.catalogue);
         let sizes = Vec::from_iter(self.card_sizes.keys().copied());
+        let outfits = Vec::from_iter(self.by_outfit.keys().copied());
         if !self.all.contains_key(key) {
             self.all.insert(key, NodeState::default());
         }
@@ -206,14 +237,22 @@ impl Nodes {
         for (res, amount) in catalogue.amounts(&spec.unhealthy) {
             node.cell_mut(res, catalogue).unhealthy = amount;
         }
-        let mut products = world.forms.products.iter();
-        node.product = products.position(|one| Some(one) == spec.gpu_model.as_ref());
+        let parts = facts
+            .parts
+            .iter()
+            .filter(|(_, part)| part.share != Gpus::ONE);
+        let parts =
+            parts.filter_map(|(name, part)| Some((catalogue.find(name)?, part.share.into())));
+        (node.outfit, node.parts) = (facts.outfit, parts.collect());
         node.card_bytes = catalogue.amounts(&spec.gpu_memory);
-        node.gpus = gpus_in(&spec.allocatable).into();
+        [node.gpus, node.unhealthy_gpus] = [&spec.allocatable, &spec.unhealthy].map(|all| {
+            let amounts = catalogue.amounts(all).into_iter();
+            node.weigh(amounts.filter(|(res, _)| catalogue.is_gpu(*res)))
+        });
         (node.key, node.name, node.spec) = (key, spec.name.as_str().into(), spec.clone());
         (node.exists, node.condition) = (facts.exists, condition);
         self.list(key, catalogue, true);
-        !self.card_sizes.keys().eq(&sizes)
+        !(self.card_sizes.keys().eq(&sizes) && self.by_outfit.keys().eq(&outfits))
     }
 
     /// Puts a node in the indexes, or takes it out.
@@ -233,9 +272,12 @@ impl Nodes {
         let is_whole = condition.set_aside.is_none() && node.gpus == node.installed_gpus();
         let is_impaired = !is_whole || !condition.closures.is_empty();
         mark(&mut self.impaired, key, adds && is_impaired);
+        if let Some(outfit) = node.outfit.filter(|_| node.installed_gpus() > 0) {
+            mark_in(&mut self.by_outfit, outfit, key, adds);
+        }
         for (res, cell) in &node.cells {
             if catalogue.is_gpu(*res) && cell.capacity > 0 {
-                let size = (*res, node.product, node.card(*res));
+                let size = (*res, node.outfit, node.card(*res));
                 mark_in(&mut self.card_sizes, size, key, adds);
             }
         }
@@ -253,10 +295,11 @@ impl Nodes {
                 (false, _) => None,
             };
             if cell.free_now() > 0 {
-                let free = self.free_gpus.entry(*res).or_default();
+                let free = self.free_devices.entry(*res).or_default();
                 let entry = (cell.free_now(), node.name.clone(), key);
                 mark(&mut free.nodes, entry, adds);
                 free.total += sign(adds) * cell.free_now();
+                self.free_gpus += sign(adds) * times(cell.free_now(), node.part(*res));
             }
         }
     }
@@ -281,20 +324,22 @@ impl Nodes {
         catalogue: &Catalogue,
         of: &Arc<Posting>,
         seat: Seat,
-        borrowing: Borrowing,
+        borrowings: Borrowings,
         adds: bool,
     ) {
         let Seat { set, node, pods } = seat;
         let count = sign(adds) * Amount::from(pods);
         let change = |cell: &mut Cell, each| cell.post(of.stay, each * count, of.lasts());
         self.adjust(catalogue, node, &of.form.sets[set], change);
+        let gpus = narrow(self.all[node].gpus_of(&of.form.sets[set], pods));
         let holders = &mut self.all[node].holders;
         if adds {
             holders.push(Holder {
                 posting: of.clone(),
                 set,
                 pods,
-                borrowing,
+                gpus,
+                borrowings,
                 rival: of.rival(),
             });
         } else {

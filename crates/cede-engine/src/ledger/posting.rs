@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::model::{Span, Time, WorkloadId};
+use super::{Charge, Debits, NodeState};
+use crate::model::{Gpus, Span, Time, WorkloadId};
 use crate::world::*;
 
 /// Room for pods of one set on one node.
@@ -104,10 +105,11 @@ pub struct Posting {
     pub preemptible: bool,
     /// That, and nothing forbids it at this moment.
     pub stoppable: bool,
-    /// What it counts as in a cost, in thousandths of a GPU.
-    pub weight: u64,
+    /// What it counts as in a cost.
+    pub weight: Gpus,
     pub clock: Clock,
     pub share: Share,
+    pub debits: Debits,
     pub form: Arc<Form>,
     pub seats: Seats,
     pub listed: Listed,
@@ -146,6 +148,11 @@ pub struct Rival {
 }
 
 impl Posting {
+    pub fn charge(&self) -> Charge<'_> {
+        let (share, debits) = (&self.share, &self.debits);
+        Charge { share, debits }
+    }
+
     pub const fn rival(&self) -> Rival {
         Rival {
             project: self.account,
@@ -161,6 +168,7 @@ impl Posting {
             && (self.rank, self.priority) == (other.rank, other.priority)
             && self.preemptible == other.preemptible
             && (self.share, self.form.id) == (other.share, other.form.id)
+            && self.debits == other.debits
             && (&self.seats, &self.service) == (&other.seats, &other.service)
             && match (&self.arrival, &other.arrival) {
                 (Some(own), Some(others)) => own.takes_the_same_as(others),
@@ -180,9 +188,14 @@ impl Posting {
         here.map(amount).sum()
     }
 
-    pub fn gpus_on(&self, node: NodeKey) -> Amount {
-        let gpus = |seat: &Seat| self.form.sets[seat.set].share.gpus() * Amount::from(seat.pods);
-        let here = self.seats.iter().filter(|seat| seat.node == node);
+    /// How many GPU devices one of its seats has.
+    pub fn devices(&self, seat: &Seat) -> Amount {
+        self.form.sets[seat.set].device_count() * Amount::from(seat.pods)
+    }
+
+    pub fn gpus_on(&self, node: &NodeState) -> Amount {
+        let gpus = |seat: &Seat| node.gpus_of(&self.form.sets[seat.set], seat.pods);
+        let here = self.seats.iter().filter(|seat| seat.node == node.key);
         here.map(gpus).sum()
     }
 }
@@ -192,4 +205,12 @@ pub struct OutsidePosting {
     pub of: Arc<Outsider>,
     pub stay: Stay,
     pub share: Share,
+    pub debits: Debits,
+}
+
+impl OutsidePosting {
+    pub fn charge(&self) -> Charge<'_> {
+        let (share, debits) = (&self.share, &self.debits);
+        Charge { share, debits }
+    }
 }

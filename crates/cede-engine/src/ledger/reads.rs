@@ -5,8 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use smallvec::SmallVec;
 
+use super::{Book, Heading};
 use crate::model::Time;
-use crate::world::{AccountKey, NodeKey, WorkKey};
+use crate::world::{AccountKey, Amount, NodeKey, WorkKey};
 
 /// A part of the world or the ledger that can be read, and can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,16 +27,19 @@ pub enum Query {
     /// All that stays however long one waits: the nodes themselves, projects, services, outside
     /// pods, and work that is stuck or cannot be stopped.
     Fixtures,
+    /// Any of the books of an account.
     Usage(AccountKey),
-    /// Whether so many more GPUs fit in a project's quota, beside the work of its first so many
-    /// ranks.
+    /// See [`Self::fits`].
     Fits {
         account: AccountKey,
+        heading: u8,
         ranks: u16,
-        gpus: u16,
+        cards: i16,
     },
-    /// Which ranks a project has had work of. A move too large for [`Self::Fits`] counts as well.
+    /// Which ranks an account has had work of. A move too large for [`Self::Fits`] counts as well.
     Ranks(AccountKey),
+    /// The first waiter of each user and priority, in a project whose users take turns.
+    Entrants(AccountKey),
     Meter(AccountKey),
     /// A service or a disruption budget. Two that share a hash only wake each other's readers.
     Group(u64),
@@ -52,6 +56,24 @@ pub enum Query {
 }
 
 impl Query {
+    /// Whether more GPUs, which round up to so many cards, fit in a book's quota beside the work of
+    /// its first so many ranks. Below 0 it asks whether that work is so far above the quota. `None`
+    /// for numbers so large that the whole usage must be read.
+    pub fn fits(book: Book, ranks: usize, cards: Amount) -> Option<Self> {
+        // Two books that share a number only wake each other's readers.
+        let heading = match book.heading {
+            Heading::All => 0,
+            Heading::QuotaModel(name) => 2 + (name.0 % 254) as u8,
+            _ => 1,
+        };
+        Some(Self::Fits {
+            account: book.account,
+            heading,
+            ranks: ranks.try_into().ok()?,
+            cards: cards.try_into().ok()?,
+        })
+    }
+
     /// What changes whenever this does.
     pub const fn wider(self) -> Option<Self> {
         match self {

@@ -1,12 +1,10 @@
-//! What each project uses.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What the work in one book uses.
 
 use smallvec::SmallVec;
 
-use super::{Posting, Stay, sign};
-use crate::model::{Dimension, Project, Rations};
-use crate::world::{Amount, Share, Work, WorkKey, mark};
+use super::{Ceilings, Posting, Stay, sign};
+use crate::model::Dimension;
+use crate::world::{Amount, Share, Work};
 
 /// The rank of work that fills the quota before any priority: work that is not preemptible, and
 /// outside pods.
@@ -19,8 +17,6 @@ impl Work {
         if self.preemptible() { priority } else { FIRST }
     }
 }
-
-type Ceilings = [Option<Amount>; Dimension::ALL.len()];
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -38,20 +34,26 @@ pub struct Usage {
     pub reserved_unused: Amount,
     /// The GPUs of its runs.
     pub running_gpus: Amount,
+    /// [`Self::spare_gpus`] as the memo last heard of it.
+    pub(super) spare_as_heard: SmallVec<[Amount; 5]>,
 }
 
 impl Usage {
-    pub(super) fn set_ceilings(&mut self, project: Option<&Project>) {
-        let ceilings =
-            |of: Option<&Rations>| Dimension::ALL.map(|one| Some((*of?.get(&one)?).into()));
-        self.quota = ceilings(project.map(|project| &project.quota));
-        self.limit = ceilings(project.map(|project| &project.limit));
-        self.quota[Dimension::Gpus as usize].get_or_insert(0);
-        self.quota[Dimension::Workloads as usize] = None;
+    /// Of no work, under a quota and a limit.
+    pub(super) fn under((quota, limit): (Ceilings, Ceilings)) -> Self {
+        Self {
+            quota,
+            limit,
+            ..Self::default()
+        }
+    }
+
+    pub(super) const fn set_ceilings(&mut self, ceilings: (Ceilings, Ceilings)) {
+        (self.quota, self.limit) = ceilings;
     }
 
     pub const fn quota(&self, dimension: Dimension) -> Option<Amount> {
-        self.quota[dimension as usize]
+        self.quota.get(dimension)
     }
 
     pub fn gpu_quota(&self) -> Amount {
@@ -59,11 +61,11 @@ impl Usage {
     }
 
     pub const fn limit(&self, dimension: Dimension) -> Option<Amount> {
-        self.limit[dimension as usize]
+        self.limit.get(dimension)
     }
 
     pub fn has_limits(&self) -> bool {
-        self.limit.iter().any(Option::is_some)
+        self.limit.count() > 0
     }
 
     /// The work that is staying or held, at this rank or above.
@@ -102,7 +104,7 @@ impl Usage {
     }
 
     pub fn has_quota_only_of_gpus(&self) -> bool {
-        self.quota.iter().flatten().count() == 1
+        self.quota.count() == 1
     }
 
     /// All that fills the quota.
@@ -120,9 +122,9 @@ impl Usage {
         }
     }
 
-    /// Adds a posting or takes it back, here and among its service's replicas.
-    pub(super) fn post(&mut self, posting: &Posting, replicas: Option<&mut Replicas>, adds: bool) {
-        let (stay, share) = (posting.stay, posting.share.times(sign(adds)));
+    /// Adds what a posting counts for here, or takes that back.
+    pub(super) fn post(&mut self, posting: &Posting, share: Share, adds: bool) {
+        let (stay, share) = (posting.stay, share.times(sign(adds)));
         match stay {
             Stay::Staying | Stay::Freeing => self.add(posting.rank, share),
             Stay::Leaving | Stay::Stuck => self.going += share,
@@ -136,19 +138,14 @@ impl Usage {
         if stay.runs() {
             self.running_gpus += share.gpus();
         }
-        let Some(replicas) = replicas else { return };
-        let one = |counts: bool| i64::from(counts) * if adds { 1 } else { -1 };
-        let [was_staying, was_going, was_stuck] = replicas.as_workloads();
-        replicas.staying += one(stay.fills_quota());
-        replicas.running += one(stay.runs());
-        replicas.stuck += one(stay == Stay::Stuck);
-        if stay.runs() {
-            replicas.highest = replicas.highest.max(posting.id.replica_index());
-        }
-        let [staying, going, stuck] = replicas.as_workloads();
-        self.add(FIRST, staying - was_staying);
-        self.going += going - was_going;
-        self.stuck += stuck - was_stuck;
+    }
+
+    /// Adds a service's [`Replicas::as_workloads`], or takes them back.
+    pub(super) fn post_service(&mut self, workloads: [Share; 3], adds: bool) {
+        let [staying, going, stuck] = workloads.map(|one| one.times(sign(adds)));
+        self.add(FIRST, staying);
+        self.going += going;
+        self.stuck += stuck;
     }
 }
 
@@ -167,58 +164,21 @@ pub struct Replicas {
 }
 
 impl Replicas {
+    pub(super) fn post(&mut self, replica: &Posting, adds: bool) {
+        let (stay, one) = (replica.stay, if adds { 1 } else { -1 });
+        self.staying += one * i64::from(stay.fills_quota());
+        self.running += one * i64::from(stay.runs());
+        self.stuck += one * i64::from(stay == Stay::Stuck);
+        if stay.runs() {
+            self.highest = self.highest.max(replica.id.replica_index());
+        }
+    }
+
     /// A service is one workload. This is what it adds to its project's staying, going and stuck
     /// workloads.
     pub fn as_workloads(&self) -> [Share; 3] {
         let goes = |replicas: i64| self.staying == 0 && replicas > 0;
         [self.staying > 0, goes(self.running), goes(self.stuck)]
             .map(|one| Share::only(Dimension::Workloads, one.into()))
-    }
-}
-
-/// What a holder borrows, with a bit for each kind of resource. `rules::quota` says what it means.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Borrowing {
-    pub partly: u8,
-    pub wholly: u8,
-    /// By how many GPUs its rank is above the quota, where that is few and only GPUs are rationed.
-    pub excess: Option<u8>,
-}
-
-/// One project's part of the ledger.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Books {
-    pub usage: Usage,
-    /// Its workloads that run or hold room.
-    pub placed: BTreeSet<WorkKey>,
-    /// [`Usage::spare_gpus`] as the memo last heard of it.
-    pub spare_gpus: SmallVec<[Amount; 5]>,
-    /// Those whose room is being freed.
-    pub freeing: BTreeSet<WorkKey>,
-    /// Those that are preemptible and fill its quota, by priority and share. All of one group
-    /// borrow alike.
-    pub groups: BTreeMap<(i32, Share), (Borrowing, BTreeSet<WorkKey>)>,
-}
-
-impl Books {
-    /// Returns what the posting's group was last found to borrow.
-    pub fn list(&mut self, posting: &Posting, adds: bool) -> Borrowing {
-        mark(&mut self.placed, posting.work, adds);
-        mark(
-            &mut self.freeing,
-            posting.work,
-            adds && posting.stay == Stay::Freeing,
-        );
-        if !(posting.preemptible && posting.stay.fills_quota()) {
-            return Borrowing::default();
-        }
-        let key = (posting.priority, posting.share);
-        let (borrowing, works) = self.groups.entry(key).or_default();
-        mark(works, posting.work, adds);
-        let borrowing = *borrowing;
-        if works.is_empty() {
-            self.groups.remove(&key);
-        }
-        borrowing
     }
 }

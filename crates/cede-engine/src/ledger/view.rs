@@ -7,23 +7,25 @@ use super::*;
 use crate::model::*;
 
 pub struct View<'a> {
-    world: &'a World,
-    ledger: &'a Ledger,
+    pub(super) world: &'a World,
+    pub(super) ledger: &'a Ledger,
     pub reads: &'a Reads,
     /// For stamps and costs. A rule that compares it with a deadline calls [`Self::reached`].
     pub now: Time,
-    // A change of any of these four makes every rule due, so reading them needs no record.
+    // These only gain entries, or else make every rule due, so reading them needs no record.
     pub settings: &'a Settings,
     pub classes: &'a Classes,
     pub catalogue: &'a Catalogue,
     pub forms: &'a Forms,
-    without: Option<Box<Without<'a>>>,
+    pub cards: &'a Cards,
+    pub names: &'a Names,
+    pub(super) without: Option<Box<Without<'a>>>,
 }
 
 /// A hold that a view leaves out, and the sums that are different for that.
-struct Without<'a> {
+pub(super) struct Without<'a> {
     hold: &'a Posting,
-    usage: Usage,
+    pub usages: Vec<(Book, Usage)>,
     replicas: Option<Replicas>,
 }
 
@@ -38,6 +40,8 @@ impl<'a> View<'a> {
             classes: &world.classes,
             catalogue: &world.catalogue,
             forms: &world.forms,
+            cards: &world.cards,
+            names: &world.names,
             without: None,
         }
     }
@@ -49,20 +53,39 @@ impl<'a> View<'a> {
 
     /// The cluster as it would be without a workload's hold.
     pub fn without(&self, hold: &'a Posting) -> Self {
-        let mut usage = self.usage(hold.account).clone();
-        let mut replicas = hold.service.as_ref().map(|id| self.replicas(id));
-        usage.post(hold, replicas.as_mut(), false);
+        let before = hold.service.as_ref().map(|id| self.replicas(id));
+        let mut replicas = before;
+        replicas.iter_mut().for_each(|all| all.post(hold, false));
         let mut view = Self::new(self.world, self.ledger, self.reads, self.now);
         view.without = Some(Box::new(Without {
             hold,
-            usage,
+            usages: Vec::new(),
             replicas,
         }));
-        let unused = view.reserved_unused_of(hold.account);
+        let usage_without = |(book, share): (Book, Share)| {
+            let mut usage = self.usage_in(book).clone();
+            usage.post(hold, share, false);
+            if let Some((before, after)) = before.zip(replicas)
+                && book.heading.counts_everything()
+            {
+                usage.post_service(before.as_workloads(), false);
+                usage.post_service(after.as_workloads(), true);
+            }
+            if book.heading == Heading::All {
+                usage.reserved_unused = view.reserved_unused_of(book.account);
+            }
+            (book, usage)
+        };
+        let usages = hold.charge().entries().map(usage_without).collect();
         if let Some(without) = &mut view.without {
-            without.usage.reserved_unused = unused;
+            without.usages = usages;
         }
         view
+    }
+
+    /// Of recent borrowing, while fair share is on. A change of it makes every rule due.
+    pub const fn half_life(&self) -> Option<Span> {
+        self.world.half_life
     }
 
     pub const fn looks_for_moves(&self) -> bool {
@@ -82,7 +105,7 @@ impl<'a> View<'a> {
         self.now >= at
     }
 
-    fn read<T>(&self, query: Query, value: T) -> T {
+    pub(super) fn read<T>(&self, query: Query, value: T) -> T {
         self.reads.note(query);
         value
     }
@@ -119,96 +142,11 @@ impl<'a> View<'a> {
         self.account(work.account).project.as_ref()
     }
 
-    /// A change of its terms is a change of its usage and of each of its workloads.
-    pub fn account(&self, key: AccountKey) -> &'a Account {
-        &self.world.accounts[key]
-    }
-
-    /// The project, for reading its meter.
-    pub fn metered_account(&self, key: AccountKey) -> &'a Account {
-        self.read(Query::Meter(key), self.account(key))
-    }
-
-    /// By name.
-    pub fn accounts(&self) -> impl Iterator<Item = AccountKey> + use<'a> {
-        self.read(Query::Fixtures, self.world.accounts.keys())
-    }
-
-    pub fn usage(&self, key: AccountKey) -> &Usage {
-        self.read(Query::Usage(key), self.usage_behind_holder(key))
-    }
-
-    /// For asking only whether so many more GPUs fit in the quota at a rank. Most moves in a
-    /// project's usage do not change that, unless it has more to heed than a quota of GPUs.
-    pub fn usage_to_fit(&self, key: AccountKey, rank: i64, gpus: Amount) -> &Usage {
-        let usage = self.usage_behind_holder(key);
-        let is_its = |one: &Reserved| one.spec.project == self.account(key).name;
-        let is_plain = usage.has_quota_only_of_gpus()
-            && !usage.has_limits()
-            && self.without.is_none()
-            && !self.world.reservations.iter().any(is_its);
-        match (usage.ranks_from(rank).try_into(), gpus.try_into()) {
-            (Ok(ranks), Ok(gpus)) if is_plain => {
-                self.reads.note(Query::Ranks(key));
-                let account = key;
-                self.read(
-                    Query::Fits {
-                        account,
-                        ranks,
-                        gpus,
-                    },
-                    usage,
-                )
-            }
-            _ => self.usage(key),
-        }
-    }
-
-    /// Those that a project has had preemptible work of, from the highest down.
-    pub fn priorities(&self, key: AccountKey) -> impl Iterator<Item = i32> {
-        self.read(
-            Query::Ranks(key),
-            self.usage_behind_holder(key).priorities(),
-        )
-    }
-
-    /// For judging what one holder borrows, which is part of reading its node.
-    pub fn usage_behind_holder(&self, key: AccountKey) -> &Usage {
-        match &self.without {
-            Some(without) if without.hold.account == key => &without.usage,
-            _ => &self.ledger.accounts[key].usage,
-        }
-    }
-
-    /// A project's workloads that run or hold room.
-    pub fn placed(&self, key: AccountKey) -> impl Iterator<Item = &'a Posting> + use<'a, '_> {
-        let placed = self.read(Query::Usage(key), &self.ledger.accounts[key].placed);
-        placed.iter().filter_map(|work| self.posting(*work))
-    }
-
-    /// The nodes of a project's preemptible work of one priority, with repeats. A node that joins
-    /// them has changed, so this needs no record.
-    pub fn nodes_at_priority(&self, key: AccountKey, priority: i32) -> Vec<NodeKey> {
-        let groups = self.ledger.accounts[key].groups.iter();
-        let groups = groups.filter(|((one, _), _)| *one == priority);
-        self.nodes_under(groups.flat_map(|(_, (_, works))| works))
-    }
-
-    /// The same for the room that is being freed for a project's waiters.
-    pub fn nodes_held_for(&self, key: AccountKey) -> Vec<NodeKey> {
-        self.nodes_under(self.ledger.accounts[key].freeing.iter())
-    }
-
-    fn nodes_under(&self, works: impl Iterator<Item = &'a WorkKey>) -> Vec<NodeKey> {
-        let seats = works.flat_map(|work| &self.ledger.postings[*work].seats);
-        seats.map(|seat| seat.node).collect()
-    }
-
     pub fn replicas(&self, service: &WorkloadId) -> Replicas {
         self.reads.note(Query::group(service.as_str()));
         let replicas = match &self.without {
             Some(without) if without.hold.service.as_ref() == Some(service) => without.replicas,
-            _ => self.ledger.services.get(service).copied(),
+            _ => self.ledger.services.get(service).map(|(all, _)| *all),
         };
         replicas.unwrap_or_default()
     }
@@ -320,7 +258,7 @@ impl<'a> View<'a> {
         let held = self.without.iter().flat_map(|one| &one.hold.seats);
         let held = BTreeSet::from_iter(held.map(|seat| seat.node));
         let from = (least, Arc::default(), NodeKey::default());
-        let free = nodes.free_gpus.get(&res);
+        let free = nodes.free_devices.get(&res);
         let free = free.map(|free| free.nodes.range(from..));
         let first = held.clone().into_iter();
         let others = free.into_iter().flatten().map(|(.., key)| *key);
@@ -328,12 +266,29 @@ impl<'a> View<'a> {
         keys.map(move |key| &nodes.all[key])
     }
 
-    /// No more GPUs than this are free now, of the resources that `which` accepts.
-    pub fn free_gpus(&self, which: impl Fn(Res) -> bool) -> Amount {
-        let free = self.read(Query::AnyNode, &self.ledger.nodes.free_gpus);
+    /// No more devices than this are free now, of the GPU resources that `which` accepts.
+    pub fn free_devices(&self, which: impl Fn(Res) -> bool) -> Amount {
+        let free = self.read(Query::AnyNode, &self.ledger.nodes.free_devices);
         let totals = free.iter().filter(|(res, _)| which(**res));
-        let held = self.without.as_ref().map_or(0, |one| one.hold.share.gpus());
-        held + totals.map(|(_, free)| free.total).sum::<Amount>()
+        let held = self
+            .without
+            .as_deref()
+            .into_iter()
+            .flat_map(|Without { hold, .. }| hold.seats.iter().map(|seat| hold.devices(seat)));
+        held.chain(totals.map(|(_, free)| free.total)).sum()
+    }
+
+    /// What all the devices that are free now count for.
+    pub fn free_gpus(&self) -> Amount {
+        self.read(Query::AnyNode, self.ledger.nodes.free_gpus)
+    }
+
+    /// Those of the nodes that have GPUs.
+    pub fn outfits(&self) -> impl Iterator<Item = OutfitKey> + Clone + use<'a> {
+        self.read(
+            Query::CardSizes,
+            self.ledger.nodes.by_outfit.keys().copied(),
+        )
     }
 
     pub fn allocatable_gpus(&self) -> Amount {
@@ -419,22 +374,25 @@ impl<'a> View<'a> {
         let counts = |work: &Work, stay: Stay| stay.fills_quota() && reserved.spec.is_for(work);
         let on = |(name, room): (&String, &u64)| {
             let node = self.ledger.nodes.all.get(self.world.nodes.find(name)?)?;
-            Some(self.gpus_taken(node, counts).min((*room).into()))
+            Some(
+                self.gpus_taken(node, counts)
+                    .min(Amount::from(*room) * CARD),
+            )
         };
         reserved.booking.room.iter().filter_map(on).sum()
     }
 
-    /// The unused GPUs of some of one project's open reservations. Its usage covers this read.
+    /// The unused GPUs of some of one account's open reservations. Its usage covers this read.
     pub fn reserved_unused(&self, which: impl Fn(&Reserved) -> bool) -> Amount {
         let all = self.reservations().iter().zip(&self.ledger.nodes.open);
         let open = all.filter(|(one, is_open)| **is_open && which(one));
         let unused =
-            |one: &Reserved| (Amount::from(one.spec.gpus) - self.reserved_used(one)).max(0);
+            |one: &Reserved| (Amount::from(one.spec.gpus) * CARD - self.reserved_used(one)).max(0);
         open.map(|(one, _)| unused(one)).sum()
     }
 
     pub(super) fn reserved_unused_of(&self, account: AccountKey) -> Amount {
-        self.reserved_unused(|one| one.spec.project == self.account(account).name)
+        self.reserved_unused(|one| self.is_beneath(&one.spec.project, account))
     }
 
     /// Seats as they are stored, by the names of their nodes.

@@ -61,8 +61,7 @@ impl Floor {
         let reads = Reads::unrecorded();
         let unrecorded = &view.reading_into(&reads);
         for node in nodes.map(|key| unrecorded.node(key)) {
-            let quote = self.seeker.quote(unrecorded, node);
-            self.index.set(node, quote.map(|one| one.bound));
+            self.index.quote(unrecorded, &self.seeker, node);
         }
         view.reads.spend(reads.steps());
     }

@@ -16,7 +16,7 @@ use super::floors::{Changes, FloorKey, Floors, key_of};
 use crate::ledger::View;
 use crate::rules::order::Place;
 use crate::rules::victims::{Level, Tier};
-use crate::search::{Index, NodeBound, Ranking, Seeker};
+use crate::search::{Index, NodeBound, Ranking, Seeker, Shelf};
 use crate::world::{AccountKey, NodeKey};
 
 /// Passing over this many lines takes about as long as a look at a node.
@@ -30,8 +30,8 @@ pub struct Lookout {
     pub level: Level,
     pub cost: u64,
     pub pods: usize,
-    /// The least that each of some pods costs where the line's own project has work that it may
-    /// stop. No floor knows of that work.
+    /// The least that each of some pods costs where the line's own project or its tenants have
+    /// work that it may stop, and a stranger may not.
     pub own_costs: Box<[u64]>,
 }
 
@@ -99,7 +99,8 @@ fn cost_of_all(pods: usize, costs: [&[u64]; 2], changed: u64) -> Option<u64> {
 struct Group {
     /// Among strangers.
     seeker: Seeker,
-    lines: BTreeMap<Place, Sleeper>,
+    /// With which of its lookouts each line has here.
+    lines: BTreeMap<(Place, usize), Sleeper>,
     /// No line waits for a higher cost.
     dearest: u64,
     /// The last change that every line has passed up.
@@ -112,62 +113,97 @@ struct Sleeper {
     /// The last change before it went to sleep.
     since: u64,
     most_cost: u64,
+    /// It is in no tenant and may use any cards, so it reads the shelves that strangers do.
+    is_plain: bool,
 }
 
 /// A change of a node, by its number, and the least that room for one pod now costs there.
 struct News {
     change: u64,
+    shelf: Shelf,
     cost: u64,
 }
 
+/// Where each line stands in the order, and a lookout for each of its claims.
+type Watching = SecondaryMap<LineKey, (Place, Box<[Lookout]>)>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Lookouts {
-    by_line: SecondaryMap<LineKey, (Place, Lookout)>,
+    by_line: Watching,
     groups: BTreeMap<GroupKey, Group>,
-    /// The lines that may stop their own project's work, with their levels and priorities.
-    by_project: BTreeMap<AccountKey, Vec<(Level, i32, LineKey)>>,
+    /// The lines that may stop their own project's work, with the level, the priority and the
+    /// index of each such lookout.
+    by_project: BTreeMap<AccountKey, Vec<(Level, i32, LineKey, usize)>>,
     /// Each group that may have news, with its first line that has yet to pass that up.
     offers: BinaryHeap<Reverse<(Place, GroupKey)>>,
 }
 
 impl Lookouts {
-    pub fn watch(&mut self, floors: &Floors, line: LineKey, place: Place, lookout: Lookout) {
-        let (seeker, since) = (&lookout.seeker, floors.changes.count);
-        let group = self.groups.entry(lookout.group());
-        let group = group.or_insert_with(|| Group {
-            seeker: seeker.among_strangers(),
-            lines: BTreeMap::new(),
-            dearest: 0,
-            passed: since,
-        });
-        group.dearest = group.dearest.max(lookout.cost);
-        let most_cost = lookout.cost;
-        group.lines.insert(
-            place.clone(),
-            Sleeper {
+    pub fn watch(
+        &mut self,
+        view: &View,
+        floors: &Floors,
+        line: LineKey,
+        place: Place,
+        lookouts: Box<[Lookout]>,
+    ) {
+        for (at, lookout) in lookouts.iter().enumerate() {
+            let (seeker, since) = (&lookout.seeker, floors.changes.count);
+            let group = self.groups.entry(lookout.group());
+            let group = group.or_insert_with(|| Group {
+                seeker: seeker.among_strangers(),
+                lines: BTreeMap::new(),
+                dearest: 0,
+                passed: since,
+            });
+            group.dearest = group.dearest.max(lookout.cost);
+            let sleeper = Sleeper {
                 line,
                 since,
-                most_cost,
-            },
-        );
-        if let Some((project, below)) = seeker.rights.project.zip(seeker.rights.below) {
-            let lines = self.by_project.entry(project).or_default();
-            lines.push((lookout.level, below, line));
+                most_cost: lookout.cost,
+                is_plain: seeker.outfits.is_any() && seeker.tenants(view).is_empty(),
+            };
+            group.lines.insert((place.clone(), at), sleeper);
+            if let Some((project, below)) = seeker.rights.account.zip(seeker.rights.below) {
+                let lines = self.by_project.entry(project).or_default();
+                lines.push((lookout.level, below, line, at));
+            }
         }
-        self.by_line.insert(line, (place, lookout));
+        self.by_line.insert(line, (place, lookouts));
     }
 
     pub fn unwatch(&mut self, line: LineKey) {
-        let Some((place, lookout)) = self.by_line.remove(line) else {
+        let Some((place, lookouts)) = self.by_line.remove(line) else {
             return;
         };
-        if let Some(group) = self.groups.get_mut(&lookout.group()) {
-            group.lines.remove(&place);
+        for (at, lookout) in lookouts.iter().enumerate() {
+            if let Some(group) = self.groups.get_mut(&lookout.group()) {
+                group.lines.remove(&(place.clone(), at));
+            }
+            let project = lookout.seeker.rights.account;
+            if let Some(lines) = project.and_then(|own| self.by_project.get_mut(&own)) {
+                lines.retain(|(_, _, other, _)| *other != line);
+            }
         }
-        if let Some(lines) =
-            (lookout.seeker.rights.project).and_then(|own| self.by_project.get_mut(&own))
-        {
-            lines.retain(|(.., other)| *other != line);
+    }
+
+    /// Lets a line sleep on at another place in the order.
+    pub fn move_line(&mut self, line: LineKey, to: &Place) {
+        let Some((place, lookouts)) = self.by_line.get_mut(line).filter(|(place, _)| place != to)
+        else {
+            return;
+        };
+        let from = std::mem::replace(place, to.clone());
+        for (at, lookout) in lookouts.iter().enumerate() {
+            if let Some(group) = self.groups.get_mut(&lookout.group())
+                && let Some(sleeper) = group.lines.remove(&(from.clone(), at))
+            {
+                group.lines.insert((to.clone(), at), sleeper);
+                // The offer of its group may have passed its new place already.
+                if *to < from {
+                    self.offers.push(Reverse((to.clone(), lookout.group())));
+                }
+            }
         }
     }
 
@@ -177,7 +213,7 @@ impl Lookouts {
         self.offers.clear();
         self.groups.retain(|key, group| {
             let first = group.lines.keys().next();
-            (self.offers).extend(first.map(|first| Reverse((first.clone(), *key))));
+            (self.offers).extend(first.map(|(first, _)| Reverse((first.clone(), *key))));
             first.is_some()
         });
     }
@@ -192,9 +228,9 @@ impl Lookouts {
                 Level::first_of(Tier::Nobody)
             };
             let lines = self.by_project.get(&holder.rival.project);
-            for (level, below, line) in lines.into_iter().flatten() {
+            for (level, below, line, at) in lines.into_iter().flatten() {
                 if opens <= *level && holder.rival.priority < *below {
-                    let Lookout { seeker, cost, .. } = &self.by_line[*line].1;
+                    let Lookout { seeker, cost, .. } = &self.by_line[*line].1[*at];
                     if let Some(quote) = seeker.quote(view, node)
                         && cost_on(view, seeker, (node.key, quote.bound), *level)
                             .is_some_and(|least| least <= *cost)
@@ -236,7 +272,7 @@ impl Group {
         &mut self,
         view: &View,
         floors: &mut Floors,
-        lookouts: &SecondaryMap<LineKey, (Place, Lookout)>,
+        lookouts: &Watching,
         key: GroupKey,
         from: &Place,
     ) -> Option<(Place, LineKey)> {
@@ -250,16 +286,32 @@ impl Group {
             let of_all = || cost_of_all(key.pods, [&costs, own], news.cost);
             news.cost <= most && (key.pods == 1 || of_all().is_some_and(|all| all <= most))
         };
-        news.retain(|news| key.has_own_costs || is_within(&[], news, self.dearest));
-        if !news.is_empty() {
-            for (place, sleeper) in self.lines.range(from..) {
-                let cheapest_unseen = news.iter().rfind(|news| news.change > sleeper.since);
-                let own = if key.has_own_costs {
-                    &*lookouts[sleeper.line].1.own_costs
-                } else {
-                    &[]
+        // The costs of a gang's other pods are known only as strangers see them.
+        let is_enough = |own: &[u64], news: &News, most: u64| match news.shelf.tenant {
+            Some(_) => news.cost <= most,
+            None => is_within(own, news, most),
+        };
+        news.retain(|news| key.has_own_costs || is_enough(&[], news, self.dearest));
+        if let Some(cheapest) = news.iter().map(|news| news.cost).min() {
+            for ((place, at), sleeper) in self.lines.range((from.clone(), 0)..) {
+                let lookout = || &lookouts[sleeper.line].1[*at];
+                let is_of_use = |news: &News| {
+                    let is_on_its_shelf = match news.shelf {
+                        Shelf { tenant, .. } if sleeper.is_plain => tenant.is_none(),
+                        shelf => lookout().seeker.reads(view, shelf),
+                    };
+                    let own = || {
+                        if key.has_own_costs {
+                            &*lookout().own_costs
+                        } else {
+                            &[]
+                        }
+                    };
+                    is_on_its_shelf && is_enough(own(), news, sleeper.most_cost)
                 };
-                if cheapest_unseen.is_some_and(|news| is_within(own, news, sleeper.most_cost)) {
+                let unseen = news.iter().take_while(|news| news.change > sleeper.since);
+                let mut affordable = unseen.filter(|news| news.cost <= sleeper.most_cost);
+                if cheapest <= sleeper.most_cost && affordable.any(is_of_use) {
                     return Some((place.clone(), sleeper.line));
                 }
             }
@@ -272,16 +324,23 @@ impl Group {
     }
 
     /// The changes that some line has yet to pass up and could afford, the latest first. One that
-    /// is no cheaper than a later one is left out.
+    /// is no cheaper than a later one on its shelf is left out.
     fn news(&self, view: &View, index: &Index, changes: &Changes, level: Level) -> Vec<News> {
         let mut news: Vec<News> = Vec::new();
         for (change, node) in changes.after(self.passed).rev() {
-            if let Some(bound) = index.bound(node)
-                && let Some(cost) = cost_on(view, &self.seeker, (node, bound), level)
-                && cost <= self.dearest
-                && news.last().is_none_or(|later| cost < later.cost)
-            {
-                news.push(News { change, cost });
+            for (shelf, bound) in index.bounds(node).iter().copied() {
+                let later = news.iter().rfind(|later| later.shelf == shelf);
+                if let Some(cost) =
+                    cost_on(view, &self.seeker.as_in(shelf.tenant), (node, bound), level)
+                    && cost <= self.dearest
+                    && later.is_none_or(|later| cost < later.cost)
+                {
+                    news.push(News {
+                        change,
+                        shelf,
+                        cost,
+                    });
+                }
             }
         }
         news

@@ -11,7 +11,7 @@ use std::ops::AddAssign;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BadCard, WorkloadId};
+use super::{BadCard, Gpus, WorkloadId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
@@ -25,7 +25,7 @@ pub struct Figures {
     /// Healthy, not allocated, not reserved, and on a node that is not cordoned, down or under
     /// maintenance.
     pub free: u64,
-    /// Free, and usable by pods of [`Capacity::gpus_per_pod`].
+    /// Free, and usable by pods of [`CapacityV2::gpus_per_pod`].
     pub deployable: u64,
 }
 
@@ -46,18 +46,79 @@ impl AddAssign for Figures {
     }
 }
 
+/// [`Figures`] in which a part of a card counts as its share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ExactFigures {
+    pub installed: Gpus,
+    pub healthy: Gpus,
+    pub allocated: Gpus,
+    pub reserved: Gpus,
+    pub reserved_unused: Gpus,
+    pub free: Gpus,
+    pub deployable: Gpus,
+}
+
+impl AddAssign for ExactFigures {
+    fn add_assign(&mut self, other: Self) {
+        self.installed += other.installed;
+        self.healthy += other.healthy;
+        self.allocated += other.allocated;
+        self.reserved += other.reserved;
+        self.reserved_unused += other.reserved_unused;
+        self.free += other.free;
+        self.deployable += other.deployable;
+    }
+}
+
+/// Figures rounded up, with the exact ones beside them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FiguresV2 {
+    #[serde(flatten)]
+    pub rounded: Figures,
+    pub exact: ExactFigures,
+}
+
+impl From<ExactFigures> for FiguresV2 {
+    fn from(exact: ExactFigures) -> Self {
+        let rounded = Figures {
+            installed: exact.installed.rounded_up(),
+            healthy: exact.healthy.rounded_up(),
+            allocated: exact.allocated.rounded_up(),
+            reserved: exact.reserved.rounded_up(),
+            reserved_unused: exact.reserved_unused.rounded_up(),
+            free: exact.free.rounded_up(),
+            deployable: exact.deployable.rounded_up(),
+        };
+        Self { rounded, exact }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Capacity {
+#[non_exhaustive]
+pub struct CapacityV2 {
     pub gpus_per_pod: u64,
-    pub total: Figures,
-    /// Nodes that name no model are under `unknown`.
-    pub by_model: BTreeMap<String, Figures>,
+    pub total: FiguresV2,
+    /// Each slice profile is a model. Nodes that name no model are under `unknown`.
+    pub by_model: BTreeMap<String, FiguresV2>,
     /// Cards belong to no project, so `installed` is its quota, `healthy` the part of it that
-    /// healthy cards back, and `free` and `deployable` what its limit still lets it take of
+    /// healthy cards back, and `free` and `deployable` what its limits still let it take of
     /// the cluster's.
-    pub by_project: BTreeMap<String, Figures>,
+    pub by_project: BTreeMap<String, FiguresV2>,
+    /// The same, over all the work beneath each tenant.
+    pub by_tenant: BTreeMap<String, FiguresV2>,
     /// Every node with GPUs, by name.
-    pub nodes: Vec<NodeView>,
+    pub nodes: Vec<NodeViewV2>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct NodeViewV2 {
+    #[serde(flatten)]
+    pub rounded: NodeView,
+    pub exact: ExactFigures,
+    pub exact_holders: Vec<(WorkloadId, Gpus)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

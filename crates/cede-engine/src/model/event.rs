@@ -129,10 +129,32 @@ pub enum Fact {
     MoveMaxLoss(super::Span),
     /// Whether a project refuses to have its work moved for a waiter that may not stop it.
     RefusesMoves { project: String, refuses: bool },
+    /// The rest of a project's terms. They hold until they are given again, while it exists.
+    Sharing {
+        project: String,
+        terms: super::Sharing,
+    },
+    /// New or edited. A link that would not leave a tree is left out, with a warning.
+    Tenant(Box<super::Tenant>),
+    /// It does not parse. Its last good form stays in force.
+    TenantBroken { name: String, fault: String },
+    /// What was beneath it goes on without it.
+    TenantGone(String),
+    /// What was stored for the account before a restart.
+    RestoreMeter(super::AccountId, super::MeterV2),
+    /// The half-life of recent borrowing. With `None`, the default, fair share is off.
+    FairShare(Option<super::Span>),
+    /// Every GPU resource of a node whose devices are not whole cards. Give it no later than the
+    /// [`Event::Node`] that has them.
+    CardParts {
+        node: String,
+        parts: std::collections::BTreeMap<String, super::CardPart>,
+    },
 }
 
 impl Fact {
     /// Since when a fenced node has been silent: for longer than any wait.
     pub const FENCED: Time = Time(0);
+    pub const DEFAULT_HALF_LIFE: super::Span = super::Span::hours(7 * 24);
     pub const DEFAULT_MOVE_MAX_LOSS: super::Span = super::Span::minutes(15);
 }

@@ -1,10 +1,14 @@
 //! What drivers tell the engine, and what it answers. Plain data, with no decisions.
 
+mod account;
 mod capacity;
+mod ceiling;
 mod closure;
 mod cluster;
 mod event;
 mod fate;
+mod gpus;
+mod meter;
 mod plan;
 mod precedence;
 mod project;
@@ -21,11 +25,15 @@ mod view;
 mod withdrawal;
 mod workload;
 
+pub use account::*;
 pub use capacity::*;
+pub use ceiling::*;
 pub use closure::*;
 pub use cluster::*;
 pub use event::*;
 pub use fate::*;
+pub use gpus::*;
+pub use meter::*;
 pub use plan::*;
 pub use precedence::*;
 pub use project::*;

@@ -14,7 +14,8 @@ pub struct Plan {
     /// Workloads whose standing changed. Those that gave up room come first, then runs that are
     /// being moved, and then preemptors before their other victims.
     pub changed: Vec<WorkloadId>,
-    /// Those that changed, by project.
+    /// Those that changed, by project, rounded up. [`crate::Engine::changed_meters`] has them
+    /// whole, and those of tenants too.
     pub meters: Vec<(String, Meter)>,
     /// Those that changed, by reservation.
     pub bookings: Vec<(String, Booking)>,

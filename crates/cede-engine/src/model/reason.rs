@@ -5,13 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Alternative, Cost, Dimension, Shielded, Time, WorkloadId, names_closed_node, show_amount,
+    Alternative, Ceiling, Cost, Dimension, Shielded, Time, WorkloadId, names_closed_node,
+    show_amount,
 };
 
 /// In order of precedence: the main reason is the first that applies.
 ///
 /// A reason holds only facts that change seldom, so that it can be written to the cluster whenever
-/// it changes. The numbers of the moment are in [`super::Explanation`].
+/// it changes. The numbers of the moment are in [`super::ExplanationV2`].
 ///
 /// Two of them put a remark in brackets after a name. `HealthyCapacityInsufficient` lists a node
 /// that is closed, and not short of healthy cards, as `n1 (cordoned)`. `ReservedForOthers` names
@@ -43,6 +44,7 @@ pub enum Reason {
         misfit: Misfit,
     },
     QuotaExhausted {
+        /// The account whose bound it is, which may be a tenant: see [`super::ReasonV2`].
         project: String,
         bound: Bound,
     },
@@ -234,23 +236,9 @@ impl Reason {
             Self::PriorityNotAllowed { .. } => "Name a lower class, or ask for a higher maxPriority.".into(),
             Self::InvalidWorkload { .. } => "Correct what the message names. It is then tried again by itself.".into(),
             Self::NeverFits { .. } => "Ask for less, loosen where it may run, or add nodes that fit it.".into(),
-            Self::QuotaExhausted { bound: Bound::Limit { dimension, wanted, limit }, .. } if wanted > limit => {
-                format!("Ask for less, or for a higher limit.{dimension}.")
-            }
-            Self::QuotaExhausted { bound: Bound::Limit { dimension, .. }, .. } => {
-                format!("It starts when other work of the project ends, or when limit.{dimension} is raised.")
-            }
-            Self::QuotaExhausted { bound: Bound::Rollout { dimension, .. }, .. } => format!(
-                "If this is a rolling update, set maxUnavailable to 1 or more, so that an old pod makes way first. Otherwise ask for a higher limit.{dimension}."
-            ),
-            Self::QuotaExhausted { bound: Bound::Budget { .. }, .. } => {
-                "It starts next month, or when limit.monthlyGpuHours is raised.".into()
-            }
+            Self::QuotaExhausted { project, bound } => Ceiling::of_project(project).remedy(bound),
             Self::ReservedForOthers { .. } => {
                 "It starts when other room appears or the reservation ends. An administrator can override the reservation.".into()
-            }
-            Self::QuotaExhausted { bound: Bound::Quota { dimension, .. }, .. } => {
-                format!("Make it preemptible, end other work of the project, or ask for a higher quota.{dimension}.")
             }
             Self::VictimsStopping { .. } => "Nothing: it starts as soon as their pods are gone.".into(),
             Self::WaitingForCheaperStart { waits_for: Awaited::Headroom { .. }, .. } => "Make it save checkpoints and declare that, or raise its class or its project's quota.".into(),
@@ -323,7 +311,9 @@ impl fmt::Display for Reason {
             Self::NeverFits { misfit } => {
                 write!(f, "It would not fit even an empty cluster: {misfit}.")
             }
-            Self::QuotaExhausted { project, bound } => bound.describe(f, project),
+            Self::QuotaExhausted { project, bound } => {
+                Ceiling::of_project(project).describe(bound, f)
+            }
             Self::ReservedForOthers { reservation, end } => {
                 write!(f, "It would fit but for reservation {reservation}, ")?;
                 match end {
@@ -420,43 +410,6 @@ impl fmt::Display for Reason {
             Self::ClusterFull { obstacle, .. } => write!(
                 f,
                 "No node with room meets the pod affinity and spread rules. {obstacle}"
-            ),
-        }
-    }
-}
-
-impl Bound {
-    fn describe(&self, f: &mut fmt::Formatter<'_>, project: &str) -> fmt::Result {
-        match *self {
-            Self::Budget { budget, renews } => write!(
-                f,
-                "Project {project} has spent this month's {budget} (limit.monthlyGpuHours), which renew at {renews}."
-            ),
-            Self::Limit {
-                dimension,
-                wanted,
-                limit,
-            }
-            | Self::Rollout {
-                dimension,
-                wanted,
-                limit,
-            } => write!(
-                f,
-                "Its {} would take project {project} past its limit of {} (limit.{dimension}).",
-                dimension.show(wanted),
-                dimension.show(limit)
-            ),
-            Self::Quota {
-                dimension,
-                wanted,
-                quota,
-            } => write!(
-                f,
-                "It is not preemptible, so it may not borrow, and its {} would take project {project} past its \
-                 quota of {} (quota.{dimension}).",
-                dimension.show(wanted),
-                dimension.show(quota)
             ),
         }
     }

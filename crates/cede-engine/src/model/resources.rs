@@ -16,6 +16,9 @@ pub const PODS: &str = "pods";
 /// A GPU of no particular maker, for traces and for one machine.
 pub const ANY_GPU: &str = "cede.dev/gpu";
 
+/// With a profile after it, a part of such a GPU.
+pub const ANY_GPU_PART: &str = "cede.dev/gpu-part.";
+
 const HOST_PORT: &str = "host-port/";
 
 /// The resource that stands for a host port. Every node has exactly one of each without saying so.
@@ -33,14 +36,17 @@ pub fn is_host_port(resource: &str) -> bool {
     resource.starts_with(HOST_PORT)
 }
 
-/// Whether a resource counts against `gpus`. A partition or slice counts as one GPU.
+/// Whether a resource counts against `gpus`: as a whole card, unless a [`super::Fact::CardParts`]
+/// says less. Devices that are claimed from a maker's DRA driver are named `DRIVER/KIND`, such as
+/// `gpu.nvidia.com/gpu`.
 pub fn is_gpu(resource: &str) -> bool {
     match resource.split_once('/') {
         Some(("amd.com", name)) => name == "gpu" || name.contains("px_nps"),
         Some(("nvidia.com", name)) => {
             name == "gpu" || name == "gpu.shared" || name.starts_with("mig-")
         }
-        _ => resource == ANY_GPU,
+        Some(("gpu.amd.com" | "gpu.nvidia.com", _)) => true,
+        _ => resource == ANY_GPU || resource.starts_with(ANY_GPU_PART),
     }
 }
 
@@ -55,7 +61,8 @@ impl Vendor {
     /// The maker of a GPU resource. [`ANY_GPU`] has none, and is watched whichever vendors are
     /// listed.
     pub fn of(resource: &str) -> Option<Self> {
-        let (name, _) = resource.split_once('.')?;
+        let domain = resource.strip_prefix("gpu.").unwrap_or(resource);
+        let (name, _) = domain.split_once('.')?;
         let mut vendors = [Self::Amd, Self::Nvidia].into_iter();
         vendors.find(|vendor| vendor.name() == name)
     }
@@ -68,7 +75,7 @@ impl Vendor {
     }
 }
 
-/// The GPUs of every maker among `resources`.
+/// The GPU devices of every maker among `resources`, be they cards or parts of cards.
 pub fn gpus_in(resources: &Resources) -> u64 {
     let gpus = resources.iter().filter(|(name, _)| is_gpu(name));
     gpus.fold(0, |sum, (_, count)| sum.saturating_add(*count))

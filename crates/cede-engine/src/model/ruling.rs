@@ -1,6 +1,6 @@
 //! A plan as the steps that made it, and how much work the engine may put into one.
 
-use super::{Booking, Entry, Meter, Plan, Span, Standing, WorkloadId};
+use super::{AccountId, Booking, Entry, MeterV2, Plan, Span, Standing, WorkloadId};
 
 /// What [`crate::Engine::plan_in_order`] returns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Ruling {
     /// heard of it. Here it is kept.
     pub timeline: Vec<Entry>,
     pub bookings: Vec<(String, Booking)>,
-    pub meters: Vec<(String, Meter)>,
+    pub meters: Vec<(AccountId, MeterV2)>,
 }
 
 impl Ruling {

@@ -1,5 +1,5 @@
 //! The durable state: one [`Standing`] for each workload. Beside them there is only a
-//! [`super::Meter`] for each project and a [`super::Booking`] for each reservation.
+//! [`super::MeterV2`] for each account and a [`super::Booking`] for each reservation.
 //!
 //! A driver stores a standing before acting on it, hands it back after a restart, and keeps the
 //! world matching it: with a [`Run`] that is not stopping the workload's pods run in its slots, and
@@ -155,8 +155,8 @@ pub struct Stop {
 pub enum StopCause {
     Preempted {
         preemption: PreemptionId,
-        /// With no workload behind the stop, `project/reservation/name` or
-        /// `project/project/project`.
+        /// With no workload behind the stop, `project/reservation/name`,
+        /// `project/project/project` or `project/tenant/name`.
         by: WorkloadId,
         cause: Cause,
     },
@@ -207,11 +207,22 @@ impl fmt::Display for StopCause {
             Self::Preempted { by, cause, .. } => {
                 let by = by.whole();
                 match cause {
-                    Cause::Quota => write!(f, "preempted by {by}, which is taking back quota that this workload borrowed"),
+                    Cause::Quota => write!(
+                        f,
+                        "preempted by {by}, which is taking back quota that this workload borrowed"
+                    ),
                     Cause::Priority => write!(f, "preempted by {by}, which has higher priority"),
                     Cause::Reservation => write!(f, "preempted to clear the room of {by}"),
-                    Cause::Idle => return f.write_str("stopped because its GPUs were idle; it stays parked until it is resumed"),
-                    Cause::Budget => return f.write_str("stopped because its project's monthly GPU-hours are spent; it resumes by itself when there are more"),
+                    Cause::Idle => return f.write_str(
+                        "stopped because its GPUs were idle; it stays parked until it is resumed",
+                    ),
+                    Cause::Budget => {
+                        let whose = by.parts().map_or("project", |(_, kind, _)| kind);
+                        return write!(
+                            f,
+                            "stopped because its {whose}'s monthly GPU-hours are spent; it resumes by itself when there are more"
+                        );
+                    }
                 }?;
                 f.write_str("; it resumes by itself when there is room")
             }

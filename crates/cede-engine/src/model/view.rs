@@ -5,10 +5,14 @@
     reason = "the derived schema of a tuple or a flattened field names floats"
 )]
 
+use std::ops::Deref;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cost, Phase, Rations, Reason, Span, Time, WorkloadId};
+use super::{
+    AccountId, Cost, GpuRations, Gpus, Phase, Rations, ReasonV2, Span, Time, UserLimit, WorkloadId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkloadView {
@@ -35,6 +39,43 @@ pub struct WorkloadView {
     pub cost: Option<Cost>,
     /// While its project watches it for idleness.
     pub idle: Option<IdleView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct WorkloadViewV2 {
+    #[serde(flatten)]
+    pub rounded: WorkloadView,
+    /// For a waiter, on the cards that it would take first.
+    pub exact_gpus: Gpus,
+    /// The authenticated user who submitted it.
+    pub submitter: String,
+    /// The nearest account in whose quota it is: its project, or else a tenant above that.
+    pub inside_quota_of: Option<AccountId>,
+}
+
+impl Deref for WorkloadViewV2 {
+    type Target = WorkloadView;
+
+    fn deref(&self) -> &WorkloadView {
+        &self.rounded
+    }
+}
+
+/// What one run holds of one model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holding {
+    pub workload: WorkloadId,
+    /// When the run was admitted, which tells it from the workload's other runs.
+    pub admitted: Time,
+    pub submitter: String,
+    /// As in [`super::CapacityV2::by_model`].
+    pub model: String,
+    pub gpus: Gpus,
+    /// The part of `gpus` that is above its project's quota, once the runs of higher priority and
+    /// the older ones have filled that.
+    pub borrowed: Gpus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -90,11 +131,12 @@ pub struct ClassView {
 
 /// Everything that `cede why` shows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Explanation {
+#[non_exhaustive]
+pub struct ExplanationV2 {
     #[serde(flatten)]
-    pub view: WorkloadView,
+    pub view: WorkloadViewV2,
     /// The main reason first. Empty unless it waits.
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<ReasonV2>,
     /// The numbers behind them, as labels and values.
     pub facts: Vec<(String, String)>,
     /// From 1, among all that wait.
@@ -121,4 +163,34 @@ pub struct ProjectView {
     /// What an administrator should know: that it does not parse, that quotas exceed the healthy
     /// GPUs, that its budget runs low, or that idle preemption has nothing to watch.
     pub warnings: Vec<String>,
+}
+
+/// A project, or a tenant with all that is beneath it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AccountView {
+    #[serde(flatten)]
+    pub rounded: ProjectView,
+    /// The tenants above it, the nearest first.
+    pub tenants: Vec<String>,
+    /// As it is in force, which for a tenant is at least the sum of those beneath it.
+    pub exact_quota: GpuRations,
+    pub exact_limit: GpuRations,
+    /// With each model that its quota or its limit names.
+    pub exact_used: GpuRations,
+    pub exact_borrowed: GpuRations,
+    pub per_user: UserLimit,
+    #[serde(rename = "weight_thousandths")]
+    pub weight: u64,
+    /// What fair share goes by, before the weight. `None` while that is off.
+    #[serde(rename = "recent_borrowing_gpu_milliseconds")]
+    pub recent_borrowing: Option<Cost>,
+}
+
+impl Deref for AccountView {
+    type Target = ProjectView;
+
+    fn deref(&self) -> &ProjectView {
+        &self.rounded
+    }
 }

@@ -101,11 +101,17 @@ impl<'a> Request<'a> {
         sums.max().unwrap_or(0)
     }
 
-    /// How many of a node's `gpus` it could have.
+    /// How many whole cards it could have of a node's `gpus`.
     fn bookable(&self, mut gpus: Amount, node: &NodeState, heeding: Heeding) -> Amount {
-        let product = node.spec.gpu_model.as_deref().unwrap_or_default();
-        let model = self.spec.gpu_model.as_ref();
-        let is_other_model = model.is_some_and(|model| !model_matches(model, product));
+        let outfit = node
+            .outfit
+            .map(|one| &self.view.cards.outfits[one as usize]);
+        let has = |wanted| outfit.is_some_and(|one| is_among(wanted, &one.models));
+        let is_other_model = self
+            .spec
+            .gpu_model
+            .as_deref()
+            .is_some_and(|model| !has(model));
         let counts_from = |one: &Maintenance| {
             if one.spec.is_open(self.from) {
                 Heeding::Rivals
@@ -118,12 +124,12 @@ impl<'a> Request<'a> {
             return 0;
         }
         if heeding >= Heeding::Rivals {
-            gpus -= self.peak(|one| one.booking.room.get(&*node.name).copied().unwrap_or(0));
+            gpus -= CARD * self.peak(|one| one.booking.room.get(&*node.name).copied().unwrap_or(0));
         }
         if heeding >= Heeding::UnstoppableWork {
             gpus -= unstoppable_gpus(self.view, node, self.spec);
         }
-        gpus.max(0)
+        gpus.max(0) / CARD
     }
 
     /// How many of a node's GPUs it can keep. On a closed node those are the ones that its work
@@ -135,7 +141,8 @@ impl<'a> Request<'a> {
         let in_use = self.view.gpus_taken(node, |work, stay| {
             stay == Stay::Staying && self.spec.is_for(work)
         });
-        self.bookable(node.gpus, node, heeding).min(in_use)
+        self.bookable(node.gpus, node, heeding)
+            .min(cards_for(in_use))
     }
 
     /// What it takes of a node's `gpus` while `missing` are still to be found.
@@ -167,7 +174,7 @@ impl<'a> Request<'a> {
             let busy =
                 view.gpus_taken(node, |work, stay| stay.fills_quota() && !admits(spec, work));
             let takes = self.takes(gpus, missing);
-            let to_clear = (takes - (gpus - busy).max(0)).max(0);
+            let to_clear = (takes - (gpus - cards_for(busy)).max(0)).max(0);
             let must_leave = |one: &&Holder| to_clear > 0 && !admits(spec, view.work(one.work));
             let strangers = view.holders(node).filter(must_leave);
             let cost: Cost = strangers.map(|one| one.cost(view.now)).sum();
@@ -187,21 +194,21 @@ impl<'a> Request<'a> {
 
     fn accept(&self) -> Result<Room, Conflict> {
         let (view, spec) = (self.view, self.spec);
-        let mut projects = view
-            .accounts()
-            .filter(|key| view.account(*key).project.is_some());
-        let Some(own) = projects.find(|key| view.account(*key).name == spec.project) else {
+        let own = view.find_account(AccountKind::Project, &spec.project);
+        let Some(own) = own.filter(|key| view.account(*key).project.is_some()) else {
             return Err(Conflict::NoProject(spec.project.clone()));
         };
-        let wanted = self.peak(of_project(&spec.project)) + Amount::from(spec.gpus);
-        if let Some(limit) = view.usage(own).limit(Dimension::Gpus)
-            && wanted > limit
-        {
-            return Err(Conflict::Limit {
-                project: spec.project.clone(),
-                wanted: narrow(wanted),
-                limit: narrow(limit),
-            });
+        for account in view.path(own).iter().copied() {
+            let wanted = self.peak(beneath(view, account)) + Amount::from(spec.gpus);
+            if let Some(limit) = view.usage(account).limit(Dimension::Gpus)
+                && wanted * CARD > limit
+            {
+                return Err(Conflict::Limit {
+                    project: name_in_conflict(view.account(account), &spec.project),
+                    wanted: narrow(wanted),
+                    limit: narrow(limit / CARD),
+                });
+            }
         }
         let book = |heeding| {
             let room = self.top_up(Room::new(), heeding);
@@ -232,25 +239,41 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The part above its project's quota must not come out of what others are promised.
+    /// What an account is promised at an instant: its quota, or what is reserved beneath it if that
+    /// is more. The project `own` has this reservation as well.
+    fn promised(&self, account: AccountKey, own: AccountKey, instant: Time) -> Amount {
+        let (view, children) = (self.view, &self.view.account(account).children);
+        let of_children = children.iter().map(|one| self.promised(*one, own, instant));
+        let beneath = match view.account(account).kind {
+            AccountKind::Tenant => of_children.sum(),
+            AccountKind::Project => {
+                let this = Amount::from(self.spec.gpus) * Amount::from(account == own);
+                (self.at(instant, beneath(view, account)) + this) * CARD
+            }
+        };
+        view.usage(account).gpu_quota().max(beneath)
+    }
+
+    /// The part above the quota of its topmost account must not come out of what others are
+    /// promised.
     fn leaves_quotas(&self, own: AccountKey, instant: Time) -> Result<(), Conflict> {
         let view = self.view;
-        let reserved = |key| self.at(instant, of_project(&view.account(key).name));
-        let promised = |key| view.usage(key).gpu_quota().max(reserved(key));
-        let mut others = Vec::from_iter(view.accounts());
-        others.retain(|key| *key != own && promised(*key) > 0);
+        let top = view.path(own).last().copied().unwrap_or(own);
+        let promised = |key| self.promised(key, own, instant);
+        let mut others = Vec::from_iter(view.top_accounts());
+        others.retain(|key| *key != top && promised(*key) > 0);
         let healthy: Amount = view.nodes().map(NodeState::usable_gpus).sum();
-        let quota = view.usage(own).gpu_quota();
-        let above = narrow(reserved(own) + Amount::from(self.spec.gpus) - quota);
-        let spare = narrow(healthy - quota - others.iter().copied().map(promised).sum::<Amount>());
+        let quota = view.usage(top).gpu_quota();
+        let above = promised(top) - quota;
+        let spare = (healthy - quota - others.iter().copied().map(promised).sum::<Amount>()).max(0);
         if above <= spare {
             return Ok(());
         }
         let names = others.iter().map(|key| view.account(*key).name.clone());
         Err(Conflict::Quotas {
             projects: names.collect(),
-            above,
-            spare,
+            above: narrow(cards_for(above)),
+            spare: narrow(spare / CARD),
         })
     }
 
@@ -316,12 +339,14 @@ impl<'a> Request<'a> {
     }
 }
 
-fn of_project(project: &str) -> impl Fn(&Reserved) -> u64 {
-    move |Reserved { spec, .. }| {
-        if spec.project == project {
-            spec.gpus
-        } else {
-            0
-        }
+fn beneath(view: &View, account: AccountKey) -> impl Fn(&Reserved) -> u64 {
+    move |Reserved { spec, .. }| spec.gpus * u64::from(view.is_beneath(&spec.project, account))
+}
+
+/// [`Conflict::Limit`] has a place only for a project's name, so a tenant's follows that.
+fn name_in_conflict(account: &Account, project: &str) -> String {
+    match account.kind {
+        AccountKind::Project => project.into(),
+        AccountKind::Tenant => format!("{project}'s tenant {}", account.name),
     }
 }

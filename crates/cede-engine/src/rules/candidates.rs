@@ -8,11 +8,13 @@ use std::ops::{Add, Div, Index};
 
 use smallvec::SmallVec;
 
+use super::limits::Excess;
 use super::protections::{self, Minimum};
+use super::quota::Fit;
 use super::room::Waiter;
 use super::victims::*;
 use super::{holds, policy, quota, reservations};
-use crate::ledger::{Posting, Query, View};
+use crate::ledger::{Book, Posting, Usage, View};
 use crate::model::*;
 use crate::world::*;
 
@@ -23,7 +25,10 @@ pub fn bit(resource: usize) -> Mask {
     1 << resource.min(31)
 }
 
-/// A project and a priority.
+/// An amount for each limit that a waiter passes, in the order of its claim's.
+pub type PerLimit = SmallVec<[Amount; 2]>;
+
+/// An account and a priority.
 pub type Rank = (AccountKey, i32);
 
 /// Least cost, then fewest victims, then latest start.
@@ -103,14 +108,17 @@ pub struct Candidate<'a> {
     pub posting: &'a Posting,
     pub cause: Cause,
     pub score: Score,
-    /// The level at which it opens, as far as its project has borrowed.
+    standard: Standard,
+    /// The highest account at which it must borrow.
+    branch: AccountKey,
+    /// The level at which it opens, as far as it has borrowed.
     pub opens: Level,
     /// The level from which what its project has borrowed no longer matters.
     pub unbound: Option<Level>,
     /// The waiter's resources that it requests, and those of them that it borrows.
     asks: Mask,
     borrows: Mask,
-    /// Taking others of its project and priority may bring it inside the quota.
+    /// Taking others of its rank may bring it inside a quota.
     pub tight: bool,
     /// Indexes into [`Candidates::minimums`], and how many it takes from each.
     pub minimums: SmallVec<[(u32, u32); 2]>,
@@ -132,9 +140,9 @@ impl Candidate<'_> {
         self.tight || !self.minimums.is_empty()
     }
 
-    /// Those of one project and priority fill its quota together.
+    /// Those of one priority beneath one account fill its quota together.
     pub fn rank(&self) -> Rank {
-        (self.posting.account, self.posting.priority)
+        (self.branch, self.posting.priority)
     }
 }
 
@@ -167,13 +175,8 @@ impl<'a> Candidates<'a> {
             minimums: Vec::new(),
             known: BTreeMap::new(),
         };
-        if candidates.is_over_limit() {
-            // Its project's own work helps with a limit wherever that runs.
-            let mut own = Vec::from_iter(waiter.view.placed(waiter.work.account));
-            own.sort_by_key(|holder| &holder.id);
-            for holder in own {
-                candidates.add(holder);
-            }
+        for holder in under_passed_limits(waiter) {
+            candidates.add(holder);
         }
         candidates
     }
@@ -194,13 +197,37 @@ impl<'a> Candidates<'a> {
     }
 
     /// Records that two candidates of one rank make the answer depend on exactly how much their
-    /// project uses, and not only on whether each borrows.
+    /// accounts use, and not only on whether each borrows.
     pub fn read_shared_quotas(&self) {
-        let mut ranks: SmallVec<[_; 16]> = self.all.iter().map(Candidate::rank).collect();
-        ranks.sort_unstable();
-        for pair in ranks.windows(2).filter(|pair| pair[0] == pair[1]) {
-            let (project, _) = pair[0];
-            self.waiter.view.reads.note(Query::Usage(project));
+        let view = self.waiter.view;
+        let mut all: SmallVec<[_; 16]> = SmallVec::new();
+        for one in &self.all {
+            let (charge, priority) = (one.posting.charge(), one.posting.priority);
+            for account in charge.accounts().take(one.standard.accounts) {
+                let of_models = charge.of_models(account).map(|debit| debit.book);
+                let books = of_models.chain([Book::of(account)]);
+                all.extend(books.map(|book| ((book, priority), charge.in_book(book).gpus())));
+            }
+        }
+        all.sort_unstable();
+        for shared in all.chunk_by(|one, other| one.0 == other.0) {
+            let [((book, priority), _), _, ..] = *shared else {
+                continue;
+            };
+            // A tenant's usage moves all the time. That is no news while it is inside its quota, or
+            // so far above that all of these could go.
+            let (usage, gpus) = (
+                view.usage_behind_holder(book),
+                shared.iter().map(|one| one.1),
+            );
+            let excess = usage.at_rank(priority.into()).gpus() - usage.gpu_quota();
+            let is_tenant = view.account(book.account).kind == AccountKind::Tenant;
+            _ = match gpus.sum::<Amount>() {
+                _ if !is_tenant || policy(view).newest_first => view.usage_in(book),
+                _ if excess <= 0 => view.usage_to_fit(book, priority.into(), 0),
+                gpus if excess >= gpus => view.usage_to_fit(book, priority.into(), 1 - gpus),
+                _ => view.usage_in(book),
+            };
         }
     }
 
@@ -208,10 +235,11 @@ impl<'a> Candidates<'a> {
         let (view, terms) = (self.waiter.view, self.terms);
         let asks = self.mask(|res| holder.form.sets.iter().any(|set| set.requested(res) > 0));
         let (rival, mut borrows) = (holder.rival(), 0);
-        let opening = may_stop(view, &terms.rights, rival, |_| {
-            borrows = self.borrowed(holder, self.usage_of(holder)) & asks;
+        let opening = may_stop(view, &terms.rights, rival, |standard| {
+            borrows = self.borrowed(holder, standard, |_, usage| self.filled(holder, usage)) & asks;
             borrows != 0
         })?;
+        let standard = standard(view, &terms.rights, holder.account);
         let opens = level_with_shields(view, &terms.rights, holder, opening, terms.is_overdue);
         let mut unbound = opening.unbound;
         if !holder.stay.runs() {
@@ -223,10 +251,10 @@ impl<'a> Candidates<'a> {
         let age = holder.clock.started.map_or(Span::ZERO, |at| view.now - at);
         let score = Score::of_victim(price(holder, opening.cause, terms.priced_at), age);
         // With all the rest of its rank gone, would it still borrow?
-        let usage = view.usage_behind_holder(holder.account);
-        let above = usage.at_rank(i64::from(holder.priority) + 1);
-        let alone = above + self.counted_in(holder) + holder.share;
-        let tight = borrows != 0 && self.borrowed(holder, alone) & asks != borrows;
+        let alone = |book, usage: &Usage| {
+            usage.at_rank(i64::from(holder.priority) + 1) + holder.charge().in_book(book)
+        };
+        let tight = borrows != 0 && self.borrowed(holder, standard, alone) & asks != borrows;
         let mut minimums = SmallVec::new();
         // No minimum keeps idle work, but what that takes is no longer there for others to take.
         if holder.listed.guarded && !terms.rights.ignores_protections {
@@ -242,6 +270,8 @@ impl<'a> Candidates<'a> {
             posting: holder,
             cause: opening.cause,
             score,
+            standard,
+            branch: view.path(holder.account)[standard.accounts - 1],
             opens,
             unbound,
             asks,
@@ -262,74 +292,118 @@ impl<'a> Candidates<'a> {
         self.waiter.work.account == holder.account
     }
 
-    /// The waiter, where it fills the quota of the holder's project.
-    fn counted_in(&self, holder: &Posting) -> Share {
-        self.waiter.claim.share.times(self.is_own(holder).into())
-    }
-
-    fn usage_of(&self, holder: &Posting) -> Share {
-        let usage = self.waiter.view.usage_behind_holder(holder.account);
+    fn filled(&self, holder: &Posting, usage: &Usage) -> Share {
         quota::filled_for(policy(self.waiter.view), usage, holder.priority)
-            + self.counted_in(holder)
     }
 
-    /// The waiter's resources that a holder borrows, as far as this waiter goes, at that usage.
-    pub fn borrowed(&self, holder: &Posting, total: Share) -> Mask {
-        let view = self.waiter.view;
-        let usage = view.usage_behind_holder(holder.account);
-        let borrowing = quota::borrowing(usage, &holder.share, total);
-        let wholly = !self.terms.rights.reclaims && !self.is_own(holder);
-        self.mask(|res| borrowing.of(view.catalogue[res].dimension, wholly))
+    /// The waiter, where it fills the quota of the holder's project.
+    fn counted_in(&self, holder: &Posting, book: Book) -> Share {
+        if self.is_own(holder) {
+            self.waiter.claim.charge().in_book(book)
+        } else {
+            Share::default()
+        }
     }
 
-    /// The most GPUs that may go from a candidate's rank, where its project's quota bounds that
-    /// and the candidate is the largest to go.
+    /// The waiter's resources that a holder borrows by some standard, where `filled` says what fills
+    /// each quota apart from the waiter.
+    fn borrowed(
+        &self,
+        holder: &Posting,
+        standard: Standard,
+        filled: impl Fn(Book, &Usage) -> Share,
+    ) -> Mask {
+        let (view, charge) = (self.waiter.view, holder.charge());
+        let fill = |book, _| {
+            let usage = view.usage_behind_holder(book);
+            (usage, filled(book, usage) + self.counted_in(holder, book))
+        };
+        let mut borrowed = Mask::MAX;
+        for account in charge.accounts().take(standard.accounts) {
+            if borrowed != 0 {
+                let borrowing = Fit::at(account, charge, fill).borrowing();
+                borrowed &=
+                    self.mask(|res| borrowing.of(view.catalogue[res].dimension, standard.wholly));
+            }
+        }
+        borrowed
+    }
+
+    /// The most whole cards that may go from a candidate's rank, where a quota bounds that and the
+    /// candidate is the largest to go.
     pub fn most_from_rank(&self, candidate: &Candidate, level: Level) -> Option<Amount> {
-        let holder = candidate.posting;
-        let usage = self.waiter.view.usage_behind_holder(holder.account);
-
-        if !candidate.tight || !candidate.is_bound_at(level) || !usage.has_quota_only_of_gpus() {
+        let (view, holder, book) = (
+            self.waiter.view,
+            candidate.posting,
+            Book::of(candidate.branch),
+        );
+        if !candidate.tight
+            || !candidate.is_bound_at(level)
+            || !quota::rations_only_gpus(view, candidate.branch)
+        {
             return None;
         }
-        let overshoots = self.terms.rights.reclaims || self.is_own(holder);
-        let excess = self.usage_of(holder).gpus() - usage.gpu_quota();
-        let largest = holder.share.gpus();
-        Some(super::victims::most_to_take(excess, largest, overshoots))
+        let usage = view.usage_behind_holder(book);
+        let filled = self.filled(holder, usage) + self.counted_in(holder, book);
+        let [excess, largest] =
+            [filled.gpus() - usage.gpu_quota(), holder.share.gpus()].map(cards_for);
+        Some(most_to_take(excess, largest, !candidate.standard.wholly))
     }
 
     pub fn is_over_limit(&self) -> bool {
         !self.waiter.claim.over_limit.is_empty()
     }
 
-    /// What a candidate's going does for the waiter's limits.
-    pub fn relief(&self, candidate: usize) -> Share {
+    /// What a candidate's going does for each limit that the waiter passes.
+    pub fn relief(&self, candidate: usize) -> PerLimit {
         let holder = self[candidate].posting;
-        if !self.is_own(holder) {
-            return Share::default();
-        }
         let service = holder.service.as_ref();
         let is_last_replica = service.is_some_and(|id| self.waiter.view.replicas(id).staying == 1);
-        let handed_back = reservations::handed_back(self.waiter, holder);
-        holder.share + Share::only(Dimension::Workloads, is_last_replica.into())
-            - Share::only(Dimension::Gpus, handed_back)
+        let relief = |Excess {
+                          book, dimension, ..
+                      }: &Excess| {
+            let share = holder.charge().in_book(*book);
+            match dimension {
+                _ if !holder.charge().is_in(*book) => 0,
+                Dimension::Workloads => share[*dimension] + Amount::from(is_last_replica),
+                Dimension::Gpus => {
+                    let handed_back = reservations::handed_back(self.waiter, holder);
+                    (share - quota::twice_in(*book, handed_back)).gpus()
+                }
+                _ => share[*dimension],
+            }
+        };
+        self.waiter.claim.over_limit.iter().map(relief).collect()
     }
 
-    /// By how much the waiter still passes its limits once these have gone.
-    pub fn over_limit_without(&self, gone: &[usize]) -> Share {
-        let over = self.waiter.claim.over_limit;
-        if over.is_empty() {
-            return over;
+    pub fn gives_relief(&self, candidate: usize) -> bool {
+        self.is_over_limit() && self.relief(candidate).iter().any(|amount| *amount > 0)
+    }
+
+    /// By how much the waiter still passes each of those limits once these have gone.
+    pub fn over_limit_without(&self, gone: &[usize]) -> PerLimit {
+        let left = |excess: &Excess| match excess.dimension {
+            Dimension::Workloads => excess.amount - self.services_emptied(gone, excess.book),
+            _ => excess.amount,
+        };
+        let mut over: PerLimit = self.waiter.claim.over_limit.iter().map(left).collect();
+        for one in gone.iter().filter(|_| self.is_over_limit()) {
+            let pairs = over.iter_mut().zip(self.relief(*one));
+            pairs.for_each(|(over, relief)| *over -= relief);
         }
-        let over = gone.iter().fold(over, |over, one| over - self.relief(*one));
-        over - Share::only(Dimension::Workloads, self.services_emptied(gone))
+        over
     }
 
-    /// How many of its project's services go whole with these, where no one replica is the last.
-    fn services_emptied(&self, gone: &[usize]) -> Amount {
+    pub fn is_under_limits_without(&self, gone: &[usize]) -> bool {
+        self.over_limit_without(gone).iter().all(|over| *over <= 0)
+    }
+
+    /// How many of a book's services go whole with these, where no one replica is the last.
+    fn services_emptied(&self, gone: &[usize], book: Book) -> Amount {
         let mut replicas: BTreeMap<&WorkloadId, i64> = BTreeMap::new();
         for holder in gone.iter().map(|one| self[*one].posting) {
             if let Some(service) = &holder.service
-                && self.is_own(holder)
+                && holder.charge().is_in(book)
             {
                 *replicas.entry(service).or_default() += 1;
             }
@@ -341,7 +415,10 @@ impl<'a> Candidates<'a> {
     /// The resources in which a limit is short.
     pub fn limited(&self) -> Mask {
         let (over, all) = (&self.waiter.claim.over_limit, self.waiter.view.catalogue);
-        self.mask(|res| all[res].dimension.is_some_and(|one| over[one] > 0))
+        self.mask(|res| {
+            over.iter()
+                .any(|one| all[res].dimension == Some(one.dimension))
+        })
     }
 
     /// In order, as an outlook takes them.
@@ -426,11 +503,21 @@ impl<'a> Candidates<'a> {
         // borrowed.
         let is_busy = |one: &Candidate| one.cause != Cause::Idle && one.posting.stay.runs();
         rank.sort_by_key(|one| (is_busy(one), one.posting.share));
-        let mut usage = self.usage_of(this.posting);
+        // The books that those before have left, each with how much.
+        let mut left: SmallVec<[(Book, Share); 4]> = SmallVec::new();
         rank.into_iter().all(|one| {
-            let borrows = self.borrowed(one.posting, usage) & one.asks & lacking != 0;
-            usage = usage - one.posting.share;
-            borrows || one.cause == Cause::Idle
+            let without_earlier = |book, usage: &Usage| {
+                let gone = left.iter().find(|(other, _)| *other == book);
+                self.filled(one.posting, usage) - gone.map(|(_, share)| *share).unwrap_or_default()
+            };
+            let borrowed = self.borrowed(one.posting, one.standard, without_earlier);
+            for (book, share) in one.posting.charge().entries() {
+                match left.iter_mut().find(|(other, _)| *other == book) {
+                    Some((_, sum)) => *sum += share,
+                    None => left.push((book, share)),
+                }
+            }
+            borrowed & one.asks & lacking != 0 || one.cause == Cause::Idle
         })
     }
 
@@ -480,4 +567,24 @@ impl<'a> Candidates<'a> {
         chosen.sort_by_key(|one| &one.posting.id);
         chosen
     }
+}
+
+/// The work that may help a waiter with a limit wherever it runs, by id: its project's own, and what
+/// others borrow under the same tenant.
+fn under_passed_limits<'a>(waiter: &Waiter<'a>) -> Vec<&'a Posting> {
+    let (view, own) = (waiter.view, waiter.work.account);
+    let accounts = waiter.claim.over_limit.iter().map(|one| one.book.account);
+    let Some(highest) = accounts.min_by_key(|account| view.path(*account).len()) else {
+        return Vec::new();
+    };
+    let mut holders = Vec::from_iter(view.placed(own));
+    for account in view.downwards(highest) {
+        if account != own && view.account(account).kind == AccountKind::Project {
+            holders.extend(view.borrowers(account));
+        }
+    }
+    // What its relatives borrow at the tenants between changes with those tenants' usage.
+    view.usage(highest);
+    holders.sort_by_key(|holder| &holder.id);
+    holders
 }

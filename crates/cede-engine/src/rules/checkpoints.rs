@@ -1,6 +1,6 @@
 //! Which reports of a checkpoint count, and who is asked for one before it is stopped.
 
-use super::{cost, holds, moves, patience, policy, protections, quota};
+use super::{claims, cost, holds, moves, patience, policy, protections};
 use crate::ledger::View;
 use crate::model::*;
 use crate::world::Work;
@@ -97,7 +97,7 @@ pub fn save_deadline(view: &View, work: &Work) -> Time {
         && target.cause != Cause::Idle
         && protections::must_save_first(view, work)
     {
-        return deadline.max(patience::wait(view, by, quota::is_inside_quota(view, by)).deadline);
+        return deadline.max(patience::wait(view, by, claims::is_entitled(view, by)).deadline);
     }
     deadline
 }

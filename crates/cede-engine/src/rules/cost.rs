@@ -1,8 +1,8 @@
 //! What stopping a workload would throw away, and how long stopping it takes.
 
 use crate::ledger::{Clock, Posting, Seat, View};
-use crate::model::{Cost, Dimension, OnStop, Span, Stop, Time};
-use crate::world::{Amount, Form, Work, narrow, times};
+use crate::model::{Cost, Dimension, Gpus, OnStop, Span, Stop, Time};
+use crate::world::{Amount, CARD, Form, Work, exact, narrow, times};
 
 impl Clock {
     pub fn unsaved(&self, at: Time) -> Span {
@@ -34,33 +34,31 @@ impl Clock {
 
 impl Posting {
     pub fn cost(&self, at: Time) -> Cost {
-        Cost::of(self.weight, self.clock.loss(at))
+        self.weight.during(self.clock.loss(at))
     }
 }
 
-/// Thousandths of a GPU. Work with none counts as its larger share of a node's CPU or memory, times
-/// the node's GPUs.
-pub fn weight(view: &View, form: &Form, seats: &[Seat]) -> u64 {
-    let of_seat = |each, seat: &Seat| times(each, seat.pods.into());
-    let gpus = |seat: &Seat| of_seat(form.sets[seat.set].share.gpus(), seat);
-    if let Some(weight) = weight_of_gpus(seats.iter().map(gpus).sum()) {
-        return weight;
+/// The GPUs that work counts as. Work with none counts as its larger share of a node's CPU or
+/// memory, times the node's GPUs.
+pub fn weight(view: &View, form: &Form, seats: &[Seat]) -> Gpus {
+    let gpus = |seat: &Seat| {
+        view.condition_of(seat.node)
+            .gpus_of(&form.sets[seat.set], seat.pods)
+    };
+    let gpus: Amount = seats.iter().map(gpus).sum();
+    if gpus > 0 {
+        return exact(gpus);
     }
-    let in_gpus = |seat: &Seat| {
+    let thousandths = |seat: &Seat| {
         let (node, share) = (view.node(seat.node), form.sets[seat.set].share);
         let part = |dimension: Dimension| {
             let whole = Amount::from(*node.spec.allocatable.get(dimension.name())?);
-            times(share[dimension] * 1000, node.gpus.max(1)).checked_div(whole)
+            times(share[dimension] * 1000, node.gpus.max(CARD)).checked_div(whole * CARD)
         };
         let larger = part(Dimension::Cpu).max(part(Dimension::Memory));
-        of_seat(larger.unwrap_or(0), seat)
+        times(larger.unwrap_or(0), seat.pods.into())
     };
-    narrow(seats.iter().map(in_gpus).sum())
-}
-
-/// [`weight`], for work that has GPUs.
-pub fn weight_of_gpus(gpus: Amount) -> Option<u64> {
-    (gpus > 0).then(|| narrow(times(gpus, 1000)))
+    Gpus::thousandths(narrow(seats.iter().map(thousandths).sum()))
 }
 
 pub fn clock(view: &View, work: &Work) -> Clock {

@@ -4,21 +4,21 @@
 //! the first that their owners will want. So once it has been stopped, it borrows again only while
 //! there is headroom.
 
-use super::quota::Claim;
+use super::claims::Claim;
 use super::{patience, policy};
 use crate::ledger::{Headroom, View};
 use crate::model::Time;
-use crate::world::{Amount, Work};
+use crate::world::{Amount, CARD, Work};
 
 /// Headroom is rounded down to whole nodes of this many GPUs.
-const STEP: Amount = 8;
+const STEP: Amount = 8 * CARD;
 /// Less headroom than this is not kept.
-const LEAST: Amount = 16;
+const LEAST: Amount = 16 * CARD;
 
 pub fn of_cluster(view: &View) -> Headroom {
     let percent = Amount::from(view.settings.headroom_percent);
     let gpus = view.allocatable_gpus() * percent / 100 / STEP * STEP;
-    (gpus >= LEAST && policy(view).patient).then(|| (gpus, view.free_gpus(|_| true) >= gpus))
+    (gpus >= LEAST && policy(view).patient).then(|| (gpus, view.free_gpus() >= gpus))
 }
 
 /// For a Job below `medium` that has been stopped, and has shown no way to save.
@@ -37,7 +37,7 @@ pub fn needed_until(view: &View, work: &Work) -> Option<Time> {
 
 /// The headroom that a waiter must keep to, if any.
 pub fn for_waiter(view: &View, work: &Work, claim: &Claim) -> Headroom {
-    let borrows = !claim.inside && !claim.reserved && claim.bound.is_none();
+    let borrows = !claim.entitled && !claim.reserved && claim.bound.is_none();
     if borrows && claim.share.gpus() > 0 && needed_until(view, work).is_some() {
         return view.headroom();
     }

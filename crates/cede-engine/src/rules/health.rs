@@ -76,7 +76,9 @@ impl NodeState {
 
     /// A card that is known to be bad is not healthy, whether or not its node still advertises it.
     pub fn healthy_gpus(&self) -> Amount {
-        let bad = self.condition.bad_cards.len() as Amount;
+        let devices = gpus_in(&self.spec.allocatable).saturating_add(gpus_in(&self.spec.unhealthy));
+        let each = self.installed_gpus().checked_div(devices.into());
+        let bad = self.condition.bad_cards.len() as Amount * each.unwrap_or(0);
         self.gpus.min(self.installed_gpus() - bad).max(0)
     }
 

@@ -1,12 +1,13 @@
 //! Room that is kept for a waiter: how long it is kept, and who may take it.
 
-use super::quota::{self, Claim};
+use super::claims::{self, Claim};
+use super::quota::Fit;
 use super::room::{Horizon, Outlook, Waiter};
-use super::victims::{self, Choice};
-use super::{cost, headroom, order, patience, pod_rules, policy, protections};
-use crate::ledger::{Idleness, Posting, Rival, Seat, Stay, View};
+use super::victims::{self, Choice, Standard};
+use super::{cost, headroom, limits, order, patience, pod_rules, policy, protections};
+use crate::ledger::{Book, Charge, Idleness, Posting, Rival, Seat, Stay, View};
 use crate::model::*;
-use crate::world::Work;
+use crate::world::{Share, Work};
 
 /// Whether a victim still has the run for which a preemption chose it.
 fn remains(victim: &Work, target: &Target, preemption: &Preemption) -> bool {
@@ -57,16 +58,20 @@ pub fn may_outrank(waiter: &Waiter, holder: &Work) -> bool {
     let preemption = holder.standing.preemption.as_ref();
     let ids = waiter.work.last_preemption().zip(preemption);
     ids.is_none_or(|(id, preemption)| id != preemption.id)
-        && order::place(waiter.work, &waiter.claim)
-            < order::place(holder, &order::claim_in_line(waiter.view, holder))
+        && order::place(waiter.view, waiter.work, &waiter.claim)
+            < order::place(
+                waiter.view,
+                holder,
+                &order::claim_in_line(waiter.view, holder),
+            )
 }
 
 /// The leaving runs that a hold on these seats may count on, for their room or under a limit.
-fn leaving_beside<'a>(view: &View<'a>, work: &Work, seats: &[Seat]) -> Vec<&'a Posting> {
+fn leaving_beside<'a>(view: &View<'a>, charge: Charge, seats: &[Seat]) -> Vec<&'a Posting> {
     let holders = view.nodes_of(seats).flat_map(|node| view.holders(node));
     let mut others = Vec::from_iter(holders.map(|one| &*one.posting));
-    if view.usage(work.account).has_limits() {
-        others.extend(view.placed(work.account));
+    if let Some(account) = limits::highest_account(view, charge) {
+        others.extend(view.placed(account));
     }
     others.retain(|one| one.stay == Stay::Leaving);
     others
@@ -81,17 +86,21 @@ pub fn would_undo_itself(waiter: &Waiter, choice: &Choice) -> bool {
     let outlook = Outlook::at(Horizon::LaterIgnoringHolds).with(|one| one.gone = &gone);
     let loses = |hold: &Posting| {
         let (without, holder) = (view.without(hold), view.work(hold.work));
-        !pod_rules::allow(&Waiter::new(&without, holder), &hold.seats, &outlook)
+        !pod_rules::allow(
+            &Waiter::holding(&without, holder, &hold.seats),
+            &hold.seats,
+            &outlook,
+        )
     };
-    let leaving = leaving_beside(view, waiter.work, &choice.seats).into_iter();
+    let leaving = leaving_beside(view, waiter.claim.charge(), &choice.seats).into_iter();
     let could_be_spared = leaving.filter(|one| view.work(one.work).stop().is_none());
     let mut holds = could_be_spared.filter_map(|one| view.posting(one.preemptor?));
     holds.any(|hold| hold.stay == Stay::Freeing && hold.form.has_pod_rules && loses(hold))
 }
 
 /// When all that a holder waits for should have left. `None` if nothing is leaving.
-pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> Option<Time> {
-    let leaving = leaving_beside(view, work, seats).into_iter();
+pub fn deadline(view: &View, waiter: &Waiter, seats: &[Seat], victims: &[&Work]) -> Option<Time> {
+    let leaving = leaving_beside(view, waiter.claim.charge(), seats).into_iter();
     let gone_by = |other: &Work| {
         let run = other.run()?;
         Some(match (&run.stop, &run.save) {
@@ -109,7 +118,7 @@ pub fn deadline(view: &View, work: &Work, seats: &[Seat], victims: &[&Work]) -> 
         .max()
         .filter(|at| *at > view.now)?;
     // A guest's own scheduler has yet to bind it.
-    Some(last + view.settings.bind_deadline * work.spec.guest.into())
+    Some(last + view.settings.bind_deadline * waiter.work.spec.guest.into())
 }
 
 /// Whether a waiter has waited long enough to hold nodes, and nothing but room keeps it back.
@@ -131,15 +140,22 @@ pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
     let Some(holder) = starving_holder(view).filter(|holder| holder.key != work.key) else {
         return false;
     };
-    let held = quota::claim(view, holder);
-    if order::place(work, claim) < order::place(holder, &held) {
+    let in_line = claims::best(view, holder);
+    if order::place(view, work, claim) < order::place(view, holder, &in_line) {
         return false;
     }
-    let usage = view.usage(work.account);
-    // A holder that its project's limit keeps back would lose its hold.
-    let both = usage.total() + held.share + claim.share;
-    let is_over = |one| usage.limit(one).is_some_and(|limit| both[one] > limit);
-    let crowds_out = work.account == holder.account && Dimension::ALL.into_iter().any(is_over);
+    let held = match view
+        .posting(holder.key)
+        .filter(|_| !in_line.outfits.is_any())
+    {
+        Some(hold) => claims::on_seats(view, holder, &hold.seats),
+        None => in_line,
+    };
+    // A holder that a limit keeps back would lose its hold.
+    let crowds_out = limits::limited(view, claim.charge()).any(|(book, usage, own)| {
+        let its = held.charge().in_book(book);
+        !its.is_empty() && limits::passes_any(usage, usage.total() + its + own)
+    });
     let rival = Rival {
         project: work.account,
         priority: work.priority(),
@@ -149,13 +165,24 @@ pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
             && !protections::has_any(view, work),
         idle: Idleness::Busy,
     };
-    let borrows = |wholly| {
-        let total = usage.at_rank(work.priority().into()) + claim.share;
-        !claim.inside
-            && quota::borrowing(usage, &claim.share, total).of(Some(Dimension::Gpus), wholly)
-    };
+    let borrows = |standard| would_borrow_gpus(view, work, claim, standard);
     let rights = victims::rights(view, holder, &held);
     !policy(view).patient
         || crowds_out
         || victims::may_stop(view, &rights, rival, borrows).is_none()
+}
+
+/// Whether a waiter would borrow GPUs by some standard, were it running.
+fn would_borrow_gpus(view: &View, work: &Work, claim: &Claim, standard: Standard) -> bool {
+    let rank = work.priority().into();
+    let fill = |book: Book, own: Share| {
+        // Whether it borrows wholly depends on whether any of the quota is left without it.
+        let usage = view.usage_to_fit(book, rank, if standard.wholly { 1 } else { own.gpus() });
+        (usage, usage.at_rank(rank) + own)
+    };
+    let mut accounts = claim.charge().accounts().take(standard.accounts).zip(0..);
+    accounts.all(|(account, height)| {
+        let borrowing = || Fit::at(account, claim.charge(), fill).borrowing();
+        !claim.inside.at(height) && borrowing().of(Some(Dimension::Gpus), standard.wholly)
+    })
 }

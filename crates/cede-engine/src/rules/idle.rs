@@ -17,9 +17,19 @@ pub fn rule<'a>(view: &View<'a>, work: &Work) -> Option<&'a IdleRule> {
     let requests = work.form.sets.iter().flat_map(|set| &set.requests);
     let gpus = requests.filter(|(res, _)| view.catalogue.is_gpu(*res));
     let mut vendors = gpus.filter_map(|(res, _)| Vendor::of(&view.catalogue[*res].name));
-    let is_watched =
-        view.posting(work.key)?.share.gpus() > 0 && vendors.all(|one| rule.vendors.contains(&one));
-    (is_watched && !is_protected).then_some(rule)
+    let run = view.posting(work.key)?;
+    let is_watched = run.share.gpus() > 0 && vendors.all(|one| rule.vendors.contains(&one));
+    (is_watched && !is_protected && !shares_a_card(view, run)).then_some(rule)
+}
+
+/// The activity of a time-sliced card proves nothing about any one of its holders.
+fn shares_a_card(view: &View, run: &Posting) -> bool {
+    run.seats.iter().any(|seat| {
+        let outfit = view.condition_of(seat.node).outfit;
+        let devices = run.form.sets[seat.set].devices.iter();
+        let mut types = devices.filter_map(|(res, _)| view.cards.type_in(outfit?, *res));
+        types.any(|(card, _)| view.cards.types[card].part.is_shared)
+    })
 }
 
 /// The readings of every node where a run holds GPUs, if all are fresh.
@@ -65,7 +75,7 @@ pub fn timer<'a>(
             timer.spell = known.spell.clone().or(Some(IdleSpell {
                 workload: workload.clone(),
                 project: work.spec.project.clone(),
-                gpus: narrow(posting.share.gpus()),
+                gpus: exact(posting.share.gpus()).rounded_up(),
                 since,
                 until: view.now,
                 would_stop: None,

@@ -2,15 +2,20 @@
 //!
 //! Nothing here writes or caches. A rule that depends on the time asks `view.reached(deadline)`.
 
+pub mod allowance;
 pub mod booking;
 pub mod budget;
 pub mod candidates;
+pub mod charges;
 pub mod checkpoints;
+pub mod claims;
 pub mod cost;
+pub mod fair_share;
 pub mod headroom;
 pub mod health;
 pub mod holds;
 pub mod idle;
+pub mod limits;
 pub mod maintenance;
 pub mod moves;
 pub mod order;
@@ -23,6 +28,7 @@ pub mod protections;
 pub mod quota;
 pub mod reservations;
 pub mod room;
+pub mod turns;
 pub mod victims;
 
 use crate::ledger::View;

@@ -2,10 +2,12 @@
 
 use std::cell::OnceCell;
 
-use super::quota::Claim;
+use super::claims::{self, Claim};
 use super::room::{Horizon, Waiter};
 use super::victims::{Choice, Rights};
-use super::{checkpoints, cost, holds, order, policy, protections, reservations};
+use super::{
+    budget, checkpoints, cost, headroom, holds, limits, order, policy, protections, reservations,
+};
 use crate::ledger::{Idleness, Posting, Stay, View};
 use crate::model::*;
 use crate::world::Work;
@@ -16,7 +18,7 @@ const CHEAP_ENOUGH: Span = Span::hours(1);
 const SPARES_TIMES: u64 = 5;
 
 /// Whether a waiter may have others moved at all. One that may stop nobody moves nobody, and no
-/// move helps one that its project's limits keep back.
+/// move helps one that its limits keep back.
 pub fn may_ask(view: &View, claim: &Claim, rights: &Rights) -> bool {
     policy(view).patient
         && view.looks_for_moves()
@@ -26,10 +28,16 @@ pub fn may_ask(view: &View, claim: &Claim, rights: &Rights) -> bool {
         && claim.largest_inside.is_none()
 }
 
+/// [`may_ask`], for a waiter that has not been through the test of headroom.
+pub fn could_help(view: &View, work: &Work, claim: &Claim, rights: &Rights) -> bool {
+    may_ask(view, claim, rights)
+        && !matches!(headroom::for_waiter(view, work, claim), Some((_, false)))
+}
+
 /// Whether a waiter's victims are dear enough for it to look for moves.
 pub fn is_dear(waiter: &Waiter, victims: &Choice) -> bool {
     let weight = cost::weight(waiter.view, waiter.form, &victims.seats);
-    victims.cost() > Cost::of(weight, CHEAP_ENOUGH)
+    victims.cost() > weight.during(CHEAP_ENOUGH)
 }
 
 /// Whether room made by moves is taken in place of these victims. `uninvited` is the part of its
@@ -87,23 +95,24 @@ pub fn is_free_to_go(waiter: &Waiter, run: &Posting) -> bool {
     let is_protected = run.listed.guarded
         && !(protections::shields(view, work).is_empty() && run.listed.covered.is_empty());
     let mut booked = view.nodes_of(&run.seats).flat_map(|node| view.booked(node));
-    let usage = view.usage(run.account);
-    let is_own = run.account == waiter.work.account;
-    let total = usage.total() + usage.stuck + waiter.claim.share.times(is_own.into());
-    let is_within = |one| usage.limit(one).is_none_or(|limit| total[one] <= limit);
+    let passes_limit = limits::limited(view, run.charge()).any(|(book, usage, _)| {
+        let with_waiter = usage.total() + usage.stuck + waiter.claim.charge().in_book(book);
+        limits::passes_any(usage, with_waiter)
+    });
+    let has_saved = |missed| checkpoints::has_saved_since(view, work, missed);
     !is_protected
- && work.missed_save().is_none_or(|at| checkpoints::has_saved_since(view, work, at))
+        && work.missed_save().is_none_or(has_saved)
         && !booked.any(|(one, _)| reservations::admits(&one.spec, work))
         // What is frozen may be able to thaw only on its own cards.
         && !matches!(work.ways.on_stop, Some(OnStop::Freezes(_)))
-        && Dimension::ALL.into_iter().all(is_within)
+        && !passes_limit
         && would_start_as_it_ran(view, work)
 }
 
 fn would_start_as_it_ran(view: &View, work: &Work) -> bool {
     order::ineligible(view, work).is_none()
         && !work.ways.is_lost_when_stopped
-        && !view.account(work.account).spent
+        && budget::spent(view, work).next().is_none()
         && work.class.is_some_and(|one| one.value == work.priority())
         && work.declared.preemptible != Some(false)
         && work.form.pods() == 1
@@ -117,15 +126,14 @@ pub fn mover<'a>(waiter: &Waiter<'a>, run: &Posting) -> Waiter<'a> {
     arriving(view, view.work(run.work), run, yields)
 }
 
-/// A moved run keeps its share of the quota, so it gets no larger cards where their memory is
-/// rationed.
+/// A moved run keeps its share of every quota. So it gets no other cards where their model or part
+/// counts, and no larger ones where their memory does.
 fn arriving<'a>(view: &'a View<'a>, work: &'a Work, run: &Posting, yields: bool) -> Waiter<'a> {
-    let (usage, memory) = (view.usage(work.account), Dimension::GpuMemory);
-    let is_rationed = usage.quota(memory).or(usage.limit(memory)).is_some();
     let claim = Claim {
-        largest_card: run.share[memory]
-            .checked_div(run.share.gpus())
-            .filter(|_| is_rationed),
+        outfits: claims::outfits_of(view, work, &run.seats),
+        largest_card: run.share[Dimension::GpuMemory]
+            .checked_div(run.seats.iter().map(|seat| run.devices(seat)).sum())
+            .filter(|_| claims::rations_gpu_memory(view, work)),
         ..Claim::default()
     };
     Waiter {
@@ -154,8 +162,8 @@ pub fn destination_stands(view: &View, work: &Work, run: &Posting) -> bool {
 /// Whether a moving run must stay for now. Until the victims on its destination are stopping they
 /// may yet be spared, which would leave it with nowhere to go.
 pub fn is_held_up(view: &View, work: &Work) -> bool {
-    let Some((node, (preemptor, _))) = destination(work).zip(holds::preemptor_of(view, work))
-    else {
+    let moves_for = |node| Some((node, holds::preemptor_of(view, work)?.0));
+    let Some((node, preemptor)) = destination(work).and_then(moves_for) else {
         return false;
     };
     let victims = holds::remaining_victims(view, preemptor);

@@ -2,31 +2,45 @@
 
 use std::cmp::Reverse;
 
-use super::quota::{self, Claim};
-use super::{cost, headroom, holds, maintenance, patience, reservations, victims};
+use smallvec::SmallVec;
+
+use super::claims::{self, Claim};
+use super::fair_share::{self, Debts};
+use super::turns::{self, Seniority};
+use super::victims::{self, Rights};
+use super::{budget, charges, cost, headroom, holds, maintenance, patience, quota, reservations};
 use crate::ledger::{Stay, View};
 use crate::model::*;
 use crate::world::*;
 
-/// Work on its own reservation; then work inside its quota; then higher priority; then work
-/// that lost the room which it was being moved to; then first submitted.
+/// Work on its own reservation; then work inside its project's quota, its nearest tenant's and so on
+/// up; then higher priority; then work that lost the room which it was being moved to; then, among
+/// borrowers, fair share; then first submitted, or whose turn it is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     unreserved: bool,
-    borrows: bool,
+    nearest_quota: u8,
     priority: Reverse<i32>,
     displaced: Reverse<bool>,
-    submitted: (Time, u64),
+    debts: Debts,
+    seniority: Seniority,
     pub id: WorkloadId,
 }
 
-pub fn place(work: &Work, claim: &Claim) -> Place {
+pub fn place(view: &View, work: &Work, claim: &Claim) -> Place {
+    let (inside, reserved) = claim.best;
+    let has_debts = view.half_life().is_some() && !inside.project();
     Place {
-        unreserved: !claim.reserved,
-        borrows: !claim.inside,
+        unreserved: !reserved,
+        nearest_quota: inside.nearest() as u8,
         priority: Reverse(work.priority()),
         displaced: Reverse(is_displaced(work)),
-        submitted: (work.spec.submitted, work.spec.sequence),
+        debts: if has_debts {
+            fair_share::debts(view, work.account)
+        } else {
+            Debts::default()
+        },
+        seniority: turns::seniority(view, work),
         id: work.id().clone(),
     }
 }
@@ -43,43 +57,51 @@ pub fn claim_in_line(view: &View, work: &Work) -> Claim {
     }
     let posting = view.posting(work.key);
     let Some(hold) = posting.filter(|one| one.stay == Stay::Freeing) else {
-        return quota::claim(view, work);
+        return claims::best(view, work);
     };
-    let usage = view.usage(work.account);
-    let unused = reservations::unused_for(view, work);
-    let total =
-        usage.at_rank(hold.rank) - Share::only(Dimension::Gpus, unused.min(hold.share.gpus()));
+    let unused = reservations::unused_for(view, work, &claims::outfits_of(view, work, &hold.seats));
     let mut booked = view
         .nodes_of(&hold.seats)
         .flat_map(|node| view.booked(node));
+    let inside = quota::inside_where_placed(view, hold, unused.min(hold.share.gpus()));
+    let reserved =
+        unused > 0 || booked.any(|(one, _)| one.is_open(view.now) && one.spec.is_for(work));
     Claim {
-        inside: quota::is_inside(usage, &hold.share, total),
-        reserved: unused > 0
-            || booked.any(|(one, _)| one.is_open(view.now) && one.spec.is_for(work)),
+        best: (inside, reserved),
         ..Claim::default()
     }
 }
 
-/// Where a waiter stands in the order, and what its project's usage lets it claim and do. That
+/// Where a waiter stands in the order, and what its accounts' usage lets it claim and do. That
 /// usage changes with every start and stop, and seldom in a way that shows here.
 #[derive(Debug, PartialEq)]
 pub struct Stance {
     pub place: Place,
     pub is_starved: bool,
-    pub claim: Claim,
-    pub rights: victims::Rights,
+    /// The best first.
+    pub claims: SmallVec<[(Claim, Rights); 1]>,
+}
+
+impl Stance {
+    /// Whether a limit, a quota or a budget keeps it back whatever cards it gets.
+    pub fn is_bound(&self) -> bool {
+        self.claims.iter().all(|(claim, _)| claim.bound.is_some())
+    }
 }
 
 pub fn stance(view: &View, work: &Work) -> Stance {
-    let claim = quota::claim(view, work);
+    let claims = claims::all(view, work);
     let is_apart = work.standing.hold.is_some() || work.spec.guest;
     let apart = is_apart.then(|| claim_in_line(view, work));
-    let in_line = apart.as_ref().unwrap_or(&claim);
+    let in_line = apart.as_ref().unwrap_or(&claims[0]);
+    let with_rights = |claim: Claim| {
+        let rights = victims::rights(view, work, &claim);
+        (claim, rights)
+    };
     Stance {
-        place: place(work, in_line),
+        place: place(view, work, in_line),
         is_starved: holds::is_starved(view, work, in_line),
-        rights: victims::rights(view, work, &claim),
-        claim,
+        claims: claims.into_iter().map(with_rights).collect(),
     }
 }
 
@@ -133,6 +155,8 @@ pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Likeness {
     account: AccountKey,
+    /// Where users have limits or take turns.
+    submitter: Option<Name>,
     form: u64,
     priority: i32,
     class: Box<str>,
@@ -169,7 +193,7 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         .iter()
         .map(of_gpus)
         .chain(view.maintenance().map(of_nodes));
-    let may_replace = work.service().is_some() && view.account(work.account).spent;
+    let may_replace = work.service().is_some() && budget::spent(view, work).next().is_some();
     let is_alone =
         standing.hold.is_some() || standing.avoids.is_some() || work.spec.guest || may_replace;
     let paused = standing.blocked_since.is_some();
@@ -177,6 +201,7 @@ pub fn likeness(view: &View, work: &Work) -> Option<Likeness> {
         standing.waiting_since.is_some() && !paused && !patience::has_waited_out(view, work);
     Some(Likeness {
         account: work.account,
+        submitter: charges::depend_on_submitter(view, work).then_some(work.submitter),
         form: work.form.id,
         priority: work.priority(),
         class: work.class_name().into(),

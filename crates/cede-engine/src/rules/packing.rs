@@ -4,7 +4,7 @@ use super::room::{Horizon, Outlook, Waiter};
 use super::{holds, reservations};
 use crate::ledger::{Holder, NodeState, View};
 use crate::model::Dimension;
-use crate::world::{Amount, Res, SetForm, times};
+use crate::world::{Amount, CARD, Res, SetForm, cards_for, times};
 
 /// Lower is better, and earlier fields matter more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +56,7 @@ pub fn fitness<'a>(
 
 pub fn free_gpus_on(view: &View, node: &NodeState) -> Amount {
     let gpus = node.resources().filter(|res| view.catalogue.is_gpu(*res));
-    gpus.map(|res| view.cell(node, res).free_now().max(0)).sum()
+    node.weigh(gpus.map(|res| (res, view.cell(node, res).free_now().max(0))))
 }
 
 /// How much of the pod's GPUs, or else of its scarcest resource, is in use on the node, in
@@ -70,15 +70,15 @@ fn still_to_drain(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     set.gpu.as_ref().map_or_else(of_any, in_use)
 }
 
-/// The free GPUs that would be left without their share of CPU or memory, were the pod placed here.
+/// The free cards that would be left without their share of CPU or memory, were the pod placed here.
 fn stranded(view: &View, set: &SetForm, node: &NodeState) -> Amount {
     let served = |res: Res| {
         let dimension = view.catalogue[res].dimension;
         let dimension = dimension.filter(|one| *one != Dimension::Gpus)?;
         let cell = view.cell(node, res);
-        times(cell.free_now() - set.share[dimension], node.gpus).checked_div(cell.capacity)
+        times(cell.free_now() - set.share[dimension], node.gpus).checked_div(cell.capacity * CARD)
     };
-    let free_gpus = free_gpus_on(view, node);
+    let free_gpus = cards_for(free_gpus_on(view, node));
     let fewest_served = node.resources().filter_map(served).min();
     fewest_served.map_or(0, |served| (free_gpus - served).max(0))
 }

@@ -5,7 +5,7 @@ use super::victims::{Choice, price};
 use super::{cost, policy};
 use crate::ledger::{Clock, Posting, View};
 use crate::model::*;
-use crate::world::Work;
+use crate::world::{Work, exact};
 
 /// That of the nearest built-in class at or below the priority, or else of `low`.
 pub fn of_priority(view: &View, priority: i32) -> Patience {
@@ -52,9 +52,9 @@ pub struct Wait {
     pub is_overdue: bool,
 }
 
-pub fn wait(view: &View, work: &Work, inside_quota: bool) -> Wait {
+pub fn wait(view: &View, work: &Work, is_entitled: bool) -> Wait {
     let mut patience = of_priority(view, work.priority());
-    if inside_quota {
+    if is_entitled {
         patience.max_wait = patience.max_wait.min(view.settings.reclaim_max_wait);
     }
     let waited = waited(view, work);
@@ -67,22 +67,22 @@ pub fn wait(view: &View, work: &Work, inside_quota: bool) -> Wait {
 }
 
 impl Wait {
-    /// How fast the worth of waiting grows for a waiter of this weight, in thousandths of a GPU.
-    pub fn rate(&self, weight: u64) -> u64 {
-        weight.saturating_mul(self.patience.urgency.into())
+    /// How fast the worth of waiting grows for a waiter of this weight.
+    pub fn rate(&self, weight: Gpus) -> Gpus {
+        weight * self.patience.urgency.into()
     }
 
     /// What the waiter may destroy once it has waited `more`.
-    pub fn worth(&self, weight: u64, more: Span) -> Cost {
+    pub fn worth(&self, weight: Gpus, more: Span) -> Cost {
         let counted = self.waited + more + self.patience.head_start;
-        Cost::of(self.rate(weight), counted)
+        self.rate(weight).during(counted)
     }
 }
 
 /// The most that a waiter may destroy at a time before its max wait, wherever it is placed. `None`
 /// if it is not patient, or if it has no GPUs and so counts for more on some nodes than on others.
 pub fn most_worth(waiter: &Waiter, wait: Wait, at: Time) -> Option<Cost> {
-    let weight = cost::weight_of_gpus(waiter.form.share.gpus())?;
+    let weight = Some(exact(waiter.claim.share.gpus())).filter(|gpus| *gpus > Gpus::ZERO)?;
     let is_patient = policy(waiter.view).patient && !wait.is_overdue;
     is_patient.then(|| wait.worth(weight, at - waiter.view.now))
 }
@@ -137,7 +137,7 @@ pub fn judge(
     };
     let is_affordable = |at: Time| cost(at) <= wait.worth(weight, at - now);
     let gain = |(_, at, saving): &Prospect| {
-        i128::from(saving.0) - i128::from(Cost::of(wait.rate(weight), *at - now).0)
+        i128::from(saving.0) - i128::from(wait.rate(weight).during(*at - now).0)
     };
     let mut prospects = prospects();
     prospects.retain(|(_, at, _)| *at <= wait.deadline);
@@ -179,7 +179,7 @@ pub fn next_checkpoint(view: &View, choice: &Choice) -> Option<Prospect> {
     let at = dearest.clock.unsaved_since? + interval.filter(|span| *span > Span::ZERO)?;
     let others = choice.busy().filter(|one| one.posting.work != dearest.work);
     let cost_then = others.map(|victim| victim.posting.cost(at)).sum::<Cost>()
-        + Cost::of(dearest.weight, dearest.clock.restore);
+        + dearest.weight.during(dearest.clock.restore);
     let cost_now: Cost = choice.busy().map(|one| one.posting.cost(view.now)).sum();
     if saved.distrusted || view.reached(at) || cost_then >= cost_now {
         return None;

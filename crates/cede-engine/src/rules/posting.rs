@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{checkpoints, cost, holds, idle, protections, victims};
+use super::{charges, checkpoints, cost, holds, idle, protections, victims};
 use crate::ledger::*;
 use crate::model::*;
 use crate::world::*;
@@ -49,6 +49,7 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
         weight: cost::weight(view, &work.form, &seats),
         clock: cost::clock(view, work),
         share: share(view, work, &seats),
+        debits: debits(view, work, &seats),
         form: work.form.clone(),
         seats,
         listed,
@@ -62,6 +63,7 @@ pub fn of(view: &View, work: &Work) -> Option<Posting> {
             stay: Stay::Freeing,
             preemptor: None,
             share: share(view, work, &seats),
+            debits: debits(view, work, &seats),
             seats,
             listed: Listed::default(),
             ..posting.clone()
@@ -77,6 +79,15 @@ fn share(view: &View, work: &Work, seats: &[Seat]) -> Share {
         share += view.node(seat.node).share(set, seat.pods);
     }
     share
+}
+
+fn debits(view: &View, work: &Work, seats: &[Seat]) -> Debits {
+    let pods = |seat: &Seat| (view.node(seat.node), &work.form.sets[seat.set], seat.pods);
+    charges::on_nodes(
+        view,
+        (work.account, Some(work.submitter)),
+        seats.iter().map(pods),
+    )
 }
 
 fn listed(view: &View, work: &Work, stay: Stay, seats: &[Seat]) -> Listed {
@@ -149,9 +160,12 @@ fn seat(view: &View, work: &Work, set: usize, node: &str, pods: u32) -> Option<S
 /// Nobody is stopped for room that a terminating pod will free, until the pod is overdue.
 pub fn of_outsider(view: &View, outsider: &Arc<Outsider>) -> OutsidePosting {
     let leaves = outsider.pod.gone_by.is_some_and(|at| !view.reached(at));
+    let (node, set) = (view.node(outsider.node), &outsider.set);
+    let debits = |project| charges::on_nodes(view, (project, None), [(node, set, 1)].into_iter());
     OutsidePosting {
         of: outsider.clone(),
         stay: if leaves { Stay::Leaving } else { Stay::Staying },
-        share: view.node(outsider.node).share(&outsider.set, 1),
+        share: node.share(set, 1),
+        debits: outsider.account.map(debits).unwrap_or_default(),
     }
 }

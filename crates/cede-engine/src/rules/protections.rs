@@ -34,22 +34,30 @@ pub fn shields(view: &View, work: &Work) -> SmallVec<[Shield; 1]> {
     if least > Span::ZERO && !view.reached(until) {
         shields.push(Shield::MinRuntime { until });
     }
-    if let Some(reached) = protection.max_interruptions
-        && interruptions >= reached
-    {
-        shields.push(Shield::MaxInterruptions { reached });
-    }
     if let Some((age, since)) = protection.max_checkpoint_age.zip(clock.unsaved_since)
         && cost::unasked_save_time(view, work).is_none()
         && view.reached(since + age + Span(1))
     {
         shields.push(Shield::MaxCheckpointAge { age });
     }
-    if protection.protected_classes.contains(&run.class) {
-        let class = run.class.clone();
-        shields.push(Shield::ProtectedClass { class });
-    }
+    shields.extend(lasting_shields(view, work));
+    shields.sort_unstable();
     shields
+}
+
+/// Those that neither time nor a save ends.
+pub fn lasting_shields(view: &View, work: &Work) -> impl Iterator<Item = Shield> + use<> {
+    let protection = view.project(work).map(|project| &project.protection);
+    let most = protection.and_then(|one| one.max_interruptions);
+    let reached = most.filter(|most| work.standing.interruptions >= *most);
+    let mut classes = protection
+        .into_iter()
+        .flat_map(|one| &one.protected_classes);
+    let class = classes.find(|class| *class == work.class_name()).cloned();
+    let by_count = reached.map(|reached| Shield::MaxInterruptions { reached });
+    by_count
+        .into_iter()
+        .chain(class.map(|class| Shield::ProtectedClass { class }))
 }
 
 const fn is_about_age(shield: &Shield) -> bool {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::charges::Outfits;
 use super::maintenance::{self, is_due};
 use super::room::{Horizon, Outlook, Waiter, may_enter};
 use super::victims;
 use crate::ledger::{Holder, NodeState, Posting, Stay, View};
 use crate::model::{HoldKind, Reservation, WorkloadId};
-use crate::world::{Amount, Res, Reserved, SetForm, Work, WorkKey};
+use crate::world::{Amount, CARD, Res, Reserved, SetForm, Work, WorkKey};
 
 /// What its victims' records name as their preemptor.
 pub fn id(reservation: &Reservation) -> WorkloadId {
@@ -21,9 +22,11 @@ pub fn admits(reservation: &Reservation, work: &Work) -> bool {
 
 /// The unused GPUs of the open reservations that are for this workload. Room that its pods could
 /// not have gives it no claim, or it would reclaim other room only to borrow it.
-pub fn unused_for(view: &View, work: &Work) -> Amount {
+pub fn unused_for(view: &View, work: &Work, outfits: &Outfits) -> Amount {
     let sets = || work.form.needed_sets().filter(|set| set.gpu.is_some());
-    let is_usable = |node: &NodeState| sets().any(|set| could_host(view, work, set, node));
+    let is_usable = |node: &NodeState| {
+        outfits.has(node.outfit) && sets().any(|set| could_host(view, work, set, node))
+    };
     let is_own = |Reserved { spec, booking, .. }: &Reserved| {
         let mut nodes = booking.room.keys().filter_map(|name| view.find_node(name));
         spec.is_for(work) && (booking.room.is_empty() || nodes.any(is_usable))
@@ -43,11 +46,12 @@ pub fn unused_for(view: &View, work: &Work) -> Amount {
                 continue;
             };
             let used = view.gpus_taken(node, |work, stay| stay.fills_quota() && spec.is_for(work));
-            rooms.entry(name).or_insert((node, 0)).1 += (Amount::from(*room) - used).max(0);
+            rooms.entry(name).or_insert((node, 0)).1 += (Amount::from(*room) * CARD - used).max(0);
         }
     }
-    let rooms = Vec::from_iter(rooms.into_values());
+    let mut rooms = Vec::from_iter(rooms.into_values());
     let booked: Amount = rooms.iter().map(|(_, gpus)| gpus).sum();
+    rooms.retain(|(node, _)| outfits.has(node.outfit));
     unused - (booked - within_reach(view, work, &rooms)).max(0)
 }
 
@@ -55,7 +59,7 @@ pub fn unused_for(view: &View, work: &Work) -> Amount {
 fn within_reach(view: &View, work: &Work, rooms: &[(&NodeState, Amount)]) -> Amount {
     let of_set = |set: &SetForm| {
         let hosts = |(node, _): &&(&NodeState, Amount)| could_host(view, work, set, node);
-        most_taken(set, rooms.iter().filter(hosts).map(|(_, gpus)| *gpus))
+        most_taken(set, rooms.iter().filter(hosts).copied())
     };
     let sets = work.form.needed_sets().filter(|set| set.gpu.is_some());
     sets.map(of_set).sum()
@@ -69,13 +73,14 @@ pub fn handed_back(waiter: &Waiter, holder: &Posting) -> Amount {
         if !one.is_open(view.now) || !one.spec.is_for(view.work(holder.work)) {
             continue;
         }
-        let room =
-            |(name, room): (&String, &u64)| Some((view.find_node(name)?, Amount::from(*room)));
+        let room = |(name, room): (&String, &u64)| {
+            Some((view.find_node(name)?, Amount::from(*room) * CARD))
+        };
         let rooms = Vec::from_iter(one.booking.room.iter().filter_map(room));
         let booked: Amount = rooms.iter().map(|(_, room)| room).sum();
-        let wanted = booked.min(waiter.form.share.gpus());
+        let wanted = booked.min(waiter.claim.share.gpus());
         if !one.spec.is_for(waiter.work) || within_reach(view, waiter.work, &rooms) < wanted {
-            let used = |(node, room): &(&NodeState, Amount)| holder.gpus_on(node.key).min(*room);
+            let used = |(node, room): &(&NodeState, Amount)| holder.gpus_on(node).min(*room);
             gpus += rooms.iter().map(used).sum::<Amount>();
         }
     }
@@ -86,21 +91,22 @@ pub fn handed_back(waiter: &Waiter, holder: &Posting) -> Amount {
 fn could_host(view: &View, work: &Work, set: &SetForm, node: &NodeState) -> bool {
     let fits = |(res, amount): &(Res, Amount)| *amount <= view.cell(node, *res).capacity;
     may_enter(&set.shape, &node.spec)
-        && view.forms.preference(&work.form, node.product).is_some()
+        && view.forms.preference(&work.form, node.outfit).is_some()
         && set.requests.iter().all(fits)
 }
 
 /// The most that a set's pods could take of these rooms, each on a node of its own. What is too
 /// small for a pod counts only if a pod is left to lie partly in it.
-fn most_taken(set: &SetForm, rooms: impl Iterator<Item = Amount>) -> Amount {
-    let (pod, mut whole, mut scraps) = (set.share.gpus().max(1), 0, Vec::new());
-    for gpus in rooms {
-        whole += gpus / pod;
+fn most_taken<'a>(set: &SetForm, rooms: impl Iterator<Item = (&'a NodeState, Amount)>) -> Amount {
+    let (mut pods, mut taken, mut scraps) = (0, 0, Vec::new());
+    for (node, gpus) in rooms {
+        let pod = node.gpus_of(set, 1).max(1);
+        (pods, taken) = (pods + gpus / pod, taken + gpus - gpus % pod);
         scraps.push(gpus % pod);
     }
     scraps.sort_unstable();
-    let pods_left = usize::try_from(Amount::from(set.fewest) - whole).unwrap_or(0);
-    whole * pod + scraps.iter().rev().take(pods_left).sum::<Amount>()
+    let pods_left = usize::try_from(Amount::from(set.fewest) - pods).unwrap_or(0);
+    taken + scraps.iter().rev().take(pods_left).sum::<Amount>()
 }
 
 /// The part of a reservation's room on a node that the work which it admits leaves unused.
@@ -135,8 +141,13 @@ fn keeps_out(
     must_leave(waiter.work) || is_new && view.holders(node).any(is_in_the_way)
 }
 
-/// How many of a node's `free` GPUs reservations leave to a waiter.
-pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, outlook: &Outlook) -> Amount {
+/// How many of a node's `free` devices of a GPU resource reservations leave to a waiter.
+pub fn left_to(
+    waiter: &Waiter,
+    node: &NodeState,
+    (res, mut free): (Res, Amount),
+    outlook: &Outlook,
+) -> Amount {
     let horizon = outlook.horizon;
     let counts = |stay: Stay| match horizon {
         Horizon::Now => stay != Stay::Starving,
@@ -162,13 +173,13 @@ pub fn left_to(waiter: &Waiter, node: &NodeState, mut free: Amount, outlook: &Ou
             is_there(work, stay) && stay != Stay::Staying && is_admitted
         });
     }
-    free -= kept.max(kept_in_the_end);
-    gpu_ceiling(waiter, node).map_or(free, |ceiling| free.min(ceiling))
+    free += (-kept.max(kept_in_the_end)).div_euclid(node.part(res).max(1));
+    device_ceiling(waiter, node, res).map_or(free, |ceiling| free.min(ceiling))
 }
 
-/// Work that could not be stopped for a reservation may have no more of a node's GPUs than this,
-/// whoever leaves.
-pub fn gpu_ceiling(waiter: &Waiter, node: &NodeState) -> Option<Amount> {
+/// Work that could not be stopped for a reservation may have no more devices of a GPU resource on
+/// a node than this, whoever leaves.
+pub fn device_ceiling(waiter: &Waiter, node: &NodeState, res: Res) -> Option<Amount> {
     let (view, work) = (waiter.view, waiter.work);
     if work.preemptible() && !work.spec.guest {
         return None;
@@ -180,7 +191,7 @@ pub fn gpu_ceiling(waiter: &Waiter, node: &NodeState) -> Option<Amount> {
             reserved += room;
         }
     }
-    Some(node.gpus - fixed? - reserved)
+    Some((node.gpus - fixed? - reserved).div_euclid(node.part(res).max(1)))
 }
 
 /// Whether a holder would stay in a reservation's room that it has no right to.

@@ -4,13 +4,13 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
-use super::quota::{self, Claim};
+use super::claims::{self, Claim};
 use super::{holds, maintenance, reservations};
 use crate::ledger::{NodeState, Seat, View};
 use crate::model::*;
 use crate::world::*;
 
-/// A workload that wants room, with what has been worked out about it.
+/// A workload that wants room under one of its claims, with what has been worked out about it.
 #[derive(Clone)]
 pub struct Waiter<'a> {
     pub view: &'a View<'a>,
@@ -106,15 +106,24 @@ pub fn may_enter(shape: &PodShape, node: &Node) -> bool {
 pub fn suits(view: &View, form: &Form, set: &SetForm, node: &NodeState, outlook: &Outlook) -> bool {
     let cards_suit = || {
         (!outlook.health || node.condition.set_aside.is_none())
-            && (!outlook.models || view.forms.preference(form, node.product).is_some())
+            && (!outlook.models || view.forms.preference(form, node.outfit).is_some())
     };
     let is_there = node.exists && !(outlook.health && node.condition.is_lost);
     is_there && (set.gpu.is_none() || cards_suit()) && may_enter(&set.shape, &node.spec)
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(view: &'a View<'a>, work: &'a Work) -> Self {
-        Self::claiming(view, work, quota::claim(view, work))
+    /// One for each of its claims, the best first.
+    pub fn all(view: &'a View<'a>, work: &'a Work) -> SmallVec<[Self; 1]> {
+        let claims = claims::all(view, work).into_iter();
+        claims
+            .map(|claim| Self::claiming(view, work, claim))
+            .collect()
+    }
+
+    /// For the seats that it holds, where the view does not count them.
+    pub fn holding(view: &'a View<'a>, work: &'a Work, seats: &[Seat]) -> Self {
+        Self::claiming(view, work, claims::on_seats(view, work, seats))
     }
 
     pub fn claiming(view: &'a View<'a>, work: &'a Work, claim: Claim) -> Self {
@@ -144,9 +153,9 @@ impl<'a> Waiter<'a> {
         resources
     }
 
-    /// Where the node's product comes among the waiter's models.
+    /// Where the node's cards come among the waiter's models.
     pub fn preference(&self, node: &NodeState) -> Option<usize> {
-        self.view.forms.preference(self.form, node.product)
+        self.view.forms.preference(self.form, node.outfit)
     }
 
     /// Of the maintenance that keeps it off a node, that which starts first.
@@ -165,8 +174,10 @@ impl<'a> Waiter<'a> {
     pub fn allows(&self, set: &SetForm, node: &NodeState, outlook: &Outlook) -> bool {
         let cards = set.gpu.zip(self.claim.largest_card);
         let is_too_large = cards.is_some_and(|((res, _), most)| node.card(res) > most);
+        let is_unclaimed =
+            set.gpu.is_some() && outlook.models && !self.claim.outfits.has(node.outfit);
         suits(self.view, self.form, set, node, outlook)
-            && (!is_too_large || outlook.horizon == Horizon::Empty)
+            && (!(is_too_large || is_unclaimed) || outlook.horizon == Horizon::Empty)
             && !(outlook.avoided && self.avoids(&node.spec.name))
     }
 
@@ -191,7 +202,7 @@ impl<'a> Waiter<'a> {
             free += gone.map(|holder| holder.amount(res)).sum::<Amount>();
         }
         if outlook.reservations && !node.booked.is_empty() && self.view.catalogue.is_gpu(res) {
-            free = reservations::left_to(self, node, free, outlook);
+            free = reservations::left_to(self, node, (res, free), outlook);
         }
         free
     }

@@ -1,8 +1,9 @@
 //! Who may stop whom, and in what order candidates open.
 
-use super::quota::Claim;
-use super::{policy, protections, quota};
-use crate::ledger::{Borrowing, Idleness, Posting, Rival, Seat, Seats, View};
+use super::claims::Claim;
+use super::quota::{Fit, Inside};
+use super::{policy, protections};
+use crate::ledger::{Book, Idleness, Posting, Rival, Seat, Seats, View};
 use crate::model::*;
 use crate::world::{AccountKey, Amount, Share, Work};
 
@@ -12,11 +13,21 @@ pub enum Tier {
     Nobody,
     Idle,
     Borrowed,
+    /// Borrowed outside a tenant whose quota the waiter would pass, although it is inside a nearer
+    /// one. Its relatives have its share, so they open first.
+    BorrowedAfar,
     Own,
     /// Protected, but only until the waiter's max wait.
     Lapsing,
     /// Never stopped. A search that gets here says which protection is in the way.
     Protected,
+}
+
+impl Tier {
+    /// Whether its work is neither idle nor protected.
+    pub const fn is_plain(self) -> bool {
+        matches!(self, Self::Borrowed | Self::BorrowedAfar | Self::Own)
+    }
 }
 
 /// The order within one tier and priority.
@@ -78,12 +89,13 @@ pub fn was_reclaimed(work: &Work) -> bool {
 /// What a waiter may do to others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rights {
-    /// `None` takes every holder to be of another project.
-    pub project: Option<AccountKey>,
+    /// Its project. For a bound this may be a tenant, which stands for a project there that has no
+    /// work, or `None` for such a project in no tenant.
+    pub account: Option<AccountKey>,
     /// It may stop work below this priority. `None` stops nobody for priority or quota.
     pub below: Option<i32>,
-    /// It takes back borrowed work of any priority.
-    pub reclaims: bool,
+    /// The accounts for which it takes back borrowed work of any priority.
+    pub reclaims: Inside,
     /// It waits for GPUs, so idle work is open to it.
     pub takes_idle: bool,
     /// Idle work counts whose project only reports.
@@ -93,10 +105,12 @@ pub struct Rights {
 }
 
 impl Rights {
-    /// The rights that this waiter shares with its like in every project.
-    pub fn over_strangers(mut self) -> Self {
-        self.project = None;
-        self.below = if self.reclaims { None } else { self.below };
+    /// The most that this waiter's like in any project may do to the work of other projects.
+    pub const fn over_strangers(mut self) -> Self {
+        self.account = None;
+        if self.reclaims.anywhere() {
+            (self.below, self.reclaims) = (None, Inside::EVERYWHERE);
+        }
         self
     }
 }
@@ -108,31 +122,83 @@ pub fn disarmed(view: &View, work: &Work, claim: &Claim) -> Option<Obstacle> {
     } else if work.class.is_none_or(|class| !class.preempts) {
         let class = work.class_name().into();
         Some(Obstacle::NeverPreempts { class })
-    } else if work.spec.guest || was_reclaimed(work) && !claim.inside && !policy(view).newest_first
-    {
-        // Without this, two projects could take the same room from each other for ever. The
-        // baseline's borrowers take nothing from other projects anyway.
+    } else if work.spec.guest || !claim.entitled && is_chastened(view, work) {
         Some(Obstacle::Reclaimed)
     } else {
         None
     }
 }
 
+/// Work that was stopped by reclaim stops nobody while it borrows, or two projects could take the
+/// same room from each other for ever. The baseline's borrowers take nothing from other projects
+/// anyway.
+fn is_chastened(view: &View, work: &Work) -> bool {
+    was_reclaimed(work) && !policy(view).newest_first
+}
+
 pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
     let is_armed = disarmed(view, work, claim).is_none();
-    // The baseline reclaims only for an arrival that fits in the quota beside all its project's
+    // The baseline reclaims only for an arrival that fits in the quota beside all the account's
     // work.
-    let fits_beside_all = || {
-        let usage = view.usage_to_fit(work.account, i64::MIN, claim.share.gpus());
-        quota::is_inside(usage, &claim.share, usage.total() + claim.share)
+    let beside_all = |book: Book, own: Share| {
+        let usage = view.usage_to_fit(book, i64::MIN, own.gpus());
+        (usage, usage.total() + own)
     };
+    let reclaims_for = |(height, account)| {
+        let fits_beside_all = || Fit::at(account, claim.charge(), beside_all).is_inside();
+        is_armed
+            && claim.entitled
+            && claim.inside.at(height)
+            && (!policy(view).newest_first || fits_beside_all())
+    };
+    let stops_lower = is_armed && (claim.inside.project() || !is_chastened(view, work));
     Rights {
-        project: Some(work.account),
-        below: is_armed.then(|| work.priority()),
-        reclaims: is_armed && claim.inside && (!policy(view).newest_first || fits_beside_all()),
+        account: Some(work.account),
+        below: stops_lower.then(|| work.priority()),
+        reclaims: claim
+            .charge()
+            .accounts()
+            .enumerate()
+            .map(reclaims_for)
+            .collect(),
         takes_idle: claim.bound.is_none() && claim.share.gpus() > 0,
         on_paper: false,
         ignores_protections: !policy(view).protects,
+    }
+}
+
+/// What it takes for a project's work to count as borrowed against one waiter.
+#[derive(Clone, Copy, Debug)]
+pub struct Standard {
+    pub is_own: bool,
+    /// The tier in which the waiter reclaims it, if it does.
+    pub reclaimed_in: Option<Tier>,
+    /// Only what is wholly above a quota counts.
+    pub wholly: bool,
+    /// It must borrow at so many accounts, from its project up: all that are not the waiter's too.
+    pub accounts: usize,
+}
+
+/// The two accounts that matter are those just below the nearest tenant that both are in.
+pub fn standard(view: &View, rights: &Rights, project: AccountKey) -> Standard {
+    let is_own = rights.account == Some(project);
+    let (ours, theirs) = (
+        rights.account.map_or(&[][..], |own| view.path(own)),
+        view.path(project),
+    );
+    let pairs = ours.iter().rev().zip(theirs[1..].iter().rev());
+    let shared = pairs.take_while(|(one, other)| one == other).count();
+    let height = ours.len().saturating_sub(shared + 1);
+    let reclaimed_in = match rights.reclaims {
+        inside if is_own || inside.nearest() > height => None,
+        inside if inside.at(height) => Some(Tier::Borrowed),
+        _ => Some(Tier::BorrowedAfar),
+    };
+    Standard {
+        is_own,
+        reclaimed_in,
+        wholly: !is_own && reclaimed_in.is_none(),
+        accounts: theirs.len() - shared,
     }
 }
 
@@ -148,13 +214,12 @@ pub struct Opening {
 /// Whether a waiter may stop a rival, and at which level, protections aside. Every search, bound
 /// and hold asks this function.
 ///
-/// `borrows` says whether the rival borrows anything of use to the waiter. Its argument says that
-/// only what is wholly above the quota counts.
+/// `borrows` says whether the rival borrows anything of use to the waiter, by some standard.
 pub fn may_stop(
     view: &View,
     rights: &Rights,
     rival: Rival,
-    mut borrows: impl FnMut(bool) -> bool,
+    mut borrows: impl FnMut(Standard) -> bool,
 ) -> Option<Opening> {
     let opening = |level, unbound, cause| {
         Some(Opening {
@@ -169,14 +234,18 @@ pub fn may_stop(
         let level = Level::first_of(Tier::Idle);
         return opening(level, Some(level), Cause::Idle);
     }
-    let is_own = rights.project == Some(rival.project);
     let is_lower = rights.below.is_some_and(|below| rival.priority < below);
-    let reclaims = rights.reclaims && !is_own;
-    if !rival.stoppable || !(is_lower || reclaims) {
+    if !rival.stoppable || !(is_lower || rights.reclaims.anywhere()) {
+        return None;
+    }
+    let standard = standard(view, rights, rival.project);
+    let (is_own, reclaims) = (standard.is_own, standard.reclaimed_in.is_some());
+    if !(is_lower || reclaims) {
         return None;
     }
     let turn = if is_own { Turn::Own } else { Turn::Others };
-    let borrowed = Level::new(Tier::Borrowed, rival.priority, turn);
+    let tier = standard.reclaimed_in.unwrap_or(Tier::Borrowed);
+    let borrowed = Level::new(tier, rival.priority, turn);
     let own = Level::new(Tier::Own, rival.priority, turn);
     let cause = if reclaims {
         Cause::Quota
@@ -184,10 +253,10 @@ pub fn may_stop(
         Cause::Priority
     };
     match (is_own, policy(view).newest_first) {
-        (true, false) if borrows(false) => opening(borrowed, Some(own), cause),
+        (true, false) if borrows(standard) => opening(borrowed, Some(own), cause),
         (true, _) => opening(own, Some(own), cause),
         // The baseline takes other projects' work only to reclaim.
-        (false, baseline) if (reclaims || !baseline) && borrows(!reclaims) => {
+        (false, baseline) if (reclaims || !baseline) && borrows(standard) => {
             opening(borrowed, None, cause)
         }
         (false, _) => None,
@@ -237,17 +306,12 @@ pub fn price(holder: &Posting, cause: Cause, at: Time) -> Cost {
     if cause == Cause::Idle || !holder.stay.runs() {
         return Cost::ZERO;
     }
-    Cost::of(holder.weight, holder.clock.loss(at) + holder.clock.wear)
+    holder
+        .weight
+        .during(holder.clock.loss(at) + holder.clock.wear)
 }
 
-/// What a holder borrows. The waiter's `own` share is counted in where it fills the same quota.
-pub fn borrowing(view: &View, holder: &Posting, own: Share) -> Borrowing {
-    let usage = view.usage_behind_holder(holder.account);
-    let total = quota::filled_for(policy(view), usage, holder.priority) + own;
-    quota::borrowing(usage, &holder.share, total)
-}
-
-/// The most GPUs that may go from a rank that is `excess` above its quota. Only a reclaim, or the
+/// The most whole cards that may go from a rank that is `excess` above its quota. Only a reclaim, or the
 /// project itself, `overshoots` with its last and `largest` victim.
 pub const fn most_to_take(excess: Amount, largest: Amount, overshoots: bool) -> Amount {
     if overshoots {
@@ -314,8 +378,7 @@ impl<'a> Choice<'a> {
     /// Whether an overdue waiter looks for cheaper victims among the higher priorities of the tier.
     pub fn is_worth_sparing(&self, view: &View) -> bool {
         let above = view.settings.spare_above;
-        matches!(self.level.tier, Tier::Borrowed | Tier::Own)
-            && above.is_some_and(|above| self.cost() > above)
+        self.level.tier.is_plain() && above.is_some_and(|above| self.cost() > above)
     }
 
     /// Whether this choice loses so much less than one of lower priority that it is taken instead.

@@ -2,17 +2,18 @@
 //! own; in each, lower priority and then latest start.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::cover::StepBudget;
 use super::greedy::Greedy;
 use super::levels::Solution;
 use super::place;
 use super::problem::{Problem, Site};
-use crate::ledger::{Posting, Query, Reads, View};
-use crate::model::{Cause, Dimension};
-use crate::rules::quota;
+use crate::ledger::{Book, Posting, Query, Reads, View};
+use crate::model::{AccountKind, Cause, Dimension};
+use crate::rules::quota::{self, Fit};
 use crate::rules::room::{Horizon, Outlook, Waiter};
-use crate::world::{AccountKey, WorkKey};
+use crate::world::{AccountKey, Share, WorkKey};
 
 pub fn newest_first(problem: &Problem, sites: &[&Site]) -> Option<Solution> {
     let candidates = &problem.candidates;
@@ -47,7 +48,9 @@ fn reclaimable(waiter: &Waiter) -> Vec<WorkKey> {
     waiter.view.reads.note(Query::AnyNode);
     let reads = Reads::unrecorded();
     let view = &waiter.view.reading_into(&reads);
-    let others = view.accounts().filter(|one| *one != waiter.work.account);
+    let others = view
+        .accounts(AccountKind::Project)
+        .filter(|one| *one != waiter.work.account);
     let mut all = Vec::from_iter(others.flat_map(|account| newest_above_quota(view, account)));
     all.sort_unstable();
     all
@@ -55,9 +58,9 @@ fn reclaimable(waiter: &Waiter) -> Vec<WorkKey> {
 
 fn newest_above_quota(view: &View, account: AccountKey) -> Vec<WorkKey> {
     let usage = view.usage(account);
-    let mut total = usage.total();
+    let total = usage.total();
     let is_over = |one| usage.quota(one).is_some_and(|quota| total[one] > quota);
-    if !Dimension::ALL.into_iter().any(is_over) {
+    if !Dimension::ALL.into_iter().any(is_over) && quota::gpus_above(view, account) == 0 {
         return Vec::new();
     }
     let mut runs = Vec::from_iter(view.placed(account).filter(|one| one.stoppable));
@@ -67,9 +70,19 @@ fn newest_above_quota(view: &View, account: AccountKey) -> Vec<WorkKey> {
         let newest = (started, spec.submitted, spec.sequence, &spec.id);
         (one.stay.runs(), one.priority, Reverse(newest))
     });
+    let mut gone: BTreeMap<Book, Share> = BTreeMap::new();
     runs.retain(|one| {
-        let borrows = quota::borrowing(usage, &one.share, total).partly != 0;
-        total = total - one.share.times(borrows.into());
+        let fit = Fit::at(account, one.charge(), |book, _| {
+            let usage = view.usage_in(book);
+            (
+                usage,
+                usage.total() - gone.get(&book).copied().unwrap_or_default(),
+            )
+        });
+        let borrows = fit.borrowing().partly != 0;
+        for (book, share) in one.charge().entries().filter(|_| borrows) {
+            *gone.entry(book).or_default() += share;
+        }
         borrows
     });
     runs.into_iter().map(|one| one.work).collect()

@@ -1,16 +1,20 @@
 //! The least that room for one pod could take on one node.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ledger::{Holder, NodeState, View};
-use crate::model::{Cost, Time};
+use crate::ledger::{Charge, Debits, Holder, NodeState, View};
+use crate::model::{Cause, Cost, Time};
 use crate::rules::candidates::{Rank, Score};
-use crate::rules::patience;
+use crate::rules::charges::Outfits;
+use crate::rules::claims::Claim;
+use crate::rules::quota::{self, Fit};
 use crate::rules::room::{self, Horizon, Outlook};
-use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Tier};
-use crate::world::{Amount, Form, Res, Share, times_in};
+use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Standard, Tier};
+use crate::rules::{patience, policy};
+use crate::world::{AccountKey, Amount, CARD, Form, Res, Share, cards_for, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -73,8 +77,11 @@ pub fn score_of(view: &View, choice: &Choice) -> Score {
 pub struct Seeker {
     pub outline: Arc<Form>,
     pub rights: Rights,
+    /// Those of the nodes that are of use to its outline's pod.
+    pub outfits: Outfits,
     /// What the waiter adds to its own project's usage.
-    pub share: Share,
+    share: Share,
+    debits: Debits,
     /// Room that is still being given up is of no use to it.
     pub needs_room_now: bool,
 }
@@ -87,7 +94,8 @@ struct RoughCandidate<'a> {
     level: Level,
     score: Score,
     holder: &'a Holder,
-    /// The most GPUs that may go from its rank if it is the largest to go, where that is few.
+    /// The most GPUs that may go from its rank if it is the largest to go, where those are few and
+    /// the node has only whole cards.
     most_from_rank: Option<Amount>,
 }
 
@@ -108,7 +116,9 @@ fn capped_ranks(candidates: &[RoughCandidate]) -> SmallVec<[(Rank, Amount); 1]> 
         let peers = || candidates.iter().filter(|one| one.is_in(candidate.rank()));
         let most = peers().filter_map(|one| one.most_from_rank).max();
         let cap = (candidate.rank(), most.unwrap_or_default());
-        if peers().map(|one| one.holder.gpus()).sum::<Amount>() > cap.1 && !capped.contains(&cap) {
+        if peers().map(|one| one.holder.gpus()).sum::<Amount>() > cap.1 * CARD
+            && !capped.contains(&cap)
+        {
             capped.push(cap);
         }
     }
@@ -151,19 +161,44 @@ fn least_to_free(open: &[RoughCandidate], res: Res, most: usize) -> SmallVec<[Sc
 }
 
 impl Seeker {
-    pub fn new(form: &Arc<Form>, rights: Rights, share: Share) -> Self {
+    pub fn new(form: &Arc<Form>, rights: Rights, claim: &Claim) -> Self {
         let outline = form.outline.as_ref().unwrap_or(form).clone();
         // A node with such work must come up for the waiter to say whom it would have stopped.
         let rights = Rights {
             on_paper: true,
             ..rights
         };
+        let has_gpus = outline.sets[0].gpu.is_some();
         Self {
             outline,
             rights,
-            share,
+            outfits: if has_gpus {
+                claim.outfits.clone()
+            } else {
+                Outfits::ANY
+            },
+            share: claim.share,
+            debits: claim.debits.clone(),
             needs_room_now: false,
         }
+    }
+
+    /// For room that is free now.
+    pub fn of_free_room(form: &Arc<Form>) -> Self {
+        Self {
+            needs_room_now: true,
+            ..Self::new(form, Rights::default(), &Claim::default())
+        }
+    }
+
+    pub fn charge(&self) -> Charge<'_> {
+        let (share, debits) = (&self.share, &self.debits);
+        Charge { share, debits }
+    }
+
+    /// Those that its project is in.
+    pub fn tenants<'a>(&self, view: &View<'a>) -> &'a [AccountKey] {
+        self.rights.account.map_or(&[], |own| &view.path(own)[1..])
     }
 
     /// Its bounds hold for its like in every project, on the nodes where that project has no work
@@ -171,9 +206,41 @@ impl Seeker {
     pub fn among_strangers(&self) -> Self {
         Self {
             rights: self.rights.over_strangers(),
+            outfits: Outfits::ANY,
             share: Share::default(),
+            debits: Debits::new(),
             ..self.clone()
         }
+    }
+
+    /// A seeker among strangers, as it would be in a tenant.
+    pub fn as_in(&self, tenant: Option<AccountKey>) -> Cow<'_, Self> {
+        let mut seeker = Cow::Borrowed(self);
+        if tenant.is_some() {
+            seeker.to_mut().rights.account = tenant;
+        }
+        seeker
+    }
+
+    /// For a seeker among strangers, the tenants in which it could stop more on the node. Work that
+    /// borrows only of a tenant's quota is open only to the others in that tenant.
+    pub fn tenants_with_more_open(
+        &self,
+        view: &View,
+        node: &NodeState,
+    ) -> SmallVec<[AccountKey; 4]> {
+        let (reclaims, mut tenants) = (self.rights.reclaims.anywhere(), SmallVec::new());
+        for holder in view.holders(node) {
+            if holder.rival.stoppable
+                && (reclaims || self.rights.below > Some(holder.rival.priority))
+                && let height @ 1.. = holder.borrowings.accounts_borrowed_at(!reclaims)
+                && let Some(tenant) = view.path(holder.rival.project).get(height)
+                && !tenants.contains(tenant)
+            {
+                tenants.push(*tenant);
+            }
+        }
+        tenants
     }
 
     /// At the lowest level at which the node could take a pod, and `None` if there is none. Until
@@ -205,8 +272,8 @@ impl Seeker {
     /// number of nodes on which it could give up a holder as small as one here.
     pub fn scarce_ranks(&self, view: &View, node: &NodeState, level: Level) -> Vec<(Rank, usize)> {
         let most_nodes = |holder: &Holder| {
-            let excess = usize::from(holder.borrowing.excess.unwrap_or(u8::MAX));
-            match usize::try_from(holder.gpus()) {
+            let excess = usize::from(holder.borrowings.excess.unwrap_or(u8::MAX));
+            match usize::try_from(holder.gpus() / CARD) {
                 // One victim on several nodes could stand in for any number of them.
                 Ok(gpus) if gpus > 0 && holder.seats.len() == 1 => excess.div_ceil(gpus),
                 _ => usize::MAX,
@@ -228,7 +295,7 @@ impl Seeker {
     ) -> RoughCandidates<'a> {
         let mut candidates = RoughCandidates::new();
         for holder in view.holders(node) {
-            if let Some(mut candidate) = self.candidate(view, holder)
+            if let Some(mut candidate) = self.candidate(view, node, holder)
                 && candidate.level <= level
             {
                 // The score of a workload with several sets here is put on the first.
@@ -275,8 +342,8 @@ impl Seeker {
             })
         };
         let slots = hosts(candidates);
-        if slots == 0 || !room::suits(view, &self.outline, set, node, &Outlook::at(Horizon::Later))
-        {
+        let suits = || room::suits(view, &self.outline, set, node, &Outlook::at(Horizon::Later));
+        if slots == 0 || !self.outfits.has(node.outfit) || !suits() {
             return None;
         }
         let needed = (0..candidates.len()).find(|count| hosts(&candidates[..*count]) > 0);
@@ -301,23 +368,29 @@ impl Seeker {
     /// Whether the waiter may stop anything on the node, as far as a bound can tell.
     pub fn may_stop_any(&self, view: &View, node: &NodeState) -> bool {
         view.holders(node)
-            .any(|holder| self.candidate(view, holder).is_some())
+            .any(|holder| self.candidate(view, node, holder).is_some())
     }
 
-    fn candidate<'a>(&self, view: &View, holder: &'a Holder) -> Option<RoughCandidate<'a>> {
-        let borrows = |wholly| {
-            let is_own = self.rights.project == Some(holder.rival.project);
-            let borrowing = if is_own {
-                victims::borrowing(view, holder, self.share)
-            } else {
-                holder.borrowing
-            };
-            (if wholly {
-                borrowing.wholly
-            } else {
-                borrowing.partly
-            }) != 0
-        };
+    /// Whether a holder borrows anything. In its own project the waiter is counted in.
+    fn borrows(&self, view: &View, holder: &Holder, standard: Standard) -> bool {
+        if !standard.is_own {
+            return holder.borrowings.accounts_borrowed_at(standard.wholly) >= standard.accounts;
+        }
+        let fit = Fit::at(holder.account, holder.charge(), |book, _| {
+            let usage = view.usage_behind_holder(book);
+            let filled = quota::filled_for(policy(view), usage, holder.priority);
+            (usage, filled + self.charge().in_book(book))
+        });
+        fit.borrowing().partly != 0
+    }
+
+    fn candidate<'a>(
+        &self,
+        view: &View,
+        node: &NodeState,
+        holder: &'a Holder,
+    ) -> Option<RoughCandidate<'a>> {
+        let borrows = |standard| self.borrows(view, holder, standard);
         let opening = victims::may_stop(view, &self.rights, holder.rival, borrows)?;
         let cost = if patience::is_young(view, holder) {
             Cost::ZERO
@@ -328,13 +401,11 @@ impl Seeker {
         // A victim on several nodes may make room for a pod on each.
         let parts = self.outline.sets[0].fewest.min(holder.seats.len() as u32);
         let is_bound = opening.unbound.is_none() && holder.stay.runs();
-        let excess = if is_bound {
-            holder.borrowing.excess
-        } else {
-            None
-        };
+        let excess = holder.borrowings.excess;
+        let excess = excess.filter(|_| is_bound && node.has_only_whole_cards());
         let most = |excess: u8| {
-            victims::most_to_take(excess.into(), holder.share.gpus(), self.rights.reclaims)
+            let largest = cards_for(holder.share.gpus());
+            victims::most_to_take(excess.into(), largest, opening.cause == Cause::Quota)
         };
         Some(RoughCandidate {
             level: victims::level_with_shields(view, &self.rights, holder, opening, true),

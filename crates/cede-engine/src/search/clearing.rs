@@ -15,7 +15,7 @@ pub fn to_clear(view: &View, reserved: &Reserved) -> (Vec<WorkKey>, bool) {
     for node in names.filter_map(|name| view.find_node(name)) {
         let (excess, mut strangers) = reservations::in_the_way(view, &reserved.spec, node, &chosen);
         strangers.sort_by_key(|one| (one.cost(opens), &one.id));
-        let gives = Vec::from_iter(strangers.iter().map(|one| one.gpus_on(node.key)));
+        let gives = Vec::from_iter(strangers.iter().map(|one| one.gpus_on(node)));
         let item = |at: usize| Item {
             candidate: at,
             score: Score::of_victim(strangers[at].cost(opens), Default::default()),

@@ -12,9 +12,9 @@ use super::levels::Solution;
 use super::offers::{Load, Offer, States, loads};
 use super::problem::{Problem, Site};
 use crate::ledger::Seat;
-use crate::rules::candidates::{Candidates, Mask, Score};
+use crate::rules::candidates::{Candidates, Mask, PerLimit, Score};
 use crate::rules::victims::{Level, Tier};
-use crate::world::{Amount, Share};
+use crate::world::Amount;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -99,7 +99,8 @@ impl<'a> Exact<'a> {
         let kind = match (this.is_entangled(), is_plain) {
             (false, _) => 0,
             (true, true) => {
-                this.rank().0.data().as_ffi() << 32 | u64::from(this.rank().1.cast_unsigned())
+                let (project, priority) = (this.posting.account, this.posting.priority);
+                project.data().as_ffi() << 32 | u64::from(priority.cast_unsigned())
             }
             (true, false) => u64::MAX - candidate as u64,
         };
@@ -178,21 +179,22 @@ impl<'a> Exact<'a> {
             self.fates[*one] == Fate::Open && !gone.contains(one) && candidates[*one].opens <= level
         };
         let mut own = Vec::from_iter((0..self.fates.len()).filter(is_open));
-        own.retain(|one| !candidates.relief(*one).is_empty());
+        own.retain(|one| candidates.gives_relief(*one));
         own.sort_by_cached_key(|one| (candidates[*one].score, candidates.juniority(*one)));
-        let useful = |relief: Share| {
-            Share(std::array::from_fn(|at| {
-                relief.0[at].min(short.0[at].max(0))
-            }))
+        let useful = |relief: PerLimit| -> PerLimit {
+            let pairs = relief.into_iter().zip(&short);
+            pairs
+                .map(|(relief, short)| relief.min(*short.max(&0)))
+                .collect()
         };
         let gives = Vec::from_iter(own.iter().map(|one| useful(candidates.relief(*one))));
-        let item = |at: usize| self.item(own[at], candidates[own[at]].score, &gives[at].0);
+        let item = |at: usize| self.item(own[at], candidates[own[at]].score, &gives[at]);
         let items = Vec::from_iter((0..own.len()).map(item));
         let may_join = |one, picked: &[usize]| {
             candidates.may_join(one, gone.iter().chain(picked).copied(), level, Mask::MAX)
         };
         self.steps.spend(self.fates.len());
-        cover(&items, &short.0, None, self.steps, may_join)
+        cover(&items, &short, None, self.steps, may_join)
     }
 
     fn branch(&mut self, first: &[Vec<Offer>]) {

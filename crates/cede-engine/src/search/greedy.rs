@@ -14,7 +14,7 @@ use crate::model::{PodShape, PodTerm};
 use crate::rules::candidates::{Mask, bit};
 use crate::rules::room::{Horizon, Outlook};
 use crate::rules::victims::Level;
-use crate::world::Amount;
+use crate::world::{Amount, CARD};
 
 pub struct Greedy<'a> {
     problem: &'a Problem<'a>,
@@ -68,7 +68,7 @@ impl<'a> Greedy<'a> {
         let (waiter, candidates) = (self.problem.waiter, &self.problem.candidates);
         let mut totals = self.total.iter().zip(&waiter.form.sets);
         if totals.any(|(total, set)| *total < set.fewest.into())
-            || !candidates.over_limit_without(taken).is_empty()
+            || !candidates.is_under_limits_without(taken)
         {
             return None;
         }
@@ -95,7 +95,7 @@ impl<'a> Greedy<'a> {
             && form.sets.iter().all(|set| set.shape.affinity.is_empty())
             && !problem.candidates[spared].posting.form.has_pod_rules
             && self.has_room_beside(seats, spared)
-            && problem.candidates.over_limit_without(taken).is_empty()
+            && problem.candidates.is_under_limits_without(taken)
     }
 
     /// Whether the seats have room on a candidate's sites while it stays.
@@ -181,9 +181,9 @@ pub fn cheapest_first(
     } else {
         lacking(problem, sites) | candidates.limited()
     };
-    let relieves = |one: usize| candidates.is_over_limit() && !candidates.relief(one).is_empty();
+
     let helps = |one: &usize| {
-        (!greedy.homes[*one].is_empty() || relieves(*one))
+        (!greedy.homes[*one].is_empty() || candidates.gives_relief(*one))
             && candidates[*one].is_open(level, lacking)
     };
     let mut order = Vec::from_iter((0..candidates.all.len()).filter(helps));
@@ -201,7 +201,8 @@ pub fn cheapest_first(
         let repels = pairs().any(|(own, other)| {
             picks(&own.anti_affinity, other) || picks(&other.anti_affinity, own)
         });
-        let for_size = score.cost / posting.weight.max(1);
+        let for_size =
+            Amount::from(score.cost) * (CARD / 1000) / Amount::from(posting.weight).max(1);
         (
             attracts,
             !repels,

@@ -90,11 +90,11 @@ impl<'a> Problem<'a> {
     /// The best set in any one of these areas, among the candidates that are open at a level.
     fn best_at(&self, level: Level, areas: &[Area], steps: &mut StepBudget) -> Option<Choice<'a>> {
         let form = self.waiter.form;
-        let counts = form.sets.iter().map(|set| set.fewest).collect();
+
         let states = if form.has_pod_rules {
             None
         } else {
-            States::new(counts)
+            States::new(form.fewest())
         };
         let mut best: Option<Solution> = None;
         for sites in areas.iter().filter(|sites| self.may_fit(sites, level)) {
@@ -147,7 +147,7 @@ impl<'a> Problem<'a> {
     fn may_fit(&self, sites: &[&Site], level: Level) -> bool {
         let (form, candidates) = (self.waiter.form, &self.candidates);
         let is_open = |one: usize| candidates[one].opens <= level;
-        let mut left: super::offers::Load = form.sets.iter().map(|set| set.fewest).collect();
+        let mut left = form.fewest();
         let is_placed = sites.iter().any(|site| {
             let free = self.freed(site, is_open);
             for (set, left) in left.iter_mut().enumerate() {
@@ -157,16 +157,17 @@ impl<'a> Problem<'a> {
         });
         let open = || Vec::from_iter((0..candidates.all.len()).filter(|one| is_open(*one)));
         is_placed
-            && (!candidates.is_over_limit() || candidates.over_limit_without(&open()).is_empty())
+            && (!candidates.is_over_limit() || candidates.is_under_limits_without(&open()))
             && (form.pods() == 1 || self.quotas_give_enough(sites, level))
     }
 
-    /// Of a project's work at one priority, no more can go than it has borrowed and its largest
+    /// Of an account's work at one priority, no more can go than it has borrowed and its largest
     /// workload. A gang that needs more would otherwise be searched for in vain.
     fn quotas_give_enough(&self, sites: &[&Site], level: Level) -> bool {
-        let (candidates, wanted) = (&self.candidates, self.waiter.form.share.gpus());
+        let (candidates, form) = (&self.candidates, self.waiter.form);
+        let wanted = form.device_count(&form.fewest());
         let gpus = candidates.mask(|res| self.waiter.view.catalogue.is_gpu(res));
-        if gpus != 1 {
+        if gpus != 1 || !sites.iter().all(|site| site.node.has_only_whole_cards()) {
             return true;
         }
         let mut room: Amount = sites.iter().map(|site| site.free[0].max(0)).sum();

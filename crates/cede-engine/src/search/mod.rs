@@ -11,6 +11,7 @@ mod cover;
 mod exact;
 mod finishes;
 mod greedy;
+mod index;
 mod levels;
 mod moves;
 mod offers;
@@ -27,10 +28,11 @@ use crate::rules::victims::{Choice, Tier};
 pub use bounds::{NodeBound, Seeker};
 pub use clearing::to_clear;
 pub use finishes::prospects;
+pub use index::{Index, Indexes, Shelf};
 pub use moves::with_moves;
 pub use placement::{place, place_pods};
 pub use problem::Problem;
-pub use ranking::{Index, Indexes, Ranking};
+pub use ranking::Ranking;
 
 /// A search begins with this many nodes, and two more for each pod.
 const FIRST_NODES: usize = 1;
@@ -56,7 +58,7 @@ pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, 
         return Found::default();
     }
     let is_baseline = policy(waiter.view).newest_first;
-    if is_baseline && terms.rights.reclaims && !baseline::may_fit(waiter) {
+    if is_baseline && terms.rights.reclaims.anywhere() && !baseline::may_fit(waiter) {
         return Found::default();
     }
     // The bounds know nothing of rules between pods, or of the baseline's order.

@@ -16,7 +16,7 @@ use crate::rules::candidates::{Candidates, Mask, Terms};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Chosen, Level, Turn};
 use crate::rules::{moves, pod_rules, reservations};
-use crate::world::{Amount, Res, narrow};
+use crate::world::{Amount, CARD, Res, narrow, times};
 
 /// Only this many nodes are looked at, up to half of them for their free GPUs.
 const MOST_NODES: usize = 256;
@@ -171,24 +171,26 @@ impl<'a> Search<'a> {
     /// from the cheapest for their size. `None` if they have too few.
     fn least_cost(&self) -> Option<Cost> {
         let view = self.waiter.view;
-        let free = |Site { node, .. }: &Site| -> Amount {
+        let free = |Site { node, .. }: &Site| {
             let gpus = node.resources().filter(|res| view.catalogue.is_gpu(*res));
-            gpus.map(|res| view.cell(node, res).free_later().max(0))
-                .sum()
+            node.weigh(gpus.map(|res| (res, view.cell(node, res).free_later().max(0))))
         };
         let mut lacking =
-            self.waiter.form.share.gpus() - self.sites.iter().map(free).sum::<Amount>();
+            self.waiter.claim.share.gpus() - self.sites.iter().map(free).sum::<Amount>();
         let open = self.candidates.all.iter();
         let open = open.filter(|one| one.is_open(self.level, self.gpus));
         let mut prices = Vec::from_iter(open.filter_map(|one| {
             let gpus = one.posting.share.gpus();
-            Some((Amount::from(one.score.cost).checked_div(gpus)?, gpus))
+            Some((
+                (Amount::from(one.score.cost) * CARD).checked_div(gpus)?,
+                gpus,
+            ))
         }));
         prices.sort_unstable();
         let mut cost = 0;
         for (each, gpus) in prices {
             let taken = gpus.min(lacking.max(0));
-            (cost, lacking) = (cost + each * taken, lacking - taken);
+            (cost, lacking) = (cost + times(each, taken) / CARD, lacking - taken);
         }
         (lacking <= 0).then(|| Cost(narrow(cost)))
     }
@@ -414,8 +416,8 @@ fn cheapest_cover<'s, 'a>(
     let alone = all.iter().filter(|one| is_enough(&[**one]));
     let alone = alone.min_by_key(|one| one.estimate).copied();
     all.sort_by_key(|one| {
-        let gpus = one.occupant.run.gpus_on(node.key);
-        Amount::from(one.estimate.0) / gpus.max(1)
+        let gpus = one.occupant.run.gpus_on(node);
+        Amount::from(one.estimate.0) * CARD / gpus.max(CARD / 1000)
     });
     let count = (1..=all.len()).find(|count| is_enough(&all[..*count]))?;
     all.truncate(count);

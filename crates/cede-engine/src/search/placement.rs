@@ -22,8 +22,7 @@ type Fitting<'a> = (&'a NodeState, u32);
 
 /// Room for all that the waiter needs in order to start.
 pub fn place(waiter: &Waiter, outlook: &Outlook) -> Option<Seats> {
-    let counts: SmallVec<[u32; 2]> = waiter.form.sets.iter().map(|set| set.fewest).collect();
-    place_pods(waiter, &counts, outlook)
+    place_pods(waiter, &waiter.form.fewest(), outlook)
 }
 
 /// Room for so many pods of each set.
@@ -36,7 +35,7 @@ pub fn place_pods(waiter: &Waiter, counts: &[u32], outlook: &Outlook) -> Option<
         .filter_map(|(set, count)| set.gpu.zip(Some(*count)));
     let are_too_few = |((res, each), count): ((_, Amount), u32)| {
         count > 0
-            && (view.free_gpus(|one| one == res) < each * Amount::from(count)
+            && (view.free_devices(|one| one == res) < each * Amount::from(count)
                 || view.with_free_gpus(res, each).next().is_none())
     };
     if uses_index(outlook) && gpus.any(are_too_few) {

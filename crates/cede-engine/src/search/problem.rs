@@ -30,8 +30,9 @@ pub struct Site<'a> {
     pub stakes: Vec<Stake>,
     /// The most pods of each set that may be sent here, whatever room there is.
     allowed: SmallVec<[u32; 4]>,
-    /// The most GPUs that reservations let the waiter have here.
-    ceiling: Option<Amount>,
+    /// The most devices of each of the waiter's GPU resources, which come first, that reservations
+    /// let it have here. Empty if they set no such limit.
+    ceilings: Vec<Amount>,
 }
 
 pub struct Problem<'a> {
@@ -122,6 +123,10 @@ impl<'a> Problem<'a> {
             let by_score = candidates[one].score.cmp(&candidates[other].score);
             by_score.then_with(|| candidates.juniority(one).cmp(&candidates.juniority(other)))
         });
+        let gpus = candidates
+            .resources
+            .iter()
+            .take_while(|res| waiter.view.catalogue.is_gpu(**res));
         let site = Site {
             node,
             free: candidates
@@ -131,7 +136,9 @@ impl<'a> Problem<'a> {
                 .collect(),
             stakes,
             allowed,
-            ceiling: reservations::gpu_ceiling(waiter, node),
+            ceilings: gpus
+                .map_while(|res| reservations::device_ceiling(waiter, node, *res))
+                .collect(),
         };
         let most = self.freed(&site, |_| true);
         if (0..self.demands.len()).any(|set| self.hosts(&site, set, &most) > 0) {
@@ -149,12 +156,8 @@ impl<'a> Problem<'a> {
                 .zip(&stake.gives)
                 .for_each(|(free, more)| *free += more);
         }
-        for (free, res) in free.iter_mut().zip(&self.candidates.resources) {
-            if let Some(ceiling) = site.ceiling
-                && self.waiter.view.catalogue.is_gpu(*res)
-            {
-                *free = ceiling.min(*free);
-            }
+        for (free, ceiling) in free.iter_mut().zip(&site.ceilings) {
+            *free = *ceiling.min(free);
         }
         free
     }
@@ -189,7 +192,7 @@ impl<'a> Problem<'a> {
         victims.sort_by_key(|one| candidates[*one].score);
         for at in (0..victims.len()).rev() {
             let spared = victims.remove(at);
-            if !(has_room(spared, victims) && candidates.over_limit_without(victims).is_empty()) {
+            if !(has_room(spared, victims) && candidates.is_under_limits_without(victims)) {
                 victims.insert(at, spared);
             }
         }

@@ -4,76 +4,30 @@ use std::collections::{BTreeMap, BTreeSet, btree_set};
 use std::iter::{Peekable, repeat_n};
 use std::sync::Arc;
 
-use slotmap::SparseSecondaryMap;
 use smallvec::SmallVec;
 
 use super::bounds::{NodeBound, Quote, Seeker};
-use crate::ledger::{NodeState, View};
+use super::index::{Index, Ranked, stands_for};
+use crate::ledger::{Book, NodeState, View};
 use crate::rules::candidates::{Rank, Score};
 use crate::rules::victims::Level;
 use crate::world::NodeKey;
 
-/// A cost in an [`Index`] is worth raising once it has risen by this part of itself.
-const STALE_BY: u64 = 8;
 /// [`Ranking::scores`] looks closely at this many nodes for each pod after the first.
 const SAMPLED_FOR_EACH_POD: usize = 4;
 /// [`Ranking::lasting`] chooses among this many nodes.
 const LASTING_NODES: usize = 256;
 
-/// Nodes with equal bounds go by name, so that no choice depends on the order of events.
-type Ranked = (NodeBound, Arc<str>, NodeKey);
-
 /// The least score of one pod on one node, and the scarce rank that it relies on for that.
 type PodPrice = (Score, Option<Rank>);
-
-/// Whether a bound that was `old` is still near enough to stand for `new`.
-fn stands_for(old: NodeBound, new: NodeBound) -> bool {
-    let most = old.score.cost.saturating_add(old.score.cost / STALE_BY);
-    old <= new && new <= NodeBound::up_to(old.level, most)
-}
-
-/// The bound of every node that is of any use to a seeker among strangers. A cost in it may have
-/// risen since.
-#[derive(Clone, Debug, Default)]
-pub struct Index {
-    ranked: BTreeSet<Ranked>,
-    by_node: SparseSecondaryMap<NodeKey, NodeBound, foldhash::fast::FixedState>,
-}
-
-impl Index {
-    pub fn set(&mut self, node: &NodeState, new: Option<NodeBound>) {
-        if let Some(old) = self.bound(node.key) {
-            if new.is_some_and(|new| stands_for(old, new)) {
-                return;
-            }
-            self.ranked.remove(&(old, node.name.clone(), node.key));
-            self.by_node.remove(node.key);
-        }
-        if let Some(new) = new {
-            self.ranked.insert((new, node.name.clone(), node.key));
-            self.by_node.insert(node.key, new);
-        }
-    }
-
-    pub fn bound(&self, node: NodeKey) -> Option<NodeBound> {
-        self.by_node.get(node).copied()
-    }
-}
-
-/// Where searches get their indexes from.
-pub trait Indexes {
-    fn index(&mut self, view: &View, seeker: &Seeker) -> &Index;
-
-    /// A search has found that the costs on these nodes are well above what the index says.
-    fn raise(&mut self, _view: &View, _seeker: &Seeker, _nodes: &[NodeKey]) {}
-}
 
 /// The order does not depend on how stale the index is.
 pub struct Ranking<'a, 'i> {
     view: &'a View<'a>,
     seeker: &'i Seeker,
-    index: &'i Index,
-    unseen: Peekable<btree_set::Iter<'i, Ranked>>,
+    shelves: SmallVec<[&'i BTreeSet<Ranked>; 4]>,
+    /// What is left of each shelf.
+    unseen: SmallVec<[Peekable<btree_set::Iter<'i, Ranked>>; 1]>,
     /// The index does not know the work of the waiter's own project. These are its priorities whose
     /// nodes have had no look yet, the lowest last, and the nodes that have.
     own_priorities: SmallVec<[i32; 2]>,
@@ -82,16 +36,20 @@ pub struct Ranking<'a, 'i> {
     /// As they stand now: those that have their place in the order, and those that have not yet.
     ordered: Vec<Ranked>,
     pending: BTreeSet<Ranked>,
-    pub risen: Vec<NodeKey>,
+    risen: Vec<NodeKey>,
 }
 
 impl<'a, 'i> Ranking<'a, 'i> {
     pub fn new(view: &'a View, seeker: &'i Seeker, index: &'i Index) -> Self {
+        let shelves = index.shelves_of(view, seeker);
         let mut ranking = Self {
             view,
             seeker,
-            index,
-            unseen: index.ranked.iter().peekable(),
+            unseen: shelves
+                .iter()
+                .map(|shelf| shelf.iter().peekable())
+                .collect(),
+            shelves,
             own_priorities: SmallVec::new(),
             own_nodes: BTreeSet::new(),
             seen: BTreeMap::new(),
@@ -99,13 +57,18 @@ impl<'a, 'i> Ranking<'a, 'i> {
             pending: BTreeSet::new(),
             risen: Vec::new(),
         };
-        if let Some((project, below)) = seeker.rights.project.zip(seeker.rights.below) {
+        if let Some((project, below)) = seeker.rights.account.zip(seeker.rights.below) {
             let priorities = view.priorities(project);
             ranking.own_priorities = priorities.filter(|one| *one < below).collect();
             // Room that is only held opens before all victims.
             ranking.look_at_own(view.nodes_held_for(project));
         }
         ranking
+    }
+
+    /// The nodes whose costs have turned out to be well above what the index says.
+    pub fn into_risen(self) -> Vec<NodeKey> {
+        self.risen
     }
 
     fn look_at(&mut self, key: NodeKey) -> Option<Quote> {
@@ -129,14 +92,19 @@ impl<'a, 'i> Ranking<'a, 'i> {
     fn open_own(&mut self, level: Level) -> bool {
         let next = self.own_priorities.last().copied();
         let next = next.filter(|priority| Level::first_of_own(*priority) <= level);
-        let Some((project, priority)) = self.seeker.rights.project.zip(next) else {
+        let Some((project, priority)) = self.seeker.rights.account.zip(next) else {
             return false;
         };
         self.own_priorities.pop();
         // Its level depends on whether the waiter leaves it borrowing, so that is read for the record.
-        _ = self
-            .view
-            .usage_to_fit(project, priority.into(), self.seeker.share.gpus());
+        let charge = self.seeker.charge();
+        for book in charge
+            .of_models(project)
+            .map(|one| one.book)
+            .chain([Book::of(project)])
+        {
+            (self.view).usage_to_fit(book, priority.into(), charge.in_book(book).gpus());
+        }
         self.look_at_own(self.view.nodes_at_priority(project, priority));
         true
     }
@@ -144,7 +112,11 @@ impl<'a, 'i> Ranking<'a, 'i> {
     /// The node at this place in the order, with its bound.
     fn at(&mut self, place: usize) -> Option<(NodeBound, NodeKey)> {
         while self.ordered.len() <= place {
-            let (unseen, pending) = (self.unseen.peek().copied(), self.pending.first());
+            let firsts = self.unseen.iter_mut().zip(0_usize..);
+            let first = firsts
+                .filter_map(|(shelf, at)| Some((*shelf.peek()?, at)))
+                .min();
+            let (unseen, pending) = (first.map(|(ranked, _)| ranked), self.pending.first());
             let is_unseen_next = unseen.is_some() && (pending.is_none() || unseen < pending);
             let next = if is_unseen_next { unseen } else { pending };
             if self.open_own(next.map_or(Level::LAST, |(bound, ..)| bound.level)) {
@@ -153,7 +125,7 @@ impl<'a, 'i> Ranking<'a, 'i> {
                 self.ordered.push(self.pending.pop_first()?);
                 continue;
             }
-            let (stale, _, node) = *self.unseen.next().as_ref()?;
+            let (stale, _, node) = self.unseen[first?.1].next()?;
             let has_risen = |now: Quote| *stale < now.bound && !stands_for(*stale, now.bound);
             if !self.seen.contains_key(node) && self.look_at(*node).is_some_and(has_risen) {
                 self.risen.push(*node);
@@ -288,8 +260,11 @@ impl<'a, 'i> Ranking<'a, 'i> {
         self.scores(pods, level).map(|score| score.cost).collect()
     }
 
-    /// [`Self::costs`], on only the nodes of the project's own work.
+    /// [`Self::costs`], on at least the nodes where they are not those of a seeker among strangers.
     pub fn own_costs(&mut self, pods: usize, level: Level) -> Box<[u64]> {
+        if !self.seeker.tenants(self.view).is_empty() {
+            return self.costs(pods, level).into();
+        }
         while self.open_own(level) {}
         let nodes = self.own_nodes.iter().map(|key| self.view.node(*key));
         let mut costs = Vec::new();
@@ -310,13 +285,23 @@ impl<'a, 'i> Ranking<'a, 'i> {
             Arc::default(),
             NodeKey::default(),
         );
-        let dearest_first = self.index.ranked.range(..end).rev();
-        let dear = dearest_first.take_while(|(bound, ..)| bound.level == level);
-        let mut dear = Vec::from_iter(dear.take(LASTING_NODES + count).map(|(.., key)| *key));
+        let most = LASTING_NODES + count;
+        let mut dear = Vec::from_iter(self.shelves.iter().flat_map(|shelf| {
+            let dearest_first = shelf.range(..&end).rev();
+            let dear = dearest_first.take_while(|(bound, ..)| bound.level == level);
+            dear.take(most.div_ceil(self.shelves.len()).max(count))
+                .map(|(.., key)| *key)
+        }));
         let first = salt.checked_rem(dear.len()).unwrap_or(0);
         dear.rotate_left(first);
         let sample = dear.iter().take(SAMPLED_FOR_EACH_POD * count);
-        let mut nodes = Vec::from_iter(sample.map(|key| self.view.node(*key)));
+        let mut nodes: Vec<&NodeState> = Vec::new();
+        for key in sample {
+            // A node may be on several shelves.
+            if nodes.iter().all(|node| node.key != *key) {
+                nodes.push(self.view.node(*key));
+            }
+        }
         nodes.sort_by_cached_key(|node| {
             !self.seeker.scarce_ranks(self.view, node, level).is_empty()
         });

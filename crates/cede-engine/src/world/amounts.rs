@@ -3,11 +3,48 @@
 use std::collections::BTreeMap;
 use std::ops::{Add, AddAssign, Index, IndexMut, Sub};
 
-use crate::model::{Dimension, Rations, Resources, is_host_port};
+use crate::model::{Dimension, Gpus, Resources, is_host_port};
 
 /// A resource's number in the [`Catalogue`].
 pub type Res = usize;
 pub type Amount = i128;
+
+/// One whole card. Outside a node's cells, which count devices, every amount of GPUs is in the
+/// units of [`Gpus`].
+pub const CARD: Amount = Gpus::ONE.0 as Amount;
+
+impl From<Gpus> for Amount {
+    fn from(gpus: Gpus) -> Self {
+        gpus.0.into()
+    }
+}
+
+pub fn exact(gpus: Amount) -> Gpus {
+    Gpus(narrow(gpus))
+}
+
+/// How many whole cards it takes to hold these GPUs.
+pub const fn cards_for(gpus: Amount) -> Amount {
+    -(-gpus).div_euclid(CARD)
+}
+
+/// An amount as [`crate::model::Rations`] have it, which for GPUs is rounded up to whole cards.
+pub fn rounded(dimension: Dimension, amount: Amount) -> u64 {
+    narrow(match dimension {
+        Dimension::Gpus => cards_for(amount),
+        _ => amount,
+    })
+}
+
+/// The reverse of [`rounded`].
+pub fn from_ration(dimension: Dimension, amount: u64) -> Amount {
+    Amount::from(amount)
+        * if dimension == Dimension::Gpus {
+            CARD
+        } else {
+            1
+        }
+}
 
 /// Products are cut off here, which leaves room to add 2^26 of them.
 const LARGEST: Amount = 1 << 100;
@@ -68,6 +105,10 @@ impl Catalogue {
         asked.map(numbered).collect()
     }
 
+    pub fn find(&self, name: &str) -> Option<Res> {
+        self.by_name.get(name).copied()
+    }
+
     pub fn is_gpu(&self, res: Res) -> bool {
         self.resources[res].dimension == Some(Dimension::Gpus)
     }
@@ -106,11 +147,6 @@ impl Share {
 
     pub fn times(self, factor: Amount) -> Self {
         Self(self.0.map(|amount| times(amount, factor)))
-    }
-
-    pub fn rations(&self) -> Rations {
-        let ration = |dimension| (dimension, narrow(self[dimension]));
-        self.dimensions().map(ration).collect()
     }
 }
 

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Amount, Catalogue, Res, Share};
+use smallvec::SmallVec;
+
+use super::{Amount, CARD, Catalogue, Outfit, OutfitKey, Res, Share, times};
 use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
 pub struct Form {
     pub id: u64,
     pub sets: Vec<SetForm>,
-    /// What it needs in order to start, GPU memory aside.
+    /// What it needs in order to start on whole cards, GPU memory aside.
     pub share: Share,
     pub models: Vec<String>,
     pub topology: Option<String>,
@@ -29,10 +31,12 @@ pub struct SetForm {
     /// With no labels, unless the form has pod rules.
     pub shape: PodShape,
     pub requests: Vec<(Res, Amount)>,
-    /// Of one pod, GPU memory aside.
+    /// Of one pod on whole cards, GPU memory aside.
     pub share: Share,
     /// The first GPU resource that it requests, and how many.
     pub gpu: Option<(Res, Amount)>,
+    /// Every GPU resource that it requests, and how many.
+    pub devices: SmallVec<[(Res, Amount); 1]>,
 }
 
 impl SetForm {
@@ -45,13 +49,25 @@ impl SetForm {
                 share[dimension] += amount;
             }
         }
+        share[Dimension::Gpus] = times(share.gpus(), CARD);
+        let devices = requests
+            .iter()
+            .copied()
+            .filter(|one| catalogue.is_gpu(one.0));
+        let devices = SmallVec::from_iter(devices);
         Self {
             fewest,
             shape: shape.clone(),
-            gpu: requests.iter().copied().find(|one| catalogue.is_gpu(one.0)),
+            gpu: devices.first().copied(),
+            devices,
             requests,
             share,
         }
+    }
+
+    /// How many GPU devices one pod requests.
+    pub fn device_count(&self) -> Amount {
+        self.devices.iter().map(|(_, count)| count).sum()
     }
 
     pub fn requested(&self, res: Res) -> Amount {
@@ -63,6 +79,17 @@ impl SetForm {
 impl Form {
     pub fn pods(&self) -> u64 {
         self.sets.iter().map(|set| u64::from(set.fewest)).sum()
+    }
+
+    /// How many pods of each set it needs in order to start.
+    pub fn fewest(&self) -> SmallVec<[u32; 2]> {
+        self.sets.iter().map(|set| set.fewest).collect()
+    }
+
+    /// How many GPU devices so many pods of each set request.
+    pub fn device_count(&self, pods: &[u32]) -> Amount {
+        let of_set = |(set, pods): (&SetForm, &u32)| times(set.device_count(), (*pods).into());
+        self.sets.iter().zip(pods).map(of_set).sum()
     }
 
     /// Whether only more room on some node can turn a placement that fails into one that works.
@@ -99,9 +126,9 @@ pub struct Forms {
     purge_at: usize,
     /// Every term by which any pod may keep others away, and how many pods' owners have it.
     repelling: BTreeMap<PodTerm, usize>,
-    /// The product names of nodes.
-    pub products: Vec<String>,
-    /// For each model that a workload names, which products it accepts.
+    /// The [`Outfit::models`] of each outfit.
+    models_of_outfits: Vec<Vec<String>>,
+    /// For each model that a workload names, which outfits it accepts.
     accepted: BTreeMap<String, Vec<bool>>,
 }
 
@@ -153,8 +180,11 @@ impl Forms {
             form.outline = Some(self.intern(outline(&description), catalogue));
         }
         for model in &description.models {
-            let products = self.products.iter().map(|one| model_matches(model, one));
-            self.accepted.insert(model.clone(), products.collect());
+            let outfits = self
+                .models_of_outfits
+                .iter()
+                .map(|all| is_among(model, all));
+            self.accepted.insert(model.clone(), outfits.collect());
         }
         for (fewest, shape) in &description.sets {
             let set = SetForm::new(*fewest, shape, catalogue);
@@ -193,24 +223,28 @@ impl Forms {
         changed
     }
 
-    pub fn learn_product(&mut self, name: &str) {
-        if !self.products.iter().any(|product| product == name) {
-            self.products.push(name.into());
-            for (model, products) in &mut self.accepted {
-                products.push(model_matches(model, name));
+    pub fn learn_outfits(&mut self, all: &[Outfit]) {
+        for new in &all[self.models_of_outfits.len()..] {
+            self.models_of_outfits.push(new.models.clone());
+            for (model, outfits) in &mut self.accepted {
+                outfits.push(is_among(model, &new.models));
             }
         }
     }
 
-    /// Where a product comes among a form's models. `None` if the form accepts none of them.
-    pub fn preference(&self, form: &Form, product: Option<usize>) -> Option<usize> {
+    /// Where an outfit comes among a form's models. `None` if the form accepts none of its cards.
+    pub fn preference(&self, form: &Form, outfit: Option<OutfitKey>) -> Option<usize> {
         if form.models.is_empty() {
             return Some(0);
         }
-        let product = product?;
-        let accepts = |model| self.accepted.get(model).is_some_and(|all| all[product]);
+        let outfit = outfit? as usize;
+        let accepts = |model| self.accepted.get(model).is_some_and(|all| all[outfit]);
         form.models.iter().position(accepts)
     }
+}
+
+pub fn is_among(wanted: &str, models: &[String]) -> bool {
+    models.iter().any(|model| model_matches(wanted, model))
 }
 
 fn without_labels(shape: &PodShape) -> PodShape {

@@ -2,7 +2,9 @@
 //!
 //! Every setter here notes a [`Change`], and only if the value is new.
 
+mod accounts;
 mod amounts;
+mod cards;
 mod classes;
 mod declarations;
 mod forms;
@@ -16,10 +18,13 @@ use std::sync::Arc;
 use slotmap::SlotMap;
 
 use crate::model::*;
+pub use accounts::*;
 pub use amounts::*;
+pub use cards::*;
 pub use classes::*;
 pub use forms::*;
 use named::Named;
+pub use named::{Name, Names};
 pub use windows::*;
 pub use work::*;
 
@@ -30,12 +35,12 @@ slotmap::new_key_type! {
 }
 
 /// The part of the world that a setter changed. Changes are posted to the ledger in this order,
-/// since a workload is posted to its project and its nodes.
+/// since a workload is posted to its accounts and its nodes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Change {
     /// Settings, classes, or the terms of a reservation, which any rule may depend on.
     Everything,
-    Project(AccountKey),
+    Account(AccountKey),
     Node(NodeKey),
     /// Where reservations have their room, and whose window is open.
     Bookings,
@@ -60,21 +65,9 @@ pub struct NodeFacts {
     /// The owner of the last pod whose rejection counts against it, and when that was.
     pub last_rejection: Option<(String, Time)>,
     pub silent_since: Option<Time>,
-}
-
-/// A project by name, which workloads may use before the Project exists.
-#[derive(Clone, Debug, Default)]
-pub struct Account {
-    pub name: String,
-    pub project: Option<Project>,
-    pub fault: Option<String>,
-    pub works: BTreeSet<WorkKey>,
-    pub meter: Meter,
-    /// GPUs taken or given up at a known time, which the meter may not have heard of.
-    pub unmetered: Vec<(Time, Amount)>,
-    /// Its monthly GPU-hours were spent when the meter was last read.
-    pub spent: bool,
-    pub refuses_moves: bool,
+    /// By GPU resource, where its devices are not whole cards.
+    pub parts: BTreeMap<String, CardPart>,
+    pub outfit: Option<OutfitKey>,
 }
 
 /// A pod that belongs to no workload. It takes room, and is never stopped.
@@ -93,13 +86,17 @@ pub struct World {
     pub force_after: Option<Span>,
     move_max_loss: Option<Span>,
     pub moves_are_off: bool,
+    /// Of recent borrowing, while fair share is on.
+    pub half_life: Option<Span>,
     /// What facts have said since the last plan, since a fact comes before its workload's event.
     pub announced: BTreeMap<WorkloadId, Ways>,
     pub classes: Classes,
     pub catalogue: Catalogue,
     pub forms: Forms,
     pub nodes: Named<NodeKey, NodeFacts>,
-    pub accounts: Named<AccountKey, Account>,
+    pub cards: Cards,
+    pub names: Names,
+    pub accounts: Accounts,
     pub budgets: BTreeMap<String, DisruptionBudget>,
     /// The earliest made first.
     pub reservations: Vec<Reserved>,
@@ -143,10 +140,9 @@ impl World {
         }
     }
 
-    pub fn set_refuses_moves(&mut self, project: &str, refuses: bool) {
-        let key = self.account_key(project);
-        if std::mem::replace(&mut self.accounts[key].refuses_moves, refuses) != refuses {
-            self.note_project(key);
+    pub fn set_half_life(&mut self, half_life: Option<Span>) {
+        if std::mem::replace(&mut self.half_life, half_life) != half_life {
+            self.changes.push(Change::Everything);
         }
     }
 
@@ -187,62 +183,16 @@ impl World {
         for resources in [&spec.allocatable, &spec.unhealthy, &spec.gpu_memory] {
             self.catalogue.learn(resources);
         }
-        if let Some(product) = &spec.gpu_model {
-            self.forms.learn_product(product);
+        let types = self.cards.types.len();
+        facts.outfit = self.cards.learn(spec, &facts.parts, &self.catalogue);
+        self.forms.learn_outfits(&self.cards.outfits);
+        if self.cards.types.len() > types {
+            // Each account has yet to say under which of its models the new cards count.
+            self.changes
+                .extend(self.accounts.keys().map(Change::Account));
         }
         self.nodes[key] = facts;
         self.changes.push(Change::Node(key));
-    }
-
-    /// Makes a project known by name, if it is not yet.
-    pub fn account_key(&mut self, name: &str) -> AccountKey {
-        self.accounts.find(name).unwrap_or_else(|| {
-            let key = self.accounts.insert(name, Account::default());
-            self.accounts[key].name = name.into();
-            self.changes.push(Change::Project(key));
-            key
-        })
-    }
-
-    pub fn set_project(&mut self, name: &str, project: Option<Project>) {
-        let key = self.account_key(name);
-        let account = &mut self.accounts[key];
-        if account.fault.take().is_some() || account.project != project {
-            account.project = project;
-            self.note_project(key);
-        }
-    }
-
-    pub fn set_project_fault(&mut self, name: &str, fault: String) {
-        let key = self.account_key(name);
-        if self.accounts[key].fault.replace(fault.clone()) != Some(fault) {
-            self.note_project(key);
-        }
-    }
-
-    /// A change of a project is a change of each of its workloads, so rules need not say that they
-    /// read the project too.
-    fn note_project(&mut self, key: AccountKey) {
-        self.changes.push(Change::Project(key));
-        for work in self.accounts[key].works.clone() {
-            self.describe(work);
-        }
-    }
-
-    pub fn set_meter(&mut self, key: AccountKey, meter: Meter) {
-        self.accounts[key].meter = meter;
-        self.changes.push(Change::Meter(key));
-    }
-
-    pub fn set_spent(&mut self, key: AccountKey, spent: bool) {
-        if std::mem::replace(&mut self.accounts[key].spent, spent) != spent {
-            self.note_project(key);
-        }
-    }
-
-    pub fn add_unmetered(&mut self, key: AccountKey, at: Time, gpus: Amount) {
-        self.accounts[key].unmetered.push((at, gpus));
-        self.changes.push(Change::Meter(key));
     }
 
     pub fn set_outside(&mut self, key: &str, pod: Option<OutsidePod>) {
@@ -254,7 +204,7 @@ impl World {
             terms = self.forms.count_repelling(&pod.shape, true);
             let outsider = Outsider {
                 node: self.node_key(&pod.node),
-                account: pod.project.as_ref().map(|name| self.account_key(name)),
+                account: pod.project.as_ref().map(|name| self.project_key(name)),
                 set: SetForm::new(1, &pod.shape, &mut self.catalogue),
                 pod,
             };

@@ -41,3 +41,33 @@ impl<K: Key, V> IndexMut<K> for Named<K, V> {
         &mut self.items[key]
     }
 }
+
+/// The number of a user's or a model's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(pub u32);
+
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    texts: Vec<String>,
+    by_text: BTreeMap<String, Name>,
+}
+
+impl Names {
+    pub fn learn(&mut self, text: &str) -> Name {
+        self.by_text.get(text).copied().unwrap_or_else(|| {
+            let name = Name(self.texts.len() as u32);
+            self.texts.push(text.into());
+            self.by_text.insert(text.into(), name);
+            name
+        })
+    }
+
+    /// Of a text that it has learnt.
+    pub fn of(&self, text: &str) -> Name {
+        self.by_text[text]
+    }
+
+    pub fn text(&self, name: Name) -> &str {
+        &self.texts[name.0 as usize]
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{AccountKey, Change, Class, Form, NodeKey, WorkKey, World, mark, mark_in};
+use super::{AccountKey, Change, Class, Form, Name, NodeKey, WorkKey, World, mark, mark_in};
 use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,9 @@ pub struct Work {
     /// `None` while no class has that name.
     pub class: Option<Class>,
     pub form: Arc<Form>,
+    /// Its project.
     pub account: AccountKey,
+    pub submitter: Name,
     pub standing: Arc<Standing>,
     pub presence: Presence,
     pub has_gated_pods: bool,
@@ -206,9 +208,10 @@ impl World {
             self.works[key].standing = self.first_standing.clone();
             self.works[key].ways = self.announced.get(&spec.id).copied().unwrap_or_default();
         }
-        let account = self.account_key(&spec.project);
+        let account = self.project_key(&spec.project);
+        let submitter = self.names.learn(&spec.submitter);
         let work = &mut self.works[key];
-        (work.key, work.account) = (key, account);
+        (work.key, work.account, work.submitter) = (key, account, submitter);
         let old = std::mem::replace(&mut work.spec, spec);
         terms.extend(self.count_repelling(&old, false));
         self.list(key, true);

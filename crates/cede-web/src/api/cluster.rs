@@ -139,7 +139,10 @@ pub async fn nodes_with_cards(
         let cards = app.monitor.cards_on(&node.name, app.runtime.now());
         (node, with_shown_holders(&scope, cards))
     };
-    let items = items.into_iter().map(with_cards).collect();
+    let items = items
+        .into_iter()
+        .map(|node| with_cards(node.rounded))
+        .collect();
     Ok(Page { items, next })
 }
 
