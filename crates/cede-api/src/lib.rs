@@ -8,6 +8,7 @@ pub mod keys;
 mod maintenance;
 pub mod manifest;
 mod node_settings;
+pub mod parts;
 mod project;
 mod quantity;
 mod quota;

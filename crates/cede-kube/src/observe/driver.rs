@@ -96,7 +96,10 @@ impl ShadowDriver {
         self.facts.extend(facts.filter(|fact| {
             matches!(
                 fact,
-                Fact::PodRejected { .. } | Fact::MoveMaxLoss(_) | Fact::RefusesMoves { .. }
+                Fact::PodRejected { .. }
+                    | Fact::MoveMaxLoss(_)
+                    | Fact::RefusesMoves { .. }
+                    | Fact::CardParts { .. }
             )
         }));
         let lacks_owner = |unit: &Unit| {

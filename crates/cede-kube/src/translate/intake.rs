@@ -270,6 +270,10 @@ impl Cluster {
                 marks.nodes.insert(name.clone());
             }
         }
+        self.tell_parts(
+            name,
+            node.as_ref().map(super::parts::of).unwrap_or_default(),
+        );
         self.events
             .push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
         Ok(())

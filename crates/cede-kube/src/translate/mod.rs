@@ -18,6 +18,7 @@ mod nodes;
 mod objects;
 mod operators;
 mod owners;
+mod parts;
 mod pod;
 pub(crate) mod rejections;
 mod requests;
@@ -75,6 +76,8 @@ pub struct Cluster {
     pub(crate) nodes: BTreeMap<String, NodeFacts>,
     /// The nodes with each [`NodeFacts::product`].
     pub(crate) products: Groups<(&'static str, String), String>,
+    /// The nodes that advertise parts of cards, as the engine has been told.
+    pub(crate) parts: BTreeMap<String, parts::Parts>,
     pub(crate) companions: BTreeMap<Key, Companion>,
     pub(crate) companions_by_node: Groups<String, Key>,
     /// The unfinished pods that are being deleted.
@@ -163,6 +166,7 @@ impl Cluster {
             failing_nodes: BTreeMap::new(),
             nodes: BTreeMap::new(),
             products: Groups::default(),
+            parts: BTreeMap::new(),
             companions: BTreeMap::new(),
             companions_by_node: Groups::default(),
             terminating: BTreeSet::new(),

@@ -2,12 +2,13 @@
 
 use cede_api::{FieldError, parse_time};
 use cede_engine::{
-    BadCard, Fact, Labels, Node, PODS, PodShape, Resources, Taint, TaintEffect, Time, is_gpu,
+    BadCard, Fact, Node, PODS, PodShape, Resources, Taint, TaintEffect, Time, is_gpu,
 };
 use serde_json::Value;
 
 use super::blueprint::taint_effect;
 use super::meta::{Meta, field, items, text};
+use super::parts::device_bytes;
 use super::requests::{Amounts, amount};
 
 /// What a kubelet allows unless it says otherwise. Only a hand-written Node leaves it out.
@@ -105,22 +106,16 @@ pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
         allocatable.clone_from(&capacity);
     }
     allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS);
-    let installed = || {
-        capacity
-            .iter()
-            .chain(&allocatable)
-            .filter(|(name, count)| is_gpu(name) && **count > 0)
+    let missing = |(name, count): (String, u64)| {
+        let usable = allocatable.get(&name).copied().unwrap_or(0);
+        (name, count.saturating_sub(usable))
     };
-    let missing = |(name, count): (&String, &u64)| {
-        (
-            name.clone(),
-            count.saturating_sub(allocatable.get(name).copied().unwrap_or(0)),
-        )
-    };
-    Ok(Node {
+    let mut read = Node {
         name: handle.key.name,
         taints: taints(node),
-        unhealthy: installed()
+        unhealthy: capacity
+            .into_iter()
+            .filter(|(name, _)| is_gpu(name))
             .map(missing)
             .filter(|(_, count)| *count > 0)
             .collect(),
@@ -128,13 +123,17 @@ pub(super) fn read(node: &Value) -> Result<Node, FieldError> {
             .iter()
             .find_map(|key| labels.get(*key))
             .cloned(),
-        gpu_memory: installed()
-            .filter_map(|(name, _)| Some((name.clone(), card_bytes(name, &labels)?)))
-            .collect(),
+        gpu_memory: Resources::new(),
         bad_cards: labels.iter().filter_map(bad_card).collect(),
         allocatable,
         labels,
-    })
+    };
+    let resources = read.allocatable.iter().chain(&read.unhealthy);
+    read.gpu_memory = resources
+        .filter(|(name, count)| is_gpu(name) && **count > 0)
+        .filter_map(|(name, _)| Some((name.clone(), device_bytes(&read, name)?)))
+        .collect();
+    Ok(read)
 }
 
 /// A cordon and a node that is not ready count as their taints, whether or not a controller has
@@ -198,23 +197,6 @@ pub(super) fn failing_since(node: &Value) -> Option<Time> {
         .filter(evicts)
         .filter_map(|taint| parse_time(text(&taint["timeAdded"])).ok())
         .min()
-}
-
-fn card_bytes(resource: &str, labels: &Labels) -> Option<u64> {
-    let number = |text: &str| text.trim().parse::<u64>().ok();
-    if let Some(slice) = resource.strip_prefix("nvidia.com/mig-") {
-        let gib = slice
-            .split(['.', '+'])
-            .find_map(|part| number(part.strip_suffix("gb")?))?;
-        return gib.checked_mul(1 << 30);
-    } else if resource.starts_with("nvidia.com/") {
-        return number(labels.get("nvidia.com/gpu.memory")?)?.checked_mul(1 << 20);
-    }
-    // AMD's labeller writes 192G for 192 GiB.
-    let written = labels
-        .get("amd.com/gpu.vram")
-        .or(labels.get("beta.amd.com/gpu.vram"))?;
-    number(written.trim_end_matches(['G', 'i']))?.checked_mul(1 << 30)
 }
 
 fn bad_card((key, state): (&String, &String)) -> Option<BadCard> {
