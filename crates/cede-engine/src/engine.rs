@@ -155,6 +155,13 @@ impl Engine {
             .as_ref()
     }
 
+    /// The rest of a project's terms, as they were last given.
+    pub fn sharing(&self, project: &str) -> Option<&Sharing> {
+        let accounts = &self.state.world.accounts;
+        let account = &accounts[accounts.find(AccountKind::Project, project)?];
+        Some(account.stated()?.sharing)
+    }
+
     /// The tenants as they were last given, by name.
     pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
         let accounts = &self.state.world.accounts;
