@@ -38,7 +38,7 @@ pub use reservation::{OverrideSpec, ReservationSpec};
 pub use schema::structural_schema;
 pub use selector::{Expression, LabelSelector, Operator, label_is};
 pub use settings::{ClassPatienceSpec, FairShareSpec, PatienceSpec, SettingsSpecV2};
-pub use status::{ProjectStatus, ReservationStatus, SettingsStatus, Usage};
+pub use status::{AccountStatus, ModelStatus, ReservationStatus, SettingsStatus, Usage, UsageV2};
 pub use submission::{DefaultsSpec, SubmissionSpec};
 pub use tenant::TenantSpec;
 pub use ticket::{TicketSpec, TicketStatus};

@@ -172,15 +172,6 @@ impl ProjectSpecV2 {
         ])
     }
 
-    /// What it says of moves, which [`Self::to_project`] has no place for.
-    pub fn moves_fact(&self, name: &str) -> Fact {
-        let moves = self.protection.as_ref().and_then(|rules| rules.moves);
-        Fact::RefusesMoves {
-            project: name.into(),
-            refuses: moves == Some(false),
-        }
-    }
-
     fn terms(&self) -> Result<Terms, FieldError> {
         Terms::read(
             self.quota.as_ref(),

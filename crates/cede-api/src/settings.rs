@@ -229,18 +229,11 @@ impl SettingsSpecV2 {
             .filter(|one| one.enabled == Some(true));
         let half_life =
             |one: &FairShareSpec| one.half_life.map_or(Fact::DEFAULT_HALF_LIFE, |span| span.0);
+        let most = self.move_max_loss.map(|most| most.0);
         vec![
-            self.moves_fact(),
+            Fact::MoveMaxLoss(most.unwrap_or(Fact::DEFAULT_MOVE_MAX_LOSS)),
             Fact::FairShare(fair_share.map(half_life)),
         ]
-    }
-
-    /// What they say of moves, which [`Self::to_settings`] has no place for.
-    pub fn moves_fact(&self) -> Fact {
-        Fact::MoveMaxLoss(
-            self.move_max_loss
-                .map_or(Fact::DEFAULT_MOVE_MAX_LOSS, |most| most.0),
-        )
     }
 
     /// Its own descriptions of kinds, and the built-in ones that they do not replace.

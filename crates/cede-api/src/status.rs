@@ -1,20 +1,29 @@
-//! What cede reports, and stores, on Projects, Reservations and Settings. Stored formats: add, and
-//! never rename.
+//! What cede reports, and stores, on Projects, Tenants, Reservations and Settings. Stored formats:
+//! add, and never rename.
 
-use cede_engine::{Booking, Cost, Dimension, Meter, ProjectView, Rations, ReservationView};
+use cede_engine::{
+    AccountView, Booking, Cost, Dimension, GpuRations, Gpus, MeterV2, Rations, ReservationView,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::any_object;
 
-/// What cede last saw of the project.
+/// What cede last saw of the project, or of the tenant with all that is beneath it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ProjectStatus {
+#[non_exhaustive]
+pub struct AccountStatus {
+    /// The tenants above it, the nearest first.
+    pub tenants: Vec<String>,
+    /// The quota of GPUs that is in force. A tenant's is at least the sum of those beneath it.
+    pub quota_gpus: Gpus,
     /// What its running, stopping and held work requests.
-    pub used: Usage,
+    pub used: UsageV2,
     /// The part of what it uses that is above its quota.
-    pub borrowed: Usage,
+    pub borrowed: UsageV2,
+    /// Its GPUs of each model that its quota or its limit names.
+    pub models: Vec<ModelStatus>,
     /// How many of its workloads run.
     pub running: usize,
     /// How many of its workloads wait.
@@ -23,16 +32,37 @@ pub struct ProjectStatus {
     pub monthly_gpu_hours: u64,
     /// What an administrator should know.
     pub warnings: Vec<String>,
-    /// What cede needs to go on counting the month's usage after a restart.
+    /// What cede needs to go on counting its usage and its borrowing after a restart.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
-    pub meter: Option<Meter>,
+    pub meter: Option<MeterV2>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ModelStatus {
+    pub name: String,
+    /// GPUs of this model that its running, stopping and held work requests.
+    pub used: Gpus,
+    /// The part of those that is above its quota of the model.
+    pub borrowed: Gpus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct UsageV2 {
+    #[serde(flatten)]
+    pub rounded: Usage,
+    /// GPUs, with a part of a card as its share of that.
+    pub exact_gpus: Gpus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Usage {
-    /// GPUs of any maker.
+    /// GPUs of any maker, rounded up.
     pub gpus: u64,
     /// Memory on those GPUs, as a Kubernetes quantity.
     pub gpu_memory: String,
@@ -71,19 +101,35 @@ pub struct SettingsStatus {
 }
 
 /// Leaves out the meter, so that a merge patch of it keeps the one that is stored.
-impl From<ProjectView> for ProjectStatus {
-    fn from(view: ProjectView) -> Self {
-        const GPU_HOUR: Cost = Cost(3_600_000);
+impl From<AccountView> for AccountStatus {
+    fn from(view: AccountView) -> Self {
+        let usage = |rations, exact: &GpuRations| UsageV2 {
+            rounded: Usage::of(rations),
+            exact_gpus: exact.gpus.unwrap_or_default(),
+        };
+        let borrowed = &view.exact_borrowed.models;
+        let model = |(name, used): (&String, &Gpus)| ModelStatus {
+            name: name.clone(),
+            used: *used,
+            borrowed: borrowed.get(name).copied().unwrap_or_default(),
+        };
         Self {
-            used: Usage::of(&view.used),
-            borrowed: Usage::of(&view.borrowed),
+            quota_gpus: view.exact_quota.gpus.unwrap_or_default(),
+            used: usage(&view.used, &view.exact_used),
+            borrowed: usage(&view.borrowed, &view.exact_borrowed),
+            models: view.exact_used.models.iter().map(model).collect(),
             running: view.running,
             waiting: view.waiting,
-            monthly_gpu_hours: view.month_used.0 / GPU_HOUR.0,
-            warnings: view.warnings,
+            monthly_gpu_hours: whole_gpu_hours(view.month_used),
+            tenants: view.tenants,
+            warnings: view.rounded.warnings,
             meter: None,
         }
     }
+}
+
+pub(crate) const fn whole_gpu_hours(time: Cost) -> u64 {
+    time.0 / 3_600_000
 }
 
 /// Leaves out the booking, so that a merge patch of it keeps the one that is stored.
@@ -101,7 +147,7 @@ impl From<ReservationView> for ReservationStatus {
 }
 
 impl Usage {
-    fn of(rations: &Rations) -> Self {
+    pub(crate) fn of(rations: &Rations) -> Self {
         const BYTES: &[&str] = &["", "Ki", "Mi", "Gi", "Ti"];
         let amount = |dimension| rations.get(&dimension).copied().unwrap_or_default();
         Self {

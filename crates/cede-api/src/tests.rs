@@ -113,7 +113,8 @@ fn durations_need_a_unit() {
 
 #[test]
 fn the_settings_of_moves_become_facts_and_a_bad_one_names_its_field() {
-    let settings = |spec| from_value::<SettingsSpecV2>(&spec, "spec").map(|spec| spec.moves_fact());
+    let settings =
+        |spec| from_value::<SettingsSpecV2>(&spec, "spec").map(|spec| spec.facts().remove(0));
     for (spec, minutes) in [
         (json!({}), 15),
         (json!({"moveMaxLoss": 0}), 0),
@@ -141,7 +142,7 @@ fn the_settings_of_moves_become_facts_and_a_bad_one_names_its_field() {
         (json!(true), false),
         (json!(false), true),
     ] {
-        let fact = project(moves).unwrap().moves_fact("a");
+        let fact = project(moves).unwrap().facts("a").unwrap().remove(0);
         assert_eq!(
             fact,
             Fact::RefusesMoves {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use cede_api::GROUP;
 use cede_engine::WorkloadId;
-use cede_runtime::{Denied, Identity, Purpose, Right, Scope, User};
+use cede_runtime::{Denied, Identity, KindV2, Purpose, Right, Scope, User, Verb};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
@@ -246,11 +246,20 @@ impl Identity for KubeIdentity {
                     .await
                 }
                 Right::Change { verb, kind, name } => {
-                    self.ask(user, resource(verb.name(), GROUP, kind.plural(), "", name))
-                        .await
+                    self.may_change(user, *verb, kind.to_v2(), name).await
                 }
                 Right::Suspend(id) => self.may_suspend(user, id).await,
             }
         })
+    }
+
+    fn may_change<'a>(
+        &'a self,
+        user: &'a User,
+        verb: Verb,
+        kind: KindV2,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<bool, Denied>> {
+        Box::pin(self.ask(user, resource(verb.name(), GROUP, kind.plural(), "", name)))
     }
 }

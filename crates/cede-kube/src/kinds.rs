@@ -129,7 +129,7 @@ impl Kind {
             .chain(admission)
             .chain(others)
             .map(|(api_version, name)| Self::of(api_version, name));
-        let own = ["Settings", "Project", "Reservation", "Ticket"].map(Self::own);
+        let own = ["Settings", "Project", "Tenant", "Reservation", "Ticket"].map(Self::own);
         let links = described.iter().flat_map(|kind| &kind.through);
         let links = links.map(|link| Self {
             plural: link.plural.clone(),

@@ -1,9 +1,9 @@
-//! Projects, reservations and settings as the cluster's objects, and owners' suspensions as
-//! annotations.
+//! Projects, tenants, reservations and settings as the cluster's objects, and owners' suspensions
+//! as annotations.
 
 use cede_api::{API_VERSION, SettingsSpecV2, WorkloadKind, from_value, keys};
 use cede_engine::WorkloadId;
-use cede_runtime::{Kind as Written, Object, Store, StoreError};
+use cede_runtime::{KindV2 as Written, Object, StoreError, StoreV2};
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ pub(crate) const API_MANAGER: &str = "cede-api";
 
 pub(crate) const DELETED_BY_API: &str = "cede.dev/deleted-by-api";
 
-pub struct KubeStore(Api);
+pub struct KubeStore(pub(crate) Api);
 
 impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
@@ -198,7 +198,7 @@ impl KubeStore {
     }
 }
 
-impl Store for KubeStore {
+impl StoreV2 for KubeStore {
     fn list(&self, kind: Written) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
         Box::pin(async move {
             Ok(self
@@ -234,12 +234,13 @@ impl Store for KubeStore {
     ) -> BoxFuture<'a, Result<Object, StoreError>> {
         let manifest = json!({"apiVersion": API_VERSION, "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
         Box::pin(async move {
-            Ok(object(
-                &self
-                    .0
-                    .create(&Kind::own(kind.name()).path("", ""), &manifest)
-                    .await?,
-            ))
+            let path = Kind::own(kind.name()).path("", "");
+            match self.0.create(&path, &manifest).await {
+                Err(failure) if failure.code() == 404 => Err(StoreError::NotFound(format!(
+                    "the cluster has no definition of a {kind}; run `cede install`"
+                ))),
+                created => Ok(object(&created?)),
+            }
         })
     }
 

@@ -54,11 +54,13 @@ impl Watcher {
     }
 }
 
-/// The kinds that foretell what admission will make of a pod, and the one by which nodes are asked
-/// for. A server that is upgraded before its role may not read them, and must still schedule.
+/// Tenants, the kinds that foretell what admission will make of a pod, and the one by which nodes
+/// are asked for. A server that is upgraded before its role and its definitions may not read them,
+/// and must still schedule.
 fn is_beyond_earlier_roles(kind: &Kind) -> bool {
     match kind.group() {
         "admissionregistration.k8s.io" | "node.k8s.io" => true,
+        cede_api::GROUP => kind.name == "Tenant",
         "" => ["ResourceQuota", "LimitRange", "PodTemplate"].contains(&kind.name.as_str()),
         _ => false,
     }

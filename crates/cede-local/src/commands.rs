@@ -11,12 +11,12 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Json, Router};
 use cede_api::{ProjectSpecV2, from_value};
 use cede_engine::{Span, Time, WorkloadId, listed};
-use cede_runtime::{Denied, Handle, Identity, Kind, Store, StoreError, User};
+use cede_runtime::{Denied, Handle, Identity, KindV2, StoreError, StoreV2, User};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::database::{JobRow, json};
-use crate::identity::{administers, hash, new_token};
+use crate::identity::{Access, administers, hash, new_token};
 use crate::job::{Job, JobStatus, Submission};
 use crate::machine::{News, now, unstored};
 use crate::{Caller, FreezeNote, FrozenJob, LOCAL_API, Machine};
@@ -105,9 +105,9 @@ impl Machine {
             return Err(StoreError::Forbidden("this server is not root, so it runs only its own user's commands; start one of your own, or run it as root".into()));
         }
         let declared = submission.check(submitted).map_err(StoreError::Invalid)?;
-        let Some(object) = self.get(Kind::Project, project).await? else {
+        let Some(object) = self.get(KindV2::Project, project).await? else {
             let known: Vec<_> = self
-                .list(Kind::Project)
+                .list(KindV2::Project)
                 .await?
                 .into_iter()
                 .map(|object| object.name)
@@ -118,7 +118,7 @@ impl Machine {
             )));
         };
         if !self
-            .readable(user, Default::default())
+            .memberships(user)
             .await
             .map_err(denied)?
             .includes(project)
@@ -229,9 +229,10 @@ impl Machine {
         &self,
         user: &User,
         (project, name): (String, String),
+        access: Access,
     ) -> Result<WorkloadId, StoreError> {
         let id = WorkloadId::new(&project, "job", &name);
-        if !self.may_manage(user, &id).await.map_err(denied)? {
+        if !self.may(user, access, &id).await.map_err(denied)? {
             return Err(StoreError::Forbidden(format!(
                 "{id} is not among {}'s jobs or projects; ask an administrator",
                 user.name
@@ -278,7 +279,7 @@ async fn status(
     Path(name): Named,
     Query(options): Query<Options>,
 ) -> Answer<JobStatus> {
-    let id = machine.own_job(&user, name).await?;
+    let id = machine.own_job(&user, name, Access::Read).await?;
     Ok(Json(
         machine
             .status(&id, Duration::from_millis(options.wait).min(LONGEST_WAIT))
@@ -291,7 +292,7 @@ async fn cancel(
     Extension(user): Extension<User>,
     Path(name): Named,
 ) -> Answer<JobStatus> {
-    let id = machine.own_job(&user, name).await?;
+    let id = machine.own_job(&user, name, Access::Manage).await?;
     uninterrupted(async move {
         let before = machine.status(&id, Duration::ZERO).await?;
         machine.cancel(&id).await.map(|()| before)
@@ -306,7 +307,10 @@ async fn log(
     Query(options): Query<Options>,
 ) -> Result<Vec<u8>, Refused> {
     let status = machine
-        .status(&machine.own_job(&user, name).await?, Duration::ZERO)
+        .status(
+            &machine.own_job(&user, name, Access::Read).await?,
+            Duration::ZERO,
+        )
         .await?;
     let mut bytes = Vec::new();
     // A job that has not started has no log yet.

@@ -1,11 +1,15 @@
-//! Tokens, of which only a hash is kept for a person, and rights from projects' members.
+//! Tokens, of which only a hash is kept for a person, and rights from projects' members and
+//! tenants' viewers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cede_api::{Member, ProjectSpecV2, from_value};
 use cede_engine::{Span, Time, WorkloadId};
-use cede_runtime::{Denied, Identity, Kind, Purpose, Right, Scope, Store, StoreError, User};
+use cede_runtime::{
+    Denied, Identity, KindV2, Object, Purpose, Right, Scope, StoreError, StoreV2, User,
+    viewers_by_project,
+};
 use futures::future::BoxFuture;
 use serde_json::Value;
 use sqlx::Row;
@@ -14,6 +18,15 @@ use crate::database::{json, parsed};
 use crate::machine::{now, unstored};
 use crate::users::ADMINISTRATOR;
 use crate::{DEFAULT_PROJECT, Machine};
+
+/// What a user does with a job.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    /// Its status and its log, which viewers may see too.
+    Read,
+    /// Cancelling, suspending and resuming it.
+    Manage,
+}
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
@@ -49,6 +62,19 @@ fn is_among(user: &User, members: &[Member]) -> bool {
                 .as_ref()
                 .is_some_and(|group| user.groups.contains(group))
     })
+}
+
+async fn list(store: &dyn StoreV2, kind: KindV2) -> Result<Vec<Object>, Denied> {
+    let listed = store.list(kind).await;
+    listed.map_err(|fault| Denied::Unavailable(fault.to_string()))
+}
+
+/// The projects beneath the tenants that have the user among their viewers.
+async fn viewed_by(user: &User, store: &dyn StoreV2) -> Result<Vec<String>, Denied> {
+    let tenants = list(store, KindV2::Tenant).await?;
+    let mut viewers = viewers_by_project(tenants.iter().map(|one| (&one.name, &one.spec)));
+    viewers.retain(|_, viewers| is_among(user, viewers));
+    Ok(viewers.into_keys().collect())
 }
 
 fn unavailable(error: sqlx::Error) -> Denied {
@@ -90,32 +116,41 @@ impl Machine {
             .rows_affected())
     }
 
-    async fn scope(&self, user: &User) -> Result<Scope, Denied> {
+    /// The projects in which the user may submit and manage jobs.
+    pub(crate) async fn memberships(&self, user: &User) -> Result<Scope, Denied> {
         if administers(user) {
             return Ok(Scope::All);
         }
-        let is_member = |row: &crate::database::ObjectRow| {
-            let members = members(&row.spec);
-            row.name == DEFAULT_PROJECT && members.is_empty() || is_among(user, &members)
+        let is_member = |project: &Object| {
+            let members = members(&project.spec);
+            project.name == DEFAULT_PROJECT && members.is_empty() || is_among(user, &members)
         };
-        let projects = self
-            .database
-            .objects(Kind::Project.name())
-            .await
-            .map_err(unavailable)?;
+        let projects = list(self, KindV2::Project).await?.into_iter();
         Ok(Scope::Projects(
-            projects
-                .into_iter()
-                .filter(is_member)
-                .map(|row| row.name)
-                .collect(),
+            projects.filter(is_member).map(|one| one.name).collect(),
         ))
     }
 
-    /// Whether the user may read, cancel or suspend the job. In the default project, which is
-    /// everyone's, that holds only for their own jobs.
-    pub(crate) async fn may_manage(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
+    async fn scope(&self, user: &User) -> Result<Scope, Denied> {
+        let mut scope = self.memberships(user).await?;
+        if let Scope::Projects(projects) = &mut scope {
+            projects.extend(viewed_by(user, self).await?);
+        }
+        Ok(scope)
+    }
+
+    /// In the default project, which is everyone's, a user has access only to their own jobs.
+    pub(crate) async fn may(
+        &self,
+        user: &User,
+        access: Access,
+        id: &WorkloadId,
+    ) -> Result<bool, Denied> {
         let project = id.parts().unwrap_or_default().0;
+        let scope = match access {
+            Access::Read => self.scope(user).await?,
+            Access::Manage => self.memberships(user).await?,
+        };
         let is_own = async || {
             Ok(self
                 .database
@@ -125,8 +160,7 @@ impl Machine {
                 .is_none_or(|row| row.job.submitter == user.name))
         };
         Ok(administers(user)
-            || self.scope(user).await?.includes(project)
-                && (project != DEFAULT_PROJECT || is_own().await?))
+            || scope.includes(project) && (project != DEFAULT_PROJECT || is_own().await?))
     }
 }
 
@@ -198,7 +232,7 @@ impl Identity for Machine {
     ) -> BoxFuture<'a, Result<bool, Denied>> {
         Box::pin(async move {
             match right {
-                Right::Suspend(id) => self.may_manage(user, id).await,
+                Right::Suspend(id) => self.may(user, Access::Manage, id).await,
                 Right::Administer | Right::ReadMetrics | Right::Change { .. } => {
                     Ok(administers(user))
                 }
@@ -210,11 +244,11 @@ impl Identity for Machine {
 /// A data directory's tokens, for a server whose Projects are kept elsewhere and that runs no jobs.
 pub struct TokensOnly {
     machine: Machine,
-    projects: Arc<dyn Store>,
+    projects: Arc<dyn StoreV2>,
 }
 
 impl TokensOnly {
-    pub fn new(machine: Machine, projects: Arc<dyn Store>) -> Self {
+    pub fn new(machine: Machine, projects: Arc<dyn StoreV2>) -> Self {
         Self { machine, projects }
     }
 }
@@ -241,12 +275,11 @@ impl Identity for TokensOnly {
             if administers(user) {
                 return Ok(Scope::All);
             }
-            let projects = self.projects.list(Kind::Project).await;
-            let mut projects = projects.map_err(|fault| Denied::Unavailable(fault.to_string()))?;
+            let mut projects = list(&*self.projects, KindV2::Project).await?;
             projects.retain(|project| is_among(user, &members(&project.spec)));
-            Ok(Scope::Projects(
-                projects.into_iter().map(|project| project.name).collect(),
-            ))
+            let viewed = viewed_by(user, &*self.projects).await?;
+            let own = projects.into_iter().map(|project| project.name);
+            Ok(Scope::Projects(own.chain(viewed).collect()))
         })
     }
 

@@ -14,6 +14,7 @@ mod objects;
 mod runs;
 pub mod supervisor;
 mod users;
+mod v1;
 
 pub use cards::Cards;
 pub use cede_engine::DEFAULT_PROJECT;

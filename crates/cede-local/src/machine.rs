@@ -6,8 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cede_engine::{Event, Fact, Time, WorkloadId};
-use cede_runtime::StoreError;
+use cede_engine::{Event, Time, WorkloadId};
+use cede_runtime::{CheckedV2, StoreError};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::database::{self, Database, JobRow};
@@ -34,8 +34,8 @@ pub(crate) enum News {
     /// The supervisor of this job's run has gone.
     Unsupervised(WorkloadId),
     Event(Box<Event>),
-    /// It is followed by an event, with which the engine hears of it.
-    Fact(Fact),
+    /// A project, a tenant, a reservation or the settings have changed.
+    Object(Box<CheckedV2>),
 }
 
 /// An open data directory. Cheap to clone.

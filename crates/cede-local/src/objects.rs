@@ -1,9 +1,9 @@
-//! Projects, reservations and settings, in the database.
+//! Projects, tenants, reservations and settings, in the database.
 
-use cede_api::{ProjectSpecV2, SettingsSpecV2, from_value};
-use cede_engine::{Event, Fact, Settings, WorkloadId};
-use cede_runtime::{Checked, Kind, Object, Store, StoreError};
+use cede_engine::{AccountId, Event, Fact, WorkloadId};
+use cede_runtime::{CheckedV2, KindV2, Object, StoreError, StoreV2};
 use futures::future::BoxFuture;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Machine;
@@ -18,87 +18,55 @@ fn object(row: ObjectRow) -> Object {
     }
 }
 
-fn event(kind: Kind, row: &ObjectRow) -> Option<Event> {
-    match Checked::new(kind, &row.name, &row.spec, row.created) {
-        Ok(Checked::Settings(settings)) => Some(Event::Settings(*settings)),
-        Ok(Checked::Project(project)) => Some(Event::Project(*project)),
-        Ok(Checked::Reservation(reservation)) => Some(Event::Reservation(reservation)),
-        Err(fault) if kind == Kind::Project => Some(Event::ProjectBroken {
-            name: row.name.clone(),
-            fault: fault.to_string(),
-        }),
-        Err(_) => None,
-    }
+/// What the engine should hear of an object.
+fn told(kind: KindV2, row: &ObjectRow) -> CheckedV2 {
+    CheckedV2::new(kind, &row.name, &row.spec, row.created)
+        .unwrap_or_else(|fault| CheckedV2::broken(kind, &row.name, &fault))
 }
 
-/// What an object says that its event has no place for.
-fn fact(kind: Kind, row: &ObjectRow) -> Option<Fact> {
-    match kind {
-        Kind::Settings => Some(
-            from_value::<SettingsSpecV2>(&row.spec, "spec")
-                .ok()?
-                .moves_fact(),
-        ),
-        Kind::Project => Some(
-            from_value::<ProjectSpecV2>(&row.spec, "spec")
-                .ok()?
-                .moves_fact(&row.name),
-        ),
-        Kind::Reservation => None,
-    }
+/// The meter or the booking that is stored beside an object.
+fn state<T: DeserializeOwned>(row: &ObjectRow) -> Option<T> {
+    T::deserialize(row.state.as_ref()?).ok()
 }
 
 impl Machine {
-    /// The facts that go with [`Self::stored_events`].
-    pub(crate) async fn stored_facts(&self) -> sqlx::Result<Vec<Fact>> {
-        let mut facts = Vec::new();
-        for kind in [Kind::Settings, Kind::Project] {
-            let rows = self.database.objects(kind.name()).await?;
-            facts.extend(rows.iter().filter_map(|row| fact(kind, row)));
-        }
-        Ok(facts)
-    }
-
-    /// The events that restore everything stored but the jobs.
-    pub(crate) async fn stored_events(&self) -> sqlx::Result<Vec<Event>> {
-        let mut events = Vec::new();
-        for kind in Kind::ALL {
+    /// The facts and the events that restore everything stored but the jobs.
+    pub(crate) async fn stored(&self) -> sqlx::Result<(Vec<Fact>, Vec<Event>)> {
+        let (mut facts, mut events) = (Vec::new(), Vec::new());
+        for kind in KindV2::ALL {
             for row in self.database.objects(kind.name()).await? {
-                events.extend(event(kind, &row));
-                events.extend(row.state.and_then(|state| match kind {
-                    Kind::Reservation => Some(Event::RestoreBooking(
-                        row.name,
-                        serde_json::from_value(state).ok()?,
-                    )),
-                    _ => Some(Event::RestoreMeter(
-                        row.name,
-                        serde_json::from_value(state).ok()?,
-                    )),
-                }));
+                let told = told(*kind, &row);
+                facts.extend(told.facts);
+                events.extend(told.event);
+                let meter = |account| Some(Fact::RestoreMeter(account, state(&row)?));
+                match kind {
+                    KindV2::Project => facts.extend(meter(AccountId::project(&row.name))),
+                    KindV2::Tenant => facts.extend(meter(AccountId::tenant(&row.name))),
+                    KindV2::Reservation => {
+                        let booking = state(&row);
+                        events.extend(booking.map(|one| Event::RestoreBooking(row.name, one)));
+                    }
+                    _ => {}
+                }
             }
         }
         events.extend(self.classes().await?.into_iter().map(Event::Class));
-        Ok(events)
+        Ok((facts, events))
     }
 
-    async fn row(&self, kind: Kind, name: &str) -> Result<Option<ObjectRow>, StoreError> {
+    async fn row(&self, kind: KindV2, name: &str) -> Result<Option<ObjectRow>, StoreError> {
         self.database
             .object(kind.name(), name)
             .await
             .map_err(unstored)
     }
 
-    async fn announce(&self, kind: Kind, name: &str) -> Result<Object, StoreError> {
+    async fn announce(&self, kind: KindV2, name: &str) -> Result<Object, StoreError> {
         let row = self
             .row(kind, name)
             .await?
             .ok_or_else(|| missing(kind, name))?;
-        if let Some(fact) = fact(kind, &row) {
-            self.tell(News::Fact(fact));
-        }
-        if let Some(event) = event(kind, &row) {
-            self.tell(News::Event(event.into()));
-        }
+        self.tell(News::Object(told(kind, &row).into()));
         Ok(object(row))
     }
 
@@ -122,18 +90,18 @@ impl Machine {
     }
 }
 
-fn missing(kind: Kind, name: &str) -> StoreError {
+fn missing(kind: KindV2, name: &str) -> StoreError {
     StoreError::NotFound(format!("there is no {kind} named {name}"))
 }
 
-fn changed(kind: Kind, name: &str) -> StoreError {
+fn changed(kind: KindV2, name: &str) -> StoreError {
     StoreError::Conflict(format!(
         "{kind} {name} has changed since it was read; read it again"
     ))
 }
 
-impl Store for Machine {
-    fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
+impl StoreV2 for Machine {
+    fn list(&self, kind: KindV2) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
         Box::pin(async move {
             Ok(self
                 .database
@@ -148,7 +116,7 @@ impl Store for Machine {
 
     fn get<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
     ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
         Box::pin(async move { Ok(self.row(kind, name).await?.map(object)) })
@@ -156,12 +124,12 @@ impl Store for Machine {
 
     fn create<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
         spec: Value,
     ) -> BoxFuture<'a, Result<Object, StoreError>> {
         Box::pin(async move {
-            if kind == Kind::Settings
+            if kind == KindV2::Settings
                 && let Some(other) = self.list(kind).await?.first()
                 && other.name != name
             {
@@ -190,7 +158,7 @@ impl Store for Machine {
         })
     }
 
-    fn replace(&self, kind: Kind, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
+    fn replace(&self, kind: KindV2, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
         Box::pin(async move {
             let sql = "UPDATE objects SET spec = $1, version = version + 1 WHERE kind = $2 AND name = $3 AND created || '-' || version = $4";
             let query = sqlx::query(sql)
@@ -213,7 +181,7 @@ impl Store for Machine {
 
     fn delete<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
         version: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
@@ -234,14 +202,7 @@ impl Store for Machine {
             {
                 return Err(changed(kind, name));
             }
-            if kind == Kind::Settings {
-                self.tell(News::Fact(SettingsSpecV2::default().moves_fact()));
-            }
-            self.tell(News::Event(Box::new(match kind {
-                Kind::Settings => Event::Settings(Settings::default()),
-                Kind::Project => Event::ProjectGone(name.into()),
-                Kind::Reservation => Event::ReservationGone(name.into()),
-            })));
+            self.tell(News::Object(CheckedV2::gone(kind, name).into()));
             Ok(())
         })
     }
@@ -272,9 +233,12 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let machine = Machine::open(directory.path()).await.unwrap();
         let spec = json!({"protection": {"moves": false}});
-        let mut project = machine.create(Kind::Project, "a", spec).await.unwrap();
+        let mut project = machine.create(KindV2::Project, "a", spec).await.unwrap();
         let spec = json!({"moveMaxLoss": 0});
-        machine.create(Kind::Settings, "cede", spec).await.unwrap();
+        machine
+            .create(KindV2::Settings, "cede", spec)
+            .await
+            .unwrap();
         // As after a restart, only what is stored is left.
         while machine.inbox.lock().await.try_recv().is_ok() {}
 
@@ -290,20 +254,25 @@ mod tests {
         );
         let mut next_facts = async || {
             driver.observe().await.unwrap();
-            driver.take_facts()
+            let mut facts = driver.take_facts();
+            facts.retain(|fact| matches!(fact, Fact::MoveMaxLoss(_) | Fact::RefusesMoves { .. }));
+            facts
         };
         let refusal = |refuses| Fact::RefusesMoves {
             project: "a".into(),
             refuses,
         };
         assert_eq!(
-            next_facts().await[..2],
+            next_facts().await,
             [Fact::MoveMaxLoss(Span::ZERO), refusal(true)]
         );
         project.spec = json!({});
-        machine.replace(Kind::Project, project).await.unwrap();
+        machine.replace(KindV2::Project, project).await.unwrap();
         assert_eq!(next_facts().await, [refusal(false)]);
-        machine.delete(Kind::Settings, "cede", None).await.unwrap();
+        machine
+            .delete(KindV2::Settings, "cede", None)
+            .await
+            .unwrap();
         assert_eq!(
             next_facts().await,
             [Fact::MoveMaxLoss(Fact::DEFAULT_MOVE_MAX_LOSS)]
@@ -315,7 +284,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (machine, kind) = (
             Machine::open(directory.path()).await.unwrap(),
-            Kind::Project,
+            KindV2::Project,
         );
         // From here on, whatever reads another row fails.
         let damage = sqlx::query("UPDATE objects SET spec = 'not JSON'");

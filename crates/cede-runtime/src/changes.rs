@@ -1,18 +1,16 @@
-//! Changes to projects, reservations and settings: checked before they are stored, and recorded
-//! after.
+//! Changes to projects, tenants, reservations and settings: checked before they are stored, and
+//! recorded after.
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use cede_api::{AnyReservationSpec, FieldError, ProjectSpecV2, SettingsSpecV2, from_value};
-use cede_engine::{Engine, Project, Reservation, Settings, Time, WorkloadId};
+use cede_engine::{Engine, Event, Reservation, WorkloadId};
 use cede_history::{AuditAction, AuditEntry, FieldChange, Memo};
 use serde_json::Value;
 
-use crate::{Handle, Kind, StoreError};
+use crate::{CheckedV2, Handle, KindV2, StoreError, StoreV2, tenants};
 
 /// How long a reservation waits for the engine to see a project or a node that was written just
 /// before it.
@@ -20,54 +18,6 @@ const PROJECT_LAG: Duration = Duration::from_secs(2);
 
 const OVERRIDES: &str = "overrides";
 const AUTHORISED_BY: &str = "authorisedBy";
-
-/// A valid spec, in the engine's terms.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Checked {
-    Settings(Box<Settings>),
-    Project(Box<Project>),
-    Reservation(Reservation),
-}
-
-impl Checked {
-    /// `now` stands for a reservation's time of creation.
-    pub fn new(kind: Kind, name: &str, spec: &Value, now: Time) -> Result<Self, FieldError> {
-        Ok(match kind {
-            Kind::Settings => Self::Settings(
-                from_value::<SettingsSpecV2>(spec, "spec")?
-                    .to_settings()?
-                    .into(),
-            ),
-            Kind::Project => Self::Project(
-                from_value::<ProjectSpecV2>(spec, "spec")?
-                    .to_project(name)?
-                    .into(),
-            ),
-            Kind::Reservation => {
-                Self::Reservation(AnyReservationSpec::read(spec)?.to_reservation(name, now)?)
-            }
-        })
-    }
-
-    /// Whether the engine has taken this spec in.
-    pub fn is_in(&self, engine: &Engine, now: Time) -> bool {
-        match self {
-            Self::Settings(settings) => engine.settings() == &**settings,
-            Self::Project(project) => engine.project(&project.name) == Some(project),
-            Self::Reservation(asked) => engine.reservations(now).iter().any(|seen| {
-                let has_its_room = match asked.maintained_nodes() {
-                    Some(nodes) => {
-                        let present: BTreeSet<_> =
-                            nodes.iter().filter(|node| engine.has_node(node)).collect();
-                        seen.is_maintenance() && seen.room.keys().eq(present)
-                    }
-                    None => seen.gpus == asked.gpus,
-                };
-                (&seen.name, seen.end) == (&asked.name, asked.end) && has_its_room
-            }),
-        }
-    }
-}
 
 fn overrides(spec: Option<&Value>) -> &[Value] {
     spec.and_then(|spec| spec[OVERRIDES].as_array())
@@ -120,18 +70,39 @@ fn next_id() -> String {
 }
 
 impl Handle {
-    /// Whether `after` may be stored: it is valid and, for a reservation, promises no GPU twice.
-    pub async fn admit(
+    /// Whether `after` may be put in `store`: it is valid, a reservation promises no GPU twice, and
+    /// tenants still form a tree.
+    pub async fn admit_v2(
         &self,
-        kind: Kind,
+        store: &dyn StoreV2,
+        kind: KindV2,
+        name: &str,
+        before: Option<&Value>,
+        after: &Value,
+    ) -> Result<(), StoreError> {
+        self.admit_alone(kind, name, before, after).await?;
+        // The store is asked, since the engine may not have heard of a tenant that was written just
+        // before, and only the leader has one.
+        if kind == KindV2::Tenant && tenants::is_relinked(before, after) {
+            let stored = store.list(kind).await?;
+            tenants::check_tree(name, after, stored.iter().map(|one| (&one.name, &one.spec)))
+                .map_err(|fault| StoreError::Invalid(fault.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// The checks that need no other object of the kind.
+    pub(crate) async fn admit_alone(
+        &self,
+        kind: KindV2,
         name: &str,
         before: Option<&Value>,
         after: &Value,
     ) -> Result<(), StoreError> {
         let now = self.now();
-        let check = |spec| Checked::new(kind, name, spec, now);
+        let check = |spec| CheckedV2::new(kind, name, spec, now);
         let checked = check(after).map_err(|fault| StoreError::Invalid(fault.to_string()))?;
-        let Checked::Reservation(asked) = checked else {
+        let Some(Event::Reservation(asked)) = checked.event else {
             return Ok(());
         };
         if let Some(end) = asked.end.filter(|end| before.is_none() && *end <= now) {
@@ -139,8 +110,8 @@ impl Handle {
                 "spec.end: {end} has passed, so nothing would be reserved; check the date"
             )));
         }
-        let earlier = match before.map(check) {
-            Some(Ok(Checked::Reservation(earlier))) => Some(earlier),
+        let earlier = match before.and_then(|spec| check(spec).ok()?.event) {
+            Some(Event::Reservation(earlier)) => Some(earlier),
             _ => None,
         };
         if let Some(nodes) = asked.maintained_nodes() {
@@ -191,10 +162,10 @@ impl Handle {
     }
 
     /// Adds a change of spec to the audit log. `None` is an object that does not exist.
-    pub fn record_change(
+    pub fn record_change_v2(
         &self,
         user: &str,
-        kind: Kind,
+        kind: KindV2,
         name: &str,
         before: Option<&Value>,
         after: Option<&Value>,
@@ -233,7 +204,7 @@ impl Handle {
         self.audit(overridden);
     }
 
-    /// [`Self::record_change`], for a kind that is not cede's own.
+    /// [`Self::record_change_v2`], for a kind that is not cede's own.
     pub fn record_other(
         &self,
         user: &str,

@@ -6,7 +6,7 @@ use cede_engine::WorkloadId;
 use cede_history::Scope;
 use futures::future::BoxFuture;
 
-use crate::Kind;
+use crate::{Kind, KindV2};
 
 /// A person, or a program that acts as one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -33,7 +33,7 @@ pub enum Right {
     /// Reading what belongs to no one project, such as the audit log.
     Administer,
     ReadMetrics,
-    /// The name is empty for [`Verb::Create`]. An override is an update of its reservation.
+    /// [`Identity::may_change`], which can also ask about a Tenant.
     Change {
         verb: Verb,
         kind: Kind,
@@ -98,4 +98,21 @@ pub trait Identity: Send + Sync + 'static {
         user: &'a User,
         right: &'a Right,
     ) -> BoxFuture<'a, Result<bool, Denied>>;
+
+    /// The name is empty for [`Verb::Create`]. An override is an update of its reservation. Unless
+    /// a mode says otherwise, a kind that no [`Right`] can name is for administrators.
+    fn may_change<'a>(
+        &'a self,
+        user: &'a User,
+        verb: Verb,
+        kind: KindV2,
+        name: &'a str,
+    ) -> BoxFuture<'a, Result<bool, Denied>> {
+        let right = Kind::named(kind.name()).map_or(Right::Administer, |kind| Right::Change {
+            verb,
+            kind,
+            name: name.into(),
+        });
+        Box::pin(async move { self.allows(user, &right).await })
+    }
 }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod changes;
+mod checked;
 mod chronicle;
 mod clock;
 mod driver;
@@ -14,14 +15,19 @@ mod past_jobs;
 mod recorder;
 mod runtime;
 mod store;
+mod tenants;
+mod v1;
 
 pub use activity::Sample;
 pub use cede_history::Scope;
-pub use changes::{Checked, sign_overrides};
+pub use changes::sign_overrides;
+pub use checked::CheckedV2;
 pub use driver::{Decided, Driver, DriverError, Exit};
 pub use endings::{doubted_until, grace_to_save};
 pub use exchange::{Report, ReportError};
 pub use handle::{Handle, NotScheduling};
 pub use identity::{Denied, Identity, Purpose, Right, User, Verb};
 pub use runtime::Runtime;
-pub use store::{Kind, Object, Store, StoreError};
+pub use store::{KindV2, Object, StoreError, StoreV2};
+pub use tenants::{check_tree, viewers_by_project};
+pub use v1::{Checked, Kind, Store};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cede_engine::WorkloadId;
+use cede_engine::{AccountKind, WorkloadId};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
@@ -10,20 +10,28 @@ use crate::NotScheduling;
 
 /// The kinds that administrators write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
+#[non_exhaustive]
+pub enum KindV2 {
     Settings,
     Project,
+    Tenant,
     Reservation,
 }
 
-impl Kind {
+impl KindV2 {
     /// In the order in which to apply them: a kind may refer to those before it.
-    pub const ALL: [Self; 3] = [Self::Settings, Self::Project, Self::Reservation];
+    pub const ALL: &[Self] = &[
+        Self::Settings,
+        Self::Project,
+        Self::Tenant,
+        Self::Reservation,
+    ];
 
     pub const fn name(self) -> &'static str {
         match self {
             Self::Settings => "Settings",
             Self::Project => "Project",
+            Self::Tenant => "Tenant",
             Self::Reservation => "Reservation",
         }
     }
@@ -33,25 +41,35 @@ impl Kind {
         match self {
             Self::Settings => "settings",
             Self::Project => "projects",
+            Self::Tenant => "tenants",
             Self::Reservation => "reservations",
         }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
+        Self::ALL.iter().copied().find(|kind| kind.name() == name)
     }
 
     /// The project that an object of this kind belongs to.
     pub fn project_of<'a>(self, name: &'a str, spec: &'a Value) -> Option<&'a str> {
         match self {
-            Self::Settings => None,
+            Self::Settings | Self::Tenant => None,
             Self::Project => Some(name),
             Self::Reservation => spec["project"].as_str(),
         }
     }
 }
 
-impl fmt::Display for Kind {
+impl From<AccountKind> for KindV2 {
+    fn from(kind: AccountKind) -> Self {
+        match kind {
+            AccountKind::Tenant => Self::Tenant,
+            _ => Self::Project,
+        }
+    }
+}
+
+impl fmt::Display for KindV2 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
@@ -89,30 +107,30 @@ impl From<NotScheduling> for StoreError {
 }
 
 /// Storage alone. Rights, validation and the audit log are its caller's business.
-pub trait Store: Send + Sync + 'static {
-    fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>>;
+pub trait StoreV2: Send + Sync + 'static {
+    fn list(&self, kind: KindV2) -> BoxFuture<'_, Result<Vec<Object>, StoreError>>;
 
     fn get<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
     ) -> BoxFuture<'a, Result<Option<Object>, StoreError>>;
 
     /// A conflict if it exists.
     fn create<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
         spec: Value,
     ) -> BoxFuture<'a, Result<Object, StoreError>>;
 
     /// Replaces the spec. A conflict unless `object.version` is the stored one.
-    fn replace(&self, kind: Kind, object: Object) -> BoxFuture<'_, Result<Object, StoreError>>;
+    fn replace(&self, kind: KindV2, object: Object) -> BoxFuture<'_, Result<Object, StoreError>>;
 
     /// A conflict if `version` is given and is not the stored one.
     fn delete<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
         version: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>>;

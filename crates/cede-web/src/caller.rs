@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use cede_engine::WorkloadId;
-use cede_runtime::{Denied, Purpose, Right, Scope, User};
+use cede_runtime::{Denied, KindV2, Purpose, Right, Scope, User, Verb};
 
 use crate::App;
 use crate::input::Named;
@@ -130,16 +130,30 @@ impl Reader {
         Err(self.refusal(&match right {
             Right::Administer => "is not a platform administrator".into(),
             Right::ReadMetrics => "may not read /metrics".into(),
-            Right::Change { verb, kind, .. } => {
-                format!("may not {} {}", verb.name(), kind.plural())
-            }
+            Right::Change { verb, kind, .. } => may_not(*verb, kind.to_v2()),
             Right::Suspend(workload) => format!("may not suspend or resume {workload}"),
         }))
+    }
+
+    pub async fn must_change(&self, verb: Verb, kind: KindV2, name: &str) -> Result<(), Problem> {
+        if self.may_change(verb, kind, name).await? {
+            return Ok(());
+        }
+        Err(self.refusal(&may_not(verb, kind)))
+    }
+
+    pub async fn may_change(&self, verb: Verb, kind: KindV2, name: &str) -> Result<bool, Problem> {
+        let identity = &self.app.identity;
+        Ok(identity.may_change(&self.user, verb, kind, name).await?)
     }
 
     fn refusal(&self, why: &str) -> Problem {
         Denied::Forbidden(format!("{} {why}; ask an administrator", self.user.name)).into()
     }
+}
+
+fn may_not(verb: Verb, kind: KindV2) -> String {
+    format!("may not {} {}", verb.name(), kind.plural())
 }
 
 /// The workload that the path names, which has proved that it is the caller. For a service, one

@@ -14,6 +14,7 @@ mod rate;
 mod server;
 mod socket;
 pub mod spreadsheet;
+mod v1;
 pub mod wire;
 
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
-use cede_runtime::{Handle, Identity, NotScheduling, Right, Store};
+use cede_runtime::{Handle, Identity, NotScheduling, Right, StoreV2};
 use cede_telemetry::Monitor;
 use tokio::sync::Mutex;
 
@@ -35,6 +36,7 @@ use crate::paging::Pager;
 pub use crate::problem::Problem;
 pub use crate::server::{BindError, Certificate, Server};
 pub use crate::socket::{Peer, Socket, SocketPath};
+pub use crate::v1::*;
 
 /// Where the API is.
 pub const API: &str = "/api/v1";
@@ -43,7 +45,7 @@ pub const API: &str = "/api/v1";
 struct App {
     runtime: Handle,
     identity: Arc<dyn Identity>,
-    store: Arc<dyn Store>,
+    store: Arc<dyn StoreV2>,
     monitor: Monitor,
     pager: Pager,
     /// Held from a write's check until the engine shows it, so that two cannot each pass without
@@ -55,10 +57,10 @@ struct App {
 ///
 /// Callers present a bearer token. A transport that knows by other means who is calling puts a
 /// [`cede_runtime::User`] in the request's extensions instead.
-pub fn router(
+pub fn router_v2(
     runtime: Handle,
     identity: Arc<dyn Identity>,
-    store: Arc<dyn Store>,
+    store: Arc<dyn StoreV2>,
     monitor: Monitor,
 ) -> Router {
     Router::new()

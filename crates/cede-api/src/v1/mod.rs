@@ -2,6 +2,8 @@
 
 mod project;
 mod settings;
+mod status;
 
 pub use project::{Amounts, Limits, ProjectSpec, ProtectionSpec};
 pub use settings::SettingsSpec;
+pub use status::ProjectStatus;

@@ -72,9 +72,9 @@ pub async fn examine(connection: &Connection, namespace: &str) -> Vec<Finding> {
         "cluster",
         Ok(format!("{} as {}", connection.url, connection.user)),
     )];
-    let installed = install::check(connection)
+    let installed = install::check_whole(connection)
         .await
-        .map(|_| "definitions and classes are there".into());
+        .map(|()| "definitions and classes are there".into());
     findings.push(finding("installation", installed.map_err(fault)));
     if findings.iter().any(|finding| !finding.ok) {
         return findings;
@@ -138,6 +138,7 @@ async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
         Kind::of("v1", "Namespace"),
         Kind::own("Settings"),
         Kind::own("Project"),
+        Kind::own("Tenant"),
         Kind::own("Reservation"),
     ] {
         let listed = connection.api.list(&kind.path("", "")).await;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use cede_engine::WorkloadId;
-use cede_runtime::Kind;
+use cede_runtime::KindV2;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -26,7 +26,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Workload(WorkloadId),
-    Object(Kind, String),
+    Object(KindV2, String),
     /// The Events to post, by one of two writers that work at once.
     Notes(bool),
     Chore(Topic, String),

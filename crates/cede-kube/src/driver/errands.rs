@@ -8,6 +8,7 @@ use cede_engine::Time;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
+use super::bindings::Binding;
 use super::chores::Chore;
 use super::saved::as_submitted;
 use super::trials::refusal_of_saved_pod;
@@ -74,11 +75,7 @@ pub enum Errand {
         name: String,
         exists: bool,
     },
-    /// `None` deletes the binding.
-    Members {
-        path: String,
-        binding: Option<Value>,
-    },
+    Bind(Binding),
     Note {
         path: String,
         event: Value,
@@ -136,7 +133,7 @@ pub enum Outcome {
     Done(Chore),
     Status(Value),
     Namespace,
-    Members(Option<Value>),
+    Bound(Binding),
     Noted,
     Failed {
         attempt: Attempt,
@@ -252,16 +249,7 @@ impl Errand {
                     done.map(|_| Outcome::Namespace),
                 )
             }
-            Self::Members { path, binding } => {
-                let done = match &binding {
-                    Some(binding) => api.apply(&path, binding).await.map(drop),
-                    None => api.delete(&path, Value::Null).await,
-                };
-                (
-                    Attempt::Other("bind its members"),
-                    done.map(|()| Outcome::Members(binding)),
-                )
-            }
+            Self::Bind(binding) => binding.write(&api).await,
             // Nothing depends on an Event, so one that fails is dropped.
             Self::Note { path, event } => (
                 Attempt::Other("post an Event"),

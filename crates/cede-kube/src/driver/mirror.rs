@@ -46,12 +46,12 @@ impl KubeDriver {
         if facts.iter().any(moves_a_deadline) {
             self.given_up = None;
         }
-        self.facts.extend(facts);
         self.statuses
-            .notice(&changes.events, cluster, &mut self.agenda);
+            .notice(&facts, &changes.events, cluster, &mut self.agenda);
+        self.facts.extend(facts);
         let mut events = changes.events;
         if first {
-            events.extend(cluster.configuration.stored());
+            events.extend(cluster.configuration.stored_bookings());
             self.follow_renamed(cluster);
         }
         for (id, old) in changes.units {

@@ -6,6 +6,7 @@
 
 mod agenda;
 mod autoscaler;
+mod bindings;
 mod chores;
 mod doubts;
 mod errands;
@@ -40,7 +41,6 @@ use self::chores::Chores;
 pub(crate) use self::errands::create_again;
 use self::notes::Notes;
 use self::pace::Pace;
-pub(crate) use self::projects::MEMBERS_BINDING;
 use self::projects::Statuses;
 use self::tickets::Ticket;
 use self::trials::Trials;
@@ -341,12 +341,12 @@ impl Driver for KubeDriver {
         let mut touched: Vec<_> = plan.changed.iter().chain(reasons).cloned().collect();
         touched.extend(std::mem::take(&mut self.told));
         let has_changed = !touched.is_empty()
-            || !plan.meters.is_empty()
+            || !engine.changed_meters().is_empty()
             || !plan.bookings.is_empty()
             || self.statuses.stale;
         self.note(decided, engine.remarks());
         self.statuses
-            .take_plan(plan, &self.index.lock(), &mut self.agenda);
+            .take_plan(engine, plan, &self.index.lock(), &mut self.agenda);
         self.take_overrides(plan);
         if self.given_up.is_none() {
             self.follow_lost_nodes(engine);

@@ -1,22 +1,19 @@
-//! What follows from Projects, Reservations and Settings: namespaces, members' bindings, and
-//! statuses.
+//! What follows from Projects, Tenants, Reservations and Settings: namespaces, bindings and statuses.
 
 use std::collections::BTreeMap;
 
-use cede_api::{ProjectSpecV2, ProjectStatus, ReservationStatus, from_value};
-use cede_engine::{Engine, Event, Plan, Time};
-use cede_runtime::Kind as Written;
+use cede_api::{AccountStatus, Member, ProjectSpecV2, ReservationStatus, from_value};
+use cede_engine::{AccountKind, Engine, Event, Fact, MeterV2, Plan, Time};
+use cede_runtime::{KindV2 as Written, viewers_by_project};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::agenda::{Agenda, Subject};
+use super::bindings::{Audience, Binding};
 use super::errands::{Errand, Outcome};
-use crate::install::roles::MEMBER;
 use crate::json::object_or_empty;
 use crate::kinds::Kind;
 use crate::translate::Cluster;
-
-pub(crate) const MEMBERS_BINDING: &str = "cede-members";
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 #[derive(Default)]
 struct Record {
@@ -24,14 +21,46 @@ struct Record {
     /// The status that it should have, and the one that it has.
     wanted: Value,
     written: Value,
-    /// Its members' binding as last applied. `None` until it has been.
-    binding: Option<Option<Value>>,
+    /// The subjects of each of its bindings that has been applied.
+    bound: BTreeMap<Audience, Vec<Member>>,
     /// Its namespace has been written, and the watch has yet to show that.
     labelled: bool,
 }
 
+impl Record {
+    fn bind(&self, project: &str, audience: Audience, subjects: Vec<Member>) -> Option<Errand> {
+        (self.bound.get(&audience) != Some(&subjects)).then(|| {
+            Errand::Bind(Binding {
+                project: project.into(),
+                audience,
+                subjects,
+            })
+        })
+    }
+
+    fn write_status(&self, kind: Written, name: &str) -> Option<Errand> {
+        // A merge patch keeps what it does not name, so nodes that have left a booking are named.
+        let mut status = self.wanted.clone();
+        for node in self.written["booking"]["room"]
+            .as_object()
+            .into_iter()
+            .flat_map(|room| room.keys())
+        {
+            if let Some(room) = status["booking"]["room"].as_object_mut() {
+                room.entry(node).or_insert(Value::Null);
+            }
+        }
+        (self.wanted != self.written).then(|| Errand::Status {
+            path: format!("{}/status", Kind::own(kind.name()).path("", name)),
+            status,
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Statuses {
+    /// Of each project that has any.
+    viewers: BTreeMap<String, Vec<Member>>,
     records: BTreeMap<(Written, String), Record>,
     /// Something that a status shows may have changed.
     pub stale: bool,
@@ -44,8 +73,25 @@ impl Statuses {
     }
 
     /// Takes in news of the cluster.
-    pub fn notice(&mut self, events: &[Event], cluster: &Cluster, agenda: &mut Agenda) {
-        self.stale |= !events.is_empty();
+    pub fn notice(
+        &mut self,
+        facts: &[Fact],
+        events: &[Event],
+        cluster: &Cluster,
+        agenda: &mut Agenda,
+    ) {
+        self.stale |= !events.is_empty() || !facts.is_empty();
+        let tenants = Vec::from_iter(facts.iter().filter_map(|fact| match fact {
+            Fact::Tenant(tenant) => Some(&tenant.name),
+            Fact::TenantBroken { name, .. } | Fact::TenantGone(name) => Some(name),
+            _ => None,
+        }));
+        if !tenants.is_empty() {
+            self.follow_tree(cluster, agenda);
+        }
+        for name in tenants {
+            agenda.put_off(Subject::Object(Written::Tenant, name.clone()));
+        }
         for event in events {
             if let Event::Project(cede_engine::Project { name, .. })
             | Event::ProjectBroken { name, .. }
@@ -61,7 +107,7 @@ impl Statuses {
         let record = self.records.entry((kind, name.into())).or_default();
         if let Some(object) = cluster
             .configuration
-            .of(kind)
+            .of_v2(kind)
             .get(name)
             .filter(|object| object.uid != record.uid)
         {
@@ -76,40 +122,62 @@ impl Statuses {
         record
     }
 
+    /// Has the bindings of the projects whose viewers have changed written again.
+    fn follow_tree(&mut self, cluster: &Cluster, agenda: &mut Agenda) {
+        let tenants = cluster.configuration.tenants.iter();
+        let viewers = viewers_by_project(tenants.map(|(name, one)| (name, &one.spec)));
+        for project in viewers.keys().chain(self.viewers.keys()) {
+            if viewers.get(project) != self.viewers.get(project) {
+                agenda.push(Subject::Object(Written::Project, project.clone()));
+            }
+        }
+        self.viewers = viewers;
+    }
+
     /// Meters and bookings are durable state, so they do not wait for the rest of the status.
-    pub fn take_plan(&mut self, plan: &Plan, cluster: &Cluster, agenda: &mut Agenda) {
-        let meters = plan
-            .meters
-            .iter()
-            .map(|(name, meter)| (Written::Project, name, "meter", json!(meter)));
-        let bookings = plan
-            .bookings
-            .iter()
-            .map(|(name, booking)| (Written::Reservation, name, "booking", json!(booking)));
-        for (kind, name, field, value) in meters
-            .chain(bookings)
-            .filter(|(kind, name, ..)| cluster.configuration.of(*kind).contains_key(*name))
-        {
-            self.record(cluster, kind, name).wanted[field] = value;
+    pub fn take_plan(
+        &mut self,
+        engine: &Engine,
+        plan: &Plan,
+        cluster: &Cluster,
+        agenda: &mut Agenda,
+    ) {
+        let exists = |kind, name| cluster.configuration.of_v2(kind).contains_key(name);
+        for (account, meter) in engine.changed_meters() {
+            let (kind, name) = (account.kind.into(), &account.name);
+            if !exists(kind, name) {
+                continue;
+            }
+            let record = self.record(cluster, kind, name);
+            record.wanted["meter"] = json!(meter);
             // A start that the meter misses is made up from its Ticket.
-            if kind == Written::Reservation
-                || self.records[&(kind, name.clone())].written[field]["gpus"].as_u64()
-                    > self.records[&(kind, name.clone())].wanted[field]["gpus"].as_u64()
-            {
+            let stored = MeterV2::deserialize(&record.written["meter"]).unwrap_or_default();
+            if stored.gpus > meter.gpus || stored.borrowed_gpus > meter.borrowed_gpus {
                 agenda.push(Subject::Object(kind, name.clone()));
+            }
+        }
+        for (name, booking) in &plan.bookings {
+            if exists(Written::Reservation, name) {
+                self.record(cluster, Written::Reservation, name).wanted["booking"] = json!(booking);
+                agenda.push(Subject::Object(Written::Reservation, name.clone()));
             }
         }
     }
 
     pub fn refresh(&mut self, engine: &Engine, now: Time, cluster: &Cluster, agenda: &mut Agenda) {
         self.stale = false;
-        let projects = engine.projects(now).into_iter().map(|view| {
-            (
-                Written::Project,
-                view.name.clone(),
-                json!(ProjectStatus::from(view)),
-            )
-        });
+        let accounts = [AccountKind::Project, AccountKind::Tenant]
+            .into_iter()
+            .flat_map(|kind| {
+                let views = engine.accounts(kind, now).into_iter();
+                views.map(move |view| {
+                    (
+                        kind.into(),
+                        view.name.clone(),
+                        json!(AccountStatus::from(view)),
+                    )
+                })
+            });
         let reservations = engine.reservations(now).into_iter().map(|view| {
             (
                 Written::Reservation,
@@ -136,8 +204,8 @@ impl Statuses {
                 json!({"warnings": Vec::from_iter(&object.fault)}),
             )
         });
-        for (kind, name, status) in projects.chain(reservations).chain(faulty).chain(settings) {
-            if !cluster.configuration.of(kind).contains_key(&name) {
+        for (kind, name, status) in accounts.chain(reservations).chain(faulty).chain(settings) {
+            if !cluster.configuration.of_v2(kind).contains_key(&name) {
                 continue;
             }
             let record = self.record(cluster, kind, &name);
@@ -162,52 +230,34 @@ impl Statuses {
     }
 
     pub fn next_step(&mut self, cluster: &Cluster, kind: Written, name: &str) -> Option<Errand> {
-        let path = Kind::of(&format!("{RBAC}/v1"), "RoleBinding").path(name, MEMBERS_BINDING);
-        let Some(object) = cluster.configuration.of(kind).get(name) else {
+        let Some(object) = cluster.configuration.of_v2(kind).get(name) else {
             let record = self.records.get(&(kind, name.into()))?;
-            if kind == Written::Project && record.binding != Some(None) {
-                return Some(Errand::Members {
-                    path,
-                    binding: None,
-                });
+            let unbind = |audience| record.bind(name, audience, Vec::new());
+            if kind == Written::Project
+                && let Some(errand) = unbind(Audience::Members).or(unbind(Audience::Viewers))
+            {
+                return Some(errand);
             }
             self.records.remove(&(kind, name.into()));
             return None;
         };
+        let viewers = self.viewers.get(name).cloned().unwrap_or_default();
         let record = self.record(cluster, kind, name);
-        if kind == Written::Project {
-            let label = cluster.project_label(name);
-            if label.flatten().is_none() && !record.labelled {
-                return Some(Errand::Namespace {
-                    name: name.into(),
-                    exists: label.is_some(),
-                });
-            }
-            let binding = from_value::<ProjectSpecV2>(&object.spec, "spec")
-                .ok()
-                .map(|spec| binding(&spec));
-            if binding.is_some() && record.binding != binding {
-                return Some(Errand::Members {
-                    path,
-                    binding: binding.flatten(),
-                });
-            }
+        if kind != Written::Project {
+            return record.write_status(kind, name);
         }
-        // A merge patch keeps what it does not name, so nodes that have left a booking are named.
-        let mut status = record.wanted.clone();
-        for node in record.written["booking"]["room"]
-            .as_object()
-            .into_iter()
-            .flat_map(|room| room.keys())
-        {
-            if let Some(room) = status["booking"]["room"].as_object_mut() {
-                room.entry(node).or_insert(Value::Null);
-            }
+        let label = cluster.project_label(name);
+        if label.flatten().is_none() && !record.labelled {
+            return Some(Errand::Namespace {
+                name: name.into(),
+                exists: label.is_some(),
+            });
         }
-        (record.wanted != record.written).then(|| Errand::Status {
-            path: format!("{}/status", Kind::own(kind.name()).path("", name)),
-            status,
-        })
+        let spec = from_value::<ProjectSpecV2>(&object.spec, "spec").ok();
+        // The viewers come last, so that a server which may not bind them still stores the meter.
+        spec.and_then(|spec| record.bind(name, Audience::Members, spec.members.unwrap_or_default()))
+            .or_else(|| record.write_status(kind, name))
+            .or_else(|| record.bind(name, Audience::Viewers, viewers))
     }
 
     pub fn settle(&mut self, kind: Written, name: &str, outcome: Outcome) {
@@ -216,24 +266,9 @@ impl Statuses {
         };
         match outcome {
             Outcome::Status(status) => json_patch::merge(&mut record.written, &status),
-            Outcome::Namespace => (record.labelled, record.binding) = (true, None),
-            Outcome::Members(binding) => record.binding = Some(binding),
+            Outcome::Namespace => (record.labelled, record.bound) = (true, BTreeMap::new()),
+            Outcome::Bound(binding) => _ = record.bound.insert(binding.audience, binding.subjects),
             _ => {}
         }
     }
-}
-
-/// `None` for a project with no members.
-fn binding(spec: &ProjectSpecV2) -> Option<Value> {
-    let subject = |member: &cede_api::Member| match (&member.user, &member.group) {
-        (Some(user), _) => json!({"apiGroup": RBAC, "kind": "User", "name": user}),
-        (None, group) => json!({"apiGroup": RBAC, "kind": "Group", "name": group}),
-    };
-    let subjects: Vec<_> = spec.members.iter().flatten().map(subject).collect();
-    (!subjects.is_empty()).then(|| {
-        json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "RoleBinding", "metadata": {"name": MEMBERS_BINDING},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": MEMBER}, "subjects": subjects,
-        })
-    })
 }

@@ -1,14 +1,14 @@
 //! The CustomResourceDefinitions of cede's kinds.
 
 use cede_api::{
-    AnyReservationSpec, GROUP, ProjectSpecV2, ProjectStatus, ReservationStatus, SettingsSpecV2,
-    SettingsStatus, TicketSpec, TicketStatus, VERSION, structural_schema,
+    AccountStatus, AnyReservationSpec, GROUP, ProjectSpecV2, ReservationStatus, SettingsSpecV2,
+    SettingsStatus, TenantSpec, TicketSpec, TicketStatus, VERSION, structural_schema,
 };
 use serde_json::{Value, json};
 
 use crate::kinds::Kind;
 
-pub(super) fn all() -> [Value; 5] {
+pub(super) fn all() -> [Value; 6] {
     let question = json!({
         "type": "object", "required": ["path"], "properties": {"path": {"type": "string", "maxLength": 4096}},
         "description": "A question to cede. Create it as a dry run, and read the answer from what comes back.",
@@ -18,8 +18,14 @@ pub(super) fn all() -> [Value; 5] {
         definition(
             "Project",
             structural_schema::<ProjectSpecV2>(),
-            ("status", structural_schema::<ProjectStatus>()),
+            ("status", structural_schema::<AccountStatus>()),
             project_columns(),
+        ),
+        definition(
+            "Tenant",
+            structural_schema::<TenantSpec>(),
+            ("status", structural_schema::<AccountStatus>()),
+            tenant_columns(),
         ),
         definition(
             "Reservation",
@@ -104,20 +110,32 @@ fn reservation_columns() -> Vec<Value> {
 }
 
 fn project_columns() -> Vec<Value> {
+    let mut columns = account_columns(".spec.quota.gpus");
+    columns.push(wide(column("Tenant", "string", ".status.tenants[0]")));
+    columns
+}
+
+fn tenant_columns() -> Vec<Value> {
+    let mut columns = vec![column("Parent", "string", ".spec.parent")];
+    columns.extend(account_columns(".status.quotaGpus"));
+    columns.push(wide(column("Projects", "string", ".spec.projects")));
+    columns
+}
+
+fn account_columns(quota: &str) -> Vec<Value> {
     vec![
-        column("Quota", "string", ".spec.quota.gpus"),
+        column("Quota", "string", quota),
         column("Limit", "string", ".spec.limit.gpus"),
         column("Used", "string", ".status.used.gpus"),
         column("Borrowed", "string", ".status.borrowed.gpus"),
         column("Running", "integer", ".status.running"),
         column("Waiting", "integer", ".status.waiting"),
         warning_column(),
+        wide(column("Models", "string", ".spec.quota.models")),
     ]
 }
 
 fn ticket_columns() -> Vec<Value> {
-    let mut message = column("Message", "string", ".status.message");
-    message["priority"] = json!(1);
     vec![
         column("Owner", "string", ".status.owner"),
         column("Priority", "string", ".status.priority"),
@@ -125,8 +143,14 @@ fn ticket_columns() -> Vec<Value> {
         column("Phase", "string", ".status.phase"),
         column("Reason", "string", ".status.reason"),
         column("Place", "integer", ".status.placeInLine"),
-        message,
+        wide(column("Message", "string", ".status.message")),
     ]
+}
+
+/// Shown only with `-o wide`.
+fn wide(mut column: Value) -> Value {
+    column["priority"] = json!(1);
+    column
 }
 
 fn warning_column() -> Value {

@@ -84,12 +84,12 @@ pub async fn install(connection: &Connection) -> Result<Vec<String>, Error> {
     }
     // A new definition takes a moment to be served, and the next command is likely to use it.
     for _ in 0..300 {
-        match check(connection).await {
+        match check_whole(connection).await {
             Err(Error::NotInstalled { .. }) => tokio::time::sleep(Duration::from_millis(100)).await,
             _ => break,
         }
     }
-    check(connection).await.map(|_| installed)
+    check_whole(connection).await.map(|()| installed)
 }
 
 async fn apply(api: &Api, manifest: &Value) -> Result<String, Error> {
@@ -114,27 +114,40 @@ async fn apply(api: &Api, manifest: &Value) -> Result<String, Error> {
     Ok(format!("{object} {outcome}"))
 }
 
-/// Checks that cede is installed, and returns the value of its native class.
+/// Checks that all is installed without which cede cannot schedule, and returns the value of its
+/// native class.
 pub async fn check(connection: &Connection) -> Result<i32, Error> {
-    let find = async |path: String, missing: String| {
-        let found = connection
-            .api
-            .find(&path)
-            .await
-            .map_err(|error| Error::request(format!("read {missing}"), error))?;
-        found.ok_or(Error::NotInstalled { missing })
-    };
-    for kind in ["Project", "Reservation", "Settings", "Ticket"].map(Kind::own) {
-        find(
-            format!("{}?limit=1", kind.path("", "")),
-            format!("CustomResourceDefinition {}.cede.dev", kind.plural),
-        )
-        .await?;
+    for kind in ["Project", "Reservation", "Settings", "Ticket"] {
+        check_definition(connection, kind).await?;
     }
     let path = Kind::of("scheduling.k8s.io/v1", "PriorityClass").path("", keys::NATIVE_CLASS);
-    let class = find(path, format!("PriorityClass {}", keys::NATIVE_CLASS)).await?;
+    let class = find(
+        connection,
+        path,
+        format!("PriorityClass {}", keys::NATIVE_CLASS),
+    )
+    .await?;
     Ok(class["value"]
         .as_i64()
         .and_then(|value| value.try_into().ok())
         .unwrap_or(NATIVE_PRIORITY))
+}
+
+/// [`check`], with what an earlier release did not install.
+pub(crate) async fn check_whole(connection: &Connection) -> Result<(), Error> {
+    check(connection).await?;
+    check_definition(connection, "Tenant").await
+}
+
+async fn check_definition(connection: &Connection, kind: &str) -> Result<(), Error> {
+    let kind = Kind::own(kind);
+    let path = format!("{}?limit=1", kind.path("", ""));
+    let name = format!("CustomResourceDefinition {}.cede.dev", kind.plural);
+    find(connection, path, name).await.map(drop)
+}
+
+async fn find(connection: &Connection, path: String, missing: String) -> Result<Value, Error> {
+    let found = connection.api.find(&path).await;
+    let found = found.map_err(|error| Error::request(format!("read {missing}"), error))?;
+    found.ok_or(Error::NotInstalled { missing })
 }

@@ -31,7 +31,13 @@ const CUSTOM: [(&str, &[&str]); 6] = [
 /// Bound to a project's members, in its namespace.
 pub const MEMBER: &str = "cede-member";
 
-pub(super) fn all() -> [Value; 6] {
+/// Bound to a tenant's viewers, in the namespace of each project beneath it.
+pub const VIEWER: &str = "cede-viewer";
+/// The names of those bindings.
+pub const MEMBERS_BINDING: &str = "cede-members";
+pub const VIEWERS_BINDING: &str = "cede-viewers";
+
+pub(super) fn all() -> [Value; 7] {
     let everyone = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": super::metadata("cede-inquirer"),
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cede-inquirer"},
@@ -46,6 +52,7 @@ pub(super) fn all() -> [Value; 6] {
         scheduler(),
         administrator(),
         member(),
+        viewer(),
         ticket_reader(),
         inquirer,
         everyone,
@@ -54,8 +61,8 @@ pub(super) fn all() -> [Value; 6] {
 
 /// All that `cede serve` needs outside its own namespace.
 fn scheduler() -> Value {
-    let named = |mut rule: Value, name: &str| {
-        rule["resourceNames"] = json!([name]);
+    let named = |mut rule: Value, names: &[&str]| {
+        rule["resourceNames"] = json!(names);
         rule
     };
     let registrations = [
@@ -128,11 +135,11 @@ fn scheduler() -> Value {
                 &["rolebindings"],
                 &["patch", "delete"],
             ),
-            "cede-members",
+            &[MEMBERS_BINDING, VIEWERS_BINDING],
         ),
         named(
             rule("rbac.authorization.k8s.io", &["clusterroles"], &["bind"]),
-            MEMBER,
+            &[MEMBER, VIEWER],
         ),
         named(
             rule(
@@ -140,16 +147,21 @@ fn scheduler() -> Value {
                 &registrations,
                 &["get", "create", "patch", "delete"],
             ),
-            "cede",
+            &["cede"],
         ),
         rule(
             GROUP,
-            &["projects", "reservations", "settings", "tickets"],
+            &["projects", "tenants", "reservations", "settings", "tickets"],
             &["get", "list", "watch", "create", "update", "delete"],
         ),
         rule(
             GROUP,
-            &["projects/status", "reservations/status", "settings/status"],
+            &[
+                "projects/status",
+                "tenants/status",
+                "reservations/status",
+                "settings/status",
+            ],
             &["patch"],
         ),
     ];
@@ -161,7 +173,11 @@ fn scheduler() -> Value {
 fn administrator() -> Value {
     let rules = vec![
         rule(GROUP, &["tickets"], READ),
-        rule(GROUP, &["projects", "reservations", "settings"], CHANGE),
+        rule(
+            GROUP,
+            &["projects", "tenants", "reservations", "settings"],
+            CHANGE,
+        ),
         // To suspend and resume workloads.
         rule("", &["pods"], &["get", "list", "patch"]),
         rule("batch", &["jobs"], &["get", "patch"]),
@@ -230,6 +246,29 @@ fn member() -> Value {
             .chain(CUSTOM.map(|(group, resources)| rule(group, resources, CHANGE)))
             .collect(),
     )
+}
+
+/// A viewer sees the work and its logs, and not its Secrets or ConfigMaps.
+fn viewer() -> Value {
+    let core = [
+        "pods",
+        "pods/log",
+        "events",
+        "services",
+        "persistentvolumeclaims",
+        "resourcequotas",
+        "limitranges",
+    ];
+    let rules = [
+        rule("", &core, READ),
+        rule("events.k8s.io", &["events"], READ),
+        rule("batch", &["jobs", "cronjobs"], READ),
+        rule("apps", APPS, READ),
+        rule("policy", &["poddisruptionbudgets"], READ),
+        rule(GROUP, &["tickets"], READ),
+    ];
+    let custom = CUSTOM.map(|(group, resources)| rule(group, resources, READ));
+    role(VIEWER, rules.into_iter().chain(custom).collect())
 }
 
 /// Joins Kubernetes' `view` role, and so `edit` and `admin`.

@@ -94,12 +94,9 @@ impl ShadowDriver {
         // A rejection sets its node aside in the shadow too, but lost nodes are not played out.
         let facts = cluster.take_facts().into_iter();
         self.facts.extend(facts.filter(|fact| {
-            matches!(
+            !matches!(
                 fact,
-                Fact::PodRejected { .. }
-                    | Fact::MoveMaxLoss(_)
-                    | Fact::RefusesMoves { .. }
-                    | Fact::CardParts { .. }
+                Fact::Silent { .. } | Fact::LostAfter(_) | Fact::ForceAfter(_)
             )
         }));
         let lacks_owner = |unit: &Unit| {
@@ -109,7 +106,7 @@ impl ShadowDriver {
         let mut events = self.shadow.mirror(changes, &cluster, lacks_owner);
         self.facts.append(&mut self.shadow.facts);
         if !self.begun {
-            events.extend(cluster.configuration.stored());
+            events.extend(cluster.configuration.stored_bookings());
         }
         for event in &events {
             if let Event::WorkloadGone(id) | Event::Finished(id, _) = event {

@@ -17,7 +17,7 @@ mod store;
 use std::sync::Arc;
 
 use cede_engine::Event;
-use cede_runtime::{Handle, Store};
+use cede_runtime::{Handle, StoreV2};
 use tokio::sync::{mpsc, watch};
 
 pub use self::driver::ShadowDriver;
@@ -65,8 +65,8 @@ impl Observation {
         &self.index
     }
 
-    /// The Projects, Reservations and Settings in force. It refuses every change.
-    pub fn store(&self) -> Arc<dyn Store> {
+    /// The Projects, Tenants, Reservations and Settings in force. It refuses every change.
+    pub fn store(&self) -> Arc<dyn StoreV2> {
         Arc::new(store::ReadOnlyStore(self.index.clone()))
     }
 

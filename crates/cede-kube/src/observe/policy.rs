@@ -1,10 +1,10 @@
-//! Where an observation's Projects, Reservations and Settings come from.
+//! Where an observation's Projects, Tenants, Reservations and Settings come from.
 
 use std::collections::BTreeMap;
 
 use cede_api::manifest::{Document, ManifestError, Place};
 use cede_engine::Time;
-use cede_runtime::Kind;
+use cede_runtime::KindV2;
 use serde_json::{Value, json};
 
 use crate::translate::{Cluster, Key};
@@ -42,7 +42,7 @@ impl Policy {
         for document in documents {
             let object = completed(document, now)?;
             // Only one Settings object counts, whatever its name.
-            let name = if document.kind() == Kind::Settings.name() {
+            let name = if document.kind() == KindV2::Settings.name() {
                 ""
             } else {
                 document.name()
@@ -54,7 +54,7 @@ impl Policy {
             }
             policy
                 .cluster
-                .apply(&object)
+                .apply_written(&object)
                 .map_err(|fault| document.error(fault))?;
             if document.kind() == CLASS {
                 policy.classes.push(object);
@@ -90,11 +90,11 @@ pub(super) fn keep_classes(classes: &[Value], cluster: &mut Cluster) {
 
 /// The object as an API server would have stored it.
 fn completed(document: &Document, now: Time) -> Result<Value, ManifestError> {
-    let is_own = document.group() == cede_api::GROUP && Kind::named(document.kind()).is_some();
+    let is_own = document.group() == cede_api::GROUP && KindV2::named(document.kind()).is_some();
     let is_class = (document.group(), document.kind()) == (CLASS_GROUP, CLASS);
     if !is_own && !is_class {
         return Err(document.error(format!(
-            "only {}'s Projects, Reservations and Settings and {CLASS_GROUP}/v1's PriorityClasses are taken from a \
+            "only {}'s Projects, Tenants, Reservations and Settings and {CLASS_GROUP}/v1's PriorityClasses are taken from a \
              file, and all else from the cluster; remove it",
             cede_api::API_VERSION
         )));

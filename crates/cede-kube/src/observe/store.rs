@@ -4,7 +4,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cede_engine::WorkloadId;
-use cede_runtime::{Kind, Object, Store, StoreError};
+use cede_runtime::{KindV2, Object, StoreError, StoreV2};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
@@ -31,12 +31,12 @@ fn refused<'a, T: Send + 'a>() -> BoxFuture<'a, Result<T, StoreError>> {
     Box::pin(async { Err(StoreError::Forbidden(REFUSAL.into())) })
 }
 
-impl Store for ReadOnlyStore {
-    fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
+impl StoreV2 for ReadOnlyStore {
+    fn list(&self, kind: KindV2) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
         let objects = self.0.read(|cluster| {
             cluster
                 .configuration
-                .of(kind)
+                .of_v2(kind)
                 .iter()
                 .map(|(name, one)| object(name, one))
                 .collect()
@@ -46,13 +46,13 @@ impl Store for ReadOnlyStore {
 
     fn get<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
     ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
         let found = self.0.read(|cluster| {
             cluster
                 .configuration
-                .of(kind)
+                .of_v2(kind)
                 .get(name)
                 .map(|one| object(name, one))
         });
@@ -61,20 +61,20 @@ impl Store for ReadOnlyStore {
 
     fn create<'a>(
         &'a self,
-        _: Kind,
+        _: KindV2,
         _: &'a str,
         _: Value,
     ) -> BoxFuture<'a, Result<Object, StoreError>> {
         refused()
     }
 
-    fn replace(&self, _: Kind, _: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
+    fn replace(&self, _: KindV2, _: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
         refused()
     }
 
     fn delete<'a>(
         &'a self,
-        _: Kind,
+        _: KindV2,
         _: &'a str,
         _: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>> {

@@ -95,7 +95,7 @@ fn decide_once(
 ) -> (Outlook, Vec<Move>) {
     cluster
         .configuration
-        .stored()
+        .stored_bookings()
         .for_each(|event| engine.apply(now, event));
     let units = || cluster.units().filter(|unit| unit.ended.is_none());
     for unit in units() {

@@ -9,7 +9,7 @@ use crate::kinds::Kind;
 use crate::translate::Key;
 
 /// Kinds that have no namespace. An object of another kind that names none is in `default`.
-pub(super) const CLUSTER_SCOPED: [&str; 17] = [
+pub(super) const CLUSTER_SCOPED: [&str; 18] = [
     "Node",
     "Namespace",
     "PersistentVolume",
@@ -23,6 +23,7 @@ pub(super) const CLUSTER_SCOPED: [&str; 17] = [
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
     "Project",
+    "Tenant",
     "Reservation",
     "Settings",
     "ClusterTrainingRuntime",

@@ -71,7 +71,7 @@ impl Cluster {
     /// hear it before the events of [`Self::take_changes`].
     pub fn take_facts(&mut self) -> Vec<Fact> {
         let mut facts = std::mem::take(&mut self.facts);
-        facts.append(&mut self.configuration.facts);
+        facts.extend(self.configuration.take_facts());
         for node in std::mem::take(&mut self.untold_failures) {
             let since = self.failing_nodes.get(&node).copied();
             facts.push(Fact::Silent { node, since });

@@ -1,12 +1,16 @@
-//! What administrators write: Projects, Reservations, Settings and priority classes.
+//! What administrators write: Projects, Tenants, Reservations, Settings and priority classes.
 
 use std::collections::BTreeMap;
 
 use cede_api::{AnyReservationSpec, FieldError, ProjectSpecV2, SettingsSpecV2, from_value, keys};
-use cede_engine::{Event, Fact, Labels, PriorityClass};
+use cede_engine::{AccountId, Event, Fact, Labels, PriorityClass};
+use cede_runtime::{CheckedV2, KindV2, check_tree};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::meta::{Meta, field};
+use super::Cluster;
+use super::meta::{Key, Meta, field};
+use crate::json::object_or_empty;
 
 /// One of cede's own objects, as last seen.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +25,7 @@ pub struct Written {
 #[derive(Default)]
 pub struct Configuration {
     pub projects: BTreeMap<String, Written>,
+    pub tenants: BTreeMap<String, Written>,
     pub reservations: BTreeMap<String, Written>,
     pub settings: BTreeMap<String, Written>,
     /// Kaiwo's annotations, by namespace.
@@ -28,8 +33,10 @@ pub struct Configuration {
     /// The last Settings that could be read, as written and in the engine's terms.
     pub(crate) in_force: SettingsSpecV2,
     pub(crate) engine_settings: cede_engine::Settings,
-    /// What Projects and Settings have said of moves since the facts were last taken.
+    /// What they have said that no event can, since the facts were last taken.
     pub(super) facts: Vec<Fact>,
+    /// The accounts whose objects have appeared since then.
+    pub(super) newly_seen: Vec<AccountId>,
 }
 
 impl Written {
@@ -41,29 +48,63 @@ impl Written {
             fault: None,
         }
     }
+
+    /// Durable state in its status, unless there is none that can be read.
+    pub(crate) fn stored<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        field(&self.status, name).ok().flatten()
+    }
 }
 
 impl Configuration {
-    pub const fn of(&self, kind: cede_runtime::Kind) -> &BTreeMap<String, Written> {
+    pub const fn of_v2(&self, kind: KindV2) -> &BTreeMap<String, Written> {
         match kind {
-            cede_runtime::Kind::Project => &self.projects,
-            cede_runtime::Kind::Reservation => &self.reservations,
-            cede_runtime::Kind::Settings => &self.settings,
+            KindV2::Project => &self.projects,
+            KindV2::Tenant => &self.tenants,
+            KindV2::Reservation => &self.reservations,
+            _ => &self.settings,
         }
     }
 
-    /// The meters and bookings in their statuses.
-    pub fn stored(&self) -> impl Iterator<Item = Event> {
-        fn read<T: serde::de::DeserializeOwned>(written: &Written, name: &str) -> Option<T> {
-            field(&written.status, name).ok().flatten()
+    /// The bookings in their statuses.
+    pub(crate) fn stored_bookings(&self) -> impl Iterator<Item = Event> {
+        self.reservations.iter().filter_map(|(name, one)| {
+            Some(Event::RestoreBooking(name.clone(), one.stored("booking")?))
+        })
+    }
+
+    /// Each account's stored meter is among these once, when its object is first seen. Tenants may
+    /// be seen late, where the server was upgraded before its role.
+    pub(super) fn take_facts(&mut self) -> Vec<Fact> {
+        let mut facts = std::mem::take(&mut self.facts);
+        for account in std::mem::take(&mut self.newly_seen) {
+            let written = self.of_v2(account.kind.into()).get(&account.name);
+            let meter = written.and_then(|written| written.stored("meter"));
+            facts.extend(meter.map(|meter| Fact::RestoreMeter(account, meter)));
         }
-        let meters = self
-            .projects
-            .iter()
-            .filter_map(|(name, one)| Some(Event::RestoreMeter(name.clone(), read(one, "meter")?)));
-        meters.chain(self.reservations.iter().filter_map(|(name, one)| {
-            Some(Event::RestoreBooking(name.clone(), read(one, "booking")?))
-        }))
+        facts
+    }
+
+    /// A Tenant that no longer parses keeps its last good form.
+    pub(super) fn tenant(&mut self, meta: &Meta) -> Result<(), FieldError> {
+        let (kind, name) = (KindV2::Tenant, &meta.key().name);
+        let Some(written) = self.tenants.get_mut(name) else {
+            return Ok(());
+        };
+        let read = CheckedV2::new(kind, name, &object_or_empty(&written.spec), meta.created);
+        let fault = read.as_ref().err().cloned();
+        written.fault = fault.as_ref().map(ToString::to_string);
+        let told = read.unwrap_or_else(|fault| CheckedV2::broken(kind, name, &fault));
+        self.facts.extend(told.facts);
+        fault.map_or(Ok(()), Err)
+    }
+
+    /// Holds a Tenant against the others, as the webhook would.
+    fn check_tree(&self, name: &str) -> Result<(), FieldError> {
+        let Some(written) = self.tenants.get(name) else {
+            return Ok(());
+        };
+        let all = self.tenants.iter().map(|(name, one)| (name, &one.spec));
+        check_tree(name, &written.spec, all)
     }
 
     pub(super) fn project(
@@ -75,9 +116,9 @@ impl Configuration {
             return Ok(());
         };
         let read = from_value::<ProjectSpecV2>(&written.spec, "spec")
-            .and_then(|spec| Ok((spec.to_project(name)?, spec)));
+            .and_then(|spec| Ok((spec.to_project(name)?, spec.facts(name)?, spec)));
         let mut fault = read.as_ref().err().cloned();
-        if let Ok((mut project, spec)) = read {
+        if let Ok((mut project, facts, spec)) = read {
             match self
                 .kaiwo
                 .get(name)
@@ -87,7 +128,7 @@ impl Configuration {
                 Some(Err(error)) => fault = Some(error),
                 None => {}
             }
-            self.facts.push(spec.moves_fact(name));
+            self.facts.extend(facts);
             events.push(Event::Project(project));
         }
         written.fault = fault.as_ref().map(ToString::to_string);
@@ -117,9 +158,9 @@ impl Configuration {
 
     pub(super) fn put_in_force(&mut self, spec: SettingsSpecV2) -> Result<(), FieldError> {
         self.engine_settings = spec.to_settings()?;
-        if spec.moves_fact() != self.in_force.moves_fact() {
-            self.facts.push(spec.moves_fact());
-        }
+        let told = self.in_force.facts();
+        let facts = spec.facts().into_iter();
+        self.facts.extend(facts.filter(|fact| !told.contains(fact)));
         self.in_force = spec;
         Ok(())
     }
@@ -143,6 +184,19 @@ impl Configuration {
             written.fault = shadowed.or_else(|| read.as_ref().err().map(ToString::to_string));
         }
         read
+    }
+}
+
+impl Cluster {
+    /// [`Self::apply`], for an object from a file. One that no cluster has stored, and so has no
+    /// uid, is refused where the webhook would refuse it.
+    pub(crate) fn apply_written(&mut self, object: &Value) -> Result<(), FieldError> {
+        self.apply(object)?;
+        let key = Key::of(object);
+        if key.sort() == (cede_api::GROUP, "Tenant") && object["metadata"]["uid"].is_null() {
+            self.configuration.check_tree(&key.name)?;
+        }
+        Ok(())
     }
 }
 
@@ -180,7 +234,9 @@ mod tests {
         cluster.take_facts();
         let mut facts_after = |kind, spec| {
             let is_valid = cluster.apply(&object(kind, &spec)).is_ok();
-            (is_valid, cluster.take_facts())
+            let mut facts = cluster.take_facts();
+            facts.retain(|fact| !matches!(fact, Fact::Sharing { .. }));
+            (is_valid, facts)
         };
         let refusal = |refuses| {
             vec![Fact::RefusesMoves {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cede_api::{FieldError, GROUP, LabelSelector, keys};
-use cede_engine::{Event, PodSet, WorkloadId};
+use cede_engine::{AccountId, Event, Fact, PodSet, WorkloadId};
 use serde_json::Value;
 
 use super::admission::acts_on_pods;
@@ -127,7 +127,7 @@ impl Cluster {
                     None => self.events.push(Event::ClassGone(name.clone())),
                 }
             }
-            (GROUP, "Project" | "Reservation" | "Settings") => match object {
+            (GROUP, "Project" | "Tenant" | "Reservation" | "Settings") => match object {
                 Some(object) => self.configure(key, object)?,
                 None => self.unconfigure(key)?,
             },
@@ -332,6 +332,7 @@ impl Cluster {
         let mut written = Written::of(object, &meta);
         let all = match key.kind.as_str() {
             "Project" => &mut self.configuration.projects,
+            "Tenant" => &mut self.configuration.tenants,
             "Reservation" => &mut self.configuration.reservations,
             _ => &mut self.configuration.settings,
         };
@@ -343,12 +344,21 @@ impl Cluster {
             *old = written;
             return Ok(());
         }
-        all.insert(key.name.clone(), written);
+        if all.insert(key.name.clone(), written).is_none() {
+            self.configuration
+                .newly_seen
+                .extend(match key.kind.as_str() {
+                    "Project" => Some(AccountId::project(&key.name)),
+                    "Tenant" => Some(AccountId::tenant(&key.name)),
+                    _ => None,
+                });
+        }
         match key.kind.as_str() {
             "Project" => {
                 self.touch_namespace(&key.name);
                 self.configuration.project(&key.name, &mut self.events)
             }
+            "Tenant" => self.configuration.tenant(&meta),
             "Reservation" => self.configuration.reservation(&meta, &mut self.events),
             _ => self.take_settings(),
         }
@@ -360,6 +370,12 @@ impl Cluster {
                 self.configuration.projects.remove(name);
                 self.events.push(Event::ProjectGone(name.clone()));
                 self.touch_namespace(name);
+            }
+            "Tenant" => {
+                self.configuration.tenants.remove(name);
+                self.configuration
+                    .facts
+                    .push(Fact::TenantGone(name.clone()));
             }
             "Reservation" => {
                 self.configuration.reservations.remove(name);

@@ -1,6 +1,7 @@
-//! The verdicts on projects, reservations and settings, and their entries in the audit log.
+//! The verdicts on projects, tenants, reservations and settings, and their entries in the audit
+//! log.
 
-use cede_runtime::{Kind as Written, StoreError, sign_overrides};
+use cede_runtime::{KindV2 as Written, StoreError, sign_overrides};
 use serde_json::Value;
 
 use super::Judge;
@@ -8,7 +9,7 @@ use super::review::{Refusal, Request, Verdict};
 use crate::json::object_or_empty;
 use crate::json::{annotation, text};
 use crate::kinds::Kind;
-use crate::store::{API_MANAGER, DELETED_BY_API};
+use crate::store::{API_MANAGER, DELETED_BY_API, KubeStore};
 
 fn spec(object: &Value) -> Option<Value> {
     (!object.is_null()).then(|| object_or_empty(&object["spec"]))
@@ -52,9 +53,12 @@ impl Judge {
         let Some(kind) = Written::named(text(&subject["kind"])) else {
             return Ok(request.object.clone());
         };
+        let store = KubeStore(self.api.clone());
         if let Some(after) = &after
-            && let Err(StoreError::Invalid(why)) =
-                self.runtime.admit(kind, name, before.as_ref(), after).await
+            && let Err(StoreError::Invalid(why)) = self
+                .runtime
+                .admit_v2(&store, kind, name, before.as_ref(), after)
+                .await
         {
             return Err(Refusal::invalid(why));
         }
@@ -65,7 +69,7 @@ impl Judge {
             )
         };
         if !request.dry_run && (before.is_some() || !exists().await) {
-            self.runtime.record_change(
+            self.runtime.record_change_v2(
                 &request.user().name,
                 kind,
                 name,

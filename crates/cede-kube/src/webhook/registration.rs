@@ -323,7 +323,7 @@ impl Registration {
         let written = rule(
             GROUP,
             "*",
-            &["projects", "reservations", "settings"],
+            &["projects", "tenants", "reservations", "settings"],
             &["CREATE", "UPDATE", "DELETE"],
         );
         vec![

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cede_engine::{Engine, Event, Fact, Remark, Settings, Time, WithdrawalCause, WorkloadId};
-use cede_runtime::{Decided, Driver, DriverError, Exit, Kind};
+use cede_runtime::{Decided, Driver, DriverError, Exit, KindV2};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
 
@@ -93,7 +93,7 @@ struct Unstored {
     /// Those of `jobs` whose [`JobRow::job`] has changed as well.
     descriptions: BTreeSet<WorkloadId>,
     ended: Vec<JobRow>,
-    states: BTreeMap<(Kind, String), String>,
+    states: BTreeMap<(KindV2, String), String>,
     retry_at: Option<Instant>,
 }
 
@@ -158,11 +158,9 @@ impl LocalDriver {
     }
 
     async fn begin(&mut self) -> Result<(), DriverError> {
-        self.facts.extend(self.machine.stored_facts().await?);
-        let (stored, rows) = (
-            self.machine.stored_events().await?,
-            self.machine.database.live_jobs().await?,
-        );
+        let (facts, stored) = self.machine.stored().await?;
+        let rows = self.machine.database.live_jobs().await?;
+        self.facts.extend(facts);
         self.events.extend(
             self.cards
                 .nodes(&BTreeMap::new())
@@ -190,7 +188,11 @@ impl LocalDriver {
                 self.jobs.values_mut().for_each(|job| job.rank = None);
                 self.events.push(*event);
             }
-            News::Fact(fact) => self.facts.push(fact),
+            News::Object(told) => {
+                self.jobs.values_mut().for_each(|job| job.rank = None);
+                self.facts.extend(told.facts);
+                self.events.extend(told.event);
+            }
             News::Submitted(row) => {
                 if self
                     .jobs
@@ -373,15 +375,15 @@ impl Driver for LocalDriver {
                 _ => {}
             }
         }
-        let meters = plan
-            .meters
+        let meters = engine
+            .changed_meters()
             .iter()
-            .map(|(name, meter)| ((Kind::Project, name.clone()), json(meter)));
+            .map(|(account, meter)| ((account.kind.into(), account.name.clone()), json(meter)));
         self.unstored.states.extend(
             meters.chain(
                 plan.bookings
                     .iter()
-                    .map(|(name, booking)| ((Kind::Reservation, name.clone()), json(booking))),
+                    .map(|(name, booking)| ((KindV2::Reservation, name.clone()), json(booking))),
             ),
         );
         if self.unstored.jobs.is_empty()

@@ -72,7 +72,7 @@ fn run(cli: Cli) -> Result<()> {
         Projects::read(&philly.join("projects.csv"))?,
     )?;
     let settings: cede_api::SettingsSpecV2 = serde_json::from_str(&cli.settings)?;
-    trace.facts.push(settings.moves_fact());
+    trace.facts.extend(settings.facts());
     let inputs = Inputs {
         trace,
         faults: data.join("faults/fault_trace.json"),

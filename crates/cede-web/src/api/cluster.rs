@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use cede_engine::{Capacity, ClassView, NodeView, WorkloadId};
-use cede_runtime::{Kind, Right, Scope};
+use cede_runtime::{KindV2, Right, Scope};
 use cede_telemetry::CardView;
 
 use crate::caller::Reader;
@@ -16,7 +16,7 @@ use crate::wire::{CapacityQuery, CapacityTotals, Me, NodesQuery, Overview, Page,
 pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
     let store = &reader.app.store;
     let mut projects: Vec<String> = store
-        .list(Kind::Project)
+        .list(KindV2::Project)
         .await?
         .into_iter()
         .map(|object| object.name)
@@ -24,7 +24,7 @@ pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
     let scope = reader.scope(projects.clone()).await?;
     projects.retain(|project| scope.includes(project));
     projects.sort();
-    let settings = store.list(Kind::Settings).await?;
+    let settings = store.list(KindV2::Settings).await?;
     let cluster = settings
         .iter()
         .find_map(|settings| settings.spec["clusterName"].as_str())

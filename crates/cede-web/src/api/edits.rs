@@ -1,4 +1,4 @@
-//! Writing projects, reservations and settings.
+//! Writing projects, tenants, reservations and settings.
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::NoContent;
 use cede_api::{API_VERSION, AnyReservationSpec, FieldError};
-use cede_runtime::{Checked, Object, Right, StoreError, Verb, sign_overrides};
+use cede_runtime::{CheckedV2, Object, StoreError, Verb, sign_overrides};
 use serde_json::{Value, json};
 
 use super::objects::{Whole, Written, missing, with_status};
@@ -62,13 +62,7 @@ impl<S: Written> FromRequestParts<App> for Editor<S> {
             Some(name) if parts.method == Method::DELETE => (Verb::Delete, name),
             Some(name) => (Verb::Update, name),
         };
-        reader
-            .must(&Right::Change {
-                verb,
-                kind: S::KIND,
-                name: name.clone(),
-            })
-            .await?;
+        reader.must_change(verb, S::KIND, &name).await?;
         Ok(Self {
             reader,
             name,
@@ -133,8 +127,10 @@ impl<S: Written> Editor<S> {
         let (Reader { app, user }, name) = (&self.reader, &self.name);
         let earlier = before.map(|object| &object.spec);
         sign_overrides(earlier, &mut spec, &user.name);
-        let checked = Checked::new(S::KIND, name, &spec, app.runtime.now())?;
-        app.runtime.admit(S::KIND, name, earlier, &spec).await?;
+        let checked = CheckedV2::new(S::KIND, name, &spec, app.runtime.now())?;
+        app.runtime
+            .admit_v2(&*app.store, S::KIND, name, earlier, &spec)
+            .await?;
         let stored = match before {
             None => app.store.create(S::KIND, name, spec).await?,
             Some(before) => match app
@@ -153,7 +149,7 @@ impl<S: Written> Editor<S> {
             },
         };
         app.runtime
-            .record_change(&user.name, S::KIND, name, earlier, Some(&stored.spec));
+            .record_change_v2(&user.name, S::KIND, name, earlier, Some(&stored.spec));
         let shown = app
             .runtime
             .wait_until(ENGINE_LAG, |engine, now| checked.is_in(engine, now));
@@ -246,7 +242,7 @@ pub async fn delete<S: Written>(
             .delete(S::KIND, name, Some(&before.version))
             .await?;
         app.runtime
-            .record_change(&user.name, S::KIND, name, Some(&before.spec), None);
+            .record_change_v2(&user.name, S::KIND, name, Some(&before.spec), None);
         let gone = app.runtime.wait_until(ENGINE_LAG, |engine, now| {
             !S::statuses(engine, now).contains_key(name)
         });

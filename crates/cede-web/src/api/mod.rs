@@ -10,7 +10,7 @@ pub mod objects;
 pub mod workloads;
 
 use axum::http::Method;
-use cede_api::{AnyReservationSpec, ProjectSpecV2, SettingsSpecV2};
+use cede_api::{AnyReservationSpec, ProjectSpecV2, SettingsSpecV2, TenantSpec};
 
 use self::objects::Written;
 use crate::openapi::Routes;
@@ -134,9 +134,8 @@ pub fn routes() -> Routes {
         )
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);
-    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(with_kind::<ProjectSpecV2>(
-        routes,
-    )))
+    let routes = with_kind::<TenantSpec>(with_kind::<ProjectSpecV2>(routes));
+    with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(routes))
 }
 
 fn with_kind<S: Written>(routes: Routes) -> Routes {

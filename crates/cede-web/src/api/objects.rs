@@ -1,15 +1,18 @@
-//! Reading projects, reservations and settings.
+//! Reading projects, tenants, reservations and settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
-use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpecV2, SettingsSpecV2};
-use cede_engine::{Engine, ProjectView, ReservationView, Time};
-use cede_runtime::{Kind, Object, Scope};
+use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpecV2, SettingsSpecV2, TenantSpec};
+use cede_engine::{
+    AccountId, AccountKind, AccountView, Engine, ProjectView, ReservationView, Time,
+};
+use cede_runtime::{CheckedV2, KindV2, Object, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::edits::ENGINE_LAG;
 use crate::App;
 use crate::caller::Reader;
 use crate::input::{Example, Params, Segments};
@@ -18,7 +21,7 @@ use crate::wire::{Metadata, Page, PageQuery, Resource};
 
 /// The spec of a kind that administrators write.
 pub trait Written: JsonSchema + Send + Sync + 'static {
-    const KIND: Kind;
+    const KIND: KindV2;
     const EXAMPLE: &str;
     type Status: Serialize + DeserializeOwned + JsonSchema + Send + Sync;
 
@@ -40,7 +43,7 @@ impl<S: Written, T> Example for Resource<S, T> {
 }
 
 impl Written for ProjectSpecV2 {
-    const KIND: Kind = Kind::Project;
+    const KIND: KindV2 = KindV2::Project;
     const EXAMPLE: &str = r#"{"metadata": {"name": "vision"}, "spec": {"quota": {"gpus": 8}}}"#;
     type Status = ProjectView;
 
@@ -60,8 +63,24 @@ impl Written for ProjectSpecV2 {
     }
 }
 
+impl Written for TenantSpec {
+    const KIND: KindV2 = KindV2::Tenant;
+    const EXAMPLE: &str = r#"{"metadata": {"name": "research"}, "spec": {"projects": ["vision", "speech"], "quota": {"gpus": 32}}}"#;
+    type Status = AccountView;
+
+    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, AccountView> {
+        let views = engine.accounts(AccountKind::Tenant, now).into_iter();
+        views.map(|view| (view.name.clone(), view)).collect()
+    }
+
+    fn totals(mut status: AccountView) -> Option<AccountView> {
+        status.rounded.warnings.clear();
+        Some(status)
+    }
+}
+
 impl Written for AnyReservationSpec {
-    const KIND: Kind = Kind::Reservation;
+    const KIND: KindV2 = KindV2::Reservation;
     const EXAMPLE: &str = r#"{"metadata": {"name": "launch"}, "spec": {"project": "vision", "gpus": 8, "start": "2027-01-10T20:00:00Z"}}"#;
     type Status = ReservationView;
 
@@ -83,7 +102,7 @@ impl Written for AnyReservationSpec {
 }
 
 impl Written for SettingsSpecV2 {
-    const KIND: Kind = Kind::Settings;
+    const KIND: KindV2 = KindV2::Settings;
     const EXAMPLE: &str = r#"{"metadata": {"name": "cede"}, "spec": {"holdAfter": "30m"}}"#;
     type Status = ();
 }
@@ -119,12 +138,12 @@ pub async fn with_status<S: Written>(app: &App, object: Object) -> Whole<S> {
     resource(object.name.clone(), Some(object), status)
 }
 
-pub fn missing(kind: Kind, name: &str) -> Problem {
+pub fn missing(kind: KindV2, name: &str) -> Problem {
     Problem::not_found(format!("there is no {kind} named {name}"))
 }
 
 /// Among every project that exists or that one of `objects` names.
-async fn scope(reader: &Reader, kind: Kind, objects: &[Object]) -> Result<Scope, Problem> {
+async fn scope(reader: &Reader, kind: KindV2, objects: &[Object]) -> Result<Scope, Problem> {
     let mut projects: BTreeSet<String> = statuses::<ProjectSpecV2>(&reader.app)
         .await
         .into_keys()
@@ -138,12 +157,39 @@ async fn scope(reader: &Reader, kind: Kind, objects: &[Object]) -> Result<Scope,
     reader.member_scope(projects).await
 }
 
-fn shows(scope: &Scope, kind: Kind, object: &Object) -> bool {
-    kind == Kind::Settings
-        || scope.includes(
-            kind.project_of(&object.name, &object.spec)
-                .unwrap_or_default(),
-        )
+/// Those of `objects` whose specs the reader may see.
+async fn shown(
+    reader: &Reader,
+    kind: KindV2,
+    mut objects: Vec<Object>,
+) -> Result<Vec<Object>, Problem> {
+    let scope = scope(reader, kind, &objects).await?;
+    match (kind, &scope) {
+        (KindV2::Settings, _) | (_, Scope::All) => {}
+        (KindV2::Tenant, _) => {
+            let runtime = &reader.app.runtime;
+            let whole = runtime
+                .read(|engine, _| tenants_within(engine, &scope))
+                .await?;
+            objects.retain(|tenant| whole.contains(&tenant.name));
+        }
+        _ => objects.retain(|one| {
+            scope.includes(kind.project_of(&one.name, &one.spec).unwrap_or_default())
+        }),
+    }
+    Ok(objects)
+}
+
+/// The tenants that have projects beneath them, and none outside `scope`.
+fn tenants_within(engine: &Engine, scope: &Scope) -> BTreeSet<String> {
+    let above = |is_read: bool| -> BTreeSet<String> {
+        let projects = engine.project_names();
+        projects
+            .filter(|project| scope.includes(project) == is_read)
+            .flat_map(|project| engine.tenants_above(&AccountId::project(project)))
+            .collect()
+    };
+    &above(true) - &above(false)
 }
 
 pub async fn list<S: Written>(
@@ -157,14 +203,10 @@ pub async fn list<S: Written>(
 
 /// Every object of the kind, by name and as the reader may see it.
 async fn all<S: Written>(reader: &Reader) -> Result<Vec<Whole<S>>, Problem> {
-    let objects = reader.app.store.list(S::KIND).await?;
-    let scope = scope(reader, S::KIND, &objects).await?;
+    let objects = shown(reader, S::KIND, reader.app.store.list(S::KIND).await?).await?;
     let mut statuses = statuses::<S>(&reader.app).await;
     let mut items = Vec::new();
-    for object in objects
-        .into_iter()
-        .filter(|object| shows(&scope, S::KIND, object))
-    {
+    for object in objects {
         let status = statuses.remove(&object.name);
         items.push(resource(object.name.clone(), Some(object), status));
     }
@@ -180,7 +222,7 @@ pub async fn get<S: Written>(
     reader: Reader,
     Segments(name): Segments<String>,
 ) -> Result<Json<Whole<S>>, Problem> {
-    if S::KIND == Kind::Project {
+    if S::KIND == KindV2::Project {
         reader.must_read(&name).await?;
     }
     let object = reader
@@ -189,14 +231,17 @@ pub async fn get<S: Written>(
         .get(S::KIND, &name)
         .await?
         .ok_or_else(|| missing(S::KIND, &name))?;
-    if S::KIND != Kind::Project
-        && !shows(
-            &scope(&reader, S::KIND, std::slice::from_ref(&object)).await?,
-            S::KIND,
-            &object,
-        )
-    {
-        return Err(missing(S::KIND, &name));
+    let object = match S::KIND {
+        KindV2::Project => object,
+        kind => {
+            (shown(&reader, kind, vec![object]).await?.pop()).ok_or_else(|| missing(kind, &name))?
+        }
+    };
+    // A spec that was just written past this server, as by kubectl, gets the status that is its own.
+    let runtime = &reader.app.runtime;
+    if let Ok(checked) = CheckedV2::new(S::KIND, &name, &object.spec, runtime.now()) {
+        let has_heard = |engine: &Engine, _| checked.terms_are_in(engine);
+        runtime.wait_until(ENGINE_LAG, has_heard).await;
     }
     Ok(Json(with_status(&reader.app, object).await))
 }

@@ -35,7 +35,7 @@ pub async fn page(visit: Visit) -> Shown {
             (fields.input("user", "User", Typed::Text, ""))
             (fields.input("project", "Project", Typed::Text, ""))
             (fields.select("action", "Action", &any_of(&["Create", "Update", "Delete", "Override", "Suspend", "Resume"]), ""))
-            (fields.select("kind", "Kind", &any_of(&["Project", "Reservation", "Settings", "PriorityClass", "Workload"]), ""))
+            (fields.select("kind", "Kind", &any_of(&["Project", "Tenant", "Reservation", "Settings", "PriorityClass", "Workload"]), ""))
             (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
         }))
         (live(html! {

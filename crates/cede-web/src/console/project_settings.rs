@@ -2,7 +2,7 @@
 
 use axum::Json;
 use cede_api::ProjectSpecV2;
-use cede_runtime::{Kind, Right, Verb};
+use cede_runtime::{KindV2, Verb};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -25,11 +25,7 @@ const TABS: [(&str, &str, Tab); 4] = [
 pub async fn create(visit: Visit) -> Shown {
     visit
         .reader
-        .must(&Right::Change {
-            verb: Verb::Create,
-            kind: Kind::Project,
-            name: String::new(),
-        })
+        .must_change(Verb::Create, KindV2::Project, "")
         .await?;
     let Json(me) = cluster::me(visit.reader()).await?;
     let fields = Fields(&Value::Null);
@@ -54,11 +50,7 @@ pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)
     };
     let editable = visit
         .reader
-        .may(&Right::Change {
-            verb: Verb::Update,
-            kind: Kind::Project,
-            name: name.clone(),
-        })
+        .may_change(Verb::Update, KindV2::Project, &name)
         .await?;
     let (path, object) = (project_path(&name), json!({"spec": project.spec}));
     let back = html! { a.button href=(path) { "Back to the project" } };

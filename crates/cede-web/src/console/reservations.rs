@@ -3,7 +3,7 @@
 use axum::Json;
 use cede_api::AnyReservationSpec;
 use cede_engine::{ReservationPhase, ReservationView, Span, Time, listed};
-use cede_runtime::{Kind, Right, Verb};
+use cede_runtime::{KindV2, Verb};
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -21,11 +21,7 @@ pub async fn page(visit: Visit) -> Shown {
         objects::list::<AnyReservationSpec>(visit.reader(), Params(visit.query()?)).await?;
     let editable = visit
         .reader
-        .may(&Right::Change {
-            verb: Verb::Create,
-            kind: Kind::Reservation,
-            name: String::new(),
-        })
+        .may_change(Verb::Create, KindV2::Reservation, "")
         .await?;
     let views: Vec<_> = page
         .items

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use cede_engine::{WorkloadId, listed};
 use cede_kube::{Connection, KubeStore};
-use cede_runtime::{Store, StoreError};
+use cede_runtime::{StoreError, StoreV2};
 use cede_web::API;
 pub use cede_web::escaped;
 use cede_web::wire::{Failure, Page, WorkloadRow};
@@ -135,7 +135,7 @@ impl Client {
         Ok(Self::Cluster(connection.into(), store))
     }
 
-    pub fn store(&self) -> &dyn Store {
+    pub fn store(&self) -> &dyn StoreV2 {
         match self {
             Self::Machine(socket) => socket,
             Self::Cluster(_, store) => store,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cede_engine::WorkloadId;
 use cede_local::LOCAL_API;
-use cede_runtime::{Kind, Object, Store, StoreError};
+use cede_runtime::{KindV2, Object, StoreError, StoreV2};
 use cede_web::wire::Page;
 use cede_web::{API, SocketPath, escaped};
 use futures::future::BoxFuture;
@@ -189,12 +189,12 @@ fn object(stored: &Value) -> Object {
     }
 }
 
-fn object_path(kind: Kind, name: &str) -> String {
+fn object_path(kind: KindV2, name: &str) -> String {
     format!("/{}/{}", kind.plural(), escaped(name))
 }
 
-impl Store for Socket {
-    fn list(&self, kind: Kind) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
+impl StoreV2 for Socket {
+    fn list(&self, kind: KindV2) -> BoxFuture<'_, Result<Vec<Object>, StoreError>> {
         Box::pin(async move {
             let (mut objects, mut query) = (Vec::new(), json!({"limit": 1000}));
             loop {
@@ -211,7 +211,7 @@ impl Store for Socket {
 
     fn get<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
     ) -> BoxFuture<'a, Result<Option<Object>, StoreError>> {
         Box::pin(async move {
@@ -224,7 +224,7 @@ impl Store for Socket {
 
     fn create<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
         spec: Value,
     ) -> BoxFuture<'a, Result<Object, StoreError>> {
@@ -240,7 +240,7 @@ impl Store for Socket {
         })
     }
 
-    fn replace(&self, kind: Kind, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
+    fn replace(&self, kind: KindV2, new: Object) -> BoxFuture<'_, Result<Object, StoreError>> {
         Box::pin(async move {
             self.write(
                 Method::PUT,
@@ -255,7 +255,7 @@ impl Store for Socket {
 
     fn delete<'a>(
         &'a self,
-        kind: Kind,
+        kind: KindV2,
         name: &'a str,
         version: Option<&'a str>,
     ) -> BoxFuture<'a, Result<(), StoreError>> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cede_api::API_VERSION;
 use cede_api::manifest::{self, Document};
-use cede_runtime::{Checked, Kind, Object, Store, StoreError};
+use cede_runtime::{CheckedV2, KindV2, Object, StoreError, StoreV2};
 use miette::{IntoDiagnostic, Result, bail, miette};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Delete {
-    #[arg(value_parser = ["project", "reservation", "settings", "priorityclass"], ignore_case = true)]
+    #[arg(value_parser = ["project", "tenant", "reservation", "settings", "priorityclass"], ignore_case = true)]
     kind: String,
     name: String,
 }
@@ -45,12 +45,12 @@ impl Args {
             documents.extend(manifest::read_path(file).into_diagnostic()?);
         }
         for (at, document) in documents.iter().enumerate() {
-            let fault = match Kind::named(document.kind()) {
+            let fault = match KindV2::named(document.kind()) {
                 _ if documents[..at].iter().any(|other| (other.kind(), other.name()) == (document.kind(), document.name())) => Some("it is given twice; remove one".into()),
                 Some(_) if document.api_version() != API_VERSION => Some(format!("apiVersion: write {API_VERSION}")),
-                Some(kind) => Checked::new(kind, document.name(), &spec(document), jiff::Timestamp::now().into()).err().map(|fault| fault.to_string()),
+                Some(kind) => CheckedV2::new(kind, document.name(), &spec(document), jiff::Timestamp::now().into()).err().map(|fault| fault.to_string()),
                 None if document.kind() == CLASS => document.field::<i32>("value").err().map(|_| "value: write a whole number, like 100".into()),
-                None => Some("cede applies Projects, Reservations, Settings and PriorityClasses; for workloads use `cede submit` or kubectl".into()),
+                None => Some("cede applies Projects, Tenants, Reservations, Settings and PriorityClasses; for workloads use `cede submit` or kubectl".into()),
             };
             fault
                 .map_or(Ok(()), |fault| Err(document.error(fault)))
@@ -58,19 +58,20 @@ impl Args {
         }
         if documents.is_empty() {
             bail!(
-                help = "Give a file with a Project, a Reservation or Settings.",
+                help = "Give a file with a Project, a Tenant, a Reservation or Settings.",
                 "there is nothing to apply"
             );
         }
-        documents.sort_by_key(|document| (document.kind() == CLASS, Kind::named(document.kind())));
+        documents
+            .sort_by_key(|document| (document.kind() == CLASS, KindV2::named(document.kind())));
         Ok(documents)
     }
 }
 
 /// Returns what there was before, unless nothing changed.
 async fn put(
-    store: &dyn Store,
-    kind: Kind,
+    store: &dyn StoreV2,
+    kind: KindV2,
     name: &str,
     mut spec: Value,
 ) -> Result<Option<Option<Object>>, StoreError> {
@@ -108,7 +109,7 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
     }
     let (store, mut undo, mut done) = (client.store(), Vec::new(), Vec::new());
     for document in &documents {
-        let (kind, name) = (Kind::named(document.kind()), document.name());
+        let (kind, name) = (KindV2::named(document.kind()), document.name());
         let outcome = match (kind, client) {
             (Some(kind), _) => put(store, kind, name, spec(document)).await.map(|change| {
                 undo.extend(change.clone().map(|before| (kind, name, before)));
@@ -173,8 +174,9 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
 
 pub async fn delete(client: &Client, args: &Delete) -> Result<()> {
     match (
-        Kind::ALL
-            .into_iter()
+        KindV2::ALL
+            .iter()
+            .copied()
             .find(|kind| kind.name().eq_ignore_ascii_case(&args.kind)),
         client,
     ) {

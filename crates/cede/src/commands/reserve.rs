@@ -2,7 +2,7 @@
 
 use cede_api::{Duration, parse_time};
 use cede_engine::{ReservationView, Time, listed};
-use cede_runtime::{Checked, Kind, Object};
+use cede_runtime::{CheckedV2, KindV2, Object};
 use cede_web::wire::OverrideRequest;
 use miette::{IntoDiagnostic, Result, miette};
 use serde_json::{Value, json};
@@ -90,10 +90,10 @@ pub async fn create(client: &Client, args: &Args) -> Result<()> {
     if let Some(fields) = spec.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
     }
-    Checked::new(Kind::Reservation, &name, &spec, now).into_diagnostic()?;
+    CheckedV2::new(KindV2::Reservation, &name, &spec, now).into_diagnostic()?;
     let stored = client
         .store()
-        .create(Kind::Reservation, &name, spec)
+        .create(KindV2::Reservation, &name, spec)
         .await
         .into_diagnostic()?;
     args.output
@@ -153,7 +153,10 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
         workload: client.workload(&args.workload).await?,
         risk: args.risk.clone(),
     };
-    let found = store.get(Kind::Reservation, name).await.into_diagnostic()?;
+    let found = store
+        .get(KindV2::Reservation, name)
+        .await
+        .into_diagnostic()?;
     let Object {
         mut spec, version, ..
     } = found.ok_or_else(|| {
@@ -163,10 +166,10 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
         )
     })?;
     request.add_to(&mut spec);
-    Checked::new(Kind::Reservation, name, &spec, Time::default()).into_diagnostic()?;
+    CheckedV2::new(KindV2::Reservation, name, &spec, Time::default()).into_diagnostic()?;
     store
         .replace(
-            Kind::Reservation,
+            KindV2::Reservation,
             Object {
                 name: name.clone(),
                 version,

@@ -226,12 +226,13 @@ impl Objects {
             (GROUP, "Settings") => {
                 let spec = document.field::<SettingsSpecV2>("spec")?;
                 self.settings = spec.to_settings().map_err(refused)?;
-                self.facts.push(spec.moves_fact());
+                self.facts.extend(spec.facts());
             }
             (GROUP, "Project") => {
                 let spec = document.field::<ProjectSpecV2>("spec")?;
                 let project = spec.to_project(document.name()).map_err(refused)?;
-                self.facts.push(spec.moves_fact(document.name()));
+                self.facts
+                    .extend(spec.facts(document.name()).map_err(refused)?);
                 self.projects.insert(project, &document.place.file);
             }
             (GROUP, "Reservation") => {

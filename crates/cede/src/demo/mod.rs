@@ -11,7 +11,7 @@ use cede_api::keys;
 use cede_engine::{Engine, Phase, Span, Time, WorkloadId};
 use cede_history::{Filter, Record, Scope};
 use cede_local::{Caller, Machine, Submission, user_of};
-use cede_runtime::{Handle, Kind, Store};
+use cede_runtime::{Handle, KindV2, StoreV2};
 use clap::Parser;
 use miette::{IntoDiagnostic, Result, bail};
 use serde_json::json;
@@ -243,7 +243,7 @@ impl Stage<'_> {
         ] {
             let spec = json!({"description": description, "quota": {"gpus": 2}, "checkpoints": {"requiredContents": ["model", "optimizer"]}});
             self.machine
-                .create(Kind::Project, name, spec)
+                .create(KindV2::Project, name, spec)
                 .await
                 .into_diagnostic()?;
         }

@@ -58,7 +58,7 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
 
     let (index, monitor) = (Index::default(), Monitor::default());
     let identity = Arc::new(KubeIdentity::new(&connection, index.clone()));
-    let router = cede_web::router(
+    let router = cede_web::router_v2(
         runtime.handle(),
         identity.clone(),
         Arc::new(KubeStore::for_server(&connection)),

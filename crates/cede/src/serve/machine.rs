@@ -97,7 +97,7 @@ impl MachineServer {
             ..
         } = self;
         let (handle, shared) = (runtime.handle(), Arc::new(machine.clone()));
-        let api = cede_web::router(handle.clone(), shared.clone(), shared, monitor);
+        let api = cede_web::router_v2(handle.clone(), shared.clone(), shared, monitor);
         let with_caller = async |mut request: Request| {
             request
                 .extensions()

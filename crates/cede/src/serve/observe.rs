@@ -101,7 +101,7 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
 
     let identity = Arc::new(TokensOnly::new(machine.clone(), observation.store()));
     let disclaimer = Disclaimer::new(handle.now(), observation.unseen());
-    let api = disclaimer.attach(cede_web::router(
+    let api = disclaimer.attach(cede_web::router_v2(
         handle.clone(),
         identity,
         observation.store(),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Removal, name_of};
 use crate::api::Failure;
-use crate::driver::MEMBERS_BINDING;
+use crate::install::roles::{MEMBERS_BINDING, VIEWERS_BINDING};
 use crate::json::text;
 use crate::kinds::Kind;
 use crate::webhook::template_parts;
@@ -43,11 +43,13 @@ impl Removal<'_> {
             }
         }
         let labelled = format!("labelSelector={}", crate::kueue::OWN_SELECTOR);
+        let bindings = |name| {
+            let kind = Kind::of("rbac.authorization.k8s.io/v1", "RoleBinding");
+            (kind, format!("fieldSelector=metadata.name%3D{name}"))
+        };
         let made = [
-            (
-                Kind::of("rbac.authorization.k8s.io/v1", "RoleBinding"),
-                format!("fieldSelector=metadata.name%3D{MEMBERS_BINDING}"),
-            ),
+            bindings(MEMBERS_BINDING),
+            bindings(VIEWERS_BINDING),
             (Kind::of_kueue("Workload"), labelled.clone()),
             (Kind::of_kueue("LocalQueue"), labelled),
             (

@@ -11,6 +11,7 @@ use std::time::Duration;
 use cede_api::keys;
 use serde_json::{Value, json};
 
+use super::roles::{MEMBER, VIEWER};
 use super::{locate, manifests};
 use crate::api::{Api, Failure};
 use crate::election::LEASE;
@@ -40,8 +41,8 @@ pub async fn uninstall(
     Ok(remove(connection, namespace, purge).await?.lines)
 }
 
-/// With `purge`, also the definitions, and with them every Project and Reservation, and every mark
-/// of cede's on other objects.
+/// With `purge`, also the definitions, and with them every Project, Tenant and Reservation, and
+/// every mark of cede's on other objects.
 pub async fn remove(
     connection: &Connection,
     namespace: &str,
@@ -146,7 +147,7 @@ impl Removal<'_> {
             self.remove_installed(&manifest).await?;
         }
         if !self.purge {
-            self.say("Projects, Reservations, priority classes and members' rights stay; `cede uninstall --purge` removes them".into());
+            self.say("Projects, Tenants, Reservations, priority classes and members' rights stay; `cede uninstall --purge` removes them".into());
         }
         Ok(is_complete)
     }
@@ -154,10 +155,10 @@ impl Removal<'_> {
     /// One of the objects that `cede install` applies.
     async fn remove_installed(&mut self, manifest: &Value) -> Result<(), Failure> {
         let ((path, object), kind) = (locate(manifest), text(&manifest["kind"]));
-        // Users' manifests may name the classes, and members keep their rights in their namespaces.
+        // Users' manifests may name the classes, and members and viewers keep their rights.
         let outlasts_removal = ["CustomResourceDefinition", "PriorityClass", "Namespace"]
             .contains(&kind)
-            || name_of(manifest) == super::roles::MEMBER;
+            || [MEMBER, VIEWER].contains(&name_of(manifest));
         if outlasts_removal && !self.purge {
             return Ok(());
         }
