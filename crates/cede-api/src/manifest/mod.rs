@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+pub use crate::v1::kinds::OWN_KINDS;
 use crate::{API_VERSION, FieldError, GROUP, from_value, nearest};
 
 /// The largest file that is read.
@@ -23,7 +24,7 @@ pub const MAX_BYTES: usize = 512 << 20;
 pub const MAX_DEPTH: usize = 64;
 
 /// The kinds of cede's API group.
-pub const OWN_KINDS: [&str; 4] = ["Project", "Reservation", "Settings", "Ticket"];
+const KINDS: [&str; 5] = ["Project", "Tenant", "Reservation", "Settings", "Ticket"];
 
 /// Where in which file something stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -165,7 +166,7 @@ impl Document {
     /// Refuses an object of cede's whose group, version or kind is misspelt. It would otherwise be
     /// ignored as another program's.
     fn check_own_kind(&self) -> Result<(), ManifestError> {
-        let own_kind = OWN_KINDS.contains(&self.kind());
+        let own_kind = KINDS.contains(&self.kind());
         let near_group =
             self.group().is_empty() || strsim::damerau_levenshtein(self.group(), GROUP) <= 3;
         if self.group() != GROUP && !(own_kind && near_group) {
@@ -178,8 +179,8 @@ impl Document {
             )));
         }
         if !own_kind {
-            let fix = nearest(self.kind(), OWN_KINDS).map_or_else(
-                || format!("its kinds are {}", OWN_KINDS.join(", ")),
+            let fix = nearest(self.kind(), KINDS).map_or_else(
+                || format!("its kinds are {}", KINDS.join(", ")),
                 |kind| format!("did you mean {kind}?"),
             );
             return Err(self.error(FieldError::new(
@@ -320,7 +321,7 @@ fn check_object(document: &Document) -> Result<(), ManifestError> {
             .error("the object has no kind; add one, like `kind: Job`"));
     }
     if document.api_version().is_empty() {
-        let example = if OWN_KINDS.contains(&document.kind()) {
+        let example = if KINDS.contains(&document.kind()) {
             API_VERSION
         } else {
             "batch/v1"

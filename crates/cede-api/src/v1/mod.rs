@@ -1,5 +1,6 @@
 //! Released types that have a successor. They only convert.
 
+pub(crate) mod kinds;
 mod project;
 mod settings;
 mod status;
