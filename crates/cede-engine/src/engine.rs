@@ -289,7 +289,7 @@ impl Engine {
 
     /// The GPUs installed in nodes that are closed, for every closure. A node counts only under the
     /// first of its own.
-    pub fn closed_gpus(&self, now: Time) -> BTreeMap<Closure, u64> {
+    pub fn closed_gpus_v2(&self, now: Time) -> BTreeMap<Closure, Gpus> {
         self.read(now, capacity::closed_gpus)
     }
 

@@ -97,6 +97,12 @@ impl Engine {
         views.map(|view| view.rounded).collect()
     }
 
+    /// See [`Self::closed_gpus_v2`].
+    pub fn closed_gpus(&self, now: Time) -> BTreeMap<Closure, u64> {
+        let closed = self.closed_gpus_v2(now).into_iter();
+        closed.map(|(why, gpus)| (why, gpus.rounded_up())).collect()
+    }
+
     /// See [`Self::capacity_v2`].
     pub fn capacity(&self, now: Time, gpus_per_pod: u64) -> Capacity {
         self.capacity_v2(now, gpus_per_pod).into()

@@ -25,12 +25,11 @@ pub fn why_set_aside(view: &View, node: &NodeState) -> Option<String> {
     (!causes.is_empty()).then(|| causes.join("; "))
 }
 
-pub fn closed_gpus(view: &View) -> BTreeMap<Closure, u64> {
-    let mut closed = BTreeMap::from_iter(Closure::ALL.iter().map(|closure| (*closure, 0_u64)));
+pub fn closed_gpus(view: &View) -> BTreeMap<Closure, Gpus> {
+    let mut closed = BTreeMap::from_iter(Closure::ALL.iter().map(|closure| (*closure, Gpus::ZERO)));
     for node in view.nodes() {
         if let Some(closure) = maintenance::closures(view, node, view.now).first() {
-            let gpus = closed.entry(*closure).or_default();
-            *gpus = gpus.saturating_add(exact(node.installed_gpus()).rounded_up());
+            *closed.entry(*closure).or_default() += exact(node.installed_gpus());
         }
     }
     closed
@@ -146,7 +145,25 @@ fn node_view(view: &View, node: &NodeState, by_model: &[(&str, ExactFigures)]) -
         },
         exact: figures,
         exact_holders: holders,
+        parts: parts_of(view, node),
     }
+}
+
+fn parts_of(view: &View, node: &NodeState) -> Vec<PartsView> {
+    let parts = |res: Res| {
+        let (card, _) = view.cards.type_in(node.outfit?, res)?;
+        let (part, cell) = (&view.cards.types[card].part, view.cell(node, res));
+        let count = |devices: Amount| u64::try_from(devices).unwrap_or(0);
+        let parts = PartsView {
+            model: model_of(view, node, res).into(),
+            share: part.share,
+            is_shared: part.is_shared,
+            installed: count(cell.capacity + cell.unhealthy),
+            allocated: count(cell.used),
+        };
+        (part.share < Gpus::ONE && parts.installed.max(parts.allocated) > 0).then_some(parts)
+    };
+    node.resources().filter_map(parts).collect()
 }
 
 pub fn nodes(view: &View, skip: usize, count: usize) -> Vec<NodeViewV2> {

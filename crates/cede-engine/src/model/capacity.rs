@@ -119,6 +119,23 @@ pub struct NodeViewV2 {
     pub rounded: NodeView,
     pub exact: ExactFigures,
     pub exact_holders: Vec<(WorkloadId, Gpus)>,
+    /// Its devices that are less than a whole card.
+    pub parts: Vec<PartsView>,
+}
+
+/// A node's slices, partitions or replicas of one size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PartsView {
+    /// As in [`CapacityV2::by_model`].
+    pub model: String,
+    /// What each counts for.
+    pub share: Gpus,
+    /// They are replicas, which compute on the same hardware.
+    pub is_shared: bool,
+    /// In devices.
+    pub installed: u64,
+    pub allocated: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
