@@ -41,7 +41,7 @@ pub use settings::{ClassPatienceSpec, FairShareSpec, PatienceSpec, SettingsSpecV
 pub use status::{AccountStatus, ModelStatus, ReservationStatus, SettingsStatus, Usage, UsageV2};
 pub use submission::{DefaultsSpec, SubmissionSpec};
 pub use tenant::TenantSpec;
-pub use ticket::{TicketSpec, TicketStatus};
+pub use ticket::{TicketSpec, TicketStatus, TicketStatusV2};
 pub use v1::*;
 pub use workload_kind::{FinishedWhen, KindName, PodSetsAt, WorkloadKind};
 

@@ -1,7 +1,9 @@
 //! The `Ticket` kind: what cede shows and stores for one workload. A stored format: add, and never
 //! rename.
 
-use cede_engine::Standing;
+use std::ops::Deref;
+
+use cede_engine::{Gpus, Standing};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,7 +44,7 @@ pub struct TicketStatus {
     /// The name of its priority class.
     #[serde(default)]
     pub priority: String,
-    /// The GPUs of all its pods.
+    /// The GPUs of all its pods, rounded up.
     #[serde(default)]
     pub gpus: u64,
     /// Its place among all that wait, from 1. Only those near the front show one.
@@ -85,5 +87,44 @@ impl TicketStatus {
             return Err(FieldError::new("status.formatVersion", problem));
         }
         from_value(&self.standing, "status.standing")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TicketStatusV2 {
+    #[serde(flatten)]
+    pub rounded: TicketStatus,
+    /// The GPUs of all its pods, with each part of a card counted as its share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact_gpus: Option<Gpus>,
+    /// The same with up to three decimals, for kubectl's table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shown_gpus: Option<String>,
+    /// The authenticated user who submitted it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub submitter: String,
+}
+
+impl TicketStatusV2 {
+    pub fn new(rounded: TicketStatus, gpus: Gpus, submitter: String) -> Self {
+        Self {
+            rounded: TicketStatus {
+                gpus: gpus.rounded_up(),
+                ..rounded
+            },
+            exact_gpus: Some(gpus),
+            shown_gpus: Some(gpus.to_string()),
+            submitter,
+        }
+    }
+}
+
+impl Deref for TicketStatusV2 {
+    type Target = TicketStatus;
+
+    fn deref(&self) -> &TicketStatus {
+        &self.rounded
     }
 }

@@ -60,7 +60,8 @@ impl Chronicle {
             }
         }
         memos.extend(engine.withdrawn_runs().iter().cloned().map(Memo::Withdrawn));
-        for (closure, gpus) in engine.closed_gpus(now) {
+        for (closure, gpus) in engine.closed_gpus_v2(now) {
+            let gpus = gpus.rounded_up();
             if self.closed_gpus.insert(closure, gpus) != Some(gpus) {
                 memos.push(Memo::Closed {
                     closure,

@@ -10,7 +10,8 @@ pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Decided {
     pub at: Time,
     pub plan: Plan,
-    /// Waiting workloads whose main reason is new or has changed.
+    /// Waiting workloads whose main reason is new or has changed. Show each as
+    /// [`Engine::last_reason_v2`] has it, which can name a tenant, a model or a user.
     pub reasons: Vec<(WorkloadId, Reason)>,
 }
 

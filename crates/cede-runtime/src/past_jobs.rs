@@ -34,7 +34,10 @@ impl PastJobs {
             return;
         }
         let most = self.most_gpus.entry(id.clone()).or_default();
-        *most = engine.view(id, now).map_or(0, |view| view.gpus).max(*most);
+        *most = engine
+            .view_v2(id, now)
+            .map_or(0, |view| view.gpus)
+            .max(*most);
     }
 
     /// What to remember of the Job that `event` is about to take from the engine, if it was ever
@@ -131,7 +134,7 @@ fn past_job(
         .filter(|workload| workload.replica_of.is_none() && !workload.guest)?;
     let (standing, view) = (
         engine.standing(id).filter(|standing| standing.starts > 0)?,
-        engine.view(id, now)?,
+        engine.view_v2(id, now)?.rounded,
     );
     let declared = &workload.declared;
     let restore_time = declared.restore_time.or(standing.saved.restore_time);

@@ -36,7 +36,7 @@ use crate::paging::Pager;
 pub use crate::problem::Problem;
 pub use crate::server::{BindError, Certificate, Server};
 pub use crate::socket::{Peer, Socket, SocketPath};
-pub use crate::v1::*;
+pub use crate::v1::router;
 
 /// Where the API is.
 pub const API: &str = "/api/v1";

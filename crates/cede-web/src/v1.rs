@@ -1,10 +1,16 @@
 //! Released items that have a successor. They only convert.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
+use cede_engine::{Figures, FiguresV2};
 use cede_runtime::{Handle, Identity, Store};
 use cede_telemetry::Monitor;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::CapacityTotalsV2;
 
 /// See [`crate::router_v2`].
 pub fn router(
@@ -14,4 +20,28 @@ pub fn router(
     monitor: Monitor,
 ) -> Router {
     crate::router_v2(runtime, identity, store.into_v2(), monitor)
+}
+
+/// See [`CapacityTotalsV2`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CapacityTotals {
+    pub gpus_per_pod: u64,
+    pub total: Figures,
+    pub by_model: BTreeMap<String, Figures>,
+    pub by_project: BTreeMap<String, Figures>,
+}
+
+impl From<CapacityTotalsV2> for CapacityTotals {
+    fn from(new: CapacityTotalsV2) -> Self {
+        let rounded = |all: BTreeMap<String, FiguresV2>| {
+            let all = all.into_iter();
+            all.map(|(name, figures)| (name, figures.rounded)).collect()
+        };
+        Self {
+            gpus_per_pod: new.gpus_per_pod,
+            total: new.total.rounded,
+            by_model: rounded(new.by_model),
+            by_project: rounded(new.by_project),
+        }
+    }
 }

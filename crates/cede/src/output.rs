@@ -90,6 +90,21 @@ pub fn table_or<R: IntoIterator<Item = String>>(
     }
 }
 
+/// [`table_or`], with only those of the columns that are marked as shown.
+pub fn table_of<const N: usize>(
+    empty: &str,
+    columns: &[(&str, bool); N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let header = columns.iter().filter(|(_, is_shown)| *is_shown);
+    let header = Vec::from_iter(header.map(|(head, _)| *head));
+    let shown = |row: [String; N]| {
+        let cells = row.into_iter().zip(columns);
+        cells.filter_map(|(cell, (_, is_shown))| is_shown.then_some(cell))
+    };
+    table_or(empty, &header, rows.into_iter().map(shown))
+}
+
 /// Labels and values, one pair to a line.
 pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let pairs: Vec<_> = pairs.into_iter().collect();

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cede_api::{TicketSpec, TicketStatus, keys};
+use cede_api::{TicketSpec, TicketStatusV2, keys};
 use cede_engine::Time;
 use futures::StreamExt;
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ pub enum Errand {
     StoreTicket {
         namespace: String,
         object: Value,
-        content: Box<(TicketSpec, Arc<TicketStatus>)>,
+        content: Box<(TicketSpec, Arc<TicketStatusV2>)>,
     },
     DeleteTicket {
         path: String,
@@ -115,7 +115,7 @@ pub enum Outcome {
     Stored {
         uid: String,
         version: String,
-        content: Box<(TicketSpec, Arc<TicketStatus>)>,
+        content: Box<(TicketSpec, Arc<TicketStatusV2>)>,
     },
     TicketDeleted,
     Suspended(bool),

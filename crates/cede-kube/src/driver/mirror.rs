@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Event, Fact, PodState, Precedence, Standing, WorkloadId};
+use cede_api::{TicketStatus, TicketStatusV2};
+use cede_engine::{Event, Fact, Gpus, PodState, Precedence, Standing, WorkloadId};
 use tokio::time::Instant;
 
 use super::KubeDriver;
@@ -178,14 +179,15 @@ impl KubeDriver {
             }
             ticket.standing = Standing::default();
             let shown = Arc::unwrap_or_clone(std::mem::take(&mut ticket.status));
-            ticket.status = Arc::new(cede_api::TicketStatus {
+            let gpus = shown.exact_gpus.unwrap_or(Gpus::whole(shown.gpus));
+            let finished = TicketStatus {
                 phase: FINISHED.into(),
-                owner: shown.owner,
-                priority: shown.priority,
-                gpus: shown.gpus,
-                format_version: shown.format_version,
-                ..Default::default()
-            });
+                owner: shown.rounded.owner,
+                priority: shown.rounded.priority,
+                format_version: shown.rounded.format_version,
+                ..TicketStatus::default()
+            };
+            ticket.status = Arc::new(TicketStatusV2::new(finished, gpus, shown.submitter));
             return;
         }
         let aftermath = handling.aftermath();

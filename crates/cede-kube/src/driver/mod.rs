@@ -344,7 +344,7 @@ impl Driver for KubeDriver {
             || !engine.changed_meters().is_empty()
             || !plan.bookings.is_empty()
             || self.statuses.stale;
-        self.note(decided, engine.remarks());
+        self.note(engine, decided);
         self.statuses
             .take_plan(engine, plan, &self.index.lock(), &mut self.agenda);
         self.take_overrides(plan);

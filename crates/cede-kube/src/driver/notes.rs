@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use cede_engine::{Action, Notice, Remark, StopCause, WorkloadId, listed};
+use cede_engine::{Action, Engine, Notice, StopCause, WorkloadId, listed};
 use cede_runtime::Decided;
 use serde_json::json;
 
@@ -90,7 +90,7 @@ impl Notes {
 
 impl KubeDriver {
     /// Call it before the Tickets take in the plan.
-    pub(super) fn note(&mut self, Decided { at, plan, reasons }: &Decided, remarks: &[Remark]) {
+    pub(super) fn note(&mut self, engine: &Engine, Decided { at, plan, reasons }: &Decided) {
         let cluster = self.index.lock();
         let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message: String| {
             let Some(unit) = cluster.unit(id) else { return };
@@ -126,7 +126,7 @@ impl KubeDriver {
                 }
             }
         }
-        for one in moves::decided(plan, remarks) {
+        for one in moves::decided(plan, engine.remarks()) {
             let (from, to, preemption) = (listed(one.from), listed(one.to), one.preemption);
             let (by, cost) = (one.preemptor.whole(), one.victim.predicted);
             let message = format!(
@@ -216,7 +216,10 @@ impl KubeDriver {
                 Notice::IdleEnded(_) | Notice::Protected { .. } | Notice::CutShort { .. } => {}
             }
         }
-        for (id, reason) in reasons {
+        for (id, _) in reasons {
+            let Some(reason) = engine.last_reason_v2(id) else {
+                continue;
+            };
             // After a restart the Ticket shows what has been said already.
             let message = reason.to_string();
             if self

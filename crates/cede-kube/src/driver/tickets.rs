@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cede_api::{API_VERSION, TicketSpec, TicketStatus, from_value};
+use cede_api::{API_VERSION, TicketSpec, TicketStatus, TicketStatusV2, from_value};
 use cede_engine::{
     Engine, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
     WorkloadId,
@@ -27,7 +27,7 @@ pub const FINISHED: &str = "Finished";
 pub struct Ticket {
     pub spec: TicketSpec,
     /// Shared with what is stored, while that is the same.
-    pub status: Arc<TicketStatus>,
+    pub status: Arc<TicketStatusV2>,
     pub standing: Standing,
     pub stored: Option<Stored>,
     /// The engine knows the workload.
@@ -70,7 +70,7 @@ const OVERRIDES: &str = "budgetsOverridden";
 pub struct Stored {
     pub uid: String,
     pub version: String,
-    pub content: (TicketSpec, Arc<TicketStatus>),
+    pub content: (TicketSpec, Arc<TicketStatusV2>),
 }
 
 /// Writes that have been made, and that the watches may not show yet.
@@ -172,11 +172,11 @@ impl KubeDriver {
             return;
         }
         let spec: TicketSpec = from_value(&object["spec"], "spec").unwrap_or_default();
-        let status = from_value::<TicketStatus>(&object["status"], "status");
+        let status = from_value::<TicketStatusV2>(&object["status"], "status");
         let standing = status
             .as_ref()
             .map_err(Clone::clone)
-            .and_then(TicketStatus::stored);
+            .and_then(|status| status.stored());
         let fault = standing.as_ref().err().map(ToString::to_string);
         if let Some(fault) = &fault {
             tracing::warn!(workload = %id, fault, "its Ticket cannot be read, so it is taken as it runs");
@@ -233,16 +233,17 @@ impl KubeDriver {
 
     /// Copies a workload's state from the engine.
     pub(super) fn show(&mut self, engine: &Engine, id: &WorkloadId, now: Time) {
-        let Some((standing, view)) = engine.standing(id).zip(engine.view(id, now)) else {
+        let Some((standing, view)) = engine.standing(id).zip(engine.view_v2(id, now)) else {
             return;
         };
         let overrides = self.overrides_of(id, standing);
         let Some(ticket) = self.tickets.get_mut(id).filter(|ticket| ticket.live) else {
             return;
         };
-        let precedence = Precedence::of(standing, engine.last_reason(id), view.priority);
+        let waits = engine.last_reason_v2(id);
+        let precedence = Precedence::of(standing, waits.map(|one| &one.reason), view.priority);
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
-        let (reason, message) = match (engine.last_reason(id), stop) {
+        let (reason, message) = match (waits, stop) {
             (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
             (None, Some(Stop { why, .. })) if why.is_move() => {
                 (None, Some(format!("It is being {why}.")))
@@ -256,21 +257,21 @@ impl KubeDriver {
         let mut status = TicketStatus {
             reason,
             message,
-            owner: view.owner,
-            priority: view.class,
-            gpus: view.gpus,
+            owner: view.rounded.owner,
+            priority: view.rounded.class,
             place_in_line: self
                 .placed
                 .iter()
                 .zip(1..)
                 .find(|(other, _)| *other == id && standing.run.is_none())
                 .map(|(_, place)| place),
-            nodes: view.nodes,
+            nodes: view.rounded.nodes,
             ..TicketStatus::storing(standing)
         };
         if !overrides.is_empty() {
             status.standing[OVERRIDES] = json!(overrides);
         }
+        let status = TicketStatusV2::new(status, view.exact_gpus, view.submitter);
         if *ticket.status != status {
             ticket.status = Arc::new(status);
         }

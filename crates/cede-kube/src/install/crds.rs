@@ -2,7 +2,7 @@
 
 use cede_api::{
     AccountStatus, AnyReservationSpec, GROUP, ProjectSpecV2, ReservationStatus, SettingsSpecV2,
-    SettingsStatus, TenantSpec, TicketSpec, TicketStatus, VERSION, structural_schema,
+    SettingsStatus, TenantSpec, TicketSpec, TicketStatusV2, VERSION, structural_schema,
 };
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ pub(super) fn all() -> [Value; 6] {
         definition(
             "Ticket",
             structural_schema::<TicketSpec>(),
-            ("status", structural_schema::<TicketStatus>()),
+            ("status", structural_schema::<TicketStatusV2>()),
             ticket_columns(),
         ),
         definition("Inquiry", question, ("answer", answer), Vec::new()),
@@ -139,7 +139,7 @@ fn ticket_columns() -> Vec<Value> {
     vec![
         column("Owner", "string", ".status.owner"),
         column("Priority", "string", ".status.priority"),
-        column("GPUs", "integer", ".status.gpus"),
+        column("GPUs", "string", ".status.shownGpus"),
         column("Phase", "string", ".status.phase"),
         column("Reason", "string", ".status.reason"),
         column("Place", "integer", ".status.placeInLine"),

@@ -72,10 +72,10 @@ pub(super) fn decide(
         engine.set_effort(effort);
         let outlook = decide_once(&mut engine, cluster, standings, now);
         for id in cluster.quota_claimants() {
-            let priority = engine.view(&id, now).and_then(|view| view.priority);
+            let priority = engine.view_v2(&id, now).and_then(|view| view.priority);
             let precedence = Precedence::of(
                 standings.get(&id).unwrap_or(&unstarted),
-                engine.last_reason(&id),
+                engine.last_reason_v2(&id).map(|one| &one.reason),
                 priority,
             );
             cluster.set_precedence(&id, precedence);
@@ -161,12 +161,12 @@ fn decide_once(
         .chain(units().map(|unit| &unit.workload.id))
         .filter(|id| seen.insert(*id))
     {
-        let wait = |reason: &cede_engine::Reason| Wait {
+        let wait = |reason: &cede_engine::ReasonV2| Wait {
             workload: id.whole(),
             reason: reason.name().into(),
             message: reason.to_string(),
         };
-        outlook.wait.extend(engine.last_reason(id).map(wait));
+        outlook.wait.extend(engine.last_reason_v2(id).map(wait));
     }
     (outlook, moves)
 }

@@ -18,7 +18,7 @@ const WAITERS: usize = 64;
 /// Whether a waiter has room, or victims that it takes by its max wait.
 fn has_a_way(engine: &Engine, waiter: &WorkloadId, now: Time) -> bool {
     matches!(
-        engine.reason(waiter, now),
+        engine.reason_v2(waiter, now).as_deref(),
         Some(Reason::VictimsStopping { .. } | Reason::WaitingForCheaperStart { .. })
     )
 }
@@ -132,7 +132,7 @@ impl LocalDriver {
         let jobs = self.jobs.iter().filter(|(_, job)| keeps(job));
         let mut keepers = Vec::from_iter(jobs.map(|(id, job)| Keeper {
             turn: (
-                engine.view(id, now).and_then(|view| view.priority),
+                engine.view_v2(id, now).and_then(|view| view.priority),
                 losses::unsaved(&job.row.standing) * job.row.job.submission.gpus,
             ),
             id: id.clone(),

@@ -42,7 +42,7 @@ impl LocalDriver {
                 job.rank = None;
             } else if job.rank.is_none() && submission.memory_bytes > 0 {
                 let quota = engine.project(&submission.project).map(|one| &one.quota);
-                job.rank = engine.view(id, now).map(|view| Rank {
+                job.rank = engine.view_v2(id, now).map(|view| Rank {
                     priority: view.priority,
                     may_reclaim: quota.is_some_and(|quota| quota.values().any(|one| *one > 0)),
                     is_parked: standing.parked,

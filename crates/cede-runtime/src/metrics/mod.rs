@@ -1,13 +1,13 @@
 //! What `/metrics` exports: counts since this process started, and the engine's state at the
 //! scrape.
 
-use std::collections::BTreeMap;
+mod gauges;
+
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use cede_engine::{
-    Action, Capacity, Closure, Cost, Dimension, Entry, Fate, Notice, Plan, ProjectView, Remark,
-    ReservationView, Shield, Step, WithdrawnRun, WorkloadId,
+    Action, Cost, Entry, Fate, Notice, Plan, Remark, Shield, Step, WithdrawnRun, WorkloadId,
 };
 use cede_history::{MOVE, fate_name};
 use prometheus_client::encoding::text::encode;
@@ -17,12 +17,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+pub use self::gauges::Snapshot;
 use crate::chronicle::on_the_record;
-use crate::{Handle, NotScheduling};
 
 type Labels = Vec<(&'static str, String)>;
 type Counts = Family<Labels, Counter>;
-type Levels = Family<Labels, Gauge<f64, AtomicU64>>;
 
 /// The encoder writes values as they are, so they are escaped here.
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
@@ -41,28 +40,6 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 
 fn project_of(workload: &WorkloadId) -> &str {
     workload.parts().map_or("", |(project, ..)| project)
-}
-
-/// What a scrape shows of the engine.
-pub struct Snapshot {
-    capacity: Capacity,
-    closed_gpus: BTreeMap<Closure, u64>,
-    reservations: Vec<ReservationView>,
-    projects: Vec<ProjectView>,
-    waiters: BTreeMap<(String, &'static str), usize>,
-}
-
-impl Snapshot {
-    /// Locks the engine once for each part, so that a plan waits for one part at most.
-    pub async fn take(handle: &Handle) -> Result<Self, NotScheduling> {
-        Ok(Self {
-            capacity: handle.read(|engine, now| engine.capacity(now, 1)).await?,
-            closed_gpus: handle.read(|engine, now| engine.closed_gpus(now)).await?,
-            reservations: handle.read(|engine, now| engine.reservations(now)).await?,
-            projects: handle.read(|engine, now| engine.projects(now)).await?,
-            waiters: handle.waiters_by_reason().await?,
-        })
-    }
 }
 
 #[derive(Debug)]
@@ -272,134 +249,13 @@ impl Metrics {
             self.history_failing.clone(),
         );
         if let Some(snapshot) = &snapshot {
-            register_capacity(&mut registry, snapshot);
-            register_projects(&mut registry, snapshot);
-            register_waiting(&mut registry, snapshot);
+            snapshot.register(&mut registry);
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut text, &registry);
         text
     }
-}
-
-fn register_levels(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    levels: impl IntoIterator<Item = (Labels, f64)>,
-) {
-    let family = Levels::default();
-    for (labels, level) in levels {
-        family.get_or_create(&labels).set(level);
-    }
-    registry.register(name, help, family);
-}
-
-fn register_capacity(registry: &mut Registry, snapshot: &Snapshot) {
-    let gpus = snapshot
-        .capacity
-        .by_model
-        .iter()
-        .flat_map(|(model, figures)| {
-            let states = [
-                ("installed", figures.installed),
-                ("healthy", figures.healthy),
-                ("allocated", figures.allocated),
-                ("reserved", figures.reserved),
-                ("free", figures.free),
-                ("deployable", figures.deployable),
-            ];
-            states
-                .map(|(state, count)| (labels([("model", model), ("state", state)]), count as f64))
-        });
-    register_levels(registry, "gpus", "GPUs by model. The states overlap", gpus);
-    let closed = snapshot
-        .closed_gpus
-        .iter()
-        .map(|(why, gpus)| (labels([("cause", why.name())]), *gpus as f64));
-    register_levels(
-        registry,
-        "closed_gpus",
-        "GPUs of nodes that are cordoned, down or under maintenance",
-        closed,
-    );
-    let shortfalls = snapshot.reservations.iter().map(|reservation| {
-        (
-            labels([("reservation", &reservation.name)]),
-            reservation.shortfall as f64,
-        )
-    });
-    register_levels(
-        registry,
-        "reservation_shortfall_gpus",
-        "GPUs promised that no healthy card backs",
-        shortfalls,
-    );
-}
-
-fn register_projects(registry: &mut Registry, snapshot: &Snapshot) {
-    let (mut gpus, mut month, mut workloads) = (Vec::new(), Vec::new(), Vec::new());
-    for project in &snapshot.projects {
-        let level = |state: &str, level: f64| {
-            (
-                labels([("project", &project.name), ("state", state)]),
-                level,
-            )
-        };
-        let counts = [
-            ("quota", &project.quota),
-            ("used", &project.used),
-            ("borrowed", &project.borrowed),
-        ];
-        gpus.extend(counts.map(|(state, of)| {
-            level(state, of.get(&Dimension::Gpus).copied().unwrap_or(0) as f64)
-        }));
-        gpus.extend(
-            project
-                .limit
-                .get(&Dimension::Gpus)
-                .map(|limit| level("limit", *limit as f64)),
-        );
-        month.push(level("used", project.month_used.gpu_seconds() as f64));
-        month.extend(
-            project
-                .month_budget
-                .map(|budget| level("budget", budget.gpu_seconds() as f64)),
-        );
-        workloads.extend([
-            level("running", project.running as f64),
-            level("waiting", project.waiting as f64),
-        ]);
-    }
-    register_levels(
-        registry,
-        "project_gpus",
-        "A project's quota, limit and use",
-        gpus,
-    );
-    register_levels(
-        registry,
-        "project_month_gpu_seconds",
-        "A project's GPU time this month",
-        month,
-    );
-    register_levels(registry, "workloads", "A project's workloads", workloads);
-}
-
-fn register_waiting(registry: &mut Registry, snapshot: &Snapshot) {
-    let waiting = snapshot.waiters.iter().map(|((project, reason), count)| {
-        (
-            labels([("project", project), ("reason", reason)]),
-            *count as f64,
-        )
-    });
-    register_levels(
-        registry,
-        "waiting_workloads",
-        "Waiting workloads by their main reason",
-        waiting,
-    );
 }
 
 #[cfg(test)]

@@ -1,17 +1,20 @@
 //! The caller, and the cluster as a whole. Members see other projects' work only as totals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
-use cede_engine::{Capacity, ClassView, NodeView, WorkloadId};
+use cede_engine::{AccountKind, CapacityV2, ClassView, NodeViewV2, WorkloadId};
 use cede_runtime::{KindV2, Right, Scope};
 use cede_telemetry::CardView;
 
+use super::tenant_tree;
 use crate::caller::Reader;
 use crate::input::Params;
 use crate::paging;
 use crate::problem::Problem;
-use crate::wire::{CapacityQuery, CapacityTotals, Me, NodesQuery, Overview, Page, PageQuery};
+use crate::wire::{
+    CapacityQuery, CapacityTotalsV2, Me, NodesQuery, Overview, OverviewV2, Page, PageQuery,
+};
 
 pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
     let store = &reader.app.store;
@@ -39,45 +42,60 @@ pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
     }))
 }
 
-pub async fn overview(reader: Reader) -> Result<Json<Overview>, Problem> {
+pub async fn overview(reader: Reader) -> Result<Json<OverviewV2>, Problem> {
     let runtime = &reader.app.runtime;
     let (projects, mut warnings, as_of) = runtime
-        .read(|engine, now| (engine.projects(now), engine.warnings(now), now))
+        .read(|engine, now| {
+            (
+                engine.accounts(AccountKind::Project, now),
+                engine.warnings(now),
+                now,
+            )
+        })
         .await?;
     let names: Vec<String> = projects.iter().map(|one| one.name.clone()).collect();
     let scope = reader.member_scope(names).await?;
-    let mut of_projects = Vec::new();
-    for project in projects.iter().filter(|one| scope.includes(&one.name)) {
-        for warning in &project.warnings {
+    let tenants = tenant_tree::tenants(&reader, &projects).await?;
+    let tenants = tenants.iter().map(|row| ("Tenant ", &row.account));
+    let own = projects.iter().filter(|one| scope.includes(&one.name));
+    let mut of_accounts = Vec::new();
+    for (kind, account) in tenants.chain(own.map(|project| ("", project))) {
+        for warning in &account.warnings {
             if !warnings.contains(warning) {
-                of_projects.push(format!("{}: {warning}", project.name));
+                of_accounts.push(format!("{kind}{}: {warning}", account.name));
             }
         }
     }
-    warnings.extend(of_projects);
+    warnings.extend(of_accounts);
     let mut waiting_by_reason = BTreeMap::new();
     for ((project, reason), waiters) in runtime.waiters_by_reason().await? {
         if scope.includes(&project) {
             *waiting_by_reason.entry(reason.to_owned()).or_default() += waiters;
         }
     }
-    Ok(Json(Overview {
-        gpus: capacity_for(&reader, None).await?.total,
+    let total = capacity_for(&reader, None).await?.total;
+    let rounded = Overview {
+        gpus: total.rounded,
         running: projects.iter().map(|project| project.running).sum(),
         waiting: projects.iter().map(|project| project.waiting).sum(),
         waiting_by_reason,
         warnings,
         as_of,
+    };
+    let exact_gpus = total.exact;
+    Ok(Json(OverviewV2 {
+        rounded,
+        exact_gpus,
     }))
 }
 
-async fn capacity_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Capacity, Problem> {
+async fn capacity_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<CapacityV2, Problem> {
     match gpus_per_pod.unwrap_or(1) {
         0 => Err(Problem::malformed("gpus_per_pod is 0; give 1 or more")),
         gpus => Ok(reader
             .app
             .runtime
-            .read(|engine, now| engine.capacity(now, gpus))
+            .read(|engine, now| engine.capacity_v2(now, gpus))
             .await?),
     }
 }
@@ -85,27 +103,35 @@ async fn capacity_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Capa
 pub async fn capacity(
     reader: Reader,
     Params(query): Params<CapacityQuery>,
-) -> Result<Json<CapacityTotals>, Problem> {
+) -> Result<Json<CapacityTotalsV2>, Problem> {
     reader.cluster_scope().await?;
-    let Capacity {
+    let CapacityV2 {
         gpus_per_pod,
         total,
         by_model,
         by_project,
+        mut by_tenant,
         ..
     } = capacity_for(&reader, query.gpus_per_pod).await?;
-    Ok(Json(CapacityTotals {
+    if !by_tenant.is_empty() {
+        let tree = tenant_tree::rows(&reader).await?;
+        let seen = tree.iter().filter(|row| row.kind == AccountKind::Tenant);
+        let seen = BTreeSet::from_iter(seen.map(|row| &row.account.name));
+        by_tenant.retain(|name, _| seen.contains(name));
+    }
+    Ok(Json(CapacityTotalsV2 {
         gpus_per_pod,
         total,
         by_model,
         by_project,
+        by_tenant,
     }))
 }
 
 pub async fn nodes(
     reader: Reader,
     Params(query): Params<NodesQuery>,
-) -> Result<Json<Page<NodeView>>, Problem> {
+) -> Result<Json<Page<NodeViewV2>>, Problem> {
     let (list, after) = (
         format!("nodes {:?}", query.gpus_per_pod),
         query.after.as_deref(),
@@ -114,7 +140,7 @@ pub async fn nodes(
     Ok(Json(reader.page(list, query.limit, after, read).await?))
 }
 
-async fn nodes_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Vec<NodeView>, Problem> {
+async fn nodes_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Vec<NodeViewV2>, Problem> {
     let scope = reader.cluster_scope().await?;
     let mut nodes = capacity_for(reader, gpus_per_pod).await?.nodes;
     nodes.iter_mut().for_each(|node| hide_holders(&scope, node));
@@ -125,7 +151,7 @@ async fn nodes_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Vec<Nod
 pub async fn nodes_with_cards(
     reader: &Reader,
     query: PageQuery,
-) -> Result<Page<(NodeView, Vec<CardView>)>, Problem> {
+) -> Result<Page<(NodeViewV2, Vec<CardView>)>, Problem> {
     let (scope, app) = (reader.cluster_scope().await?, &reader.app);
     let read = async |skip, count| {
         let nodes = app
@@ -134,27 +160,24 @@ pub async fn nodes_with_cards(
         Ok(nodes.await?)
     };
     let Page { items, next } = paging::part(query.limit, query.after.as_deref(), read).await?;
-    let with_cards = |mut node: NodeView| {
+    let with_cards = |mut node: NodeViewV2| {
         hide_holders(&scope, &mut node);
-        let cards = app.monitor.cards_on(&node.name, app.runtime.now());
+        let cards = app.monitor.cards_on(&node.rounded.name, app.runtime.now());
         (node, with_shown_holders(&scope, cards))
     };
-    let items = items
-        .into_iter()
-        .map(|node| with_cards(node.rounded))
-        .collect();
+    let items = items.into_iter().map(with_cards).collect();
     Ok(Page { items, next })
 }
 
-fn hide_holders(scope: &Scope, node: &mut NodeView) {
-    let shown = |id: &WorkloadId| shown(scope, id);
-    node.holders = node
-        .holders
-        .iter()
-        .filter_map(|(holder, gpus)| Some((shown(holder)?, *gpus)))
-        .collect();
-    for card in &mut node.bad_cards {
-        card.holder = card.holder.as_ref().and_then(shown);
+fn hide_holders(scope: &Scope, node: &mut NodeViewV2) {
+    fn hide<T>(scope: &Scope, holders: &mut Vec<(WorkloadId, T)>) {
+        let all = std::mem::take(holders).into_iter();
+        holders.extend(all.filter_map(|(holder, gpus)| Some((shown(scope, &holder)?, gpus))));
+    }
+    hide(scope, &mut node.rounded.holders);
+    hide(scope, &mut node.exact_holders);
+    for card in &mut node.rounded.bad_cards {
+        card.holder = card.holder.as_ref().and_then(|id| shown(scope, id));
     }
 }
 

@@ -7,6 +7,7 @@ mod exchange;
 mod fates;
 pub mod history;
 pub mod objects;
+pub mod tenant_tree;
 pub mod workloads;
 
 use axum::http::Method;
@@ -26,8 +27,14 @@ pub fn routes() -> Routes {
         .add(
             GET,
             "/capacity",
-            "GPUs in total, by model and by project",
+            "GPUs in total, by model, by project and by tenant",
             cluster::capacity,
+        )
+        .add(
+            GET,
+            "/tenant-tree",
+            "Tenants and their projects, with their quotas and use, from the top down",
+            tenant_tree::list,
         )
         .add(
             GET,

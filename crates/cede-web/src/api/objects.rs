@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpecV2, SettingsSpecV2, TenantSpec};
-use cede_engine::{
-    AccountId, AccountKind, AccountView, Engine, ProjectView, ReservationView, Time,
-};
+use cede_engine::{AccountId, AccountKind, AccountView, Engine, ReservationView, Time};
 use cede_runtime::{CheckedV2, KindV2, Object, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -45,21 +43,21 @@ impl<S: Written, T> Example for Resource<S, T> {
 impl Written for ProjectSpecV2 {
     const KIND: KindV2 = KindV2::Project;
     const EXAMPLE: &str = r#"{"metadata": {"name": "vision"}, "spec": {"quota": {"gpus": 8}}}"#;
-    type Status = ProjectView;
+    type Status = AccountView;
 
-    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ProjectView> {
+    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, AccountView> {
         engine
-            .projects(now)
+            .accounts(AccountKind::Project, now)
             .into_iter()
             .map(|view| (view.name.clone(), view))
             .collect()
     }
 
-    fn totals(status: ProjectView) -> Option<ProjectView> {
-        Some(ProjectView {
-            warnings: Vec::new(),
-            ..status
-        })
+    /// A member may not see the tenants of other projects.
+    fn totals(mut status: AccountView) -> Option<AccountView> {
+        status.rounded.warnings.clear();
+        status.tenants.clear();
+        Some(status)
     }
 }
 

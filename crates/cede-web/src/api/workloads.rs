@@ -6,8 +6,8 @@ use axum::Json;
 use axum::response::NoContent;
 use cede_api::keys;
 use cede_engine::{
-    Declarations, Engine, Explanation, Phase, Reason, Span, Standing, Time, WorkloadId,
-    WorkloadView,
+    Declarations, Engine, ExplanationV2, Phase, ReasonV2, Span, Standing, Time, WorkloadId,
+    WorkloadView, WorkloadViewV2,
 };
 use cede_runtime::{Right, Scope};
 
@@ -17,14 +17,15 @@ use crate::caller::Reader;
 use crate::input::{Named, Params, variant};
 use crate::problem::Problem;
 use crate::wire::{
-    ActivityChart, Fact, Page, SavedCheckpoint, Why, WhyReason, WorkloadRow, WorkloadsQuery,
+    ActivityChart, Fact, Page, SavedCheckpoint, Why, WhyReason, WhyV2, WorkloadRow, WorkloadRowV2,
+    WorkloadsQuery,
 };
 
 /// The waiters in line first, in their order, and then the other workloads by id.
 pub async fn list(
     reader: Reader,
     Params(query): Params<WorkloadsQuery>,
-) -> Result<Json<Page<WorkloadRow>>, Problem> {
+) -> Result<Json<Page<WorkloadRowV2>>, Problem> {
     let phase = variant("phase", query.phase.as_deref())?;
     if let Some(project) = &query.project {
         reader.must_read(project).await?;
@@ -43,9 +44,9 @@ pub async fn list(
     let current = reader.app.runtime.read(|engine, now| {
         let look_up = |(id, place): (WorkloadId, Option<usize>)| {
             Some((
-                engine.view(&id, now)?,
+                engine.view_v2(&id, now)?,
                 place,
-                engine.last_reason(&id).cloned(),
+                engine.last_reason_v2(&id).cloned(),
             ))
         };
         Vec::from_iter(items.into_iter().filter_map(look_up))
@@ -137,20 +138,30 @@ fn answers_to(id: &WorkloadId, short: &str) -> bool {
             .is_some_and(|(first, last)| last == name && (first == project || first == kind))
 }
 
-fn row(view: WorkloadView, place_in_line: Option<usize>, main: Option<&Reason>) -> WorkloadRow {
+fn row(
+    view: WorkloadViewV2,
+    place_in_line: Option<usize>,
+    main: Option<&ReasonV2>,
+) -> WorkloadRowV2 {
     let (reason, message) = main
         .map(|reason| (reason.name().to_owned(), reason.to_string()))
         .unzip();
     let replica = view.workload.replica_index();
-    WorkloadRow {
+    let rounded = WorkloadRow {
         view: WorkloadView {
             workload: view.workload.whole(),
-            ..view
+            ..view.rounded
         },
         replica,
         place_in_line,
         reason,
         message,
+    };
+    WorkloadRowV2 {
+        rounded,
+        exact_gpus: view.exact_gpus,
+        submitter: view.submitter,
+        inside_quota_of: view.inside_quota_of,
     }
 }
 
@@ -160,20 +171,20 @@ fn unknown(id: &WorkloadId) -> Problem {
     ))
 }
 
-pub async fn explain(reader: Reader, Named { project, id }: Named) -> Result<Json<Why>, Problem> {
+pub async fn explain(reader: Reader, Named { project, id }: Named) -> Result<Json<WhyV2>, Problem> {
     reader.must_read(&project).await?;
     let runtime = &reader.app.runtime;
     let details = runtime.read(|engine, now| Details::of(engine, now, &id));
     let details = details.await?.ok_or_else(|| unknown(&id))?;
     let standing = details.standing.clone();
     let mut why = why(details);
-    fates::add_to(&mut why, &standing, runtime.history()).await;
+    fates::add_to(&mut why.rounded, &standing, runtime.history()).await;
     Ok(Json(why))
 }
 
 /// What the engine knows of one workload, copied so that it is put into words without the lock.
 struct Details {
-    explanation: Explanation,
+    explanation: ExplanationV2,
     standing: Standing,
     declarations: Declarations,
     replicas: Option<usize>,
@@ -182,7 +193,7 @@ struct Details {
 
 impl Details {
     fn of(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Self> {
-        let explanation = engine.explain(id, now)?;
+        let explanation = engine.explain_v2(id, now)?;
         let workload = engine.workload(&explanation.view.workload)?;
         let service = workload.replica_of.as_ref();
         Some(Self {
@@ -195,20 +206,21 @@ impl Details {
     }
 }
 
-fn why(details: Details) -> Why {
-    let Explanation {
+fn why(details: Details) -> WhyV2 {
+    let ExplanationV2 {
         view,
         reasons,
         facts,
         place_in_line,
         expected,
+        ..
     } = details.explanation;
     let standing = details.standing;
     let stopped = match &standing.run {
         Some(run) => run.stop.as_ref().map(|stop| &stop.why),
         None => standing.last_stop.as_ref().map(|stop| &stop.why),
     };
-    let in_words = |reason: &Reason| WhyReason {
+    let in_words = |reason: &ReasonV2| WhyReason {
         reason: reason.name().into(),
         message: reason.to_string(),
         remedy: reason.remedy(),
@@ -220,8 +232,8 @@ fn why(details: Details) -> Why {
         .as_ref()
         .filter(|run| run.stop.is_none())
         .and_then(|run| run.save.as_ref());
-    Why {
-        row: row(view, place_in_line, reasons.first()),
+    row(view, place_in_line, reasons.first()).map(|row| Why {
+        row,
         reasons: reasons.iter().map(in_words).collect(),
         facts: facts
             .into_iter()
@@ -239,7 +251,7 @@ fn why(details: Details) -> Why {
         save_deadline: request.map(|request| request.deadline),
         replicas: details.replicas,
         as_of: details.as_of,
-    }
+    })
 }
 
 fn declared(declared: &Declarations) -> Vec<Fact> {
@@ -286,7 +298,7 @@ pub async fn activity(
         }
         Ok(members
             .iter()
-            .find_map(|member| engine.view(member, now)?.idle))
+            .find_map(|member| engine.view_v2(member, now)?.rounded.idle))
     });
     let idle = idle.await??;
     Ok(Json(ActivityChart {

@@ -4,21 +4,28 @@
 const REFRESH_MILLISECONDS = 2000;
 const DECIMAL = /^-?\d{1,15}(\.\d+)?$/;
 
+const linesOf = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
+
+// A line with no amount is sent with an empty one, so that the API names it as wrong.
+const amountsOf = (text) =>
+  linesOf(text).map((line) => line.match(/^(.*?)\s*[:=\s]\s*([^:=\s]*)$/)?.slice(1) ?? [line, ""]);
+
 const readers = {
   text: (text) => text,
   number: (text) => (DECIMAL.test(text) ? Number(text) : text),
   minutes: (text) => (!DECIMAL.test(text) ? text : text.includes(".") ? `${Math.round(text * 60)}s` : `${text}m`),
   list: (text) => text.split(",").map((item) => item.trim()).filter(Boolean),
   time: (text) => new Date(text).toISOString(),
-  members: (text) =>
-    text.split("\n").map((line) => line.trim()).filter(Boolean)
-      .map((line) => (line.startsWith("group ") ? { group: line.slice(6).trim() } : { user: line })),
+  members: (text) => linesOf(text).map((line) => (line.startsWith("group ") ? { group: line.slice(6).trim() } : { user: line })),
+  // A merge patch keeps a name unless it is sent as null.
+  amounts: (text, before) =>
+    Object.fromEntries([...amountsOf(before).map(([name]) => [name, null]), ...amountsOf(text).map(([name, amount]) => [name, readers.number(amount)])]),
 };
 
 function valueOf(field) {
   if (field.type === "checkbox") return field.checked;
   const text = field.value.trim();
-  return text === "" ? null : readers[field.dataset.as ?? "text"](text);
+  return text === "" ? null : readers[field.dataset.as ?? "text"](text, field.defaultValue);
 }
 
 function isEdited(field) {
@@ -48,8 +55,9 @@ function note(className, role, text) {
 
 function showFailure(form, fields, failure) {
   const path = (failure.field ?? "").replace(/\[\d+\].*/, "");
-  const field = fields.find(({ name, type }) => type !== "hidden" && (name === path || failure.field?.endsWith(`].${name}`)));
-  const error = note("error", "alert", field ? failure.message.replace(`${failure.field}: `, "") : failure.message);
+  const field = fields.find(({ name, type }) => type !== "hidden" && (name === path || path.startsWith(`${name}.`) || failure.field?.endsWith(`].${name}`)));
+  const within = path.startsWith(`${field?.name}.`) ? `${path.slice(field.name.length + 1)}: ` : "";
+  const error = note("error", "alert", field ? failure.message.replace(`${failure.field}: `, () => within) : failure.message);
   if (!field) return form.append(error);
   error.id = `error-${field.name}`;
   field.closest(".field").append(error);

@@ -8,7 +8,7 @@ use super::widgets::{gpu_time, live, panel, tile, warnings};
 use super::{charts, queue, report};
 use crate::api::{cluster, history, workloads};
 use crate::input::Params;
-use crate::wire::{ReportQuery, UsageQuery, WorkloadsQuery};
+use crate::wire::{OverviewV2, ReportQuery, UsageQuery, WorkloadsQuery};
 
 const PERIODS: [&str; 5] = ["5m", "1h", "24h", "7d", "30d"];
 const FIRST_IN_LINE: usize = 6;
@@ -24,7 +24,10 @@ pub async fn page(visit: Visit) -> Shown {
             ..ReportQuery::default()
         })
     };
-    let Json(overview) = cluster::overview(visit.reader()).await?;
+    let Json(OverviewV2 {
+        rounded: overview,
+        exact_gpus: gpus,
+    }) = cluster::overview(visit.reader()).await?;
     let first = WorkloadsQuery {
         waiting: Some(true),
         limit: Some(FIRST_IN_LINE),
@@ -43,7 +46,6 @@ pub async fn page(visit: Visit) -> Shown {
         history::report(visit.reader(), period()),
         history::idle(visit.reader(), period()),
     );
-    let gpus = overview.gpus;
     let periods = html! { div.tabs { @for one in PERIODS { a href={"/?since=" (one)} aria-current=[(one == since).then_some("page")] { (one) } } } };
     visit.show("/", "Dashboard", periods, live(html! {
         (warnings(&overview.warnings))
@@ -58,7 +60,7 @@ pub async fn page(visit: Visit) -> Shown {
         @match past {
             Err(problem) => p.notice { (problem.message()) },
             Ok((Json(usage), Json(report), Json(idle))) => { div.split {
-                (panel("GPUs in use, by project", charts::usage(usage, gpus.healthy)))
+                (panel("GPUs in use, by project", charts::usage(usage, gpus.healthy.rounded_up())))
                 div.stack {
                     @let stops: u64 = report.preemptions.projects.iter().map(|project| project.interruptions).sum();
                     (tile("Work lost to preemption", gpu_time(report.preemptions.projects.iter().map(|project| project.lost_gpu_seconds).sum()), &format!("interruptions in this period: {stops}")))

@@ -70,13 +70,40 @@ impl Fields<'_> {
     }
 
     pub fn switch(&self, path: &str, label: &str) -> Markup {
-        switch(path, label, self.value(path) == true, "")
+        self.switch_with_hint(path, label, "")
+    }
+
+    pub fn switch_with_hint(&self, path: &str, label: &str, hint: &str) -> Markup {
+        switch(path, label, self.value(path) == true, hint)
     }
 
     /// A switch that is on where the object leaves it out.
     pub fn switch_on_by_default(&self, path: &str, label: &str, hint: &str) -> Markup {
         switch(path, label, self.value(path) != false, hint)
     }
+
+    /// Amounts by name, one to a line.
+    pub fn amounts(&self, path: &str, label: &str, hint: &str) -> Markup {
+        let amounts = self.value(path).as_object().into_iter().flatten();
+        let lines = amounts.map(|(name, amount)| format!("{name}: {}", plain(amount)));
+        field(label, hint, lines_of(path, "amounts", 3, lines))
+    }
+
+    /// Users and groups, one to a line.
+    pub fn members(&self, path: &str, label: &str) -> Markup {
+        let line = |member: &Value| match member["group"].as_str() {
+            Some(group) => format!("group {group}"),
+            None => plain(&member["user"]),
+        };
+        let lines = self.value(path).as_array().into_iter().flatten().map(line);
+        let hint = "One to a line: a user's name, or the word group and a group's name.";
+        field(label, hint, lines_of(path, "members", 8, lines))
+    }
+}
+
+/// `reader` names the script's function that turns the lines into JSON.
+fn lines_of(path: &str, reader: &str, rows: u8, lines: impl Iterator<Item = String>) -> Markup {
+    html! { textarea name=(path) data-as=(reader) rows=(rows) { (Vec::from_iter(lines).join("\n")) } }
 }
 
 fn switch(path: &str, label: &str, is_on: bool, hint: &str) -> Markup {

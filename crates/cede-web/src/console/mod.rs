@@ -1,6 +1,7 @@
 //! The web console. Pages are drawn from the API's own handlers, and their forms write through its
 //! routes, so the two always agree on rights.
 
+mod accounts;
 mod audit;
 mod charts;
 mod dashboard;
@@ -14,6 +15,7 @@ mod queue;
 mod report;
 mod reservations;
 pub mod session;
+mod terms;
 mod widgets;
 
 use axum::Router;

@@ -1,7 +1,7 @@
 //! The map of cards, and the priority classes.
 
 use axum::Json;
-use cede_engine::{ClassView, NodeView, WorkloadId};
+use cede_engine::{ClassView, Gpus, NodeView, NodeViewV2, PartsView, WorkloadId};
 use cede_telemetry::CardView;
 use maud::{Markup, html};
 
@@ -86,16 +86,71 @@ fn draw(square: &Square, node: &NodeView) -> Markup {
     } }
 }
 
+/// The cards of a node that has parts. Nothing says which part is on which card, so the holders
+/// fill one card after another.
+fn divided_cards(node: &NodeViewV2) -> Markup {
+    let figures = node.exact;
+    let seen: Gpus = node.exact_holders.iter().map(|(_, gpus)| *gpus).sum();
+    let holders = node
+        .exact_holders
+        .iter()
+        .map(|(holder, gpus)| (Some(holder), *gpus));
+    let mut end = Gpus::ZERO;
+    let stretches = Vec::from_iter(holders.chain([(None, figures.allocated - seen)]).map(
+        |(holder, gpus)| {
+            end += gpus;
+            (holder, end - gpus, end)
+        },
+    ));
+    let card = |index: u64| {
+        let (from, to) = (
+            Gpus::whole(index),
+            Gpus::whole(index + 1).min(figures.installed),
+        );
+        let shares = stretches
+            .iter()
+            .map(|(holder, start, end)| (*holder, to.min(*end) - from.max(*start)));
+        let shares = Vec::from_iter(shares.filter(|(_, share)| *share > Gpus::ZERO));
+        let is_bad = to > figures.healthy;
+        let label = format!(
+            "{} of this card in use{}",
+            figures.allocated.min(to) - from,
+            if is_bad { "; unhealthy" } else { "" }
+        );
+        html! { span.card.divided.bad[is_bad] role="img" title=(label) aria-label=(label) {
+            @for (holder, share) in shares {
+                i style={"width:" (format!("{:.2}%;", 100.0 * share.as_f64())) (holder.map(project_colour).unwrap_or_default())} title=[holder.map(WorkloadId::as_str)] {}
+            }
+        } }
+    };
+    html! { @for index in (0..figures.installed.rounded_up()).take(MOST_CARDS) { (card(index)) } }
+}
+
+fn in_words(parts: &PartsView) -> String {
+    let noun = if parts.is_shared { "replicas" } else { "parts" };
+    format!(
+        "{}: {} of {} {noun} allocated, each {}",
+        parts.model,
+        parts.allocated,
+        parts.installed,
+        parts.share.in_words()
+    )
+}
+
 pub async fn map(visit: Visit) -> Shown {
     let page = cluster::nodes_with_cards(&visit.reader, visit.query()?).await?;
     visit.show("/nodes", "Nodes", html! {}, live(html! {
-        p.lead { "Each square is a GPU, in its project's colour, with its activity where that is known. A red ring marks a fault." }
+        p.lead { "Each square is a GPU, in its project's colour, with its activity where that is known. A wide one is divided into slices or replicas, and is filled as far as they are held. A red ring marks a fault." }
         @if page.items.is_empty() { section { p.empty { "No node has GPUs." } } }
-        div.nodes { @for (node, cards) in &page.items { section {
+        div.nodes { @for (whole, cards) in &page.items { section {
+            @let (node, figures) = (&whole.rounded, whole.exact);
             h2 { (node.name) " " small { (node.model.as_deref().unwrap_or_default()) } }
-            div.cards { @for square in squares(node, cards) { (draw(&square, node)) } }
-            small { (node.figures.allocated) " allocated · " (node.figures.reserved) " reserved · " (node.figures.free) " free" }
-            @for (holder, gpus) in &node.holders { p.legend { span { i style=(project_colour(holder)) {} (workload(holder)) " × " (gpus) } } }
+            div.cards {
+                @if whole.parts.is_empty() { @for square in squares(node, cards) { (draw(&square, node)) } } @else { (divided_cards(whole)) }
+            }
+            small { (format!("{} allocated · {} reserved · {} free", figures.allocated, figures.reserved, figures.free)) }
+            @for parts in &whole.parts { div { small { (in_words(parts)) } } }
+            @for (holder, gpus) in &whole.exact_holders { p.legend { span { i style=(project_colour(holder)) {} (workload(holder)) " × " (gpus.to_string()) } } }
             @for card in &node.bad_cards { p.error { "Card " (card.id) ": " (card.why) } }
             @if let Some(why) = &node.set_aside { p.notice { "It takes no new GPU work: " (why) "." } }
         } } }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::forms::{Fields, Typed, field, form};
 use super::layout::{Shown, Visit};
+use super::terms;
 use super::widgets::project_path;
 use crate::Problem;
 use crate::api::{cluster, objects};
@@ -15,9 +16,10 @@ use crate::input::Segments;
 
 type Tab = fn(&Fields) -> Markup;
 
-const TABS: [(&str, &str, Tab); 4] = [
+const TABS: [(&str, &str, Tab); 5] = [
     ("details", "Details", details),
     ("quota", "Quota", quota),
+    ("sharing", "Sharing", sharing),
     ("protection", "Protection", protection),
     ("members", "Members", members),
 ];
@@ -44,9 +46,10 @@ pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)
     let Json(project) =
         objects::get::<ProjectSpecV2>(visit.reader(), Segments(name.clone())).await?;
     let Some((.., draw)) = TABS.iter().find(|(path, ..)| *path == tab) else {
-        return Err(
-            Problem::not_found("the tabs are details, quota, protection and members").into(),
-        );
+        return Err(Problem::not_found(
+            "the tabs are details, quota, sharing, protection and members",
+        )
+        .into());
     };
     let editable = visit
         .reader
@@ -89,28 +92,17 @@ fn idle_preemption(fields: &Fields) -> Markup {
 }
 
 fn quota(fields: &Fields) -> Markup {
-    let resources = [
-        ("gpus", "GPU", "Such as 8"),
-        ("gpuMemory", "GPU memory", "Such as 1536Gi"),
-        ("cpu", "CPU", "Cores, such as 64"),
-        ("memory", "Memory", "Such as 512Gi"),
-    ];
-    let when_spent = [
-        ("BlockNew", "Start nothing new"),
-        ("Suspend", "Also stop running work"),
-    ];
     html! {
         p.lead { "The quota is guaranteed. Beyond it the project borrows, up to its limit. A blank limit has no ceiling." }
-        @for (key, label, hint) in resources { div.pair {
-            (fields.input(&format!("spec.quota.{key}"), &format!("{label} quota"), Typed::Number, hint))
-            (fields.input(&format!("spec.limit.{key}"), &format!("{label} limit"), Typed::Number, ""))
-        } }
-        div.pair {
-            (fields.input("spec.limit.workloads", "Most workloads at once", Typed::Number, ""))
-            (fields.input("spec.maxPriority", "Highest priority value", Typed::Number, ""))
-            (fields.input("spec.limit.monthlyGpuHours", "GPU-hours a month", Typed::Number, ""))
-            (fields.select("spec.onBudgetSpent", "When they are spent", &when_spent, ""))
-        }
+        (terms::quota_and_limits(fields))
+        (fields.input("spec.maxPriority", "Highest priority value", Typed::Number, ""))
+    }
+}
+
+fn sharing(fields: &Fields) -> Markup {
+    html! {
+        (terms::sharing(fields))
+        (fields.switch_with_hint("spec.takeTurns", "Users take turns", "Among waiters of equal priority, the one whose submitter holds the fewest GPUs goes first."))
     }
 }
 
@@ -126,24 +118,5 @@ fn protection(fields: &Fields) -> Markup {
 }
 
 fn members(fields: &Fields) -> Markup {
-    let line = |member: &Value| {
-        member["group"].as_str().map_or_else(
-            || member["user"].as_str().unwrap_or_default().into(),
-            |group| format!("group {group}"),
-        )
-    };
-    let lines: Vec<String> = fields
-        .value("spec.members")
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(line)
-        .collect();
-    field(
-        "Members",
-        "One to a line: a user's name, or the word group and a group's name.",
-        html! {
-            textarea name="spec.members" data-as="members" rows="8" { (lines.join("\n")) }
-        },
-    )
+    fields.members("spec.members", "Members")
 }

@@ -2,28 +2,17 @@
 
 use axum::Json;
 use cede_api::ProjectSpecV2;
-use cede_engine::{Dimension, ProjectView, Rations};
-use maud::{Markup, html};
+use maud::html;
 
+use super::accounts::{self, Columns};
 use super::forms::action;
 use super::layout::{Shown, Visit};
 use super::queue;
-use super::widgets::{live, meter, or_dash, panel, project_path, table, warnings};
+use super::widgets::{live, panel, project_path, table};
 use crate::api::objects::{self, Whole};
 use crate::api::workloads;
 use crate::input::{Params, Segments};
 use crate::wire::WorkloadsQuery;
-
-fn gpus(rations: &Rations) -> u64 {
-    rations.get(&Dimension::Gpus).copied().unwrap_or_default()
-}
-
-fn budget(status: &ProjectView) -> Markup {
-    html! {
-        (status.month_used.to_string())
-        @if let Some(budget) = status.month_budget { " of " (budget.to_string()) (meter(status.month_used.0, budget.0)) }
-    }
-}
 
 fn description(project: &Whole<ProjectSpecV2>) -> &str {
     project
@@ -35,29 +24,22 @@ fn description(project: &Whole<ProjectSpecV2>) -> &str {
 
 pub async fn list(visit: Visit) -> Shown {
     let Json(page) = objects::list::<ProjectSpecV2>(visit.reader(), Params(visit.query()?)).await?;
+    let columns = Columns::of(page.items.iter().filter_map(|one| one.status.as_ref()));
     let row = |project: &Whole<ProjectSpecV2>| {
         html! {
             @let name = &project.metadata.name;
-            td { @if project.spec.is_some() { a href=(project_path(name)) { (name) } } @else { (name) } small { (description(project)) } }
-            @if let Some(status) = &project.status {
-                td { (gpus(&status.quota)) }
-                td { (gpus(&status.used)) (meter(gpus(&status.used), gpus(&status.quota))) }
-                td { (gpus(&status.borrowed)) }
-                td { (or_dash(status.limit.get(&Dimension::Gpus))) }
-                td { (status.running) } td { (status.waiting) } td { (budget(status)) }
+            td {
+                @if project.spec.is_some() { a href=(project_path(name)) { (name) } } @else { (name) }
+                small { (description(project)) }
+                @if let Some(status) = &project.status {
+                    @if !status.tenants.is_empty() { small { "in " (accounts::tenants_above(status)) } }
+                    (accounts::brief_warnings(status))
+                }
             }
+            @if let Some(status) = &project.status { (columns.cells(status)) }
         }
     };
-    let heads = [
-        "Project",
-        "GPU quota",
-        "In use",
-        "Borrowed",
-        "Limit",
-        "Running",
-        "Waiting",
-        "This month",
-    ];
+    let heads = columns.heads("Project");
     let create = html! { @if visit.administrator { a.button.primary href="/new-project" { "Create project" } } };
     visit.show("/projects", "Projects", create, live(html! {
         section { (table(&heads, page.items.iter().map(row), "There are no projects yet.")) (visit.pager(page.next.as_deref())) }
@@ -74,6 +56,10 @@ pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
     };
     let Json(work) = workloads::list(visit.reader(), Params(own)).await?;
     let path = project_path(&name);
+    let takes_turns = project
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.0["takeTurns"] == true);
     let actions = html! { details.menu {
         summary.button { "Actions" }
         div {
@@ -89,34 +75,12 @@ pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
         live(html! {
             p.lead { (description(&project)) }
             @if let Some(status) = &project.status {
-                (warnings(&status.warnings))
-                (panel("Quota and use", html! { (rations(status)) p { "This month: " (budget(status)) } }))
+                (accounts::summary(status, html! { @if takes_turns { dt { "Its users" } dd { "Take turns" } } }))
             }
             (panel("Workloads", html! {
                 (queue::rows(&work.items, "Nothing runs or waits."))
                 @if work.next.is_some() { p.pager { a href={"/queue?project=" (name)} { "All of them" } } }
             }))
         }),
-    )
-}
-
-fn rations(status: &ProjectView) -> Markup {
-    let all = [
-        (Dimension::Gpus, "GPUs"),
-        (Dimension::GpuMemory, "GPU memory"),
-        (Dimension::Cpu, "CPU"),
-        (Dimension::Memory, "Memory"),
-        (Dimension::Workloads, "Workloads"),
-    ];
-    let row = |(dimension, label): (Dimension, &str)| {
-        html! {
-            td { (label) }
-            @for rations in [&status.used, &status.quota, &status.borrowed, &status.limit] { td { (or_dash(rations.get(&dimension).map(|amount| dimension.show(*amount)))) } }
-        }
-    };
-    table(
-        &["Resource", "In use", "Quota", "Borrowed", "Limit"],
-        all.map(row),
-        "",
     )
 }

@@ -9,24 +9,26 @@ use serde_json::json;
 
 use super::forms::{Fields, Typed, action, any_of, filters};
 use super::layout::{Shown, Visit};
-use super::widgets::{badge, live, or_dash, panel, table, time, workload, workload_path};
+use super::widgets::{
+    badge, live, or_dash, panel, table, tenant_path, time, workload, workload_path,
+};
 use super::{charts, preemptions};
 use crate::api::{history, workloads};
 use crate::input::{Named, Params};
-use crate::wire::{PreemptionsQuery, Why, WorkloadRow, WorkloadsQuery};
+use crate::wire::{PreemptionsQuery, Why, WhyV2, WorkloadRowV2, WorkloadsQuery};
 
-pub fn rows(rows: &[WorkloadRow], empty: &str) -> Markup {
-    let row = |row: &WorkloadRow| {
+pub fn rows(rows: &[WorkloadRowV2], empty: &str) -> Markup {
+    let row = |row: &WorkloadRowV2| {
         html! {
             @let view = &row.view;
             td { (or_dash(row.place_in_line)) }
-            td { (workload(&view.workload)) @if let Some(replica) = row.replica { " #" (replica) } small { (view.owner) } }
+            td { (workload(&view.workload)) @if let Some(replica) = row.replica { " #" (replica) } small { (view.owner) @if row.submitter != view.owner && !row.submitter.is_empty() { ", submitted by " (row.submitter) } } }
             td { (badge(view.phase)) }
             td { (view.class) }
-            td { (view.gpus) }
+            td { (row.exact_gpus.to_string()) }
             td.wide { @match &row.message {
                 Some(message) => (message),
-                None => { "On " (view.nodes.join(", ")) @if view.inside_quota { ", inside quota" } @else { ", borrowing" } },
+                None => { "On " (view.nodes.join(", ")) ", " (quota(view.inside_quota, row.borrows_inside())) },
             } }
         }
     };
@@ -35,6 +37,14 @@ pub fn rows(rows: &[WorkloadRow], empty: &str) -> Markup {
         rows.iter().map(row),
         empty,
     )
+}
+
+fn quota(is_inside: bool, borrows_inside: Option<&str>) -> Markup {
+    html! { @match borrows_inside {
+        Some(name) => { "borrowing inside the quota of " a href=(tenant_path(name)) { (name) } },
+        None if is_inside => "inside quota",
+        None => "borrowing",
+    } }
 }
 
 pub async fn list(visit: Visit) -> Shown {
@@ -101,12 +111,13 @@ fn reasons(why: &Why) -> Markup {
     }
 }
 
-fn declarations(why: &Why) -> Markup {
+fn declarations(why: &WhyV2) -> Markup {
     let view = &why.row.view;
     html! { dl {
         dt { "Owner" } dd { (view.owner) }
+        @if !why.submitter.is_empty() { dt { "Submitter" } dd { (why.submitter) } }
         dt { "Priority" } dd { (view.class) " (" (or_dash(view.priority)) ")" }
-        dt { "GPUs" } dd { (view.gpus) }
+        dt { "GPUs" } dd { (why.exact_gpus.to_string()) ", " (quota(view.inside_quota, why.borrows_inside())) }
         dt { "Preemptible" } dd { @if view.preemptible { "Yes" } @else { "No" } }
         @for fact in &why.declared { dt { (fact.label) } dd { (fact.value) } }
         dt { "Submitted" } dd { (time(view.submitted)) }

@@ -78,16 +78,16 @@ pub fn project_path(name: &str) -> String {
     format!("/projects/{}", escaped(name))
 }
 
+pub fn tenant_path(name: &str) -> String {
+    format!("/tenants/{}", escaped(name))
+}
+
 /// A bar of `used`, in which what lies beyond `own` has another colour.
-pub fn meter(used: u64, own: u64) -> Markup {
-    let share = |part: u64| {
-        format!(
-            "width:{:.1}%",
-            100.0 * part as f64 / used.max(own).max(1) as f64
-        )
-    };
-    html! { span.meter role="img" aria-label={(used) " of " (own)} {
-        i style=(share(used.min(own))) {} i.over style=(share(used.saturating_sub(own))) {}
+pub fn meter(used: f64, own: f64, label: &str) -> Markup {
+    let whole = used.max(own).max(f64::MIN_POSITIVE);
+    let share = |part: f64| format!("width:{:.1}%", 100.0 * part.max(0.0) / whole);
+    html! { span.meter role="img" aria-label=(label) {
+        i style=(share(used.min(own))) {} i.over style=(share(used - own)) {}
     } }
 }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod exchange;
 mod objects;
 mod queries;
+mod tenant_tree;
 mod workloads;
 
 use schemars::JsonSchema;
@@ -13,7 +14,9 @@ pub use self::cluster::*;
 pub use self::exchange::*;
 pub use self::objects::*;
 pub use self::queries::*;
+pub use self::tenant_tree::*;
 pub use self::workloads::*;
+pub use crate::v1::CapacityTotals;
 
 /// The body of every answer that is not a success.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

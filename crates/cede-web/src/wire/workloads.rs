@@ -1,9 +1,55 @@
 //! The queue, and one workload.
 
-use cede_engine::{IdleView, Time, WorkloadView};
+use std::ops::Deref;
+
+use cede_engine::{AccountId, AccountKind, Gpus, IdleView, Time, WorkloadView};
 use cede_runtime::Sample;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub type WorkloadRowV2 = Charged<WorkloadRow>;
+pub type WhyV2 = Charged<Why>;
+
+/// What is said of a workload, with what it counts for and against whom.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+#[schemars(rename = "{T}")]
+pub struct Charged<T> {
+    #[serde(flatten)]
+    pub rounded: T,
+    /// With each part of a card counted as its share. For a waiter, on the cards that it would
+    /// take first.
+    pub exact_gpus: Gpus,
+    /// The authenticated user who submitted it.
+    pub submitter: String,
+    /// The nearest account in whose quota it is: its project, or else a tenant above that.
+    pub inside_quota_of: Option<AccountId>,
+}
+
+impl<T> Charged<T> {
+    /// The tenant in whose quota it is, where it is not in its project's.
+    pub fn borrows_inside(&self) -> Option<&str> {
+        let account = self.inside_quota_of.as_ref()?;
+        (account.kind == AccountKind::Tenant).then_some(&account.name)
+    }
+
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Charged<U> {
+        Charged {
+            rounded: change(self.rounded),
+            exact_gpus: self.exact_gpus,
+            submitter: self.submitter,
+            inside_quota_of: self.inside_quota_of,
+        }
+    }
+}
+
+impl<T> Deref for Charged<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.rounded
+    }
+}
 
 /// A Job, or one replica of a service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,8 @@
 //! The subcommands.
 
+mod accounts;
 mod apply;
+mod capacity;
 mod cluster;
 mod history;
 mod jobs;
@@ -86,12 +88,14 @@ pub enum Shared {
     Suspend(queue::One),
     /// Put a suspended or parked workload back in line.
     Resume(queue::One),
-    /// List projects with their quotas, use and budgets.
+    /// List projects with their tenants, quotas, use and budgets.
     Projects(Output),
-    /// Show installed, healthy, allocated, reserved, free and deployable GPUs, by model, node and
-    /// project.
+    /// Show the tree of tenants and their projects, with quotas, use, budgets and warnings.
+    Tenants(Output),
+    /// Show installed, healthy, allocated, reserved, free and deployable GPUs, by model, node,
+    /// tenant and project.
     #[command(after_help = "Example:\n  cede capacity --gpus-per-node 8")]
-    Capacity(queue::Capacity),
+    Capacity(capacity::Args),
     /// Reserve GPUs for a project.
     #[command(
         after_help = "Example:\n  cede reserve --name launch --project vision --gpus 32 --gpus-per-node 8 --start 2027-01-10T20:00:00Z --for 12h"
@@ -139,8 +143,9 @@ impl Shared {
             Self::Why(args) => queue::why(client, &args).await,
             Self::Suspend(args) => queue::set_suspended(client, &args, true).await,
             Self::Resume(args) => queue::set_suspended(client, &args, false).await,
-            Self::Projects(output) => queue::projects(client, &output).await,
-            Self::Capacity(args) => queue::capacity(client, &args).await,
+            Self::Projects(output) => accounts::projects(client, &output).await,
+            Self::Tenants(output) => accounts::tenants(client, &output).await,
+            Self::Capacity(args) => capacity::run(client, &args).await,
             Self::Reserve(args) => reserve::create(client, &args).await,
             Self::Reservations(output) => reserve::list(client, &output).await,
             Self::Override(args) => reserve::add_override(client, &args).await,

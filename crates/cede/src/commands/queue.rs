@@ -1,16 +1,15 @@
-//! The commands that show the present: `queue`, `why`, `projects` and `capacity`, with `suspend`
-//! and `resume`.
+//! The commands about workloads: `queue` and `why`, with `suspend` and `resume`.
 
-use cede_engine::{Dimension, Figures, NodeView, Phase, ProjectView, Rations, Span};
+use cede_engine::{Dimension, Phase, Span};
 use cede_local::{FreezeNote, FrozenJob, HeldUp, LostFreeze};
 use cede_runtime::StoreError;
-use cede_web::wire::{CapacityTotals, Why, WhyReason, WorkloadRow};
+use cede_web::wire::{Why, WhyReason, WhyV2, WorkloadRow, WorkloadRowV2};
 use miette::{IntoDiagnostic, Result};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::client::{Client, with_query, workload_path};
-use crate::output::{Output, fields, or_dash, plain, table, table_or};
+use crate::client::{Client, workload_path};
+use crate::output::{Output, fields, or_dash, plain, table_of};
 
 /// The reason of a waiter that frozen jobs hold up.
 const NO_ROOM: &str = "ClusterFull";
@@ -31,15 +30,6 @@ pub struct Args {
 pub struct One {
     /// `project/kind/name`, or less of it where that is enough.
     workload: String,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(clap::Args)]
-pub struct Capacity {
-    /// The shape that `deployable` counts for: this many GPUs on one node.
-    #[arg(long, alias = "gpus-per-pod", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
-    gpus_per_node: u64,
     #[command(flatten)]
     output: Output,
 }
@@ -132,14 +122,14 @@ fn name(row: &WorkloadRow) -> String {
 
 pub async fn list(client: &Client, args: &Args) -> Result<()> {
     let query = json!({"project": args.project, "waiting": args.waiting.then_some(true)});
-    let mut rows: Vec<WorkloadRow> = client.all("/workloads", query, usize::MAX).await?;
+    let mut rows: Vec<WorkloadRowV2> = client.all("/workloads", query, usize::MAX).await?;
     let now: cede_engine::Time = jiff::Timestamp::now().into();
     let freezing = Freezing::of(client).await;
     for row in &mut rows {
-        freezing.correct_row(row);
+        freezing.correct_row(&mut row.rounded);
     }
     let rows = Vec::from_iter(rows.iter().map(|row| Shown::new(row, row, &freezing)));
-    let cells = |shown: &Shown<WorkloadRow>| {
+    let cells = |shown: &Shown<WorkloadRowV2>| {
         let row = shown.answer;
         let (view, age) = (
             &row.view,
@@ -150,33 +140,41 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
             or_dash(row.place_in_line),
             name(row),
             view.owner.clone(),
+            row.submitter.clone(),
             view.class.clone(),
             preemptible.into(),
-            view.gpus.to_string(),
+            row.exact_gpus.to_string(),
+            or_dash(row.inside_quota_of.as_ref()),
             shown.phase(view.phase),
             age.to_string(),
             row.reason.clone().unwrap_or_default(),
         ]
     };
-    let header = [
-        "PLACE",
-        "WORKLOAD",
-        "OWNER",
-        "PRIORITY",
-        "PREEMPTIBLE",
-        "GPUS",
-        "PHASE",
-        "AGE",
-        "REASON",
+    let any = |has: fn(&WorkloadRowV2) -> bool| rows.iter().any(|row| has(row.answer));
+    let columns = [
+        ("PLACE", true),
+        ("WORKLOAD", true),
+        ("OWNER", true),
+        (
+            "SUBMITTER",
+            any(|row| !row.submitter.is_empty() && row.submitter != row.view.owner),
+        ),
+        ("PRIORITY", true),
+        ("PREEMPTIBLE", true),
+        ("GPUS", true),
+        ("IN QUOTA OF", any(|row| row.borrows_inside().is_some())),
+        ("PHASE", true),
+        ("AGE", true),
+        ("REASON", true),
     ];
     args.output.show(&rows, |rows| {
-        table_or("Nothing waits or runs.", &header, rows.iter().map(cells))
+        table_of("Nothing waits or runs.", &columns, rows.iter().map(cells))
     })
 }
 
 pub async fn why(client: &Client, args: &One) -> Result<()> {
     let id = client.workload(&args.workload).await?;
-    match (client.find::<Why>(&workload_path(&id)).await?, client) {
+    match (client.find::<WhyV2>(&workload_path(&id)).await?, client) {
         (Err(StoreError::NotFound(_)), Client::Machine(socket)) => {
             let status = super::jobs::status(socket, &id, 0)
                 .await
@@ -193,14 +191,14 @@ pub async fn why(client: &Client, args: &One) -> Result<()> {
         }
         (why, _) => {
             let (mut why, freezing) = (why.into_diagnostic()?, Freezing::of(client).await);
-            freezing.correct(&mut why);
+            freezing.correct(&mut why.rounded);
             args.output
                 .show(&Shown::new(&why, &why.row, &freezing), in_words)
         }
     }
 }
 
-fn in_words(shown: &Shown<Why>) -> String {
+fn in_words(shown: &Shown<WhyV2>) -> String {
     let (why, view) = (shown.answer, &shown.answer.row.view);
     let mut text = format!(
         "{} is {}",
@@ -251,6 +249,10 @@ fn in_words(shown: &Shown<Why>) -> String {
         ),
         ("Owner", Some(view.owner.clone())),
         (
+            "Submitter",
+            Some(why.submitter.clone()).filter(|name| !name.is_empty()),
+        ),
+        (
             "Priority",
             Some(format!("{} ({})", view.class, or_dash(view.priority))),
         ),
@@ -260,14 +262,11 @@ fn in_words(shown: &Shown<Why>) -> String {
         ),
         (
             "Quota",
-            Some(
-                if view.inside_quota {
-                    "inside its project's"
-                } else {
-                    "borrowed"
-                }
-                .into(),
-            ),
+            Some(match why.borrows_inside() {
+                Some(tenant) => format!("borrowed, inside that of tenant {tenant}"),
+                None if view.inside_quota => "inside its project's".into(),
+                None => "borrowed".into(),
+            }),
         ),
         ("Interruptions", Some(view.interruptions.to_string())),
         (
@@ -317,120 +316,4 @@ pub async fn set_suspended(client: &Client, args: &One, suspended: bool) -> Resu
         .show(&json!({"workload": id, "suspended": suspended}), |_| {
             format!("{id} {}", if suspended { "suspended" } else { "resumed" })
         })
-}
-
-pub async fn projects(client: &Client, output: &Output) -> Result<()> {
-    let projects: Vec<Value> = client.all("/projects", json!({}), usize::MAX).await?;
-    output.show(&projects, |projects| {
-        let views: Vec<ProjectView> = projects
-            .iter()
-            .filter_map(|project| serde_json::from_value(project["status"].clone()).ok())
-            .collect();
-        let gpus = |rations: &Rations| rations.get(&Dimension::Gpus).copied();
-        let cells = |view: &ProjectView| {
-            let month = view.month_budget.map_or_else(
-                || view.month_used.to_string(),
-                |budget| format!("{} of {budget}", view.month_used),
-            );
-            let [quota, used, borrowed] = [&view.quota, &view.used, &view.borrowed]
-                .map(|rations| gpus(rations).unwrap_or(0).to_string());
-            [
-                view.name.clone(),
-                quota,
-                or_dash(gpus(&view.limit)),
-                used,
-                borrowed,
-                view.running.to_string(),
-                view.waiting.to_string(),
-                month,
-            ]
-        };
-        let warnings = views.iter().flat_map(|view| {
-            view.warnings
-                .iter()
-                .map(|warning| format!("\nwarning: {}: {}", view.name, plain(warning)))
-        });
-        let header = [
-            "PROJECT",
-            "GPU QUOTA",
-            "LIMIT",
-            "USED",
-            "BORROWED",
-            "RUNNING",
-            "WAITING",
-            "THIS MONTH",
-        ];
-        table_or(
-            "There are no projects. Create one with `cede apply`.",
-            &header,
-            views.iter().map(cells),
-        ) + &warnings.collect::<String>()
-    })
-}
-
-pub async fn capacity(client: &Client, args: &Capacity) -> Result<()> {
-    let query = json!({"gpus_per_pod": args.gpus_per_node});
-    let totals: CapacityTotals = client.get(&with_query("/capacity", &query)).await?;
-    let nodes: Vec<NodeView> = client.all("/nodes", query, usize::MAX).await?;
-    let mut all = json!(totals);
-    all["nodes"] = json!(nodes);
-    let section = |title: &str, rows: Vec<(&str, &Figures)>| {
-        let cells = |(name, f): (&str, &Figures)| {
-            let figures = [
-                f.installed,
-                f.healthy,
-                f.allocated,
-                f.reserved,
-                f.reserved_unused,
-                f.free,
-                f.deployable,
-            ];
-            std::iter::once(name.to_owned()).chain(figures.map(|figure| figure.to_string()))
-        };
-        table(
-            &[
-                title,
-                "INSTALLED",
-                "HEALTHY",
-                "ALLOCATED",
-                "RESERVED",
-                "UNUSED",
-                "FREE",
-                "DEPLOYABLE",
-            ],
-            rows.into_iter().map(cells),
-        ) + "\n\n"
-    };
-    args.output.show(&all, |_| {
-        let set_aside = nodes.iter().filter_map(|node| {
-            Some(format!(
-                "{} takes no new GPU work: {}.\n",
-                node.name,
-                plain(node.set_aside.as_ref()?)
-            ))
-        });
-        section(
-            "MODEL",
-            totals
-                .by_model
-                .iter()
-                .map(|(model, figures)| (&**model, figures))
-                .chain([("all", &totals.total)])
-                .collect(),
-        ) + &section(
-            "NODE",
-            nodes
-                .iter()
-                .map(|node| (&*node.name, &node.figures))
-                .collect(),
-        ) + &section(
-            "PROJECT",
-            totals
-                .by_project
-                .iter()
-                .map(|(project, figures)| (&**project, figures))
-                .collect(),
-        ) + "For a project, INSTALLED is its quota.\n"
-            + &set_aside.collect::<String>()
-    })
 }

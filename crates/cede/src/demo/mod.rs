@@ -156,7 +156,7 @@ impl Stage<'_> {
     /// Returns whether it is inside its project's quota.
     async fn has_trained(&self, id: &WorkloadId, seconds: i64) -> Result<bool> {
         let trained = |engine: &Engine, now| {
-            engine.view(id, now).filter(|view| {
+            engine.view_v2(id, now).filter(|view| {
                 view.phase == Phase::Running
                     && view
                         .started
@@ -291,7 +291,7 @@ impl Stage<'_> {
             .until("the jobs to end", async || {
                 let views = self
                     .runtime
-                    .read(|engine, now| engine.views(now))
+                    .read(|engine, now| engine.views_v2(now))
                     .await
                     .ok()?;
                 for view in &views {
