@@ -57,6 +57,8 @@ pub struct UsageV2 {
     pub rounded: Usage,
     /// GPUs, with a part of a card as its share of that.
     pub exact_gpus: Gpus,
+    /// The same with up to three decimals, for kubectl's table.
+    pub shown_gpus: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -106,6 +108,7 @@ impl From<AccountView> for AccountStatus {
         let usage = |rations, exact: &GpuRations| UsageV2 {
             rounded: Usage::of(rations),
             exact_gpus: exact.gpus.unwrap_or_default(),
+            shown_gpus: exact.gpus.unwrap_or_default().to_string(),
         };
         let borrowed = &view.exact_borrowed.models;
         let model = |(name, used): (&String, &Gpus)| ModelStatus {

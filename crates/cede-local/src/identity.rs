@@ -54,16 +54,6 @@ fn members(project_spec: &Value) -> Vec<Member> {
         .unwrap_or_default()
 }
 
-fn is_among(user: &User, members: &[Member]) -> bool {
-    members.iter().any(|one| {
-        one.user.as_ref() == Some(&user.name)
-            || one
-                .group
-                .as_ref()
-                .is_some_and(|group| user.groups.contains(group))
-    })
-}
-
 async fn list(store: &dyn StoreV2, kind: KindV2) -> Result<Vec<Object>, Denied> {
     let listed = store.list(kind).await;
     listed.map_err(|fault| Denied::Unavailable(fault.to_string()))
@@ -73,7 +63,7 @@ async fn list(store: &dyn StoreV2, kind: KindV2) -> Result<Vec<Object>, Denied> 
 async fn viewed_by(user: &User, store: &dyn StoreV2) -> Result<Vec<String>, Denied> {
     let tenants = list(store, KindV2::Tenant).await?;
     let mut viewers = viewers_by_project(tenants.iter().map(|one| (&one.name, &one.spec)));
-    viewers.retain(|_, viewers| is_among(user, viewers));
+    viewers.retain(|_, viewers| user.is_among(viewers));
     Ok(viewers.into_keys().collect())
 }
 
@@ -123,7 +113,7 @@ impl Machine {
         }
         let is_member = |project: &Object| {
             let members = members(&project.spec);
-            project.name == DEFAULT_PROJECT && members.is_empty() || is_among(user, &members)
+            project.name == DEFAULT_PROJECT && members.is_empty() || user.is_among(&members)
         };
         let projects = list(self, KindV2::Project).await?.into_iter();
         Ok(Scope::Projects(
@@ -276,7 +266,7 @@ impl Identity for TokensOnly {
                 return Ok(Scope::All);
             }
             let mut projects = list(&*self.projects, KindV2::Project).await?;
-            projects.retain(|project| is_among(user, &members(&project.spec)));
+            projects.retain(|project| user.is_among(&members(&project.spec)));
             let viewed = viewed_by(user, &*self.projects).await?;
             let own = projects.into_iter().map(|project| project.name);
             Ok(Scope::Projects(own.chain(viewed).collect()))

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cede_api::Member;
 use cede_engine::WorkloadId;
 use cede_history::Scope;
 use futures::future::BoxFuture;
@@ -16,6 +17,17 @@ pub struct User {
     pub groups: Vec<String>,
     /// Whatever else the mode's authoriser wants back.
     pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl User {
+    /// By name, or by one of its groups.
+    pub fn is_among(&self, members: &[Member]) -> bool {
+        let is_in = |group: &String| self.groups.contains(group);
+        let names_it = |member: &Member| {
+            member.user.as_ref() == Some(&self.name) || member.group.as_ref().is_some_and(is_in)
+        };
+        members.iter().any(names_it)
+    }
 }
 
 /// What a workload's token is presented for.

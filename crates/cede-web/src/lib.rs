@@ -12,6 +12,7 @@ mod paging;
 mod problem;
 mod rate;
 mod server;
+mod sight;
 mod socket;
 pub mod spreadsheet;
 mod v1;

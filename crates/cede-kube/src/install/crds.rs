@@ -126,8 +126,8 @@ fn account_columns(quota: &str) -> Vec<Value> {
     vec![
         column("Quota", "string", quota),
         column("Limit", "string", ".spec.limit.gpus"),
-        column("Used", "string", ".status.used.gpus"),
-        column("Borrowed", "string", ".status.borrowed.gpus"),
+        column("Used", "string", ".status.used.shownGpus"),
+        column("Borrowed", "string", ".status.borrowed.shownGpus"),
         column("Running", "integer", ".status.running"),
         column("Waiting", "integer", ".status.waiting"),
         warning_column(),

@@ -1,6 +1,6 @@
 //! The caller, and the cluster as a whole. Members see other projects' work only as totals.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use axum::Json;
 use cede_engine::{AccountKind, CapacityV2, ClassView, NodeViewV2, WorkloadId};
@@ -12,6 +12,7 @@ use crate::caller::Reader;
 use crate::input::Params;
 use crate::paging;
 use crate::problem::Problem;
+use crate::sight::Sight;
 use crate::wire::{
     CapacityQuery, CapacityTotalsV2, Me, NodesQuery, Overview, OverviewV2, Page, PageQuery,
 };
@@ -55,7 +56,7 @@ pub async fn overview(reader: Reader) -> Result<Json<OverviewV2>, Problem> {
         .await?;
     let names: Vec<String> = projects.iter().map(|one| one.name.clone()).collect();
     let scope = reader.member_scope(names).await?;
-    let tenants = tenant_tree::tenants(&reader, &projects).await?;
+    let tenants = tenant_tree::tenants(&reader, &Sight::of(&reader).await?).await?;
     let tenants = tenants.iter().map(|row| ("Tenant ", &row.account));
     let own = projects.iter().filter(|one| scope.includes(&one.name));
     let mut of_accounts = Vec::new();
@@ -113,12 +114,8 @@ pub async fn capacity(
         mut by_tenant,
         ..
     } = capacity_for(&reader, query.gpus_per_pod).await?;
-    if !by_tenant.is_empty() {
-        let tree = tenant_tree::rows(&reader).await?;
-        let seen = tree.iter().filter(|row| row.kind == AccountKind::Tenant);
-        let seen = BTreeSet::from_iter(seen.map(|row| &row.account.name));
-        by_tenant.retain(|name, _| seen.contains(name));
-    }
+    let sight = Sight::of(&reader).await?;
+    by_tenant.retain(|name, _| sight.sees(name));
     Ok(Json(CapacityTotalsV2 {
         gpus_per_pod,
         total,

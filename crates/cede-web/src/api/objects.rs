@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpecV2, SettingsSpecV2, TenantSpec};
-use cede_engine::{AccountId, AccountKind, AccountView, Engine, ReservationView, Time};
+use cede_engine::{AccountKind, AccountView, Engine, ReservationView, Time};
 use cede_runtime::{CheckedV2, KindV2, Object, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -15,6 +15,7 @@ use crate::App;
 use crate::caller::Reader;
 use crate::input::{Example, Params, Segments};
 use crate::problem::Problem;
+use crate::sight::Sight;
 use crate::wire::{Metadata, Page, PageQuery, Resource};
 
 /// The spec of a kind that administrators write.
@@ -165,29 +166,14 @@ async fn shown(
     match (kind, &scope) {
         (KindV2::Settings, _) | (_, Scope::All) => {}
         (KindV2::Tenant, _) => {
-            let runtime = &reader.app.runtime;
-            let whole = runtime
-                .read(|engine, _| tenants_within(engine, &scope))
-                .await?;
-            objects.retain(|tenant| whole.contains(&tenant.name));
+            let sight = Sight::of(reader).await?;
+            objects.retain(|tenant| sight.views(&tenant.name));
         }
         _ => objects.retain(|one| {
             scope.includes(kind.project_of(&one.name, &one.spec).unwrap_or_default())
         }),
     }
     Ok(objects)
-}
-
-/// The tenants that have projects beneath them, and none outside `scope`.
-fn tenants_within(engine: &Engine, scope: &Scope) -> BTreeSet<String> {
-    let above = |is_read: bool| -> BTreeSet<String> {
-        let projects = engine.project_names();
-        projects
-            .filter(|project| scope.includes(project) == is_read)
-            .flat_map(|project| engine.tenants_above(&AccountId::project(project)))
-            .collect()
-    };
-    &above(true) - &above(false)
 }
 
 pub async fn list<S: Written>(
@@ -207,6 +193,10 @@ async fn all<S: Written>(reader: &Reader) -> Result<Vec<Whole<S>>, Problem> {
     for object in objects {
         let status = statuses.remove(&object.name);
         items.push(resource(object.name.clone(), Some(object), status));
+    }
+    if S::KIND == KindV2::Tenant {
+        let sight = Sight::of(reader).await?;
+        statuses.retain(|name, _| sight.sees(name));
     }
     let others = statuses
         .into_iter()

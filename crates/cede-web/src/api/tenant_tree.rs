@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use cede_engine::{AccountId, AccountKind, AccountView};
-use cede_runtime::{Right, Scope};
 
 use crate::caller::Reader;
 use crate::input::Params;
 use crate::problem::Problem;
+use crate::sight::Sight;
 use crate::wire::{Page, PageQuery, TreeRow};
 
 pub async fn list(
@@ -23,12 +23,12 @@ pub async fn list(
 /// Each tenant that the reader may see, followed by the projects in it that the reader may read,
 /// and then by the tenants in it.
 pub async fn rows(reader: &Reader) -> Result<Vec<TreeRow>, Problem> {
-    let mut projects = accounts(reader, AccountKind::Project).await?;
-    let mut rows = tenants(reader, &projects).await?;
-    let scope = readable(reader, &projects).await?;
+    let sight = Sight::of(reader).await?;
+    let mut rows = tenants(reader, &sight).await?;
     let seen = BTreeSet::from_iter(rows.iter().map(|row| row.account.name.clone()));
+    let mut projects = accounts(reader, AccountKind::Project).await?;
     projects.retain(|one| {
-        scope.includes(&one.name) && one.tenants.iter().any(|name| seen.contains(name))
+        sight.projects.includes(&one.name) && one.tenants.iter().any(|name| seen.contains(name))
     });
     rows.extend(projects.into_iter().map(|account| TreeRow {
         kind: AccountKind::Project,
@@ -49,36 +49,22 @@ pub async fn rows(reader: &Reader) -> Result<Vec<TreeRow>, Problem> {
     Ok(rows)
 }
 
-/// By name, those that the reader views, and as totals those above a project that the reader may
-/// read. `projects` are all that there are.
-pub async fn tenants(reader: &Reader, projects: &[AccountView]) -> Result<Vec<TreeRow>, Problem> {
-    let tenants = accounts(reader, AccountKind::Tenant).await?;
-    if tenants.is_empty() {
-        return Ok(Vec::new());
-    }
-    let viewed = viewed(reader, &tenants).await?;
-    let scope = readable(reader, projects).await?;
-    let own = projects.iter().filter(|one| scope.includes(&one.name));
-    let above_own = BTreeSet::from_iter(own.flat_map(|project| &project.tenants));
+/// The tenants alone, by name.
+pub async fn tenants(reader: &Reader, sight: &Sight) -> Result<Vec<TreeRow>, Problem> {
     let row = |mut account: AccountView| {
-        let totals_only = !viewed.contains(&account.name);
+        let totals_only = !sight.views(&account.name);
         if totals_only {
             account.rounded.warnings.clear();
         }
-        (!totals_only || above_own.contains(&account.name)).then_some(TreeRow {
+        sight.sees(&account.name).then_some(TreeRow {
             kind: AccountKind::Tenant,
             depth: 0,
             totals_only,
             account,
         })
     };
+    let tenants = accounts(reader, AccountKind::Tenant).await?;
     Ok(tenants.into_iter().filter_map(row).collect())
-}
-
-async fn viewed(reader: &Reader, tenants: &[AccountView]) -> Result<BTreeSet<String>, Problem> {
-    let is_administrator = reader.may(&Right::Administer).await?;
-    let viewed = tenants.iter().filter(|_| is_administrator);
-    Ok(viewed.map(|tenant| tenant.name.clone()).collect())
 }
 
 async fn accounts(reader: &Reader, kind: AccountKind) -> Result<Vec<AccountView>, Problem> {
@@ -86,9 +72,4 @@ async fn accounts(reader: &Reader, kind: AccountKind) -> Result<Vec<AccountView>
     Ok(runtime
         .read(|engine, now| engine.accounts(kind, now))
         .await?)
-}
-
-async fn readable(reader: &Reader, projects: &[AccountView]) -> Result<Scope, Problem> {
-    let names = Vec::from_iter(projects.iter().map(|project| project.name.clone()));
-    reader.scope(names).await
 }

@@ -37,7 +37,7 @@ impl Columns {
         let total = |rations: &GpuRations| rations.gpus.unwrap_or_default();
         let (used, quota) = (total(&account.exact_used), total(&account.exact_quota));
         let models = |rations: &GpuRations| {
-            html! { @for (model, gpus) in &rations.models { small.model { (model) " " (gpus.to_string()) } } }
+            html! { @for (model, gpus) in &rations.models { small.model { (model) ": " (gpus.to_string()) } } }
         };
         html! {
             td { (quota.to_string()) (models(&account.exact_quota)) }

@@ -54,6 +54,8 @@ function note(className, role, text) {
 }
 
 function showFailure(form, fields, failure) {
+  // A clash with another object names its field only in the message.
+  failure.field ??= failure.message.match(/^(spec\.\S+): /)?.[1];
   const path = (failure.field ?? "").replace(/\[\d+\].*/, "");
   const field = fields.find(({ name, type }) => type !== "hidden" && (name === path || path.startsWith(`${name}.`) || failure.field?.endsWith(`].${name}`)));
   const within = path.startsWith(`${field?.name}.`) ? `${path.slice(field.name.length + 1)}: ` : "";

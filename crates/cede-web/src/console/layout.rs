@@ -15,8 +15,9 @@ use crate::{App, Problem};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-const SECTIONS: [(&str, &str); 8] = [
+const SECTIONS: [(&str, &str); 9] = [
     ("/", "Dashboard"),
+    ("/tenants", "Tenants"),
     ("/projects", "Projects"),
     ("/queue", "Queue"),
     ("/preemptions", "Preemptions"),

@@ -15,7 +15,9 @@ mod queue;
 mod report;
 mod reservations;
 pub mod session;
-mod terms;
+mod settings;
+mod tenant_settings;
+mod tenants;
 mod widgets;
 
 use axum::Router;
@@ -33,6 +35,10 @@ pub fn routes() -> Router<App> {
             "/projects/{name}/settings/{tab}",
             get(project_settings::edit),
         )
+        .route("/tenants", get(tenants::list))
+        .route("/new-tenant", get(tenant_settings::create))
+        .route("/tenants/{name}", get(tenants::one))
+        .route("/tenants/{name}/settings/{tab}", get(tenant_settings::edit))
         .route("/queue", get(queue::list))
         .route("/workloads/{project}/{kind}/{name}", get(queue::one))
         .route("/preemptions", get(preemptions::list))

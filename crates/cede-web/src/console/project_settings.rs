@@ -4,19 +4,15 @@ use axum::Json;
 use cede_api::ProjectSpecV2;
 use cede_runtime::{KindV2, Verb};
 use maud::{Markup, html};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::forms::{Fields, Typed, field, form};
 use super::layout::{Shown, Visit};
-use super::terms;
-use super::widgets::project_path;
-use crate::Problem;
-use crate::api::{cluster, objects};
+use super::settings::{self, Tab};
+use crate::api::cluster;
 use crate::input::Segments;
 
-type Tab = fn(&Fields) -> Markup;
-
-const TABS: [(&str, &str, Tab); 5] = [
+const TABS: [Tab; 5] = [
     ("details", "Details", details),
     ("quota", "Quota", quota),
     ("sharing", "Sharing", sharing),
@@ -43,29 +39,7 @@ pub async fn create(visit: Visit) -> Shown {
 }
 
 pub async fn edit(visit: Visit, Segments((name, tab)): Segments<(String, String)>) -> Shown {
-    let Json(project) =
-        objects::get::<ProjectSpecV2>(visit.reader(), Segments(name.clone())).await?;
-    let Some((.., draw)) = TABS.iter().find(|(path, ..)| *path == tab) else {
-        return Err(Problem::not_found(
-            "the tabs are details, quota, sharing, protection and members",
-        )
-        .into());
-    };
-    let editable = visit
-        .reader
-        .may_change(Verb::Update, KindV2::Project, &name)
-        .await?;
-    let (path, object) = (project_path(&name), json!({"spec": project.spec}));
-    let back = html! { a.button href=(path) { "Back to the project" } };
-    visit.show("/projects", &format!("Settings of {name}"), back, html! { section.narrow {
-        div.tabs { @for (one, label, _) in TABS { a href={(path) "/settings/" (one)} aria-current=[(one == tab).then_some("page")] { (label) } } }
-        @if !editable { p.lead { "Read-only. A platform administrator can change these settings." } }
-        (form("PATCH", &path, "", html! {
-            input type="hidden" name="metadata.resourceVersion" value=[&project.metadata.resource_version];
-            fieldset disabled[!editable] { (draw(&Fields(&object))) }
-            @if editable { div.actions { button.primary { "Save changes" } } }
-        }))
-    } })
+    settings::page::<ProjectSpecV2>(&visit, &name, &TABS, &tab).await
 }
 
 fn description(fields: &Fields) -> Markup {
@@ -94,14 +68,14 @@ fn idle_preemption(fields: &Fields) -> Markup {
 fn quota(fields: &Fields) -> Markup {
     html! {
         p.lead { "The quota is guaranteed. Beyond it the project borrows, up to its limit. A blank limit has no ceiling." }
-        (terms::quota_and_limits(fields))
+        (settings::quota_and_limits(fields))
         (fields.input("spec.maxPriority", "Highest priority value", Typed::Number, ""))
     }
 }
 
 fn sharing(fields: &Fields) -> Markup {
     html! {
-        (terms::sharing(fields))
+        (settings::sharing(fields))
         (fields.switch_with_hint("spec.takeTurns", "Users take turns", "Among waiters of equal priority, the one whose submitter holds the fewest GPUs goes first."))
     }
 }

@@ -18,6 +18,19 @@ fn repository() -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// Whether a table has a row that begins with these words, however wide its columns are.
+#[track_caller]
+fn assert_row(table: &str, start: &str) {
+    let begins_so = |line: &str| {
+        let mut words = line.split_whitespace();
+        start.split(' ').all(|word| words.next() == Some(word))
+    };
+    assert!(
+        table.lines().any(begins_so),
+        "no row begins {start:?} in:\n{table}"
+    );
+}
+
 #[track_caller]
 fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");

@@ -9,10 +9,12 @@ use crate::assert_has;
 use crate::exporter::Exporter;
 use crate::harness::{Browser, Cluster, Job, Pods, Project, User, text, wait_until};
 
-const HOSTILE: &str =
+pub const HOSTILE: &str =
     r#"=cmd|' /C calc'!A0 "><img src=x onerror="document.title='run'"> '; drop table audit; --"#;
-const PAGES: [&str; 12] = [
+const PAGES: [&str; 14] = [
     "/",
+    "/tenants",
+    "/new-tenant",
     "/projects",
     "/new-project",
     "/projects/a",
@@ -26,7 +28,7 @@ const PAGES: [&str; 12] = [
     "/audit",
 ];
 
-fn sign_in(browser: &Browser, world: &World, user: User) {
+pub fn sign_in(browser: &Browser, world: &World, user: User) {
     browser.open(&world.server.url("/"));
     browser.fill("Token", &world.as_user(user).token);
     browser.click("Sign in");
@@ -149,6 +151,27 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
 }
 
 /// With `CEDE_SCREENSHOTS` set to a directory, it leaves a picture of each page there.
+pub fn assert_pages_fit(browser: &Browser, world: &World, pages: &[&str]) {
+    for (width, scheme) in [(1360, "light"), (420, "dark")] {
+        browser.emulate(width, scheme);
+        for page in pages {
+            browser.open(&world.server.url(page));
+            let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.documentElement.scrollWidth <= innerWidth, document.images.length]";
+            assert_eq!(
+                browser.evaluate(facts),
+                json!([200, true, 0]),
+                "{page} at {width}"
+            );
+            if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
+                browser.screenshot(
+                    &std::path::Path::new(&directory)
+                        .join(format!("{scheme}{}.png", page.replace('/', "-"))),
+                );
+            }
+        }
+    }
+}
+
 #[test]
 fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_cancelled() {
     let world = World::new(&[8, 8], &[("a", 8), ("b", 6)]);
@@ -183,27 +206,8 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_canc
     assert_has(text(&csv), ",\"'=cmd|");
 
     let record = format!("/preemptions/{}", text(&world.preemptions()[0]["id"]));
-    for (width, scheme) in [(1360, "light"), (420, "dark")] {
-        browser.emulate(width, scheme);
-        for page in PAGES
-            .into_iter()
-            .chain([&*record, "/projects/a/settings/quota"])
-        {
-            browser.open(&world.server.url(page));
-            let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.documentElement.scrollWidth <= innerWidth, document.images.length]";
-            assert_eq!(
-                browser.evaluate(facts),
-                json!([200, true, 0]),
-                "{page} at {width}"
-            );
-            if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-                browser.screenshot(
-                    &std::path::Path::new(&directory)
-                        .join(format!("{scheme}{}.png", page.replace('/', "-"))),
-                );
-            }
-        }
-    }
+    let more = [&*record, "/projects/a/settings/quota"];
+    assert_pages_fit(&browser, &world, &[&PAGES[..], &more].concat());
     ["Reservations", "Cancel"]
         .iter()
         .for_each(|words| browser.click(words));

@@ -26,6 +26,7 @@ mod real_world;
 mod removal;
 mod reservations;
 mod scheduling;
+mod shown_sharing;
 mod sigterm;
 mod stubborn;
 mod walkthrough;

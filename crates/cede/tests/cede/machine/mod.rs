@@ -8,6 +8,7 @@ mod nvidia;
 mod paging;
 mod processes;
 mod scheduling;
+mod shown_sharing;
 mod signals;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,78 @@
+//! The page of a project's or a tenant's settings, and the fields that the two have in common.
+
+use axum::Json;
+use cede_runtime::Verb;
+use maud::{Markup, html};
+use serde_json::json;
+
+use super::forms::{Fields, Typed, form};
+use super::layout::{Shown, Visit};
+use crate::Problem;
+use crate::api::objects::{self, Written};
+use crate::input::{Segments, escaped};
+
+/// Its name in the path, its label, and its fields.
+pub type Tab = (&'static str, &'static str, fn(&Fields) -> Markup);
+
+/// Saving sends a patch of only what was edited, so all else in the spec stays as it is.
+pub async fn page<S: Written>(visit: &Visit, name: &str, tabs: &[Tab], tab: &str) -> Shown {
+    let Json(object) = objects::get::<S>(visit.reader(), Segments(name.into())).await?;
+    let Some((.., draw)) = tabs.iter().find(|(path, ..)| *path == tab) else {
+        let known = Vec::from_iter(tabs.iter().map(|(path, ..)| *path)).join(", ");
+        return Err(Problem::not_found(format!("the tabs are {known}")).into());
+    };
+    let editable = visit.reader.may_change(Verb::Update, S::KIND, name).await?;
+    let section = format!("/{}", S::KIND.plural());
+    let (path, values) = (
+        format!("{section}/{}", escaped(name)),
+        json!({"spec": object.spec}),
+    );
+    let back = html! { a.button href=(path) { "Back to the " (S::KIND.name().to_lowercase()) } };
+    visit.show(&section, &format!("Settings of {name}"), back, html! { section.narrow {
+        div.tabs { @for (one, label, _) in tabs { a href={(path) "/settings/" (one)} aria-current=[(*one == tab).then_some("page")] { (label) } } }
+        @if !editable { p.lead { "Read-only. A platform administrator can change these settings." } }
+        (form("PATCH", &path, "", html! {
+            input type="hidden" name="metadata.resourceVersion" value=[&object.metadata.resource_version];
+            fieldset disabled[!editable] { (draw(&Fields(&values))) }
+            @if editable { div.actions { button.primary { "Save changes" } } }
+        }))
+    } })
+}
+
+pub fn quota_and_limits(fields: &Fields) -> Markup {
+    let pair = |key: &str, label: &str, hint: &str| {
+        html! { div.pair {
+            (fields.input(&format!("spec.quota.{key}"), &format!("{label} quota"), Typed::Number, hint))
+            (fields.input(&format!("spec.limit.{key}"), &format!("{label} limit"), Typed::Number, ""))
+        } }
+    };
+    let when_spent = [
+        ("BlockNew", "Start nothing new"),
+        ("Suspend", "Also stop running work"),
+    ];
+    html! {
+        (pair("gpus", "GPU", "Such as 8 or 0.5. If blank, the sum of the models."))
+        div.pair {
+            (fields.amounts("spec.quota.models", "Quota by model", "One to a line, such as MI300X: 8. Other models are then only borrowed."))
+            (fields.amounts("spec.limit.models", "Limit by model", "Work that takes any model then goes to another."))
+        }
+        (pair("gpuMemory", "GPU memory", "Such as 1536Gi"))
+        (pair("cpu", "CPU", "Cores, such as 64"))
+        (pair("memory", "Memory", "Such as 512Gi"))
+        div.pair {
+            (fields.input("spec.limit.monthlyGpuHours", "GPU-hours a month", Typed::Number, ""))
+            (fields.select("spec.onBudgetSpent", "When they are spent", &when_spent, ""))
+        }
+        (fields.input("spec.limit.workloads", "Most workloads at once", Typed::Number, ""))
+    }
+}
+
+pub fn sharing(fields: &Fields) -> Markup {
+    html! {
+        (fields.input("spec.weight", "Weight", Typed::Number, "Its share of the spare GPUs beside its siblings, while fair share is on. By default, 1."))
+        div.pair {
+            (fields.input("spec.limit.perUser.gpus", "Most GPUs for each user", Typed::Number, "Such as 8 or 0.5"))
+            (fields.input("spec.limit.perUser.workloads", "Most workloads for each user", Typed::Number, ""))
+        }
+    }
+}
