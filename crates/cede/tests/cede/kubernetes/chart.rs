@@ -84,7 +84,8 @@ fn the_chart_brings_the_quota_without_which_gke_refuses_its_priority_class() {
 #[test]
 fn prometheus_loads_the_alerts_and_has_data_for_every_panel() {
     let world = World::new(&[3], &[]);
-    world.set(json!({"saveMargin": "0s"}));
+    world.set(json!({"saveMargin": "0s", "fairShare": {"enabled": true}}));
+    world.apply(json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Tenant", "metadata": {"name": "t"}, "spec": {"projects": ["a"]}}));
     world.add_project(
         Project::new("a")
             .quota("gpus", 2)
