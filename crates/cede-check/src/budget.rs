@@ -1,8 +1,10 @@
-//! A project's monthly GPU-hours.
+//! An account's monthly GPU-hours.
 
-use cede_engine::{Cost, Meter, Span, Time};
+use cede_engine::{Cost, MeterV2, Span, Time};
 use jiff::tz::TimeZone;
 
+use crate::accounts::Account;
+use crate::cards::{gpu_time, units};
 use crate::cluster::Cluster;
 
 fn month_start(now: Time, offset: Span) -> Option<Time> {
@@ -20,33 +22,31 @@ fn month_start(now: Time, offset: Span) -> Option<Time> {
 }
 
 /// What the meter comes to in the month of `now`.
-pub fn used(cluster: &Cluster, meter: &Meter, now: Time) -> Cost {
+fn used(cluster: &Cluster, meter: &MeterV2, now: Time) -> Cost {
     let start = month_start(now, cluster.settings.month_offset).unwrap_or(meter.as_of);
     let (before, since) = if meter.as_of < start {
         (Cost::ZERO, start)
     } else {
         (meter.used, meter.as_of)
     };
-    before + Cost::of(meter.gpus.saturating_mul(1000), now - since)
+    before + gpu_time(units(meter.gpus), now - since)
 }
 
+fn has_spent(cluster: &Cluster, account: &Account, now: Time) -> bool {
+    account.budget.is_some_and(|budget| {
+        let meter = cluster.meters.get(&account.id);
+        meter.map_or(Cost::ZERO, |meter| used(cluster, meter, now)) >= budget
+    })
+}
+
+/// Whether the budget of the project, or of a tenant above it, is spent.
 pub fn is_spent(cluster: &Cluster, project: &str, now: Time) -> bool {
-    let Some(budget) = cluster
-        .projects
-        .get(project)
-        .and_then(|project| project.monthly_budget)
-    else {
-        return false;
-    };
-    cluster
-        .meters
-        .get(project)
-        .map_or(Cost::ZERO, |meter| used(cluster, meter, now))
-        >= budget
+    let mut path = cluster.accounts.path(project);
+    path.any(|account| has_spent(cluster, account, now))
 }
 
-/// Whether the project's budget is spent, and that stops its work.
+/// Whether such a budget is spent, and that stops the project's work.
 pub fn suspends(cluster: &Cluster, project: &str, now: Time) -> bool {
-    let known = cluster.projects.get(project);
-    known.is_some_and(|known| known.suspend_when_spent) && is_spent(cluster, project, now)
+    let mut path = cluster.accounts.path(project);
+    path.any(|account| account.suspends_when_spent && has_spent(cluster, account, now))
 }

@@ -1,24 +1,26 @@
 //! What a stop costs, and how long a waiter waits.
 
-use cede_engine::{CPU, Cost, Dimension, MEMORY, OnStop, Patience, Slot, Span, Time, gpus_in};
+use cede_engine::{CPU, Cost, MEMORY, OnStop, Patience, Slot, Span, Time};
 
+use crate::cards::{CARD, gpu_time};
 use crate::cluster::Cluster;
 use crate::state::State;
 use crate::tracked::{Tracked, requested};
 
-/// What the workload counts as in these slots, in thousandths of a GPU.
-pub fn weight(cluster: &Cluster, work: &Tracked, slots: &[Slot]) -> u64 {
-    let mut weight = work.share_of(slots, &cluster.nodes).get(Dimension::Gpus) * 1000;
+/// The GPUs that the workload counts as in these slots. Without any, that goes by thousandths.
+pub fn weight(cluster: &Cluster, work: &Tracked, slots: &[Slot]) -> u128 {
+    let mut weight = work.load_of(slots, cluster).gpus();
     if weight == 0 {
         for (slot, shape) in work.shaped(slots) {
             let Some(node) = cluster.nodes.get(&slot.node) else {
                 continue;
             };
-            let whole_node = u128::from(gpus_in(&node.allocatable).max(1)) * 1000;
+            let whole_node = node.gpus().max(CARD);
             let share = |resource: &str| {
                 let total = node.allocatable.get(resource).copied().unwrap_or(0);
                 let part = whole_node.saturating_mul(requested(shape, resource).unsigned_abs());
-                part.checked_div(total.into()).unwrap_or(0)
+                let exact = part.checked_div(total.into()).unwrap_or(0);
+                exact - exact % (CARD / 1000)
             };
             let pods = share(CPU)
                 .max(share(MEMORY))
@@ -26,7 +28,7 @@ pub fn weight(cluster: &Cluster, work: &Tracked, slots: &[Slot]) -> u64 {
             weight = weight.saturating_add(pods);
         }
     }
-    u64::try_from(weight).unwrap_or(u64::MAX)
+    weight
 }
 
 /// The longest that the workload may take to save and to stop.
@@ -122,12 +124,12 @@ pub fn time_lost(state: &State, work: &Tracked) -> Span {
 
 pub fn stop_cost(state: &State, work: &Tracked) -> Cost {
     let weight = weight(state.cluster, work, &work.occupied);
-    Cost::of(weight, time_lost(state, work))
+    gpu_time(weight, time_lost(state, work))
 }
 
 /// The patience of the nearest built-in class at or below the waiter's priority, with the max wait
 /// that holds for the waiter.
-pub fn patience(cluster: &Cluster, waiter: &Tracked, inside_quota: bool) -> Patience {
+pub fn patience(cluster: &Cluster, waiter: &Tracked, is_entitled: bool) -> Patience {
     let settings = &cluster.settings;
     let priority = cluster.priority(waiter);
     let built_in = [
@@ -142,7 +144,7 @@ pub fn patience(cluster: &Cluster, waiter: &Tracked, inside_quota: bool) -> Pati
         .filter(|(value, _)| *value <= priority)
         .max_by_key(|(value, _)| *value);
     let patience = nearest.map_or(settings.low, |(_, patience)| patience);
-    let max_wait = if inside_quota {
+    let max_wait = if is_entitled {
         patience.max_wait.min(settings.reclaim_max_wait)
     } else {
         patience.max_wait

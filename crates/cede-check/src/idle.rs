@@ -19,7 +19,7 @@ pub fn record(work: &mut Tracked, now: Time, sample: &Activity) {
         .readings
         .remove(&sample.node)
         .filter(|readings| now <= readings.fresh_until);
-    if i128::from(sample.cards) < work.gpus_on(&work.occupied, &sample.node) {
+    if i128::from(sample.cards) < work.devices_on(&sample.node) {
         return;
     }
     let mut readings = earlier.unwrap_or(Readings {
@@ -54,6 +54,11 @@ pub fn exempt(state: &State, work: &Tracked) -> Option<&'static str> {
         for (resource, _) in wanted(shape).filter(|(resource, _)| is_gpu(resource)) {
             if Vendor::of(resource).is_some_and(|vendor| !rule.vendors.contains(&vendor)) {
                 return Some("has cards of a vendor that is not watched");
+            }
+            let host = state.cluster.nodes.get(&slot.node);
+            let card = host.and_then(|host| host.outfit.cards.get(resource));
+            if card.is_some_and(|card| card.is_shared) {
+                return Some("shares a card, whose activity proves nothing about it");
             }
             let Some(readings) = work
                 .readings

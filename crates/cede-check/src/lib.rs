@@ -5,12 +5,18 @@
 //! judges each in the state that those before it left. It does not plan: where the policy leaves a
 //! choice it accepts any, and it calls something missed only when it can name a way to do it.
 
+mod accounts;
 mod backlog;
 mod budget;
+mod cards;
 mod cluster;
 mod cost;
+mod fair_share;
 mod health;
 mod idle;
+mod limits;
+mod line;
+mod place;
 mod placement;
 mod pod_rules;
 mod protections;
@@ -104,13 +110,15 @@ impl Checker {
         let mut before = Before::new();
         for ruling in &ordered.rulings {
             rules::ruling(&self.cluster.at(now), ruling, finished, &mut self.found);
-            self.cluster
-                .store(now, &rules::project_meters(ruling), &ruling.bookings);
+            self.cluster.store(now, &ruling.meters, &ruling.bookings);
             for (id, standing) in &ruling.standings {
                 self.cluster.set_standing(now, id, standing, &mut before);
             }
         }
         rules::rulings_make_the_plan(ordered, &mut self.found);
+        if finished {
+            rules::meters::are_current(&self.cluster.at(now), &mut self.found);
+        }
         self.verdict(now, &ordered.plan, &before, standings, finished)
     }
 

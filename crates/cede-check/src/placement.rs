@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{
     HoldKind, NODE_NAME, Node, OutsidePod, PodShape, Requirement, Slot, gpus_in, is_gpu,
-    model_matches,
 };
 
+use crate::cards::{CARD, Host, Outfit, gpus_of_pod};
 use crate::reserved::Reserved;
 use crate::state::{Gone, State, Stay};
 use crate::tiers::is_fixed;
@@ -41,10 +41,9 @@ pub fn tolerates(shape: &PodShape, node: &Node) -> bool {
     })
 }
 
-pub fn accepts_model(work: &Tracked, node: &Node) -> bool {
+pub fn accepts_model(work: &Tracked, outfit: &Outfit) -> bool {
     let models = &work.spec.declared.gpu_models;
-    let accepts = |product: &str| models.iter().any(|model| model_matches(model, product));
-    models.is_empty() || node.gpu_model.as_deref().is_some_and(accepts)
+    models.is_empty() || models.iter().any(|model| outfit.is_of_model(model))
 }
 
 /// Why the workload's pod may not be sent to the node, whatever runs there.
@@ -52,9 +51,9 @@ pub fn barred<'a>(
     state: &State,
     work: &Tracked,
     shape: &'a PodShape,
-    node: &Node,
+    node: &Host,
 ) -> Option<&'a str> {
-    if gpus_in(&shape.requests) > 0 && !accepts_model(work, node) {
+    if gpus_in(&shape.requests) > 0 && !accepts_model(work, &node.outfit) {
         Some("its GPU models")
     } else if gpus_in(&shape.requests) > 0 && health::is_set_aside(state.cluster, node, state.now) {
         Some("its unhealthy cards")
@@ -130,7 +129,10 @@ impl<'a> Room<'a> {
         }
         let mut beside_all = beside_pods - held;
         if is_gpu(resource) {
-            beside_all = (beside_all - self.reserved(node)).min(self.clearable(node));
+            let host = cluster.nodes.get(node);
+            let share = host.map_or(CARD, |host| host.outfit.share(resource)).max(1) as i128;
+            let unreserved = (beside_all * share - self.reserved(node)).min(self.clearable(node));
+            beside_all = unreserved.div_euclid(share);
         }
         let too_little = match self.when {
             When::Now => Rule::Overbooked,
@@ -164,7 +166,7 @@ impl<'a> Room<'a> {
             }
             let is_late = |work: &Tracked| {
                 state.stay(work).counts()
-                    && work.gpus_on(work.taken(), node) > 0
+                    && work.gpus_on(state.cluster, node) > 0
                     && !reserved.admits(work)
                     && state.is_due(&reserved.spec, work)
             };
@@ -185,7 +187,7 @@ impl<'a> Room<'a> {
         let passing = state.cluster.on_node(node).filter(|work| {
             is_there(work) && !stays(work) && closed.iter().any(|one| one.admits(work))
         });
-        let passing: i128 = passing.map(|work| work.gpus_on(work.taken(), node)).sum();
+        let passing: i128 = passing.map(|work| work.gpus_on(state.cluster, node)).sum();
         unused(&is_there).max(unused(&stays) - passing)
     }
 
@@ -202,15 +204,16 @@ impl<'a> Room<'a> {
         let outside = cluster.outside.values().filter(|pod| {
             pod.node == node && pod.gone_by.is_none_or(|gone| gone <= self.state.now)
         });
-        let outside: u64 = outside.map(|pod| gpus_in(&pod.shape.requests)).sum();
+        let outfit = cluster.outfit_of(node);
+        let outside: i128 = outside.map(|pod| gpus_of_pod(&pod.shape, outfit)).sum();
         let fixed = others.iter().map(|reserved| {
             let there = cluster.on_node(node).filter(|work| {
                 self.stay(work).counts() && is_fixed(cluster, work) && !reserved.admits(work)
             });
-            there.map(|work| work.gpus_on(work.taken(), node)).sum()
+            there.map(|work| work.gpus_on(cluster, node)).sum()
         });
         let booked: i128 = others.iter().map(|reserved| reserved.room_on(node)).sum();
-        cluster.gpus_of(node) - i128::from(outside) - fixed.max().unwrap_or(0) - booked
+        cluster.gpus_of(node) - outside - fixed.max().unwrap_or(0) - booked
     }
 
     /// Each node and resource that has too little for these slots, with the rule that it breaks.
@@ -231,7 +234,8 @@ impl<'a> Room<'a> {
         lacks
     }
 
-    fn allows(&self, shape: &PodShape, node: &Node) -> bool {
+    fn allows(&self, shape: &PodShape, node: &Host) -> bool {
+        let outfits = &self.waiter.outfits;
         let card_suits = |(resource, _): (&str, i128)| {
             let card = node.gpu_memory.get(resource).copied();
             card.is_none_or(|card| u128::from(card) <= self.waiter.largest_card)
@@ -239,6 +243,9 @@ impl<'a> Room<'a> {
         barred(self.state, self.waiter.work, shape, node).is_none()
             && self.state.kept_off(self.waiter.work, &node.name).is_none()
             && wanted(shape).all(card_suits)
+            && (outfits.is_empty()
+                || outfits.contains(&&node.outfit)
+                || gpus_in(&shape.requests) == 0)
     }
 
     /// Whether the waiter could have these very slots, rules between pods aside.
@@ -260,7 +267,7 @@ impl<'a> Room<'a> {
         let names: BTreeSet<&String> = roomy_nodes(self.state, work)
             .chain(vacated.map(|slot| &slot.node))
             .collect();
-        let mut domains: BTreeMap<Option<&String>, Vec<&Node>> = BTreeMap::new();
+        let mut domains: BTreeMap<Option<&String>, Vec<&Host>> = BTreeMap::new();
         for node in names.into_iter().filter_map(|name| cluster.nodes.get(name)) {
             let topology = work.spec.declared.topology.as_ref();
             let domain = topology.map(|key| node.labels.get(key));
@@ -275,7 +282,7 @@ impl<'a> Room<'a> {
         Some(slots)
     }
 
-    fn first_fit(&self, nodes: &[&Node]) -> Option<Vec<Slot>> {
+    fn first_fit(&self, nodes: &[&Host]) -> Option<Vec<Slot>> {
         let (work, mut slots) = (self.waiter.work, Vec::new());
         for (index, set) in work.spec.pod_sets.iter().enumerate() {
             let (mut left, mut nodes) = (work.fewest(set), nodes.iter());
@@ -298,7 +305,7 @@ impl<'a> Room<'a> {
     }
 }
 
-/// The fewest GPUs that any of the workload's pods asks for.
+/// The fewest GPU devices that any of the workload's pods asks for.
 pub fn smallest_pod(work: &Tracked) -> i128 {
     let sets = work.spec.pod_sets.iter();
     let gpus = sets.map(|set| gpus_in(&set.shape.requests));

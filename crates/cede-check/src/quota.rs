@@ -1,25 +1,57 @@
 //! Who is inside a quota, and who borrows.
 
-use cede_engine::{Dimension, Project};
+use cede_engine::Dimension;
 
-use crate::share::Share;
+use crate::accounts::{Account, HEIGHTS};
+use crate::share::{Load, Share};
 
-/// One workload's usage against its project's quota.
-#[derive(Clone, Copy)]
-pub struct Usage<'a> {
-    pub project: &'a Project,
-    pub own: Share,
-    /// What fills the quota before the workload does.
-    pub others: Share,
+/// Whether a workload is inside quota at its project, and at each tenant above that.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Inside(pub [bool; HEIGHTS]);
+
+impl Inside {
+    pub const fn project(self) -> bool {
+        self.0[0]
+    }
+
+    /// The height of the nearest such account, or one above them all.
+    pub fn nearest(self) -> usize {
+        self.0.iter().position(|is| *is).unwrap_or(HEIGHTS)
+    }
 }
 
-impl Usage<'_> {
-    pub fn quota(&self, dimension: Dimension) -> Option<u128> {
-        match (dimension, self.project.quota.get(&dimension)) {
-            (Dimension::Workloads, _) => None,
-            (Dimension::Gpus, None) => Some(0),
-            (_, quota) => quota.copied().map(u128::from),
+/// One workload's usage against the quota of one of its accounts.
+pub struct Usage<'a> {
+    account: &'a Account,
+    own: Share,
+    /// What fills the quota before the workload does.
+    others: Share,
+    /// It passes the quota of a model that it has.
+    exceeds_model: bool,
+    /// The others have all of that quota even without it.
+    is_model_used_up: bool,
+}
+
+impl<'a> Usage<'a> {
+    pub fn new(account: &'a Account, own: &Load, others: &Load) -> Self {
+        let mut usage = Self {
+            account,
+            own: own.share,
+            others: others.share,
+            exceeds_model: false,
+            is_model_used_up: false,
+        };
+        let filled = others.by_model(account);
+        for (model, gpus) in own.by_model(account) {
+            let (filled, quota) = (filled.get(&model).unwrap_or(&0), account.quota_of(model));
+            usage.exceeds_model |= filled + gpus > quota;
+            usage.is_model_used_up |= *filled >= quota;
         }
+        usage
+    }
+
+    fn quota(&self, dimension: Dimension) -> Option<u128> {
+        self.account.quota.get(&dimension).copied()
     }
 
     fn exceeds(&self, dimension: Dimension) -> bool {
@@ -28,9 +60,11 @@ impl Usage<'_> {
     }
 
     pub fn inside_quota(&self) -> bool {
-        self.own
-            .dimensions()
-            .all(|dimension| !self.exceeds(dimension))
+        !self.exceeds_model
+            && self
+                .own
+                .dimensions()
+                .all(|dimension| !self.exceeds(dimension))
             && self
                 .own
                 .dimensions()
@@ -38,7 +72,7 @@ impl Usage<'_> {
     }
 
     /// Whether the workload borrows a resource of this dimension, or of none. With `wholly`, the
-    /// project must have all of its quota even without the workload.
+    /// account must have all of its quota even without the workload.
     pub fn borrows(&self, dimension: Option<Dimension>, wholly: bool) -> bool {
         if self.inside_quota() {
             return false;
@@ -47,12 +81,16 @@ impl Usage<'_> {
             let reaches = |quota| self.others.get(dimension) >= quota;
             self.exceeds(dimension) && (!wholly || self.quota(dimension).is_some_and(reaches))
         };
+        let model_is_taken = self.exceeds_model && (!wholly || self.is_model_used_up);
         match dimension {
-            Some(Dimension::Gpus) => is_taken(Dimension::Gpus) || is_taken(Dimension::GpuMemory),
+            Some(Dimension::Gpus) => {
+                is_taken(Dimension::Gpus) || is_taken(Dimension::GpuMemory) || model_is_taken
+            }
             Some(rationed) if self.quota(rationed).is_some() => is_taken(rationed),
             _ => {
-                !self.own.dimensions().any(|one| self.exceeds(one))
+                !self.exceeds_model && !self.own.dimensions().any(|one| self.exceeds(one))
                     || self.own.dimensions().any(is_taken)
+                    || model_is_taken
             }
         }
     }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use cede_engine::{Booking, Labels, PodSet, Reservation, Time, gpus_in};
 
+use crate::accounts::Account;
+use crate::cards::{CARD, Outfit, gpus_of_pod};
 use crate::cluster::Cluster;
 use crate::cost::exit_time;
 use crate::placement::{accepts_model, failed_rule, tolerates};
@@ -50,16 +52,17 @@ impl Reserved {
     }
 
     /// Whether it is for the workload, and its room is not all on nodes that are of no use to that.
-    fn covers(&self, cluster: &Cluster, work: &Tracked) -> bool {
+    fn covers(&self, cluster: &Cluster, work: &Tracked, outfits: &[&Outfit]) -> bool {
         let suits = |node: &String| {
             let mut sets = work.spec.pod_sets.iter();
-            sets.any(|set| could_use_gpus(cluster, work, set, node))
+            sets.any(|set| could_use_gpus(cluster, work, set, node, outfits))
         };
         self.is_for(work) && (self.booking.room.is_empty() || self.booking.room.keys().any(suits))
     }
 
     pub fn room_on(&self, node: &str) -> i128 {
-        self.booking.room.get(node).copied().map_or(0, i128::from)
+        let cards = self.booking.room.get(node).copied().map_or(0, i128::from);
+        cards * CARD as i128
     }
 
     /// The part of the booked room on a node that the work which `counts` accepts leaves unused.
@@ -72,14 +75,21 @@ impl Reserved {
         let used: i128 = cluster
             .on_node(node)
             .filter(|work| counts(work))
-            .map(|w| w.gpus_on(w.taken(), node))
+            .map(|w| w.gpus_on(cluster, node))
             .sum();
         (self.room_on(node) - used).max(0)
     }
 }
 
-/// Whether a pod of the set has GPUs, and could run on the node if that were empty.
-fn could_use_gpus(cluster: &Cluster, work: &Tracked, set: &PodSet, name: &str) -> bool {
+/// Whether a pod of the set has GPUs, and could run on the node if that were empty. With any
+/// `outfits`, the node must be of one of them.
+fn could_use_gpus(
+    cluster: &Cluster,
+    work: &Tracked,
+    set: &PodSet,
+    name: &str,
+    outfits: &[&Outfit],
+) -> bool {
     let (shape, Some(node)) = (&set.shape, cluster.nodes.get(name)) else {
         return false;
     };
@@ -88,7 +98,8 @@ fn could_use_gpus(cluster: &Cluster, work: &Tracked, set: &PodSet, name: &str) -
         && work.fewest(set) > 0
         && tolerates(shape, node)
         && failed_rule(shape, node).is_none()
-        && accepts_model(work, node)
+        && accepts_model(work, &node.outfit)
+        && (outfits.is_empty() || outfits.contains(&&node.outfit))
         && wanted(shape).all(fits)
 }
 
@@ -140,9 +151,9 @@ impl State<'_> {
 
     /// The unused GPUs of the workload's open reservations, less the room that its pods could not
     /// have all at once.
-    pub fn reserved_for(&self, work: &Tracked) -> u128 {
+    pub fn reserved_for(&self, work: &Tracked, outfits: &[&Outfit]) -> u128 {
         let cluster = self.cluster;
-        let covers = |one: &Reserved| one.is_open(self.now) && one.covers(cluster, work);
+        let covers = |one: &Reserved| one.is_open(self.now) && one.covers(cluster, work, outfits);
         let mut rooms: BTreeMap<&String, i128> = BTreeMap::new();
         for one in cluster.reservations.values().filter(|one| covers(one)) {
             let uses = |other: &Tracked| one.is_for(other) && self.stay(other).counts();
@@ -154,15 +165,17 @@ impl State<'_> {
         for set in &work.spec.pod_sets {
             // Each room is cut into pieces for one pod, and the pods take the largest. Work that
             // may grow can fill whole pieces beyond those.
-            let (pod, mut pieces) = (i128::from(gpus_in(&set.shape.requests)), Vec::new());
+            let mut pieces = Vec::new();
             for (node, room) in &rooms {
-                if could_use_gpus(cluster, work, set, node) {
-                    pieces.extend((0..room / pod).map(|_| pod).chain([room % pod]));
+                if could_use_gpus(cluster, work, set, node, outfits) {
+                    let pod = gpus_of_pod(&set.shape, cluster.outfit_of(node)).max(1);
+                    pieces.extend((0..room / pod).map(|_| (true, pod)));
+                    pieces.push((false, room % pod));
                 }
             }
             pieces.sort_unstable_by_key(|piece| Reverse(*piece));
-            for (piece, earlier) in pieces.into_iter().zip(0..) {
-                if piece == pod || earlier < work.fewest(set) {
+            for ((is_whole, piece), earlier) in pieces.into_iter().zip(0..) {
+                if is_whole || earlier < work.fewest(set) {
                     out_of_reach -= piece;
                 }
             }
@@ -171,15 +184,20 @@ impl State<'_> {
             .saturating_sub(out_of_reach.max(0).unsigned_abs())
     }
 
+    /// [`Self::unused_gpus`] of the reservations beneath an account.
+    pub fn unused_gpus_of(&self, account: &Account) -> u128 {
+        self.unused_gpus(|one| account.has(&one.spec.project))
+    }
+
     /// The GPUs that their own work leaves unused in the open reservations that `which` accepts.
-    pub fn unused_gpus(&self, which: impl Fn(&Reserved) -> bool) -> u128 {
+    fn unused_gpus(&self, which: impl Fn(&Reserved) -> bool) -> u128 {
         let unused = |reserved: &Reserved| {
             let uses = |work: &Tracked| reserved.is_for(work) && self.stay(work).counts();
             let used = |node: &String| {
                 reserved.room_on(node) - reserved.unused_on(self.cluster, node, uses)
             };
             let used: i128 = reserved.booking.room.keys().map(used).sum();
-            u128::from(reserved.spec.gpus).saturating_sub(used.unsigned_abs())
+            (u128::from(reserved.spec.gpus) * CARD).saturating_sub(used.unsigned_abs())
         };
         let all = self.cluster.reservations.values();
         let open = all.filter(|reserved| reserved.is_open(self.now) && which(reserved));

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cede_engine::{Dimension, HoldKind, Project, Span, Time, WorkloadId};
+use cede_engine::{AccountId, HoldKind, Span, Time, WorkloadId};
 
+use crate::accounts::Account;
 use crate::cluster::Cluster;
-use crate::share::Share;
-use crate::tracked::{Tracked, share_on};
+use crate::share::Load;
+use crate::tracked::Tracked;
 
 /// The rank of work that fills a quota before any priority does.
 pub const FIRST: i64 = i64::MAX;
@@ -32,7 +33,7 @@ impl Stay {
         matches!(self, Self::Staying | Self::Leaving | Self::Stuck)
     }
 
-    /// Whether the workload fills its project's quota.
+    /// Whether the workload fills its accounts' quotas.
     pub const fn counts(self) -> bool {
         matches!(self, Self::Staying | Self::Holds(HoldKind::Freeing))
     }
@@ -44,7 +45,7 @@ pub struct State<'a> {
     /// A waiter whose hold is left out of account.
     without: Option<&'a WorkloadId>,
     /// The answers of [`Self::filled`] so far.
-    filled: RefCell<BTreeMap<(String, i64), Share>>,
+    filled: RefCell<BTreeMap<(AccountId, i64), Load>>,
 }
 
 impl<'a> State<'a> {
@@ -99,7 +100,7 @@ impl<'a> State<'a> {
         (until.min(self.now) - since).max(Span::ZERO)
     }
 
-    /// Work of a higher rank fills its project's quota first.
+    /// Work of a higher rank fills its accounts' quotas first.
     pub fn rank(&self, work: &Tracked) -> i64 {
         if work.preemptible() {
             self.cluster.priority(work).into()
@@ -108,28 +109,36 @@ impl<'a> State<'a> {
         }
     }
 
-    /// What a project's outside pods add up to, with its workloads that `counts` accepts.
-    pub fn used(&self, project: &str, counts: impl Fn(&Tracked) -> bool) -> Share {
-        let cluster = self.cluster;
-        let outside = cluster.outside.values();
-        let outside = outside
-            .filter(|pod| pod.project.as_deref() == Some(project))
-            .map(|pod| share_on(&pod.shape, 1, cluster.nodes.get(&pod.node)));
-        let counted = cluster.in_project(project).filter(|work| counts(work));
-        outside.chain(counted.map(|work| work.share)).sum()
+    /// What the workloads beneath an account that `counts` accepts add up to.
+    pub fn used_by_workloads(&self, account: &Account, counts: impl Fn(&Tracked) -> bool) -> Load {
+        let mut used = Load::default();
+        let counted = self.cluster.beneath(account).filter(|work| counts(work));
+        counted.for_each(|work| used.add(&work.load));
+        used
     }
 
-    /// What fills a project's quota at this rank and above, its reservations aside.
-    pub fn filled(&self, project: &Project, rank: i64) -> Share {
+    /// The same, with the outside pods of its projects.
+    pub fn used(&self, account: &Account, counts: impl Fn(&Tracked) -> bool) -> Load {
+        let mut used = self.used_by_workloads(account, counts);
+        for pod in self.cluster.outside.values() {
+            if pod.project.as_ref().is_some_and(|one| account.has(one)) {
+                used.add(&self.cluster.load_on(&pod.shape, 1, &pod.node));
+            }
+        }
+        used
+    }
+
+    /// What fills an account's quota at this rank and above, its reservations aside.
+    pub fn filled(&self, account: &Account, rank: i64) -> Load {
         let counts = |work: &Tracked| self.stay(work).counts() && self.rank(work) >= rank;
         let mut known = self.filled.borrow_mut();
-        let entry = known.entry((project.name.clone(), rank));
-        *entry.or_insert_with(|| self.used(&project.name, counts))
+        let entry = known.entry((account.id.clone(), rank));
+        entry.or_insert_with(|| self.used(account, counts)).clone()
     }
 
-    /// [`Self::filled`], with the unused GPUs of the project's open reservations.
-    pub fn filled_or_reserved(&self, project: &Project, rank: i64) -> Share {
-        let unused = self.unused_gpus(|one| one.spec.project == project.name);
-        self.filled(project, rank) + Share::only(Dimension::Gpus, unused)
+    /// [`Self::filled`], with the unused GPUs of the open reservations beneath the account.
+    pub fn filled_or_reserved(&self, account: &Account, rank: i64) -> Load {
+        let unused = self.unused_gpus_of(account);
+        self.filled(account, rank).with_gpus(unused)
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{Dimension, SYSTEM_PRIORITY, Slot};
 
+use crate::accounts::Account;
 use crate::cluster::Cluster;
 use crate::placement::{Room, When};
 use crate::protections::own_shields;
 use crate::quota::Usage;
-use crate::share::Share;
 use crate::state::{Gone, State};
 use crate::tracked::{Tracked, wanted};
 use crate::waiter::Waiter;
@@ -16,6 +16,8 @@ use crate::waiter::Waiter;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Borrowed,
+    /// Borrowed outside a tenant whose quota the waiter would pass, inside a nearer one as it is.
+    BorrowedAfar,
     Own,
     /// Work that is borrowed and protected goes last.
     Overridden,
@@ -40,6 +42,35 @@ impl Level {
 }
 
 impl<'a> Waiter<'a> {
+    pub fn has_priority_over(&self, state: &State, other: &Tracked) -> bool {
+        let cluster = state.cluster;
+        cluster.priority(other) < cluster.priority(self.work) && !self.is_chastened(state)
+    }
+
+    /// Another project, and the tenants above it that the waiter is not in.
+    pub fn accounts_apart(
+        &self,
+        state: &State<'a>,
+        project: &str,
+    ) -> impl Iterator<Item = &'a Account> + use<'a> {
+        let (own, path) = (
+            &self.work.spec.project,
+            state.cluster.accounts.path(project),
+        );
+        path.take_while(|account| !account.has(own))
+    }
+
+    /// The tier in which the waiter takes back what a project borrows, if it is inside a quota that
+    /// the project has no part in.
+    pub fn reclaims(&self, state: &State, project: &str) -> Option<Tier> {
+        let path = state.cluster.accounts.path(&self.work.spec.project);
+        let apart = path.take_while(|account| !account.has(project)).count();
+        match &self.inside.0[..apart] {
+            [.., true] => Some(Tier::Borrowed),
+            nearer => nearer.contains(&true).then_some(Tier::BorrowedAfar),
+        }
+    }
+
     /// The level at which the waiter may stop `victim` for one of the `lacking` resources, once
     /// the victims in `earlier` have gone.
     pub fn level(
@@ -50,33 +81,36 @@ impl<'a> Waiter<'a> {
         earlier: &[&Tracked],
     ) -> Option<Level> {
         let priority = state.cluster.priority(victim);
-        let lower = priority < state.cluster.priority(self.work);
-        let own_project = victim.spec.project == self.work.spec.project;
-        if !lower && (own_project || !self.inside) {
+        let project = &victim.spec.project;
+        let (own_project, reclaims) = (
+            *project == self.work.spec.project,
+            self.reclaims(state, project),
+        );
+        if reclaims.is_none() && !self.has_priority_over(state, victim) {
             return None;
         }
-        let project = state.cluster.projects.get(&victim.spec.project)?;
-        let gone = earlier.iter().filter(|other| {
-            other.id() != victim.id()
-                && other.spec.project == project.name
-                && state.rank(other) >= priority.into()
-        });
-        let gone: Share = gone.map(|other| other.share).sum();
-        let mut others = state.filled_or_reserved(project, priority.into()) - victim.share - gone;
-        if own_project {
-            others = others + self.share;
-        }
-        let usage = Usage {
-            project,
-            own: victim.share,
-            others,
+        let usage = |account: &'a Account| {
+            let mut others = state.filled_or_reserved(account, priority.into());
+            others.remove(&victim.load);
+            for other in earlier.iter().filter(|other| other.id() != victim.id()) {
+                if account.has(&other.spec.project) && state.rank(other) >= priority.into() {
+                    others.remove(&other.load);
+                }
+            }
+            if own_project {
+                others.add(&self.load);
+            }
+            Usage::new(account, &victim.load, &others)
         };
-        let wholly = !own_project && !self.inside;
+        let mut usages = vec![usage(state.cluster.accounts.path(project).next()?)];
+        usages.extend(self.accounts_apart(state, project).skip(1).map(usage));
+        let wholly = !own_project && reclaims.is_none();
         let borrows = |resource: &&str| {
-            victim.requests(resource) && usage.borrows(Dimension::of(resource), wholly)
+            let borrows_at = |usage: &Usage| usage.borrows(Dimension::of(resource), wholly);
+            victim.requests(resource) && usages.iter().all(borrows_at)
         };
         let tier = if lacking.iter().any(borrows) {
-            Tier::Borrowed
+            reclaims.unwrap_or(Tier::Borrowed)
         } else if own_project {
             Tier::Own
         } else {
@@ -97,16 +131,19 @@ impl<'a> Waiter<'a> {
         candidates: &[&'a Tracked],
         below: Option<Level>,
     ) -> Option<Vec<&'a Tracked>> {
-        let waiter = self.on_cards_inside_quota();
+        let waiter = self.on_cards_inside_quota().wary();
         let room = Room::new(state, &waiter, When::Later);
         let asked = self.work.spec.pod_sets.iter();
         let asked: Vec<_> = asked.flat_map(|set| wanted(&set.shape)).collect();
         let everything = asked.iter().map(|(resource, _)| *resource).collect();
-        let mut by_project: BTreeMap<&str, Vec<&Tracked>> = BTreeMap::new();
+        // Victims bear on one another only beneath the same topmost account.
+        let mut by_tree: BTreeMap<_, Vec<&Tracked>> = BTreeMap::new();
         let priority = state.cluster.priority(self.work);
-        let is_in_reach = |one: &&&Tracked| self.inside || state.cluster.priority(one) < priority;
+        let is_entitled = self.is_entitled(state.cluster);
+        let is_in_reach = |one: &&&Tracked| is_entitled || state.cluster.priority(one) < priority;
         for candidate in candidates.iter().take_while(is_in_reach) {
-            let chosen = by_project.entry(&candidate.spec.project).or_default();
+            let top = state.cluster.accounts.path(&candidate.spec.project).last();
+            let chosen = by_tree.entry(top.map(|account| &account.id)).or_default();
             let opens = |lacking: &BTreeSet<&str>| {
                 let level = self.level(state, candidate, lacking, chosen);
                 level.is_some_and(|level| below.is_none_or(|below| level < below))
@@ -124,7 +161,7 @@ impl<'a> Waiter<'a> {
                 chosen.push(candidate);
             }
         }
-        let mut chosen: Vec<_> = by_project.into_values().flatten().collect();
+        let mut chosen: Vec<_> = by_tree.into_values().flatten().collect();
         let gone: Gone = chosen.iter().map(|victim| victim.id()).collect();
         let slots = room.without(&gone).plain_fit()?;
         let is_used = |taken: &Slot| slots.iter().any(|slot| slot.node == taken.node);

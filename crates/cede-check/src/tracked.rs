@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{
-    Checkpoint, Declarations, Hold, HoldKind, Labels, Node, PodSet, PodShape, PodState, Presence,
-    Run, Service, Slot, Standing, Stop, Submission, Target, Time, Workload, WorkloadId, gpus_in,
+    Checkpoint, Declarations, Hold, HoldKind, Labels, PodSet, PodShape, PodState, Presence, Run,
+    Service, Slot, Standing, Stop, Submission, Target, Time, Workload, WorkloadId,
 };
 
+use crate::cards::{devices, gpus_of_pod};
+use crate::cluster::Cluster;
 use crate::idle::Readings;
-use crate::share::Share;
+use crate::share::Load;
 
 /// What waiters share when the first submitted may stand for them all.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Likeness {
     project: String,
+    /// Where users have limits or take turns.
+    submitter: Option<String>,
     labels: Labels,
     class: Option<String>,
     preemptible: bool,
@@ -53,8 +57,8 @@ pub struct Tracked {
     pub wait_restarted: Option<Time>,
     /// The run's slots, and any pods seen beyond them.
     pub occupied: Vec<Slot>,
-    /// What [`Self::taken`] counts for in the workload's project.
-    pub share: Share,
+    /// What [`Self::taken`] counts for at the workload's accounts.
+    pub load: Load,
 }
 
 impl Tracked {
@@ -180,7 +184,7 @@ impl Tracked {
         };
     }
 
-    pub fn likeness(&self) -> Likeness {
+    pub fn likeness(&self, counts_users: bool) -> Likeness {
         let Workload {
             project,
             labels,
@@ -192,6 +196,7 @@ impl Tracked {
         let is_alone = self.standing.hold.is_some() || self.standing.avoids.is_some();
         Likeness {
             project: project.clone(),
+            submitter: counts_users.then(|| self.spec.submitter.clone()),
             labels: labels.clone(),
             class: declared.class.clone(),
             preemptible: self.preemptible(),
@@ -216,13 +221,10 @@ impl Tracked {
         }
     }
 
-    /// What the workload asks of its project in order to start.
-    pub fn request(&self, card: impl Fn(&str) -> u64) -> Share {
-        self.spec
-            .pod_sets
-            .iter()
-            .map(|set| Share::of(&set.shape, self.fewest(set), &card))
-            .sum()
+    /// Those that any of its pods asks for, with repeats.
+    pub fn gpu_resources(&self) -> impl Iterator<Item = &str> {
+        let sets = self.spec.pod_sets.iter();
+        sets.flat_map(|set| devices(&set.shape).map(|(resource, _)| resource))
     }
 
     pub fn shaped<'a>(
@@ -234,16 +236,33 @@ impl Tracked {
             .filter_map(|slot| Some((slot, &self.spec.pod_sets.get(slot.set)?.shape)))
     }
 
-    pub fn share_of(&self, slots: &[Slot], nodes: &BTreeMap<String, Node>) -> Share {
-        self.shaped(slots)
-            .map(|(slot, shape)| share_on(shape, slot.pods, nodes.get(&slot.node)))
+    pub fn load_of(&self, slots: &[Slot], cluster: &Cluster) -> Load {
+        let mut load = Load::default();
+        for (slot, shape) in self.shaped(slots) {
+            load.add(&cluster.load_on(shape, slot.pods, &slot.node));
+        }
+        load
+    }
+
+    /// The GPUs that it has taken on a node, where a part of a card counts as its share.
+    pub fn gpus_on(&self, cluster: &Cluster, node: &str) -> i128 {
+        let outfit = cluster.outfit_of(node);
+        let here = self
+            .shaped(self.taken())
+            .filter(|(slot, _)| slot.node == node);
+        here.map(|(slot, shape)| gpus_of_pod(shape, outfit).saturating_mul(slot.pods.into()))
             .sum()
     }
 
-    pub fn gpus_on(&self, slots: &[Slot], node: &str) -> i128 {
-        let here = self.shaped(slots).filter(|(slot, _)| slot.node == node);
-        here.map(|(slot, shape)| i128::from(gpus_in(&shape.requests)) * i128::from(slot.pods))
-            .sum()
+    /// The GPU devices that it occupies on a node.
+    pub fn devices_on(&self, node: &str) -> i128 {
+        let here = self
+            .shaped(&self.occupied)
+            .filter(|(slot, _)| slot.node == node);
+        here.flat_map(|(slot, shape)| {
+            devices(shape).map(|(_, count)| count * i128::from(slot.pods))
+        })
+        .sum()
     }
 
     pub fn amount_on(&self, slots: &[Slot], node: &str, resource: &str) -> i128 {
@@ -279,7 +298,7 @@ impl Tracked {
     }
 
     /// Works out the derived fields again.
-    pub fn refresh(&mut self, nodes: &BTreeMap<String, Node>) {
+    pub fn refresh(&mut self, cluster: &Cluster) {
         let mut seen: BTreeMap<(usize, &str), (u32, u32)> = BTreeMap::new();
         for slot in self.run().map_or(&[][..], |run| &run.slots) {
             let granted = &mut seen.entry((slot.set, &slot.node)).or_default().0;
@@ -294,19 +313,12 @@ impl Tracked {
             pods: granted.max(pods),
         };
         self.occupied = seen.into_iter().map(slot).collect();
-        self.share = self.share_of(self.taken(), nodes);
+        self.load = self.load_of(self.taken(), cluster);
     }
 }
 
 pub fn stop_of(standing: &Standing) -> Option<&Stop> {
     standing.run.as_ref()?.stop.as_ref()
-}
-
-pub fn share_on(shape: &PodShape, pods: u32, node: Option<&Node>) -> Share {
-    Share::of(shape, pods, |resource| {
-        node.and_then(|node| node.gpu_memory.get(resource).copied())
-            .unwrap_or(0)
-    })
 }
 
 pub fn requested(shape: &PodShape, resource: &str) -> i128 {

@@ -1,6 +1,6 @@
 //! The check of a plan that comes without its rulings.
 
-use cede_engine::{Action, Plan, Span, Time};
+use cede_engine::{AccountId, Action, Meter, Plan, Span, Time};
 
 use crate::rules::{lifecycle, starts};
 use crate::state::State;
@@ -15,6 +15,10 @@ impl Checker {
     /// A [`Plan`] does not say in which order it was decided, so quotas, limits, held room, the
     /// order of the line, the causes of stops and the choice of victims go untested.
     /// [`Self::check_in_order`] tests those too.
+    ///
+    /// Nor has it tenants' meters, parts of cards or recent borrowing. Where those are in use, first
+    /// give each of [`cede_engine::Engine::changed_meters`] to [`Self::observe`], as a
+    /// [`cede_engine::Fact::RestoreMeter`].
     pub fn check(
         &mut self,
         now: Time,
@@ -22,7 +26,14 @@ impl Checker {
         standings: &impl Standings,
     ) -> Result<(), Vec<Violation>> {
         let mut before = Before::new();
-        self.cluster.store(now, &plan.meters, &plan.bookings);
+        let mut meters = Vec::new();
+        for (project, meter) in &plan.meters {
+            let id = AccountId::project(project);
+            if self.cluster.meters.get(&id).copied().map(Meter::from) != Some(*meter) {
+                meters.push((id, (*meter).into()));
+            }
+        }
+        self.cluster.store(now, &meters, &plan.bookings);
         for id in &plan.changed {
             if let Some(standing) = standings.standing(id) {
                 self.cluster.set_standing(now, id, standing, &mut before);

@@ -34,7 +34,8 @@ rules! {
     NonPreemptible,
     HeldRoom,
     Starvation,
-    /// Nobody is passed by later work that takes room which it could have used.
+    /// Nobody is passed by later work that takes room which it could have used, and nobody borrows
+    /// who has room inside a quota.
     Order,
     LeftWaiting,
     /// `preemptionPolicy: Never`, reclaimed waiters, and settings that stop nobody.
@@ -99,6 +100,20 @@ impl Findings {
             workload: None,
             detail,
         });
+    }
+
+    /// Adds what `judge` finds of the first way to see a ruling, unless it finds nothing of another.
+    pub fn unless_any_passes<T>(&mut self, ways: Vec<T>, judge: impl Fn(T, &mut Self)) {
+        let mut first = None;
+        for way in ways {
+            let mut found = Self::default();
+            judge(way, &mut found);
+            if found.0.is_empty() {
+                return;
+            }
+            first.get_or_insert(found.0);
+        }
+        self.0.extend(first.into_iter().flatten());
     }
 
     pub fn into_result(self) -> Result<(), Vec<Violation>> {

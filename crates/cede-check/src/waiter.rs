@@ -1,133 +1,125 @@
-//! Where a waiter stands: with its project's quota and limits, in line, and beside a starving one.
+//! Where a waiter stands with its accounts' quotas and limits, on some of the cluster's cards.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use cede_engine::{Cause, Dimension, HoldKind, Slot, StopCause, VictimRule, is_gpu};
 
-use cede_engine::{
-    Cause, Dimension, HoldKind, Project, Protection, Slot, StopCause, VictimRule, is_gpu,
-};
-
-use crate::placement::accepts_model;
-use crate::quota::Usage;
-use crate::reserved::Reserved;
-use crate::share::Share;
+use crate::accounts::HEIGHTS;
+use crate::cards::{CARD, Outfit};
+use crate::cluster::Cluster;
+use crate::limits::{self, Limit};
+use crate::place::Footing;
+use crate::quota::{Inside, Usage};
+use crate::share::{Load, Share};
 use crate::state::{State, Stay};
-use crate::tracked::{Seniority, Tracked};
+use crate::tracked::Tracked;
 use crate::{budget, cost};
 
-/// Work on its own reservation comes first, then work inside its quota, then higher priority, then
-/// work whose move went wrong, and then the first submitted.
-pub type Place = (Reverse<(bool, bool, i32, bool)>, Seniority);
-
 /// A workload that asks for room, with any hold of its own left out of account.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Waiter<'a> {
     pub work: &'a Tracked,
-    project: Option<&'a Project>,
-    pub share: Share,
-    pub inside: bool,
+    /// Those of the nodes whose GPUs it may use. Empty for any.
+    pub outfits: Vec<&'a Outfit>,
+    pub load: Load,
+    pub inside: Inside,
     /// The project's open reservations for this workload have all the GPUs that it asks for.
     pub reserved: bool,
-    /// The GPUs that reservations add to the project's usage, beyond those that the waiter takes.
-    reserved_beside: Share,
+    /// By height: the GPUs that reservations add to an account, beyond those that the waiter takes.
+    reserved_beside: [u128; HEIGHTS],
     /// The bytes on the largest cards that the waiter may use.
     pub largest_card: u128,
-    /// The bytes on the largest cards that keep the waiter inside its quota.
+    /// The bytes on the largest cards that keep the waiter inside its project's quota.
     largest_inside: u128,
+    /// The best and the worst that its place in line may rest on, whichever cards it gets.
+    pub footing_in_line: [Footing; 2],
     /// The waiter must keep out of the room that a starving waiter holds.
     pub yields: bool,
+    /// It may have to, where the order of the two is open.
+    pub may_yield: bool,
 }
 
 impl<'a> Waiter<'a> {
-    /// The workload as it stands in line, where it counts for the smallest cards that it could get.
-    pub fn new(state: &State<'a>, work: &'a Tracked) -> Self {
+    /// The workload as it asks for exactly these slots, on top of any run that it has.
+    pub fn asking(state: &State<'a>, work: &'a Tracked, slots: &[Slot]) -> Self {
+        let load = work.load_of(slots, state.cluster);
+        let memory = load.share.get(Dimension::GpuMemory);
         state.without_hold(work, |state| {
-            let mut waiter = Self::alone(state, work);
-            if let Some(holder) = state.starving()
-                && holder.id() != work.id()
-            {
-                let holder = Self::alone(state, holder);
-                waiter.yields =
-                    holder.place(state) < waiter.place(state) && !holder.could_stop(state, &waiter);
-            }
-            waiter
+            Self::with_load(state, work, Vec::new(), load, memory)
         })
     }
 
-    fn alone(state: &State<'a>, work: &'a Tracked) -> Self {
-        let project = state.cluster.projects.get(&work.spec.project);
-        let rations_cards = project.is_some_and(|project| {
-            project.quota.contains_key(&Dimension::GpuMemory)
-                || project.limit.contains_key(&Dimension::GpuMemory)
-        });
-        let smallest_card = |resource: &str| {
-            if !rations_cards {
-                return 0;
-            }
-            let usable = state.cluster.nodes.values().filter(|node| {
-                node.allocatable.get(resource) > Some(&0) && accepts_model(work, node)
-            });
-            let cards = usable.map(|node| node.gpu_memory.get(resource).copied().unwrap_or(0));
-            cards.min().unwrap_or(0)
-        };
-        Self::with_share(state, work, work.request(smallest_card))
-    }
-
-    /// The workload as it asks for exactly these slots, on top of any run that it has.
-    pub fn asking(state: &State<'a>, work: &'a Tracked, slots: &[Slot]) -> Self {
-        let share = work.share_of(slots, &state.cluster.nodes);
-        state.without_hold(work, |state| Self::with_share(state, work, share))
-    }
-
-    fn with_share(state: &State<'a>, work: &'a Tracked, share: Share) -> Self {
-        let gpus = share.get(Dimension::Gpus);
-        let covered = state.reserved_for(work);
-        let unused = state.unused_gpus(|one| one.spec.project == work.spec.project);
+    /// `most_memory` is the GPU memory that counts against a tenant's quota.
+    pub fn with_load(
+        state: &State<'a>,
+        work: &'a Tracked,
+        outfits: Vec<&'a Outfit>,
+        load: Load,
+        most_memory: u128,
+    ) -> Self {
+        let (gpus, devices) = (load.gpus(), load.devices);
+        let covered = state.reserved_for(work, &outfits).min(gpus);
         let mut waiter = Self {
             work,
-            project: state.cluster.projects.get(&work.spec.project),
-            share,
-            inside: false,
-            reserved: gpus > 0 && covered >= gpus,
-            reserved_beside: Share::only(Dimension::Gpus, unused - covered.min(gpus)),
+            outfits,
+            load,
+            inside: Inside::default(),
+            reserved: gpus > 0 && covered == gpus,
+            reserved_beside: [0; HEIGHTS],
             largest_card: u128::MAX,
             largest_inside: u128::MAX,
+            footing_in_line: Default::default(),
             yields: false,
-        };
-        let Some(project) = waiter.project else {
-            return waiter;
+            may_yield: false,
         };
         // A workload that cannot be stopped fills the quota first from the moment that it has room.
-        let filled = if work.hold(HoldKind::Freeing).is_some() {
-            state.filled(project, state.rank(work))
-        } else {
-            state.filled(project, state.cluster.priority(work).into())
+        let rank = match work.hold(HoldKind::Freeing) {
+            Some(_) => state.rank(work),
+            None => state.cluster.priority(work).into(),
         };
-        let usage = Usage {
-            project,
-            own: share,
-            others: filled + waiter.reserved_beside,
-        };
-        waiter.inside = usage.inside_quota();
-        let card = |ceiling: u128, others: Share| {
+        let card = |ceiling: &u128, others: Share| {
             let spare = ceiling.saturating_sub(others.get(Dimension::GpuMemory));
-            spare.checked_div(gpus).unwrap_or(u128::MAX)
+            spare.checked_div(devices).unwrap_or(u128::MAX)
         };
-        if let Some(quota) = usage.quota(Dimension::GpuMemory) {
-            waiter.largest_inside = card(quota, filled);
+        let mut own = waiter.load.clone();
+        for (height, account) in state.cluster.accounts.path(&work.spec.project).enumerate() {
+            waiter.reserved_beside[height] = state.unused_gpus_of(account).saturating_sub(covered);
+            let others = state.filled(account, rank);
+            let others = others.with_gpus(waiter.reserved_beside[height]);
+            if height > 0 {
+                own.share.set(Dimension::GpuMemory, most_memory);
+            } else if let Some(quota) = account.quota.get(&Dimension::GpuMemory) {
+                waiter.largest_inside = card(quota, others.share);
+            }
+            waiter.inside.0[height] = Usage::new(account, &own, &others).inside_quota();
         }
-        if let Some(limit) = project.limit.get(&Dimension::GpuMemory) {
-            let others = waiter.others(state, |other| has_room(state.stay(other)));
-            waiter.largest_card = card((*limit).into(), others);
+        for limit in limits::of(state.cluster, work) {
+            if let Some(most) = limit.most.get(&Dimension::GpuMemory) {
+                let others = waiter.others(state, &limit, |other| has_room(state.stay(other)));
+                waiter.largest_card = waiter.largest_card.min(card(most, others));
+            }
         }
         if waiter.must_be_inside() {
             waiter.largest_card = waiter.largest_card.min(waiter.largest_inside);
         }
+        waiter.footing_in_line = [waiter.footing(); 2];
         waiter
     }
 
+    pub fn footing(&self) -> Footing {
+        Footing {
+            is_unreserved: !self.reserved,
+            nearest_quota: self.inside.nearest(),
+        }
+    }
+
+    /// Whether it has a quota to take back: its project's, or a tenant's that others are outside of.
+    pub fn is_entitled(&self, cluster: &Cluster) -> bool {
+        let mut path = cluster.accounts.path(&self.work.spec.project);
+        let nearest = path.nth(self.inside.nearest());
+        nearest.is_some_and(|account| !account.has_every_project)
+    }
+
     /// The waiter as it is on these slots: a borrower, if their cards are too large for its quota.
-    pub fn on(self, state: &State, slots: &[Slot]) -> Self {
+    pub fn on_cards_of(mut self, state: &State, slots: &[Slot]) -> Self {
         let nodes = self.work.shaped(slots).filter_map(|(slot, shape)| {
             let sizes = &state.cluster.nodes.get(&slot.node)?.gpu_memory;
             shape
@@ -136,56 +128,29 @@ impl<'a> Waiter<'a> {
                 .find_map(|resource| sizes.get(resource))
         });
         let largest = u128::from(nodes.copied().max().unwrap_or(0));
-        Self {
-            inside: self.inside && largest <= self.largest_inside,
-            ..self
-        }
-    }
-
-    /// The waiter, kept to the cards on which it has the rights that [`Self::inside`] gives it.
-    pub fn on_cards_inside_quota(mut self) -> Self {
-        if self.inside {
-            self.largest_card = self.largest_card.min(self.largest_inside);
-        }
+        self.inside.0[0] &= largest <= self.largest_inside;
         self
     }
 
-    pub fn place(&self, state: &State<'a>) -> Place {
-        let work = self.work;
-        let (mut reserved, mut inside) = (self.reserved, self.inside);
-        // A hold does not cost the holder its place, whether it is in its reservation or beside it.
-        if let (Some(hold), Some(project)) = (work.hold(HoldKind::Freeing), self.project)
-            && state.stay(work).counts()
-        {
-            let unused = state.reserved_for(work);
-            let is_held_in = |one: &Reserved| {
-                one.is_open(state.now)
-                    && one.is_for(work)
-                    && hold.slots.iter().any(|slot| one.room_on(&slot.node) > 0)
-            };
-            reserved = unused > 0 || state.cluster.reservations.values().any(is_held_in);
-            let covered = Share::only(Dimension::Gpus, unused.min(work.share.get(Dimension::Gpus)));
-            let others = state.filled_or_reserved(project, state.rank(work)) - work.share - covered;
-            let own = work.share;
-            inside = Usage {
-                project,
-                own,
-                others,
-            }
-            .inside_quota();
+    /// The waiter, kept to the cards on which it has the rights that [`Self::inside`] gives it.
+    pub fn on_cards_inside_quota(&self) -> Self {
+        let mut waiter = self.clone();
+        if self.inside.project() {
+            waiter.largest_card = self.largest_card.min(self.largest_inside);
         }
-        let priority = state.cluster.priority(work);
-        (
-            Reverse((reserved, inside, priority, work.is_displaced())),
-            work.seniority(),
-        )
+        waiter
+    }
+
+    /// Work that was stopped by reclaim has no rights of priority while its project borrows for it.
+    pub fn is_chastened(&self, state: &State) -> bool {
+        let last_stop = self.work.standing.last_stop.as_ref().map(|stop| &stop.why);
+        matches!(last_stop, Some(StopCause::Preempted { cause, .. }) if *cause == Cause::Quota)
+            && !self.inside.project()
+            && state.cluster.settings.victims == VictimRule::LeastCost
     }
 
     /// Why the waiter may stop nobody for priority or quota.
     pub fn disarmed(&self, state: &State) -> Option<&'static str> {
-        let last_stop = self.work.standing.last_stop.as_ref().map(|stop| &stop.why);
-        let was_reclaimed =
-            matches!(last_stop, Some(StopCause::Preempted { cause, .. }) if *cause == Cause::Quota);
         let class = state.cluster.class_of(self.work);
         if state.cluster.settings.victims == VictimRule::Nobody {
             Some("preemption is turned off")
@@ -193,107 +158,81 @@ impl<'a> Waiter<'a> {
             Some("its class has preemptionPolicy: Never")
         } else if self.work.spec.guest {
             Some("it is in no project")
-        } else if was_reclaimed
-            && !self.inside
-            && state.cluster.settings.victims == VictimRule::LeastCost
-        {
+        } else if self.is_chastened(state) && !self.is_entitled(state.cluster) {
             Some("it was stopped by reclaim and would borrow again")
         } else {
             None
         }
     }
 
-    /// Whether this starving waiter could stop `other` again, if that started in its room.
-    fn could_stop(&self, state: &State<'a>, other: &Self) -> bool {
-        let Some(project) = other.project else {
-            return false;
-        };
-        if state.cluster.settings.victims != VictimRule::LeastCost
-            || self.disarmed(state).is_some()
-            || !other.work.preemptible()
-            || other.work.spec.replica_of.is_some()
-            || project.protection != Protection::default()
-        {
-            return false;
-        }
-        let priority = state.cluster.priority(other.work);
-        let lower = priority < state.cluster.priority(self.work);
-        if project.name == self.work.spec.project {
-            // A holder that a limit kept back would lose its hold.
-            let mut both = state.filled_or_reserved(project, i64::MIN) + self.share + other.share;
-            if project.limit.contains_key(&Dimension::Workloads) {
-                let workloads = self.other_workloads(state, |work| state.stay(work).counts());
-                both = both + Share::only(Dimension::Workloads, workloads + 2);
-            }
-            let mut limits = project.limit.iter();
-            return lower && limits.all(|(one, most)| both.get(*one) <= u128::from(*most));
-        }
-        let usage = Usage {
-            project,
-            own: other.share,
-            others: state.filled_or_reserved(project, priority.into()),
-        };
-        !other.inside
-            && (self.inside || lower)
-            && usage.borrows(Some(Dimension::Gpus), !self.inside)
-    }
-
     pub fn must_be_inside(&self) -> bool {
         !self.work.preemptible() && !self.reserved && !self.work.spec.guest
     }
 
-    /// What the work that `counts` accepts uses in the waiter's project, the waiter's hold aside.
-    fn others(&self, state: &State, counts: impl Fn(&Tracked) -> bool) -> Share {
-        state.used(&self.work.spec.project, |other| {
+    pub fn borrows_and_may_not(&self) -> bool {
+        self.must_be_inside() && !self.inside.project()
+    }
+
+    /// What the work that `counts` accepts uses under a limit, the waiter's hold aside.
+    fn others(&self, state: &State, limit: &Limit, counts: impl Fn(&Tracked) -> bool) -> Share {
+        limit.used(state, |other| {
             counts(other) && (other.run().is_some() || other.id() != self.work.id())
         })
     }
 
-    /// How many other workloads of the waiter's project `counts` accepts. A service is one.
-    fn other_workloads(&self, state: &State, counts: impl Fn(&Tracked) -> bool) -> u128 {
-        let project = state.cluster.in_project(&self.work.spec.project);
-        let counted = project.filter(|other| counts(other));
-        let mut wholes: BTreeSet<_> = counted.map(|other| other.id().whole()).collect();
-        wholes.remove(&self.work.id().whole());
-        wholes.len() as u128
+    /// Each limit that the waiter would pass beside the work that `counts` accepts.
+    pub fn limits_passed(
+        &self,
+        state: &State<'a>,
+        counts: impl Fn(&Tracked) -> bool,
+    ) -> Vec<(Limit<'a>, Dimension)> {
+        let (work, mut passed) = (self.work, Vec::new());
+        let any_sibling = |is: fn(Stay) -> bool| {
+            let mut all = state.cluster.in_project(&work.spec.project);
+            all.any(|other| other.is_sibling_of(work) && is(state.stay(other)))
+        };
+        for limit in limits::of(state.cluster, work) {
+            if let Some(most) = limit.most.get(&Dimension::Workloads)
+                && work.run().is_none()
+                && !(any_sibling(Stay::runs) && any_sibling(Stay::counts))
+                && limit.workloads_beside(state, work, &counts) >= *most
+            {
+                passed.push((limit, Dimension::Workloads));
+            }
+            let own = limit.share(work, &self.load);
+            let mut total = own + self.others(state, &limit, &counts);
+            // What the rest of a reservation may come to use keeps nobody out of that reservation.
+            if !self.reserved && limit.counts_reservations() {
+                total = total + Share::only(Dimension::Gpus, self.reserved_beside[limit.height]);
+            }
+            let over = own
+                .dimensions()
+                .filter(|one| limit.is_passed_by(total, *one));
+            passed.extend(over.map(|dimension| (limit, dimension)));
+        }
+        passed
     }
 
-    /// The limit that the waiter would pass beside the work that `counts` accepts.
+    /// The first of [`Self::limits_passed`], in words.
     pub fn past_limit(
         &self,
-        state: &State,
+        state: &State<'a>,
         counts: impl Fn(&Tracked) -> bool,
-    ) -> Option<Dimension> {
-        let project = self.project?;
-        if project.limit.is_empty() {
-            return None;
-        }
-        if let Some(most) = project.limit.get(&Dimension::Workloads) {
-            let any_sibling = |is: fn(Stay) -> bool| {
-                let mut all = state.cluster.in_project(&project.name);
-                all.any(|other| other.is_sibling_of(self.work) && is(state.stay(other)))
-            };
-            let is_counted =
-                self.work.run().is_some() || any_sibling(Stay::runs) && any_sibling(Stay::counts);
-            if !is_counted && self.other_workloads(state, &counts) >= u128::from(*most) {
-                return Some(Dimension::Workloads);
-            }
-        }
-        let mut total = self.share + self.others(state, counts);
-        // What the rest of a reservation may come to use keeps nobody out of that reservation.
-        if !self.reserved {
-            total = total + self.reserved_beside;
-        }
-        self.share.dimensions().find(|dimension| {
-            let limit = project.limit.get(dimension);
-            limit.is_some_and(|most| total.get(*dimension) > u128::from(*most))
-        })
+    ) -> Option<String> {
+        let (limit, dimension) = *self.limits_passed(state, counts).first()?;
+        Some(limit.passed_in_words(dimension))
     }
 
     /// The limit that the waiter would pass beside pods that are there, whatever is promised.
-    pub fn past_limit_beside_runs(mut self, state: &State) -> Option<Dimension> {
-        self.reserved_beside = Share::default();
+    pub fn past_limit_beside_runs(mut self, state: &State<'a>) -> Option<String> {
+        self.reserved_beside = [0; HEIGHTS];
         self.past_limit(state, |other| other.run().is_some())
+    }
+
+    /// Whether a limit or a quota keeps it back even once all that is leaving has left.
+    pub fn is_bound(&self, state: &State<'a>) -> bool {
+        let stays = |other: &Tracked| keeps_room(state.stay(other));
+        self.borrows_and_may_not() || !self.limits_passed(state, stays).is_empty()
     }
 
     /// Work that cannot save, and has been stopped, borrows again only while enough GPUs are free.
@@ -311,21 +250,22 @@ impl<'a> Waiter<'a> {
             && cluster.priority(work) < 0
             && work.spec.replica_of.is_none()
             && state.waited(work) < settings.headroom_max_wait;
-        let borrows = !self.inside && !self.reserved && self.share.get(Dimension::Gpus) > 0;
+        let borrows = !self.is_entitled(cluster) && !self.reserved && self.load.gpus() > 0;
         if !is_wary || !borrows || state.stay(work).counts() {
             return false;
         }
-        let installed: i128 = cluster.nodes.keys().map(|node| cluster.gpus_of(node)).sum();
-        let headroom = installed * i128::from(settings.headroom_percent) / 800 * 8;
+        let installed: u128 = cluster.nodes.values().map(|host| host.gpus()).sum();
+        let headroom = installed * u128::from(settings.headroom_percent) / (800 * CARD) * 8;
         let mut free = 0;
         for node in cluster.vacant_gpus.keys() {
-            let resources = cluster.nodes[node].allocatable.keys();
-            for resource in resources.filter(|resource| is_gpu(resource)) {
+            let host = &cluster.nodes[node];
+            for resource in host.allocatable.keys().filter(|resource| is_gpu(resource)) {
                 let takes = |work: &Tracked| work.amount_on(work.taken(), node, resource);
-                free += cluster.left(node, resource, |_| true, takes).max(0);
+                let devices = cluster.left(node, resource, |_| true, takes).max(0);
+                free += devices.unsigned_abs() * host.outfit.share(resource);
             }
         }
-        headroom >= 16 && free < headroom
+        headroom >= 16 && free < headroom * CARD
     }
 
     /// Whether the waiter may have room at all, limits aside.
@@ -333,29 +273,30 @@ impl<'a> Waiter<'a> {
         let is_spent = budget::is_spent(state.cluster, &self.work.spec.project, state.now);
         state.cluster.ineligible(self.work).is_none()
             && self.work.presence.pods.is_empty()
-            && !(is_spent && self.share.get(Dimension::Gpus) > 0)
-            && (self.inside || !self.must_be_inside())
+            && !(is_spent && self.load.gpus() > 0)
+            && !self.borrows_and_may_not()
     }
 
     /// Whether nothing but room keeps the waiter from starting.
-    pub fn needs_only_room(&self, state: &State) -> bool {
+    pub fn needs_only_room(&self, state: &State<'a>) -> bool {
         let counts = |other: &Tracked| has_room(state.stay(other));
         self.is_allowed(state)
-            && self.past_limit(state, counts).is_none()
+            && self.limits_passed(state, counts).is_empty()
             && !self.lacks_headroom(state)
     }
 
     pub fn is_overdue(&self, state: &State) -> bool {
-        state.waited(self.work) >= cost::patience(state.cluster, self.work, self.inside).max_wait
+        let patience = cost::patience(state.cluster, self.work, self.is_entitled(state.cluster));
+        state.waited(self.work) >= patience.max_wait
     }
 }
 
-/// Whether a workload counts against its project's limits now.
+/// Whether a workload counts against its accounts' limits now.
 pub const fn has_room(stay: Stay) -> bool {
     stay.runs() || stay.counts()
 }
 
-/// Whether a workload counts against its project's limits once all that is leaving has left.
+/// Whether a workload counts against its accounts' limits once all that is leaving has left.
 pub fn keeps_room(stay: Stay) -> bool {
     stay.counts() || stay == Stay::Stuck
 }

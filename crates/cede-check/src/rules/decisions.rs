@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Cause, Cost, Decision, Grounds, HoldKind, Ruling, Shield, Slot, Span, Standing, Step, Target,
-    Victim, VictimRule, is_gpu, listed,
+    Cause, Cost, Decision, Dimension, Grounds, HoldKind, Ruling, Shield, Slot, Span, Standing,
+    Step, Target, Victim, VictimRule, is_gpu, listed,
 };
 
 use super::moves::{self, Move};
 use super::{ordered_stops, starts, waiting};
+use crate::cards::gpu_time;
+use crate::place::Place;
 use crate::placement::{Room, When};
 use crate::state::{Gone, State};
 use crate::tiers::{Level, Tier, plain_candidates, untouchable};
@@ -44,46 +46,30 @@ pub fn take(
     finished: bool,
     found: &mut Findings,
 ) {
-    let Some(take) = Take::new(state, work, new, ruling) else {
-        let fault = "has a decision that its standing does not bear out";
-        return found.add(Rule::Consistent, work.id(), fault);
-    };
-    if work.hold(HoldKind::Freeing).is_some() || work.standing.preemption.is_some() {
-        let fault = "takes room while room is being freed for it";
-        found.add(Rule::OneInFlight, work.id(), fault);
-    }
-    let in_line = Waiter::new(state, work);
-    starts::may_be_given(state, work, take.slots, found);
-    starts::has_headroom(state, &in_line, found);
-    take.makes_room(found);
-    take.outranks_fairly(&in_line, found);
-    take.victims_may_go(found);
-    take.everyone_is_needed(found);
-    if state.cluster.settings.victims == VictimRule::LeastCost {
-        take.costs_are_right(found);
-        let top = take.last_level_opened(found);
-        if let Some(decision) = decision_in(ruling) {
-            if let Some(top) = top {
-                take.no_earlier_level_would_do(decision, top, found);
-            }
-            take.protections_hold(found);
-            take.patience_is_spent(decision, found);
+    let slots = new.hold.as_ref().map_or(&[][..], |hold| &hold.slots);
+    found.unless_any_passes(Waiter::given(state, work, slots), |waiter, found| {
+        starts::has_headroom(state, &waiter, found);
+        let place = waiter.place(state);
+        let Some(take) = Take::new(state, waiter, new, ruling) else {
+            let fault = "has a decision that its standing does not bear out";
+            return found.add(Rule::Consistent, work.id(), fault);
+        };
+        take.is_right(ruling, &place, found);
+        // Room that needs no victims needs no search, so it may be taken ahead of a backlog.
+        if finished || !take.victims.is_empty() {
+            waiting::nobody_overdue_is_passed(state, &place, found);
         }
-    }
-    // Room that needs no victims needs no search, so it may be taken ahead of a backlog.
-    if finished || !take.victims.is_empty() {
-        waiting::nobody_overdue_is_passed(state, &in_line, found);
-    }
+    });
 }
 
 impl<'a> Take<'a> {
     fn new(
         state: &'a State<'a>,
-        work: &'a Tracked,
+        waiter: Waiter<'a>,
         new: &'a Standing,
         ruling: &'a Ruling,
     ) -> Option<Self> {
-        let slots = &new.hold.as_ref()?.slots;
+        let (work, slots) = (waiter.work, &new.hold.as_ref()?.slots);
         let mut victims = Vec::new();
         if new.preemption.is_some() || decision_in(ruling).is_some() {
             let (targets, decision) = (&new.preemption.as_ref()?.victims, decision_in(ruling)?);
@@ -113,12 +99,36 @@ impl<'a> Take<'a> {
         }
         Some(Self {
             state,
-            waiter: Waiter::new(state, work).on(state, slots),
+            waiter: waiter.on_cards_of(state, slots),
             slots,
             victims,
             moves,
             outranked,
         })
+    }
+
+    fn is_right(&self, ruling: &Ruling, place: &Place<'a>, found: &mut Findings) {
+        let (state, work) = (self.state, self.waiter.work);
+        if work.hold(HoldKind::Freeing).is_some() || work.standing.preemption.is_some() {
+            let fault = "takes room while room is being freed for it";
+            found.add(Rule::OneInFlight, work.id(), fault);
+        }
+        starts::may_be_given(state, work, self.slots, found);
+        self.makes_room(found);
+        self.outranks_fairly(place, found);
+        self.victims_may_go(found);
+        self.everyone_is_needed(found);
+        if state.cluster.settings.victims == VictimRule::LeastCost {
+            self.costs_are_right(found);
+            let top = self.last_level_opened(found);
+            if let Some(decision) = decision_in(ruling) {
+                if let Some(top) = top {
+                    self.no_earlier_level_would_do(decision, top, found);
+                }
+                self.protections_hold(found);
+                self.patience_is_spent(decision, found);
+            }
+        }
     }
 
     /// The victims that are not idle.
@@ -158,6 +168,21 @@ impl<'a> Take<'a> {
             .collect()
     }
 
+    /// The resources that the waiter lacks because of a limit.
+    fn short_under_limits(&self) -> impl Iterator<Item = &'a str> {
+        let (state, work) = (self.state, self.waiter.work);
+        let asking = Waiter::asking(state, work, self.slots);
+        let passed = asking.limits_passed(state, |other| keeps_room(state.stay(other)));
+        let asked = work.spec.pod_sets.iter().flat_map(|set| wanted(&set.shape));
+        asked.map(|(resource, _)| resource).filter(move |resource| {
+            passed.iter().any(|(_, dimension)| match dimension {
+                Dimension::Workloads => true,
+                Dimension::GpuMemory => is_gpu(resource),
+                _ => Dimension::of(resource) == Some(*dimension),
+            })
+        })
+    }
+
     fn stays_despite(&self, gone: &Gone, other: &Tracked) -> bool {
         keeps_room(self.state.stay(other)) && (!gone.contains(other.id()) || self.is_moved(other))
     }
@@ -181,7 +206,7 @@ impl<'a> Take<'a> {
 
     /// Room that is being freed goes only to work ahead in line, never to the holder's victims, and
     /// only once those victims are all stopping.
-    fn outranks_fairly(&self, in_line: &Waiter<'a>, found: &mut Findings) {
+    fn outranks_fairly(&self, place: &Place<'a>, found: &mut Findings) {
         let (state, work) = (self.state, self.waiter.work);
         for holder in &self.outranked {
             let would_be_spared = |target: &Target| {
@@ -196,7 +221,10 @@ impl<'a> Take<'a> {
             };
             let why = if holder.hold(HoldKind::Freeing).is_none() || !holder.preemptible() {
                 "cannot take such a hold"
-            } else if Waiter::new(state, holder).place(state) < in_line.place(state) {
+            } else if Waiter::holding(state, holder)
+                .place(state)
+                .is_ahead_of(place, state)
+            {
                 "is behind it in line"
             } else if work.was_stopped_for(holder) {
                 "is its victim"
@@ -267,6 +295,7 @@ impl<'a> Take<'a> {
         let mut gone: Vec<_> = busy.chain(self.outranked.iter().copied()).collect();
         let short = self.short(&Gone::new());
         let mut lacking: BTreeSet<&str> = short.iter().map(String::as_str).collect();
+        lacking.extend(self.short_under_limits());
         if pod_rules::bear_on(state.cluster, work) {
             let sets = gone.iter().flat_map(|victim| &victim.spec.pod_sets);
             lacking.extend(
@@ -285,7 +314,7 @@ impl<'a> Take<'a> {
         }
         let mut top = None;
         for (victim, record, _) in self.by_right() {
-            let is_reclaimed = self.waiter.inside && victim.spec.project != work.spec.project;
+            let is_reclaimed = self.waiter.reclaims(state, &victim.spec.project).is_some();
             if is_reclaimed != (record.cause == Cause::Quota) {
                 let fault = format!("is stopped with the wrong cause, {}", record.cause);
                 found.add(Rule::Victim, victim.id(), fault);
@@ -364,10 +393,10 @@ impl<'a> Take<'a> {
             started.is_some_and(|at| state.now - at >= state.cluster.settings.young)
         });
         let cost: Cost = grown.map(|(_, record, _)| record.predicted).sum();
-        let patience = cost::patience(state.cluster, work, self.waiter.inside);
+        let patience = cost::patience(state.cluster, work, self.waiter.is_entitled(state.cluster));
         let weight = cost::weight(state.cluster, work, self.slots);
         let rate = weight.saturating_mul(patience.urgency.into());
-        let worth = Cost::of(rate, waited + patience.head_start);
+        let worth = gpu_time(rate, waited + patience.head_start);
         if cost > worth && waited < patience.max_wait {
             let fault = format!("destroys {cost} after a wait that is worth {worth}");
             found.add(Rule::Patience, work.id(), fault);

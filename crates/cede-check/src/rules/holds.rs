@@ -14,10 +14,14 @@ use crate::waiter::{Waiter, keeps_room};
 pub fn hold(state: &State, work: &Tracked, new: &Standing, ruling: &Ruling, found: &mut Findings) {
     let Some(hold) = &new.hold else { return };
     starts::may_be_given(state, work, &hold.slots, found);
-    let waiter = Waiter::new(state, work);
-    starts::is_inside_if_it_must_be(&waiter, found);
-    let limit = waiter.past_limit(state, |other| keeps_room(state.stay(other)));
-    starts::report_limit(work, limit, found);
+    let asking = Waiter::asking(state, work, &hold.slots);
+    let mut ways = Waiter::given(state, work, &hold.slots);
+    ways.extend(state.cluster.cards_matter_to(work).then_some(asking));
+    found.unless_any_passes(ways, |waiter, found| {
+        starts::is_inside_if_it_must_be(&waiter, found);
+        let limit = waiter.past_limit(state, |other| keeps_room(state.stay(other)));
+        starts::report_limit(work, limit, found);
+    });
     let (waited, after) = (state.waited(work), state.cluster.settings.hold_after);
     if after.is_none_or(|after| waited < after) {
         let fault = format!("holds nodes after a wait of {waited}");
@@ -39,8 +43,7 @@ pub fn release(state: &State, work: &Tracked, found: &mut Findings) {
     let Some(hold) = work.hold(HoldKind::Freeing) else {
         return;
     };
-    let mut waiter = Waiter::new(state, work);
-    waiter.yields = false;
+    let waiter = Waiter::holding(state, work);
     let is_as_asked = work.spec.pod_sets.iter().enumerate().all(|(index, set)| {
         let of_set = hold.slots.iter().filter(|slot| slot.set == index);
         of_set.map(|slot| u64::from(slot.pods)).sum::<u64>() == u64::from(work.fewest(set))

@@ -4,6 +4,7 @@ mod decisions;
 mod holds;
 pub mod lifecycle;
 mod maintenance;
+pub mod meters;
 mod moves;
 mod ordered_stops;
 mod records;
@@ -24,6 +25,9 @@ use crate::{Before, Standings};
 /// Judges a ruling, by what it does to standings, in the state just before it.
 pub fn ruling(state: &State, ruling: &Ruling, finished: bool, found: &mut Findings) {
     records::is_of_its_kind(state, ruling, found);
+    for (id, meter) in &ruling.meters {
+        meters::reading(state, id, meter, found);
+    }
     for (id, new) in &ruling.standings {
         let Some(work) = state.cluster.work.get(id) else {
             found.add(Rule::Consistent, id, "has a ruling, and is no workload");
@@ -66,14 +70,4 @@ pub fn end_state(
     waiting::nobody_has_room(state, found);
     reservations::check(state, found);
     maintenance::check(state, found);
-}
-
-pub fn project_meters(ruling: &cede_engine::Ruling) -> Vec<(String, cede_engine::Meter)> {
-    let of_projects = ruling
-        .meters
-        .iter()
-        .filter(|(id, _)| id.kind == cede_engine::AccountKind::Project);
-    of_projects
-        .map(|(id, meter)| (id.name.clone(), (*meter).into()))
-        .collect()
 }

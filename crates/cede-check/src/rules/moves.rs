@@ -43,22 +43,17 @@ pub fn would_lose_too_much(state: &State, run: &Tracked) -> bool {
     })
 }
 
-fn rations_card_memory(state: &State, run: &Tracked) -> bool {
-    let project = state.cluster.projects.get(&run.spec.project);
-    project.is_some_and(|one| {
-        one.quota.contains_key(&Dimension::GpuMemory)
-            || one.limit.contains_key(&Dimension::GpuMemory)
-    })
+/// Whether a run would count for other models or parts of cards where it is going.
+fn changes_cards(state: &State, run: &Tracked, to: &[Slot]) -> bool {
+    let outfits = |slots| state.cluster.outfits_under(run, slots);
+    outfits(to) != outfits(&run.occupied)
 }
 
 /// What holds of any move, whoever it is for.
 pub fn is_lawful(state: &State, (run, to): Move, found: &mut Findings) {
     let cluster = state.cluster;
     starts::may_be_given(state, run, to, found);
-    let memory = |slots| {
-        run.share_of(slots, &cluster.nodes)
-            .get(Dimension::GpuMemory)
-    };
+    let memory = |slots| run.load_of(slots, cluster).share.get(Dimension::GpuMemory);
     let is_on_its_reservation = cluster
         .standing_reservations(state.now)
         .any(|one| one.admits(run) && run.occupied.iter().any(|slot| one.room_on(&slot.node) > 0));
@@ -68,8 +63,10 @@ pub fn is_lawful(state: &State, (run, to): Move, found: &mut Findings) {
         "it is on that node already"
     } else if is_on_its_reservation {
         "it is on its reservation"
-    } else if rations_card_memory(state, run) && memory(to) > memory(&run.occupied) {
-        "that takes more of its project's GPU memory"
+    } else if cluster.rations_card_memory(run) && memory(to) > memory(&run.occupied) {
+        "that takes more of its accounts' GPU memory"
+    } else if changes_cards(state, run, to) {
+        "it would count for other cards there"
     } else if has_own_rules(run) {
         "it has rules between pods"
     } else if matches!(cluster.on_stop.get(run.id()), Some(OnStop::Freezes(_))) {
@@ -113,8 +110,7 @@ pub fn destination_stands(state: &State, run: &Tracked) -> bool {
     let Some(arrival) = cluster.work.get(&run.arrival_id()) else {
         return false;
     };
-    let mut mover = Waiter::new(state, arrival);
-    mover.yields = false;
+    let mover = Waiter::holding(state, arrival);
     let pods = run.spec.pod_sets.iter().map(|set| run.fewest(set));
     state.stay(run) == Stay::Leaving
         && cluster.ineligible(run).is_none()
@@ -123,7 +119,8 @@ pub fn destination_stands(state: &State, run: &Tracked) -> bool {
         && arrival.preemptible()
         && !cluster.lost_when_stopped.contains(run.id())
         && pods.sum::<u32>() == 1
-        && !rations_card_memory(state, run)
+        && !cluster.rations_card_memory(run)
+        && !changes_cards(state, run, arrival.held())
         && Room::new(state, &mover, When::Later).holds(arrival.held())
 }
 

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{
-    Cause, Dimension, IdlePolicy, Ruling, Standing, StopCause, VictimRule, WorkloadId,
-};
+use cede_engine::{Cause, IdlePolicy, Ruling, Standing, StopCause, VictimRule, WorkloadId};
 
 use super::decisions::decision_in;
 use super::{reservations, withdrawals};
@@ -125,11 +123,11 @@ pub fn none_is_missed(state: &State, found: &mut Findings) {
             .run()
             .is_some_and(|run| run.priority < cede_engine::SYSTEM_PRIORITY)
             && state.cluster.settings.victims != VictimRule::Nobody;
-        if stoppable && work.share.get(Dimension::Gpus) > 0 && must_suspend(state, work) {
+        if stoppable && work.load.gpus() > 0 && must_suspend(state, work) {
             found.add(
                 Rule::Budget,
                 work.id(),
-                "runs on although its project's budget is spent",
+                "runs on although a budget of its accounts is spent",
             );
         }
     }

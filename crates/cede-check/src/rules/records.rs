@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{
-    Action, HoldKind, OrderedPlan, Plan, Ruling, RulingKind, Slot, Standing, Step, WorkloadId,
+    AccountKind, Action, HoldKind, OrderedPlan, Plan, Ruling, RulingKind, Slot, Standing, Step,
+    WorkloadId,
 };
 
 use crate::state::State;
@@ -117,7 +118,11 @@ pub fn rulings_make_the_plan(ordered: &OrderedPlan, found: &mut Findings) {
     if rulings().skip(1).any(|one| one.kind == RulingKind::Observe) {
         fault("observes after it has begun to rule");
     }
-    if last(&plan.meters) != last(&Vec::from_iter(rulings().flat_map(super::project_meters))) {
+    // A plan has only the projects' meters, in whole cards.
+    let meters = rulings().flat_map(|ruling| &ruling.meters);
+    let of_projects = meters.filter(|(id, _)| id.kind == AccountKind::Project);
+    let rounded = of_projects.map(|(id, meter)| (id.name.clone(), (*meter).into()));
+    if last(&plan.meters) != last(&Vec::from_iter(rounded)) {
         fault("has other meters than its rulings leave");
     }
     if last(&plan.bookings) != last(rulings().flat_map(|ruling| &ruling.bookings)) {

@@ -3,6 +3,7 @@
 use cede_engine::{VictimRule, WorkloadId};
 
 use super::maintenance;
+use crate::cards::CARD;
 use crate::health::{is_closed, is_lost};
 use crate::reserved::Reserved;
 use crate::state::State;
@@ -47,9 +48,15 @@ fn is_promised_once(state: &State, reserved: &Reserved, found: &mut Findings) {
                 format!("promises {name} GPUs on {node} that are not there for it"),
             );
         }
-        let is_down = state.cluster.nodes.get(node).is_some_and(is_closed)
+        let is_down = state
+            .cluster
+            .nodes
+            .get(node)
+            .is_some_and(|host| is_closed(host))
             || is_lost(state.cluster, node, state.now);
-        if is_down && reserved.unused_on(state.cluster, node, |work| reserved.is_for(work)) > 0 {
+        // Room is booked in whole cards, so the rest of one that is partly in use stays booked.
+        let unused = reserved.unused_on(state.cluster, node, |work| reserved.is_for(work));
+        if is_down && unused >= CARD as i128 {
             found.add_for_plan(
                 Rule::Reservation,
                 format!("promises {name} unused GPUs on {node}, which is cordoned or down"),
@@ -61,7 +68,7 @@ fn is_promised_once(state: &State, reserved: &Reserved, found: &mut Findings) {
 fn is_cleared(state: &State, reserved: &Reserved, found: &mut Findings) {
     let cluster = state.cluster;
     for node in reserved.booking.room.keys() {
-        let gpus = |work: &Tracked| work.gpus_on(&work.occupied, node);
+        let gpus = |work: &Tracked| work.gpus_on(cluster, node);
         let strangers = || {
             let there = cluster.on_node(node);
             there.filter(|work| !reserved.admits(work) && state.stays(work) && gpus(work) > 0)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Dimension, HoldKind, Slot, Standing};
+use cede_engine::{HoldKind, Slot, Standing};
 
 use super::{records, waiting};
 use crate::placement::{Room, When, barred};
@@ -36,16 +36,18 @@ pub fn start(state: &State, work: &Tracked, new: &Standing, found: &mut Findings
         report_lacks(work, lacks, found);
         return report_limit(work, asking.past_limit_beside_runs(state), found);
     }
-    let waiter = Waiter::new(state, work);
-    has_headroom(state, &waiter, found);
-    report_lacks(
-        work,
-        Room::new(state, &waiter, When::Now).lacks(slots),
-        found,
-    );
     let limit = asking.past_limit(state, |other| has_room(state.stay(other)));
     report_limit(work, limit, found);
-    waiting::nobody_is_passed(state, work, Some(waiter.place(state)), slots, found);
+    let ways = Waiter::given(state, work, slots);
+    let place = ways[0].place(state);
+    let footings = ways.iter().chain([&asking]).map(Waiter::footing);
+    waiting::has_no_better_room(state, work, footings.min().unwrap_or_default(), found);
+    found.unless_any_passes(ways, |waiter, found| {
+        has_headroom(state, &waiter, found);
+        let lacks = Room::new(state, &waiter, When::Now).lacks(slots);
+        report_lacks(work, lacks, found);
+    });
+    waiting::nobody_is_passed(state, work, Some(place), slots, found);
 }
 
 pub fn grow(state: &State, work: &Tracked, new: &Standing, found: &mut Findings) {
@@ -89,15 +91,15 @@ pub fn report_lacks(work: &Tracked, lacks: Vec<(Rule, &str, &str)>, found: &mut 
     }
 }
 
-pub fn report_limit(work: &Tracked, passed: Option<Dimension>, found: &mut Findings) {
-    if let Some(dimension) = passed {
-        let fault = format!("takes its project past limit.{dimension}");
+pub fn report_limit(work: &Tracked, passed: Option<String>, found: &mut Findings) {
+    if let Some(passed) = passed {
+        let fault = format!("takes {passed}");
         found.add(Rule::Limit, work.id(), fault);
     }
 }
 
 pub fn is_inside_if_it_must_be(waiter: &Waiter, found: &mut Findings) {
-    if waiter.must_be_inside() && !waiter.inside {
+    if waiter.borrows_and_may_not() {
         let fault = "is not preemptible, and borrows";
         found.add(Rule::NonPreemptible, waiter.work.id(), fault);
     }
@@ -160,17 +162,15 @@ pub fn may_use_nodes(state: &State, work: &Tracked, slots: &[Slot], found: &mut 
 /// A spent budget gives GPUs only to a service's replacement pods.
 fn has_budget(state: &State, work: &Tracked, slots: &[Slot], found: &mut Findings) {
     let (cluster, project) = (state.cluster, &work.spec.project);
-    if work.share_of(slots, &cluster.nodes).get(Dimension::Gpus) == 0
-        || !budget::is_spent(cluster, project, state.now)
-    {
+    if work.load_of(slots, cluster).gpus() == 0 || !budget::is_spent(cluster, project, state.now) {
         return;
     }
     let is_staying_sibling =
         |other: &Tracked| other.is_sibling_of(work) && state.stay(other).counts();
     let is_replacement = work.spec.replica_of.is_some()
         && (work.standing.starts > 0 || cluster.in_project(project).any(is_staying_sibling));
-    if !is_replacement || cluster.projects[project].suspend_when_spent {
-        let fault = "is given room although its project's budget is spent";
+    if !is_replacement || budget::suspends(cluster, project, state.now) {
+        let fault = "is given room although a budget of its accounts is spent";
         found.add(Rule::Budget, work.id(), fault);
     }
 }

@@ -4,6 +4,8 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::sharing::Sharing;
+
 /// What a story may use.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
@@ -60,6 +62,8 @@ impl Features {
 pub struct Author {
     pub rng: ChaCha8Rng,
     pub features: Features,
+    pub sharing: Sharing,
+    pub sharing_dice: ChaCha8Rng,
     pub lines: Vec<String>,
     is_middling: bool,
     pub projects: &'static [&'static str],
@@ -89,9 +93,12 @@ impl Author {
         if is_middling && rng.random() {
             (features.services, features.protections) = (true, true);
         }
+        let mut sharing_dice = Sharing::dice(seed);
         Self {
             rng,
             features,
+            sharing: Sharing::choose(&mut sharing_dice),
+            sharing_dice,
             lines: Vec::new(),
             is_middling,
             projects: &["a", "b", "c"],
@@ -136,6 +143,7 @@ impl Author {
 
     /// An arrival or an incident, and mostly a wait.
     pub fn turn(&mut self) {
+        self.reorganise();
         if self.workloads.is_empty() || self.rng.random_ratio(3, 5) {
             self.workload();
         } else if !self.incident() {
@@ -155,6 +163,7 @@ impl Author {
         for name in self.projects {
             self.project(name);
         }
+        self.organisation();
     }
 
     /// What a cluster has beside its nodes and projects.
@@ -178,7 +187,7 @@ impl Author {
         let number = self.nodes.len() + 1;
         let line = format!(
             "node n{number} gpus={gpus} cpu={cpu} memory=64 model={model} labels=rack:r{rack}{taint}"
-        );
+        ) + &self.parts();
         self.nodes.push(line.clone());
         self.free_gpus.push(gpus);
         self.say(line);
@@ -224,7 +233,8 @@ impl Author {
             self.maybe(on.budgets, 2, &budgets),
             self.maybe(on.idle, 2, &idle_rules),
         ];
-        self.say(words.concat());
+        let line = self.with_terms(words.concat());
+        self.say(line);
         if on.protections && self.rng.random_ratio(1, 6) {
             self.say(format!("refuses-moves {name}"));
         }
@@ -318,7 +328,7 @@ impl Author {
     /// Submits a service of so many replicas, or else a Job, with these words and random traits.
     pub fn submit(&mut self, replicas: Option<usize>, words: &str) {
         let name = format!("{}/w{}", self.pick(self.projects), self.workloads.len());
-        let traits = self.traits(replicas.is_some());
+        let (words, traits) = (self.with_submitter(words), self.traits(replicas.is_some()));
         if let Some(replicas) = replicas {
             self.say(format!(
                 "service {name} replicas={replicas} {words}{traits}"

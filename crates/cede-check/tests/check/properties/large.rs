@@ -1,11 +1,12 @@
 //! Stories with hundreds of nodes and over a thousand kinds of waiter. `CEDE_LARGE_SEEDS` chooses
 //! them as `CEDE_SEEDS` chooses the small ones. The higher the seed's last digit, the larger and
-//! longer the story.
+//! longer the story. Seeds from 10 on may have tenants and the rest of sharing.
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::generate::{Author, Features};
+use super::sharing::Sharing;
 use super::{for_stories, has_all_properties, played, seeds_from};
 use crate::rig::Mode;
 
@@ -41,11 +42,11 @@ fn cluster(author: &mut Author, nodes: u32) {
     author.say("class meek value=-100 never");
     let quota = nodes * 8 / PROJECTS.len() as u32;
     for name in PROJECTS {
-        author.say(format!(
-            "project {name} gpus={quota}{}",
-            rules_of(name, quota)
-        ));
+        let line = format!("project {name} gpus={quota}{}", rules_of(name, quota));
+        let line = author.with_terms(line);
+        author.say(line);
     }
+    author.organisation();
     (0..nodes).for_each(|_| add_node(author));
     let mut ages = vec![100_000; 40];
     ages.extend([300_000; 40]);
@@ -87,6 +88,9 @@ fn turn(author: &mut Author, turn: u32, running: &[String]) {
 fn story(seed: u64) -> Vec<String> {
     let (mut author, size) = (Author::new(seed), (seed % 10) as u32);
     author.features = Features::choose(|_| true);
+    if seed < 10 {
+        author.sharing = Sharing::default();
+    }
     // Only odd seeds have these. A story with idle work or rejections is not compared with its
     // restarts, and after each ruling that an ending brings, the twin answers every line again.
     let on = &mut author.features;

@@ -6,6 +6,7 @@ mod incidents;
 mod large;
 mod middling;
 mod optimum;
+mod sharing;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -160,14 +161,16 @@ fn shrink(
         for index in 0..lines.len() {
             if !matches!(
                 lines[index].split(' ').next(),
-                Some("job" | "service" | "project" | "node")
+                Some("job" | "service" | "project" | "tenant" | "node")
             ) {
                 continue;
             }
             for word in (2..lines[index].split(' ').count()).rev() {
                 let mut words: Vec<_> = lines[index].split(' ').collect();
                 let dropped = words.remove(word);
-                if dropped.starts_with("runs=") || dropped.starts_with("replicas=") {
+                if dropped.starts_with("runs=")
+                    || dropped.starts_with("replicas=") && words[0] == "service"
+                {
                     continue;
                 }
                 let mut shorter = lines.clone();
@@ -254,7 +257,7 @@ fn all_properties_of_one_story() {
 
 fn agree(lines: &[String], one: Mode, other: Mode) -> Result<(), Failure> {
     let ((first, told), (second, retold)) = (played(one, lines)?, played(other, lines)?);
-    let views = |script: &Script| script.rig.engine.views(script.rig.now);
+    let views = |script: &Script| script.rig.engine.views_v2(script.rig.now);
     if told == retold && first.timeline == second.timeline && views(&first) == views(&second) {
         return Ok(());
     }
@@ -360,9 +363,16 @@ fn every_feasible_workload_finishes(mode: Mode) {
 /// Whether a new engine starts the workload when it is alone in the story's last cluster.
 fn is_feasible(script: &Script, lines: &[String], id: &WorkloadId) -> bool {
     let is_cluster = |line: &&String| {
-        ["node ", "remove node ", "project ", "class "]
-            .iter()
-            .any(|verb| line.starts_with(verb))
+        [
+            "node ",
+            "remove node ",
+            "project ",
+            "tenant ",
+            "remove tenant ",
+            "class ",
+        ]
+        .iter()
+        .any(|verb| line.starts_with(verb))
     };
     let mut alone = Script::new(Mode::Plain);
     lines
@@ -382,6 +392,8 @@ fn the_month_is_metered_exactly_across_restarts() {
     let write = |author: &mut Author| {
         let features = &mut author.features;
         (features.faults, features.idle, features.rejections) = (false, false, false);
+        // The rig counts devices. The checker holds each meter against the parts of cards that run.
+        author.sharing.parts = false;
         author.story();
     };
     for_every_seed(write, |lines| {

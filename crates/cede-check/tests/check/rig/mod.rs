@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 
 use cede_check::{Checker, Standings, Violation};
 use cede_engine::{
-    Booking, Checkpoint, Cost, Effort, Engine, Event, Fact, Meter, Notice, OrderedPlan, Plan,
-    Refusal, Remark, Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
+    AccountId, Booking, Checkpoint, Cost, Effort, Engine, Event, Fact, MeterV2, Notice,
+    OrderedPlan, Plan, Refusal, Remark, Span, Standing, Time, WithdrawnRun, Workload, WorkloadId,
 };
 
 use job::Report;
@@ -67,7 +67,7 @@ pub struct Rig {
     /// The same for facts.
     observed: BTreeMap<String, Fact>,
     standings: BTreeMap<WorkloadId, Standing>,
-    meters: BTreeMap<String, Meter>,
+    meters: BTreeMap<AccountId, MeterV2>,
     bookings: BTreeMap<String, Booking>,
     next_plan: Option<Time>,
     /// How many plans in a row have left searches to the next.
@@ -137,6 +137,7 @@ impl Rig {
 
     pub fn retract(&mut self, subject: &str, event: Event) {
         self.stated.remove(subject);
+        self.observed.remove(subject);
         if let Event::ReservationGone(name) = &event {
             self.bookings.remove(name);
         }
@@ -145,6 +146,10 @@ impl Rig {
 
     pub fn stated(&self, subject: &str) -> Option<&Event> {
         self.stated.get(subject)
+    }
+
+    pub fn observed(&self, subject: &str) -> Option<&Fact> {
+        self.observed.get(subject)
     }
 
     pub fn observe(&mut self, fact: Fact) {
@@ -258,8 +263,8 @@ impl Rig {
         for event in self.stated.values().cloned().collect::<Vec<_>>() {
             self.send(event);
         }
-        for (project, meter) in stored(&self.meters) {
-            self.send(Event::RestoreMeter(project, meter));
+        for (account, meter) in stored(&Vec::from_iter(self.meters.clone())) {
+            self.observe(Fact::RestoreMeter(account, meter));
         }
         for (name, booking) in stored(&self.bookings) {
             self.send(Event::RestoreBooking(name, booking));
@@ -319,7 +324,13 @@ impl Rig {
         let plan = &ordered.plan;
         self.withdrawn
             .extend_from_slice(self.engine.withdrawn_runs());
-        self.meters.extend(plan.meters.iter().cloned());
+        for (account, meter) in self.engine.changed_meters() {
+            self.meters.insert(account.clone(), *meter);
+            if self.mode == Mode::WithoutRulings {
+                let fact = Fact::RestoreMeter(account.clone(), *meter);
+                self.checker.observe(self.now, &fact);
+            }
+        }
         self.bookings.extend(plan.bookings.iter().cloned());
         let changed = plan
             .changed
@@ -371,7 +382,8 @@ impl Rig {
             if job.spec.guest || engine.standing(id).is_none_or(|its| its.run.is_some()) {
                 continue;
             }
-            if engine.last_reason(id).is_none() || is_small && engine.reason(id, self.now).is_none()
+            if engine.last_reason_v2(id).is_none()
+                || is_small && engine.reason_v2(id, self.now).is_none()
             {
                 faults.push(format!("reason: {id} waits with none"));
             }

@@ -5,6 +5,7 @@ mod cluster;
 mod facts;
 mod narration;
 mod questions;
+mod sharing;
 mod words;
 mod workloads;
 
@@ -93,10 +94,12 @@ impl Script {
             }
             _ if self.change_cluster(&verb, words)
                 || self.change_work(&verb, words)
-                || self.observe(&verb, words) => {}
+                || self.observe(&verb, words)
+                || self.share(&verb, words) => {}
             _ => {
                 return self
                     .answer(&verb, words)
+                    .or_else(|| self.answer_on_sharing(&verb, words))
                     .unwrap_or_else(|| panic!("no answer to {verb}"));
             }
         }
@@ -154,10 +157,19 @@ impl Script {
         match verb {
             "node" => {
                 self.nodes = self.nodes.max(parse(&name[1..]));
-                Event::Node(cluster::node(&name, words.get("gpus").unwrap_or(0), words))
+                let mut node = cluster::node(&name, words.get("gpus").unwrap_or(0), words);
+                let parts = sharing::parts(&mut node, words);
+                let fact = Fact::CardParts { node: name, parts };
+                self.rig.keep_observing(subject.into(), fact);
+                Event::Node(node)
             }
             "cards" => cluster::bad_cards(name, words),
-            "project" => Event::Project(cluster::project(name, words)),
+            "project" => {
+                let (project, terms) = (name.clone(), sharing::terms(words));
+                self.rig
+                    .keep_observing(subject.into(), Fact::Sharing { project, terms });
+                Event::Project(cluster::project(name, words))
+            }
             "break" => Event::ProjectBroken {
                 name,
                 fault: "it does not parse".into(),
@@ -194,6 +206,7 @@ impl Script {
     fn remove(&mut self, kind: &str, name: String) {
         let subject = format!("{kind} {name}");
         let event = match kind {
+            "tenant" => return self.rig.keep_observing(subject, Fact::TenantGone(name)),
             "node" => Event::NodeGone(name),
             "project" => Event::ProjectGone(name),
             "class" => Event::ClassGone(name),

@@ -1,6 +1,6 @@
 //! Commands that ask the engine something and change nothing.
 
-use cede_engine::{Cost, Dimension, Entry, Rations, Reason, Span, Step, WorkloadId};
+use cede_engine::{Cost, Dimension, Entry, Rations, ReasonV2, Span, Step, WorkloadId};
 use serde_json::Value;
 
 use super::narration::{counted, decisions, on};
@@ -18,9 +18,9 @@ impl Script {
                 .map(|name| answer(name))
                 .collect::<Vec<_>>()
         };
-        let reason = |name: &str, show: fn(Reason) -> String| {
+        let reason = |name: &str, show: fn(ReasonV2) -> String| {
             engine
-                .reason(&id(name), now)
+                .reason_v2(&id(name), now)
                 .map_or("does not wait".into(), show)
         };
         let project = |name: &str| {
@@ -91,7 +91,6 @@ impl Script {
                 })
                 .join(" "),
             ],
-            "spent" => each(&|name| gpu_time(project(name).month_used).to_string()),
             "usage" => each(&|name| {
                 let view = project(name);
                 let gpus = |label, of: &Rations| {
@@ -250,7 +249,7 @@ fn gpu_time(cost: Cost) -> Span {
 }
 
 /// The reason's name, its kinds and whom it names, with no figures and no wording.
-fn outline(reason: Reason) -> String {
+fn outline(reason: ReasonV2) -> String {
     let fields = [
         "reason",
         "kind",
@@ -267,7 +266,7 @@ fn outline(reason: Reason) -> String {
         "workload",
         "by",
     ];
-    outline_of(serde_json::to_value(reason).unwrap(), &fields).join(" ")
+    outline_of(serde_json::to_value(reason.reason).unwrap(), &fields).join(" ")
 }
 
 fn outline_of(value: Value, fields: &[&str]) -> Vec<String> {

@@ -6,11 +6,15 @@ use cede_engine::{
 };
 
 use super::cluster::{GIB, extra_resources, gpu_resource};
+use super::sharing::slice_resource;
 use super::words::{Words, equals, halves, id, parse, span};
 use crate::rig::{Conduct, Job};
 
 fn requests(words: &mut Words) -> Resources {
     let mut requests = extra_resources(words);
+    for (profile, count) in words.labels("slices") {
+        requests.insert(slice_resource(&profile), parse(&count));
+    }
     let gpu = gpu_resource(words);
     for (key, resource, unit) in [
         ("gpus", gpu.as_str(), 1),
@@ -110,6 +114,7 @@ fn workload(id: WorkloadId, nodes: &[String], now: Time, order: u64, words: &mut
     let mut spec = Workload {
         id,
         project,
+        submitter: words.text("user").unwrap_or_default(),
         submitted: since,
         sequence: order,
         pod_sets,

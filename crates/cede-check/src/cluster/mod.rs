@@ -1,13 +1,17 @@
 //! The checker's own model of the cluster, with the few indexes that keep a long replay quick.
 
+mod sharing;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    BUILT_IN_CLASSES, BadCard, Booking, DisruptionBudget, Event, Fact, Meter, Node, OnStop,
-    OutsidePod, PriorityClass, Project, SYSTEM_PRIORITY, Settings, Span, Standing, Submission,
-    Target, Time, WorkloadId, gpus_in, is_gpu, is_host_port,
+    AccountId, BUILT_IN_CLASSES, BadCard, Booking, CardPart, DisruptionBudget, Event, Fact,
+    MeterV2, OnStop, OutsidePod, PriorityClass, Project, SYSTEM_PRIORITY, Settings, Sharing, Span,
+    Standing, Submission, Target, Tenant, Time, WorkloadId, is_gpu, is_host_port,
 };
 
+use crate::accounts::{Account, Accounts};
+use crate::cards::{Host, Outfit};
 use crate::reserved::Reserved;
 use crate::state::State;
 use crate::told::Told;
@@ -17,7 +21,15 @@ use crate::{Before, health, idle};
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub settings: Settings,
-    pub nodes: BTreeMap<String, Node>,
+    pub nodes: BTreeMap<String, Host>,
+    /// By node and resource.
+    parts: BTreeMap<String, BTreeMap<String, CardPart>>,
+    /// Those of the nodes, and the resources that are parts of cards on any.
+    pub outfits: BTreeSet<Outfit>,
+    pub divided_resources: BTreeSet<String>,
+    have_nodes_changed: bool,
+    /// By node. Pods that are left on one that is gone still count as the parts that they were.
+    gone_outfits: BTreeMap<String, Outfit>,
     /// By node: what telemetry finds, and when its kubelet last refused a GPU pod.
     pub bad_cards: BTreeMap<String, Vec<BadCard>>,
     pub rejected: BTreeMap<String, Time>,
@@ -33,7 +45,17 @@ pub struct Cluster {
     pub thawed: BTreeSet<WorkloadId>,
     pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
-    pub meters: BTreeMap<String, Meter>,
+    /// By project.
+    sharing: BTreeMap<String, Sharing>,
+    tenants: BTreeMap<String, Tenant>,
+    /// What those three come to.
+    pub accounts: Accounts,
+    have_accounts_changed: bool,
+    /// Waiters of different submitters are not alike.
+    counts_users: bool,
+    /// While fair share is on.
+    pub half_life: Option<Span>,
+    pub meters: BTreeMap<AccountId, MeterV2>,
     pub reservations: BTreeMap<String, Reserved>,
     pub maintenance: BTreeMap<String, cede_engine::Reservation>,
     classes: BTreeMap<String, PriorityClass>,
@@ -52,7 +74,7 @@ pub struct Cluster {
     /// By victim: the workloads whose preemptions name it.
     named_by: BTreeMap<WorkloadId, BTreeSet<WorkloadId>>,
     lines: BTreeMap<Likeness, BTreeSet<Seniority>>,
-    /// The GPUs that no pod occupies, on each node that has any.
+    /// The GPU devices that no pod occupies, on each node that has any.
     pub vacant_gpus: BTreeMap<String, i128>,
     /// The nodes that are gone, are silent or have a bad card, and are in use.
     pub ailing_nodes: BTreeSet<String>,
@@ -78,13 +100,12 @@ impl Cluster {
     pub fn apply(&mut self, now: Time, event: &Event) {
         match event {
             Event::Settings(settings) => self.settings = settings.clone(),
-            Event::Node(node) => {
-                self.touched_nodes.insert(node.name.clone());
-                self.nodes.insert(node.name.clone(), node.clone());
-                self.recount_work_on(&node.name);
-            }
+            Event::Node(node) => self.set_node(node.clone()),
             Event::NodeGone(name) => {
-                self.nodes.remove(name);
+                let gone = self.nodes.remove(name);
+                self.gone_outfits
+                    .extend(gone.map(|host| (name.clone(), host.outfit)));
+                self.have_nodes_changed = true;
                 self.last_rejection.remove(name);
                 self.recount_work_on(name);
                 self.vacant_gpus.remove(name);
@@ -95,6 +116,7 @@ impl Cluster {
             }
             Event::Rejected { node, .. } => drop(self.rejected.insert(node.clone(), now)),
             Event::Project(project) => {
+                self.have_accounts_changed = true;
                 let old = self.projects.insert(project.name.clone(), project.clone());
                 if old.unwrap_or_default().submission != project.submission {
                     self.update_all(
@@ -105,13 +127,16 @@ impl Cluster {
             }
             Event::ProjectGone(name) => {
                 self.projects.remove(name);
+                self.sharing.remove(name);
+                self.have_accounts_changed = true;
                 self.update_all(
                     |work| work.spec.project == *name,
                     |work| work.fill_in(&Submission::default()),
                 );
             }
             Event::RestoreMeter(project, meter) => {
-                self.meters.insert(project.clone(), *meter);
+                self.meters
+                    .insert(AccountId::project(project), (*meter).into());
             }
             Event::Reservation(spec) if spec.maintained_nodes().is_some() => {
                 self.reservations.remove(&spec.name);
@@ -260,7 +285,7 @@ impl Cluster {
             }
             // Nobody is blamed for a pod that had been running, and no plan depends on when pods
             // are deleted by force.
-            _ => {}
+            _ => self.observe_sharing(fact),
         }
     }
 
@@ -280,6 +305,12 @@ impl Cluster {
 
     /// The cluster as the rules read it.
     pub fn at(&mut self, now: Time) -> State<'_> {
+        if std::mem::take(&mut self.have_nodes_changed) {
+            self.list_outfits();
+        }
+        if std::mem::take(&mut self.have_accounts_changed) {
+            self.list_accounts();
+        }
         for name in std::mem::take(&mut self.touched_nodes) {
             if self.on_node.contains_key(&name) && health::ails(self, &name) {
                 self.ailing_nodes.insert(name.clone());
@@ -296,7 +327,12 @@ impl Cluster {
         State::new(self, now)
     }
 
-    pub fn store(&mut self, now: Time, meters: &[(String, Meter)], bookings: &[(String, Booking)]) {
+    pub fn store(
+        &mut self,
+        now: Time,
+        meters: &[(AccountId, MeterV2)],
+        bookings: &[(String, Booking)],
+    ) {
         self.meters.extend(meters.iter().cloned());
         for (name, booking) in bookings {
             self.apply(now, &Event::RestoreBooking(name.clone(), booking.clone()));
@@ -357,7 +393,7 @@ impl Cluster {
         if let Some(arrival) = work.arrival() {
             self.insert(arrival);
         }
-        work.refresh(&self.nodes);
+        work.refresh(self);
         let id = work.id().clone();
         for slot in work.occupied.iter().chain(work.held()) {
             self.on_node
@@ -391,7 +427,7 @@ impl Cluster {
         }
         if work.is_in_line() {
             self.lines
-                .entry(work.likeness())
+                .entry(work.likeness(self.counts_users))
                 .or_default()
                 .insert(work.seniority());
         }
@@ -416,7 +452,11 @@ impl Cluster {
             remove_from(&mut self.named_by, &target.workload, id);
         }
         if work.is_in_line() {
-            remove_from(&mut self.lines, &work.likeness(), &work.seniority());
+            remove_from(
+                &mut self.lines,
+                &work.likeness(self.counts_users),
+                &work.seniority(),
+            );
         }
         Some(work)
     }
@@ -435,6 +475,11 @@ impl Cluster {
             .into_iter()
             .flatten()
             .map(|id| &self.work[id])
+    }
+
+    pub fn beneath(&self, account: &Account) -> impl Iterator<Item = &Tracked> {
+        let projects = account.projects.iter();
+        projects.flat_map(|project| self.in_project(project))
     }
 
     /// The workloads that occupy or hold room.
@@ -500,7 +545,7 @@ impl Cluster {
 
     pub fn gpus_of(&self, node: &str) -> i128 {
         let node = self.nodes.get(node);
-        node.map_or(0, |node| gpus_in(&node.allocatable).into())
+        node.map_or(0, |node| node.gpus() as i128)
     }
 
     /// What no pod occupies of a node's resource.
