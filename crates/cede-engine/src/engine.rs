@@ -186,6 +186,11 @@ impl Engine {
         })
     }
 
+    /// Of each reservation whose window is open. It looks only at their nodes.
+    pub fn unused_room(&self, now: Time) -> Vec<UnusedRoom> {
+        self.read(now, holdings::unused_room)
+    }
+
     pub fn workload(&self, id: &WorkloadId) -> Option<&Workload> {
         self.work(id).map(|work| &work.spec)
     }

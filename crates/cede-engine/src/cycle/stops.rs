@@ -281,6 +281,7 @@ fn withdrawn_run(view: &View, work: &Work, stop: &Stop) -> Option<WithdrawnRun> 
             .or(only_node.map(|[only]| only)),
         cause,
         gpus: exact(posting.share.gpus()).rounded_up(),
+        exact_gpus: exact(posting.share.gpus()),
         lost: posting
             .weight
             .during(posting.clock.lost_by(stop) + posting.clock.restore),

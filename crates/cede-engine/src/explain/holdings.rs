@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::capacity;
-use crate::ledger::{Book, Posting, View};
-use crate::model::Holding;
+use crate::ledger::{Book, Posting, Stay, View};
+use crate::model::{Holding, UnusedRoom};
 use crate::rules::charges;
-use crate::world::{AccountKey, Amount, exact};
+use crate::world::{AccountKey, Amount, CARD, Reserved, Work, exact};
 
 /// Of each of a project's runs, stopping or not. Together they are what its meter counts.
 pub fn of_project(view: &View, project: AccountKey) -> Vec<Holding> {
@@ -59,4 +59,32 @@ fn by_model<'a>(view: &View<'a>, run: &Posting) -> BTreeMap<&'a str, (Amount, Op
         }
     }
     models
+}
+
+pub fn unused_room(view: &View) -> Vec<UnusedRoom> {
+    let of_one = |Reserved { spec, booking, .. }: &Reserved| {
+        let counts = |work: &Work, stay: Stay| stay.fills_quota() && spec.is_for(work);
+        let mut gpus = BTreeMap::new();
+        for (name, room) in &booking.room {
+            let Some(node) = view.find_node(name) else {
+                continue;
+            };
+            let unused = Amount::from(*room) * CARD - view.gpus_taken(node, counts);
+            // Room is booked in whole cards, whatever parts they are divided into.
+            let model = node.spec.gpu_model.as_deref().unwrap_or("unknown");
+            if unused > 0 {
+                *gpus.entry(model.into()).or_default() += exact(unused);
+            }
+        }
+        UnusedRoom {
+            reservation: spec.name.clone(),
+            project: spec.project.clone(),
+            opened: spec.start.max(spec.created),
+            end: spec.end,
+            gpus,
+        }
+    };
+    let all = view.reservations().iter();
+    let open = all.filter(|one| one.is_open(view.now));
+    open.map(of_one).collect()
 }

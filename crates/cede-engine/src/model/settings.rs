@@ -1,6 +1,8 @@
 //! The numbers that an administrator may tune.
 
-use super::{Cost, Span};
+use jiff::tz::TimeZone;
+
+use super::{Cost, Span, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -115,5 +117,19 @@ impl Settings {
             victims: VictimRule::NewestFirst,
             ..Self::no_preemption()
         }
+    }
+}
+
+impl Settings {
+    /// The start of the budgets' month that holds `at`, and of the next.
+    pub fn month_of(&self, at: Time) -> (Time, Time) {
+        let offset = self.month_offset;
+        let local = TimeZone::UTC.to_datetime((at + offset).timestamp());
+        let first = local.date().first_of_month();
+        let start = |date: jiff::civil::Date| {
+            Some(Time::from(TimeZone::UTC.to_timestamp(date.into()).ok()?) - offset)
+        };
+        let next = first.last_of_month().tomorrow().ok().and_then(start);
+        (start(first).unwrap_or(at), next.unwrap_or(Time(i64::MAX)))
     }
 }

@@ -78,6 +78,19 @@ pub struct Holding {
     pub borrowed: Gpus,
 }
 
+/// The room of an open reservation that the work it is for does not use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnusedRoom {
+    pub reservation: String,
+    pub project: String,
+    /// The start of its window, or its creation if that was later.
+    pub opened: Time,
+    pub end: Option<Time>,
+    /// By model, as in [`super::CapacityV2::by_model`]. One with none unused is left out.
+    pub gpus: std::collections::BTreeMap<String, Gpus>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct IdleView {
     pub threshold: u8,

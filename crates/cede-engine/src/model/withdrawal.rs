@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Cost, PreemptionId, Time, WorkloadId};
+use super::{Cost, Gpus, PreemptionId, Time, WorkloadId};
 
 /// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone
 /// writes and reads those. The words are therefore a stored format: never change them.
@@ -141,7 +141,9 @@ pub struct WithdrawnRun {
     pub cause: WithdrawalCause,
     /// The one that the cause names, or else the run's only node.
     pub node: Option<String>,
+    /// Rounded up.
     pub gpus: u64,
+    pub exact_gpus: Gpus,
     /// Its unsaved work, the time it spent saving on request, and the time it is expected to take
     /// to restore.
     pub lost: Cost,

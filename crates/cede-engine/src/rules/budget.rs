@@ -1,7 +1,5 @@
 //! Monthly GPU-hours: metering them, warning, and what happens once they are spent.
 
-use jiff::tz::TimeZone;
-
 use super::{fair_share, limits, policy, victims};
 use crate::ledger::{Posting, View};
 use crate::model::*;
@@ -10,20 +8,8 @@ use crate::world::{Account, AccountKey, Amount, CARD, Work, exact};
 /// The share of a budget, in percent, at which its account is warned.
 const WARN_AT: u128 = 80;
 
-/// The start of the month that holds `at`, and of the next.
-fn month(view: &View, at: Time) -> (Time, Time) {
-    let offset = view.settings.month_offset;
-    let local = TimeZone::UTC.to_datetime((at + offset).timestamp());
-    let first = local.date().first_of_month();
-    let start = |date: jiff::civil::Date| {
-        Some(Time::from(TimeZone::UTC.to_timestamp(date.into()).ok()?) - offset)
-    };
-    let next = first.last_of_month().tomorrow().ok().and_then(start);
-    (start(first).unwrap_or(at), next.unwrap_or(Time(i64::MAX)))
-}
-
 pub fn renews(view: &View) -> Time {
-    month(view, view.now).1
+    view.settings.month_of(view.now).1
 }
 
 pub fn warning_level(budget: Cost) -> Cost {
@@ -36,7 +22,7 @@ pub fn read_at(view: &View, mut meter: MeterV2, at: Time) -> MeterV2 {
         return meter;
     }
     meter.recent_borrowing = fair_share::recent_at(view, &meter, at);
-    let (start, _) = month(view, at);
+    let (start, _) = view.settings.month_of(at);
     if meter.as_of < start {
         (meter.as_of, meter.used, meter.warned) = (start, Cost::ZERO, false);
     }
