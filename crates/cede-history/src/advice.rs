@@ -80,7 +80,7 @@ impl Estimate {
 }
 
 fn on_its_gpus(loss: &Loss, span: Span) -> Cost {
-    Cost::of(loss.gpus.saturating_mul(1000), span)
+    loss.gpus.during(span)
 }
 
 /// How long a project's saves are taken to last, and that in words with its source.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use cede_engine::{IdleSpell, Time, WorkloadId};
+use cede_engine::{Cost, Gpus, IdleSpell, Time, WorkloadId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
@@ -37,11 +37,15 @@ pub struct IdleWorkload {
     pub idle_now: bool,
 }
 
-pub async fn insert(connection: &mut AnyConnection, spell: &IdleSpell) -> sqlx::Result<()> {
+pub async fn insert(
+    connection: &mut AnyConnection,
+    spell: &IdleSpell,
+    gpus: Gpus,
+) -> sqlx::Result<()> {
     note_project(connection, &spell.project).await?;
     sqlx::query(
-        "INSERT INTO idle_spells (workload, began, ended, project, gpus, would_stop) VALUES ($1, $2, $3, $4, $5, $6)
-         ON CONFLICT DO NOTHING",
+        "INSERT INTO idle_spells (workload, began, ended, project, gpus, would_stop, exact_gpus)
+         VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
     )
     .bind(text(spell.workload.as_str()))
     .bind(spell.since.0)
@@ -49,72 +53,70 @@ pub async fn insert(connection: &mut AnyConnection, spell: &IdleSpell) -> sqlx::
     .bind(text(&spell.project))
     .bind(signed(spell.gpus))
     .bind(spell.would_stop.map(|at| at.0))
+    .bind(gpus.as_f64())
     .execute(connection)
     .await
     .map(drop)
 }
 
-type Row = (String, i64, i64, String, i64, Option<i64>);
+type Row = (String, i64, i64, String, f64, Option<i64>);
 
-fn spell((workload, since, until, project, gpus, would_stop): Row) -> IdleSpell {
-    let (workload, gpus) = (workload.as_str().into(), gpus.unsigned_abs());
-    IdleSpell {
-        workload,
+fn spell((workload, since, until, project, gpus, would_stop): Row) -> (Gpus, IdleSpell) {
+    let gpus = Gpus::from_f64(gpus);
+    let spell = IdleSpell {
+        workload: workload.as_str().into(),
         project,
-        gpus,
+        gpus: gpus.rounded_up(),
         since: Time(since),
         until: Time(until),
         would_stop: would_stop.map(Time),
-    }
+    };
+    (gpus, spell)
 }
 
 impl IdleWorkload {
-    fn count(&mut self, spell: IdleSpell, since: Time, until: Time) {
+    fn count(&mut self, (gpus, spell): (Gpus, IdleSpell), since: Time, until: Time) {
         self.would_stop = self.would_stop.into_iter().chain(spell.would_stop).min();
-        let (since, until) = (spell.since.max(since), spell.until.min(until));
-        let inside = IdleSpell {
-            since,
-            until,
-            would_stop: spell.would_stop.map(|at| at.max(since)),
-            ..spell
-        };
+        let from = |at: Time| gpus.during(spell.until.min(until) - at.max(since));
+        let would_return = spell.would_stop.map_or(Cost::ZERO, from);
         self.spells += 1;
         self.idle_gpu_seconds = self
             .idle_gpu_seconds
-            .saturating_add(inside.idle().gpu_seconds());
+            .saturating_add(from(spell.since).gpu_seconds());
         self.would_return_gpu_seconds = self
             .would_return_gpu_seconds
-            .saturating_add(inside.would_return().gpu_seconds());
+            .saturating_add(would_return.gpu_seconds());
     }
 }
 
 impl History {
-    /// `ongoing` are the spells that have not ended, and so are not stored yet.
-    pub async fn idle(
+    /// `ongoing` are the spells that have not ended, and so are not stored yet, each with the
+    /// exact GPUs of its run.
+    pub async fn idle_report(
         &self,
         since: Time,
         until: Time,
-        ongoing: Vec<IdleSpell>,
+        ongoing: Vec<(Gpus, IdleSpell)>,
         scope: &Scope,
     ) -> Result<IdleReport, Error> {
-        let query = "SELECT workload, began, ended, project, gpus, would_stop FROM idle_spells
-                     WHERE ended > $1 AND began < $2";
+        let query = "SELECT workload, began, ended, project, COALESCE(exact_gpus, CAST(gpus AS DOUBLE PRECISION)), would_stop
+                     FROM idle_spells WHERE ended > $1 AND began < $2";
         let rows: Vec<Row> = sqlx::query_as(query)
             .bind(since.0)
             .bind(until.0)
             .fetch_all(self.pool().await?)
             .await?;
         // A spell that has just ended is both stored and in `ongoing`. The stored one counts.
-        let spells: BTreeMap<(WorkloadId, Time), (IdleSpell, bool)> =
+        let spells: BTreeMap<(WorkloadId, Time), ((Gpus, IdleSpell), bool)> =
             (ongoing.into_iter().map(|spell| (spell, true)))
                 .chain(rows.into_iter().map(|row| (spell(row), false)))
-                .filter(|(spell, _)| {
+                .filter(|((_, spell), _)| {
                     scope.includes(&spell.project) && spell.until > since && spell.since < until
                 })
-                .map(|(spell, goes_on)| ((spell.workload.clone(), spell.since), (spell, goes_on)))
+                .map(|(one, goes_on)| ((one.1.workload.clone(), one.1.since), (one, goes_on)))
                 .collect();
         let mut by_workload = BTreeMap::new();
-        for (spell, goes_on) in spells.into_values() {
+        for ((gpus, spell), goes_on) in spells.into_values() {
             let (workload, project) = (spell.workload.whole(), spell.project.clone());
             let row = by_workload.entry(workload.clone()).or_insert(IdleWorkload {
                 workload,
@@ -122,7 +124,7 @@ impl History {
                 ..Default::default()
             });
             row.idle_now |= goes_on;
-            row.count(spell, since, until);
+            row.count((gpus, spell), since, until);
         }
         let mut workloads: Vec<IdleWorkload> = by_workload.into_values().collect();
         let total =

@@ -5,6 +5,7 @@
 mod advice;
 mod audit;
 mod closures;
+mod hours;
 mod idle;
 mod jobs;
 mod page;
@@ -19,6 +20,10 @@ mod withdrawals;
 pub use advice::{Advice, Change};
 pub use audit::{AuditAction, AuditEntry, AuditFilter, FieldChange};
 pub use closures::ClosedGpus;
+pub use hours::{
+    Grouping, Hours, HoursQuestion, HoursReport, HoursRow, Prices, UsagePass, UsageTracker,
+    VictimGpus,
+};
 pub use idle::{IdleReport, IdleWorkload};
 pub use jobs::{EndedJob, JobEnding, PastJob};
 pub use page::{Cursor, Found};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cede_engine::{
-    Closure, Entry, IdleSpell, PreemptionId, Remark, Time, WithdrawnRun, WorkloadId,
+    Closure, Entry, Gpus, IdleSpell, PreemptionId, Remark, Time, WithdrawnRun, WorkloadId,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::Serialize;
@@ -18,8 +18,8 @@ use sqlx::{AnyConnection, AnyPool, Executor, SqlSafeStr};
 use tokio::sync::OnceCell;
 
 use crate::{
-    AuditEntry, EndedJob, Habits, JobEnding, audit, closures, idle, jobs, preemptions, usage,
-    withdrawals,
+    AuditEntry, EndedJob, Habits, JobEnding, UsagePass, VictimGpus, audit, closures, hours, idle,
+    jobs, preemptions, usage, withdrawals,
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
@@ -54,6 +54,7 @@ impl Dialect {
                 include_str!("../migrations/0006_withdrawals.sql"),
             ),
             ("fates", include_str!("../migrations/0007_fates.sql")),
+            ("hours", include_str!("../migrations/0008_hours.sql")),
         ];
         let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
             Migration::new(
@@ -112,13 +113,17 @@ impl From<sqlx::Error> for Error {
 #[non_exhaustive]
 pub enum Memo {
     Step(Entry),
-    /// From `since` on, the project uses `gpus`.
+    /// From `since` on, the project uses `gpus`, for no known user and of no known model.
     Usage {
         project: String,
         since: Time,
         gpus: u64,
     },
-    Idle(IdleSpell),
+    /// What changed in the GPUs that runs and reservations have.
+    Pass(UsagePass),
+    VictimGpus(VictimGpus),
+    /// With the exact GPUs of its run.
+    Idle(IdleSpell, Gpus),
     Job(EndedJob),
     /// A preemption's victim ended before it ran again.
     NeverResumed {
@@ -253,7 +258,7 @@ impl History {
     /// Stores all of `memos` or none.
     pub async fn store(&self, memos: &[Memo]) -> Result<(), Error> {
         let mut transaction = self.pool().await?.begin().await?;
-        let (mut steps, mut remarks) = (Vec::new(), Vec::new());
+        let (mut steps, mut remarks, mut passes) = (Vec::new(), Vec::new(), Vec::new());
         for memo in memos {
             match memo {
                 Memo::Step(entry) => steps.push(entry),
@@ -262,7 +267,11 @@ impl History {
                     since,
                     gpus,
                 } => usage::insert(&mut transaction, project, *since, *gpus).await?,
-                Memo::Idle(spell) => idle::insert(&mut transaction, spell).await?,
+                Memo::Pass(pass) => passes.push(pass),
+                Memo::VictimGpus(victim) => {
+                    hours::victims::insert(&mut transaction, victim).await?
+                }
+                Memo::Idle(spell, gpus) => idle::insert(&mut transaction, spell, *gpus).await?,
                 Memo::Job(job) => jobs::insert(&mut transaction, job).await?,
                 Memo::NeverResumed {
                     preemption,
@@ -298,6 +307,7 @@ impl History {
             }
         }
         preemptions::insert(&mut transaction, &steps, &remarks).await?;
+        hours::writer::insert(&mut transaction, &passes).await?;
         Ok(transaction.commit().await?)
     }
 

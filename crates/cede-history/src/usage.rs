@@ -3,8 +3,9 @@
 use cede_engine::{Cost, Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlx::{AnyConnection, AnyPool};
+use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
 
+use crate::hours::levels::{Level, UNITS_PER_GPU};
 use crate::store::{note_project, signed, text};
 use crate::{Error, History, Scope};
 
@@ -26,21 +27,64 @@ pub struct ProjectUsage {
     pub gpus: Vec<f64>,
 }
 
-/// A row of `usage`: since when, how many GPUs, and the GPU-milliseconds used before then.
-type Level = (i64, i64, i64);
-
-fn total_at(level: Option<&Level>, at: Time) -> i64 {
-    level.map_or(0, |(since, gpus, total)| {
-        total.saturating_add(gpus.saturating_mul(at.0.saturating_sub(*since)))
-    })
+/// Where a project's GPUs in use are kept. Its usage is the sum of both.
+#[derive(Clone, Copy)]
+enum Table {
+    /// In whole cards, as releases that knew no users or models wrote it.
+    Unitemised,
+    Levels,
 }
 
-const LEVEL_AT: &str = "SELECT since, gpus, total FROM usage WHERE project = $1 AND since <= $2 ORDER BY since DESC LIMIT 1";
+impl Table {
+    /// Selects the levels of project `$1` that meet `condition`, in which `ITS_ROWS` stands for
+    /// all of them.
+    fn select(self, condition: &str) -> AssertSqlSafe<String> {
+        let rows = match self {
+            Self::Unitemised => "usage WHERE project = $1",
+            Self::Levels => {
+                "usage_levels WHERE stream =
+                 (SELECT id FROM usage_streams WHERE project = $1 AND submitter = '' AND measure = 'project')"
+            }
+        };
+        let condition = condition.replace("ITS_ROWS", rows);
+        AssertSqlSafe(format!(
+            "SELECT since, gpus, total FROM {rows} AND {condition}"
+        ))
+    }
+
+    fn level(self, (since, gpus, total): Row) -> Level {
+        let units = match self {
+            Self::Unitemised => gpus.saturating_mul(UNITS_PER_GPU),
+            Self::Levels => gpus,
+        };
+        Level {
+            since: Time(since),
+            units,
+            total,
+        }
+    }
+}
+
+type Row = (i64, i64, i64);
+
+const LEVEL_AT: &str = "since <= $2 ORDER BY since DESC LIMIT 1";
 
 const LAST_OF_EACH_STEP: &str = "
-    SELECT since, gpus, total FROM usage WHERE project = $1 AND since IN (
-        SELECT MAX(since) FROM usage WHERE project = $1 AND since > $2 AND since <= $3 GROUP BY (since - $2 - 1) / $4)
+    since IN (SELECT MAX(since) FROM ITS_ROWS AND since > $2 AND since <= $3 GROUP BY (since - $2 - 1) / $4)
     ORDER BY since";
+
+async fn level_at(
+    connection: &mut AnyConnection,
+    table: Table,
+    project: &str,
+    at: Time,
+) -> sqlx::Result<Level> {
+    let query = sqlx::query_as(table.select(LEVEL_AT))
+        .bind(text(project))
+        .bind(at.0);
+    let row = query.fetch_optional(connection).await?;
+    Ok(row.map(|row| table.level(row)).unwrap_or_default())
+}
 
 pub async fn insert(
     connection: &mut AnyConnection,
@@ -49,27 +93,52 @@ pub async fn insert(
     gpus: u64,
 ) -> sqlx::Result<()> {
     note_project(connection, project).await?;
-    let before: Option<Level> = sqlx::query_as(LEVEL_AT)
-        .bind(text(project))
-        .bind(since.0)
-        .fetch_optional(&mut *connection)
-        .await?;
-    if before.map_or(0, |(_, gpus, _)| gpus) == signed(gpus) {
+    let before = level_at(connection, Table::Unitemised, project, since).await?;
+    if before.units / UNITS_PER_GPU == signed(gpus) {
         return Ok(());
     }
     let insert = sqlx::query(
         "INSERT INTO usage (project, since, gpus, total) VALUES ($1, $2, $3, $4)
          ON CONFLICT (project, since) DO UPDATE SET gpus = excluded.gpus",
     );
-    let total = total_at(before.as_ref(), since);
     insert
         .bind(text(project))
         .bind(since.0)
         .bind(signed(gpus))
-        .bind(total)
+        .bind(before.total_at(since))
         .execute(connection)
         .await
         .map(drop)
+}
+
+/// A project's GPU-milliseconds between each of `edges` and the next, which are `step` apart.
+async fn in_steps(
+    pool: &AnyPool,
+    project: &str,
+    edges: &[Time],
+    step: Span,
+) -> sqlx::Result<Vec<u64>> {
+    let (since, until) = (edges[0], edges[edges.len() - 1]);
+    let (mut connection, mut used) = (pool.acquire().await?, vec![0_u64; edges.len() - 1]);
+    for table in [Table::Unitemised, Table::Levels] {
+        let mut levels = vec![level_at(&mut connection, table, project, since).await?];
+        let changes = sqlx::query_as(table.select(LAST_OF_EACH_STEP))
+            .bind(text(project))
+            .bind(since.0)
+            .bind(until.0)
+            .bind(step.0);
+        let rows = changes.fetch_all(&mut *connection).await?;
+        levels.extend(rows.into_iter().map(|row| table.level(row)));
+        let total = |at: Time| {
+            let changes_by_then = levels[1..].partition_point(|level| level.since <= at);
+            levels[changes_by_then].total_at(at)
+        };
+        for (used, edge) in used.iter_mut().zip(edges.windows(2)) {
+            let more = total(edge[1]).saturating_sub(total(edge[0])).max(0);
+            *used = used.saturating_add(more.unsigned_abs());
+        }
+    }
+    Ok(used)
 }
 
 async fn of_project(
@@ -78,33 +147,14 @@ async fn of_project(
     edges: &[Time],
     step: Span,
 ) -> sqlx::Result<ProjectUsage> {
-    let (since, until) = (edges[0], edges[edges.len() - 1]);
-    let mut levels: Vec<Level> = sqlx::query_as(LEVEL_AT)
-        .bind(&project)
-        .bind(since.0)
-        .fetch_all(pool)
-        .await?;
-    let changes = sqlx::query_as::<_, Level>(LAST_OF_EACH_STEP)
-        .bind(&project)
-        .bind(since.0)
-        .bind(until.0)
-        .bind(step.0);
-    levels.extend(changes.fetch_all(pool).await?);
-    let total = |at: Time| {
-        total_at(
-            levels[..levels.partition_point(|level| level.0 <= at.0)].last(),
-            at,
-        )
+    let used = in_steps(pool, &project, edges, step).await?;
+    let mean = |(used, edge): (&u64, &[Time])| {
+        (*used as f64 / (edge[1] - edge[0]).0 as f64 * 1000.0).round() / 1000.0
     };
-    let used = |from: Time, to: Time| total(to).saturating_sub(total(from)).max(0);
-    let mean = |edge: &[Time]| {
-        (used(edge[0], edge[1]) as f64 / (edge[1] - edge[0]).0 as f64 * 1000.0).round() / 1000.0
-    };
-    let gpu_seconds = Cost(used(since, until).unsigned_abs()).gpu_seconds();
     Ok(ProjectUsage {
         project,
-        gpu_seconds,
-        gpus: edges.windows(2).map(mean).collect(),
+        gpu_seconds: used.iter().copied().map(Cost).sum::<Cost>().gpu_seconds(),
+        gpus: used.iter().zip(edges.windows(2)).map(mean).collect(),
     })
 }
 
@@ -116,16 +166,9 @@ impl History {
         since: Time,
         until: Time,
     ) -> Result<Cost, Error> {
-        let pool = self.pool().await?;
-        let level_at = |at: Time| {
-            sqlx::query_as::<_, Level>(LEVEL_AT)
-                .bind(text(project))
-                .bind(at.0)
-                .fetch_optional(pool)
-        };
-        let (first, last) = (level_at(since).await?, level_at(until).await?);
-        let used = total_at(last.as_ref(), until).saturating_sub(total_at(first.as_ref(), since));
-        Ok(Cost(used.max(0).unsigned_abs()))
+        let step = (until - since).max(Span(1));
+        let used = in_steps(self.pool().await?, project, &[since, until], step).await?;
+        Ok(used.into_iter().map(Cost).sum())
     }
 
     /// The period in at most `steps` equal steps.

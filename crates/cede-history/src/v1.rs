@@ -1,10 +1,10 @@
 //! Released types and methods that have a successor.
 
-use cede_engine::{Entry, IdleSpell, PreemptionId, Time};
+use cede_engine::{Entry, Gpus, IdleSpell, PreemptionId, Time};
 
 use crate::{
-    AuditEntry, Cursor, EndedJob, Error, Filter, Found, History, JobEnding, Memo, PastJob, Record,
-    Scope,
+    AuditEntry, Cursor, EndedJob, Error, Filter, Found, History, IdleReport, JobEnding, Memo,
+    PastJob, Record, Scope,
 };
 
 /// Something to remember. Storing one twice changes nothing. [`Memo`] has these and more.
@@ -35,7 +35,10 @@ impl From<Fact> for Memo {
                 since,
                 gpus,
             },
-            Fact::Idle(spell) => Self::Idle(spell),
+            Fact::Idle(spell) => {
+                let gpus = Gpus::whole(spell.gpus);
+                Self::Idle(spell, gpus)
+            }
             Fact::Job(job) => Self::Job(EndedJob::new(job, JobEnding::Unknown)),
             Fact::Audit(entry) => Self::Audit(entry),
         }
@@ -47,6 +50,19 @@ impl History {
     pub async fn append(&self, facts: &[Fact]) -> Result<(), Error> {
         self.store(&facts.iter().cloned().map(Memo::from).collect::<Vec<_>>())
             .await
+    }
+
+    /// [`Self::idle_report`], where the spells that go on are of whole cards.
+    pub async fn idle(
+        &self,
+        since: Time,
+        until: Time,
+        ongoing: Vec<IdleSpell>,
+        scope: &Scope,
+    ) -> Result<IdleReport, Error> {
+        let with_gpus = |spell: IdleSpell| (Gpus::whole(spell.gpus), spell);
+        let ongoing = ongoing.into_iter().map(with_gpus).collect();
+        self.idle_report(since, until, ongoing, scope).await
     }
 
     /// [`Self::full_record`], without the victims' fates.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Cost, Time, WithdrawnRun};
+use cede_engine::{Cost, Gpus, Time, WithdrawnRun};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
@@ -20,8 +20,10 @@ pub struct Withdrawals {
     /// preemptions as well, and so are also among the project's interruptions.
     pub cause: String,
     pub stops: u64,
-    /// That those runs had, added up.
+    /// That those runs had, added up and then rounded up.
     pub gpus: u64,
+    #[serde(default)]
+    pub exact_gpus: Gpus,
     /// Their unsaved work, and their time to save and to restore.
     pub lost_gpu_seconds: u64,
     /// Those that the runs left, by name, where that is known.
@@ -31,8 +33,8 @@ pub struct Withdrawals {
 pub async fn insert(connection: &mut AnyConnection, run: &WithdrawnRun) -> sqlx::Result<()> {
     note_project(connection, &run.project).await?;
     sqlx::query(
-        "INSERT INTO withdrawals (workload, admitted, stopped, project, cause, why, node, gpus, lost)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
+        "INSERT INTO withdrawals (workload, admitted, stopped, project, cause, why, node, gpus, lost, exact_gpus)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING",
     )
     .bind(text(run.workload.as_str()))
     .bind(run.admitted.0)
@@ -43,16 +45,18 @@ pub async fn insert(connection: &mut AnyConnection, run: &WithdrawnRun) -> sqlx:
     .bind(text(run.node.as_deref().unwrap_or_default()))
     .bind(summable(run.gpus))
     .bind(summable(run.lost.0))
+    .bind(run.exact_gpus.as_f64())
     .execute(connection)
     .await
     .map(drop)
 }
 
 const WITHDRAWN: &str = "
-    SELECT project, cause, node, COUNT(*), CAST(SUM(gpus) AS BIGINT), CAST(SUM(lost) AS BIGINT)
+    SELECT project, cause, node, COUNT(*), SUM(COALESCE(exact_gpus, CAST(gpus AS DOUBLE PRECISION))),
+           CAST(SUM(lost) AS BIGINT)
     FROM withdrawals WHERE stopped >= $1 AND stopped < $2 GROUP BY project, cause, node";
 
-type ByNode = (String, String, String, i64, i64, i64);
+type ByNode = (String, String, String, i64, f64, i64);
 
 /// Adds up stops by project and cause. Costs are rounded to seconds only at the end.
 #[derive(Default)]
@@ -62,7 +66,7 @@ impl Tally {
     fn add(&mut self, more: Withdrawals, lost: Cost) {
         let (sum, cost) = self.0.entry((more.project, more.cause)).or_default();
         sum.stops = sum.stops.saturating_add(more.stops);
-        sum.gpus = sum.gpus.saturating_add(more.gpus);
+        sum.exact_gpus += more.exact_gpus;
         sum.nodes.extend(more.nodes);
         *cost = *cost + lost;
     }
@@ -76,6 +80,7 @@ impl Tally {
                 rows.push(Withdrawals {
                     project,
                     cause,
+                    gpus: sum.exact_gpus.rounded_up(),
                     lost_gpu_seconds: cost.gpu_seconds(),
                     ..sum
                 });
@@ -104,15 +109,15 @@ impl History {
             } else {
                 vec![node]
             };
-            let (stops, gpus) = (stops.unsigned_abs(), gpus.unsigned_abs());
+            let (stops, exact_gpus) = (stops.unsigned_abs(), Gpus::from_f64(gpus));
             tally.add(
                 Withdrawals {
                     project,
                     cause,
                     stops,
-                    gpus,
+                    exact_gpus,
                     nodes,
-                    lost_gpu_seconds: 0,
+                    ..Withdrawals::default()
                 },
                 Cost(lost.unsigned_abs()),
             );
@@ -123,9 +128,9 @@ impl History {
                 project,
                 cause,
                 stops: 1,
-                gpus: stop.gpus,
+                exact_gpus: stop.gpus,
                 nodes: stop.nodes,
-                lost_gpu_seconds: 0,
+                ..Withdrawals::default()
             };
             tally.add(more, stop.lost);
         }

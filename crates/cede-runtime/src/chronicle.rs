@@ -2,22 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cede_engine::{Closure, Engine, Entry, Event, Notice, Plan, Remark, Step, Time};
-use cede_history::{Habits, Memo};
+use cede_engine::{Closure, Engine, Entry, Event, Fact, Plan, Remark, Step, Time};
+use cede_history::{Habits, Memo, UsageTracker};
 
 use crate::Exit;
 use crate::past_jobs::PastJobs;
+use crate::recorder::Recorder;
 
 /// Follows one engine from its first event.
 #[derive(Default)]
 pub struct Chronicle {
     jobs: PastJobs,
+    usage: UsageTracker,
     /// The closed GPUs as last recorded. It starts empty, so that what changed while cede was down is recorded
     /// too.
     closed_gpus: BTreeMap<Closure, u64>,
 }
 
 impl Chronicle {
+    pub fn before_fact(&mut self, fact: &Fact) {
+        self.usage.before_fact(fact);
+    }
+
     /// Call it before the engine takes the event. `exit` is the driver's word on the workload that
     /// the event ends.
     pub fn before_event(
@@ -27,11 +33,27 @@ impl Chronicle {
         engine: &Engine,
         now: Time,
     ) -> Vec<Memo> {
+        self.usage.before_event(event, engine, now);
         // A run that was there before a restart is first measured here, as its pods are reported.
         if let Event::Presence(id, _) = event {
             self.jobs.measure(id, engine, now);
         }
         self.jobs.close(event, exit, engine, now)
+    }
+
+    pub fn record_usage(&mut self, plan: &Plan, engine: &Engine, now: Time, recorder: &Recorder) {
+        // A census looks at every run, so it waits until it can be kept.
+        if recorder.has_room() {
+            self.usage.catch_up();
+        }
+        if !recorder.record(self.usage.after_plan(plan, engine, now)) {
+            self.usage.note_loss();
+        }
+    }
+
+    /// Whether records of usage were lost, which a later pass has to make up for.
+    pub const fn is_behind(&self) -> bool {
+        self.usage.is_behind()
     }
 
     pub fn after_plan(&mut self, plan: Plan, engine: &Engine, now: Time) -> Vec<Memo> {
@@ -47,18 +69,6 @@ impl Chronicle {
                 .filter_map(|entry| habits(entry, engine)),
         );
         memos.extend(plan.timeline.into_iter().map(Memo::Step));
-        for (project, meter) in plan.meters {
-            memos.push(Memo::Usage {
-                project,
-                since: meter.as_of,
-                gpus: meter.gpus,
-            });
-        }
-        for notice in plan.notices {
-            if let Notice::IdleEnded(spell) = notice {
-                memos.push(Memo::Idle(spell));
-            }
-        }
         memos.extend(engine.withdrawn_runs().iter().cloned().map(Memo::Withdrawn));
         for (closure, gpus) in engine.closed_gpus_v2(now) {
             let gpus = gpus.rounded_up();

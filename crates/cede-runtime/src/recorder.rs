@@ -47,10 +47,16 @@ impl Recorder {
         }
     }
 
-    pub fn record(&self, memos: impl IntoIterator<Item = Memo>) {
+    /// For memos other than the audit log's.
+    pub fn has_room(&self) -> bool {
+        self.queue.capacity() > KEPT_FOR_AUDIT
+    }
+
+    /// Whether the backlog took them all.
+    pub fn record(&self, memos: impl IntoIterator<Item = Memo>) -> bool {
         let mut dropped = 0;
         for memo in memos {
-            let has_room = matches!(memo, Memo::Audit(_)) || self.queue.capacity() > KEPT_FOR_AUDIT;
+            let has_room = matches!(memo, Memo::Audit(_)) || self.has_room();
             if !has_room || self.queue.try_send(Errand::Store(memo)).is_err() {
                 dropped += 1;
             }
@@ -62,6 +68,7 @@ impl Recorder {
                 "the history's backlog is full, so records are lost"
             );
         }
+        dropped == 0
     }
 
     /// Whether all that was recorded so far is stored within `deadline`.

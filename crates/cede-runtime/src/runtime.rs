@@ -23,6 +23,8 @@ use crate::{Decided, Driver, DriverError, Exit, Handle};
 const WAITING_REPORTS: usize = 1024;
 const WAITING_FEEDS: usize = 64;
 const FLUSH_DEADLINE: Duration = Duration::from_secs(5);
+/// How often a quiet loop looks whether the history's backlog has room again.
+const CATCH_UP_AFTER: cede_engine::Span = cede_engine::Span::secs(10);
 
 /// After a pass, news gathers for as long as the pass took, up to this. A burst then costs few
 /// plans, and a lone event waits for nothing. While the engine owes searches it asks for the next
@@ -242,6 +244,8 @@ impl Runtime {
             tracing::error!("{notice}");
         }
         driver.carry_out(&engine, &decided).await?;
+        // Before the first pass is announced, so that no reader sees the history without its census.
+        chronicle.record_usage(&decided.plan, &engine, now, &self.handle.recorder);
 
         self.requests.send_if_modified(|open| {
             let first = open.is_none();
@@ -256,7 +260,14 @@ impl Runtime {
         let owed = engine
             .owes_reasons()
             .then(|| now + cede_engine::Span::secs(1));
-        let due = decided.plan.next.into_iter().chain(owed).min();
+        let catching_up = chronicle.is_behind().then(|| now + CATCH_UP_AFTER);
+        let due = decided
+            .plan
+            .next
+            .into_iter()
+            .chain(owed)
+            .chain(catching_up)
+            .min();
         self.handle
             .recorder
             .record(chronicle.after_plan(decided.plan, &engine, now));
@@ -279,6 +290,7 @@ fn decide(
         let event = match input {
             Input::Event(event) => event,
             Input::Fact(fact) => {
+                chronicle.before_fact(&fact);
                 engine.observe(now, fact);
                 continue;
             }

@@ -1,9 +1,11 @@
 //! cede's HTTP interface.
 
 mod api;
+mod calendar;
 mod caller;
 mod console;
 mod forward;
+pub mod hours;
 mod input;
 pub mod inquiry;
 mod observing;

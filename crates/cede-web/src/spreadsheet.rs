@@ -20,10 +20,15 @@ pub fn csv<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    of_rows(std::iter::once(header.map(str::to_owned)).chain(rows))
+}
+
+/// The first row is the header, and all are as long as that.
+pub(crate) fn of_rows<R: IntoIterator<Item = String>>(rows: impl Iterator<Item = R>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
+    for row in rows {
         // Rows of one length, written to memory, cannot fail.
-        let _ = writer.write_record(row.map(inert));
+        let _ = writer.write_record(row.into_iter().map(inert));
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Cost, Entry, Fate, PreemptionId, Settings, Span, Time, Victim};
+use cede_engine::{Cost, Entry, Fate, Gpus, PreemptionId, Settings, Span, Time, Victim};
 use futures::TryStreamExt;
 use sqlx::AssertSqlSafe;
 
 use super::fold::Story;
 use super::{Habits, entry, fates, habits};
+use crate::hours::victims;
 use crate::{Error, History, Scope};
 
 /// One stop of work that had GPUs.
 #[derive(Debug)]
 pub struct Loss {
-    pub gpus: u64,
+    pub gpus: Gpus,
     /// The work that it had not saved. `None` if it keeps its work when it has to go: it saved on
     /// request or on SIGTERM, was frozen, or had too little unsaved to be worth asking.
     pub unsaved: Option<Cost>,
@@ -30,9 +31,9 @@ pub struct Loss {
 }
 
 /// `None` for a victim that has not left its room, or that had no GPUs.
-fn loss(story: &Story, victim: &Victim, habits: Option<&Habits>) -> Option<Loss> {
+fn loss(story: &Story, victim: &Victim, gpus: Gpus, habits: Option<&Habits>) -> Option<Loss> {
     let course = story.course(&victim.workload);
-    let (released, gpus) = (course.released.filter(|_| victim.gpus > 0)?, victim.gpus);
+    let released = course.released.filter(|_| victim.gpus > 0)?;
     let fates = || story.fates(&victim.workload);
     let could_be_asked = match habits {
         Some(habits) => habits.save_time.is_some(),
@@ -40,7 +41,7 @@ fn loss(story: &Story, victim: &Victim, habits: Option<&Habits>) -> Option<Loss>
         // unsaved than its save time, which is capped, so only a larger loss shows that it could not.
         None => {
             let longest_save = Settings::default().declared_time_cap;
-            released <= Cost::of(gpus.saturating_mul(1000), longest_save)
+            released <= gpus.during(longest_save)
         }
     };
     let keeps_its_work = course.saved.is_some()
@@ -70,6 +71,7 @@ impl History {
         let pool = self.pool().await?;
         let remarks = fates::of_period(pool, since, until).await?;
         let habits = habits::of_period(pool, since, until).await?;
+        let exact = victims::on_parts(pool, since, until).await?;
         let mut losses: BTreeMap<String, Vec<Loss>> = BTreeMap::new();
         let mut add = |id: &PreemptionId, entries: &[Entry]| {
             let Some(story) = Story::of(entries, remarks.get(id).map_or(&[], Vec::as_slice)) else {
@@ -80,7 +82,7 @@ impl History {
                 let habits = habits.get(&(id.clone(), victim.workload.clone()));
                 if scope.includes(&victim.project)
                     && stopped.is_some_and(|at| since <= at && at < until)
-                    && let Some(loss) = loss(&story, victim, habits)
+                    && let Some(loss) = loss(&story, victim, exact.gpus_of(&id.0, victim), habits)
                 {
                     losses.entry(victim.project.clone()).or_default().push(loss);
                 }

@@ -1,13 +1,14 @@
 //! The preemptions that cleared nodes for maintenance.
 
-use cede_engine::{Cost, Step, Time};
+use cede_engine::{Cost, Gpus, Step, Time};
 
+use crate::hours::victims;
 use crate::store::from_json;
 use crate::{Error, History};
 
 pub struct MaintenanceStop {
     pub project: String,
-    pub gpus: u64,
+    pub gpus: Gpus,
     /// The nodes that the run was on.
     pub nodes: Vec<String>,
     pub lost: Cost,
@@ -15,7 +16,7 @@ pub struct MaintenanceStop {
 
 /// Maintenance is the reservation that has no project.
 const STOPS: &str = "
-    SELECT v.workload, COALESCE(v.lost, 0), e.step
+    SELECT v.preemption, v.workload, COALESCE(v.lost, 0), e.step
     FROM preemption_victims v
     JOIN preemptions p ON p.id = v.preemption
     JOIN preemption_entries e ON e.preemption = v.preemption AND e.kind = 'Decided'
@@ -28,11 +29,12 @@ impl History {
         since: Time,
         until: Time,
     ) -> Result<Vec<MaintenanceStop>, Error> {
-        let query = sqlx::query_as::<_, (String, i64, String)>(STOPS)
+        let query = sqlx::query_as::<_, (String, String, i64, String)>(STOPS)
             .bind(since.0)
             .bind(until.0);
-        let mut stops = Vec::new();
-        for (workload, lost, step) in query.fetch_all(self.pool().await?).await? {
+        let (pool, mut stops) = (self.pool().await?, Vec::new());
+        let exact = victims::on_parts(pool, since, until).await?;
+        for (preemption, workload, lost, step) in query.fetch_all(pool).await? {
             let Step::Decided(decision) = from_json(&step)? else {
                 continue;
             };
@@ -45,7 +47,7 @@ impl History {
             };
             stops.push(MaintenanceStop {
                 project: victim.project.clone(),
-                gpus: victim.gpus,
+                gpus: exact.gpus_of(&preemption, victim),
                 nodes: decision.nodes.clone(),
                 lost: Cost(lost.unsigned_abs()),
             });

@@ -23,6 +23,7 @@ mod advice;
 mod databases;
 mod fates;
 mod folding;
+mod hours;
 mod memos;
 mod migrations;
 mod paging;

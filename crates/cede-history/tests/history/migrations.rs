@@ -23,7 +23,7 @@ async fn job_count(history: &History) -> usize {
 }
 
 /// The first `count` migrations. The first release had five.
-fn earlier_release(database: &Database, count: usize) -> Migrator {
+pub fn earlier_release(database: &Database, count: usize) -> Migrator {
     let append_only = if database.is_postgres() {
         include_str!("../../migrations/0004_append_only.postgres.sql")
     } else {

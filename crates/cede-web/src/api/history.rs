@@ -1,7 +1,7 @@
 //! Past preemptions, use and idleness.
 
 use axum::Json;
-use cede_engine::{Cause, PreemptionId};
+use cede_engine::{Cause, IdleSpell, PreemptionId};
 use cede_history::{EndedJob, Filter, FullRecord, FullReport, IdleReport, MOVE, Scope, Usage};
 
 use crate::caller::Reader;
@@ -125,13 +125,19 @@ pub async fn idle(
         query.until.as_deref(),
         runtime.now(),
     )?;
-    let ongoing = runtime.read(|engine, now| engine.idle_spells(now)).await?;
+    let ongoing = runtime.read(|engine, now| {
+        let spells = engine.idle_spells(now).into_iter();
+        let with_gpus =
+            |spell: IdleSpell| Some((engine.view_v2(&spell.workload, now)?.exact_gpus, spell));
+        spells.filter_map(with_gpus).collect()
+    });
+    let ongoing = ongoing.await?;
     // A workload whose spell goes on uses GPUs, so its project has a history.
     let scope = reader.history_scope(query.project.as_deref()).await?;
     Ok(Json(
         runtime
             .history()
-            .idle(since, until, ongoing, &scope)
+            .idle_report(since, until, ongoing, &scope)
             .await?,
     ))
 }

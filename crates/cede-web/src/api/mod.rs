@@ -6,6 +6,7 @@ pub mod edits;
 mod exchange;
 mod fates;
 pub mod history;
+pub mod hours;
 pub mod objects;
 pub mod tenant_tree;
 pub mod workloads;
@@ -132,6 +133,13 @@ pub fn routes() -> Routes {
             "GPUs in use over time, by project",
             history::usage,
         )
+        .add(
+            GET,
+            "/usage/hours",
+            "GPU-hours and their cost, by tenant, project, user or model",
+            hours::report,
+        )
+        .add(GET, "/usage/hours.csv", "Those as CSV", hours::export)
         .add(GET, "/idle", "GPU time spent idle", history::idle)
         .add(
             GET,

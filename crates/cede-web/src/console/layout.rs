@@ -15,12 +15,13 @@ use crate::{App, Problem};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-const SECTIONS: [(&str, &str); 9] = [
+const SECTIONS: [(&str, &str); 10] = [
     ("/", "Dashboard"),
     ("/tenants", "Tenants"),
     ("/projects", "Projects"),
     ("/queue", "Queue"),
     ("/preemptions", "Preemptions"),
+    ("/usage", "Usage"),
     ("/nodes", "Nodes"),
     ("/reservations", "Reservations"),
     ("/classes", "Priority classes"),

@@ -18,6 +18,7 @@ pub mod session;
 mod settings;
 mod tenant_settings;
 mod tenants;
+mod usage;
 mod widgets;
 
 use axum::Router;
@@ -46,6 +47,7 @@ pub fn routes() -> Router<App> {
         .route("/nodes", get(nodes::map))
         .route("/classes", get(nodes::classes))
         .route("/reservations", get(reservations::page))
+        .route("/usage", get(usage::page))
         .route("/audit", get(audit::page))
         .route("/console.js", get(layout::script))
         .route("/login", get(session::by_link).post(session::by_form))

@@ -88,6 +88,25 @@ query!(
         }
 );
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HoursQuery {
+    /// A date, a month, a time, or how long ago, such as `7d`. What names no zone is at the
+    /// Settings' `monthOffset`. By default, the start of the month.
+    pub since: Option<String>,
+    /// Like `since`. The period leaves out its end. By default, now.
+    pub until: Option<String>,
+    /// One whole month, in place of `since` and `until`: `2027-01`, `this` or `last`.
+    pub month: Option<String>,
+    /// tenant, project, user or model. By default, project.
+    pub by: Option<String>,
+    /// Only this project's.
+    pub project: Option<String>,
+    /// Only what was beneath this tenant at the time.
+    pub tenant: Option<String>,
+}
+
 query!(
     AuditQuery
         + period

@@ -119,6 +119,12 @@ pub enum Shared {
         after_help = "Examples:\n  cede report --since 30d -o csv\n  cede report --project vision --advice"
     )]
     Report(history::Report),
+    /// Show GPU-hours and their cost by tenant, project, user or model: this month so far, unless
+    /// told otherwise.
+    #[command(
+        after_help = "Examples:\n  cede usage --month last --by tenant -o csv\n  cede usage --since 2027-01-01 --until 2027-04-01 --project vision --by user"
+    )]
+    Usage(history::Usage),
     /// List workloads that have been idle, and what stopping them would have returned.
     Idle(history::Period),
     /// List jobs that have ended. `-o csv` is a trace for `cede simulate`.
@@ -151,6 +157,7 @@ impl Shared {
             Self::Override(args) => reserve::add_override(client, &args).await,
             Self::Preemptions(args) => history::preemptions(client, &args).await,
             Self::Report(args) => history::report(client, &args).await,
+            Self::Usage(args) => history::usage(client, &args).await,
             Self::Idle(args) => history::idle(client, &args).await,
             Self::History(args) => history::jobs(client, &args).await,
             Self::Audit(args) => history::audit(client, &args).await,

@@ -57,6 +57,10 @@ fn a_data_directory_of_format_1_opens_whole() {
         &read(&["audit", "--since", "2026-01-01"]).to_string(),
         "Detection models",
     );
+    let by_user = read(&["usage", "--since", "2026-01-01", "--by", "user"]);
+    let unknown = &by_user["rows"][0];
+    assert_eq!(unknown["label"], "(unknown user)");
+    assert!(unknown["held_gpu_milliseconds"].as_u64() > Some(0));
     assert_has(
         &read(&["history", "--since", "2026-01-01"]).to_string(),
         "hotfix",

@@ -1,7 +1,8 @@
-//! The commands that show the past: `preemptions`, `report`, `idle`, `history` and `audit`.
+//! The commands that show the past: `preemptions`, `report`, `usage`, `idle`, `history` and `audit`.
 
 mod preemptions;
 mod report;
+mod usage;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 pub use self::preemptions::{Preemptions, preemptions};
 pub use self::report::{Report, report};
+pub use self::usage::{Usage, usage};
 use crate::client::{Client, with_query};
 use crate::output::{self, gpu_time, seconds, table_or};
 

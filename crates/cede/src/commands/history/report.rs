@@ -115,7 +115,7 @@ fn disruptions(report: &FullReport) -> String {
             row.project.clone(),
             row.cause.clone(),
             row.stops.to_string(),
-            row.gpus.to_string(),
+            row.exact_gpus.to_string(),
             lost,
             nodes,
         ]

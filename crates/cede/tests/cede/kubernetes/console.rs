@@ -11,7 +11,7 @@ use crate::harness::{Browser, Cluster, Job, Pods, Project, User, text, wait_unti
 
 pub const HOSTILE: &str =
     r#"=cmd|' /C calc'!A0 "><img src=x onerror="document.title='run'"> '; drop table audit; --"#;
-const PAGES: [&str; 14] = [
+const PAGES: [&str; 15] = [
     "/",
     "/tenants",
     "/new-tenant",
@@ -22,6 +22,7 @@ const PAGES: [&str; 14] = [
     "/queue",
     "/workloads/a/job/urgent",
     "/preemptions",
+    "/usage",
     "/nodes",
     "/classes",
     "/reservations",

@@ -218,6 +218,21 @@ fn nothing_is_lost_failed_or_overbooked_under_random_faults() {
         .iter()
         .for_each(|project| world.await_usage(project, 0));
     assert_eq!(world.kubelets.overbookings(), [""; 0]);
+    wait_until("usage agrees with the meters, by every grouping", || {
+        let projects = world.json(&["projects"]);
+        let used = |one: &Value| one["status"]["month_used_gpu_milliseconds"].as_u64();
+        let metered: u64 = elements(&projects).iter().filter_map(used).sum();
+        let totals = ["tenant", "project", "user", "model"]
+            .map(|by| world.json(&["usage", "--by", by])["total"].clone());
+        let held = totals[0]["held_gpu_milliseconds"].as_u64().unwrap();
+        // A census mends no difference of under a GPU-second.
+        let agrees = held > 0 && held.abs_diff(metered) <= 2000;
+        if agrees && totals.iter().all(|total| *total == totals[0]) {
+            Ok(())
+        } else {
+            Err(format!("metered {metered}, and held {totals:?}"))
+        }
+    });
     let records = world.json(&["preemptions", "--limit", "100000"]);
     let at = |time: &Value| text(time).parse::<jiff::Timestamp>().ok();
     for (index, later) in elements(&records).iter().enumerate() {

@@ -10,6 +10,7 @@ mod processes;
 mod scheduling;
 mod shown_sharing;
 mod signals;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
