@@ -86,8 +86,8 @@ pub struct SettingsSpecV2 {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = "^[+-][0-9]{2}:[0-9]{2}$"))]
     pub month_offset: Option<String>,
-    /// Lets pods in projects claim devices through Dynamic Resource Allocation, which no quota or
-    /// limit counts.
+    /// Lets a pod start with a ResourceClaim that cede cannot evaluate. No quota or limit counts
+    /// that claim's devices. Without this, such a pod waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_resource_claims: Option<bool>,
     /// Further kinds of workload. One with the group and kind of a built-in description replaces

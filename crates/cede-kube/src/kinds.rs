@@ -121,6 +121,10 @@ impl Kind {
         let others = [
             ("node.k8s.io/v1", "RuntimeClass"),
             ("policy/v1", "PodDisruptionBudget"),
+            ("resource.k8s.io/v1", "DeviceClass"),
+            ("resource.k8s.io/v1", "ResourceClaim"),
+            ("resource.k8s.io/v1", "ResourceClaimTemplate"),
+            ("resource.k8s.io/v1", "ResourceSlice"),
             ("scheduling.k8s.io/v1", "PriorityClass"),
             ("storage.k8s.io/v1", "StorageClass"),
         ];

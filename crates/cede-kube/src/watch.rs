@@ -15,7 +15,7 @@ use crate::Connection;
 use crate::api::Api;
 use crate::kinds::Kind;
 use crate::received::Received;
-use crate::translate::{Cluster, Key};
+use crate::translate::{Cluster, DEVICES_GROUP, Key};
 
 /// Small, because a page is held whole as JSON.
 const PAGE: u32 = 200;
@@ -54,12 +54,12 @@ impl Watcher {
     }
 }
 
-/// Tenants, the kinds that foretell what admission will make of a pod, and the one by which nodes
-/// are asked for. A server that is upgraded before its role and its definitions may not read them,
-/// and must still schedule.
+/// Tenants, devices and their claims, the kinds that foretell what admission will make of a pod, and
+/// the one by which nodes are asked for. A server that is upgraded before its role and its
+/// definitions may not read them, and must still schedule.
 fn is_beyond_earlier_roles(kind: &Kind) -> bool {
     match kind.group() {
-        "admissionregistration.k8s.io" | "node.k8s.io" => true,
+        "admissionregistration.k8s.io" | "node.k8s.io" | DEVICES_GROUP => true,
         cede_api::GROUP => kind.name == "Tenant",
         "" => ["ResourceQuota", "LimitRange", "PodTemplate"].contains(&kind.name.as_str()),
         _ => false,

@@ -133,6 +133,17 @@ fn asks_for_nodes(cluster: &Cluster) -> bool {
 
 async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
     let (mut cluster, mut findings) = (Cluster::default(), Vec::new());
+    // These come first, so that each node is told of once. A cluster need not serve them.
+    let slices = Kind::of("resource.k8s.io/v1", "ResourceSlice");
+    let listed = connection.api.list(&slices.path("", "")).await;
+    for mut slice in listed.unwrap_or_default() {
+        (slice["apiVersion"], slice["kind"]) = (
+            slices.api_version.as_str().into(),
+            slices.name.as_str().into(),
+        );
+        // One that cannot be read gives no GPUs, which is found below.
+        let _ = cluster.apply(&slice);
+    }
     for kind in [
         Kind::of("v1", "Node"),
         Kind::of("v1", "Namespace"),
@@ -207,7 +218,7 @@ async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
     } else {
         Err((
             "no node advertises amd.com/gpu or nvidia.com/gpu".into(),
-            "Install the maker's device plugin.".into(),
+            "Install the maker's device plugin or DRA driver.".into(),
         ))
     };
     findings.push(finding("gpus", outcome));

@@ -24,6 +24,7 @@ impl KubeDriver {
         if first {
             for (id, ticket) in &self.tickets {
                 cluster.set_stopping(id, ticket.stop().is_some());
+                cluster.note_standing(id, &ticket.standing);
                 if ticket
                     .standing
                     .run
@@ -40,6 +41,7 @@ impl KubeDriver {
             }
         }
         self.trials.notice(cluster);
+        cluster.set_time(jiff::Timestamp::now().into());
         let changes = cluster.take_changes();
         let facts = cluster.take_facts();
         let moves_a_deadline =
@@ -155,6 +157,14 @@ impl KubeDriver {
                 format!("{warning}."),
                 &mut self.agenda,
             );
+        }
+        let uncounted = handling.uncounted_claim();
+        let was_warned = std::mem::replace(&mut ticket.warned_of_claim, uncounted.is_some());
+        if let Some(warning) = uncounted.filter(|_| !was_warned)
+            && id.replica_index().unwrap_or(0) == 0
+        {
+            let (message, agenda) = (format!("{warning}."), &mut self.agenda);
+            (self.notes).warn(Some(unit), "ClaimNotCounted", message, agenda);
         }
         ticket.bound_pods = unit
             .presence

@@ -109,7 +109,8 @@ impl Ticket {
             Some(avoided) if was_withdrawn => Some(avoided.nodes.join(",")),
             _ => None,
         };
-        let set = handling.is_pod_group.then(|| pod.set.to_string());
+        let set = handling.split_from.get(&pod.set).unwrap_or(&pod.set);
+        let set = handling.is_pod_group.then(|| set.to_string());
         for (key, value) in [
             (keys::INHERITED, handling.inherited.clone()),
             (keys::POD_SET, set),

@@ -34,6 +34,8 @@ pub struct Ticket {
     pub live: bool,
     /// The engine was last told that a pod of it waits at the gate.
     pub told_gated: bool,
+    /// Its owner has heard that a claim of its passes uncounted.
+    pub warned_of_claim: bool,
     /// What the engine was last told of what a stop would leave of it.
     pub told_aftermath: Aftermath,
     /// The time of the request, or else of the run, whose doubted ending the engine has heard of.
@@ -285,6 +287,7 @@ impl KubeDriver {
         let mut cluster = self.index.lock();
         cluster.set_stopping(id, stop.is_some());
         cluster.set_precedence(id, precedence);
+        cluster.note_standing(id, standing);
         self.agenda.push(Subject::Workload(id.clone()));
     }
 

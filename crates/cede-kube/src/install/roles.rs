@@ -3,6 +3,8 @@
 use cede_api::GROUP;
 use serde_json::{Value, json};
 
+use crate::translate::DEVICES_GROUP;
+
 const READ: &[&str] = &["get", "list", "watch"];
 const CHANGE: &[&str] = &[
     "get",
@@ -15,6 +17,7 @@ const CHANGE: &[&str] = &[
     "deletecollection",
 ];
 const APPS: &[&str] = &["deployments", "replicasets", "statefulsets", "daemonsets"];
+const CLAIMS: &[&str] = &["resourceclaims", "resourceclaimtemplates"];
 /// The kinds of other projects that cede knows without being told.
 const CUSTOM: [(&str, &[&str]); 6] = [
     ("kaiwo.silogen.ai", &["kaiwojobs", "kaiwoservices"]),
@@ -90,6 +93,8 @@ fn scheduler() -> Value {
         rule("policy", &["poddisruptionbudgets"], READ),
         rule("storage.k8s.io", &["storageclasses"], READ),
         rule("scheduling.k8s.io", &["priorityclasses"], READ),
+        rule(DEVICES_GROUP, &["deviceclasses", "resourceslices"], READ),
+        rule(DEVICES_GROUP, CLAIMS, READ),
         // What bears on the admission of pods.
         rule("", &["limitranges", "resourcequotas"], READ),
         rule("node.k8s.io", &["runtimeclasses"], READ),
@@ -237,6 +242,7 @@ fn member() -> Value {
             &["get", "patch", "update"],
         ),
         rule("policy", &["poddisruptionbudgets"], CHANGE),
+        rule(DEVICES_GROUP, CLAIMS, CHANGE),
         rule(GROUP, &["tickets"], READ),
     ];
     role(

@@ -90,6 +90,7 @@ impl ShadowDriver {
     /// Tells the engine what has changed in the real cluster.
     fn mirror(&mut self) -> Vec<Event> {
         let mut cluster = self.index.lock();
+        cluster.set_time(self.runtime.now());
         let changes = cluster.take_changes();
         // A rejection sets its node aside in the shadow too, but lost nodes are not played out.
         let facts = cluster.take_facts().into_iter();

@@ -23,7 +23,7 @@ pub use self::omissions::{Note, PassedOver};
 pub use self::outlook::{Move, Outlook, Preempt, Start, Wait};
 use self::scope::Scope;
 use crate::json::text;
-use crate::translate::{Cluster, ticket_subject};
+use crate::translate::{Changes, Cluster, ticket_subject};
 
 /// An [`Outlook`], with all that it leaves out or had to assume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -52,6 +52,7 @@ pub fn plan(documents: &[Document], now: Time) -> Result<Outlook, ManifestError>
 pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestError> {
     let dump = Dump::read(documents, now)?;
     let mut cluster = Cluster::new(false);
+    cluster.set_time(now);
     // The Settings say how other kinds are read.
     apply(
         &mut cluster,
@@ -64,7 +65,10 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     let rest = dump
         .entries()
         .filter(|entry| entry.key.kind != "Settings" && scope.translates(&entry.key));
-    let (work, surroundings): (Vec<_>, Vec<_>) = rest.partition(|entry| scope.is_work(&entry.key));
+    let (work, mut surroundings): (Vec<_>, Vec<_>) =
+        rest.partition(|entry| scope.is_work(&entry.key));
+    // So that each node is told of once, with its devices.
+    surroundings.sort_by_key(|entry| entry.key.kind != "ResourceSlice");
     apply(&mut cluster, surroundings)?;
     for entry in &work {
         for claim in controllers::new_claims(entry) {
@@ -73,7 +77,14 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
                 .map_err(|fault| entry.document.error(fault))?;
         }
     }
-    let mut events = cluster.take_changes().events;
+    let Changes {
+        mut events, later, ..
+    } = cluster.take_changes();
+    events.extend(later);
+    let standings = standings(&dump)?;
+    for (id, standing) in &standings {
+        cluster.note_standing(id, standing);
+    }
     apply(&mut cluster, work)?;
 
     let mut lineage = Lineage::of(&dump);
@@ -89,6 +100,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     notes.extend(made.notes);
 
     let changes = cluster.take_changes();
+    notes.extend(omissions::uncounted_claims(&cluster));
     refuse_faulty_manifests(&dump, &lineage, &cluster)?;
     events.extend(changes.events.into_iter().chain(changes.later));
     let mut engine = Engine::default();
@@ -98,7 +110,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     for event in events {
         engine.apply(now, event);
     }
-    let (outlook, moves) = outlook::decide(&engine, &mut cluster, &standings(&dump)?, now);
+    let (outlook, moves) = outlook::decide(&engine, &mut cluster, &standings, now);
     Ok(Forecast {
         outlook,
         moves,

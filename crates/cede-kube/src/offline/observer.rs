@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Engine, Time};
+use cede_engine::{Engine, Standing, Time};
 
 use super::outlook::{Outlook, decide};
 use crate::translate::Cluster;
@@ -25,6 +25,11 @@ impl Observer {
     }
 
     pub fn plan(&mut self, now: Time) -> Outlook {
+        self.cluster.set_time(now);
+        // The last plan's starts never happened.
+        for id in self.cluster.claimers() {
+            self.cluster.note_standing(&id, &Standing::default());
+        }
         let changes = self.cluster.take_changes();
         for fact in self.cluster.take_facts() {
             self.engine.observe(now, fact);

@@ -83,6 +83,19 @@ pub(super) fn missing_owners(
     orphans.into_iter().map(note).collect()
 }
 
+/// A note for each object whose pods have a claim that passes uncounted.
+pub(super) fn uncounted_claims(cluster: &Cluster) -> Vec<Note> {
+    let claimers = cluster.claimers();
+    let tracked = claimers.iter().filter_map(|id| cluster.tracked(id));
+    let warnings =
+        tracked.filter_map(|one| Some((&one.unit.owner.key, one.handling.uncounted_claim()?)));
+    let note = |(owner, warning)| Note::on(owner, warning);
+    BTreeMap::from_iter(warnings)
+        .into_iter()
+        .map(note)
+        .collect()
+}
+
 /// Every object that neither counts in the plan nor has an owner in the dump to stand for it.
 /// `at_rest` says why a controller would make nothing for an object.
 pub(super) fn passed_over(

@@ -55,7 +55,8 @@ const MOST_ROUNDS: usize = 8;
 /// `engine` knows all but the workloads.
 ///
 /// What a ResourceQuota has left goes by priority, which only the engine knows. The live driver
-/// hears that after each plan and plans again, and so does this.
+/// hears that after each plan and plans again, and so does this. The same goes for where the
+/// devices of claims have gone.
 pub(super) fn decide(
     engine: &Engine,
     cluster: &mut Cluster,
@@ -79,6 +80,14 @@ pub(super) fn decide(
                 priority,
             );
             cluster.set_precedence(&id, precedence);
+        }
+        for id in cluster.claimers() {
+            // A claim's holder that this plan stops is still running in the next round.
+            let given = engine
+                .standing(&id)
+                .filter(|one| one.run.as_ref().is_some_and(|run| run.stop.is_none()));
+            let standing = given.or(standings.get(&id));
+            cluster.note_standing(&id, standing.unwrap_or(&unstarted));
         }
         if cluster.take_changes().units.is_empty() || rounds == MOST_ROUNDS {
             return outlook;

@@ -9,8 +9,10 @@ use crate::kinds::Kind;
 use crate::translate::Key;
 
 /// Kinds that have no namespace. An object of another kind that names none is in `default`.
-pub(super) const CLUSTER_SCOPED: [&str; 18] = [
+pub(super) const CLUSTER_SCOPED: [&str; 20] = [
     "Node",
+    "DeviceClass",
+    "ResourceSlice",
     "Namespace",
     "PersistentVolume",
     "StorageClass",

@@ -10,6 +10,7 @@ use cede_engine::{
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::devices::PodClaim;
 use super::meta::{Meta, Scalar, field, items, text, texts};
 use super::objects::Objects;
 use super::requests::Requests;
@@ -49,6 +50,7 @@ pub(super) struct Spec {
     pub priority_class_name: Scalar,
     pub runtime_class_name: Scalar,
     pub active_deadline_seconds: Option<i64>,
+    pub resource_claims: Vec<PodClaim>,
     termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "texts")]
     node_selector: Labels,

@@ -29,6 +29,7 @@ pub(super) type Regrouped = BTreeMap<WorkloadId, Option<Box<Tracked>>>;
 impl Cluster {
     /// Groups again all that has been touched.
     pub fn take_changes(&mut self) -> Changes {
+        self.review_supply();
         let (withdrawals, events) = std::mem::take(&mut self.events)
             .into_iter()
             .partition(|event| matches!(event, Event::Withdraw { .. }));
@@ -40,10 +41,12 @@ impl Cluster {
         self.endings.look();
         let mut before = Regrouped::new();
         self.regroup(&mut before, &mut changes.later);
+        self.settle_claims(&mut changes.later);
         // A quota is shared out between workloads as they now are, and what each gets changes it
         // again.
         self.share_quotas();
         self.regroup(&mut before, &mut changes.later);
+        self.report_outside_claims(&mut changes.later);
 
         for (id, old) in before {
             changes.later.extend(self.note_drain(&id));
@@ -135,8 +138,12 @@ impl Cluster {
             before.entry(tracked.unit.workload.id.clone()).or_default();
             self.insert_unit(tracked);
         }
+        for id in before.keys().filter(|id| !self.units.contains_key(id)) {
+            self.devices.set_claimer(id, None);
+        }
         self.count_stale_pods();
         for (key, pod) in outside {
+            self.devices.note_pod(&key);
             if self.outside.get(&key) == pod.as_ref() {
                 continue;
             }
@@ -186,6 +193,7 @@ impl Cluster {
             self.mounts
                 .insert((Claim::key(&unit.root.key.namespace, claim), id.clone()));
         }
+        self.devices.set_claimer(&id, handling.claiming.as_deref());
         self.list_by_labels(unit, true);
         if !handling.uncreated.is_empty() {
             self.claimants.insert(id.clone());
@@ -293,6 +301,11 @@ impl Cluster {
         // It has its node, so a change of its volumes is no news.
         let mut shape = pod.blueprint.shape(namespace, &self.objects);
         shape.node_rules = Vec::new();
+        // That claim is counted as an outside pod of its own.
+        if pod.made_claims.for_extended_resources.is_some() {
+            let devices = &self.devices;
+            shape.requests.retain(|name, _| !devices.may_serve(name));
+        }
         Some(OutsidePod {
             key: format!("{namespace}/pod/{name}"),
             node,

@@ -15,7 +15,7 @@ use super::objects::Objects;
 use super::owners::{KAIWO, Owner};
 use super::pod::{Pod, Terminating};
 use super::volumes::{Claim, StorageClass, Volume};
-use super::{Cluster, budgets, grouping, nodes};
+use super::{Cluster, budgets, devices, grouping, nodes};
 use crate::doubt::Doubt;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -107,6 +107,7 @@ impl Cluster {
                     self.touch_all();
                 }
             }
+            (devices::GROUP, _) => self.set_of_devices(key, object)?,
             (ADMISSION, _) => {
                 let rules = &mut self.objects.admission.opaque_rules;
                 rules.remove(key);
@@ -270,12 +271,7 @@ impl Cluster {
                 marks.nodes.insert(name.clone());
             }
         }
-        self.tell_parts(
-            name,
-            node.as_ref().map(super::parts::of).unwrap_or_default(),
-        );
-        self.events
-            .push(node.map_or_else(|| Event::NodeGone(name.clone()), Event::Node));
+        self.set_node_with_devices(name, node);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ mod budgets;
 mod changes;
 mod companions;
 mod configuration;
+mod devices;
 mod drains;
 mod endings;
 mod grouping;
@@ -42,6 +43,8 @@ pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
 pub use changes::Changes;
 pub(crate) use companions::{ASKS_FOR_NODES, Companion, FENCE, Marks};
 pub use configuration::{Configuration, Written};
+use devices::Devices;
+pub(crate) use devices::{GROUP as DEVICES_GROUP, is_claimed};
 use drains::Drains;
 use endings::Endings;
 use grouping::{Memory, Portion};
@@ -88,6 +91,7 @@ pub struct Cluster {
     rejections: Rejections,
     endings: Endings,
     drains: Drains,
+    devices: Devices,
     /// The objects are a live cluster's, so one that is missing does not exist.
     complete: bool,
 
@@ -175,6 +179,7 @@ impl Cluster {
             rejections: Rejections::default(),
             endings: Endings::default(),
             drains: Drains::default(),
+            devices: Devices::default(),
             complete,
             stopping: BTreeSet::new(),
             saved: BTreeMap::new(),
@@ -276,12 +281,10 @@ impl Cluster {
 
     pub fn pod(&self, namespace: &str, name: &str) -> Option<PodFacts> {
         let key = Key::pod(namespace, name);
-        Some(
-            self.objects
-                .pods
-                .get(&key)?
-                .facts(self.membership.get(&key).cloned()),
-        )
+        let pod = self.objects.pods.get(&key)?;
+        let mut facts = pod.facts(self.membership.get(&key).cloned());
+        facts.gpus = facts.gpus.saturating_add(self.devices.held_by(&key));
+        Some(facts)
     }
 
     /// The exporters outside projects' namespaces. In those, a member could start one that lies.

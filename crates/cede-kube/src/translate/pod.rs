@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::blueprint::Blueprint;
+use super::devices::MadeClaims;
 use super::meta::{Key, Meta, field, holds, items, text, time};
 use super::rejections::{self, Rejection};
 use super::selectors::unpin;
@@ -32,6 +33,7 @@ pub(super) struct Pod {
     /// kube-scheduler has tried it, and found no node.
     pub unschedulable: bool,
     pub exporter: Option<Exporter>,
+    pub made_claims: MadeClaims,
     /// The pod group or LeaderWorkerSet that its labels put it in.
     pub group: Option<Key>,
     /// While it is being deleted, the seconds that it was given.
@@ -149,6 +151,7 @@ impl Pod {
             ready: holds(pod, "Ready"),
             status: field(pod, "status")?.unwrap_or_default(),
             exporter: exporter(pod),
+            made_claims: MadeClaims::read(pod),
             pinnable: if gated {
                 crate::pin::pinnable_part(&pod["spec"])
             } else {

@@ -1,5 +1,6 @@
 //! The translation, where the order of news or a dump's lack of a dry run decides the outcome.
 
+mod claims;
 mod increments;
 
 use cede_engine::{Event, Fact, Span, WorkloadId};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cede_engine::{Fact, OnStop, Presence, Time, Workload, WorkloadId};
 
 use super::admission::quotas::Uncreated;
+use super::devices::Claiming;
 use super::{Handle, Key};
 use crate::doubt::Doubt;
 
@@ -57,6 +58,12 @@ pub(crate) struct Handling {
     pub(super) uncreated: Vec<Uncreated>,
     /// The names of the PersistentVolumeClaims that its pods mount.
     pub(super) claims: Vec<String>,
+    /// `None` unless its pods claim devices.
+    pub claiming: Option<Box<Claiming>>,
+    /// By pod set, the set that it was split from so that a shared claim counts once.
+    pub split_from: BTreeMap<usize, usize>,
+    /// Others would have to stop with it.
+    pub(super) is_immovable: bool,
     /// Its fault is in what its author wrote, and not in the state of the cluster.
     pub is_malformed: bool,
     /// Something other than a ResourceQuota keeps it from starting.
@@ -78,10 +85,15 @@ pub(crate) struct Handling {
 }
 
 impl Handling {
+    /// Why a claim of its passes uncounted.
+    pub fn uncounted_claim(&self) -> Option<&String> {
+        self.claiming.as_ref()?.warning.as_ref()
+    }
+
     pub const fn aftermath(&self) -> Aftermath {
         Aftermath {
             keeps: self.on_stop,
-            is_lost: self.is_lost_when_stopped,
+            is_lost: self.is_lost_when_stopped || self.is_immovable,
         }
     }
 }

@@ -55,7 +55,12 @@ impl Judge {
             .api
             .get(&Kind::own("Ticket").path(text(&pod["metadata"]["namespace"]), &name))
             .await;
-        let standing = from_value::<TicketStatus>(&ticket.unwrap_or_default()["status"], "status");
+        let status = &ticket.unwrap_or_default()["status"];
+        // Only the scheduler knows whether a claim is for GPUs.
+        if !pod["spec"]["resourceClaims"][0].is_null() && status["gpus"].as_u64() > Some(0) {
+            return true;
+        }
+        let standing = from_value::<TicketStatus>(status, "status");
         standing
             .and_then(|status| status.stored())
             .is_ok_and(|standing| standing.run.is_some_and(|run| run.stop.is_some()))

@@ -73,7 +73,6 @@ struct Judge {
 #[derive(PartialEq)]
 struct Rules {
     kinds: Vec<WorkloadKind>,
-    allows_resource_claims: bool,
     settings: Settings,
 }
 
@@ -81,7 +80,6 @@ impl From<SettingsSpecV2> for Rules {
     fn from(spec: SettingsSpecV2) -> Self {
         Self {
             kinds: spec.kinds(),
-            allows_resource_claims: spec.allow_resource_claims == Some(true),
             settings: spec.to_settings().unwrap_or_default(),
         }
     }

@@ -52,12 +52,6 @@ pub(super) fn names_system_class(object: &Value) -> bool {
         .any(|part| is_system_class(text(&part["spec"]["priorityClassName"])))
 }
 
-pub(super) fn claims_devices(object: &Value) -> bool {
-    parts(object)
-        .into_iter()
-        .any(|part| !part["spec"]["resourceClaims"][0].is_null())
-}
-
 /// What it declares, and what is wrong with that.
 pub(super) fn declared(object: &Value, now: Timestamp) -> Declared {
     let texts = |part: &Value, field: &str| {

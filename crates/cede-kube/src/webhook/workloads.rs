@@ -39,12 +39,6 @@ impl Judge {
                 "the system priority classes are not for projects; name low, medium, high or another class",
             )?;
         }
-        if stamps::claims_devices(object) && !critical && !self.rules().allows_resource_claims {
-            refuse(
-                "cede does not count devices claimed through Dynamic Resource Allocation, so projects may not use \
-                 resourceClaims; request amd.com/gpu or nvidia.com/gpu, or have an administrator set allowResourceClaims",
-            )?;
-        }
         let faults: Vec<_> = stamps::new_faults(object, old, now)
             .iter()
             .map(ToString::to_string)

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::fence;
 use crate::json::{container_resources, list};
 use crate::kinds::Kind;
-use crate::translate::{ASKS_FOR_NODES, Cluster, Key};
+use crate::translate::{ASKS_FOR_NODES, Cluster, Key, is_claimed};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// Label on a placeholder: the number of the pod set that it stands for.
@@ -259,6 +259,10 @@ fn node_terms(
     models: &[String],
     cluster: &Cluster,
 ) -> Option<Vec<Vec<Requirement>>> {
+    // A placeholder claims no devices, so the node that it brings might have none.
+    if shape.requests.keys().any(|resource| is_claimed(resource)) {
+        return None;
+    }
     let mut rules: Vec<_> = shape
         .node_rules
         .iter()

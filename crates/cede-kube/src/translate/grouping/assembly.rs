@@ -231,6 +231,7 @@ impl<'a> Grouping<'a> {
                 budgets,
             });
         }
+        let of_claims = self.add_claims(unit, handling, parts);
         if has_all_pods {
             handling.uncreated.clear();
         }
@@ -245,7 +246,7 @@ impl<'a> Grouping<'a> {
         } else {
             self.cluster.verdicts.get(&root)
         };
-        let mut fault = unit.workload.fault.take();
+        let mut fault = unit.workload.fault.take().or(of_claims);
         fault = fault.or_else(|| {
             parts
                 .iter()

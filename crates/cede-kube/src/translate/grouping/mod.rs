@@ -1,6 +1,7 @@
 //! Groups pods into workloads. Each kind of root has a file, and [`assembly`] has what they share.
 
 mod assembly;
+mod claims;
 mod gang;
 mod leader_worker;
 mod pod_group;

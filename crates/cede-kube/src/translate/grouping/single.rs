@@ -103,7 +103,8 @@ impl<'a> Grouping<'a> {
         let is_rationed = |resource: &String| {
             project.is_some_and(|project| !project.spec["quota"][resource].is_null())
         };
-        if gpus_in(requests) > 0 || requests.keys().any(is_rationed) {
+        let claims_gpus = self.claims_gpus(&controller.key.namespace, &pod.blueprint);
+        if gpus_in(requests) > 0 || claims_gpus || requests.keys().any(is_rationed) {
             tracked
                 .unit
                 .workload
@@ -121,6 +122,7 @@ impl<'a> Grouping<'a> {
         // The pod exists already, though it is no member, so no quota stands in its way.
         tracked.handling = Handling {
             claims: tracked.handling.claims,
+            claiming: tracked.handling.claiming,
             ..Handling::default()
         };
         let workload = std::mem::take(&mut tracked.unit.workload);

@@ -25,6 +25,7 @@ const CONTROLLERS: &[&str] = &[
     "persistentvolumeclaim-protection-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",
+    "resourceclaim-controller",
     "resourcequota-controller",
     "root-ca-certificate-publisher-controller",
     "serviceaccount-controller",
@@ -55,6 +56,8 @@ const API_SERVER_FLAGS: &[&str] = &[
     "--enable-admission-plugins=ExtendedResourceToleration",
 ];
 
+const NO_CLAIMS: &str = "--feature-gates=DynamicResourceAllocation=false";
+
 const GKE_ADMISSION: &str = "
 apiVersion: apiserver.config.k8s.io/v1
 kind: AdmissionConfiguration
@@ -79,6 +82,8 @@ pub enum Variant {
     /// The usual, but as on GKE a pod of a system class needs a ResourceQuota for that class in its
     /// namespace.
     RationsSystemClasses,
+    /// The usual, but as before Kubernetes 1.34 it does not serve resource.k8s.io/v1.
+    WithoutClaims,
 }
 
 impl Variant {
@@ -88,6 +93,11 @@ impl Variant {
         const NO_TAINTS: &str = "--disable-admission-plugins=TaintNodesByCondition";
         match self {
             Self::Usual => &[NO_TAINTS],
+            Self::WithoutClaims => &[
+                NO_TAINTS,
+                NO_CLAIMS,
+                "--runtime-config=resource.k8s.io/v1=false",
+            ],
             Self::WatchesNodes => &[],
             Self::WatchesNodesImpatiently => &["--default-unreachable-toleration-seconds=30"],
             Self::RationsSystemClasses => &[
@@ -97,9 +107,18 @@ impl Variant {
         }
     }
 
+    /// For the controller manager and the scheduler.
+    fn client_flags(self) -> Vec<&'static str> {
+        let gates: &[&str] = match self {
+            Self::WithoutClaims => &[NO_CLAIMS],
+            _ => &[],
+        };
+        [CLIENT_FLAGS, gates].concat()
+    }
+
     fn controllers(self) -> &'static [&'static str] {
         match self {
-            Self::Usual | Self::RationsSystemClasses => &[],
+            Self::Usual | Self::RationsSystemClasses | Self::WithoutClaims => &[],
             Self::WatchesNodes | Self::WatchesNodesImpatiently => {
                 &["node-lifecycle-controller", "taint-eviction-controller"]
             }
@@ -159,9 +178,10 @@ impl ControlPlane {
             format!("--controllers={controllers}"),
             "--root-ca-file=serving.crt".into(),
         ];
+        let flags = variant.client_flags();
         let mut plane = Self {
-            controller_manager: start(home, "kube-controller-manager", CLIENT_FLAGS, &controllers),
-            scheduler: start(home, "kube-scheduler", CLIENT_FLAGS, &[]),
+            controller_manager: start(home, "kube-controller-manager", &flags, &controllers),
+            scheduler: start(home, "kube-scheduler", &flags, &[]),
             api_server,
             etcd,
             api,

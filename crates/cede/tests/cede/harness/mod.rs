@@ -25,6 +25,7 @@ mod cede;
 mod cluster;
 mod control_plane;
 mod credentials;
+pub mod devices;
 mod kubelets;
 mod manifests;
 mod pool;

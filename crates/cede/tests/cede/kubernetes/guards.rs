@@ -117,11 +117,6 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
             .failure(),
         "not for projects",
     );
-    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
-    assert_has(
-        &member.apply(merged(pod("a/claims", 0), claims)).failure(),
-        "Dynamic Resource Allocation",
-    );
     assert_has(
         &member
             .apply(Job::new("a/bad").annotation("cede.dev/restore-time", "soon"))

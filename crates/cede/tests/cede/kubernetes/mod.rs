@@ -6,6 +6,7 @@ mod bad_nodes;
 mod chart;
 mod checkpoints;
 mod console;
+mod dra;
 mod endings;
 mod failures;
 mod faults;

@@ -1,5 +1,6 @@
 //! `cede plan`, which needs no server.
 
+mod dra;
 mod dumps;
 mod kinds;
 

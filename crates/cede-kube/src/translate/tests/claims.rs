@@ -1,0 +1,460 @@
+//! What devices that are claimed through Dynamic Resource Allocation come to.
+
+use cede_engine::{
+    Event, Fact, Gpus, Node, OutsidePod, Resources, Span, Test, Time, Workload, is_gpu,
+};
+use serde_json::{Value, json};
+
+use super::{cluster_of, object};
+use crate::translate::{Cluster, Key};
+
+const API: &str = "resource.k8s.io/v1";
+const CARD: &str = "gpu.nvidia.com/gpu";
+const SLICE: &str = "gpu.nvidia.com/mig-1g.10gb";
+
+fn cluster_wide(api_version: &str, kind: &str, name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn node(name: &str) -> Value {
+    cluster_wide("v1", "Node", name, &json!({}))
+}
+
+fn selectors(expression: &str) -> Value {
+    json!([{"cel": {"expression": expression}}])
+}
+
+fn class(name: &str, of_type: &str) -> Value {
+    let expression = format!(
+        "device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == '{of_type}'"
+    );
+    let spec = json!({"selectors": selectors(&expression)});
+    cluster_wide(API, "DeviceClass", name, &spec)
+}
+
+fn card(number: u32) -> Value {
+    json!({
+        "name": format!("gpu-{number}"),
+        "attributes": {
+            "type": {"string": "gpu"}, "productName": {"string": "NVIDIA H100 80GB HBM3"}, "index": {"int": number},
+            "cudaComputeCapability": {"version": "9.0.0"}, "resource.kubernetes.io/pcieRoot": {"string": "pci0000:00"},
+        },
+        "capacity": {"memory": {"value": "80Gi"}},
+    })
+}
+
+fn mig(number: u32) -> Value {
+    let mut device = card(number);
+    let attributes = json!({"type": {"string": "mig"}, "profile": {"string": "1g.10gb"}});
+    let patch = json!({"name": format!("mig-{number}"), "attributes": attributes, "capacity": {"memory": {"value": "9856Mi"}}});
+    json_patch::merge(&mut device, &patch);
+    device
+}
+
+fn slice(node: &str, generation: u32, devices: impl IntoIterator<Item = Value>) -> Value {
+    let pool = json!({"name": node, "generation": generation, "resourceSliceCount": 1});
+    let spec = json!({"driver": "gpu.nvidia.com", "nodeName": node, "pool": pool, "devices": Value::from_iter(devices)});
+    cluster_wide(API, "ResourceSlice", &format!("{node}-{generation}"), &spec)
+}
+
+/// `n1` has two cards, `n2` four, and `n3` one card and three slices.
+fn cluster_with(objects: &[Value]) -> Cluster {
+    let base = [
+        class("cards", "gpu"),
+        class("slices", "mig"),
+        node("n1"),
+        node("n2"),
+        node("n3"),
+        slice("n1", 1, (0..2).map(card)),
+        slice("n2", 1, (0..4).map(card)),
+        slice("n3", 1, (0..3).map(mig).chain([card(0)])),
+    ];
+    cluster_of(true, &[&base, objects].concat())
+}
+
+fn exactly(class: &str, count: u32) -> Value {
+    json!({"exactly": {"deviceClassName": class, "count": count}})
+}
+
+fn template(request: &Value) -> Value {
+    let spec = json!({"spec": {"spec": {"devices": {"requests": [request]}}}});
+    object(API, "ResourceClaimTemplate", "t", &spec)
+}
+
+fn claim(name: &str, request: &Value) -> Value {
+    let spec = json!({"spec": {"devices": {"requests": [request]}}});
+    object(API, "ResourceClaim", name, &spec)
+}
+
+fn allocated(mut claim: Value, node: &str, devices: &[&str], pods: &[&str]) -> Value {
+    let result = |device| json!({"driver": "gpu.nvidia.com", "pool": node, "device": device});
+    let user = |pod| json!({"resource": "pods", "name": pod, "uid": pod});
+    claim["status"] = json!({
+        "allocation": {"devices": {"results": Value::from_iter(devices.iter().map(result))}},
+        "reservedFor": Value::from_iter(pods.iter().map(user)),
+    });
+    claim
+}
+
+/// A pod at the gate, with a claim from the template `t`.
+fn waiter(name: &str) -> Value {
+    let claims = json!([{"name": "gpu", "resourceClaimTemplateName": "t"}]);
+    let spec =
+        json!({"resourceClaims": claims, "schedulingGates": [{"name": cede_api::keys::GATE}]});
+    object("v1", "Pod", name, &json!({"spec": spec}))
+}
+
+fn sharer(name: &str) -> Value {
+    let mut pod = waiter(name);
+    pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimName": "shared"}]);
+    pod
+}
+
+/// Its claim from a template has the pod's name.
+fn running(mut pod: Value, node: &str) -> Value {
+    let made = json!([{"name": "gpu", "resourceClaimName": pod["metadata"]["name"]}]);
+    let spec = json!({"schedulingGates": null, "nodeName": node});
+    let status = json!({"phase": "Running", "resourceClaimStatuses": made});
+    json_patch::merge(&mut pod, &json!({"spec": spec, "status": status}));
+    pod
+}
+
+fn workload<'a>(cluster: &'a Cluster, pod: &str) -> &'a Workload {
+    let id = format!("a/pod/{pod}");
+    &cluster.unit(&id.as_str().into()).unwrap().workload
+}
+
+fn gpus(requests: &Resources) -> Vec<(&str, u64)> {
+    let gpus = requests.iter().filter(|(name, _)| is_gpu(name));
+    gpus.map(|(name, count)| (name.as_str(), *count)).collect()
+}
+
+fn gpus_of<'a>(cluster: &'a Cluster, pod: &str) -> Vec<(&'a str, u64)> {
+    gpus(&workload(cluster, pod).pod_sets[0].shape.requests)
+}
+
+fn node_test(cluster: &Cluster, pod: &str) -> Option<Test> {
+    let rules = &workload(cluster, pod).pod_sets[0].shape.node_rules;
+    Some(rules.first()?.terms[0][0].test.clone())
+}
+
+fn names(nodes: &[&str]) -> Vec<String> {
+    nodes.iter().map(ToString::to_string).collect()
+}
+
+fn after(cluster: &mut Cluster, objects: &[Value]) -> Vec<Event> {
+    objects.iter().for_each(|one| cluster.apply(one).unwrap());
+    let changes = cluster.take_changes();
+    [changes.events, changes.later].concat()
+}
+
+fn last_node(events: &[Event]) -> &Node {
+    let node = events.iter().rev().find_map(|event| match event {
+        Event::Node(node) => Some(node),
+        _ => None,
+    });
+    node.unwrap()
+}
+
+fn outside_claim(events: &[Event]) -> Option<&OutsidePod> {
+    events.iter().find_map(|event| match event {
+        Event::Outside(pod) if pod.key.contains("/resourceclaim/") => Some(pod),
+        _ => None,
+    })
+}
+
+/// Whether the selector takes a card, or why the pod waits.
+fn verdict(expression: &str) -> Result<bool, String> {
+    let mut request = exactly("cards", 1);
+    request["exactly"]["selectors"] = selectors(expression);
+    let cluster = cluster_with(&[template(&request), waiter("p")]);
+    match &workload(&cluster, "p").fault {
+        Some(fault) => Err(fault.clone()),
+        None => Ok(gpus_of(&cluster, "p") == [(CARD, 1)]),
+    }
+}
+
+#[test]
+fn a_node_has_the_devices_of_its_pools_newest_slices() {
+    let mut cluster = cluster_of(true, &[node("n1"), slice("n1", 1, (0..8).map(card))]);
+    let mut tainted = card(1);
+    tainted["taints"] = json!([{"key": "xid", "effect": "NoSchedule"}]);
+    let newer = slice("n1", 2, (0..7).map(mig).chain([card(0), tainted]));
+    let events = after(&mut cluster, std::slice::from_ref(&newer));
+    let node = last_node(&events);
+    assert_eq!(gpus(&node.allocatable), [(CARD, 1), (SLICE, 7)]);
+    assert_eq!(gpus(&node.unhealthy), [(CARD, 1)]);
+    assert_eq!(
+        gpus(&node.gpu_memory),
+        [(CARD, 80 << 30), (SLICE, 9856 << 20)]
+    );
+    assert_eq!(node.gpu_model.as_deref(), Some("NVIDIA H100 80GB HBM3"));
+    let share = |fact| match fact {
+        Fact::CardParts { parts, .. } => Some((parts.len(), parts[SLICE].share)),
+        _ => None,
+    };
+    let parts = cluster.take_facts().into_iter().find_map(share);
+    assert_eq!(parts, Some((1, Gpus::ONE.divided_by(7))));
+
+    cluster.delete(&Key::of(&newer));
+    let events = after(&mut cluster, &[]);
+    assert_eq!(
+        gpus(&last_node(&events).allocatable),
+        [(CARD, 8), (SLICE, 0)]
+    );
+}
+
+#[test]
+fn selectors_mean_what_they_do_to_kubernetes() {
+    let attribute = "device.attributes['gpu.nvidia.com']";
+    let memory = "device.capacity['gpu.nvidia.com'].memory";
+    for (expression, expected) in [
+        (format!("{memory}.compareTo(quantity('80Gi')) >= 0"), true),
+        (format!("{memory}.isGreaterThan(quantity('80Gi'))"), false),
+        (format!("{memory}.isLessThan(quantity('0.1T'))"), true),
+        (format!("{memory} == quantity('81920Mi')"), true),
+        (format!("{memory}.asInteger() > 1000"), true),
+        (
+            format!("{attribute}.cudaComputeCapability.isGreaterThan(semver('8.10.0'))"),
+            true,
+        ),
+        (
+            format!("{attribute}.cudaComputeCapability.major() == 10"),
+            false,
+        ),
+        (
+            format!("{attribute}.productName.lowerAscii().matches('^.*h100.*$')"),
+            true,
+        ),
+        (
+            format!("{attribute}.productName.startsWith('NVIDIA A')"),
+            false,
+        ),
+        (
+            format!("{attribute}.productName.split(' ')[1] in ['A100', 'H100']"),
+            true,
+        ),
+        (
+            format!("['A100', 'H100'].exists(one, {attribute}.productName.contains(one))"),
+            true,
+        ),
+        (
+            format!("cel.bind(gpu, {attribute}, gpu.index == 3 && !has(gpu.profile))"),
+            true,
+        ),
+        (format!("{attribute}.?profile.orValue('') == ''"), true),
+        (
+            "device.attributes['resource.kubernetes.io'].pcieRoot == 'pci0000:00'".into(),
+            true,
+        ),
+        ("has(device.attributes['example.com'].speed)".into(), false),
+        ("'example.com' in device.attributes".into(), false),
+    ] {
+        assert_eq!(verdict(&expression), Ok(expected), "{expression}");
+    }
+}
+
+#[test]
+fn a_selector_that_is_wrong_or_too_large_is_the_reason_to_wait() {
+    let doubling = (0..20).fold("a.size() > 0".to_owned(), |inner, _| {
+        format!("cel.bind(a, a + a, {inner})")
+    });
+    let many = format!("[{}]", vec!["1"; 30].join(","));
+    for (expression, why) in [
+        (
+            "device.attributes['gpu.nvidia.com'].colour == 'red'".to_owned(),
+            "colour",
+        ),
+        ("device.driver ==".into(), "fails"),
+        ("device.driver".into(), "neither true nor false"),
+        ("url(device.driver) == 1".into(), "url"),
+        ("quantity('much') == 1".into(), "not a quantity"),
+        ("9223372036854775807 + 1 > 1 / 0".into(), "fails"),
+        (
+            format!("{}true{}", "(".repeat(2000), ")".repeat(2000)),
+            "fails",
+        ),
+        (format!("{}true", "!".repeat(4001)), ""),
+        (format!("1{} == 1", "*1".repeat(2000)), "fails"),
+        (format!("device{}", ".a".repeat(2000)), "fails"),
+        (format!("'{}' == ''", "é".repeat(3000)), "longer than"),
+        (format!("cel.bind(a, 'x', {doubling})"), "too complex"),
+        (format!("{many}.all(a, {many}.all(b, a == b))"), "budget"),
+    ] {
+        match verdict(&expression) {
+            Err(fault) => assert!(fault.contains(why) && fault.len() < 600, "{fault}"),
+            // An odd number of negations may be folded into one.
+            Ok(selects) => assert!(why.is_empty() && !selects, "{expression}"),
+        }
+    }
+}
+
+#[test]
+fn a_claim_keeps_its_pod_to_the_nodes_with_enough_matching_devices() {
+    let mut request = exactly("cards", 2);
+    request["exactly"]["selectors"] = selectors("device.attributes['gpu.nvidia.com'].index > 0");
+    let mut cluster = cluster_with(&[template(&request), waiter("p")]);
+    assert_eq!(gpus_of(&cluster, "p"), [(CARD, 2)]);
+    assert_eq!(node_test(&cluster, "p"), Some(Test::In(names(&["n2"]))));
+
+    after(&mut cluster, &[slice("n1", 2, (0..3).map(card))]);
+    assert_eq!(node_test(&cluster, "p"), Some(Test::NotIn(names(&["n3"]))));
+    after(&mut cluster, &[template(&exactly("slices", 1))]);
+    assert_eq!(gpus_of(&cluster, "p"), [(SLICE, 1)]);
+    assert_eq!(node_test(&cluster, "p"), None);
+    after(&mut cluster, &[template(&exactly("slices", 4))]);
+    assert_eq!(node_test(&cluster, "p"), Some(Test::In(Vec::new())));
+}
+
+#[test]
+fn of_several_ways_a_waiter_asks_for_the_first_that_is_free() {
+    let asks = [exactly("cards", 4), exactly("slices", 2)].map(|one| one["exactly"].clone());
+    let request = json!({"firstAvailable": asks});
+    let mut cluster = cluster_with(&[template(&request), waiter("p")]);
+    assert_eq!(gpus_of(&cluster, "p"), [(CARD, 4)]);
+    let other = allocated(claim("other", &exactly("cards", 1)), "n2", &["gpu-0"], &[]);
+    after(&mut cluster, std::slice::from_ref(&other));
+    assert_eq!(gpus_of(&cluster, "p"), [(SLICE, 2)]);
+    cluster.delete(&Key::of(&other));
+    after(&mut cluster, &[]);
+    assert_eq!(gpus_of(&cluster, "p"), [(CARD, 4)]);
+
+    // What it was given counts, whatever becomes of its template and of its node's slices.
+    let own = allocated(claim("p", &request), "n3", &["mig-0", "mig-2"], &["p"]);
+    let events = after(&mut cluster, &[running(waiter("p"), "n3"), own]);
+    assert_eq!(outside_claim(&events), None);
+    cluster.delete(&Key::of(&template(&request)));
+    after(&mut cluster, &[slice("n3", 2, [])]);
+    assert_eq!(gpus_of(&cluster, "p"), [(SLICE, 2)]);
+    assert_eq!(cluster.pod("a", "p").unwrap().gpus, 2);
+}
+
+#[test]
+fn all_is_every_matching_device_of_one_node() {
+    let all = json!({"exactly": {"deviceClassName": "cards", "allocationMode": "All"}});
+    let mut pod = waiter("p");
+    pod["spec"]["nodeSelector"] = json!({"size": "large"});
+    let mut large = node("n2");
+    large["metadata"]["labels"] = json!({"size": "large"});
+    let cluster = cluster_with(&[template(&all), pod, large]);
+    assert_eq!(gpus_of(&cluster, "p"), [(CARD, 4)]);
+}
+
+#[test]
+fn a_claim_keeps_its_room_from_its_pods_end_until_it_is_deallocated() {
+    let (request, pod) = (exactly("cards", 2), running(waiter("p"), "n1"));
+    let own = allocated(claim("p", &request), "n1", &["gpu-0", "gpu-1"], &["p"]);
+    let mut cluster = cluster_with(&[template(&request), pod.clone(), own]);
+    cluster.set_time(Time(1000));
+    cluster.delete(&Key::of(&pod));
+    let events = after(&mut cluster, &[]);
+    let left = outside_claim(&events).unwrap();
+    assert_eq!(
+        (&*left.node, gpus(&left.shape.requests)),
+        ("n1", vec![(CARD, 2)])
+    );
+    assert_eq!(
+        (&left.project, left.gone_by),
+        (&None, Some(Time(1000) + Span::secs(30)))
+    );
+    let gone = Event::OutsideGone(left.key.clone());
+    assert_eq!(after(&mut cluster, &[claim("p", &request)]), [gone]);
+}
+
+#[test]
+fn a_shared_claim_counts_once_and_passes_to_the_pod_that_stays() {
+    let shared = claim("shared", &exactly("cards", 2));
+    let mut cluster = cluster_with(&[shared.clone(), sharer("p"), sharer("q")]);
+    assert_eq!(
+        (gpus_of(&cluster, "p"), gpus_of(&cluster, "q")),
+        (vec![(CARD, 2)], vec![])
+    );
+    let fault = workload(&cluster, "q").fault.clone().unwrap();
+    assert!(
+        fault.contains("shares ResourceClaim a/shared with a/pod/p"),
+        "{fault}"
+    );
+
+    let held = |pods| allocated(shared.clone(), "n2", &["gpu-0", "gpu-1"], pods);
+    let events = after(&mut cluster, &[running(sharer("p"), "n2"), held(&["p"])]);
+    assert_eq!(outside_claim(&events), None);
+    assert_eq!(workload(&cluster, "q").fault, None);
+    assert_eq!(node_test(&cluster, "q"), Some(Test::In(names(&["n2"]))));
+
+    after(
+        &mut cluster,
+        &[running(sharer("q"), "n2"), held(&["p", "q"])],
+    );
+    assert_eq!(gpus_of(&cluster, "q"), []);
+    cluster.delete(&Key::of(&sharer("p")));
+    let events = after(&mut cluster, &[]);
+    assert_eq!(gpus_of(&cluster, "q"), [(CARD, 2)]);
+    assert_eq!(outside_claim(&events), None);
+}
+
+#[test]
+fn a_class_serves_an_extended_resource_where_no_plugin_does() {
+    let mut pod = waiter("p");
+    pod["spec"]["resourceClaims"] = json!([]);
+    pod["spec"]["containers"] = json!([{"resources": {"limits": {"nvidia.com/gpu": 3}}}]);
+    let mut cluster = cluster_with(&[pod]);
+    assert_eq!(gpus_of(&cluster, "p"), [("nvidia.com/gpu", 3)]);
+    let mut serving = class("cards", "gpu");
+    serving["spec"]["extendedResourceName"] = json!("nvidia.com/gpu");
+    after(&mut cluster, &[serving]);
+    assert_eq!(gpus_of(&cluster, "p"), [(CARD, 3)]);
+    let mut with_plugin = node("n2");
+    with_plugin["status"] = json!({"allocatable": {"nvidia.com/gpu": 4}});
+    after(&mut cluster, &[with_plugin]);
+    assert_eq!(gpus_of(&cluster, "p"), [("nvidia.com/gpu", 3)]);
+}
+
+#[test]
+fn parts_that_are_made_on_demand_wait_unless_the_settings_let_them_pass() {
+    let mut on_demand = mig(0);
+    on_demand["consumesCounters"] = json!([{"counterSet": "gpu-0"}]);
+    let objects = [
+        slice("n3", 2, [on_demand]),
+        template(&exactly("slices", 1)),
+        waiter("p"),
+    ];
+    let mut cluster = cluster_with(&objects);
+    let fault = workload(&cluster, "p").fault.clone().unwrap();
+    assert!(fault.contains("made on demand"), "{fault}");
+    let allowing = json!({"allowResourceClaims": true});
+    after(
+        &mut cluster,
+        &[cluster_wide(
+            cede_api::API_VERSION,
+            "Settings",
+            "cede",
+            &allowing,
+        )],
+    );
+    assert_eq!(
+        (&workload(&cluster, "p").fault, gpus_of(&cluster, "p")),
+        (&None, vec![])
+    );
+}
+
+#[test]
+fn a_template_that_is_replaced_enlarges_a_running_job_only_once_it_has_a_pod_at_the_gate() {
+    let spec = json!({"parallelism": 2, "template": {"spec": waiter("p")["spec"]}});
+    let job = object("batch/v1", "Job", "train", &json!({"spec": spec}));
+    let of_job = |mut pod: Value| {
+        let owner =
+            json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": true});
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        pod
+    };
+    let own = allocated(claim("p", &exactly("cards", 1)), "n2", &["gpu-0"], &["p"]);
+    let first = of_job(running(waiter("p"), "n2"));
+    let mut cluster = cluster_with(&[job, first, own, template(&exactly("cards", 3))]);
+    let each = |cluster: &Cluster| {
+        let unit = cluster.unit(&"a/job/train".into()).unwrap();
+        unit.workload.pod_sets[0].shape.requests[CARD]
+    };
+    assert_eq!(each(&cluster), 1);
+    after(&mut cluster, &[of_job(waiter("q"))]);
+    assert_eq!(each(&cluster), 3);
+}
