@@ -58,8 +58,11 @@ pub const DECLARATIONS: [&str; 10] = [
     EXPECTED_RUNTIME,
 ];
 
-/// Annotation on a workload: the user who created it.
+/// Annotation on a workload: the user who created it or, if a controller did, its top-most owner.
 pub const SUBMITTED_BY: &str = "cede.dev/submitted-by";
+/// Annotation on a workload: `"true"` if it was not its owner's controller that gave it that owner,
+/// so that it stays its own submitter's.
+pub const SUBMITTED_APART: &str = "cede.dev/submitted-apart";
 /// Annotation on a workload: RFC 3339 with microseconds, which orders those created within one
 /// second.
 pub const SUBMITTED_AT: &str = "cede.dev/submitted-at";
@@ -95,6 +98,7 @@ pub const DOUBTED: &str = "cede.dev/doubted";
 /// a misspelling.
 pub const WRITTEN_BY_CEDE: &[&str] = &[
     SUBMITTED_BY,
+    SUBMITTED_APART,
     SUBMITTED_AT,
     OWNER_SUSPENDED,
     RESUMED_AT,

@@ -140,6 +140,31 @@ impl KubeIdentity {
             .await
     }
 
+    /// Whether the user has rights over a kind in a namespace that its controller needs, and that
+    /// those who submit it lack.
+    pub(crate) async fn controls(
+        &self,
+        user: &User,
+        kind: &Kind,
+        namespace: &str,
+    ) -> Result<bool, Denied> {
+        if self.is_trusted(user).await? {
+            return Ok(true);
+        }
+        for (verb, part) in [
+            ("update", "status"),
+            ("patch", "status"),
+            ("update", "finalizers"),
+        ] {
+            let mut right = resource(verb, kind.group(), &kind.plural, namespace, "");
+            right["resourceAttributes"]["subresource"] = json!(part);
+            if self.asked_lately(user, right).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     async fn may_suspend(&self, user: &User, id: &WorkloadId) -> Result<bool, Denied> {
         let (namespace, _, name) = id.parts().unwrap_or_default();
         let kind = controlling_kinds(id, &described_kinds(&self.api).await.map_err(unavailable)?)

@@ -96,6 +96,29 @@ impl Kind {
         ]
     }
 
+    /// Argo's kinds are not watched. They are read only for the submitter that they hand down.
+    pub fn of_argo() -> [Self; 2] {
+        ["Workflow", "CronWorkflow"].map(|name| Self::of("argoproj.io/v1alpha1", name))
+    }
+
+    /// The kinds above pods on which cede writes nothing but their submitter.
+    pub fn only_stamped(described: &[WorkloadKind]) -> BTreeSet<Self> {
+        let workloads = Self::workloads(described);
+        let all = Self::links(described)
+            .chain(Self::wrappers())
+            .chain(Self::of_argo());
+        all.filter(|kind| !workloads.contains(kind)).collect()
+    }
+
+    /// The kinds that stand between a described one and its pods.
+    fn links(described: &[WorkloadKind]) -> impl Iterator<Item = Self> {
+        let links = described.iter().flat_map(|kind| &kind.through);
+        links.map(|link| Self {
+            plural: link.plural.clone(),
+            ..Self::of(&link.api_version, &link.kind)
+        })
+    }
+
     /// Every kind that a workload's id can name.
     pub fn workloads(described: &[WorkloadKind]) -> Vec<Self> {
         Self::owners()
@@ -134,15 +157,10 @@ impl Kind {
             .chain(others)
             .map(|(api_version, name)| Self::of(api_version, name));
         let own = ["Settings", "Project", "Tenant", "Reservation", "Ticket"].map(Self::own);
-        let links = described.iter().flat_map(|kind| &kind.through);
-        let links = links.map(|link| Self {
-            plural: link.plural.clone(),
-            ..Self::of(&link.api_version, &link.kind)
-        });
         built_in
             .chain(own)
             .chain(Self::workloads(described))
-            .chain(links)
+            .chain(Self::links(described))
             .chain(Self::wrappers())
             .chain([Self::provisioning_request()])
             .collect()

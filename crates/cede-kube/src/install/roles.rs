@@ -115,6 +115,8 @@ fn scheduler() -> Value {
         rule("config.kaiwo.silogen.ai", &["kaiwoconfigs"], &["list"]),
         rule("ray.io", &["rayservices"], READ),
         rule("workload.codeflare.dev", &["appwrappers"], READ),
+        // For the submitter of a step.
+        rule("argoproj.io", &["workflows", "cronworkflows"], &["get"]),
         // For autoscalers.
         rule("", &["nodes"], &["patch"]),
         rule(

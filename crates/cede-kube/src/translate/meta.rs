@@ -117,6 +117,15 @@ impl Link {
     }
 }
 
+/// The submitter of the last in a chain of owners, given their annotations from the top: that of
+/// the top-most, not counting those above one that was submitted apart.
+pub(crate) fn submitter_among<'a>(chain: impl IntoIterator<Item = &'a Labels>) -> Option<&'a str> {
+    chain.into_iter().fold(None, |above, annotations| {
+        let inherited = above.filter(|_| !annotations.contains_key(keys::SUBMITTED_APART));
+        inherited.or(annotations.get(keys::SUBMITTED_BY).map(String::as_str))
+    })
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Written {

@@ -53,7 +53,7 @@ pub(crate) use groups::Groups;
 use labelled::Labelled;
 use meta::text;
 pub use meta::{Handle, Key};
-pub(crate) use meta::{Link, at, field, items};
+pub(crate) use meta::{Link, at, field, items, submitter_among};
 pub(crate) use nodes::{KEEPING, KEPT_BY_CEDE, NodeFacts};
 pub(crate) use objects::LONGEST_CHAIN;
 use objects::Objects;

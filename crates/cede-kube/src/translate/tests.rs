@@ -380,3 +380,13 @@ fn only_a_pod_inherits() {
         "me"
     );
 }
+
+#[test]
+fn a_template_names_no_submitter() {
+    // It has no stamp, as it was made before cede was installed.
+    let mut old = job("old", 1, &json!({}));
+    old["spec"]["template"]["metadata"]["annotations"] =
+        json!({cede_api::keys::SUBMITTED_BY: "somebody-else"});
+    let cluster = cluster_of(true, &[old]);
+    assert_eq!(cluster.units().next().unwrap().workload.submitter, "");
+}

@@ -111,7 +111,7 @@ mod tests {
     const JOB: Switch = Switch("/spec/suspend");
 
     fn submit(job: &mut Value) {
-        super::super::stamps::stamp(job, "alice", Timestamp::UNIX_EPOCH);
+        super::super::stamps::stamp(job, Timestamp::UNIX_EPOCH);
         JOB.admit_new(job);
     }
 

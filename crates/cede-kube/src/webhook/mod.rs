@@ -6,12 +6,14 @@ mod endings;
 mod evictions;
 mod gangs;
 mod grace;
+mod lineage;
 mod pods;
 mod registration;
 mod rejections;
 mod review;
 mod sigterm;
 mod stamps;
+mod submitters;
 mod workloads;
 
 use std::net::{SocketAddr, TcpListener};
@@ -96,13 +98,7 @@ impl Judge {
     }
 
     async fn is_trusted(&self, request: &Request) -> Result<bool, Refusal> {
-        self.identity
-            .is_trusted(&request.user())
-            .await
-            .map_err(|denied| Refusal {
-                code: 503,
-                message: denied.to_string(),
-            })
+        Ok(self.identity.is_trusted(&request.user()).await?)
     }
 }
 

@@ -14,6 +14,7 @@ use crate::api::{Api, FIELD_MANAGER};
 use crate::kinds::Kind;
 
 pub(super) const OWNERS: &str = "owners";
+pub(super) const SUBMITTERS: &str = "submitters";
 pub(super) const PODS: &str = "pods";
 pub(super) const POD_EDITS: &str = "pod-edits";
 pub(super) const REJECTIONS: &str = "rejections";
@@ -199,25 +200,36 @@ impl Registration {
         let owners = Kind::owners()
             .into_iter()
             .chain(kinds.iter().map(Kind::described));
-        let owners = owners
-            .map(|kind| {
-                rule(
-                    kind.group(),
-                    kind.version(),
-                    &[&kind.plural],
-                    &["CREATE", "UPDATE"],
-                )
-            })
-            .collect();
-        // Nothing that is being deleted depends on cede, nor does what a Deployment does to its
-        // ReplicaSets.
-        let alive = "!has(object.metadata.deletionTimestamp)";
-        let not_managed = "request.kind.kind != 'ReplicaSet' || !authorizer.group('').resource('pods').check('update').allowed()";
+        let written = |kind: Kind| {
+            rule(
+                kind.group(),
+                kind.version(),
+                &[&kind.plural],
+                &["CREATE", "UPDATE"],
+            )
+        };
+        // Nothing that is being deleted depends on cede, unless its submitter is edited, nor does
+        // what a Deployment does to its ReplicaSets.
+        let is_edited = super::submitters::is_edited();
+        let alive = format!("!has(object.metadata.deletionTimestamp) || {is_edited}");
+        let not_managed = "request.kind.kind != 'ReplicaSet' \
+                           || request.operation == 'CREATE' && !has(object.metadata.ownerReferences) \
+                           || !authorizer.group('').resource('pods').check('update').allowed()";
         let owners = self.in_projects(
             "workloads",
             OWNERS,
-            owners,
-            &[&self.not_own_write(), alive, not_managed],
+            owners.map(written).collect(),
+            &[&self.not_own_write(), &alive, not_managed],
+        );
+        let bears_on_submitter = format!(
+            "request.operation == 'CREATE' || {is_edited} || has(object.metadata.ownerReferences) \
+             && object.metadata.ownerReferences != oldObject.metadata.?ownerReferences.orValue([])"
+        );
+        let submitters = self.in_projects(
+            "owners-of-workloads",
+            SUBMITTERS,
+            Kind::only_stamped(kinds).into_iter().map(written).collect(),
+            &[&bears_on_submitter],
         );
         let mut pods = self.in_projects(
             "pods",
@@ -262,7 +274,7 @@ impl Registration {
         probe["objectSelector"] =
             json!({"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]});
         vec![
-            owners, pods, rejections, endings, overrides, inquiries, probe,
+            owners, submitters, pods, rejections, endings, overrides, inquiries, probe,
         ]
     }
 

@@ -8,7 +8,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use cede_runtime::User;
+use cede_runtime::{Denied, User};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -62,6 +62,15 @@ impl Refusal {
     }
 }
 
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self {
+            code: 503,
+            message: denied.to_string(),
+        }
+    }
+}
+
 /// The object as it should be stored.
 pub(super) type Verdict = Result<Value, Refusal>;
 
@@ -86,6 +95,7 @@ async fn review(
         hooks::DELETIONS => judge.deletion(&request).await,
         _ if !is_object => Err(Refusal::invalid("cede cannot read the object")),
         hooks::OWNERS => judge.owner(&request).await,
+        hooks::SUBMITTERS => judge.with_submitter(&request, request.object.clone()).await,
         hooks::PODS => judge.new_pod(&request).await,
         hooks::POD_EDITS => judge.edited_pod(&request).await,
         hooks::REJECTIONS => super::rejections::hold_back(&request),

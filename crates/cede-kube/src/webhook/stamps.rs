@@ -1,4 +1,4 @@
-//! Who submitted a workload and when, which only cede may say, and what it declares.
+//! When a workload was submitted, which only cede may say, and what it declares.
 
 use cede_api::{BadDeclaration, Declared, Layer, keys};
 use cede_engine::Labels;
@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use crate::json::{annotate, annotation, text};
 use crate::translate::is_system_class;
 
-pub(super) fn stamp(object: &mut Value, user: &str, now: Timestamp) {
-    annotate(object, keys::SUBMITTED_BY, json!(user));
+pub(super) fn stamp(object: &mut Value, now: Timestamp) {
     annotate(object, keys::SUBMITTED_AT, json!(format!("{now:.6}")));
 }
 
@@ -19,11 +18,6 @@ pub(super) fn keep_stamp(object: &mut Value, old: &Value) {
         object,
         keys::SUBMITTED_AT,
         at.unwrap_or(&old["metadata"]["creationTimestamp"]).clone(),
-    );
-    annotate(
-        object,
-        keys::SUBMITTED_BY,
-        annotation(old, keys::SUBMITTED_BY).clone(),
     );
 }
 

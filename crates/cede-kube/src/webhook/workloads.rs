@@ -95,7 +95,7 @@ impl Judge {
         let mut object = request.object.clone();
         let kinds = &self.rules().kinds;
         if self.check(request, now).await? {
-            return Ok(object);
+            return self.with_submitter(request, object).await;
         }
         Cluster::check_owner(&object, kinds).map_err(Refusal::invalid)?;
         let group = |object: &Value| {
@@ -140,12 +140,12 @@ impl Judge {
             }
         }
         if old.is_null() {
-            stamps::stamp(&mut object, &request.user().name, now);
+            stamps::stamp(&mut object, now);
         } else {
             stamps::keep_stamp(&mut object, old);
             self.record_suspension(request, &object);
         }
-        Ok(object)
+        self.with_submitter(request, object).await
     }
 
     fn record_suspension(&self, request: &Request, object: &Value) {
@@ -179,8 +179,10 @@ impl Judge {
                 "only its own controller may make a pod for a Job or a service; remove metadata.ownerReferences",
             );
         }
+        let owners = self.owners_of(request).await?;
         if !self.is_own(request) {
-            stamps::stamp(&mut pod, &request.user().name, now);
+            self.name_submitter(request, &owners, &mut pod).await?;
+            stamps::stamp(&mut pod, now);
             // These two outlast a pod only when cede creates it again.
             for key in [keys::INHERITED, keys::POD_SET] {
                 annotate(&mut pod, key, Value::Null);
@@ -188,8 +190,7 @@ impl Judge {
         }
         let url = self.url_for(&pod["spec"]).await;
         pods::admit(&mut pod, self.native_priority, &url);
-        self.give_grace_to_save(&mut pod, &request.namespace)
-            .await?;
+        self.give_grace_to_save(&mut pod, &owners);
         if controller(&pod).is_none() && !self.is_own(request) {
             check_plain_pod(&pod)?;
         }

@@ -15,7 +15,8 @@ impl Removal<'_> {
     /// It looks in every namespace, since an earlier removal has taken the label off those of
     /// projects.
     pub(super) async fn remove_marks(&mut self, described: &[WorkloadKind]) -> Result<(), Failure> {
-        for kind in Kind::workloads(described) {
+        let stamped = Kind::only_stamped(described);
+        for kind in Kind::workloads(described).into_iter().chain(stamped) {
             for object in self.api.list(&kind.path("", "")).await? {
                 if kind != Kind::pod() {
                     let classes = template_parts(&object)

@@ -11,7 +11,7 @@ use super::Grouping;
 use crate::translate::admission::quotas::{Allowance, Charge, Uncreated};
 use crate::translate::blueprint::Blueprint;
 use crate::translate::budgets::budget_name;
-use crate::translate::meta::{Key, Meta, in_namespace};
+use crate::translate::meta::{Key, Meta, in_namespace, submitter_among};
 use crate::translate::owners::{Gang, KAIWO, NOTEBOOK_STOPPED, is_notebook, names_its_child};
 use crate::translate::pod::Pod;
 use crate::translate::unit::{Control, Handling, KaiwoChild, Notebook, Tracked, Unit};
@@ -117,8 +117,8 @@ impl<'a> Grouping<'a> {
         let workload = Workload {
             id: WorkloadId::new(namespace, &owner.key.kind.to_lowercase(), &owner.key.name),
             project: namespace.clone(),
-            submitter: layers()
-                .find_map(|meta| meta.annotation(keys::SUBMITTED_BY))
+            // A template may say anything, since the webhook stamps only objects.
+            submitter: submitter_among(owners().map(|meta| &meta.annotations))
                 .unwrap_or_default()
                 .into(),
             labels: self.objects.top(own).labels.clone(),
@@ -326,11 +326,11 @@ fn kaiwo_child(meta: &Meta) -> Option<Box<KaiwoChild>> {
 }
 
 /// The value of [`keys::INHERITED`] for the pods below these owners, the top-most first.
-fn to_inherit<'m>(owners: impl DoubleEndedIterator<Item = &'m Meta>) -> Option<String> {
-    let is_inherited = |key: &str| {
-        key == keys::SUBMITTED_BY || (keys::is_declaration(key) && key != keys::LAST_CHECKPOINT)
-    };
+fn to_inherit<'m>(owners: impl DoubleEndedIterator<Item = &'m Meta> + Clone) -> Option<String> {
+    let is_inherited = |key: &str| keys::is_declaration(key) && key != keys::LAST_CHECKPOINT;
     let (mut labels, mut annotations) = (Labels::new(), Labels::new());
+    let submitter = submitter_among(owners.clone().map(|meta| &meta.annotations));
+    annotations.extend(submitter.map(|user| (keys::SUBMITTED_BY.into(), user.into())));
     for meta in owners.rev() {
         labels.extend(
             meta.labels

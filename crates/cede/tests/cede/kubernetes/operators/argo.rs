@@ -67,6 +67,12 @@ pub fn a_step_is_spared_unless_it_is_declared_preemptible(stage: &Stage) {
     stage.await_reason("a/job/second", "ClusterFull");
     assert_eq!(stage.running(&Pods::labelled(WORKFLOW, "spared")).len(), 1);
 
+    // The webhook stamps a Workflow, and its steps have that submitter.
+    let submitter =
+        |object: &Value| object["metadata"]["annotations"]["cede.dev/submitted-by"].clone();
+    assert!(submitter(&spared).is_string());
+    assert_eq!(submitter(&stage.read("Pod", "spared")), submitter(&spared));
+
     // The step that was stopped is lost: nothing makes it again or keeps room for it.
     stage.remove(&first);
     stage.remove(&second);
