@@ -1,5 +1,7 @@
 //! The parsers' values, and fuzzing: no input makes one panic.
 
+mod sharing;
+
 use cede_engine::{Fact, Span, Time};
 use proptest::prelude::*;
 use serde_json::json;

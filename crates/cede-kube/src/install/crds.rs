@@ -110,7 +110,7 @@ fn reservation_columns() -> Vec<Value> {
 }
 
 fn project_columns() -> Vec<Value> {
-    let mut columns = account_columns(".spec.quota.gpus");
+    let mut columns = account_columns(".spec.quota['gpus','models']");
     columns.push(wide(column("Tenant", "string", ".status.tenants[0]")));
     columns
 }
@@ -122,16 +122,16 @@ fn tenant_columns() -> Vec<Value> {
     columns
 }
 
+/// A path that names two fields shows the first that is there.
 fn account_columns(quota: &str) -> Vec<Value> {
     vec![
         column("Quota", "string", quota),
-        column("Limit", "string", ".spec.limit.gpus"),
+        column("Limit", "string", ".spec.limit['gpus','models']"),
         column("Used", "string", ".status.used.shownGpus"),
         column("Borrowed", "string", ".status.borrowed.shownGpus"),
         column("Running", "integer", ".status.running"),
         column("Waiting", "integer", ".status.waiting"),
         warning_column(),
-        wide(column("Models", "string", ".spec.quota.models")),
     ]
 }
 

@@ -110,6 +110,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     for event in events {
         engine.apply(now, event);
     }
+    notes.extend(omissions::account_warnings(&engine, now));
     let (outlook, moves) = outlook::decide(&engine, &mut cluster, &standings, now);
     Ok(Forecast {
         outlook,
@@ -126,7 +127,7 @@ fn apply<'a>(
 ) -> Result<(), ManifestError> {
     for entry in entries {
         cluster
-            .apply(&entry.object())
+            .apply_written(&entry.object())
             .map_err(|fault| entry.document.error(fault))?;
     }
     Ok(())

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cede_engine::listed;
+use cede_engine::{AccountKind, Engine, Time, listed};
+use cede_runtime::KindV2;
 use serde::Serialize;
 
 use super::dump::{Dump, Entry};
@@ -94,6 +95,30 @@ pub(super) fn uncounted_claims(cluster: &Cluster) -> Vec<Note> {
         .into_iter()
         .map(note)
         .collect()
+}
+
+/// The warnings that the statuses of tenants, and of projects that name models, would have about
+/// themselves. Each shows where a plan goes by something other than what was written.
+pub(super) fn account_warnings(engine: &Engine, now: Time) -> Vec<Note> {
+    let (of_cluster, mut notes) = (engine.warnings(now), Vec::new());
+    for kind in [AccountKind::Tenant, AccountKind::Project] {
+        let mut accounts = engine.accounts(kind, now);
+        accounts.retain(|one| kind == AccountKind::Tenant || !one.exact_used.models.is_empty());
+        for account in accounts {
+            let key = Key::new(
+                cede_api::GROUP,
+                KindV2::from(kind).name(),
+                "",
+                &account.name,
+            );
+            let own = account
+                .warnings
+                .iter()
+                .filter(|one| !of_cluster.contains(one));
+            notes.extend(own.map(|warning| Note::on(&key, warning)));
+        }
+    }
+    notes
 }
 
 /// Every object that neither counts in the plan nor has an owner in the dump to stand for it.

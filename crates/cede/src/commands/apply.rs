@@ -1,5 +1,6 @@
 //! `cede apply` and `cede delete`.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use cede_api::API_VERSION;
@@ -99,6 +100,46 @@ async fn put(
         .map(|_| Some(Some(before)))
 }
 
+fn is_tenant(document: &Document) -> bool {
+    document.kind() == KindV2::Tenant.name()
+}
+
+/// What the server makes of the tenants, and of the projects that name models. A misspelt name in
+/// those is not refused, since the thing that it names may be yet to come.
+async fn warnings(client: &Client, documents: &[Document]) -> Result<Vec<String>> {
+    let names_models = |spec: &Value| {
+        ["quota", "limit"]
+            .iter()
+            .any(|it| spec[it]["models"].is_object())
+    };
+    let mut asked = Vec::from_iter(documents);
+    asked.retain(|one| is_tenant(one) || names_models(&one.value["spec"]));
+    let mut warnings = Vec::new();
+    for kind in [KindV2::Project, KindV2::Tenant] {
+        let is_of_kind = |one: &&Document| one.kind() == kind.name();
+        let Some(last) = documents
+            .iter()
+            .rfind(is_of_kind)
+            .filter(|_| !asked.is_empty())
+        else {
+            continue;
+        };
+        // This is answered once the scheduler has heard of it, and so of those before it.
+        let path = format!("/{}", kind.plural());
+        let _: Value = client
+            .get(&format!("{path}/{}", escaped(last.name())))
+            .await?;
+        let objects: Vec<Value> = client.all(&path, json!({}), usize::MAX).await?;
+        for name in asked.iter().copied().filter(is_of_kind).map(Document::name) {
+            let object = objects.iter().find(|one| one["metadata"]["name"] == name);
+            let said = object.and_then(|one| one["status"]["warnings"].as_array());
+            let said = said.into_iter().flatten().filter_map(Value::as_str);
+            warnings.extend(said.map(|warning| format!("{kind} {name}: {warning}")));
+        }
+    }
+    Ok(warnings)
+}
+
 pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Result<()> {
     if let (Client::Cluster(..), Some(class)) = (
         client,
@@ -108,7 +149,8 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
             .into_diagnostic();
     }
     let (store, mut undo, mut done) = (client.store(), Vec::new(), Vec::new());
-    for document in &documents {
+    let (mut pending, mut put_off) = (VecDeque::from_iter(&documents), 0);
+    while let Some(document) = pending.pop_front() {
         let (kind, name) = (KindV2::named(document.kind()), document.name());
         let outcome = match (kind, client) {
             (Some(kind), _) => put(store, kind, name, spec(document)).await.map(|change| {
@@ -134,8 +176,16 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
             }
             (None, Client::Cluster(..)) => continue,
         };
+        let later_tenants = || pending.iter().take_while(|one| is_tenant(one)).count();
         match outcome {
+            // A project or a tenant that moves can join its new tenant only once the old one has
+            // let it go, whichever comes first in the file.
+            Err(StoreError::Invalid(_)) if is_tenant(document) && put_off < later_tenants() => {
+                pending.insert(later_tenants(), document);
+                put_off += 1;
+            }
             Ok(outcome) => {
+                put_off = 0;
                 done.push(json!({"kind": document.kind(), "name": name, "outcome": outcome}))
             }
             Err(refusal) => {
@@ -160,6 +210,10 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
                 return Err(miette!(help = help, "{}", document.error(refusal)));
             }
         }
+    }
+    // What has been applied stays so, whether or not a server can be asked about it.
+    for warning in warnings(client, &documents).await.unwrap_or_default() {
+        eprintln!("Warning: {}", plain(&warning));
     }
     let line = |one: &Value| {
         ["kind", "name", "outcome"].map(|field| plain(one[field].as_str().unwrap_or_default()))

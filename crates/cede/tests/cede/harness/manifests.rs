@@ -118,6 +118,21 @@ impl Project {
     }
 }
 
+manifest!(Tenant);
+
+impl Tenant {
+    pub fn new(name: &str, projects: &[&str]) -> Self {
+        let (metadata, spec) = (json!({"name": name}), json!({"projects": projects}));
+        Self(
+            json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Tenant", "metadata": metadata, "spec": spec}),
+        )
+    }
+
+    pub fn under(self, parent: &str) -> Self {
+        self.spec(json!({"parent": parent}))
+    }
+}
+
 manifest!(PriorityClass);
 
 impl PriorityClass {

@@ -42,7 +42,7 @@ pub use self::cluster::{Caller, Cluster};
 pub use self::control_plane::Variant;
 pub use self::credentials::User;
 pub use self::kubelets::{Kubelet, Pods, Stop};
-pub use self::manifests::{Job, Node, PriorityClass, Project};
+pub use self::manifests::{Job, Node, PriorityClass, Project, Tenant};
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::process::{Daemon, Output, command, run, scratch_dir};

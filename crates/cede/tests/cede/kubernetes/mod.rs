@@ -30,6 +30,8 @@ mod scheduling;
 mod shown_sharing;
 mod sigterm;
 mod stubborn;
+mod submitters;
+mod tenants;
 mod walkthrough;
 
 use std::ops::Deref;

@@ -7,7 +7,7 @@ use super::{merged, pod};
 use crate::assert_has;
 use crate::exporter::{Exporter, amd};
 use crate::harness::{
-    Caller, Cluster, Job, Node, Output, Pods, Project, Server, cede, cede_command, run,
+    Caller, Cluster, Job, Node, Output, Pods, Project, Server, Tenant, cede, cede_command, run,
     scratch_dir, text, wait_until, wait_until_eq,
 };
 
@@ -80,8 +80,9 @@ fn a_reader_observes_a_cluster_that_has_never_seen_cede() {
     std::fs::write(
         &file,
         format!(
-            "{a}\n---\n{b}\n---\n{}\n---\n{class}",
-            Project::new("vison")
+            "{a}\n---\n{b}\n---\n{}\n---\n{}\n---\n{class}",
+            Project::new("vison"),
+            Tenant::new("lab", &["a"])
         ),
     )
     .unwrap();
@@ -124,6 +125,8 @@ fn a_reader_observes_a_cluster_that_has_never_seen_cede() {
         &observer,
         "would keep a/job/paused waiting (SuspendedByOwner)",
     );
+
+    assert_has(&ask(&observer, &["tenants"]).success(), "lab");
 
     // Only work that has run for longer than its save takes is asked for one.
     let started: jiff::Timestamp = text(&row(&observer, "a/job/old")["started"])

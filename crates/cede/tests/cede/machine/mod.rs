@@ -10,6 +10,7 @@ mod processes;
 mod scheduling;
 mod shown_sharing;
 mod signals;
+mod tenants;
 mod usage;
 
 use std::path::{Path, PathBuf};
