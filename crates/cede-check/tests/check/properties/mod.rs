@@ -303,6 +303,7 @@ fn an_unchanging_set_of_workloads_settles() {
         let features = &mut author.features;
         (features.endings, features.faults, features.idle) = (false, false, false);
         author.story();
+        author.slow_fair_share_down();
     };
     for_every_seed(write, |lines| {
         let (mut script, mut transcript) = played(Mode::Plain, lines)?;
@@ -338,6 +339,7 @@ fn every_feasible_workload_finishes(mode: Mode) {
         (features.idle, features.budgets, features.pod_rules) = (false, false, false);
         author.story();
         author.heal();
+        author.slow_fair_share_down();
     };
     for_every_seed(write, |lines| {
         let (mut script, mut transcript) = played(mode, lines)?;

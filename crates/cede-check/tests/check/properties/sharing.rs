@@ -134,7 +134,7 @@ impl Author {
     pub fn organisation(&mut self) {
         self.aside(|author| {
             if author.sharing.fair_share {
-                author.fair_share(&["10m", "2h", "7d"]);
+                author.fair_share(&["1d", "7d", "7d"]);
             }
             if !author.sharing.tenants {
                 return;
@@ -159,6 +159,14 @@ impl Author {
         });
     }
 
+    /// For a story that goes on for weeks.
+    pub fn slow_fair_share_down(&mut self) {
+        if self.sharing.fair_share {
+            self.say("fair-share 1000d");
+        }
+    }
+
+    /// While a borrower waits, the engine plans some two thousand times in each half-life.
     fn fair_share(&mut self, half_lives: &[&str]) {
         let half_life = self.pick(half_lives);
         self.say(format!("fair-share {half_life}"));
@@ -208,7 +216,7 @@ impl Author {
                     author.tenant(name, parent, &projects.join(","));
                 }
                 3 if on.tenants => author.say(format!("remove tenant {name}")),
-                4 if on.fair_share => author.fair_share(&["off", "10m", "2h"]),
+                4 if on.fair_share => author.fair_share(&["off", "1d", "7d"]),
                 _ => {}
             }
         });
