@@ -3,73 +3,68 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cede_engine::Vendor;
-use cede_telemetry::{Card, CardId, Fault};
+use cede_api::parts::{AmdCard, amd_mode, amd_partition};
+use cede_engine::{CardPart, Gpus, Vendor};
+use cede_telemetry::{Card, Fault};
 
 use super::Gpu;
+use super::kfd::{self, number, text};
 
 pub struct Device {
     pub gpu: Gpu,
+    /// That of its card, which the card's partitions share.
     directory: PathBuf,
+    /// The card's, when it was found.
+    profile: Option<String>,
 }
 
-fn text(path: &Path) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-fn number(path: &Path) -> Option<u64> {
-    text(path)?.parse().ok()
-}
-
-/// The GPUs, in the order of KFD's topology, by which ROCr numbers them. A CPU is listed there too,
-/// with no SIMDs.
+/// The cards and the partitions, in the order by which ROCr numbers them.
 pub fn discover(sysfs: &Path) -> Vec<Device> {
-    let entries = fs::read_dir(sysfs.join("class/kfd/kfd/topology/nodes"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let mut nodes: Vec<(u32, PathBuf)> = entries
-        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
-        .collect();
-    nodes.sort();
-    let gpus = nodes.into_iter().filter_map(|(_, node)| {
-        let properties = text(&node.join("properties"))?;
-        let property = |name: &str| {
-            properties.lines().find_map(|line| {
-                line.strip_prefix(name)?
-                    .strip_prefix(' ')?
-                    .parse::<u64>()
-                    .ok()
-            })
-        };
-        if property("simd_count")? == 0 {
-            return None;
-        }
-        Some((
-            sysfs.join(format!(
-                "class/drm/renderD{}/device",
-                property("drm_render_minor")?
-            )),
-            text(&node.join("name")),
-        ))
-    });
-    let device = |((directory, family), index): ((PathBuf, Option<String>), u32)| {
-        let model = text(&directory.join("product_name"))
-            .or(family)
+    let nodes = kfd::gpus(sysfs);
+    let device = |(node, index): (&kfd::Node, u32)| {
+        let directory = node.card.clone();
+        let product = text(&directory.join("product_name"))
+            .or(node.family.clone())
             .unwrap_or_else(|| "AMD GPU".into());
-        let bytes = number(&directory.join("mem_info_vram_total"));
+        let mut gpu = Gpu::whole(index.to_string(), Some(Vendor::Amd), index, product);
+        let seen = nodes.iter().filter(|one| one.card == directory).count() as u64;
+        let (profile, of_card) = (
+            profile(&directory),
+            number(&directory.join("mem_info_vram_total")),
+        );
+        gpu.bytes = of_card.or(node.bytes);
+        if let Some(part) = part(&gpu.product, profile.as_deref(), seen) {
+            gpu = gpu.divided(node.partition, part);
+            gpu.bytes = node.bytes.or(of_card.map(|bytes| bytes / seen));
+        }
         Device {
-            gpu: Gpu {
-                name: index.to_string(),
-                vendor: Some(Vendor::Amd),
-                index,
-                model,
-                bytes,
-            },
+            gpu,
             directory,
+            profile,
         }
     };
-    gpus.zip(0..).map(device).collect()
+    nodes.iter().zip(0..).map(device).collect()
+}
+
+/// A card's modes, such as `cpx_nps4`.
+fn profile(card: &Path) -> Option<String> {
+    let compute = text(&card.join("current_compute_partition"))?;
+    let memory = text(&card.join("current_memory_partition"));
+    let modes = Vec::from_iter([compute].into_iter().chain(memory));
+    Some(modes.join("_").to_lowercase())
+}
+
+/// What each of the `seen` devices of a card is of it, or `None` if it is the whole.
+fn part(product: &str, profile: Option<&str>, seen: u64) -> Option<CardPart> {
+    let of_those_seen = Gpus::ONE.divided_by(seen);
+    let stated = profile.and_then(|profile| amd_partition(product, profile));
+    let share = match stated {
+        // A container may show only some of a card's partitions.
+        Some(stated) if AmdCard::named(product).is_some() => stated.share.min(of_those_seen),
+        _ => of_those_seen,
+    };
+    let profile = profile.or(amd_mode(product, seen)).unwrap_or("partition");
+    (share < Gpus::ONE).then(|| CardPart::slice(profile, share))
 }
 
 impl Device {
@@ -86,18 +81,14 @@ impl Device {
                 .find_map(|name| number(&hwmon.as_ref()?.join(name)))
                 .map(|value| value as f64 / unit)
         };
-        let mut card = Card::new(CardId {
-            vendor: Vendor::Amd,
-            index: self.gpu.index,
-            partition: None,
-        });
-        card.model = Some(self.gpu.model.clone());
-        card.activity =
-            number(&self.directory.join("gpu_busy_percent")).map(|percent| percent as f64);
-        (card.memory_used, card.memory_total) = (
-            number(&self.directory.join("mem_info_vram_used")),
-            self.gpu.bytes,
-        );
+        let mut card = Card::new(self.gpu.id());
+        (card.model, card.memory_total) = (Some(self.gpu.product.clone()), self.gpu.bytes);
+        // These are the whole card's, and prove nothing about one partition.
+        if !self.gpu.is_part() {
+            let busy = number(&self.directory.join("gpu_busy_percent"));
+            card.activity = busy.map(|percent| percent as f64);
+            card.memory_used = number(&self.directory.join("mem_info_vram_used"));
+        }
         (card.watts, card.watts_limit) = (
             sensor(&["power1_average", "power1_input"], 1e6),
             sensor(&["power1_cap"], 1e6),
@@ -119,6 +110,11 @@ impl Device {
         }));
         if !self.directory.exists() {
             card.note(Some(Fault::failed("it has gone from the bus")));
+        } else if let Some((then, now)) = self.profile.as_ref().zip(profile(&self.directory))
+            && *then != now
+        {
+            let why = format!("its mode has changed to {now}; restart cede to find its partitions");
+            card.note(Some(Fault::degraded(why)));
         }
         card
     }
@@ -126,6 +122,9 @@ impl Device {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+    use std::os::unix::fs::symlink;
+
     use super::*;
 
     #[test]
@@ -168,6 +167,93 @@ mod tests {
         assert_eq!(
             (read.activity, read.watts, read.fault),
             (Some(37.0), Some(412.0), Fault::of_uncorrectable_errors(2))
+        );
+    }
+
+    /// Adds a card on this bus as the driver shows it, with only these of its partitions visible.
+    fn add_card(sysfs: &Path, bus: u32, product: &str, mode: &str, visible: Range<u32>) {
+        let write = |path: String, text: &str| {
+            let path = sysfs.join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        let card = format!("bus/pci/devices/0000:{bus:02x}:00.0");
+        for (file, text) in [
+            ("product_name", product),
+            ("current_compute_partition", mode),
+            ("current_memory_partition", "NPS1\n"),
+            ("mem_info_vram_total", "192"),
+            ("mem_info_vram_used", "50"),
+            ("gpu_busy_percent", "0"),
+            ("hwmon/hwmon1/temp2_input", "61000"),
+        ] {
+            write(format!("{card}/{file}"), text);
+        }
+        for partition in visible {
+            let (minor, location) = (128 + 8 * bus + partition, (bus << 8) | partition);
+            let node = format!("class/kfd/kfd/topology/nodes/{minor}");
+            write(
+                format!("{node}/properties"),
+                &format!(
+                    "simd_count 152\nlocation_id {location}\ndomain 0\ndrm_render_minor {minor}\n"
+                ),
+            );
+            let bank = "heap_type 1\nsize_in_bytes 24\n";
+            write(format!("{node}/mem_banks/0/properties"), bank);
+            let platform = format!("devices/platform/amdgpu_xcp_{minor}");
+            write(format!("{platform}/uevent"), "");
+            let render = sysfs.join(format!("class/drm/renderD{minor}"));
+            fs::create_dir_all(&render).unwrap();
+            let device = if partition == 0 { &card } else { &platform };
+            symlink(sysfs.join(device), render.join("device")).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_partition_has_its_own_size_and_its_cards_name_and_health() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let sysfs = sysfs.path();
+        add_card(sysfs, 1, "AMD Instinct MI300X", "SPX\n", 0..1);
+        add_card(sysfs, 2, "AMD Instinct MI300X", "CPX\n", 0..8);
+        add_card(sysfs, 3, "AMD Instinct MI300A", "CPX\n", 4..6);
+        add_card(sysfs, 4, "A later card", "CPX\n", 0..4);
+        let devices = discover(sysfs);
+        let describe = |index: usize| {
+            let Gpu {
+                name,
+                model,
+                part,
+                bytes,
+                ..
+            } = &devices[index].gpu;
+            let id = devices[index].gpu.id();
+            format!("{name} {id} {model}: {} {}", part.share, bytes.unwrap())
+        };
+        assert_eq!(devices.len(), 15);
+        assert_eq!(
+            [0, 1, 8, 9, 14].map(describe),
+            [
+                "0 0 AMD Instinct MI300X: 1 192",
+                "1 1 AMD Instinct MI300X cpx_nps1: 0.125 24",
+                "8 8/7 AMD Instinct MI300X cpx_nps1: 0.125 24",
+                "9 9/4 AMD Instinct MI300A cpx_nps1: 0.167 24",
+                "14 14/3 A later card cpx_nps1: 0.25 24",
+            ]
+        );
+        let sensed = |index: usize| {
+            let card = devices[index].read();
+            (card.activity, card.memory_used, card.celsius)
+        };
+        assert_eq!(sensed(0), (Some(0.0), Some(50), Some(61.0)));
+        assert_eq!([1, 8, 9].map(sensed), [(None, None, Some(61.0)); 3]);
+
+        let cards = sysfs.join("bus/pci/devices");
+        fs::write(cards.join("0000:01:00.0/current_compute_partition"), "DPX").unwrap();
+        fs::remove_dir_all(cards.join("0000:02:00.0")).unwrap();
+        let has_failed = |index: usize| devices[index].read().fault.map(|fault| fault.failed);
+        assert_eq!(
+            [0, 1, 8, 9].map(has_failed),
+            [Some(false), Some(true), Some(true), None]
         );
     }
 }

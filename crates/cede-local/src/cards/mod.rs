@@ -1,34 +1,21 @@
 //! This machine's GPUs.
 
 mod amd;
+mod gpu;
+mod kfd;
+mod mig;
 mod nvidia;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cede_engine::{ANY_GPU, CPU, MEMORY, Node, Resources, Vendor};
-use cede_telemetry::{Card, CardId};
+use cede_engine::{ANY_GPU, CPU, CardPart, Fact, MEMORY, Node, Resources, Vendor};
+use cede_telemetry::Card;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gpu {
-    /// The GPU's name in its vendor's visible-devices variable. It is stored with each run.
-    pub name: String,
-    /// `None` for a virtual GPU.
-    pub vendor: Option<Vendor>,
-    pub index: u32,
-    pub model: String,
-    pub bytes: Option<u64>,
-}
-
-impl Gpu {
-    /// The resource that stands for this one card on its node. It is requested only while a frozen
-    /// job can thaw nowhere else.
-    pub fn resource(&self) -> String {
-        format!("cede.dev/card-{}", self.index)
-    }
-}
+pub use gpu::Gpu;
 
 pub struct Cards {
+    /// Those of `amd`, and then NVIDIA's.
     gpus: Vec<Gpu>,
     amd: Vec<amd::Device>,
     nvidia: Option<nvml_wrapper::Nvml>,
@@ -48,13 +35,7 @@ const VISIBLE: [(&str, Vendor); 3] = [
 
 impl Cards {
     pub fn pretend(count: u32) -> Self {
-        let gpu = |index: u32| Gpu {
-            name: index.to_string(),
-            vendor: None,
-            index,
-            model: "virtual".into(),
-            bytes: None,
-        };
+        let gpu = |index: u32| Gpu::whole(index.to_string(), None, index, "virtual".into());
         Self {
             gpus: (0..count).map(gpu).collect(),
             amd: Vec::new(),
@@ -68,11 +49,17 @@ impl Cards {
             amd::discover(Path::new("/sys")),
             nvml_wrapper::Nvml::init().ok(),
         );
-        let gpus = amd
+        let mut gpus: Vec<Gpu> = amd
             .iter()
             .map(|device| device.gpu.clone())
             .chain(nvidia.iter().flat_map(nvidia::discover))
             .collect();
+        // A product's name is part of its slices' too, so it could not ask for a whole card.
+        if gpus.iter().any(Gpu::is_part) {
+            for gpu in gpus.iter_mut().filter(|gpu| !gpu.is_part()) {
+                gpu.model.push_str(" whole");
+            }
+        }
         let nvidia_driver = nvidia.as_ref().and_then(nvidia::driver_version);
         Self {
             gpus,
@@ -82,17 +69,21 @@ impl Cards {
         }
     }
 
+    /// How many devices there are, be they cards or parts of cards.
     pub fn count(&self) -> usize {
         self.gpus.len()
     }
 
-    /// What the real cards are doing. It may block.
+    /// What the real devices are doing. It may block.
     pub(crate) fn read(&self) -> Vec<Card> {
-        self.amd
-            .iter()
-            .map(amd::Device::read)
-            .chain(self.nvidia.iter().flat_map(nvidia::read))
-            .collect()
+        let nvidia = &self.gpus[self.amd.len()..];
+        let of_nvidia = (self.nvidia.iter()).flat_map(|nvml| nvidia::read(nvml, nvidia));
+        let cards = self.amd.iter().map(amd::Device::read).chain(of_nvidia);
+        let on_its_node = |(card, gpu)| Card {
+            node: Some(self.node_of(gpu)),
+            ..card
+        };
+        cards.zip(&self.gpus).map(on_its_node).collect()
     }
 
     pub(crate) fn are_real(&self) -> bool {
@@ -113,7 +104,7 @@ impl Cards {
         }
     }
 
-    /// The cards of each model are a node of their own, so that no job gets a mixture.
+    /// The devices of each model are a node of their own, so that no job gets a mixture.
     pub(crate) fn node_of(&self, gpu: &Gpu) -> String {
         let alone = self.gpus.iter().all(|other| other.model == gpu.model);
         if alone {
@@ -128,10 +119,14 @@ impl Cards {
         }
     }
 
-    pub(crate) fn find(&self, id: &CardId) -> Option<&Gpu> {
-        self.gpus.iter().find(|gpu| {
-            gpu.index == id.index && gpu.vendor.is_none_or(|vendor| vendor == id.vendor)
-        })
+    /// The device that a reading is of. The compute instances of a GPU instance are read as one.
+    pub(crate) fn read_as<'a>(&'a self, card: &'a Card) -> impl Iterator<Item = &'a Gpu> {
+        self.gpus.iter().filter(|gpu| gpu.is_read_as(&card.id))
+    }
+
+    pub(crate) fn node_of_reading(&self, card: &Card) -> Option<String> {
+        let nodes = self.read_as(card).map(|gpu| self.node_of(gpu));
+        nodes.min_by_key(|node| Some(node) != card.node.as_ref())
     }
 
     pub(crate) fn named(&self, name: &str) -> Option<&Gpu> {
@@ -151,13 +146,39 @@ impl Cards {
     pub(crate) fn why_not_freezable(&self, names: &[String]) -> Option<String> {
         match self.vendor_of(names)? {
             Vendor::Amd => Some("AMD's driver cannot copy a process's GPU memory out".into()),
+            Vendor::Nvidia if self.named(names.first()?)?.is_mig_slice() => {
+                Some("NVIDIA's driver cannot copy GPU memory out of a MIG slice".into())
+            }
             Vendor::Nvidia => nvidia::why_not_freezable(self.nvidia_driver),
         }
     }
 
-    /// Whether what was copied out of NVIDIA's cards can go back into others of their model.
+    /// Whether what was copied out of NVIDIA's cards can go back into others of their model. That
+    /// takes a map of every card, and the driver's checkpoints do not know of slices.
     pub(crate) fn can_remap(&self) -> bool {
-        nvidia::can_remap(self.nvidia_driver)
+        nvidia::can_remap(self.nvidia_driver) && !self.gpus.iter().any(Gpu::is_mig_slice)
+    }
+
+    /// The nodes that a job of several GPUs keeps off, since one process may see only the first of
+    /// its MIG slices. It takes those whose profile it names, and any where there is nothing else.
+    pub(crate) fn unfit_for_several(&self, models: &[String]) -> BTreeSet<String> {
+        if self.gpus.iter().all(Gpu::is_mig_slice) {
+            return BTreeSet::new();
+        }
+        let is_named = |gpu: &Gpu| models.iter().any(|model| gpu.has_profile(model));
+        let unfit = (self.gpus.iter()).filter(|gpu| gpu.is_mig_slice() && !is_named(gpu));
+        unfit.map(|gpu| self.node_of(gpu)).collect()
+    }
+
+    /// What the devices of each node count for. The engine must hear this before [`Self::nodes`].
+    pub(crate) fn parts(&self) -> Vec<Fact> {
+        let divided = self.gpus.iter().filter(|gpu| gpu.is_part());
+        let by_node: BTreeMap<_, _> = divided.map(|gpu| (self.node_of(gpu), &gpu.part)).collect();
+        let fact = |(node, part): (String, &CardPart)| Fact::CardParts {
+            node,
+            parts: [(self.resource(), part.clone())].into(),
+        };
+        by_node.into_iter().map(fact).collect()
     }
 
     pub(crate) fn on(&self, node: &str) -> impl Iterator<Item = &Gpu> {
@@ -166,7 +187,7 @@ impl Cards {
             .filter(move |gpu| self.node_of(gpu) == node)
     }
 
-    /// `bad` has the indexes of each node's unhealthy cards, which cede can simply leave out.
+    /// `bad` has the ids of each node's unhealthy cards, which cede can simply leave out.
     pub(crate) fn nodes(&self, bad: &BTreeMap<String, BTreeSet<String>>) -> Vec<Node> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let memory = crate::memory::total();
@@ -178,7 +199,7 @@ impl Cards {
         let node = |(name, gpu): (String, &Gpu)| {
             let is_bad = |gpu: &&Gpu| {
                 bad.get(&name)
-                    .is_some_and(|bad| bad.contains(&gpu.index.to_string()))
+                    .is_some_and(|bad| bad.contains(&gpu.id().to_string()))
             };
             let (all, unhealthy) = (
                 self.on(&name).count() as u64,

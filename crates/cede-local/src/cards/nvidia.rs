@@ -2,14 +2,14 @@
 //! build.
 
 use cede_engine::Vendor;
-use cede_telemetry::{Card, CardId, Fault};
-use nvml_wrapper::Nvml;
+use cede_telemetry::{Card, Fault};
 use nvml_wrapper::enum_wrappers::device::{
     EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold,
 };
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
 
-use super::Gpu;
+use super::{Gpu, mig};
 
 /// The first driver with the calls that checkpoint a process, and the first that can restore it on
 /// other cards.
@@ -45,75 +45,83 @@ pub fn can_remap(driver: Option<u32>) -> bool {
 
 /// Each GPU is named by its UUID, since CUDA may number cards otherwise than NVML does.
 pub fn discover(nvml: &Nvml) -> Vec<Gpu> {
-    let gpu = |index| {
+    let of_card = |index| {
         let device = nvml.device_by_index(index).ok()?;
-        let bytes = device.memory_info().ok().map(|memory| memory.total);
-        Some(Gpu {
-            name: device.uuid().ok()?,
-            vendor: Some(Vendor::Nvidia),
-            index,
-            model: device.name().ok()?,
-            bytes,
+        let (name, product) = (device.uuid().ok()?, device.name().ok()?);
+        let gpu = Gpu {
+            bytes: device.memory_info().ok().map(|memory| memory.total),
+            ..Gpu::whole(name, Some(Vendor::Nvidia), index, product)
+        };
+        Some(if mig::is_on(&device) {
+            mig::discover(&device, &gpu)
+        } else {
+            vec![gpu]
         })
     };
-    (0..nvml.device_count().unwrap_or(0))
-        .filter_map(gpu)
-        .collect()
+    let cards = (0..nvml.device_count().unwrap_or(0)).filter_map(of_card);
+    cards.flatten().collect()
 }
 
-pub fn read(nvml: &Nvml) -> Vec<Card> {
-    let card = |index| {
-        let mut card = Card::new(CardId {
-            vendor: Vendor::Nvidia,
-            index,
-            partition: None,
-        });
-        let (device, rates) = match nvml
-            .device_by_index(index)
-            .map(|device| (device.utilization_rates(), device))
-        {
-            Err(NvmlError::GpuLost) | Ok((Err(NvmlError::GpuLost), _)) => {
-                card.note(Some(Fault::failed("it has fallen off the bus")));
-                return card;
-            }
-            Err(_) => return card,
-            Ok((rates, device)) => (device, rates),
-        };
-        let watts = |milliwatts: Result<u32, _>| {
-            milliwatts
-                .ok()
-                .map(|milliwatts| f64::from(milliwatts) / 1000.0)
-        };
-        card.model = device.name().ok();
-        card.activity = rates.ok().map(|rates| rates.gpu.into());
-        (card.watts, card.watts_limit) = (
-            watts(device.power_usage()),
-            watts(device.enforced_power_limit()),
-        );
-        (card.memory_used, card.memory_total) = device
-            .memory_info()
-            .ok()
-            .map(|memory| (memory.used, memory.total))
-            .unzip();
-        card.celsius = device
-            .temperature(TemperatureSensor::Gpu)
-            .ok()
-            .map(f64::from);
-        let limit = device
-            .temperature_threshold(TemperatureThreshold::Slowdown)
-            .ok();
-        card.note(
-            card.celsius
-                .zip(limit)
-                .and_then(|(now, limit)| Fault::of_temperature(now, limit.into())),
-        );
-        card.note(
-            device
-                .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)
-                .ok()
-                .and_then(Fault::of_uncorrectable_errors),
-        );
-        card
+/// One reading for each of the GPUs that [`discover`] gave.
+pub fn read(nvml: &Nvml, gpus: &[Gpu]) -> Vec<Card> {
+    let of_card = |gpus: &[Gpu]| {
+        let (first, device) = (&gpus[0], nvml.device_by_index(gpus[0].index));
+        let mut card = read_card(first, device.as_ref());
+        if first.is_part() {
+            return mig::read(device.as_ref().ok(), &card, gpus);
+        } else if device.is_ok_and(|device| mig::is_on(&device)) {
+            let why = "MIG has been turned on; restart cede to find its slices";
+            card.note(Some(Fault::degraded(why)));
+        }
+        vec![card]
     };
-    (0..nvml.device_count().unwrap_or(0)).map(card).collect()
+    let cards = gpus.chunk_by(|one, next| one.index == next.index);
+    cards.flat_map(of_card).collect()
+}
+
+fn read_card(gpu: &Gpu, device: Result<&Device, &NvmlError>) -> Card {
+    let mut card = Card::new(gpu.id());
+    let (device, rates) = match device.map(|device| (device.utilization_rates(), device)) {
+        Err(NvmlError::GpuLost) | Ok((Err(NvmlError::GpuLost), _)) => {
+            card.note(Some(Fault::failed("it has fallen off the bus")));
+            return card;
+        }
+        Err(_) => return card,
+        Ok((rates, device)) => (device, rates),
+    };
+    let watts = |milliwatts: Result<u32, _>| {
+        milliwatts
+            .ok()
+            .map(|milliwatts| f64::from(milliwatts) / 1000.0)
+    };
+    card.model = device.name().ok();
+    card.activity = rates.ok().map(|rates| rates.gpu.into());
+    (card.watts, card.watts_limit) = (
+        watts(device.power_usage()),
+        watts(device.enforced_power_limit()),
+    );
+    (card.memory_used, card.memory_total) = device
+        .memory_info()
+        .ok()
+        .map(|memory| (memory.used, memory.total))
+        .unzip();
+    card.celsius = device
+        .temperature(TemperatureSensor::Gpu)
+        .ok()
+        .map(f64::from);
+    let limit = device
+        .temperature_threshold(TemperatureThreshold::Slowdown)
+        .ok();
+    card.note(
+        card.celsius
+            .zip(limit)
+            .and_then(|(now, limit)| Fault::of_temperature(now, limit.into())),
+    );
+    card.note(
+        device
+            .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)
+            .ok()
+            .and_then(Fault::of_uncorrectable_errors),
+    );
+    card
 }

@@ -161,6 +161,7 @@ impl LocalDriver {
         let (facts, stored) = self.machine.stored().await?;
         let rows = self.machine.database.live_jobs().await?;
         self.facts.extend(facts);
+        self.facts.extend(self.cards.parts());
         self.events.extend(
             self.cards
                 .nodes(&BTreeMap::new())

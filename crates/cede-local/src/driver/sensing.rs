@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Event, Span, WorkloadId};
-use cede_telemetry::{Card, Holder, Monitor, Readings, Scraper, Tenancy};
+use cede_engine::{Event, Span, Time, WorkloadId};
+use cede_telemetry::{Card, CardId, Holder, Monitor, Readings, Scraper, Tenancy};
 use tokio::sync::mpsc;
 
 use super::LiveJob;
@@ -18,25 +18,29 @@ pub struct Sensing {
     monitor: Monitor,
     scraper: Scraper,
     own: mpsc::Receiver<Readings>,
-    /// The indexes of each node's unhealthy cards.
+    /// The ids of each node's unhealthy cards.
     bad: BTreeMap<String, BTreeSet<String>>,
     /// The bytes in use on each card, by its name, as last read.
     used: BTreeMap<String, u64>,
+    /// The parts of cards that an exporter reads, each with when its last reading goes stale.
+    exported: BTreeMap<(Option<String>, CardId), Time>,
 }
+
+/// The source of the readings that cede takes itself.
+const OWN: &str = "this machine";
 
 struct Holders<'a>(&'a Cards, &'a BTreeMap<WorkloadId, LiveJob>);
 
 impl Tenancy for Holders<'_> {
     fn node(&self, card: &Card) -> Option<String> {
-        self.0.find(&card.id).map(|gpu| self.0.node_of(gpu))
+        self.0.node_of_reading(card)
     }
 
-    fn holders(&self, _: &str, card: &Card) -> Vec<Holder> {
-        let holding = self.1.iter().filter(|(_, job)| {
-            self.0
-                .find(&card.id)
-                .is_some_and(|gpu| job.row.cards.contains(&gpu.name))
-        });
+    fn holders(&self, node: &str, card: &Card) -> Vec<Holder> {
+        let read = self.0.read_as(card);
+        let read = Vec::from_iter(read.filter(|gpu| self.0.node_of(gpu) == node));
+        let holds = |job: &LiveJob| read.iter().any(|gpu| job.row.cards.contains(&gpu.name));
+        let holding = self.1.iter().filter(|(_, job)| holds(job));
         holding
             .filter_map(|(id, job)| {
                 Some(Holder {
@@ -59,7 +63,7 @@ impl Sensing {
             std::thread::spawn(move || {
                 while sender
                     .blocking_send(Readings {
-                        source: "this machine".into(),
+                        source: OWN.into(),
                         at: now(),
                         fresh_for,
                         cards: Ok(cards.read()),
@@ -77,6 +81,7 @@ impl Sensing {
             own,
             bad: BTreeMap::new(),
             used: BTreeMap::new(),
+            exported: BTreeMap::new(),
         }
     }
 
@@ -90,11 +95,12 @@ impl Sensing {
 
     pub(super) fn absorb(
         &mut self,
-        readings: Vec<Readings>,
+        mut readings: Vec<Readings>,
         jobs: &BTreeMap<WorkloadId, LiveJob>,
     ) -> Vec<Event> {
+        readings.retain_mut(|one| self.leave_parts_to_exporters(one));
         for card in readings.iter().flat_map(|one| one.cards.iter().flatten()) {
-            if let Some((gpu, used)) = self.cards.find(&card.id).zip(card.memory_used) {
+            if let Some((gpu, used)) = self.cards.read_as(card).next().zip(card.memory_used) {
                 self.used.insert(gpu.name.clone(), used);
             }
         }
@@ -118,9 +124,28 @@ impl Sensing {
         events
     }
 
+    /// Only an exporter knows the activity of a part of a card, and cede's own reading of the part
+    /// would make that unknown again. Returns whether anything is left of the readings.
+    fn leave_parts_to_exporters(&mut self, readings: &mut Readings) -> bool {
+        let Ok(cards) = &mut readings.cards else {
+            return true;
+        };
+        let key = |card: &Card| (self.cards.node_of_reading(card), card.id.clone());
+        if readings.source == OWN {
+            cards.retain(|card| self.exported.get(&key(card)) < Some(&readings.at));
+            return !cards.is_empty();
+        }
+        let is_part = |card: &&Card| self.cards.read_as(card).any(Gpu::is_part);
+        let stale_at = readings.at + readings.fresh_for;
+        let parts = cards.iter().filter(is_part);
+        self.exported
+            .extend(parts.map(|card| (key(card), stale_at)));
+        true
+    }
+
     pub fn is_healthy(&self, gpu: &Gpu) -> bool {
         let bad = self.bad.get(&self.cards.node_of(gpu));
-        !bad.is_some_and(|bad| bad.contains(&gpu.index.to_string()))
+        !bad.is_some_and(|bad| bad.contains(&gpu.id().to_string()))
     }
 
     /// The bytes that freezing would copy out of these cards. One that has not been read counts as

@@ -58,7 +58,12 @@ impl LocalDriver {
         let mut workload = (row.job).workload(row.number, row.submitted, &self.cards.resource());
         workload.grace = told.grace;
         workload.suspended_by_owner = row.suspended || told.is_discarded;
+        let unfit = match row.job.submission.gpus {
+            0 | 1 => BTreeSet::new(),
+            _ => self.cards.unfit_for_several(&workload.declared.gpu_models),
+        };
         for shape in workload.pod_sets.iter_mut().map(|set| &mut set.shape) {
+            shape.node_rules.extend(off_slices(&unfit));
             let cards = told.cards.iter().filter_map(|card| self.cards.named(card));
             shape.requests.extend(cards.map(|gpu| (gpu.resource(), 1)));
             if let Some(freeze) = job.frozen() {
@@ -202,4 +207,15 @@ fn only_on(node: String) -> NodeRule {
         source: "the cards that it was frozen on".into(),
         terms: vec![vec![Requirement { key, test }]],
     }
+}
+
+fn off_slices(nodes: &BTreeSet<String>) -> Option<NodeRule> {
+    (!nodes.is_empty()).then(|| NodeRule {
+        source: "a job of several GPUs takes MIG slices only if --gpu-models names their profile"
+            .into(),
+        terms: vec![vec![Requirement {
+            key: NODE_LABEL.into(),
+            test: Test::NotIn(nodes.iter().cloned().collect()),
+        }]],
+    })
 }

@@ -6,6 +6,7 @@ mod history;
 mod moves;
 mod nvidia;
 mod paging;
+mod parts;
 mod processes;
 mod scheduling;
 mod shown_sharing;

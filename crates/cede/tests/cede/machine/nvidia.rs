@@ -18,6 +18,10 @@ const NEVER_RETURNS: u32 = 0;
 
 /// A server on the stand-in's three cards, and the stand-in's directory, which begins with `files`.
 pub fn serve_stand_in(files: &[(&str, u32)]) -> (Lab, TempDir) {
+    serve_stand_in_with(files, &["--gpu-metrics-interval", "1h"])
+}
+
+pub fn serve_stand_in_with(files: &[(&str, u32)], flags: &[&str]) -> (Lab, TempDir) {
     // Scratch directories may be on a file system whose files cannot be executed.
     let driver = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = driver.path();
@@ -33,9 +37,7 @@ pub fn serve_stand_in(files: &[(&str, u32)]) -> (Lab, TempDir) {
     run(&mut compile, "").success();
     fs::copy(path.join("libcuda.so.1"), path.join("libnvidia-ml.so.1")).unwrap();
     let lab = Lab::serving(|serve, _| {
-        serve
-            .env("LD_LIBRARY_PATH", path)
-            .args(["--gpu-metrics-interval", "1h"]);
+        serve.env("LD_LIBRARY_PATH", path).args(flags);
     });
     (lab, driver)
 }

@@ -4,6 +4,8 @@
  *   version      the driver's version
  *   used         the bytes in use on each card
  *   other        the card, from 1, that is of another model than the rest
+ *   mig          the card, from 1, that has MIG on
+ *   removed      the GPU instance of that card that no longer exists
  *   state-PID    the checkpoint state of a process; one that uses CUDA makes this itself
  *   hidden       a process that is on the cards, and that the checkpoint calls do not know
  *   fail-STEP    the error that this step gives; with 0 it never returns
@@ -15,7 +17,7 @@
 #include <unistd.h>
 
 enum { CARDS = 3 };
-enum { SUCCESS = 0, INVALID_VALUE = 1, NOT_INITIALIZED = 3, ILLEGAL_STATE = 401 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, NOT_INITIALIZED = 3, NOT_FOUND = 6, ILLEGAL_STATE = 401 };
 enum { RUNNING, LOCKED, CHECKPOINTED };
 
 static FILE *open_file(const char *prefix, const char *name, const char *mode) {
@@ -35,9 +37,13 @@ static long long number_in(const char *prefix, const char *name) {
     return number;
 }
 
-/* NVML. A card's handle is its index plus one, and so is the last digit of its UUID. */
+/* NVML. A card's handle is its index plus one, and so is the last digit of its UUID. A slice's is SLICE plus the
+ * id of its GPU instance: 1 for a 3g.40gb, and 3 to 6 for four 1g.10gb. */
+
+enum { SLICE = 100, LARGE_SLICE = SLICE + 1 };
 
 typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+typedef struct { unsigned engines[6], instance_units, units; unsigned long long mebibytes; } Attributes;
 typedef struct { unsigned pid; unsigned long long used; unsigned instances[2]; } ProcessInfo;
 
 int nvmlInit_v2(void) { return SUCCESS; }
@@ -48,12 +54,33 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, intptr_t *card) { *card = uuid[3
 int nvmlDeviceGetUtilizationRates(intptr_t card, unsigned rates[2]) { rates[0] = rates[1] = 90; return SUCCESS; }
 
 int nvmlDeviceGetName(intptr_t card, char *name, unsigned size) {
-    snprintf(name, size, card == number_in("", "other") ? "Other" : "Stand-in");
+    /* Older drivers leave the profile out, as is done here for the small slices. */
+    if (card == LARGE_SLICE) snprintf(name, size, "Stand-in MIG 3g.40gb");
+    else snprintf(name, size, card == number_in("", "other") ? "Other" : "Stand-in");
     return SUCCESS;
 }
 
 int nvmlDeviceGetUUID(intptr_t card, char *uuid, unsigned size) {
-    snprintf(uuid, size, "GPU-ab000000-0000-0000-0000-00000000000%d", (int)card);
+    snprintf(uuid, size, "%s-ab000000-0000-0000-0000-00000000000%d", card < SLICE ? "GPU" : "MIG", (int)card % SLICE);
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMigMode(intptr_t card, unsigned *current, unsigned *pending) {
+    *current = *pending = card == number_in("", "mig");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(intptr_t card, unsigned *count) { *count = 7; return SUCCESS; }
+int nvmlDeviceGetGpuInstanceId(intptr_t slice, unsigned *id) { *id = slice - SLICE; return SUCCESS; }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(intptr_t card, unsigned place, intptr_t *slice) {
+    *slice = SLICE + place;
+    return place == 0 || place == 2 || place == number_in("", "removed") ? NOT_FOUND : SUCCESS;
+}
+
+int nvmlDeviceGetAttributes_v2(intptr_t slice, Attributes *attributes) {
+    attributes->instance_units = attributes->units = slice == LARGE_SLICE ? 3 : 1;
+    attributes->mebibytes = slice == LARGE_SLICE ? 40448 : 9984;
     return SUCCESS;
 }
 
