@@ -1,5 +1,6 @@
 //! Which exporters there are, and whose work each card is doing.
 
+use cede_engine::{CardPart, Gpus};
 use cede_telemetry::{Card, Holder, Source, Tenancy};
 
 use crate::Index;
@@ -54,5 +55,17 @@ impl Tenancy for Index {
             })
         };
         card.pods.iter().filter_map(holder).collect()
+    }
+
+    fn is_shared(&self, node: &str, card: &Card) -> bool {
+        let is_of_card = card.id.partition.is_none();
+        let shares = |part: &CardPart| part.is_shared || is_of_card && part.share < Gpus::ONE;
+        self.read(|cluster| {
+            let mut pods = card
+                .pods
+                .iter()
+                .map(|pod| Key::new("", "Pod", &pod.namespace, &pod.name));
+            pods.any(|pod| cluster.parts_held(&pod, node).any(shares))
+        })
     }
 }

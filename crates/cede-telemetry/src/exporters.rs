@@ -15,7 +15,7 @@ const MIB: f64 = 1_048_576.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Metric {
-    /// Percent, of a whole card or of AMD's partition 0.
+    /// Percent, of a whole card. AMD gives a partitioned card's under its partition 0.
     CardActivity,
     /// The activity of a card or a partition, with the factor that makes it percent.
     EngineActivity(f64),
@@ -241,14 +241,7 @@ impl Draft {
         };
         let bytes = Some((value * MIB) as u64);
         match metric {
-            Metric::CardActivity
-                if card
-                    .id
-                    .partition
-                    .is_some_and(|n| n > 0 || card.id.vendor == Vendor::Nvidia) =>
-            {
-                return;
-            }
+            Metric::CardActivity if card.id.partition.is_some() => return,
             Metric::CardActivity => {
                 self.has_card_activity = true;
                 raise(&mut card.activity, value);

@@ -22,6 +22,12 @@ pub trait Tenancy {
     /// The workloads that hold the card now. Of [`Card::pods`], count only a pod that runs on
     /// `node`, requests a GPU, and has the uid if one is given.
     fn holders(&self, node: &str, card: &Card) -> Vec<Holder>;
+
+    /// Whether what was read is more than its holders have to themselves, as a whole card is for
+    /// the holder of a slice. Its faults are still theirs, but its activity is not.
+    fn is_shared(&self, _node: &str, _card: &Card) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,10 +140,11 @@ impl Monitor {
                 continue;
             };
             let at = card.measured.map_or(at, |measured| measured.min(at));
+            let is_own = !tenancy.is_shared(&node, &card);
             let holders = tenancy
                 .holders(&node, &card)
                 .into_iter()
-                .map(|holder| (holder, true))
+                .map(|holder| (holder, is_own))
                 .collect();
             let seen = Seen {
                 card,
@@ -241,7 +248,7 @@ impl State {
                     .peekable();
                 let replaced = same_workload.peek().is_some()
                     && same_workload.all(|old| old.since != holder.since);
-                *own = holder.since <= seen.at && !replaced;
+                *own &= holder.since <= seen.at && !replaced;
             }
             cards.insert(seen.card.id.clone(), seen);
         }

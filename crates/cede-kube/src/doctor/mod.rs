@@ -5,7 +5,7 @@ mod neighbours;
 use std::time::Duration;
 
 use cede_api::keys;
-use cede_engine::{Event, gpus_in};
+use cede_engine::{Event, Gpus, gpus_in};
 use serde::Serialize;
 
 use crate::election::LEASE;
@@ -203,18 +203,16 @@ async fn objects(connection: &Connection) -> Result<Vec<Finding>, Error> {
         ));
     }
     let events = cluster.take_changes().events;
-    let gpus: u64 = events
-        .iter()
-        .map(|event| {
-            if let Event::Node(node) = event {
-                gpus_in(&node.allocatable)
-            } else {
-                0
-            }
-        })
-        .sum();
-    let outcome = if gpus > 0 || asks_for_nodes(&cluster) {
-        Ok(format!("{gpus} are allocatable"))
+    let nodes = events.iter().filter_map(|event| match event {
+        Event::Node(node) => Some(node),
+        _ => None,
+    });
+    let cards: Gpus = nodes.clone().map(|node| cluster.cards_of(node)).sum();
+    let devices: u64 = nodes.map(|node| gpus_in(&node.allocatable)).sum();
+    let outcome = if cards != Gpus::whole(devices) {
+        Ok(format!("{cards} are allocatable, as {devices} devices"))
+    } else if devices > 0 || asks_for_nodes(&cluster) {
+        Ok(format!("{cards} are allocatable"))
     } else {
         Err((
             "no node advertises amd.com/gpu or nvidia.com/gpu".into(),

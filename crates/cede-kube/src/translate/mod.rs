@@ -60,6 +60,7 @@ use objects::Objects;
 pub(crate) use operators::ray;
 use owners::Owner;
 pub(crate) use owners::{NOTEBOOK_STOPPED, is_job};
+pub(crate) use parts::AMD_PROFILE_LABELS;
 use pod::Pod;
 pub use pod::{Exporter, PodFacts, is_system_class};
 pub(crate) use pod::{Terminating, is_tainted_off};

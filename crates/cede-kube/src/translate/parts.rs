@@ -6,20 +6,24 @@ use std::collections::BTreeMap;
 use cede_api::parts::{AmdCard, amd_mode, amd_partition, mig_slice, mig_slice_bytes};
 use cede_engine::{CardPart, Fact, Gpus, Node, is_gpu};
 
-use super::Cluster;
+use super::{Cluster, Key};
 
 /// A node's GPU resources whose devices are not whole cards.
 pub(crate) type Parts = BTreeMap<String, CardPart>;
 
 const NVIDIA_GPU: &str = "nvidia.com/gpu";
-pub(crate) const MIG_RESOURCE: &str = "nvidia.com/mig-";
+const MIG_RESOURCE: &str = "nvidia.com/mig-";
 /// What NVIDIA's plugin adds to the name of a replicated resource under `renameByDefault`.
 const RENAMED: &str = ".shared";
 /// More replicas than this are a mistake in a label, and would count for next to nothing.
 const MOST_REPLICAS: u64 = 10_000;
 
+/// GKE has a device plugin of its own, which advertises all as `nvidia.com/gpu`.
+const GKE_PROFILE: &str = "cloud.google.com/gke-gpu-partition-size";
+const GKE_REPLICAS: &str = "cloud.google.com/gke-max-shared-clients-per-gpu";
+
 /// The labeller writes the first. Its manual names the second.
-const AMD_PROFILE_LABELS: [&str; 2] = [
+pub(crate) const AMD_PROFILE_LABELS: [&str; 2] = [
     "amd.com/gpu.compute-memory-partition",
     "amd.com/compute-memory-partition",
 ];
@@ -42,6 +46,23 @@ pub(super) fn of(node: &Node) -> Parts {
 }
 
 impl Cluster {
+    /// What each resource that a pod requests is on a node, where it is not a whole card.
+    pub(crate) fn parts_held(&self, pod: &Key, node: &str) -> impl Iterator<Item = &CardPart> {
+        let requests = (self.objects.pods.get(pod)).map(|pod| &pod.blueprint.requests.amounts);
+        let is_requested = move |name| requests.and_then(|all| all.get(name)) > Some(&0);
+        let parts = self.parts.get(node).into_iter().flatten();
+        parts.filter_map(move |(name, part)| is_requested(name).then_some(part))
+    }
+
+    /// The cards that a node's allocatable devices add up to.
+    pub(crate) fn cards_of(&self, node: &Node) -> Gpus {
+        let part = |name| self.parts.get(&node.name)?.get(name);
+        let devices = node.allocatable.iter().filter(|(name, _)| is_gpu(name));
+        devices
+            .map(|(name, count)| part(name).map_or(Gpus::ONE, |part| part.share) * *count)
+            .sum()
+    }
+
     /// Tells the engine all the parts that a node has, if they have changed.
     pub(super) fn tell_parts(&mut self, node: &str, parts: Parts) {
         if self.parts.remove(node).unwrap_or_default() != parts {
@@ -97,7 +118,8 @@ impl<'a> Labelled<'a> {
         // Under the single strategy slices are advertised as cards, and only the product tells.
         let in_product = product.split_once("-MIG-").map(|(_, rest)| rest);
         let profile = (base.strip_prefix(MIG_RESOURCE))
-            .or(in_product.map(|rest| rest.trim_end_matches("-SHARED")));
+            .or(in_product.map(|rest| rest.trim_end_matches("-SHARED")))
+            .or(self.text(GKE_PROFILE));
         let slice = profile.and_then(|profile| mig_slice(product, profile));
         let labelled = self.number(&format!("{base}.memory"));
         let labelled = labelled.and_then(|mib| mib.checked_mul(1 << 20));
@@ -124,7 +146,8 @@ impl<'a> Labelled<'a> {
         }
         let is_several = |replicas: &u64| (2..=MOST_REPLICAS).contains(replicas);
         let stated = self.number(&format!("{base}.replicas"));
-        if let Some(replicas) = stated.filter(is_several) {
+        let mut numbers = [stated, self.number(GKE_REPLICAS)].into_iter().flatten();
+        if let Some(replicas) = numbers.find(is_several) {
             return Some(replicas);
         }
         let strategy = self.text(&format!("{base}.sharing-strategy"));

@@ -2,6 +2,7 @@
 
 mod claims;
 mod increments;
+mod parts;
 
 use cede_engine::{Event, Fact, Span, WorkloadId};
 use serde_json::{Value, json};

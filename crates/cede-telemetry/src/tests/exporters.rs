@@ -101,7 +101,7 @@ fn a_slice_is_read_from_its_own_engine_and_shares_the_faults_of_its_card() {
 }
 
 #[test]
-fn an_amd_partition_is_as_busy_as_its_busiest_engine() {
+fn an_amd_partition_is_as_busy_as_its_busiest_engine_and_not_as_its_card() {
     let line = |metric: &str, partition: u32, more: &str, value: u32| {
         let labels = format!(
             r#"gpu_id="0",gpu_compute_partition_type="cpx",gpu_partition_id="{partition}""#
@@ -117,12 +117,7 @@ fn an_amd_partition_is_as_busy_as_its_busiest_engine() {
         line("busy_instantaneous", 3, r#",xcc_index="0""#, 0),
         line("busy_instantaneous", 3, r#",xcc_index="1""#, 65535),
     ];
-    let expected = [
-        ("0", Some(4)),
-        ("0/1", Some(80)),
-        ("0/2", None),
-        ("0/3", None),
-    ];
+    let expected = [("0", None), ("0/1", Some(80)), ("0/2", None), ("0/3", None)];
     assert_eq!(
         activities(&text.concat()),
         expected.map(|(id, percent)| (id.to_owned(), percent))

@@ -4,6 +4,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cede_api::keys;
+use cede_api::parts::{amd_partition, mig_slice};
 use cede_engine::{
     NODE_NAME, PodSet, PodShape, PodTerm, Requirement, Test, Toleration, Workload, WorkloadId,
     host_port_in, model_matches,
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use super::fence;
 use crate::json::{container_resources, list};
 use crate::kinds::Kind;
-use crate::translate::{ASKS_FOR_NODES, Cluster, Key, is_claimed};
+use crate::translate::{AMD_PROFILE_LABELS, ASKS_FOR_NODES, Cluster, Key, is_claimed};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 /// Label on a placeholder: the number of the pod set that it stands for.
@@ -268,7 +269,14 @@ fn node_terms(
         .iter()
         .map(|rule| rule.terms.clone())
         .collect();
-    if !models.is_empty() && cede_engine::gpus_in(&shape.requests) > 0 {
+    // Every node with a resource such as `nvidia.com/mig-1g.10gb` has the profile in its name.
+    let is_requested = |model: &String| {
+        let mut names = (shape.requests.keys()).filter_map(|name| name.split_once('/'));
+        let is_profile = mig_slice("", model).or(amd_partition("", model)).is_some();
+        is_profile && names.any(|(_, name)| model_matches(model, name))
+    };
+    let is_settled = models.is_empty() || models.iter().any(is_requested);
+    if !is_settled && cede_engine::gpus_in(&shape.requests) > 0 {
         // A model's name is only part of a label's value, so the whole is taken from the nodes that
         // there are.
         let products = cluster.products.keys();
@@ -278,7 +286,17 @@ fn node_terms(
             .map(|(label, product)| vec![cede_api::label_is(label, product)])
             .collect();
         if !accepted.is_empty() || rules.is_empty() {
-            rules.push(accepted.into_iter().collect());
+            let partitions = models
+                .iter()
+                .filter_map(|model| amd_partition("", model)?.profile);
+            let labelled =
+                |profile: String| vec![cede_api::label_is(AMD_PROFILE_LABELS[0], &profile)];
+            rules.push(
+                accepted
+                    .into_iter()
+                    .chain(partitions.map(labelled))
+                    .collect(),
+            );
         }
     }
     let mut terms = vec![Vec::new()];
@@ -316,4 +334,26 @@ fn expression(Requirement { key, test }: &Requirement) -> Value {
         Test::LessThan(bound) => ("Lt", vec![bound.to_string()]),
     };
     json!({"key": key, "operator": operator, "values": values})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_that_names_a_profile_asks_for_nodes_that_have_it() {
+        let terms = |resource: &str, model: &str| {
+            let shape = PodShape {
+                requests: [(resource.into(), 1)].into(),
+                ..PodShape::default()
+            };
+            node_terms(&shape, &[model.into()], &Cluster::default())
+        };
+        let any_node = Some(vec![Vec::new()]);
+        assert_eq!(terms("nvidia.com/mig-1g.10gb", "1g.10gb"), any_node);
+        assert_eq!(terms("amd.com/cpx_nps4", "cpx"), any_node);
+        assert_eq!(terms("nvidia.com/mig-3g.40gb", "1g.10gb"), None);
+        let labelled = cede_api::label_is("amd.com/gpu.compute-memory-partition", "cpx_nps4");
+        assert_eq!(terms("amd.com/gpu", "cpx_nps4"), Some(vec![vec![labelled]]));
+    }
 }

@@ -20,6 +20,7 @@ mod moves;
 mod observe;
 mod operations;
 mod operators;
+mod parts;
 mod program;
 mod real_statuses;
 mod real_training;

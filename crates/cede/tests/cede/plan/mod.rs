@@ -3,6 +3,7 @@
 mod dra;
 mod dumps;
 mod kinds;
+mod parts;
 mod tenants;
 
 use serde_json::{Value, json};
