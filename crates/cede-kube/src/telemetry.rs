@@ -65,7 +65,7 @@ impl Tenancy for Index {
                 .pods
                 .iter()
                 .map(|pod| Key::new("", "Pod", &pod.namespace, &pod.name));
-            pods.any(|pod| cluster.parts_held(&pod, node).any(shares))
+            pods.any(|pod| cluster.parts_held(&pod, node).into_iter().any(shares))
         })
     }
 }

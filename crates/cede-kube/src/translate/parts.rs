@@ -46,12 +46,13 @@ pub(super) fn of(node: &Node) -> Parts {
 }
 
 impl Cluster {
-    /// What each resource that a pod requests is on a node, where it is not a whole card.
-    pub(crate) fn parts_held(&self, pod: &Key, node: &str) -> impl Iterator<Item = &CardPart> {
+    /// The parts of cards that a pod has on a node, by request or through a claim.
+    pub(crate) fn parts_held(&self, pod: &Key, node: &str) -> Vec<&CardPart> {
         let requests = (self.objects.pods.get(pod)).map(|pod| &pod.blueprint.requests.amounts);
-        let is_requested = move |name| requests.and_then(|all| all.get(name)) > Some(&0);
+        let is_requested = |name: &str| requests.and_then(|all| all.get(name)) > Some(&0);
         let parts = self.parts.get(node).into_iter().flatten();
-        parts.filter_map(move |(name, part)| is_requested(name).then_some(part))
+        let held = parts.filter(|(name, _)| is_requested(name) || self.devices.gives(pod, name));
+        held.map(|(_, part)| part).collect()
     }
 
     /// The cards that a node's allocatable devices add up to.

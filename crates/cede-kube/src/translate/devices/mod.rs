@@ -96,6 +96,16 @@ impl Devices {
         allocations.map(|one| one.gpus.len() as u64).sum()
     }
 
+    /// Whether any of those is of this resource.
+    pub fn gives(&self, pod: &Key, resource: &str) -> bool {
+        let claims = self.claims_by_pod.get(pod);
+        let mut allocations = claims.filter_map(|key| self.claims.get(key)?.allocation.as_ref());
+        allocations.any(|one| {
+            let mut ids = one.gpus.iter();
+            ids.any(|id| self.inventory.resource_of(&one.node, id) == resource)
+        })
+    }
+
     pub fn note_pod(&mut self, pod: &Key) {
         self.stale.extend(self.claims_by_pod.get(pod).cloned());
     }
