@@ -12,7 +12,7 @@ mod trace;
 mod v1;
 
 pub use policy::PolicyV2;
-pub use pool::{MAX_GPUS_PER_NODE, MAX_NODES, Pool};
+pub use pool::{MAX_GPUS_PER_NODE, MAX_NODES, ModelNodes, Pool};
 pub use replay::{Options, Replay, ReplayError};
 pub use report::html_page;
 pub use results::*;

@@ -64,6 +64,7 @@ fn successors(outcomes: &[Outcome]) -> Vec<OutcomeV2> {
         policy: one.policy.successor(),
         replay: one.replay.clone(),
         summary: one.summary.clone(),
+        breakdowns: Default::default(),
     };
     outcomes.iter().map(successor).collect()
 }

@@ -5,11 +5,12 @@
 //! half of the projects borrow.
 
 use cede_engine::{
-    CPU, Event, MEMORY, Node, Resources, Settings, Span, Time, Workload, WorkloadId,
+    CPU, Event, Fact, MEMORY, Node, Resources, Settings, Span, Time, Workload, WorkloadId,
 };
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 
+use crate::organisation::Organisation;
 use crate::{GPUS_PER_NODE, gpus, node_name, project, workload};
 
 pub const WAITERS_PER_NODE: usize = 10;
@@ -29,6 +30,7 @@ const SHAPES: [(u32, u64); 10] = [
     (4, 4),
 ];
 const NODES_PER_PROJECT: usize = 10;
+const QUOTA: u64 = NODES_PER_PROJECT as u64 * GPUS_PER_NODE;
 const MEAN_RUN: Span = Span::hours(4);
 /// Projects with quota and no work at first, whose arrivals therefore reclaim.
 const SPARE_PROJECTS_PER_THOUSAND_NODES: usize = 2;
@@ -51,14 +53,16 @@ pub struct Dealer {
     pub random: ChaCha8Rng,
     pub jobs: Vec<Job>,
     nodes: usize,
+    organisation: Organisation,
 }
 
 impl Dealer {
-    pub fn new(nodes: usize, random: ChaCha8Rng) -> Self {
+    pub fn new(nodes: usize, organisation: Organisation, random: ChaCha8Rng) -> Self {
         Self {
             random,
             jobs: Vec::new(),
             nodes,
+            organisation,
         }
     }
 
@@ -70,17 +74,40 @@ impl Dealer {
         (self.nodes * SPARE_PROJECTS_PER_THOUSAND_NODES).div_ceil(1000)
     }
 
+    /// The tenants, and the quotas by model.
+    pub fn facts(&self) -> Vec<Fact> {
+        self.organisation
+            .facts(self.projects() + self.spare_projects(), QUOTA)
+    }
+
     /// The settings, nodes and projects.
-    pub fn empty_cluster(&self) -> impl Iterator<Item = Event> + use<> {
+    pub fn empty_cluster(&self) -> Vec<Event> {
         let settings = Event::Settings(Settings {
             concurrent_saves: (self.nodes * SAVES_PER_THOUSAND_NODES).div_ceil(1000) as u32,
             ..Settings::default()
         });
-        let quota = NODES_PER_PROJECT as u64 * GPUS_PER_NODE;
-        let nodes = (0..self.nodes).map(|index| Event::Node(healthy_node(index)));
+
+        let nodes = (0..self.nodes).map(|index| Event::Node(self.healthy_node(index)));
         let projects = (0..self.projects() + self.spare_projects())
-            .map(move |index| project(&format!("p{index}"), quota));
-        std::iter::once(settings).chain(nodes).chain(projects)
+            .map(move |index| project(&format!("p{index}"), QUOTA));
+        std::iter::once(settings)
+            .chain(nodes)
+            .chain(projects)
+            .collect()
+    }
+
+    pub fn healthy_node(&self, index: usize) -> Node {
+        Node {
+            name: node_name(index),
+            labels: [
+                ("kubernetes.io/hostname".into(), node_name(index)),
+                ("rack".into(), format!("r{}", index / 16)),
+            ]
+            .into(),
+            allocatable: resources(GPUS_PER_NODE, 16),
+            gpu_model: self.organisation.model_of_node(index),
+            ..Node::default()
+        }
     }
 
     pub fn deal(&mut self, pods: u32, gpus_each: u64, submitted: Time) -> Workload {
@@ -109,7 +136,9 @@ impl Dealer {
 
     pub fn waiter(&mut self, submitted: Time) -> Workload {
         let (pods, gpus_each) = SHAPES[self.random.random_range(0..SHAPES.len())];
-        self.deal(pods, gpus_each, submitted)
+        let mut spec = self.deal(pods, gpus_each, submitted);
+        spec.declared.gpu_models = self.organisation.models_of_waiter(number_of(&spec.id));
+        spec
     }
 
     pub fn arrival(&mut self, now: Time) -> Workload {
@@ -128,19 +157,6 @@ pub fn number_of(id: &WorkloadId) -> usize {
     number
         .and_then(|(_, number)| number.parse().ok())
         .expect("the dealer named every workload")
-}
-
-pub fn healthy_node(index: usize) -> Node {
-    Node {
-        name: node_name(index),
-        labels: [
-            ("kubernetes.io/hostname".into(), node_name(index)),
-            ("rack".into(), format!("r{}", index / 16)),
-        ]
-        .into(),
-        allocatable: resources(GPUS_PER_NODE, 16),
-        ..Node::default()
-    }
 }
 
 /// The time between two events that come at random, `mean` apart on average.

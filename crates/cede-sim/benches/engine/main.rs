@@ -3,6 +3,7 @@
 mod cluster;
 mod figures;
 mod gang;
+mod organisation;
 mod scale;
 mod victims;
 

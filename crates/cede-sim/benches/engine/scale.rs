@@ -9,14 +9,15 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use cede_engine::{
-    Action, BadCard, Checkpoint, Engine, Event, Plan, Presence, Span, Step, Taint, TaintEffect,
-    Time, WorkloadId,
+    AccountKind, Action, BadCard, Checkpoint, Engine, Event, Plan, Presence, Span, Step, Taint,
+    TaintEffect, Time, WorkloadId,
 };
 use rand::prelude::*;
 use rand_chacha::ChaCha8Rng;
 
-use crate::cluster::{Dealer, LAYOUTS, WAITERS_PER_NODE, exponential, healthy_node, number_of};
+use crate::cluster::{Dealer, LAYOUTS, WAITERS_PER_NODE, exponential, number_of};
 use crate::figures::{self, Figures, Reader, Trigger};
+use crate::organisation::Organisation;
 use crate::{NOW, goes_on_at, node_name, running, running_pod, timed};
 
 /// How often each happens in an hour on 1,000 nodes. Ends and checkpoints follow from the runs.
@@ -51,10 +52,12 @@ pub struct Options {
     /// For scale: the seed of the workloads and events
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    #[command(flatten)]
+    organisation: Organisation,
 }
 
 pub fn run(options: &Options) {
-    let play = |nodes| Driver::play(nodes, Span::minutes(options.minutes.into()), options.seed);
+    let play = |nodes| Driver::play(nodes, options);
     let nodes = options.nodes as usize;
     if options.small {
         return play(nodes / 10).print();
@@ -125,11 +128,12 @@ struct Driver {
 }
 
 impl Driver {
-    fn play(nodes: usize, length: Span, seed: u64) -> Figures {
+    fn play(nodes: usize, options: &Options) -> Figures {
+        let (length, seed) = (Span::minutes(options.minutes.into()), options.seed);
         let mut driver = Self {
             engine: Engine::default(),
             nodes,
-            dealer: Dealer::new(nodes, ChaCha8Rng::seed_from_u64(seed)),
+            dealer: Dealer::new(nodes, options.organisation, ChaCha8Rng::seed_from_u64(seed)),
             delays: ChaCha8Rng::seed_from_u64(!seed),
             now: NOW,
             agenda: BinaryHeap::new(),
@@ -147,7 +151,11 @@ impl Driver {
     }
 
     fn load(&mut self) {
-        let mut loading = self.apply(self.dealer.empty_cluster());
+        let mut loading = Duration::ZERO;
+        for fact in self.dealer.facts() {
+            loading += timed(|| self.engine.observe(NOW, fact)).1;
+        }
+        loading += self.apply(self.dealer.empty_cluster());
         for node in 0..self.nodes {
             for gpus in LAYOUTS[node % LAYOUTS.len()] {
                 let age = Span::secs(self.dealer.random.random_range(600..50_000));
@@ -324,10 +332,13 @@ impl Driver {
         let (engine, now) = (&self.engine, self.now);
         let waiters = || engine.waiters_by_reason();
         for (reader, took) in [
-            (Reader::Capacity, timed(|| engine.capacity(now, 1)).1),
+            (Reader::Capacity, timed(|| engine.capacity_v2(now, 1)).1),
             (Reader::ClosedGpus, timed(|| engine.closed_gpus(now)).1),
             (Reader::Reservations, timed(|| engine.reservations(now)).1),
-            (Reader::Projects, timed(|| engine.projects(now)).1),
+            (
+                Reader::Projects,
+                timed(|| engine.accounts(AccountKind::Project, now)).1,
+            ),
             (Reader::Waiters, timed(waiters).1),
         ] {
             self.figures.read(reader, took);
@@ -342,7 +353,7 @@ impl Driver {
             }
             Chance::Question => {
                 let id = &self.dealer.jobs.choose(&mut self.dealer.random)?.id;
-                let (_, took) = timed(|| self.engine.explain(id, self.now));
+                let (_, took) = timed(|| self.engine.explain_v2(id, self.now));
                 self.figures.read(Reader::Explain, took);
                 return None;
             }
@@ -447,7 +458,7 @@ impl Driver {
     }
 
     fn describe(&self, index: usize) -> Event {
-        let mut node = healthy_node(index);
+        let mut node = self.dealer.healthy_node(index);
         if let Some(edits) = self.label_edits.get(&index) {
             node.labels.insert("firmware".into(), edits.to_string());
         }

@@ -6,13 +6,15 @@ mod partitioned;
 mod pooled;
 mod progress;
 mod scheduler;
+#[cfg(test)]
+mod tests;
 mod translate;
 
-use cede_engine::{Conflict, Patience, Settings, Span, Time};
+use cede_engine::{AccountKind, Conflict, Patience, Settings, Span, Time};
 
 pub(crate) use ledger::{Blame, Decided, Loss, Stay};
 
-use crate::{OutcomeV2, PolicyV2, Pool, Summary, Trace};
+use crate::{OutcomeV2, PolicyV2, Pool, Trace};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -95,11 +97,7 @@ impl PolicyV2 {
             }
             None => partitioned::replay(trace, pool, on_finish),
         };
-        Ok(OutcomeV2 {
-            policy: self,
-            summary: Summary::of(trace, &replay),
-            replay,
-        })
+        Ok(OutcomeV2::of(trace, self, replay))
     }
 }
 
@@ -121,4 +119,27 @@ fn least_cost() -> Settings {
         concurrent_saves: u32::MAX,
         ..defaults
     }
+}
+
+/// What an administrator would be told of the trace's tenants and models on this pool.
+pub(crate) fn warnings(trace: &Trace, pool: &Pool) -> Vec<String> {
+    let (mut engine, now) = (trace.accounts(), trace.start());
+    for fact in translate::facts(trace, pool) {
+        engine.observe(now, fact);
+    }
+    for event in translate::cluster(trace, pool, PolicyV2::Cede, &Settings::default()) {
+        engine.apply(now, event);
+    }
+    let of_cluster = engine.warnings(now);
+    let mut warnings = Vec::new();
+    for kind in [AccountKind::Tenant, AccountKind::Project] {
+        for account in engine.accounts(kind, now) {
+            let own = account
+                .warnings
+                .iter()
+                .filter(|one| !of_cluster.contains(one));
+            warnings.extend(own.map(|one| format!("{} {}: {one}", kind.name(), account.name)));
+        }
+    }
+    warnings
 }

@@ -28,8 +28,10 @@ pub fn replay(trace: &Trace, pool: &Pool, on_finish: &mut dyn FnMut()) -> Replay
         let mut partition = Partition::new(quota, pool.gpus_per_node(), trace.start());
         // A larger job would block its project for ever, so it is passed over and reported as
         // unfinished.
-        for &(index, job) in jobs.iter().filter(|(_, job)| u64::from(job.gpus) <= quota) {
-            let Some((from, placement)) = partition.first_room(job.submitted, job.gpus) else {
+        let cards = |job| trace.gpus_of(job).rounded_up();
+        for &(index, job) in jobs.iter().filter(|(_, job)| cards(job) <= quota) {
+            let Some((from, placement)) = partition.first_room(job.submitted, cards(job) as u32)
+            else {
                 continue;
             };
             let until = from + job.duration;

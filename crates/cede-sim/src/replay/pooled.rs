@@ -108,8 +108,8 @@ impl<'a> Simulation<'a> {
     ) -> Result<Self, ReplayError> {
         let now = trace.start();
         let mut scheduler = Scheduler::new(options.check, policy == PolicyV2::Cede);
-        for fact in &trace.facts {
-            scheduler.observe(now, fact.clone());
+        for fact in translate::facts(trace, pool) {
+            scheduler.observe(now, fact);
         }
         for event in translate::cluster(trace, pool, policy, &options.settings) {
             scheduler.apply(now, event);
@@ -323,8 +323,7 @@ impl<'a> Simulation<'a> {
             .filter(|job| job.submitted <= self.now)
         {
             let (index, id) = (self.jobs.len(), translate::id(job));
-            let workload =
-                translate::workload(self.trace, index, id.clone(), self.pool.gpus_per_node());
+            let workload = translate::workload(self.trace, index, id.clone(), self.pool);
             self.scheduler.apply(self.now, Event::Workload(workload));
             self.by_id.insert(id.clone(), index);
             self.jobs.push(Submitted {

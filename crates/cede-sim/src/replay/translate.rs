@@ -3,23 +3,64 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{
-    ANY_GPU, Activity, Declarations, Dimension, Event, Node, Pod, PodSet, PodShape, PodState,
-    Presence, Resources, Settings, Slot, Time, Workload, WorkloadId, gpus_in,
+    ANY_GPU, ANY_GPU_PART, Activity, CardPart, Declarations, Dimension, Event, Fact, Gpus, Node,
+    Pod, PodSet, PodShape, PodState, Presence, Rations, Resources, Settings, Sharing, Slot, Time,
+    Workload, WorkloadId, gpus_in,
 };
 
 use crate::{Job, PolicyV2, Pool, Trace};
 
-fn gpus(count: u32) -> Resources {
-    Resources::from([(ANY_GPU.to_owned(), u64::from(count))])
+/// Parts of each size are a resource of their own, so that a job's GPU time is the same anywhere.
+fn resource(parts: Option<u32>) -> String {
+    parts.map_or(ANY_GPU.into(), |parts| {
+        format!("{ANY_GPU_PART}1-of-{parts}")
+    })
+}
+
+fn gpus(count: u32, parts: Option<u32>) -> Resources {
+    Resources::from([(resource(parts), u64::from(count))])
 }
 
 pub fn node(pool: &Pool, index: u32) -> Node {
-    let digits = pool.nodes().to_string().len();
+    let (digits, model) = (pool.nodes().to_string().len(), pool.model_of(index));
+    let parts = model.and_then(|model| model.parts);
     Node {
         name: format!("node-{index:0digits$}"),
-        allocatable: gpus(pool.gpus_per_node()),
+        allocatable: gpus(pool.gpus_per_node() * parts.unwrap_or(1), parts),
+        gpu_model: model.map(|model| model.model.clone()),
         ..Node::default()
     }
+}
+
+/// The trace's own, with their quotas scaled as the pool's are, and what its parts of cards are.
+pub fn facts(trace: &Trace, pool: &Pool) -> Vec<Fact> {
+    let scale = |terms: &mut Sharing, rations: &mut Rations| {
+        let quota = &mut terms.quota;
+        for gpus in quota.gpus.iter_mut().chain(quota.models.values_mut()) {
+            *gpus = pool.scaled(*gpus);
+        }
+        if let Some(gpus) = rations.get_mut(&Dimension::Gpus) {
+            *gpus = pool.scaled(Gpus::whole(*gpus)).rounded_up();
+        }
+    };
+    let mut facts = trace.facts.clone();
+    for fact in &mut facts {
+        match fact {
+            Fact::Sharing { terms, .. } => scale(terms, &mut Rations::new()),
+            Fact::Tenant(tenant) => scale(&mut tenant.sharing, &mut tenant.quota),
+            _ => {}
+        }
+    }
+    facts.extend((0..pool.nodes()).filter_map(|index| {
+        let parts = pool.model_of(index)?.parts?;
+        let mut part = CardPart::WHOLE;
+        part.share = part.share.divided_by(parts.into());
+        Some(Fact::CardParts {
+            node: node(pool, index).name,
+            parts: [(resource(Some(parts)), part)].into(),
+        })
+    }));
+    facts
 }
 
 pub fn cluster(trace: &Trace, pool: &Pool, policy: PolicyV2, settings: &Settings) -> Vec<Event> {
@@ -29,7 +70,10 @@ pub fn cluster(trace: &Trace, pool: &Pool, policy: PolicyV2, settings: &Settings
         .zip(pool.quotas())
         .map(|(project, quota)| {
             let mut project = project.clone();
-            project.quota.insert(Dimension::Gpus, *quota);
+            project
+                .quota
+                .entry(Dimension::Gpus)
+                .and_modify(|gpus| *gpus = *quota);
             // The baselines do not watch for idleness, and protect nobody.
             if policy != PolicyV2::Cede {
                 (project.idle, project.protection) = Default::default();
@@ -50,8 +94,11 @@ pub fn id(job: &Job) -> WorkloadId {
 }
 
 /// All that the scheduler may know of a job. Its duration is no part of that.
-pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32) -> Workload {
+pub fn workload(trace: &Trace, index: usize, id: WorkloadId, pool: &Pool) -> Workload {
     let job = &trace.jobs[index];
+    let request = trace.request_of(job);
+    let gpus_per_node = pool.gpus_per_node() * request.parts.unwrap_or(1);
+    let has_models = !pool.models().is_empty();
     let members = [
         (job.gpus / gpus_per_node, gpus_per_node),
         (1, job.gpus % gpus_per_node),
@@ -59,7 +106,7 @@ pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32)
     let pod_set = |(count, each)| PodSet {
         count,
         shape: PodShape {
-            requests: gpus(each),
+            requests: gpus(each, request.parts),
             ..PodShape::default()
         },
         ..PodSet::default()
@@ -67,6 +114,7 @@ pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32)
     Workload {
         id,
         project: trace.projects[job.project].name.clone(),
+        submitter: request.user.clone(),
         submitted: job.submitted,
         sequence: index as u64,
         pod_sets: members
@@ -77,6 +125,11 @@ pub fn workload(trace: &Trace, index: usize, id: WorkloadId, gpus_per_node: u32)
         declared: Declarations {
             class: Some(job.class.name().to_owned()),
             preemptible: job.preemptible,
+            gpu_models: if has_models {
+                request.models.clone()
+            } else {
+                Vec::new()
+            },
             checkpoint_interval: job.checkpoint_interval,
             checkpoint_time: job.checkpoint_time,
             restore_time: job.restore_time,

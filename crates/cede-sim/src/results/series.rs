@@ -2,8 +2,8 @@
 
 use cede_engine::{Span, Time};
 
-use super::{cost, gpu_hours};
-use crate::{Replay, Trace};
+use super::gpu_hours;
+use crate::{Job, Replay, Trace};
 
 const STEPS: usize = 240;
 
@@ -23,7 +23,7 @@ impl Series {
         let step_of = |at: Time| {
             ((at - trace.start()).0 as f64 / length.0 as f64).clamp(0.0, 1.0) * STEPS as f64
         };
-        let spread = |means: &mut [f64], gpus: u32, from: Time, until: Time| {
+        let spread = |means: &mut [f64], job: &Job, from: Time, until: Time| {
             let (from, until) = (step_of(from), step_of(until));
             for (step, mean) in means
                 .iter_mut()
@@ -31,29 +31,25 @@ impl Series {
                 .take(until.ceil() as usize)
                 .skip(from as usize)
             {
-                *mean += f64::from(gpus) * (until.min(step as f64 + 1.0) - from.max(step as f64));
+                *mean += trace.gpus_of(job).as_f64()
+                    * (until.min(step as f64 + 1.0) - from.max(step as f64));
             }
         };
         let [mut gpus_held, mut present, mut wasted] = [(); 3].map(|()| vec![0.0; STEPS]);
         for stay in &replay.stays {
-            spread(
-                &mut gpus_held,
-                trace.jobs[stay.job].gpus,
-                stay.from,
-                stay.until,
-            );
+            spread(&mut gpus_held, &trace.jobs[stay.job], stay.from, stay.until);
         }
         for (job, fate) in trace.jobs.iter().zip(&replay.fates) {
             spread(
                 &mut present,
-                job.gpus,
+                job,
                 job.submitted,
                 fate.finished.unwrap_or(trace.start() + length),
             );
         }
         for loss in &replay.losses {
             wasted[(step_of(loss.at) as usize).min(STEPS - 1)] +=
-                gpu_hours(cost(trace.jobs[loss.job].gpus, loss.span));
+                gpu_hours(trace.cost(&trace.jobs[loss.job], loss.span));
         }
         for step in 1..STEPS {
             wasted[step] += wasted[step - 1];

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Span, Time};
+use cede_engine::{AccountId, Span, Time};
 use serde::Serialize;
 
-use super::{Waste, cost, gpu_hours, seconds};
+use super::{Waste, gpu_hours, seconds};
 use crate::replay::Fate;
 use crate::{Class, Job, Replay, Trace};
 
@@ -47,10 +47,10 @@ type Member<'a> = (&'a Job, &'a Fate);
 impl Summary {
     pub fn of(trace: &Trace, replay: &Replay) -> Self {
         let all: Vec<Member<'_>> = trace.jobs.iter().zip(&replay.fates).collect();
-        let by_project = grouped_by(&all, |job| job.project);
+        let by_project = grouped_by(trace, &all, |job| [job.project]);
         Self {
-            all: Group::of(&all),
-            by_priority: grouped_by(&all, |job| job.class).collect(),
+            all: Group::of(trace, &all),
+            by_priority: grouped_by(trace, &all, |job| [job.class]).collect(),
             by_project: by_project
                 .map(|(project, group)| (trace.projects[project].name.clone(), group))
                 .collect(),
@@ -64,18 +64,53 @@ impl Summary {
     }
 }
 
-fn grouped_by<K: Ord>(all: &[Member<'_>], key: fn(&Job) -> K) -> impl Iterator<Item = (K, Group)> {
+/// What a [`Summary`] has no place for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Breakdowns {
+    /// A job counts in every tenant above its project.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_tenant: BTreeMap<String, Group>,
+    /// Of the jobs that name a user.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_user: BTreeMap<String, Group>,
+}
+
+impl Breakdowns {
+    pub(crate) fn of(trace: &Trace, replay: &Replay) -> Self {
+        let all: Vec<Member<'_>> = trace.jobs.iter().zip(&replay.fates).collect();
+        let (engine, projects) = (trace.accounts(), trace.projects.iter());
+        let tenants = Vec::from_iter(
+            projects.map(|one| engine.tenants_above(&AccountId::project(&one.name))),
+        );
+        let user =
+            |job: &Job| Some(trace.request_of(job).user.clone()).filter(|user| !user.is_empty());
+        Self {
+            by_tenant: grouped_by(trace, &all, |job| tenants[job.project].clone()).collect(),
+            by_user: grouped_by(trace, &all, user).collect(),
+        }
+    }
+}
+
+/// `keys` gives the groups that a job is in.
+fn grouped_by<K: Ord, Keys: IntoIterator<Item = K>>(
+    trace: &Trace,
+    all: &[Member<'_>],
+    keys: impl Fn(&Job) -> Keys,
+) -> impl Iterator<Item = (K, Group)> {
     let mut groups: BTreeMap<K, Vec<Member<'_>>> = BTreeMap::new();
     for member in all {
-        groups.entry(key(member.0)).or_default().push(*member);
+        for key in keys(member.0) {
+            groups.entry(key).or_default().push(*member);
+        }
     }
     groups
         .into_iter()
-        .map(|(key, members)| (key, Group::of(&members)))
+        .map(|(key, members)| (key, Group::of(trace, &members)))
 }
 
 impl Group {
-    fn of(members: &[Member<'_>]) -> Self {
+    fn of(trace: &Trace, members: &[Member<'_>]) -> Self {
         let since_submission = |when: fn(&Fate) -> Option<_>| -> Vec<Span> {
             members
                 .iter()
@@ -86,7 +121,7 @@ impl Group {
             gpu_hours(
                 members
                     .iter()
-                    .map(|(job, fate)| cost(job.gpus, span(fate)))
+                    .map(|(job, fate)| trace.cost(job, span(fate)))
                     .sum(),
             )
         };

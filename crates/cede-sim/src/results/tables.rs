@@ -1,5 +1,7 @@
 //! Policies side by side, as the terminal and the report both show them.
 
+use std::collections::BTreeMap;
+
 use cede_engine::listed;
 
 use super::{Group, OutcomeV2, Share, Summary, grouped, hours_in_words, seconds_in_words};
@@ -36,7 +38,7 @@ impl Grid {
     }
 }
 
-/// Totals, then by class, by project and by the origin of the waste.
+/// Totals, then by class, tenant, project and user, and by the origin of the waste.
 pub fn grids(outcomes: &[OutcomeV2]) -> Vec<Grid> {
     let Some(first) = outcomes.first().map(|outcome| &outcome.summary) else {
         return Vec::new();
@@ -54,20 +56,32 @@ pub fn grids(outcomes: &[OutcomeV2]) -> Vec<Grid> {
         }
     }
     let mut grids = vec![totals(outcomes), classes];
-    for (label, figure) in [TIMES[0], TIMES[2]] {
-        let mut projects = Grid::new(&format!("By project: {label}"), outcomes);
-        for name in first.by_project.keys() {
-            projects.row(name, outcomes, |summary| {
-                seconds_in_words(summary.by_project.get(name).and_then(figure))
-            });
+    let breakdowns: [(&str, Groups); 3] = [
+        ("tenant", |outcome| &outcome.breakdowns.by_tenant),
+        ("project", |outcome| &outcome.summary.by_project),
+        ("user", |outcome| &outcome.breakdowns.by_user),
+    ];
+    for (title, groups) in breakdowns {
+        for (label, figure) in [TIMES[0], TIMES[2]] {
+            let mut grid = Grid::new(&format!("By {title}: {label}"), outcomes);
+            for name in groups(&outcomes[0]).keys() {
+                let cell = |outcome| seconds_in_words(groups(outcome).get(name).and_then(figure));
+                grid.rows.push(
+                    [name.clone()]
+                        .into_iter()
+                        .chain(outcomes.iter().map(cell))
+                        .collect(),
+                );
+            }
+            grids.push(grid);
         }
-        grids.push(projects);
     }
     grids.push(waste(outcomes));
     grids.retain(|grid| !grid.rows.is_empty());
     grids
 }
 
+type Groups = fn(&OutcomeV2) -> &BTreeMap<String, Group>;
 type Figure = fn(&Group) -> Option<f64>;
 
 const TIMES: [(&str, Figure); 3] = [
@@ -154,6 +168,25 @@ pub fn caveats(trace: &Trace, pool: &Pool, outcomes: &[OutcomeV2]) -> Vec<String
     }
     if partitioned && !(trace.outages.is_empty() && trace.reservations.is_empty()) {
         caveats.push("partitioned-fifo is replayed without faults and reservations".into());
+    }
+    caveats.extend(crate::replay::warnings(trace, pool));
+    let requests = || trace.jobs.iter().map(|job| trace.request_of(job));
+    if pool.models().is_empty() && requests().any(|one| !one.models.is_empty()) {
+        caveats.push(
+            "the pool has no models, so gpu_models is ignored; give them with --models".into(),
+        );
+    }
+    let has_parts = |parts| pool.models().iter().any(|one| one.parts == Some(parts));
+    if let Some(parts) = requests()
+        .filter_map(|one| one.parts)
+        .find(|parts| !has_parts(*parts))
+    {
+        caveats.push(format!("no card is in {parts} parts, so the jobs that ask for those never start; give such nodes with --models NAME=NODES/{parts}"));
+    }
+    if partitioned && !pool.models().is_empty() {
+        caveats.push(
+            "partitioned-fifo knows no models, and gives a whole card for a part of one".into(),
+        );
     }
     let watched = |project: usize| trace.projects[project].idle.is_some();
     if trace.jobs.iter().any(|job| !job.idle.is_empty()) && !(0..trace.projects.len()).any(watched)

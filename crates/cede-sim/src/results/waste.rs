@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cede_engine::{Cause, Cost, Grounds, Span};
 use serde::Serialize;
 
-use super::{cost, gpu_hours, seconds};
+use super::{gpu_hours, seconds};
 use crate::replay::{Blame, Decided, Loss};
 use crate::{Class, Job, Replay, Saving, Trace};
 
@@ -150,7 +150,7 @@ struct Losses<'a> {
 
 impl Losses<'_> {
     fn cost(&self, loss: &Loss) -> Cost {
-        cost(self.trace.jobs[loss.job].gpus, loss.span)
+        self.trace.cost(&self.trace.jobs[loss.job], loss.span)
     }
 
     fn shares(&self, label: impl Fn(&Loss) -> String) -> Vec<Share> {

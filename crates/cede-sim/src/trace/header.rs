@@ -11,6 +11,8 @@ const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 pub struct Layout {
     pub required: &'static [&'static str],
     pub optional: &'static [&'static str],
+    /// Optional too, but many files have other columns with like titles, which are no mistakes.
+    pub further: &'static [&'static str],
     /// Whether people type its headers, so that a near miss is a mistake and not some other
     /// column.
     pub typed: bool,
@@ -20,7 +22,8 @@ pub struct Layout {
 
 impl Layout {
     fn columns(&self) -> impl Iterator<Item = &'static str> {
-        self.required.iter().chain(self.optional).copied()
+        let all = [self.required, self.optional, self.further];
+        all.into_iter().flatten().copied()
     }
 
     fn column_titled(&self, title: &str) -> Option<&'static str> {
@@ -165,9 +168,9 @@ impl Header {
             .iter()
             .filter(|title| self.layout.column_titled(title).is_none());
         let absent = || {
-            self.layout
-                .columns()
-                .filter(|column| self.position(column).is_none())
+            self.layout.columns().filter(|column| {
+                self.position(column).is_none() && !self.layout.further.contains(column)
+            })
         };
         let pairs = spare.flat_map(|title| absent().map(move |column| (title.as_str(), column)));
         pairs

@@ -12,6 +12,7 @@ use super::{Fault, IdlePeriod, Job, Trace, TraceError, amounts, quoted};
 const LAYOUT: Layout = Layout {
     required: &["job", "after", "duration"],
     optional: &[],
+    further: &[],
     typed: true,
     fix: "start with the header job,after,duration",
 };

@@ -9,7 +9,7 @@ use super::table::{Row, Table};
 use super::times::Times;
 use super::{Class, Fault, Job, TraceError};
 
-/// Every column of a table of jobs.
+/// The columns of a table of jobs that make a [`Job`].
 pub const JOB_COLUMNS: [&str; 12] = [
     "name",
     "project",
@@ -29,6 +29,7 @@ const REQUIRED: usize = 5;
 pub const LAYOUT: Layout = Layout {
     required: JOB_COLUMNS.split_at(REQUIRED).0,
     optional: JOB_COLUMNS.split_at(REQUIRED).1,
+    further: super::requests::COLUMNS,
     typed: true,
     fix: "start with a header that has name,project,submit_time,duration,gpus",
 };

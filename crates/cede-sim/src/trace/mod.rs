@@ -8,6 +8,7 @@ mod idle;
 mod job;
 mod jobs;
 mod projects;
+mod requests;
 mod reservations;
 mod sacct;
 mod table;
@@ -17,7 +18,7 @@ mod times;
 use std::collections::HashMap;
 use std::path::Path;
 
-use cede_engine::{Reservation, Time};
+use cede_engine::{Engine, Event, Reservation, Time};
 
 pub use error::TraceError;
 use error::{Fault, quoted};
@@ -36,7 +37,8 @@ pub struct Trace {
     pub jobs: Vec<Job>,
     pub projects: Projects,
     pub reservations: Vec<Reservation>,
-    /// What its Settings and Projects say of moves. The engine hears these first, in order.
+    /// Its Tenants, and what its Settings and Projects say beyond the engine's events. The engine
+    /// hears these first, in order.
     pub facts: Vec<cede_engine::Fact>,
     /// In order of their start. Those of one server never overlap.
     pub outages: Vec<Outage>,
@@ -44,6 +46,7 @@ pub struct Trace {
     pub notes: Vec<String>,
     /// How the jobs' times were written, which other files must match.
     clock: Option<times::Form>,
+    requests: requests::Requests,
 }
 
 impl Trace {
@@ -79,7 +82,20 @@ impl Trace {
             outages: Vec::new(),
             notes,
             clock,
+            requests: requests::read(&table)?,
         })
+    }
+
+    /// An engine that knows its projects and tenants, and nothing else.
+    pub(crate) fn accounts(&self) -> Engine {
+        let mut engine = Engine::default();
+        for fact in &self.facts {
+            engine.observe(self.start(), fact.clone());
+        }
+        for project in self.projects.iter() {
+            engine.apply(self.start(), Event::Project(project.clone()));
+        }
+        engine
     }
 
     /// When the first job is submitted.

@@ -15,6 +15,7 @@ const MAX_PROJECTS: usize = 10_000;
 const LAYOUT: Layout = Layout {
     required: &["name", "gpus"],
     optional: &[],
+    further: &[],
     typed: true,
     fix: "start with the header name,gpus",
 };

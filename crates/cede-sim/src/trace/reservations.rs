@@ -16,6 +16,7 @@ const MAX_RESERVATIONS: usize = 10_000;
 const LAYOUT: Layout = Layout {
     required: &["name", "project", "gpus", "start"],
     optional: &["end", "gpus_per_node"],
+    further: &[],
     typed: true,
     fix: "start with the header name,project,gpus,start,end",
 };

@@ -22,8 +22,9 @@ pub const LAYOUT: Layout = Layout {
         "Timelimit",
         "State",
     ],
+    further: &["user"],
     typed: false,
-    fix: "run sacct --parsable2 --allusers --starttime=now-90days --format=JobID,Account,Submit,Elapsed,AllocTRES,QOS,Timelimit,State",
+    fix: "run sacct --parsable2 --allusers --starttime=now-90days --format=JobID,Account,User,Submit,Elapsed,AllocTRES,QOS,Timelimit,State",
 };
 
 pub fn read(

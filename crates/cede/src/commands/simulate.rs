@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use std::{fs, thread};
 
 use cede_api::manifest::{self, Document};
-use cede_api::{GROUP, ProjectSpecV2, ReservationSpec, SettingsSpecV2};
-use cede_engine::{Fact, Reservation, Settings, Time};
+use cede_api::{GROUP, ProjectSpecV2, ReservationSpec, SettingsSpecV2, TenantSpec};
+use cede_engine::{Fact, Reservation, Settings, Tenant, Time};
 use cede_sim::{
-    MAX_GPUS_PER_NODE, MAX_NODES, Options, OutcomeV2, PolicyV2, Pool, Projects, ReplayError, Trace,
-    TraceError,
+    MAX_GPUS_PER_NODE, MAX_NODES, ModelNodes, Options, OutcomeV2, PolicyV2, Pool, Projects,
+    ReplayError, Trace, TraceError,
 };
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
@@ -27,7 +27,7 @@ pub struct Args {
     /// A table of projects and their quotas of GPUs.
     #[arg(long, value_name = "CSV", required_unless_present = "file")]
     projects: Option<PathBuf>,
-    /// Settings, Projects and Reservations to try, as YAML or JSON. A Project replaces the
+    /// Settings, Tenants, Projects and Reservations to try, as YAML or JSON. A Project replaces the
     /// table's.
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
@@ -37,6 +37,10 @@ pub struct Args {
     /// How many GPUs each of them has.
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=i64::from(MAX_GPUS_PER_NODE)))]
     gpus_per_node: u32,
+    /// The GPU models of the first nodes, like MI300X=4,MI250=8. H100=2/7 is two nodes whose cards
+    /// are each in seven parts.
+    #[arg(long, value_name = "MODEL=NODES", value_delimiter = ',')]
+    models: Vec<ModelNodes>,
     /// Shrink the quotas in proportion, so that they fit the pool.
     #[arg(long)]
     scale_quotas: bool,
@@ -76,8 +80,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .as_deref()
         .map(|html| args.check_report_path(html))
         .transpose()?;
+    let with_models: u64 = args.models.iter().map(|one| u64::from(one.nodes)).sum();
+    ensure!(
+        with_models <= args.nodes.into(),
+        help = "raise --nodes, or name fewer",
+        "--models names {with_models} nodes, and the pool has {}",
+        args.nodes
+    );
     let (trace, settings) = args.read()?;
-    let pool = Pool::new(&trace, args.nodes, args.gpus_per_node);
+    let pool = Pool::new(&trace, args.nodes, args.gpus_per_node).with_models(args.models.clone());
     let pool = if args.scale_quotas {
         pool.with_scaled_quotas()
     } else {
@@ -96,7 +107,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Format::Table => print_tables(&outcomes)?,
         Format::Json => {
             output::print_json(&BTreeMap::from_iter(
-                outcomes.iter().map(|one| (one.policy.name(), &one.summary)),
+                outcomes.iter().map(|one| (one.policy.name(), one)),
             ))?;
         }
     }
@@ -181,9 +192,13 @@ impl Args {
             projects,
             reservations,
             facts,
+            tenants,
         } = objects;
         let mut trace = self.read_trace(projects, reservations).map_err(with_fix)?;
         trace.facts = facts;
+        trace
+            .facts
+            .extend(tenants.into_iter().map(Box::new).map(Fact::Tenant));
         Ok((trace, settings))
     }
 
@@ -217,6 +232,7 @@ struct Objects {
     projects: Projects,
     reservations: Vec<Reservation>,
     facts: Vec<Fact>,
+    tenants: Vec<Tenant>,
 }
 
 impl Objects {
@@ -235,6 +251,15 @@ impl Objects {
                     .extend(spec.facts(document.name()).map_err(refused)?);
                 self.projects.insert(project, &document.place.file);
             }
+            (GROUP, "Tenant") => {
+                let spec = document.field::<TenantSpec>("spec")?;
+                let tenant = spec
+                    .to_tenant(document.name(), Time::default())
+                    .map_err(refused)?;
+                (tenant.check_among(&self.tenants)).map_err(|fault| document.error(fault))?;
+                self.tenants.retain(|earlier| earlier.name != tenant.name);
+                self.tenants.push(tenant);
+            }
             (GROUP, "Reservation") => {
                 let spec = document.field::<ReservationSpec>("spec")?;
                 self.reservations
@@ -247,8 +272,9 @@ impl Objects {
             // A job of another class than the built-in ones goes by its priority_value.
             (_, "PriorityClass") => {}
             _ => {
-                return Err(document
-                    .error("a replay takes only Settings, Projects and Reservations; remove it"));
+                return Err(document.error(
+                    "a replay takes only Settings, Tenants, Projects and Reservations; remove it",
+                ));
             }
         }
         Ok(())

@@ -63,3 +63,44 @@ fn the_checker_lets_two_projects_holds_fall_on_either_side_of_a_decision() {
     ];
     assert_eq!(cede(&args).json()["cede"]["finished"], 36);
 }
+
+#[test]
+fn a_replay_has_tenants_models_parts_of_cards_and_users() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let jobs = file(
+        "jobs.csv",
+        "name,project,submit_time,duration,gpus,user,gpu_models,card_parts,user_id\n\
+         borrower,ads,0,10h,8,one,MI300X,,1\n\
+         owner,vision,1h,1h,8,two,MI300X,,2\n\
+         slices,vision,0,1h,14,two,,7,2\n",
+    );
+    let object = |kind: &str, name: &str, spec: &str| {
+        format!("---\n{{apiVersion: cede.dev/v1alpha1, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}\n")
+    };
+    let objects = [
+        object("Project", "ads", "{}"),
+        object("Project", "vision", "{}"),
+        object("Tenant", "research", "{projects: [vision], quota: {models: {MI300X: 8, H10O: 2}}}"),
+    ];
+    let objects = file("objects.yaml", &objects.concat());
+    let simulate = |more: &[&str]| {
+        let pool = ["--nodes", "2", "--models", "MI300X=1,H100=1/7", "--policy", "cede"];
+        let files = ["simulate", "--check", "--jobs", &jobs, "-f", &objects];
+        cede(&[&files[..], &pool, more].concat())
+    };
+
+    let ran = simulate(&["-o", "json"]);
+    let results = &ran.json()["cede"];
+    assert_eq!(results["by_tenant"]["research"]["useful_gpu_hours"], 10.0);
+    assert_eq!(results["by_user"]["one"]["preemptions"], 1);
+    assert!(results["by_user"]["two"]["p99_wait_seconds"].as_f64() <= Some(1800.0));
+    assert!(ran.stderr.contains("H10O matches no card; the nearest is H100"), "{}", ran.stderr);
+
+    let second = file("second.yaml", &object("Tenant", "product", "{projects: [vision]}"));
+    let refused = simulate(&["-f", &second]).stderr;
+    assert!(refused.contains("product") && refused.contains("research"), "{refused}");
+}
