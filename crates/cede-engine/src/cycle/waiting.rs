@@ -72,7 +72,7 @@ fn find_witness<'a>(
     lowest: Level,
 ) -> Option<Choice<'a>> {
     let pods = waiter.form.pods() as usize;
-    let on = |nodes: &[&'a NodeState]| search::cheapest_on(waiter, terms, nodes).choice;
+    let on = |nodes: &[&'a NodeState]| search::witness_on(waiter, terms, nodes);
     let salt = waiter.work.key.data().as_ffi() as u32 as usize;
     match on(&ranking.lasting(lowest, pods, salt)) {
         Some(witness) if witness.level <= lowest => Some(witness),

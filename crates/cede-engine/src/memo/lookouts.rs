@@ -53,6 +53,36 @@ impl Lookout {
             has_own_costs: !self.own_costs.is_empty(),
         }
     }
+
+    /// Whether one of these nodes is of use to the line with the very rights that it has. A floor
+    /// gives a line in a tenant the most that any might have there, which is often more.
+    fn finds_use_for(
+        &self,
+        view: &View,
+        index: &Index,
+        nodes: impl Iterator<Item = NodeKey>,
+    ) -> bool {
+        let Self { seeker, level, .. } = self;
+        let may_be_cheap = |(shelf, bound): &(Shelf, NodeBound)| {
+            *bound <= NodeBound::up_to(*level, self.cost) && seeker.reads(view, *shelf)
+                || bound.level > Level::LAST_UNPROTECTED
+        };
+        let cost = |node| {
+            let quote = seeker.quote(view, view.node(node))?;
+            cost_on(view, seeker, (node, quote.bound), *level)
+        };
+        let nodes = nodes.filter(|node| index.bounds(*node).iter().any(may_be_cheap));
+        let Some(least) = nodes
+            .filter_map(cost)
+            .min()
+            .filter(|least| *least <= self.cost)
+        else {
+            return false;
+        };
+        let costs = || Ranking::new(view, seeker, index).costs(self.pods, *level);
+        self.pods == 1
+            || cost_of_all(self.pods, [&costs(), &[]], least).is_some_and(|all| all <= self.cost)
+    }
 }
 
 /// The least that room for one pod costs on a node with this bound, with victims up to a level. A
@@ -293,7 +323,7 @@ impl Group {
         };
         news.retain(|news| key.has_own_costs || is_enough(&[], news, self.dearest));
         if let Some(cheapest) = news.iter().map(|news| news.cost).min() {
-            for ((place, at), sleeper) in self.lines.range((from.clone(), 0)..) {
+            for ((place, at), sleeper) in self.lines.range_mut((from.clone(), 0)..) {
                 let lookout = || &lookouts[sleeper.line].1[*at];
                 let is_of_use = |news: &News| {
                     let is_on_its_shelf = match news.shelf {
@@ -311,9 +341,16 @@ impl Group {
                 };
                 let unseen = news.iter().take_while(|news| news.change > sleeper.since);
                 let mut affordable = unseen.filter(|news| news.cost <= sleeper.most_cost);
-                if cheapest <= sleeper.most_cost && affordable.any(is_of_use) {
+                if cheapest > sleeper.most_cost || !affordable.any(is_of_use) {
+                    continue;
+                }
+                let changed = changes.after(sleeper.since.max(self.passed));
+                if sleeper.is_plain
+                    || lookout().finds_use_for(view, index, changed.map(|(_, node)| node))
+                {
                     return Some((place.clone(), sleeper.line));
                 }
+                sleeper.since = changes.count;
             }
             view.reads.spend(self.lines.len() as u64 / LINES_PER_STEP);
             let costs = self.lines.values().map(|sleeper| sleeper.most_cost);

@@ -1,6 +1,8 @@
 //! The holders that one waiter may stop, and which of them may go together: quotas are worked out
 //! again after each victim, and minimums are shared. Every part of a valid set is valid.
 
+mod shared_quotas;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::iter::Sum;
@@ -194,41 +196,6 @@ impl<'a> Candidates<'a> {
             self.known.insert(holder.work, index);
         }
         index
-    }
-
-    /// Records that two candidates of one rank make the answer depend on exactly how much their
-    /// accounts use, and not only on whether each borrows.
-    pub fn read_shared_quotas(&self) {
-        let view = self.waiter.view;
-        let mut all: SmallVec<[_; 16]> = SmallVec::new();
-        for one in &self.all {
-            let (charge, priority) = (one.posting.charge(), one.posting.priority);
-            for account in charge.accounts().take(one.standard.accounts) {
-                let of_models = charge.of_models(account).map(|debit| debit.book);
-                let books = of_models.chain([Book::of(account)]);
-                all.extend(books.map(|book| ((book, priority), charge.in_book(book).gpus())));
-            }
-        }
-        all.sort_unstable();
-        for shared in all.chunk_by(|one, other| one.0 == other.0) {
-            let [((book, priority), _), _, ..] = *shared else {
-                continue;
-            };
-            // A tenant's usage moves all the time. That is no news while it is inside its quota, or
-            // so far above that all of these could go.
-            let (usage, gpus) = (
-                view.usage_behind_holder(book),
-                shared.iter().map(|one| one.1),
-            );
-            let excess = usage.at_rank(priority.into()).gpus() - usage.gpu_quota();
-            let is_tenant = view.account(book.account).kind == AccountKind::Tenant;
-            _ = match gpus.sum::<Amount>() {
-                _ if !is_tenant || policy(view).newest_first => view.usage_in(book),
-                _ if excess <= 0 => view.usage_to_fit(book, priority.into(), 0),
-                gpus if excess >= gpus => view.usage_to_fit(book, priority.into(), 1 - gpus),
-                _ => view.usage_in(book),
-            };
-        }
     }
 
     fn assess(&mut self, holder: &'a Posting) -> Option<Candidate<'a>> {

@@ -51,6 +51,18 @@ pub fn cheapest_on<'a>(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]
     Problem::new(waiter, terms, nodes).solve()
 }
 
+/// [`cheapest_on`], for a caller that relies only on the set being valid.
+pub fn witness_on<'a>(
+    waiter: &'a Waiter,
+    terms: Terms,
+    nodes: &[&'a NodeState],
+) -> Option<Choice<'a>> {
+    let problem = Problem::surveyed(waiter, terms, nodes);
+    let choice = problem.solve().choice?;
+    problem.candidates.read_quotas_shared_in(&choice);
+    Some(choice)
+}
+
 /// [`cheapest_on`] all the nodes.
 pub fn cheapest<'a>(waiter: &'a Waiter, terms: Terms, ranking: &mut Ranking<'a, '_>) -> Found<'a> {
     let pods = waiter.form.pods() as usize;

@@ -50,6 +50,13 @@ pub struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     pub fn new(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]) -> Self {
+        let problem = Self::surveyed(waiter, terms, nodes);
+        problem.candidates.read_shared_quotas();
+        problem
+    }
+
+    /// The caller must read the quotas that its candidates share.
+    pub(super) fn surveyed(waiter: &'a Waiter, terms: Terms, nodes: &[&'a NodeState]) -> Self {
         let candidates = candidates(waiter, terms, nodes);
         let demand = |set: &SetForm| {
             candidates
@@ -73,7 +80,6 @@ impl<'a> Problem<'a> {
         for stake in problem.sites.iter().flat_map(|site| &site.stakes) {
             problem.spans[stake.candidate] += 1;
         }
-        problem.candidates.read_shared_quotas();
         problem
     }
 
