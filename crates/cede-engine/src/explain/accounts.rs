@@ -3,7 +3,7 @@
 use super::warnings::Survey;
 use crate::ledger::{Allowance, Book, Heading, Usage, View};
 use crate::model::*;
-use crate::rules::{budget, fair_share};
+use crate::rules::{budget, fair_share, quota};
 use crate::world::{AccountKey, Amount, Share, exact, rounded};
 
 /// By name.
@@ -48,6 +48,10 @@ fn view_of(view: &View, key: AccountKey, survey: &Survey) -> Option<AccountView>
     let running = view.placed(key).filter(|one| one.stay.runs()).count();
     let beneath = view.downwards(key).into_iter();
     let workloads: usize = beneath.map(|key| view.account(key).works.len()).sum();
+    let borrowed_gpus = usage
+        .quota(Dimension::Gpus)
+        .map(|_| quota::gpus_above(view, key, |usage| in_use(usage).gpus()));
+    let borrowed_gpus = borrowed_gpus.filter(|gpus| *gpus > 0);
     let month_used = budget::read_at(view, account.meter, view.now).used;
     Some(AccountView {
         rounded: ProjectView {

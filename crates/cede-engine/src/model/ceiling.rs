@@ -1,5 +1,10 @@
 //! The limit, quota or budget that keeps a waiter back, and how that is put into words.
 
+#![expect(
+    clippy::disallowed_types,
+    reason = "serde names floats in the code that it derives"
+)]
+
 use std::fmt;
 use std::ops::Deref;
 

@@ -1,5 +1,10 @@
 //! What an account has used and borrowed over time.
 
+#![expect(
+    clippy::disallowed_types,
+    reason = "serde names floats in the code that it derives"
+)]
+
 use serde::{Deserialize, Serialize};
 
 use super::{Cost, Gpus, Meter, Time};

@@ -54,7 +54,7 @@ pub fn recent_at(view: &View, meter: &MeterV2, at: Time) -> Cost {
 pub fn borrowed_now(view: &View, account: AccountKey) -> Gpus {
     let is_on = view.half_life().is_some();
     exact(if is_on {
-        quota::gpus_above(view, account)
+        quota::gpus_above(view, account, |usage| usage.running_gpus)
     } else {
         0
     })

@@ -220,11 +220,11 @@ pub fn twice_in(book: Book, covered: Amount) -> Share {
     Share::only(Dimension::Gpus, covered * Amount::from(counts_reserved))
 }
 
-/// By how many GPUs the runs beneath an account pass its quota, in all or else model by model.
-pub fn gpus_above(view: &View, account: AccountKey) -> Amount {
+/// By how much the `counted` GPUs beneath an account pass its quota, in all or else model by model.
+pub fn gpus_above(view: &View, account: AccountKey, counted: fn(&Usage) -> Amount) -> Amount {
     let above = |heading: Heading| {
         let usage = view.usage_in(Book { account, heading });
-        (usage.running_gpus - usage.gpu_quota()).max(0)
+        (counted(usage) - usage.gpu_quota()).max(0)
     };
     let headings = view
         .allowance(account)

@@ -60,7 +60,9 @@ fn newest_above_quota(view: &View, account: AccountKey) -> Vec<WorkKey> {
     let usage = view.usage(account);
     let total = usage.total();
     let is_over = |one| usage.quota(one).is_some_and(|quota| total[one] > quota);
-    if !Dimension::ALL.into_iter().any(is_over) && quota::gpus_above(view, account) == 0 {
+    if !Dimension::ALL.into_iter().any(is_over)
+        && quota::gpus_above(view, account, |usage| usage.running_gpus) == 0
+    {
         return Vec::new();
     }
     let mut runs = Vec::from_iter(view.placed(account).filter(|one| one.stoppable));
