@@ -162,7 +162,11 @@ fn past_job(
         submit_time: view.submitted,
         ended,
         duration: seconds(duration),
-        gpus: view.gpus.max(most_gpus).max(largest_pod),
+        // A pod's devices may be parts of a card, so they count only for a Job that has no pods left.
+        gpus: match view.gpus.max(most_gpus) {
+            0 => largest_pod,
+            gpus => gpus,
+        },
         priority: view.class,
         priority_value: view.priority,
         preemptible: view.preemptible,

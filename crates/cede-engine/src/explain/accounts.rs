@@ -40,7 +40,6 @@ fn view_of(view: &View, key: AccountKey, survey: &Survey) -> Option<AccountView>
     };
     let by_model =
         |gpus: &dyn Fn(&Usage) -> Option<Amount>| gpu_rations(view, key, allowance, gpus);
-    let borrowed_gpus = over(usage, Dimension::Gpus).max(above_models(view, key, allowance));
     let states_gpus = stated.is_some_and(|one| one.quota.contains_key(&Dimension::Gpus));
     let is_shown =
         |one: Dimension, quota: &Amount| one != Dimension::Gpus || states_gpus || *quota > 0;
@@ -81,17 +80,6 @@ fn view_of(view: &View, key: AccountKey, survey: &Survey) -> Option<AccountView>
         weight: stated.map_or(Sharing::default().weight, |one| one.sharing.weight),
         recent_borrowing: fair_share::recent_borrowing(view, key),
     })
-}
-
-/// An account that is inside its total still borrows what it has above its quota of each model.
-fn above_models(view: &View, account: AccountKey, allowance: &Allowance) -> Option<Amount> {
-    let above = |heading: Heading| {
-        let usage = view.usage_in(Book { account, heading });
-        (in_use(usage).gpus() - usage.gpu_quota()).max(0)
-    };
-    let headings = allowance.models.keys().copied();
-    let of_quota = headings.filter(|one| one.is_quota_of_model());
-    Some(of_quota.map(above).sum()).filter(|sum| *sum > 0)
 }
 
 /// An amount of GPUs from the book of all an account's work, and from each of its books of a model.

@@ -15,7 +15,7 @@ pub fn condition(view: &View, node: &NodeFacts, lost_after: Option<Span>) -> Con
             *known = card;
         }
     }
-    let set_aside = if cards.len() as u64 > gpus_in(&node.spec.unhealthy) {
+    let set_aside = if cards.len() as u64 > taken_out(node) {
         let name = |card: &&BadCard| format!("card {} ({})", card.id, card.why);
         let named = listed(&Vec::from_iter(cards.values().map(name)));
         Some(format!("{named} could still be handed out"))
@@ -39,6 +39,18 @@ pub fn condition(view: &View, node: &NodeFacts, lost_after: Option<Span>) -> Con
         closures,
         is_lost,
     }
+}
+
+/// How many cards or slices a node no longer advertises. The replicas of one card go together.
+fn taken_out(node: &NodeFacts) -> u64 {
+    let of_resource = |(name, devices): (&String, &u64)| match node.parts.get(name) {
+        Some(part) if part.is_shared && part.profile.is_none() => {
+            (part.share * *devices).rounded_up()
+        }
+        _ => *devices,
+    };
+    let gpus = node.spec.unhealthy.iter().filter(|(name, _)| is_gpu(name));
+    gpus.map(of_resource).fold(0, u64::saturating_add)
 }
 
 /// Weighs a node's rejection of a pod, as its owner and time, against the last. Returns the one to

@@ -20,10 +20,9 @@ fn trace(quotas: &str, jobs: &str, facts: Vec<Fact>) -> Trace {
         "jobs",
         format!("name,project,submit_time,duration,gpus,user\n{jobs}"),
     );
-    Trace {
-        facts,
-        ..Trace::read(&jobs, projects).unwrap()
-    }
+    let mut trace = Trace::read(&jobs, projects).unwrap();
+    trace.facts = facts;
+    trace
 }
 
 fn sharing(project: &str, edit: impl FnOnce(&mut Sharing)) -> Fact {

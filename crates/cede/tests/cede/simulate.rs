@@ -79,16 +79,29 @@ fn a_replay_has_tenants_models_parts_of_cards_and_users() {
          slices,vision,0,1h,14,two,,7,2\n",
     );
     let object = |kind: &str, name: &str, spec: &str| {
-        format!("---\n{{apiVersion: cede.dev/v1alpha1, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}\n")
+        format!(
+            "---\n{{apiVersion: cede.dev/v1alpha1, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}\n"
+        )
     };
     let objects = [
         object("Project", "ads", "{}"),
         object("Project", "vision", "{}"),
-        object("Tenant", "research", "{projects: [vision], quota: {models: {MI300X: 8, H10O: 2}}}"),
+        object(
+            "Tenant",
+            "research",
+            "{projects: [vision], quota: {models: {MI300X: 8, H10O: 2}}}",
+        ),
     ];
     let objects = file("objects.yaml", &objects.concat());
     let simulate = |more: &[&str]| {
-        let pool = ["--nodes", "2", "--models", "MI300X=1,H100=1/7", "--policy", "cede"];
+        let pool = [
+            "--nodes",
+            "2",
+            "--models",
+            "MI300X=1,H100=1/7",
+            "--policy",
+            "cede",
+        ];
         let files = ["simulate", "--check", "--jobs", &jobs, "-f", &objects];
         cede(&[&files[..], &pool, more].concat())
     };
@@ -98,9 +111,20 @@ fn a_replay_has_tenants_models_parts_of_cards_and_users() {
     assert_eq!(results["by_tenant"]["research"]["useful_gpu_hours"], 10.0);
     assert_eq!(results["by_user"]["one"]["preemptions"], 1);
     assert!(results["by_user"]["two"]["p99_wait_seconds"].as_f64() <= Some(1800.0));
-    assert!(ran.stderr.contains("H10O matches no card; the nearest is H100"), "{}", ran.stderr);
+    assert!(
+        ran.stderr
+            .contains("H10O matches no card; the nearest is H100"),
+        "{}",
+        ran.stderr
+    );
 
-    let second = file("second.yaml", &object("Tenant", "product", "{projects: [vision]}"));
+    let second = file(
+        "second.yaml",
+        &object("Tenant", "product", "{projects: [vision]}"),
+    );
     let refused = simulate(&["-f", &second]).stderr;
-    assert!(refused.contains("product") && refused.contains("research"), "{refused}");
+    assert!(
+        refused.contains("product") && refused.contains("research"),
+        "{refused}"
+    );
 }
