@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{BadCard, Node, Time, gpus_in};
+use cede_engine::{BadCard, Node, Time};
 
+use crate::cards::CARD;
 use crate::cluster::Cluster;
 use crate::tracked::Tracked;
 
@@ -34,7 +35,17 @@ pub fn ails(cluster: &Cluster, name: &str) -> bool {
 /// Whether a bad card could still be handed out on the node, or its kubelet has just refused a GPU pod.
 pub fn is_set_aside(cluster: &Cluster, node: &Node, now: Time) -> bool {
     let bad: BTreeSet<_> = bad_cards(cluster, node).map(|card| &card.id).collect();
-    bad.len() as u64 > gpus_in(&node.unhealthy)
+    let cards = &cluster.nodes[&node.name].outfit.cards;
+    let taken_out = node.unhealthy.iter().filter_map(|(resource, count)| {
+        let (card, count) = (cards.get(resource)?, u128::from(*count));
+        let is_replica_of_card = card.is_shared && card.profile.is_empty();
+        Some(if is_replica_of_card {
+            (count * card.share).div_ceil(CARD)
+        } else {
+            count
+        })
+    });
+    bad.len() as u128 > taken_out.sum()
         || cluster
             .rejected
             .get(&node.name)

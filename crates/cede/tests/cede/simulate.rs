@@ -107,16 +107,16 @@ fn a_replay_has_tenants_models_parts_of_cards_and_users() {
     };
 
     let ran = simulate(&["-o", "json"]);
-    let results = &ran.json()["cede"];
-    assert_eq!(results["by_tenant"]["research"]["useful_gpu_hours"], 10.0);
-    assert_eq!(results["by_user"]["one"]["preemptions"], 1);
-    assert!(results["by_user"]["two"]["p99_wait_seconds"].as_f64() <= Some(1800.0));
     assert!(
         ran.stderr
             .contains("H10O matches no card; the nearest is H100"),
         "{}",
         ran.stderr
     );
+    let results = &ran.json()["cede"];
+    assert_eq!(results["by_tenant"]["research"]["useful_gpu_hours"], 10.0);
+    assert_eq!(results["by_user"]["one"]["preemptions"], 1);
+    assert!(results["by_user"]["two"]["p99_wait_seconds"].as_f64() <= Some(1800.0));
 
     let second = file(
         "second.yaml",
