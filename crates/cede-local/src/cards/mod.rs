@@ -9,7 +9,7 @@ mod nvidia;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cede_engine::{ANY_GPU, CPU, CardPart, Fact, MEMORY, Node, Resources, Vendor};
+use cede_engine::{ANY_GPU, CPU, CardPart, Fact, MEMORY, Node, Resources, Slot, Vendor};
 use cede_telemetry::Card;
 
 pub use gpu::Gpu;
@@ -116,6 +116,16 @@ impl Cards {
                     .to_lowercase()
                     .replace(|c: char| !c.is_alphanumeric(), "-")
             )
+        }
+    }
+
+    /// Gives a stored run's slots the present node of the cards that it holds. That name changes
+    /// when another card is divided or made whole.
+    pub(crate) fn follow(&self, names: &[String], slots: &mut [Slot]) {
+        let node = |name: &String| self.named(name).map(|gpu| self.node_of(gpu));
+        let nodes = Vec::from_iter(names.iter().map(node).collect::<BTreeSet<_>>());
+        if let [Some(node)] = &nodes[..] {
+            slots.iter_mut().for_each(|slot| slot.node.clone_from(node));
         }
     }
 
@@ -248,5 +258,32 @@ impl Cards {
                 _ => environment.insert(variable.into(), names.join(",")),
             };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cede_engine::{CardPart, Gpus, Slot};
+
+    use super::Cards;
+
+    #[test]
+    fn a_run_follows_its_cards_when_another_is_divided_or_made_whole() {
+        let node_after = |cards: &Cards, names: &[&str], node: &str| {
+            let names = Vec::from_iter(names.iter().map(ToString::to_string));
+            let (set, node, pods) = (0, node.into(), 1);
+            let mut slots = [Slot { set, node, pods }];
+            cards.follow(&names, &mut slots);
+            slots[0].node.clone()
+        };
+        let (whole, mut divided) = (Cards::pretend(3), Cards::pretend(3));
+        let part = CardPart::slice("1g.10gb", Gpus::ONE.divided_by(7));
+        divided.gpus[2] = divided.gpus[2].clone().divided(0, part);
+        divided.gpus[2].name = "MIG-0".into();
+        assert_eq!(node_after(&divided, &["0", "1"], "local"), "local-virtual");
+        assert_eq!(node_after(&whole, &["0", "1"], "local-virtual"), "local");
+        // A run that has lost a card stays on a node that is gone, and so is withdrawn.
+        assert_eq!(node_after(&divided, &["1", "2"], "local"), "local");
+        assert_eq!(node_after(&whole, &["MIG-0"], "local-mig"), "local-mig");
     }
 }

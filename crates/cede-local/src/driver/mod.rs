@@ -170,7 +170,10 @@ impl LocalDriver {
                 .chain(stored),
         );
         self.begun = true;
-        for row in rows {
+        for mut row in rows {
+            if let Some(run) = &mut row.standing.run {
+                self.cards.follow(&row.cards, &mut run.slots);
+            }
             let (id, cancelled) = (row.job.submission.id(), row.cancelled);
             let restore = Event::Restore(id.clone(), row.standing.clone());
             self.add(row);
