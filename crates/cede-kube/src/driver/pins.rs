@@ -50,6 +50,7 @@ impl Ticket {
             .pods
             .iter()
             .filter(|pod| pod.gated && !pod.leaving && node_of(pod).is_none())
+            .filter(|pod| !tracked.handling.keeps_at_gate(pod))
         {
             let Some(mut first) = vacant.get_mut(&pod.set).and_then(BTreeMap::first_entry) else {
                 continue;

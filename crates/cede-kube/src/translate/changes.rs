@@ -38,6 +38,7 @@ impl Cluster {
             later: withdrawals,
             ..Changes::default()
         };
+        self.devices.note_events(&changes.events);
         self.endings.look();
         let mut before = Regrouped::new();
         self.regroup(&mut before, &mut changes.later);
@@ -47,6 +48,7 @@ impl Cluster {
         self.share_quotas();
         self.regroup(&mut before, &mut changes.later);
         self.report_outside_claims(&mut changes.later);
+        self.withdraw_overruns(&mut changes.later);
 
         for (id, old) in before {
             changes.later.extend(self.note_drain(&id));

@@ -90,6 +90,12 @@ impl Handling {
         self.claiming.as_ref()?.warning.as_ref()
     }
 
+    /// Whether a pod stays at the gate even where its workload has room, since nothing would count
+    /// what it claims.
+    pub fn keeps_at_gate(&self, pod: &Member) -> bool {
+        (self.claiming.as_ref()).is_some_and(|one| one.kept_at_gate.contains(&pod.name))
+    }
+
     pub const fn aftermath(&self) -> Aftermath {
         Aftermath {
             keeps: self.on_stop,

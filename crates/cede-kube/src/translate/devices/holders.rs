@@ -8,7 +8,8 @@ use cede_engine::{
     WorkloadId, is_gpu,
 };
 
-use super::{Claim, Devices};
+use super::guards::Guard;
+use super::{Claim, Devices, Outcome};
 use crate::translate::pod::Pod;
 use crate::translate::{Cluster, Key, Unit};
 
@@ -26,6 +27,12 @@ pub(crate) struct Claiming {
     pub(in crate::translate) counted: BTreeSet<Key>,
     /// By pod set, the devices in its requests.
     pub(in crate::translate) chosen: BTreeMap<usize, Resources>,
+    /// By pod set, what each pod asked for until it had devices.
+    pub(in crate::translate) admitted: BTreeMap<usize, Outcome>,
+    /// What a pod has that is more than that.
+    pub(in crate::translate) overrun: Option<Outcome>,
+    /// The names of its gated pods whose claims cannot be evaluated.
+    pub(in crate::translate) kept_at_gate: BTreeSet<String>,
     pub(in crate::translate) has_choices: bool,
     /// Something other than a shared claim keeps it from starting.
     pub(in crate::translate) is_blocked: bool,
@@ -39,6 +46,8 @@ pub(super) struct Decided {
     /// Of its run, or of the room that is being freed for it.
     slots: Vec<Slot>,
     runs: bool,
+    /// Of its run.
+    guard: Option<Guard>,
     is_stopping: bool,
     is_preempted: bool,
     is_parked: bool,
@@ -54,10 +63,15 @@ impl Decided {
         Self {
             slots: slots.cloned().unwrap_or_default(),
             runs: run.is_some(),
+            guard: run.map(|run| Guard::new(run.preemptible, run.priority)),
             is_stopping: stop.is_some(),
             is_preempted: stop.is_some_and(|stop| is_for_room(&stop.why) || stop.why.is_move()),
             is_parked: standing.parked,
         }
+    }
+
+    pub(super) const fn stays(&self) -> bool {
+        self.runs && !self.is_stopping
     }
 }
 
@@ -67,6 +81,8 @@ pub(in crate::translate) struct Holder {
     pub workload: Option<WorkloadId>,
     /// Where others may join it. `None` until it starts, and while it stops.
     pub node: Option<String>,
+    /// The sharers that are better protected. They do not join it, since they would stop with it.
+    pub outranked_by: BTreeSet<WorkloadId>,
 }
 
 impl Devices {
@@ -96,6 +112,9 @@ impl Devices {
         for claim in &claiming.read {
             self.readers.insert(claim.clone(), id.clone());
             self.stale.insert(claim.clone());
+        }
+        if claiming.overrun.is_some() {
+            self.overrunning.insert(id.clone());
         }
         if claiming.has_choices {
             self.choosers.insert(id.clone());
@@ -177,8 +196,11 @@ impl Cluster {
         if let Some(allocation) = &claim.allocation
             && self.stays_outside(claim)
         {
-            let (workload, node) = (None, Some(allocation.node.clone()));
-            return Some(Holder { workload, node });
+            return Some(Holder {
+                workload: None,
+                node: Some(allocation.node.clone()),
+                outranked_by: BTreeSet::new(),
+            });
         } else if sharers.len() == 1 {
             return None;
         }
@@ -187,16 +209,22 @@ impl Cluster {
         let undecided = Decided::default();
         let decided =
             |unit: &Unit| (self.devices.decided.get(&unit.workload.id)).unwrap_or(&undecided);
+        let guard = |unit: &Unit| {
+            (decided(unit).guard).unwrap_or_else(|| self.devices.guards.of(&unit.workload))
+        };
         let (unit, claiming) = sharers.iter().min_by_key(|(unit, claiming)| {
             let (workload, decided) = (&unit.workload, decided(unit));
             let has_room = (!unit.presence.pods.is_empty(), !decided.slots.is_empty());
-            let keeps_it = has_room != (false, false) && present == Some(&workload.id);
+            let keeps_it =
+                (has_room != (false, false)).then(|| (guard(unit), present == Some(&workload.id)));
             let is_out_of_line =
                 claiming.is_blocked || decided.is_parked || workload.suspended_by_owner;
             let age = (workload.submitted, workload.sequence);
-            (Reverse((has_room, keeps_it)), is_out_of_line, age)
+            let turn = (is_out_of_line, Reverse(guard(unit)), age);
+            (Reverse((has_room, keeps_it)), turn)
         })?;
-        let decided = decided(unit);
+        let (decided, own) = (decided(unit), guard(unit));
+        let better = sharers.iter().filter(|(other, _)| guard(other) > own);
         let names_it = |set: usize| claiming.shared.get(key) == Some(&set);
         let pods = unit.presence.pods.iter().map(|pod| (pod.set, &pod.node));
         let slots = decided.slots.iter().filter(|_| decided.runs);
@@ -205,6 +233,7 @@ impl Cluster {
         Some(Holder {
             workload: Some(unit.workload.id.clone()),
             node: place.map(|(_, node)| node.clone()),
+            outranked_by: better.map(|(one, _)| one.workload.id.clone()).collect(),
         })
     }
 
@@ -220,7 +249,7 @@ impl Cluster {
             return Vec::new();
         }
         let ids = sharers.iter().map(|(unit, _)| &unit.workload.id);
-        ids.filter(|id| (decided.get(*id)).is_some_and(|one| one.runs && !one.is_stopping))
+        ids.filter(|id| (decided.get(*id)).is_some_and(Decided::stays))
             .map(|id| Event::Withdraw {
                 workload: id.clone(),
                 node: None,

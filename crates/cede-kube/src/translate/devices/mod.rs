@@ -5,9 +5,12 @@
 //! counted once: in the requests of one workload, or else as an outside pod ([`holders`]).
 
 mod claims;
+mod guards;
 mod holders;
 mod inventory;
 mod memo;
+mod overruns;
+mod patterns;
 mod selector;
 mod ways;
 
@@ -20,6 +23,7 @@ use serde_json::Value;
 
 use self::claims::{Ask, Class};
 pub(super) use self::claims::{Claim, MadeClaims, PodClaim, Request};
+use self::guards::Guards;
 pub(crate) use self::holders::Claiming;
 use self::holders::Decided;
 pub(super) use self::holders::Holder;
@@ -27,6 +31,7 @@ pub(super) use self::inventory::HOSTNAME;
 pub(crate) use self::inventory::is_claimed;
 use self::inventory::{Inventory, Slice};
 use self::memo::Memo;
+pub(super) use self::overruns::Outcome;
 use self::selector::Selector;
 use self::ways::Offers;
 pub(super) use self::ways::{Way, plus};
@@ -61,6 +66,11 @@ pub(super) struct Devices {
     decided: BTreeMap<WorkloadId, Decided>,
     /// Of the claims that more than one workload or pod names.
     pub holders: BTreeMap<Key, Holder>,
+    guards: Guards,
+    /// The claimers that have been found with an overrun since the last look.
+    overrunning: BTreeSet<WorkloadId>,
+    /// By root, what requests have turned out to take. A replica's workload may not outlast its pod.
+    real_sizes: BTreeMap<Key, BTreeMap<Vec<Request>, Resources>>,
     /// The allocated claims that no workload counts.
     outside: BTreeMap<Key, OutsidePod>,
     /// Those that have changed, as the engine last heard of them.
@@ -108,6 +118,17 @@ impl Devices {
 
     pub fn note_pod(&mut self, pod: &Key) {
         self.stale.extend(self.claims_by_pod.get(pod).cloned());
+    }
+
+    /// Takes in what the engine is about to hear of classes and projects.
+    pub fn note_events(&mut self, events: &[Event]) {
+        let mut is_news = false;
+        for event in events {
+            is_news |= self.guards.hear(event);
+        }
+        if is_news {
+            self.stale.extend(self.holders.keys().cloned());
+        }
     }
 
     fn note_supply(&mut self) {

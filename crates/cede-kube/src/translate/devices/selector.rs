@@ -11,6 +11,8 @@ use cel::extractors::This;
 use cel::objects::{Key, Opaque};
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value, extensions};
 
+use super::patterns::Patterns;
+
 /// An expression runs for every device while the driver waits, and a dump's have never met the API
 /// server's own bounds. These keep its time, memory and stack small.
 const LONGEST: usize = 4096;
@@ -26,6 +28,9 @@ const STACK_BYTES: usize = 16 << 20;
 /// What a lookup in `device.attributes` or `device.capacity` becomes, since Kubernetes gives an
 /// empty map for a domain that a device lacks.
 const IN_DOMAIN: &str = "@inDomain";
+
+/// What a call of `matches` becomes, since the interpreter would prefer its own.
+const MATCHES: &str = "@matches";
 
 /// Functions that would build large strings in one step.
 const REFUSED: [&str; 2] = ["format", "join"];
@@ -87,7 +92,7 @@ impl Subject {
     }
 }
 
-pub(super) struct Selector(IdedExpr);
+pub(super) struct Selector(IdedExpr, Arc<Patterns>);
 
 impl Selector {
     pub fn parse(source: &str) -> Result<Self, String> {
@@ -101,14 +106,14 @@ impl Selector {
                 None => shortened(&all.to_string()),
             })?;
             Size::default().prepare(&mut expression)?;
-            Ok(Self(expression))
+            Ok(Self(expression, Arc::default()))
         })
     }
 
     /// Whether it selects each of the devices.
     pub fn verdicts(&self, devices: &[&Subject]) -> Vec<Result<bool, String>> {
         let all = guarded(|| {
-            let mut context = context().map_err(|error| error.to_string())?;
+            let mut context = context(self.1.clone()).map_err(|error| error.to_string())?;
             let verdict = |Subject(device): &&Subject| {
                 context.add_variable_from_value("device", device.clone());
                 match context.resolve(&self.0) {
@@ -145,7 +150,7 @@ struct Size {
 }
 
 impl Size {
-    /// Checks the bounds, and rewrites the lookups of domains.
+    /// Checks the bounds, and rewrites the lookups of domains and the calls of `matches`.
     fn prepare(&mut self, IdedExpr { expr, .. }: &mut IdedExpr) -> Result<(), String> {
         self.terms += 1;
         let below: Vec<&mut IdedExpr> = match expr {
@@ -155,6 +160,12 @@ impl Size {
                     "replace" => self.growth += MOST_GROWTH / 2 + 1,
                     operators::INDEX if call.args.first().is_some_and(is_by_domain) => {
                         call.func_name = IN_DOMAIN.into();
+                    }
+                    "matches" => {
+                        call.func_name = MATCHES.into();
+                        if let Some(text) = call.target.take() {
+                            call.args.insert(0, *text);
+                        }
                     }
                     name if REFUSED.contains(&name) => {
                         return Err(format!("cede does not have the function {name}"));
@@ -240,7 +251,7 @@ impl Measure {
     }
 }
 
-fn context() -> Result<Context<'static, 'static>, cel::DeclarationError> {
+fn context(patterns: Arc<Patterns>) -> Result<Context<'static, 'static>, cel::DeclarationError> {
     let mut context = Context::with_env(ENV.clone());
     context.add_function(IN_DOMAIN, |all: Value, domain: Arc<String>| -> Answer {
         let found = match &all {
@@ -249,6 +260,11 @@ fn context() -> Result<Context<'static, 'static>, cel::DeclarationError> {
         };
         Ok(found.unwrap_or_else(|| HashMap::<&str, Value>::new().into()))
     })?;
+    let matches = move |text: Arc<String>, pattern: Arc<String>| -> Answer {
+        let found = patterns.matches(&text, &pattern);
+        (found.map(Value::Bool)).map_err(|why| failure("matches", why))
+    };
+    context.add_function(MATCHES, matches)?;
     type Reader = fn(&str) -> Answer;
     let readers: [(_, _, Reader); 2] = [
         ("quantity", "isQuantity", Measure::quantity),

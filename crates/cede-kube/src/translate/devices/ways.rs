@@ -36,9 +36,15 @@ impl Devices {
             if request.asks.is_empty() {
                 return Err("a request has neither `exactly` nor `firstAvailable`".into());
             }
+            let mut for_gpus = 0;
             for ask in &request.asks {
-                takes_gpus |= self.offers(ask).as_ref().as_ref()?.is_some();
+                for_gpus += usize::from(self.offers(ask).as_ref().as_ref()?.is_some());
             }
+            // cede does not know where other devices are, so it cannot tell which would be taken.
+            if for_gpus > 0 && for_gpus < request.asks.len() {
+                return Err("its `firstAvailable` mixes GPUs with other devices".into());
+            }
+            takes_gpus |= for_gpus > 0;
         }
         Ok(takes_gpus)
     }
@@ -130,26 +136,38 @@ impl Devices {
 
     /// The first way whose devices are free for so many pods, or else the first that has enough.
     pub fn best_way<'w>(&self, ways: &'w [Way], pod: &PodShape, pods: u32) -> Option<&'w Way> {
-        let holds_all = |way: &Way, heeds_others: bool| {
-            let room = |node: &Node| {
-                let taken = self.taken.get(&node.name).filter(|_| heeds_others);
-                let of = |(resource, count): (&String, &u64)| {
-                    let taken = taken.and_then(|taken| taken.get(resource));
-                    let usable = self.usable(node, resource);
-                    usable.saturating_sub(taken.copied().unwrap_or(0)) / count.max(&1)
-                };
-                way.requests.iter().map(of).min().unwrap_or(pods.into())
-            };
-            let nodes = way.nodes.iter().filter_map(|name| self.nodes.get(name));
-            let rooms = nodes.filter(|node| may_enter(pod, node)).map(room);
-            rooms.fold(0, u64::saturating_add) >= pods.into()
-        };
+        let holds_all = |way: &Way, heeds_others| self.holds_all(way, pod, pods, heeds_others);
         if ways.len() == 1 {
             return ways.first();
         }
         (ways.iter().find(|way| holds_all(way, true)))
             .or_else(|| ways.iter().find(|way| holds_all(way, false)))
             .or(ways.first())
+    }
+
+    /// Whether the cluster has devices for so many pods: free ones, if it `heeds_others`.
+    pub fn holds_all(&self, way: &Way, pod: &PodShape, pods: u32, heeds_others: bool) -> bool {
+        let room = |node: &Node| {
+            let taken = self.taken.get(&node.name).filter(|_| heeds_others);
+            let of = |(resource, count): (&String, &u64)| {
+                let taken = taken.and_then(|taken| taken.get(resource));
+                let usable = self.usable(node, resource);
+                usable.saturating_sub(taken.copied().unwrap_or(0)) / count.max(&1)
+            };
+            way.requests.iter().map(of).min().unwrap_or(pods.into())
+        };
+        let nodes = way.nodes.iter().filter_map(|name| self.nodes.get(name));
+        let rooms = nodes.filter(|node| may_enter(pod, node)).map(room);
+        rooms.fold(0, u64::saturating_add) >= pods.into()
+    }
+
+    /// The way of a pod that is known to take these devices. It need not be one of `ways`.
+    pub fn way_of(&self, ways: &[Way], devices: &Resources) -> Way {
+        let nodes = match ways.iter().find(|way| way.requests == *devices) {
+            Some(way) => way.nodes.clone(),
+            None => ways.iter().flat_map(|way| &way.nodes).cloned().collect(),
+        };
+        self.way(devices.clone(), nodes)
     }
 
     fn offers(&self, ask: &Ask) -> Arc<Result<Offers, String>> {

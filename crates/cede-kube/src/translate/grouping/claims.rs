@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use cede_api::label_is;
 use cede_engine::{
-    NODE_NAME, NodeRule, PodSet, PodShape, PodTerm, Requirement, Resources, Test, listed,
+    Gpus, NODE_NAME, NodeRule, PodSet, PodShape, PodTerm, Requirement, Resources, Test, is_gpu,
+    listed,
 };
 
 use super::Grouping;
 use super::assembly::Part;
 use crate::translate::blueprint::Blueprint;
-use crate::translate::devices::{Claim, Claiming, HOSTNAME, Holder, Request, Way, plus};
+use crate::translate::devices::{Claim, Claiming, HOSTNAME, Outcome, Request, Way, plus};
 use crate::translate::meta::Key;
 use crate::translate::pod::Pod;
 use crate::translate::requests::raise;
@@ -156,7 +157,19 @@ impl<'a> Shaper<'a, '_> {
             let gated = pods.iter().filter(|pod| pod.gated);
             let of_gated = gated.map(|pod| source.claim_of(pod).unwrap_or_else(|| key.clone()));
             let known = Vec::from_iter(of_gated.chain(made_for(&source)).chain([key.clone()]));
-            let found = known.iter().find_map(|key| devices.claims.get(key));
+            let mut found = known.iter().find_map(|key| devices.claims.get(key));
+            // A workload that runs has no fault, so each pod at the gate answers for its own claim.
+            let checked = |pod: &&&Pod| pod.gated && !devices.lets_uncounted_pass;
+            for pod in pods.iter().filter(checked) {
+                let own = source
+                    .claim_of(pod)
+                    .and_then(|own| devices.claims.get(&own));
+                let own = own.or_else(|| devices.claims.get(&key));
+                if own.is_none_or(|own| devices.takes_gpus(&own.requests).is_err()) {
+                    self.claiming.kept_at_gate.insert(pod.name().into());
+                    found = own;
+                }
+            }
             self.claiming.read.extend(known);
             let verdict = found
                 .ok_or_else(|| "it was not found in resource.k8s.io/v1".to_owned())
@@ -203,13 +216,22 @@ impl<'a> Shaper<'a, '_> {
         self.claiming.shared.entry(claim.clone()).or_insert(set);
         let holder = self.grouping.cluster.devices.holders.get(claim);
         let other = holder.filter(|holder| holder.workload.as_ref() != Some(&workload.id));
-        let Some(Holder { workload, node }) = other else {
+        let Some(other) = other else {
             return is_first;
         };
-        if let Some(node) = node {
+        if let Some(holder) = &other.workload
+            && other.outranked_by.contains(&workload.id)
+        {
+            self.obstacle.get_or_insert(format!(
+                "it shares {claim} with {holder}, which is less protected, and would be stopped \
+                 with it. It waits until that has ended; or give both the same priority and \
+                 preemptibility."
+            ));
+        }
+        if let Some(node) = &other.node {
             let rule = by_name(claim.to_string(), Test::In(vec![node.clone()]));
             self.shape(set).node_rules.push(rule);
-        } else if let Some(holder) = workload {
+        } else if let Some(holder) = &other.workload {
             self.obstacle.get_or_insert(format!(
                 "it shares {claim} with {holder}, and follows once that has started."
             ));
@@ -280,18 +302,29 @@ impl<'a> Shaper<'a, '_> {
         }
         let devices = &self.grouping.cluster.devices;
         let requests = wants.iter().flat_map(|want| &want.requests);
-        let ways = devices.ways(&requests.cloned().collect());
-        let mut allocated = self.allocated(set, wants);
+        let requests = Vec::from_iter(requests.cloned());
+        let ways = devices.ways(&requests);
+        let holdings = self.allocated(set, wants);
+        let mut allocated: Option<Resources> = None;
+        for (_, held) in &holdings {
+            raise(allocated.get_or_insert_default(), held);
+        }
         let workload = &self.unit.workload;
+        let PodSet { count, shape, .. } = &workload.pod_sets[set];
+        let fewest = workload.declared.min_members.unwrap_or(*count).min(*count);
+        let is_gated = |pod: &Member| pod.set == set && pod.gated;
+        let has_gated = self.unit.pods.iter().any(is_gated);
+        let real_size = devices.real_size(&self.unit.root.key, &requests);
+        let real_way = real_size.map(|size| devices.way_of(&ways, size));
         let pods = self.unit.presence.pods.iter().filter(|pod| pod.set == set);
         let given = devices.nodes_given(&workload.id, set);
         let nodes = BTreeSet::from_iter(pods.map(|pod| &pod.node).chain(given));
         let last = devices.last_chosen(&workload.id, set);
         let way = if let Some(allocated) = &allocated {
             ways.iter().find(|way| way.requests == *allocated)
+        } else if real_way.is_some() {
+            real_way.as_ref()
         } else if nodes.is_empty() {
-            let PodSet { count, shape, .. } = &workload.pod_sets[set];
-            let fewest = workload.declared.min_members.unwrap_or(*count).min(*count);
             devices.best_way(&ways, shape, fewest.max(1))
         } else {
             let is_there = |way: &&Way| nodes.iter().all(|node| way.nodes.contains(*node));
@@ -301,9 +334,8 @@ impl<'a> Shaper<'a, '_> {
         let (chosen, test) = match way {
             Some(way) => (way.requests.clone(), way.test.clone()),
             None => {
-                let is_gated = |pod: &Member| pod.set == set && pod.gated;
                 if let Some((allocated, new)) = allocated.as_mut().zip(ways.first())
-                    && self.unit.pods.iter().any(is_gated)
+                    && has_gated
                 {
                     raise(allocated, &new.requests);
                 }
@@ -312,6 +344,27 @@ impl<'a> Shaper<'a, '_> {
                 (allocated.or(kept).unwrap_or_default(), Some(only_there))
             }
         };
+        let admitted = devices.admitted(&workload.id, set);
+        let admitted = admitted.filter(|one| !holdings.is_empty() && one.requests == requests);
+        if let Some(admitted) = admitted {
+            // A gang that got parts of several sizes could never start again if it asked for the
+            // largest for each pod, and the cluster had too few of those.
+            let can_ask_for = |held: &Resources| {
+                devices.holds_all(&devices.way_of(&ways, held), shape, fewest.max(1), false)
+            };
+            let overruns = holdings.iter().filter(|(node, held)| {
+                self.gpus_on(node, held) > self.gpus_on(node, &admitted.devices)
+                    && (device_count(held) > device_count(&admitted.devices) || can_ask_for(held))
+            });
+            if let Some((_, held)) = overruns.max_by_key(|(node, held)| self.gpus_on(node, held)) {
+                let devices = held.clone();
+                self.claiming.overrun = Some(Outcome { requests, devices });
+            }
+            self.claiming.admitted.insert(set, admitted.clone());
+        } else if !requests.is_empty() && (holdings.is_empty() || has_gated) {
+            let devices = chosen.clone();
+            (self.claiming.admitted).insert(set, Outcome { requests, devices });
+        }
         let source = listed(&Vec::from_iter(wants.iter().map(|want| &want.name)));
         let shape = self.shape(set);
         shape.requests = plus(&shape.requests, &chosen);
@@ -320,10 +373,20 @@ impl<'a> Shaper<'a, '_> {
         self.claiming.chosen.insert(set, chosen);
     }
 
-    /// The most that any pod of the set has, of those whose claims are all allocated. Also notes the
+    /// What these devices of a node count for.
+    fn gpus_on(&self, node: &str, devices: &Resources) -> Gpus {
+        let parts = self.grouping.cluster.parts.get(node);
+        let of = |(resource, count): (&String, &u64)| {
+            let part = parts.and_then(|parts| parts.get(resource));
+            part.map_or(Gpus::ONE, |part| part.share) * *count
+        };
+        devices.iter().filter(|(one, _)| is_gpu(one)).map(of).sum()
+    }
+
+    /// The node and the devices of each pod of the set whose claims are all allocated. Also notes the
     /// claims of its placed pods as counted.
-    fn allocated(&mut self, set: usize, wants: &[Want]) -> Option<Resources> {
-        let (devices, mut most) = (&self.grouping.cluster.devices, None);
+    fn allocated(&mut self, set: usize, wants: &[Want]) -> Vec<(&'a String, Resources)> {
+        let (devices, mut holdings) = (&self.grouping.cluster.devices, Vec::new());
         let pods = self.pods_of(set).into_iter();
         for pod in pods.filter(|pod| pod.node().is_some()) {
             let claims = BTreeSet::from_iter(wants.iter().map(|want| want.source.claim_of(pod)));
@@ -332,15 +395,17 @@ impl<'a> Shaper<'a, '_> {
                 // A shared claim may not have been deallocated yet on the node that it is leaving.
                 (held.is_empty() || pod.node() == Some(node)).then(|| plus(&sum, &held))
             });
-            if let Some(held) = held {
-                raise(most.get_or_insert_default(), &held);
-            }
+            holdings.extend(pod.node().zip(held));
             let is_here =
                 |claim: &Key| devices.allocated(claim).map(|(node, _)| node) == pod.node();
             (self.claiming.counted).extend(claims.into_iter().flatten().filter(is_here));
         }
-        most
+        holdings
     }
+}
+
+fn device_count(devices: &Resources) -> u64 {
+    devices.values().copied().fold(0, u64::saturating_add)
 }
 
 fn by_name(source: String, test: Test) -> NodeRule {

@@ -1,12 +1,12 @@
 //! What devices that are claimed through Dynamic Resource Allocation come to.
 
 use cede_engine::{
-    Event, Fact, Gpus, Node, OutsidePod, Resources, Span, Test, Time, Workload, is_gpu,
+    Event, Fact, Gpus, Node, OutsidePod, Resources, Span, Standing, Test, Time, Workload, is_gpu,
 };
 use serde_json::{Value, json};
 
 use super::{cluster_of, object};
-use crate::translate::{Cluster, Key};
+use crate::translate::{Cluster, Key, Tracked};
 
 const API: &str = "resource.k8s.io/v1";
 const CARD: &str = "gpu.nvidia.com/gpu";
@@ -247,6 +247,8 @@ fn selectors_mean_what_they_do_to_kubernetes() {
             "device.attributes['resource.kubernetes.io'].pcieRoot == 'pci0000:00'".into(),
             true,
         ),
+        (r"matches(device.driver, '^\\w+\\.nvidia')".into(), true),
+        (r"device.driver.matches('\\w{100}')".into(), false),
         ("has(device.attributes['example.com'].speed)".into(), false),
         ("'example.com' in device.attributes".into(), false),
     ] {
@@ -259,6 +261,7 @@ fn a_selector_that_is_wrong_or_too_large_is_the_reason_to_wait() {
     let doubling = (0..20).fold("a.size() > 0".to_owned(), |inner, _| {
         format!("cel.bind(a, a + a, {inner})")
     });
+    let numbers = Vec::from_iter(0..20);
     let many = format!("[{}]", vec!["1"; 30].join(","));
     for (expression, why) in [
         (
@@ -266,6 +269,14 @@ fn a_selector_that_is_wrong_or_too_large_is_the_reason_to_wait() {
             "colour",
         ),
         ("device.driver ==".into(), "fails"),
+        (
+            r"device.driver.matches('(?u)\\w{100}')".into(),
+            "size limit",
+        ),
+        (
+            format!("{numbers:?}.exists(n, device.driver.matches(string(n)))"),
+            "more than 16 patterns",
+        ),
         ("device.driver".into(), "neither true nor false"),
         ("url(device.driver) == 1".into(), "url"),
         ("quantity('much') == 1".into(), "not a quantity"),
@@ -457,4 +468,120 @@ fn a_template_that_is_replaced_enlarges_a_running_job_only_once_it_has_a_pod_at_
     assert_eq!(each(&cluster), 1);
     after(&mut cluster, &[of_job(waiter("q"))]);
     assert_eq!(each(&cluster), 3);
+
+    let kept_at_gate = |cluster: &Cluster| {
+        let Tracked { unit, handling } = cluster.tracked(&"a/job/train".into()).unwrap();
+        let kept = unit.pods.iter().filter(|pod| handling.keeps_at_gate(pod));
+        Vec::from_iter(kept.map(|pod| pod.name.clone()))
+    };
+    assert_eq!(kept_at_gate(&cluster), names(&[]));
+    let mut odd = exactly("cards", 3);
+    odd["exactly"]["selectors"] = selectors("!isURL(device.driver)");
+    after(&mut cluster, &[template(&odd)]);
+    assert_eq!((kept_at_gate(&cluster), each(&cluster)), (names(&["q"]), 1));
+    after(&mut cluster, &[template(&exactly("cards", 1))]);
+    assert_eq!(kept_at_gate(&cluster), names(&[]));
+}
+
+fn declaring(mut pod: Value, class: &str, is_preemptible: bool) -> Value {
+    pod["metadata"]["labels"] = json!({cede_api::keys::PRIORITY_CLASS: class});
+    pod["metadata"]["annotations"] = json!({"cede.dev/preemptible": is_preemptible.to_string()});
+    pod
+}
+
+#[test]
+fn a_workload_joins_no_claim_whose_holder_is_less_protected() {
+    let shared = claim("shared", &exactly("cards", 2));
+    let holder = running(sharer("p"), "n2");
+    let mut cluster = cluster_with(&[
+        allocated(shared.clone(), "n2", &["gpu-0", "gpu-1"], &["p"]),
+        holder.clone(),
+        declaring(sharer("kept"), "low", false),
+        declaring(sharer("urgent"), "high", true),
+        declaring(sharer("weak"), "low", true),
+    ]);
+    let waits = |cluster: &Cluster| {
+        ["kept", "urgent", "weak"].map(|pod| {
+            let fault = workload(cluster, pod).fault.as_deref().unwrap_or_default();
+            fault.contains("with a/pod/p, which is less protected")
+        })
+    };
+    assert_eq!(waits(&cluster), [true, true, false]);
+    assert_eq!(workload(&cluster, "weak").fault, None);
+
+    let mut medium = cluster_wide(
+        "scheduling.k8s.io/v1",
+        "PriorityClass",
+        "medium",
+        &json!({}),
+    );
+    medium["value"] = json!(100);
+    after(&mut cluster, &[medium]);
+    assert_eq!(waits(&cluster), [true, false, false]);
+
+    // It then asks for the devices itself, so its quota is asked too.
+    cluster.delete(&Key::of(&holder));
+    after(&mut cluster, &[shared]);
+    assert_eq!(workload(&cluster, "kept").fault, None);
+    assert_eq!(gpus_of(&cluster, "kept"), [(CARD, 2)]);
+}
+
+#[test]
+fn a_claim_passes_to_the_best_protected_of_those_that_run() {
+    let pods = [("p", "high"), ("q", "low"), ("r", "medium")];
+    let pods = pods.map(|(name, class)| running(declaring(sharer(name), class, true), "n2"));
+    let shared = claim("shared", &exactly("cards", 1));
+    let shared = allocated(shared, "n2", &["gpu-0"], &["p", "q", "r"]);
+    let mut cluster = cluster_with(&[&pods[..], &[shared]].concat());
+    cluster.delete(&Key::of(&pods[0]));
+    after(&mut cluster, &[]);
+    assert_eq!(gpus_of(&cluster, "q"), []);
+    assert_eq!(gpus_of(&cluster, "r"), [(CARD, 1)]);
+}
+
+fn first_of(asks: [Value; 2]) -> Value {
+    json!({"firstAvailable": asks.map(|one| one["exactly"].clone())})
+}
+
+#[test]
+fn a_request_that_may_take_gpus_or_something_else_cannot_be_evaluated() {
+    let spec = json!({"selectors": selectors("false")});
+    let nics = cluster_wide(API, "DeviceClass", "nics", &spec);
+    let request = first_of([exactly("nics", 1), exactly("cards", 4)]);
+    let cluster = cluster_with(&[nics, template(&request), waiter("p")]);
+    let fault = workload(&cluster, "p").fault.clone().unwrap();
+    assert!(fault.contains("mixes GPUs with other devices"), "{fault}");
+}
+
+#[test]
+fn a_run_that_gets_more_than_it_was_admitted_for_asks_again_for_all_of_it() {
+    let id = "a/pod/p".into();
+    let run = json!({"slots": [{"set": 0, "node": "n3", "pods": 1}], "admitted": Time(0), "class": "medium", "priority": 0, "preemptible": true});
+    let standing: Standing = serde_json::from_value(json!({"run": run})).unwrap();
+    let (card, slices) = (exactly("cards", 1), exactly("slices", 2));
+    let slices_first = first_of([slices.clone(), card.clone()]);
+    for (request, devices, is_withdrawn, next) in [
+        (&slices_first, &["mig-0", "mig-1"][..], false, (SLICE, 2)),
+        (&slices_first, &["gpu-0"], true, (CARD, 1)),
+        // These are more devices, and less of a card.
+        (
+            &first_of([card, slices]),
+            &["mig-0", "mig-1"],
+            false,
+            (CARD, 1),
+        ),
+    ] {
+        let mut cluster = cluster_with(&[template(request), waiter("p")]);
+        cluster.note_standing(&id, &standing);
+        after(&mut cluster, &[]);
+        let own = allocated(claim("p", request), "n3", devices, &["p"]);
+        let events = after(&mut cluster, &[running(waiter("p"), "n3"), own.clone()]);
+        let withdraws = |event: &Event| matches!(event, Event::Withdraw { .. });
+        assert_eq!(events.iter().any(withdraws), is_withdrawn, "{devices:?}");
+
+        cluster.delete(&Key::of(&own));
+        cluster.note_standing(&id, &Standing::default());
+        after(&mut cluster, &[waiter("p")]);
+        assert_eq!(gpus_of(&cluster, "p"), [next], "{devices:?}");
+    }
 }
