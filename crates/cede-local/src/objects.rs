@@ -262,9 +262,13 @@ mod tests {
             project: "a".into(),
             refuses,
         };
+        let of_default = Fact::RefusesMoves {
+            project: "default".into(),
+            refuses: false,
+        };
         assert_eq!(
             next_facts().await,
-            [Fact::MoveMaxLoss(Span::ZERO), refusal(true)]
+            [Fact::MoveMaxLoss(Span::ZERO), refusal(true), of_default]
         );
         project.spec = json!({});
         machine.replace(KindV2::Project, project).await.unwrap();
