@@ -1,13 +1,13 @@
 //! Projects and tenants: the tree that they form, and the terms that are in force at each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{
     AccountId, Cost, Dimension, GpuRations, Gpus, MOST_TENANT_LEVELS, Project, Rations, Sharing,
     Tenant, model_matches,
 };
 
-use crate::cards::{CARD, Card, units};
+use crate::cards::{CARD, Card, Outfit, units};
 
 /// A project and the tenants above it are at most so many accounts.
 pub const HEIGHTS: usize = 1 + MOST_TENANT_LEVELS;
@@ -28,6 +28,8 @@ pub struct Account {
     pub quota_by_model: BTreeMap<String, u128>,
     /// Of the models that `quota_by_model` leaves out, if that names any.
     quota_of_other_models: u128,
+    /// What it has under names that match no card. So much of the models left out is not borrowed.
+    pub unmatched_quota: u128,
     pub limit: Bounds,
     pub limit_by_model: BTreeMap<String, Bounds>,
     pub limit_per_user: Bounds,
@@ -48,6 +50,12 @@ fn bounds(rations: &Rations, exact: &GpuRations) -> Bounds {
 
 fn of_gpus(gpus: Option<Gpus>) -> Bounds {
     Bounds::from_iter(gpus.map(|gpus| (Dimension::Gpus, units(gpus))))
+}
+
+fn models_matching<'a>(name: &str, outfits: &'a BTreeSet<Outfit>) -> BTreeSet<&'a String> {
+    let with_cards = outfits.iter().filter(|outfit| outfit.has_cards());
+    let models = with_cards.flat_map(Outfit::models);
+    models.filter(|model| model_matches(name, model)).collect()
 }
 
 impl Account {
@@ -79,7 +87,7 @@ impl Account {
     }
 
     /// Raises a tenant's quota to the sum of those of the accounts in it.
-    fn cover(&mut self, children: &[&Self]) {
+    fn cover(&mut self, children: &[&Self], outfits: &BTreeSet<Outfit>) {
         for dimension in Dimension::ALL {
             let beneath = children.iter().filter_map(|one| one.quota.get(&dimension));
             let all_ration_it = !children.is_empty() && beneath.clone().count() == children.len();
@@ -95,8 +103,11 @@ impl Account {
             let its_unnamed = child.quota_of_other_models;
             unnamed -= child.quota[&Dimension::Gpus] - its_unnamed;
             for (model, gpus) in &child.quota_by_model {
-                let is_alike =
-                    |one: &&String| model_matches(one, model) && model_matches(model, one);
+                let cards = models_matching(model, outfits);
+                let is_alike = |one: &&String| {
+                    model_matches(one, model) && model_matches(model, one)
+                        || !cards.is_empty() && cards == models_matching(one, outfits)
+                };
                 let name = sums.keys().find(is_alike).unwrap_or(model).clone();
                 *sums.entry(name).or_default() += gpus - its_unnamed;
             }
@@ -108,6 +119,14 @@ impl Account {
             let quota = least.max(sum + self.quota_of_other_models);
             self.quota_by_model.insert(model, quota);
         }
+    }
+
+    fn count_unmatched_quota(&mut self, outfits: &BTreeSet<Outfit>) {
+        let quotas = self.quota_by_model.iter();
+        let unmatched = quotas.filter(|(name, _)| models_matching(name, outfits).is_empty());
+        self.unmatched_quota = unmatched
+            .map(|(_, gpus)| gpus - self.quota_of_other_models)
+            .sum();
     }
 
     pub fn has(&self, project: &str) -> bool {
@@ -173,6 +192,7 @@ impl Accounts {
         projects: &BTreeMap<String, Project>,
         sharing: &BTreeMap<String, Sharing>,
         tenants: &BTreeMap<String, Tenant>,
+        outfits: &BTreeSet<Outfit>,
     ) -> Self {
         let ([parents, homes], mut all) = (links(tenants), Self::default());
         for (name, project) in projects {
@@ -208,8 +228,11 @@ impl Accounts {
             };
             account.has_every_project = projects.keys().all(|project| account.has(project));
             let children = all.iter().filter(|one| one.parent.as_ref() == Some(name));
-            account.cover(&Vec::from_iter(children));
+            account.cover(&Vec::from_iter(children), outfits);
             all.tenants.insert(name.clone(), account);
+        }
+        for account in all.projects.values_mut().chain(all.tenants.values_mut()) {
+            account.count_unmatched_quota(outfits);
         }
         all
     }

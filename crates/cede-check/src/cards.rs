@@ -46,11 +46,18 @@ impl Outfit {
         self.installed.contains(resource)
     }
 
-    /// Whether the name is that of its product, or of one of its slices.
-    pub fn is_of_model(&self, name: &str) -> bool {
+    pub fn has_cards(&self) -> bool {
+        !self.installed.is_empty()
+    }
+
+    /// Its product, and the model of each of its slices.
+    pub fn models(&self) -> impl Iterator<Item = &String> {
         let cards = self.installed.iter().map(|one| &self.cards[one].model);
-        let mut models = self.product.iter().chain(cards);
-        models.any(|model| model_matches(name, model))
+        self.product.iter().chain(cards)
+    }
+
+    pub fn is_of_model(&self, name: &str) -> bool {
+        self.models().any(|model| model_matches(name, model))
     }
 
     /// What one device counts for.

@@ -28,6 +28,8 @@ pub struct Usage<'a> {
     others: Share,
     /// It passes the quota of a model that it has.
     exceeds_model: bool,
+    /// It does so by more than names that match no card excuse.
+    borrows_model: bool,
     /// The others have all of that quota even without it.
     is_model_used_up: bool,
 }
@@ -39,13 +41,16 @@ impl<'a> Usage<'a> {
             own: own.share,
             others: others.share,
             exceeds_model: false,
+            borrows_model: false,
             is_model_used_up: false,
         };
         let filled = others.by_model(account);
         for (model, gpus) in own.by_model(account) {
             let (filled, quota) = (filled.get(&model).unwrap_or(&0), account.quota_of(model));
             usage.exceeds_model |= filled + gpus > quota;
-            usage.is_model_used_up |= *filled >= quota;
+            let excused = quota + model.map_or(account.unmatched_quota, |_| 0);
+            usage.borrows_model |= filled + gpus > excused;
+            usage.is_model_used_up |= *filled >= excused;
         }
         usage
     }
@@ -81,7 +86,7 @@ impl<'a> Usage<'a> {
             let reaches = |quota| self.others.get(dimension) >= quota;
             self.exceeds(dimension) && (!wholly || self.quota(dimension).is_some_and(reaches))
         };
-        let model_is_taken = self.exceeds_model && (!wholly || self.is_model_used_up);
+        let model_is_taken = self.borrows_model && (!wholly || self.is_model_used_up);
         match dimension {
             Some(Dimension::Gpus) => {
                 is_taken(Dimension::Gpus) || is_taken(Dimension::GpuMemory) || model_is_taken

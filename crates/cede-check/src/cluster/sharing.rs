@@ -48,6 +48,7 @@ impl Cluster {
 
     pub(super) fn list_outfits(&mut self) {
         let outfits = BTreeSet::from_iter(self.nodes.values().map(|host| &host.outfit));
+        self.have_accounts_changed |= !self.outfits.iter().eq(outfits.iter().copied());
         self.outfits = outfits.into_iter().cloned().collect();
         let cards = self.outfits.iter().flat_map(|outfit| &outfit.cards);
         let parts = cards.filter(|(_, card)| card.share != CARD);
@@ -55,7 +56,7 @@ impl Cluster {
     }
 
     pub(super) fn list_accounts(&mut self) {
-        self.accounts = Accounts::new(&self.projects, &self.sharing, &self.tenants);
+        self.accounts = Accounts::new(&self.projects, &self.sharing, &self.tenants, &self.outfits);
         if self.counts_users != self.accounts.count_users() {
             self.counts_users = !self.counts_users;
             self.lines.clear();

@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use smallvec::SmallVec;
+
 use super::{State, Task};
-use crate::ledger::{Posting, Query, Reads, View};
+use crate::ledger::{Allowance, Posting, Query, Reads, View};
 use crate::model::Time;
 use crate::rules::{allowance, headroom, health, order, posting, turns};
 use crate::world::{AccountKey, Change, WorkKey};
@@ -46,6 +48,7 @@ impl State {
             Change::Account(key) => self.post_account(*key, reads, now),
             Change::Node(key) => {
                 let condition = health::condition(view, &world.nodes[*key], world.lost_after);
+                let outfits = SmallVec::<[_; 8]>::from_iter(view.outfits());
                 self.ledger.post_node(world, *key, condition);
                 // What is on a node counts by the node's size and its cards' memory.
                 let view = View::new(world, &self.ledger, reads, now);
@@ -55,7 +58,21 @@ impl State {
                     .outside
                     .iter()
                     .map(|one| Change::Outside(one.of.pod.key.clone()));
-                let changes = Vec::from_iter(holders.chain(outside));
+                let mut changes = Vec::from_iter(holders.chain(outside));
+                if !view.outfits().eq(outfits) {
+                    // A name of `quota.models` may now match other cards.
+                    let names_models = |key: &AccountKey| {
+                        view.allowance(*key)
+                            .is_some_and(Allowance::has_quota_by_model)
+                    };
+                    changes.extend(
+                        world
+                            .accounts
+                            .keys()
+                            .filter(names_models)
+                            .map(Change::Account),
+                    );
+                }
                 self.world.changes.extend(changes);
             }
             Change::Bookings => {

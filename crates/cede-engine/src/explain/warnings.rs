@@ -47,6 +47,7 @@ impl<'a> Survey<'a> {
             warnings.extend(self.unknown_models(stated.sharing));
             warnings.extend(tree_warnings(view, key));
             warnings.extend(understated_quotas(view, key, &stated));
+            warnings.extend(quota_above_limit(view, key));
         }
         if view.usage(key).gpu_quota() > 0 {
             warnings.extend(self.oversubscription.clone());
@@ -139,6 +140,15 @@ fn understated_quotas(view: &View, key: AccountKey, stated: &Stated) -> Vec<Stri
     all.filter(|(.., [own, in_force])| own < in_force)
         .map(warning)
         .collect()
+}
+
+/// Where a tenant's limit is too low for all the quotas beneath it.
+fn quota_above_limit(view: &View, key: AccountKey) -> Option<String> {
+    let usage = view.usage(key);
+    let [quota, limit] = [usage.gpu_quota(), usage.limit(Dimension::Gpus)?].map(exact);
+    (view.account(key).tenant.is_some() && quota > limit).then(|| {
+        format!("limit.gpus is {limit}, and the quotas beneath it add up to {quota}, so not all can be met at once.")
+    })
 }
 
 /// An amount in words, exactly.

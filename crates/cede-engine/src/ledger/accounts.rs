@@ -114,6 +114,8 @@ impl Books {
         let others = self.others.iter_mut().map(|(heading, one)| (*heading, one));
         for (heading, usage) in others.chain([(Heading::All, &mut self.all)]) {
             usage.set_ceilings(allowance.ceilings(heading));
+            usage.leeway =
+                allowance.unmatched_quota * Amount::from(heading == Heading::OtherModels);
         }
         self.newcomer = Usage::under(allowance.ceilings(Heading::User(Name::default())));
         self.allowance = allowance;

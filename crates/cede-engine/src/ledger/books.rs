@@ -126,6 +126,9 @@ pub struct Allowance {
     pub per_user: Ceilings,
     /// The quota or the limit of each book of models.
     pub models: BTreeMap<Heading, Amount>,
+    /// The GPUs under the names of `quota.models` that match no card. Such a name may be misspelt, so
+    /// that many GPUs of the models that are left out are not taken as borrowed.
+    pub unmatched_quota: Amount,
     pub layout: Layout,
 }
 

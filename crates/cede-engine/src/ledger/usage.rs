@@ -22,6 +22,8 @@ impl Work {
 pub struct Usage {
     quota: Ceilings,
     limit: Ceilings,
+    /// Its runs borrow only what is this far above the quota. See [`super::Allowance::unmatched_quota`].
+    pub leeway: Amount,
     /// From the highest rank down: all that is staying or held at that rank or above.
     ranks: SmallVec<[(i64, Share); 4]>,
     /// Stopping, or chosen to stop.
@@ -104,7 +106,7 @@ impl Usage {
     }
 
     pub fn has_quota_only_of_gpus(&self) -> bool {
-        self.quota.count() == 1
+        self.quota.count() == 1 && self.leeway == 0
     }
 
     /// All that fills the quota.

@@ -153,6 +153,7 @@ pub(crate) struct Tree<'a> {
     /// A parent may be a tenant that does not exist yet.
     pub of_tenant: BTreeMap<&'a str, &'a str>,
     pub of_project: BTreeMap<&'a str, &'a str>,
+    levels_beneath: BTreeMap<&'a str, usize>,
 }
 
 impl<'a> Tree<'a> {
@@ -183,17 +184,21 @@ impl<'a> Tree<'a> {
 
     fn link(&mut self, name: &'a str, parent_name: &'a str) -> Result<(), TreeFault> {
         let (tenant, parent) = (name.to_owned(), parent_name.to_owned());
-        let steps_up_to_it = |lower: &&'a str| self.upwards(lower).position(|one| one == name);
-        let beneath = self.of_tenant.keys().filter_map(steps_up_to_it).max();
-        let levels = beneath.unwrap_or(0) + 1 + self.upwards(parent_name).count();
+        let beneath = self.levels_beneath.get(name).copied().unwrap_or(0);
+        let above = Vec::from_iter(self.upwards(parent_name));
+        let levels = beneath + 1 + above.len();
         if tenant == parent {
             return Err(TreeFault::OwnParent(tenant));
-        } else if steps_up_to_it(&parent_name).is_some() {
+        } else if above.contains(&name) {
             return Err(TreeFault::Cycle { tenant, parent });
         } else if levels > MOST_TENANT_LEVELS {
             return Err(TreeFault::TooDeep { tenant, parent });
         }
         self.of_tenant.insert(name, parent_name);
+        for (tenant, levels) in above.into_iter().zip(beneath + 1..) {
+            let known = self.levels_beneath.entry(tenant).or_default();
+            *known = levels.max(*known);
+        }
         Ok(())
     }
 }

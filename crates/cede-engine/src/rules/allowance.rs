@@ -1,6 +1,6 @@
 //! An account's quotas and limits as they are in force, and which cards count under which model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
@@ -35,6 +35,7 @@ pub fn of(view: &View, key: AccountKey) -> Allowance {
     let own = Vec::from_iter(own.map(|(model, gpus)| (named(model), Amount::from(*gpus))));
     let total = allowance.quota.get(Dimension::Gpus).unwrap_or(0);
     allowance.models = quota_by_model(view, own, total, &children);
+    allowance.unmatched_quota = unmatched_quota(view, &allowance.models);
     for (model, gpus) in &sharing.limit.models {
         let heading = Heading::LimitModel(named(model));
         allowance.models.insert(heading, (*gpus).into());
@@ -121,11 +122,30 @@ fn quota_by_model(
         .collect()
 }
 
-/// Names that differ only in letter case or punctuation are one model's.
+/// The models of installed cards that a name matches.
+fn matched_by<'a>(view: &View<'a>, name: &str) -> BTreeSet<&'a str> {
+    let outfits = view.outfits().map(|key| &view.cards.outfits[key as usize]);
+    let models = outfits.flat_map(|one| &one.models).map(String::as_str);
+    models.filter(|model| model_matches(name, model)).collect()
+}
+
+fn unmatched_quota(view: &View, quotas: &BTreeMap<Heading, Amount>) -> Amount {
+    let unmatched = |(heading, gpus): (&Heading, &Amount)| match heading {
+        Heading::QuotaModel(name) if matched_by(view, view.names.text(*name)).is_empty() => {
+            gpus - quotas[&Heading::OtherModels]
+        }
+        _ => 0,
+    };
+    quotas.iter().map(unmatched).sum()
+}
+
+/// Names are one model's if they differ only in letter case or punctuation, or match the same cards.
 fn add_under(view: &View, all: &mut ByModel, model: Name, gpus: Amount) {
     let is_alike = |(other, _): &(Name, Amount)| {
         let [one, other] = [model, *other].map(|name| view.names.text(name));
+        let cards = matched_by(view, one);
         model_matches(one, other) && model_matches(other, one)
+            || !cards.is_empty() && cards == matched_by(view, other)
     };
     let same = all.iter().position(|(other, _)| *other == model);
     match same.or_else(|| all.iter().position(is_alike)) {

@@ -62,6 +62,8 @@ pub struct Fit<'a> {
     pub total: Share,
     /// The first of its books of models whose quota is passed.
     pub model_passed: Option<&'a Debit>,
+    /// It passes the quota of one such by more than its leeway.
+    borrows_model: bool,
     /// The quota of one such is all used without it.
     is_model_used_up: bool,
 }
@@ -79,6 +81,7 @@ impl<'a> Fit<'a> {
             own: charge.share,
             total,
             model_passed: None,
+            borrows_model: false,
             is_model_used_up: false,
         };
         for debit in charge.of_models(account) {
@@ -86,7 +89,8 @@ impl<'a> Fit<'a> {
             let excess = total.gpus() - usage.gpu_quota();
             if excess > 0 {
                 fit.model_passed.get_or_insert(debit);
-                fit.is_model_used_up |= excess >= debit.gpus.into();
+                fit.borrows_model |= excess > usage.leeway;
+                fit.is_model_used_up |= excess - usage.leeway >= debit.gpus.into();
             }
         }
         fit
@@ -112,7 +116,7 @@ impl<'a> Fit<'a> {
             !wholly || self.usage.quota(one).is_some_and(|quota| others >= quota)
         };
         let borrows = |one| self.exceeds(one) && reaches(one);
-        let borrows_model = self.model_passed.is_some() && (!wholly || self.is_model_used_up);
+        let borrows_model = self.borrows_model && (!wholly || self.is_model_used_up);
         if dimension == Some(Dimension::Gpus) {
             // Cards are rationed by their number, their model and their memory.
             return borrows(Dimension::Gpus) || borrows_model || borrows(Dimension::GpuMemory);

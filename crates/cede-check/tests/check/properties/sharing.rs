@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::generate::Author;
 
-const TENANTS: [&str; 4] = ["t1", "t2", "t3", "t4"];
+const TENANTS: [&str; 6] = ["t1", "t2", "t3", "t4", "t5", "t6"];
 
 /// What a story may use.
 #[derive(Clone, Copy, Default)]
@@ -83,6 +83,7 @@ impl Author {
         let mut quotas = vec![
             format!("quota.models=X:{}", 4 * n),
             format!("quota.models=Y:{}", 2 * n),
+            format!("quota.models=X:{},misspelt:{}", 2 * n, 4 * n),
             format!("quota.models=X:{},Y:{}", 2 * n, 4 * n),
         ];
         let mut limits = vec![
@@ -130,7 +131,7 @@ impl Author {
         })
     }
 
-    /// Up to three levels of tenants, which may leave projects out, and fair share.
+    /// A tree of tenants, which may leave projects out, and fair share.
     pub fn organisation(&mut self) {
         self.aside(|author| {
             if author.sharing.fair_share {
@@ -145,6 +146,9 @@ impl Author {
                 &["t3", "", ""],
                 &["t3", "t4", "t4", ""],
                 &[""],
+                // As deep as a tree may be, and one level deeper.
+                &["t3", "t4", "t4", "t5", "t6", ""],
+                &["t2", "t3", "t4", "t5", "t6", ""],
             ]);
             let mut projects = vec![Vec::new(); parents.len() + 1];
             for project in author.projects.iter().chain(&["roomy"]) {
@@ -216,6 +220,7 @@ impl Author {
                     author.tenant(name, parent, &projects.join(","));
                 }
                 3 if on.tenants => author.say(format!("remove tenant {name}")),
+                5 if on.tenants => author.say(format!("break-tenant {name}")),
                 4 if on.fair_share => author.fair_share(&["off", "1d", "7d"]),
                 _ => {}
             }
