@@ -13,11 +13,10 @@ pub struct Seniority {
     turn: Option<Arc<(Amount, Submitted)>>,
 }
 
-/// For a workload that stands in line. One that a limit keeps back has no turn to give away.
+/// For a workload that stands in line. One that a limit keeps back takes part too, since it would
+/// otherwise go ahead of a colleague at the moment when the limit lets it.
 pub fn entrant(view: &View, work: &Work) -> Option<Entrant> {
-    let takes_part = view.account(work.account).takes_turns()
-        && work.standing.blocked_since.is_none()
-        && !work.spec.guest;
+    let takes_part = view.account(work.account).takes_turns() && !work.spec.guest;
     takes_part.then(|| Entrant {
         project: work.account,
         priority: work.priority(),
