@@ -299,13 +299,17 @@ fn a_restart_after_every_plan_changes_nothing() {
 
 #[test]
 fn an_unchanging_set_of_workloads_settles() {
-    let write = |author: &mut Author| {
+    let story = |seed| {
+        let mut author = Author::new(seed);
         let features = &mut author.features;
         (features.endings, features.faults, features.idle) = (false, false, false);
         author.story();
         author.slow_fair_share_down();
+        author.lines
     };
-    for_every_seed(write, |lines| {
+    // A month takes seconds to play, so there are fewer stories by default.
+    let seeds = seeds_from("CEDE_SEEDS", QUICK_SEEDS / 4);
+    for_stories(&seeds, story, |lines| {
         let (mut script, mut transcript) = played(Mode::Plain, lines)?;
         // Each link of a chain of preemptions may take the longest max wait, a day, and a victim
         // may then wait a week for headroom.

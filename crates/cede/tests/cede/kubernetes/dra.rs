@@ -66,7 +66,10 @@ fn claims_on_nvidias_driver_are_counted_preempted_and_resumed() {
     world.await_event(stopped[0], "Resumed");
     assert_eq!(allocated(&world, "b").len(), 10);
     assert_eq!(world.preemptions().len(), 1);
-    assert_has(&world.cede(&["doctor"]).stdout, "11 are allocatable");
+    assert_has(
+        &world.cede(&["doctor"]).stdout,
+        "5 are allocatable, as 11 devices",
+    );
 }
 
 #[test]
