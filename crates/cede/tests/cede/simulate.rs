@@ -75,7 +75,7 @@ fn a_replay_has_tenants_models_parts_of_cards_and_users() {
         "jobs.csv",
         "name,project,submit_time,duration,gpus,user,gpu_models,card_parts,user_id\n\
          borrower,ads,0,10h,8,one,MI300X,,1\n\
-         owner,vision,1h,1h,8,two,MI300X,,2\n\
+         owner,vision,3600,1h,8,two,MI300X,,2\n\
          slices,vision,0,1h,14,two,,7,2\n",
     );
     let object = |kind: &str, name: &str, spec: &str| {
