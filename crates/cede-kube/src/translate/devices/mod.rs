@@ -87,6 +87,11 @@ pub(super) struct Devices {
     is_taken_stale: bool,
 }
 
+// The public types that hold `Devices` are safe to unwind through. CEL's values hide that behind
+// trait objects, none of which changes once it is made.
+impl std::panic::UnwindSafe for Devices {}
+impl std::panic::RefUnwindSafe for Devices {}
+
 impl Devices {
     /// The node of an allocated claim, and the GPUs that it has there.
     pub fn allocated(&self, claim: &Key) -> Option<(&String, Resources)> {
