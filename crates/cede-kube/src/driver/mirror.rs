@@ -25,6 +25,7 @@ impl KubeDriver {
             for (id, ticket) in &self.tickets {
                 cluster.set_stopping(id, ticket.stop().is_some());
                 cluster.note_standing(id, &ticket.standing);
+                cluster.restore_admitted_devices(id, ticket.admitted_devices());
                 if ticket
                     .standing
                     .run

@@ -17,7 +17,7 @@ use super::errands::Errand;
 use super::order::destination;
 use crate::json::text;
 use crate::kinds::Kind;
-use crate::translate::{Aftermath, Tracked, ticket_name, ticket_subject};
+use crate::translate::{Aftermath, Asked, Tracked, ticket_name, ticket_subject};
 
 /// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
@@ -68,6 +68,8 @@ pub type Overrides = BTreeMap<PreemptionId, BTreeSet<WorkloadId>>;
 
 /// The field of a stored standing that holds them.
 const OVERRIDES: &str = "budgetsOverridden";
+/// The field of a stored standing that holds the claimed devices for which its run was admitted.
+const ADMITTED_DEVICES: &str = "admittedDevices";
 
 pub struct Stored {
     pub uid: String,
@@ -93,6 +95,10 @@ pub struct Expected {
 impl Ticket {
     pub fn stop(&self) -> Option<&Stop> {
         self.standing.run.as_ref()?.stop.as_ref()
+    }
+
+    pub fn admitted_devices(&self) -> Vec<Asked> {
+        from_value(&self.status.standing[ADMITTED_DEVICES], ADMITTED_DEVICES).unwrap_or_default()
     }
 
     /// Whether all that enforcement needs is stored.
@@ -273,6 +279,12 @@ impl KubeDriver {
         if !overrides.is_empty() {
             status.standing[OVERRIDES] = json!(overrides);
         }
+        let mut cluster = self.index.lock();
+        cluster.note_standing(id, standing);
+        let admitted = cluster.admitted_devices(id);
+        if !admitted.is_empty() {
+            status.standing[ADMITTED_DEVICES] = json!(admitted);
+        }
         let status = TicketStatusV2::new(status, view.exact_gpus, view.submitter);
         if *ticket.status != status {
             ticket.status = Arc::new(status);
@@ -284,10 +296,8 @@ impl KubeDriver {
         self.autoscaler.note_standing(id);
         ticket.planned = true;
         ticket.overrides = overrides;
-        let mut cluster = self.index.lock();
         cluster.set_stopping(id, stop.is_some());
         cluster.set_precedence(id, precedence);
-        cluster.note_standing(id, standing);
         self.agenda.push(Subject::Workload(id.clone()));
     }
 

@@ -44,7 +44,7 @@ pub use changes::Changes;
 pub(crate) use companions::{ASKS_FOR_NODES, Companion, FENCE, Marks};
 pub use configuration::{Configuration, Written};
 use devices::Devices;
-pub(crate) use devices::{GROUP as DEVICES_GROUP, is_claimed};
+pub(crate) use devices::{Asked, GROUP as DEVICES_GROUP, is_claimed};
 use drains::Drains;
 use endings::Endings;
 use grouping::{Memory, Portion};

@@ -9,7 +9,7 @@ use cede_engine::{
 };
 
 use super::guards::Guard;
-use super::{Claim, Devices, Outcome};
+use super::{Asked, Claim, Devices, Outcome};
 use crate::translate::pod::Pod;
 use crate::translate::{Cluster, Key, Unit};
 
@@ -27,9 +27,9 @@ pub(crate) struct Claiming {
     pub(in crate::translate) counted: BTreeSet<Key>,
     /// By pod set, the devices in its requests.
     pub(in crate::translate) chosen: BTreeMap<usize, Resources>,
-    /// By pod set, what each pod asked for until it had devices.
-    pub(in crate::translate) admitted: BTreeMap<usize, Outcome>,
-    /// What a pod has that is more than that.
+    /// Of each pod set whose pods have yet to get their devices.
+    pub(in crate::translate) asked: Vec<Asked>,
+    /// What a pod has that is more than its run was admitted for.
     pub(in crate::translate) overrun: Option<Outcome>,
     /// The names of its gated pods whose claims cannot be evaluated.
     pub(in crate::translate) kept_at_gate: BTreeSet<String>,
@@ -45,7 +45,8 @@ pub(crate) struct Claiming {
 pub(super) struct Decided {
     /// Of its run, or of the room that is being freed for it.
     slots: Vec<Slot>,
-    runs: bool,
+    /// When its run was admitted.
+    admitted: Option<Time>,
     /// Of its run.
     guard: Option<Guard>,
     is_stopping: bool,
@@ -62,7 +63,7 @@ impl Decided {
         let is_for_room = |why: &StopCause| matches!(why, StopCause::Preempted { .. });
         Self {
             slots: slots.cloned().unwrap_or_default(),
-            runs: run.is_some(),
+            admitted: run.map(|run| run.admitted),
             guard: run.map(|run| Guard::new(run.preemptible, run.priority)),
             is_stopping: stop.is_some(),
             is_preempted: stop.is_some_and(|stop| is_for_room(&stop.why) || stop.why.is_move()),
@@ -70,8 +71,12 @@ impl Decided {
         }
     }
 
+    const fn runs(&self) -> bool {
+        self.admitted.is_some()
+    }
+
     pub(super) const fn stays(&self) -> bool {
-        self.runs && !self.is_stopping
+        self.runs() && !self.is_stopping
     }
 }
 
@@ -107,6 +112,7 @@ impl Devices {
         self.choosers.remove(id);
         let Some(claiming) = claiming else {
             self.decided.remove(id);
+            self.admissions.remove(id);
             return;
         };
         for claim in &claiming.read {
@@ -120,6 +126,7 @@ impl Devices {
             self.choosers.insert(id.clone());
         }
         self.claimers.insert(id.clone(), claiming.clone());
+        self.note_admission(id);
     }
 }
 
@@ -136,10 +143,15 @@ impl Cluster {
             return;
         }
         let decided = Decided::of(standing);
-        if self.devices.decided.get(id) != Some(&decided) {
-            self.devices.decided.insert(id.clone(), decided);
-            self.touch_workload(id);
+        let known = self.devices.decided.get(id);
+        if known == Some(&decided) {
+            return;
+        } else if known.and_then(|known| known.admitted) != decided.admitted {
+            self.devices.admissions.remove(id);
         }
+        self.devices.decided.insert(id.clone(), decided);
+        self.devices.note_admission(id);
+        self.touch_workload(id);
     }
 
     /// Marks the workloads that must be grouped again for what others have or were given. `events`
@@ -172,7 +184,7 @@ impl Cluster {
 
     pub(super) fn touch_choosers(&mut self) {
         let devices = &self.devices;
-        let waits = |id: &&WorkloadId| devices.decided.get(*id).is_none_or(|one| !one.runs);
+        let waits = |id: &&WorkloadId| devices.decided.get(*id).is_none_or(|one| !one.runs());
         for id in Vec::from_iter(devices.choosers.iter().filter(waits).cloned()) {
             self.touch_workload(&id);
         }
@@ -227,7 +239,7 @@ impl Cluster {
         let better = sharers.iter().filter(|(other, _)| guard(other) > own);
         let names_it = |set: usize| claiming.shared.get(key) == Some(&set);
         let pods = unit.presence.pods.iter().map(|pod| (pod.set, &pod.node));
-        let slots = decided.slots.iter().filter(|_| decided.runs);
+        let slots = decided.slots.iter().filter(|_| decided.runs());
         let mut places = pods.chain(slots.map(|slot| (slot.set, &slot.node)));
         let place = places.find(|(set, _)| names_it(*set) && !decided.is_stopping);
         Some(Holder {

@@ -300,6 +300,13 @@ impl Inventory {
         }
     }
 
+    /// Whether a node lists a device, or has listed it as one that cede can count.
+    pub fn knows(&self, node: &str, id: &DeviceId) -> bool {
+        self.stocks.get(node).is_some_and(|stock| {
+            stock.sorts.contains_key(id) || stock.devices.iter().any(|device| device.id == *id)
+        })
+    }
+
     /// A device that the node never listed, or that cede cannot count, is a whole card.
     pub fn resource_of(&self, node: &str, id: &DeviceId) -> String {
         let sort = self.stocks.get(node).and_then(|stock| stock.sorts.get(id));

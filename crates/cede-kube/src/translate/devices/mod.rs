@@ -31,6 +31,7 @@ pub(super) use self::inventory::HOSTNAME;
 pub(crate) use self::inventory::is_claimed;
 use self::inventory::{Inventory, Slice};
 use self::memo::Memo;
+pub(crate) use self::overruns::Asked;
 pub(super) use self::overruns::Outcome;
 use self::selector::Selector;
 use self::ways::Offers;
@@ -67,6 +68,8 @@ pub(super) struct Devices {
     /// Of the claims that more than one workload or pod names.
     pub holders: BTreeMap<Key, Holder>,
     guards: Guards,
+    /// Of each claimer's present run.
+    admissions: BTreeMap<WorkloadId, Vec<Asked>>,
     /// The claimers that have been found with an overrun since the last look.
     overrunning: BTreeSet<WorkloadId>,
     /// By root, what requests have turned out to take. A replica's workload may not outlast its pod.
@@ -102,6 +105,14 @@ impl Devices {
             *held.entry(resource).or_default() += 1;
         }
         Some((&allocation.node, held))
+    }
+
+    /// Whether the size of every device of a pod's claims is known. It is not while cede has seen
+    /// no slices that list them, as when it starts during a restart of their driver.
+    pub fn knows_devices_of(&self, pod: &Key) -> bool {
+        let claims = self.claims_by_pod.get(pod);
+        let mut allocations = claims.filter_map(|key| self.claims.get(key)?.allocation.as_ref());
+        allocations.all(|one| (one.gpus.iter()).all(|id| self.inventory.knows(&one.node, id)))
     }
 
     /// How many GPU devices a pod has been given through its claims.

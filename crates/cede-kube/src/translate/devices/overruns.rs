@@ -2,6 +2,7 @@
 //! take another of a request's choices there.
 
 use cede_engine::{Event, Resources, WorkloadId};
+use serde::{Deserialize, Serialize};
 
 use super::{Devices, Request};
 use crate::translate::{Cluster, Key};
@@ -13,10 +14,38 @@ pub(in crate::translate) struct Outcome {
     pub devices: Resources,
 }
 
+/// The devices that each pod of one set asks the engine for. A run's are stored in its Ticket, so
+/// this is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Asked {
+    pub(in crate::translate) set: usize,
+    /// The claims and templates that the devices are for. They change when a shared claim is handed
+    /// over, which is no overrun.
+    pub(in crate::translate) claims: Vec<String>,
+    pub(in crate::translate) devices: Resources,
+}
+
 impl Devices {
-    /// What the workload's last grouping took one of its pods to be admitted for.
-    pub fn admitted(&self, id: &WorkloadId, set: usize) -> Option<&Outcome> {
-        self.claimers.get(id)?.admitted.get(&set)
+    /// What each pod of a run's set was admitted for, if that was for these claims.
+    pub fn admitted(&self, id: &WorkloadId, set: usize, claims: &[String]) -> Option<&Resources> {
+        let mut all = self.admissions.get(id)?.iter();
+        let asked = all.find(|one| one.set == set && one.claims == claims);
+        asked.map(|one| &one.devices)
+    }
+
+    /// Takes a run to be admitted for what it asks now, unless it has been for the same claims.
+    pub(super) fn note_admission(&mut self, id: &WorkloadId) {
+        let runs = self.decided.get(id).is_some_and(|one| one.stays());
+        let Some(claiming) = self.claimers.get(id).filter(|_| runs) else {
+            return;
+        };
+        for asked in &claiming.asked {
+            if self.admitted(id, asked.set, &asked.claims).is_none() {
+                let all = self.admissions.entry(id.clone()).or_default();
+                all.retain(|one| one.set != asked.set);
+                all.push(asked.clone());
+            }
+        }
     }
 
     /// What such requests came to when a workload of this root was last withdrawn for them.
@@ -26,6 +55,18 @@ impl Devices {
 }
 
 impl Cluster {
+    /// What a workload's run was admitted for, to be stored with its standing.
+    pub(crate) fn admitted_devices(&self, id: &WorkloadId) -> &[Asked] {
+        self.devices.admissions.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Hands those back after a restart. It follows [`Self::note_standing`].
+    pub(crate) fn restore_admitted_devices(&mut self, id: &WorkloadId, admitted: Vec<Asked>) {
+        if !admitted.is_empty() {
+            self.devices.admissions.insert(id.clone(), admitted);
+        }
+    }
+
     /// `events` gains the withdrawal of each run that has more than quotas and limits were asked
     /// about.
     pub(in crate::translate) fn withdraw_overruns(&mut self, events: &mut Vec<Event>) {

@@ -11,7 +11,7 @@ use cede_engine::{
 use super::Grouping;
 use super::assembly::Part;
 use crate::translate::blueprint::Blueprint;
-use crate::translate::devices::{Claim, Claiming, HOSTNAME, Outcome, Request, Way, plus};
+use crate::translate::devices::{Asked, Claim, Claiming, HOSTNAME, Outcome, Request, Way, plus};
 use crate::translate::meta::Key;
 use crate::translate::pod::Pod;
 use crate::translate::requests::raise;
@@ -344,28 +344,32 @@ impl<'a> Shaper<'a, '_> {
                 (allocated.or(kept).unwrap_or_default(), Some(only_there))
             }
         };
-        let admitted = devices.admitted(&workload.id, set);
-        let admitted = admitted.filter(|one| !holdings.is_empty() && one.requests == requests);
-        if let Some(admitted) = admitted {
+        let claims = Vec::from_iter(wants.iter().map(|want| want.name.clone()));
+        if let Some(admitted) = devices.admitted(&workload.id, set, &claims) {
             // A gang that got parts of several sizes could never start again if it asked for the
             // largest for each pod, and the cluster had too few of those.
             let can_ask_for = |held: &Resources| {
                 devices.holds_all(&devices.way_of(&ways, held), shape, fewest.max(1), false)
             };
-            let overruns = holdings.iter().filter(|(node, held)| {
-                self.gpus_on(node, held) > self.gpus_on(node, &admitted.devices)
-                    && (device_count(held) > device_count(&admitted.devices) || can_ask_for(held))
+            let overruns = holdings.iter().filter(|(pod, held)| {
+                self.gpus_of(pod, held) > self.gpus_of(pod, admitted)
+                    && (device_count(held) > device_count(admitted) || can_ask_for(held))
+                    && devices.knows_devices_of(pod.meta().key())
             });
-            if let Some((_, held)) = overruns.max_by_key(|(node, held)| self.gpus_on(node, held)) {
-                let devices = held.clone();
+            if let Some((_, held)) = overruns.max_by_key(|(pod, held)| self.gpus_of(pod, held)) {
+                let (requests, devices) = (requests.clone(), held.clone());
                 self.claiming.overrun = Some(Outcome { requests, devices });
             }
-            self.claiming.admitted.insert(set, admitted.clone());
-        } else if !requests.is_empty() && (holdings.is_empty() || has_gated) {
-            let devices = chosen.clone();
-            (self.claiming.admitted).insert(set, Outcome { requests, devices });
         }
-        let source = listed(&Vec::from_iter(wants.iter().map(|want| &want.name)));
+        let source = listed(&claims);
+        if !requests.is_empty() && (holdings.is_empty() || has_gated) {
+            let devices = chosen.clone();
+            self.claiming.asked.push(Asked {
+                set,
+                claims,
+                devices,
+            });
+        }
         let shape = self.shape(set);
         shape.requests = plus(&shape.requests, &chosen);
         (shape.node_rules).extend(test.map(|test| by_name(source, test)));
@@ -373,9 +377,11 @@ impl<'a> Shaper<'a, '_> {
         self.claiming.chosen.insert(set, chosen);
     }
 
-    /// What these devices of a node count for.
-    fn gpus_on(&self, node: &str, devices: &Resources) -> Gpus {
-        let parts = self.grouping.cluster.parts.get(node);
+    /// What these devices count for on a pod's node.
+    fn gpus_of(&self, pod: &Pod, devices: &Resources) -> Gpus {
+        let parts = pod
+            .node()
+            .and_then(|node| self.grouping.cluster.parts.get(node));
         let of = |(resource, count): (&String, &u64)| {
             let part = parts.and_then(|parts| parts.get(resource));
             part.map_or(Gpus::ONE, |part| part.share) * *count
@@ -383,9 +389,9 @@ impl<'a> Shaper<'a, '_> {
         devices.iter().filter(|(one, _)| is_gpu(one)).map(of).sum()
     }
 
-    /// The node and the devices of each pod of the set whose claims are all allocated. Also notes the
-    /// claims of its placed pods as counted.
-    fn allocated(&mut self, set: usize, wants: &[Want]) -> Vec<(&'a String, Resources)> {
+    /// Each pod of the set whose claims are all allocated, with its devices. Also notes the claims
+    /// of its placed pods as counted.
+    fn allocated(&mut self, set: usize, wants: &[Want]) -> Vec<(&'a Pod, Resources)> {
         let (devices, mut holdings) = (&self.grouping.cluster.devices, Vec::new());
         let pods = self.pods_of(set).into_iter();
         for pod in pods.filter(|pod| pod.node().is_some()) {
@@ -395,7 +401,7 @@ impl<'a> Shaper<'a, '_> {
                 // A shared claim may not have been deallocated yet on the node that it is leaving.
                 (held.is_empty() || pod.node() == Some(node)).then(|| plus(&sum, &held))
             });
-            holdings.extend(pod.node().zip(held));
+            holdings.extend(held.map(|held| (pod, held)));
             let is_here =
                 |claim: &Key| devices.allocated(claim).map(|(node, _)| node) == pod.node();
             (self.claiming.counted).extend(claims.into_iter().flatten().filter(is_here));

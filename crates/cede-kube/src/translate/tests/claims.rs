@@ -553,11 +553,20 @@ fn a_request_that_may_take_gpus_or_something_else_cannot_be_evaluated() {
     assert!(fault.contains("mixes GPUs with other devices"), "{fault}");
 }
 
+/// With room for so many pods on `n3`.
+fn admitted(pods: u32) -> Standing {
+    let run = json!({"slots": [{"set": 0, "node": "n3", "pods": pods}], "admitted": Time(0), "class": "medium", "priority": 0, "preemptible": true});
+    serde_json::from_value(json!({"run": run})).unwrap()
+}
+
+fn withdraws(events: &[Event]) -> bool {
+    let mut events = events.iter();
+    events.any(|event| matches!(event, Event::Withdraw { .. }))
+}
+
 #[test]
 fn a_run_that_gets_more_than_it_was_admitted_for_asks_again_for_all_of_it() {
-    let id = "a/pod/p".into();
-    let run = json!({"slots": [{"set": 0, "node": "n3", "pods": 1}], "admitted": Time(0), "class": "medium", "priority": 0, "preemptible": true});
-    let standing: Standing = serde_json::from_value(json!({"run": run})).unwrap();
+    let (id, standing) = ("a/pod/p".into(), admitted(1));
     let (card, slices) = (exactly("cards", 1), exactly("slices", 2));
     let slices_first = first_of([slices.clone(), card.clone()]);
     for (request, devices, is_withdrawn, next) in [
@@ -576,12 +585,44 @@ fn a_run_that_gets_more_than_it_was_admitted_for_asks_again_for_all_of_it() {
         after(&mut cluster, &[]);
         let own = allocated(claim("p", request), "n3", devices, &["p"]);
         let events = after(&mut cluster, &[running(waiter("p"), "n3"), own.clone()]);
-        let withdraws = |event: &Event| matches!(event, Event::Withdraw { .. });
-        assert_eq!(events.iter().any(withdraws), is_withdrawn, "{devices:?}");
+        assert_eq!(withdraws(&events), is_withdrawn, "{devices:?}");
 
         cluster.delete(&Key::of(&own));
         cluster.note_standing(&id, &Standing::default());
         after(&mut cluster, &[waiter("p")]);
         assert_eq!(gpus_of(&cluster, "p"), [next], "{devices:?}");
     }
+}
+
+#[test]
+fn after_a_restart_a_run_is_held_to_its_admission_once_its_devices_are_listed() {
+    let request = first_of([exactly("slices", 1), exactly("cards", 1)]);
+    let stored =
+        json!([{"set": 0, "claims": ["ResourceClaimTemplate a/t"], "devices": {SLICE: 1}}]);
+    let id = "a/pod/p".into();
+    let mut earlier = cluster_with(&[template(&request), waiter("p")]);
+    earlier.note_standing(&id, &admitted(1));
+    assert_eq!(json!(earlier.admitted_devices(&id)), stored);
+
+    for (device, is_withdrawn) in [("mig-7", false), ("gpu-7", true)] {
+        let mut cluster = cluster_with(&[template(&request)]);
+        cluster.note_standing(&id, &admitted(1));
+        cluster.restore_admitted_devices(&id, serde_json::from_value(stored.clone()).unwrap());
+        let own = allocated(claim("p", &request), "n3", &[device], &["p"]);
+        let events = after(&mut cluster, &[running(waiter("p"), "n3"), own]);
+        assert!(!withdraws(&events), "{device}");
+        let events = after(&mut cluster, &[slice("n3", 2, [mig(7), card(7)])]);
+        assert_eq!(withdraws(&events), is_withdrawn, "{device}");
+    }
+}
+
+#[test]
+fn a_template_that_is_replaced_does_not_change_what_a_run_was_admitted_for() {
+    let mut cluster = cluster_with(&[template(&exactly("slices", 1)), waiter("p")]);
+    cluster.note_standing(&"a/pod/p".into(), &admitted(1));
+    let larger = exactly("cards", 1);
+    after(&mut cluster, &[template(&larger)]);
+    let own = allocated(claim("p", &larger), "n3", &["gpu-0"], &["p"]);
+    let events = after(&mut cluster, &[running(waiter("p"), "n3"), own]);
+    assert!(withdraws(&events));
 }
