@@ -172,6 +172,7 @@ impl KubeDriver {
             .pods
             .iter()
             .filter(|pod| pod.state != PodState::Pinned)
+            .filter(|pod| handling.sets_of_devices().all(|set| set != pod.set))
             .count();
         self.agenda.push(Subject::Workload(id.clone()));
         let was_live = std::mem::replace(&mut ticket.live, unit.ended.is_none());
@@ -211,9 +212,12 @@ impl KubeDriver {
         if !handling.doubts.is_empty() {
             self.doubted.insert(id.clone());
         }
+        let are_apart = handling.sets_of_devices().next().is_some();
+        let were_apart = std::mem::replace(&mut ticket.told_sets_of_devices, are_apart);
         if old.is_some_and(|old| old.workload != unit.workload) {
-            // The engine reads this only when a workload is edited.
-            let any = unit.pods.iter().any(|pod| pod.gated);
+            // The engine reads this only when a workload is edited. Devices that return to their
+            // pods' set do not make those pods larger than they were admitted.
+            let any = !were_apart && unit.pods.iter().any(|pod| pod.gated);
             if std::mem::replace(&mut ticket.told_gated, any) != any {
                 let workload = id.clone();
                 self.facts.push(Fact::Gated { workload, any });

@@ -34,6 +34,8 @@ pub struct Ticket {
     pub live: bool,
     /// The engine was last told that a pod of it waits at the gate.
     pub told_gated: bool,
+    /// The engine was last told of devices in pod sets of their own.
+    pub told_sets_of_devices: bool,
     /// Its owner has heard that a claim of its passes uncounted.
     pub warned_of_claim: bool,
     /// What the engine was last told of what a stop would leave of it.

@@ -96,6 +96,12 @@ impl Handling {
         (self.claiming.as_ref()).is_some_and(|one| one.kept_at_gate.contains(&pod.name))
     }
 
+    /// The pod sets that stand only for the devices of another's pods.
+    pub fn sets_of_devices(&self) -> impl Iterator<Item = usize> {
+        let claiming = self.claiming.iter();
+        claiming.flat_map(|one| one.apart_from.keys().copied())
+    }
+
     pub const fn aftermath(&self) -> Aftermath {
         Aftermath {
             keeps: self.on_stop,

@@ -25,8 +25,11 @@ pub(crate) struct Claiming {
     pub(in crate::translate) shared: BTreeMap<Key, usize>,
     /// The claims whose allocated devices are in its requests.
     pub(in crate::translate) counted: BTreeSet<Key>,
-    /// By pod set, the devices in its requests.
+    /// By pod set, the devices that would do for any of its pods. They are in its requests, unless
+    /// it is among the values of `apart_from`.
     pub(in crate::translate) chosen: BTreeMap<usize, Resources>,
+    /// By each pod set that stands only for devices, the set of the pods that have them.
+    pub apart_from: BTreeMap<usize, usize>,
     /// Of each pod set whose pods have yet to get their devices.
     pub(in crate::translate) asked: Vec<Asked>,
     /// What a pod has that is more than its run was admitted for.
@@ -91,10 +94,18 @@ pub(in crate::translate) struct Holder {
 }
 
 impl Devices {
-    /// The nodes that the engine has given to one pod set.
-    pub fn nodes_given(&self, id: &WorkloadId, set: usize) -> impl Iterator<Item = &String> {
+    /// The room that the engine has given to one pod set.
+    pub fn slots_given(&self, id: &WorkloadId, set: usize) -> impl Iterator<Item = &Slot> {
         let slots = self.decided.get(id).into_iter().flat_map(|one| &one.slots);
-        (slots.filter(move |slot| slot.set == set)).map(|slot| &slot.node)
+        slots.filter(move |slot| slot.set == set)
+    }
+
+    pub fn runs(&self, id: &WorkloadId) -> bool {
+        self.decided.get(id).is_some_and(Decided::runs)
+    }
+
+    pub fn is_stopping(&self, id: &WorkloadId) -> bool {
+        self.decided.get(id).is_some_and(|one| one.is_stopping)
     }
 
     pub fn last_chosen(&self, id: &WorkloadId, set: usize) -> Option<&Resources> {
@@ -381,7 +392,9 @@ impl Cluster {
                 *pods = slot.pods.max(*pods);
             }
             for ((set, node), pods) in seats {
-                if let Some(requests) = claiming.chosen.get(&set) {
+                if let Some(requests) = claiming.chosen.get(&set)
+                    && !claiming.apart_from.values().any(|of_pods| *of_pods == set)
+                {
                     add(node, requests, pods);
                 }
             }

@@ -10,6 +10,7 @@ use cede_engine::{
 
 use super::Grouping;
 use super::assembly::Part;
+use super::unlike::{self, Holdings};
 use crate::translate::blueprint::Blueprint;
 use crate::translate::devices::{Asked, Claim, Claiming, HOSTNAME, Outcome, Request, Way, plus};
 use crate::translate::meta::Key;
@@ -59,6 +60,8 @@ struct Shaper<'a, 'u> {
     unit: &'u mut Unit,
     claiming: Claiming,
     obstacle: Option<String>,
+    /// The sets whose pods have different devices, which their requests leave out.
+    unlike: Vec<(usize, Holdings<'a>)>,
 }
 
 impl Grouping<'_> {
@@ -85,6 +88,7 @@ impl Grouping<'_> {
             },
             unit,
             obstacle: None,
+            unlike: Vec::new(),
         };
         let sets = parts.iter().enumerate();
         let wants = Vec::from_iter(sets.map(|(set, part)| shaper.wants(set, &part.pod)));
@@ -100,7 +104,10 @@ impl Grouping<'_> {
             }
             shaper.request(set, &wants);
         }
-        let claiming = shaper.claiming;
+        let mut claiming = shaper.claiming;
+        for (set, holdings) in shaper.unlike {
+            unlike::count_apart(shaper.unit, &mut claiming, set, holdings);
+        }
         // A move would stop the others that share its claim, which its cost leaves out.
         let mut shared = claiming.shared.keys();
         handling.is_immovable = shared.any(|key| self.cluster.devices.holders.contains_key(key));
@@ -317,7 +324,9 @@ impl<'a> Shaper<'a, '_> {
         let real_size = devices.real_size(&self.unit.root.key, &requests);
         let real_way = real_size.map(|size| devices.way_of(&ways, size));
         let pods = self.unit.presence.pods.iter().filter(|pod| pod.set == set);
-        let given = devices.nodes_given(&workload.id, set);
+        let given = devices
+            .slots_given(&workload.id, set)
+            .map(|slot| &slot.node);
         let nodes = BTreeSet::from_iter(pods.map(|pod| &pod.node).chain(given));
         let last = devices.last_chosen(&workload.id, set);
         let way = if let Some(allocated) = &allocated {
@@ -370,9 +379,13 @@ impl<'a> Shaper<'a, '_> {
                 devices,
             });
         }
-        let shape = self.shape(set);
-        shape.requests = plus(&shape.requests, &chosen);
-        (shape.node_rules).extend(test.map(|test| by_name(source, test)));
+        if unlike::are_to_count_apart(devices, self.unit, set, &holdings) {
+            self.unlike.push((set, holdings));
+        } else {
+            let shape = self.shape(set);
+            shape.requests = plus(&shape.requests, &chosen);
+        }
+        (self.shape(set).node_rules).extend(test.map(|test| by_name(source, test)));
         self.claiming.has_choices |= ways.len() > 1;
         self.claiming.chosen.insert(set, chosen);
     }
@@ -391,7 +404,7 @@ impl<'a> Shaper<'a, '_> {
 
     /// Each pod of the set whose claims are all allocated, with its devices. Also notes the claims
     /// of its placed pods as counted.
-    fn allocated(&mut self, set: usize, wants: &[Want]) -> Vec<(&'a Pod, Resources)> {
+    fn allocated(&mut self, set: usize, wants: &[Want]) -> Holdings<'a> {
         let (devices, mut holdings) = (&self.grouping.cluster.devices, Vec::new());
         let pods = self.pods_of(set).into_iter();
         for pod in pods.filter(|pod| pod.node().is_some()) {

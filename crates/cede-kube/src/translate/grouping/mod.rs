@@ -8,6 +8,7 @@ mod pod_group;
 mod roster;
 mod service;
 mod single;
+mod unlike;
 
 use std::collections::{BTreeMap, BTreeSet};
 

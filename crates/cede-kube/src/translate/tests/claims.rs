@@ -1,7 +1,8 @@
 //! What devices that are claimed through Dynamic Resource Allocation come to.
 
 use cede_engine::{
-    Event, Fact, Gpus, Node, OutsidePod, Resources, Span, Standing, Test, Time, Workload, is_gpu,
+    Engine, Event, Fact, Gpus, Node, OutsidePod, Resources, Span, Standing, Test, Time, Workload,
+    is_gpu,
 };
 use serde_json::{Value, json};
 
@@ -116,6 +117,19 @@ fn running(mut pod: Value, node: &str) -> Value {
     let spec = json!({"schedulingGates": null, "nodeName": node});
     let status = json!({"phase": "Running", "resourceClaimStatuses": made});
     json_patch::merge(&mut pod, &json!({"spec": spec, "status": status}));
+    pod
+}
+
+/// The Job `train`, whose pods are like a [`waiter`].
+fn job(pods: u32) -> Value {
+    let spec = json!({"parallelism": pods, "template": {"spec": waiter("p")["spec"]}});
+    object("batch/v1", "Job", "train", &json!({"spec": spec}))
+}
+
+fn of_job(mut pod: Value) -> Value {
+    let owner =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": true});
+    pod["metadata"]["ownerReferences"] = json!([owner]);
     pod
 }
 
@@ -450,17 +464,9 @@ fn parts_that_are_made_on_demand_wait_unless_the_settings_let_them_pass() {
 
 #[test]
 fn a_template_that_is_replaced_enlarges_a_running_job_only_once_it_has_a_pod_at_the_gate() {
-    let spec = json!({"parallelism": 2, "template": {"spec": waiter("p")["spec"]}});
-    let job = object("batch/v1", "Job", "train", &json!({"spec": spec}));
-    let of_job = |mut pod: Value| {
-        let owner =
-            json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": true});
-        pod["metadata"]["ownerReferences"] = json!([owner]);
-        pod
-    };
     let own = allocated(claim("p", &exactly("cards", 1)), "n2", &["gpu-0"], &["p"]);
     let first = of_job(running(waiter("p"), "n2"));
-    let mut cluster = cluster_with(&[job, first, own, template(&exactly("cards", 3))]);
+    let mut cluster = cluster_with(&[job(2), first, own, template(&exactly("cards", 3))]);
     let each = |cluster: &Cluster| {
         let unit = cluster.unit(&"a/job/train".into()).unwrap();
         unit.workload.pod_sets[0].shape.requests[CARD]
@@ -625,4 +631,83 @@ fn a_template_that_is_replaced_does_not_change_what_a_run_was_admitted_for() {
     let own = allocated(claim("p", &larger), "n3", &["gpu-0"], &["p"]);
     let events = after(&mut cluster, &[running(waiter("p"), "n3"), own]);
     assert!(withdraws(&events));
+}
+
+/// Tells an engine of these changes, and plans until its decisions change no more workloads.
+fn play(cluster: &mut Cluster, engine: &mut Engine, objects: &[Value]) {
+    let now = Time(0);
+    objects.iter().for_each(|one| cluster.apply(one).unwrap());
+    loop {
+        let changes = cluster.take_changes();
+        for fact in cluster.take_facts() {
+            engine.observe(now, fact);
+        }
+        let mut events = changes.events;
+        for id in changes.units.keys() {
+            events.extend(match cluster.unit(id) {
+                Some(unit) => vec![
+                    Event::Workload(unit.workload.clone()),
+                    Event::Presence(id.clone(), unit.presence.clone()),
+                ],
+                None => vec![Event::WorkloadGone(id.clone())],
+            });
+        }
+        for event in events.into_iter().chain(changes.later) {
+            engine.apply(now, event);
+        }
+        let changed = engine.plan(now).changed;
+        for id in &changed {
+            cluster.note_standing(id, engine.standing(id).unwrap());
+        }
+        if changed.is_empty() {
+            return;
+        }
+    }
+}
+
+/// One node, `n1`, with these devices, and the project `a` with this spec.
+fn scheduled(devices: impl IntoIterator<Item = Value>, project: &Value) -> (Cluster, Engine) {
+    let (mut cluster, mut engine, mut node) = (Cluster::default(), Engine::default(), node("n1"));
+    node["status"] = json!({"allocatable": {"pods": 10}});
+    let objects = [
+        class("cards", "gpu"),
+        class("slices", "mig"),
+        node,
+        slice("n1", 1, devices),
+        cluster_wide(cede_api::API_VERSION, "Project", "a", project),
+    ];
+    play(&mut cluster, &mut engine, &objects);
+    (cluster, engine)
+}
+
+#[test]
+fn pods_of_one_template_count_as_the_devices_that_each_got_and_keep_their_slots() {
+    let mut large = mig(2);
+    large["attributes"]["profile"] = json!({"string": "3g.40gb"});
+    let (mut cluster, mut engine) = scheduled([mig(0), mig(1), large], &json!({}));
+    let (id, request) = ("a/job/train".into(), exactly("slices", 1));
+    let with = |pod, device| {
+        let own = allocated(claim(pod, &request), "n1", &[device], &[pod]);
+        [of_job(running(waiter(pod), "n1")), own]
+    };
+    let assert_sevenths = |engine: &Engine, sevenths: u64| {
+        let counted = engine.view_v2(&id, Time(0)).unwrap().exact_gpus;
+        assert_eq!(counted, Gpus::ONE.divided_by(7) * sevenths);
+        let slots = engine.standing(&id).unwrap().slots().iter();
+        assert_eq!(
+            Vec::from_iter(slots.map(|one| (one.set, one.pods))),
+            [(0, 2)]
+        );
+    };
+    let (p, q) = (with("p", "mig-0"), with("q", "mig-2"));
+    let first = [&[job(2), template(&request)][..], &p, &q].concat();
+    play(&mut cluster, &mut engine, &first);
+    assert_sevenths(&engine, 4);
+
+    // The slot of a pod that has gone keeps a device for the next.
+    q.iter().for_each(|one| cluster.delete(&Key::of(one)));
+    play(&mut cluster, &mut engine, &[of_job(waiter("r"))]);
+    assert_sevenths(&engine, 2);
+    play(&mut cluster, &mut engine, &with("r", "mig-2"));
+    assert_sevenths(&engine, 4);
 }

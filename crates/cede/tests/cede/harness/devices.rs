@@ -72,6 +72,20 @@ pub fn h100s(node: &str, cards: u32, slices: u32) -> Value {
     )
 }
 
+/// So many whole cards, and one more as a `3g.40gb` and two `1g.10gb`. kube-scheduler hands them
+/// out in that order.
+pub fn unevenly_divided_h100s(node: &str, cards: u32) -> Value {
+    let mut slice = h100s(node, cards, 3);
+    let devices = slice["spec"]["devices"].as_array_mut().expect("devices");
+    for (device, number) in devices.iter_mut().skip(cards as usize).zip(0..) {
+        device["name"] = json!(format!("mig-{number}"));
+    }
+    let large = &mut devices[cards as usize];
+    large["attributes"]["profile"] = json!({"string": "3g.40gb"});
+    large["capacity"]["memory"]["value"] = json!("40448Mi");
+    slice
+}
+
 /// So many cards, each whole or in 8 partitions.
 pub fn mi300xs(node: &str, cards: u32, is_partitioned: bool) -> Value {
     let (of_type, profile, parts) = match is_partitioned {

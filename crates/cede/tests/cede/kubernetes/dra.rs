@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{World, merged, node_of, pod};
+use super::{World, merged, node_of, on, pod};
 use crate::assert_has;
 use crate::harness::devices::{
     AMD, CHANNEL, MIG, NVIDIA, ask, channel, claim, classes, from_template, h100s, mi300xs,
-    sharing, template,
+    sharing, template, unevenly_divided_h100s,
 };
 use crate::harness::{
-    Cluster, Job, Pods, Project, User, Variant, elements, text, wait_until, wait_until_eq,
+    Cluster, Job, Node, Pods, Project, User, Variant, elements, text, wait_until, wait_until_eq,
 };
 
 /// Nodes `n1` and `n2` with these devices, and the projects `a`, with this quota, and `b`.
@@ -69,6 +69,57 @@ fn claims_on_nvidias_driver_are_counted_preempted_and_resumed() {
     assert_has(
         &world.cede(&["doctor"]).stdout,
         "5 are allocatable, as 11 devices",
+    );
+    allocations_count_as_made_and_one_that_is_too_large_is_withdrawn_after_a_restart(&mut world);
+}
+
+fn allocations_count_as_made_and_one_that_is_too_large_is_withdrawn_after_a_restart(
+    world: &mut World,
+) {
+    let await_gpus = |world: &World, id: &str, gpus: &str| {
+        wait_until_eq("its GPUs", gpus, || world.ticket(id)["shownGpus"].clone());
+    };
+    world.add_node(Node::new("n3"));
+    world.create(unevenly_divided_h100s("n3", 0));
+    world.create(template("a/slice", &[ask(MIG, 1, "")]));
+    world.run([job("a/uneven", "slice").pods(2).pod_spec(on("n3"))]);
+    assert_eq!(allocated(world, "a"), ["n3/mig-0", "n3/mig-1"]);
+    await_gpus(world, "a/job/uneven", "0.571");
+
+    // It is admitted for the last slice, and gets no device until its node has a channel.
+    world.create(template("a/either", &[ask(NVIDIA, 1, ""), ask(MIG, 1, "")]));
+    world.create(template("a/channel", &[ask(CHANNEL, 1, "")]));
+    let claim = |name| json!({"name": name, "resourceClaimTemplateName": name});
+    let claims = json!({"resourceClaims": [claim("either"), claim("channel")]});
+    world.create(Job::new("a/late").pod_spec(claims).pod_spec(on("n3")));
+    wait_until("its pod has left the gate", || {
+        let pods = world.pods(&Pods::of_job("a/late"));
+        pods.iter()
+            .any(|pod| pod["spec"]["schedulingGates"].is_null())
+    });
+    await_gpus(world, "a/job/late", "0.143");
+    world.server.terminate();
+    world.patch(
+        "resourceslice",
+        &format!("n3-{NVIDIA}"),
+        unevenly_divided_h100s("n3", 1),
+    );
+    world.create(channel("n3"));
+    wait_until("it has the card", || {
+        allocated(world, "a").contains(&"n3/gpu-0".into())
+    });
+    world.server.restart();
+    assert_has(
+        &world.await_event("a/late", "Withdrawn"),
+        "more than it was admitted for",
+    );
+    world.await_event("a/late", "Resumed");
+    await_gpus(world, "a/job/late", "1");
+    await_gpus(world, "a/job/uneven", "0.571");
+    let events = world.events("a/uneven");
+    assert!(
+        events.iter().all(|(reason, _)| reason != "Withdrawn"),
+        "{events:?}"
     );
 }
 
