@@ -7,10 +7,10 @@ use cede_api::{TicketStatus, TicketStatusV2};
 use cede_engine::{Event, Fact, Gpus, PodState, Precedence, Standing, WorkloadId};
 use tokio::time::Instant;
 
-use super::KubeDriver;
 use super::agenda::Subject;
 use super::chores::Topic;
-use super::tickets::{FINISHED, Ticket};
+use super::tickets::{FINISHED, POD_IS_INVALID, Ticket};
+use super::{KubeDriver, SUMMARY_DELAY};
 use crate::doubt::Doubt;
 use crate::translate::{Cluster, Key, Tracked, Unit};
 
@@ -166,6 +166,17 @@ impl KubeDriver {
         {
             let (message, agenda) = (format!("{warning}."), &mut self.agenda);
             (self.notes).warn(Some(unit), "ClaimNotCounted", message, agenda);
+        }
+        let why = tracked.why_a_pod_waits();
+        if ticket.why_a_pod_waits != why {
+            // After a restart the Ticket shows what has been said already.
+            if let Some(message) = why.clone().filter(|_| ticket.status.message != why) {
+                (self.notes).warn(Some(unit), POD_IS_INVALID, message, &mut self.agenda);
+            }
+            ticket.why_a_pod_waits = why;
+            // This may be no news to the engine, and only a plan brings a Ticket up to date.
+            self.told.insert(id.clone());
+            (self.summary_due).get_or_insert(Instant::now() + SUMMARY_DELAY);
         }
         ticket.bound_pods = unit
             .presence

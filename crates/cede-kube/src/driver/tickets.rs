@@ -22,6 +22,8 @@ use crate::translate::{Aftermath, Asked, Tracked, ticket_name, ticket_subject};
 /// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
 pub const FINISHED: &str = "Finished";
+/// The reason of a run with a pod that stays at the gate, which is that of a waiter with the same fault.
+pub const POD_IS_INVALID: &str = "InvalidWorkload";
 
 #[derive(Default)]
 pub struct Ticket {
@@ -38,6 +40,8 @@ pub struct Ticket {
     pub told_sets_of_devices: bool,
     /// Its owner has heard that a claim of its passes uncounted.
     pub warned_of_claim: bool,
+    /// Why a later pod of its run stays at the gate.
+    pub why_a_pod_waits: Option<String>,
     /// What the engine was last told of what a stop would leave of it.
     pub told_aftermath: Aftermath,
     /// The time of the request, or else of the run, whose doubted ending the engine has heard of.
@@ -259,6 +263,9 @@ impl KubeDriver {
                 (None, Some(format!("It is being {why}.")))
             }
             (None, Some(stop)) => (None, Some(format!("It is being stopped: {}.", stop.why))),
+            (None, None) if ticket.why_a_pod_waits.is_some() => {
+                (Some(POD_IS_INVALID.into()), ticket.why_a_pod_waits.clone())
+            }
             (None, None) => {
                 let node = destination(standing);
                 (None, node.map(|node| format!("It is to move to {node}.")))

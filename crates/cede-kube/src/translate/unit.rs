@@ -47,6 +47,21 @@ pub(crate) struct Tracked {
     pub handling: Handling,
 }
 
+impl Tracked {
+    /// Why a later pod stays at the gate. The engine has no word for that, since a workload with
+    /// pods on nodes has no fault.
+    pub fn why_a_pod_waits(&self) -> Option<String> {
+        let (pod, why) = self
+            .handling
+            .claiming
+            .as_ref()?
+            .kept_at_gate
+            .first_key_value()?;
+        let is_placed = !self.unit.presence.pods.is_empty();
+        is_placed.then(|| format!("Its pod {pod} cannot start: {why}"))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Handling {
     /// No dry run has yet said what the API server would make of its pods.
@@ -93,7 +108,7 @@ impl Handling {
     /// Whether a pod stays at the gate even where its workload has room, since nothing would count
     /// what it claims.
     pub fn keeps_at_gate(&self, pod: &Member) -> bool {
-        (self.claiming.as_ref()).is_some_and(|one| one.kept_at_gate.contains(&pod.name))
+        (self.claiming.as_ref()).is_some_and(|one| one.kept_at_gate.contains_key(&pod.name))
     }
 
     /// The pod sets that stand only for the devices of another's pods.

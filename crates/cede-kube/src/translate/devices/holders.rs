@@ -34,8 +34,8 @@ pub(crate) struct Claiming {
     pub(in crate::translate) asked: Vec<Asked>,
     /// What a pod has that is more than its run was admitted for.
     pub(in crate::translate) overrun: Option<Outcome>,
-    /// The names of its gated pods whose claims cannot be evaluated.
-    pub(in crate::translate) kept_at_gate: BTreeSet<String>,
+    /// By name, its gated pods whose claims cannot be evaluated, each with why.
+    pub(in crate::translate) kept_at_gate: BTreeMap<String, String>,
     pub(in crate::translate) has_choices: bool,
     /// Something other than a shared claim keeps it from starting.
     pub(in crate::translate) is_blocked: bool,

@@ -165,6 +165,10 @@ impl<'a> Shaper<'a, '_> {
             let of_gated = gated.map(|pod| source.claim_of(pod).unwrap_or_else(|| key.clone()));
             let known = Vec::from_iter(of_gated.chain(made_for(&source)).chain([key.clone()]));
             let mut found = known.iter().find_map(|key| devices.claims.get(key));
+            let evaluate = |claim: Option<&'a Claim>| -> Result<_, String> {
+                let claim = claim.ok_or("it was not found in resource.k8s.io/v1")?;
+                Ok((devices.takes_gpus(&claim.requests)?, &claim.requests))
+            };
             // A workload that runs has no fault, so each pod at the gate answers for its own claim.
             let checked = |pod: &&&Pod| pod.gated && !devices.lets_uncounted_pass;
             for pod in pods.iter().filter(checked) {
@@ -172,16 +176,14 @@ impl<'a> Shaper<'a, '_> {
                     .claim_of(pod)
                     .and_then(|own| devices.claims.get(&own));
                 let own = own.or_else(|| devices.claims.get(&key));
-                if own.is_none_or(|own| devices.takes_gpus(&own.requests).is_err()) {
-                    self.claiming.kept_at_gate.insert(pod.name().into());
+                if let Err(why) = evaluate(own) {
+                    let why = cannot_evaluate(&key, &why);
+                    self.claiming.kept_at_gate.insert(pod.name().into(), why);
                     found = own;
                 }
             }
             self.claiming.read.extend(known);
-            let verdict = found
-                .ok_or_else(|| "it was not found in resource.k8s.io/v1".to_owned())
-                .and_then(|found| Ok((devices.takes_gpus(&found.requests)?, &found.requests)));
-            let requests = match verdict {
+            let requests = match evaluate(found) {
                 Ok((false, _)) => continue,
                 Ok((true, requests)) => requests.clone(),
                 Err(why) if devices.lets_uncounted_pass => {
@@ -192,10 +194,7 @@ impl<'a> Shaper<'a, '_> {
                     continue;
                 }
                 Err(why) => {
-                    self.obstacle.get_or_insert(format!(
-                        "cede cannot evaluate {key}: {why}. Correct that, or have an administrator \
-                         set allowResourceClaims."
-                    ));
+                    self.obstacle.get_or_insert(cannot_evaluate(&key, &why));
                     self.claiming.is_blocked = true;
                     Vec::new()
                 }
@@ -421,6 +420,13 @@ impl<'a> Shaper<'a, '_> {
         }
         holdings
     }
+}
+
+fn cannot_evaluate(claim: &Key, why: &str) -> String {
+    format!(
+        "cede cannot evaluate {claim}: {why}. Correct that, or have an administrator set \
+         allowResourceClaims."
+    )
 }
 
 fn device_count(devices: &Resources) -> u64 {

@@ -207,11 +207,30 @@ fn a_claim_that_is_no_gpu_passes_and_one_that_cannot_be_evaluated_waits() {
     ];
     let world = world_with(slices, 0);
     world.patch("project", "a", json!({"spec": {"limit": {"gpus": 0}}}));
-    world.create(job("a/channel", "channel"));
+    world.create(job("a/channel", "channel").spec(json!({"parallelism": 1, "completions": 2})));
     let waits = world.await_reason("a/job/channel", "InvalidWorkload");
     assert_has(&waits, "ResourceClaimTemplate a/channel: it was not found");
     world.create(template("a/channel", &[ask(CHANNEL, 1, "")]));
     world.await_phase("a/job/channel", "Running");
+
+    // A later pod of a Job that runs says why it waits, for as long as it does.
+    world.delete("resourceclaimtemplate", "a/channel");
+    world.patch("job", "a/channel", json!({"spec": {"parallelism": 2}}));
+    let waits = world.await_reason("a/job/channel", "InvalidWorkload");
+    assert_has(
+        &waits,
+        "cannot start: cede cannot evaluate ResourceClaimTemplate a/channel",
+    );
+    assert_eq!(world.ticket("a/job/channel")["phase"], "Running");
+    wait_until("an Event says the same", || {
+        world
+            .events("a/channel")
+            .contains(&("InvalidWorkload".into(), waits.clone()))
+    });
+    world.create(template("a/channel", &[ask(CHANNEL, 1, "")]));
+    wait_until("the reason has gone", || {
+        world.ticket("a/job/channel")["reason"].is_null()
+    });
 
     // Kubernetes has this function, and cede does not.
     world.create(template(
