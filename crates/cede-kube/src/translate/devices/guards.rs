@@ -1,9 +1,9 @@
 //! How well each sharer of a claim is protected. Only the holder's protection guards the devices,
 //! and the engine does not know that the others stop with it.
 
-use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cede_engine::{BUILT_IN_CLASSES, Declarations, Event, PriorityClass, Workload};
+use cede_engine::{Engine, Event, PodSet, Time, Workload, WorkloadId};
 
 /// The better protected is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,47 +22,43 @@ impl Guard {
     }
 }
 
-/// What the engine has been told of classes and of projects' defaults.
+/// An engine that hears only of classes and projects. A sharer's guard must be known before the
+/// real one hears of that workload, since it decides what the workload asks for.
 #[derive(Default)]
-pub(super) struct Guards {
-    classes: BTreeMap<String, PriorityClass>,
-    defaults: BTreeMap<String, Declarations>,
-}
+pub(super) struct Guards(Mutex<Engine>);
 
 impl Guards {
-    /// Returns whether the event may have changed a workload's guard.
-    pub fn hear(&mut self, event: &Event) -> bool {
-        match event {
-            Event::Class(class) => _ = self.classes.insert(class.name.clone(), class.clone()),
-            Event::ClassGone(name) => _ = self.classes.remove(name),
-            Event::Project(project) => {
-                let defaults = project.submission.defaults.clone();
-                self.defaults.insert(project.name.clone(), defaults);
-            }
-            Event::ProjectGone(name) => _ = self.defaults.remove(name),
-            _ => return false,
-        }
-        true
+    fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The guard that a run would have if it began now. It must be known before the engine hears
-    /// of the workload, so this follows what [`Declarations::class`] says of defaults.
+    /// Returns whether the event may have changed a workload's guard.
+    pub fn hear(&self, event: &Event) -> bool {
+        let is_news = matches!(
+            event,
+            Event::Class(_) | Event::ClassGone(_) | Event::Project(_) | Event::ProjectGone(_)
+        );
+        if is_news {
+            self.engine().apply(Time::default(), event.clone());
+        }
+        is_news
+    }
+
+    /// The guard that a run would have if it began now.
     pub fn of(&self, workload: &Workload) -> Guard {
-        let (own, defaults) = (&workload.declared, self.defaults.get(&workload.project));
-        let preemptible = own.preemptible.or_else(|| defaults?.preemptible);
-        let global = || {
-            let all = self.classes.values().filter(|class| class.global_default);
-            all.min_by_key(|class| class.value)
-                .map(|class| &*class.name)
+        let (mut engine, now) = (self.engine(), Time::default());
+        // Every question is an edit of one workload, so that none piles up.
+        let id = WorkloadId::default();
+        let alike = Workload {
+            id: id.clone(),
+            project: workload.project.clone(),
+            declared: workload.declared.clone(),
+            pod_sets: vec![PodSet::default()],
+            ..Workload::default()
         };
-        let name = (own.class.as_deref())
-            .or_else(|| defaults?.class.as_deref())
-            .or(own.pod_class.as_deref())
-            .or_else(global)
-            .unwrap_or("medium");
-        let built_in = || Some(BUILT_IN_CLASSES.iter().find(|one| one.0 == name)?.1);
-        let priority = self.classes.get(name).map(|class| class.value);
-        let priority = priority.or_else(built_in).unwrap_or(0);
-        Guard::new(preemptible != Some(false), priority)
+        engine.apply(now, Event::Workload(alike));
+        engine.view_v2(&id, now).map_or(Guard::Priority(0), |view| {
+            Guard::new(view.preemptible, view.priority.unwrap_or(0))
+        })
     }
 }

@@ -232,9 +232,14 @@ impl Cluster {
         let undecided = Decided::default();
         let decided =
             |unit: &Unit| (self.devices.decided.get(&unit.workload.id)).unwrap_or(&undecided);
-        let guard = |unit: &Unit| {
-            (decided(unit).guard).unwrap_or_else(|| self.devices.guards.of(&unit.workload))
-        };
+        let guards = BTreeMap::from_iter(sharers.iter().map(|(unit, _)| {
+            let of_waiter = || self.devices.guards.of(&unit.workload);
+            (
+                &unit.workload.id,
+                decided(unit).guard.unwrap_or_else(of_waiter),
+            )
+        }));
+        let guard = |unit: &Unit| guards[&unit.workload.id];
         let (unit, claiming) = sharers.iter().min_by_key(|(unit, claiming)| {
             let (workload, decided) = (&unit.workload, decided(unit));
             let has_room = (!unit.presence.pods.is_empty(), !decided.slots.is_empty());
