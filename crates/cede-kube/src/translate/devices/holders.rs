@@ -52,6 +52,8 @@ pub(super) struct Decided {
     admitted: Option<Time>,
     /// Of its run.
     guard: Option<Guard>,
+    /// It has been ordered out, and may still be saving.
+    is_to_leave: bool,
     is_stopping: bool,
     is_preempted: bool,
     is_parked: bool,
@@ -68,6 +70,7 @@ impl Decided {
             slots: slots.cloned().unwrap_or_default(),
             admitted: run.map(|run| run.admitted),
             guard: run.map(|run| Guard::new(run.preemptible, run.priority)),
+            is_to_leave: run.is_some_and(|run| run.leave.is_some()),
             is_stopping: stop.is_some(),
             is_preempted: stop.is_some_and(|stop| is_for_room(&stop.why) || stop.why.is_move()),
             is_parked: standing.parked,
@@ -87,7 +90,7 @@ impl Decided {
 pub(in crate::translate) struct Holder {
     /// `None` if it is no workload of cede's.
     pub workload: Option<WorkloadId>,
-    /// Where others may join it. `None` until it starts, and while it stops.
+    /// Where others may join it. `None` until it starts, and once it is to stop.
     pub node: Option<String>,
     /// The sharers that are better protected. They do not join it, since they would stop with it.
     pub outranked_by: BTreeSet<WorkloadId>,
@@ -257,7 +260,8 @@ impl Cluster {
         let pods = unit.presence.pods.iter().map(|pod| (pod.set, &pod.node));
         let slots = decided.slots.iter().filter(|_| decided.runs());
         let mut places = pods.chain(slots.map(|slot| (slot.set, &slot.node)));
-        let place = places.find(|(set, _)| names_it(*set) && !decided.is_stopping);
+        let is_going = decided.is_to_leave || decided.is_stopping;
+        let place = places.find(|(set, _)| names_it(*set) && !is_going);
         Some(Holder {
             workload: Some(unit.workload.id.clone()),
             node: place.map(|(_, node)| node.clone()),

@@ -1,8 +1,8 @@
 //! What devices that are claimed through Dynamic Resource Allocation come to.
 
 use cede_engine::{
-    Engine, Event, Fact, Gpus, Node, OutsidePod, Resources, Span, Standing, Test, Time, Workload,
-    is_gpu,
+    Engine, Event, Fact, Gpus, Node, OutsidePod, Phase, Resources, Span, Standing, StopCause, Test,
+    Time, Workload, is_gpu,
 };
 use serde_json::{Value, json};
 
@@ -710,4 +710,65 @@ fn pods_of_one_template_count_as_the_devices_that_each_got_and_keep_their_slots(
     assert_sevenths(&engine, 2);
     play(&mut cluster, &mut engine, &with("r", "mig-2"));
     assert_sevenths(&engine, 4);
+}
+
+#[test]
+fn nobody_joins_a_holder_that_has_been_ordered_out() {
+    let shared = allocated(
+        claim("shared", &exactly("cards", 1)),
+        "n3",
+        &["gpu-0"],
+        &["p"],
+    );
+    let mut cluster = cluster_with(&[shared, running(sharer("p"), "n3"), sharer("q")]);
+    assert_eq!(workload(&cluster, "q").fault, None);
+    let mut leaving = admitted(1);
+    leaving.run.as_mut().unwrap().leave = Some(StopCause::Owner);
+    cluster.note_standing(&"a/pod/p".into(), &leaving);
+    after(&mut cluster, &[]);
+    let fault = workload(&cluster, "q").fault.clone().unwrap();
+    assert!(fault.contains("follows once that has started"), "{fault}");
+}
+
+#[test]
+fn a_claim_that_is_handed_over_stops_nothing_and_counts_against_its_new_holders_user() {
+    let limit = json!({"limit": {"perUser": {"gpus": 1}}});
+    let (mut cluster, mut engine) = scheduled((0..4).map(card), &limit);
+    let by = |user: &str, mut pod: Value| {
+        pod["metadata"]["annotations"] = json!({cede_api::keys::SUBMITTED_BY: user});
+        pod
+    };
+    let one = exactly("cards", 1);
+    let holder = by("first", running(sharer("p"), "n1"));
+    let objects = [
+        template(&one),
+        allocated(claim("shared", &one), "n1", &["gpu-0"], &["p", "q"]),
+        allocated(claim("own", &one), "n1", &["gpu-1"], &["own"]),
+        holder.clone(),
+        by("second", running(sharer("q"), "n1")),
+        by("second", running(waiter("own"), "n1")),
+    ];
+    play(&mut cluster, &mut engine, &objects);
+    let shown = |engine: &Engine, id: &str| {
+        let view = engine.view_v2(&id.into(), Time(0)).unwrap();
+        (view.phase, view.gpus)
+    };
+    assert_eq!(shown(&engine, "a/pod/q"), (Phase::Running, 0));
+
+    cluster.delete(&Key::of(&holder));
+    play(&mut cluster, &mut engine, &[]);
+    for id in ["a/pod/q", "a/pod/own"] {
+        assert_eq!(shown(&engine, id), (Phase::Running, 1));
+    }
+    cluster.delete(&Key::of(&objects[2]));
+    cluster.delete(&Key::of(&objects[5]));
+    play(&mut cluster, &mut engine, &[by("second", waiter("next"))]);
+    let reason = engine
+        .reason_v2(&"a/pod/next".into(), Time(0))
+        .unwrap()
+        .to_string();
+    assert!(
+        reason.contains("second past the limit of 1 GPU for each user"),
+        "{reason}"
+    );
 }
