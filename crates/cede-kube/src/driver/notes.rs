@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cede_engine::{Action, Engine, Notice, StopCause, WorkloadId, listed};
-use cede_runtime::Decided;
+use cede_runtime::{Decided, KindV2};
 use serde_json::json;
 
 use super::KubeDriver;
@@ -11,7 +11,7 @@ use super::agenda::{Agenda, Subject};
 use super::errands::Errand;
 use crate::kinds::Kind;
 use crate::moves;
-use crate::translate::{Handle, Unit};
+use crate::translate::{Handle, Key, Unit};
 
 /// Beyond this backlog the oldest are dropped. The Tickets still say the same.
 const MOST_WAITING: usize = 5000;
@@ -188,30 +188,31 @@ impl KubeDriver {
             tracing::info!(workload = %action.workload(), reason, message);
             add(actions, action.workload(), warns, reason, message);
         }
+        let budget_low = |kind: KindV2, name: &str, message| {
+            let written = cluster.configuration.of_v2(kind).get(name);
+            let about = Handle {
+                key: Key::new(cede_api::GROUP, kind.name(), "", name),
+                api_version: cede_api::API_VERSION.into(),
+                uid: written.map(|one| one.uid.clone()).unwrap_or_default(),
+            };
+            Note {
+                about,
+                warns: true,
+                reason: "BudgetLow",
+                message,
+                at: at.to_string(),
+            }
+        };
+        for (tenant, message) in self.statuses.tenants_with_low_budgets(engine, &cluster) {
+            actions.push_back(budget_low(KindV2::Tenant, tenant, message));
+        }
         for notice in &plan.notices {
             match notice {
                 Notice::IdleWarning { workload, .. } => {
                     add(actions, workload, true, "Idle", notice.to_string())
                 }
                 Notice::BudgetLow { project, .. } => {
-                    let uid = cluster
-                        .configuration
-                        .projects
-                        .get(project)
-                        .map(|written| written.uid.clone())
-                        .unwrap_or_default();
-                    let about = Handle {
-                        key: crate::translate::Key::new(cede_api::GROUP, "Project", "", project),
-                        api_version: cede_api::API_VERSION.into(),
-                        uid,
-                    };
-                    actions.push_back(Note {
-                        about,
-                        warns: true,
-                        reason: "BudgetLow",
-                        message: notice.to_string(),
-                        at: at.to_string(),
-                    });
+                    actions.push_back(budget_low(KindV2::Project, project, notice.to_string()));
                 }
                 Notice::IdleEnded(_) | Notice::Protected { .. } | Notice::CutShort { .. } => {}
             }

@@ -134,6 +134,36 @@ impl Statuses {
         self.viewers = viewers;
     }
 
+    /// The tenants that the last plan found to have used 80% of their budgets, each with words for
+    /// that. No notice can name a tenant, so this compares meters: call it before [`Self::take_plan`].
+    pub fn tenants_with_low_budgets<'e>(
+        &mut self,
+        engine: &'e Engine,
+        cluster: &Cluster,
+    ) -> Vec<(&'e String, String)> {
+        let month = |meter: &MeterV2| engine.settings().month_of(meter.as_of);
+        let mut low = Vec::new();
+        for (account, meter) in engine.changed_meters() {
+            let name = &account.name;
+            if account.kind != AccountKind::Tenant || !meter.warned {
+                continue;
+            }
+            let known = &self.record(cluster, Written::Tenant, name).wanted["meter"];
+            let known = MeterV2::deserialize(known).unwrap_or_default();
+            if !(known.warned && month(&known) == month(meter))
+                && let Some(tenant) = engine.tenants().find(|one| one.name == *name)
+                && let Some(budget) = tenant.monthly_budget
+            {
+                let used = meter.used;
+                low.push((
+                    name,
+                    format!("Tenant {name} has used {used} of this month's {budget}."),
+                ));
+            }
+        }
+        low
+    }
+
     /// Meters and bookings are durable state, so they do not wait for the rest of the status.
     pub fn take_plan(
         &mut self,

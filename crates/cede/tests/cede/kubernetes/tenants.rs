@@ -169,6 +169,10 @@ fn a_tenants_meter_outlasts_a_restart_and_breaking_a_tenant_stops_nothing() {
         |world: &World| world.running(&Pods::of_job("b/steady"))[0]["metadata"]["uid"].clone();
     let first_pod = pod(&world);
     await_warning(&world, "spent", "It has spent");
+    assert_has(
+        &world.await_event("default/spent", "BudgetLow"),
+        "Tenant spent has used",
+    );
     world.finish_job("a/first");
     let meter = wait_until("the end is on the stored meter", || {
         let meter = world.get("tenant", "spent")["status"]["meter"].clone();
@@ -206,6 +210,8 @@ fn a_tenants_meter_outlasts_a_restart_and_breaking_a_tenant_stops_nothing() {
     await_warning(&world, "broken", "It cannot be read: spec.weight");
     await_warning(&world, "rival", "since it is in tenant spent");
     assert_has(&world.cede(&["doctor"]).stdout, "tenant/broken");
+
+    assert_eq!(world.events("default/spent").len(), 1);
 
     world.delete("tenant", "spent");
     world.await_phase("a/job/second", "Running");
