@@ -70,8 +70,7 @@ impl Chronicle {
         );
         memos.extend(plan.timeline.into_iter().map(Memo::Step));
         memos.extend(engine.withdrawn_runs().iter().cloned().map(Memo::Withdrawn));
-        for (closure, gpus) in engine.closed_gpus_v2(now) {
-            let gpus = gpus.rounded_up();
+        for (closure, gpus) in engine.closed_gpus(now) {
             if self.closed_gpus.insert(closure, gpus) != Some(gpus) {
                 memos.push(Memo::Closed {
                     closure,

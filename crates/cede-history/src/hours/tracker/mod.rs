@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use cede_engine::{
-    AccountId, AccountKind, Engine, Entry, Event, Fact, Gpus, Notice, Plan, Span, Step, Time,
-    WorkloadId,
+    AccountId, AccountKind, Engine, Entry, Event, Fact, Gpus, Holding, Notice, Plan, Span, Step,
+    Time, WorkloadId,
 };
 
 use self::news::{News, Nodes};
@@ -72,17 +72,10 @@ fn tenants_of(project: &str, engine: &Engine) -> Vec<String> {
     tenants
 }
 
-/// What a project's runs hold now.
-fn runs_of(project: &str, engine: &Engine, now: Time) -> BTreeMap<WorkloadId, Run> {
-    let (tenants, holdings) = (tenants_of(project, engine), engine.holdings(project, now));
-    let by_run = holdings.chunk_by(|one, other| one.workload == other.workload);
-    let runs = by_run.map(|its| {
-        (
-            its[0].workload.clone(),
-            Run::new(its, project, &tenants, now),
-        )
-    });
-    runs.collect()
+/// A project's holdings, run by run.
+fn by_run(holdings: &[Holding]) -> BTreeMap<&WorkloadId, &[Holding]> {
+    let runs = holdings.chunk_by(|one, other| one.workload == other.workload);
+    runs.map(|its| (&its[0].workload, its)).collect()
 }
 
 impl UsageTracker {
@@ -170,7 +163,9 @@ impl UsageTracker {
         };
         let was_restored = self.restored.remove(id);
         let restored = || {
-            let mut run = runs_of(project, engine, now).remove(id)?;
+            let holdings = engine.holdings(project, now);
+            let tenants = tenants_of(project, engine);
+            let mut run = Run::new(by_run(&holdings).get(id)?, project, &tenants, now);
             run.began = run.admitted;
             Some(run)
         };
@@ -214,20 +209,28 @@ impl UsageTracker {
         news.projects
     }
 
+    /// One run's start or end can change which of the others borrow, so all are compared.
     fn look_at(&mut self, name: &str, engine: &Engine, now: Time) {
-        let latest = runs_of(name, engine, now);
+        let holdings = engine.holdings(name, now);
+        let by_run = by_run(&holdings);
         let project = self.projects.entry(name.into()).or_default();
         project.tenants = tenants_of(name, engine);
-        for id in std::mem::replace(&mut project.runs, latest.keys().cloned().collect()) {
-            let admitted = |runs: &BTreeMap<_, Run>| runs.get(&id).map(|run| run.admitted);
-            if admitted(&self.runs) != admitted(&latest)
-                && let Some(run) = self.runs.remove(&id)
+        project.runs.retain(|id| {
+            let admitted = by_run.get(id).map(|its| its[0].admitted);
+            if self.runs.get(id).map(|run| run.admitted) != admitted
+                && let Some(run) = self.runs.remove(id)
             {
-                self.ended.push((id, run, now));
+                self.ended.push((id.clone(), run, now));
             }
-        }
-        for (id, mut latest) in latest {
-            if let Some(run) = self.runs.get_mut(&id) {
+            admitted.is_some()
+        });
+        for (id, its) in by_run {
+            if (self.runs.get(id)).is_some_and(|run| run.is_as(its, &project.tenants)) {
+                continue;
+            }
+            let mut latest = Run::new(its, name, &project.tenants, now);
+            project.runs.insert(id.clone());
+            if let Some(run) = self.runs.get_mut(id) {
                 if run.update(latest, now) {
                     self.changes.extend(run.changes(None));
                 }
@@ -235,11 +238,11 @@ impl UsageTracker {
             }
             // In a first pass the history knows better how far back it has gaps.
             let is_unmetered = self.passes.is_none() || latest.admitted > project.metered;
-            if self.restored.contains(&id) && is_unmetered {
+            if self.restored.contains(id) && is_unmetered {
                 latest.began = latest.admitted.min(now);
             }
             self.changes.extend(latest.changes(None));
-            self.runs.insert(id, latest);
+            self.runs.insert(id.clone(), latest);
         }
     }
 

@@ -54,6 +54,17 @@ impl Run {
         self.models.iter().any(|one| one.model == UNKNOWN_MODEL)
     }
 
+    /// Whether these holdings of its project, beneath these tenants, would be no news of it.
+    pub fn is_as(&self, holdings: &[Holding], tenants: &[String]) -> bool {
+        let recorded = (self.models.iter()).map(|one| (&one.model, one.gpus, one.borrowed));
+        let held = holdings
+            .iter()
+            .map(|one| (&one.model, one.gpus, one.borrowed));
+        self.party.tenants == tenants
+            && self.party.user == holdings[0].submitter
+            && recorded.eq(held)
+    }
+
     /// Takes over what the run holds now, and says whether that is news.
     pub fn update(&mut self, mut latest: Self, now: Time) -> bool {
         // The engine forgets the model of a node that is gone, though pods may remain there.
