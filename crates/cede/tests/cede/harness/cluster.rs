@@ -334,6 +334,22 @@ impl Caller {
         self.kubectl_with_input(&["apply", "-f", "-"], &manifest.to_string())
     }
 
+    /// A JSON merge patch of `namespace/name`, or of `name` if its kind has no namespaces.
+    pub fn patch(&self, kind: &str, id: &str, patch: Value) -> Output {
+        let (namespace, name) = id.split_once('/').unwrap_or(("default", id));
+        let patch = patch.to_string();
+        self.kubectl(&[
+            "patch",
+            kind,
+            name,
+            "-n",
+            namespace,
+            "--type=merge",
+            "-p",
+            &patch,
+        ])
+    }
+
     pub fn kubectl_with_input(&self, args: &[&str], input: &str) -> Output {
         // A cache of kinds would outlast the CRDs of the test that filled it.
         process::run(

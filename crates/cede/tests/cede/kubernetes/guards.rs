@@ -21,18 +21,6 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
             .status
             .success()
     });
-    let patch = |kind, name, patch: serde_json::Value| {
-        member.kubectl(&[
-            "patch",
-            kind,
-            name,
-            "-n",
-            "a",
-            "--type=merge",
-            "-p",
-            &patch.to_string(),
-        ])
-    };
     assert_has(&member.apply(Job::new("b/trespass")).failure(), "forbidden");
 
     member
@@ -45,15 +33,15 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
         .success();
     world.await_phase("a/job/elastic", "Running");
     assert_eq!(world.ticket("a/job/elastic")["owner"], "member-a");
-    patch(
+    member.patch(
         "job",
-        "elastic",
+        "a/elastic",
         json!({"metadata": {"annotations": {"cede.dev/preemptible": "false", "cede.dev/submitted-by": "admin"}}}),
     )
     .success();
-    patch(
+    member.patch(
         "job",
-        "elastic",
+        "a/elastic",
         json!({"metadata": {"annotations": {"cede.dev/preemptible": null}}, "spec": {"parallelism": 5}}),
     )
     .success();
@@ -70,19 +58,23 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
     member.apply(Job::new("a/big").gpus(4)).success();
     world.await_reason("a/pod/named", "QuotaExhausted");
     assert_has(
-        &patch("pod", "named", json!({"spec": {"schedulingGates": null}})).failure(),
+        &member
+            .patch("pod", "a/named", json!({"spec": {"schedulingGates": null}}))
+            .failure(),
         "only cede lifts the gate",
     );
     assert_has(
-        &patch(
+        &member.patch(
             "pod",
-            "named",
+            "a/named",
             json!({"metadata": {"annotations": {"cede.dev/submitted-at": "2020-01-01T00:00:00Z"}}}),
         )
         .failure(),
         "only cede writes",
     );
-    patch("job", "big", json!({"spec": {"suspend": false}})).success();
+    member
+        .patch("job", "a/big", json!({"spec": {"suspend": false}}))
+        .success();
     assert_eq!(world.get("job", "a/big")["spec"]["suspend"], true);
 
     let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "elastic", "uid": world.get("job", "a/elastic")["metadata"]["uid"], "controller": true}]);
@@ -96,12 +88,13 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
         "only its own controller",
     );
     assert_has(
-        &patch(
-            "pod",
-            "named",
-            json!({"metadata": {"ownerReferences": owner}}),
-        )
-        .failure(),
+        &member
+            .patch(
+                "pod",
+                "a/named",
+                json!({"metadata": {"ownerReferences": owner}}),
+            )
+            .failure(),
         "another controller",
     );
     let system = json!({"priorityClassName": "system-node-critical"});
@@ -142,14 +135,19 @@ fn a_member_has_a_namespace_and_no_way_past_its_limit() {
             .status
             .success()
     );
-    for (kind, name) in [("ticket", "job-big"), ("namespace", "a"), ("project", "a")] {
+    for (kind, id) in [
+        ("ticket", "a/job-big"),
+        ("namespace", "a"),
+        ("project", "a"),
+    ] {
         assert_has(
-            &patch(
-                kind,
-                name,
-                json!({"metadata": {"labels": {"cede.dev/project": null, "mine": "yes"}}}),
-            )
-            .failure(),
+            &member
+                .patch(
+                    kind,
+                    id,
+                    json!({"metadata": {"labels": {"cede.dev/project": null, "mine": "yes"}}}),
+                )
+                .failure(),
             "forbidden",
         );
     }

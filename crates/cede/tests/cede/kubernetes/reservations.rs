@@ -84,14 +84,11 @@ fn thirty_two_gpus_are_cleared_on_time_and_only_an_override_gets_in() {
         "forbidden",
     );
     let overrides = json!([{"workload": "b/job/top", "risk": "The launch has one GPU fewer", "authorisedBy": "someone-else"}]);
-    world.kubectl(&[
-        "patch",
-        "reservation",
-        "launch",
-        "--type=merge",
-        "-p",
-        &json!({"spec": {"overrides": overrides}}).to_string(),
-    ]);
+    let patch = json!({"spec": {"overrides": overrides}});
+    world
+        .admin()
+        .patch("reservation", "launch", patch)
+        .success();
     world.wait_for_running_jobs(&["a/launch", "b/top"]);
     assert_eq!(
         world.get("reservation", "launch")["spec"]["overrides"][0]["authorisedBy"],

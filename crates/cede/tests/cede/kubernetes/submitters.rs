@@ -46,20 +46,6 @@ fn no_annotation_template_or_owner_takes_a_user_past_their_limit() {
         let message = world.await_reason(id, "QuotaExhausted");
         assert_has(&message, "member-a past the limit of 1 GPU for each user");
     };
-    let patch = |kind, name, patch: Value| {
-        first
-            .kubectl(&[
-                "patch",
-                kind,
-                name,
-                "-n",
-                "a",
-                "--type=merge",
-                "-p",
-                &patch.to_string(),
-            ])
-            .success();
-    };
     let cron_job = |name: &str| {
         let template = json!({"spec": Value::from(job(name))["spec"]});
         json!({
@@ -94,8 +80,10 @@ fn no_annotation_template_or_owner_takes_a_user_past_their_limit() {
     first
         .apply(manifests.map(|one: Value| one.to_string()).join("\n"))
         .success();
-    patch("job", "adopted", owned_by("theirs"));
-    patch("job", "fostered", forged.clone());
+    first
+        .patch("job", "a/adopted", owned_by("theirs"))
+        .success();
+    first.patch("job", "a/fostered", forged.clone()).success();
     is_held_back("a/deployment/web#0");
 
     // A schedule is a minute away at best, so an account with its controller's rights stands in.
@@ -116,17 +104,19 @@ fn no_annotation_template_or_owner_takes_a_user_past_their_limit() {
     });
     // The webhook sees no other edit of an owner that is being deleted.
     world.delete("cronjob", "a/own");
-    patch("cronjob", "own", forged);
+    first.patch("cronjob", "a/own", forged).success();
     assert_eq!(
         world.get("cronjob", "a/own")["metadata"]["annotations"][SUBMITTED_BY],
         "member-a"
     );
     // What a controller made stays its submitter's when it is orphaned.
-    patch(
-        "job",
-        "nightly",
-        json!({"metadata": {"ownerReferences": null}}),
-    );
+    first
+        .patch(
+            "job",
+            "a/nightly",
+            json!({"metadata": {"ownerReferences": null}}),
+        )
+        .success();
     let replica = world.pods(&Pods::labelled("app", "web")).remove(0);
     let replica = text(&replica["metadata"]["name"]);
     first
