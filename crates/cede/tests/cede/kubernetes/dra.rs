@@ -82,7 +82,8 @@ fn allocations_count_as_made_and_one_that_is_too_large_is_withdrawn_after_a_rest
     world.add_node(Node::new("n3"));
     world.create(unevenly_divided_h100s("n3", 0));
     world.create(template("a/slice", &[ask(MIG, 1, "")]));
-    world.run([job("a/uneven", "slice").pods(2).pod_spec(on("n3"))]);
+    let uneven = job("a/uneven", "slice").pods(2).pod_spec(on("n3"));
+    world.run([uneven.spec(json!({"completions": 3}))]);
     assert_eq!(allocated(world, "a"), ["n3/mig-0", "n3/mig-1"]);
     await_gpus(world, "a/job/uneven", "0.571");
 
@@ -115,6 +116,20 @@ fn allocations_count_as_made_and_one_that_is_too_large_is_withdrawn_after_a_rest
     );
     world.await_event("a/late", "Resumed");
     await_gpus(world, "a/job/late", "1");
+    await_gpus(world, "a/job/uneven", "0.571");
+
+    // The next pod takes the slot of the one with the small slice.
+    let claims = world.list("resourceclaims", "a");
+    let has_small = |claim: &&Value| {
+        claim["status"]["allocation"]["devices"]["results"][0]["device"] == "mig-1"
+    };
+    let owner = &claims.iter().find(has_small).unwrap()["status"]["reservedFor"][0];
+    let small = format!("a/{}", text(&owner["name"]));
+    world.kubelets.exit(Pods::named(&small), 0);
+    wait_until("the next pod runs", || {
+        let pods = Pods::of_job("a/uneven");
+        (world.pods(&pods).len(), world.running(&pods).len()) == (3, 2)
+    });
     await_gpus(world, "a/job/uneven", "0.571");
     let events = world.events("a/uneven");
     assert!(
