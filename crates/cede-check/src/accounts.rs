@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{
-    AccountId, Cost, Dimension, GpuRations, Gpus, MOST_TENANT_LEVELS, Project, Rations, Sharing,
-    Tenant, model_matches,
+    AccountId, AccountKind, Cost, Dimension, GpuRations, Gpus, MOST_TENANT_LEVELS, Project,
+    Rations, Sharing, Tenant, model_matches,
 };
 
 use crate::cards::{CARD, Card, Outfit, units};
@@ -20,12 +20,16 @@ pub struct Account {
     pub id: AccountId,
     /// The tenant that it is in.
     parent: Option<String>,
+    /// The accounts that are directly in it.
+    pub children: Vec<AccountId>,
     /// The projects whose work counts here, by name.
     pub projects: Vec<String>,
     /// It is a tenant that no project is outside of.
     pub has_every_project: bool,
     pub quota: Bounds,
     pub quota_by_model: BTreeMap<String, u128>,
+    /// For each name in the quotas of its children, its own that adds that up.
+    pub summed_under: BTreeMap<String, String>,
     /// Of the models that `quota_by_model` leaves out, if that names any.
     quota_of_other_models: u128,
     /// What it has under names that match no card. So much of the models left out is not borrowed.
@@ -88,6 +92,7 @@ impl Account {
 
     /// Raises a tenant's quota to the sum of those of the accounts in it.
     fn cover(&mut self, children: &[&Self], outfits: &BTreeSet<Outfit>) {
+        self.children = children.iter().map(|one| one.id.clone()).collect();
         for dimension in Dimension::ALL {
             let beneath = children.iter().filter_map(|one| one.quota.get(&dimension));
             let all_ration_it = !children.is_empty() && beneath.clone().count() == children.len();
@@ -109,6 +114,7 @@ impl Account {
                         || !cards.is_empty() && cards == models_matching(one, outfits)
                 };
                 let name = sums.keys().find(is_alike).unwrap_or(model).clone();
+                self.summed_under.insert(model.clone(), name.clone());
                 *sums.entry(name).or_default() += gpus - its_unnamed;
             }
         }
@@ -239,6 +245,13 @@ impl Accounts {
 
     pub fn iter(&self) -> impl Iterator<Item = &Account> {
         self.projects.values().chain(self.tenants.values())
+    }
+
+    pub fn children<'a>(&'a self, tenant: &'a Account) -> impl Iterator<Item = &'a Account> {
+        tenant.children.iter().map(|id| match id.kind {
+            AccountKind::Project => &self.projects[&id.name],
+            _ => &self.tenants[&id.name],
+        })
     }
 
     /// A project, and then each tenant above it. Nothing, if the project does not exist.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{BadCard, Node, Time};
+use cede_engine::{BadCard, Node, Taint, Time};
 
 use crate::cards::CARD;
 use crate::cluster::Cluster;
@@ -54,9 +54,10 @@ pub fn is_set_aside(cluster: &Cluster, node: &Node, now: Time) -> bool {
 
 /// Whether the node is cordoned, not ready or unreachable.
 pub fn is_closed(node: &Node) -> bool {
-    let mut states = node
-        .taints
-        .iter()
-        .filter_map(|taint| taint.key.strip_prefix("node.kubernetes.io/"));
-    states.any(|state| ["unschedulable", "not-ready", "unreachable"].contains(&state))
+    node.taints.iter().any(closes)
+}
+
+pub fn closes(taint: &Taint) -> bool {
+    let state = taint.key.strip_prefix("node.kubernetes.io/");
+    matches!(state, Some("unschedulable" | "not-ready" | "unreachable"))
 }

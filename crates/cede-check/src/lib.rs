@@ -6,6 +6,7 @@
 //! choice it accepts any, and it calls something missed only when it can name a way to do it.
 
 mod accounts;
+mod assured;
 mod backlog;
 mod budget;
 mod cards;

@@ -1,18 +1,18 @@
 //! A waiter in line: on each kind of node that it could get, in its place, and beside a starving one.
 
-use cede_engine::{Dimension, HoldKind, Protection, Slot, VictimRule};
+use cede_engine::{Dimension, HoldKind, PodSet, PodShape, Protection, Slot, Taint, VictimRule};
 
-use crate::cards::{Outfit, devices};
+use crate::cards::{Host, Outfit, devices};
 use crate::cluster::Cluster;
-use crate::limits;
 use crate::place::{Footing, Place};
-use crate::placement::accepts_model;
+use crate::placement::{accepts_model, failed_rule};
 use crate::quota::{Inside, Usage};
 use crate::reserved::Reserved;
 use crate::share::{Load, Share};
 use crate::state::State;
 use crate::tracked::Tracked;
 use crate::waiter::Waiter;
+use crate::{health, limits};
 
 impl Cluster {
     /// Whether what a workload counts for depends on the models or the parts of cards that it gets.
@@ -38,20 +38,36 @@ impl Cluster {
         outfits
     }
 
+    /// Whether a node of this outfit has a pod's GPUs and would let it in, were that node open.
+    fn could_host(&self, outfit: &Outfit, shape: &PodShape) -> bool {
+        let is_passable = |taint: &Taint| {
+            health::closes(taint) || shape.tolerations.iter().any(|one| one.tolerates(taint))
+        };
+        let lets_in =
+            |host: &Host| host.taints.iter().all(is_passable) && failed_rule(shape, host).is_none();
+        devices(shape).all(|(resource, _)| outfit.has(resource))
+            && self
+                .nodes
+                .values()
+                .any(|host| host.outfit == *outfit && lets_in(host))
+    }
+
     pub fn rations_card_memory(&self, work: &Tracked) -> bool {
         let mut path = self.accounts.path(&work.spec.project);
         path.any(|account| account.rations(Dimension::GpuMemory))
     }
 }
 
+/// Those of which it needs any pods in order to start.
+fn sets_with_gpus(work: &Tracked) -> impl Iterator<Item = &PodSet> + Clone {
+    let sets = work.spec.pod_sets.iter();
+    sets.filter(|set| devices(&set.shape).count() > 0 && work.fewest(set) > 0)
+}
+
 /// Whether a workload starts with several pods that have GPUs.
 fn is_gang(work: &Tracked) -> bool {
-    let sets = work.spec.pod_sets.iter();
-    let with_gpus = sets.filter(|set| devices(&set.shape).count() > 0);
-    with_gpus
-        .map(|set| u64::from(work.fewest(set)))
-        .sum::<u64>()
-        > 1
+    let pods = sets_with_gpus(work).map(|set| u64::from(work.fewest(set)));
+    pods.sum::<u64>() > 1
 }
 
 impl<'a> Waiter<'a> {
@@ -103,12 +119,14 @@ impl<'a> Waiter<'a> {
             .iter()
             .filter(|one| accepts_model(work, one))
         {
-            if work.gpu_resources().all(|resource| outfit.has(resource)) {
+            let mut sets = sets_with_gpus(work);
+            let is_hosted = |set: &PodSet| cluster.could_host(outfit, &set.shape);
+            if sets.clone().all(is_hosted) {
                 let waiter = on(vec![outfit]);
                 let is_bound = waiter.is_bound(state);
                 mixture.extend((!is_bound).then_some(outfit));
                 all.push((waiter, is_bound));
-            } else if work.gpu_resources().any(|resource| outfit.has(resource)) {
+            } else if sets.any(is_hosted) {
                 mixture.push(outfit);
             }
         }
@@ -213,8 +231,14 @@ impl<'a> Waiter<'a> {
         let mut accounts = self.accounts_apart(state, project).enumerate();
         (lower || reclaims)
             && accounts.all(|(height, account)| {
-                let others = state.filled_or_reserved(account, cluster.priority(other.work).into());
-                let usage = Usage::new(account, &other.load, &others);
+                let rank = cluster.priority(other.work).into();
+                let others = state.filled_or_reserved(account, rank);
+                let usage = Usage::new(
+                    account,
+                    &other.load,
+                    &others,
+                    &state.assured_below(account, rank),
+                );
                 !other.inside.0[height] && usage.borrows(Some(Dimension::Gpus), !reclaims)
             })
     }
@@ -254,7 +278,8 @@ fn footing_on(state: &State, work: &Tracked, held: &[Slot]) -> Footing {
     for (height, account) in cluster.accounts.path(&work.spec.project).enumerate() {
         let mut others = state.filled_or_reserved(account, state.rank(work));
         others.remove(&counted);
-        inside.0[height] = Usage::new(account, &work.load, &others).inside_quota();
+        let assured = inside.assured_ahead(state, account, state.rank(work));
+        inside.0[height] = Usage::new(account, &work.load, &others, &assured).inside_quota();
     }
     Footing {
         is_unreserved: unused == 0 && !cluster.reservations.values().any(is_held_in),

@@ -3,7 +3,9 @@
 use cede_engine::Dimension;
 
 use crate::accounts::{Account, HEIGHTS};
+use crate::assured::Assured;
 use crate::share::{Load, Share};
+use crate::state::State;
 
 /// Whether a workload is inside quota at its project, and at each tenant above that.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,6 +14,15 @@ pub struct Inside(pub [bool; HEIGHTS]);
 impl Inside {
     pub const fn project(self) -> bool {
         self.0[0]
+    }
+
+    /// What comes before the workload at an account, beside higher ranks, where this says so far only
+    /// where it is inside at the nearer ones.
+    pub fn assured_ahead(self, state: &State, account: &Account, rank: i64) -> Assured {
+        if self.0.contains(&true) {
+            return Assured::default();
+        }
+        state.assured_below(account, rank)
     }
 
     /// The height of the nearest such account, or one above them all.
@@ -35,22 +46,23 @@ pub struct Usage<'a> {
 }
 
 impl<'a> Usage<'a> {
-    pub fn new(account: &'a Account, own: &Load, others: &Load) -> Self {
+    pub fn new(account: &'a Account, own: &Load, others: &Load, assured: &Assured) -> Self {
         let mut usage = Self {
             account,
             own: own.share,
-            others: others.share,
+            others: others.share + assured.share,
             exceeds_model: false,
             borrows_model: false,
             is_model_used_up: false,
         };
         let filled = others.by_model(account);
         for (model, gpus) in own.by_model(account) {
-            let (filled, quota) = (filled.get(&model).unwrap_or(&0), account.quota_of(model));
+            let filled = filled.get(&model).unwrap_or(&0) + assured.of_model(model);
+            let quota = account.quota_of(model);
             usage.exceeds_model |= filled + gpus > quota;
             let excused = quota + model.map_or(account.unmatched_quota, |_| 0);
             usage.borrows_model |= filled + gpus > excused;
-            usage.is_model_used_up |= *filled >= excused;
+            usage.is_model_used_up |= filled >= excused;
         }
         usage
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cede_engine::{AccountId, HoldKind, Span, Time, WorkloadId};
 
 use crate::accounts::Account;
+use crate::assured::Assured;
 use crate::cluster::Cluster;
 use crate::share::Load;
 use crate::tracked::Tracked;
@@ -46,6 +47,8 @@ pub struct State<'a> {
     without: Option<&'a WorkloadId>,
     /// The answers of [`Self::filled`] so far.
     filled: RefCell<BTreeMap<(AccountId, i64), Load>>,
+    /// And those of [`Self::assured_below`].
+    pub assured: RefCell<BTreeMap<(AccountId, i64), Assured>>,
 }
 
 impl<'a> State<'a> {
@@ -55,6 +58,7 @@ impl<'a> State<'a> {
             now,
             without: None,
             filled: RefCell::default(),
+            assured: RefCell::default(),
         }
     }
 
@@ -67,6 +71,14 @@ impl<'a> State<'a> {
             without: Some(work.id()),
             ..Self::new(self.cluster, self.now)
         })
+    }
+
+    /// Undoes [`Self::without_hold`].
+    pub fn with_every_hold<T>(&self, look: impl FnOnce(&Self) -> T) -> T {
+        match self.without {
+            Some(_) => look(&Self::new(self.cluster, self.now)),
+            None => look(self),
+        }
     }
 
     pub fn stay(&self, work: &Tracked) -> Stay {

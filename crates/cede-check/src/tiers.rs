@@ -100,7 +100,8 @@ impl<'a> Waiter<'a> {
             if own_project {
                 others.add(&self.load);
             }
-            Usage::new(account, &victim.load, &others)
+            let assured = state.assured_below(account, priority.into());
+            Usage::new(account, &victim.load, &others, &assured)
         };
         let mut usages = vec![usage(state.cluster.accounts.path(project).next()?)];
         usages.extend(self.accounts_apart(state, project).skip(1).map(usage));

@@ -89,7 +89,8 @@ impl<'a> Waiter<'a> {
             } else if let Some(quota) = account.quota.get(&Dimension::GpuMemory) {
                 waiter.largest_inside = card(quota, others.share);
             }
-            waiter.inside.0[height] = Usage::new(account, &own, &others).inside_quota();
+            let assured = waiter.inside.assured_ahead(state, account, rank);
+            waiter.inside.0[height] = Usage::new(account, &own, &others, &assured).inside_quota();
         }
         for limit in limits::of(state.cluster, work) {
             if let Some(most) = limit.most.get(&Dimension::GpuMemory) {

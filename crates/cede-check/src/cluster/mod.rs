@@ -1,21 +1,24 @@
 //! The checker's own model of the cluster, with the few indexes that keep a long replay quick.
 
+mod classes;
+mod room;
 mod sharing;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cede_engine::{
-    AccountId, BUILT_IN_CLASSES, BadCard, Booking, CardPart, DisruptionBudget, Event, Fact,
-    MeterV2, OnStop, OutsidePod, PriorityClass, Project, SYSTEM_PRIORITY, Settings, Sharing, Span,
-    Standing, Submission, Target, Tenant, Time, WorkloadId, is_gpu, is_host_port,
+    AccountId, BadCard, Booking, CardPart, DisruptionBudget, Event, Fact, MeterV2, OnStop,
+    OutsidePod, PriorityClass, Project, Settings, Sharing, Span, Standing, Submission, Tenant,
+    Time, WorkloadId, is_gpu,
 };
 
-use crate::accounts::{Account, Accounts};
+use crate::accounts::Accounts;
 use crate::cards::{Host, Outfit};
 use crate::reserved::Reserved;
 use crate::state::State;
 use crate::told::Told;
-use crate::tracked::{Likeness, Seniority, Tracked, requested, stop_of};
+use crate::tracked::{Likeness, Seniority, Tracked, stop_of};
 use crate::{Before, health, idle};
 
 #[derive(Clone, Debug, Default)]
@@ -82,13 +85,6 @@ pub struct Cluster {
     touched_nodes: BTreeSet<String>,
 }
 
-/// A class, as far as it decides anything.
-#[derive(Clone, Copy, Debug)]
-pub struct Class {
-    pub value: i32,
-    pub preempts: bool,
-}
-
 impl Cluster {
     /// A workload's share depends on the cards of its nodes.
     fn recount_work_on(&mut self, node: &str) {
@@ -102,12 +98,8 @@ impl Cluster {
             Event::Settings(settings) => self.settings = settings.clone(),
             Event::Node(node) => self.set_node(node.clone()),
             Event::NodeGone(name) => {
-                let gone = self.nodes.remove(name);
-                self.gone_outfits
-                    .extend(gone.map(|host| (name.clone(), host.outfit)));
-                self.have_nodes_changed = true;
+                self.remove_node(name);
                 self.last_rejection.remove(name);
-                self.recount_work_on(name);
                 self.vacant_gpus.remove(name);
             }
             Event::Health { node, bad } => {
@@ -368,266 +360,5 @@ impl Cluster {
             let old = std::mem::replace(&mut work.standing, new.clone());
             before.entry(id.clone()).or_insert(old);
         });
-    }
-
-    pub fn update(&mut self, id: &WorkloadId, change: impl FnOnce(&mut Tracked)) {
-        if let Some(mut work) = self.remove(id) {
-            change(&mut work);
-            self.insert(work);
-        }
-    }
-
-    fn update_all(&mut self, which: impl Fn(&Tracked) -> bool, change: impl Fn(&mut Tracked)) {
-        let ids: Vec<_> = self
-            .work
-            .values()
-            .filter(|work| !work.is_arrival && which(work))
-            .map(|work| work.id().clone())
-            .collect();
-        for id in ids {
-            self.update(&id, &change);
-        }
-    }
-
-    fn insert(&mut self, mut work: Tracked) {
-        if let Some(arrival) = work.arrival() {
-            self.insert(arrival);
-        }
-        work.refresh(self);
-        let id = work.id().clone();
-        for slot in work.occupied.iter().chain(work.held()) {
-            self.on_node
-                .entry(slot.node.clone())
-                .or_default()
-                .insert(id.clone());
-            self.touched_nodes.insert(slot.node.clone());
-        }
-        if !work.occupied.is_empty() || !work.held().is_empty() {
-            self.in_project
-                .entry(work.spec.project.clone())
-                .or_default()
-                .insert(id.clone());
-        }
-        if let Some(run) = work.run() {
-            let alike = self.at_priority.entry(run.priority).or_default();
-            alike.insert(id.clone());
-        }
-        let leaving = work.run().is_some_and(|run| {
-            run.save.is_some()
-                || run.stop.is_some()
-                || run.leave.is_some()
-                || work.spec.suspended_by_owner
-        });
-        if leaving || work.standing.hold.is_some() || work.standing.preemption.is_some() {
-            self.in_flux.insert(id.clone());
-        }
-        for target in work.targets() {
-            let preemptors = self.named_by.entry(target.workload.clone()).or_default();
-            preemptors.insert(id.clone());
-        }
-        if work.is_in_line() {
-            self.lines
-                .entry(work.likeness(self.counts_users))
-                .or_default()
-                .insert(work.seniority());
-        }
-        self.work.insert(id, work);
-    }
-
-    fn remove(&mut self, id: &WorkloadId) -> Option<Tracked> {
-        let work = self.work.remove(id)?;
-        if work.destination().is_some() {
-            self.remove(&work.arrival_id());
-        }
-        for slot in work.occupied.iter().chain(work.held()) {
-            remove_from(&mut self.on_node, &slot.node, id);
-            self.touched_nodes.insert(slot.node.clone());
-        }
-        remove_from(&mut self.in_project, &work.spec.project, id);
-        if let Some(run) = work.run() {
-            remove_from(&mut self.at_priority, &run.priority, id);
-        }
-        self.in_flux.remove(id);
-        for target in work.targets() {
-            remove_from(&mut self.named_by, &target.workload, id);
-        }
-        if work.is_in_line() {
-            remove_from(
-                &mut self.lines,
-                &work.likeness(self.counts_users),
-                &work.seniority(),
-            );
-        }
-        Some(work)
-    }
-
-    pub fn on_node(&self, node: &str) -> impl Iterator<Item = &Tracked> {
-        self.on_node
-            .get(node)
-            .into_iter()
-            .flatten()
-            .map(|id| &self.work[id])
-    }
-
-    pub fn in_project(&self, project: &str) -> impl Iterator<Item = &Tracked> {
-        self.in_project
-            .get(project)
-            .into_iter()
-            .flatten()
-            .map(|id| &self.work[id])
-    }
-
-    pub fn beneath(&self, account: &Account) -> impl Iterator<Item = &Tracked> {
-        let projects = account.projects.iter();
-        projects.flat_map(|project| self.in_project(project))
-    }
-
-    /// The workloads that occupy or hold room.
-    pub fn placed(&self) -> impl Iterator<Item = &Tracked> {
-        self.in_project.values().flatten().map(|id| &self.work[id])
-    }
-
-    pub fn runs_below(&self, priority: i32) -> bool {
-        self.at_priority.range(..priority).next().is_some()
-    }
-
-    pub fn in_flux(&self) -> impl Iterator<Item = &Tracked> {
-        self.in_flux.iter().map(|id| &self.work[id])
-    }
-
-    /// The first submitted of each group of like waiters.
-    pub fn waiters(&self) -> impl Iterator<Item = &Tracked> {
-        let heads = self.lines.values().filter_map(BTreeSet::first);
-        heads.map(|(.., id)| &self.work[id])
-    }
-
-    /// The preemptor that has chosen the workload's present run, and its note of the choice.
-    pub fn chosen_by(&self, victim: &Tracked) -> Option<(&Tracked, &Target)> {
-        self.named_by.get(victim.id())?.iter().find_map(|id| {
-            let (preemptor, admitted) = (&self.work[id], victim.run()?.admitted);
-            let mut targets = preemptor.targets().iter();
-            let target = targets.find(|target| target.workload == *victim.id())?;
-            if target.admitted != admitted || victim.was_stopped_for(preemptor) {
-                return None;
-            }
-            Some((preemptor, target))
-        })
-    }
-
-    /// What is left of a node's resource after the outside pods that `stays` accepts, and what
-    /// `takes` says of each workload there. Below 0, the node is overbooked.
-    pub fn left(
-        &self,
-        node: &str,
-        resource: &str,
-        stays: impl Fn(&OutsidePod) -> bool,
-        takes: impl Fn(&Tracked) -> i128,
-    ) -> i128 {
-        let allocatable = match self.nodes.get(node) {
-            Some(_) if is_host_port(resource) => 1,
-            Some(node) => node
-                .allocatable
-                .get(resource)
-                .copied()
-                .map_or(0, i128::from),
-            None => 0,
-        };
-        let outside = self
-            .outside
-            .values()
-            .filter(|pod| pod.node == node && stays(pod));
-        allocatable
-            - outside
-                .map(|pod| requested(&pod.shape, resource))
-                .sum::<i128>()
-            - self.on_node(node).map(takes).sum::<i128>()
-    }
-
-    pub fn gpus_of(&self, node: &str) -> i128 {
-        let node = self.nodes.get(node);
-        node.map_or(0, |node| node.gpus() as i128)
-    }
-
-    /// What no pod occupies of a node's resource.
-    pub fn vacant(&self, node: &str, resource: &str) -> i128 {
-        let takes = |work: &Tracked| work.amount_on(&work.occupied, node, resource);
-        self.left(node, resource, |_| true, takes)
-    }
-
-    /// The class that the workload would start in.
-    pub fn class_of(&self, work: &Tracked) -> Option<Class> {
-        // Kubernetes takes the lowest of several defaults.
-        let default = || {
-            self.classes
-                .values()
-                .filter(|class| class.global_default)
-                .min_by_key(|class| class.value)
-        };
-        let name = work
-            .spec
-            .declared
-            .class
-            .as_ref()
-            .or_else(|| default().map(|class| &class.name));
-        self.class(name.map_or("medium", String::as_str))
-    }
-
-    pub fn class(&self, name: &str) -> Option<Class> {
-        let built_in = || {
-            BUILT_IN_CLASSES
-                .iter()
-                .find(|(built_in, _)| *built_in == name)
-        };
-        match self.classes.get(name) {
-            Some(class) => Some(Class {
-                value: class.value,
-                preempts: class.preempts,
-            }),
-            None => built_in().map(|(_, value)| Class {
-                value: *value,
-                preempts: true,
-            }),
-        }
-    }
-
-    pub fn priority(&self, work: &Tracked) -> i32 {
-        match work.run() {
-            Some(run) => run.priority,
-            None => self.class_of(work).map_or(0, |class| class.value),
-        }
-    }
-
-    /// Why the workload may be given no room at all.
-    pub fn ineligible(&self, work: &Tracked) -> Option<&'static str> {
-        let Some(project) = self.projects.get(&work.spec.project) else {
-            return Some("has no project");
-        };
-        let Some(class) = self.class_of(work) else {
-            return Some("names no class that exists");
-        };
-        if work.spec.suspended_by_owner {
-            Some("is suspended by its owner")
-        } else if work.standing.parked {
-            Some("is parked")
-        } else if work.spec.guest {
-            Some("is not cede's to start")
-        } else if work.lacks_required {
-            Some("lacks a required declaration")
-        } else if work.spec.fault.is_some() {
-            Some("cannot be read")
-        } else if class.value > project.max_priority.unwrap_or(SYSTEM_PRIORITY - 1) {
-            Some("is above its project's maxPriority")
-        } else {
-            None
-        }
-    }
-}
-
-fn remove_from<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {
-    if let Some(values) = index.get_mut(key)
-        && values.remove(value)
-        && values.is_empty()
-    {
-        index.remove(key);
     }
 }

@@ -28,8 +28,9 @@ impl Cluster {
             Fact::FairShare(half_life) => self.half_life = *half_life,
             Fact::CardParts { node, parts } => {
                 self.parts.insert(node.clone(), parts.clone());
-                if let Some(host) = self.nodes.get(node) {
-                    self.set_node(host.node.clone());
+                match self.nodes.get(node) {
+                    Some(host) => self.set_node(host.node.clone()),
+                    None => self.remove_node(node),
                 }
             }
             // A broken tenant keeps its last good form.
@@ -44,6 +45,19 @@ impl Cluster {
         self.recount_work_on(&name);
         self.touched_nodes.insert(name);
         self.have_nodes_changed = true;
+    }
+
+    pub(super) fn remove_node(&mut self, name: &String) {
+        let parts = self.parts.get(name);
+        let resources = parts.into_iter().flat_map(|parts| parts.keys());
+        let bare = Node {
+            allocatable: resources.map(|resource| (resource.clone(), 0)).collect(),
+            ..Node::default()
+        };
+        self.gone_outfits
+            .insert(name.clone(), Host::new(bare, parts).outfit);
+        self.have_nodes_changed |= self.nodes.remove(name).is_some();
+        self.recount_work_on(name);
     }
 
     pub(super) fn list_outfits(&mut self) {

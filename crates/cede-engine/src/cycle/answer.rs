@@ -9,6 +9,7 @@ use crate::ledger::{Query, Seats, Stay, View};
 use crate::memo::Lookout;
 use crate::model::{Awaited, Shielded, Time, WorkloadId};
 use crate::rules::candidates::Terms;
+use crate::rules::claims::Claim;
 use crate::rules::patience::{self, Judgement, Wait};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::{self, Choice, Level, Rights, Tier};
@@ -53,9 +54,12 @@ pub enum Depth {
     Whole,
 }
 
+/// `claims` are those of its stance. A line is served again whenever they are new, so what they have
+/// read needs no record here.
 pub fn answer<'a>(
     view: &View<'a>,
     work: &'a Work,
+    claims: &[(Claim, Rights)],
     indexes: &mut dyn Indexes,
     depth: Depth,
 ) -> Answer {
@@ -72,13 +76,9 @@ pub fn answer<'a>(
             return Answer::Go(Draft::start(view, work, &seats));
         }
         view.read_room_of(&hold.seats);
-        return Answer::Wait(Why::NoRoom, for_free_room(work, 1));
+        return Answer::Wait(Why::NoRoom, for_free_room(view, work, 1));
     }
-    // The line is served again whenever its stance is new, so these reads need no record here.
-    let mark = view.reads.mark();
-    let mut claims = with_rights(view, work);
-    view.reads.forget(mark, |_| true);
-
+    let mut claims = as_waiters(view, work, claims);
     let mut why = Why::NoRoom;
     claims.retain(
         |(waiter, _)| match headroom::for_waiter(view, work, &waiter.claim) {
@@ -99,7 +99,7 @@ pub fn answer<'a>(
     let is_entitled = claims.iter().any(|(waiter, _)| waiter.claim.entitled);
     let is_overdue = patience::wait(view, work, is_entitled).is_overdue;
     if depth == Depth::NoSearch || depth == Depth::OnlyIfOverdue && !is_overdue {
-        let lookout = for_free_room(work, work.form.pods() as usize);
+        let lookout = for_free_room(view, work, work.form.pods() as usize);
         return Answer::Wait(Why::Unsearched(is_overdue), lookout);
     }
     let answers = claims.iter().map(|(waiter, rights)| {
@@ -112,16 +112,18 @@ pub fn answer<'a>(
     best_of(answers, why)
 }
 
-/// The waiter under each of its claims, the best first.
-fn with_rights<'a>(view: &'a View<'a>, work: &'a Work) -> SmallVec<[(Waiter<'a>, Rights); 1]> {
-    let with_rights = |waiter: Waiter<'a>| {
-        let rights = victims::rights(view, work, &waiter.claim);
-        (waiter, rights)
-    };
-    Waiter::all(view, work)
-        .into_iter()
-        .map(with_rights)
-        .collect()
+/// The waiter under each of its claims.
+fn as_waiters<'a>(
+    view: &'a View<'a>,
+    work: &'a Work,
+    claims: &[(Claim, Rights)],
+) -> SmallVec<[(Waiter<'a>, Rights); 1]> {
+    let (mark, claims) = (view.reads.mark(), claims.iter().cloned());
+    let waiters = claims.map(|(claim, rights)| (Waiter::claiming(view, work, claim), rights));
+    let waiters = waiters.collect();
+    // A line is served again when maintenance begins to keep it off, since its likeness changes.
+    view.reads.forget(mark, |_| true);
+    waiters
 }
 
 /// Of the answers under a waiter's claims, the first that stops nobody, or else the first that gets
@@ -147,8 +149,13 @@ fn best_of(answers: impl Iterator<Item = Answer>, otherwise: Why) -> Answer {
 
 /// For a waiter that [`answer`] has left waiting: whether moves let it start. It is patient if the
 /// time may change that.
-pub fn with_moves<'a>(view: &View<'a>, work: &'a Work, indexes: &mut dyn Indexes) -> Answer {
-    let claims = with_rights(view, work);
+pub fn with_moves<'a>(
+    view: &View<'a>,
+    work: &'a Work,
+    claims: &[(Claim, Rights)],
+    indexes: &mut dyn Indexes,
+) -> Answer {
+    let claims = as_waiters(view, work, claims);
     let asking = claims
         .iter()
         .filter(|(waiter, rights)| moves::could_help(view, work, &waiter.claim, rights));
@@ -178,9 +185,9 @@ fn room_now(waiter: &Waiter) -> Option<Seats> {
     seats
 }
 
-fn for_free_room(work: &Work, pods: usize) -> Vec<Lookout> {
+fn for_free_room(view: &View, work: &Work, pods: usize) -> Vec<Lookout> {
     vec![Lookout {
-        seeker: Seeker::of_free_room(&work.form),
+        seeker: Seeker::of_free_room(view, &work.form),
         level: Level::first_of(Tier::Nobody),
         cost: u64::MAX,
         pods,
@@ -209,7 +216,12 @@ impl<'a, 'i> Case<'a, 'i> {
     }
 
     fn seeker(&self, rights: Rights) -> Seeker {
-        Seeker::new(&self.waiter.work.form, rights, &self.waiter.claim)
+        Seeker::new(
+            self.waiter.view,
+            &self.waiter.work.form,
+            rights,
+            &self.waiter.claim,
+        )
     }
 
     /// Lends `search` the nodes in the order of their bounds for a waiter with these rights.

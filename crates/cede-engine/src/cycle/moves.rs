@@ -50,20 +50,20 @@ impl State {
         let lowest = lowest.min().unwrap_or(i32::MAX);
         let mut waiters = Vec::from_iter(self.lines.all.values().filter_map(|line| {
             let (stance, head) = (line.stance.as_deref()?, &self.world.works[line.head()]);
-            could_gain(view, head, stance, lowest).then_some((&stance.place, head))
+            could_gain(view, head, stance, lowest).then_some((stance, head))
         }));
-        waiters.sort_unstable_by_key(|(place, _)| *place);
+        waiters.sort_unstable_by_key(|(stance, _)| &stance.place);
         // Victims are not taken ahead of a backlog, whose waiters may be first in line.
         let mut goes_on = self.agenda.has_backlog();
         let count = if goes_on { 0 } else { WAITERS_PER_ROUND };
         let round = (due.0 / interval).unsigned_abs();
-        for (_, work) in waiters.into_iter().take(count) {
+        for (stance, work) in waiters.into_iter().take(count) {
             if !has_turn(patience::waited(view, work), round, every) {
                 goes_on = true;
                 continue;
             }
             let before = unrecorded.steps();
-            let answer = answer::with_moves(view, work, &mut self.floors);
+            let answer = answer::with_moves(view, work, &stance.claims, &mut self.floors);
             self.outbox.steps += unrecorded.steps() - before;
             match answer {
                 Answer::Go(draft) => return Some(draft),

@@ -3,12 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use smallvec::SmallVec;
-
 use super::{State, Task};
 use crate::ledger::{Allowance, Posting, Query, Reads, View};
-use crate::model::Time;
-use crate::rules::{allowance, headroom, health, order, posting, turns};
+use crate::model::{MOST_TENANT_LEVELS, Time};
+use crate::rules::{allowance, charges, headroom, health, order, posting, room, turns};
 use crate::world::{AccountKey, Change, WorkKey};
 
 impl State {
@@ -48,8 +46,9 @@ impl State {
             Change::Account(key) => self.post_account(*key, reads, now),
             Change::Node(key) => {
                 let condition = health::condition(view, &world.nodes[*key], world.lost_after);
-                let outfits = SmallVec::<[_; 8]>::from_iter(view.outfits());
-                self.ledger.post_node(world, *key, condition);
+                let cards_have_changed =
+                    self.ledger
+                        .post_node(world, *key, condition, room::may_enter_once_open);
                 // What is on a node counts by the node's size and its cards' memory.
                 let view = View::new(world, &self.ledger, reads, now);
                 let node = view.node(*key);
@@ -59,7 +58,7 @@ impl State {
                     .iter()
                     .map(|one| Change::Outside(one.of.pod.key.clone()));
                 let mut changes = Vec::from_iter(holders.chain(outside));
-                if !view.outfits().eq(outfits) {
+                if cards_have_changed {
                     // A name of `quota.models` may now match other cards.
                     let names_models = |key: &AccountKey| {
                         view.allowance(*key)
@@ -118,6 +117,7 @@ impl State {
             .filter(|_| likeness.is_some())
             .and_then(|work| turns::entrant(view, work));
         let tasks = work.map(Task::of_work);
+        let claimant = work.filter(|work| charges::depend_on_cards(view, work));
 
         // A preemptor's posting and its victims' each depend on the other's standing.
         let old = view.posting(key);
@@ -135,6 +135,9 @@ impl State {
         self.world
             .changes
             .extend(linked.into_iter().map(Change::Work));
+        if let Some(work) = claimant {
+            self.ledger.post_form(&work.form, room::may_enter_once_open);
+        }
         self.ledger.post(&self.world, key, new);
         self.ledger.post_entrant(key, entrant);
         self.requeue(key, likeness);
@@ -147,7 +150,9 @@ impl State {
                     self.memo.forget(&task(key));
                 }
                 // The memo drops its record of a query only when that changes.
-                (self.ledger.changed).extend([Query::Readings(key), Query::Borrows(key)]);
+                let heights = 1..=1 + MOST_TENANT_LEVELS as u8;
+                let borrows = heights.map(|accounts| Query::Borrows(key, accounts));
+                (self.ledger.changed).extend(borrows.chain([Query::Readings(key)]));
             }
         }
     }
@@ -163,6 +168,7 @@ impl State {
                     Query::Node(node) => self.epoch += u64::from(self.changed_nodes.insert(node)),
                     Query::Usage(account) => {
                         self.moved_accounts.insert(account);
+                        self.ledger.pass_up_assured(account);
                         self.ledger.note_sizes_crossed(account);
                     }
                     _ => {}

@@ -168,13 +168,14 @@ impl State {
         let head = &self.world.works[line.head()];
         self.lookouts.unwatch(key);
         self.epoch += 1;
-        let (why, lookouts) = match answer::answer(view, head, &mut self.floors, depth) {
-            Answer::Wait(why, lookouts) => (why, lookouts),
-            Answer::Go(draft) => {
-                self.outbox.steps += reads.steps();
-                return Some(draft);
-            }
-        };
+        let (why, lookouts) =
+            match answer::answer(view, head, &stance.claims, &mut self.floors, depth) {
+                Answer::Wait(why, lookouts) => (why, lookouts),
+                Answer::Go(draft) => {
+                    self.outbox.steps += reads.steps();
+                    return Some(draft);
+                }
+            };
         if let Why::Unsearched(is_overdue) = why {
             line.answered_in = None;
             self.agenda.defer((stance.place.clone(), key), is_overdue);

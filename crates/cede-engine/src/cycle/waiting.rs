@@ -9,7 +9,7 @@ use crate::model::{Cost, Span, Time};
 use crate::rules::candidates::{Score, Terms};
 use crate::rules::patience::{self, Wait, first_time};
 use crate::rules::room::Waiter;
-use crate::rules::victims::{Choice, Level};
+use crate::rules::victims::{self, Choice, Level};
 use crate::search::{self, Ranking};
 
 /// A shorter sleep than this is not worth a witness, and the waiter gets a whole search.
@@ -45,7 +45,9 @@ pub fn too_dear<'a>(
     // What the victims cost is beside the point, so their checkpoints wake nobody. Of a guarded one,
     // the search has read the workload itself.
     for victim in &witness.chosen {
-        view.reads.note(Query::Borrows(victim.posting.work));
+        let accounts = victims::standard(view, &terms.rights, victim.posting.account).accounts;
+        view.reads
+            .note(Query::Borrows(victim.posting.work, accounts as u8));
     }
     view.reached(until);
     Some((witness.level, until))

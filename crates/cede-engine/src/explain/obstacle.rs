@@ -27,7 +27,7 @@ pub fn of(waiter: &Waiter, why: &Why, scarce: Option<(Res, Amount)>) -> Obstacle
     let is_overdue = patience::wait(view, work, waiter.claim.entitled).is_overdue;
     let terms = Terms::new(view, rights, is_overdue);
 
-    let seeker = Seeker::new(&work.form, rights, &waiter.claim);
+    let seeker = Seeker::new(view, &work.form, rights, &waiter.claim);
     let lacks_gpus = scarce.is_some_and(|(res, _)| view.catalogue.is_gpu(res));
     let mut nodes = Vec::from_iter(view.nodes_or_unfilled(lacks_gpus));
     let mut others = view.nodes().filter(|node| seeker.may_stop_any(view, node));

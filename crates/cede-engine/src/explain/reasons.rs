@@ -8,6 +8,7 @@ use crate::ledger::View;
 use crate::model::*;
 use crate::rules::claims::{self, Barrier, Claim};
 use crate::rules::room::{Horizon, Outlook, Waiter};
+use crate::rules::victims::Rights;
 use crate::rules::{headroom, limits, order, patience};
 use crate::search;
 use crate::world::Work;
@@ -22,8 +23,10 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2>
         let (victims, deadline) = (victims(&work.standing), *deadline);
         return vec![Reason::VictimsStopping { victims, deadline }.into()];
     }
-    let (waiter, barrier) = on_all_open_cards(view, work);
-    let why = why_it_waits(state, view, work);
+    let claims = order::with_rights(view, work, claims::all(view, work));
+    let why = why_it_waits(state, view, work, &claims);
+    let (waiter, barrier) =
+        on_all_open_cards(view, work, claims.into_iter().map(|(claim, _)| claim));
     let exhausted = barrier.map(|barrier| barriers::reason(view, barrier));
     let mut reasons = Vec::new();
     if let Why::Patient(victims, waits_for) = why {
@@ -59,8 +62,8 @@ fn victims(standing: &Standing) -> Vec<WorkloadId> {
 }
 
 /// Its answer as things stand, with the victims that it is waiting to afford.
-fn why_it_waits(state: &State, view: &View, work: &Work) -> Why {
-    match answer::answer(view, work, &mut state.indexes(), Depth::Whole) {
+fn why_it_waits(state: &State, view: &View, work: &Work, claims: &[(Claim, Rights)]) -> Why {
+    match answer::answer(view, work, claims, &mut state.indexes(), Depth::Whole) {
         Answer::Wait(why, _) => why,
         // No plan has got to it yet.
         Answer::Go(draft) => match draft.standings.first().map(|(_, own)| victims(own)) {
@@ -72,8 +75,12 @@ fn why_it_waits(state: &State, view: &View, work: &Work) -> Why {
 
 /// The waiter with its best claim, on the cards of all those that nothing keeps back. With what
 /// keeps back the best, or else one under which it would find room now.
-fn on_all_open_cards<'a>(view: &'a View<'a>, work: &'a Work) -> (Waiter<'a>, Option<Barrier>) {
-    let mut all = Waiter::all(view, work);
+fn on_all_open_cards<'a>(
+    view: &'a View<'a>,
+    work: &'a Work,
+    claims: impl Iterator<Item = Claim>,
+) -> (Waiter<'a>, Option<Barrier>) {
+    let mut all = Vec::from_iter(claims.map(|claim| Waiter::claiming(view, work, claim)));
     let mut best = all.remove(0);
     let mut barrier = best.claim.bound;
     for other in all {

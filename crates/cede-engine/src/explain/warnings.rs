@@ -25,14 +25,11 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn of(view: &View<'a>) -> Self {
         let vendor = |(res, ..): &CardSize| Vendor::of(&view.catalogue[*res].name);
-        let outfits = view.outfits().map(|key| &view.cards.outfits[key as usize]);
+
         Self {
             oversubscription: oversubscription(view),
             vendors: view.card_sizes().map(vendor).collect(),
-            models: outfits
-                .flat_map(|one| &one.models)
-                .map(String::as_str)
-                .collect(),
+            models: view.models().collect(),
         }
     }
 

@@ -16,8 +16,7 @@ const MOST_CROSSED: u128 = 64;
 pub struct Borrowing {
     pub partly: u8,
     pub wholly: u8,
-    /// By how many GPUs its rank is above its project's quota, where those are few and whole, and
-    /// nothing else is rationed.
+    /// Its `rules::quota::excess` in its project, where those GPUs are few and whole.
     pub excess: Option<u8>,
 }
 
@@ -160,6 +159,13 @@ impl Ledger {
         let changed = [Query::Usage, Query::Ranks, Query::Meter].map(|query| query(key));
         self.changed.extend(changed);
         self.changed.push(Query::Fixtures);
+        if old
+            .as_ref()
+            .is_some_and(|old| old.summed_under != self.accounts[key].allowance.summed_under)
+        {
+            let children = world.accounts[key].children.iter().copied();
+            self.changed.extend(children.map(Query::Usage));
+        }
         self.count_reserved(world, key);
         old
     }
@@ -237,7 +243,11 @@ impl Ledger {
                         holder.borrowings.set(height.unwrap_or(0), borrowing);
                         let new = holder.borrowings;
                         let is_new = !old.upwards().eq(new.upwards());
-                        self.changed.extend(is_new.then_some(Query::Borrows(*work)));
+                        let lost = old.upwards().zip(new.upwards()).zip(1..);
+                        let lost = lost
+                            .filter(|((old, new), _)| old.0 & !new.0 != 0 || old.1 & !new.1 != 0);
+                        self.changed
+                            .extend(lost.map(|(_, accounts)| Query::Borrows(*work, accounts)));
                         // A smaller excess only makes room dearer, which is no news to a bound.
                         if is_new || new.excess.unwrap_or(u8::MAX) > old.excess.unwrap_or(u8::MAX) {
                             self.changed.push(Query::Node(seat.node));
@@ -248,15 +258,58 @@ impl Ledger {
         }
     }
 
+    /// Tells an account's tenant what the account's quotas cover of its work.
+    pub fn pass_up_assured(&mut self, account: AccountKey) {
+        let Some(books) = self.accounts.get(account) else {
+            return;
+        };
+        let tenant = books.allowance.layout.path.get(1).copied();
+        if tenant.is_none() && books.all.passed_up.is_none() {
+            return;
+        }
+        let is_named = |heading: &Heading| matches!(heading, Heading::QuotaModel(_));
+        let headings = books.others.keys().copied().take_while(is_named);
+        for heading in SmallVec::<[_; 8]>::from_iter(headings.chain([Heading::All])) {
+            let above = tenant.and_then(|tenant| self.book_above(heading, tenant));
+            let usage = self.usage_mut(Book { account, heading });
+            let new = above.map(|book| (book, usage.covered()));
+            if new == usage.passed_up {
+                continue;
+            }
+            let old = std::mem::replace(&mut usage.passed_up, new.clone());
+            for (assurance, adds) in [(old, false), (new, true)] {
+                let Some((book, covered)) = assurance else {
+                    continue;
+                };
+                self.usage_mut(book).post_assured(&covered, adds);
+                self.changed.push(Query::Usage(book.account));
+            }
+        }
+    }
+
+    /// The book of a tenant whose quota adds up that of a heading in the accounts beneath it.
+    fn book_above(&self, heading: Heading, account: AccountKey) -> Option<Book> {
+        let names = &self.accounts.get(account)?.allowance.summed_under;
+        let heading = match heading {
+            Heading::QuotaModel(name) => Heading::QuotaModel(*names.get(&name)?),
+            other => other,
+        };
+        Some(Book { account, heading })
+    }
+
     /// Notes each size of waiter that a move in an account's usage has taken across a quota.
     pub fn note_sizes_crossed(&mut self, account: AccountKey) {
         let Books { all, others, .. } = &mut self.accounts[account];
         let of_models = others.iter_mut().map(|(heading, usage)| (*heading, usage));
         let of_models = of_models.take_while(|(heading, _)| heading.is_quota_of_model());
         for (heading, usage) in of_models.chain([(Heading::All, all)]) {
-            let new = SmallVec::from_iter(usage.spare_gpus());
-            let old = std::mem::replace(&mut usage.spare_as_heard, new.clone());
-            let moves = || old.iter().zip(&new);
+            if usage.spare_gpus().eq(usage.spare_as_heard.iter().copied()) {
+                continue;
+            }
+            let new = usage.spare_gpus().collect();
+            let old = std::mem::replace(&mut usage.spare_as_heard, new);
+            let new = &usage.spare_as_heard;
+            let moves = || old.iter().zip(new);
             let is_far = |(old, new): (&Amount, &Amount)| {
                 old.abs_diff(*new) > MOST_CROSSED * CARD.unsigned_abs()
             };
@@ -264,9 +317,9 @@ impl Ledger {
                 self.changed.push(Query::Ranks(account));
                 continue;
             }
-            for ((old, new), ranks) in moves().zip(0..).filter(|((old, new), _)| old != new) {
+            for ((old, new), layer) in moves().zip(0..).filter(|((old, new), _)| old != new) {
                 let crossed = cards_for(old.min(new) + 1)..=cards_for(*old.max(new));
-                let fits = |cards| Query::fits(Book { account, heading }, ranks, cards);
+                let fits = |cards| Query::fits(Book { account, heading }, layer, cards);
                 self.changed.extend(crossed.filter_map(fits));
             }
         }

@@ -92,6 +92,12 @@ impl<'a> Charge<'a> {
         self.debits.iter().filter(move |one| is_its(one.book))
     }
 
+    /// The book of its model under an account's `quota.models`, or else that of all the work there.
+    pub fn narrowest_book(self, account: AccountKey) -> Book {
+        let of_model = self.of_models(account).next();
+        of_model.map_or(Book::of(account), |debit| debit.book)
+    }
+
     /// The project, and then each tenant above it.
     pub fn accounts(self) -> impl Iterator<Item = AccountKey> + use<'a> {
         let books = self.debits.iter().map(|one| one.book);
@@ -129,6 +135,8 @@ pub struct Allowance {
     /// The GPUs under the names of `quota.models` that match no card. Such a name may be misspelt, so
     /// that many GPUs of the models that are left out are not taken as borrowed.
     pub unmatched_quota: Amount,
+    /// For each name of `quota.models` in the accounts beneath it, its own that adds that up.
+    pub summed_under: BTreeMap<Name, Name>,
     pub layout: Layout,
 }
 

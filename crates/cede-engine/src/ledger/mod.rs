@@ -7,6 +7,7 @@ mod accounts;
 mod books;
 mod nodes;
 mod posting;
+mod reach;
 mod reads;
 mod usage;
 mod view;
@@ -23,6 +24,7 @@ pub use accounts::*;
 pub use books::*;
 pub use nodes::*;
 pub use posting::*;
+use reach::{MayEnter, Reach};
 pub use reads::*;
 pub use usage::*;
 pub use view::*;
@@ -37,6 +39,8 @@ pub struct Ledger {
     postings: SecondaryMap<WorkKey, Arc<Posting>>,
     outside: BTreeMap<String, Arc<OutsidePosting>>,
     entrants: SecondaryMap<WorkKey, Entrant>,
+    /// By the id of each form whose claims depend on its cards.
+    reach: BTreeMap<u64, Reach>,
     /// With the books in which each counts as a workload.
     services: BTreeMap<WorkloadId, (Replicas, Vec<Book>)>,
     /// Running pods that are staying, by disruption budget.
@@ -186,12 +190,22 @@ impl Ledger {
         self.outside.extend(new.map(|new| (key.into(), new)));
     }
 
-    pub fn post_node(&mut self, world: &World, key: NodeKey, condition: Condition) {
-        if self.nodes.describe(world, key, condition) {
-            self.changed.push(Query::CardSizes);
-        }
+    /// Returns whether the sizes or the outfits of the cluster's cards have changed.
+    pub fn post_node(
+        &mut self,
+        world: &World,
+        key: NodeKey,
+        condition: Condition,
+        may_enter: MayEnter,
+    ) -> bool {
+        let old = self.nodes.all.get(key).and_then(NodeState::as_host);
+        let cards_have_changed = self.nodes.describe(world, key, condition);
+        self.replace_host([old, self.nodes.all[key].as_host()], may_enter);
+        self.changed
+            .extend(cards_have_changed.then_some(Query::CardSizes));
         self.changed
             .extend([Query::Room(key), Query::Condition(key), Query::Fixtures]);
+        cards_have_changed
     }
 
     /// Tells nodes and accounts of the bookings as they stand.

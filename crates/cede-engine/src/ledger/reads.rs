@@ -15,8 +15,8 @@ pub enum Query {
     /// A workload, with its project's terms and its posting.
     Work(WorkKey),
     Readings(WorkKey),
-    /// Whether a holder borrows.
-    Borrows(WorkKey),
+    /// Whether a holder still borrows at so many accounts, from its project up.
+    Borrows(WorkKey, u8),
     /// A node and all that is on it, with what each holder borrows.
     Node(NodeKey),
     AnyNode,
@@ -33,7 +33,7 @@ pub enum Query {
     Fits {
         account: AccountKey,
         heading: u8,
-        ranks: u16,
+        layer: u16,
         cards: i16,
     },
     /// Which ranks an account has had work of. A move too large for [`Self::Fits`] counts as well.
@@ -56,10 +56,10 @@ pub enum Query {
 }
 
 impl Query {
-    /// Whether more GPUs, which round up to so many cards, fit in a book's quota beside the work of
-    /// its first so many ranks. Below 0 it asks whether that work is so far above the quota. `None`
+    /// Whether more GPUs, which round up to so many cards, fit in a book's quota at the layer of
+    /// this number. Below 0 it asks whether that layer is so far above the quota. `None`
     /// for numbers so large that the whole usage must be read.
-    pub fn fits(book: Book, ranks: usize, cards: Amount) -> Option<Self> {
+    pub fn fits(book: Book, layer: usize, cards: Amount) -> Option<Self> {
         // Two books that share a number only wake each other's readers.
         let heading = match book.heading {
             Heading::All => 0,
@@ -69,7 +69,7 @@ impl Query {
         Some(Self::Fits {
             account: book.account,
             heading,
-            ranks: ranks.try_into().ok()?,
+            layer: layer.try_into().ok()?,
             cards: cards.try_into().ok()?,
         })
     }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Ceilings, Posting, Stay, sign};
+use super::{Book, Ceilings, Posting, Stay, sign};
 use crate::model::Dimension;
 use crate::world::{Amount, Share, Work};
 
@@ -18,14 +18,67 @@ impl Work {
     }
 }
 
+/// Where some work comes in the order in which a book's quota is filled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Layer {
+    pub rank: i64,
+    /// It is inside no nearer quota, so assured work of every rank comes before it.
+    pub is_borrower: bool,
+}
+
+impl Layer {
+    pub const fn of(rank: i64) -> Self {
+        let is_borrower = false;
+        Self { rank, is_borrower }
+    }
+
+    pub const fn of_borrower(rank: i64) -> Self {
+        let is_borrower = true;
+        Self { rank, is_borrower }
+    }
+}
+
+/// From the highest rank down, the sum of some work at that rank or above.
+#[derive(Clone, Debug, Default)]
+struct Ranks(SmallVec<[(i64, Share); 4]>);
+
+impl Ranks {
+    fn from(&self, rank: i64) -> Share {
+        let lowest = self.0.iter().rfind(|(one, _)| *one >= rank);
+        lowest.map_or_else(Share::default, |(_, sum)| *sum)
+    }
+
+    fn below(&self, rank: i64) -> Share {
+        self.from(i64::MIN) - self.from(rank)
+    }
+
+    fn add(&mut self, rank: i64, share: Share) {
+        let at = self.0.partition_point(|(one, _)| *one > rank);
+        if self.0.get(at).is_none_or(|(one, _)| *one != rank) {
+            self.0.insert(at, (rank, self.from(rank)));
+        }
+        for (_, sum) in &mut self.0[at..] {
+            *sum += share;
+        }
+    }
+}
+
+/// What a book's quotas assure of each rank, and the book of its tenant that counts that.
+pub(super) type Assurance = (Book, Vec<(i64, Share)>);
+
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     quota: Ceilings,
     limit: Ceilings,
     /// Its runs borrow only what is this far above the quota. See [`super::Allowance::unmatched_quota`].
     pub leeway: Amount,
-    /// From the highest rank down: all that is staying or held at that rank or above.
-    ranks: SmallVec<[(i64, Share); 4]>,
+    /// All that is staying or held.
+    ranks: Ranks,
+    /// The part of that which the quotas of the accounts in a tenant cover. Outsiders cannot
+    /// reclaim it, so it must leave that much less of the tenant's quota for borrowers.
+    assured: Option<Box<Ranks>>,
+    /// What this book has added to its tenant's `assured`.
+    pub(super) passed_up: Option<Assurance>,
     /// Stopping, or chosen to stop.
     pub going: Share,
     /// The part of `going` that should have gone by now.
@@ -37,7 +90,7 @@ pub struct Usage {
     /// The GPUs of its runs.
     pub running_gpus: Amount,
     /// [`Self::spare_gpus`] as the memo last heard of it.
-    pub(super) spare_as_heard: SmallVec<[Amount; 5]>,
+    pub(super) spare_as_heard: Vec<Amount>,
 }
 
 impl Usage {
@@ -72,8 +125,7 @@ impl Usage {
 
     /// The work that is staying or held, at this rank or above.
     pub fn staying_from(&self, rank: i64) -> Share {
-        let lowest = self.ranks.iter().rfind(|(one, _)| *one >= rank);
-        lowest.map_or_else(Share::default, |(_, sum)| *sum)
+        self.ranks.from(rank)
     }
 
     pub fn staying(&self) -> Share {
@@ -85,24 +137,73 @@ impl Usage {
         self.staying_from(rank) + Share::only(Dimension::Gpus, self.reserved_unused)
     }
 
+    /// What fills the quota before work of this layer, such work included.
+    pub fn filled(&self, layer: Layer) -> Share {
+        if layer.is_borrower && self.assured.is_some() {
+            self.at_rank(layer.rank) + self.assured_below(layer.rank)
+        } else {
+            self.at_rank(layer.rank)
+        }
+    }
+
+    /// A name beneath a tenant may match cards that the tenant counts under another, so this is kept
+    /// to what the book has.
+    pub fn assured_below(&self, rank: i64) -> Share {
+        let least = |assured: &Ranks| assured.below(rank).least(self.ranks.below(rank));
+        self.assured.as_deref().map(least).unwrap_or_default()
+    }
+
+    /// Of each rank, what its own quota covers or a nearer one does. Higher ranks are covered first.
+    pub(super) fn covered(&self) -> Vec<(i64, Share)> {
+        let quota = Share(self.quota.0.map(|one| one.unwrap_or(0)));
+        let inside = self.total().least(quota);
+        let reserved = Share::only(Dimension::Gpus, self.reserved_unused);
+        let mut left = (inside - reserved).most(self.assured_below(FIRST));
+        let of_rank = |(rank, _): &(i64, Share)| {
+            let below = (inside - self.at_rank(*rank)).most(self.assured_below(*rank));
+            (*rank, std::mem::replace(&mut left, below) - below)
+        };
+        // Work of the first rank comes before every borrower anyway.
+        let ranks = self.ranks.0.iter().map(of_rank);
+        ranks.filter(|(rank, _)| *rank != FIRST).collect()
+    }
+
+    /// Adds what a book beneath it has [covered](Self::covered), or takes that back.
+    pub(super) fn post_assured(&mut self, covered: &[(i64, Share)], adds: bool) {
+        for (rank, share) in covered {
+            self.ranks.add(*rank, Share::default());
+            self.assured
+                .get_or_insert_default()
+                .add(*rank, share.times(sign(adds)));
+        }
+    }
+
     /// Those of its preemptible work, from the highest down. Some may have no work left.
     pub(super) fn priorities(&self) -> impl Iterator<Item = i32> {
-        let ranks = self.ranks.iter();
+        let ranks = self.ranks.0.iter();
         ranks.filter_map(|(rank, _)| i32::try_from(*rank).ok())
     }
 
-    /// How many of its ranks are this one or above.
-    pub(super) fn ranks_from(&self, rank: i64) -> usize {
-        self.ranks.partition_point(|(one, _)| *one >= rank)
+    /// Where a layer is among [`Self::spare_gpus`].
+    pub(super) fn number_of(&self, layer: Layer) -> usize {
+        let ranks = self.ranks.0.partition_point(|(one, _)| *one >= layer.rank);
+        if layer.is_borrower && self.assured.is_some() {
+            1 + self.ranks.0.len() + ranks
+        } else {
+            ranks
+        }
     }
 
-    /// What is left of its quota of GPUs beside none of its ranks, the first, the first two and so on.
+    /// What is left of its quota of GPUs beside none of its ranks, the first, the first two and so
+    /// on. If any work is assured, the same for borrowers follows.
     pub(super) fn spare_gpus(&self) -> impl Iterator<Item = Amount> {
-        let filled = self.ranks.iter().map(|(_, sum)| sum.gpus());
         let spare = self.gpu_quota() - self.reserved_unused;
-        std::iter::once(0)
-            .chain(filled)
-            .map(move |gpus| spare - gpus)
+        let beside = |(rank, sum): &(i64, Share)| (*rank, sum.gpus());
+        let layers = std::iter::once((FIRST, 0)).chain(self.ranks.0.iter().map(beside));
+        let of_borrowers = layers.clone().filter(|_| self.assured.is_some());
+        let of_borrowers = of_borrowers.map(|(rank, gpus)| gpus + self.assured_below(rank).gpus());
+        let filled = layers.map(|(_, gpus)| gpus).chain(of_borrowers);
+        filled.map(move |gpus| spare - gpus)
     }
 
     pub fn has_quota_only_of_gpus(&self) -> bool {
@@ -115,13 +216,7 @@ impl Usage {
     }
 
     pub(super) fn add(&mut self, rank: i64, share: Share) {
-        let at = self.ranks.partition_point(|(one, _)| *one > rank);
-        if self.ranks.get(at).is_none_or(|(one, _)| *one != rank) {
-            self.ranks.insert(at, (rank, self.staying_from(rank)));
-        }
-        for (_, sum) in &mut self.ranks[at..] {
-            *sum += share;
-        }
+        self.ranks.add(rank, share);
     }
 
     /// Adds what a posting counts for here, or takes that back.

@@ -51,7 +51,8 @@ impl<'a> View<'a> {
         View::new(self.world, self.ledger, reads, self.now)
     }
 
-    /// The cluster as it would be without a workload's hold.
+    /// The cluster as it would be without a workload's hold. What is assured stays as it is with the
+    /// hold, which may have pushed work out of a nearer quota.
     pub fn without(&self, hold: &'a Posting) -> Self {
         let before = hold.service.as_ref().map(|id| self.replicas(id));
         let mut replicas = before;
@@ -63,7 +64,7 @@ impl<'a> View<'a> {
             replicas,
         }));
         let usage_without = |(book, share): (Book, Share)| {
-            let mut usage = self.usage_in(book).clone();
+            let mut usage = self.usage_behind_holder(book).clone();
             usage.post(hold, share, false);
             if let Some((before, after)) = before.zip(replicas)
                 && book.heading.counts_everything()
@@ -289,6 +290,20 @@ impl<'a> View<'a> {
             Query::CardSizes,
             self.ledger.nodes.by_outfit.keys().copied(),
         )
+    }
+
+    /// Those of the cards that are installed.
+    pub fn models(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let cards = self.cards;
+        let outfits = self.outfits().map(|key| &cards.outfits[key as usize]);
+        outfits.flat_map(|one| &one.models).map(String::as_str)
+    }
+
+    /// Those of [`Self::models`] that a name matches.
+    pub fn models_matching(&self, name: &str) -> BTreeSet<&'a str> {
+        self.models()
+            .filter(|model| model_matches(name, model))
+            .collect()
     }
 
     pub fn allocatable_gpus(&self) -> Amount {

@@ -61,15 +61,20 @@ impl<'a> View<'a> {
         self.read(Query::Usage(book.account), self.usage_behind_holder(book))
     }
 
-    /// For asking only whether so many more GPUs fit in a book's quota at a rank. Most moves in its
+    /// For asking only whether so many more GPUs fit in a book's quota at a layer. Most moves in its
     /// usage do not change that, unless it rations more than GPUs.
-    pub fn usage_to_fit(&self, book: Book, rank: i64, gpus: Amount) -> &Usage {
+    pub fn usage_to_fit(&self, book: Book, layer: Layer, mut gpus: Amount) -> &Usage {
         let usage = self.usage_behind_holder(book);
         let is_its = |one: &Reserved| one.spec.project == self.account(book.account).name;
-        let is_plain = usage.has_quota_only_of_gpus()
-            && self.without.is_none()
-            && !self.world.reservations.iter().any(is_its);
-        match Query::fits(book, usage.ranks_from(rank), cards_for(gpus)) {
+        let mut is_plain =
+            usage.has_quota_only_of_gpus() && !self.world.reservations.iter().any(is_its);
+        if self.without.is_some() {
+            // The memo hears of the usage with the hold in it.
+            let with_hold = self.ledger.accounts[book.account].usage(book.heading);
+            gpus -= (with_hold.filled(layer) - usage.filled(layer)).gpus();
+            is_plain &= self.world.reservations.is_empty();
+        }
+        match Query::fits(book, usage.number_of(layer), cards_for(gpus)) {
             Some(query) if is_plain => {
                 self.reads.note(Query::Ranks(book.account));
                 self.read(query, usage)

@@ -86,7 +86,7 @@ pub enum Conflict {
     #[error("there is no Project named {0}; create it first")]
     NoProject(String),
     #[error(
-        "it would take project {project} to {wanted} reserved GPUs, past its limit of {limit}; reserve fewer, or raise limit.gpus"
+        "it would take project {project} to {wanted} reserved GPUs, past its limit of {limit}; reserve fewer, or raise the limit"
     )]
     Limit {
         project: String,

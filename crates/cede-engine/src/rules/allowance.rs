@@ -1,6 +1,6 @@
 //! An account's quotas and limits as they are in force, and which cards count under which model.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
@@ -34,7 +34,7 @@ pub fn of(view: &View, key: AccountKey) -> Allowance {
     let own = sharing.quota.models.iter();
     let own = Vec::from_iter(own.map(|(model, gpus)| (named(model), Amount::from(*gpus))));
     let total = allowance.quota.get(Dimension::Gpus).unwrap_or(0);
-    allowance.models = quota_by_model(view, own, total, &children);
+    (allowance.models, allowance.summed_under) = quota_by_model(view, own, total, &children);
     allowance.unmatched_quota = unmatched_quota(view, &allowance.models);
     for (model, gpus) in &sharing.limit.models {
         let heading = Heading::LimitModel(named(model));
@@ -87,13 +87,15 @@ fn at_least_the_sum(stated: Ceilings, children: &[&Allowance]) -> Ceilings {
     }))
 }
 
-/// Empty unless the account, or one beneath it, has a quota by model.
+/// Empty unless the account, or one beneath it, has a quota by model. With
+/// [`Allowance::summed_under`].
 fn quota_by_model(
     view: &View,
     own: ByModel,
     total: Amount,
     children: &[&Allowance],
-) -> BTreeMap<Heading, Amount> {
+) -> (BTreeMap<Heading, Amount>, BTreeMap<Name, Name>) {
+    let mut summed_under = BTreeMap::new();
     let mut beneath = Vec::from_iter(own.iter().map(|(model, _)| (*model, 0)));
     let mut of_any_model = total;
     for child in children.iter().filter(|one| one.has_quota_by_model()) {
@@ -101,12 +103,13 @@ fn quota_by_model(
         of_any_model -= child.quota.get(Dimension::Gpus).unwrap_or(0) - its_other;
         for (heading, gpus) in &child.models {
             if let Heading::QuotaModel(model) = heading {
-                add_under(view, &mut beneath, *model, gpus - its_other);
+                let name = add_under(view, &mut beneath, *model, gpus - its_other);
+                summed_under.insert(*model, name);
             }
         }
     }
     if beneath.is_empty() {
-        return BTreeMap::new();
+        return Default::default();
     }
     // The part of its quota that names no model may be had of each, unless it names its own.
     if !own.is_empty() {
@@ -117,21 +120,13 @@ fn quota_by_model(
         (Heading::QuotaModel(model), stated.max(gpus + of_any_model))
     };
     let named = beneath.into_iter().enumerate().map(quota);
-    named
-        .chain([(Heading::OtherModels, of_any_model)])
-        .collect()
-}
-
-/// The models of installed cards that a name matches.
-fn matched_by<'a>(view: &View<'a>, name: &str) -> BTreeSet<&'a str> {
-    let outfits = view.outfits().map(|key| &view.cards.outfits[key as usize]);
-    let models = outfits.flat_map(|one| &one.models).map(String::as_str);
-    models.filter(|model| model_matches(name, model)).collect()
+    let quotas = named.chain([(Heading::OtherModels, of_any_model)]);
+    (quotas.collect(), summed_under)
 }
 
 fn unmatched_quota(view: &View, quotas: &BTreeMap<Heading, Amount>) -> Amount {
     let unmatched = |(heading, gpus): (&Heading, &Amount)| match heading {
-        Heading::QuotaModel(name) if matched_by(view, view.names.text(*name)).is_empty() => {
+        Heading::QuotaModel(name) if view.models_matching(view.names.text(*name)).is_empty() => {
             gpus - quotas[&Heading::OtherModels]
         }
         _ => 0,
@@ -139,19 +134,25 @@ fn unmatched_quota(view: &View, quotas: &BTreeMap<Heading, Amount>) -> Amount {
     quotas.iter().map(unmatched).sum()
 }
 
-/// Names are one model's if they differ only in letter case or punctuation, or match the same cards.
-fn add_under(view: &View, all: &mut ByModel, model: Name, gpus: Amount) {
-    let is_alike = |(other, _): &(Name, Amount)| {
-        let [one, other] = [model, *other].map(|name| view.names.text(name));
-        let cards = matched_by(view, one);
-        model_matches(one, other) && model_matches(other, one)
-            || !cards.is_empty() && cards == matched_by(view, other)
+/// Returns the name that it is added under. Names are one model's if they differ only in letter case
+/// or punctuation, or match the same cards.
+fn add_under(view: &View, all: &mut ByModel, model: Name, gpus: Amount) -> Name {
+    let alike = || {
+        let name = view.names.text(model);
+        let cards = view.models_matching(name);
+        let mut others = all.iter().map(|(other, _)| view.names.text(*other));
+        others.position(|other| {
+            model_matches(name, other) && model_matches(other, name)
+                || !cards.is_empty() && cards == view.models_matching(other)
+        })
     };
     let same = all.iter().position(|(other, _)| *other == model);
-    match same.or_else(|| all.iter().position(is_alike)) {
-        Some(at) => all[at].1 += gpus,
-        None => all.push((model, gpus)),
+    let at = same.or_else(alike).unwrap_or(all.len());
+    if at == all.len() {
+        all.push((model, 0));
     }
+    all[at].1 += gpus;
+    all[at].0
 }
 
 /// A card counts under every name of `limit.models` that it matches. Of `quota.models`, which add

@@ -1,5 +1,7 @@
 //! Whether a reservation is accepted, and which GPUs it gets.
 
+mod promises;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -103,15 +105,8 @@ impl<'a> Request<'a> {
 
     /// How many whole cards it could have of a node's `gpus`.
     fn bookable(&self, mut gpus: Amount, node: &NodeState, heeding: Heeding) -> Amount {
-        let outfit = node
-            .outfit
-            .map(|one| &self.view.cards.outfits[one as usize]);
-        let has = |wanted| outfit.is_some_and(|one| is_among(wanted, &one.models));
-        let is_other_model = self
-            .spec
-            .gpu_model
-            .as_deref()
-            .is_some_and(|model| !has(model));
+        let wanted = self.spec.gpu_model.as_deref();
+        let is_other_model = wanted.is_some_and(|model| !has_model(self.view, node, model));
         let counts_from = |one: &Maintenance| {
             if one.spec.is_open(self.from) {
                 Heeding::Rivals
@@ -198,17 +193,8 @@ impl<'a> Request<'a> {
         let Some(own) = own.filter(|key| view.account(*key).project.is_some()) else {
             return Err(Conflict::NoProject(spec.project.clone()));
         };
-        for account in view.path(own).iter().copied() {
-            let wanted = self.peak(beneath(view, account)) + Amount::from(spec.gpus);
-            if let Some(limit) = view.usage(account).limit(Dimension::Gpus)
-                && wanted * CARD > limit
-            {
-                return Err(Conflict::Limit {
-                    project: name_in_conflict(view.account(account), &spec.project),
-                    wanted: narrow(wanted),
-                    limit: narrow(limit / CARD),
-                });
-            }
+        for account in view.path(own) {
+            self.fits_limits(*account)?;
         }
         let book = |heeding| {
             let room = self.top_up(Room::new(), heeding);
@@ -237,44 +223,6 @@ impl<'a> Request<'a> {
             Err(_) if spec.end.is_none() => Ok(room),
             clear_of_maintenance => clear_of_maintenance.map_err(promised_twice),
         }
-    }
-
-    /// What an account is promised at an instant: its quota, or what is reserved beneath it if that
-    /// is more. The project `own` has this reservation as well.
-    fn promised(&self, account: AccountKey, own: AccountKey, instant: Time) -> Amount {
-        let (view, children) = (self.view, &self.view.account(account).children);
-        let of_children = children.iter().map(|one| self.promised(*one, own, instant));
-        let beneath = match view.account(account).kind {
-            AccountKind::Tenant => of_children.sum(),
-            AccountKind::Project => {
-                let this = Amount::from(self.spec.gpus) * Amount::from(account == own);
-                (self.at(instant, beneath(view, account)) + this) * CARD
-            }
-        };
-        view.usage(account).gpu_quota().max(beneath)
-    }
-
-    /// The part above the quota of its topmost account must not come out of what others are
-    /// promised.
-    fn leaves_quotas(&self, own: AccountKey, instant: Time) -> Result<(), Conflict> {
-        let view = self.view;
-        let top = view.path(own).last().copied().unwrap_or(own);
-        let promised = |key| self.promised(key, own, instant);
-        let mut others = Vec::from_iter(view.top_accounts());
-        others.retain(|key| *key != top && promised(*key) > 0);
-        let healthy: Amount = view.nodes().map(NodeState::usable_gpus).sum();
-        let quota = view.usage(top).gpu_quota();
-        let above = promised(top) - quota;
-        let spare = (healthy - quota - others.iter().copied().map(promised).sum::<Amount>()).max(0);
-        if above <= spare {
-            return Ok(());
-        }
-        let names = others.iter().map(|key| view.account(*key).name.clone());
-        Err(Conflict::Quotas {
-            projects: names.collect(),
-            above: narrow(cards_for(above)),
-            spare: narrow(spare / CARD),
-        })
     }
 
     /// Of the reservations and the maintenance whose windows overlap its own.
@@ -339,14 +287,7 @@ impl<'a> Request<'a> {
     }
 }
 
-fn beneath(view: &View, account: AccountKey) -> impl Fn(&Reserved) -> u64 {
-    move |Reserved { spec, .. }| spec.gpus * u64::from(view.is_beneath(&spec.project, account))
-}
-
-/// [`Conflict::Limit`] has a place only for a project's name, so a tenant's follows that.
-fn name_in_conflict(account: &Account, project: &str) -> String {
-    match account.kind {
-        AccountKind::Project => project.into(),
-        AccountKind::Tenant => format!("{project}'s tenant {}", account.name),
-    }
+fn has_model(view: &View, node: &NodeState, name: &str) -> bool {
+    let outfit = node.outfit.map(|one| &view.cards.outfits[one as usize]);
+    outfit.is_some_and(|one| is_among(name, &one.models))
 }

@@ -53,14 +53,24 @@ pub fn reading(view: &View, key: AccountKey) -> Reading {
     meter.gpus = exact(view.usage(key).running_gpus);
     meter.borrowed_gpus = fair_share::borrowed_now(view, key);
 
+    let has_moved = (meter.gpus, meter.borrowed_gpus)
+        != (account.meter.gpus, account.meter.borrowed_gpus)
+        || !missed.is_empty();
     let (was_warned, mut spent, mut warning) = (meter.warned, false, None);
     if let Some(budget) = account.stated().and_then(|one| one.monthly_budget) {
-        let (used, gpus, as_of) = (meter.used, Amount::from(meter.gpus), meter.as_of);
+        let (used, gpus) = (meter.used, Amount::from(meter.gpus));
+        // A reading rounds the time of parts down, so only the meter as it is stored gives the same
+        // deadline whenever it is asked.
+        let stored = if has_moved {
+            meter
+        } else {
+            read_at(view, account.meter, view.settings.month_of(view.now).0)
+        };
         let has_reached = |level: Cost| {
-            let left = Amount::from(level.0.saturating_sub(used.0)) * CARD;
+            let left = Amount::from(level.0.saturating_sub(stored.used.0)) * CARD;
             let millis = left.unsigned_abs().div_ceil(gpus.unsigned_abs().max(1));
-            used >= level
-                || gpus > 0 && view.reached(as_of + Span(millis.try_into().unwrap_or(i64::MAX)))
+            let at = stored.as_of + Span(millis.try_into().unwrap_or(i64::MAX));
+            used >= level || gpus > 0 && view.reached(at)
         };
         spent = has_reached(budget);
         meter.warned = has_reached(warning_level(budget).max(Cost(1)));
@@ -75,10 +85,7 @@ pub fn reading(view: &View, key: AccountKey) -> Reading {
             view.reached(renews(view));
         }
     }
-    let is_new = (meter.gpus, meter.borrowed_gpus)
-        != (account.meter.gpus, account.meter.borrowed_gpus)
-        || !missed.is_empty()
-        || meter.warned != was_warned;
+    let is_new = has_moved || meter.warned != was_warned;
     Reading {
         meter: is_new.then_some(meter),
         spent,

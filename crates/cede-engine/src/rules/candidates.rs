@@ -33,6 +33,9 @@ pub type PerLimit = SmallVec<[Amount; 2]>;
 /// An account and a priority.
 pub type Rank = (AccountKey, i32);
 
+/// The part of a rank that is on one model, where its account has a quota of each.
+pub type ModelRank = (Book, i32);
+
 /// Least cost, then fewest victims, then latest start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
@@ -219,7 +222,8 @@ impl<'a> Candidates<'a> {
         let score = Score::of_victim(price(holder, opening.cause, terms.priced_at), age);
         // With all the rest of its rank gone, would it still borrow?
         let alone = |book, usage: &Usage| {
-            usage.at_rank(i64::from(holder.priority) + 1) + holder.charge().in_book(book)
+            let rank = i64::from(holder.priority);
+            usage.at_rank(rank + 1) + usage.assured_below(rank) + holder.charge().in_book(book)
         };
         let tight = borrows != 0 && self.borrowed(holder, standard, alone) & asks != borrows;
         let mut minimums = SmallVec::new();
@@ -296,25 +300,43 @@ impl<'a> Candidates<'a> {
         borrowed
     }
 
-    /// The most whole cards that may go from a candidate's rank, where a quota bounds that and the
-    /// candidate is the largest to go.
-    pub fn most_from_rank(&self, candidate: &Candidate, level: Level) -> Option<Amount> {
-        let (view, holder, book) = (
-            self.waiter.view,
-            candidate.posting,
-            Book::of(candidate.branch),
-        );
-        if !candidate.tight
-            || !candidate.is_bound_at(level)
-            || !quota::rations_only_gpus(view, candidate.branch)
-        {
+    /// The most whole cards that may go from a candidate's rank and model, where a quota bounds that
+    /// and the candidate is the largest to go. The quota is that of its account at this height, or of
+    /// the highest at which it must borrow.
+    pub fn most_from_rank(
+        &self,
+        candidate: &Candidate,
+        level: Level,
+        height: usize,
+    ) -> Option<(ModelRank, Amount)> {
+        if !candidate.tight || !candidate.is_bound_at(level) {
             return None;
         }
-        let usage = view.usage_behind_holder(book);
-        let filled = self.filled(holder, usage) + self.counted_in(holder, book);
-        let [excess, largest] =
-            [filled.gpus() - usage.gpu_quota(), holder.share.gpus()].map(cards_for);
-        Some(most_to_take(excess, largest, !candidate.standard.wholly))
+        let (view, holder) = (self.waiter.view, candidate.posting);
+        let account = view.path(holder.account)[height.min(candidate.standard.accounts - 1)];
+        let fill = |book, _| {
+            let usage = view.usage_behind_holder(book);
+            (
+                usage,
+                self.filled(holder, usage) + self.counted_in(holder, book),
+            )
+        };
+        let excess = quota::excess(view, account, holder.charge(), fill)?;
+        let [excess, largest] = [excess, holder.share.gpus()].map(cards_for);
+        let rank = (holder.charge().narrowest_book(account), holder.priority);
+        Some((
+            rank,
+            most_to_take(excess, largest, !candidate.standard.wholly),
+        ))
+    }
+
+    /// At how many accounts any must borrow.
+    pub fn heights(&self) -> usize {
+        self.all
+            .iter()
+            .map(|one| one.standard.accounts)
+            .max()
+            .unwrap_or(1)
     }
 
     pub fn is_over_limit(&self) -> bool {

@@ -98,11 +98,14 @@ pub fn all_for(view: &View, work: &Work, pods: &[u32]) -> Claims {
     if !charges::depend_on_cards(view, work) {
         return smallvec![on(view, work, pods, Outfits::ANY)];
     }
-    let sets = work.form.sets.iter().zip(pods);
-    let sets = sets.filter(|(set, pods)| set.gpu.is_some() && **pods > 0);
+    let sets = work.form.sets.iter().zip(pods).enumerate();
+    let sets = sets.filter(|(_, (set, pods))| set.gpu.is_some() && **pods > 0);
+    let reaches = view.reach(&work.form);
     let hosts = |outfit| {
         let sets = sets.clone();
-        sets.map(move |(set, _)| charges::has_cards_for(view, outfit, set))
+        sets.map(move |(at, (set, _))| {
+            charges::has_cards_for(view, outfit, set) && reaches(at, outfit)
+        })
     };
     let preference = |outfit| view.forms.preference(&work.form, Some(outfit));
     let is_usable = |one: &OutfitKey| preference(*one).is_some() && hosts(*one).any(|has| has);
@@ -121,11 +124,14 @@ pub fn all_for(view: &View, work: &Work, pods: &[u32]) -> Claims {
             None => claims.push(claim),
         }
     }
-    // A gang that no one claim has room for may be spread over all that are open to it.
-    let is_gang = sets.map(|(_, pods)| u64::from(*pods)).sum::<u64>() > 1;
+    // A gang that no one claim has room for may be spread over all that are open to it. That
+    // takes the place of any claim that gives it no more.
+    let is_gang = sets.map(|(_, (_, pods))| u64::from(*pods)).sum::<u64>() > 1;
     let mixture = Outfits::from_iter(unbound.iter().copied());
     if is_gang && !unbound.is_empty() && claims.iter().all(|one| one.outfits != mixture) {
-        claims.push(on(view, work, pods, mixture));
+        let mixed = on(view, work, pods, mixture);
+        claims.retain(|one| !one.is_like(&mixed));
+        claims.push(mixed);
     } else if claims.is_empty() {
         claims.push(on(view, work, pods, Outfits::ANY));
     }
@@ -180,23 +186,30 @@ fn on(view: &View, work: &Work, pods: &[u32], outfits: Outfits) -> Claim {
         Some(_) => work.rank(),
         None => work.priority().into(),
     };
-    let fill = |book: Book, own: Share| {
-        let added = own - quota::twice_in(book, covered);
-        let usage = view.usage_to_fit(book, rank, added.gpus());
-        (usage, usage.at_rank(rank) + added)
+    let fill = |layer| {
+        move |book: Book, own: Share| {
+            let added = own - quota::twice_in(book, covered);
+            let usage = view.usage_to_fit(book, layer, added.gpus());
+            (usage, usage.filled(layer) + added)
+        }
     };
     let (share, debits) = (claim.share, claim.debits.clone());
     let charge = |share| Charge {
         share,
         debits: &debits,
     };
-    let fit = Fit::at(work.account, charge(&share), fill);
+    let fit = Fit::at(work.account, charge(&share), fill(Layer::of(rank)));
     // A claim does not steer it to smaller cards for a tenant's sake, so there the largest count.
     let mut on_largest = share;
     on_largest[Dimension::GpuMemory] = times(cards.devices, cards.largest);
-    let tenants = view.path(work.account)[1..].iter();
-    let of_tenants = tenants.map(|key| Fit::at(*key, charge(&on_largest), fill).is_inside());
-    claim.inside = [fit.is_inside()].into_iter().chain(of_tenants).collect();
+    let path = view.path(work.account).iter().copied();
+    claim.inside = Inside::along(path, rank, |account, layer| {
+        if account == work.account {
+            fit.is_inside()
+        } else {
+            Fit::at(account, charge(&on_largest), fill(layer)).is_inside()
+        }
+    });
     claim.entitled = claim.inside.entitles(view, work.account);
     claim.best = (claim.inside, claim.reserved);
 

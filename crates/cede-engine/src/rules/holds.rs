@@ -5,7 +5,7 @@ use super::quota::Fit;
 use super::room::{Horizon, Outlook, Waiter};
 use super::victims::{self, Choice, Standard};
 use super::{cost, headroom, limits, order, patience, pod_rules, policy, protections};
-use crate::ledger::{Book, Charge, Idleness, Posting, Rival, Seat, Stay, View};
+use crate::ledger::{Book, Charge, Idleness, Layer, Posting, Rival, Seat, Stay, View};
 use crate::model::*;
 use crate::world::{Share, Work};
 
@@ -174,11 +174,11 @@ pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
 
 /// Whether a waiter would borrow GPUs by some standard, were it running.
 fn would_borrow_gpus(view: &View, work: &Work, claim: &Claim, standard: Standard) -> bool {
-    let rank = work.priority().into();
+    let layer = Layer::of_borrower(work.priority().into());
     let fill = |book: Book, own: Share| {
         // Whether it borrows wholly depends on whether any of the quota is left without it.
-        let usage = view.usage_to_fit(book, rank, if standard.wholly { 1 } else { own.gpus() });
-        (usage, usage.at_rank(rank) + own)
+        let usage = view.usage_to_fit(book, layer, if standard.wholly { 1 } else { own.gpus() });
+        (usage, usage.filled(layer) + own)
     };
     let mut accounts = claim.charge().accounts().take(standard.accounts).zip(0..);
     accounts.all(|(account, height)| {

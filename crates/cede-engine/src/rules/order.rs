@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::claims::{self, Claim};
+use super::claims::{self, Claim, Claims};
 use super::fair_share::{self, Debts};
 use super::turns::{self, Seniority};
 use super::victims::{self, Rights};
@@ -94,15 +94,20 @@ pub fn stance(view: &View, work: &Work) -> Stance {
     let is_apart = work.standing.hold.is_some() || work.spec.guest;
     let apart = is_apart.then(|| claim_in_line(view, work));
     let in_line = apart.as_ref().unwrap_or(&claims[0]);
+
+    Stance {
+        place: place(view, work, in_line),
+        is_starved: holds::is_starved(view, work, in_line),
+        claims: with_rights(view, work, claims),
+    }
+}
+
+pub fn with_rights(view: &View, work: &Work, claims: Claims) -> SmallVec<[(Claim, Rights); 1]> {
     let with_rights = |claim: Claim| {
         let rights = victims::rights(view, work, &claim);
         (claim, rights)
     };
-    Stance {
-        place: place(view, work, in_line),
-        is_starved: holds::is_starved(view, work, in_line),
-        claims: claims.into_iter().map(with_rights).collect(),
-    }
+    claims.into_iter().map(with_rights).collect()
 }
 
 /// Why a workload is given no room until a person acts.

@@ -1,9 +1,10 @@
 //! Who is inside a quota, and who borrows. The rule is the same at a project and at a tenant, over
-//! all the work beneath that account.
+//! all the work beneath that account. At a tenant, what nearer quotas cover fills the quota before
+//! any borrower does, whatever its priority.
 
 use super::Policy;
 use crate::ledger::*;
-use crate::model::Dimension;
+use crate::model::{Dimension, Gpus};
 use crate::world::*;
 
 /// At which of its accounts a workload is inside quota, with a bit for each height.
@@ -13,6 +14,20 @@ pub struct Inside(u8);
 impl Inside {
     pub const NOWHERE: Self = Self(0);
     pub const EVERYWHERE: Self = Self(u8::MAX);
+
+    /// For work of some rank. `is_inside` is asked of each account from the project up, with the
+    /// work's layer there.
+    pub fn along(
+        path: impl Iterator<Item = AccountKey>,
+        rank: i64,
+        mut is_inside: impl FnMut(AccountKey, Layer) -> bool,
+    ) -> Self {
+        path.zip(0..)
+            .fold(Self::NOWHERE, |below, (account, height)| {
+                let is_borrower = !below.anywhere();
+                Self(below.0 | u8::from(is_inside(account, Layer { rank, is_borrower })) << height)
+            })
+    }
 
     pub const fn at(self, height: usize) -> bool {
         self.0 >> height & 1 == 1
@@ -171,51 +186,63 @@ pub fn filled_for(policy: Policy, usage: &Usage, priority: i32) -> Share {
     if policy.newest_first {
         usage.total()
     } else {
-        usage.at_rank(priority.into())
+        usage.filled(Layer::of_borrower(priority.into()))
     }
 }
 
 /// What each of a group of holders borrows at an account.
 pub fn borrowing_of_peers(view: &View, account: AccountKey, peers: &Peers) -> Borrowing {
     let (share, debits, policy) = (&peers.share, &peers.debits, super::policy(view));
-    let fit = Fit::at(account, Charge { share, debits }, |book, _| {
+    let charge = Charge { share, debits };
+    let fill = |book, _| {
         let usage = view.usage_behind_holder(book);
         (usage, filled_for(policy, usage, peers.priority))
-    });
-    let excess = exact(fit.total.gpus() - fit.usage.gpu_quota());
-    let is_known = view.account(account).project.is_some()
-        && excess.is_whole()
-        && !fit.is_inside()
-        && rations_only_gpus(view, account);
-    let excess = u8::try_from(excess.rounded_up()).ok();
-    Borrowing {
-        excess: excess.filter(|gpus| is_known && (1..=FEW_GPUS).contains(gpus)),
-        ..fit.borrowing()
+    };
+    let few = |gpus: Gpus| {
+        let cards = u8::try_from(gpus.rounded_up()).ok();
+        cards.filter(|cards| gpus.is_whole() && (1..=FEW_GPUS).contains(cards))
+    };
+    let mut borrowing = Fit::at(account, charge, fill).borrowing();
+    if borrowing.partly != 0 && view.account(account).project.is_some() {
+        borrowing.excess = excess(view, account, charge, fill).map(exact).and_then(few);
     }
+    borrowing
 }
 
-/// Whether an account's quota is one number of GPUs, and nothing else.
-pub fn rations_only_gpus(view: &View, account: AccountKey) -> bool {
-    let allowance = view.allowance(account);
-    allowance.is_some_and(|it| it.quota.count() == 1 && !it.has_quota_by_model())
+/// How many GPUs a holder's rank can give up at an account before the holder borrows no more, if
+/// those are all of its [model](Charge::narrowest_book). `None` unless GPUs are all that the account
+/// rations, and the holder's are of one model.
+pub fn excess<'a>(
+    view: &View,
+    account: AccountKey,
+    charge: Charge,
+    fill: impl Fn(Book, Share) -> Filled<'a>,
+) -> Option<Amount> {
+    let is_only_gpus = view.allowance(account)?.quota.count() == 1;
+    let is_on_one_model = charge
+        .of_models(account)
+        .all(|one| charge.share.gpus() == one.gpus.into());
+    let above = |book| {
+        let (usage, filled) = fill(book, charge.in_book(book));
+        filled.gpus() - usage.gpu_quota() - usage.leeway
+    };
+    let of_either = || above(Book::of(account)).max(above(charge.narrowest_book(account)));
+    (is_only_gpus && is_on_one_model).then(of_either)
 }
 
 /// Where a workload that runs or holds room is inside quota. `covered` are those of its GPUs that
 /// its reservations count as unused too.
 pub fn inside_where_placed(view: &View, posting: &Posting, covered: Amount) -> Inside {
-    let fill = |book: Book, own: Share| {
-        let usage = view.usage_in(book);
-        let uncounted = own.times((!posting.stay.fills_quota()).into());
-        (
-            usage,
-            usage.at_rank(posting.rank) + uncounted - twice_in(book, covered),
-        )
-    };
     let charge = posting.charge();
-    let fits = charge
-        .accounts()
-        .map(|account| Fit::at(account, charge, fill));
-    fits.map(|fit| fit.is_inside()).collect()
+    Inside::along(charge.accounts(), posting.rank, |account, layer| {
+        let fill = |book: Book, own: Share| {
+            let uncounted = own.times((!posting.stay.fills_quota()).into());
+            let added = uncounted - twice_in(book, covered);
+            let usage = view.usage_to_fit(book, layer, added.gpus());
+            (usage, usage.filled(layer) + added)
+        };
+        Fit::at(account, charge, fill).is_inside()
+    })
 }
 
 /// GPUs that work would take of its reservations, where a book counts the unused ones already.

@@ -101,6 +101,15 @@ pub fn may_enter(shape: &PodShape, node: &Node) -> bool {
     barring_taint(shape, node).is_none() && failed_rule(shape, node).is_none()
 }
 
+/// [`may_enter`], were the node neither cordoned nor down.
+pub fn may_enter_once_open(shape: &PodShape, node: &Node) -> bool {
+    let is_passable = |taint: &Taint| {
+        CLOSING_TAINTS.iter().any(|(key, _)| *key == taint.key)
+            || shape.tolerations.iter().any(|one| one.tolerates(taint))
+    };
+    node.taints.iter().all(is_passable) && failed_rule(shape, node).is_none()
+}
+
 /// Whether a pod of this form may be sent to the node, whoever it belongs to and whatever runs
 /// there.
 pub fn suits(view: &View, form: &Form, set: &SetForm, node: &NodeState, outlook: &Outlook) -> bool {

@@ -3,7 +3,7 @@
 use super::claims::Claim;
 use super::quota::{Fit, Inside};
 use super::{policy, protections};
-use crate::ledger::{Book, Idleness, Posting, Rival, Seat, Seats, View};
+use crate::ledger::{Book, Idleness, Layer, Posting, Rival, Seat, Seats, View};
 use crate::model::*;
 use crate::world::{AccountKey, Amount, Share, Work};
 
@@ -141,7 +141,7 @@ pub fn rights(view: &View, work: &Work, claim: &Claim) -> Rights {
     // The baseline reclaims only for an arrival that fits in the quota beside all the account's
     // work.
     let beside_all = |book: Book, own: Share| {
-        let usage = view.usage_to_fit(book, i64::MIN, own.gpus());
+        let usage = view.usage_to_fit(book, Layer::of(i64::MIN), own.gpus());
         (usage, usage.total() + own)
     };
     let reclaims_for = |(height, account)| {

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ledger::{Charge, Debits, Holder, NodeState, View};
+use crate::ledger::{Charge, Debits, Holder, NodeState, Rival, View};
 use crate::model::{Cause, Cost, Time};
-use crate::rules::candidates::{Rank, Score};
+use crate::rules::candidates::{ModelRank, Score};
 use crate::rules::charges::Outfits;
 use crate::rules::claims::Claim;
 use crate::rules::quota::{self, Fit};
 use crate::rules::room::{self, Horizon, Outlook};
 use crate::rules::victims::{self, Choice, Chosen, Level, Rights, Standard, Tier};
 use crate::rules::{patience, policy};
-use crate::world::{AccountKey, Amount, CARD, Form, Res, Share, cards_for, times_in};
+use crate::world::{AccountKey, Amount, CARD, Form, OutfitKey, Res, Share, cards_for, times_in};
 
 /// A node that is short of more GPUs than this gets a cruder bound.
 const MOST_GPUS_COUNTED: Amount = 64;
@@ -100,17 +100,20 @@ struct RoughCandidate<'a> {
 }
 
 impl RoughCandidate<'_> {
-    fn is_in(&self, rank: Rank) -> bool {
+    fn is_in(&self, rank: ModelRank) -> bool {
         self.most_from_rank.is_some() && self.rank() == rank
     }
 
-    const fn rank(&self) -> Rank {
-        (self.holder.rival.project, self.holder.rival.priority)
+    fn rank(&self) -> ModelRank {
+        let Rival {
+            project, priority, ..
+        } = self.holder.rival;
+        (self.holder.charge().narrowest_book(project), priority)
     }
 }
 
 /// The ranks whose holders on a node may not all go, each with the most GPUs that may.
-fn capped_ranks(candidates: &[RoughCandidate]) -> SmallVec<[(Rank, Amount); 1]> {
+fn capped_ranks(candidates: &[RoughCandidate]) -> SmallVec<[(ModelRank, Amount); 1]> {
     let mut capped = SmallVec::new();
     for candidate in candidates.iter().filter(|one| one.most_from_rank.is_some()) {
         let peers = || candidates.iter().filter(|one| one.is_in(candidate.rank()));
@@ -161,22 +164,25 @@ fn least_to_free(open: &[RoughCandidate], res: Res, most: usize) -> SmallVec<[Sc
 }
 
 impl Seeker {
-    pub fn new(form: &Arc<Form>, rights: Rights, claim: &Claim) -> Self {
+    pub fn new(view: &View, form: &Arc<Form>, rights: Rights, claim: &Claim) -> Self {
         let outline = form.outline.as_ref().unwrap_or(form).clone();
         // A node with such work must come up for the waiter to say whom it would have stopped.
         let rights = Rights {
             on_paper: true,
             ..rights
         };
-        let has_gpus = outline.sets[0].gpu.is_some();
+        let is_accepted = |one: &OutfitKey| view.forms.preference(form, Some(*one)).is_some();
+        let outfits = if outline.sets[0].gpu.is_none() {
+            Outfits::ANY
+        } else if claim.outfits.is_any() && !form.models.is_empty() {
+            view.outfits().filter(is_accepted).collect()
+        } else {
+            claim.outfits.clone()
+        };
         Self {
             outline,
             rights,
-            outfits: if has_gpus {
-                claim.outfits.clone()
-            } else {
-                Outfits::ANY
-            },
+            outfits,
             share: claim.share,
             debits: claim.debits.clone(),
             needs_room_now: false,
@@ -184,10 +190,10 @@ impl Seeker {
     }
 
     /// For room that is free now.
-    pub fn of_free_room(form: &Arc<Form>) -> Self {
+    pub fn of_free_room(view: &View, form: &Arc<Form>) -> Self {
         Self {
             needs_room_now: true,
-            ..Self::new(form, Rights::default(), &Claim::default())
+            ..Self::new(view, form, Rights::default(), &Claim::default())
         }
     }
 
@@ -261,7 +267,7 @@ impl Seeker {
         view: &View,
         node: &NodeState,
         level: Level,
-        rank: Rank,
+        rank: ModelRank,
     ) -> Option<Quote> {
         let mut candidates = self.candidates(view, node, level);
         candidates.retain(|one| !one.is_in(rank));
@@ -270,7 +276,12 @@ impl Seeker {
 
     /// The ranks on a node that have borrowed too little to make room on many. Each comes with the
     /// number of nodes on which it could give up a holder as small as one here.
-    pub fn scarce_ranks(&self, view: &View, node: &NodeState, level: Level) -> Vec<(Rank, usize)> {
+    pub fn scarce_ranks(
+        &self,
+        view: &View,
+        node: &NodeState,
+        level: Level,
+    ) -> Vec<(ModelRank, usize)> {
         let most_nodes = |holder: &Holder| {
             let excess = usize::from(holder.borrowings.excess.unwrap_or(u8::MAX));
             match usize::try_from(holder.gpus() / CARD) {
@@ -294,6 +305,9 @@ impl Seeker {
         level: Level,
     ) -> RoughCandidates<'a> {
         let mut candidates = RoughCandidates::new();
+        if !self.outfits.has(node.outfit) {
+            return candidates;
+        }
         for holder in view.holders(node) {
             if let Some(mut candidate) = self.candidate(view, node, holder)
                 && candidate.level <= level

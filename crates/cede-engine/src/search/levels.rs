@@ -170,24 +170,23 @@ impl<'a> Problem<'a> {
         if gpus != 1 || !sites.iter().all(|site| site.node.has_only_whole_cards()) {
             return true;
         }
-        let mut room: Amount = sites.iter().map(|site| site.free[0].max(0)).sum();
-        // For each rank: what is there, and the most that may go.
-        let mut ranks: BTreeMap<_, (Amount, Amount)> = BTreeMap::new();
-        let stakes = sites.iter().flat_map(|site| &site.stakes);
-        for stake in stakes.filter(|stake| candidates[stake.candidate].opens <= level) {
-            let candidate = &candidates[stake.candidate];
-            let Some(most) = candidates.most_from_rank(candidate, level) else {
-                room += stake.gives[0];
-                continue;
-            };
-            let rank = ranks.entry(candidate.rank()).or_insert((0, most));
-            *rank = (rank.0 + stake.gives[0], rank.1.max(most));
-        }
-        room + ranks
-            .values()
-            .map(|(there, most)| there.min(most))
-            .sum::<Amount>()
-            >= wanted
+        let free: Amount = sites.iter().map(|site| site.free[0].max(0)).sum();
+        (0..candidates.heights()).all(|height| {
+            // For each rank: what is there, and the most that may go.
+            let (mut room, mut ranks) = (free, BTreeMap::<_, (Amount, Amount)>::new());
+            let stakes = sites.iter().flat_map(|site| &site.stakes);
+            for stake in stakes.filter(|stake| candidates[stake.candidate].opens <= level) {
+                match candidates.most_from_rank(&candidates[stake.candidate], level, height) {
+                    None => room += stake.gives[0],
+                    Some((rank, most)) => {
+                        let rank = ranks.entry(rank).or_insert((0, most));
+                        *rank = (rank.0 + stake.gives[0], rank.1.max(most));
+                    }
+                }
+            }
+            let of_ranks = ranks.values().map(|(there, most)| there.min(most));
+            room + of_ranks.sum::<Amount>() >= wanted
+        })
     }
 
     /// A run has no stake where a reservation shelters it. If it goes for another of its nodes, it

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::bounds::{NodeBound, Quote, Seeker};
 use super::index::{Index, Ranked, stands_for};
-use crate::ledger::{Book, NodeState, View};
-use crate::rules::candidates::{Rank, Score};
+use crate::ledger::{Book, Layer, NodeState, View};
+use crate::rules::candidates::{ModelRank, Score};
 use crate::rules::victims::Level;
 use crate::world::NodeKey;
 
@@ -19,7 +19,7 @@ const SAMPLED_FOR_EACH_POD: usize = 4;
 const LASTING_NODES: usize = 256;
 
 /// The least score of one pod on one node, and the scarce rank that it relies on for that.
-type PodPrice = (Score, Option<Rank>);
+type PodPrice = (Score, Option<ModelRank>);
 
 /// The order does not depend on how stale the index is.
 pub struct Ranking<'a, 'i> {
@@ -103,7 +103,8 @@ impl<'a, 'i> Ranking<'a, 'i> {
             .map(|one| one.book)
             .chain([Book::of(project)])
         {
-            (self.view).usage_to_fit(book, priority.into(), charge.in_book(book).gpus());
+            let layer = Layer::of(priority.into());
+            (self.view).usage_to_fit(book, layer, charge.in_book(book).gpus());
         }
         self.look_at_own(self.view.nodes_at_priority(project, priority));
         true
@@ -206,8 +207,8 @@ impl<'a, 'i> Ranking<'a, 'i> {
 
     /// The scarce ranks that are on more of these nodes than they could be taken from, each with
     /// how many that is.
-    fn overused_ranks(&self, nodes: &[&NodeState], level: Level) -> BTreeMap<Rank, usize> {
-        let mut ranks: BTreeMap<Rank, (BTreeSet<NodeKey>, usize)> = BTreeMap::new();
+    fn overused_ranks(&self, nodes: &[&NodeState], level: Level) -> BTreeMap<ModelRank, usize> {
+        let mut ranks: BTreeMap<ModelRank, (BTreeSet<NodeKey>, usize)> = BTreeMap::new();
         for node in nodes {
             for (rank, most_nodes) in self.seeker.scarce_ranks(self.view, node, level) {
                 let (homes, most) = ranks.entry(rank).or_default();
@@ -226,14 +227,14 @@ impl<'a, 'i> Ranking<'a, 'i> {
         &self,
         node: &NodeState,
         level: Level,
-        overused: &BTreeMap<Rank, usize>,
+        overused: &BTreeMap<ModelRank, usize>,
     ) -> SmallVec<[PodPrice; 8]> {
         let (view, seeker, mut prices) = (self.view, self.seeker, SmallVec::new());
         let Some(mut quote) = seeker.quote_at(view, node, level) else {
             return prices;
         };
         let first = quote.bound.score;
-        let without = |(rank, _): (Rank, usize)| {
+        let without = |(rank, _): (ModelRank, usize)| {
             overused.get(&rank)?;
             let quote = seeker.quote_without(view, node, level, rank);
             let score = quote.map(|one| one.bound.score);

@@ -145,6 +145,16 @@ impl Share {
         Dimension::ALL.into_iter().filter(|one| self[*one] > 0)
     }
 
+    /// Dimension by dimension.
+    pub fn least(self, other: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].min(other.0[at])))
+    }
+
+    /// Dimension by dimension.
+    pub fn most(self, other: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].max(other.0[at])))
+    }
+
     pub fn times(self, factor: Amount) -> Self {
         Self(self.0.map(|amount| times(amount, factor)))
     }

@@ -257,7 +257,7 @@ fn without_labels(shape: &PodShape) -> PodShape {
 }
 
 /// Describes a [`Form::outline`]. It keeps what all the sets have in common, with the pods rounded
-/// up and all but GPUs rounded down.
+/// up and all but GPUs rounded down. Models are left to the shelves of an index.
 fn outline(of: &Description) -> Description {
     let mut sets = of.sets.iter().filter(|(fewest, _)| *fewest > 0);
     let (mut pods, first) = sets.next().cloned().unwrap_or_default();
@@ -282,7 +282,6 @@ fn outline(of: &Description) -> Description {
     }
     Description {
         sets: vec![(pods.checked_next_power_of_two().unwrap_or(u32::MAX), shape)],
-        models: of.models.clone(),
         is_outline: true,
         ..Description::default()
     }

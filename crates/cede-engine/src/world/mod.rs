@@ -180,14 +180,23 @@ impl World {
             return;
         }
         let spec = &facts.spec;
-        for resources in [&spec.allocatable, &spec.unhealthy, &spec.gpu_memory] {
+        // A node that is gone has no resources, and may still have pods on its parts.
+        let divided = facts.parts.keys().map(|name| (name.clone(), 0)).collect();
+        for resources in [
+            &spec.allocatable,
+            &spec.unhealthy,
+            &spec.gpu_memory,
+            &divided,
+        ] {
             self.catalogue.learn(resources);
         }
         let types = self.cards.types.len();
         facts.outfit = self.cards.learn(spec, &facts.parts, &self.catalogue);
         self.forms.learn_outfits(&self.cards.outfits);
         if self.cards.types.len() > types {
-            // Each account has yet to say under which of its models the new cards count.
+            // Each account has yet to say under which of its models the new cards count, and they may
+            // be the first parts that a workload could get.
+            self.changes.push(Change::Everything);
             self.changes
                 .extend(self.accounts.keys().map(Change::Account));
         }

@@ -82,7 +82,8 @@ impl Author {
         let (on, n) = (self.sharing, self.scale * size);
         let mut quotas = vec![
             format!("quota.models=X:{}", 4 * n),
-            format!("quota.models=Y:{}", 2 * n),
+            // A second spelling, which a tenant must add to the first.
+            format!("quota.models=y:{}", 2 * n),
             format!("quota.models=X:{},misspelt:{}", 2 * n, 4 * n),
             format!("quota.models=X:{},Y:{}", 2 * n, 4 * n),
         ];

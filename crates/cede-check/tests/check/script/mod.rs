@@ -159,8 +159,10 @@ impl Script {
                 self.nodes = self.nodes.max(parse(&name[1..]));
                 let mut node = cluster::node(&name, words.get("gpus").unwrap_or(0), words);
                 let parts = sharing::parts(&mut node, words);
-                let fact = Fact::CardParts { node: name, parts };
-                self.rig.keep_observing(subject.into(), fact);
+                // A driver still knows these once the node is gone, from its runs' records.
+                let subject = format!("parts of {name}");
+                self.rig
+                    .keep_observing(subject, Fact::CardParts { node: name, parts });
                 Event::Node(node)
             }
             "cards" => cluster::bad_cards(name, words),

@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::{Candidate, Candidates};
-use crate::ledger::{Book, View};
+use crate::ledger::{Book, Layer, View};
 use crate::model::AccountKind;
 use crate::rules::policy;
 use crate::rules::victims::Choice;
@@ -13,7 +13,7 @@ use crate::world::Amount;
 /// A book in which two or more candidates of one priority count.
 struct SharedQuota {
     book: Book,
-    rank: i64,
+    layer: Layer,
     /// Of those candidates together.
     gpus: Amount,
     /// By how many GPUs the rank is above the quota.
@@ -21,9 +21,11 @@ struct SharedQuota {
 }
 
 impl SharedQuota {
-    /// Reads only whether the rank is at least so far above the quota.
-    fn read_whether_above_by(&self, view: &View, gpus: Amount) {
-        view.usage_to_fit(self.book, self.rank, 1 - gpus);
+    /// Reads only whether the rank is still as far above the quota as matters: at all if it is not,
+    /// and by no more than all of these come to.
+    fn read_excess(&self, view: &View) {
+        let excess = self.excess.clamp(1, self.gpus.max(1));
+        view.usage_to_fit(self.book, self.layer, 1 - excess);
     }
 }
 
@@ -37,7 +39,7 @@ impl Candidates<'_> {
             let is_tenant = view.account(shared.book.account).kind == AccountKind::Tenant;
             if is_tenant && !policy(view).newest_first && !(1..shared.gpus).contains(&shared.excess)
             {
-                shared.read_whether_above_by(view, shared.excess.clamp(1, shared.gpus.max(1)));
+                shared.read_excess(view);
             } else {
                 view.usage_in(shared.book);
             }
@@ -53,7 +55,7 @@ impl Candidates<'_> {
             if shared.book.account == own || policy(view).newest_first {
                 view.usage_in(shared.book);
             } else {
-                shared.read_whether_above_by(view, shared.excess.clamp(1, shared.gpus.max(1)));
+                shared.read_excess(view);
             }
         }
     }
@@ -77,12 +79,12 @@ fn shared_quotas<'c>(
         let [((book, rank), _), _, ..] = *entries else {
             return None;
         };
-        let usage = view.usage_behind_holder(book);
+        let (usage, layer) = (view.usage_behind_holder(book), Layer::of_borrower(rank));
         Some(SharedQuota {
             book,
-            rank,
+            layer,
             gpus: entries.iter().map(|(_, gpus)| gpus).sum(),
-            excess: usage.at_rank(rank).gpus() - usage.gpu_quota(),
+            excess: usage.filled(layer).gpus() - usage.gpu_quota(),
         })
     };
     let by_book = all.chunk_by(|one, other| one.0 == other.0);
