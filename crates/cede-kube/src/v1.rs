@@ -32,7 +32,8 @@ impl Cluster {
     }
 }
 
-/// Each rejection of a new pod sets its node aside. No event stands for any other fact.
+/// Each rejection of a new pod sets its node aside, and a run that must leave is withdrawn without
+/// a save. No event stands for any other fact.
 pub(crate) fn nearest_events(facts: Vec<Fact>) -> Vec<Event> {
     let nearest = |fact| match fact {
         Fact::PodRejected {
@@ -41,6 +42,11 @@ pub(crate) fn nearest_events(facts: Vec<Fact>) -> Vec<Event> {
             was_running: false,
             ..
         } => Some(Event::Rejected { node, why }),
+        Fact::MustLeave { workload, why } => Some(Event::Withdraw {
+            workload,
+            node: None,
+            why,
+        }),
         _ => None,
     };
     facts.into_iter().filter_map(nearest).collect()

@@ -99,6 +99,7 @@ impl State {
                 }
             }
             Fact::StopRefused(id) => self.take_back_stop(&id, now),
+            Fact::MustLeave { workload, why } => self.withdraw(&workload, None, why, true),
             Fact::CannotSave(id) => self.cut_save_short(&id, now),
             Fact::OnStop { workload, keeps } => {
                 self.world.edit_ways(workload, |ways| ways.on_stop = keeps)

@@ -101,6 +101,9 @@ pub enum Fact {
     },
     /// A disruption budget keeps the driver from stopping a workload. Repeat it while that lasts.
     StopRefused(WorkloadId),
+    /// A run cannot stay, for the reason given: ask it to save where it can be asked, and then
+    /// withdraw it. Unlike [`Event::Drain`], it avoids no node afterwards.
+    MustLeave { workload: WorkloadId, why: String },
     /// A run that is asked to save has ended, so no report will come. Its deadline is now.
     CannotSave(WorkloadId),
     /// How a workload keeps its work when it is stopped. This may come in the same moment as the

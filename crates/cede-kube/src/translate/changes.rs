@@ -42,13 +42,14 @@ impl Cluster {
         self.endings.look();
         let mut before = Regrouped::new();
         self.regroup(&mut before, &mut changes.later);
-        self.settle_claims(&mut changes.later);
+        self.settle_claims();
         // A quota is shared out between workloads as they now are, and what each gets changes it
         // again.
         self.share_quotas();
         self.regroup(&mut before, &mut changes.later);
         self.report_outside_claims(&mut changes.later);
         self.withdraw_overruns(&mut changes.later);
+        self.order_sharers_out(&before);
 
         for (id, old) in before {
             changes.later.extend(self.note_drain(&id));

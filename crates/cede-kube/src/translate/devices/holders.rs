@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{
-    Event, HoldKind, OutsidePod, PodShape, Resources, Slot, Span, Standing, StopCause, Time,
+    Event, Fact, HoldKind, OutsidePod, PodShape, Resources, Slot, Span, Standing, StopCause, Time,
     WorkloadId, is_gpu,
 };
 
 use super::guards::Guard;
 use super::{Asked, Claim, Devices, Outcome};
+use crate::translate::changes::Regrouped;
 use crate::translate::pod::Pod;
 use crate::translate::{Cluster, Key, Unit};
 
@@ -168,14 +169,14 @@ impl Cluster {
         self.touch_workload(id);
     }
 
-    /// Marks the workloads that must be grouped again for what others have or were given. `events`
-    /// gains the stops that follow from a holder's.
-    pub(in crate::translate) fn settle_claims(&mut self, events: &mut Vec<Event>) {
+    /// Marks the workloads that must be grouped again for what others have or were given.
+    pub(in crate::translate) fn settle_claims(&mut self) {
         for key in self.devices.stale.clone() {
             let sharers = self.sharers(&key);
             let holder = self.holder(&key, &sharers);
             if let Some(id) = holder.as_ref().and_then(|holder| holder.workload.as_ref()) {
-                events.extend(self.stops_with(id, &key, &sharers));
+                let stops = self.stops_with(id, &key, &sharers);
+                self.devices.must_leave.extend(stops);
             }
             if self.devices.holders.get(&key) != holder.as_ref() {
                 self.touch_readers_of(&key);
@@ -275,19 +276,32 @@ impl Cluster {
         holder: &WorkloadId,
         claim: &Key,
         sharers: &[(&Unit, &Claiming)],
-    ) -> Vec<Event> {
+    ) -> Vec<(WorkloadId, String)> {
         let decided = &self.devices.decided;
         if !decided.get(holder).is_some_and(|one| one.is_preempted) {
             return Vec::new();
         }
         let ids = sharers.iter().map(|(unit, _)| &unit.workload.id);
         ids.filter(|id| (decided.get(*id)).is_some_and(Decided::stays))
-            .map(|id| Event::Withdraw {
-                workload: id.clone(),
-                node: None,
-                why: format!("it shares {claim} with {holder}, which was preempted"),
+            .map(|id| {
+                (
+                    id.clone(),
+                    format!("it shares {claim} with {holder}, which was preempted"),
+                )
             })
             .collect()
+    }
+
+    /// Tells the engine of the sharers that go with a victim. It hears facts before it hears of new
+    /// workloads, as all are after a restart, so those wait for the next look.
+    pub(in crate::translate) fn order_sharers_out(&mut self, before: &Regrouped) {
+        for (workload, why) in std::mem::take(&mut self.devices.must_leave) {
+            if matches!(before.get(&workload), Some(None)) {
+                self.devices.must_leave.insert(workload, why);
+            } else {
+                self.facts.push(Fact::MustLeave { workload, why });
+            }
+        }
     }
 
     fn pods_holding<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Pod> {

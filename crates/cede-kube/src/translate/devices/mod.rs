@@ -68,6 +68,8 @@ pub(super) struct Devices {
     /// Of the claims that more than one workload or pod names.
     pub holders: BTreeMap<Key, Holder>,
     guards: Guards,
+    /// The sharers that must follow a preempted holder, each with why, until the engine is told.
+    must_leave: BTreeMap<WorkloadId, String>,
     /// Of each claimer's present run.
     admissions: BTreeMap<WorkloadId, Vec<Asked>>,
     /// The claimers that have been found with an overrun since the last look.

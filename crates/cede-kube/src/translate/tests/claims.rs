@@ -772,3 +772,31 @@ fn a_claim_that_is_handed_over_stops_nothing_and_counts_against_its_new_holders_
         "{reason}"
     );
 }
+
+#[test]
+fn after_a_restart_a_victims_sharer_is_ordered_out_once_the_engine_knows_it() {
+    let why = json!({"kind": "Preempted", "preemption": "1", "by": "a/pod/r", "cause": "Priority"});
+    let stop = json!({"why": why, "since": Time(0), "deadline": Time(1)});
+    let mut victim = admitted(1);
+    victim.run.as_mut().unwrap().stop = serde_json::from_value(stop).unwrap();
+    let mut cluster = cluster_with(&[]);
+    cluster.note_standing(&"a/pod/p".into(), &victim);
+    cluster.note_standing(&"a/pod/q".into(), &admitted(1));
+    let mut ordered_out = |objects: &[Value]| {
+        assert!(!withdraws(&after(&mut cluster, objects)));
+        let of_leaver = |fact| match fact {
+            Fact::MustLeave { workload, .. } => Some(workload.to_string()),
+            _ => None,
+        };
+        Vec::from_iter(cluster.take_facts().into_iter().filter_map(of_leaver))
+    };
+    let shared = allocated(
+        claim("shared", &exactly("cards", 1)),
+        "n3",
+        &["gpu-0"],
+        &["p", "q"],
+    );
+    let pods = ["p", "q"].map(|name| running(sharer(name), "n3"));
+    assert_eq!(ordered_out(&[&pods[..], &[shared]].concat()), names(&[]));
+    assert_eq!(ordered_out(&[]), names(&["a/pod/q"]));
+}

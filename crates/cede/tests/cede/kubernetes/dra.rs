@@ -189,9 +189,11 @@ fn pods_that_share_a_claim_count_once_and_run_and_stop_together() {
     }
     world.create(template("a/one", &[ask(NVIDIA, 1, "")]));
     world.run([Job::new("b/gang").pods(3).pod_spec(sharing("of-gang"))]);
-    for id in ["b/p", "b/q"] {
-        world.create(merged(pod(id, 0), json!({"spec": sharing("of-pods")})));
-    }
+    world.set(json!({"saveMargin": "2s"}));
+    let sharer = |id| merged(pod(id, 0), json!({"spec": sharing("of-pods")}));
+    let saves = json!({"metadata": {"annotations": {"cede.dev/checkpoint-time": "0s"}}});
+    world.create(sharer("b/p"));
+    world.create(merged(sharer("b/q"), saves));
     let all = ["b/job/gang", "b/pod/p", "b/pod/q"];
     let await_all = |phase| all.iter().for_each(|id| world.await_phase(id, phase));
     let pods_of_b = |node| {
@@ -205,6 +207,11 @@ fn pods_that_share_a_claim_count_once_and_run_and_stop_together() {
 
     world.run([job("a/owner", "one").pods(2)]);
     await_all("Suspended");
+    world.await_event("b/q", "CheckpointRequested");
+    assert_has(
+        &world.await_event("b/q", "Withdrawn"),
+        "with b/pod/p, which was preempted",
+    );
     assert_eq!(allocated(&world, "a"), ["n1/gpu-0", "n2/gpu-0"]);
     world.finish_job("a/owner");
     await_all("Running");
