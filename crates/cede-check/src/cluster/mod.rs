@@ -270,6 +270,9 @@ impl Cluster {
                     self.rejected.insert(node.clone(), now);
                 }
             }
+            Fact::MustLeave { workload, .. } if self.work.contains_key(workload) => {
+                self.tell(workload).is_drained = true;
+            }
             Fact::StopRefused(id) => {
                 if let Some(work) = self.work.get(id) {
                     self.told.entry(id.clone()).or_default().refuse(work, now);

@@ -44,6 +44,14 @@ impl KubeDriver {
         self.trials.notice(cluster);
         cluster.set_time(jiff::Timestamp::now().into());
         let changes = cluster.take_changes();
+        for id in changes.units.keys() {
+            if let Some(ticket) = self.tickets.get(id)
+                && let Some((run, gpus)) =
+                    ticket.standing.run.as_ref().zip(ticket.status.exact_gpus)
+            {
+                cluster.recall_parts(id, &run.slots, gpus);
+            }
+        }
         let facts = cluster.take_facts();
         let moves_a_deadline =
             |fact: &Fact| matches!(fact, Fact::Silent { .. } | Fact::ForceAfter(_));

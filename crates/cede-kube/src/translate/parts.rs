@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use cede_api::parts::{AmdCard, amd_mode, amd_partition, mig_slice, mig_slice_bytes};
-use cede_engine::{CardPart, Fact, Gpus, Node, is_gpu};
+use cede_engine::{CardPart, Fact, Gpus, Node, Slot, WorkloadId, is_gpu};
 
 use super::{Cluster, Key};
 
@@ -62,6 +62,51 @@ impl Cluster {
         devices
             .map(|(name, count)| part(name).map_or(Gpus::ONE, |part| part.share) * *count)
             .sum()
+    }
+
+    /// Nothing describes the devices of a node that has gone. Where a run still has pods there, this
+    /// works out what they are from the `gpus` that it was last known to count for.
+    pub(crate) fn recall_parts(&mut self, id: &WorkloadId, slots: &[Slot], gpus: Gpus) {
+        let (mut left, mut unknown) = (gpus, Vec::new());
+        let Some(unit) = self
+            .unit(id)
+            .filter(|_| slots.iter().any(|slot| !self.has_node(&slot.node)))
+        else {
+            return;
+        };
+        for slot in slots {
+            let requests = unit
+                .workload
+                .pod_sets
+                .get(slot.set)
+                .map(|set| &set.shape.requests);
+            for (resource, each) in requests
+                .into_iter()
+                .flatten()
+                .filter(|(name, _)| is_gpu(name))
+            {
+                let devices = each.saturating_mul(slot.pods.into());
+                match self
+                    .parts
+                    .get(&slot.node)
+                    .and_then(|parts| parts.get(resource))
+                {
+                    Some(part) => left = left - part.share * devices,
+                    None if self.has_node(&slot.node) => left = left - Gpus::whole(devices),
+                    None => unknown.push((&slot.node, resource.clone(), devices)),
+                }
+            }
+        }
+        let mut part = CardPart::WHOLE;
+        part.share = left.divided_by(unknown.iter().map(|(.., devices)| devices).sum());
+        if part.share == Gpus::ZERO || part.share >= Gpus::ONE {
+            return;
+        }
+        for (node, resource, _) in unknown {
+            let mut parts = self.parts.get(node).cloned().unwrap_or_default();
+            parts.insert(resource, part.clone());
+            self.tell_parts(node, parts);
+        }
     }
 
     /// Tells the engine all the parts that a node has, if they have changed.

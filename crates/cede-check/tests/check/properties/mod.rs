@@ -6,6 +6,7 @@ mod incidents;
 mod large;
 mod middling;
 mod optimum;
+mod scarce;
 mod sharing;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

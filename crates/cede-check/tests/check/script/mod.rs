@@ -249,7 +249,7 @@ impl Script {
                 why: "no healthy device".into(),
             }),
             "edit" | "finish" | "delete" | "resume" | "withdraw" | "lose" | "drain" | "vanish"
-            | "sample" => {
+            | "must-leave" | "sample" => {
                 // What has ended is passed over, so that a script can be made without running it.
                 let workload = id(&words.next());
                 if self.rig.jobs.contains_key(&workload) {
@@ -305,6 +305,10 @@ impl Script {
                     why,
                 });
             }
+            "must-leave" => rig.observe(Fact::MustLeave {
+                workload,
+                why: "its claim goes".into(),
+            }),
             "drain" => rig.send(Event::Drain {
                 workload,
                 node: node.expect("node="),

@@ -192,11 +192,15 @@ impl Cluster {
         }
         let Some(node) = node else {
             self.devices.inventory.forget(name);
-            self.tell_parts(name, parts::Parts::new());
+            // Its parts stand for the pods that are left, until a new node has its name.
             return self.events.push(Event::NodeGone(name.clone()));
         };
         self.devices.nodes.insert(name.clone(), node);
         self.tell_node(name);
+    }
+
+    pub(super) fn has_node(&self, name: &str) -> bool {
+        self.devices.nodes.contains_key(name)
     }
 
     fn tell_node(&mut self, name: &str) {

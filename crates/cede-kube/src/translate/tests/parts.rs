@@ -218,7 +218,10 @@ fn parts_are_told_when_they_change_and_outlast_a_restart_of_the_plugin() {
         steps.map(|(count, replicas)| after(count, replicas)),
         [None, Some(1), None, Some(0), Some(1)]
     );
-    // A new node of its name may have whole cards.
+    // Pods may outlast their node, and a new node of its name may have whole cards.
     cluster.delete(&Key::new("", "Node", "", "n1"));
+    assert_eq!(told(&mut cluster), None);
+    let whole = node(&json!({"nvidia.com/gpu": 2}), &nvidia(&[]));
+    cluster.apply(&whole).unwrap();
     assert_eq!(told(&mut cluster), Some([].into()));
 }

@@ -6,7 +6,7 @@ use super::World;
 use super::idle::holder;
 use crate::assert_has;
 use crate::exporter::Exporter;
-use crate::harness::{Cluster, Job, Node, Pods, Project};
+use crate::harness::{Cluster, Job, Node, Pods, Project, Stop};
 
 const SLICE: &str = "nvidia.com/mig-1g.6gb";
 
@@ -50,4 +50,32 @@ fn slices_are_rationed_reclaimed_and_watched_as_parts_of_their_cards() {
     world.await_reason("a/job/idle", "Parked");
     exporter.await_scrapes(15);
     assert_eq!(world.ticket("a/job/unread")["phase"], "Running");
+}
+
+#[test]
+fn slices_on_a_node_that_is_gone_count_as_slices_after_a_restart() {
+    let mut world = World::new(&[], &[]);
+    let node = |name| {
+        Node::new(name)
+            .resource(SLICE, 4)
+            .label("nvidia.com/gpu.product", "NVIDIA-A30")
+    };
+    world.add_node(node("n1"));
+    world.add_project(Project::new("a").limit("gpus", 1));
+    world.run([Job::new("a/stranded").resource(SLICE, 2)]);
+    world
+        .kubelets
+        .on_delete(Pods::of_job("a/stranded"), Stop::Hang);
+    world.kubelets.remove_node("n1");
+    world.await_phase("a/job/stranded", "Stopping");
+    world.server.restart();
+
+    // As two whole cards, the stranded pod would leave nothing of the limit.
+    world.add_node(node("n2"));
+    world.run([Job::new("a/next").resource(SLICE, 2)]);
+    let stranded = world.ticket("a/job/stranded");
+    assert_eq!(
+        (&stranded["phase"], &stranded["exactGpus"]),
+        (&json!("Stopping"), &json!(0.5))
+    );
 }
