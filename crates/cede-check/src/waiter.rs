@@ -40,10 +40,20 @@ pub struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     /// The workload as it asks for exactly these slots, on top of any run that it has.
     pub fn asking(state: &State<'a>, work: &'a Tracked, slots: &[Slot]) -> Self {
+        Self::asking_among(state, work, slots, Vec::new())
+    }
+
+    /// The same, where it can use only what is reserved on nodes of these outfits.
+    pub fn asking_among(
+        state: &State<'a>,
+        work: &'a Tracked,
+        slots: &[Slot],
+        outfits: Vec<&'a Outfit>,
+    ) -> Self {
         let load = work.load_of(slots, state.cluster);
         let memory = load.share.get(Dimension::GpuMemory);
         state.without_hold(work, |state| {
-            Self::with_load(state, work, Vec::new(), load, memory)
+            Self::with_load(state, work, outfits, load, memory)
         })
     }
 

@@ -131,6 +131,12 @@ impl<'a> Take<'a> {
         }
     }
 
+    /// The waiter as it counts on its slots.
+    fn asking(&self) -> Waiter<'a> {
+        let outfits = self.waiter.outfits.clone();
+        Waiter::asking_among(self.state, self.waiter.work, self.slots, outfits)
+    }
+
     /// The victims that are not idle.
     fn busy(&self) -> impl Iterator<Item = &(&'a Tracked, &'a Victim, &'a Target)> {
         let victims = self.victims.iter();
@@ -171,7 +177,7 @@ impl<'a> Take<'a> {
     /// The resources that the waiter lacks because of a limit.
     fn short_under_limits(&self) -> impl Iterator<Item = &'a str> {
         let (state, work) = (self.state, self.waiter.work);
-        let asking = Waiter::asking(state, work, self.slots);
+        let asking = self.asking();
         let passed = asking.limits_passed(state, |other| keeps_room(state.stay(other)));
         let asked = work.spec.pod_sets.iter().flat_map(|set| wanted(&set.shape));
         asked.map(|(resource, _)| resource).filter(move |resource| {
@@ -198,7 +204,7 @@ impl<'a> Take<'a> {
         for one in &self.moves {
             moves::is_lawful(state, *one, found);
         }
-        let asking = Waiter::asking(state, work, self.slots);
+        let asking = self.asking();
         starts::is_inside_if_it_must_be(&asking, found);
         let limit = asking.past_limit(state, |other| self.stays_despite(&gone, other));
         starts::report_limit(work, limit, found);
@@ -274,7 +280,7 @@ impl<'a> Take<'a> {
         if pod_rules::bear_on(state.cluster, work) {
             return;
         }
-        let asking = Waiter::asking(state, work, self.slots);
+        let asking = self.asking();
         for spared in self.gone() {
             let mut rest = self.gone();
             rest.remove(spared);

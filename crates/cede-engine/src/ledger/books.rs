@@ -92,6 +92,14 @@ impl<'a> Charge<'a> {
         self.debits.iter().filter(move |one| is_its(one.book))
     }
 
+    /// Whether both count in the same books that have quotas.
+    pub fn has_same_quotas(self, other: Self) -> bool {
+        let has_quota =
+            |book: &Book| book.heading == Heading::All || book.heading.is_quota_of_model();
+        let books = |one: Self| one.debits.iter().map(|debit| debit.book).filter(has_quota);
+        books(self).eq(books(other))
+    }
+
     /// The book of its model under an account's `quota.models`, or else that of all the work there.
     pub fn narrowest_book(self, account: AccountKey) -> Book {
         let of_model = self.of_models(account).next();

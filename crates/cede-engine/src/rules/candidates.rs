@@ -2,6 +2,7 @@
 //! again after each victim, and minimums are shared. Every part of a valid set is valid.
 
 mod shared_quotas;
+mod succession;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -471,43 +472,6 @@ impl<'a> Candidates<'a> {
         let must_borrow = this.tight && this.is_bound_at(level);
         this.minimums.iter().all(is_within)
             && (!must_borrow || self.all_borrow(candidate, others, lacking))
-    }
-
-    /// Lower priority goes first and changes nothing for higher, so each rank stands alone. In it
-    /// the smallest goes first, which leaves the most for the rest.
-    fn all_borrow(
-        &self,
-        candidate: usize,
-        others: impl Iterator<Item = usize>,
-        lacking: Mask,
-    ) -> bool {
-        let this = &self[candidate];
-        let others = others.map(|one| &self[one]);
-        let others = others.filter(|one| one.rank() == this.rank());
-        let mut rank: SmallVec<[&Candidate; 8]> = others.chain([this]).collect();
-        if rank.len() == 1 {
-            return true;
-        }
-        // What is idle or only held goes before all that, and so never makes a run count as
-        // borrowed.
-        let is_busy = |one: &Candidate| one.cause != Cause::Idle && one.posting.stay.runs();
-        rank.sort_by_key(|one| (is_busy(one), one.posting.share));
-        // The books that those before have left, each with how much.
-        let mut left: SmallVec<[(Book, Share); 4]> = SmallVec::new();
-        rank.into_iter().all(|one| {
-            let without_earlier = |book, usage: &Usage| {
-                let gone = left.iter().find(|(other, _)| *other == book);
-                self.filled(one.posting, usage) - gone.map(|(_, share)| *share).unwrap_or_default()
-            };
-            let borrowed = self.borrowed(one.posting, one.standard, without_earlier);
-            for (book, share) in one.posting.charge().entries() {
-                match left.iter_mut().find(|(other, _)| *other == book) {
-                    Some((_, sum)) => *sum += share,
-                    None => left.push((book, share)),
-                }
-            }
-            borrowed & one.asks & lacking != 0 || one.cause == Cause::Idle
-        })
     }
 
     /// The first of the victims that may not join those before it.

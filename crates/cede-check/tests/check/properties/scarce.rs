@@ -1,5 +1,5 @@
 //! Where accounts have borrowed little, so that few of their jobs may go together, the engine still
-//! finds victims as cheap as any that trying every set does.
+//! finds the victims that trying every set does.
 
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -117,46 +117,51 @@ impl Case {
         lines
     }
 
-    /// Victims go from the smallest up, and the policy leaves the order of equals open. So this asks
-    /// that each borrows, at its project and at the tenant, even if it is the last of its size.
-    fn may_all_go(&self, victims: &[&Job]) -> bool {
-        victims.iter().all(|job| {
-            let is_earlier = |other: &&Job| other.gpus <= job.gpus && !std::ptr::eq(*other, *job);
-            [job.project, TENANT].into_iter().all(|account| {
-                let (all, quota) = (used(self.jobs.iter(), account), self.quotas[account]);
-                let gone = used(victims.iter().copied().filter(is_earlier), account);
+    /// Whether there is an order in which each borrows, at its project and at the tenant, when it
+    /// goes. `orderable` has the answer for every smaller set.
+    fn may_all_go(&self, set: usize, orderable: &[bool]) -> bool {
+        let may_go_last = |(at, job): (usize, &Job)| {
+            let earlier = set & !(1 << at);
+            let borrows_at = |account: usize| {
+                let (left, quota) = (used(self.jobs_in(!earlier), account), self.quotas[account]);
                 let model = job.node % MODELS.len();
-                all.1 - gone.1 > quota.1 || all.0[model] - gone.0[model] > quota.0[model]
-            })
-        })
+                left.1 > quota.1 || left.0[model] > quota.0[model]
+            };
+            earlier != set && orderable[earlier] && borrows_at(job.project) && borrows_at(TENANT)
+        };
+        set == 0 || self.jobs.iter().enumerate().any(may_go_last)
+    }
+
+    /// A set has a bit for each job.
+    fn jobs_in(&self, set: usize) -> impl Iterator<Item = &Job> {
+        let chosen = self
+            .jobs
+            .iter()
+            .zip(0..)
+            .filter(move |(_, at)| set >> at & 1 == 1);
+        chosen.map(|(job, _)| job)
     }
 
     /// In GPU-seconds.
     fn least_cost(&self) -> Option<u64> {
-        let cost_of = |set: u32| {
-            let chosen = self
-                .jobs
-                .iter()
-                .zip(0..)
-                .filter(|(_, at)| set >> at & 1 == 1);
-            let victims = Vec::from_iter(chosen.map(|(job, _)| job));
+        let (mut orderable, mut costs) = (Vec::new(), Vec::new());
+        for set in 0..1 << self.jobs.len() {
+            orderable.push(self.may_all_go(set, &orderable));
             let pods_on = |node| {
-                let there = victims.iter().filter(|job| job.node == node);
+                let there = self.jobs_in(set).filter(|job| job.node == node);
                 there.map(|job| job.gpus).sum::<u32>() / self.gpus_each
             };
-            let has_room = (0..self.nodes).map(pods_on).sum::<u32>() >= self.pods;
-            let costs = victims
-                .iter()
-                .map(|job| u64::from(job.gpus * (job.unsaved_seconds + 60)));
-            (has_room && self.may_all_go(&victims)).then(|| costs.sum())
-        };
-        (0..1 << self.jobs.len()).filter_map(cost_of).min()
+            if orderable[set] && (0..self.nodes).map(pods_on).sum::<u32>() >= self.pods {
+                let cost = |job: &Job| u64::from(job.gpus * (job.unsaved_seconds + 60));
+                costs.push(self.jobs_in(set).map(cost).sum());
+            }
+        }
+        costs.into_iter().min()
     }
 }
 
-/// The checker holds the victims to the rules, so this asks only that none cheaper were missed.
 #[test]
-fn victims_under_a_tenant_and_quotas_by_model_cost_no_more_than_brute_force_finds() {
+fn victims_under_a_tenant_and_quotas_by_model_cost_what_brute_force_finds() {
     let seeds = seeds();
     let had_victims = on_all_cores(&seeds, |seed| {
         let case = Case::new(*seed);
@@ -165,10 +170,7 @@ fn victims_under_a_tenant_and_quotas_by_model_cost_no_more_than_brute_force_find
         let first = decisions(&script.timeline).next();
         let cost = first.map(|(_, decision)| decision.predicted().gpu_seconds());
         let least = case.least_cost();
-        assert!(
-            least.is_none() || cost.is_some() && cost <= least,
-            "seed {seed} costs {cost:?}, and {least:?} would do\n{transcript}"
-        );
+        assert_eq!(cost, least, "seed {seed}\n{transcript}");
         least.is_some()
     });
     let count = had_victims.into_iter().filter(|had| *had).count();
