@@ -2,6 +2,7 @@
 
 use cede_engine::{Dimension, HoldKind, PodSet, PodShape, Protection, Slot, Taint, VictimRule};
 
+use crate::assured::Assured;
 use crate::cards::{Host, Outfit, devices};
 use crate::cluster::Cluster;
 use crate::place::{Footing, Place};
@@ -76,6 +77,10 @@ impl<'a> Waiter<'a> {
         state.without_hold(work, |state| {
             let mut all = Self::on_each_outfit(state, work);
             all.iter_mut().for_each(|one| one.meet_the_starving(state));
+            // A gang may come to lie on any of its outfits, so what keeps it off one may keep it off all.
+            let any_may_yield = is_gang(work) && all.iter().any(|one| one.may_yield);
+            all.iter_mut()
+                .for_each(|one| one.may_yield |= any_may_yield);
             all
         })
     }
@@ -229,16 +234,17 @@ impl<'a> Waiter<'a> {
             return lower;
         }
         let mut accounts = self.accounts_apart(state, project).enumerate();
+        let mut displaced = Assured::default();
         (lower || reclaims)
             && accounts.all(|(height, account)| {
                 let rank = cluster.priority(other.work).into();
                 let others = state.filled_or_reserved(account, rank);
-                let usage = Usage::new(
-                    account,
-                    &other.load,
-                    &others,
-                    &state.assured_below(account, rank),
-                );
+                let assured = state.assured_below(account, rank).less(&displaced);
+                let usage = Usage::new(account, &other.load, &others, &assured);
+                if let Some(tenant) = cluster.accounts.path(project).nth(height + 1) {
+                    displaced =
+                        state.displaced_at([account, tenant], rank, &other.load, 0, &displaced);
+                }
                 !other.inside.0[height] && usage.borrows(Some(Dimension::Gpus), !reclaims)
             })
     }

@@ -73,6 +73,10 @@ impl<'a> State<'a> {
         })
     }
 
+    pub const fn leaves_out_a_hold(&self) -> bool {
+        self.without.is_some()
+    }
+
     /// Undoes [`Self::without_hold`].
     pub fn with_every_hold<T>(&self, look: impl FnOnce(&Self) -> T) -> T {
         match self.without {

@@ -3,6 +3,7 @@
 use cede_engine::{Cause, Dimension, HoldKind, Slot, StopCause, VictimRule, is_gpu};
 
 use crate::accounts::HEIGHTS;
+use crate::assured::Assured;
 use crate::cards::{CARD, Outfit};
 use crate::cluster::Cluster;
 use crate::limits::{self, Limit};
@@ -89,7 +90,7 @@ impl<'a> Waiter<'a> {
             let spare = ceiling.saturating_sub(others.get(Dimension::GpuMemory));
             spare.checked_div(devices).unwrap_or(u128::MAX)
         };
-        let mut own = waiter.load.clone();
+        let (mut own, mut displaced) = (waiter.load.clone(), Assured::default());
         for (height, account) in state.cluster.accounts.path(&work.spec.project).enumerate() {
             waiter.reserved_beside[height] = state.unused_gpus_of(account).saturating_sub(covered);
             let others = state.filled(account, rank);
@@ -99,8 +100,19 @@ impl<'a> Waiter<'a> {
             } else if let Some(quota) = account.quota.get(&Dimension::GpuMemory) {
                 waiter.largest_inside = card(quota, others.share);
             }
-            let assured = waiter.inside.assured_ahead(state, account, rank);
+            let assured = waiter
+                .inside
+                .assured_ahead(state, account, rank)
+                .less(&displaced);
             waiter.inside.0[height] = Usage::new(account, &own, &others, &assured).inside_quota();
+            if let Some(tenant) = state
+                .cluster
+                .accounts
+                .path(&work.spec.project)
+                .nth(height + 1)
+            {
+                displaced = state.displaced_at([account, tenant], rank, &own, covered, &displaced);
+            }
         }
         for limit in limits::of(state.cluster, work) {
             if let Some(most) = limit.most.get(&Dimension::GpuMemory) {
@@ -234,10 +246,16 @@ impl<'a> Waiter<'a> {
         Some(limit.passed_in_words(dimension))
     }
 
-    /// The limit that the waiter would pass beside pods that are there, whatever is promised.
-    pub fn past_limit_beside_runs(mut self, state: &State<'a>) -> Option<String> {
+    /// For one that has been given its room, which unused reservations no longer keep it from.
+    pub const fn settled(mut self) -> Self {
         self.reserved_beside = [0; HEIGHTS];
-        self.past_limit(state, |other| other.run().is_some())
+        self
+    }
+
+    /// The limit that the waiter would pass beside pods that are there, whatever is promised.
+    pub fn past_limit_beside_runs(self, state: &State<'a>) -> Option<String> {
+        self.settled()
+            .past_limit(state, |other| other.run().is_some())
     }
 
     /// Whether a limit or a quota keeps it back even once all that is leaving has left.

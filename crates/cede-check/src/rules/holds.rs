@@ -43,7 +43,7 @@ pub fn release(state: &State, work: &Tracked, found: &mut Findings) {
     let Some(hold) = work.hold(HoldKind::Freeing) else {
         return;
     };
-    let waiter = Waiter::holding(state, work);
+    let waiter = Waiter::holding(state, work).settled();
     let is_as_asked = work.spec.pod_sets.iter().enumerate().all(|(index, set)| {
         let of_set = hold.slots.iter().filter(|slot| slot.set == index);
         of_set.map(|slot| u64::from(slot.pods)).sum::<u64>() == u64::from(work.fewest(set))

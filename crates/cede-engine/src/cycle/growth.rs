@@ -6,6 +6,7 @@ use std::cell::OnceCell;
 use super::draft::Draft;
 use crate::ledger::{Posting, Seats, View, pods_of};
 use crate::model::{Action, RulingKind};
+use crate::rules::charges::Outfits;
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::{claims, order};
 use crate::search;
@@ -57,7 +58,7 @@ fn most_growth(view: &View, work: &Work, posting: &Posting, set: usize) -> Optio
         let mut unbound = claims.filter(|claim| claim.bound.is_none() && !claim.over_limit_now);
         unbound.find_map(|claim| {
             let waiter = Waiter {
-                yields: OnceCell::from(true),
+                yields: OnceCell::from(Outfits::ANY),
                 ..Waiter::claiming(view, work, claim)
             };
             search::place_pods(&waiter, &counts, &outlook)

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::draft::Draft;
 use crate::ledger::{Posting, Query, Stay, View, pods_of};
 use crate::model::*;
+use crate::rules::charges::Outfits;
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::{health, holds, limits, order, pod_rules};
 use crate::search;
@@ -53,7 +54,7 @@ fn keep_freeing<'a>(
         view.without(posting),
     );
     let waiter = &Waiter {
-        yields: OnceCell::from(false),
+        yields: OnceCell::from(Outfits::none()),
         ..Waiter::holding(&without, work, seats)
     };
     let will_fit = waiter.claim.bound.is_none()

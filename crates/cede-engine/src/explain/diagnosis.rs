@@ -158,9 +158,12 @@ impl<'a> Diagnosis<'a> {
     fn held_for_another(&self) -> Option<Reason> {
         let seats = self.would_fit(|one| one.horizon = Horizon::LaterIgnoringHolds)?;
         let nodes = self.view.nodes_of(&seats);
-        let holders = nodes.flat_map(|node| self.view.holders(node));
-        let holds = holders.filter(|one| {
-            one.stay == Stay::Freeing || one.stay == Stay::Starving && self.waiter.yields()
+        let holds = nodes.flat_map(|node| {
+            let yields = || self.waiter.yields().has(node.outfit);
+            let holders = self.view.holders(node);
+            holders.filter(move |one| {
+                one.stay == Stay::Freeing || one.stay == Stay::Starving && yields()
+            })
         });
         let ahead = holds.map(|one| &one.id).min()?.clone();
         Some(Reason::HigherPriorityAhead { ahead })

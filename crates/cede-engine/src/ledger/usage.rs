@@ -155,8 +155,7 @@ impl Usage {
 
     /// Of each rank, what its own quota covers or a nearer one does. Higher ranks are covered first.
     pub(super) fn covered(&self) -> Vec<(i64, Share)> {
-        let quota = Share(self.quota.0.map(|one| one.unwrap_or(0)));
-        let inside = self.total().least(quota);
+        let inside = self.total().least(self.quotas());
         let reserved = Share::only(Dimension::Gpus, self.reserved_unused);
         let mut left = (inside - reserved).most(self.assured_below(FIRST));
         let of_rank = |(rank, _): &(i64, Share)| {
@@ -166,6 +165,27 @@ impl Usage {
         // Work of the first rank comes before every borrower anyway.
         let ranks = self.ranks.0.iter().map(of_rank);
         ranks.filter(|(rank, _)| *rank != FIRST).collect()
+    }
+
+    /// That of its tenant, in which what it covers is assured.
+    pub fn book_above(&self) -> Option<Book> {
+        self.passed_up.as_ref().map(|(book, _)| *book)
+    }
+
+    pub(super) fn has_rank_below(&self, rank: i64) -> bool {
+        self.ranks
+            .0
+            .last()
+            .is_some_and(|(lowest, _)| *lowest < rank)
+    }
+
+    /// What is left of its quotas beside a layer. Nothing is left of one that it does not have.
+    pub(super) fn spare(&self, layer: Layer) -> Share {
+        (self.quotas() - self.filled(layer)).most(Share::default())
+    }
+
+    fn quotas(&self) -> Share {
+        Share(self.quota.0.map(|one| one.unwrap_or(0)))
     }
 
     /// Adds what a book beneath it has [covered](Self::covered), or takes that back.

@@ -84,6 +84,10 @@ impl<'a> View<'a> {
         view
     }
 
+    pub const fn leaves_out_a_hold(&self) -> bool {
+        self.without.is_some()
+    }
+
     /// Of recent borrowing, while fair share is on. A change of it makes every rule due.
     pub const fn half_life(&self) -> Option<Span> {
         self.world.half_life

@@ -83,6 +83,24 @@ impl<'a> View<'a> {
         }
     }
 
+    /// What is left of a book's quotas beside a layer, as far as `most`.
+    pub fn spare_up_to(&self, book: Book, layer: Layer, most: Share) -> Share {
+        let spare = self.usage_behind_holder(book).spare(layer).least(most);
+        // It stays the same while so much fits, and no more.
+        for gpus in [spare.gpus(), spare.gpus() + 1] {
+            if gpus > 0 && gpus <= most.gpus() || most.gpus() <= 0 {
+                self.usage_to_fit(book, layer, gpus);
+            }
+        }
+        spare
+    }
+
+    /// Whether a book has had work below a rank.
+    pub fn has_rank_below(&self, book: Book, rank: i64) -> bool {
+        let usage = self.usage_behind_holder(book);
+        self.read(Query::Ranks(book.account), usage.has_rank_below(rank))
+    }
+
     /// `None` for a book without limits, whose usage is then not read.
     pub fn limited_usage(&self, book: Book) -> Option<&Usage> {
         let usage = self.usage_behind_holder(book);

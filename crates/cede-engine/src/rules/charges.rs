@@ -10,12 +10,16 @@ use crate::world::*;
 /// So many GPUs of a type of card.
 type Taken = (usize, Amount);
 
-/// The outfits of the nodes whose GPUs a waiter may use.
+/// Some outfits, such as those of the nodes whose GPUs a waiter may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outfits(Option<SmallVec<[OutfitKey; 4]>>);
 
 impl Outfits {
     pub const ANY: Self = Self(None);
+
+    pub fn none() -> Self {
+        Self::from_iter([])
+    }
 
     pub fn has(&self, outfit: Option<OutfitKey>) -> bool {
         let listed = self.0.as_ref();

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::ascent::Ascent;
 use super::charges::{self, Outfits};
 use super::limits::{self, Excess};
 use super::quota::{self, Fit, Inside};
@@ -25,6 +26,8 @@ pub struct Claim {
     pub entitled: bool,
     /// An open reservation of its own has room for it.
     pub reserved: bool,
+    /// It is for the room that is being freed for the waiter.
+    pub is_being_freed: bool,
     /// `inside` and `reserved` of its best claim, which give it its place in line for all.
     pub best: (Inside, bool),
     /// By how much it would pass its limits once all that is going has gone.
@@ -149,14 +152,25 @@ fn merit(claim: &Claim) -> impl Ord + use<> {
     (is_bound, claim.hopeless, quota, Reverse(claim.share.gpus()))
 }
 
+/// A claim for several outfits, as it is on one of them.
+pub fn narrowed(view: &View, work: &Work, claim: &Claim, outfit: OutfitKey) -> Claim {
+    Claim {
+        best: claim.best,
+        ..on(
+            view,
+            work,
+            &work.form.fewest(),
+            Outfits::from_iter([outfit]),
+        )
+    }
+}
+
 /// For a waiter that holds these seats, where the view does not count them.
 pub fn on_seats(view: &View, work: &Work, seats: &[Seat]) -> Claim {
-    on(
-        view,
-        work,
-        &work.form.fewest(),
-        outfits_of(view, work, seats),
-    )
+    let pods = work.form.fewest();
+    let mut claim = request(view, work, &pods, outfits_of(view, work, seats));
+    claim.is_being_freed = work.hold(HoldKind::Freeing).is_some();
+    judged(view, work, &pods, claim)
 }
 
 /// Those on which a workload counts as it does on these seats.
@@ -170,7 +184,11 @@ pub fn outfits_of(view: &View, work: &Work, seats: &[Seat]) -> Outfits {
 }
 
 fn on(view: &View, work: &Work, pods: &[u32], outfits: Outfits) -> Claim {
-    let mut claim = request(view, work, pods, outfits);
+    judged(view, work, pods, request(view, work, pods, outfits))
+}
+
+/// Fills in where a [`request`] stands with its quotas, limits and budgets.
+fn judged(view: &View, work: &Work, pods: &[u32], mut claim: Claim) -> Claim {
     let cards = CardSizes::of(view, work, pods, &claim.outfits);
     claim.share[Dimension::GpuMemory] = times(cards.devices, cards.smallest);
     let gpus = claim.share.gpus();
@@ -186,29 +204,31 @@ fn on(view: &View, work: &Work, pods: &[u32], outfits: Outfits) -> Claim {
         Some(_) => work.rank(),
         None => work.priority().into(),
     };
-    let fill = |layer| {
-        move |book: Book, own: Share| {
-            let added = own - quota::twice_in(book, covered);
-            let usage = view.usage_to_fit(book, layer, added.gpus());
-            (usage, usage.filled(layer) + added)
-        }
-    };
+    let mut ascent = Ascent::new(view, covered);
     let (share, debits) = (claim.share, claim.debits.clone());
     let charge = |share| Charge {
         share,
         debits: &debits,
     };
-    let fit = Fit::at(work.account, charge(&share), fill(Layer::of(rank)));
+    let in_project = |book, own| ascent.fill(book, own, Layer::of(rank));
+    let fit = Fit::at(work.account, charge(&share), in_project);
     // A claim does not steer it to smaller cards for a tenant's sake, so there the largest count.
     let mut on_largest = share;
     on_largest[Dimension::GpuMemory] = times(cards.devices, cards.largest);
     let path = view.path(work.account).iter().copied();
     claim.inside = Inside::along(path, rank, |account, layer| {
-        if account == work.account {
-            fit.is_inside()
+        let (charge, is_inside) = if account == work.account {
+            (charge(&share), fit.is_inside())
         } else {
-            Fit::at(account, charge(&on_largest), fill(layer)).is_inside()
+            let (charge, fill) = (charge(&on_largest), |book, own| {
+                ascent.fill(book, own, layer)
+            });
+            (charge, Fit::at(account, charge, fill).is_inside())
+        };
+        if layer.is_borrower && !is_inside {
+            ascent.leave(account, charge, rank);
         }
+        is_inside
     });
     claim.entitled = claim.inside.entitles(view, work.account);
     claim.best = (claim.inside, claim.reserved);

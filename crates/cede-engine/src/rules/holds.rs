@@ -1,5 +1,7 @@
 //! Room that is kept for a waiter: how long it is kept, and who may take it.
 
+use super::ascent::Ascent;
+use super::charges::Outfits;
 use super::claims::{self, Claim};
 use super::quota::Fit;
 use super::room::{Horizon, Outlook, Waiter};
@@ -7,7 +9,7 @@ use super::victims::{self, Choice, Standard};
 use super::{cost, headroom, limits, order, patience, pod_rules, policy, protections};
 use crate::ledger::{Book, Charge, Idleness, Layer, Posting, Rival, Seat, Stay, View};
 use crate::model::*;
-use crate::world::{Share, Work};
+use crate::world::{OutfitKey, Share, Work};
 
 /// Whether a victim still has the run for which a preemption chose it.
 fn remains(victim: &Work, target: &Target, preemption: &Preemption) -> bool {
@@ -135,8 +137,23 @@ pub fn starving_holder<'a>(view: &View<'a>) -> Option<&'a Work> {
     view.starving_holders().min_by_key(|holder| holder.id())
 }
 
+/// The outfits on which a waiter must leave the starving holder's room alone. Whether it would borrow
+/// wholly may differ between outfits that are otherwise alike to it.
+pub fn yielded_outfits(view: &View, work: &Work, claim: &Claim) -> Outfits {
+    let is_of_several = claim.outfits.listed().nth(1).is_some();
+    let may_be_spread = work.form.pods() > 1;
+    if (!is_of_several || may_be_spread) && yields_to_starving(view, work, claim) {
+        return Outfits::ANY;
+    }
+    let yields_on = |outfit: &OutfitKey| {
+        is_of_several
+            && yields_to_starving(view, work, &claims::narrowed(view, work, claim, *outfit))
+    };
+    claim.outfits.listed().filter(yields_on).collect()
+}
+
 /// Only work ahead of the starving holder in line, or a Job that it may stop, starts in its room.
-pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
+fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
     let Some(holder) = starving_holder(view).filter(|holder| holder.key != work.key) else {
         return false;
     };
@@ -175,14 +192,23 @@ pub fn yields_to_starving(view: &View, work: &Work, claim: &Claim) -> bool {
 /// Whether a waiter would borrow GPUs by some standard, were it running.
 fn would_borrow_gpus(view: &View, work: &Work, claim: &Claim, standard: Standard) -> bool {
     let layer = Layer::of_borrower(work.priority().into());
-    let fill = |book: Book, own: Share| {
-        // Whether it borrows wholly depends on whether any of the quota is left without it.
-        let usage = view.usage_to_fit(book, layer, if standard.wholly { 1 } else { own.gpus() });
-        (usage, usage.filled(layer) + own)
-    };
+    let mut ascent = Ascent::new(view, 0);
     let mut accounts = claim.charge().accounts().take(standard.accounts).zip(0..);
     accounts.all(|(account, height)| {
+        let fill = |book: Book, own: Share| {
+            // Whether it borrows wholly depends on whether any of the quota is left without it.
+            let asked = if standard.wholly {
+                Share::only(Dimension::Gpus, 1)
+            } else {
+                own
+            };
+            let (usage, filled) = ascent.fill(book, asked, layer);
+            (usage, filled - asked + own)
+        };
         let borrowing = || Fit::at(account, claim.charge(), fill).borrowing();
-        !claim.inside.at(height) && borrowing().of(Some(Dimension::Gpus), standard.wholly)
+        let borrows =
+            !claim.inside.at(height) && borrowing().of(Some(Dimension::Gpus), standard.wholly);
+        ascent.leave(account, claim.charge(), layer.rank);
+        borrows
     })
 }

@@ -44,7 +44,9 @@ pub fn total_with(
     covered: Amount,
 ) -> Share {
     // What the rest of its reservation may come to use does not keep it out of that reservation.
-    if claim.reserved {
+    // Such work may thus pass the sum with reservations, so a hold once given must not fall by that
+    // sum: its victims would be spared, and both would start over.
+    if claim.reserved || claim.is_being_freed {
         usage.staying() + own
     } else {
         usage.total() + own - quota::twice_in(book, covered)

@@ -3,6 +3,7 @@
 //! Nothing here writes or caches. A rule that depends on the time asks `view.reached(deadline)`.
 
 pub mod allowance;
+mod ascent;
 pub mod booking;
 pub mod budget;
 pub mod candidates;

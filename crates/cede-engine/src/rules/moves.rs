@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::charges::Outfits;
 use super::claims::{self, Claim};
 use super::room::{Horizon, Waiter};
 use super::victims::{Choice, Rights};
@@ -137,7 +138,11 @@ fn arriving<'a>(view: &'a View<'a>, work: &'a Work, run: &Posting, yields: bool)
         ..Claim::default()
     };
     Waiter {
-        yields: OnceCell::from(yields),
+        yields: OnceCell::from(if yields {
+            Outfits::ANY
+        } else {
+            Outfits::none()
+        }),
         ..Waiter::claiming(view, work, claim)
     }
 }

@@ -1,11 +1,11 @@
 //! A waiting workload may destroy only as much as its waiting is worth.
 
 use super::room::Waiter;
-use super::victims::{Choice, price};
+use super::victims::{Choice, priced_time};
 use super::{cost, policy};
 use crate::ledger::{Clock, Posting, View};
 use crate::model::*;
-use crate::world::{Work, exact};
+use crate::world::{Amount, Work, exact, times};
 
 /// That of the nearest built-in class at or below the priority, or else of `low`.
 pub fn of_priority(view: &View, priority: i32) -> Patience {
@@ -74,9 +74,17 @@ impl Wait {
 
     /// What the waiter may destroy once it has waited `more`.
     pub fn worth(&self, weight: Gpus, more: Span) -> Cost {
-        let counted = self.waited + more + self.patience.head_start;
-        self.rate(weight).during(counted)
+        self.rate(weight).during(self.counted(more))
     }
+
+    fn counted(&self, more: Span) -> Span {
+        self.waited + more + self.patience.head_start
+    }
+}
+
+/// A [`Cost`] before it is rounded.
+fn gpu_time(gpus: Gpus, span: Span) -> Amount {
+    times(gpus.into(), span.0.max(0).into())
 }
 
 /// The most that a waiter may destroy at a time before its max wait, wherever it is placed. `None`
@@ -131,11 +139,15 @@ pub fn judge(
         (false, None, None) => {}
     }
     let weight = cost::weight(view, waiter.form, &choice.seats);
-    let cost = |at: Time| -> Cost {
+    // Costs are rounded down. For parts of cards that would let a set become affordable, and then
+    // not, so the two are compared as they are.
+    let cost = |at: Time| -> Amount {
         let grown = choice.busy().filter(|one| !is_young(view, one.posting));
-        grown.map(|one| price(one.posting, one.cause, at)).sum()
+        grown
+            .map(|one| gpu_time(one.posting.weight, priced_time(one.posting, one.cause, at)))
+            .sum()
     };
-    let is_affordable = |at: Time| cost(at) <= wait.worth(weight, at - now);
+    let is_affordable = |at: Time| cost(at) <= gpu_time(wait.rate(weight), wait.counted(at - now));
     let gain = |(_, at, saving): &Prospect| {
         i128::from(saving.0) - i128::from(wait.rate(weight).during(*at - now).0)
     };
@@ -152,7 +164,7 @@ pub fn judge(
     }
     let worth = wait.worth(weight, Span::ZERO);
     match best {
-        Some(best) if cost(now) > Cost::ZERO && gain(&best) > 0 => wait_for(best),
+        Some(best) if cost(now) > 0 && gain(&best) > 0 => wait_for(best),
         _ => Judgement::Go(Grounds::Affordable { worth }),
     }
 }

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 
+use super::charges::Outfits;
 use super::claims::{self, Claim};
 use super::{holds, maintenance, reservations};
 use crate::ledger::{NodeState, Seat, View};
@@ -19,9 +20,9 @@ pub struct Waiter<'a> {
     pub claim: Claim,
     /// The maintenance whose nodes it may not be sent to just now.
     pub kept_off: Vec<&'a Maintenance>,
-    /// Whether it must leave the starving holder's room alone. Few waiters ever meet that room, so
+    /// Where it must leave the starving holder's room alone. Few waiters ever meet that room, so
     /// this is worked out when one does.
-    pub yields: OnceCell<bool>,
+    pub yields: OnceCell<Outfits>,
 }
 
 /// The moment at which room is counted.
@@ -147,9 +148,9 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    pub fn yields(&self) -> bool {
-        let yields = || holds::yields_to_starving(self.view, self.work, &self.claim);
-        *self.yields.get_or_init(|| self.view.reads.keeping(yields))
+    pub fn yields(&self) -> &Outfits {
+        let yields = || holds::yielded_outfits(self.view, self.work, &self.claim);
+        self.yields.get_or_init(|| self.view.reads.keeping(yields))
     }
 
     /// What it requests in order to start, GPUs first and then by name.
@@ -192,7 +193,7 @@ impl<'a> Waiter<'a> {
 
     pub fn free(&self, node: &NodeState, res: Res, outlook: &Outlook) -> Amount {
         let cell = self.view.cell(node, res);
-        let must_yield = || cell.starving > 0 && self.yields();
+        let must_yield = || cell.starving > 0 && self.yields().has(node.outfit);
         let kept = || if must_yield() { cell.starving } else { 0 };
         let mut free = match outlook.horizon {
             Horizon::Now => cell.free_now() - kept(),

@@ -303,12 +303,15 @@ fn is_guarded(rights: &Rights, holder: &Posting, cause: Cause) -> bool {
 
 /// What stopping a holder counts for in the choice of victims and in patience: its cost and its wear.
 pub fn price(holder: &Posting, cause: Cause, at: Time) -> Cost {
+    holder.weight.during(priced_time(holder, cause, at))
+}
+
+/// The time for which [`price`] counts a holder's GPUs.
+pub fn priced_time(holder: &Posting, cause: Cause, at: Time) -> Span {
     if cause == Cause::Idle || !holder.stay.runs() {
-        return Cost::ZERO;
+        return Span::ZERO;
     }
-    holder
-        .weight
-        .during(holder.clock.loss(at) + holder.clock.wear)
+    holder.clock.loss(at) + holder.clock.wear
 }
 
 /// The most whole cards that may go from a rank that is `excess` above its quota. Only a reclaim, or the

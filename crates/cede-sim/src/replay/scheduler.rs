@@ -56,7 +56,8 @@ impl Scheduler {
             .check_reservation(now, &reservation)
             .map_err(refused)?;
         self.apply(now, Event::Reservation(reservation));
-        Ok(())
+        // Only a plan books it, and the next is held against those that are booked.
+        self.plan(now).map(drop)
     }
 
     pub fn report_checkpoint(

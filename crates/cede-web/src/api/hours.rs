@@ -2,6 +2,7 @@
 
 use axum::Json;
 use cede_api::{Quantity, SettingsSpecV2, from_value};
+use cede_engine::AccountKind;
 use cede_history::{Grouping, HoursQuestion, HoursReport, Prices};
 use cede_runtime::KindV2;
 
@@ -72,7 +73,32 @@ pub async fn report(
     }
     let scope = reader.history_scope(query.project.as_deref()).await?;
     (question.tenant, question.prices) = (query.tenant, prices(&reader).await?);
-    Ok(Json(runtime.history().hours(&question, &scope).await?))
+    let report = runtime.history().hours(&question, &scope).await?;
+    if report.rows.is_empty() {
+        // A mistyped name must not pass for a bill of nothing.
+        must_exist(&reader, AccountKind::Tenant, question.tenant).await?;
+        must_exist(&reader, AccountKind::Project, query.project).await?;
+    }
+    Ok(Json(report))
+}
+
+async fn must_exist(
+    reader: &Reader,
+    kind: AccountKind,
+    name: Option<String>,
+) -> Result<(), Problem> {
+    let Some(name) = name else { return Ok(()) };
+    let accounts = reader
+        .app
+        .runtime
+        .read(move |engine, now| engine.accounts(kind, now));
+    if accounts.await?.iter().any(|account| account.name == name) {
+        return Ok(());
+    }
+    let kind = kind.name();
+    Err(Problem::not_found(format!(
+        "there is no {kind} named {name}, and none of that name held a GPU in this period; check the name"
+    )))
 }
 
 pub async fn export(reader: Reader, query: Params<HoursQuery>) -> Result<Csv, Problem> {

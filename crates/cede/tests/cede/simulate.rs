@@ -1,7 +1,7 @@
 //! `cede simulate`, which needs no server.
 
 use crate::harness::cede;
-use crate::repository;
+use crate::{assert_has, repository};
 
 #[test]
 fn the_example_trace_is_replayed_under_every_policy_and_passes_the_checker() {
@@ -127,4 +127,32 @@ fn a_replay_has_tenants_models_parts_of_cards_and_users() {
         refused.contains("product") && refused.contains("research"),
         "{refused}"
     );
+}
+
+#[test]
+fn reservations_that_conflict_with_each_other_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.display().to_string()
+    };
+    let jobs = file(
+        "jobs.csv",
+        "name,project,submit_time,duration,gpus\nx,a,0,100,1\n",
+    );
+    let windows = "name,project,gpus,start,end\nfirst,a,8,200,400\nsecond,a,8,300,500\n";
+    let windows = file("reservations.csv", windows);
+    let args = [
+        "simulate",
+        "--jobs",
+        &jobs,
+        "--reservations",
+        &windows,
+        "--nodes",
+        "1",
+        "--policy",
+        "cede",
+    ];
+    assert_has(&cede(&args).failure(), "reservation first leaves only 0");
 }

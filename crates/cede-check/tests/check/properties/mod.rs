@@ -256,6 +256,23 @@ fn all_properties_of_one_story() {
     for_every_seed(Author::story, has_all_properties);
 }
 
+/// The time of parts is rounded to a millisecond of a whole card, and no deadline may depend on
+/// when that was done.
+#[test]
+fn deadlines_of_parts_do_not_depend_on_when_they_are_worked_out() {
+    let of_patience = "node n1 slices=1g:4:1/7; project a; project b; project c gpus=0.5; \
+        job a/x slices=1g:1; wait 430s; job b/x slices=1g:2; wait 6810s; job c/x slices=1g:2; wait 1h";
+    let of_budget = "node n4 gpus=8 replicas=2; node n5 gpus=4 replicas=3; node n6 gpus=2 replicas=3; \
+        node n13 gpus=8; node n14 gpus=4 part=half:1/2; project a; project b hours=16 suspend-when-spent; \
+        job b/w gpus=4 runs=1h; job b/x gpus=2 on=n4 runs=1h; service b/y replicas=3 gpus=2 on=n4,n5,n6; \
+        job b/z gpus=1 on=n13,n14 runs=3h; wait 7m; service a/x replicas=3 gpus=4; \
+        wait 35m; wait 35m; wait 35m; wait 1m; wait 1h";
+    for story in [of_patience, of_budget] {
+        let lines = Vec::from_iter(story.split("; ").map(String::from));
+        assert_eq!(has_all_properties(&lines), Ok(()));
+    }
+}
+
 fn agree(lines: &[String], one: Mode, other: Mode) -> Result<(), Failure> {
     let ((first, told), (second, retold)) = (played(one, lines)?, played(other, lines)?);
     let views = |script: &Script| script.rig.engine.views_v2(script.rig.now);

@@ -36,10 +36,11 @@ impl<'a> Scope<'a> {
         spec.gpus * u64::from(counts)
     }
 
-    /// The part of an account's quota that can be had only here.
+    /// The part of an account's quota that it has named these cards for.
     fn quota(&self, view: &View, account: AccountKey) -> Amount {
+        let total = view.usage(account).gpu_quota();
         if matches!(self, Self::All) {
-            return view.usage(account).gpu_quota();
+            return total;
         }
         let Some(Allowance { models, .. }) = view.allowance(account) else {
             return 0;
@@ -50,7 +51,7 @@ impl<'a> Scope<'a> {
             }
             _ => 0,
         };
-        models.iter().map(of_name).sum()
+        total.min(models.iter().map(of_name).sum())
     }
 
     fn healthy_gpus(&self, view: &View) -> Amount {
@@ -132,6 +133,11 @@ impl Request<'_> {
         if above <= spare {
             return Ok(());
         }
+        let relatives = view.path(own)[1..]
+            .iter()
+            .flat_map(|key| &view.account(*key).children);
+        others.extend(relatives.filter(|key| !view.path(own).contains(key) && promised(**key) > 0));
+        others.sort_by_key(|key| (view.account(*key).kind, &view.account(*key).name));
         let names = others
             .iter()
             .map(|key| scope.after(&view.account(*key).name));

@@ -190,9 +190,16 @@ impl Cluster {
             // A chooser heeds taints and labels.
             self.touch_choosers();
         }
-        let Some(node) = node else {
+        // A node's parts stand for the pods that it leaves behind, until a new node has its name.
+        let is_forgotten = if self.parts.contains_key(name) {
+            old.is_none() && node.is_some()
+        } else {
+            node.is_none()
+        };
+        if is_forgotten {
             self.devices.inventory.forget(name);
-            // Its parts stand for the pods that are left, until a new node has its name.
+        }
+        let Some(node) = node else {
             return self.events.push(Event::NodeGone(name.clone()));
         };
         self.devices.nodes.insert(name.clone(), node);

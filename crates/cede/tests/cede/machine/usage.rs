@@ -90,6 +90,11 @@ fn usage_adds_up_across_a_restart_and_a_member_sees_only_their_own() {
         "write the year first",
     );
 
+    assert_has(
+        &lab.cede(&["usage", "--tenant", "lba"]).failure(),
+        "there is no tenant named lba",
+    );
+
     let token = lab.cede(&["token", "--user", "member-a"]).success();
     let get = |path: &str| {
         let request = http.get(format!("http://{}{path}", lab.listen));
