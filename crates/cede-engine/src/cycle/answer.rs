@@ -215,6 +215,11 @@ impl<'a, 'i> Case<'a, 'i> {
         }
     }
 
+    /// An answer for a reader is not, and so needs no lookout and no alarm.
+    const fn is_kept(&self) -> bool {
+        self.waiter.view.reads.are_recorded()
+    }
+
     fn seeker(&self, rights: Rights) -> Seeker {
         Seeker::new(
             self.waiter.view,
@@ -322,6 +327,9 @@ impl<'a, 'i> Case<'a, 'i> {
     /// Waits until there may be room with victims up to a level. A waiter that is patient `until`
     /// some time heeds only room that it could afford by then.
     fn wait_for(&mut self, why: Why, level: Level, until: Option<Time>) -> Answer {
+        if !self.is_kept() {
+            return Answer::Wait(why, Vec::new());
+        }
         let cost = until.and_then(|until| patience::most_worth(self.waiter, self.wait, until));
         let (rights, reads) = (self.terms.rights, self.waiter.view.reads);
         let (pods, mark) = (self.waiter.form.pods() as usize, reads.mark());
@@ -391,7 +399,10 @@ impl<'a, 'i> Case<'a, 'i> {
                 }
                 return Answer::Go(self.take(choice, grounds));
             }
-            Judgement::Wait(awaited, until) => (awaited, self.stays_cheapest(choice, until)),
+            Judgement::Wait(awaited, until) if self.is_kept() => {
+                (awaited, self.stays_cheapest(choice, until))
+            }
+            Judgement::Wait(awaited, until) => (awaited, until),
         };
         waiter.view.reached(until);
 

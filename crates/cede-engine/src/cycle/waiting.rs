@@ -78,8 +78,28 @@ fn find_witness<'a>(
     let salt = waiter.work.key.data().as_ffi() as u32 as usize;
     match on(&ranking.lasting(lowest, pods, salt)) {
         Some(witness) if witness.level <= lowest => Some(witness),
-        _ => on(&ranking.first(pods).0),
+        _ => on(&ranking.first(pods).0).or_else(|| on(&nodes_of_cheapest(waiter, terms, ranking)?)),
     }
+}
+
+/// Where accounts have borrowed little, only a whole search finds nodes that can be cleared together.
+/// What it reads of other accounts is taken back, since a witness need not stay the cheapest.
+fn nodes_of_cheapest<'a>(
+    waiter: &'a Waiter,
+    terms: Terms,
+    ranking: &mut Ranking<'a, '_>,
+) -> Option<Vec<&'a NodeState>> {
+    let (view, mark) = (waiter.view, waiter.view.reads.mark());
+    let choice = search::cheapest(waiter, terms, ranking).choice?;
+    view.reads.forget(mark, |query| {
+        query
+            .account()
+            .is_some_and(|one| one != waiter.work.account)
+    });
+    let mut nodes = Vec::from_iter(view.nodes_of(&choice.seats));
+    nodes.sort_unstable_by_key(|node| node.key);
+    nodes.dedup_by_key(|node| node.key);
+    Some(nodes)
 }
 
 impl Case<'_, '_> {

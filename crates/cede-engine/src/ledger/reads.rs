@@ -83,6 +83,16 @@ impl Query {
         }
     }
 
+    /// The one whose usage it is about.
+    pub const fn account(&self) -> Option<AccountKey> {
+        match self {
+            Self::Usage(account) | Self::Ranks(account) | Self::Fits { account, .. } => {
+                Some(*account)
+            }
+            _ => None,
+        }
+    }
+
     pub const fn is_of_nodes(&self) -> bool {
         matches!(self, Self::Node(_) | Self::AnyNode)
     }
@@ -114,6 +124,10 @@ impl Reads {
             is_unrecorded: true,
             ..Self::default()
         }
+    }
+
+    pub const fn are_recorded(&self) -> bool {
+        !self.is_unrecorded
     }
 
     pub fn note(&self, query: Query) {
