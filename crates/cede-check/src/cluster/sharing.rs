@@ -64,7 +64,8 @@ impl Cluster {
         let outfits = BTreeSet::from_iter(self.nodes.values().map(|host| &host.outfit));
         self.have_accounts_changed |= !self.outfits.iter().eq(outfits.iter().copied());
         self.outfits = outfits.into_iter().cloned().collect();
-        let cards = self.outfits.iter().flat_map(|outfit| &outfit.cards);
+        let with_cards = self.outfits.iter().filter(|outfit| outfit.has_cards());
+        let cards = with_cards.flat_map(|outfit| &outfit.cards);
         let parts = cards.filter(|(_, card)| card.share != CARD);
         self.divided_resources = parts.map(|(resource, _)| resource.clone()).collect();
     }

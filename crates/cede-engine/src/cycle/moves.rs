@@ -46,7 +46,7 @@ impl State {
         let view = &View::new(&self.world, &self.ledger, &unrecorded, now);
         let lowest = view
             .accounts(AccountKind::Project)
-            .filter_map(|one| view.priorities(one).last());
+            .filter_map(|one| Some(view.peers(one).next()?.priority));
         let lowest = lowest.min().unwrap_or(i32::MAX);
         let mut waiters = Vec::from_iter(self.lines.all.values().filter_map(|line| {
             let (stance, head) = (line.stance.as_deref()?, &self.world.works[line.head()]);
@@ -82,8 +82,8 @@ impl State {
     }
 }
 
-/// A quick test that every waiter passes for which moves can make room. No run has a priority below
-/// `lowest`.
+/// Whether a waiter is worth a look: it may stop some work, or enough GPUs are free somewhere.
+/// `lowest` is the priority of the lowest work that is preemptible.
 fn could_gain(view: &View, work: &Work, stance: &Stance, lowest: i32) -> bool {
     let could_gain = |(claim, rights): &(Claim, Rights)| {
         let may_stop_any =

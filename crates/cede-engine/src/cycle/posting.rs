@@ -58,6 +58,10 @@ impl State {
                     .iter()
                     .map(|one| Change::Outside(one.of.pod.key.clone()));
                 let mut changes = Vec::from_iter(holders.chain(outside));
+                if cards_have_changed && world.cards.has_parts() {
+                    // These may be the first parts that some workload could get.
+                    changes.push(Change::Everything);
+                }
                 if cards_have_changed {
                     // A name of `quota.models` may now match other cards.
                     let names_models = |key: &AccountKey| {

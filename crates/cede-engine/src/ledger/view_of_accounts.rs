@@ -136,7 +136,7 @@ impl<'a> View<'a> {
         works.filter_map(|work| self.posting(*work))
     }
 
-    /// The groups of the preemptible holders beneath an account.
+    /// The groups of the preemptible holders beneath an account, from the lowest priority up.
     pub fn peers(&self, key: AccountKey) -> impl Iterator<Item = &'a Peers> + use<'a> {
         self.read(Query::Usage(key), self.ledger.accounts[key].peers.keys())
     }

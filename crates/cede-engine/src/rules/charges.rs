@@ -58,9 +58,15 @@ pub fn depend_on_cards(view: &View, work: &Work) -> bool {
         |key: &AccountKey| view.allowance(*key).is_some_and(|it| !it.models.is_empty());
     let is_requested = |res| work.form.sets.iter().any(|set| set.requested(res) > 0);
     let is_its_part = |card: &CardType| card.part.share != Gpus::ONE && is_requested(card.res);
+    let has_its_part = |outfit: OutfitKey| {
+        let mut types = view.cards.outfits[outfit as usize].types.iter();
+        types.any(|(card, _)| is_its_part(&view.cards.types[*card]))
+    };
+    // Types of card outlast their nodes, but a restart forgets them.
+    let may_get_parts =
+        || view.cards.types.iter().any(is_its_part) && view.outfits().any(has_its_part);
     work.form.sets.iter().any(|set| set.gpu.is_some())
-        && (view.path(work.account).iter().any(has_models)
-            || view.cards.types.iter().any(is_its_part))
+        && (view.path(work.account).iter().any(has_models) || may_get_parts())
 }
 
 /// Whether a workload's submitter matters to any of its accounts.

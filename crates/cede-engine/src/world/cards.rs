@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::{Amount, Catalogue, Res};
-use crate::model::{CardPart, Node, is_gpu};
+use crate::model::{CardPart, Gpus, Node, is_gpu};
 
 /// An index into [`Cards::outfits`].
 pub type OutfitKey = u32;
@@ -69,6 +69,10 @@ impl Cards {
             outfit.types.push((card_type, is_installed));
         }
         (outfit != Outfit::default()).then(|| index_in(&mut self.outfits, outfit) as OutfitKey)
+    }
+
+    pub fn has_parts(&self) -> bool {
+        self.types.iter().any(|one| one.part.share != Gpus::ONE)
     }
 
     /// The type of a resource in an outfit, and whether any is installed.

@@ -194,9 +194,7 @@ impl World {
         facts.outfit = self.cards.learn(spec, &facts.parts, &self.catalogue);
         self.forms.learn_outfits(&self.cards.outfits);
         if self.cards.types.len() > types {
-            // Each account has yet to say under which of its models the new cards count, and they may
-            // be the first parts that a workload could get.
-            self.changes.push(Change::Everything);
+            // Each account has yet to say under which of its models the new cards count.
             self.changes
                 .extend(self.accounts.keys().map(Change::Account));
         }
