@@ -204,17 +204,17 @@ fn judged(view: &View, work: &Work, pods: &[u32], mut claim: Claim) -> Claim {
         Some(_) => work.rank(),
         None => work.priority().into(),
     };
-    let mut ascent = Ascent::new(view, covered);
     let (share, debits) = (claim.share, claim.debits.clone());
     let charge = |share| Charge {
         share,
         debits: &debits,
     };
-    let in_project = |book, own| ascent.fill(book, own, Layer::of(rank));
-    let fit = Fit::at(work.account, charge(&share), in_project);
     // A claim does not steer it to smaller cards for a tenant's sake, so there the largest count.
     let mut on_largest = share;
     on_largest[Dimension::GpuMemory] = times(cards.devices, cards.largest);
+    let mut ascent = Ascent::new(view, covered);
+    let in_project = |book, own| ascent.fill(book, own, Layer::of(rank));
+    let fit = Fit::at(work.account, charge(&share), in_project);
     let path = view.path(work.account).iter().copied();
     claim.inside = Inside::along(path, rank, |account, layer| {
         let (charge, is_inside) = if account == work.account {
@@ -226,7 +226,7 @@ fn judged(view: &View, work: &Work, pods: &[u32], mut claim: Claim) -> Claim {
             (charge, Fit::at(account, charge, fill).is_inside())
         };
         if layer.is_borrower && !is_inside {
-            ascent.leave(account, charge, rank);
+            ascent.leave(account, charge);
         }
         is_inside
     });

@@ -208,7 +208,7 @@ fn would_borrow_gpus(view: &View, work: &Work, claim: &Claim, standard: Standard
         let borrowing = || Fit::at(account, claim.charge(), fill).borrowing();
         let borrows =
             !claim.inside.at(height) && borrowing().of(Some(Dimension::Gpus), standard.wholly);
-        ascent.leave(account, claim.charge(), layer.rank);
+        ascent.leave(account, claim.charge());
         borrows
     })
 }
