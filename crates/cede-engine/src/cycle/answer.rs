@@ -374,7 +374,9 @@ impl<'a, 'i> Case<'a, 'i> {
             return None;
         }
         let moved = search::with_moves(waiter, self.terms, victims)?;
-        (!holds::would_undo_itself(waiter, &moved)).then_some(moved)
+        let stands =
+            !holds::would_undo_itself(waiter, &moved) && moves::leave_gpu_memory(waiter, &moved);
+        stands.then_some(moved)
     }
 
     /// Takes the cheapest victims, or waits for a cheaper start.

@@ -9,9 +9,9 @@ use super::victims::{Choice, Rights};
 use super::{
     budget, checkpoints, cost, headroom, holds, limits, order, policy, protections, reservations,
 };
-use crate::ledger::{Idleness, Posting, Stay, View};
+use crate::ledger::{Idleness, Posting, Seat, Stay, View};
 use crate::model::*;
-use crate::world::Work;
+use crate::world::{Amount, Work};
 
 /// Victims that lose no more than this for each GPU of the waiter are simply stopped.
 const CHEAP_ENOUGH: Span = Span::hours(1);
@@ -108,6 +108,25 @@ pub fn is_free_to_go(waiter: &Waiter, run: &Posting) -> bool {
         && !matches!(work.ways.on_stop, Some(OnStop::Freezes(_)))
         && !passes_limit
         && would_start_as_it_ran(view, work)
+}
+
+/// Whether the waiter's cards stay under `limit.gpuMemory` while each moved run counts where it is
+/// and where it goes. Otherwise the waiter would lose its hold, and the moves with that.
+pub fn leave_gpu_memory(waiter: &Waiter, moves: &Choice) -> bool {
+    let (view, memory) = (waiter.view, Dimension::GpuMemory);
+    let of_seat = |seat: &Seat| {
+        view.node(seat.node)
+            .share(&waiter.form.sets[seat.set], seat.pods)[memory]
+    };
+    limits::limited(view, waiter.claim.charge()).all(|(book, usage, _)| {
+        let moved = moves.chosen.iter().filter(|one| one.moves_to.is_some());
+        let arriving = moved.map(|one| one.posting.charge().in_book(book)[memory]);
+        let added: Amount = arriving.chain(moves.seats.iter().map(of_seat)).sum();
+        let used = usage.total() + usage.going;
+        usage
+            .limit(memory)
+            .is_none_or(|limit| used[memory] + added <= limit)
+    })
 }
 
 fn would_start_as_it_ran(view: &View, work: &Work) -> bool {
