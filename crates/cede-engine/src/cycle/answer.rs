@@ -215,7 +215,7 @@ impl<'a, 'i> Case<'a, 'i> {
         }
     }
 
-    /// An answer for a reader is not, and so needs no lookout and no alarm.
+    /// Whether the memo keeps the answer. One for a reader needs no lookout and no alarm.
     const fn is_kept(&self) -> bool {
         self.waiter.view.reads.are_recorded()
     }

@@ -83,7 +83,7 @@ impl Query {
         }
     }
 
-    /// The one whose usage it is about.
+    /// The account whose usage this query is about.
     pub const fn account(&self) -> Option<AccountKey> {
         match self {
             Self::Usage(account) | Self::Ranks(account) | Self::Fits { account, .. } => {

@@ -44,8 +44,8 @@ pub fn total_with(
     covered: Amount,
 ) -> Share {
     // What the rest of its reservation may come to use does not keep it out of that reservation.
-    // Such work may thus pass the sum with reservations, so a hold once given must not fall by that
-    // sum: its victims would be spared, and both would start over.
+    // Nor does it end a hold that has been given: reserved work could otherwise push the holder over
+    // its limit, which would spare the victims that both count on, and both would start over.
     if claim.reserved || claim.is_being_freed {
         usage.staying() + own
     } else {

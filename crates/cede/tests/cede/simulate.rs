@@ -141,12 +141,15 @@ fn reservations_that_conflict_with_each_other_are_refused() {
         "jobs.csv",
         "name,project,submit_time,duration,gpus\nx,a,0,100,1\n",
     );
+    let projects = file("projects.csv", "name,gpus\na,8\n");
     let windows = "name,project,gpus,start,end\nfirst,a,8,200,400\nsecond,a,8,300,500\n";
     let windows = file("reservations.csv", windows);
     let args = [
         "simulate",
         "--jobs",
         &jobs,
+        "--projects",
+        &projects,
         "--reservations",
         &windows,
         "--nodes",
