@@ -42,7 +42,7 @@ pub struct IssuedToken {
     pub expires: Time,
 }
 
-struct Refused(StoreError);
+pub(crate) struct Refused(StoreError);
 
 impl From<StoreError> for Refused {
     fn from(error: StoreError) -> Self {
@@ -80,14 +80,13 @@ pub fn routes(machine: Machine, runtime: Handle) -> Router {
         .route("/frozen", get(frozen))
         .route("/freeze-notes", get(freeze_notes))
         .route("/named/{name}", get(named))
-        .route(
-            "/classes/{name}",
-            put(set_class).delete(set_class).layer(Extension(runtime)),
-        )
+        .route("/classes/{name}", put(set_class).delete(set_class))
+        .merge(crate::cards::desk::routes())
         .route("/tokens", post(issue_token))
         .route("/tokens/{user}", delete(revoke_tokens));
     Router::new()
         .nest(LOCAL_API, routes)
+        .layer(Extension(runtime))
         .layer(DefaultBodyLimit::max(LARGEST_SUBMISSION))
         .with_state(machine)
 }
@@ -243,12 +242,12 @@ impl Machine {
 }
 
 type Named = Path<(String, String)>;
-type Answer<T> = Result<Json<T>, Refused>;
+pub(crate) type Answer<T> = Result<Json<T>, Refused>;
 
 /// Runs `write` to its end even if the caller hangs up, so that nothing is stored without the
 /// driver
 /// hearing of it.
-async fn uninterrupted<T: Send + 'static>(
+pub(crate) async fn uninterrupted<T: Send + 'static>(
     write: impl Future<Output = Result<T, StoreError>> + Send + 'static,
 ) -> Answer<T> {
     Ok(Json(tokio::spawn(write).await.map_err(|error| {
@@ -386,7 +385,7 @@ async fn only_readable<T>(
     Ok(Json(all))
 }
 
-fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {
+pub(crate) fn must_administer(user: &User, what: &str) -> Result<(), StoreError> {
     if !administers(user) {
         return Err(StoreError::Forbidden(format!(
             "only root or the server's user may {what}"

@@ -1,6 +1,6 @@
 //! cede's one-machine driver: this machine's GPUs, and supervised processes on them.
 
-mod cards;
+pub mod cards;
 mod classes;
 mod commands;
 mod database;

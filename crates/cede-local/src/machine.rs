@@ -49,6 +49,7 @@ pub struct Machine {
     pub(crate) endings: watch::Sender<()>,
     pub(crate) frozen: watch::Sender<Vec<FrozenJob>>,
     pub(crate) freeze_notes: watch::Sender<Vec<FreezeNote>>,
+    pub(crate) card_desk: crate::cards::desk::Desk,
     _lock: Arc<File>,
 }
 
@@ -117,6 +118,7 @@ impl Machine {
             endings,
             frozen: watch::Sender::default(),
             freeze_notes: watch::Sender::default(),
+            card_desk: Default::default(),
             _lock: Arc::new(lock),
         })
     }

@@ -1,6 +1,7 @@
 //! This machine's GPUs.
 
 mod amd;
+pub(crate) mod desk;
 mod gpu;
 mod kfd;
 mod mig;
@@ -12,7 +13,7 @@ use std::path::Path;
 use cede_engine::{ANY_GPU, CPU, CardPart, Fact, MEMORY, Node, Resources, Slot, Vendor};
 use cede_telemetry::Card;
 
-pub use gpu::Gpu;
+pub(crate) use gpu::Gpu;
 
 pub struct Cards {
     /// Those of `amd`, and then NVIDIA's.
@@ -24,7 +25,7 @@ pub struct Cards {
 }
 
 /// The label that holds a node's name.
-pub const NODE_LABEL: &str = "kubernetes.io/hostname";
+pub(crate) const NODE_LABEL: &str = "kubernetes.io/hostname";
 
 /// The variables by which a program is told its cards.
 const VISIBLE: [(&str, Vendor); 3] = [

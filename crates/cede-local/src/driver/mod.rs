@@ -108,7 +108,7 @@ impl LocalDriver {
         interval: Duration,
     ) -> Self {
         let cards = Arc::new(cards);
-        let sensing = sensing::Sensing::new(cards.clone(), monitor, scraper, interval);
+        let sensing = sensing::Sensing::new(&machine, cards.clone(), monitor, scraper, interval);
         Self {
             machine,
             cards,
@@ -162,13 +162,8 @@ impl LocalDriver {
         let rows = self.machine.database.live_jobs().await?;
         self.facts.extend(facts);
         self.facts.extend(self.cards.parts());
-        self.events.extend(
-            self.cards
-                .nodes(&BTreeMap::new())
-                .into_iter()
-                .map(Event::Node)
-                .chain(stored),
-        );
+        self.events.extend(self.sensing.begin(&rows).await?);
+        self.events.extend(stored);
         self.begun = true;
         for mut row in rows {
             if let Some(run) = &mut row.standing.run {

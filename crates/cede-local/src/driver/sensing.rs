@@ -53,7 +53,13 @@ impl Tenancy for Holders<'_> {
 }
 
 impl Sensing {
-    pub fn new(cards: Arc<Cards>, monitor: Monitor, scraper: Scraper, interval: Duration) -> Self {
+    pub fn new(
+        _machine: &crate::Machine,
+        cards: Arc<Cards>,
+        monitor: Monitor,
+        scraper: Scraper,
+        interval: Duration,
+    ) -> Self {
         let (sender, own) = mpsc::channel(1);
         // A card that hangs can block its reader, so the reader has a thread of its own.
         if cards.are_real() {
@@ -83,6 +89,12 @@ impl Sensing {
             used: BTreeMap::new(),
             exported: BTreeMap::new(),
         }
+    }
+
+    /// The events that describe the cards when the server starts, with these jobs on them.
+    pub async fn begin(&mut self, _jobs: &[crate::database::JobRow]) -> sqlx::Result<Vec<Event>> {
+        let nodes = self.cards.nodes(&self.bad).into_iter();
+        Ok(nodes.map(Event::Node).collect())
     }
 
     /// Waits for readings. Dropping the future loses none.

@@ -3,6 +3,7 @@
 mod accounts;
 mod apply;
 mod capacity;
+mod cards;
 mod cluster;
 mod history;
 mod jobs;
@@ -42,6 +43,8 @@ pub enum Command {
     Shared(Shared),
     #[command(flatten)]
     Local(jobs::Command),
+    #[command(flatten)]
+    Cards(cards::Command),
     /// Show what cede would do now, given a dump of a cluster's objects. Nothing is changed.
     #[command(after_help = plan::EXAMPLE)]
     Plan(plan::Args),
@@ -184,6 +187,9 @@ impl Command {
             Self::Shared(command) => block_on(command.run(data_dir))?,
             Self::Local(command) => {
                 return block_on(async { command.run(&Socket::require(data_dir)?).await });
+            }
+            Self::Cards(command) => {
+                block_on(async { command.run(&Socket::require(data_dir)?).await })?
             }
             Self::Plan(args) => plan::run(&args)?,
             Self::Simulate(args) => return simulate::run(&args),

@@ -1,5 +1,6 @@
 //! cede on one machine, with real processes.
 
+mod cards;
 mod endings;
 mod freezing;
 mod history;
