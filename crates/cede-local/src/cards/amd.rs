@@ -8,7 +8,10 @@ use cede_engine::{CardPart, Gpus, Vendor};
 use cede_telemetry::{Card, Fault};
 
 use super::Gpu;
-use super::kfd::{self, number, text};
+use super::closeness::{Ancestor, Link};
+use super::kfd::{self, entries, number, text};
+use super::processes::Owner;
+use super::usage::Usage;
 
 pub struct Device {
     pub gpu: Gpu,
@@ -16,6 +19,7 @@ pub struct Device {
     directory: PathBuf,
     /// The card's, when it was found.
     profile: Option<String>,
+    node: kfd::Node,
 }
 
 /// The cards and the partitions, in the order by which ROCr numbers them.
@@ -27,6 +31,9 @@ pub fn discover(sysfs: &Path) -> Vec<Device> {
             .or(node.family.clone())
             .unwrap_or_else(|| "AMD GPU".into());
         let mut gpu = Gpu::whole(index.to_string(), Some(Vendor::Amd), index, product);
+        if let Some(address) = &node.address {
+            gpu.card.clone_from(address);
+        }
         let seen = nodes.iter().filter(|one| one.card == directory).count() as u64;
         let (profile, of_card) = (
             profile(&directory),
@@ -41,6 +48,7 @@ pub fn discover(sysfs: &Path) -> Vec<Device> {
             gpu,
             directory,
             profile,
+            node: node.clone(),
         }
     };
     nodes.iter().zip(0..).map(device).collect()
@@ -68,6 +76,39 @@ fn part(product: &str, profile: Option<&str>, seen: u64) -> Option<CardPart> {
 }
 
 impl Device {
+    pub fn link(&self, other: &Self) -> Link {
+        if self.directory == other.directory {
+            return Link::WITHIN_CARD;
+        }
+        let (one, other) = (&self.node, &other.node);
+        Link {
+            is_direct: one.xgmi.contains(&other.number) || other.xgmi.contains(&one.number),
+            ancestor: if one.hosts.is_disjoint(&other.hosts) {
+                Ancestor::Machine
+            } else {
+                Ancestor::Socket
+            },
+        }
+    }
+
+    /// One of the card's numbers, which prove nothing about one partition.
+    fn of_whole_card(&self, file: &str) -> Option<u64> {
+        (!self.gpu.is_part()).then(|| number(&self.directory.join(file)))?
+    }
+
+    pub fn usage(&self, owner: impl Fn(u32) -> Option<Owner>) -> Usage {
+        let bytes = || self.of_whole_card("mem_info_vram_used");
+        let mut usage = Usage::gather(bytes, || self.node.processes(), owner);
+        let busy = self.of_whole_card("gpu_busy_percent");
+        usage.activity = busy.map(|percent| percent.min(100) as u8);
+        // KFD lists no program that only draws.
+        let mut connectors =
+            entries(&self.directory.join("drm")).flat_map(|card| entries(&card.path()));
+        usage.has_display = connectors
+            .any(|one| text(&one.path().join("enabled")).is_some_and(|state| state == "enabled"));
+        usage
+    }
+
     pub fn read(&self) -> Card {
         let hwmon = fs::read_dir(self.directory.join("hwmon"))
             .into_iter()
@@ -83,12 +124,8 @@ impl Device {
         };
         let mut card = Card::new(self.gpu.id());
         (card.model, card.memory_total) = (Some(self.gpu.product.clone()), self.gpu.bytes);
-        // These are the whole card's, and prove nothing about one partition.
-        if !self.gpu.is_part() {
-            let busy = number(&self.directory.join("gpu_busy_percent"));
-            card.activity = busy.map(|percent| percent as f64);
-            card.memory_used = number(&self.directory.join("mem_info_vram_used"));
-        }
+        card.activity = (self.of_whole_card("gpu_busy_percent")).map(|percent| percent as f64);
+        card.memory_used = self.of_whole_card("mem_info_vram_used");
         (card.watts, card.watts_limit) = (
             sensor(&["power1_average", "power1_input"], 1e6),
             sensor(&["power1_cap"], 1e6),
@@ -207,6 +244,60 @@ mod tests {
             let device = if partition == 0 { &card } else { &platform };
             symlink(sysfs.join(device), render.join("device")).unwrap();
         }
+    }
+
+    #[test]
+    fn kfd_tells_who_is_on_each_card_and_which_cards_are_linked() {
+        let sysfs = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &dyn ToString| {
+            let path = sysfs.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text.to_string()).unwrap();
+        };
+        // The cards are the nodes 136, 144, 152 and 160. The first and the third share a hive.
+        for (bus, host, peer) in [
+            (1, 0, Some(152)),
+            (2, 0, None),
+            (3, 1, Some(136)),
+            (4, 1, None),
+        ] {
+            add_card(sysfs.path(), bus, "AMD Instinct MI210", "SPX", 0..1);
+            let node = format!("class/kfd/kfd/topology/nodes/{}", 128 + 8 * bus);
+            write(&format!("{node}/gpu_id"), &(500 + bus));
+            let links = [(2, host)].into_iter().chain(peer.map(|peer| (11, peer)));
+            for (at, (kind, to)) in links.enumerate() {
+                let link = format!("type {kind}\nnode_from 0\nnode_to {to}\n");
+                write(&format!("{node}/io_links/{at}/properties"), &link);
+            }
+        }
+        // Process 7 works on the first card, and 8, which the server cannot see, on the second.
+        // The third drives a desktop.
+        let gib = 1_u64 << 30;
+        write("class/kfd/kfd/proc/7/queues/0/gpuid", &501);
+        write("class/kfd/kfd/proc/7/vram_501", &(2 * gib));
+        write("class/kfd/kfd/proc/7/vram_504", &4096);
+        write("class/kfd/kfd/proc/8/vram_502", &(2 * gib));
+        for bus in 1..=3 {
+            let used = format!("bus/pci/devices/0000:0{bus}:00.0/mem_info_vram_used");
+            write(&used, &(2 * gib));
+        }
+        write(
+            "bus/pci/devices/0000:03:00.0/drm/card2/card2-DP-1/enabled",
+            &"enabled\n",
+        );
+
+        let devices = discover(sysfs.path());
+        let users = |at: usize| {
+            let usage = devices[at].usage(|pid| (pid == 7).then(Owner::default));
+            let pids = Vec::from_iter(usage.workers().map(|(listed, _)| listed.pid));
+            (pids, usage.unexplained())
+        };
+        assert_eq!(users(0), (vec![7], None));
+        assert_eq!(users(1), (vec![], Some(2 * gib)));
+        assert_eq!([2, 3].map(users), [(vec![], None), (vec![], None)]);
+        let [same_socket, same_hive, far] = [1, 2, 3].map(|at| devices[0].link(&devices[at]));
+        assert!(same_hive > same_socket && same_socket > far);
+        assert_eq!(devices[1].gpu.key(), "0000:02:00.0");
     }
 
     #[test]

@@ -5,8 +5,10 @@ use cede_telemetry::CardId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpu {
-    /// The GPU's name in its vendor's visible-devices variable. It is stored with each run.
+    /// NVIDIA's UUID, or else its index. It is stored with each run.
     pub name: String,
+    /// What identifies its card however the cards are numbered: NVIDIA's UUID or AMD's PCI address.
+    pub card: String,
     /// `None` for a virtual GPU.
     pub vendor: Option<Vendor>,
     /// These two are as the maker's exporter has them. NVIDIA's slices have the index of their card
@@ -24,6 +26,7 @@ pub struct Gpu {
 impl Gpu {
     pub fn whole(name: String, vendor: Option<Vendor>, index: u32, product: String) -> Self {
         Self {
+            card: name.clone(),
             name,
             vendor,
             index,
@@ -48,6 +51,14 @@ impl Gpu {
             model,
             part,
             ..self
+        }
+    }
+
+    /// [`Self::card`], and then the number of a part.
+    pub fn key(&self) -> String {
+        match self.partition {
+            Some(partition) => format!("{}/{partition}", self.card),
+            None => self.card.clone(),
         }
     }
 

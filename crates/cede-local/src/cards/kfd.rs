@@ -1,7 +1,20 @@
 //! The GPUs in the topology of AMD's KFD driver, where each partition of a card is one.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use super::usage::Listed;
+
+/// The `type` of a link in the topology.
+const PCIE: u64 = 2;
+const XGMI: u64 = 11;
+/// ROCr takes a little memory on every GPU that it finds, even one that the program never uses.
+const TRIFLING_BYTES: u64 = 64 << 20;
+
+pub fn entries(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten()
+}
 
 pub fn text(path: &Path) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
@@ -16,26 +29,52 @@ fn property(properties: &str, name: &str) -> Option<u64> {
     properties.lines().find_map(value)
 }
 
+#[derive(Clone)]
 pub struct Node {
+    /// Its own in the topology, by which links name it.
+    pub number: u64,
+    /// What processes' files call it.
+    id: Option<u64>,
+    /// The nodes that it reaches by XGMI, and the processors on whose PCIe bus it is.
+    pub xgmi: BTreeSet<u64>,
+    pub hosts: BTreeSet<u64>,
     /// The directory of its card, which has the name and the sensors.
     pub card: PathBuf,
     pub partition: u32,
     pub family: Option<String>,
     pub bytes: Option<u64>,
     /// The PCI address of its card.
-    address: Option<String>,
+    pub address: Option<String>,
+    processes: PathBuf,
+}
+
+impl Node {
+    /// The processes that have a queue or memory on it.
+    pub fn processes(&self) -> Vec<Listed> {
+        let listed = |process: fs::DirEntry| {
+            let (id, directory) = (self.id?, process.path());
+            let bytes = number(&directory.join(format!("vram_{id}")));
+            let mut queues = entries(&directory.join("queues"));
+            let has_queue = queues.any(|queue| number(&queue.path().join("gpuid")) == Some(id));
+            (has_queue || bytes > Some(TRIFLING_BYTES)).then_some(Listed {
+                pid: process.file_name().to_str()?.parse().ok()?,
+                bytes,
+                computes: true,
+            })
+        };
+        entries(&self.processes).filter_map(listed).collect()
+    }
 }
 
 /// In the order by which ROCr numbers them.
 pub fn gpus(sysfs: &Path) -> Vec<Node> {
-    let entries = fs::read_dir(sysfs.join("class/kfd/kfd/topology/nodes"));
-    let mut directories: Vec<(u32, PathBuf)> = (entries.into_iter().flatten().flatten())
+    let mut directories: Vec<(u64, PathBuf)> = entries(&sysfs.join("class/kfd/kfd/topology/nodes"))
         .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
         .collect();
     directories.sort();
     let mut nodes: Vec<Node> = Vec::new();
-    for (_, directory) in directories {
-        let Some(mut node) = read(sysfs, &directory) else {
+    for (number, directory) in directories {
+        let Some(mut node) = read(sysfs, number, &directory) else {
             continue;
         };
         // Only a card's first partition is a PCI device. In a container that one may be hidden.
@@ -58,7 +97,7 @@ fn is_card(directory: &Path) -> bool {
 }
 
 /// `None` for a CPU, which is listed with no SIMDs.
-fn read(sysfs: &Path, directory: &Path) -> Option<Node> {
+fn read(sysfs: &Path, place: u64, directory: &Path) -> Option<Node> {
     let properties = text(&directory.join("properties"))?;
     let of_node = |name| property(&properties, name);
     of_node("simd_count").filter(|count| *count > 0)?;
@@ -70,7 +109,20 @@ fn read(sysfs: &Path, directory: &Path) -> Option<Node> {
         format!("{:04x}:{bus:02x}:{device:02x}.0", domain.unwrap_or(0))
     });
     let bank = text(&directory.join("mem_banks/0/properties"));
+    let links = entries(&directory.join("io_links"));
+    let links = Vec::from_iter(links.filter_map(|link| text(&link.path().join("properties"))));
+    let linked_by = |kind| {
+        let links = links
+            .iter()
+            .filter(|link| property(link, "type") == Some(kind));
+        links.filter_map(|link| property(link, "node_to")).collect()
+    };
     Some(Node {
+        number: place,
+        id: number(&directory.join("gpu_id")),
+        xgmi: linked_by(XGMI),
+        hosts: linked_by(PCIE),
+        processes: sysfs.join("class/kfd/kfd/proc"),
         card: sysfs.join(format!("class/drm/renderD{minor}/device")),
         partition: location.map_or(0, |id| ((id | (id >> 28)) & 7) as u32),
         family: text(&directory.join("name")),

@@ -12,7 +12,7 @@ pub fn is_on(card: &Device) -> bool {
 }
 
 /// Each slice with its UUID. NVML numbers places for slices, any of which may be empty.
-fn slices<'a>(card: &Device<'a>) -> Result<Vec<(String, Device<'a>)>, NvmlError> {
+pub fn slices<'a>(card: &Device<'a>) -> Result<Vec<(String, Device<'a>)>, NvmlError> {
     let mut slices = Vec::new();
     for place in 0..card.mig_device_count()? {
         match card.mig_device_by_index(place) {

@@ -1,19 +1,29 @@
 //! This machine's GPUs.
 
 mod amd;
+mod closeness;
 pub(crate) mod desk;
 mod gpu;
 mod kfd;
 mod mig;
 mod nvidia;
+pub(crate) mod processes;
+pub(crate) mod service;
+mod status;
+pub(crate) mod usage;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cede_engine::{ANY_GPU, CPU, CardPart, Fact, MEMORY, Node, Resources, Slot, Vendor};
 use cede_telemetry::Card;
 
+use closeness::Closeness;
 pub(crate) use gpu::Gpu;
+pub use status::{CardHolder, CardState, CardStatus, OutOfService, OutsideUse};
+use usage::Usage;
 
 pub struct Cards {
     /// Those of `amd`, and then NVIDIA's.
@@ -22,27 +32,35 @@ pub struct Cards {
     nvidia: Option<nvml_wrapper::Nvml>,
     /// The first number of the version of NVIDIA's driver, such as 570.
     nvidia_driver: Option<u32>,
+    /// CUDA, in the order of the bus, numbered NVIDIA's cards as NVML does at the last look.
+    is_numbered_alike: AtomicBool,
+    closeness: Closeness,
+    /// These two sum up `gpus`.
+    vendors: BTreeSet<Option<Vendor>>,
+    has_one_model: bool,
 }
 
 /// The label that holds a node's name.
 pub(crate) const NODE_LABEL: &str = "kubernetes.io/hostname";
 
-/// The variables by which a program is told its cards.
-const VISIBLE: [(&str, Vendor); 3] = [
-    ("CUDA_VISIBLE_DEVICES", Vendor::Nvidia),
-    ("ROCR_VISIBLE_DEVICES", Vendor::Amd),
-    ("HIP_VISIBLE_DEVICES", Vendor::Amd),
-];
-
 impl Cards {
-    pub fn pretend(count: u32) -> Self {
-        let gpu = |index: u32| Gpu::whole(index.to_string(), None, index, "virtual".into());
+    /// These devices, with no driver to ask about them.
+    fn of(gpus: Vec<Gpu>) -> Self {
         Self {
-            gpus: (0..count).map(gpu).collect(),
+            vendors: gpus.iter().map(|gpu| gpu.vendor).collect(),
+            has_one_model: gpus.iter().all(|gpu| gpu.model == gpus[0].model),
+            gpus,
             amd: Vec::new(),
             nvidia: None,
             nvidia_driver: None,
+            is_numbered_alike: AtomicBool::new(false),
+            closeness: Closeness::default(),
         }
+    }
+
+    pub fn pretend(count: u32) -> Self {
+        let gpu = |index: u32| Gpu::whole(index.to_string(), None, index, "virtual".into());
+        Self::of((0..count).map(gpu).collect())
     }
 
     pub fn discover() -> Self {
@@ -62,11 +80,19 @@ impl Cards {
             }
         }
         let nvidia_driver = nvidia.as_ref().and_then(nvidia::driver_version);
+        let mut closeness = Closeness::default();
+        closeness.add(0, amd.len(), |one, other| amd[one].link(&amd[other]));
+        if let Some(nvml) = &nvidia {
+            let own = &gpus[amd.len()..];
+            let link = |one: usize, other: usize| nvidia::link(nvml, &own[one], &own[other]);
+            closeness.add(amd.len(), own.len(), link);
+        }
         Self {
-            gpus,
             amd,
             nvidia,
             nvidia_driver,
+            closeness,
+            ..Self::of(gpus)
         }
     }
 
@@ -87,19 +113,64 @@ impl Cards {
         cards.zip(&self.gpus).map(on_its_node).collect()
     }
 
+    /// Who is on each real device, by its name. `data` is the data directory. It may block.
+    pub(crate) fn look(&self, data: &Path) -> BTreeMap<String, Usage> {
+        let owner = |pid| processes::owner(data, pid);
+        let mut usages = Vec::from_iter(self.amd.iter().map(|device| device.usage(owner)));
+        if let Some(nvml) = &self.nvidia {
+            let own = &self.gpus[self.amd.len()..];
+            let is_alike = nvidia::is_numbered_alike(nvml, own);
+            self.is_numbered_alike.store(is_alike, Ordering::Relaxed);
+            usages.extend(own.iter().map(|gpu| nvidia::usage(nvml, gpu, own, owner)));
+        }
+        let names = self.gpus.iter().map(|gpu| gpu.name.clone());
+        names.zip(usages).collect()
+    }
+
+    pub(crate) fn all(&self) -> &[Gpu] {
+        &self.gpus
+    }
+
+    /// The names of `count` devices that are close to each other, or of as many as there are.
+    /// `avoidance` is `None` for one that cannot be had, and those with the least go first.
+    pub(crate) fn choose<A: Ord>(
+        &self,
+        count: usize,
+        avoidance: impl Fn(&Gpu) -> Option<A>,
+    ) -> Vec<String> {
+        let places = self.gpus.iter().enumerate();
+        let free = places.filter_map(|(place, gpu)| Some((avoidance(gpu)?, place)));
+        let mut chosen = self.closeness.choose(free.collect(), count);
+        chosen.sort_by_key(|place| (avoidance(&self.gpus[*place]), *place));
+        let name = |place: usize| self.gpus[place].name.clone();
+        chosen.into_iter().map(name).collect()
+    }
+
+    /// What people call a device.
+    pub(crate) fn label(&self, gpu: &Gpu) -> String {
+        self.with_maker(gpu, gpu.id())
+    }
+
+    /// What people call the card of a MIG slice.
+    fn card_label(&self, slice: &Gpu) -> String {
+        self.with_maker(slice, slice.index)
+    }
+
+    /// Each maker numbers its cards from 0.
+    fn with_maker(&self, gpu: &Gpu, number: impl std::fmt::Display) -> String {
+        match gpu.vendor.filter(|_| self.vendors.len() > 1) {
+            Some(vendor) => format!("{}-{number}", vendor.name()),
+            None => number.to_string(),
+        }
+    }
+
     pub(crate) fn are_real(&self) -> bool {
-        self.gpus.iter().any(|gpu| gpu.vendor.is_some())
+        self.vendors.iter().any(Option::is_some)
     }
 
     /// The one resource that jobs ask for.
     pub(crate) fn resource(&self) -> String {
-        match Vec::from_iter(
-            self.gpus
-                .iter()
-                .map(|gpu| gpu.vendor)
-                .collect::<BTreeSet<_>>(),
-        )[..]
-        {
+        match Vec::from_iter(&self.vendors)[..] {
             [Some(vendor)] => format!("{}.com/gpu", vendor.name()),
             _ => ANY_GPU.into(),
         }
@@ -107,8 +178,7 @@ impl Cards {
 
     /// The devices of each model are a node of their own, so that no job gets a mixture.
     pub(crate) fn node_of(&self, gpu: &Gpu) -> String {
-        let alone = self.gpus.iter().all(|other| other.model == gpu.model);
-        if alone {
+        if self.has_one_model {
             "local".into()
         } else {
             format!(
@@ -198,8 +268,8 @@ impl Cards {
             .filter(move |gpu| self.node_of(gpu) == node)
     }
 
-    /// `bad` has the ids of each node's unhealthy cards, which cede can simply leave out.
-    pub(crate) fn nodes(&self, bad: &BTreeMap<String, BTreeSet<String>>) -> Vec<Node> {
+    /// `left_out` has the names of the devices that are unhealthy or out of service.
+    pub(crate) fn nodes(&self, left_out: &BTreeSet<String>) -> Vec<Node> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let memory = crate::memory::total();
         let by_node: BTreeMap<_, _> = self
@@ -208,10 +278,7 @@ impl Cards {
             .map(|gpu| (self.node_of(gpu), gpu))
             .collect();
         let node = |(name, gpu): (String, &Gpu)| {
-            let is_bad = |gpu: &&Gpu| {
-                bad.get(&name)
-                    .is_some_and(|bad| bad.contains(&gpu.id().to_string()))
-            };
+            let is_bad = |gpu: &&Gpu| left_out.contains(&gpu.name);
             let (all, unhealthy) = (
                 self.on(&name).count() as u64,
                 self.on(&name).filter(is_bad).count() as u64,
@@ -239,27 +306,6 @@ impl Cards {
         };
         by_node.into_iter().map(node).collect()
     }
-
-    /// Sets the variables that show a program these cards and no others.
-    pub(crate) fn make_visible(
-        &self,
-        names: &[String],
-        environment: &mut BTreeMap<String, String>,
-    ) {
-        let vendor = self.vendor_of(names);
-        for (variable, maker) in VISIBLE {
-            match vendor {
-                // HIP counts within what ROCr shows, and takes CUDA's variable for its own.
-                Some(Vendor::Amd) if variable != "ROCR_VISIBLE_DEVICES" => {
-                    environment.remove(variable)
-                }
-                Some(vendor) if vendor != maker => {
-                    environment.insert(variable.into(), String::new())
-                }
-                _ => environment.insert(variable.into(), names.join(",")),
-            };
-        }
-    }
 }
 
 #[cfg(test)]
@@ -277,10 +323,14 @@ mod tests {
             cards.follow(&names, &mut slots);
             slots[0].node.clone()
         };
-        let (whole, mut divided) = (Cards::pretend(3), Cards::pretend(3));
-        let part = CardPart::slice("1g.10gb", Gpus::ONE.divided_by(7));
-        divided.gpus[2] = divided.gpus[2].clone().divided(0, part);
-        divided.gpus[2].name = "MIG-0".into();
+        let whole = Cards::pretend(3);
+        let (mut gpus, part) = (
+            whole.gpus.clone(),
+            CardPart::slice("1g.10gb", Gpus::ONE.divided_by(7)),
+        );
+        gpus[2] = gpus[2].clone().divided(0, part);
+        gpus[2].name = "MIG-0".into();
+        let divided = Cards::of(gpus);
         assert_eq!(node_after(&divided, &["0", "1"], "local"), "local-virtual");
         assert_eq!(node_after(&whole, &["0", "1"], "local-virtual"), "local");
         // A run that has lost a card stays on a node that is gone, and so is withdrawn.

@@ -4,11 +4,16 @@
 use cede_engine::Vendor;
 use cede_telemetry::{Card, Fault};
 use nvml_wrapper::enum_wrappers::device::{
-    EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold,
+    EccCounter, MemoryError, P2pCapabilitiesIndex, P2pStatus, TemperatureSensor,
+    TemperatureThreshold, TopologyLevel,
 };
+use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
+use super::closeness::{Ancestor, Link};
+use super::processes::Owner;
+use super::usage::{Listed, Usage};
 use super::{Gpu, mig};
 
 /// The first driver with the calls that checkpoint a process, and the first that can restore it on
@@ -60,6 +65,87 @@ pub fn discover(nvml: &Nvml) -> Vec<Gpu> {
     };
     let cards = (0..nvml.device_count().unwrap_or(0)).filter_map(of_card);
     cards.flatten().collect()
+}
+
+/// Whether CUDA, told to go by the bus, gives each of these GPUs the index that NVML does. CUDA
+/// leaves out a card that it cannot use, and numbers a machine with MIG in its own way.
+pub fn is_numbered_alike(nvml: &Nvml, gpus: &[Gpu]) -> bool {
+    let address = |gpu: &Gpu| {
+        let device = nvml.device_by_index(gpu.index).ok()?;
+        let is_usable = !mig::is_on(&device) && device.memory_info().is_ok();
+        (is_usable && device.uuid().ok()? == gpu.name).then_some(())?;
+        let pci = device.pci_info().ok()?;
+        Some((pci.domain, pci.bus, pci.device))
+    };
+    let addresses: Option<Vec<_>> = gpus.iter().map(address).collect();
+    (nvml.device_count()).is_ok_and(|count| count as usize == gpus.len())
+        && addresses.is_some_and(|all| all.is_sorted_by(|one, next| one < next))
+}
+
+pub fn link(nvml: &Nvml, one: &Gpu, other: &Gpu) -> Link {
+    if one.index == other.index {
+        return Link::WITHIN_CARD;
+    }
+    let devices = [one, other].map(|gpu| nvml.device_by_index(gpu.index));
+    let [Ok(one), Ok(other)] = devices else {
+        return Link::default();
+    };
+    let nvlink = one.p2p_status(&other, P2pCapabilitiesIndex::NvLink);
+    Link {
+        is_direct: matches!(nvlink, Ok(P2pStatus::Ok)),
+        ancestor: match one.topology_common_ancestor(other) {
+            Ok(TopologyLevel::Internal) => Ancestor::Card,
+            Ok(TopologyLevel::Single) => Ancestor::Switch,
+            Ok(TopologyLevel::Multiple) => Ancestor::Switches,
+            Ok(TopologyLevel::HostBridge) => Ancestor::HostBridge,
+            Ok(TopologyLevel::Node) => Ancestor::Socket,
+            Ok(TopologyLevel::System) | Err(_) => Ancestor::Machine,
+        },
+    }
+}
+
+/// A list that NVML refuses counts as empty, which leaves its processes' memory unexplained.
+fn processes(device: &Device) -> Vec<Listed> {
+    let lists = [
+        (device.running_compute_processes(), true),
+        (device.mps_running_compute_processes(), true),
+        (device.running_graphics_processes(), false),
+    ];
+    let all = lists.into_iter().flat_map(|(list, computes)| {
+        list.into_iter().flatten().map(move |process| Listed {
+            pid: process.pid,
+            bytes: match process.used_gpu_memory {
+                UsedGpuMemory::Used(bytes) => Some(bytes),
+                UsedGpuMemory::Unavailable => None,
+            },
+            computes,
+        })
+    });
+    all.collect()
+}
+
+/// `gpu` is one of `all`.
+pub fn usage(nvml: &Nvml, gpu: &Gpu, all: &[Gpu], owner: impl Fn(u32) -> Option<Owner>) -> Usage {
+    let device = nvml.device_by_index(gpu.index).ok().and_then(|card| {
+        if !gpu.is_part() {
+            return Some(card);
+        }
+        let mut slices = mig::slices(&card).ok()?.into_iter();
+        slices.find_map(|(name, slice)| (name == gpu.name).then_some(slice))
+    });
+    let Some(device) = device else {
+        return Usage::default();
+    };
+    // The compute instances of one GPU instance each report the memory of all.
+    let has_own_memory = all.iter().filter(|one| one.id() == gpu.id()).count() == 1;
+    let bytes = || Some(device.memory_info().ok().filter(|_| has_own_memory)?.used);
+    let mut usage = Usage::gather(bytes, || processes(&device), owner);
+    if !gpu.is_part() {
+        let rates = device.utilization_rates().ok();
+        usage.activity = rates.map(|rates| rates.gpu.min(100) as u8);
+        usage.has_display = device.is_display_active().unwrap_or(false);
+    }
+    usage
 }
 
 /// One reading for each of the GPUs that [`discover`] gave.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cede_engine::WorkloadId;
 
 use super::{LiveJob, LocalDriver};
+use crate::cards::Gpu;
 
 impl LocalDriver {
     /// Gives cards to runs that have none, and takes back those of runs that are over.
@@ -34,20 +35,9 @@ impl LocalDriver {
     /// These may be fewer than the job needs, and its start then fails.
     fn choose_cards(&self, job: &LiveJob) -> Vec<String> {
         let taken = BTreeSet::from_iter(self.jobs.values().flat_map(|job| &job.row.cards));
-        let slots = job.row.standing.slots().iter();
-        let mut free = Vec::from_iter(
-            slots
-                .flat_map(|slot| self.cards.on(&slot.node))
-                .filter(|gpu| !taken.contains(&gpu.name) && self.sensing.is_healthy(gpu))
-                .map(|gpu| gpu.name.clone()),
-        );
+        let slots = job.row.standing.slots();
         let own = job.frozen().map_or(&[][..], |freeze| &freeze.cards);
-        if job
-            .frozen()
-            .is_some_and(|freeze| !self.can_thaw_elsewhere(freeze))
-        {
-            free.retain(|card| own.contains(card));
-        }
+        let needs_own = (job.frozen()).is_some_and(|freeze| !self.can_thaw_elsewhere(freeze));
         // Frozen jobs' cards go last, and last of all those of one for which room is held.
         let mut wanted = BTreeMap::<_, bool>::new();
         for other in self.jobs.values() {
@@ -55,8 +45,12 @@ impl LocalDriver {
                 *wanted.entry(card).or_default() |= other.row.standing.hold.is_some();
             }
         }
-        free.sort_by_key(|card| (!own.contains(card), wanted.get(card).copied()));
-        free.truncate(job.row.job.submission.gpus as usize);
-        free
+        let avoidance = |gpu: &Gpu| {
+            let (is_own, node) = (own.contains(&gpu.name), self.cards.node_of(gpu));
+            let is_free = !taken.contains(&gpu.name) && self.sensing.may_hand_out(gpu);
+            let fits = slots.iter().any(|slot| slot.node == node) && (is_own || !needs_own);
+            (is_free && fits).then(|| (!is_own, wanted.get(&gpu.name).copied()))
+        };
+        (self.cards).choose(job.row.job.submission.gpus as usize, avoidance)
     }
 }

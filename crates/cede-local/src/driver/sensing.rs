@@ -1,25 +1,46 @@
 //! Reads the cards, or exporters that read them, and says whose work each is doing.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod availability;
+mod occupancy;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cede_engine::{Event, Span, Time, WorkloadId};
 use cede_telemetry::{Card, CardId, Holder, Monitor, Readings, Scraper, Tenancy};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::LiveJob;
-use crate::Cards;
 use crate::cards::Gpu;
+use crate::cards::service::Disabled;
+use crate::database::JobRow;
 use crate::machine::now;
+use crate::runs::RunDirectory;
+use crate::{Cards, Machine};
+use occupancy::{Look, Occupancy};
+
+/// The longest time between two looks at who is on the cards.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How long the first plan waits for the first look. Until that comes, no card is handed out.
+const FIRST_LOOK_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Sensing {
+    machine: Machine,
     cards: Arc<Cards>,
     monitor: Monitor,
     scraper: Scraper,
     own: mpsc::Receiver<Readings>,
-    /// The ids of each node's unhealthy cards.
-    bad: BTreeMap<String, BTreeSet<String>>,
+    look_every: Duration,
+    /// From [`Self::begin`] on, if the cards are real.
+    looks: Option<mpsc::Receiver<Look>>,
+    occupancy: Occupancy,
+    disabled: watch::Receiver<Disabled>,
+    /// Something has been read or changed since the last survey.
+    has_news: bool,
+    told: availability::Told,
+    /// The ids of each node's unhealthy cards, and what is wrong with each.
+    bad: BTreeMap<String, BTreeMap<String, String>>,
     /// The bytes in use on each card, by its name, as last read.
     used: BTreeMap<String, u64>,
     /// The parts of cards that an exporter reads, each with when its last reading goes stale.
@@ -54,7 +75,7 @@ impl Tenancy for Holders<'_> {
 
 impl Sensing {
     pub fn new(
-        _machine: &crate::Machine,
+        machine: &Machine,
         cards: Arc<Cards>,
         monitor: Monitor,
         scraper: Scraper,
@@ -81,6 +102,13 @@ impl Sensing {
             });
         }
         Self {
+            machine: machine.clone(),
+            look_every: interval.min(LOOK_EVERY),
+            looks: None,
+            occupancy: Occupancy::default(),
+            disabled: machine.card_desk.disabled.subscribe(),
+            has_news: true,
+            told: availability::Told::default(),
             cards,
             monitor,
             scraper,
@@ -92,17 +120,57 @@ impl Sensing {
     }
 
     /// The events that describe the cards when the server starts, with these jobs on them.
-    pub async fn begin(&mut self, _jobs: &[crate::database::JobRow]) -> sqlx::Result<Vec<Event>> {
-        let nodes = self.cards.nodes(&self.bad).into_iter();
-        Ok(nodes.map(Event::Node).collect())
+    pub async fn begin(&mut self, jobs: &[JobRow]) -> sqlx::Result<Vec<Event>> {
+        self.machine.load_disabled_cards().await?;
+        // This comes before the first look, so that all the jobs which that can find are known.
+        let is_running = |row: &&JobRow| {
+            row.standing.run.is_some()
+                && RunDirectory::of(&self.machine.directory, row.number).is_supervised()
+        };
+        let occupants = jobs.iter().filter(is_running);
+        let occupants = occupants.map(|row| availability::occupant(row, false));
+        self.occupancy.follow(occupants.collect(), Instant::now());
+        if self.cards.are_real() {
+            let mut looks = self.keep_looking();
+            match tokio::time::timeout(FIRST_LOOK_WITHIN, looks.recv()).await {
+                Ok(Some(look)) => self.occupancy.take(look),
+                _ => tracing::error!(
+                    "the GPU driver does not answer; no card is handed out until it does"
+                ),
+            }
+            self.looks = Some(looks);
+        }
+        let disabled = self.disabled.borrow().clone();
+        Ok(self.survey(&disabled))
     }
 
-    /// Waits for readings. Dropping the future loses none.
+    fn keep_looking(&self) -> mpsc::Receiver<Look> {
+        let (sender, looks) = mpsc::channel(1);
+        let (cards, data) = (self.cards.clone(), self.machine.directory.clone());
+        let (look_every, look) = (self.look_every, move || Look {
+            began: Instant::now(),
+            usages: cards.look(&data),
+        });
+        std::thread::spawn(move || {
+            while sender.blocking_send(look()).is_ok() {
+                std::thread::sleep(look_every);
+            }
+        });
+        looks
+    }
+
+    /// Waits for readings, and returns none on other news of the cards. Dropping the future loses
+    /// nothing.
     pub async fn next(&mut self) -> Vec<Readings> {
+        let mut readings = Vec::new();
         tokio::select! {
-            Some(readings) = self.own.recv() => vec![readings],
-            readings = self.scraper.next() => readings,
+            Some(own) = self.own.recv() => readings.push(own),
+            scraped = self.scraper.next() => readings = scraped,
+            Some(look) = async { self.looks.as_mut()?.recv().await } => self.occupancy.take(look),
+            Ok(()) = self.disabled.changed() => {}
         }
+        self.has_news = true;
+        readings
     }
 
     pub(super) fn absorb(
@@ -117,21 +185,19 @@ impl Sensing {
             }
         }
         let holders = Holders(&self.cards, jobs);
-        let mut events: Vec<_> = readings
+        let events: Vec<_> = readings
             .into_iter()
             .flat_map(|readings| self.monitor.absorb(now(), readings, &holders))
             .collect();
-        let before = self.bad.clone();
         for event in &events {
             if let Event::Health { node, bad } = event {
                 self.bad.insert(
                     node.clone(),
-                    bad.iter().map(|card| card.id.clone()).collect(),
+                    bad.iter()
+                        .map(|card| (card.id.clone(), card.why.clone()))
+                        .collect(),
                 );
             }
-        }
-        if self.bad != before {
-            events.extend(self.cards.nodes(&self.bad).into_iter().map(Event::Node));
         }
         events
     }
@@ -155,9 +221,18 @@ impl Sensing {
         true
     }
 
+    fn fault(&self, gpu: &Gpu) -> Option<&str> {
+        let bad = self.bad.get(&self.cards.node_of(gpu))?;
+        bad.get(&gpu.id().to_string()).map(String::as_str)
+    }
+
     pub fn is_healthy(&self, gpu: &Gpu) -> bool {
-        let bad = self.bad.get(&self.cards.node_of(gpu));
-        !bad.is_some_and(|bad| bad.contains(&gpu.id().to_string()))
+        self.fault(gpu).is_none()
+    }
+
+    /// Whether it is healthy, in service and free of outside use, as far as the engine has heard.
+    pub fn may_hand_out(&self, gpu: &Gpu) -> bool {
+        !self.told.barred.contains(&gpu.name)
     }
 
     /// The bytes that freezing would copy out of these cards. One that has not been read counts as
