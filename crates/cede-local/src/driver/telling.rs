@@ -106,6 +106,7 @@ impl LocalDriver {
 
     /// Tells of all that has changed with the settings, the readings and the frozen jobs.
     pub(super) fn tell_changes(&mut self) {
+        self.tell_cards();
         let frozen = Vec::from_iter(self.jobs.iter().filter_map(|(id, job)| {
             job.frozen().map(|freeze| FrozenJob {
                 workload: id.clone(),
