@@ -188,9 +188,7 @@ impl Command {
             Self::Local(command) => {
                 return block_on(async { command.run(&Socket::require(data_dir)?).await });
             }
-            Self::Cards(command) => {
-                block_on(async { command.run(&Socket::require(data_dir)?).await })?
-            }
+            Self::Cards(command) => block_on(command.run(data_dir))?,
             Self::Plan(args) => plan::run(&args)?,
             Self::Simulate(args) => return simulate::run(&args),
             Self::Completions { shell } => {
