@@ -1,12 +1,15 @@
-//! Freezing on NVIDIA's cards, whose libraries are played by `programs/nvidia.c`.
+//! NVIDIA's cards as `programs/nvidia.c` plays them, and freezing on them.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 
 use tempfile::TempDir;
 
 use super::{Lab, is_alive, is_paused, program};
 use crate::assert_has;
-use crate::harness::{command, run, wait_until, wait_until_eq};
+use crate::harness::{Daemon, command, run, wait_until, wait_until_eq};
 
 /// Drivers that freeze on every architecture, and on x86-64 alone without changing cards.
 const NEW: u32 = 595;
@@ -40,6 +43,77 @@ pub fn serve_stand_in_with(files: &[(&str, u32)], flags: &[&str]) -> (Lab, TempD
         serve.env("LD_LIBRARY_PATH", path).args(flags);
     });
     (lab, driver)
+}
+
+/// The driver of up to nine cards of 80 GiB, which jobs know by their indexes. NVLink joins them in
+/// pairs, and each four share a processor.
+pub struct StandIn(TempDir);
+
+impl StandIn {
+    /// A server on these cards, with further flags.
+    pub fn serve(cards: u32, flags: &[&str]) -> (Lab, Self) {
+        let files = [
+            ("version", NEW),
+            ("cards", cards),
+            ("gibibytes", 80),
+            ("bus", 1),
+        ];
+        let (lab, directory) = serve_stand_in_with(&files, flags);
+        // Any user's job may put itself on a card.
+        for card in 0..cards {
+            let path = directory.path().join(format!("on-{}", card + 1));
+            fs::write(&path, "").unwrap();
+            fs::set_permissions(path, PermissionsExt::from_mode(0o666)).unwrap();
+        }
+        fs::set_permissions(directory.path(), PermissionsExt::from_mode(0o755)).unwrap();
+        (lab, Self(directory))
+    }
+
+    /// Writes one of the files that `programs/nvidia.c` lists.
+    pub fn set(&self, file: &str, value: impl ToString) {
+        let draft = self.0.path().join("draft");
+        fs::write(&draft, value.to_string()).unwrap();
+        fs::rename(draft, self.0.path().join(file)).unwrap();
+    }
+
+    /// Lists a process on a card, from 0. `kind` is a letter that `programs/nvidia.c` explains.
+    pub fn list(&self, card: u32, pid: u32, mebibytes: u32, kind: char) {
+        let path = self.0.path().join(format!("on-{}", card + 1));
+        let mut file = fs::File::options().append(true).open(path).unwrap();
+        file.write_all(format!("{pid} {mebibytes} {kind}\n").as_bytes())
+            .unwrap();
+    }
+
+    /// Starts a process that is on no card yet, and that ends when it is dropped. Only root can
+    /// give it another `uid` than its own.
+    pub fn start(&self, program: &str, uid: u32) -> Daemon {
+        // The kernel names a process after the link by which it was started.
+        let link = self.0.path().join(program);
+        if !link.exists() {
+            symlink("/bin/sleep", &link).unwrap();
+        }
+        let mut sleep = command(link);
+        sleep.arg0("sleep").arg("86399").uid(uid);
+        Daemon::start(sleep, &self.0.path().join("outside.log"))
+    }
+
+    /// Starts a process outside cede with 2 GiB on a card, from 0, and waits until the server has
+    /// seen it. It leaves the card when it is dropped.
+    pub fn occupy(&self, lab: &Lab, card: u32, program: &str, uid: u32) -> Daemon {
+        let process = self.start(program, uid);
+        self.list(card, process.pid(), 2048, 'C');
+        wait_until("the server has seen the outside process", || {
+            let cards = lab.cede(&["cards", "-o", "json"]).json();
+            let outside = cards[card as usize]["outside"].as_array().unwrap();
+            outside.iter().any(|one| one["pid"] == process.pid())
+        });
+        process
+    }
+
+    /// A line of shell by which a job puts itself on a card, whose index the shell works out.
+    pub fn line_to_use(&self, card: &str) -> String {
+        format!("echo $$ 4096 C >> {:?}/on-$(({card} + 1))", self.0.path())
+    }
 }
 
 /// Three cards. The job `train` has two CUDA processes on the first.
@@ -197,7 +271,7 @@ fn with_too_old_a_driver_the_job_is_asked_to_save_and_stopped() {
 #[test]
 fn nothing_is_copied_if_the_cards_hold_more_than_host_memory_can() {
     let machine = Machine::with_driver(NEW, "");
-    machine.set("used", 1_u64 << 50);
+    machine.set("used-1", 1_u64 << 50);
     machine.preempt();
     machine.assert_stopped_because("host memory is short");
     assert!(machine.calls().is_empty());

@@ -62,6 +62,24 @@ fn jobs_get_slices_by_their_profile_and_are_counted_and_stopped_as_their_holders
     });
     assert_eq!(lab.why("a/two")["phase"], "Running");
 
+    // A slice goes out of service alone, or with all of its card.
+    let disabled = || {
+        let cards = lab.cede(&["cards", "-o", "json"]).json();
+        let cards = cards.as_array().unwrap().iter();
+        let cards = cards.filter(|card| card["out_of_service"].is_object());
+        Vec::from_iter(cards.map(|card| card["card"].as_str().unwrap().to_owned()))
+    };
+    lab.cede(&["cards", "disable", "2/6"]).success();
+    assert_eq!(disabled(), ["2/6"]);
+    lab.cede(&["cards", "disable", "2"]).success();
+    assert_eq!(disabled(), ["2/1", "2/3", "2/4", "2/5", "2/6"]);
+    assert_has(
+        &lab.cede(&["cards", "enable", "2/6"]).failure(),
+        "as a whole",
+    );
+    lab.cede(&["cards", "enable", "2"]).success();
+    assert!(disabled().is_empty());
+
     // A slice that is removed stops its holder, and is not handed out again.
     fs::write(driver.path().join("removed"), "3").unwrap();
     lab.await_running(&["default/any", "default/urgent", "default/whole"]);
