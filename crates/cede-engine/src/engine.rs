@@ -115,6 +115,17 @@ impl Engine {
         })
     }
 
+    /// Why a waiter can never start as it and its project are now, if it cannot.
+    pub fn lasting_reason(&self, id: &WorkloadId, now: Time) -> Option<ReasonV2> {
+        self.read(now, |view| reasons::lasting(view, self.work(id)?))
+    }
+
+    /// Whether it is parked or suspended, and stays so until somebody resumes it.
+    pub fn needs_resuming(&self, id: &WorkloadId) -> Option<bool> {
+        let work = self.work(id)?;
+        Some(work.standing.parked || work.spec.suspended_by_owner && work.ways.deferral.is_none())
+    }
+
     /// For the id of a service, that of its first waiting replica, or else of its first.
     pub fn explain_v2(&self, id: &WorkloadId, now: Time) -> Option<ExplanationV2> {
         self.read(now, |view| reasons::explanation(&self.state, view, id))

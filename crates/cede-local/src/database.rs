@@ -6,26 +6,49 @@ use cede_engine::{Standing, Time, WorkloadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sqlx::sqlite::{
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::query::Query;
+use sqlx::sqlite::{SqliteArguments,
     SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous,
 };
-use sqlx::{Row, SqlitePool};
+use sqlx::{Row, Sqlite, SqlitePool};
 
-use crate::job::{Ending, Job, JobStatus};
+use crate::course::{Course, Ending};
+use crate::job::{Dependency, Job, JobStatus};
+use crate::shell::Shell;
 
 pub const FILE: &str = "machine.db";
 
-#[derive(Clone, Debug)]
+/// A released migration never changes, not even its comments: its checksum is in every database.
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("machine", include_str!("../migrations/0001_machine.sql")),
+    ("jobs", include_str!("../migrations/0002_jobs.sql")),
+];
+
+#[derive(Clone, Debug, Default)]
 pub struct JobRow {
     pub number: i64,
     pub submitted: Time,
     pub job: Job,
+    /// Shared by an array's jobs. `None` once the job has been submitted again.
+    pub family: Option<i64>,
+    pub shell: Option<i64>,
     pub standing: Standing,
+    pub course: Course,
     /// The cards of the job's present run.
     pub cards: Vec<String>,
     pub suspended: bool,
     pub cancelled: bool,
     pub ending: Option<Ending>,
+    pub is_log_removed: bool,
+}
+
+/// How far the jobs of a dependency have come.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub has_ended: bool,
+    /// The first that has ended and not succeeded.
+    pub failed: Option<WorkloadId>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,11 +75,15 @@ impl JobRow {
             number: row.try_get("number")?,
             submitted: Time(row.try_get("submitted")?),
             job: parsed(row, "job")?,
+            family: row.try_get("family")?,
+            shell: row.try_get("shell")?,
             standing: parsed(row, "standing")?,
+            course: parsed(row, "course")?,
             cards: parsed(row, "cards")?,
             suspended: row.try_get("suspended")?,
             cancelled: row.try_get("cancelled")?,
             ending: parsed(row, "ending")?,
+            is_log_removed: row.try_get("log_removed")?,
         })
     }
 
@@ -82,6 +109,14 @@ impl ObjectRow {
     }
 }
 
+/// The condition for [`Database::family`]. An array's stem gains a user's suffix if it is submitted
+/// again beside a namesake, so only the index is compared.
+macro_rules! in_family {
+    () => {
+        "family = $1 AND (instr($2, ':') = 0 OR id = stem || substr($2, instr($2, ':')))"
+    };
+}
+
 #[derive(Clone)]
 pub struct Database(pub SqlitePool);
 
@@ -97,39 +132,66 @@ impl Database {
             .max_lifetime(None)
             .connect_with(options)
             .await?;
-        let sql = sqlx::SqlStr::from_static(include_str!("../migrations/0001_machine.sql"));
-        let first = sqlx::migrate::Migration::new(
-            1,
-            "machine".into(),
-            sqlx::migrate::MigrationType::Simple,
-            sql,
-            false,
-        );
-        sqlx::migrate::Migrator::with_migrations(vec![first])
-            .run(&pool)
-            .await?;
+        let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
+            let sql = sqlx::SqlStr::from_static(sql);
+            Migration::new(version, name.into(), MigrationType::Simple, sql, false)
+        };
+        let migrations = (1..).zip(MIGRATIONS).map(migration).collect();
+        Migrator::with_migrations(migrations).run(&pool).await?;
         Ok(Self(pool))
     }
 
+    async fn jobs(&self, query: Query<'_, Sqlite, SqliteArguments>) -> sqlx::Result<Vec<JobRow>> {
+        let rows = query.fetch_all(&self.0).await?;
+        rows.iter().map(JobRow::read).collect()
+    }
+
     pub async fn live_jobs(&self) -> sqlx::Result<Vec<JobRow>> {
-        sqlx::query("SELECT * FROM jobs WHERE ending IS NULL ORDER BY number")
-            .fetch_all(&self.0)
-            .await?
-            .iter()
-            .map(JobRow::read)
-            .collect()
+        let sql = "SELECT * FROM jobs WHERE ended IS NULL ORDER BY number";
+        self.jobs(sqlx::query(sql)).await
+    }
+
+    /// From `since` up to but not including `until`, the last to end first.
+    pub async fn ended_jobs(&self, since: Time, until: Time) -> sqlx::Result<Vec<JobRow>> {
+        let sql = "SELECT * FROM jobs WHERE ended >= $1 AND ended < $2 ORDER BY ended DESC, number DESC";
+        self.jobs(sqlx::query(sql).bind(since.0).bind(until.0)).await
     }
 
     /// The last job to have had the id.
     pub async fn job(&self, id: &WorkloadId) -> sqlx::Result<Option<JobRow>> {
-        let query = sqlx::query("SELECT * FROM jobs WHERE id = $1 ORDER BY number DESC LIMIT 1")
-            .bind(id.as_str());
-        query
-            .fetch_optional(&self.0)
-            .await?
-            .as_ref()
-            .map(JobRow::read)
-            .transpose()
+        let sql = "SELECT * FROM jobs WHERE id = $1 ORDER BY number DESC LIMIT 1";
+        Ok(self.jobs(sqlx::query(sql).bind(id.as_str())).await?.pop())
+    }
+
+    pub async fn numbered(&self, numbers: &[i64]) -> sqlx::Result<Vec<JobRow>> {
+        let sql = "SELECT * FROM jobs WHERE number IN (SELECT value FROM json_each($1)) ORDER BY number";
+        self.jobs(sqlx::query(sql).bind(json(&numbers))).await
+    }
+
+    /// All of a family's jobs, or the one of an array that `id` names.
+    pub async fn family(&self, family: i64, id: &WorkloadId) -> sqlx::Result<Vec<JobRow>> {
+        let sql = concat!("SELECT * FROM jobs WHERE ", in_family!(), " ORDER BY number");
+        self.jobs(sqlx::query(sql).bind(family).bind(id.as_str())).await
+    }
+
+    pub async fn progress(&self, dependency: &Dependency) -> sqlx::Result<Progress> {
+        let sql = concat!(
+            "SELECT count(*) = count(ending), min(id) FILTER (WHERE ending IS NOT NULL AND ending ->> '$.exit_code' IS NOT 0)
+             FROM jobs WHERE ",
+            in_family!()
+        );
+        let query = sqlx::query_as::<_, (bool, Option<String>)>(sql);
+        let query = query.bind(dependency.family).bind(dependency.id.as_str());
+        let (has_ended, failed) = query.fetch_one(&self.0).await?;
+        let failed = failed.map(|id| id.as_str().into());
+        Ok(Progress { has_ended, failed })
+    }
+
+    /// `None` once it has been forgotten.
+    pub async fn shell(&self, number: Option<i64>) -> sqlx::Result<Option<Shell>> {
+        let query = sqlx::query("SELECT shell FROM shells WHERE number = $1").bind(number);
+        let row = query.fetch_optional(&self.0).await?;
+        row.map(|row| parsed(&row, "shell")).transpose()
     }
 
     pub async fn objects(&self, kind: &str) -> sqlx::Result<Vec<ObjectRow>> {

@@ -15,17 +15,50 @@ use serde_json::Value;
 use sqlx::Row;
 
 use crate::database::{json, parsed};
-use crate::machine::{now, unstored};
+use crate::machine::{now, unreadable, unstored};
 use crate::users::ADMINISTRATOR;
 use crate::{DEFAULT_PROJECT, Machine};
 
 /// What a user does with a job.
 #[derive(Clone, Copy)]
 pub(crate) enum Access {
-    /// Its status and its log, which viewers may see too.
+    /// What the queue shows of it.
+    List,
+    /// Its command and its log, which viewers may see too.
     Read,
     /// Cancelling, suspending and resuming it.
     Manage,
+}
+
+/// What one user may do with jobs.
+pub(crate) struct Rights {
+    pub user: User,
+    readable: Scope,
+    memberships: Scope,
+}
+
+impl Rights {
+    pub fn is_member(&self, project: &str) -> bool {
+        self.memberships.includes(project)
+    }
+
+    /// In the default project, which is everyone's, a user reads and manages only their own jobs.
+    pub fn allow(&self, access: Access, project: &str, submitter: &str) -> bool {
+        let is_open = project != DEFAULT_PROJECT || submitter == self.user.name;
+        administers(&self.user)
+            || match access {
+                Access::List => self.readable.includes(project),
+                Access::Read => is_open && self.readable.includes(project),
+                Access::Manage => is_open && self.is_member(project),
+            }
+    }
+
+    pub fn refusal(&self, job: &str) -> StoreError {
+        StoreError::Forbidden(format!(
+            "{job} is not among {}'s jobs or projects; ask an administrator",
+            self.user.name
+        ))
+    }
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -68,7 +101,7 @@ async fn viewed_by(user: &User, store: &dyn StoreV2) -> Result<Vec<String>, Deni
 }
 
 fn unavailable(error: sqlx::Error) -> Denied {
-    Denied::Unavailable(format!("the database cannot be read: {error}"))
+    Denied::Unavailable(unreadable(error).to_string())
 }
 
 impl Machine {
@@ -107,7 +140,7 @@ impl Machine {
     }
 
     /// The projects in which the user may submit and manage jobs.
-    pub(crate) async fn memberships(&self, user: &User) -> Result<Scope, Denied> {
+    async fn memberships(&self, user: &User) -> Result<Scope, Denied> {
         if administers(user) {
             return Ok(Scope::All);
         }
@@ -129,28 +162,23 @@ impl Machine {
         Ok(scope)
     }
 
-    /// In the default project, which is everyone's, a user has access only to their own jobs.
-    pub(crate) async fn may(
-        &self,
-        user: &User,
-        access: Access,
-        id: &WorkloadId,
-    ) -> Result<bool, Denied> {
+    pub(crate) async fn rights(&self, user: &User) -> Result<Rights, StoreError> {
+        let scopes = async { Ok((self.scope(user).await?, self.memberships(user).await?)) };
+        let unavailable = |denied: Denied| StoreError::Unavailable(denied.to_string());
+        let (readable, memberships) = scopes.await.map_err(unavailable)?;
+        Ok(Rights {
+            user: user.clone(),
+            readable,
+            memberships,
+        })
+    }
+
+    /// Whether the user has this access to the last job to have had an id.
+    pub(crate) async fn may(&self, user: &User, access: Access, id: &WorkloadId) -> Result<bool, StoreError> {
+        let row = self.database.job(id).await.map_err(unreadable)?;
+        let submitter = row.as_ref().map_or(&user.name, |row| &row.job.submitter);
         let project = id.parts().unwrap_or_default().0;
-        let scope = match access {
-            Access::Read => self.scope(user).await?,
-            Access::Manage => self.memberships(user).await?,
-        };
-        let is_own = async || {
-            Ok(self
-                .database
-                .job(id)
-                .await
-                .map_err(unavailable)?
-                .is_none_or(|row| row.job.submitter == user.name))
-        };
-        Ok(administers(user)
-            || scope.includes(project) && (project != DEFAULT_PROJECT || is_own().await?))
+        Ok(self.rights(user).await?.allow(access, project, submitter))
     }
 }
 
@@ -222,7 +250,10 @@ impl Identity for Machine {
     ) -> BoxFuture<'a, Result<bool, Denied>> {
         Box::pin(async move {
             match right {
-                Right::Suspend(id) => self.may(user, Access::Manage, id).await,
+                Right::Suspend(id) => {
+ let may = self.may(user, Access::Manage, id).await;
+ may.map_err(|fault| Denied::Unavailable(fault.to_string()))
+}
                 Right::Administer | Right::ReadMetrics | Right::Change { .. } => {
                     Ok(administers(user))
                 }

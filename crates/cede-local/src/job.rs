@@ -1,125 +1,80 @@
-//! A submitted command. These types are stored, and sent over the socket: add fields with defaults,
-//! and rename none.
+//! A submission that the server has accepted. These types are stored, and sent over the socket: add
+//! fields with defaults, and rename none.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use cede_api::{Declared, Layer};
-use cede_engine::{
-    CPU, Declarations, Labels, MEMORY, PodSet, PodShape, Span, Time, Workload, WorkloadId,
-};
+use cede_api::Declared;
+use cede_engine::{CPU, MEMORY, PodSet, PodShape, Time, Workload, WorkloadId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, FREEZABLE, LostFreeze};
+use crate::supervisor::Birth;
+use crate::{Caller, Ending, Submission, Terms};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Submission {
-    pub project: String,
-    pub name: String,
-    pub gpus: u32,
-    pub millicores: u64,
-    pub memory_bytes: u64,
-    /// As on Kubernetes, the priority class is among the labels and the other declarations are
-    /// annotations.
-    pub labels: Labels,
-    pub annotations: Labels,
-    pub grace: Span,
-    pub command: Vec<String>,
-    pub directory: PathBuf,
-    pub environment: BTreeMap<String, String>,
-}
+/// In a job's id, before the user whose job has the name of another user's.
+pub const USER_MARK: char = '@';
+/// In the id of an array's job, before its index. No name has this or [`USER_MARK`].
+pub const INDEX_MARK: char = ':';
 
 /// A submission with what the server adds to it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
+    /// Its name is the last part of the job's id, and its environment is in the job's shell.
     #[serde(flatten)]
     pub submission: Submission,
+    #[serde(flatten)]
+    pub terms: Terms,
     pub caller: Caller,
     pub submitter: String,
     /// The job's token for the checkpoint exchange.
     pub token: String,
-    /// Its last freeze, if that was lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lost_freeze: Option<LostFreeze>,
+    pub element: Option<Element>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<Dependency>,
+    /// The `cede run` that waits for a job in the foreground, if the server can see its process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<Birth>,
 }
 
-impl Submission {
-    pub fn id(&self) -> WorkloadId {
-        WorkloadId::new(&self.project, "job", &self.name)
-    }
+/// A job's place in its array.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Element {
+    pub array: WorkloadId,
+    pub index: u32,
+    /// How many of the array's jobs may run at once.
+    pub cap: Option<NonZeroU32>,
+}
 
-    fn declared(&self, now: Time) -> Declared {
-        // The parser is shared with Kubernetes, where nothing is frozen.
-        let mut annotations = self.annotations.clone();
-        annotations.remove(FREEZABLE);
-        Declared::read(
-            &[Layer {
-                labels: Some(&self.labels),
-                annotations: Some(&annotations),
-            }],
-            now,
-        )
-    }
+/// A job or an array that must end before another starts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Dependency {
+    pub id: WorkloadId,
+    /// It follows the family, so it also waits for a job of it that is submitted again.
+    pub family: i64,
+    pub must_succeed: bool,
+}
 
-    /// How long its save on SIGTERM takes, if it declares one.
-    pub(crate) fn saves_on_sigterm(&self) -> Option<Span> {
-        Declared::saves_on_sigterm(&[Layer {
-            labels: None,
-            annotations: Some(&self.annotations),
-        }])
-    }
+/// An id or a name without an array's index.
+pub fn stem_of(id: &str) -> &str {
+    id.split_once(INDEX_MARK).map_or(id, |(stem, _)| stem)
+}
 
-    pub(crate) fn is_freezable(&self) -> bool {
-        self.annotations
-            .get(FREEZABLE)
-            .is_some_and(|value| value == "true")
-    }
-
-    /// The submission's declarations, or what is wrong with the submission.
-    pub fn check(&self, now: Time) -> Result<Declarations, String> {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let texts = || {
-            self.command.iter().chain(
-                self.environment
-                    .iter()
-                    .flat_map(|(name, value)| [name, value]),
-            )
-        };
-        if !(1..=128).contains(&self.name.len())
-            || !self.name.chars().all(is_name)
-            || !self.name.starts_with(char::is_alphanumeric)
-        {
-            return Err(format!(
-                "--name {:?}: use up to 128 letters, digits, '-', '_' and '.', like train-1",
-                self.name
-            ));
-        } else if self.command.first().is_none_or(String::is_empty)
-            || texts().any(|text| text.contains('\0'))
-        {
-            return Err("give the command after --, like `-- python train.py`".into());
-        } else if !self.directory.is_absolute() {
-            return Err("the working directory must be an absolute path".into());
-        } else if let Some(value) = self.annotations.get(FREEZABLE)
-            && value.parse::<bool>().is_err()
-        {
-            return Err(format!(r#"{FREEZABLE}: write "true" or "false""#));
-        }
-        let declared = self
-            .declared(now)
-            .checked()
-            .map_err(|fault| fault.to_string())?;
-        if declared.min_members.is_some_and(|members| members > 1) {
-            return Err(
-                "cede.dev/min-members: on one machine a job is one process tree; write 1, or leave it out".into()
-            );
-        }
-        Ok(declared)
-    }
+/// The name that was given to the job with this last part of an id.
+pub fn given_name(name: &str) -> &str {
+    name.split([USER_MARK, INDEX_MARK]).next().unwrap_or(name)
 }
 
 impl Job {
+    /// The file of its owner's choice that its output goes to.
+    pub fn log_file(&self) -> Option<PathBuf> {
+        let index = self.element.as_ref().map(|element| element.index);
+        let name = stem_of(&self.submission.name);
+        let file = crate::logs::fill_in(self.terms.log_file.as_deref()?, name, index);
+        Some(self.submission.directory.join(file))
+    }
+
     pub fn workload(&self, number: i64, submitted: Time, gpu: &str) -> Workload {
         let Submission {
             project,
@@ -158,29 +113,12 @@ impl Job {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
-    pub at: Time,
-    /// 128 plus the signal for a job that a signal ended. `None` for a cancelled job.
-    pub exit_code: Option<i32>,
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.exit_code {
-            None => f.write_str("was cancelled"),
-            Some(0) => f.write_str("succeeded"),
-            Some(code) => write!(f, "failed with exit code {code}"),
-        }
-    }
-}
-
 /// The status of the last job to have had an id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobStatus {
     pub workload: WorkloadId,
     pub number: i64,
-    /// The job's cards while it runs, as its visible-devices variable names them.
+    /// The job's cards while it runs, by their numbers or, for NVIDIA's, their UUIDs.
     pub cards: Vec<String>,
     pub ending: Option<Ending>,
 }

@@ -1,8 +1,9 @@
 //! The data directory, and what the server's parts share.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,8 @@ use cede_runtime::{CheckedV2, StoreError};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::database::{self, Database, JobRow};
-use crate::{FreezeNote, FrozenJob};
+use crate::shell::Shell;
+use crate::{Change, FreezeNote, FrozenJob};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -28,9 +30,10 @@ pub enum Error {
 
 /// A change that the driver is told of once the change is stored.
 pub(crate) enum News {
-    Submitted(Box<JobRow>),
-    Suspended(WorkloadId, bool),
-    Cancelled(WorkloadId),
+    /// One job or an array's, with the shell that they share.
+    Submitted(Vec<JobRow>, Arc<Shell>),
+    /// Each job is given with its number, since its id may have passed to a later one.
+    Changed(Vec<(WorkloadId, i64)>, Change),
     /// The supervisor of this job's run has gone.
     Unsupervised(WorkloadId),
     Event(Box<Event>),
@@ -45,8 +48,11 @@ pub struct Machine {
     pub(crate) database: Database,
     pub(crate) news: mpsc::UnboundedSender<News>,
     pub(crate) inbox: Arc<Mutex<mpsc::UnboundedReceiver<News>>>,
-    /// Changes whenever a job ends.
-    pub(crate) endings: watch::Sender<()>,
+    /// Held from a write of jobs until the driver is told, so that it hears in the order of writing.
+    pub(crate) turn: Arc<Mutex<()>>,
+    /// Changes whenever a job ends. It holds the jobs, by number, whose ends the database has had no
+    /// room for.
+    pub(crate) endings: watch::Sender<BTreeMap<i64, JobRow>>,
     pub(crate) frozen: watch::Sender<Vec<FrozenJob>>,
     pub(crate) freeze_notes: watch::Sender<Vec<FreezeNote>>,
     pub(crate) card_desk: crate::cards::desk::Desk,
@@ -61,6 +67,10 @@ pub(crate) fn unstored(error: sqlx::Error) -> StoreError {
     StoreError::Unavailable(format!(
         "nothing was changed, because the data directory cannot be written ({error}); check that its disk has room"
     ))
+}
+
+pub(crate) fn unreadable(error: sqlx::Error) -> StoreError {
+    StoreError::Unavailable(format!("the database cannot be read: {error}"))
 }
 
 impl Machine {
@@ -95,11 +105,11 @@ impl Machine {
         for name in [database::FILE, "history.db"] {
             private(&directory.join(name)).map_err(unusable)?;
         }
-        for (name, mode) in [("runs", 0o711), ("logs", 0o700)] {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(mode)
-                .create(directory.join(name))
+        // Users reach their own runs' and logs' files by name, and cannot list the others.
+        for name in ["runs", "logs"] {
+            let path = directory.join(name);
+            fs::create_dir_all(&path)
+                .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o711)))
                 .map_err(unusable)?;
         }
         let database = Database::open(&directory)
@@ -109,14 +119,14 @@ impl Machine {
                 source,
             })?;
         let (news, inbox) = mpsc::unbounded_channel();
-        let (inbox, endings) = (Arc::new(Mutex::new(inbox)), watch::Sender::new(()));
         Ok(Self {
             directory: directory.into(),
             database,
             news,
-            inbox,
-            endings,
-            frozen: watch::Sender::default(),
+            inbox: Arc::new(Mutex::new(inbox)),
+ turn: Arc::default(),
+ endings: watch::Sender::default(),
+ frozen: watch::Sender::default(),
             freeze_notes: watch::Sender::default(),
             card_desk: Default::default(),
             _lock: Arc::new(lock),
@@ -126,6 +136,13 @@ impl Machine {
     pub(crate) fn tell(&self, news: News) {
         // The receiver lives as long as any sender does.
         let _ = self.news.send(news);
+    }
+
+    /// Shows a job as ended if it is, though the database does not say so yet.
+    pub(crate) fn add_unstored_ending(&self, row: &mut JobRow) {
+        if let Some(ended) = self.endings.borrow().get(&row.number) {
+            row.clone_from(ended);
+        }
     }
 
     pub(crate) fn log_path(&self, number: i64) -> PathBuf {

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Machine;
+use crate::{Change, Machine};
 use crate::database::{ObjectRow, json};
 use crate::machine::{News, now, unstored};
 
@@ -71,21 +71,13 @@ impl Machine {
     }
 
     async fn set_suspended(&self, id: &WorkloadId, suspended: bool) -> Result<(), StoreError> {
-        let query = sqlx::query("UPDATE jobs SET suspended = $1 WHERE id = $2 AND ending IS NULL")
-            .bind(suspended)
-            .bind(id.as_str());
-        if query
-            .execute(&self.database.0)
-            .await
-            .map_err(unstored)?
-            .rows_affected()
-            == 0
-        {
+        let change = if suspended { Change::Suspend } else { Change::Resume };
+        if !self.change_one(id, change).await? {
             return Err(StoreError::NotFound(format!(
                 "no workload {id} waits or runs; `cede queue` lists them"
             )));
         }
-        self.tell(News::Suspended(id.clone(), suspended));
+        
         Ok(())
     }
 }

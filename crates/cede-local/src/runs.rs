@@ -13,9 +13,10 @@
 //! | `order` | the server | the last order to freeze or to thaw |
 //! | `frozen` | the supervisor | the last order to freeze, as it was carried out |
 //! | `failure` | either | why the processes were not frozen, or not thawed, or were stopped while frozen |
+//! | `caller` | the supervisor | a socket, through which `cede run` hands over its input and output |
 //! | `exit` | the supervisor | how the run ended |
 
-use std::collections::BTreeMap;
+
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -26,7 +27,9 @@ use cede_engine::{Span, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Caller;
+use crate::cgroups::Cgroup;
+use crate::shell::Shell;
+use crate::{Caller, Start};
 use crate::freezing::{Freeze, Order};
 use crate::machine::private;
 use crate::supervisor;
@@ -41,12 +44,31 @@ pub const MARK: &str = "CEDE_RUN";
 pub struct Launch {
     pub command: Vec<String>,
     pub directory: PathBuf,
-    pub environment: BTreeMap<String, String>,
+    #[serde(flatten)]
+ pub shell: Shell,
     pub caller: Caller,
     pub grace: Span,
     /// The server's `LD_LIBRARY_PATH`, so that freezing finds the GPU driver that the server found.
     #[serde(default)]
     pub library_path: Option<String>,
+    #[serde(default)]
+    pub time_limit: Option<Span>,
+    /// The file that takes its output, with the start to mark there.
+    #[serde(default)]
+    pub log_file: Option<(PathBuf, Start)>,
+    #[serde(default)]
+    pub is_foreground: bool,
+    #[serde(default)]
+    pub cgroup: Option<Cgroup>,
+}
+
+/// What cut a run short, other than the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cut {
+    TimeLimit,
+    OutOfMemory,
+    /// It is in the foreground, and its `cede run` has gone or has asked it to end.
+    Abandoned,
 }
 
 /// How a run ended. The supervisor writes it once the whole process tree is gone.
@@ -59,6 +81,8 @@ pub struct Exit {
     /// The program took its SIGTERM and exited 0, and nothing had to be killed.
     #[serde(default)]
     pub graceful: bool,
+ #[serde(default)]
+ pub cut: Option<Cut>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,12 +99,10 @@ impl RunDirectory {
         self.0.join("token")
     }
 
-    pub fn start(&self, mut launch: Launch, token: &str, log: &Path) -> io::Result<Child> {
+    pub fn start(&self, mut launch: Launch, token: &str, log_path: &Path) -> io::Result<Child> {
         self.remove();
         DirBuilder::new().mode(0o711).create(&self.0)?;
-        launch
-            .environment
-            .insert(MARK.into(), self.0.display().to_string());
+        launch.shell.environment.insert(MARK.into(), self.0.display().to_string());
         let files = [
             ("launch", serde_json::to_vec(&launch)?),
             ("stop", b"0".into()),
@@ -91,16 +113,13 @@ impl RunDirectory {
         for (name, bytes) in files {
             private(&self.0.join(name))?.write_all(&bytes)?;
         }
-        if rustix::process::geteuid().is_root() {
-            std::os::unix::fs::chown(
-                self.token_path(),
-                Some(launch.caller.uid),
-                Some(launch.caller.gid),
-            )?;
-        }
         // The lock passes to the supervisor with its standard input, so there is no moment when
         // nobody holds it.
-        let (lock, log) = (private(&self.0.join("lock"))?, private(log)?);
+        let (lock, log) = (private(&self.0.join("lock"))?, private(log_path)?);
+        // A command that opens `/dev/stdout` opens its log anew, as its own user.
+        for path in [&self.token_path(), log_path] {
+            launch.caller.give(path)?;
+        }
         lock.lock()?;
         supervisor::own_command(supervisor::COMMAND)
             .arg(&self.0)
@@ -214,9 +233,17 @@ impl RunDirectory {
                 .is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
             {}
         }
+        let cgroup = self.launch().ok().and_then(|launch| launch.cgroup);
         if self.exit().is_none() {
+            cgroup.iter().for_each(Cgroup::kill);
             supervisor::kill_marked(&format!("{MARK}={}", self.0.display()));
         }
+        cgroup.iter().for_each(Cgroup::remove);
+    }
+
+    /// Kills the run's processes. Its supervisor then records the exit.
+    pub fn kill(&self) {
+        supervisor::kill_supervised(&self.0);
     }
 
     pub fn remove(&self) {

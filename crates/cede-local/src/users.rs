@@ -6,6 +6,8 @@ use std::fs;
 use cede_runtime::User;
 use serde::{Deserialize, Serialize};
 
+use crate::shell::words_after;
+
 pub(crate) const ADMINISTRATOR: &str = "cede.dev/administrator";
 
 /// Who a command runs as.
@@ -24,13 +26,8 @@ impl Caller {
             .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok())
             .unwrap_or_default();
         let numbers = |label: &str| -> Vec<u32> {
-            status
-                .lines()
-                .find_map(|line| line.strip_prefix(label))
-                .unwrap_or_default()
-                .split_whitespace()
-                .flat_map(str::parse)
-                .collect()
+            let words = words_after(&status, label).into_iter().flatten();
+ words.flat_map(str::parse).collect()
         };
         // The pid may have passed to another user's process since.
         let same = [("Uid:", uid), ("Gid:", gid)]
@@ -41,6 +38,14 @@ impl Caller {
             gid,
             groups: if same { numbers("Groups:") } else { Vec::new() },
         }
+    }
+
+    /// Makes a file of the server's this user's. A server that is not root has no other users.
+    pub(crate) fn give(&self, path: &std::path::Path) -> std::io::Result<()> {
+        if !rustix::process::geteuid().is_root() {
+            return Ok(());
+        }
+        std::os::unix::fs::chown(path, Some(self.uid), Some(self.gid))
     }
 
     /// Root, or the user that the server runs as.

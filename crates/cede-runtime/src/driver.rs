@@ -23,6 +23,8 @@ pub enum Exit {
     Failed,
     /// It was deleted or cancelled before it had done either.
     Deleted,
+ /// It ended before its first start, and belongs in the history all the same.
+ NeverRan,
 }
 
 /// Observes and carries out, and chooses nothing.

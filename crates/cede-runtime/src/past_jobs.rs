@@ -41,7 +41,7 @@ impl PastJobs {
     }
 
     /// What to remember of the Job that `event` is about to take from the engine, if it was ever
-    /// started.
+    /// started or its driver asks for that.
     pub fn close(
         &mut self,
         event: &Event,
@@ -59,8 +59,7 @@ impl PastJobs {
             now
         };
         let (Some(standing), Some(job)) = (
-            engine.standing(id),
-            past_job(id, most_gpus, ended, engine, now),
+            engine.standing(id).filter(|standing| standing.starts > 0 || exit == Some(Exit::NeverRan)), past_job(id, most_gpus, ended, engine, now),
         ) else {
             return Vec::new();
         };
@@ -111,6 +110,7 @@ fn ending(event: &Event, exit: Option<Exit>, standing: &Standing) -> JobEnding {
     match (exit, event) {
         (Some(Exit::Succeeded), _) => JobEnding::Succeeded,
         (Some(Exit::Failed), _) => JobEnding::Failed,
+ (Some(Exit::NeverRan), _) => JobEnding::NeverRan,
         (None, Event::Finished(..)) => JobEnding::Finished,
         // A bare Pod that runs is reported gone whether it ends or is deleted.
         (None, Event::WorkloadGone(id)) if is_bare_pod(id) && !standing.slots().is_empty() => {
@@ -133,7 +133,7 @@ fn past_job(
         .workload(id)
         .filter(|workload| workload.replica_of.is_none() && !workload.guest)?;
     let (standing, view) = (
-        engine.standing(id).filter(|standing| standing.starts > 0)?,
+        engine.standing(id)?,
         engine.view_v2(id, now)?.rounded,
     );
     let declared = &workload.declared;

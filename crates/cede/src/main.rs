@@ -15,7 +15,7 @@ const AFTER_HELP: &str = "\
 Try it with `cede demo`.
 
 Client commands talk to the server in $CEDE_DATA_DIR if one runs there, and otherwise to the kubeconfig's cluster.
-Exit codes: 0 done, 1 refused or failed, 2 wrong usage. `cede wait` exits as its job did.";
+Exit codes: 0 done, 1 refused or failed, 2 wrong usage. `cede wait` and `cede run` exit as their job did.";
 
 /// A GPU scheduler for teams that share a cluster.
 #[derive(Parser)]
@@ -40,8 +40,14 @@ fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "only for lacking post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let Cli { data_dir, command } = Cli::parse();
-    match command.run(data_dir) {
+    let outcome = match commands::Internal::asked_for() {
+        Some(internal) => internal.run(),
+        None => {
+            let Cli { data_dir, command } = Cli::parse();
+            command.run(data_dir)
+        }
+    };
+    match outcome {
         Ok(code) => code,
         Err(error) => {
             eprintln!("error: {}", output::plain(&error.to_string()));

@@ -113,6 +113,10 @@ impl State {
             } => self
                 .world
                 .edit_ways(workload, |ways| ways.is_thawed = is_thawed),
+            Fact::Deferred { workload, by } => {
+                let by = by.map(Box::new);
+                self.world.edit_ways(workload, |ways| ways.deferral.clone_from(&by))
+            }
             Fact::Stopped { workload, fate } => {
                 if let Some(work) = self.work(&workload)
                     && work.stop().is_some()

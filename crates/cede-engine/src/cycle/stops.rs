@@ -265,8 +265,9 @@ fn withdrawn_run(view: &View, work: &Work, stop: &Stop) -> Option<WithdrawnRun> 
         view.posting(work.key)?,
         WithdrawalCause::from_words(why),
     );
+    let is_its_own_doing = matches!(cause, WithdrawalCause::Cancelled | WithdrawalCause::Exited { .. });
     // A move is on the record of its preemption.
-    if run.started.is_none() || cause == WithdrawalCause::Cancelled || stop.why.is_move() {
+    if run.started.is_none() || is_its_own_doing || stop.why.is_move() {
         return None;
     }
     let only_node = <[String; 1]>::try_from(view.node_names(&posting.seats)).ok();

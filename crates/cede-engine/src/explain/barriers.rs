@@ -66,8 +66,8 @@ pub fn reason(view: &View, barrier: Barrier) -> ReasonV2 {
     };
     let project = account.name.clone();
     ReasonV2 {
-        reason: Reason::QuotaExhausted { project, bound },
         ceiling: Some(Box::new(ceiling)),
+        ..Reason::QuotaExhausted { project, bound }.into()
     }
 }
 

@@ -10,9 +10,9 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccountId, AccountKind, Bound, Dimension, Gpus, Reason};
+use super::{AccountId, AccountKind, Bound, Deferral, Dimension, Gpus, Reason, Time};
 
-/// A reason, with what a [`Bound`] cannot say. Show this, and not the reason within it.
+/// A reason, with what a released one cannot say. Show this, and not the reason within it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReasonV2 {
@@ -21,6 +21,9 @@ pub struct ReasonV2 {
     /// For [`Reason::QuotaExhausted`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<Box<Ceiling>>,
+    /// For [`Reason::SuspendedByOwner`], where the owner did so by the terms of the submission.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferral: Option<Box<Deferral>>,
 }
 
 /// Whose bound it is, and what it covers.
@@ -48,8 +51,29 @@ pub enum Coverage {
 }
 
 impl ReasonV2 {
+    /// The public name, as on a Ticket.
+    pub fn name(&self) -> &'static str {
+        (self.deferral.as_deref()).map_or(self.reason.name(), Deferral::name)
+    }
+
+    /// When it should start or next be decided on.
+    pub fn time(&self) -> Option<Time> {
+        (self.deferral.as_deref()).map_or(self.reason.time(), Deferral::time)
+    }
+
+    /// Whether the workload alone asks for more than its limit or its quota.
+    pub(crate) fn is_past_its_ceiling(&self) -> bool {
+        let (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) = (&self.reason, &self.ceiling) else {
+            return false;
+        };
+        ceiling.is_passed_alone(bound)
+    }
+
     /// What would let it start.
     pub fn remedy(&self) -> String {
+        if let Some(deferral) = &self.deferral {
+            return deferral.remedy().into();
+        }
         match (&self.reason, &self.ceiling) {
             (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) => ceiling.remedy(bound),
             (reason, _) => reason.remedy(),
@@ -59,8 +83,8 @@ impl ReasonV2 {
 
 impl From<Reason> for ReasonV2 {
     fn from(reason: Reason) -> Self {
-        let ceiling = None;
-        Self { reason, ceiling }
+        let (ceiling, deferral) = (None, None);
+ Self { reason, ceiling, deferral }
     }
 }
 
@@ -74,6 +98,9 @@ impl Deref for ReasonV2 {
 
 impl fmt::Display for ReasonV2 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(deferral) = &self.deferral {
+            return deferral.fmt(f);
+        }
         match (&self.reason, &self.ceiling) {
             (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) => ceiling.describe(bound, f),
             (reason, _) => reason.fmt(f),
@@ -101,19 +128,22 @@ impl Ceiling {
         }
     }
 
+    fn is_passed_alone(&self, bound: &Bound) -> bool {
+        match *bound {
+            Bound::Limit { wanted, limit: most, .. } | Bound::Quota { wanted, quota: most, .. } => {
+                wanted > most || self.exact_wanted > self.exact_most
+            }
+            Bound::Rollout { .. } | Bound::Budget { .. } => false,
+        }
+    }
+
     pub(super) fn remedy(&self, bound: &Bound) -> String {
         let whose = match &self.covers {
             Coverage::User(user) => user.clone(),
             _ => format!("the {}", self.account.kind.name()),
         };
         match *bound {
-            Bound::Limit {
-                dimension,
-                wanted,
-                limit,
-            } => {
-                let field = self.field(dimension);
-                if wanted > limit || self.exact_wanted > self.exact_most {
+            Bound::Limit { dimension, .. } => { let field = self.field(dimension); if self.is_passed_alone(bound) {
                     return format!("Ask for less, or for a higher limit.{field}.");
                 }
                 format!(

@@ -121,6 +121,12 @@ pub enum Fact {
         workload: WorkloadId,
         is_thawed: bool,
     },
+    /// Why a workload that is [suspended by its owner](Workload::suspended_by_owner) will come back
+    /// by itself, if it will. It is given as [`Self::OnStop`] is.
+    Deferred {
+        workload: WorkloadId,
+        by: Option<super::Deferral>,
+    },
     /// What became of a run that is stopping. Give it no later than the [`Event::Presence`] which
     /// shows its pods gone.
     Stopped {

@@ -179,6 +179,28 @@ impl StopCause {
         }
     }
 
+    /// Its words, less those about how the workload comes back.
+    pub fn in_short(&self) -> String {
+        match self {
+            Self::Preempted { by, cause, .. } => {
+                let by = by.whole();
+                match cause {
+                    Cause::Quota => format!("preempted by {by}, which is taking back quota that this workload borrowed"),
+                    Cause::Priority => format!("preempted by {by}, which has higher priority"),
+                    Cause::Reservation => format!("preempted to clear the room of {by}"),
+                    Cause::Idle => "stopped because its GPUs were idle".into(),
+                    Cause::Budget => {
+                        let whose = by.parts().map_or("project", |(_, kind, _)| kind);
+                        format!("stopped because its {whose}'s monthly GPU-hours are spent")
+                    }
+                }
+            }
+            Self::Owner => "suspended by its owner".into(),
+            Self::Withdrawn { why } if self.is_move() => why.clone(),
+            Self::Withdrawn { why } => format!("withdrawn: {why}"),
+        }
+    }
+
     pub fn is_move(&self) -> bool {
         matches!(self, Self::Withdrawn { why } if WithdrawalCause::about_move(why).is_some())
     }
@@ -204,31 +226,16 @@ impl StopCause {
 impl fmt::Display for StopCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Preempted { by, cause, .. } => {
-                let by = by.whole();
-                match cause {
-                    Cause::Quota => write!(
-                        f,
-                        "preempted by {by}, which is taking back quota that this workload borrowed"
-                    ),
-                    Cause::Priority => write!(f, "preempted by {by}, which has higher priority"),
-                    Cause::Reservation => write!(f, "preempted to clear the room of {by}"),
-                    Cause::Idle => return f.write_str(
-                        "stopped because its GPUs were idle; it stays parked until it is resumed",
-                    ),
-                    Cause::Budget => {
-                        let whose = by.parts().map_or("project", |(_, kind, _)| kind);
-                        return write!(
-                            f,
-                            "stopped because its {whose}'s monthly GPU-hours are spent; it resumes by itself when there are more"
-                        );
-                    }
-                }?;
-                f.write_str("; it resumes by itself when there is room")
+            Self::Preempted { cause, .. } => {
+                let comes_back = match cause {
+                    Cause::Idle => "it stays parked until it is resumed",
+                    Cause::Budget => "it resumes by itself when there are more",
+                    _ => "it resumes by itself when there is room",
+                };
+                write!(f, "{}; {comes_back}", self.in_short())
             }
-            Self::Owner => f.write_str("suspended by its owner"),
-            Self::Withdrawn { why } if self.is_move() => f.write_str(why),
-            Self::Withdrawn { why } => write!(f, "withdrawn to be placed again: {why}"),
+            Self::Withdrawn { why } if !self.is_move() => write!(f, "withdrawn to be placed again: {why}"),
+            Self::Owner | Self::Withdrawn { .. } => f.write_str(&self.in_short()),
         }
     }
 }

@@ -33,10 +33,15 @@ pub enum WithdrawalCause {
     },
     /// Its owner ended it, so it is stopped and not placed again.
     Cancelled,
+    /// Its program exited of its own accord, and its owner has asked for it to be started again.
+    Exited {
+        code: i32,
+    },
     Other(String),
 }
 
 const CANCELLED: &str = "it was cancelled";
+const EXITED: &str = "it exited with code ";
 
 impl WithdrawalCause {
     /// Reads what [`fmt::Display`] wrote. Words that a driver adds after those about a node are
@@ -44,6 +49,8 @@ impl WithdrawalCause {
     pub fn from_words(why: &str) -> Self {
         if why == CANCELLED {
             return Self::Cancelled;
+        } else if let Some(Ok(code)) = why.strip_prefix(EXITED).map(str::parse) {
+            return Self::Exited { code };
         }
         Self::about_move(why)
             .or_else(|| Self::about_node(why))
@@ -95,6 +102,7 @@ impl WithdrawalCause {
             Self::FailedCard { .. } => "FailedCard",
             Self::Move { .. } => "Move",
             Self::Cancelled => "Cancelled",
+ Self::Exited { .. } => "Exited",
             Self::Other(_) => "Other",
         }
     }
@@ -105,7 +113,7 @@ impl WithdrawalCause {
             | Self::LostNode { node }
             | Self::RemovedNode { node }
             | Self::FailedCard { node, .. } => Some(node),
-            Self::Move { .. } | Self::Cancelled | Self::Other(_) => None,
+            Self::Move { .. } | Self::Cancelled | Self::Exited { .. } | Self::Other(_) => None,
         }
     }
 }
@@ -124,6 +132,7 @@ impl fmt::Display for WithdrawalCause {
                 "moved to {to} to make room for {by} (preemption {preemption})"
             ),
             Self::Cancelled => f.write_str(CANCELLED),
+ Self::Exited { code } => write!(f, "{EXITED}{code}"),
             Self::Other(why) => f.write_str(why),
         }
     }

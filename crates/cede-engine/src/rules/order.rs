@@ -112,14 +112,21 @@ pub fn with_rights(view: &View, work: &Work, claims: Claims) -> SmallVec<[(Claim
 
 /// Why a workload is given no room until a person acts.
 pub fn ineligible(view: &View, work: &Work) -> Option<Reason> {
-    let spec = &work.spec;
-    let invalid = |fault: String| Some(Reason::InvalidWorkload { fault });
     if work.standing.parked {
         let returns_when_busy = work.is_scalable();
-        return Some(Reason::Parked { returns_when_busy });
-    } else if spec.suspended_by_owner {
-        return Some(Reason::SuspendedByOwner);
-    } else if spec.guest {
+        Some(Reason::Parked { returns_when_busy })
+    } else if work.spec.suspended_by_owner {
+        Some(Reason::SuspendedByOwner)
+    } else {
+        refusal(view, work)
+    }
+}
+
+/// Why a workload would be given no room even if it were resumed.
+pub fn refusal(view: &View, work: &Work) -> Option<Reason> {
+    let spec = &work.spec;
+    let invalid = |fault: String| Some(Reason::InvalidWorkload { fault });
+    if spec.guest {
         return spec.fault.clone().and_then(invalid);
     }
     let Some(project) = view.project(work) else {

@@ -31,11 +31,12 @@ pub struct Work {
 }
 
 /// What facts say of the way in which a workload stops and comes back.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ways {
     pub on_stop: Option<OnStop>,
     pub is_lost_when_stopped: bool,
     pub is_thawed: bool,
+ pub deferral: Option<Box<Deferral>>,
 }
 
 /// Word that a run cannot go on where it is.
@@ -206,7 +207,7 @@ impl World {
         } else {
             self.by_id.insert(spec.id.clone(), key);
             self.works[key].standing = self.first_standing.clone();
-            self.works[key].ways = self.announced.get(&spec.id).copied().unwrap_or_default();
+            self.works[key].ways = self.announced.get(&spec.id).cloned().unwrap_or_default();
         }
         let account = self.project_key(&spec.project);
         let submitter = self.names.learn(&spec.submitter);
@@ -239,7 +240,7 @@ impl World {
 
     pub fn edit_ways(&mut self, id: WorkloadId, edit: impl Fn(&mut Ways)) {
         if let Some(key) = self.by_id.get(&id).copied() {
-            let mut ways = self.works[key].ways;
+            let mut ways = self.works[key].ways.clone();
             edit(&mut ways);
             if ways != self.works[key].ways {
                 self.edit_work(key).ways = ways;

@@ -2,13 +2,13 @@
 //!
 //! [`cede_runtime::doubted_until`] has the rule, which is the same on Kubernetes.
 
-use cede_engine::{Event, Fact, Fate, WorkloadId};
+use cede_engine::{Event, Fact, Fate, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::doubted_until;
 
 use super::{LiveJob, LocalDriver, Processes};
-use crate::job::Ending;
+use crate::{Ending, Outcome};
 use crate::machine::now;
-use crate::runs::{Exit, RunDirectory};
+use crate::runs::{Cut, Exit, RunDirectory};
 
 const EXITED_WHEN_ASKED: &str = "it exited after it was asked to save, so it may not have finished";
 const DIED_FROZEN: &str = "its frozen processes died";
@@ -19,10 +19,35 @@ impl LiveJob {
         run.is_some_and(|run| run.stop.is_some())
     }
 
-    /// Whether the exit is the job's own, and not an answer to anything that cede did or asked.
-    fn is_ended_by(&self, exit: &Exit) -> bool {
+    /// How the exit ends the job, if it is the job's own and no answer to anything that cede did or
+    /// asked.
+    fn outcome_of(&self, exit: Exit) -> Option<Outcome> {
         let was_asked = self.doubted_until.is_some_and(|until| exit.at <= until);
-        !(exit.stopped || was_asked || self.is_stopping() || self.frozen().is_some())
+        match exit.cut {
+            Some(Cut::TimeLimit) => Some(Outcome::TimedOut),
+            Some(Cut::Abandoned) => Some(Outcome::Cancelled),
+            _ if exit.stopped || was_asked || self.is_stopping() || self.frozen().is_some() => None,
+            Some(Cut::OutOfMemory) => Some(Outcome::OutOfMemory),
+            None => Some(Outcome::of_exit_code(Some(exit.code))),
+        }
+    }
+
+    /// The exit code after which the job starts again, if its terms ask for that.
+    fn try_again(&mut self, outcome: &Outcome, at: Time) -> Option<i32> {
+        // Another try would only reach the time limit again.
+        let is_final = self.row.cancelled || *outcome == Outcome::TimedOut;
+        let code = outcome.exit_code().filter(|_| !is_final)?;
+        (self.row.course.try_again(&self.row.job.terms, code, at)).then_some(code)
+    }
+
+    /// Why a run has gone that did not end its job.
+    fn why_gone(&self, exit: Option<Exit>) -> String {
+        let run = self.row.standing.run.as_ref();
+        match (run.and_then(|run| run.stop.as_ref()), exit) {
+            (Some(stop), _) => format!("it was {}", stop.why.in_short()),
+            (None, Some(exit)) if !exit.stopped => EXITED_WHEN_ASKED.into(),
+            (None, _) => "its processes were lost, as in a reboot".into(),
+        }
     }
 
     fn has_saved(&self, exit: Option<Exit>) -> bool {
@@ -64,12 +89,21 @@ impl LocalDriver {
         };
         let run = RunDirectory::of(&self.machine.directory, job.row.number);
         let (exit, failure) = (run.exit(), run.failure());
-        let exit_code = exit
-            .filter(|exit| job.is_ended_by(exit))
-            .map(|exit| exit.code);
-        if exit_code.is_some() || job.row.cancelled {
-            let at = exit.map_or_else(now, |exit| exit.at);
-            return self.end(id, Ending { at, exit_code });
+        let at = exit.map_or_else(now, |exit| exit.at);
+        job.row.course.end_run(at);
+        self.unstored.jobs.insert(id.clone());
+        if let Some(outcome) = exit.and_then(|exit| job.outcome_of(exit)) {
+            let Some(code) = job.try_again(&outcome, at) else {
+                return self.end(id, at, outcome);
+            };
+            job.processes = Processes::None;
+            self.withdraw(id, WithdrawalCause::Exited { code }.to_string());
+            return self.tell_presence(id);
+        } else if job.row.cancelled {
+            return self.end(id, at, Outcome::Cancelled);
+        } else if job.row.job.terms.is_foreground {
+            let why = job.why_gone(exit);
+            return self.end(id, at, Outcome::Stopped { why });
         }
         let has_saved = job.has_saved(exit);
         match std::mem::replace(&mut job.processes, Processes::None) {
@@ -93,15 +127,12 @@ impl LocalDriver {
             self.facts.push(Fact::CannotSave(id.clone()));
             self.exited_when_asked.push(id.clone());
         } else {
-            let why = match exit {
-                Some(exit) if !exit.stopped => EXITED_WHEN_ASKED,
-                _ => "its processes were lost, as in a reboot",
-            };
+            let why = job.why_gone(exit);
             // A run that is not stopping has a failure only if its thaw did not come off.
             if let Some(why) = failure.clone().filter(|_| job.is_thawed) {
                 self.note_lost_freeze(id, why, has_saved);
             }
-            self.withdraw(id, failure.unwrap_or_else(|| why.into()));
+            self.withdraw(id, failure.unwrap_or(why));
         }
         self.tell_presence(id);
     }
@@ -117,15 +148,23 @@ impl LocalDriver {
         }
     }
 
-    pub(super) fn end(&mut self, id: &WorkloadId, ending: Ending) {
+    pub(super) fn end(&mut self, id: &WorkloadId, at: Time, outcome: Outcome) {
         let Some(LiveJob { mut row, .. }) = self.jobs.remove(id) else {
             return;
         };
-        tracing::info!(workload = %id, "it {ending}");
-        self.events.push(Event::Finished(id.clone(), ending.at));
-        // An ended job's row keeps neither its token nor its environment, which may hold secrets.
-        (row.ending, row.job.token) = (Some(ending), String::new());
-        row.job.submission.environment.clear();
+        tracing::info!(workload = %id, "it {outcome}");
+        self.events.push(Event::Finished(id.clone(), at));
+        let exit = match outcome {
+            _ if row.standing.starts == 0 => cede_runtime::Exit::NeverRan,
+            Outcome::Succeeded => cede_runtime::Exit::Succeeded,
+            Outcome::Cancelled | Outcome::Stopped { .. } => cede_runtime::Exit::Deleted,
+            _ => cede_runtime::Exit::Failed,
+        };
+        // A namesake that is submitted and cancelled before the next plan must not hide this one.
+        self.exits.entry(id.clone()).or_insert(exit);
+        let exit_code = outcome.exit_code();
+        row.course.end_run(at);
+        (row.ending, row.course.outcome) = (Some(Ending { at, exit_code }), Some(outcome));
         row.cards.clear();
         self.unstored.ended.push(row);
     }

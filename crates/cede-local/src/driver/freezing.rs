@@ -4,7 +4,7 @@ use cede_engine::{Fact, Fate, HoldKind, Span, StopCause, Vendor, WorkloadId};
 
 use super::launching::NotStarted;
 use super::{LiveJob, LocalDriver, Processes};
-use crate::database::JobRow;
+
 use crate::freezing::{Freeze, Order};
 use crate::machine::now;
 use crate::memory;
@@ -167,7 +167,8 @@ impl LocalDriver {
                 && let Some(done) =
                     RunDirectory::of(&self.machine.directory, job.row.number).frozen_by(order)
             {
-                job.processes = Processes::Frozen(done);
+                job.row.course.end_run(now());
+ job.processes = Processes::Frozen(done);
                 frozen.push(id.clone());
             }
         }
@@ -197,13 +198,10 @@ impl LocalDriver {
         &freeze.cards
     }
 
-    pub(super) fn thaw(&self, row: &JobRow) -> Result<(), NotStarted> {
-        let (run, cards) = (self.run_of(row), row.cards.clone());
-        let job = self.jobs.get(&row.job.submission.id());
-        let waits = job
-            .and_then(LiveJob::frozen)
-            .map(|freeze| self.needed_cards(freeze));
-        if cards.len() == row.job.submission.gpus as usize {
+    pub(super) fn thaw(&self, job: &LiveJob) -> Result<(), NotStarted> {
+ let (run, cards) = (self.run_of(&job.row), job.row.cards.clone());
+ let waits = job.frozen().map(|freeze| self.needed_cards(freeze));
+        if cards.len() == job.row.job.submission.gpus as usize {
             run.give_order(&Order::Thaw { cards })?;
         } else if waits.is_some_and(|cards| !cards.is_empty()) {
             // The engine has not heard yet who was given them.

@@ -4,13 +4,13 @@
 //! may stop whom and from when, and asks a copy of it who would have room with less memory kept.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+
 
 use cede_engine::{Engine, Reason, Span, Time, WorkloadId};
 
 use super::{LiveJob, LocalDriver, losses};
 use crate::HeldUp;
-use crate::machine::now;
+
 
 /// How many waiters are looked at, from the first in line of those that ask for memory.
 const WAITERS: usize = 64;
@@ -78,13 +78,14 @@ impl Trial<'_> {
 
 impl LocalDriver {
     /// Finds the waiters that only frozen jobs' memory holds up, and stops those jobs that are due.
-    pub(super) fn give_way(&mut self, engine: &Engine, now: Time) {
+    /// Returns when the next is due.
+    pub(super) fn give_way(&mut self, engine: &Engine, now: Time) -> Option<Time> {
         self.held_up = self.find_held_up(engine, now);
         let times = self
             .held_up
             .values()
             .filter_map(|one| Some(one.gives_way.as_ref()?.1));
-        self.next_giving_way = times.filter(|at| *at > now).min();
+        times.filter(|at| *at > now).min()
     }
 
     fn find_held_up(&self, engine: &Engine, now: Time) -> BTreeMap<WorkloadId, HeldUp> {
@@ -151,11 +152,5 @@ impl LocalDriver {
         self.run_of(&job.row).record_failure(&why);
         self.ask_to_stop(&keeper.id);
         keeper.is_leaving = true;
-    }
-
-    /// How long it is until a frozen job is next due to give way.
-    pub(super) fn until_giving_way(&self) -> Option<Duration> {
-        let left = self.next_giving_way? - now();
-        Some(Duration::from_millis(left.0.max(0).unsigned_abs()))
     }
 }

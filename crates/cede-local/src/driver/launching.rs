@@ -1,14 +1,17 @@
 //! Makes a job's processes match its stored standing, and finds them again after a restart.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::process::Child;
 
-use cede_engine::{Event, WorkloadId};
+use cede_engine::{Event, Time, WorkloadId};
 
-use super::{LocalDriver, Processes};
+use super::{LiveJob, LocalDriver, Processes};
 use crate::database::JobRow;
 use crate::freezing::Order;
+use crate::job::Job;
 use crate::machine::News;
+use crate::shell::Shell;
 use crate::runs::{Launch, RunDirectory};
 
 impl LocalDriver {
@@ -26,6 +29,11 @@ impl LocalDriver {
             _ => run.map(|_| Processes::Running)?,
         };
         job.launched = job.frozen().is_none();
+        // A release that kept no course may have begun the run.
+        if let Some(run) = run.filter(|_| job.row.course.run != job.row.standing.starts) {
+            let cards = self.cards.labels(&job.row.cards);
+            (job.row.course).begin_run(job.row.standing.starts, run.admitted, &cards);
+        }
         job.is_thawed = directory.was_frozen_before(job.row.standing.starts);
         job.doubted_until = directory.doubted_until();
         let is_asked = is_stopping || run.is_some_and(|run| run.save.is_some());
@@ -59,6 +67,23 @@ impl LocalDriver {
         }
     }
 
+    /// Enters the runs that are about to begin in their jobs' courses, so that each is stored with
+    /// its standing.
+    pub(super) fn note_starts(&mut self, at: Time) {
+        for id in &self.unstored.jobs {
+            let Some(job) = self.jobs.get_mut(id) else { continue };
+            let (is_thaw, row) = (job.frozen().is_some(), &mut job.row);
+            if row.standing.slots().is_empty() || row.course.run == row.standing.starts {
+                continue;
+            }
+            row.course.begin_run(row.standing.starts, at, &self.cards.labels(&row.cards));
+            if !is_thaw {
+                let log = std::fs::metadata(self.machine.log_path(row.number));
+                row.course.note_start(at, log.map_or(0, |log| log.len()));
+            }
+        }
+    }
+
     pub(super) fn match_processes(&mut self, id: &WorkloadId) {
         let Some(job) = self.jobs.get(id) else { return };
         let is_wanted = !job.row.standing.slots().is_empty();
@@ -80,14 +105,17 @@ impl LocalDriver {
     }
 
     /// Begins the job's run, with new processes or with its frozen ones.
-    fn start(&mut self, id: &WorkloadId, begin: fn(&Self, &JobRow) -> Result<(), NotStarted>) {
-        let Some(outcome) = self.jobs.get(id).map(|job| begin(self, &job.row)) else {
+    fn start(&mut self, id: &WorkloadId, begin: fn(&Self, &LiveJob) -> Result<(), NotStarted>) {
+        let Some(outcome) = self.jobs.get(id).map(|job| begin(self, job)) else {
             return;
         };
         let Some(job) = self.jobs.get_mut(id) else {
             return;
         };
         job.launched = true;
+        if outcome.is_err() {
+            job.row.course.running_since = None;
+        }
         match outcome {
             Ok(()) => {
                 job.is_thawed = job.frozen().is_some();
@@ -103,31 +131,49 @@ impl LocalDriver {
         }
     }
 
-    fn launch(&self, row: &JobRow) -> Result<(), NotStarted> {
-        let (submission, run) = (row.job.submission.clone(), self.run_of(row));
+    fn launch(&self, LiveJob { row, shell, .. }: &LiveJob) -> Result<(), NotStarted> {
+        let (Job { submission, terms, .. }, run) = (&row.job, self.run_of(row));
         if row.cards.len() < submission.gpus as usize {
             return Err(io::Error::other("too few healthy cards are free").into());
         }
-        let mut environment = submission.environment.clone();
-        self.cards.make_visible(&row.cards, &mut environment);
-        let id = submission.id();
-        let exchange = [
-            ("CEDE_URL", self.url.clone()),
-            ("CEDE_WORKLOAD", id.to_string()),
-            ("CEDE_TOKEN_FILE", run.token_path().display().to_string()),
-        ];
-        environment.extend(exchange.map(|(name, value)| (name.into(), value)));
+        let mut shell = Shell::clone(shell);
+        self.set_variables(row, &run, &mut shell.environment);
+        let cgroups = self.cgroups.as_ref();
         let launch = Launch {
             grace: self.grace(submission.grace, submission.saves_on_sigterm()),
-            command: submission.command,
-            directory: submission.directory,
-            environment,
+            command: submission.command.clone(),
+            directory: submission.directory.clone(),
+            shell,
             caller: row.job.caller.clone(),
             library_path: std::env::var("LD_LIBRARY_PATH").ok(),
+            time_limit: terms.time_limit,
+            log_file: row.job.log_file().zip(row.course.starts.last().cloned()),
+            is_foreground: terms.is_foreground,
+            cgroup: cgroups.map(|all| all.for_run(&run.0, submission.memory_bytes)),
         };
         let child = run.start(launch, &row.job.token, &self.machine.log_path(row.number))?;
-        self.watch(id, run, Some(child));
+        self.watch(submission.id(), run, Some(child));
         Ok(())
+    }
+
+    fn set_variables(&self, row: &JobRow, run: &RunDirectory, environment: &mut BTreeMap<String, String>) {
+        self.cards.make_visible(&row.cards, environment);
+        let index = row.job.element.as_ref().map(|element| element.index.to_string());
+        let own = [
+            ("CEDE_URL", Some(self.url.clone())),
+            ("CEDE_WORKLOAD", Some(row.job.submission.id().to_string())),
+            ("CEDE_TOKEN_FILE", Some(run.token_path().display().to_string())),
+            ("CEDE_ARRAY_INDEX", index),
+        ];
+        // A job may have been submitted by another, whose values it must not keep.
+        for (name, value) in own {
+            match value {
+                Some(value) => environment.insert(name.into(), value),
+                None => environment.remove(name),
+            };
+        }
+        // Python holds its output back where that is not a terminal.
+        environment.entry("PYTHONUNBUFFERED".into()).or_insert_with(|| "1".into());
     }
 }
 

@@ -45,16 +45,14 @@ impl LocalDriver {
             self.remarks
                 .push(Remark::new(preemption, at, id.clone(), fate));
         }
-        row.job.lost_freeze = Some(lost);
-        self.unstored.descriptions.insert(id.clone());
+        row.course.lost_freeze = Some(lost);
         self.unstored.jobs.insert(id.clone());
     }
 
     /// The job is frozen again, so an earlier freeze no longer explains anything.
     pub(super) fn forget_lost_freeze(&mut self, id: &WorkloadId) {
         let job = self.jobs.get_mut(id);
-        if job.and_then(|job| job.row.job.lost_freeze.take()).is_some() {
-            self.unstored.descriptions.insert(id.clone());
+        if job.and_then(|job| job.row.course.lost_freeze.take()).is_some() {
             self.unstored.jobs.insert(id.clone());
         }
     }

@@ -2,37 +2,44 @@
 //! is stored.
 
 mod assignment;
+mod deferring;
 mod endings;
 mod freezing;
 mod giving_way;
 mod launching;
 mod losses;
+mod overdue;
 mod rivals;
 mod sensing;
+mod storing;
 mod telling;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_engine::{Engine, Event, Fact, Remark, Settings, Time, WithdrawalCause, WorkloadId};
+use cede_api::keys;
+use cede_engine::{Action, Engine, Event, Fact, Plan, Remark, Settings, Span, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit, KindV2};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
 
+use crate::cancellations::Cancellations;
 use crate::database::{JobRow, json};
 use crate::freezing::Freeze;
-use crate::job::Ending;
 use crate::machine::{News, now};
 use crate::runs::RunDirectory;
-use crate::supervisor::POLL_INTERVAL;
-use crate::{Cards, HeldUp, Machine};
+use crate::shell::Shell;
+use crate::supervisor::{POLL_INTERVAL, duration};
+use crate::{Cards, Cgroups, Change, HeldUp, Machine, Outcome};
 
-const RETRY_STORING: Duration = Duration::from_secs(1);
+/// How often the driver looks whether the `cede run` of a waiting job is still there.
+const CLIENT_INTERVAL: Span = Span::secs(1);
 
 struct LiveJob {
     row: JobRow,
-    processes: Processes,
+ shell: Arc<Shell>,
+ processes: Processes,
     /// The run in the job's standing has been started, and must not be started again.
     launched: bool,
     /// Its processes have been asked to save, so an exit until then does not end the job.
@@ -72,29 +79,22 @@ pub struct LocalDriver {
     facts: Vec<Fact>,
     /// For the history, which has yet to take them.
     remarks: Vec<Remark>,
-    /// As of the last plan.
-    settings: Settings,
+    /// How the jobs ended that the next plan has yet to hear of.
+ exits: BTreeMap<WorkloadId, Exit>,
+ /// As of the last plan.
+ settings: Settings,
     /// Jobs that have exited while they were asked to save, and that the next plan should stop.
     exited_when_asked: Vec<WorkloadId>,
     /// The host memory that the engine knows frozen jobs to keep.
     told_kept_bytes: u64,
     /// The waiters that lack only that memory, as of the last plan.
     held_up: BTreeMap<WorkloadId, HeldUp>,
-    /// When the next of them reaches its max wait.
-    next_giving_way: Option<Time>,
-    unstored: Unstored,
+    /// When the driver next has something to do that no news will tell it of.
+    next_look: Option<Time>,
+    dependencies: deferring::Dependencies,
+    cgroups: Option<Cgroups>,
+    unstored: storing::Unstored,
     sensing: sensing::Sensing,
-}
-
-/// What has yet to reach the disk. Nothing is done for a job until its row has.
-#[derive(Default)]
-struct Unstored {
-    jobs: BTreeSet<WorkloadId>,
-    /// Those of `jobs` whose [`JobRow::job`] has changed as well.
-    descriptions: BTreeSet<WorkloadId>,
-    ended: Vec<JobRow>,
-    states: BTreeMap<(KindV2, String), String>,
-    retry_at: Option<Instant>,
 }
 
 impl LocalDriver {
@@ -118,34 +118,55 @@ impl LocalDriver {
             events: Vec::new(),
             facts: Vec::new(),
             remarks: Vec::new(),
-            settings: Settings::default(),
+            exits: BTreeMap::new(),
+ settings: Settings::default(),
             exited_when_asked: Vec::new(),
             told_kept_bytes: 0,
             held_up: BTreeMap::new(),
-            next_giving_way: None,
-            unstored: Unstored::default(),
+            next_look: None,
+ dependencies: Default::default(),
+ cgroups: None,
+ unstored: Default::default(),
             sensing,
         }
+    }
+
+    /// Has each run that starts from now on tracked in a cgroup.
+    #[must_use]
+    pub fn with_cgroups(self, cgroups: Option<Cgroups>) -> Self {
+        Self { cgroups, ..self }
     }
 
     fn run_of(&self, row: &JobRow) -> RunDirectory {
         RunDirectory::of(&self.machine.directory, row.number)
     }
 
-    fn add(&mut self, row: JobRow) {
-        let job = LiveJob {
-            told: telling::Told::new(&row.job.submission),
-            row,
-            processes: Processes::None,
-            launched: false,
-            doubted_until: None,
-            freeze_failure: None,
-            is_thawed: false,
-            rank: None,
-        };
-        let id = job.row.job.submission.id();
-        self.jobs.insert(id.clone(), job);
-        self.tell_of(&id);
+    /// The engine hears of them once their deferrals are known, since those depend on each other.
+    fn add(&mut self, rows: impl IntoIterator<Item = (JobRow, Arc<Shell>)>) -> Vec<WorkloadId> {
+        let mut ids = Vec::new();
+        for (row, shell) in rows {
+            let id = row.job.submission.id();
+            // A job that was stored just before the server's first look is heard of twice.
+            if self.jobs.get(&id).is_some_and(|known| known.row.number == row.number) {
+                continue;
+            }
+            self.dependencies.forget(row.family);
+            let job = LiveJob {
+                told: telling::Told::new(&row.job.submission),
+                row,
+                shell,
+                processes: Processes::None,
+                launched: false,
+                doubted_until: None,
+                freeze_failure: None,
+                is_thawed: false,
+                rank: None,
+            };
+            self.jobs.insert(id.clone(), job);
+            ids.push(id);
+        }
+        self.introduce(&ids);
+        ids
     }
 
     fn withdraw(&mut self, id: &WorkloadId, why: String) {
@@ -159,26 +180,49 @@ impl LocalDriver {
 
     async fn begin(&mut self) -> Result<(), DriverError> {
         let (facts, stored) = self.machine.stored().await?;
-        let rows = self.machine.database.live_jobs().await?;
+        let mut rows = self.machine.database.live_jobs().await?;
+        let mut shells = BTreeMap::new();
+        for row in &rows {
+            if !shells.contains_key(&row.shell) {
+                let shell = self.machine.database.shell(row.shell).await?;
+                shells.insert(row.shell, Arc::new(shell.unwrap_or_default()));
+            }
+        }
+        let kept_aside = self.cancellations_kept_aside().await;
         self.facts.extend(facts);
         self.facts.extend(self.cards.parts());
         self.events.extend(self.sensing.begin(&rows).await?);
         self.events.extend(stored);
         self.begun = true;
-        for mut row in rows {
+        for row in &mut rows {
+            row.cancelled |= kept_aside.contains(&row.number);
             if let Some(run) = &mut row.standing.run {
                 self.cards.follow(&row.cards, &mut run.slots);
             }
-            let (id, cancelled) = (row.job.submission.id(), row.cancelled);
-            let restore = Event::Restore(id.clone(), row.standing.clone());
-            self.add(row);
-            self.events.push(restore);
+        }
+        let shells = Vec::from_iter(rows.iter().map(|row| shells[&row.shell].clone()));
+        for id in self.add(rows.into_iter().zip(shells)) {
+            let row = &self.jobs[&id].row;
+            let is_cancelled = row.cancelled;
+            self.events.push(Event::Restore(id.clone(), row.standing.clone()));
             self.pick_up(&id);
-            if cancelled {
-                self.take(News::Cancelled(id));
+            if is_cancelled {
+                self.cancel(&id);
             }
         }
         Ok(())
+    }
+
+    /// The jobs that were cancelled while the disk was full. The database takes them over if it can.
+    async fn cancellations_kept_aside(&self) -> BTreeSet<i64> {
+        let file = Cancellations::of(&self.machine.directory);
+        let numbers = file.numbers();
+        if self.machine.store_change(&numbers, &Change::Cancel).await.is_ok()
+            && let Err(error) = file.clear()
+        {
+            tracing::warn!(%error, "cannot set room aside for cancellations on a full disk");
+        }
+        numbers.into_iter().collect()
     }
 
     fn take(&mut self, news: News) {
@@ -192,88 +236,128 @@ impl LocalDriver {
                 self.facts.extend(told.facts);
                 self.events.extend(told.event);
             }
-            News::Submitted(row) => {
-                if self
-                    .jobs
-                    .get(&row.job.submission.id())
-                    .is_none_or(|known| known.row.number != row.number)
-                {
-                    self.add(*row);
+            News::Submitted(rows, shell) => {
+                self.add(rows.into_iter().map(|row| (row, shell.clone())));
+            }
+            News::Changed(jobs, change) => {
+                for (id, number) in jobs {
+                    self.change(id, number, &change);
                 }
             }
-            News::Suspended(id, suspended) => {
-                if let Some(job) = self.jobs.get_mut(&id) {
-                    (job.row.suspended, job.rank) = (suspended, None);
-                }
-                self.tell_of(&id);
-                if !suspended {
-                    self.events.push(Event::Resume(id));
-                }
-            }
-            News::Cancelled(id) => self.cancel(&id),
             News::Unsupervised(id) => self.take_exit(&id),
         }
     }
 
+    fn change(&mut self, id: WorkloadId, number: i64, change: &Change) {
+        let job = self.jobs.get_mut(&id);
+        let Some(job) = job.filter(|job| job.row.number == number) else {
+            return;
+        };
+        job.rank = None;
+        match change {
+            Change::Cancel => self.cancel(&id),
+            Change::Suspend => job.row.suspended = true,
+            Change::Resume => {
+                job.row.suspended = false;
+                self.events.push(Event::Resume(id));
+            }
+            Change::Priority(class) => {
+                let labels = &mut job.row.job.submission.labels;
+                labels.insert(keys::PRIORITY_CLASS.into(), class.clone());
+                self.tell_of(&id);
+            }
+        }
+    }
+
+    /// The cancellation is on the disk already, so the processes are stopped whether or not the next
+    /// plan can be stored.
     fn cancel(&mut self, id: &WorkloadId) {
         let Some(job) = self.jobs.get_mut(id) else {
             return;
         };
         job.row.cancelled = true;
         match job.processes {
-            Processes::None => self.end(
-                id,
-                Ending {
-                    at: now(),
-                    exit_code: None,
-                },
-            ),
+            Processes::None => return self.end(id, now(), Outcome::Cancelled),
             Processes::Running => self.withdraw(id, WithdrawalCause::Cancelled.to_string()),
             // The engine has stopped its run already.
-            Processes::Freezing(_) | Processes::Frozen(_) => self.ask_to_stop(id),
+            Processes::Freezing(_) | Processes::Frozen(_) => {}
+        }
+        self.ask_to_stop(id);
+    }
+
+    /// Cancels the waiting jobs whose `cede run` has gone, before anyone is stopped for them. That
+    /// of a running job is watched by its supervisor.
+    fn cancel_abandoned(&mut self) {
+        let is_abandoned = |job: &LiveJob| job.waiting_client().is_some_and(|one| !one.is_alive());
+        let abandoned = self.jobs.iter().filter(|(_, job)| is_abandoned(job));
+        for id in Vec::from_iter(abandoned.map(|(id, _)| id.clone())) {
+            self.cancel(&id);
         }
     }
 
-    async fn store(&self) -> sqlx::Result<()> {
-        let mut transaction = self.machine.database.0.begin().await?;
-        for row in &self.unstored.ended {
-            let query = sqlx::query(
-                "UPDATE jobs SET ending = $1, job = $2, cards = '[]' WHERE number = $3",
-            );
-            query
-                .bind(json(&row.ending))
-                .bind(json(&row.job))
-                .bind(row.number)
-                .execute(&mut *transaction)
-                .await?;
+    /// Takes over the standings that a plan has changed, and notes all that must be stored.
+    fn follow(&mut self, engine: &Engine, plan: &Plan) {
+        for id in &plan.changed {
+            let (Some(job), Some(standing)) = (self.jobs.get_mut(id), engine.standing(id)) else {
+                continue;
+            };
+            // One plan may end a run and begin the next.
+            if standing.starts != job.row.standing.starts {
+                (job.row.cards, job.launched) = (Vec::new(), false);
+                if matches!(job.processes, Processes::None) {
+                    job.doubted_until = None;
+                    RunDirectory::of(&self.machine.directory, job.row.number).remove();
+                }
+            }
+            job.row.standing.clone_from(standing);
+            self.unstored.jobs.insert(id.clone());
+            self.note_request(id);
         }
-        for LiveJob { row, .. } in self.unstored.jobs.iter().filter_map(|id| self.jobs.get(id)) {
-            let query = sqlx::query("UPDATE jobs SET standing = $1, cards = $2 WHERE number = $3");
-            query
-                .bind(json(&row.standing))
-                .bind(json(&row.cards))
-                .bind(row.number)
-                .execute(&mut *transaction)
-                .await?;
+        for (account, meter) in engine.changed_meters() {
+            let key = (account.kind.into(), account.name.clone());
+            self.unstored.states.insert(key, json(meter));
         }
-        let described = self.unstored.descriptions.iter();
-        for LiveJob { row, .. } in described.filter_map(|id| self.jobs.get(id)) {
-            sqlx::query("UPDATE jobs SET job = $1 WHERE number = $2")
-                .bind(json(&row.job))
-                .bind(row.number)
-                .execute(&mut *transaction)
-                .await?;
+        for (name, booking) in &plan.bookings {
+            let key = (KindV2::Reservation, name.clone());
+            self.unstored.states.insert(key, json(booking));
         }
-        for ((kind, name), state) in &self.unstored.states {
-            let query = sqlx::query("UPDATE objects SET state = $1 WHERE kind = $2 AND name = $3");
-            query
-                .bind(state)
-                .bind(kind.name())
-                .bind(name)
-                .execute(&mut *transaction)
-                .await?;
+    }
+
+    fn log_actions(&self, plan: &Plan) {
+        for action in &plan.actions {
+            match action {
+                Action::Start { workload, .. } => tracing::info!(%workload, "it starts"),
+                Action::Stop { workload, why }
+                    if !self.jobs.get(workload).is_some_and(|job| job.row.cancelled) =>
+                {
+                    tracing::info!(%workload, "it is {why}");
+                }
+                _ => {}
+            }
         }
-        transaction.commit().await
+    }
+
+    /// Stores what has changed, and only then makes the processes match it.
+    async fn store_and_act(&mut self, at: Time) {
+        self.assign_cards();
+        self.note_starts(at);
+        let Some(stored) = self.store().await else {
+            return;
+        };
+        for row in &stored.ended {
+            self.run_of(row).remove();
+            self.dependencies.forget(row.family);
+        }
+        for id in &stored.jobs {
+            self.match_processes(id);
+        }
+    }
+}
+
+impl LiveJob {
+    fn waiting_client(&self) -> Option<&crate::supervisor::Birth> {
+        let client = self.row.job.client.as_ref();
+        client.filter(|_| matches!(self.processes, Processes::None))
     }
 }
 
@@ -281,6 +365,7 @@ impl Driver for LocalDriver {
     async fn observe(&mut self) -> Result<Vec<Event>, DriverError> {
         if !self.begun {
             self.begin().await?;
+            self.cancel_abandoned();
             self.tell_changes();
             return Ok(std::mem::take(&mut self.events));
         }
@@ -288,14 +373,15 @@ impl Driver for LocalDriver {
         let mut inbox = inbox.lock().await;
         self.tell_changes();
         while self.events.is_empty() && self.facts.is_empty() {
-            let (retry_at, until_due) = (self.unstored.retry_at, self.until_giving_way());
+            let retry_at = self.unstored.retry_at;
+            let until_due = self.next_look.map(|at| duration(at - now()));
             tokio::select! {
                 Some(news) = inbox.recv() => self.take(news),
                 readings = self.sensing.next() => self.events.extend(self.sensing.absorb(readings, &self.jobs)),
                 () = tokio::time::sleep(POLL_INTERVAL), if self.is_any_freezing() => self.note_frozen(),
                 () = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => break,
                 () = tokio::time::sleep(until_due.unwrap_or_default()), if until_due.is_some() => {
-                    self.next_giving_way = None;
+                    self.next_look = None;
                     break;
                 }
             }
@@ -305,6 +391,7 @@ impl Driver for LocalDriver {
             self.take(news);
         }
         self.note_frozen();
+        self.cancel_abandoned();
         self.tell_changes();
         Ok(std::mem::take(&mut self.events))
     }
@@ -318,19 +405,7 @@ impl Driver for LocalDriver {
     }
 
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
-        // A job of the same name may have been submitted and cancelled since the last plan. That
-        // one never started, and is not the one meant.
-        let mut started = self
-            .unstored
-            .ended
-            .iter()
-            .filter(|row| row.standing.starts > 0);
-        let row = started.rfind(|row| row.job.submission.id() == *workload)?;
-        Some(match row.ending.as_ref()?.exit_code {
-            Some(0) => Exit::Succeeded,
-            Some(_) => Exit::Failed,
-            None => Exit::Deleted,
-        })
+        self.exits.get(workload).copied()
     }
 
     async fn carry_out(
@@ -339,80 +414,22 @@ impl Driver for LocalDriver {
         Decided { at, plan, .. }: &Decided,
     ) -> Result<(), DriverError> {
         self.settings.clone_from(engine.settings());
-        for (id, standing) in plan
-            .changed
-            .iter()
-            .filter_map(|id| Some((id, engine.standing(id)?)))
-        {
-            if let Some(job) = self.jobs.get_mut(id) {
-                // One plan may end a run and begin the next.
-                if standing.starts != job.row.standing.starts {
-                    (job.row.cards, job.launched) = (Vec::new(), false);
-                    if matches!(job.processes, Processes::None) {
-                        job.doubted_until = None;
-                        RunDirectory::of(&self.machine.directory, job.row.number).remove();
-                    }
-                }
-                job.row.standing.clone_from(standing);
-                self.unstored.jobs.insert(id.clone());
-                self.note_request(id);
-            }
-        }
+        self.exits.clear();
+ self.follow(engine, plan);
+        self.log_actions(plan);
         self.withdraw_those_not_stopped();
         self.note_ranks(engine, *at);
-        self.give_way(engine, *at);
-        for action in &plan.actions {
-            match action {
-                cede_engine::Action::Start { workload, .. } => {
-                    tracing::info!(%workload, "it starts")
-                }
-                cede_engine::Action::Stop { workload, why }
-                    if !self.jobs.get(workload).is_some_and(|job| job.row.cancelled) =>
-                {
-                    tracing::info!(%workload, "it is {why}");
-                }
-                _ => {}
-            }
+        let next_giving_way = self.give_way(engine, *at);
+        if !self.unstored.is_empty() {
+            self.store_and_act(*at).await;
         }
-        let meters = engine
-            .changed_meters()
-            .iter()
-            .map(|(account, meter)| ((account.kind.into(), account.name.clone()), json(meter)));
-        self.unstored.states.extend(
-            meters.chain(
-                plan.bookings
-                    .iter()
-                    .map(|(name, booking)| ((KindV2::Reservation, name.clone()), json(booking))),
-            ),
-        );
-        if self.unstored.jobs.is_empty()
-            && self.unstored.ended.is_empty()
-            && self.unstored.states.is_empty()
-        {
-            return Ok(());
-        }
-        self.assign_cards();
-        if let Err(error) = self.store().await {
-            if self
-                .unstored
-                .retry_at
-                .replace(Instant::now() + RETRY_STORING)
-                .is_none()
-            {
-                tracing::error!(%error, "cannot write the data directory, so nothing starts or stops until it has room");
-            }
-            return Ok(());
-        }
-        let Unstored { jobs, ended, .. } = std::mem::take(&mut self.unstored);
-        for row in &ended {
-            self.run_of(row).remove();
-        }
-        self.machine
-            .endings
-            .send_if_modified(|()| !ended.is_empty());
-        for id in &jobs {
-            self.match_processes(id);
-        }
+        self.settle_dependencies().await;
+        let of_jobs = self.jobs.values().flat_map(|job| {
+            let paused_until = job.paused_until().filter(|until| until > at);
+            [paused_until, job.waiting_client().map(|_| *at + CLIENT_INTERVAL)]
+        });
+        let of_plan = [next_giving_way, self.kill_overdue(engine, *at)];
+        self.next_look = of_jobs.chain(of_plan).flatten().min();
         Ok(())
     }
 }

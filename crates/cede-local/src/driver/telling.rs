@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use cede_engine::{
-    Event, Fact, MEMORY, NodeRule, OnStop, OutsidePod, Pod, PodShape, PodState, Presence,
+    Deferral, Event, Fact, MEMORY, NodeRule, OnStop, OutsidePod, Pod, PodShape, PodState, Presence,
     Requirement, Span, Test, WorkloadId,
 };
 use cede_runtime::grace_to_save;
@@ -29,8 +29,10 @@ pub struct Told {
     cards: Vec<String>,
     is_frozen: bool,
     is_thawed: bool,
-    /// It is frozen and cancelled, and must not be given room while its processes end.
-    is_discarded: bool,
+    /// Its owner has suspended it, or it is frozen and cancelled, and must not be given room while
+    /// its processes end.
+    is_suspended: bool,
+    deferral: Option<Deferral>,
 }
 
 impl Told {
@@ -51,13 +53,25 @@ impl LocalDriver {
         to_save.map_or(declared, |to_save| to_save.max(declared))
     }
 
+    /// Tells of jobs that the engine has not heard of.
+    pub(super) fn introduce(&mut self, ids: &[WorkloadId]) {
+        let mut deferrals = self.deferrals(now());
+        for id in ids {
+            if let Some(job) = self.jobs.get_mut(id) {
+                job.told.is_suspended = job.row.suspended;
+                job.told.deferral = deferrals.remove(&job.row.number);
+            }
+            self.tell_of(id);
+        }
+    }
+
     pub(super) fn tell_of(&mut self, id: &WorkloadId) {
         let Some(job @ LiveJob { row, told, .. }) = self.jobs.get(id) else {
             return;
         };
         let mut workload = (row.job).workload(row.number, row.submitted, &self.cards.resource());
         workload.grace = told.grace;
-        workload.suspended_by_owner = row.suspended || told.is_discarded;
+        workload.suspended_by_owner = told.is_suspended || told.deferral.is_some();
         let unfit = match row.job.submission.gpus {
             0 | 1 => BTreeSet::new(),
             _ => self.cards.unfit_for_several(&workload.declared.gpu_models),
@@ -78,10 +92,13 @@ impl LocalDriver {
         let (workload, keeps) = (id.clone(), told.keeps);
         self.facts.push(Fact::OnStop { workload, keeps });
         let (workload, is_thawed) = (id.clone(), told.is_thawed);
-        self.facts.push(Fact::Thawed {
-            workload,
-            is_thawed,
-        });
+        self.facts.push(Fact::Thawed { workload, is_thawed, });
+        let (workload, by) = (id.clone(), told.deferral.clone());
+        self.facts.push(Fact::Deferred { workload, by });
+        if row.job.terms.is_foreground {
+            let (workload, is_lost) = (id.clone(), true);
+            self.facts.push(Fact::LostWhenStopped { workload, is_lost });
+        }
     }
 
     pub(super) fn tell_presence(&mut self, id: &WorkloadId) {
@@ -104,7 +121,7 @@ impl LocalDriver {
         self.events.push(Event::Presence(id.clone(), presence));
     }
 
-    /// Tells of all that has changed with the settings, the readings and the frozen jobs.
+    /// Tells of all that has changed with the time, the settings, the readings and the other jobs.
     pub(super) fn tell_changes(&mut self) {
         self.tell_cards();
         let frozen = Vec::from_iter(self.jobs.iter().filter_map(|(id, job)| {
@@ -116,8 +133,9 @@ impl LocalDriver {
             })
         }));
         let needed = BTreeSet::from_iter(frozen.iter().flat_map(|job| &job.needs_cards));
+        let mut deferrals = self.deferrals(now());
         let changed = Vec::from_iter(self.jobs.iter().filter_map(|(id, job)| {
-            let told = self.to_tell(job, &needed);
+            let told = self.to_tell(job, &needed, deferrals.remove(&job.row.number));
             (told != job.told).then(|| (id.clone(), told))
         }));
         for (id, told) in changed {
@@ -133,7 +151,7 @@ impl LocalDriver {
 
     fn freeze_notes(&self) -> Vec<FreezeNote> {
         let notes = self.jobs.iter().filter_map(|(id, job)| {
-            let lost = job.row.job.lost_freeze.clone();
+            let lost = job.row.course.lost_freeze.clone();
             let held_up = self.held_up.get(id).cloned();
             (lost.is_some() || held_up.is_some()).then(|| FreezeNote {
                 workload: id.clone(),
@@ -144,7 +162,7 @@ impl LocalDriver {
         notes.collect()
     }
 
-    fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>) -> Told {
+    fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>, deferral: Option<Deferral>) -> Told {
         let saves = job.told.saves_on_sigterm;
         let freezes = match &job.processes {
             Processes::Freezing(freeze) | Processes::Frozen(freeze) => Some(freeze.copy_time()),
@@ -164,7 +182,8 @@ impl LocalDriver {
             },
             is_frozen: job.frozen().is_some(),
             is_thawed: job.is_thawed,
-            is_discarded: job.frozen().is_some() && job.row.cancelled,
+            is_suspended: job.row.suspended || job.frozen().is_some() && job.row.cancelled,
+ deferral,
             ..job.told
         }
     }

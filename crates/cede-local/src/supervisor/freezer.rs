@@ -9,7 +9,8 @@ use super::copier::{Answer, Task};
 use super::processes::Process;
 use super::{COPY, POLL_INTERVAL, duration, own_command};
 use crate::freezing::{Freeze, Order};
-use crate::runs::RunDirectory;
+use crate::cgroups::Cgroup;
+use crate::runs::{Launch, RunDirectory};
 
 /// A thaw gets this many times as long as its freeze did. Nobody else waits for it, and giving it
 /// up loses the job's work.
@@ -18,31 +19,38 @@ const THAW_PATIENCE: u32 = 4;
 pub struct Freezer {
     run: RunDirectory,
     library_path: Option<String>,
-    last_order: Option<Order>,
+ cgroup: Option<Cgroup>,
+ last_order: Option<Order>,
     frozen: Option<Frozen>,
+ /// Over the freezes that are over, with their copies.
+ time_frozen: Duration,
 }
 
 struct Frozen {
     by: Freeze,
     /// The ids of the processes whose GPU memory was copied out.
     copied: Vec<i32>,
+ since: Instant,
 }
 
 /// An order could not be carried out, so the run must be stopped. Its directory says why.
 pub struct Failed;
 
 impl Freezer {
-    pub const fn new(run: RunDirectory, library_path: Option<String>) -> Self {
-        Self {
-            run,
-            library_path,
+    pub fn new(run: RunDirectory, launch: &Launch) -> Self { Self { run, library_path: launch.library_path.clone(), cgroup: launch.cgroup.clone(),
             last_order: None,
             frozen: None,
+ time_frozen: Duration::ZERO,
         }
     }
 
     pub const fn is_frozen(&self) -> bool {
         self.frozen.is_some()
+    }
+
+    pub fn time_frozen(&self) -> Duration {
+        let present = self.frozen.as_ref().map(|frozen| frozen.since.elapsed());
+        self.time_frozen + present.unwrap_or_default()
     }
 
     /// Carries out the server's order if it is new, which may take a while.
@@ -88,7 +96,9 @@ impl Freezer {
 
     fn copy_and_pause(&self, order: &Freeze) -> Result<Frozen, String> {
         let (mut by, allowance) = (order.clone(), duration(order.allowance));
+ let since = Instant::now();
         let copied = if order.is_cuda {
+            self.cgroup.iter().try_for_each(Cgroup::lift_memory_limit).map_err(unlimited)?;
             let (cards, spare_bytes) = (order.cards.clone(), order.spare_bytes);
             self.copy(&Task::Out { cards, spare_bytes }, allowance)?
         } else {
@@ -98,7 +108,7 @@ impl Freezer {
         if copied.is_empty() {
             (by.is_cuda, by.bytes) = (false, 0);
         }
-        Ok(Frozen { by, copied })
+        Ok(Frozen { by, copied, since })
     }
 
     /// Takes back a freeze that has failed part of the way, so that the job can still save on
@@ -113,7 +123,7 @@ impl Freezer {
     }
 
     fn thaw(&mut self, cards: &[String]) -> Result<(), String> {
-        let Some(Frozen { by, copied }) = self.frozen.take() else {
+        let Some(Frozen { by, copied, since }) = self.frozen.take() else {
             return Ok(());
         };
         // The driver restores a process through one of that process's own threads.
@@ -123,7 +133,8 @@ impl Freezer {
             let allowance = duration(by.allowance).saturating_mul(THAW_PATIENCE);
             self.copy(&Task::Back { from, to, copied }, allowance)?;
         }
-        Ok(())
+        self.time_frozen += since.elapsed();
+ self.cgroup.iter().try_for_each(Cgroup::limit_memory).map_err(unlimited)
     }
 
     /// The driver's calls may hang or crash, so they are made in a process that can be killed.
@@ -157,6 +168,10 @@ impl Freezer {
             ))
         })
     }
+}
+
+fn unlimited(error: std::io::Error) -> String {
+    format!("its limit of memory cannot be changed: {error}")
 }
 
 /// Pauses all that is below the supervisor, but for the caller.

@@ -3,6 +3,7 @@
 //! It adopts every orphan below it, so no process of the run can get away, and it exits only once
 //! all are gone.
 
+mod caller;
 mod command;
 mod copier;
 mod cuda;
@@ -15,17 +16,19 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cede_engine::Span;
 use rustix::process::{self, WaitOptions};
 
-use crate::runs::{Exit, RunDirectory};
+use crate::cgroups::Cgroup;
+use crate::machine::now;
+use crate::runs::{Cut, Exit, Launch, RunDirectory};
+use caller::Lifeline;
 pub use command::become_command;
 pub use copier::copy_gpu_memory;
 use freezer::Freezer;
-use processes::Process;
-pub(crate) use processes::kill_marked;
+pub(crate) use processes::{Birth, Process, kill_marked, kill_supervised};
 use stopping::Stopping;
 
 /// The hidden subcommands that call [`supervise`], [`become_command`] and [`copy_gpu_memory`].
@@ -37,7 +40,7 @@ pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The longest grace for processes that a command leaves behind when it ends by itself.
 const LEFTOVERS_GRACE: Duration = Duration::from_secs(2);
 
-fn duration(span: Span) -> Duration {
+pub(crate) fn duration(span: Span) -> Duration {
     Duration::from_millis(span.0.max(0).unsigned_abs())
 }
 
@@ -51,20 +54,47 @@ pub(crate) fn own_command(subcommand: &str) -> Command {
 pub fn supervise(directory: &Path) -> io::Result<()> {
     let run = RunDirectory(directory.into());
     let launch = run.launch()?;
-    let grace = duration(launch.grace);
     process::setsid()?;
     process::set_child_subreaper(Some(process::getpid()))?;
-    // `stopping` tells this input from the one that a shell gives to commands in the background.
-    let input = File::options().read(true).write(true).open("/dev/null")?;
-    let main = own_command(BECOME)
-        .arg(directory)
-        .stdin(input)
-        .process_group(0)
-        .spawn()?
-        .id();
-    let main = Process(main.cast_signed());
-    let mut freezer = Freezer::new(run.clone(), launch.library_path);
+    let mut first = own_command(BECOME);
+    first.arg(directory);
+    let lifeline = if launch.is_foreground {
+        let Some((lifeline, [input, output, errors])) = Lifeline::await_caller(&run, &launch.caller)? else {
+            return run.record_exit(never_began(&run));
+        };
+        first.stdin(input).stdout(output).stderr(errors);
+        Some(lifeline)
+    } else {
+        // `stopping` tells this input from the one that a shell gives to commands in the background.
+        let input = File::options().read(true).write(true).open("/dev/null")?;
+        first.stdin(input).process_group(0);
+        None
+    };
+    let main = Process(first.spawn()?.id().cast_signed());
+    // The caller sees the end of the output only once the supervisor's copies are closed too.
+    drop(first);
+    let exit = see_through(&run, &launch, main, lifeline.as_ref());
+    run.record_exit(exit)?;
+    lifeline.iter().for_each(|lifeline| lifeline.tell(exit));
+    Ok(())
+}
+
+/// The exit of a run in the foreground that was stopped before its caller came, or whose caller never did.
+fn never_began(run: &RunDirectory) -> Exit {
+    Exit {
+        code: 1,
+        stopped: true,
+        at: now(),
+        graceful: false,
+        cut: (!run.is_asked_to_stop()).then_some(Cut::Abandoned),
+    }
+}
+
+/// Waits until no process of the run is left, and stops them when it must.
+fn see_through(run: &RunDirectory, launch: &Launch, main: Process, lifeline: Option<&Lifeline>) -> Exit {
+    let (grace, mut freezer) = (duration(launch.grace), Freezer::new(run.clone(), launch));
     let (mut code, mut stopped, mut stopping) = (None, false, None::<Stopping>);
+    let (began, mut cut) = (Instant::now(), None);
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) => {
@@ -90,16 +120,26 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
             freezer.give_up();
             stopping = Some(Stopping::begin(None, grace.min(LEFTOVERS_GRACE)));
             continue;
-        } else if run.is_asked_to_stop() || freezer.follow_order().is_err() {
-            freezer.give_up();
-            (stopped, stopping) = (true, Some(Stopping::begin(Some(main), grace)));
+        } else {
+            let ran = began.elapsed().saturating_sub(freezer.time_frozen());
+ if launch.time_limit.is_some_and(|limit| ran >= duration(limit)) {
+                cut = Some(Cut::TimeLimit);
+            } else if lifeline.is_some_and(Lifeline::is_cut) {
+                cut = Some(Cut::Abandoned);
+            }
+            if cut.is_some() || run.is_asked_to_stop() || freezer.follow_order().is_err() {
+                freezer.give_up();
+                (stopped, stopping) = (true, Some(Stopping::begin(Some(main), grace)));
+            }
         }
         std::thread::sleep(POLL_INTERVAL);
     }
-    run.record_exit(Exit {
+    let was_killed = code != Some(0) && launch.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
+    Exit {
         code: code.unwrap_or(1),
         stopped,
-        at: crate::machine::now(),
+        at: now(),
         graceful: stopping.is_some_and(|stopping| stopping.was_graceful()),
-    })
+        cut: cut.or(was_killed.then_some(Cut::OutOfMemory)),
+    }
 }

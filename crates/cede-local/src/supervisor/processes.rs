@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::process::{self, Pid, Signal};
 
-use super::POLL_INTERVAL;
+use serde::{Deserialize, Serialize};
+
+use super::{COMMAND, POLL_INTERVAL};
 
 const SHELLS: [&str; 11] = [
     "sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh",
@@ -15,6 +18,20 @@ const SHELLS: [&str; 11] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Process(pub i32);
+
+/// A process's id with the clock tick at which it began, which tells it from a later one of that id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Birth {
+    pid: i32,
+    tick: u64,
+}
+
+impl Birth {
+    pub fn is_alive(&self) -> bool {
+        let process = Process(self.pid);
+        process.birth() == Some(*self) && !process.has_exited()
+    }
+}
 
 impl Process {
     pub fn this() -> Self {
@@ -33,13 +50,22 @@ impl Process {
         format!("/proc/{}/{name}", self.0)
     }
 
-    fn state_and_parent(self) -> Option<(char, Self)> {
-        // The name, in brackets, may hold anything. The state and the parent follow it.
+    /// The fields of its `stat` file, from the third on.
+    fn stat(self) -> Option<Vec<String>> {
+        // The second is its name, in brackets, which may hold anything.
         let stat = fs::read(self.path("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-        let state = fields.next()?.chars().next()?;
-        Some((state, Self(fields.next()?.parse().ok()?)))
+        Some(stat.rsplit_once(')')?.1.split_whitespace().take(20).map(Into::into).collect())
+    }
+
+    fn state_and_parent(self) -> Option<(char, Self)> {
+        let stat = self.stat()?;
+        Some((stat.first()?.chars().next()?, Self(stat.get(1)?.parse().ok()?)))
+    }
+
+    pub fn birth(self) -> Option<Birth> {
+        let tick = self.stat()?.get(19)?.parse().ok()?;
+        Some(Birth { pid: self.0, tick })
     }
 
     pub fn parent(self) -> Option<Self> {
@@ -121,6 +147,18 @@ impl Process {
         fs::read_link(&input).is_ok_and(|file| file == Path::new("/dev/null"))
             && fs::symlink_metadata(&input).is_ok_and(is_read_only)
     }
+}
+
+/// Kills all that is below the supervisor of the run with this directory.
+pub fn kill_supervised(directory: &Path) {
+    let words = [b"cede", COMMAND.as_bytes(), directory.as_os_str().as_bytes(), b""];
+    let (command_line, server) = (words.join(&0), process::geteuid().as_raw());
+    let is_supervisor = |one: &Process| {
+        fs::read(one.path("cmdline")).is_ok_and(|line| line == command_line)
+            && fs::metadata(one.path("")).is_ok_and(|entry| entry.uid() == server)
+    };
+    let doomed = Process::all().filter(is_supervisor).flat_map(Process::descendants);
+    doomed.for_each(|one| one.signal(Signal::KILL));
 }
 
 /// Kills every process that has this entry in its environment, and returns once none is left.

@@ -331,14 +331,8 @@ async fn set_suspended(
     .await?;
     app.runtime.record_suspension(&user.name, &id, suspended);
     let shown = |engine: &Engine, _| {
-        engine.members(&id).iter().all(|member| {
-            let parked = engine
-                .standing(member)
-                .is_some_and(|standing| standing.parked);
-            engine
-                .workload(member)
-                .is_none_or(|workload| suspended == (workload.suspended_by_owner || parked))
-        })
+        let members = engine.members(&id);
+        (members.iter()).all(|member| engine.needs_resuming(member) != Some(!suspended))
     };
     app.runtime.wait_until(ENGINE_LAG, shown).await;
     Ok(NoContent)

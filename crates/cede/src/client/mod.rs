@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use cede_engine::{WorkloadId, listed};
 use cede_kube::{Connection, KubeStore};
+use cede_local::{JobRecord, Selector};
 use cede_runtime::{StoreError, StoreV2};
 use cede_web::API;
 pub use cede_web::escaped;
@@ -70,6 +71,8 @@ pub fn workload_path(id: &WorkloadId) -> String {
 
 pub enum Client {
     Machine(Socket),
+    /// A server on this machine that only observes a cluster.
+    Observer(Socket),
     Cluster(Box<Connection>, KubeStore),
 }
 
@@ -117,10 +120,12 @@ impl Client {
     pub async fn open(data_dir: Option<PathBuf>) -> Result<Self> {
         if let Some(socket) = Socket::find(data_dir)? {
             // On standard error, so that JSON and CSV stay as programs expect them.
-            for paragraph in socket.disclaimer().await {
-                eprintln!("{}", crate::output::plain(&paragraph));
+            let disclaimer = socket.disclaimer().await;
+            for paragraph in &disclaimer {
+                eprintln!("{}", crate::output::plain(paragraph));
             }
-            return Ok(Self::Machine(socket));
+            let kind = if disclaimer.is_empty() { Self::Machine } else { Self::Observer };
+            return Ok(kind(socket));
         }
         let connection = Connection::open().await.map_err(|error| match error {
             cede_kube::Error::NoKubeconfig(_) if std::env::var_os("KUBECONFIG").is_none() => {
@@ -137,7 +142,7 @@ impl Client {
 
     pub fn store(&self) -> &dyn StoreV2 {
         match self {
-            Self::Machine(socket) => socket,
+            Self::Machine(socket) | Self::Observer(socket) => socket,
             Self::Cluster(_, store) => store,
         }
     }
@@ -145,7 +150,7 @@ impl Client {
     /// `path` is under `/api/v1`.
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Result<T, StoreError>> {
         Ok(match self {
-            Self::Machine(socket) => socket.api(Method::GET, path, None).await,
+            Self::Machine(socket) | Self::Observer(socket) => socket.api(Method::GET, path, None).await,
             Self::Cluster(connection, _) => {
                 match connection
                     .inquire(&format!("{API}{path}"))
@@ -183,23 +188,16 @@ impl Client {
 
     /// The workload that `name`, `project/name`, `kind/name` or a whole id means.
     pub async fn workload(&self, short: &str) -> Result<WorkloadId> {
-        match (self, WorkloadId::from(short).parts()) {
-            (_, Some((project, kind, name))) => {
-                Ok(WorkloadId::new(project, &kind.to_lowercase(), name))
-            }
-            (Self::Machine(socket), None) if short.contains('/') => socket.job(short).await,
-            _ => {
-                let rows: Vec<WorkloadRow> = self
-                    .all("/workloads", json!({"name": short}), usize::MAX)
-                    .await?;
-                match self {
-                    Self::Machine(socket) if rows.is_empty() => socket.job(short).await,
-                    _ => only(
-                        short,
-                        rows.into_iter().map(|row| row.view.workload).collect(),
-                    ),
-                }
-            }
+        if let Some((project, kind, name)) = WorkloadId::from(short).parts() {
+            return Ok(WorkloadId::new(project, &kind.to_lowercase(), name));
+        } else if let Self::Machine(socket) = self {
+            let mut selector = Selector::default();
+            selector.names.push(short.into());
+            let jobs: Vec<JobRecord> = socket.post("/selection", &selector).await.into_diagnostic()?;
+            return only(short, jobs.into_iter().map(|job| job.status.workload).collect());
         }
+        let query = json!({"name": short});
+        let rows: Vec<WorkloadRow> = self.all("/workloads", query, usize::MAX).await?;
+        only(short, rows.into_iter().map(|row| row.view.workload).collect())
     }
 }

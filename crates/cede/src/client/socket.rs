@@ -11,10 +11,11 @@ use cede_web::{API, SocketPath, escaped};
 use futures::future::BoxFuture;
 use miette::{IntoDiagnostic, Result, miette};
 use reqwest::Method;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{only, parse, refusal, with_query, workload_path};
+use super::{parse, refusal, with_query, workload_path};
 
 const SYSTEM_DATA_DIR: &str = "/var/lib/cede";
 /// Where in a data directory `cede serve --observe` keeps all that it has.
@@ -88,9 +89,18 @@ impl Socket {
 
     /// For the commands that only a one-machine server takes.
     pub fn require(data_dir: Option<PathBuf>) -> Result<Self> {
-        let help = "Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. On Kubernetes, use kubectl for this.";
+        Self::require_for(data_dir, "use kubectl for this")
+    }
+
+    /// `instead` is what to do on Kubernetes.
+    pub fn require_for(data_dir: Option<PathBuf>, instead: &str) -> Result<Self> {
+        let help = format!("Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. On Kubernetes, {instead}.");
         Self::find(data_dir)?
             .ok_or_else(|| miette!(help = help, "there is no one-machine server to talk to"))
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.directory
     }
 
     pub async fn bytes(
@@ -133,6 +143,16 @@ impl Socket {
         )
     }
 
+    /// `path` is under [`LOCAL_API`].
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, StoreError> {
+        self.local(Method::POST, path, Some(json!(body))).await
+    }
+
+    /// `path` is under [`API`].
+    pub async fn ask<T: DeserializeOwned>(&self, path: &str) -> Result<T, StoreError> {
+        self.api(Method::GET, path, None).await
+    }
+
     pub(super) async fn api<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -154,24 +174,6 @@ impl Socket {
         self.api(method, &path, Some(body))
             .await
             .map(|stored| object(&stored))
-    }
-
-    /// The job that a short name means, ended ones too.
-    pub async fn job(&self, short: &str) -> Result<WorkloadId> {
-        match short.split('/').collect::<Vec<_>>()[..] {
-            [project, "job", name] | [project, name]
-                if project != "job" || short.matches('/').count() == 2 =>
-            {
-                Ok(WorkloadId::new(project, "job", name))
-            }
-            [.., name] => only(
-                short,
-                self.local(Method::GET, &format!("/named/{}", escaped(name)), None)
-                    .await
-                    .into_diagnostic()?,
-            ),
-            [] => only(short, Vec::new()),
-        }
     }
 }
 

@@ -165,7 +165,7 @@ pub async fn run(client: &Client, args: &Args, documents: Vec<Document>) -> Resu
                     })
                     .to_owned()
             }),
-            (None, Client::Machine(socket)) => {
+            (None, Client::Machine(socket) | Client::Observer(socket)) => {
                 socket
                     .local::<String>(
                         Method::PUT,
@@ -235,7 +235,7 @@ pub async fn delete(client: &Client, args: &Delete) -> Result<()> {
         client,
     ) {
         (Some(kind), _) => client.store().delete(kind, &args.name, None).await,
-        (None, Client::Machine(socket)) => socket
+        (None, Client::Machine(socket) | Client::Observer(socket)) => socket
             .local::<String>(
                 Method::DELETE,
                 &format!("/classes/{}", escaped(&args.name)),

@@ -10,9 +10,11 @@ use crate::output::{self, Output, plain};
 
 #[derive(clap::Args)]
 pub struct Install {
-    /// Print the objects as YAML, and change nothing. It needs no cluster.
+    /// Print the objects as YAML, or the unit, and change nothing. It needs no cluster.
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub service: super::systemd::Args,
 }
 
 #[derive(clap::Args)]

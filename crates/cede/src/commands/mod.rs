@@ -6,20 +6,26 @@ mod capacity;
 mod cards;
 mod cluster;
 mod history;
+mod internal;
 mod jobs;
 mod plan;
 mod queue;
 mod reference;
 mod reserve;
+mod shown;
 mod simulate;
+mod systemd;
+mod token;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cede_local::supervisor;
+
 use clap::CommandFactory;
 use miette::{IntoDiagnostic, Result};
 
+pub use self::internal::Internal;
 use crate::client::{Client, Socket};
 use crate::output::Output;
 use crate::{demo, serve};
@@ -33,7 +39,9 @@ pub enum Command {
         after_help = "Examples:\n  cede serve\n  cede serve --virtual-gpus 4\n  cede serve --kubernetes --webhook-url https://127.0.0.1:8443"
     )]
     Serve(Box<serve::Args>),
-    /// Put cede's definitions, roles and priority classes into the kubeconfig's cluster.
+    /// Put cede's definitions, roles and priority classes into the kubeconfig's cluster, or set up
+    /// this machine's server as a service.
+    #[command(after_help = "Examples:\n  cede install\n  sudo cede install --systemd -- --enforce-memory")]
     Install(cluster::Install),
     /// Release every gate and suspension that cede made in the cluster, and remove cede.
     Uninstall(cluster::Uninstall),
@@ -58,17 +66,6 @@ pub enum Command {
         after_help = "Example:\n  cede completions bash > ~/.local/share/bash-completion/completions/cede"
     )]
     Completions { shell: clap_complete::Shell },
-    /// Print the reference of docs/reference.md.
-    #[command(hide = true)]
-    Reference,
-    #[command(hide = true, name = supervisor::COMMAND)]
-    Supervise { run: PathBuf },
-    #[command(hide = true, name = supervisor::BECOME)]
-    Become { run: PathBuf },
-    #[command(hide = true, name = supervisor::COPY)]
-    CopyGpuMemory { task: String },
-    #[command(hide = true, name = demo::TRAINER)]
-    Train { checkpoint: PathBuf, steps: u64 },
 }
 
 /// The commands that are the same on one machine and on Kubernetes.
@@ -86,11 +83,12 @@ pub enum Shared {
     Queue(queue::Args),
     /// Say why a workload waits, its place in line, what would let it start, and when.
     #[command(after_help = "Example:\n  cede why vision/job/train")]
-    Why(queue::One),
-    /// Stop a workload, after a checkpoint where it can be asked for one, until it is resumed.
-    Suspend(queue::One),
-    /// Put a suspended or parked workload back in line.
-    Resume(queue::One),
+    Why(why::Args),
+    /// Stop workloads, after a checkpoint where they can be asked for one, until they are resumed.
+    #[command(after_help = "Examples:\n  cede suspend train\n  cede suspend --project vision --state waiting")]
+    Suspend(jobs::Which),
+    /// Put suspended or parked workloads back in line.
+    Resume(jobs::Which),
     /// List projects with their tenants, quotas, use and budgets.
     Projects(Output),
     /// Show the tree of tenants and their projects, with quotas, use, budgets and warnings.
@@ -131,7 +129,7 @@ pub enum Shared {
     /// List workloads that have been idle, and what stopping them would have returned.
     Idle(history::Period),
     /// List jobs that have ended. `-o csv` is a trace for `cede simulate`.
-    History(history::Period),
+    History(history::Jobs),
     /// List changes to projects, reservations and settings, with who made them.
     Audit(history::Period),
 }
@@ -149,9 +147,9 @@ impl Shared {
             Self::Apply(args) => apply::run(client, &args, manifests).await,
             Self::Delete(args) => apply::delete(client, &args).await,
             Self::Queue(args) => queue::list(client, &args).await,
-            Self::Why(args) => queue::why(client, &args).await,
-            Self::Suspend(args) => queue::set_suspended(client, &args, true).await,
-            Self::Resume(args) => queue::set_suspended(client, &args, false).await,
+            Self::Why(args) => why::run(client, &args).await,
+            Self::Suspend(args) => jobs::set_suspended(client, &args, true).await,
+            Self::Resume(args) => jobs::set_suspended(client, &args, false).await,
             Self::Projects(output) => accounts::projects(client, &output).await,
             Self::Tenants(output) => accounts::tenants(client, &output).await,
             Self::Capacity(args) => capacity::run(client, &args).await,
@@ -181,12 +179,14 @@ impl Command {
         match self {
             Self::Demo(args) => serve::runtime()?.block_on(demo::run(&args))?,
             Self::Serve(args) => serve::runtime()?.block_on(serve::run(&args, data_dir))?,
-            Self::Install(args) => block_on(cluster::install(&args))?,
+            Self::Install(args) if args.service.systemd => systemd::install(&args.service, args.dry_run, data_dir)?,
+ Self::Install(args) => block_on(cluster::install(&args))?,
             Self::Uninstall(args) => block_on(cluster::uninstall(&args))?,
             Self::Doctor(args) => return block_on(cluster::doctor(&args)),
             Self::Shared(command) => block_on(command.run(data_dir))?,
             Self::Local(command) => {
-                return block_on(async { command.run(&Socket::require(data_dir)?).await });
+                let socket = Socket::require_for(data_dir, command.on_kubernetes())?;
+                return block_on(command.run(&socket));
             }
             Self::Cards(command) => block_on(command.run(data_dir))?,
             Self::Plan(args) => plan::run(&args)?,
@@ -196,19 +196,6 @@ impl Command {
                 clap_complete::generate(shell, &mut crate::Cli::command(), "cede", &mut script);
                 crate::output::print(&String::from_utf8_lossy(&script))?;
             }
-            Self::Reference => {
-                crate::output::print(reference::page(crate::Cli::command()).trim_end())?
-            }
-            Self::Supervise { run } => supervisor::supervise(&run).into_diagnostic()?,
-            Self::Become { run } => {
-                let (code, why) = supervisor::become_command(&run);
-                eprintln!("{why}");
-                return Ok(code.into());
-            }
-            Self::CopyGpuMemory { task } => {
-                crate::output::print(&supervisor::copy_gpu_memory(&task))?
-            }
-            Self::Train { checkpoint, steps } => demo::train(&checkpoint, steps)?,
         }
         Ok(ExitCode::SUCCESS)
     }

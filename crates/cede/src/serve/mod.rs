@@ -49,6 +49,8 @@ pub struct Args {
     /// How log lines are written. CEDE_LOG sets their level.
     #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
     log_format: String,
+    #[command(flatten)]
+    machine: machine::Args,
     /// Where to serve the admission webhook.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443", value_parser = address, help_heading = "Kubernetes")]
     webhook_listen: SocketAddr,

@@ -1,22 +1,24 @@
 //! The commands that show the past: `preemptions`, `report`, `usage`, `idle`, `history` and `audit`.
 
+mod jobs;
 mod preemptions;
 mod report;
 mod usage;
 
 use std::collections::BTreeMap;
 
-use cede_history::{AuditEntry, EndedJob, IdleReport, PastJob};
+use cede_history::{AuditEntry, IdleReport};
 use cede_web::spreadsheet::{audit_csv, cell, csv};
 use miette::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::jobs::{Jobs, jobs};
 pub use self::preemptions::{Preemptions, preemptions};
 pub use self::report::{Report, report};
 pub use self::usage::{Usage, usage};
 use crate::client::{Client, with_query};
-use crate::output::{self, gpu_time, seconds, table_or};
+use crate::output::{self, gpu_time, table_or};
 
 #[derive(clap::Args)]
 pub struct Filter {
@@ -79,12 +81,13 @@ fn table_with_fates<const N: usize>(
     let has_fates = rows.iter().any(|(_, fates)| !fates.is_empty());
     let header = Vec::from_iter(header.into_iter().chain(has_fates.then_some("FATES")));
     let rows = rows.into_iter().map(|(cells, fates)| {
-        let counts = Vec::from_iter(fates.iter().map(|(kind, count)| format!("{count} {kind}")));
-        cells
-            .into_iter()
-            .chain(has_fates.then(|| counts.join(", ")))
+        cells.into_iter().chain(has_fates.then(|| fates_in_words(&fates)))
     });
     table_or(empty, &header, rows)
+}
+
+fn fates_in_words(fates: &BTreeMap<String, u64>) -> String {
+    Vec::from_iter(fates.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ")
 }
 
 pub async fn idle(client: &Client, args: &Period) -> Result<()> {
@@ -126,76 +129,6 @@ pub async fn idle(client: &Client, args: &Period) -> Result<()> {
             ],
             rows(|figure| figure.to_string()),
         )
-    })
-}
-
-pub async fn jobs(client: &Client, args: &Period) -> Result<()> {
-    let jobs: Vec<EndedJob> = client.all("/jobs", args.filter.query(), usize::MAX).await?;
-    let words = |EndedJob { job, ending, .. }: &EndedJob| {
-        [
-            job.name.to_string(),
-            job.owner.clone(),
-            job.priority.clone(),
-            job.gpus.to_string(),
-            job.ended.to_string(),
-            seconds(job.duration),
-            job.interruptions.to_string(),
-            ending.to_string(),
-        ]
-    };
-    let trace = |job: &PastJob| {
-        let [interval, save, restore, expected] = [
-            job.checkpoint_interval,
-            job.checkpoint_time,
-            job.restore_time,
-            job.expected_runtime,
-        ]
-        .map(cell);
-        let (name, submitted) = (
-            job.name.to_string(),
-            job.submit_time.timestamp().to_string(),
-        );
-        [
-            name,
-            job.project.clone(),
-            submitted,
-            job.duration.to_string(),
-            job.gpus.to_string(),
-            job.priority.clone(),
-            cell(job.priority_value),
-            job.preemptible.to_string(),
-            interval,
-            save,
-            restore,
-            expected,
-        ]
-    };
-    let in_words = || {
-        table_with_fates(
-            "No job has ended.",
-            [
-                "JOB",
-                "OWNER",
-                "PRIORITY",
-                "GPUS",
-                "ENDED",
-                "RAN",
-                "INTERRUPTIONS",
-                "OUTCOME",
-            ],
-            jobs.iter()
-                .map(|job| (words(job), job.fates.clone()))
-                .collect(),
-        )
-    };
-    // A job that had no GPUs, or that lost all of its work, gives a replay nothing to run.
-    let replayable = jobs
-        .iter()
-        .rev()
-        .map(|ended| &ended.job)
-        .filter(|job| job.gpus > 0 && job.duration > 0.0);
-    args.show(&jobs, in_words, || {
-        csv(cede_sim::JOB_COLUMNS, replayable.map(trace))
     })
 }
 
