@@ -75,9 +75,9 @@ pub enum JobEnding {
     DeletedWhilePreempted,
     /// It had been suspended by its owner or withdrawn, and had not run since.
     DeletedWhileWaiting,
- /// On one machine: it was cancelled before its first start, or its dependency failed.
- NeverRan,
- /// It finished or was deleted, and cede was not told which or did not yet record that.
+    /// On one machine: it was cancelled before its first start, or its dependency failed.
+    NeverRan,
+    /// It finished or was deleted, and cede was not told which or did not yet record that.
     #[default]
     #[serde(other)]
     Unknown,
@@ -93,7 +93,7 @@ impl fmt::Display for JobEnding {
             Self::DeletedWhilePreempted => "deleted while preempted",
             Self::DeletedWhileWaiting => "deleted while waiting",
             Self::NeverRan => "never ran",
- Self::Unknown => "unknown",
+            Self::Unknown => "unknown",
         })
     }
 }

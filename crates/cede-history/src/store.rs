@@ -9,8 +9,8 @@ use cede_engine::{
     Closure, Entry, Gpus, IdleSpell, PreemptionId, Remark, Time, WithdrawnRun, WorkloadId,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::postgres::PgConnectOptions;
@@ -109,20 +109,27 @@ impl From<sqlx::Error> for Error {
 }
 
 /// Something to remember. Storing one twice changes nothing.
-#[derive(Clone, Debug)]
+///
+/// A driver may keep a memo with its own state until it is stored here, so add fields with defaults
+/// and rename none. Those of usage cannot be serialised, since a restart takes a census in any case.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Memo {
     Step(Entry),
     /// From `since` on, the project uses `gpus`, for no known user and of no known model.
+    #[serde(skip)]
     Usage {
         project: String,
         since: Time,
         gpus: u64,
     },
     /// What changed in the GPUs that runs and reservations have.
+    #[serde(skip)]
     Pass(UsagePass),
+    #[serde(skip)]
     VictimGpus(VictimGpus),
     /// With the exact GPUs of its run.
+    #[serde(skip)]
     Idle(IdleSpell, Gpus),
     Job(EndedJob),
     /// A preemption's victim ended before it ran again.
@@ -134,6 +141,7 @@ pub enum Memo {
     },
     Withdrawn(WithdrawnRun),
     /// From `since` on, the nodes that are closed for this cause have `gpus`.
+    #[serde(skip)]
     Closed {
         closure: Closure,
         since: Time,

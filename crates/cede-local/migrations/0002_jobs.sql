@@ -37,3 +37,6 @@ CREATE INDEX jobs_by_shell ON jobs (shell, ended);
 CREATE INDEX jobs_by_end ON jobs (ended);
 CREATE INDEX logs_to_bound ON jobs (number) WHERE log_bytes IS NULL;
 CREATE INDEX logs_that_count ON jobs (ended, log_bytes) WHERE log_bytes > 0;
+
+-- What the history may not have stored yet. Each is written with the standings that it tells of.
+CREATE TABLE memos (memo TEXT NOT NULL);

@@ -35,7 +35,9 @@ impl Cgroups {
         let above = parent.parent().unwrap_or(&parent);
         if !is_cgroup(&parent) && !is_cgroup(above) {
             let parent = parent.display();
-            return Err(format!("{parent} is not in a cgroup file system of version 2"));
+            return Err(format!(
+                "{parent} is not in a cgroup file system of version 2"
+            ));
         }
         let failed = |what: &str, error| format!("cannot {what} {}: {error}", parent.display());
         let trial = parent.join(format!("cede-trial-{}", std::process::id()));
@@ -119,7 +121,8 @@ impl Cgroup {
     /// Whether the kernel has killed its processes for passing its own limit.
     pub fn has_run_out_of_memory(&self) -> bool {
         let events = fs::read_to_string(self.path.join("memory.events")).unwrap_or_default();
-        let has = |event| words_after(&events, event).is_some_and(|mut count| count.next() != Some("0"));
+        let has =
+            |event| words_after(&events, event).is_some_and(|mut count| count.next() != Some("0"));
         self.has_limit() && has("oom ") && has("oom_kill ")
     }
 

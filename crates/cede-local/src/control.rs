@@ -52,14 +52,21 @@ impl Machine {
                 (set, Some(class))
             }
         };
-        let sql = format!("UPDATE jobs SET {set} WHERE number IN (SELECT value FROM json_each($1))");
+        let sql =
+            format!("UPDATE jobs SET {set} WHERE number IN (SELECT value FROM json_each($1))");
         let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(json(&numbers));
-        let query = class.into_iter().fold(query, |query, class| query.bind(class));
+        let query = class
+            .into_iter()
+            .fold(query, |query, class| query.bind(class));
         query.execute(&self.database.0).await.map(drop)
     }
 
     /// Changes the job that has this id, if one waits or runs. Returns whether one does.
-    pub(crate) async fn change_one(&self, id: &WorkloadId, change: Change) -> Result<bool, StoreError> {
+    pub(crate) async fn change_one(
+        &self,
+        id: &WorkloadId,
+        change: Change,
+    ) -> Result<bool, StoreError> {
         let row = self.database.job(id).await.map_err(unreadable)?;
         let row = row.filter(|row| row.ending.is_none());
         self.change(row.as_slice(), change).await?;
@@ -73,14 +80,22 @@ impl Machine {
     /// Returns the job's status as soon as it has ended, or else after `wait`.
     pub async fn status(&self, id: &WorkloadId, wait: Duration) -> Result<JobStatus, StoreError> {
         let row = self.database.job(id).await.map_err(unreadable)?;
-        let missing = || StoreError::NotFound(format!("there has been no job {id}; `cede queue` lists them"));
+        let missing = || {
+            StoreError::NotFound(format!(
+                "there has been no job {id}; `cede queue` lists them"
+            ))
+        };
         let number = row.ok_or_else(missing)?.number;
         let row = self.await_end(number, Instant::now() + wait).await?;
         Ok(row.ok_or_else(missing)?.status())
     }
 
     /// Returns the job as soon as it has ended, or else at the deadline.
-    pub(crate) async fn await_end(&self, number: i64, deadline: Instant) -> Result<Option<JobRow>, StoreError> {
+    pub(crate) async fn await_end(
+        &self,
+        number: i64,
+        deadline: Instant,
+    ) -> Result<Option<JobRow>, StoreError> {
         let mut endings = self.endings.subscribe();
         loop {
             let rows = self.database.numbered(&[number]).await;

@@ -63,14 +63,20 @@ pub struct Pause {
 #[non_exhaustive]
 pub enum Outcome {
     Succeeded,
-    Failed { exit_code: i32 },
+    Failed {
+        exit_code: i32,
+    },
     Cancelled,
     TimedOut,
     OutOfMemory,
     /// It never ran, since this job that it was to run after did not succeed.
-    DependencyFailed { job: WorkloadId },
+    DependencyFailed {
+        job: WorkloadId,
+    },
     /// It was in the foreground, and cede had to stop it.
-    Stopped { why: String },
+    Stopped {
+        why: String,
+    },
 }
 
 impl Course {

@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::query::Query;
-use sqlx::sqlite::{SqliteArguments,
-    SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous,
+use sqlx::sqlite::{
+    SqliteArguments, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow,
+    SqliteSynchronous,
 };
 use sqlx::{Row, Sqlite, SqlitePool};
 
@@ -153,8 +154,10 @@ impl Database {
 
     /// From `since` up to but not including `until`, the last to end first.
     pub async fn ended_jobs(&self, since: Time, until: Time) -> sqlx::Result<Vec<JobRow>> {
-        let sql = "SELECT * FROM jobs WHERE ended >= $1 AND ended < $2 ORDER BY ended DESC, number DESC";
-        self.jobs(sqlx::query(sql).bind(since.0).bind(until.0)).await
+        let sql =
+            "SELECT * FROM jobs WHERE ended >= $1 AND ended < $2 ORDER BY ended DESC, number DESC";
+        self.jobs(sqlx::query(sql).bind(since.0).bind(until.0))
+            .await
     }
 
     /// The last job to have had the id.
@@ -164,14 +167,20 @@ impl Database {
     }
 
     pub async fn numbered(&self, numbers: &[i64]) -> sqlx::Result<Vec<JobRow>> {
-        let sql = "SELECT * FROM jobs WHERE number IN (SELECT value FROM json_each($1)) ORDER BY number";
+        let sql =
+            "SELECT * FROM jobs WHERE number IN (SELECT value FROM json_each($1)) ORDER BY number";
         self.jobs(sqlx::query(sql).bind(json(&numbers))).await
     }
 
     /// All of a family's jobs, or the one of an array that `id` names.
     pub async fn family(&self, family: i64, id: &WorkloadId) -> sqlx::Result<Vec<JobRow>> {
-        let sql = concat!("SELECT * FROM jobs WHERE ", in_family!(), " ORDER BY number");
-        self.jobs(sqlx::query(sql).bind(family).bind(id.as_str())).await
+        let sql = concat!(
+            "SELECT * FROM jobs WHERE ",
+            in_family!(),
+            " ORDER BY number"
+        );
+        self.jobs(sqlx::query(sql).bind(family).bind(id.as_str()))
+            .await
     }
 
     pub async fn progress(&self, dependency: &Dependency) -> sqlx::Result<Progress> {

@@ -174,7 +174,12 @@ impl Machine {
     }
 
     /// Whether the user has this access to the last job to have had an id.
-    pub(crate) async fn may(&self, user: &User, access: Access, id: &WorkloadId) -> Result<bool, StoreError> {
+    pub(crate) async fn may(
+        &self,
+        user: &User,
+        access: Access,
+        id: &WorkloadId,
+    ) -> Result<bool, StoreError> {
         let row = self.database.job(id).await.map_err(unreadable)?;
         let submitter = row.as_ref().map_or(&user.name, |row| &row.job.submitter);
         let project = id.parts().unwrap_or_default().0;
@@ -251,9 +256,9 @@ impl Identity for Machine {
         Box::pin(async move {
             match right {
                 Right::Suspend(id) => {
- let may = self.may(user, Access::Manage, id).await;
- may.map_err(|fault| Denied::Unavailable(fault.to_string()))
-}
+                    let may = self.may(user, Access::Manage, id).await;
+                    may.map_err(|fault| Denied::Unavailable(fault.to_string()))
+                }
                 Right::Administer | Right::ReadMetrics | Right::Change { .. } => {
                     Ok(administers(user))
                 }

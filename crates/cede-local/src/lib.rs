@@ -35,7 +35,9 @@ pub use array::Array;
 pub use cards::Cards;
 pub use cede_engine::DEFAULT_PROJECT;
 pub use cgroups::Cgroups;
-pub use commands::{Accepted, CallerProcess, Changed, IssuedToken, Resubmission, TokenRequest, routes};
+pub use commands::{
+    Accepted, CallerProcess, Changed, IssuedToken, Resubmission, TokenRequest, routes,
+};
 pub use control::Change;
 pub use course::{Ending, Outcome, Start};
 pub use driver::LocalDriver;

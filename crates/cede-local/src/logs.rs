@@ -63,7 +63,12 @@ fn start_of_tail(log: &File, lines: u64) -> io::Result<u64> {
         let start = end.saturating_sub(BLOCK).max(first);
         let mut block = vec![0; (end - start) as usize];
         log.read_exact_at(&mut block, start)?;
-        for (at, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
+        for (at, _) in block
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, byte)| **byte == b'\n')
+        {
             left -= 1;
             if left == 0 {
                 return Ok(start + at as u64 + 1);
@@ -91,16 +96,29 @@ mod tests {
         assert_eq!(tail("a\nb\nc", 2), "b\nc");
         assert_eq!(tail("a\nb\n", 5), "a\nb\n");
         assert_eq!(tail("a\n\n\n", 1), "\n");
-        assert_eq!((tail("a\n", 0), tail("", 3)), (String::new(), String::new()));
+        assert_eq!(
+            (tail("a\n", 0), tail("", 3)),
+            (String::new(), String::new())
+        );
         let long = "x".repeat(3 * BLOCK as usize);
         assert_eq!(tail(&format!("a\n{long}\nb\n"), 2), format!("{long}\nb\n"));
     }
 
     #[test]
     fn a_files_name_takes_the_jobs_name_and_index() {
-        assert_eq!(fill_in("out/%j-%a.100%%a", "sweep", Some(7)), "out/sweep-7.100%a");
+        assert_eq!(
+            fill_in("out/%j-%a.100%%a", "sweep", Some(7)),
+            "out/sweep-7.100%a"
+        );
         assert_eq!(fault_in("%j-%a", true), None);
-        for (pattern, is_array) in [("%j.log", true), ("%%a", true), ("%a", false), ("%x", false), ("a%", false), ("", false)] {
+        for (pattern, is_array) in [
+            ("%j.log", true),
+            ("%%a", true),
+            ("%a", false),
+            ("%x", false),
+            ("a%", false),
+            ("", false),
+        ] {
             assert!(fault_in(pattern, is_array).is_some(), "{pattern}");
         }
     }

@@ -6,9 +6,9 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Change, Machine};
 use crate::database::{ObjectRow, json};
 use crate::machine::{News, now, unstored};
+use crate::{Change, Machine};
 
 fn object(row: ObjectRow) -> Object {
     Object {
@@ -71,13 +71,17 @@ impl Machine {
     }
 
     async fn set_suspended(&self, id: &WorkloadId, suspended: bool) -> Result<(), StoreError> {
-        let change = if suspended { Change::Suspend } else { Change::Resume };
+        let change = if suspended {
+            Change::Suspend
+        } else {
+            Change::Resume
+        };
         if !self.change_one(id, change).await? {
             return Err(StoreError::NotFound(format!(
                 "no workload {id} waits or runs; `cede queue` lists them"
             )));
         }
-        
+
         Ok(())
     }
 }

@@ -17,13 +17,21 @@ impl Machine {
         Ok(chosen.unwrap_or(DEFAULT_PROJECT).into())
     }
 
-    pub(crate) async fn set_default_project(&self, rights: &Rights, project: &str) -> Result<(), StoreError> {
+    pub(crate) async fn set_default_project(
+        &self,
+        rights: &Rights,
+        project: &str,
+    ) -> Result<(), StoreError> {
         if project != DEFAULT_PROJECT {
             self.project_for(rights, project).await?;
         }
         let sql = "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
         let query = sqlx::query(sql).bind(KIND).bind(&rights.user.name);
         let query = query.bind(now().0).bind(json(&project));
-        query.execute(&self.database.0).await.map(drop).map_err(unstored)
+        query
+            .execute(&self.database.0)
+            .await
+            .map(drop)
+            .map_err(unstored)
     }
 }

@@ -25,8 +25,8 @@ pub struct JobRecord {
     /// `None` once it has ended.
     pub state: Option<State>,
     pub outcome: Option<Outcome>,
- /// Why its run is being stopped, while it is.
- pub stopping: Option<String>,
+    /// Why its run is being stopped, while it is.
+    pub stopping: Option<String>,
     /// Those of its last run, by their numbers.
     pub last_cards: Vec<String>,
     /// How long its processes have run, over all its runs. `None` if the release under which it
@@ -100,8 +100,8 @@ impl Machine {
         let has_log = !job.terms.is_foreground && !row.is_log_removed;
         let log = (job.log_file()).or_else(|| has_log.then(|| self.log_path(status.number)));
         let run = row.standing.run.as_ref().filter(|_| state.is_some());
- let stopping = run.and_then(|run| Some(run.stop.as_ref()?.why.in_short()));
- let is_counted = state.is_some() || course.outcome.is_some();
+        let stopping = run.and_then(|run| Some(run.stop.as_ref()?.why.in_short()));
+        let is_counted = state.is_some() || course.outcome.is_some();
         JobRecord {
             submitter: job.submitter,
             submitted: row.submitted,
@@ -121,5 +121,9 @@ impl Machine {
                 starts: course.starts,
             }),
             status,
-            state, outcome, stopping, } }
+            state,
+            outcome,
+            stopping,
+        }
+    }
 }

@@ -16,7 +16,6 @@
 //! | `caller` | the supervisor | a socket, through which `cede run` hands over its input and output |
 //! | `exit` | the supervisor | how the run ended |
 
-
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -28,11 +27,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroups::Cgroup;
-use crate::shell::Shell;
-use crate::{Caller, Start};
 use crate::freezing::{Freeze, Order};
 use crate::machine::private;
+use crate::shell::Shell;
 use crate::supervisor;
+use crate::{Caller, Start};
 
 /// The size of the files that are made ahead.
 const RECORD_BYTES: usize = 128;
@@ -45,7 +44,7 @@ pub struct Launch {
     pub command: Vec<String>,
     pub directory: PathBuf,
     #[serde(flatten)]
- pub shell: Shell,
+    pub shell: Shell,
     pub caller: Caller,
     pub grace: Span,
     /// The server's `LD_LIBRARY_PATH`, so that freezing finds the GPU driver that the server found.
@@ -81,8 +80,8 @@ pub struct Exit {
     /// The program took its SIGTERM and exited 0, and nothing had to be killed.
     #[serde(default)]
     pub graceful: bool,
- #[serde(default)]
- pub cut: Option<Cut>,
+    #[serde(default)]
+    pub cut: Option<Cut>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,7 +101,10 @@ impl RunDirectory {
     pub fn start(&self, mut launch: Launch, token: &str, log_path: &Path) -> io::Result<Child> {
         self.remove();
         DirBuilder::new().mode(0o711).create(&self.0)?;
-        launch.shell.environment.insert(MARK.into(), self.0.display().to_string());
+        launch
+            .shell
+            .environment
+            .insert(MARK.into(), self.0.display().to_string());
         let files = [
             ("launch", serde_json::to_vec(&launch)?),
             ("stop", b"0".into()),

@@ -48,7 +48,9 @@ struct Typed<'a> {
 impl<'a> Typed<'a> {
     fn read(text: &'a str) -> Self {
         let (project, name, is_whole_id) = match text.split('/').collect::<Vec<_>>()[..] {
-            [project, kind, name] if kind.eq_ignore_ascii_case("job") => (Some(project), name, true),
+            [project, kind, name] if kind.eq_ignore_ascii_case("job") => {
+                (Some(project), name, true)
+            }
             ["job", name] => (None, name, false),
             [project, name] => (Some(project), name, false),
             _ => (None, text, false),
@@ -102,7 +104,9 @@ impl Machine {
             let (project, submitter) = (&row.job.submission.project, &row.job.submitter);
             let is_meant = rights.allow(access, project, submitter)
                 && selector.project.as_ref().is_none_or(|one| one == project)
-                && selector.state.is_none_or(|state| row.state() == Some(state))
+                && selector
+                    .state
+                    .is_none_or(|state| row.state() == Some(state))
                 && (!selector.mine || *submitter == rights.user.name);
             if is_meant {
                 by_number.insert(row.number, row);

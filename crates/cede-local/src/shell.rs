@@ -106,7 +106,10 @@ impl Context {
 }
 
 /// The words of the line that begins with this label, in a file of `/proc`.
-pub fn words_after<'a>(file: &'a str, label: &str) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
+pub fn words_after<'a>(
+    file: &'a str,
+    label: &str,
+) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
     let rest = file.lines().find_map(|line| line.strip_prefix(label))?;
     Some(rest.split_whitespace())
 }

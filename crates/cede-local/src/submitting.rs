@@ -72,7 +72,8 @@ impl Machine {
         }
         let rights = self.rights(user).await?;
         let project = &asked.submission.project;
-        self.check_sender(sender, &rights, project, &declared).await?;
+        self.check_sender(sender, &rights, project, &declared)
+            .await?;
         let after = self.dependencies(&asked, &rights).await?;
         let shell = Shell {
             environment: std::mem::take(&mut asked.submission.environment),
@@ -93,7 +94,12 @@ impl Machine {
             None => vec![job],
         };
         let replaced = Vec::new();
-        self.store_batch(Batch { jobs, shell, replaced }).await
+        self.store_batch(Batch {
+            jobs,
+            shell,
+            replaced,
+        })
+        .await
     }
 
     /// Submits ended jobs of one family again. They get the shell that they had if that is still
@@ -118,7 +124,8 @@ impl Machine {
             )));
         }
         let declared = job.submission.declared(now()).declarations;
-        self.check_sender(sender, rights, &job.submission.project, &declared).await?;
+        self.check_sender(sender, rights, &job.submission.project, &declared)
+            .await?;
         let mut after = job.after.clone();
         for dependency in &mut after {
             let named = self.family_named(rights, Access::Read, dependency.id.as_str(), None);
@@ -139,7 +146,13 @@ impl Machine {
             ..row.job.clone()
         };
         let jobs = replaced.iter().map(again).collect();
-        let rows = self.store_batch(Batch { jobs, shell, replaced }).await?;
+        let rows = self
+            .store_batch(Batch {
+                jobs,
+                shell,
+                replaced,
+            })
+            .await?;
         Ok((rows, is_kept))
     }
 
@@ -155,8 +168,11 @@ impl Machine {
             return Err(StoreError::Forbidden("this server is not root, so it runs only its own user's commands; start one of your own, or run it as root".into()));
         }
         let spec = self.project_for(rights, project).await?;
-        let rules = from_value::<ProjectSpecV2>(&spec, "spec").and_then(|spec| spec.to_project(project));
-        let missing = rules.iter().flat_map(|rules| rules.submission.missing(declared));
+        let rules =
+            from_value::<ProjectSpecV2>(&spec, "spec").and_then(|spec| spec.to_project(project));
+        let missing = rules
+            .iter()
+            .flat_map(|rules| rules.submission.missing(declared));
         let flags = Vec::from_iter(missing.map(|one| {
             let name = one.key().rsplit('/').next().unwrap_or_default();
             format!("--{}", name.replace("-class", ""))
@@ -171,11 +187,18 @@ impl Machine {
     }
 
     /// The spec of a project in which the user may submit.
-    pub(crate) async fn project_for(&self, rights: &Rights, project: &str) -> Result<serde_json::Value, StoreError> {
+    pub(crate) async fn project_for(
+        &self,
+        rights: &Rights,
+        project: &str,
+    ) -> Result<serde_json::Value, StoreError> {
         let shown = String::from_iter(project.chars().take(80));
         let Some(object) = self.get(KindV2::Project, project).await? else {
             let all = self.list(KindV2::Project).await?.into_iter();
-            let own = Vec::from_iter(all.map(|one| one.name).filter(|name| rights.is_member(name)));
+            let own = Vec::from_iter(
+                all.map(|one| one.name)
+                    .filter(|name| rights.is_member(name)),
+            );
             let fix = match &own[..] {
                 [] => String::new(),
                 own => format!("use {}, or ", listed(own)),
@@ -193,11 +216,21 @@ impl Machine {
         Ok(object.spec)
     }
 
-    async fn dependencies(&self, asked: &SubmissionV2, rights: &Rights) -> Result<Vec<Dependency>, StoreError> {
-        let Submission { project, name: own_name, .. } = &asked.submission;
+    async fn dependencies(
+        &self,
+        asked: &SubmissionV2,
+        rights: &Rights,
+    ) -> Result<Vec<Dependency>, StoreError> {
+        let Submission {
+            project,
+            name: own_name,
+            ..
+        } = &asked.submission;
         let of_success = asked.after.iter().map(|name| (name, true));
         let mut after = BTreeSet::new();
-        for (name, must_succeed) in of_success.chain(asked.after_any.iter().map(|name| (name, false))) {
+        for (name, must_succeed) in
+            of_success.chain(asked.after_any.iter().map(|name| (name, false)))
+        {
             // The job's own project comes first, so that a pipeline can be run in several.
             let named = |project| self.family_named(rights, Access::Read, name, project);
             let family = match named(Some(project)).await {
@@ -214,14 +247,22 @@ impl Machine {
                 found => found,
             }?;
             let (id, family) = (family.id, family.number);
-            after.insert(Dependency { id, family, must_succeed });
+            after.insert(Dependency {
+                id,
+                family,
+                must_succeed,
+            });
         }
         Ok(after.into_iter().collect())
     }
 
     /// A new job can only wait for earlier ones, but a job that is submitted again takes its old
     /// place in what others wait for.
-    async fn refuse_cycle(&self, replaced: &JobRow, after: &[Dependency]) -> Result<(), StoreError> {
+    async fn refuse_cycle(
+        &self,
+        replaced: &JobRow,
+        after: &[Dependency],
+    ) -> Result<(), StoreError> {
         let own = replaced.job.submission.id();
         let mut paths = Vec::from_iter(after.iter().map(|one| vec![one.clone()]));
         let mut seen = BTreeSet::new();
@@ -248,12 +289,20 @@ impl Machine {
     /// The name in the ids of the batch's jobs: their own, or with their user's suffix while another
     /// user's job has that.
     async fn free_name(&self, batch: &Batch) -> Result<String, StoreError> {
-        let Job { submission, submitter, .. } = &batch.jobs[0];
+        let Job {
+            submission,
+            submitter,
+            ..
+        } = &batch.jobs[0];
         let (project, given) = (&submission.project, given_name(&submission.name));
         let family = batch.replaced.first().and_then(|row| row.family);
-        let sql = "SELECT DISTINCT stem, submitter, family FROM jobs WHERE name = $1 AND ending IS NULL";
+        let sql =
+            "SELECT DISTINCT stem, submitter, family FROM jobs WHERE name = $1 AND ending IS NULL";
         let query = sqlx::query_as::<_, (String, String, Option<i64>)>(sql).bind(given);
-        let mut namesakes = query.fetch_all(&self.database.0).await.map_err(unreadable)?;
+        let mut namesakes = query
+            .fetch_all(&self.database.0)
+            .await
+            .map_err(unreadable)?;
         namesakes.retain(|(id, _, of)| id.starts_with(&format!("{project}/")) && *of != family);
         if let Some((id, ..)) = namesakes.iter().find(|(_, user, _)| user == submitter) {
             return Err(StoreError::Conflict(format!(
@@ -293,19 +342,32 @@ impl Machine {
         let mut transaction = self.database.0.begin().await?;
         let next = sqlx::query_scalar("SELECT coalesce(max(number), 0) + 1 FROM jobs");
         let (first, submitted): (i64, _) = (next.fetch_one(&mut *transaction).await?, now());
-        let family = batch.replaced.first().and_then(|row| row.family).unwrap_or(first);
-        let rows = Vec::from_iter((first..).zip(batch.jobs.drain(..)).map(|(number, job)| JobRow {
-            number,
-            submitted,
-            job,
-            family: Some(family),
-            shell: Some(first),
-            ..JobRow::default()
-        }));
+        let family = batch
+            .replaced
+            .first()
+            .and_then(|row| row.family)
+            .unwrap_or(first);
+        let rows =
+            Vec::from_iter(
+                (first..)
+                    .zip(batch.jobs.drain(..))
+                    .map(|(number, job)| JobRow {
+                        number,
+                        submitted,
+                        job,
+                        family: Some(family),
+                        shell: Some(first),
+                        ..JobRow::default()
+                    }),
+            );
         let values = Vec::from_iter(rows.iter().map(|JobRow { number, job, .. }| {
             (number, job.submission.id(), hash(&job.token), json(job))
         }));
-        let Job { submission, submitter, .. } = &rows[0].job;
+        let Job {
+            submission,
+            submitter,
+            ..
+        } = &rows[0].job;
         let sql = "INSERT INTO jobs (number, id, token_hash, job, submitted, name, stem, submitter, family, shell)
                    SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, $2, $3, $4, $5, $6, $7 FROM json_each($1)";
         sqlx::query(sql)
@@ -324,15 +386,21 @@ impl Machine {
             .execute(&mut *transaction)
             .await?;
         let replaced = Vec::from_iter(batch.replaced.iter().map(|row| row.number));
-        sqlx::query("UPDATE jobs SET family = NULL WHERE number IN (SELECT value FROM json_each($1))")
-            .bind(json(&replaced))
-            .execute(&mut *transaction)
-            .await?;
+        sqlx::query(
+            "UPDATE jobs SET family = NULL WHERE number IN (SELECT value FROM json_each($1))",
+        )
+        .bind(json(&replaced))
+        .execute(&mut *transaction)
+        .await?;
         transaction.commit().await.map(|()| rows)
     }
 }
 
-fn elements(job: Job, indexes: &BTreeSet<u32>, cap: Option<NonZeroU32>) -> Result<Vec<Job>, StoreError> {
+fn elements(
+    job: Job,
+    indexes: &BTreeSet<u32>,
+    cap: Option<NonZeroU32>,
+) -> Result<Vec<Job>, StoreError> {
     let bytes = json(&job).len();
     if bytes.saturating_mul(indexes.len()) > MOST_BYTES_OF_AN_ARRAY {
         return Err(StoreError::Invalid(format!(
@@ -343,10 +411,19 @@ fn elements(job: Job, indexes: &BTreeSet<u32>, cap: Option<NonZeroU32>) -> Resul
     }
     // Nothing else would keep jobs that ask for neither GPUs nor cores from all starting at once.
     let asks_for_nothing = job.submission.gpus == 0 && job.submission.millicores == 0;
-    let cores = std::thread::available_parallelism().ok().and_then(|cores| cores.try_into().ok());
-    let (array, cap) = (job.submission.id(), cap.or(cores.filter(|_| asks_for_nothing)));
+    let cores = std::thread::available_parallelism()
+        .ok()
+        .and_then(|cores| cores.try_into().ok());
+    let (array, cap) = (
+        job.submission.id(),
+        cap.or(cores.filter(|_| asks_for_nothing)),
+    );
     let element = |index: &u32| Job {
-        element: Some(Element { array: array.clone(), index: *index, cap }),
+        element: Some(Element {
+            array: array.clone(),
+            index: *index,
+            cap,
+        }),
         ..job.clone()
     };
     Ok(indexes.iter().map(element).collect())

@@ -27,7 +27,7 @@ impl Caller {
             .unwrap_or_default();
         let numbers = |label: &str| -> Vec<u32> {
             let words = words_after(&status, label).into_iter().flatten();
- words.flat_map(str::parse).collect()
+            words.flat_map(str::parse).collect()
         };
         // The pid may have passed to another user's process since.
         let same = [("Uid:", uid), ("Gid:", gid)]

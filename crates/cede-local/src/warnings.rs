@@ -22,10 +22,17 @@ pub struct Warning {
 }
 
 /// `is_heard` says whether the engine has the job as it now is. An array's jobs are all alike.
-pub async fn about(machine: &Machine, runtime: &Handle, row: &JobRow, is_heard: impl Fn(&Workload) -> bool) -> Option<Warning> {
+pub async fn about(
+    machine: &Machine,
+    runtime: &Handle,
+    row: &JobRow,
+    is_heard: impl Fn(&Workload) -> bool,
+) -> Option<Warning> {
     let id = row.job.submission.id();
     let is_it = |known: &Workload| known.sequence == row.number.unsigned_abs() && is_heard(known);
-    let heard = runtime.wait_until(ENGINE_LAG, |engine, _| engine.workload(&id).is_some_and(is_it));
+    let heard = runtime.wait_until(ENGINE_LAG, |engine, _| {
+        engine.workload(&id).is_some_and(is_it)
+    });
     // A short job may have come and gone between two looks at the engine.
     tokio::select! {
         () = heard => {}
@@ -33,7 +40,11 @@ pub async fn about(machine: &Machine, runtime: &Handle, row: &JobRow, is_heard: 
     }
     let reason = runtime.read(|engine, now| engine.lasting_reason(&id, now));
     let reason = reason.await.ok()??;
-    let shown = row.job.element.as_ref().map_or(&id, |element| &element.array);
+    let shown = row
+        .job
+        .element
+        .as_ref()
+        .map_or(&id, |element| &element.array);
     Some(Warning {
         message: format!("{shown} can never start as it is. {}", in_words(&reason)),
         fix: fix(&reason, shown),
@@ -42,12 +53,22 @@ pub async fn about(machine: &Machine, runtime: &Handle, row: &JobRow, is_heard: 
 
 fn in_words(reason: &ReasonV2) -> String {
     match &reason.reason {
-        Reason::NeverFits { misfit: Misfit::PodTooLarge { resource, wanted, largest } } => {
+        Reason::NeverFits {
+            misfit:
+                Misfit::PodTooLarge {
+                    resource,
+                    wanted,
+                    largest,
+                },
+        } => {
             let [wanted, largest] = [wanted, largest].map(|amount| show_amount(resource, *amount));
             format!("It asks for {wanted}, and one job can have at most {largest} here.")
         }
         Reason::GpuTypeUnavailable { wanted, .. } => {
-            format!("This machine has too few GPUs of type {}.", wanted.join(" or "))
+            format!(
+                "This machine has too few GPUs of type {}.",
+                wanted.join(" or ")
+            )
         }
         _ => reason.to_string(),
     }
@@ -56,7 +77,11 @@ fn in_words(reason: &ReasonV2) -> String {
 fn fix(reason: &ReasonV2, id: &WorkloadId) -> String {
     let again = |how: &str| format!("Cancel it with `cede cancel {id}`, and submit it with {how}.");
     match &reason.reason {
-        Reason::NeverFits { misfit: Misfit::PodTooLarge { resource, largest, .. } } => match &**resource {
+        Reason::NeverFits {
+            misfit: Misfit::PodTooLarge {
+                resource, largest, ..
+            },
+        } => match &**resource {
             CPU => again(&format!("--cpu {} or less", largest / 1000)),
             MEMORY => again(&format!("--memory {}Mi or less", largest >> 20)),
             _ => again(&format!("--gpus {largest} or less")),
@@ -64,7 +89,10 @@ fn fix(reason: &ReasonV2, id: &WorkloadId) -> String {
         Reason::NeverFits { .. } => again("fewer --gpus, or other --gpu-models or --topology"),
         Reason::GpuTypeUnavailable { .. } => again("--gpu-models that `cede cards` lists"),
         Reason::UnknownPriorityClass { .. } | Reason::PriorityNotAllowed { .. } => {
-            format!("{} `cede update {id} --priority CLASS` changes it.", reason.remedy())
+            format!(
+                "{} `cede update {id} --priority CLASS` changes it.",
+                reason.remedy()
+            )
         }
         _ => reason.remedy(),
     }

@@ -56,19 +56,19 @@ impl Chronicle {
         self.usage.is_behind()
     }
 
-    pub fn after_plan(&mut self, plan: Plan, engine: &Engine, now: Time) -> Vec<Memo> {
+    pub fn after_plan(&mut self, plan: &Plan, engine: &Engine, now: Time) -> Vec<Memo> {
         for id in &plan.changed {
             self.jobs.measure(id, engine, now);
         }
         // Remarks go first, so that no reader sees a move's decision without its remark.
-        let remarks = on_the_record(engine.remarks(), &plan);
+        let remarks = on_the_record(engine.remarks(), plan);
         let mut memos = Vec::from_iter(remarks.into_iter().cloned().map(Memo::Remark));
         memos.extend(
             plan.timeline
                 .iter()
                 .filter_map(|entry| habits(entry, engine)),
         );
-        memos.extend(plan.timeline.into_iter().map(Memo::Step));
+        memos.extend(plan.timeline.iter().cloned().map(Memo::Step));
         memos.extend(engine.withdrawn_runs().iter().cloned().map(Memo::Withdrawn));
         for (closure, gpus) in engine.closed_gpus(now) {
             if self.closed_gpus.insert(closure, gpus) != Some(gpus) {

@@ -2,6 +2,8 @@
 
 use cede_engine::{Engine, Event, Fact, Plan, Reason, Remark, SaveRequest, Time, WorkloadId};
 
+use crate::Memo;
+
 /// A fault that ends the loop. A driver retries by itself whatever may pass.
 pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -23,8 +25,8 @@ pub enum Exit {
     Failed,
     /// It was deleted or cancelled before it had done either.
     Deleted,
- /// It ended before its first start, and belongs in the history all the same.
- NeverRan,
+    /// It ended before its first start, and belongs in the history all the same.
+    NeverRan,
 }
 
 /// Observes and carries out, and chooses nothing.
@@ -43,6 +45,16 @@ pub trait Driver: Send + 'static {
     /// What has become of victims since they left their room, when the engine no longer hears of
     /// it. It is asked after each [`Self::carry_out`], and goes straight into the history.
     fn take_remarks(&mut self) -> Vec<Remark> {
+        Vec::new()
+    }
+
+    /// What the history is told of the plan that is carried out next. The history is written in the
+    /// background, so a driver that can keeps these with that plan's standings, and a crash then
+    /// loses none. `has_the_earlier` says that those of all earlier plans need keeping no longer.
+    fn keep_memos(&mut self, _memos: &[Memo], _has_the_earlier: bool) {}
+
+    /// The memos that an earlier server kept. It is asked after the first [`Self::observe`].
+    fn take_kept_memos(&mut self) -> Vec<Memo> {
         Vec::new()
     }
 

@@ -59,7 +59,10 @@ impl PastJobs {
             now
         };
         let (Some(standing), Some(job)) = (
-            engine.standing(id).filter(|standing| standing.starts > 0 || exit == Some(Exit::NeverRan)), past_job(id, most_gpus, ended, engine, now),
+            engine
+                .standing(id)
+                .filter(|standing| standing.starts > 0 || exit == Some(Exit::NeverRan)),
+            past_job(id, most_gpus, ended, engine, now),
         ) else {
             return Vec::new();
         };
@@ -110,7 +113,7 @@ fn ending(event: &Event, exit: Option<Exit>, standing: &Standing) -> JobEnding {
     match (exit, event) {
         (Some(Exit::Succeeded), _) => JobEnding::Succeeded,
         (Some(Exit::Failed), _) => JobEnding::Failed,
- (Some(Exit::NeverRan), _) => JobEnding::NeverRan,
+        (Some(Exit::NeverRan), _) => JobEnding::NeverRan,
         (None, Event::Finished(..)) => JobEnding::Finished,
         // A bare Pod that runs is reported gone whether it ends or is deleted.
         (None, Event::WorkloadGone(id)) if is_bare_pod(id) && !standing.slots().is_empty() => {
@@ -132,10 +135,7 @@ fn past_job(
     let workload = engine
         .workload(id)
         .filter(|workload| workload.replica_of.is_none() && !workload.guest)?;
-    let (standing, view) = (
-        engine.standing(id)?,
-        engine.view_v2(id, now)?.rounded,
-    );
+    let (standing, view) = (engine.standing(id)?, engine.view_v2(id, now)?.rounded);
     let declared = &workload.declared;
     let restore_time = declared.restore_time.or(standing.saved.restore_time);
     let earlier = standing.last_stop.as_ref().map(|stop| stop.progress);

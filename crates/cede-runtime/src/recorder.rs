@@ -1,6 +1,7 @@
 //! Writes the history in the background, so that its outage stops no scheduling.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use cede_history::{History, Memo};
@@ -31,6 +32,8 @@ enum Errand {
 pub struct Recorder {
     queue: mpsc::Sender<Errand>,
     metrics: Arc<Metrics>,
+    /// How many memos have been taken and are not stored yet.
+    unstored: Arc<AtomicUsize>,
     /// A set of one, since dropping a set ends its tasks.
     _writer: Arc<JoinSet<()>>,
 }
@@ -39,10 +42,17 @@ impl Recorder {
     pub fn start(history: History, metrics: Arc<Metrics>) -> Self {
         let (queue, errands) = mpsc::channel(BACKLOG);
         let mut writer = JoinSet::new();
-        writer.spawn(write(history, errands, Arc::clone(&metrics)));
+        let unstored = Arc::<AtomicUsize>::default();
+        writer.spawn(write(
+            history,
+            errands,
+            Arc::clone(&metrics),
+            Arc::clone(&unstored),
+        ));
         Self {
             queue,
             metrics,
+            unstored,
             _writer: Arc::new(writer),
         }
     }
@@ -52,13 +62,22 @@ impl Recorder {
         self.queue.capacity() > KEPT_FOR_AUDIT
     }
 
+    /// Whether all that was recorded so far is stored.
+    pub fn is_caught_up(&self) -> bool {
+        self.unstored.load(Ordering::SeqCst) == 0
+    }
+
     /// Whether the backlog took them all.
     pub fn record(&self, memos: impl IntoIterator<Item = Memo>) -> bool {
         let mut dropped = 0;
         for memo in memos {
             let has_room = matches!(memo, Memo::Audit(_)) || self.has_room();
-            if !has_room || self.queue.try_send(Errand::Store(memo)).is_err() {
-                dropped += 1;
+            match self.queue.try_reserve() {
+                Ok(place) if has_room => {
+                    self.unstored.fetch_add(1, Ordering::SeqCst);
+                    place.send(Errand::Store(memo));
+                }
+                _ => dropped += 1,
             }
         }
         if dropped > 0 {
@@ -79,7 +98,12 @@ impl Recorder {
     }
 }
 
-async fn write(history: History, mut errands: mpsc::Receiver<Errand>, metrics: Arc<Metrics>) {
+async fn write(
+    history: History,
+    mut errands: mpsc::Receiver<Errand>,
+    metrics: Arc<Metrics>,
+    unstored: Arc<AtomicUsize>,
+) {
     let mut batch = Vec::new();
     while errands.recv_many(&mut batch, BATCH).await > 0 {
         let (mut memos, mut replies) = (Vec::new(), Vec::new());
@@ -91,6 +115,7 @@ async fn write(history: History, mut errands: mpsc::Receiver<Errand>, metrics: A
         }
         if !memos.is_empty() {
             append_until_stored(&history, &memos, &metrics).await;
+            unstored.fetch_sub(memos.len(), Ordering::SeqCst);
         }
         // Whoever asked may have stopped waiting.
         for reply in replies {

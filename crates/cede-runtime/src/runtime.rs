@@ -220,6 +220,10 @@ impl Runtime {
         news: News,
         chronicle: &mut Chronicle,
     ) -> Result<Option<Time>, DriverError> {
+        if !self.handle.is_scheduling() {
+            self.handle.recorder.record(driver.take_kept_memos());
+        }
+        let has_the_earlier = self.handle.recorder.is_caught_up();
         let touched: Vec<WorkloadId> = news.events().filter_map(Requests::touched_by).collect();
         let mut engine = Arc::clone(&self.handle.engine).write_owned().await;
         let now = self.handle.now();
@@ -232,7 +236,7 @@ impl Runtime {
                 lent,
             )
         });
-        let ((decided, receipts), engine, lent) = planning.await?;
+        let ((decided, receipts, mut memos), engine, lent) = planning.await?;
         *chronicle = lent;
 
         for notice in decided
@@ -243,6 +247,10 @@ impl Runtime {
         {
             tracing::error!("{notice}");
         }
+        memos.extend(chronicle.after_plan(&decided.plan, &engine, now));
+        driver.keep_memos(&memos, has_the_earlier);
+        // The driver may show a job as ended at once, and whoever then reads the history finds it.
+        self.handle.recorder.record(memos);
         driver.carry_out(&engine, &decided).await?;
         // Before the first pass is announced, so that no reader sees the history without its census.
         chronicle.record_usage(&decided.plan, &engine, now, &self.handle.recorder);
@@ -268,23 +276,22 @@ impl Runtime {
             .chain(owed)
             .chain(catching_up)
             .min();
-        self.handle
-            .recorder
-            .record(chronicle.after_plan(decided.plan, &engine, now));
+
         let remarks = driver.take_remarks().into_iter();
         self.handle.recorder.record(remarks.map(Memo::Remark));
         Ok(due)
     }
 }
 
+/// Returns the plan, the answers to reports, and the memos of the Jobs that have ended.
 fn decide(
     handle: &Handle,
     engine: &mut Engine,
     chronicle: &mut Chronicle,
     now: Time,
     news: News,
-) -> (Decided, Vec<Receipt>) {
-    let began = Instant::now();
+) -> (Decided, Vec<Receipt>, Vec<Memo>) {
+    let (began, mut ended) = (Instant::now(), Vec::new());
     let mut traces = handle.traces.lock().unwrap_or_else(PoisonError::into_inner);
     for input in news.inputs {
         let event = match input {
@@ -298,9 +305,7 @@ fn decide(
         let exit = ended_by(&event)
             .and_then(|workload| news.exits.get(workload))
             .copied();
-        handle
-            .recorder
-            .record(chronicle.before_event(&event, exit, engine, now));
+        ended.extend(chronicle.before_event(&event, exit, engine, now));
         traces.apply(engine, now, event);
     }
     drop(traces);
@@ -324,5 +329,6 @@ fn decide(
             reasons,
         },
         receipts,
+        ended,
     )
 }

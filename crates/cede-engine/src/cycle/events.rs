@@ -115,7 +115,8 @@ impl State {
                 .edit_ways(workload, |ways| ways.is_thawed = is_thawed),
             Fact::Deferred { workload, by } => {
                 let by = by.map(Box::new);
-                self.world.edit_ways(workload, |ways| ways.deferral.clone_from(&by))
+                self.world
+                    .edit_ways(workload, |ways| ways.deferral.clone_from(&by))
             }
             Fact::Stopped { workload, fate } => {
                 if let Some(work) = self.work(&workload)

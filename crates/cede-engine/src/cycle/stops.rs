@@ -265,7 +265,10 @@ fn withdrawn_run(view: &View, work: &Work, stop: &Stop) -> Option<WithdrawnRun> 
         view.posting(work.key)?,
         WithdrawalCause::from_words(why),
     );
-    let is_its_own_doing = matches!(cause, WithdrawalCause::Cancelled | WithdrawalCause::Exited { .. });
+    let is_its_own_doing = matches!(
+        cause,
+        WithdrawalCause::Cancelled | WithdrawalCause::Exited { .. }
+    );
     // A move is on the record of its preemption.
     if run.started.is_none() || is_its_own_doing || stop.why.is_move() {
         return None;

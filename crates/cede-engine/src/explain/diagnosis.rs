@@ -105,6 +105,12 @@ impl<'a> Diagnosis<'a> {
         })
     }
 
+    /// Why the cards that it accepts would be too few even if all were free.
+    pub fn lacks_cards(&self) -> Option<Reason> {
+        let is_short = self.missing_gpu().is_some() || self.fits(IDEAL_OF_ITS_MODELS).is_none();
+        self.other_gpus().filter(|_| is_short)
+    }
+
     fn misfit(&self) -> Misfit {
         let (view, waiter) = (self.view, self.waiter);
         if view.nodes().next().is_none() {

@@ -20,7 +20,10 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2>
     } else if let Some(reason) = order::ineligible(view, work) {
         let deferral = work.ways.deferral.clone();
         let deferral = deferral.filter(|_| reason == Reason::SuspendedByOwner);
-        return vec![ReasonV2 { deferral, ..reason.into() }];
+        return vec![ReasonV2 {
+            deferral,
+            ..reason.into()
+        }];
     } else if let Some(Hold { deadline, .. }) = work.hold(HoldKind::Freeing) {
         let (victims, deadline) = (victims(&work.standing), *deadline);
         return vec![Reason::VictimsStopping { victims, deadline }.into()];
@@ -66,14 +69,17 @@ pub fn lasting(view: &View, work: &Work) -> Option<ReasonV2> {
         return Some(reason.into());
     }
     let claims = claims::all(view, work);
-    let bounds = claims.iter().map(|claim| Some(barriers::reason(view, claim.bound?)));
+    let bounds = claims
+        .iter()
+        .map(|claim| Some(barriers::reason(view, claim.bound?)));
     let bounds: Option<Vec<_>> = bounds.collect();
     let passed = bounds.filter(|all| all.iter().all(ReasonV2::is_past_its_ceiling));
     let (waiter, _) = on_all_open_cards(view, work, claims.into_iter());
     let diagnosis = Diagnosis::new(&waiter, &Why::NoRoom);
-    let is_missing = |one: &Reason| matches!(one, Reason::GpuTypeUnavailable { exists: false, .. });
-    let misfit = (diagnosis.never_fits()).or_else(|| diagnosis.about_room().find(is_missing));
-    misfit.map(ReasonV2::from).or_else(|| passed?.into_iter().next())
+    let misfit = diagnosis.never_fits().or_else(|| diagnosis.lacks_cards());
+    misfit
+        .map(ReasonV2::from)
+        .or_else(|| passed?.into_iter().next())
 }
 
 fn victims(standing: &Standing) -> Vec<WorkloadId> {

@@ -63,7 +63,8 @@ impl ReasonV2 {
 
     /// Whether the workload alone asks for more than its limit or its quota.
     pub(crate) fn is_past_its_ceiling(&self) -> bool {
-        let (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) = (&self.reason, &self.ceiling) else {
+        let (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) = (&self.reason, &self.ceiling)
+        else {
             return false;
         };
         ceiling.is_passed_alone(bound)
@@ -84,7 +85,11 @@ impl ReasonV2 {
 impl From<Reason> for ReasonV2 {
     fn from(reason: Reason) -> Self {
         let (ceiling, deferral) = (None, None);
- Self { reason, ceiling, deferral }
+        Self {
+            reason,
+            ceiling,
+            deferral,
+        }
     }
 }
 
@@ -130,9 +135,16 @@ impl Ceiling {
 
     fn is_passed_alone(&self, bound: &Bound) -> bool {
         match *bound {
-            Bound::Limit { wanted, limit: most, .. } | Bound::Quota { wanted, quota: most, .. } => {
-                wanted > most || self.exact_wanted > self.exact_most
+            Bound::Limit {
+                wanted,
+                limit: most,
+                ..
             }
+            | Bound::Quota {
+                wanted,
+                quota: most,
+                ..
+            } => wanted > most || self.exact_wanted > self.exact_most,
             Bound::Rollout { .. } | Bound::Budget { .. } => false,
         }
     }
@@ -143,7 +155,9 @@ impl Ceiling {
             _ => format!("the {}", self.account.kind.name()),
         };
         match *bound {
-            Bound::Limit { dimension, .. } => { let field = self.field(dimension); if self.is_passed_alone(bound) {
+            Bound::Limit { dimension, .. } => {
+                let field = self.field(dimension);
+                if self.is_passed_alone(bound) {
                     return format!("Ask for less, or for a higher limit.{field}.");
                 }
                 format!(

@@ -58,7 +58,7 @@ impl fmt::Display for Fate {
 }
 
 /// A victim's fate, for the record of its preemption.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Remark {
     pub preemption: PreemptionId,

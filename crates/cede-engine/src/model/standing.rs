@@ -185,7 +185,9 @@ impl StopCause {
             Self::Preempted { by, cause, .. } => {
                 let by = by.whole();
                 match cause {
-                    Cause::Quota => format!("preempted by {by}, which is taking back quota that this workload borrowed"),
+                    Cause::Quota => format!(
+                        "preempted by {by}, which is taking back quota that this workload borrowed"
+                    ),
                     Cause::Priority => format!("preempted by {by}, which has higher priority"),
                     Cause::Reservation => format!("preempted to clear the room of {by}"),
                     Cause::Idle => "stopped because its GPUs were idle".into(),
@@ -234,7 +236,9 @@ impl fmt::Display for StopCause {
                 };
                 write!(f, "{}; {comes_back}", self.in_short())
             }
-            Self::Withdrawn { why } if !self.is_move() => write!(f, "withdrawn to be placed again: {why}"),
+            Self::Withdrawn { why } if !self.is_move() => {
+                write!(f, "withdrawn to be placed again: {why}")
+            }
             Self::Owner | Self::Withdrawn { .. } => f.write_str(&self.in_short()),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use super::{Cost, Gpus, PreemptionId, Time, WorkloadId};
 
 /// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone
@@ -102,7 +104,7 @@ impl WithdrawalCause {
             Self::FailedCard { .. } => "FailedCard",
             Self::Move { .. } => "Move",
             Self::Cancelled => "Cancelled",
- Self::Exited { .. } => "Exited",
+            Self::Exited { .. } => "Exited",
             Self::Other(_) => "Other",
         }
     }
@@ -132,14 +134,26 @@ impl fmt::Display for WithdrawalCause {
                 "moved to {to} to make room for {by} (preemption {preemption})"
             ),
             Self::Cancelled => f.write_str(CANCELLED),
- Self::Exited { code } => write!(f, "{EXITED}{code}"),
+            Self::Exited { code } => write!(f, "{EXITED}{code}"),
             Self::Other(why) => f.write_str(why),
         }
     }
 }
 
+impl Serialize for WithdrawalCause {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for WithdrawalCause {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|why| Self::from_words(&why))
+    }
+}
+
 /// A run that had started, and was stopped to be placed again.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WithdrawnRun {
     pub workload: WorkloadId,

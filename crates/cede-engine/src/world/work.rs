@@ -36,7 +36,7 @@ pub struct Ways {
     pub on_stop: Option<OnStop>,
     pub is_lost_when_stopped: bool,
     pub is_thawed: bool,
- pub deferral: Option<Box<Deferral>>,
+    pub deferral: Option<Box<Deferral>>,
 }
 
 /// Word that a run cannot go on where it is.

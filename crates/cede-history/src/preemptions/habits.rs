@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{PreemptionId, Span, Time, WorkloadId};
+use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, AnyPool};
 
 use crate::store::text;
 
 /// How a workload saves its work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Habits {
     /// What it declares that a save on request takes. `None` if it cannot be asked.

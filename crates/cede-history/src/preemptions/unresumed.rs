@@ -52,7 +52,8 @@ pub async fn add_to(connection: &mut AnyConnection, record: &mut Record) -> sqlx
             JobEnding::Finished | JobEnding::Unknown => "it ended",
             JobEnding::DeletedWhileRunning
             | JobEnding::DeletedWhilePreempted
-            | JobEnding::DeletedWhileWaiting | JobEnding::NeverRan => "it was deleted",
+            | JobEnding::DeletedWhileWaiting
+            | JobEnding::NeverRan => "it was deleted",
         };
         victim.state = NEVER_RESUMED.into();
         record.timeline.push(Moment {

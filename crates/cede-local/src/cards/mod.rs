@@ -151,6 +151,12 @@ impl Cards {
         self.with_maker(gpu, gpu.id())
     }
 
+    /// What people call the devices with these names.
+    pub(crate) fn labels(&self, names: &[String]) -> Vec<String> {
+        let label = |name: &String| self.named(name).map_or(name.clone(), |gpu| self.label(gpu));
+        names.iter().map(label).collect()
+    }
+
     /// What people call the card of a MIG slice.
     fn card_label(&self, slice: &Gpu) -> String {
         self.with_maker(slice, slice.index)

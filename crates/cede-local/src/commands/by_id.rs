@@ -18,7 +18,12 @@ use crate::{JobStatus, Machine, Submission};
 type Named = Path<(String, String)>;
 
 impl Machine {
-    async fn own_job(&self, user: &User, (project, name): (String, String), access: Access) -> Result<WorkloadId, StoreError> {
+    async fn own_job(
+        &self,
+        user: &User,
+        (project, name): (String, String),
+        access: Access,
+    ) -> Result<WorkloadId, StoreError> {
         let id = WorkloadId::new(&project, "job", &name);
         if !self.may(user, access, &id).await? {
             return Err(self.rights(user).await?.refusal(id.as_str()));
@@ -33,7 +38,8 @@ pub async fn submit(
     Extension(user): Extension<User>,
     Json(submission): Json<Submission>,
 ) -> Answer<JobStatus> {
-    let accept = async move { Ok(machine.accept(submission.into(), &sender, &user).await?[0].status()) };
+    let accept =
+        async move { Ok(machine.accept(submission.into(), &sender, &user).await?[0].status()) };
     uninterrupted(accept).await
 }
 
@@ -80,7 +86,9 @@ pub async fn log(
 ) -> Result<Vec<u8>, Refused> {
     let id = machine.own_job(&user, name, Access::Read).await?;
     let number = machine.status(&id, Duration::ZERO).await?.number;
-    super::logs::read(&machine, number, |log| crate::logs::chunk(log, options.offset))
+    super::logs::read(&machine, number, |log| {
+        crate::logs::chunk(log, options.offset)
+    })
 }
 
 /// The ids of the jobs that have this name in the caller's projects, ended ones too.
@@ -91,7 +99,10 @@ pub async fn named(
 ) -> Answer<Vec<WorkloadId>> {
     let sql = "SELECT DISTINCT id FROM jobs WHERE substr(id, instr(id, '/job/') + 5) = $1";
     let query = sqlx::query_scalar::<_, String>(sql).bind(name);
-    let ids = query.fetch_all(&machine.database.0).await.map_err(unreadable)?;
+    let ids = query
+        .fetch_all(&machine.database.0)
+        .await
+        .map_err(unreadable)?;
     let ids = ids.iter().map(|id| id.as_str().into()).collect();
     super::only_listed(&machine, &user, ids, |id| id).await
 }

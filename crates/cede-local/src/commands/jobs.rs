@@ -53,7 +53,11 @@ pub struct Changed {
 impl Machine {
     fn records(&self, rights: &Rights, rows: Vec<JobRow>) -> Vec<JobRecord> {
         let record = |row: JobRow| {
-            let may_read = rights.allow(Access::Read, &row.job.submission.project, &row.job.submitter);
+            let may_read = rights.allow(
+                Access::Read,
+                &row.job.submission.project,
+                &row.job.submitter,
+            );
             self.record(row, may_read)
         };
         rows.into_iter().map(record).collect()
@@ -143,7 +147,10 @@ pub async fn resubmit(
 fn after_some(refusal: StoreError, accepted: &[Accepted]) -> StoreError {
     match &Vec::from_iter(accepted.iter().map(|one| &one.status.workload))[..] {
         [] => refusal,
-        ids => StoreError::Invalid(format!("{refusal} (submitted again before that: {})", listed(ids))),
+        ids => StoreError::Invalid(format!(
+            "{refusal} (submitted again before that: {})",
+            listed(ids)
+        )),
     }
 }
 
@@ -213,7 +220,8 @@ pub async fn change(
             must_exist(&runtime, class).await?;
         }
         let applies = |row: &JobRow| {
-            let keeps_its_class = matches!(change, Change::Priority(_)) && row.standing.run.is_some();
+            let keeps_its_class =
+                matches!(change, Change::Priority(_)) && row.standing.run.is_some();
             row.ending.is_none() && !keeps_its_class
         };
         let rows = machine.select(&rights, Access::Manage, &selector).await?;
@@ -228,7 +236,11 @@ pub async fn change(
             Change::Priority(class) => follow_priority(&machine, &runtime, &changed, class).await,
         };
         let [changed, left] = [changed, left].map(|rows| machine.records(&rights, rows));
-        Ok(Changed { changed, left, warnings })
+        Ok(Changed {
+            changed,
+            left,
+            warnings,
+        })
     })
     .await
 }
@@ -252,20 +264,32 @@ async fn follow_suspension(runtime: &Handle, user: &User, rows: &[JobRow], suspe
     for id in &ids {
         runtime.record_suspension(&user.name, id, suspended);
     }
-    let is_shown = |engine: &Engine, _| ids.iter().all(|id| engine.needs_resuming(id) != Some(!suspended));
+    let is_shown = |engine: &Engine, _| {
+        ids.iter()
+            .all(|id| engine.needs_resuming(id) != Some(!suspended))
+    };
     runtime.wait_until(ENGINE_LAG, is_shown).await;
 }
 
-async fn follow_priority(machine: &Machine, runtime: &Handle, rows: &[JobRow], class: &String) -> Vec<Warning> {
+async fn follow_priority(
+    machine: &Machine,
+    runtime: &Handle,
+    rows: &[JobRow],
+    class: &String,
+) -> Vec<Warning> {
     let (mut families, mut found) = (BTreeSet::new(), Vec::new());
     for row in rows.iter().filter(|row| families.insert(row.family)) {
-        let has_class = |heard: &cede_engine::Workload| heard.labels.get(keys::PRIORITY_CLASS) == Some(class);
+        let has_class =
+            |heard: &cede_engine::Workload| heard.labels.get(keys::PRIORITY_CLASS) == Some(class);
         found.extend(warnings::about(machine, runtime, row, has_class).await);
     }
     found
 }
 
-pub async fn default_project(State(machine): State<Machine>, Extension(user): Extension<User>) -> Answer<String> {
+pub async fn default_project(
+    State(machine): State<Machine>,
+    Extension(user): Extension<User>,
+) -> Answer<String> {
     Ok(Json(machine.default_project(&user.name).await?))
 }
 

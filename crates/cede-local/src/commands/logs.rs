@@ -23,7 +23,10 @@ pub struct Options {
 
 async fn must_read(machine: &Machine, user: &User, number: i64) -> Result<(), StoreError> {
     let (rights, numbers) = (machine.rights(user).await?, vec![number]);
-    let selector = Selector { numbers, ..Selector::default() };
+    let selector = Selector {
+        numbers,
+        ..Selector::default()
+    };
     match machine.select(&rights, Access::Read, &selector).await?[..] {
         [] => Err(rights.refusal(&format!("job number {number}"))),
         _ => Ok(()),
@@ -31,7 +34,11 @@ async fn must_read(machine: &Machine, user: &User, number: i64) -> Result<(), St
 }
 
 /// A job that has not started has no log yet, which reads as an empty one.
-pub fn read<T: Default>(machine: &Machine, number: i64, read: impl FnOnce(&File) -> io::Result<T>) -> Result<T, Refused> {
+pub fn read<T: Default>(
+    machine: &Machine,
+    number: i64,
+    read: impl FnOnce(&File) -> io::Result<T>,
+) -> Result<T, Refused> {
     let outcome = match File::open(machine.log_path(number)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
         log => log.and_then(|log| read(&log)),

@@ -44,8 +44,15 @@ impl FromRequestParts<Machine> for Sender {
     async fn from_request_parts(parts: &mut Parts, _: &Machine) -> Result<Self, Refused> {
         let unknown = || StoreError::Forbidden("the socket names no caller".into());
         Ok(Self {
-            caller: parts.extensions.get::<Caller>().ok_or_else(unknown)?.clone(),
-            pid: parts.extensions.get::<CallerProcess>().map(|process| process.0),
+            caller: parts
+                .extensions
+                .get::<Caller>()
+                .ok_or_else(unknown)?
+                .clone(),
+            pid: parts
+                .extensions
+                .get::<CallerProcess>()
+                .map(|process| process.0),
         })
     }
 }
@@ -87,9 +94,15 @@ pub fn routes(machine: Machine, runtime: Handle) -> Router {
         .route("/ended", get(jobs::ended))
         .route("/logs/{number}", get(logs::chunk))
         .route("/logs/{number}/start", get(logs::start))
-        .route("/default-project", get(jobs::default_project).put(jobs::set_default_project))
+        .route(
+            "/default-project",
+            get(jobs::default_project).put(jobs::set_default_project),
+        )
         .route("/jobs", post(by_id::submit))
-        .route("/jobs/{project}/{name}", get(by_id::status).delete(by_id::cancel))
+        .route(
+            "/jobs/{project}/{name}",
+            get(by_id::status).delete(by_id::cancel),
+        )
         .route("/jobs/{project}/{name}/log", get(by_id::log))
         .route("/frozen", get(frozen))
         .route("/freeze-notes", get(freeze_notes))
@@ -172,4 +185,3 @@ async fn set_class(
     })
     .await
 }
-

@@ -24,7 +24,11 @@ impl Dependencies {
 
     fn awaited_by(&self, job: &LiveJob) -> Vec<WorkloadId> {
         let is_open = |one: &&Dependency| !self.0.get(one).is_some_and(|known| known.has_ended);
-        job.unmet().iter().filter(is_open).map(|one| one.id.clone()).collect()
+        job.unmet()
+            .iter()
+            .filter(is_open)
+            .map(|one| one.id.clone())
+            .collect()
     }
 
     fn failed_for(&self, job: &LiveJob) -> Option<WorkloadId> {
@@ -73,7 +77,11 @@ impl LocalDriver {
             }
         }
         let mut doomed = Vec::new();
-        for (id, job) in self.jobs.iter_mut().filter(|(_, job)| !job.unmet().is_empty()) {
+        for (id, job) in self
+            .jobs
+            .iter_mut()
+            .filter(|(_, job)| !job.unmet().is_empty())
+        {
             if let Some(failed) = self.dependencies.failed_for(job) {
                 doomed.push((id.clone(), failed));
             } else if self.dependencies.awaited_by(job).is_empty() {
@@ -97,14 +105,23 @@ impl LocalDriver {
                 && let Some(cap) = element.cap
                 && (job.has_room() || !job.stays_out())
             {
-                capped.entry((job.row.family, cap.get())).or_default().push(job);
+                capped
+                    .entry((job.row.family, cap.get()))
+                    .or_default()
+                    .push(job);
             }
         }
         for ((_, most), mut jobs) in capped {
             jobs.sort_unstable_by_key(|job| (!job.has_room(), job.row.number));
-            for job in jobs.iter().skip(most as usize).filter(|job| !job.has_room()) {
+            for job in jobs
+                .iter()
+                .skip(most as usize)
+                .filter(|job| !job.has_room())
+            {
                 let array = job.row.job.element.iter().map(|one| one.array.clone());
-                deferrals.extend(array.map(|array| (job.row.number, Deferral::ArrayCap { array, most })));
+                deferrals.extend(
+                    array.map(|array| (job.row.number, Deferral::ArrayCap { array, most })),
+                );
             }
         }
         deferrals

@@ -6,9 +6,9 @@ use cede_engine::{Event, Fact, Fate, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::doubted_until;
 
 use super::{LiveJob, LocalDriver, Processes};
-use crate::{Ending, Outcome};
 use crate::machine::now;
 use crate::runs::{Cut, Exit, RunDirectory};
+use crate::{Ending, Outcome};
 
 const EXITED_WHEN_ASKED: &str = "it exited after it was asked to save, so it may not have finished";
 const DIED_FROZEN: &str = "its frozen processes died";

@@ -168,7 +168,7 @@ impl LocalDriver {
                     RunDirectory::of(&self.machine.directory, job.row.number).frozen_by(order)
             {
                 job.row.course.end_run(now());
- job.processes = Processes::Frozen(done);
+                job.processes = Processes::Frozen(done);
                 frozen.push(id.clone());
             }
         }
@@ -199,8 +199,8 @@ impl LocalDriver {
     }
 
     pub(super) fn thaw(&self, job: &LiveJob) -> Result<(), NotStarted> {
- let (run, cards) = (self.run_of(&job.row), job.row.cards.clone());
- let waits = job.frozen().map(|freeze| self.needed_cards(freeze));
+        let (run, cards) = (self.run_of(&job.row), job.row.cards.clone());
+        let waits = job.frozen().map(|freeze| self.needed_cards(freeze));
         if cards.len() == job.row.job.submission.gpus as usize {
             run.give_order(&Order::Thaw { cards })?;
         } else if waits.is_some_and(|cards| !cards.is_empty()) {

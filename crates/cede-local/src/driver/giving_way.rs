@@ -5,12 +5,10 @@
 
 use std::collections::BTreeMap;
 
-
 use cede_engine::{Engine, Reason, Span, Time, WorkloadId};
 
 use super::{LiveJob, LocalDriver, losses};
 use crate::HeldUp;
-
 
 /// How many waiters are looked at, from the first in line of those that ask for memory.
 const WAITERS: usize = 64;

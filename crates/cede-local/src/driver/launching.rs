@@ -11,8 +11,8 @@ use crate::database::JobRow;
 use crate::freezing::Order;
 use crate::job::Job;
 use crate::machine::News;
-use crate::shell::Shell;
 use crate::runs::{Launch, RunDirectory};
+use crate::shell::Shell;
 
 impl LocalDriver {
     /// Takes over what an earlier server left of a job.
@@ -71,12 +71,15 @@ impl LocalDriver {
     /// its standing.
     pub(super) fn note_starts(&mut self, at: Time) {
         for id in &self.unstored.jobs {
-            let Some(job) = self.jobs.get_mut(id) else { continue };
+            let Some(job) = self.jobs.get_mut(id) else {
+                continue;
+            };
             let (is_thaw, row) = (job.frozen().is_some(), &mut job.row);
             if row.standing.slots().is_empty() || row.course.run == row.standing.starts {
                 continue;
             }
-            row.course.begin_run(row.standing.starts, at, &self.cards.labels(&row.cards));
+            row.course
+                .begin_run(row.standing.starts, at, &self.cards.labels(&row.cards));
             if !is_thaw {
                 let log = std::fs::metadata(self.machine.log_path(row.number));
                 row.course.note_start(at, log.map_or(0, |log| log.len()));
@@ -132,7 +135,12 @@ impl LocalDriver {
     }
 
     fn launch(&self, LiveJob { row, shell, .. }: &LiveJob) -> Result<(), NotStarted> {
-        let (Job { submission, terms, .. }, run) = (&row.job, self.run_of(row));
+        let (
+            Job {
+                submission, terms, ..
+            },
+            run,
+        ) = (&row.job, self.run_of(row));
         if row.cards.len() < submission.gpus as usize {
             return Err(io::Error::other("too few healthy cards are free").into());
         }
@@ -156,13 +164,25 @@ impl LocalDriver {
         Ok(())
     }
 
-    fn set_variables(&self, row: &JobRow, run: &RunDirectory, environment: &mut BTreeMap<String, String>) {
+    fn set_variables(
+        &self,
+        row: &JobRow,
+        run: &RunDirectory,
+        environment: &mut BTreeMap<String, String>,
+    ) {
         self.cards.make_visible(&row.cards, environment);
-        let index = row.job.element.as_ref().map(|element| element.index.to_string());
+        let index = row
+            .job
+            .element
+            .as_ref()
+            .map(|element| element.index.to_string());
         let own = [
             ("CEDE_URL", Some(self.url.clone())),
             ("CEDE_WORKLOAD", Some(row.job.submission.id().to_string())),
-            ("CEDE_TOKEN_FILE", Some(run.token_path().display().to_string())),
+            (
+                "CEDE_TOKEN_FILE",
+                Some(run.token_path().display().to_string()),
+            ),
             ("CEDE_ARRAY_INDEX", index),
         ];
         // A job may have been submitted by another, whose values it must not keep.
@@ -173,7 +193,9 @@ impl LocalDriver {
             };
         }
         // Python holds its output back where that is not a terminal.
-        environment.entry("PYTHONUNBUFFERED".into()).or_insert_with(|| "1".into());
+        environment
+            .entry("PYTHONUNBUFFERED".into())
+            .or_insert_with(|| "1".into());
     }
 }
 

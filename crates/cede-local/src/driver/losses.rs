@@ -52,7 +52,10 @@ impl LocalDriver {
     /// The job is frozen again, so an earlier freeze no longer explains anything.
     pub(super) fn forget_lost_freeze(&mut self, id: &WorkloadId) {
         let job = self.jobs.get_mut(id);
-        if job.and_then(|job| job.row.course.lost_freeze.take()).is_some() {
+        if job
+            .and_then(|job| job.row.course.lost_freeze.take())
+            .is_some()
+        {
             self.unstored.jobs.insert(id.clone());
         }
     }

@@ -19,8 +19,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cede_api::keys;
-use cede_engine::{Action, Engine, Event, Fact, Plan, Remark, Settings, Span, Time, WithdrawalCause, WorkloadId};
-use cede_runtime::{Decided, Driver, DriverError, Exit, KindV2};
+use cede_engine::{
+    Action, Engine, Event, Fact, Plan, Remark, Settings, Span, Time, WithdrawalCause, WorkloadId,
+};
+use cede_runtime::{Decided, Driver, DriverError, Exit, KindV2, Memo};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
 
@@ -38,8 +40,8 @@ const CLIENT_INTERVAL: Span = Span::secs(1);
 
 struct LiveJob {
     row: JobRow,
- shell: Arc<Shell>,
- processes: Processes,
+    shell: Arc<Shell>,
+    processes: Processes,
     /// The run in the job's standing has been started, and must not be started again.
     launched: bool,
     /// Its processes have been asked to save, so an exit until then does not end the job.
@@ -79,10 +81,12 @@ pub struct LocalDriver {
     facts: Vec<Fact>,
     /// For the history, which has yet to take them.
     remarks: Vec<Remark>,
+    /// The same for what an earlier server kept.
+    kept_memos: Vec<Memo>,
     /// How the jobs ended that the next plan has yet to hear of.
- exits: BTreeMap<WorkloadId, Exit>,
- /// As of the last plan.
- settings: Settings,
+    exits: BTreeMap<WorkloadId, Exit>,
+    /// As of the last plan.
+    settings: Settings,
     /// Jobs that have exited while they were asked to save, and that the next plan should stop.
     exited_when_asked: Vec<WorkloadId>,
     /// The host memory that the engine knows frozen jobs to keep.
@@ -118,15 +122,16 @@ impl LocalDriver {
             events: Vec::new(),
             facts: Vec::new(),
             remarks: Vec::new(),
+            kept_memos: Vec::new(),
             exits: BTreeMap::new(),
- settings: Settings::default(),
+            settings: Settings::default(),
             exited_when_asked: Vec::new(),
             told_kept_bytes: 0,
             held_up: BTreeMap::new(),
             next_look: None,
- dependencies: Default::default(),
- cgroups: None,
- unstored: Default::default(),
+            dependencies: Default::default(),
+            cgroups: None,
+            unstored: Default::default(),
             sensing,
         }
     }
@@ -147,7 +152,11 @@ impl LocalDriver {
         for (row, shell) in rows {
             let id = row.job.submission.id();
             // A job that was stored just before the server's first look is heard of twice.
-            if self.jobs.get(&id).is_some_and(|known| known.row.number == row.number) {
+            if self
+                .jobs
+                .get(&id)
+                .is_some_and(|known| known.row.number == row.number)
+            {
                 continue;
             }
             self.dependencies.forget(row.family);
@@ -188,6 +197,7 @@ impl LocalDriver {
                 shells.insert(row.shell, Arc::new(shell.unwrap_or_default()));
             }
         }
+        self.kept_memos = self.stored_memos().await?;
         let kept_aside = self.cancellations_kept_aside().await;
         self.facts.extend(facts);
         self.facts.extend(self.cards.parts());
@@ -204,7 +214,8 @@ impl LocalDriver {
         for id in self.add(rows.into_iter().zip(shells)) {
             let row = &self.jobs[&id].row;
             let is_cancelled = row.cancelled;
-            self.events.push(Event::Restore(id.clone(), row.standing.clone()));
+            self.events
+                .push(Event::Restore(id.clone(), row.standing.clone()));
             self.pick_up(&id);
             if is_cancelled {
                 self.cancel(&id);
@@ -217,7 +228,11 @@ impl LocalDriver {
     async fn cancellations_kept_aside(&self) -> BTreeSet<i64> {
         let file = Cancellations::of(&self.machine.directory);
         let numbers = file.numbers();
-        if self.machine.store_change(&numbers, &Change::Cancel).await.is_ok()
+        if self
+            .machine
+            .store_change(&numbers, &Change::Cancel)
+            .await
+            .is_ok()
             && let Err(error) = file.clear()
         {
             tracing::warn!(%error, "cannot set room aside for cancellations on a full disk");
@@ -404,6 +419,16 @@ impl Driver for LocalDriver {
         std::mem::take(&mut self.remarks)
     }
 
+    fn keep_memos(&mut self, memos: &[Memo], has_the_earlier: bool) {
+        let remarks = Vec::from_iter(self.remarks.iter().cloned().map(Memo::Remark));
+        self.unstored
+            .add_memos(memos.iter().chain(&remarks), has_the_earlier);
+    }
+
+    fn take_kept_memos(&mut self) -> Vec<Memo> {
+        std::mem::take(&mut self.kept_memos)
+    }
+
     fn exit_of(&self, workload: &WorkloadId) -> Option<Exit> {
         self.exits.get(workload).copied()
     }
@@ -415,7 +440,7 @@ impl Driver for LocalDriver {
     ) -> Result<(), DriverError> {
         self.settings.clone_from(engine.settings());
         self.exits.clear();
- self.follow(engine, plan);
+        self.follow(engine, plan);
         self.log_actions(plan);
         self.withdraw_those_not_stopped();
         self.note_ranks(engine, *at);
@@ -426,7 +451,10 @@ impl Driver for LocalDriver {
         self.settle_dependencies().await;
         let of_jobs = self.jobs.values().flat_map(|job| {
             let paused_until = job.paused_until().filter(|until| until > at);
-            [paused_until, job.waiting_client().map(|_| *at + CLIENT_INTERVAL)]
+            [
+                paused_until,
+                job.waiting_client().map(|_| *at + CLIENT_INTERVAL),
+            ]
         });
         let of_plan = [next_giving_way, self.kill_overdue(engine, *at)];
         self.next_look = of_jobs.chain(of_plan).flatten().min();

@@ -28,6 +28,10 @@ impl LocalDriver {
             self.run_of(&job.row).kill();
             Some(now + KILL_AGAIN_AFTER)
         };
-        self.jobs.values().filter(has_long_grace).filter_map(next_look).min()
+        self.jobs
+            .values()
+            .filter(has_long_grace)
+            .filter_map(next_look)
+            .min()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cede_engine::WorkloadId;
-use cede_runtime::KindV2;
+use cede_runtime::{KindV2, Memo};
 use tokio::time::Instant;
 
 use super::LocalDriver;
@@ -19,11 +19,23 @@ pub struct Unstored {
     pub ended: Vec<JobRow>,
     pub states: BTreeMap<(KindV2, String), String>,
     pub retry_at: Option<Instant>,
+    /// For the history, as JSON.
+    memos: Vec<String>,
+    /// The history has all the memos that the database keeps.
+    are_stored_memos_needless: bool,
 }
 
 impl Unstored {
+    pub fn add_memos<'a>(&mut self, memos: impl Iterator<Item = &'a Memo>, has_the_earlier: bool) {
+        self.are_stored_memos_needless |= has_the_earlier;
+        self.memos.extend(memos.flat_map(serde_json::to_string));
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.ended.is_empty() && self.states.is_empty()
+        self.memos.is_empty()
+            && self.jobs.is_empty()
+            && self.ended.is_empty()
+            && self.states.is_empty()
     }
 }
 
@@ -47,13 +59,28 @@ impl LocalDriver {
         None
     }
 
+    pub(super) async fn stored_memos(&self) -> sqlx::Result<Vec<Memo>> {
+        let query = sqlx::query_scalar("SELECT memo FROM memos ORDER BY rowid");
+        let stored: Vec<String> = query.fetch_all(&self.machine.database.0).await?;
+        let read = |memo: &String| {
+            let unreadable = |error: &_| tracing::warn!(%error, "a record for the history is lost");
+            serde_json::from_str(memo).inspect_err(unreadable).ok()
+        };
+        Ok(stored.iter().filter_map(read).collect())
+    }
+
     async fn write(&self) -> sqlx::Result<()> {
         let live = self.unstored.jobs.iter().filter_map(|id| self.jobs.get(id));
         let rows = live.map(|job| &job.row).chain(&self.unstored.ended);
         let values = Vec::from_iter(rows.map(|row| {
             let ending = row.ending.as_ref();
             let parts = [json(&row.standing), json(&row.cards), json(&row.course)];
-            (row.number, parts, ending.map(json), ending.map(|ending| ending.at.0))
+            (
+                row.number,
+                parts,
+                ending.map(json),
+                ending.map(|ending| ending.at.0),
+            )
         }));
         let mut transaction = self.machine.database.0.begin().await?;
         // One statement takes all the jobs, since a plan may change a whole array. An ended job's
@@ -70,6 +97,16 @@ impl LocalDriver {
             let query = query.bind(state).bind(kind.name()).bind(name);
             query.execute(&mut *transaction).await?;
         }
+        if self.unstored.are_stored_memos_needless {
+            sqlx::query("DELETE FROM memos")
+                .execute(&mut *transaction)
+                .await?;
+        }
+        let query = sqlx::query("INSERT INTO memos (memo) SELECT value FROM json_each($1)");
+        query
+            .bind(json(&self.unstored.memos))
+            .execute(&mut *transaction)
+            .await?;
         transaction.commit().await
     }
 }

@@ -92,7 +92,10 @@ impl LocalDriver {
         let (workload, keeps) = (id.clone(), told.keeps);
         self.facts.push(Fact::OnStop { workload, keeps });
         let (workload, is_thawed) = (id.clone(), told.is_thawed);
-        self.facts.push(Fact::Thawed { workload, is_thawed, });
+        self.facts.push(Fact::Thawed {
+            workload,
+            is_thawed,
+        });
         let (workload, by) = (id.clone(), told.deferral.clone());
         self.facts.push(Fact::Deferred { workload, by });
         if row.job.terms.is_foreground {
@@ -162,7 +165,12 @@ impl LocalDriver {
         notes.collect()
     }
 
-    fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>, deferral: Option<Deferral>) -> Told {
+    fn to_tell(
+        &self,
+        job: &LiveJob,
+        needed: &BTreeSet<&String>,
+        deferral: Option<Deferral>,
+    ) -> Told {
         let saves = job.told.saves_on_sigterm;
         let freezes = match &job.processes {
             Processes::Freezing(freeze) | Processes::Frozen(freeze) => Some(freeze.copy_time()),
@@ -183,7 +191,7 @@ impl LocalDriver {
             is_frozen: job.frozen().is_some(),
             is_thawed: job.is_thawed,
             is_suspended: job.row.suspended || job.frozen().is_some() && job.row.cancelled,
- deferral,
+            deferral,
             ..job.told
         }
     }

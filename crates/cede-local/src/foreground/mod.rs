@@ -48,18 +48,31 @@ impl Attached {
     /// `None` while the job with this number has no supervisor that waits for its caller.
     pub fn to(data_dir: &Path, number: i64) -> io::Result<Option<Self>> {
         let socket = SocketPath::in_run(&RunDirectory::of(data_dir, number));
-        let Ok(lifeline) = socket.and_then(|socket| std::os::unix::net::UnixStream::connect(socket.path())) else {
+        let Ok(lifeline) =
+            socket.and_then(|socket| std::os::unix::net::UnixStream::connect(socket.path()))
+        else {
             return Ok(None);
         };
         let terminal = match Terminal::open()? {
             Some((terminal, inner)) => {
                 let errors = io::stderr();
-                let errors = if rustix::termios::isatty(&errors) { inner.as_fd() } else { errors.as_fd() };
+                let errors = if rustix::termios::isatty(&errors) {
+                    inner.as_fd()
+                } else {
+                    errors.as_fd()
+                };
                 send(&lifeline, [inner.as_fd(), inner.as_fd(), errors])?;
                 Some(terminal)
             }
             None => {
-                send(&lifeline, [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
+                send(
+                    &lifeline,
+                    [
+                        io::stdin().as_fd(),
+                        io::stdout().as_fd(),
+                        io::stderr().as_fd(),
+                    ],
+                )?;
                 None
             }
         };
@@ -97,7 +110,14 @@ impl Attached {
                 None => std::future::pending().await,
             }
         };
-        let heard = async { while self.lifeline.read_buf(&mut self.heard).await.is_ok_and(|bytes| bytes > 0) {} };
+        let heard = async {
+            while self
+                .lifeline
+                .read_buf(&mut self.heard)
+                .await
+                .is_ok_and(|bytes| bytes > 0)
+            {}
+        };
         tokio::select! {
             () = lost => return None,
             () = heard => {}
@@ -113,7 +133,9 @@ impl Attached {
             Some((Some(Cut::Abandoned), ..)) => Outcome::Cancelled,
             Some((None, false, code)) => Outcome::of_exit_code(Some(code)),
             Some((None, true, _)) | None => Outcome::Stopped {
-                why: "no server answers to say why".into(), }, })
+                why: "no server answers to say why".into(),
+            },
+        })
     }
 }
 
@@ -122,7 +144,12 @@ fn send(socket: impl AsFd, files: [BorrowedFd; 3]) -> io::Result<()> {
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
     // Files travel only beside some data.
-    let sent = rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL);
+    let sent = rustix::net::sendmsg(
+        socket,
+        &[IoSlice::new(&[0])],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    );
     match sent {
         // A supervisor that was told to stop at this moment closes the lifeline, which says the rest.
         Ok(_) | Err(rustix::io::Errno::PIPE) => Ok(()),

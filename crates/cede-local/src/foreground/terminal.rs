@@ -34,9 +34,15 @@ impl Terminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let outer = File::from(pty::openpt(flags)?);
         pty::unlockpt(&outer)?;
-        let (inner, before) = (pty::ioctl_tiocgptpeer(&outer, flags)?, termios::tcgetattr(&input)?);
+        let (inner, before) = (
+            pty::ioctl_tiocgptpeer(&outer, flags)?,
+            termios::tcgetattr(&input)?,
+        );
         termios::tcsetattr(&inner, OptionalActions::Now, &before)?;
-        let (keys, screen) = (input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?);
+        let (keys, screen) = (
+            input.as_fd().try_clone_to_owned()?,
+            output.as_fd().try_clone_to_owned()?,
+        );
         let (to_job, from_job) = (outer.try_clone()?, outer.try_clone()?);
         let mut raw = before.clone();
         raw.make_raw();
@@ -50,14 +56,20 @@ impl Terminal {
             }
         });
         let printer = Some(std::thread::spawn(|| _ = relay(from_job, screen.into())));
-        let terminal = Self { outer, before, printer, lost };
+        let terminal = Self {
+            outer,
+            before,
+            printer,
+            lost,
+        };
         terminal.resize();
         Ok(Some((terminal, inner)))
     }
 
     pub fn resize(&self) {
         // A terminal that has no size leaves the job's as it is.
-        let _ = termios::tcgetwinsize(io::stdout()).and_then(|size| termios::tcsetwinsize(&self.outer, size));
+        let _ = termios::tcgetwinsize(io::stdout())
+            .and_then(|size| termios::tcsetwinsize(&self.outer, size));
     }
 
     /// Waits until the caller's terminal has hung up.

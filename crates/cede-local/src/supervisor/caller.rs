@@ -23,7 +23,10 @@ pub struct Lifeline(UnixStream);
 impl Lifeline {
     /// Waits for the caller's input, output and errors. `None` if they do not come, or if the run is
     /// told to stop first.
-    pub fn await_caller(run: &RunDirectory, caller: &Caller) -> io::Result<Option<(Self, [OwnedFd; 3])>> {
+    pub fn await_caller(
+        run: &RunDirectory,
+        caller: &Caller,
+    ) -> io::Result<Option<(Self, [OwnedFd; 3])>> {
         let socket = SocketPath::in_run(run)?;
         let listener = UnixListener::bind(socket.path())?;
         std::fs::set_permissions(socket.path(), PermissionsExt::from_mode(0o600))?;

@@ -39,7 +39,8 @@ fn attempt(launch: &Launch) -> Result<Infallible, Failure> {
     if let Some(context) = &launch.shell.context {
         context.take_on();
     }
-    become_user(&launch.caller).map_err(|error| (error, format!("become user {}", launch.caller.uid)))?;
+    become_user(&launch.caller)
+        .map_err(|error| (error, format!("become user {}", launch.caller.uid)))?;
     heed_all_signals();
     if launch.is_foreground {
         process::setsid().map_err(|error| (error.into(), "begin a session".into()))?;
@@ -49,7 +50,10 @@ fn attempt(launch: &Launch) -> Result<Infallible, Failure> {
     std::env::set_current_dir(&launch.directory)
         .map_err(|error| (error, format!("enter {}", launch.directory.display())))?;
     let Some((program, arguments)) = launch.command.split_first() else {
-        return Err((io::ErrorKind::NotFound.into(), "run an empty command".into()));
+        return Err((
+            io::ErrorKind::NotFound.into(),
+            "run an empty command".into(),
+        ));
     };
     let mut command = Command::new(program);
     if let Some((path, start)) = &launch.log_file {
@@ -58,7 +62,11 @@ fn attempt(launch: &Launch) -> Result<Infallible, Failure> {
         command.stdout(output).stderr(errors);
     }
     let raw = launch.shell.raw_environment.iter().cloned();
-    command.args(arguments).env_clear().envs(raw).envs(&launch.shell.environment);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(raw)
+        .envs(&launch.shell.environment);
     Err((command.exec(), format!("run {program}")))
 }
 

@@ -8,8 +8,8 @@ use rustix::process::Signal;
 use super::copier::{Answer, Task};
 use super::processes::Process;
 use super::{COPY, POLL_INTERVAL, duration, own_command};
-use crate::freezing::{Freeze, Order};
 use crate::cgroups::Cgroup;
+use crate::freezing::{Freeze, Order};
 use crate::runs::{Launch, RunDirectory};
 
 /// A thaw gets this many times as long as its freeze did. Nobody else waits for it, and giving it
@@ -19,28 +19,32 @@ const THAW_PATIENCE: u32 = 4;
 pub struct Freezer {
     run: RunDirectory,
     library_path: Option<String>,
- cgroup: Option<Cgroup>,
- last_order: Option<Order>,
+    cgroup: Option<Cgroup>,
+    last_order: Option<Order>,
     frozen: Option<Frozen>,
- /// Over the freezes that are over, with their copies.
- time_frozen: Duration,
+    /// Over the freezes that are over, with their copies.
+    time_frozen: Duration,
 }
 
 struct Frozen {
     by: Freeze,
     /// The ids of the processes whose GPU memory was copied out.
     copied: Vec<i32>,
- since: Instant,
+    since: Instant,
 }
 
 /// An order could not be carried out, so the run must be stopped. Its directory says why.
 pub struct Failed;
 
 impl Freezer {
-    pub fn new(run: RunDirectory, launch: &Launch) -> Self { Self { run, library_path: launch.library_path.clone(), cgroup: launch.cgroup.clone(),
+    pub fn new(run: RunDirectory, launch: &Launch) -> Self {
+        Self {
+            run,
+            library_path: launch.library_path.clone(),
+            cgroup: launch.cgroup.clone(),
             last_order: None,
             frozen: None,
- time_frozen: Duration::ZERO,
+            time_frozen: Duration::ZERO,
         }
     }
 
@@ -96,9 +100,12 @@ impl Freezer {
 
     fn copy_and_pause(&self, order: &Freeze) -> Result<Frozen, String> {
         let (mut by, allowance) = (order.clone(), duration(order.allowance));
- let since = Instant::now();
+        let since = Instant::now();
         let copied = if order.is_cuda {
-            self.cgroup.iter().try_for_each(Cgroup::lift_memory_limit).map_err(unlimited)?;
+            self.cgroup
+                .iter()
+                .try_for_each(Cgroup::lift_memory_limit)
+                .map_err(unlimited)?;
             let (cards, spare_bytes) = (order.cards.clone(), order.spare_bytes);
             self.copy(&Task::Out { cards, spare_bytes }, allowance)?
         } else {
@@ -134,7 +141,10 @@ impl Freezer {
             self.copy(&Task::Back { from, to, copied }, allowance)?;
         }
         self.time_frozen += since.elapsed();
- self.cgroup.iter().try_for_each(Cgroup::limit_memory).map_err(unlimited)
+        self.cgroup
+            .iter()
+            .try_for_each(Cgroup::limit_memory)
+            .map_err(unlimited)
     }
 
     /// The driver's calls may hang or crash, so they are made in a process that can be killed.

@@ -59,7 +59,9 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
     let mut first = own_command(BECOME);
     first.arg(directory);
     let lifeline = if launch.is_foreground {
-        let Some((lifeline, [input, output, errors])) = Lifeline::await_caller(&run, &launch.caller)? else {
+        let Some((lifeline, [input, output, errors])) =
+            Lifeline::await_caller(&run, &launch.caller)?
+        else {
             return run.record_exit(never_began(&run));
         };
         first.stdin(input).stdout(output).stderr(errors);
@@ -91,7 +93,12 @@ fn never_began(run: &RunDirectory) -> Exit {
 }
 
 /// Waits until no process of the run is left, and stops them when it must.
-fn see_through(run: &RunDirectory, launch: &Launch, main: Process, lifeline: Option<&Lifeline>) -> Exit {
+fn see_through(
+    run: &RunDirectory,
+    launch: &Launch,
+    main: Process,
+    lifeline: Option<&Lifeline>,
+) -> Exit {
     let (grace, mut freezer) = (duration(launch.grace), Freezer::new(run.clone(), launch));
     let (mut code, mut stopped, mut stopping) = (None, false, None::<Stopping>);
     let (began, mut cut) = (Instant::now(), None);
@@ -122,7 +129,10 @@ fn see_through(run: &RunDirectory, launch: &Launch, main: Process, lifeline: Opt
             continue;
         } else {
             let ran = began.elapsed().saturating_sub(freezer.time_frozen());
- if launch.time_limit.is_some_and(|limit| ran >= duration(limit)) {
+            if launch
+                .time_limit
+                .is_some_and(|limit| ran >= duration(limit))
+            {
                 cut = Some(Cut::TimeLimit);
             } else if lifeline.is_some_and(Lifeline::is_cut) {
                 cut = Some(Cut::Abandoned);
@@ -134,7 +144,11 @@ fn see_through(run: &RunDirectory, launch: &Launch, main: Process, lifeline: Opt
         }
         std::thread::sleep(POLL_INTERVAL);
     }
-    let was_killed = code != Some(0) && launch.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
+    let was_killed = code != Some(0)
+        && launch
+            .cgroup
+            .as_ref()
+            .is_some_and(Cgroup::has_run_out_of_memory);
     Exit {
         code: code.unwrap_or(1),
         stopped,

@@ -55,12 +55,22 @@ impl Process {
         // The second is its name, in brackets, which may hold anything.
         let stat = fs::read(self.path("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        Some(stat.rsplit_once(')')?.1.split_whitespace().take(20).map(Into::into).collect())
+        Some(
+            stat.rsplit_once(')')?
+                .1
+                .split_whitespace()
+                .take(20)
+                .map(Into::into)
+                .collect(),
+        )
     }
 
     fn state_and_parent(self) -> Option<(char, Self)> {
         let stat = self.stat()?;
-        Some((stat.first()?.chars().next()?, Self(stat.get(1)?.parse().ok()?)))
+        Some((
+            stat.first()?.chars().next()?,
+            Self(stat.get(1)?.parse().ok()?),
+        ))
     }
 
     pub fn birth(self) -> Option<Birth> {
@@ -151,13 +161,20 @@ impl Process {
 
 /// Kills all that is below the supervisor of the run with this directory.
 pub fn kill_supervised(directory: &Path) {
-    let words = [b"cede", COMMAND.as_bytes(), directory.as_os_str().as_bytes(), b""];
+    let words = [
+        b"cede",
+        COMMAND.as_bytes(),
+        directory.as_os_str().as_bytes(),
+        b"",
+    ];
     let (command_line, server) = (words.join(&0), process::geteuid().as_raw());
     let is_supervisor = |one: &Process| {
         fs::read(one.path("cmdline")).is_ok_and(|line| line == command_line)
             && fs::metadata(one.path("")).is_ok_and(|entry| entry.uid() == server)
     };
-    let doomed = Process::all().filter(is_supervisor).flat_map(Process::descendants);
+    let doomed = Process::all()
+        .filter(is_supervisor)
+        .flat_map(Process::descendants);
     doomed.for_each(|one| one.signal(Signal::KILL));
 }
 

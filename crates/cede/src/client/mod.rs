@@ -124,7 +124,11 @@ impl Client {
             for paragraph in &disclaimer {
                 eprintln!("{}", crate::output::plain(paragraph));
             }
-            let kind = if disclaimer.is_empty() { Self::Machine } else { Self::Observer };
+            let kind = if disclaimer.is_empty() {
+                Self::Machine
+            } else {
+                Self::Observer
+            };
             return Ok(kind(socket));
         }
         let connection = Connection::open().await.map_err(|error| match error {
@@ -150,7 +154,9 @@ impl Client {
     /// `path` is under `/api/v1`.
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Result<T, StoreError>> {
         Ok(match self {
-            Self::Machine(socket) | Self::Observer(socket) => socket.api(Method::GET, path, None).await,
+            Self::Machine(socket) | Self::Observer(socket) => {
+                socket.api(Method::GET, path, None).await
+            }
             Self::Cluster(connection, _) => {
                 match connection
                     .inquire(&format!("{API}{path}"))
@@ -193,11 +199,20 @@ impl Client {
         } else if let Self::Machine(socket) = self {
             let mut selector = Selector::default();
             selector.names.push(short.into());
-            let jobs: Vec<JobRecord> = socket.post("/selection", &selector).await.into_diagnostic()?;
-            return only(short, jobs.into_iter().map(|job| job.status.workload).collect());
+            let jobs: Vec<JobRecord> = socket
+                .post("/selection", &selector)
+                .await
+                .into_diagnostic()?;
+            return only(
+                short,
+                jobs.into_iter().map(|job| job.status.workload).collect(),
+            );
         }
         let query = json!({"name": short});
         let rows: Vec<WorkloadRow> = self.all("/workloads", query, usize::MAX).await?;
-        only(short, rows.into_iter().map(|row| row.view.workload).collect())
+        only(
+            short,
+            rows.into_iter().map(|row| row.view.workload).collect(),
+        )
     }
 }

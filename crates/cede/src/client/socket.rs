@@ -94,7 +94,9 @@ impl Socket {
 
     /// `instead` is what to do on Kubernetes.
     pub fn require_for(data_dir: Option<PathBuf>, instead: &str) -> Result<Self> {
-        let help = format!("Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. On Kubernetes, {instead}.");
+        let help = format!(
+            "Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. On Kubernetes, {instead}."
+        );
         Self::find(data_dir)?
             .ok_or_else(|| miette!(help = help, "there is no one-machine server to talk to"))
     }
@@ -144,7 +146,11 @@ impl Socket {
     }
 
     /// `path` is under [`LOCAL_API`].
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, StoreError> {
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, StoreError> {
         self.local(Method::POST, path, Some(json!(body))).await
     }
 

@@ -31,7 +31,9 @@ impl Internal {
     /// Someone who types `cede train` means something else, and gets the usual error.
     pub fn asked_for() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
-        Self::has_subcommand(first.to_str()?).then(Self::try_parse)?.ok()
+        Self::has_subcommand(first.to_str()?)
+            .then(Self::try_parse)?
+            .ok()
     }
 
     pub fn run(self) -> Result<ExitCode> {

@@ -21,7 +21,6 @@ mod why;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-
 use clap::CommandFactory;
 use miette::{IntoDiagnostic, Result};
 
@@ -41,7 +40,9 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Put cede's definitions, roles and priority classes into the kubeconfig's cluster, or set up
     /// this machine's server as a service.
-    #[command(after_help = "Examples:\n  cede install\n  sudo cede install --systemd -- --enforce-memory")]
+    #[command(
+        after_help = "Examples:\n  cede install\n  sudo cede install --systemd -- --enforce-memory"
+    )]
     Install(cluster::Install),
     /// Release every gate and suspension that cede made in the cluster, and remove cede.
     Uninstall(cluster::Uninstall),
@@ -85,7 +86,9 @@ pub enum Shared {
     #[command(after_help = "Example:\n  cede why vision/job/train")]
     Why(why::Args),
     /// Stop workloads, after a checkpoint where they can be asked for one, until they are resumed.
-    #[command(after_help = "Examples:\n  cede suspend train\n  cede suspend --project vision --state waiting")]
+    #[command(
+        after_help = "Examples:\n  cede suspend train\n  cede suspend --project vision --state waiting"
+    )]
     Suspend(jobs::Which),
     /// Put suspended or parked workloads back in line.
     Resume(jobs::Which),
@@ -179,8 +182,10 @@ impl Command {
         match self {
             Self::Demo(args) => serve::runtime()?.block_on(demo::run(&args))?,
             Self::Serve(args) => serve::runtime()?.block_on(serve::run(&args, data_dir))?,
-            Self::Install(args) if args.service.systemd => systemd::install(&args.service, args.dry_run, data_dir)?,
- Self::Install(args) => block_on(cluster::install(&args))?,
+            Self::Install(args) if args.service.systemd => {
+                systemd::install(&args.service, args.dry_run, data_dir)?
+            }
+            Self::Install(args) => block_on(cluster::install(&args))?,
             Self::Uninstall(args) => block_on(cluster::uninstall(&args))?,
             Self::Doctor(args) => return block_on(cluster::doctor(&args)),
             Self::Shared(command) => block_on(command.run(data_dir))?,

@@ -50,7 +50,11 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
 
 async fn details(client: &Client, args: &Args) -> Result<Vec<cede_local::JobRecord>> {
     let Client::Machine(socket) = client else {
-        ensure!(!args.mine, help = jobs::INSTEAD_OF_MINE, "--mine is for one machine");
+        ensure!(
+            !args.mine,
+            help = jobs::INSTEAD_OF_MINE,
+            "--mine is for one machine"
+        );
         return Ok(Vec::new());
     };
     let mut selector = Selector::default();
@@ -87,7 +91,11 @@ fn cells(group: &[&Row], args: &Args, now: Time) -> [String; 17] {
             words::counted(group.iter().map(phase_of)),
             words::Cells::of_array(&jobs, args.wide),
         ),
-        _ => (name(row), phase_of(&first), words::Cells::of(first.details, args.wide)),
+        _ => (
+            name(row),
+            phase_of(&first),
+            words::Cells::of(first.details, args.wide),
+        ),
     };
     let interruptions: u32 = group.iter().map(|one| one.answer.view.interruptions).sum();
     let reason = group.iter().find_map(|one| one.answer.reason.clone());
@@ -114,7 +122,8 @@ fn cells(group: &[&Row], args: &Args, now: Time) -> [String; 17] {
 
 fn table(rows: &[Row], args: &Args) -> String {
     let any = |has: fn(&WorkloadRowV2) -> bool| rows.iter().any(|row| has(row.answer));
-    let has_other_submitter = any(|row| !row.submitter.is_empty() && row.submitter != row.view.owner);
+    let has_other_submitter =
+        any(|row| !row.submitter.is_empty() && row.submitter != row.view.owner);
     let is_local = rows.iter().any(|row| row.details.is_some());
     let columns = [
         ("PLACE", true),
@@ -128,7 +137,10 @@ fn table(rows: &[Row], args: &Args) -> String {
         ("PHASE", true),
         ("AGE", true),
         ("RAN", is_local),
-        ("INTERRUPTIONS", args.wide || any(|row| row.view.interruptions > 0)),
+        (
+            "INTERRUPTIONS",
+            args.wide || any(|row| row.view.interruptions > 0),
+        ),
         ("CARDS", is_local),
         ("REASON", true),
         ("COMMAND", is_local),

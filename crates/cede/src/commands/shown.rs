@@ -14,7 +14,6 @@ use crate::client::Client;
 /// The reason of a waiter that frozen jobs hold up.
 const NO_ROOM: &str = "ClusterFull";
 
-
 #[derive(Serialize)]
 pub struct Shown<'a, T> {
     #[serde(flatten)]
@@ -23,8 +22,8 @@ pub struct Shown<'a, T> {
     pub frozen: Option<&'a FrozenJob>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_freeze: Option<&'a LostFreeze>,
- #[serde(skip_serializing_if = "Option::is_none")]
- pub details: Option<&'a JobRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<&'a JobRecord>,
 }
 
 impl<'a, T> Shown<'a, T> {
@@ -37,7 +36,10 @@ impl<'a, T> Shown<'a, T> {
         let lost_freeze = local.note_on(row).and_then(|note| note.lost.as_ref());
         Self {
             answer,
-            frozen, lost_freeze, details: local.details.get(&row.view.workload), }
+            frozen,
+            lost_freeze,
+            details: local.details.get(&row.view.workload),
+        }
     }
 
     pub fn phase(&self, phase: Phase) -> String {
@@ -51,7 +53,7 @@ impl<'a, T> Shown<'a, T> {
 pub struct Local {
     frozen: Vec<FrozenJob>,
     notes: Vec<FreezeNote>,
- details: BTreeMap<WorkloadId, JobRecord>,
+    details: BTreeMap<WorkloadId, JobRecord>,
 }
 
 impl Local {
@@ -60,11 +62,17 @@ impl Local {
             return Self::default();
         };
         // A server of an earlier release has neither route, and freezes nothing.
-        let (frozen, notes) = tokio::join!(socket.local(Method::GET, "/frozen", None), socket.local(Method::GET, "/freeze-notes", None));
+        let (frozen, notes) = tokio::join!(
+            socket.local(Method::GET, "/frozen", None),
+            socket.local(Method::GET, "/freeze-notes", None)
+        );
         Self {
             frozen: frozen.unwrap_or_default(),
             notes: notes.unwrap_or_default(),
-            details: jobs.into_iter().map(|job| (job.workload.clone(), job)).collect(),
+            details: jobs
+                .into_iter()
+                .map(|job| (job.workload.clone(), job))
+                .collect(),
         }
     }
 

@@ -72,7 +72,8 @@ WantedBy={target}
 }
 
 fn text(path: &Path) -> Result<&str> {
-    (path.to_str()).ok_or_else(|| miette!("{} is not UTF-8, so no unit can name it", path.display()))
+    (path.to_str())
+        .ok_or_else(|| miette!("{} is not UTF-8, so no unit can name it", path.display()))
 }
 
 fn usual_directory(is_root: bool) -> Result<PathBuf> {
@@ -80,7 +81,9 @@ fn usual_directory(is_root: bool) -> Result<PathBuf> {
         return Ok("/etc/systemd/system".into());
     }
     let chosen = std::env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty());
-    let config = chosen.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".config")));
+    let config = chosen
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".config")));
     let config = config.ok_or_else(|| miette!("you have no home directory; give --unit-dir"))?;
     Ok(config.join("systemd/user"))
 }
@@ -100,7 +103,8 @@ fn systemctl(is_root: bool, words: &[&str]) -> Result<()> {
 pub fn install(args: &Args, dry_run: bool, data_dir: Option<PathBuf>) -> Result<()> {
     let flags = args.flags.iter().map(String::as_str);
     // A wrong flag would otherwise show only in the journal.
-    if let Err(error) = serve::Args::try_parse_from(["cede serve"].into_iter().chain(flags.clone())) {
+    if let Err(error) = serve::Args::try_parse_from(["cede serve"].into_iter().chain(flags.clone()))
+    {
         error.exit();
     }
     let is_root = rustix::process::geteuid().is_root();

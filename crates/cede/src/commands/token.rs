@@ -33,7 +33,10 @@ pub struct Args {
 pub async fn run(socket: &Socket, args: Args) -> Result<()> {
     if let Some(user) = args.user.as_ref().filter(|_| args.revoke) {
         let path = format!("/tokens/{}", escaped(user));
-        let count: u64 = socket.local(Method::DELETE, &path, None).await.into_diagnostic()?;
+        let count: u64 = socket
+            .local(Method::DELETE, &path, None)
+            .await
+            .into_diagnostic()?;
         return (args.output).show(&json!({"revoked": count}), |_| format!("{count} revoked"));
     }
     let request = TokenRequest {

@@ -24,7 +24,9 @@ pub async fn run(client: &Client, args: &Args) -> Result<()> {
         return on_one_machine(client, socket, args).await;
     }
     let id = client.workload(&args.workload).await?;
-    explain(client, &id, Local::default(), &args.output, "").await?.into_diagnostic()
+    explain(client, &id, Local::default(), &args.output, "")
+        .await?
+        .into_diagnostic()
 }
 
 /// An array is explained by its first job that waits, or else by the first of what is left.
@@ -32,12 +34,21 @@ async fn on_one_machine(client: &Client, socket: &Socket, args: &Args) -> Result
     let selector = jobs::named(&args.workload);
     let all = jobs::list(socket, &selector).await.into_diagnostic()?;
     let heading = match all.first().and_then(|first| first.element.as_ref()) {
-        Some(element) if all.len() > 1 => format!("Array {}: {}.\n\n", element.array, words::tally(&all)),
+        Some(element) if all.len() > 1 => {
+            format!("Array {}: {}.\n\n", element.array, words::tally(&all))
+        }
         _ => String::new(),
     };
     let telling = |job: &&JobRecord| {
-        let has_succeeded = job.ending.as_ref().is_some_and(|ending| ending.exit_code == Some(0));
-        (job.state != Some(State::Waiting), job.state.is_none(), has_succeeded)
+        let has_succeeded = job
+            .ending
+            .as_ref()
+            .is_some_and(|ending| ending.exit_code == Some(0));
+        (
+            job.state != Some(State::Waiting),
+            job.state.is_none(),
+            has_succeeded,
+        )
     };
     let Some(job) = all.iter().min_by_key(telling) else {
         miette::bail!("there is no job {}", args.workload);
@@ -50,23 +61,41 @@ async fn on_one_machine(client: &Client, socket: &Socket, args: &Args) -> Result
         }
     }
     args.output.show(job, |job| {
-        let state = job.outcome.as_ref().map_or("has just been submitted, or has just ended".into(), ToString::to_string);
-        let ended = job.ending.iter().map(|ending| ("Ended", ending.at.to_string()));
+        let state = job.outcome.as_ref().map_or(
+            "has just been submitted, or has just ended".into(),
+            ToString::to_string,
+        );
+        let ended = job
+            .ending
+            .iter()
+            .map(|ending| ("Ended", ending.at.to_string()));
         let interruptions = ("Interruptions", job.interruptions.to_string());
         let known = ended.chain(words::fields(job)).chain([interruptions]);
-        format!("{heading}{}.\n\n{}", plain(&format!("{} {state}", job.workload)), fields(known))
+        format!(
+            "{heading}{}.\n\n{}",
+            plain(&format!("{} {state}", job.workload)),
+            fields(known)
+        )
     })
 }
 
 /// The inner error is the server's refusal.
-async fn explain(client: &Client, id: &WorkloadId, local: Local, output: &Output, heading: &str) -> Result<Result<(), StoreError>> {
+async fn explain(
+    client: &Client,
+    id: &WorkloadId,
+    local: Local,
+    output: &Output,
+    heading: &str,
+) -> Result<Result<(), StoreError>> {
     let mut why = match client.find::<WhyV2>(&workload_path(id)).await? {
         Ok(why) => why,
         Err(refusal) => return Ok(Err(refusal)),
     };
     local.correct(&mut why.rounded);
     let shown = Shown::new(&why, &why.row, &local);
-    output.show(&shown, |shown| heading.to_owned() + &in_words(shown)).map(Ok)
+    output
+        .show(&shown, |shown| heading.to_owned() + &in_words(shown))
+        .map(Ok)
 }
 
 fn in_words(shown: &Shown<WhyV2>) -> String {
@@ -160,10 +189,11 @@ fn in_words(shown: &Shown<WhyV2>) -> String {
     let known = known
         .into_iter()
         .filter_map(|(label, value)| Some((label, value?)));
- let known = Vec::from_iter(known.chain(shown.details.into_iter().flat_map(words::fields)));
+    let known = Vec::from_iter(known.chain(shown.details.into_iter().flat_map(words::fields)));
     text + "\n"
         + &fields(
-            known.into_iter().chain( why.facts
+            known.into_iter().chain(
+                why.facts
                     .iter()
                     .chain(&why.declared)
                     .map(|fact| (&*fact.label, fact.value.clone())),

@@ -34,8 +34,13 @@ pub struct Args {
 }
 
 fn log_space(text: &str) -> Result<u64, String> {
-    let bytes = text.parse::<Quantity>().map_err(|fault| fault.to_string())?.units();
-    (bytes >= 1 << 20).then_some(bytes).ok_or_else(|| "write 1Mi or more, like 10Gi".into())
+    let bytes = text
+        .parse::<Quantity>()
+        .map_err(|fault| fault.to_string())?
+        .units();
+    (bytes >= 1 << 20)
+        .then_some(bytes)
+        .ok_or_else(|| "write 1Mi or more, like 10Gi".into())
 }
 
 impl Args {
@@ -66,7 +71,7 @@ pub struct MachineServer {
     monitor: Monitor,
     server: Server,
     socket: Socket,
- log_space: u64,
+    log_space: u64,
 }
 
 pub(super) fn caller(peer: Peer) -> Caller {
@@ -103,7 +108,7 @@ impl MachineServer {
             "this machine has no AMD or NVIDIA GPU that cede can find"
         );
         let cgroups = args.machine.cgroups()?;
- let machine = Machine::open(data_dir).await.into_diagnostic()?;
+        let machine = Machine::open(data_dir).await.into_diagnostic()?;
         let (server, monitor) = (args.bind().await?, Monitor::default());
         let url = args.own_url(&server);
         tracing::info!(gpus = cards.count(), data_dir = %data_dir.display(), "serving at {url}; `cede token` issues a token for the console");
@@ -114,7 +119,8 @@ impl MachineServer {
             monitor.clone(),
             args.telemetry.scraper(),
             args.telemetry.interval(),
-).with_cgroups(cgroups);
+        )
+        .with_cgroups(cgroups);
         let runtime = Runtime::new(args.history(data_dir).await?);
         Ok(Self {
             machine,
@@ -124,7 +130,7 @@ impl MachineServer {
             monitor,
             server,
             socket: Socket::bind(data_dir).into_diagnostic()?,
- log_space: args.machine.log_space,
+            log_space: args.machine.log_space,
         })
     }
 
@@ -139,13 +145,18 @@ impl MachineServer {
             mut runtime,
             driver,
             monitor,
-            server, socket, log_space, .. } = self;
+            server,
+            socket,
+            log_space,
+            ..
+        } = self;
         let (handle, shared) = (runtime.handle(), Arc::new(machine.clone()));
         let api = cede_web::router_v2(handle.clone(), shared.clone(), shared, monitor);
         let with_caller = async |mut request: Request| {
             if let Some(peer) = request.extensions().get::<Peer>().copied() {
                 request.extensions_mut().insert(caller(peer));
-                peer.pid.map(|pid| request.extensions_mut().insert(CallerProcess::from(pid)));
+                peer.pid
+                    .map(|pid| request.extensions_mut().insert(CallerProcess::from(pid)));
             }
             request
         };

@@ -39,14 +39,21 @@ struct Shown {
 
 /// By each job's id and the time of its submission.
 async fn details(client: &Client, jobs: &[EndedJob]) -> BTreeMap<(WorkloadId, Time), JobRecord> {
-    let (Client::Machine(socket), Some(last), Some(first)) = (client, jobs.first(), jobs.last()) else {
+    let (Client::Machine(socket), Some(last), Some(first)) = (client, jobs.first(), jobs.last())
+    else {
         return BTreeMap::new();
     };
-    let period = json!({"since": first.job.ended - CLOCK_MARGIN, "until": last.job.ended + CLOCK_MARGIN});
+    let period =
+        json!({"since": first.job.ended - CLOCK_MARGIN, "until": last.job.ended + CLOCK_MARGIN});
     let path = with_query("/ended", &period);
     // A server of an earlier release has none.
-    let all: Vec<JobRecord> = socket.local(Method::GET, &path, None).await.unwrap_or_default();
-    all.into_iter().map(|job| ((job.workload.clone(), job.submitted), job)).collect()
+    let all: Vec<JobRecord> = socket
+        .local(Method::GET, &path, None)
+        .await
+        .unwrap_or_default();
+    all.into_iter()
+        .map(|job| ((job.workload.clone(), job.submitted), job))
+        .collect()
 }
 
 pub async fn jobs(client: &Client, args: &Jobs) -> Result<()> {
@@ -61,7 +68,8 @@ pub async fn jobs(client: &Client, args: &Jobs) -> Result<()> {
     let past = jobs.iter().rev().map(|shown| &shown.ended.job);
     let replayable = past.filter(|job| job.gpus > 0 && job.duration > 0.0);
     let as_trace = || csv(cede_sim::JOB_COLUMNS, replayable.map(trace_row));
-    args.period.show(&jobs, || table(&jobs, args.wide), as_trace)
+    args.period
+        .show(&jobs, || table(&jobs, args.wide), as_trace)
 }
 
 fn table(jobs: &[Shown], wide: bool) -> String {
@@ -110,29 +118,29 @@ fn table(jobs: &[Shown], wide: bool) -> String {
 }
 
 fn trace_row(job: &PastJob) -> [String; 12] {
-        let [interval, save, restore, expected] = [
-            job.checkpoint_interval,
-            job.checkpoint_time,
-            job.restore_time,
-            job.expected_runtime,
-        ]
-        .map(cell);
-        let (name, submitted) = (
-            job.name.to_string(),
-            job.submit_time.timestamp().to_string(),
-        );
-        [
-            name,
-            job.project.clone(),
-            submitted,
-            job.duration.to_string(),
-            job.gpus.to_string(),
-            job.priority.clone(),
-            cell(job.priority_value),
-            job.preemptible.to_string(),
-            interval,
-            save,
-            restore,
-            expected,
-        ]
-    }
+    let [interval, save, restore, expected] = [
+        job.checkpoint_interval,
+        job.checkpoint_time,
+        job.restore_time,
+        job.expected_runtime,
+    ]
+    .map(cell);
+    let (name, submitted) = (
+        job.name.to_string(),
+        job.submit_time.timestamp().to_string(),
+    );
+    [
+        name,
+        job.project.clone(),
+        submitted,
+        job.duration.to_string(),
+        job.gpus.to_string(),
+        job.priority.clone(),
+        cell(job.priority_value),
+        job.preemptible.to_string(),
+        interval,
+        save,
+        restore,
+        expected,
+    ]
+}

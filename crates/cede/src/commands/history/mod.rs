@@ -81,7 +81,9 @@ fn table_with_fates<const N: usize>(
     let has_fates = rows.iter().any(|(_, fates)| !fates.is_empty());
     let header = Vec::from_iter(header.into_iter().chain(has_fates.then_some("FATES")));
     let rows = rows.into_iter().map(|(cells, fates)| {
-        cells.into_iter().chain(has_fates.then(|| fates_in_words(&fates)))
+        cells
+            .into_iter()
+            .chain(has_fates.then(|| fates_in_words(&fates)))
     });
     table_or(empty, &header, rows)
 }

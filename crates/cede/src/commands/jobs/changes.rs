@@ -15,7 +15,10 @@ use crate::output::plain;
 
 async fn change(socket: &Socket, which: &Which, change: Change) -> Result<Changed> {
     let asked = (which.selector(), change);
-    let done: Changed = socket.post("/selection/change", &asked).await.into_diagnostic()?;
+    let done: Changed = socket
+        .post("/selection/change", &asked)
+        .await
+        .into_diagnostic()?;
     warn(&done.warnings);
     Ok(done)
 }
@@ -31,18 +34,32 @@ fn why_left(job: &JobRecord) -> String {
 /// A line for each job or array, in which `verb` says what was done.
 fn lines(done: &Changed, verb: &str) -> Vec<String> {
     let changed = words::by_array(&done.changed, |_| verb.into(), |_| verb.into());
-    let state = |job: &JobRecord| job.outcome.as_ref().map_or("running", |_| "had ended").into();
+    let state = |job: &JobRecord| {
+        job.outcome
+            .as_ref()
+            .map_or("running", |_| "had ended")
+            .into()
+    };
     [changed, words::by_array(&done.left, why_left, state)].concat()
 }
 
 pub async fn cancel(socket: &Socket, which: &Which) -> Result<()> {
     let done = change(socket, which, Change::Cancel).await?;
     let all = Vec::from_iter(done.changed.iter().chain(&done.left));
-    which.show(which.is_one_job(all.iter().copied()), &all, &lines(&done, "cancelled"))
+    which.show(
+        which.is_one_job(all.iter().copied()),
+        &all,
+        &lines(&done, "cancelled"),
+    )
 }
 
 /// It is an error if the change applies to none of the jobs that were named.
-fn show_change(which: &Which, done: &Changed, verb: &str, answer: impl Fn(&WorkloadId) -> Value) -> Result<()> {
+fn show_change(
+    which: &Which,
+    done: &Changed,
+    verb: &str,
+    answer: impl Fn(&WorkloadId) -> Value,
+) -> Result<()> {
     let lines = lines(done, verb);
     if done.changed.is_empty() && !done.left.is_empty() && !which.names.is_empty() {
         bail!("{}", lines.join("; "));
@@ -58,26 +75,44 @@ pub async fn set_priority(socket: &Socket, which: &Which, class: String) -> Resu
 }
 
 pub async fn set_suspended(client: &Client, which: &Which, suspended: bool) -> Result<()> {
-    let (asked, verb) = if suspended { (Change::Suspend, "suspended") } else { (Change::Resume, "resumed") };
+    let (asked, verb) = if suspended {
+        (Change::Suspend, "suspended")
+    } else {
+        (Change::Resume, "resumed")
+    };
     let answer = |id: &WorkloadId| json!({"workload": id, "suspended": suspended});
     if let Client::Machine(socket) = client {
         return show_change(which, &change(socket, which, asked).await?, verb, answer);
     }
     let (ids, store) = (on_a_cluster(client, which).await?, client.store());
     for (before, id) in ids.iter().enumerate() {
-        let outcome = if suspended { store.suspend(id) } else { store.resume(id) };
+        let outcome = if suspended {
+            store.suspend(id)
+        } else {
+            store.resume(id)
+        };
         let outcome = outcome.await.into_diagnostic();
         match before {
             0 => outcome?,
-            _ => outcome.wrap_err_with(|| format!("{before} were {verb}, but not {id} and those after it"))?,
+            _ => outcome.wrap_err_with(|| {
+                format!("{before} were {verb}, but not {id} and those after it")
+            })?,
         }
     }
     let lines = Vec::from_iter(ids.iter().map(|id| plain(&format!("{id} {verb}"))));
-    which.show(which.is_one_name(), &Vec::from_iter(ids.iter().map(answer)), &lines)
+    which.show(
+        which.is_one_name(),
+        &Vec::from_iter(ids.iter().map(answer)),
+        &lines,
+    )
 }
 
 async fn on_a_cluster(client: &Client, which: &Which) -> Result<BTreeSet<WorkloadId>> {
-    ensure!(!which.mine, help = INSTEAD_OF_MINE, "--mine is for one machine");
+    ensure!(
+        !which.mine,
+        help = INSTEAD_OF_MINE,
+        "--mine is for one machine"
+    );
     let mut named = BTreeSet::new();
     for name in &which.names {
         named.insert(client.workload(name).await?.whole());
@@ -97,5 +132,9 @@ async fn on_a_cluster(client: &Client, which: &Which) -> Result<BTreeSet<Workloa
         });
         is_in_state && (named.is_empty() || named.contains(&row.view.workload))
     };
-    Ok(rows.into_iter().filter(is_meant).map(|row| row.view.workload).collect())
+    Ok(rows
+        .into_iter()
+        .filter(is_meant)
+        .map(|row| row.view.workload)
+        .collect())
 }

@@ -48,7 +48,9 @@ fn read<T: Default>(path: &Path, read: impl FnOnce(&File) -> io::Result<T>) -> R
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
         file => file.and_then(|file| read(&file)),
     };
-    outcome.into_diagnostic().wrap_err_with(|| format!("cannot read {}", path.display()))
+    outcome
+        .into_diagnostic()
+        .wrap_err_with(|| format!("cannot read {}", path.display()))
 }
 
 struct Reader<'a> {
@@ -63,7 +65,10 @@ impl Reader<'_> {
         if let Source::File(path) = source {
             return read(path, |file| logs::start(file, tail));
         }
-        let path = with_query(&format!("/logs/{}/start", self.job.number), &json!({"tail": tail}));
+        let path = with_query(
+            &format!("/logs/{}/start", self.job.number),
+            &json!({"tail": tail}),
+        );
         across_restarts(async || self.socket.local(Method::GET, &path, None).await).await
     }
 
@@ -87,14 +92,22 @@ impl Reader<'_> {
     fn write(&mut self, source: Source, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let (mut out, mut written) = (io::stdout().lock(), 0);
         let starts = self.job.particulars.iter().flat_map(|one| &one.starts);
-        let has_no_marks = self.job.particulars.as_ref().is_some_and(|one| one.terms.log_file.is_none());
+        let has_no_marks = self
+            .job
+            .particulars
+            .as_ref()
+            .is_some_and(|one| one.terms.log_file.is_none());
         let is_due = |start: &&Start| {
             let is_here = (offset..=offset + bytes.len() as u64).contains(&start.log_offset);
-            matches!(source, Source::Server) && has_no_marks && is_here && start.number > self.marked
+            matches!(source, Source::Server)
+                && has_no_marks
+                && is_here
+                && start.number > self.marked
         };
         for start in Vec::from_iter(starts.filter(is_due)) {
             let at = written.max((start.log_offset - offset) as usize);
-            out.write_all(&bytes[written..at]).and_then(|()| out.flush())?;
+            out.write_all(&bytes[written..at])
+                .and_then(|()| out.flush())?;
             writeln!(io::stderr(), "{start}")?;
             (written, self.marked) = (at, start.number);
         }
@@ -104,14 +117,20 @@ impl Reader<'_> {
     async fn print(&mut self, source: Source<'_>, tail: Option<u64>, follow: bool) -> Result<()> {
         let mut offset = self.start(source, tail).await?;
         if offset > 0 && tail.is_none() {
-            eprintln!("cede: the first {offset} bytes were removed, to keep within the server's --log-space");
+            eprintln!(
+                "cede: the first {offset} bytes were removed, to keep within the server's --log-space"
+            );
         }
         loop {
             let is_whole = !follow || self.job.ending.is_some();
             let bytes = self.chunk(source, offset).await?;
             // A run is stored before it begins, so this look knows of every run in those bytes.
             if self.job.ending.is_none() {
-                let wait = if bytes.is_empty() && follow { PAUSE } else { Duration::ZERO };
+                let wait = if bytes.is_empty() && follow {
+                    PAUSE
+                } else {
+                    Duration::ZERO
+                };
                 self.refresh(wait).await?;
             }
             // A reader that has gone, such as `head`, ends it.
@@ -124,19 +143,38 @@ impl Reader<'_> {
 }
 
 pub async fn run(socket: &Socket, args: &Args) -> Result<()> {
-    let jobs = await_end(socket, &named(&args.job), Duration::ZERO).await.into_diagnostic()?;
+    let jobs = await_end(socket, &named(&args.job), Duration::ZERO)
+        .await
+        .into_diagnostic()?;
     let (job, particulars) = match &jobs[..] {
-        [job @ JobRecord { particulars: Some(particulars), .. }] => (job.clone(), particulars),
-        [first, _, ..] => bail!("{} is an array; name one of its jobs, like {}", args.job, first.workload),
+        [
+            job @ JobRecord {
+                particulars: Some(particulars),
+                ..
+            },
+        ] => (job.clone(), particulars),
+        [first, _, ..] => bail!(
+            "{} is an array; name one of its jobs, like {}",
+            args.job,
+            first.workload
+        ),
         _ => bail!("there is no job {}", args.job),
     };
     let id = job.workload.clone();
-    let mut reader = Reader { socket, job, marked: 0 };
+    let mut reader = Reader {
+        socket,
+        job,
+        marked: 0,
+    };
     match &particulars.log {
-        None if particulars.terms.is_foreground => bail!("{id} has no log, since its output goes to its `cede run`"),
+        None if particulars.terms.is_foreground => {
+            bail!("{id} has no log, since its output goes to its `cede run`")
+        }
         None => bail!("the log of {id} was removed, to keep within the server's --log-space"),
         Some(path) if particulars.terms.log_file.is_some() => {
-            reader.print(Source::File(path), args.tail, args.follow).await?;
+            reader
+                .print(Source::File(path), args.tail, args.follow)
+                .await?;
             // What cede had to say went there, such as that the file could not be written.
             reader.print(Source::Server, args.tail, false).await
         }

@@ -43,7 +43,9 @@ pub enum Command {
     #[command(after_help = logs::HELP)]
     Logs(logs::Args),
     /// End jobs on this machine for good.
-    #[command(after_help = "Examples:\n  cede cancel train sweep:3\n  cede cancel --mine --state waiting")]
+    #[command(
+        after_help = "Examples:\n  cede cancel train sweep:3\n  cede cancel --mine --state waiting"
+    )]
     Cancel(Which),
     /// Change the priority of jobs that wait on this machine.
     #[command(after_help = "Example:\n  cede update sweep --priority low")]
@@ -75,15 +77,25 @@ impl Command {
     /// What does the same on a cluster.
     pub const fn on_kubernetes(&self) -> &'static str {
         match self {
-            Self::Submit(_) => "use `kubectl apply` with a Job in the project's namespace; completionMode: Indexed makes an array, and backoffLimit gives retries",
-            Self::Run(_) => "use `kubectl run -it --rm` in the project's namespace, with a GPU in the pod's limits",
+            Self::Submit(_) => {
+                "use `kubectl apply` with a Job in the project's namespace; completionMode: Indexed makes an array, and backoffLimit gives retries"
+            }
+            Self::Run(_) => {
+                "use `kubectl run -it --rm` in the project's namespace, with a GPU in the pod's limits"
+            }
             Self::Resubmit(_) => "use `kubectl replace --force -f` with the Job's manifest",
             Self::Logs(_) => "use `kubectl logs job/NAME`",
             Self::Cancel(_) => "use `kubectl delete job NAME`, or `-l` for many",
-            Self::Update { .. } => "use `kubectl label --overwrite job NAME kueue.x-k8s.io/priority-class=CLASS`",
+            Self::Update { .. } => {
+                "use `kubectl label --overwrite job NAME kueue.x-k8s.io/priority-class=CLASS`"
+            }
             Self::Wait(_) => "use `kubectl wait --for=condition=Complete job/NAME`",
-            Self::DefaultProject { .. } => "use `kubectl config set-context --current --namespace NAME`",
-            Self::Token(_) => "use a token of the cluster's, such as one from `kubectl create token`",
+            Self::DefaultProject { .. } => {
+                "use `kubectl config set-context --current --namespace NAME`"
+            }
+            Self::Token(_) => {
+                "use a token of the cluster's, such as one from `kubectl create token`"
+            }
         }
     }
 
@@ -94,9 +106,13 @@ impl Command {
             Self::Resubmit(args) => submit::again(socket, args).await?,
             Self::Logs(args) => logs::run(socket, &args).await?,
             Self::Cancel(which) => changes::cancel(socket, &which).await?,
-            Self::Update { which, priority } => changes::set_priority(socket, &which, priority).await?,
+            Self::Update { which, priority } => {
+                changes::set_priority(socket, &which, priority).await?
+            }
             Self::Wait(args) => return wait::run(socket, &args).await,
-            Self::DefaultProject { project, output } => submit::default_project(socket, project, &output).await?,
+            Self::DefaultProject { project, output } => {
+                submit::default_project(socket, project, &output).await?
+            }
             Self::Token(args) => token::run(socket, args).await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -120,7 +136,11 @@ pub async fn list(socket: &Socket, selector: &Selector) -> Result<Vec<JobRecord>
 }
 
 /// The jobs that the caller may read, as soon as all have ended or else after `wait`.
-async fn await_end(socket: &Socket, selector: &Selector, wait: Duration) -> Result<Vec<JobRecord>, StoreError> {
+async fn await_end(
+    socket: &Socket,
+    selector: &Selector,
+    wait: Duration,
+) -> Result<Vec<JobRecord>, StoreError> {
     let path = format!("/selection/wait?wait={}", wait.min(RESTART).as_millis());
     socket.post(&path, selector).await
 }
@@ -141,12 +161,17 @@ async fn across_restarts<T>(ask: impl AsyncFn() -> Result<T, StoreError>) -> Res
 
 /// As a job ended. `None` is a cancelled one's.
 fn exit_as(code: Option<i32>) -> ExitCode {
-    code.map_or(CANCELLED, |code| code.try_into().unwrap_or(1)).into()
+    code.map_or(CANCELLED, |code| code.try_into().unwrap_or(1))
+        .into()
 }
 
 /// On standard error, so that a script still gets only the job's id.
 fn warn<'a>(warnings: impl IntoIterator<Item = &'a Warning>) {
     for warning in warnings {
-        eprintln!("warning: {}\nhelp: {}", plain(&warning.message), plain(&warning.fix));
+        eprintln!(
+            "warning: {}\nhelp: {}",
+            plain(&warning.message),
+            plain(&warning.fix)
+        );
     }
 }

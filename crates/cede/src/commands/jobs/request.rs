@@ -116,7 +116,6 @@ impl Request {
             (keys::RESTORE_TIME, &self.restore_time),
             (keys::EXPECTED_RUNTIME, &self.expected_runtime),
             (keys::SAVES_ON_SIGTERM, &self.saves_on_sigterm),
-            
         ];
         let made_up = || {
             let program = self.command[0].rsplit('/').next().unwrap_or_default();
@@ -132,8 +131,8 @@ impl Request {
             )
         };
         let (environment, raw_environment) = environment();
- let mut asked = SubmissionV2::from(Submission {
- project: self.project.clone().unwrap_or_default(),
+        let mut asked = SubmissionV2::from(Submission {
+            project: self.project.clone().unwrap_or_default(),
             name: self.name.clone().unwrap_or_else(made_up),
             gpus: self.gpus,
             millicores: self

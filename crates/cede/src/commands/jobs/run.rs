@@ -39,8 +39,16 @@ struct Interrupts([Signal; 3]);
 
 impl Interrupts {
     fn catch() -> io::Result<Self> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        Ok(Self([signal(kinds[0])?, signal(kinds[1])?, signal(kinds[2])?]))
+        let kinds = [
+            SignalKind::interrupt(),
+            SignalKind::terminate(),
+            SignalKind::hangup(),
+        ];
+        Ok(Self([
+            signal(kinds[0])?,
+            signal(kinds[1])?,
+            signal(kinds[2])?,
+        ]))
     }
 
     async fn next(&mut self) {
@@ -60,7 +68,11 @@ struct Narrator<'a> {
 impl Narrator<'_> {
     fn say(&mut self, text: String) {
         if self.last.as_ref() != Some(&text) {
-            let (before, after) = if self.is_raw { ("\r\n", "\r\n") } else { ("", "\n") };
+            let (before, after) = if self.is_raw {
+                ("\r\n", "\r\n")
+            } else {
+                ("", "\n")
+            };
             // The terminal may have gone.
             let _ = write!(io::stderr(), "{before}cede: {}{after}", plain(&text));
             self.last = Some(text);
@@ -79,8 +91,14 @@ impl Narrator<'_> {
             if let Some(outcome) = job.outcome {
                 return outcome;
             } else if let Some(why) = job.stopping {
-                self.say(format!("{} is being {why}. It is killed when its grace is over.", job.status.workload));
-            } else if let Ok(why) = self.socket.ask::<Why>(&workload_path(&self.job.workload)).await
+                self.say(format!(
+                    "{} is being {why}. It is killed when its grace is over.",
+                    job.status.workload
+                ));
+            } else if let Ok(why) = self
+                .socket
+                .ask::<Why>(&workload_path(&self.job.workload))
+                .await
                 && let Some(news) = news(&why)
             {
                 self.say(news);
@@ -91,20 +109,35 @@ impl Narrator<'_> {
     /// The server knows why a job was stopped, and has freed its cards once it answers.
     async fn last_word(&self) -> Option<Outcome> {
         let same = numbered([self.job.number]);
-        await_end(self.socket, &same, LAST_WORD).await.ok()?.pop()?.outcome
+        await_end(self.socket, &same, LAST_WORD)
+            .await
+            .ok()?
+            .pop()?
+            .outcome
     }
 }
 
 fn news(why: &Why) -> Option<String> {
     let (view, id) = (&why.row.view, &why.row.view.workload);
     if let Some(reason) = why.reasons.first() {
-        let place = why.row.place_in_line.map(|place| format!(" at place {place} in line"));
-        return Some(format!("{id} waits{}. {}", place.unwrap_or_default(), reason.message));
+        let place = why
+            .row
+            .place_in_line
+            .map(|place| format!(" at place {place} in line"));
+        return Some(format!(
+            "{id} waits{}. {}",
+            place.unwrap_or_default(),
+            reason.message
+        ));
     } else if view.phase == Phase::Saving {
-        return Some(format!("{id} is about to be stopped, and is asked to save by {}.", why.save_deadline?));
+        return Some(format!(
+            "{id} is about to be stopped, and is asked to save by {}.",
+            why.save_deadline?
+        ));
     }
     let deadline = view.idle.as_ref()?.deadline?;
-    (deadline - why.as_of <= IDLE_NOTICE).then(|| format!("the GPUs of {id} are idle, and its idle timer ends at {deadline}."))
+    (deadline - why.as_of <= IDLE_NOTICE)
+        .then(|| format!("the GPUs of {id} are idle, and its idle timer ends at {deadline}."))
 }
 
 async fn attach(socket: &Socket, number: i64) -> Result<Attached> {
@@ -118,7 +151,11 @@ async fn attach(socket: &Socket, number: i64) -> Result<Attached> {
 }
 
 /// Stays with the job from its start to its end.
-async fn attend(mut attached: Attached, narrator: &mut Narrator<'_>, interrupts: &mut Interrupts) -> Result<Outcome> {
+async fn attend(
+    mut attached: Attached,
+    narrator: &mut Narrator<'_>,
+    interrupts: &mut Interrupts,
+) -> Result<Outcome> {
     let mut resized = signal(SignalKind::window_change()).into_diagnostic()?;
     narrator.is_raw = attached.has_terminal();
     if narrator.last.is_some() {
@@ -126,7 +163,7 @@ async fn attend(mut attached: Attached, narrator: &mut Narrator<'_>, interrupts:
     }
     let (mut is_ending, mut told) = (false, None);
     // `None` if this process leaves before the job has gone.
- let exit = loop {
+    let exit = loop {
         tokio::select! {
             exit = attached.ending() => break exit,
             // The job's last output may still be on its way.
@@ -142,7 +179,7 @@ async fn attend(mut attached: Attached, narrator: &mut Narrator<'_>, interrupts:
             }
         }
     };
-    
+
     drop(attached);
     narrator.is_raw = false;
     if told.is_none() && exit.is_some() {
@@ -155,10 +192,18 @@ pub async fn run(socket: &Socket, request: &Request) -> Result<ExitCode> {
     let mut interrupts = Interrupts::catch().into_diagnostic()?;
     let mut asked = request.submission()?;
     asked.terms.is_foreground = true;
-    let accepted: Accepted = socket.post("/submissions", &asked).await.into_diagnostic()?;
+    let accepted: Accepted = socket
+        .post("/submissions", &asked)
+        .await
+        .into_diagnostic()?;
     warn(&accepted.warnings);
     let job = &accepted.status;
-    let mut narrator = Narrator { socket, job, is_raw: false, last: None };
+    let mut narrator = Narrator {
+        socket,
+        job,
+        is_raw: false,
+        last: None,
+    };
     let outcome = tokio::select! {
         attached = attach(socket, job.number) => attend(attached?, &mut narrator, &mut interrupts).await?,
         outcome = narrator.follow() => outcome,

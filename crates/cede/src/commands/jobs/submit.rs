@@ -61,7 +61,10 @@ pub struct Again {
 pub async fn run(socket: &Socket, args: Args) -> Result<()> {
     let mut asked = args.request.submission()?;
     if args.freezable {
-        asked.submission.annotations.insert(FREEZABLE.into(), "true".into());
+        asked
+            .submission
+            .annotations
+            .insert(FREEZABLE.into(), "true".into());
     }
     (asked.array, asked.terms.retries) = (args.array, args.retries);
     asked.terms.log_file = args.log_file;
@@ -69,7 +72,10 @@ pub async fn run(socket: &Socket, args: Args) -> Result<()> {
         When::Always => Restart::Always,
         When::OnFailure => Restart::OnFailure,
     });
-    let accepted: Accepted = socket.post("/submissions", &asked).await.into_diagnostic()?;
+    let accepted: Accepted = socket
+        .post("/submissions", &asked)
+        .await
+        .into_diagnostic()?;
     warn(&accepted.warnings);
     args.output.show(&accepted, id)
 }
@@ -81,13 +87,21 @@ fn id(accepted: &Accepted) -> String {
 pub async fn again(socket: &Socket, args: Again) -> Result<()> {
     let mut asked = Resubmission::default();
     (asked.names, asked.environment) = (args.jobs, environment().0);
-    let all: Vec<Accepted> = socket.post("/resubmissions", &asked).await.into_diagnostic()?;
+    let all: Vec<Accepted> = socket
+        .post("/resubmissions", &asked)
+        .await
+        .into_diagnostic()?;
     warn(all.iter().flat_map(|one| &one.warnings));
-    args.output.show(&all, |all| Vec::from_iter(all.iter().map(id)).join("\n"))
+    args.output
+        .show(&all, |all| Vec::from_iter(all.iter().map(id)).join("\n"))
 }
 
 pub async fn default_project(socket: &Socket, new: Option<String>, output: &Output) -> Result<()> {
-    let method = if new.is_some() { Method::PUT } else { Method::GET };
+    let method = if new.is_some() {
+        Method::PUT
+    } else {
+        Method::GET
+    };
     let answer = socket.local(method, "/default-project", new.map(|name| json!(name)));
     let project: String = answer.await.into_diagnostic()?;
     output.show(&json!({"project": project}), |_| plain(&project))

@@ -58,8 +58,14 @@ impl Cells {
 
 /// Those that the jobs hold, or that they ended on.
 fn cards<'a>(jobs: impl IntoIterator<Item = &'a JobRecord>) -> Option<String> {
-    let holding = jobs.into_iter().filter(|job| job.ending.is_some() || !job.cards.is_empty());
-    let all = BTreeSet::from_iter(holding.flat_map(|job| &job.last_cards).map(|card| (card.len(), card.as_str())));
+    let holding = jobs
+        .into_iter()
+        .filter(|job| job.ending.is_some() || !job.cards.is_empty());
+    let all = BTreeSet::from_iter(
+        holding
+            .flat_map(|job| &job.last_cards)
+            .map(|card| (card.len(), card.as_str())),
+    );
     let names = Vec::from_iter(all.into_iter().map(|(_, card)| card));
     (!names.is_empty()).then(|| names.join(","))
 }
@@ -74,15 +80,30 @@ pub fn fields(job: &JobRecord) -> Vec<(&'static str, String)> {
             None => (terms.retries > 0).then(|| format!("{} of {}", job.restarts, terms.retries)),
         };
         known.extend([
-            ("Time limit", terms.time_limit.map(|limit| limit.to_string())),
+            (
+                "Time limit",
+                terms.time_limit.map(|limit| limit.to_string()),
+            ),
             ("Retries", retries),
             ("After", (!after.is_empty()).then(|| listed(after))),
             ("Command", Some(command(particulars))),
-            ("Directory", Some(particulars.directory.display().to_string())),
-            ("Log", particulars.log.as_ref().map(|log| log.display().to_string())),
+            (
+                "Directory",
+                Some(particulars.directory.display().to_string()),
+            ),
+            (
+                "Log",
+                particulars
+                    .log
+                    .as_ref()
+                    .map(|log| log.display().to_string()),
+            ),
         ]);
     }
-    known.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+    known
+        .into_iter()
+        .filter_map(|(label, value)| Some((label, value?)))
+        .collect()
 }
 
 /// Its outcome, or else what it is doing.
@@ -109,10 +130,17 @@ pub fn tally(jobs: &[JobRecord]) -> String {
 
 /// A line for each job, in the words of `alone`. Several of one array share a line, which counts the
 /// words of `among_many`.
-pub fn by_array(jobs: &[JobRecord], alone: impl Fn(&JobRecord) -> String, among_many: impl Fn(&JobRecord) -> String) -> Vec<String> {
+pub fn by_array(
+    jobs: &[JobRecord],
+    alone: impl Fn(&JobRecord) -> String,
+    among_many: impl Fn(&JobRecord) -> String,
+) -> Vec<String> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for job in jobs {
-        let id = job.element.as_ref().map_or(&job.workload, |element| &element.array);
+        let id = job
+            .element
+            .as_ref()
+            .map_or(&job.workload, |element| &element.array);
         groups.entry(id).or_default().push(job);
     }
     let mut groups = Vec::from_iter(groups);
@@ -121,5 +149,8 @@ pub fn by_array(jobs: &[JobRecord], alone: impl Fn(&JobRecord) -> String, among_
         [job] => format!("{} {}", job.workload, alone(job)),
         _ => format!("{id}: {}", counted(group.into_iter().map(&among_many))),
     };
-    groups.into_iter().map(|group| plain(&line(group))).collect()
+    groups
+        .into_iter()
+        .map(|group| plain(&line(group)))
+        .collect()
 }
