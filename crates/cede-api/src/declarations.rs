@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use cede_engine::{Declarations, Labels, Span, Time};
 
-use crate::{Duration, keys, nearest, parse_time};
+use crate::{Duration, keys, nearest, parse_time, text};
 
 /// How far ahead of cede's clock a node's may be before its checkpoints count as in the future.
 const CLOCK_SKEW: Span = Span::secs(5);
@@ -80,8 +80,31 @@ impl Declared {
         Reader { layers, faults }.first(&[keys::SAVES_ON_SIGTERM], span)
     }
 
-    /// The declarations, unless any is bad.
+    /// Adds the faults that only a new workload is refused for: a name that is too long, or has a
+    /// [hidden character](text). A workload that was accepted with one goes on as it is.
+    #[must_use]
+    pub fn when_new(mut self) -> Self {
+        let declared = &self.declarations;
+        let class = declared.class.iter().map(|one| (keys::PRIORITY_CLASS, one));
+        let models = declared
+            .gpu_models
+            .iter()
+            .map(|one| (keys::GPU_MODELS, one));
+        for (key, name) in class.chain([(keys::OWNER, &declared.owner)]).chain(models) {
+            if let Err(problem) = text::check_name(name) {
+                let key = key.into();
+                self.faults.push(BadDeclaration { key, problem });
+            }
+        }
+        self
+    }
+
+    /// The declarations of a [new](Self::when_new) workload, unless any is bad.
     pub fn checked(self) -> Result<Declarations, BadDeclaration> {
+        self.when_new().without_faults()
+    }
+
+    pub(crate) fn without_faults(self) -> Result<Declarations, BadDeclaration> {
         self.faults
             .into_iter()
             .next()

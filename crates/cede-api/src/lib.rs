@@ -7,6 +7,7 @@ mod idle;
 pub mod keys;
 mod maintenance;
 pub mod manifest;
+pub mod memory;
 mod node_settings;
 pub mod parts;
 mod project;
@@ -21,6 +22,7 @@ mod submission;
 mod tenant;
 #[cfg(test)]
 mod tests;
+pub mod text;
 mod ticket;
 mod v1;
 mod workload_kind;

@@ -132,7 +132,7 @@ impl DefaultsSpec {
             annotations: Some(&annotations),
         };
         let declared = Declared::read(&[layer], Time::default())
-            .checked()
+            .without_faults()
             .map_err(|bad| {
                 let name = fields
                     .iter()

@@ -1,6 +1,7 @@
 //! The parsers' values, and fuzzing: no input makes one panic.
 
 mod sharing;
+mod text;
 
 use cede_engine::{Fact, Span, Time};
 use proptest::prelude::*;

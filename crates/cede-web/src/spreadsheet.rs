@@ -1,5 +1,6 @@
 //! CSV in which users' text stays text.
 
+use cede_api::text::plain_lines;
 use cede_history::AuditEntry;
 
 /// A spreadsheet would run a cell that starts like a formula, so such a cell gets a leading `'`.
@@ -28,7 +29,7 @@ pub(crate) fn of_rows<R: IntoIterator<Item = String>>(rows: impl Iterator<Item =
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
         // Rows of one length, written to memory, cannot fail.
-        let _ = writer.write_record(row.into_iter().map(inert));
+        let _ = writer.write_record(row.into_iter().map(|cell| inert(plain_lines(&cell))));
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

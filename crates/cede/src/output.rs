@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use cede_api::text;
 use comfy_table::{ContentArrangement, Table, presets};
 use miette::{IntoDiagnostic, Result, WrapErr};
 use serde::Serialize;
@@ -13,17 +14,9 @@ pub enum Format {
     Json,
 }
 
-/// Users' text with its control characters spelt out, so that it cannot steer a terminal.
+/// Users' text on one line, in which it can neither steer a terminal nor flood it.
 pub fn plain(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                c.escape_default().collect()
-            } else {
-                String::from(c)
-            }
-        })
-        .collect()
+    text::plain(text)
 }
 
 /// Columns in the manner of kubectl, wrapped to the terminal's width.
@@ -45,8 +38,13 @@ pub fn table<R: IntoIterator<Item = String>>(
     table.trim_fmt()
 }
 
-/// Writes a line to standard output. A reader that has gone, such as `head`, is no error.
+/// Writes lines to standard output, with any hidden characters spelt out.
 pub fn print(text: &str) -> Result<()> {
+    write_line(&text::plain_lines(text))
+}
+
+/// A reader that has gone, such as `head`, is no error.
+fn write_line(text: &str) -> Result<()> {
     match writeln!(io::stdout().lock(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written
@@ -56,7 +54,37 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(&serde_json::to_string_pretty(value).into_diagnostic()?)
+    let json = serde_json::to_string_pretty(value).into_diagnostic()?;
+    write_line(&text::plain_json(&json))
+}
+
+/// The server's log on standard error. It is given one whole entry at a time, and keeps that to one
+/// harmless line.
+pub struct Log {
+    is_json: bool,
+}
+
+impl Log {
+    pub fn writer(is_json: bool) -> impl Fn() -> Self {
+        move || Self { is_json }
+    }
+}
+
+impl Write for Log {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let harmless = if self.is_json {
+            text::plain_json
+        } else {
+            plain
+        };
+        let line = harmless(String::from_utf8_lossy(entry).trim_end_matches('\n')) + "\n";
+        io::stderr().write_all(line.as_bytes())?;
+        Ok(entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
 }
 
 #[derive(clap::Args)]

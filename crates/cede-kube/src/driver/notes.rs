@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use cede_api::text::plain;
 use cede_engine::{Action, Engine, Notice, StopCause, WorkloadId, listed};
 use cede_runtime::{Decided, KindV2};
 use serde_json::json;
@@ -73,7 +74,7 @@ impl Notes {
             "metadata": {"generateName": format!("{}-", key.name.chars().take(200).collect::<String>())},
             "involvedObject": {"apiVersion": about.api_version, "kind": key.kind, "namespace": key.namespace, "name": key.name, "uid": about.uid},
             "type": if warns { "Warning" } else { "Normal" }, "reason": reason,
-            "message": message.chars().take(LONGEST_MESSAGE).collect::<String>(),
+            "message": plain(&message).chars().take(LONGEST_MESSAGE).collect::<String>(),
             "source": {"component": "cede"}, "firstTimestamp": at, "lastTimestamp": at, "count": 1,
         });
         let namespace = if key.namespace.is_empty() {
@@ -222,7 +223,7 @@ impl KubeDriver {
                 continue;
             };
             // After a restart the Ticket shows what has been said already.
-            let message = reason.to_string();
+            let message = plain(&reason.to_string());
             if self
                 .tickets
                 .get(id)

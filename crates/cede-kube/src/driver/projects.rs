@@ -224,7 +224,7 @@ impl Statuses {
             (
                 Written::Reservation,
                 name.clone(),
-                json!({"message": format!("It cannot be read: {fault}")}),
+                json!({"message": cede_api::text::plain(&format!("It cannot be read: {fault}"))}),
             )
         });
         let settings = cluster.configuration.settings.iter().map(|(name, object)| {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use cede_api::text::plain;
 use cede_api::{API_VERSION, TicketSpec, TicketStatus, TicketStatusV2, from_value};
 use cede_engine::{
     Engine, Plan, Precedence, PreemptionId, Shield, Standing, Step, Stop, StopCause, Time,
@@ -273,9 +274,9 @@ impl KubeDriver {
         };
         let mut status = TicketStatus {
             reason,
-            message,
-            owner: view.rounded.owner,
-            priority: view.rounded.class,
+            message: message.as_deref().map(plain),
+            owner: plain(&view.rounded.owner),
+            priority: plain(&view.rounded.class),
             place_in_line: self
                 .placed
                 .iter()

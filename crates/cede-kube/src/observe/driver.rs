@@ -155,7 +155,7 @@ impl ShadowDriver {
             .iter()
             .filter(|sentence| !before.contains(sentence))
         {
-            tracing::warn!("not seen: {}", sentence.replace(char::is_control, " "));
+            tracing::warn!("not seen: {}", cede_api::text::plain(sentence));
         }
     }
 }

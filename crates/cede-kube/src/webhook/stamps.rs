@@ -63,7 +63,7 @@ pub(super) fn declared(object: &Value, now: Timestamp) -> Declared {
             annotations: annotations.as_ref(),
         })
         .collect();
-    Declared::read(&layers, now.into())
+    Declared::read(&layers, now.into()).when_new()
 }
 
 /// What the author of a new object should know. What a controller makes has no author to tell.

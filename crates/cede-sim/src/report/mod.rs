@@ -40,7 +40,8 @@ pub fn html_page(trace: &Trace, pool: &Pool, outcomes: &[OutcomeV2]) -> String {
             }
         }
     };
-    page.into_string()
+    // Escaping for HTML leaves in what would reorder or hide the text of a page.
+    cede_api::text::plain_lines(&page.into_string())
 }
 
 /// cede against the usual way to preempt, where both were replayed.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use cede_api::text::plain;
 use cede_engine::{Span, Time};
 use serde::Deserialize;
 
@@ -77,12 +78,7 @@ fn events_by_server(
 ) -> Result<BTreeMap<String, Events>, TraceError> {
     let text = text::read(path).map_err(|fault| fault.at(file, None))?;
     let recorded: Vec<Recorded> = serde_json::from_str(&text).map_err(|error| {
-        let cause: String = error
-            .to_string()
-            .chars()
-            .take(200)
-            .filter(|c| !c.is_control())
-            .collect();
+        let cause = plain(&String::from_iter(error.to_string().chars().take(200)));
         let cause = cause.split(" at line ").next().unwrap_or_default();
         Fault::new(cause, FIX).at(file, Some(error.line().max(1) as u64))
     })?;

@@ -144,7 +144,8 @@ fn document(title: &str, body: Markup) -> Response {
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::REFERRER_POLICY, "same-origin"),
     ];
-    (headers, page.into_string()).into_response()
+    // Escaping for HTML leaves in what would reorder or hide the text of a page.
+    (headers, cede_api::text::plain_lines(&page.into_string())).into_response()
 }
 
 pub async fn script(_: Reader) -> impl IntoResponse {

@@ -7,6 +7,29 @@ use crate::assert_has;
 use crate::harness::{Job, Pods, Project, User, text, wait_until};
 
 #[test]
+fn text_that_could_mislead_is_refused_and_kept_out_of_tickets() {
+    let world = World::new(&[1], &[("a", 1)]);
+    let job = |owner| Job::new("a/x").gpus(1).annotation("cede.dev/owner", owner);
+    let refusal = world.admin().apply(job("ada\u{202e}")).failure();
+    assert_has(&refusal, "cede.dev/owner: character 4 is U+202E");
+    let overrides = json!([{"workload": "a/job/x", "risk": "late\u{1b}[2J"}]);
+    let reservation = json!({
+        "apiVersion": "cede.dev/v1alpha1", "kind": "Reservation", "metadata": {"name": "r"},
+        "spec": {"project": "a", "gpus": 1, "overrides": overrides},
+    });
+    let refusal = world.admin().apply(reservation).failure();
+    assert_has(&refusal, "spec.overrides[0].risk: character 5 is U+001B");
+
+    // What a controller makes is let in, like what was there before cede.
+    let mut made = serde_json::Value::from(job("ada\u{202e}"));
+    let owner = world.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "a", "name": "maker"}}));
+    made["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "maker", "uid": owner["metadata"]["uid"], "controller": true}]);
+    world.create(made);
+    world.await_phase("a/job/x", "Running");
+    assert_eq!(world.ticket("a/job/x")["owner"], "ada\\u{202e}");
+}
+
+#[test]
 fn a_member_has_a_namespace_and_no_way_past_its_limit() {
     let world = World::new(&[8], &[("b", 0)]);
     world.add_project(
