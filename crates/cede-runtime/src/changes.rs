@@ -102,6 +102,8 @@ impl Handle {
         let now = self.now();
         let check = |spec| CheckedV2::new(kind, name, spec, now);
         let checked = check(after).map_err(|fault| StoreError::Invalid(fault.to_string()))?;
+        cede_api::text::check_spec(before, after)
+            .map_err(|it| StoreError::Invalid(it.to_string()))?;
         let Some(Event::Reservation(asked)) = checked.event else {
             return Ok(());
         };

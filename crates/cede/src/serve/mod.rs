@@ -218,7 +218,7 @@ pub async fn run(args: &Args, data_dir: Option<PathBuf>) -> Result<()> {
         .unwrap_or_else(|_| EnvFilter::new("info,kube_client=off,kube_runtime=error,sqlx=error"));
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(crate::output::Log::writer(args.log_format == "json"))
         .with_ansi(false)
         .log_internal_errors(false);
     match args.log_format.as_str() {
