@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::any_object;
+use crate::text::plain;
 
 /// What cede last saw of the project, or of the tenant with all that is beneath it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,8 +19,11 @@ pub struct AccountStatus {
     pub tenants: Vec<String>,
     /// The quota of GPUs that is in force. A tenant's is at least the sum of those beneath it.
     pub quota_gpus: Gpus,
-    /// What its running, stopping and held work requests.
+    /// What its running and stopping work requests.
     pub used: UsageV2,
+    /// Room that is kept for it and not yet in use: for waiters whose victims are leaving, and by open
+    /// reservations. It counts against the quota and the limits.
+    pub held: UsageV2,
     /// The part of what it uses that is above its quota.
     pub borrowed: UsageV2,
     /// Its GPUs of each model that its quota or its limit names.
@@ -43,7 +47,7 @@ pub struct AccountStatus {
 #[non_exhaustive]
 pub struct ModelStatus {
     pub name: String,
-    /// GPUs of this model that its running, stopping and held work requests.
+    /// GPUs of this model that its running and stopping work requests.
     pub used: Gpus,
     /// The part of those that is above its quota of the model.
     pub borrowed: Gpus,
@@ -119,13 +123,14 @@ impl From<AccountView> for AccountStatus {
         Self {
             quota_gpus: view.exact_quota.gpus.unwrap_or_default(),
             used: usage(&view.used, &view.exact_used),
+            held: usage(&view.held, &view.exact_held),
             borrowed: usage(&view.borrowed, &view.exact_borrowed),
             models: view.exact_used.models.iter().map(model).collect(),
             running: view.running,
             waiting: view.waiting,
             monthly_gpu_hours: whole_gpu_hours(view.month_used),
             tenants: view.tenants,
-            warnings: view.rounded.warnings,
+            warnings: view.rounded.warnings.iter().map(|one| plain(one)).collect(),
             meter: None,
         }
     }
@@ -143,7 +148,7 @@ impl From<ReservationView> for ReservationStatus {
             nodes: view.room.into_keys().collect(),
             used: view.used,
             shortfall: view.shortfall,
-            message: view.message.unwrap_or_default(),
+            message: plain(&view.message.unwrap_or_default()),
             booking: None,
         }
     }

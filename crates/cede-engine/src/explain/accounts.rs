@@ -17,9 +17,15 @@ pub fn views(view: &View, kind: AccountKind) -> Vec<AccountView> {
         .collect()
 }
 
-/// Running, stopping and held.
+/// By work that runs or is stopping.
 pub fn in_use(usage: &Usage) -> Share {
-    usage.total() + usage.going
+    usage.staying() - usage.held + usage.going
+}
+
+/// For waiters whose room is being freed, and by open reservations. Victims may still be using the
+/// same GPUs, so adding this to [`in_use`] could give more than there are.
+pub fn held(usage: &Usage) -> Share {
+    usage.held + Share::only(Dimension::Gpus, usage.reserved_unused)
 }
 
 /// The tenants above an account, the nearest first.
@@ -76,6 +82,8 @@ fn view_of(view: &View, key: AccountKey, survey: &Survey) -> Option<AccountView>
             gpus: borrowed_gpus.map(exact),
             ..by_model(&|usage| over(usage, Dimension::Gpus))
         },
+        held: rations(&|one| Some(held(usage)[one]).filter(|held| *held > 0 && is_counted(one))),
+        exact_held: by_model(&|usage| Some(held(usage).gpus())),
         per_user: stated.map(|one| one.sharing.per_user).unwrap_or_default(),
         weight: stated.map_or(Sharing::default().weight, |one| one.sharing.weight),
         recent_borrowing: fair_share::recent_borrowing(view, key),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::accounts::in_use;
+use super::accounts::{held, in_use};
 use crate::ledger::{Cell, NodeState, View};
 use crate::model::*;
 use crate::rules::{maintenance, reservations};
@@ -216,7 +216,7 @@ pub fn of(view: &View, gpus_per_pod: u64) -> CapacityV2 {
                 quota
             })
             .min(exact(quota)),
-            allocated: exact((usage.staying() - usage.held + usage.going).gpus()),
+            allocated: exact(in_use(usage).gpus()),
             reserved: exact(reserved),
             reserved_unused: exact(unused),
             free: total.free.min(exact(may_take)),
@@ -241,7 +241,7 @@ pub fn of(view: &View, gpus_per_pod: u64) -> CapacityV2 {
 fn left_under_limits(view: &View, key: AccountKey) -> Amount {
     let left = |key: &AccountKey| {
         let usage = view.usage(*key);
-        Some(usage.limit(Dimension::Gpus)? - in_use(usage).gpus())
+        Some(usage.limit(Dimension::Gpus)? - (in_use(usage) + held(usage)).gpus())
     };
     view.path(key)
         .iter()

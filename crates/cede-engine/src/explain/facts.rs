@@ -1,6 +1,6 @@
 //! The numbers of the moment behind a workload's reasons, as labels and values.
 
-use super::accounts::in_use;
+use super::accounts::{held, in_use};
 use super::barriers;
 use super::warnings::show;
 use crate::ledger::{Book, Charge, Heading, Posting, View};
@@ -84,9 +84,13 @@ fn of_accounts(view: &View, charge: Charge) -> Vec<(String, String)> {
             let ceilings = Vec::from_iter(quota.into_iter().chain(limit)).join(", ");
             if !ceilings.is_empty() {
                 let used = show(dimension, in_use(usage)[dimension]);
+                let held = match held(usage)[dimension] {
+                    ..=0 => String::new(),
+                    held => format!(", and {} held", show(dimension, held)),
+                };
                 facts.push((
                     format!("{whose} {dimension}"),
-                    format!("{used} in use; {ceilings}"),
+                    format!("{used} in use{held}; {ceilings}"),
                 ));
             }
         }

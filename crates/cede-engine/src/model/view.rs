@@ -163,7 +163,7 @@ pub struct ProjectView {
     pub name: String,
     pub quota: Rations,
     pub limit: Rations,
-    /// Running, stopping and held.
+    /// By work that runs or is stopping. Room that is only held is in [`AccountView::held`].
     pub used: Rations,
     /// The part of `used` above the quota.
     pub borrowed: Rations,
@@ -192,6 +192,12 @@ pub struct AccountView {
     /// With each model that its quota or its limit names.
     pub exact_used: GpuRations,
     pub exact_borrowed: GpuRations,
+    /// Room that is kept for it and not yet in use: for waiters whose victims are leaving, and by open
+    /// reservations. It counts against the quota and the limits.
+    #[serde(default)]
+    pub held: Rations,
+    #[serde(default)]
+    pub exact_held: GpuRations,
     pub per_user: UserLimit,
     #[serde(rename = "weight_thousandths")]
     pub weight: u64,

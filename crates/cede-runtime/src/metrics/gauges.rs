@@ -167,6 +167,7 @@ fn gpus(account: &AccountView) -> Readings {
     by_state([
         ("quota", or_zero(account.exact_quota.gpus)),
         ("used", or_zero(account.exact_used.gpus)),
+        ("held", or_zero(account.exact_held.gpus)),
         ("borrowed", or_zero(account.exact_borrowed.gpus)),
         ("limit", account.exact_limit.gpus.map(Gpus::as_f64)),
     ])
@@ -175,8 +176,9 @@ fn gpus(account: &AccountView) -> Readings {
 fn gpus_by_model(account: &AccountView) -> Readings {
     let mut readings = Readings::new();
     for (model, used) in &account.exact_used.models {
-        let [quota, borrowed, limit] = [
+        let [quota, held, borrowed, limit] = [
             &account.exact_quota,
+            &account.exact_held,
             &account.exact_borrowed,
             &account.exact_limit,
         ]
@@ -184,6 +186,7 @@ fn gpus_by_model(account: &AccountView) -> Readings {
         let states = by_state([
             ("quota", quota),
             ("used", Some(used.as_f64())),
+            ("held", held),
             ("borrowed", quota.map(|_| borrowed.unwrap_or(0.0))),
             ("limit", limit),
         ]);

@@ -36,12 +36,13 @@ impl Columns {
     pub fn cells(&self, account: &AccountView) -> Markup {
         let total = |rations: &GpuRations| rations.gpus.unwrap_or_default();
         let (used, quota) = (total(&account.exact_used), total(&account.exact_quota));
+        let held = total(&account.exact_held);
         let models = |rations: &GpuRations| {
             html! { @for (model, gpus) in &rations.models { small.model { (model) ": " (gpus.to_string()) } } }
         };
         html! {
             td { (quota.to_string()) (models(&account.exact_quota)) }
-            td { (used.to_string()) (models(&account.exact_used)) (meter(used.as_f64(), quota.as_f64(), &format!("{used} of {quota}"))) }
+            td { (used.to_string()) (models(&account.exact_used)) @if held > Gpus::ZERO { small { "and " (held.to_string()) " held" } } (meter(used.as_f64(), quota.as_f64(), &format!("{used} of {quota}"))) }
             td { (total(&account.exact_borrowed).to_string()) (models(&account.exact_borrowed)) }
             td { (or_dash(account.exact_limit.gpus)) (models(&account.exact_limit)) }
             td { (account.running) } td { (account.waiting) } td { (budget(account)) }
@@ -111,6 +112,7 @@ fn budget(account: &AccountView) -> Markup {
 fn rations(account: &AccountView) -> Markup {
     let exact = [
         &account.exact_used,
+        &account.exact_held,
         &account.exact_quota,
         &account.exact_borrowed,
         &account.exact_limit,
@@ -128,12 +130,12 @@ fn rations(account: &AccountView) -> Markup {
     let other = |(dimension, label): (Dimension, &str)| {
         html! {
             td { (label) }
-            @for rations in [&account.used, &account.quota, &account.borrowed, &account.limit] { td { (or_dash(rations.get(&dimension).map(|amount| dimension.show(*amount)))) } }
+            @for rations in [&account.used, &account.held, &account.quota, &account.borrowed, &account.limit] { td { (or_dash(rations.get(&dimension).map(|amount| dimension.show(*amount)))) } }
         }
     };
     let models = account.exact_used.models.keys().map(of_model);
     table(
-        &["Resource", "In use", "Quota", "Borrowed", "Limit"],
+        &["Resource", "In use", "Held", "Quota", "Borrowed", "Limit"],
         [total].into_iter().chain(models).chain(others.map(other)),
         "",
     )

@@ -52,7 +52,7 @@ pub async fn page(visit: Visit) -> Shown {
         div.tiles {
             (tile("Installed", gpus.installed, "GPUs in all"))
             (tile("Healthy", gpus.healthy, "fit for work"))
-            (tile("Allocated", gpus.allocated, "held by workloads"))
+            (tile("Allocated", gpus.allocated, "in use by workloads"))
             (tile("Reserved", gpus.reserved, "in open windows"))
             (tile("Free", gpus.free, "held by nobody"))
             (tile("Deployable", gpus.deployable, "usable now"))

@@ -67,6 +67,7 @@ fn in_words(title: &str, empty: &str, all: &[Listed]) -> String {
         ("LIMIT", true),
         ("USED", true),
         ("BORROWED", true),
+        ("HELD", any(|one| one.exact_held.gpus > Some(Gpus::ZERO))),
         ("RUNNING", true),
         ("WAITING", true),
         ("THIS MONTH", true),
@@ -84,7 +85,7 @@ fn in_words(title: &str, empty: &str, all: &[Listed]) -> String {
 }
 
 /// One for the account, and one for each model that its quota or its limit names.
-fn rows(listed: &Listed) -> Vec<[String; 13]> {
+fn rows(listed: &Listed) -> Vec<[String; 14]> {
     let account = listed.account;
     let total = |rations: &GpuRations| rations.gpus.unwrap_or_default().to_string();
     let month = match account.month_budget {
@@ -99,6 +100,7 @@ fn rows(listed: &Listed) -> Vec<[String; 13]> {
         or_dash(account.exact_limit.gpus),
         total(&account.exact_used),
         total(&account.exact_borrowed),
+        total(&account.exact_held),
         account.running.to_string(),
         account.waiting.to_string(),
         month,
@@ -110,13 +112,14 @@ fn rows(listed: &Listed) -> Vec<[String; 13]> {
         let of = |rations: &GpuRations| rations.models.get(model).copied();
         let quota = of(&account.exact_quota);
         let borrowed = quota.map(|_| of(&account.exact_borrowed).unwrap_or_default());
-        let mut row = <[String; 13]>::default();
-        row[2..7].clone_from_slice(&[
+        let mut row = <[String; 14]>::default();
+        row[2..8].clone_from_slice(&[
             model.clone(),
             or_dash(quota),
             or_dash(of(&account.exact_limit)),
             used.to_string(),
             or_dash(borrowed),
+            or_dash(of(&account.exact_held)),
         ]);
         rows.push(row);
     }

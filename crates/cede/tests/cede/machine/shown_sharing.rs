@@ -1,4 +1,4 @@
-//! What the command line, the API and the metrics show of tenants, and to whom.
+//! What the command line, the API and the metrics show of accounts and of users' text, and to whom.
 
 use serde_json::{Value, json};
 
@@ -130,5 +130,121 @@ fn the_tree_of_tenants_is_shown_whole_to_viewers_and_as_totals_to_members() {
         r#"cede_workloads{project="vision",state="running"} 1.0"#,
     ] {
         assert_has(&metrics, series);
+    }
+}
+
+/// A page of the console or of the API, as the administrator gets it.
+fn fetch(lab: &Lab, path: &str) -> String {
+    let (http, token) = (
+        http_client(Vec::new()).build().unwrap(),
+        lab.cede(&["token"]).success(),
+    );
+    let request = http.get(format!("http://{}{path}", lab.listen));
+    let response = request.bearer_auth(token.trim()).send().unwrap();
+    response.error_for_status().unwrap().text().unwrap()
+}
+
+#[test]
+fn room_that_is_held_for_a_preemptor_is_not_in_use() {
+    let lab = Lab::start(8);
+    lab.project("a", "{quota: {gpus: 8}}");
+    let stubborn = "trap '' TERM; echo ready; until [ -e a-low.done ]; do sleep 0.05; done";
+    lab.submit("a/low", "--gpus 8 --priority low --grace 10m", stubborn);
+    lab.log("a/job/low", 1);
+    lab.submit_lasting("a/high", "--gpus 3 --priority high");
+    let status = wait_until("room is held", || {
+        let status = lab.cede(&["projects", "-o", "json"]).json()[0]["status"].clone();
+        if status["held"]["gpus"] == 3 {
+            Ok(status)
+        } else {
+            Err(status)
+        }
+    });
+    assert_eq!(
+        [&status["used"]["gpus"], &status["borrowed"]["gpus"]],
+        [&json!(8), &Value::Null]
+    );
+    let projects = lab.cede(&["projects"]).success();
+    assert_row(&projects, "PROJECT GPU QUOTA LIMIT USED BORROWED HELD");
+    assert_row(&projects, "a 8 - 8 0 3");
+    assert_has(
+        &lab.cede(&["why", "high"]).success(),
+        "8 GPUs in use, and 3 GPUs held; quota 8 GPUs",
+    );
+    assert_row(&lab.cede(&["capacity"]).success(), "all 8 8 8 0 0 0 0");
+    assert_has(&fetch(&lab, "/projects"), "<td>8<small>and 3 held</small>");
+    let metrics = fetch(&lab, "/metrics");
+    assert_has(
+        &metrics,
+        r#"cede_project_gpus{project="a",state="used"} 8.0"#,
+    );
+    assert_has(
+        &metrics,
+        r#"cede_project_gpus{project="a",state="held"} 3.0"#,
+    );
+    lab.finish("a/low");
+}
+
+#[test]
+fn text_that_could_mislead_is_refused_when_new_and_spelt_out_when_shown() {
+    let lab = Lab::start(1);
+    lab.project("a", "{quota: {gpus: 1}}");
+    let submit = |flag, value| {
+        lab.cede(&[
+            "submit", "-p", "a", "--gpus", "1", flag, value, "--", "true",
+        ])
+    };
+    let (class, persian) = ("c".repeat(100_000), "علی\u{200c}رضا");
+    assert_has(
+        &submit("--priority", &class).failure(),
+        "it has 100000 characters",
+    );
+    assert_has(
+        &submit("--owner", "ada\u{202e}").failure(),
+        "character 4 is U+202E",
+    );
+    lab.cede(&["reserve", "--name", "r", "-p", "a", "--gpus", "1"])
+        .success();
+    let accept =
+        |workload, risk| lab.cede(&["override", "r", "--workload", workload, "--risk", risk]);
+    for risk in ["late\u{1b}[2J", "late\u{202e}"] {
+        assert_has(
+            &accept("a/job/x", risk).failure(),
+            "spec.overrides[0].risk: character 5 is U+",
+        );
+    }
+    accept("a/job/x", persian).success();
+    assert_has(&lab.cede(&["audit"]).success(), persian);
+
+    // A user's name comes from outside cede, so it cannot be refused.
+    let (user, spelt) = ("eve\u{202e}", "eve\\u{202e}");
+    let token = lab.cede(&["token", "--user", user, "--admin"]).success();
+    let http = http_client(Vec::new()).build().unwrap();
+    let request = http.delete(format!("http://{}/api/v1/reservations/r", lab.listen));
+    request
+        .bearer_auth(token.trim())
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap();
+    let json = wait_until("the deletion is in the audit log", || {
+        let json = lab.cede(&["audit", "-o", "json"]).success();
+        if json.contains("\"eve\\u202e\"") {
+            Ok(json)
+        } else {
+            Err(json)
+        }
+    });
+    let shown = [
+        lab.cede(&["audit"]).success(),
+        lab.cede(&["audit", "-o", "csv"]).success(),
+        lab.cede(&["why", user]).failure(),
+        fetch(&lab, "/audit"),
+    ];
+    for text in &shown {
+        assert_has(text, spelt);
+    }
+    for text in shown.iter().chain([&json, &lab.daemon.log()]) {
+        assert!(!text.contains('\u{202e}'), "{text}");
     }
 }
