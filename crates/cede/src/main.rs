@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod demo;
+mod memory_guard;
 mod output;
 mod serve;
 
@@ -55,7 +56,7 @@ fn main() -> ExitCode {
                 eprintln!("  because: {}", output::plain(&cause.to_string()));
             }
             if let Some(help) = error.help() {
-                eprintln!("help: {help}");
+                eprintln!("help: {}", cede_api::text::plain_lines(&help.to_string()));
             }
             ExitCode::FAILURE
         }
