@@ -16,12 +16,17 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 pub use crate::v1::kinds::OWN_KINDS;
-use crate::{API_VERSION, FieldError, GROUP, from_value, nearest};
+use crate::{API_VERSION, FieldError, GROUP, from_value, memory, nearest, text};
 
-/// The largest file that is read.
+/// The largest file that is read, where there is [memory](memory::largest_file) for it.
 pub const MAX_BYTES: usize = 512 << 20;
 /// How deep mappings and lists may nest.
 pub const MAX_DEPTH: usize = 64;
+
+/// A document that is longer than this is not parsed again to find the line of a field.
+const SEARCHED_BYTES: usize = 1 << 20;
+/// The memory that an item of a list takes as a document, apart from what it holds.
+const ITEM_BYTES: usize = 1024;
 
 /// The kinds of cede's API group.
 const KINDS: [&str; 5] = ["Project", "Tenant", "Reservation", "Settings", "Ticket"];
@@ -46,8 +51,8 @@ impl fmt::Display for Place {
     }
 }
 
-/// What is wrong with a file, and where. The message has no control characters, whatever the file
-/// held.
+/// What is wrong with a file, and where. The message has no [hidden characters](text), whatever
+/// the file held.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {problem}")]
 pub struct ManifestError {
@@ -58,16 +63,10 @@ pub struct ManifestError {
 
 impl Place {
     pub fn error(&self, problem: impl fmt::Display) -> ManifestError {
-        let spelt = |c: char| {
-            if c.is_control() {
-                c.escape_default().collect()
-            } else {
-                String::from(c)
-            }
-        };
+        let problem = text::plain(&problem.to_string());
         ManifestError {
             place: self.clone(),
-            problem: problem.to_string().chars().take(1000).map(spelt).collect(),
+            problem: problem.chars().take(1000).collect(),
         }
     }
 
@@ -147,7 +146,7 @@ impl Document {
 
     fn line_of(&self, path: &str) -> Option<usize> {
         // Each error in a long list would otherwise have the whole list parsed again.
-        if self.place.item.is_some() {
+        if self.place.item.is_some() || self.text.len() > SEARCHED_BYTES {
             return None;
         }
         Some(self.place.line? + lines::line_of(&self.text, path)? - 1)
@@ -207,20 +206,19 @@ pub fn read_path(path: &Path) -> Result<Vec<Document>, ManifestError> {
         line: None,
         item: None,
     };
-    if path
-        .metadata()
-        .is_ok_and(|metadata| metadata.len() > MAX_BYTES as u64)
-    {
-        return Err(too_large(&file));
+    let largest = memory::largest_file().min(MAX_BYTES);
+    if let Ok(metadata) = path.metadata() {
+        check_size(metadata.len(), largest, &file)?;
     }
     let mut bytes = Vec::new();
     source
-        .and_then(|source| source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|source| source.take(largest as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| {
             file.error(format!(
                 "cannot read it: {error}; give the path of a YAML or JSON file"
             ))
         })?;
+    check_size(bytes.len() as u64, largest, &file)?;
     read(&name, &bytes)
 }
 
@@ -231,15 +229,13 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
         line: None,
         item: None,
     };
-    if bytes.len() > MAX_BYTES {
-        return Err(too_large(&file));
-    }
+    check_size(bytes.len() as u64, MAX_BYTES, &file)?;
     let text = encoding::decode(bytes, &file)?;
     let values = syntax::parse(&text, &file)?;
     if values.is_empty() {
         return Err(file.error("it is empty; give it Kubernetes objects in YAML or JSON"));
     }
-    let mut documents = Vec::new();
+    let (mut documents, mut memory_left) = (Vec::new(), memory::available() / 3);
     let mut lines = (1..).zip(text.split_inclusive('\n')).peekable();
     let mut values = values.into_iter().peekable();
     while let Some((line, value)) = values.next() {
@@ -255,19 +251,37 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
                 text: own_text.into(),
             },
             &mut documents,
+            &mut memory_left,
         )?;
     }
     Ok(documents)
 }
 
-fn too_large(file: &Place) -> ManifestError {
-    file.error(format!(
-        "it is larger than the limit of {} MiB; split it into several files",
-        MAX_BYTES >> 20
+fn check_size(bytes: u64, largest: usize, file: &Place) -> Result<(), ManifestError> {
+    if bytes > MAX_BYTES as u64 {
+        return Err(file.error(format!(
+            "it is larger than the limit of {} MiB; split it into several files",
+            MAX_BYTES >> 20
+        )));
+    }
+    if bytes > largest as u64 {
+        return Err(too_much(file));
+    }
+    Ok(())
+}
+
+fn too_much(place: &Place) -> ManifestError {
+    place.error(format!(
+        "it holds more than there is memory to read; {}",
+        memory::FIX
     ))
 }
 
-fn unpack(mut document: Document, documents: &mut Vec<Document>) -> Result<(), ManifestError> {
+fn unpack(
+    mut document: Document,
+    documents: &mut Vec<Document>,
+    memory_left: &mut usize,
+) -> Result<(), ManifestError> {
     let is_list = document.kind().ends_with("List") && document.value.get("items").is_some();
     let items = match &mut document.value {
         Value::Array(items) => std::mem::take(items),
@@ -287,6 +301,9 @@ fn unpack(mut document: Document, documents: &mut Vec<Document>) -> Result<(), M
         .kind()
         .strip_suffix("List")
         .filter(|kind| !kind.is_empty());
+    let each = ITEM_BYTES + document.kind().len() + document.api_version().len();
+    *memory_left = (memory_left.checked_sub(items.len().saturating_mul(each)))
+        .ok_or_else(|| too_much(&document.place))?;
     for (index, mut value) in items.into_iter().enumerate() {
         if let (Some(kind), Some(fields)) = (item_kind, value.as_object_mut()) {
             fields.entry("kind").or_insert_with(|| kind.into());
@@ -305,6 +322,7 @@ fn unpack(mut document: Document, documents: &mut Vec<Document>) -> Result<(), M
                 text: document.text.clone(),
             },
             documents,
+            memory_left,
         )?;
     }
     Ok(())

@@ -11,6 +11,7 @@ mod scope;
 use std::collections::BTreeMap;
 
 use cede_api::manifest::{Document, ManifestError};
+use cede_api::memory::{self, Watch};
 use cede_api::{TicketStatus, WorkloadKind, from_value};
 use cede_engine::{Engine, Event, Standing, Time, WorkloadId};
 use serde::Serialize;
@@ -24,6 +25,10 @@ pub use self::outlook::{Move, Outlook, Preempt, Start, Wait};
 use self::scope::Scope;
 use crate::json::text;
 use crate::translate::{Changes, Cluster, ticket_subject};
+
+/// The part of the memory, in percent, that the translated objects may take. The engine and the
+/// outlook need the rest.
+const MEMORY_FOR_OBJECTS: u8 = 40;
 
 /// An [`Outlook`], with all that it leaves out or had to assume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,6 +55,7 @@ pub fn plan(documents: &[Document], now: Time) -> Result<Outlook, ManifestError>
 
 /// The plan for a dump. `now` also stands in for times that it leaves out.
 pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestError> {
+    let mut memory = Watch::percent(MEMORY_FOR_OBJECTS);
     let dump = Dump::read(documents, now)?;
     let mut cluster = Cluster::new(false);
     cluster.set_time(now);
@@ -57,6 +63,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     apply(
         &mut cluster,
         dump.entries().filter(|entry| entry.key.kind == "Settings"),
+        &mut memory,
     )?;
     let scope = Scope::new(cluster.kinds());
 
@@ -69,7 +76,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
         rest.partition(|entry| scope.is_work(&entry.key));
     // So that each node is told of once, with its devices.
     surroundings.sort_by_key(|entry| entry.key.kind != "ResourceSlice");
-    apply(&mut cluster, surroundings)?;
+    apply(&mut cluster, surroundings, &mut memory)?;
     for entry in &work {
         for claim in controllers::new_claims(entry) {
             cluster
@@ -85,7 +92,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
     for (id, standing) in &standings {
         cluster.note_standing(id, standing);
     }
-    apply(&mut cluster, work)?;
+    apply(&mut cluster, work, &mut memory)?;
 
     let mut lineage = Lineage::of(&dump);
     let mut notes = omissions::missing_owners(&dump, &lineage, &scope, &cluster);
@@ -96,7 +103,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
             None
         }
     });
-    let made = Controllers::new(&dump, nodes.collect()).run(&mut cluster, &mut lineage)?;
+    let made = Controllers::new(&dump, nodes.collect(), memory).run(&mut cluster, &mut lineage)?;
     notes.extend(made.notes);
 
     let changes = cluster.take_changes();
@@ -111,7 +118,8 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
         engine.apply(now, event);
     }
     notes.extend(omissions::account_warnings(&engine, now));
-    let (outlook, moves) = outlook::decide(&engine, &mut cluster, &standings, now);
+    let (outlook, moves, abridged) = outlook::decide(&engine, &mut cluster, &standings, now);
+    notes.extend(abridged);
     Ok(Forecast {
         outlook,
         moves,
@@ -124,8 +132,13 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
 fn apply<'a>(
     cluster: &mut Cluster,
     entries: impl IntoIterator<Item = &'a Entry<'a>>,
+    memory: &mut Watch,
 ) -> Result<(), ManifestError> {
     for entry in entries {
+        if memory.is_spent() {
+            let problem = "there is no memory to plan it beside the other objects";
+            return Err(entry.document.error(format!("{problem}; {}", memory::FIX)));
+        }
         cluster
             .apply_written(&entry.object())
             .map_err(|fault| entry.document.error(fault))?;

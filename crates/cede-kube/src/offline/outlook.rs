@@ -7,6 +7,7 @@ use cede_engine::{
 };
 use serde::Serialize;
 
+use super::omissions::Note;
 use crate::moves;
 use crate::translate::{Aftermath, Cluster};
 
@@ -20,7 +21,7 @@ pub struct Outlook {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Start {
     pub workload: WorkloadId,
-    /// One for each pod.
+    /// One for each pod, unless a note says that the pods are too many.
     pub nodes: Vec<String>,
 }
 
@@ -51,6 +52,8 @@ pub struct Wait {
 
 /// Each round can pass over one more waiter that a ResourceQuota's room would be wasted on.
 const MOST_ROUNDS: usize = 8;
+/// The most pods that a plan names a node for. Kubernetes supports 150,000 in a cluster.
+const MOST_PODS_LISTED: u64 = 200_000;
 
 /// `engine` knows all but the workloads.
 ///
@@ -62,7 +65,7 @@ pub(super) fn decide(
     cluster: &mut Cluster,
     standings: &BTreeMap<WorkloadId, Standing>,
     now: Time,
-) -> (Outlook, Vec<Move>) {
+) -> (Outlook, Vec<Move>, Vec<Note>) {
     let (mut rounds, unstarted) = (1, Standing::default());
     // No later plan would take up the searches that this one left, or look for moves.
     let mut effort = Effort::default();
@@ -101,7 +104,7 @@ fn decide_once(
     cluster: &Cluster,
     standings: &BTreeMap<WorkloadId, Standing>,
     now: Time,
-) -> (Outlook, Vec<Move>) {
+) -> (Outlook, Vec<Move>, Vec<Note>) {
     cluster
         .configuration
         .stored_bookings()
@@ -119,7 +122,7 @@ fn decide_once(
         engine.apply(now, Event::Presence(id.clone(), unit.presence.clone()));
     }
     let plan = engine.plan(now);
-    let mut outlook = Outlook::default();
+    let (mut outlook, mut notes, mut unlisted) = (Outlook::default(), Vec::new(), MOST_PODS_LISTED);
     for workload in plan
         .actions
         .iter()
@@ -127,9 +130,22 @@ fn decide_once(
         .map(Action::workload)
     {
         let slots = engine.standing(workload).map_or(&[][..], Standing::slots);
+        let pods: u64 = slots.iter().map(|slot| u64::from(slot.pods)).sum();
+        let is_listed = pods <= unlisted;
+        if is_listed {
+            unlisted -= pods;
+        } else if pods > slots.len() as u64 {
+            notes.push(Note {
+                object: workload.to_string(),
+                message: format!(
+                    "its {pods} pods are too many to list, so each of its nodes is named once"
+                ),
+            });
+        }
+        let times = |pods: u32| if is_listed { pods as usize } else { 1 };
         let nodes = slots
             .iter()
-            .flat_map(|slot| std::iter::repeat_n(slot.node.clone(), slot.pods as usize))
+            .flat_map(|slot| std::iter::repeat_n(slot.node.clone(), times(slot.pods)))
             .collect();
         outlook.start.push(Start {
             workload: workload.whole(),
@@ -177,5 +193,5 @@ fn decide_once(
         };
         outlook.wait.extend(engine.last_reason_v2(id).map(wait));
     }
-    (outlook, moves)
+    (outlook, moves, notes)
 }

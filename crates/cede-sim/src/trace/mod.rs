@@ -14,6 +14,7 @@ mod sacct;
 mod table;
 mod text;
 mod times;
+mod totals;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -27,6 +28,9 @@ pub use job::{Class, IdlePeriod, Job, Saving};
 pub use jobs::JOB_COLUMNS;
 pub use projects::Projects;
 use table::Table;
+
+/// A table of jobs may have a subtotal for each day, and a few notes make the point.
+const MOST_TOTALS_NOTED: usize = 10;
 
 /// What happens to a cluster, whatever its scheduler does.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,8 +56,23 @@ pub struct Trace {
 impl Trace {
     /// `jobs` is a table of jobs or the output of `sacct --parsable2`.
     pub fn read(jobs: &Path, mut projects: Projects) -> Result<Self, TraceError> {
-        let table = Table::open(jobs, &[&jobs::LAYOUT, &sacct::LAYOUT])?;
+        let mut table = Table::open(jobs, &[&jobs::LAYOUT, &sacct::LAYOUT])?;
         let is_slurm = table.has_layout(&sacct::LAYOUT);
+        let (file, mut notes) = (table.file().to_owned(), Vec::new());
+        if !is_slurm {
+            let lines = table.leave_out(totals::is_among_jobs)?;
+            notes.extend(
+                lines
+                    .iter()
+                    .take(MOST_TOTALS_NOTED)
+                    .map(|line| totals::note(&file, *line)),
+            );
+        }
+        projects.settle_totals(
+            &table,
+            if is_slurm { "Account" } else { "project" },
+            &mut notes,
+        )?;
         let times = times::Times::survey(
             &table,
             if is_slurm {
@@ -65,14 +84,12 @@ impl Trace {
         if !is_slurm {
             jobs::add_default_project(&table, &mut projects)?;
         }
-        let mut notes = Vec::new();
         let mut jobs = (if is_slurm { sacct::read } else { jobs::read })(
             &table, &times, &projects, &mut notes,
         )?;
         leave_out_jobs_without_gpus(&mut jobs, &mut notes);
         check_for_repeats(&jobs, table.file())?;
         put_in_order(&mut jobs);
-        let (file, clock) = (table.file().to_owned(), times.form());
         Ok(Self {
             file,
             jobs,
@@ -81,7 +98,7 @@ impl Trace {
             facts: Vec::new(),
             outages: Vec::new(),
             notes,
-            clock,
+            clock: times.form(),
             requests: requests::read(&table)?,
         })
     }

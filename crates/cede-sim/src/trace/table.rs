@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use cede_api::memory::{self, Watch};
 use csv::StringRecord;
 
 use super::amounts::Marks;
@@ -12,11 +13,16 @@ use super::{Fault, TraceError, quoted, text};
 const NOTHING: [&str; 9] = ["", "-", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"];
 
 const MAX_ROWS: usize = 5_000_000;
+/// The part of the memory, in percent, that what is made of the rows may take. A list of them doubles
+/// as it grows.
+const MEMORY_FOR_ROWS: u8 = 30;
 
 pub struct Table {
     file: String,
     header: Header,
     body: String,
+    /// The lines of rows that are not visited, in order.
+    left_out: Vec<u64>,
 }
 
 pub struct Row<'a> {
@@ -46,6 +52,7 @@ impl Table {
             file,
             header,
             body: text,
+            left_out: Vec::new(),
         })
     }
 
@@ -65,6 +72,17 @@ impl Table {
         Fault::new(cause, self.header.layout.fix).at(&self.file, Some(self.header.line))
     }
 
+    /// Leaves the rows that `is_left_out` picks out of all later visits, and returns their lines.
+    pub fn leave_out(&mut self, is_left_out: fn(&Row<'_>) -> bool) -> Result<&[u64], TraceError> {
+        let mut lines = Vec::new();
+        self.each_row(|row| {
+            lines.extend(is_left_out(row).then_some(row.line));
+            Ok(())
+        })?;
+        self.left_out = lines;
+        Ok(&self.left_out)
+    }
+
     /// Visits every row but blank ones, comments and repeats of the header.
     pub fn each_row(
         &self,
@@ -72,6 +90,7 @@ impl Table {
     ) -> Result<(), TraceError> {
         let mut reader = reader(&self.body, self.header.separator);
         let mut cells = StringRecord::new();
+        let mut memory = Watch::percent(MEMORY_FOR_ROWS);
         for _ in 0..=MAX_ROWS {
             let start = reader.position().clone();
             let more = reader.read_record(&mut cells);
@@ -88,7 +107,10 @@ impl Table {
             };
             let visited = match more {
                 Ok(false) => return Ok(()),
-                Ok(true) if row.is_filler() => Ok(()),
+                Ok(true) if row.is_filler() || self.left_out.binary_search(&line).is_ok() => Ok(()),
+                Ok(true) if memory.is_spent() => {
+                    Err(Fault::new("there is no memory for more rows", memory::FIX))
+                }
                 Ok(true) => row.check_shape(written).and_then(|()| visit(&row)),
                 Err(error) => Err(Fault::new(
                     error.to_string(),
@@ -106,8 +128,12 @@ impl Table {
 }
 
 impl Row<'_> {
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(str::trim)
+    }
+
     fn is_filler(&self) -> bool {
-        let cells = || self.cells.iter().map(str::trim);
+        let cells = || self.cells();
         let blank = cells().all(str::is_empty);
         let comment = cells().next().is_some_and(|first| first.starts_with("# "));
         blank

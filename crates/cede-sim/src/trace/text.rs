@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use cede_api::memory;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 
 use super::Fault;
@@ -11,8 +12,12 @@ use super::Fault;
 const MAX_MEBIBYTES: u64 = 256;
 
 pub fn read(path: &Path) -> Result<String, Fault> {
-    let limit = MAX_MEBIBYTES << 20;
-    let too_large = || {
+    // Splitting a row takes a word for each of its cells, which may be a byte long.
+    let limit = (MAX_MEBIBYTES << 20).min(memory::largest_file() as u64 / 4);
+    let too_large = |bytes: u64| {
+        if bytes <= MAX_MEBIBYTES << 20 {
+            return Fault::new("it holds more than there is memory to read", memory::FIX);
+        }
         Fault::new(
             format!("it is larger than {MAX_MEBIBYTES} MiB"),
             "replay a shorter period",
@@ -25,18 +30,18 @@ pub fn read(path: &Path) -> Result<String, Fault> {
         )
     };
     let file = File::open(path).map_err(unreadable)?;
-    if file.metadata().map_err(unreadable)?.len() > limit {
-        return Err(too_large());
+    let length = file.metadata().map_err(unreadable)?.len();
+    if length > limit {
+        return Err(too_large(length));
     }
     // A pipe has no length until it is read.
     let mut bytes = Vec::new();
-    if file
+    let length = file
         .take(limit + 1)
         .read_to_end(&mut bytes)
-        .map_err(unreadable)? as u64
-        > limit
-    {
-        return Err(too_large());
+        .map_err(unreadable)? as u64;
+    if length > limit {
+        return Err(too_large(length));
     }
     decode(&bytes)
 }

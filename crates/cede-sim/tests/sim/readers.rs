@@ -180,8 +180,69 @@ fn a_row_of_totals_is_not_a_project() {
         ("total,24", 2),
         ("total,4", 3),
         ("c,24", 3),
+        (",24", 2),
+        ("SUM,", 2),
+        ("Subtotal,24\nc,4\nSubtotal,4\nTotal,28", 3),
     ] {
         assert_eq!(projects(&format!("a,16\nb,8\n{row}")).len(), count, "{row}");
+    }
+}
+
+/// The names of a trace's projects and of its jobs, and its notes on totals.
+fn with_totals(quotas: &str, rows: &str) -> (String, String, Vec<String>) {
+    let mut trace = trace(quotas, rows);
+    trace.notes.retain(|note| note.contains("a row of totals"));
+    let projects = Vec::from_iter(trace.projects.iter().map(|one| one.name.as_str()));
+    let jobs = Vec::from_iter(trace.jobs.iter().map(|one| one.name.as_str()));
+    (projects.join(" "), jobs.join(" "), trace.notes)
+}
+
+#[test]
+fn a_row_of_totals_is_named_in_a_note() {
+    for (row, projects, note) in [
+        ("Total,24", "a b", "line 4 is left out"),
+        (",24", "a b", "line 4 is left out"),
+        ("Gesamt,24", "Gesamt a b", r#"project "Gesamt" has no jobs"#),
+        ("total,20", "a b total", r#"project "total" has no jobs"#),
+    ] {
+        let read = with_totals(&format!("a,16\nb,8\n{row}"), "x,a,0,60,1");
+        assert!(
+            read.0 == projects && read.2.len() == 1 && read.2[0].contains(note),
+            "{read:?}"
+        );
+    }
+    for row in [
+        "Total,,,60,1",
+        "Grand total:,-,0,60,1",
+        ",Sum,,60,1",
+        ",,,60,1",
+    ] {
+        let read = with_totals("a,8", &format!("x,a,2027-01-31 14:30,60,1\n{row}"));
+        assert!(
+            read.1 == "x" && read.2.len() == 1 && read.2[0].contains("line 3"),
+            "{read:?}"
+        );
+    }
+    assert_refused(
+        with_file("name,gpus\na,8\n,3", Projects::read),
+        Some(3),
+        "name is empty",
+    );
+}
+
+#[test]
+fn a_project_or_a_job_may_be_called_total() {
+    for name in ["total", "Total", "sum"] {
+        let trace = trace(
+            &format!("z,8\n{name},8"),
+            &format!("x,z,0,60,1\n{name},{name},1,60,1"),
+        );
+        let projects = trace
+            .jobs
+            .iter()
+            .map(|job| &trace.projects[job.project].name);
+        assert_eq!(Vec::from_iter(projects), ["z", name]);
+        assert_eq!(trace.notes, [""; 0]);
     }
 }
 

@@ -1,6 +1,6 @@
 //! `cede apply` and `cede delete`.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::path::PathBuf;
 
 use cede_api::API_VERSION;
@@ -45,9 +45,10 @@ impl Args {
         for file in &self.file {
             documents.extend(manifest::read_path(file).into_diagnostic()?);
         }
-        for (at, document) in documents.iter().enumerate() {
+        let mut given = HashSet::new();
+        for document in &documents {
             let fault = match KindV2::named(document.kind()) {
-                _ if documents[..at].iter().any(|other| (other.kind(), other.name()) == (document.kind(), document.name())) => Some("it is given twice; remove one".into()),
+                _ if !given.insert((document.kind(), document.name())) => Some("it is given twice; remove one".into()),
                 Some(_) if document.api_version() != API_VERSION => Some(format!("apiVersion: write {API_VERSION}")),
                 Some(kind) => CheckedV2::new(kind, document.name(), &spec(document), jiff::Timestamp::now().into()).err().map(|fault| fault.to_string()),
                 None if document.kind() == CLASS => document.field::<i32>("value").err().map(|_| "value: write a whole number, like 100".into()),

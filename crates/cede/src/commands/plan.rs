@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use cede_api::{manifest, parse_time};
+use cede_api::{manifest, memory, parse_time};
 use cede_engine::Time;
 use cede_kube::offline::{self, Forecast, Outlook, PassedOver};
 use miette::{IntoDiagnostic, Result, ensure};
 
+use crate::memory_guard::guarded;
 use crate::output::{Output, gpu_time, plain, table};
 
 /// A table names this many of the objects that are passed over for one reason. The JSON names all.
@@ -56,10 +57,11 @@ pub fn run(args: &Args) -> Result<()> {
         args.file[0].display()
     );
     let now = args.at.unwrap_or_else(|| jiff::Timestamp::now().into());
-    args.output.show(
-        &offline::forecast(&documents, now).into_diagnostic()?,
-        in_words,
-    )
+    let error = "there is no memory to plan all these objects and their replicas";
+    guarded(error, memory::FIX, || {
+        let forecast = offline::forecast(&documents, now).into_diagnostic()?;
+        args.output.show(&forecast, in_words)
+    })
 }
 
 fn in_words(

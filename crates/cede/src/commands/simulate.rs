@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::{fs, thread};
 
 use cede_api::manifest::{self, Document};
-use cede_api::{GROUP, ProjectSpecV2, ReservationSpec, SettingsSpecV2, TenantSpec};
+use cede_api::{GROUP, ProjectSpecV2, ReservationSpec, SettingsSpecV2, TenantSpec, memory};
 use cede_engine::{Fact, Reservation, Settings, Tenant, Time};
 use cede_sim::{
     MAX_GPUS_PER_NODE, MAX_NODES, ModelNodes, Options, OutcomeV2, PolicyV2, Pool, Projects,
@@ -17,7 +17,12 @@ use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use miette::{IntoDiagnostic, Report, Result, WrapErr, ensure, miette};
 
+use crate::memory_guard::guarded;
 use crate::output::{self, Format};
+
+/// What a replay sets aside as it begins, in steps that are too large for [`guarded`] to see coming.
+const NODE_BYTES: usize = 4096;
+const JOB_BYTES: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,15 +99,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else {
         pool
     };
-    let outcomes = replay_all(
-        &trace,
-        &pool,
-        &args.policies(),
-        &Options {
-            settings,
-            check: args.check,
-        },
-    )?;
+    let options = Options {
+        settings,
+        check: args.check,
+    };
+    let (jobs, nodes, policies) = (trace.jobs.len(), args.nodes as usize, args.policies());
+    let error = format!("there is no memory to replay {jobs} jobs on {nodes} nodes");
+    let help = format!("name one --policy at a time, or {}", memory::FIX);
+    let at_once = (jobs * JOB_BYTES + nodes * NODE_BYTES) * policies.len();
+    ensure!(at_once < memory::available(), help = help, "{error}");
+    let outcomes = guarded(&error, &help, || {
+        replay_all(&trace, &pool, &policies, &options)
+    })?;
     match args.output {
         Format::Table => print_tables(&outcomes)?,
         Format::Json => {

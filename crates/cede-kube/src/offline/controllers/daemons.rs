@@ -5,7 +5,7 @@ use cede_engine::{NODE_NAME, Node, PodShape, Requirement, Taint};
 use serde_json::{Value, json};
 
 use super::replicas::{confine, pod};
-use super::{Controllers, Outcome, template_at};
+use super::{Controllers, Outcome, Replicas, template_at};
 use crate::json::{list, place};
 use crate::translate::Cluster;
 
@@ -36,26 +36,27 @@ pub(super) fn daemon_set(
             "one of the cluster's own components, which cede leaves alone",
         ));
     };
-    let nodes: Vec<&Node> = controllers
+    let nodes: Vec<String> = controllers
         .nodes
         .iter()
-        .copied()
         .filter(|node| allows(&shape, node))
+        .map(|node| node.name.clone())
         .collect();
     if nodes.is_empty() {
         return Ok(Outcome::Rests(
             "its selectors and tolerations allow no node of the dump",
         ));
     }
-    let count = controllers.ration(nodes.len(), &template);
-    let pod_for = |(number, node): (usize, &&Node)| {
-        let mut pod = pod(set, &template, number);
-        confine(&mut pod, &node.name);
-        pod
-    };
-    Ok(Outcome::Makes(
-        nodes.iter().take(count).enumerate().map(pod_for).collect(),
-    ))
+    let set = set.clone();
+    Ok(Outcome::Replicates(Replicas {
+        wanted: nodes.len(),
+        weight: Replicas::weight_of(&template),
+        pod: Box::new(move |_, number| {
+            let mut pod = pod(&set, &template, number);
+            confine(&mut pod, &nodes[number]);
+            pod
+        }),
+    }))
 }
 
 /// The controller goes by the template as written, so it is translated in a cluster where admission

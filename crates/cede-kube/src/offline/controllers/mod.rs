@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cede_api::FieldError;
 use cede_api::manifest::ManifestError;
+use cede_api::memory::Watch;
 use cede_engine::Node;
 use serde_json::{Value, json};
 
@@ -28,10 +29,13 @@ use crate::translate::{Cluster, Key, at, field, items};
 
 /// The most pods that are made for one object.
 const MOST_REPLICAS: usize = 10_000;
-/// The most pods that are made for one plan, which bounds its memory.
+/// The most pods that are made for one plan, which bounds its time.
 const MOST_PODS: usize = 30_000;
 /// A pod counts against [`MOST_PODS`] once more for each time that its template is this long.
 const TEMPLATE_BYTES: usize = 8 << 10;
+/// What each mapping adds to that length, since it is far dearer to copy and read than its text.
+const MAPPING_BYTES: usize = 64;
+const NO_MEMORY: &str = "there is no memory for more, so run cede where it may take more";
 
 /// The kinds that say what an operator would make.
 pub(super) fn consulted_kinds() -> Vec<Kind> {
@@ -56,7 +60,26 @@ pub(super) struct Report {
 /// What a controller does about one object.
 enum Outcome {
     Makes(Vec<Value>),
+    Replicates(Replicas),
     Rests(&'static str),
+}
+
+/// Pods that are made one at a time, since all at once they could fill the memory.
+struct Replicas {
+    wanted: usize,
+    /// How many times each counts against [`MOST_PODS`].
+    weight: usize,
+    pod: MakePod,
+}
+
+/// Makes the replica of a number, from 0.
+type MakePod = Box<dyn Fn(&Dump, usize) -> Value>;
+
+impl Replicas {
+    fn weight_of(template: &Value) -> usize {
+        let json = template.to_string();
+        1 + (json.len() + json.matches('{').count() * MAPPING_BYTES) / TEMPLATE_BYTES
+    }
 }
 
 pub(super) struct Controllers<'a> {
@@ -64,17 +87,19 @@ pub(super) struct Controllers<'a> {
     nodes: Vec<&'a Node>,
     kaiwo: Kaiwo,
     pods_left: usize,
+    memory: Watch,
     /// Remarks on the object that is being expanded.
     remarks: Vec<String>,
 }
 
 impl<'a> Controllers<'a> {
-    pub fn new(dump: &'a Dump<'a>, nodes: Vec<&'a Node>) -> Self {
+    pub fn new(dump: &'a Dump<'a>, nodes: Vec<&'a Node>, memory: Watch) -> Self {
         Self {
             kaiwo: Kaiwo::new(dump, &nodes),
             dump,
             nodes,
             pods_left: MOST_PODS,
+            memory,
             remarks: Vec::new(),
         }
     }
@@ -175,14 +200,11 @@ impl<'a> Controllers<'a> {
                     "its selector picks pods of the dump, which are planned without it",
                 ));
             }
-            let children = match controller(self, &owner).map_err(|fault| in_made(&key, fault))? {
-                Outcome::Makes(children) => children,
-                Outcome::Rests(why) => return Ok(Some(why)),
-            };
-            for child in children {
+            let (dump, outcome) = (self.dump, controller(self, &owner));
+            let adopt = |child: Value| {
                 let child_key = Key::of(&child);
-                if self.dump.get(&child_key).is_some() {
-                    continue;
+                if dump.get(&child_key).is_some() {
+                    return Ok(());
                 }
                 cluster
                     .apply(&child)
@@ -194,6 +216,13 @@ impl<'a> Controllers<'a> {
                     owners.push(child);
                 }
                 lineage.add(child_key, key.clone());
+                Ok(())
+            };
+            match outcome.map_err(|fault| in_made(&key, fault))? {
+                Outcome::Makes(_) if self.memory.is_spent() => return Ok(Some(NO_MEMORY)),
+                Outcome::Makes(children) => children.into_iter().try_for_each(adopt)?,
+                Outcome::Replicates(replicas) => self.replicate(&replicas, adopt)?,
+                Outcome::Rests(why) => return Ok(Some(why)),
             }
         }
         Ok(None)
@@ -210,18 +239,36 @@ impl<'a> Controllers<'a> {
             .is_some()
     }
 
-    /// How many of `wanted` pods of this template may be made. Any shortfall is remarked on.
-    fn ration(&mut self, wanted: usize, template: &Value) -> usize {
-        let weight = 1 + template.to_string().len() / TEMPLATE_BYTES;
-        let granted = wanted.min(MOST_REPLICAS).min(self.pods_left / weight);
-        self.pods_left -= granted * weight;
-        if granted < wanted {
+    /// Makes as many of the replicas as a plan can bear. Any shortfall is remarked on.
+    fn replicate(
+        &mut self,
+        Replicas {
+            wanted,
+            weight,
+            pod,
+        }: &Replicas,
+        mut adopt: impl FnMut(Value) -> Result<(), FieldError>,
+    ) -> Result<(), FieldError> {
+        let granted = MOST_REPLICAS.min(*wanted).min(self.pods_left / weight);
+        let mut made = 0;
+        while made < granted && !self.memory.is_spent() {
+            adopt(pod(self.dump, made))?;
+            made += 1;
+        }
+        self.pods_left -= made * weight;
+        if made < *wanted {
+            let why = if made < granted {
+                NO_MEMORY.into()
+            } else {
+                format!(
+                    "a plan makes at most {MOST_REPLICAS} pods for one object, and {MOST_PODS} in all"
+                )
+            };
             self.remarks.push(format!(
-                "only {granted} of its {wanted} replicas are planned: a plan makes up at most {MOST_REPLICAS} pods \
-                 for one object, and {MOST_PODS} in all"
+                "only {made} of its {wanted} replicas are planned: {why}"
             ));
         }
-        granted
+        Ok(())
     }
 }
 

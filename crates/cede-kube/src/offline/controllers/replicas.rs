@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cede_api::FieldError;
 use serde_json::{Value, json};
 
-use super::{Controllers, Outcome, child_of, field, items, leaders, template_at};
+use super::{Controllers, Outcome, Replicas, child_of, field, items, leaders, template_at};
 use crate::json::{forget, list, place, text};
 use crate::offline::dump::{Dump, Entry, add_if_missing};
 use crate::offline::lineage::Lineage;
@@ -14,58 +14,59 @@ use crate::translate::Key;
 const CLAIM: &str = "PersistentVolumeClaim";
 const NO_REPLICAS: &str = "scaled to no replicas";
 
-pub(super) fn stateless(
-    controllers: &mut Controllers,
-    service: &Value,
-) -> Result<Outcome, FieldError> {
+pub(super) fn stateless(_: &mut Controllers, service: &Value) -> Result<Outcome, FieldError> {
     let (wanted, template) = (replicas(service)?, template_at(service, "spec.template")?);
     if wanted == 0 {
         return Ok(Outcome::Rests(NO_REPLICAS));
     }
-    let count = controllers.ration(wanted, &template);
-    Ok(Outcome::Makes(
-        (0..count)
-            .map(|number| pod(service, &template, number))
-            .collect(),
-    ))
+    let service = service.clone();
+    Ok(Outcome::Replicates(Replicas {
+        wanted,
+        weight: Replicas::weight_of(&template),
+        pod: Box::new(move |_, number| pod(&service, &template, number)),
+    }))
 }
 
 /// All replicas are planned together, though a StatefulSet may make them one after another.
-pub(super) fn stateful(controllers: &mut Controllers, set: &Value) -> Result<Outcome, FieldError> {
+pub(super) fn stateful(_: &mut Controllers, set: &Value) -> Result<Outcome, FieldError> {
     let (wanted, template) = (replicas(set)?, template_at(set, "spec.template")?);
     if wanted == 0 {
         return Ok(Outcome::Rests(NO_REPLICAS));
     }
     let first = field::<u32>(set, "spec.ordinals.start")?.unwrap_or(0) as usize;
-    let (key, mut pods) = (Key::of(set), Vec::new());
-    for ordinal in first..first + controllers.ration(wanted, &set["spec"]) {
-        let mut pod = pod(set, &template, ordinal);
-        let name = format!("{}-{ordinal}", key.name);
-        add_if_missing(
-            &mut pod,
-            "labels",
-            "statefulset.kubernetes.io/pod-name",
-            name.as_str().into(),
-        );
-        add_if_missing(
-            &mut pod,
-            "labels",
-            "apps.kubernetes.io/pod-index",
-            ordinal.to_string().into(),
-        );
-        leaders::label_group(&mut pod, ordinal);
-        for claim in items(&set["spec"]["volumeClaimTemplates"]) {
-            let own = format!("{}-{name}", text(&claim["metadata"]["name"]));
-            let exists = controllers
-                .dump
-                .get(&Key::new("", CLAIM, &key.namespace, &own))
-                .is_some();
-            let volume = json!({"persistentVolumeClaim": {"claimName": if exists { own } else { new_claim(claim, &key) }}});
-            list(place(&mut pod, "/spec/volumes")).push(volume);
-        }
-        pods.push(pod);
+    let set = set.clone();
+    Ok(Outcome::Replicates(Replicas {
+        wanted,
+        weight: Replicas::weight_of(&set["spec"]),
+        pod: Box::new(move |dump, number| stateful_pod(dump, &set, &template, first + number)),
+    }))
+}
+
+fn stateful_pod(dump: &Dump, set: &Value, template: &Value, ordinal: usize) -> Value {
+    let (key, mut pod) = (Key::of(set), pod(set, template, ordinal));
+    let name = format!("{}-{ordinal}", key.name);
+    add_if_missing(
+        &mut pod,
+        "labels",
+        "statefulset.kubernetes.io/pod-name",
+        name.as_str().into(),
+    );
+    add_if_missing(
+        &mut pod,
+        "labels",
+        "apps.kubernetes.io/pod-index",
+        ordinal.to_string().into(),
+    );
+    leaders::label_group(&mut pod, ordinal);
+    for claim in items(&set["spec"]["volumeClaimTemplates"]) {
+        let own = format!("{}-{name}", text(&claim["metadata"]["name"]));
+        let exists = dump
+            .get(&Key::new("", CLAIM, &key.namespace, &own))
+            .is_some();
+        let volume = json!({"persistentVolumeClaim": {"claimName": if exists { own } else { new_claim(claim, &key) }}});
+        list(place(&mut pod, "/spec/volumes")).push(volume);
     }
-    Ok(Outcome::Makes(pods))
+    pod
 }
 
 /// The claims that a StatefulSet, or a LeaderWorkerSet's, has yet to make. Those of one template

@@ -4,6 +4,7 @@ mod dra;
 mod dumps;
 mod kinds;
 mod parts;
+mod sizes;
 mod tenants;
 
 use serde_json::{Value, json};
