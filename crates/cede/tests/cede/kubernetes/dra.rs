@@ -203,7 +203,9 @@ fn pods_that_share_a_claim_count_once_and_run_and_stop_together() {
     };
     await_all("Running");
     world.await_usage("b", 2);
-    assert_eq!(pods_of_b("n1") * pods_of_b("n2"), 3 * 2);
+    wait_until_eq("all five pods run", 3 * 2, || {
+        pods_of_b("n1") * pods_of_b("n2")
+    });
 
     world.run([job("a/owner", "one").pods(2)]);
     await_all("Suspended");
@@ -215,7 +217,9 @@ fn pods_that_share_a_claim_count_once_and_run_and_stop_together() {
     assert_eq!(allocated(&world, "a"), ["n1/gpu-0", "n2/gpu-0"]);
     world.finish_job("a/owner");
     await_all("Running");
-    assert_eq!(pods_of_b("n1") * pods_of_b("n2"), 3 * 2);
+    wait_until_eq("all five pods run", 3 * 2, || {
+        pods_of_b("n1") * pods_of_b("n2")
+    });
     assert_eq!(world.preemptions().len(), 1);
 }
 
