@@ -1,5 +1,6 @@
 //! Priority classes, which on Kubernetes are the cluster's own objects.
 
+use cede_api::text::check_name;
 use cede_engine::{Event, PriorityClass};
 use cede_runtime::{Handle, StoreError};
 use serde_json::{Value, json};
@@ -48,6 +49,10 @@ impl Machine {
             .as_ref()
             .map(|manifest| class(name, manifest).ok_or_else(invalid))
             .transpose()?;
+        if manifest.is_some() {
+            check_name(name)
+                .map_err(|fault| StoreError::Invalid(format!("metadata.name: {fault}")))?;
+        }
         let before = self
             .classes()
             .await

@@ -29,8 +29,8 @@ pub struct JobRecord {
     pub stopping: Option<String>,
     /// Those of its last run, by their numbers.
     pub last_cards: Vec<String>,
-    /// How long its processes have run, over all its runs. `None` if the release under which it
-    /// ended did not keep that.
+    /// How long its processes have run, over all its runs. `None` if it has never run, or if
+    /// the release under which it ended did not keep that.
     #[serde(rename = "ran_milliseconds")]
     pub ran: Option<Span>,
     pub interruptions: u32,
@@ -101,14 +101,14 @@ impl Machine {
         let log = (job.log_file()).or_else(|| has_log.then(|| self.log_path(status.number)));
         let run = row.standing.run.as_ref().filter(|_| state.is_some());
         let stopping = run.and_then(|run| Some(run.stop.as_ref()?.why.in_short()));
-        let is_counted = state.is_some() || course.outcome.is_some();
+
         JobRecord {
             submitter: job.submitter,
             submitted: row.submitted,
             gpus: job.submission.gpus,
             class: (job.submission.labels.get(cede_api::keys::PRIORITY_CLASS)).cloned(),
             element: job.element,
-            ran: is_counted.then(|| course.ran_until(now())),
+            ran: (course.run > 0).then(|| course.ran_until(now())),
             last_cards: course.cards,
             interruptions: row.standing.interruptions,
             restarts: course.restarts,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use cede_api::text::check_name;
 use cede_api::{Declared, Layer};
 use cede_engine::{Declarations, Labels, Span, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
@@ -95,7 +96,16 @@ impl SubmissionV2 {
             || terms.restart.is_some()
             || terms.log_file.is_some()
             || self.submission.is_freezable();
-        if terms.time_limit.is_some_and(|limit| limit <= Span::ZERO) {
+        let mut labels = self
+            .submission
+            .labels
+            .iter()
+            .flat_map(|(key, value)| [key, value]);
+        if let Some(fault) = labels.find_map(|text| check_name(text).err()) {
+            Some(format!("--label: {fault}"))
+        } else if let Err(fault) = check_name(&self.submission.project) {
+            Some(format!("--project: {fault}"))
+        } else if terms.time_limit.is_some_and(|limit| limit <= Span::ZERO) {
             Some("--time-limit: write more than 0, like 2h, or leave it out for none".into())
         } else if terms.is_foreground && outlasts_a_run {
             Some("a job in the foreground runs once, so it takes no array, retries, restart, log file or freezing; use `cede submit`".into())

@@ -192,7 +192,6 @@ impl Machine {
         rights: &Rights,
         project: &str,
     ) -> Result<serde_json::Value, StoreError> {
-        let shown = String::from_iter(project.chars().take(80));
         let Some(object) = self.get(KindV2::Project, project).await? else {
             let all = self.list(KindV2::Project).await?.into_iter();
             let own = Vec::from_iter(
@@ -204,7 +203,7 @@ impl Machine {
                 own => format!("use {}, or ", listed(own)),
             };
             return Err(StoreError::NotFound(format!(
-                "there is no project {shown}; {fix}create it with `cede apply`"
+                "there is no project {project}; {fix}create it with `cede apply`"
             )));
         };
         if !rights.is_member(project) {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use cede_engine::{CPU, MEMORY, Misfit, Reason, ReasonV2, Workload, WorkloadId, show_amount};
+use cede_engine::{
+    Bound, CPU, MEMORY, Misfit, Reason, ReasonV2, Workload, WorkloadId, show_amount,
+};
 use cede_runtime::Handle;
 use serde::{Deserialize, Serialize};
 
@@ -94,6 +96,12 @@ fn fix(reason: &ReasonV2, id: &WorkloadId) -> String {
                 reason.remedy()
             )
         }
+        Reason::QuotaExhausted {
+            bound: Bound::Quota { dimension, .. },
+            ..
+        } => again(&format!(
+            "--preemptible true, or ask for a higher quota.{dimension}"
+        )),
         _ => reason.remedy(),
     }
 }

@@ -69,17 +69,16 @@ pub fn lasting(view: &View, work: &Work) -> Option<ReasonV2> {
         return Some(reason.into());
     }
     let claims = claims::all(view, work);
-    let bounds = claims
+    let passed = claims
         .iter()
-        .map(|claim| Some(barriers::reason(view, claim.bound?)));
-    let bounds: Option<Vec<_>> = bounds.collect();
-    let passed = bounds.filter(|all| all.iter().all(ReasonV2::is_past_its_ceiling));
+        .map(|claim| claims::barrier_when_alone(view, work, claim));
+    let passed: Option<Vec<_>> = passed.collect();
     let (waiter, _) = on_all_open_cards(view, work, claims.into_iter());
     let diagnosis = Diagnosis::new(&waiter, &Why::NoRoom);
     let misfit = diagnosis.never_fits().or_else(|| diagnosis.lacks_cards());
     misfit
         .map(ReasonV2::from)
-        .or_else(|| passed?.into_iter().next())
+        .or_else(|| Some(barriers::reason(view, *passed?.first()?)))
 }
 
 fn victims(standing: &Standing) -> Vec<WorkloadId> {

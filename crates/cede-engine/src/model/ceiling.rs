@@ -61,15 +61,6 @@ impl ReasonV2 {
         (self.deferral.as_deref()).map_or(self.reason.time(), Deferral::time)
     }
 
-    /// Whether the workload alone asks for more than its limit or its quota.
-    pub(crate) fn is_past_its_ceiling(&self) -> bool {
-        let (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) = (&self.reason, &self.ceiling)
-        else {
-            return false;
-        };
-        ceiling.is_passed_alone(bound)
-    }
-
     /// What would let it start.
     pub fn remedy(&self) -> String {
         if let Some(deferral) = &self.deferral {
@@ -133,31 +124,19 @@ impl Ceiling {
         }
     }
 
-    fn is_passed_alone(&self, bound: &Bound) -> bool {
-        match *bound {
-            Bound::Limit {
-                wanted,
-                limit: most,
-                ..
-            }
-            | Bound::Quota {
-                wanted,
-                quota: most,
-                ..
-            } => wanted > most || self.exact_wanted > self.exact_most,
-            Bound::Rollout { .. } | Bound::Budget { .. } => false,
-        }
-    }
-
     pub(super) fn remedy(&self, bound: &Bound) -> String {
         let whose = match &self.covers {
             Coverage::User(user) => user.clone(),
             _ => format!("the {}", self.account.kind.name()),
         };
         match *bound {
-            Bound::Limit { dimension, .. } => {
+            Bound::Limit {
+                dimension,
+                wanted,
+                limit,
+            } => {
                 let field = self.field(dimension);
-                if self.is_passed_alone(bound) {
+                if wanted > limit || self.exact_wanted > self.exact_most {
                     return format!("Ask for less, or for a higher limit.{field}.");
                 }
                 format!(

@@ -265,6 +265,28 @@ fn request(view: &View, work: &Work, pods: &[u32], outfits: Outfits) -> Claim {
     }
 }
 
+/// The limit or the quota that would keep a waiter back even if its accounts had no other work.
+pub fn barrier_when_alone(view: &View, work: &Work, claim: &Claim) -> Option<Barrier> {
+    let limit = limits::limited(view, claim.charge()).find_map(|(book, usage, own)| {
+        let is_over = |one: &Dimension| usage.limit(*one).is_some_and(|limit| own[*one] > limit);
+        own.dimensions()
+            .find(is_over)
+            .map(|dimension| Barrier::Limit {
+                book,
+                dimension,
+                wanted: own[dimension],
+                is_rollout: false,
+            })
+    });
+    let fit = Fit::at(work.account, claim.charge(), |book, own| {
+        (view.usage_in(book), own)
+    });
+    let may_be_reserved =
+        (view.reservations().iter()).any(|one| reservations::admits(&one.spec, work));
+    let is_short = !(work.preemptible() || fit.is_inside() || may_be_reserved);
+    limit.or_else(|| is_short.then(|| quota_passed(work, &claim.share, &fit)))
+}
+
 fn quota_passed(work: &Work, share: &Share, fit: &Fit) -> Barrier {
     let over = share.dimensions().find(|one| fit.exceeds(*one));
     if let Some(debit) = fit.model_passed.filter(|_| over.is_none()) {

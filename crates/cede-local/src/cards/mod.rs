@@ -40,6 +40,11 @@ pub struct Cards {
     has_one_model: bool,
 }
 
+/// The resource that stands for a card which a further run may be given. Jobs request it only while
+/// some job holds a card that is barred, so that the engine stops nobody for a card which the stop
+/// would not free.
+pub(crate) const OPEN_CARD: &str = "cede.dev/open-card";
+
 /// The label that holds a node's name.
 pub(crate) const NODE_LABEL: &str = "kubernetes.io/hostname";
 
@@ -275,7 +280,12 @@ impl Cards {
     }
 
     /// `left_out` has the names of the devices that are unhealthy or out of service.
-    pub(crate) fn nodes(&self, left_out: &BTreeSet<String>) -> Vec<Node> {
+    /// `barred` has those too that no further run may be given, though a job still holds them.
+    pub(crate) fn nodes(
+        &self,
+        left_out: &BTreeSet<String>,
+        barred: &BTreeSet<String>,
+    ) -> Vec<Node> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let memory = crate::memory::total();
         let by_node: BTreeMap<_, _> = self
@@ -289,17 +299,25 @@ impl Cards {
                 self.on(&name).count() as u64,
                 self.on(&name).filter(is_bad).count() as u64,
             );
+            let closed = self
+                .on(&name)
+                .filter(|gpu| barred.contains(&gpu.name))
+                .count() as u64;
             Node {
                 labels: [(NODE_LABEL.into(), name.clone())].into(),
                 allocatable: [
                     (self.resource(), all - unhealthy),
+                    (OPEN_CARD.into(), all - closed),
                     (CPU.into(), cores * 1000),
                     (MEMORY.into(), memory),
                 ]
                 .into_iter()
                 .chain(self.on(&name).map(|gpu| (gpu.resource(), 1)))
                 .collect(),
-                unhealthy: Resources::from([(self.resource(), unhealthy)]),
+                unhealthy: Resources::from([
+                    (self.resource(), unhealthy),
+                    (OPEN_CARD.into(), closed),
+                ]),
                 gpu_model: Some(gpu.model.clone()),
                 gpu_memory: gpu
                     .bytes

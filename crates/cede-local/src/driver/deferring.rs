@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{Deferral, Time, WorkloadId};
 
-use super::{LiveJob, LocalDriver, Processes};
+use super::{LiveJob, LocalDriver};
 use crate::Outcome;
 use crate::database::Progress;
 use crate::job::Dependency;
@@ -49,9 +49,7 @@ impl LiveJob {
     /// Whether it counts against its array's cap whatever the others do.
     fn has_room(&self) -> bool {
         let standing = &self.row.standing;
-        standing.run.is_some()
-            || standing.hold.is_some()
-            || matches!(self.processes, Processes::Running | Processes::Freezing(_))
+        standing.run.is_some() || standing.hold.is_some() || self.holds_cards()
     }
 
     fn stays_out(&self) -> bool {

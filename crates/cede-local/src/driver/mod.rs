@@ -32,7 +32,7 @@ use crate::freezing::Freeze;
 use crate::machine::{News, now};
 use crate::runs::RunDirectory;
 use crate::shell::Shell;
-use crate::supervisor::{POLL_INTERVAL, duration};
+use crate::supervisor::{Birth, POLL_INTERVAL, duration};
 use crate::{Cards, Cgroups, Change, HeldUp, Machine, Outcome};
 
 /// How often the driver looks whether the `cede run` of a waiting job is still there.
@@ -370,7 +370,11 @@ impl LocalDriver {
 }
 
 impl LiveJob {
-    fn waiting_client(&self) -> Option<&crate::supervisor::Birth> {
+    const fn holds_cards(&self) -> bool {
+        matches!(self.processes, Processes::Running | Processes::Freezing(_))
+    }
+
+    fn waiting_client(&self) -> Option<&Birth> {
         let client = self.row.job.client.as_ref();
         client.filter(|_| matches!(self.processes, Processes::None))
     }

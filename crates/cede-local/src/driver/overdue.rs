@@ -16,13 +16,17 @@ impl LocalDriver {
         let has_long_grace = |job: &&LiveJob| {
             matches!(job.processes, Processes::Running) && job.row.job.submission.grace > cap
         };
+        let is_room_wanted = || {
+            let has_hold = |job: &LiveJob| job.row.standing.hold.is_some();
+            self.jobs.values().any(has_hold) || !engine.waiting_for_room(1, now).is_empty()
+        };
         let next_look = |job: &LiveJob| {
             let stop = job.row.standing.run.as_ref()?.stop.as_ref()?;
             if now < stop.since + cap {
                 return Some(stop.since + cap);
             }
             // A job that its owner has stopped keeps its whole grace while nobody wants its room.
-            if stop.why.preemption().is_none() && engine.waiting_for_room(1, now).is_empty() {
+            if stop.why.preemption().is_none() && !is_room_wanted() {
                 return None;
             }
             self.run_of(&job.row).kill();

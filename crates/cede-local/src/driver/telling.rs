@@ -13,7 +13,7 @@ use cede_engine::{
 use cede_runtime::grace_to_save;
 
 use super::{LiveJob, LocalDriver, Processes};
-use crate::cards::NODE_LABEL;
+use crate::cards::{NODE_LABEL, OPEN_CARD};
 use crate::machine::now;
 use crate::{FreezeNote, FrozenJob, Submission};
 
@@ -27,6 +27,8 @@ pub struct Told {
     keeps: Option<OnStop>,
     /// Those that it waits for, or else those of its own that a frozen job waits for.
     cards: Vec<String>,
+    /// What it requests of [`OPEN_CARD`].
+    open_cards: u64,
     is_frozen: bool,
     is_thawed: bool,
     /// Its owner has suspended it, or it is frozen and cancelled, and must not be given room while
@@ -80,6 +82,9 @@ impl LocalDriver {
             shape.node_rules.extend(off_slices(&unfit));
             let cards = told.cards.iter().filter_map(|card| self.cards.named(card));
             shape.requests.extend(cards.map(|gpu| (gpu.resource(), 1)));
+            if told.open_cards > 0 {
+                shape.requests.insert(OPEN_CARD.into(), told.open_cards);
+            }
             if let Some(freeze) = job.frozen() {
                 shape.requests.remove(MEMORY);
                 let gpu = freeze.cards.first().and_then(|card| self.cards.named(card));
@@ -105,9 +110,7 @@ impl LocalDriver {
     }
 
     pub(super) fn tell_presence(&mut self, id: &WorkloadId) {
-        let holds_cards =
-            |job: &&LiveJob| matches!(job.processes, Processes::Running | Processes::Freezing(_));
-        let job = self.jobs.get(id).filter(holds_cards);
+        let job = self.jobs.get(id).filter(|job| job.holds_cards());
         let run = job.and_then(|job| job.row.standing.run.as_ref());
         let pods = run.into_iter().flat_map(|run| {
             run.slots.iter().map(|slot| Pod {
@@ -137,8 +140,17 @@ impl LocalDriver {
         }));
         let needed = BTreeSet::from_iter(frozen.iter().flat_map(|job| &job.needs_cards));
         let mut deferrals = self.deferrals(now());
+        let is_any_barred = self.jobs.values().any(|job| self.barred_cards(job) > 0);
         let changed = Vec::from_iter(self.jobs.iter().filter_map(|(id, job)| {
-            let told = self.to_tell(job, &needed, deferrals.remove(&job.row.number));
+            let told = Told {
+                deferral: deferrals.remove(&job.row.number),
+                open_cards: if is_any_barred {
+                    self.open_cards(job)
+                } else {
+                    0
+                },
+                ..self.to_tell(job, &needed)
+            };
             (told != job.told).then(|| (id.clone(), told))
         }));
         for (id, told) in changed {
@@ -150,6 +162,17 @@ impl LocalDriver {
         self.machine.freeze_notes.send_replace(self.freeze_notes());
         self.machine.frozen.send_replace(frozen);
         self.tell_kept_memory();
+    }
+
+    /// How many of the cards that a job's processes hold would not be handed out again.
+    fn barred_cards(&self, job: &LiveJob) -> u64 {
+        let held = job.row.cards.iter().filter(|_| job.holds_cards());
+        let gpus = held.filter_map(|card| self.cards.named(card));
+        gpus.filter(|gpu| !self.sensing.may_hand_out(gpu)).count() as u64
+    }
+
+    fn open_cards(&self, job: &LiveJob) -> u64 {
+        u64::from(job.row.job.submission.gpus).saturating_sub(self.barred_cards(job))
     }
 
     fn freeze_notes(&self) -> Vec<FreezeNote> {
@@ -165,12 +188,7 @@ impl LocalDriver {
         notes.collect()
     }
 
-    fn to_tell(
-        &self,
-        job: &LiveJob,
-        needed: &BTreeSet<&String>,
-        deferral: Option<Deferral>,
-    ) -> Told {
+    fn to_tell(&self, job: &LiveJob, needed: &BTreeSet<&String>) -> Told {
         let saves = job.told.saves_on_sigterm;
         let freezes = match &job.processes {
             Processes::Freezing(freeze) | Processes::Frozen(freeze) => Some(freeze.copy_time()),
@@ -191,7 +209,7 @@ impl LocalDriver {
             is_frozen: job.frozen().is_some(),
             is_thawed: job.is_thawed,
             is_suspended: job.row.suspended || job.frozen().is_some() && job.row.cancelled,
-            deferral,
+            deferral: None,
             ..job.told
         }
     }

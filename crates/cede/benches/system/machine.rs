@@ -85,6 +85,41 @@ pub fn starts() {
     );
 }
 
+/// Each round is on a new server. Its jobs exit at once, so that it is also busy starting them.
+pub fn array() {
+    let round = |cap: &str| {
+        let machine = Machine::start();
+        let timed = |line: &str| {
+            let began = Instant::now();
+            let printed = machine.cede(&Vec::from_iter(line.split(' ')), "").success();
+            (began.elapsed(), printed)
+        };
+        let (accepted, _) = timed(&format!(
+            "submit --name sweep --array 1-{WORKLOADS}{cap} -- true"
+        ));
+        let (listed, queue) = timed("queue");
+        assert_eq!(queue.lines().count(), 2, "a header and one row:\n{queue}");
+        let (hundred, _) = timed("wait sweep:100");
+        let (cancelled, _) = timed("cancel sweep");
+        machine.cede(&["wait", "sweep"], "");
+        (
+            [accepted, listed, hundred, cancelled],
+            peak_mebibytes(machine.daemon.pid()),
+        )
+    };
+    for cap in ["", "%4"] {
+        let rounds = [(); 5].map(|()| round(cap));
+        let [accepted, listed, hundred, cancelled] =
+            [0, 1, 2, 3].map(|at| median(rounds.map(|(times, _)| times[at])));
+        println!(
+            "array 1-{WORKLOADS}{cap}: accepted in {accepted:.2?} ({:.2?} at worst), shown as one row in {listed:.2?}, \
+             its 100th job done {hundred:.2?} later, cancelled in {cancelled:.2?} (medians); the server peaked at {} MiB",
+            rounds.iter().map(|(times, _)| times[0]).max().unwrap(),
+            rounds.iter().map(|(_, peak)| peak).max().unwrap()
+        );
+    }
+}
+
 pub fn pages() {
     let machine = Machine::start();
     let project = |number| {

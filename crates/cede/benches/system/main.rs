@@ -1,4 +1,4 @@
-//! The real binary: `cargo xtask bench system [-- machine | pages | preemption | burst]`.
+//! The real binary: `cargo xtask bench system [-- machine | array | pages | preemption | burst]`.
 
 mod cluster;
 #[path = "../../tests/cede/harness/mod.rs"]
@@ -12,8 +12,9 @@ fn main() {
         .skip(1)
         .filter(|arg| !arg.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 4] = [
+    let all: [(&str, fn()); 5] = [
         ("machine", machine::starts),
+        ("array", machine::array),
         ("pages", machine::pages),
         ("preemption", cluster::preemption),
         ("burst", cluster::burst),

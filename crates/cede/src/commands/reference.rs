@@ -9,18 +9,21 @@ pub fn page(mut cli: clap::Command) -> String {
     );
     cli = cli.term_width(116).max_term_width(116);
     cli.build();
-    for command in cli
-        .get_subcommands()
-        .filter(|command| !command.is_hide_set() && command.get_name() != "help")
-    {
+    let is_shown = |command: &&clap::Command| command.get_name() != "help";
+    let commands = cli.get_subcommands().filter(is_shown);
+    for command in commands.flat_map(|one| {
+        [one]
+            .into_iter()
+            .chain(one.get_subcommands().filter(is_shown))
+    }) {
         let hidden = ["help", "data_dir"]
             .into_iter()
             .fold(command.clone(), |command, id| {
                 command.mut_arg(id, |arg| arg.hide(true))
             });
         page += &format!(
-            "\n### cede {}\n\n```text\n{}\n```\n",
-            command.get_name(),
+            "\n### {}\n\n```text\n{}\n```\n",
+            command.get_bin_name().unwrap_or_default(),
             hidden.term_width(116).render_help().to_string().trim_end()
         );
     }

@@ -98,8 +98,8 @@ impl Sensing {
             );
         }
         let (told, mut events) = (&mut self.told, Vec::new());
-        if told.left_out.as_ref() != Some(&left_out) {
-            events.extend(cards.nodes(&left_out).into_iter().map(Event::Node));
+        if told.left_out.as_ref() != Some(&left_out) || told.barred != barred {
+            events.extend(cards.nodes(&left_out, &barred).into_iter().map(Event::Node));
         }
         let gone = told
             .outside

@@ -172,11 +172,11 @@ pub async fn run(socket: &Socket, args: &Args) -> Result<()> {
         }
         None => bail!("the log of {id} was removed, to keep within the server's --log-space"),
         Some(path) if particulars.terms.log_file.is_some() => {
-            reader
+            let of_file = reader
                 .print(Source::File(path), args.tail, args.follow)
-                .await?;
+                .await;
             // What cede had to say went there, such as that the file could not be written.
-            reader.print(Source::Server, args.tail, false).await
+            of_file.and(reader.print(Source::Server, args.tail, false).await)
         }
         Some(_) => reader.print(Source::Server, args.tail, args.follow).await,
     }

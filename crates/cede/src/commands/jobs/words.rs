@@ -16,8 +16,7 @@ pub fn in_seconds(span: Span) -> String {
 
 /// As it would be typed.
 fn command(particulars: &Particulars) -> String {
-    // Quoting fails only for a NUL, which no accepted command has.
-    shlex::try_join(particulars.command.iter().map(String::as_str)).unwrap_or_default()
+    shell_words::join(&particulars.command)
 }
 
 /// A job's cells in a table. Those that the caller may not read are dashes.

@@ -1,23 +1,13 @@
 //! Cards that others use, that are out of service, and that are close to each other.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::Child;
-
-use rustix::fs::{Mode, OFlags};
-use rustix::process::Signal;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, LocalModes, Winsize};
 use serde_json::{Value, json};
 
+use super::Lab;
 use super::nvidia::StandIn;
-use super::{Lab, signal};
 use crate::assert_has;
-use crate::harness::{Output, cede, cede_command, run, wait_until, wait_until_eq};
+use crate::harness::{cede, wait_until, wait_until_eq};
 
-const OFTEN: [&str; 2] = ["--gpu-metrics-interval", "50ms"];
+pub const OFTEN: [&str; 2] = ["--gpu-metrics-interval", "50ms"];
 const NOBODY: u32 = 65_534;
 /// Above the kernel's highest, as a pid of the host may seem from a container.
 const FOREIGN_PID: u32 = 5_000_000;
@@ -27,15 +17,8 @@ fn other_uid() -> Option<u32> {
     rustix::process::geteuid().is_root().then_some(NOBODY)
 }
 
-fn own_uid() -> u32 {
+pub fn own_uid() -> u32 {
     rustix::process::geteuid().as_raw()
-}
-
-fn cede_as(lab: &Lab, uid: u32, args: &[&str]) -> Output {
-    fs::set_permissions(lab.home(), PermissionsExt::from_mode(0o755)).unwrap();
-    let mut command = cede_command();
-    command.uid(uid).args(args);
-    run(command.env("CEDE_DATA_DIR", &lab.data_dir), "")
 }
 
 fn cards(lab: &Lab) -> Value {
@@ -146,10 +129,10 @@ fn a_jobs_processes_are_outsiders_only_on_cards_that_it_was_not_given() {
     assert_eq!([&seen[0]["outside"], &seen[2]["outside"]], [&json!([]); 2]);
     assert_eq!(seen[1]["outside"][0]["job"]["workload"], "secret/job/stray");
     if let Some(uid) = other_uid() {
-        let shown = cede_as(&lab, uid, &["cards"]).success();
+        let shown = lab.cede_as(uid, &["cards"]).success();
         assert_has(&shown, "default/job/low (root)");
         assert_has(&shown, "of another project's job");
-        let json = cede_as(&lab, uid, &["cards", "-o", "json"]).success();
+        let json = lab.cede_as(uid, &["cards", "-o", "json"]).success();
         assert!(!json.contains("secret"), "{json}");
     }
 
@@ -222,7 +205,7 @@ fn a_card_stays_out_of_service_through_a_restart_and_its_job_runs_on_unless_stop
     if let Some(uid) = other_uid() {
         for change in ["disable", "enable"] {
             assert_has(
-                &cede_as(&lab, uid, &["cards", change, "0"]).failure(),
+                &lab.cede_as(uid, &["cards", change, "0"]).failure(),
                 "only root",
             );
         }
@@ -259,142 +242,36 @@ fn jobs_get_close_cards_by_index_until_cuda_may_count_otherwise() {
     );
 }
 
-/// `cede top` on a pseudo-terminal.
-struct Top {
-    child: Child,
-    keyboard: File,
-    terminal: File,
-    written: Vec<u8>,
-}
-
-impl Top {
-    const HOME: &str = "\x1b[1;1H";
-
-    fn start(lab: &Lab) -> Self {
-        let keyboard =
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-        pty::unlockpt(&keyboard).unwrap();
-        rustix::fs::fcntl_setfl(&keyboard, OFlags::NONBLOCK).unwrap();
-        let name = pty::ptsname(&keyboard, Vec::new()).unwrap();
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let terminal = File::from(rustix::fs::open(name, flags, Mode::empty()).unwrap());
-        let end = || terminal.try_clone().unwrap();
-        resize(&terminal, 120, 20);
-        // As its controlling terminal, this one sends it the signal of a resize.
-        let mut command = crate::harness::command("setsid");
-        command.args(["--ctty", env!("CARGO_BIN_EXE_cede"), "top"]);
-        command.env("CEDE_DATA_DIR", &lab.data_dir);
-        Self {
-            child: command
-                .stdin(end())
-                .stdout(end())
-                .stderr(end())
-                .spawn()
-                .unwrap(),
-            keyboard: keyboard.into(),
-            terminal,
-            written: Vec::new(),
-        }
-    }
-
-    fn read(&mut self) -> String {
-        // The read ends with an error once there is nothing more for now.
-        let _ = self.keyboard.read_to_end(&mut self.written);
-        String::from_utf8_lossy(&self.written).into_owned()
-    }
-
-    /// Waits until the last frame has this many lines, with this text among them.
-    #[track_caller]
-    fn await_frame(&mut self, height: usize, text: &str) -> Vec<String> {
-        wait_until(&format!("the screen shows {text}"), || {
-            let written = self.read();
-            let frame = written.rsplit(Self::HOME).next().unwrap();
-            let lines = frame.split("\x1b[2K").skip(1);
-            let lines =
-                Vec::from_iter(lines.map(|line| line.split('\x1b').next().unwrap().to_owned()));
-            if lines.len() == height && frame.contains(text) {
-                Ok(lines)
-            } else {
-                Err(lines)
-            }
-        })
-    }
-
-    #[track_caller]
-    fn assert_leaves_the_terminal_as_it_was(mut self) {
-        wait_until("it leaves its screen", || {
-            self.read().ends_with("\x1b[?25h\x1b[?7h\x1b[?1049l")
-        });
-        assert!(self.child.wait().unwrap().success());
-        let modes = termios::tcgetattr(&self.terminal).unwrap().local_modes;
-        assert!(modes.contains(LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG));
-    }
-}
-
-impl Drop for Top {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
-
-fn resize(terminal: &File, ws_col: u16, ws_row: u16) {
-    let (ws_xpixel, ws_ypixel) = (0, 0);
-    termios::tcsetwinsize(
-        terminal,
-        Winsize {
-            ws_row,
-            ws_col,
-            ws_xpixel,
-            ws_ypixel,
-        },
-    )
-    .unwrap();
-}
-
 #[test]
-fn top_follows_the_machine_through_a_resize_and_a_restart_and_restores_the_terminal() {
-    let (mut lab, driver) = StandIn::serve(8, &OFTEN);
-    let _notebook = driver.occupy(&lab, 7, "jupyter", own_uid());
-    lab.submit_lasting("default/train", "--gpus 6");
-    lab.submit_lasting("default/big", "--gpus 4");
-    lab.await_running(&["default/train"]);
-    let totals = "8 GPUs: 6 held, 1 in outside use, 1 free";
-    let mut top = Top::start(&lab);
-    let (live, printed) = (
-        top.await_frame(20, "ClusterFull"),
-        lab.cede(&["top"]).success(),
-    );
-    for frame in [live.join("\n"), printed] {
-        for text in [
-            totals,
-            "default/job/train",
-            "90%",
-            "jupyter",
-            "default/job/big",
-        ] {
-            assert_has(&frame, text);
-        }
-    }
+fn nobody_is_preempted_for_a_card_that_the_stop_would_not_free() {
+    let lab = Lab::start(2);
+    lab.submit_lasting("default/draining", "--priority low");
+    let card = lab.log("draining", 1)[0]
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .to_owned();
+    lab.submit_lasting("default/dearer", "--priority medium");
+    lab.log("dearer", 1);
+    lab.cede(&["cards", "disable", &card]).success();
+    lab.submit_lasting("default/urgent", "--priority high");
+    lab.await_running(&["default/draining", "default/urgent"]);
+    assert_eq!(lab.why("draining")["interruptions"], 0);
 
-    resize(&top.terminal, 50, 9);
-    let lines = top.await_frame(9, "default/job/big");
-    assert!(
-        lines.iter().all(|line| line.chars().count() <= 50),
-        "{lines:?}"
-    );
-    lab.daemon.kill();
-    assert_eq!(top.await_frame(9, "Out of date")[0], totals);
-    lab.finish("default/train");
-    lab.daemon.restart();
-    top.await_frame(9, "8 GPUs: 4 held, 1 in outside use, 3 free");
-    top.keyboard.write_all(b"xq").unwrap();
-    top.assert_leaves_the_terminal_as_it_was();
-
-    let [mut interrupted, mut terminated] = [Top::start(&lab), Top::start(&lab)];
-    interrupted.await_frame(20, "Nothing waits.");
-    interrupted.keyboard.write_all(b"\x03").unwrap();
-    interrupted.assert_leaves_the_terminal_as_it_was();
-    terminated.await_frame(20, "Nothing waits.");
-    signal(&terminated.child.id().to_string(), Signal::TERM);
-    terminated.assert_leaves_the_terminal_as_it_was();
+    // A job that needs both cards can start once that one is back, so it is not hopeless.
+    let both = lab.cede(&[
+        "submit",
+        "--name",
+        "both",
+        "--gpus",
+        "2",
+        "--priority",
+        "high",
+        "--",
+        "true",
+    ]);
+    assert_eq!(both.stderr, "");
+    lab.finish("default/urgent");
+    lab.cede(&["cards", "enable", &card]).success();
+    assert_eq!(lab.exit_code("both"), 0);
 }

@@ -1,20 +1,33 @@
 //! cede on one machine, with real processes.
 
+mod arrays;
+mod bounds;
 mod cards;
+mod crashes;
+mod day;
 mod endings;
+mod foreground;
 mod freezing;
 mod history;
+mod many;
 mod moves;
 mod nvidia;
 mod paging;
 mod parts;
 mod processes;
 mod scheduling;
+mod service;
+mod shell;
 mod shown_sharing;
 mod signals;
 mod tenants;
+mod terminal;
+mod top;
+mod tries;
 mod usage;
 
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -109,18 +122,60 @@ impl Lab {
         self.directory.path()
     }
 
-    pub fn with_input(&self, args: &[&str], input: &str) -> Output {
-        let mut command = cede_command();
+    /// Gives a command the directory and the variables of a client.
+    fn as_client(&self, mut command: Command) -> Command {
         command
-            .args(args)
             .current_dir(self.home())
-            .env("CEDE_DATA_DIR", &self.data_dir);
-        run(
-            command
-                .env("PYTHONPATH", crate::repository().join("python"))
-                .env("PYTHONDONTWRITEBYTECODE", "1"),
-            input,
-        )
+            .env("CEDE_DATA_DIR", &self.data_dir)
+            .env("PYTHONPATH", crate::repository().join("python"))
+            .env("PYTHONDONTWRITEBYTECODE", "1");
+        command
+    }
+
+    /// The same for a user of this machine, who may then write in the directory. Only root can give
+    /// another `uid` than its own.
+    fn as_user(&self, uid: u32, command: Command) -> Command {
+        let everyones = std::fs::Permissions::from_mode(0o1777);
+        std::fs::set_permissions(self.home(), everyones).unwrap();
+        let mut command = self.as_client(command);
+        command.uid(uid);
+        command
+    }
+
+    pub fn with_input(&self, args: &[&str], input: &str) -> Output {
+        run(self.as_client(cede_command()).args(args), input)
+    }
+
+    pub fn cede_as(&self, uid: u32, args: &[&str]) -> Output {
+        run(self.as_user(uid, cede_command()).args(args), "")
+    }
+
+    /// Runs the words of `line`, and then a shell script as the job's command.
+    fn with_script(&self, line: &str, script: &str) -> Output {
+        self.cede(&Vec::from_iter(
+            line.split_whitespace().chain(["--", "sh", "-c", script]),
+        ))
+    }
+
+    fn words(&self, line: &str) -> Output {
+        self.cede(&Vec::from_iter(line.split_whitespace()))
+    }
+
+    /// The lines of a file in the commands' directory, which has none while it is missing.
+    fn lines(&self, file: &str) -> Vec<String> {
+        let text = std::fs::read_to_string(self.home().join(file)).unwrap_or_default();
+        text.lines().map(Into::into).collect()
+    }
+
+    #[track_caller]
+    fn await_reason(&self, name: &str, reason: &str) {
+        wait_until_eq("its reason", reason, || self.why(name)["reason"].clone());
+    }
+
+    /// Kills the server, and starts another.
+    fn restart(&mut self) {
+        self.daemon.restart();
+        self.await_server();
     }
 
     pub fn cede(&self, args: &[&str]) -> Output {
