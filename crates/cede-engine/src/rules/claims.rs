@@ -281,8 +281,8 @@ pub fn barrier_when_alone(view: &View, work: &Work, claim: &Claim) -> Option<Bar
     let fit = Fit::at(work.account, claim.charge(), |book, own| {
         (view.usage_in(book), own)
     });
-    let may_be_reserved =
-        (view.reservations().iter()).any(|one| reservations::admits(&one.spec, work));
+    let may_be_reserved = (view.reservations().iter())
+        .any(|one| one.stands(view.now) && reservations::admits(&one.spec, work));
     let is_short = !(work.preemptible() || fit.is_inside() || may_be_reserved);
     limit.or_else(|| is_short.then(|| quota_passed(work, &claim.share, &fit)))
 }
