@@ -408,3 +408,23 @@ fn an_owner_suspends_and_resumes_and_applying_again_disturbs_nothing() {
     ]);
     world.wait_for_running_jobs(&["a/low"]);
 }
+
+#[test]
+fn many_workloads_are_suspended_and_resumed_by_names_project_and_state() {
+    let world = World::new(&[1], &[("a", 1), ("b", 0)]);
+    world.run([Job::new("a/running").gpus(1)]);
+    for id in ["a/first", "a/second", "b/other"] {
+        world.create(Job::new(id).gpus(1));
+        world.await_reason(&id.replace('/', "/job/"), "ClusterFull");
+    }
+    let typed = |line: &str| world.cede(&Vec::from_iter(line.split(' ')));
+    let suspended = typed("suspend --project a --state waiting").success();
+    assert_eq!(suspended, "a/job/first suspended\na/job/second suspended\n");
+    for id in ["a/job/first", "a/job/second"] {
+        world.await_reason(id, "SuspendedByOwner");
+    }
+    let resumed = typed("resume first running --state suspended").success();
+    assert_eq!(resumed, "a/job/first resumed\n");
+    world.await_reason("a/job/first", "ClusterFull");
+    assert_has(&typed("suspend --mine").failure(), "give names or --project");
+}
