@@ -8,6 +8,7 @@ mod node_image;
 mod programs;
 mod python;
 mod training;
+mod upgrade;
 
 use std::env;
 use std::ffi::OsString;
@@ -22,6 +23,7 @@ const USAGE: &str = "\
 usage: cargo xtask test [ARGS...]   run the tests; ARGS, such as a name filter, go to the test binaries
        cargo xtask nodes [NAME]     run the long tests on real kubelets, or those with NAME in their names
        cargo xtask training [NAME]  preempt real PyTorch, Lightning and Hugging Face jobs, or run the tests named NAME
+       cargo xtask upgrade          upgrade a server of the last release, built from git, while its jobs run
        cargo xtask lint             check formatting, lints, types, the engine's layers and the released items
        cargo xtask layers           check that each module of the engine uses only those before it
        cargo xtask api              check that the libraries keep the last release's public items
@@ -65,6 +67,7 @@ fn dispatch(args: &[OsString]) -> Result<()> {
         [task, name] if task == "nodes" => nodes(Some(name)),
         [task] if task == "training" => training::test(None),
         [task, name] if task == "training" => training::test(Some(name)),
+        [task] if task == "upgrade" => upgrade::test(),
         [task] if task == "lint" => lint(),
         [task] if task == "layers" => layers::check(),
         [task] if task == "api" => api::check(),
