@@ -31,7 +31,6 @@ impl Cgroups {
             None if enforces_memory => Path::new(ROOT).join(FOR_LIMITS),
             None => own().ok_or("the server is in no cgroup of version 2")?,
         };
-        let is_cgroup = |path: &Path| path.join("cgroup.controllers").exists();
         let above = parent.parent().unwrap_or(&parent);
         if !is_cgroup(&parent) && !is_cgroup(above) {
             let parent = parent.display();
@@ -39,16 +38,13 @@ impl Cgroups {
                 "{parent} is not in a cgroup file system of version 2"
             ));
         }
-        let failed = |what: &str, error| format!("cannot {what} {}: {error}", parent.display());
-        let trial = parent.join(format!("cede-trial-{}", std::process::id()));
-        fs::create_dir_all(&trial)
-            .and_then(|()| fs::remove_dir(&trial))
-            .map_err(|error| failed("make cgroups in", error))?;
-        if enforces_memory {
-            let enable = |path: &Path| fs::write(path.join("cgroup.subtree_control"), "+memory");
-            enable(&parent)
-                .or_else(|_| enable(above).and_then(|()| enable(&parent)))
-                .map_err(|error| failed("turn on the memory controller in", error))?;
+        let is_new = !parent.exists();
+        if let Err(why) = prepare(&parent, enforces_memory) {
+            if is_new {
+                // It is missing if it could not be made.
+                let _ = fs::remove_dir(&parent);
+            }
+            return Err(why);
         }
         Ok(Self {
             parent,
@@ -72,10 +68,72 @@ impl Cgroups {
     }
 }
 
+fn is_cgroup(path: &Path) -> bool {
+    path.join("cgroup.controllers").exists()
+}
+
 fn own() -> Option<PathBuf> {
     let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let path = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
     Some(Path::new(ROOT).join(path))
+}
+
+/// Makes `parent` fit for runs' cgroups, and tries all that a run will need of it.
+fn prepare(parent: &Path, enforces_memory: bool) -> Result<(), String> {
+    let trial = parent.join(format!("cede-trial-{}", std::process::id()));
+    let parent = fs::create_dir_all(&trial)
+        .and_then(|()| fs::remove_dir(&trial))
+        .and_then(|()| parent.canonicalize())
+        .map_err(|error| format!("cannot make cgroups in {}: {error}", parent.display()))?;
+    check_jobs_can_enter(&parent)?;
+    if enforces_memory {
+        turn_on_memory(&parent)?;
+    }
+    Ok(())
+}
+
+/// A run begins in the server's cgroup. The kernel moves a process only for one who may write to
+/// the nearest cgroup that holds both its old place and its new.
+fn check_jobs_can_enter(parent: &Path) -> Result<(), String> {
+    let Some(own) = own().filter(|_| parent.starts_with(ROOT)) else {
+        return Ok(());
+    };
+    let common = parent.ancestors().find(|one| own.starts_with(one));
+    let processes = common.unwrap_or(parent).join("cgroup.procs");
+    let opened = fs::File::options().write(true).open(processes);
+    opened.map(drop).map_err(|error| {
+        format!(
+            "cannot move processes from {} to {}: {error}; start the server in the cgroup that is delegated to you",
+            own.display(),
+            parent.display()
+        )
+    })
+}
+
+/// Lets the cgroups beneath this one limit their memory.
+fn turn_on_memory(cgroup: &Path) -> Result<(), String> {
+    let controllers = fs::read_to_string(cgroup.join("cgroup.controllers")).unwrap_or_default();
+    if !controllers.split_whitespace().any(|one| one == "memory") {
+        let above = cgroup.parent().filter(|above| is_cgroup(above));
+        let lacks = || format!("{} has no memory controller", cgroup.display());
+        turn_on_memory(above.ok_or_else(lacks)?)?;
+    }
+    fs::write(cgroup.join("cgroup.subtree_control"), "+memory").map_err(|error| {
+        let cgroup = cgroup.display();
+        if error.kind() == io::ErrorKind::ResourceBusy {
+            format!("{cgroup} has processes of its own, so the kernel limits no memory beneath it")
+        } else {
+            format!("cannot turn on the memory controller in {cgroup}: {error}")
+        }
+    })
+}
+
+/// A cgroup and all beneath it, each before the one that holds it. A job may make some of its own.
+fn tree(cgroup: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let beneath = children.flat_map(|child| tree(&child.path()));
+    beneath.chain([cgroup.into()]).collect()
 }
 
 /// One run's cgroup. Its supervisor stays outside, so that nothing which ends the run ends that too.
@@ -126,24 +184,35 @@ impl Cgroup {
         self.has_limit() && has("oom ") && has("oom_kill ")
     }
 
+    /// Whether it has a process, or any cgroup beneath it has.
+    fn is_populated(&self) -> bool {
+        let events = fs::read_to_string(self.path.join("cgroup.events")).unwrap_or_default();
+        events.lines().any(|line| line == "populated 1")
+    }
+
     /// Kills its processes, and returns once none is left.
     pub fn kill(&self) {
-        loop {
-            let listed = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
-            if listed.is_empty() {
-                return;
-            }
+        while self.is_populated() {
             // This file, which no fork can outrun, came with Linux 5.14.
             if self.set("cgroup.kill", "1").is_err() {
-                let processes = listed.lines().flat_map(str::parse).map(Process);
-                processes.for_each(|one| one.signal(Signal::KILL));
+                self.kill_one_by_one();
             }
             std::thread::sleep(POLL_INTERVAL);
         }
     }
 
+    fn kill_one_by_one(&self) {
+        for cgroup in tree(&self.path) {
+            let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+            let processes = listed.lines().flat_map(str::parse).map(Process);
+            processes.for_each(|one| one.signal(Signal::KILL));
+        }
+    }
+
     pub fn remove(&self) {
-        // It is missing if the run never entered it.
-        let _ = fs::remove_dir(&self.path);
+        for cgroup in tree(&self.path) {
+            // It is missing if the run never entered it.
+            let _ = fs::remove_dir(cgroup);
+        }
     }
 }
