@@ -76,6 +76,8 @@ pub fn supervise(directory: &Path) -> io::Result<()> {
     // The caller sees the end of the output only once the supervisor's copies are closed too.
     drop(first);
     let exit = see_through(&run, &launch, main, lifeline.as_ref());
+    // A server that finds the exit at its start does not wait for the run, and so would leave this.
+    launch.cgroup.iter().for_each(Cgroup::remove);
     run.record_exit(exit)?;
     lifeline.iter().for_each(|lifeline| lifeline.tell(exit));
     Ok(())
