@@ -87,7 +87,9 @@ impl Course {
 
     /// The run that has just begun starts the command, and is no thaw.
     pub fn note_start(&mut self, at: Time, log_offset: u64) {
-        let number = self.starts.last().map_or(0, |last| last.number);
+        // A release that kept no course may have begun the runs before this one.
+        let earlier = self.run.saturating_sub(1);
+        let number = self.starts.last().map_or(earlier, |last| last.number);
         self.starts.push(Start {
             number: number.saturating_add(1),
             at,
