@@ -34,9 +34,8 @@ fn build(release: &Path) -> Result<()> {
         .args(["-xf", "source.tar"])
         .current_dir(&source))?;
 
-    // The dependencies are shared with this checkout's build, and the binary is put elsewhere. The
-    // release's own crates would take the file names of this checkout's, but that Cargo keeps apart
-    // what a wrapper has compiled.
+    // The build shares this checkout's compiled dependencies, and puts its binary elsewhere. Cargo
+    // keeps apart what a wrapper has compiled, so the release's crates replace none of ours.
     run(cargo()
         .current_dir(&source)
         .env("CARGO_BUILD_BUILD_DIR", build_directory()?)

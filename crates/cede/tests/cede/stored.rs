@@ -1,7 +1,9 @@
 //! What each released format stored must open whole. The files in `tests/stored` are never changed:
 //! a release with a new format adds a folder.
 
-use std::fs;
+mod upgrade;
+
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -65,6 +67,60 @@ fn a_data_directory_of_format_1_opens_whole() {
         &read(&["history", "--since", "2026-01-01"]).to_string(),
         "hotfix",
     );
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() {
+            copy_tree(&from, &to);
+        } else {
+            fs::copy(from, to).unwrap();
+        }
+    }
+}
+
+/// When its server stopped, `failed` had ended, `steady` and `meanwhile` ran on the two cards, and
+/// `next` waited for both. Then `meanwhile` exited. The test stands in for `steady`'s supervisor.
+#[test]
+fn a_data_directory_of_format_1_opens_whole_with_runs_under_way() {
+    let mut lock = None;
+    let lab = Lab::with(2, &[], |data| {
+        copy_tree(&saved("running"), data);
+        let held = lock.insert(File::open(data.join("runs/2/lock")).unwrap());
+        held.lock().unwrap();
+    });
+    // The lab waits for every run's lock when it is dropped, so this must be dropped first.
+    let lock = lock;
+    assert_eq!(
+        ["failed", "meanwhile"].map(|job| lab.exit_code(job)),
+        [7, 5]
+    );
+    assert_eq!(lab.log("meanwhile", 2), ["began", "diverged"]);
+    lab.await_running(&["default/steady"]);
+    let why = lab.cede(&["why", "next", "-o", "json"]).json();
+    assert_eq!(why["reason"], "ClusterFull");
+    let tail = lab.cede(&["logs", "--tail", "1", "steady"]).success();
+    assert_eq!(tail, "epoch 2\n");
+
+    lab.submit(
+        "default/beside",
+        "--priority high",
+        "echo $CUDA_VISIBLE_DEVICES",
+    );
+    assert_eq!(lab.log("beside", 1), ["1"], "the old run keeps card 0");
+    lab.submit("default/report", "--after steady", "true");
+
+    let run = lab.data_dir.join("runs/2");
+    assert_eq!(fs::read(run.join("stop")).unwrap(), b"0");
+    let exit = json!({"code": 0, "stopped": false, "at": jiff::Timestamp::now()});
+    fs::write(run.join("exit"), exit.to_string()).unwrap();
+    drop(lock);
+    let codes = ["steady", "next", "report"].map(|job| lab.exit_code(job));
+    assert_eq!(codes, [0; 3]);
+    assert_eq!(lab.log("steady", 2), ["epoch 1", "epoch 2"]);
+    assert_eq!(lab.log("next", 1), ["seed 41 on 0,1"]);
 }
 
 #[test]
