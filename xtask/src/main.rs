@@ -21,7 +21,7 @@ use crate::programs::SearchPath;
 
 const USAGE: &str = "\
 usage: cargo xtask test [ARGS...]   run the tests; ARGS, such as a name filter, go to the test binaries
-       cargo xtask nodes [NAME]     run the long tests on real kubelets, or those with NAME in their names
+       cargo xtask nodes [NAME]     run the long tests on real kubelets and cgroups, or those with NAME in their names
        cargo xtask training [NAME]  preempt real PyTorch, Lightning and Hugging Face jobs, or run the tests named NAME
        cargo xtask upgrade          upgrade a server of the last release, built from git, while its jobs run
        cargo xtask lint             check formatting, lints, types, the engine's layers and the released items
@@ -125,7 +125,7 @@ fn nodes(name: Option<&OsString>) -> Result<()> {
     run(end_to_end_tests(&path)?
         .env(node_image::VARIABLE, image)
         .arg("--ignored")
-        .arg(name.map_or("::real_".into(), OsString::clone)))
+        .arg(name.map_or("real_".into(), OsString::clone)))
 }
 
 /// Runs the binary's tests one at a time. Further arguments go to the test binary.

@@ -8,6 +8,7 @@ mod harness_tests;
 mod kubernetes;
 mod machine;
 mod plan;
+mod real_cgroups;
 mod record;
 mod reference;
 mod simulate;

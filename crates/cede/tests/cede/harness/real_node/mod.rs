@@ -4,8 +4,10 @@
 //! The machine reaches only the loopback ports that are forwarded to it, and nothing dials it. So
 //! there is no `kubectl logs` or `exec`: pods write to a directory that they share with the test.
 
+mod qemu;
+
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
@@ -15,7 +17,7 @@ use tempfile::TempDir;
 use super::cede::Server;
 use super::cluster::Cluster;
 use super::credentials::User;
-use super::process::{self, Daemon, scratch_dir, show_end_of_log};
+use super::process::{Daemon, scratch_dir, show_end_of_log};
 use super::wait::{ExtraPatience, wait_until};
 
 /// qemu's private network, which exists only inside its process.
@@ -54,6 +56,12 @@ impl RealNode {
         format!("--advertise-url=http://{CEDE}")
     }
 
+    /// The command that starts a node's machine with no network, for a test that only needs a
+    /// kernel of its own. The machine runs `directory`'s `boot.sh`, and can mount `shared`.
+    pub fn bare_machine(directory: &Path, shared: &Path) -> Command {
+        qemu::command(directory, shared)
+    }
+
     /// Switches on the machine `real-1` or `real-2`, and does not wait for it.
     pub fn boot(number: usize, gpus: u32, cluster: &Cluster, cede: &Server, shared: &Path) -> Self {
         let kubelet = User::KUBELETS[number - 1];
@@ -80,11 +88,9 @@ impl RealNode {
         write("variables", &variables.join("\n"));
 
         let api_server = credentials.url.trim_start_matches("https://");
-        let qemu = qemu(
-            directory.path(),
-            shared,
-            &[(API_SERVER, api_server), (CEDE, &cede.listen.to_string())],
-        );
+        let network = network(&[(API_SERVER, api_server), (CEDE, &cede.listen.to_string())]);
+        let mut qemu = qemu::command(directory.path(), shared);
+        qemu.args(["-nic", &network, "-global", "virtio-net-pci.romfile="]);
         let machine = Daemon::start(qemu, &directory.path().join("console.log"));
         Self {
             name,
@@ -158,20 +164,7 @@ fn kubelet_configuration() -> Value {
 }
 
 /// Each forward is an address in the machine, and the loopback address that it stands for.
-fn qemu(directory: &Path, shared: &Path, forwards: &[(&str, &str)]) -> Command {
-    let image = std::env::var_os("CEDE_NODE_IMAGE").map(PathBuf::from);
-    let image = image.expect(
-        "CEDE_NODE_IMAGE names the machine's image; `cargo xtask test` builds it and sets that",
-    );
-    // qemu's options are lists with commas, so no path goes into one: each is a link in the working
-    // directory.
-    let link = |target: &Path, name: &str| {
-        std::os::unix::fs::symlink(target, directory.join(name))
-            .expect("a writable scratch directory");
-    };
-    link(&image, "image");
-    link(shared, "shared");
-
+fn network(forwards: &[(&str, &str)]) -> String {
     let mut network = format!("user,model=virtio-net-pci,restrict=on,ipv6=off,net={SUBNET}.0/24");
     for (inside, outside) in forwards {
         network += &format!(
@@ -179,38 +172,5 @@ fn qemu(directory: &Path, shared: &Path, forwards: &[(&str, &str)]) -> Command {
             outside.replace(':', " ")
         );
     }
-    let mut qemu = process::command(image.join("qemu"));
-    // Changes to the disk go to a temporary file there.
-    qemu.current_dir(directory).env("TMPDIR", directory);
-    // Emulation needs no rights and no hardware support, so the tests run alike everywhere.
-    qemu.args(["-accel", "tcg", "-smp", "1", "-m", "1536"]);
-    qemu.args([
-        "-nodefaults",
-        "-no-user-config",
-        "-no-reboot",
-        "-display",
-        "none",
-        "-serial",
-        "stdio",
-    ]);
-    qemu.args(["-kernel", "image/kernel", "-initrd", "image/initrd"]);
-    // Code at a new address must be translated again, so random addresses would slow every start of
-    // a program.
-    let for_speed =
-        "norandmaps mitigations=off init_on_alloc=0 apparmor=0 audit=0 cryptomgr.notests";
-    // A starved machine misses timer ticks, which would fail the kernel's check of its timer and
-    // demote its clock.
-    let for_starvation = "no_timer_check tsc=reliable";
-    qemu.args([
-        "-append",
-        &format!("console=ttyS0 quiet panic=-1 {for_speed} {for_starvation}"),
-    ]);
-    qemu.args(["-drive", "file=image/disk,format=raw,if=virtio,snapshot=on"]);
-    qemu.args(["-virtfs", "local,path=.,mount_tag=node,security_model=none"]);
-    qemu.args([
-        "-virtfs",
-        "local,path=shared/,mount_tag=shared,security_model=none",
-    ]);
-    qemu.args(["-nic", &network, "-global", "virtio-net-pci.romfile="]);
-    qemu
+    network
 }
