@@ -86,7 +86,7 @@ fn dispatch(args: &[OsString]) -> Result<()> {
 
 fn test(args: &[OsString]) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
-    programs::provide_chromium(&path)?;
+    programs::provide_from_apt(&path)?;
     let mut command = cargo();
     match node_image::provide(&path) {
         Ok(image) => _ = command.env(node_image::VARIABLE, image),

@@ -178,10 +178,17 @@ impl SearchPath {
     }
 }
 
-/// conda-forge has no Chromium, which the console's tests drive, so it comes from apt where that is
-/// possible.
-pub fn provide_chromium(path: &SearchPath) -> Result<()> {
-    if path.has("chromedriver") {
+/// What conda-forge lacks: each program, with Debian's packages for it.
+const FROM_APT: [(&str, &[&str]); 2] = [
+    ("chromedriver", &["chromium", "chromium-driver"]),
+    ("systemd-analyze", &["systemd"]),
+];
+
+/// Installs those of the tests' programs that are missing, where apt can.
+pub fn provide_from_apt(path: &SearchPath) -> Result<()> {
+    let missing = FROM_APT.iter().filter(|(program, _)| !path.has(program));
+    let packages = Vec::from_iter(missing.flat_map(|(_, packages)| *packages).copied());
+    if packages.is_empty() {
         return Ok(());
     }
     let install = |args: &[&str]| {
@@ -193,8 +200,15 @@ pub fn provide_chromium(path: &SearchPath) -> Result<()> {
         )
     };
     install(&["update"])
-        .and_then(|()| install(&["install", "-y", "--no-install-recommends", "chromium", "chromium-driver"]))
-        .context("chromedriver is not on PATH, and apt could not install it; install Chromium and its driver")
+        .and_then(|()| {
+            install(&[&["install", "-y", "--no-install-recommends"], &packages[..]].concat())
+        })
+        .with_context(|| {
+            format!(
+                "apt could not install {}; install them in another way",
+                packages.join(", ")
+            )
+        })
 }
 
 fn is_executable(path: &Path) -> bool {

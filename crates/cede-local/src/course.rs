@@ -200,7 +200,7 @@ impl fmt::Display for Outcome {
             Self::DependencyFailed { job } => {
                 write!(f, "never ran, because its dependency {job} did not succeed")
             }
-            Self::Stopped { why } => write!(f, "was stopped, and is not run again: {why}"),
+            Self::Stopped { why } => write!(f, "was stopped for good: {why}"),
         }
     }
 }

@@ -55,7 +55,7 @@ impl Rights {
 
     pub fn refusal(&self, job: &str) -> StoreError {
         StoreError::Forbidden(format!(
-            "{job} is not among {}'s jobs or projects; ask an administrator",
+            "{job} is not among {}'s jobs: it is another user's, or in another's project; ask its owner or an administrator",
             self.user.name
         ))
     }

@@ -67,6 +67,12 @@ pub fn given_name(name: &str) -> &str {
 }
 
 impl Job {
+    /// Its array's id, or else its own.
+    pub fn shown_id(&self) -> WorkloadId {
+        (self.element.as_ref())
+            .map_or_else(|| self.submission.id(), |element| element.array.clone())
+    }
+
     /// The file of its owner's choice that its output goes to.
     pub fn log_file(&self) -> Option<PathBuf> {
         let index = self.element.as_ref().map(|element| element.index);

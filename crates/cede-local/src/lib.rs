@@ -9,6 +9,7 @@ mod commands;
 mod control;
 mod course;
 mod database;
+mod dependencies;
 mod driver;
 pub mod foreground;
 mod freezing;

@@ -8,6 +8,7 @@ use cede_engine::{Span, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 use crate::database::JobRow;
+use crate::identity::{Access, Rights};
 use crate::machine::now;
 use crate::{Element, JobStatus, Machine, Outcome, Start, Terms};
 
@@ -17,6 +18,8 @@ pub struct JobRecord {
     #[serde(flatten)]
     pub status: JobStatus,
     pub submitter: String,
+    /// Whether that is the caller.
+    pub is_mine: bool,
     pub submitted: Time,
     pub gpus: u32,
     /// As it was given. `None` is the project's.
@@ -94,7 +97,12 @@ impl JobRow {
 }
 
 impl Machine {
-    pub(crate) fn record(&self, row: JobRow, may_read: bool) -> JobRecord {
+    pub(crate) fn record(&self, row: JobRow, rights: &Rights) -> JobRecord {
+        let may_read = rights.allow(
+            Access::Read,
+            &row.job.submission.project,
+            &row.job.submitter,
+        );
         let (status, state, outcome) = (row.status(), row.state(), row.outcome());
         let JobRow { job, course, .. } = row;
         let has_log = !job.terms.is_foreground && !row.is_log_removed;
@@ -103,6 +111,7 @@ impl Machine {
         let stopping = run.and_then(|run| Some(run.stop.as_ref()?.why.in_short()));
 
         JobRecord {
+            is_mine: job.submitter == rights.user.name,
             submitter: job.submitter,
             submitted: row.submitted,
             gpus: job.submission.gpus,

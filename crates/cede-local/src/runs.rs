@@ -50,6 +50,10 @@ pub struct Launch {
     /// The server's `LD_LIBRARY_PATH`, so that freezing finds the GPU driver that the server found.
     #[serde(default)]
     pub library_path: Option<String>,
+    /// The grace of a stop that the supervisor begins itself. The server does not hear of one, and so
+    /// cannot cut it short for a waiter.
+    #[serde(default)]
+    pub own_grace: Span,
     #[serde(default)]
     pub time_limit: Option<Span>,
     /// The file that takes its output, with the start to mark there.

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cede_engine::{WorkloadId, listed};
-use cede_runtime::StoreError;
+use cede_runtime::{KindV2, StoreError, StoreV2};
 use serde::{Deserialize, Serialize};
 
 use crate::database::JobRow;
 use crate::identity::{Access, Rights};
 use crate::job::{INDEX_MARK, USER_MARK, given_name, stem_of};
 use crate::machine::unreadable;
-use crate::{Machine, State};
+use crate::{Array, Element, Machine, State};
 
 /// With neither names nor numbers, it stands for all the jobs that have not ended. The other fields
 /// narrow it.
@@ -32,10 +32,10 @@ pub struct Family {
     pub number: i64,
     /// Of the job or the array, or of the one job of an array that was named.
     pub id: WorkloadId,
-    submitter: String,
-    is_live: bool,
+    pub submitter: String,
+    pub is_live: bool,
     /// The number of its newest job.
-    newest: i64,
+    pub newest: i64,
 }
 
 /// What a user has typed for a job.
@@ -72,8 +72,12 @@ impl<'a> Typed<'a> {
 }
 
 impl Family {
-    fn project(&self) -> &str {
+    pub fn project(&self) -> &str {
         self.id.parts().unwrap_or_default().0
+    }
+
+    pub fn given_name(&self) -> &str {
+        given_name(self.id.parts().unwrap_or_default().2)
     }
 }
 
@@ -92,11 +96,18 @@ impl Machine {
             self.database.numbered(&selector.numbers).await
         }
         .map_err(unreadable)?;
+        let project = selector.project.as_deref();
         for name in &selector.names {
-            let project = selector.project.as_deref();
-            let family = self.family_named(rights, access, name, project).await?;
-            let members = self.database.family(family.number, &family.id).await;
-            rows.extend(members.map_err(unreadable)?);
+            rows.extend(self.jobs_named(rights, access, name, project).await?);
+        }
+        // A mistyped project would pass for one that has no jobs.
+        if let Some(project) =
+            project.filter(|name| rows.iter().all(|row| row.job.submission.project != *name))
+            && self.get(KindV2::Project, project).await?.is_none()
+        {
+            return Err(StoreError::NotFound(format!(
+                "there is no project {project}; `cede projects` lists them"
+            )));
         }
         let mut by_number = BTreeMap::new();
         for mut row in rows {
@@ -113,6 +124,37 @@ impl Machine {
             }
         }
         Ok(by_number.into_values().collect())
+    }
+
+    /// After an array's name there may be indexes, written as for a new array.
+    async fn jobs_named(
+        &self,
+        rights: &Rights,
+        access: Access,
+        name: &str,
+        project: Option<&str>,
+    ) -> Result<Vec<JobRow>, StoreError> {
+        let several = name
+            .split_once(INDEX_MARK)
+            .filter(|(_, index)| index.parse::<u32>().is_err());
+        let stem = several.map_or(name, |(stem, _)| stem);
+        let family = self.family_named(rights, access, stem, project).await?;
+        let mut rows = self
+            .database
+            .family(family.number, &family.id)
+            .await
+            .map_err(unreadable)?;
+        if let Some((_, indexes)) = several {
+            let array: Array = indexes.parse().map_err(StoreError::Invalid)?;
+            let is_meant = |element: &Element| array.indexes.contains(&element.index);
+            rows.retain(|row| row.job.element.as_ref().is_some_and(is_meant));
+        }
+        if rows.is_empty() {
+            return Err(StoreError::NotFound(format!(
+                "{stem} has no job with any of those indexes"
+            )));
+        }
+        Ok(rows)
     }
 
     /// A whole id means the last job to have had it, of those within the user's reach. Any shorter
@@ -159,9 +201,9 @@ impl Machine {
     }
 
     /// All that were given this name, in any project and by any user.
-    async fn families(&self, name: &str) -> sqlx::Result<Vec<Family>> {
+    pub(crate) async fn families(&self, name: &str) -> sqlx::Result<Vec<Family>> {
         let index = name.find(INDEX_MARK).map_or("", |at| &name[at..]);
-        let sql = "SELECT family, stem || $2, submitter, max(ending IS NULL), max(number) FROM jobs
+        let sql = "SELECT family, max(stem) || $2, submitter, max(ending IS NULL), max(number) FROM jobs
                    WHERE name = $1 AND family IS NOT NULL AND ($2 = '' OR id = stem || $2) GROUP BY family";
         let query = sqlx::query_as::<_, (i64, String, String, bool, i64)>(sql);
         let query = query.bind(given_name(name)).bind(index);

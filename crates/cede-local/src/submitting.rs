@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use cede_api::{ProjectSpecV2, from_value};
+use cede_api::{ProjectSpecV2, from_value, keys};
 use cede_engine::{Declarations, WorkloadId, listed};
 use cede_runtime::{KindV2, StoreError, StoreV2, User};
 
 use crate::database::{JobRow, json};
-use crate::identity::{Access, Rights, hash, new_token};
-use crate::job::{Dependency, INDEX_MARK, Job, USER_MARK, given_name, stem_of};
+use crate::identity::{Rights, hash, new_token};
+use crate::job::{INDEX_MARK, Job, USER_MARK, given_name, stem_of};
 use crate::machine::{News, now, unreadable, unstored};
 use crate::shell::{Context, Shell};
 use crate::supervisor::{Birth, Process};
@@ -66,7 +66,10 @@ impl Machine {
         if asked.submission.project.is_empty() {
             asked.submission.project = self.default_project(&user.name).await?;
         }
-        let declared = asked.submission.check(now()).map_err(StoreError::Invalid)?;
+        let declared = asked
+            .submission
+            .check(now())
+            .map_err(|fault| StoreError::Invalid(with_flag(&fault)))?;
         if let Some(fault) = asked.fault() {
             return Err(StoreError::Invalid(fault));
         }
@@ -126,12 +129,7 @@ impl Machine {
         let declared = job.submission.declared(now()).declarations;
         self.check_sender(sender, rights, &job.submission.project, &declared)
             .await?;
-        let mut after = job.after.clone();
-        for dependency in &mut after {
-            let named = self.family_named(rights, Access::Read, dependency.id.as_str(), None);
-            dependency.family = named.await?.number;
-        }
-        self.refuse_cycle(first, &after).await?;
+        let after = self.dependencies_again(first).await?;
         let kept = self.database.shell(first.shell).await.map_err(unreadable)?;
         let is_kept = kept.is_some();
         let mut shell = kept.unwrap_or_else(|| Shell {
@@ -173,10 +171,7 @@ impl Machine {
         let missing = rules
             .iter()
             .flat_map(|rules| rules.submission.missing(declared));
-        let flags = Vec::from_iter(missing.map(|one| {
-            let name = one.key().rsplit('/').next().unwrap_or_default();
-            format!("--{}", name.replace("-class", ""))
-        }));
+        let flags = Vec::from_iter(missing.map(|one| with_flag(one.key())));
         if !flags.is_empty() {
             return Err(StoreError::Invalid(format!(
                 "project {project} requires every job to give {}",
@@ -215,76 +210,6 @@ impl Machine {
         Ok(object.spec)
     }
 
-    async fn dependencies(
-        &self,
-        asked: &SubmissionV2,
-        rights: &Rights,
-    ) -> Result<Vec<Dependency>, StoreError> {
-        let Submission {
-            project,
-            name: own_name,
-            ..
-        } = &asked.submission;
-        let of_success = asked.after.iter().map(|name| (name, true));
-        let mut after = BTreeSet::new();
-        for (name, must_succeed) in
-            of_success.chain(asked.after_any.iter().map(|name| (name, false)))
-        {
-            // The job's own project comes first, so that a pipeline can be run in several.
-            let named = |project| self.family_named(rights, Access::Read, name, project);
-            let family = match named(Some(project)).await {
-                Err(StoreError::NotFound(_)) => named(None).await,
-                found => found,
-            };
-            let family = match family {
-                _ if given_name(name) == own_name => Err(StoreError::Invalid(format!(
-                    "--after {name}: a job that ran after itself would be a cycle; give it another --name"
-                ))),
-                Err(StoreError::NotFound(_)) => Err(StoreError::NotFound(format!(
-                    "--after {name}: there is no such job; submit it first, which also rules out a cycle"
-                ))),
-                found => found,
-            }?;
-            let (id, family) = (family.id, family.number);
-            after.insert(Dependency {
-                id,
-                family,
-                must_succeed,
-            });
-        }
-        Ok(after.into_iter().collect())
-    }
-
-    /// A new job can only wait for earlier ones, but a job that is submitted again takes its old
-    /// place in what others wait for.
-    async fn refuse_cycle(
-        &self,
-        replaced: &JobRow,
-        after: &[Dependency],
-    ) -> Result<(), StoreError> {
-        let own = replaced.job.submission.id();
-        let mut paths = Vec::from_iter(after.iter().map(|one| vec![one.clone()]));
-        let mut seen = BTreeSet::new();
-        while let Some(path) = paths.pop() {
-            let last = &path[path.len() - 1];
-            if Some(last.family) == replaced.family {
-                let ids = Vec::from_iter(path.iter().map(|one| one.id.as_str()));
-                return Err(StoreError::Invalid(format!(
-                    "that would be a cycle: {own} runs after {}; cancel one of them",
-                    ids.join(", which waits for ")
-                )));
-            } else if !seen.insert(last.family) {
-                continue;
-            }
-            let members = self.database.family(last.family, &last.id).await;
-            let waits = |row: &JobRow| row.ending.is_none() && !row.course.has_met_dependencies;
-            let waiting = members.map_err(unreadable)?.into_iter().filter(waits);
-            let next = BTreeSet::from_iter(waiting.flat_map(|row| row.job.after));
-            paths.extend(next.into_iter().map(|next| [&path[..], &[next]].concat()));
-        }
-        Ok(())
-    }
-
     /// The name in the ids of the batch's jobs: their own, or with their user's suffix while another
     /// user's job has that.
     async fn free_name(&self, batch: &Batch) -> Result<String, StoreError> {
@@ -295,18 +220,25 @@ impl Machine {
         } = &batch.jobs[0];
         let (project, given) = (&submission.project, given_name(&submission.name));
         let family = batch.replaced.first().and_then(|row| row.family);
-        let sql =
-            "SELECT DISTINCT stem, submitter, family FROM jobs WHERE name = $1 AND ending IS NULL";
-        let query = sqlx::query_as::<_, (String, String, Option<i64>)>(sql).bind(given);
+        let sql = "SELECT stem, submitter, min(cancelled) FROM jobs
+                   WHERE name = $1 AND ending IS NULL AND family IS NOT $2 GROUP BY stem, submitter";
+        let query = sqlx::query_as::<_, (String, String, bool)>(sql)
+            .bind(given)
+            .bind(family);
         let mut namesakes = query
             .fetch_all(&self.database.0)
             .await
             .map_err(unreadable)?;
-        namesakes.retain(|(id, _, of)| id.starts_with(&format!("{project}/")) && *of != family);
-        if let Some((id, ..)) = namesakes.iter().find(|(_, user, _)| user == submitter) {
-            return Err(StoreError::Conflict(format!(
-                "{id} is waiting or running already; give another --name, or cancel it"
-            )));
+        namesakes.retain(|(id, ..)| id.starts_with(&format!("{project}/")));
+        if let Some((id, _, is_cancelled)) = namesakes.iter().find(|(_, user, _)| user == submitter)
+        {
+            return Err(StoreError::Conflict(if *is_cancelled {
+                format!(
+                    "{id} is cancelled, but still stopping; `cede wait {id}` returns once it has"
+                )
+            } else {
+                format!("{id} is waiting or running already; give another --name, or cancel it")
+            }));
         }
         let wanted = stem_of(&submission.name);
         let id = WorkloadId::new(project, "job", wanted);
@@ -392,6 +324,18 @@ impl Machine {
         .execute(&mut *transaction)
         .await?;
         transaction.commit().await.map(|()| rows)
+    }
+}
+
+/// Text that begins with a declaration's key, with the flag that sets it in the key's place.
+fn with_flag(text: &str) -> String {
+    match (
+        text.strip_prefix(keys::PRIORITY_CLASS),
+        text.strip_prefix("cede.dev/"),
+    ) {
+        (Some(rest), _) => format!("--priority{rest}"),
+        (_, Some(rest)) => format!("--{rest}"),
+        _ => text.into(),
     }
 }
 

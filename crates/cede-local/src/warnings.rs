@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use tokio::time::Instant;
 
-use crate::Machine;
 use crate::database::JobRow;
+use crate::{Machine, Outcome, Restart};
 
 /// How long an answer waits for the engine to have heard of a job or of its change.
 pub const ENGINE_LAG: Duration = Duration::from_secs(5);
+
+/// Slurm reads a bare number as megabytes, and cede as bytes.
+const LEAST_LIKELY_MEMORY: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -42,15 +45,58 @@ pub async fn about(
     }
     let reason = runtime.read(|engine, now| engine.lasting_reason(&id, now));
     let reason = reason.await.ok()??;
-    let shown = row
-        .job
-        .element
-        .as_ref()
-        .map_or(&id, |element| &element.array);
+    let shown = &row.job.shown_id();
     Some(Warning {
         message: format!("{shown} can never start as it is. {}", in_words(&reason)),
         fix: fix(&reason, shown),
     })
+}
+
+/// What is probably a mistake in a new job, though the engine sees nothing in its way.
+pub async fn about_terms(machine: &Machine, row: &JobRow) -> sqlx::Result<Vec<Warning>> {
+    let (id, bytes) = (row.job.shown_id(), row.job.submission.memory_bytes);
+    let mut found = Vec::new();
+    if (1..LEAST_LIKELY_MEMORY).contains(&bytes) {
+        found.push(Warning {
+            message: format!("{id} asks for only {bytes} bytes of memory."),
+            fix: "Give --memory a unit, like 16Gi or 16000Mi. A small m is a thousandth.".into(),
+        });
+    }
+    for dependency in &row.job.after {
+        let members = machine
+            .database
+            .family(dependency.family, &dependency.id)
+            .await?;
+        let has_failed = |one: &&JobRow| {
+            one.outcome()
+                .is_some_and(|outcome| outcome != Outcome::Succeeded)
+        };
+        let is_endless =
+            |one: &JobRow| one.ending.is_none() && one.job.terms.restart == Some(Restart::Always);
+        if let Some(failed) = members
+            .iter()
+            .find(has_failed)
+            .filter(|_| dependency.must_succeed)
+        {
+            let failed = failed.job.submission.id();
+            found.push(Warning {
+                message: format!(
+                    "{id} ends at once, since its dependency {failed} did not succeed."
+                ),
+                fix: format!("`cede resubmit {failed} {id}` runs both."),
+            });
+        } else if dependency.must_succeed && members.iter().any(is_endless) {
+            found.push(Warning {
+                message: format!(
+                    "{id} can never start, since {} is restarted after every exit.",
+                    dependency.id
+                ),
+                fix: "Submit it with --after-any, or its dependency with --restart on-failure."
+                    .into(),
+            });
+        }
+    }
+    Ok(found)
 }
 
 fn in_words(reason: &ReasonV2) -> String {

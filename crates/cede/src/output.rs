@@ -3,9 +3,12 @@
 use std::io::{self, Write};
 
 use cede_api::text;
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use miette::{IntoDiagnostic, Result, WrapErr};
 use serde::Serialize;
+
+/// Between two columns.
+const GAP: u16 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -24,18 +27,25 @@ pub fn table<R: IntoIterator<Item = String>>(
     header: &[&str],
     rows: impl IntoIterator<Item = R>,
 ) -> String {
-    let mut table = Table::new();
+    let mut table = unwrapped(header, rows);
     table
-        .load_preset(presets::NOTHING)
         .set_content_arrangement(ContentArrangement::Dynamic)
-        .set_header(header);
+        .trim_fmt()
+}
+
+fn unwrapped<R: IntoIterator<Item = String>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = R>,
+) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
     for row in rows {
         table.add_row(row.into_iter().map(|cell| plain(&cell)).collect::<Vec<_>>());
     }
     table
         .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 3)));
-    table.trim_fmt()
+        .for_each(|column| _ = column.set_padding((0, GAP)));
+    table
 }
 
 /// Writes lines to standard output, with any hidden characters spelt out.
@@ -131,6 +141,55 @@ pub fn table_of<const N: usize>(
         cells.filter_map(|(cell, (_, is_shown))| is_shown.then_some(cell))
     };
     table_or(empty, &header, rows.into_iter().map(shown))
+}
+
+/// [`table_of`] for more columns than a terminal may hold. No cell is wrapped. Instead the `spare`
+/// columns are left out, in their order, until the rest fit.
+pub fn table_that_fits<const N: usize>(
+    empty: &str,
+    columns: &[(&str, bool); N],
+    spare: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = unwrapped(&columns.map(|(head, _)| head), rows);
+    if table.is_empty() {
+        return empty.into();
+    }
+    let (widths, mut shown) = (
+        table.column_max_content_widths(),
+        columns.map(|(_, is_shown)| is_shown),
+    );
+    let fits = |shown: &[bool]| {
+        let used = widths.iter().zip(shown).filter(|(_, is_shown)| **is_shown);
+        let used: u32 = used
+            .map(|(width, _)| u32::from(*width) + u32::from(GAP))
+            .sum();
+        table
+            .width()
+            .is_none_or(|room| used <= u32::from(room) + u32::from(GAP))
+    };
+    let mut is_narrowed = false;
+    for at in spare
+        .iter()
+        .filter_map(|head| columns.iter().position(|(one, _)| one == head))
+    {
+        if shown[at] && !fits(&shown) {
+            (shown[at], is_narrowed) = (false, true);
+        }
+    }
+    for (column, _) in table
+        .column_iter_mut()
+        .zip(shown)
+        .filter(|(_, is_shown)| !is_shown)
+    {
+        column.set_constraint(ColumnConstraint::Hidden);
+    }
+    let hint = if is_narrowed {
+        "\n\n--wide shows more columns."
+    } else {
+        ""
+    };
+    table.trim_fmt() + hint
 }
 
 /// Labels and values, one pair to a line.

@@ -1,10 +1,5 @@
 //! What keeps a workload out of the line by the terms of its own submission.
 
-#![expect(
-    clippy::disallowed_types,
-    reason = "serde names floats in the code that it derives"
-)]
-
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -38,7 +33,9 @@ impl Deferral {
         match self {
             Self::Dependencies { .. } => "Nothing: it joins the line when they have ended.",
             Self::ArrayCap { .. } => "Nothing: it joins the line when its turn in the array comes.",
-            Self::Pause { .. } => "Nothing, but `cede logs` may show why it exited.",
+            Self::Pause { .. } => {
+                "Nothing: it is started again by itself. `cede logs` may show why it exited."
+            }
         }
     }
 

@@ -199,7 +199,10 @@ impl StopCause {
             }
             Self::Owner => "suspended by its owner".into(),
             Self::Withdrawn { why } if self.is_move() => why.clone(),
-            Self::Withdrawn { why } => format!("withdrawn: {why}"),
+            Self::Withdrawn { why } => match WithdrawalCause::from_words(why) {
+                WithdrawalCause::Cancelled => "cancelled".into(),
+                _ => format!("withdrawn: {why}"),
+            },
         }
     }
 

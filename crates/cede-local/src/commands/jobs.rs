@@ -19,6 +19,9 @@ use crate::submitting::Sender;
 use crate::warnings::{self, ENGINE_LAG};
 use crate::{Change, JobRecord, JobStatus, Machine, Outcome, Selector, SubmissionV2, Warning};
 
+/// Most programs end within this of their SIGTERM.
+const QUICK_STOP: Duration = Duration::from_secs(2);
+
 /// The answer to a submission.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -52,27 +55,23 @@ pub struct Changed {
 
 impl Machine {
     fn records(&self, rights: &Rights, rows: Vec<JobRow>) -> Vec<JobRecord> {
-        let record = |row: JobRow| {
-            let may_read = rights.allow(
-                Access::Read,
-                &row.job.submission.project,
-                &row.job.submitter,
-            );
-            self.record(row, may_read)
-        };
-        rows.into_iter().map(record).collect()
+        rows.into_iter()
+            .map(|row| self.record(row, rights))
+            .collect()
     }
 
     async fn accepted(&self, runtime: &Handle, rows: &[JobRow]) -> Accepted {
-        let (first, mut status) = (&rows[0], rows[0].status());
-        if let Some(element) = &first.job.element {
-            status.workload = element.array.clone();
-        }
-        let warning = warnings::about(self, runtime, first, |_| true).await;
+        let (first, workload) = (&rows[0], rows[0].job.shown_id());
+        // The job is accepted, whether or not it can be looked over.
+        let mut warnings = warnings::about_terms(self, first).await.unwrap_or_default();
+        warnings.extend(warnings::about(self, runtime, first, |_| true).await);
         Accepted {
-            status,
+            status: JobStatus {
+                workload,
+                ..first.status()
+            },
             jobs: rows.len(),
-            warnings: warning.into_iter().collect(),
+            warnings,
         }
     }
 }
@@ -100,7 +99,7 @@ fn to_run_again(name: &str, mut rows: Vec<JobRow>) -> Result<Vec<JobRow>, StoreE
     }
     if rows.is_empty() {
         return Err(StoreError::Conflict(format!(
-            "{name} has not ended; wait for it, or cancel it first"
+            "{name} has not ended; `cede wait {name}` returns once it has"
         )));
     }
     Ok(rows)
@@ -222,13 +221,17 @@ pub async fn change(
         let applies = |row: &JobRow| {
             let keeps_its_class =
                 matches!(change, Change::Priority(_)) && row.standing.run.is_some();
-            row.ending.is_none() && !keeps_its_class
+            let is_as_good_as_ended = row.cancelled && change != Change::Cancel;
+            row.ending.is_none() && !keeps_its_class && !is_as_good_as_ended
         };
         let rows = machine.select(&rights, Access::Manage, &selector).await?;
         let (changed, left): (Vec<_>, Vec<_>) = rows.into_iter().partition(applies);
         machine.change(&changed, change.clone()).await?;
         let warnings = match &change {
-            Change::Cancel => Vec::new(),
+            Change::Cancel => {
+                follow_cancellation(&machine, &changed).await?;
+                Vec::new()
+            }
             Change::Suspend | Change::Resume => {
                 follow_suspension(&runtime, &user, &changed, change == Change::Suspend).await;
                 Vec::new()
@@ -258,11 +261,27 @@ async fn must_exist(runtime: &Handle, class: &str) -> Result<(), StoreError> {
     Ok(())
 }
 
+/// Waits briefly for the jobs to go, so that a script can use their names again at once.
+async fn follow_cancellation(machine: &Machine, rows: &[JobRow]) -> Result<(), StoreError> {
+    let deadline = Instant::now() + QUICK_STOP;
+    // Those that do not run all end together.
+    let running = rows.iter().filter(|row| row.standing.run.is_some());
+    for row in running.chain(rows.last()) {
+        machine.await_end(row.number, deadline).await?;
+    }
+    Ok(())
+}
+
 /// Puts it on the audit log, and waits until the queue would show it.
 async fn follow_suspension(runtime: &Handle, user: &User, rows: &[JobRow], suspended: bool) {
     let ids: Vec<WorkloadId> = rows.iter().map(|row| row.job.submission.id()).collect();
-    for id in &ids {
-        runtime.record_suspension(&user.name, id, suspended);
+    // Several jobs of an array are one entry, under the array's id.
+    for jobs in rows.chunk_by(|one, next| one.family == next.family) {
+        let id = match jobs {
+            [one] => one.job.submission.id(),
+            _ => jobs[0].job.shown_id(),
+        };
+        runtime.record_suspension(&user.name, &id, suspended);
     }
     let is_shown = |engine: &Engine, _| {
         ids.iter()

@@ -146,9 +146,11 @@ impl LocalDriver {
         }
         let mut shell = Shell::clone(shell);
         self.set_variables(row, &run, &mut shell.environment);
+        let grace = self.grace(submission.grace, submission.saves_on_sigterm());
         let cgroups = self.cgroups.as_ref();
         let launch = Launch {
-            grace: self.grace(submission.grace, submission.saves_on_sigterm()),
+            grace,
+            own_grace: grace.min(self.settings.declared_time_cap),
             command: submission.command.clone(),
             directory: submission.directory.clone(),
             shell,

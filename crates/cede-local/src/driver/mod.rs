@@ -14,6 +14,7 @@ mod sensing;
 mod storing;
 mod telling;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -192,9 +193,9 @@ impl LocalDriver {
         let mut rows = self.machine.database.live_jobs().await?;
         let mut shells = BTreeMap::new();
         for row in &rows {
-            if !shells.contains_key(&row.shell) {
+            if let Entry::Vacant(place) = shells.entry(row.shell) {
                 let shell = self.machine.database.shell(row.shell).await?;
-                shells.insert(row.shell, Arc::new(shell.unwrap_or_default()));
+                place.insert(Arc::new(shell.unwrap_or_default()));
             }
         }
         self.kept_memos = self.stored_memos().await?;

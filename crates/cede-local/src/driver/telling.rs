@@ -15,6 +15,7 @@ use cede_runtime::grace_to_save;
 use super::{LiveJob, LocalDriver, Processes};
 use crate::cards::{NODE_LABEL, OPEN_CARD};
 use crate::machine::now;
+use crate::supervisor::Birth;
 use crate::{FreezeNote, FrozenJob, Submission};
 
 /// What the engine has heard of a job, of all that can change.
@@ -31,8 +32,8 @@ pub struct Told {
     open_cards: u64,
     is_frozen: bool,
     is_thawed: bool,
-    /// Its owner has suspended it, or it is frozen and cancelled, and must not be given room while
-    /// its processes end.
+    /// Its owner has suspended it or paused its `cede run`; or it is frozen and cancelled, and must
+    /// not be given room while its processes end.
     is_suspended: bool,
     deferral: Option<Deferral>,
 }
@@ -208,7 +209,9 @@ impl LocalDriver {
             },
             is_frozen: job.frozen().is_some(),
             is_thawed: job.is_thawed,
-            is_suspended: job.row.suspended || job.frozen().is_some() && job.row.cancelled,
+            is_suspended: job.row.suspended
+                || job.waiting_client().is_some_and(Birth::is_paused)
+                || job.frozen().is_some() && job.row.cancelled,
             deferral: None,
             ..job.told
         }

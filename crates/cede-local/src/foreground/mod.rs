@@ -36,6 +36,11 @@ impl SocketPath {
     }
 }
 
+/// Whether this process was started with the signal ignored, as `nohup` does. Ask before catching it.
+pub fn is_ignored(signal: rustix::process::Signal) -> bool {
+    crate::supervisor::Process::this().ignores(signal)
+}
+
 /// A job that has this process's input and output. Dropping it ends the job.
 pub struct Attached {
     lifeline: UnixStream,
@@ -65,13 +70,16 @@ impl Attached {
                 Some(terminal)
             }
             None => {
+                let (input, nothing) = (io::stdin(), std::fs::File::open("/dev/null")?);
+                // Job control does not reach the job, which would take the keys meant for the shell.
+                let input = if terminal::is_in_background() {
+                    nothing.as_fd()
+                } else {
+                    input.as_fd()
+                };
                 send(
                     &lifeline,
-                    [
-                        io::stdin().as_fd(),
-                        io::stdout().as_fd(),
-                        io::stderr().as_fd(),
-                    ],
+                    [input, io::stdout().as_fd(), io::stderr().as_fd()],
                 )?;
                 None
             }

@@ -90,6 +90,11 @@ impl Drop for Terminal {
     }
 }
 
+/// Whether this process's input is its terminal, and another process is in that terminal's foreground.
+pub fn is_in_background() -> bool {
+    termios::tcgetpgrp(io::stdin()).is_ok_and(|front| front != rustix::process::getpgrp())
+}
+
 #[derive(PartialEq)]
 enum Closed {
     Source,

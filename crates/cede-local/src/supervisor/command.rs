@@ -23,7 +23,10 @@ pub fn become_command(directory: &Path) -> (u8, String) {
     let Err((error, what)) = launch.and_then(|launch| attempt(&launch));
     let is_missing = error.kind() == io::ErrorKind::NotFound;
     let code = if is_missing { 127 } else { 126 };
-    (code, format!("cede: cannot {what}: {error}"))
+    (
+        code,
+        cede_api::text::plain(&format!("cede: cannot {what}: {error}")),
+    )
 }
 
 fn attempt(launch: &Launch) -> Result<Infallible, Failure> {
@@ -97,6 +100,8 @@ fn heed_all_signals() {
 fn open_log(path: &Path, start: &Start) -> io::Result<File> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     let mut log = File::options().create(true).append(true).open(path)?;
-    writeln!(log, "{start}")?;
+    // The last run may have been stopped in the middle of a line.
+    let gap = if log.metadata()?.len() > 0 { "\n" } else { "" };
+    writeln!(log, "{gap}{start}")?;
     Ok(log)
 }

@@ -141,10 +141,15 @@ fn see_through(
             }
             if cut.is_some() || run.is_asked_to_stop() || freezer.follow_order().is_err() {
                 freezer.give_up();
+                let grace = cut.map_or(grace, |_| duration(launch.own_grace));
                 (stopped, stopping) = (true, Some(Stopping::begin(Some(main), grace)));
             }
         }
         std::thread::sleep(POLL_INTERVAL);
+    }
+    // The hang-up of a lost terminal may end the command before the lifeline is looked at.
+    if code != Some(0) && !stopped && lifeline.is_some_and(Lifeline::is_cut) {
+        cut = Some(Cut::Abandoned);
     }
     let was_killed = code != Some(0)
         && launch

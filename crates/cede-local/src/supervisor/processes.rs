@@ -27,6 +27,10 @@ pub struct Birth {
 }
 
 impl Birth {
+    /// As after Ctrl-Z.
+    pub fn is_paused(&self) -> bool {
+        matches!(Process(self.pid).state_and_parent(), Some(('T', _)))
+    }
     pub fn is_alive(&self) -> bool {
         let process = Process(self.pid);
         process.birth() == Some(*self) && !process.has_exited()

@@ -1,7 +1,5 @@
 //! `cede queue`.
 
-use std::collections::BTreeMap;
-
 use cede_engine::Time;
 use cede_local::Selector;
 use cede_web::wire::WorkloadRowV2;
@@ -11,7 +9,22 @@ use serde_json::json;
 use super::jobs::{self, words};
 use super::shown::{Local, Shown, name};
 use crate::client::Client;
-use crate::output::{Output, or_dash, table_of};
+use crate::output::{Output, or_dash, table_that_fits};
+
+/// In the order in which a narrow terminal goes without them.
+const SPARE_COLUMNS: [&str; 11] = [
+    "PREEMPTIBLE",
+    "IN QUOTA OF",
+    "SUBMITTER",
+    "AGE",
+    "INTERRUPTIONS",
+    "COMMAND",
+    "PRIORITY",
+    "CARDS",
+    "RAN",
+    "PLACE",
+    "OWNER",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +40,7 @@ pub struct Args {
     /// On one machine, give each job of an array a row of its own.
     #[arg(long)]
     expand: bool,
-    /// On one machine, also show each job's whole command, its directory and its log file.
+    /// Show every column, and on one machine each job's whole command, its directory and its log file.
     #[arg(short, long)]
     wide: bool,
     #[command(flatten)]
@@ -39,46 +52,34 @@ type Row<'a> = Shown<'a, WorkloadRowV2>;
 pub async fn list(client: &Client, args: &Args) -> Result<()> {
     let query = json!({"project": args.project, "waiting": args.waiting.then_some(true)});
     let mut rows: Vec<WorkloadRowV2> = client.all("/workloads", query, usize::MAX).await?;
-    let local = Local::of(client, details(client, args).await?).await;
+    let details = details(client, args).await?;
+    let has_details = details.is_some();
+    let local = Local::of(client, details.unwrap_or_default()).await;
     for row in &mut rows {
         local.correct_row(&mut row.rounded);
     }
     let rows = rows.iter().map(|row| Shown::new(row, row, &local));
-    let rows = Vec::from_iter(rows.filter(|row| !args.mine || row.details.is_some()));
+    // A job without details is another user's under --mine, or has ended since its row was read.
+    let rows = Vec::from_iter(rows.filter(|row| !has_details || row.details.is_some()));
     args.output.show(&rows, |rows| table(rows, args))
 }
 
-async fn details(client: &Client, args: &Args) -> Result<Vec<cede_local::JobRecord>> {
+async fn details(client: &Client, args: &Args) -> Result<Option<Vec<cede_local::JobRecord>>> {
     let Client::Machine(socket) = client else {
         ensure!(
             !args.mine,
             help = jobs::INSTEAD_OF_MINE,
             "--mine is for one machine"
         );
-        return Ok(Vec::new());
+        return Ok(None);
     };
     let mut selector = Selector::default();
     (selector.project, selector.mine) = (args.project.clone(), args.mine);
     match jobs::list(socket, &selector).await {
         // A server of an earlier release has none, and its queue is worth showing all the same.
-        Err(_) if !args.mine => Ok(Vec::new()),
-        found => found.into_diagnostic(),
+        Err(_) if !args.mine => Ok(None),
+        found => found.map(Some).into_diagnostic(),
     }
-}
-
-/// Each workload alone, but an array's jobs together, in the place of the first.
-fn groups<'a>(rows: &'a [Row<'a>], args: &Args) -> Vec<Vec<&'a Row<'a>>> {
-    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), BTreeMap::new());
-    for row in rows {
-        let element = row.details.and_then(|job| job.element.as_ref());
-        let place = match element.filter(|_| !args.expand) {
-            Some(element) => *places.entry(&element.array).or_insert(groups.len()),
-            None => groups.len(),
-        };
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(row);
-    }
-    groups
 }
 
 fn cells(group: &[&Row], args: &Args, now: Time) -> [String; 17] {
@@ -147,7 +148,13 @@ fn table(rows: &[Row], args: &Args) -> String {
         ("DIRECTORY", is_local && args.wide),
         ("LOG", is_local && args.wide),
     ];
-    let (groups, now) = (groups(rows, args), jiff::Timestamp::now().into());
+    let array_of =
+        |row: &Row| Some(row.details?.element.as_ref()?.array.clone()).filter(|_| !args.expand);
+    let (groups, now) = (
+        words::grouped(rows, array_of),
+        jiff::Timestamp::now().into(),
+    );
     let rows = groups.iter().map(|group| cells(group, args, now));
-    table_of("Nothing waits or runs.", &columns, rows)
+    let spare = if args.wide { &[][..] } else { &SPARE_COLUMNS };
+    table_that_fits("Nothing waits or runs.", &columns, spare, rows)
 }

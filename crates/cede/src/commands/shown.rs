@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use cede_engine::{Phase, WorkloadId};
-use cede_local::{FreezeNote, FrozenJob, HeldUp, JobRecord, LostFreeze};
+use cede_local::{FreezeNote, FrozenJob, HeldUp, JobRecord, LostFreeze, State};
 use cede_web::wire::{Why, WhyReason, WorkloadRow};
 use reqwest::Method;
 use serde::Serialize;
@@ -43,8 +43,15 @@ impl<'a, T> Shown<'a, T> {
     }
 
     pub fn phase(&self, phase: Phase) -> String {
-        self.frozen
-            .map_or_else(|| phase.to_string(), |_| "Frozen".into())
+        let is_between_tries =
+            |job: &JobRecord| job.restarts > 0 && job.state == Some(State::Waiting);
+        if self.frozen.is_some() {
+            "Frozen".into()
+        } else if phase == Phase::Suspended && self.details.is_some_and(is_between_tries) {
+            Phase::Waiting.to_string()
+        } else {
+            phase.to_string()
+        }
     }
 }
 

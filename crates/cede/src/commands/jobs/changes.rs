@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cede_engine::{Phase, WorkloadId};
+use cede_engine::{Phase, WorkloadId, listed};
 use cede_local::{Change, Changed, JobRecord};
 use cede_web::wire::WorkloadRow;
 use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
@@ -20,6 +20,19 @@ async fn change(socket: &Socket, which: &Which, change: Change) -> Result<Change
         .await
         .into_diagnostic()?;
     warn(&done.warnings);
+    // A name may have meant a colleague's job where the user expected their own.
+    let others = BTreeSet::from_iter(
+        done.changed
+            .iter()
+            .filter(|job| !job.is_mine)
+            .map(|job| &job.submitter),
+    );
+    if !others.is_empty() {
+        eprintln!(
+            "note: that includes work of {}",
+            plain(&listed(&Vec::from_iter(others)))
+        );
+    }
     Ok(done)
 }
 
@@ -27,6 +40,7 @@ async fn change(socket: &Socket, which: &Which, change: Change) -> Result<Change
 fn why_left(job: &JobRecord) -> String {
     match &job.outcome {
         Some(outcome) => format!("had ended: it {outcome}"),
+        None if let Some(why) = &job.stopping => format!("is being {why}"),
         None => "is running, and keeps its class while it does".into(),
     }
 }

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use cede_local::{JobRecord, LOCAL_API, Start, logs};
+use cede_local::{JobRecord, LOCAL_API, Particulars, Start, logs};
 use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
 use reqwest::Method;
 use serde_json::json;
 
 use super::{across_restarts, await_end, named, numbered};
 use crate::client::{Socket, with_query};
+use crate::output::plain;
 
 /// How long a follower waits for more output before it looks again.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -58,6 +59,7 @@ struct Reader<'a> {
     job: JobRecord,
     /// The number of the last run whose start needs no further mark.
     marked: u32,
+    last_byte: Option<u8>,
 }
 
 impl Reader<'_> {
@@ -92,38 +94,51 @@ impl Reader<'_> {
     fn write(&mut self, source: Source, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let (mut out, mut written) = (io::stdout().lock(), 0);
         let starts = self.job.particulars.iter().flat_map(|one| &one.starts);
-        let has_no_marks = self
-            .job
-            .particulars
-            .as_ref()
-            .is_some_and(|one| one.terms.log_file.is_none());
+        let is_its_output = |one: &Particulars| one.terms.log_file.is_none();
+        let takes_marks = matches!(source, Source::Server)
+            && self.job.particulars.as_ref().is_some_and(is_its_output);
         let is_due = |start: &&Start| {
             let is_here = (offset..=offset + bytes.len() as u64).contains(&start.log_offset);
-            matches!(source, Source::Server)
-                && has_no_marks
-                && is_here
-                && start.number > self.marked
+            takes_marks && is_here && start.number > self.marked
         };
         for start in Vec::from_iter(starts.filter(is_due)) {
             let at = written.max((start.log_offset - offset) as usize);
             out.write_all(&bytes[written..at])
                 .and_then(|()| out.flush())?;
-            writeln!(io::stderr(), "{start}")?;
+            // The last run may have been stopped in the middle of a line.
+            let last = bytes[..at].last().copied().or(self.last_byte);
+            let gap = if last.is_some_and(|byte| byte != b'\n') {
+                "\n"
+            } else {
+                ""
+            };
+            writeln!(io::stderr(), "{gap}{start}")?;
             (written, self.marked) = (at, start.number);
         }
+        self.last_byte = bytes.last().copied().or(self.last_byte);
         out.write_all(&bytes[written..]).and_then(|()| out.flush())
     }
 
     async fn print(&mut self, source: Source<'_>, tail: Option<u64>, follow: bool) -> Result<()> {
-        let mut offset = self.start(source, tail).await?;
-        if offset > 0 && tail.is_none() {
-            eprintln!(
-                "cede: the first {offset} bytes were removed, to keep within the server's --log-space"
-            );
-        }
+        let mut offset = match tail {
+            Some(_) => self.start(source, tail).await?,
+            None => 0,
+        };
         loop {
             let is_whole = !follow || self.job.ending.is_some();
             let bytes = self.chunk(source, offset).await?;
+            // The start of a long log is removed, maybe while it is read, and then reads as zeros.
+            if bytes.first() == Some(&0)
+                && let kept = self.start(source, None).await?
+                && kept > offset
+            {
+                eprintln!(
+                    "cede: {} bytes were removed here, to keep within the server's --log-space",
+                    kept - offset
+                );
+                offset = kept;
+                continue;
+            }
             // A run is stored before it begins, so this look knows of every run in those bytes.
             if self.job.ending.is_none() {
                 let wait = if bytes.is_empty() && follow {
@@ -165,6 +180,7 @@ pub async fn run(socket: &Socket, args: &Args) -> Result<()> {
         socket,
         job,
         marked: 0,
+        last_byte: None,
     };
     match &particulars.log {
         None if particulars.terms.is_foreground => {
@@ -172,6 +188,12 @@ pub async fn run(socket: &Socket, args: &Args) -> Result<()> {
         }
         None => bail!("the log of {id} was removed, to keep within the server's --log-space"),
         Some(path) if particulars.terms.log_file.is_some() => {
+            if reader.job.ran.is_some() && reader.job.ending.is_some() && !path.exists() {
+                eprintln!(
+                    "cede: its file {} is missing",
+                    plain(&path.to_string_lossy())
+                );
+            }
             let of_file = reader
                 .print(Source::File(path), args.tail, args.follow)
                 .await;

@@ -80,7 +80,8 @@ pub struct Request {
     /// Stop it for good once one start of the command has run this long, such as 2h.
     #[arg(long, value_name = "DURATION")]
     time_limit: Option<Duration>,
-    #[arg(required = true, last = true)]
+    /// All that follows its first word is the command's own.
+    #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
 }
 

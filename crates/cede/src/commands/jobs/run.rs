@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use cede_engine::{Phase, Span};
-use cede_local::foreground::Attached;
+use cede_local::foreground::{Attached, is_ignored};
 use cede_local::{Accepted, Change, Changed, JobStatus, Outcome};
 use cede_web::wire::Why;
 use miette::{IntoDiagnostic, Result, WrapErr};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::request::Request;
 use super::{await_end, exit_as, numbered, warn};
@@ -25,30 +25,30 @@ const LAST_WORD: Duration = Duration::from_secs(10);
 /// A shell's cards are idle between any two commands, so only a timer this near its end is news.
 const IDLE_NOTICE: Span = Span::minutes(5);
 
+const GRACE: &str = "It is killed when its grace is over.";
+
 pub const HELP: &str = "\
-It says why it waits, and then runs the command with this terminal, or with this input and output. Ctrl-C or a
-lost terminal ends it. It exits as the command did, or with 75 if cede stopped it, as for a preemption or for
-idleness: it is then not run again. `cede wait --help` has the other codes.
+It says why it waits, and then runs the command with this terminal, or with this input and output. Ctrl-C or a lost \
+terminal ends it. It exits as the command did, or with 75 if cede stopped it, as for a preemption or for idleness: it \
+is then not run again. `cede wait --help` has the other codes.
 
 Examples:
   cede run --gpus 1 -- bash
   cede run --gpus 2 --time-limit 30m -- python evaluate.py < prompts.txt";
 
 /// The signals by which a user or their terminal ends the job.
-struct Interrupts([Signal; 3]);
+struct Interrupts(Vec<Signal>);
 
 impl Interrupts {
     fn catch() -> io::Result<Self> {
-        let kinds = [
-            SignalKind::interrupt(),
-            SignalKind::terminate(),
-            SignalKind::hangup(),
-        ];
-        Ok(Self([
-            signal(kinds[0])?,
-            signal(kinds[1])?,
-            signal(kinds[2])?,
-        ]))
+        use rustix::process::Signal as Kind;
+        let heeded = [Kind::INT, Kind::HUP]
+            .into_iter()
+            .filter(|kind| !is_ignored(*kind));
+        let caught = heeded
+            .chain([Kind::TERM])
+            .map(|kind| signal(kind.as_raw().into()));
+        caught.collect::<io::Result<_>>().map(Self)
     }
 
     async fn next(&mut self) {
@@ -79,22 +79,26 @@ impl Narrator<'_> {
         }
     }
 
-    /// Goes on until the job has ended. A server that is restarting has no news.
-    async fn follow(&mut self) -> Outcome {
+    /// Goes on until the job has ended.
+    async fn follow(&mut self, is_waiting: bool) -> Outcome {
         let same = numbered([self.job.number]);
         loop {
             let jobs = await_end(self.socket, &same, NEWS_INTERVAL).await;
             let Some(job) = jobs.ok().and_then(|mut jobs| jobs.pop()) else {
+                // A job that runs needs no server.
+                if is_waiting {
+                    self.say(format!(
+                        "no server answers; {} waits for the next one.",
+                        self.job.workload
+                    ));
+                }
                 sleep(NEWS_INTERVAL).await;
                 continue;
             };
             if let Some(outcome) = job.outcome {
                 return outcome;
             } else if let Some(why) = job.stopping {
-                self.say(format!(
-                    "{} is being {why}. It is killed when its grace is over.",
-                    job.status.workload
-                ));
+                self.say(format!("{} is being {why}. {GRACE}", job.status.workload));
             } else if let Ok(why) = self
                 .socket
                 .ask::<Why>(&workload_path(&self.job.workload))
@@ -155,20 +159,27 @@ async fn attend(
     mut attached: Attached,
     narrator: &mut Narrator<'_>,
     interrupts: &mut Interrupts,
+    time_limit: Option<Span>,
 ) -> Result<Outcome> {
     let mut resized = signal(SignalKind::window_change()).into_diagnostic()?;
     narrator.is_raw = attached.has_terminal();
     if narrator.last.is_some() {
         narrator.say(format!("{} starts.", narrator.job.workload));
     }
+    let limit = time_limit.map(|limit| Duration::from_millis(limit.0.unsigned_abs()));
+    let mut overran = limit.and_then(|limit| Instant::now().checked_add(limit));
     let (mut is_ending, mut told) = (false, None);
     // `None` if this process leaves before the job has gone.
     let exit = loop {
         tokio::select! {
             exit = attached.ending() => break exit,
             // The job's last output may still be on its way.
-            outcome = narrator.follow(), if told.is_none() => told = Some(outcome),
+            outcome = narrator.follow(false), if told.is_none() => told = Some(outcome),
             _ = resized.recv() => attached.resize(),
+            () = sleep_until(overran.unwrap_or_else(Instant::now)), if overran.is_some() => {
+                overran = None;
+                narrator.say(format!("{} has reached its time limit. {GRACE}", narrator.job.workload));
+            }
             () = interrupts.next() => {
                 // A shell ignores SIGTERM, but not the hang-up of its terminal, which leaving brings.
                 if is_ending || attached.has_terminal() {
@@ -205,8 +216,8 @@ pub async fn run(socket: &Socket, request: &Request) -> Result<ExitCode> {
         last: None,
     };
     let outcome = tokio::select! {
-        attached = attach(socket, job.number) => attend(attached?, &mut narrator, &mut interrupts).await?,
-        outcome = narrator.follow() => outcome,
+        attached = attach(socket, job.number) => attend(attached?, &mut narrator, &mut interrupts, asked.terms.time_limit).await?,
+        outcome = narrator.follow(true) => outcome,
         () = interrupts.next() => {
             // A server that does not answer cancels the job when it finds this process gone.
             let cancel = (numbered([job.number]), Change::Cancel);

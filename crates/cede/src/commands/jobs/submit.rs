@@ -11,14 +11,13 @@ use crate::client::Socket;
 use crate::output::{Output, plain};
 
 pub const HELP: &str = "\
-It prints the job's id. The command runs as you, in this directory, with this shell's environment and limits, and
-again from its start after each preemption that does not freeze it.
-It is told its cards in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES. That is a convention, not isolation:
-a program that ignores the variable can use any card.
+It prints the job's id. The command runs as you, in this directory, with this shell's environment and limits, and \
+again from its start after each preemption that does not freeze it. It is told its cards in CUDA_VISIBLE_DEVICES or \
+ROCR_VISIBLE_DEVICES. That is a convention, not isolation: a program that ignores the variable can use any card.
 
 Examples:
-  cede submit --project vision --name train --gpus 2 --priority high --checkpoint-time 30s -- python train.py
-  cede submit --name sweep --array 0-99%4 --after train -- sh -c 'python try.py --seed $CEDE_ARRAY_INDEX'";
+  cede submit --name train --gpus 2 --priority high -- python train.py
+  cede submit --name sweep --array 0-99%4 --after train -- sh try.sh";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum When {

@@ -13,7 +13,7 @@ use crate::client::Socket;
 const TIMED_OUT: u8 = 124;
 
 pub const HELP: &str = "\
-Beside a command's own exit codes: 124 at the --timeout, 125 if its dependency failed, 130 if it was cancelled,
+Beside a command's own exit codes: 124 at the --timeout, 125 if its dependency failed, 130 if it was cancelled, \
 137 if it ran out of memory, and 152 at its time limit.
 
 Examples:

@@ -52,7 +52,13 @@ impl Which {
 
     /// Whether the user has named one job, and so cannot get none or several.
     pub fn is_one_job<'a>(&self, found: impl IntoIterator<Item = &'a JobRecord>) -> bool {
-        let is_named = |job: &JobRecord| job.element.is_none() || self.names[0].contains(':');
+        let is_named = |job: &JobRecord| {
+            let index = job
+                .element
+                .as_ref()
+                .map(|element| format!(":{}", element.index));
+            index.is_none_or(|index| self.names[0].ends_with(&index))
+        };
         self.is_one_name() && found.into_iter().all(is_named)
     }
 
@@ -63,7 +69,7 @@ impl Which {
     /// In JSON, one job is an object, and any other selection a list.
     pub fn show<T: Serialize>(&self, is_one: bool, answers: &[T], lines: &[String]) -> Result<()> {
         let in_words = || match lines {
-            [] => "No job matches.".into(),
+            [] => "No job that waits or runs matches.".into(),
             lines => lines.join("\n"),
         };
         match answers {

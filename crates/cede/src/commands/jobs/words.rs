@@ -134,22 +134,26 @@ pub fn by_array(
     alone: impl Fn(&JobRecord) -> String,
     among_many: impl Fn(&JobRecord) -> String,
 ) -> Vec<String> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for job in jobs {
-        let id = job
-            .element
-            .as_ref()
-            .map_or(&job.workload, |element| &element.array);
-        groups.entry(id).or_default().push(job);
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, group)| group[0].number);
-    let line = |(id, group): (_, Vec<&JobRecord>)| match group[..] {
-        [job] => format!("{} {}", job.workload, alone(job)),
-        _ => format!("{id}: {}", counted(group.into_iter().map(&among_many))),
+    let array_of = |job: &JobRecord| Some(job.element.as_ref()?.array.clone());
+    let line = |group: Vec<&JobRecord>| match array_of(group[0]).filter(|_| group.len() > 1) {
+        Some(array) => format!("{array}: {}", counted(group.into_iter().map(&among_many))),
+        None => format!("{} {}", group[0].workload, alone(group[0])),
     };
-    groups
+    grouped(jobs, array_of)
         .into_iter()
         .map(|group| plain(&line(group)))
         .collect()
+}
+
+/// Those of one key together, in the place of the first. One that has no key stays alone.
+pub fn grouped<'a, T, K: Ord>(all: &'a [T], key: impl Fn(&'a T) -> Option<K>) -> Vec<Vec<&'a T>> {
+    let (mut groups, mut places) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+    for one in all {
+        let next = groups.len();
+        match key(one).map(|key| *places.entry(key).or_insert(next)) {
+            Some(place) if place < next => groups[place].push(one),
+            _ => groups.push(vec![one]),
+        }
+    }
+    groups
 }

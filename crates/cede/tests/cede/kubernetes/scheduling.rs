@@ -426,5 +426,8 @@ fn many_workloads_are_suspended_and_resumed_by_names_project_and_state() {
     let resumed = typed("resume first running --state suspended").success();
     assert_eq!(resumed, "a/job/first resumed\n");
     world.await_reason("a/job/first", "ClusterFull");
-    assert_has(&typed("suspend --mine").failure(), "give names or --project");
+    assert_has(
+        &typed("suspend --mine").failure(),
+        "give names or --project",
+    );
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::Lab;
+use super::cards::other_uid;
 use crate::assert_has;
 use crate::harness::wait_until_eq;
 
@@ -50,7 +51,11 @@ fn an_array_keeps_to_its_cap_through_a_suspension_and_a_restart_and_is_one_row()
     let_go(&lab, 1, 0);
     lab.await_running(&["default/sweep:0", "default/sweep:2"]);
 
-    lab.words("cancel sweep:5").success();
+    assert_has(
+        &lab.words("cancel sweep:7-9").failure(),
+        "no job with any of those",
+    );
+    lab.words("cancel sweep:5-9").success();
     [(0, 0), (2, 0), (3, 9), (4, 0)]
         .into_iter()
         .for_each(|(index, code)| let_go(&lab, index, code));
@@ -79,6 +84,11 @@ fn no_more_of_an_array_run_at_once_than_its_cap() {
     assert_eq!(
         lab.words("wait sweep").success(),
         "default/job/sweep: 30 succeeded\n"
+    );
+    let history = lab.words("history --mine").success();
+    assert!(
+        history.lines().count() == 2 && history.contains("sweep ×30"),
+        "{history}"
     );
 }
 
@@ -152,4 +162,57 @@ fn a_cycle_is_refused() {
         &lab.words("resubmit b").failure(),
         "cycle: default/job/b runs after default/job/a, which waits for default/job/b",
     );
+}
+
+#[test]
+fn a_pipeline_keeps_to_its_own_users_jobs_beside_a_colleagues_of_the_same_names() {
+    let Some(other) = other_uid() else { return };
+    let lab = Lab::start(4);
+    lab.project("shared", "{members: [{user: nobody}]}");
+    let colleague = |name: &str, script: &str| {
+        lab.cede_as(
+            other,
+            &[
+                "submit", "-p", "shared", "--name", name, "--", "sh", "-c", script,
+            ],
+        )
+        .success();
+    };
+    lab.submit(
+        "shared/prepare",
+        "",
+        "[ -e mended ] && until [ -e go ]; do sleep 0.05; done",
+    );
+    lab.submit("shared/learn", "--after prepare", "true");
+    assert_eq!(lab.exit_code("learn"), 125);
+    assert_has(
+        &lab.words("resubmit learn").stderr,
+        "`cede resubmit shared/job/prepare shared/job/learn`",
+    );
+    assert_eq!(lab.exit_code("learn"), 125);
+
+    colleague("prepare", "exec sleep 1000");
+    lab.touch("mended");
+    assert_eq!(
+        lab.words("resubmit prepare learn").success(),
+        "shared/job/prepare@root\nshared/job/learn\n"
+    );
+    assert_eq!(
+        lab.why("learn")["details"]["after"],
+        json!(["shared/job/prepare@root"])
+    );
+    assert_has(
+        &lab.words("cancel shared/job/prepare").stderr,
+        "work of nobody",
+    );
+
+    colleague("inputs", "true");
+    lab.submit_lasting("default/inputs", "");
+    lab.submit("shared/report", "--after inputs", "true");
+    assert_eq!(
+        lab.why("report")["details"]["after"],
+        json!(["default/job/inputs"])
+    );
+    lab.touch("go");
+    assert_eq!(lab.exit_code("learn"), 0);
 }

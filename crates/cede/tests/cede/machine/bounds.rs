@@ -89,6 +89,13 @@ fn a_day_of_grace_keeps_no_waiter_past_the_cap() {
     lab.submit("default/next", "--priority low", "true");
     assert_eq!([lab.exit_code("next"), lab.exit_code("stubborn")], [0, 130]);
     assert!(!is_alive(&second));
+
+    lab.submit(
+        "default/overrunning",
+        "--grace 24h --time-limit 500ms",
+        stubborn,
+    );
+    assert_eq!(lab.exit_code("overrunning"), 152);
 }
 
 #[test]

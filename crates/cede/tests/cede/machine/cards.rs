@@ -13,7 +13,7 @@ const NOBODY: u32 = 65_534;
 const FOREIGN_PID: u32 = 5_000_000;
 
 /// Only root can act as someone else.
-fn other_uid() -> Option<u32> {
+pub fn other_uid() -> Option<u32> {
     rustix::process::geteuid().is_root().then_some(NOBODY)
 }
 

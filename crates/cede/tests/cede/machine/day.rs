@@ -139,7 +139,7 @@ fn three_users_share_a_day_and_nothing_is_lost_run_twice_or_reached_by_another()
         tinkerer
             .types(&lab, "cancel --project default --state waiting")
             .success(),
-        "No job matches.\n"
+        "No job that waits or runs matches.\n"
     );
     for line in [
         "queue -o json",

@@ -7,7 +7,7 @@ use super::terminal::Terminal;
 use super::{Lab, is_alive};
 use crate::assert_has;
 use crate::exporter::{Exporter, amd};
-use crate::harness::{Daemon, cede_command, wait_until};
+use crate::harness::{Daemon, cede_command, command, wait_until};
 
 const STOPPED: i32 = 75;
 
@@ -53,7 +53,7 @@ fn a_command_has_the_callers_input_and_output_and_its_exit_code_is_the_callers()
     assert_has(&missing.stderr, "cannot run no-such-program");
     let overran = lab.words("run --time-limit 200ms -- sleep 1000");
     assert_eq!(overran.status.code(), Some(152));
-    assert_has(&overran.stderr, "at its time limit");
+    assert_has(&overran.stderr, "has reached its time limit");
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn ctrl_c_and_a_lost_terminal_end_the_job_and_free_its_cards() {
     lost.type_in("setsid sh -c 'trap \"\" HUP TERM; echo $$ > stray; exec sleep 1000' &\r");
     let stray = pid_in(&lab, "stray");
     lost.hang_up();
-    assert_ne!(lab.exit_code("lost"), 0);
+    assert_eq!(lab.exit_code("lost"), 130);
     assert!(!is_alive(&stray));
 
     let mut piped = lab.as_client(cede_command());
@@ -144,7 +144,7 @@ fn a_preempted_shell_is_warned_and_is_not_run_again() {
     shell.await_text("default/job/shell is being preempted by default/job/urgent");
     shell.type_in("exit 0\r");
     assert_eq!(shell.exit_code(), STOPPED);
-    assert_has(&shell.read(), "is not run again");
+    assert_has(&shell.read(), "was stopped for good");
     assert_eq!(
         [lab.exit_code("urgent"), lab.exit_code("shell")],
         [0, STOPPED]
@@ -178,4 +178,50 @@ fn an_idle_shell_is_warned_and_is_not_parked() {
     assert_eq!(shell.exit_code(), STOPPED);
     assert_has(&shell.read(), "stopped because its GPUs were idle");
     assert!(lab.queue().is_empty());
+}
+
+#[test]
+fn it_keeps_to_the_job_control_of_the_shell_that_it_is_typed_in() {
+    let lab = Lab::start(1);
+    let mut outer = shell(&lab, own_uid(), "--gpus 0");
+    let cede = env!("CARGO_BIN_EXE_cede");
+    outer.await_text("ready>");
+    // In the background it takes no keys, so this `cat` ends at once.
+    outer.type_in(&format!(
+        "{cede} run --name reader -- cat & wait; echo read $?\r"
+    ));
+    outer.await_text("read 0");
+
+    // While it is paused it is not given the cards, which it could not use.
+    lab.submit_lasting("default/before", "");
+    outer.type_in(&format!(
+        "{cede} run --name paused -- sh -c 'echo ran $((2 + 3))'\r"
+    ));
+    outer.await_text("paused waits");
+    outer.type_in("\x1a");
+    lab.await_reason("paused", "SuspendedByOwner");
+    lab.finish("default/before");
+    assert_eq!(lab.exit_code("before"), 3);
+    outer.type_in("fg\r");
+    outer.await_text("ran 5");
+    assert_eq!(lab.exit_code("paused"), 0);
+
+    let mut patient = lab.as_client(command("nohup"));
+    patient.args([
+        cede,
+        "run",
+        "--",
+        "sh",
+        "-c",
+        "echo $$ > patient; until [ -e go ]; do sleep 0.05; done",
+    ]);
+    let mut patient = Daemon::start(patient, &lab.home().join("patient.log"));
+    pid_in(&lab, "patient");
+    patient.signal(Signal::HUP);
+    lab.words("run --gpus 0 -- sleep 0.2").success();
+    lab.touch("go");
+    assert_eq!(
+        wait_until("it has exited", || patient.exit_status()).code(),
+        Some(0)
+    );
 }

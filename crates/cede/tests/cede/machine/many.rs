@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Lab;
+use super::cards::own_uid;
+use super::terminal::Terminal;
 use crate::assert_has;
 use crate::harness::{cede, elements, text};
 
@@ -29,9 +31,13 @@ fn jobs_are_changed_and_awaited_by_names_project_and_state() {
     assert_eq!(chosen("resume --state suspended"), ["two", "three"]);
     assert_eq!(
         lab.words("cancel --state suspended").success(),
-        "No job matches.\n"
+        "No job that waits or runs matches.\n"
     );
     assert_eq!(lab.words("cancel").status.code(), Some(2));
+    assert_has(
+        &lab.words("wait --project b").failure(),
+        "there is no project b",
+    );
     // One wrong name changes nothing.
     assert_has(
         &lab.words("cancel two tpyo").failure(),
@@ -105,6 +111,9 @@ fn a_job_that_can_never_run_gets_a_warning_with_the_fix() {
             "{flags}: {said}"
         );
     }
+    lab.submit("default/service", "--restart --gpus 0", "exec sleep 1000");
+    assert_has(&warning("--after service"), "--after-any");
+    assert_has(&warning("--memory 16000"), "Give --memory a unit");
     // These only have to wait.
     for flags in [
         "--gpus 8 --priority low",
@@ -209,4 +218,61 @@ fn no_message_suggests_a_hidden_command_and_a_cluster_is_told_what_to_use() {
     ] {
         assert_has(&cede(&Vec::from_iter(line.split(' '))).failure(), instead);
     }
+}
+
+#[test]
+fn a_narrow_terminal_goes_without_some_columns_and_splits_no_id() {
+    let lab = Lab::start(1);
+    lab.submit(
+        "default/a-name-of-some-length",
+        "",
+        "echo a command that is rather long",
+    );
+    lab.submit_lasting("default/another-name-of-some-length", "");
+    lab.submit(
+        "default/waiter",
+        "--after another-name-of-some-length",
+        "true",
+    );
+    assert_eq!(lab.exit_code("a-name-of-some-length"), 0);
+    for (command, id) in [
+        ("queue", "default/job/another-name-of-some-length"),
+        ("history", "default/job/a-name-of-some-length"),
+    ] {
+        let mut terminal = Terminal::start(&lab, own_uid(), &[command]);
+        assert_eq!(terminal.exit_code(), 0);
+        let shown = terminal.read();
+        assert!(
+            shown
+                .lines()
+                .all(|line| line.trim_end().chars().count() <= 120),
+            "{shown}"
+        );
+        assert!(
+            shown.contains(id) && shown.contains("--wide shows more"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn a_name_is_free_again_once_its_job_is_cancelled_and_has_stopped() {
+    let lab = Lab::start(1);
+    lab.words("submit --name job sleep 1000").success();
+    lab.await_running(&["default/job"]);
+    lab.words("cancel job").success();
+    lab.submit(
+        "default/job",
+        "--grace 1h",
+        "trap '' TERM; echo up; until [ -e go ]; do sleep 0.05; done",
+    );
+    lab.log("job", 1);
+    lab.words("cancel job").success();
+    assert_has(
+        &lab.words("submit --name job true").failure(),
+        "still stopping; `cede wait default/job/job`",
+    );
+    assert_has(&lab.words("suspend job").failure(), "is being cancelled");
+    lab.touch("go");
+    assert_eq!(lab.exit_code("job"), 130);
 }

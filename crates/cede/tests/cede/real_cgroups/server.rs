@@ -19,7 +19,7 @@ pub struct Setup {
 impl Setup {
     fn as_user(self, script: &str) -> String {
         let Self { user, .. } = self;
-        let script = shlex::try_quote(script).unwrap();
+        let script = shell_words::quote(script);
         format!("env CEDE_DATA_DIR=/work/{user} su {user} -c {script}")
     }
 
@@ -77,7 +77,7 @@ impl<'a> Server<'a> {
 
     #[track_caller]
     pub fn submit(&mut self, name: &str, flags: &str, script: &str) {
-        let script = shlex::try_quote(script).unwrap();
+        let script = shell_words::quote(script);
         let submit = format!("cede submit --name {name} {flags} -- sh -c {script}");
         self.sh(&submit).success();
     }
