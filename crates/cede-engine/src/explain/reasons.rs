@@ -123,17 +123,8 @@ fn on_all_open_cards<'a>(
 /// it yet.
 fn last_resort(waiter: &Waiter) -> ReasonV2 {
     let view = waiter.view;
-    let passed = limits::limited(view, waiter.claim.charge()).find_map(|(book, usage, own)| {
-        let total = usage.staying() + usage.going + own;
-        let is_over = |one: &Dimension| usage.limit(*one).is_some_and(|limit| total[*one] > limit);
-        own.dimensions()
-            .find(is_over)
-            .map(|dimension| Barrier::Limit {
-                book,
-                dimension,
-                wanted: own[dimension],
-                is_rollout: false,
-            })
+    let passed = limits::first_passed(view, waiter.claim.charge(), |usage| {
+        usage.staying() + usage.going
     });
     let (victims, deadline) = (Vec::new(), view.now);
     match passed {

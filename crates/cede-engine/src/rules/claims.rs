@@ -267,17 +267,7 @@ fn request(view: &View, work: &Work, pods: &[u32], outfits: Outfits) -> Claim {
 
 /// The limit or the quota that would keep a waiter back even if its accounts had no other work.
 pub fn barrier_when_alone(view: &View, work: &Work, claim: &Claim) -> Option<Barrier> {
-    let limit = limits::limited(view, claim.charge()).find_map(|(book, usage, own)| {
-        let is_over = |one: &Dimension| usage.limit(*one).is_some_and(|limit| own[*one] > limit);
-        own.dimensions()
-            .find(is_over)
-            .map(|dimension| Barrier::Limit {
-                book,
-                dimension,
-                wanted: own[dimension],
-                is_rollout: false,
-            })
-    });
+    let limit = limits::first_passed(view, claim.charge(), |_| Share::default());
     let fit = Fit::at(work.account, claim.charge(), |book, own| {
         (view.usage_in(book), own)
     });

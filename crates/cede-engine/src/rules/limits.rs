@@ -30,6 +30,26 @@ pub fn highest_account(view: &View, charge: Charge) -> Option<AccountKey> {
     accounts.min_by_key(|account| view.path(*account).len())
 }
 
+/// The first limit that some work would pass beside what `others` takes of each book.
+pub fn first_passed(
+    view: &View,
+    charge: Charge,
+    others: impl Fn(&Usage) -> Share,
+) -> Option<Barrier> {
+    limited(view, charge).find_map(|(book, usage, own)| {
+        let total = others(usage) + own;
+        let is_over = |one: &Dimension| usage.limit(*one).is_some_and(|limit| total[*one] > limit);
+        own.dimensions()
+            .find(is_over)
+            .map(|dimension| Barrier::Limit {
+                book,
+                dimension,
+                wanted: own[dimension],
+                is_rollout: false,
+            })
+    })
+}
+
 /// Whether so much usage passes any of a book's limits.
 pub fn passes_any(usage: &Usage, total: Share) -> bool {
     let is_over = |one| usage.limit(one).is_some_and(|limit| total[one] > limit);

@@ -2,9 +2,9 @@
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use cede_api::text::check_name;
+
 use cede_engine::{Span, Time};
-use cede_runtime::{StoreError, User};
+use cede_runtime::User;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, must_administer};
@@ -39,13 +39,6 @@ pub async fn issue_token(
         administrator,
         lasts,
     } = request;
-    for (flag, name) in user
-        .iter()
-        .map(|name| ("--user", name))
-        .chain(groups.iter().map(|name| ("--group", name)))
-    {
-        check_name(name).map_err(|fault| StoreError::Invalid(format!("{flag}: {fault}")))?;
-    }
     if user.is_some() || administrator || !groups.is_empty() {
         must_administer(
             &caller,

@@ -2,6 +2,7 @@
 //! is stored.
 
 mod assignment;
+mod changes;
 mod deferring;
 mod endings;
 mod freezing;
@@ -9,32 +10,28 @@ mod giving_way;
 mod launching;
 mod losses;
 mod overdue;
+mod restoring;
 mod rivals;
 mod sensing;
 mod storing;
 mod telling;
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cede_api::keys;
-use cede_engine::{
-    Action, Engine, Event, Fact, Plan, Remark, Settings, Span, Time, WithdrawalCause, WorkloadId,
-};
+use cede_engine::{Action, Engine, Event, Fact, Plan, Remark, Settings, Span, Time, WorkloadId};
 use cede_runtime::{Decided, Driver, DriverError, Exit, KindV2, Memo};
 use cede_telemetry::{Monitor, Scraper};
 use tokio::time::Instant;
 
-use crate::cancellations::Cancellations;
 use crate::database::{JobRow, json};
 use crate::freezing::Freeze;
 use crate::machine::{News, now};
 use crate::runs::RunDirectory;
 use crate::shell::Shell;
 use crate::supervisor::{Birth, POLL_INTERVAL, duration};
-use crate::{Cards, Cgroups, Change, HeldUp, Machine, Outcome};
+use crate::{Cards, Cgroups, HeldUp, Machine};
 
 /// How often the driver looks whether the `cede run` of a waiting job is still there.
 const CLIENT_INTERVAL: Span = Span::secs(1);
@@ -188,59 +185,6 @@ impl LocalDriver {
         });
     }
 
-    async fn begin(&mut self) -> Result<(), DriverError> {
-        let (facts, stored) = self.machine.stored().await?;
-        let mut rows = self.machine.database.live_jobs().await?;
-        let mut shells = BTreeMap::new();
-        for row in &rows {
-            if let Entry::Vacant(place) = shells.entry(row.shell) {
-                let shell = self.machine.database.shell(row.shell).await?;
-                place.insert(Arc::new(shell.unwrap_or_default()));
-            }
-        }
-        self.kept_memos = self.stored_memos().await?;
-        let kept_aside = self.cancellations_kept_aside().await;
-        self.facts.extend(facts);
-        self.facts.extend(self.cards.parts());
-        self.events.extend(self.sensing.begin(&rows).await?);
-        self.events.extend(stored);
-        self.begun = true;
-        for row in &mut rows {
-            row.cancelled |= kept_aside.contains(&row.number);
-            if let Some(run) = &mut row.standing.run {
-                self.cards.follow(&row.cards, &mut run.slots);
-            }
-        }
-        let shells = Vec::from_iter(rows.iter().map(|row| shells[&row.shell].clone()));
-        for id in self.add(rows.into_iter().zip(shells)) {
-            let row = &self.jobs[&id].row;
-            let is_cancelled = row.cancelled;
-            self.events
-                .push(Event::Restore(id.clone(), row.standing.clone()));
-            self.pick_up(&id);
-            if is_cancelled {
-                self.cancel(&id);
-            }
-        }
-        Ok(())
-    }
-
-    /// The jobs that were cancelled while the disk was full. The database takes them over if it can.
-    async fn cancellations_kept_aside(&self) -> BTreeSet<i64> {
-        let file = Cancellations::of(&self.machine.directory);
-        let numbers = file.numbers();
-        if self
-            .machine
-            .store_change(&numbers, &Change::Cancel)
-            .await
-            .is_ok()
-            && let Err(error) = file.clear()
-        {
-            tracing::warn!(%error, "cannot set room aside for cancellations on a full disk");
-        }
-        numbers.into_iter().collect()
-    }
-
     fn take(&mut self, news: News) {
         match news {
             News::Event(event) => {
@@ -261,53 +205,6 @@ impl LocalDriver {
                 }
             }
             News::Unsupervised(id) => self.take_exit(&id),
-        }
-    }
-
-    fn change(&mut self, id: WorkloadId, number: i64, change: &Change) {
-        let job = self.jobs.get_mut(&id);
-        let Some(job) = job.filter(|job| job.row.number == number) else {
-            return;
-        };
-        job.rank = None;
-        match change {
-            Change::Cancel => self.cancel(&id),
-            Change::Suspend => job.row.suspended = true,
-            Change::Resume => {
-                job.row.suspended = false;
-                self.events.push(Event::Resume(id));
-            }
-            Change::Priority(class) => {
-                let labels = &mut job.row.job.submission.labels;
-                labels.insert(keys::PRIORITY_CLASS.into(), class.clone());
-                self.tell_of(&id);
-            }
-        }
-    }
-
-    /// The cancellation is on the disk already, so the processes are stopped whether or not the next
-    /// plan can be stored.
-    fn cancel(&mut self, id: &WorkloadId) {
-        let Some(job) = self.jobs.get_mut(id) else {
-            return;
-        };
-        job.row.cancelled = true;
-        match job.processes {
-            Processes::None => return self.end(id, now(), Outcome::Cancelled),
-            Processes::Running => self.withdraw(id, WithdrawalCause::Cancelled.to_string()),
-            // The engine has stopped its run already.
-            Processes::Freezing(_) | Processes::Frozen(_) => {}
-        }
-        self.ask_to_stop(id);
-    }
-
-    /// Cancels the waiting jobs whose `cede run` has gone, before anyone is stopped for them. That
-    /// of a running job is watched by its supervisor.
-    fn cancel_abandoned(&mut self) {
-        let is_abandoned = |job: &LiveJob| job.waiting_client().is_some_and(|one| !one.is_alive());
-        let abandoned = self.jobs.iter().filter(|(_, job)| is_abandoned(job));
-        for id in Vec::from_iter(abandoned.map(|(id, _)| id.clone())) {
-            self.cancel(&id);
         }
     }
 

@@ -3,10 +3,10 @@
 use cede_engine::Time;
 use cede_local::Selector;
 use cede_web::wire::WorkloadRowV2;
-use miette::{IntoDiagnostic, Result, ensure};
+use miette::{IntoDiagnostic, Result};
 use serde_json::json;
 
-use super::jobs::{self, words};
+use super::jobs::{self, Listing, words};
 use super::shown::{Local, Shown, name};
 use crate::client::Client;
 use crate::output::{Output, or_dash, table_that_fits};
@@ -34,15 +34,8 @@ pub struct Args {
     /// Only those that wait.
     #[arg(long)]
     waiting: bool,
-    /// On one machine, only those that you submitted.
-    #[arg(long)]
-    mine: bool,
-    /// On one machine, give each job of an array a row of its own.
-    #[arg(long)]
-    expand: bool,
-    /// Show every column, and on one machine each job's whole command, its directory and its log file.
-    #[arg(short, long)]
-    wide: bool,
+    #[command(flatten)]
+    listing: Listing,
     #[command(flatten)]
     output: Output,
 }
@@ -50,6 +43,7 @@ pub struct Args {
 type Row<'a> = Shown<'a, WorkloadRowV2>;
 
 pub async fn list(client: &Client, args: &Args) -> Result<()> {
+    args.listing.check(client)?;
     let query = json!({"project": args.project, "waiting": args.waiting.then_some(true)});
     let mut rows: Vec<WorkloadRowV2> = client.all("/workloads", query, usize::MAX).await?;
     let details = details(client, args).await?;
@@ -66,18 +60,13 @@ pub async fn list(client: &Client, args: &Args) -> Result<()> {
 
 async fn details(client: &Client, args: &Args) -> Result<Option<Vec<cede_local::JobRecord>>> {
     let Client::Machine(socket) = client else {
-        ensure!(
-            !args.mine,
-            help = jobs::INSTEAD_OF_MINE,
-            "--mine is for one machine"
-        );
         return Ok(None);
     };
     let mut selector = Selector::default();
-    (selector.project, selector.mine) = (args.project.clone(), args.mine);
+    (selector.project, selector.mine) = (args.project.clone(), args.listing.mine);
     match jobs::list(socket, &selector).await {
         // A server of an earlier release has none, and its queue is worth showing all the same.
-        Err(_) if !args.mine => Ok(None),
+        Err(_) if !args.listing.mine => Ok(None),
         found => found.map(Some).into_diagnostic(),
     }
 }
@@ -90,12 +79,12 @@ fn cells(group: &[&Row], args: &Args, now: Time) -> [String; 17] {
         Some(element) if group.len() > 1 => (
             element.array.to_string(),
             words::counted(group.iter().map(phase_of)),
-            words::Cells::of_array(&jobs, args.wide),
+            words::Cells::of_array(&jobs, args.listing.wide),
         ),
         _ => (
             name(row),
             phase_of(&first),
-            words::Cells::of(first.details, args.wide),
+            words::Cells::of(first.details, args.listing.wide),
         ),
     };
     let interruptions: u32 = group.iter().map(|one| one.answer.view.interruptions).sum();
@@ -140,21 +129,26 @@ fn table(rows: &[Row], args: &Args) -> String {
         ("RAN", is_local),
         (
             "INTERRUPTIONS",
-            args.wide || any(|row| row.view.interruptions > 0),
+            args.listing.wide || any(|row| row.view.interruptions > 0),
         ),
         ("CARDS", is_local),
         ("REASON", true),
         ("COMMAND", is_local),
-        ("DIRECTORY", is_local && args.wide),
-        ("LOG", is_local && args.wide),
+        ("DIRECTORY", is_local && args.listing.wide),
+        ("LOG", is_local && args.listing.wide),
     ];
-    let array_of =
-        |row: &Row| Some(row.details?.element.as_ref()?.array.clone()).filter(|_| !args.expand);
+    let array_of = |row: &Row| {
+        Some(row.details?.element.as_ref()?.array.clone()).filter(|_| !args.listing.expand)
+    };
     let (groups, now) = (
         words::grouped(rows, array_of),
         jiff::Timestamp::now().into(),
     );
     let rows = groups.iter().map(|group| cells(group, args, now));
-    let spare = if args.wide { &[][..] } else { &SPARE_COLUMNS };
+    let spare = if args.listing.wide {
+        &[][..]
+    } else {
+        &SPARE_COLUMNS
+    };
     table_that_fits("Nothing waits or runs.", &columns, spare, rows)
 }

@@ -6,13 +6,14 @@ use cede_engine::{Span, Time, WorkloadId};
 use cede_history::{EndedJob, PastJob};
 use cede_local::{JobRecord, Outcome};
 use cede_web::spreadsheet::{cell, csv};
-use miette::{Result, ensure};
+use miette::Result;
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Period, fates_in_words};
 use crate::client::{Client, with_query};
+use crate::commands::jobs::Listing;
 use crate::commands::jobs::words::{Cells, grouped, in_seconds};
 use crate::output::{or_dash, seconds, table_that_fits};
 
@@ -36,15 +37,8 @@ const SPARE_COLUMNS: [&str; 9] = [
 pub struct Jobs {
     #[command(flatten)]
     period: Period,
-    /// On one machine, only those that you submitted.
-    #[arg(long)]
-    mine: bool,
-    /// Give each job of an array a row of its own, and not only those that went wrong.
-    #[arg(long)]
-    expand: bool,
-    /// Show every column, and on one machine each job's whole command, its directory and its log file.
-    #[arg(short, long)]
-    wide: bool,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 #[derive(Serialize)]
@@ -76,12 +70,7 @@ async fn details(client: &Client, jobs: &[EndedJob]) -> BTreeMap<(WorkloadId, Ti
 }
 
 pub async fn jobs(client: &Client, args: &Jobs) -> Result<()> {
-    let is_local = matches!(client, Client::Machine(_));
-    ensure!(
-        is_local || !args.mine,
-        help = "On Kubernetes, give --project.",
-        "--mine is for one machine"
-    );
+    args.listing.check(client)?;
     let query = args.period.filter.query();
     let jobs: Vec<EndedJob> = client.all("/jobs", query, usize::MAX).await?;
     let mut known = details(client, &jobs).await;
@@ -89,7 +78,7 @@ pub async fn jobs(client: &Client, args: &Jobs) -> Result<()> {
         details: known.remove(&(ended.job.name.clone(), ended.job.submit_time)),
         ended,
     }));
-    jobs.retain(|job| !args.mine || job.details.as_ref().is_some_and(|one| one.is_mine));
+    jobs.retain(|job| !args.listing.mine || job.details.as_ref().is_some_and(|one| one.is_mine));
     // A job that had no GPUs, or that lost all of its work, gives a replay nothing to run.
     let past = jobs.iter().rev().map(|shown| &shown.ended.job);
     let replayable = past.filter(|job| job.gpus > 0 && job.duration > 0.0);
@@ -109,7 +98,7 @@ fn shared_row(job: &Shown) -> Option<(&WorkloadId, Time, &'static str)> {
 }
 
 fn table(jobs: &[Shown], args: &Jobs) -> String {
-    let wide = args.wide;
+    let wide = args.listing.wide;
     let row = |group: &Vec<&Shown>| {
         let (ended, details) = (&group[0].ended, group[0].details.as_ref());
         let job = &ended.job;
@@ -176,7 +165,7 @@ fn table(jobs: &[Shown], args: &Jobs) -> String {
         ("DIRECTORY", is_local && wide),
         ("LOG", is_local && wide),
     ];
-    let groups = grouped(jobs, |job| shared_row(job).filter(|_| !args.expand));
+    let groups = grouped(jobs, |job| shared_row(job).filter(|_| !args.listing.expand));
     let spare = if wide { &[][..] } else { &SPARE_COLUMNS };
     table_that_fits("No job has ended.", &columns, spare, groups.iter().map(row))
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use cede_engine::{Phase, WorkloadId, listed};
 use cede_local::{Change, Changed, JobRecord};
 use cede_web::wire::WorkloadRow;
-use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
+use miette::{IntoDiagnostic, Result, WrapErr, bail};
 use serde_json::{Value, json};
 
-use super::which::StateFlag;
-use super::{INSTEAD_OF_MINE, Which, warn, words};
+use super::which::{StateFlag, check_mine};
+use super::{Which, warn, words};
 use crate::client::{Client, Socket};
 use crate::output::plain;
 
@@ -122,11 +122,7 @@ pub async fn set_suspended(client: &Client, which: &Which, suspended: bool) -> R
 }
 
 async fn on_a_cluster(client: &Client, which: &Which) -> Result<BTreeSet<WorkloadId>> {
-    ensure!(
-        !which.mine,
-        help = INSTEAD_OF_MINE,
-        "--mine is for one machine"
-    );
+    check_mine(which.mine, client)?;
     let mut named = BTreeSet::new();
     for name in &which.names {
         named.insert(client.workload(name).await?.whole());

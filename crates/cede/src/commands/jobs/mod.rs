@@ -18,7 +18,7 @@ use miette::{IntoDiagnostic, Result};
 
 pub use self::changes::set_suspended;
 pub use self::request::key_and_value;
-pub use self::which::{INSTEAD_OF_MINE, Which};
+pub use self::which::{Listing, Which};
 use super::token;
 use crate::client::Socket;
 use crate::output::{Output, plain};

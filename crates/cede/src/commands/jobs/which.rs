@@ -1,12 +1,41 @@
-//! The flags by which a command is given one job or many.
+//! The flags by which a command is given one job or many, or lists them.
 
 use cede_local::{JobRecord, Selector, State};
-use miette::Result;
+use miette::{Result, ensure};
 use serde::Serialize;
 
+use crate::client::Client;
 use crate::output::Output;
 
-pub const INSTEAD_OF_MINE: &str = "On Kubernetes, give names or --project.";
+/// The flags that `cede queue` and `cede history` share.
+#[derive(clap::Args)]
+pub struct Listing {
+    /// On one machine, only the jobs that you submitted.
+    #[arg(long)]
+    pub mine: bool,
+    /// On one machine, give each job of an array a row of its own.
+    #[arg(long)]
+    pub expand: bool,
+    /// Show every column, and on one machine each job's whole command, its directory and its log file.
+    #[arg(short, long)]
+    pub wide: bool,
+}
+
+impl Listing {
+    pub fn check(&self, client: &Client) -> Result<()> {
+        check_mine(self.mine, client)
+    }
+}
+
+/// The command line is not told who a cluster takes its user for.
+pub fn check_mine(mine: bool, client: &Client) -> Result<()> {
+    ensure!(
+        !mine || matches!(client, Client::Machine(_)),
+        help = "On Kubernetes, give names or --project.",
+        "--mine is for one machine"
+    );
+    Ok(())
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum StateFlag {
