@@ -151,7 +151,13 @@ impl Socket {
         path: &str,
         body: &impl Serialize,
     ) -> Result<T, StoreError> {
-        self.local(Method::POST, path, Some(json!(body))).await
+        let route = format!("{LOCAL_API}{}", path.split('?').next().unwrap_or(path));
+        match self.local(Method::POST, path, Some(json!(body))).await {
+            Err(StoreError::NotFound(message)) if message.contains(&route) => Err(StoreError::NotFound(
+                "the server is of an earlier release than this command; restart it, and its jobs run on".into(),
+            )),
+            answer => answer,
+        }
     }
 
     /// `path` is under [`API`].

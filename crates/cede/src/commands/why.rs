@@ -8,7 +8,7 @@ use miette::{IntoDiagnostic, Result};
 
 use super::jobs::{self, words};
 use super::shown::{Local, Shown, name};
-use crate::client::{Client, Socket, workload_path};
+use crate::client::{Client, workload_path};
 use crate::output::{Output, fields, or_dash, plain};
 
 #[derive(clap::Args)]
@@ -21,7 +21,11 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: &Args) -> Result<()> {
     if let Client::Machine(socket) = client {
-        return on_one_machine(client, socket, args).await;
+        match jobs::list(socket, &jobs::named(&args.workload)).await {
+            // A server of an earlier release lacks that route, and its API may know the job.
+            Err(StoreError::NotFound(_)) => {}
+            found => return on_one_machine(client, &found.into_diagnostic()?, args).await,
+        }
     }
     let id = client.workload(&args.workload).await?;
     explain(client, &id, Local::default(), &args.output, "")
@@ -30,12 +34,10 @@ pub async fn run(client: &Client, args: &Args) -> Result<()> {
 }
 
 /// An array is explained by its first job that waits, or else by the first of what is left.
-async fn on_one_machine(client: &Client, socket: &Socket, args: &Args) -> Result<()> {
-    let selector = jobs::named(&args.workload);
-    let all = jobs::list(socket, &selector).await.into_diagnostic()?;
+async fn on_one_machine(client: &Client, all: &[JobRecord], args: &Args) -> Result<()> {
     let heading = match all.first().and_then(|first| first.element.as_ref()) {
         Some(element) if all.len() > 1 => {
-            format!("Array {}: {}.\n\n", element.array, words::tally(&all))
+            format!("Array {}: {}.\n\n", element.array, words::tally(all))
         }
         _ => String::new(),
     };

@@ -271,7 +271,7 @@ fn nobody_is_preempted_for_a_card_that_the_stop_would_not_free() {
         "true",
     ]);
     assert_eq!(both.stderr, "");
-    lab.finish("default/urgent");
+    lab.cede(&["cancel", "dearer", "urgent"]).success();
     lab.cede(&["cards", "enable", &card]).success();
     assert_eq!(lab.exit_code("both"), 0);
 }
