@@ -6,7 +6,7 @@ use cede_runtime::{Handle, StoreError};
 use serde_json::{Value, json};
 
 use crate::Machine;
-use crate::database::json;
+use crate::database::{delete_object, put_object};
 use crate::machine::{News, now, unstored};
 
 const KIND: &str = "PriorityClass";
@@ -71,17 +71,8 @@ impl Machine {
             _ => "configured",
         };
         let query = match &manifest {
-            None => sqlx::query("DELETE FROM objects WHERE kind = $1 AND name = $2")
-                .bind(KIND)
-                .bind(name),
-            Some(manifest) => {
-                let sql = "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
-                sqlx::query(sql)
-                    .bind(KIND)
-                    .bind(name)
-                    .bind(now().0)
-                    .bind(json(manifest))
-            }
+            None => delete_object(KIND, name),
+            Some(manifest) => put_object(KIND, name, now(), manifest),
         };
         query.execute(&self.database.0).await.map_err(unstored)?;
         runtime.record_other(

@@ -18,6 +18,8 @@ use crate::course::{Course, Ending};
 use crate::job::{Dependency, Job, JobStatus};
 use crate::shell::Shell;
 
+type Statement = Query<'static, Sqlite, SqliteArguments>;
+
 pub const FILE: &str = "machine.db";
 
 /// A released migration never changes, not even its comments: its checksum is in every database.
@@ -68,6 +70,22 @@ pub fn json(value: &impl Serialize) -> String {
 pub fn parsed<T: DeserializeOwned>(row: &SqliteRow, column: &str) -> sqlx::Result<T> {
     let text: Option<&str> = row.try_get(column)?;
     serde_json::from_str(text.unwrap_or("null")).map_err(|error| sqlx::Error::Decode(error.into()))
+}
+
+/// Makes or replaces an object of a kind that has no versions, such as a priority class.
+pub fn put_object(kind: &str, name: &str, created: Time, spec: &impl Serialize) -> Statement {
+    let sql = "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
+    sqlx::query(sql)
+        .bind(kind)
+        .bind(name)
+        .bind(created.0)
+        .bind(json(spec))
+}
+
+pub fn delete_object(kind: &str, name: &str) -> Statement {
+    sqlx::query("DELETE FROM objects WHERE kind = $1 AND name = $2")
+        .bind(kind)
+        .bind(name)
 }
 
 impl JobRow {
@@ -142,7 +160,7 @@ impl Database {
         Ok(Self(pool))
     }
 
-    async fn jobs(&self, query: Query<'_, Sqlite, SqliteArguments>) -> sqlx::Result<Vec<JobRow>> {
+    async fn jobs(&self, query: Statement) -> sqlx::Result<Vec<JobRow>> {
         let rows = query.fetch_all(&self.0).await?;
         rows.iter().map(JobRow::read).collect()
     }

@@ -2,7 +2,7 @@
 
 use cede_runtime::StoreError;
 
-use crate::database::json;
+use crate::database::put_object;
 use crate::identity::Rights;
 use crate::machine::{now, unreadable, unstored};
 use crate::{DEFAULT_PROJECT, Machine};
@@ -25,9 +25,7 @@ impl Machine {
         if project != DEFAULT_PROJECT {
             self.project_for(rights, project).await?;
         }
-        let sql = "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
-        let query = sqlx::query(sql).bind(KIND).bind(&rights.user.name);
-        let query = query.bind(now().0).bind(json(&project));
+        let query = put_object(KIND, &rights.user.name, now(), &project);
         query
             .execute(&self.database.0)
             .await

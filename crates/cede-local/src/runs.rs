@@ -242,7 +242,7 @@ impl RunDirectory {
         let cgroup = self.launch().ok().and_then(|launch| launch.cgroup);
         if self.exit().is_none() {
             cgroup.iter().for_each(Cgroup::kill);
-            supervisor::kill_marked(&format!("{MARK}={}", self.0.display()));
+            supervisor::kill_marked(&self.0);
         }
         cgroup.iter().for_each(Cgroup::remove);
     }

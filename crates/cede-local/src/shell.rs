@@ -12,6 +12,8 @@ use rustix::process::{self, Pid, Resource, Rlimit};
 use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
+use crate::supervisor::Process;
+
 /// Each with its name in `/proc/PID/limits`.
 const LIMITS: [(&str, Resource); 16] = [
     ("Max cpu time", Resource::Cpu),
@@ -58,10 +60,7 @@ pub struct Context {
 impl Context {
     /// `None` if the process has gone, or is not that user's.
     pub fn of(pid: i32, uid: u32) -> Option<Self> {
-        let file = |name: &str| {
-            let bytes = fs::read(format!("/proc/{pid}/{name}")).ok()?;
-            Some(String::from_utf8_lossy(&bytes).into_owned())
-        };
+        let file = |name| Process(pid).text(name);
         let (limits, process) = (file("limits")?, Some(Pid::from_raw(pid)?));
         let limit = |(name, _): (&str, Resource)| {
             let mut words = words_after(&limits, name)?;

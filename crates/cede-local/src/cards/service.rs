@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Cards, Gpu, OutOfService};
 use crate::Machine;
-use crate::database::json;
+use crate::database::{delete_object, put_object};
 use crate::machine::unstored;
 
 const KIND: &str = "CardOutOfService";
@@ -96,17 +96,10 @@ impl Machine {
         let write = async {
             let mut transaction = self.database.0.begin().await?;
             for (key, _) in &replaced {
-                let query = sqlx::query("DELETE FROM objects WHERE kind = $1 AND name = $2");
-                query
-                    .bind(KIND)
-                    .bind(key)
-                    .execute(&mut *transaction)
-                    .await?;
+                delete_object(KIND, key).execute(&mut *transaction).await?;
             }
             if let Some(record) = &record {
-                let sql = "INSERT OR REPLACE INTO objects (kind, name, version, created, spec) VALUES ($1, $2, 1, $3, $4)";
-                let query = sqlx::query(sql).bind(KIND).bind(key);
-                let query = query.bind(record.since.0).bind(json(record));
+                let query = put_object(KIND, key, record.since, record);
                 query.execute(&mut *transaction).await?;
             }
             transaction.commit().await

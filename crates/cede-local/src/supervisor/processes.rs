@@ -1,23 +1,35 @@
 //! Reads processes from `/proc`, and signals them.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{self, Pid, Signal};
-
 use serde::{Deserialize, Serialize};
 
 use super::{COMMAND, POLL_INTERVAL};
+use crate::runs::MARK;
 
+/// The kernel's `PF_EXITING`.
+const EXITING: u64 = 4;
 const SHELLS: [&str; 11] = [
     "sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Process(pub i32);
+
+pub struct Stat {
+    /// The kernel keeps 15 bytes of it.
+    pub program: String,
+    pub is_exiting: bool,
+    state: char,
+    parent: Process,
+    birth_tick: u64,
+}
 
 /// A process's id with the clock tick at which it began, which tells it from a later one of that id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,8 +41,10 @@ pub struct Birth {
 impl Birth {
     /// As after Ctrl-Z.
     pub fn is_paused(&self) -> bool {
-        matches!(Process(self.pid).state_and_parent(), Some(('T', _)))
+        Process(self.pid).state() == Some('T')
     }
+
+    /// Whether it is this very process, and has not exited.
     pub fn is_alive(&self) -> bool {
         let process = Process(self.pid);
         process.birth() == Some(*self) && !process.has_exited()
@@ -54,49 +68,76 @@ impl Process {
         format!("/proc/{}/{name}", self.0)
     }
 
-    /// The fields of its `stat` file, from the third on.
-    fn stat(self) -> Option<Vec<String>> {
-        // The second is its name, in brackets, which may hold anything.
-        let stat = fs::read(self.path("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        Some(
-            stat.rsplit_once(')')?
-                .1
-                .split_whitespace()
-                .take(20)
-                .map(Into::into)
-                .collect(),
-        )
+    fn read(self, name: &str) -> Option<Vec<u8>> {
+        fs::read(self.path(name)).ok()
     }
 
-    fn state_and_parent(self) -> Option<(char, Self)> {
-        let stat = self.stat()?;
-        Some((
-            stat.first()?.chars().next()?,
-            Self(stat.get(1)?.parse().ok()?),
-        ))
+    /// One of its files, which may hold its name in any encoding.
+    pub fn text(self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.read(name)?).into_owned())
+    }
+
+    pub fn stat(self) -> Option<Stat> {
+        let stat = self.text("stat")?;
+        // The name, in brackets, may hold anything.
+        let (program, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let field = |at: usize| rest.split_whitespace().nth(at);
+        Some(Stat {
+            program: program.into(),
+            state: field(0)?.chars().next()?,
+            parent: Self(field(1)?.parse().ok()?),
+            is_exiting: field(6)?.parse::<u64>().ok()? & EXITING != 0,
+            birth_tick: field(19)?.parse().ok()?,
+        })
+    }
+
+    fn state(self) -> Option<char> {
+        Some(self.stat()?.state)
     }
 
     pub fn birth(self) -> Option<Birth> {
-        let tick = self.stat()?.get(19)?.parse().ok()?;
+        let tick = self.stat()?.birth_tick;
         Some(Birth { pid: self.0, tick })
     }
 
     pub fn parent(self) -> Option<Self> {
-        Some(self.state_and_parent()?.1)
+        Some(self.stat()?.parent)
+    }
+
+    /// The directory of the run that it supervises, if it is a supervisor of this server's user.
+    pub fn supervised_run(self) -> Option<PathBuf> {
+        let line = self.read("cmdline")?;
+        let [b"cede", command, directory, b""] = Vec::from_iter(line.split(|byte| *byte == 0))[..]
+        else {
+            return None;
+        };
+        let is_ours = || {
+            fs::metadata(self.path(""))
+                .is_ok_and(|entry| entry.uid() == process::geteuid().as_raw())
+        };
+        (command == COMMAND.as_bytes() && is_ours()).then(|| OsStr::from_bytes(directory).into())
+    }
+
+    /// The directories of the runs whose [`MARK`] it was started with.
+    pub fn marked_runs(self) -> Vec<PathBuf> {
+        let environment = self.read("environ").unwrap_or_default();
+        let entries = environment.split(|byte| *byte == 0);
+        let marks =
+            entries.filter_map(|entry| entry.strip_prefix(MARK.as_bytes())?.strip_prefix(b"="));
+        marks.map(|mark| OsStr::from_bytes(mark).into()).collect()
     }
 
     /// Whether it has exited, even if nobody has collected its status yet.
     pub fn has_exited(self) -> bool {
         // A process whose first thread has ended looks like a zombie while its others go on.
         let threads = || fs::read_dir(self.path("task")).map_or(0, Iterator::count);
-        let state = self.state_and_parent();
-        state.is_none_or(|(state, _)| state == 'Z' && threads() <= 1)
+        self.state()
+            .is_none_or(|state| state == 'Z' && threads() <= 1)
     }
 
     /// Whether it may run its own code before it next takes a signal.
     pub fn is_awake(self) -> bool {
-        matches!(self.state_and_parent(), Some(('R' | 'S', _)))
+        matches!(self.state(), Some('R' | 'S'))
     }
 
     pub fn children(self) -> Vec<Self> {
@@ -165,31 +206,16 @@ impl Process {
 
 /// Kills all that is below the supervisor of the run with this directory.
 pub fn kill_supervised(directory: &Path) {
-    let words = [
-        b"cede",
-        COMMAND.as_bytes(),
-        directory.as_os_str().as_bytes(),
-        b"",
-    ];
-    let (command_line, server) = (words.join(&0), process::geteuid().as_raw());
-    let is_supervisor = |one: &Process| {
-        fs::read(one.path("cmdline")).is_ok_and(|line| line == command_line)
-            && fs::metadata(one.path("")).is_ok_and(|entry| entry.uid() == server)
-    };
+    let is_supervisor = |one: &Process| one.supervised_run().is_some_and(|run| run == directory);
     let doomed = Process::all()
         .filter(is_supervisor)
         .flat_map(Process::descendants);
     doomed.for_each(|one| one.signal(Signal::KILL));
 }
 
-/// Kills every process that has this entry in its environment, and returns once none is left.
-pub fn kill_marked(entry: &str) {
-    let is_marked = |one: &Process| {
-        fs::read(one.path("environ")).is_ok_and(|all| {
-            all.split(|byte| *byte == 0)
-                .any(|one| one == entry.as_bytes())
-        })
-    };
+/// Kills every process that has the mark of the run with this directory, and returns once none is left.
+pub fn kill_marked(directory: &Path) {
+    let is_marked = |one: &Process| one.marked_runs().iter().any(|run| run == directory);
     loop {
         let marked: Vec<_> = Process::all().filter(is_marked).collect();
         if marked.is_empty() {

@@ -87,13 +87,8 @@ impl Socket {
             .unwrap_or_default()
     }
 
-    /// For the commands that only a one-machine server takes.
-    pub fn require(data_dir: Option<PathBuf>) -> Result<Self> {
-        Self::require_for(data_dir, "use kubectl for this")
-    }
-
-    /// `instead` is what to do on Kubernetes.
-    pub fn require_for(data_dir: Option<PathBuf>, instead: &str) -> Result<Self> {
+    /// For the commands that only a one-machine server takes. `instead` is what to do on Kubernetes.
+    pub fn require(data_dir: Option<PathBuf>, instead: &str) -> Result<Self> {
         let help = format!(
             "Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. On Kubernetes, {instead}."
         );

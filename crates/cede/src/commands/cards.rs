@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::client::{Socket, escaped};
 use crate::output::{Output, plain, table_of};
 
-const ON_KUBERNETES: &str = "On Kubernetes, `cede capacity` and the console's Nodes page show the cards, `cede queue` shows the line, and `kubectl cordon` takes a node out of service.";
+const ON_KUBERNETES: &str = "`cede capacity` and the console's Nodes page show the cards, `cede queue` shows the line, and `kubectl cordon` takes a node out of service";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -59,16 +59,13 @@ enum Change {
 
 impl Command {
     pub async fn run(self, data_dir: Option<PathBuf>) -> Result<()> {
-        let socket = Socket::require(data_dir).map_err(|error| {
-            let help = format!(
-                "Start one with `cede serve`, or set CEDE_DATA_DIR to its data directory. {ON_KUBERNETES}"
-            );
-            miette!(help = help, "{error}")
-        })?;
+        let socket = Socket::require(data_dir, ON_KUBERNETES)?;
         // Every command begins with this, to learn that the server has cards of its own.
         let cards = list(&socket).await.map_err(|error| match error {
             StoreError::NotFound(_) => miette!(
-                help = format!("If it is of an earlier release, restart it. {ON_KUBERNETES}"),
+                help = format!(
+                    "If it is of an earlier release, restart it. On Kubernetes, {ON_KUBERNETES}."
+                ),
                 "this server does not list cards"
             ),
             error => miette!("{error}"),

@@ -190,7 +190,7 @@ impl Command {
             Self::Doctor(args) => return block_on(cluster::doctor(&args)),
             Self::Shared(command) => block_on(command.run(data_dir))?,
             Self::Local(command) => {
-                let socket = Socket::require_for(data_dir, command.on_kubernetes())?;
+                let socket = Socket::require(data_dir, command.on_kubernetes())?;
                 return block_on(command.run(&socket));
             }
             Self::Cards(command) => block_on(command.run(data_dir))?,

@@ -1,11 +1,12 @@
 //! One screen of `cede top`, as lines that fit its window.
 
-use cede_engine::{Span, Time};
+use cede_engine::Time;
 use cede_local::cards::{CardState, CardStatus};
 use cede_web::wire::{Page, WorkloadRowV2};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::words;
+use crate::commands::jobs::words::{grouped, in_seconds};
 use crate::output::{or_dash, plain};
 
 /// The lines that the waiters keep in a window that is too low for everything.
@@ -91,7 +92,7 @@ impl Frame {
                 name,
                 row.submitter.clone(),
                 row.exact_gpus.to_string(),
-                Span::secs((self.at - row.view.submitted).0.max(0) / 1000).to_string(),
+                in_seconds(self.at - row.view.submitted),
                 Vec::from_iter(reason).join(": "),
             ]
         });
@@ -108,20 +109,16 @@ impl Frame {
 /// Returns where each row's first waiter is, and the row's name.
 fn fold(ids: &[&str], has_more: bool) -> Vec<(usize, String)> {
     let whole = |at: usize| ids[at].split(':').next().unwrap_or_default();
-    let row = |first: usize| {
-        let mut alike = (0..ids.len()).filter(|at| whole(*at) == whole(first));
-        (alike.next() == Some(first)).then_some(())?;
-        let name = match alike.count() + 1 {
-            1 => ids[first].into(),
-            count => format!(
-                "{} ×{count}{}",
-                whole(first),
-                if has_more { "+" } else { "" }
-            ),
-        };
-        Some((first, name))
+    let more = if has_more { "+" } else { "" };
+    let row = |group: Vec<&usize>| match (*group[0], group.len()) {
+        (first, 1) => (first, ids[first].into()),
+        (first, count) => (first, format!("{} ×{count}{more}", whole(first))),
     };
-    (0..ids.len()).filter_map(row).collect()
+    let places = Vec::from_iter(0..ids.len());
+    grouped(&places, |at| Some(whole(*at)))
+        .into_iter()
+        .map(row)
+        .collect()
 }
 
 /// One line for each row. The caller cuts what still passes `width`.

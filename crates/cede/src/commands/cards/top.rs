@@ -3,12 +3,11 @@
 use std::io::{self, IsTerminal, Read, Write};
 use std::time::Duration;
 
-use cede_web::API;
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue, style};
 use futures::StreamExt;
 use miette::{IntoDiagnostic, Result, WrapErr};
-use reqwest::Method;
+
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
@@ -31,12 +30,12 @@ pub struct Args {
 
 async fn fetch(socket: &Socket) -> Result<Frame> {
     let cards = super::list(socket).await.into_diagnostic()?;
-    let path = format!("{API}/workloads?waiting=true&limit={MOST_WAITERS}");
-    let waiters = socket.bytes(Method::GET, &path, None).await;
+    let path = format!("/workloads?waiting=true&limit={MOST_WAITERS}");
+    let waiters = socket.ask(&path).await.into_diagnostic()?;
     Ok(Frame {
         at: jiff::Timestamp::now().into(),
         cards,
-        waiters: serde_json::from_slice(&waiters.into_diagnostic()?).into_diagnostic()?,
+        waiters,
     })
 }
 

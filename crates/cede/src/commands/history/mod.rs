@@ -71,23 +71,7 @@ impl Period {
     }
 }
 
-/// A table with a last column for how many victims or stops had each fate, such as `2 Moved`. Where
-/// no row has a fate, that column is left out.
-fn table_with_fates<const N: usize>(
-    empty: &str,
-    header: [&str; N],
-    rows: Vec<([String; N], BTreeMap<String, u64>)>,
-) -> String {
-    let has_fates = rows.iter().any(|(_, fates)| !fates.is_empty());
-    let header = Vec::from_iter(header.into_iter().chain(has_fates.then_some("FATES")));
-    let rows = rows.into_iter().map(|(cells, fates)| {
-        cells
-            .into_iter()
-            .chain(has_fates.then(|| fates_in_words(&fates)))
-    });
-    table_or(empty, &header, rows)
-}
-
+/// How many victims or stops had each fate, such as `2 Moved`.
 fn fates_in_words(fates: &BTreeMap<String, u64>) -> String {
     Vec::from_iter(fates.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ")
 }

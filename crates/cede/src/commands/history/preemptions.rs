@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use cede_history::{FullRecord, NEVER_RESUMED, Record};
+use cede_history::{FullRecord, NEVER_RESUMED};
 use miette::Result;
 use serde_json::json;
 
-use super::{Filter, table_with_fates};
+use super::{Filter, fates_in_words};
 use crate::client::{Client, escaped};
-use crate::output::{Output, fields, gpu_time, or_dash, seconds, table};
+use crate::output::{Output, fields, gpu_time, or_dash, seconds, table, table_of};
 
 #[derive(clap::Args)]
 pub struct Preemptions {
@@ -36,7 +36,8 @@ pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
     let mut query = args.filter.query();
     query["workload"] = json!(args.workload);
     let records: Vec<FullRecord> = client.all("/preemptions", query, args.limit).await?;
-    let cells = |record: &Record| {
+    let cells = |full: &FullRecord| {
+        let record = &full.record;
         let victims: Vec<_> = record
             .victims
             .iter()
@@ -58,23 +59,29 @@ pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
             predicted,
             lost,
             outcome,
+            fates_in_words(&fate_counts(full)),
         ]
     };
-    let header = [
-        "ID",
-        "DECIDED",
-        "FOR",
-        "VICTIMS",
-        "CAUSE",
-        "PREDICTED",
-        "LOST",
-        "OUTCOME",
+    let columns = [
+        ("ID", true),
+        ("DECIDED", true),
+        ("FOR", true),
+        ("VICTIMS", true),
+        ("CAUSE", true),
+        ("PREDICTED", true),
+        ("LOST", true),
+        ("OUTCOME", true),
+        (
+            "FATES",
+            records.iter().any(|full| !fate_counts(full).is_empty()),
+        ),
     ];
     args.output.show(&records, |records| {
-        let rows = records
-            .iter()
-            .map(|full| (cells(&full.record), fate_counts(full)));
-        table_with_fates("There have been no preemptions.", header, rows.collect())
+        table_of(
+            "There have been no preemptions.",
+            &columns,
+            records.iter().map(cells),
+        )
     })
 }
 
