@@ -351,8 +351,10 @@ impl Driver for LocalDriver {
             self.store_and_act(*at).await;
         }
         self.settle_dependencies().await;
+        // A pause ends by the system's clock, which is behind the plan's after it has been set back.
+        let present = now();
         let of_jobs = self.jobs.values().flat_map(|job| {
-            let paused_until = job.paused_until().filter(|until| until > at);
+            let paused_until = job.paused_until().filter(|until| *until > present);
             [
                 paused_until,
                 job.waiting_client().map(|_| *at + CLIENT_INTERVAL),
