@@ -85,6 +85,12 @@ impl Decided {
     pub(super) const fn stays(&self) -> bool {
         self.runs() && !self.is_stopping
     }
+
+    /// Whether its room is where the claim's devices are, if the claim has any yet.
+    fn has_room_for(&self, claim: &Claim) -> bool {
+        let allocation = claim.allocation.as_ref();
+        allocation.is_none_or(|one| self.slots.iter().any(|slot| slot.node == one.node))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -246,9 +252,12 @@ impl Cluster {
         let guard = |unit: &Unit| guards[&unit.workload.id];
         let (unit, claiming) = sharers.iter().min_by_key(|(unit, claiming)| {
             let (workload, decided) = (&unit.workload, decided(unit));
-            let has_room = (!unit.presence.pods.is_empty(), !decided.slots.is_empty());
-            let keeps_it =
-                (has_room != (false, false)).then(|| (guard(unit), present == Some(&workload.id)));
+            let is_present = present == Some(&workload.id);
+            // A sharer's pod may be bound before that of the holder which it follows.
+            let is_arriving = is_present && decided.stays() && decided.has_room_for(claim);
+            let has_pods = is_arriving || !unit.presence.pods.is_empty();
+            let has_room = (has_pods, !decided.slots.is_empty());
+            let keeps_it = (has_room != (false, false)).then(|| (guard(unit), is_present));
             let is_out_of_line =
                 claiming.is_blocked || decided.is_parked || workload.suspended_by_owner;
             let age = (workload.submitted, workload.sequence);

@@ -33,6 +33,26 @@ fn a_shared_claim_counts_once_and_passes_to_the_pod_that_stays() {
     assert_eq!(outside_claim(&events), None);
 }
 
+#[test]
+fn a_holder_keeps_its_claim_when_a_sharers_pod_is_bound_before_its_own() {
+    let shared = claim("shared", &exactly("cards", 1));
+    for (node, holder) in [("n3", "p"), ("n2", "q")] {
+        let mut cluster = cluster_with(&[shared.clone(), sharer("p"), sharer("q")]);
+        for id in ["a/pod/p", "a/pod/q"] {
+            cluster.note_standing(&id.into(), &admitted(1));
+            after(&mut cluster, &[]);
+        }
+        // The room of both is on n3, so devices on n2 can only be those of the pod that is there.
+        let held = allocated(shared.clone(), node, &["gpu-0"], &["q"]);
+        after(&mut cluster, &[running(sharer("q"), node), held]);
+        let counts_it = |pod: &&str| !gpus_of(&cluster, pod).is_empty();
+        assert_eq!(
+            Vec::from_iter(["p", "q"].into_iter().filter(counts_it)),
+            [holder]
+        );
+    }
+}
+
 fn declaring(mut pod: Value, class: &str, is_preemptible: bool) -> Value {
     pod["metadata"]["labels"] = json!({cede_api::keys::PRIORITY_CLASS: class});
     pod["metadata"]["annotations"] = json!({"cede.dev/preemptible": is_preemptible.to_string()});
