@@ -98,6 +98,7 @@ fn test(args: &[OsString]) -> Result<()> {
     }
     command
         .env("PATH", path.joined()?)
+        .env(programs::NODE_MODULES, programs::provide_from_npm(&path)?)
         .args(["test", "--workspace", "--locked", "--no-fail-fast", "--"])
         .args(args);
     if env::var_os("RUST_TEST_THREADS").is_none() {

@@ -55,6 +55,15 @@ pub const FOR_TESTS: &[Package] = &[
         spec: "pypi.jupyterhub-kubespawner==7.1.0",
         programs: &["jupyterhub"],
     },
+    // The same here.
+    Package {
+        spec: "aiosmtpd",
+        programs: &["aiosmtpd"],
+    },
+    Package {
+        spec: "nodejs=22",
+        programs: &["node", "npm"],
+    },
 ];
 
 /// What the `spec` of a package begins with if conda-forge lacks it. pip installs it, for a Python
@@ -82,6 +91,11 @@ pub const FOR_PYTHON_LINTS: &[Package] = &[
         programs: &["mypy"],
     },
 ];
+
+/// The tests find them through this variable, which holds the directory `node_modules`.
+pub const NODE_MODULES: &str = "CEDE_NODE_MODULES";
+/// The check of accessibility, and the provider to sign in with.
+const FROM_NPM: [&str; 2] = ["axe-core@4.14.1", "oidc-provider@8.8.1"];
 
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
@@ -176,6 +190,21 @@ impl SearchPath {
         }
         Ok(())
     }
+}
+
+/// The value for [`NODE_MODULES`].
+pub fn provide_from_npm(path: &SearchPath) -> Result<PathBuf> {
+    let prefix = cache::provide(&format!("npm.{}", FROM_NPM.join("-")), |prefix| {
+        let mut npm = Command::new("npm");
+        npm.env("PATH", path.joined()?).args([
+            "install",
+            "--silent",
+            "--ignore-scripts",
+            "--prefix",
+        ]);
+        crate::run(npm.arg(prefix).args(FROM_NPM))
+    })?;
+    Ok(prefix.join("node_modules"))
 }
 
 /// What conda-forge lacks: each program, with Debian's packages for it.

@@ -128,7 +128,23 @@ impl Engine {
 
     /// For the id of a service, that of its first waiting replica, or else of its first.
     pub fn explain_v2(&self, id: &WorkloadId, now: Time) -> Option<ExplanationV2> {
-        self.read(now, |view| reasons::explanation(&self.state, view, id))
+        self.explain_to(Audience::Administrators, id, now)
+    }
+
+    pub fn explain_to(
+        &self,
+        audience: Audience,
+        id: &WorkloadId,
+        now: Time,
+    ) -> Option<ExplanationV2> {
+        self.read(now, |view| {
+            reasons::explanation(&self.state, view, id, audience)
+        })
+    }
+
+    /// The reason with only the names that the audience may know.
+    pub fn reason_to(&self, audience: Audience, reason: &ReasonV2, now: Time) -> ReasonV2 {
+        self.read(now, |view| reasons::shown_to(view, reason, audience))
     }
 
     /// When a waiter reaches its max wait, if it could then stop `other` were that running. It is
@@ -286,7 +302,13 @@ impl Engine {
 
     /// What an administrator should know about the cluster as a whole.
     pub fn warnings(&self, now: Time) -> Vec<String> {
-        self.read(now, |view| warnings::of_cluster(&self.state.world, view))
+        self.warnings_to(Audience::Administrators, now)
+    }
+
+    pub fn warnings_to(&self, audience: Audience, now: Time) -> Vec<String> {
+        self.read(now, |view| {
+            warnings::of_cluster(&self.state.world, view, audience)
+        })
     }
 
     pub fn capacity_v2(&self, now: Time, gpus_per_pod: u64) -> CapacityV2 {
@@ -311,7 +333,12 @@ impl Engine {
 
     /// Those of GPUs, the earliest made first, and then booked maintenance by name.
     pub fn reservations(&self, now: Time) -> Vec<ReservationView> {
-        self.read(now, windows::views)
+        self.reservations_to(Audience::Administrators, now)
+    }
+
+    /// Only those of the audience's projects, and maintenance.
+    pub fn reservations_to(&self, audience: Audience, now: Time) -> Vec<ReservationView> {
+        self.read(now, |view| windows::views(view, audience))
     }
 
     /// Whether a new or edited reservation would be accepted. Maintenance always is, and others

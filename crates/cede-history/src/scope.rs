@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cede_engine::Audience;
+
 use crate::store::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,9 +18,13 @@ impl Scope {
     }
 
     pub fn includes(&self, project: &str) -> bool {
+        self.audience().sees(project)
+    }
+
+    pub fn audience(&self) -> Audience<'_> {
         match self {
-            Self::All => true,
-            Self::Projects(projects) => projects.contains(project),
+            Self::All => Audience::Administrators,
+            Self::Projects(projects) => Audience::Projects(projects),
         }
     }
 

@@ -37,7 +37,7 @@ pub struct Holder {
     pub since: Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct CardView {
     pub node: String,
     /// As in [`BadCard::id`].

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRef, FromRequestParts};
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use cede_engine::WorkloadId;
+use cede_engine::{Engine, WorkloadId};
 use cede_runtime::{Denied, KindV2, Purpose, Right, Scope, User, Verb};
 
 use crate::App;
@@ -37,22 +37,26 @@ pub struct Reader {
     pub user: User,
 }
 
-impl FromRequestParts<App> for Reader {
+impl<S: Send + Sync> FromRequestParts<S> for Reader
+where
+    App: FromRef<S>,
+{
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let app = App::from_ref(state);
         let user = match parts.extensions.get::<User>() {
             Some(user) => user.clone(),
             None => app.identity.user(bearer_token(&parts.headers)?).await?,
         };
-        Ok(Self {
-            app: app.clone(),
-            user,
-        })
+        Ok(Self { app, user })
     }
 }
 
 impl Reader {
+    pub async fn must_be_known(parts: &mut Parts, app: &App) -> Result<(), Problem> {
+        Self::from_request_parts(parts, app).await.map(drop)
+    }
     /// One page of the list that `read` gives this user. See [`crate::paging::Pager::page`].
     pub async fn page<T: Send + 'static>(
         &self,
@@ -93,10 +97,23 @@ impl Reader {
 
     /// [`Self::member_scope`] among the projects that are scheduled now.
     pub async fn cluster_scope(&self) -> Result<Scope, Problem> {
-        let runtime = &self.app.runtime;
-        let names =
-            runtime.read(|engine, _| Vec::from_iter(engine.project_names().map(String::from)));
-        self.member_scope(names.await?).await
+        self.member_scope(self.scheduled_projects().await?).await
+    }
+
+    /// Whose names this user may be told, in an answer that may be about any project and is about
+    /// these.
+    pub async fn naming_scope(
+        &self,
+        these: impl IntoIterator<Item = String>,
+    ) -> Result<Scope, Problem> {
+        let mut projects = self.scheduled_projects().await?;
+        projects.extend(these);
+        self.scope(projects).await
+    }
+
+    async fn scheduled_projects(&self) -> Result<Vec<String>, Problem> {
+        let names = |engine: &Engine, _| Vec::from_iter(engine.project_names().map(String::from));
+        Ok(self.app.runtime.read(names).await?)
     }
 
     /// Just `project` if one is asked for, and otherwise all of the history that this user may

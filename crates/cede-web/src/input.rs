@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::problem::Problem;
 
-const LARGEST_BODY: usize = 256 * 1024;
+pub const LARGEST_BODY: usize = 256 * 1024;
 const SLOWEST_BODY: Duration = Duration::from_secs(10);
 
 /// The variable parts of the path.

@@ -3,6 +3,7 @@
 mod api;
 mod calendar;
 mod caller;
+mod clusters;
 mod console;
 mod forward;
 pub mod hours;
@@ -15,6 +16,7 @@ mod problem;
 mod rate;
 mod server;
 mod sight;
+mod sign_in;
 mod socket;
 pub mod spreadsheet;
 mod v1;
@@ -27,11 +29,14 @@ use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
+use cede_notify::Notifier;
 use cede_runtime::{Handle, Identity, NotScheduling, Right, StoreV2};
 use cede_telemetry::Monitor;
 use tokio::sync::Mutex;
 
 use crate::caller::Reader;
+pub use crate::clusters::{ClusterAddress, Clusters};
+use crate::console::Console;
 pub use crate::forward::forwarding;
 pub use crate::input::escaped;
 pub use crate::observing::Disclaimer;
@@ -51,6 +56,8 @@ struct App {
     store: Arc<dyn StoreV2>,
     monitor: Monitor,
     pager: Pager,
+    /// `None` on a server that sends no notifications.
+    notifier: Option<Notifier>,
     /// Held from a write's check until the engine shows it, so that two cannot each pass without
     /// the other.
     writing: Arc<Mutex<()>>,
@@ -60,31 +67,67 @@ struct App {
 ///
 /// Callers present a bearer token. A transport that knows by other means who is calling puts a
 /// [`cede_runtime::User`] in the request's extensions instead.
-pub fn router_v2(
-    runtime: Handle,
-    identity: Arc<dyn Identity>,
-    store: Arc<dyn StoreV2>,
-    monitor: Monitor,
-) -> Router {
-    Router::new()
-        .route("/metrics", get(metrics))
-        .nest(API, api::routes().into_router())
-        .merge(console::routes())
-        .layer(middleware::from_fn_with_state(Arc::default(), rate::limit))
-        .layer(middleware::from_fn(console::session::read_cookie))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .fallback(problem::no_route)
-        .method_not_allowed_fallback(problem::wrong_method)
-        .layer(middleware::map_response(keep_private))
-        .with_state(App {
+#[non_exhaustive]
+pub struct Site {
+    app: App,
+    clusters: Clusters,
+}
+
+impl Site {
+    pub fn new(
+        runtime: Handle,
+        identity: Arc<dyn Identity>,
+        store: Arc<dyn StoreV2>,
+        monitor: Monitor,
+    ) -> Self {
+        let app = App {
             runtime,
             identity,
             store,
             monitor,
             pager: Pager::default(),
+            notifier: None,
             writing: Arc::default(),
-        })
+        };
+        let clusters = Clusters::default();
+        Self { app, clusters }
+    }
+
+    pub fn with_clusters(self, clusters: Clusters) -> Self {
+        Self { clusters, ..self }
+    }
+
+    pub fn with_notifier(mut self, notifier: Notifier) -> Self {
+        self.app.notifier = Some(notifier);
+        self
+    }
+
+    pub fn into_router(self) -> Router {
+        let Self { app, clusters } = self;
+        let api = Router::new()
+            .nest(API, api::routes().into_router())
+            .with_state(app.clone());
+        let console = Console {
+            app: app.clone(),
+            api: api.clone(),
+            clusters,
+        };
+        let health = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .with_state(app.clone());
+        sign_in::routes()
+            .route("/metrics", get(metrics))
+            .with_state(app)
+            .merge(api)
+            .merge(console.into_router())
+            .layer(middleware::from_fn_with_state(Arc::default(), rate::limit))
+            .layer(middleware::from_fn(sign_in::read_cookie))
+            .merge(health)
+            .fallback(console::missing)
+            .method_not_allowed_fallback(problem::wrong_method)
+            .layer(middleware::map_response(keep_private))
+    }
 }
 
 /// The OpenAPI document of the API, which is also served at `/api/v1/openapi.json`.

@@ -10,7 +10,7 @@ use cede_runtime::{Denied, NotScheduling, ReportError, StoreError};
 use crate::wire::Failure;
 
 /// A request that is refused.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Problem {
     status: StatusCode,
     failure: Failure,
@@ -26,6 +26,11 @@ impl Problem {
                 field: None,
             },
         }
+    }
+
+    /// As a cluster's API has answered.
+    pub(crate) const fn relayed(status: StatusCode, failure: Failure) -> Self {
+        Self { status, failure }
     }
 
     pub fn status(&self) -> StatusCode {

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire::CapacityTotalsV2;
 
-/// See [`crate::router_v2`].
+/// See [`crate::Site`].
 pub fn router(
     runtime: Handle,
     identity: Arc<dyn Identity>,
     store: Arc<dyn Store>,
     monitor: Monitor,
 ) -> Router {
-    crate::router_v2(runtime, identity, store.into_v2(), monitor)
+    crate::Site::new(runtime, identity, store.into_v2(), monitor).into_router()
 }
 
 /// See [`CapacityTotalsV2`].

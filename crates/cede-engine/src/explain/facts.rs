@@ -8,7 +8,12 @@ use crate::model::*;
 use crate::rules::{claims, fair_share, maintenance, patience, protections};
 use crate::world::{Work, exact};
 
-pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String, String)> {
+pub fn of(
+    view: &View,
+    work: &Work,
+    main_reason: Option<&Reason>,
+    audience: Audience,
+) -> Vec<(String, String)> {
     let mut facts = Vec::new();
     let mut add = |label: &str, value: String| facts.push((label.to_owned(), value));
     let (posting, claim) = (view.posting(work.key), claims::best(view, work));
@@ -30,7 +35,10 @@ pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String
         add(&label, value);
     }
     if let Some(stop) = &work.standing.last_stop {
-        add("Last stop", format!("at {}, {}", stop.at, stop.why));
+        add(
+            "Last stop",
+            format!("at {}, {}", stop.at, audience.stop_cause(&stop.why)),
+        );
     }
     if work.run().is_some() {
         let shields = protections::shields(view, work);
@@ -38,7 +46,7 @@ pub fn of(view: &View, work: &Work, main_reason: Option<&Reason>) -> Vec<(String
             add("Protected by", listed(&shields));
         }
         if let Some(stop) = work.stop() {
-            add("Stopping", stop.why.to_string());
+            add("Stopping", audience.stop_cause(&stop.why).to_string());
         }
         return facts;
     }

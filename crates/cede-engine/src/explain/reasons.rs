@@ -1,7 +1,7 @@
 //! A waiter's reasons, in order of precedence.
 
 use super::diagnosis::Diagnosis;
-use super::{barriers, facts, queue, workloads};
+use super::{barriers, facts, queue, windows, workloads};
 use crate::cycle::State;
 use crate::cycle::answer::{self, Answer, Depth, Why};
 use crate::ledger::View;
@@ -141,8 +141,20 @@ pub fn deadline(view: &View, work: &Work, awaited: &Awaited) -> Time {
     }
 }
 
+pub fn shown_to(view: &View, reason: &ReasonV2, audience: Audience) -> ReasonV2 {
+    let mut shown = reason.clone();
+    let sees_reservation = |name: &str| windows::is_seen(view, name, audience);
+    audience.hide_in_reason(&mut shown.reason, sees_reservation);
+    shown
+}
+
 /// For the id of a service, that of its first waiting replica, or else of its first.
-pub fn explanation(state: &State, view: &View, id: &WorkloadId) -> Option<ExplanationV2> {
+pub fn explanation(
+    state: &State,
+    view: &View,
+    id: &WorkloadId,
+    audience: Audience,
+) -> Option<ExplanationV2> {
     let keys = state.world.members(id);
     let mut members = keys.iter().map(|key| view.work(*key));
     let waiter = members.clone().find(|work| work.run().is_none());
@@ -150,9 +162,9 @@ pub fn explanation(state: &State, view: &View, id: &WorkloadId) -> Option<Explan
     let reasons = of(state, view, work, usize::MAX);
     Some(ExplanationV2 {
         view: workloads::view_of(view, work),
-        facts: facts::of(view, work, reasons.first().map(|one| &one.reason)),
+        facts: facts::of(view, work, reasons.first().map(|one| &one.reason), audience),
         place_in_line: queue::position(state, view, work),
         expected: reasons.first().and_then(|reason| reason.time()),
-        reasons,
+        reasons: Vec::from_iter(reasons.iter().map(|one| shown_to(view, one, audience))),
     })
 }

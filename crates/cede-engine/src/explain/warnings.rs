@@ -196,9 +196,9 @@ fn oversubscription(view: &View) -> Option<String> {
 }
 
 /// About the cluster as a whole.
-pub fn of_cluster(world: &World, view: &View) -> Vec<String> {
+pub fn of_cluster(world: &World, view: &View, audience: Audience) -> Vec<String> {
     let mut warnings = Vec::from_iter(oversubscription(view));
-    for window in windows::views(view) {
+    for window in windows::views(view, audience) {
         if let Some(message) = window.message
             && window.end.is_none_or(|end| view.now < end)
         {

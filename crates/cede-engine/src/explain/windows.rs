@@ -8,10 +8,24 @@ use crate::rules::{maintenance, policy, reservations};
 use crate::world::{Maintenance, Reserved, exact};
 
 /// Those of GPUs, the earliest made first, and then booked maintenance by name.
-pub fn views(view: &View) -> Vec<ReservationView> {
-    let of_gpus = view.reservations().iter().map(|one| of_gpus(view, one));
-    let of_nodes = view.maintenance().map(|one| of_maintenance(view, one));
+pub fn views(view: &View, audience: Audience) -> Vec<ReservationView> {
+    let seen = view
+        .reservations()
+        .iter()
+        .filter(|one| audience.sees(&one.spec.project));
+    let of_gpus = seen.map(|one| of_gpus(view, one, audience));
+    let of_nodes = view
+        .maintenance()
+        .map(|one| of_maintenance(view, one, audience));
     of_gpus.chain(of_nodes).collect()
+}
+
+/// Whether the audience may know the reservation of this name. One that has gone may have been
+/// anyone's. Maintenance is everyone's to know, and a reason adds its nodes to its name.
+pub fn is_seen(view: &View, name: &str, audience: Audience) -> bool {
+    let reserved = view.reservations().iter().find(|one| one.spec.name == name);
+    name.contains(" (maintenance of ")
+        || audience.sees(reserved.map_or(OTHER, |one| &one.spec.project))
 }
 
 /// An accepted window with this room. `by` is what its victims' records name.
@@ -48,7 +62,7 @@ fn accepted(
     }
 }
 
-fn of_gpus(view: &View, reserved: &Reserved) -> ReservationView {
+fn of_gpus(view: &View, reserved: &Reserved, audience: Audience) -> ReservationView {
     let Reserved { spec, booking, .. } = reserved;
     let mut shown = accepted(view, spec, booking.room.clone(), &reservations::id(spec));
     if reserved.stands(view.now) {
@@ -62,7 +76,9 @@ fn of_gpus(view: &View, reserved: &Reserved) -> ReservationView {
         };
     } else if !spec.is_over(view.now) {
         shown.phase = ReservationPhase::Refused;
-        shown.message = reserved.refusal.as_ref().map(Conflict::to_string);
+        let sees = |name: &str| is_seen(view, name, audience);
+        let in_words = |conflict| audience.conflict(conflict, sees).to_string();
+        shown.message = reserved.refusal.as_ref().map(in_words);
     }
     shown
 }
@@ -101,7 +117,7 @@ fn shortfall(view: &View, spec: &Reservation, gpus: u64) -> String {
     message
 }
 
-fn of_maintenance(view: &View, booked: &Maintenance) -> ReservationView {
+fn of_maintenance(view: &View, booked: &Maintenance, audience: Audience) -> ReservationView {
     let (mut room, mut missing, mut unstoppable) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
     let is_over = booked.spec.is_over(view.now);
     // Once it is over it has no room, and nothing is in its way.
@@ -124,7 +140,7 @@ fn of_maintenance(view: &View, booked: &Maintenance) -> ReservationView {
     }
     let mut faults = Vec::new();
     if !unstoppable.is_empty() {
-        let work = listed(&Vec::from_iter(unstoppable));
+        let work = listed(&audience.names_of_work(unstoppable));
         faults.push(format!(
             "work that cannot be stopped ({work}) is on its nodes; end that work, or drain them"
         ));

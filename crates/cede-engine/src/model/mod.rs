@@ -1,6 +1,7 @@
 //! What drivers tell the engine, and what it answers. Plain data, with no decisions.
 
 mod account;
+mod audience;
 mod capacity;
 mod ceiling;
 mod closure;
@@ -27,6 +28,7 @@ mod withdrawal;
 mod workload;
 
 pub use account::*;
+pub use audience::*;
 pub use capacity::*;
 pub use ceiling::*;
 pub use closure::*;

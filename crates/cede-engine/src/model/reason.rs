@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Alternative, Ceiling, Cost, Dimension, Shielded, Time, WorkloadId, names_closed_node,
+    Alternative, Ceiling, Cost, Dimension, OTHER, Shielded, Time, WorkloadId, names_closed_node,
     show_amount,
 };
 
@@ -315,7 +315,10 @@ impl fmt::Display for Reason {
                 Ceiling::of_project(project).describe(bound, f)
             }
             Self::ReservedForOthers { reservation, end } => {
-                write!(f, "It would fit but for reservation {reservation}, ")?;
+                match reservation.as_str() {
+                    OTHER => f.write_str("It would fit but for another project's reservation, ")?,
+                    name => write!(f, "It would fit but for reservation {name}, ")?,
+                }
                 match end {
                     Some(end) => write!(f, "which ends at {end}."),
                     None => f.write_str("which has no end."),

@@ -189,6 +189,9 @@ impl StopCause {
                         "preempted by {by}, which is taking back quota that this workload borrowed"
                     ),
                     Cause::Priority => format!("preempted by {by}, which has higher priority"),
+                    Cause::Reservation if by.is_hidden() => {
+                        "preempted to clear the room of another project's reservation".into()
+                    }
                     Cause::Reservation => format!("preempted to clear the room of {by}"),
                     Cause::Idle => "stopped because its GPUs were idle".into(),
                     Cause::Budget => {

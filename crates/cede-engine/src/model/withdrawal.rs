@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::workload::HIDDEN_IN_WORDS;
 use super::{Cost, Gpus, PreemptionId, Time, WorkloadId};
 
 /// Why a run is withdrawn. Events and stored standings carry it as words, and this type alone
@@ -67,7 +68,11 @@ impl WithdrawalCause {
         let (by, preemption) = rest.strip_suffix(')')?.rsplit_once(" (preemption ")?;
         Some(Self::Move {
             to: to.into(),
-            by: by.into(),
+            by: if by == HIDDEN_IN_WORDS {
+                WorkloadId::hidden()
+            } else {
+                by.into()
+            },
             preemption: PreemptionId(preemption.into()),
         })
     }

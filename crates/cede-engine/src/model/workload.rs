@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Labels, NodeRule, PodTerm, Resources, Span, Spread, Time, Toleration};
 
+const HIDDEN: &str = "(other)/(other)/(other)";
+pub(super) const HIDDEN_IN_WORDS: &str = "another project's work";
+
 /// `namespace/kind/name`, with the kind in lower case.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
@@ -17,6 +20,16 @@ pub struct WorkloadId(Arc<str>);
 impl WorkloadId {
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
         Self(format!("{namespace}/{kind}/{name}").into())
+    }
+
+    /// Stands for a workload or a reservation that an [`super::Audience`] does not see. It is shown as
+    /// words, and scripts get it in the shape of an id.
+    pub fn hidden() -> Self {
+        HIDDEN.into()
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.as_str() == HIDDEN
     }
 
     pub fn as_str(&self) -> &str {
@@ -60,7 +73,11 @@ impl From<&str> for WorkloadId {
 
 impl fmt::Display for WorkloadId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(if self.is_hidden() {
+            HIDDEN_IN_WORDS
+        } else {
+            &self.0
+        })
     }
 }
 

@@ -14,7 +14,8 @@ use crate::paging;
 use crate::problem::Problem;
 use crate::sight::Sight;
 use crate::wire::{
-    CapacityQuery, CapacityTotalsV2, Me, NodesQuery, Overview, OverviewV2, Page, PageQuery,
+    CapacityQuery, CapacityTotalsV2, MappedNode, Me, NodesQuery, Overview, OverviewV2, Page,
+    PageQuery,
 };
 
 pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
@@ -145,10 +146,10 @@ async fn nodes_for(reader: &Reader, gpus_per_pod: Option<u64>) -> Result<Vec<Nod
 }
 
 /// A page of nodes, each with its cards. Nothing is read of any other node.
-pub async fn nodes_with_cards(
-    reader: &Reader,
-    query: PageQuery,
-) -> Result<Page<(NodeViewV2, Vec<CardView>)>, Problem> {
+pub async fn node_map(
+    reader: Reader,
+    Params(query): Params<PageQuery>,
+) -> Result<Json<Page<MappedNode>>, Problem> {
     let (scope, app) = (reader.cluster_scope().await?, &reader.app);
     let read = async |skip, count| {
         let nodes = app
@@ -160,10 +161,11 @@ pub async fn nodes_with_cards(
     let with_cards = |mut node: NodeViewV2| {
         hide_holders(&scope, &mut node);
         let cards = app.monitor.cards_on(&node.rounded.name, app.runtime.now());
-        (node, with_shown_holders(&scope, cards))
+        let cards = with_shown_holders(&scope, cards);
+        MappedNode { node, cards }
     };
     let items = items.into_iter().map(with_cards).collect();
-    Ok(Page { items, next })
+    Ok(Json(Page { items, next }))
 }
 
 fn hide_holders(scope: &Scope, node: &mut NodeViewV2) {

@@ -12,7 +12,7 @@ use crate::wire::{Fact, Why};
 /// An explanation is worth giving while the database is away.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
-pub async fn add_to(why: &mut Why, standing: &Standing, history: &History) {
+pub async fn add_to(why: &mut Why, standing: &Standing, history: &History, scope: &Scope) {
     let stopping = standing.run.as_ref().and_then(|run| run.stop.as_ref());
     let last = standing.last_stop.as_ref().map(|stop| &stop.why);
     let Some(stop @ StopCause::Preempted { preemption, .. }) =
@@ -20,8 +20,7 @@ pub async fn add_to(why: &mut Why, standing: &Standing, history: &History) {
     else {
         return;
     };
-    let scope = Scope::only(&why.row.view.project);
-    if let Ok(Ok(Some(full))) = timeout(LONGEST_WAIT, history.full_record(preemption, &scope)).await
+    if let Ok(Ok(Some(full))) = timeout(LONGEST_WAIT, history.full_record(preemption, scope)).await
     {
         add_record(why, stop, &full);
     }

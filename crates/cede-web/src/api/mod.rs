@@ -7,7 +7,9 @@ mod exchange;
 mod fates;
 pub mod history;
 pub mod hours;
+mod notifications;
 pub mod objects;
+mod rights;
 pub mod tenant_tree;
 pub mod workloads;
 
@@ -24,6 +26,12 @@ pub fn routes() -> Routes {
     let of_workload = |rest| format!("/workloads/{{project}}/{{kind}}/{{name}}{rest}");
     let routes = Routes::new()
         .add(GET, "/me", "Who the caller is", cluster::me)
+        .add(
+            GET,
+            "/rights",
+            "Whether the caller may do something",
+            rights::check,
+        )
         .add(GET, "/overview", "Totals and warnings", cluster::overview)
         .add(
             GET,
@@ -42,6 +50,12 @@ pub fn routes() -> Routes {
             "/nodes",
             "GPUs by node, with their holders and health",
             cluster::nodes,
+        )
+        .add(
+            GET,
+            "/node-map",
+            "Nodes, each with its cards",
+            cluster::node_map,
         )
         .add(
             GET,
@@ -149,6 +163,7 @@ pub fn routes() -> Routes {
         )
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);
+    let routes = notifications::add_routes(routes);
     let routes = with_kind::<TenantSpec>(with_kind::<ProjectSpecV2>(routes));
     with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(routes))
 }

@@ -6,8 +6,8 @@ use axum::Json;
 use axum::response::NoContent;
 use cede_api::keys;
 use cede_engine::{
-    Declarations, Engine, ExplanationV2, Phase, ReasonV2, Span, Standing, Time, WorkloadId,
-    WorkloadView, WorkloadViewV2,
+    Audience, Declarations, Engine, ExplanationV2, Phase, ReasonV2, Span, Standing, Time,
+    WorkloadId, WorkloadView, WorkloadViewV2,
 };
 use cede_runtime::{Right, Scope};
 
@@ -40,21 +40,24 @@ pub async fn list(
     let page = reader.page(list, query.limit, after, in_order(&reader, &filter));
     let Page { items, next } = page.await?;
 
+    let projects = items
+        .iter()
+        .filter_map(|(id, _)| Some(id.parts()?.0.to_owned()));
+    let scope = reader.naming_scope(BTreeSet::from_iter(projects)).await?;
     // The order is that of the first page, and all else is as of now.
     let current = reader.app.runtime.read(|engine, now| {
         let look_up = |(id, place): (WorkloadId, Option<usize>)| {
             Some((
                 engine.view_v2(&id, now)?,
                 place,
-                engine.last_reason_v2(&id).cloned(),
+                (engine.last_reason_v2(&id))
+                    .map(|one| engine.reason_to(scope.audience(), one, now)),
             ))
         };
         Vec::from_iter(items.into_iter().filter_map(look_up))
     });
-    let current = current.await?;
-    let scope = readable(&reader, current.iter().map(|(view, ..)| &view.project)).await?;
     let mut items = Vec::new();
-    for (view, place, reason) in current {
+    for (view, place, reason) in current.await? {
         if scope.includes(&view.project)
             && filter.matches(&view.workload, &view.project, view.phase)
         {
@@ -173,12 +176,12 @@ fn unknown(id: &WorkloadId) -> Problem {
 
 pub async fn explain(reader: Reader, Named { project, id }: Named) -> Result<Json<WhyV2>, Problem> {
     reader.must_read(&project).await?;
-    let runtime = &reader.app.runtime;
-    let details = runtime.read(|engine, now| Details::of(engine, now, &id));
+    let (runtime, scope) = (&reader.app.runtime, reader.naming_scope([project]).await?);
+    let details = runtime.read(|engine, now| Details::of(engine, now, &id, scope.audience()));
     let details = details.await?.ok_or_else(|| unknown(&id))?;
     let standing = details.standing.clone();
     let mut why = why(details);
-    fates::add_to(&mut why.rounded, &standing, runtime.history()).await;
+    fates::add_to(&mut why.rounded, &standing, runtime.history(), &scope).await;
     Ok(Json(why))
 }
 
@@ -192,13 +195,15 @@ struct Details {
 }
 
 impl Details {
-    fn of(engine: &Engine, now: Time, id: &WorkloadId) -> Option<Self> {
-        let explanation = engine.explain_v2(id, now)?;
+    fn of(engine: &Engine, now: Time, id: &WorkloadId, audience: Audience) -> Option<Self> {
+        let explanation = engine.explain_to(audience, id, now)?;
         let workload = engine.workload(&explanation.view.workload)?;
         let service = workload.replica_of.as_ref();
+        let mut standing = engine.standing(&workload.id)?.clone();
+        standing.rename(|id| audience.workload(id));
         Some(Self {
             explanation,
-            standing: engine.standing(&workload.id)?.clone(),
+            standing,
             declarations: workload.declared.clone(),
             replicas: service.map(|service| engine.members(&service.id).len()),
             as_of: now,

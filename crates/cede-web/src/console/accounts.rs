@@ -4,6 +4,7 @@ use cede_engine::{AccountView, Dimension, GpuRations, Gpus};
 use maud::{Markup, html};
 
 use super::widgets::{meter, or_dash, panel, table, tenant_path, warnings};
+use crate::clusters::Cluster;
 
 /// Of a list, after the account's name.
 const HEADS: [&str; 7] = [
@@ -57,15 +58,15 @@ pub fn brief_warnings(account: &AccountView) -> Markup {
 }
 
 /// Links to the tenants above it, from the top down.
-pub fn tenants_above(account: &AccountView) -> Markup {
+pub fn tenants_above(cluster: &Cluster, account: &AccountView) -> Markup {
     html! { @for (level, name) in account.tenants.iter().rev().enumerate() {
         @if level > 0 { " / " }
-        a href=(tenant_path(name)) { (name) }
+        a href=(cluster.link(&tenant_path(name))) { (name) }
     } }
 }
 
 /// The top of an account's own page. `more` are terms and values to add.
-pub fn summary(account: &AccountView, more: Markup) -> Markup {
+pub fn summary(cluster: &Cluster, account: &AccountView, more: Markup) -> Markup {
     let workloads = account
         .per_user
         .workloads
@@ -83,7 +84,7 @@ pub fn summary(account: &AccountView, more: Markup) -> Markup {
         div.split {
             (panel("Quota and use", rations(account)))
             (panel("Sharing", html! { dl {
-                @if !account.tenants.is_empty() { dt { "In" } dd { (tenants_above(account)) } }
+                @if !account.tenants.is_empty() { dt { "In" } dd { (tenants_above(cluster, account)) } }
                 dt { "This month" } dd { (budget(account)) }
                 dt { "Weight" } dd { (weight(account)) }
                 dt { "Recent borrowing" } dd { (account.recent_borrowing.map_or_else(|| "Fair share is off".into(), |cost| cost.to_string())) }

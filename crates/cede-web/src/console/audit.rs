@@ -1,22 +1,15 @@
 //! The audit log.
 
-use axum::Json;
 use cede_history::AuditEntry;
 use maud::html;
-use serde_json::json;
 
-use super::forms::{Fields, Typed, any_of, filters};
-use super::layout::{Shown, Visit};
+use super::forms::{Fields, Typed, any_of};
+use super::layout::Shown;
+use super::visit::Visit;
 use super::widgets::{badge, live, table, time};
-use crate::API;
-use crate::api::audit;
-use crate::input::Params;
-use crate::wire::AuditQuery;
+use crate::wire::{AuditQuery, Page};
 
 pub async fn page(visit: Visit) -> Shown {
-    let query: AuditQuery = visit.query()?;
-    let chosen = json!(query);
-    let Json(page) = audit::list(visit.reader(), Params(query)).await?;
     let row = |entry: &AuditEntry| {
         html! {
             td { (time(entry.at)) } td { (entry.user) } td { (badge(entry.action)) }
@@ -28,19 +21,23 @@ pub async fn page(visit: Visit) -> Shown {
             }
         }
     };
-    let fields = Fields(&chosen);
-    let export = html! { a.button href={(API) "/audit.csv?" (visit.filters())} download="audit.csv" { "Export CSV" } };
-    visit.show("/audit", "Audit log", export, html! { section {
-        (filters(html! {
+    let found = async {
+        let query: AuditQuery = visit.query()?;
+        let page: Page<AuditEntry> = visit.cluster.query("/audit", &query).await?;
+        Ok(live(html! {
+            (table(&["When", "Who", "Action", "Object", "Changes"], page.items.iter().map(row), "No entry matches."))
+            (visit.pager(&visit.cluster, page.next.as_deref()))
+        }))
+    };
+    let typed = visit.typed();
+    let fields = Fields(&typed);
+    let export = html! { a.button href={(visit.cluster.route("/audit.csv?")) (visit.filters())} download="audit.csv" { "Export CSV" } };
+    let fields = html! {
             (fields.input("user", "User", Typed::Text, ""))
             (fields.input("project", "Project", Typed::Text, ""))
             (fields.select("action", "Action", &any_of(&["Create", "Update", "Delete", "Override", "Suspend", "Resume"]), ""))
             (fields.select("kind", "Kind", &any_of(&["Project", "Tenant", "Reservation", "Settings", "PriorityClass", "Workload"]), ""))
             (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
-        }))
-        (live(html! {
-            (table(&["When", "Who", "Action", "Object", "Changes"], page.items.iter().map(row), "No entry matches."))
-            (visit.pager(page.next.as_deref()))
-        }))
-    } })
+    };
+    visit.show_filtered("/audit", "Audit log", export, fields, found.await)
 }

@@ -4,7 +4,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use crate::API;
+use crate::clusters::Cluster;
 
 /// How the script turns what is typed into JSON.
 #[derive(Clone, Copy)]
@@ -128,13 +128,22 @@ fn plain(value: &Value) -> String {
 
 /// A form that calls the API and then goes to `next`, in which `{name}` stands for the object's
 /// name.
-pub fn form(method: &str, route: &str, next: &str, body: Markup) -> Markup {
-    html! { form data-api={(method) " " (API) (route)} data-next=(next) novalidate { (body) } }
+pub fn form(cluster: &Cluster, method: &str, route: &str, next: &str, body: Markup) -> Markup {
+    let next = Some(next).filter(|next| !next.is_empty());
+    html! { form data-api={(method) " " (cluster.route(route))} data-next=[next.map(|next| cluster.link(next))] novalidate { (body) } }
 }
 
 /// One button that calls the API, after asking `question` unless that is empty.
-pub fn action(method: &str, route: &str, next: &str, label: &str, question: &str) -> Markup {
+pub fn action(
+    cluster: &Cluster,
+    method: &str,
+    route: &str,
+    next: &str,
+    label: &str,
+    question: &str,
+) -> Markup {
     form(
+        cluster,
         method,
         route,
         next,

@@ -1,21 +1,26 @@
-//! What surrounds every page: who is looking, the navigation, and the pages for failures and
-//! sign-in.
+//! What surrounds every page: the navigation, who is looking, and the choice of cluster.
 
-use axum::extract::{FromRequestParts, OriginalUri};
-use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use cede_runtime::Right;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use serde::de::DeserializeOwned;
 
+use super::failure::Failed;
+use super::forms::filters;
+use super::visit::Visit;
+use crate::Problem;
 use crate::caller::Reader;
-use crate::input::{Params, escaped};
-use crate::{App, Problem};
+use crate::clusters::Cluster;
+use crate::input::escaped;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; connect-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-const SECTIONS: [(&str, &str); 10] = [
+const STYLE: &str = concat!(
+    include_str!("styles/base.css"),
+    include_str!("styles/charts.css"),
+    include_str!("styles/queue.css"),
+);
+
+const SECTIONS: [(&str, &str); 11] = [
     ("/", "Dashboard"),
     ("/tenants", "Tenants"),
     ("/projects", "Projects"),
@@ -25,72 +30,20 @@ const SECTIONS: [(&str, &str); 10] = [
     ("/nodes", "Nodes"),
     ("/reservations", "Reservations"),
     ("/classes", "Priority classes"),
+    ("/notifications", "Notifications"),
     ("/audit", "Audit log"),
 ];
+/// The pages that show every cluster unless one is chosen.
+const SPANNING: [&str; 4] = ["/", "/projects", "/queue", "/usage"];
 
 pub type Shown = Result<Response, Failed>;
 
-/// A signed-in user who asks for a page.
-pub struct Visit {
-    pub reader: Reader,
-    pub administrator: bool,
-    uri: Uri,
-}
-
-impl FromRequestParts<App> for Visit {
-    type Rejection = Failed;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Failed> {
-        let offered = parts.headers.contains_key(header::AUTHORIZATION);
-        let reader = Reader::from_request_parts(parts, app)
-            .await
-            .map_err(|problem| Failed {
-                problem,
-                tried: offered,
-            })?;
-        let uri = parts
-            .extensions
-            .get::<OriginalUri>()
-            .map_or(&parts.uri, |original| &original.0)
-            .clone();
-        Ok(Self {
-            administrator: reader.may(&Right::Administer).await?,
-            reader,
-            uri,
-        })
-    }
-}
-
 impl Visit {
-    pub fn reader(&self) -> Reader {
-        self.reader.clone()
-    }
-
-    /// The parameters that have a value. A filter form also sends those left blank.
-    fn filled(&self) -> impl Iterator<Item = &str> {
-        self.uri
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|pair| !pair.is_empty() && !pair.ends_with('='))
-    }
-
-    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        let uri = format!("/?{}", Vec::from_iter(self.filled()).join("&"))
-            .parse()
-            .map_err(Problem::malformed)?;
-        Params::of(&uri).map(|params| params.0)
-    }
-
-    /// The query string that keeps this page's filters.
-    pub fn filters(&self) -> String {
-        Vec::from_iter(self.filled().filter(|pair| !pair.starts_with("after="))).join("&")
-    }
-
-    pub fn pager(&self, next: Option<&str>) -> Markup {
-        let first = format!("{}?{}", self.uri.path(), self.filters());
+    /// Each cluster has its own pages of a list.
+    pub fn pager(&self, cluster: &Cluster, next: Option<&str>) -> Markup {
+        let first = format!("{}?{}", cluster.link(self.uri.path()), self.filters());
         html! { p.pager {
-            @if self.filled().any(|pair| pair.starts_with("after=")) { a href=(first) { "First page" } }
+            @if !self.is_on_first_page() { a href=(first) { "First page" } }
             @if let Some(next) = next { a href={(first) "&after=" (escaped(next))} rel="next" { "Next page" } }
         } }
     }
@@ -99,21 +52,18 @@ impl Visit {
     pub fn show(&self, section: &str, title: &str, actions: Markup, body: Markup) -> Shown {
         let sections = SECTIONS
             .iter()
-            .filter(|(path, _)| self.administrator || *path != "/audit");
+            .filter(|(path, _)| self.is_administrator() || *path != "/audit");
         Ok(document(
             title,
             html! {
                 a.skip href="#main" { "Skip to the content" }
                 nav aria-label="Sections" {
                     a.brand href="/" { "cede" }
-                    @for (path, name) in sections { a href=(path) aria-current=[(*path == section).then_some("page")] { (name) } }
-                    form.who data-api="POST /logout" data-next="/" {
-                        b { (self.reader.user.name) }
-                        small { @if self.administrator { "Platform administrator" } @else { "Team member" } }
-                        button.quiet { "Sign out" }
-                    }
+                    @for (path, name) in sections { a href=(self.link(path)) aria-current=[(*path == section).then_some("page")] { (name) } }
+                    (crate::sign_in::signed_in_as(self))
                 }
                 main #main {
+                    (self.choice_of_cluster(section))
                     header { h1 { (title) } div.actions { (actions) } }
                     (crate::observing::banner())
                     p #offline .notice role="status" hidden { "cede does not answer. These figures may be old." }
@@ -123,9 +73,51 @@ impl Visit {
             },
         ))
     }
+
+    /// A page of a list with its filters. What cannot be read of those is mended in the form that it
+    /// was typed into.
+    pub fn show_filtered(
+        &self,
+        section: &str,
+        title: &str,
+        actions: Markup,
+        fields: Markup,
+        found: Result<Markup, Problem>,
+    ) -> Shown {
+        let (status, found) = match found {
+            Ok(found) => (StatusCode::OK, found),
+            Err(problem) if problem.status() == StatusCode::BAD_REQUEST => (
+                problem.status(),
+                html! { p.error role="alert" { (problem.message()) } },
+            ),
+            Err(problem) => return Err(problem.into()),
+        };
+        let page = self.show(
+            section,
+            title,
+            actions,
+            html! { section { (filters(fields)) (found) } },
+        )?;
+        Ok((status, page).into_response())
+    }
+
+    /// On a page of one object, the other clusters' links lead to its section.
+    fn choice_of_cluster(&self, section: &str) -> Markup {
+        let is_of_all = !self.has_chosen && SPANNING.contains(&self.uri.path());
+        let target = match self.filters() {
+            filters if self.uri.path() == section && !filters.is_empty() => {
+                format!("{section}?{filters}")
+            }
+            _ => section.into(),
+        };
+        html! { @if self.clusters.len() > 1 { div.tabs.clusters role="navigation" aria-label="Clusters" {
+            @if SPANNING.contains(&section) { a href=(target) aria-current=[is_of_all.then_some("true")] { "All clusters" } }
+            @for one in &self.clusters { a href=(one.link(&target)) aria-current=[(!is_of_all && one.name == self.cluster.name).then_some("true")] { (one.name) } }
+        } } }
+    }
 }
 
-fn document(title: &str, body: Markup) -> Response {
+pub fn document(title: &str, body: Markup) -> Response {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -134,7 +126,7 @@ fn document(title: &str, body: Markup) -> Response {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · cede" }
                 link rel="icon" href="data:,";
-                style { (PreEscaped(include_str!("console.css"))) }
+                style { (PreEscaped(STYLE)) }
             }
             body { (body) }
         }
@@ -153,48 +145,4 @@ pub async fn script(_: Reader) -> impl IntoResponse {
         [(header::CONTENT_TYPE, "text/javascript; charset=utf-8")],
         include_str!("console.js"),
     )
-}
-
-/// A problem, as a page. For an unknown user that is the form to sign in with.
-pub struct Failed {
-    problem: Problem,
-    /// Whether the user has offered a token.
-    tried: bool,
-}
-
-impl From<Problem> for Failed {
-    fn from(problem: Problem) -> Self {
-        Self {
-            problem,
-            tried: true,
-        }
-    }
-}
-
-impl IntoResponse for Failed {
-    fn into_response(self) -> Response {
-        let (status, message) = (self.problem.status(), self.problem.message());
-        let unknown = status == StatusCode::UNAUTHORIZED;
-        let title = if unknown {
-            "Sign in"
-        } else {
-            status.canonical_reason().unwrap_or("Failed")
-        };
-        let body = html! { main.alone { section {
-            span.brand { "cede" }
-            h1 { (title) }
-            @if self.tried { p.error role="alert" { (message) } }
-            @if unknown {
-                form method="post" action="/login" {
-                    div.field {
-                        label for="token" { "Token" }
-                        input #token name="token" type="password" autocomplete="off" required autofocus;
-                        small { "On Kubernetes, your bearer token for the cluster. On one machine, run " code { "cede token" } "." }
-                    }
-                    button.primary { "Sign in" }
-                }
-            } @else { a href="/" { "Back to the dashboard" } }
-        } } };
-        (status, document(title, body)).into_response()
-    }
 }

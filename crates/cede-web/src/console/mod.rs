@@ -1,32 +1,75 @@
-//! The web console. Pages are drawn from the API's own handlers, and their forms write through its
-//! routes, so the two always agree on rights.
+//! The web console. It is a client of the API and nothing more: pages are drawn from its answers,
+//! and forms write through its routes. The two therefore agree on rights, and another cluster's pages
+//! are drawn like this one's.
 
 mod accounts;
+mod across;
 mod audit;
 mod charts;
 mod dashboard;
+mod failure;
 mod forms;
 mod layout;
 mod nodes;
+mod notifications;
 mod preemptions;
 mod project_settings;
 mod projects;
 mod queue;
+mod relay;
 mod report;
 mod reservations;
-pub mod session;
 mod settings;
 mod tenant_settings;
 mod tenants;
 mod usage;
+mod visit;
 mod widgets;
 
 use axum::Router;
-use axum::routing::{get, post};
+use axum::extract::FromRef;
+use axum::routing::get;
 
+pub use self::failure::{Failed, missing};
+pub use self::layout::document;
+pub use self::visit::Visit;
 use crate::App;
+use crate::clusters::{Cluster, Clusters};
+use crate::sign_in::Proofs;
 
-pub fn routes() -> Router<App> {
+#[derive(Clone)]
+pub struct Console {
+    pub app: App,
+    /// This server's own routes under `/api/v1`.
+    pub api: Router,
+    pub clusters: Clusters,
+}
+
+impl Console {
+    fn clusters_for(&self, proofs: &Proofs) -> Vec<Cluster> {
+        let Clusters { home, remotes } = &self.clusters;
+        let (api, runtime) = (self.api.clone(), self.app.runtime.clone());
+        let home = Cluster::home(home, remotes.is_empty(), api, runtime, proofs.clone());
+        let remotes = remotes
+            .iter()
+            .map(|one| Cluster::remote(one, proofs.clone()));
+        [home].into_iter().chain(remotes).collect()
+    }
+
+    pub fn into_router(self) -> Router {
+        let pages = pages().with_state(self.clone());
+        let of_each_cluster = relay::routes(self, pages.clone().fallback(missing));
+        pages.merge(of_each_cluster)
+    }
+}
+
+impl FromRef<Console> for App {
+    fn from_ref(console: &Console) -> Self {
+        console.app.clone()
+    }
+}
+
+fn pages() -> Router<Console> {
     Router::new()
         .route("/", get(dashboard::page))
         .route("/projects", get(projects::list))
@@ -50,6 +93,5 @@ pub fn routes() -> Router<App> {
         .route("/usage", get(usage::page))
         .route("/audit", get(audit::page))
         .route("/console.js", get(layout::script))
-        .route("/login", get(session::by_link).post(session::by_form))
-        .route("/logout", post(session::end))
+        .merge(notifications::pages())
 }

@@ -1,14 +1,13 @@
 //! The map of cards, and the priority classes.
 
-use axum::Json;
 use cede_engine::{ClassView, Gpus, NodeView, NodeViewV2, PartsView, WorkloadId};
 use cede_telemetry::CardView;
 use maud::{Markup, html};
 
-use super::layout::{Shown, Visit};
+use super::layout::Shown;
+use super::visit::Visit;
 use super::widgets::{badge, colour, live, table, workload};
-use crate::api::cluster;
-use crate::input::Params;
+use crate::wire::{MappedNode, Page, PageQuery};
 
 /// A node that claims more is drawn with this many.
 const MOST_CARDS: usize = 128;
@@ -138,11 +137,12 @@ fn in_words(parts: &PartsView) -> String {
 }
 
 pub async fn map(visit: Visit) -> Shown {
-    let page = cluster::nodes_with_cards(&visit.reader, visit.query()?).await?;
+    let query: PageQuery = visit.query()?;
+    let page: Page<MappedNode> = visit.cluster.query("/node-map", &query).await?;
     visit.show("/nodes", "Nodes", html! {}, live(html! {
         p.lead { "Each square is a GPU, in its project's colour, with its activity where that is known. A wide one is divided into slices or replicas, and is filled as far as they are held. A red ring marks a fault." }
         @if page.items.is_empty() { section { p.empty { "No node has GPUs." } } }
-        div.nodes { @for (whole, cards) in &page.items { section {
+        div.nodes { @for MappedNode { node: whole, cards } in &page.items { section {
             @let (node, figures) = (&whole.rounded, whole.exact);
             h2 { (node.name) " " small { (node.model.as_deref().unwrap_or_default()) } }
             div.cards {
@@ -150,16 +150,17 @@ pub async fn map(visit: Visit) -> Shown {
             }
             small { (format!("{} allocated · {} reserved · {} free", figures.allocated, figures.reserved, figures.free)) }
             @for parts in &whole.parts { div { small { (in_words(parts)) } } }
-            @for (holder, gpus) in &whole.exact_holders { p.legend { span { i style=(project_colour(holder)) {} (workload(holder)) " × " (gpus.to_string()) } } }
+            @for (holder, gpus) in &whole.exact_holders { p.legend { span { i style=(project_colour(holder)) {} (workload(&visit.cluster, holder)) " × " (gpus.to_string()) } } }
             @for card in &node.bad_cards { p.error { "Card " (card.id) ": " (card.why) } }
             @if let Some(why) = &node.set_aside { p.notice { "It takes no new GPU work: " (why) "." } }
         } } }
-        (visit.pager(page.next.as_deref()))
+        (visit.pager(&visit.cluster, page.next.as_deref()))
     }))
 }
 
 pub async fn classes(visit: Visit) -> Shown {
-    let Json(page) = cluster::classes(visit.reader(), Params(visit.query()?)).await?;
+    let query: PageQuery = visit.query()?;
+    let page: Page<ClassView> = visit.cluster.query("/classes", &query).await?;
     let row = |class: &ClassView| {
         html! {
             td { (class.name) " " @if class.global_default { (badge("Default")) } }
@@ -179,6 +180,6 @@ pub async fn classes(visit: Visit) -> Shown {
     ];
     visit.show("/classes", "Priority classes", html! {}, live(html! {
         p.lead { "A waiting workload may cause a loss of urgency × its GPUs × (head start + time waited). At the max wait it preempts whatever that costs." }
-        section { (table(&heads, page.items.iter().map(row), "There are no classes.")) (visit.pager(page.next.as_deref())) }
+        section { (table(&heads, page.items.iter().map(row), "There are no classes.")) (visit.pager(&visit.cluster, page.next.as_deref())) }
     }))
 }

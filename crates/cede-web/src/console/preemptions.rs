@@ -1,17 +1,16 @@
 //! Preemptions, and the timeline of one.
 
-use axum::Json;
 use cede_engine::{Dimension, PreemptionId};
 use cede_history::{FullRecord, MOVE, NEVER_RESUMED, Record, VictimRecord};
 use maud::{Markup, html};
-use serde_json::json;
 
-use super::forms::{Fields, Typed, any_of, filters};
-use super::layout::{Shown, Visit};
+use super::forms::{Fields, Typed, any_of};
+use super::layout::Shown;
+use super::visit::Visit;
 use super::widgets::{badge, gpu_time, live, or_dash, panel, seconds, table, tile, time, workload};
-use crate::api::history;
-use crate::input::{Params, Segments, escaped};
-use crate::wire::PreemptionsQuery;
+use crate::clusters::Cluster;
+use crate::input::{Segments, escaped};
+use crate::wire::{Page, PreemptionsQuery};
 
 fn outcome(record: &Record) -> &str {
     record.outcome.as_deref().unwrap_or("In flight")
@@ -21,11 +20,11 @@ fn fates(full: &FullRecord, victim: &VictimRecord) -> Markup {
     html! { @for fate in full.fates_of(&victim.workload) { small { (fate.message) } } }
 }
 
-pub fn rows(records: &[FullRecord], empty: &str) -> Markup {
+pub fn rows(cluster: &Cluster, records: &[FullRecord], empty: &str) -> Markup {
     let row = |full: &FullRecord| {
         let record = &full.record;
         html! {
-            td { a href={"/preemptions/" (escaped(&record.id.to_string()))} { (time(record.decided)) } }
+            td { a href={(cluster.link("/preemptions/")) (escaped(&record.id.to_string()))} { (time(record.decided)) } }
             td { (record.preemptor.as_str()) }
             td { @for victim in &record.victims { div { (victim.workload.as_str()) " " (badge(&victim.cause)) (fates(full, victim)) } } }
             td { (gpu_time(record.predicted_gpu_seconds)) }
@@ -48,31 +47,30 @@ pub fn rows(records: &[FullRecord], empty: &str) -> Markup {
 }
 
 pub async fn list(visit: Visit) -> Shown {
-    let query: PreemptionsQuery = visit.query()?;
-    let chosen = json!(query);
-    let Json(page) = history::preemptions(visit.reader(), Params(query)).await?;
-    let fields = Fields(&chosen);
-    visit.show(
-        "/preemptions",
-        "Preemptions",
-        html! {},
-        html! { section {
-            (filters(html! {
-                (fields.input("project", "Project", Typed::Text, ""))
-                (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget", MOVE]), ""))
-                (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
-            }))
-            (live(html! { (rows(&page.items, "No preemption matches.")) (visit.pager(page.next.as_deref())) }))
-        } },
-    )
+    let (cluster, typed) = (&visit.cluster, visit.typed());
+    let found = async {
+        let query: PreemptionsQuery = visit.query()?;
+        let page: Page<FullRecord> = cluster.query("/preemptions", &query).await?;
+        Ok(live(
+            html! { (rows(cluster, &page.items, "No preemption matches.")) (visit.pager(cluster, page.next.as_deref())) },
+        ))
+    };
+    let fields = Fields(&typed);
+    let fields = html! {
+        (fields.input("project", "Project", Typed::Text, ""))
+        (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget", MOVE]), ""))
+        (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
+    };
+    visit.show_filtered("/preemptions", "Preemptions", html! {}, fields, found.await)
 }
 
-pub async fn one(visit: Visit, id: Segments<PreemptionId>) -> Shown {
-    let Json(full) = history::preemption(visit.reader(), id).await?;
+pub async fn one(visit: Visit, Segments(id): Segments<PreemptionId>) -> Shown {
+    let route = format!("/preemptions/{}", escaped(&id.0));
+    let full: FullRecord = visit.cluster.get(&route).await?;
     let record = &full.record;
     let victim = |victim: &VictimRecord| {
         html! {
-            td { (workload(&victim.workload)) small { (victim.owner.as_deref().unwrap_or_default()) } }
+            td { (workload(&visit.cluster, &victim.workload)) small { (victim.owner.as_deref().unwrap_or_default()) } }
             td { (badge(&victim.cause)) (fates(&full, victim)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }
             td { (victim.gpus) }
             td { (gpu_time(victim.predicted_gpu_seconds)) }

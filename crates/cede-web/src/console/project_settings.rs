@@ -1,16 +1,16 @@
 //! The forms that create a project and edit its settings.
 
-use axum::Json;
 use cede_api::ProjectSpecV2;
-use cede_runtime::{KindV2, Verb};
+use cede_runtime::KindV2;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::forms::{Fields, Typed, field, form};
-use super::layout::{Shown, Visit};
+use super::layout::Shown;
 use super::settings::{self, Tab};
-use crate::api::cluster;
+use super::visit::Visit;
 use crate::input::Segments;
+use crate::wire::Me;
 
 const TABS: [Tab; 5] = [
     ("details", "Details", details),
@@ -21,19 +21,17 @@ const TABS: [Tab; 5] = [
 ];
 
 pub async fn create(visit: Visit) -> Shown {
-    visit
-        .reader
-        .must_change(Verb::Create, KindV2::Project, "")
-        .await?;
-    let Json(me) = cluster::me(visit.reader()).await?;
+    let cluster = &visit.cluster;
+    settings::must_create(cluster, KindV2::Project).await?;
+    let me: Me = cluster.get("/me").await?;
     let fields = Fields(&Value::Null);
     visit.show("/projects", "Create project", html! {}, html! { section.narrow {
-        (form("POST", "/projects", "/projects/{name}/settings/quota", html! {
+        (form(cluster, "POST", "/projects", "/projects/{name}/settings/quota", html! {
             (fields.input("metadata.name", "Name", Typed::Text, "Lower-case letters, digits and hyphens. On Kubernetes it also names the namespace."))
             (description(&fields))
             (field("Cluster", "", html! { select { option { (me.cluster.as_deref().unwrap_or("This cluster")) } } }))
             (idle_preemption(&fields))
-            div.actions { button.primary { "Create and configure quota" } a.button href="/projects" { "Cancel" } }
+            div.actions { button.primary { "Create and configure quota" } a.button href=(visit.link("/projects")) { "Cancel" } }
         }))
     } })
 }

@@ -5,11 +5,12 @@ use cede_history::{Advice, ClosedGpus, FullReport, ProjectMoves, Withdrawals};
 use maud::{Markup, html};
 
 use super::widgets::{gpu_time, panel, table};
+use crate::clusters::Cluster;
 use crate::input::escaped;
 
 /// A panel with nothing to show is left out.
-pub fn panels(report: &FullReport) -> Markup {
-    html! { (advice(&report.advice)) (moves(&report.moves)) (disruptions(report)) }
+pub fn panels(cluster: &Cluster, report: &FullReport) -> Markup {
+    html! { (advice(&report.advice)) (moves(cluster, &report.moves)) (disruptions(report)) }
 }
 
 fn advice(advice: &[Advice]) -> Markup {
@@ -24,11 +25,11 @@ fn advice(advice: &[Advice]) -> Markup {
     })) } }
 }
 
-fn moves(moves: &[ProjectMoves]) -> Markup {
+fn moves(cluster: &Cluster, moves: &[ProjectMoves]) -> Markup {
     let row = |row: &ProjectMoves| {
         html! {
             td { (row.project) }
-            td { a href={"/preemptions?cause=Move&project=" (escaped(&row.project))} { (row.moves) } }
+            td { a href={(cluster.link("/preemptions?cause=Move&project=")) (escaped(&row.project))} { (row.moves) } }
             td { (gpu_time(row.lost_gpu_seconds)) }
         }
     };

@@ -1,6 +1,5 @@
 //! The calendar of reservations, and the forms that create, cancel and override them.
 
-use axum::Json;
 use cede_api::AnyReservationSpec;
 use cede_engine::{ReservationPhase, ReservationView, Span, Time, listed};
 use cede_runtime::{KindV2, Verb};
@@ -8,21 +7,23 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::forms::{Fields, Typed, action, form};
-use super::layout::{Shown, Visit};
+use super::layout::Shown;
+use super::visit::Visit;
 use super::widgets::{badge, colour, live, panel, table, time};
-use crate::api::objects::{self, Whole};
-use crate::input::{Params, escaped};
+use crate::Problem;
+use crate::api::objects::Whole;
+use crate::clusters::Cluster;
+use crate::input::escaped;
+use crate::wire::{Page, PageQuery, RightsQuery};
 
 const DAYS: u32 = 14;
 const DAY: Span = Span::hours(24);
 
 pub async fn page(visit: Visit) -> Shown {
-    let Json(page) =
-        objects::list::<AnyReservationSpec>(visit.reader(), Params(visit.query()?)).await?;
-    let editable = visit
-        .reader
-        .may_change(Verb::Create, KindV2::Reservation, "")
-        .await?;
+    let (cluster, query) = (&visit.cluster, visit.query::<PageQuery>()?);
+    let page: Page<Whole<AnyReservationSpec>> = cluster.query("/reservations", &query).await?;
+    let editable = RightsQuery::change(Verb::Create, KindV2::Reservation, "");
+    let editable = cluster.allows(editable).await?;
     let views: Vec<_> = page
         .items
         .iter()
@@ -39,11 +40,28 @@ pub async fn page(visit: Visit) -> Shown {
     ];
     visit.show("/reservations", "Reservations", html! {}, html! {
         (live(html! {
-            (panel("The next two weeks, in UTC", calendar(&views, visit.reader.app.runtime.now())))
-            section { (table(&heads, page.items.iter().map(|one| row(one, editable)), "There are no reservations.")) (visit.pager(page.next.as_deref())) }
+            (panel("The next two weeks, in UTC", calendar(&views, visit.now)))
+            section { (table(&heads, page.items.iter().map(|one| row(cluster, one, editable)), "There are no reservations.")) (visit.pager(&visit.cluster, page.next.as_deref())) }
         }))
-        @if editable { section.narrow { h2 { "Create reservation" } (create()) } section.narrow { h2 { "Book maintenance" } (book_maintenance()) } }
+        @if editable { section.narrow { h2 { "Create reservation" } (create(cluster)) } section.narrow { h2 { "Book maintenance" } (book_maintenance(cluster)) } }
     })
+}
+
+/// Those that are open or yet to come.
+pub async fn standing(cluster: &Cluster) -> Result<Vec<ReservationView>, Problem> {
+    let all: Vec<Whole<AnyReservationSpec>> = cluster.all("/reservations").await?;
+    let mut views = Vec::from_iter(all.into_iter().filter_map(|one| one.status));
+    views.retain(|view| {
+        !matches!(
+            view.phase,
+            ReservationPhase::Refused | ReservationPhase::Ended
+        )
+    });
+    Ok(views)
+}
+
+pub fn on_dashboard(_: &Cluster, views: &[ReservationView], now: Time) -> Markup {
+    html! { @if !views.is_empty() { (panel("Reservations", calendar(&Vec::from_iter(views), now))) } }
 }
 
 fn nodes(view: &ReservationView) -> String {
@@ -66,7 +84,7 @@ fn calendar(views: &[&ReservationView], now: Time) -> Markup {
     } } }
 }
 
-fn row(reservation: &Whole<AnyReservationSpec>, editable: bool) -> Markup {
+fn row(cluster: &Cluster, reservation: &Whole<AnyReservationSpec>, editable: bool) -> Markup {
     let (name, fields) = (&reservation.metadata.name, Fields(&Value::Null));
     let (route, spec) = (
         format!("/reservations/{}", escaped(name)),
@@ -95,20 +113,21 @@ fn row(reservation: &Whole<AnyReservationSpec>, editable: bool) -> Markup {
         td { @if editable { div.actions {
             details {
                 summary.button { "Override" }
-                (form("POST", &format!("{route}/overrides"), "", html! {
+                (form(cluster, "POST", &format!("{route}/overrides"), "", html! {
                     (fields.input("workload", "Workload to let in", Typed::Text, "Such as speech/job/hotfix."))
                     (fields.input("risk", "Risk that you accept", Typed::Text, "It goes in the audit log."))
                     button.primary { "Let it in" }
                 }))
             }
-            (action("DELETE", &route, "", "Cancel", &format!("Cancel the reservation {name}?")))
+            (action(cluster, "DELETE", &route, "", "Cancel", &format!("Cancel the reservation {name}?")))
         } } }
     }
 }
 
-fn create() -> Markup {
+fn create(cluster: &Cluster) -> Markup {
     let fields = Fields(&Value::Null);
     form(
+        cluster,
         "POST",
         "/reservations",
         "",
@@ -128,9 +147,10 @@ fn create() -> Markup {
     )
 }
 
-fn book_maintenance() -> Markup {
+fn book_maintenance(cluster: &Cluster) -> Markup {
     let fields = Fields(&Value::Null);
     form(
+        cluster,
         "POST",
         "/reservations",
         "",

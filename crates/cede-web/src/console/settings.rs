@@ -1,37 +1,51 @@
 //! The page of a project's or a tenant's settings, and the fields that the two have in common.
 
-use axum::Json;
-use cede_runtime::Verb;
+use cede_runtime::{Denied, KindV2, Verb};
 use maud::{Markup, html};
 use serde_json::json;
 
 use super::forms::{Fields, Typed, form};
-use super::layout::{Shown, Visit};
+use super::layout::Shown;
+use super::visit::Visit;
 use crate::Problem;
-use crate::api::objects::{self, Written};
-use crate::input::{Segments, escaped};
+use crate::api::objects::{Whole, Written};
+use crate::clusters::Cluster;
+use crate::input::escaped;
+use crate::wire::RightsQuery;
 
 /// Its name in the path, its label, and its fields.
 pub type Tab = (&'static str, &'static str, fn(&Fields) -> Markup);
 
+/// A form is not shown to someone whom the API would refuse.
+pub async fn must_create(cluster: &Cluster, kind: KindV2) -> Result<(), Problem> {
+    if cluster
+        .allows(RightsQuery::change(Verb::Create, kind, ""))
+        .await?
+    {
+        return Ok(());
+    }
+    let why = format!("you may not create {}; ask an administrator", kind.plural());
+    Err(Denied::Forbidden(why).into())
+}
+
 /// Saving sends a patch of only what was edited, so all else in the spec stays as it is.
 pub async fn page<S: Written>(visit: &Visit, name: &str, tabs: &[Tab], tab: &str) -> Shown {
-    let Json(object) = objects::get::<S>(visit.reader(), Segments(name.into())).await?;
+    let (cluster, section) = (&visit.cluster, format!("/{}", S::KIND.plural()));
+    let path = format!("{section}/{}", escaped(name));
+    let object: Whole<S> = cluster.get(&path).await?;
     let Some((.., draw)) = tabs.iter().find(|(path, ..)| *path == tab) else {
         let known = Vec::from_iter(tabs.iter().map(|(path, ..)| *path)).join(", ");
         return Err(Problem::not_found(format!("the tabs are {known}")).into());
     };
-    let editable = visit.reader.may_change(Verb::Update, S::KIND, name).await?;
-    let section = format!("/{}", S::KIND.plural());
-    let (path, values) = (
-        format!("{section}/{}", escaped(name)),
-        json!({"spec": object.spec}),
-    );
-    let back = html! { a.button href=(path) { "Back to the " (S::KIND.name().to_lowercase()) } };
+    let editable = cluster
+        .allows(RightsQuery::change(Verb::Update, S::KIND, name))
+        .await?;
+    let values = json!({"spec": object.spec});
+    let back = html! { a.button href=(cluster.link(&path)) { "Back to the " (S::KIND.name().to_lowercase()) } };
     visit.show(&section, &format!("Settings of {name}"), back, html! { section.narrow {
-        div.tabs { @for (one, label, _) in tabs { a href={(path) "/settings/" (one)} aria-current=[(*one == tab).then_some("page")] { (label) } } }
+        div.tabs { @for (one, label, _) in tabs { a href={(cluster.link(&path)) "/settings/" (one)} aria-current=[(*one == tab).then_some("page")] { (label) } } }
         @if !editable { p.lead { "Read-only. A platform administrator can change these settings." } }
-        (form("PATCH", &path, "", html! {
+        (form(cluster, "PATCH", &path, "", html! {
             input type="hidden" name="metadata.resourceVersion" value=[&object.metadata.resource_version];
             fieldset disabled[!editable] { (draw(&Fields(&values))) }
             @if editable { div.actions { button.primary { "Save changes" } } }

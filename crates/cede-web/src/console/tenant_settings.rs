@@ -1,13 +1,14 @@
 //! The forms that create a tenant and edit its settings.
 
 use cede_api::TenantSpec;
-use cede_runtime::{KindV2, Verb};
+use cede_runtime::KindV2;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::forms::{Fields, Typed, form};
-use super::layout::{Shown, Visit};
+use super::layout::Shown;
 use super::settings::{self, Tab};
+use super::visit::Visit;
 use crate::input::Segments;
 
 const TABS: [Tab; 4] = [
@@ -18,14 +19,13 @@ const TABS: [Tab; 4] = [
 ];
 
 pub async fn create(visit: Visit) -> Shown {
-    let reader = &visit.reader;
-    reader.must_change(Verb::Create, KindV2::Tenant, "").await?;
+    settings::must_create(&visit.cluster, KindV2::Tenant).await?;
     let fields = Fields(&Value::Null);
     visit.show("/tenants", "Create tenant", html! {}, html! { section.narrow {
-        (form("POST", "/tenants", "/tenants/{name}/settings/quota", html! {
+        (form(&visit.cluster, "POST", "/tenants", "/tenants/{name}/settings/quota", html! {
             (fields.input("metadata.name", "Name", Typed::Text, "Lower-case letters, digits and hyphens."))
             (details(&fields))
-            div.actions { button.primary { "Create and configure quota" } a.button href="/tenants" { "Cancel" } }
+            div.actions { button.primary { "Create and configure quota" } a.button href=(visit.link("/tenants")) { "Cancel" } }
         }))
     } })
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use cede_engine::{Cost, Span, Time, WorkloadId};
 use maud::{Markup, html};
 
+use crate::clusters::Cluster;
 use crate::input::escaped;
 
 pub fn panel(title: &str, body: Markup) -> Markup {
@@ -46,6 +47,13 @@ pub fn time(at: Time) -> Markup {
     html! { time datetime=(at.to_string()) { (at.to_string()) } }
 }
 
+/// One of the API's messages, which begin in lower case and have no full stop.
+pub fn sentence(message: &str) -> String {
+    let mut letters = message.trim_end_matches('.').chars();
+    let first = letters.next().into_iter().flat_map(char::to_uppercase);
+    first.chain(letters).chain(['.']).collect()
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "–".into(), |value| value.to_string())
 }
@@ -70,8 +78,8 @@ pub fn workload_path(id: &WorkloadId) -> String {
     )
 }
 
-pub fn workload(id: &WorkloadId) -> Markup {
-    html! { @if id.parts().is_some() { a href=(workload_path(id)) { (id.as_str()) } } @else { (id.as_str()) } }
+pub fn workload(cluster: &Cluster, id: &WorkloadId) -> Markup {
+    html! { @if id.parts().is_some() { a href=(cluster.link(&workload_path(id))) { (id.as_str()) } } @else { (id.as_str()) } }
 }
 
 pub fn project_path(name: &str) -> String {

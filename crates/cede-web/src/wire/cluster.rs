@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{ExactFigures, Figures, FiguresV2, Time};
+use cede_engine::{ExactFigures, Figures, FiguresV2, NodeViewV2, Time};
+use cede_telemetry::CardView;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -54,4 +55,12 @@ pub struct CapacityTotalsV2 {
     pub by_project: BTreeMap<String, FiguresV2>,
     /// The same, over all the work beneath each tenant that the caller may see.
     pub by_tenant: BTreeMap<String, FiguresV2>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MappedNode {
+    pub node: NodeViewV2,
+    /// Those of which there are readings.
+    pub cards: Vec<CardView>,
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod exchange;
 mod objects;
 mod queries;
+mod rights;
 mod tenant_tree;
 mod workloads;
 
@@ -14,6 +15,7 @@ pub use self::cluster::*;
 pub use self::exchange::*;
 pub use self::objects::*;
 pub use self::queries::*;
+pub use self::rights::*;
 pub use self::tenant_tree::*;
 pub use self::workloads::*;
 pub use crate::v1::CapacityTotals;

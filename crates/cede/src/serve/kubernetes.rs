@@ -58,12 +58,13 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
 
     let (index, monitor) = (Index::default(), Monitor::default());
     let identity = Arc::new(KubeIdentity::new(&connection, index.clone()));
-    let router = cede_web::router_v2(
+    let site = cede_web::Site::new(
         runtime.handle(),
         identity.clone(),
         Arc::new(KubeStore::for_server(&connection)),
         monitor.clone(),
     );
+    let router = args.site.router(site)?;
     let router = cede_web::forwarding(router, election.other_leader(), keys.peer_secret())
         .into_diagnostic()?;
     let answering = router.clone();

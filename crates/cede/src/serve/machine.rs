@@ -68,7 +68,7 @@ pub struct MachineServer {
     pub url: String,
     runtime: Runtime,
     driver: LocalDriver,
-    monitor: Monitor,
+    api: Router,
     server: Server,
     socket: Socket,
     log_space: u64,
@@ -122,12 +122,14 @@ impl MachineServer {
         )
         .with_cgroups(cgroups);
         let runtime = Runtime::new(args.history(data_dir).await?);
+        let shared = Arc::new(machine.clone());
+        let site = cede_web::Site::new(runtime.handle(), shared.clone(), shared, monitor);
         Ok(Self {
             machine,
             url,
             runtime,
             driver,
-            monitor,
+            api: args.site.router(site)?,
             server,
             socket: Socket::bind(data_dir).into_diagnostic()?,
             log_space: args.machine.log_space,
@@ -144,14 +146,13 @@ impl MachineServer {
             machine,
             mut runtime,
             driver,
-            monitor,
+            api,
             server,
             socket,
             log_space,
             ..
         } = self;
-        let (handle, shared) = (runtime.handle(), Arc::new(machine.clone()));
-        let api = cede_web::router_v2(handle.clone(), shared.clone(), shared, monitor);
+        let handle = runtime.handle();
         let with_caller = async |mut request: Request| {
             if let Some(peer) = request.extensions().get::<Peer>().copied() {
                 request.extensions_mut().insert(caller(peer));

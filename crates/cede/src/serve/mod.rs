@@ -4,6 +4,7 @@ mod kubernetes;
 pub mod machine;
 mod observe;
 mod sensing;
+mod site;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -89,6 +90,8 @@ pub struct Args {
     /// Print the ClusterRole that --observe needs, and end. It needs no cluster.
     #[arg(long, requires = "observe", help_heading = "Kubernetes")]
     print_role: bool,
+    #[command(flatten)]
+    site: site::Args,
     #[command(flatten)]
     telemetry: sensing::Telemetry,
 }

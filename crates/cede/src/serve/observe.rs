@@ -101,12 +101,13 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
 
     let identity = Arc::new(TokensOnly::new(machine.clone(), observation.store()));
     let disclaimer = Disclaimer::new(handle.now(), observation.unseen());
-    let api = disclaimer.attach(cede_web::router_v2(
+    let site = cede_web::Site::new(
         handle.clone(),
         identity,
         observation.store(),
         monitor.clone(),
-    ));
+    );
+    let api = disclaimer.attach(args.site.router(site)?);
     let local = socket_routes(
         cede_local::routes(machine.clone(), handle.clone()),
         disclaimer,

@@ -17,6 +17,7 @@ mod kueue;
 mod maintenance;
 mod move_settings;
 mod moves;
+mod notifications;
 mod observe;
 mod operations;
 mod operators;

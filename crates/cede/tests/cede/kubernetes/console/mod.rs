@@ -1,5 +1,11 @@
 //! The console in Chromium, and the rights on every route.
 
+mod clusters;
+mod forms;
+mod members;
+mod queue;
+mod sign_in;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 

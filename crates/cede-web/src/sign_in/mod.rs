@@ -1,23 +1,35 @@
 //! Signing in with a browser. The cookie holds the bearer token, which is checked on each request
 //! like any other.
 
-use axum::Form;
+mod proofs;
+mod views;
+
 use axum::extract::rejection::{FormRejection, QueryRejection};
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, NoContent, Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Router};
 use cede_runtime::Denied;
 use serde::Deserialize;
 
-use super::layout::Failed;
+pub(crate) use self::proofs::Proofs;
+pub(crate) use self::views::{page, remedy, signed_in_as};
 use crate::caller::Reader;
+use crate::console::Failed;
 use crate::{App, Problem};
 
 const COOKIE: &str = "cede_token";
 /// The console's script sends it with each write. A page of another origin cannot, since cede
 /// allows no CORS.
 const FROM_CONSOLE: &str = "x-cede-console";
+
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/login", get(by_link).post(by_form))
+        .route("/logout", post(end))
+}
 
 #[derive(Deserialize)]
 pub struct Credentials {

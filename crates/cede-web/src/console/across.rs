@@ -1,0 +1,77 @@
+//! The pages that span clusters: each cluster is read at once, and one that fails spoils only its own
+//! part.
+
+use axum::http::StatusCode;
+use futures::future::join_all;
+use maud::{Markup, html};
+
+use super::visit::Visit;
+use super::widgets::{badge, sentence};
+use crate::Problem;
+use crate::clusters::Cluster;
+
+/// What each of the shown clusters has answered.
+pub struct Across<T>(Vec<(Cluster, Result<T, Problem>)>);
+
+impl Visit {
+    /// Reads the chosen cluster, or else all. It fails only if nothing is left to show: the one
+    /// cluster has failed, or the filters are wrong for every cluster.
+    pub async fn across<T, F: Future<Output = Result<T, Problem>>>(
+        &self,
+        read: impl Fn(Cluster) -> F,
+    ) -> Result<Across<T>, Problem> {
+        if self.has_chosen || self.clusters.len() == 1 {
+            let answer = read(self.cluster.clone()).await?;
+            return Ok(Across(vec![(self.cluster.clone(), Ok(answer))]));
+        }
+        let ask = |cluster: &Cluster| {
+            let (cluster, answer) = (cluster.clone(), read(cluster.clone()));
+            async move {
+                let answer = match cluster.must_be_up().await {
+                    Ok(()) => answer.await,
+                    Err(problem) => Err(problem),
+                };
+                (cluster, answer)
+            }
+        };
+        let answers = join_all(Vec::from_iter(self.clusters.iter().map(ask))).await;
+        let mut problems = answers.iter().filter_map(|(_, one)| one.as_ref().err());
+        match problems.find(|problem| problem.status() == StatusCode::BAD_REQUEST) {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(Across(answers)),
+        }
+    }
+}
+
+impl<T> Across<T> {
+    pub fn is_of_several(&self) -> bool {
+        self.0.len() > 1
+    }
+
+    pub fn answers(&self) -> impl Iterator<Item = (&Cluster, &T)> {
+        let all = self.0.iter();
+        all.filter_map(|(cluster, answer)| Some((cluster, answer.as_ref().ok()?)))
+    }
+
+    /// Says which clusters a sum leaves out, if any.
+    pub fn left_out(&self) -> Markup {
+        let failed = self.0.iter().filter(|(_, answer)| answer.is_err());
+        let names = Vec::from_iter(failed.map(|(cluster, _)| cluster.name.as_str()));
+        html! { @if !names.is_empty() { p.notice { "These totals leave out " (names.join(", ")) "." } } }
+    }
+
+    /// Each cluster's part, under its name if there are several.
+    pub fn draw(&self, part: impl Fn(&Cluster, &T) -> Markup) -> Markup {
+        html! { @for (cluster, answer) in &self.0 { div.cluster data-cluster=(cluster.name) {
+            @if self.is_of_several() { h2 { a href=(cluster.link("/")) { (cluster.name) } @if answer.as_ref().is_err_and(is_outage) { " " (badge("Down")) } } }
+            @match answer {
+                Ok(answer) => (part(cluster, answer)),
+                Err(problem) => p.notice { (sentence(problem.message())) (crate::sign_in::remedy(cluster, problem)) },
+            }
+        } } }
+    }
+}
+
+fn is_outage(problem: &Problem) -> bool {
+    problem.status().is_server_error()
+}

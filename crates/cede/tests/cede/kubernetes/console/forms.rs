@@ -1,0 +1,1 @@
+//! The console's forms, and what its script does in a browser.

@@ -1,0 +1,1 @@
+//! The queue and the page of one workload, in a browser.

@@ -1,0 +1,1 @@
+//! Signing in through OpenID Connect, and sessions.

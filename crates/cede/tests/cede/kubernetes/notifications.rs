@@ -1,0 +1,1 @@
+//! Notifications by webhook and by mail.
