@@ -29,7 +29,7 @@ pub use jobs::{EndedJob, JobEnding, PastJob};
 pub use page::{Cursor, Found};
 pub use preemptions::{
     Filter, FullRecord, Habits, MOVE, Moment, NEVER_RESUMED, Note, ProjectMoves, ProjectReport,
-    Record, Report, VictimFate, VictimRecord, fate_name,
+    Record, Report, VictimFate, VictimLoss, VictimRecord, fate_name,
 };
 pub use report::FullReport;
 pub use scope::Scope;

@@ -1,6 +1,6 @@
 //! GPUs in use over time, by project. These types are the API's JSON: add, and never rename.
 
-use cede_engine::{Cost, Span, Time};
+use cede_engine::{Cost, OTHER, Span, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
@@ -25,6 +25,29 @@ pub struct ProjectUsage {
     pub gpu_seconds: u64,
     /// The mean in each step.
     pub gpus: Vec<f64>,
+}
+
+impl Usage {
+    /// Replaces the projects outside `scope` with their sum, which is named [`OTHER`] and comes last.
+    pub fn sum_up_others(&mut self, scope: &Scope) {
+        let others = self
+            .projects
+            .extract_if(.., |one| !scope.includes(&one.project));
+        let sum = others.reduce(|mut sum, one| {
+            sum.gpu_seconds = sum.gpu_seconds.saturating_add(one.gpu_seconds);
+            for (sum, more) in sum.gpus.iter_mut().zip(one.gpus) {
+                *sum = in_thousandths(*sum + more);
+            }
+            sum
+        });
+        let project = OTHER.into();
+        self.projects
+            .extend(sum.map(|sum| ProjectUsage { project, ..sum }));
+    }
+}
+
+fn in_thousandths(gpus: f64) -> f64 {
+    (gpus * 1000.0).round() / 1000.0
 }
 
 /// Where a project's GPUs in use are kept. Its usage is the sum of both.
@@ -148,9 +171,8 @@ async fn of_project(
     step: Span,
 ) -> sqlx::Result<ProjectUsage> {
     let used = in_steps(pool, &project, edges, step).await?;
-    let mean = |(used, edge): (&u64, &[Time])| {
-        (*used as f64 / (edge[1] - edge[0]).0 as f64 * 1000.0).round() / 1000.0
-    };
+    let mean =
+        |(used, edge): (&u64, &[Time])| in_thousandths(*used as f64 / (edge[1] - edge[0]).0 as f64);
     Ok(ProjectUsage {
         project,
         gpu_seconds: used.iter().copied().map(Cost).sum::<Cost>().gpu_seconds(),

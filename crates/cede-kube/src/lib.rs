@@ -17,6 +17,7 @@ mod moves;
 pub mod observe;
 pub mod offline;
 mod pin;
+mod pseudonyms;
 mod received;
 mod store;
 mod telemetry;

@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use cede_engine::{Cost, Dimension, Span, Time, WorkloadId, listed};
+use cede_engine::{Audience, Cost, Dimension, Span, Time, WorkloadId, listed};
 use serde::{Deserialize, Serialize};
 
 /// Annotation on a submission: `"true"` has the job frozen instead of stopped.
@@ -44,6 +44,23 @@ pub struct HeldUp {
 }
 
 impl HeldUp {
+    /// Other projects' jobs become one, which keeps what they do between them.
+    pub(crate) fn hide_from(&mut self, audience: Audience) {
+        let others = Vec::from_iter(
+            self.by
+                .extract_if(.., |(job, _)| !audience.sees_workload(job)),
+        );
+        let bytes = others
+            .iter()
+            .map(|(_, bytes)| *bytes)
+            .reduce(u64::saturating_add);
+        self.by
+            .extend(bytes.map(|bytes| (WorkloadId::hidden(), bytes)));
+        if let Some((jobs, _)) = &mut self.gives_way {
+            *jobs = audience.workloads(&*jobs);
+        }
+    }
+
     pub fn message(&self) -> String {
         let keeps = |(job, bytes): &(WorkloadId, u64)| {
             format!("{job} keeps {}", Dimension::Memory.show(*bytes))

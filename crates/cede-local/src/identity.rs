@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cede_api::{Member, ProjectSpecV2, from_value};
-use cede_engine::{Span, Time, WorkloadId};
+use cede_engine::{Audience, Span, Time, WorkloadId};
 use cede_runtime::{
     Denied, Identity, KindV2, Object, Purpose, Right, Scope, StoreError, StoreV2, User,
     viewers_by_project,
@@ -51,6 +51,11 @@ impl Rights {
                 Access::Read => is_open && self.readable.includes(project),
                 Access::Manage => is_open && self.is_member(project),
             }
+    }
+
+    /// Whose names the user may be told.
+    pub fn audience(&self) -> Audience<'_> {
+        self.readable.audience()
     }
 
     pub fn refusal(&self, job: &str) -> StoreError {

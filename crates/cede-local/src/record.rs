@@ -108,7 +108,14 @@ impl Machine {
         let has_log = !job.terms.is_foreground && !row.is_log_removed;
         let log = (job.log_file()).or_else(|| has_log.then(|| self.log_path(status.number)));
         let run = row.standing.run.as_ref().filter(|_| state.is_some());
-        let stopping = run.and_then(|run| Some(run.stop.as_ref()?.why.in_short()));
+        let stopping = run.and_then(|run| {
+            Some(
+                rights
+                    .audience()
+                    .stop_cause(&run.stop.as_ref()?.why)
+                    .in_short(),
+            )
+        });
 
         JobRecord {
             is_mine: job.submitter == rights.user.name,

@@ -5,13 +5,17 @@ use std::collections::BTreeSet;
 
 use super::workload::HIDDEN_IN_WORDS;
 use super::{
-    Alternative, Awaited, Conflict, Obstacle, Reason, Shield, Shielded, Standing, StopCause,
+    AccountView, Alternative, Awaited, Conflict, Cost, Dimension, GpuRations, Gpus, Obstacle,
+    ProjectView, Rations, Reason, Shield, Shielded, Standing, StopCause, UserLimit,
     WithdrawalCause, WorkloadId,
 };
 
 /// Stands for the name of a project that is not seen, and for that of anything in it. No real name
 /// has brackets.
 pub const OTHER: &str = "(other)";
+
+/// In thousandths.
+const DEFAULT_WEIGHT: u64 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -58,6 +62,46 @@ impl Audience<'_> {
         let ids = ids.into_iter().cloned();
         let (mut seen, others): (Vec<_>, Vec<_>) = ids.partition(|id| self.sees_workload(id));
         seen.extend(others.first().map(|_| WorkloadId::hidden()));
+        seen
+    }
+
+    /// The projects that are seen, and then one named [`OTHER`] with what the rest use and run between
+    /// them. It has no quota, limit or budget.
+    pub fn projects(self, all: Vec<AccountView>) -> Vec<AccountView> {
+        let (mut seen, others): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|one| self.sees(&one.name));
+        if others.is_empty() {
+            return seen;
+        }
+        let used: Gpus = others.iter().filter_map(|one| one.exact_used.gpus).sum();
+        let rounded = ProjectView {
+            name: OTHER.into(),
+            quota: Rations::new(),
+            limit: Rations::new(),
+            used: Rations::from([(Dimension::Gpus, used.rounded_up())]),
+            borrowed: Rations::new(),
+            running: others.iter().map(|one| one.running).sum(),
+            waiting: others.iter().map(|one| one.waiting).sum(),
+            month_used: Cost::ZERO,
+            month_budget: None,
+            warnings: Vec::new(),
+        };
+        seen.push(AccountView {
+            rounded,
+            tenants: Vec::new(),
+            exact_quota: GpuRations::default(),
+            exact_limit: GpuRations::default(),
+            exact_used: GpuRations {
+                gpus: Some(used),
+                ..GpuRations::default()
+            },
+            exact_borrowed: GpuRations::default(),
+            held: Rations::new(),
+            exact_held: GpuRations::default(),
+            per_user: UserLimit::default(),
+            weight: DEFAULT_WEIGHT,
+            recent_borrowing: None,
+        });
         seen
     }
 

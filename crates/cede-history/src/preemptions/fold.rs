@@ -1,12 +1,13 @@
 //! From a preemption's entries, in any order, to its record.
 
 use cede_engine::{
-    Alternative, Cost, Decision, Entry, Fate, Grounds, Outcome, Remark, Span, Step, Time, Victim,
-    WorkloadId,
+    Alternative, Audience, Cost, Decision, Entry, Fate, Grounds, Outcome, Remark, Span, Step, Time,
+    Victim, WorkloadId,
 };
 
+use super::purpose::Purpose;
 use super::{MOVE, fate_name, words};
-use crate::{FullRecord, Moment, Note, Record, Scope, VictimFate, VictimRecord};
+use crate::{FullRecord, Moment, Note, Record, Scope, VictimFate, VictimLoss, VictimRecord};
 
 /// What identifies a step within its preemption.
 pub struct StepKey<'a> {
@@ -71,6 +72,23 @@ impl Course {
     pub fn lost(&self) -> Option<Cost> {
         let restore = self.measured_restore.unwrap_or(self.predicted_restore);
         Some(self.released? + restore + self.lost_in_restore)
+    }
+
+    fn loss_in_parts(&self) -> VictimLoss {
+        let is_assumed = self.resumed.is_some() && self.measured_restore.is_none();
+        let restore = self.measured_restore.unwrap_or_default() + self.lost_in_restore;
+        let measured = self
+            .released
+            .map(|released| (released + restore).gpu_seconds());
+        // By subtraction, so that the parts add up to the whole after rounding.
+        let rest = self
+            .lost()
+            .zip(measured)
+            .map(|(all, measured)| all.gpu_seconds().saturating_sub(measured));
+        VictimLoss {
+            measured_gpu_seconds: measured,
+            assumed_gpu_seconds: rest.filter(|_| is_assumed),
+        }
     }
 
     pub fn time_to_resume(&self) -> Option<Span> {
@@ -145,10 +163,11 @@ impl<'a> Story<'a> {
         }
     }
 
-    /// The record as `scope` may see it, if at all. The preemptor's project sees every victim. A
-    /// victim's project sees who preempted it, and nothing of third parties.
+    /// The record as `scope` may see it, if at all. The preemptor's project sees what each victim lost, and a
+    /// victim's project nothing of third parties. Neither learns a name of the other.
     pub fn record(&self, scope: &Scope) -> Option<FullRecord> {
-        let decision = self.decision;
+        let (decision, audience) = (self.decision, scope.audience());
+        let purpose = Purpose::of(decision, audience);
         let sees_every_victim = scope.includes(&decision.project);
         let victims: Vec<&Victim> = decision
             .victims
@@ -173,29 +192,29 @@ impl<'a> Story<'a> {
         let record = Record {
             id: self.decided.preemption.clone(),
             decided: self.decided.at,
-            preemptor: decision.preemptor.clone(),
-            project: decision.project.clone(),
+            preemptor: audience.workload(&decision.preemptor),
+            project: audience.project(&decision.project).into(),
             class: decision.class.clone(),
             gpus: decision.gpus,
             nodes: decision.nodes.clone(),
             waited_seconds: seconds(decision.waited),
-            grounds: grounds(decision.grounds),
+            grounds: grounds(decision.grounds, &purpose),
             exact: decision.exact,
             alternatives: decision
                 .alternatives
                 .iter()
-                .filter_map(|other| alternative(other, sees))
+                .filter_map(|other| alternative(other, sees, audience))
                 .collect(),
             protections: (decision
                 .respected
                 .iter()
                 .filter(|shielded| sees(&shielded.workload)))
-            .map(|shielded| note(shielded.by.name(), shielded))
+            .map(|shielded| note(shielded.by.name(), audience.shielded(shielded)))
             .collect(),
             victims: victims
                 .iter()
                 .zip(&courses)
-                .map(|(victim, course)| victim_record(victim, self.cause(victim), course, scope))
+                .map(|(victim, course)| victim_record(victim, self.cause(victim), course, audience))
                 .collect(),
             predicted_gpu_seconds: victims
                 .iter()
@@ -209,21 +228,25 @@ impl<'a> Story<'a> {
                 .map(Cost::gpu_seconds),
             outcome: ending.map(|(_, outcome)| outcome.to_string()),
             ended: ending.map(|(at, _)| at),
-            timeline: self.timeline(&shown),
+            timeline: self.timeline(&shown, &purpose, audience),
         };
         let fates = self
-            .remarks_on(&shown)
-            .map(|remark| self.victim_fate(remark));
+            .remarks_on(audience)
+            .map(|remark| self.victim_fate(remark, &purpose));
         Some(FullRecord {
             record,
             fates: fates.collect(),
+            purpose: purpose.to_string(),
+            is_by_rule: !matches!(purpose, Purpose::Workload(_)),
+            losses: courses.iter().map(Course::loss_in_parts).collect(),
         })
     }
 
-    fn remarks_on(&self, victims: &[&WorkloadId]) -> impl Iterator<Item = &Remark> {
+    /// A fate may say anything of its victim's project, so only those who see that are told it.
+    fn remarks_on(&self, audience: Audience) -> impl Iterator<Item = &Remark> {
         self.remarks
             .iter()
-            .filter(|remark| victims.contains(&&remark.victim))
+            .filter(move |remark| audience.sees_workload(&remark.victim))
     }
 
     fn victim_fate(
@@ -231,6 +254,7 @@ impl<'a> Story<'a> {
         Remark {
             victim, at, fate, ..
         }: &Remark,
+        purpose: &Purpose,
     ) -> VictimFate {
         let (from, to) = match fate {
             Fate::Moved { from, to } => (from.clone(), to.clone()),
@@ -240,7 +264,7 @@ impl<'a> Story<'a> {
             victim: victim.clone(),
             at: *at,
             kind: fate_name(fate),
-            message: words::of_fate(fate, &self.course(victim), &self.decision.preemptor),
+            message: words::of_fate(fate, &self.course(victim), purpose),
             from,
             to,
         }
@@ -253,26 +277,36 @@ impl<'a> Story<'a> {
         })
     }
 
-    fn timeline(&self, shown: &[&WorkloadId]) -> Vec<Moment> {
-        let (mut ranked, preemptor) = (Vec::new(), &self.decision.preemptor);
+    fn timeline(
+        &self,
+        shown: &[&WorkloadId],
+        purpose: &Purpose,
+        audience: Audience,
+    ) -> Vec<Moment> {
+        let (mut ranked, victims) = (Vec::new(), audience.workloads(shown.iter().copied()));
         for entry in &self.entries {
             let key = key(&entry.step);
             if key.victim.is_none_or(|victim| shown.contains(&victim)) {
+                let victim = key.victim.map(|victim| audience.workload(victim));
                 let moment = Moment {
                     at: entry.at,
                     step: key.kind.into(),
-                    victim: key.victim.cloned(),
-                    message: words::of_step(entry, preemptor, shown),
+                    message: words::of_step(
+                        entry,
+                        purpose,
+                        victim.as_ref().map_or(&victims, std::slice::from_ref),
+                    ),
+                    victim,
                 };
                 ranked.push((key.rank, moment));
             }
         }
-        for remark in self.remarks_on(shown) {
+        for remark in self.remarks_on(audience) {
             let moment = Moment {
                 at: remark.at,
                 step: fate_name(&remark.fate),
                 victim: Some(remark.victim.clone()),
-                message: words::of_remark(&remark.victim, &remark.fate, preemptor),
+                message: words::of_remark(&remark.victim, &remark.fate, purpose),
             };
             ranked.push((rank_of(&remark.fate), moment));
         }
@@ -293,38 +327,50 @@ fn note(kind: &str, message: impl ToString) -> Note {
     }
 }
 
-fn grounds(grounds: Grounds) -> Note {
+fn grounds(grounds: Grounds, purpose: &Purpose) -> Note {
     match grounds {
         Grounds::Affordable { .. } => note("Affordable", grounds),
         Grounds::MaxWait { .. } => note("MaxWait", grounds),
         Grounds::Sparing { .. } => note("Sparing", grounds),
-        Grounds::Rule => note("Rule", grounds),
+        Grounds::Rule => note(
+            "Rule",
+            purpose
+                .grounds()
+                .map_or_else(|| grounds.to_string(), Into::into),
+        ),
     }
 }
 
-fn alternative(alternative: &Alternative, sees: impl Fn(&WorkloadId) -> bool) -> Option<Note> {
+fn alternative(
+    alternative: &Alternative,
+    sees: impl Fn(&WorkloadId) -> bool,
+    audience: Audience,
+) -> Option<Note> {
     let (kind, shown) = match alternative {
         Alternative::OtherModels { .. } => ("OtherModels", true),
         Alternative::Finish { workloads, .. } => ("Finish", workloads.iter().all(sees)),
         Alternative::NextCheckpoint { workload, .. } => ("NextCheckpoint", sees(workload)),
     };
-    shown.then(|| note(kind, alternative))
+    shown.then(|| note(kind, audience.alternative(alternative)))
 }
 
-fn victim_record(victim: &Victim, cause: String, course: &Course, scope: &Scope) -> VictimRecord {
+fn victim_record(
+    victim: &Victim,
+    cause: String,
+    course: &Course,
+    audience: Audience,
+) -> VictimRecord {
     VictimRecord {
-        workload: victim.workload.clone(),
-        project: victim.project.clone(),
-        owner: scope
-            .includes(&victim.project)
-            .then(|| victim.owner.clone()),
+        workload: audience.workload(&victim.workload),
+        project: audience.project(&victim.project).into(),
+        owner: audience.sees(&victim.project).then(|| victim.owner.clone()),
         class: victim.class.clone(),
         gpus: victim.gpus,
         cause,
         overridden: victim
             .overridden
             .iter()
-            .map(|shield| note(shield.name(), shield))
+            .map(|shield| note(shield.name(), audience.shield(&victim.workload, shield)))
             .collect(),
         state: course.latest.unwrap_or("Decided").into(),
         stopped: course.stopped,

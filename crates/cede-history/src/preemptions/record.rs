@@ -15,9 +15,43 @@ pub struct FullRecord {
     /// In the order in which they came. A victim may have none, or several.
     #[serde(default)]
     pub fates: Vec<VictimFate>,
+    /// What it was for, in words, such as `vision/job/train`, `idle GPUs` or `reservation launch`.
+    #[serde(default)]
+    pub purpose: String,
+    /// No workload waited for the room. `preemptor` then names the project, tenant, reservation or
+    /// maintenance whose rule it was, and `class`, `gpus` and `waited_seconds` say nothing.
+    #[serde(default)]
+    pub is_by_rule: bool,
+    /// The parts of each victim's `lost_gpu_seconds`, in the order of the victims.
+    #[serde(default)]
+    pub losses: Vec<VictimLoss>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct VictimLoss {
+    /// Its unsaved work, the time that it spent saving, and a restore that it has reported. `None`
+    /// until it has left its room.
+    pub measured_gpu_seconds: Option<u64>,
+    /// The restore time that it declares, or the default, where it has resumed and reported none.
+    pub assumed_gpu_seconds: Option<u64>,
 }
 
 impl FullRecord {
+    /// Of all the victims together.
+    pub fn loss(&self) -> VictimLoss {
+        let sum = |part: fn(&VictimLoss) -> Option<u64>| {
+            self.losses
+                .iter()
+                .filter_map(part)
+                .reduce(u64::saturating_add)
+        };
+        VictimLoss {
+            measured_gpu_seconds: sum(|one| one.measured_gpu_seconds),
+            assumed_gpu_seconds: sum(|one| one.assumed_gpu_seconds),
+        }
+    }
+
     pub fn fates_of<'a>(&'a self, victim: &'a WorkloadId) -> impl Iterator<Item = &'a VictimFate> {
         self.fates.iter().filter(move |fate| fate.victim == *victim)
     }

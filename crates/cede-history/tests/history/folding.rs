@@ -158,6 +158,13 @@ async fn a_victims_project_sees_nothing_of_other_victims(database: &Database) {
     }
 
     let preemptors = record(&history, "p", &Scope::only("vision")).await.unwrap();
+    for (seen, other) in [
+        (&seen, "vision"),
+        (&preemptors, "speech"),
+        (&preemptors, "text"),
+    ] {
+        assert!(!format!("{seen:?}").contains(other), "{seen:?}");
+    }
     let owners = Vec::from_iter(preemptors.victims.into_iter().map(|victim| victim.owner));
     assert_eq!(owners, [None, None]);
     assert_eq!(record(&history, "p", &Scope::only("audio")).await, None);

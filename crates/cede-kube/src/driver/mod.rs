@@ -180,6 +180,9 @@ impl KubeDriver {
                 return None;
             }
         }
+        if !self.begun {
+            self.read_pseudonyms(cluster);
+        }
         let mut events = self.mirror(cluster);
         self.review_doubts(cluster, has_ticked, &mut events);
         self.remove_ended_pods(cluster);

@@ -12,6 +12,7 @@ use super::agenda::{Agenda, Subject};
 use super::errands::Errand;
 use crate::kinds::Kind;
 use crate::moves;
+use crate::pseudonyms::readers_of;
 use crate::translate::{Handle, Key, Unit};
 
 /// Beyond this backlog the oldest are dropped. The Tickets still say the same.
@@ -129,7 +130,8 @@ impl KubeDriver {
         }
         for one in moves::decided(plan, engine.remarks()) {
             let (from, to, preemption) = (listed(one.from), listed(one.to), one.preemption);
-            let (by, cost) = (one.preemptor.whole(), one.victim.predicted);
+            let by = readers_of(&one.victim.workload).workload(&one.preemptor.whole());
+            let cost = one.victim.predicted;
             let message = format!(
                 "It is to move from {from} to {to} to make room for {by}, at a cost of about {cost}. \
                  See `cede preemptions {preemption}`."
@@ -137,6 +139,7 @@ impl KubeDriver {
             add(actions, &one.victim.workload, false, "Moving", message);
         }
         for action in &plan.actions {
+            let shown = |why| readers_of(action.workload()).stop_cause(why);
             let (warns, reason, message) = match action {
                 Action::Start {
                     resumed: true,
@@ -162,7 +165,7 @@ impl KubeDriver {
                     workload,
                     why: why @ StopCause::Preempted { preemption, .. },
                 } => {
-                    let mut account = why.to_string();
+                    let mut account = shown(why).to_string();
                     // The cause's words end, after a semicolon, with when it resumes.
                     if cluster
                         .tracked(workload)
@@ -178,12 +181,12 @@ impl KubeDriver {
                     )
                 }
                 Action::Stop { why, .. } if why.is_move() => {
-                    (true, "Moved", format!("It was {why}."))
+                    (true, "Moved", format!("It was {}.", shown(why)))
                 }
                 Action::Stop {
                     why: why @ StopCause::Withdrawn { .. },
                     ..
-                } => (true, "Withdrawn", format!("It was {why}.")),
+                } => (true, "Withdrawn", format!("It was {}.", shown(why))),
                 Action::Start { .. } | Action::Grow { .. } | Action::Stop { .. } => continue,
             };
             tracing::info!(workload = %action.workload(), reason, message);
@@ -222,6 +225,7 @@ impl KubeDriver {
             let Some(reason) = engine.last_reason_v2(id) else {
                 continue;
             };
+            let reason = engine.reason_to(readers_of(id), reason, *at);
             // After a restart the Ticket shows what has been said already.
             let message = plain(&reason.to_string());
             if self

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::KubeDriver;
 use super::tickets::Ticket;
-use crate::translate::items;
+use crate::translate::{Cluster, items};
 
 /// The node that is held for a run which is being moved.
 pub(super) fn destination(standing: &Standing) -> Option<&String> {
@@ -43,13 +43,18 @@ impl Ticket {
 
 impl KubeDriver {
     /// Whether a workload's next step must wait until another's Ticket is stored.
-    pub(super) fn awaits_others(&self, id: &WorkloadId, ticket: &Ticket) -> bool {
+    pub(super) fn awaits_others(
+        &self,
+        id: &WorkloadId,
+        ticket: &Ticket,
+        cluster: &Cluster,
+    ) -> bool {
         if destination(&ticket.standing).is_some() {
             return ticket.is_durable() && self.awaits_preemptor(ticket);
         }
         self.awaits_preemptor(ticket)
             || self.awaits_movers(ticket)
-            || self.awaits_release(id, ticket)
+            || self.awaits_release(id, ticket, cluster)
     }
 
     /// A victim is not touched until the hold of its preemptor would outlast a restart.
@@ -77,19 +82,27 @@ impl KubeDriver {
     }
 
     /// A run whose move is called off keeps its stored destination while it is a stored victim.
-    fn awaits_release(&self, id: &WorkloadId, mover: &Ticket) -> bool {
+    fn awaits_release(&self, id: &WorkloadId, mover: &Ticket, cluster: &Cluster) -> bool {
         let stored = mover.stored_standing();
         let was_moving = !stored["run"].is_null() && !stored["hold"].is_null();
         let is_to_stay = mover.standing.run.is_some() && mover.stop().is_none();
-        let has_yet_to_release = |preemptor: &Ticket| {
+        let has_yet_to_release = |(holder, preemptor): (&WorkloadId, &Ticket)| {
+            let names_it = |one: &Value| {
+                [id, &self.stored_id(holder, id, cluster)]
+                    .iter()
+                    .any(|id| one["workload"] == id.as_str())
+            };
             let stored = items(&preemptor.stored_standing()["preemption"]["victims"]);
             preemptor.live
-                && stored.iter().any(|one| one["workload"] == id.as_str())
+                && stored.iter().any(names_it)
                 && !preemptor.victims().any(|victim| victim == id)
         };
         was_moving
             && is_to_stay
             && stored["run"]["stop"].is_null()
-            && self.tickets.values().any(|one| has_yet_to_release(one))
+            && self
+                .tickets
+                .iter()
+                .any(|(holder, one)| has_yet_to_release((holder, one)))
     }
 }

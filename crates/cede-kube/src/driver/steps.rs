@@ -38,7 +38,7 @@ impl KubeDriver {
             }
             return Some(Ticket::delete(id));
         }
-        if self.awaits_others(id, ticket) {
+        if self.awaits_others(id, ticket, cluster) {
             self.awaiting_others.insert(id.clone());
             return None;
         }

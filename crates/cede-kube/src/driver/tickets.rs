@@ -18,7 +18,8 @@ use super::errands::Errand;
 use super::order::destination;
 use crate::json::text;
 use crate::kinds::Kind;
-use crate::translate::{Aftermath, Asked, Tracked, ticket_name, ticket_subject};
+use crate::pseudonyms::{self, Bearers, readers_of};
+use crate::translate::{Aftermath, Asked, Cluster, Tracked, ticket_name, ticket_subject};
 
 /// How many waiters show their place. It is few, so that one start does not rewrite every Ticket behind it.
 pub const PLACES_SHOWN: usize = 20;
@@ -73,6 +74,12 @@ pub struct Ticket {
 /// By preemption, the victims whose PodDisruptionBudgets the engine overrode.
 pub type Overrides = BTreeMap<PreemptionId, BTreeSet<WorkloadId>>;
 
+fn renamed(overrides: &Overrides, new_id: impl Fn(&WorkloadId) -> WorkloadId) -> Overrides {
+    let all = overrides.iter();
+    all.map(|(preemption, victims)| (preemption.clone(), victims.iter().map(&new_id).collect()))
+        .collect()
+}
+
 /// The field of a stored standing that holds them.
 const OVERRIDES: &str = "budgetsOverridden";
 /// The field of a stored standing that holds the claimed devices for which its run was admitted.
@@ -124,7 +131,9 @@ impl Ticket {
 
     /// When a run started is read from its pods again after a restart, so storing that can wait.
     fn has_only_started(&self, stored: &TicketStatus) -> bool {
-        let mut before = self.standing.clone();
+        let Ok(mut before) = self.status.stored() else {
+            return false;
+        };
         before
             .run
             .as_mut()
@@ -220,6 +229,34 @@ impl KubeDriver {
         );
     }
 
+    /// Puts the real ids in the standings that have been read. Call it once every Ticket is known.
+    pub(super) fn read_pseudonyms(&mut self, cluster: &Cluster) {
+        let identities = self
+            .tickets
+            .iter()
+            .map(|(id, one)| (id.clone(), &*one.spec.identity));
+        let bearers = Bearers::among(cluster, identities);
+        for ticket in self.tickets.values_mut() {
+            ticket.standing.rename(|id| bearers.of(id));
+            ticket.overrides = renamed(&ticket.overrides, |id| bearers.of(id));
+        }
+    }
+
+    /// `id` as the Ticket of `holder` stores it.
+    pub(super) fn stored_id(
+        &self,
+        holder: &WorkloadId,
+        id: &WorkloadId,
+        cluster: &Cluster,
+    ) -> WorkloadId {
+        let of_reservation = || pseudonyms::reservations(cluster).find(|(one, _)| one == id);
+        let identity = match self.tickets.get(id) {
+            Some(ticket) => Some(&*ticket.spec.identity),
+            None => of_reservation().map(|(_, uid)| uid),
+        };
+        pseudonyms::stored_by(holder, id, identity)
+    }
+
     /// Gives each new preemptor's Ticket the budgets that its preemption overrides, to be stored
     /// with the decision.
     pub(super) fn take_overrides(&mut self, plan: &Plan) {
@@ -252,18 +289,22 @@ impl KubeDriver {
             return;
         };
         let overrides = self.overrides_of(id, standing);
+        let mut cluster = self.index.lock();
+        let stored_id = |other: &WorkloadId| self.stored_id(id, other, &cluster);
+        let (mut stored, stored_overrides) = (standing.clone(), renamed(&overrides, stored_id));
+        stored.rename(stored_id);
         let Some(ticket) = self.tickets.get_mut(id).filter(|ticket| ticket.live) else {
             return;
         };
-        let waits = engine.last_reason_v2(id);
-        let precedence = Precedence::of(standing, waits.map(|one| &one.reason), view.priority);
+        let readers = readers_of(id);
+        let waits =
+            (engine.last_reason_v2(id)).map(|reason| engine.reason_to(readers, reason, now));
+        let precedence = Precedence::of(standing, waits.as_deref(), view.priority);
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
-        let (reason, message) = match (waits, stop) {
+        let (reason, message) = match (waits, stop.map(|stop| readers.stop_cause(&stop.why))) {
             (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
-            (None, Some(Stop { why, .. })) if why.is_move() => {
-                (None, Some(format!("It is being {why}.")))
-            }
-            (None, Some(stop)) => (None, Some(format!("It is being stopped: {}.", stop.why))),
+            (None, Some(why)) if why.is_move() => (None, Some(format!("It is being {why}."))),
+            (None, Some(why)) => (None, Some(format!("It is being stopped: {why}."))),
             (None, None) if ticket.why_a_pod_waits.is_some() => {
                 (Some(POD_IS_INVALID.into()), ticket.why_a_pod_waits.clone())
             }
@@ -284,12 +325,11 @@ impl KubeDriver {
                 .find(|(other, _)| *other == id && standing.run.is_none())
                 .map(|(_, place)| place),
             nodes: view.rounded.nodes,
-            ..TicketStatus::storing(standing)
+            ..TicketStatus::storing(&stored)
         };
         if !overrides.is_empty() {
-            status.standing[OVERRIDES] = json!(overrides);
+            status.standing[OVERRIDES] = json!(stored_overrides);
         }
-        let mut cluster = self.index.lock();
         cluster.note_standing(id, standing);
         let admitted = cluster.admitted_devices(id);
         if !admitted.is_empty() {

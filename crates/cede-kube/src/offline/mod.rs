@@ -24,6 +24,7 @@ pub use self::omissions::{Note, PassedOver};
 pub use self::outlook::{Move, Outlook, Preempt, Start, Wait};
 use self::scope::Scope;
 use crate::json::text;
+use crate::pseudonyms::Bearers;
 use crate::translate::{Changes, Cluster, ticket_subject};
 
 /// The part of the memory, in percent, that the translated objects may take. The engine and the
@@ -88,7 +89,7 @@ pub fn forecast(documents: &[Document], now: Time) -> Result<Forecast, ManifestE
         mut events, later, ..
     } = cluster.take_changes();
     events.extend(later);
-    let standings = standings(&dump)?;
+    let standings = standings(&dump, &cluster)?;
     for (id, standing) in &standings {
         cluster.note_standing(id, standing);
     }
@@ -147,18 +148,27 @@ fn apply<'a>(
 }
 
 /// What the dump's Tickets remember.
-fn standings(dump: &Dump) -> Result<BTreeMap<WorkloadId, Standing>, ManifestError> {
-    let mut standings = BTreeMap::new();
-    for Entry { document, .. } in dump
+fn standings(
+    dump: &Dump,
+    cluster: &Cluster,
+) -> Result<BTreeMap<WorkloadId, Standing>, ManifestError> {
+    let tickets = dump
         .entries()
-        .filter(|entry| entry.is(cede_api::GROUP, "Ticket"))
-    {
+        .filter(|entry| entry.is(cede_api::GROUP, "Ticket"));
+    let tickets = Vec::from_iter(tickets.map(|entry| &entry.document));
+    let identities = tickets.iter().map(|one| {
+        (
+            ticket_subject(&one.value),
+            text(&one.value["spec"]["identity"]),
+        )
+    });
+    let (bearers, mut standings) = (Bearers::among(cluster, identities), BTreeMap::new());
+    for document in tickets {
         let status: TicketStatus = from_value(&document.value["status"], "status")
             .map_err(|fault| document.error(fault))?;
-        standings.insert(
-            ticket_subject(&document.value),
-            status.stored().map_err(|fault| document.error(fault))?,
-        );
+        let mut standing = status.stored().map_err(|fault| document.error(fault))?;
+        standing.rename(|id| bearers.of(id));
+        standings.insert(ticket_subject(&document.value), standing);
     }
     Ok(standings)
 }

@@ -142,7 +142,11 @@ async fn freeze_notes(
     State(machine): State<Machine>,
     Extension(user): Extension<User>,
 ) -> Answer<Vec<FreezeNote>> {
-    let notes = machine.freeze_notes.borrow().clone();
+    let rights = machine.rights(&user).await?;
+    let mut notes = machine.freeze_notes.borrow().clone();
+    for held_up in notes.iter_mut().filter_map(|note| note.held_up.as_mut()) {
+        held_up.hide_from(rights.audience());
+    }
     only_listed(&machine, &user, notes, |note| &note.workload).await
 }
 

@@ -2,7 +2,7 @@
 //!
 //! [`cede_runtime::doubted_until`] has the rule, which is the same on Kubernetes.
 
-use cede_engine::{Event, Fact, Fate, Time, WithdrawalCause, WorkloadId};
+use cede_engine::{Audience, Event, Fact, Fate, Time, WithdrawalCause, WorkloadId};
 use cede_runtime::doubted_until;
 
 use super::{LiveJob, LocalDriver, Processes};
@@ -14,6 +14,11 @@ const EXITED_WHEN_ASKED: &str = "it exited after it was asked to save, so it may
 const DIED_FROZEN: &str = "its frozen processes died";
 
 impl LiveJob {
+    /// Those who read what is stored of the job's runs, and its log.
+    pub(super) fn readers(&self) -> Audience<'_> {
+        Audience::Project(&self.row.job.submission.project)
+    }
+
     pub(super) fn is_stopping(&self) -> bool {
         let run = self.row.standing.run.as_ref();
         run.is_some_and(|run| run.stop.is_some())
@@ -44,7 +49,9 @@ impl LiveJob {
     fn why_gone(&self, exit: Option<Exit>) -> String {
         let run = self.row.standing.run.as_ref();
         match (run.and_then(|run| run.stop.as_ref()), exit) {
-            (Some(stop), _) => format!("it was {}", stop.why.in_short()),
+            (Some(stop), _) => {
+                format!("it was {}", self.readers().stop_cause(&stop.why).in_short())
+            }
             (None, Some(exit)) if !exit.stopped => EXITED_WHEN_ASKED.into(),
             (None, _) => "its processes were lost, as in a reboot".into(),
         }

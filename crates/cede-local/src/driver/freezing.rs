@@ -128,7 +128,9 @@ impl LocalDriver {
             .run
             .as_ref()
             .and_then(|run| run.stop.as_ref());
-        if let Some(StopCause::Withdrawn { why }) = stop.map(|stop| &stop.why) {
+        if let Some(StopCause::Withdrawn { why }) =
+            stop.map(|stop| job.readers().stop_cause(&stop.why))
+        {
             return Err(format!("it could not stay on its cards: {why}"));
         }
         let freeze = self.plan_freeze(job, 0)?;

@@ -146,6 +146,7 @@ impl LocalDriver {
         let Some(job) = self.jobs.get(&keeper.id).filter(|_| !keeper.is_leaving) else {
             return;
         };
+        let waiter = job.readers().workload(waiter);
         let why = format!("it gave up its host memory to {waiter}, which had reached its max wait");
         self.run_of(&job.row).record_failure(&why);
         self.ask_to_stop(&keeper.id);

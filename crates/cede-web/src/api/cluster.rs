@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use cede_engine::{AccountKind, CapacityV2, ClassView, NodeViewV2, WorkloadId};
+use cede_engine::{AccountKind, CapacityV2, ClassView, Gpus, NodeViewV2, WorkloadId};
 use cede_runtime::{KindV2, Right, Scope};
 use cede_telemetry::CardView;
 
@@ -46,17 +46,12 @@ pub async fn me(reader: Reader) -> Result<Json<Me>, Problem> {
 
 pub async fn overview(reader: Reader) -> Result<Json<OverviewV2>, Problem> {
     let runtime = &reader.app.runtime;
-    let (projects, mut warnings, as_of) = runtime
-        .read(|engine, now| {
-            (
-                engine.accounts(AccountKind::Project, now),
-                engine.warnings(now),
-                now,
-            )
-        })
-        .await?;
-    let names: Vec<String> = projects.iter().map(|one| one.name.clone()).collect();
-    let scope = reader.member_scope(names).await?;
+    let scope = reader.cluster_scope().await?;
+    let read = runtime.read(|engine, now| {
+        let projects = engine.accounts(AccountKind::Project, now);
+        (projects, engine.warnings_to(scope.audience(), now), now)
+    });
+    let (projects, mut warnings, as_of) = read.await?;
     let tenants = tenant_tree::tenants(&reader, &Sight::of(&reader).await?).await?;
     let tenants = tenants.iter().map(|row| ("Tenant ", &row.account));
     let own = projects.iter().filter(|one| scope.includes(&one.name));
@@ -106,16 +101,17 @@ pub async fn capacity(
     reader: Reader,
     Params(query): Params<CapacityQuery>,
 ) -> Result<Json<CapacityTotalsV2>, Problem> {
-    reader.cluster_scope().await?;
+    let scope = reader.cluster_scope().await?;
     let CapacityV2 {
         gpus_per_pod,
         total,
         by_model,
-        by_project,
+        mut by_project,
         mut by_tenant,
         ..
     } = capacity_for(&reader, query.gpus_per_pod).await?;
     let sight = Sight::of(&reader).await?;
+    by_project.retain(|name, _| scope.includes(name));
     by_tenant.retain(|name, _| sight.sees(name));
     Ok(Json(CapacityTotalsV2 {
         gpus_per_pod,
@@ -168,15 +164,25 @@ pub async fn node_map(
     Ok(Json(Page { items, next }))
 }
 
+/// Other projects' workloads become one holder, which comes last. A replica goes by its service's id.
 fn hide_holders(scope: &Scope, node: &mut NodeViewV2) {
-    fn hide<T>(scope: &Scope, holders: &mut Vec<(WorkloadId, T)>) {
-        let all = std::mem::take(holders).into_iter();
-        holders.extend(all.filter_map(|(holder, gpus)| Some((shown(scope, &holder)?, gpus))));
-    }
-    hide(scope, &mut node.rounded.holders);
-    hide(scope, &mut node.exact_holders);
+    let is_other = |(holder, _): &mut (WorkloadId, Gpus)| !scope.audience().sees_workload(holder);
+    let holders = &mut node.exact_holders;
+    let others = holders.extract_if(.., is_other).map(|(_, gpus)| gpus);
+    let others = others.reduce(|sum, more| sum + more);
+    holders.extend(others.map(|gpus| (WorkloadId::hidden(), gpus)));
+    holders
+        .iter_mut()
+        .for_each(|(holder, _)| *holder = holder.whole());
+    let rounded = holders
+        .iter()
+        .map(|(id, gpus)| (id.clone(), gpus.rounded_up()));
+    node.rounded.holders = rounded.collect();
     for card in &mut node.rounded.bad_cards {
-        card.holder = card.holder.as_ref().and_then(|id| shown(scope, id));
+        card.holder = card
+            .holder
+            .as_ref()
+            .map(|id| scope.audience().workload(&id.whole()));
     }
 }
 
@@ -198,16 +204,10 @@ async fn cards_for(reader: &Reader) -> Result<Vec<CardView>, Problem> {
 
 fn with_shown_holders(scope: &Scope, mut cards: Vec<CardView>) -> Vec<CardView> {
     for card in &mut cards {
-        let holders = card.holders.iter();
-        card.holders = holders.filter_map(|id| shown(scope, id)).collect();
+        let holders = Vec::from_iter(card.holders.iter().map(WorkloadId::whole));
+        card.holders = scope.audience().workloads(&holders);
     }
     cards
-}
-
-fn shown(scope: &Scope, id: &WorkloadId) -> Option<WorkloadId> {
-    id.parts()
-        .is_some_and(|(project, ..)| scope.includes(project))
-        .then(|| id.whole())
 }
 
 pub async fn classes(

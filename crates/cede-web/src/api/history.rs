@@ -1,5 +1,7 @@
 //! Past preemptions, use and idleness.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use cede_engine::{Cause, IdleSpell, PreemptionId};
 use cede_history::{EndedJob, Filter, FullRecord, FullReport, IdleReport, MOVE, Scope, Usage};
@@ -43,6 +45,11 @@ pub async fn preemptions(
         after,
     };
     let scope = reader.history_scope(None).await?;
+    // Otherwise a guess at a hidden name could be tested.
+    if (filter.workload.as_ref()).is_some_and(|id| !scope.audience().sees_workload(id)) {
+        let (items, next) = (Vec::new(), None);
+        return Ok(Json(Page { items, next }));
+    }
     let history = reader.app.runtime.history();
     let found = if only_moves {
         history.records_of_moves(&filter, &scope, size).await?
@@ -89,12 +96,13 @@ pub async fn report(
     ))
 }
 
-/// These are totals, so a member sees every project's.
+/// A member sees other projects only as their sum.
 pub async fn usage(
     reader: Reader,
     Params(query): Params<UsageQuery>,
 ) -> Result<Json<Usage>, Problem> {
     reader.cluster_scope().await?;
+    let readable = reader.history_scope(None).await?;
     let now = reader.app.runtime.now();
     let (since, until) = period(query.since.as_deref(), query.until.as_deref(), now)?;
     let steps = query.steps.unwrap_or(120);
@@ -103,16 +111,19 @@ pub async fn usage(
             "steps is {steps}; give 1 to 1000"
         )));
     }
-    let scope = query.project.as_deref().map_or(Scope::All, Scope::only);
+    let scope = match query.project {
+        Some(project) => Scope::Projects(BTreeSet::from_iter(
+            Some(project).filter(|one| readable.includes(one)),
+        )),
+        None => Scope::All,
+    };
     // What is in use now says nothing of the future.
-    Ok(Json(
-        reader
-            .app
-            .runtime
-            .history()
-            .usage(since.min(now), until.min(now), steps, &scope)
-            .await?,
-    ))
+    let history = reader.app.runtime.history();
+    let mut usage = history
+        .usage(since.min(now), until.min(now), steps, &scope)
+        .await?;
+    usage.sum_up_others(&readable);
+    Ok(Json(usage))
 }
 
 pub async fn idle(

@@ -11,6 +11,7 @@ use crate::caller::Reader;
 use crate::input::Params;
 use crate::openapi::Csv;
 use crate::problem::Problem;
+use crate::sight::Sight;
 use crate::wire::HoursQuery;
 
 fn grouping(name: Option<&str>) -> Result<Grouping, Problem> {
@@ -92,7 +93,9 @@ async fn must_exist(
         .app
         .runtime
         .read(move |engine, now| engine.accounts(kind, now));
-    if accounts.await?.iter().any(|account| account.name == name) {
+    // A tenant that the reader may not see is refused like one that does not exist.
+    let is_seen = kind != AccountKind::Tenant || Sight::of(reader).await?.sees(&name);
+    if is_seen && accounts.await?.iter().any(|account| account.name == name) {
         return Ok(());
     }
     let kind = kind.name();

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use cede_api::{API_VERSION, AnyReservationSpec, ProjectSpecV2, SettingsSpecV2, TenantSpec};
-use cede_engine::{AccountKind, AccountView, Engine, ReservationView, Time};
+use cede_engine::{
+    AccountKind, AccountView, Audience, Engine, OTHER, ReservationView, Time, WorkloadId,
+};
 use cede_runtime::{CheckedV2, KindV2, Object, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::edits::ENGINE_LAG;
 use crate::App;
@@ -24,15 +27,22 @@ pub trait Written: JsonSchema + Send + Sync + 'static {
     const EXAMPLE: &str;
     type Status: Serialize + DeserializeOwned + JsonSchema + Send + Sync;
 
-    /// Each object's status, by name.
-    fn statuses(_: &Engine, _: Time) -> BTreeMap<String, Self::Status> {
+    /// The status of each object of which the audience sees at least the totals, by name.
+    fn statuses_to(_: Audience, _: &Engine, _: Time) -> BTreeMap<String, Self::Status> {
         BTreeMap::new()
     }
 
-    /// The part of a status that members of other projects see, if any.
+    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, Self::Status> {
+        Self::statuses_to(Audience::Administrators, engine, now)
+    }
+
+    /// What is left of a status for those who do not see the object's spec, if anything.
     fn totals(_: Self::Status) -> Option<Self::Status> {
         None
     }
+
+    /// Takes out of a spec the names that the audience may not know.
+    fn hide_in_spec(_: Audience, _: &mut Value) {}
 }
 
 pub type Whole<S> = Resource<S, <S as Written>::Status>;
@@ -46,18 +56,19 @@ impl Written for ProjectSpecV2 {
     const EXAMPLE: &str = r#"{"metadata": {"name": "vision"}, "spec": {"quota": {"gpus": 8}}}"#;
     type Status = AccountView;
 
-    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, AccountView> {
-        engine
-            .accounts(AccountKind::Project, now)
+    fn statuses_to(
+        audience: Audience,
+        engine: &Engine,
+        now: Time,
+    ) -> BTreeMap<String, AccountView> {
+        let views = audience.projects(engine.accounts(AccountKind::Project, now));
+        views
             .into_iter()
             .map(|view| (view.name.clone(), view))
             .collect()
     }
 
-    /// A member may not see the tenants of other projects.
-    fn totals(mut status: AccountView) -> Option<AccountView> {
-        status.rounded.warnings.clear();
-        status.tenants.clear();
+    fn totals(status: AccountView) -> Option<AccountView> {
         Some(status)
     }
 }
@@ -67,7 +78,7 @@ impl Written for TenantSpec {
     const EXAMPLE: &str = r#"{"metadata": {"name": "research"}, "spec": {"projects": ["vision", "speech"], "quota": {"gpus": 32}}}"#;
     type Status = AccountView;
 
-    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, AccountView> {
+    fn statuses_to(_: Audience, engine: &Engine, now: Time) -> BTreeMap<String, AccountView> {
         let views = engine.accounts(AccountKind::Tenant, now).into_iter();
         views.map(|view| (view.name.clone(), view)).collect()
     }
@@ -83,20 +94,31 @@ impl Written for AnyReservationSpec {
     const EXAMPLE: &str = r#"{"metadata": {"name": "launch"}, "spec": {"project": "vision", "gpus": 8, "start": "2027-01-10T20:00:00Z"}}"#;
     type Status = ReservationView;
 
-    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, ReservationView> {
+    fn statuses_to(
+        audience: Audience,
+        engine: &Engine,
+        now: Time,
+    ) -> BTreeMap<String, ReservationView> {
         engine
-            .reservations(now)
+            .reservations_to(audience, now)
             .into_iter()
             .map(|view| (view.name.clone(), view))
             .collect()
     }
 
-    /// Maintenance bears on every project. Its message may name other projects' work.
+    /// Maintenance bears on every project.
     fn totals(status: ReservationView) -> Option<ReservationView> {
-        status.is_maintenance().then_some(ReservationView {
-            message: None,
-            ..status
-        })
+        status.is_maintenance().then_some(status)
+    }
+
+    /// The risk of letting another project's workload in is likely to speak of it.
+    fn hide_in_spec(audience: Audience, spec: &mut Value) {
+        let overrides = spec.get_mut("overrides").and_then(Value::as_array_mut);
+        for one in overrides.into_iter().flatten() {
+            if !audience.sees_workload(&one["workload"].as_str().unwrap_or_default().into()) {
+                (one["workload"], one["risk"]) = (json!(WorkloadId::hidden()), json!(OTHER));
+            }
+        }
     }
 }
 
@@ -128,12 +150,18 @@ fn resource<S: Written>(
 }
 
 /// Empty while the loop is not scheduling. The specs are worth showing even then.
-async fn statuses<S: Written>(app: &App) -> BTreeMap<String, S::Status> {
-    app.runtime.read(S::statuses).await.unwrap_or_default()
+async fn statuses<S: Written>(app: &App, scope: &Scope) -> BTreeMap<String, S::Status> {
+    let read = |engine: &Engine, now| S::statuses_to(scope.audience(), engine, now);
+    app.runtime.read(read).await.unwrap_or_default()
 }
 
+/// For one who has just written it.
 pub async fn with_status<S: Written>(app: &App, object: Object) -> Whole<S> {
-    let status = statuses::<S>(app).await.remove(&object.name);
+    with_status_in::<S>(app, object, &Scope::All).await
+}
+
+async fn with_status_in<S: Written>(app: &App, object: Object, scope: &Scope) -> Whole<S> {
+    let status = statuses::<S>(app, scope).await.remove(&object.name);
     resource(object.name.clone(), Some(object), status)
 }
 
@@ -143,7 +171,7 @@ pub fn missing(kind: KindV2, name: &str) -> Problem {
 
 /// Among every project that exists or that one of `objects` names.
 async fn scope(reader: &Reader, kind: KindV2, objects: &[Object]) -> Result<Scope, Problem> {
-    let mut projects: BTreeSet<String> = statuses::<ProjectSpecV2>(&reader.app)
+    let mut projects: BTreeSet<String> = statuses::<ProjectSpecV2>(&reader.app, &Scope::All)
         .await
         .into_keys()
         .collect();
@@ -156,12 +184,12 @@ async fn scope(reader: &Reader, kind: KindV2, objects: &[Object]) -> Result<Scop
     reader.member_scope(projects).await
 }
 
-/// Those of `objects` whose specs the reader may see.
-async fn shown(
+/// Those of `objects` whose specs the reader may see, and the projects that the reader may read.
+async fn shown<S: Written>(
     reader: &Reader,
-    kind: KindV2,
     mut objects: Vec<Object>,
-) -> Result<Vec<Object>, Problem> {
+) -> Result<(Vec<Object>, Scope), Problem> {
+    let kind = S::KIND;
     let scope = scope(reader, kind, &objects).await?;
     match (kind, &scope) {
         (KindV2::Settings, _) | (_, Scope::All) => {}
@@ -173,7 +201,10 @@ async fn shown(
             scope.includes(kind.project_of(&one.name, &one.spec).unwrap_or_default())
         }),
     }
-    Ok(objects)
+    for object in &mut objects {
+        S::hide_in_spec(scope.audience(), &mut object.spec);
+    }
+    Ok((objects, scope))
 }
 
 pub async fn list<S: Written>(
@@ -187,8 +218,8 @@ pub async fn list<S: Written>(
 
 /// Every object of the kind, by name and as the reader may see it.
 async fn all<S: Written>(reader: &Reader) -> Result<Vec<Whole<S>>, Problem> {
-    let objects = shown(reader, S::KIND, reader.app.store.list(S::KIND).await?).await?;
-    let mut statuses = statuses::<S>(&reader.app).await;
+    let (objects, scope) = shown::<S>(reader, reader.app.store.list(S::KIND).await?).await?;
+    let mut statuses = statuses::<S>(&reader.app, &scope).await;
     let mut items = Vec::new();
     for object in objects {
         let status = statuses.remove(&object.name);
@@ -202,7 +233,7 @@ async fn all<S: Written>(reader: &Reader) -> Result<Vec<Whole<S>>, Problem> {
         .into_iter()
         .filter_map(|(name, status)| Some((name, S::totals(status)?)));
     items.extend(others.map(|(name, totals)| resource(name, None, Some(totals))));
-    items.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    items.sort_by_cached_key(|one| (one.metadata.name == OTHER, one.metadata.name.clone()));
     Ok(items)
 }
 
@@ -219,17 +250,20 @@ pub async fn get<S: Written>(
         .get(S::KIND, &name)
         .await?
         .ok_or_else(|| missing(S::KIND, &name))?;
-    let object = match S::KIND {
-        KindV2::Project => object,
+    // The spec is checked as it is stored, before anything in it is hidden.
+    let checked = CheckedV2::new(S::KIND, &name, &object.spec, reader.app.runtime.now());
+    let (object, scope) = match S::KIND {
+        KindV2::Project => (object, Scope::only(&name)),
         kind => {
-            (shown(&reader, kind, vec![object]).await?.pop()).ok_or_else(|| missing(kind, &name))?
+            let (mut objects, scope) = shown::<S>(&reader, vec![object]).await?;
+            (objects.pop().ok_or_else(|| missing(kind, &name))?, scope)
         }
     };
     // A spec that was just written past this server, as by kubectl, gets the status that is its own.
     let runtime = &reader.app.runtime;
-    if let Ok(checked) = CheckedV2::new(S::KIND, &name, &object.spec, runtime.now()) {
+    if let Ok(checked) = checked {
         let has_heard = |engine: &Engine, _| checked.terms_are_in(engine);
         runtime.wait_until(ENGINE_LAG, has_heard).await;
     }
-    Ok(Json(with_status(&reader.app, object).await))
+    Ok(Json(with_status_in(&reader.app, object, &scope).await))
 }

@@ -1,14 +1,23 @@
 //! Charts over time, as SVG.
 
-use cede_engine::{Span, Time};
+use cede_engine::{OTHER, Span, Time};
 use cede_history::Usage;
+use cede_runtime::Sample;
 use maud::{Markup, html};
 
-use super::widgets::{colour, time};
+use super::widgets::time;
 use crate::wire::ActivityChart;
 
 /// The projects beyond these are drawn as one.
 const MOST_BANDS: usize = 8;
+
+/// Samples that are further apart than this many of their usual intervals have a gap between them.
+const GAP_IN_INTERVALS: f64 = 2.5;
+
+/// The style sheet has this many colours, which are picked to differ for the colour-blind too.
+pub fn series_colour(index: usize) -> String {
+    format!("var(--series-{})", index % MOST_BANDS)
+}
 
 /// `shapes` are drawn in a square of 100, with the top at `top`.
 fn frame(label: &str, top: &str, (since, until): (Time, Time), shapes: Markup) -> Markup {
@@ -46,7 +55,7 @@ fn add(sums: &mut [f64], values: &[f64]) {
 pub fn usage(mut usage: Usage, healthy: u64) -> Markup {
     usage
         .projects
-        .sort_by_key(|project| std::cmp::Reverse(project.gpu_seconds));
+        .sort_by_key(|one| (one.project == OTHER, std::cmp::Reverse(one.gpu_seconds)));
     let mut bands: Vec<_> = usage
         .projects
         .into_iter()
@@ -54,8 +63,11 @@ pub fn usage(mut usage: Usage, healthy: u64) -> Markup {
         .collect();
     for (_, values) in bands.split_off(bands.len().min(MOST_BANDS)) {
         let (name, sums) = &mut bands[MOST_BANDS - 1];
-        *name = "other projects".into();
+        *name = OTHER.into();
         add(sums, &values);
+    }
+    if let Some((name, _)) = bands.last_mut().filter(|(name, _)| name == OTHER) {
+        *name = "other projects".into();
     }
     let Some((_, first)) = bands.first() else {
         return html! { p.empty { "No GPU has been used in this period." } };
@@ -71,14 +83,30 @@ pub fn usage(mut usage: Usage, healthy: u64) -> Markup {
         .copied()
         .fold(healthy.max(1) as f64, f64::max)
         .ceil();
-    let shapes = html! { @for ((name, _), edges) in bands.iter().zip(stacked.windows(2)) {
+    let shapes = html! { @for (index, ((name, _), edges)) in bands.iter().zip(stacked.windows(2)).enumerate() {
         @let outline = Vec::from_iter(steps(&edges[1], top).into_iter().chain(steps(&edges[0], top).into_iter().rev()));
-        polygon points=(outline.join(" ")) fill=(colour(name)) { title { (name) } }
+        polygon points=(outline.join(" ")) style={"fill:" (series_colour(index))} { title { (name) } }
     } };
     html! {
         (frame("GPUs in use over time, by project", &top.to_string(), (usage.since, usage.until), shapes))
-        p.legend { @for (name, _) in &bands { span { i style={"background:" (colour(name))} {} (name) } } }
+        p.legend { @for (index, (name, _)) in bands.iter().enumerate() { span { i style={"background:" (series_colour(index))} {} (name) } } small { "From the bottom up." } }
     }
+}
+
+/// The stretches of samples that have no gap. The usual interval is the median, since it depends on
+/// how often the exporters are read, and on how much the trace has been thinned. Two samples show no
+/// usual interval, so nothing is drawn between them.
+fn without_gaps(samples: &[Sample]) -> Vec<&[Sample]> {
+    let mut intervals = Vec::from_iter(samples.windows(2).map(|pair| pair[1].at - pair[0].at));
+    intervals.sort();
+    let usual = match intervals.len() {
+        0 | 1 => Span::secs(1),
+        count => intervals[(count - 1) / 2],
+    };
+    let is_near = |one: &Sample, next: &Sample| {
+        (next.at - one.at).0 as f64 <= usual.0 as f64 * GAP_IN_INTERVALS
+    };
+    samples.chunk_by(is_near).collect()
 }
 
 pub fn activity(chart: &ActivityChart) -> Markup {
@@ -86,15 +114,17 @@ pub fn activity(chart: &ActivityChart) -> Markup {
         return html! { p.empty { "There are no readings of its GPUs." } };
     };
     let length = (chart.as_of - first.at).max(Span::secs(1)).0 as f64;
-    let points = chart.samples.iter().map(|sample| {
+    let point = |sample: &Sample| {
         format!(
             "{:.2},{}",
             100.0 * (sample.at - first.at).0 as f64 / length,
             100_u8.saturating_sub(sample.percent)
         )
-    });
+    };
+    let stretches = without_gaps(&chart.samples);
     let shapes = html! {
-        polyline.trace points=(Vec::from_iter(points).join(" ")) {}
+        // The first point is doubled, so that a lone sample shows as a dot.
+        @for stretch in &stretches { polyline.trace points=(Vec::from_iter(stretch.iter().take(1).chain(*stretch).map(point)).join(" ")) {} }
         @if let Some(idle) = &chart.idle {
             @let y = 100_u8.saturating_sub(idle.threshold);
             line.threshold x1="0" x2="100" y1=(y) y2=(y) {}
@@ -102,6 +132,7 @@ pub fn activity(chart: &ActivityChart) -> Markup {
     };
     html! {
         (frame("Activity of its busiest GPU", "100%", (first.at, chart.as_of), shapes))
+        @if stretches.len() > 1 { p { "Where the line is broken, there were no readings." } }
         @if let Some(idle) = &chart.idle {
             p { "The dashed line is the idle threshold, " (idle.threshold) "%. "
                 @match idle.deadline {
@@ -111,5 +142,26 @@ pub fn activity(chart: &ActivityChart) -> Markup {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_broken_at_a_gap_and_not_by_slow_or_uneven_readings() {
+        let lengths = |seconds: &[i64]| {
+            let sample = |second: &i64| Sample {
+                at: Time::from_secs(*second),
+                percent: 0,
+            };
+            let samples = Vec::from_iter(seconds.iter().map(sample));
+            Vec::from_iter(without_gaps(&samples).iter().map(|stretch| stretch.len()))
+        };
+        assert_eq!(lengths(&[0, 8, 16, 32, 40, 48]), [6]);
+        assert_eq!(lengths(&[0, 60, 120, 600, 660]), [3, 2]);
+        assert_eq!(lengths(&[0, 1, 100]), [2, 1]);
+        assert_eq!(lengths(&[0, 100]), [1, 1]);
     }
 }

@@ -5,6 +5,7 @@
 mod accounts;
 mod across;
 mod audit;
+mod card_map;
 mod charts;
 mod dashboard;
 mod failure;

@@ -51,7 +51,7 @@ pub struct CapacityTotalsV2 {
     pub by_model: BTreeMap<String, FiguresV2>,
     /// Cards belong to no project, so `installed` is its quota, `healthy` the part of it that
     /// healthy cards back, and `free` and `deployable` what its limits still let it take of
-    /// the cluster's.
+    /// the cluster's. Only of the projects that the caller may read.
     pub by_project: BTreeMap<String, FiguresV2>,
     /// The same, over all the work beneath each tenant that the caller may see.
     pub by_tenant: BTreeMap<String, FiguresV2>,

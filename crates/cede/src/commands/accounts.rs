@@ -1,6 +1,6 @@
 //! `cede projects` and `cede tenants`.
 
-use cede_engine::{AccountKind, AccountView, GpuRations, Gpus, UserLimit};
+use cede_engine::{AccountKind, AccountView, GpuRations, Gpus, OTHER, UserLimit};
 use cede_web::wire::TreeRow;
 use miette::Result;
 use serde::Deserialize;
@@ -108,6 +108,12 @@ fn rows(listed: &Listed) -> Vec<[String; 14]> {
         weight(account),
         or_dash(account.recent_borrowing),
     ]];
+    if account.name == OTHER {
+        // Of other projects a member sees only what they use, run and have waiting.
+        for unknown in [3, 6, 7, 10, 12] {
+            rows[0][unknown] = or_dash(None::<String>);
+        }
+    }
     for (model, used) in &account.exact_used.models {
         let of = |rations: &GpuRations| rations.models.get(model).copied();
         let quota = of(&account.exact_quota);

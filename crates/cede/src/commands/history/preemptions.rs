@@ -53,7 +53,7 @@ pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
         [
             record.id.to_string(),
             record.decided.to_string(),
-            record.preemptor.to_string(),
+            full.purpose.clone(),
             cede_engine::listed(&victims),
             Vec::from_iter(causes).join(","),
             predicted,
@@ -93,12 +93,13 @@ fn fate_counts(full: &FullRecord) -> BTreeMap<String, u64> {
     counts
 }
 
-fn timeline(FullRecord { record, fates, .. }: &FullRecord) -> String {
+fn timeline(full: &FullRecord) -> String {
+    let FullRecord { record, fates, .. } = full;
     let summary = [
         ("Preemption", record.id.to_string()),
         (
             "For",
-            format!("{} on {}", record.preemptor, record.nodes.join(", ")),
+            format!("{} on {}", full.purpose, record.nodes.join(", ")),
         ),
         ("Grounds", record.grounds.message.clone()),
         (
@@ -134,7 +135,11 @@ fn timeline(FullRecord { record, fates, .. }: &FullRecord) -> String {
     let fates = fates
         .iter()
         .map(|fate| ("Fate", format!("{}: {}", fate.victim, fate.message)));
-    let victims = record.victims.iter().map(|victim| {
+    let victims = record.victims.iter().enumerate().map(|(index, victim)| {
+        let assumed = full
+            .losses
+            .get(index)
+            .and_then(|loss| loss.assumed_gpu_seconds);
         let (predicted, lost) = (
             gpu_time(victim.predicted_gpu_seconds),
             or_dash(victim.lost_gpu_seconds.map(gpu_time)),
@@ -145,6 +150,7 @@ fn timeline(FullRecord { record, fates, .. }: &FullRecord) -> String {
             victim.cause.clone(),
             predicted,
             lost,
+            or_dash(assumed.map(gpu_time)),
             if victim.state == NEVER_RESUMED {
                 "never".into()
             } else {
@@ -168,6 +174,7 @@ fn timeline(FullRecord { record, fates, .. }: &FullRecord) -> String {
                 "CAUSE",
                 "PREDICTED",
                 "LOST",
+                "OF THAT ASSUMED",
                 "RESUMED AFTER",
             ],
             victims,

@@ -1,6 +1,8 @@
 //! The console in Chromium, and the rights on every route.
 
+mod busy;
 mod clusters;
+mod figures;
 mod forms;
 mod members;
 mod queue;
