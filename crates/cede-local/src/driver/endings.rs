@@ -14,7 +14,7 @@ const EXITED_WHEN_ASKED: &str = "it exited after it was asked to save, so it may
 const DIED_FROZEN: &str = "its frozen processes died";
 
 impl LiveJob {
-    /// Those who read what is stored of the job's runs, and its log.
+    /// Those who read what is stored of the job's runs.
     pub(super) fn readers(&self) -> Audience<'_> {
         Audience::Project(&self.row.job.submission.project)
     }

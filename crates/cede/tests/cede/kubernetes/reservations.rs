@@ -38,12 +38,12 @@ fn thirty_two_gpus_are_cleared_on_time_and_only_an_override_gets_in() {
     world.create(Job::new("b/top").gpus(1).priority("top"));
     assert_has(
         &world.await_reason("b/job/top", "ReservedForOthers"),
-        "launch",
+        "another project's reservation",
     );
     world.await_event("b/top", "ReservedForOthers");
     assert_has(
         &world.cede(&["why", "top"]).success(),
-        "ReservedForOthers: ",
+        "ReservedForOthers: It would fit but for reservation launch",
     );
     world.run([Job::new("a/launch").gpus(8).pods(3).priority("low")]);
     wait_until_eq("its phase", "Active", || {

@@ -147,6 +147,10 @@ fn a_budget_that_the_engine_did_not_override_holds_until_it_decides_again() {
     world.await_phase(victims[1], "Stopping");
     assert_has(
         &world.await_reason("b/job/owner", "WaitingForCheaperStart"),
+        "PodDisruptionBudget (other)",
+    );
+    assert_has(
+        &world.cede(&["why", "b/job/owner"]).success(),
         "PodDisruptionBudget a/too-late",
     );
     victims

@@ -10,6 +10,7 @@ mod foreground;
 mod freezing;
 mod history;
 mod many;
+mod members;
 mod moves;
 mod nvidia;
 mod paging;
