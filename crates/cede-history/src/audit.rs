@@ -27,7 +27,7 @@ pub struct AuditEntry {
     pub name: String,
     pub project: Option<String>,
     pub changes: Vec<FieldChange>,
-    /// The workload that an override lets into the reservation.
+    /// The workload that an override lets into the reservation, or whose override an update withdraws.
     pub workload: Option<WorkloadId>,
     /// The risk that an override accepts.
     pub risk: Option<String>,

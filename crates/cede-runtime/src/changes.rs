@@ -49,6 +49,17 @@ pub fn sign_overrides(before: Option<&Value>, after: &mut Value, user: &str) {
     }
 }
 
+/// The workload whose override an update takes away, if there is just one.
+fn withdrawn(before: Option<&Value>, after: Option<&Value>) -> Option<WorkloadId> {
+    let kept = overrides(Some(after?));
+    let workloads = overrides(before).iter().map(|entry| &entry["workload"]);
+    let gone = workloads.filter(|workload| !kept.iter().any(|one| one["workload"] == **workload));
+    match Vec::from_iter(gone)[..] {
+        [workload] => workload.as_str().map(WorkloadId::from),
+        _ => None,
+    }
+}
+
 const fn action_between(before: Option<&Value>, after: Option<&Value>) -> AuditAction {
     match (before, after) {
         (None, _) => AuditAction::Create,
@@ -195,6 +206,7 @@ impl Handle {
         if action != AuditAction::Update || !changes.is_empty() {
             self.audit([AuditEntry {
                 changes,
+                workload: withdrawn(before, after),
                 ..entry(action)
             }]);
         }

@@ -41,6 +41,15 @@ impl Problem {
         &self.failure.message
     }
 
+    pub(crate) fn field(&self) -> Option<&str> {
+        self.failure.field.as_deref()
+    }
+
+    pub(crate) fn at_field(mut self, field: &str) -> Self {
+        self.failure.field = Some(field.into());
+        self
+    }
+
     pub fn malformed(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "Malformed", message)
     }
@@ -98,9 +107,7 @@ impl From<Denied> for Problem {
 
 impl From<FieldError> for Problem {
     fn from(fault: FieldError) -> Self {
-        let mut problem = Self::from(StoreError::Invalid(fault.to_string()));
-        problem.failure.field = Some(fault.path);
-        problem
+        Self::from(StoreError::Invalid(fault.to_string())).at_field(&fault.path)
     }
 }
 

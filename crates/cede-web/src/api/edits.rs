@@ -9,7 +9,8 @@ use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::NoContent;
 use cede_api::{API_VERSION, AnyReservationSpec, FieldError};
-use cede_runtime::{CheckedV2, Object, StoreError, Verb, sign_overrides};
+use cede_engine::{Engine, WorkloadId};
+use cede_runtime::{CheckedV2, KindV2, Object, StoreError, Verb, sign_overrides};
 use serde_json::{Value, json};
 
 use super::objects::{Whole, Written, missing, with_status};
@@ -18,7 +19,7 @@ use crate::caller::Reader;
 use crate::input::{Body, Example, Params, Segments};
 use crate::openapi::{Created, Describe};
 use crate::problem::Problem;
-use crate::wire::{DeleteQuery, OverrideRequest};
+use crate::wire::{DeleteQuery, OverrideRequest, WithdrawalQuery};
 
 /// How long an answer waits for the engine to show a write, so that the next read agrees with it.
 pub const ENGINE_LAG: Duration = Duration::from_secs(3);
@@ -132,7 +133,12 @@ impl<S: Written> Editor<S> {
             .admit_v2(&*app.store, S::KIND, name, earlier, &spec)
             .await?;
         let stored = match before {
-            None => app.store.create(S::KIND, name, spec).await?,
+            None => match app.store.create(S::KIND, name, spec).await {
+                Err(taken @ StoreError::Conflict(_)) => {
+                    return Err(Problem::from(taken).at_field("metadata.name"));
+                }
+                stored => stored?,
+            },
             Some(before) => match app
                 .store
                 .replace(
@@ -227,7 +233,55 @@ pub async fn add_override(
     editor: Editor<AnyReservationSpec>,
     Body(request): Body<OverrideRequest>,
 ) -> Result<Json<Whole<AnyReservationSpec>>, Problem> {
+    editor.current(None).await?;
+    must_have_project(&editor.reader.app, &request.workload).await?;
     editor.edit(None, move |spec| request.add_to(spec)).await
+}
+
+/// An override may come before its workload, but one in no project could never hold.
+async fn must_have_project(app: &App, workload: &WorkloadId) -> Result<(), Problem> {
+    // The check of the spec refuses an id of another form.
+    let Some((project, ..)) = workload.parts().filter(|(project, ..)| !project.is_empty()) else {
+        return Ok(());
+    };
+    let is_known = |engine: &Engine, now| {
+        engine.project(project).is_some() || engine.view_v2(workload, now).is_some()
+    };
+    // A replica that is not scheduling cannot tell.
+    if app.runtime.read(is_known).await.unwrap_or(true) {
+        return Ok(());
+    }
+    let stored = app.store.list(KindV2::Project).await?;
+    if stored.iter().any(|one| one.name == project) {
+        return Ok(());
+    }
+    let fix =
+        format!("there is no project {project}; write project/kind/name, like vision/job/train");
+    Err(FieldError::new("workload", fix).into())
+}
+
+/// It changes the reservation, so it takes the right to update that and not to delete it.
+pub async fn withdraw_override(
+    reader: Reader,
+    Segments(name): Segments<String>,
+    Params(query): Params<WithdrawalQuery>,
+) -> Result<Json<Whole<AnyReservationSpec>>, Problem> {
+    reader
+        .must_change(Verb::Update, KindV2::Reservation, &name)
+        .await?;
+    let fix = "workload: name the one to withdraw, like ?workload=speech/job/hotfix";
+    let workload = query.workload.ok_or_else(|| Problem::malformed(fix))?;
+    let editor = Editor::<AnyReservationSpec> {
+        reader,
+        name,
+        kind: PhantomData,
+    };
+    if !OverrideRequest::withdraw(&workload, &mut editor.current(None).await?.spec) {
+        let why = format!("reservation {} has no override for {workload}", editor.name);
+        return Err(Problem::not_found(why));
+    }
+    let withdraw = move |spec: &mut Value| _ = OverrideRequest::withdraw(&workload, spec);
+    editor.edit(None, withdraw).await
 }
 
 pub async fn delete<S: Written>(

@@ -124,6 +124,12 @@ pub fn routes() -> Routes {
             edits::add_override,
         )
         .add(
+            Method::DELETE,
+            "/reservations/{name}/overrides",
+            "Withdraw one workload's override",
+            edits::withdraw_override,
+        )
+        .add(
             GET,
             "/preemptions",
             "Preemptions, newest first",

@@ -1,6 +1,6 @@
 //! The figures that the pages of projects and of tenants both show.
 
-use cede_engine::{AccountView, Dimension, GpuRations, Gpus};
+use cede_engine::{AccountView, Dimension, GpuRations, Gpus, OTHER};
 use maud::{Markup, html};
 
 use super::widgets::{meter, or_dash, panel, table, tenant_path, warnings};
@@ -23,7 +23,8 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn of<'a>(mut accounts: impl Iterator<Item = &'a AccountView>) -> Self {
+    pub fn of<'a>(accounts: impl Iterator<Item = &'a AccountView>) -> Self {
+        let mut accounts = accounts.filter(|one| one.name != OTHER);
         let has_fair_share =
             accounts.any(|one| one.recent_borrowing.is_some() || weight(one) != "1");
         Self { has_fair_share }
@@ -37,6 +38,13 @@ impl Columns {
     pub fn cells(&self, account: &AccountView) -> Markup {
         let total = |rations: &GpuRations| rations.gpus.unwrap_or_default();
         let (used, quota) = (total(&account.exact_used), total(&account.exact_quota));
+        if account.name == OTHER {
+            let dash = html! { td { "–" } };
+            return html! {
+                (dash) td { (used.to_string()) } (dash) (dash) td { (account.running) } td { (account.waiting) } (dash)
+                @if self.has_fair_share { (dash) }
+            };
+        }
         let held = total(&account.exact_held);
         let models = |rations: &GpuRations| {
             html! { @for (model, gpus) in &rations.models { small.model { (model) ": " (gpus.to_string()) } } }
@@ -49,6 +57,15 @@ impl Columns {
             td { (account.running) } td { (account.waiting) } td { (budget(account)) }
             @if self.has_fair_share { td { (or_dash(account.recent_borrowing)) small { "weight " (weight(account)) } } }
         }
+    }
+}
+
+/// A project's name, or words for the row that sums up those which the reader may not see.
+pub fn title(name: &str) -> &str {
+    if name == OTHER {
+        "Other projects"
+    } else {
+        name
     }
 }
 

@@ -15,8 +15,10 @@ pub enum Typed {
     Minutes,
     /// Separated by commas.
     List,
-    /// In the reader's time zone.
+    /// In UTC.
     Time,
+    /// An amount of memory, which needs a unit.
+    Bytes,
 }
 
 /// Draws fields with the values that they have in an object.
@@ -31,6 +33,7 @@ impl Fields<'_> {
         let (name, value) = match typed {
             Typed::Text => ("text", plain(self.value(path))),
             Typed::Number => ("number", plain(self.value(path))),
+            Typed::Bytes => ("bytes", plain(self.value(path))),
             Typed::List => ("list", plain(self.value(path))),
             Typed::Time => ("time", String::new()),
             Typed::Minutes => {
@@ -54,17 +57,18 @@ impl Fields<'_> {
         )
     }
 
-    /// `options` are values with their labels. The first is the default.
+    /// `options` are values with their labels. The first is the default. A value that is none of
+    /// them is shown as it is.
     pub fn select(&self, path: &str, label: &str, options: &[(&str, &str)], hint: &str) -> Markup {
-        let chosen = self
-            .value(path)
-            .as_str()
-            .or(options.first().map(|(value, _)| *value));
+        let first = options.first().map(|(value, _)| *value);
+        let chosen = self.value(path).as_str().or(first).unwrap_or_default();
+        let is_chosen = |value: &str| value.eq_ignore_ascii_case(chosen);
         field(
             label,
             hint,
             html! { select name=(path) {
-                @for (value, label) in options { option value=(value) selected[chosen == Some(value)] { (label) } }
+                @for (value, label) in options { option value=(value) selected[is_chosen(value)] { (label) } }
+                @if !options.iter().any(|(value, _)| is_chosen(value)) { option value=(chosen) selected { (chosen) } }
             } },
         )
     }
@@ -93,7 +97,11 @@ impl Fields<'_> {
     pub fn members(&self, path: &str, label: &str) -> Markup {
         let line = |member: &Value| match member["group"].as_str() {
             Some(group) => format!("group {group}"),
-            None => plain(&member["user"]),
+            None => match plain(&member["user"]) {
+                // The first word of such a name could be taken for its kind.
+                name if name.contains(' ') => format!("user {name}"),
+                name => name,
+            },
         };
         let lines = self.value(path).as_array().into_iter().flatten().map(line);
         let hint = "One to a line: a user's name, or the word group and a group's name.";
@@ -117,6 +125,32 @@ pub fn field(label: &str, hint: &str, control: Markup) -> Markup {
     html! { div.field { label { span { (label) } (control) } @if !hint.is_empty() { small { (hint) } } } }
 }
 
+/// Fields that make one setting. With an edit of any, what their selects and switches show is stored.
+pub fn together(fields: Markup) -> Markup {
+    html! { div data-together { (fields) } }
+}
+
+/// The field that gets a refusal in which the API names none.
+pub fn blamed(field: Markup) -> Markup {
+    html! { div data-blamed { (field) } }
+}
+
+/// A field whose new names must be in the list at `route`. In that and in the complaint `unknown`,
+/// `{name}` stands for the name.
+pub fn among(cluster: &Cluster, route: &str, unknown: &str, field: Markup) -> Markup {
+    html! { div data-among=(cluster.route(route)) data-unknown=(unknown) { (field) } }
+}
+
+/// A switch inside [`among`] that turns its check off.
+pub fn waiver(label: &str) -> Markup {
+    html! { div.field { label.switch { input type="checkbox" data-waives; (label) } } }
+}
+
+/// Leaves a form for the page at `link`, and changes nothing.
+pub fn cancel(link: &str) -> Markup {
+    html! { a.button href=(link) data-discards { "Cancel" } }
+}
+
 fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -127,10 +161,10 @@ fn plain(value: &Value) -> String {
 }
 
 /// A form that calls the API and then goes to `next`, in which `{name}` stands for the object's
-/// name.
+/// name. The browser may not fill it in again after Back, since old values would pass for edits.
 pub fn form(cluster: &Cluster, method: &str, route: &str, next: &str, body: Markup) -> Markup {
     let next = Some(next).filter(|next| !next.is_empty());
-    html! { form data-api={(method) " " (cluster.route(route))} data-next=[next.map(|next| cluster.link(next))] novalidate { (body) } }
+    html! { form data-api={(method) " " (cluster.route(route))} data-next=[next.map(|next| cluster.link(next))] autocomplete="off" novalidate { (body) } }
 }
 
 /// One button that calls the API, after asking `question` unless that is empty.

@@ -1,13 +1,12 @@
 //! What surrounds every page: the navigation, who is looking, and the choice of cluster.
 
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::failure::Failed;
-use super::forms::filters;
 use super::visit::Visit;
-use crate::Problem;
+use super::widgets::time;
 use crate::caller::Reader;
 use crate::clusters::Cluster;
 use crate::input::escaped;
@@ -18,6 +17,18 @@ const STYLE: &str = concat!(
     include_str!("styles/base.css"),
     include_str!("styles/charts.css"),
     include_str!("styles/queue.css"),
+);
+
+const SCRIPT: &str = concat!(
+    include_str!("script/page.js"),
+    include_str!("script/fields.js"),
+    include_str!("script/names.js"),
+    include_str!("script/tabs.js"),
+    include_str!("script/errors.js"),
+    include_str!("script/merge.js"),
+    include_str!("script/submit.js"),
+    include_str!("script/patch.js"),
+    include_str!("script/refresh.js"),
 );
 
 const SECTIONS: [(&str, &str); 11] = [
@@ -66,39 +77,13 @@ impl Visit {
                     (self.choice_of_cluster(section))
                     header { h1 { (title) } div.actions { (actions) } }
                     (crate::observing::banner())
-                    p #offline .notice role="status" hidden { "cede does not answer. These figures may be old." }
+                    p #offline .notice role="status" hidden { "This page is stale: it was last updated at " (time(self.now)) ". " span {} }
                     (body)
+                    footer { small { "Times are in UTC." } }
                 }
                 script src="/console.js" {}
             },
         ))
-    }
-
-    /// A page of a list with its filters. What cannot be read of those is mended in the form that it
-    /// was typed into.
-    pub fn show_filtered(
-        &self,
-        section: &str,
-        title: &str,
-        actions: Markup,
-        fields: Markup,
-        found: Result<Markup, Problem>,
-    ) -> Shown {
-        let (status, found) = match found {
-            Ok(found) => (StatusCode::OK, found),
-            Err(problem) if problem.status() == StatusCode::BAD_REQUEST => (
-                problem.status(),
-                html! { p.error role="alert" { (problem.message()) } },
-            ),
-            Err(problem) => return Err(problem.into()),
-        };
-        let page = self.show(
-            section,
-            title,
-            actions,
-            html! { section { (filters(fields)) (found) } },
-        )?;
-        Ok((status, page).into_response())
     }
 
     /// On a page of one object, the other clusters' links lead to its section.
@@ -143,6 +128,6 @@ pub fn document(title: &str, body: Markup) -> Response {
 pub async fn script(_: Reader) -> impl IntoResponse {
     (
         [(header::CONTENT_TYPE, "text/javascript; charset=utf-8")],
-        include_str!("console.js"),
+        SCRIPT,
     )
 }

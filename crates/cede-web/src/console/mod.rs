@@ -7,8 +7,11 @@ mod across;
 mod audit;
 mod card_map;
 mod charts;
+mod cluster_choice;
 mod dashboard;
+mod deletion;
 mod failure;
+mod filtering;
 mod forms;
 mod layout;
 mod nodes;
@@ -19,7 +22,9 @@ mod projects;
 mod queue;
 mod relay;
 mod report;
+mod reservation_forms;
 mod reservations;
+mod schedule;
 mod settings;
 mod tenant_settings;
 mod tenants;
@@ -80,10 +85,12 @@ fn pages() -> Router<Console> {
             "/projects/{name}/settings/{tab}",
             get(project_settings::edit),
         )
+        .route("/projects/{name}/delete", get(deletion::project))
         .route("/tenants", get(tenants::list))
         .route("/new-tenant", get(tenant_settings::create))
         .route("/tenants/{name}", get(tenants::one))
         .route("/tenants/{name}/settings/{tab}", get(tenant_settings::edit))
+        .route("/tenants/{name}/delete", get(deletion::tenant))
         .route("/queue", get(queue::list))
         .route("/workloads/{project}/{kind}/{name}", get(queue::one))
         .route("/preemptions", get(preemptions::list))
@@ -91,6 +98,10 @@ fn pages() -> Router<Console> {
         .route("/nodes", get(nodes::map))
         .route("/classes", get(nodes::classes))
         .route("/reservations", get(reservations::page))
+        .route(
+            "/reservations/{name}/override",
+            get(reservation_forms::add_override),
+        )
         .route("/usage", get(usage::page))
         .route("/audit", get(audit::page))
         .route("/console.js", get(layout::script))

@@ -1,10 +1,11 @@
 //! Projects and what they use.
 
 use cede_api::ProjectSpecV2;
+use cede_engine::OTHER;
+use cede_runtime::{KindV2, Verb};
 use maud::{Markup, html};
 
 use super::accounts::{self, Columns};
-use super::forms::action;
 use super::layout::Shown;
 use super::queue;
 use super::visit::Visit;
@@ -12,7 +13,7 @@ use super::widgets::{live, panel, project_path, table};
 use crate::api::objects::Whole;
 use crate::clusters::Cluster;
 use crate::input::Segments;
-use crate::wire::{Page, PageQuery, WorkloadRowV2, WorkloadsQuery};
+use crate::wire::{Page, PageQuery, RightsQuery, WorkloadRowV2, WorkloadsQuery};
 
 fn description(project: &Whole<ProjectSpecV2>) -> &str {
     project
@@ -24,10 +25,17 @@ fn description(project: &Whole<ProjectSpecV2>) -> &str {
 
 pub async fn list(visit: Visit) -> Shown {
     let query = &visit.query::<PageQuery>()?;
-    let read = |cluster: Cluster| async move { cluster.query("/projects", query).await };
+    let read = |cluster: Cluster| async move {
+        let may_create = RightsQuery::change(Verb::Create, KindV2::Project, "");
+        tokio::try_join!(
+            cluster.query("/projects", query),
+            cluster.allows(may_create)
+        )
+    };
     let pages = visit.across(read).await?;
-    let create = html! { @if visit.is_administrator() { a.button.primary href=(visit.link("/new-project")) { "Create project" } } };
-    let body = pages.draw(|cluster, page| of_cluster(&visit, cluster, page));
+    let may_create = pages.answers().any(|(_, (_, may_create))| *may_create);
+    let create = html! { @if may_create { a.button.primary href=(visit.link("/new-project")) { "Create project" } } };
+    let body = pages.draw(|cluster, (page, _)| of_cluster(&visit, cluster, page));
     visit.show("/projects", "Projects", create, live(body))
 }
 
@@ -37,7 +45,7 @@ fn of_cluster(visit: &Visit, cluster: &Cluster, page: &Page<Whole<ProjectSpecV2>
         html! {
             @let name = &project.metadata.name;
             td {
-                @if project.spec.is_some() { a href=(cluster.link(&project_path(name))) { (name) } } @else { (name) }
+                @if project.spec.is_some() { a href=(cluster.link(&project_path(name))) { (name) } } @else { (accounts::title(name)) }
                 small { (description(project)) }
                 @if let Some(status) = &project.status {
                     @if !status.tenants.is_empty() { small { "in " (accounts::tenants_above(cluster, status)) } }
@@ -48,7 +56,11 @@ fn of_cluster(visit: &Visit, cluster: &Cluster, page: &Page<Whole<ProjectSpecV2>
         }
     };
     let heads = columns.heads("Project");
-    html! { section { (table(&heads, page.items.iter().map(row), "There are no projects yet.")) (visit.pager(cluster, page.next.as_deref())) } }
+    let mut projects = Vec::from_iter(&page.items);
+    projects.sort_by_key(|project| project.metadata.name == OTHER);
+    // The API refuses a member of no project, so only those who see all get an empty list.
+    let empty = visit.when_empty("There are no projects yet.");
+    html! { section { (table(&heads, projects.into_iter().map(row), empty)) (visit.pager(cluster, page.next.as_deref())) } }
 }
 
 pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
@@ -64,12 +76,14 @@ pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
         .spec
         .as_ref()
         .is_some_and(|spec| spec.0["takeTurns"] == true);
+    let may = |verb| cluster.allows(RightsQuery::change(verb, KindV2::Project, &name));
+    let (may_edit, may_delete) = tokio::try_join!(may(Verb::Update), may(Verb::Delete))?;
     let actions = html! { details.menu {
         summary.button { "Actions" }
         div {
-            a href={(cluster.link(&path)) "/settings/details"} { @if visit.is_administrator() { "Edit settings" } @else { "View settings" } }
+            a href={(cluster.link(&path)) "/settings/details"} { @if may_edit { "Edit settings" } @else { "View settings" } }
             a href={(cluster.link("/preemptions?project=")) (name)} { "Preemptions" }
-            @if visit.is_administrator() { (action(cluster, "DELETE", &path, "/projects", "Delete project", &format!("Delete the project {name}?"))) }
+            @if may_delete { a.danger href={(cluster.link(&path)) "/delete"} { "Delete project" } }
         }
     } };
     visit.show(

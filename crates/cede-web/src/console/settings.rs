@@ -1,12 +1,14 @@
 //! The page of a project's or a tenant's settings, and the fields that the two have in common.
 
+use cede_engine::AccountView;
 use cede_runtime::{Denied, KindV2, Verb};
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::forms::{Fields, Typed, form};
+use super::forms::{Fields, Typed, form, together};
 use super::layout::Shown;
 use super::visit::Visit;
+use super::widgets::warnings;
 use crate::Problem;
 use crate::api::objects::{Whole, Written};
 use crate::clusters::Cluster;
@@ -14,50 +16,59 @@ use crate::input::escaped;
 use crate::wire::RightsQuery;
 
 /// Its name in the path, its label, and its fields.
-pub type Tab = (&'static str, &'static str, fn(&Fields) -> Markup);
+pub type Tab = (&'static str, &'static str, fn(&Cluster, &Fields) -> Markup);
 
-/// A form is not shown to someone whom the API would refuse.
-pub async fn must_create(cluster: &Cluster, kind: KindV2) -> Result<(), Problem> {
+/// A form is not shown to someone whom the API would refuse. `name` is empty for a creation.
+pub async fn must(cluster: &Cluster, verb: Verb, kind: KindV2, name: &str) -> Result<(), Problem> {
     if cluster
-        .allows(RightsQuery::change(Verb::Create, kind, ""))
+        .allows(RightsQuery::change(verb, kind, name))
         .await?
     {
         return Ok(());
     }
-    let why = format!("you may not create {}; ask an administrator", kind.plural());
+    let why = format!("You may not {} {}", verb.name(), kind.plural());
     Err(Denied::Forbidden(why).into())
 }
 
-/// Saving sends a patch of only what was edited, so all else in the spec stays as it is.
-pub async fn page<S: Written>(visit: &Visit, name: &str, tabs: &[Tab], tab: &str) -> Shown {
+/// One form holds every tab. Saving sends a patch of only what was edited, so all else in the spec
+/// stays as it is.
+pub async fn page<S: Written<Status = AccountView>>(
+    visit: &Visit,
+    name: &str,
+    tabs: &[Tab],
+    tab: &str,
+) -> Shown {
     let (cluster, section) = (&visit.cluster, format!("/{}", S::KIND.plural()));
     let path = format!("{section}/{}", escaped(name));
     let object: Whole<S> = cluster.get(&path).await?;
-    let Some((.., draw)) = tabs.iter().find(|(path, ..)| *path == tab) else {
+    if !tabs.iter().any(|(path, ..)| *path == tab) {
         let known = Vec::from_iter(tabs.iter().map(|(path, ..)| *path)).join(", ");
         return Err(Problem::not_found(format!("the tabs are {known}")).into());
-    };
+    }
     let editable = cluster
         .allows(RightsQuery::change(Verb::Update, S::KIND, name))
         .await?;
     let values = json!({"spec": object.spec});
     let back = html! { a.button href=(cluster.link(&path)) { "Back to the " (S::KIND.name().to_lowercase()) } };
     visit.show(&section, &format!("Settings of {name}"), back, html! { section.narrow {
-        div.tabs { @for (one, label, _) in tabs { a href={(cluster.link(&path)) "/settings/" (one)} aria-current=[(*one == tab).then_some("page")] { (label) } } }
+        @if let Some(status) = &object.status { (warnings(&status.warnings)) }
+        div.tabs { @for (one, label, _) in tabs { a href={(cluster.link(&path)) "/settings/" (one)} data-tab=(one) aria-current=[(*one == tab).then_some("page")] { (label) } } }
         @if !editable { p.lead { "Read-only. A platform administrator can change these settings." } }
         (form(cluster, "PATCH", &path, "", html! {
             input type="hidden" name="metadata.resourceVersion" value=[&object.metadata.resource_version];
-            fieldset disabled[!editable] { (draw(&Fields(&values))) }
-            @if editable { div.actions { button.primary { "Save changes" } } }
+            @for (one, label, draw) in tabs {
+                fieldset data-panel=(one) aria-label=(label) hidden[*one != tab] disabled[!editable] { (draw(cluster, &Fields(&values))) }
+            }
+            @if editable { div.actions { button.primary { "Save changes" } small { "Saves the edits on every tab." } } }
         }))
     } })
 }
 
 pub fn quota_and_limits(fields: &Fields) -> Markup {
-    let pair = |key: &str, label: &str, hint: &str| {
+    let pair = |key: &str, label: &str, typed: Typed, hint: &str| {
         html! { div.pair {
-            (fields.input(&format!("spec.quota.{key}"), &format!("{label} quota"), Typed::Number, hint))
-            (fields.input(&format!("spec.limit.{key}"), &format!("{label} limit"), Typed::Number, ""))
+            (fields.input(&format!("spec.quota.{key}"), &format!("{label} quota"), typed, hint))
+            (fields.input(&format!("spec.limit.{key}"), &format!("{label} limit"), typed, ""))
         } }
     };
     let when_spent = [
@@ -65,23 +76,23 @@ pub fn quota_and_limits(fields: &Fields) -> Markup {
         ("Suspend", "Also stop running work"),
     ];
     html! {
-        (pair("gpus", "GPU", "Such as 8 or 0.5. If blank, the sum of the models."))
+        (pair("gpus", "GPU", Typed::Number, "Such as 8 or 0.5. If blank, the sum of the models."))
         div.pair {
             (fields.amounts("spec.quota.models", "Quota by model", "One to a line, such as MI300X: 8. Other models are then only borrowed."))
             (fields.amounts("spec.limit.models", "Limit by model", "Work that takes any model then goes to another."))
         }
-        (pair("gpuMemory", "GPU memory", "Such as 1536Gi"))
-        (pair("cpu", "CPU", "Cores, such as 64"))
-        (pair("memory", "Memory", "Such as 512Gi"))
-        div.pair {
+        (pair("gpuMemory", "GPU memory", Typed::Bytes, "Such as 1536Gi"))
+        (pair("cpu", "CPU", Typed::Number, "Cores, such as 64"))
+        (pair("memory", "Memory", Typed::Bytes, "Such as 512Gi"))
+        (together(html! { div.pair {
             (fields.input("spec.limit.monthlyGpuHours", "GPU-hours a month", Typed::Number, ""))
             (fields.select("spec.onBudgetSpent", "When they are spent", &when_spent, ""))
-        }
+        } }))
         (fields.input("spec.limit.workloads", "Most workloads at once", Typed::Number, ""))
     }
 }
 
-pub fn sharing(fields: &Fields) -> Markup {
+pub fn sharing(_: &Cluster, fields: &Fields) -> Markup {
     html! {
         (fields.input("spec.weight", "Weight", Typed::Number, "Its share of the spare GPUs beside its siblings, while fair share is on. By default, 1."))
         div.pair {

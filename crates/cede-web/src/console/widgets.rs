@@ -12,7 +12,8 @@ pub fn panel(title: &str, body: Markup) -> Markup {
     html! { section { h2 { (title) } (body) } }
 }
 
-/// The script keeps what is inside up to date. A page has at most one.
+/// The script keeps what is inside up to date. A page has at most one. It follows an element from
+/// one drawing to the next by its `id` or `data-key`, and a row also by its first link.
 pub fn live(body: Markup) -> Markup {
     html! { div #live { (body) } }
 }
@@ -21,8 +22,9 @@ pub fn live(body: Markup) -> Markup {
 pub fn table(heads: &[&str], rows: impl IntoIterator<Item = Markup>, empty: &str) -> Markup {
     let rows: Vec<Markup> = rows.into_iter().collect();
     html! { @if rows.is_empty() { p.empty { (empty) } } @else {
-        div.scroll { table {
-            thead { tr { @for head in heads { th scope="col" { (head) } } } }
+        // The keyboard can scroll only what it can reach.
+        div.scroll tabindex="0" role="group" aria-label={"Table: " (heads.join(", "))} { table {
+            thead { tr { @for head in heads { @if head.is_empty() { td {} } @else { th scope="col" { (head) } } } } }
             tbody { @for row in rows { tr { (row) } } }
         } }
     } }
@@ -42,9 +44,9 @@ pub fn badge(name: impl Display) -> Markup {
     html! { span.badge data-name=(name) { (name) } }
 }
 
-/// The script shows it in the reader's time zone.
+/// In UTC, like every time that the console shows or takes, and those in the API's messages.
 pub fn time(at: Time) -> Markup {
-    html! { time datetime=(at.to_string()) { (at.to_string()) } }
+    html! { time datetime=(at.to_string()) { (at.timestamp().strftime("%Y-%m-%d %H:%M:%S UTC").to_string()) } }
 }
 
 /// One of the API's messages, which begin in lower case and have no full stop.

@@ -88,4 +88,21 @@ impl OverrideRequest {
         let overrides = others.chain([serde_json::json!(self)]).collect();
         fields.insert("overrides".into(), overrides);
     }
+
+    /// Takes a workload's override out of a reservation's spec, and says whether it had one.
+    pub fn withdraw(workload: &WorkloadId, spec: &mut Value) -> bool {
+        let Some(overrides) = spec.get_mut("overrides").and_then(Value::as_array_mut) else {
+            return false;
+        };
+        let before = overrides.len();
+        overrides.retain(|entry| entry["workload"] != workload.as_str());
+        overrides.len() < before
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WithdrawalQuery {
+    /// The workload whose override ends. Required.
+    pub workload: Option<WorkloadId>,
 }

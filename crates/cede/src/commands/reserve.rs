@@ -4,7 +4,7 @@ use cede_api::{Duration, parse_time};
 use cede_engine::{ReservationView, Time, listed};
 use cede_runtime::{CheckedV2, KindV2, Object};
 use cede_web::wire::OverrideRequest;
-use miette::{IntoDiagnostic, Result, miette};
+use miette::{IntoDiagnostic, Result, ensure, miette};
 use serde_json::{Value, json};
 
 use super::jobs::key_and_value;
@@ -62,8 +62,11 @@ pub struct Override {
     #[arg(long)]
     workload: String,
     /// The risk that you accept, for the audit log.
-    #[arg(long)]
-    risk: String,
+    #[arg(long, required_unless_present = "withdraw")]
+    risk: Option<String>,
+    /// End the workload's override, in place of giving it one.
+    #[arg(long, conflicts_with = "risk")]
+    withdraw: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -151,7 +154,7 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
     let (store, name) = (client.store(), &args.reservation);
     let request = OverrideRequest {
         workload: client.workload(&args.workload).await?,
-        risk: args.risk.clone(),
+        risk: args.risk.clone().unwrap_or_default(),
     };
     let found = store
         .get(KindV2::Reservation, name)
@@ -165,7 +168,15 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
             "there is no reservation {name}"
         )
     })?;
-    request.add_to(&mut spec);
+    let workload = &request.workload;
+    if args.withdraw {
+        ensure!(
+            OverrideRequest::withdraw(workload, &mut spec),
+            "reservation {name} has no override for {workload}"
+        );
+    } else {
+        request.add_to(&mut spec);
+    }
     CheckedV2::new(KindV2::Reservation, name, &spec, Time::default()).into_diagnostic()?;
     store
         .replace(
@@ -178,6 +189,11 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
         )
         .await
         .into_diagnostic()?;
+    if args.withdraw {
+        return args.output.show(&json!({"workload": workload}), |_| {
+            format!("the override for {workload} in reservation {name} is withdrawn")
+        });
+    }
     let known = client
         .all::<Value>("/workloads", json!({"name": request.workload}), 1)
         .await;

@@ -12,9 +12,8 @@ use super::port::Port;
 use super::process::{Daemon, command, scratch_dir};
 use super::wait::wait_until;
 
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 7] = [
     "--headless=new",
-    "--no-sandbox",
     "--disable-gpu",
     "--disable-background-networking",
     "--disable-component-update",
@@ -41,7 +40,12 @@ impl Browser {
             .arg(format!("--port={}", port.number()))
             .env("TMPDIR", directory.path());
         let driver = Daemon::start(driver, &directory.path().join("chromedriver.log"));
-        let wanted = json!({"capabilities": {"alwaysMatch": {"unhandledPromptBehavior": "accept", "goog:chromeOptions": {"args": FLAGS}}}});
+        // Chromium's sandbox does not run as root.
+        let as_root = rustix::process::geteuid()
+            .is_root()
+            .then_some("--no-sandbox");
+        let flags = Vec::from_iter(FLAGS.into_iter().chain(as_root));
+        let wanted = json!({"capabilities": {"alwaysMatch": {"unhandledPromptBehavior": "accept", "goog:chromeOptions": {"args": flags}}}});
         let made: Value = wait_until("chromedriver answers", || {
             http.post(format!("http://{port}/session"))
                 .json(&wanted)
@@ -94,6 +98,18 @@ impl Browser {
         self.call("/url", json!({"url": url})).unwrap();
     }
 
+    #[track_caller]
+    pub fn back(&self) {
+        self.call("/back", json!({})).unwrap();
+    }
+
+    /// An option of the select with this label.
+    #[track_caller]
+    pub fn choose(&self, label: &str, option: &str) {
+        let xpath = format!("({})/option[.='{option}']", field(label));
+        self.act(&xpath, "click", json!({}));
+    }
+
     /// A link, button, option or checkbox, by its words.
     #[track_caller]
     pub fn click(&self, words: &str) {
@@ -137,6 +153,44 @@ impl Browser {
                 .filter(|page| !text(page).contains(words))
                 .map_or(Ok(()), Err)
         });
+    }
+
+    /// Waits until the field is marked with these words, has the focus, and is in view with them.
+    #[track_caller]
+    pub fn await_error(&self, label: &str, words: &str) {
+        let error = "document.getElementById(field.getAttribute('aria-describedby'))";
+        let in_view = "(one) => (({top, bottom, height}) => height > 0 && top >= 0 && bottom <= innerHeight)(one.getBoundingClientRect())";
+        let facts = format!(
+            "field.ariaInvalid && [{error}.innerText, field === document.activeElement && [field, {error}].every({in_view})]"
+        );
+        wait_until(&format!("{label} is marked with {words:?}"), || {
+            let seen = self.of_field(label, &facts);
+            let is_marked = text(&seen[0]).contains(words) && seen[1] == true;
+            is_marked
+                .then_some(())
+                .ok_or_else(|| (seen, self.evaluate("document.body.innerText")))
+        });
+    }
+
+    /// Runs all the default rules of axe-core on the page as it is now.
+    #[track_caller]
+    pub fn assert_accessible(&self) {
+        let modules = std::env::var_os("CEDE_NODE_MODULES").expect("cargo xtask test sets it");
+        let axe = std::fs::read_to_string(Path::new(&modules).join("axe-core/axe.min.js")).unwrap();
+        let faults = "violations.flatMap(({id, nodes}) => nodes.map((node) => `${location.pathname} ${id} at ${node.target}: ${node.failureSummary}`))";
+        let script = format!(
+            "{axe}; return axe.run({{resultTypes: ['violations']}}).then(({{violations}}) => {faults})"
+        );
+        let faults = self.call("/execute/sync", json!({"script": script, "args": []}));
+        let faults = faults.unwrap();
+        assert!(faults == json!([]), "{faults:#}");
+    }
+
+    /// Puts the browser's clock in a time zone, such as `Asia/Tokyo`.
+    pub fn emulate_zone(&self, zone: &str) {
+        let command =
+            json!({"cmd": "Emulation.setTimezoneOverride", "params": {"timezoneId": zone}});
+        self.call("/goog/cdp/execute", command).unwrap();
     }
 
     /// Shows pages at this width, in the `light` or `dark` scheme.

@@ -141,7 +141,13 @@ fn a_tenant_is_set_up_in_the_console_and_slices_are_shown_as_their_share() {
     ];
     assert_pages_fit(&browser, &world, &pages);
 
-    click(&["Tenants", "research", "Actions", "Delete tenant"]);
+    click(&[
+        "Tenants",
+        "research",
+        "Actions",
+        "Delete tenant",
+        "Delete research",
+    ]);
     browser.await_text("There are no tenants");
     world.await_phase("b/job/over", "Running");
 }

@@ -4,8 +4,10 @@ mod busy;
 mod clusters;
 mod figures;
 mod forms;
+mod frame;
 mod members;
 mod queue;
+mod reserving;
 mod sign_in;
 
 use reqwest::Method;
@@ -103,7 +105,7 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     browser.click("Members");
     browser.fill("Members", "group team-a");
     save();
-    let idle = json!({"enabled": true, "threshold": 10, "timer": "1s"});
+    let idle = json!({"enabled": true, "policy": "OnPressure", "threshold": 10, "timer": "1s", "reportOnly": false});
     let spec = json!({"description": HOSTILE, "idlePreemption": idle, "quota": {"gpus": 1}, "limit": {"gpus": 1}, "members": [{"group": "team-a"}]});
     assert_eq!(world.get("project", "a")["spec"], spec);
 
@@ -117,10 +119,6 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
         .for_each(|words| browser.click(words));
     browser.fill("GPU limit", "");
     world.patch("project", "a", json!({"spec": {"maxPriority": 100}}));
-    browser.click("Save changes");
-    browser.await_text("has changed since it was read");
-    browser.click("Quota");
-    browser.fill("GPU limit", "");
     save();
     world.await_phase("a/job/train", "Running");
     let pod = holder(&world, &Pods::all());
@@ -159,7 +157,14 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     browser.await_text("Running");
 }
 
-/// With `CEDE_SCREENSHOTS` set to a directory, it leaves a picture of each page there.
+/// With `CEDE_SCREENSHOTS` set to a directory, it leaves a picture of the page there.
+pub fn keep_screenshot(browser: &Browser, name: &str) {
+    if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
+        browser.screenshot(&std::path::Path::new(&directory).join(format!("{name}.png")));
+    }
+}
+
+/// Each page is also checked for accessibility, in both colour schemes.
 pub fn assert_pages_fit(browser: &Browser, world: &World, pages: &[&str]) {
     for (width, scheme) in [(1360, "light"), (420, "dark")] {
         browser.emulate(width, scheme);
@@ -171,18 +176,14 @@ pub fn assert_pages_fit(browser: &Browser, world: &World, pages: &[&str]) {
                 json!([200, true, 0]),
                 "{page} at {width}"
             );
-            if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-                browser.screenshot(
-                    &std::path::Path::new(&directory)
-                        .join(format!("{scheme}{}.png", page.replace('/', "-"))),
-                );
-            }
+            keep_screenshot(browser, &format!("{scheme}{}", page.replace('/', "-")));
+            browser.assert_accessible();
         }
     }
 }
 
 #[test]
-fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_cancelled() {
+fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_deleted() {
     let world = World::new(&[8, 8], &[("a", 8), ("b", 6)]);
     world.run(
         ["one", "two", "three", "four"]
@@ -204,6 +205,7 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_canc
         .iter()
         .for_each(|words| browser.click(words));
     browser.fill("Workload to let in", "b/job/five");
+    browser.click("It is not submitted yet");
     browser.click("Let it in");
     wait_until("the risk is asked for", || {
         browser.of_field("Risk that you accept", "field.ariaInvalid") == "true"
@@ -217,7 +219,7 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_canc
     let record = format!("/preemptions/{}", text(&world.preemptions()[0]["id"]));
     let more = [&*record, "/projects/a/settings/quota"];
     assert_pages_fit(&browser, &world, &[&PAGES[..], &more].concat());
-    ["Reservations", "Cancel"]
+    ["Reservations", "Delete reservation"]
         .iter()
         .for_each(|words| browser.click(words));
     browser.await_text("There are no reservations.");

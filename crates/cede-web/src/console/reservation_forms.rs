@@ -1,0 +1,92 @@
+//! The forms that make a reservation, book maintenance, and let a workload in.
+
+use cede_api::AnyReservationSpec;
+use cede_engine::Time;
+use cede_runtime::{KindV2, Verb};
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::forms::{Fields, Typed, among, blamed, cancel, form, waiver};
+use super::layout::Shown;
+use super::settings;
+use super::visit::Visit;
+use super::widgets::time;
+use crate::api::objects::Whole;
+use crate::clusters::Cluster;
+use crate::input::{Segments, escaped};
+
+const BLANK: Fields = Fields(&Value::Null);
+
+pub fn reservation_path(name: &str) -> String {
+    format!("/reservations/{}", escaped(name))
+}
+
+fn zone(now: Time) -> Markup {
+    html! { p.lead { "Give times in UTC. This page was opened at " (time(now)) "." } }
+}
+
+pub fn create(cluster: &Cluster, now: Time) -> Markup {
+    let project = BLANK.input("spec.project", "Project", Typed::Text, "");
+    form(
+        cluster,
+        "POST",
+        "/reservations",
+        "",
+        html! {
+            (zone(now))
+            div.pair {
+                (BLANK.input("metadata.name", "Name", Typed::Text, ""))
+                (among(cluster, "/projects", "there is no project named {name}; the Projects page lists them", project))
+                (blamed(BLANK.input("spec.gpus", "GPUs", Typed::Number, "")))
+                (BLANK.input("spec.gpusPerNode", "GPUs per node", Typed::Number, "Blank for any shape."))
+                (BLANK.input("spec.start", "Start", Typed::Time, "In UTC. Blank for now."))
+                (BLANK.input("spec.end", "End", Typed::Time, "In UTC. Blank for no end."))
+                (BLANK.input("spec.gpuModel", "GPU model", Typed::Text, "Blank for any."))
+                (BLANK.input("spec.purpose", "Purpose", Typed::Text, ""))
+            }
+            button.primary data-done="The GPUs are reserved." { "Reserve" }
+        },
+    )
+}
+
+pub fn book_maintenance(cluster: &Cluster, now: Time) -> Markup {
+    form(
+        cluster,
+        "POST",
+        "/reservations",
+        "",
+        html! {
+            (zone(now))
+            div.pair {
+                (BLANK.input("metadata.name", "Booking", Typed::Text, "A name for it."))
+                (blamed(BLANK.input("spec.nodes", "Nodes", Typed::List, "Separated by commas.")))
+                (BLANK.input("spec.start", "From", Typed::Time, "In UTC. Blank for now."))
+                (BLANK.input("spec.end", "Until", Typed::Time, "In UTC. Blank until it is deleted."))
+                (BLANK.input("spec.purpose", "Work to be done", Typed::Text, ""))
+            }
+            button.primary data-done="The maintenance is booked." { "Book" }
+        },
+    )
+}
+
+pub async fn add_override(visit: Visit, Segments(name): Segments<String>) -> Shown {
+    let (cluster, path) = (&visit.cluster, reservation_path(&name));
+    settings::must(cluster, Verb::Update, KindV2::Reservation, &name).await?;
+    cluster.get::<Whole<AnyReservationSpec>>(&path).await?;
+    let workload = html! {
+        (BLANK.input("workload", "Workload to let in", Typed::Text, "Its whole id, such as speech/job/hotfix."))
+        (waiver("It is not submitted yet"))
+    };
+    let unknown = "no workload {name} waits or runs; copy its whole id from the Queue, or say that it is not submitted yet";
+    visit.show("/reservations", &format!("Override {name}"), html! {}, html! { section.narrow {
+        p.lead { "One workload may then use the reserved room, until the override is withdrawn." }
+        (form(cluster, "POST", &format!("{path}/overrides"), "/reservations", html! {
+            (among(cluster, "/workloads?name={name}", unknown, workload))
+            (BLANK.input("risk", "Risk that you accept", Typed::Text, "It goes in the audit log."))
+            div.actions {
+                button.primary data-done="The workload is let in." { "Let it in" }
+                (cancel(&cluster.link("/reservations")))
+            }
+        }))
+    } })
+}
