@@ -36,8 +36,10 @@ function goOn(form, { api, next }, done) {
   fieldsOf(form).forEach((field) => setTexts(field, textOf(field), textOf(field)));
   done ??= api.startsWith("PATCH") ? "Changes saved." : "";
   if (done) sessionStorage.setItem("done", done);
-  if (next) location.assign(next.replace("{name}", encodeURIComponent(name)));
-  else location.reload();
+  if (next) return location.assign(next.replace("{name}", encodeURIComponent(name)));
+  // A reload keeps the scroll position, and the words of success are at the top.
+  if (done) scrollTo(0, 0);
+  location.reload();
 }
 
 document.addEventListener("submit", async (event) => {

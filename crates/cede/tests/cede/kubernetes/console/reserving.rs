@@ -133,9 +133,10 @@ fn a_mistyped_override_is_refused_and_cancel_only_leaves(browser: &Browser, worl
 
 fn an_override_is_withdrawn_on_the_record(browser: &Browser, world: &World) {
     browser.click("Withdraw");
-    wait_until_eq("the overrides", json!(["b/job/later"]), || {
-        overridden(world)
+    wait_until_eq("the overrides that are listed", 1, || {
+        browser.evaluate("document.querySelectorAll('.override').length")
     });
+    assert_eq!(overridden(world), json!(["b/job/later"]));
     let route = "/api/v1/reservations/tonight/overrides?workload=b/job/hotfix";
     let again = world.server.http.delete(world.server.url(route));
     let again = again.bearer_auth(world.admin().token).send().unwrap();
