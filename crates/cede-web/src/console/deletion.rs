@@ -1,7 +1,7 @@
 //! The pages that say what depends on a project or a tenant, and then delete it.
 
 use cede_api::{ProjectSpecV2, TenantSpec};
-use cede_engine::{AccountKind, ReservationPhase, ReservationView, listed};
+use cede_engine::{AccountKind, ReservationView, listed};
 use cede_runtime::{KindV2, Verb};
 use maud::{Markup, html};
 
@@ -45,7 +45,7 @@ pub async fn project(visit: Visit, Segments(name): Segments<String>) -> Shown {
             None => li { (UNKNOWN_WORK) },
         }
         @if reserved.is_empty() { li { "It has no reservation that is open or yet to come." } }
-        @else { (kept(&visit, &reserved, "Their GPUs stay closed to other projects during their windows, so delete them too.")) }
+        @else { (kept(&visit, &reserved, "What is reserved stays closed to other projects until you delete the reservation too.")) }
         @if members > 0 { li { (counted(members, "member")) ", as users or groups: they lose their access to it." } }
         li { "Its settings and this month's count against its budget are lost. Its usage and its audit log are kept." }
     };
@@ -79,7 +79,7 @@ pub async fn tenant(visit: Visit, Segments(name): Segments<String>) -> Shown {
             Some(_) => li { "No work runs or waits beneath it." },
             None => li { (UNKNOWN_WORK) },
         }
-        @if !reserved.is_empty() { (kept(&visit, &reserved, "They go on serving their projects.")) }
+        @if !reserved.is_empty() { (kept(&visit, &reserved, "What is reserved stays with its project.")) }
         @if viewers > 0 { li { (counted(viewers, "viewer")) ", as users or groups: they no longer see the projects through it." } }
     };
     page(&visit, KindV2::Tenant, &name, effects)
@@ -90,13 +90,10 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 fn kept(visit: &Visit, reserved: &[ReservationView], effect: &str) -> Markup {
-    let name = |one: &ReservationView| match one.phase {
-        ReservationPhase::Upcoming => format!("{}, yet to begin", one.name),
-        _ => one.name.clone(),
-    };
+    let names = Vec::from_iter(reserved.iter().map(|one| &one.name));
     html! { li {
         a href=(visit.cluster.link("/reservations")) { (counted(reserved.len(), "reservation")) }
-        " (" (Vec::from_iter(reserved.iter().map(name)).join("; ")) "): not deleted. " (effect)
+        " (" (listed(&names)) "): not deleted. " (effect)
     } }
 }
 

@@ -1,7 +1,6 @@
 //! Projects and what they use.
 
 use cede_api::ProjectSpecV2;
-use cede_engine::OTHER;
 use cede_runtime::{KindV2, Verb};
 use maud::{Markup, html};
 
@@ -56,11 +55,9 @@ fn of_cluster(visit: &Visit, cluster: &Cluster, page: &Page<Whole<ProjectSpecV2>
         }
     };
     let heads = columns.heads("Project");
-    let mut projects = Vec::from_iter(&page.items);
-    projects.sort_by_key(|project| project.metadata.name == OTHER);
     // The API refuses a member of no project, so only those who see all get an empty list.
     let empty = visit.when_empty("There are no projects yet.");
-    html! { section { (table(&heads, projects.into_iter().map(row), empty)) (visit.pager(cluster, page.next.as_deref())) } }
+    html! { section { (table(&heads, page.items.iter().map(row), empty)) (visit.pager(cluster, page.next.as_deref())) } }
 }
 
 pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {

@@ -18,12 +18,11 @@ use crate::clusters::Cluster;
 use crate::input::escaped;
 use crate::wire::{Page, PageQuery, RightsQuery};
 
-const HEADS: [&str; 7] = [
+const HEADS: [&str; 6] = [
     "Reservation",
     "Project",
     "GPUs",
-    "From",
-    "Until",
+    "Window",
     "Phase",
     "Actions",
 ];
@@ -67,7 +66,7 @@ pub async fn page(visit: Visit) -> Shown {
     })
 }
 
-/// Those that are open or yet to come, the earliest first.
+/// Those that are open or yet to come.
 pub async fn standing(cluster: &Cluster) -> Result<Vec<ReservationView>, Problem> {
     let all: Vec<Whole<AnyReservationSpec>> = cluster.all("/reservations").await?;
     let mut views = Vec::from_iter(all.into_iter().filter_map(|one| one.status));
@@ -77,7 +76,6 @@ pub async fn standing(cluster: &Cluster) -> Result<Vec<ReservationView>, Problem
             ReservationPhase::Refused | ReservationPhase::Ended
         )
     });
-    views.sort_by_key(|view| view.start);
     Ok(views)
 }
 
@@ -88,12 +86,19 @@ pub fn on_dashboard(cluster: &Cluster, views: &[ReservationView], now: Time) -> 
     })) } }
 }
 
-/// A calendar of the first `most`.
+/// A calendar of the `most` that begin or end next, so that standing headroom does not crowd out
+/// tonight's.
 fn soonest(views: &[ReservationView], most: usize, now: Time) -> Markup {
-    let (shown, rest) = views.split_at(most.min(views.len()));
+    let mut shown = views.to_vec();
+    shown.sort_by_key(|view| match view.start {
+        start if start > now => start,
+        _ => view.end.unwrap_or(Time(i64::MAX)),
+    });
+    shown.truncate(most);
+    let left_out = views.len() - shown.len();
     html! {
-        (calendar(shown, now))
-        @if let Some(next) = rest.first() { p.lead { "And " (rest.len()) " more, from " (time(next.start)) " on." } }
+        (calendar(&shown, now))
+        @if left_out > 0 { p.legend { "And " (left_out) " more, in the list of reservations." } }
     }
 }
 
@@ -125,10 +130,9 @@ fn row(
                 td { (view.project) }
                 td { (view.gpus) small { (view.used) " in use" @if view.shortfall > 0 { ", " (view.shortfall) " short" } } }
             }
-            td { (time(view.start)) }
-            td { @match view.end { Some(end) => (time(end)), None => "No end" } }
+            td { (time(view.start)) small.window { @match view.end { Some(end) => { "until " (time(end)) }, None => "with no end" } } }
             td { (badge(format!("{:?}", view.phase))) small { (view.message.as_deref().unwrap_or_default()) } }
-        } @else { td colspan="5" { "The scheduler has not taken it up." } }
+        } @else { td colspan="4" { "The scheduler has not taken it up." } }
         @if let Some(may) = rights { td { div.actions {
             @if may.update { a.button href={(cluster.link(&path)) "/override"} { "Override" } }
             @if may.delete { (action(cluster, "DELETE", &path, "", "Delete reservation", &format!("Delete the reservation {name}? Any work may then use its room."))) }

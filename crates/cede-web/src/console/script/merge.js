@@ -24,6 +24,7 @@ function rebase(form, fresh) {
   const clashes = [];
   for (const field of fieldsOf(form)) {
     const twin = fieldsOf(fresh).find(({ name }) => name === field.name);
+    if (!twin) continue;
     const theirs = drawnTextOf(twin);
     const joined = join(field.dataset.as, drawnTextOf(field), textOf(field), theirs);
     setTexts(field, theirs, joined.text);

@@ -22,7 +22,8 @@ function showStale(why = "cede does not answer, and the page keeps trying.") {
 
 async function refreshOnce(live, patience) {
   const { status, page } = await redraw(patience);
-  if (REFUSALS[status] && !hasUnsavedEdits()) return location.reload();
+  // A reload would cut short the form that has just deleted what the page shows.
+  if (REFUSALS[status] && !hasUnsavedEdits() && !isSubmitting()) return location.reload();
   if (!page) return showStale(REFUSALS[status]);
   patch(live, page.getElementById("live"));
   const notice = document.getElementById("offline");

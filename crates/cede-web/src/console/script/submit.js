@@ -5,6 +5,10 @@ const ATTEMPTS = 5;
 const UNANSWERED = "cede did not answer. Check whether the change was made, and try again.";
 const SIGNED_OUT = "You are signed out, and nothing was changed. Sign in from another tab, and then try again here.";
 
+// Whether a form has been taken, and its next page is on the way.
+let isLeaving = false;
+const isSubmitting = () => isLeaving || document.querySelector("form[aria-busy]") !== null;
+
 // What holds `api` and `next`: the form, or the chosen option where it asks for a cluster.
 function targetOf(form) {
   const choice = form.querySelector("select[data-target]");
@@ -34,6 +38,7 @@ function goOn(form, { api, next }, done) {
   const name = form.elements["metadata.name"]?.value.trim();
   // What is stored is no longer an edit, so a page that the browser brings back cannot send it again.
   fieldsOf(form).forEach((field) => setTexts(field, textOf(field), textOf(field)));
+  isLeaving = true;
   done ??= api.startsWith("PATCH") ? "Changes saved." : "";
   if (done) sessionStorage.setItem("done", done);
   if (next) return location.assign(next.replace("{name}", encodeURIComponent(name)));

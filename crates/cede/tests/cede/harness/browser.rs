@@ -172,9 +172,15 @@ impl Browser {
         });
     }
 
-    /// Runs all the default rules of axe-core on the page as it is now.
     #[track_caller]
     pub fn assert_accessible(&self) {
+        let faults = self.accessibility_faults();
+        assert!(faults == json!([]), "{faults:#}");
+    }
+
+    /// What all the default rules of axe-core find on the page as it is now.
+    #[track_caller]
+    pub fn accessibility_faults(&self) -> Value {
         let modules = std::env::var_os("CEDE_NODE_MODULES").expect("cargo xtask test sets it");
         let axe = std::fs::read_to_string(Path::new(&modules).join("axe-core/axe.min.js")).unwrap();
         let faults = "violations.flatMap(({id, nodes}) => nodes.map((node) => `${location.pathname} ${id} at ${node.target}: ${node.failureSummary}`))";
@@ -182,8 +188,7 @@ impl Browser {
             "{axe}; return axe.run({{resultTypes: ['violations']}}).then(({{violations}}) => {faults})"
         );
         let faults = self.call("/execute/sync", json!({"script": script, "args": []}));
-        let faults = faults.unwrap();
-        assert!(faults == json!([]), "{faults:#}");
+        faults.unwrap()
     }
 
     /// Puts the browser's clock in a time zone, such as `Asia/Tokyo`.

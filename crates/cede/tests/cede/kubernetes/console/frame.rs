@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::super::World;
 use super::sign_in;
+use crate::assert_has;
 use crate::harness::{Browser, Project, User, text, wait_until, wait_until_eq};
 
 const STATUS: &str = "performance.getEntriesByType('navigation')[0].responseStatus";
@@ -43,6 +44,12 @@ fn someone_in_no_project_is_told_what_to_do(browser: &Browser, world: &World) {
         browser.assert_accessible();
         super::keep_screenshot(browser, &format!("{scheme}-no-project"));
     }
+    // The check would notice faint text.
+    browser.evaluate("document.querySelector('h1').style.color = '#ddd'");
+    assert_has(
+        &browser.accessibility_faults().to_string(),
+        "color-contrast",
+    );
     browser.click("Sign out");
     browser.await_text("Token");
 }
