@@ -26,11 +26,7 @@ pub async fn map(visit: Visit) -> Shown {
     let query: PageQuery = visit.query()?;
     let page: Page<MappedNode> = visit.cluster.query("/node-map", &query).await?;
     let palette = Palette::of(page.items.iter().map(|one| &one.node));
-    let none = if visit.is_on_first_page() {
-        "No node has GPUs."
-    } else {
-        "There are no more nodes."
-    };
+    let none = visit.when_empty("No node has GPUs.");
     visit.show("/nodes", "Nodes", html! {}, live(html! {
         @if page.items.is_empty() { section { p.empty { (none) } } } @else {
             p.lead { "Each square is a GPU, with its activity where that is known. A number stands for a workload in the list beneath. A wide square is divided into slices or replicas." }
@@ -80,6 +76,6 @@ pub async fn classes(visit: Visit) -> Shown {
     ];
     visit.show("/classes", "Priority classes", html! {}, live(html! {
         p.lead { "A waiting workload may cause a loss of urgency × its GPUs × (head start + time waited). At the max wait it preempts whatever that costs." }
-        section { (table(&heads, page.items.iter().map(row), "There are no classes.")) (visit.pager(&visit.cluster, page.next.as_deref())) }
+        section { (table(&heads, page.items.iter().map(row), visit.when_empty("There are no classes."))) (visit.pager(&visit.cluster, page.next.as_deref())) }
     }))
 }

@@ -64,11 +64,11 @@ pub async fn list(visit: Visit) -> Shown {
     let found = async {
         let query: PreemptionsQuery = visit.query()?;
         let page: Page<FullRecord> = cluster.query("/preemptions", &query).await?;
-        let none = match (visit.is_on_first_page(), visit.filters().is_empty()) {
-            (false, _) => "There are no more preemptions.",
-            (true, true) => "No project that you may read has had a part in a preemption.",
-            (true, false) => "No preemption that you may see matches these filters.",
-        };
+        let none = visit.when_empty(if visit.filters().is_empty() {
+            "No project that you may read has had a part in a preemption."
+        } else {
+            "No preemption that you may see matches these filters."
+        });
         Ok(live(
             html! { (rows(cluster, &page.items, none)) (visit.pager(cluster, page.next.as_deref())) },
         ))
@@ -125,7 +125,7 @@ fn victims(cluster: &Cluster, full: &FullRecord) -> Markup {
     let row = |(index, victim): (usize, &VictimRecord)| {
         html! {
             td {
-                @if victim.workload.is_hidden() { (victim.workload.to_string()) } @else { (workload(cluster, &victim.workload)) }
+                (workload(cluster, &victim.workload))
                 small { (victim.owner.as_deref().unwrap_or_default()) }
             }
             td { (badge(&victim.cause)) (fates(full, victim)) @for note in &victim.overridden { small { "Overridden: " (note.message) } } }

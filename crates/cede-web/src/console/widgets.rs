@@ -81,7 +81,7 @@ pub fn workload_path(id: &WorkloadId) -> String {
 }
 
 pub fn workload(cluster: &Cluster, id: &WorkloadId) -> Markup {
-    html! { @if id.parts().is_some() { a href=(cluster.link(&workload_path(id))) { (id.as_str()) } } @else { (id.as_str()) } }
+    html! { @if id.parts().is_some() && !id.is_hidden() { a href=(cluster.link(&workload_path(id))) { (id.as_str()) } } @else { (id.to_string()) } }
 }
 
 pub fn project_path(name: &str) -> String {

@@ -214,15 +214,12 @@ impl Browser {
         );
     }
 
+    /// Of the whole page, however long.
     pub fn screenshot(&self, file: &Path) {
-        let shot: Value = self
-            .http
-            .get(format!("{}/screenshot", self.session))
-            .send()
-            .unwrap()
-            .json()
-            .unwrap();
-        std::fs::write(file, BASE64_STANDARD.decode(text(&shot["value"])).unwrap()).unwrap();
+        let size = self.evaluate("({x: 0, y: 0, width: innerWidth, height: document.documentElement.scrollHeight, scale: 1})");
+        let command = json!({"cmd": "Page.captureScreenshot", "params": {"captureBeyondViewport": true, "clip": size}});
+        let shot = self.call("/goog/cdp/execute", command).unwrap();
+        std::fs::write(file, BASE64_STANDARD.decode(text(&shot["data"])).unwrap()).unwrap();
     }
 }
 

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{figures, members, sign_in};
+use super::{figures, members, pages, sign_in};
 use crate::exporter::{Exporter, amd};
 use crate::harness::{Browser, Cluster, Job, Node, Pods, Project, Stop, Tenant, User};
 use crate::kubernetes::idle::holder;
@@ -117,5 +117,22 @@ fn a_busy_cluster_is_shown_truly_and_a_member_learns_nothing_of_another_project(
     figures::the_card_map_agrees_with_the_capacity(&browser, &busy.world);
     figures::a_gap_in_the_samples_is_a_gap_in_the_chart(&browser, &busy);
     figures::a_stop_by_a_rule_speaks_of_no_preemptor(&browser, &busy.world);
+    let is_section = |path: &str| path.matches('/').count() == 1;
+    let is_about_a_stop =
+        |path: &str| path.starts_with("/preemptions/") || path.starts_with("/workloads/");
+    pages::assert_all_sound(&browser, &busy.world, User::MEMBER_A, "member", |path| {
+        is_section(path) || is_about_a_stop(path)
+    });
+
+    browser.click("Sign out");
+    browser.await_text("Sign in");
+    sign_in(&browser, &busy.world, User::ADMIN);
+    // The pages of one project, one tenant and one reservation stand for those of the others.
+    let is_like_another = |path: &str| {
+        path.contains(FOREIGN) || path.starts_with("/projects/c") || is_about_a_stop(path)
+    };
+    pages::assert_all_sound(&browser, &busy.world, User::ADMIN, "busy", |path| {
+        !is_like_another(path)
+    });
     figures::an_assumed_restore_is_kept_apart_from_what_was_measured(&browser, &busy.world);
 }

@@ -1,24 +1,16 @@
 //! What a member is told of other projects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::busy::{FOREIGN, FOREIGN_FIGURES};
+use super::pages::{all_linked, read};
 use crate::assert_has;
 use crate::harness::{Caller, User, elements, text, wait_until};
 use crate::kubernetes::World;
 
 const HIDDEN: &str = "(other)/(other)/(other)";
-
-fn read(world: &World, who: &Caller, path: &str) -> (u16, String) {
-    wait_until("the rate allows it", || {
-        let request = world.server.http.get(world.server.url(path));
-        let answer = request.bearer_auth(&who.token).send().unwrap();
-        let status = answer.status().as_u16();
-        (status != 429).then(|| (status, answer.text().unwrap()))
-    })
-}
 
 fn json_of(world: &World, who: &Caller, route: &str) -> Value {
     serde_json::from_str(&read(world, who, &format!("/api/v1{route}")).1).unwrap()
@@ -51,23 +43,6 @@ fn routes(world: &World, workloads: &[&str], names: &[&str], preemptions: &[&str
     routes
 }
 
-/// Every page that links lead to from the dashboard, by its path.
-pub fn pages(world: &World, who: &Caller) -> BTreeMap<String, String> {
-    let (mut pages, mut unread) = (BTreeMap::new(), BTreeSet::from(["/".to_owned()]));
-    while let Some(path) = unread.pop_first() {
-        let (status, page) = read(world, who, &path);
-        assert_eq!(status, 200, "{path}: {page}");
-        let links = page
-            .split("href=\"")
-            .filter_map(|rest| rest.split('"').next());
-        let links = links.filter(|link| link.starts_with('/'));
-        let links = Vec::from_iter(links.map(|link| link.replace("&amp;", "&")));
-        pages.insert(path, page);
-        unread.extend(links.into_iter().filter(|link| !pages.contains_key(link)));
-    }
-    pages
-}
-
 /// All that this user is told, by where.
 fn everything(world: &World, who: &Caller) -> BTreeMap<String, String> {
     let records = world.preemptions();
@@ -81,7 +56,7 @@ fn everything(world: &World, who: &Caller) -> BTreeMap<String, String> {
     );
     routes.extend(["tenant", "user", "model"].map(|by| format!("/api/v1/usage/hours?by={by}")));
     routes.push("/metrics".into());
-    let mut told = pages(world, who);
+    let mut told = all_linked(world, who);
     told.extend(routes.into_iter().map(|path| {
         let answer = read(world, who, &path).1;
         (path, answer)

@@ -6,6 +6,7 @@ mod figures;
 mod forms;
 mod frame;
 mod members;
+mod pages;
 mod queue;
 mod reserving;
 mod sign_in;
@@ -13,6 +14,7 @@ mod sign_in;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+pub use self::pages::{assert_pages_fit, keep_screenshot};
 use super::World;
 use super::idle::{activity, holder};
 use crate::assert_has;
@@ -157,39 +159,9 @@ fn an_administrator_sets_up_a_project_and_a_member_sees_it_read_only() {
     browser.await_text("Running");
 }
 
-/// With `CEDE_SCREENSHOTS` set to a directory, it leaves a picture of the page there.
-pub fn keep_screenshot(browser: &Browser, name: &str) {
-    if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-        browser.screenshot(&std::path::Path::new(&directory).join(format!("{name}.png")));
-    }
-}
-
-/// Each page is also checked for accessibility, in both colour schemes.
-pub fn assert_pages_fit(browser: &Browser, world: &World, pages: &[&str]) {
-    for (width, scheme) in [(1360, "light"), (420, "dark")] {
-        browser.emulate(width, scheme);
-        for page in pages {
-            browser.open(&world.server.url(page));
-            let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.documentElement.scrollWidth <= innerWidth, document.images.length]";
-            assert_eq!(
-                browser.evaluate(facts),
-                json!([200, true, 0]),
-                "{page} at {width}"
-            );
-            keep_screenshot(browser, &format!("{scheme}{}", page.replace('/', "-")));
-            browser.assert_accessible();
-        }
-    }
-}
-
 #[test]
-fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_deleted() {
+fn reservations_are_made_overridden_and_deleted_and_their_text_stays_text() {
     let world = World::new(&[8, 8], &[("a", 8), ("b", 6)]);
-    world.run(
-        ["one", "two", "three", "four"]
-            .map(|name| Job::new(&format!("b/{name}")).gpus(4).priority("low")),
-    );
-    world.run([Job::new("a/urgent").gpus(6).priority("high")]);
     let browser = Browser::start();
     sign_in(&browser, &world, User::ADMIN);
     browser.click("Reservations");
@@ -216,9 +188,7 @@ fn every_page_fits_a_narrow_window_and_reservations_are_made_overridden_and_dele
     let csv = browser.evaluate("fetch('/api/v1/audit.csv').then((answer) => answer.text())");
     assert_has(text(&csv), ",\"'=cmd|");
 
-    let record = format!("/preemptions/{}", text(&world.preemptions()[0]["id"]));
-    let more = [&*record, "/projects/a/settings/quota"];
-    assert_pages_fit(&browser, &world, &[&PAGES[..], &more].concat());
+    assert_pages_fit(&browser, &world, &["/", "/reservations", "/audit"]);
     ["Reservations", "Delete reservation"]
         .iter()
         .for_each(|words| browser.click(words));
