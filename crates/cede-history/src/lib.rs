@@ -12,6 +12,7 @@ mod page;
 mod preemptions;
 mod report;
 mod scope;
+mod sessions;
 mod store;
 mod usage;
 mod v1;
@@ -33,6 +34,7 @@ pub use preemptions::{
 };
 pub use report::FullReport;
 pub use scope::Scope;
+pub use sessions::StoredSession;
 pub use store::{Error, History, Memo};
 pub use usage::{ProjectUsage, Usage};
 pub use v1::Fact;

@@ -55,6 +55,7 @@ impl Dialect {
             ),
             ("fates", include_str!("../migrations/0007_fates.sql")),
             ("hours", include_str!("../migrations/0008_hours.sql")),
+            ("sessions", include_str!("../migrations/0009_sessions.sql")),
         ];
         let migration = |(version, (name, sql)): (i64, (&'static str, &'static str))| {
             Migration::new(

@@ -73,6 +73,25 @@ fn unavailable(failure: crate::api::Failure) -> Denied {
 }
 
 impl KubeIdentity {
+    /// The user whom an OpenID Connect provider gives this name and these groups, as the API server
+    /// would see them. Kubernetes keeps `system:` for itself, so such a name is refused and such a
+    /// group left out.
+    pub fn user_from_provider(name: String, mut groups: Vec<String>) -> Result<User, Denied> {
+        const RESERVED: &str = "system:";
+        if name.starts_with(RESERVED) {
+            return Err(Denied::Unknown(format!(
+                "the provider names you {name}, but Kubernetes keeps such names for itself; ask an administrator to set --oidc-username-prefix"
+            )));
+        }
+        groups.retain(|group| !group.starts_with(RESERVED));
+        groups.push("system:authenticated".into());
+        Ok(User {
+            name,
+            groups,
+            ..User::default()
+        })
+    }
+
     pub fn new(connection: &Connection, index: Index) -> Self {
         Self {
             api: connection.api.clone(),

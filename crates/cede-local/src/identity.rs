@@ -85,6 +85,14 @@ pub(crate) fn administers(user: &User) -> bool {
     user.extra.contains_key(ADMINISTRATOR)
 }
 
+/// Makes an administrator of a user who is in `group`.
+pub fn promoted_by(group: &str, mut user: User) -> User {
+    if user.groups.iter().any(|own| own == group) {
+        user.extra.insert(ADMINISTRATOR.into(), Vec::new());
+    }
+    user
+}
+
 fn members(project_spec: &Value) -> Vec<Member> {
     from_value::<ProjectSpecV2>(project_spec, "spec")
         .ok()

@@ -43,7 +43,7 @@ pub use control::Change;
 pub use course::{Ending, Outcome, Start};
 pub use driver::LocalDriver;
 pub use freezing::{FREEZABLE, FreezeNote, FrozenJob, HeldUp, LostFreeze};
-pub use identity::TokensOnly;
+pub use identity::{TokensOnly, promoted_by};
 pub use job::{Element, JobStatus};
 pub use machine::{Error, Machine};
 pub use record::{JobRecord, Particulars, State};

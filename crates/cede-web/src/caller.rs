@@ -10,8 +10,10 @@ use cede_engine::{Engine, WorkloadId};
 use cede_runtime::{Denied, KindV2, Purpose, Right, Scope, User, Verb};
 
 use crate::App;
+use crate::clusters::DEADLINE_TO_ANSWER;
 use crate::input::Named;
 use crate::problem::Problem;
+use crate::sign_in::Proofs;
 use crate::wire::Page;
 
 pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Denied> {
@@ -30,6 +32,50 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Denied> {
     }
 }
 
+impl App {
+    /// The user of a bearer token. The provider's ID tokens are checked here, and all others by the
+    /// mode.
+    pub async fn user_of(&self, token: &str) -> Result<User, Denied> {
+        let provider = self.provider.as_ref();
+        let Some(provider) = provider.filter(|provider| provider.is_judge_of(token)) else {
+            return self.identity.user(token).await;
+        };
+        match provider.user(token).await {
+            // A cluster that trusts the same provider may have its keys still.
+            Err(outage @ Denied::Unavailable(_)) => self.identity.user(token).await.or(Err(outage)),
+            checked => checked,
+        }
+    }
+}
+
+/// Someone who may be shown the console's frame and script, and be passed on to a cluster that then
+/// checks them itself. While this server's cluster cannot check a token, a live session is enough for
+/// that.
+pub struct Visitor {
+    pub name: String,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Visitor
+where
+    App: FromRef<S>,
+{
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let proofs = Proofs::of(parts);
+        let reader = Reader::from_request_parts(parts, state);
+        let name = match proofs.session() {
+            None => reader.await?.user.name,
+            Some(session) => match tokio::time::timeout(DEADLINE_TO_ANSWER, reader).await {
+                Ok(Ok(reader)) => reader.user.name,
+                Ok(Err(problem)) if !problem.status().is_server_error() => return Err(problem),
+                _ => session.user().into(),
+            },
+        };
+        Ok(Self { name })
+    }
+}
+
 /// A signed-in user.
 #[derive(Clone)]
 pub struct Reader {
@@ -45,9 +91,12 @@ where
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         let app = App::from_ref(state);
+        if let Some(lapse) = parts.extensions.get().and_then(Proofs::lapse) {
+            return Err(lapse.clone());
+        }
         let user = match parts.extensions.get::<User>() {
             Some(user) => user.clone(),
-            None => app.identity.user(bearer_token(&parts.headers)?).await?,
+            None => app.user_of(bearer_token(&parts.headers)?).await?,
         };
         Ok(Self { app, user })
     }

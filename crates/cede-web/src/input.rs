@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::problem::Problem;
 
 pub const LARGEST_BODY: usize = 256 * 1024;
-const SLOWEST_BODY: Duration = Duration::from_secs(10);
+pub const SLOWEST_BODY: Duration = Duration::from_secs(10);
 
 /// The variable parts of the path.
 pub struct Segments<T>(pub T);

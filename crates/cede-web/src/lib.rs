@@ -11,6 +11,7 @@ mod input;
 pub mod inquiry;
 mod observing;
 mod openapi;
+mod outbound;
 mod paging;
 mod problem;
 mod rate;
@@ -29,6 +30,8 @@ use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
+use cede_engine::Span;
+use cede_history::History;
 use cede_notify::Notifier;
 use cede_runtime::{Handle, Identity, NotScheduling, Right, StoreV2};
 use cede_telemetry::Monitor;
@@ -40,9 +43,12 @@ use crate::console::Console;
 pub use crate::forward::forwarding;
 pub use crate::input::escaped;
 pub use crate::observing::Disclaimer;
+pub use crate::outbound::SecureUrl;
 use crate::paging::Pager;
 pub use crate::problem::Problem;
 pub use crate::server::{BindError, Certificate, Server};
+pub use crate::sign_in::{Naming, ProviderSettings};
+use crate::sign_in::{Provider, Sessions};
 pub use crate::socket::{Peer, Socket, SocketPath};
 pub use crate::v1::router;
 
@@ -56,6 +62,9 @@ struct App {
     store: Arc<dyn StoreV2>,
     monitor: Monitor,
     pager: Pager,
+    /// `None` on a server that takes only its mode's own tokens.
+    provider: Option<Provider>,
+    sessions: Sessions,
     /// `None` on a server that sends no notifications.
     notifier: Option<Notifier>,
     /// Held from a write's check until the engine shows it, so that two cannot each pass without
@@ -81,6 +90,8 @@ impl Site {
         monitor: Monitor,
     ) -> Self {
         let app = App {
+            sessions: Sessions::new(runtime.history().clone()),
+            provider: None,
             runtime,
             identity,
             store,
@@ -95,6 +106,24 @@ impl Site {
 
     pub fn with_clusters(self, clusters: Clusters) -> Self {
         Self { clusters, ..self }
+    }
+
+    /// Accepts an OpenID Connect provider's ID tokens. The provider need not be up.
+    pub fn with_provider(mut self, settings: ProviderSettings) -> Result<Self, String> {
+        self.app.provider = Some(Provider::new(settings)?);
+        Ok(self)
+    }
+
+    pub fn with_session_lifetime(mut self, lifetime: Span) -> Self {
+        self.app.sessions.lifetime = lifetime;
+        self
+    }
+
+    /// Keeps sessions in this database, and not in the runtime's.
+    pub fn with_sessions_in(mut self, history: History) -> Self {
+        let lifetime = self.app.sessions.lifetime;
+        self.app.sessions = Sessions::new(history);
+        self.with_session_lifetime(lifetime)
     }
 
     pub fn with_notifier(mut self, notifier: Notifier) -> Self {
@@ -118,11 +147,11 @@ impl Site {
             .with_state(app.clone());
         sign_in::routes()
             .route("/metrics", get(metrics))
-            .with_state(app)
+            .with_state(app.clone())
             .merge(api)
             .merge(console.into_router())
+            .layer(middleware::from_fn_with_state(app, sign_in::read_cookie))
             .layer(middleware::from_fn_with_state(Arc::default(), rate::limit))
-            .layer(middleware::from_fn(sign_in::read_cookie))
             .merge(health)
             .fallback(console::missing)
             .method_not_allowed_fallback(problem::wrong_method)

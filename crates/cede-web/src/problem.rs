@@ -50,6 +50,11 @@ impl Problem {
         self
     }
 
+    /// Whether it has this name for scripts.
+    pub(crate) fn is(&self, error: &str) -> bool {
+        self.failure.error == error
+    }
+
     pub fn malformed(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "Malformed", message)
     }

@@ -14,6 +14,7 @@ use cede_runtime::User;
 
 use crate::Problem;
 use crate::caller::bearer_token;
+use crate::sign_in::credential_in;
 
 /// The least time between one caller's requests, on average.
 const INTERVAL: Duration = Duration::from_millis(5);
@@ -25,7 +26,7 @@ const MOST_CALLERS: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Account {
-    /// A keyed hash of a token or a user's name.
+    /// A keyed hash of a token, a cookie or a user's name, or else of a stranger's address.
     Caller(u64),
     Failures(IpAddr),
 }
@@ -76,15 +77,13 @@ pub async fn limit(
     next: Next,
 ) -> Result<Response, Problem> {
     let user = request.extensions().get::<User>().map(|user| &user.name);
-    let caller = Account::Caller(
-        rates
-            .hasher
-            .hash_one((user, bearer_token(request.headers()).ok())),
-    );
-    let failures = request
-        .extensions()
-        .get::<ConnectInfo<SocketAddr>>()
-        .map(|peer| Account::Failures(peer.ip()));
+    let headers = request.headers();
+    let credential = (bearer_token(headers).ok()).or_else(|| credential_in(headers));
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+    let address = peer.map(|peer| peer.ip());
+    let stranger = address.filter(|_| user.is_none() && credential.is_none());
+    let caller = Account::Caller(rates.hasher.hash_one((user, credential, stranger)));
+    let failures = address.map(Account::Failures);
     let now = Instant::now();
     // A token that has worked is not held back by others' failures from the same address.
     let may_try = rates.knows(caller)

@@ -15,6 +15,33 @@ database:
     size: 2Gi
     storageClassName: ""
 
+# Where browsers reach the console, such as https://cede.example.com. Company sign-in needs it.
+consoleUrl: ""
+sessionLifetime: 10h
+
+# Sign-in through OpenID Connect. Give the claims and prefixes the values that kube-apiserver has.
+signIn:
+  issuerUrl: ""
+  clientId: ""
+  # A Secret whose key `clientSecret` is the client's secret. Only a cluster with a consoleUrl uses it.
+  secretName: ""
+  # An empty value leaves the flag's default.
+  scopes: []
+  usernameClaim: ""
+  usernamePrefix: ""
+  groupsClaim: ""
+  groupsPrefix: ""
+
+clusters:
+  # This cluster's name in its console.
+  name: ""
+  # The other clusters that this console shows, such as {east: "https://cede.east.example.com"}.
+  others: {}
+
+trust:
+  # A ConfigMap whose key `ca.crt` has further authorities, for the provider and the other clusters.
+  configMapName: ""
+
 # Further flags of `cede serve`, such as --prometheus-url=http://prometheus.monitoring.svc:9090.
 extraArgs: []
 

@@ -10,6 +10,7 @@ pub mod hours;
 mod notifications;
 pub mod objects;
 mod rights;
+mod sessions;
 pub mod tenant_tree;
 pub mod workloads;
 
@@ -170,6 +171,7 @@ pub fn routes() -> Routes {
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);
     let routes = notifications::add_routes(routes);
+    let routes = sessions::add_routes(routes);
     let routes = with_kind::<TenantSpec>(with_kind::<ProjectSpecV2>(routes));
     with_kind::<SettingsSpecV2>(with_kind::<AnyReservationSpec>(routes))
 }

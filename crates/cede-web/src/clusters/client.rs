@@ -1,27 +1,32 @@
 //! One cluster's API, as one user reaches it through the console.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes, to_bytes};
-use axum::http::{HeaderValue, Method, Request, StatusCode, header};
+use axum::http::{Method, Request};
 use axum::response::{IntoResponse, Response};
 use cede_runtime::Handle;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
+use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use super::Remote;
-use crate::sign_in::Proofs;
+use super::remote::{BETWEEN_CHECKS, Remote, not_scheduling, silent, unreadable};
+use crate::sign_in::{Proofs, WayBack};
 use crate::wire::{Allowed, Failure, Page, PageQuery, RightsQuery};
 use crate::{API, Problem};
 
 /// A cluster that takes longer than this to say whether it is up counts as down.
-pub(crate) const DEADLINE_TO_ANSWER: Duration = Duration::from_secs(2);
+pub(crate) const DEADLINE_TO_ANSWER: Duration = Duration::from_secs(3);
+/// Among a cluster's pages, the one that takes a token for it.
+pub(crate) const SIGN_IN_PAGE: &str = "/sign-in";
 const LARGEST_ANSWER: usize = 64 << 20;
 const LARGEST_PAGE: usize = 1000;
-/// What the API answers with. Anything else from another cluster could run as a page of this one.
-const CONTENT_TYPES: [&str; 2] = ["application/json", "text/csv; charset=utf-8"];
+/// Another cluster could name a next page for ever.
+const MOST_PAGES: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Cluster {
@@ -30,6 +35,8 @@ pub(crate) struct Cluster {
     prefix: String,
     way: Way,
     proofs: Proofs,
+    /// See [`Self::administers`]. One request of the console asks only once.
+    standing: Arc<OnceCell<Result<bool, Problem>>>,
 }
 
 #[derive(Clone)]
@@ -50,6 +57,7 @@ impl Cluster {
             },
             way: Way::Here { api, runtime },
             proofs,
+            standing: Arc::default(),
         }
     }
 
@@ -59,7 +67,23 @@ impl Cluster {
             prefix: prefix(&remote.name),
             way: Way::There(remote.clone()),
             proofs,
+            standing: Arc::default(),
         }
+    }
+
+    pub fn is_home(&self) -> bool {
+        matches!(self.way, Way::Here { .. })
+    }
+
+    pub fn has_given_token(&self) -> bool {
+        let (Way::There(remote), Some(session)) = (&self.way, self.proofs.session()) else {
+            return false;
+        };
+        session.token_given_for(remote.url()).is_some()
+    }
+
+    pub fn sign_in_page(&self, next: &WayBack) -> String {
+        self.link(SIGN_IN_PAGE) + &next.as_query()
     }
 
     /// The console's address of one of this cluster's pages.
@@ -76,12 +100,12 @@ impl Cluster {
         let target = format!("{API}{route}");
         let (parts, body) = (self.send(Method::GET, &target, Bytes::new()).await?).into_parts();
         let body = to_bytes(body, LARGEST_ANSWER).await;
-        let body = body.map_err(|_| self.unreadable("it is too large"))?;
+        let body = body.map_err(|_| unreadable(&self.name, "it is cut short, or too large"))?;
         if parts.status.is_success() {
-            return serde_json::from_slice(&body).map_err(|fault| self.unreadable(fault));
+            return serde_json::from_slice(&body).map_err(|fault| unreadable(&self.name, fault));
         }
         let failure = serde_json::from_slice::<Failure>(&body);
-        let failure = failure.map_err(|_| self.unreadable(parts.status))?;
+        let failure = failure.map_err(|_| unreadable(&self.name, parts.status))?;
         Err(Problem::relayed(parts.status, failure))
     }
 
@@ -97,7 +121,7 @@ impl Cluster {
     /// Every page of a list.
     pub async fn all<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>, Problem> {
         let (mut items, mut after) = (Vec::new(), None);
-        loop {
+        for _ in 0..MOST_PAGES {
             let limit = Some(LARGEST_PAGE);
             let page: Page<T> = self.query(route, &PageQuery { limit, after }).await?;
             items.extend(page.items);
@@ -106,6 +130,7 @@ impl Cluster {
                 return Ok(items);
             }
         }
+        Err(unreadable(&self.name, "a list has no end"))
     }
 
     pub async fn allows(&self, what: RightsQuery) -> Result<bool, Problem> {
@@ -113,23 +138,64 @@ impl Cluster {
         Ok(answer.allowed)
     }
 
-    /// It answers quickly, so that a cluster that hangs holds up no page of the others for long.
+    /// Whether the user administers it, or else why it cannot be used: it is down, or does not know
+    /// the user. It answers quickly, so that a cluster that hangs holds up no page of the others for
+    /// long.
+    pub async fn administers(&self) -> Result<bool, Problem> {
+        self.standing.get_or_init(|| self.check()).await.clone()
+    }
+
     pub async fn must_be_up(&self) -> Result<(), Problem> {
-        let is_scheduling = match &self.way {
-            Way::Here { runtime, .. } => runtime.is_scheduling(),
-            Way::There(remote) => {
-                let asked = remote.http.get(remote.address("/readyz"));
-                let answer = asked.timeout(DEADLINE_TO_ANSWER).send().await;
-                let answer = answer.map_err(|fault| self.unreachable(&fault))?;
-                answer.status().is_success()
+        match self.administers().await {
+            Err(problem) if problem.status().is_server_error() => Err(problem),
+            _ => Ok(()),
+        }
+    }
+
+    /// Awaits `read` for as long as the cluster is up.
+    pub async fn while_up<T>(
+        &self,
+        read: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
+        self.must_be_up().await?;
+        let outage = async {
+            loop {
+                sleep(BETWEEN_CHECKS).await;
+                if let Err(problem) = self.check().await {
+                    return Err(problem);
+                }
             }
         };
-        if is_scheduling {
+        tokio::select! { answer = read => answer, outage = outage => outage }
+    }
+
+    /// The question of rights goes on to the control plane, so it shows an outage there before cede
+    /// has stopped scheduling.
+    async fn check(&self) -> Result<bool, Problem> {
+        let is_scheduling = async {
+            match &self.way {
+                Way::Here { runtime, .. } if runtime.is_scheduling() => Ok(()),
+                Way::Here { .. } => Err(not_scheduling(&self.name)),
+                Way::There(remote) => remote.must_be_scheduling().await,
+            }
+        };
+        let administers = async { Ok(self.allows(RightsQuery::administer()).await) };
+        let both = futures::future::try_join(is_scheduling, administers);
+        let in_time = timeout(DEADLINE_TO_ANSWER, both).await;
+        let ((), administers) = in_time.map_err(|_| silent(&self.name))??;
+        administers
+    }
+
+    /// Whether another cluster takes a token as some user's, whatever their rights.
+    pub async fn must_accept(remote: &Remote, token: &str) -> Result<(), Problem> {
+        let target = format!("{API}/rights?to={}", RightsQuery::ADMINISTER);
+        let answer = (remote.send(token, Method::GET, &target, Bytes::new())).await?;
+        if answer.status().is_success() {
             return Ok(());
         }
         Err(Problem::unavailable(format!(
-            "the cede of {} is not scheduling just now",
-            self.name
+            "{} cannot check a token just now; try again shortly",
+            remote.name
         )))
     }
 
@@ -147,58 +213,14 @@ impl Cluster {
                 self.proofs.show_at_home(&mut request);
                 Ok(api.clone().oneshot(request).await.into_response())
             }
-            Way::There(remote) => self.send_to(remote, method, target, body).await,
+            Way::There(remote) => {
+                let token = self.proofs.token_for(remote)?;
+                remote.send(token, method, target, body).await
+            }
         }
-    }
-
-    async fn send_to(
-        &self,
-        remote: &Remote,
-        method: Method,
-        target: &str,
-        body: Bytes,
-    ) -> Result<Response, Problem> {
-        let token = self.proofs.token_for(&self.name).await?;
-        let request = remote.http.request(method, remote.address(target));
-        let answer = request.bearer_auth(token).body(body).send().await;
-        let answer = answer.map_err(|fault| self.unreachable(&fault))?;
-        let status = answer.status();
-        if status == StatusCode::UNAUTHORIZED {
-            let failure = answer.json::<Failure>().await;
-            let why = failure.map_or_else(|_| status.to_string(), |failure| failure.message);
-            return Err(Proofs::not_accepted(&self.name, &why));
-        }
-        let mut headers = header::HeaderMap::new();
-        if let Some(given) = answer.headers().get(header::CONTENT_TYPE) {
-            let known = CONTENT_TYPES.into_iter().find(|known| given == known);
-            let known = known.ok_or_else(|| self.unreadable(status))?;
-            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(known));
-        }
-        let body = Body::new(axum::http::Response::from(answer).into_body());
-        Ok((status, headers, body).into_response())
-    }
-
-    /// The cause goes to the log, since it may name addresses that are not for every user.
-    fn unreachable(&self, fault: &reqwest::Error) -> Problem {
-        tracing::warn!(cluster = self.name, ?fault, "cannot reach its cede");
-        Problem::unavailable(format!("the cede of {} does not answer", self.name))
-    }
-
-    fn unreadable(&self, why: impl std::fmt::Display) -> Problem {
-        let message = format!(
-            "the answer of {} cannot be read ({why}); check its URL, and that it runs this release of cede",
-            self.name
-        );
-        Problem::new(StatusCode::BAD_GATEWAY, "BadGateway", message)
     }
 }
 
 fn prefix(name: &str) -> String {
     format!("/clusters/{name}")
-}
-
-impl Remote {
-    fn address(&self, target: &str) -> String {
-        format!("{}{target}", self.url.as_str().trim_end_matches('/'))
-    }
 }

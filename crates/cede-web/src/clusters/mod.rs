@@ -2,26 +2,26 @@
 //! do there.
 
 mod client;
+mod remote;
 
 use std::str::FromStr;
-use std::time::Duration;
 
-use reqwest::{Certificate, Url};
+use reqwest::Certificate;
 
-pub(crate) use self::client::{Cluster, DEADLINE_TO_ANSWER};
+pub(crate) use self::client::{Cluster, DEADLINE_TO_ANSWER, SIGN_IN_PAGE};
+pub(crate) use self::remote::Remote;
+use crate::Problem;
+use crate::outbound::SecureUrl;
 
 /// The name of the cluster that serves the console, unless it is given one.
 const HOME: &str = "local";
-const SLOWEST_CONNECTION: Duration = Duration::from_secs(2);
-/// Long enough for a large report.
-const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 
 /// `NAME=URL` for another cluster's cede, or `NAME` alone for the one that serves the console.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClusterAddress {
     name: String,
-    url: Option<Url>,
+    url: Option<SecureUrl>,
 }
 
 impl FromStr for ClusterAddress {
@@ -34,33 +34,10 @@ impl FromStr for ClusterAddress {
         if name.is_empty() || !name.chars().all(is_plain) {
             return Err("begin with a name of lower-case letters, digits and hyphens, like east=https://cede.east.example".into());
         }
-        let url = url.map(address).transpose()?;
+        let url = url.map(str::parse).transpose()?;
         let name = name.into();
         Ok(Self { name, url })
     }
-}
-
-/// Users' tokens go to it, so only loopback may do without TLS.
-fn address(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).map_err(|fault| format!("the URL cannot be read: {fault}"))?;
-    if url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url) {
-        return Ok(url);
-    }
-    Err("users' tokens are sent to this URL, so it must begin with https://".into())
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
-}
-
-/// Another cluster's cede.
-#[derive(Clone)]
-pub(crate) struct Remote {
-    pub name: String,
-    url: Url,
-    http: reqwest::Client,
 }
 
 #[derive(Clone)]
@@ -98,15 +75,15 @@ impl Clusters {
             if name == home || remotes.iter().any(|other| other.name == name) {
                 return Err(format!("two clusters are named {name}; rename one"));
             }
-            let http = reqwest::Client::builder()
-                .tls_certs_merge(authorities.clone())
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(SLOWEST_CONNECTION)
-                .timeout(SLOWEST_ANSWER)
-                .build()
-                .map_err(|fault| format!("cannot set up TLS for {name}: {fault}"))?;
-            remotes.push(Remote { name, url, http });
+            remotes.push(Remote::new(name, url, &authorities)?);
         }
         Ok(Self { home, remotes })
+    }
+
+    pub(crate) fn remote(&self, name: &str) -> Result<&Remote, Problem> {
+        let found = self.remotes.iter().find(|remote| remote.name == name);
+        found.ok_or_else(|| {
+            Problem::not_found(format!("this console has no other cluster named {name}"))
+        })
     }
 }

@@ -9,36 +9,42 @@ use super::visit::Visit;
 use super::widgets::{badge, sentence};
 use crate::Problem;
 use crate::clusters::Cluster;
+use crate::sign_in::remedy;
 
 /// What each of the shown clusters has answered.
 pub struct Across<T>(Vec<(Cluster, Result<T, Problem>)>);
 
 impl Visit {
-    /// Reads the chosen cluster, or else all. It fails only if nothing is left to show: the one
-    /// cluster has failed, or the filters are wrong for every cluster.
+    /// Reads the chosen cluster, or else all. It fails only if nothing is left to show: the console's
+    /// only cluster has failed, the chosen one refuses, or no cluster can read the filters.
     pub async fn across<T, F: Future<Output = Result<T, Problem>>>(
         &self,
         read: impl Fn(Cluster) -> F,
     ) -> Result<Across<T>, Problem> {
-        if self.has_chosen || self.clusters.len() == 1 {
+        if self.clusters.len() == 1 {
             let answer = read(self.cluster.clone()).await?;
             return Ok(Across(vec![(self.cluster.clone(), Ok(answer))]));
         }
+        let shown = if self.has_chosen {
+            std::slice::from_ref(&self.cluster)
+        } else {
+            &self.clusters
+        };
         let ask = |cluster: &Cluster| {
             let (cluster, answer) = (cluster.clone(), read(cluster.clone()));
             async move {
-                let answer = match cluster.must_be_up().await {
-                    Ok(()) => answer.await,
-                    Err(problem) => Err(problem),
-                };
+                let answer = cluster.while_up(answer).await;
                 (cluster, answer)
             }
         };
-        let answers = join_all(Vec::from_iter(self.clusters.iter().map(ask))).await;
-        let mut problems = answers.iter().filter_map(|(_, one)| one.as_ref().err());
-        match problems.find(|problem| problem.status() == StatusCode::BAD_REQUEST) {
-            Some(problem) => Err(problem.clone()),
-            None => Ok(Across(answers)),
+        let across = Across(join_all(Vec::from_iter(shown.iter().map(ask))).await);
+        let spoils_page = |problem: &&Problem| {
+            problem.status() == StatusCode::BAD_REQUEST || self.has_chosen && !is_outage(problem)
+        };
+        let mut problems = across.0.iter().filter_map(|(_, one)| one.as_ref().err());
+        match problems.find(spoils_page) {
+            Some(problem) if across.answers().next().is_none() => Err(problem.clone()),
+            _ => Ok(across),
         }
     }
 }
@@ -60,13 +66,14 @@ impl<T> Across<T> {
         html! { @if !names.is_empty() { p.notice { "These totals leave out " (names.join(", ")) "." } } }
     }
 
-    /// Each cluster's part, under its name if there are several.
+    /// Each cluster's part, under its name if there are several or it is down.
     pub fn draw(&self, part: impl Fn(&Cluster, &T) -> Markup) -> Markup {
         html! { @for (cluster, answer) in &self.0 { div.cluster data-cluster=(cluster.name) {
-            @if self.is_of_several() { h2 { a href=(cluster.link("/")) { (cluster.name) } @if answer.as_ref().is_err_and(is_outage) { " " (badge("Down")) } } }
+            @let is_down = answer.as_ref().is_err_and(is_outage);
+            @if self.is_of_several() || is_down { h2 { a href=(cluster.link("/")) { (cluster.name) } @if is_down { " " (badge("Down")) } } }
             @match answer {
                 Ok(answer) => (part(cluster, answer)),
-                Err(problem) => p.notice { (sentence(problem.message())) (crate::sign_in::remedy(cluster, problem)) },
+                Err(problem) => p.notice { (sentence(problem.message())) (remedy(cluster, problem)) },
             }
         } } }
     }

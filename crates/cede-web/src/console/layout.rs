@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::failure::Failed;
 use super::visit::Visit;
 use super::widgets::time;
-use crate::caller::Reader;
+use crate::caller::Visitor;
 use crate::clusters::Cluster;
 use crate::input::escaped;
 
@@ -125,7 +125,7 @@ pub fn document(title: &str, body: Markup) -> Response {
     (headers, cede_api::text::plain_lines(&page.into_string())).into_response()
 }
 
-pub async fn script(_: Reader) -> impl IntoResponse {
+pub async fn script(_: Visitor) -> impl IntoResponse {
     (
         [(header::CONTENT_TYPE, "text/javascript; charset=utf-8")],
         SCRIPT,

@@ -8,6 +8,7 @@ mod audit;
 mod card_map;
 mod charts;
 mod cluster_choice;
+mod cluster_tokens;
 mod dashboard;
 mod deletion;
 mod failure;
@@ -25,6 +26,7 @@ mod report;
 mod reservation_forms;
 mod reservations;
 mod schedule;
+mod sessions;
 mod settings;
 mod tenant_settings;
 mod tenants;
@@ -40,7 +42,7 @@ pub use self::failure::{Failed, missing};
 pub use self::layout::document;
 pub use self::visit::Visit;
 use crate::App;
-use crate::clusters::{Cluster, Clusters};
+use crate::clusters::{Cluster, Clusters, SIGN_IN_PAGE};
 use crate::sign_in::Proofs;
 
 #[derive(Clone)]
@@ -104,6 +106,8 @@ fn pages() -> Router<Console> {
         )
         .route("/usage", get(usage::page))
         .route("/audit", get(audit::page))
+        .route("/sessions", get(sessions::page))
+        .route(SIGN_IN_PAGE, get(cluster_tokens::page))
         .route("/console.js", get(layout::script))
         .merge(notifications::pages())
 }

@@ -2,14 +2,16 @@
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use tokio::time::timeout;
 use tower::ServiceExt;
 
-use super::Console;
-use crate::caller::Reader;
+use super::{Console, cluster_tokens};
+use crate::caller::Visitor;
 use crate::clusters::Cluster;
-use crate::input::LARGEST_BODY;
+use crate::input::{LARGEST_BODY, SLOWEST_BODY};
 use crate::sign_in::Proofs;
 use crate::{API, Problem};
 
@@ -31,7 +33,8 @@ pub fn routes(console: Console, pages: Router) -> Router {
     let relay = axum::routing::any(relay);
     Router::new()
         .route("/clusters/{*rest}", relay)
-        .with_state((console, pages))
+        .with_state((console.clone(), pages))
+        .merge(cluster_tokens::routes().with_state(console))
 }
 
 async fn relay(
@@ -39,23 +42,34 @@ async fn relay(
     request: Request,
 ) -> Result<Response, Problem> {
     let (mut parts, body) = request.into_parts();
-    let rest = parts.uri.path().trim_start_matches("/clusters/");
+    let asked = (parts.uri.path_and_query()).map_or_else(String::new, ToString::to_string);
+    let rest = (parts.uri.path().strip_prefix("/clusters/")).unwrap_or_default();
     let (name, path) = rest.split_once('/').unwrap_or((rest, ""));
     let query = parts.uri.query().unwrap_or_default();
     let (chosen, target) = (Chosen(name.into()), format!("/{path}?{query}"));
     let proofs = Proofs::of(&parts);
-    if target.starts_with(API) {
+    let cluster = chosen.among(&console.clusters_for(&proofs));
+    if target.starts_with(&format!("{API}/")) {
         // Strangers learn nothing, not even which clusters there are.
-        Reader::must_be_known(&mut parts, &console.app).await?;
-        let cluster = chosen.among(&console.clusters_for(&proofs))?;
-        let body = to_bytes(body, LARGEST_BODY).await;
-        let body = body.map_err(|_| Problem::malformed("the body is cut short, or too large"))?;
-        return cluster.send(parts.method, &target, body).await;
+        Visitor::from_request_parts(&mut parts, &console.app).await?;
+        let body = timeout(SLOWEST_BODY, to_bytes(body, LARGEST_BODY)).await;
+        let body = (body.ok().and_then(Result::ok))
+            .ok_or_else(|| Problem::malformed("the body is cut short, or too large"))?;
+        return cluster?.send(parts.method, &target, body).await;
     }
     // A new request, since this one carries the parts of the path that its route has matched.
     let onward = Request::builder().method(parts.method).uri(target);
     let mut onward = (onward.extension(chosen).body(Body::empty())).map_err(Problem::malformed)?;
     *onward.headers_mut() = parts.headers;
     proofs.show_at_home(&mut onward);
-    Ok(pages.oneshot(onward).await.into_response())
+    let page = pages.oneshot(onward).await.into_response();
+    // A user whom the cluster does not know is asked for one of its tokens.
+    if page.status() == StatusCode::FORBIDDEN
+        && let Ok(cluster) = cluster
+        && let Err(problem) = cluster.administers().await
+        && Proofs::are_lacking_in(&problem)
+    {
+        return Ok(Redirect::to(&cluster.sign_in_page(&asked.into())).into_response());
+    }
+    Ok(page)
 }

@@ -1,19 +1,18 @@
 //! Who asks for a page, of which clusters, and with which filters.
 
 use axum::extract::FromRequestParts;
+use axum::http::Uri;
 use axum::http::request::Parts;
-use axum::http::{Uri, header};
 use cede_engine::Time;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::timeout;
 
 use super::Console;
 use super::failure::Failed;
 use super::relay::Chosen;
 use crate::Problem;
-use crate::caller::Reader;
-use crate::clusters::{Cluster, DEADLINE_TO_ANSWER};
+use crate::caller::Visitor;
+use crate::clusters::Cluster;
 use crate::input::Params;
 use crate::sign_in::Proofs;
 use crate::wire::RightsQuery;
@@ -21,6 +20,8 @@ use crate::wire::RightsQuery;
 /// A signed-in user who asks for a page.
 pub struct Visit {
     pub user: String,
+    /// The id of the session that the page is asked in.
+    pub session: Option<String>,
     /// The one that the address names, or else the one that serves the console.
     pub cluster: Cluster,
     /// All that the console shows, beginning with the one that serves it.
@@ -38,25 +39,29 @@ impl FromRequestParts<Console> for Visit {
     type Rejection = Failed;
 
     async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Failed> {
-        let offered = parts.headers.contains_key(header::AUTHORIZATION);
-        let reader = Reader::from_request_parts(parts, &console.app).await;
-        let reader = reader.map_err(|problem| Failed::of_stranger(problem, offered))?;
-        let clusters = console.clusters_for(&Proofs::of(parts));
-        let chosen = parts.extensions.get::<Chosen>();
-        let cluster = match chosen {
-            Some(chosen) => chosen.among(&clusters)?,
-            None => clusters[0].clone(),
+        let proofs = Proofs::of(parts);
+        let clusters = console.clusters_for(&proofs);
+        let chosen = parts.extensions.get::<Chosen>().cloned();
+        let cluster = match &chosen {
+            Some(chosen) => chosen.among(&clusters),
+            None => Ok(clusters[0].clone()),
         };
-        let administers = cluster.allows(RightsQuery::administer());
-        let administers = match clusters.len() {
-            1 => Some(administers.await?),
-            _ => timeout(DEADLINE_TO_ANSWER, administers)
-                .await
-                .ok()
-                .and_then(Result::ok),
+        // Asked together, so that a control plane that hangs is waited for only once.
+        let visitor = Visitor::from_request_parts(parts, &console.app);
+        let administers = async {
+            Ok(match &cluster {
+                Ok(one) if clusters.len() > 1 => Ok(one.administers().await.ok()),
+                Ok(only) => only.allows(RightsQuery::administer()).await.map(Some),
+                Err(problem) => Err(problem.clone()),
+            })
         };
+        let (visitor, administers) = futures::future::try_join(visitor, administers)
+            .await
+            .map_err(|problem| Failed::of_stranger(problem, proofs.are_offered()))?;
+        let (cluster, administers) = (cluster?, administers?);
         Ok(Self {
-            user: reader.user.name,
+            user: visitor.name,
+            session: proofs.session().map(|session| session.id().into()),
             cluster,
             clusters,
             has_chosen: chosen.is_some(),

@@ -5,6 +5,7 @@ mod exchange;
 mod objects;
 mod queries;
 mod rights;
+mod sessions;
 mod tenant_tree;
 mod workloads;
 
@@ -16,6 +17,7 @@ pub use self::exchange::*;
 pub use self::objects::*;
 pub use self::queries::*;
 pub use self::rights::*;
+pub use self::sessions::*;
 pub use self::tenant_tree::*;
 pub use self::workloads::*;
 pub use crate::v1::CapacityTotals;

@@ -64,7 +64,7 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         Arc::new(KubeStore::for_server(&connection)),
         monitor.clone(),
     );
-    let router = args.site.router(site)?;
+    let router = args.router(site)?;
     let router = cede_web::forwarding(router, election.other_leader(), keys.peer_secret())
         .into_diagnostic()?;
     let answering = router.clone();

@@ -129,7 +129,7 @@ impl MachineServer {
             url,
             runtime,
             driver,
-            api: args.site.router(site)?,
+            api: args.router(site)?,
             server,
             socket: Socket::bind(data_dir).into_diagnostic()?,
             log_space: args.machine.log_space,

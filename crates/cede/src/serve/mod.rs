@@ -3,6 +3,7 @@
 mod kubernetes;
 pub mod machine;
 mod observe;
+mod provider;
 mod sensing;
 mod site;
 
@@ -12,11 +13,13 @@ use std::path::{Path, PathBuf};
 use cede_history::History;
 use cede_kube::webhook::WebhookUrl;
 use cede_runtime::Handle;
-use cede_web::{Certificate, Server};
+use cede_web::{Certificate, Server, Site};
 use miette::{IntoDiagnostic, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
+
+use self::provider::Mode;
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -161,6 +164,15 @@ impl Args {
             database_url: None,
             ..self
         }
+    }
+
+    fn router(&self, site: Site) -> Result<axum::Router> {
+        let mode = match (self.kubernetes, self.observe) {
+            (true, true) => Mode::Observe,
+            (true, false) => Mode::Kubernetes,
+            (false, _) => Mode::Machine,
+        };
+        self.site.router(site, mode)
     }
 
     async fn bind(&self) -> Result<Server> {

@@ -2,6 +2,7 @@
 //! it.
 
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -80,6 +81,16 @@ async fn empty_history(directory: &Path) -> Result<History> {
     History::open(directory).await.into_diagnostic()
 }
 
+/// Sessions outlast a restart, which the observation's history does not.
+async fn session_database(directory: &Path) -> Result<History> {
+    let directory = directory.join("sessions");
+    let mut private = std::fs::DirBuilder::new();
+    (private.recursive(true).mode(0o700).create(&directory))
+        .into_diagnostic()
+        .wrap_err_with(|| format!("cannot create {}", directory.display()))?;
+    History::open(&directory).await.into_diagnostic()
+}
+
 pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<()> {
     let policy = policy(&args.projects)?;
     let connection = observe::connect().await.map_err(of_cluster)?;
@@ -100,6 +111,7 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         .map_err(|error| with_fix(&error))?;
 
     let identity = Arc::new(TokensOnly::new(machine.clone(), observation.store()));
+    let sessions = session_database(&directory).await?;
     let disclaimer = Disclaimer::new(handle.now(), observation.unseen());
     let site = cede_web::Site::new(
         handle.clone(),
@@ -107,7 +119,7 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         observation.store(),
         monitor.clone(),
     );
-    let api = disclaimer.attach(args.site.router(site)?);
+    let api = disclaimer.attach(args.router(site.with_sessions_in(sessions))?);
     let local = socket_routes(
         cede_local::routes(machine.clone(), handle.clone()),
         disclaimer,

@@ -3,6 +3,9 @@
 {{- if and $several (not $shared) }}
 {{- fail "several replicas need one history: set database.secretName to a Secret whose key url is a PostgreSQL URL" }}
 {{- end }}
+{{- $signIn := .Values.signIn | default dict }}
+{{- $clusters := .Values.clusters | default dict }}
+{{- $trust := (.Values.trust | default dict).configMapName }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: cede, namespace: {{ .Release.Namespace }}}
@@ -46,6 +49,34 @@ spec:
             - --webhook-url=https://cede.{{ .Release.Namespace }}.svc
             - --advertise-url=http://cede.{{ .Release.Namespace }}.svc
             - --peer-url=http://$(POD_IP):7420
+            {{- with .Values.sessionLifetime }}
+            - {{ printf "--session-lifetime=%v" . | quote }}
+            {{- end }}
+            {{- if $signIn.issuerUrl }}
+            {{- $flags := dict
+              "console-url" .Values.consoleUrl
+              "oidc-issuer-url" $signIn.issuerUrl
+              "oidc-client-id" (required "signIn.issuerUrl needs signIn.clientId" $signIn.clientId)
+              "oidc-scopes" (join "," $signIn.scopes)
+              "oidc-username-claim" $signIn.usernameClaim
+              "oidc-username-prefix" $signIn.usernamePrefix
+              "oidc-groups-claim" $signIn.groupsClaim
+              "oidc-groups-prefix" $signIn.groupsPrefix }}
+            {{- range $flag, $value := $flags }}
+            {{- if $value }}
+            - {{ printf "--%s=%v" $flag $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+            {{- with $clusters.name }}
+            - {{ printf "--cluster=%v" . | quote }}
+            {{- end }}
+            {{- range $name, $url := $clusters.others }}
+            - {{ printf "--cluster=%s=%s" $name $url | quote }}
+            {{- end }}
+            {{- if $trust }}
+            - --trust=/trust/ca.crt
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ . | quote }}
             {{- end }}
@@ -55,6 +86,10 @@ spec:
             {{- with $shared }}
             - name: CEDE_DATABASE_URL
               valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: url}}
+            {{- end }}
+            {{- with $signIn.secretName }}
+            - name: CEDE_OIDC_CLIENT_SECRET
+              valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: clientSecret}}
             {{- end }}
           ports:
             - {name: http, containerPort: 7420}
@@ -67,8 +102,15 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          volumeMounts: [{name: data, mountPath: /data}]
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            {{- if $trust }}
+            - {name: trust, mountPath: /trust, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with $trust }}
+        - {name: trust, configMap: {name: {{ . | quote }}}}
+        {{- end }}
         - name: data
           {{- if $shared }}
           emptyDir: {}

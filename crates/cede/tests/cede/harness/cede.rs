@@ -34,7 +34,8 @@ impl Caller {
         process::run(self.command(BINARY).args(args), "")
     }
 
-    /// Starts `cede serve --kubernetes` with this caller's rights, and does not wait for it.
+    /// Starts `cede serve --kubernetes` with this caller's rights, and does not wait for it. In
+    /// `flags`, `{listen}` stands for its address.
     pub fn spawn_server(&self, flags: &[&str]) -> Server {
         let (directory, listen, webhook) = (scratch_dir(), Port::reserve(), Port::reserve());
         let data_dir = directory.path().join("data");
@@ -50,7 +51,7 @@ impl Caller {
         ]);
         command
             .args(["--webhook-url", &format!("https://{webhook}")])
-            .args(flags);
+            .args((flags.iter()).map(|flag| flag.replace("{listen}", &listen.to_string())));
         Server {
             daemon: Daemon::start(command, &directory.path().join("cede.log")),
             http: http_client(Vec::new()).build().expect("an HTTP client"),

@@ -32,6 +32,7 @@ mod pool;
 mod port;
 mod postgres;
 mod process;
+mod provider;
 mod real_node;
 mod wait;
 
@@ -46,5 +47,6 @@ pub use self::manifests::{Job, Node, PriorityClass, Project, Tenant};
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::process::{Daemon, Output, command, run, scratch_dir};
+pub use self::provider::Provider;
 pub use self::real_node::RealNode;
 pub use self::wait::{wait_until, wait_until_eq};
