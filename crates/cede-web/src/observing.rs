@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use tokio::sync::watch;
 
 /// A header on every answer, with the time at which the observation began.
-const HEADER: &str = "cede-observing-since";
+pub(crate) const HEADER: &str = "cede-observing-since";
 
 /// What a reader must know about an observation.
 #[derive(Clone)]

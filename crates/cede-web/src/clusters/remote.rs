@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::outbound::{SecureUrl, causes};
 use crate::sign_in::Proofs;
 use crate::wire::Failure;
-use crate::{API, Problem};
+use crate::{API, Problem, observing};
 
 /// Long enough for a large report.
 const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
@@ -47,7 +47,9 @@ impl Remote {
     pub(super) async fn must_be_scheduling(&self) -> Result<(), Problem> {
         let asked = self.http.get(self.url.with("/readyz"));
         let answer = asked.timeout(SLOWEST_CHECK).send().await;
-        match answer.map_err(|fault| self.unreachable(&fault))?.status() {
+        let answer = answer.map_err(|fault| self.unreachable(&fault))?;
+        self.must_not_observe(&answer)?;
+        match answer.status() {
             status if status.is_success() => Ok(()),
             StatusCode::SERVICE_UNAVAILABLE => Err(not_scheduling(&self.name)),
             status if status.is_server_error() => Err(silent(&self.name)),
@@ -98,6 +100,7 @@ impl Remote {
 
     /// Lets through only what the API answers with. Anything else could run as a page of this console.
     async fn vetted(&self, answer: reqwest::Response) -> Result<Response, Problem> {
+        self.must_not_observe(&answer)?;
         let (parts, body) = axum::http::Response::from(answer).into_parts();
         let (status, body) = (parts.status, Body::new(body));
         if status == StatusCode::UNAUTHORIZED {
@@ -119,6 +122,17 @@ impl Remote {
             headers.insert(header::CONTENT_DISPOSITION, attachment);
         }
         Ok((status, headers, body).into_response())
+    }
+
+    /// Beside real figures, what an observer would have done would pass for what happened.
+    fn must_not_observe(&self, answer: &reqwest::Response) -> Result<(), Problem> {
+        if !answer.headers().contains_key(observing::HEADER) {
+            return Ok(());
+        }
+        Err(Problem::unavailable(format!(
+            "the cede of {} only observes, so its figures are not real; see them in its own console",
+            self.name
+        )))
     }
 
     /// The cause goes to the log, since it may name addresses that are not for every user.

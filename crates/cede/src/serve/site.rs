@@ -36,6 +36,11 @@ fn lifetime(text: &str) -> Result<Span, String> {
 
 impl Args {
     pub fn router(&self, mut site: Site, mode: Mode) -> Result<Router> {
+        ensure!(
+            mode != Mode::Observe || self.clusters.is_empty(),
+            help = "Leave out --cluster.",
+            "--observe shows one cluster only, since its pages say that nothing on them is real"
+        );
         let trusted = self.trust.as_deref().map(authorities).transpose()?;
         let trusted = trusted.unwrap_or_default();
         if let Some(mut settings) = self.provider.settings(mode)? {

@@ -1,13 +1,15 @@
 // npm's oidc-provider on loopback, with a sign-in page that loads nothing and asks for no password.
-// Usage: node provider.mjs PORT CLIENT_JSON ACCOUNTS_FILE
+// Usage: node provider.mjs PORT CLIENT_JSON ACCOUNTS_FILE [KEY_AND_CERTIFICATE_FILE]
 import { generateKeyPairSync, randomUUID, sign } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { createServer } from "node:http";
+import http from "node:http";
+import https from "node:https";
 import { json, text } from "node:stream/consumers";
 
 const { default: Provider } = await import(`${process.env.CEDE_NODE_MODULES}/oidc-provider/lib/index.js`);
-const [port, client, accountsFile] = process.argv.slice(2);
-const issuer = `http://localhost:${port}`;
+const [port, client, accountsFile, pemFile] = process.argv.slice(2);
+const pem = pemFile && readFileSync(pemFile);
+const issuer = `${pem ? "https" : "http"}://localhost:${port}`;
 const HOUR = 3600;
 
 // Read at each use, so that a test can change an account.
@@ -59,8 +61,13 @@ async function mint(request, response) {
   response.end(`${signed}.${sign("sha256", Buffer.from(signed), privateKey).toString("base64url")}`);
 }
 
+let isClosed = false;
 const standard = provider.callback();
-createServer((request, response) => {
+const server = pem ? https.createServer({ key: pem, cert: pem }) : http.createServer();
+server.on("request", (request, response) => {
+  isClosed = { "/close": true, "/open": false }[request.url] ?? isClosed;
+  if (isClosed) return response.writeHead(503).end();
   const own = { interaction: interact, mint }[request.url.split("/")[1]];
   (own ?? standard)(request, response).catch((error) => response.writeHead(500).end(String(error)));
-}).listen(port, "127.0.0.1");
+});
+server.listen(port, "127.0.0.1");

@@ -3,6 +3,7 @@
 //! It is named `localhost` and cede `127.0.0.1`, so that a browser takes them for different sites.
 
 use std::fs;
+use std::path::PathBuf;
 
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
@@ -23,6 +24,8 @@ pub struct Provider {
     daemon: Option<Daemon>,
     accounts: Value,
     http: Client,
+    /// Its key and certificate, if it serves TLS.
+    pem: Option<PathBuf>,
     port: Port,
     directory: TempDir,
 }
@@ -40,15 +43,32 @@ impl Provider {
             daemon: None,
             accounts: json!({}),
             http: http_client(Vec::new()).build().unwrap(),
+            pem: None,
             port: Port::reserve(),
             directory,
         }
     }
 
+    /// Has it serve TLS under a certificate of its own, and returns that certificate's file.
+    pub fn encrypt(&mut self) -> PathBuf {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let [own, public] = ["own.pem", "public.pem"].map(|name| self.directory.path().join(name));
+        fs::write(&own, made.signing_key.serialize_pem() + &made.cert.pem()).unwrap();
+        fs::write(&public, made.cert.pem()).unwrap();
+        let trusted = reqwest::Certificate::from_der(made.cert.der()).unwrap();
+        (self.http, self.pem) = (http_client(vec![trusted]).build().unwrap(), Some(own));
+        public
+    }
+
+    fn url(&self, path: &str) -> String {
+        let scheme = if self.pem.is_some() { "https" } else { "http" };
+        format!("{scheme}://localhost:{}{path}", self.port.number())
+    }
+
     /// The flags of a cede that accepts its ID tokens.
     pub fn flags(&self) -> Vec<String> {
         vec![
-            format!("--oidc-issuer-url=http://localhost:{}", self.port.number()),
+            format!("--oidc-issuer-url={}", self.url("")),
             format!("--oidc-client-id={}", Self::CLIENT_ID),
         ]
     }
@@ -67,16 +87,24 @@ impl Provider {
         let (mut node, home) = (command("node"), self.directory.path());
         node.env("CEDE_NODE_MODULES", modules)
             .args([SCRIPT, &self.port.number().to_string(), &client.to_string()])
-            .arg(home.join("accounts.json"));
+            .arg(home.join("accounts.json"))
+            .args(&self.pem);
+        let keys = self.url("/jwks");
         let daemon = (self.daemon).insert(Daemon::start(node, &home.join("provider.log")));
         wait_until("the provider answers", || {
             daemon.assert_running();
-            self.http.get(format!("http://{}/jwks", self.port)).send()
+            self.http.get(&keys).send()
         });
     }
 
     pub fn stop(&mut self) {
         self.daemon = None;
+    }
+
+    /// Has it answer everything with 503, or no longer. Unlike a stop, that keeps its tokens.
+    pub fn refuse_service(&self, refuses: bool) {
+        let path = if refuses { "/close" } else { "/open" };
+        self.http.post(self.url(path)).send().unwrap();
     }
 
     /// Makes or replaces an account, whose address is verified and whose ID tokens last an hour and
@@ -108,7 +136,7 @@ impl Provider {
     pub fn token(&self, claims: Value) -> String {
         let mut all = json!({"aud": Self::CLIENT_ID});
         json_patch::merge(&mut all, &claims);
-        let request = self.http.post(format!("http://{}/mint", self.port));
+        let request = self.http.post(self.url("/mint"));
         request.json(&all).send().unwrap().text().unwrap()
     }
 }

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::super::World;
-use super::sign_in::{assert_fits, client, cookie_of};
+use super::sign_in::{Machine, assert_fits, client, cookie_of};
 use crate::assert_has;
 use crate::harness::{
     Browser, Cluster, Job, Project, Provider, User, elements, text, wait_until, wait_until_eq,
@@ -105,6 +105,8 @@ impl Pair {
 fn one_console_shows_two_clusters_by_their_own_rights_and_goes_on_when_one_stops() {
     let mut pair = Pair::start();
     claims_give_no_system_name_or_group(&pair);
+    a_replica_passes_a_sign_in_to_the_leader(&pair);
+    an_observer_has_a_group_of_administrators_and_keeps_its_sessions(&pair);
     each_cluster_gives_a_user_its_own_rights(&pair);
     let by_token = a_token_stays_at_home_and_another_can_be_given(&pair);
     pages_span_the_clusters_and_a_project_is_made_on_one(&pair);
@@ -124,6 +126,46 @@ fn claims_give_no_system_name_or_group(pair: &Pair) {
     assert_eq!(user["administrator"], false);
     let account = me(json!({"sub": "system:serviceaccount:cede-system:cede"}));
     assert_has(text(&account["message"]), "keeps such names for itself");
+}
+
+fn a_replica_passes_a_sign_in_to_the_leader(pair: &Pair) {
+    let (replica, http) = (pair.west.serve(&[]), client());
+    let link = replica.url(&format!("/login?token={}", pair.west.admin().token));
+    let cookie = cookie_of(&http.get(link).send().unwrap());
+    for server in [&replica, &pair.west.server] {
+        let request = http.get(server.url("/api/v1/me")).header("cookie", &cookie);
+        assert_eq!(request.send().unwrap().status(), 200);
+    }
+}
+
+fn an_observer_has_a_group_of_administrators_and_keeps_its_sessions(pair: &Pair) {
+    let (flags, http) = (pair.provider.flags(), client());
+    let mut flags = Vec::from_iter(flags.iter().map(String::as_str));
+    flags.push("--oidc-admin-group=trial");
+    let mut refused = pair.east.admin().spawn_server(&flags);
+    wait_until("it has ended", || refused.daemon.exit_status());
+    assert_has(&refused.daemon.log(), "RBAC decides");
+
+    flags.push("--observe");
+    let mut observer = pair.east.admin().spawn_server(&flags);
+    observer.wait_until_ready();
+    let token = (pair.provider).token(json!({"sub": "administrator", "groups": ["trial"]}));
+    let link = observer.url(&format!("/login?token={token}"));
+    let cookie = cookie_of(&http.get(link).send().unwrap());
+    observer.restart();
+    let me = http
+        .get(observer.url("/api/v1/me"))
+        .header("cookie", cookie);
+    let me: Value = me.send().unwrap().json().unwrap();
+    assert_eq!(me["administrator"], true, "{me}");
+
+    let shown = format!("--cluster=trial={}", observer.url(""));
+    let console = Machine::start(None, &[&shown]);
+    let cookie = console.sign_in(&console.token(&[]));
+    wait_until("the observer is left out", || {
+        let page = console.ask(&cookie, Method::GET, "/").text().unwrap();
+        page.contains("only observes")
+    });
 }
 
 fn each_cluster_gives_a_user_its_own_rights(pair: &Pair) {

@@ -39,7 +39,7 @@ pub fn assert_fits(browser: &Browser, name: &str) {
 }
 
 /// A one-machine server.
-struct Machine {
+pub struct Machine {
     daemon: Daemon,
     http: Client,
     listen: Port,
@@ -48,7 +48,7 @@ struct Machine {
 
 impl Machine {
     /// With a provider, it signs users in through that.
-    fn start(provider: Option<&Provider>, flags: &[&str]) -> Self {
+    pub fn start(provider: Option<&Provider>, flags: &[&str]) -> Self {
         let (directory, listen) = (scratch_dir(), Port::reserve());
         let mut serve = cede_command();
         serve.env("CEDE_DATA_DIR", directory.path().join("data"));
@@ -95,17 +95,17 @@ impl Machine {
         run(cede.args(args), input).success()
     }
 
-    fn token(&self, flags: &[&str]) -> String {
+    pub fn token(&self, flags: &[&str]) -> String {
         self.cede(&[&["token"], flags].concat(), "").trim().into()
     }
 
     /// Returns the session's cookie.
-    fn sign_in(&self, token: &str) -> String {
+    pub fn sign_in(&self, token: &str) -> String {
         cookie_of(&self.get(&format!("/login?token={token}")).send().unwrap())
     }
 
     /// A request of the console's script.
-    fn ask(&self, cookie: &str, method: Method, path: &str) -> Response {
+    pub fn ask(&self, cookie: &str, method: Method, path: &str) -> Response {
         let request = self.http.request(method, self.url(path));
         let request = request.header("cookie", cookie).header("x-cede-console", 1);
         request.send().unwrap()
@@ -127,7 +127,7 @@ fn me(browser: &Browser) -> Value {
 }
 
 #[test]
-fn company_accounts_sign_in_follow_their_groups_and_outlast_a_restart() {
+fn company_accounts_sign_in_with_their_groups_rights_and_outlast_a_restart() {
     let mut provider = Provider::reserve();
     let flags = [
         "--oidc-username-claim=email",
@@ -139,8 +139,7 @@ fn company_accounts_sign_in_follow_their_groups_and_outlast_a_restart() {
         let project = json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Project", "metadata": {"name": name}, "spec": spec});
         machine.cede(&["apply", "-f", "-"], &project.to_string());
     }
-    let brief = json!({"token_seconds": 6});
-    provider.set_account("member", &["team-a"], brief.clone());
+    provider.set_account("member", &["team-a"], json!({}));
     provider.set_account("administrator", &["platform"], json!({}));
     provider.set_account("unverified", &[], json!({"email_verified": false}));
     provider.set_account("unrenewed", &[], json!({"is_renewed": false}));
@@ -169,13 +168,15 @@ fn company_accounts_sign_in_follow_their_groups_and_outlast_a_restart() {
     assert_eq!(member["name"], "oidc:member@example.com");
     assert_eq!(member["projects"], json!(["a", "default"]));
 
+    browser.click("Projects");
+    browser.await_text("default");
     machine.restart();
-    provider.set_account("member", &["team-b"], brief);
-    wait_until_eq("the member's projects", json!(["b", "default"]), || {
-        me(&browser)["projects"].take()
-    });
-    browser.click("Queue");
-    provider.disable_account("member");
+    let project = json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Project", "metadata": {"name": "a"}, "spec": {"description": "since the restart", "members": [{"user": member["name"]}]}});
+    machine.cede(&["apply", "-f", "-"], &project.to_string());
+    browser.await_text("since the restart");
+    let administrator = machine.sign_in(&machine.token(&[]));
+    let of_member = "/api/v1/sessions?user=oidc:member@example.com";
+    machine.ask(&administrator, Method::DELETE, of_member);
     browser.await_text("session has ended");
 
     browser.use_company_account("unrenewed");
@@ -204,24 +205,41 @@ fn company_accounts_sign_in_follow_their_groups_and_outlast_a_restart() {
 }
 
 #[test]
-fn a_session_waits_out_a_provider_that_is_down() {
+fn a_session_follows_its_account_and_waits_out_a_provider_that_is_down() {
     let mut provider = Provider::reserve();
     let machine = Machine::start(Some(&provider), &[]);
-    provider.set_account("member", &[], json!({"token_seconds": 5}));
+    let brief = json!({"token_seconds": 5});
+    provider.set_account("member", &["before"], brief.clone());
     provider.start(&machine.url(""));
     let browser = Browser::start();
+    let await_answer = |field: &str, expected: Value| {
+        wait_until_eq(field, expected, || me(&browser)[field].take());
+    };
     browser.open(&machine.url("/usage"));
     browser.use_company_account("member");
-    browser.await_text("Team member");
-    provider.stop();
-    wait_until_eq("the failure", "Unavailable", || {
-        me(&browser)["error"].take()
-    });
-    // It has forgotten its refresh tokens by then.
-    provider.start(&machine.url(""));
-    wait_until_eq("the failure", "Unauthorized", || {
-        me(&browser)["error"].take()
-    });
+    await_answer("groups", json!(["oidc:before"]));
+    provider.set_account("member", &["after"], brief);
+    await_answer("groups", json!(["oidc:after"]));
+
+    provider.refuse_service(true);
+    await_answer("error", json!("Unavailable"));
+    provider.refuse_service(false);
+    await_answer("groups", json!(["oidc:after"]));
+    provider.disable_account("member");
+    await_answer("message", json!("your session has ended; sign in again"));
+}
+
+#[test]
+fn a_providers_own_authority_is_trusted_only_when_it_is_named() {
+    let mut provider = Provider::reserve();
+    let trust = format!("--trust={}", provider.encrypt().display());
+    provider.start("http://127.0.0.1");
+    let token = provider.token(json!({"sub": "member"}));
+    for (flags, status) in [(&[][..], 503), (&[&*trust], 200)] {
+        let machine = Machine::start(Some(&provider), flags);
+        let answer = machine.get("/api/v1/me").bearer_auth(&token).send();
+        assert_eq!(answer.unwrap().status(), status);
+    }
 }
 
 #[test]
