@@ -145,6 +145,13 @@ impl Cluster {
         self.standing.get_or_init(|| self.check()).await.clone()
     }
 
+    pub async fn must_be_up(&self) -> Result<(), Problem> {
+        match self.administers().await {
+            Err(problem) if problem.status().is_server_error() => Err(problem),
+            _ => Ok(()),
+        }
+    }
+
     /// Awaits `read` for as long as the cluster is up and knows the user.
     pub async fn while_up<T>(
         &self,

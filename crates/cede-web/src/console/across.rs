@@ -66,9 +66,12 @@ impl<T> Across<T> {
         html! { @if !names.is_empty() { p.notice { "These totals leave out " (names.join(", ")) "." } } }
     }
 
-    /// Each cluster's part, under its name if there are several or it is down.
+    /// Each cluster's part, under its name if there are several or it is down. Those that are down
+    /// come first, where they are seen.
     pub fn draw(&self, part: impl Fn(&Cluster, &T) -> Markup) -> Markup {
-        html! { @for (cluster, answer) in &self.0 { div.cluster data-cluster=(cluster.name) {
+        let mut parts = Vec::from_iter(&self.0);
+        parts.sort_by_key(|(_, answer)| !answer.as_ref().is_err_and(is_outage));
+        html! { @for (cluster, answer) in parts { div.cluster data-cluster=(cluster.name) {
             @let is_down = answer.as_ref().is_err_and(is_outage);
             @if self.is_of_several() || is_down { h2 { a href=(cluster.link("/")) { (cluster.name) } @if is_down { " " (badge("Down")) } } }
             @match answer {

@@ -41,6 +41,7 @@ use axum::routing::get;
 pub use self::failure::{Failed, missing};
 pub use self::layout::document;
 pub use self::visit::Visit;
+pub use self::widgets::sentence;
 use crate::App;
 use crate::clusters::{Cluster, Clusters, SIGN_IN_PAGE};
 use crate::sign_in::Proofs;

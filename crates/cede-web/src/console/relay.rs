@@ -55,7 +55,12 @@ async fn relay(
         let body = timeout(SLOWEST_BODY, to_bytes(body, LARGEST_BODY)).await;
         let body = (body.ok().and_then(Result::ok))
             .ok_or_else(|| Problem::malformed("the body is cut short, or too large"))?;
-        return cluster?.send(parts.method, &target, body).await;
+        let cluster = cluster?;
+        // A cede that hangs would make the change whenever it woke, long after the form had failed.
+        if !parts.method.is_safe() {
+            cluster.must_be_up().await?;
+        }
+        return cluster.send(parts.method, &target, body).await;
     }
     // A new request, since this one carries the parts of the path that its route has matched.
     let onward = Request::builder().method(parts.method).uri(target);

@@ -117,7 +117,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 fn unavailable(cause: impl std::fmt::Display) -> Denied {
     tracing::warn!("cannot use the provider of --oidc-issuer-url: {cause}");
     Denied::Unavailable(
-        "the sign-in provider cannot be used just now; try again, or use a token. cede's log has the cause".into(),
+        "the sign-in provider cannot be used just now, and cede's log says why; try again, or use a token".into(),
     )
 }
 

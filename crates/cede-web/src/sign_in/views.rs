@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::by_provider::DEPARTURE;
 use super::{LOGIN, Proofs, WayBack};
 use crate::clusters::Cluster;
-use crate::console::{Visit, document};
+use crate::console::{Visit, document, sentence};
 use crate::{App, Problem};
 
 tokio::task_local! {
@@ -48,7 +48,7 @@ impl Prompt {
         let body = html! { main.alone { section {
             span.brand { "cede" }
             h1 { "Sign in" }
-            @if let Some(complaint) = complaint { p.error role="alert" { (complaint) } }
+            @if let Some(complaint) = complaint { p.error role="alert" { (sentence(complaint)) } }
             // A link, since the page's policy lets no form lead to another site.
             @if let Some(departure) = &self.departure {
                 p { a.button.primary href={(departure) (self.next.as_query())} { "Use your company account" } }
@@ -90,13 +90,13 @@ pub(super) fn onward(next: &WayBack) -> Response {
 /// The end of the navigation.
 pub(crate) fn signed_in_as(visit: &Visit) -> Markup {
     let place = (visit.clusters.len() > 1).then_some(&visit.cluster.name);
-    html! { form.who data-api="POST /logout" data-next="/" {
+    html! { form.who data-api="POST /logout" data-next="/" style="flex-wrap: wrap" {
         b { (visit.user) }
         @if let Some(administers) = visit.administers { small {
             @if administers { "Platform administrator" } @else { "Team member" }
             @if let Some(place) = place { " on " (place) }
         } }
-        a.quiet href="/sessions" style="padding: 4px 0; color: var(--accent)" { "Sessions" }
+        a href="/sessions" style="padding: 4px 0; color: var(--accent)" { "Sessions" }
         button.quiet { "Sign out" }
     } }
 }

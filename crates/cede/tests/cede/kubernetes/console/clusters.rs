@@ -173,7 +173,9 @@ fn each_cluster_gives_a_user_its_own_rights(pair: &Pair) {
     pair.await_part("/queue", "east", "speech/job/train");
     assert!(!text(&pair.browser.evaluate("document.body.innerText")).contains("vision"));
     pair.await_part("/", "east", "Installed");
-    assert_eq!(pair.describe("east", "speech").0, 403);
+    wait_until_eq("a change on east", 403, || {
+        pair.describe("east", "speech").0
+    });
 
     pair.sign_in_as("member");
     pair.await_page(
@@ -186,10 +188,13 @@ fn each_cluster_gives_a_user_its_own_rights(pair: &Pair) {
         "nav",
         "administrator on east",
     );
-    let (status, refusal) = pair.describe("west", "vision");
-    assert_eq!(status, 403);
-    assert_has(&refusal, "member@example.com may not");
-    assert_eq!(pair.describe("east", "speech").0, 200);
+    wait_until("west refuses the member", || {
+        let (status, said) = pair.describe("west", "vision");
+        status == 403 && said.contains("member@example.com may not")
+    });
+    wait_until_eq("a change on east", 200, || {
+        pair.describe("east", "speech").0
+    });
 }
 
 /// Returns the cookie of a session that has a token for each cluster.
@@ -268,7 +273,9 @@ fn the_other_cluster_stops(pair: &mut Pair) {
     let only_west_works = |pair: &Pair| {
         pair.await_part("/projects", "east", "Down");
         pair.browser.await_text("vision");
-        assert_eq!(pair.describe("west", "vision").0, 200);
+        wait_until_eq("a change on west", 200, || {
+            pair.describe("west", "vision").0
+        });
     };
     pair.east.server.kill();
     only_west_works(pair);
@@ -282,6 +289,11 @@ fn the_other_cluster_stops(pair: &mut Pair) {
 
     pair.east.server.pause();
     only_west_works(pair);
+    let (status, said) = pair.describe("east", "speech");
+    assert!(
+        status == 503 && !said.contains("whether the change was made"),
+        "{said}"
+    );
     pair.east.server.unpause();
     pair.await_part("/projects", "east", "speech");
 

@@ -1,6 +1,8 @@
 //! Signing in through a real provider, and sessions. Only the rights differ between modes, so these
 //! run on one machine, and `clusters` has Kubernetes.
 
+use std::time::{Duration, Instant};
+
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Method, redirect};
 use serde_json::{Value, json};
@@ -394,10 +396,18 @@ fn an_outage_of_the_database_signs_nobody_out_and_keeps_nobody_from_signing_in()
     });
 
     postgres.stop();
+    let stopped = Instant::now();
     let late = machine.sign_in(&token);
     assert_eq!(machine.ask(&ended, Method::POST, "/logout").status(), 204);
     let statuses = |machine: &Machine| [&kept, &late, &ended].map(|one| machine.status_of(one));
-    assert_eq!(statuses(&machine), [200, 200, 401]);
+    wait_until(
+        "the memory has been due for a check against the database",
+        || {
+            let is_due = stopped.elapsed() > Duration::from_secs(5);
+            assert_eq!(statuses(&machine), [200, 200, 401]);
+            is_due
+        },
+    );
 
     postgres.restart();
     wait_until("the database has caught up", || {
