@@ -161,9 +161,7 @@ impl Cluster {
         let outage = async {
             loop {
                 sleep(BETWEEN_CHECKS).await;
-                if let Err(problem) = self.check().await {
-                    return Err(problem);
-                }
+                self.check().await?;
             }
         };
         tokio::select! { answer = read => answer, outage = outage => outage }
