@@ -66,8 +66,12 @@ pub const SUBMITTED_APART: &str = "cede.dev/submitted-apart";
 /// Annotation on a workload: RFC 3339 with microseconds, which orders those created within one
 /// second.
 pub const SUBMITTED_AT: &str = "cede.dev/submitted-at";
-/// Annotation on a workload: `"true"` while its owner wants it suspended.
+/// Annotation on a workload: `"true"` while a user wants it suspended.
 pub const OWNER_SUSPENDED: &str = "cede.dev/owner-suspended";
+/// Annotation on a workload: the user who last suspended it.
+pub const SUSPENDED_BY: &str = "cede.dev/suspended-by";
+/// Annotation on a workload: when they did, in RFC 3339.
+pub const SUSPENDED_AT: &str = "cede.dev/suspended-at";
 /// Annotation on a workload: when its owner last resumed it, in RFC 3339. A later time than its
 /// parking ends that.
 pub const RESUMED_AT: &str = "cede.dev/resumed-at";
@@ -101,6 +105,8 @@ pub const WRITTEN_BY_CEDE: &[&str] = &[
     SUBMITTED_APART,
     SUBMITTED_AT,
     OWNER_SUSPENDED,
+    SUSPENDED_BY,
+    SUSPENDED_AT,
     RESUMED_AT,
     ORIGINAL_CLASS,
     PINNED_AT,

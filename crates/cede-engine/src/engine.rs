@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::cycle::State;
 use crate::explain::news::Told;
 use crate::explain::{
-    accounts, capacity, holdings, queue, reasons, rights, warnings, windows, workloads,
+    accounts, capacity, holdings, queue, reasons, rights, stops, warnings, windows, workloads,
 };
 use crate::ledger::{Reads, View};
 use crate::model::*;
@@ -122,8 +122,12 @@ impl Engine {
 
     /// Whether it is parked or suspended, and stays so until somebody resumes it.
     pub fn needs_resuming(&self, id: &WorkloadId) -> Option<bool> {
-        let work = self.work(id)?;
-        Some(work.standing.parked || work.spec.suspended_by_owner && work.ways.deferral.is_none())
+        self.work(id).map(Work::needs_resuming)
+    }
+
+    /// What is stopping it, or has stopped it if it has no room since, and how it comes back.
+    pub fn stop_to(&self, audience: Audience, id: &WorkloadId, now: Time) -> Option<String> {
+        self.read(now, |view| stops::present(view, self.work(id)?, audience))
     }
 
     /// For the id of a service, that of its first waiting replica, or else of its first.
@@ -264,6 +268,15 @@ impl Engine {
     pub fn phases(&self) -> impl Iterator<Item = (&WorkloadId, &str, Phase)> {
         let works = self.state.world.managed();
         works.map(|work| (work.id(), &*work.spec.project, work.standing.phase()))
+    }
+
+    /// As quick as [`Self::phases`], with more to filter by.
+    pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
+        self.state.world.managed().map(workloads::listing)
+    }
+
+    pub fn listing(&self, id: &WorkloadId) -> Option<Listing<'_>> {
+        self.work(id).map(workloads::listing)
     }
 
     /// Every workload, by id.

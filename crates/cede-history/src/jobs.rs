@@ -50,6 +50,22 @@ pub struct EndedJob {
     /// preemptions when the Job is read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fates: BTreeMap<String, u64>,
+    /// The authenticated user who submitted it, where that was recorded.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub submitter: String,
+    /// Where it is known. Of several pods, that of the last one that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// On one machine, the limit of its own at which it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_reached: Option<RunLimit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum RunLimit {
+    Time,
+    Memory,
 }
 
 impl EndedJob {
@@ -58,6 +74,9 @@ impl EndedJob {
             job,
             ending,
             fates: BTreeMap::new(),
+            submitter: String::new(),
+            exit_code: None,
+            limit_reached: None,
         }
     }
 }
@@ -113,19 +132,91 @@ pub async fn insert(connection: &mut AnyConnection, ended: &EndedJob) -> sqlx::R
     .map(drop)
 }
 
+/// Which ended Jobs to find. All that is given must hold.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct JobFilter {
+    /// A part of its name in any case, or with a slash, a part of its id.
+    pub search: Option<String>,
+    /// Its id, or that of its array.
+    pub workload: Option<WorkloadId>,
+    /// Its owner or its submitter.
+    pub user: Option<String>,
+}
+
+/// A row's id without the time of submission, which leaves a full stop and the Job's id.
+const DOTTED_ID: &str = "LTRIM(id, '-0123456789')";
+
+impl JobFilter {
+    /// SQL that holds for the Jobs that pass, with the parameters to bind after `bound_before` others.
+    fn condition(&self, bound_before: usize) -> sqlx::Result<(String, Vec<String>)> {
+        let (mut conditions, mut parameters) = (vec!["TRUE".to_owned()], Vec::new());
+        let mut bind = |value: String| {
+            parameters.push(text(&value));
+            format!("${}", bound_before + parameters.len())
+        };
+        if let Some(search) = &self.search {
+            let before = if search.contains('/') { "%.%" } else { "%/%/%" };
+            let literal = search
+                .replace('!', "!!")
+                .replace('%', "!%")
+                .replace('_', "!_");
+            let pattern = bind(format!("{before}{}%", literal.to_ascii_lowercase()));
+            conditions.push(format!("LOWER(id) LIKE {pattern} ESCAPE '!'"));
+        }
+        if let Some(id) = &self.workload {
+            let [own, of_array] = ["", ":"].map(|mark| bind(format!(".{}{mark}", id.as_str())));
+            conditions.push(format!(
+                "({DOTTED_ID} = {own} OR SUBSTR({DOTTED_ID}, 1, LENGTH({of_array})) = {of_array})"
+            ));
+        }
+        if let Some(user) = &self.user {
+            // Both databases can look for exact text this way. A value's own quotes are escaped in
+            // JSON, so no value can pass for a field.
+            let user = json(user)?;
+            let has = |field| {
+                format!(
+                    "REPLACE(job, {}, '') <> job",
+                    bind(format!(r#""{field}":{user}"#))
+                )
+            };
+            conditions.push(format!(
+                "({})",
+                ["owner", "submitter"].map(has).join(" OR ")
+            ));
+        }
+        Ok((conditions.join(" AND "), parameters))
+    }
+}
+
 impl History {
     /// The Jobs that ended from `since` up to but not including `until`.
     pub async fn ended_jobs(
         &self,
+        period: (Time, Time),
+        after: Option<&Cursor>,
+        scope: &Scope,
+        limit: usize,
+    ) -> Result<Found<EndedJob>, Error> {
+        let all = JobFilter::default();
+        self.find_ended_jobs(&all, period, after, scope, limit)
+            .await
+    }
+
+    /// Those of [`Self::ended_jobs`] that pass a filter.
+    pub async fn find_ended_jobs(
+        &self,
+        filter: &JobFilter,
         (since, until): (Time, Time),
         after: Option<&Cursor>,
         scope: &Scope,
         limit: usize,
     ) -> Result<Found<EndedJob>, Error> {
+        let (passes, parameters) = filter.condition(5)?;
         let sql = format!(
-            "SELECT ended, id, job FROM jobs WHERE ended >= $1 AND ended < $2 AND (ended, id) < ($3, $4) AND {}
+            "SELECT ended, id, job FROM jobs WHERE ended >= $1 AND ended < $2 AND (ended, id) < ($3, $4) AND {} AND {passes}
              ORDER BY ended DESC, id DESC LIMIT $5",
-            scope.condition("project", 5)
+            scope.condition("project", 5 + parameters.len())
         );
         let query = sqlx::query_as::<_, (i64, String, String)>(sqlx::AssertSqlSafe(sql))
             .bind(since.0)
@@ -133,9 +224,8 @@ impl History {
             .bind(after.map_or(i64::MAX, |after| after.at))
             .bind(after.map_or_else(String::new, |after| text(&after.id)))
             .bind(rows_to_fetch(limit));
-        let rows = scope
-            .parameters()
-            .fold(query, |query, project| query.bind(project))
+        let rows = (parameters.into_iter().chain(scope.parameters()))
+            .fold(query, |query, parameter| query.bind(parameter))
             .fetch_all(self.pool().await?);
         let page = Found::page(rows.await?, limit, |(at, id, _)| Cursor::new(*at, id));
         let mut items = Vec::new();

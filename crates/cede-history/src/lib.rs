@@ -26,7 +26,7 @@ pub use hours::{
     VictimGpus,
 };
 pub use idle::{IdleReport, IdleWorkload};
-pub use jobs::{EndedJob, JobEnding, PastJob};
+pub use jobs::{EndedJob, JobEnding, JobFilter, PastJob, RunLimit};
 pub use page::{Cursor, Found};
 pub use preemptions::{
     Filter, FullRecord, Habits, MOVE, Moment, NEVER_RESUMED, Note, ProjectMoves, ProjectReport,

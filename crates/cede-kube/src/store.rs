@@ -278,7 +278,18 @@ impl StoreV2 for KubeStore {
     }
 
     fn suspend<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.mark(workload, json!({keys::OWNER_SUSPENDED: "true"})))
+        let marks = json!({keys::OWNER_SUSPENDED: "true", keys::SUSPENDED_BY: null});
+        Box::pin(self.mark(workload, marks))
+    }
+
+    /// The webhook takes the name only from the server. For anyone else it writes their own.
+    fn suspend_for<'a>(
+        &'a self,
+        workload: &'a WorkloadId,
+        user: &'a str,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        let marks = json!({keys::OWNER_SUSPENDED: "true", keys::SUSPENDED_BY: user});
+        Box::pin(self.mark(workload, marks))
     }
 
     fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {

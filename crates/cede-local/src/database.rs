@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cede_engine::{Standing, Time, WorkloadId};
+use cede_engine::{Standing, Suspension, Time, WorkloadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -23,9 +23,13 @@ type Statement = Query<'static, Sqlite, SqliteArguments>;
 pub const FILE: &str = "machine.db";
 
 /// A released migration never changes, not even its comments: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("machine", include_str!("../migrations/0001_machine.sql")),
     ("jobs", include_str!("../migrations/0002_jobs.sql")),
+    (
+        "suspensions",
+        include_str!("../migrations/0003_suspensions.sql"),
+    ),
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +45,8 @@ pub struct JobRow {
     /// The cards of the job's present run.
     pub cards: Vec<String>,
     pub suspended: bool,
+    /// The last one, where its user is known.
+    pub suspension: Option<Suspension>,
     pub cancelled: bool,
     pub ending: Option<Ending>,
     pub is_log_removed: bool,
@@ -100,6 +106,7 @@ impl JobRow {
             course: parsed(row, "course")?,
             cards: parsed(row, "cards")?,
             suspended: row.try_get("suspended")?,
+            suspension: parsed(row, "suspension")?,
             cancelled: row.try_get("cancelled")?,
             ending: parsed(row, "ending")?,
             is_log_removed: row.try_get("log_removed")?,

@@ -32,8 +32,13 @@ pub enum Error {
 pub(crate) enum News {
     /// One job or an array's, with the shell that they share.
     Submitted(Vec<JobRow>, Arc<Shell>),
-    /// Each job is given with its number, since its id may have passed to a later one.
-    Changed(Vec<(WorkloadId, i64)>, Change),
+    /// Each job is given with its number, since its id may have passed to a later one. The
+    /// suspension says who is behind a [`Change::Suspend`].
+    Changed(
+        Vec<(WorkloadId, i64)>,
+        Change,
+        Option<cede_engine::Suspension>,
+    ),
     /// The supervisor of this job's run has gone.
     Unsupervised(WorkloadId),
     Event(Box<Event>),

@@ -70,13 +70,13 @@ impl Machine {
         Ok(object(row))
     }
 
-    async fn set_suspended(&self, id: &WorkloadId, suspended: bool) -> Result<(), StoreError> {
-        let change = if suspended {
-            Change::Suspend
-        } else {
-            Change::Resume
-        };
-        if !self.change_one(id, change).await? {
+    async fn change_live(
+        &self,
+        id: &WorkloadId,
+        change: Change,
+        user: Option<&str>,
+    ) -> Result<(), StoreError> {
+        if !self.change_one(id, change, user).await? {
             return Err(StoreError::NotFound(format!(
                 "no workload {id} waits or runs; `cede queue` lists them"
             )));
@@ -204,11 +204,19 @@ impl StoreV2 for Machine {
     }
 
     fn suspend<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.set_suspended(workload, true))
+        Box::pin(self.change_live(workload, Change::Suspend, None))
+    }
+
+    fn suspend_for<'a>(
+        &'a self,
+        workload: &'a WorkloadId,
+        user: &'a str,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.change_live(workload, Change::Suspend, Some(user)))
     }
 
     fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.set_suspended(workload, false))
+        Box::pin(self.change_live(workload, Change::Resume, None))
     }
 }
 

@@ -4,7 +4,7 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 
-use cede_engine::{Span, Time, WorkloadId};
+use cede_engine::{Audience, Span, Time, WorkloadId};
 use serde::{Deserialize, Serialize};
 
 use crate::database::JobRow;
@@ -90,6 +90,12 @@ impl JobRow {
         }
     }
 
+    /// Why its run is being stopped, while it is.
+    pub fn why_stopping(&self, audience: Audience) -> Option<String> {
+        let stop = self.standing.run.as_ref()?.stop.as_ref()?;
+        Some(audience.stop_cause(&stop.why).in_short_after(self.suspension.as_ref(), stop.since))
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         let by_exit_code = Outcome::of_exit_code(self.ending.as_ref()?.exit_code);
         Some(self.course.outcome.clone().unwrap_or(by_exit_code))
@@ -104,18 +110,10 @@ impl Machine {
             &row.job.submitter,
         );
         let (status, state, outcome) = (row.status(), row.state(), row.outcome());
+        let stopping = row.why_stopping(rights.audience()).filter(|_| state.is_some());
         let JobRow { job, course, .. } = row;
         let has_log = !job.terms.is_foreground && !row.is_log_removed;
         let log = (job.log_file()).or_else(|| has_log.then(|| self.log_path(status.number)));
-        let run = row.standing.run.as_ref().filter(|_| state.is_some());
-        let stopping = run.and_then(|run| {
-            Some(
-                rights
-                    .audience()
-                    .stop_cause(&run.stop.as_ref()?.why)
-                    .in_short(),
-            )
-        });
 
         JobRecord {
             is_mine: job.submitter == rights.user.name,

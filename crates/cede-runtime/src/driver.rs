@@ -2,7 +2,7 @@
 
 use cede_engine::{Engine, Event, Fact, Plan, Reason, Remark, SaveRequest, Time, WorkloadId};
 
-use crate::Memo;
+use crate::{Memo, RunLimit};
 
 /// A fault that ends the loop. A driver retries by itself whatever may pass.
 pub type DriverError = Box<dyn std::error::Error + Send + Sync>;
@@ -23,6 +23,8 @@ pub struct Decided {
 pub enum Exit {
     Succeeded,
     Failed,
+    /// It failed with this exit code, at this limit if one ended it.
+    FailedWith(i32, Option<RunLimit>),
     /// It was deleted or cancelled before it had done either.
     Deleted,
     /// It ended before its first start, and belongs in the history all the same.

@@ -19,7 +19,7 @@ mod tenants;
 mod v1;
 
 pub use activity::Sample;
-pub use cede_history::{Memo, Scope};
+pub use cede_history::{Memo, RunLimit, Scope};
 pub use changes::sign_overrides;
 pub use checked::CheckedV2;
 pub use driver::{Decided, Driver, DriverError, Exit};

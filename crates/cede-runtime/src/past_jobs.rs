@@ -67,7 +67,17 @@ impl PastJobs {
             return Vec::new();
         };
         let ending = ending(event, exit, standing);
-        let mut memos = vec![Memo::Job(EndedJob::new(job, ending))];
+        let mut job = EndedJob::new(job, ending);
+        job.submitter = engine
+            .workload(id)
+            .map(|one| one.submitter.clone())
+            .unwrap_or_default();
+        (job.exit_code, job.limit_reached) = match exit {
+            Some(Exit::Succeeded) => (Some(0), None),
+            Some(Exit::FailedWith(code, limit)) => (Some(code), limit),
+            _ => (None, None),
+        };
+        let mut memos = vec![Memo::Job(job)];
         // A Job that was started again and finished at once did resume, though no pod of it was seen
         // running.
         let was_started_again =
@@ -112,7 +122,7 @@ fn ending(event: &Event, exit: Option<Exit>, standing: &Standing) -> JobEnding {
     let is_bare_pod = |id: &WorkloadId| id.parts().is_some_and(|(_, kind, _)| kind == "pod");
     match (exit, event) {
         (Some(Exit::Succeeded), _) => JobEnding::Succeeded,
-        (Some(Exit::Failed), _) => JobEnding::Failed,
+        (Some(Exit::Failed | Exit::FailedWith(..)), _) => JobEnding::Failed,
         (Some(Exit::NeverRan), _) => JobEnding::NeverRan,
         (None, Event::Finished(..)) => JobEnding::Finished,
         // A bare Pod that runs is reported gone whether it ends or is deleted.

@@ -138,6 +138,15 @@ pub trait StoreV2: Send + Sync + 'static {
     /// Suspends a workload as its owner would, until it is resumed.
     fn suspend<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>>;
 
+    /// [`Self::suspend`] for a user whom the caller has authenticated, so that reasons can name them.
+    fn suspend_for<'a>(
+        &'a self,
+        workload: &'a WorkloadId,
+        _user: &'a str,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        self.suspend(workload)
+    }
+
     /// Puts a suspended or parked workload back in line.
     fn resume<'a>(&'a self, workload: &'a WorkloadId) -> BoxFuture<'a, Result<(), StoreError>>;
 }

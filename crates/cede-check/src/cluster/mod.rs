@@ -45,6 +45,7 @@ pub struct Cluster {
     pub refuse_moves: BTreeSet<String>,
     pub on_stop: BTreeMap<WorkloadId, OnStop>,
     pub lost_when_stopped: BTreeSet<WorkloadId>,
+    pub immovable: BTreeSet<WorkloadId>,
     pub thawed: BTreeSet<WorkloadId>,
     pub told: BTreeMap<WorkloadId, Told>,
     pub projects: BTreeMap<String, Project>,
@@ -203,6 +204,7 @@ impl Cluster {
                 self.on_stop.remove(id);
                 self.thawed.remove(id);
                 self.lost_when_stopped.remove(id);
+                self.immovable.remove(id);
             }
             Event::Withdraw { workload, .. } if self.work.contains_key(workload) => {
                 self.tell(workload).must_withdraw = true;
@@ -241,6 +243,11 @@ impl Cluster {
                 is_lost: true,
             } => _ = self.lost_when_stopped.insert(workload.clone()),
             Fact::LostWhenStopped { workload, .. } => _ = self.lost_when_stopped.remove(workload),
+            Fact::Immovable {
+                workload,
+                is_immovable: true,
+            } => _ = self.immovable.insert(workload.clone()),
+            Fact::Immovable { workload, .. } => _ = self.immovable.remove(workload),
             Fact::Thawed {
                 workload,
                 is_thawed: true,

@@ -71,6 +71,8 @@ pub fn is_lawful(state: &State, (run, to): Move, found: &mut Findings) {
         "it has rules between pods"
     } else if matches!(cluster.on_stop.get(run.id()), Some(OnStop::Freezes(_))) {
         "it is to be frozen"
+    } else if cluster.immovable.contains(run.id()) {
+        "others would have to stop with it"
     } else if cluster.lost_when_stopped.contains(run.id()) {
         "nothing would start it again"
     } else {
@@ -118,6 +120,7 @@ pub fn destination_stands(state: &State, run: &Tracked) -> bool {
         && cluster.priority(arrival) == cluster.priority(run)
         && arrival.preemptible()
         && !cluster.lost_when_stopped.contains(run.id())
+        && !cluster.immovable.contains(run.id())
         && pods.sum::<u32>() == 1
         && !cluster.rations_card_memory(run)
         && !changes_cards(state, run, arrival.held())

@@ -118,6 +118,17 @@ impl State {
                 self.world
                     .edit_ways(workload, |ways| ways.deferral.clone_from(&by))
             }
+            Fact::Immovable {
+                workload,
+                is_immovable,
+            } => self
+                .world
+                .edit_ways(workload, |ways| ways.is_immovable = is_immovable),
+            Fact::Suspended { workload, by } => {
+                let by = by.map(Box::new);
+                self.world
+                    .edit_ways(workload, |ways| ways.suspension.clone_from(&by))
+            }
             Fact::Stopped { workload, fate } => {
                 if let Some(work) = self.work(&workload)
                     && work.stop().is_some()

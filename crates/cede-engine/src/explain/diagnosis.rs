@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::obstacle;
+use super::{obstacle, opening};
 use crate::cycle::answer::Why;
 use crate::ledger::{NodeState, Seats, Stay, View};
 use crate::model::*;
@@ -55,12 +55,16 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// An outlook that takes every card to be healthy also takes every node to be open.
-    fn fits(&self, outlook: Outlook) -> Option<Seats> {
+    fn waiter_in(&self, outlook: &Outlook) -> Waiter<'_> {
         let mut waiter = self.waiter.clone();
         if !outlook.health {
             waiter.form = &self.tolerant;
         }
-        search::place(&waiter, &outlook)
+        waiter
+    }
+
+    fn fits(&self, outlook: Outlook) -> Option<Seats> {
+        search::place(&self.waiter_in(&outlook), &outlook)
     }
 
     /// It does not fit now, and would with this change.
@@ -148,7 +152,7 @@ impl<'a> Diagnosis<'a> {
 
     /// The reasons that are about room, in order of precedence. Each is worked out only when it is
     /// asked for.
-    pub fn about_room(&self) -> impl Iterator<Item = Reason> {
+    pub fn about_room(&self) -> impl Iterator<Item = ReasonV2> {
         let questions = [
             Self::held_for_another,
             Self::start_failed,
@@ -158,7 +162,31 @@ impl<'a> Diagnosis<'a> {
             Self::other_gpus,
             Self::no_room,
         ];
-        questions.into_iter().filter_map(|question| question(self))
+        let reasons = questions.into_iter().filter_map(|question| question(self));
+        reasons.map(|reason| ReasonV2 {
+            opening: self.opening(&reason),
+            ..reason.into()
+        })
+    }
+
+    /// When all that is booked leaves it room, unless that is at the end which the reason gives.
+    fn opening(&self, reason: &Reason) -> Option<Opening> {
+        let Reason::ReservedForOthers { end, .. } = reason else {
+            return None;
+        };
+        // What else the reason passes over, such as the cordon of a node under maintenance, is
+        // passed over here too.
+        let heed_bookings =
+            |one: &mut Outlook, heeds| (one.reservations, one.avoided) = (heeds, heeds);
+        let outlooks = [NOW, NOW.with(|one| one.health = false), IDEAL_OF_ITS_MODELS];
+        let is_enough = |one: &Outlook| {
+            self.fits(one.with(|one| heed_bookings(one, false)))
+                .is_some()
+        };
+        let outlook = outlooks.into_iter().find(is_enough)?;
+        let outlook = outlook.with(|one| heed_bookings(one, true));
+        let at = opening::first(&self.waiter_in(&outlook), &outlook);
+        (at != *end).then(|| at.map_or(Opening::Unknown, |at| Opening::Known { at }))
     }
 
     fn held_for_another(&self) -> Option<Reason> {
@@ -206,7 +234,8 @@ impl<'a> Diagnosis<'a> {
         self.waiter.kept_off.first()?;
         let seats = (self.would_fit(|one| one.avoided = false))
             .or_else(|| self.would_fit(|one| (one.avoided, one.health) = (false, false)))
-            .or_else(|| self.would_ever_fit(|one, heeds| one.avoided = heeds))?;
+            .or_else(|| self.would_ever_fit(|one, heeds| one.avoided = heeds))
+            .or_else(|| self.would_fit(|one| (one.avoided, one.reservations) = (false, false)))?;
         let mut nodes = self.view.node_names(&seats);
         let first = nodes
             .iter()

@@ -1,8 +1,8 @@
 //! The numbers of the moment behind a workload's reasons, as labels and values.
 
 use super::accounts::{held, in_use};
-use super::barriers;
 use super::warnings::show;
+use super::{barriers, stops};
 use crate::ledger::{Book, Charge, Heading, Posting, View};
 use crate::model::*;
 use crate::rules::{claims, fair_share, maintenance, patience, protections};
@@ -34,19 +34,21 @@ pub fn of(
     for (label, value) in of_accounts(view, charge) {
         add(&label, value);
     }
-    if let Some(stop) = &work.standing.last_stop {
-        add(
-            "Last stop",
-            format!("at {}, {}", stop.at, audience.stop_cause(&stop.why)),
-        );
+    if let Some(stop) = stops::last(view, work, audience) {
+        add("Last stop", stop);
+    }
+    if let Some(Suspension { user, at, .. }) = work.ways.suspension.as_deref()
+        && work.is_suspended_by_user()
+    {
+        add("Suspended", format!("at {at}, by {user}"));
     }
     if work.run().is_some() {
         let shields = protections::shields(view, work);
         if !shields.is_empty() {
             add("Protected by", listed(&shields));
         }
-        if let Some(stop) = work.stop() {
-            add("Stopping", audience.stop_cause(&stop.why).to_string());
+        if let Some(stop) = stops::present(view, work, audience) {
+            add("Stopping", stop);
         }
         return facts;
     }
@@ -61,7 +63,10 @@ pub fn of(
     }
     let wait = patience::wait(view, work, claims::is_entitled(view, work));
     let (waited, max_wait) = (Span::secs(wait.waited.0 / 1000), wait.patience.max_wait);
-    add("Waited", format!("{waited} of a max wait of {max_wait}"));
+    // Time out of the line does not count towards the max wait.
+    if !work.standing.parked && !work.spec.suspended_by_owner {
+        add("Waited", format!("{waited} of a max wait of {max_wait}"));
+    }
     if let Some(Reason::WaitingForCheaperStart { victims, .. }) = main_reason {
         let cost = |id| Some(view.posting(view.find_work(id)?.key)?.cost(view.now));
         let cost: Cost = victims.iter().filter_map(cost).sum();

@@ -18,12 +18,7 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2>
     if work.run().is_some() {
         return Vec::new();
     } else if let Some(reason) = order::ineligible(view, work) {
-        let deferral = work.ways.deferral.clone();
-        let deferral = deferral.filter(|_| reason == Reason::SuspendedByOwner);
-        return vec![ReasonV2 {
-            deferral,
-            ..reason.into()
-        }];
+        return vec![out_of_line(work, reason)];
     } else if let Some(Hold { deadline, .. }) = work.hold(HoldKind::Freeing) {
         let (victims, deadline) = (victims(&work.standing), *deadline);
         return vec![Reason::VictimsStopping { victims, deadline }.into()];
@@ -52,13 +47,24 @@ pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2>
         let wanted = if reasons.is_empty() { most } else { 0 };
         reasons.extend(exhausted);
         let more = wanted.saturating_sub(reasons.len());
-        reasons.extend(diagnosis.about_room().take(more).map(ReasonV2::from));
+        reasons.extend(diagnosis.about_room().take(more));
     }
     if reasons.is_empty() {
         reasons.push(last_resort(&waiter));
     }
     reasons.truncate(most);
     reasons
+}
+
+/// A suspension gains what only the driver knows: the terms or the user behind it.
+fn out_of_line(work: &Work, reason: Reason) -> ReasonV2 {
+    let mut shown = ReasonV2::from(reason);
+    if shown.reason == Reason::SuspendedByOwner {
+        shown.deferral.clone_from(&work.ways.deferral);
+        let suspension = (work.ways.suspension.as_ref()).filter(|_| work.is_suspended_by_user());
+        shown.suspended_by = suspension.map(|one| one.user.as_str().into());
+    }
+    shown
 }
 
 /// Why a waiter could not start however long it waited, even once it is no longer suspended.

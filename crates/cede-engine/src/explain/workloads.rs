@@ -48,6 +48,46 @@ pub fn view_of<'a>(view: &View<'a>, work: &'a Work) -> WorkloadViewV2 {
         exact_gpus: exact(gpus),
         submitter: work.spec.submitter.clone(),
         inside_quota_of: nearest.map(|key| view.account(*key).id()),
+        situation: situation(work),
+        needs_resuming: work.needs_resuming(),
+        is_lost_when_stopped: work.ways.is_lost_when_stopped,
+    }
+}
+
+pub fn listing(work: &Work) -> Listing<'_> {
+    Listing {
+        id: work.id(),
+        project: &work.spec.project,
+        owner: &work.declared.owner,
+        submitter: &work.spec.submitter,
+        phase: work.standing.phase(),
+        situation: situation(work),
+    }
+}
+
+fn situation(work: &Work) -> Situation {
+    match work.standing.phase() {
+        Phase::Starting => Situation::Starting,
+        Phase::Running => Situation::Running,
+        Phase::Saving => Situation::Saving,
+        Phase::Stopping => Situation::Stopping,
+        Phase::Waiting | Phase::Suspended => without_room(work),
+    }
+}
+
+fn without_room(work: &Work) -> Situation {
+    // A driver says that a stopped workload freezes only while it is frozen.
+    let is_frozen = matches!(work.ways.on_stop, Some(OnStop::Freezes(_)));
+    match (work.ways.deferral.as_deref(), work.last_stop()) {
+        _ if work.standing.parked => Situation::Parked,
+        _ if work.is_suspended_by_user() => Situation::Suspended,
+        (Some(Deferral::Pause { .. }), _) => Situation::Retrying,
+        (_, Some(_)) if is_frozen => Situation::Frozen,
+        (Some(_), _) => Situation::Deferred,
+        (None, Some(StopCause::Preempted { cause, .. })) if *cause != Cause::Idle => {
+            Situation::Preempted
+        }
+        (None, _) => Situation::Waiting,
     }
 }
 

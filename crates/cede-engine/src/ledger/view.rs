@@ -20,6 +20,8 @@ pub struct View<'a> {
     pub cards: &'a Cards,
     pub names: &'a Names,
     pub(super) without: Option<Box<Without<'a>>>,
+    /// Its time has yet to come: see [`Self::foreseen_at`].
+    is_foreseen: bool,
 }
 
 /// A hold that a view leaves out, and the sums that are different for that.
@@ -43,7 +45,22 @@ impl<'a> View<'a> {
             cards: &world.cards,
             names: &world.names,
             without: None,
+            is_foreseen: false,
         }
+    }
+
+    /// The cluster at a later time, with the same work on it, and less what is over by then.
+    pub fn foreseen_at(&self, at: Time) -> Self {
+        Self {
+            is_foreseen: true,
+            ..Self::new(self.world, self.ledger, self.reads, at)
+        }
+    }
+
+    /// Whether something that lasts until a plan takes it away will have gone. In the present it
+    /// never has.
+    pub fn foresees_gone(&self, end: Time) -> bool {
+        self.is_foreseen && end <= self.now
     }
 
     /// The whole cluster, with the reads recorded elsewhere.
@@ -371,7 +388,9 @@ impl<'a> View<'a> {
         node: &'n NodeState,
     ) -> impl Iterator<Item = (&'a Reserved, Amount)> + Clone + use<'a, 'n> {
         let all = &self.world.reservations;
-        node.booked.iter().map(move |(at, room)| (&all[*at], *room))
+        let later = self.is_foreseen.then_some(self.now);
+        let booked = node.booked.iter().map(move |(at, room)| (&all[*at], *room));
+        booked.filter(move |(one, _)| later.is_none_or(|at| !one.spec.is_over(at)))
     }
 
     /// By name.

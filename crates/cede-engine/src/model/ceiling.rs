@@ -10,7 +10,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccountId, AccountKind, Bound, Deferral, Dimension, Gpus, Reason, Time};
+use super::{AccountId, AccountKind, Bound, Deferral, Dimension, Gpus, Opening, Reason, Time};
 
 /// A reason, with what a released one cannot say. Show this, and not the reason within it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,12 @@ pub struct ReasonV2 {
     /// For [`Reason::SuspendedByOwner`], where the owner did so by the terms of the submission.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deferral: Option<Box<Deferral>>,
+    /// For [`Reason::SuspendedByOwner`], where it is known who did so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended_by: Option<Box<str>>,
+    /// For [`Reason::ReservedForOthers`], where that is not the end of the reservation that it names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opening: Option<Opening>,
 }
 
 /// Whose bound it is, and what it covers.
@@ -58,6 +64,9 @@ impl ReasonV2 {
 
     /// When it should start or next be decided on.
     pub fn time(&self) -> Option<Time> {
+        if let Some(opening) = self.opening {
+            return opening.time();
+        }
         (self.deferral.as_deref()).map_or(self.reason.time(), Deferral::time)
     }
 
@@ -65,6 +74,8 @@ impl ReasonV2 {
     pub fn remedy(&self) -> String {
         if let Some(deferral) = &self.deferral {
             return deferral.remedy().into();
+        } else if let Some(opening) = self.opening {
+            return opening.remedy();
         }
         match (&self.reason, &self.ceiling) {
             (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) => ceiling.remedy(bound),
@@ -75,11 +86,12 @@ impl ReasonV2 {
 
 impl From<Reason> for ReasonV2 {
     fn from(reason: Reason) -> Self {
-        let (ceiling, deferral) = (None, None);
         Self {
             reason,
-            ceiling,
-            deferral,
+            ceiling: None,
+            deferral: None,
+            suspended_by: None,
+            opening: None,
         }
     }
 }
@@ -96,10 +108,15 @@ impl fmt::Display for ReasonV2 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(deferral) = &self.deferral {
             return deferral.fmt(f);
+        } else if let Some(user) = &self.suspended_by {
+            return write!(f, "It was suspended by {user}.");
         }
-        match (&self.reason, &self.ceiling) {
-            (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) => ceiling.describe(bound, f),
-            (reason, _) => reason.fmt(f),
+        match (&self.reason, &self.ceiling, self.opening) {
+            (Reason::QuotaExhausted { bound, .. }, Some(ceiling), _) => ceiling.describe(bound, f),
+            (Reason::ReservedForOthers { reservation, .. }, _, Some(opening)) => {
+                opening.describe(reservation, f)
+            }
+            (reason, ..) => reason.fmt(f),
         }
     }
 }

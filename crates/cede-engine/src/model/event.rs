@@ -115,6 +115,12 @@ pub enum Fact {
     /// Whether nothing would start a workload again after a stop, so that it cannot be moved. It is
     /// given as [`Self::OnStop`] is.
     LostWhenStopped { workload: WorkloadId, is_lost: bool },
+    /// Whether others would have to stop with a workload, so that it cannot be moved. It is given as
+    /// [`Self::OnStop`] is.
+    Immovable {
+        workload: WorkloadId,
+        is_immovable: bool,
+    },
     /// Whether a workload's run goes on from a freeze, and so still has the unsaved work of the runs
     /// before it. It is given as [`Self::OnStop`] is.
     Thawed {
@@ -126,6 +132,12 @@ pub enum Fact {
     Deferred {
         workload: WorkloadId,
         by: Option<super::Deferral>,
+    },
+    /// Who last suspended a workload, if that is known, whether or not it has been resumed since.
+    /// Only words depend on it. It is given as [`Self::OnStop`] is.
+    Suspended {
+        workload: WorkloadId,
+        by: Option<super::Suspension>,
     },
     /// What became of a run that is stopping. Give it no later than the [`Event::Presence`] which
     /// shows its pods gone.

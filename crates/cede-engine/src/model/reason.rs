@@ -23,6 +23,7 @@ pub enum Reason {
     Parked {
         returns_when_busy: bool,
     },
+    /// By its owner or by anyone else: see [`super::ReasonV2`].
     SuspendedByOwner,
     NoProject {
         project: String,
@@ -290,7 +291,7 @@ impl fmt::Display for Reason {
             Self::Parked { .. } => {
                 f.write_str("It was stopped because its GPUs were idle, and is parked.")
             }
-            Self::SuspendedByOwner => f.write_str("Its owner suspended it."),
+            Self::SuspendedByOwner => f.write_str("It was suspended."),
             Self::NoProject { project, fault } => match fault {
                 None => write!(f, "There is no Project named {project}."),
                 Some(fault) => write!(f, "Project {project} cannot be read: {fault}"),

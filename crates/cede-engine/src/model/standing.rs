@@ -160,7 +160,7 @@ pub enum StopCause {
         by: WorkloadId,
         cause: Cause,
     },
-    /// Its owner suspended it.
+    /// A user suspended it, who need not be its owner.
     Owner,
     /// It could not go on where it was placed, or it is moved. See [`WithdrawalCause`].
     Withdrawn { why: String },
@@ -200,7 +200,7 @@ impl StopCause {
                     }
                 }
             }
-            Self::Owner => "suspended by its owner".into(),
+            Self::Owner => "suspended".into(),
             Self::Withdrawn { why } if self.is_move() => why.clone(),
             Self::Withdrawn { why } => match WithdrawalCause::from_words(why) {
                 WithdrawalCause::Cancelled => "cancelled".into(),
@@ -231,6 +231,7 @@ impl StopCause {
     }
 }
 
+/// As of the stop, for ordinary work. [`crate::Engine::stop_to`] has the words that hold now.
 impl fmt::Display for StopCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -52,6 +52,11 @@ pub struct WorkloadViewV2 {
     pub submitter: String,
     /// The nearest account in whose quota it is: its project, or else a tenant above that.
     pub inside_quota_of: Option<AccountId>,
+    pub situation: super::Situation,
+    /// It is parked or suspended, or is being stopped for a suspension.
+    pub needs_resuming: bool,
+    /// cede would not start it again after a stop.
+    pub is_lost_when_stopped: bool,
 }
 
 impl Deref for WorkloadViewV2 {

@@ -132,6 +132,7 @@ pub fn leave_gpu_memory(waiter: &Waiter, moves: &Choice) -> bool {
 fn would_start_as_it_ran(view: &View, work: &Work) -> bool {
     order::ineligible(view, work).is_none()
         && !work.ways.is_lost_when_stopped
+        && !work.ways.is_immovable
         && budget::spent(view, work).next().is_none()
         && work.class.is_some_and(|one| one.value == work.priority())
         && work.declared.preemptible != Some(false)

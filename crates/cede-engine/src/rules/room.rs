@@ -176,6 +176,7 @@ impl<'a> Waiter<'a> {
 
     fn avoids(&self, node: &String) -> bool {
         let failed = self.work.standing.avoids.as_ref();
+        let failed = failed.filter(|one| !self.view.foresees_gone(one.until));
         failed.is_some_and(|one| one.nodes.is_empty() || one.nodes.contains(node))
             || self.maintenance_at(node).is_some()
     }

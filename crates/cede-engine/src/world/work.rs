@@ -35,8 +35,10 @@ pub struct Work {
 pub struct Ways {
     pub on_stop: Option<OnStop>,
     pub is_lost_when_stopped: bool,
+    pub is_immovable: bool,
     pub is_thawed: bool,
     pub deferral: Option<Box<Deferral>>,
+    pub suspension: Option<Box<Suspension>>,
 }
 
 /// Word that a run cannot go on where it is.
@@ -159,6 +161,15 @@ impl Work {
     /// Why its last run ended.
     pub fn last_stop(&self) -> Option<&StopCause> {
         self.standing.last_stop.as_ref().map(|stop| &stop.why)
+    }
+
+    /// Whether a user has suspended it, and not the terms of its submission.
+    pub const fn is_suspended_by_user(&self) -> bool {
+        self.spec.suspended_by_owner && self.ways.deferral.is_none()
+    }
+
+    pub fn needs_resuming(&self) -> bool {
+        self.standing.parked || self.is_suspended_by_user()
     }
 
     pub fn idle_spell(&self) -> Option<&IdleSpell> {

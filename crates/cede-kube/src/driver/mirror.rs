@@ -225,6 +225,10 @@ impl KubeDriver {
         let told = std::mem::replace(&mut ticket.told_aftermath, aftermath);
         let known = Some(told).filter(|_| was_live).unwrap_or_default();
         self.facts.extend(aftermath.news(known, id));
+        if unit.workload.suspended_by_owner || handling.suspension.is_some() {
+            let (workload, by) = (id.clone(), handling.suspension.as_deref().cloned());
+            self.facts.push(Fact::Suspended { workload, by });
+        }
         ticket.tell_of_sigterm(tracked, was_live, &mut self.facts);
         let mut doubts = handling.doubts.values();
         ticket.has_exited_pod = doubts.any(|doubt| matches!(doubt, Doubt::Exited(_)));

@@ -165,15 +165,8 @@ impl KubeDriver {
                     workload,
                     why: why @ StopCause::Preempted { preemption, .. },
                 } => {
-                    let mut account = shown(why).to_string();
-                    // The cause's words end, after a semicolon, with when it resumes.
-                    if cluster
-                        .tracked(workload)
-                        .is_some_and(|tracked| tracked.handling.is_lost_when_stopped)
-                    {
-                        account.truncate(account.find(';').unwrap_or(account.len()));
-                        account.push_str("; cede does not make its pod again");
-                    }
+                    let account = (engine.stop_to(readers_of(workload), workload, *at))
+                        .unwrap_or_else(|| shown(why).in_short());
                     (
                         true,
                         "Preempted",

@@ -37,15 +37,25 @@ impl Cluster {
             }
         };
         if let Some(failed) = failed {
-            self.endings.since_last_look.insert(
-                root,
-                if failed {
-                    Exit::Failed
-                } else {
-                    Exit::Succeeded
-                },
-            );
+            let exit = if failed {
+                self.failure_of(&root)
+            } else {
+                Exit::Succeeded
+            };
+            self.endings.since_last_look.insert(root, exit);
         }
+    }
+
+    /// With the exit code of its last pod that has one. A pod may have been deleted, or not be
+    /// known to have failed yet.
+    fn failure_of(&self, root: &Key) -> Exit {
+        let pods = self.objects.all_pods_of(root);
+        let codes = pods
+            .iter()
+            .filter_map(|pod| Some((pod.meta().submitted(), pod.failed_with?)));
+        codes
+            .max()
+            .map_or(Exit::Failed, |(_, code)| Exit::FailedWith(code, None))
     }
 
     /// How a workload ended that the last changes showed as ended or gone.

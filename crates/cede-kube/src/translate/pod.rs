@@ -39,6 +39,8 @@ pub(super) struct Pod {
     /// While it is being deleted, the seconds that it was given.
     grace_given: Option<i64>,
     pub tainted_off: bool,
+    /// Once it has failed, the exit code of the first of its containers that did.
+    pub failed_with: Option<i32>,
     /// When the first of its containers that run started. The pod's own start comes before its
     /// images are pulled.
     running_since: Option<Time>,
@@ -82,6 +84,16 @@ pub(crate) fn is_tainted_off(pod: &Value) -> bool {
     };
     !pod["metadata"]["deletionTimestamp"].is_null()
         && items(&pod["status"]["conditions"]).iter().any(by_taint)
+}
+
+fn failed_with(status: &Value) -> Option<i32> {
+    if status["phase"] != "Failed" {
+        return None;
+    }
+    let lists = ["initContainerStatuses", "containerStatuses"];
+    let containers = lists.into_iter().flat_map(|list| items(&status[list]));
+    let mut codes = containers.filter_map(|one| one["state"]["terminated"]["exitCode"].as_i64());
+    codes.find(|code| *code != 0)?.try_into().ok()
 }
 
 fn exporter(pod: &Value) -> Option<Exporter> {
@@ -137,6 +149,7 @@ impl Pod {
             group: None,
             grace_given: pod["metadata"]["deletionGracePeriodSeconds"].as_i64(),
             tainted_off: is_tainted_off(pod),
+            failed_with: failed_with(&pod["status"]),
             running_since: items(&pod["status"]["containerStatuses"])
                 .iter()
                 .filter_map(started)

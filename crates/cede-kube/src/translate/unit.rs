@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cede_engine::{Fact, OnStop, Presence, Time, Workload, WorkloadId};
+use cede_engine::{Fact, OnStop, Presence, Suspension, Time, Workload, WorkloadId};
 
 use super::admission::quotas::Uncreated;
 use super::devices::Claiming;
@@ -85,6 +85,8 @@ pub(crate) struct Handling {
     pub(super) is_blocked: bool,
     /// Nothing makes its pods again after a stop.
     pub is_lost_when_stopped: bool,
+    /// Who last suspended it.
+    pub suspension: Option<Box<Suspension>>,
     /// Its root is no object, and its owner is only the first of its pods.
     pub is_pod_group: bool,
     /// For its pods' [`cede_api::keys::INHERITED`].
@@ -120,7 +122,8 @@ impl Handling {
     pub const fn aftermath(&self) -> Aftermath {
         Aftermath {
             keeps: self.on_stop,
-            is_lost: self.is_lost_when_stopped || self.is_immovable,
+            is_lost: self.is_lost_when_stopped,
+            is_immovable: self.is_immovable,
         }
     }
 }
@@ -130,12 +133,17 @@ impl Handling {
 pub(crate) struct Aftermath {
     pub keeps: Option<OnStop>,
     is_lost: bool,
+    is_immovable: bool,
 }
 
 impl Aftermath {
     /// What an engine that knows `told` has yet to hear.
     pub fn news(self, told: Self, id: &WorkloadId) -> impl Iterator<Item = Fact> + use<> {
-        let Self { keeps, is_lost } = self;
+        let Self {
+            keeps,
+            is_lost,
+            is_immovable,
+        } = self;
         let of_keeping = (keeps != told.keeps).then(|| Fact::OnStop {
             workload: id.clone(),
             keeps,
@@ -144,7 +152,11 @@ impl Aftermath {
             workload: id.clone(),
             is_lost,
         });
-        of_keeping.into_iter().chain(of_loss)
+        let of_moves = (is_immovable != told.is_immovable).then(|| Fact::Immovable {
+            workload: id.clone(),
+            is_immovable,
+        });
+        [of_keeping, of_loss, of_moves].into_iter().flatten()
     }
 }
 

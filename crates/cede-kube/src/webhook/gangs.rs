@@ -26,12 +26,7 @@ impl Switch<'_> {
 
     /// `manager` is the request's field manager.
     pub fn admit_update(self, job: &mut Value, old: &Value, manager: &str, now: Timestamp) {
-        let known = !annotation(old, keys::SUBMITTED_AT).is_null();
-        let before = if known {
-            marked_suspended(old)
-        } else {
-            self.asks_for_suspension(old)
-        };
+        let before = self.is_wanted_suspended(old);
         let asks_anew = self.asks_for_suspension(job) && !self.suspended(old);
         let edited = manager.starts_with("kubectl-") && !manager.contains("apply");
         // Applying a manifest again drops no annotation that it never had, but `kubectl replace`
@@ -52,6 +47,15 @@ impl Switch<'_> {
         *place(job, self.0) = json!(self.suspended(old));
         if old["spec"]["podReplacementPolicy"] == "Failed" {
             job["spec"]["podReplacementPolicy"] = json!("Failed");
+        }
+    }
+
+    /// A stored object that is older than cede has only the field to say so.
+    pub fn is_wanted_suspended(self, stored: &Value) -> bool {
+        if annotation(stored, keys::SUBMITTED_AT).is_null() {
+            self.asks_for_suspension(stored)
+        } else {
+            marked_suspended(stored)
         }
     }
 
@@ -92,7 +96,7 @@ impl Switch<'_> {
     }
 }
 
-fn marked_suspended(job: &Value) -> bool {
+pub(super) fn marked_suspended(job: &Value) -> bool {
     annotation(job, keys::OWNER_SUSPENDED) == "true"
 }
 

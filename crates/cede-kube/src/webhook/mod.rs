@@ -14,6 +14,7 @@ mod review;
 mod sigterm;
 mod stamps;
 mod submitters;
+mod suspenders;
 mod workloads;
 
 use std::net::{SocketAddr, TcpListener};

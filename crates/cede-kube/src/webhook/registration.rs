@@ -15,6 +15,7 @@ use crate::kinds::Kind;
 
 pub(super) const OWNERS: &str = "owners";
 pub(super) const SUBMITTERS: &str = "submitters";
+pub(super) const SUSPENDERS: &str = "suspenders";
 pub(super) const PODS: &str = "pods";
 pub(super) const POD_EDITS: &str = "pod-edits";
 pub(super) const REJECTIONS: &str = "rejections";
@@ -208,10 +209,12 @@ impl Registration {
                 &["CREATE", "UPDATE"],
             )
         };
-        // Nothing that is being deleted depends on cede, unless its submitter is edited, nor does
-        // what a Deployment does to its ReplicaSets.
+        // Nothing that is being deleted depends on cede, unless its submitter or its suspension is
+        // edited, nor does what a Deployment does to its ReplicaSets.
         let is_edited = super::submitters::is_edited();
-        let alive = format!("!has(object.metadata.deletionTimestamp) || {is_edited}");
+        let edits_suspension = super::suspenders::is_edited();
+        let alive =
+            format!("!has(object.metadata.deletionTimestamp) || {is_edited} || {edits_suspension}");
         let not_managed = "request.kind.kind != 'ReplicaSet' \
                            || request.operation == 'CREATE' && !has(object.metadata.ownerReferences) \
                            || !authorizer.group('').resource('pods').check('update').allowed()";
@@ -239,6 +242,12 @@ impl Registration {
         );
         // Containers that later webhooks add get their variables too.
         pods["reinvocationPolicy"] = json!("IfNeeded");
+        let suspenders = self.in_projects(
+            "suspensions-of-pods",
+            SUSPENDERS,
+            vec![rule("", "v1", &["pods"], &["UPDATE"])],
+            &[&self.not_own_write(), &edits_suspension],
+        );
         let statuses = vec![rule("", "v1", &["pods/status"], &["UPDATE"])];
         let rejections = self.in_projects(
             "rejected-pods",
@@ -274,7 +283,7 @@ impl Registration {
         probe["objectSelector"] =
             json!({"matchExpressions": [{"key": PROBE_LABEL, "operator": "Exists"}]});
         vec![
-            owners, submitters, pods, rejections, endings, overrides, inquiries, probe,
+            owners, submitters, pods, suspenders, rejections, endings, overrides, inquiries, probe,
         ]
     }
 

@@ -97,6 +97,7 @@ async fn review(
         hooks::OWNERS => judge.owner(&request).await,
         hooks::SUBMITTERS => judge.with_submitter(&request, request.object.clone()).await,
         hooks::PODS => judge.new_pod(&request).await,
+        hooks::SUSPENDERS => Ok(judge.with_suspender(&request)),
         hooks::POD_EDITS => judge.edited_pod(&request).await,
         hooks::REJECTIONS => super::rejections::hold_back(&request),
         hooks::ENDINGS => super::endings::hold_back(&request),

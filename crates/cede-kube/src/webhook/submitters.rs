@@ -13,11 +13,16 @@ const KEYS: [&str; 2] = [keys::SUBMITTED_BY, keys::SUBMITTED_APART];
 
 /// In CEL: an update would change whose the object is.
 pub(super) fn is_edited() -> String {
+    any_differs(KEYS)
+}
+
+/// In CEL: an update would change one of these annotations.
+pub(super) fn any_differs(keys: impl IntoIterator<Item = &'static str>) -> String {
     let differs = |key| {
         let value = format!("metadata.?annotations[?'{key}'].orValue('')");
         format!("object.{value} != oldObject.{value}")
     };
-    KEYS.map(differs).join(" || ")
+    Vec::from_iter(keys.into_iter().map(differs)).join(" || ")
 }
 
 impl Judge {

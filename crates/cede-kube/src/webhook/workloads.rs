@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::gangs::Switch;
 use super::review::{Refusal, Request, Verdict};
-use super::{Judge, pods, stamps};
+use super::{Judge, pods, stamps, suspenders};
 use crate::driver::saved::MOST_SAVED_BYTES;
 use crate::json::{annotate, annotation, controller, forget, text};
 use crate::pin::is_gated;
@@ -95,7 +95,9 @@ impl Judge {
         let mut object = request.object.clone();
         let kinds = &self.rules().kinds;
         if self.check(request, now).await? {
-            return self.with_submitter(request, object).await;
+            return self
+                .with_submitter(request, self.with_suspender(request))
+                .await;
         }
         Cluster::check_owner(&object, kinds).map_err(Refusal::invalid)?;
         let group = |object: &Value| {
@@ -132,13 +134,16 @@ impl Judge {
         // The Jobs of a kind like JobSet are suspended by their own controller. Their pods still
         // meet the gate.
         let is_part = controller(&object).is_some_and(|owner| described(owner).is_some());
-        if !is_part && let Some(switch) = field.as_deref().map(Switch) {
+        let switch = field.as_deref().filter(|_| !is_part).map(Switch);
+        if let Some(switch) = switch {
             if old.is_null() {
                 switch.admit_new(&mut object);
             } else {
                 switch.admit_update(&mut object, old, request.manager(), now);
             }
         }
+        let was_suspended = switch.is_some_and(|switch| switch.is_wanted_suspended(old));
+        self.name_suspender(request, &mut object, was_suspended);
         if old.is_null() {
             stamps::stamp(&mut object, now);
         } else {
@@ -182,6 +187,7 @@ impl Judge {
         let owners = self.owners_of(request).await?;
         if !self.is_own(request) {
             self.name_submitter(request, &owners, &mut pod).await?;
+            self.name_suspender(request, &mut pod, false);
             stamps::stamp(&mut pod, now);
             // These two outlast a pod only when cede creates it again.
             for key in [keys::INHERITED, keys::POD_SET] {
@@ -220,7 +226,8 @@ impl Judge {
         if self.is_trusted(request).await? {
             return Ok(pod.clone());
         }
-        let owners_own = [keys::OWNER_SUSPENDED, keys::RESUMED_AT];
+        // An earlier hook has put right who suspended it.
+        let owners_own = [[keys::OWNER_SUSPENDED, keys::RESUMED_AT], suspenders::KEYS].concat();
         let forged = keys::WRITTEN_BY_CEDE
             .iter()
             .find(|key| !owners_own.contains(key) && annotation(pod, key) != annotation(old, key));

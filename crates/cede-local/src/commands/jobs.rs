@@ -226,7 +226,9 @@ pub async fn change(
         };
         let rows = machine.select(&rights, Access::Manage, &selector).await?;
         let (changed, left): (Vec<_>, Vec<_>) = rows.into_iter().partition(applies);
-        machine.change(&changed, change.clone()).await?;
+        machine
+            .change(&changed, change.clone(), Some(&user.name))
+            .await?;
         let warnings = match &change {
             Change::Cancel => {
                 follow_cancellation(&machine, &changed).await?;

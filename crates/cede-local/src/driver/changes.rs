@@ -1,14 +1,20 @@
 //! Follows what users have done to their jobs, which is on the disk by the time the driver hears.
 
 use cede_api::keys;
-use cede_engine::{Event, WithdrawalCause, WorkloadId};
+use cede_engine::{Event, Suspension, WithdrawalCause, WorkloadId};
 
 use super::{LiveJob, LocalDriver, Processes};
 use crate::machine::now;
 use crate::{Change, Outcome};
 
 impl LocalDriver {
-    pub(super) fn change(&mut self, id: WorkloadId, number: i64, change: &Change) {
+    pub(super) fn change(
+        &mut self,
+        id: WorkloadId,
+        number: i64,
+        change: &Change,
+        suspension: Option<&Suspension>,
+    ) {
         let job = self.jobs.get_mut(&id);
         let Some(job) = job.filter(|job| job.row.number == number) else {
             return;
@@ -16,7 +22,10 @@ impl LocalDriver {
         job.rank = None;
         match change {
             Change::Cancel => self.cancel(&id),
-            Change::Suspend => job.row.suspended = true,
+            Change::Suspend if job.row.suspended => {}
+            Change::Suspend => {
+                (job.row.suspended, job.row.suspension) = (true, suspension.cloned())
+            }
             Change::Resume => {
                 job.row.suspended = false;
                 self.events.push(Event::Resume(id));

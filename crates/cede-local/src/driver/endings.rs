@@ -3,7 +3,7 @@
 //! [`cede_runtime::doubted_until`] has the rule, which is the same on Kubernetes.
 
 use cede_engine::{Audience, Event, Fact, Fate, Time, WithdrawalCause, WorkloadId};
-use cede_runtime::doubted_until;
+use cede_runtime::{RunLimit, doubted_until};
 
 use super::{LiveJob, LocalDriver, Processes};
 use crate::machine::now;
@@ -47,11 +47,8 @@ impl LiveJob {
 
     /// Why a run has gone that did not end its job.
     fn why_gone(&self, exit: Option<Exit>) -> String {
-        let run = self.row.standing.run.as_ref();
-        match (run.and_then(|run| run.stop.as_ref()), exit) {
-            (Some(stop), _) => {
-                format!("it was {}", self.readers().stop_cause(&stop.why).in_short())
-            }
+        match (self.row.why_stopping(self.readers()), exit) {
+            (Some(why), _) => format!("it was {why}"),
             (None, Some(exit)) if !exit.stopped => EXITED_WHEN_ASKED.into(),
             (None, _) => "its processes were lost, as in a reboot".into(),
         }
@@ -161,15 +158,21 @@ impl LocalDriver {
         };
         tracing::info!(workload = %id, "it {outcome}");
         self.events.push(Event::Finished(id.clone(), at));
+        let exit_code = outcome.exit_code();
+        let failed_at = |limit| {
+            let with = |code| cede_runtime::Exit::FailedWith(code, limit);
+            exit_code.map_or(cede_runtime::Exit::Failed, with)
+        };
         let exit = match outcome {
             _ if row.standing.starts == 0 => cede_runtime::Exit::NeverRan,
             Outcome::Succeeded => cede_runtime::Exit::Succeeded,
             Outcome::Cancelled | Outcome::Stopped { .. } => cede_runtime::Exit::Deleted,
-            _ => cede_runtime::Exit::Failed,
+            Outcome::TimedOut => failed_at(Some(RunLimit::Time)),
+            Outcome::OutOfMemory => failed_at(Some(RunLimit::Memory)),
+            _ => failed_at(None),
         };
         // A namesake that is submitted and cancelled before the next plan must not hide this one.
         self.exits.entry(id.clone()).or_insert(exit);
-        let exit_code = outcome.exit_code();
         row.course.end_run(at);
         (row.ending, row.course.outcome) = (Some(Ending { at, exit_code }), Some(outcome));
         row.cards.clear();

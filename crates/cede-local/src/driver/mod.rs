@@ -199,9 +199,9 @@ impl LocalDriver {
             News::Submitted(rows, shell) => {
                 self.add(rows.into_iter().map(|row| (row, shell.clone())));
             }
-            News::Changed(jobs, change) => {
+            News::Changed(jobs, change, suspension) => {
                 for (id, number) in jobs {
-                    self.change(id, number, &change);
+                    self.change(id, number, &change, suspension.as_ref());
                 }
             }
             News::Unsupervised(id) => self.take_exit(&id),

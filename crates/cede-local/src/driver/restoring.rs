@@ -55,7 +55,7 @@ impl LocalDriver {
         let numbers = file.numbers();
         if self
             .machine
-            .store_change(&numbers, &Change::Cancel)
+            .store_change(&numbers, &Change::Cancel, None)
             .await
             .is_ok()
             && let Err(error) = file.clear()

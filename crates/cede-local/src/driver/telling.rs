@@ -32,9 +32,10 @@ pub struct Told {
     open_cards: u64,
     is_frozen: bool,
     is_thawed: bool,
-    /// Its owner has suspended it or paused its `cede run`; or it is frozen and cancelled, and must
+    /// A user has suspended it or paused its `cede run`; or it is frozen and cancelled, and must
     /// not be given room while its processes end.
     is_suspended: bool,
+    suspension: Option<cede_engine::Suspension>,
     deferral: Option<Deferral>,
 }
 
@@ -62,6 +63,7 @@ impl LocalDriver {
         for id in ids {
             if let Some(job) = self.jobs.get_mut(id) {
                 job.told.is_suspended = job.row.suspended;
+                job.told.suspension.clone_from(&job.row.suspension);
                 job.told.deferral = deferrals.remove(&job.row.number);
             }
             self.tell_of(id);
@@ -104,6 +106,10 @@ impl LocalDriver {
         });
         let (workload, by) = (id.clone(), told.deferral.clone());
         self.facts.push(Fact::Deferred { workload, by });
+        if told.is_suspended || told.suspension.is_some() {
+            let (workload, by) = (id.clone(), told.suspension.clone());
+            self.facts.push(Fact::Suspended { workload, by });
+        }
         if row.job.terms.is_foreground {
             let (workload, is_lost) = (id.clone(), true);
             self.facts.push(Fact::LostWhenStopped { workload, is_lost });
@@ -200,6 +206,8 @@ impl LocalDriver {
             Processes::Running | Processes::None => None,
         };
         let own = job.row.cards.iter().filter(|card| needed.contains(card));
+        let is_held_back = job.waiting_client().is_some_and(Birth::is_paused)
+            || job.frozen().is_some() && job.row.cancelled;
         Told {
             grace: self.grace(job.row.job.submission.grace, saves),
             keeps: freezes.map(OnStop::Freezes).or(saves.map(OnStop::Saves)),
@@ -209,9 +217,9 @@ impl LocalDriver {
             },
             is_frozen: job.frozen().is_some(),
             is_thawed: job.is_thawed,
-            is_suspended: job.row.suspended
-                || job.waiting_client().is_some_and(Birth::is_paused)
-                || job.frozen().is_some() && job.row.cancelled,
+            is_suspended: job.row.suspended || is_held_back,
+            // Whoever suspended it earlier is not behind what holds it back now.
+            suspension: (job.row.suspension.clone()).filter(|_| job.row.suspended || !is_held_back),
             deferral: None,
             ..job.told
         }

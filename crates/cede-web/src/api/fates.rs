@@ -39,16 +39,19 @@ fn add_record(why: &mut Why, stop: &StopCause, full: &FullRecord) {
     if fates.is_empty() {
         return;
     }
-    let (fates, engines_words) = (fates.join("; "), stop.to_string());
-    let words = if victim.cause == MOVE {
-        fates
-    } else {
-        format!("{engines_words}; {fates}")
+    let (fates, cause) = (fates.join("; "), stop.in_short());
+    let reword = |text: &mut String| {
+        *text = if victim.cause == MOVE {
+            // A moved workload has its room, so the usual words about waiting for that go too.
+            text.replace(&stop.to_string(), &cause)
+                .replace(&cause, &fates)
+        } else {
+            format!("{text}; {fates}")
+        }
     };
-    let reword = |text: &mut String| *text = text.replace(&engines_words, &words);
     // An earlier stop may be among the facts in the same words, before this one.
     let mut facts = why.facts.iter_mut().map(|fact| &mut fact.value);
-    let fact = facts.rfind(|value| value.ends_with(&engines_words));
+    let fact = facts.rfind(|value| value.contains(&cause));
     fact.into_iter().chain(&mut why.stopped).for_each(reword);
 
     let cost = match victim.lost_gpu_seconds {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use cede_engine::{Cause, IdleSpell, PreemptionId};
-use cede_history::{EndedJob, Filter, FullRecord, FullReport, IdleReport, MOVE, Scope, Usage};
+use cede_history::{Filter, FullRecord, FullReport, IdleReport, MOVE, Scope, Usage};
 
 use crate::caller::Reader;
 use crate::input::{Params, Segments, bounds, cursor, page_size, period, variant};
 use crate::problem::Problem;
-use crate::wire::{JobsQuery, Page, PreemptionsQuery, ReportQuery, UsageQuery};
+use crate::wire::{Page, PreemptionsQuery, ReportQuery, UsageQuery};
 
 /// The engine's cause that a query names, and whether it asks for moves, which have none of those.
 fn cause(name: Option<&str>) -> Result<(Option<Cause>, bool), Problem> {
@@ -150,30 +150,5 @@ pub async fn idle(
             .history()
             .idle_report(since, until, ongoing, &scope)
             .await?,
-    ))
-}
-
-pub async fn jobs(
-    reader: Reader,
-    Params(query): Params<JobsQuery>,
-) -> Result<Json<Page<EndedJob>>, Problem> {
-    let period = period(
-        query.since.as_deref(),
-        query.until.as_deref(),
-        reader.app.runtime.now(),
-    )?;
-    let (size, after) = (
-        page_size(query.limit, 100, 1000)?,
-        cursor(query.after.as_deref())?,
-    );
-    let scope = reader.history_scope(query.project.as_deref()).await?;
-    Ok(Json(
-        reader
-            .app
-            .runtime
-            .history()
-            .ended_jobs(period, after.as_ref(), &scope, size)
-            .await?
-            .into(),
     ))
 }

@@ -7,8 +7,10 @@ mod exchange;
 mod fates;
 pub mod history;
 pub mod hours;
+mod jobs;
 mod notifications;
 pub mod objects;
+mod queue;
 mod rights;
 mod sessions;
 pub mod tenant_tree;
@@ -74,7 +76,7 @@ pub fn routes() -> Routes {
             GET,
             "/workloads",
             "Workloads, those in line first",
-            workloads::list,
+            queue::list,
         )
         .add(
             GET,
@@ -166,7 +168,7 @@ pub fn routes() -> Routes {
             GET,
             "/jobs",
             "Jobs that have ended, newest first",
-            history::jobs,
+            jobs::list,
         )
         .add(GET, "/audit", "The audit log, newest first", audit::list)
         .add(GET, "/audit.csv", "The audit log as CSV", audit::export);

@@ -1,147 +1,24 @@
-//! The queue, why one workload waits, and suspending and resuming it.
-
-use std::collections::{BTreeSet, HashMap};
+//! Why one workload waits, and suspending and resuming it.
 
 use axum::Json;
 use axum::response::NoContent;
 use cede_api::keys;
 use cede_engine::{
-    Audience, Declarations, Engine, ExplanationV2, Phase, ReasonV2, Span, Standing, Time,
-    WorkloadId, WorkloadView, WorkloadViewV2,
+    Audience, Declarations, Engine, ExplanationV2, ReasonV2, Span, Standing, Time, WorkloadId,
+    WorkloadView, WorkloadViewV2,
 };
-use cede_runtime::{Right, Scope};
+use cede_runtime::Right;
 
 use super::edits::{ENGINE_LAG, to_the_end};
 use super::fates;
 use crate::caller::Reader;
-use crate::input::{Named, Params, variant};
+use crate::input::Named;
 use crate::problem::Problem;
 use crate::wire::{
-    ActivityChart, Fact, Page, SavedCheckpoint, Why, WhyReason, WhyV2, WorkloadRow, WorkloadRowV2,
-    WorkloadsQuery,
+    ActivityChart, Fact, SavedCheckpoint, Why, WhyReason, WhyV2, WorkloadRow, WorkloadRowV2,
 };
 
-/// The waiters in line first, in their order, and then the other workloads by id.
-pub async fn list(
-    reader: Reader,
-    Params(query): Params<WorkloadsQuery>,
-) -> Result<Json<Page<WorkloadRowV2>>, Problem> {
-    let phase = variant("phase", query.phase.as_deref())?;
-    if let Some(project) = &query.project {
-        reader.must_read(project).await?;
-    }
-    let filter = Filter {
-        project: query.project,
-        phase,
-        waiting: query.waiting,
-        name: query.name,
-    };
-    let (list, after) = (format!("workloads {filter:?}"), query.after.as_deref());
-    let page = reader.page(list, query.limit, after, in_order(&reader, &filter));
-    let Page { items, next } = page.await?;
-
-    let projects = items
-        .iter()
-        .filter_map(|(id, _)| Some(id.parts()?.0.to_owned()));
-    let scope = reader.naming_scope(BTreeSet::from_iter(projects)).await?;
-    // The order is that of the first page, and all else is as of now.
-    let current = reader.app.runtime.read(|engine, now| {
-        let look_up = |(id, place): (WorkloadId, Option<usize>)| {
-            Some((
-                engine.view_v2(&id, now)?,
-                place,
-                (engine.last_reason_v2(&id))
-                    .map(|one| engine.reason_to(scope.audience(), one, now)),
-            ))
-        };
-        Vec::from_iter(items.into_iter().filter_map(look_up))
-    });
-    let mut items = Vec::new();
-    for (view, place, reason) in current.await? {
-        if scope.includes(&view.project)
-            && filter.matches(&view.workload, &view.project, view.phase)
-        {
-            let place = if waits(view.phase) { place } else { None };
-            items.push(row(view, place, reason.as_ref()));
-        }
-    }
-    Ok(Json(Page { items, next }))
-}
-
-#[derive(Debug)]
-struct Filter {
-    project: Option<String>,
-    phase: Option<Phase>,
-    waiting: Option<bool>,
-    name: Option<String>,
-}
-
-impl Filter {
-    fn matches(&self, id: &WorkloadId, project: &str, phase: Phase) -> bool {
-        self.project.as_ref().is_none_or(|wanted| wanted == project)
-            && self.phase.is_none_or(|wanted| wanted == phase)
-            && self.waiting.is_none_or(|waiting| waiting == waits(phase))
-            && self
-                .name
-                .as_ref()
-                .is_none_or(|name| answers_to(&id.whole(), name))
-    }
-}
-
-/// The matching workloads that the reader may see, each with its place in line.
-async fn in_order(
-    reader: &Reader,
-    filter: &Filter,
-) -> Result<Vec<(WorkloadId, Option<usize>)>, Problem> {
-    let read = reader.app.runtime.read(|engine, now| {
-        let mut matching = Vec::new();
-        for (id, project, phase) in engine.phases() {
-            if filter.matches(id, project, phase) {
-                matching.push((id.clone(), project.to_owned()));
-            }
-        }
-        (matching, engine.line(usize::MAX, now))
-    });
-    let (matching, line) = read.await?;
-    let scope = readable(reader, matching.iter().map(|(_, project)| project)).await?;
-    let places: HashMap<WorkloadId, usize> = line.into_iter().zip(1..).collect();
-    let mut found = Vec::new();
-    for (id, project) in matching {
-        if scope.includes(&project) {
-            let place = places.get(&id).copied();
-            found.push((id, place));
-        }
-    }
-    found.sort_by_key(|(_, place)| place.unwrap_or(usize::MAX));
-    Ok(found)
-}
-
-/// Which of these projects the reader may read.
-async fn readable(
-    reader: &Reader,
-    projects: impl Iterator<Item = &String>,
-) -> Result<Scope, Problem> {
-    let projects: BTreeSet<&String> = projects.collect();
-    let projects: Vec<String> = projects.into_iter().cloned().collect();
-    reader.scope(projects).await
-}
-
-const fn waits(phase: Phase) -> bool {
-    matches!(phase, Phase::Waiting | Phase::Suspended)
-}
-
-fn answers_to(id: &WorkloadId, short: &str) -> bool {
-    let Some((project, kind, name)) = id.parts() else {
-        return false;
-    };
-    id.as_str() == short
-        || short == name
-        || short
-            .split_once('/')
-            .is_some_and(|(first, last)| last == name && (first == project || first == kind))
-}
-
-fn row(
+pub(super) fn row(
     view: WorkloadViewV2,
     place_in_line: Option<usize>,
     main: Option<&ReasonV2>,
@@ -165,6 +42,10 @@ fn row(
         exact_gpus: view.exact_gpus,
         submitter: view.submitter,
         inside_quota_of: view.inside_quota_of,
+        situation: Some(view.situation),
+        needs_resuming: view.needs_resuming,
+        lost_when_stopped: view.is_lost_when_stopped,
+        array: None,
     }
 }
 
@@ -189,6 +70,7 @@ pub async fn explain(reader: Reader, Named { project, id }: Named) -> Result<Jso
 struct Details {
     explanation: ExplanationV2,
     standing: Standing,
+    stopped: Option<String>,
     declarations: Declarations,
     replicas: Option<usize>,
     as_of: Time,
@@ -204,6 +86,7 @@ impl Details {
         Some(Self {
             explanation,
             standing,
+            stopped: engine.stop_to(audience, &workload.id, now),
             declarations: workload.declared.clone(),
             replicas: service.map(|service| engine.members(&service.id).len()),
             as_of: now,
@@ -221,10 +104,6 @@ fn why(details: Details) -> WhyV2 {
         ..
     } = details.explanation;
     let standing = details.standing;
-    let stopped = match &standing.run {
-        Some(run) => run.stop.as_ref().map(|stop| &stop.why),
-        None => standing.last_stop.as_ref().map(|stop| &stop.why),
-    };
     let in_words = |reason: &ReasonV2| WhyReason {
         reason: reason.name().into(),
         message: reason.to_string(),
@@ -245,7 +124,7 @@ fn why(details: Details) -> WhyV2 {
             .map(|(label, value)| Fact { label, value })
             .collect(),
         expected,
-        stopped: stopped.map(ToString::to_string),
+        stopped: details.stopped,
         declared: declared(&details.declarations),
         checkpoint: checkpoint.map(|last| SavedCheckpoint {
             at: last.at,
@@ -329,7 +208,7 @@ async fn set_suspended(
     reader.must(&Right::Suspend(id.clone())).await?;
     let Reader { app, user } = reader;
     if suspended {
-        app.store.suspend(&id)
+        app.store.suspend_for(&id, &user.name)
     } else {
         app.store.resume(&id)
     }

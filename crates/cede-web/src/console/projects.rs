@@ -12,7 +12,7 @@ use super::widgets::{live, panel, project_path, table};
 use crate::api::objects::Whole;
 use crate::clusters::Cluster;
 use crate::input::Segments;
-use crate::wire::{Page, PageQuery, RightsQuery, WorkloadRowV2, WorkloadsQuery};
+use crate::wire::{Page, PageQuery, RightsQuery, WorkloadRowV2, WorkloadsQueryV2};
 
 fn description(project: &Whole<ProjectSpecV2>) -> &str {
     project
@@ -63,10 +63,11 @@ fn of_cluster(visit: &Visit, cluster: &Cluster, page: &Page<Whole<ProjectSpecV2>
 pub async fn one(visit: Visit, Segments(name): Segments<String>) -> Shown {
     let (cluster, path) = (&visit.cluster, project_path(&name));
     let project: Whole<ProjectSpecV2> = cluster.get(&path).await?;
-    let own = WorkloadsQuery {
+    let own = WorkloadsQueryV2 {
         project: Some(name.clone()),
+        fold: Some(true),
         limit: Some(25),
-        ..WorkloadsQuery::default()
+        ..WorkloadsQueryV2::default()
     };
     let work: Page<WorkloadRowV2> = cluster.query("/workloads", &own).await?;
     let takes_turns = project

@@ -1,78 +1,208 @@
-//! The queue, and one workload.
+//! The queue with its filters, and its front for the dashboard.
 
-use axum::http::StatusCode;
-use cede_engine::Phase;
-use cede_history::FullRecord;
+mod ended;
+mod table;
+mod workload;
+
+use cede_history::EndedJob;
 use maud::{Markup, html};
+use serde::Deserialize;
 
-use super::forms::{Fields, Typed, action, any_of};
+pub use self::table::rows;
+pub use self::workload::one;
+use super::forms::{Fields, Typed};
 use super::layout::Shown;
 use super::visit::Visit;
-use super::widgets::{
-    badge, live, or_dash, panel, table, tenant_path, time, workload, workload_path,
-};
-use super::{charts, preemptions};
+use super::widgets::live;
 use crate::Problem;
 use crate::clusters::Cluster;
-use crate::input::Named;
-use crate::wire::{
-    OverviewV2, Page, PreemptionsQuery, RightsQuery, Why, WhyV2, WorkloadRowV2, WorkloadsQuery,
-};
+use crate::wire::{JobsQueryV2, OverviewV2, Page, WorkloadRowV2, WorkloadsQueryV2};
 
 const FIRST_IN_LINE: usize = 6;
-
-pub fn rows(cluster: &Cluster, rows: &[WorkloadRowV2], empty: &str) -> Markup {
-    let row = |row: &WorkloadRowV2| {
-        html! {
-            @let view = &row.view;
-            td { (or_dash(row.place_in_line)) }
-            td { (workload(cluster, &view.workload)) @if let Some(replica) = row.replica { " #" (replica) } small { (view.owner) @if row.submitter != view.owner && !row.submitter.is_empty() { ", submitted by " (row.submitter) } } }
-            td { (badge(view.phase)) }
-            td { (view.class) }
-            td { (row.exact_gpus.to_string()) }
-            td.wide { @match &row.message {
-                Some(message) => (message),
-                None => { "On " (view.nodes.join(", ")) ", " (quota(cluster, view.inside_quota, row.borrows_inside())) },
-            } }
-        }
-    };
-    table(
-        &["Place", "Workload", "Phase", "Class", "GPUs", "Why"],
-        rows.iter().map(row),
-        empty,
-    )
-}
+/// How many ended jobs are shown below those that have not ended.
+const LAST_TO_END: usize = 10;
+const ENDED: &str = "Ended";
+/// The choices that the API calls states. The others but [`ENDED`] are its phases.
+const STATES: [&str; 3] = ["Waiting", "Running", "Suspended"];
+const PHASES: [(&str, &str); 8] = [
+    ("", "Any"),
+    ("Waiting", "Waiting"),
+    ("Running", "Running"),
+    ("Starting", "Starting"),
+    ("Saving", "Saving"),
+    ("Stopping", "Stopping"),
+    ("Suspended", "Suspended or parked"),
+    (ENDED, ENDED),
+];
+/// The first is the API's default.
+const PERIODS: [(&str, &str); 3] = [("", "7 days"), ("30d", "30 days"), ("365d", "365 days")];
+const PAST_THE_END: &str = "Nothing is left on this page.";
 
 /// The front of the line, for the dashboard.
 pub async fn who_waits(cluster: &Cluster, overview: &OverviewV2) -> Result<Markup, Problem> {
-    let first = WorkloadsQuery {
+    let first = WorkloadsQueryV2 {
         waiting: Some(true),
+        fold: Some(true),
         limit: Some(FIRST_IN_LINE),
-        ..WorkloadsQuery::default()
+        ..WorkloadsQueryV2::default()
     };
     let waiting: Page<WorkloadRowV2> = cluster.query("/workloads", &first).await?;
+    let own = &overview.rounded.waiting_by_reason;
+    // The total is of all projects. If some of it was the reader's, that has started just now.
+    let empty = match overview.rounded.waiting {
+        0 => "Nobody waits.".into(),
+        _ if !own.is_empty() => "Nothing of your projects waits.".into(),
+        1 => "Nothing of your projects waits, and 1 workload of another project does.".into(),
+        all => format!("Nothing of your projects waits, and {all} workloads of other projects do."),
+    };
     Ok(html! {
-        p.legend { @for (reason, count) in &overview.rounded.waiting_by_reason { span.badge { (reason) " · " (count) } } }
-        (rows(cluster, &waiting.items, "Nobody waits."))
+        p.legend { @for (reason, count) in own { span.badge { (reason) " · " (count) } } }
+        (rows(cluster, &waiting.items, &empty))
         @if waiting.next.is_some() { p.pager { a href=(cluster.link("/queue")) { "The whole queue" } } }
     })
 }
 
-fn quota(cluster: &Cluster, is_inside: bool, borrows_inside: Option<&str>) -> Markup {
-    html! { @match borrows_inside {
-        Some(name) => { "borrowing inside the quota of " a href=(cluster.link(&tenant_path(name))) { (name) } },
-        None if is_inside => "inside quota",
-        None => "borrowing",
-    } }
+/// The page's parameters.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Filters {
+    project: Option<String>,
+    name: Option<String>,
+    phase: Option<String>,
+    waiting: Option<bool>,
+    mine: Option<bool>,
+    /// Of the jobs that have ended.
+    since: Option<String>,
+    limit: Option<usize>,
+    after: Option<String>,
+}
+
+impl Filters {
+    fn is_of_ended(&self) -> bool {
+        (self.phase.as_deref()).is_some_and(|phase| phase.eq_ignore_ascii_case(ENDED))
+    }
+
+    fn is_of_any_phase(&self) -> bool {
+        self.phase.is_none() && self.waiting.is_none()
+    }
+
+    /// Whether it leaves out work for something other than its phase.
+    fn picks(&self) -> bool {
+        self.project.is_some() || self.name.is_some() || self.mine == Some(true)
+    }
+
+    fn search(&self) -> Option<String> {
+        self.name.as_deref().map(|name| name.trim().into())
+    }
+
+    fn of_present(&self) -> Option<WorkloadsQueryV2> {
+        let is_state = |phase: &String| STATES.iter().any(|one| one.eq_ignore_ascii_case(phase));
+        (!self.is_of_ended()).then(|| WorkloadsQueryV2 {
+            project: self.project.clone(),
+            search: self.search(),
+            state: self.phase.clone().filter(is_state),
+            phase: self.phase.clone().filter(|phase| !is_state(phase)),
+            waiting: self.waiting,
+            mine: self.mine,
+            fold: Some(true),
+            limit: self.limit,
+            after: self.after.clone(),
+            ..WorkloadsQueryV2::default()
+        })
+    }
+
+    fn of_ended(&self) -> Option<JobsQueryV2> {
+        let (limit, after) = if self.is_of_ended() {
+            (self.limit, self.after.clone())
+        } else if self.is_of_any_phase() && self.after.is_none() {
+            (Some(LAST_TO_END), None)
+        } else {
+            return None;
+        };
+        Some(JobsQueryV2 {
+            project: self.project.clone(),
+            search: self.search(),
+            mine: self.mine,
+            since: self.since.clone(),
+            limit,
+            after,
+            ..JobsQueryV2::default()
+        })
+    }
+
+    /// `whose` qualifies a list that has no filter.
+    fn none_present(&self, whose: &str) -> String {
+        if self.after.is_some() {
+            PAST_THE_END.into()
+        } else if !self.is_of_any_phase() {
+            "No workload matches these filters.".into()
+        } else if self.picks() {
+            "Nothing that waits or runs matches these filters.".into()
+        } else {
+            format!("Nothing{whose} waits or runs.")
+        }
+    }
+
+    fn none_ended(&self, whose: &str) -> String {
+        let since = self.since.as_deref().unwrap_or_default();
+        let period = match PERIODS.iter().find(|(value, _)| *value == since) {
+            Some((_, length)) => format!("in the last {length}"),
+            None => format!("since {since}"),
+        };
+        if self.after.is_some() {
+            PAST_THE_END.into()
+        } else if self.picks() {
+            format!("No job that ran and ended {period} matches these filters.")
+        } else {
+            format!("No job{whose} has run and ended {period}.")
+        }
+    }
+}
+
+/// What one cluster has of the lists that the filters ask for.
+struct Lists {
+    present: Option<Page<WorkloadRowV2>>,
+    /// What waits and runs is worth showing while the database is away.
+    ended: Option<Result<Page<EndedJob>, Problem>>,
+}
+
+async fn read(cluster: Cluster, filters: &Filters) -> Result<Lists, Problem> {
+    let present = match filters.of_present() {
+        Some(query) => Some(cluster.query("/workloads", &query).await?),
+        None => None,
+    };
+    let ended = match filters.of_ended() {
+        Some(query) if present.is_some() => Some(ended::if_quick(&cluster, &query).await),
+        Some(query) => Some(Ok(cluster.query("/jobs", &query).await?)),
+        None => None,
+    };
+    Ok(Lists { present, ended })
+}
+
+fn draw(visit: &Visit, filters: &Filters, cluster: &Cluster, lists: &Lists) -> Markup {
+    let reads_all = visit.is_administrator() && cluster.name == visit.cluster.name;
+    let whose = if reads_all { "" } else { " of your projects" };
+    html! {
+        @if let Some(page) = &lists.present {
+            (rows(cluster, &page.items, &filters.none_present(whose)))
+            (visit.pager(cluster, page.next.as_deref()))
+        }
+        @if let Some(ended) = &lists.ended {
+            @if lists.present.is_some() { h2.ended { "Ended" } }
+            (ended::rows(cluster, ended, &filters.none_ended(whose)))
+            @let next = ended.as_ref().ok().and_then(|page| page.next.as_deref());
+            @if lists.present.is_none() { (visit.pager(cluster, next)) }
+            @else if next.is_some() { p.pager { a href={(cluster.link("/queue?phase=Ended&")) (visit.filters())} { "All that have ended" } } }
+        }
+    }
 }
 
 pub async fn list(visit: Visit) -> Shown {
     let found = async {
-        let query = &visit.query::<WorkloadsQuery>()?;
-        let read = |cluster: Cluster| async move { cluster.query("/workloads", query).await };
-        let pages = visit.across(read).await?;
-        Ok(live(pages.draw(|cluster, page: &Page<WorkloadRowV2>| html! {
-            (rows(cluster, &page.items, "No workload matches.")) (visit.pager(cluster, page.next.as_deref()))
+        let filters = &visit.query::<Filters>()?;
+        let lists = visit.across(|cluster| read(cluster, filters)).await?;
+        Ok(live(lists.draw(|cluster, lists| {
+            draw(&visit, filters, cluster, lists)
         })))
     };
     let typed = visit.typed();
@@ -80,79 +210,9 @@ pub async fn list(visit: Visit) -> Shown {
     let fields = html! {
         (fields.input("project", "Project", Typed::Text, ""))
         (fields.input("name", "Name", Typed::Text, ""))
-        (fields.select("phase", "Phase", &any_of(&["Waiting", "Starting", "Running", "Saving", "Stopping", "Suspended"]), ""))
+        (fields.select("phase", "Phase", &PHASES, ""))
+        (fields.select("mine", "Whose", &[("", "Anyone's"), ("true", "Mine")], ""))
+        (fields.select("since", "Ended within", &PERIODS, ""))
     };
     visit.show_filtered("/queue", "Queue", html! {}, fields, found.await)
-}
-
-pub async fn one(visit: Visit, Named { id, .. }: Named) -> Shown {
-    let (cluster, path) = (&visit.cluster, workload_path(&id));
-    let why = match cluster.get::<WhyV2>(&path).await {
-        Err(problem) if problem.status() == StatusCode::NOT_FOUND => None,
-        found => Some(found?),
-    };
-    let chart = cluster.get(&format!("{path}/activity")).await.ok();
-    let involving = PreemptionsQuery {
-        workload: Some(id.clone()),
-        limit: Some(20),
-        ..PreemptionsQuery::default()
-    };
-    let stops: Result<Page<FullRecord>, _> = cluster.query("/preemptions", &involving).await;
-    let may_act = cluster.allows(RightsQuery::suspend(&id)).await?;
-    visit.show("/queue", id.as_str(), html! {}, live(html! {
-        @if let Some(why) = &why {
-            div.actions.spaced {
-                (badge(why.row.view.phase))
-                @if let Some(place) = why.row.place_in_line { span { "Place " (place) " in line" } }
-                @let held = why.reasons.iter().any(|reason| ["Parked", "SuspendedByOwner"].contains(&&*reason.reason));
-                @if may_act && held { (action(cluster, "POST", &format!("{path}/resume"), "", "Resume", "")) }
-                @else if may_act && why.row.view.phase != Phase::Stopping { (action(cluster, "POST", &format!("{path}/suspend"), "", "Suspend", &format!("Stop {id} until it is resumed?"))) }
-            }
-            @if let Some(stopped) = &why.stopped { p.notice { "Stopped: " (stopped) } }
-            @if !why.reasons.is_empty() { (panel("Why it waits", reasons(why))) }
-            div.pair { (panel("Declarations", declarations(cluster, why))) (panel("Checkpoints", checkpoints(why))) }
-        } @else { p.notice { "It neither waits nor runs. It may have finished." } }
-        @if let Some(chart) = &chart { (panel("GPU activity", charts::activity(chart))) }
-        (panel("Preemptions", match &stops {
-            Ok(stops) => preemptions::rows(cluster, &stops.items, "It has stopped nobody, and has not been preempted."),
-            Err(problem) => html! { p.empty { (problem.message()) } },
-        }))
-    }))
-}
-
-fn reasons(why: &Why) -> Markup {
-    html! {
-        ul.reasons { @for reason in &why.reasons { li { (badge(&reason.reason)) p { (reason.message) } small { "To let it start: " (reason.remedy) } } } }
-        dl {
-            @for fact in &why.facts { dt { (fact.label) } dd { (fact.value) } }
-            @if let Some(expected) = why.expected { dt { "Expected" } dd { (time(expected)) } }
-        }
-    }
-}
-
-fn declarations(cluster: &Cluster, why: &WhyV2) -> Markup {
-    let view = &why.row.view;
-    html! { dl {
-        dt { "Owner" } dd { (view.owner) }
-        @if !why.submitter.is_empty() { dt { "Submitter" } dd { (why.submitter) } }
-        dt { "Priority" } dd { (view.class) " (" (or_dash(view.priority)) ")" }
-        dt { "GPUs" } dd { (why.exact_gpus.to_string()) ", " (quota(cluster, view.inside_quota, why.borrows_inside())) }
-        dt { "Preemptible" } dd { @if view.preemptible { "Yes" } @else { "No" } }
-        @for fact in &why.declared { dt { (fact.label) } dd { (fact.value) } }
-        dt { "Submitted" } dd { (time(view.submitted)) }
-    } }
-}
-
-fn checkpoints(why: &Why) -> Markup {
-    let view = &why.row.view;
-    html! { dl {
-        dt { "Last checkpoint" }
-        dd { @match view.last_checkpoint { Some(at) => { (time(at)) @if !view.checkpoint_verified { " (not verified)" } }, None => "None" } }
-        @if let Some(saved) = &why.checkpoint {
-            dt { "Last report" } dd { "Step " (saved.step) ": " (saved.contents.join(", ")) @if !saved.trusted { ". Not trusted until it restores properly." } }
-        }
-        @if let Some(deadline) = why.save_deadline { dt { "Asked to save by" } dd { (time(deadline)) } }
-        dt { "A stop now would cost" } dd { (or_dash(view.cost)) }
-        dt { "Interruptions" } dd { (view.interruptions) }
-    } }
 }

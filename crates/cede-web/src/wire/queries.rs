@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// Defines a query of optional parameters, to which `period` and `paged` add their own.
 macro_rules! query {
-    ($name:ident + period $(+ $more:ident)* { $($fields:tt)* }) => {
-        query!($name $(+ $more)* {
+    ($(#[$of_type:meta])* $name:ident + period $(+ $more:ident)* { $($fields:tt)* }) => {
+        query!($(#[$of_type])* $name $(+ $more)* {
             $($fields)*
             /// An RFC 3339 time, a date in UTC, or how long ago, such as `7d`.
             since: String,
@@ -16,8 +16,8 @@ macro_rules! query {
             until: String,
         });
     };
-    ($name:ident + paged { $($fields:tt)* }) => {
-        query!($name {
+    ($(#[$of_type:meta])* $name:ident + paged { $($fields:tt)* }) => {
+        query!($(#[$of_type])* $name {
             $($fields)*
             /// The most items in the page.
             limit: usize,
@@ -25,9 +25,10 @@ macro_rules! query {
             after: String,
         });
     };
-    ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+    ($(#[$of_type:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
+        $(#[$of_type])*
         pub struct $name {
             $($(#[$doc])* pub $field: Option<$type>,)*
         }
@@ -46,6 +47,31 @@ query!(
             waiting: bool,
             /// `name`, `kind/name`, `project/name` or the whole id.
             name: String,
+        }
+);
+
+query!(
+    #[non_exhaustive]
+    WorkloadsQueryV2
+        + paged {
+            project: String,
+            /// Waiting, Starting, Running, Saving, Stopping or Suspended.
+            phase: String,
+            /// Only those that wait, or only those that do not.
+            waiting: bool,
+            /// `name`, `kind/name`, `project/name` or the whole id.
+            name: String,
+            /// Waiting for those that start by themselves, preempted ones too; Running for those
+            /// that have room; Suspended for those that are suspended or parked.
+            state: String,
+            /// A part of the name in any case, or with a slash, a part of the id.
+            search: String,
+            /// If true, only those whose submitter or owner is the caller.
+            mine: bool,
+            /// Only the jobs of the array with this id.
+            array: WorkloadId,
+            /// If true, the matching jobs of an array are one row, which has an `array`.
+            fold: bool,
         }
 );
 
@@ -76,6 +102,22 @@ query!(
         + paged {
             /// Only this project's.
             project: String,
+        }
+);
+
+query!(
+    #[non_exhaustive]
+    JobsQueryV2
+        + period
+        + paged {
+            /// Only this project's.
+            project: String,
+            /// A part of the name in any case, or with a slash, a part of the id.
+            search: String,
+            /// If true, only those whose submitter or owner is the caller.
+            mine: bool,
+            /// Only those that had this id, or were of the array with it.
+            workload: WorkloadId,
         }
 );
 

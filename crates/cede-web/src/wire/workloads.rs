@@ -1,8 +1,11 @@
 //! The queue, and one workload.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use cede_engine::{AccountId, AccountKind, Gpus, IdleView, Time, WorkloadView};
+use cede_engine::{
+    AccountId, AccountKind, Gpus, IdleView, Situation, Time, WorkloadId, WorkloadView,
+};
 use cede_runtime::Sample;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +27,27 @@ pub struct Charged<T> {
     pub submitter: String,
     /// The nearest account in whose quota it is: its project, or else a tenant above that.
     pub inside_quota_of: Option<AccountId>,
+    /// Its phase, or why it has no room. Only an earlier release leaves it out.
+    #[serde(default)]
+    pub situation: Option<Situation>,
+    /// It is parked or suspended, or is being stopped for a suspension.
+    #[serde(default)]
+    pub needs_resuming: bool,
+    /// cede would not start it again after a stop.
+    #[serde(default)]
+    pub lost_when_stopped: bool,
+    /// With `fold`, the jobs that the row stands for. The rest of it is of the first that waits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub array: Option<FoldedArray>,
+}
+
+/// Several jobs of one array.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FoldedArray {
+    pub id: WorkloadId,
+    /// How many are in each situation.
+    pub jobs: BTreeMap<Situation, usize>,
 }
 
 impl<T> Charged<T> {
@@ -39,6 +63,10 @@ impl<T> Charged<T> {
             exact_gpus: self.exact_gpus,
             submitter: self.submitter,
             inside_quota_of: self.inside_quota_of,
+            situation: self.situation,
+            needs_resuming: self.needs_resuming,
+            lost_when_stopped: self.lost_when_stopped,
+            array: self.array,
         }
     }
 }
@@ -76,7 +104,7 @@ pub struct Why {
     pub facts: Vec<Fact>,
     /// When it should start or next be decided on, where that is known.
     pub expected: Option<Time>,
-    /// What stopped it, until it runs again.
+    /// What stopped it and how it comes back, until it runs again.
     pub stopped: Option<String>,
     /// What it declares beside its owner, priority and preemptibility, by key.
     pub declared: Vec<Fact>,

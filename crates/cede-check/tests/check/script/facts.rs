@@ -1,6 +1,6 @@
 //! Commands that give the engine a fact.
 
-use cede_engine::{Fact, OnStop};
+use cede_engine::{Fact, OnStop, Suspension};
 
 use super::Script;
 use super::words::{Words, id, span};
@@ -54,6 +54,24 @@ impl Script {
                 rig.keep_observing(
                     format!("{verb} {workload}"),
                     Fact::LostWhenStopped { workload, is_lost },
+                );
+            }
+            "immovable" => {
+                let (workload, is_immovable) = (id(&words.next()), true);
+                rig.keep_observing(
+                    format!("{verb} {workload}"),
+                    Fact::Immovable {
+                        workload,
+                        is_immovable,
+                    },
+                );
+            }
+            "suspended-by" => {
+                let workload = id(&words.next());
+                let by = Some(Suspension::new(&words.next(), now));
+                rig.keep_observing(
+                    format!("{verb} {workload}"),
+                    Fact::Suspended { workload, by },
                 );
             }
             "thawed" => {

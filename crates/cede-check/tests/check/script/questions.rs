@@ -35,6 +35,15 @@ impl Script {
             "explain" => {
                 each(&|name| reason(name, |reason| format!("{}: {reason}", reason.name())))
             }
+            "expected" => each(&|name| {
+                reason(name, |reason| {
+                    reason.time().map_or("unknown".into(), |at| at.to_string())
+                })
+            }),
+            "stopped" => each(&|name| {
+                let words = engine.stop_to(cede_engine::Audience::Administrators, &id(name), now);
+                words.unwrap_or_else(|| "is not stopped".into())
+            }),
             "show" => each(&|name| self.show(name)),
             "booking" => each(&|name| self.booking(name)),
             "message" => each(&|name| {

@@ -140,6 +140,7 @@ impl<'a> Grouping<'a> {
             is_malformed: workload.fault.is_some(),
             inherited: to_inherit(owners().filter(|meta| !is_pod(meta))),
             on_stop: saves.map(OnStop::Saves),
+            suspension: suspension_among(marked()),
             kaiwo: owners().find_map(kaiwo_child),
             notebook: owners().find(|meta| is_notebook(meta.key())).map(|meta| {
                 Box::new(Notebook {
@@ -307,6 +308,16 @@ fn is_pod(meta: &Meta) -> bool {
 
 pub(super) fn is_suspended_by_owner(meta: &Meta) -> bool {
     meta.annotation(keys::OWNER_SUSPENDED) == Some("true")
+}
+
+/// The suspension that is in force on one of a workload's objects, or else the latest.
+pub(super) fn suspension_among<'m>(
+    objects: impl Iterator<Item = &'m Meta>,
+) -> Option<Box<cede_engine::Suspension>> {
+    let time_of = |meta: &Meta| parse_time(meta.annotation(keys::SUSPENDED_AT)?).ok();
+    let last = objects.max_by_key(|meta| (is_suspended_by_owner(meta), time_of(meta)))?;
+    let user = last.annotation(keys::SUSPENDED_BY)?;
+    Some(Box::new(cede_engine::Suspension::new(user, time_of(last)?)))
 }
 
 pub(super) fn resumed_at(meta: &Meta) -> Option<cede_engine::Time> {

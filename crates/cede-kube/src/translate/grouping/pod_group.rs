@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cede_api::keys;
 use cede_engine::{Labels, WorkloadId};
 
-use super::assembly::{Part, is_suspended_by_owner, resumed_at};
+use super::assembly::{Part, is_suspended_by_owner, resumed_at, suspension_among};
 use super::single::control_of;
 use super::{Group, Grouping};
 use crate::translate::meta::{Handle, Key, Meta, in_namespace};
@@ -152,6 +152,7 @@ impl<'a> Grouping<'a> {
             control,
         );
         tracked.handling.is_pod_group = true;
+        tracked.handling.suspension = suspension_among(to_run.iter().map(|pod| pod.meta()));
         let unit = &mut tracked.unit;
         unit.workload.id = id;
         unit.root = Handle {

@@ -33,6 +33,7 @@ mod port;
 mod postgres;
 mod process;
 mod provider;
+mod reading;
 mod real_node;
 mod wait;
 

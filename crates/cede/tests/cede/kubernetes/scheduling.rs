@@ -168,7 +168,7 @@ fn each_reason_is_on_the_ticket_in_an_event_and_in_cede_why() {
     check(
         Job::new("a/paused").spec(json!({"suspend": true})),
         "SuspendedByOwner",
-        "Its owner",
+        "It was suspended by admin.",
     );
     check(
         Job::new("gone/orphan"),

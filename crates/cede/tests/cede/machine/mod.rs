@@ -16,6 +16,7 @@ mod nvidia;
 mod paging;
 mod parts;
 mod processes;
+mod queue_pages;
 mod scheduling;
 mod service;
 mod shell;
