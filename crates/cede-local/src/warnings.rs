@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use cede_engine::{
-    Bound, CPU, MEMORY, Misfit, Reason, ReasonV2, Workload, WorkloadId, show_amount,
-};
+use cede_engine::{Bound, CPU, MEMORY, Misfit, Reason, ReasonV2, Workload, WorkloadId};
 use cede_runtime::Handle;
 use serde::{Deserialize, Serialize};
 
@@ -101,17 +99,6 @@ pub async fn about_terms(machine: &Machine, row: &JobRow) -> sqlx::Result<Vec<Wa
 
 fn in_words(reason: &ReasonV2) -> String {
     match &reason.reason {
-        Reason::NeverFits {
-            misfit:
-                Misfit::PodTooLarge {
-                    resource,
-                    wanted,
-                    largest,
-                },
-        } => {
-            let [wanted, largest] = [wanted, largest].map(|amount| show_amount(resource, *amount));
-            format!("It asks for {wanted}, and one job can have at most {largest} here.")
-        }
         Reason::GpuTypeUnavailable { wanted, .. } => {
             format!(
                 "This machine has too few GPUs of type {}.",

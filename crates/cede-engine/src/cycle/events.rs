@@ -151,6 +151,7 @@ impl State {
                 let key = self.world.account_key(account.kind, &account.name);
                 self.world.set_meter(key, meter);
             }
+            Fact::OneMachine => self.world.is_one_machine = true,
             Fact::FairShare(half_life) => self.world.set_half_life(half_life),
             Fact::CardParts { node, parts } => {
                 self.world.edit_node(&node, |node| node.parts = parts)

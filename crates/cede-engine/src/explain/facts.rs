@@ -28,8 +28,12 @@ pub fn of(
     });
     let asks = Vec::from_iter(asked.map(|one| show(one, share[one]))).join(", ");
     let asks = if asks.is_empty() { "nothing" } else { &asks };
-    let plural = if pods == 1 { "" } else { "s" };
-    add("Requests", format!("{asks} in {pods} pod{plural}"));
+    let requests = match pods {
+        _ if view.is_one_machine() => asks.into(),
+        1 => format!("{asks} in 1 pod"),
+        _ => format!("{asks} in {pods} pods"),
+    };
+    add("Requests", requests);
 
     for (label, value) in of_accounts(view, charge) {
         add(&label, value);
@@ -58,7 +62,11 @@ pub fn of(
         let open = nodes.filter(|node| maintenance::closures(view, node, view.now).is_empty());
         let free = open.map(|node| view.cell(node, res).free_now());
         let (total, most) = free.fold((0, 0), |(total, most), free| (total + free, free.max(most)));
-        let unallocated = format!("{total} in the cluster, at most {most} on one node");
+        let unallocated = match view.is_one_machine() {
+            true if most == total => total.to_string(),
+            true => format!("{total}, at most {most} of one kind"),
+            false => format!("{total} in the cluster, at most {most} on one node"),
+        };
         add("Unallocated GPUs", unallocated);
     }
     let wait = patience::wait(view, work, claims::is_entitled(view, work));

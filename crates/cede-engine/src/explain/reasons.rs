@@ -9,12 +9,29 @@ use crate::model::*;
 use crate::rules::claims::{self, Barrier, Claim};
 use crate::rules::room::{Horizon, Outlook, Waiter};
 use crate::rules::victims::Rights;
-use crate::rules::{headroom, limits, order, patience};
+use crate::rules::{headroom, limits, order, patience, reservations};
 use crate::search;
 use crate::world::Work;
 
 /// No more than `most`. Empty for a run.
 pub fn of(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2> {
+    let reasons = in_order(state, view, work, most).into_iter();
+    reasons.map(|reason| for_its_driver(view, reason)).collect()
+}
+
+fn for_its_driver(view: &View, mut reason: ReasonV2) -> ReasonV2 {
+    if view.is_one_machine() {
+        let lacks_gpus = matches!(&reason.reason, Reason::ClusterFull { resource: Some(name), .. } if is_gpu(name));
+        let outside = view.nodes().flat_map(reservations::staying_outside);
+        let cards = if lacks_gpus { outside.count() } else { 0 };
+        reason.on_machine = Some(OnMachine {
+            cards_in_outside_use: u32::try_from(cards).unwrap_or(u32::MAX),
+        });
+    }
+    reason
+}
+
+fn in_order(state: &State, view: &View, work: &Work, most: usize) -> Vec<ReasonV2> {
     if work.run().is_some() {
         return Vec::new();
     } else if let Some(reason) = order::ineligible(view, work) {
@@ -83,7 +100,7 @@ pub fn lasting(view: &View, work: &Work) -> Option<ReasonV2> {
     let diagnosis = Diagnosis::new(&waiter, &Why::NoRoom);
     let misfit = diagnosis.never_fits().or_else(|| diagnosis.lacks_cards());
     misfit
-        .map(ReasonV2::from)
+        .map(|misfit| for_its_driver(view, misfit.into()))
         .or_else(|| Some(barriers::reason(view, *passed?.first()?)))
 }
 

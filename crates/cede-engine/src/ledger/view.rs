@@ -110,6 +110,11 @@ impl<'a> View<'a> {
         self.world.half_life
     }
 
+    /// For words. No rule reads it.
+    pub const fn is_one_machine(&self) -> bool {
+        self.world.is_one_machine
+    }
+
     pub const fn looks_for_moves(&self) -> bool {
         !self.world.moves_are_off
     }

@@ -10,7 +10,9 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccountId, AccountKind, Bound, Deferral, Dimension, Gpus, Opening, Reason, Time};
+use super::{
+    AccountId, AccountKind, Bound, Deferral, Dimension, Gpus, OnMachine, Opening, Reason, Time,
+};
 
 /// A reason, with what a released one cannot say. Show this, and not the reason within it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +32,9 @@ pub struct ReasonV2 {
     /// For [`Reason::ReservedForOthers`], where that is not the end of the reservation that it names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opening: Option<Opening>,
+    /// After [`super::Fact::OneMachine`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_machine: Option<OnMachine>,
 }
 
 /// Whose bound it is, and what it covers.
@@ -76,6 +81,8 @@ impl ReasonV2 {
             return deferral.remedy().into();
         } else if let Some(opening) = self.opening {
             return opening.remedy();
+        } else if let Some(remedy) = self.on_machine.and_then(|one| one.remedy(&self.reason)) {
+            return remedy.into();
         }
         match (&self.reason, &self.ceiling) {
             (Reason::QuotaExhausted { bound, .. }, Some(ceiling)) => ceiling.remedy(bound),
@@ -92,6 +99,7 @@ impl From<Reason> for ReasonV2 {
             deferral: None,
             suspended_by: None,
             opening: None,
+            on_machine: None,
         }
     }
 }
@@ -110,6 +118,8 @@ impl fmt::Display for ReasonV2 {
             return deferral.fmt(f);
         } else if let Some(user) = &self.suspended_by {
             return write!(f, "It was suspended by {user}.");
+        } else if let Some(message) = self.on_machine.and_then(|one| one.message(&self.reason)) {
+            return f.write_str(&message);
         }
         match (&self.reason, &self.ceiling, self.opening) {
             (Reason::QuotaExhausted { bound, .. }, Some(ceiling), _) => ceiling.describe(bound, f),

@@ -163,6 +163,9 @@ pub enum Fact {
     TenantGone(String),
     /// What was stored for the account before a restart.
     RestoreMeter(super::AccountId, super::MeterV2),
+    /// The nodes are one machine's kinds of card, and each outside pod with a GPU is a card in outside
+    /// use. Only words depend on it, so give it before the first plan.
+    OneMachine,
     /// The half-life of recent borrowing. With `None`, the default, fair share is off.
     FairShare(Option<super::Span>),
     /// Every GPU resource of a node whose devices are not whole cards. Give it no later than the

@@ -86,6 +86,7 @@ pub struct World {
     pub force_after: Option<Span>,
     move_max_loss: Option<Span>,
     pub moves_are_off: bool,
+    pub is_one_machine: bool,
     /// Of recent borrowing, while fair share is on.
     pub half_life: Option<Span>,
     /// What facts have said since the last plan, since a fact comes before its workload's event.

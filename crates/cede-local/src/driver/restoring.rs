@@ -24,6 +24,7 @@ impl LocalDriver {
         }
         self.kept_memos = self.stored_memos().await?;
         let kept_aside = self.cancellations_kept_aside().await;
+        self.facts.push(cede_engine::Fact::OneMachine);
         self.facts.extend(facts);
         self.facts.extend(self.cards.parts());
         self.events.extend(self.sensing.begin(&rows).await?);

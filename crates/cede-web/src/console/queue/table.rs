@@ -75,7 +75,8 @@ fn line(cluster: &Cluster, row: &WorkloadRowV2, shared: &[&str]) -> Markup {
         td { (view.class) }
         td { (row.exact_gpus.to_string()) @if row.array.is_some() { " each" } }
         td.wide {
-            @if row.message.is_some() { (own.join(" ")) }
+            @if !own.is_empty() { (own.join(" ")) }
+            @else if !shared.is_empty() { small { "As above" } }
             @else if row.situation.is_some_and(|one| !one.has_room()) { "Its reason is being worked out." }
             @else if row.array.is_some() { "None of them waits." }
             @else { "On " (view.nodes.join(", ")) ", " (quota(cluster, row, row)) }
@@ -100,7 +101,7 @@ pub fn quota<T>(cluster: &Cluster, of: &Charged<T>, row: &WorkloadRow) -> Markup
         "would borrow"
     };
     html! { @match of.borrows_inside() {
-        Some(name) => { (borrows) " inside the quota of " a href=(cluster.link(&tenant_path(name))) { (name) } },
+        Some(name) => { (borrows) " inside the quota of " a.inline href=(cluster.link(&tenant_path(name))) { (name) } },
         None if row.view.inside_quota => "inside quota",
         None => (borrows),
     } }

@@ -48,7 +48,7 @@ async fn present(cluster: &Cluster, id: &WorkloadId, why: &WhyV2) -> Result<Mark
         }
         @if let (Some(replica), Some(all @ 2..)) = (why.row.replica, why.replicas) { p.lead {
             "This page is of replica #" (replica) ". "
-            a href={(cluster.link("/queue?name=")) (escaped(&format!("{id}#")))} { "All " (all) " replicas" }
+            a.inline href={(cluster.link("/queue?name=")) (escaped(&format!("{id}#")))} { "All " (all) " replicas" }
         } }
         @match &why.stopped {
             Some(stopped) => p.notice { @if is_stopping { "Being stopped: " } @else { "Stopped: " } (stopped) "." },

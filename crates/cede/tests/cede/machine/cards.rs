@@ -103,6 +103,10 @@ fn a_card_in_outside_use_is_not_handed_out_from_the_first_plan_on() {
     assert_eq!(cards_of(&lab, "next", 1), "1,3");
     await_states(&lab, "Outside Held Outside Held");
     assert_eq!(lab.why("wide")["reason"], "ClusterFull");
+    assert_has(
+        &lab.cede(&["why", "wide"]).success(),
+        "Processes outside cede use 2 cards.",
+    );
 }
 
 #[test]
@@ -168,6 +172,9 @@ fn a_card_stays_out_of_service_through_a_restart_and_its_job_runs_on_unless_stop
     wait_until_eq("its reason", "HealthyCapacityInsufficient", || {
         lab.why("new")["reason"].clone()
     });
+    let why = lab.cede(&["why", "new"]).success();
+    assert_has(&why, "cards that are unhealthy or out of service");
+    assert!(!why.contains(" pod") && !why.contains(" node"), "{why}");
     assert_has(
         &lab.cede(&["cards", "enable", "1"]).success(),
         "Card 1 is in service",

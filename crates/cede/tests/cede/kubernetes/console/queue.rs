@@ -37,6 +37,7 @@ impl Desk {
             &history,
         ];
         let world = World::on(Cluster::lease(), &[4], &[], &flags);
+        world.set(json!({"minRuntimeCap": "0s"}));
         let idle = json!({"enabled": true, "policy": "Always", "threshold": 10, "timer": "1s"});
         let spec = json!({"members": [{"group": "team-a"}], "idlePreemption": idle});
         world.add_project(Project::new("a").quota("gpus", 4).spec(spec));
