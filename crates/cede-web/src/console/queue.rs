@@ -56,7 +56,7 @@ pub async fn who_waits(cluster: &Cluster, overview: &OverviewV2) -> Result<Marku
         all => format!("Nothing of your projects waits, and {all} workloads of other projects do."),
     };
     Ok(html! {
-        p.legend { @for (reason, count) in own { span.badge { (reason) " · " (count) } } }
+        p.legend { @for (reason, count) in own { span.badge { (table::shown_name(reason)) " · " (count) } } }
         (rows(cluster, &waiting.items, &empty))
         @if waiting.next.is_some() { p.pager { a href=(cluster.link("/queue")) { "The whole queue" } } }
     })

@@ -1,6 +1,6 @@
 //! `cede why`.
 
-use cede_engine::{Dimension, WorkloadId};
+use cede_engine::{Dimension, Situation, WorkloadId};
 use cede_local::{JobRecord, State};
 use cede_runtime::StoreError;
 use cede_web::wire::WhyV2;
@@ -102,11 +102,17 @@ async fn explain(
 
 fn in_words(shown: &Shown<WhyV2>) -> String {
     let (why, view) = (shown.answer, &shown.answer.row.view);
-    let mut text = format!(
-        "{} is {}",
-        name(&why.row),
-        shown.phase(view.phase).to_lowercase()
-    );
+    // The phase tells these apart only by whether they have run.
+    let state = match why.situation.filter(|_| shown.frozen.is_none()) {
+        Some(
+            one @ (Situation::Waiting
+            | Situation::Preempted
+            | Situation::Parked
+            | Situation::Suspended),
+        ) => one.to_string(),
+        _ => shown.phase(view.phase),
+    };
+    let mut text = format!("{} is {}", name(&why.row), state.to_lowercase());
     text += &if view.nodes.is_empty() {
         ".\n".into()
     } else {

@@ -53,7 +53,7 @@ fn body(cluster: &Cluster, group: &[&WorkloadRowV2]) -> Markup {
     let shared = Vec::from_iter(sentences(first).filter(is_shared));
     html! { tbody.alike {
         tr { th scope="rowgroup" colspan=(HEADS.len()) { div {
-            @if let Some(reason) = &first.reason { (badge(reason)) " " }
+            @if let Some(reason) = &first.reason { (badge(shown_name(reason))) " " }
             b { "Each of these " (group.len()) ":" } " " (shared.join(" "))
         } } }
         @for row in group { (line(cluster, row, &shared)) }
@@ -82,6 +82,14 @@ fn line(cluster: &Cluster, row: &WorkloadRowV2, shared: &[&str]) -> Markup {
             @else { "On " (view.nodes.join(", ")) ", " (quota(cluster, row, row)) }
         }
     } }
+}
+
+/// A reason's public name, but for the one that would blame the owner for what anyone may have done.
+pub fn shown_name(reason: &str) -> &str {
+    match reason {
+        "SuspendedByOwner" => "Suspended",
+        _ => reason,
+    }
 }
 
 pub fn situation<T>(of: &Charged<T>, row: &WorkloadRow) -> Markup {

@@ -161,7 +161,7 @@ fn reasons(why: &WhyV2) -> Markup {
     let nodes = &why.row.view.nodes;
     html! {
         @if !why.reasons.is_empty() { ul.reasons { @for reason in &why.reasons { li {
-            (badge(&reason.reason)) p { (reason.message) } small { "To let it start: " (reason.remedy) }
+            (badge(table::shown_name(&reason.reason))) p { (reason.message) } small { "To let it start: " (reason.remedy) }
         } } } }
         dl {
             @if !why.reasons.is_empty() && !why.needs_resuming {

@@ -233,13 +233,17 @@ fn jobs_are_found_by_a_part_of_the_name_by_user_and_by_state(desk: &Desk) {
 
 fn a_preempted_job_resumes_by_itself_only_until_it_is_suspended(desk: &Desk) {
     desk.read("/workloads/a/job/train-low", RESUMES);
+    assert_has(
+        &desk.world.cede(&["why", "train-low"]).success(),
+        "train-low is preempted.",
+    );
     desk.press("Suspend");
     let page = desk.read(
         "/workloads/a/job/train-low",
         "it has since been suspended by admin",
     );
     assert!(
-        !page.contains(RESUMES) && !page.contains("ts owner"),
+        !page.contains(RESUMES) && !page.contains("ByOwner"),
         "{page}"
     );
     assert_has(&page, "It was suspended by admin.");
