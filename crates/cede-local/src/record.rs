@@ -93,7 +93,11 @@ impl JobRow {
     /// Why its run is being stopped, while it is.
     pub fn why_stopping(&self, audience: Audience) -> Option<String> {
         let stop = self.standing.run.as_ref()?.stop.as_ref()?;
-        Some(audience.stop_cause(&stop.why).in_short_after(self.suspension.as_ref(), stop.since))
+        Some(
+            audience
+                .stop_cause(&stop.why)
+                .in_short_after(self.suspension.as_ref(), stop.since),
+        )
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
@@ -110,7 +114,9 @@ impl Machine {
             &row.job.submitter,
         );
         let (status, state, outcome) = (row.status(), row.state(), row.outcome());
-        let stopping = row.why_stopping(rights.audience()).filter(|_| state.is_some());
+        let stopping = row
+            .why_stopping(rights.audience())
+            .filter(|_| state.is_some());
         let JobRow { job, course, .. } = row;
         let has_log = !job.terms.is_foreground && !row.is_log_removed;
         let log = (job.log_file()).or_else(|| has_log.then(|| self.log_path(status.number)));

@@ -16,6 +16,10 @@ use crate::problem::Problem;
 use crate::sign_in::Proofs;
 use crate::wire::Page;
 
+/// The words of that refusal, by which the console tells it from others. Its name for scripts is
+/// `Forbidden` like theirs.
+pub const IN_NO_PROJECT: &str = "belongs to no project";
+
 pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Denied> {
     let header = headers
         .get(AUTHORIZATION)
@@ -139,7 +143,7 @@ impl Reader {
         projects: impl IntoIterator<Item = String>,
     ) -> Result<Scope, Problem> {
         match self.scope(projects).await? {
-            Scope::Projects(own) if own.is_empty() => Err(self.refusal("belongs to no project")),
+            Scope::Projects(own) if own.is_empty() => Err(self.refusal(IN_NO_PROJECT)),
             scope => Ok(scope),
         }
     }

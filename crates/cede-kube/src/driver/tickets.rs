@@ -303,9 +303,7 @@ impl KubeDriver {
         let stop = standing.run.as_ref().and_then(|run| run.stop.as_ref());
         let (reason, message) = match (waits, stop.map(|stop| readers.stop_cause(&stop.why))) {
             (Some(reason), _) => (Some(reason.name().to_owned()), Some(reason.to_string())),
-            (None, Some(why)) if why.is_move() => {
-                (None, Some(format!("It is being {why}.")))
-            }
+            (None, Some(why)) if why.is_move() => (None, Some(format!("It is being {why}."))),
             (None, Some(_)) => {
                 let why = engine.stop_to(readers, id, now);
                 (None, why.map(|why| format!("It is being stopped: {why}.")))

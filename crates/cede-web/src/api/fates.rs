@@ -22,8 +22,31 @@ pub async fn add_to(why: &mut Why, standing: &Standing, history: &History, scope
     };
     if let Ok(Ok(Some(full))) = timeout(LONGEST_WAIT, history.full_record(preemption, scope)).await
     {
-        add_record(why, stop, &full);
+        let stop = name_preemptor(why, stop, &full);
+        add_record(why, &stop, &full);
     }
+}
+
+/// A Ticket stores another project's preemptor under a pseudonym, which stands for nobody once that
+/// has gone. The record still names it to those who may know.
+fn name_preemptor(why: &mut Why, stop: &StopCause, full: &FullRecord) -> StopCause {
+    let mut named = stop.clone();
+    if let StopCause::Preempted { by, .. } = &mut named {
+        by.clone_from(&full.record.preemptor);
+    }
+    let unnamed = stop.in_short();
+    for text in words_about(why, &unnamed) {
+        *text = text.replace(&unnamed, &named.in_short());
+    }
+    named
+}
+
+/// Where an explanation speaks of the stop with this cause. An earlier stop may be among the facts in
+/// the same words, before this one.
+fn words_about<'a>(why: &'a mut Why, cause: &str) -> impl Iterator<Item = &'a mut String> + use<'a> {
+    let mut facts = why.facts.iter_mut().map(|fact| &mut fact.value);
+    let fact = facts.rfind(|value| value.contains(cause));
+    fact.into_iter().chain(&mut why.stopped)
 }
 
 fn add_record(why: &mut Why, stop: &StopCause, full: &FullRecord) {
@@ -49,10 +72,7 @@ fn add_record(why: &mut Why, stop: &StopCause, full: &FullRecord) {
             format!("{text}; {fates}")
         }
     };
-    // An earlier stop may be among the facts in the same words, before this one.
-    let mut facts = why.facts.iter_mut().map(|fact| &mut fact.value);
-    let fact = facts.rfind(|value| value.contains(&cause));
-    fact.into_iter().chain(&mut why.stopped).for_each(reword);
+    words_about(why, &cause).for_each(reword);
 
     let cost = match victim.lost_gpu_seconds {
         Some(lost) => Cost::from_gpu_seconds(lost).to_string(),

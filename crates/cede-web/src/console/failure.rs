@@ -7,6 +7,7 @@ use maud::html;
 use super::layout::document;
 use super::widgets::sentence;
 use crate::Problem;
+use crate::caller::IN_NO_PROJECT;
 
 /// A problem, as a page. For an unknown user that is the page to sign in on.
 pub struct Failed {
@@ -39,7 +40,7 @@ struct Advice {
 
 fn advice(problem: &Problem) -> Advice {
     let (title, next_step, is_passing) = match problem.status() {
-        StatusCode::FORBIDDEN if problem.message().contains("belongs to no project") => (
+        StatusCode::FORBIDDEN if problem.message().contains(IN_NO_PROJECT) => (
             "You are in no project yet",
             "You are signed in. An administrator can add your name, or one of your groups, to a project's members.",
             true,

@@ -90,13 +90,13 @@ pub(super) fn onward(next: &WayBack) -> Response {
 /// The end of the navigation.
 pub(crate) fn signed_in_as(visit: &Visit) -> Markup {
     let place = (visit.clusters.len() > 1).then_some(&visit.cluster.name);
-    html! { form.who data-api="POST /logout" data-next="/" style="flex-wrap: wrap" {
+    html! { form.who data-api="POST /logout" data-next="/" {
         b { (visit.user) }
         @if let Some(administers) = visit.administers { small {
             @if administers { "Platform administrator" } @else { "Team member" }
             @if let Some(place) = place { " on " (place) }
         } }
-        a href="/sessions" style="padding: 4px 0; color: var(--accent)" { "Sessions" }
+        a.quiet href="/sessions" { "Sessions" }
         button.quiet { "Sign out" }
     } }
 }
@@ -105,6 +105,6 @@ pub(crate) fn signed_in_as(visit: &Visit) -> Markup {
 pub(crate) fn remedy(cluster: &Cluster, problem: &Problem) -> Markup {
     html! { @if Proofs::are_lacking_in(problem) {
         " "
-        a href=(cluster.sign_in_page(&Prompt::current().next)) style="color: inherit; text-decoration: underline" { "Give a token for " (cluster.name) }
+        a href=(cluster.sign_in_page(&Prompt::current().next)) { "Give a token for " (cluster.name) }
     } }
 }

@@ -135,4 +135,5 @@ fn a_busy_cluster_is_shown_truly_and_a_member_learns_nothing_of_another_project(
         !is_like_another(path)
     });
     figures::an_assumed_restore_is_kept_apart_from_what_was_measured(&browser, &busy.world);
+    members::administrators_see_the_name_of_a_preemptor_that_has_gone(&mut busy.world);
 }
