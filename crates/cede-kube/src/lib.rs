@@ -23,6 +23,7 @@ mod store;
 mod telemetry;
 pub mod translate;
 mod v1;
+mod vault;
 mod watch;
 pub mod webhook;
 
@@ -32,6 +33,7 @@ pub use election::{Election, Term};
 pub use error::Error;
 pub use identity::KubeIdentity;
 pub use store::KubeStore;
+pub use vault::KubeVault;
 pub use watch::Watches;
 
 /// Where cede keeps its Lease and its certificate authority, unless told otherwise.

@@ -30,6 +30,7 @@ mod submitting;
 pub mod supervisor;
 mod users;
 mod v1;
+mod vault;
 mod warnings;
 
 pub use array::Array;

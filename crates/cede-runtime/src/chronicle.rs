@@ -1,4 +1,4 @@
-//! What each pass adds to the history.
+//! What each pass adds to the history, and to what people may want to hear of.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,12 +6,14 @@ use cede_engine::{Closure, Engine, Entry, Event, Fact, Plan, Remark, Step, Time}
 use cede_history::{Habits, Memo, UsageTracker};
 
 use crate::Exit;
+use crate::herald::Herald;
 use crate::past_jobs::PastJobs;
 use crate::recorder::Recorder;
 
 /// Follows one engine from its first event.
 #[derive(Default)]
 pub struct Chronicle {
+    pub herald: Herald,
     jobs: PastJobs,
     usage: UsageTracker,
     /// The closed GPUs as last recorded. It starts empty, so that what changed while cede was down is recorded
@@ -22,6 +24,7 @@ pub struct Chronicle {
 impl Chronicle {
     pub fn before_fact(&mut self, fact: &Fact) {
         self.usage.before_fact(fact);
+        self.herald.before_fact(fact);
     }
 
     /// Call it before the engine takes the event. `exit` is the driver's word on the workload that
@@ -38,7 +41,9 @@ impl Chronicle {
         if let Event::Presence(id, _) = event {
             self.jobs.measure(id, engine, now);
         }
-        self.jobs.close(event, exit, engine, now)
+        let memos = self.jobs.close(event, exit, engine, now);
+        self.herald.before_event(event, &memos, engine, now);
+        memos
     }
 
     pub fn record_usage(&mut self, plan: &Plan, engine: &Engine, now: Time, recorder: &Recorder) {

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use crate::activity::Traces;
 use crate::clock::Clock;
 use crate::exchange::{Requests, Submission};
+use crate::happenings::Outbox;
 use crate::metrics::{Metrics, Snapshot};
 use crate::recorder::Recorder;
 use crate::{Report, ReportError, Sample};
@@ -40,6 +41,7 @@ pub struct Handle {
     pub(crate) history: History,
     pub(crate) recorder: Recorder,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) outbox: Arc<Outbox>,
 }
 
 impl Handle {

@@ -101,6 +101,7 @@ impl Runtime {
             recorder: Recorder::start(history.clone(), Arc::clone(&metrics)),
             history,
             metrics,
+            outbox: Arc::default(),
         };
         Self {
             handle,
@@ -227,6 +228,7 @@ impl Runtime {
         let touched: Vec<WorkloadId> = news.events().filter_map(Requests::touched_by).collect();
         let mut engine = Arc::clone(&self.handle.engine).write_owned().await;
         let now = self.handle.now();
+        chronicle.herald.before_pass(&self.handle.outbox);
         // A long search must not hold up the tasks that answer webhooks.
         let (handle, mut lent) = (self.handle(), std::mem::take(chronicle));
         let planning = spawn_blocking(move || {
@@ -252,6 +254,8 @@ impl Runtime {
         // The driver may show a job as ended at once, and whoever then reads the history finds it.
         self.handle.recorder.record(memos);
         driver.carry_out(&engine, &decided).await?;
+        let outbox = &self.handle.outbox;
+        (chronicle.herald).after_plan(&decided.plan, &engine, now, outbox);
         // Before the first pass is announced, so that no reader sees the history without its census.
         chronicle.record_usage(&decided.plan, &engine, now, &self.handle.recorder);
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod exchange;
+mod notifications;
 mod objects;
 mod queries;
 mod rights;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cluster::*;
 pub use self::exchange::*;
+pub use self::notifications::*;
 pub use self::objects::*;
 pub use self::queries::*;
 pub use self::rights::*;

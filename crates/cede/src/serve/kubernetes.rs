@@ -5,7 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cede_kube::webhook::{Keys, Setup, Webhook};
-use cede_kube::{Connection, Election, Index, KubeDriver, KubeIdentity, KubeStore, install};
+use cede_kube::{
+    Connection, Election, Index, KubeDriver, KubeIdentity, KubeStore, KubeVault, install,
+};
+use cede_notify::Notifier;
 use cede_runtime::Runtime;
 use cede_telemetry::Monitor;
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
@@ -58,12 +61,15 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
 
     let (index, monitor) = (Index::default(), Monitor::default());
     let identity = Arc::new(KubeIdentity::new(&connection, index.clone()));
+    let vault = Arc::new(KubeVault::new(&connection, &args.namespace));
+    let notifier = Notifier::new(runtime.handle(), identity.clone(), vault);
     let site = cede_web::Site::new(
         runtime.handle(),
         identity.clone(),
         Arc::new(KubeStore::for_server(&connection)),
         monitor.clone(),
-    );
+    )
+    .with_notifier(notifier.clone());
     let router = args.router(site)?;
     let router = cede_web::forwarding(router, election.other_leader(), keys.peer_secret())
         .into_diagnostic()?;
@@ -106,6 +112,7 @@ pub async fn serve(args: &Args, data_dir: &Path, shutdown: Shutdown) -> Result<(
         runtime,
         index,
         monitor,
+        notifier,
     };
     let leading = async {
         let ended = replica.lead_in_turn(&shutdown).await;
@@ -124,6 +131,7 @@ struct Replica<'a> {
     runtime: Runtime,
     index: Index,
     monitor: Monitor,
+    notifier: Notifier,
 }
 
 impl Replica<'_> {
@@ -136,6 +144,7 @@ impl Replica<'_> {
             mut runtime,
             index,
             monitor,
+            notifier,
         } = self;
         let mut has_led = false;
         let ended = loop {
@@ -160,7 +169,17 @@ impl Replica<'_> {
                 over.begin();
                 ended
             };
-            let ((), ended) = tokio::join!(keeping, scheduling);
+            // A leader that is shut down sends what is left, and one that has lost its Lease does not.
+            let deposed = async {
+                over.clone().wait().await;
+                if shutdown.has_begun() {
+                    std::future::pending::<()>().await;
+                }
+            };
+            let notifying = async {
+                tokio::select! { () = notifier.run(shutdown.clone().wait()) => {}, () = deposed => {} }
+            };
+            let ((), (), ended) = tokio::join!(notifying, keeping, scheduling);
             election.resign(&term).await;
             match ended {
                 // The first time, a fault is likely to be in the flags. Later it is likely to pass.

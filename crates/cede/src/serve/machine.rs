@@ -8,6 +8,7 @@ use axum::Router;
 use axum::extract::Request;
 use cede_api::Quantity;
 use cede_local::{Caller, CallerProcess, Cards, Cgroups, LocalDriver, Machine, user_of};
+use cede_notify::Notifier;
 use cede_runtime::{Handle, Runtime};
 use cede_telemetry::Monitor;
 use cede_web::{Peer, Server, Socket};
@@ -68,6 +69,7 @@ pub struct MachineServer {
     pub url: String,
     runtime: Runtime,
     driver: LocalDriver,
+    notifier: Notifier,
     api: Router,
     server: Server,
     socket: Socket,
@@ -123,12 +125,15 @@ impl MachineServer {
         .with_cgroups(cgroups);
         let runtime = Runtime::new(args.history(data_dir).await?);
         let shared = Arc::new(machine.clone());
-        let site = cede_web::Site::new(runtime.handle(), shared.clone(), shared, monitor);
+        let notifier = Notifier::new(runtime.handle(), shared.clone(), shared.clone());
+        let site = cede_web::Site::new(runtime.handle(), shared.clone(), shared, monitor)
+            .with_notifier(notifier.clone());
         Ok(Self {
             machine,
             url,
             runtime,
             driver,
+            notifier,
             api: args.router(site)?,
             server,
             socket: Socket::bind(data_dir).into_diagnostic()?,
@@ -146,6 +151,7 @@ impl MachineServer {
             machine,
             mut runtime,
             driver,
+            notifier,
             api,
             server,
             socket,
@@ -174,7 +180,8 @@ impl MachineServer {
             ended.map_err(|fault| miette!("cannot go on scheduling: {fault}"))
         };
         let on_socket = serve_socket(socket, local, &handle, &shutdown);
-        let (scheduled, over_tcp, on_socket) = tokio::join!(
+        let ((), scheduled, over_tcp, on_socket) = tokio::join!(
+            notifier.run(shutdown.clone().wait()),
             scheduling,
             server.serve(api, shutdown.clone().wait()),
             on_socket

@@ -14,7 +14,7 @@ metadata: {name: cede, namespace: {{ .Release.Namespace }}}
 rules:
   # RBAC cannot limit a creation to one name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [cede-authority], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [cede-authority, cede-notifications], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cede], verbs: [get, update]}
 ---

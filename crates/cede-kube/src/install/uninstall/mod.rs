@@ -18,6 +18,7 @@ use crate::election::LEASE;
 use crate::json::text;
 use crate::kinds::Kind;
 use crate::store::described_kinds;
+use crate::vault::NOTIFICATIONS;
 use crate::webhook::{AUTHORITY, registration_paths};
 use crate::{Connection, Error};
 
@@ -142,12 +143,14 @@ impl Removal<'_> {
         self.purge &= is_complete;
         if self.purge {
             self.remove_marks(&described).await?;
+            let notifications = Kind::of("v1", "Secret").path(self.own_namespace, NOTIFICATIONS);
+            self.api.delete(&notifications, Value::Null).await?;
         }
         for manifest in manifests() {
             self.remove_installed(&manifest).await?;
         }
         if !self.purge {
-            self.say("Projects, Tenants, Reservations, priority classes and members' rights stay; `cede uninstall --purge` removes them".into());
+            self.say("Projects, Tenants, Reservations, priority classes, members' rights and the notifications' settings stay; `cede uninstall --purge` removes them".into());
         }
         Ok(is_complete)
     }

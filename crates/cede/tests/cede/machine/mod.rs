@@ -12,6 +12,7 @@ mod history;
 mod many;
 mod members;
 mod moves;
+mod notifications;
 mod nvidia;
 mod paging;
 mod parts;
