@@ -9,11 +9,11 @@ use futures::channel::mpsc::{self, UnboundedSender};
 use tokio::time::{sleep, timeout};
 
 use crate::Notifier;
-use crate::digests::{Digest, Digests, Message};
+use crate::digests::{Digests, Message};
 use crate::ledger::Ledger;
 use crate::lookout::Lookout;
 use crate::news::News;
-use crate::routing::{Grounds, Recipient, Router};
+use crate::routing::Router;
 use crate::settings::Settings;
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ impl Drop for Ending<'_> {
 
 impl Notifier {
     /// Sends until `shutdown`, and then briefly what is left. Dropping the future sends no more.
-    /// Run it only beside the loop, and poll it before the loop's first pass.
+    /// Poll it before the loop's first pass, and let `shutdown` come after its last.
     pub async fn run(&self, shutdown: impl Future<Output = ()>) {
         let _ending = Ending(&self.ledger);
         let (courier, messages) = mpsc::unbounded();
@@ -145,32 +145,25 @@ impl Dispatcher<'_> {
         let notifier = self.notifier;
         let (settings, now) = (notifier.keeper.latest(), notifier.runtime.now());
         let mut router = Router::new(&settings, &*notifier.identity, now);
-        let mut unchecked = std::collections::BTreeMap::new();
+        let mut unchecked = Digests::default();
         for news in &all {
             let routes = router.route(news).await;
-            for (to, grounds) in routes.to {
-                let item = if to.sees_all() {
-                    &news.for_administrators
-                } else {
-                    &news.for_members
-                };
-                self.digests.add(to, news.event, item, grounds, now);
+            for (digests, recipients) in [
+                (&mut self.digests, routes.to),
+                (&mut unchecked, routes.unchecked),
+            ] {
+                for (to, grounds) in recipients {
+                    let item = if to.sees_all() {
+                        &news.for_administrators
+                    } else {
+                        &news.for_members
+                    };
+                    digests.add(to, news.event, item, grounds, now);
+                }
             }
-            unchecked.extend(
-                routes
-                    .unchecked
-                    .into_iter()
-                    .map(|user| ((user, news.event), news)),
-            );
         }
-        for ((user, event), news) in unchecked {
-            let grounds = Grounds {
-                users: [user.clone()].into(),
-                ..Grounds::default()
-            };
-            let digest = Digest::of(event, &news.for_members, grounds);
-            let message = Message::new(Recipient::Mail { user }, digest);
-            let why = "cede could not check that the user may read its project";
+        for message in unchecked.take_all(now) {
+            let why = "cede could not check that the user who chose it may read its project";
             notifier.ledger.failed(&message, now, 0, false, why);
         }
     }

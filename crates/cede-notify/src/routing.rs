@@ -53,11 +53,13 @@ pub struct Grounds {
     pub projects: BTreeSet<String>,
 }
 
+type Recipients = BTreeMap<Recipient, Grounds>;
+
 #[derive(Default)]
 pub struct Routes {
-    pub to: BTreeMap<Recipient, Grounds>,
-    /// The users who want it, and whose rights could not be checked.
-    pub unchecked: Vec<String>,
+    pub to: Recipients,
+    /// Where it would go for users whose rights could not be checked.
+    pub unchecked: Recipients,
 }
 
 /// For one batch of news, over which it remembers users' rights.
@@ -82,7 +84,7 @@ impl<'a> Router<'a> {
         let (settings, mut routes) = (self.settings, Routes::default());
         for (name, webhook) in &settings.webhooks {
             if webhook.spec.events.has(news.event) {
-                routes.add_webhook(name, &webhook.spec, &news.projects, None);
+                add_webhook(&mut routes.to, name, &webhook.spec, &news.projects, None);
             }
         }
         let defaults = Choices::default();
@@ -92,21 +94,18 @@ impl<'a> Router<'a> {
             if !choices.events.has(news.event) || !by_mail && choices.webhooks.is_empty() {
                 continue;
             }
-            let projects = match self.readable_by(&user, &news.projects).await {
+            let (projects, recipients) = match self.readable_by(&user, &news.projects).await {
                 Ok(projects) if projects.is_empty() => continue,
-                Ok(projects) => projects,
-                Err(_) => {
-                    routes.unchecked.push(user);
-                    continue;
-                }
+                Ok(projects) => (projects, &mut routes.to),
+                Err(_) => (news.projects.clone(), &mut routes.unchecked),
             };
             for name in choices.webhooks.keys() {
                 if let Some(webhook) = settings.webhooks.get(name) {
-                    routes.add_webhook(name, &webhook.spec, &projects, Some(&user));
+                    add_webhook(recipients, name, &webhook.spec, &projects, Some(&user));
                 }
             }
             if by_mail {
-                let grounds = routes.to.entry(Recipient::Mail { user: user.clone() });
+                let grounds = recipients.entry(Recipient::Mail { user: user.clone() });
                 grounds.or_default().users.insert(user);
             }
         }
@@ -148,20 +147,18 @@ impl<'a> Router<'a> {
     }
 }
 
-impl Routes {
-    /// Adds it if it covers one of the projects.
-    fn add_webhook(
-        &mut self,
-        name: &str,
-        spec: &WebhookSpec,
-        of: &[String],
-        user: Option<&String>,
-    ) {
-        let covered = Vec::from_iter(of.iter().filter(|project| spec.covers(project)).cloned());
-        if spec.all_projects || !covered.is_empty() {
-            let grounds = self.to.entry(Recipient::webhook(name, spec)).or_default();
-            grounds.projects.extend(covered);
-            grounds.users.extend(user.cloned());
-        }
+/// Adds it if it covers one of the projects.
+fn add_webhook(
+    to: &mut Recipients,
+    name: &str,
+    spec: &WebhookSpec,
+    projects: &[String],
+    user: Option<&String>,
+) {
+    let covered = Vec::from_iter(projects.iter().filter(|one| spec.covers(one)).cloned());
+    if spec.all_projects || !covered.is_empty() {
+        let grounds = to.entry(Recipient::webhook(name, spec)).or_default();
+        grounds.projects.extend(covered);
+        grounds.users.extend(user.cloned());
     }
 }

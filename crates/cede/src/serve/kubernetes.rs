@@ -150,7 +150,7 @@ impl Replica<'_> {
         let ended = loop {
             let term = tokio::select! { term = election.win() => term, () = shutdown.clone().wait() => break Ok(()) };
             tracing::info!("this replica leads");
-            let (over, handle) = (Shutdown::new(), runtime.handle());
+            let (over, stopped, handle) = (Shutdown::new(), Shutdown::new(), runtime.handle());
             let keeping = async {
                 tokio::select! { () = election.keep(&term) => tracing::warn!("this replica no longer leads"), () = shutdown.clone().wait() => {}, () = over.clone().wait() => {} }
                 over.begin();
@@ -167,6 +167,7 @@ impl Replica<'_> {
                 };
                 let ended = scheduled.await;
                 over.begin();
+                stopped.begin();
                 ended
             };
             // A leader that is shut down sends what is left, and one that has lost its Lease does not.
@@ -177,7 +178,7 @@ impl Replica<'_> {
                 }
             };
             let notifying = async {
-                tokio::select! { () = notifier.run(shutdown.clone().wait()) => {}, () = deposed => {} }
+                tokio::select! { biased; () = deposed => {}, () = notifier.run(stopped.clone().wait()) => {} }
             };
             let ((), (), ended) = tokio::join!(notifying, keeping, scheduling);
             election.resign(&term).await;

@@ -171,17 +171,19 @@ impl MachineServer {
         let local = cede_local::routes(machine.clone(), handle.clone())
             .layer(axum::middleware::map_request(with_caller))
             .merge(api.clone());
+        let stopped = Shutdown::new();
         let scheduling = async {
             let ended = tokio::select! {
                 ended = runtime.run(driver, shutdown.clone().wait()) => ended,
                 never = machine.keep_house(log_space) => match never {},
             };
             shutdown.begin();
+            stopped.begin();
             ended.map_err(|fault| miette!("cannot go on scheduling: {fault}"))
         };
         let on_socket = serve_socket(socket, local, &handle, &shutdown);
         let ((), scheduled, over_tcp, on_socket) = tokio::join!(
-            notifier.run(shutdown.clone().wait()),
+            notifier.run(stopped.clone().wait()),
             scheduling,
             server.serve(api, shutdown.clone().wait()),
             on_socket

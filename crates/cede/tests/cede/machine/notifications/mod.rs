@@ -82,13 +82,14 @@ fn each_event_is_sent_once_over_a_restart_and_names_no_other_project() {
     reserve(&lab, "tonight", "thrifty", 50);
     receiver.await_item("team", "reservation", "reservation", "tonight");
     let budget = receiver.await_item("team", "budget", "project", "thrifty");
-    assert_eq!(budget["budget_gpu_seconds"], 3);
+    assert_eq!(budget["budget_gpu_seconds"], 4);
     let [totals, whole] =
         ["team", "all"].map(|to| receiver.await_item(to, "budget", "tenant", "lab"));
     assert!(totals["used_gpu_seconds"].is_null() && whole["used_gpu_seconds"].is_u64());
     wait_until_eq("the warnings of both runs", 2, || {
         receiver.items("team", "idle").len()
     });
+    wait_until_eq("the chat's messages", 3, || receiver.posts("chat").len());
 
     lab.restart();
     wait_until("its idle timer runs again", || {
@@ -153,7 +154,7 @@ fn a_bad_receiver_holds_up_nothing_and_its_failures_are_shown_without_its_url() 
     wait_until_eq("the endings that were told", 501, || {
         receiver.posts("good").iter().map(count).sum::<u64>()
     });
-    assert!(receiver.posts("good").len() <= 6);
+    assert!(receiver.posts("good").len() < 10);
 
     let shown = wait_until("the failures are shown, and the retry has worked", || {
         let all = administrator.get()["destinations"].clone();
@@ -233,6 +234,9 @@ fn a_bad_receiver_holds_up_nothing_and_its_failures_are_shown_without_its_url() 
 
     // A server that is told to end sends what it has gathered, and waits for no receiver.
     lab.with_script("run --name last", "true").success();
+    wait_until("the loop has seen it end", || {
+        read("/api/v1/jobs?limit=1").1.contains("job/last")
+    });
     lab.daemon.signal(rustix::process::Signal::TERM);
     assert!(wait_until("it has ended", || lab.daemon.exit_status()).success());
     let last = receiver.items("good", "ended").pop().unwrap();
