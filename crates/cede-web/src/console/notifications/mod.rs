@@ -12,7 +12,7 @@ use super::Console;
 use super::forms::{Fields, Typed, form};
 use super::layout::Shown;
 use super::visit::Visit;
-use super::widgets::{live, panel, sentence, table, time};
+use super::widgets::{live, panel, sentence, time};
 use crate::clusters::Cluster;
 use crate::wire::Notifications;
 
@@ -138,23 +138,32 @@ fn label(event: Event) -> &'static str {
 }
 
 fn undelivered(all: &[Undelivered], dropped: u64) -> Markup {
-    let rows = all.iter().map(|one| html! {
-        td { (time(one.at)) }
-        td { @match (&one.destination, &one.user) {
-            (Destination::Webhook { name }, _) => { "Webhook " (name) }
-            (_, Some(user)) => { "Mail to " (user) }
-            (_, None) => { "Mail" }
-        } }
-        td { (label(one.event)) }
-        td.wide { (sentence(&one.reason)) }
-        td { (one.attempts) small { @if one.will_retry { "Will be tried again" } @else { "Given up" } } }
-    });
-    let heads = ["When", "Destination", "Event", "Why", "Attempts"];
+    let entry = |one: &Undelivered| {
+        html! {
+            dt {
+                (time(one.at)) " · " (label(one.event)) " · "
+                @match (&one.destination, &one.user) {
+                    (Destination::Webhook { name }, _) => { "webhook " (name) }
+                    (_, Some(user)) => { "mail to " (user) }
+                    (_, None) => { "mail" }
+                }
+            }
+            dd {
+                (sentence(&one.reason)) " "
+                @match (one.will_retry, one.attempts) {
+                    (true, _) => { "It will be tried again." }
+                    (false, 0 | 1) => { "It is not tried again." }
+                    (false, attempts) => { "It was given up after " (attempts) " attempts." }
+                }
+            }
+        }
+    };
     panel(
         "Not delivered",
         html! {
             @if dropped > 0 { p.notice { "Events that came too fast, and went to nobody: " (dropped) "." } }
-            (table(&heads, rows, "No failure is on record since this server started."))
+            @if all.is_empty() { p.empty { "No failure is on record since this server started." } }
+            @else { dl.tall { @for one in all { (entry(one)) } } }
         },
     )
 }
