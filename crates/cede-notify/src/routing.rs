@@ -94,7 +94,12 @@ impl<'a> Router<'a> {
             if !choices.events.has(news.event) || !by_mail && choices.webhooks.is_empty() {
                 continue;
             }
-            let (projects, recipients) = match self.readable_by(&user, &news.projects).await {
+            let readable = if self.is_unmet_submitter(&user, news) {
+                Ok(news.projects.clone())
+            } else {
+                self.readable_by(&user, &news.projects).await
+            };
+            let (projects, recipients) = match readable {
                 Ok(projects) if projects.is_empty() => continue,
                 Ok(projects) => (projects, &mut routes.to),
                 Err(_) => (news.projects.clone(), &mut routes.unchecked),
@@ -124,6 +129,20 @@ impl<'a> Router<'a> {
             None if news.projects.is_empty() => BTreeSet::new(),
             None => known.keys().cloned().collect(),
         }
+    }
+
+    /// Most users are members through a group, and cede knows the groups only of those whom it has
+    /// met. That a user could submit the workload then stands for their right to hear of it.
+    /// Kubernetes' own users, such as controllers, have no mailbox.
+    fn is_unmet_submitter(&self, user: &str, news: &News) -> bool {
+        let met = self.settings.users.get(user);
+        let is_submitter = news
+            .work
+            .as_ref()
+            .is_some_and(|work| work.submitter == user);
+        is_submitter
+            && !user.starts_with("system:")
+            && met.is_none_or(|met| met.has_lapsed(self.now))
     }
 
     async fn readable_by(

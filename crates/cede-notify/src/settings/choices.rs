@@ -99,9 +99,13 @@ impl Subscriber {
         }
     }
 
+    pub fn has_lapsed(&self, now: Time) -> bool {
+        now - self.seen > GROUPS_LAST
+    }
+
     /// Whose rights to check.
     pub fn user(&self, now: Time) -> User {
-        if now - self.seen > GROUPS_LAST {
+        if self.has_lapsed(now) {
             by_name(&self.user.name)
         } else {
             self.user.clone()

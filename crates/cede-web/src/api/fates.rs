@@ -43,7 +43,10 @@ fn name_preemptor(why: &mut Why, stop: &StopCause, full: &FullRecord) -> StopCau
 
 /// Where an explanation speaks of the stop with this cause. An earlier stop may be among the facts in
 /// the same words, before this one.
-fn words_about<'a>(why: &'a mut Why, cause: &str) -> impl Iterator<Item = &'a mut String> + use<'a> {
+fn words_about<'a>(
+    why: &'a mut Why,
+    cause: &str,
+) -> impl Iterator<Item = &'a mut String> + use<'a> {
     let mut facts = why.facts.iter_mut().map(|fact| &mut fact.value);
     let fact = facts.rfind(|value| value.contains(cause));
     fact.into_iter().chain(&mut why.stopped)

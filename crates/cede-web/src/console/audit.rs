@@ -43,7 +43,7 @@ pub async fn page(visit: Visit) -> Shown {
             (fields.input("user", "User", Typed::Text, ""))
             (fields.input("project", "Project", Typed::Text, ""))
             (fields.select("action", "Action", &any_of(&["Create", "Update", "Delete", "Override", "Suspend", "Resume"]), ""))
-            (fields.select("kind", "Kind", &any_of(&["Project", "Tenant", "Reservation", "Settings", "PriorityClass", "Workload", "Session"]), ""))
+            (fields.select("kind", "Kind", &any_of(&["Project", "Tenant", "Reservation", "Settings", "PriorityClass", "Workload", "Session", "Webhook", "MailServer", "NotificationChoices"]), ""))
             (fields.input("name", "Object's name", Typed::Text, ""))
             (fields.input("since", "Since (a date in UTC, or such as 7d)", Typed::Text, ""))
             (fields.input("until", "Until (not included)", Typed::Text, ""))

@@ -98,6 +98,21 @@ impl Browser {
         self.call("/url", json!({"url": url})).unwrap();
     }
 
+    /// Opens a page until it has these words, which is sooner than it would refresh, and returns its
+    /// text.
+    #[track_caller]
+    pub fn read(&self, url: &str, words: &str) -> String {
+        wait_until(&format!("{url} says {words:?}"), || {
+            self.open(url);
+            let page = text(&self.evaluate("document.body.innerText")).to_owned();
+            if page.contains(words) {
+                Ok(page)
+            } else {
+                Err(page)
+            }
+        })
+    }
+
     #[track_caller]
     pub fn back(&self) {
         self.call("/back", json!({})).unwrap();
@@ -172,10 +187,20 @@ impl Browser {
         });
     }
 
+    /// Checks that the page as it is now fits its window and is accessible, first narrow and dark, and
+    /// then wide and light. With `CEDE_SCREENSHOTS` set to a directory, it leaves pictures there.
     #[track_caller]
-    pub fn assert_accessible(&self) {
-        let faults = self.accessibility_faults();
-        assert!(faults == json!([]), "{faults:#}");
+    pub fn assert_sound(&self, name: &str) {
+        for (width, scheme) in [(420, "dark"), (1360, "light")] {
+            self.emulate(width, scheme);
+            if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
+                self.screenshot(&Path::new(&directory).join(format!("{scheme}-{name}.png")));
+            }
+            let fits = self.evaluate("document.documentElement.scrollWidth <= innerWidth");
+            assert_eq!(fits, true, "{name} fits {width} pixels");
+            let faults = self.accessibility_faults();
+            assert!(faults == json!([]), "{name}, {scheme}: {faults:#}");
+        }
     }
 
     /// What all the default rules of axe-core find on the page as it is now.
@@ -215,7 +240,7 @@ impl Browser {
     }
 
     /// Of the whole page, however long.
-    pub fn screenshot(&self, file: &Path) {
+    fn screenshot(&self, file: &Path) {
         let size = self.evaluate("({x: 0, y: 0, width: innerWidth, height: document.documentElement.scrollHeight, scale: 1})");
         let command = json!({"cmd": "Page.captureScreenshot", "params": {"captureBeyondViewport": true, "clip": size}});
         let shot = self.call("/goog/cdp/execute", command).unwrap();

@@ -35,7 +35,6 @@ mod port;
 mod postgres;
 mod process;
 mod provider;
-mod reading;
 mod real_node;
 mod receiver;
 mod wait;

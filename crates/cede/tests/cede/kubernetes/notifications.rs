@@ -19,15 +19,14 @@ fn only_the_leader_sends_its_successor_repeats_nothing_and_a_purge_takes_the_sec
         .map(|user| Notifications::new(&follower.listen, &world.as_user(user).token));
     administrator.patch("/mail", server.spec());
     administrator.add_webhook(&receiver, "all", json!({"allProjects": true}));
-    wait_until("the member is bound", || {
-        member.get()["mine"]["has_projects"] == true
-    });
     assert_eq!(outsider.call("PATCH", "/mine", json!({})).0, 403);
     assert_eq!(member.call("PATCH", "/mail", json!({})).0, 403);
 
-    submitter
-        .apply(Job::new("a/train").gpus(1).priority("low"))
-        .success();
+    // A member through a group, who has never opened the console.
+    wait_until("the member is bound", || {
+        let applied = submitter.apply(Job::new("a/train").gpus(1).priority("low"));
+        applied.status.success()
+    });
     world.await_phase("a/job/train", "Running");
     world.run([Job::new("rival/urgent").gpus(1).priority("high")]);
     let mail = server.await_mail(

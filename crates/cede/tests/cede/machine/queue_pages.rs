@@ -1,7 +1,5 @@
 //! The console's queue with what only one machine has: arrays, retries, freezes and exit codes.
 
-use std::path::Path;
-
 use super::Lab;
 use crate::assert_has;
 use crate::harness::{Browser, text};
@@ -16,19 +14,6 @@ impl Desk {
     #[track_caller]
     fn read(&self, path: &str, words: &str) -> String {
         (self.browser).read(&format!("http://{}{path}", self.lab.listen), words)
-    }
-
-    /// With `CEDE_SCREENSHOTS` set to a directory, it leaves pictures there.
-    fn assert_fits(&self, name: &str) {
-        for (width, scheme) in [(420, "dark"), (1360, "light")] {
-            self.browser.emulate(width, scheme);
-            let fits = "document.documentElement.scrollWidth <= innerWidth";
-            assert_eq!(self.browser.evaluate(fits), true, "{name} at {width}");
-            if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-                let file = Path::new(&directory).join(format!("{scheme}-machine-{name}.png"));
-                self.browser.screenshot(&file);
-            }
-        }
     }
 }
 
@@ -112,10 +97,10 @@ fn an_array_is_one_row_and_has_a_page(desk: &Desk) {
         assert_has(&page, "Waiting × 200");
         assert_has(&page, "Deferred × 100");
     }
-    desk.assert_fits("queue");
+    desk.browser.assert_sound("machine-queue");
     desk.browser.click("default/job/sweep");
     desk.browser.await_text("An array of jobs");
-    desk.assert_fits("array");
+    desk.browser.assert_sound("machine-array");
     desk.browser.click("Next page");
     desk.browser.await_text("default/job/sweep:150");
     desk.lab.cede(&["cancel", "sweep", "last"]).success();

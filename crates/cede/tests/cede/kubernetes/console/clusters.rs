@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::super::World;
-use super::sign_in::{Machine, assert_fits, client, cookie_of};
+use super::sign_in::{Machine, client, cookie_of};
 use crate::assert_has;
 use crate::harness::{
     Browser, Cluster, Job, Project, Provider, User, elements, text, wait_until, wait_until_eq,
@@ -206,12 +206,12 @@ fn a_token_stays_at_home_and_another_can_be_given(pair: &Pair) -> String {
     pair.await_page("/clusters/east/nodes", "h1", "Sign in to east");
     pair.await_part("/projects", "west", "vision");
     pair.await_part("/projects", "east", "You are not signed in to east");
-    assert_fits(browser, "not-signed-in");
+    browser.assert_sound("not-signed-in");
     browser.click("Give a token for east");
     browser.fill("Token", "not-one-of-easts");
     browser.click("Use this token");
     browser.await_text("does not accept this token");
-    assert_fits(browser, "cluster-token");
+    browser.assert_sound("cluster-token");
     browser.fill("Token", &pair.east.admin().token);
     browser.click("Use this token");
     browser.await_text("speech");
@@ -236,7 +236,7 @@ fn pages_span_the_clusters_and_a_project_is_made_on_one(pair: &Pair) {
     let browser = &pair.browser;
     pair.sign_in_as("administrator");
     pair.await_page("/", ".tile", "12");
-    assert_fits(browser, "two-clusters");
+    browser.assert_sound("two-clusters");
     for page in ["/projects", "/queue", "/usage"] {
         pair.await_part(page, "west", "vision");
         pair.await_part(page, "east", "speech");
@@ -280,7 +280,7 @@ fn the_other_cluster_stops(pair: &mut Pair) {
     pair.east.server.kill();
     only_west_works(pair);
     pair.await_page("/", "main", "These totals leave out east");
-    assert_fits(&pair.browser, "one-down");
+    pair.browser.assert_sound("one-down");
     assert_eq!(pair.describe("east", "speech").0, 503);
     pair.await_part("/clusters/east/queue", "east", "Down");
     pair.east.server.restart();

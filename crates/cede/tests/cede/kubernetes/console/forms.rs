@@ -131,7 +131,7 @@ fn a_wrong_value_after_a_save_shows_only_its_error(desk: &Desk) {
     browser.click("Members");
     desk.refused("GPU quota", "many");
     assert!(!text(&browser.evaluate("document.body.innerText")).contains("Changes saved."));
-    browser.assert_accessible();
+    browser.assert_sound("wrong-value");
     browser.fill("GPU quota", "2");
     browser.emulate(1360, "light");
 }

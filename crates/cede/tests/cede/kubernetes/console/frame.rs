@@ -39,11 +39,7 @@ fn assert_explains(browser: &Browser, status: u16, words: &str) {
 fn someone_in_no_project_is_told_what_to_do(browser: &Browser, world: &World) {
     sign_in(browser, world, User::OUTSIDER);
     assert_explains(browser, 403, "You are in no project yet");
-    for (width, scheme) in [(420, "dark"), (1360, "light")] {
-        browser.emulate(width, scheme);
-        browser.assert_accessible();
-        super::keep_screenshot(browser, &format!("{scheme}-no-project"));
-    }
+    browser.assert_sound("no-project");
     // The check would notice faint text.
     browser.evaluate("document.querySelector('h1').style.color = '#ddd'");
     assert_has(
@@ -112,8 +108,7 @@ fn a_mistyped_filter_is_marked_in_its_form(browser: &Browser, world: &World) {
         assert_eq!(browser.evaluate(STATUS), 400);
     }
     assert_eq!(browser.of_field("User", "field.value"), "admin");
-    browser.assert_accessible();
-    super::keep_screenshot(browser, "light-wrong-filter");
+    browser.assert_sound("wrong-filter");
 }
 
 fn times_and_date_filters_agree(browser: &Browser, world: &World) {

@@ -210,11 +210,16 @@ pub fn administrators_still_see_the_names_that_tickets_hide(world: &World) {
 
 pub fn administrators_see_the_name_of_a_preemptor_that_has_gone(world: &mut World) {
     world.delete("job", "zebra/zebra-owner");
-    wait_until("its Ticket has gone", || world.ticket("zebra/job/zebra-owner").is_null());
+    wait_until("its Ticket has gone", || {
+        world.ticket("zebra/job/zebra-owner").is_null()
+    });
     world.server.terminate();
     world.server.restart();
     let why = ["why", "a/job/borrower"];
-    assert_has(&world.cede(&why).success(), "preempted by zebra/job/zebra-owner");
+    assert_has(
+        &world.cede(&why).success(),
+        "preempted by zebra/job/zebra-owner",
+    );
     let told = world.as_user(User::MEMBER_A).cede(&why).success();
     assert_has(&told, "preempted by another project's work");
 }

@@ -14,7 +14,7 @@ mod sign_in;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-pub use self::pages::{assert_pages_fit, keep_screenshot};
+pub use self::pages::assert_pages_fit;
 use super::World;
 use super::idle::{activity, holder};
 use crate::assert_has;
@@ -254,11 +254,9 @@ fn every_route_refuses_strangers_members_writes_and_other_sites() {
                 "{path} shows another project's work: {seen}"
             );
         } else {
-            assert_eq!(
-                status(request(method, path).bearer_auth(&member)),
-                403,
-                "{method} {path}"
-            );
+            let is_their_own = path.ends_with("/notifications/mine");
+            let refused = status(request(method, path).bearer_auth(&member)) == 403;
+            assert_eq!(refused, !is_their_own, "{method} {path}");
             assert_eq!(
                 status(
                     request(method, path).header("cookie", format!("cede_token={administrator}"))

@@ -1,7 +1,6 @@
 //! Finds every page by its links, and checks that each fits its window and is accessible.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde_json::json;
 
@@ -36,39 +35,18 @@ pub fn all_linked(world: &World, who: &Caller) -> BTreeMap<String, String> {
     pages
 }
 
-/// With `CEDE_SCREENSHOTS` set to a directory, it leaves a picture of the page there.
-pub fn keep_screenshot(browser: &Browser, name: &str) {
-    if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-        browser.screenshot(&Path::new(&directory).join(format!("{name}.png")));
-    }
-}
-
 pub fn assert_pages_fit(browser: &Browser, world: &World, pages: &[&str]) {
-    assert_sound(browser, world, "", pages);
+    assert_sound(browser, world, "page", pages);
 }
 
-/// Wide and light, and then narrow and dark. The pictures' names begin with `occasion`.
+/// The pictures' names begin with `occasion`.
 fn assert_sound(browser: &Browser, world: &World, occasion: &str, pages: &[&str]) {
-    let mut faults = Vec::new();
-    for (width, scheme) in [(1360, "light"), (420, "dark")] {
-        browser.emulate(width, scheme);
-        for page in pages {
-            browser.open(&world.server.url(page));
-            let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.documentElement.scrollWidth <= innerWidth, document.images.length]";
-            assert_eq!(
-                browser.evaluate(facts),
-                json!([200, true, 0]),
-                "{page} at {width}"
-            );
-            keep_screenshot(
-                browser,
-                &format!("{occasion}{scheme}{}", page.replace('/', "-")),
-            );
-            faults.extend(Some(browser.accessibility_faults()).filter(|found| *found != json!([])));
-        }
+    for page in pages {
+        browser.open(&world.server.url(page));
+        let facts = "[performance.getEntriesByType('navigation')[0].responseStatus, document.images.length]";
+        assert_eq!(browser.evaluate(facts), json!([200, 0]), "{page}");
+        browser.assert_sound(&format!("{occasion}{}", page.replace('/', "-")));
     }
-    assert!(faults.is_empty(), "{:#}", json!(faults));
-    browser.emulate(1360, "light");
 }
 
 /// Each page that the user can reach by links, without its filters, that `is_wanted`. The browser must
@@ -86,7 +64,7 @@ pub fn assert_all_sound(
         pages.filter(|path| !path.contains('?') && !path.starts_with("/api/") && is_wanted(path)),
     );
     assert!(pages.len() >= 10, "{pages:?}");
-    assert_sound(browser, world, &format!("{occasion}-"), &pages);
+    assert_sound(browser, world, occasion, &pages);
 }
 
 #[test]

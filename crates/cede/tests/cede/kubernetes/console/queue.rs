@@ -277,7 +277,6 @@ fn jobs_that_wait_for_one_reason_are_grouped(desk: &Desk) {
         "/workloads/a/job/urgent",
     ];
     assert_pages_fit(&desk.browser, &desk.world, &pages);
-    desk.browser.emulate(1360, "light");
 }
 
 fn a_member_is_not_told_that_nobody_waits(desk: &Desk) {

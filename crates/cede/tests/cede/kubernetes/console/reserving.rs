@@ -88,7 +88,6 @@ fn a_short_reservation_is_readable_and_on_the_dashboard(browser: &Browser, world
         "/new-project",
     ];
     assert_pages_fit(browser, world, &pages);
-    browser.emulate(1360, "light");
     world.delete("reservation", "firmware");
 }
 

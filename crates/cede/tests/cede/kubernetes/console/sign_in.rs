@@ -27,19 +27,6 @@ pub fn cookie_of(answer: &Response) -> String {
     line.split(';').next().unwrap().into()
 }
 
-/// With `CEDE_SCREENSHOTS` set to a directory, it leaves pictures of the page there.
-pub fn assert_fits(browser: &Browser, name: &str) {
-    for (width, scheme) in [(420, "dark"), (1360, "light")] {
-        browser.emulate(width, scheme);
-        let fits = browser.evaluate("document.documentElement.scrollWidth <= innerWidth");
-        assert_eq!(fits, true, "{name} at {width}");
-        if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-            let file = format!("{scheme}-{name}.png");
-            browser.screenshot(&std::path::Path::new(&directory).join(file));
-        }
-    }
-}
-
 /// A one-machine server.
 pub struct Machine {
     daemon: Daemon,
@@ -150,7 +137,7 @@ fn company_accounts_sign_in_with_their_groups_rights_and_outlast_a_restart() {
     browser.open(&asked);
     browser.click("Use your company account");
     browser.await_text("provider cannot be used just now");
-    assert_fits(&browser, "sign-in");
+    browser.assert_sound("sign-in");
     let by_token = machine.sign_in(&machine.token(&["--user=colleague"]));
     assert_eq!(machine.status_of(&by_token), 200);
 
@@ -193,7 +180,7 @@ fn company_accounts_sign_in_with_their_groups_rights_and_outlast_a_restart() {
     browser.await_text("Platform administrator");
     browser.click("Sessions");
     browser.await_text("This browser");
-    assert_fits(&browser, "sessions");
+    browser.assert_sound("sessions");
     browser.open(&machine.url("/sessions?user=colleague"));
     browser.click("End all of this user");
     browser.await_text("No session matches");

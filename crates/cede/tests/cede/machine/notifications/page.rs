@@ -1,7 +1,5 @@
 //! The Notifications page in Chromium.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use super::{caller, lab};
@@ -14,20 +12,6 @@ fn sign_in(browser: &Browser, user: &Notifications) {
     browser.click("Sign in");
     browser.click("Notifications");
     browser.await_text("Your notifications");
-}
-
-/// Checks that the page fits a narrow screen, and keeps pictures of it if those are asked for.
-fn look_at(browser: &Browser, name: &str) {
-    for (width, scheme) in [(420, "dark"), (1360, "light")] {
-        browser.emulate(width, scheme);
-        let fits = browser.evaluate("document.documentElement.scrollWidth <= innerWidth");
-        assert_eq!(fits, true, "{name} at {width}");
-        if let Some(directory) = std::env::var_os("CEDE_SCREENSHOTS") {
-            browser.screenshot(
-                &Path::new(&directory).join(format!("notifications-{name}-{width}.png")),
-            );
-        }
-    }
 }
 
 #[test]
@@ -45,7 +29,7 @@ fn an_administrator_sets_destinations_and_a_member_chooses_among_them() {
     browser.fill("URL", &receiver.url("gone"));
     browser.click("Add the webhook");
     browser.await_text("ame at least one project");
-    look_at(&browser, "new-webhook");
+    browser.assert_sound("notifications-new-webhook");
     browser.fill("Projects", "a");
     browser.click("Add the webhook");
     browser.click("Send a test");
@@ -75,12 +59,12 @@ fn an_administrator_sets_destinations_and_a_member_chooses_among_them() {
     browser.fill("Table", "member: listed@example.test");
     browser.click("Save changes");
     browser.await_text("Test the saved settings");
-    look_at(&browser, "mail");
+    browser.assert_sound("notifications-mail");
     browser.fill("Recipient", "tester@example.test");
     browser.click("Send a test");
     server.await_mail("tester@example.test", "This is a test");
     browser.await_text("Your notifications");
-    look_at(&browser, "administrator");
+    browser.assert_sound("notifications-administrator");
 
     browser.click("Sign out");
     sign_in(&browser, &member);
@@ -102,7 +86,7 @@ fn an_administrator_sets_destinations_and_a_member_chooses_among_them() {
         ["Ended", "Preempted"].map(|label| browser.of_field(label, "field.checked"))
             == [true, false]
     });
-    look_at(&browser, "member");
+    browser.assert_sound("notifications-member");
     assert_eq!(
         member.fetch("GET", "/notifications/mail", json!(null)).0,
         403
