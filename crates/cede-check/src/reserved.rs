@@ -105,7 +105,8 @@ fn could_use_gpus(
 
 fn overrides(reservation: &Reservation, work: &Tracked) -> bool {
     let mut let_in = reservation.overrides.iter();
-    let_in.any(|id| id == work.id() || *id == work.id().whole())
+    let is_its_array = |id: &str| work.id().element().is_some_and(|(array, _)| array == id);
+    let_in.any(|id| id == work.id() || *id == work.id().whole() || is_its_array(id.as_str()))
 }
 
 pub fn maintenance_admits(maintenance: &Reservation, work: &Tracked) -> bool {

@@ -113,10 +113,12 @@ impl Machine {
             &row.job.submission.project,
             &row.job.submitter,
         );
-        let (status, state, outcome) = (row.status(), row.state(), row.outcome());
-        let stopping = row
-            .why_stopping(rights.audience())
-            .filter(|_| state.is_some());
+        let (status, state, mut outcome) = (row.status(), row.state(), row.outcome());
+        let audience = rights.audience();
+        if let Some(Outcome::DependencyFailed { job }) = &mut outcome {
+            *job = audience.workload(job);
+        }
+        let stopping = row.why_stopping(audience).filter(|_| state.is_some());
         let JobRow { job, course, .. } = row;
         let has_log = !job.terms.is_foreground && !row.is_log_removed;
         let log = (job.log_file()).or_else(|| has_log.then(|| self.log_path(status.number)));
@@ -137,7 +139,7 @@ impl Machine {
                 directory: job.submission.directory,
                 log,
                 terms: job.terms,
-                after: job.after.into_iter().map(|one| one.id).collect(),
+                after: audience.workloads(job.after.iter().map(|one| &one.id)),
                 starts: course.starts,
             }),
             status,

@@ -100,9 +100,7 @@ async fn attempt(settings: &Settings, message: &Message, to: Option<Address>) ->
             }
             Recipient::Mail { user } => {
                 let server = settings.mail.as_ref().ok_or_else(gone)?;
-                let entered =
-                    (settings.users.get(user)).and_then(|one| one.choices.address.as_deref());
-                let to = to.or_else(|| server.spec.addresses.of(user, entered));
+                let to = to.or_else(|| settings.address_of(user));
                 let to = to.ok_or_else(|| Fault::lasting("cede knows no address for the user"))?;
                 mail::send(server, to, message).await
             }

@@ -73,7 +73,7 @@ impl Digest {
             Event::Preempted => "workloads were stopped",
             Event::Resumed => "workloads resumed",
             Event::Ended => "workloads ended",
-            Event::Budget => "budgets are nearly spent",
+            Event::Budget => "budgets are spent, or nearly",
             Event::Reservation => "reservations begin soon",
             Event::Test => "tests",
         };

@@ -1,6 +1,7 @@
 //! Changes to destinations and choices. Each takes a JSON merge patch of the spec.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use cede_api::FieldError;
 use cede_engine::Engine;
@@ -32,6 +33,24 @@ pub fn no_webhook(name: &str) -> StoreError {
 
 pub fn no_mail() -> StoreError {
     StoreError::NotFound("no mail server is set".into())
+}
+
+/// The version of a destination that does not exist yet.
+pub const NO_VERSION: &str = "0";
+
+/// It leaves out the secret, which a change never sends unless it replaces it.
+pub fn version_of(spec: Option<&impl Serialize>) -> String {
+    let hash = |spec| BuildHasherDefault::<DefaultHasher>::new().hash_one(json!(spec).to_string());
+    spec.map_or_else(|| NO_VERSION.into(), |spec| format!("{:x}", hash(spec)))
+}
+
+fn must_be_at(version: Option<&str>, spec: Option<&impl Serialize>) -> Result<(), Refusal> {
+    if version.is_some_and(|version| version != version_of(spec)) {
+        let why =
+            "the destination has changed since it was read; read it again and redo the change";
+        return Err(StoreError::Conflict(why.into()).into());
+    }
+    Ok(())
 }
 
 /// A destination as the audit log compares it.
@@ -134,11 +153,15 @@ impl Notifier {
         &self,
         by: &User,
         name: &str,
+        version: Option<&str>,
         patch: Value,
     ) -> Result<WebhookView, Refusal> {
         self.write_webhook(by, name, patch, |settings| {
-            let found = settings.webhooks.get(name).map(drop);
-            found.ok_or_else(|| no_webhook(name).into())
+            let found = settings
+                .webhooks
+                .get(name)
+                .ok_or_else(|| no_webhook(name))?;
+            must_be_at(version, Some(&found.spec))
         })
         .await
     }
@@ -175,8 +198,14 @@ impl Notifier {
     }
 
     /// Also sets the first one.
-    pub async fn change_mail(&self, by: &User, patch: Value) -> Result<MailView, Refusal> {
+    pub async fn change_mail(
+        &self,
+        by: &User,
+        version: Option<&str>,
+        patch: Value,
+    ) -> Result<MailView, Refusal> {
         self.change_destination(by, Destination::Mail, |settings| {
+            must_be_at(version, settings.mail.as_ref().map(|mail| &mail.spec))?;
             let after = Mail::patched(settings.mail.as_ref(), patch.clone())?;
             Ok(self.mail_view(settings.mail.insert(after)))
         })

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use cede_runtime::{Handle, Identity, Vault};
 
-pub use crate::edits::Refusal;
+pub use crate::edits::{NO_VERSION, Refusal};
 pub use crate::events::{Event, Events};
 pub use crate::ledger::{Counts, Destination, Undelivered};
 pub use crate::overview::{Destinations, MailView, OwnView, WebhookView};

@@ -76,11 +76,11 @@ impl News {
                 used,
                 budget,
             } => {
-                let whole = budget_low(&account, Some((used, budget)));
+                let whole = budget_low(&account, used >= budget, Some((used, budget)));
                 // A tenant's figures include those of other projects.
                 let for_members = match account.kind {
                     AccountKind::Project => whole.clone(),
-                    _ => budget_low(&account, None),
+                    _ => budget_low(&account, used >= budget, None),
                 };
                 Self::new(Event::Budget, at, projects, [for_members, whole])
             }
@@ -197,7 +197,7 @@ fn ended(work: &Work, ending: JobEnding) -> Item {
 }
 
 /// `figures` are what it has used, and its budget.
-fn budget_low(account: &AccountId, figures: Option<(Cost, Cost)>) -> Item {
+fn budget_low(account: &AccountId, is_spent: bool, figures: Option<(Cost, Cost)>) -> Item {
     let mut fields = json!({account.kind.name(): account.name});
     let share = match figures {
         Some((used, budget)) => {
@@ -205,9 +205,13 @@ fn budget_low(account: &AccountId, figures: Option<(Cost, Cost)>) -> Item {
             fields["budget_gpu_seconds"] = json!(budget.gpu_seconds());
             format!("{used} of this month's {budget}")
         }
+        None if is_spent => "all of this month's GPU-hours".into(),
         None => "80% or more of this month's GPU-hours".into(),
     };
-    let title = format!("The budget of {account} is nearly spent");
+    let title = format!(
+        "The budget of {account} is {}spent",
+        if is_spent { "" } else { "nearly " }
+    );
     Item::new(&title, &format!("{title}: it has used {share}."), fields)
 }
 

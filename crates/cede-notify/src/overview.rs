@@ -7,6 +7,7 @@ use cede_runtime::{Scope, StoreError, User};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::edits::version_of;
 use crate::ledger::{Counts, Destination, Undelivered};
 use crate::settings::Settings;
 use crate::settings::mail::Mail;
@@ -17,6 +18,8 @@ use crate::{Choices, MailSpec, Notifier, WebhookSpec};
 #[non_exhaustive]
 pub struct WebhookView {
     pub name: String,
+    /// Send it as `metadata.resourceVersion`, and get a conflict if the spec has changed meanwhile.
+    pub version: String,
     pub spec: WebhookSpec,
     pub status: Counts,
 }
@@ -24,6 +27,8 @@ pub struct WebhookView {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MailView {
+    /// As for a webhook.
+    pub version: String,
     pub spec: MailSpec,
     pub status: Counts,
 }
@@ -113,7 +118,7 @@ impl Notifier {
         let stored = settings.users.get(&user.name);
         let spec = stored.map(|one| one.choices.clone()).unwrap_or_default();
         let addresses = settings.mail.as_ref().map(|mail| &mail.spec.addresses);
-        let address = addresses.and_then(|all| all.of(&user.name, spec.address.as_deref()));
+        let address = addresses.and_then(|all| all.of(user, spec.address.as_deref()));
         OwnView {
             spec,
             has_projects: scope.is_some(),
@@ -128,6 +133,7 @@ impl Notifier {
     pub(crate) fn webhook_view(&self, name: &str, webhook: &Webhook) -> WebhookView {
         WebhookView {
             name: name.into(),
+            version: version_of(Some(&webhook.spec)),
             spec: webhook.spec.clone(),
             status: self.ledger.counts(&Destination::webhook(name)),
         }
@@ -135,6 +141,7 @@ impl Notifier {
 
     pub(crate) fn mail_view(&self, mail: &Mail) -> MailView {
         MailView {
+            version: version_of(Some(&mail.spec)),
             spec: mail.spec.clone(),
             status: self.ledger.counts(&Destination::Mail),
         }

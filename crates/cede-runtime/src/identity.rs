@@ -19,7 +19,20 @@ pub struct User {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
+/// The key in [`User::extra`] of an address that the user's provider has verified.
+const EMAIL: &str = "cede.dev/email";
+
 impl User {
+    pub fn email(&self) -> Option<&str> {
+        self.extra.get(EMAIL)?.first().map(String::as_str)
+    }
+
+    pub fn with_email(mut self, email: Option<&str>) -> Self {
+        self.extra
+            .extend(email.map(|email| (EMAIL.into(), vec![email.into()])));
+        self
+    }
+
     /// By name, or by one of its groups.
     pub fn is_among(&self, members: &[Member]) -> bool {
         let is_in = |group: &String| self.groups.contains(group);

@@ -45,6 +45,9 @@ fn cost_in_words(of: &Hours) -> Option<String> {
     })
 }
 
+/// For wherever work lost is shown as one figure.
+pub const ABOUT_LOSS: &str = "Work lost includes an assumed restore time for each victim that resumed and reported none. Each preemption shows the two apart.";
+
 /// What the cost leaves out, if anything.
 pub fn unpriced(report: &HoursReport) -> Option<String> {
     let models = Some(&report.unpriced_models).filter(|models| !models.is_empty())?;
@@ -101,7 +104,10 @@ impl Table {
         Self {
             heads,
             rows,
-            notes: notes.chain(unpriced(report)).collect(),
+            notes: notes
+                .chain(unpriced(report))
+                .chain((report.total.lost_gpu_hours > 0.0).then(|| ABOUT_LOSS.into()))
+                .collect(),
         }
     }
 }

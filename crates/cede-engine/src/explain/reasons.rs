@@ -168,6 +168,9 @@ pub fn shown_to(view: &View, reason: &ReasonV2, audience: Audience) -> ReasonV2 
     let mut shown = reason.clone();
     let sees_reservation = |name: &str| windows::is_seen(view, name, audience);
     audience.hide_in_reason(&mut shown.reason, sees_reservation);
+    if let Some(Deferral::Dependencies { jobs }) = shown.deferral.as_deref_mut() {
+        *jobs = audience.workloads(&*jobs);
+    }
     shown
 }
 

@@ -63,9 +63,12 @@ impl Reservation {
         }
     }
 
-    /// Whether an override names the workload, or the service that it is a replica of.
+    /// Whether an override names the workload, the service that it is a replica of, or its array.
     pub(crate) fn lets_in(&self, workload: &WorkloadId) -> bool {
-        let names_it = |id: &WorkloadId| id == workload || *id == workload.whole();
+        let array = workload.element().map(|(array, _)| array);
+        let names_it = |id: &WorkloadId| {
+            id == workload || *id == workload.whole() || array == Some(id.as_str())
+        };
         self.overrides.iter().any(names_it)
     }
 }

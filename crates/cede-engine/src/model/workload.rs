@@ -52,6 +52,12 @@ impl WorkloadId {
         self.split_replica().map(|(_, index)| index)
     }
 
+    /// The array's id and the index, in an id of one machine such as `vision/job/sweep:3`.
+    pub fn element(&self) -> Option<(&str, u32)> {
+        let (array, index) = self.0.rsplit_once(':')?;
+        Some((array, index.parse().ok()?))
+    }
+
     fn split_replica(&self) -> Option<(&str, u32)> {
         let (whole, index) = self.0.rsplit_once('#')?;
         Some((whole, index.parse().ok()?))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cede_api::FieldError;
 use cede_engine::{Span, Time};
 use cede_runtime::User;
+use lettre::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -109,6 +110,17 @@ impl Subscriber {
             by_name(&self.user.name)
         } else {
             self.user.clone()
+        }
+    }
+}
+
+impl Settings {
+    /// Where this user's mail goes.
+    pub fn address_of(&self, name: &str) -> Option<Address> {
+        let addresses = &self.mail.as_ref()?.spec.addresses;
+        match self.users.get(name) {
+            Some(met) => addresses.of(&met.user, met.choices.address.as_deref()),
+            None => addresses.of(&by_name(name), None),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cede_api::FieldError;
 use cede_api::text::check_name;
+use cede_runtime::User;
 use lettre::Address;
 use lettre::message::Mailbox;
 use schemars::JsonSchema;
@@ -28,10 +29,10 @@ pub enum Security {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum AddressSource {
-    /// The user's name is the address.
+    /// The verified address of a company account, or else the user's name.
     #[default]
     UserName,
-    /// The user's name at `domain`.
+    /// That address, or else the user's name at `domain`.
     Domain,
     /// Only `table`.
     Table,
@@ -51,14 +52,17 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub(crate) fn of(&self, user: &str, entered: Option<&str>) -> Option<Address> {
-        let entered = entered.filter(|_| self.users_may_enter);
-        let given = entered.or_else(|| self.table.get(user).map(String::as_str));
-        match (given, self.source) {
-            (Some(given), _) => address(given),
-            (None, AddressSource::UserName) => address(user),
-            (None, AddressSource::Domain) => address(&format!("{user}@{}", self.domain.as_ref()?)),
-            (None, AddressSource::Table) => None,
+    pub(crate) fn of(&self, user: &User, entered: Option<&str>) -> Option<Address> {
+        let (name, entered) = (&user.name, entered.filter(|_| self.users_may_enter));
+        let given = entered.or_else(|| self.table.get(name).map(String::as_str));
+        match (given, user.email(), self.source) {
+            (Some(given), ..) => address(given),
+            (None, _, AddressSource::Table) => None,
+            (None, Some(of_account), _) => address(of_account),
+            (None, None, AddressSource::UserName) => address(name),
+            (None, None, AddressSource::Domain) => {
+                address(&format!("{name}@{}", self.domain.as_ref()?))
+            }
         }
     }
 
@@ -212,7 +216,9 @@ mod tests {
     fn an_address_is_the_users_own_then_the_tables_and_then_the_sources() {
         let of = |spec: Value, user, entered| {
             let addresses: Addresses = serde_json::from_value(spec).unwrap();
-            addresses.of(user, entered).map(|one| one.to_string())
+            addresses
+                .of(&crate::settings::choices::by_name(user), entered)
+                .map(|one| one.to_string())
         };
         let at = |text: &str| Some(text.to_owned());
         let listed = json!({"source": "Domain", "domain": "x.test", "table": {"lead": "l@y.test"}});

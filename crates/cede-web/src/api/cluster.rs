@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use cede_engine::{AccountKind, CapacityV2, ClassView, Gpus, NodeViewV2, WorkloadId};
+use cede_engine::{
+    AccountKind, CapacityV2, ClassView, DEFAULT_PROJECT, Gpus, NodeViewV2, WorkloadId,
+};
 use cede_runtime::{KindV2, Right, Scope};
 use cede_telemetry::CardView;
 
@@ -64,6 +66,10 @@ pub async fn overview(reader: Reader) -> Result<Json<OverviewV2>, Problem> {
         }
     }
     warnings.extend(of_accounts);
+    // On one machine everyone is in that project, so nobody is refused for being in none.
+    if scope == Scope::only(DEFAULT_PROJECT) && projects.len() > 1 {
+        warnings.push(format!("You are in no project but {DEFAULT_PROJECT}. An administrator can add you to another's members."));
+    }
     let mut waiting_by_reason = BTreeMap::new();
     for ((project, reason), waiters) in runtime.waiters_by_reason().await? {
         if scope.includes(&project) {
@@ -206,6 +212,10 @@ fn with_shown_holders(scope: &Scope, mut cards: Vec<CardView>) -> Vec<CardView> 
     for card in &mut cards {
         let holders = Vec::from_iter(card.holders.iter().map(WorkloadId::whole));
         card.holders = scope.audience().workloads(&holders);
+        // How hard a card works is a figure of its holder's.
+        if card.holders.first().is_some_and(WorkloadId::is_hidden) {
+            (card.activity, card.watts, card.memory_used) = (None, None, None);
+        }
     }
     cards
 }

@@ -155,7 +155,14 @@ async fn change_webhook(
 ) -> Result<Json<WebhookView>, Problem> {
     to_the_end(async move {
         Ok(Json(
-            notifier.change_webhook(&user, &name, body.spec).await?,
+            notifier
+                .change_webhook(
+                    &user,
+                    &name,
+                    body.metadata.resource_version.as_deref(),
+                    body.spec,
+                )
+                .await?,
         ))
     })
     .await
@@ -181,7 +188,14 @@ async fn change_mail(
     Administrator(notifier, user): Administrator,
     Body(body): Body<MailPatch>,
 ) -> Result<Json<MailView>, Problem> {
-    to_the_end(async move { Ok(Json(notifier.change_mail(&user, body.spec).await?)) }).await
+    to_the_end(async move {
+        Ok(Json(
+            notifier
+                .change_mail(&user, body.metadata.resource_version.as_deref(), body.spec)
+                .await?,
+        ))
+    })
+    .await
 }
 
 async fn delete_mail(Administrator(notifier, user): Administrator) -> Result<NoContent, Problem> {

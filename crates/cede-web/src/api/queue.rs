@@ -101,8 +101,11 @@ struct Filter {
 
 impl Filter {
     fn matches(&self, one: &Listing) -> bool {
-        let is_of =
-            |array: &WorkloadId| element(one.id).is_some_and(|(its, _)| its == array.as_str());
+        let is_of = |array: &WorkloadId| {
+            one.id
+                .element()
+                .is_some_and(|(its, _)| its == array.as_str())
+        };
         (self.project.as_ref()).is_none_or(|wanted| wanted == one.project)
             && self.phase.is_none_or(|wanted| wanted == one.phase)
             && self
@@ -136,12 +139,6 @@ fn has_part(id: &WorkloadId, part: &str) -> bool {
     searched.to_ascii_lowercase().contains(part)
 }
 
-/// The array's id and the index, in an id of one machine such as `vision/job/sweep:3`.
-fn element(id: &WorkloadId) -> Option<(&str, u32)> {
-    let (array, index) = id.as_str().rsplit_once(':')?;
-    Some((array, index.parse().ok()?))
-}
-
 struct Found {
     id: WorkloadId,
     project: String,
@@ -173,7 +170,7 @@ async fn in_order(reader: &Reader, filter: &Filter) -> Result<Vec<Found>, Proble
         one.place = places.get(&one.id).copied();
     }
     if filter.array.is_some() {
-        found.sort_by_cached_key(|one| element(&one.id).map(|(_, index)| index));
+        found.sort_by_cached_key(|one| one.id.element().map(|(_, index)| index));
     }
     found.sort_by_key(|one| one.place.unwrap_or(usize::MAX));
     Ok(found)
@@ -183,7 +180,7 @@ async fn in_order(reader: &Reader, filter: &Filter) -> Result<Vec<Found>, Proble
 fn folded(all: Vec<Found>) -> Vec<Found> {
     let (mut rows, mut row_of) = (Vec::<Found>::new(), HashMap::<WorkloadId, usize>::new());
     for one in all {
-        let Some((array, _)) = element(&one.id) else {
+        let Some((array, _)) = one.id.element() else {
             rows.push(one);
             continue;
         };

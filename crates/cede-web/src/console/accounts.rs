@@ -13,7 +13,7 @@ const HEADS: [&str; 7] = [
     "Borrowed",
     "Limit",
     "Running",
-    "Waiting",
+    "Waiting or suspended",
     "This month",
 ];
 

@@ -83,9 +83,9 @@ fn of_cluster(cluster: &Cluster, glance: &Glance) -> Markup {
                 (panel("GPUs in use, by project", charts::usage(usage.clone(), gpus.healthy.rounded_up())))
                 div.stack {
                     @let stops: u64 = report.preemptions.projects.iter().map(|project| project.interruptions).sum();
-                    (tile("Work that your projects lost", gpu_time(report.preemptions.projects.iter().map(|project| project.lost_gpu_seconds).sum()), &format!("with assumed restores; interruptions: {stops}")))
+                    (tile("Work that your projects lost", gpu_time(report.preemptions.projects.iter().map(|project| project.lost_gpu_seconds).sum()), &format!("interruptions: {stops}; restores that were not reported are assumed")))
                     (tile("Their idle GPU time", gpu_time(idle.idle_gpu_seconds), "held, and below the project's threshold"))
-                    (tile("Workloads", format!("{} running", overview.running), &format!("{} waiting, in all projects", overview.waiting)))
+                    (tile("Workloads", format!("{} running", overview.running), &format!("{} waiting or suspended, in all projects", overview.waiting)))
                 }
             } (report::panels(cluster, report)) },
         }

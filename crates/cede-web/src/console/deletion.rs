@@ -35,7 +35,7 @@ pub async fn project(visit: Visit, Segments(name): Segments<String>) -> Shown {
                     ": not stopped by this. Once stopped, its work cannot start again without the project."
                 } }
                 @if status.waiting > 0 { li {
-                    a href=(queue) { (counted(status.waiting, "waiting workload")) }
+                    a href=(queue) { (counted(status.waiting, "waiting or suspended workload")) }
                     ": left waiting until a project of this name exists again."
                 } }
                 @if let Some(tenant) = status.tenants.first() { li {
@@ -73,7 +73,7 @@ pub async fn tenant(visit: Visit, Segments(name): Segments<String>) -> Shown {
         } } }
         @match &tenant.status {
             Some(status) if status.running + status.waiting > 0 => li {
-                (counted(status.running, "running workload")) " and " (status.waiting) " waiting: none is stopped by this. "
+                (counted(status.running, "running workload")) " and " (status.waiting) " waiting or suspended: none is stopped by this. "
                 "Work that only this tenant's quota covers can then be reclaimed, and work that its limits hold back can start."
             },
             Some(_) => li { "No work runs or waits beneath it." },

@@ -74,6 +74,14 @@ fn advice(problem: &Problem) -> Advice {
     }
 }
 
+/// A refusal begins with the user's name, which keeps its letter case.
+pub fn in_words(problem: &Problem) -> String {
+    if problem.is("Forbidden") {
+        return format!("{}.", problem.message());
+    }
+    sentence(problem.message())
+}
+
 impl IntoResponse for Failed {
     fn into_response(self) -> Response {
         let (status, message) = (self.problem.status(), self.problem.message());
@@ -81,11 +89,7 @@ impl IntoResponse for Failed {
             return crate::sign_in::page(self.tried.then_some(message));
         }
         let advice = advice(&self.problem);
-        // A user's name keeps its letter case.
-        let message = match status {
-            StatusCode::FORBIDDEN => format!("{message}."),
-            _ => sentence(message),
-        };
+        let message = in_words(&self.problem);
         let body = html! {
             main.alone { section {
                 span.brand { "cede" }

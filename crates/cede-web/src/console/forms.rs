@@ -121,6 +121,12 @@ fn switch(path: &str, label: &str, is_on: bool, hint: &str) -> Markup {
     } }
 }
 
+/// The version of the object that a form shows. With it, the script joins the user's edits with what
+/// someone else has stored since.
+pub fn drawn_from(version: Option<&str>) -> Markup {
+    html! { input type="hidden" name="metadata.resourceVersion" value=[version]; }
+}
+
 pub fn field(label: &str, hint: &str, control: Markup) -> Markup {
     html! { div.field { label { span { (label) } (control) } @if !hint.is_empty() { small { (hint) } } } }
 }

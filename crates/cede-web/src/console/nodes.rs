@@ -30,7 +30,7 @@ pub async fn map(visit: Visit) -> Shown {
     visit.show("/nodes", "Nodes", html! {}, live(html! {
         @if page.items.is_empty() { section { p.empty { (none) } } } @else {
             p.lead { "Each square is a GPU, with its activity where that is known. A number stands for a workload in the list beneath. A wide square is divided into slices or replicas." }
-            p.legend.spaced { @for used in Use::ALL_BUT_HELD { span { (palette.sample(used)) (used.words()) } } }
+            p.legend.key { @for used in Use::ALL_BUT_HELD { span { (palette.sample(used)) (used.words()) } } }
         }
         div.nodes { @for one in &page.items { (node(&visit.cluster, &palette, &one.node, &one.cards)) } }
         (visit.pager(&visit.cluster, page.next.as_deref()))

@@ -77,7 +77,7 @@ pub async fn list(visit: Visit) -> Shown {
     let fields = html! {
         (fields.input("project", "Project", Typed::Text, ""))
         (fields.select("cause", "Cause", &any_of(&["Priority", "Quota", "Idle", "Reservation", "Budget", MOVE]), ""))
-        (fields.input("since", "Since (a date, or such as 7d)", Typed::Text, ""))
+        (fields.input("since", "Since (a date in UTC, or such as 7d)", Typed::Text, ""))
     };
     visit.show_filtered("/preemptions", "Preemptions", html! {}, fields, found.await)
 }
@@ -157,7 +157,7 @@ fn grounds(full: &FullRecord) -> Markup {
         @if !full.is_by_rule {
             dt { "Alternatives weighed" }
             @for note in &record.alternatives { dd { (note.message) } }
-            @if record.alternatives.is_empty() { dd { "None that you may see." } }
+            @if record.alternatives.is_empty() { dd { "None is shown." } }
         }
         @if !record.protections.is_empty() { dt { "Protections respected" } }
         @for note in &record.protections { dd { (note.message) } }

@@ -79,9 +79,9 @@ pub async fn add_override(visit: Visit, Segments(name): Segments<String>) -> Sho
     };
     let unknown = "no workload {name} waits or runs; copy its whole id from the Queue, or say that it is not submitted yet";
     visit.show("/reservations", &format!("Override {name}"), html! {}, html! { section.narrow {
-        p.lead { "One workload may then use the reserved room, until the override is withdrawn." }
+        p.lead { "One workload, or the jobs of one array, may then use the reserved room, until the override is withdrawn." }
         (form(cluster, "POST", &format!("{path}/overrides"), "/reservations", html! {
-            (among(cluster, "/workloads?name={name}", unknown, workload))
+            (among(cluster, "/workloads?search={name}&fold=true", unknown, workload))
             (BLANK.input("risk", "Risk that you accept", Typed::Text, "It goes in the audit log."))
             div.actions {
                 button.primary data-done="The workload is let in." { "Let it in" }

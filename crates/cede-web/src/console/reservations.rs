@@ -115,7 +115,7 @@ fn row(
         td.wide data-key=(name) {
             b { (name) } small { (spec["purpose"].as_str().unwrap_or_default()) }
             @for workload in overrides.filter_map(|one| one["workload"].as_str()) { div.override data-key=(workload) {
-                small { "Let in: " (workload) }
+                small { "Let in: " (cede_engine::WorkloadId::from(workload).to_string()) }
                 @if rights.is_some_and(|may| may.update) {
                     @let question = format!("Withdraw the override for {workload}? If it runs in the reserved room, it may be stopped.");
                     (action(cluster, "DELETE", &format!("{path}/overrides?workload={}", escaped(workload)), "", "Withdraw", &question))

@@ -5,7 +5,7 @@ use cede_runtime::{Denied, KindV2, Verb};
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::forms::{Fields, Typed, form, together};
+use super::forms::{Fields, Typed, drawn_from, form, together};
 use super::layout::Shown;
 use super::visit::Visit;
 use super::widgets::warnings;
@@ -55,7 +55,7 @@ pub async fn page<S: Written<Status = AccountView>>(
         div.tabs { @for (one, label, _) in tabs { a href={(cluster.link(&path)) "/settings/" (one)} data-tab=(one) aria-current=[(*one == tab).then_some("page")] { (label) } } }
         @if !editable { p.lead { "Read-only. A platform administrator can change these settings." } }
         (form(cluster, "PATCH", &path, "", html! {
-            input type="hidden" name="metadata.resourceVersion" value=[&object.metadata.resource_version];
+            (drawn_from(object.metadata.resource_version.as_deref()))
             @for (one, label, draw) in tabs {
                 fieldset data-panel=(one) aria-label=(label) hidden[*one != tab] disabled[!editable] { (draw(cluster, &Fields(&values))) }
             }

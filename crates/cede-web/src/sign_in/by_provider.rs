@@ -53,16 +53,19 @@ pub struct Departure {
 
 pub async fn depart(
     State(app): State<App>,
+    headers: HeaderMap,
     asked: Result<Query<Departure>, QueryRejection>,
 ) -> Response {
     let next = asked.unwrap_or_default().0.next;
-    let invited = invite(&app, next.clone()).await;
+    let invited = invite(&app, &headers, next.clone()).await;
     invited.unwrap_or_else(|problem| Prompt::new(&app, next).refusal(&problem))
 }
 
-async fn invite(app: &App, next: WayBack) -> Result<Response, Problem> {
+async fn invite(app: &App, headers: &HeaderMap, next: WayBack) -> Result<Response, Problem> {
     let (provider, is_encrypted) = provider_of(app)?;
     let (url, challenge) = provider.invitation().await?;
+    // The session's strict cookie does not come back with the provider's redirect.
+    cookies::end_replaced(app, headers).await;
     let attempt = Attempt { challenge, next };
     let value = BASE64.encode(serde_json::json!(attempt).to_string());
     let cookie = attempt_cookie(&attempt.challenge.state, value);

@@ -78,10 +78,7 @@ async fn begin(
     let token = pasted_token(token).map_err(|why| Denied::Unknown(why.into()))?;
     let user = app.user_of(token).await?;
     let secret = app.sessions.begin_by_token(&user.name, token).await?;
-    // The browser is about to forget that session. If it cannot be ended now, it still expires.
-    if let Some(replaced) = cookies::value_of(headers, cookies::SESSION) {
-        let _ = app.sessions.end_by_cookie(replaced).await;
-    }
+    cookies::end_replaced(app, headers).await;
     let is_encrypted = text(headers, "origin").starts_with("https:")
         || text(headers, "x-forwarded-proto") == "https";
     Ok(cookies::signed_in(&secret, is_encrypted))

@@ -35,6 +35,13 @@ impl Claims {
         self.time("exp")
     }
 
+    fn verified_email(&self) -> Option<&str> {
+        // Some providers write it as a string.
+        let verified = &self.0["email_verified"];
+        let email = self.0[EMAIL].as_str().filter(|email| email.contains('@'));
+        email.filter(|_| *verified == true || verified == "true")
+    }
+
     fn time(&self, claim: &str) -> Time {
         let seconds = self.0[claim].as_f64().unwrap_or_default();
         Time((seconds.clamp(0.0, 1e11) * 1000.0) as i64)
@@ -84,9 +91,7 @@ impl Naming {
                 "the provider gives no claim {claim} for you; ask an administrator to check --oidc-username-claim and --oidc-scopes"
             ))
         })?;
-        // Some providers write it as a string.
-        let verified = &claims.0["email_verified"];
-        if claim == EMAIL && !(name.contains('@') && (*verified == true || verified == "true")) {
+        if claim == EMAIL && claims.verified_email().is_none() {
             return Err(Denied::Unknown(
                 "the provider has not verified your email address; verify it there, and sign in again".into(),
             ));
@@ -98,6 +103,6 @@ impl Naming {
         let groups = (claims.texts(&self.groups_claim))
             .map(|group| format!("{}{group}", self.groups_prefix))
             .filter(|group| check_name(group).is_ok());
-        (self.admit)(name, groups.collect())
+        Ok((self.admit)(name, groups.collect())?.with_email(claims.verified_email()))
     }
 }

@@ -53,6 +53,14 @@ pub fn signed_in(secret: &Secret, is_encrypted: bool) -> SetCookies {
     set([session, removal(TOKEN)])
 }
 
+/// Ends the session that a browser is about to forget for a new one. If it cannot be ended now, it
+/// still expires.
+pub async fn end_replaced(app: &App, headers: &HeaderMap) {
+    if let Some(replaced) = value_of(headers, SESSION) {
+        let _ = app.sessions.end_by_cookie(replaced).await;
+    }
+}
+
 pub fn signed_out() -> SetCookies {
     set([SESSION, TOKEN].map(removal))
 }

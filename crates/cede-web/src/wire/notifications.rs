@@ -28,6 +28,14 @@ pub(crate) struct WebhookName {
     pub name: String,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "DestinationVersion")]
+pub(crate) struct Version {
+    /// A conflict unless this is still the destination's `version`.
+    pub resource_version: Option<String>,
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewWebhook {
@@ -41,6 +49,8 @@ pub(crate) struct NewWebhook {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WebhookPatch {
+    #[serde(default)]
+    pub metadata: Version,
     #[schemars(with = "WebhookWithUrl")]
     #[serde(default)]
     pub spec: Value,
@@ -58,6 +68,8 @@ struct WebhookWithUrl {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct MailPatch {
+    #[serde(default)]
+    pub metadata: Version,
     #[schemars(with = "MailWithPassword")]
     #[serde(default)]
     pub spec: Value,

@@ -194,10 +194,13 @@ pub async fn add_override(client: &Client, args: &Override) -> Result<()> {
             format!("the override for {workload} in reservation {name} is withdrawn")
         });
     }
-    let known = client
-        .all::<Value>("/workloads", json!({"name": request.workload}), 1)
-        .await;
-    if known.is_ok_and(|found| found.is_empty()) {
+    let finds_none = async |filter: &str| {
+        let found = client
+            .all::<Value>("/workloads", json!({filter: request.workload}), 1)
+            .await;
+        found.is_ok_and(|found| found.is_empty())
+    };
+    if finds_none("name").await && finds_none("array").await {
         eprintln!(
             "warning: no workload {} waits or runs now; the override holds once one does",
             crate::output::plain(request.workload.as_str())

@@ -1,6 +1,6 @@
 //! What administrators see and set: webhooks, the mail server, and whose choices are stored.
 
-use cede_notify::{Counts, Destinations, Format, MailSpec, WebhookSpec};
+use cede_notify::{Counts, Destinations, Format, MailSpec, NO_VERSION, WebhookSpec};
 use cede_runtime::Denied;
 use maud::{Markup, html};
 use serde_json::json;
@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{EVENTS, OBSERVING, PATH, event_switches};
 use crate::Problem;
 use crate::clusters::Cluster;
-use crate::console::forms::{Fields, Typed, action, field, form};
+use crate::console::forms::{Fields, Typed, action, drawn_from, field, form};
 use crate::console::layout::Shown;
 use crate::console::visit::Visit;
 use crate::console::widgets::{panel, table, time};
@@ -160,6 +160,7 @@ pub async fn webhook(visit: Visit, Segments(name): Segments<String>) -> Shown {
         found.ok_or_else(|| Problem::not_found(format!("there is no webhook named {name}")))?;
     let path = webhook_path(&name);
     let body = html! {
+        (drawn_from(Some(&found.version)))
         (webhook_fields(&found.spec, "Leave it blank to keep the stored one."))
         div.actions { button.primary { "Save changes" } }
     };
@@ -183,8 +184,8 @@ fn mail_fields(spec: &MailSpec) -> Markup {
         ("None", "None, and no login"),
     ];
     let sources = [
-        ("UserName", "The user's name is the address"),
-        ("Domain", "The user's name at a domain"),
+        ("UserName", "The account's address, or the user's name"),
+        ("Domain", "The account's address, or the name at a domain"),
         ("Table", "Only the table"),
     ];
     let password_hint = match spec.username {
@@ -222,8 +223,9 @@ pub async fn mail(visit: Visit) -> Shown {
         .as_ref()
         .map(|mail| mail.spec.clone())
         .unwrap_or_default();
+    let version = stored.as_ref().map_or(NO_VERSION, |mail| &mail.version);
     let body = html! {
-        section.narrow { (form(cluster, "PATCH", MAIL, "", html! { (mail_fields(&spec)) div.actions { button.primary { "Save changes" } } })) }
+        section.narrow { (form(cluster, "PATCH", MAIL, "", html! { (drawn_from(Some(version))) (mail_fields(&spec)) div.actions { button.primary { "Save changes" } } })) }
         @if stored.is_some() { section.narrow {
             h2 { "Test the saved settings" }
             (form(cluster, "POST", &format!("{MAIL}/test"), PATH, html! {

@@ -51,7 +51,7 @@ async fn present(cluster: &Cluster, id: &WorkloadId, why: &WhyV2) -> Result<Mark
             a.inline href={(cluster.link("/queue?name=")) (escaped(&format!("{id}#")))} { "All " (all) " replicas" }
         } }
         @match &why.stopped {
-            Some(stopped) => p.notice { @if is_stopping { "Being stopped: " } @else { "Stopped: " } (stopped) "." },
+            Some(stopped) => p.notice { @if is_stopping { "Being stopped: " } @else { "Last stop: " } (stopped) "." },
             None if why.needs_resuming && why.reasons.is_empty() => p.notice { "It has been suspended, and stops once it has had its chance to save." },
             None => {},
         }

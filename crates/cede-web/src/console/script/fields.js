@@ -13,22 +13,28 @@ class Mistake extends Error {
 const partsOf = (text, separator) => text.split(separator).map((part) => part.trim()).filter(Boolean);
 const linesOf = (text) => partsOf(text, "\n");
 
-// A line with no amount is sent with an empty one, so that the API names it as wrong.
-const amountsOf = (text) =>
-  linesOf(text).map((line) => line.match(/^(.*?)\s*[:=\s]\s*([^:=\s]*)$/)?.slice(1) ?? [line, ""]);
+// Commas separate amounts too, where each part ends in one. A line with no amount is sent with an
+// empty one, so that the API names it as wrong.
+function amountsOf(text) {
+  const split = (line) => (partsOf(line, /[,;]/).every((part) => /[:=\s][\d.]+$/.test(part)) ? partsOf(line, /[,;]/) : [line]);
+  return linesOf(text).flatMap(split).map((one) => one.match(/^(.*?)\s*[:=\s]\s*([^:=\s]*)$/)?.slice(1) ?? [one, ""]);
+}
 
 function memberOf(text) {
-  const [, kind, name] = text.match(/^(group|user):?\s+(.+)$/i) ?? [text, "user", text];
+  const [, kind, name] = text.match(/^(group|user)(?::\s*|\s+)(.+)$/i) ?? [text, "user", text];
   return { [kind.toLowerCase()]: name };
 }
 
 // Commas separate members too, but not in a stored name or in a directory's, such as cn=ml,ou=teams.
 function membersOf(line, stored) {
-  if (line.includes("=") || stored.includes(line)) return [memberOf(line)];
+  if (stored.includes(line)) return [line.startsWith("group ") ? memberOf(line) : { user: line }];
+  if (line.includes("=")) return [memberOf(line)];
   const parts = partsOf(line, /[,;]/);
   const firstGroup = parts.findIndex((part) => memberOf(part).group);
   const unclear = parts.find((part, at) => firstGroup >= 0 && at > firstGroup && memberOf(part).user === part);
   if (unclear) throw new Mistake(`${unclear} could be a user or a group; put each on a line of its own`);
+  const spaced = parts.find((part) => memberOf(part).user === part && /\s/.test(part));
+  if (spaced) throw new Mistake(`${spaced} could be one user or several; put each on a line of its own, or write user ${spaced}`);
   return parts.map(memberOf);
 }
 

@@ -21,7 +21,9 @@ async function checkNames(form) {
     const stored = readers.list(drawnTextOf(field));
     for (const name of [valueOf(field) ?? []].flat().filter((name) => !stored.includes(name))) {
       const known = await namesAt(check.dataset.among.replace("{name}", encodeURIComponent(name)));
-      if (known && !known.includes(name)) throw new Mistake(check.dataset.unknown.replace("{name}", () => name), field);
+      // An array is known by its jobs, whose ids are its own with an index.
+      const isIt = (other) => other === name || other.startsWith(`${name}:`);
+      if (known && !known.some(isIt)) throw new Mistake(check.dataset.unknown.replace("{name}", () => name), field);
     }
   }
 }

@@ -58,6 +58,7 @@ pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
             Vec::from_iter(causes).join(","),
             predicted,
             lost,
+            or_dash(full.loss().assumed_gpu_seconds.map(gpu_time)),
             outcome,
             fates_in_words(&fate_counts(full)),
         ]
@@ -70,6 +71,12 @@ pub async fn preemptions(client: &Client, args: &Preemptions) -> Result<()> {
         ("CAUSE", true),
         ("PREDICTED", true),
         ("LOST", true),
+        (
+            "OF THAT ASSUMED",
+            records
+                .iter()
+                .any(|full| full.loss().assumed_gpu_seconds.is_some()),
+        ),
         ("OUTCOME", true),
         (
             "FATES",

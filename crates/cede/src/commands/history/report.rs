@@ -86,8 +86,14 @@ pub async fn report(client: &Client, Report { period, advice }: &Report) -> Resu
         "preemptions_caused",
     ];
     let in_words = || {
+        let has_resumed = report.projects.iter().any(|one| one.resumed > 0);
+        let note = if has_resumed {
+            format!("\n{}", cede_web::hours::ABOUT_LOSS)
+        } else {
+            String::new()
+        };
         format!(
-            "From {} to {}\n\n{}{}",
+            "From {} to {}\n\n{}{note}{}",
             report.since,
             report.until,
             table_or(

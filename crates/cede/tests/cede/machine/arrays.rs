@@ -216,3 +216,17 @@ fn a_pipeline_keeps_to_its_own_users_jobs_beside_a_colleagues_of_the_same_names(
     lab.touch("go");
     assert_eq!(lab.exit_code("learn"), 0);
 }
+
+#[test]
+fn an_override_for_an_array_lets_all_its_jobs_into_the_reservation() {
+    let lab = Lab::start(2);
+    lab.project("b", "{quota: {gpus: 2}}");
+    lab.words("reserve --name launch --project b --gpus 2")
+        .success();
+    lab.with_script("submit --name sweep --array 0-1", HELD)
+        .success();
+    lab.await_reason("sweep:0", "ReservedForOthers");
+    let output = lab.words("override launch --workload default/job/sweep --risk late");
+    assert_eq!((output.status.success(), &*output.stderr), (true, ""));
+    lab.await_running(&["default/sweep:0", "default/sweep:1"]);
+}

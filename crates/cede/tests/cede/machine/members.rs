@@ -20,6 +20,7 @@ fn a_member_is_not_told_whose_job_preempted_theirs() {
     lab.submit_lasting("zebra/zebra-owner", "--gpus 2");
     lab.await_running(&["zebra/zebra-owner"]);
     let record = lab.record();
+    lab.submit("a/next", "--after zebra/job/zebra-owner", "true");
     assert_has(
         &lab.cede(&["why", "borrower"]).success(),
         "preempted by zebra/job/zebra-owner",
@@ -48,5 +49,9 @@ fn a_member_is_not_told_whose_job_preempted_theirs() {
     }
     assert_has(&told("why borrower"), "preempted by another project's work");
     told("logs borrower");
+    assert_has(&told("why next"), "It runs after another project's work.");
+    lab.words("cancel zebra/job/zebra-owner").success();
+    assert_eq!(lab.exit_code("next"), 125);
+    assert_has(&told("why next"), "its dependency another project's work");
     told("history -o json");
 }

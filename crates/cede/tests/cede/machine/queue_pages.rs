@@ -112,7 +112,7 @@ fn a_suspension_names_who_did_it(desk: &mut Desk) {
     desk.read("/workloads/default/job/urgent", "Running");
     desk.browser.click("Suspend");
     desk.browser
-        .await_text("Stopped: suspended by grace; it stays so until it is resumed.");
+        .await_text("Last stop: suspended by grace; it stays so until it is resumed.");
     // To suspend it again changes nothing.
     desk.lab.cede(&["suspend", "urgent"]).success();
     for is_restarted in [false, true] {

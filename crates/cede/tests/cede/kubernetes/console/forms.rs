@@ -148,10 +148,18 @@ fn likely_mistakes_are_marked_or_understood(desk: &Desk) {
     browser.click("Members");
     browser.fill("Members", "group ml, ops");
     desk.refused("Members", "ops could be a user or a group");
-    browser.fill("Members", "ann, bob\ngroup cn=ml,ou=teams");
+    browser.fill("Members", "ann bob");
+    desk.refused("Members", "one user or several");
+    browser.fill(
+        "Members",
+        "ann, bob\ngroup cn=ml,ou=teams\ngroup:ml, group:ops",
+    );
+    browser.click("Quota");
+    browser.fill("Limit by model", "MI300X 2, MI250: 1");
     desk.save();
     let spec = desk.spec("project", "a");
-    let members = json!([{"user": "ann"}, {"user": "bob"}, {"group": "cn=ml,ou=teams"}]);
+    let members = json!([{"user": "ann"}, {"user": "bob"}, {"group": "cn=ml,ou=teams"}, {"group": "ml"}, {"group": "ops"}]);
+    assert_eq!(spec["limit"]["models"], json!({"MI300X": 2, "MI250": 1}));
     assert_eq!(spec["members"], members);
     assert_eq!(spec["quota"]["memory"], "64Gi");
     assert_eq!(spec["protection"], json!({"protectedClasses": ["high"]}));
@@ -217,7 +225,7 @@ fn deleting_says_what_depends_on_it(desk: &Desk) {
     ask("project", "a");
     says(&[
         "1 running workload: not stopped",
-        "1 waiting workload: left waiting",
+        "1 waiting or suspended workload: left waiting",
         "1 reservation (launch): not deleted",
         "3 members",
         "The tenant lab",

@@ -138,6 +138,15 @@ fn routes_keep_their_fields(world: &World, member: &Caller) {
     );
     let nodes = json_of(world, member, "/nodes")["items"].take();
     assert_eq!(nodes[3]["holders"], json!([["c/job/busy", 1], [HIDDEN, 1]]));
+    let cards = json_of(world, member, "/cards")["items"].take();
+    assert_eq!(
+        json!([
+            cards[0]["holders"],
+            cards[0]["activity"],
+            cards[2]["activity"]
+        ]),
+        json!([[HIDDEN], null, 80])
+    );
     let usage = json_of(world, member, "/usage?since=1h");
     let last = elements(&usage["projects"]).last().unwrap();
     assert_eq!(last["project"], "(other)");

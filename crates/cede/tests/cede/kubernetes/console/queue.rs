@@ -300,7 +300,7 @@ fn a_suspension_names_who_did_it(desk: &Desk) {
     desk.press("Suspend");
     desk.read(
         "/workloads/a/job/urgent",
-        "Stopped: suspended by member-a; it stays so",
+        "Last stop: suspended by member-a; it stays so",
     );
     desk.press("Resume");
     world.await_phase("a/job/urgent", "Running");

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 
 use crate::assert_has;
 use crate::harness::{
-    Browser, CHART, Daemon, Port, Postgres, Provider, cede_command, command, elements, http_client,
-    run, scratch_dir, text, wait_until, wait_until_eq,
+    Browser, CHART, Daemon, Notifications, Port, Postgres, Provider, cede_command, command,
+    elements, http_client, run, scratch_dir, text, wait_until, wait_until_eq,
 };
 
 /// A client that shows redirects, and does not follow them.
@@ -145,6 +145,9 @@ fn company_accounts_sign_in_with_their_groups_rights_and_outlast_a_restart() {
     wait_until("cede tries the provider again", || {
         machine.get("/login/provider").send().unwrap().status() == 303
     });
+    let replaced = machine.sign_in(&machine.token(&[]));
+    machine.ask(&replaced, Method::GET, "/login/provider");
+    assert_eq!(machine.status_of(&replaced), 401);
     browser.click("Use your company account");
     browser.click("Deny");
     browser.await_text("access_denied");
@@ -156,6 +159,11 @@ fn company_accounts_sign_in_with_their_groups_rights_and_outlast_a_restart() {
     let member = me(&browser);
     assert_eq!(member["name"], "oidc:member@example.com");
     assert_eq!(member["projects"], json!(["a", "default"]));
+
+    let mail = json!({"host": "127.0.0.1", "from": "cede@example.test"});
+    Notifications::new(&machine.listen, &machine.token(&[])).patch("/mail", mail);
+    browser.click("Notifications");
+    browser.await_text("Your address is member@example.com");
 
     browser.click("Projects");
     browser.await_text("default");
@@ -170,6 +178,8 @@ fn company_accounts_sign_in_with_their_groups_rights_and_outlast_a_restart() {
 
     browser.use_company_account("unrenewed");
     browser.await_text("Team member");
+    browser.click("Dashboard");
+    browser.await_text("You are in no project but default");
     let own = browser.evaluate("fetch('/api/v1/sessions').then((answer) => answer.json())");
     let time = |field| text(&own["items"][0][field]).parse::<jiff::Timestamp>();
     let lasts = (time("expires").unwrap()).duration_since(time("began").unwrap());

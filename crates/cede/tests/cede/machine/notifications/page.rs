@@ -38,8 +38,15 @@ fn an_administrator_sets_destinations_and_a_member_chooses_among_them() {
     browser.await_text("Leave it blank to keep");
     assert_eq!(browser.of_field("URL", "field.value"), "");
     browser.fill("URL", &receiver.url("chat"));
+    // Someone else takes a project off the list, while this form adds another.
+    ["b", "c"].iter().for_each(|name| lab.project(name, "{}"));
+    administrator.patch("/webhooks/team-chat", json!({"projects": ["b"]}));
+    browser.fill("Projects", "a, c");
     browser.click("Save changes");
     browser.await_text("Changes saved");
+    let stored = administrator.get()["destinations"]["webhooks"][0].take();
+    assert_eq!(stored["spec"]["projects"], json!(["b", "c"]));
+    administrator.patch("/webhooks/team-chat", json!({"projects": ["a"]}));
     browser.click("Back to notifications");
     browser.click("Send a test");
     browser.await_text("Last ");
@@ -60,6 +67,11 @@ fn an_administrator_sets_destinations_and_a_member_chooses_among_them() {
     browser.click("Save changes");
     browser.await_text("Test the saved settings");
     browser.assert_sound("notifications-mail");
+    browser.fill("Sender", "mine@example.test");
+    administrator.patch("/mail", json!({"from": "theirs@example.test"}));
+    browser.click("Save changes");
+    browser.await_error("Sender", "theirs@example.test");
+    browser.fill("Sender", "theirs@example.test");
     browser.fill("Recipient", "tester@example.test");
     browser.click("Send a test");
     server.await_mail("tester@example.test", "This is a test");
