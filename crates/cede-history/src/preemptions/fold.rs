@@ -244,9 +244,13 @@ impl<'a> Story<'a> {
 
     /// A fate may say anything of its victim's project, so only those who see that are told it.
     fn remarks_on(&self, audience: Audience) -> impl Iterator<Item = &Remark> {
+        let is_seen = move |id: &WorkloadId| {
+            audience.sees_workload(id)
+                && self.decision.victims.iter().any(|one| one.workload == *id)
+        };
         self.remarks
             .iter()
-            .filter(move |remark| audience.sees_workload(&remark.victim))
+            .filter(move |remark| is_seen(&remark.victim))
     }
 
     fn victim_fate(

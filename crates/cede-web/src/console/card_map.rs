@@ -47,7 +47,7 @@ impl Use<'_> {
             Self::Outside => ("outside", "*", "in use outside cede"),
             Self::Reserved => ("reserved", "R", "reserved and unused"),
             Self::Free => ("free", "", "free"),
-            Self::Closed => ("closed", "×", "not available"),
+            Self::Closed => ("closed", "×", "unavailable"),
             Self::Unhealthy => ("unhealthy", "", "unhealthy"),
         };
         (name, mark.into(), words.into())

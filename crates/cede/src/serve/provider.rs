@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use cede_kube::KubeIdentity;
 use cede_runtime::User;
 use cede_web::{Naming, ProviderSettings, SecureUrl};
-use miette::{IntoDiagnostic, Result, WrapErr, ensure};
+use miette::{Result, WrapErr, ensure};
 
 const SECRET_VARIABLE: &str = "CEDE_OIDC_CLIENT_SECRET";
 /// For a prefix, as with kube-apiserver.
@@ -110,7 +110,7 @@ impl Args {
             return Ok(Some(secret.trim().to_owned()).filter(|secret| !secret.is_empty()));
         };
         let read = || {
-            let secret = std::fs::read_to_string(file).into_diagnostic()?;
+            let secret = super::site::read_text(file)?;
             ensure!(!secret.trim().is_empty(), "it is empty");
             Ok(Some(secret.trim().to_owned()))
         };

@@ -55,10 +55,21 @@ impl Args {
     }
 }
 
+/// UTF-8, or whatever a byte-order mark names, as editors and shells on Windows save it.
+pub fn read_text(file: &Path) -> Result<String> {
+    let bytes = std::fs::read(file).into_diagnostic()?;
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(
+        !is_damaged && !text.contains('\0'),
+        "it is not text; save it as UTF-8"
+    );
+    Ok(text.into_owned())
+}
+
 fn authorities(file: &Path) -> Result<Vec<Certificate>> {
     let read = || {
-        let text = std::fs::read(file).into_diagnostic()?;
-        let found = Certificate::from_pem_bundle(&text).into_diagnostic()?;
+        let text = read_text(file)?;
+        let found = Certificate::from_pem_bundle(text.as_bytes()).into_diagnostic()?;
         ensure!(!found.is_empty(), "it holds no certificate in PEM");
         Ok(found)
     };

@@ -37,7 +37,8 @@ impl Provider {
     /// It is down until [`Self::start`].
     pub fn reserve() -> Self {
         let directory = scratch_dir();
-        let secret = format!("{}\n", Self::CLIENT_SECRET);
+        // As Notepad saves it.
+        let secret = format!("\u{feff}{}\r\n", Self::CLIENT_SECRET);
         fs::write(directory.path().join("secret"), secret).unwrap();
         Self {
             daemon: None,

@@ -85,7 +85,7 @@ fn a_drain_is_in_the_report_and_its_cordon_is_named_and_not_free() {
         request.send().unwrap().text().unwrap()
     };
     assert_has(&page("/"), "<td>Drain</td>");
-    assert_has(&page("/nodes"), "unavailable");
+    assert_has(&page("/nodes"), "aria-label=\"unavailable\"");
     let metrics = page("/metrics");
     assert_has(&metrics, "cede_closed_gpus{cause=\"Cordoned\"} 2");
     assert_has(

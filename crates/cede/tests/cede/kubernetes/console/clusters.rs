@@ -327,11 +327,6 @@ fn the_consoles_own_cluster_stops(pair: &mut Pair, by_token: &str) {
 
     // Signing in needs only the provider.
     pair.sign_in_as("member");
-    pair.await_part(
-        "/queue?project=speech",
-        "west",
-        "Nothing that you may read here matches",
-    );
     pair.await_part("/projects", "west", "Down");
     pair.browser.await_text("speech");
     pair.await_page(

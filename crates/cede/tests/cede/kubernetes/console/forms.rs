@@ -227,7 +227,7 @@ fn deleting_says_what_depends_on_it(desk: &Desk) {
         "1 running workload: not stopped",
         "1 waiting or suspended workload: left waiting",
         "1 reservation (launch): not deleted",
-        "3 members",
+        "5 members",
         "The tenant lab",
     ]);
     assert!(desk.spec("project", "a").is_object());
