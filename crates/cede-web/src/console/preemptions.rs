@@ -98,7 +98,7 @@ pub async fn one(visit: Visit, Segments(id): Segments<PreemptionId>) -> Shown {
             (panel("Timeline", html! { ol.timeline { @for moment in &record.timeline { li {
                 b { (moment.step) } " " small { (time(moment.at)) " · +" ((moment.at - record.decided).to_string()) } p { (moment.message) }
             } } } }))
-            (panel("Why", grounds(&full)))
+            (panel("Why", grounds(&full, visit.is_administrator())))
         }
     }))
 }
@@ -148,8 +148,8 @@ fn victims(cluster: &Cluster, full: &FullRecord) -> Markup {
     )
 }
 
-/// A rule weighs no alternatives.
-fn grounds(full: &FullRecord) -> Markup {
+/// A rule weighs no alternatives, and a victim's project is not shown those about others' work.
+fn grounds(full: &FullRecord, sees_all: bool) -> Markup {
     let record = &full.record;
     html! { dl.tall {
         dt { "Outcome" } dd { (outcome(full)) }
@@ -157,7 +157,7 @@ fn grounds(full: &FullRecord) -> Markup {
         @if !full.is_by_rule {
             dt { "Alternatives weighed" }
             @for note in &record.alternatives { dd { (note.message) } }
-            @if record.alternatives.is_empty() { dd { "None is shown." } }
+            @if record.alternatives.is_empty() { dd { @if sees_all { "There were none." } @else { "None that you may see." } } }
         }
         @if !record.protections.is_empty() { dt { "Protections respected" } }
         @for note in &record.protections { dd { (note.message) } }
