@@ -9,7 +9,7 @@ use axum::http::Method;
 use axum::http::request::Parts;
 use axum::response::NoContent;
 use cede_api::{API_VERSION, AnyReservationSpec, FieldError};
-use cede_engine::{Engine, WorkloadId};
+use cede_engine::{Audience, Engine, WorkloadId};
 use cede_runtime::{CheckedV2, KindV2, Object, StoreError, Verb, sign_overrides};
 use serde_json::{Value, json};
 
@@ -298,7 +298,7 @@ pub async fn delete<S: Written>(
         app.runtime
             .record_change_v2(&user.name, S::KIND, name, Some(&before.spec), None);
         let gone = app.runtime.wait_until(ENGINE_LAG, |engine, now| {
-            !S::statuses(engine, now).contains_key(name)
+            !S::statuses_to(Audience::Administrators, engine, now).contains_key(name)
         });
         tokio::join!(gone, app.runtime.flush_history());
         Ok(NoContent)

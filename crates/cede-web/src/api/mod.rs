@@ -8,7 +8,7 @@ mod fates;
 pub mod history;
 pub mod hours;
 mod jobs;
-mod notifications;
+pub mod notifications;
 pub mod objects;
 mod queue;
 mod rights;

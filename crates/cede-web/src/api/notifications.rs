@@ -15,6 +15,8 @@ use crate::openapi::{Created, Describe, Routes};
 use crate::wire::{ChoicesPatch, MailPatch, MailTest, NewWebhook, Notifications, WebhookPatch};
 use crate::{App, Problem};
 
+pub const OBSERVING: &str = "this server only observes, so it sends no notifications";
+
 pub fn add_routes(routes: Routes) -> Routes {
     let (webhook, mail) = ("/notifications/webhooks/{name}", "/notifications/mail");
     routes
@@ -101,8 +103,8 @@ impl From<Refusal> for Problem {
 }
 
 fn notifier(app: &App) -> Result<Notifier, Problem> {
-    let why = "this server only observes, so it sends no notifications";
-    (app.notifier.clone()).ok_or_else(|| Problem::new(StatusCode::FORBIDDEN, "Forbidden", why))
+    (app.notifier.clone())
+        .ok_or_else(|| Problem::new(StatusCode::FORBIDDEN, "Forbidden", OBSERVING))
 }
 
 /// An administrator of a server that sends notifications. It is checked before the body is read.

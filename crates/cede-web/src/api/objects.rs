@@ -32,10 +32,6 @@ pub trait Written: JsonSchema + Send + Sync + 'static {
         BTreeMap::new()
     }
 
-    fn statuses(engine: &Engine, now: Time) -> BTreeMap<String, Self::Status> {
-        Self::statuses_to(Audience::Administrators, engine, now)
-    }
-
     /// What is left of a status for those who do not see the object's spec, if anything.
     fn totals(_: Self::Status) -> Option<Self::Status> {
         None

@@ -179,9 +179,17 @@ impl Cluster {
         };
         let administers = async { Ok(self.allows(RightsQuery::administer()).await) };
         let both = futures::future::try_join(is_scheduling, administers);
-        let in_time = timeout(DEADLINE_TO_ANSWER, both).await;
-        let ((), administers) = in_time.map_err(|_| silent(&self.name))??;
+        let ((), administers) = self.promptly(both).await?;
         administers
+    }
+
+    /// The cluster counts as down if `answer` takes longer than [`DEADLINE_TO_ANSWER`].
+    pub async fn promptly<T>(
+        &self,
+        answer: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
+        let in_time = timeout(DEADLINE_TO_ANSWER, answer).await;
+        in_time.map_err(|_| silent(&self.name))?
     }
 
     /// Whether another cluster takes a token as some user's, whatever their rights.

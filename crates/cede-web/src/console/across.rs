@@ -26,8 +26,7 @@ impl Visit {
         &self,
         read: impl Fn(Cluster) -> F,
     ) -> Result<Across<T>, Problem> {
-        let typed = self.typed();
-        let is_of_one_account = !(typed["project"].is_null() && typed["tenant"].is_null());
+        let is_of_one_account = self.is_of_one_account();
         let across = |parts| Across {
             parts,
             is_of_one_account,

@@ -3,13 +3,12 @@
 use cede_runtime::{KindV2, Verb};
 use futures::future::join_all;
 use maud::{Markup, html};
-use tokio::time::timeout;
 
 use super::forms::field;
 use super::settings::must;
 use super::visit::Visit;
 use crate::Problem;
-use crate::clusters::{Cluster, DEADLINE_TO_ANSWER};
+use crate::clusters::Cluster;
 use crate::wire::Me;
 
 pub struct ClusterChoice<'a> {
@@ -81,7 +80,5 @@ impl<'a> ClusterChoice<'a> {
 /// One of several clusters, which may not hold up the page for long.
 async fn ask(cluster: &Cluster) -> Result<(), Problem> {
     cluster.must_be_up().await?;
-    let late = || Problem::unavailable(format!("the cede of {} does not answer", cluster.name));
-    let answer = timeout(DEADLINE_TO_ANSWER, must_take_project(cluster)).await;
-    answer.map_err(|_| late())?
+    cluster.promptly(must_take_project(cluster)).await
 }

@@ -21,52 +21,40 @@ pub fn reservation_path(name: &str) -> String {
     format!("/reservations/{}", escaped(name))
 }
 
-fn zone(now: Time) -> Markup {
-    html! { p.lead { "Give times in UTC. This page was opened at " (time(now)) "." } }
+/// Reservations and booked maintenance are objects of one kind. `done` is said once it is stored.
+fn window_form(cluster: &Cluster, now: Time, fields: Markup, button: &str, done: &str) -> Markup {
+    let body = html! {
+        p.lead { "Give times in UTC. This page was opened at " (time(now)) "." }
+        div.pair { (fields) }
+        button.primary data-done=(done) { (button) }
+    };
+    form(cluster, "POST", "/reservations", "", body)
 }
 
 pub fn create(cluster: &Cluster, now: Time) -> Markup {
     let project = BLANK.input("spec.project", "Project", Typed::Text, "");
-    form(
-        cluster,
-        "POST",
-        "/reservations",
-        "",
-        html! {
-            (zone(now))
-            div.pair {
-                (BLANK.input("metadata.name", "Name", Typed::Text, ""))
-                (among(cluster, "/projects", "there is no project named {name}; the Projects page lists them", project))
-                (blamed(BLANK.input("spec.gpus", "GPUs", Typed::Number, "")))
-                (BLANK.input("spec.gpusPerNode", "GPUs per node", Typed::Number, "Blank for any shape."))
-                (BLANK.input("spec.start", "Start", Typed::Time, "In UTC. Blank for now."))
-                (BLANK.input("spec.end", "End", Typed::Time, "In UTC. Blank for no end."))
-                (BLANK.input("spec.gpuModel", "GPU model", Typed::Text, "Blank for any."))
-                (BLANK.input("spec.purpose", "Purpose", Typed::Text, ""))
-            }
-            button.primary data-done="The GPUs are reserved." { "Reserve" }
-        },
-    )
+    let fields = html! {
+        (BLANK.input("metadata.name", "Name", Typed::Text, ""))
+        (among(cluster, "/projects", "there is no project named {name}; the Projects page lists them", project))
+        (blamed(BLANK.input("spec.gpus", "GPUs", Typed::Number, "")))
+        (BLANK.input("spec.gpusPerNode", "GPUs per node", Typed::Number, "Blank for any shape."))
+        (BLANK.input("spec.start", "Start", Typed::Time, "In UTC. Blank for now."))
+        (BLANK.input("spec.end", "End", Typed::Time, "In UTC. Blank for no end."))
+        (BLANK.input("spec.gpuModel", "GPU model", Typed::Text, "Blank for any."))
+        (BLANK.input("spec.purpose", "Purpose", Typed::Text, ""))
+    };
+    window_form(cluster, now, fields, "Reserve", "The GPUs are reserved.")
 }
 
 pub fn book_maintenance(cluster: &Cluster, now: Time) -> Markup {
-    form(
-        cluster,
-        "POST",
-        "/reservations",
-        "",
-        html! {
-            (zone(now))
-            div.pair {
-                (BLANK.input("metadata.name", "Booking", Typed::Text, "A name for it."))
-                (blamed(BLANK.input("spec.nodes", "Nodes", Typed::List, "Separated by commas.")))
-                (BLANK.input("spec.start", "From", Typed::Time, "In UTC. Blank for now."))
-                (BLANK.input("spec.end", "Until", Typed::Time, "In UTC. Blank until it is deleted."))
-                (BLANK.input("spec.purpose", "Work to be done", Typed::Text, ""))
-            }
-            button.primary data-done="The maintenance is booked." { "Book" }
-        },
-    )
+    let fields = html! {
+        (BLANK.input("metadata.name", "Booking", Typed::Text, "A name for it."))
+        (blamed(BLANK.input("spec.nodes", "Nodes", Typed::List, "Separated by commas.")))
+        (BLANK.input("spec.start", "From", Typed::Time, "In UTC. Blank for now."))
+        (BLANK.input("spec.end", "Until", Typed::Time, "In UTC. Blank until it is deleted."))
+        (BLANK.input("spec.purpose", "Work to be done", Typed::Text, ""))
+    };
+    window_form(cluster, now, fields, "Book", "The maintenance is booked.")
 }
 
 pub async fn add_override(visit: Visit, Segments(name): Segments<String>) -> Shown {

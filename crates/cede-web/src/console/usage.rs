@@ -101,11 +101,10 @@ fn totals(reports: &Across<Period>) -> Markup {
 }
 
 fn figures(visit: &Visit, cluster: &Cluster, Period { report, offset }: &Period) -> Markup {
-    let typed = visit.typed();
-    let empty = if typed["project"].is_null() && typed["tenant"].is_null() {
-        "Those projects neither held nor reserved a GPU in this period."
-    } else {
+    let empty = if visit.is_of_one_account() {
         "Nothing that matches these filters held or reserved a GPU in this period."
+    } else {
+        "Those projects neither held nor reserved a GPU in this period."
     };
     let shown = Table::of(report);
     let rows = shown.rows.iter().filter(|_| !report.rows.is_empty());

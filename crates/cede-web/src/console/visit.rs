@@ -108,6 +108,12 @@ impl Visit {
         Value::from_iter(pairs)
     }
 
+    /// Whether a filter names a project or a tenant.
+    pub fn is_of_one_account(&self) -> bool {
+        let typed = self.typed();
+        !(typed["project"].is_null() && typed["tenant"].is_null())
+    }
+
     /// The query string that keeps this page's filters.
     pub fn filters(&self) -> String {
         Vec::from_iter(self.filled().filter(|pair| !pair.starts_with("after="))).join("&")

@@ -5,8 +5,9 @@ use cede_runtime::Denied;
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::{EVENTS, OBSERVING, PATH, event_switches};
+use super::{EVENTS, PATH, event_switches};
 use crate::Problem;
+use crate::api::notifications::OBSERVING;
 use crate::clusters::Cluster;
 use crate::console::forms::{Fields, Typed, action, drawn_from, field, form};
 use crate::console::layout::Shown;

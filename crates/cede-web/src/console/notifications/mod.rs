@@ -13,12 +13,12 @@ use super::forms::{Fields, Typed, form};
 use super::layout::Shown;
 use super::visit::Visit;
 use super::widgets::{live, panel, sentence, time};
+use crate::api::notifications::OBSERVING;
 use crate::clusters::Cluster;
 use crate::wire::Notifications;
 
 /// Of the page and of its route alike.
 const PATH: &str = "/notifications";
-const OBSERVING: &str = "this server only observes, so it sends no notifications";
 
 /// Each with its field, its label and a hint.
 const EVENTS: [(Event, &str, &str, &str); 6] = [
