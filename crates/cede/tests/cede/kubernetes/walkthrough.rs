@@ -39,12 +39,19 @@ fn follow(world: &World, page: &str) {
         .collect();
     let binaries = Path::new(env!("CARGO_BIN_EXE_cede")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
-    let shell = |script| {
+    // Each block runs in a shell of its own, where a reader pastes them all into one.
+    let functions: String = blocks
+        .iter()
+        .map(|(_, script)| *script)
+        .filter(|script| script.starts_with("submit() {"))
+        .collect();
+    let shell = |script: &str| {
+        let script = format!("{functions}{script}");
         run(
             world
                 .admin()
                 .command("sh")
-                .args(["-ec", script])
+                .args(["-ec", script.as_str()])
                 .env("PATH", &path)
                 .current_dir(repository()),
             "",
