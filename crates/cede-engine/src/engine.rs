@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::cycle::State;
 use crate::explain::news::Told;
 use crate::explain::{
-    accounts, capacity, holdings, queue, reasons, rights, stops, warnings, windows, workloads,
+    accounts, capacity, copies, holdings, queue, reasons, rights, stops, warnings, windows,
+    workloads,
 };
 use crate::ledger::{Reads, View};
 use crate::model::*;
@@ -256,6 +257,13 @@ impl Engine {
     /// could run at once.
     pub fn waiting_for_room(&self, most: usize, now: Time) -> Vec<WorkloadId> {
         self.read(now, |view| queue::waiting_for_room(&self.state, view, most))
+    }
+
+    /// How many more workloads like this one would find free room now, up to `most`. It is never
+    /// too many, and may be only half of them. Nothing is kept for them.
+    pub fn room_for_copies(&self, id: &WorkloadId, most: u32, now: Time) -> u32 {
+        let of_work = |work| self.read(now, |view| copies::with_free_room(view, work, most));
+        self.work(id).map_or(0, of_work)
     }
 
     pub fn view_v2(&self, id: &WorkloadId, now: Time) -> Option<WorkloadViewV2> {

@@ -1,4 +1,5 @@
-//! What the engine concludes from a driver's reports of kubelets, silent nodes and refused stops.
+//! What the engine concludes from a driver's reports of kubelets, silent nodes and refused stops,
+//! and what it foretells for a driver.
 
 use cede_engine::*;
 
@@ -250,4 +251,30 @@ fn a_waiter_could_stop_only_lower_unprotected_work_that_has_no_run() {
     project.protection.protected_classes = ["low".into()].into();
     engine.apply(START, Event::Project(project));
     assert_eq!(engine.could_stop_at(&high.id, &low.id, START), None);
+}
+
+#[test]
+fn copies_of_a_run_have_room_as_far_as_nodes_and_limits_go() {
+    let copies_under = |limit: Rations| {
+        let (mut engine, run) = (Engine::default(), job("low"));
+        let node = Node {
+            name: "n1".into(),
+            allocatable: Resources::from([(GPU.into(), 9), (PODS.into(), 99)]),
+            ..Node::default()
+        };
+        let project = Project {
+            name: "a".into(),
+            limit,
+            ..Project::default()
+        };
+        engine.apply(START, Event::Node(node));
+        engine.apply(START, Event::Project(project));
+        start(&mut engine, &run);
+        engine.room_for_copies(&run.id, 32, START)
+    };
+    let limit = |dimension, amount| Rations::from([(dimension, amount)]);
+    assert_eq!(copies_under(Rations::default()), 8);
+    assert_eq!(copies_under(limit(Dimension::Gpus, 5)), 4);
+    assert_eq!(copies_under(limit(Dimension::Workloads, 3)), 2);
+    assert_eq!(copies_under(limit(Dimension::Workloads, 1)), 0);
 }

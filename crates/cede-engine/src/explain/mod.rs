@@ -3,6 +3,7 @@
 pub mod accounts;
 mod barriers;
 pub mod capacity;
+pub mod copies;
 mod diagnosis;
 mod facts;
 pub mod holdings;

@@ -226,6 +226,15 @@ impl KubeDriver {
         let mut takes_room = false;
         for action in &decided.plan.actions {
             takes_room |= matches!(action, Action::Start { .. } | Action::Grow { .. });
+            if let Action::Start {
+                workload,
+                resumed: false,
+                ..
+            } = action
+            {
+                let room = |most| engine.room_for_copies(workload, most, decided.at);
+                cluster.note_first_start(workload, decided.at, room);
+            }
             // A withdrawn run's pods may have been refused, and another dry run gives the API server's words for
             // that.
             if let Action::Stop {

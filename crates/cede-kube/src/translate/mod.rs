@@ -37,6 +37,7 @@ use cede_api::{LostNodesSpec, WorkloadKind, keys};
 use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
 use serde_json::Value;
 
+use admission::head_starts::Burst;
 use admission::quotas::{Allowance, Shares};
 use admission::trials::Verdict;
 pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
@@ -104,6 +105,8 @@ pub struct Cluster {
     creation_refusals: BTreeMap<WorkloadId, String>,
     verdicts: BTreeMap<Key, Verdict>,
     precedences: BTreeMap<WorkloadId, Precedence>,
+    /// The like Jobs that the webhook has met lately, the oldest burst first.
+    bursts: Vec<Burst>,
 
     /// For the driver to take: dry runs to repeat, and the namespaces and queues that Kaiwo's new
     /// objects name.
@@ -187,6 +190,7 @@ impl Cluster {
             creation_refusals: BTreeMap::new(),
             verdicts: BTreeMap::new(),
             precedences: BTreeMap::new(),
+            bursts: Vec::new(),
             stale_trials: StaleTrials::default(),
             kaiwo_queues: BTreeSet::new(),
             ended_unseen: BTreeMap::new(),

@@ -1,6 +1,7 @@
 //! The translation, where the order of news or a dump's lack of a dry run decides the outcome.
 
 mod claims;
+mod head_starts;
 mod increments;
 mod parts;
 

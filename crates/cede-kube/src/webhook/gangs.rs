@@ -24,6 +24,11 @@ impl Switch<'_> {
         }
     }
 
+    /// Lets the controller of a new Job make its pods, which then wait at the gate.
+    pub fn resume(self, job: &mut Value) {
+        *place(job, self.0) = json!(false);
+    }
+
     /// `manager` is the request's field manager.
     pub fn admit_update(self, job: &mut Value, old: &Value, manager: &str, now: Timestamp) {
         let before = self.is_wanted_suspended(old);

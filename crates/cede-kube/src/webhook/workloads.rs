@@ -150,7 +150,14 @@ impl Judge {
             stamps::keep_stamp(&mut object, old);
             self.record_suspension(request, &object);
         }
-        self.with_submitter(request, object).await
+        let mut object = self.with_submitter(request, object).await?;
+        if let Some(switch) = switch.filter(|_| old.is_null() && !request.dry_run) {
+            let mut cluster = self.identity.index().lock();
+            if cluster.gives_head_start(&object, &request.namespace, now.into()) {
+                switch.resume(&mut object);
+            }
+        }
+        Ok(object)
     }
 
     fn record_suspension(&self, request: &Request, object: &Value) {

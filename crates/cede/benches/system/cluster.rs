@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Job, Node, Project, Server, text, wait_until};
+use crate::harness::{Api, Cluster, Job, Node, Project, Server, text, wait_until};
 use crate::{cpu_time, median, peak_mebibytes};
 
 const NODES: usize = 125;
@@ -15,10 +15,11 @@ const SUBMITTERS: usize = 4;
 const REPEATS: usize = 3;
 const PODS: &str = "/api/v1/namespaces/a/pods";
 
-fn with_cede(cluster: &Cluster) -> Server {
+/// Serves the project `a`, which has this quota.
+pub fn with_cede(cluster: &Cluster, gpus: usize) -> Server {
     cluster.install_cede();
     let server = cluster.serve(&[]);
-    cluster.create(Project::new("a").quota("gpus", JOBS));
+    cluster.create(Project::new("a").quota("gpus", gpus));
     cluster.wait_for("serviceaccount", "a/default");
     let probe = Value::from(Job::new("a/probe"));
     wait_until("the namespace is gated", || {
@@ -30,21 +31,29 @@ fn with_cede(cluster: &Cluster) -> Server {
     server
 }
 
-/// From the first submission until a pod of each Job runs.
-fn time_to_run(cluster: &Cluster, jobs: Vec<Job>) -> Duration {
-    let jobs = Vec::from_iter(jobs.into_iter().map(Value::from));
-    let mut awaited = BTreeSet::from_iter(jobs.iter().map(|job| text(&job["metadata"]["name"])));
-    let api = cluster.api();
-    let mut version = text(&api.get(PODS).unwrap()["metadata"]["resourceVersion"]).to_owned();
-    let began = Instant::now();
+pub fn submit(api: &Api, jobs: &[Value]) {
     thread::scope(|scope| {
         for share in jobs.chunks(jobs.len().div_ceil(SUBMITTERS)) {
             scope.spawn(move || {
-                share.iter().for_each(|job| {
-                    drop(api.post("/apis/batch/v1/namespaces/a/jobs", job).unwrap())
-                })
+                for job in share {
+                    api.post("/apis/batch/v1/namespaces/a/jobs", job).unwrap();
+                }
             });
         }
+    });
+}
+
+/// From the first submission until a pod of each Job runs.
+pub fn time_to_run(cluster: &Cluster, jobs: Vec<Job>) -> Duration {
+    let jobs = Vec::from_iter(jobs.into_iter().map(Value::from));
+    let mut awaited = BTreeSet::from_iter(jobs.iter().map(|job| text(&job["metadata"]["name"])));
+    let api = cluster.api();
+    let mut version =
+        text(&api.get(&format!("{PODS}?limit=1")).unwrap()["metadata"]["resourceVersion"])
+            .to_owned();
+    let began = Instant::now();
+    thread::scope(|scope| {
+        scope.spawn(|| submit(api, &jobs));
         loop {
             for change in api.watch(&format!("{PODS}?"), &version).unwrap() {
                 let pod = &change["object"];
@@ -66,7 +75,7 @@ fn time_to_run(cluster: &Cluster, jobs: Vec<Job>) -> Duration {
 pub fn preemption() {
     let cluster = Cluster::dedicated();
     cluster.add_node(Node::new("n1").gpus(16));
-    let _server = with_cede(&cluster);
+    let _server = with_cede(&cluster, JOBS);
     time_to_run(
         &cluster,
         Vec::from_iter(
@@ -94,7 +103,7 @@ pub fn preemption() {
 fn one_burst(uses_cede: bool) -> [Duration; 2] {
     let mut cluster = Cluster::dedicated();
     (0..NODES).for_each(|number| cluster.add_node(Node::new(&format!("n{number}")).gpus(8)));
-    let server = uses_cede.then(|| with_cede(&cluster));
+    let server = uses_cede.then(|| with_cede(&cluster, JOBS));
     if !uses_cede {
         cluster.add_namespace("a");
     }
@@ -103,7 +112,8 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
         .map_or(cluster.control_plane().scheduler.pid(), |server| {
             server.daemon.pid()
         });
-    let (cpu_before, writes_before) = (cpu_time(pid), cluster.writes());
+    let api_server = cluster.control_plane().api_server.pid();
+    let (writes_before, cpu_before) = (cluster.writes(), [pid, api_server].map(cpu_time));
     let took = time_to_run(
         &cluster,
         Vec::from_iter((0..JOBS).map(|number| Job::new(&format!("a/j{number}")).gpus(1))),
@@ -118,20 +128,26 @@ fn one_burst(uses_cede: bool) -> [Duration; 2] {
                 == JOBS
         });
     }
-    let cpu = cpu_time(pid) - cpu_before;
+    let (cpu, api_server_cpu) = (
+        cpu_time(pid) - cpu_before[0],
+        cpu_time(api_server) - cpu_before[1],
+    );
     let each = cluster.writes().into_iter().map(|(resource, count)| {
         (
             (count - writes_before.get(&resource).unwrap_or(&0.0)) / JOBS as f64,
             resource,
         )
     });
+    let each = Vec::from_iter(each);
+    let writes: f64 = each.iter().map(|(each, _)| each).sum();
     let each = Vec::from_iter(
-        each.filter(|(each, _)| *each >= 0.05)
+        each.iter()
+            .filter(|(each, _)| *each >= 0.05)
             .map(|(each, resource)| format!("{resource} {each:.1}")),
     );
     let name = if uses_cede { "cede" } else { "kube-scheduler" };
     println!(
-        "burst: {name}: {took:.1?}, {cpu:.1?} of CPU, {} MiB; writes per Job: {}",
+        "burst: {name}: {took:.1?}, {cpu:.1?} of CPU, {} MiB; API server {api_server_cpu:.1?}; {writes:.2} writes per Job: {}",
         peak_mebibytes(pid),
         each.join(", ")
     );

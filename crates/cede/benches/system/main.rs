@@ -1,9 +1,10 @@
-//! The real binary: `cargo xtask bench system [-- machine | array | pages | preemption | burst]`.
+//! The real binary: `cargo xtask bench system [-- machine | array | pages | preemption | burst | scale]`.
 
 mod cluster;
 #[path = "../../tests/cede/harness/mod.rs"]
 mod harness;
 mod machine;
+mod scale;
 
 use std::time::Duration;
 
@@ -12,12 +13,13 @@ fn main() {
         .skip(1)
         .filter(|arg| !arg.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 5] = [
+    let all: [(&str, fn()); 6] = [
         ("machine", machine::starts),
         ("array", machine::array),
         ("pages", machine::pages),
         ("preemption", cluster::preemption),
         ("burst", cluster::burst),
+        ("scale", scale::waiting_jobs),
     ];
     all.into_iter()
         .filter(|(name, _)| names.is_empty() || names.iter().any(|one| one == name))

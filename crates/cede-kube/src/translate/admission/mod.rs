@@ -5,6 +5,7 @@
 //! both cases.
 
 mod estimate;
+pub(super) mod head_starts;
 pub(super) mod quotas;
 mod sharing;
 pub(super) mod trials;

@@ -74,6 +74,11 @@ impl Verdict {
         Some(pod)
     }
 
+    /// Whether the API server has admitted a pod of every set.
+    pub fn admits_all(&self) -> bool {
+        self.admitted.iter().all(Option::is_some)
+    }
+
     /// A ResourceQuota is the last to judge a pod, so nothing else is wrong with one that it
     /// refuses.
     pub fn is_refused_by_other_than_quota(&self) -> bool {

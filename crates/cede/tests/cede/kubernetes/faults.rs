@@ -11,6 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::World;
+use super::bursts::until_a_head_start;
 use crate::harness::{
     Cluster, Job, Node, Pods, Postgres, Project, Server, Stop, elements, text, wait_until,
 };
@@ -106,7 +107,9 @@ impl Run {
         }
     }
 
+    /// Strikes the leader in a burst, just after a Job has got a head start.
     fn depose(&mut self, strike: fn(&mut Server), mend: fn(&mut Server)) {
+        let burst = until_a_head_start(&self.world, &format!("burst{}", self.submitted));
         let [leader, other] = self.replicas();
         let (struck, successor) = (Instant::now(), other.url(""));
         strike(leader);
@@ -115,6 +118,7 @@ impl Run {
         self.slowest_takeover = self.slowest_takeover.max(struck.elapsed());
         self.churn();
         mend(self.replicas()[1]);
+        burst.iter().for_each(|job| self.world.finish_job(job));
     }
 
     fn suffer(&mut self, fault: Fault) {

@@ -3,6 +3,7 @@
 mod admission;
 mod autoscaler;
 mod bad_nodes;
+mod bursts;
 mod chart;
 mod checkpoints;
 mod console;
