@@ -30,7 +30,7 @@ pub struct ReservationSpec {
     /// When its window opens, such as 2027-01-10T20:00:00Z. By default, when it is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<Moment>,
-    /// When its window closes. Without an end it stands until it is deleted, as headroom does.
+    /// When its window closes. Without an end it stands until it is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<Moment>,
     /// Narrows it to those of the project's workloads that have these labels.

@@ -93,7 +93,7 @@ impl Engine {
         self.told.update(&self.state, &view, touched)
     }
 
-    /// Whether there were too many lines for [`Self::new_reasons`] to reach them all.
+    /// Whether there were too many crowds for [`Self::new_reasons`] to reach them all.
     pub fn owes_reasons(&self) -> bool {
         self.told.owes_reasons(&self.state)
     }
@@ -272,13 +272,7 @@ impl Engine {
         })
     }
 
-    /// The id, project and phase of each of [`Self::views_v2`], which is far quicker to list.
-    pub fn phases(&self) -> impl Iterator<Item = (&WorkloadId, &str, Phase)> {
-        let works = self.state.world.managed();
-        works.map(|work| (work.id(), &*work.spec.project, work.standing.phase()))
-    }
-
-    /// As quick as [`Self::phases`], with more to filter by.
+    /// What to filter [`Self::views_v2`] by, which is far quicker to list.
     pub fn listings(&self) -> impl Iterator<Item = Listing<'_>> {
         self.state.world.managed().map(workloads::listing)
     }

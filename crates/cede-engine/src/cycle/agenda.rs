@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::answer::Depth;
-use crate::memo::LineKey;
+use crate::memo::CrowdKey;
 use crate::model::{Standing, WorkloadId};
 use crate::rules::order::{Place, Stance};
 use crate::world::{AccountKey, Work, WorkKey, World};
@@ -21,9 +21,9 @@ pub enum Task {
     // Settle: preemptions and holds that are under way.
     AskToSave,
     KeepHold(WorkKey),
-    // Admit. Once lines have their places, they and the hold take their turns by those.
-    Place(LineKey),
-    Serve(LineKey),
+    // Admit. Once crowds have their places, they and the hold take their turns by those.
+    Place(CrowdKey),
+    Serve(CrowdKey),
     HoldForStarved,
     Move,
     Grow,
@@ -41,8 +41,8 @@ impl Task {
         Self::Grow,
     ];
 
-    pub const fn of_line(line: LineKey) -> [Self; 2] {
-        [Self::Place(line), Self::Serve(line)]
+    pub const fn of_crowd(crowd: CrowdKey) -> [Self; 2] {
+        [Self::Place(crowd), Self::Serve(crowd)]
     }
 
     /// Those that a workload calls for as it stands.
@@ -116,31 +116,31 @@ struct Item {
 #[derive(Clone, Debug, Default)]
 pub struct Agenda {
     items: BTreeSet<Item>,
-    /// Lines whose places are to be worked out, and those that are to be served.
-    pub unplaced: BTreeSet<LineKey>,
-    pub queue: BTreeSet<(Place, LineKey)>,
-    /// The lines whose heads have waited long enough to hold nodes.
-    pub starved: BTreeSet<(Place, LineKey)>,
+    /// Crowds whose places are to be worked out, and those that are to be served.
+    pub unplaced: BTreeSet<CrowdKey>,
+    pub queue: BTreeSet<(Place, CrowdKey)>,
+    /// The crowds whose heads have waited long enough to hold nodes.
+    pub starved: BTreeSet<(Place, CrowdKey)>,
     is_hold_due: bool,
-    /// The backlog: lines whose searches a plan had no steps left for.
-    deferred_overdue: BTreeSet<(Place, LineKey)>,
-    deferred_patient: BTreeSet<(Place, LineKey)>,
+    /// The backlog: crowds whose searches a plan had no steps left for.
+    deferred_overdue: BTreeSet<(Place, CrowdKey)>,
+    deferred_patient: BTreeSet<(Place, CrowdKey)>,
 }
 
 impl Agenda {
     pub fn add(&mut self, task: Task, world: &World) {
         match task {
-            Task::Place(line) => _ = self.unplaced.insert(line),
+            Task::Place(crowd) => _ = self.unplaced.insert(crowd),
             Task::HoldForStarved => self.is_hold_due = true,
             _ => self.items.extend(task.item(world)),
         }
     }
 
-    pub fn pop_before_lines(&mut self, world: &World) -> Option<Task> {
+    pub fn pop_before_crowds(&mut self, world: &World) -> Option<Task> {
         self.pop_if(world, |kind| kind < Task::HoldForStarved)
     }
 
-    pub fn pop_after_lines(&mut self, world: &World) -> Option<Task> {
+    pub fn pop_after_crowds(&mut self, world: &World) -> Option<Task> {
         self.pop_if(world, |_| true)
     }
 
@@ -158,15 +158,15 @@ impl Agenda {
     /// A hold against starvation binds only those behind the holder, so it is given just after
     /// the first starved waiter has been served. A waiter that can start then needs none.
     pub fn pop_in_line(&mut self) -> Option<Task> {
-        let (line, starved) = (self.queue.first(), self.starved.first());
-        let is_holds_turn = line.is_none() || starved.is_some() && starved < line;
+        let (crowd, starved) = (self.queue.first(), self.starved.first());
+        let is_holds_turn = crowd.is_none() || starved.is_some() && starved < crowd;
         if is_holds_turn && std::mem::take(&mut self.is_hold_due) {
             return Some(Task::HoldForStarved);
         }
-        self.queue.pop_first().map(|(_, line)| Task::Serve(line))
+        self.queue.pop_first().map(|(_, crowd)| Task::Serve(crowd))
     }
 
-    pub fn defer(&mut self, turn: (Place, LineKey), is_overdue: bool) {
+    pub fn defer(&mut self, turn: (Place, CrowdKey), is_overdue: bool) {
         if is_overdue {
             self.deferred_overdue.insert(turn);
         } else {
@@ -174,20 +174,25 @@ impl Agenda {
         }
     }
 
-    pub fn enqueue(&mut self, turn: (Place, LineKey)) {
+    pub fn enqueue(&mut self, turn: (Place, CrowdKey)) {
         self.undefer(&turn);
         self.queue.insert(turn);
     }
 
-    fn undefer(&mut self, turn: &(Place, LineKey)) {
+    fn undefer(&mut self, turn: &(Place, CrowdKey)) {
         self.deferred_overdue.remove(turn);
         self.deferred_patient.remove(turn);
     }
 
-    /// Takes a line out of the queue at its old place. Returns whether the starved are different
+    /// Takes a crowd out of the queue at its old place. Returns whether the starved are different
     /// for its new stance.
-    pub fn move_line(&mut self, line: LineKey, old: Option<&Stance>, new: Option<&Stance>) -> bool {
-        let turn = |stance: &Stance| (stance.place.clone(), line);
+    pub fn move_crowd(
+        &mut self,
+        crowd: CrowdKey,
+        old: Option<&Stance>,
+        new: Option<&Stance>,
+    ) -> bool {
+        let turn = |stance: &Stance| (stance.place.clone(), crowd);
         if let Some(turn) = old.map(turn) {
             self.undefer(&turn);
             self.queue.remove(&turn);
@@ -203,8 +208,8 @@ impl Agenda {
         true
     }
 
-    /// The first deferred line, if it is ahead of the queue and there are steps left for it.
-    pub fn next_deferred(&self, depth: Depth) -> Option<LineKey> {
+    /// The first deferred crowd, if it is ahead of the queue and there are steps left for it.
+    pub fn next_deferred(&self, depth: Depth) -> Option<CrowdKey> {
         let (overdue, patient) = (self.deferred_overdue.first(), self.deferred_patient.first());
         let first = match depth {
             Depth::NoSearch => None,

@@ -1,4 +1,4 @@
-//! The answer for the first waiter of a line: start, stop others, or wait, and what to wait for.
+//! The answer for the first waiter of a crowd: start, stop others, or wait, and what to wait for.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -54,7 +54,7 @@ pub enum Depth {
     Whole,
 }
 
-/// `claims` are those of its stance. A line is served again whenever they are new, so what they have
+/// `claims` are those of its stance. A crowd is served again whenever they are new, so what they have
 /// read needs no record here.
 pub fn answer<'a>(
     view: &View<'a>,
@@ -121,7 +121,7 @@ fn as_waiters<'a>(
     let (mark, claims) = (view.reads.mark(), claims.iter().cloned());
     let waiters = claims.map(|(claim, rights)| (Waiter::claiming(view, work, claim), rights));
     let waiters = waiters.collect();
-    // A line is served again when maintenance begins to keep it off, since its likeness changes.
+    // A crowd is served again when maintenance begins to keep it off, since its likeness changes.
     view.reads.forget(mark, |_| true);
     waiters
 }

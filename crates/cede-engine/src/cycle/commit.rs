@@ -111,7 +111,7 @@ impl State {
 
     pub(super) fn wake(&mut self, task: Task) {
         match task {
-            Task::Serve(line) => self.make_due(line),
+            Task::Serve(crowd) => self.make_due(crowd),
             _ => self.agenda.add(task, &self.world),
         }
     }
@@ -126,7 +126,7 @@ impl State {
         let mut tasks = Vec::from(Task::OF_CLUSTER);
         tasks.extend(self.world.accounts.keys().map(Task::Meter));
         tasks.extend(self.world.works.values().flat_map(Task::of_work));
-        tasks.extend(self.lines.all.keys().flat_map(Task::of_line));
+        tasks.extend(self.crowds.all.keys().flat_map(Task::of_crowd));
         self.wake_all(tasks);
     }
 }

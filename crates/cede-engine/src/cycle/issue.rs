@@ -17,7 +17,7 @@ pub struct Outbox {
     pub rulings: Option<Vec<Ruling>>,
     /// How many rulings there have been about each workload, or else by each task.
     pub rulings_about: BTreeMap<Result<WorkKey, Task>, usize>,
-    /// Spent on serving lines.
+    /// Spent on serving crowds.
     pub steps: u64,
 }
 

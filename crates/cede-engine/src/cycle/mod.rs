@@ -1,7 +1,7 @@
 //! One plan: make the first ruling that is called for, and repeat until none is.
 //!
 //! Each [`Task`] reads a view and gives at most one [`Draft`] of a ruling. It never changes the
-//! world, though a line's tasks keep its place and its lookout. A task that has no draft sleeps
+//! world, though a crowd's tasks keep its place and its lookout. A task that has no draft sleeps
 //! until something that it read changes, so no rule says whom to wake.
 
 mod agenda;
@@ -24,7 +24,7 @@ mod waiting;
 use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Reads, View};
-use crate::memo::{Floors, Lines, Lookouts, Memo};
+use crate::memo::{Crowds, Floors, Lookouts, Memo};
 use crate::model::{AccountId, Effort, MeterV2, OrderedPlan, Remark, Span, Time, WithdrawnRun};
 use crate::world::{AccountKey, Change, NodeKey, WorkKey, World};
 use agenda::{Agenda, Task};
@@ -40,7 +40,7 @@ const STEPS_PER_RULING: u64 = 8;
 pub struct State {
     pub world: World,
     ledger: Ledger,
-    pub lines: Lines,
+    pub crowds: Crowds,
     pub effort: Effort,
     memo: Memo<Task>,
     agenda: Agenda,
@@ -48,7 +48,7 @@ pub struct State {
     expiries: Memo<Change>,
     floors: Floors,
     lookouts: Lookouts,
-    /// The floors hear of these only when a line is about to be served.
+    /// The floors hear of these only when a crowd is about to be served.
     moved_accounts: BTreeSet<AccountKey>,
     changed_nodes: BTreeSet<NodeKey>,
     outbox: Outbox,
@@ -115,11 +115,14 @@ impl State {
             Task::Tend(work) => runs::tend(view, view.work(work)),
             Task::AskToSave => stops::ask_in_turn(view),
             Task::KeepHold(work) => holds::keep(view, view.work(work)),
-            Task::Place(line) => self.place(line, reads, now),
-            Task::Serve(line) => self.serve(line, reads, now),
+            Task::Place(crowd) => self.place(crowd, reads, now),
+            Task::Serve(crowd) => self.serve(crowd, reads, now),
             Task::HoldForStarved => {
-                let lines = self.agenda.starved.iter();
-                holds::for_starved(view, lines.map(|(_, line)| self.lines.all[*line].head()))
+                let crowds = self.agenda.starved.iter();
+                holds::for_starved(
+                    view,
+                    crowds.map(|(_, crowd)| self.crowds.all[*crowd].head()),
+                )
             }
             Task::Move => self.look_for_moves(reads, now),
             Task::Grow => growth::grow(view),

@@ -34,7 +34,7 @@ impl State {
         let interval = every.0.max(1);
         let round_from = |at: Time| Time(at.0 + (-at.0).rem_euclid(interval));
         let due = self.next_round.take().unwrap_or(round_from(now));
-        if self.lines.all.is_empty() {
+        if self.crowds.all.is_empty() {
             return None;
         }
         self.next_round = Some(due);
@@ -48,8 +48,8 @@ impl State {
             .accounts(AccountKind::Project)
             .filter_map(|one| Some(view.peers(one).next()?.priority));
         let lowest = lowest.min().unwrap_or(i32::MAX);
-        let mut waiters = Vec::from_iter(self.lines.all.values().filter_map(|line| {
-            let (stance, head) = (line.stance.as_deref()?, &self.world.works[line.head()]);
+        let mut waiters = Vec::from_iter(self.crowds.all.values().filter_map(|crowd| {
+            let (stance, head) = (crowd.stance.as_deref()?, &self.world.works[crowd.head()]);
             could_gain(view, head, stance, lowest).then_some((stance, head))
         }));
         waiters.sort_unstable_by_key(|(stance, _)| &stance.place);

@@ -1,4 +1,4 @@
-//! Brings the ledger and the lines into step with the world, and wakes the readers of what that
+//! Brings the ledger and the crowds into step with the world, and wakes the readers of what that
 //! changes.
 
 use std::collections::BTreeSet;

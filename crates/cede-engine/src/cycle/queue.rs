@@ -1,9 +1,9 @@
-//! Serves the lines that are due, in the order of their places.
+//! Serves the crowds that are due, in the order of their places.
 
 use super::answer::{self, Answer, Depth, Why};
 use super::{Draft, State, Task};
 use crate::ledger::{Query, Reads, View};
-use crate::memo::{Line, LineKey};
+use crate::memo::{Crowd, CrowdKey};
 use crate::model::{HoldKind, Notice, RulingKind, Time};
 use crate::rules::order::{self, Likeness, Stance};
 use crate::rules::{patience, quota};
@@ -13,24 +13,24 @@ use crate::world::{Work, WorkKey};
 impl State {
     pub(super) fn next_task(&mut self, now: Time) -> Option<Task> {
         loop {
-            if let Some(task) = self.agenda.pop_before_lines(&self.world) {
+            if let Some(task) = self.agenda.pop_before_crowds(&self.world) {
                 return Some(task);
             } else if !self.are_floors_current() {
                 self.update_floors(now);
-            } else if let Some(line) = self.agenda.unplaced.pop_first() {
-                return Some(Task::Place(line));
-            } else if let Some(line) = self.line_ahead_of_queue(now) {
-                self.make_due(line);
+            } else if let Some(crowd) = self.agenda.unplaced.pop_first() {
+                return Some(Task::Place(crowd));
+            } else if let Some(crowd) = self.crowd_ahead_of_queue(now) {
+                self.make_due(crowd);
             } else {
                 let in_line = self.agenda.pop_in_line();
-                return in_line.or_else(|| self.agenda.pop_after_lines(&self.world));
+                return in_line.or_else(|| self.agenda.pop_after_crowds(&self.world));
             }
         }
     }
 
-    /// A line that must be served before the first that is queued: one whose lookout has news, or
+    /// A crowd that must be served before the first that is queued: one whose lookout has news, or
     /// one of the backlog.
-    fn line_ahead_of_queue(&mut self, now: Time) -> Option<LineKey> {
+    fn crowd_ahead_of_queue(&mut self, now: Time) -> Option<CrowdKey> {
         let deferred = self.agenda.next_deferred(self.depth());
         let first = self.agenda.queue.first().map(|(place, _)| place);
         let reads = Reads::unrecorded();
@@ -81,56 +81,56 @@ impl State {
         self.floors.lend(self.are_floors_current())
     }
 
-    /// Puts a workload in the line where it now belongs, if any. A line is due whenever its head
+    /// Puts a workload in the crowd where it now belongs, if any. A crowd is due whenever its head
     /// changes, so its tasks need no record of reading that.
     pub(super) fn requeue(&mut self, key: WorkKey, likeness: Option<Likeness>) {
-        if let Some(line) = self.lines.of(key) {
-            if self.lines.all[line].head() == key {
-                self.wake_all(Task::of_line(line));
+        if let Some(crowd) = self.crowds.of(key) {
+            if self.crowds.all[crowd].head() == key {
+                self.wake_all(Task::of_crowd(crowd));
             }
             let work = self.world.works.get(key).zip(likeness.as_ref());
-            if work.is_some_and(|(work, likeness)| self.lines.has(work, likeness)) {
+            if work.is_some_and(|(work, likeness)| self.crowds.has(work, likeness)) {
                 return;
             }
-            if let Some(closed) = self.lines.leave(key) {
-                Task::of_line(line)
+            if let Some(closed) = self.crowds.leave(key) {
+                Task::of_crowd(crowd)
                     .iter()
                     .for_each(|task| self.memo.forget(task));
-                self.move_line(line, closed.stance.as_deref(), None);
+                self.move_crowd(crowd, closed.stance.as_deref(), None);
             }
         }
         if let Some(likeness) = likeness {
-            let line = self.lines.join(&self.world.works[key], likeness);
-            if self.lines.all[line].head() == key {
-                self.wake_all(Task::of_line(line));
+            let crowd = self.crowds.join(&self.world.works[key], likeness);
+            if self.crowds.all[crowd].head() == key {
+                self.wake_all(Task::of_crowd(crowd));
             }
         }
     }
 
-    /// Drops a line's answer, and queues it for another.
-    pub(super) fn make_due(&mut self, key: LineKey) {
-        let Some(line) = self.lines.all.get_mut(key) else {
+    /// Drops a crowd's answer, and queues it for another.
+    pub(super) fn make_due(&mut self, key: CrowdKey) {
+        let Some(crowd) = self.crowds.all.get_mut(key) else {
             return;
         };
-        line.answered_in = None;
+        crowd.answered_in = None;
         self.lookouts.unwatch(key);
-        if let Some(stance) = &line.stance {
+        if let Some(stance) = &crowd.stance {
             self.agenda.enqueue((stance.place.clone(), key));
         }
     }
 
-    /// Works out a line's stance, and queues the line unless it has an answer for that. A stance
+    /// Works out a crowd's stance, and queues the crowd unless it has an answer for that. A stance
     /// often changes and changes back within a plan, as when one workload ends and the next of its
-    /// project starts, so the old answer is kept until the line's turn.
-    pub(super) fn place(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
+    /// project starts, so the old answer is kept until the crowd's turn.
+    pub(super) fn place(&mut self, key: CrowdKey, reads: &Reads, now: Time) -> Option<Draft> {
         let view = &View::new(&self.world, &self.ledger, reads, now);
-        let line = self.lines.all.get_mut(key)?;
-        let new = order::stance(view, &self.world.works[line.head()]);
-        if line.stance.as_deref() == Some(&new) {
+        let crowd = self.crowds.all.get_mut(key)?;
+        let new = order::stance(view, &self.world.works[crowd.head()]);
+        if crowd.stance.as_deref() == Some(&new) {
             return None;
         }
-        // An answer that depends on the line's place has read what that is made of.
-        let answered = line
+        // An answer that depends on the crowd's place has read what that is made of.
+        let answered = crowd
             .answered_in
             .clone()
             .filter(|old| old.claims == new.claims);
@@ -139,11 +139,11 @@ impl State {
             .filter(|old| **old == new)
             .unwrap_or_else(|| new.into());
         if !needs_answer {
-            line.answered_in = Some(new.clone());
-            self.lookouts.move_line(key, &new.place);
+            crowd.answered_in = Some(new.clone());
+            self.lookouts.move_crowd(key, &new.place);
         }
-        let old = line.stance.replace(new.clone());
-        self.move_line(key, old.as_deref(), Some(&new));
+        let old = crowd.stance.replace(new.clone());
+        self.move_crowd(key, old.as_deref(), Some(&new));
         if needs_answer {
             self.agenda.enqueue((new.place.clone(), key));
         }
@@ -151,21 +151,21 @@ impl State {
         None
     }
 
-    fn move_line(&mut self, key: LineKey, old: Option<&Stance>, new: Option<&Stance>) {
+    fn move_crowd(&mut self, key: CrowdKey, old: Option<&Stance>, new: Option<&Stance>) {
         self.call_for_moves();
-        if self.agenda.move_line(key, old, new) {
+        if self.agenda.move_crowd(key, old, new) {
             self.ledger.changed.push(Query::Starved);
         }
     }
 
-    /// Answers a line's head. If that must wait, the line sleeps with a lookout or is deferred.
-    pub(super) fn serve(&mut self, key: LineKey, reads: &Reads, now: Time) -> Option<Draft> {
+    /// Answers a crowd's head. If that must wait, the crowd sleeps with a lookout or is deferred.
+    pub(super) fn serve(&mut self, key: CrowdKey, reads: &Reads, now: Time) -> Option<Draft> {
         self.call_for_moves();
         let view = &View::new(&self.world, &self.ledger, reads, now);
         let depth = self.depth();
-        let line = &mut self.lines.all[key];
-        let stance = line.stance.clone()?;
-        let head = &self.world.works[line.head()];
+        let crowd = &mut self.crowds.all[key];
+        let stance = crowd.stance.clone()?;
+        let head = &self.world.works[crowd.head()];
         self.lookouts.unwatch(key);
         self.epoch += 1;
         let (why, lookouts) =
@@ -177,22 +177,22 @@ impl State {
                 }
             };
         if let Why::Unsearched(is_overdue) = why {
-            line.answered_in = None;
+            crowd.answered_in = None;
             self.agenda.defer((stance.place.clone(), key), is_overdue);
         } else {
-            line.answered_in = Some(stance.clone());
+            crowd.answered_in = Some(stance.clone());
             self.outbox.steps += reads.steps();
             let is_limited = stance.is_bound()
                 && head.hold(HoldKind::Freeing).is_none()
                 && !matches!(why, Why::Patient(..));
             if is_limited != head.standing.blocked_since.is_some() {
-                return Some(pause(view, line.members(), is_limited));
+                return Some(pause(view, crowd.members(), is_limited));
             }
         }
         self.outbox
             .plan
             .notices
-            .extend(new_protection(line, head, &why));
+            .extend(new_protection(crowd, head, &why));
         if !lookouts.is_empty() {
             self.lookouts.watch(
                 view,
@@ -206,10 +206,10 @@ impl State {
     }
 }
 
-/// The notice of a protection in a line's way, unless that was there at its last answer too.
-fn new_protection(line: &mut Line, head: &Work, why: &Why) -> Option<Notice> {
+/// The notice of a protection in a crowd's way, unless that was there at its last answer too.
+fn new_protection(crowd: &mut Crowd, head: &Work, why: &Why) -> Option<Notice> {
     let protection = why.protection().map(|shielded| shielded.by.name());
-    if std::mem::replace(&mut line.protection, protection) == protection {
+    if std::mem::replace(&mut crowd.protection, protection) == protection {
         return None;
     }
     Some(Notice::Protected {

@@ -20,7 +20,7 @@ const SHORTEST_NAP: Span = Span::secs(1);
 ///
 /// Two things prove it. The floor says that no set opens below its level, or costs less there. And
 /// a *witness*, one set at that level however dear, says that no higher level will be opened. Each
-/// line takes another witness, so that few are woken when one is stopped.
+/// crowd takes another witness, so that few are woken when one is stopped.
 pub fn too_dear<'a>(
     waiter: &'a Waiter,
     terms: Terms,

@@ -1,7 +1,7 @@
 //! Which waiters' main reasons have changed since they were last told.
 //!
-//! A reason is worked out once for each line, and can take a look at every node. So reasons get an
-//! allowance of steps that refills with time, and in a long queue the lines take turns.
+//! A reason is worked out once for each crowd, and can take a look at every node. So reasons get an
+//! allowance of steps that refills with time, and in a long queue the crowds take turns.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use slotmap::SecondaryMap;
 use super::reasons;
 use crate::cycle::State;
 use crate::ledger::View;
-use crate::memo::LineKey;
+use crate::memo::CrowdKey;
 use crate::model::{Reason, ReasonV2, Time, WorkloadId};
 use crate::world::{WorkKey, World};
 
@@ -24,11 +24,11 @@ const STEPS_PER_LINE: i64 = 20;
 #[derive(Clone, Debug, Default)]
 pub struct Told {
     pub by_work: SecondaryMap<WorkKey, Arc<ReasonV2>>,
-    /// `None` for a line that is in `untold`.
-    by_line: SecondaryMap<LineKey, Option<Arc<ReasonV2>>>,
-    /// Lines that have had no reason yet go before the rest of the round.
-    untold: VecDeque<LineKey>,
-    round: Vec<LineKey>,
+    /// `None` for a crowd that is in `untold`.
+    by_crowd: SecondaryMap<CrowdKey, Option<Arc<ReasonV2>>>,
+    /// Crowds that have had no reason yet go before the rest of the round.
+    untold: VecDeque<CrowdKey>,
+    round: Vec<CrowdKey>,
     /// [`State::epoch`] when the round began, and [`State::plans`] at the last call.
     epoch: u64,
     plans: u64,
@@ -40,7 +40,7 @@ pub struct Told {
 impl Told {
     pub fn owes_reasons(&self, state: &State) -> bool {
         !(self.untold.is_empty() && self.round.is_empty())
-            || self.epoch != state.epoch && !state.lines.all.is_empty()
+            || self.epoch != state.epoch && !state.crowds.all.is_empty()
     }
 
     pub fn counts<'a>(&self, world: &'a World) -> BTreeMap<(&'a str, &'static str), usize> {
@@ -62,10 +62,10 @@ impl Told {
         view: &View,
         mut touched: Vec<WorkKey>,
     ) -> Vec<(WorkloadId, Reason)> {
-        for line in touched.iter().filter_map(|work| state.lines.of(*work)) {
-            if !self.by_line.contains_key(line) {
-                self.by_line.insert(line, None);
-                self.untold.push_back(line);
+        for crowd in touched.iter().filter_map(|work| state.crowds.of(*work)) {
+            if !self.by_crowd.contains_key(crowd) {
+                self.by_crowd.insert(crowd, None);
+                self.untold.push_back(crowd);
             }
         }
         let elapsed = view.now - self.spent_at;
@@ -76,18 +76,18 @@ impl Told {
             spent = 0;
         }
         while spent < MOST_STEPS
-            && let Some(key) = self.next_line(state)
+            && let Some(key) = self.next_crowd(state)
         {
-            let Some(line) = state.lines.all.get(key) else {
+            let Some(crowd) = state.crowds.all.get(key) else {
                 continue;
             };
             let before = view.reads.steps();
-            let head = view.work(line.head());
+            let head = view.work(crowd.head());
             let reason = reasons::of(state, view, head, 1).pop().map(Arc::new);
             spent += STEPS_PER_LINE + (view.reads.steps() - before) as i64;
-            if self.by_line.get(key) != Some(&reason) {
-                self.by_line.insert(key, reason);
-                touched.extend(line.members());
+            if self.by_crowd.get(key) != Some(&reason) {
+                self.by_crowd.insert(key, reason);
+                touched.extend(crowd.members());
             }
         }
         (self.spent, self.spent_at) = (spent, view.now);
@@ -97,10 +97,10 @@ impl Told {
         news
     }
 
-    fn next_line(&mut self, state: &State) -> Option<LineKey> {
+    fn next_crowd(&mut self, state: &State) -> Option<CrowdKey> {
         if self.round.is_empty() && std::mem::replace(&mut self.epoch, state.epoch) != state.epoch {
-            let is_told = |line: &LineKey| self.by_line.get(*line).is_some_and(Option::is_some);
-            self.round = state.lines.all.keys().filter(is_told).collect();
+            let is_told = |crowd: &CrowdKey| self.by_crowd.get(*crowd).is_some_and(Option::is_some);
+            self.round = state.crowds.all.keys().filter(is_told).collect();
         }
         self.untold.pop_front().or_else(|| self.round.pop())
     }
@@ -111,8 +111,8 @@ impl Told {
             self.by_work.remove(key);
             return None;
         }
-        let mut reason = match state.lines.of(key) {
-            Some(line) => self.by_line.get(line)?.clone()?,
+        let mut reason = match state.crowds.of(key) {
+            Some(crowd) => self.by_crowd.get(crowd)?.clone()?,
             None => Arc::new(reasons::of(state, view, work, 1).pop()?),
         };
         if matches!(reason.reason, Reason::WaitingForCheaperStart { .. })

@@ -10,22 +10,22 @@ use crate::rules::order::{self, Place};
 use crate::rules::{limits, quota};
 use crate::world::{AccountKey, Share, Work};
 
-/// The members of each line, guests aside, with their places.
-fn lines<'a>(
+/// The members of each crowd, guests aside, with their places.
+fn crowds<'a>(
     state: &'a State,
     view: &'a View,
 ) -> impl Iterator<Item = impl Iterator<Item = (Place, &'a Work)>> {
-    let lines = state.lines.all.values();
-    let lines = lines.filter(|line| !view.work(line.head()).spec.guest);
-    lines.map(move |line| {
-        let claim = order::claim_in_line(view, view.work(line.head()));
-        let members = line.members().map(move |work| view.work(work));
+    let crowds = state.crowds.all.values();
+    let crowds = crowds.filter(|crowd| !view.work(crowd.head()).spec.guest);
+    crowds.map(move |crowd| {
+        let claim = order::claim_in_line(view, view.work(crowd.head()));
+        let members = crowd.members().map(move |work| view.work(work));
         members.map(move |work| (order::place(view, work, &claim), work))
     })
 }
 
 pub fn first(state: &State, view: &View, count: usize) -> Vec<WorkloadId> {
-    let firsts = lines(state, view).flat_map(|line| line.take(count));
+    let firsts = crowds(state, view).flat_map(|crowd| crowd.take(count));
     let mut places = Vec::from_iter(firsts.map(|(place, _)| place));
     if places.len() > count {
         places.select_nth_unstable(count);
@@ -37,11 +37,12 @@ pub fn first(state: &State, view: &View, count: usize) -> Vec<WorkloadId> {
 
 /// From 1.
 pub fn position(state: &State, view: &View, work: &Work) -> Option<usize> {
-    if work.spec.guest || state.lines.of(work.key).is_none() {
+    if work.spec.guest || state.crowds.of(work.key).is_none() {
         return None;
     }
     let own = order::place(view, work, &order::claim_in_line(view, work));
-    let ahead = lines(state, view).map(|line| line.take_while(|(place, _)| *place < own).count());
+    let ahead =
+        crowds(state, view).map(|crowd| crowd.take_while(|(place, _)| *place < own).count());
     Some(1 + ahead.sum::<usize>())
 }
 
@@ -54,9 +55,10 @@ pub fn waiting_for_room(state: &State, view: &View, most: usize) -> Vec<Workload
             && !avoids_all
             && claims::best(view, work).bound.is_none()
     };
-    // The members of a line are alike, so what keeps one back keeps them all.
-    let firsts = lines(state, view).map(|line| line.take(most));
-    let mut waiters = Vec::from_iter(firsts.flat_map(|line| line.take_while(could_use_new_nodes)));
+    // The members of a crowd are alike, so what keeps one back keeps them all.
+    let firsts = crowds(state, view).map(|crowd| crowd.take(most));
+    let mut waiters =
+        Vec::from_iter(firsts.flat_map(|crowd| crowd.take_while(could_use_new_nodes)));
     waiters.sort_unstable_by(|one, other| one.0.cmp(&other.0));
     let mut asked = Asked::default();
     waiters.retain(|(_, work)| {

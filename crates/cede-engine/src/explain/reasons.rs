@@ -156,7 +156,7 @@ fn last_resort(waiter: &Waiter) -> ReasonV2 {
     }
 }
 
-/// The members of a line share what they wait for, but each has its own deadline.
+/// The members of a crowd share what they wait for, but each has its own deadline.
 pub fn deadline(view: &View, work: &Work, awaited: &Awaited) -> Time {
     match awaited {
         Awaited::Headroom { .. } => headroom::needed_until(view, work).unwrap_or(view.now),

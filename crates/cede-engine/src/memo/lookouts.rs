@@ -1,7 +1,7 @@
-//! Lets a line that must wait sleep without having read every node.
+//! Lets a crowd that must wait sleep without having read every node.
 //!
-//! The line leaves a [`Lookout`], and is woken when a node changes and room there is then cheap
-//! enough. Lines are woken one at a time in the order of the queue, so once the first has taken
+//! The crowd leaves a [`Lookout`], and is woken when a node changes and room there is then cheap
+//! enough. Crowds are woken one at a time in the order of the queue, so once the first has taken
 //! the node, the rest sleep on.
 
 use std::cmp::Reverse;
@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use slotmap::SecondaryMap;
 use smallvec::SmallVec;
 
-use super::LineKey;
+use super::CrowdKey;
 use super::floors::{Changes, FloorKey, Floors, key_of};
 use crate::ledger::View;
 use crate::rules::order::Place;
@@ -19,10 +19,10 @@ use crate::rules::victims::{Level, Tier};
 use crate::search::{Index, NodeBound, Ranking, Seeker, Shelf};
 use crate::world::{AccountKey, NodeKey};
 
-/// Passing over this many lines takes about as long as a look at a node.
+/// Passing over this many crowds takes about as long as a look at a node.
 const LINES_PER_STEP: u64 = 32;
 
-/// What could give a waiting line another answer: room for `pods`, with victims up to `level`
+/// What could give a waiting crowd another answer: room for `pods`, with victims up to `level`
 /// that cost no more than `cost`, on nodes of which at least one has changed.
 #[derive(Clone, Debug)]
 pub struct Lookout {
@@ -30,12 +30,12 @@ pub struct Lookout {
     pub level: Level,
     pub cost: u64,
     pub pods: usize,
-    /// The least that each of some pods costs where the line's own project or its tenants have
+    /// The least that each of some pods costs where the crowd's own project or its tenants have
     /// work that it may stop, and a stranger may not.
     pub own_costs: Box<[u64]>,
 }
 
-/// Lines with the same key are woken by the same test, but for the costs that they wait for.
+/// Crowds with the same key are woken by the same test, but for the costs that they wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct GroupKey {
     floor: FloorKey,
@@ -54,8 +54,8 @@ impl Lookout {
         }
     }
 
-    /// Whether one of these nodes is of use to the line with the very rights that it has. A floor
-    /// gives a line in a tenant the most that any might have there, which is often more.
+    /// Whether one of these nodes is of use to the crowd with the very rights that it has. A floor
+    /// gives a crowd in a tenant the most that any might have there, which is often more.
     fn finds_use_for(
         &self,
         view: &View,
@@ -124,22 +124,22 @@ fn cost_of_all(pods: usize, costs: [&[u64]; 2], changed: u64) -> Option<u64> {
     )
 }
 
-/// The lines whose lookouts have one [`GroupKey`].
+/// The crowds whose lookouts have one [`GroupKey`].
 #[derive(Clone, Debug)]
 struct Group {
     /// Among strangers.
     seeker: Seeker,
-    /// With which of its lookouts each line has here.
-    lines: BTreeMap<(Place, usize), Sleeper>,
-    /// No line waits for a higher cost.
+    /// With which of its lookouts each crowd has here.
+    crowds: BTreeMap<(Place, usize), Sleeper>,
+    /// No crowd waits for a higher cost.
     dearest: u64,
-    /// The last change that every line has passed up.
+    /// The last change that every crowd has passed up.
     passed: u64,
 }
 
 #[derive(Clone, Debug)]
 struct Sleeper {
-    line: LineKey,
+    crowd: CrowdKey,
     /// The last change before it went to sleep.
     since: u64,
     most_cost: u64,
@@ -154,17 +154,17 @@ struct News {
     cost: u64,
 }
 
-/// Where each line stands in the order, and a lookout for each of its claims.
-type Watching = SecondaryMap<LineKey, (Place, Box<[Lookout]>)>;
+/// Where each crowd stands in the order, and a lookout for each of its claims.
+type Watching = SecondaryMap<CrowdKey, (Place, Box<[Lookout]>)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Lookouts {
-    by_line: Watching,
+    by_crowd: Watching,
     groups: BTreeMap<GroupKey, Group>,
-    /// The lines that may stop their own project's work, with the level, the priority and the
+    /// The crowds that may stop their own project's work, with the level, the priority and the
     /// index of each such lookout.
-    by_project: BTreeMap<AccountKey, Vec<(Level, i32, LineKey, usize)>>,
-    /// Each group that may have news, with its first line that has yet to pass that up.
+    by_project: BTreeMap<AccountKey, Vec<(Level, i32, CrowdKey, usize)>>,
+    /// Each group that may have news, with its first crowd that has yet to pass that up.
     offers: BinaryHeap<Reverse<(Place, GroupKey)>>,
 }
 
@@ -173,7 +173,7 @@ impl Lookouts {
         &mut self,
         view: &View,
         floors: &Floors,
-        line: LineKey,
+        crowd: CrowdKey,
         place: Place,
         lookouts: Box<[Lookout]>,
     ) {
@@ -182,53 +182,56 @@ impl Lookouts {
             let group = self.groups.entry(lookout.group());
             let group = group.or_insert_with(|| Group {
                 seeker: seeker.among_strangers(),
-                lines: BTreeMap::new(),
+                crowds: BTreeMap::new(),
                 dearest: 0,
                 passed: since,
             });
             group.dearest = group.dearest.max(lookout.cost);
             let sleeper = Sleeper {
-                line,
+                crowd,
                 since,
                 most_cost: lookout.cost,
                 is_plain: seeker.outfits.is_any() && seeker.tenants(view).is_empty(),
             };
-            group.lines.insert((place.clone(), at), sleeper);
+            group.crowds.insert((place.clone(), at), sleeper);
             if let Some((project, below)) = seeker.rights.account.zip(seeker.rights.below) {
-                let lines = self.by_project.entry(project).or_default();
-                lines.push((lookout.level, below, line, at));
+                let crowds = self.by_project.entry(project).or_default();
+                crowds.push((lookout.level, below, crowd, at));
             }
         }
-        self.by_line.insert(line, (place, lookouts));
+        self.by_crowd.insert(crowd, (place, lookouts));
     }
 
-    pub fn unwatch(&mut self, line: LineKey) {
-        let Some((place, lookouts)) = self.by_line.remove(line) else {
+    pub fn unwatch(&mut self, crowd: CrowdKey) {
+        let Some((place, lookouts)) = self.by_crowd.remove(crowd) else {
             return;
         };
         for (at, lookout) in lookouts.iter().enumerate() {
             if let Some(group) = self.groups.get_mut(&lookout.group()) {
-                group.lines.remove(&(place.clone(), at));
+                group.crowds.remove(&(place.clone(), at));
             }
             let project = lookout.seeker.rights.account;
-            if let Some(lines) = project.and_then(|own| self.by_project.get_mut(&own)) {
-                lines.retain(|(_, _, other, _)| *other != line);
+            if let Some(crowds) = project.and_then(|own| self.by_project.get_mut(&own)) {
+                crowds.retain(|(_, _, other, _)| *other != crowd);
             }
         }
     }
 
-    /// Lets a line sleep on at another place in the order.
-    pub fn move_line(&mut self, line: LineKey, to: &Place) {
-        let Some((place, lookouts)) = self.by_line.get_mut(line).filter(|(place, _)| place != to)
+    /// Lets a crowd sleep on at another place in the order.
+    pub fn move_crowd(&mut self, crowd: CrowdKey, to: &Place) {
+        let Some((place, lookouts)) = self
+            .by_crowd
+            .get_mut(crowd)
+            .filter(|(place, _)| place != to)
         else {
             return;
         };
         let from = std::mem::replace(place, to.clone());
         for (at, lookout) in lookouts.iter().enumerate() {
             if let Some(group) = self.groups.get_mut(&lookout.group())
-                && let Some(sleeper) = group.lines.remove(&(from.clone(), at))
+                && let Some(sleeper) = group.crowds.remove(&(from.clone(), at))
             {
-                group.lines.insert((to.clone(), at), sleeper);
+                group.crowds.insert((to.clone(), at), sleeper);
                 // The offer of its group may have passed its new place already.
                 if *to < from {
                     self.offers.push(Reverse((to.clone(), lookout.group())));
@@ -237,19 +240,19 @@ impl Lookouts {
         }
     }
 
-    /// Nodes have changed, so every line is to be offered them in its turn. A node that is freed
+    /// Nodes have changed, so every crowd is to be offered them in its turn. A node that is freed
     /// and filled again before then gets one look.
     pub fn offer_anew(&mut self) {
         self.offers.clear();
         self.groups.retain(|key, group| {
-            let first = group.lines.keys().next();
+            let first = group.crowds.keys().next();
             (self.offers).extend(first.map(|(first, _)| Reverse((first.clone(), *key))));
             first.is_some()
         });
     }
 
-    /// Adds to `woken` the lines whose own project's work may make room on a node that has changed.
-    pub fn offer_to_owners(&self, view: &View, node: NodeKey, woken: &mut Vec<LineKey>) {
+    /// Adds to `woken` the crowds whose own project's work may make room on a node that has changed.
+    pub fn offer_to_owners(&self, view: &View, node: NodeKey, woken: &mut Vec<CrowdKey>) {
         let node = view.node(node);
         for holder in view.holders(node).filter(|holder| holder.rival.stoppable) {
             let opens = if holder.stay.runs() {
@@ -257,28 +260,28 @@ impl Lookouts {
             } else {
                 Level::first_of(Tier::Nobody)
             };
-            let lines = self.by_project.get(&holder.rival.project);
-            for (level, below, line, at) in lines.into_iter().flatten() {
+            let crowds = self.by_project.get(&holder.rival.project);
+            for (level, below, crowd, at) in crowds.into_iter().flatten() {
                 if opens <= *level && holder.rival.priority < *below {
-                    let Lookout { seeker, cost, .. } = &self.by_line[*line].1[*at];
+                    let Lookout { seeker, cost, .. } = &self.by_crowd[*crowd].1[*at];
                     if let Some(quote) = seeker.quote(view, node)
                         && cost_on(view, seeker, (node.key, quote.bound), *level)
                             .is_some_and(|least| least <= *cost)
                     {
-                        woken.push(*line);
+                        woken.push(*crowd);
                     }
                 }
             }
         }
     }
 
-    /// The first line ahead of `before` that a changed node is of use to.
+    /// The first crowd ahead of `before` that a changed node is of use to.
     pub fn next_offer(
         &mut self,
         view: &View,
         floors: &mut Floors,
         before: Option<&Place>,
-    ) -> Option<LineKey> {
+    ) -> Option<CrowdKey> {
         loop {
             let mut offer = self.offers.peek_mut()?;
             let Reverse((from, key)) = &mut *offer;
@@ -286,9 +289,9 @@ impl Lookouts {
                 return None;
             }
             let group = self.groups.get_mut(key)?;
-            match group.first_interested(view, floors, &self.by_line, *key, from) {
-                Some((place, line)) if place == *from => return Some(line),
-                // A line of another group may be ahead of this one.
+            match group.first_interested(view, floors, &self.by_crowd, *key, from) {
+                Some((place, crowd)) if place == *from => return Some(crowd),
+                // A crowd of another group may be ahead of this one.
                 Some((place, _)) => *from = place,
                 None => _ = PeekMut::pop(offer),
             }
@@ -297,7 +300,7 @@ impl Lookouts {
 }
 
 impl Group {
-    /// The first line from `from` on to which a change since it went to sleep is of use.
+    /// The first crowd from `from` on to which a change since it went to sleep is of use.
     fn first_interested(
         &mut self,
         view: &View,
@@ -305,7 +308,7 @@ impl Group {
         lookouts: &Watching,
         key: GroupKey,
         from: &Place,
-    ) -> Option<(Place, LineKey)> {
+    ) -> Option<(Place, CrowdKey)> {
         let (index, changes) = floors.caught_up(view, &self.seeker);
         let mut news = self.news(view, index, changes, key.level);
         let mut costs = Vec::new();
@@ -323,8 +326,8 @@ impl Group {
         };
         news.retain(|news| key.has_own_costs || is_enough(&[], news, self.dearest));
         if let Some(cheapest) = news.iter().map(|news| news.cost).min() {
-            for ((place, at), sleeper) in self.lines.range_mut((from.clone(), 0)..) {
-                let lookout = || &lookouts[sleeper.line].1[*at];
+            for ((place, at), sleeper) in self.crowds.range_mut((from.clone(), 0)..) {
+                let lookout = || &lookouts[sleeper.crowd].1[*at];
                 let is_of_use = |news: &News| {
                     let is_on_its_shelf = match news.shelf {
                         Shelf { tenant, .. } if sleeper.is_plain => tenant.is_none(),
@@ -348,19 +351,19 @@ impl Group {
                 if sleeper.is_plain
                     || lookout().finds_use_for(view, index, changed.map(|(_, node)| node))
                 {
-                    return Some((place.clone(), sleeper.line));
+                    return Some((place.clone(), sleeper.crowd));
                 }
                 sleeper.since = changes.count;
             }
-            view.reads.spend(self.lines.len() as u64 / LINES_PER_STEP);
-            let costs = self.lines.values().map(|sleeper| sleeper.most_cost);
+            view.reads.spend(self.crowds.len() as u64 / LINES_PER_STEP);
+            let costs = self.crowds.values().map(|sleeper| sleeper.most_cost);
             self.dearest = costs.max().unwrap_or(0);
         }
         self.passed = changes.count;
         None
     }
 
-    /// The changes that some line has yet to pass up and could afford, the latest first. One that
+    /// The changes that some crowd has yet to pass up and could afford, the latest first. One that
     /// is no cheaper than a later one on its shelf is left out.
     fn news(&self, view: &View, index: &Index, changes: &Changes, level: Level) -> Vec<News> {
         let mut news: Vec<News> = Vec::new();

@@ -3,8 +3,8 @@
 //! Waking a task early is safe, since it only gives the same answer again. Waking one late is a
 //! bug, which shows as a difference from an engine that runs with the memo off.
 
+mod crowds;
 mod floors;
-mod lines;
 mod lookouts;
 
 use std::collections::BTreeSet;
@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 
 use crate::ledger::{Query, Reads};
 use crate::model::Time;
+pub use crowds::{Crowd, CrowdKey, Crowds};
 pub use floors::Floors;
-pub use lines::{Line, LineKey, Lines};
 pub use lookouts::{Lookout, Lookouts};
 
 #[expect(clippy::disallowed_types, reason = "it is only ever looked up by key")]

@@ -162,7 +162,7 @@ pub fn refusal(view: &View, work: &Work) -> Option<Reason> {
 }
 
 /// All that the rules read of a waiter, but for its name and how long it has waited. Waiters that
-/// are alike stand in one line and share one answer, so a rule that reads anything more of a waiter
+/// are alike form one crowd and share one answer, so a rule that reads anything more of a waiter
 /// must add it here.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Likeness {
@@ -181,7 +181,7 @@ pub struct Likeness {
     /// A limit keeps it back, so its wait does not count.
     paused: bool,
     /// When its wait began again, until it has waited as long as can matter. So no member of a
-    /// line may stop work sooner than those ahead of it.
+    /// crowd may stop work sooner than those ahead of it.
     restarted: Option<Time>,
     service: Option<WorkloadId>,
     /// For each reservation and each maintenance, how that treats it.

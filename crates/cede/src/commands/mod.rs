@@ -72,10 +72,10 @@ pub enum Command {
 /// The commands that are the same on one machine and on Kubernetes.
 #[derive(clap::Subcommand)]
 pub enum Shared {
-    /// Create or replace Projects, Reservations and Settings. If one is refused, none is changed.
+    /// Create or replace Projects, Tenants, Reservations and Settings. If one is refused, none is changed.
     #[command(after_help = "Example:\n  cede apply -f projects.yaml")]
     Apply(apply::Args),
-    /// Delete a Project, a Reservation, the Settings or, on one machine, a PriorityClass. No
+    /// Delete a Project, a Tenant, a Reservation, the Settings or, on one machine, a PriorityClass. No
     /// running work is stopped.
     #[command(after_help = "Example:\n  cede delete reservation launch-run")]
     Delete(apply::Delete),

@@ -39,7 +39,7 @@ pub struct Args {
     /// When its window opens, in RFC 3339 [default: now].
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     start: Option<Time>,
-    /// When its window closes. With no end it stands until it is deleted, as headroom does.
+    /// When its window closes. With no end it stands until it is deleted.
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     end: Option<Time>,
     /// How long its window is, such as 12h.

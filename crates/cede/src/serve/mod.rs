@@ -80,7 +80,7 @@ pub struct Args {
     /// Only show what cede would have done. It needs no installation, and only reads the cluster.
     #[arg(long, requires = "kubernetes", help_heading = "Kubernetes")]
     observe: bool,
-    /// Observe with the Projects, Reservations and Settings in this file. It may be repeated
+    /// Observe with the Projects, Tenants, Reservations and Settings in this file. It may be repeated
     /// [default: the cluster's].
     #[arg(
         short = 'f',

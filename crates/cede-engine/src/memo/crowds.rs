@@ -1,4 +1,4 @@
-//! Waiters that are alike stand in one line and share one answer.
+//! Waiters that are alike form one crowd and share one answer.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -10,16 +10,16 @@ use crate::rules::order::{Likeness, Stance};
 use crate::world::{Work, WorkKey};
 
 slotmap::new_key_type! {
-    pub struct LineKey;
+    pub struct CrowdKey;
 }
 
-/// When it was submitted, its sequence and its id, which give its order in the line.
+/// When it was submitted, its sequence and its id, which give its order in the crowd.
 type Member = (Time, u64, WorkloadId, WorkKey);
 
 #[derive(Clone, Debug, Default)]
-pub struct Line {
+pub struct Crowd {
     likeness: Arc<Likeness>,
-    /// Kept sorted. Most lines are short, and a tree's first node alone would be larger.
+    /// Kept sorted. Most crowds are short, and a tree's first node alone would be larger.
     members: VecDeque<Member>,
     /// As last worked out.
     pub stance: Option<Arc<Stance>>,
@@ -29,7 +29,7 @@ pub struct Line {
     pub protection: Option<&'static str>,
 }
 
-impl Line {
+impl Crowd {
     pub fn members(&self) -> impl Iterator<Item = WorkKey> {
         self.members.iter().map(|(.., work)| *work)
     }
@@ -41,30 +41,30 @@ impl Line {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Lines {
+pub struct Crowds {
     /// None is empty.
-    pub all: SlotMap<LineKey, Line>,
-    by_likeness: BTreeMap<Arc<Likeness>, LineKey>,
-    of_work: SecondaryMap<WorkKey, (LineKey, Member)>,
+    pub all: SlotMap<CrowdKey, Crowd>,
+    by_likeness: BTreeMap<Arc<Likeness>, CrowdKey>,
+    of_work: SecondaryMap<WorkKey, (CrowdKey, Member)>,
 }
 
-impl Lines {
-    pub fn of(&self, work: WorkKey) -> Option<LineKey> {
-        self.of_work.get(work).map(|(line, _)| *line)
+impl Crowds {
+    pub fn of(&self, work: WorkKey) -> Option<CrowdKey> {
+        self.of_work.get(work).map(|(crowd, _)| *crowd)
     }
 
     /// Whether a member already stands where [`Self::join`] would put it.
     pub fn has(&self, work: &Work, likeness: &Likeness) -> bool {
-        let (line, known) = &self.of_work[work.key];
-        *self.all[*line].likeness == *likeness && *known == member(work)
+        let (crowd, known) = &self.of_work[work.key];
+        *self.all[*crowd].likeness == *likeness && *known == member(work)
     }
 
-    pub fn join(&mut self, work: &Work, likeness: Likeness) -> LineKey {
+    pub fn join(&mut self, work: &Work, likeness: Likeness) -> CrowdKey {
         let likeness = Arc::new(likeness);
         let key = *self.by_likeness.entry(likeness.clone()).or_insert_with(|| {
-            self.all.insert(Line {
+            self.all.insert(Crowd {
                 likeness,
-                ..Line::default()
+                ..Crowd::default()
             })
         });
         let (members, member) = (&mut self.all[key].members, member(work));
@@ -74,16 +74,17 @@ impl Lines {
         key
     }
 
-    /// Returns the line itself if the workload was its last member.
-    pub fn leave(&mut self, work: WorkKey) -> Option<Line> {
+    /// Returns the crowd itself if the workload was its last member.
+    pub fn leave(&mut self, work: WorkKey) -> Option<Crowd> {
         let (key, member) = self.of_work.remove(work)?;
-        let line = &mut self.all[key];
-        line.members
-            .remove(line.members.binary_search(&member).ok()?);
-        if !line.members.is_empty() {
+        let crowd = &mut self.all[key];
+        crowd
+            .members
+            .remove(crowd.members.binary_search(&member).ok()?);
+        if !crowd.members.is_empty() {
             return None;
         }
-        self.by_likeness.remove(&line.likeness);
+        self.by_likeness.remove(&crowd.likeness);
         self.all.remove(key)
     }
 }
