@@ -3,6 +3,7 @@
 
 mod api;
 mod connect;
+pub mod convert;
 pub mod doctor;
 mod doubt;
 mod driver;

@@ -20,7 +20,7 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// The labels in which the makers name a node's GPU model.
-const PRODUCT_LABELS: [&str; 3] = [
+pub(crate) const PRODUCT_LABELS: [&str; 3] = [
     "amd.com/gpu.product-name",
     "beta.amd.com/gpu.product-name",
     "nvidia.com/gpu.product",

@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 
 use cede_api::parts::{AmdCard, amd_mode, amd_partition, mig_slice, mig_slice_bytes};
-use cede_engine::{CardPart, Fact, Gpus, Node, Slot, WorkloadId, is_gpu};
+use cede_engine::{CardPart, Fact, Gpus, Labels, Node, Slot, WorkloadId, is_gpu};
 
+use super::nodes::PRODUCT_LABELS;
 use super::{Cluster, Key};
 
 /// A node's GPU resources whose devices are not whole cards.
@@ -119,6 +120,17 @@ impl Cluster {
             self.parts.insert(node.into(), parts);
         }
     }
+}
+
+/// What one device of a resource is on any node that has these labels.
+pub(crate) fn part_by_labels(labels: Labels, resource: &str) -> CardPart {
+    let product = PRODUCT_LABELS.iter().find_map(|key| labels.get(*key));
+    let node = Node {
+        gpu_model: product.cloned(),
+        labels,
+        ..Node::default()
+    };
+    Labelled(&node).device(resource).part
 }
 
 /// The GPU memory of one device of a resource.

@@ -5,6 +5,7 @@ mod apply;
 mod capacity;
 mod cards;
 mod cluster;
+mod convert;
 mod history;
 mod internal;
 mod jobs;
@@ -57,6 +58,9 @@ pub enum Command {
     /// Show what cede would do now, given a dump of a cluster's objects. Nothing is changed.
     #[command(after_help = plan::EXAMPLE)]
     Plan(plan::Args),
+    /// Turn another scheduler's queues into Projects and Tenants. Nothing is changed.
+    #[command(subcommand)]
+    Convert(convert::Command),
     /// Replay a trace of jobs under cede and other policies, and compare them.
     #[command(
         after_help = "Example:\n  cede simulate --jobs jobs.csv --projects projects.csv --nodes 4 --html report.html"
@@ -195,6 +199,7 @@ impl Command {
             }
             Self::Cards(command) => block_on(command.run(data_dir))?,
             Self::Plan(args) => plan::run(&args)?,
+            Self::Convert(command) => command.run()?,
             Self::Simulate(args) => return simulate::run(&args),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

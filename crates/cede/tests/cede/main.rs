@@ -1,5 +1,6 @@
 //! Tests of the `cede` binary, as its users run it.
 
+mod convert;
 mod exporter;
 mod harness;
 // Declared here so that a benchmark can include the harness without its tests.

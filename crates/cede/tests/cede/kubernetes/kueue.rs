@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{World, merged, pod};
 use crate::assert_has;
+use crate::convert::{EVERY_FIELD, convert};
 use crate::harness::{Job, Node, Pods, text, wait_until, wait_until_eq};
 
 const GROUP: &str = "kueue.x-k8s.io/pod-group-name";
@@ -95,4 +96,32 @@ fn a_key_of_kueues_that_does_not_count_is_warned_of() {
     );
     world.await_phase("a/job/timed", "Running");
     assert_eq!(world.admin().apply(job("a/plain")).stderr, "");
+}
+
+#[test]
+fn converted_queues_take_over_a_job_that_runs_and_one_that_kueue_kept_waiting() {
+    let world = World::new(&[2], &[]);
+    world.add_namespace("vision");
+    let job = |id| {
+        Job::new(id)
+            .gpus(1)
+            .label("kueue.x-k8s.io/queue-name", "main")
+    };
+    world.create(job("vision/admitted"));
+    world.create(
+        job("vision/pending")
+            .priority("urgent")
+            .spec(json!({"suspend": true})),
+    );
+    world.wait_for_running_jobs(&["vision/admitted"]);
+    let uids = || {
+        let pods = world.pods(&Pods::labelled("job-name", "admitted"));
+        Value::from_iter(pods.iter().map(|pod| pod["metadata"]["uid"].clone()))
+    };
+    let before = uids();
+
+    world.apply(convert(EVERY_FIELD).success());
+    world.wait_for_running_jobs(&["vision/admitted", "vision/pending"]);
+    world.await_phase("vision/job/admitted", "Running");
+    assert_eq!(uids(), before);
 }
