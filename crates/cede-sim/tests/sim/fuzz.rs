@@ -119,6 +119,11 @@ proptest! {
     }
 
     #[test]
+    fn damaged_requests(rows in damaged("x,a,0,60,1,someone,\"H100,MI300X\",7\ny,b,5,60,2,,,\n")) {
+        assert_sound(read(format!("name,project,submit_time,duration,gpus,user,gpu_models,card_parts\n{rows}")));
+    }
+
+    #[test]
     fn damaged_header(header in damaged(HEADER)) {
         assert_sound(read(format!("{header}\nx,a,0,60,1,low,,,\n")));
     }

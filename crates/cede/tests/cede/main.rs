@@ -2,6 +2,7 @@
 
 mod convert;
 mod exporter;
+mod fuzz;
 mod harness;
 // Declared here so that a benchmark can include the harness without its tests.
 #[path = "harness/tests.rs"]
