@@ -140,6 +140,7 @@ impl KubeDriver {
             if ticket.live {
                 events.push(Event::WorkloadGone(id.clone()));
             }
+            self.index.ready_pins().take_back(id);
             **ticket = Ticket {
                 stored: ticket.stored.take(),
                 ..Ticket::default()
@@ -275,6 +276,7 @@ impl KubeDriver {
 
     fn forget(&mut self, id: &WorkloadId, cluster: &mut Cluster, events: &mut Vec<Event>) {
         cluster.set_stopping(id, false);
+        self.index.ready_pins().take_back(id);
         let Some(ticket) = self.tickets.get_mut(id) else {
             return;
         };

@@ -18,6 +18,7 @@ mod order;
 mod pace;
 mod pins;
 mod projects;
+mod ready_pins;
 pub(crate) mod saved;
 mod sigterm;
 mod steps;
@@ -42,6 +43,7 @@ pub(crate) use self::errands::create_again;
 use self::notes::Notes;
 use self::pace::Pace;
 use self::projects::Statuses;
+use self::ready_pins::ReadyPins;
 use self::tickets::Ticket;
 use self::trials::Trials;
 use crate::translate::Cluster;
@@ -61,7 +63,7 @@ type Tickets = BTreeMap<WorkloadId, Box<Ticket>>;
 
 /// The driver's picture of the cluster, for the rest of the process to read. Cheap to clone.
 #[derive(Clone, Default)]
-pub struct Index(Arc<Mutex<Cluster>>);
+pub struct Index(Arc<Mutex<Cluster>>, Arc<Mutex<ReadyPins>>);
 
 impl Index {
     /// The driver waits for `query`, so keep it short.
@@ -71,6 +73,10 @@ impl Index {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Cluster> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn ready_pins(&self) -> MutexGuard<'_, ReadyPins> {
+        self.1.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -118,6 +124,7 @@ pub struct KubeDriver {
 impl KubeDriver {
     pub fn new(connection: &Connection, index: Index, term: Term) -> Self {
         *index.lock() = Cluster::default();
+        *index.ready_pins() = ReadyPins::during(term.clone());
         let api = connection.api.during(term);
         Self {
             watches: Watches::new(connection),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 /// More sightings than this in a second are a burst.
 const BURST: usize = 100;
-const REST: Duration = Duration::from_millis(15);
+const REST: Duration = Duration::from_millis(30);
 
 pub struct Pace {
     since: Instant,

@@ -12,6 +12,11 @@ use crate::kinds::Kind;
 use crate::pin::{confine, lift_gate};
 use crate::translate::{Member, Tracked};
 
+pub(super) fn pinned_now(mut annotations: Value) -> Value {
+    annotations[keys::PINNED_AT] = json!(format!("{:.3}", jiff::Timestamp::now()));
+    annotations
+}
+
 impl Ticket {
     pub(super) fn pins(&self, tracked: &Tracked) -> Option<Errand> {
         let unit = &tracked.unit;
@@ -67,7 +72,7 @@ impl Ticket {
                 path: Kind::pod().path(&unit.root.key.namespace, &pod.name),
                 uid: pod.uid.clone(),
                 node: node.to_owned(),
-                patch: json!({"metadata": {"uid": pod.uid, "annotations": self.annotations(tracked, pod)}, "spec": spec}),
+                patch: json!({"metadata": {"uid": pod.uid, "annotations": pinned_now(self.annotations(tracked, pod.set))}, "spec": spec}),
             });
         }
         (!pins.is_empty()).then_some(Errand::Pin(pins))
@@ -97,9 +102,9 @@ impl Ticket {
             })
     }
 
-    fn annotations(&self, Tracked { unit, handling }: &Tracked, pod: &Member) -> Value {
+    /// What a pin writes on a pod of this set, but for its time.
+    pub(super) fn annotations(&self, Tracked { unit, handling }: &Tracked, set: usize) -> Value {
         let mut annotations = json!({
-            keys::PINNED_AT: format!("{:.3}", jiff::Timestamp::now()),
             keys::WORKLOAD: unit.workload.id.whole(),
             keys::REPLICA: unit.replica.map(|(number, _)| number.to_string()),
         });
@@ -110,7 +115,7 @@ impl Ticket {
             Some(avoided) if was_withdrawn => Some(avoided.nodes.join(",")),
             _ => None,
         };
-        let set = handling.split_from.get(&pod.set).unwrap_or(&pod.set);
+        let set = handling.split_from.get(&set).unwrap_or(&set);
         let set = handling.is_pod_group.then(|| set.to_string());
         for (key, value) in [
             (keys::INHERITED, handling.inherited.clone()),

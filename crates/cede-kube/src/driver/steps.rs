@@ -49,6 +49,7 @@ impl KubeDriver {
         if unit.workload.guest || (!ticket.planned && unit.ended.is_none()) {
             return None;
         }
+        self.index.ready_pins().review(ticket, tracked, cluster);
         let needless = ticket.drop_needless_manifests(unit);
         let step = match ticket.is_durable() {
             false if unit.ended.is_none() => Some(ticket.store(tracked)),

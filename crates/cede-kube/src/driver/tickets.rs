@@ -63,6 +63,8 @@ pub struct Ticket {
     pub expected: Expected,
     /// Stored beside the standing, first by a preemptor and then by each of those victims.
     pub overrides: Overrides,
+    /// A pin has been made ready for its pod, which happens once.
+    pub had_ready_pin: bool,
     /// How many of its pods kube-scheduler has bound.
     pub bound_pods: usize,
     /// Its Notebook was last seen stopped.

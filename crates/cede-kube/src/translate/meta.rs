@@ -1,6 +1,7 @@
 //! What every object has: its key, its metadata and its controller.
 
 pub(super) use cede_api::Scalar;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 /// Names one object. The namespace of a cluster-scoped object and the group of a core kind are
 /// empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Key {
     pub namespace: String,
     pub group: String,
@@ -57,6 +58,24 @@ impl Key {
     /// Group and kind.
     pub(super) fn sort(&self) -> (&str, &str) {
         (&self.group, &self.kind)
+    }
+}
+
+/// Field by field, as if derived. That would call `memcmp` for each, which for such short and empty
+/// texts costs more than the comparing.
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by = |field: fn(&Self) -> &String| field(self).bytes().cmp(field(other).bytes());
+        by(|key| &key.namespace)
+            .then_with(|| by(|key| &key.group))
+            .then_with(|| by(|key| &key.kind))
+            .then_with(|| by(|key| &key.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -41,6 +41,8 @@ pub(super) struct Gang {
     /// A JSON pointer.
     pub suspend_field: String,
     pub suspended: bool,
+    /// It is a Job that has never been suspended.
+    pub has_head_start: bool,
     /// Its controller may still create pods.
     pub active: bool,
     /// It starts no more pods, and lasts as long as those that it has.

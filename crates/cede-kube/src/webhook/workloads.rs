@@ -207,6 +207,10 @@ impl Judge {
         if controller(&pod).is_none() && !self.is_own(request) {
             check_plain_pod(&pod)?;
         }
+        if !request.dry_run {
+            let index = self.identity.index();
+            index.ready_pins().apply(&mut pod, &request.namespace);
+        }
         Ok(pod)
     }
 

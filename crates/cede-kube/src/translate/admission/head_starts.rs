@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::translate::Cluster;
 use crate::translate::blueprint::Blueprint;
 use crate::translate::meta::in_namespace;
+use crate::translate::operators::has_usual_controller;
 use crate::translate::owners::{Owner, is_job};
 
 /// So many like Jobs must have started before any gets a head start. Fewer save next to nothing.
@@ -75,7 +76,7 @@ impl Cluster {
         // A Job's deadline runs from when it is not suspended.
         let has_deadline = !job["spec"]["activeDeadlineSeconds"].is_null();
         let is_suspended = job["metadata"]["annotations"][keys::OWNER_SUSPENDED] == "true";
-        if is_rationed || has_deadline || is_suspended {
+        if is_rationed || has_deadline || is_suspended || !has_usual_controller(job) {
             return false;
         }
         let owner = Owner::read(job, &self.kinds).ok();
@@ -116,7 +117,7 @@ impl Cluster {
         else {
             return;
         };
-        let is_admitted = self.verdicts.get(root).is_some_and(|one| one.admits_all());
+        let is_admitted = self.tried_pod(root).is_some();
         let owner = self.objects.owners.get(root);
         let likeness = owner.and_then(|owner| Likeness::of(owner, &root.namespace));
         let Some(burst) = likeness.and_then(|likeness| self.burst_of(&likeness)) else {

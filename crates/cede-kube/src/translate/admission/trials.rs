@@ -40,6 +40,11 @@ impl Admitted {
     pub fn read(pod: &Value) -> Option<Self> {
         Blueprint::read(pod).ok().map(|pod| Self(Arc::new(pod)))
     }
+
+    /// Whether the same nodes would do for this pod.
+    pub fn is_like(&self, pod: &Value) -> bool {
+        Blueprint::read(pod).is_ok_and(|pod| self.0.is_like(&pod))
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -72,11 +77,6 @@ impl Verdict {
             .labels
             .extend(gang.sets[set].template.meta.labels.clone());
         Some(pod)
-    }
-
-    /// Whether the API server has admitted a pod of every set.
-    pub fn admits_all(&self) -> bool {
-        self.admitted.iter().all(Option::is_some)
     }
 
     /// A ResourceQuota is the last to judge a pod, so nothing else is wrong with one that it
@@ -130,6 +130,11 @@ impl Cluster {
             self.gang_to_start(root)
                 .is_some_and(|(_, gang)| gang.suspended)
         })
+    }
+
+    /// The pod of a gang's first set, as a dry run has shown it.
+    pub(crate) fn tried_pod(&self, root: &Key) -> Option<Admitted> {
+        self.verdicts.get(root)?.admitted.first()?.clone()
     }
 
     /// Whether the last dry run refused it, and another could change its fate.

@@ -20,6 +20,10 @@ pub(super) fn read(job: &Value) -> Result<Gang, FieldError> {
     let suspended = field(job, "spec.suspend")?.unwrap_or(false);
     let failed = holds(job, "Failed") || holds(job, "FailureTarget");
     let ended = failed || holds(job, "Complete") || holds(job, "SuccessCriteriaMet");
+    let generation = job["metadata"]["generation"].as_u64().unwrap_or(0);
+    // The controller makes a Job's first pod before it writes that the Job has started.
+    let may_have_begun =
+        !job["status"]["startTime"].is_null() || generation > 1 && has_usual_controller(job);
 
     let mut set = Draft::new(
         job,
@@ -37,13 +41,19 @@ pub(super) fn read(job: &Value) -> Result<Gang, FieldError> {
         sets: vec![set.finish()?],
         suspend_field: "/spec/suspend".into(),
         suspended,
-        active: !suspended || (!job["status"]["startTime"].is_null() && !holds(job, "Suspended")),
+        has_head_start: !suspended && generation == 1 && has_usual_controller(job),
+        active: !suspended || (may_have_begun && !holds(job, "Suspended")),
         draining: completions.is_none() && succeeded > 0,
         finished: ended || remaining == Some(0),
         failed: failed || (!ended && remaining == Some(0) && given_up > 0),
         finished_at: if ended { last_transition(job) } else { None },
         ..Gang::default()
     })
+}
+
+/// Whether Kubernetes' own controller runs a Job. No other can be counted on to answer a suspension.
+pub(in crate::translate) fn has_usual_controller(job: &Value) -> bool {
+    ["", "kubernetes.io/job-controller"].contains(&text(&job["spec"]["managedBy"]))
 }
 
 /// How many indexes a list such as `1,3-5` names.

@@ -13,6 +13,7 @@ use cede_api::{FieldError, WorkloadKind};
 use cede_engine::Time;
 use serde_json::Value;
 
+pub(super) use self::job::has_usual_controller;
 use super::blueprint::Blueprint;
 use super::meta::{Key, at, items, text};
 use super::objects::Objects;

@@ -1,9 +1,10 @@
 //! Many like Jobs at once, some of which get a head start.
 
-use serde_json::json;
+use rustix::process::Signal;
+use serde_json::{Value, json};
 
 use super::World;
-use crate::harness::{Job, Pods, wait_until};
+use crate::harness::{Cluster, Job, Pods, elements, wait_until};
 
 /// Submits Jobs `a/STEM-N` that request nothing, until one is stored unsuspended. Returns their
 /// names, that one's last.
@@ -60,4 +61,62 @@ fn a_head_start_skips_the_suspension_and_never_the_engine() {
     set_cordon(false);
     world.finish_job(&late);
     assert!(world.get("job", &late)["status"]["failed"].is_null());
+}
+
+/// A pod of a Job, as its controller would make it.
+fn pod_of(job: &Value) -> Value {
+    let meta = &job["metadata"];
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": meta["name"], "uid": meta["uid"], "controller": true});
+    let mut pod = job["spec"]["template"].clone();
+    let own = json!({"namespace": "a", "generateName": "pod-", "ownerReferences": [owner]});
+    json_patch::merge(&mut pod, &json!({"kind": "Pod", "metadata": own}));
+    pod
+}
+
+#[test]
+fn one_pod_of_a_started_job_with_a_head_start_is_pinned_as_it_is_admitted() {
+    let mut world = World::on(Cluster::dedicated(), &[1], &[("a", 1)], &[]);
+    // The test makes the pods, so that each comes after its Job's Ticket.
+    world
+        .cluster
+        .control_plane()
+        .controller_manager
+        .signal(Signal::STOP);
+    let [once, grown, stopped, kept] = ["once", "grown", "stopped", "kept"]
+        .map(|stem| until_a_head_start(&world, stem).pop().unwrap());
+    let id = |job: &str| job.replace('/', "/job/");
+    world.await_phase(&id(&stopped), "Starting");
+    world.patch("job", &stopped, json!({"spec": {"suspend": true}}));
+    wait_until("cede has suspended it", || {
+        world.get("job", &stopped)["spec"]["suspend"] == true
+    });
+    world.create(Job::new("a/last").gpus(1));
+    world.await_phase("a/job/last", "Starting");
+
+    let is_gated = |pod: &Value| !elements(&pod["spec"]["schedulingGates"]).is_empty();
+    let pod = |job: &str| pod_of(&world.get("job", job));
+    let first = world.create(pod(&once));
+    assert!(!is_gated(&first), "{first}");
+    assert_eq!(
+        first["metadata"]["annotations"]["cede.dev/workload"],
+        id(&once)
+    );
+    assert!(is_gated(&world.create(pod(&once))), "a second pod");
+    assert!(is_gated(&world.create(pod(&stopped))), "of a stopped Job");
+    let mut larger = pod(&grown);
+    larger["spec"]["containers"][0]["resources"] = json!({"limits": {"amd.com/gpu": 1}});
+    assert!(is_gated(&world.create(larger)), "a larger pod");
+    assert_eq!(
+        world.ticket(&id(&stopped))["phase"],
+        "Stopping",
+        "its controller may still make a pod"
+    );
+
+    world
+        .cluster
+        .control_plane()
+        .controller_manager
+        .signal(Signal::CONT);
+    world.finish_job(&kept);
+    world.await_phase(&id(&stopped), "Suspended");
 }
