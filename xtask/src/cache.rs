@@ -26,7 +26,7 @@ fn provide_in(
         return Ok(entry);
     }
     fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    let lock = File::create(cache.join("lock"))
+    let lock = File::create(cache.join(format!("{name}.lock")))
         .with_context(|| format!("cannot write in {}", cache.display()))?;
     lock.lock()
         .with_context(|| format!("cannot lock {}", cache.display()))?;

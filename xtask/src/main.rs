@@ -3,27 +3,36 @@
 mod api;
 mod cache;
 mod crds;
+mod debian;
+mod dist;
+mod files;
 mod layers;
 mod node_image;
 mod programs;
 mod python;
+mod toolchain;
 mod training;
 mod upgrade;
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
 use crate::programs::SearchPath;
+use crate::toolchain::Toolchain;
 
 const USAGE: &str = "\
 usage: cargo xtask test [ARGS...]   run the tests; ARGS, such as a name filter, go to the test binaries
        cargo xtask nodes [NAME]     run the long tests on real kubelets and cgroups, or those with NAME in their names
        cargo xtask training [NAME]  preempt real PyTorch, Lightning and Hugging Face jobs, or run the tests named NAME
        cargo xtask upgrade          upgrade a server of the last release, built from git, while its jobs run
+       cargo xtask dist [--binary FILE]
+                                    build a release in target/dist, of a new binary or of that one
+       cargo xtask dist --test      install that release in a virtual cluster, and take a job through a preemption
        cargo xtask lint             check formatting, lints, types, the engine's layers and the released items
        cargo xtask layers           check that each module of the engine uses only those before it
        cargo xtask api              check that the libraries keep the last release's public items
@@ -68,6 +77,11 @@ fn dispatch(args: &[OsString]) -> Result<()> {
         [task] if task == "training" => training::test(None),
         [task, name] if task == "training" => training::test(Some(name)),
         [task] if task == "upgrade" => upgrade::test(),
+        [task] if task == "dist" => dist::build(None),
+        [task, flag, binary] if task == "dist" && flag == "--binary" => {
+            dist::build(Some(started_in.join(binary)))
+        }
+        [task, flag] if task == "dist" && flag == "--test" => dist::test(),
         [task] if task == "lint" => lint(),
         [task] if task == "layers" => layers::check(),
         [task] if task == "api" => api::check(),
@@ -88,7 +102,7 @@ fn test(args: &[OsString]) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
     programs::provide_from_apt(&path)?;
     let mut command = cargo();
-    match node_image::provide(&path) {
+    match node_image::provide(&node_image::NODE, &path) {
         Ok(image) => _ = command.env(node_image::VARIABLE, image),
         Err(error) => {
             eprintln!(
@@ -122,7 +136,7 @@ fn test(args: &[OsString]) -> Result<()> {
 /// take turns.
 fn nodes(name: Option<&OsString>) -> Result<()> {
     let path = SearchPath::with(programs::FOR_TESTS)?;
-    let image = node_image::provide(&path).context(NO_NODE_IMAGE)?;
+    let image = node_image::provide(&node_image::NODE, &path).context(NO_NODE_IMAGE)?;
     run(end_to_end_tests(&path)?
         .env(node_image::VARIABLE, image)
         .arg("--ignored")
@@ -156,7 +170,12 @@ fn lint() -> Result<()> {
 }
 
 fn bench(args: &[OsString], started_in: &Path) -> Result<()> {
-    let mut command = cargo();
+    // So it measures what is released, and shares that build.
+    let mut command = if toolchain::IS_FOR_THIS_MACHINE {
+        Toolchain::provide()?.cargo()?
+    } else {
+        cargo()
+    };
     let mut name = None;
     let mut args = args.iter();
     while let Some(arg) = args.next().filter(|arg| *arg != "--") {
@@ -183,8 +202,14 @@ fn bench(args: &[OsString], started_in: &Path) -> Result<()> {
     if name.is_none_or(is_of_binary) {
         command.env("PATH", SearchPath::with(programs::FOR_TESTS)?.joined()?);
     }
+    // The whole workspace would turn on features of dependencies that the release lacks.
+    let packages = if name.is_some_and(is_of_binary) {
+        "--package=cede"
+    } else {
+        "--workspace"
+    };
     command
-        .args(["bench", "--workspace", "--locked", "--bench"])
+        .args(["bench", packages, "--locked", "--bench"])
         .arg(name.map_or("*".into(), OsString::clone));
     run(command.arg("--").args(args))
 }
@@ -203,16 +228,42 @@ fn cargo() -> Command {
     command
 }
 
+/// Runs a `cargo build` of one binary. Cargo says where that is, because its configuration can move
+/// the target directory.
+fn executable_of(build: &mut Command) -> Result<PathBuf> {
+    output(build.arg("--message-format=json-render-diagnostics"))?
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no executable")
+}
+
 fn run(command: &mut Command) -> Result<()> {
-    let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let shown = words
-        .map(|word| word.to_string_lossy())
-        .collect::<Vec<_>>()
-        .join(" ");
+    let shown = shown(command);
     eprintln!("$ {shown}");
     let status = command
         .status()
         .with_context(|| format!("cannot start `{shown}`"))?;
     ensure!(status.success(), "`{shown}` ended with {status}");
     Ok(())
+}
+
+/// What a command prints, which must succeed.
+fn output(command: &mut Command) -> Result<String> {
+    let shown = shown(command);
+    let ended = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot start `{shown}`"))?;
+    ensure!(
+        ended.status.success(),
+        "`{shown}` ended with {}",
+        ended.status
+    );
+    Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
+}
+
+fn shown(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ")
 }

@@ -16,28 +16,34 @@ pub struct Package {
     programs: &'static [&'static str],
 }
 
+const ETCD: Package = Package {
+    spec: "etcd",
+    programs: &["etcd"],
+};
+const KUBERNETES: Package = Package {
+    spec: "kubernetes-server=1.34",
+    programs: &[
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-proxy",
+        "kube-scheduler",
+        "kubelet",
+    ],
+};
+const KUBECTL: Package = Package {
+    spec: "kubernetes-client=1.34",
+    programs: &["kubectl"],
+};
+const HELM: Package = Package {
+    spec: "kubernetes-helm",
+    programs: &["helm"],
+};
+
 pub const FOR_TESTS: &[Package] = &[
-    Package {
-        spec: "etcd",
-        programs: &["etcd"],
-    },
-    Package {
-        spec: "kubernetes-server=1.34",
-        programs: &[
-            "kube-apiserver",
-            "kube-controller-manager",
-            "kube-scheduler",
-            "kubelet",
-        ],
-    },
-    Package {
-        spec: "kubernetes-client=1.34",
-        programs: &["kubectl"],
-    },
-    Package {
-        spec: "kubernetes-helm",
-        programs: &["helm"],
-    },
+    ETCD,
+    KUBERNETES,
+    KUBECTL,
+    HELM,
     Package {
         spec: "prometheus",
         programs: &["prometheus"],
@@ -81,6 +87,27 @@ pub const FOR_TRAINING: &[Package] = &[Package {
     programs: &["torchrun"],
 }];
 
+pub const FOR_CONTROL_PLANE: &[Package] = &[ETCD, KUBERNETES, KUBECTL, HELM];
+
+pub const FOR_SERVICES: &[Package] = &[Package {
+    spec: "coredns",
+    programs: &["coredns"],
+}];
+
+pub const FOR_PACKAGING: &[Package] = &[
+    HELM,
+    Package {
+        spec: "python-build pip",
+        programs: &["pyproject-build"],
+    },
+];
+
+/// The sysroot is the glibc that a release is linked against.
+pub const FOR_LINKING: Package = Package {
+    spec: "gcc_impl_linux-64=14 sysroot_linux-64=2.28",
+    programs: &["x86_64-conda-linux-gnu-gcc"],
+};
+
 pub const FOR_PYTHON_LINTS: &[Package] = &[
     Package {
         spec: "ruff",
@@ -104,7 +131,7 @@ pub struct SearchPath(Vec<PathBuf>);
 
 impl SearchPath {
     /// A path on which all these packages' programs are found.
-    pub fn with(packages: &[Package]) -> Result<Self> {
+    pub fn with<'a>(packages: impl IntoIterator<Item = &'a Package>) -> Result<Self> {
         let mut path = Self(env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect());
         for package in packages {
             let missing: Vec<&str> = package
@@ -145,7 +172,7 @@ impl SearchPath {
 
     /// The directory of a package's programs. Each package has its own prefix, so that their needs
     /// never conflict.
-    fn provide(&self, package: &Package) -> Result<PathBuf> {
+    pub fn provide(&self, package: &Package) -> Result<PathBuf> {
         let prefix = cache::provide(&package.spec.replace(['=', ' '], "-"), |prefix| {
             self.install(package, prefix)
         })?;

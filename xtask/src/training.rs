@@ -3,13 +3,12 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use crate::programs::{self, SearchPath};
-use crate::{cargo, python, run};
+use crate::{cargo, executable_of, python, run};
 
 pub const TESTS: &str = "python/tests/training";
 
@@ -20,7 +19,14 @@ pub fn test(name: Option<&OsString>) -> Result<()> {
     let python = python_with_frameworks()?;
     let binary = match env::var_os(BINARY) {
         Some(binary) => binary.into(),
-        None => build_cede()?,
+        None => executable_of(cargo().args([
+            "build",
+            "--locked",
+            "--package",
+            "cede",
+            "--bin",
+            "cede",
+        ]))?,
     };
     ensure!(
         binary.is_absolute() && binary.is_file(),
@@ -51,20 +57,4 @@ fn python_with_frameworks() -> Result<PathBuf> {
         )
     })?;
     Ok(python)
-}
-
-/// Cargo says where the binary is, because its configuration can move the target directory.
-fn build_cede() -> Result<PathBuf> {
-    let built = cargo()
-        .args(["build", "--locked", "--package", "cede", "--bin", "cede"])
-        .arg("--message-format=json-render-diagnostics")
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot start cargo")?;
-    ensure!(built.status.success(), "cannot build cede");
-    String::from_utf8_lossy(&built.stdout)
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no executable")
 }

@@ -1,4 +1,4 @@
-# Build the image from the repository's Dockerfile, and push it where the cluster can pull it.
+# `cargo xtask dist` builds the image. Push it where the cluster can pull it, as docs/releases.md shows.
 image:
   repository: cede
   tag: "" # the chart's appVersion if empty

@@ -3,17 +3,15 @@
 //! The image is a directory with `qemu`, `busybox`, `kernel`, `initrd` and `disk`. It holds
 //! programs only: what they do at boot is up to the test harness.
 
-mod debian;
-
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::debian::Debian;
+use crate::debian::Debian;
+use crate::files::{copy, files_under, write_script};
 use crate::programs::SearchPath;
 use crate::{cache, run};
 
@@ -46,8 +44,42 @@ const MODULES: &str = "virtio virtio_ring virtio_pci_modern_dev virtio_pci_legac
     failover net_failover virtio_net crc16 crc32c_generic mbcache jbd2 ext4 netfs fscache 9pnet 9pnet_virtio 9p \
     overlay llc stp bridge veth";
 
+/// What an image holds beyond that.
+#[derive(Hash)]
+pub struct Contents {
+    /// These are copied from the search path.
+    programs: &'static [&'static str],
+    packages: &'static [&'static str],
+    modules: &'static str,
+}
+
+pub const NODE: Contents = Contents {
+    programs: &["kubelet"],
+    packages: &[],
+    modules: "",
+};
+
+/// A node that is also its own control plane, and has what Services need: kube-proxy and DNS.
+pub const WHOLE_CLUSTER: Contents = Contents {
+    programs: &[
+        "coredns",
+        "etcd",
+        "helm",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-proxy",
+        "kube-scheduler",
+        "kubectl",
+        "kubelet",
+    ],
+    packages: &["nftables"],
+    modules: "br_netfilter libcrc32c nfnetlink nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack \
+        nf_conntrack_netlink nf_nat nf_tables nf_reject_ipv4 nft_chain_nat nft_ct nft_fib nft_fib_ipv4 \
+        nft_masq nft_nat nft_numgen nft_reject nft_reject_ipv4",
+};
+
 /// The directory of the image, which is built if it is not cached.
-pub fn provide(path: &SearchPath) -> Result<PathBuf> {
+pub fn provide(contents: &Contents, path: &SearchPath) -> Result<PathBuf> {
     ensure!(
         cfg!(all(target_os = "linux", target_arch = "x86_64")),
         "it needs Linux on x86-64"
@@ -67,20 +99,21 @@ pub fn provide(path: &SearchPath) -> Result<PathBuf> {
         GUEST_PACKAGES,
         KERNEL_PACKAGE,
         MODULES,
+        contents,
         version,
     )
         .hash(&mut recipe);
     cache::provide(&format!("node-{:016x}", recipe.finish()), |image| {
-        build(image, &kubelet)
+        build(image, contents, path)
     })
 }
 
-fn build(image: &Path, kubelet: &Path) -> Result<()> {
+fn build(image: &Path, contents: &Contents, path: &SearchPath) -> Result<()> {
     let work = image.join("work");
     let [guest, kernel] = ["guest", "kernel"].map(|name| work.join(name));
     let debian = Debian::open(RELEASE, &work.join("apt"))?;
     debian.unpack_with_dependencies(&["qemu-system-x86"], &image.join("emulator"))?;
-    debian.unpack_with_dependencies(GUEST_PACKAGES, &guest)?;
+    debian.unpack_with_dependencies(&[GUEST_PACKAGES, contents.packages].concat(), &guest)?;
     debian.unpack_target_of(KERNEL_PACKAGE, &kernel)?;
 
     write_script(&image.join("qemu"), QEMU)?;
@@ -90,18 +123,25 @@ fn build(image: &Path, kubelet: &Path) -> Result<()> {
         file_starting_with(&kernel_files, "vmlinuz-")?,
         &image.join("kernel"),
     )?;
-    make_initrd(image, &kernel_files, &work.join("initrd")).context("cannot make the initrd")?;
-    copy(kubelet, &guest.join("usr/bin/kubelet"))?;
+    let modules = format!("{MODULES} {}", contents.modules);
+    make_initrd(image, &modules, &kernel_files, &work.join("initrd"))
+        .context("cannot make the initrd")?;
+    for name in contents.programs {
+        let program = path
+            .find(name)
+            .with_context(|| format!("{name} is not on PATH"))?;
+        copy(&program, &guest.join("usr/bin").join(name))?;
+    }
     compile_python(&guest)?;
     make_disk(&guest, &image.join("disk"))?;
     fs::remove_dir_all(&work).with_context(|| format!("cannot remove {}", work.display()))
 }
 
-fn make_initrd(image: &Path, kernel_files: &[PathBuf], tree: &Path) -> Result<()> {
+fn make_initrd(image: &Path, modules: &str, kernel_files: &[PathBuf], tree: &Path) -> Result<()> {
     fs::create_dir_all(tree.join("modules"))?;
     write_script(&tree.join("init"), INIT)?;
     copy(&image.join("busybox"), &tree.join("busybox"))?;
-    for (place, module) in MODULES.split_whitespace().enumerate() {
+    for (place, module) in modules.split_whitespace().enumerate() {
         let name = format!("{module}.ko");
         copy(
             file_starting_with(kernel_files, &name)?,
@@ -159,32 +199,6 @@ fn make_disk(guest: &Path, disk: &Path) -> Result<()> {
     ]);
     run(command.arg(guest).arg(disk).arg("2G"))
         .context("cannot make the disk; mke2fs is in the package e2fsprogs")
-}
-
-fn write_script(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(fs::set_permissions(path, Permissions::from_mode(0o755))?)
-}
-
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    fs::copy(from, to)
-        .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
-    Ok(())
-}
-
-fn files_under(directory: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in
-        fs::read_dir(directory).with_context(|| format!("cannot list {}", directory.display()))?
-    {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            files.extend(files_under(&entry.path())?);
-        } else {
-            files.push(entry.path());
-        }
-    }
-    Ok(files)
 }
 
 fn file_starting_with<'a>(files: &'a [PathBuf], start: &str) -> Result<&'a PathBuf> {

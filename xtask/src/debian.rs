@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::run;
+use crate::{output, run};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const MIRROR: &str = "http://deb.debian.org/debian";
@@ -68,22 +68,28 @@ impl Debian {
 
     /// Unpacks only the package that a metapackage stands for, such as the current kernel.
     pub fn unpack_target_of(&self, metapackage: &str, root: &Path) -> Result<()> {
-        let listed = self
-            .apt("apt-cache")
-            .args(["depends", metapackage])
-            .output()
-            .context("cannot start apt-cache")?;
-        let listed = String::from_utf8_lossy(&listed.stdout);
+        let listed = output(self.apt("apt-cache").args(["depends", metapackage]))?;
         let target = listed
             .lines()
             .find_map(|line| line.trim().strip_prefix("Depends: "));
         let target =
             target.with_context(|| format!("apt does not know what {metapackage} stands for"))?;
+        self.unpack_alone(&[target], root)
+    }
+
+    /// Unpacks these packages, and nothing that they depend on.
+    pub fn unpack_alone(&self, packages: &[&str], root: &Path) -> Result<()> {
         run(self
             .apt("apt-get")
-            .args(["download", target])
+            .arg("download")
+            .args(packages)
             .current_dir(self.state.join("archives")))?;
         self.unpack_downloads(root)
+    }
+
+    /// A package's entry in the index, with its version and its source.
+    pub fn describe(&self, package: &str) -> Result<String> {
+        output(self.apt("apt-cache").args(["show", package]))
     }
 
     fn unpack_downloads(&self, root: &Path) -> Result<()> {
@@ -125,7 +131,6 @@ fn unpack(package: &Path, root: &Path) -> Result<()> {
     let flags = [
         "--extract",
         "--keep-directory-symlink",
-        "--exclude=./usr/share/doc",
         "--exclude=./usr/share/locale",
     ];
     let written = Command::new("tar")
