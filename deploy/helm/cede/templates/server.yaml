@@ -95,8 +95,9 @@ spec:
             - {name: http, containerPort: 7420}
             - {name: webhook, containerPort: 8443}
           # Not /readyz: the webhook must be reachable before a leader can begin to schedule.
-          readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, initialDelaySeconds: 30, failureThreshold: 6}
+          # The timeout is long because an unready server leaves the Service, and projects then accept no pods.
+          readinessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /healthz, port: http}, initialDelaySeconds: 30, timeoutSeconds: 5, failureThreshold: 6}
           resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false
