@@ -15,6 +15,7 @@ mod record;
 mod reference;
 mod simulate;
 mod stored;
+mod timeline;
 
 /// The root of the repository.
 fn repository() -> std::path::PathBuf {

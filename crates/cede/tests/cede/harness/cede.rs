@@ -1,6 +1,6 @@
 //! The real `cede` binary.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -37,9 +37,13 @@ impl Caller {
     /// Starts `cede serve --kubernetes` with this caller's rights, and does not wait for it. In
     /// `flags`, `{listen}` stands for its address.
     pub fn spawn_server(&self, flags: &[&str]) -> Server {
+        self.spawn_server_of(Path::new(BINARY), flags)
+    }
+
+    pub fn spawn_server_of(&self, binary: &Path, flags: &[&str]) -> Server {
         let (directory, listen, webhook) = (scratch_dir(), Port::reserve(), Port::reserve());
         let data_dir = directory.path().join("data");
-        let mut command = self.command(BINARY);
+        let mut command = self.command(binary);
         command
             .args(["serve", "--kubernetes", "--data-dir"])
             .arg(&data_dir);
@@ -100,6 +104,12 @@ impl Cluster {
             process::run(process::command("helm").args(args), "").success()
         });
         self.apply(&*RIGHTS);
+        self.as_the_charts_account()
+    }
+
+    /// The same, where the chart is installed already.
+    #[track_caller]
+    pub fn as_the_charts_account(&self) -> Caller {
         let needs = [
             ["", "", "nodes", "list"],
             ["coordination.k8s.io", "cede-system", "leases", "create"],

@@ -11,7 +11,7 @@ use super::port::Port;
 use super::process::{self, Daemon, scratch_dir};
 use super::wait::wait_until;
 
-const CONTROLLERS: &[&str] = &[
+pub(super) const CONTROLLERS: &[&str] = &[
     "clusterrole-aggregation-controller",
     "cronjob-controller",
     "daemonset-controller",
@@ -33,7 +33,7 @@ const CONTROLLERS: &[&str] = &[
     "ttl-after-finished-controller",
 ];
 
-const CLIENT_FLAGS: &[&str] = &[
+pub(super) const CLIENT_FLAGS: &[&str] = &[
     "--kubeconfig=admin.kubeconfig",
     "--leader-elect=false",
     "--secure-port=0",
@@ -41,7 +41,7 @@ const CLIENT_FLAGS: &[&str] = &[
     "--kube-api-burst=2000",
 ];
 
-const API_SERVER_FLAGS: &[&str] = &[
+pub(super) const API_SERVER_FLAGS: &[&str] = &[
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
@@ -87,7 +87,7 @@ pub enum Variant {
 }
 
 impl Variant {
-    fn api_server_flags(self) -> &'static [&'static str] {
+    pub(super) fn api_server_flags(self) -> &'static [&'static str] {
         // That plugin taints each new node, and only the node lifecycle controller would lift the
         // taint.
         const NO_TAINTS: &str = "--disable-admission-plugins=TaintNodesByCondition";
@@ -147,7 +147,7 @@ impl ControlPlane {
         let directory = scratch_dir();
         let home = directory.path();
         let [api_port, client_port, peer_port] = [(); 3].map(|()| Port::reserve());
-        let credentials = Credentials::create(home, format!("https://{api_port}"));
+        let credentials = Credentials::create(home, format!("https://{api_port}"), "127.100.0.1");
         let api = Api::new(
             &credentials.url,
             &credentials.certificate,

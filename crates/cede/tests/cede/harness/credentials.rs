@@ -64,10 +64,11 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// Writes the files that the API server's flags name, and a kubeconfig for each user.
-    pub fn create(directory: &Path, url: String) -> Self {
-        let serving =
-            rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).expect("a certificate");
+    /// Writes the files that the API server's flags name, and a kubeconfig for each user. `service`
+    /// is the address of the Service `kubernetes`.
+    pub fn create(directory: &Path, url: String, service: &str) -> Self {
+        let addresses = ["127.0.0.1", service].map(String::from);
+        let serving = rcgen::generate_simple_self_signed(addresses).expect("a certificate");
         let signing = KeyPair::generate().expect("a key");
         let mut random = [0; 18];
         crypto()

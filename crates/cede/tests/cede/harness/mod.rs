@@ -53,6 +53,6 @@ pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::process::{Daemon, Output, command, run, scratch_dir};
 pub use self::provider::Provider;
-pub use self::real_node::RealNode;
+pub use self::real_node::{Guest, RealNode, WholeCluster};
 pub use self::receiver::Receiver;
 pub use self::wait::{wait_until, wait_until_eq};

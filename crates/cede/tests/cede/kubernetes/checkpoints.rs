@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::World;
 use crate::assert_has;
-use crate::harness::{Job, Output, Pods, Project, command, run, scratch_dir, text, wait_until};
+use crate::harness::{Job, Output, Pods, Project, command, run, scratch_dir, text};
+use crate::timeline::{await_whole_preemptions, steps};
 
 /// Runs Python with what the kubelet would give the container of a Job's pod.
 fn in_pod(world: &World, job: &str, script: &str) -> Output {
@@ -41,15 +42,6 @@ fn in_pod(world: &World, job: &str, script: &str) -> Output {
         python.arg("-"),
         &format!("import cede, time\nsession = cede.Session()\n{script}"),
     )
-}
-
-fn steps(record: &Value) -> Vec<&str> {
-    record["timeline"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|moment| text(&moment["step"]))
-        .collect()
 }
 
 #[test]
@@ -130,25 +122,7 @@ fn a_victim_is_asked_reports_and_is_then_stopped() {
     world.finish_job("a/urgent");
     world.await_phase("a/job/train", "Running");
     in_pod(&world, "a/train", "assert session.restored(7)").success();
-    let record = wait_until("the restore is on the record", || {
-        world
-            .preemptions()
-            .pop()
-            .filter(|record| steps(record).contains(&"VictimRestored"))
-    });
-    assert_eq!(
-        steps(&record),
-        [
-            "Decided",
-            "CheckpointRequested",
-            "Saved",
-            "Stopping",
-            "Released",
-            "Ended",
-            "VictimResumed",
-            "VictimRestored"
-        ]
-    );
+    await_whole_preemptions(1, || world.json(&["preemptions"]));
 }
 
 #[test]

@@ -51,10 +51,20 @@ impl Program {
 
     #[track_caller]
     pub fn report(&self, world: &World, step: u64) {
-        let url = format!("{}/checkpoints", self.routes);
-        let request = world.server.http.post(url).bearer_auth(&self.token);
         let report = json!({"step": step, "contents": ["model"], "finished": true});
-        let answer = request.json(&report).send().unwrap();
+        self.post(world, "checkpoints", &report);
+    }
+
+    #[track_caller]
+    pub fn restore(&self, world: &World, step: u64) {
+        self.post(world, "restores", &json!({"step": step}));
+    }
+
+    #[track_caller]
+    fn post(&self, world: &World, route: &str, report: &Value) {
+        let url = format!("{}/{route}", self.routes);
+        let request = world.server.http.post(url).bearer_auth(&self.token);
+        let answer = request.json(report).send().unwrap();
         assert!(answer.status().is_success(), "{:?}", answer.text());
     }
 

@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use super::real_statuses::assert_the_stand_in_reports_as_the_real_kubelet_does;
-use super::real_world::{Pace, RealWorld, running_script, training, training_job};
+use super::real_world::RealWorld;
+use super::training::{Pace, running_script, training, training_job};
 use super::{merged, pod};
 use crate::assert_has;
 use crate::harness::{Cluster, Job, Pods, Variant, elements, text, wait_until, wait_until_eq};
+use crate::timeline::await_whole_preemptions;
 
 const PROJECTS: &[(&str, u32)] = &[("borrower", 0), ("owner", 2)];
 
@@ -14,46 +16,24 @@ const PROJECTS: &[(&str, u32)] = &[("borrower", 0), ("owner", 2)];
 /// again at the given pace. Returns the weights with which the same training ends when nothing
 /// disturbs it.
 fn borrow_give_way_and_resume(world: &RealWorld, resumed_pace: Pace) -> String {
-    world.set_pace("train", Pace::Slow);
+    world.shared.set_pace("train", Pace::Slow);
     world.create(training_job("borrower/train"));
-    assert_eq!(world.await_start("train", 1), 0);
-    assert_has(&world.read("train.log"), "cards gpu0\n");
+    assert_eq!(world.shared.await_start("train", 1), 0);
+    assert_has(&world.shared.read("train.log"), "cards gpu0\n");
     world.await_phase("borrower/job/train", "Running");
-    world.set_pace("train", resumed_pace);
+    world.shared.set_pace("train", resumed_pace);
 
-    world.set_pace("urgent", Pace::Fast);
+    world.shared.set_pace("urgent", Pace::Fast);
     world.create(training_job("owner/urgent"));
     world.await_completion("owner/urgent");
-    let resumed_at = world.await_start("train", 2);
+    let resumed_at = world.shared.await_start("train", 2);
     assert!(
-        resumed_at > 0 && resumed_at == world.saved_step("train"),
+        resumed_at > 0 && resumed_at == world.shared.saved_step("train"),
         "it resumed at step {resumed_at}"
     );
 
-    let expected = [
-        "Decided",
-        "CheckpointRequested",
-        "Saved",
-        "Stopping",
-        "Released",
-        "Ended",
-        "VictimResumed",
-        "VictimRestored",
-    ];
-    wait_until("the whole preemption is on the record", || {
-        let records = world.preemptions();
-        let steps: Vec<&str> = records
-            .iter()
-            .flat_map(|it| elements(&it["timeline"]))
-            .map(|it| text(&it["step"]))
-            .collect();
-        if steps == expected {
-            Ok(())
-        } else {
-            Err(Value::from(records))
-        }
-    });
-    world.await_weights("urgent")
+    await_whole_preemptions(1, || world.json(&["preemptions"]));
+    world.shared.await_weights("urgent")
 }
 
 /// Two subjects share this test because they share the node, which takes longer to boot than either
@@ -63,7 +43,7 @@ fn training_resumes_from_its_step_after_a_preemption_and_the_stand_in_kubelet_is
     let world = RealWorld::on(Cluster::lease(), &[1], PROJECTS);
     let undisturbed = borrow_give_way_and_resume(&world, Pace::Fast);
     world.await_completion("borrower/train");
-    assert_eq!(world.await_weights("train"), undisturbed);
+    assert_eq!(world.shared.await_weights("train"), undisturbed);
 
     assert_the_stand_in_reports_as_the_real_kubelet_does(&world, &world.nodes[0]);
 }
@@ -88,15 +68,18 @@ fn two_nodes_as(variant: Variant) -> RealWorld {
 fn train_on_the_first_of_two_nodes(world: &RealWorld) -> String {
     let undisturbed = borrow_give_way_and_resume(world, Pace::Slow);
     assert_eq!(world.await_node(&Pods::of_job("borrower/train")), "real-1");
-    world.set_pace("train", Pace::Fast);
+    world.shared.set_pace("train", Pace::Fast);
     world.kubectl(&["uncordon", "real-2"]);
     undisturbed
 }
 
 fn assert_it_finishes_on_the_second_node(world: &RealWorld, undisturbed: &str) {
     world.await_completion("borrower/train");
-    assert_eq!(world.await_start("train", 3), world.saved_step("train"));
-    assert_eq!(world.await_weights("train"), undisturbed);
+    assert_eq!(
+        world.shared.await_start("train", 3),
+        world.shared.saved_step("train")
+    );
+    assert_eq!(world.shared.await_weights("train"), undisturbed);
     let pods = world.pods(&Pods::of_job("borrower/train"));
     assert_eq!(
         pods.iter()
@@ -176,12 +159,12 @@ fn training_waits_until_its_switched_off_node_is_fenced_if_the_settings_say_so()
 fn training_saves_and_moves_when_its_node_is_drained() {
     let world = two_nodes();
     let undisturbed = train_on_the_first_of_two_nodes(&world);
-    let saved_before = world.saved_step("train");
+    let saved_before = world.shared.saved_step("train");
 
     world.kubectl(&["drain", "real-1", "--timeout=10m"]);
     assert_it_finishes_on_the_second_node(&world, &undisturbed);
     assert!(
-        world.saved_step("train") > saved_before,
+        world.shared.saved_step("train") > saved_before,
         "the drain did not let it save"
     );
 }
@@ -190,19 +173,22 @@ fn training_saves_and_moves_when_its_node_is_drained() {
 #[ignore = "a long run: cargo xtask nodes"]
 fn a_bare_pod_saves_and_comes_back_elsewhere_when_its_node_is_drained() {
     let world = two_nodes();
-    world.set_pace("train", Pace::Slow);
+    world.shared.set_pace("train", Pace::Slow);
     let saves = json!({"annotations": {"cede.dev/checkpoint-time": "0s"}});
     world.create(merged(
         pod("borrower/train", 1),
         json!({"metadata": saves, "spec": training("train")}),
     ));
-    world.await_start("train", 1);
+    world.shared.await_start("train", 1);
     world.await_phase("borrower/pod/train", "Running");
-    world.set_pace("train", Pace::Fast);
+    world.shared.set_pace("train", Pace::Fast);
     world.kubectl(&["uncordon", "real-2"]);
 
     world.kubectl(&["drain", "real-1", "--force", "--timeout=10m"]);
-    assert_eq!(world.await_start("train", 2), world.saved_step("train"));
+    assert_eq!(
+        world.shared.await_start("train", 2),
+        world.shared.saved_step("train")
+    );
     wait_until("the pod has succeeded", || {
         world.get("pod", "borrower/train")["status"]["phase"] == "Succeeded"
     });
@@ -236,7 +222,7 @@ fn a_job_that_may_not_fail_survives_a_kubelet_that_rejects_its_pod() {
             .into(),
     );
     world.await_completion("owner/once");
-    assert_eq!(world.read("once.log"), "ran\n");
+    assert_eq!(world.shared.read("once.log"), "ran\n");
 }
 
 #[test]
@@ -254,7 +240,7 @@ fn a_bare_pod_survives_a_kubelet_that_rejects_it() {
             Err(status)
         }
     });
-    assert_eq!(world.read("once.log"), "ran\n");
+    assert_eq!(world.shared.read("once.log"), "ran\n");
 }
 
 #[test]
@@ -269,7 +255,7 @@ fn a_victim_with_a_day_of_grace_is_gone_once_the_cap_has_passed() {
         .pod_spec(stubborn)
         .pod_spec(a_day)]);
     wait_until("it ignores SIGTERM", || {
-        !world.read("stubborn.log").is_empty()
+        !world.shared.read("stubborn.log").is_empty()
     });
 
     // A pod can be gone from the API server while its process still holds the card.
@@ -277,8 +263,8 @@ fn a_victim_with_a_day_of_grace_is_gone_once_the_cap_has_passed() {
     world.create(Job::new("owner/urgent").pod_spec(running_script(watch)));
     world.await_completion("owner/urgent");
     assert_eq!(
-        world.read("after.log"),
-        world.read("before.log"),
+        world.shared.read("after.log"),
+        world.shared.read("before.log"),
         "the victim ran on beside its preemptor"
     );
     assert!(world.get("job", "borrower/stubborn")["status"]["failed"].is_null());

@@ -91,15 +91,27 @@ impl Lab {
         })
     }
 
+    /// `predecessor` is given the data directory and the address before the server is.
+    pub fn taking_over(gpus: u32, predecessor: impl FnOnce(&Path, &Port)) -> Self {
+        Self::listening(|serve, data_dir, listen| {
+            predecessor(data_dir, listen);
+            serve.args(["--virtual-gpus", &gpus.to_string()]);
+        })
+    }
+
     /// `prepare` is given the server's command and its data directory.
     fn serving(prepare: impl FnOnce(&mut Command, &Path)) -> Self {
+        Self::listening(|serve, data_dir, _| prepare(serve, data_dir))
+    }
+
+    fn listening(prepare: impl FnOnce(&mut Command, &Path, &Port)) -> Self {
         let (directory, listen) = (scratch_dir(), Port::reserve());
         let data_dir = directory.path().join("data");
         let mut command = cede_command();
         command
             .args(["serve", "--listen", &listen.to_string(), "--data-dir"])
             .arg(&data_dir);
-        prepare(&mut command, &data_dir);
+        prepare(&mut command, &data_dir, &listen);
         let mut lab = Self {
             daemon: Daemon::start(command, &directory.path().join("cede.log")),
             listen,

@@ -1,4 +1,4 @@
-# Runs the test's scripts, one at a time. Busybox runs this as the first process, with the test's files under /node.
+# Sets up cgroups, two users and cede. Busybox runs this as the first process, with the test's files under /node.
 set -eu
 export PATH=/usr/local/bin:/usr/sbin:/usr/bin
 /usr/bin/busybox --install -s /usr/bin
@@ -23,10 +23,4 @@ chmod 755 /usr/local/bin/cede
     cp -f "/node/libraries/$library" "/$library"
 done
 
-while true; do
-    until [ -e /node/script ]; do usleep 50000; done
-    mv /node/script /node/running
-    code=0
-    sh -eu /node/running </dev/null >/node/stdout 2>/node/stderr || code=$?
-    echo "$code" >/node/code
-done
+sh /node/scripts.sh 50000

@@ -3,7 +3,6 @@
 mod guest;
 mod server;
 
-use self::guest::Guest;
 use self::server::{ROOT, Server, Setup};
 use crate::assert_has;
 
@@ -38,7 +37,7 @@ fn once_there_is(file: &str) -> String {
 
 #[test]
 fn a_root_server_tracks_jobs_in_cgroups_and_can_enforce_their_memory() {
-    let mut guest = Guest::boot();
+    let mut guest = guest::boot();
     let mut server = Server::start(&mut guest, TRACKING);
     each_job_has_a_cgroup_and_no_limit(&mut server, TRACKING.cgroup);
     no_process_outlives_a_killed_supervisor(&mut server, "");
@@ -58,7 +57,7 @@ fn a_root_server_tracks_jobs_in_cgroups_and_can_enforce_their_memory() {
 #[test]
 #[ignore = "a long run: cargo xtask nodes"]
 fn a_users_server_has_cgroups_only_where_they_are_delegated() {
-    let mut guest = Guest::boot();
+    let mut guest = guest::boot();
     // As systemd delegates a cgroup.
     let delegate = format!(
         "cd {ROOT}; echo +memory >cgroup.subtree_control; mkdir delegated; cd delegated

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::guest::Guest;
+use crate::harness::Guest;
 use crate::harness::{Output, wait_until};
 
 pub const ROOT: &str = "/sys/fs/cgroup";

@@ -22,13 +22,17 @@ tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 # Pods share the node's subnet, so they reach the forwarded ports with no routing. Nothing else can be reached.
 ip link set lo up
 brctl addbr cni0
-brctl addif cni0 eth0
-ip link set eth0 up
-ip link set cni0 address "$(cat /sys/class/net/eth0/address)" up
+if [ -e /sys/class/net/eth0 ]; then
+    brctl addif cni0 eth0
+    ip link set eth0 up
+fi
+# Left alone, a bridge changes its address as pods come and go. This is the one that qemu gives eth0.
+ip link set cni0 address 52:54:00:12:34:56 up
 ip address add "$ADDRESS/24" dev cni0
 cat >/etc/cni/net.d/pods.conflist <<EOF
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "ipam": {
-  "type": "host-local", "subnet": "$SUBNET.0/24", "rangeStart": "$SUBNET.128", "rangeEnd": "$SUBNET.250"}}]}
+  "type": "host-local", "subnet": "$SUBNET.0/24", "rangeStart": "$SUBNET.128", "rangeEnd": "$SUBNET.250",
+  "routes": [{"dst": "$SERVICES.0/24", "gw": "$ADDRESS"}]}}]}
 EOF
 
 cat >/run/containerd.toml <<EOF
@@ -59,6 +63,8 @@ tar -cf /run/image.tar manifest.json config.json layer.tar
 cd /
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ctr --namespace k8s.io --connect-timeout 10m images import /run/image.tar
+
+if [ -e /node/whole_cluster.sh ]; then . /node/whole_cluster.sh; fi
 
 python3 /node/device_plugin.py "$GPUS" /node/allocation-fails >/node/device-plugin.log 2>&1 &
 # If the kubelet ends, so do this script and the machine, which the test notices.

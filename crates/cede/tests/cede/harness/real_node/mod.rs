@@ -4,19 +4,22 @@
 //! The machine reaches only the loopback ports that are forwarded to it, and nothing dials it. So
 //! there is no `kubectl logs` or `exec`: pods write to a directory that they share with the test.
 
+mod guest;
 mod qemu;
+mod whole_cluster;
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::thread;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::guest::Guest;
+pub use self::whole_cluster::WholeCluster;
 use super::cede::Server;
 use super::cluster::Cluster;
-use super::credentials::User;
+use super::credentials::{Credentials, User};
 use super::process::{Daemon, scratch_dir, show_end_of_log};
 use super::wait::{ExtraPatience, wait_until};
 
@@ -27,8 +30,8 @@ const API_SERVER: &str = "10.0.2.100:443";
 const CEDE: &str = "10.0.2.101:80";
 /// On the machine's own loopback.
 const EMPTY_REGISTRY: &str = "127.0.0.1:5000";
-
-const LOGS: [&str; 3] = ["containerd.log", "device-plugin.log", "kubelet.log"];
+/// The addresses of Services, in a [`WholeCluster`].
+const SERVICES: &str = "10.96.0";
 
 /// The machine is switched off when this is dropped.
 pub struct RealNode {
@@ -56,36 +59,11 @@ impl RealNode {
         format!("--advertise-url=http://{CEDE}")
     }
 
-    /// The command that starts a node's machine with no network, for a test that only needs a
-    /// kernel of its own. The machine runs `directory`'s `boot.sh`, and can mount `shared`.
-    pub fn bare_machine(directory: &Path, shared: &Path) -> Command {
-        qemu::command(directory, shared)
-    }
-
     /// Switches on the machine `real-1` or `real-2`, and does not wait for it.
     pub fn boot(number: usize, gpus: u32, cluster: &Cluster, cede: &Server, shared: &Path) -> Self {
-        let kubelet = User::KUBELETS[number - 1];
-        let name = kubelet.name.trim_start_matches("system:node:");
         let credentials = cluster.credentials();
         let directory = scratch_dir();
-        let write = |file: &str, content: &str| {
-            fs::write(directory.path().join(file), content).expect("a writable scratch directory");
-        };
-        let mut kubeconfig = credentials.kubeconfig_for(kubelet.name, &credentials.token(kubelet));
-        kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{API_SERVER}"));
-        kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = json!("127.0.0.1");
-        write("kubeconfig", &kubeconfig.to_string());
-        write("kubelet.json", &kubelet_configuration().to_string());
-        write("boot.sh", include_str!("boot.sh"));
-        write("device_plugin.py", include_str!("device_plugin.py"));
-        let variables = [
-            format!(
-                "NAME={name} GPUS={gpus} SUBNET={SUBNET} ADDRESS={SUBNET}.{}",
-                20 + number
-            ),
-            format!("IMAGE={} EMPTY_REGISTRY={EMPTY_REGISTRY}", Self::IMAGE),
-        ];
-        write("variables", &variables.join("\n"));
+        let name = furnish(directory.path(), number, gpus, credentials, API_SERVER);
 
         let api_server = credentials.url.trim_start_matches("https://");
         let network = network(&[(API_SERVER, api_server), (CEDE, &cede.listen.to_string())]);
@@ -138,12 +116,49 @@ impl RealNode {
 impl Drop for RealNode {
     fn drop(&mut self) {
         if thread::panicking() {
-            for log in LOGS {
-                show_end_of_log(
-                    &format!("{}'s {log}", self.name),
-                    &self.directory.path().join(log),
-                );
-            }
+            show_logs(self.name, self.directory.path());
+        }
+    }
+}
+
+/// Writes the files with which a machine becomes a node, and returns the node's name.
+fn furnish(
+    directory: &Path,
+    number: usize,
+    gpus: u32,
+    credentials: &Credentials,
+    api_server: &str,
+) -> &'static str {
+    let kubelet = User::KUBELETS[number - 1];
+    let name = kubelet.name.trim_start_matches("system:node:");
+    let write = |file: &str, content: &str| {
+        fs::write(directory.join(file), content).expect("a writable scratch directory");
+    };
+    let mut kubeconfig = credentials.kubeconfig_for(kubelet.name, &credentials.token(kubelet));
+    kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{api_server}"));
+    kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = json!("127.0.0.1");
+    write("kubeconfig", &kubeconfig.to_string());
+    write("kubelet.json", &kubelet_configuration().to_string());
+    write("boot.sh", include_str!("boot.sh"));
+    write("device_plugin.py", include_str!("device_plugin.py"));
+    let variables = [
+        format!(
+            "NAME={name} GPUS={gpus} SUBNET={SUBNET} ADDRESS={SUBNET}.{}",
+            20 + number
+        ),
+        format!("IMAGE={} EMPTY_REGISTRY={EMPTY_REGISTRY}", RealNode::IMAGE),
+        format!("SERVICES={SERVICES}"),
+    ];
+    write("variables", &variables.join("\n"));
+    name
+}
+
+/// The machine's `Daemon` shows its console.
+fn show_logs(node: &str, directory: &Path) {
+    for file in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let name = file.file_name().display().to_string();
+        if name.ends_with(".log") && name != "console.log" {
+            show_end_of_log(&format!("{node}'s {name}"), &file.path());
         }
     }
 }
@@ -158,6 +173,8 @@ fn kubelet_configuration() -> Value {
         "makeIPTablesUtilChains": false,
         "enableServer": false,
         "healthzPort": 0,
+        "clusterDomain": "cluster.local",
+        "clusterDNS": [format!("{SERVICES}.10")],
         // A starved machine must not take its runtime for broken.
         "runtimeRequestTimeout": "10m",
     })

@@ -1,5 +1,4 @@
-//! An upgrade from the last release's own binary, whose supervisors outlive its server.
-//! `cargo xtask upgrade` builds that binary and runs these tests.
+//! On one machine, where the release's supervisors outlive its server.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -7,13 +6,16 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use super::{assert_records_are_kept, released};
 use crate::harness::{
     Daemon, Output, Port, cede_command, command, elements, run, text, wait_until, wait_until_eq,
 };
 use crate::machine::Lab;
+use crate::timeline::await_whole_preemptions;
 use crate::{assert_has, assert_row};
 
 const GPUS: u32 = 8;
@@ -53,8 +55,7 @@ impl Release {
     }
 
     fn command(&self, words: &str) -> Command {
-        let binary = std::env::var_os("CEDE_RELEASED_BINARY");
-        let mut command = command(binary.expect("`cargo xtask upgrade` names the release's cede"));
+        let mut command = command(released("cede"));
         command
             .args(words.split_whitespace())
             .current_dir(self.home())
@@ -171,6 +172,10 @@ fn upgraded() -> (Lab, Release) {
 
 fn cede(lab: &Lab, words: &str) -> Output {
     lab.cede(&Vec::from_iter(words.split_whitespace()))
+}
+
+fn settings(spec: Value) -> String {
+    json!({"apiVersion": "cede.dev/v1alpha1", "kind": "Settings", "metadata": {"name": "cede"}, "spec": spec}).to_string()
 }
 
 fn why(lab: &Lab, name: &str) -> Value {
@@ -305,6 +310,54 @@ fn every_job_goes_on_from_where_it_was() {
 
 #[test]
 #[ignore = "it needs the release's binary: cargo xtask upgrade"]
+fn a_victim_that_the_release_asked_to_save_reports_to_the_new_server_and_resumes() {
+    let mut left = None;
+    // Jobs go on calling the address that they were started with.
+    let lab = Lab::taking_over(GPUS, |data_dir, listen| {
+        let old = Release::on(data_dir);
+        let mut server = old.serve(listen);
+        // No deadline passes in this test.
+        let patient = settings(json!({"saveMargin": "9m"}));
+        run(&mut old.command("apply -f -"), &patient).success();
+        old.submit("steady", "--priority high", &old.lasting("steady"));
+        old.await_line("steady", "began");
+        fs::write(old.home().join("saver.py"), include_str!("saver.py")).unwrap();
+        fs::copy(released("python/cede.py"), old.home().join("cede.py")).unwrap();
+        let the_rest = GPUS - 1;
+        let flags = format!("--priority low --gpus {the_rest} --checkpoint-time 0s");
+        old.submit("saver", &flags, "exec python3 -B saver.py");
+        old.await_line("saver", "began");
+        old.submit("urgent", "--priority high", "echo began");
+        old.await_line("saver", "asked");
+        let records = wait_until("the release has it on record", || {
+            Some(old.cede("preemptions -o json").json()).filter(|all| all[0].is_object())
+        });
+        server.signal(Signal::TERM);
+        wait_until("the release has shut down", || server.exit_status());
+        left = Some((old, records));
+    });
+    let (old, before) = left.unwrap();
+    let phases = json!({"steady": "Running", "saver": "Saving", "urgent": "Waiting"});
+    wait_until_eq("the queue", phases, || {
+        by_name(lab.queue().iter(), "/phase")
+    });
+    assert_eq!(why(&lab, "urgent")["reason"], "VictimsStopping");
+
+    fs::write(lab.home().join("save"), "").unwrap();
+    assert_eq!(["urgent", "saver"].map(|job| lab.exit_code(job)), [0, 0]);
+    assert_eq!(log(&lab, "saver"), "began\nasked\nrestored True\n");
+    let after = await_whole_preemptions(1, || cede(&lab, "preemptions -o json").json());
+    assert_records_are_kept(&before, &after);
+    old.finish("steady");
+    assert_eq!(lab.exit_code("steady"), 3);
+    assert_eq!(
+        ["steady", "urgent"].map(|job| log(&lab, job)),
+        ["began\n"; 2]
+    );
+}
+
+#[test]
+#[ignore = "it needs the release's binary: cargo xtask upgrade"]
 fn old_runs_are_preempted_and_a_long_grace_is_capped() {
     let (lab, old) = upgraded();
     for job in ["victim", "mine", "theirs", "unwanted"] {
@@ -321,12 +374,8 @@ fn old_runs_are_preempted_and_a_long_grace_is_capped() {
     });
     assert_eq!(why(&lab, "whole")["phase"], "Waiting");
 
-    let settings = json!({
-        "apiVersion": "cede.dev/v1alpha1", "kind": "Settings", "metadata": {"name": "cede"},
-        "spec": {"declaredTimeCap": "2s"},
-    });
-    lab.with_input(&["apply", "-f", "-"], &settings.to_string())
-        .success();
+    let capped = settings(json!({"declaredTimeCap": "2s"}));
+    lab.with_input(&["apply", "-f", "-"], &capped).success();
     assert_eq!(lab.exit_code("whole"), 0);
     for job in ["modest", "stubborn"] {
         assert_eq!(lab.log(job, 2), ["began", "began"], "{job}");
