@@ -30,9 +30,15 @@ pub(super) fn of(input: &Input, notes: &mut Notes) -> Result<Vec<Value>, Manifes
         let mut built_in = BUILT_IN_CLASSES.iter();
         if let Some((_, own)) = built_in.find(|own| own.0 == *name && own.1 != value) {
             let message = format!(
-                "`cede install` makes this class with the value {own}, and a value cannot be edited. Run `kubectl delete priorityclass {name}` before you apply this one."
+                "`cede install` makes this class with the value {own}, and a value cannot be edited. After `cede install`, and before you apply this one, run `kubectl delete priorityclass {name}`."
             );
             notes.add(document, "value", message);
+        }
+        if *name == "medium" && value != 0 {
+            let message = format!(
+                "Work that names no class has this one in cede, and so the value {value}, where Kueue gave it 0. To keep that, add a PriorityClass with the value 0 and globalDefault: true."
+            );
+            notes.add(document, "metadata.name", message);
         }
         let mut class = json!({
             "apiVersion": "scheduling.k8s.io/v1",

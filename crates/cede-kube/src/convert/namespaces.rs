@@ -11,6 +11,8 @@ use super::specs::{ClusterQueue, LocalQueue};
 /// The API server gives every namespace this label.
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 const SELECTOR: &str = "spec.namespaceSelector";
+/// The namespaces without whose pods cede itself cannot run.
+const NEEDED_TO_START: [&str; 2] = ["kube-system", crate::NAMESPACE];
 
 /// A ClusterQueue's namespaces, each with its LocalQueues for it.
 pub(super) type Users<'a> = BTreeMap<&'a str, Vec<&'a Object<'a, LocalQueue>>>;
@@ -21,6 +23,9 @@ pub(super) fn of<'a>(input: &'a Input<'a>, notes: &mut Notes) -> BTreeMap<&'a st
     for ((namespace, _), local) in &input.local_queues {
         let name = local.spec.cluster_queue.as_str();
         let message = match input.queues.get(name) {
+            Some(_) if NEEDED_TO_START.contains(&&**namespace) => format!(
+                "It is left out. Were {namespace} a project, its pods could not start while cede is down. Submit that work to another namespace."
+            ),
             Some(queue) if admits(input, queue, namespace, notes) => {
                 let of_queue = users.entry(name).or_default();
                 of_queue.entry(namespace).or_default().push(local);
@@ -38,6 +43,7 @@ pub(super) fn of<'a>(input: &'a Input<'a>, notes: &mut Notes) -> BTreeMap<&'a st
     for (name, queue) in &input.queues {
         users.entry(name).or_insert_with(|| {
             let named = queue.spec.namespace_selector.iter().flat_map(names_in);
+            let named = named.filter(|namespace| !NEEDED_TO_START.contains(namespace));
             let admitted = named.filter(|namespace| admits(input, queue, namespace, notes));
             admitted.map(|namespace| (namespace, Vec::new())).collect()
         });

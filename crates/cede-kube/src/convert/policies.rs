@@ -28,11 +28,11 @@ pub(super) fn note(input: &Input, notes: &mut Notes) {
 fn note_preemption(queue: &Object<ClusterQueue>, notes: &mut Notes) {
     let (stated, has_cohort) = (&queue.spec.preemption, !queue.spec.cohort_name.is_empty());
     let borrowing = &stated.borrow_within_cohort;
+    if has_cohort && stated.reclaim_within_cohort != Victims::Any {
+        let message = "Unlike this queue, cede reclaims quota from borrowers of any priority, and no protection keeps them for long. A project whose limit equals its quota never borrows.";
+        notes.add(queue.document, "spec.preemption", message);
+    }
     let differences = [
-        (
-            has_cohort && stated.reclaim_within_cohort != Victims::Any,
-            "reclaims quota at any priority",
-        ),
         (
             has_cohort
                 && (borrowing.policy != Victims::LowerPriority

@@ -271,6 +271,22 @@ fn a_cohort_does_not_ration_what_one_of_its_queues_leaves_out() {
 }
 
 #[test]
+fn a_system_namespace_is_no_project_and_a_new_default_priority_is_noted() {
+    let medium = object("WorkloadPriorityClass", "medium", Value::Null);
+    let (specs, notes) = converted(json!([
+        flavor("mi300", "MI300X"),
+        queue("q", "all", &[("mi300", 4, None)]),
+        local("a", "q"),
+        local("kube-system", "q"),
+        merged(medium, json!({"value": 1000})),
+    ]));
+    let made = Vec::from_iter(specs.as_object().unwrap().keys());
+    assert_eq!(made, ["PriorityClass medium", "Project a", "Tenant all"]);
+    assert_has(&notes, "Were kube-system a project");
+    assert_has(&notes, "the value 1000, where Kueue gave it 0");
+}
+
+#[test]
 fn bad_input_is_refused_with_its_place_and_its_fix() {
     let example = std::fs::read_to_string(repository().join("examples/kueue.yaml")).unwrap();
     let with = |good, bad| example.replacen(good, bad, 1);
