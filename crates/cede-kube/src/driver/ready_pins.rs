@@ -1,6 +1,6 @@
 //! Pins that the webhook applies to a new pod, which spares the write that would lift its gate.
 //!
-//! A pin is ready only for a Job of one pod that had a head start, and only once its Ticket is
+//! A pin is ready only for a Job of one pod that had a shortcut, and only once its Ticket is
 //! stored, so a new leader knows of it as of any other. It serves one pod. If that one is never
 //! stored, the next meets the gate.
 
@@ -86,13 +86,13 @@ impl ReadyPins {
 }
 
 impl Ticket {
-    /// Where the only pod of a Job with a head start is to go, while it has yet to be seen.
+    /// Where the only pod of a Job with a shortcut is to go, while it has yet to be seen.
     fn node_of_awaited_pod(&self, Tracked { unit, handling }: &Tracked) -> Option<&String> {
         let run = self.standing.run.as_ref()?;
         let is_awaited = unit.pods.is_empty() && run.started.is_none() && run.stop.is_none();
         let is_alone = matches!(&unit.workload.pod_sets[..], [set] if set.count == 1);
         // What a pod claims is counted only once the pod is seen.
-        let is_plain = handling.has_head_start && handling.claiming.is_none();
+        let is_plain = handling.has_shortcut && handling.claiming.is_none();
         let slot = run
             .slots
             .first()

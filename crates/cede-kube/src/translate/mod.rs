@@ -37,8 +37,8 @@ use cede_api::{LostNodesSpec, WorkloadKind, keys};
 use cede_engine::{DisruptionBudget, Event, Fact, OutsidePod, Precedence, Time, WorkloadId};
 use serde_json::Value;
 
-use admission::head_starts::Burst;
 use admission::quotas::{Allowance, Shares};
+use admission::shortcuts::Burst;
 use admission::trials::Verdict;
 pub(crate) use admission::trials::{Admitted, Answer, StaleTrials, Trial};
 pub use changes::Changes;

@@ -42,7 +42,7 @@ pub(super) struct Gang {
     pub suspend_field: String,
     pub suspended: bool,
     /// It is a Job that has never been suspended.
-    pub has_head_start: bool,
+    pub has_shortcut: bool,
     /// Its controller may still create pods.
     pub active: bool,
     /// It starts no more pods, and lasts as long as those that it has.

@@ -1,9 +1,9 @@
 //! The translation, where the order of news or a dump's lack of a dry run decides the outcome.
 
 mod claims;
-mod head_starts;
 mod increments;
 mod parts;
+mod shortcuts;
 
 use cede_engine::{Event, Fact, Span, WorkloadId};
 use serde_json::{Value, json};

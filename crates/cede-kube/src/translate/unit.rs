@@ -67,7 +67,7 @@ pub(crate) struct Handling {
     /// No dry run has yet said what the API server would make of its pods.
     pub is_untried: bool,
     /// It is a Job that has never been suspended.
-    pub has_head_start: bool,
+    pub has_shortcut: bool,
     /// By pod set, how many pods must exist before the first of them is sent to a node.
     pub starts_with: Vec<u32>,
     /// By pod set. Empty unless a ResourceQuota applies and some of its pods have yet to be

@@ -12,7 +12,8 @@ pub(crate) const TOKEN_AUDIENCE: &str = "cede.dev";
 const TOKEN_VOLUME: &str = "cede-token";
 const TOKEN_DIRECTORY: &str = "/var/run/secrets/cede.dev";
 
-/// Runs again after other webhooks, so a second call changes nothing.
+/// It runs again if a later webhook changes the pod, so a second call adds nothing twice. That call
+/// also gates a pod that a ready pin had let go, since the engine has not counted the change.
 pub(super) fn admit(pod: &mut Value, native_priority: i32, advertised_url: &str) {
     // Only cede's pin may say these.
     for key in ABOUT_ONE_RUN {
@@ -126,6 +127,7 @@ fn add_named(place: &mut Value, entry: Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pin::{is_gated, lift_gate};
 
     fn admitted(mut pod: Value) -> Value {
         admit(&mut pod, 1000, "http://127.0.0.1:8080");
@@ -155,5 +157,16 @@ mod tests {
         );
         assert_eq!(once["spec"].get("nodeName"), None);
         assert_eq!(admitted(once.clone()), once);
+    }
+
+    #[test]
+    fn a_second_call_gates_a_pod_that_was_pinned_after_the_first() {
+        let mut pod = admitted(of_job(json!({"containers": [{}]})));
+        confine(&mut pod["spec"], "n1");
+        lift_gate(&mut pod["spec"]);
+        annotate(&mut pod, keys::PINNED_AT, json!("2026-01-01T00:00:00Z"));
+        let again = admitted(pod);
+        assert!(is_gated(&again["spec"]));
+        assert!(again["metadata"]["annotations"][keys::PINNED_AT].is_null());
     }
 }

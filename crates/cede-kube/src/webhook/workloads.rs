@@ -153,7 +153,7 @@ impl Judge {
         let mut object = self.with_submitter(request, object).await?;
         if let Some(switch) = switch.filter(|_| old.is_null() && !request.dry_run) {
             let mut cluster = self.identity.index().lock();
-            if cluster.gives_head_start(&object, &request.namespace, now.into()) {
+            if cluster.gives_shortcut(&object, &request.namespace, now.into()) {
                 switch.resume(&mut object);
             }
         }

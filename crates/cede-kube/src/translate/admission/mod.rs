@@ -5,9 +5,9 @@
 //! both cases.
 
 mod estimate;
-pub(super) mod head_starts;
 pub(super) mod quotas;
 mod sharing;
+pub(super) mod shortcuts;
 pub(super) mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -177,6 +177,9 @@ impl Cluster {
             .verdicts
             .get(root)
             .filter(|verdict| verdict.fingerprint == fingerprint);
+        // A gang's own pods may be what has filled a ResourceQuota, and then a refusal says nothing.
+        let has_no_pods =
+            gang.suspended || gang.has_shortcut && self.objects.pods_of(root).is_empty();
         let mut verdict = Verdict {
             fingerprint,
             ..Verdict::default()
@@ -185,9 +188,8 @@ impl Cluster {
             let mut admitted = earlier.and_then(|earlier| earlier.admitted.get(set)?.clone());
             match answer {
                 Answer::Admitted(pod) => admitted = Some(pod),
-                // A resumed gang's own pods may be what has filled the quota.
                 Answer::Refused(why)
-                    if gang.suspended && gang.sets.get(set).is_some_and(|set| set.count > 0) =>
+                    if has_no_pods && gang.sets.get(set).is_some_and(|set| set.count > 0) =>
                 {
                     verdict.refusal.get_or_insert(why);
                 }

@@ -66,7 +66,7 @@ impl<'a> Grouping<'a> {
             self.cluster.complete && unstamped && gang.suspended;
         tracked.unit.presence.active = gang.active && !is_deleted;
         tracked.handling.is_untried = self.cluster.is_untried(root, gang);
-        tracked.handling.has_head_start = gang.has_head_start;
+        tracked.handling.has_shortcut = gang.has_shortcut;
         tracked.handling.is_lost_when_stopped = is_deleted;
 
         let mut parts: Vec<_> = (gang.sets.iter().enumerate())

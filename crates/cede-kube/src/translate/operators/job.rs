@@ -41,7 +41,7 @@ pub(super) fn read(job: &Value) -> Result<Gang, FieldError> {
         sets: vec![set.finish()?],
         suspend_field: "/spec/suspend".into(),
         suspended,
-        has_head_start: !suspended && generation == 1 && has_usual_controller(job),
+        has_shortcut: !suspended && generation == 1 && has_usual_controller(job),
         active: !suspended || (may_have_begun && !holds(job, "Suspended")),
         draining: completions.is_none() && succeeded > 0,
         finished: ended || remaining == Some(0),

@@ -1,4 +1,4 @@
-//! Many like Jobs at once, some of which get a head start.
+//! Many like Jobs at once, some of which get a shortcut.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -8,9 +8,9 @@ use crate::harness::{Cluster, Job, Pods, elements, wait_until};
 
 /// Submits Jobs `a/STEM-N` that request nothing, until one is stored unsuspended. Returns their
 /// names, that one's last.
-pub fn until_a_head_start(world: &World, stem: &str) -> Vec<String> {
+pub fn until_a_shortcut(world: &World, stem: &str) -> Vec<String> {
     let mut names = Vec::new();
-    wait_until("a Job gets a head start", || {
+    wait_until("a Job gets a shortcut", || {
         (0..4).any(|_| {
             names.push(format!("a/{stem}-{}", names.len()));
             world.create(Job::new(&names[names.len() - 1]))["spec"]["suspend"] == false
@@ -20,13 +20,13 @@ pub fn until_a_head_start(world: &World, stem: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_head_start_skips_the_suspension_and_never_the_engine() {
+fn a_shortcut_skips_the_suspension_and_never_the_engine() {
     let world = World::new(&[1], &[("a", 1)]);
     let set_cordon =
         |is_on: bool| world.patch("node", "n1", json!({"spec": {"unschedulable": is_on}}));
     let finish = |names: &[String]| names.iter().for_each(|name| world.finish_job(name));
 
-    let names = until_a_head_start(&world, "first");
+    let names = until_a_shortcut(&world, "first");
     assert!(names.len() > 8, "{names:?}");
     finish(&names);
     let conditions = &world.get("job", &names[names.len() - 1])["status"]["conditions"];
@@ -37,17 +37,17 @@ fn a_head_start_skips_the_suspension_and_never_the_engine() {
 
     // The room goes while the forecast still stands. On a slow machine that takes several tries.
     let mut tries = 0;
-    let late = wait_until("a Job has a head start and no room", || {
+    let late = wait_until("a Job has a shortcut and no room", || {
         tries += 1;
-        let names = until_a_head_start(&world, &format!("try{tries}"));
+        let names = until_a_shortcut(&world, &format!("try{tries}"));
         set_cordon(true);
         let name = format!("a/late{tries}");
-        let has_head_start = world.create(Job::new(&name))["spec"]["suspend"] == false;
+        let has_shortcut = world.create(Job::new(&name))["spec"]["suspend"] == false;
         let id = name.replace('/', "/job/");
         let phase = wait_until("it has a Ticket", || {
             world.ticket(&id)["phase"].as_str().map(String::from)
         });
-        if has_head_start && phase == "Waiting" {
+        if has_shortcut && phase == "Waiting" {
             return Some(name);
         }
         set_cordon(false);
@@ -63,6 +63,30 @@ fn a_head_start_skips_the_suspension_and_never_the_engine() {
     assert!(world.get("job", &late)["status"]["failed"].is_null());
 }
 
+#[test]
+fn a_job_with_a_shortcut_whose_pods_are_refused_gets_no_room() {
+    let world = World::new(&[1], &[("a", 1)]);
+    let level = "pod-security.kubernetes.io/enforce=baseline";
+    world.kubectl(&["label", "namespace", "a", level]);
+    let mut tries = 0;
+    let refused = wait_until("a Job that Pod Security refuses has a shortcut", || {
+        tries += 1;
+        until_a_shortcut(&world, &format!("try{tries}"));
+        let name = format!("a/refused{tries}");
+        let job = world.create(Job::new(&name).pod_spec(json!({"hostPID": true})));
+        (job["spec"]["suspend"] == false).then_some(name)
+    });
+    let id = refused.replace('/', "/job/");
+    let first = wait_until("it has a Ticket", || {
+        Some(world.ticket(&id)).filter(|ticket| ticket["phase"].is_string())
+    });
+    assert_eq!(first["phase"], "Waiting", "{first}");
+    world.await_reason(&id, "InvalidWorkload");
+    wait_until("it is suspended", || {
+        world.has_condition("job", &refused, "Suspended")
+    });
+}
+
 /// A pod of a Job, as its controller would make it.
 fn pod_of(job: &Value) -> Value {
     let meta = &job["metadata"];
@@ -74,7 +98,7 @@ fn pod_of(job: &Value) -> Value {
 }
 
 #[test]
-fn one_pod_of_a_started_job_with_a_head_start_is_pinned_as_it_is_admitted() {
+fn one_pod_of_a_started_job_with_a_shortcut_is_pinned_as_it_is_admitted() {
     let mut world = World::on(Cluster::dedicated(), &[1], &[("a", 1)], &[]);
     // The test makes the pods, so that each comes after its Job's Ticket.
     world
@@ -83,7 +107,7 @@ fn one_pod_of_a_started_job_with_a_head_start_is_pinned_as_it_is_admitted() {
         .controller_manager
         .signal(Signal::STOP);
     let [once, grown, stopped, kept] = ["once", "grown", "stopped", "kept"]
-        .map(|stem| until_a_head_start(&world, stem).pop().unwrap());
+        .map(|stem| until_a_shortcut(&world, stem).pop().unwrap());
     let id = |job: &str| job.replace('/', "/job/");
     world.await_phase(&id(&stopped), "Starting");
     world.patch("job", &stopped, json!({"spec": {"suspend": true}}));

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::World;
-use super::bursts::until_a_head_start;
+use super::bursts::until_a_shortcut;
 use crate::harness::{
     Cluster, Job, Node, Pods, Postgres, Project, Server, Stop, elements, text, wait_until,
 };
@@ -107,9 +107,9 @@ impl Run {
         }
     }
 
-    /// Strikes the leader in a burst, just after a Job has got a head start.
+    /// Strikes the leader in a burst, just after a Job has got a shortcut.
     fn depose(&mut self, strike: fn(&mut Server), mend: fn(&mut Server)) {
-        let burst = until_a_head_start(&self.world, &format!("burst{}", self.submitted));
+        let burst = until_a_shortcut(&self.world, &format!("burst{}", self.submitted));
         let [leader, other] = self.replicas();
         let (struck, successor) = (Instant::now(), other.url(""));
         strike(leader);

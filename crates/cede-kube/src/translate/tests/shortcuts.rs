@@ -12,14 +12,14 @@ fn plain(name: &str) -> Value {
     job(name, 1, &json!({}))
 }
 
-fn has_head_start(cluster: &mut Cluster, job: &Value) -> bool {
-    cluster.gives_head_start(job, "a", NOW)
+fn has_shortcut(cluster: &mut Cluster, job: &Value) -> bool {
+    cluster.gives_shortcut(job, "a", NOW)
 }
 
 /// Takes a Job from the webhook to its start, after which the engine has `room` for more.
 fn start(cluster: &mut Cluster, name: &str, is_admitted: bool, room: u32) -> bool {
     let job = plain(name);
-    let had_head_start = has_head_start(cluster, &job);
+    let had_shortcut = has_shortcut(cluster, &job);
     cluster.apply(&job).unwrap();
     let trial = cluster.trial(&Key::of(&job)).unwrap();
     let answer = match Admitted::read(&trial.pods[0]).filter(|_| is_admitted) {
@@ -29,7 +29,7 @@ fn start(cluster: &mut Cluster, name: &str, is_admitted: bool, room: u32) -> boo
     cluster.take_answers(&trial.root, trial.fingerprint, vec![answer]);
     cluster.take_changes();
     cluster.note_first_start(&WorkloadId::new("a", "job", name), NOW, |_| room);
-    had_head_start
+    had_shortcut
 }
 
 fn in_a_burst(objects: &[Value], room: u32) -> Cluster {
@@ -41,9 +41,9 @@ fn in_a_burst(objects: &[Value], room: u32) -> Cluster {
 }
 
 #[test]
-fn as_many_get_a_head_start_as_the_engine_has_room_for() {
+fn as_many_get_a_shortcut_as_the_engine_has_room_for() {
     let cluster = &mut in_a_burst(&[], 2);
-    let given = ["x", "y", "z"].map(|name| has_head_start(cluster, &plain(name)));
+    let given = ["x", "y", "z"].map(|name| has_shortcut(cluster, &plain(name)));
     assert_eq!(given, [true, true, false]);
 }
 
@@ -67,27 +67,27 @@ fn a_job_may_differ_from_its_burst_only_in_what_takes_no_room() {
     ] {
         let mut job = plain("x");
         json_patch::merge(&mut job, &change);
-        assert_eq!(has_head_start(cluster, &job), expected, "{change}");
+        assert_eq!(has_shortcut(cluster, &job), expected, "{change}");
     }
-    assert!(!cluster.gives_head_start(&plain("x"), "b", NOW));
+    assert!(!cluster.gives_shortcut(&plain("x"), "b", NOW));
 }
 
 #[test]
 fn a_burst_ends_with_a_pause_or_with_pods_that_were_not_admitted() {
     let later = NOW + Span::secs(2);
-    assert!(!in_a_burst(&[], 100).gives_head_start(&plain("x"), "a", later));
+    assert!(!in_a_burst(&[], 100).gives_shortcut(&plain("x"), "a", later));
     let cluster = &mut in_a_burst(&[], 100);
     assert!(start(cluster, "x", false, 100));
-    assert!(!has_head_start(cluster, &plain("y")));
+    assert!(!has_shortcut(cluster, &plain("y")));
 }
 
 #[test]
-fn nobody_gets_a_head_start_under_a_resource_quota() {
+fn nobody_gets_a_shortcut_under_a_resource_quota() {
     let quota = object(
         "v1",
         "ResourceQuota",
         "q",
         &json!({"spec": {"hard": {"pods": "100"}}}),
     );
-    assert!(!has_head_start(&mut in_a_burst(&[quota], 100), &plain("x")));
+    assert!(!has_shortcut(&mut in_a_burst(&[quota], 100), &plain("x")));
 }

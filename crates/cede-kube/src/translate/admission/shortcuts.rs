@@ -1,7 +1,7 @@
 //! Which new Jobs the webhook need not suspend.
 //!
 //! Suspending a Job and resuming it at once costs the API server three or four writes. So in a
-//! burst of like Jobs, while the engine has room for more, a Job gets a *head start*: its controller
+//! burst of like Jobs, while the engine has room for more, a Job gets a *shortcut*: its controller
 //! may make its pods right away. That is a forecast and no decision. The pods wait at the gate as
 //! ever, and the driver suspends a Job that the engine does not start.
 
@@ -15,9 +15,9 @@ use crate::translate::meta::in_namespace;
 use crate::translate::operators::has_usual_controller;
 use crate::translate::owners::{Owner, is_job};
 
-/// So many like Jobs must have started before any gets a head start. Fewer save next to nothing.
+/// So many like Jobs must have started before any gets a shortcut. Fewer save next to nothing.
 const LEAST_STARTED: u32 = 8;
-/// The most Jobs of a burst that have a head start and are yet to be started.
+/// The most Jobs of a burst that have a shortcut and are yet to be started.
 const MOST_AHEAD: u32 = 256;
 const MOST_BURSTS: usize = 16;
 const ASK_FOR_ROOM_EVERY: Span = Span(250);
@@ -34,7 +34,7 @@ struct Likeness {
 }
 
 impl Likeness {
-    /// `None` for what never gets a head start. A controller above a Job may read its `suspend`.
+    /// `None` for what never gets a shortcut. A controller above a Job may read its `suspend`.
     fn of(owner: &Owner, namespace: &str) -> Option<Self> {
         let (meta, set) = (&owner.meta, owner.gang()?.sets.first()?);
         let layers = [meta.layer(), set.template.meta.layer()];
@@ -67,8 +67,8 @@ pub(in crate::translate) struct Burst {
 }
 
 impl Cluster {
-    /// Counts a new Job, as it is about to be stored, and says whether it gets a head start.
-    pub(crate) fn gives_head_start(&mut self, job: &Value, namespace: &str, now: Time) -> bool {
+    /// Counts a new Job, as it is about to be stored, and says whether it gets a shortcut.
+    pub(crate) fn gives_shortcut(&mut self, job: &Value, namespace: &str, now: Time) -> bool {
         // A ResourceQuota would count the pods before the engine has said who comes first.
         let is_rationed = in_namespace(&self.objects.admission.quotas, namespace)
             .next()
