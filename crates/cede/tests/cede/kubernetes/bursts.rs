@@ -6,17 +6,27 @@ use serde_json::{Value, json};
 use super::World;
 use crate::harness::{Cluster, Job, Pods, elements, wait_until};
 
-/// Submits Jobs `a/STEM-N` that request nothing, until one is stored unsuspended. Returns their
-/// names, that one's last.
-pub fn until_a_shortcut(world: &World, stem: &str) -> Vec<String> {
-    let mut names = Vec::new();
+/// Submits Jobs `NAMESPACE/STEM-N` until one is stored unsuspended. Returns their names, that one's
+/// last.
+pub fn submit_until_a_shortcut(world: &World, stem: &str, job: fn(&str) -> Job) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
     wait_until("a Job gets a shortcut", || {
-        (0..4).any(|_| {
-            names.push(format!("a/{stem}-{}", names.len()));
-            world.create(Job::new(&names[names.len() - 1]))["spec"]["suspend"] == false
-        })
+        // Running far ahead of cede would use up the room.
+        let has_caught_up = names
+            .last()
+            .is_none_or(|last| world.ticket(&last.replace('/', "/job/"))["phase"].is_string());
+        has_caught_up
+            && (0..4).any(|_| {
+                names.push(format!("{stem}-{}", names.len()));
+                world.create(job(&names[names.len() - 1]))["spec"]["suspend"] == false
+            })
     });
     names
+}
+
+/// The same in the project `a`, with Jobs that request nothing.
+fn until_a_shortcut(world: &World, stem: &str) -> Vec<String> {
+    submit_until_a_shortcut(world, &format!("a/{stem}"), Job::new)
 }
 
 #[test]

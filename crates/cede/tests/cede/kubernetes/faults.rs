@@ -11,13 +11,26 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use super::World;
-use super::bursts::until_a_shortcut;
+use super::bursts::submit_until_a_shortcut;
 use crate::harness::{
     Cluster, Job, Node, Pods, Postgres, Project, Server, Stop, elements, text, wait_until,
+    wait_until_eq,
 };
 
 const LIMIT: u64 = 8;
 const STEPS_PER_ROUND: usize = 5;
+/// The project in which bursts are submitted, and the node that only they use.
+const SWEEPS: &str = "sweeps";
+const LIMIT_OF_SWEEPS: u64 = 32;
+/// A burst has so many Jobs past that limit, and its node has GPUs for half of those.
+const SURPLUS: u64 = 4;
+
+fn job_of_a_sweep(name: &str) -> Job {
+    Job::new(name).gpus(1).pod_spec(json!({
+        "nodeSelector": {"kubernetes.io/hostname": SWEEPS},
+        "tolerations": [{"key": SWEEPS, "operator": "Exists"}],
+    }))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -73,7 +86,7 @@ impl Run {
     }
 
     fn check_limits(&self) {
-        for project in ["a", "b"] {
+        for (project, limit) in [("a", LIMIT), ("b", LIMIT), (SWEEPS, LIMIT_OF_SWEEPS)] {
             let pods = self.world.list("pods", project);
             let live = pods.iter().filter(|pod| {
                 pod["status"]["phase"] == "Running"
@@ -89,7 +102,7 @@ impl Run {
                         .unwrap()
                 })
                 .sum();
-            assert!(used <= LIMIT, "{project} uses {used} GPUs");
+            assert!(used <= limit, "{project} uses {used} GPUs");
         }
     }
 
@@ -109,7 +122,8 @@ impl Run {
 
     /// Strikes the leader in a burst, just after a Job has got a shortcut.
     fn depose(&mut self, strike: fn(&mut Server), mend: fn(&mut Server)) {
-        let burst = until_a_shortcut(&self.world, &format!("burst{}", self.submitted));
+        let stem = format!("{SWEEPS}/burst{}", self.submitted);
+        let burst = submit_until_a_shortcut(&self.world, &stem, job_of_a_sweep);
         let [leader, other] = self.replicas();
         let (struck, successor) = (Instant::now(), other.url(""));
         strike(leader);
@@ -118,7 +132,33 @@ impl Run {
         self.slowest_takeover = self.slowest_takeover.max(struck.elapsed());
         self.churn();
         mend(self.replicas()[1]);
-        burst.iter().for_each(|job| self.world.finish_job(job));
+        self.complete_burst(&stem, burst);
+    }
+
+    /// Takes a burst past its project's limit. Every Job of it must then complete in its turn.
+    fn complete_burst(&self, stem: &str, mut burst: Vec<String>) {
+        for number in burst.len() as u64..LIMIT_OF_SWEEPS + SURPLUS {
+            burst.push(format!("{stem}-{number}"));
+            let job = Value::from(job_of_a_sweep(&burst[burst.len() - 1]));
+            let path = format!("/apis/batch/v1/namespaces/{SWEEPS}/jobs");
+            wait_until("the Job is accepted", || self.world.api().post(&path, &job));
+        }
+        let in_phase = |phase: &str| {
+            let tickets = self.world.list("tickets", SWEEPS).into_iter();
+            tickets
+                .filter(|one| one["status"]["phase"] == phase)
+                .count() as u64
+        };
+        let expected = [LIMIT_OF_SWEEPS, burst.len() as u64 - LIMIT_OF_SWEEPS];
+        wait_until_eq("the Jobs that run and that wait", expected, || {
+            ["Running", "Waiting"].map(in_phase)
+        });
+        self.check_limits();
+        wait_until("the burst is complete", || {
+            self.world.kubelets.exit_running(&Pods::on_node(SWEEPS), 0);
+            let jobs = self.world.list("jobs", SWEEPS);
+            jobs.iter().all(|job| job["status"]["succeeded"] == 1)
+        });
     }
 
     fn suffer(&mut self, fault: Fault) {
@@ -135,12 +175,9 @@ impl Run {
                 self.postgres.restart();
             }
             Fault::NodeVanishes => {
-                let node = self
-                    .world
-                    .list("nodes", "")
-                    .choose(&mut self.random)
-                    .unwrap()["metadata"]["name"]
-                    .clone();
+                let mut nodes = self.world.list("nodes", "");
+                nodes.retain(|node| node["metadata"]["name"] != SWEEPS);
+                let node = nodes.choose(&mut self.random).unwrap()["metadata"]["name"].clone();
                 self.world.kubelets.remove_node(text(&node));
                 self.churn();
                 self.world
@@ -167,6 +204,9 @@ fn nothing_is_lost_failed_or_overbooked_under_random_faults() {
     ["a", "b"].iter().for_each(|name| {
         world.add_project(Project::new(name).quota("gpus", 4).limit("gpus", LIMIT))
     });
+    world.add_project(Project::new(SWEEPS).limit("gpus", LIMIT_OF_SWEEPS));
+    let node = Node::new(SWEEPS).gpus((LIMIT_OF_SWEEPS + SURPLUS / 2) as u32);
+    world.add_node(node.taint(SWEEPS, "only", "NoSchedule"));
     let (second, random) = (world.serve(&flags), ChaCha8Rng::seed_from_u64(seed));
     let mut run = Run {
         world,
