@@ -6,6 +6,7 @@
 
 mod agenda;
 mod autoscaler;
+mod backlog;
 mod bindings;
 mod chores;
 mod doubts;
@@ -38,6 +39,7 @@ use tokio::time::Instant;
 use self::agenda::{Agenda, Subject};
 use self::autoscaler::Autoscaler;
 pub(crate) use self::autoscaler::keeping;
+use self::backlog::Backlog;
 use self::chores::Chores;
 pub(crate) use self::errands::create_again;
 use self::notes::Notes;
@@ -107,6 +109,7 @@ pub struct KubeDriver {
     synced: Option<Instant>,
     statuses: Statuses,
     notes: Notes,
+    backlog: Backlog,
     /// The engine has been told the whole state.
     begun: bool,
     /// A plan or an errand may have changed how pods are grouped, or called for another errand.
@@ -145,6 +148,7 @@ impl KubeDriver {
             tickets: BTreeMap::new(),
             statuses: Statuses::default(),
             notes: Notes::default(),
+            backlog: Backlog::new(),
             begun: false,
             regroup: false,
             told: BTreeSet::new(),
@@ -225,6 +229,25 @@ impl KubeDriver {
             self.summary_due.get_or_insert(Instant::now());
         }
         self.review_held_stops(cluster);
+    }
+
+    /// The waiters that are told of a new reason now: those whose Tickets show none or are
+    /// `touched` anyway, and those whose turn has come.
+    fn waiters_to_tell(&mut self, decided: &Decided, touched: &[WorkloadId]) -> Vec<WorkloadId> {
+        let mut waiters = Vec::new();
+        for (id, _) in &decided.reasons {
+            match self.tickets.get(id) {
+                Some(ticket) if ticket.status.reason.is_some() => self.backlog.add(id),
+                _ => waiters.push(id.clone()),
+            }
+        }
+        waiters.extend(touched.iter().filter(|id| self.backlog.remove(id)).cloned());
+        let now = Instant::now();
+        waiters.extend(std::iter::from_fn(|| self.backlog.next_turn(now)));
+        if !self.backlog.is_empty() {
+            self.summary_due.get_or_insert(now + SUMMARY_DELAY);
+        }
+        waiters
     }
 
     fn follow_actions(&mut self, engine: &Engine, decided: &Decided, is_summary_due: bool) {
@@ -308,7 +331,7 @@ impl Driver for KubeDriver {
                 () = tokio::time::sleep_until(self.tick_due) => {}
                 () = tokio::time::sleep_until(summary_due), if self.summary_due.is_some() && !regroup => return Ok(Vec::new()),
                 sightings = self.watches.next() => {
-                    self.pace.count(sightings.len());
+                    self.pace.count(&sightings);
                     let tickets = self.watches.absorb(&mut self.index.lock(), sightings);
                     for (ticket, exists) in tickets {
                         self.see_ticket(&ticket, exists);
@@ -356,10 +379,10 @@ impl Driver for KubeDriver {
     async fn carry_out(&mut self, engine: &Engine, decided: &Decided) -> Result<(), DriverError> {
         self.exits.clear();
         let plan = &decided.plan;
-        let reasons = decided.reasons.iter().map(|(id, _)| id);
-        let mut touched: Vec<_> = plan.changed.iter().chain(reasons).cloned().collect();
+        let mut touched = plan.changed.clone();
         touched.extend(std::mem::take(&mut self.told));
         let has_changed = !touched.is_empty()
+            || !decided.reasons.is_empty()
             || !engine.changed_meters().is_empty()
             || !plan.bookings.is_empty()
             || self.statuses.stale;
@@ -388,6 +411,9 @@ impl Driver for KubeDriver {
             self.summary_due
                 .get_or_insert(Instant::now() + SUMMARY_DELAY);
         }
+        let with_new_reasons = self.waiters_to_tell(decided, &touched);
+        self.note_reasons(engine, &with_new_reasons, decided.at);
+        touched.extend(with_new_reasons);
         touched
             .iter()
             .for_each(|id| self.show(engine, id, decided.at));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use cede_api::text::plain;
-use cede_engine::{Action, Engine, Notice, StopCause, WorkloadId, listed};
+use cede_engine::{Action, Engine, Notice, StopCause, Time, WorkloadId, listed};
 use cede_runtime::{Decided, KindV2};
 use serde_json::json;
 
@@ -25,6 +25,29 @@ struct Note {
     reason: &'static str,
     message: String,
     at: String,
+}
+
+impl Note {
+    fn on(unit: &Unit, warns: bool, reason: &'static str, message: String, at: Time) -> Self {
+        let message = match unit.workload.id.replica_index() {
+            Some(number) => format!("Replica {number}: {message}"),
+            None => message,
+        };
+        Self {
+            about: unit.owner.clone(),
+            warns,
+            reason,
+            message,
+            at: at.to_string(),
+        }
+    }
+}
+
+fn enqueue(queue: &mut VecDeque<Note>, note: Note) {
+    queue.push_back(note);
+    if queue.len() > MOST_WAITING {
+        queue.pop_front();
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +79,15 @@ impl Notes {
             at,
         });
         agenda.put_off(Subject::Notes(false));
+    }
+
+    /// Has the waiting notes written.
+    fn post(&self, agenda: &mut Agenda) {
+        if !self.actions.is_empty() || !self.reasons.is_empty() {
+            for writer in [false, true] {
+                agenda.put_off(Subject::Notes(writer));
+            }
+        }
     }
 
     pub fn next_step(&mut self) -> Option<Errand> {
@@ -92,29 +124,14 @@ impl Notes {
 
 impl KubeDriver {
     /// Call it before the Tickets take in the plan.
-    pub(super) fn note(&mut self, engine: &Engine, Decided { at, plan, reasons }: &Decided) {
+    pub(super) fn note(&mut self, engine: &Engine, Decided { at, plan, .. }: &Decided) {
         let cluster = self.index.lock();
-        let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message: String| {
-            let Some(unit) = cluster.unit(id) else { return };
-            let message = id.replica_index().map_or_else(
-                || message.clone(),
-                |number| format!("Replica {number}: {message}"),
-            );
-            queue.push_back(Note {
-                about: unit.owner.clone(),
-                warns,
-                reason,
-                message,
-                at: at.to_string(),
-            });
-            if queue.len() > MOST_WAITING {
-                queue.pop_front();
+        let add = |queue: &mut VecDeque<Note>, id: &WorkloadId, warns, reason, message| {
+            if let Some(unit) = cluster.unit(id) {
+                enqueue(queue, Note::on(unit, warns, reason, message, *at));
             }
         };
-        let Notes {
-            actions,
-            reasons: waits,
-        } = &mut self.notes;
+        let actions = &mut self.notes.actions;
         if !self.statuses.begun {
             for (id, ticket) in &mut self.tickets {
                 if let Some(fault) = ticket.fault.take() {
@@ -214,31 +231,29 @@ impl KubeDriver {
                 Notice::IdleEnded(_) | Notice::Protected { .. } | Notice::CutShort { .. } => {}
             }
         }
-        for (id, _) in reasons {
-            let Some(reason) = engine.last_reason_v2(id) else {
+        self.notes.post(&mut self.agenda);
+    }
+
+    /// Call it before the Tickets of these waiters take in their reasons.
+    pub(super) fn note_reasons(&mut self, engine: &Engine, waiters: &[WorkloadId], at: Time) {
+        let cluster = self.index.lock();
+        for id in waiters {
+            let (Some(reason), Some(unit), Some(ticket)) = (
+                engine.last_reason_v2(id),
+                cluster.unit(id),
+                self.tickets.get(id),
+            ) else {
                 continue;
             };
-            let reason = engine.reason_to(readers_of(id), reason, *at);
-            // After a restart the Ticket shows what has been said already.
+            let reason = engine.reason_to(readers_of(id), reason, at);
             let message = plain(&reason.to_string());
-            if self
-                .tickets
-                .get(id)
-                .is_some_and(|ticket| ticket.status.message.as_ref() != Some(&message))
-            {
-                add(
-                    waits,
-                    id,
-                    false,
-                    reason.name(),
-                    format!("{message} {}", reason.remedy()),
-                );
+            // The Ticket shows what has been said already, also after a restart.
+            if ticket.status.message.as_ref() != Some(&message) {
+                let message = format!("{message} {}", reason.remedy());
+                let note = Note::on(unit, false, reason.name(), message, at);
+                enqueue(&mut self.notes.reasons, note);
             }
         }
-        if !actions.is_empty() || !waits.is_empty() {
-            for writer in [false, true] {
-                self.agenda.put_off(Subject::Notes(writer));
-            }
-        }
+        self.notes.post(&mut self.agenda);
     }
 }

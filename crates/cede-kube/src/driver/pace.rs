@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::watch::{Sighting, WAITING};
+
 /// More sightings than this in a second are a burst.
 const BURST: usize = 100;
 const REST: Duration = Duration::from_millis(30);
@@ -25,7 +27,11 @@ impl Pace {
         }
     }
 
-    pub fn count(&mut self, sightings: usize) {
+    pub fn count(&mut self, all: &[Sighting]) {
+        // The echoes of Tickets are no news, and a long line's must not slow a start.
+        let is_echo =
+            |one: &&Sighting| matches!(one, Sighting::Seen(object) if object["kind"] == "Ticket");
+        let sightings = all.iter().filter(|one| !is_echo(one)).count();
         let now = Instant::now();
         match (now - self.since).as_secs() {
             0 => self.sightings[0] += sightings,
@@ -34,7 +40,7 @@ impl Pace {
         }
         let is_burst = self.sightings.iter().any(|count| *count > BURST);
         // After a full load, more is waiting already.
-        self.next_look = (is_burst && sightings < crate::watch::WAITING).then(|| now + REST);
+        self.next_look = (is_burst && all.len() < WAITING).then(|| now + REST);
     }
 
     /// Dropping the future loses nothing.

@@ -70,14 +70,18 @@ fn at_size(nodes: usize) -> [f64; 3] {
     let quiet = writes_during(&cluster, WATCHED_FOR);
     let quiet_cpu = cpu_time(pid) - cpu_before;
 
+    let all_writes = || cluster.writes().values().sum::<f64>();
+    let writes_before = all_writes();
     let starts =
         (0..URGENT_JOBS).map(|number| time_to_run(&cluster, vec![job("urgent", number, "high")]));
     let starts = Vec::from_iter(starts);
+    await_a_lull(&cluster);
+    let writes = (all_writes() - writes_before) / URGENT_JOBS as f64;
     let memory = peak_mebibytes(pid);
     println!(
         "scale: {nodes} nodes, {} waiting: ready after {ready:.2?} and {cpu:.2?} of CPU, quiet {settled:.0?} later; \
          {memory} MiB, and {filling} MiB while they came; in a quiet {WATCHED_FOR:?}, {quiet_cpu:.2?} of CPU and the writes {quiet:?}; \
-         a high Job runs after {:.2?} (median), {:.2?} at worst",
+         a high Job runs after {:.2?} (median), {:.2?} at worst, and each brings {writes:.0} writes",
         waiters.len(),
         median(starts.clone()),
         starts.iter().max().unwrap()

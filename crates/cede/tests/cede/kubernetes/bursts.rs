@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::harness::{Cluster, Job, Pods, elements, wait_until};
+use crate::harness::{Cluster, Job, Pods, elements, wait_until, wait_until_eq};
 
 /// Submits Jobs `NAMESPACE/STEM-N` until one is stored unsuspended. Returns their names, that one's
 /// last.
@@ -153,4 +153,24 @@ fn one_pod_of_a_started_job_with_a_shortcut_is_pinned_as_it_is_admitted() {
         .signal(Signal::CONT);
     world.finish_job(&kept);
     world.await_phase(&id(&stopped), "Suspended");
+}
+
+#[test]
+fn a_reason_that_changes_for_a_long_line_reaches_every_ticket() {
+    const WAITERS: usize = 130;
+    let world = World::new(&[1], &[("a", 1)]);
+    for number in 0..=WAITERS {
+        world.create(Job::new(&format!("a/j{number}")).gpus(1));
+    }
+    let await_all = |reason: &str| {
+        wait_until_eq(&format!("the Tickets that say {reason}"), WAITERS, || {
+            let tickets = world.list("tickets", "a").into_iter();
+            tickets
+                .filter(|one| one["status"]["reason"] == reason)
+                .count()
+        });
+    };
+    await_all("ClusterFull");
+    world.patch("project", "a", json!({"spec": {"limit": {"gpus": 1}}}));
+    await_all("QuotaExhausted");
 }
