@@ -143,12 +143,12 @@ fn measure_all(inputs: &Inputs, runs: &[Run], threads: u8) -> Result<Results> {
 
 fn print_table(rows: &[(Case, [Figures; 3])]) {
     println!(
-        "| Cluster | `newest-first` | `least-cost` | cede | cede's share | `high` waits | Jobs finish |\n\
+        "| Cluster | `newest-first` | `least-cost` | cede | `newest-first` wastes | `high` waits | Jobs finish |\n\
          | --- | --: | --: | --: | --: | --: | --: |"
     );
     for (case, [newest, least, ours]) in rows {
         println!(
-            "| {case} | {} | {} | {} | 1/{:.1} | {:+.0} s | {:+.0}% |",
+            "| {case} | {} | {} | {} | {:.1} times as much | {:+.0} s | {:+.0}% |",
             grouped(newest.wasted),
             grouped(least.wasted),
             grouped(ours.wasted),
